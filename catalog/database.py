@@ -1,0 +1,109 @@
+"""Connections, migrations and transactions, on SQLite or PostgreSQL."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+
+from arno.catalog import schema
+from arno.errors import ArnoError, Refused
+from arno.host import locked
+from arno.patience import outlast
+
+T = TypeVar("T")
+_LASTING = ("password", "does not exist", "pg_hba", "permission denied")
+
+
+@cache
+def _engine(url: str) -> sa.Engine:
+    if not url.startswith("sqlite"):
+        try:
+            return sa.create_engine(
+                url.replace("postgresql://", "postgresql+psycopg://", 1),
+                pool_pre_ping=True,
+                pool_timeout=None,
+                # A driver that is suspended in a transaction must not hold its locks for ever.
+                connect_args={"connect_timeout": 10, "options": "-c idle_in_transaction_session_timeout=15min"},
+            )
+        except ImportError:
+            raise Refused("A PostgreSQL catalog needs psycopg: install Arno with its postgres extra.") from None
+    engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, pool_timeout=None)
+    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=NORMAL"))
+    return engine
+
+
+def _passing(error: Exception) -> bool:
+    if not isinstance(error, OperationalError | InterfaceError):
+        return False
+    cause = str(error.orig)
+    if type(error.orig).__module__ == "sqlite3":
+        return "locked" in cause
+    return not any(sign in cause for sign in (*_LASTING, "No space left"))
+
+
+class Database:
+    def __init__(self, url: str, outage_seconds: float) -> None:
+        self.url, self.outage_seconds = url, outage_seconds
+        self.engine = _engine(url)
+        self.embedded = self.engine.dialect.name == "sqlite"
+        if self.embedded and not (file := Path(str(self.engine.url.database))).exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with locked(file.with_name(f"{file.name}.lock")):
+                if not file.exists():
+                    self.engine.dispose()
+                    for leftover in ("-wal", "-shm"):  # of a catalog that was deleted
+                        Path(f"{file}{leftover}").unlink(missing_ok=True)
+                    self.read(lambda c: c.exec_driver_sql("PRAGMA journal_mode=WAL"))
+        if self.read(_revision) != schema.REVISION:
+            self.write("migrations", _migrate)
+
+    def read(self, query: Callable[[sa.Connection], T]) -> T:
+        def attempt() -> T:
+            with self.engine.begin() as connection:
+                return query(connection)
+
+        try:
+            return outlast(attempt, "The catalog", _passing, self.outage_seconds)
+        except DBAPIError as error:
+            raise ArnoError(f"The catalog at {self.url} failed: {str(error.orig).strip()}") from None
+
+    def write(self, subject: str, change: Callable[[sa.Connection], T]) -> T:
+        """A transaction that excludes all others on the same subject. It is repeated if the database was away."""
+
+        def exclusively(connection: sa.Connection) -> T:
+            if self.embedded:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                number = int.from_bytes(hashlib.sha256(subject.encode()).digest()[:8], signed=True)
+                connection.execute(sa.text("SELECT pg_advisory_xact_lock(:number)"), {"number": number})
+            return change(connection)
+
+        return self.read(exclusively)
+
+
+def put(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
+    """Insert a row or change it, taking from `row` what the table has columns for."""
+    values = {name: value for name, value in row.items() if name in table.c}
+    same = [column == values[column.name] for column in table.primary_key]
+    if not connection.execute(table.update().where(*same), values).rowcount:
+        connection.execute(table.insert(), values)
+
+
+def _revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+
+
+def _migrate(connection: sa.Connection) -> None:
+    from alembic import command, config
+
+    if (_revision(connection) or "") > schema.REVISION:
+        raise ArnoError("A later version of Arno has upgraded this catalog. Upgrade Arno here too.")
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    command.upgrade(settings, "head")

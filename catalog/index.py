@@ -1,0 +1,119 @@
+"""Reading and writing the rows of one project."""
+
+import os
+import socket
+import time
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from arno import host
+from arno.catalog import schema
+from arno.catalog.database import Database, put
+from arno.errors import Refused, some
+from arno.namespace.documents import Document
+from arno.namespace.history import Attempt, Call, Release, Run
+from arno.site import Site
+
+D = TypeVar("D", bound=Document)
+SILENT_SECONDS = 120
+_TABLES: dict[type[Document], sa.Table] = {
+    Run: schema.runs,
+    Call: schema.calls,
+    Attempt: schema.attempts,
+    Release: schema.releases,
+}
+
+
+def store(connection: sa.Connection, document: Document, **more: Any) -> None:
+    data = document.to_json()
+    if isinstance(document, Release) and document.sensitivity == "restricted":
+        data |= {"scores": None, "parts": {name: part | {"subpath": ""} for name, part in data["parts"].items()}}
+    put(connection, _TABLES[type(document)], data | {"document": data} | more)
+
+
+def select(
+    connection: sa.Connection, kind: type[D], *where: Any, order: Iterable[Any] = (), limit: int | None = None
+) -> list[D]:
+    query = sa.select(_TABLES[kind].c.document).where(*where).order_by(*order).limit(limit)
+    return [kind.parse(data, "The catalog") for data in connection.scalars(query)]
+
+
+def this_driver() -> str:
+    return f"{socket.gethostname()}/{host.process_token(os.getpid())}"
+
+
+def alive(connection: sa.Connection, run_id: str) -> bool:
+    """Whether a run's driver is there: by its process on this machine, and by its heartbeat on another."""
+    row = connection.execute(sa.select(schema.runs).where(schema.runs.c.id == run_id)).first()
+    if not row or row.state != "running" or not row.driver:
+        return False
+    machine, _, token = row.driver.partition("/")
+    return host.is_alive(token) if machine == socket.gethostname() else time.time() - row.heartbeat < SILENT_SECONDS
+
+
+class Index:
+    def __init__(self, site: Site, patient: bool = True) -> None:
+        self.project = site.project
+        self.database = Database(site.catalog, site.policy.outage_minutes * 60 if patient else 0)
+        self.read, self.write = self.database.read, self.database.write
+
+    def start(self, run: Run) -> None:
+        def start(connection: sa.Connection) -> None:
+            driver = connection.scalar(sa.select(schema.runs.c.driver).where(schema.runs.c.id == run.id))
+            if driver != this_driver() and alive(connection, run.id):
+                raise Refused(f"Run {run.id} is still running. See: arno cancel {run.id}")
+            store(connection, run, driver=this_driver(), heartbeat=time.time(), cancel=False)
+
+        self.write(run.id, start)
+
+    def save(self, document: Run | Call | Attempt) -> None:
+        self.write(document.id if isinstance(document, Run) else document.key, lambda c: store(c, document))
+
+    def touch(self, run_id: str, **values: Any) -> None:
+        self.write(run_id, lambda c: c.execute(schema.runs.update().where(schema.runs.c.id == run_id), values))
+
+    def cancel_asked(self, run_id: str) -> bool:
+        return bool(self.read(lambda c: c.scalar(sa.select(schema.runs.c.cancel).where(schema.runs.c.id == run_id))))
+
+    def is_alive(self, run_id: str) -> bool:
+        return self.read(lambda c: alive(c, run_id))
+
+    def state(self, run: Run) -> str:
+        return "interrupted" if run.state == "running" and not self.is_alive(run.id) else run.state
+
+    def runs(self, limit: int | None = None, *where: Any) -> list[Run]:
+        """The newest first."""
+        own, order = schema.runs.c.project == self.project, [schema.runs.c.started.desc()]
+        return self.read(lambda c: select(c, Run, own, *where, order=order, limit=limit))
+
+    def run(self, name: str) -> Run:
+        """By its id, a unique prefix of that, or `last`."""
+        found = self.runs(1) if name == "last" else self.runs(6, schema.runs.c.id.startswith(name, autoescape=True))
+        if not found or not name:
+            raise Refused(f"Project {self.project} has no run{'s' if name == 'last' else f' {name!r}'}. See: arno runs")
+        if len(found) > 1:
+            raise Refused(f"Several runs start with {name}: {some(run.id for run in found)}")
+        return found[0]
+
+    def calls(self, run_id: str) -> list[Call]:
+        return sorted(self.read(lambda c: select(c, Call, schema.calls.c.run == run_id)), key=lambda call: call.started)
+
+    def attempts(self, key: str, generation: int | None) -> list[Attempt]:
+        where = schema.attempts.c.key == key, schema.attempts.c.generation == generation
+        return self.read(lambda c: select(c, Attempt, *where, order=[schema.attempts.c.number]))
+
+    def history(self, shape: str) -> list[Attempt]:
+        newest = [schema.attempts.c.submitted.desc()]
+        return self.read(lambda c: select(c, Attempt, schema.attempts.c.shape == shape, order=newest, limit=10))
+
+    def libraries(self, target: str, env: str) -> dict[str, str] | None:
+        """The versions last seen in an environment."""
+        query = sa.select(schema.environments.c.libraries).filter_by(project=self.project, target=target, env=env)
+        return self.read(lambda c: c.scalar(query))
+
+    def saw(self, target: str, env: str, libraries: dict[str, str]) -> None:
+        row = {"project": self.project, "target": target, "env": env, "libraries": libraries}
+        if self.libraries(target, env) != libraries:
+            self.write(f"{target}/{env}", lambda c: put(c, schema.environments, row))

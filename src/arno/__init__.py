@@ -1,0 +1,62 @@
+"""Research pipelines across a desk, a Ray pool and Slurm, with lineage."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from arno.engine.flows import flow
+    from arno.engine.inputs import source
+    from arno.engine.publishing import publish
+    from arno.engine.steps import step
+    from arno.errors import ArnoError, Refused, StepFailed
+    from arno.namespace.releases import release
+    from arno.needs import Needs
+    from arno.ref import Ref
+    from arno.site import Site
+    from arno.tasks.searching import search
+    from arno.worker.context import Context
+
+# Names load on first use: a worker has no Prefect, and `arno --help` has no time for it.
+_HOMES = {
+    "ArnoError": "errors",
+    "Context": "worker.context",
+    "Needs": "needs",
+    "Ref": "ref",
+    "Refused": "errors",
+    "Site": "site",
+    "StepFailed": "errors",
+    "flow": "engine.flows",
+    "publish": "engine.publishing",
+    "release": "namespace.releases",
+    "search": "tasks.searching",
+    "source": "engine.inputs",
+    "step": "engine.steps",
+}
+
+__all__ = [
+    "ArnoError",
+    "Context",
+    "Needs",
+    "Ref",
+    "Refused",
+    "Site",
+    "StepFailed",
+    "flow",
+    "publish",
+    "release",
+    "search",
+    "source",
+    "step",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'arno' has no attribute {name!r}")
+    return getattr(import_module(f"arno.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,99 @@
+"""A Ray cluster, through its Jobs API. The driver needs no Ray of its own."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from arno.backends import shell
+from arno.backends.protocol import JobState, Submission
+from arno.errors import Refused
+from arno.patience import Away
+from arno.placement.load import Load, Room
+from arno.site import Target
+
+
+def _token() -> str | None:
+    """From where Ray's own client takes it."""
+    if os.environ.get("RAY_AUTH_MODE") == "disabled":
+        return None
+    file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
+    return os.environ.get("RAY_AUTH_TOKEN") or (file.read_text().strip() if file.is_file() else None)
+
+
+class RayBackend:
+    def __init__(self, name: str, target: Target) -> None:
+        self.name, self.target = name, target
+        headers = {"Authorization": f"Bearer {token}"} if (token := _token()) else {}
+        self.http = httpx.Client(base_url=str(target.address), headers=headers, timeout=httpx.Timeout(30, connect=5))
+
+    def _request(self, method: str, path: str, body: Any = None) -> Any:
+        """The answer, or None if there is no such job."""
+        try:
+            response = self.http.request(method, path, json=body)
+        except httpx.TransportError as error:
+            raise Away(f"{self.target.address} does not answer: {error or type(error).__name__}") from None
+        if response.status_code in (401, 403):
+            raise Refused(f"{self.name} refused the token. Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's.")
+        if response.status_code == 404 and "does not exist" in response.text:
+            return None
+        if response.is_error:
+            failure = Refused if response.status_code == 400 else Away
+            raise failure(f"{self.name} answered {response.status_code}: {shell.last_line(response.text)[:300]}")
+        return response.json()
+
+    def submit(self, job: Submission) -> str:
+        env, room = job.environment or shell.default_environment(self.target), job.share.each
+        body = {
+            "submission_id": job.name,
+            "entrypoint": "exec " + shlex.join(["bash", "-c", "\n".join(shell.worker_lines(env, job.arguments))]),
+            "entrypoint_num_cpus": room.cpus,
+            "entrypoint_num_gpus": room.gpus or None,
+            "entrypoint_memory": room.memory or None,
+            # Ray would allow 3 s between TERM and KILL, too little to save a checkpoint.
+            "runtime_env": {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(int(job.stop_seconds) + 5)}},
+        }
+        try:
+            self._request("POST", "/api/jobs/", body)
+        except Away:
+            if not self._request("GET", f"/api/jobs/{job.name}"):
+                raise
+        return job.name
+
+    def poll(self, name: str, handle: str | None) -> JobState:
+        try:
+            if not (info := self._request("GET", f"/api/jobs/{name}")):
+                return JobState("absent")
+        except Away as error:
+            return JobState("unknown", detail=str(error))
+        nodes = (node[:12],) if (node := info.get("driver_node_id")) else ()
+        status, message = info.get("driver_exit_code"), info.get("message") or ""
+        match info["status"]:
+            case "PENDING":
+                return JobState("queued", name, detail="resources")
+            case "SUCCEEDED":
+                return JobState("ended", name, 0, nodes=nodes)
+            case "STOPPED":
+                return JobState("ended", name, ending="interrupted", nodes=nodes)
+            case "FAILED" if status is not None and status > 0:
+                return JobState("ended", name, status, detail=message[-2000:], nodes=nodes)
+            case "FAILED":
+                ending = "memory" if "running low on memory" in message else "lost"
+                return JobState("ended", name, ending=ending, detail=message.partition("\n")[0][:300], nodes=nodes)  # type: ignore[arg-type]
+        return JobState("running", name, nodes=nodes)
+
+    def cancel(self, name: str, handle: str | None) -> None:
+        self._request("POST", f"/api/jobs/{name}/stop")
+
+    def load(self) -> Load:
+        try:
+            status = self._request("GET", "/api/cluster_status")["data"]["clusterStatus"]
+        except Away as error:
+            return Load(down=str(error))
+        usage = ((status or {}).get("loadMetricsReport") or {}).get("usageByNode")
+        if not usage:  # it answers but gives no figures, so Ray's own queue decides
+            return Load((Room(self.target.cpus, self.target.memory, self.target.gpus),) * self.target.nodes)
+        free = ({name: total - used for name, (used, total) in node.items()} for node in usage.values())
+        return Load(tuple(Room(node.get("CPU", 0), node.get("memory", 0), node.get("GPU", 0)) for node in free))

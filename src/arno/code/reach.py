@@ -1,0 +1,182 @@
+"""The code that a step can reach statically, and its hash."""
+
+import ast
+import hashlib
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from arno.code.project import Module, Project, is_installed
+from arno.code.statements import Statement, describe, is_main_guard, statements
+from arno.encoding import canonical, encode, fingerprint
+from arno.errors import Refused
+
+
+class Reach:
+    """Follows names from a step through the user's modules.
+
+    It errs towards too much: whatever a module does as it is imported is always included, and a module that
+    looks names up at run time is included whole.
+    """
+
+    def __init__(self, project: Project, home: Module, live: Mapping[str, Any], kind: Callable[[Any], str]) -> None:
+        """`live` holds the home module's globals, and `kind` says whether an object is a `step` or a `flow`."""
+        self.project, self.home, self.live, self.kind = project, home, live, kind
+        installed = is_installed(home.name, str(home.path))
+        self.package = (home.name.rpartition(".")[0] or home.name) if installed else None
+        self.reached: dict[Module, set[Statement]] = {}
+        self.nested: list[str] = []
+        self.libraries: set[str] = set()
+        self._asked: set[tuple[Module, str]] = set()
+        self._whole: set[Module] = set()
+        self._bodies: dict[Module, list[Statement]] = {}
+        self._load(home.name)
+        self._touch(home)
+
+    def add_name(self, name: str) -> None:
+        self._resolve(self.home, name)
+
+    def add_nested(self, node: ast.stmt, modules: list[str]) -> None:
+        statement = describe(self.home, node)
+        self.nested.append(statement.text)
+        self._follow_uses(self.home, statement)
+        for name in modules:
+            self._follow(name)
+
+    def digest(self, check: bool = True) -> str:
+        parts = {}
+        for module, reached in self.reached.items():
+            texts = [s.text for s in self._body(module) if s in reached]
+            if module.path.suffix != ".py":
+                texts.append(hashlib.sha256(module.source).hexdigest())
+            if texts:  # the home module's name is left out, so that a script may be renamed
+                parts["" if module == self.home else module.name] = [texts, self._values(module) if check else {}]
+        return fingerprint("code", [parts, self.nested])
+
+    def _globals(self, module: Module) -> Mapping[str, Any]:
+        return self.live if module == self.home else getattr(sys.modules.get(module.name), "__dict__", {})
+
+    def _body(self, module: Module) -> list[Statement]:
+        """Up to the first call of a flow, where a worker stops importing a script that has no main guard."""
+        if module not in self._bodies:
+            live, body = self._globals(module), []
+            for statement in statements(module):
+                if any(self.kind(live.get(call.partition(".")[0])) == "flow" for call in statement.calls) and not any(
+                    self.kind(live.get(name)) == "flow" for name in statement.binds
+                ):
+                    break
+                body.append(statement)
+            self._bodies[module] = body
+        return self._bodies[module]
+
+    def _touch(self, module: Module) -> None:
+        if module in self.reached:
+            return
+        self.reached[module] = set()
+        for statement in self._body(module):
+            if isinstance(statement.node, ast.Import | ast.ImportFrom):
+                self._load(statement.imports[0][2] if statement.imports else "")
+            if statement.acts or self._runs_own_code(module, statement):
+                self._include(module, statement)
+
+    def _load(self, dotted: str) -> None:
+        for module, _ in self.project.along(dotted, self.package) if dotted else ():
+            self._touch(module)
+
+    def _runs_own_code(self, module: Module, statement: Statement) -> bool:
+        """Whether it may change something by calling the user's code, as a registering decorator does."""
+        if any(self.kind(self._globals(module).get(name)) for name in statement.binds):
+            return False
+        heads = {call.partition(".")[0] for call in statement.calls}
+        return any(
+            not other.imports
+            or not isinstance(other.node, ast.Import | ast.ImportFrom)
+            or any(self.project.along(other.imports[0][1], self.package))
+            for other in self._body(module)
+            if other.binds & heads
+        )
+
+    def _include(self, module: Module, statement: Statement) -> None:
+        if statement not in self.reached[module]:
+            self.reached[module].add(statement)
+            self._follow_uses(module, statement)
+
+    def _follow_uses(self, module: Module, statement: Statement) -> None:
+        for alias, meaning, loaded in statement.imports:
+            self._load(loaded)
+            self.libraries.add(loaded.partition(".")[0])
+            if not alias:
+                self._follow(meaning)
+        for chain in statement.uses:
+            self._through_imports(statement, chain)
+            self._resolve(module, chain)
+        if statement.dynamic:
+            self._include_whole(module)
+
+    def _through_imports(self, statement: Statement, chain: str) -> None:
+        head, dot, rest = chain.partition(".")
+        for alias, meaning, _ in statement.imports:
+            if alias == head:
+                self._follow(meaning + dot + rest)
+            elif alias == "*":
+                self._follow(f"{meaning}.{chain}")
+
+    def _resolve(self, module: Module, chain: str) -> None:
+        if (module, chain) in self._asked or chain.count(".") > 20:  # import cycles can grow a name without end
+            return
+        self._asked.add((module, chain))
+        head = chain.partition(".")[0]
+        if head == "__dict__":
+            self._include_whole(module)
+        for statement in self._body(module):
+            if head in statement.binds or any(alias == "*" for alias, _, _ in statement.imports):
+                self._include(module, statement)
+                self._through_imports(statement, chain)
+
+    def _follow(self, dotted: str) -> None:
+        for module, rest in self.project.along(dotted, self.package):
+            self._touch(module)
+            if rest:
+                self._resolve(module, ".".join(rest))
+            else:
+                self._include_whole(module)
+        for module in [module for module in self.reached if module.name.startswith(f"{dotted}.")]:
+            self._include_whole(module)
+
+    def _include_whole(self, module: Module) -> None:
+        if module not in self._whole:
+            self._whole.add(module)
+            for statement in self._body(module):
+                self._include(module, statement)
+                for _, meaning, _ in statement.imports:
+                    self._follow(meaning)
+
+    def _values(self, module: Module) -> dict[str, str]:
+        """The present values of the plain globals reached, which may have come from the environment or a file."""
+        values, live, reached = {}, self._globals(module), self.reached[module]
+        for name in {name for statement in reached for name in statement.binds} & live.keys():
+            touching = [s for s in reached if name in s.binds or (s.acts and name in _heads(s))]
+            if len(touching) == 1 and isinstance(node := touching[0].node, ast.Assign | ast.AnnAssign):
+                with suppress(ValueError, TypeError):
+                    if isinstance(node.targets[0] if isinstance(node, ast.Assign) else node.target, ast.Name):
+                        _require_unchanged(module, name, ast.literal_eval(node.value or ast.Name("")), live[name])
+                        continue
+            with suppress(Refused):
+                value = canonical(encode(live[name], name)).decode().replace(str(module.root), "")
+                values[name] = fingerprint("global", value)
+        return values
+
+
+def _heads(statement: Statement) -> set[str]:
+    return {chain.partition(".")[0] for chain in statement.uses}
+
+
+def _require_unchanged(module: Module, name: str, written: Any, live: Any) -> None:
+    guards = (child for node in module.tree.body if is_main_guard(node) for child in ast.walk(node))
+    is_cache = written in ({}, [], set()) and not any(isinstance(n, ast.Name) and n.id == name for n in guards)
+    if written != live and not is_cache:
+        raise Refused(
+            f"The global {name} no longer has the value that {module.path.name} gives it, and a step runs from the "
+            "file, in a process of its own. Pass the value as an argument, or reload the module if you edited it."
+        )

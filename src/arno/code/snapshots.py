@@ -1,0 +1,59 @@
+"""The user's code as a zip in the namespace."""
+
+import hashlib
+import io
+import os
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from arno.code.project import Module, Project, is_installed
+from arno.errors import Damaged
+from arno.namespace import layout
+from arno.namespace.documents import read_bytes
+from arno.namespace.jobs import Snapshot
+from arno.namespace.storage import Storage
+
+
+def store(
+    storage: Storage, root: str, project: Project, home: Module, files: Sequence[Path]
+) -> tuple[Snapshot, Path] | tuple[None, None]:
+    """Keep a module, the user's modules that it imports and some files. Also gives the folder they were under."""
+    modules = [] if is_installed(home.name, str(home.path)) else project.closure(home)
+    paths = sorted({*files, *(module.path for module in modules)})
+    if not paths:
+        return None, None
+    roots = list(dict.fromkeys(module.root for module in modules))
+    top = Path(os.path.commonpath([home.path.parent, *roots, *(path.parent for path in paths)]))
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path in paths:
+            content, entry = project.read(path), zipfile.ZipInfo(str(path.relative_to(top)))
+            entry.external_attr = (0o100755 if content.executable else 0o100644) << 16
+            archive.writestr(entry, content.data, zipfile.ZIP_DEFLATED)
+    data = buffer.getvalue()
+    address = layout.code(root, sha256 := hashlib.sha256(data).hexdigest())
+    if read_bytes(storage, address) != data:
+        storage.write(address, data)
+    return Snapshot(
+        address=address,
+        sha256=sha256,
+        roots=tuple(str(folder.relative_to(top)) for folder in roots),
+        main=str(home.path.relative_to(top)) if modules else None,
+        folder=str(home.path.parent.relative_to(top)),
+    ), top
+
+
+def open_checked(storage: Storage, snapshot: Snapshot, wait: float = 0) -> zipfile.ZipFile:
+    data = read_bytes(storage, snapshot.address, wait)
+    if data is None or hashlib.sha256(data).hexdigest() != snapshot.sha256:
+        fault = "is missing" if data is None else "does not match its SHA-256"
+        raise Damaged(f"The code snapshot {storage.uri(snapshot.address)} {fault}.")
+    return zipfile.ZipFile(io.BytesIO(data))
+
+
+def unpack(storage: Storage, snapshot: Snapshot, folder: Path, wait: float = 0) -> None:
+    with open_checked(storage, snapshot, wait) as archive:
+        for entry in archive.infolist():
+            os.chmod(archive.extract(entry, folder), entry.external_attr >> 16 & 0o777)
+    (folder / snapshot.folder).mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,82 @@
+"""The state that the steps of a run in progress share."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from arno.encoding import Json
+from arno.engine.definitions import Definitions
+from arno.errors import Cancelled, Refused
+from arno.namespace import layout
+from arno.namespace.history import Call, Run, Start
+from arno.namespace.jobs import Progress
+from arno.ref import Ref
+from arno.values import Level, highest
+
+if TYPE_CHECKING:  # a worker imports this module, and has no database library
+    from arno.engine.workspace import Workspace
+
+
+@dataclass
+class Launch:
+    """How the command line wants the next run to go. `run_id` is filled in when it starts."""
+
+    on: dict[str, str] = field(default_factory=dict)
+    needs: dict[str, dict[str, Json]] = field(default_factory=dict)
+    resumes: Start | None = None
+    code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
+    progress: Callable[[str, str, Progress | None], None] | None = None
+    plan: list[dict[str, Any]] | None = None  # collects what would happen, in place of running
+    run_id: str | None = None
+
+
+launch: ContextVar[Launch | None] = ContextVar("launch", default=None)
+current: ContextVar["ActiveRun | None"] = ContextVar("run", default=None)
+
+
+def require(what: str) -> "ActiveRun":
+    if not (run := current.get()):
+        raise Refused(f"{what} was called outside a flow. Call it within a function decorated with arno.flow.")
+    return run
+
+
+class ActiveRun:
+    def __init__(self, workspace: "Workspace", entry: Run, options: Launch) -> None:
+        self.workspace, self.entry, self.options, self.id = workspace, entry, options, entry.id
+        self.definitions = Definitions(workspace.storage)
+        self.record_start: Callable[[], None] = lambda: None
+        self.floor: Level = "public"  # the most sensitive data that the flow itself has read
+        self.sources: list[tuple[str, Ref]] = []
+        self.futures: list[Any] = []
+        self.step_names: set[str] = set()
+        self.submitted: set[str] = set()  # the jobs that one of this process's threads is looking after
+        self.cancelled = threading.Event()
+        self.lock = threading.RLock()
+        self.admission: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.earlier = {(c.key, c.occurrence): c for c in workspace.index.calls(self.id)} if options.resumes else {}
+        self._occurrences: Counter[str] = Counter()
+
+    def has_read(self, level: Level) -> None:
+        with self.lock:
+            self.floor = highest([self.floor, level])
+
+    def occurrence(self, key: str) -> int:
+        with self.lock:
+            self._occurrences[key] += 1
+            return self._occurrences[key]
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled(f"Run {self.id} was cancelled. Its checkpoints are kept: arno resume {self.id}")
+
+
+def save_call(workspace: "Workspace", call: Call) -> None:
+    address = layout.call(workspace.root("internal"), call.run, call.key, call.occurrence)
+    workspace.keyring.save(workspace.storage, address, call)
+
+
+def save_run(workspace: "Workspace", run: Run) -> None:
+    workspace.keyring.save(workspace.storage, layout.run_entry(workspace.root("internal"), run.id), run)

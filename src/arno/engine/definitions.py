@@ -1,0 +1,113 @@
+"""A step's code as one run sees it, and the key of a call."""
+
+import hashlib
+import inspect
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from arno.code import functions, snapshots
+from arno.code.project import Module, Project, is_installed
+from arno.code.reach import Reach
+from arno.encoding import Json, fingerprint, identity
+from arno.engine.steps import Step
+from arno.errors import Refused
+from arno.namespace.jobs import Function, Snapshot
+from arno.namespace.storage import Storage
+from arno.values import Level
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    home: Module
+    function: Function
+    files: tuple[Path, ...]
+    digest: str  # of the code or the version, and of the declared files
+    imports: tuple[str, ...]
+
+
+def key(project: str, sensitivity: Level, definition: Definition, env: str, arguments: dict[str, Json]) -> str:
+    inputs = {name: identity(value) for name, value in arguments.items()}
+    return fingerprint("key", [project, sensitivity, definition.digest, env, inputs])
+
+
+def _kind(value: Any) -> str:
+    return "step" if isinstance(value, Step) else "flow" if type(value).__name__ in ("ArnoFlow", "Flow") else ""
+
+
+class Definitions:
+    """Analyses and snapshots each step once in a run."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.project = storage, Project()
+        self.declared: set[Path] = set()
+        self._known: dict[Any, Definition] = {}
+        self._snapshots: dict[tuple[Any, ...], Snapshot | None] = {}
+        self._lock = threading.RLock()
+
+    def of(self, step: Step) -> Definition:
+        with self._lock:
+            home = self.project.home_of(inspect.unwrap(step.body))
+            if not home:
+                raise Refused(
+                    f"Step {step.name} is not defined in a file. Put it in a module, and import it from there."
+                )
+            function = functions.address(home, step.body)  # type: ignore[arg-type]
+            known = (step.body, step.files, step.version, function.model_dump_json())
+            if known not in self._known:
+                self._known[known] = self._analyse(step, home, function)
+            return self._known[known]
+
+    def _analyse(self, step: Step, home: Module, function: Function) -> Definition:
+        body = inspect.unwrap(step.body)
+        reach = Reach(self.project, home, body.__globals__, _kind)
+        if function.ordinal is None:
+            reach.add_name(function.name)
+        else:
+            modules = [value for kind, value in function.closure.values() if kind == "module"]
+            reach.add_nested(functions.definitions(home, function.name)[function.ordinal], modules)
+        paths = self.project.declared(home.path.parent, step.files, step.name)
+        self.declared.update(paths)
+        files = {}
+        for path in paths:
+            content = self.project.read(path)
+            files[os.path.relpath(path, home.path.parent)] = [
+                hashlib.sha256(content.data).hexdigest(),
+                content.executable,
+            ]
+            with suppress(Refused):  # a declared script need not be valid for this Python
+                script = Module("script", path, content.data)
+                reach.libraries.update(loaded.partition(".")[0] for _, _, loaded in script.imports(script.tree))
+        if step.version is None:
+            code = reach.digest(check=not is_installed(home.name, str(home.path)))
+        else:
+            code = fingerprint("version", [home.name, function.name, step.version])
+        digest = fingerprint("definition", [code, function.name, identity(function.closure), files])
+        return Definition(home, function, tuple(paths), digest, tuple(sorted(reach.libraries)))
+
+    def snapshot(self, definition: Definition, root: str) -> Snapshot | None:
+        with self._lock:
+            if (known := (definition.home, definition.files, root)) not in self._snapshots:
+                self._snapshots[known], _ = snapshots.store(
+                    self.storage, root, self.project, definition.home, definition.files
+                )
+            return self._snapshots[known]
+
+    def of_flow(self, body: Callable[..., Any], root: str) -> tuple[Function | None, Snapshot | None, Path | None]:
+        """The flow, with every module and declared file that the run has used or is likely to."""
+        with self._lock:
+            if not (home := self.project.home_of(inspect.unwrap(body))):
+                return None, None, None
+            function = None
+            with suppress(Refused):  # it runs all the same, but cannot be started again from the record
+                function = functions.address(home, body)  # type: ignore[arg-type]
+            for step in inspect.unwrap(body).__globals__.values():
+                if isinstance(step, Step) and step.files:
+                    with suppress(Refused):  # it is refused if it is called
+                        self.of(step)
+            snapshot, top = snapshots.store(self.storage, root, self.project, home, sorted(self.declared))
+            return function, snapshot, top

@@ -1,0 +1,56 @@
+"""`source`: the way that data enters a flow."""
+
+import os
+
+from arno.engine import active
+from arno.errors import Refused
+from arno.namespace import artifacts, sources
+from arno.namespace.access import Access, beneath
+from arno.ref import Ref
+from arno.site import Site
+from arno.values import Level, as_level, highest
+from arno.worker import job
+
+
+def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, copy_of: str | None = None) -> Ref:
+    """Pin a folder, a file or a URI by its contents, without copying it.
+
+    It is `internal` unless `sensitivity` says otherwise, and never below what the site sets for its path.
+    `copy_of` names the origin of a download: the files are then copied into the namespace, once, under that name.
+    """
+    if job.in_worker:
+        raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
+    if not isinstance(location, str | os.PathLike):
+        raise Refused(f"source() takes a folder, a file or a URI, not a {type(location).__name__}.")
+    run, store = active.current.get(), artifacts.current()
+    site, access = run.workspace.site if run else Site.load(), store.storage.access
+    where = sources.normalise(location, access)
+    if run and run.options.resumes and run.options.code_folder:
+        # A recorded flow runs from a copy, and what it names beside its own file is beside the original.
+        rest = beneath(where, run.options.code_folder)
+        where = where if rest is None else sources.normalise(f"{run.options.resumes.code_folder}{rest}", access)
+    level = highest(
+        [as_level(sensitivity or "internal"), run.floor if run else "public", *_floors(where, site, access)]
+    )
+    ref = sources.pin(store, where, level, copy_of)
+    if run:
+        run.sources.append((copy_of or where, ref))
+    return ref
+
+
+def _floors(location: str, site: Site, access: Access) -> list[Level]:
+    """What the site sets for a location, for any part of it, and for whatever its links lead to."""
+    rules = {**site.sensitivity, **{url.removesuffix(f"/{site.project}"): level for level, url in site.zones.items()}}
+    places = [location]
+    if path := access.mounted(location) or (location if location.startswith("/") else None):
+        inside = (os.path.join(folder, name) for folder, dirs, files in os.walk(path) for name in dirs + files)
+        links = filter(os.path.islink, [path, *inside] if site.sensitivity else [path])
+        places += [access.unmounted(os.path.realpath(link)) for link in links]
+    found = []
+    for prefix, level in rules.items():
+        ruled = sources.normalise(prefix, access)
+        # Arno's own zones are left out of a folder that holds them, so only the site's rules count from above.
+        above = prefix in site.sensitivity or ruled.startswith("s3://")
+        if any(beneath(place, ruled) is not None or (above and beneath(ruled, place) is not None) for place in places):
+            found.append(level)
+    return found

@@ -1,0 +1,66 @@
+"""The Prefect flow that `@flow` gives."""
+
+import functools
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from prefect import Flow
+from prefect.context import FlowRunContext
+from prefect.exceptions import ParameterTypeError
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from arno.code import functions
+from arno.engine import runs, server
+from arno.errors import ArnoError, Refused
+from arno.site import Site
+
+MAX_IN_FLIGHT = 64
+
+
+class ArnoFlow(Flow[Any, Any]):
+    body: Callable[..., Any]
+
+    @classmethod
+    def wrapping(cls, body: Callable[..., Any], options: dict[str, Any]) -> "ArnoFlow":
+        if inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
+            raise Refused("@flow takes a plain function. Use .submit and .map to run steps at the same time.")
+
+        @functools.wraps(body)
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            return runs.conduct(body, args, kwargs)
+
+        # Results may be restricted, so Prefect is never to store them.
+        defaults: dict[str, Any] = {"task_runner": ThreadPoolTaskRunner(max_workers=MAX_IN_FLIGHT)}
+        flow = cls(recorded, **{**defaults, **options, "persist_result": False})
+        flow.body = body
+        return flow
+
+    def with_options(self, **options: Any) -> "ArnoFlow":
+        flow: Any = super().with_options(**options)
+        flow.__class__, flow.body = ArnoFlow, self.body
+        return flow
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if functions.importing:
+            raise functions.FlowCalled
+        if FlowRunContext.get():
+            return super().__call__(*args, **kwargs)
+        try:
+            with server.connected(Site.load().policy.outage_minutes * 60):
+                return super().__call__(*args, **kwargs)
+        except ParameterTypeError as error:
+            raise Refused(str(error)) from None
+        except ArnoError as error:
+            raise error.with_traceback(None) from None  # the frames are Prefect's and Arno's, and say nothing
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], ArnoError):
+        record.exc_info = None
+    return True
+
+
+for _name in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(_name).addFilter(_without_traceback)

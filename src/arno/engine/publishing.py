@@ -1,0 +1,47 @@
+"""`publish`: moving a name to a set of Refs."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from arno.encoding import encode
+from arno.engine import active
+from arno.errors import Refused
+from arno.namespace import sources
+from arno.namespace.history import Release
+from arno.ref import Ref
+from arno.values import as_name, highest
+
+
+def publish(name: str, parts: Mapping[str, Ref], scores: Any = None) -> str:
+    """Make an immutable, numbered release, unless the newest has the same parts. Gives its label, as in `name@3`."""
+    from arno.engine import versions  # not at the top: a worker may import this name, and has no database library
+    from arno.engine.workspace import Workspace
+
+    as_name(name, "release")
+    run = active.current.get()
+    if run:
+        from arno.engine import futures
+
+        parts = futures.resolve(dict(parts)) if isinstance(parts, Mapping) else parts
+        run.check()
+    if not isinstance(parts, Mapping) or not parts or not all(isinstance(ref, Ref) for ref in parts.values()):
+        raise Refused("publish takes a name and a dict of Refs, as in publish('survey', {'counts': counted}).")
+    if run and run.options.plan is not None:
+        return name
+    workspace = run.workspace if run else Workspace(patient=True)
+    for part, ref in parts.items():
+        as_name(part, "part of a release")
+        workspace.artifacts.files(ref)
+    draft = Release(
+        project=workspace.site.project,
+        name=name,
+        version=0,
+        parts={part: sources.keep(workspace.artifacts, ref) for part, ref in parts.items()},
+        scores=encode(scores, "The scores"),
+        sensitivity=highest([run.floor if run else "public", *(ref.sensitivity for ref in parts.values())]),
+        run=run.id if run else None,
+        user=workspace.user,
+        created=time.time(),
+    )
+    return versions.append(workspace, draft).label

@@ -1,0 +1,214 @@
+"""The beginning and the end of a run."""
+
+import inspect
+import os
+import secrets
+import subprocess
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from prefect.context import FlowRunContext
+from prefect.exceptions import TerminationSignal
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from arno import __version__, ref
+from arno.code import libraries
+from arno.encoding import encode, refs_in
+from arno.engine import active, cancelling, futures, notices
+from arno.engine.active import ActiveRun, Launch, save_run
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Cancelled, Refused, choices
+from arno.namespace import artifacts, layout
+from arno.namespace.history import Git, Result, Run, RunState, Start
+from arno.values import highest
+
+HEARTBEAT_SECONDS = 10
+
+
+def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run a flow's body as a recorded run. A flow that another calls is part of the caller's run."""
+    if outer := active.current.get():
+        return _subflow(outer, lambda: body(*args, **kwargs))
+    run = _open(body, args, kwargs)
+    with entered(run), _watched(run):
+        try:
+            try:
+                result = futures.resolve(body(*args, **kwargs))
+                value = encode(result, "The flow's return value")
+            except Exception as error:
+                if not isinstance(error, TimeoutError):
+                    futures.settle(run, quietly=True)  # what is under way may finish, and is kept
+                raise
+            futures.settle(run, quietly=False)
+            run.check()
+        except BaseException as error:
+            failure = _fail(run, error)
+        else:
+            _close(run, "done", Result(value=value))
+            for name in (run.options.on.keys() | run.options.needs.keys()) - run.step_names:
+                notices.warn(
+                    f"--on or --needs names {name}, and the run had no such step. {choices(name, run.step_names)}"
+                )
+            return result
+    raise failure  # outside the handler, so that a restricted error is not chained to it
+
+
+def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
+    try:
+        return body()
+    except Exception as error:
+        if run.floor != "restricted" or isinstance(error, Cancelled) or getattr(error, "step", None):
+            raise
+        failure = ArnoError(f"{type(error).__name__} in a subflow that has read restricted data.")
+        failure.withheld = "".join(traceback.format_exception(error))  # type: ignore[attr-defined]
+    raise failure
+
+
+@contextmanager
+def entered(run: ActiveRun) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(active.current.reset, active.current.set(run))
+        stack.callback(artifacts.active.reset, artifacts.active.set(run.workspace.artifacts))
+        stack.callback(ref.on_read.reset, ref.on_read.set(run.has_read))
+        yield
+
+
+def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActiveRun:
+    workspace, options, context = Workspace(patient=True), active.launch.get() or Launch(), FlowRunContext.get()
+    if options.resumes:
+        entry = workspace.index.run(options.resumes.id).model_copy(
+            update={"state": "running", "ended": None, "error": None}
+        )
+    else:
+        name = context.flow.name if context and context.flow else body.__name__
+        entry = Run(
+            id=secrets.token_hex(6), project=workspace.site.project, flow=name, user=workspace.user, started=time.time()
+        )
+    if context and context.flow_run:
+        entry = entry.model_copy(update={"prefect_id": str(context.flow_run.id)})
+    run = ActiveRun(workspace, entry, options)
+    if not options.resumes:
+        bound = inspect.signature(body).bind(*args, **kwargs)
+        bound.apply_defaults()
+        run.record_start = _start_recorder(run, body, dict(bound.arguments))
+        run.record_start()
+    workspace.index.start(entry)
+    save_run(workspace, entry)
+    options.run_id = entry.id
+    notices.say(f"Run {entry.id} of {entry.flow}, in project {entry.project}")
+    return run
+
+
+def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], None]:
+    """Gives a function that records the run's start, and records it anew if a step has declared more files."""
+    workspace, root, parameters = run.workspace, run.workspace.root("internal"), {}
+    for name, value in arguments.items():
+        try:
+            parameters[name] = encode(value, name)
+        except Refused:
+            with suppress(Refused, PydanticSerializationError):  # a Path, a date or a model is read back by its type
+                parameters[name] = encode(to_jsonable_python(value), name)
+    covered, folder = -1, os.getcwd()
+
+    def record() -> None:
+        nonlocal covered
+        with run.lock:
+            if covered == len(run.definitions.declared):
+                return
+            function, snapshot, top = run.definitions.of_flow(body, root)
+            covered = len(run.definitions.declared)
+            start = Start(
+                id=run.id,
+                flow=run.entry.flow,
+                function=function,
+                code=snapshot,
+                folder=folder,
+                code_folder=str(top) if top else None,
+                parameters=parameters,
+                unrecorded=tuple(arguments.keys() - parameters.keys()),
+                on=run.options.on,
+                needs=run.options.needs,
+                libraries=libraries.installed() | {"arno": __version__},
+                git=_git(top / snapshot.folder if top and snapshot else Path(folder)),
+            )
+            workspace.keyring.save(workspace.storage, layout.run_start(root, run.id), start)
+
+    return record
+
+
+def _git(folder: Path) -> Git | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        query = ["git", "-C", str(folder), "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+        lines = subprocess.run(query, capture_output=True, errors="replace", check=True, timeout=10).stdout.splitlines()
+        if (commit := lines[0].split()[-1]) != "(initial)":
+            return Git(commit=commit, dirty=any(not line.startswith("#") for line in lines))
+    return None
+
+
+@contextmanager
+def _watched(run: ActiveRun) -> Iterator[None]:
+    """Keep the run's heartbeat, and notice a cancel from the command line or from Prefect's UI."""
+    over, index, context = threading.Event(), run.workspace.index, FlowRunContext.get()
+
+    def from_catalog() -> None:
+        beat = time.monotonic()
+        while not over.wait(0.5):
+            with suppress(ArnoError):
+                if index.cancel_asked(run.id):
+                    run.cancelled.set()
+                if time.monotonic() - beat > HEARTBEAT_SECONDS:
+                    index.touch(run.id, heartbeat=time.time())
+                    beat = time.monotonic()
+
+    def from_prefect() -> None:
+        while context and not over.wait(2):
+            if notices.cancelled_in_prefect(context):
+                run.cancelled.set()
+
+    for watch in (from_catalog, from_prefect):  # apart, since either service may be away
+        threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def _fail(run: ActiveRun, error: BaseException) -> BaseException:
+    """End a run that raised, and give what Prefect may see of the error."""
+    cancelled = isinstance(error, KeyboardInterrupt | TerminationSignal | Cancelled) or run.cancelled.is_set()
+    run.cancelled.set()
+    if cancelled:
+        notices.say("Cancelling: stopping the run's jobs")
+    futures.settle(run, quietly=True)
+    with suppress(ArnoError, OSError):  # the first error is the one to report
+        cancelling.release_leases(run.workspace, run.id)
+    text = "".join(traceback.format_exception(error)) + getattr(error, "withheld", "")
+    summary = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
+    # What a step or a cancel raises has been made safe to show already.
+    if run.floor == "restricted" and not cancelled and not getattr(error, "step", None):
+        summary = f"{type(error).__name__} in a flow that has read restricted data. See: arno logs {run.id}"
+        error = (Refused if isinstance(error, Refused) else ArnoError)(summary)
+    with suppress(ArnoError, OSError):
+        if cancelled:
+            _close(run, "cancelled", Result())
+        else:
+            _close(run, "failed", Result(error=None if getattr(error, "step", None) else text), summary[:2000])
+    if cancelled:
+        notices.mark_cancelled()
+    return error
+
+
+def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
+    workspace = run.workspace
+    named = [*refs_in(result.value), *(source for _, source in run.sources)]
+    level = highest(["internal", run.floor, *(each.sensitivity for each in named)])
+    result = result.model_copy(update={"sources": tuple(run.sources)})
+    workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
+    entry = run.entry.model_copy(update={"state": state, "ended": time.time(), "sensitivity": level, "error": error})
+    save_run(workspace, entry)
+    workspace.index.save(entry)

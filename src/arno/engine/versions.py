@@ -1,0 +1,43 @@
+"""Numbering releases."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from arno.catalog import schema
+from arno.catalog.index import store
+from arno.engine.workspace import Workspace
+from arno.namespace import layout, releases
+from arno.namespace.history import Release
+from arno.namespace.signing import peek
+
+
+def append(workspace: Workspace, draft: Release) -> Release:
+    return workspace.index.write(f"release {draft.project}/{draft.name}", lambda c: _append(c, workspace, draft))
+
+
+def _append(connection: sa.Connection, workspace: Workspace, draft: Release) -> Release:
+    """Under the catalog's lock on the name. Either the namespace or the catalog may know of the newest version."""
+    storage, table = workspace.storage, schema.releases
+    stored = releases.versions(storage, draft.name)
+    indexed = connection.scalar(
+        sa.select(sa.func.max(table.c.version)).filter_by(project=draft.project, name=draft.name)
+    )
+    newest = max([indexed or 0, *stored])
+    release = peek(storage, stored[newest], Release) if newest in stored else None
+    if not (release and _same(workspace, release, draft)):
+        release = draft.model_copy(update={"version": newest + 1})
+        address = layout.release(workspace.root(release.sensitivity), release.name, release.version)
+        workspace.keyring.save(storage, address, release, {part: ref.digest for part, ref in release.parts.items()})
+    store(connection, release)
+    return release
+
+
+def _same(workspace: Workspace, old: Release, new: Release) -> bool:
+    def contents(release: Release) -> Any:
+        return release.sensitivity, {part: (ref.digest, ref.subpath) for part, ref in release.parts.items()}
+
+    # Parts that were computed again because the old files are gone make a new version, or the name would serve nothing.
+    return contents(old) == contents(new) and (
+        old.parts == new.parts or all(map(workspace.artifacts.is_whole, old.parts.values()))
+    )

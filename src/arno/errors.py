@@ -1,0 +1,39 @@
+"""Errors that are shown to people without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ArnoError(Exception):
+    """Something failed, and the message says what, why and what to do."""
+
+    step: str | None = None  # set once the error has been made safe to show outside that step's zone
+
+
+class Refused(ArnoError):
+    """The input cannot be accepted. Raised in a step, it is never retried, and the command exits with status 2."""
+
+
+class StepFailed(ArnoError):
+    """A step ended without a result."""
+
+
+class Cancelled(ArnoError):
+    """The run was cancelled."""
+
+
+class Damaged(ArnoError):
+    """Stored bytes are missing, or are not what was recorded."""
+
+
+def choices(wrong: str, valid: Iterable[str]) -> str:
+    """The end of a message about a name that does not exist."""
+    names = sorted(valid)
+    if close := get_close_matches(wrong, names, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {some(names, 20)}." if names else "There are none."
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

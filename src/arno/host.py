@@ -1,0 +1,102 @@
+"""Facts about the Linux machine that this process runs on."""
+
+import fcntl
+import os
+import platform
+import shutil
+import socket
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+
+def home() -> Path:
+    return Path(os.environ.get("ARNO_HOME") or "~/.arno").expanduser().absolute()
+
+
+def work_folder(configured: str | None) -> Path:
+    return Path(configured).expanduser() if configured else home() / "work"
+
+
+def name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+
+
+def arch() -> str:
+    return "arm64" if platform.machine() in ("aarch64", "arm64") else "amd64"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _counter(file: str, key: str) -> int:
+    rows = (line.split() for line in Path(file).read_text().splitlines())
+    return next((int(row[1]) for row in rows if row and row[0].rstrip(":") == key), 0)
+
+
+def memory(key: str) -> int:
+    return _counter("/proc/meminfo", key) * 1024
+
+
+def oom_kills() -> int:
+    return _counter("/proc/vmstat", "oom_kill")
+
+
+def gpu_sizes() -> list[int]:
+    """The memory of each GPU that this process may use, or 0 where it is shared with the host, as on a GB10."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(query, capture_output=True, text=True, timeout=60)
+    rows = [] if answer.returncode else answer.stdout.split()
+    sizes = [int(row) * 2**20 if row.isdigit() else 0 for row in rows]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return sizes if visible is None else sizes[: len([gpu for gpu in visible.split(",") if gpu not in ("", "-1")])]
+
+
+def gpu_names(count: int) -> list[str]:
+    """The first GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (listed.split(",") if listed else [str(index) for index in range(count)])[:count]
+
+
+def process_token(pid: int) -> str | None:
+    """The id of a live process with its start time, which a later process with that id cannot match."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] in "ZX" else f"{pid}:{fields[19]}"
+
+
+def is_alive(token: str) -> bool:
+    return process_token(int(token.partition(":")[0])) == token
+
+
+def descendants(pid: int) -> list[int]:
+    found: list[int] = []
+    with suppress(OSError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            for child in map(int, (task / "children").read_text().split()):
+                found += [child, *descendants(child)]
+    return found
+
+
+def tree_memory(pid: int) -> int:
+    """The memory held by a process's descendants, with shared pages counted once."""
+    total = 0
+    for child in descendants(pid):
+        with suppress(OSError):
+            total += _counter(f"/proc/{child}/smaps_rollup", "Pss") * 1024
+    return total
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[IO[str]]:
+    """Exclude this machine's other processes and threads."""
+    with path.open("a") as handle:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield handle

@@ -1,0 +1,1 @@
+"""Everything that Arno stores, and how each host reaches it."""

@@ -1,0 +1,73 @@
+"""How one host reaches the namespace. It holds no secret, so it can travel on a command line."""
+
+import os
+
+from arno.errors import Refused
+from arno.site import S3, Cache, Site, Target
+from arno.values import Level, Value
+
+
+def beneath(location: str, prefix: str) -> str | None:
+    """The rest of a location after a prefix that ends at a folder, with its leading slash."""
+    prefix = prefix.rstrip("/")
+    return location[len(prefix) :] if location == prefix or location.startswith(prefix + "/") else None
+
+
+def _translate(location: str, pairs: dict[str, str]) -> str | None:
+    for prefix in sorted(pairs, key=len, reverse=True):
+        if (rest := beneath(location, prefix)) is not None:
+            return pairs[prefix].rstrip("/") + rest
+    return None
+
+
+class Access(Value):
+    project: str
+    zones: dict[Level, str]
+    s3: S3
+    mounts: dict[str, str]
+    cache: Cache
+    outage_seconds: float
+    visibility_seconds: float
+
+    @classmethod
+    def of(cls, site: Site, target: Target | None = None) -> "Access":
+        """For a target's workers, or for this machine."""
+        mounts = {url: path for url, path in site.mounts.items() if os.path.isdir(path)}
+        cache = site.cache
+        if target:
+            mounts = (mounts if target.here else {}) | target.mounts
+            cache = cache if target.here and target.cache == Cache() else target.cache
+        return cls(
+            project=site.project,
+            zones=site.zones,
+            s3=site.s3,
+            mounts=mounts,
+            cache=cache,
+            outage_seconds=site.policy.outage_minutes * 60,
+            visibility_seconds=site.policy.visibility_seconds,
+        )
+
+    def root(self, level: Level) -> str:
+        """The address of this project in a zone. Stored documents hold addresses, so a namespace can be moved."""
+        if level not in self.zones:
+            raise Refused(f"The site has no zone for {level} data. Add zones.{level} to the site file.")
+        return f"arno://{self.project}/{level}"
+
+    def uri(self, location: str) -> str:
+        """The URL or path, valid across the site, of an address."""
+        if not location.startswith("arno://"):
+            return location
+        if uri := _translate(location, {self.root(level): url for level, url in self.zones.items()}):
+            return uri
+        _, _, project, level, *_ = location.split("/")
+        raise Refused(
+            f"A Ref into the {level} zone of project {project} cannot be used in project {self.project} of this site. "
+            "Projects share data only through source()."
+        )
+
+    def mounted(self, location: str) -> str | None:
+        return _translate(self.uri(location), self.mounts)
+
+    def unmounted(self, path: str) -> str:
+        """The name that other hosts know a path by."""
+        return _translate(path, {os.path.realpath(folder): url for url, folder in self.mounts.items()}) or path

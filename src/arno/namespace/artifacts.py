@@ -1,0 +1,129 @@
+"""Resolving Refs on this host."""
+
+from collections.abc import Iterable
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any
+
+from arno.encoding import decode, refs_in
+from arno.errors import Damaged, Refused, choices, some
+from arno.namespace import layout
+from arno.namespace.access import Access
+from arno.namespace.cache import LocalCache
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import File, Manifest, faults
+from arno.namespace.storage import Storage, join
+from arno.patience import pauses
+from arno.ref import Ref
+from arno.site import Site
+
+
+class Artifacts:
+    def __init__(self, access: Access, staged: Iterable[str] = (), wait: float = 0) -> None:
+        """`staged` holds the addresses of sources to read from their copies. Files may take `wait` s to show."""
+        self.storage = Storage(access)
+        self.cache = LocalCache(self.storage)
+        self.staged = frozenset(staged)
+        self.wait = wait
+        self._manifest = lru_cache(maxsize=2048)(self._load)
+        self._seen: set[Ref] = set()
+
+    def manifest(self, ref: Ref) -> Manifest:
+        return self._manifest(ref.whole())
+
+    def _load(self, ref: Ref) -> Manifest:
+        address = Folder(ref.address).manifest
+        manifest = Manifest.load(self.storage, address, self.wait)
+        if manifest.digest != ref.digest:
+            raise Damaged(f"{self.storage.uri(address)} does not match the digest of its Ref.")
+        return manifest
+
+    def value(self, ref: Ref) -> Any:
+        return decode(self.manifest(ref).value)
+
+    def files(self, ref: Ref) -> list[File]:
+        """The files that a Ref covers, with paths from the top of its artifact."""
+        files, inner = self.manifest(ref).files, ref.subpath
+        covered = [file for file in files if not inner or file.path == inner or file.path.startswith(inner + "/")]
+        if inner and not covered:
+            if ref.sensitivity == "restricted":
+                raise Refused(f"{ref!r} has nothing at the path asked for.")
+            raise Refused(f"{ref.whole()!r} has nothing at {inner}. {choices(inner, (f.path for f in files))}")
+        return covered
+
+    def base(self, ref: Ref) -> str:
+        """The folder that the manifest's paths start from."""
+        if layout.is_source(ref.address) and ref.address not in self.staged:
+            return self.manifest(ref).location or Folder(ref.address).out
+        return Folder(ref.address).out
+
+    def inner(self, ref: Ref) -> str:
+        single = layout.is_source(ref.address) and self.manifest(ref).single
+        return ref.subpath or (self.manifest(ref).files[0].path if single else "")
+
+    def locate(self, ref: Ref) -> str:
+        return join(self.base(ref), self.inner(ref))
+
+    def path(self, ref: Ref) -> Path:
+        base, files = self.base(ref), self.files(ref)
+        if ref not in self._seen:
+            self.await_files(base, files)
+            self._seen.add(ref)
+        folder = self.storage.local(base) if files else None
+        return (folder or self.cache.folder(base, files)) / self.inner(ref)
+
+    def open(self, ref: Ref) -> IO[bytes]:
+        files = self.files(ref)
+        if [file.path for file in files] != [self.inner(ref)]:
+            raise Refused(f"{ref!r} is a folder. Name one of its files, as in ref / 'name'.")
+        self.await_files(self.base(ref), files)
+        return self.storage.open(self.locate(ref))
+
+    def await_files(self, base: str, files: Iterable[File], wait: float | None = None) -> None:
+        """A mount may show a manifest before the files that it lists."""
+        files, missing = list(files), []
+        for _ in pauses(self.wait if wait is None else wait):
+            if not (missing := faults(self.storage, base, files)):
+                return
+        raise Damaged(f"In {self.storage.uri(base)}, these are missing or not as recorded: {some(missing)}")
+
+    def reachable(self, refs: Iterable[Ref]) -> list[Ref]:
+        """The Refs, and those that their values hold."""
+        found = list(dict.fromkeys(refs))
+        known = set(found)
+        for ref in found:
+            fresh = [inner for inner in refs_in(self.manifest(ref).value) if inner not in known]
+            known.update(fresh)
+            found += fresh
+        return found
+
+    def is_whole(self, ref: Ref) -> bool:
+        """Whether an artifact, and each that it refers to, still has just the files that were committed."""
+        try:
+            return all(self._intact(each) for each in {each.whole() for each in self.reachable([ref])})
+        except Damaged:
+            return False
+
+    def _intact(self, ref: Ref) -> bool:
+        folder, files = Folder(ref.address), self._load(ref).files
+        if layout.is_source(ref.address):
+            return True  # its files are not Arno's, and are checked when a step reads them
+        record = self.storage.stat(layout.record(folder.parent))
+        if not record or self.storage.walk(folder.out).keys() != {file.path for file in files}:
+            return False
+        return not faults(self.storage, folder.out, files, hash_after=record.modified)
+
+
+# A run sets `active`. A worker sets `default`, which every thread of the step's body must see.
+active: ContextVar[Artifacts | None] = ContextVar("artifacts", default=None)
+default: Artifacts | None = None
+
+
+def current() -> Artifacts:
+    return active.get() or default or _for(Access.of(Site.load()).model_dump_json())
+
+
+@lru_cache(maxsize=8)
+def _for(access: str) -> Artifacts:
+    return Artifacts(Access.model_validate_json(access))

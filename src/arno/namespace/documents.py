@@ -1,0 +1,75 @@
+"""Stored documents: JSON that carries its format version."""
+
+import json
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from arno import __version__
+from arno.encoding import canonical
+from arno.errors import ArnoError, Damaged
+from arno.namespace.storage import Storage
+from arno.patience import pauses
+from arno.values import Value
+
+FORMAT = 1
+
+
+class Incompatible(ArnoError):
+    """A later Arno wrote the document."""
+
+
+def check_format(data: Any, uri: str) -> None:
+    if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+        raise Damaged(f"{uri} is damaged: it has no format version.")
+    if data["format"] > FORMAT:
+        raise Incompatible(
+            f"{uri} has format {data['format']}, and Arno {__version__} reads up to format {FORMAT}. Upgrade Arno here."
+        )
+
+
+class Document(Value):
+    format: int = FORMAT
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def save(self, storage: Storage, address: str) -> None:
+        storage.write(address, canonical(self.to_json()))
+
+    @classmethod
+    def parse(cls, data: Any, uri: str) -> Self:
+        check_format(data, uri)
+        try:
+            return cls.model_validate(data)
+        except ValidationError:
+            raise Damaged(f"{uri} is damaged: it is not a whole {cls.__name__.lower()}.") from None
+
+    @classmethod
+    def find(cls, storage: Storage, address: str, wait: float = 0) -> Self | None:
+        """The document, or None. One that another host has just written may take `wait` seconds to show."""
+        data = read_json(storage, address, wait)
+        return None if data is None else cls.parse(data, storage.uri(address))
+
+    @classmethod
+    def load(cls, storage: Storage, address: str, wait: float = 0) -> Self:
+        if (document := cls.find(storage, address, wait)) is None:
+            raise Damaged(f"{storage.uri(address)} is missing.")
+        return document
+
+
+def read_bytes(storage: Storage, address: str, wait: float = 0) -> bytes | None:
+    for _ in pauses(wait):
+        try:
+            return storage.read(address)
+        except FileNotFoundError:
+            continue
+    return None
+
+
+def read_json(storage: Storage, address: str, wait: float = 0) -> Any:
+    data = read_bytes(storage, address, wait)
+    try:
+        return None if data is None else json.loads(data)
+    except ValueError:
+        raise Damaged(f"{storage.uri(address)} is damaged: it is not JSON.") from None

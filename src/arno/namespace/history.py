@@ -1,0 +1,155 @@
+"""The signed documents that say what happened. The catalog indexes them."""
+
+from typing import Literal
+
+from arno.encoding import Json, refs_in
+from arno.namespace.documents import Document
+from arno.namespace.jobs import CheckpointNote, Function, Outcome, Snapshot, Spec
+from arno.needs import Needs
+from arno.ref import Ref
+from arno.values import Level, Value
+
+RunState = Literal["running", "done", "failed", "cancelled"]
+CallState = Literal["running", "done", "reused", "failed", "cancelled"]
+
+
+class Verdict(Value):
+    target: str
+    eligible: bool
+    reason: str
+
+
+class Decision(Value):
+    """Where a step goes, and why each target was or was not chosen."""
+
+    target: str | None
+    nodes: int = 0
+    waiting: bool = False
+    considered: tuple[Verdict, ...]
+
+    @property
+    def reason(self) -> str:
+        return next((verdict.reason for verdict in self.considered if verdict.target == self.target), "")
+
+
+class Git(Value):
+    commit: str
+    dirty: bool
+
+
+class Start(Document):
+    """All that is needed to run a flow again."""
+
+    id: str
+    flow: str
+    function: Function | None
+    code: Snapshot | None
+    folder: str  # the working directory, for parameters that are relative paths
+    code_folder: str | None  # where the snapshot's files were
+    parameters: dict[str, Json]
+    unrecorded: tuple[str, ...] = ()  # parameters that are not JSON
+    on: dict[str, str] = {}
+    needs: dict[str, dict[str, Json]] = {}
+    libraries: dict[str, str]
+    git: Git | None
+
+
+class Result(Document):
+    """What a flow returned or raised, kept in the zone of the most sensitive data that it read."""
+
+    value: Json = None
+    error: str | None = None
+    sources: tuple[tuple[str, Ref], ...] = ()
+
+
+class Run(Document):
+    id: str
+    project: str
+    flow: str
+    state: RunState = "running"
+    user: str
+    started: float
+    ended: float | None = None
+    sensitivity: Level = "internal"
+    error: str | None = None
+    prefect_id: str | None = None
+
+
+class Call(Document):
+    """One use of a step by a run. While it is running, it is that run's lease on the generation."""
+
+    run: str
+    key: str
+    occurrence: int
+    project: str
+    name: str
+    state: CallState = "running"
+    sensitivity: Level
+    inputs: tuple[Ref, ...]
+    generation: int | None = None
+    target: str | None = None
+    output: Ref | None = None
+    error: str | None = None
+    started: float
+    ended: float | None = None
+
+
+class Attempt(Document):
+    """One job. It holds pointers and exception types only, so the catalog may keep it at any sensitivity."""
+
+    project: str
+    key: str
+    generation: int
+    number: int
+    address: str
+    job: str
+    step: str
+    shape: str  # steps with the same name and declared needs share a history
+    run: str
+    env: str
+    target: str
+    needs: Needs
+    decision: Decision
+    state: str = "live"  # then `done`, or one of the endings in `jobs.Ending`
+    handle: str | None = None
+    detail: str | None = None
+    nodes: tuple[str, ...] = ()
+    span: str | None = None
+    submitted: float
+    started: float | None = None
+    ended: float | None = None
+    peak_memory: int = 0
+    peak_gpu_memory: int = 0
+    checkpoints: tuple[CheckpointNote, ...] = ()
+
+
+class Record(Document):
+    """How one artifact was made."""
+
+    output: Ref
+    user: str
+    committed: float
+    private: bool  # made for one run, and never offered to others
+    spec: Spec
+    attempt: Attempt
+    outcome: Outcome
+
+    @property
+    def inputs(self) -> list[Ref]:
+        return list(refs_in([list(self.spec.arguments.values()), list(self.spec.function.closure.values())]))
+
+
+class Release(Document):
+    project: str
+    name: str
+    version: int
+    parts: dict[str, Ref]
+    scores: Json = None
+    sensitivity: Level
+    run: str | None
+    user: str
+    created: float
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}"

@@ -1,0 +1,125 @@
+"""What a driver and a worker say to each other, all through the namespace."""
+
+from typing import Literal
+
+from arno.encoding import Json
+from arno.namespace.documents import Document
+from arno.values import Level, Value
+
+Ending = Literal[
+    "done",
+    "error",  # the step's own code raised
+    "refused",  # it refused its input
+    "unfit",  # the environment, the hardware or a source is not as it must be
+    "disk",
+    "memory",
+    "gpu_memory",
+    "timeout",
+    "interrupted",  # preempted, or told to stop by someone else
+    "lost",  # gone without a word
+    "cancelled",
+]
+
+# The worker's exit status, besides 0. Any other means that it left no outcome.
+REPORTED = 3
+REPEATED = 4
+DISK_FULL = 28
+
+
+class Snapshot(Value):
+    """A zip of the user's code, named by the SHA-256 of its bytes. Paths are relative to its top."""
+
+    address: str
+    sha256: str
+    roots: tuple[str, ...]  # for sys.path
+    main: str | None  # the file that defines the function, unless it is installed
+    folder: str  # the working directory, from which declared files are named
+
+
+class Function(Value):
+    """How to find a step or a flow in its module."""
+
+    module: str
+    name: str  # a global of the module, or the qualified name of a nested function
+    ordinal: int | None = None  # which of the nested functions with that name
+    closure: dict[str, Json] = {}
+
+
+class Allocation(Value):
+    target: str
+    kind: str
+    nodes: int
+    cpus: int
+    gpus: int
+    gpus_per_node: int
+    nominal_gpus: bool
+    ranks: int | None
+    mpi: tuple[str, ...]
+    workdir: str | None
+
+
+class Spec(Document):
+    arno: str
+    address: str
+    step: str
+    key: str
+    sensitivity: Level
+    function: Function
+    code: Snapshot | None
+    code_digest: str
+    version: str | None
+    declares_files: bool
+    imports: tuple[str, ...]
+    env: str
+    arguments: dict[str, Json]
+    staged: tuple[str, ...]
+    allocation: Allocation
+    resumable: bool
+    checkpoint_seconds: float
+    stop_seconds: float
+    hash_seed: int = 0
+
+
+class CheckpointNote(Value):
+    number: int
+    address: str
+    kind: Literal["folder", "shards"] = "folder"
+    size: int
+    created: float
+
+
+class Progress(Value):
+    done: float
+    total: float | None = None
+    message: str = ""
+
+
+class Status(Document):
+    """Rewritten while the worker lives."""
+
+    started: float
+    beat: float
+    host: str
+    log_size: int = 0
+    peak_memory: int = 0
+    progress: Progress | None = None
+    metrics: dict[str, float] = {}
+    checkpoints: tuple[CheckpointNote, ...] = ()
+
+
+class Outcome(Document):
+    ending: Ending
+    digest: str | None = None
+    error_type: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+    libraries: dict[str, str] = {}  # those that the step imported
+    unkeyed: str | None = None  # why its key cannot vouch for the result, which is then not reused
+    peak_gpu_memory: int = 0
+    status: Status | None = None
+
+
+class Installed(Document):
+    """Every library in the worker's environment."""
+
+    libraries: dict[str, str]

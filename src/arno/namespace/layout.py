@@ -1,0 +1,142 @@
+"""Every name in the namespace. docs/formats.md draws the tree."""
+
+from dataclasses import dataclass
+
+from arno.encoding import fingerprint
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Holds one artifact, source or checkpoint: its files, and the manifest that is written after them."""
+
+    address: str
+
+    @property
+    def out(self) -> str:
+        return f"{self.address}/out"
+
+    @property
+    def manifest(self) -> str:
+        return f"{self.address}/manifest.json"
+
+    @property
+    def staged(self) -> str:
+        return f"{self.address}/staged.json"
+
+    @property
+    def parent(self) -> str:
+        return self.address.rpartition("/")[0]
+
+
+class AttemptFolder(Folder):
+    @property
+    def spec(self) -> str:
+        return f"{self.address}/spec.json"
+
+    @property
+    def entry(self) -> str:
+        return f"{self.address}/attempt.json"
+
+    @property
+    def status(self) -> str:
+        return f"{self.address}/status.json"
+
+    @property
+    def outcome(self) -> str:
+        return f"{self.address}/outcome.json"
+
+    @property
+    def log(self) -> str:
+        return f"{self.address}/log.txt"
+
+    @property
+    def metrics(self) -> str:
+        return f"{self.address}/metrics.jsonl"
+
+    @property
+    def stop(self) -> str:
+        return f"{self.address}/stop"
+
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.address}/checkpoints"
+
+    @property
+    def shards(self) -> str:
+        return f"{self.address}/shards"
+
+    @property
+    def installed(self) -> str:
+        return f"{self.address}/installed.json"
+
+    def checkpoint(self, number: int) -> Folder:
+        return Folder(f"{self.checkpoints}/{number}")
+
+    def lineage(self) -> list["AttemptFolder"]:
+        """This attempt and the earlier ones of its generation, newest first."""
+        return [attempt(self.parent, n) for n in range(int(self.address.rpartition("/")[2]), 0, -1)]
+
+
+def step(root: str, key: str) -> str:
+    return f"{root}/steps/{key}"
+
+
+def generation(root: str, key: str, number: int) -> str:
+    return f"{step(root, key)}/{number}"
+
+
+def attempt(generation: str, number: int) -> AttemptFolder:
+    return AttemptFolder(f"{generation}/{number}")
+
+
+def record(generation: str) -> str:
+    return f"{generation}/record.json"
+
+
+def source(root: str, location: str) -> str:
+    return f"{root}/sources/{fingerprint('location', location)[:24]}"
+
+
+def stamps(source: str) -> str:
+    return f"{source}/stamps.json"
+
+
+def is_source(address: str) -> bool:
+    return address.split("/")[4] == "sources"
+
+
+def code(root: str, digest: str) -> str:
+    return f"{root}/code/{digest}.zip"
+
+
+def run(root: str, run_id: str) -> str:
+    return f"{root}/runs/{run_id}"
+
+
+def run_start(root: str, run_id: str) -> str:
+    return f"{run(root, run_id)}/start.json"
+
+
+def run_entry(root: str, run_id: str) -> str:
+    return f"{run(root, run_id)}/run.json"
+
+
+def run_result(root: str, run_id: str) -> str:
+    return f"{run(root, run_id)}/result.json"
+
+
+def call(root: str, run_id: str, key: str, occurrence: int) -> str:
+    return f"{run(root, run_id)}/calls/{key}-{occurrence}.json"
+
+
+def releases(root: str, name: str = "") -> str:
+    return f"{root}/releases/{name}".rstrip("/")
+
+
+def release(root: str, name: str, version: int) -> str:
+    return f"{releases(root, name)}/{version}.json"
+
+
+def numbered(names: list[str]) -> list[int]:
+    """The numbers among a folder's names, in order."""
+    return sorted(int(stem) for name in names if (stem := name.removesuffix(".json")).isdigit())

@@ -1,0 +1,59 @@
+"""The list of an artifact's files, from which its digest is made."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from arno.encoding import Json, fingerprint, identity
+from arno.errors import Refused
+from arno.namespace.documents import Document
+from arno.namespace.storage import Storage, join
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    sha256: str
+
+
+class Manifest(Document):
+    files: tuple[File, ...]
+    value: Json = None
+    location: str | None = None  # of a source: the folder that holds its files
+    single: bool = False  # the source is one file of that folder
+    copy_of: str | None = None  # what the source is a copy of, when only the namespace keeps it
+
+    @property
+    def digest(self) -> str:
+        return fingerprint("artifact", [identity(self.value), sorted(self.files)])
+
+
+def deliver(storage: Storage, folder: Path, destination: str, follow: bool = False) -> list[File]:
+    """Hash the files of a local folder and put them at an address, unless that is where they already are."""
+    in_place = storage.local(destination) == folder
+    if not follow and (links := [path for path in folder.rglob("*") if path.is_symlink()]):
+        raise Refused(f"{links[0].relative_to(folder)} is a symbolic link, and an artifact holds only files: copy it.")
+    files = []
+    for name, stat in sorted(storage.walk(str(folder)).items()):
+        path = str(folder / name)
+        digest = (
+            storage.sha256(path, stat.size) if in_place else storage.transfer(path, join(destination, name), stat.size)
+        )
+        files.append(File(name, stat.size, digest))
+    return files
+
+
+def faults(storage: Storage, location: str, files: Iterable[File], hash_after: float = float("inf")) -> list[str]:
+    """The listed files that are missing or differ. Those modified since `hash_after` are read to make sure."""
+    files = list(files)
+    if len(files) == 1:
+        found = {files[0].path: stat} if (stat := storage.stat(join(location, files[0].path))) else {}
+    else:
+        found = storage.walk(location) if files else {}
+    return [
+        file.path
+        for file in files
+        if (stat := found.get(file.path)) is None
+        or stat.size != file.size
+        or (stat.modified > hash_after and storage.sha256(join(location, file.path), file.size) != file.sha256)
+    ]

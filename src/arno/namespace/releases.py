@@ -1,0 +1,51 @@
+"""Reading releases, which takes only the namespace."""
+
+from contextlib import suppress
+
+from arno.errors import Refused, choices
+from arno.namespace import artifacts, layout
+from arno.namespace.history import Release
+from arno.namespace.storage import Storage
+from arno.ref import Ref
+from arno.values import as_name
+
+
+def _listed(storage: Storage, name: str = "") -> dict[str, str]:
+    """The entries under `name` in each zone that this user may read, with the zone's root."""
+    found: dict[str, str] = {}
+    for root in map(storage.access.root, storage.access.zones):
+        with suppress(PermissionError):
+            found |= dict.fromkeys(storage.names(layout.releases(root, name)), root)
+    return found
+
+
+def names(storage: Storage) -> list[str]:
+    return sorted(_listed(storage))
+
+
+def versions(storage: Storage, name: str) -> dict[int, str]:
+    """The address of each version of a name, in order."""
+    listed = _listed(storage, as_name(name, "release"))
+    return {n: layout.release(listed[f"{n}.json"], name, n) for n in layout.numbered(list(listed))}
+
+
+def locate(storage: Storage, label: str) -> str:
+    """The address of `name@version`, or of the newest version of `name`."""
+    name, at, version = label.partition("@")
+    if not (known := versions(storage, name)):
+        project = storage.access.project
+        raise Refused(f"Project {project} has no release named {name}. {choices(name, names(storage))}")
+    if at and not (version.isdecimal() and int(version) in known):
+        raise Refused(f"{name} has no version {version!r}. Its newest is {name}@{max(known)}.")
+    return known[int(version) if at else max(known)]
+
+
+def load(storage: Storage, label: str) -> Release:
+    from arno.namespace.signing import peek  # a worker may import `release`, and has no signing library
+
+    return peek(storage, locate(storage, label), Release)
+
+
+def release(label: str) -> dict[str, Ref]:
+    """The parts of a release, given as `name@3`, or as `name` for the newest."""
+    return dict(load(artifacts.current().storage, label).parts)

@@ -1,0 +1,136 @@
+"""Signed documents: in-toto statements in DSSE envelopes."""
+
+import json
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from securesystemslib.dsse import Envelope
+from securesystemslib.exceptions import VerificationError
+from securesystemslib.signer import CryptoSigner, SSlibKey
+
+from arno.encoding import canonical, fingerprint
+from arno.errors import ArnoError, Damaged, Refused
+from arno.host import home, locked
+from arno.namespace.documents import FORMAT, Document, check_format, read_bytes
+from arno.namespace.storage import Storage
+
+D = TypeVar("D", bound=Document)
+_PAYLOAD_TYPE = "application/vnd.in-toto+json"
+
+
+class Untrusted(ArnoError):
+    """A document was signed with a key that this user has no reason to trust."""
+
+
+def _predicate_type(kind: type[Document]) -> str:
+    return f"urn:arno:{kind.__name__.lower()}"
+
+
+def _serialise(envelope: Envelope) -> bytes:
+    return canonical({"format": FORMAT, **envelope.to_dict()})
+
+
+def _open(storage: Storage, address: str, wait: float) -> tuple[Envelope, dict[str, Any]]:
+    uri, stored = storage.uri(address), read_bytes(storage, address, wait)
+    if stored is None:
+        raise Damaged(f"{uri} is missing.")
+    try:
+        data = json.loads(stored)
+        check_format(data, uri)
+        envelope = Envelope.from_dict(data)
+        statement = json.loads(envelope.payload)
+        # Base64 and JSON both let some bytes change without changing what they mean.
+        if _serialise(envelope) == stored and "predicate" in statement:
+            return envelope, statement
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise Damaged(f"{uri} is damaged: it is not a whole signed statement.")
+
+
+def peek(storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
+    """Read a signed document without asking who signed it."""
+    return kind.parse(_open(storage, address, wait)[1]["predicate"], storage.uri(address))
+
+
+class Keyring:
+    """The user's own key, made on first use, and the public keys in the site's folder."""
+
+    def __init__(self, trusted_folder: str | None) -> None:
+        self.private_file = home() / "keys" / "signing.pem"
+        self.public_file = self.private_file.with_suffix(".pub")
+        self.trusted_folder = trusted_folder
+
+    @cached_property
+    def signer(self) -> CryptoSigner:
+        self.private_file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with locked(self.private_file.with_name("lock")):
+            if not self.private_file.exists():
+                self._generate()
+        return CryptoSigner(serialization.load_pem_private_key(self.private_file.read_bytes(), None))
+
+    def _generate(self) -> None:
+        key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
+        self.public_file.write_bytes(
+            key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
+        )
+        draft = self.private_file.with_suffix(".new")
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+        draft.replace(self.private_file)
+
+    @property
+    def key_id(self) -> str:
+        return self.signer.public_key.keyid
+
+    @cached_property
+    def trusted(self) -> dict[str, SSlibKey]:
+        files = sorted(Path(self.trusted_folder).expanduser().glob("*.pub")) if self.trusted_folder else []
+        return {key.keyid: key for key in [self.signer.public_key, *map(public_key, files)]}
+
+    def save(self, storage: Storage, address: str, document: Document, subjects: Mapping[str, str] = {}) -> None:
+        """Sign and store a document. `subjects` maps the name of each thing that it vouches for to its digest."""
+        predicate = document.to_json()
+        statement = {
+            "_type": "https://in-toto.io/Statement/v1",
+            "subject": [{"name": name, "digest": {"arno": digest}} for name, digest in subjects.items()]
+            or [{"name": address, "digest": {"arno": fingerprint("document", predicate)}}],
+            "predicateType": _predicate_type(type(document)),
+            "predicate": predicate,
+        }
+        envelope = Envelope(canonical(statement), _PAYLOAD_TYPE, {})
+        envelope.sign(self.signer)
+        storage.write(address, _serialise(envelope))
+
+    def load(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
+        """Read a document that a trusted key signed."""
+        return self.load_signed(storage, address, kind, wait)[0]
+
+    def load_signed(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> tuple[D, str]:
+        """The same, with the id of that key."""
+        envelope, statement = _open(storage, address, wait)
+        uri = storage.uri(address)
+        keys = [self.trusted[key_id] for key_id in envelope.signatures if key_id in self.trusted]
+        if not keys:
+            raise Untrusted(
+                f"{uri} is signed by key {', '.join(key[:16] for key in envelope.signatures)}, which is neither "
+                "yours nor in the site's trusted_keys folder."
+            )
+        try:
+            envelope.verify([keys[0]], 1)
+        except VerificationError:
+            raise Damaged(f"{uri} does not match its signature.") from None
+        if statement["predicateType"] != _predicate_type(kind):
+            raise Damaged(f"{uri} is signed, but is not a {kind.__name__.lower()}.")
+        return kind.parse(statement["predicate"], uri), keys[0].keyid
+
+
+def public_key(file: Path) -> SSlibKey:
+    try:
+        return SSlibKey.from_crypto(serialization.load_pem_public_key(file.read_bytes()))
+    except (OSError, ValueError):
+        raise Refused(f"{file} cannot be read as a public key in PEM form.") from None

@@ -1,0 +1,198 @@
+"""Pinning data that Arno does not own, noticing when it changes, and staging it for hosts that cannot reach it."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from arno.errors import ArnoError, Damaged, Refused, some
+from arno.host import home
+from arno.namespace import layout
+from arno.namespace.access import Access, beneath
+from arno.namespace.artifacts import Artifacts
+from arno.namespace.documents import Document
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import File, Manifest, faults
+from arno.namespace.storage import PARALLEL, Stat, Storage, join
+from arno.ref import Ref
+from arno.values import Level
+
+# File times are coarse: a file this fresh can be written again without its stamp changing.
+_SETTLED_SECONDS = 2.0
+
+
+class SourceChanged(ArnoError):
+    """A source no longer has the digest that it was pinned with."""
+
+
+class Stamps(Document):
+    """What each file looked like when it was last hashed: path to (stamp, SHA-256)."""
+
+    files: dict[str, tuple[str, str]] = {}
+
+
+def normalise(location: str | os.PathLike[str], access: Access) -> str:
+    """One name for a location, whichever host or link it is reached through."""
+    text = os.fspath(location).removeprefix("file://")
+    if not text:
+        raise Refused("The source is an empty string. Give a folder, a file or a URI.")
+    if "://" not in text:
+        path = Path(text).expanduser().absolute()
+        return access.unmounted(str(path.parent.resolve() / path.name if path.is_file() else path.resolve()))
+    parts = urlsplit(text)
+    if parts.password or (parts.query and parts.scheme in ("http", "https")):
+        raise Refused("A source's URI is recorded, so it cannot hold a password or a query. Use a credential file.")
+    return text.rstrip("/")
+
+
+def _listing(storage: Storage, location: str) -> dict[str, Stat]:
+    own = [home(), *(storage.local(url) for url in storage.access.zones.values())]
+    skip = frozenset(real for path in own if path and beneath(real := os.path.realpath(path), location))
+    return storage.walk(location, skip)
+
+
+def _hashed(storage: Storage, folder: str, listing: Mapping[str, Stat], known: Stamps) -> list[File]:
+    def file(name: str) -> File:
+        return File(name, listing[name].size, storage.sha256(join(folder, name), listing[name].size))
+
+    files = {
+        name: File(name, stat.size, known.files[name][1])
+        for name, stat in listing.items()
+        if stat.stamp and name in known.files and known.files[name][0] == stat.stamp
+    }
+    with ThreadPoolExecutor(1 if storage.local(folder) else 2) as pool:
+        return sorted([*files.values(), *pool.map(file, listing.keys() - files.keys())])
+
+
+def _stamps(storage: Storage, source: str) -> Stamps:
+    with suppress(Damaged):
+        return Stamps.load(storage, layout.stamps(source))
+    return Stamps()
+
+
+def pin(artifacts: Artifacts, location: str, level: Level, copy_of: str | None = None) -> Ref:
+    """Hash what has changed at a location since it was last pinned, and write its manifest."""
+    storage = artifacts.storage
+    source = layout.source(storage.access.root(level), copy_of or location)
+    known, settled = _stamps(storage, source), time.time() - _SETTLED_SECONDS
+    try:
+        if single := storage.stat(location):
+            folder, _, name = location.rpartition("/")
+            folder, listing = folder or "/", {name: single}
+        else:
+            folder, listing = location, _listing(storage, location)
+        files = _hashed(storage, folder, listing, known)
+    except OSError as error:
+        detail = type(error).__name__ if level == "restricted" else error
+        raise Refused(f"The source {location} cannot be read: {detail}") from None
+    if not files:
+        path = storage.local(location)
+        raise Refused(f"The source {location} {'holds no files' if path and path.is_dir() else 'does not exist'}.")
+    stamps = {f.path: (listing[f.path].stamp, f.sha256) for f in files if listing[f.path].modified < settled}
+    if stamps != known.files:
+        Stamps(files=stamps).save(storage, layout.stamps(source))
+    manifest = Manifest(files=tuple(files), location=None if copy_of else folder, single=bool(single), copy_of=copy_of)
+    ref = Ref(f"{source}/{(digest := manifest.digest)}", digest)
+    if copy_of:
+        _copy(storage, folder, manifest, ref)
+    with suppress(Damaged):
+        if Manifest.load(storage, Folder(ref.address).manifest) == manifest:
+            return ref
+    manifest.save(storage, Folder(ref.address).manifest)
+    return ref
+
+
+def stage(artifacts: Artifacts, ref: Ref) -> None:
+    """Copy a source into its zone, once."""
+    manifest = artifacts.manifest(ref)
+    if manifest.location:
+        _copy(artifacts.storage, manifest.location, manifest, ref)
+
+
+def keep(artifacts: Artifacts, ref: Ref) -> Ref:
+    """A Ref with the same digest that no later change to a source can touch."""
+    manifest, storage = artifacts.manifest(ref), artifacts.storage
+    if not manifest.location:
+        return ref
+    source = layout.source(storage.access.root(ref.sensitivity), f"copy of {manifest.location}")
+    kept = replace(ref, address=f"{source}/{ref.digest}")
+    _copy(storage, manifest.location, manifest, kept)
+    manifest.model_copy(update={"location": None, "copy_of": manifest.location}).save(
+        storage, Folder(kept.address).manifest
+    )
+    return kept
+
+
+def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
+    folder = Folder(ref.address)
+    marker = storage.stat(folder.staged)
+    wanted = set(faults(storage, folder.out, manifest.files, marker.modified if marker else 0))
+    if marker and not wanted:
+        return
+    storage.remove(folder.staged)
+
+    def one(file: File) -> None:
+        with suppress(FileNotFoundError):
+            if storage.transfer(join(origin, file.path), join(folder.out, file.path), file.size) == file.sha256:
+                return
+        raise SourceChanged(_changed(ref, origin, [file.path]))
+
+    with ThreadPoolExecutor(PARALLEL // 2) as pool:
+        list(pool.map(one, [file for file in manifest.files if file.path in wanted]))
+    Document().save(storage, folder.staged)
+
+
+def _changed(ref: Ref, location: str, names: list[str]) -> str:
+    what = repr(ref) if ref.sensitivity == "restricted" else f"{location} ({some(names)})"
+    return f"The source {what} changed after it was pinned. Run the flow again to use it as it is now."
+
+
+def look(artifacts: Artifacts, ref: Ref) -> dict[str, Stat]:
+    """The present state of the part of a source that a Ref covers."""
+    storage, base, inner = artifacts.storage, artifacts.base(ref), artifacts.inner(ref)
+    if inner and (stat := storage.stat(join(base, inner))):
+        return {inner: stat}
+    return {f"{inner}/{name}".lstrip("/"): stat for name, stat in _listing(storage, join(base, inner)).items()}
+
+
+def differences(artifacts: Artifacts, ref: Ref, listing: Mapping[str, Stat]) -> dict[str, str]:
+    """How a source differs from its pin: path to `added`, `changed` or `removed`."""
+    known = _stamps(artifacts.storage, Folder(ref.address).parent)
+    now = {file.path: file for file in _hashed(artifacts.storage, artifacts.base(ref), listing, known)}
+    then = {file.path: file for file in artifacts.files(ref)}
+    return {
+        path: "added" if path not in then else "removed" if path not in now else "changed"
+        for path in sorted(now.keys() | then.keys())
+        if now.get(path) != then.get(path)
+    }
+
+
+class SourceGuard:
+    """Makes sure that a step read its sources as they were pinned, from its start to its end."""
+
+    def __init__(self, artifacts: Artifacts, elsewhere: Iterable[Ref] = ()) -> None:
+        """Another process of the step watches the Refs in `elsewhere`."""
+        self.artifacts = artifacts
+        self.elsewhere = set(elsewhere)
+        self.watched: dict[Ref, dict[str, Stat]] = {}
+
+    def watch(self, ref: Ref) -> None:
+        if not layout.is_source(ref.address) or self.artifacts.base(ref) == Folder(ref.address).out:
+            return
+        if not {ref, ref.whole()} & (self.watched.keys() | self.elsewhere):
+            self.watched[ref] = look(self.artifacts, ref)
+            self._require(ref, list(differences(self.artifacts, ref, self.watched[ref])))
+
+    def check(self) -> None:
+        for ref, before in self.watched.items():
+            now = look(self.artifacts, ref)
+            touched = sorted(name for name in now.keys() | before.keys() if now.get(name) != before.get(name))
+            self._require(ref, touched or list(differences(self.artifacts, ref, now)))
+
+    def _require(self, ref: Ref, changed: list[str]) -> None:
+        if changed:
+            raise SourceChanged(_changed(ref, self.artifacts.base(ref), changed))

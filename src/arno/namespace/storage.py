@@ -1,0 +1,258 @@
+"""Bytes in the namespace: files where this host has a mount, and fsspec where it has not.
+
+Names are always literal, nothing is cached between calls, and a store that is away is waited for.
+"""
+
+import errno
+import hashlib
+import os
+import shutil
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from arno.errors import Refused
+from arno.namespace.access import Access
+from arno.patience import outlast
+
+T = TypeVar("T")
+PART = 16 * 2**20
+PARALLEL = 4
+_PASSING_ERRNOS = {errno.EIO, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, 121}
+_PASSING_TYPES = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientPayloadError", "IncompleteReadError"}
+
+
+@dataclass(frozen=True)
+class Stat:
+    size: int
+    modified: float
+    stamp: str  # changes when the contents do; empty where the store offers nothing of the kind
+
+
+def _passing(error: Exception) -> bool:
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return bool(names & _PASSING_TYPES) or getattr(error, "errno", None) in _PASSING_ERRNOS
+
+
+def join(location: str, name: str) -> str:
+    return f"{location}/{name}" if name else location
+
+
+class Storage:
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self.uri = access.uri
+
+    def local(self, location: str) -> Path | None:
+        """The path of a location, if this host sees it as files."""
+        path = self.access.mounted(location) or self.uri(location)
+        return Path(path) if path.startswith("/") else None
+
+    def read(self, location: str, start: int = 0) -> bytes:
+        def read_file(path: Path) -> bytes:
+            with path.open("rb") as file:
+                file.seek(start)
+                return file.read()
+
+        def read_object(fs: Any, key: str) -> bytes:
+            if not start:
+                return fs.cat_file(key)
+            return fs.cat_file(key, start=start) if fs.size(key) > start else b""
+
+        return self._do(location, read_file, read_object)
+
+    def write(self, location: str, data: bytes) -> None:
+        """Readers see the whole of `data` or none of it."""
+
+        def write_file(path: Path) -> None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+            try:
+                draft.write_bytes(data)
+                draft.replace(path)
+            except OSError:
+                draft.unlink(missing_ok=True)
+                raise
+
+        self._do(location, write_file, lambda fs, key: fs.pipe_file(key, data))
+
+    def open(self, location: str) -> IO[bytes]:
+        return self._do(location, lambda path: path.open("rb"), lambda fs, key: fs.open(key, "rb", block_size=PART))
+
+    def stat(self, location: str) -> Stat | None:
+        """The state of one file; None for a folder or for nothing."""
+
+        def stat_object(fs: Any, key: str) -> Stat | None:
+            info = fs.info(key)
+            return _object_stat(info) if info["type"] == "file" else None
+
+        with suppress(FileNotFoundError):
+            return self._do(location, lambda path: _file_stat(path.stat()) if path.is_file() else None, stat_object)
+        return None
+
+    def names(self, location: str) -> list[str]:
+        """What a folder holds directly."""
+
+        def list_objects(fs: Any, key: str) -> list[str]:
+            return [name.rstrip("/").rpartition("/")[2] for name in fs.ls(key, detail=False) if name.rstrip("/") != key]
+
+        with suppress(FileNotFoundError):
+            return sorted(set(self._do(location, os.listdir, list_objects)))
+        return []
+
+    def walk(self, location: str, skip: frozenset[str] = frozenset()) -> dict[str, Stat]:
+        """Every file beneath a folder, by relative path. `skip` holds the real paths of folders to leave out."""
+
+        def walk_objects(fs: Any, key: str) -> dict[str, Stat]:
+            top = f"{key}/" if key else ""
+            found = fs.find(key, detail=True).items()
+            return {
+                name[len(top) :]: _object_stat(info)
+                for name, info in found
+                if name.startswith(top) and info["type"] == "file" and not name.endswith("/")
+                if ".snapshot" not in name[len(top) :].split("/")
+            }
+
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._do(location, lambda path: dict(_walk(str(path), "", skip)), walk_objects)
+        return {}
+
+    def remove(self, location: str) -> None:
+        """Delete a file, or a folder with all that it holds."""
+        if (path := self.local(location)) and path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+            return
+        for name in self.walk(location) or [""]:
+            with suppress(FileNotFoundError):
+                self._do(join(location, name), Path.unlink, lambda fs, key: fs.rm_file(key))
+
+    def chunks(self, location: str, size: int) -> Iterator[bytes]:
+        """A file's bytes in order, in bounded memory. From S3, several parts are fetched at once."""
+        if self.local(location) or not self.uri(location).startswith("s3://"):
+            with self.open(location) as file:
+                yield from iter(lambda: file.read(2**20), b"")
+            return
+        if size <= PART:
+            yield self.read(location)
+            return
+
+        def part(start: int) -> bytes:
+            end = min(size, start + PART)
+            return self._do(location, Path.read_bytes, lambda fs, key: fs.cat_file(key, start=start, end=end))
+
+        with ThreadPoolExecutor(PARALLEL) as pool:
+            ahead: deque[Future[bytes]] = deque()
+            for start in range(0, size, PART):
+                ahead.append(pool.submit(part, start))
+                if len(ahead) == PARALLEL:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def sha256(self, location: str, size: int) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks(location, size):
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    def transfer(self, origin: str, destination: str, size: int) -> str:
+        """Stream a file from any location to any other, and give the SHA-256 of what passed."""
+
+        def pour(sink: IO[bytes]) -> str:
+            digest = hashlib.sha256()
+            with sink:
+                for chunk in self.chunks(origin, size):
+                    digest.update(chunk)
+                    sink.write(chunk)
+            return digest.hexdigest()
+
+        def to_file(path: Path) -> str:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)  # it may be a hard link into another artifact
+            return pour(path.open("wb"))
+
+        def to_object(fs: Any, key: str) -> str:
+            part = max(PART, -(-size // 10_000))  # an object has at most 10,000 parts
+            if not (path := self.local(origin)):
+                return pour(fs.open(key, "wb", block_size=part))
+            with ThreadPoolExecutor(1) as pool:
+                digest = pool.submit(self.sha256, origin, size)
+                fs.put_file(str(path), key, chunksize=part, max_concurrency=PARALLEL)
+                return digest.result()
+
+        return self._do(destination, to_file, to_object)
+
+    def duplicate(self, origin: str, destination: str, size: int) -> None:
+        """Copy a write-once file within the namespace, by hard link or on the server where that can be done."""
+        old, new = self.local(origin), self.local(destination)
+        if old and new:
+            new.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):
+                os.link(old, new)
+                return
+        elif not old and not new:
+            key = self.uri(origin).removeprefix("s3://")
+            return self._do(destination, Path.touch, lambda fs, to: fs.cp_file(key, to))
+        self.transfer(origin, destination, size)
+
+    def _do(self, location: str, on_path: Callable[[Path], T], on_object: Callable[[Any, str], T]) -> T:
+        path = self.local(location)
+        action = (lambda: on_path(path)) if path else (lambda: on_object(*self._filesystem(self.uri(location))))
+        return outlast(action, "The storage", _passing, self.access.outage_seconds)
+
+    def _filesystem(self, uri: str) -> tuple[Any, str]:
+        import fsspec  # not at the top: a worker on a mount starts faster without it
+
+        if not uri.startswith("s3://"):
+            try:
+                return fsspec.url_to_fs(uri, use_listings_cache=False)
+            except (ImportError, ValueError) as error:
+                raise Refused(f"{uri} cannot be opened: {error}") from None
+        # Without this, a host with no keys asks a cloud's metadata address for some.
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        s3 = self.access.s3
+        fs = fsspec.filesystem(
+            "s3",
+            endpoint_url=s3.endpoint,
+            profile=s3.profile,
+            use_listings_cache=False,
+            client_kwargs={"region_name": s3.region},
+            config_kwargs={
+                "s3": {"addressing_style": "path"},
+                "signature_version": "s3v4",
+                "request_checksum_calculation": "when_required",
+                "response_checksum_validation": "when_required",
+                "retries": {"total_max_attempts": 1},
+            },
+        )
+        fs.retries = 1  # `outlast` does the waiting
+        return fs, uri.removeprefix("s3://")
+
+
+def _file_stat(stat: os.stat_result) -> Stat:
+    stamp = f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+    return Stat(stat.st_size, stat.st_mtime, stamp)
+
+
+def _object_stat(info: dict[str, Any]) -> Stat:
+    modified = info["LastModified"].timestamp() if "LastModified" in info else 0.0
+    etag = info.get("ETag", "").strip('"')
+    return Stat(info["size"] or 0, modified, etag and f"{info['size']}-{etag}")
+
+
+def _walk(folder: str, prefix: str, skip: frozenset[str]) -> Iterator[tuple[str, Stat]]:
+    real = os.path.realpath(folder)
+    if real in skip:
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):  # deleted since it was listed
+                if entry.is_file():
+                    yield prefix + entry.name, _file_stat(entry.stat())
+                elif entry.is_dir() and entry.name != ".snapshot":
+                    yield from _walk(entry.path, f"{prefix}{entry.name}/", skip | {real})  # links may form a loop

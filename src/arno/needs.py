@@ -1,0 +1,59 @@
+"""What a step asks of the target that runs it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field, ValidationError, field_validator
+
+from arno.errors import Refused
+from arno.values import Arch, Settings, Size, explain
+
+
+class Needs(Settings):
+    """Resources decide where a step runs. They never enter its key."""
+
+    cpus: int = Field(default=1, ge=1, description="cores on each node")
+    memory: Size = Field(default=0, description="memory on each node, as in 16GB")
+    gpus: int = Field(default=0, ge=0, description="GPUs in all")
+    gpu_memory: Size = Field(default=0, description="memory on each GPU, as in 40GB")
+    nodes: int = Field(default=1, ge=1, description="the least number of nodes")
+    ranks: int | None = Field(default=None, ge=1, description="processes that ctx.run launches, in all")
+    minutes: float | None = Field(default=None, gt=0, allow_inf_nan=False, description="the expected duration")
+    resumable: bool = Field(default=False, description="it continues from checkpoints, so no time limit bars it")
+    interconnect: bool = Field(default=False, description="it needs NVLink or a fast fabric")
+    interactive: bool = Field(default=False, description="a person is waiting for it")
+    users: int = Field(default=1, ge=1, description="people served at once")
+    premium: bool = Field(default=False, description="it may use targets reserved for premium work")
+    arch: Arch | None = Field(default=None, description="arm64 or amd64")
+    cpu_ok: bool = Field(default=False, description="a target with no GPU will do")
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise Refused(f"These needs cannot be read: {explain(error, Needs.model_fields)}") from None
+
+    @field_validator("memory", "gpu_memory")
+    @classmethod
+    def _plausible(cls, size: int) -> int:
+        if 0 < size < 10**6:
+            raise ValueError(f"{size} would be bytes; give a unit, as in '{size}GB'")
+        return size
+
+    def but(self, **changes: Any) -> "Needs":
+        return Needs(**{**dict(self), **changes})
+
+
+def envelope(many: Sequence[Needs]) -> Needs:
+    """The least needs that cover each of `many`."""
+    most = {
+        field: max((value for needs in many if (value := getattr(needs, field)) is not None), default=None)
+        for field in Needs.model_fields
+    }
+    return Needs(
+        **most
+        | {
+            "resumable": all(needs.resumable for needs in many),
+            "cpu_ok": all(needs.cpu_ok or not needs.gpus for needs in many),
+        }
+    )

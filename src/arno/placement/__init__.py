@@ -1,0 +1,1 @@
+"""Where a step runs. Pure functions: the caller brings the load and the history."""

@@ -1,0 +1,44 @@
+"""What a target has free, and what a step would take of it."""
+
+from dataclasses import dataclass
+
+from arno.needs import Needs
+from arno.site import Target
+
+
+@dataclass(frozen=True)
+class Room:
+    """Cores, memory and GPUs on one node."""
+
+    cpus: float
+    memory: float
+    gpus: float
+
+    def holds(self, other: "Room") -> bool:
+        return self.cpus >= other.cpus and self.memory >= other.memory and self.gpus >= other.gpus
+
+
+@dataclass(frozen=True)
+class Load:
+    free: tuple[Room, ...] = ()
+    down: str | None = None  # why it cannot be reached
+
+
+@dataclass(frozen=True)
+class Share:
+    nodes: int
+    gpus: int
+    each: Room
+
+
+def share(needs: Needs, target: Target) -> Share:
+    gpus = needs.gpus if target.gpus else 0
+    nodes = max(needs.nodes, -(-gpus // target.gpus) if gpus else 1)
+    per_node = -(-gpus // nodes)
+    cpus = max(needs.cpus, -(-(needs.ranks or 1) // nodes))
+    memory = needs.memory + (needs.gpu_memory * per_node if target.unified_memory else 0)
+    return Share(nodes, gpus, Room(cpus, memory, per_node))
+
+
+def is_busy(wanted: Share, load: Load) -> bool:
+    return sum(room.holds(wanted.each) for room in load.free) < wanted.nodes

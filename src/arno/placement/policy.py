@@ -1,0 +1,162 @@
+"""Keep work local unless concurrency, memory, throughput or interconnect forces it out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from arno.namespace.history import Decision, Verdict
+from arno.needs import Needs
+from arno.placement.load import Load, is_busy, share
+from arno.site import Site, Target
+from arno.values import Level, counted, show_size, within
+
+
+@dataclass(frozen=True)
+class Request:
+    needs: Needs
+    sensitivity: Level = "internal"
+    env: str = "default"
+    on: str | None = None  # overrides preference, never what a target can or may do
+
+
+def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
+    """Choose a target. One whose load is not given is taken to be idle."""
+    if request.on:
+        site.target(request.on)
+    needs = request.needs
+    barred = {name: why for name, target in site.targets.items() if (why := obstacle(request, name, target))}
+    ranked = sorted((name for name in site.targets if name not in barred), key=lambda n: _rank(request, site, n))
+    if request.on:
+        ranked = [name for name in ranked if name == request.on]
+    down = {name: load.down for name, load in loads.items() if load.down}
+    busy = {name for name in ranked if name in loads and is_busy(share(needs, site.targets[name]), loads[name])}
+    free = [name for name in ranked if name not in busy]
+    chosen = next(iter([*free, *(name for name in ranked if name not in down), *ranked]), None)
+
+    def reason(name: str) -> str:
+        state = f"down ({down[name]})" if name in down else "busy" if name in busy else None
+        if name in barred:
+            return barred[name]
+        if name != chosen:
+            return state or (
+                f"{request.on} was asked for" if request.on else f"it could serve, but ranks after {chosen}"
+            )
+        passed = [f"{other} is {'down' if other in down else 'busy'}" for other in ranked[: ranked.index(name)]]
+        notes = [*passed] or [_merit(request, site, name)]
+        if state:
+            notes.append(f"it is {state} and no other target can take the step, so it waits")
+        return "; ".join([*notes, *_caveats(request, site, name)])
+
+    return Decision(
+        target=chosen,
+        nodes=share(needs, site.targets[chosen]).nodes if chosen else 0,
+        waiting=chosen in busy,
+        considered=tuple(
+            Verdict(target=name, eligible=name not in barred, reason=reason(name)) for name in site.targets
+        ),
+    )
+
+
+def obstacle(request: Request, name: str, target: Target) -> str | None:
+    """Why a target can never serve a request, if so."""
+    needs, wanted = request.needs, share(request.needs, target)
+    if not within(request.sensitivity, target.clearance):
+        return f"not cleared for {request.sensitivity} data"
+    if needs.arch and needs.arch != target.arch:
+        return f"it is {target.arch}, not {needs.arch}"
+    if needs.gpus > target.gpus * target.nodes and (target.gpus or not needs.cpu_ok):
+        return f"it has {counted(target.gpus * target.nodes, 'GPU')}, not {needs.gpus}"
+    if wanted.nodes > target.nodes:
+        return f"it has {counted(target.nodes, 'node')}, not {wanted.nodes}"
+    if wanted.gpus and not target.unified_memory and needs.gpu_memory > target.gpu_memory:
+        return f"its GPUs have {show_size(target.gpu_memory)}, not {show_size(needs.gpu_memory)}"
+    if wanted.each.memory > target.memory:
+        where = "shared by CPU and GPU" if target.unified_memory else "a node"
+        return f"it has {show_size(target.memory)} {where}, not {show_size(wanted.each.memory)}"
+    if wanted.each.cpus > target.cpus:
+        return f"it has {counted(target.cpus, 'core')} a node, not {wanted.each.cpus}"
+    if needs.interconnect and not target.interconnect:
+        return "it has no dense interconnect"
+    if target.max_users and needs.users > target.max_users:
+        return f"it serves at most {counted(target.max_users, 'user')}, not {needs.users}"
+    if target.max_minutes and (needs.minutes or 0) > target.max_minutes and not needs.resumable:
+        return f"its time limit is {target.max_minutes} minutes, and the step is not resumable"
+    if request.env != "default" and request.env not in target.envs:
+        return f"it has no environment named {request.env}"
+    if target.premium and not (needs.premium or (needs.interconnect and needs.gpus) or request.on == name):
+        return "reserved for premium work"
+    return None
+
+
+def _is_long(needs: Needs, site: Site) -> bool:
+    return (needs.minutes or 0) > site.policy.long_minutes
+
+
+def _rank(request: Request, site: Site, name: str) -> tuple[int, ...]:
+    """Lower is better. Ties keep the order of the site file."""
+    needs, target = request.needs, site.targets[name]
+    without_gpu = bool(needs.gpus and not target.gpus)
+    idle_gpus = bool(target.gpus and not needs.gpus)
+    if needs.interconnect or needs.premium:
+        nodes = share(needs, target).nodes
+        return (
+            without_gpu,
+            needs.premium and not target.premium,
+            not target.interconnect,
+            idle_gpus,
+            nodes,
+            target.premium,
+        )
+    stays = needs.interactive or request.sensitivity == "restricted" or not _is_long(needs, site)
+    order = ("process", "ray", "slurm") if stays else ("ray", "slurm", "process")
+    return without_gpu, order.index(target.kind), target.kind == "slurm" and idle_gpus
+
+
+def _merit(request: Request, site: Site, name: str) -> str:
+    needs, target = request.needs, site.targets[name]
+    if request.on:
+        return "it was asked for"
+    if len(site.targets) == 1:
+        return "it is the only target"
+    if needs.premium and target.premium:
+        return "the step is premium"
+    if needs.interconnect:
+        return f"the step needs a dense interconnect, and fits in {counted(share(needs, target).nodes, 'node')}"
+    if target.kind == "process":
+        if request.sensitivity == "restricted" or needs.interactive:
+            return f"the step fits on the desk and is {'interactive' if needs.interactive else 'restricted'}"
+        return (
+            "only the desk can serve"
+            if _is_long(needs, site)
+            else "the step fits on the desk and is not known to be long"
+        )
+    desks = {desk: obstacle(request, desk, t) for desk, t in site.targets.items() if t.kind == "process"}
+    if desks and all(desks.values()):
+        return "the step cannot stay on the desk (" + "; ".join(f"{desk}: {why}" for desk, why in desks.items()) + ")"
+    if _is_long(needs, site):
+        return f"the step is long ({needs.minutes:.0f} minutes), so it leaves the desk"
+    return "it ranks first among those that can serve"
+
+
+def _caveats(request: Request, site: Site, name: str) -> list[str]:
+    needs, target, notes = request.needs, site.targets[name], []
+    if needs.gpus and not target.gpus:
+        notes.append("it has no GPU, and a CPU will do")
+    if target.nodes_per_switch and (switches := -(-share(needs, target).nodes // target.nodes_per_switch)) > 1:
+        notes.append(f"it spans {'two switches' if switches == 2 else counted(switches, 'switch')}")
+    if request.sensitivity == "restricted" and not request.on:
+        freely = place(Request(needs, "internal", request.env), site).target
+        if freely and not within("restricted", site.targets[freely].clearance):
+            notes.append(f"clearance costs it {freely}, where it would otherwise run, probably sooner")
+    return notes
+
+
+def refusal(step: str, request: Request, decision: Decision) -> str:
+    """What to say when no target is eligible."""
+    shown = [verdict for verdict in decision.considered if request.on in (None, verdict.target)]
+    advice = (
+        "De-identify the data and have that approved, or have a target cleared for it."
+        if any("not cleared for restricted" in verdict.reason for verdict in shown)
+        else "See: arno place --help"
+    )
+    lines = "".join(f"\n  {verdict.target}: {verdict.reason}" for verdict in shown)
+    return f"{step} cannot run {f'on {request.on}' if request.on else 'anywhere'}:{lines}\n{advice}"

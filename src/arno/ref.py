@@ -1,0 +1,78 @@
+"""The reference that travels between steps in place of bytes."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, cast
+
+from arno.errors import Refused
+from arno.values import Level
+
+if TYPE_CHECKING:
+    from arno.namespace.artifacts import Artifacts
+
+# A run listens here, because what its flow has read may flow into any later step.
+on_read: ContextVar[Callable[[Level], None] | None] = ContextVar("on_read", default=None)
+
+
+class Unknown(BaseException):
+    """While planning: the flow needs the result of a step that has not run."""
+
+
+@dataclass(frozen=True)
+class Ref:
+    """An artifact or a pinned source, or one path inside it. It holds no data, so it is safe to show."""
+
+    address: str
+    digest: str
+    subpath: str = ""
+
+    @property
+    def sensitivity(self) -> Level:
+        return cast(Level, self.address.split("/")[3])
+
+    @property
+    def uri(self) -> str:
+        """Where other programs find the files."""
+        artifacts = self._artifacts()
+        return artifacts.storage.uri(artifacts.locate(self))
+
+    @property
+    def value(self) -> Any:
+        """What the step returned."""
+        return self._read().value(self)
+
+    @property
+    def size(self) -> int:
+        """The bytes in its files."""
+        return sum(file.size for file in self._artifacts().files(self))
+
+    def path(self) -> Path:
+        """The files on this host: in place on a mount, and otherwise in the local cache."""
+        return self._read().path(self)
+
+    def __truediv__(self, subpath: str) -> "Ref":
+        inner = PurePosixPath(subpath)
+        if inner.is_absolute() or ".." in inner.parts:
+            raise Refused(f"{subpath!r} leads out of the Ref: use a relative path without '..'.")
+        return replace(self, subpath="/".join(PurePosixPath(self.subpath, inner).parts))
+
+    def whole(self) -> "Ref":
+        return replace(self, subpath="")
+
+    def __repr__(self) -> str:
+        inner = f" / {self.subpath!r}" if self.subpath and self.sensitivity != "restricted" else ""
+        return f"Ref({self.digest[:12]}, {self.sensitivity}){inner}"
+
+    def _read(self) -> "Artifacts":
+        if listener := on_read.get():
+            listener(self.sensitivity)
+        return self._artifacts()
+
+    def _artifacts(self) -> "Artifacts":
+        from arno.namespace import artifacts  # the one import against the layers: a Ref resolves where it is read
+
+        if not self.digest:
+            raise Unknown
+        return artifacts.current()

@@ -1,0 +1,82 @@
+"""The base of Arno's frozen values, and the small types that they share."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, cast, get_args
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter, ValidationError
+
+from arno.errors import Refused, choices
+
+Level = Literal["public", "internal", "restricted"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+Arch = Literal["arm64", "amd64"]
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Settings(Value):
+    """A value that people type, in which an unknown key is a mistake."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def highest(levels: Iterable[Level]) -> Level:
+    return max(levels, key=LEVELS.index)
+
+
+def within(level: Level, clearance: Level) -> bool:
+    return LEVELS.index(level) <= LEVELS.index(clearance)
+
+
+def as_level(text: str) -> Level:
+    if text not in LEVELS:
+        raise Refused(f"{text!r} is not a sensitivity. {choices(str(text), LEVELS)}")
+    return cast(Level, text)
+
+
+def _bytes(size: Any) -> Any:
+    if not isinstance(size, str):
+        return size
+    if size.strip().replace(".", "", 1).isdigit():
+        raise ValueError(f"{size} needs a unit, as in {size}GB")
+    return int(TypeAdapter(ByteSize).validate_python(re.sub(r"(?i)(?<=\d)\s*([kmgt])$", r"\1B", size.strip())))
+
+
+Size = Annotated[int, BeforeValidator(_bytes), Field(ge=0)]
+
+
+def show_size(size: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{round(size / scale, 1):g} {unit}"
+    return f"{size:g} B"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def as_name(text: str, what: str) -> str:
+    """A name that is safe as one folder on every protocol of the namespace."""
+    if not isinstance(text, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
+        raise Refused(
+            f"{text!r} cannot name a {what}: use up to 100 letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit."
+        )
+    return text
+
+
+def explain(error: ValidationError, valid: Iterable[str] = ()) -> str:
+    """Name each wrong key and its fault, without echoing values, which may be secrets."""
+    faults = []
+    for fault in error.errors():
+        key = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            faults.append(f"{key} is not a known key. {choices(str(fault['loc'][-1]), valid)}")
+        else:
+            message = fault["msg"].removeprefix("Value error, ")
+            faults.append(f"{key}: {message}" if key else message)
+    return "; ".join(faults)

@@ -1,0 +1,190 @@
+"""What a running step can do."""
+
+import io
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, ClassVar, Literal
+
+from arno.encoding import decode, refs_in
+from arno.errors import ArnoError, Refused
+from arno.namespace import artifacts
+from arno.namespace.cache import fetch
+from arno.namespace.manifests import File
+from arno.namespace.sources import SourceGuard
+from arno.ref import Ref
+from arno.worker import programs, watchful
+from arno.worker.checkpoints import Checkpoints
+from arno.worker.endings import Stopping
+from arno.worker.job import VARIABLE, Job
+
+StrPath = str | os.PathLike[str]
+
+
+class _Guarded(artifacts.Artifacts):
+    """Has each source watched from the first time that the step reads it, by whichever call."""
+
+    def __init__(self, job: Job, part: bool) -> None:
+        super().__init__(job.access, job.spec.staged, job.access.visibility_seconds)
+        self.guard = SourceGuard(self, elsewhere=refs_in(job.spec.arguments) if part else ())
+
+    def path(self, ref: Ref) -> Path:
+        self.guard.watch(ref)
+        return super().path(ref)
+
+    def open(self, ref: Ref) -> IO[bytes]:
+        self.guard.watch(ref)
+        return super().open(ref)
+
+
+class Context:
+    """A step's first argument, if it is named `ctx`."""
+
+    _current: ClassVar["Context | None"] = None
+
+    def __init__(self, job: Job, part: bool) -> None:
+        allocation = job.spec.allocation
+        self.cpus: int = allocation.cpus
+        self.gpus: int = 0 if allocation.nominal_gpus else allocation.gpus
+        self.nodes: int = allocation.nodes
+        self.scratch: Path = job.work / "scratch"
+        self._job = job
+        self._artifacts = _Guarded(job, part)
+        self._guard = self._artifacts.guard
+        self._checkpoints = Checkpoints(job, self._artifacts.storage)
+        self._out = self._artifacts.storage.local(job.attempt.out) or job.work / "out"
+        self._out_used = False
+        self._remote: dict[str, File] = {}  # written by ctx.map straight to the namespace, and not in `out`
+        self._fetched: set[str] = set()
+        self._modules: set[str] = set()
+        self._unkeyed: str | None = None
+        self._maps = 0
+        self._saved = time.monotonic()
+        self._reported = 0.0
+        self._stopping = False
+
+    @classmethod
+    def _install(cls, job: Job, part: bool) -> "Context":
+        """`part` is true in a process that runs only part of the step, whose arguments are watched elsewhere."""
+        cls._current = ctx = cls(job, part)
+        artifacts.default = ctx._artifacts
+        return ctx
+
+    @classmethod
+    def current(cls) -> "Context":
+        """The running step's context, also within `ctx.map` and in a program that `ctx.run` started."""
+        if cls._current:
+            return cls._current
+        if VARIABLE not in os.environ:
+            raise ArnoError("Context.current() works only within a step, or in a program that a step started.")
+        return cls._install(Job.model_validate_json(Path(os.environ[VARIABLE]).read_bytes()), part=True)
+
+    @property
+    def out(self) -> Path:
+        """The folder that becomes the step's artifact."""
+        self._out_used = True
+        self._out.mkdir(parents=True, exist_ok=True)
+        if self._remote:
+            fetch(self._artifacts.storage, self._job.attempt.out, list(self._remote.values()), self._out)
+            self._fetched.update(self._remote)
+            self._remote.clear()
+        return self._out
+
+    def path(self, ref: Ref) -> Path:
+        """A Ref's files on this host: in place on a mount, and otherwise in the local cache. Only read them."""
+        return self._artifacts.path(_as_ref(ref))
+
+    def open(self, ref: Ref, mode: Literal["rb", "r"] = "rb") -> IO[Any]:
+        """Stream one file of a Ref, as bytes or as UTF-8 text, with no local copy."""
+        if mode not in ("rb", "r"):
+            raise Refused(f"A Ref can only be read, so mode {mode!r} cannot be used. Write to ctx.out.")
+        file = self._artifacts.open(_as_ref(ref))
+        return io.TextIOWrapper(file, encoding="utf-8-sig") if mode == "r" else file
+
+    def log_metrics(self, metrics: Mapping[str, float] | None = None, /, **more: float) -> None:
+        """Add a row of numbers to the attempt's `metrics.jsonl`."""
+        self._job.emit("metrics", {name: float(value) for name, value in {**(metrics or {}), **more}.items()})
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        if done == total or time.monotonic() - self._reported > 0.1:
+            self._reported = time.monotonic()
+            total = None if total is None else float(total)
+            self._job.emit("progress", {"done": float(done), "total": total, "message": str(message)})
+
+    @property
+    def checkpoint_due(self) -> bool:
+        """Whether the site's interval has passed, or the job has been told to stop.
+
+        A step that asks this is not ended at once by TERM: it gets the time to call `checkpoint`.
+        """
+        in_main = threading.current_thread() is threading.main_thread()
+        if in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
+        return self._stopping or time.monotonic() - self._saved >= self._job.spec.checkpoint_seconds
+
+    def checkpoint(self, folder: StrPath) -> None:
+        """Keep a copy of a folder for a later attempt. If the job has been told to stop, this then ends it."""
+        self._guard.check()  # or a later attempt could continue from data that the key does not name
+        self._checkpoints.save(Path(folder).absolute())
+        self._saved = time.monotonic()
+        if self._stopping:
+            raise Stopping
+
+    def restore(self) -> Path | None:
+        """A local copy of the newest whole checkpoint of this generation, if there is one."""
+        return self._checkpoints.restore()
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Call a top-level function on each item, spread over the allocation, and give the results in order.
+
+        Items and results are JSON values and Refs. What the function writes to `Context.current().out` joins the
+        artifact. In a resumable step, a later attempt repeats only the unfinished items.
+        """
+        from arno.worker.shards import spread
+
+        self._maps += 1
+        shards = spread(self, function, list(items), self._maps)
+        files: dict[str, File] = {}
+        for shard in shards:
+            self._modules.update(shard.modules)
+            self._unkeyed = self._unkeyed or shard.unkeyed
+            for file in shard.files:
+                if files.setdefault(file.path, file) != file:
+                    raise Refused(f"Two items of ctx.map wrote different contents to {file.path}.")
+        self._artifacts.await_files(self._job.attempt.out, files.values())
+        if not self._artifacts.storage.local(self._job.attempt.out):
+            self._remote |= files
+            if self._out_used:  # the step may hold the path, and look for the shards' files there
+                _ = self.out
+        return [decode(shard.value) for shard in shards]
+
+    def run(
+        self,
+        argv: Sequence[StrPath | Ref | float],
+        launcher: Literal["torchrun", "mpi"] | None = None,
+        *,
+        checkpoints: StrPath | None = None,
+    ) -> None:
+        """Run a program to its end, in the copy of the step's folder. No shell reads `argv`.
+
+        `checkpoints` names a folder that the program saves to and resumes from: Arno fills it from the newest
+        checkpoint first, and saves it whenever it has changed.
+        """
+        if isinstance(argv, str) or not argv:
+            raise Refused("ctx.run takes a list of words, as in ['python', 'train.py'].")
+        watchful.started_program = True
+        words = [str(self.path(word) if isinstance(word, Ref) else word) for word in argv]
+        watch = programs.FolderWatch(self._checkpoints, Path(checkpoints).absolute()) if checkpoints else None
+        programs.run(words, launcher, self._job.spec.allocation, watch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Context.current, ()
+
+
+def _as_ref(ref: Any) -> Ref:
+    if not isinstance(ref, Ref):
+        raise Refused(f"A {type(ref).__name__} was given where a Ref is needed. In the flow, pass source(location).")
+    return ref

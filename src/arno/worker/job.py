@@ -1,0 +1,104 @@
+"""What every process of one attempt shares: the spec, and a working folder on the target."""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from arno import host
+from arno.code import functions, snapshots
+from arno.namespace.access import Access
+from arno.namespace.jobs import Spec
+from arno.namespace.layout import AttemptFolder
+from arno.namespace.storage import Storage
+from arno.values import Value
+
+VARIABLE = "ARNO_JOB"
+
+# True in a step's own process, where `@flow` must not import Prefect.
+in_worker = VARIABLE in os.environ
+
+
+class Job(Value):
+    access: Access
+    spec: Spec
+    work: Path
+
+    @classmethod
+    def create(cls, access: Access, spec: Spec, name: str) -> "Job":
+        scratch = host.work_folder(spec.allocation.workdir) / "scratch"
+        scratch.mkdir(parents=True, exist_ok=True)
+        job = cls(access=access, spec=spec, work=Path(tempfile.mkdtemp(prefix=f"{name}-", dir=scratch)))
+        for folder in ("events", "scratch", "code"):
+            (job.work / folder).mkdir()
+        job.file.write_text(job.model_dump_json())
+        return job
+
+    @property
+    def file(self) -> Path:
+        return self.work / "job.json"
+
+    @property
+    def code(self) -> Path:
+        return self.work / "code"
+
+    @property
+    def attempt(self) -> AttemptFolder:
+        return AttemptFolder(self.spec.address)
+
+    def temporary(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.work))
+
+    def enter(self, unpack: bool) -> Any:
+        """Make this process the job's, and find the step in its snapshot."""
+        global in_worker
+        in_worker = True
+        os.environ[VARIABLE] = str(self.file)
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+        sys.argv = [self.spec.step]
+        sys.dont_write_bytecode = True
+        if self.spec.code and unpack:
+            snapshots.unpack(Storage(self.access), self.spec.code, self.code, self.access.visibility_seconds)
+        os.chdir(self.code / (self.spec.code.folder if self.spec.code else ""))
+        return functions.load(self.spec.function, self.spec.code, self.code)
+
+    def emit(self, kind: str, data: Any) -> None:
+        """Tell the supervisor. Each process has its own file, since appends from two hosts may collide."""
+        with (self.work / "events" / f"{host.name()}-{os.getpid()}").open("a") as file:
+            file.write(json.dumps([kind, data]) + "\n")
+
+
+class Events:
+    """Reads what the job's processes have emitted since the last look."""
+
+    def __init__(self, job: Job) -> None:
+        self.folder = job.work / "events"
+        self.offsets: dict[Path, int] = {}
+
+    def fresh(self) -> list[tuple[str, Any]]:
+        events = []
+        for path in sorted(self.folder.iterdir()):
+            with path.open("rb") as file:
+                file.seek(self.offsets.get(path, 0))
+                lines = [line for line in file if line.endswith(b"\n")]
+            self.offsets[path] = self.offsets.get(path, 0) + sum(map(len, lines))
+            events += [tuple(json.loads(line)) for line in lines]
+        return events
+
+
+_libc = ctypes.CDLL(None)
+
+
+def die_with_parent(how: int = signal.SIGKILL) -> None:
+    _libc.prctl(1, int(how))  # PR_SET_PDEATHSIG
+
+
+def use_threads(count: int) -> None:
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[variable] = str(count)
+    if torch := sys.modules.get("torch"):  # preloaded, so it has read the variables already
+        torch.set_num_threads(count)

@@ -1,0 +1,153 @@
+"""`ctx.map`: running a function over items in the allocation's processes, and remembering the finished ones."""
+
+import multiprocessing
+import os
+import pickle
+import shutil
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from arno.encoding import Json, decode, encode, fingerprint
+from arno.errors import Damaged, Refused
+from arno.host import gpu_names
+from arno.namespace.documents import Document
+from arno.namespace.jobs import Outcome
+from arno.namespace.manifests import File, deliver, faults
+from arno.namespace.storage import join
+from arno.worker import watchful
+from arno.worker.endings import Ended, ProgramFailed, outcome_of
+from arno.worker.job import Job, die_with_parent, use_threads
+
+if TYPE_CHECKING:
+    from arno.worker.context import Context
+
+
+class Shard(Document):
+    """One finished item."""
+
+    files: tuple[File, ...]
+    value: Json
+    modules: tuple[str, ...]
+    unkeyed: str | None
+
+
+def spread(ctx: "Context", function: Callable[[Any], Any], items: Sequence[Any], ordinal: int) -> list[Shard]:
+    job = ctx._job
+    try:
+        packed = pickle.dumps(function)  # by name, and only to the job's own processes
+    except (pickle.PicklingError, AttributeError, TypeError):
+        raise Refused(
+            "ctx.map takes a function from the top level of a module, or a functools.partial of one."
+        ) from None
+    data = [encode(item, "An item of ctx.map") for item in items]
+    names = [fingerprint("shard", [ordinal, index, item])[:32] for index, item in enumerate(data)]
+    done = _adopt(ctx, set(names)) if job.spec.resumable else {}
+    if done:
+        print(f"Kept {len(done)} of {len(names)} shards from earlier attempts", flush=True)
+    todo = [(packed, name, item) for name, item in zip(names, data, strict=True) if name not in done]
+    if job.spec.allocation.kind == "ray":
+        from arno.worker.ray_shards import on_ray as runner
+    else:
+        runner = _in_processes
+    ctx.progress(len(done), len(names))
+    for name, result in runner(job, todo) if todo else ():
+        if isinstance(result, Outcome):
+            raise Ended(result)
+        done[name] = result
+        if job.spec.resumable:
+            job.emit("shard", sum(file.size for file in result.files))
+        ctx.progress(len(done), len(names))
+    return [done[name] for name in names]
+
+
+def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome]:
+    from arno.worker.context import Context
+
+    ctx = Context.current()
+    job, storage = ctx._job, ctx._artifacts.storage
+    ctx._out = out = job.temporary()
+    try:
+        with ctx._artifacts.cache.borrowing():
+            value = encode(pickle.loads(packed)(decode(item)), "A result of ctx.map")
+            ctx._guard.check()
+        files = deliver(storage, out, job.attempt.out)
+        shard = Shard(
+            files=tuple(files), value=value, modules=tuple(watchful.imported()), unkeyed=watchful.unkeyed(job)
+        )
+        if job.spec.resumable:
+            shard.save(storage, f"{job.attempt.shards}/{name}.json")
+        return name, shard
+    except Exception as error:
+        return name, outcome_of(error, job)
+    finally:
+        shutil.rmtree(out, ignore_errors=True)
+
+
+def _adopt(ctx: "Context", wanted: set[str]) -> dict[str, Shard]:
+    """Bring the whole shards of this generation's earlier attempts into this one."""
+    job, storage, done = ctx._job, ctx._artifacts.storage, {}
+    for earlier in job.attempt.lineage()[1:]:
+        for file, marker in storage.walk(earlier.shards).items():
+            if (name := file.removesuffix(".json")) not in wanted or name in done:
+                continue
+            with suppress(Damaged, FileNotFoundError):
+                shard = Shard.load(storage, f"{earlier.shards}/{file}")
+                if not any(faults(storage, earlier.out, [each], marker.modified) for each in shard.files):
+                    for each in shard.files:
+                        storage.duplicate(join(earlier.out, each.path), join(job.attempt.out, each.path), each.size)
+                    done[name] = shard
+    return done
+
+
+def become_hand(job: Job, threads: int, gpu: str | None, unpack: bool = False, forked: bool = False) -> None:
+    """Prepare a process to run items."""
+    from arno.worker.context import Context
+
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    use_threads(threads)
+    Context._install(job, part=True)
+    if not forked:
+        watchful.begin(job)
+        job.enter(unpack)
+
+
+def _start_process(job: Job, threads: int, gpus: "multiprocessing.SimpleQueue[str] | None", forked: bool) -> None:
+    die_with_parent()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    become_hand(job, threads, gpus.get() if gpus else None, forked=forked)
+
+
+def _in_processes(job: Job, todo: list[tuple[bytes, str, Json]]) -> Iterator[tuple[str, Shard | Outcome]]:
+    """One process for each GPU, or else for each core, of the first node."""
+    allocation = job.spec.allocation
+    width = min(len(todo), allocation.gpus_per_node or allocation.cpus)
+    forked = not allocation.gpus or allocation.nominal_gpus  # CUDA does not survive a fork
+    processes = multiprocessing.get_context("fork" if forked else "spawn")
+    gpus = processes.SimpleQueue() if allocation.gpus else None
+    for gpu in gpu_names(width) if gpus else ():
+        assert gpus
+        gpus.put(gpu)
+    threads = max(1, allocation.cpus // width) if allocation.gpus else 1
+    pool = ProcessPoolExecutor(width, processes, partial(_start_process, job, threads, gpus, forked))
+    waiting, children = iter(todo), set()
+    running: set[Future[tuple[str, Shard | Outcome]]] = set()
+    try:
+        while running := running | {pool.submit(run_item, *item) for item in islice(waiting, 2 * width - len(running))}:
+            children |= set(multiprocessing.active_children())
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            yield from (future.result() for future in finished)
+    except BrokenExecutor:
+        pool.shutdown()
+        statuses = [child.exitcode or 0 for child in children]
+        # The pool ends the survivors with TERM, so any other status is the cause.
+        raise ProgramFailed("A process of ctx.map", next((s for s in statuses if s not in (0, -15)), -15)) from None
+    finally:
+        for child in children:
+            child.kill()
+        pool.shutdown(cancel_futures=True)

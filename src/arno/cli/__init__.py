@@ -1,0 +1,29 @@
+"""The `arno` command. Each command's module is imported only when it is used, so that `--help` is quick."""
+
+import os
+import sys
+from importlib import import_module
+
+from arno.cli import output
+from arno.cli.parser import parse
+from arno.errors import ArnoError, Refused
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    with output.reserved("--json" in words):
+        try:
+            arguments = parse(words)
+            for variable, value in (("ARNO_SITE", arguments.site), ("ARNO_PROJECT", arguments.project)):
+                if value:
+                    os.environ[variable] = os.path.abspath(value) if variable == "ARNO_SITE" else value
+            module, function = arguments.command.split(":")
+            return getattr(import_module(f"arno.cli.{module}"), function)(arguments) or 0
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except (ArnoError, OSError, KeyboardInterrupt) as error:
+            output.failure(error)
+            if "--json" in words:
+                output.document({"error": str(error) or type(error).__name__})
+            return 2 if isinstance(error, Refused) else 1

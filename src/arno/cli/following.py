@@ -1,0 +1,187 @@
+"""`runs`, `show`, `logs` and `cancel`."""
+
+import argparse
+import json
+from contextlib import suppress
+from typing import Any
+
+from arno.cli import output
+from arno.encoding import decode
+from arno.engine import cancelling
+from arno.engine.workspace import Workspace
+from arno.errors import Damaged, Refused, choices
+from arno.namespace import layout
+from arno.namespace.history import Attempt, Call, Result, Run, Start
+from arno.namespace.layout import AttemptFolder
+from arno.namespace.signing import peek
+from arno.values import counted, show_size
+
+
+def _result(workspace: Workspace, run: Run) -> Result:
+    if run.state != "running":
+        with suppress(Damaged, PermissionError):
+            return peek(workspace.storage, layout.run_result(workspace.root(run.sensitivity), run.id), Result)
+    return Result()
+
+
+def _summary(workspace: Workspace, run: Run) -> dict[str, Any]:
+    return run.model_dump(exclude={"format"}) | {"state": workspace.index.state(run)}
+
+
+def view(workspace: Workspace, run: Run) -> dict[str, Any]:
+    """A run as `--json` gives it."""
+    found = _summary(workspace, run) | {"result": decode(_result(workspace, run).value)}
+    with suppress(Damaged):
+        start = peek(workspace.storage, layout.run_start(workspace.root("internal"), run.id), Start)
+        found |= {"parameters": {name: decode(value) for name, value in start.parameters.items()}, "git": start.git}
+    gone = found["state"] == "interrupted"
+    return found | {"steps": [_step(workspace, call, gone) for call in workspace.index.calls(run.id)]}
+
+
+def _step(workspace: Workspace, call: Call, gone: bool) -> dict[str, Any]:
+    attempts = workspace.index.attempts(call.key, call.generation)
+    return {
+        **call.model_dump(include={"name", "target", "key", "generation", "sensitivity", "error", "started", "ended"}),
+        "state": "interrupted" if gone and call.state == "running" else call.state,
+        "output": call.output,
+        "decision": attempts[-1].decision if attempts else None,
+        "attempts": [_attempt(workspace, attempt) for attempt in attempts],
+    }
+
+
+def _attempt(workspace: Workspace, attempt: Attempt) -> dict[str, Any]:
+    uri = workspace.storage.uri
+    return attempt.model_dump(
+        exclude={"format", "project", "key", "generation", "address", "step", "shape", "decision"}
+    ) | {
+        "log": uri(AttemptFolder(attempt.address).log),
+        "checkpoints": [
+            note.model_dump(exclude={"address"}) | {"uri": uri(note.address)} for note in attempt.checkpoints
+        ],
+    }
+
+
+def print_run(run: dict[str, Any], brief: bool = False) -> None:
+    print(f"\nRun {run['id']} of {run['flow']}: {run['state']}  {output.took(run['started'], run['ended'])}".rstrip())
+    if not brief:
+        print(f"Started {output.when(run['started'])} by {run['user']}, in project {run['project']}")
+        print(f"Parameters: {json.dumps(output.plain(run.get('parameters', {})), ensure_ascii=False)}\n")
+    steps = run["steps"] if not brief or len(run["steps"]) <= 30 else []
+    rows = [
+        (
+            s["name"],
+            s["state"],
+            s["target"],
+            output.took(s["started"], s["ended"]),
+            s["decision"] and s["decision"].reason,
+        )
+        for s in steps
+    ]
+    if rows:
+        output.table(("Step", "State", "Target", "Time", "Why there"), rows)
+    elif run["steps"]:
+        print(f"{len(run['steps'])} steps. See: arno show {run['id']}")
+    for step in [] if brief else steps:
+        _print_attempts(step)
+    if run["result"] is not None:
+        print()
+        _print_result(run["result"], run["flow"])
+    if run["error"] and not brief:
+        print(f"\n{output.printable(run['error'])}")
+
+
+def _print_attempts(step: dict[str, Any]) -> None:
+    print(f"\n{step['name']}: {step['output'].uri if step['output'] else 'no output'}")
+    for attempt in step["attempts"]:
+        facts = [
+            attempt["state"],
+            output.took(attempt["started"], attempt["ended"]),
+            ",".join(attempt["nodes"]),
+            attempt["span"],
+        ]
+        facts += [attempt["peak_memory"] and f"peak {show_size(attempt['peak_memory'])}", attempt["detail"]]
+        print(
+            output.printable(f"  attempt {attempt['number']} on {attempt['target']}: {', '.join(filter(None, facts))}")
+        )
+        for note in attempt["checkpoints"]:
+            what = counted(note["number"], "shard") if note["kind"] == "shards" else str(note["number"])
+            print(f"    checkpoint {what}: {show_size(note['size'])}, {output.when(note['created'])}")
+
+
+def _print_result(result: Any, flow: str) -> None:
+    if flow != "research" or not isinstance(result, dict) or "differences" not in result:
+        print(json.dumps(output.plain(result), indent=2, ensure_ascii=False))
+        return
+    from arno.tasks.evaluation import MEASURES
+    from arno.tasks.packaging import verdict
+
+    scores = {name: found for name in ("base", "tuned", "bm25") if (found := result["scores"].get(name))}
+    rows = [(name, *(f"{found[measure]:.4f}" for measure in MEASURES)) for name, found in scores.items()]
+    output.table(("Synthetic scores" if result["synthetic"] else "Scores", *MEASURES), rows)
+    print(f"{verdict(result)}\nRelease {result['release']} holds the {result['winner']} model.")
+
+
+def runs(arguments: argparse.Namespace) -> None:
+    workspace = Workspace()
+    found = [_summary(workspace, run) for run in workspace.index.runs(max(0, arguments.n))]
+    if arguments.json:
+        output.document({"runs": found})
+    elif not found:
+        print(f"Project {workspace.site.project} has no runs. Try: arno demo")
+    else:
+        rows = [
+            (
+                r["id"],
+                r["flow"],
+                r["state"],
+                output.when(r["started"]),
+                output.took(r["started"], r["ended"]),
+                r["user"],
+            )
+            for r in found
+        ]
+        output.table(("Run", "Flow", "State", "Started", "Time", "User"), rows)
+
+
+def show(arguments: argparse.Namespace) -> None:
+    workspace = Workspace()
+    found = view(workspace, workspace.index.run(arguments.run))
+    output.document(found) if arguments.json else print_run(found)
+
+
+def logs(arguments: argparse.Namespace) -> None:
+    workspace = Workspace()
+    run = workspace.index.run(arguments.run)
+    calls, found = workspace.index.calls(run.id), list[dict[str, Any]]()
+    if arguments.step and arguments.step not in (names := {call.name for call in calls}):
+        raise Refused(f"Run {run.id} has no step named {arguments.step}. {choices(arguments.step, names)}")
+    for call in calls:
+        for attempt in (
+            workspace.index.attempts(call.key, call.generation) if arguments.step in (None, call.name) else ()
+        ):
+            address, text = AttemptFolder(attempt.address).log, ""
+            with suppress(FileNotFoundError):
+                text = workspace.storage.read(address).decode(errors="replace")
+            found.append(
+                {"step": call.name, "attempt": attempt.number, "uri": workspace.storage.uri(address), "text": text}
+            )
+    error = None if arguments.step else _result(workspace, run).error
+    if arguments.json:
+        output.document({"id": run.id, "logs": found, "error": error})
+        return
+    for log in found:
+        print(f"── {log['step']}, attempt {log['attempt']}")
+        print(output.printable(log["text"]).rstrip() or "(nothing was printed)")
+    if error:
+        print(f"── the flow\n{output.printable(error).rstrip()}")
+
+
+def cancel(arguments: argparse.Namespace) -> None:
+    workspace = Workspace(patient=True)
+    run = cancelling.cancel(workspace, workspace.index.run(arguments.run))
+    if arguments.json:
+        output.document(view(workspace, run))
+    elif run.state == "cancelled":
+        print(f"Run {run.id} is cancelled. Its checkpoints are kept: arno resume {run.id}")
+    else:
+        print(f"Run {run.id} had already ended: {run.state}")

@@ -1,0 +1,73 @@
+"""A flow's parameters as flags."""
+
+import argparse
+import inspect
+import json
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from arno.errors import Refused
+from arno.values import explain
+
+
+def _hints(body: Callable[..., Any]) -> dict[str, Any]:
+    with suppress(NameError):
+        return typing.get_type_hints(body, include_extras=True)
+    return {}
+
+
+def _parameters(body: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
+    """Each one's type and default. One with no annotation takes the type of its default."""
+    hints, found = _hints(body), {}
+    for name, parameter in inspect.signature(body).parameters.items():
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            guess = str if parameter.default in (parameter.empty, None) else type(parameter.default)
+            found[name] = hints.get(name, guess), parameter.default
+    return found
+
+
+def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None:
+    for name, (kind, default) in _parameters(body).items():
+        notes = [extra.description for extra in getattr(kind, "__metadata__", ()) if isinstance(extra, FieldInfo)]
+        required = default is inspect.Parameter.empty
+        text = " ".join(filter(None, [*notes, "" if required or default is None else f"({default})"])).replace(
+            "%", "%%"
+        )
+        flags = list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
+        options: dict[str, Any] = {"dest": f"parameter.{name}", "default": argparse.SUPPRESS, "metavar": name.upper()}
+        if kind is bool or getattr(kind, "__origin__", None) is bool:
+            options |= {"nargs": "?", "const": "true"}
+        if name in ("json", "site", "project", "on", "needs", "help"):
+            flags = [f"--flow-{name}"]  # the plain flag is Arno's own
+        parser.add_argument(flags[0], help=text, required=required and len(flags) == 1, **options)
+        for spelling in flags[1:]:
+            parser.add_argument(spelling, help=argparse.SUPPRESS, **options)
+
+
+def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str, Any]:
+    found = {}
+    for name, (kind, default) in _parameters(body).items():
+        flag = f"--{name.replace('_', '-')}"
+        if (text := getattr(arguments, f"parameter.{name}", None)) is not None:
+            found[name] = convert(text, kind, flag)
+        elif default is inspect.Parameter.empty:
+            raise Refused(f"The flow needs {flag}.")
+    return found
+
+
+def convert(text: str, kind: Any, flag: str) -> Any:
+    """Text stays text if the type allows it. Otherwise it is read as JSON."""
+    try:
+        adapter = TypeAdapter(kind)
+        return adapter.validate_python(text)
+    except ValidationError as error:
+        with suppress(ValueError):
+            return adapter.validate_python(json.loads(text))
+        raise Refused(f"{flag} cannot be {text!r}: {explain(error)}") from None
+    except PydanticUserError:
+        raise Refused(f"{flag} has a type that cannot be given on the command line.") from None

@@ -1,0 +1,100 @@
+"""The commands and their flags."""
+
+import argparse
+from typing import Any, NoReturn
+
+from arno import __version__
+from arno.errors import Refused
+
+RUN = "a run's id, a unique prefix of one, or last"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"allow_abbrev": False, **options})
+
+    def error(self, message: str) -> NoReturn:
+        raise Refused(f"{message}. See: {self.prog} --help")
+
+
+def _common(parser: argparse.ArgumentParser) -> None:
+    absent = argparse.SUPPRESS  # so that they work both before and after the command
+    parser.add_argument("--json", action="store_true", default=absent, help="print one JSON document")
+    parser.add_argument("--site", metavar="FILE", default=absent, help="the site file (or ARNO_SITE)")
+    parser.add_argument("--project", metavar="NAME", default=absent, help="the project (or ARNO_PROJECT)")
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--on", action="append", default=[], metavar="STEP=TARGET", help="send a step to a target")
+    parser.add_argument(
+        "--needs", action="append", default=[], metavar="STEP.FIELD=VALUE", help="change what a step needs"
+    )
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    top = Parser(prog="arno", description="Research pipelines across a desk, a Ray pool and Slurm, with lineage.")
+    top.add_argument("--version", action="version", version=f"arno {__version__}")
+    _common(top)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, handler: str, summary: str, under: Any = commands, open_ended: bool = False) -> Parser:
+        """An `open_ended` command parses the rest of its flags itself, and gives its own help."""
+        parser: Parser = under.add_parser(name, help=summary, description=summary, add_help=not open_ended)
+        parser.set_defaults(command=handler, open_ended=open_ended)
+        _common(parser)
+        return parser
+
+    def group(name: str, summary: str) -> Any:
+        return commands.add_parser(name, help=summary, description=summary).add_subparsers(
+            required=True, metavar="COMMAND"
+        )
+
+    add_overrides(command("demo", "demo:demo", "run the research flow on a small real corpus"))
+    command("run", "running:run", "run a flow: research, or FILE.py:FLOW", open_ended=True)
+    command("plan", "running:plan", "show what a run would reuse, and where the rest would go", open_ended=True)
+    command("place", "placing:place", "ask the placement policy", open_ended=True)
+
+    sub = command("search", "releases:search", "search a release")
+    sub.add_argument("name", metavar="NAME[@VERSION]")
+    sub.add_argument("query", metavar="QUERY")
+    sub.add_argument("-k", type=int, default=10, help="how many documents (10)")
+    sub.add_argument("--where", action="append", default=[], metavar="FIELD=VALUE", help="keep matching documents")
+    command("releases", "releases:releases", "list releases").add_argument("name", nargs="?", metavar="NAME")
+    sub = command("get", "releases:get", "copy a release's parts to a folder")
+    sub.add_argument("name", metavar="NAME[@VERSION]")
+    sub.add_argument("part", nargs="?", metavar="PART", help="only this part")
+    sub.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION)")
+
+    command("runs", "following:runs", "list runs").add_argument("-n", type=int, default=20, help="how many (20)")
+    command("show", "following:show", "show a run's steps, attempts and result").add_argument(
+        "run", metavar="RUN", help=RUN
+    )
+    sub = command("logs", "following:logs", "print the logs of a run's steps")
+    sub.add_argument("run", metavar="RUN", help=RUN)
+    sub.add_argument("step", nargs="?", metavar="STEP")
+    sub = command("resume", "running:resume", "continue a run from its recorded code")
+    sub.add_argument("run", metavar="RUN", help=RUN)
+    add_overrides(sub)
+    command("cancel", "following:cancel", "stop a run and its jobs").add_argument("run", metavar="RUN", help=RUN)
+
+    sub = command("ui", "operating:ui", "give the address and password of the Prefect UI")
+    sub.add_argument("--open", action="store_true", help="open it in a browser")
+    site = group("site", "write or check a site file")
+    sub = command("init", "operating:site_init", "write a commented site file", site)
+    sub.add_argument("file", nargs="?", default="site.toml", metavar="FILE")
+    command("check", "checking:site_check", "try each zone, the catalog and each target", site)
+
+    arguments, rest = top.parse_known_args(words, argparse.Namespace(json=False, site=None, project=None, command=None))
+    if not arguments.command:
+        top.print_help()
+        top.exit(2 if rest else 0)
+    if rest and not arguments.open_ended:
+        top.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.rest = rest
+    return arguments
+
+
+def pairs(words: list[str], flag: str, form: str) -> list[tuple[str, str]]:
+    if wrong := [word for word in words if not word.partition("=")[0] or "=" not in word]:
+        raise Refused(f"{flag} takes {form}, not {wrong[0]!r}.")
+    return [(name, value) for name, _, value in (word.partition("=") for word in words)]

@@ -1,0 +1,193 @@
+"""`run`, `plan` and `resume`."""
+
+import argparse
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from arno.cli import following, output, parameters
+from arno.cli.parser import Parser, add_overrides, pairs
+from arno.code import functions, snapshots
+from arno.encoding import decode
+from arno.engine import active
+from arno.engine.active import ActiveRun, Launch
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Refused, choices
+from arno.namespace import layout
+from arno.namespace.history import Run, Start
+from arno.needs import Needs
+from arno.ref import Unknown
+
+BUILT_IN = ("research",)
+
+
+def find_flow(name: str) -> Any:
+    if name in BUILT_IN:
+        from arno import flows
+
+        return getattr(flows, name)
+    text, _, function = name.rpartition(":") if ".py:" in name else (name, "", "")
+    if not text.endswith(".py"):
+        raise Refused(f"{name} is not a built-in flow or FILE.py:FLOW. {choices(name, BUILT_IN)}")
+    if not (file := Path(os.path.abspath(text))).is_file():
+        raise Refused(f"The file {text} does not exist.")
+    # A module of a package is imported as one, so that its relative imports work.
+    root, parts = file.parent, [file.stem.replace(".", "_")]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    sys.path[:0] = dict.fromkeys([str(root), str(file.parent), os.getcwd()])
+    with users_code(f"{text} cannot be imported"):
+        module = functions.import_file(".".join(parts), file)
+    found = {key: value for key, value in vars(module).items() if type(value).__name__ == "ArnoFlow"}
+    if not function and len(found) == 1:
+        return found.popitem()[1]
+    if function not in found:
+        raise Refused(f"{text} has no arno.flow named {function!r}. {choices(function, found)}")
+    return found[function]
+
+
+def _own_traceback(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    machinery = (str(Path(__file__).parents[1]), "/prefect/", "/contextlib.py", "<frozen ")
+    report.stack[:] = [frame for frame in report.stack if not any(part in frame.filename for part in machinery)]
+    return "".join(report.format()).rstrip()
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ArnoError:
+        raise
+    except Exception as error:
+        raise Refused(f"{what}:\n{_own_traceback(error)}") from None
+
+
+def overrides(arguments: argparse.Namespace, workspace: Workspace, base: Start | None = None) -> Launch:
+    options = Launch(on=(base.on if base else {}) | dict(pairs(arguments.on, "--on", "STEP=TARGET")))
+    for target in options.on.values():
+        workspace.site.target(target)
+    options.needs = {step: dict(fields) for step, fields in base.needs.items()} if base else {}
+    for name, value in pairs(arguments.needs, "--needs", "STEP.FIELD=VALUE"):
+        step, _, field = name.rpartition(".")
+        if not step:
+            raise Refused(f"--needs takes STEP.FIELD=VALUE, not {name}={value}.")
+        field = field.replace("-", "_")
+        options.needs.setdefault(step, {})[field] = getattr(Needs(**{field: value}), field)
+    return options
+
+
+def _prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, dict[str, Any], Launch]:
+    words = arguments.rest
+    if not words or words[0].startswith("-"):
+        parser = Parser(prog=f"arno {verb}", epilog=f"For a flow's own flags: arno {verb} FLOW --help")
+        parser.add_argument("flow", metavar="FLOW", help=f"{', '.join(BUILT_IN)}, or FILE.py:FLOW")
+        add_overrides(parser)
+        parser.parse_args(words)
+        parser.error("the flow must come before its flags")
+    workspace, flow = Workspace(), find_flow(words[0])
+    parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
+    parameters.add_flags(parser, flow.body)
+    add_overrides(parser)
+    parsed = parser.parse_args(words[1:])
+    return workspace, flow, parameters.values(parsed, flow.body), overrides(parsed, workspace)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    workspace, flow, values, options = _prepare(arguments, "run")
+    return report(arguments, workspace, options, execute(flow, values, options))
+
+
+def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException | None:
+    """Run a flow with its progress on the terminal, and give the error that ended it."""
+    from prefect.exceptions import TerminationSignal
+
+    from arno.cli.live import display
+
+    active.launch.set(options)
+    with display() as options.progress:
+        try:
+            flow(**values)
+        except (Exception, KeyboardInterrupt, TerminationSignal) as error:
+            return error
+    return None
+
+
+def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch, error: BaseException | None) -> int:
+    """Show a run that has ended, and give the exit status."""
+    if error and not options.run_id:
+        raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(_own_traceback(error))
+    ended = workspace.index.run(str(options.run_id))
+    try:
+        view = following.view(workspace, ended)
+        output.document(view) if arguments.json else following.print_run(view, brief=True)
+    finally:
+        if ended.state == "cancelled":
+            print(f"Run {ended.id} was cancelled. Its checkpoints are kept: arno resume {ended.id}", file=sys.stderr)
+        elif error:
+            output.failure(
+                error if isinstance(error, ArnoError) else ArnoError(f"The flow failed.\n{_own_traceback(error)}")
+            )
+    return 0 if not error else 2 if isinstance(error, Refused) and ended.state != "cancelled" else 1
+
+
+@contextmanager
+def recorded_flow(workspace: Workspace, run: Run, options: Launch, start: Start) -> Iterator[Any]:
+    """A run's flow, from its snapshot, in the folder that the run was started in."""
+    if not start.function or start.unrecorded:
+        why = (
+            f"its parameter {start.unrecorded[0]} is not JSON"
+            if start.unrecorded
+            else "its flow was not defined in a file"
+        )
+        raise Refused(f"Run {run.id} cannot be started from its record: {why}. Call the flow again instead.")
+    with tempfile.TemporaryDirectory(prefix="arno-code-") as folder:
+        options.code_folder = os.path.realpath(folder)
+        if start.code:
+            snapshots.unpack(workspace.storage, start.code, Path(options.code_folder))
+        with suppress(OSError):
+            os.chdir(start.folder)
+        with users_code(f"The recorded code of run {run.id} cannot be imported"):
+            flow = functions.load(start.function, start.code, Path(options.code_folder))
+        from arno.engine.flows import flow as decorate
+
+        yield (flow if hasattr(flow, "body") else decorate(flow)).with_options(name=start.flow)
+
+
+def resume(arguments: argparse.Namespace) -> int:
+    workspace = Workspace()
+    earlier = workspace.index.run(arguments.run)
+    if earlier.state == "done":
+        return report(arguments, workspace, Launch(run_id=earlier.id), None)
+    start = workspace.keyring.load(workspace.storage, layout.run_start(workspace.root("internal"), earlier.id), Start)
+    options = overrides(arguments, workspace, start)
+    options.resumes = start
+    with recorded_flow(workspace, earlier, options, start) as flow:
+        error = execute(flow, {name: decode(value) for name, value in start.parameters.items()}, options)
+    return report(arguments, workspace, options, error)
+
+
+def plan(arguments: argparse.Namespace) -> int:
+    from arno.engine.runs import entered
+
+    workspace, flow, values, options = _prepare(arguments, "plan")
+    options.plan, complete = [], False
+    entry = Run(id="plan", project=workspace.site.project, flow=flow.name, user=workspace.user, started=0)
+    with entered(ActiveRun(workspace, entry, options)), suppress(Unknown), users_code("The flow failed"):
+        flow.body(**values)
+        complete = True
+    if arguments.json:
+        output.document({"flow": flow.name, "steps": options.plan, "complete": complete})
+    else:
+        output.table(
+            ("Step", "State", "Target", "Reason"),
+            [[s[k] for k in ("name", "state", "target", "reason")] for s in options.plan],
+        )
+        if not complete:
+            print("The rest of the flow depends on the result of a step that has not run.")
+    return 2 if any(step["state"] == "refused" for step in options.plan) else 0

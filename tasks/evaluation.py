@@ -1,0 +1,130 @@
+"""The evaluate step: retrieval scores by document, for each model and for BM25."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from arno import Context, Ref, Refused, step
+from arno.tasks import models as encoders
+from arno.tasks import sizing, tables
+from arno.tasks.keywords import Keywords
+from arno.tasks.queries import Query
+
+DEPTH = 100
+MEASURES = ("ndcg@10", "recall@100", "mrr@10")
+Ranking = dict[str, float]
+
+
+@step(version=1, needs=sizing.for_evaluate)
+def evaluate(
+    ctx: Context, corpus: Ref, models: dict[str, Ref], vectors: dict[str, Ref], seed: int = 0
+) -> dict[str, Any]:
+    """Score on the test queries. The winner is chosen on the validation queries alone, and a tie goes to `base`."""
+    import pyarrow as pa
+
+    if models.keys() != vectors.keys() or "bm25" in models:
+        raise Refused("models and vectors must have the same names, and bm25 is taken.")
+    test, validation = (tables.read_queries(ctx, corpus, split) for split in ("test", "validation"))
+    names = sorted(models, key=lambda name: name != "base")
+    each, chosen_by = {}, {}
+    for number, name in enumerate(names):
+        ctx.progress(number, len(names) + 1, name)
+        model = encoders.load(ctx.path(models[name]), encoders.device(ctx))
+        asked = encoders.encode(model, [query.text for query in test + validation], "query")
+        rankings = nearest(asked, tables.shards(ctx, vectors[name], "vectors"))
+        each[name] = measure(test, rankings[: len(test)])
+        chosen_by[name] = _mean(measure(validation, rankings[len(test) :])["ndcg@10"])
+    ctx.progress(len(names), len(names) + 1, "bm25")
+    each["bm25"] = measure(test, _by_keywords(ctx, corpus, test))
+
+    label = {"synthetic": True} if corpus.value["synthetic"]["test"] else {}
+    pairs = [(name, other) for name in names for other in (names[0], "bm25") if name != other]
+    summary = {
+        "scores": {name: {m: _mean(scores[m]) for m in MEASURES} | label for name, scores in each.items()},
+        "differences": {f"{a} - {b}": interval(each[a]["ndcg@10"], each[b]["ndcg@10"], seed) | label for a, b in pairs},
+        "validation": {"ndcg@10": chosen_by, "synthetic": corpus.value["synthetic"]["validation"]},
+        "winner": max(names, key=lambda name: chosen_by[name]),
+        "queries": {"test": len(test), "validation": len(validation)},
+        "synthetic": bool(label),
+    }
+    rows = [
+        {"system": name, "query_id": query.id, "query": query.text, "synthetic": query.synthetic}
+        | {m: scores[m][row] for m in MEASURES}
+        for name, scores in each.items()
+        for row, query in enumerate(test)
+    ]
+    tables.write(ctx.out / "per_query.parquet", pa.Table.from_pylist(rows))
+    (ctx.out / "scores.json").write_text(json.dumps(summary, indent=2) + "\n")
+    return summary
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values) if values else 0.0
+
+
+def _best(scores: Any, ids: list[str], ranking: Ranking) -> Ranking:
+    """Merge passages' scores into a ranking of documents, each of which scores as its best passage."""
+    import numpy as np
+
+    floor = min(ranking.values()) if len(ranking) == DEPTH else -np.inf
+    rows, seen = np.flatnonzero(scores > floor), set()
+    for row in rows[np.argsort(-scores[rows], kind="stable")]:
+        ranking[ids[row]] = max(ranking.get(ids[row], -np.inf), float(scores[row]))
+        seen.add(ids[row])
+        if len(seen) == DEPTH:
+            break
+    return dict(sorted(ranking.items(), key=lambda item: -item[1])[:DEPTH])
+
+
+def nearest(queries: Any, shards: Iterable[Any]) -> list[Ranking]:
+    rankings: list[Ranking] = [{} for _ in queries]
+    for shard in shards:
+        ids, scores = shard["id"].to_pylist(), queries @ tables.matrix(shard).T
+        rankings = [_best(row, ids, ranking) for row, ranking in zip(scores, rankings, strict=True)]
+    return rankings
+
+
+def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query]) -> list[Ranking]:
+    ids: list[str] = []
+
+    def texts() -> Iterable[list[str]]:
+        for shard in tables.shards(ctx, corpus, "passages"):
+            ids.extend(shard["id"].to_pylist())
+            yield shard["text"].to_pylist()
+
+    keywords = Keywords(texts())
+    rankings = (_best(keywords.scores(query.text), ids, {}) for query in queries)
+    return [{document: score for document, score in ranking.items() if score > 0} for ranking in rankings]
+
+
+def measure(queries: list[Query], rankings: list[Ranking]) -> Mapping[str, list[float]]:
+    """Each measure for each query. A query with no hits scores 0."""
+    import pytrec_eval
+
+    judged = {str(n): dict(query.relevant) for n, query in enumerate(queries)}
+
+    def run(name: str, depth: int) -> list[float]:
+        ranked = {str(n): dict(list(ranking.items())[:depth]) for n, ranking in enumerate(rankings) if ranking}
+        found = pytrec_eval.RelevanceEvaluator(judged, {name}).evaluate(ranked) if ranked else {}
+        return [found.get(number, {}).get(name.replace(".", "_"), 0.0) for number in judged]
+
+    return {
+        "ndcg@10": run("ndcg_cut.10", DEPTH),
+        "recall@100": run("recall.100", DEPTH),
+        "mrr@10": run("recip_rank", 10),
+    }
+
+
+def interval(first: list[float], second: list[float], seed: int) -> dict[str, float]:
+    """The mean difference over the same queries, with a 95% bootstrap interval."""
+    import numpy as np
+    from scipy.stats import bootstrap
+
+    differences = np.subtract(first, second)
+    low = high = differences.mean()
+    if np.ptp(differences):
+        generator = np.random.default_rng(seed)
+        low, high = bootstrap(
+            (differences,), np.mean, method="percentile", batch=500, random_state=generator
+        ).confidence_interval
+    return {"mean": float(differences.mean()), "low": float(low), "high": float(high)}

@@ -1,0 +1,85 @@
+"""The publish step: the search index and the model card of a release."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from typing import Any
+
+from arno import Context, Needs, Ref, step
+from arno.tasks import tables
+from arno.tasks.evaluation import MEASURES
+
+TABLE = "passages"
+
+
+def tag(field: str, value: Any) -> str:
+    """How the index holds one value of metadata, so that any field can be filtered on."""
+    return json.dumps([field, value if isinstance(value, str) else json.dumps(value)], ensure_ascii=False)
+
+
+def _tags(metadata: str) -> list[str]:
+    fields = json.loads(metadata).items()
+    return [tag(field, item) for field, value in fields for item in (value if isinstance(value, list) else [value])]
+
+
+@step(version=1, needs=Needs(memory="2GB"))
+def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model: str) -> dict[str, int]:
+    """Write `index/`, a LanceDB database, and `README.md`. `arno.publish` then gives them a name."""
+    import lancedb
+    import pyarrow as pa
+
+    def batches() -> Iterator[Any]:
+        for passages, embedded in zip(
+            tables.shards(ctx, corpus, "passages"), tables.shards(ctx, vectors, "vectors"), strict=True
+        ):
+            tags = pa.array(map(_tags, passages["metadata"].to_pylist()), pa.list_(pa.string()))
+            yield from passages.append_column("tags", tags).append_column("vector", embedded["vector"]).to_batches()
+
+    # Built aside: LanceDB commits by hard link or rename, which a mount may not offer.
+    table = lancedb.connect(ctx.scratch / "index").create_table(TABLE, batches(), schema=next(batches()).schema)
+    table.create_index("text", config=lancedb.index.FTS())
+    shutil.copytree(ctx.scratch / "index", ctx.out / "index", copy_function=shutil.copyfile)
+    (ctx.out / "README.md").write_text(card(base_model, corpus.value, evaluation.value), encoding="utf-8")
+    return {"passages": table.count_rows()}
+
+
+def verdict(evaluation: dict[str, Any]) -> str:
+    """Whether tuning helped, as the interval has it."""
+    if not (gain := evaluation["differences"].get("tuned - base")):
+        return "The model was not tuned."
+    finding = "helped" if gain["low"] > 0 else "did harm" if gain["high"] < 0 else "made no clear difference"
+    return (
+        f"Tuning {finding}: nDCG@10 {gain['mean']:+.3f} (95% interval {gain['low']:+.3f} to {gain['high']:+.3f}) on "
+        f"{evaluation['queries']['test']} {'synthetic ' if evaluation['synthetic'] else ''}test queries."
+    )
+
+
+def card(base_model: str, corpus: dict[str, Any], evaluation: dict[str, Any]) -> str:
+    synthetic, winner = evaluation["synthetic"], evaluation["winner"]
+    lines = [
+        "# Model card",
+        "",
+        f"This release holds the **{winner}** model. The base model is `{base_model}`. "
+        f"The choice was made on {evaluation['queries']['validation']} "
+        f"{'synthetic ' if evaluation['validation']['synthetic'] else ''}validation queries.",
+        "",
+        f"The index holds {corpus['passages']} passages of {corpus['documents']} documents.",
+        "",
+        f"## {'Synthetic scores' if synthetic else 'Scores'}",
+        "",
+        "| System | " + " | ".join(MEASURES) + " |",
+        "|---|---|---|---|",
+        *(
+            f"| {name} | " + " | ".join(f"{scores[m]:.4f}" for m in MEASURES) + " |"
+            for name, scores in evaluation["scores"].items()
+        ),
+        "",
+        verdict(evaluation),
+    ]
+    if synthetic:
+        lines += [
+            "",
+            "The source had no judgments, so each query is a sentence of its own document. "
+            "That favours BM25, and says little about real queries.",
+        ]
+    return "\n".join(lines) + "\n"

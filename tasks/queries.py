@@ -1,0 +1,65 @@
+"""Training, validation and test queries: from judgments, or made from the corpus where there are none."""
+
+import hashlib
+import heapq
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+SPLITS = ("train", "validation", "test")
+HELD_OUT = 0.15
+MAX_SYNTHETIC = 1500
+
+
+@dataclass(frozen=True)
+class Query:
+    id: str
+    text: str
+    relevant: Mapping[str, int]
+    synthetic: bool = False
+
+
+def _order(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _apart(queries: Iterable[Query], held: list[Query]) -> list[Query]:
+    """Those that share neither an id nor a wording with a held-out query."""
+    ids, texts = {query.id for query in held}, {_plain(query.text) for query in held}
+    return [query for query in queries if query.id not in ids and _plain(query.text) not in texts]
+
+
+def split(judged: Mapping[str, list[Query]], synthetic: list[Query]) -> dict[str, list[Query]]:
+    """Fill in the splits that are missing from the training queries, and keep the three disjoint."""
+    pool = sorted(judged.get("train") or synthetic, key=lambda query: _order(query.text))
+    size = max(1, int(len(pool) * HELD_OUT))
+    test = judged.get("test") or judged.get("validation") or pool[-size:]
+    pool = _apart(pool, test)
+    validation = _apart(judged.get("validation", []), test) or (pool[:size] if len(pool) > 2 else [])
+    return {"train": _apart(pool, validation), "validation": validation, "test": test}
+
+
+class Sampler:
+    """Keeps an even, repeatable sample of the corpus's sentences, each to be a query for its own document."""
+
+    def __init__(self) -> None:
+        self.kept: list[tuple[str, str, str]] = []
+
+    def offer(self, document: str, passage: str) -> None:
+        sentences = [s for s in (" ".join(s.split()) for s in re.split(r"(?<=[.!?])\s+|\n\s*\n", passage)) if s]
+        fitting = [sentence for sentence in sentences if 4 <= len(sentence.split()) <= 40]
+        if len(sentences) < 2 or not fitting:
+            words = passage.split()
+            fitting = [" ".join(words[: max(1, min(12, len(words) // 2))])[:200]]
+        for entry in heapq.nlargest(3, ((_order(f"sample {text}"), text, document) for text in fitting)):
+            (heapq.heappush if len(self.kept) < MAX_SYNTHETIC else heapq.heappushpop)(self.kept, entry)
+
+    def queries(self) -> list[Query]:
+        found: dict[str, dict[str, int]] = {}
+        for _, text, document in sorted(self.kept):
+            found.setdefault(text, {})[document] = 1
+        return [Query(f"synthetic-{_order(text)[:12]}", text, relevant, True) for text, relevant in found.items()]

@@ -1,0 +1,53 @@
+"""The needs of the built-in steps, from the size of the model and of the corpus.
+
+These are first guesses, which recorded peaks and durations correct. Durations assume one desk-side GPU.
+"""
+
+import os
+
+from arno import Needs, Ref
+
+GB = 10**9
+_OPERATIONS_A_MINUTE = 60 * 5e12
+
+
+def _cores() -> int:
+    return min(8, len(os.sched_getaffinity(0)))
+
+
+def _minutes(model: Ref, tokens: float) -> float:
+    """A forward pass costs about two operations for each weight, of four bytes, and each token."""
+    return round(1 + model.size / 2 * tokens / _OPERATIONS_A_MINUTE, 1)
+
+
+def _on_gpu(model: Ref, copies: float, minutes: float, memory: int = 0, resumable: bool = False) -> Needs:
+    return Needs(
+        cpus=_cores(),
+        memory=2 * GB + 2 * model.size + memory,
+        gpus=1,
+        gpu_memory=int(2 * GB + copies * model.size),
+        cpu_ok=True,
+        minutes=minutes,
+        resumable=resumable,
+    )
+
+
+def for_ingest(model: Ref) -> Needs:
+    return Needs(memory=GB + 2 * model.size)
+
+
+def for_embed(corpus: Ref, model: Ref) -> Needs:
+    return _on_gpu(model, 1.5, _minutes(model, corpus.value["tokens"]), resumable=True)
+
+
+def for_finetune(corpus: Ref, model: Ref, epochs: int, lora: bool) -> Needs:
+    """Weights, gradients and Adam's two moments, with activations; each pair is two passages, forward and back."""
+    sizes = corpus.value
+    tokens = epochs * sizes["queries"]["train"] * 2 * 3 * sizes["tokens"] / sizes["passages"]
+    return _on_gpu(model, 6 if lora else 10, _minutes(model, tokens), memory=2 * GB + 4 * model.size, resumable=True)
+
+
+def for_evaluate(corpus: Ref, models: dict[str, Ref]) -> Needs:
+    """BM25's index is held in memory."""
+    largest = max(models.values(), key=lambda model: model.size)
+    return _on_gpu(largest, 3, _minutes(largest, 0), memory=40 * corpus.value["tokens"])

@@ -1,0 +1,62 @@
+"""The Parquet files of a corpus and of its vectors."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from arno import Context, Ref
+from arno.tasks.queries import Query
+
+
+def shard_name(number: int) -> str:
+    return f"part-{number:05}.parquet"
+
+
+def write(file: Path, table: Any) -> None:
+    import pyarrow.parquet as pq
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, file, compression="zstd")
+
+
+def read(ctx: Context, file: Ref) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with ctx.open(file) as stream:
+        return pq.ParquetFile(pa.BufferReader(stream.read())).read(use_threads=False)
+
+
+def shards(ctx: Context, artifact: Ref, folder: str) -> Iterator[Any]:
+    for number in range(artifact.value["shards"]):
+        yield read(ctx, artifact / folder / shard_name(number))
+
+
+def vector_column(vectors: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), vectors.shape[1])
+
+
+def matrix(table: Any) -> Any:
+    return table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+
+
+def write_queries(file: Path, queries: list[Query]) -> None:
+    import pyarrow as pa
+
+    text = pa.string()
+    schema = pa.schema({"query_id": text, "query": text, "id": text, "score": pa.int32(), "synthetic": pa.bool_()})
+    rows = [
+        dict(zip(schema.names, (query.id, query.text, document, score, query.synthetic), strict=True))
+        for query in sorted(queries, key=lambda query: query.id)
+        for document, score in sorted(query.relevant.items())
+    ]
+    write(file, pa.Table.from_pylist(rows, schema))
+
+
+def read_queries(ctx: Context, corpus: Ref, split: str) -> list[Query]:
+    found: dict[tuple[str, str, bool], dict[str, int]] = {}
+    for row in read(ctx, corpus / "queries" / f"{split}.parquet").to_pylist():
+        found.setdefault((row["query_id"], row["query"], row["synthetic"]), {})[row["id"]] = row["score"]
+    return [Query(query_id, text, relevant, synthetic) for (query_id, text, synthetic), relevant in found.items()]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError
 
 from arno.errors import Refused
 from arno.values import Arch, Settings, Size, explain
@@ -32,13 +32,6 @@ class Needs(Settings):
             super().__init__(**fields)
         except ValidationError as error:
             raise Refused(f"These needs cannot be read: {explain(error, Needs.model_fields)}") from None
-
-    @field_validator("memory", "gpu_memory")
-    @classmethod
-    def _plausible(cls, size: int) -> int:
-        if 0 < size < 10**6:
-            raise ValueError(f"{size} would be bytes; give a unit, as in '{size}GB'")
-        return size
 
     def but(self, **changes: Any) -> "Needs":
         return Needs(**{**dict(self), **changes})

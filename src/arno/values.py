@@ -38,6 +38,8 @@ def as_level(text: str) -> Level:
 
 
 def _bytes(size: Any) -> Any:
+    if isinstance(size, int | float) and 0 < size < 10**5:
+        raise ValueError(f"{size} would be bytes; give a unit, as in '{size}GB'")
     if not isinstance(size, str):
         return size
     if size.strip().replace(".", "", 1).isdigit():

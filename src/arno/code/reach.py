@@ -156,7 +156,7 @@ class Reach:
         """The present values of the plain globals reached, which may have come from the environment or a file."""
         values, live, reached = {}, self._globals(module), self.reached[module]
         for name in {name for statement in reached for name in statement.binds} & live.keys():
-            touching = [s for s in reached if name in s.binds or (s.acts and name in _heads(s))]
+            touching = [s for s in reached if name in s.binds | s.rebinds or (s.acts and name in _heads(s))]
             if len(touching) == 1 and isinstance(node := touching[0].node, ast.Assign | ast.AnnAssign):
                 with suppress(ValueError, TypeError):
                     if isinstance(node.targets[0] if isinstance(node, ast.Assign) else node.target, ast.Name):

@@ -21,6 +21,7 @@ class Statement:
     node: ast.stmt
     text: str  # without comments, layout, docstrings or Arno's own decorators
     binds: frozenset[str]
+    rebinds: frozenset[str]  # through `global`, when it is called
     uses: frozenset[str]  # dotted names that start at a global or at an import
     imports: tuple[tuple[str, str, str], ...]
     calls: frozenset[str]  # what it calls, decorates with or derives from as the module is imported
@@ -52,7 +53,7 @@ def statements(module: Module) -> tuple[Statement, ...]:
 def describe(module: Module, original: ast.stmt) -> Statement:
     node = _stripped(module, original)
     text, imports = ast.unparse(node), tuple(module.imports(node))
-    binds, names = _scope(node, text)
+    binds, rebinds, names = _scope(node, text)
     names |= {alias for alias, _, _ in imports}
     evaluated = [*node.decorator_list] if isinstance(node, Definition) else _calls(node)
     match node:
@@ -68,6 +69,7 @@ def describe(module: Module, original: ast.stmt) -> Statement:
         node=original,
         text=text,
         binds=frozenset(binds),
+        rebinds=frozenset(rebinds),
         uses=frozenset(chain for chain in _chains(node) if chain.partition(".")[0] in names),
         imports=imports,
         calls=frozenset(chain for each in evaluated for chain in _chains(getattr(each, "func", each))),
@@ -108,23 +110,23 @@ def _stripped(module: Module, original: ast.stmt) -> ast.stmt:
     return node
 
 
-def _scope(node: ast.stmt, text: str) -> tuple[set[str], set[str]]:
+def _scope(node: ast.stmt, text: str) -> tuple[set[str], set[str], set[str]]:
     """The globals that a statement assigns and reads. A local that shares a global's name is neither."""
     try:
         tables = [symtable.symtable(text, "<statement>", "exec")]
     except SyntaxError:  # a nested function with `nonlocal`, taken out of its parent
-        return set(), {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
-    binds, reads = set(), set()
+        return set(), set(), {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
+    binds, rebinds, reads = set[str](), set[str](), set[str]()
     for table in tables:
         tables += table.get_children()
         for symbol in table.get_symbols():
             top = table is tables[0]
             if (top or symbol.is_declared_global()) and (symbol.is_assigned() or symbol.is_imported()):
-                binds.add(symbol.get_name())
+                (binds if top else rebinds).add(symbol.get_name())
             # A class body reads the global until it has assigned its own.
             if top or symbol.is_global() or isinstance(table, symtable.Class):
                 reads.add(symbol.get_name())
-    return binds, reads
+    return binds, rebinds, reads
 
 
 def _chains(node: ast.AST) -> Iterator[str]:

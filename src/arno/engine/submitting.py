@@ -17,11 +17,14 @@ from arno.namespace import layout, sources
 from arno.namespace.access import Access
 from arno.namespace.history import Attempt, Call, Decision
 from arno.namespace.jobs import Allocation, Spec
+from arno.namespace.layout import AttemptFolder
+from arno.needs import Needs
 from arno.patience import Away, pauses
 from arno.placement.load import share
 from arno.placement.policy import Request
 from arno.ref import Ref
-from arno.site import Target
+from arno.site import Site, Target
+from arno.values import Level
 
 
 @dataclass(frozen=True)
@@ -60,49 +63,20 @@ def submit(
         decision=decision,
         submitted=time.time(),
     )
-    access, given, policy = Access.of(workspace.site, target), share(request.needs, target), workspace.site.policy
-    spec = Spec(
-        arno=__version__,
-        address=folder.address,
-        step=call.name,
-        key=call.key,
-        sensitivity=call.sensitivity,
-        function=work.definition.function,
-        code=run.definitions.snapshot(work.definition, root),
-        code_digest=work.definition.digest,
-        version=work.step.version,
-        declares_files=bool(work.definition.files),
-        imports=work.definition.imports,
-        env=request.env,
-        arguments=work.arguments,
-        staged=_stage(run, work.inputs, target, access),
-        allocation=Allocation(
-            target=name,
-            kind=target.kind,
-            nodes=given.nodes,
-            cpus=int(given.each.cpus),
-            gpus=given.gpus,
-            gpus_per_node=int(given.each.gpus),
-            nominal_gpus=target.nominal_gpus,
-            ranks=request.needs.ranks,
-            mpi=target.mpi,
-            workdir=target.workdir,
-        ),
-        resumable=request.needs.resumable,
-        checkpoint_seconds=policy.checkpoint_minutes * 60,
-        stop_seconds=policy.stop_seconds,
+    spec, submission = describe(
+        workspace.site,
+        name,
+        attempt.job,
+        folder,
+        work.step,
+        work.definition,
+        request.needs,
+        request.env,
+        call.sensitivity,
     )
-    submission = Submission(
-        name=attempt.job,
-        arguments=(attempt.job, folder.address, access.model_dump_json()),
-        environment=target.envs.get(request.env),
-        share=given,
-        ranks=request.needs.ranks,
-        minutes=request.needs.minutes,
-        resumable=request.needs.resumable,
-        stop_seconds=policy.stop_seconds,
-        imports=spec.imports,
-    )
+    staged = _stage(run, work.inputs, target, Access.of(workspace.site, target))
+    code = run.definitions.snapshot(work.definition, root)
+    spec = spec.model_copy(update={"key": call.key, "code": code, "arguments": work.arguments, "staged": staged})
     run.submitted.add(attempt.job)
     # The intent comes first: only the run that wins this number may write under its prefix.
     if not workspace.claims.begin(attempt):
@@ -117,6 +91,61 @@ def submit(
         workspace.claims.amend(attempt, state="unfit", detail=type(error).__name__, ended=time.time())
         raise
     return workspace.claims.amend(attempt, handle=handle)
+
+
+def describe(
+    site: Site,
+    name: str,
+    job: str,
+    folder: AttemptFolder,
+    step: Step,
+    definition: Definition,
+    needs: Needs,
+    env: str,
+    level: Level,
+) -> tuple[Spec, Submission]:
+    """A job for target `name`, as yet without arguments or code: what its worker reads, and what its backend does."""
+    target = site.target(name)
+    access, given, policy = Access.of(site, target), share(needs, target), site.policy
+    spec = Spec(
+        arno=__version__,
+        address=folder.address,
+        step=step.name,
+        sensitivity=level,
+        function=definition.function,
+        code_digest=definition.digest,
+        version=step.version,
+        declares_files=bool(definition.files),
+        imports=definition.imports,
+        env=env,
+        allocation=Allocation(
+            target=name,
+            kind=target.kind,
+            nodes=given.nodes,
+            cpus=int(given.each.cpus),
+            gpus=given.gpus,
+            gpus_per_node=int(given.each.gpus),
+            nominal_gpus=target.nominal_gpus,
+            ranks=needs.ranks,
+            mpi=target.mpi,
+            workdir=target.workdir,
+        ),
+        resumable=needs.resumable,
+        checkpoint_seconds=policy.checkpoint_minutes * 60,
+        stop_seconds=policy.stop_seconds,
+    )
+    submission = Submission(
+        name=job,
+        arguments=(job, folder.address, access.model_dump_json()),
+        environment=target.envs.get(env),
+        share=given,
+        ranks=needs.ranks,
+        minutes=needs.minutes,
+        resumable=needs.resumable,
+        stop_seconds=policy.stop_seconds,
+        imports=spec.imports,
+    )
+    return spec, submission
 
 
 def _hand_over(run: ActiveRun, attempt: Attempt, submission: Submission) -> str | None:

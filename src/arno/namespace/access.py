@@ -9,14 +9,14 @@ from arno.values import Level, Value
 
 def beneath(location: str, prefix: str) -> str | None:
     """The rest of a location after a prefix that ends at a folder, with its leading slash."""
-    prefix = prefix.rstrip("/")
+    prefix = prefix.removesuffix("/")  # "s3://" is the prefix of every bucket
     return location[len(prefix) :] if location == prefix or location.startswith(prefix + "/") else None
 
 
 def _translate(location: str, pairs: dict[str, str]) -> str | None:
     for prefix in sorted(pairs, key=len, reverse=True):
         if (rest := beneath(location, prefix)) is not None:
-            return pairs[prefix].rstrip("/") + rest
+            return pairs[prefix].removesuffix("/") + rest
     return None
 
 

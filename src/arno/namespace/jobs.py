@@ -62,17 +62,17 @@ class Spec(Document):
     arno: str
     address: str
     step: str
-    key: str
+    key: str = ""
     sensitivity: Level
     function: Function
-    code: Snapshot | None
+    code: Snapshot | None = None
     code_digest: str
     version: str | None
     declares_files: bool
     imports: tuple[str, ...]
     env: str
-    arguments: dict[str, Json]
-    staged: tuple[str, ...]
+    arguments: dict[str, Json] = {}
+    staged: tuple[str, ...] = ()  # the addresses of sources that are read from their copies
     allocation: Allocation
     resumable: bool
     checkpoint_seconds: float

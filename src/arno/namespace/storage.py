@@ -73,8 +73,12 @@ class Storage:
             path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
             try:
-                draft.write_bytes(data)
-                draft.replace(path)
+                with draft.open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    if self.access.mounted(location):
+                        os.fsync(file.fileno())
+                    draft.replace(path)  # while open: a view of S3 uploads on close, and would race with the rename
             except OSError:
                 draft.unlink(missing_ok=True)
                 raise
@@ -197,7 +201,8 @@ class Storage:
                 return
         elif not old and not new:
             key = self.uri(origin).removeprefix("s3://")
-            return self._do(destination, Path.touch, lambda fs, to: fs.cp_file(key, to))
+            self._do(destination, Path.touch, lambda fs, to: fs.cp_file(key, to))
+            return
         self.transfer(origin, destination, size)
 
     def _do(self, location: str, on_path: Callable[[Path], T], on_object: Callable[[Any, str], T]) -> T:

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := $(shell find src flows tasks catalog -type d -not -name __pycache__ -not -name '*.egg-info')
+
+.PHONY: setup demo test lint chaos testbed-install testbed-start testbed-stop
+
+setup: $(VENV)/.linked
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q --upgrade pip
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@
+
+# mypy and editors need the strict layout, which is a tree of links: it is made again when a file is added.
+$(VENV)/.linked: $(VENV)/.installed $(SOURCES)
+	$(BIN)/pip install -q --no-deps -e . --config-settings editable_mode=strict
+	touch $@
+
+demo: setup
+	$(BIN)/arno demo
+
+test: setup
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p arno
+
+chaos: setup
+	$(BIN)/python -m infra.chaos $(ARGS)
+
+testbed-install:
+	infra/testbed/install
+
+testbed-start: setup
+	$(BIN)/python -m infra.testbed start
+
+testbed-stop: setup
+	$(BIN)/python -m infra.testbed stop

@@ -1,0 +1,1 @@
+"""A seeded campaign of faults against a flow that spans the testbed."""

@@ -1,0 +1,68 @@
+"""The flow under attack. Its steps take a while, save checkpoints, and have exactly one right result."""
+
+import hashlib
+import json
+import time
+from functools import partial
+
+from arno import Context, Needs, Ref, flow, publish, step
+
+
+def stir(text: str) -> str:
+    time.sleep(0.25)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@step
+def begin(ctx: Context) -> None:
+    for number in range(16):
+        (ctx.out / f"{number}.txt").write_text(stir(str(number)) * 5000)
+
+
+def shard(texts: Ref, number: int) -> str:
+    ctx = Context.current()
+    text = ctx.path(texts / f"{number}.txt").read_text()
+    for _ in range(4):
+        text = stir(text)
+    (ctx.out / f"{number}.txt").write_text(text)
+    return text
+
+
+@step(needs=Needs(gpus=3, resumable=True))
+def spread(ctx: Context, texts: Ref) -> list[str]:
+    return ctx.map(partial(shard, texts), range(16))
+
+
+@step(needs=Needs(gpus=1, interconnect=True, resumable=True))
+def train(ctx: Context, shards: Ref, number: int) -> str:
+    saved = ctx.restore()
+    done, state = (
+        json.loads((saved / "state").read_text()) if saved else (0, ctx.path(shards / f"{number}.txt").read_text())
+    )
+    while done < 32:
+        done, state = done + 1, stir(state)
+        if ctx.checkpoint_due or done % 6 == 0:
+            (ctx.scratch / "state").write_text(json.dumps([done, state]))
+            ctx.checkpoint(ctx.scratch)
+    (ctx.out / "weights").write_text(state)
+    return state
+
+
+@step
+def index(ctx: Context, shards: Ref, models: list[Ref]) -> None:
+    import lancedb
+
+    texts = shards.value + [ctx.path(model / "weights").read_text() for model in models]
+    lancedb.connect(ctx.out).create_table("rows", [{"id": n, "text": text} for n, text in enumerate(texts)])
+
+
+@flow
+def main() -> dict[str, object]:
+    shards = spread(begin.with_options(on="gb10")())
+    models = train.map(shards, [0, 1]).result()
+    built = index.with_options(on="gb10")(shards, models)
+    return {
+        "release": publish("chaos", {"index": built}),
+        "digests": [ref.digest for ref in (shards, *models)],
+        "index": built,
+    }

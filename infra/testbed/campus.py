@@ -1,0 +1,282 @@
+"""A small campus on loopback: Slurm behind sshd, Ray, MinIO with a file view, PostgreSQL and Prefect."""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from string import Template
+from typing import Any
+from urllib.request import ProxyHandler, Request, build_opener
+
+from arno import host
+
+from .daemons import Daemons, wait_for
+
+HERE = Path(__file__).parent
+TOOLS = Path(os.environ.get("ARNO_TESTBED_TOOLS", "/opt/arno-testbed/s3")) / "bin"
+NODES = ("xe1", "xe2", "xe3", "xe4", "dgx1")
+BUCKETS = ("arno-public", "arno-internal", "arno-restricted", "data")
+PROJECTS = ("alpha", "beta")  # each has S3 keys for its own prefixes alone
+_PATH = os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin:/bin:/usr/sbin:/sbin", str(TOOLS)])
+
+
+def _postgres(program: str) -> str:
+    return str(max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=program))
+
+
+def missing() -> list[str]:
+    programs = (
+        "slurmctld",
+        "slurmd",
+        "sbatch",
+        "sshd",
+        "ssh",
+        "ip",
+        "fusermount3",
+        "mpicc",
+        "minio",
+        "mc",
+        "rclone",
+        "ray",
+    )
+    lacking = [name for name in (*programs, _postgres("initdb")) if not shutil.which(name, path=_PATH)]
+    return lacking + ["the rights of root"] * bool(os.geteuid())
+
+
+def _listening(port: int) -> bool:
+    with socket.create_connection(("127.0.0.1", port), 1):
+        return True
+
+
+class Campus:
+    """It must be used from within a loopback-only network namespace."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.daemons = folder, Daemons(folder / "daemons")
+        self.site, self.mount = folder / "site.toml", folder / "mnt"
+        for name in ("home", "mnt", "ssh", "slurm/state", "slurm/dev", "minio"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o711)  # PostgreSQL will not run as root
+        if not (file := folder / "secret").exists():
+            self._write("secret", secrets.token_hex(16))
+        self.secret = file.read_text()
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What a client needs."""
+        return {
+            "ARNO_SITE": str(self.site),
+            "AWS_SHARED_CREDENTIALS_FILE": str(self.folder / "aws-credentials"),
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "PGPASSFILE": str(self.folder / "pgpass"),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN_PATH": str(self.folder / "secret"),
+            "SLURM_CONF": str(self.folder / "slurm/slurm.conf"),
+        }
+
+    @property
+    def prefect_variables(self) -> dict[str, str]:
+        return {"PREFECT_API_URL": "http://127.0.0.1:14200/api", "PREFECT_API_AUTH_STRING": f"arno:{self.secret}"}
+
+    def _env(self, **more: str) -> dict[str, str]:
+        base = {name: value for name, value in self.variables.items() if name != "ARNO_SITE"}
+        return base | {"PATH": _PATH, "HOME": str(self.folder / "home"), "LANG": "C.UTF-8", "DO_NOT_TRACK": "1"} | more
+
+    def run(self, *argv: object, user: str | None = None, **env: str) -> str:
+        words = list(map(str, argv))
+        return subprocess.run(
+            words, env=self._env(**env), user=user, cwd="/", capture_output=True, text=True, check=True
+        ).stdout
+
+    def _write(self, name: str, text: str) -> Path:
+        (file := self.folder / name).touch(0o600)
+        file.write_text(text)
+        return file
+
+    def _fill(self, template: str) -> str:
+        return Template((HERE / template).read_text()).substitute(
+            folder=self.folder, python=sys.executable, arch=host.arch()
+        )
+
+    def start(self) -> None:
+        """Everything but Prefect."""
+        self._write("site.toml", self._fill("site.toml"))
+        keys = {"default": "admin", **{project: project for project in PROJECTS}}
+        profile = "[{}]\naws_access_key_id = {}\naws_secret_access_key = {}\n"
+        self._write("aws-credentials", "".join(profile.format(name, key, self.secret) for name, key in keys.items()))
+        with ThreadPoolExecutor() as pool:
+            for started in [
+                pool.submit(s) for s in (self.start_storage, self.start_postgres, self.start_slurm, self.start_ray)
+            ]:
+                started.result()
+
+    def stop(self) -> None:
+        if self.daemons.pid("slurmctld"):
+            subprocess.run(["scancel", "--full", "--signal=KILL", "--user=root"], env=self._env(), capture_output=True)
+        self.daemons.send("minio", signal.SIGCONT)
+        subprocess.run(["umount", "--lazy", self.mount], capture_output=True)
+        names = ["ray-worker", "ray-head", "sshd", *NODES, "slurmctld", "mount", "minio", "prefect"]
+        with ThreadPoolExecutor(len(names)) as pool:
+            list(pool.map(self.daemons.stop, names))
+        self.daemons.stop("postgres", signal.SIGINT)
+
+    def start_prefect(self, wait: bool = True) -> None:
+        env = self._env(
+            PREFECT_HOME=str(self.folder / "prefect"),
+            PREFECT_SERVER_API_AUTH_STRING=f"arno:{self.secret}",
+            PREFECT_SERVER_ANALYTICS_ENABLED="false",
+            PREFECT_UI_STATIC_DIRECTORY=str(self.folder / "prefect-ui"),
+        )
+        self.daemons.start(
+            "prefect", [sys.executable, "-m", "prefect", "server", "start", "--host=127.0.0.1", "--port=14200"], env
+        )
+        if wait:
+            wait_for(lambda: _listening(14200), f"Prefect; see {self.daemons.folder}")
+
+    def start_storage(self) -> None:
+        quiet = {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off", "MC_UPDATE": "off"}
+        env = self._env(**quiet, MINIO_ROOT_USER="admin", MINIO_ROOT_PASSWORD=self.secret)
+        self.daemons.start(
+            "minio", ["minio", "server", "--quiet", "--address=127.0.0.1:19000", self.folder / "minio"], env
+        )
+
+        def mc(*words: object) -> str:
+            return self.run("mc", *words, **quiet, MC_HOST_t=f"http://admin:{self.secret}@127.0.0.1:19000")
+
+        wait_for(lambda: mc("mb", "--ignore-existing", *(f"t/{bucket}" for bucket in BUCKETS)), "MinIO")
+        for project in PROJECTS:
+            buckets = [f"arn:aws:s3:::{bucket}" for bucket in BUCKETS]
+            listing = {"StringLike": {"s3:prefix": [project, f"{project}/*"]}}
+            rules = [
+                {"Effect": "Allow", "Action": ["s3:*"], "Resource": [f"{bucket}/{project}/*" for bucket in buckets]},
+                {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": buckets, "Condition": listing},
+            ]
+            policy = self._write(f"{project}.json", json.dumps({"Version": "2012-10-17", "Statement": rules}))
+            mc("admin", "user", "add", "t", project, self.secret)
+            mc("admin", "policy", "create", "t", project, policy)
+            if f"PolicyName: {project}" not in mc("admin", "user", "info", "t", project):
+                mc("admin", "policy", "attach", "t", project, "--user", project)
+        # The file view stands in for NFS. It shows S3's writes within a second, and has no links.
+        view = ["rclone", "mount", ":s3:", self.mount, "--config=/dev/null", "--s3-provider=Minio", "--s3-env-auth"]
+        view += [
+            "--s3-endpoint=http://127.0.0.1:19000",
+            "--dir-cache-time=1s",
+            "--attr-timeout=0s",
+            "--s3-directory-markers",
+        ]
+        view += [
+            "--vfs-cache-mode=writes",
+            "--vfs-write-back=0s",
+            "--use-server-modtime",
+            f"--cache-dir={self.folder}/rclone",
+        ]
+        self.daemons.start("mount", view, self._env())
+        wait_for((self.mount / "data").is_dir, "the file view")
+
+    def start_postgres(self) -> None:
+        data = self.folder / "postgres"
+        self._write("pgpass", f"*:*:*:arno:{self.secret}\n")
+        if fresh := not data.exists():
+            shutil.chown(password := self._write("pg-password", self.secret), "postgres")
+            data.mkdir()
+            shutil.chown(data, "postgres")
+            options = ["--username=arno", "--auth=scram-sha-256", f"--pwfile={password}", "--no-sync"]
+            self.run(_postgres("initdb"), data, *options, user="postgres")
+        server = [_postgres("postgres"), "-D", data, "-h", "127.0.0.1", "-p", 15432, "-k", "", "-c", "fsync=off"]
+        self.daemons.start("postgres", server, self._env(), user="postgres")
+        client = ["-h", "127.0.0.1", "-p", 15432, "-U", "arno"]
+        wait_for(lambda: self.run(_postgres("pg_isready"), *client), "PostgreSQL")
+        if fresh:
+            self.run(_postgres("createdb"), *client, "arno")
+
+    def start_slurm(self) -> None:
+        # GRES needs device files before it sets CUDA_VISIBLE_DEVICES, and links to /dev/null will do.
+        for number in range(8):
+            if not (device := self.folder / f"slurm/dev/nvidia{number}").exists():
+                device.symlink_to("/dev/null")
+        gres = f"NodeName={{}} Name=gpu Type=h100 File={self.folder}/slurm/dev/nvidia[0-{{}}]\n"
+        leaves = "".join(
+            f"SwitchName=leaf{n} Nodes={nodes}\n" for n, nodes in enumerate(("xe[1-2]", "xe[3-4]", "dgx1"), 1)
+        )
+        if not self.daemons.pid("slurmctld"):
+            self._write("slurm/gres.conf", gres.format("xe[1-4]", 3) + gres.format("dgx1", 7))
+            self._write("slurm/topology.conf", leaves + "SwitchName=spine Switches=leaf[1-3]\n")
+            self._write("slurm/slurm.conf", self._fill("slurm.conf"))
+        self.daemons.start("slurmctld", ["slurmctld", "-D"], self._env())
+        wait_for(lambda: _listening(16800), "slurmctld")
+        for node in NODES:
+            (self.folder / "slurm/spool" / node).mkdir(parents=True, exist_ok=True)
+            self.daemons.start(node, ["slurmd", "-D", "-N", node], self._env())
+        self._start_sshd()
+        states = ("sinfo", "-hN", "-p", "urgent", "-o", "%T")
+        wait_for(
+            lambda: set(self.run(*states).split()) <= {"idle", "mixed", "allocated", "completing"}, "Slurm's nodes"
+        )
+
+    def _start_sshd(self) -> None:
+        ssh = self.folder / "ssh"
+        Path("/run/sshd").mkdir(exist_ok=True)
+        for key in (ssh / "host", ssh / "user"):
+            if not key.exists():
+                self.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+        kept = ("HOME", "SLURM_CONF", "AWS_SHARED_CREDENTIALS_FILE", "AWS_EC2_METADATA_DISABLED")
+        server = [
+            "ListenAddress 127.0.0.1:16809",
+            f"HostKey {ssh}/host",
+            f"AuthorizedKeysFile {ssh}/user.pub",
+            "PidFile none",
+        ]
+        server += ["StrictModes no", "PasswordAuthentication no", "KbdInteractiveAuthentication no", "MaxSessions 100"]
+        server += ["SetEnv " + " ".join(f"{name}={self._env()[name]}" for name in kept)]
+        client = ["Host login", "HostName 127.0.0.1", "Port 16809", f"IdentityFile {ssh}/user", "IdentitiesOnly yes"]
+        self._write("ssh/known_hosts", f"[127.0.0.1]:16809 {(ssh / 'host.pub').read_text()}")
+        self._write("ssh/config", "\n".join([*client, f"UserKnownHostsFile {ssh}/known_hosts\n"]))
+        self.daemons.start(
+            "sshd", ["/usr/sbin/sshd", "-De", "-f", self._write("ssh/sshd", "\n".join(server))], self._env()
+        )
+        wait_for(lambda: _listening(16809), "sshd")
+
+    def start_ray(self) -> None:
+        # Without this file and this address, the head probes cloud metadata and posts once to Ray's makers.
+        self._write("home/ray_bootstrap_config.yaml", "{}")
+        env = self._env(
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
+            RAY_enable_worker_prestart="0",
+            RAY_health_check_period_ms="1000",
+            RAY_health_check_initial_delay_ms="1000",
+        )
+        node = ["ray", "start", "--block", "--node-ip-address=127.0.0.2", "--num-cpus=8", "--num-gpus=2"]
+        node += [f"--memory={16 * 10**9}", f"--object-store-memory={10**8}", "--disable-usage-stats"]
+        head = [
+            "--head",
+            "--port=16379",
+            "--dashboard-host=127.0.0.1",
+            "--dashboard-port=18265",
+            f"--temp-dir={self.folder}/ray",
+        ]
+        self.daemons.start("ray-head", [*node, *head, "--min-worker-port=20000", "--max-worker-port=20999"], env)
+        wait_for(lambda: self._ray_nodes() >= 1, "Ray's head")
+        worker = [
+            "--address=127.0.0.2:16379",
+            "--dashboard-agent-listen-port=52366",
+            "--min-worker-port=21000",
+            "--max-worker-port=21999",
+        ]
+        self.daemons.start("ray-worker", [*node, *worker], env)
+        wait_for(lambda: self._ray_nodes() >= 2, "Ray's worker")
+
+    def ray(self, path: str) -> Any:
+        request = Request(f"http://127.0.0.1:18265{path}", headers={"Authorization": f"Bearer {self.secret}"})
+        with build_opener(ProxyHandler({})).open(request, timeout=10) as answer:
+            return json.load(answer)
+
+    def _ray_nodes(self) -> int:
+        rows = self.ray("/api/v0/nodes")["data"]["result"]["result"]
+        return sum(row["state"] == "ALIVE" for row in rows)

@@ -1,0 +1,168 @@
+"""`site check`: trying each zone, the catalog and each target, and saying how to mend what fails."""
+
+import argparse
+import secrets
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from arno.backends.protocol import Busy
+from arno.cli import output
+from arno.engine import submitting
+from arno.engine.definitions import Definitions
+from arno.engine.probe import probe
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError
+from arno.namespace import layout
+from arno.namespace.documents import read_bytes
+from arno.namespace.jobs import REPORTED, Installed, Outcome
+from arno.namespace.manifests import Manifest
+from arno.namespace.storage import Storage
+from arno.needs import Needs
+from arno.patience import pauses
+from arno.values import LEVELS, Level, within
+
+QUEUE_SECONDS = 120
+
+
+class Fault(Exception):
+    def __init__(self, detail: str, mend: str) -> None:
+        super().__init__(detail)
+        self.mend = mend
+
+
+def _zone(workspace: Workspace, level: Level) -> str:
+    direct = Storage(workspace.access.model_copy(update={"mounts": {}}))
+    address, data = f"{workspace.root(level)}/checks/{secrets.token_hex(8)}", secrets.token_bytes(100_000)
+    if (mount := workspace.access.mounted(address)) is None and (gone := _absent_mount(workspace, address)):
+        note = f"; {gone} is not there, so S3 is used"
+    else:
+        note = ""
+    try:
+        direct.write(f"{address}/a", data)
+        if direct.read(f"{address}/a") != data:
+            raise Fault(
+                "what was read back is not what was written",
+                "The store may keep checksum trailers in objects; look for a proxy in between.",
+            )
+        if mount:
+            wait = workspace.access.visibility_seconds
+            if read_bytes(workspace.storage, f"{address}/a", wait) != data:
+                raise Fault(
+                    f"{mount} does not show what was written to the bucket",
+                    "Correct [mounts]: the folder must be a view of that bucket.",
+                )
+            workspace.storage.write(f"{address}/b", data[::-1])
+            if read_bytes(direct, f"{address}/b", wait) != data[::-1]:
+                raise Fault(f"the bucket does not show what was written to {mount}", "Correct [mounts].")
+    finally:
+        with suppress(Exception):
+            direct.remove(address)
+    return (
+        f"{workspace.site.zones[level]} is written and read{', and its mount shows the same bytes' if mount else note}"
+    )
+
+
+def _absent_mount(workspace: Workspace, address: str) -> str | None:
+    declared = workspace.access.model_copy(update={"mounts": workspace.site.mounts})
+    return declared.mounted(address.partition("/checks/")[0])
+
+
+def _catalog(workspace: Workspace) -> str:
+    workspace.index.touch("site check", cancel=False)
+    return f"{workspace.site.catalog} can be written"
+
+
+def _target(workspace: Workspace, name: str, env: str) -> str:
+    """Send a job through each zone that the target is cleared for, as a step would go."""
+    target, backend = workspace.site.target(name), workspace.backend(name)
+    if down := backend.load().down:
+        raise Fault(down, f"Check targets.{name}.{'address' if target.address else 'ssh'}, and that the service is up.")
+    levels = [level for level in LEVELS if level in workspace.site.zones and within(level, target.clearance)]
+    with ThreadPoolExecutor() as pool:
+        found = [*pool.map(partial(_probe, workspace, name, env), levels if env == "default" else levels[-1:])][-1]
+    if found["arch"] != target.arch:
+        raise Fault(f"it is {found['arch']}, and the site file says {target.arch}", f"Set targets.{name}.arch.")
+    return f"a job ran with Arno {found['arno']} on Python {found['python']}"
+
+
+def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str, Any]:
+    storage, backend, token = workspace.storage, workspace.backend(name), secrets.token_hex(8)
+    folder, job = layout.AttemptFolder(f"{workspace.root(level)}/checks/{token}"), f"arno-check-{token}"
+    definition = Definitions(storage).of(probe)
+    spec, submission = submitting.describe(
+        workspace.site, name, job, folder, probe, definition, Needs(minutes=2), env, level
+    )
+    spec.save(storage, folder.spec)
+    try:
+        handle = None
+        for _ in pauses(QUEUE_SECONDS):
+            with suppress(Busy):
+                handle = handle or backend.submit(submission)
+            if (state := backend.poll(job, handle)).phase == "ended":
+                break
+        else:
+            backend.cancel(job, handle)
+            raise Fault(
+                f"the job did not end in {QUEUE_SECONDS} s ({state.phase}: {state.detail})",
+                "Try again when the target is less busy.",
+            )
+        outcome = Outcome.find(
+            storage, folder.outcome, workspace.access.visibility_seconds if state.status in (0, REPORTED) else 0
+        )
+        if not outcome or outcome.ending != "done":
+            detail = (
+                outcome.message if outcome else state.detail.strip().rpartition("\n")[2] or "the job left no result"
+            )
+            lacks_arno = "No module named" in str(detail) or state.status in (2, 126, 127) or "Upgrade" in str(detail)
+            raise Fault(
+                str(detail),
+                f"Set targets.{name}.envs.{env}.python to an interpreter with this Arno: see docs/site.md."
+                if lacks_arno
+                else f"It cannot use the {level} zone: check targets.{name}.mounts, and its S3 keys.",
+            )
+        with suppress(ArnoError):  # the catalog has a check of its own
+            workspace.index.saw(name, env, Installed.load(storage, folder.installed, 5).libraries)
+        return Manifest.load(storage, folder.manifest, workspace.access.visibility_seconds).value
+    finally:
+        storage.remove(folder.address)
+
+
+def _try(what: str, check: Callable[[], str], mend: str) -> dict[str, Any]:
+    try:
+        return {"check": what, "ok": True, "detail": check(), "mend": None}
+    except Exception as error:
+        detail = str(error) if isinstance(error, ArnoError | Fault) else f"{type(error).__name__}: {error}"
+        return {
+            "check": what,
+            "ok": False,
+            "detail": detail.replace(" See: arno site check", ""),
+            "mend": getattr(error, "mend", mend),
+        }
+
+
+def site_check(arguments: argparse.Namespace) -> int:
+    workspace = Workspace()
+    site = workspace.site
+    storage_mend = (
+        "Check the zone's URL and s3.endpoint, that the bucket exists, and your keys or the folder's permissions."
+    )
+    checks = [(f"zone {level}", partial(_zone, workspace, level), storage_mend) for level in site.zones]
+    checks.append(("catalog", partial(_catalog, workspace), "Check its URL, that the database exists, and ~/.pgpass."))
+    for name, target in site.targets.items():
+        for env in dict.fromkeys(["default", *target.envs]):
+            what = f"target {name}" + f", environment {env}" * (env != "default")
+            checks.append(
+                (what, partial(_target, workspace, name, env), f"Mend the zones first, then check targets.{name}.")
+            )
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda check: _try(*check), checks))
+    if arguments.json:
+        output.document({"ok": all(result["ok"] for result in results), "checks": results})
+    for result in [] if arguments.json else results:
+        print(output.printable(f"{'ok    ' if result['ok'] else 'FAILED'} {result['check']}: {result['detail']}"))
+        if result["mend"]:
+            print(f"       {result['mend']}")
+    return 0 if all(result["ok"] for result in results) else 1

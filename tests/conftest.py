@@ -1,0 +1,98 @@
+"""The tests run in a network namespace that holds only loopback, where the machine allows one."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from infra.testbed import isolation
+from infra.testbed.campus import Campus, missing
+from lab import REAL_MODEL, Lab, unavailable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+FOLDER = Path(tempfile.mkdtemp(prefix="arno-"))  # short, because Ray puts sockets in it
+
+
+def pytest_configure(config):
+    # The one download, made while there is still a network.
+    fetch = f"from arno.tasks.models import _download; _download({REAL_MODEL!r})"
+    config.has_real_model = not subprocess.run([sys.executable, "-c", fetch], capture_output=True).returncode
+    config.isolated = isolation.enter_private()
+    for name in list(os.environ):
+        if name.startswith(("ARNO_", "PREFECT_", "AWS_", "RAY_", "SLURM_")) and not name.startswith("ARNO_TEST"):
+            del os.environ[name]
+    os.environ.update(
+        HF_HUB_OFFLINE="1", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true", PREFECT_HOME=str(FOLDER / "client")
+    )
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    os.environ.update(Campus(FOLDER).prefect_variables)
+
+
+def pytest_unconfigure(config):
+    Campus(FOLDER).stop()
+    shutil.rmtree(FOLDER, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    (campus := Campus(FOLDER)).start_prefect()
+    return campus
+
+
+@pytest.fixture(scope="session")
+def campus(request):
+    if lacking := missing() or ["a network namespace"] * (not request.config.isolated):
+        unavailable(f"The testbed lacks {', '.join(lacking)}. As root: make testbed-install")
+    (campus := Campus(FOLDER)).start()
+    return campus
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARNO_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def lab(tmp_path, home, monkeypatch, prefect_server):
+    """A researcher's folder, with no site file."""
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield (lab := Lab(tmp_path / "project", home))
+    lab.close()
+
+
+@pytest.fixture
+def on_campus(campus, home, monkeypatch):
+    """The testbed's site, in a project of this test's own."""
+    for name, value in campus.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("ARNO_PROJECT", f"p{secrets.token_hex(4)}")
+    return campus
+
+
+@pytest.fixture
+def site_lab(lab, on_campus):
+    return lab
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model") / "tiny"
+    subprocess.run([sys.executable, Path(__file__).with_name("corpora.py"), folder], check=True)
+    return folder
+
+
+@pytest.fixture
+def shared_data():
+    if not (folder := os.environ.get("ARNO_TEST_DATA")) or not Path(folder).is_dir():
+        pytest.skip("ARNO_TEST_DATA does not name the folder of public data")
+    return Path(folder)

@@ -48,9 +48,9 @@ def _held_by_others(connection: sa.Connection, call: Call, generation: int | Non
     return any(alive(connection, other.run) for other in others)
 
 
-def link(connection: sa.Connection, output: Ref, inputs: Iterable[Ref]) -> None:
-    for address in {ref.address for ref in inputs}:
-        put(connection, schema.edges, {"output": output.address, "input": address})
+def link(connection: sa.Connection, output: str, inputs: Iterable[str]) -> None:
+    for address in set(inputs):
+        put(connection, schema.edges, {"output": output, "input": address})
 
 
 class Claims:
@@ -136,7 +136,7 @@ class Claims:
             store(connection, attempt)
             row = {"key": attempt.key, "generation": attempt.generation, "private": private}
             put(connection, schema.generations, row | {"address": output.address, "digest": output.digest})
-            link(connection, output, inputs)
+            link(connection, output.address, (ref.address for ref in inputs))
             return True
 
         return self.write(attempt.key, commit)

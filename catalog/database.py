@@ -32,7 +32,8 @@ def _engine(url: str) -> sa.Engine:
         except ImportError:
             raise Refused("A PostgreSQL catalog needs psycopg: install Arno with its postgres extra.") from None
     engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, pool_timeout=None)
-    sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=NORMAL"))
+    pragmas = "PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON"  # what is withdrawn must leave the file too
+    sa.event.listen(engine, "connect", lambda connection, _: connection.executescript(pragmas))
     return engine
 
 
@@ -70,6 +71,11 @@ class Database:
             return outlast(attempt, "The catalog", _passing, self.outage_seconds)
         except DBAPIError as error:
             raise ArnoError(f"The catalog at {self.url} failed: {str(error.orig).strip()}") from None
+
+    def purge(self) -> None:
+        """Drop old versions of rows from SQLite's log. PostgreSQL leaves that to its vacuum."""
+        if self.embedded:
+            self.read(lambda c: c.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all())
 
     def write(self, subject: str, change: Callable[[sa.Connection], T]) -> T:
         """A transaction that excludes all others on the same subject. It is repeated if the database was away."""

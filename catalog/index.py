@@ -98,11 +98,22 @@ class Index:
         return found[0]
 
     def calls(self, run_id: str) -> list[Call]:
-        return sorted(self.read(lambda c: select(c, Call, schema.calls.c.run == run_id)), key=lambda call: call.started)
+        return sorted(
+            self.read(lambda c: select(c, Call, schema.calls.c.run == run_id)),
+            key=lambda call: (call.position, call.started),
+        )
 
     def attempts(self, key: str, generation: int | None) -> list[Attempt]:
         where = schema.attempts.c.key == key, schema.attempts.c.generation == generation
         return self.read(lambda c: select(c, Attempt, *where, order=[schema.attempts.c.number]))
+
+    def releases(self, run_id: str | None = None) -> list[Release]:
+        """All of the project's, or those that one run made."""
+        table = schema.releases
+        found = self.read(
+            lambda c: select(c, Release, table.c.project == self.project, order=[table.c.name, table.c.version])
+        )
+        return [release for release in found if run_id in (None, release.run)]
 
     def history(self, shape: str) -> list[Attempt]:
         newest = [schema.attempts.c.submitted.desc()]

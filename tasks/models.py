@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from arno import ArnoError, Context, Ref, Refused, source
+from arno.engine.inputs import recorded
 
 Role = Literal["query", "document"]
 PRECISIONS = ("float32", "bfloat16", "float16")
@@ -20,6 +21,8 @@ def pin_model(model: str) -> Ref:
     """A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace."""
     if not find_spec("sentence_transformers"):
         raise Refused("The built-in steps need the model stack: install Arno with its ml extra.")
+    if pinned := recorded(model, f"hf://{model}", f"hf://{model.partition('@')[0]}"):
+        return pinned  # a rerun asks neither the hub nor the folder
     if "://" in model or os.path.exists(os.path.expanduser(model)) or model.startswith(("/", ".", "~")):
         pinned = source(model)
     else:

@@ -5,10 +5,8 @@ schedule in the checkpoint, a training that was interrupted ends bit for bit lik
 """
 
 import json
-import os
 import random
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -171,23 +169,3 @@ def _restore(folder: Path, weights: dict[str, Any], optimiser: Any) -> int:
     done: int = json.loads((folder / "position.json").read_text())["steps_done"]
     print(f"Continuing after step {done}")
     return done
-
-
-def main(file: str) -> None:
-    import torch
-
-    ctx = Context.current()
-    if ctx.gpus:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    torch.distributed.init_process_group("nccl" if ctx.gpus else "gloo")
-    rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-    if rank == 0:
-        print(f"Training on {ranks} ranks with {torch.distributed.get_backend()}")
-    plan, examples = json.loads(Path(file).read_text())
-    train(ctx, Plan(**plan), [Example(*example) for example in examples], rank, ranks)
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

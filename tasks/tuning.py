@@ -36,7 +36,7 @@ def finetune(
     plan = Plan(str(ctx.path(model)), str(restored or ""), epochs, lora, rate, batch_size, seed)
     if ctx.nodes > 1 or ctx.gpus > 1:
         (file := ctx.scratch / "plan.json").write_text(json.dumps([asdict(plan), examples]))
-        ctx.run(["-m", training.__name__, file], launcher="torchrun")
+        ctx.run(["-m", "arno.tasks.rank", file], launcher="torchrun")
     else:
         training.train(ctx, plan, examples)
     return {"pairs": len(examples), "epochs": epochs, "lora": lora, "synthetic": corpus.value["synthetic"]["train"]}

@@ -15,7 +15,6 @@ from packaging.requirements import Requirement
 
 import arno
 from arno.engine import prefect_flow
-from arno.engine.reuse import record_of
 from arno.namespace.storage import Storage
 from corpora import write_beir
 from lab import until
@@ -23,7 +22,7 @@ from lab import until
 
 def record(lab, answer, name):
     call = next(call for call in lab.workspace.index.calls(answer.json["id"]) if call.name == name)
-    return record_of(lab.workspace, call.output)
+    return lab.workspace.record(call.output)
 
 
 def test_one_research_run_spans_the_campus(site_lab, tiny_model, monkeypatch):
@@ -34,6 +33,7 @@ def test_one_research_run_spans_the_campus(site_lab, tiny_model, monkeypatch):
     assert [step["target"] for step in answer.steps] == ["gb10", "xe7745", "xe9640", "xe7745", "gb10", "gb10"]
     [training] = answer.step("finetune")["attempts"]
     assert (len(training["nodes"]), training["span"]) == (2, None)
+    assert "Traceback" not in answer.err
     assert "Training on 2 ranks with gloo" in answer.err
     assert len(record(site_lab, answer, "finetune").spec.staged) == 1  # the model, which is a folder on the desk
     assert len(arno.search(answer.result["release"], "bapa", 3)) == 3

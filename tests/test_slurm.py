@@ -80,7 +80,9 @@ def test_row_17_inherited_variables_do_not_change_the_job(site_lab, wrap, monkey
         monkeypatch.setenv(name, value)
     seen = site_lab.run().result
     assert (seen["SLURM_JOB_PARTITION"], seen["SLURM_CONF"]) == ("xe9640", os.environ["SLURM_CONF"])
-    assert not [name for name in seen if name.startswith(("SBATCH_", "PREFECT_", "SLURM_ARRAY", "SLURM_MEM_PER_GPU"))]
+    assert not [
+        name for name in seen if name.startswith(("SBATCH_", "PREFECT_API", "SLURM_ARRAY", "SLURM_MEM_PER_GPU"))
+    ]
 
 
 def test_one_query_serves_all_jobs(site_lab, wrap):
@@ -93,8 +95,8 @@ def test_one_query_serves_all_jobs(site_lab, wrap):
 @pytest.mark.parametrize(
     ("keys", "status", "message"),
     [
-        ('partition = "none"', 2, "invalid partition"),
-        ('partition = "brief", max_minutes = 50', 1, "PartitionTimeLimit"),
+        ('partition = "none"', 2, "no partition named none"),
+        ('partition = "brief", max_minutes = 50', 1, "Slurm will never start this job"),
     ],
 )
 def test_a_job_that_slurm_would_never_run_fails_and_is_not_left(site_lab, campus, keys, status, message):

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from arno.catalog.client import Catalog
     from arno.engine.flows import flow
     from arno.engine.inputs import source
-    from arno.engine.publishing import publish
+    from arno.engine.publishing import declassify, publish
     from arno.engine.steps import step
     from arno.errors import ArnoError, Refused, StepFailed
     from arno.namespace.releases import release
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 # Names load on first use: a worker has no Prefect, and `arno --help` has no time for it.
 _HOMES = {
     "ArnoError": "errors",
+    "Catalog": "catalog.client",
     "Context": "worker.context",
     "Needs": "needs",
     "Ref": "ref",
     "Refused": "errors",
     "Site": "site",
     "StepFailed": "errors",
+    "declassify": "engine.publishing",
     "flow": "engine.flows",
     "publish": "engine.publishing",
     "release": "namespace.releases",
@@ -37,12 +40,14 @@ _HOMES = {
 
 __all__ = [
     "ArnoError",
+    "Catalog",
     "Context",
     "Needs",
     "Ref",
     "Refused",
     "Site",
     "StepFailed",
+    "declassify",
     "flow",
     "publish",
     "release",

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from arno.namespace.artifacts import Artifacts
 
 # A run listens here, because what its flow has read may flow into any later step.
-on_read: ContextVar[Callable[[Level], None] | None] = ContextVar("on_read", default=None)
+on_read: ContextVar[Callable[["Ref"], None] | None] = ContextVar("on_read", default=None)
 
 
 class Unknown(BaseException):
@@ -67,7 +67,7 @@ class Ref:
 
     def _read(self) -> "Artifacts":
         if listener := on_read.get():
-            listener(self.sensitivity)
+            listener(self)
         return self._artifacts()
 
     def _artifacts(self) -> "Artifacts":

@@ -123,6 +123,7 @@ class Site(Settings):
     sensitivity: dict[str, Level] = {}
     catalog: str
     trusted_keys: str | None = None
+    approvers: tuple[str, ...] = ()
     policy: Policy = Policy()
     targets: dict[str, Target] = Field(min_length=1)
 
@@ -144,6 +145,14 @@ class Site(Settings):
             if any(other != level and f"{url}/".startswith(f"{zones[other]}/") for other in zones):
                 raise ValueError(f"the {level} zone lies inside another; give each its own bucket or folder")
         return zones
+
+    @model_validator(mode="after")
+    def _approvers_have_keys(self) -> "Site":
+        if self.approvers and not self.trusted_keys:
+            raise ValueError(
+                "approvers are known by their keys, so trusted_keys must name the folder that holds NAME.pub"
+            )
+        return self
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None, project: str | None = None) -> "Site":

@@ -17,8 +17,8 @@ from arno.patience import Away
 from arno.placement.load import Load, Room
 from arno.site import Target
 
-# Slow to import, and safe to fork once imported. The order is that of their dependence on each other.
-_PRELOADABLE = ("numpy", "pandas", "sklearn", "torch", "transformers", "sentence_transformers")
+# Slow to import, and safe to fork once imported. A step's warm parent has the first of these that the step imports.
+_PRELOADABLE = ("sentence_transformers", "transformers", "torch", "sklearn", "pandas", "numpy")
 
 
 class Nursery:
@@ -90,7 +90,7 @@ class ProcessBackend:
         arguments = {"name": job.name, "cpus": room.cpus, "memory": room.memory, "gpus": room.gpus, "script": script}
         if self.target.here and not env.setup and env.python == sys.executable:
             real_gpu = room.gpus and not self.target.nominal_gpus  # a library may touch CUDA as it is imported
-            parent = nursery(tuple(name for name in _PRELOADABLE if name in job.imports and not real_gpu))
+            parent = nursery(tuple(name for name in _PRELOADABLE if name in job.imports and not real_gpu)[:1])
             parent.ask(None)
 
             def fork(variables: dict[str, str], log: Path, exit_file: Path) -> str:

@@ -209,6 +209,8 @@ class SlurmBackend:
             )
         except Away as error:
             return Load(down=str(error))
+        if not text.strip():
+            raise Refused(f"{self.name} has no partition named {self.target.partition}. Correct the site file.")
         rooms = {}
         for row in ([cell.strip() for cell in line.split("|")] for line in text.splitlines()):
             if (

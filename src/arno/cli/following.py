@@ -10,29 +10,20 @@ from arno.encoding import decode
 from arno.engine import cancelling
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused, choices
-from arno.namespace import layout
-from arno.namespace.history import Attempt, Call, Result, Run, Start
+from arno.namespace.history import Attempt, Call, Run
 from arno.namespace.layout import AttemptFolder
-from arno.namespace.signing import peek
 from arno.values import counted, show_size
 
 
-def _result(workspace: Workspace, run: Run) -> Result:
-    if run.state != "running":
-        with suppress(Damaged, PermissionError):
-            return peek(workspace.storage, layout.run_result(workspace.root(run.sensitivity), run.id), Result)
-    return Result()
-
-
 def _summary(workspace: Workspace, run: Run) -> dict[str, Any]:
-    return run.model_dump(exclude={"format"}) | {"state": workspace.index.state(run)}
+    return run.model_dump(exclude={"format", "reads"}) | {"state": workspace.index.state(run)}
 
 
 def view(workspace: Workspace, run: Run) -> dict[str, Any]:
     """A run as `--json` gives it."""
-    found = _summary(workspace, run) | {"result": decode(_result(workspace, run).value)}
+    found = _summary(workspace, run) | {"result": decode(workspace.result(run).value)}
     with suppress(Damaged):
-        start = peek(workspace.storage, layout.run_start(workspace.root("internal"), run.id), Start)
+        start = workspace.start(run.id)
         found |= {"parameters": {name: decode(value) for name, value in start.parameters.items()}, "git": start.git}
     gone = found["state"] == "interrupted"
     return found | {"steps": [_step(workspace, call, gone) for call in workspace.index.calls(run.id)]}
@@ -165,7 +156,7 @@ def logs(arguments: argparse.Namespace) -> None:
             found.append(
                 {"step": call.name, "attempt": attempt.number, "uri": workspace.storage.uri(address), "text": text}
             )
-    error = None if arguments.step else _result(workspace, run).error
+    error = None if arguments.step else workspace.result(run).error
     if arguments.json:
         output.document({"id": run.id, "logs": found, "error": error})
         return

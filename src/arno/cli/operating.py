@@ -1,4 +1,4 @@
-"""`ui` and `site init`."""
+"""`ui`, `site init` and `site key`."""
 
 import argparse
 import sys
@@ -42,3 +42,11 @@ def site_init(arguments: argparse.Namespace) -> None:
         output.document({"file": str(file)})
     else:
         print(f"Wrote {file}. Edit it, then: arno site check --site {arguments.file}")
+
+
+def site_key(arguments: argparse.Namespace) -> None:
+    from arno.namespace.signing import Keyring
+
+    keyring = Keyring(None)
+    found = {"id": keyring.key_id, "file": str(keyring.public_file)}
+    output.document(found) if arguments.json else print(found["file"])

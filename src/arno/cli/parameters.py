@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from arno.errors import Refused
+from arno.errors import Refused, choices
 from arno.values import explain
 
 
@@ -42,7 +42,7 @@ def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None
         options: dict[str, Any] = {"dest": f"parameter.{name}", "default": argparse.SUPPRESS, "metavar": name.upper()}
         if kind is bool or getattr(kind, "__origin__", None) is bool:
             options |= {"nargs": "?", "const": "true"}
-        if name in ("json", "site", "project", "on", "needs", "help"):
+        if name in ("json", "site", "project", "on", "needs", "conversation", "tool", "help"):
             flags = [f"--flow-{name}"]  # the plain flag is Arno's own
         parser.add_argument(flags[0], help=text, required=required and len(flags) == 1, **options)
         for spelling in flags[1:]:
@@ -57,6 +57,15 @@ def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str,
             found[name] = convert(text, kind, flag)
         elif default is inspect.Parameter.empty:
             raise Refused(f"The flow needs {flag}.")
+    return found
+
+
+def changed(body: Callable[..., Any], given: list[tuple[str, str]]) -> dict[str, Any]:
+    known, found = _parameters(body), {}
+    for flag, text in given:
+        if (name := flag.replace("-", "_")) not in known:
+            raise Refused(f"The flow has no parameter {flag}. {choices(name, known)}")
+        found[name] = convert(text, known[name][0], name)
     return found
 
 

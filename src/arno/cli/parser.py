@@ -29,6 +29,8 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--needs", action="append", default=[], metavar="STEP.FIELD=VALUE", help="change what a step needs"
     )
+    parser.add_argument("--conversation", metavar="ID", help="record the conversation that asked for the run")
+    parser.add_argument("--tool", metavar="NAME", help="record the tool that asked for the run")
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -77,11 +79,57 @@ def parse(words: list[str]) -> argparse.Namespace:
     add_overrides(sub)
     command("cancel", "following:cancel", "stop a run and its jobs").add_argument("run", metavar="RUN", help=RUN)
 
+    what = "a run, NAME[@VERSION], a digest, an artifact's URI, or a source's location"
+    sub = command("lineage", "asking:lineage", "show what something was made from, or what was made from it")
+    sub.add_argument("what", metavar="WHAT", help=what)
+    sub.add_argument("--down", action="store_true", help="show what was made from it")
+    sub.add_argument("--svg", metavar="FILE", help="draw it")
+    sub = command("diff", "asking:diff", "name what differs between two runs or releases")
+    sub.add_argument("a", metavar="A")
+    sub.add_argument("b", metavar="B")
+    sub = command("rerun", "rerunning:rerun", "run the recorded code on the recorded inputs, and compare")
+    sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
+    sub.add_argument("--from", dest="first", metavar="STEP", help="keep the recorded outputs of the steps before it")
+    sub.add_argument("--set", action="append", default=[], metavar="PARAMETER=VALUE", help="change a parameter")
+    sub.add_argument("--tolerance", type=float, help="how far numbers may differ and be equivalent (0.0001)")
+    sub.add_argument("--requirements", metavar="FILE", help="where to write the recorded library versions")
+    add_overrides(sub)
+    command("verify", "asking:verify", "check bytes and signatures along the whole ancestry").add_argument(
+        "what", metavar="WHAT", help=what
+    )
+    sub = command("export", "asking:export", "write a run as OpenLineage events or an RO-Crate")
+    sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
+    sub.add_argument("--format", choices=("openlineage", "rocrate"), default="openlineage")
+    sub.add_argument("--to", metavar="PATH")
+    sub = command("gc", "keeping:gc", "show, and on request delete, the files that nothing needs")
+    action = sub.add_mutually_exclusive_group()
+    action.add_argument("--delete", action="store_true", help="mark them, and delete those marked long enough ago")
+    action.add_argument("--pin", metavar="RUN", help="keep a run's files for good")
+    action.add_argument("--unpin", metavar="RUN")
+    sub.add_argument("--keep-days", type=float, default=30, help="how long a run counts as recent (30)")
+    sub.add_argument("--grace-hours", type=float, default=24, help="between marking and deleting (24)")
+    sub = command("withdraw", "keeping:withdraw", "erase data and all that was made from it")
+    sub.add_argument("what", metavar="WHAT", help="a source's location, a digest, or an artifact's URI")
+    sub.add_argument("--reason", default="", help="kept with the tombstones")
+    sub.add_argument("--yes", action="store_true", help="erase; without it, only show what would go")
+    command(
+        "rebuild",
+        "keeping:rebuild",
+        "restore the catalog from the namespace",
+        group("catalog", "look after the catalog"),
+    )
+    sub = command("approve", "approving:approve", "list the requests that wait for approval, or answer one")
+    sub.add_argument("id", nargs="?", metavar="ID")
+    sub.add_argument("--reason", default="", help="recorded with the answer")
+    sub.add_argument("--refuse", action="store_true")
+    sub.add_argument("--show", action="store_true", help="show the request and its answer")
+
     sub = command("ui", "operating:ui", "give the address and password of the Prefect UI")
     sub.add_argument("--open", action="store_true", help="open it in a browser")
     site = group("site", "write or check a site file")
     sub = command("init", "operating:site_init", "write a commented site file", site)
     sub.add_argument("file", nargs="?", default="site.toml", metavar="FILE")
+    command("key", "operating:site_key", "give the file of your public key, for the trusted_keys folder", site)
     command("check", "checking:site_check", "try each zone, the catalog and each target", site)
 
     arguments, rest = top.parse_known_args(words, argparse.Namespace(json=False, site=None, project=None, command=None))

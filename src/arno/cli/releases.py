@@ -12,7 +12,7 @@ from arno.cli import output
 from arno.cli.parser import pairs
 from arno.encoding import decode
 from arno.errors import Refused, choices
-from arno.namespace import artifacts
+from arno.namespace import artifacts, bundles, layout
 from arno.namespace import releases as stored
 from arno.namespace.access import Access
 from arno.namespace.cache import fetch
@@ -86,7 +86,7 @@ def releases(arguments: argparse.Namespace) -> None:
                 r["run"],
                 r["sensitivity"],
                 ", ".join(r["parts"]),
-                _headline(r["scores"]),
+                "withdrawn" if r["withdrawn"] else _headline(r["scores"]),
             )
             for r in found
         ]
@@ -105,12 +105,13 @@ def get(arguments: argparse.Namespace) -> None:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700 if release.sensitivity == "restricted" else 0o777)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".arriving-") as draft:
         for name, ref in parts.items():
-            inner, files = store.inner(ref), store.files(ref)
-            top = inner.rpartition("/")[0] if [file.path for file in files] == [inner] else inner
-            inside = [file._replace(path=file.path.removeprefix(f"{top}/")) for file in files]
-            fetch(store.storage, f"{store.base(ref)}/{top}".rstrip("/"), inside, Path(draft, name))
+            fetch(store.storage, *bundles.contents(store, ref), Path(draft, name))
         for name in parts:
             os.replace(Path(draft, name), folder / name)
+    if not arguments.part:
+        (folder / bundles.SIGNATURE).write_bytes(
+            store.storage.read(layout.bundle(stored.locate(store.storage, release.label)))
+        )
     if arguments.json:
         paths = {
             name: output.plain(ref) | {"path": str(folder / name), "value": ref.value} for name, ref in parts.items()

@@ -18,7 +18,6 @@ from arno.engine import active
 from arno.engine.active import ActiveRun, Launch
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices
-from arno.namespace import layout
 from arno.namespace.history import Run, Start
 from arno.needs import Needs
 from arno.ref import Unknown
@@ -69,9 +68,16 @@ def users_code(what: str) -> Iterator[None]:
 
 
 def overrides(arguments: argparse.Namespace, workspace: Workspace, base: Start | None = None) -> Launch:
-    options = Launch(on=(base.on if base else {}) | dict(pairs(arguments.on, "--on", "STEP=TARGET")))
+    options = Launch(on=dict(pairs(arguments.on, "--on", "STEP=TARGET")))
     for target in options.on.values():
         workspace.site.target(target)
+    # A target that a recorded run was sent to may be gone by now, and then the policy chooses.
+    options.on = {
+        step: to for step, to in (base.on if base else {}).items() if to in workspace.site.targets
+    } | options.on
+    for variable in ("conversation", "tool"):
+        if value := getattr(arguments, variable):
+            os.environ[f"ARNO_{variable.upper()}"] = value
     options.needs = {step: dict(fields) for step, fields in base.needs.items()} if base else {}
     for name, value in pairs(arguments.needs, "--needs", "STEP.FIELD=VALUE"):
         step, _, field = name.rpartition(".")
@@ -162,11 +168,13 @@ def recorded_flow(workspace: Workspace, run: Run, options: Launch, start: Start)
 def resume(arguments: argparse.Namespace) -> int:
     workspace = Workspace()
     earlier = workspace.index.run(arguments.run)
+    if earlier.rerun_of and earlier.state != "done":
+        raise Refused(f"Run {earlier.id} is a rerun, which starts afresh: arno rerun {earlier.rerun_of}")
     if earlier.state == "done":
         return report(arguments, workspace, Launch(run_id=earlier.id), None)
-    start = workspace.keyring.load(workspace.storage, layout.run_start(workspace.root("internal"), earlier.id), Start)
+    start = workspace.start(earlier.id, trusted=True)
     options = overrides(arguments, workspace, start)
-    options.resumes = start
+    options.recorded = start
     with recorded_flow(workspace, earlier, options, start) as flow:
         error = execute(flow, {name: decode(value) for name, value in start.parameters.items()}, options)
     return report(arguments, workspace, options, error)

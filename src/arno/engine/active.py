@@ -1,6 +1,8 @@
 """The state that the steps of a run in progress share."""
 
+import itertools
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from arno.encoding import Json
 from arno.engine.definitions import Definitions
 from arno.errors import Cancelled, Refused
-from arno.namespace import layout
-from arno.namespace.history import Call, Run, Start
+from arno.namespace.history import Pinned, Run, Start
 from arno.namespace.jobs import Progress
 from arno.ref import Ref
 from arno.values import Level, highest
 
 if TYPE_CHECKING:  # a worker imports this module, and has no database library
+    from arno.engine.replaying import Replay
     from arno.engine.workspace import Workspace
 
 
@@ -26,11 +28,16 @@ class Launch:
 
     on: dict[str, str] = field(default_factory=dict)
     needs: dict[str, dict[str, Json]] = field(default_factory=dict)
-    resumes: Start | None = None
+    recorded: Start | None = None  # of the run that is resumed or rerun
+    replay: "Replay | None" = None
     code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
     progress: Callable[[str, str, Progress | None], None] | None = None
     plan: list[dict[str, Any]] | None = None  # collects what would happen, in place of running
     run_id: str | None = None
+
+    @property
+    def resumes(self) -> Start | None:
+        return None if self.replay else self.recorded
 
 
 launch: ContextVar[Launch | None] = ContextVar("launch", default=None)
@@ -49,7 +56,10 @@ class ActiveRun:
         self.definitions = Definitions(workspace.storage)
         self.record_start: Callable[[], None] = lambda: None
         self.floor: Level = "public"  # the most sensitive data that the flow itself has read
-        self.sources: list[tuple[str, Ref]] = []
+        self.sources: list[Pinned] = []
+        self.published: dict[str, str] = {}
+        self.reads = dict(entry.reads)
+        self.positions = itertools.count()
         self.futures: list[Any] = []
         self.step_names: set[str] = set()
         self.submitted: set[str] = set()  # the jobs that one of this process's threads is looking after
@@ -59,9 +69,10 @@ class ActiveRun:
         self.earlier = {(c.key, c.occurrence): c for c in workspace.index.calls(self.id)} if options.resumes else {}
         self._occurrences: Counter[str] = Counter()
 
-    def has_read(self, level: Level) -> None:
+    def has_read(self, ref: Ref) -> None:
         with self.lock:
-            self.floor = highest([self.floor, level])
+            self.floor = highest([self.floor, ref.sensitivity])
+            self.reads.setdefault(ref.address, time.time())
 
     def occurrence(self, key: str) -> int:
         with self.lock:
@@ -71,12 +82,3 @@ class ActiveRun:
     def check(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled(f"Run {self.id} was cancelled. Its checkpoints are kept: arno resume {self.id}")
-
-
-def save_call(workspace: "Workspace", call: Call) -> None:
-    address = layout.call(workspace.root("internal"), call.run, call.key, call.occurrence)
-    workspace.keyring.save(workspace.storage, address, call)
-
-
-def save_run(workspace: "Workspace", run: Run) -> None:
-    workspace.keyring.save(workspace.storage, layout.run_entry(workspace.root("internal"), run.id), run)

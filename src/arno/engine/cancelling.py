@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from arno.engine.active import save_call, save_run
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Damaged, Refused
 from arno.namespace.history import Attempt, Call, Run
@@ -42,7 +41,7 @@ def release(workspace: Workspace, calls: Iterable[Call]) -> None:
         if attempt := workspace.claims.release(call):
             stop(workspace, attempt)
             stopping.append(attempt)
-        save_call(workspace, call)
+        workspace.save_call(call)
     deadline = time.monotonic() + workspace.site.policy.stop_seconds + 10
     for attempt in stopping:
         folder = AttemptFolder(attempt.address)
@@ -59,7 +58,7 @@ def release(workspace: Workspace, calls: Iterable[Call]) -> None:
                 update=figures(outcome.status if outcome else Status.find(workspace.storage, folder.status))
             )
         workspace.index.save(attempt)
-        workspace.keyring.save(workspace.storage, folder.entry, attempt)
+        workspace.save_attempt(attempt)
 
 
 def release_leases(workspace: Workspace, run_id: str) -> None:
@@ -78,6 +77,6 @@ def cancel(workspace: Workspace, run: Run) -> Run:
             break
     release_leases(workspace, run.id)
     if (run := index.run(run.id)).state == "running":
-        save_run(workspace, run := run.model_copy(update={"state": "cancelled", "ended": time.time()}))
+        workspace.save_run(run := run.model_copy(update={"state": "cancelled", "ended": time.time()}))
         index.save(run)
     return run

@@ -33,7 +33,7 @@ def failure_of(workspace: Workspace, attempt: Attempt, sensitivity: Level) -> Ar
             else ""
         )
     elif not outcome:
-        cause = f"the worker could not start in the environment {attempt.env}: {attempt.detail}\nSee: arno site check"
+        cause = f"its job, in the environment {attempt.env}, did not start: {attempt.detail}\nSee: arno site check"
     elif not shown:
         cause = f"{outcome.error_type}; the details are restricted"
     else:

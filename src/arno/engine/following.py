@@ -102,6 +102,8 @@ class Follower:
                 self.status, self.heard = status, time.monotonic()
                 if status.checkpoints != self.attempt.checkpoints or not self.attempt.started:
                     self._amend(**figures(status))
+                    if not self._looked_after():
+                        self.workspace.save_attempt(self.attempt)
                 if status.log_size > self.relayed:
                     self._relay(None)
                 if status.progress:
@@ -160,7 +162,7 @@ class Follower:
         else:
             ending, detail = self._diagnose(job, outcome)
         self._amend(**changes, state=ending, detail=detail)
-        self.workspace.keyring.save(self.storage, self.folder.entry, self.attempt)
+        self.workspace.save_attempt(self.attempt)
         if not outcome or job.phase != "ended":
             stop(self.workspace, self.attempt)  # a node that was given up for lost may be running it still
         return self.attempt
@@ -187,12 +189,19 @@ class Follower:
             raise Damaged(f"{self.storage.uri(self.folder.manifest)} is not the manifest that the worker wrote.")
         workspace.artifacts.await_files(self.folder.out, manifest.files, patience)
         output, spec = Ref(self.folder.address, manifest.digest), Spec.load(self.storage, self.folder.spec)
-        generation = workspace.claims.generation(attempt.key, attempt.generation)
-        private = bool(outcome.unkeyed or (generation and generation.private))
+        private, entry = bool(outcome.unkeyed or attempt.private), self.run.entry
+        pinned = [ref for ref in self.call.inputs if layout.is_source(ref.address)]
+        origins = filter(None, (workspace.artifacts.manifest(ref).copy_of for ref in pinned))
         record = Record(
             output=output,
-            user=workspace.user,
+            user=entry.user,
             committed=time.time(),
+            conversation=entry.conversation,
+            tool=entry.tool,
+            route=tuple(f"{origin} on {attempt.target}" for origin in origins),
+            manifests={
+                ref.address: self.storage.sha256(AttemptFolder(ref.address).manifest, 0) for ref in (output, *pinned)
+            },
             private=private,
             spec=spec,
             attempt=attempt,
@@ -206,5 +215,6 @@ class Follower:
 
         if workspace.claims.commit(attempt, output, [*record.inputs, *refs_in(manifest.value)], private, sign):
             self.record = record
+            workspace.save_attempt(attempt)
             return attempt
         return workspace.claims.reload(attempt)

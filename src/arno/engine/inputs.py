@@ -6,6 +6,7 @@ from arno.engine import active
 from arno.errors import Refused
 from arno.namespace import artifacts, sources
 from arno.namespace.access import Access, beneath
+from arno.namespace.history import Pinned
 from arno.ref import Ref
 from arno.site import Site
 from arno.values import Level, as_level, highest
@@ -24,18 +25,36 @@ def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, 
         raise Refused(f"source() takes a folder, a file or a URI, not a {type(location).__name__}.")
     run, store = active.current.get(), artifacts.current()
     site, access = run.workspace.site if run else Site.load(), store.storage.access
-    where = sources.normalise(location, access)
-    if run and run.options.resumes and run.options.code_folder:
-        # A recorded flow runs from a copy, and what it names beside its own file is beside the original.
-        rest = beneath(where, run.options.code_folder)
-        where = where if rest is None else sources.normalise(f"{run.options.resumes.code_folder}{rest}", access)
+    given, where = os.fspath(location), _located(location, access)
+    if ref := recorded(given, where):
+        return ref
     level = highest(
         [as_level(sensitivity or "internal"), run.floor if run else "public", *_floors(where, site, access)]
     )
     ref = sources.pin(store, where, level, copy_of)
     if run:
-        run.sources.append((copy_of or where, ref))
+        run.sources.append(
+            Pinned(given=(copy_of or "").rpartition("@")[0] or given, location=copy_of or where, ref=ref)
+        )
     return ref
+
+
+def recorded(*names: str) -> Ref | None:
+    """In a rerun, the pin that the first run made of a location, or of a download without its `@revision`."""
+    run = active.current.get()
+    if run and run.options.replay and (pin := run.options.replay.source(*names)):
+        run.sources.append(pin)
+        return pin.ref
+    return None
+
+
+def _located(location: str | os.PathLike[str], access: Access) -> str:
+    where, run = sources.normalise(location, access), active.current.get()
+    if run and run.options.recorded and run.options.code_folder:
+        # A recorded flow runs from a copy, and what it names beside its own file is beside the original.
+        rest = beneath(where, run.options.code_folder)
+        return where if rest is None else sources.normalise(f"{run.options.recorded.code_folder}{rest}", access)
+    return where
 
 
 def _floors(location: str, site: Site, access: Access) -> list[Level]:

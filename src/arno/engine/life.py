@@ -10,13 +10,13 @@ from arno import ref
 from arno.catalog.claims import Mode
 from arno.encoding import Json, decode, encode, fingerprint, refs_in
 from arno.engine import cancelling, definitions, notices, placing, reuse
-from arno.engine.active import ActiveRun, save_call
+from arno.engine.active import ActiveRun
 from arno.engine.failures import failure_of
 from arno.engine.following import Follower
 from arno.engine.loads import decide
 from arno.engine.steps import Step
 from arno.engine.submitting import Work, submit
-from arno.errors import ArnoError, Cancelled, StepFailed
+from arno.errors import ArnoError, Cancelled, Refused, StepFailed
 from arno.namespace import layout
 from arno.namespace.history import Attempt, Call, CallState, Record
 from arno.placement import learning
@@ -42,6 +42,7 @@ class Life:
         self.definition = run.definitions.of(step)
         self.errors = self.interruptions = 0
         self.followed = False
+        self.position = next(run.positions)
         run.step_names.add(step.name)
         run.record_start()
 
@@ -87,6 +88,7 @@ class Life:
             run=self.run.id,
             key=self.key,
             occurrence=self.run.occurrence(self.key),
+            position=self.position,
             project=self.workspace.site.project,
             name=self.step.name,
             sensitivity=self.sensitivity,
@@ -135,7 +137,7 @@ class Life:
         if state == "failed":
             cancelling.release(self.workspace, [call])
         else:
-            save_call(self.workspace, call)
+            self.workspace.save_call(call)
             self.workspace.index.save(call)
 
     def _recorded(self, rejected: set[int]) -> Record | None:
@@ -145,6 +147,8 @@ class Life:
         for generation in candidates + (claims.committed(self.key) if self.mode == "shared" else []):
             if generation.number not in rejected:
                 wait = self.workspace.access.visibility_seconds if generation is own and self.followed else 0
+                # Said before the files are looked at, so that a collection under way spares them.
+                self.workspace.index.save(self.call.model_copy(update={"output": generation.output}))
                 if isinstance(verdict := reuse.assess(self.workspace, generation, wait), Record):
                     return verdict
                 if not rejected:
@@ -154,10 +158,16 @@ class Life:
 
     @property
     def mode(self) -> Mode:
-        return "shared" if self.step.options.reuse else "own"
+        return "fresh" if self.run.options.replay else "shared" if self.step.options.reuse else "own"
 
     def _obtain(self) -> tuple[Record, CallState]:
         workspace, rejected = self.workspace, set[int]()
+        if replay := self.run.options.replay:
+            if (kept := replay.kept(self.step.name, self.position)) and kept.output:
+                if kept.key != self.key:
+                    raise Refused(f"{kept.name} would not be the same as recorded, so the rerun cannot start after it.")
+                return workspace.record(kept.output, trusted=True), "reused"
+            replay.require_inputs(workspace, self.step.name, self.position, self.inputs)
         while not (record := self._recorded(rejected)):
             stored = layout.numbered(workspace.storage.names(layout.step(workspace.root(self.sensitivity), self.key)))
             self.call = workspace.claims.claim(self.call, self.mode, rejected, max(stored, default=0))
@@ -177,13 +187,22 @@ class Life:
             if owned:
                 request = request or self._refined()
                 place = self.shared.decide if self.shared and not self.followed else placing.place
-                work = Work(self.call, self.step, self.definition, self.arguments, self.inputs, self.shape)
+                work = Work(
+                    self.call,
+                    self.step,
+                    self.definition,
+                    self.arguments,
+                    self.inputs,
+                    self.shape,
+                    self.mode != "shared",
+                )
                 attempt = submit(self.run, work, request, place(self.run, self.step.name, request), attempt)
                 if not attempt:
                     continue
             assert attempt
             self.call = self.call.model_copy(update={"target": attempt.target})
             workspace.index.save(self.call)
+            workspace.save_call(self.call)
             self.followed = True
             follower = Follower(self.run, attempt, self.call, owned)
             attempt = follower.follow()

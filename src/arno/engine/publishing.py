@@ -1,4 +1,4 @@
-"""`publish`: moving a name to a set of Refs."""
+"""`publish` and `declassify`: the ways that data leaves a flow."""
 
 import time
 from collections.abc import Mapping
@@ -29,9 +29,12 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None) -> str:
         raise Refused("publish takes a name and a dict of Refs, as in publish('survey', {'counts': counted}).")
     if run and run.options.plan is not None:
         return name
+    if run and run.options.replay:  # a rerun never moves a name
+        return run.published.setdefault(name, run.options.replay.labels.get(name, name))
     workspace = run.workspace if run else Workspace(patient=True)
     for part, ref in parts.items():
-        as_name(part, "part of a release")
+        if as_name(part, "part of a release") == "model.sig":
+            raise Refused("A part cannot be named model.sig, which is the release's signature.")
         workspace.artifacts.files(ref)
     draft = Release(
         project=workspace.site.project,
@@ -41,7 +44,21 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None) -> str:
         scores=encode(scores, "The scores"),
         sensitivity=highest([run.floor if run else "public", *(ref.sensitivity for ref in parts.values())]),
         run=run.id if run else None,
-        user=workspace.user,
+        user=run.entry.user if run else workspace.user,
         created=time.time(),
     )
-    return versions.append(workspace, draft).label
+    if draft.sensitivity == "restricted":
+        from arno.engine.governing import approved
+
+        draft = draft.model_copy(update={"approval": approved(workspace, run, "publish", draft.parts, name, "")})
+    label = versions.append(workspace, draft).label
+    if run:
+        run.published[name] = label
+    return label
+
+
+def declassify(ref: Ref, to: str, reason: str) -> Ref:
+    """Copy an artifact to a lower zone, once one of the site's approvers has agreed. The run waits for that."""
+    from arno.engine import governing
+
+    return governing.declassify(active.require("declassify"), ref, to, reason)

@@ -20,7 +20,7 @@ from arno import __version__, ref
 from arno.code import libraries
 from arno.encoding import encode, refs_in
 from arno.engine import active, cancelling, futures, notices
-from arno.engine.active import ActiveRun, Launch, save_run
+from arno.engine.active import ActiveRun, Launch
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, choices
 from arno.namespace import artifacts, layout
@@ -86,8 +86,17 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
         )
     else:
         name = context.flow.name if context and context.flow else body.__name__
+        # Prefect's server has one password for everyone, so it cannot say who asked for a deployment's run.
+        served = context and context.flow_run and context.flow_run.deployment_id
         entry = Run(
-            id=secrets.token_hex(6), project=workspace.site.project, flow=name, user=workspace.user, started=time.time()
+            id=secrets.token_hex(6),
+            project=workspace.site.project,
+            flow=name,
+            user="unauthenticated" if served else workspace.user,
+            started=time.time(),
+            conversation=os.environ.get("ARNO_CONVERSATION") or None,
+            tool=os.environ.get("ARNO_TOOL") or None,
+            rerun_of=options.replay.run if options.replay else None,
         )
     if context and context.flow_run:
         entry = entry.model_copy(update={"prefect_id": str(context.flow_run.id)})
@@ -98,7 +107,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
         run.record_start = _start_recorder(run, body, dict(bound.arguments))
         run.record_start()
     workspace.index.start(entry)
-    save_run(workspace, entry)
+    workspace.save_run(entry)
     options.run_id = entry.id
     notices.say(f"Run {entry.id} of {entry.flow}, in project {entry.project}")
     return run
@@ -128,7 +137,7 @@ def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[st
                 function=function,
                 code=snapshot,
                 folder=folder,
-                code_folder=str(top) if top else None,
+                code_folder=earlier.code_folder if (earlier := run.options.recorded) else str(top) if top else None,
                 parameters=parameters,
                 unrecorded=tuple(arguments.keys() - parameters.keys()),
                 on=run.options.on,
@@ -205,10 +214,12 @@ def _fail(run: ActiveRun, error: BaseException) -> BaseException:
 
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
     workspace = run.workspace
-    named = [*refs_in(result.value), *(source for _, source in run.sources)]
+    named = [*refs_in(result.value), *(pin.ref for pin in run.sources)]
     level = highest(["internal", run.floor, *(each.sensitivity for each in named)])
-    result = result.model_copy(update={"sources": tuple(run.sources)})
+    result = result.model_copy(update={"sources": tuple(run.sources), "published": run.published})
     workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
-    entry = run.entry.model_copy(update={"state": state, "ended": time.time(), "sensitivity": level, "error": error})
-    save_run(workspace, entry)
+    entry = run.entry.model_copy(
+        update={"state": state, "ended": time.time(), "sensitivity": level, "error": error, "reads": run.reads}
+    )
+    workspace.save_run(entry)
     workspace.index.save(entry)

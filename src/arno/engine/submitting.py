@@ -12,7 +12,7 @@ from arno.engine import notices
 from arno.engine.active import ActiveRun
 from arno.engine.definitions import Definition
 from arno.engine.steps import Step
-from arno.errors import Cancelled
+from arno.errors import ArnoError, Cancelled
 from arno.namespace import layout, sources
 from arno.namespace.access import Access
 from arno.namespace.history import Attempt, Call, Decision
@@ -35,6 +35,7 @@ class Work:
     arguments: dict[str, Json]
     inputs: list[Ref]
     shape: str
+    private: bool
 
 
 def submit(
@@ -61,6 +62,7 @@ def submit(
         target=name,
         needs=request.needs,
         decision=decision,
+        private=work.private,
         submitted=time.time(),
     )
     spec, submission = describe(
@@ -83,14 +85,17 @@ def submit(
         return None
     try:
         spec.save(workspace.storage, folder.spec)
-        workspace.keyring.save(workspace.storage, folder.entry, attempt)
+        workspace.save_attempt(attempt)
         handle = _hand_over(run, attempt, submission)
     except Cancelled:
         raise
     except Exception as error:
-        workspace.claims.amend(attempt, state="unfit", detail=type(error).__name__, ended=time.time())
+        ended = workspace.claims.amend(attempt, state="unfit", detail=type(error).__name__, ended=time.time())
+        with suppress(ArnoError, OSError):
+            workspace.save_attempt(ended)
         raise
-    return workspace.claims.amend(attempt, handle=handle)
+    workspace.save_attempt(attempt := workspace.claims.amend(attempt, handle=handle))
+    return attempt
 
 
 def describe(

@@ -1,5 +1,6 @@
 """Numbering releases."""
 
+import hashlib
 from typing import Any
 
 import sqlalchemy as sa
@@ -7,12 +8,13 @@ import sqlalchemy as sa
 from arno.catalog import schema
 from arno.catalog.index import store
 from arno.engine.workspace import Workspace
-from arno.namespace import layout, releases
+from arno.namespace import bundles, layout, releases
 from arno.namespace.history import Release
 from arno.namespace.signing import peek
 
 
 def append(workspace: Workspace, draft: Release) -> Release:
+    _ = workspace.keyring.signer  # made on first use
     return workspace.index.write(f"release {draft.project}/{draft.name}", lambda c: _append(c, workspace, draft))
 
 
@@ -25,9 +27,11 @@ def _append(connection: sa.Connection, workspace: Workspace, draft: Release) -> 
     )
     newest = max([indexed or 0, *stored])
     release = peek(storage, stored[newest], Release) if newest in stored else None
-    if not (release and _same(workspace, release, draft)):
-        release = draft.model_copy(update={"version": newest + 1})
+    if not (release and not release.withdrawn and _same(workspace, release, draft)):
+        bundle = bundles.sign(workspace.artifacts, draft.name, draft.parts, workspace.keyring.private_file)
+        release = draft.model_copy(update={"version": newest + 1, "bundle": hashlib.sha256(bundle).hexdigest()})
         address = layout.release(workspace.root(release.sensitivity), release.name, release.version)
+        storage.write(layout.bundle(address), bundle)
         workspace.keyring.save(storage, address, release, {part: ref.digest for part, ref in release.parts.items()})
     store(connection, release)
     return release

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from arno.encoding import decode, refs_in
 from arno.errors import Damaged, Refused, choices, some
-from arno.namespace import layout
+from arno.namespace import layout, tombstones
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
 from arno.namespace.layout import Folder
@@ -34,7 +34,9 @@ class Artifacts:
 
     def _load(self, ref: Ref) -> Manifest:
         address = Folder(ref.address).manifest
-        manifest = Manifest.load(self.storage, address, self.wait)
+        if not (manifest := Manifest.find(self.storage, address)):
+            tombstones.refuse_if_gone(self.storage, ref.address)
+            manifest = Manifest.load(self.storage, address, self.wait)
         if manifest.digest != ref.digest:
             raise Damaged(f"{self.storage.uri(address)} does not match the digest of its Ref.")
         return manifest
@@ -86,6 +88,8 @@ class Artifacts:
         for _ in pauses(self.wait if wait is None else wait):
             if not (missing := faults(self.storage, base, files)):
                 return
+            if base.startswith("arno://"):
+                tombstones.refuse_if_gone(self.storage, Folder(base).parent)
         raise Damaged(f"In {self.storage.uri(base)}, these are missing or not as recorded: {some(missing)}")
 
     def reachable(self, refs: Iterable[Ref]) -> list[Ref]:
@@ -107,6 +111,8 @@ class Artifacts:
 
     def _intact(self, ref: Ref) -> bool:
         folder, files = Folder(ref.address), self._load(ref).files
+        if self.storage.stat(folder.tombstone) and not self._load(ref).location:
+            return False
         if layout.is_source(ref.address):
             return True  # its files are not Arno's, and are checked when a step reads them
         record = self.storage.stat(layout.record(folder.parent))

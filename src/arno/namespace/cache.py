@@ -66,6 +66,11 @@ class LocalCache:
             for entry in set(self.held) - before:
                 self.held.pop(entry).close()
 
+    def clear(self) -> None:
+        """Of all that is not in use."""
+        for size_file in self.root.glob("*/size"):
+            _evict(size_file)
+
     def _reserve(self, entry: Path, size: int) -> None:
         self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with locked(self.root / "lock"):

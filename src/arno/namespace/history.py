@@ -1,5 +1,6 @@
 """The signed documents that say what happened. The catalog indexes them."""
 
+from collections import Counter
 from typing import Literal
 
 from arno.encoding import Json, refs_in
@@ -54,12 +55,20 @@ class Start(Document):
     git: Git | None
 
 
+class Pinned(Value):
+    given: str  # as the flow wrote it
+    location: str
+    ref: Ref
+
+
 class Result(Document):
     """What a flow returned or raised, kept in the zone of the most sensitive data that it read."""
 
     value: Json = None
     error: str | None = None
-    sources: tuple[tuple[str, Ref], ...] = ()
+    sources: tuple[Pinned, ...] = ()
+    published: dict[str, str] = {}
+    withdrawn: bool = False
 
 
 class Run(Document):
@@ -73,6 +82,11 @@ class Run(Document):
     sensitivity: Level = "internal"
     error: str | None = None
     prefect_id: str | None = None
+    conversation: str | None = None
+    tool: str | None = None
+    rerun_of: str | None = None
+    pinned: bool = False
+    reads: dict[str, float] = {}  # when the flow itself first read each artifact, by address
 
 
 class Call(Document):
@@ -81,6 +95,7 @@ class Call(Document):
     run: str
     key: str
     occurrence: int
+    position: int = 0  # in the order that the flow made its calls
     project: str
     name: str
     state: CallState = "running"
@@ -92,6 +107,16 @@ class Call(Document):
     error: str | None = None
     started: float
     ended: float | None = None
+
+
+def numbered(calls: list[Call]) -> dict[tuple[str, int], Call]:
+    """Each call by its name and which use of that name it is. Two runs of a flow are matched by this."""
+    uses: Counter[str] = Counter()
+    found = {}
+    for call in calls:
+        uses[call.name] += 1
+        found[call.name, uses[call.name]] = call
+    return found
 
 
 class Attempt(Document):
@@ -110,6 +135,7 @@ class Attempt(Document):
     target: str
     needs: Needs
     decision: Decision
+    private: bool = False
     state: str = "live"  # then `done`, or one of the endings in `jobs.Ending`
     handle: str | None = None
     detail: str | None = None
@@ -129,6 +155,10 @@ class Record(Document):
     output: Ref
     user: str
     committed: float
+    conversation: str | None = None
+    tool: str | None = None
+    route: tuple[str, ...] = ()  # each downloaded input, such as a model's revision, and the target that it ran on
+    manifests: dict[str, str] = {}  # the SHA-256 of the stored manifest of the output and of each source read
     private: bool  # made for one run, and never offered to others
     spec: Spec
     attempt: Attempt
@@ -149,6 +179,9 @@ class Release(Document):
     run: str | None
     user: str
     created: float
+    bundle: str = ""  # the SHA-256 of the signature that `model_signing` checks
+    approval: str | None = None
+    withdrawn: bool = False
 
     @property
     def label(self) -> str:

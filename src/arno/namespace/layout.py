@@ -24,6 +24,18 @@ class Folder:
         return f"{self.address}/staged.json"
 
     @property
+    def origin(self) -> str:
+        return f"{self.address}/origin.json"
+
+    @property
+    def mark(self) -> str:
+        return f"{self.address}/marked.json"
+
+    @property
+    def tombstone(self) -> str:
+        return f"{self.address}/gone.json"
+
+    @property
     def parent(self) -> str:
         return self.address.rpartition("/")[0]
 
@@ -125,8 +137,12 @@ def run_result(root: str, run_id: str) -> str:
     return f"{run(root, run_id)}/result.json"
 
 
+def calls(root: str, run_id: str) -> str:
+    return f"{run(root, run_id)}/calls"
+
+
 def call(root: str, run_id: str, key: str, occurrence: int) -> str:
-    return f"{run(root, run_id)}/calls/{key}-{occurrence}.json"
+    return f"{calls(root, run_id)}/{key}-{occurrence}.json"
 
 
 def releases(root: str, name: str = "") -> str:
@@ -135,6 +151,14 @@ def releases(root: str, name: str = "") -> str:
 
 def release(root: str, name: str, version: int) -> str:
     return f"{releases(root, name)}/{version}.json"
+
+
+def bundle(release: str) -> str:
+    return f"{release.removesuffix('.json')}.sig"
+
+
+def approval(root: str, petition: str) -> str:
+    return f"{root}/approvals/{petition}"
 
 
 def numbered(names: list[str]) -> list[int]:

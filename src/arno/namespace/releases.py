@@ -40,10 +40,13 @@ def locate(storage: Storage, label: str) -> str:
     return known[int(version) if at else max(known)]
 
 
-def load(storage: Storage, label: str) -> Release:
+def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
     from arno.namespace.signing import peek  # a worker may import `release`, and has no signing library
 
-    return peek(storage, locate(storage, label), Release)
+    found = peek(storage, locate(storage, label), Release)
+    if found.withdrawn and not withdrawn_too:
+        raise Refused(f"{found.label} was withdrawn. See: arno releases {found.name}")
+    return found
 
 
 def release(label: str) -> dict[str, Ref]:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from arno.errors import ArnoError, Damaged, Refused, some
 from arno.host import home
-from arno.namespace import layout
+from arno.namespace import layout, tombstones
 from arno.namespace.access import Access, beneath
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.documents import Document
@@ -97,8 +97,9 @@ def pin(artifacts: Artifacts, location: str, level: Level, copy_of: str | None =
         Stamps(files=stamps).save(storage, layout.stamps(source))
     manifest = Manifest(files=tuple(files), location=None if copy_of else folder, single=bool(single), copy_of=copy_of)
     ref = Ref(f"{source}/{(digest := manifest.digest)}", digest)
+    _refuse_if_withdrawn(storage, ref)
     if copy_of:
-        _copy(storage, folder, manifest, ref)
+        copy(storage, folder, manifest, ref)
     with suppress(Damaged):
         if Manifest.load(storage, Folder(ref.address).manifest) == manifest:
             return ref
@@ -106,11 +107,18 @@ def pin(artifacts: Artifacts, location: str, level: Level, copy_of: str | None =
     return ref
 
 
+def _refuse_if_withdrawn(storage: Storage, ref: Ref) -> None:
+    if (tombstone := tombstones.find(storage, ref.address)) and tombstone.kind == "withdrawn":
+        raise Refused(
+            f"{tombstone.user} withdrew this source as it is now ({ref.digest[:12]}). Take that data out of it."
+        )
+
+
 def stage(artifacts: Artifacts, ref: Ref) -> None:
     """Copy a source into its zone, once."""
     manifest = artifacts.manifest(ref)
     if manifest.location:
-        _copy(artifacts.storage, manifest.location, manifest, ref)
+        copy(artifacts.storage, manifest.location, manifest, ref)
 
 
 def keep(artifacts: Artifacts, ref: Ref) -> Ref:
@@ -120,15 +128,18 @@ def keep(artifacts: Artifacts, ref: Ref) -> Ref:
         return ref
     source = layout.source(storage.access.root(ref.sensitivity), f"copy of {manifest.location}")
     kept = replace(ref, address=f"{source}/{ref.digest}")
-    _copy(storage, manifest.location, manifest, kept)
+    copy(storage, manifest.location, manifest, kept)
     manifest.model_copy(update={"location": None, "copy_of": manifest.location}).save(
         storage, Folder(kept.address).manifest
     )
     return kept
 
 
-def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
+def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
     folder = Folder(ref.address)
+    _refuse_if_withdrawn(storage, ref)
+    for sign in (folder.mark, folder.tombstone):  # it is wanted again
+        storage.remove(sign)
     marker = storage.stat(folder.staged)
     wanted = set(faults(storage, folder.out, manifest.files, marker.modified if marker else 0))
     if marker and not wanted:
@@ -159,9 +170,9 @@ def look(artifacts: Artifacts, ref: Ref) -> dict[str, Stat]:
     return {f"{inner}/{name}".lstrip("/"): stat for name, stat in _listing(storage, join(base, inner)).items()}
 
 
-def differences(artifacts: Artifacts, ref: Ref, listing: Mapping[str, Stat]) -> dict[str, str]:
+def differences(artifacts: Artifacts, ref: Ref, listing: Mapping[str, Stat], read_all: bool = False) -> dict[str, str]:
     """How a source differs from its pin: path to `added`, `changed` or `removed`."""
-    known = _stamps(artifacts.storage, Folder(ref.address).parent)
+    known = Stamps() if read_all else _stamps(artifacts.storage, Folder(ref.address).parent)
     now = {file.path: file for file in _hashed(artifacts.storage, artifacts.base(ref), listing, known)}
     then = {file.path: file for file in artifacts.files(ref)}
     return {

@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from arno.errors import Refused
 from arno.namespace.access import Access
 from arno.patience import outlast
+from arno.site import S3
 
 T = TypeVar("T")
 PART = 16 * 2**20
@@ -211,32 +213,40 @@ class Storage:
         return outlast(action, "The storage", _passing, self.access.outage_seconds)
 
     def _filesystem(self, uri: str) -> tuple[Any, str]:
-        import fsspec  # not at the top: a worker on a mount starts faster without it
-
         if not uri.startswith("s3://"):
+            import fsspec  # not at the top: a worker on a mount starts faster without it
+
             try:
                 return fsspec.url_to_fs(uri, use_listings_cache=False)
             except (ImportError, ValueError) as error:
                 raise Refused(f"{uri} cannot be opened: {error}") from None
-        # Without this, a host with no keys asks a cloud's metadata address for some.
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-        s3 = self.access.s3
-        fs = fsspec.filesystem(
-            "s3",
-            endpoint_url=s3.endpoint,
-            profile=s3.profile,
-            use_listings_cache=False,
-            client_kwargs={"region_name": s3.region},
-            config_kwargs={
-                "s3": {"addressing_style": "path"},
-                "signature_version": "s3v4",
-                "request_checksum_calculation": "when_required",
-                "response_checksum_validation": "when_required",
-                "retries": {"total_max_attempts": 1},
-            },
-        )
-        fs.retries = 1  # `outlast` does the waiting
-        return fs, uri.removeprefix("s3://")
+        keys = tuple(map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE")))
+        return _s3(self.access.s3, os.getpid(), keys), uri.removeprefix("s3://")
+
+
+@cache
+def _s3(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
+    """One client for each process. A forked child keeps its parent's alive, as closing it would break the parent's."""
+    from s3fs import S3FileSystem
+
+    # Without this, a host with no keys asks a cloud's metadata address for some.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    fs = S3FileSystem(
+        skip_instance_cache=True,
+        endpoint_url=s3.endpoint,
+        profile=s3.profile,
+        use_listings_cache=False,
+        client_kwargs={"region_name": s3.region},
+        config_kwargs={
+            "s3": {"addressing_style": "path"},
+            "signature_version": "s3v4",
+            "request_checksum_calculation": "when_required",
+            "response_checksum_validation": "when_required",
+            "retries": {"total_max_attempts": 1},
+        },
+    )
+    fs.retries = 1  # `outlast` does the waiting
+    return fs
 
 
 def _file_stat(stat: os.stat_result) -> Stat:

@@ -1,0 +1,98 @@
+"""`arno.Catalog`: the catalog from Python, as Arrow tables."""
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from arno.encoding import decode
+from arno.errors import Refused, choices
+from arno.namespace.history import Run
+from arno.ref import Ref
+from arno.site import Site
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_TIMES = ("started", "ended", "created")
+
+
+def _table(columns: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
+    """Columns are text unless they are named here, and what is not text goes into them as JSON."""
+    import pyarrow as pa
+
+    types = dict.fromkeys(_TIMES, pa.timestamp("ms", "UTC")) | dict.fromkeys(("pinned", "withdrawn"), pa.bool_())
+    types |= dict.fromkeys(("version", "generation", "attempt", "number", "size"), pa.int64())
+    types |= dict.fromkeys(("inputs", "parts"), pa.list_(pa.string()))
+
+    def cell(name: str, value: Any) -> Any:
+        if name in _TIMES:
+            return value and datetime.fromtimestamp(value, UTC)
+        return value if name in types or isinstance(value, str | None) else json.dumps(value)
+
+    schema = pa.schema({name: types.get(name, pa.string()) for name in columns.split()})
+    return pa.Table.from_pylist([{name: cell(name, row[name]) for name in schema.names} for row in rows], schema)
+
+
+class Catalog:
+    """One project's history. A run is named by its id, a prefix of that, `last`, or a release that it published."""
+
+    def __init__(self, site: Site | None = None) -> None:
+        from arno.catalog.archive import Archive  # late, as a worker may import this class and has no database library
+
+        self._archive = Archive(site)
+
+    def _run(self, name: str) -> Run:
+        from arno.catalog.subjects import run_of
+
+        return run_of(self._archive, name)
+
+    def runs(self, limit: int | None = None) -> "pa.Table":
+        """The newest first."""
+        index = self._archive.index
+        rows = (dict(run) | {"state": index.state(run)} for run in index.runs(limit))
+        return _table("id flow state user started ended pinned rerun_of conversation tool", rows)
+
+    def steps(self, run: str) -> "pa.Table":
+        calls = self._archive.index.calls(self._run(run).id)
+        rows = (dict(call) | {"digest": call.output and call.output.digest} for call in calls)
+        return _table("name state target digest sensitivity key generation started ended", rows)
+
+    def checkpoints(self, run: str) -> "pa.Table":
+        archive = self._archive
+        calls = archive.index.calls(self._run(run).id)
+        rows = (
+            dict(note) | {"step": call.name, "attempt": attempt.number, "uri": archive.storage.uri(note.address)}
+            for call in calls
+            for attempt in archive.index.attempts(call.key, call.generation)
+            for note in attempt.checkpoints
+        )
+        return _table("step attempt kind number size created uri", rows)
+
+    def releases(self) -> "pa.Table":
+        rows = (dict(release) | {"parts": sorted(release.parts)} for release in self._archive.index.releases())
+        return _table("name version run user created sensitivity withdrawn parts scores", rows)
+
+    def result(self, run: str) -> Any:
+        """What the flow returned."""
+        return decode(self._archive.result(self._run(run)).value)
+
+    def output(self, run: str, step: str) -> Ref:
+        """The Ref of the run's last call of a step."""
+        calls = self._archive.index.calls(self._run(run).id)
+        outputs = {call.name: call.output for call in calls if call.output}
+        if step not in outputs:
+            raise Refused(f"The run has no output of {step}. {choices(step, outputs)}")
+        return outputs[step]
+
+    def lineage(self, what: str | Ref, down: bool = False) -> "pa.Table":
+        """A row for each node, after its inputs. `details` is JSON."""
+        from arno.catalog import lineage, subjects
+
+        graph = lineage.graph(self._archive, subjects.resolve(self._archive, what), down)
+        return _table("id kind name digest uri sensitivity state inputs details", map(dict, graph.nodes))
+
+    def diff(self, a: str, b: str) -> "pa.Table":
+        from arno.catalog import differences
+
+        return _table("kind step name a b", map(dict, differences.diff(self._archive, self._run(a), self._run(b))))

@@ -1,0 +1,157 @@
+"""The graph of what was made from what."""
+
+from contextlib import suppress
+from graphlib import TopologicalSorter
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from arno.catalog import schema
+from arno.catalog.archive import Archive
+from arno.catalog.subjects import Subject
+from arno.encoding import decode
+from arno.errors import Damaged
+from arno.namespace import approvals, layout, tombstones
+from arno.namespace.approvals import Approval, Declassification
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import Manifest
+from arno.namespace.signing import peek
+from arno.ref import Ref
+from arno.values import Level, Value
+
+_BATCH = 500
+
+
+class Node(Value):
+    id: str
+    kind: Literal["release", "step", "source", "declassified"]
+    name: str
+    digest: str | None = None
+    uri: str | None = None
+    sensitivity: Level
+    state: str = "kept"  # or collected, withdrawn, or unreadable by this user
+    inputs: tuple[str, ...] = ()
+    details: dict[str, Any] = {}
+
+
+class Graph(Value):
+    subject: str
+    direction: Literal["up", "down"]
+    roots: tuple[str, ...]
+    nodes: tuple[Node, ...]  # each after its inputs
+
+
+def edges(archive: Archive, addresses: set[str], down: bool) -> set[tuple[str, str]]:
+    """Every (output, input) that is reached from some addresses."""
+    table = schema.edges
+
+    def walk(connection: sa.Connection) -> set[tuple[str, str]]:
+        found: set[tuple[str, str]] = set()
+        seen, frontier = set(addresses), sorted(addresses)
+        while frontier:
+            batch, frontier = frontier[:_BATCH], frontier[_BATCH:]
+            for output, origin in connection.execute(
+                sa.select(table).where(table.c["input" if down else "output"].in_(batch))
+            ):
+                found.add((output, origin))
+                if (further := output if down else origin) not in seen:
+                    seen.add(further)
+                    frontier.append(further)
+        return found
+
+    return archive.index.read(walk)
+
+
+def ref_at(archive: Archive, address: str) -> Ref:
+    if layout.is_source(address):
+        return Ref(address, address.rpartition("/")[2])
+    query = sa.select(schema.generations.c.digest).filter_by(address=address)
+    return Ref(address, archive.index.read(lambda c: c.scalar(query)) or "")
+
+
+def graph(archive: Archive, subject: Subject, down: bool = False) -> Graph:
+    start = {ref.address for ref in subject.refs}
+    links = edges(archive, start, down)
+    inputs: dict[str, list[str]] = {address: [] for address in sorted(start.union(*links))}
+    for output, origin in sorted(links):
+        inputs[output].append(origin)
+    nodes = [
+        _node(archive, ref_at(archive, address), inputs[address])
+        for address in TopologicalSorter(inputs).static_order()
+    ]
+    named = archive.index.releases() if down else [subject.release] if subject.release else []
+    for release in named:
+        if parts := [
+            address for address in dict.fromkeys(ref.address for ref in release.parts.values()) if address in inputs
+        ]:
+            details = {
+                "run": release.run,
+                "user": release.user,
+                "created": release.created,
+                "parts": sorted(release.parts),
+            }
+            state = "withdrawn" if release.withdrawn else "kept"
+            nodes.append(
+                Node(
+                    id=release.label,
+                    kind="release",
+                    name=release.label,
+                    sensitivity=release.sensitivity,
+                    state=state,
+                    inputs=tuple(parts),
+                    details=details,
+                )
+            )
+    used = {origin for node in nodes for origin in node.inputs}
+    roots = [node.id for node in nodes if (node.id in start and not node.inputs if down else node.id not in used)]
+    return Graph(subject=subject.label, direction="down" if down else "up", roots=tuple(roots), nodes=tuple(nodes))
+
+
+def _node(archive: Archive, ref: Ref, inputs: list[str]) -> Node:
+    storage, is_source = archive.storage, layout.is_source(ref.address)
+    fields: dict[str, Any] = {"kind": "source" if is_source else "step", "name": "?", "state": "unreadable"}
+    with suppress(Damaged, PermissionError):
+        if tombstone := tombstones.find(storage, ref.address):
+            fields |= {"state": tombstone.kind, "name": tombstone.step or "source"}
+        fields |= (_source if is_source else _step)(archive, ref) | {"state": tombstone.kind if tombstone else "kept"}
+    return Node(id=ref.address, digest=ref.digest, sensitivity=ref.sensitivity, inputs=tuple(inputs), **fields)
+
+
+def _source(archive: Archive, ref: Ref) -> dict[str, Any]:
+    storage, folder = archive.storage, Folder(ref.address)
+    manifest = Manifest.load(storage, folder.manifest)
+    uri = storage.uri(archive.artifacts.locate(ref))
+    details: dict[str, Any] = {"files": len(manifest.files), "size": sum(file.size for file in manifest.files)}
+    if not storage.stat(folder.origin):
+        return {"name": manifest.copy_of or uri, "uri": uri, "details": details}
+    origin = peek(storage, folder.origin, Declassification)
+    with suppress(Damaged, PermissionError):
+        details["approval"] = peek(storage, approvals.answer_at(origin.approval), Approval).model_dump(
+            exclude={"format"}
+        )
+    return {"kind": "declassified", "name": "declassify", "uri": uri, "details": details | {"user": origin.user}}
+
+
+def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
+    record, uri = archive.record(ref), archive.storage.uri
+    spec, attempt = record.spec, record.attempt
+    attempts = archive.index.attempts(attempt.key, attempt.generation)
+    details = {
+        **record.model_dump(include={"user", "committed", "conversation", "tool", "route"}),
+        **attempt.model_dump(include={"run", "key", "generation", "target", "nodes", "decision"}),
+        "arguments": {
+            name: decode(value, lambda ref: f"ref:{ref.digest[:12]}") for name, value in spec.arguments.items()
+        },
+        "code": {
+            "function": f"{spec.function.module}.{spec.function.name}",
+            "digest": spec.code_digest,
+            "version": spec.version,
+            "snapshot": spec.code and uri(spec.code.address),
+        },
+        "libraries": record.outcome.libraries,
+        "staged": list(spec.staged),
+        "checkpoints": [
+            {"attempt": a.number, "number": n.number, "uri": uri(n.address)} for a in attempts for n in a.checkpoints
+        ],
+    }
+    return {"name": spec.step, "uri": uri(Folder(ref.address).out), "details": details}

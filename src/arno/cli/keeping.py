@@ -1,0 +1,88 @@
+"""`gc`, `withdraw` and `catalog rebuild`."""
+
+import argparse
+import sys
+from dataclasses import asdict
+
+from arno.catalog import collecting, rebuilding, subjects, withdrawing
+from arno.catalog.archive import Archive
+from arno.cli import output
+from arno.errors import Refused
+from arno.namespace import layout
+from arno.values import counted, show_size
+
+
+def _pin(archive: Archive, arguments: argparse.Namespace) -> None:
+    run = archive.index.run(arguments.pin or arguments.unpin)
+    if archive.index.is_alive(run.id):
+        raise Refused(f"Run {run.id} is under way, and kept for that. Pin it when it has ended.")
+    archive.save_run(run := run.model_copy(update={"pinned": bool(arguments.pin)}))
+    archive.index.save(run)
+    said = f"Run {run.id} is {'pinned' if run.pinned else 'no longer pinned'}."
+    output.document({"id": run.id, "pinned": run.pinned}) if arguments.json else print(said)
+
+
+def gc(arguments: argparse.Namespace) -> None:
+    archive = Archive()
+    if arguments.pin or arguments.unpin:
+        return _pin(archive, arguments)
+    if not (arguments.keep_days >= 0 and arguments.grace_hours >= 0):
+        raise Refused("--keep-days and --grace-hours cannot be below 0.")
+    found = collecting.collect(archive, arguments.keep_days * 86400, arguments.grace_hours * 3600, arguments.delete)
+    if arguments.json:
+        return output.document({"items": [asdict(each) | {"uri": archive.storage.uri(each.address)} for each in found]})
+    if not found:
+        return print("Everything that is stored is needed.")
+    output.table(
+        ("Of", "Size", "State", "Where"),
+        [(e.name, show_size(e.size), e.state, archive.storage.uri(e.address)) for e in found],
+    )
+    deleted, waiting = (sum(each.size for each in found if (each.state == "deleted") == gone) for gone in (True, False))
+    if not arguments.delete:
+        print(f"{show_size(waiting)} is not needed. To mark it, and later delete it: arno gc --delete")
+    else:
+        later = f" {show_size(waiting)} is marked: run this again in {arguments.grace_hours:g} hours."
+        print(f"{show_size(deleted)} was deleted.{later if waiting else ''}")
+
+
+def withdraw(arguments: argparse.Namespace) -> None:
+    archive = Archive()
+    subject = subjects.resolve(archive, arguments.what)
+    if subject.run or subject.release:
+        raise Refused(
+            f"{subject.label} holds several Refs. Name the source or the artifact itself. "
+            f"See: arno lineage {arguments.what}"
+        )
+    found = withdrawing.reach(archive, subject.refs)
+    if arguments.yes:
+        withdrawing.withdraw(archive, found, arguments.reason)
+    steps = {call.output.address: call.name for call in found.calls if call.output}
+    items = [
+        {"name": "source" if layout.is_source(a) else steps.get(a), "uri": archive.storage.uri(a)}
+        for a in sorted(found.addresses)
+    ]
+    labels, runs = [release.label for release in found.releases.values()], [run.id for run in found.runs]
+    if arguments.json:
+        return output.document({"erased": arguments.yes, "artifacts": items, "releases": labels, "runs": runs})
+    output.table(
+        ("Of", "Where"), [*((item["name"], item["uri"]) for item in items), *(("release", label) for label in labels)]
+    )
+    what = f"{counted(len(items), 'artifact')}, {counted(len(labels), 'release')}"
+    what += f" and the results of {counted(len(runs), 'run')}"
+    print(
+        f"Erased {what}. The source itself is yours to delete."
+        if arguments.yes
+        else f"This would erase {what}, for good. To do so, add --yes."
+    )
+
+
+def rebuild(arguments: argparse.Namespace) -> int:
+    counts, damaged = rebuilding.rebuild(Archive())
+    for message in damaged:
+        print(f"Left out: {message}", file=sys.stderr)
+    if arguments.json:
+        output.document({"indexed": dict(counts), "damaged": damaged})
+    else:
+        listed = ", ".join(counted(count, kind) for kind, count in counts.items())
+        print(f"Indexed {listed or 'nothing: the namespace is empty'}.")
+    return 1 if damaged else 0

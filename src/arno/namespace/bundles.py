@@ -1,0 +1,42 @@
+"""A release as one folder, and the signature of that folder for `model_signing verify`."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from arno.namespace.artifacts import Artifacts
+from arno.namespace.manifests import File
+from arno.namespace.storage import join
+from arno.ref import Ref
+
+SIGNATURE = "model.sig"
+
+
+def contents(artifacts: Artifacts, ref: Ref) -> tuple[str, list[File]]:
+    """Where a part's files are, and their paths within the part's own folder."""
+    inner, files = artifacts.inner(ref), artifacts.files(ref)
+    top = inner.rpartition("/")[0] if [file.path for file in files] == [inner] else inner
+    return join(artifacts.base(ref), top), [file._replace(path=file.path.removeprefix(f"{top}/")) for file in files]
+
+
+def listing(artifacts: Artifacts, parts: Mapping[str, Ref]) -> Iterator[tuple[str, str]]:
+    for name, ref in parts.items():
+        yield from ((f"{name}/{file.path}", file.sha256) for file in contents(artifacts, ref)[1])
+
+
+def sign(artifacts: Artifacts, name: str, parts: Mapping[str, Ref], key: Path) -> bytes:
+    """From the recorded digests, so that no file is read."""
+    from model_signing import hashing, manifest, signing
+    from model_signing._hashing.hashing import Digest
+
+    kind = manifest.SerializationType.from_args({"method": "files", "hash_type": "sha256", "allow_symlinks": False})
+    items = [kind.new_item(path, Digest("sha256", bytes.fromhex(sha256))) for path, sha256 in listing(artifacts, parts)]
+
+    class Recorded(hashing.Config):
+        def hash(self, *args: Any, **kwargs: Any) -> manifest.Manifest:
+            return manifest.Manifest(name, items, kind)
+
+    with tempfile.NamedTemporaryFile() as bundle:
+        signing.Config().use_elliptic_key_signer(private_key=key).set_hashing_config(Recorded()).sign(name, bundle.name)
+        return Path(bundle.name).read_bytes()

@@ -1,0 +1,41 @@
+"""The signed word that files were deleted on purpose, which is what tells that from damage."""
+
+from typing import Literal
+
+from arno.errors import Damaged
+from arno.namespace.documents import Document
+from arno.namespace.layout import Folder
+from arno.namespace.storage import Storage
+from arno.ref import Ref
+
+
+class Gone(Damaged):
+    """The files were collected or withdrawn."""
+
+
+class Tombstone(Document):
+    kind: Literal["collected", "withdrawn"]
+    address: str
+    user: str
+    time: float
+    reason: str = ""
+    # Withdrawing erases the record too, so these keep the artifact's place in its lineage.
+    output: Ref | None = None
+    step: str | None = None
+    inputs: tuple[str, ...] = ()
+
+
+def find(storage: Storage, address: str) -> Tombstone | None:
+    if not storage.stat(Folder(address).tombstone):
+        return None
+    from arno.namespace.signing import peek  # a worker imports this module, and has no signing library
+
+    return peek(storage, Folder(address).tombstone, Tombstone)
+
+
+def refuse_if_gone(storage: Storage, address: str) -> None:
+    if storage.stat(Folder(address).tombstone):
+        kind = (
+            "collected" if storage.stat(Folder(address).manifest) else "withdrawn"
+        )  # only the latter takes the manifest
+        raise Gone(f"{storage.uri(address)} was {kind}. See: arno lineage")

@@ -120,9 +120,7 @@ class Claims:
 
         return self.write(attempt.key, amend)
 
-    def commit(
-        self, attempt: Attempt, output: Ref, inputs: Iterable[Ref], private: bool, sign: Callable[[], None]
-    ) -> bool:
+    def commit(self, attempt: Attempt, output: Ref, inputs: Iterable[Ref], sign: Callable[[], None]) -> bool:
         """Make an attempt its generation's result, unless it was given up. `sign` writes the record of the winner.
 
         The record is written within the transaction: a driver that dies after it leaves the attempt live, and the
@@ -134,7 +132,7 @@ class Claims:
                 return state == "done"
             sign()
             store(connection, attempt)
-            row = {"key": attempt.key, "generation": attempt.generation, "private": private}
+            row = {"key": attempt.key, "generation": attempt.generation, "private": attempt.private}
             put(connection, schema.generations, row | {"address": output.address, "digest": output.digest})
             link(connection, output.address, (ref.address for ref in inputs))
             return True

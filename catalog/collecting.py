@@ -13,9 +13,8 @@ from arno.encoding import refs_in
 from arno.errors import Damaged
 from arno.namespace import layout, releases
 from arno.namespace.documents import Document
-from arno.namespace.history import Attempt, Release
+from arno.namespace.history import Attempt
 from arno.namespace.layout import AttemptFolder
-from arno.namespace.signing import peek
 from arno.namespace.tombstones import Tombstone
 from arno.ref import Ref
 
@@ -45,9 +44,9 @@ def _attempts(archive: Archive) -> list[Attempt]:
 def needed(archive: Archive, keep_seconds: float) -> set[str]:
     """What a release, a pinned, recent or unfinished run, or a live job needs."""
     storage, index, refs, claimed = archive.storage, archive.index, list[Ref](), set()
-    for name in releases.names(storage):  # from the namespace, in case the catalog is behind it
-        for address in releases.versions(storage, name).values():
-            refs += peek(storage, address, Release).parts.values()
+    # The catalog may be behind the namespace, and the namespace may have zones that this user cannot list.
+    for release in [*index.releases(), *releases.everything(storage).values()]:
+        refs += [] if release.withdrawn else release.parts.values()
     attempts = _attempts(archive)
     live = {(attempt.key, attempt.generation) for attempt in attempts if attempt.state == "live"}
     busy = {attempt.run for attempt in attempts if attempt.state == "live"}

@@ -93,7 +93,11 @@ def _records(archive: Archive, first: Record, second: Record) -> Iterator[Differ
     facts = ({"environment": s.env, "sensitivity": s.sensitivity, "target": s.allocation.target} for s in (one, two))
     yield from (Difference(kind=kind, a=a, b=b) for kind, a, b in _changed(*facts))
     if one.key == two.key:
-        why = "not reusable" if first.private or second.private else "the earlier result could not be used"
+        why = (
+            "not reusable"
+            if first.attempt.private or second.attempt.private
+            else "the earlier result could not be used"
+        )
         yield Difference(kind="generation", name=why, a=first.attempt.generation, b=second.attempt.generation)
 
 

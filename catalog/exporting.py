@@ -116,12 +116,12 @@ def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
 
 def crate(archive: Archive, run: Run, folder: Path) -> None:
     """The code and the metadata. Data is referred to by URI and digest, and not copied."""
-    from rocrate.model import ContextEntity, DataEntity
+    from rocrate.model import ComputerLanguage, ContextEntity, DataEntity
     from rocrate.rocrate import ROCrate
 
     ended, start, package = _require_ended(run), archive.start(run.id), ROCrate(version="1.1")
 
-    def add(identifier: str, kind: Any, **properties: Any) -> Any:
+    def add(identifier: str, kind: Any, /, **properties: Any) -> Any:
         return package.get(identifier) or package.add(ContextEntity(package, identifier, {"@type": kind, **properties}))
 
     def data(ref: Ref) -> Any:
@@ -147,7 +147,8 @@ def crate(archive: Archive, run: Run, folder: Path) -> None:
         add(uri, "CreativeWork", name=n, version=v) for uri, (n, v) in _PROFILES.items()
     ]
     agent = add(f"#user-{uuid.uuid5(uuid.NAMESPACE_OID, run.user)}", "Person", name=run.user)
-    language = add("https://www.python.org/", "ComputerLanguage", name="Python", version=start.libraries["python"])
+    python = {"name": "Python", "version": start.libraries["python"]}
+    language = package.add(ComputerLanguage(package, "https://www.python.org/", python))
     with tempfile.TemporaryDirectory() as code:
         if start.code and start.code.main:
             snapshots.unpack(archive.storage, start.code, Path(code))

@@ -9,7 +9,12 @@ _FILLS = {"source": "#e8f0e3", "step": "#e4edf8", "declassified": "#fbeed5", "re
 
 
 def _caption(node: Node) -> str:
-    facts = [node.details.get("target"), (node.digest or "")[:8], node.sensitivity, node.state != "kept" and node.state]
+    facts = [
+        node.details.get("target"),
+        (node.digest or "")[:8],
+        node.sensitivity,
+        None if node.state == "kept" else node.state,
+    ]
     return " · ".join(filter(None, facts))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -71,29 +72,39 @@ def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
             if isinstance(document, Attempt) and document.started:
                 known = newest.setdefault((document.target, document.env), document)
                 newest[document.target, document.env] = max(known, document, key=lambda attempt: attempt.ended or 0)
-        index.write("rebuild", lambda c, documents=documents: [_restore(c, archive, each) for each in documents])  # type: ignore[misc]
+        index.write("rebuild", partial(_restore_all, archive, documents))
     for (target, env), attempt in newest.items():
         with suppress(Damaged):
             index.saw(target, env, Installed.load(archive.storage, AttemptFolder(attempt.address).installed).libraries)
     return counts, damaged
 
 
+def _restore_all(archive: Archive, documents: list[Any], connection: sa.Connection) -> None:
+    for document in documents:
+        _restore(connection, archive, document)
+
+
 def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None:
-    def commit(output: Ref, inputs: list[str], private: bool) -> None:
+    def commit(output: Ref, inputs: list[str]) -> None:
         key, number = output.address.split("/")[5:7]
-        row = {"key": key, "generation": int(number), "project": archive.site.project, "private": private}
-        put(connection, schema.generations, row | {"address": output.address, "digest": output.digest})
+        row = {"key": key, "generation": int(number), "project": archive.site.project}
+        known = connection.scalar(sa.select(schema.generations.c.private).filter_by(**row))
+        put(
+            connection,
+            schema.generations,
+            row | {"address": output.address, "digest": output.digest, "private": bool(known)},
+        )
         link(connection, output.address, inputs)
 
     match document:
         case Record():
-            store(connection, document.attempt)
+            _restore(connection, archive, document.attempt)
             held = []
             with suppress(Damaged):
                 held = list(refs_in(archive.artifacts.manifest(document.output).value))
-            commit(document.output, [ref.address for ref in [*document.inputs, *held]], document.private)
+            commit(document.output, [ref.address for ref in [*document.inputs, *held]])
         case Tombstone(kind="withdrawn", output=Ref() as output) if document.step:
-            commit(output, list(document.inputs), True)
+            commit(output, list(document.inputs))
         case Tombstone():
             link(connection, document.address, document.inputs)
         case Declassification():

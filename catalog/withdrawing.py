@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from arno.catalog import lineage
 from arno.catalog.archive import Archive
@@ -10,7 +11,6 @@ from arno.errors import Refused
 from arno.namespace import layout, releases
 from arno.namespace.history import Call, Release, Result, Run
 from arno.namespace.layout import AttemptFolder
-from arno.namespace.signing import peek
 from arno.namespace.tombstones import Tombstone
 from arno.ref import Ref
 
@@ -46,10 +46,7 @@ def reach(archive: Archive, refs: tuple[Ref, ...]) -> Reach:
                     found.addresses.update([call.output.address] if call.output else [])
     touched = read_at.keys() | {call.run for call in found.calls}
     found.runs = [run for run in runs.values() if run.id in touched]
-    for address in (
-        address for name in releases.names(storage) for address in releases.versions(storage, name).values()
-    ):
-        release = peek(storage, address, Release)
+    for address, release in releases.everything(storage).items():
         if release.run in read_at or any(ref.address in found.addresses for ref in release.parts.values()):
             found.releases[address] = release
     return found
@@ -68,7 +65,7 @@ def withdraw(archive: Archive, found: Reach, reason: str) -> None:
         parts = {name: ref.whole() for name, ref in release.parts.items()}
         save(storage, address, erased := release.model_copy(update={"withdrawn": True, "scores": None, "parts": parts}))
         storage.remove(layout.bundle(address))
-        index.write(f"release {release.project}/{release.name}", lambda c, erased=erased: store(c, erased))  # type: ignore[misc]
+        index.write(f"release {release.project}/{release.name}", partial(store, document=erased))
     inputs: dict[str, list[str]] = {}
     for output, origin in sorted(lineage.edges(archive, found.addresses, down=False)):
         inputs.setdefault(output, []).append(origin)

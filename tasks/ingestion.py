@@ -78,7 +78,8 @@ def _warn(count: int, what: str, example: object) -> None:
 
 
 def _beir(root: Path, stem: str) -> Path | None:
-    return next((file for suffix in readers.RECORD_SUFFIXES if (file := root / f"{stem}{suffix}").is_file()), None)
+    names = [stem + suffix for suffix in readers.RECORD_SUFFIXES]
+    return next((file for file in sorted(root.iterdir()) if file.name.lower() in names), None)
 
 
 def _documents(root: Path) -> Iterator[Document]:
@@ -125,7 +126,12 @@ def _distinct(documents: Iterable[Document], seen: dict[str, tuple[bytes, str]])
 
 
 def _judged(root: Path, documents: Container[str]) -> dict[str, list[Query]]:
-    files = {file: split for file in sorted(root.glob("qrels/*.tsv")) if (split := _QRELS.get(file.stem.lower()))}
+    found = sorted(root.glob("qrels/[!.]*"))
+    files = {file: _QRELS[file.stem.lower()] for file in found if file.stem.lower() in _QRELS}
+    if len(set(files.values())) < len(files):
+        raise Refused(f"qrels/ has two files for one split: {', '.join(file.name for file in files)}")
+    other = [file.name for file in found if file not in files]
+    _warn(len(other), "file(s) in qrels/ are not named train, dev or test and are left out", other and other[0])
     if not files:
         return {}
     if not (listing := _beir(root, "queries")):
@@ -136,7 +142,7 @@ def _judged(root: Path, documents: Container[str]) -> dict[str, list[Query]]:
         rows = list(readers.judgments(file, name := f"qrels/{file.name}"))
         dangling = [row.document for row in rows if row.document not in documents]
         unasked = [row.query for row in rows if row.query not in texts]
-        if rows and len(rows) in (len(dangling), len(unasked)):
+        if len(rows) in (len(dangling), len(unasked)):
             raise Refused(f"No judgment in {name} names both a known query and a known document. Do the ids match?")
         _warn(len(dangling), f"judgment(s) in {name} point at no document", dangling and dangling[0])
         _warn(len(unasked), f"judgment(s) in {name} point at no query and are left out", unasked and unasked[0])

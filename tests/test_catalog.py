@@ -78,7 +78,7 @@ def test_of_two_live_attempts_exactly_one_is_committed(space):
     def commit(each):
         output = Ref(f"arno://p/internal/steps/{call.key}/1/{each.number}", "d")
         done = each.model_copy(update={"state": "done"})
-        return space.claims.commit(done, output, [], False, lambda: signed.append(each.number))
+        return space.claims.commit(done, output, [], lambda: signed.append(each.number))
 
     assert race(commit, [first, second] * 4) == [False, True] * 4
     assert signed == [2]

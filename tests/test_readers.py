@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
-from arno.tasks import evaluation, passages, queries, readers
+from arno.tasks import evaluation, ingestion, passages, queries, readers
 from arno.tasks.queries import Query
 from arno.tasks.readers import Judgment
-from corpora import WORDS
+from corpora import WORDS, write_beir
 
 RECORD = '{"_id": "7", "title": "Città", "text": "però sì"}'
 
@@ -122,3 +122,13 @@ def test_the_interval_is_paired():
     gain = evaluation.interval([score + 0.01 + n % 2 / 100 for n, score in enumerate(base)], base, seed=0)
     assert 0.01 < gain["low"] < gain["mean"] == pytest.approx(0.015)
     assert gain["high"] < 0.02
+
+
+def test_judgments_are_found_in_any_case_and_an_empty_file_is_refused(tmp_path):
+    texts = write_beir(tmp_path)
+    (tmp_path / "queries.jsonl").rename(tmp_path / "Queries.JSONL")
+    file = (tmp_path / "qrels/test.tsv").rename(tmp_path / "qrels/TEST.TSV")
+    assert len(ingestion._judged(tmp_path, texts)["test"]) == 20
+    file.write_text("")
+    with pytest.raises(Refused, match=r"No judgment in qrels/TEST\.TSV"):
+        ingestion._judged(tmp_path, texts)

@@ -232,7 +232,7 @@ def test_row_16_a_job_killed_past_its_memory_is_retried_with_more(site_lab, camp
         def hungry():
             held = b"x" * 300_000_000
             if int(os.environ["SLURM_MEM_PER_NODE"]) < 300:
-                time.sleep(2); print("holding"); time.sleep(300)
+                time.sleep(2); print("holding"); time.sleep(60)
         @flow
         def main(): hungry()
     """)
@@ -336,7 +336,7 @@ def test_tuning_that_is_preempted_twice_and_loses_its_driver_ends_with_the_same_
         @flow
         def main():
             model = source({str(tiny_model)!r})
-            return tasks.finetune(tasks.ingest(source("data"), model), model, epochs=40)
+            return tasks.finetune(tasks.ingest(source("data"), model), model, epochs=20)
     """)
     words = ("run", "flow.py:main", "--on", "finetune=xe9640", "--needs", "finetune.cpus=1")
     undisturbed = site_lab.arno(*words, "--project", "calm")

@@ -3,7 +3,6 @@
 import os
 import random
 import signal
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -18,25 +17,26 @@ def kill_worker(campus: Campus, generator: random.Random, live: list[Attempt]) -
     if not (running := [attempt for attempt in live if attempt.handle and attempt.started]):
         return False
     attempt, pids = generator.choice(running), []
-    with suppress(OSError, subprocess.SubprocessError):
-        if attempt.target == "gb10":
-            token = str(attempt.handle).partition("/")[2]
-            pids = [pid := int(token.partition(":")[0]), *host.descendants(pid)] if host.is_alive(token) else []
-        elif attempt.target == "xe7745":
-            nodes = filter(None, map(campus.daemons.pid, ("ray-head", "ray-worker")))
-            pids = [pid for node in nodes for pid in host.descendants(node) if _is_part_of(pid, attempt)]
-        else:
-            campus.run("scancel", "--full", "--signal=KILL", attempt.handle)
-            return True
-        if pids:
-            os.kill(generator.choice(pids), signal.SIGKILL)
+    if attempt.target == "gb10":
+        token = str(attempt.handle).partition("/")[2]
+        pids = [int(token.partition(":")[0])] if host.is_alive(token) else []
+    else:  # the job's name is unique, and is on its worker's command line
+        pids = [
+            int(entry.name)
+            for entry in Path("/proc").glob("[0-9]*")
+            if f"arno.worker\0{attempt.job}\0" in _command(entry)
+        ]
+    if family := sorted({each for pid in pids for each in (pid, *host.descendants(pid))}):
+        with suppress(ProcessLookupError):
+            os.kill(generator.choice(family), signal.SIGKILL)
             return True
     return False
 
 
-def _is_part_of(pid: int, attempt: Attempt) -> bool:
-    words = Path(f"/proc/{pid}/cmdline").read_bytes()
-    return attempt.job.encode() in words or words.startswith(b"ray::Hand")
+def _command(process: Path) -> str:
+    with suppress(OSError):
+        return (process / "cmdline").read_text(errors="replace")
+    return ""
 
 
 def kill_ray_node(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:

@@ -1,5 +1,6 @@
 """The `arno` command. Each command's module is imported only when it is used, so that `--help` is quick."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -11,6 +12,8 @@ from arno.errors import ArnoError, Refused
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 gets escapes, not a crash
+        sys.stdout.reconfigure(errors="backslashreplace")
     with output.reserved("--json" in words):
         try:
             arguments = parse(words)

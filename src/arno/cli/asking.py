@@ -62,8 +62,8 @@ def _tree(graph: Graph) -> list[str]:
         marks = [
             (node.digest or "")[:12],
             node.sensitivity,
-            node.state != "kept" and node.state,
-            name in shown and "as above",
+            "" if node.state == "kept" else node.state,
+            "as above" if name in shown else "",
         ]
         lines.append(f"{branch}{node.name}  ({', '.join(filter(None, marks))})")
         if name not in shown:

@@ -17,7 +17,6 @@ from arno.namespace import releases as stored
 from arno.namespace.access import Access
 from arno.namespace.cache import fetch
 from arno.namespace.history import Release
-from arno.namespace.signing import peek
 from arno.site import Site
 
 
@@ -70,10 +69,7 @@ def releases(arguments: argparse.Namespace) -> None:
     storage = _artifacts().storage
     if arguments.name:
         stored.locate(storage, arguments.name)
-    names = [arguments.name.partition("@")[0]] if arguments.name else stored.names(storage)
-    found = [
-        _view(peek(storage, address, Release)) for name in names for address in stored.versions(storage, name).values()
-    ]
+    found = list(map(_view, stored.everything(storage, arguments.name and arguments.name.partition("@")[0]).values()))
     if arguments.json:
         output.document({"releases": found})
     elif not found:

@@ -74,9 +74,8 @@ def rerun(arguments: argparse.Namespace) -> int:
     with running.recorded_flow(workspace, run, options, start) as flow:
         values = {name: decode(value) for name, value in start.parameters.items()}
         values |= parameters.changed(flow.body, pairs(arguments.set, "--set", "PARAMETER=VALUE"))
-        error = running.execute(flow, values, options)
-    if error:
-        return running.report(arguments, workspace, options, error)
+        if error := running.execute(flow, values, options):
+            return running.report(arguments, workspace, options, error)
     view = following.view(workspace, workspace.index.run(str(options.run_id)))
     divergence = _judge(
         workspace, view, options.replay.calls, TOLERANCE if arguments.tolerance is None else arguments.tolerance

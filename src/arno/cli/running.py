@@ -177,7 +177,7 @@ def resume(arguments: argparse.Namespace) -> int:
     options.recorded = start
     with recorded_flow(workspace, earlier, options, start) as flow:
         error = execute(flow, {name: decode(value) for name, value in start.parameters.items()}, options)
-    return report(arguments, workspace, options, error)
+        return report(arguments, workspace, options, error)
 
 
 def plan(arguments: argparse.Namespace) -> int:

@@ -168,19 +168,17 @@ class Follower:
         return self.attempt
 
     def _diagnose(self, job: JobState, outcome: Outcome | None) -> tuple[str, str | None]:
-        if outcome:
-            # When the scheduler ends a job, whatever the step then died of is only a symptom.
-            return job.ending or outcome.ending, outcome.error_type
         if job.status == DISK_FULL:
             return "disk", None
-        if job.ending == "unfit" or (not self.status and job.status in _NEVER_STARTED):
+        if job.ending == "unfit" or (not outcome and not self.status and job.status in _NEVER_STARTED):
             return "unfit", job.detail.strip()[-1000:] or f"exit status {job.status}"
-        asked = self.attempt.needs.memory
-        if "exceeded memory limit" in job.detail.lower() or (
-            asked and self.status and self.status.peak_memory > asked and job.ending != "timeout"
-        ):
+        # When the scheduler ends a job, whatever the step then died of is only a symptom.
+        ending = job.ending or (outcome.ending if outcome else "lost")
+        # Not every scheduler says that memory is why it did.
+        over = self.status and 0 < self.attempt.needs.memory < self.status.peak_memory
+        if over and ending in ("interrupted", "lost"):
             return "memory", None
-        return job.ending or "lost", None if self.secret else job.detail.strip()[-300:] or None
+        return ending, outcome.error_type if outcome else None if self.secret else job.detail.strip()[-300:] or None
 
     def _commit(self, attempt: Attempt, outcome: Outcome, patience: float) -> Attempt:
         workspace = self.workspace
@@ -189,7 +187,8 @@ class Follower:
             raise Damaged(f"{self.storage.uri(self.folder.manifest)} is not the manifest that the worker wrote.")
         workspace.artifacts.await_files(self.folder.out, manifest.files, patience)
         output, spec = Ref(self.folder.address, manifest.digest), Spec.load(self.storage, self.folder.spec)
-        private, entry = bool(outcome.unkeyed or attempt.private), self.run.entry
+        attempt = attempt.model_copy(update={"private": bool(outcome.unkeyed or attempt.private)})
+        entry = self.run.entry
         pinned = [ref for ref in self.call.inputs if layout.is_source(ref.address)]
         origins = filter(None, (workspace.artifacts.manifest(ref).copy_of for ref in pinned))
         record = Record(
@@ -202,7 +201,6 @@ class Follower:
             manifests={
                 ref.address: self.storage.sha256(AttemptFolder(ref.address).manifest, 0) for ref in (output, *pinned)
             },
-            private=private,
             spec=spec,
             attempt=attempt,
             outcome=outcome,
@@ -213,7 +211,7 @@ class Follower:
                 self.storage, layout.record(self.folder.parent), record, {output.address: output.digest}
             )
 
-        if workspace.claims.commit(attempt, output, [*record.inputs, *refs_in(manifest.value)], private, sign):
+        if workspace.claims.commit(attempt, output, [*record.inputs, *refs_in(manifest.value)], sign):
             self.record = record
             workspace.save_attempt(attempt)
             return attempt

@@ -88,19 +88,25 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
         files=tuple(artifacts.files(ref)), value=value, single=whole.single, copy_of=f"declassified:{ref.digest}"
     )
     output = Ref(
-        f"{layout.source(workspace.root(level), f'{copy.copy_of} {ref.address}')}/{copy.digest}",
+        f"{layout.source(workspace.root(level), f'{copy.copy_of}/{ref.subpath}')}/{copy.digest}",
         copy.digest,
         ref.subpath,
     )
+    at = Folder(output.address).origin
+    # These very bytes are in the lower zone already, so there is nothing left to approve.
+    origin = workspace.keyring.load(storage, at, Declassification) if storage.stat(at) else None
     if run.options.plan is not None:
-        return output if storage.stat(Folder(output.address).origin) else Ref(output.address, "")
-    folder = approved(workspace, run, "declassify", {"data": ref}, level, reason)
-    sources.copy(storage, artifacts.base(ref), copy, output)
-    copy.save(storage, Folder(output.address).manifest)
-    origin = Declassification(
-        output=output.whole(), input=ref.whole(), approval=folder, user=run.entry.user, created=time.time()
+        return output if origin else Ref(output.address, "")
+    origin = origin or Declassification(
+        output=output.whole(),
+        input=ref.whole(),
+        approval=approved(workspace, run, "declassify", {"data": ref}, level, reason),
+        user=run.entry.user,
+        created=time.time(),
     )
-    if not storage.stat(Folder(output.address).origin):
-        workspace.keyring.save(storage, Folder(output.address).origin, origin, {output.address: output.digest})
-    workspace.index.write(output.address, lambda c: link(c, output.address, [ref.address]))
+    sources.copy(storage, artifacts.base(ref), copy, output)
+    if not storage.stat(at):
+        copy.save(storage, Folder(output.address).manifest)
+        workspace.keyring.save(storage, at, origin, {output.address: output.digest})
+    workspace.index.write(output.address, lambda c: link(c, output.address, [origin.input.address]))
     return output

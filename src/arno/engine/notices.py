@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from prefect import get_run_logger
+from prefect import get_client, get_run_logger
 from prefect.context import FlowRunContext
 from prefect.exceptions import MissingContextError
 from prefect.states import Cancelled
@@ -56,8 +56,16 @@ def cancelled_in_prefect(context: Any) -> bool:
     return False
 
 
+_cancelled: set[Any] = set()
+
+
 def mark_cancelled() -> None:
-    """Or Prefect would show a cancelled run as failed or crashed."""
     context: Any = FlowRunContext.get()
-    with suppress(Exception):
-        context.client.set_flow_run_state(context.flow_run.id, Cancelled(), force=True)
+    _cancelled.add(context and context.flow_run.id)
+
+
+def restate_if_cancelled(flow: Any, flow_run: Any, state: Any) -> None:
+    """A hook. Prefect ends a flow that raises as failed or crashed, even if a cancel is why."""
+    if flow_run.id in _cancelled:
+        with suppress(Exception), get_client(sync_client=True) as client:
+            client.set_flow_run_state(flow_run.id, Cancelled(), force=True)

@@ -12,7 +12,7 @@ from prefect.exceptions import ParameterTypeError
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from arno.code import functions
-from arno.engine import runs, server
+from arno.engine import notices, runs, server
 from arno.errors import ArnoError, Refused
 from arno.site import Site
 
@@ -35,6 +35,8 @@ class ArnoFlow(Flow[Any, Any]):
         defaults: dict[str, Any] = {"task_runner": ThreadPoolTaskRunner(max_workers=MAX_IN_FLIGHT)}
         flow = cls(recorded, **{**defaults, **options, "persist_result": False})
         flow.body = body
+        flow.on_failure(notices.restate_if_cancelled)
+        flow.on_crashed(notices.restate_if_cancelled)
         return flow
 
     def with_options(self, **options: Any) -> "ArnoFlow":

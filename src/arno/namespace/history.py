@@ -135,7 +135,7 @@ class Attempt(Document):
     target: str
     needs: Needs
     decision: Decision
-    private: bool = False
+    private: bool = False  # made for one run, and never offered to others
     state: str = "live"  # then `done`, or one of the endings in `jobs.Ending`
     handle: str | None = None
     detail: str | None = None
@@ -159,7 +159,6 @@ class Record(Document):
     tool: str | None = None
     route: tuple[str, ...] = ()  # each downloaded input, such as a model's revision, and the target that it ran on
     manifests: dict[str, str] = {}  # the SHA-256 of the stored manifest of the output and of each source read
-    private: bool  # made for one run, and never offered to others
     spec: Spec
     attempt: Attempt
     outcome: Outcome

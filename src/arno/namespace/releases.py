@@ -49,6 +49,16 @@ def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
     return found
 
 
+def everything(storage: Storage, only: str | None = None) -> dict[str, Release]:
+    """Every version of every name, or of one, by its address."""
+    from arno.namespace.signing import peek
+
+    addresses = (
+        address for name in ([only] if only else names(storage)) for address in versions(storage, name).values()
+    )
+    return {address: peek(storage, address, Release) for address in addresses}
+
+
 def release(label: str) -> dict[str, Ref]:
     """The parts of a release, given as `name@3`, or as `name` for the newest."""
     return dict(load(artifacts.current().storage, label).parts)

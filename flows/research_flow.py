@@ -26,8 +26,8 @@ def research(
     seed: int = 0,
 ) -> dict[str, Any]:
     """Ingest, embed, fine-tune, evaluate and publish."""
-    base = tasks.pin_model(model)
-    corpus = tasks.ingest(arno.source(source, sensitivity), base, chunk_tokens)
+    documents, base = arno.source(source, sensitivity), tasks.pin_model(model)
+    corpus = tasks.ingest(documents, base, chunk_tokens)
 
     models, vectors = {"base": base}, {"base": tasks.embed(corpus, base)}
     if epochs:

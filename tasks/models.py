@@ -17,10 +17,14 @@ _WANTED = ["*.json", "*.txt", "*.model", "*.safetensors", "README.md", "LICENSE*
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 
 
+def require_stack() -> None:
+    if not find_spec("sentence_transformers"):
+        raise Refused("This needs the model stack: install Arno with its ml extra.")
+
+
 def pin_model(model: str) -> Ref:
     """A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace."""
-    if not find_spec("sentence_transformers"):
-        raise Refused("The built-in steps need the model stack: install Arno with its ml extra.")
+    require_stack()
     if pinned := recorded(model, f"hf://{model}", f"hf://{model.partition('@')[0]}"):
         return pinned  # a rerun asks neither the hub nor the folder
     if "://" in model or os.path.exists(os.path.expanduser(model)) or model.startswith(("/", ".", "~")):

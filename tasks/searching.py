@@ -41,6 +41,7 @@ def search(name: str, query: str, k: int = 10, where: Mapping[str, Any] | None =
     parts = release(name)
     if not {"model", "index"} <= parts.keys():
         raise Refused(f"{name} has no model and index to search. Its parts are: {', '.join(parts)}. See: arno get")
+    models.require_stack()
     table, vector = _table(parts["index"]), models.encode(models.kept(parts["model"]), [query], "query")[0]
     limit, hits = 4 * k, dict[str, Hit]()
     while True:

@@ -375,3 +375,39 @@ def test_chaos(site_lab, campus, undisturbed, seed):
     result, landed = play(campus, project, seed, most=6)
     assert result == undisturbed
     assert landed.total() >= 3
+
+
+@pytest.mark.parametrize("ending", ["timeout", "interrupted"])
+def test_ranks_on_two_nodes_get_the_time_to_save(site_lab, campus, ending):
+    site_lab.write(
+        "rank.py",
+        """
+        import os, time
+        from arno import Context
+        ctx = Context.current()
+        if not ctx.restore():
+            ctx.checkpoint_due
+            print("rank is up")
+            while not ctx.checkpoint_due: time.sleep(0.05)
+            time.sleep(2)
+            (folder := ctx.scratch / os.environ["RANK"]).mkdir()
+            (folder / "state").write_text("saved")
+            ctx.checkpoint(folder)
+        """,
+    )
+    site_lab.code("""
+        @step(files="rank.py", needs=Needs(nodes=2, interconnect=True, resumable=True))
+        def train(ctx): ctx.run(["rank.py"], launcher="torchrun")
+        @flow
+        def main(): train()
+    """)
+    driver = site_lab.start()
+    until(lambda: driver.err.count("rank is up") == 2)
+    handle = site_lab.live()[0].handle
+    if ending == "timeout":
+        campus.run("scancel", "--batch", "--signal=USR1", handle)
+    else:
+        faults.preempt(campus, campus.run("squeue", "-hj", handle, "-o", "%B").strip())
+    answer = driver.wait()
+    assert answer.endings("train") == [ending, "done"]
+    assert answer.step("train")["attempts"][0]["checkpoints"]

@@ -1,9 +1,11 @@
 import getpass
 import re
 
+import boto3
 import pytest
 
 from arno import Refused, Site
+from arno.cli import checking
 from arno.site import Policy, Target
 from lab import REPOSITORY
 
@@ -54,6 +56,15 @@ def test_row_7_check_makes_a_round_trip_through_each_zone_and_target(site_lab, c
     checks = {check["check"]: check["detail"] for check in site_lab.arno("site", "check").json["checks"]}
     assert len(checks) == 3 + 1 + 4
     assert "its mount shows the same bytes" in checks["zone internal"]
+
+
+def test_check_finds_a_versioned_bucket(site_lab):
+    client = boto3.Session().client("s3", endpoint_url=Site.load().s3.endpoint)
+    client.create_bucket(Bucket="versioned")
+    client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    site_lab.overlay('zones.public = "s3://versioned"')
+    with pytest.raises(checking.Fault, match="is versioned"):
+        checking._zone(site_lab.workspace, "public")
 
 
 def test_check_says_how_to_mend_what_fails(site_lab, campus):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
 
 from arno.namespace import layout
 from arno.namespace.history import Start
@@ -289,6 +289,27 @@ def test_a_run_stores_what_a_rerun_needs(lab):
     shutil.unpack_archive(workspace.storage.uri(start.code.address), lab.folder / "unpacked")
     assert sorted(os.listdir(lab.folder / "unpacked")) == ["flow.py", "helper.py"]
     assert workspace.keyring.private_file.stat().st_mode & 0o077 == 0
+
+
+def test_logs_and_progress_reach_prefect_while_the_step_runs(lab):
+    lab.code("""
+        @step
+        def slow(ctx, gate):
+            print("half way")
+            while not os.path.exists(gate):
+                ctx.progress(1, 2, str(time.time()))
+                time.sleep(0.2)
+        @flow
+        def main(): slow(os.path.abspath("gate"))
+    """)
+    driver = lab.start()
+    until(lambda: "half way" in driver.err)
+    run = {"flow_run_id": {"any_": [lab.workspace.index.run("last").prefect_id]}}
+    with get_client(sync_client=True) as client:
+        until(lambda: "slow │ half way" in [log.message for log in client.read_logs(LogFilter(**run))], 60)
+        until(lambda: [a.data for a in client.read_artifacts(artifact_filter=ArtifactFilter(**run))] == [50], 60)
+    lab.write("gate", "")
+    assert driver.wait().states == ["done"]
 
 
 def test_prefect_shows_each_step_its_placement_and_its_inputs(lab):

@@ -19,9 +19,10 @@ from arno.namespace import layout
 from arno.namespace.documents import read_bytes
 from arno.namespace.jobs import REPORTED, Installed, Outcome
 from arno.namespace.manifests import Manifest
-from arno.namespace.storage import Storage
+from arno.namespace.storage import Storage, s3_options
 from arno.needs import Needs
 from arno.patience import pauses
+from arno.site import Site
 from arno.values import LEVELS, Level, within
 
 QUEUE_SECONDS = 120
@@ -33,6 +34,24 @@ class Fault(Exception):
         self.mend = mend
 
 
+def _bucket(site: Site, url: str) -> None:
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import ClientError
+
+    bucket, config = url.split("/")[2], Config(**s3_options())
+    session = boto3.Session(profile_name=site.s3.profile, region_name=site.s3.region)
+    try:
+        versioning = session.client("s3", endpoint_url=site.s3.endpoint, config=config).get_bucket_versioning(
+            Bucket=bucket
+        )
+    except ClientError:
+        return  # a project's keys may not ask this, and the round trip shows any other fault
+    if versioning.get("Status") == "Enabled":
+        why = "so what Arno deletes or withdraws stays, and VAST cannot serve it over NFS"
+        raise Fault(f"the bucket {bucket} is versioned, {why}", "Use an unversioned bucket.")
+
+
 def _zone(workspace: Workspace, level: Level) -> str:
     direct = Storage(workspace.access.model_copy(update={"mounts": {}}))
     address, data = f"{workspace.root(level)}/checks/{secrets.token_hex(8)}", secrets.token_bytes(100_000)
@@ -40,6 +59,8 @@ def _zone(workspace: Workspace, level: Level) -> str:
         note = f"; {gone} is not there, so S3 is used"
     else:
         note = ""
+    if (url := workspace.site.zones[level]).startswith("s3://"):
+        _bucket(workspace.site, url)
     try:
         direct.write(f"{address}/a", data)
         if direct.read(f"{address}/a") != data:

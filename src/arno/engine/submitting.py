@@ -183,7 +183,7 @@ def _stage(run: ActiveRun, inputs: list[Ref], target: Target, access: Access) ->
         ):
             continue
         # A source that is only named in an input's value may well have changed, and matters only if it is read.
-        with run.admission[ref.address], suppress(*([] if ref in direct else [sources.SourceChanged])):
+        with suppress(*([] if ref in direct else [sources.SourceChanged])):
             sources.stage(artifacts, ref)
             staged.append(ref.address)
     return tuple(staged)

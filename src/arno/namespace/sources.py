@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from arno.errors import ArnoError, Damaged, Refused, some
-from arno.host import home
+from arno.host import home, locked
 from arno.namespace import layout, tombstones
 from arno.namespace.access import Access, beneath
 from arno.namespace.artifacts import Artifacts
@@ -136,6 +136,14 @@ def keep(artifacts: Artifacts, ref: Ref) -> Ref:
 
 
 def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
+    """Put a manifest's files in a pin's own folder, unless they are there."""
+    # Or a second run would write over files that the first one's step is already reading.
+    (locks := home() / "locks").mkdir(parents=True, exist_ok=True)
+    with locked(locks / ref.digest[:2]):
+        _copy(storage, origin, manifest, ref)
+
+
+def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
     folder = Folder(ref.address)
     _refuse_if_withdrawn(storage, ref)
     for sign in (folder.mark, folder.tombstone):  # it is wanted again

@@ -224,26 +224,31 @@ class Storage:
         return _s3(self.access.s3, os.getpid(), keys), uri.removeprefix("s3://")
 
 
+def s3_options() -> dict[str, Any]:
+    """For botocore, as VAST wants them."""
+    # Without this, a host with no keys asks a cloud's metadata address for some.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    return {
+        "s3": {"addressing_style": "path"},
+        "signature_version": "s3v4",
+        "request_checksum_calculation": "when_required",
+        "response_checksum_validation": "when_required",
+        "retries": {"total_max_attempts": 1},
+    }
+
+
 @cache
 def _s3(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
     """One client for each process. A forked child keeps its parent's alive, as closing it would break the parent's."""
     from s3fs import S3FileSystem
 
-    # Without this, a host with no keys asks a cloud's metadata address for some.
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     fs = S3FileSystem(
         skip_instance_cache=True,
         endpoint_url=s3.endpoint,
         profile=s3.profile,
         use_listings_cache=False,
         client_kwargs={"region_name": s3.region},
-        config_kwargs={
-            "s3": {"addressing_style": "path"},
-            "signature_version": "s3v4",
-            "request_checksum_calculation": "when_required",
-            "response_checksum_validation": "when_required",
-            "retries": {"total_max_attempts": 1},
-        },
+        config_kwargs=s3_options(),
     )
     fs.retries = 1  # `outlast` does the waiting
     return fs

@@ -178,7 +178,7 @@ class Context:
         watchful.started_program = True
         words = [str(self.path(word) if isinstance(word, Ref) else word) for word in argv]
         watch = programs.FolderWatch(self._checkpoints, Path(checkpoints).absolute()) if checkpoints else None
-        programs.run(words, launcher, self._job.spec.allocation, watch)
+        programs.run(words, launcher, self._job, watch)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Context.current, ()

@@ -47,6 +47,11 @@ class Job(Value):
         return self.work / "code"
 
     @property
+    def unheard(self) -> Path:
+        """Exists once the job must stop, if no scheduler has sent TERM to its programs."""
+        return self.work / "unheard"
+
+    @property
     def attempt(self) -> AttemptFolder:
         return AttemptFolder(self.spec.address)
 

@@ -18,7 +18,7 @@ from arno.namespace.jobs import Allocation
 from arno.namespace.storage import Stat
 from arno.worker.checkpoints import Checkpoints
 from arno.worker.endings import ProgramFailed, Stopping, Unfit
-from arno.worker.job import die_with_parent
+from arno.worker.job import Job, die_with_parent
 
 # srun tells each node its number and where the first one is, and torchrun reads its options from PET_* variables.
 _ON_EACH_NODE = 'PET_NODE_RANK=$SLURM_NODEID PET_MASTER_ADDR=$SLURM_LAUNCH_NODE_IPADDR exec "$@"'
@@ -56,7 +56,8 @@ def command(argv: list[str], launcher: str | None, allocation: Allocation, port:
     return [*srun, "--kill-on-bad-exit", "sh", "-c", _ON_EACH_NODE, "sh", *torchrun], threads
 
 
-def run(argv: list[str], launcher: str | None, allocation: Allocation, watch: "FolderWatch | None") -> None:
+def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | None") -> None:
+    allocation = job.spec.allocation
     if "/" not in argv[0] and os.access(argv[0], os.X_OK) and not shutil.which(argv[0]):
         argv = [os.path.abspath(argv[0]), *argv[1:]]
     with socket.socket() as probe:
@@ -71,10 +72,14 @@ def run(argv: list[str], launcher: str | None, allocation: Allocation, watch: "F
             f"{words[0]} cannot be started on {allocation.target}: {error.strerror}. "
             "Declare your own programs with files=, and make them executable."
         ) from None
-    stopped = threading.Event()
+    stopped, forwarded = threading.Event(), threading.Event()
 
     def forward() -> None:
         stopped.set()
+        # Once only: at a second TERM, torchrun no longer waits for its ranks to save.
+        if forwarded.is_set() or not job.unheard.exists():
+            return
+        forwarded.set()
         if os.path.basename(words[0]) == "srun":  # srun would answer TERM by killing its tasks outright
             subprocess.run(["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]], check=False, timeout=30)
         else:

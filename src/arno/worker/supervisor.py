@@ -79,6 +79,9 @@ class Supervisor:
             _pump(sinks, 0.1 if result in sinks else 0.001)
             if deadline is None and (self.signals or reporter.stop_asked.is_set()):
                 deadline = time.monotonic() + job.spec.stop_seconds
+                if job.spec.allocation.kind == "process" or signal.SIGTERM not in self.signals:
+                    with suppress(OSError):
+                        job.unheard.touch()
                 os.kill(child, signal.SIGTERM)
             elif deadline and time.monotonic() > deadline:
                 os.kill(child, signal.SIGKILL)

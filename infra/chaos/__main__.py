@@ -18,7 +18,7 @@ def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100, help="the least number in all")
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
-    parser.add_argument("--each", type=int, default=12, help="the most faults in one run")
+    parser.add_argument("--each", type=int, default=15, help="the most faults in one run")
     arguments = parser.parse_args()
     if (lacking := missing()) or not isolation.enter_private():
         return f"The testbed lacks {', '.join(lacking) or 'a network namespace'}. As root: make testbed-install"

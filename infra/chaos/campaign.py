@@ -55,7 +55,7 @@ def play(campus: Campus, project: str, seed: int, most: int) -> tuple[Any, Count
             while driver.poll() is None:
                 assert time.monotonic() < deadline, "the run did not end"
                 with suppress(subprocess.TimeoutExpired):
-                    driver.wait(generator.uniform(0.5, 7))
+                    driver.wait(generator.uniform(0.5, 5))
                 if driver.poll() is not None or landed.total() >= most:
                     continue
                 live = [attempt for attempt in _attempts(workspace) if attempt.state == "live"]

@@ -261,6 +261,8 @@ class Campus:
             "--dashboard-port=18265",
             f"--temp-dir={self.folder}/ray",
         ]
+        if not self.daemons.pid("ray-head"):  # a head that was killed leaves word that it is running
+            (self.folder / "ray/ray_current_cluster").unlink(missing_ok=True)
         self.daemons.start("ray-head", [*node, *head, "--min-worker-port=20000", "--max-worker-port=20999"], env)
         wait_for(lambda: self._ray_nodes() >= 1, "Ray's head")
         worker = [

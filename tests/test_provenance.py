@@ -71,6 +71,7 @@ def test_a_rerun_may_change_a_parameter_and_never_moves_a_name_or_the_cache(lab,
     assert (again.states, verdicts(again)) == (["reused", "done"], ["identical", "different"])
     assert again.json["divergence"] == "count: value.n was 2, and is 1"
     assert len(lab.arno("releases").json["releases"]) == 1
+    assert "has no parameter" in lab.text("rerun", "survey", "--set", "wrd=sea", expect=2).err
     assert lab.run("--word", "sea").states == ["reused", "done"]
 
 

@@ -26,16 +26,15 @@ def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, 
     run, store = active.current.get(), artifacts.current()
     site, access = run.workspace.site if run else Site.load(), store.storage.access
     given, where = os.fspath(location), _located(location, access)
-    if ref := recorded(given, where):
+    origin = (copy_of or "").rpartition("@")[0]
+    if ref := recorded(given, where, origin):
         return ref
     level = highest(
         [as_level(sensitivity or "internal"), run.floor if run else "public", *_floors(where, site, access)]
     )
     ref = sources.pin(store, where, level, copy_of)
     if run:
-        run.sources.append(
-            Pinned(given=(copy_of or "").rpartition("@")[0] or given, location=copy_of or where, ref=ref)
-        )
+        run.sources.append(Pinned(given=origin or given, location=copy_of or where, ref=ref))
     return ref
 
 

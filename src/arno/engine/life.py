@@ -8,7 +8,7 @@ from typing import Any
 
 from arno import ref
 from arno.catalog.claims import Mode
-from arno.encoding import Json, decode, encode, fingerprint, refs_in
+from arno.encoding import Json, decode, encode, fingerprint, identity, refs_in
 from arno.engine import cancelling, definitions, notices, placing, reuse
 from arno.engine.active import ActiveRun
 from arno.engine.failures import failure_of
@@ -164,9 +164,11 @@ class Life:
         workspace, rejected = self.workspace, set[int]()
         if replay := self.run.options.replay:
             if (kept := replay.kept(self.step.name, self.position)) and kept.output:
-                if kept.key != self.key:
-                    raise Refused(f"{kept.name} would not be the same as recorded, so the rerun cannot start after it.")
-                return workspace.record(kept.output, trusted=True), "reused"
+                self.call = self.call.model_copy(update={"key": kept.key})  # a later Arno may key it otherwise
+                recorded = workspace.record(kept.output, trusted=True)
+                if identity(recorded.spec.arguments) != identity(self.arguments):
+                    raise Refused(f"{kept.name} would get other arguments, so the rerun cannot start after it.")
+                return recorded, "reused"
             replay.require_inputs(workspace, self.step.name, self.position, self.inputs)
         while not (record := self._recorded(rejected)):
             stored = layout.numbered(workspace.storage.names(layout.step(workspace.root(self.sensitivity), self.key)))

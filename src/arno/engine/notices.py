@@ -60,8 +60,10 @@ _cancelled: set[Any] = set()
 
 
 def mark_cancelled() -> None:
-    context: Any = FlowRunContext.get()
-    _cancelled.add(context and context.flow_run.id)
+    """Now, which ends Prefect's own `Cancelling`, and again once the flow has raised."""
+    if (context := FlowRunContext.get()) and context.flow_run:
+        _cancelled.add(context.flow_run.id)
+        restate_if_cancelled(context.flow, context.flow_run, None)
 
 
 def restate_if_cancelled(flow: Any, flow_run: Any, state: Any) -> None:

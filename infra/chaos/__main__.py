@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from infra.chaos.faults import FAULTS
 from infra.testbed import isolation
 from infra.testbed.campus import Campus, missing
 
@@ -19,6 +20,8 @@ def main() -> str | None:
     parser.add_argument("--faults", type=int, default=100, help="the least number in all")
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
     parser.add_argument("--each", type=int, default=15, help="the most faults in one run")
+    kinds = ["kill_driver", *(fault.__name__ for fault in FAULTS)]
+    parser.add_argument("--only", nargs="+", default=(), choices=kinds, help="only these kinds of fault")
     arguments = parser.parse_args()
     if (lacking := missing()) or not isolation.enter_private():
         return f"The testbed lacks {', '.join(lacking) or 'a network namespace'}. As root: make testbed-install"
@@ -31,7 +34,7 @@ def main() -> str | None:
         campus.start()
         undisturbed, _ = play(campus, "undisturbed", 0, most=0)
         for seed in itertools.count(arguments.seed):
-            result, landed = play(campus, f"seed-{seed}", seed, arguments.each)
+            result, landed = play(campus, f"seed-{seed}", seed, arguments.each, arguments.only)
             if result != undisturbed:
                 return f"Seed {seed} gave another result after {dict(landed)}"
             total += landed

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ def _attempts(workspace: Workspace) -> list[Attempt]:
     return [attempt for key, generation in sorted(claimed, key=str) for attempt in index.attempts(key, generation)]
 
 
-def play(campus: Campus, project: str, seed: int, most: int) -> tuple[Any, Counter[str]]:
+def play(campus: Campus, project: str, seed: int, most: int, only: Container[str] = ()) -> tuple[Any, Counter[str]]:
     """The flow's result, with its index as rows, and the faults that landed. Raises if anything does not hold."""
     workspace, generator, landed = (
         Workspace(Site.load(project=project), patient=True),
@@ -60,13 +61,16 @@ def play(campus: Campus, project: str, seed: int, most: int) -> tuple[Any, Count
                     continue
                 live = [attempt for attempt in _attempts(workspace) if attempt.state == "live"]
                 for fault in generator.sample([None, *FAULTS], len(FAULTS) + 1):
+                    name = fault.__name__ if fault else "kill_driver"
+                    if only and name not in only:
+                        continue
                     if fault is None:
                         driver.kill()
                         driver.wait()
                         resumable = workspace.index.runs(1) and generator.random() < 0.5
                         driver = drive("resume", "last") if resumable else drive("run", FLOW)
                     if fault is None or fault(campus, generator, live):
-                        landed[fault.__name__ if fault else "kill_driver"] += 1
+                        landed[name] += 1
                         break
             assert driver.returncode == 0, "the run failed"
             _check(campus, workspace)

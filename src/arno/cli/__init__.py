@@ -1,5 +1,7 @@
 """The `arno` command. Each command's module is imported only when it is used, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -12,6 +14,8 @@ from arno.errors import ArnoError, Refused
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    gc.set_threshold(50_000)  # most of a short command is imports, which make little garbage
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 gets escapes, not a crash
         sys.stdout.reconfigure(errors="backslashreplace")
     with output.reserved("--json" in words):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from arno.errors import Refused, choices
 from arno.namespace import artifacts, layout
 from arno.namespace.history import Release
+from arno.namespace.signing import peek
 from arno.namespace.storage import Storage
 from arno.ref import Ref
 from arno.values import as_name
@@ -41,8 +42,6 @@ def locate(storage: Storage, label: str) -> str:
 
 
 def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
-    from arno.namespace.signing import peek  # a worker may import `release`, and has no signing library
-
     found = peek(storage, locate(storage, label), Release)
     if found.withdrawn and not withdrawn_too:
         raise Refused(f"{found.label} was withdrawn. See: arno releases {found.name}")
@@ -51,8 +50,6 @@ def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
 
 def everything(storage: Storage, only: str | None = None) -> dict[str, Release]:
     """Every version of every name, or of one, by its address."""
-    from arno.namespace.signing import peek
-
     addresses = (
         address for name in ([only] if only else names(storage)) for address in versions(storage, name).values()
     )

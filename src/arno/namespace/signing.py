@@ -1,23 +1,24 @@
-"""Signed documents: in-toto statements in DSSE envelopes."""
+"""Signed documents: in-toto statements in DSSE envelopes.
 
+The libraries are imported only to sign or to verify: they are slow to load, and a worker does not have them.
+"""
+
+import base64
 import json
 import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
-
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from securesystemslib.dsse import Envelope
-from securesystemslib.exceptions import VerificationError
-from securesystemslib.signer import CryptoSigner, SSlibKey
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged, Refused
 from arno.host import home, locked
 from arno.namespace.documents import FORMAT, Document, check_format, read_bytes
 from arno.namespace.storage import Storage
+
+if TYPE_CHECKING:
+    from securesystemslib.signer import CryptoSigner, SSlibKey
 
 D = TypeVar("D", bound=Document)
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -31,21 +32,26 @@ def _predicate_type(kind: type[Document]) -> str:
     return f"urn:arno:{kind.__name__.lower()}"
 
 
-def _serialise(envelope: Envelope) -> bytes:
-    return canonical({"format": FORMAT, **envelope.to_dict()})
+def _recoded(text: str) -> str:
+    return base64.b64encode(base64.b64decode(text)).decode()
 
 
-def _open(storage: Storage, address: str, wait: float) -> tuple[Envelope, dict[str, Any]]:
+def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], dict[str, Any]]:
     uri, stored = storage.uri(address), read_bytes(storage, address, wait)
     if stored is None:
         raise Damaged(f"{uri} is missing.")
     try:
         data = json.loads(stored)
         check_format(data, uri)
-        envelope = Envelope.from_dict(data)
-        statement = json.loads(envelope.payload)
+        signatures = [{"keyid": each["keyid"], "sig": _recoded(each["sig"])} for each in data["signatures"]]
+        envelope = {"payload": _recoded(data["payload"]), "payloadType": _PAYLOAD_TYPE, "signatures": signatures}
+        statement = json.loads(base64.b64decode(data["payload"]))
         # Base64 and JSON both let some bytes change without changing what they mean.
-        if _serialise(envelope) == stored and "predicate" in statement:
+        if (
+            canonical({"format": data["format"], **envelope}) == stored
+            and data["format"] > 0
+            and "predicate" in statement
+        ):
             return envelope, statement
     except (ValueError, KeyError, TypeError):
         pass
@@ -66,7 +72,10 @@ class Keyring:
         self.trusted_folder = trusted_folder
 
     @cached_property
-    def signer(self) -> CryptoSigner:
+    def signer(self) -> "CryptoSigner":
+        from cryptography.hazmat.primitives import serialization
+        from securesystemslib.signer import CryptoSigner
+
         self.private_file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with locked(self.private_file.with_name("lock")):
             if not self.private_file.exists():
@@ -74,6 +83,9 @@ class Keyring:
         return CryptoSigner(serialization.load_pem_private_key(self.private_file.read_bytes(), None))
 
     def _generate(self) -> None:
+        from cryptography.hazmat.primitives import serialization
+        from cryptography.hazmat.primitives.asymmetric import ec
+
         key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
         self.public_file.write_bytes(
             key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
@@ -88,12 +100,14 @@ class Keyring:
         return self.signer.public_key.keyid
 
     @cached_property
-    def trusted(self) -> dict[str, SSlibKey]:
+    def trusted(self) -> dict[str, "SSlibKey"]:
         files = sorted(Path(self.trusted_folder).expanduser().glob("*.pub")) if self.trusted_folder else []
         return {key.keyid: key for key in [self.signer.public_key, *map(public_key, files)]}
 
     def save(self, storage: Storage, address: str, document: Document, subjects: Mapping[str, str] = {}) -> None:
         """Sign and store a document. `subjects` maps the name of each thing that it vouches for to its digest."""
+        from securesystemslib.dsse import Envelope
+
         predicate = document.to_json()
         statement = {
             "_type": "https://in-toto.io/Statement/v1",
@@ -104,7 +118,7 @@ class Keyring:
         }
         envelope = Envelope(canonical(statement), _PAYLOAD_TYPE, {})
         envelope.sign(self.signer)
-        storage.write(address, _serialise(envelope))
+        storage.write(address, canonical({"format": FORMAT, **envelope.to_dict()}))
 
     def load(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
         """Read a document that a trusted key signed."""
@@ -112,7 +126,11 @@ class Keyring:
 
     def load_signed(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> tuple[D, str]:
         """The same, with the id of that key."""
-        envelope, statement = _open(storage, address, wait)
+        from securesystemslib.dsse import Envelope
+        from securesystemslib.exceptions import VerificationError
+
+        data, statement = _open(storage, address, wait)
+        envelope = Envelope.from_dict(data)
         uri = storage.uri(address)
         keys = [self.trusted[key_id] for key_id in envelope.signatures if key_id in self.trusted]
         if not keys:
@@ -129,7 +147,10 @@ class Keyring:
         return kind.parse(statement["predicate"], uri), keys[0].keyid
 
 
-def public_key(file: Path) -> SSlibKey:
+def public_key(file: Path) -> "SSlibKey":
+    from cryptography.hazmat.primitives import serialization
+    from securesystemslib.signer import SSlibKey
+
     try:
         return SSlibKey.from_crypto(serialization.load_pem_public_key(file.read_bytes()))
     except (OSError, ValueError):

@@ -5,6 +5,7 @@ from typing import Literal
 from arno.errors import Damaged
 from arno.namespace.documents import Document
 from arno.namespace.layout import Folder
+from arno.namespace.signing import peek
 from arno.namespace.storage import Storage
 from arno.ref import Ref
 
@@ -28,8 +29,6 @@ class Tombstone(Document):
 def find(storage: Storage, address: str) -> Tombstone | None:
     if not storage.stat(Folder(address).tombstone):
         return None
-    from arno.namespace.signing import peek  # a worker imports this module, and has no signing library
-
     return peek(storage, Folder(address).tombstone, Tombstone)
 
 

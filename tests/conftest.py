@@ -31,6 +31,7 @@ def pytest_configure(config):
     os.environ.update(
         HF_HUB_OFFLINE="1", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true", PREFECT_HOME=str(FOLDER / "client")
     )
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # torch's threads spin otherwise, on cores that the other tests need
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     os.environ.update(Campus(FOLDER).prefect_variables)
 

@@ -33,7 +33,7 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=200):
     wait_for(condition, getattr(condition, "__name__", "a condition"), seconds)
 
 

@@ -1,5 +1,6 @@
 """A lineage graph as a self-contained SVG, with sources at the top."""
 
+import re
 from html import escape
 
 from arno.catalog.lineage import Graph, Node
@@ -41,7 +42,8 @@ def svg(graph: Graph) -> str:
                 f'<path d="M{from_x},{top} C{from_x},{top + 36} {end},{bottom - 36} {end},{bottom}" '
                 'marker-end="url(#tip)"/>'
             )
-        name = node.name if len(node.name) <= 28 else f"…{node.name[-27:]}"
+        name = re.sub(r"@[0-9a-f]{40}$", "", node.name)  # a model's revision is left to the tooltip
+        name = name if len(name) <= 24 else f"…{name[-23:]}"
         boxes.append(
             f'<g transform="translate({x},{y})"><title>{escape(_legible(node.name))}</title>'
             f'<rect x="{-_WIDTH / 2}" y="{-_HEIGHT / 2}" width="{_WIDTH}" height="{_HEIGHT}" rx="6" '

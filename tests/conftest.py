@@ -44,7 +44,13 @@ def pytest_unconfigure(config):
 @pytest.fixture(scope="session")
 def prefect_server():
     (campus := Campus(FOLDER)).start_prefect()
-    return campus
+    yield campus
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    # While the server is up. At exit they would retry it for minutes.
+    for worker in (APILogWorker, EventsWorker):
+        worker.drain_all(timeout=20)
 
 
 @pytest.fixture(scope="session")

@@ -319,7 +319,9 @@ def test_prefect_shows_each_step_its_placement_and_its_inputs(lab):
 
         def tasks():
             return {
-                task.name: task for task in client.read_task_runs(flow_run_filter=flow_run) if task.state.is_completed()
+                task.name: task
+                for task in client.read_task_runs(flow_run_filter=flow_run)
+                if task.state_type == "COMPLETED"
             }
 
         until(lambda: tasks().keys() == {"a", "b", "place a", "place b"})

@@ -157,6 +157,10 @@ def bundle(release: str) -> str:
     return f"{release.removesuffix('.json')}.sig"
 
 
+def report(release: str) -> str:
+    return f"{release.removesuffix('.json')}.html"
+
+
 def approval(root: str, petition: str) -> str:
     return f"{root}/approvals/{petition}"
 

@@ -1,0 +1,81 @@
+"""The running text of a tree of markup."""
+
+import re
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from html.entities import html5
+from typing import Any
+
+
+class Role(Enum):
+    INLINE = auto()
+    BLOCK = auto()  # a paragraph of its own
+    LINE = auto()
+    CELL = auto()
+    WORD = auto()  # has a space on each side
+    JOIN = auto()  # a break within a word
+    VERBATIM = auto()
+    NOTE = auto()  # moved to the end of its paragraph, so that it splits no sentence
+    SKIP = auto()
+
+
+_GLUE = "\0"
+_MARKS = {Role.BLOCK: "\n\n", Role.LINE: "\n", Role.WORD: " ", Role.JOIN: _GLUE}
+
+
+def roles(**names: str) -> dict[str, Role]:
+    return {name: Role[role.upper()] for role, listed in names.items() for name in listed.split()}
+
+
+def name(element: Any) -> str:
+    return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
+
+
+def text(root: Any, role_of: Callable[[Any], Role], entities: Mapping[str, str] | None = None) -> str:
+    from lxml import etree
+
+    def within(element: Any, notes: list[str]) -> str:
+        parts = [_spaced(element.text)]
+        for child in element:
+            if child.tag is etree.Entity:  # the document's own plain text or a standard character; never a file
+                parts.append(_spaced((entities or {}).get(child.name) or html5.get(f"{child.name};")))
+            elif name(child):
+                piece = whole(child, notes)
+                if piece.startswith("\n") and not piece.startswith("\n\n") and _ends_line(parts):
+                    piece = piece[1:]
+                parts.append(piece)
+            parts.append(_spaced(child.tail))
+        return "".join(parts)
+
+    def whole(element: Any, notes: list[str]) -> str:
+        role = role_of(element)
+        if role is Role.SKIP:
+            return ""
+        if role is Role.VERBATIM:
+            return f"\n\n{''.join(element.itertext())}\n\n"
+        own: list[str] = [] if role is Role.BLOCK else notes
+        inner = within(element, own)
+        if role is Role.BLOCK:
+            inner = "\n\n".join([inner, *own])
+        elif role is Role.NOTE:
+            notes.append(inner)
+            return ""
+        elif role is Role.CELL:
+            return f"{' '.join(inner.split())} | " if inner.strip() else ""
+        elif role is Role.LINE:
+            return f"\n{inner.strip().removesuffix(' |')}\n" if inner.strip() else "\n"
+        return _MARKS.get(role, "") + inner + _MARKS.get(role, "")
+
+    left: list[str] = []
+    found = "\n\n".join([within(root, left), *left])
+    if _GLUE in found:
+        found = re.sub(rf"-?\s*{_GLUE}[\s{_GLUE}]*", "", found)
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in found.split("\n"))).strip()
+
+
+def _ends_line(parts: list[str]) -> bool:
+    return next((part for part in reversed(parts) if part.strip(" ")), "").endswith("\n")
+
+
+def _spaced(text: str | None) -> str:
+    return re.sub(r"\s+", " ", text.replace("\xad", "")) if text else ""

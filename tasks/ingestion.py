@@ -3,16 +3,19 @@
 import hashlib
 import json
 import os
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from arno import Context, Ref, Refused, step
 from arno.tasks import models, passages, queries, readers, sizing, tables
+from arno.tasks.formats import Document, Reader, Reading, Unreadable
+from arno.tasks.formats.values import RECORD_SUFFIXES
 from arno.tasks.queries import Query
-from arno.tasks.readers import Document
 
 _QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
+_UNLIMITED = Reading(max_megabytes=10**9, max_seconds=10**9)
 
 
 def shard_rows(number: int) -> int:
@@ -20,14 +23,23 @@ def shard_rows(number: int) -> int:
     return 128 if number < 64 else 4096
 
 
-@step(version=1, needs=sizing.for_ingest)
-def ingest(ctx: Context, source: Ref, model: Ref, chunk_tokens: int | None = None) -> dict[str, Any]:
-    """Read a BEIR folder, JSONL, Parquet, or a folder of text and Markdown.
+@step(version=2, needs=sizing.for_ingest)
+def ingest(
+    ctx: Context,
+    source: Ref,
+    model: Ref,
+    chunk_tokens: int | None = None,
+    id_column: str | None = None,
+    text_columns: Sequence[str] = (),
+    ocr_language: str = "eng",
+) -> dict[str, Any]:
+    """Read a BEIR folder, a folder of documents, or one file.
 
     Passages have at most `chunk_tokens` tokens: by default what the model's window holds. 0 keeps documents whole.
     """
     import pyarrow as pa
 
+    reading = Reading(id_column, text_columns, ocr_language)
     root, encoder = ctx.path(source), models.load(ctx.path(model))
     window = encoder.max_seq_length - len(encoder.tokenizer(models.prompt(encoder, "document"))["input_ids"])
     if chunk_tokens is not None and not 0 <= chunk_tokens <= window:
@@ -35,24 +47,25 @@ def ingest(ctx: Context, source: Ref, model: Ref, chunk_tokens: int | None = Non
             f"chunk_tokens is {chunk_tokens}; give 0 to keep documents whole, or at most {window} for this model."
         )
     seen: dict[str, tuple[bytes, str]] = {}
-    sampler, rows = queries.Sampler(), list[dict[str, Any]]()
+    sampler, rows, skipped = queries.Sampler(), list[dict[str, Any]](), dict[str, Unreadable]()
+    string = pa.string()
+    schema = pa.schema(
+        {"id": string, "passage": pa.int64(), "page": pa.int32(), "text": string, "source": string, "metadata": string}
+    )
     counts = dict.fromkeys(("documents", "passages", "tokens", "shards"), 0)
 
     def flush() -> None:
-        tables.write(ctx.out / "passages" / tables.shard_name(counts["shards"]), pa.Table.from_pylist(rows))
+        tables.write(ctx.out / "passages" / tables.shard_name(counts["shards"]), pa.Table.from_pylist(rows, schema))
         counts["shards"] += 1
         rows.clear()
 
-    for document in _distinct(_documents(root), seen):
-        pieces = passages.cut(document.text, encoder.tokenizer, chunk_tokens or window)
-        if chunk_tokens == 0:
-            pieces = iter([(document.text, next(pieces)[1])])
-        metadata = json.dumps(document.metadata, ensure_ascii=False, sort_keys=True, default=str)
-        for number, (text, tokens) in enumerate(pieces):
-            rows.append(
-                {"id": document.id, "passage": number, "text": text, "source": document.source, "metadata": metadata}
-            )
-            sampler.offer(document.id, text)
+    for name, document in _distinct(_documents(root, reading, ctx.scratch, skipped), seen):
+        metadata = json.dumps(document.metadata, ensure_ascii=False, sort_keys=True)
+        shared = {"id": document.id(name), "source": name, "metadata": metadata}
+        pieces = _passages(document, encoder.tokenizer, chunk_tokens or window, whole=chunk_tokens == 0)
+        for number, (page, text, tokens) in enumerate(pieces):
+            rows.append(shared | {"passage": number, "page": page, "text": text})
+            sampler.offer(shared["id"], text)
             counts["passages"] += 1
             counts["tokens"] += tokens
             if len(rows) == shard_rows(counts["shards"]):
@@ -60,16 +73,31 @@ def ingest(ctx: Context, source: Ref, model: Ref, chunk_tokens: int | None = Non
         counts["documents"] += 1
         ctx.progress(counts["documents"], message="documents")
     if not counts["documents"]:
-        raise Refused(f"{root.name} holds no text. Give a BEIR folder, JSONL, Parquet, or .txt and .md files.")
+        why = next((error.about(name) for name, error in skipped.items()), "Give a BEIR folder, or documents.")
+        raise Refused(f"{root.name} holds no text. {why}")
+    _warn(len(skipped), "file(s) are set aside and listed in skipped.json", next(iter(skipped), None))
+    listed = [{"path": name, "reason": error.reason, "detail": error.detail} for name, error in skipped.items()]
+    (ctx.out / "skipped.json").write_text(json.dumps(listed, indent=1))
     if rows:
         flush()
-    splits = queries.split(_judged(root, seen), sampler.queries())
+    splits = queries.split(_judged(root, seen, ctx.scratch), sampler.queries())
     for name, chosen in splits.items():
         tables.write_queries(ctx.out / "queries" / f"{name}.parquet", chosen)
     return counts | {
+        "skipped": len(skipped),
         "queries": {name: len(chosen) for name, chosen in splits.items()},
         "synthetic": {name: any(query.synthetic for query in chosen) for name, chosen in splits.items()},
     }
+
+
+def _passages(document: Document, tokenizer: Any, limit: int, whole: bool) -> Iterator[tuple[int | None, str, int]]:
+    if whole:
+        page = document.pages[0][0] if len(document.pages) == 1 else None
+        yield page, document.text, next(passages.cut(document.text, tokenizer, limit))[1]
+        return
+    for page, text in document.pages:
+        for piece, tokens in passages.cut(text, tokenizer, limit):
+            yield page, piece, tokens
 
 
 def _warn(count: int, what: str, example: object) -> None:
@@ -78,54 +106,71 @@ def _warn(count: int, what: str, example: object) -> None:
 
 
 def _beir(root: Path, stem: str) -> Path | None:
-    names = [stem + suffix for suffix in readers.RECORD_SUFFIXES]
+    names = [stem + suffix for suffix in RECORD_SUFFIXES]
     return next((file for file in sorted(root.iterdir()) if file.name.lower() in names), None)
 
 
-def _documents(root: Path) -> Iterator[Document]:
+def _documents(
+    root: Path, reading: Reading, scratch: Path, skipped: dict[str, Unreadable]
+) -> Iterator[tuple[str, Document]]:
+    """Each document, after the name of its file."""
+    if root.is_dir() and (corpus := _beir(root, "corpus")) and (_beir(root, "queries") or (root / "qrels").is_dir()):
+        unlimited = replace(_UNLIMITED, id_column=reading.id_column, text_columns=reading.text_columns)
+        yield from _records(corpus, unlimited, scratch)
+        return
+    with Reader(reading, scratch) as reader:
+        for name, file in sorted(_files(root).items()):
+            try:
+                yield from ((name, document) for document in reader.read(file, file.suffix))
+            except Unreadable as error:
+                if root.is_file() or (error.located and file.suffix.lower() in RECORD_SUFFIXES):
+                    raise Refused(error.about(name)) from None
+                skipped[name] = error.with_traceback(None)
+
+
+def _files(root: Path) -> dict[str, Path]:
     if root.is_file():
-        files = {root.name: root}
-    elif (corpus := _beir(root, "corpus")) and (_beir(root, "queries") or (root / "qrels").is_dir()):
-        files = {corpus.name: corpus}
-    else:
-        found = {
-            str(Path(top, name).relative_to(root)): Path(top, name)
-            for top, _, names in os.walk(root, followlinks=True)
-            for name in names
-        }
-        files = {
-            name: file
-            for name, file in found.items()
-            if file.is_file() and not any(p.startswith(".") for p in Path(name).parts)
-        }
-    other = sorted(
-        name
-        for name, file in files.items()
-        if file.suffix.lower() not in readers.TEXT_SUFFIXES + readers.RECORD_SUFFIXES
-    )
-    _warn(len(other), "file(s) are of no kind that ingest reads and are left out", other and other[0])
-    for name in sorted(files.keys() - other):
-        yield from readers.documents(files[name], name)
+        return {root.name: root}
+    found = (Path(top, name) for top, _, names in os.walk(root, followlinks=True) for name in names)
+    return {
+        str(file.relative_to(root)): file
+        for file in found
+        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(root).parts)
+    }
 
 
-def _distinct(documents: Iterable[Document], seen: dict[str, tuple[bytes, str]]) -> Iterator[Document]:
-    empty, example = 0, ""
+def _records(file: Path, reading: Reading, scratch: Path) -> Iterator[tuple[str, Document]]:
+    """A file of a BEIR folder, without which there is no run."""
+    with Reader(reading, scratch) as reader:
+        try:
+            documents = reader.read(file, file.suffix)
+        except Unreadable as error:
+            raise Refused(error.about(file.name)) from None
     for document in documents:
+        if document.record is None:
+            raise Refused(f"{_place(file.name, document)} has no text field or no id. BEIR's are text and _id.")
+        yield file.name, document
+
+
+def _place(name: str, document: Document) -> str:
+    unit = "row" if name.lower().endswith((".parquet", ".xlsx")) else "line"
+    return name if document.row is None else f"{name}, {unit} {document.row}"
+
+
+def _distinct(
+    documents: Iterable[tuple[str, Document]], seen: dict[str, tuple[bytes, str]]
+) -> Iterator[tuple[str, Document]]:
+    for name, document in documents:
+        key, place = document.id(name), _place(name, document)
         digest = hashlib.sha256(document.text.encode()).digest()[:12]
-        if document.id not in seen:
-            seen[document.id] = digest, document.place
-            if document.text:
-                yield document
-            else:
-                empty, example = empty + 1, document.place
-        elif seen[document.id][0] != digest:
-            raise Refused(
-                f"The id {document.id} has two different texts: in {seen[document.id][1]} and in {document.place}."
-            )
-    _warn(empty, "record(s) have no text and are left out", example)
+        if key not in seen:
+            seen[key] = digest, place
+            yield name, document
+        elif seen[key][0] != digest:
+            raise Refused(f"The id {key} has two different texts: in {seen[key][1]} and in {place}.")
 
 
-def _judged(root: Path, documents: Container[str]) -> dict[str, list[Query]]:
+def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, list[Query]]:
     found = sorted(root.glob("qrels/[!.]*"))
     files = {file: _QRELS[file.stem.lower()] for file in found if file.stem.lower() in _QRELS}
     if len(set(files.values())) < len(files):
@@ -136,7 +181,7 @@ def _judged(root: Path, documents: Container[str]) -> dict[str, list[Query]]:
         return {}
     if not (listing := _beir(root, "queries")):
         raise Refused(f"{root.name} has judgments in qrels/, and no queries.jsonl.")
-    texts = {query.id: query.text for query in _distinct(readers.documents(listing, listing.name), {})}
+    texts = {query.id(name): query.text for name, query in _records(listing, _UNLIMITED, scratch)}
     judged = {}
     for file, split in files.items():
         rows = list(readers.judgments(file, name := f"qrels/{file.name}"))

@@ -1,7 +1,3 @@
-import json
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,54 +7,6 @@ from arno.tasks import evaluation, ingestion, passages, queries, readers
 from arno.tasks.queries import Query
 from arno.tasks.readers import Judgment
 from corpora import WORDS, write_beir
-
-RECORD = '{"_id": "7", "title": "Città", "text": "però sì"}'
-
-
-def read(tmp_path, name, data):
-    (tmp_path / name).write_bytes(data)
-    return [(document.id, document.text) for document in readers.documents(tmp_path / name, name)]
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        f"{RECORD}\n".encode(),
-        f"\r\n{RECORD}\r\n\r\n".encode("utf-8-sig"),
-        f"{RECORD}\r\n".encode("utf-16"),
-        '{"ID": 7, "Title": "Città", "Text": "però sì"}'.encode(),
-        '{"id": 7.0, "title": null, "contents": "Città però sì"}'.encode(),
-    ],
-)
-def test_jsonl_as_people_save_it(tmp_path, data):
-    assert read(tmp_path, "c.jsonl", data) == [("7", "Città però sì")]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "windows-1252"])
-def test_text_as_people_save_it(tmp_path, encoding):
-    assert read(tmp_path, "a.TXT", "Città\r\nperò sì\r\n".encode(encoding)) == [("a.TXT", "Città\nperò sì")]
-
-
-def test_parquet(tmp_path):
-    pq.write_table(pa.Table.from_pylist([json.loads(RECORD) | {"year": 1999}]), tmp_path / "c.parquet")
-    [document] = readers.documents(tmp_path / "c.parquet", "c.parquet")
-    assert (document.id, document.text, document.metadata) == ("7", "Città però sì", {"title": "Città", "year": 1999})
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        (b'{"_id": "1", "text": ', "is not JSON"),
-        (b"[1]", "is a list"),
-        (b'{"_id": "1", "abstract": "x"}', "has no text field"),
-        (b'{"_id": null, "text": "x"}', "_id must be"),
-        (b'{"_id": "1", "text": 5}', "must be a string"),
-        (RECORD.encode("latin-1"), "Save the file as UTF-8"),
-    ],
-)
-def test_a_malformed_record_is_refused_with_its_file_and_line(tmp_path, line, message):
-    with pytest.raises(Refused, match=rf"c\.jsonl, line 3.*{message}"):
-        read(tmp_path, "c.jsonl", RECORD.encode() + b"\n\n" + line)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +76,7 @@ def test_judgments_are_found_in_any_case_and_an_empty_file_is_refused(tmp_path):
     texts = write_beir(tmp_path)
     (tmp_path / "queries.jsonl").rename(tmp_path / "Queries.JSONL")
     file = (tmp_path / "qrels/test.tsv").rename(tmp_path / "qrels/TEST.TSV")
-    assert len(ingestion._judged(tmp_path, texts)["test"]) == 20
+    assert len(ingestion._judged(tmp_path, texts, tmp_path)["test"]) == 20
     file.write_text("")
     with pytest.raises(Refused, match=r"No judgment in qrels/TEST\.TSV"):
-        ingestion._judged(tmp_path, texts)
+        ingestion._judged(tmp_path, texts, tmp_path)

@@ -68,13 +68,18 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
     counts = Counter(count for cells in rows if (count := _count(cells)) > 1)
     usual = max(counts, key=lambda count: (counts[count], count), default=1)
     full = next(at for at, cells in enumerate(rows) if _count(cells) >= usual)
-    for at in reversed(range(full + 1)):
-        if labels[at] & {*TEXT_FIELDS} and _are_names(rows[at]) and (_count(rows[at]) > 1 or not ragged or usual == 1):
-            return min(n for n in range(at + 1) if n == at or (labels[n] & {*TEXT_FIELDS} and _count(rows[n]) > 1))
-    if full and _are_names(above := rows[full - 1]) and _count(above) > max(1, usual / 2):
-        # Some columns have no name, as when pandas writes its index.
-        if above[0] == "" != rows[full][0] or not _are_names(rows[full]):
-            return full - 1
+    for least in (2,) if ragged else (2, 1):
+        for at in range(full + 1):
+            if labels[at] & {*TEXT_FIELDS} and _count(rows[at]) >= least and _are_names(rows[at]):
+                return at
+    # Some columns may have no name, as when pandas writes its index.
+    above = rows[full - 1] if full else []
+    if (
+        _count(above) > usual / 2
+        and _are_names(above)
+        and (above[0] == "" != rows[full][0] or not _are_names(rows[full]))
+    ):
+        return full - 1
     if usual == 1:  # one column, where a title looks like a header: only a known name tells them apart
         return next((at for at, found in enumerate(labels[:5]) if found & {*TEXT_FIELDS}), 0)
     return full if _are_names(rows[full]) else None

@@ -81,10 +81,15 @@ class Unreadable(Refused):
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
 
+    @property
+    def located(self) -> bool:
+        """Whether certain lines or rows are at fault, and not the whole file."""
+        return bool(re.match(r"(Line|Row) \d|The id ", self.detail))
+
     def about(self, name: str) -> str:
         """The detail as a message about a file of this name."""
-        if re.match(r"(Line|Row) \d", self.detail):
-            return f"{name}, {self.detail[0].lower()}{self.detail[1:]}"
         if self.detail.startswith("The id "):
             return re.sub(r"(?<= in )(?=(line|row) \d)", lambda _: f"{name}, ", self.detail)
+        if self.located:
+            return f"{name}, {self.detail[0].lower()}{self.detail[1:]}"
         return f"{name} cannot be read ({self.reason}). {self.detail}"

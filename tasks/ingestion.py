@@ -133,7 +133,7 @@ def _files(root: Path) -> dict[str, Path]:
         return {root.name: root}
     found = (Path(top, name) for top, _, names in os.walk(root, followlinks=True) for name in names)
     return {
-        str(file.relative_to(root)): file
+        os.fsencode(file.relative_to(root)).decode(errors="backslashreplace"): file
         for file in found
         if file.is_file() and not any(part.startswith(".") for part in file.relative_to(root).parts)
     }

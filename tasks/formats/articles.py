@@ -99,4 +99,6 @@ def _jats_role(element: Any) -> Role:
     if name == "tex-math" and parent.find("{*}math") is not None:  # the same formula twice
         return Role.SKIP
     role = _JATS.get(name, Role.INLINE)
+    if prose.name(parent) in ("element-citation", "name", "person-group"):  # fields with nothing between them
+        return Role.WORD
     return Role.BLOCK if role is Role.NOTE and prose.name(parent) != "p" else role

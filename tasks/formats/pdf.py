@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from arno.tasks.formats import facts, lines, scans
+from arno.tasks.formats import facts, layout, lines, scans
 from arno.tasks.formats.values import Document, Unreadable
 
 _DPI = 300
@@ -36,7 +36,7 @@ def read(file: Path, language: str, progress: Callable[[], None]) -> Document:
             progress()
         made = re.match(r"(?:D:)?(\d{4})(\d\d)?(\d\d)?", _entry(pdf, "CreationDate"))
         metadata = facts.stated(_entry(pdf, "Title"), made and "-".join(filter(None, made.groups())))
-    if not any(pages := lines.mended(texts)):
+    if not any(pages := lines.without_running_heads(lines.mended(texts))):
         raise Unreadable("empty", unread or "No page holds text, or a picture of text that Tesseract can read.")
     return Document(pages=tuple(enumerate(pages, 1)), metadata=metadata)
 
@@ -49,7 +49,26 @@ def _entry(pdf: Any, key: str) -> str:
 
 
 def _text(page: Any) -> str:
-    return page.get_textpage().get_text_range()
+    import pypdfium2.raw as raw
+
+    characters, box = page.get_textpage(), raw.FS_RECTF()
+
+    def edges(index: int) -> tuple[float, float, float, float]:
+        raw.FPDFText_GetLooseCharBox(characters.raw, index, box)
+        return box.left, box.bottom, box.right, box.top
+
+    # One at a time, since the places in PDFium's whole text are not those of its boxes.
+    codes = (raw.FPDFText_GetUnicode(characters.raw, index) for index in range(characters.count_chars()))
+    text = "".join(lines.BREAK if code == 2 else chr(code) if code <= 0x10FFFF else " " for code in codes)
+    found: list[layout.Line] = [[]]
+    for match in re.finditer(rf"[^\s{lines.BREAK}]+{lines.BREAK}?|\n", text):
+        if match[0] != "\n":
+            left, bottom, _, top = edges(match.start())
+            word = match[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            found[-1].append(layout.Box(word, left, bottom, edges(match.end() - 1)[2], top))
+        if match[0].endswith(("\n", lines.BREAK)):
+            found.append([])
+    return layout.text([line for line in found if line])
 
 
 def _is_scan(page: Any, text: str) -> bool:

@@ -99,11 +99,12 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading) -> Document |
         text_keys = [keys[name] for name in map(folded, reading.text_columns) if name in keys]
         text = "\n\n".join(filter(None, (_written(cells[key]) for key in text_keys)))
     elif key := _text_key(keys):
-        if row.typed and isinstance(row.cells[key], bytes) | (not isinstance(cells[key], str | None)):
+        if row.typed and (isinstance(row.cells[key], bytes) or not isinstance(cells[key], str | None)):
             raise Unreadable(
                 "damaged", f"{row.subject}: {key} must be a string, not a {type(row.cells[key]).__name__}."
             )
-        text_keys, text = [key], f"{_written(cells.get(keys.get('title', key + ' ')))} {_written(cells[key])}".strip()
+        title = _written(cells[keys["title"]]) if "title" in keys else ""
+        text_keys, text = [key], f"{title} {_written(cells[key])}".strip()
     else:  # in a table of data, a column named id often repeats
         id_key, text_keys = None, []
         text = "\n".join(f"{key.strip()}: {written}" for key, value in cells.items() if (written := _written(value)))
@@ -146,7 +147,9 @@ def _number(text: str, marks: str) -> str | int | float:
     """Codes such as 007 stay text, and so does 1.234 where the point may mark thousands."""
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})", text):
         return int(text)
-    if re.fullmatch(rf"-?(0|[1-9][0-9]{{0,14}})[{marks}][0-9]+", text) and not (
+    if grouped := re.fullmatch(r"(-?[1-9]\d{0,2}(?:([.,\s'])\d{3})(?:\2\d{3}){0,3})(?!\2)[.,](\d+)", text):
+        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}")
+    if re.fullmatch(rf"-?(0|[1-9]\d{{0,14}})[{marks}]\d+([eE][-+]?\d\d?)?", text) and not (
         len(marks) > 1 and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)
     ):
         return float(text.replace(",", "."))

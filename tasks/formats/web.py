@@ -17,7 +17,15 @@ _ROLES = prose.roles(
 )
 _LANDMARKS = {"navigation", "banner", "contentinfo", "search", "menu", "dialog"}
 _FURNITURE = {"noprint", "navbox", "mw-editsection", "mw-cite-backlink", "printfooter", "catlinks", "headerlink"}
-_FURNITURE |= {"pagenum", "sr-only", "mw-jump-link"}
+_FURNITURE |= {
+    "pagenum",
+    "sr-only",
+    "mw-jump-link",
+    "mw-portlet",
+    "mw-portlet-lang",
+    "vector-dropdown",
+    "mw-indicators",
+}
 _DATES = ("citation_publication_date", "citation_date", "dcterms.issued", "dc.date", "article:published_time", "date")
 
 

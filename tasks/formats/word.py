@@ -7,13 +7,14 @@ from arno.tasks.formats import facts, office, prose
 from arno.tasks.formats.prose import Role
 from arno.tasks.formats.values import Document, Reading
 
+_MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 _ROLES = prose.roles(
     block="p tbl",
     line="br cr tr",
     cell="tc",
-    word="oMath ptab tab",
+    word="fName oMath ptab tab",
     note="txbxContent",
-    # A Fallback repeats its Choice for older programs. The last five hold a drawing's place as text.
+    # A Fallback repeats its Choice for older programs. Those from align on hold a drawing's place as text.
     skip="Fallback del instrText moveFrom pPr rt sdtPr align pctHeight pctWidth posOffset pctPosVOffset pctPosHOffset",
 )
 
@@ -49,9 +50,18 @@ def _plain(tree: Any) -> Any:
     for hyphen in tree.iter("{*}noBreakHyphen"):
         hyphen.text = "-"
     for tag, mark in (("den", "/"), ("sup", "^"), ("sub", "_")):
-        for part in tree.iter("{*}" + tag):
-            part.text = mark if len(part) and "".join(part.itertext()) else None
+        for part in tree.iter(_MATH + tag):
+            part.text = mark if "".join(part.itertext()) else None
+    for total in tree.iter(_MATH + "nary"):
+        total.text = _sign(total, "naryPr", "chr", "∫")
+    for brackets in tree.iter(_MATH + "d"):
+        brackets.text, brackets.tail = _sign(brackets, "dPr", "begChr", "("), _sign(brackets, "dPr", "endChr", ")")
     return tree
+
+
+def _sign(element: Any, properties: str, name: str, usual: str) -> str:
+    stated = element.find(f"{_MATH}{properties}/{_MATH}{name}")
+    return usual if stated is None else stated.get(_MATH + "val", usual)
 
 
 def _role(element: Any) -> Role:

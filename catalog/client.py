@@ -14,6 +14,8 @@ from arno.site import Site
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from arno.catalog.report_notebook import RunSummary
+
 _TIMES = ("started", "ended", "created")
 
 
@@ -52,6 +54,12 @@ class Catalog:
         index = self._archive.index
         rows = (dict(run) | {"state": index.state(run)} for run in index.runs(limit))
         return _table("id flow state user started ended pinned rerun_of conversation tool", rows)
+
+    def show(self, run: str) -> "RunSummary":
+        """The run's state, steps and placement decisions, to display in a notebook."""
+        from arno.catalog.report_notebook import summary
+
+        return summary(self._archive, self._run(run))
 
     def steps(self, run: str) -> "pa.Table":
         calls = self._archive.index.calls(self._run(run).id)

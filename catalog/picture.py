@@ -1,12 +1,19 @@
 """A lineage graph as a self-contained SVG, with sources at the top."""
 
 import re
+from collections import defaultdict
 from html import escape
 
 from arno.catalog.lineage import Graph, Node
 
-_WIDTH, _HEIGHT, _ACROSS, _DOWN = 210, 46, 240, 92
+_WIDTH, _HEIGHT, _GAP, _LANE, _DOWN = 196, 44, 18, 16, 80
 _FILLS = {"source": "#e8f0e3", "step": "#e4edf8", "declassified": "#fbeed5", "release": "#efe4f6"}
+_ILLEGIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def legible(text: str) -> str:
+    """XML has no way to hold a control character, and one that turns the direction of text can disguise it."""
+    return _ILLEGIBLE.sub("\ufffd", text)
 
 
 def _caption(node: Node) -> str:
@@ -19,47 +26,79 @@ def _caption(node: Node) -> str:
     return " · ".join(filter(None, facts))
 
 
-def svg(graph: Graph) -> str:
-    depth: dict[str, int] = {}
-    rows: dict[int, list[Node]] = {}
+def _levels(graph: Graph, across: int | None) -> dict[str, int]:
+    levels: dict[str, int] = {}
+    filled: defaultdict[int, int] = defaultdict(int)
     for node in graph.nodes:
-        depth[node.id] = 1 + max((depth[origin] for origin in node.inputs), default=-1)
-        rows.setdefault(depth[node.id], []).append(node)
-    # Each row is set a little to one side, so that a line that skips rows is not hidden behind them.
-    width = max(map(len, rows.values()), default=1) * _ACROSS + _ACROSS
-    centres = {
-        node.id: (width / 2 + (column - (len(row) - 1) / 2) * _ACROSS + (level % 3 - 1) * 100, level * _DOWN + 36)
-        for level, row in rows.items()
-        for column, node in enumerate(row)
-    }
-    lines, boxes = [], []
+        level = 1 + max((levels[origin] for origin in node.inputs), default=-1)
+        while filled[level] == across:
+            level += 1
+        levels[node.id] = level
+        filled[level] += 1
+    return levels
+
+
+def _columns(graph: Graph, levels: dict[str, int]) -> dict[tuple[str, int], float]:
+    """Where each box is in its row, and where its line passes between the boxes of the rows that it skips."""
+    rows: defaultdict[int, dict[str, tuple[str, ...]]] = defaultdict(dict)
     for node in graph.nodes:
-        x, y = centres[node.id]
-        for from_x, from_y in map(centres.__getitem__, node.inputs):
-            top, bottom = from_y + _HEIGHT / 2, y - _HEIGHT / 2
-            end = x + max(-70, min(70, (from_x - x) / 4))
-            lines.append(
-                f'<path d="M{from_x},{top} C{from_x},{top + 36} {end},{bottom - 36} {end},{bottom}" '
-                'marker-end="url(#tip)"/>'
-            )
-        name = re.sub(r"@[0-9a-f]{40}$", "", node.name)  # a model's revision is left to the tooltip
-        name = name if len(name) <= 24 else f"…{name[-23:]}"
-        boxes.append(
-            f'<g transform="translate({x},{y})"><title>{escape(_legible(node.name))}</title>'
-            f'<rect x="{-_WIDTH / 2}" y="{-_HEIGHT / 2}" width="{_WIDTH}" height="{_HEIGHT}" rx="6" '
-            f'fill="{_FILLS[node.kind] if node.state == "kept" else "#eee"}" stroke="#789"/>'
-            f'<text y="-3" font-size="13">{escape(_legible(name))}</text>'
-            f'<text y="14" font-size="10.5" fill="#556">{escape(_caption(node))}</text></g>'
-        )
-    size = f'width="{width}" height="{(height := len(rows) * _DOWN - 20)}" viewBox="0 0 {width} {height}"'
+        rows[levels[node.id]][node.id] = node.inputs
+        for origin in node.inputs:
+            for level in range(levels[origin] + 1, levels[node.id]):
+                rows[level][origin] = (origin,)
+    columns: dict[tuple[str, int], float] = {}
+    for level, row in sorted(rows.items()):
+        pull = {name: sum(columns[o, level - 1] for o in above) / max(1, len(above)) for name, above in row.items()}
+        widths = {name: _WIDTH + _GAP if levels[name] == level else _LANE for name in row}
+        left = -sum(widths.values()) / 2
+        for name in sorted(row, key=pull.__getitem__):
+            columns[name, level] = left + widths[name] / 2
+            left += widths[name]
+    return columns
+
+
+def _bend(start: float, end: float, level: int) -> str:
+    """From under the row above to the top of this one."""
+    top, bottom = (level - 1) * _DOWN + _HEIGHT, level * _DOWN
+    return f"M{start:g},{top} C{start:g},{top + 20} {end:g},{bottom - 26} {end:g},{bottom}"
+
+
+def _box(node: Node, x: float, level: int) -> str:
+    name = re.sub(r"@[0-9a-f]{40}$", "", node.name)  # a model's revision is left to the tooltip
+    name = name if len(name) <= 24 else f"…{name[-23:]}"
+    squeeze = f' textLength="{_WIDTH - 10}" lengthAdjust="spacingAndGlyphs"' if len(_caption(node)) > 34 else ""
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" text-anchor="middle">'
-        '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" orient="auto">'
-        '<path d="M0,0L8,4L0,8z" fill="#789"/></marker><rect width="100%" height="100%" fill="white"/>'
-        f'<g fill="none" stroke="#9ab">{"".join(lines)}</g>{"".join(boxes)}</svg>\n'
+        f'<g transform="translate({x:g},{level * _DOWN})"><title>{escape(legible(node.name))}</title>'
+        f'<rect x="{-_WIDTH / 2}" width="{_WIDTH}" height="{_HEIGHT}" rx="6" '
+        f'fill="{_FILLS[node.kind] if node.state == "kept" else "#eee"}" stroke="#789"/>'
+        f'<text y="19" font-size="13">{escape(legible(name))}</text>'
+        f'<text y="35" font-size="10.5" fill="#556"{squeeze}>{escape(legible(_caption(node)))}</text></g>'
     )
 
 
-def _legible(text: str) -> str:
-    """XML has no way to hold a control character."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def svg(graph: Graph, across: int | None = None) -> str:
+    """A row holds at most `across` boxes."""
+    levels = _levels(graph, across)
+    columns = _columns(graph, levels)
+    lines = [
+        f'<path d="{_bend(columns[name, level - 1], x, level)} v{_HEIGHT}"/>'
+        for (name, level), x in columns.items()
+        if level != levels[name]
+    ]
+    for node in graph.nodes:
+        level = levels[node.id]
+        starts, x = sorted(columns[origin, level - 1] for origin in node.inputs), columns[node.id, level]
+        for number, start in enumerate(starts):
+            end = x + (number - (len(starts) - 1) / 2) * min(28, (_WIDTH - 20) / len(starts))
+            lines.append(f'<path d="{_bend(start, end, level)}" marker-end="url(#tip)"/>')
+    boxes = [_box(node, columns[node.id, levels[node.id]], levels[node.id]) for node in graph.nodes]
+    edges = (abs(x) + (_WIDTH / 2 if level == levels[name] else 0) for (name, level), x in columns.items())
+    half, height = max(edges, default=0) + 8, max(levels.values(), default=0) * _DOWN + _HEIGHT + 16
+    size = f'width="{2 * half:g}" height="{height}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="{-half:g} -8 {2 * half:g} {height}" '
+        'font-family="sans-serif" text-anchor="middle">'
+        '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" orient="auto">'
+        f'<path d="M0,0L8,4L0,8z" fill="#789"/></marker><rect x="{-half:g}" y="-8" {size} fill="white"/>'
+        f'<g fill="none" stroke="#9ab">{"".join(lines)}</g>{"".join(boxes)}</svg>\n'
+    )

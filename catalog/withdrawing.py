@@ -1,13 +1,14 @@
 """Erasing data, and everything that was made from it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from arno.catalog import lineage
+from arno.catalog import lineage, report
 from arno.catalog.archive import Archive
 from arno.catalog.index import store
-from arno.errors import Refused
+from arno.errors import ArnoError, Refused
 from arno.namespace import layout, releases
 from arno.namespace.history import Call, Release, Result, Run
 from arno.namespace.layout import AttemptFolder
@@ -61,6 +62,11 @@ def withdraw(archive: Archive, found: Reach, reason: str) -> None:
     ]
     if busy:
         raise Refused(f"Run {busy[0]} is still using it. First: arno cancel {busy[0]}")
+    # A page shows the whole of its run, so it may quote the data even where the release was not made from it.
+    touched = {run.id for run in found.runs}
+    beside = {a: r for a, r in releases.everything(storage).items() if r.run in touched and a not in found.releases}
+    for address in [*found.releases, *beside]:
+        storage.remove(layout.report(address))
     for address, release in found.releases.items():
         parts = {name: ref.whole() for name, ref in release.parts.items()}
         save(storage, address, erased := release.model_copy(update={"withdrawn": True, "scores": None, "parts": parts}))
@@ -89,6 +95,10 @@ def withdraw(archive: Archive, found: Reach, reason: str) -> None:
     _erase_messages(archive, found)
     archive.artifacts.cache.clear()
     index.database.purge()
+    for release in beside.values():
+        if not release.withdrawn:
+            with suppress(ArnoError, OSError):
+                report.keep(archive, release)
 
 
 def _erase_messages(archive: Archive, found: Reach) -> None:

@@ -12,10 +12,13 @@ from arno.tasks.queries import Query
 
 DEPTH = 100
 MEASURES = ("ndcg@10", "recall@100", "mrr@10")
+MOVERS = 5
 Ranking = dict[str, float]
+Scores = Mapping[str, list[float]]  # each measure, for each query
+_TITLES = {"ndcg@10": "nDCG@10", "recall@100": "Recall@100", "mrr@10": "MRR@10"}
 
 
-@step(version=1, needs=sizing.for_evaluate)
+@step(version=2, needs=sizing.for_evaluate)
 def evaluate(
     ctx: Context, corpus: Ref, models: dict[str, Ref], vectors: dict[str, Ref], seed: int = 0
 ) -> dict[str, Any]:
@@ -55,6 +58,8 @@ def evaluate(
     ]
     tables.write(ctx.out / "per_query.parquet", pa.Table.from_pylist(rows))
     (ctx.out / "scores.json").write_text(json.dumps(summary, indent=2) + "\n")
+    report = {"format": 1, "sections": sections(summary, each, test, seed)}
+    (ctx.out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
     return summary
 
 
@@ -97,7 +102,7 @@ def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query]) -> list[Rankin
     return [{document: score for document, score in ranking.items() if score > 0} for ranking in rankings]
 
 
-def measure(queries: list[Query], rankings: list[Ranking]) -> Mapping[str, list[float]]:
+def measure(queries: list[Query], rankings: list[Ranking]) -> Scores:
     """Each measure for each query. A query with no hits scores 0."""
     import pytrec_eval
 
@@ -128,3 +133,55 @@ def interval(first: list[float], second: list[float], seed: int) -> dict[str, fl
             (differences,), np.mean, method="percentile", batch=500, random_state=generator
         ).confidence_interval
     return {"mean": float(differences.mean()), "low": float(low), "high": float(high)}
+
+
+def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[Query], seed: int) -> list[Any]:
+    """For the release's report. `each` has the base model first. Measured numbers stay out of the texts, where a
+    rerun could not compare them within a tolerance."""
+    base, *tuned = (name for name in each if name != "bm25")
+    chosen_by, zeros = summary["validation"]["ndcg@10"], [0.0] * len(test)
+    kind, label = ("synthetic ", " (synthetic)") if summary["synthetic"] else ("", "")
+    text = f"Means over {len(test)} {kind}test queries, with 95% bootstrap intervals."
+    if tuned:
+        text += (
+            f" The winner is {summary['winner']}, chosen on {summary['queries']['validation']} "
+            f"{'synthetic ' if summary['validation']['synthetic'] else ''}validation queries."
+        )
+    if summary["synthetic"]:
+        text += " Each query is a sentence of its own document, which favours BM25 and says little about real queries."
+    scores = {
+        "title": f"Scores{label}",
+        "text": text,
+        "columns": ["System", *(_TITLES[m] for m in MEASURES)],
+        "rows": [[name, *(interval(found[m], zeros, seed) for m in MEASURES)] for name, found in each.items()],
+    }
+    differences = {
+        "title": f"Differences{label}",
+        "text": "In nDCG@10, paired over the same queries, with 95% bootstrap intervals. The tick marks zero.",
+        "columns": ["System", "Against", "Difference", "Finding"],
+        "rows": [
+            [name, other, {end: gap[end] for end in ("mean", "low", "high")}, _finding(gap)]
+            for other in (base, "bm25")
+            for name in (base, *tuned)
+            if name != other and (gap := summary["differences"][f"{name} - {other}"])
+        ],
+    }
+    before, after = (base, max(tuned, key=chosen_by.__getitem__)) if tuned else ("bm25", base)
+    return [scores, differences, *(_movers(each, before, after, test, sign, label) for sign in (1, -1))]
+
+
+def _finding(gap: Mapping[str, float]) -> str:
+    return "better" if gap["low"] > 0 else "worse" if gap["high"] < 0 else "no clear difference"
+
+
+def _movers(each: Mapping[str, Scores], before: str, after: str, test: list[Query], sign: int, label: str) -> Any:
+    pairs = zip(test, each[before]["ndcg@10"], each[after]["ndcg@10"], strict=True)
+    moved = [(change, query, old, new) for query, old, new in pairs if (change := round(sign * (new - old), 6)) > 0]
+    moved.sort(key=lambda row: (-row[0], row[1].id))
+    verb = "gained" if sign > 0 else "lost"
+    return {
+        "title": f"Queries that {verb} most{label}",
+        "text": f"From {before} to {after}, {len(moved) or 'none'} of the {len(test)} queries {verb} in nDCG@10.",
+        "columns": ["Query", before, after, "Change", "Id"],
+        "rows": [[query.text[:400], old, new, new - old, query.id] for _, query, old, new in moved[:MOVERS]],
+    }

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from arno.cli import output
@@ -10,9 +12,12 @@ from arno.encoding import decode
 from arno.engine import cancelling
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused, choices
-from arno.namespace.history import Attempt, Call, Run
+from arno.namespace import releases
+from arno.namespace.history import Attempt, Call, Release, Run
 from arno.namespace.layout import AttemptFolder
 from arno.values import counted, show_size
+
+_CHANGES = ("added", "changed", "removed", "unchanged", "skipped")
 
 
 def _summary(workspace: Workspace, run: Run) -> dict[str, Any]:
@@ -100,16 +105,58 @@ def _print_attempts(step: dict[str, Any]) -> None:
 
 
 def _print_result(result: Any, flow: str) -> None:
-    if flow != "research" or not isinstance(result, dict) or "differences" not in result:
+    fields = result.keys() if isinstance(result, dict) else set()
+    if flow in ("research", "sweep") and fields >= {
+        "release",
+        "scores",
+        "winner",
+        "differences",
+        "queries",
+        "synthetic",
+    }:
+        _print_scores(result)
+    elif flow == "index" and fields >= {"release", "documents", "embedded", "skipped"} and _is_index(result):
+        _print_index(result)
+    else:
         print(json.dumps(output.plain(result), indent=2, ensure_ascii=False))
-        return
+
+
+def _print_scores(result: dict[str, Any]) -> None:
     from arno.tasks.evaluation import MEASURES
     from arno.tasks.packaging import verdict
 
-    scores = {name: found for name in ("base", "tuned", "bm25") if (found := result["scores"].get(name))}
-    rows = [(name, *(f"{found[measure]:.4f}" for measure in MEASURES)) for name, found in scores.items()]
+    scores, winner = {name: found for name, found in result["scores"].items() if found}, result["winner"]
+    tuned = [name for name in scores if name not in ("base", "bm25")]
+    rows = [
+        (n, *(f"{scores[n][measure]:.4f}" for measure in MEASURES)) for n in ("base", *tuned, "bm25") if n in scores
+    ]
     output.table(("Synthetic scores" if result["synthetic"] else "Scores", *MEASURES), rows)
-    print(f"{verdict(result)}\nRelease {result['release']} holds the {result['winner']} model.")
+    if len(tuned) > 1 and winner == "base":
+        print("No tuned model beat the base on the validation queries.")
+    else:
+        judged = tuned[0] if len(tuned) == 1 else winner
+        print(verdict(result | {"differences": {"tuned - base": result["differences"].get(f"{judged} - base")}}))
+    print(output.printable(f"Release {result['release']} holds the {winner} model."))
+
+
+def _is_index(result: dict[str, Any]) -> bool:
+    documents, skipped = result["documents"], result["skipped"]
+    return (
+        isinstance(documents, dict)
+        and documents.keys() == set(_CHANGES)
+        and isinstance(skipped, list)
+        and all(isinstance(file, dict) and file.keys() >= {"path", "reason", "detail"} for file in skipped)
+    )
+
+
+def _print_index(result: dict[str, Any]) -> None:
+    documents, skipped = result["documents"], result["skipped"]
+    print(f"Documents: {', '.join(f'{documents[change]} {change}' for change in _CHANGES)}.")
+    if skipped:
+        output.table(("Skipped", "Reason", "Detail"), [(f["path"], f["reason"], f["detail"]) for f in skipped])
+        if (more := documents["skipped"] - len(skipped)) > 0:
+            print(f"and {more} more")
+    print(f"Release {result['release']} is up to date, with {counted(result['embedded'], 'passage')} newly embedded.")
 
 
 def runs(arguments: argparse.Namespace) -> None:
@@ -136,8 +183,40 @@ def runs(arguments: argparse.Namespace) -> None:
 
 def show(arguments: argparse.Namespace) -> None:
     workspace = Workspace()
-    found = view(workspace, workspace.index.run(arguments.run))
-    output.document(found) if arguments.json else print_run(found)
+    release = _release(workspace, arguments.run)
+    if release and not release.run and arguments.html is None:
+        raise Refused(f"{release.label} was published outside a run. See: arno show {release.label} --html")
+    name = release.run if release else arguments.run
+    run = None if name is None else workspace.index.run(name)
+    written = {} if arguments.html is None else {"html": _write_report(workspace, release or run, arguments.html)}
+    if arguments.json:
+        output.document((view(workspace, run) if run else {}) | written)
+    elif written:
+        print(output.printable(f"Wrote {written['html']}"))
+    elif run:
+        print_run(view(workspace, run))
+
+
+def _release(workspace: Workspace, name: str) -> Release | None:
+    """A release is named on purpose, so it goes before a run whose id happens to start the same way."""
+    named = "@" in name or (name != "last" and name in releases.names(workspace.storage))
+    return releases.load(workspace.storage, name, withdrawn_too=True) if named else None
+
+
+def _write_report(workspace: Workspace, subject: Release | Run | None, file: str) -> str:
+    from arno.catalog import report
+
+    if isinstance(subject, Release):
+        found, file = report.of_release(workspace, subject), file or f"{subject.name}-{subject.version}.html"
+    else:
+        assert subject
+        found, file = report.of_run(workspace, subject), file or f"{subject.id}.html"
+    page, private = found.html, found.sensitivity == "restricted"
+    with open(file, "wb", opener=partial(os.open, mode=0o600 if private else 0o666)) as sink:
+        if private and os.path.isfile(file):
+            os.fchmod(sink.fileno(), 0o600)  # it may have been there before
+        sink.write(page)
+    return os.path.abspath(file)
 
 
 def logs(arguments: argparse.Namespace) -> None:

@@ -1,11 +1,12 @@
 """Numbering releases."""
 
 import hashlib
+import logging
 from typing import Any
 
 import sqlalchemy as sa
 
-from arno.catalog import schema
+from arno.catalog import report, schema
 from arno.catalog.index import store
 from arno.engine.workspace import Workspace
 from arno.namespace import bundles, layout, releases
@@ -15,7 +16,14 @@ from arno.namespace.signing import peek
 
 def append(workspace: Workspace, draft: Release) -> Release:
     _ = workspace.keyring.signer  # made on first use
-    return workspace.index.write(f"release {draft.project}/{draft.name}", lambda c: _append(c, workspace, draft))
+    release = workspace.index.write(f"release {draft.project}/{draft.name}", lambda c: _append(c, workspace, draft))
+    try:
+        report.keep(workspace, release)
+    except Exception as error:  # the release is made, and the error's text may be restricted
+        logging.getLogger("arno").warning(
+            "%s has no report (%s). See: arno show %s --html", release.label, type(error).__name__, release.label
+        )
+    return release
 
 
 def _append(connection: sa.Connection, workspace: Workspace, draft: Release) -> Release:

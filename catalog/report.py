@@ -1,0 +1,209 @@
+"""The report of a release or a run: what it says, gathered without reading above its sensitivity."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from arno.catalog import report_curves, report_graph, report_sections, report_timeline
+from arno.catalog.archive import Archive
+from arno.catalog.lineage import Graph
+from arno.catalog.report_curves import Curve
+from arno.catalog.report_html import render
+from arno.catalog.report_notebook import Decisions, decisions
+from arno.catalog.report_sections import Section
+from arno.catalog.report_timeline import Step, Timeline, each
+from arno.encoding import Json, decode
+from arno.errors import ArnoError
+from arno.namespace import layout, releases
+from arno.namespace.history import Release, Run
+from arno.namespace.jobs import Spec
+from arno.namespace.layout import AttemptFolder, Folder
+from arno.ref import Ref
+from arno.values import Level, counted, highest, show_size, within
+
+MAX_ARTIFACTS, MAX_CHARTS, MAX_METRICS, MAX_RELEASES = 8, 12, 6, 5
+
+
+@dataclass(frozen=True)
+class Chart:
+    step: str
+    arguments: str
+    curve: Curve
+
+
+@dataclass(frozen=True)
+class Published:
+    release: Release
+    parts: Section
+    scores: Section | None
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    sensitivity: Level
+    project: str
+    run: Run | None
+    state: str | None
+    parameters: dict[str, str]
+    errors: dict[str, str]
+    releases: tuple[Published, ...]
+    sections: tuple[Section, ...]
+    charts: tuple[Chart, ...]
+    omissions: tuple[str, ...]
+    timeline: Timeline | None
+    decisions: Decisions
+    graph: Graph
+
+    @property
+    def html(self) -> bytes:
+        return render("page", self).encode()
+
+
+def of_release(archive: Archive, release: Release) -> Report:
+    run = archive.index.run(release.run) if release.run else None
+    steps = report_timeline.steps(archive, run) if run else []
+    # The page is first written while its run is under way, which would not stay true.
+    state = run.state if run and run.ended else None
+    return _gather(archive, release.label, release.sensitivity, run, state, steps, [release])
+
+
+def of_run(archive: Archive, run: Run) -> Report:
+    steps = report_timeline.steps(archive, run)
+    labels = [release.label for release in archive.index.releases(run.id)]
+    if not run.rerun_of:  # a rerun is told the labels of the original, and publishes nothing
+        labels += archive.result(run).published.values()
+    published = []
+    for label in dict.fromkeys(labels):
+        with suppress(ArnoError, OSError):  # it may be in a zone that this user cannot read
+            published.append(releases.load(archive.storage, label, withdrawn_too=True))
+    level = highest([run.sensitivity, *(s.call.sensitivity for s in steps), *(r.sensitivity for r in published)])
+    return _gather(archive, f"Run {run.id}", level, run, archive.index.state(run), steps, published)
+
+
+def keep(archive: Archive, release: Release) -> None:
+    """Write a release's page beside it, unless it is there."""
+    address = layout.report(layout.release(archive.root(release.sensitivity), release.name, release.version))
+    if not archive.storage.stat(address):
+        archive.storage.write(address, of_release(archive, release).html)
+
+
+def _gather(
+    archive: Archive,
+    title: str,
+    level: Level,
+    run: Run | None,
+    state: str | None,
+    steps: list[Step],
+    published: list[Release],
+) -> Report:
+    open_steps = [step for step in steps if within(step.call.sensitivity, level)]
+    shown, offers = published[:MAX_RELEASES], _offers(archive, open_steps, published)
+    charts, uncharted = _charts(archive, open_steps)
+    # A run's parameters and the texts of its errors are kept in the internal zone.
+    internal = run if within("internal", level) else None
+    omissions = {
+        f"the metrics and inputs of {counted(len(steps) - len(open_steps), 'step')} above {level}": steps != open_steps,
+        "the run's parameters, which are internal": run and not internal,
+        f"the metrics of {counted(uncharted, 'more step')}": uncharted,
+        f"the sections of {counted(len(offers) - MAX_ARTIFACTS, 'more artifact')}": offers[MAX_ARTIFACTS:],
+        counted(len(published) - MAX_RELEASES, "more release"): published[MAX_RELEASES:],
+    }
+    return Report(
+        title=title,
+        sensitivity=level,
+        project=archive.site.project,
+        run=run,
+        state=state,
+        parameters=_parameters(archive, internal) if internal else {},
+        errors=_errors(internal, steps) if internal else {},
+        releases=tuple(Published(r, _parts(archive, r, steps), report_sections.of_scores(r.scores)) for r in shown),
+        sections=tuple(s for offer in offers[:MAX_ARTIFACTS] for s in report_sections.of_artifact(archive, *offer)),
+        charts=charts,
+        omissions=tuple(what for what, applies in omissions.items() if applies),
+        timeline=report_timeline.timeline(archive, run, steps) if run else None,
+        decisions=decisions(steps),
+        graph=report_graph.graph(archive, steps, shown, level),
+    )
+
+
+def _size(archive: Archive, address: str) -> int:
+    with suppress(ArnoError, OSError):
+        return stat.size if (stat := archive.storage.stat(address)) else 0
+    return 0
+
+
+def _offers(archive: Archive, steps: Sequence[Step], published: Sequence[Release]) -> list[tuple[Ref, str]]:
+    """The artifacts that have sections for the page, each with a name for it."""
+    found = {step.call.output: step.label for step in steps if step.call.output}
+    if published:
+        parts = [(ref.whole(), name) for r in published if not r.withdrawn for name, ref in r.parts.items()]
+        # A source's files are not a step's, unless it is a declassified copy.
+        found = {
+            ref: found.get(ref, name)
+            for ref, name in parts
+            if not layout.is_source(ref.address) or _size(archive, Folder(ref.address).origin)
+        }
+    sizes = each(lambda ref: _size(archive, f"{Folder(ref.address).out}/{report_sections.FILE}"), found)
+    return [offer for offer, size in zip(found.items(), sizes, strict=True) if size]
+
+
+def _charts(archive: Archive, steps: Sequence[Step]) -> tuple[tuple[Chart, ...], int]:
+    """With the number of steps that there is no room for."""
+    steps = list({(step.call.key, step.call.generation): step for step in reversed(steps)}.values())[::-1]
+    files = [AttemptFolder(attempt.address).metrics for step in steps for attempt in step.attempts]
+    sizes = dict(zip(files, each(lambda file: _size(archive, file), files), strict=True))
+    logged = [
+        (s, own) for s in steps if (own := [f for a in s.attempts if sizes[f := AttemptFolder(a.address).metrics]])
+    ]
+    charts = []
+    for step, own in logged[:MAX_CHARTS]:
+        logs = []
+        for file in own:
+            with suppress(ArnoError, OSError), archive.storage.open(file) as lines:
+                logs.append(report_curves.read(lines, sizes[file]))
+        arguments = _arguments(archive, step)
+        charts += [Chart(step.label, arguments, curve) for curve in report_curves.curves(logs, MAX_METRICS)]
+    return tuple(charts), len(logged[MAX_CHARTS:])
+
+
+def _arguments(archive: Archive, step: Step) -> str:
+    """Those that tell one training from another."""
+    with suppress(ArnoError, OSError):
+        given = Spec.load(archive.storage, AttemptFolder(step.attempts[-1].address).spec).arguments
+        return ", ".join(
+            f"{name} {_text(value)}" for name, value in given.items() if isinstance(value, int | float | str)
+        )
+    return ""
+
+
+def _text(data: Json) -> str:
+    value = decode(data, lambda ref: repr(ref.whole()))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _parameters(archive: Archive, run: Run) -> dict[str, str]:
+    with suppress(ArnoError, OSError):
+        return {name: _text(value) for name, value in archive.start(run.id).parameters.items()}
+    return {}
+
+
+def _errors(run: Run, steps: Sequence[Step]) -> dict[str, str]:
+    errors = {step.label: step.call.error for step in steps if step.call.error}
+    return ({"The flow": run.error} if run.error and run.error not in errors.values() else {}) | errors
+
+
+def _parts(archive: Archive, release: Release, steps: Sequence[Step]) -> Section:
+    makers = {step.call.output: step.label for step in steps}
+
+    def size(ref: Ref) -> str | None:
+        with suppress(ArnoError, OSError):
+            return show_size(sum(file.size for file in archive.artifacts.files(ref)))
+        return None
+
+    rows = tuple(
+        (name, makers.get(ref.whole()), ref.subpath or None, size(ref), ref.digest[:12])
+        for name, ref in release.parts.items()
+    )
+    return Section(title="Parts", columns=("Part", "Made by", "Path", "Size", "Digest"), rows=rows)

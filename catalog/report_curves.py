@@ -1,0 +1,87 @@
+"""The curves of a report, from the rows that a step's attempts logged."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+AXES = ("step", "iteration", "epoch")
+POINTS = 200
+_PARSED_BYTES = 1_000_000
+Row = dict[str, float | None]
+Log = list[tuple[int, Row]]  # each row with its place in the file
+
+
+class Point(NamedTuple):
+    x: float
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    metric: str
+    axis: str
+    points: tuple[Point, ...]
+    last: float
+    averaged: bool
+    resumed: tuple[float, ...]  # where each later attempt takes over
+    diverged: bool  # some values were not finite
+
+
+def read(lines: Iterable[bytes], size: int) -> Log:
+    """Of a long file, an even sample of each kind of row, so that a metric which is seldom logged survives."""
+    stride, seen = size // _PARSED_BYTES + 1, Counter[bytes]()
+    kept, last = {}, {}
+    for number, line in enumerate(lines, 1):
+        kind = line.translate(None, b"0123456789.+-e")
+        if seen[kind] < POINTS or seen[kind] % stride == 0:
+            kept[number] = line
+        seen[kind] += 1
+        last[kind] = number, line
+    log: Log = []
+    for number, line in sorted((kept | dict(last.values())).items()):
+        with suppress(ValueError):
+            log.append((number, json.loads(line)))
+    return log
+
+
+def curves(logs: Sequence[Log], most: int) -> list[Curve]:
+    """One for each metric, given the log of each attempt in order."""
+    names = list(dict.fromkeys(name for log in logs for _, row in log for name in row))
+    metrics = sorted((name for name in names if name not in AXES), key=lambda name: "loss" not in name) or names
+    return [curve for metric in metrics[:most] if (curve := _curve(logs, metric))]
+
+
+def _curve(logs: Sequence[Log], metric: str) -> Curve | None:
+    logs = [own for log in logs if (own := [(number, row) for number, row in log if metric in row])]
+    axis = next((name for name in AXES if name != metric and all(_rises(log, name) for log in logs)), "row")
+    series: list[tuple[float, float | None]] = []
+    resumed: list[float] = []
+    for log in logs:
+        before = series[-1][0] if series else 0
+        more = [(before + number if axis == "row" else row[axis] or 0, row[metric]) for number, row in log]
+        # What an attempt did after its last checkpoint was done again by the next.
+        series = [point for point in series if point[0] < more[0][0]]
+        resumed = [x for x in resumed if x < more[0][0]] + [more[0][0]] * bool(series)
+        series += more
+    if not (finite := [(x, y) for x, y in series if y is not None]):
+        return None
+    width = math.ceil(len(finite) / POINTS)
+    points = tuple(_point(finite[start : start + width]) for start in range(0, len(finite), width))
+    return Curve(metric, axis, points, finite[-1][1], width > 1, tuple(resumed), len(finite) < len(series))
+
+
+def _rises(log: Log, axis: str) -> bool:
+    values = [value for _, row in log if (value := row.get(axis)) is not None]
+    return len(values) == len(log) and all(a < b for a, b in pairwise(values))
+
+
+def _point(bucket: list[tuple[float, float]]) -> Point:
+    values = [y for _, y in bucket]
+    return Point(bucket[-1][0], sum(y / len(values) for y in values), min(values), max(values))

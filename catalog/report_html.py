@@ -1,0 +1,87 @@
+"""Filling in the report's template. All that goes into it is escaped."""
+
+import math
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from arno.catalog import picture
+from arno.errors import some
+from arno.values import counted
+
+_TIME_UNITS = ((7200, 3600, "h"), (120, 60, "min"), (0, 1, "s"))
+
+
+def number(value: float) -> str:
+    if isinstance(value, int):
+        text = f"{value:,}" if abs(value) >= 10_000 else str(value)
+    elif not value or 1e-3 <= abs(value) < 1e3:
+        text = f"{value + 0:.3f}"
+    else:
+        text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.3g}"
+    return text.replace("-", "\N{MINUS SIGN}")
+
+
+def duration(seconds: float) -> str:
+    size, unit = next((size, unit) for least, size, unit in _TIME_UNITS if max(0, seconds) >= least)
+    return f"{seconds / size:,.1f} {unit}"
+
+
+def ticks(low: float, high: float, most: int = 5) -> list[float]:
+    """Round numbers between two others."""
+    if not 1e-300 < high - low < 1e300:
+        return [low]
+    power = 10.0 ** math.floor(math.log10((high - low) / most))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (power * factor) <= most)
+    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def _clock(seconds: float) -> list[tuple[float, str]]:
+    size, unit = next((size, unit) for least, size, unit in _TIME_UNITS if seconds >= least)
+    return [(tick * size, f"{tick:g} {unit}") for tick in ticks(0, seconds / size)]
+
+
+def _percent(value: float, low: float, high: float) -> str:
+    """How far a value is from one end to the other."""
+    share = (value - low) / (high - low) if high != low else 0.5
+    return f"{100 * min(1, max(0, share)):.2f}"
+
+
+def _brief(value: Any, most: int) -> str:
+    return text if len(text := str(value)) <= most else f"{text[: most - 1]}…"
+
+
+def _final(value: Any) -> Any:
+    return value if isinstance(value, Markup) else picture.legible(str(value))
+
+
+@cache
+def _macros() -> Any:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=_final,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number=number,
+        duration=duration,
+        percent=_percent,
+        brief=_brief,
+        counted=counted,
+        some=some,
+        when=lambda moment: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment)),
+        picture=lambda graph: Markup(picture.svg(graph, across=4)),
+    )
+    environment.globals.update(ticks=ticks, clock=_clock)
+    return environment.get_template("report.jinja").module
+
+
+def render(macro: str, value: Any) -> str:
+    return str(getattr(_macros(), macro)(value))

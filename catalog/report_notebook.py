@@ -1,0 +1,103 @@
+"""A run and its placement decisions, as values that display well in a notebook or a terminal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from arno.catalog import report_timeline
+from arno.catalog.archive import Archive
+from arno.catalog.picture import legible
+from arno.catalog.report_html import duration, render
+from arno.catalog.report_timeline import Step
+from arno.errors import some
+from arno.namespace.history import Run, Verdict
+
+MAX_LINES = 30
+
+
+@dataclass(frozen=True, repr=False)
+class Placement:
+    """Where a step went, and why each target was or was not chosen."""
+
+    step: str
+    target: str | None
+    considered: tuple[Verdict, ...]
+
+    def __repr__(self) -> str:
+        return repr(Decisions([self]))
+
+    def _repr_html_(self) -> str:
+        return Decisions([self])._repr_html_()
+
+
+class Decisions(tuple[Placement, ...]):
+    def alike(self) -> list[tuple[list[str], Placement]]:
+        """Each distinct decision, with the steps that got it."""
+        found: dict[object, tuple[list[str], Placement]] = {}
+        for each in self:
+            found.setdefault((each.target, each.considered), ([], each))[0].append(each.step)
+        return list(found.values())
+
+    def __repr__(self) -> str:
+        lines = []
+        for steps, placement in (groups := self.alike())[:MAX_LINES]:
+            lines.append(f"{some(steps)}: on {placement.target}")
+            lines += [f"  {verdict.target}: {verdict.reason}" for verdict in placement.considered]
+        lines += [f"and {len(groups) - MAX_LINES} more"] * (len(groups) > MAX_LINES)
+        return legible("\n".join(lines)) or "No step was placed."
+
+    def _repr_html_(self) -> str:
+        return render("decisions_cell", self)
+
+
+@dataclass(frozen=True)
+class StepSummary:
+    name: str
+    state: str
+    target: str | None
+    seconds: float | None  # that this run's attempts of it were queued and ran
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class RunSummary:
+    id: str
+    flow: str
+    state: str
+    seconds: float | None
+    error: str | None
+    steps: tuple[StepSummary, ...]
+    decisions: Decisions
+
+    def __repr__(self) -> str:
+        rows = [(s.name, s.state, s.target or "", _took(s.seconds), s.reason) for s in self.steps[:MAX_LINES]]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [f"Run {self.id} of {self.flow}: {self.state}  {_took(self.seconds)}"]
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)) for row in rows]
+        lines += [f"  and {len(self.steps) - MAX_LINES} more steps"] * (len(self.steps) > MAX_LINES)
+        return legible("\n".join(line.rstrip() for line in [*lines, self.error or ""]).rstrip())
+
+    def _repr_html_(self) -> str:
+        return render("run_cell", self)
+
+
+def _took(seconds: float | None) -> str:
+    return "" if seconds is None else duration(seconds)
+
+
+def decisions(steps: Sequence[Step]) -> Decisions:
+    return Decisions(Placement(s.label, s.decision.target, s.decision.considered) for s in steps if s.decision)
+
+
+def summary(archive: Archive, run: Run) -> RunSummary:
+    steps, state = report_timeline.steps(archive, run), archive.index.state(run)
+    rows = tuple(
+        StepSummary(
+            name=step.label,
+            state=state if step.call.state == "running" and state == "interrupted" else step.call.state,
+            target=step.call.target,
+            seconds=sum(a.ended - a.submitted for a in step.attempts if a.ended and a.run == run.id) or None,
+            reason=step.decision.reason if step.decision else "",
+        )
+        for step in steps
+    )
+    return RunSummary(run.id, run.flow, state, run.ended and run.ended - run.started, run.error, rows, decisions(steps))

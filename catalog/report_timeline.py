@@ -1,0 +1,194 @@
+"""Where a run's time went: each attempt by target, with its wait, its work and its GPUs."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from arno.catalog import schema
+from arno.catalog.archive import Archive
+from arno.catalog.index import select
+from arno.errors import ArnoError
+from arno.namespace.history import Attempt, Call, Decision, Run, numbered
+from arno.namespace.jobs import Spec, Status
+from arno.namespace.layout import AttemptFolder
+from arno.values import counted
+
+T = TypeVar("T")
+R = TypeVar("R")
+MAX_ROWS = 40
+LANES = 8
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str  # its name, with a number where the run has several of that name
+    call: Call
+    attempts: tuple[Attempt, ...]
+
+    @property
+    def decision(self) -> Decision | None:
+        return self.attempts[-1].decision if self.attempts else None
+
+
+@dataclass(frozen=True)
+class Cost:
+    queued: float = 0
+    ran: float = 0
+    gpu_hours: float | None = None
+    nominal_hours: float | None = None
+    unknown: bool = False  # GPUs were asked for, and the spec that says what was given cannot be read
+
+    @classmethod
+    def of(cls, costs: Sequence["Cost"]) -> "Cost":
+        real = [cost.gpu_hours for cost in costs if cost.gpu_hours is not None]
+        nominal = [cost.nominal_hours for cost in costs if cost.nominal_hours is not None]
+        return cls(
+            sum(cost.queued for cost in costs),
+            sum(cost.ran for cost in costs),
+            sum(real) if real else None,
+            sum(nominal) if nominal else None,
+            any(cost.unknown for cost in costs),
+        )
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One attempt, in seconds from the run's start. One that another run paid for is a moment."""
+
+    step: Step
+    attempt: Attempt
+    own: bool
+    at: float
+    cost: Cost
+
+    @property
+    def end(self) -> float:
+        return self.at + (self.cost.queued + self.cost.ran) * self.own
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    note: str
+    own: bool
+    lanes: tuple[tuple[Bar, ...], ...]
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Timeline:
+    seconds: float
+    targets: dict[str, tuple[Row, ...]]
+    costs: dict[str, Cost]  # of this run's own attempts, by target
+    spent: Cost
+    inherited: Cost | None
+
+
+def each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Several at once, since each may be a request to an object store."""
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(function, items))
+
+
+def steps(archive: Archive, run: Run) -> list[Step]:
+    calls, table = schema.calls.c, schema.attempts.c
+    where = calls.run == run.id, calls.key == table.key, calls.generation == table.generation
+    attempts: defaultdict[tuple[str, int | None], dict[int, Attempt]] = defaultdict(dict)
+    for attempt in archive.index.read(lambda c: select(c, Attempt, *where, order=[table.number])):
+        attempts[attempt.key, attempt.generation][attempt.number] = attempt
+    found = numbered(archive.index.calls(run.id))
+    uses = Counter(name for name, _ in found)
+    return [
+        Step(
+            f"{name} {use}" if uses[name] > 1 else name,
+            call,
+            # A later run may have gone on with a generation that this one left unfinished.
+            tuple(
+                attempt
+                for attempt in attempts[call.key, call.generation].values()
+                if attempt.run == run.id or call.output or attempt.submitted <= (call.ended or call.started)
+            ),
+        )
+        for (name, use), call in found.items()
+    ]
+
+
+def _cost(archive: Archive, attempt: Attempt) -> Cost:
+    folder, started, ended = AttemptFolder(attempt.address), attempt.started, attempt.ended
+    if ended is None:
+        ended = time.time() if archive.index.is_alive(attempt.run) else started or attempt.submitted
+        with suppress(ArnoError, OSError):
+            status = Status.load(archive.storage, folder.status)
+            started, ended = status.started, status.beat
+    # The two ends are read from the clocks of two hosts.
+    queued, ran = max(0, (started or ended) - attempt.submitted), max(0, ended - (started or ended))
+    if not attempt.needs.gpus:
+        return Cost(queued, ran)
+    try:
+        given = Spec.load(archive.storage, folder.spec).allocation
+    except (ArnoError, OSError):
+        return Cost(queued, ran, unknown=True)
+    hours = given.gpus * ran / 3600 if given.gpus else None
+    return Cost(queued, ran, nominal_hours=hours) if given.nominal_gpus else Cost(queued, ran, gpu_hours=hours)
+
+
+def timeline(archive: Archive, run: Run, steps: Sequence[Step]) -> Timeline:
+    made = {attempt.address: (step, attempt) for step in reversed(steps) for attempt in step.attempts}
+
+    def bar(pair: tuple[Step, Attempt]) -> Bar:
+        step, attempt = pair
+        own = attempt.run == run.id
+        at = attempt.submitted if own else step.call.started
+        return Bar(step, attempt, own, max(0, at - run.started), _cost(archive, attempt))
+
+    return arrange(each(bar, made.values()))
+
+
+def arrange(bars: Sequence[Bar]) -> Timeline:
+    """A row for each attempt; if those are too many, for each step's name; and the rest share one."""
+    groups: defaultdict[tuple[str, bool, str, str], list[Bar]] = defaultdict(list)
+    bars = sorted(bars, key=lambda bar: (bar.at, bar.attempt.number))
+    hours: defaultdict[str, float] = defaultdict(float)
+    for bar in bars:
+        hours[bar.attempt.step] += bar.cost.ran
+    named = set(sorted(hours, key=lambda name: -hours[name])[: MAX_ROWS // 2])
+    for bar in bars:
+        name = bar.step.call.name if bar.attempt.step in named else "other steps"
+        key = (bar.step.label, bar.attempt.address) if len(bars) <= MAX_ROWS else (name, "")
+        groups[bar.attempt.target, bar.own, *key].append(bar)
+    targets: defaultdict[str, tuple[Row, ...]] = defaultdict(tuple)
+    for (target, own, label, _), group in groups.items():
+        targets[target] += (Row(label, _note(group), own, _lanes(group), Cost.of([bar.cost for bar in group])),)
+    inherited = [bar.cost for bar in bars if not bar.own]
+    return Timeline(
+        seconds=max((bar.end for bar in bars), default=0),
+        targets=dict(targets),
+        costs={name: Cost.of([row.cost for row in rows if row.own]) for name, rows in targets.items()},
+        spent=Cost.of([bar.cost for bar in bars if bar.own]),
+        inherited=Cost.of(inherited) if inherited else None,
+    )
+
+
+def _note(group: list[Bar]) -> str:
+    step, attempt, own = group[0].step, group[0].attempt, group[0].own
+    if len(group) > 1:
+        endings = Counter(bar.attempt.state for bar in group if bar.attempt.state != "done")
+        notes = [counted(len(group), "attempt"), *(f"{number} {state}" for state, number in endings.items())]
+        return ", ".join(notes if own else ["reused", *notes])
+    notes = [] if own else [f"{'reused from' if step.call.state == 'reused' else 'in'} run {attempt.run}"]
+    notes += [f"attempt {attempt.number}"] * (len(step.attempts) > 1)
+    return ", ".join(notes + [attempt.state] * (attempt.state != "done"))
+
+
+def _lanes(group: list[Bar]) -> tuple[tuple[Bar, ...], ...]:
+    lanes: list[list[Bar]] = []
+    for bar in group:
+        lane = min(lanes, key=lambda lane: lane[-1].end, default=None)
+        if lane is None or (lane[-1].end > bar.at and len(lanes) < LANES):
+            lanes.append(lane := [])
+        lane.append(bar)
+    return tuple(map(tuple, lanes))

@@ -1,0 +1,229 @@
+"""The report's page, the sections that evaluate gives it, and runs in a notebook."""
+
+import json
+import os
+import stat
+from pathlib import Path
+from xml.etree import ElementTree
+
+import browser
+import pytest
+
+import arno
+from arno.catalog import picture, report_curves, report_graph, report_html, report_timeline
+from arno.catalog.archive import Archive
+from arno.catalog.report_sections import Section
+from arno.cli.following import _print_result
+from arno.namespace.history import Attempt, Call
+from arno.ref import Ref
+from arno.tasks import evaluation
+from arno.tasks.queries import Query
+
+HOSTILE = '</td><script>document.title = "run"</script><img src="x.png"> & \x07\x00\u202e'
+SHOWN = HOSTILE[:-3] + "\ufffd" * 3
+SITE = """
+    [targets.desk]
+    kind = "process"
+    clearance = "restricted"
+    cpus = 8
+    memory = "8GB"
+    gpus = 2
+    gpu_memory = "8GB"
+    nominal_gpus = true
+"""
+FLOW = f"""
+    HOSTILE = {HOSTILE!r}
+    def offer(ctx, title, *row):
+        section = dict(title=title, text=HOSTILE, columns=[HOSTILE] * len(row), rows=[row])
+        (ctx.out / "report.json").write_text(json.dumps(dict(format=1, sections=[section])))
+    @step(needs=Needs(gpus=2), retries=1)
+    def train(ctx, texts, mark):
+        again = Path(mark).exists()
+        for n in range(4, 11) if again else range(1, 7): ctx.log_metrics({{"step": n, "loss": 1 / n, HOSTILE: n}})
+        Path(mark).touch()
+        assert again
+        offer(ctx, "Findings", HOSTILE, 0.25, None, dict(mean=0.5, low=0.4, high=0.6))
+        (ctx.out / "model.txt").write_text("weights")
+    @step
+    def aside(ctx, notes):
+        ctx.log_metrics(secret_metric=1)
+        (ctx.out / "report.json").write_text('{{"format": 1, "sections": [{{"title": "secret", "rows": [[1]]}}]}}')
+    @step
+    def huge(ctx, texts): (ctx.out / "report.json").write_text(" " * 2_000_000)
+    @flow
+    def main(label: str = "a parameter", fail: bool = False):
+        texts = source("texts", "public")
+        others = [aside.submit(source("secret-notes.txt", "restricted")), huge.submit(texts)]
+        model = train(texts, os.path.abspath("mark"))
+        others = [other.result() for other in others]
+        if fail: raise ValueError(HOSTILE)
+        return publish("r", dict(model=model / "model.txt", huge=others[1]), {{HOSTILE: 0.5}})
+"""
+
+
+def test_the_page_of_a_release_and_of_a_run(lab):
+    lab.overlay(SITE)
+    lab.code(FLOW)
+    lab.write("texts/<b>.txt", "river")
+    lab.write("secret-notes.txt", "well")
+    run = lab.run().json["id"]
+    [stored] = lab.home.rglob("releases/r/1.html")
+    assert "public" in stored.parts
+    assert [word for word in ("secret", "a parameter") if word in stored.read_text()] == []
+
+    failed = lab.run("--fail", "true", expect=1).json["id"]
+    lab.write(f"{failed}.html", "readable by all")
+    written = lab.arno("show", "last", "--html").json
+    assert (written["state"], written["html"]) == ("failed", os.path.abspath(f"{failed}.html"))
+    assert stat.S_IMODE(os.stat(written["html"]).st_mode) == 0o600
+
+    with browser.page(viewport={"width": 380, "height": 700}) as page:
+        requests, complaints = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+
+        def read(file):
+            page.goto(file.as_uri())
+            assert page.locator("script, img").count() == 0
+            assert page.evaluate("document.documentElement.scrollWidth") == 380
+            return page.inner_text("body")
+
+        text = read(stored)
+        assert page.title() == "r@1"
+        assert page.locator("td").all_inner_texts()[:4] == [SHOWN, "0.250", "", "0.500\n0.400 to 0.600"]
+        assert f"arno rerun {run}" in text
+        assert "report.json of huge is not shown, because it is 2 MB" in text
+        assert "The metrics and inputs of 1 step above public" in text
+        loss = page.locator("figure", has_text="train: loss")
+        assert len(loss.locator("polyline").get_attribute("points").split()) == 10
+        assert loss.locator(".resumed").count() == 1
+        attempts = page.locator(".row", has_text="train").all_inner_texts()
+        assert [("error" in row, "nominal" in row) for row in attempts] == [(True, True), (False, True)]
+        assert {"train", "aside", "source", "r@1"} < set(page.locator(".graph text").all_text_contents())
+
+        text = read(Path(written["html"]))
+        for words in (f"ValueError: {SHOWN}", f"reused from run {run}", "secret_metric", "a parameter", "Findings"):
+            assert words in text
+        assert "report.json of aside is not shown, because it is malformed" in text
+        assert (requests, complaints) == ([stored.as_uri(), Path(written["html"]).as_uri()], [])
+
+    workspace = lab.workspace
+    entry = workspace.index.run(run)
+    steps = report_timeline.steps(workspace, entry)
+    seconds = sum(a.ended - a.started for step in steps if step.label == "train" for a in step.attempts)
+    spent = report_timeline.timeline(workspace, entry, steps).spent
+    assert (spent.gpu_hours, spent.nominal_hours) == (None, pytest.approx(2 * seconds / 3600))
+
+    shown = arno.Catalog().show(failed)
+    assert {(step.state, step.target) for step in shown.steps} == {("reused", "desk")}
+    assert "<script>" not in shown._repr_html_()
+    for each in (shown, shown.decisions, shown.decisions[0]):
+        assert "it is the only target" in repr(each)
+        assert "it is the only target" in each._repr_html_()
+
+    assert lab.text("show", "r", "--html").out == f"Wrote {os.path.abspath('r-1.html')}\n"
+    assert "secret" not in Path("r-1.html").read_text()
+    stored.write_text("as it was")
+    lab.text("withdraw", "secret-notes.txt", "--yes")  # the release was not made from it, though its run read it
+    assert "Findings" in stored.read_text()
+    lab.text("withdraw", "texts", "--yes")
+    assert not stored.exists()
+    lab.text("show", "r@1", "--html", "after.html")
+    assert [word in Path("after.html").read_text() for word in ("withdrawn", "Findings", "loss")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def log(rows):
+    lines = [json.dumps(row).encode() for row in rows]
+    return report_curves.read(lines, sum(map(len, lines)))
+
+
+def test_a_resumed_curve_drops_what_was_done_again():
+    first, second = log({"step": n, "loss": 9.0} for n in (1, 2, 3)), log({"step": n, "loss": 1.0} for n in (3, 4))
+    [curve] = report_curves.curves([first, second], 6)
+    assert ([point[:2] for point in curve.points], curve.resumed) == ([(1, 9), (2, 9), (3, 1), (4, 1)], (3,))
+    [curve] = report_curves.curves([log([{"loss": 2.0}, {"loss": None}]), log([{"loss": 1.0}])], 6)
+    assert (curve.axis, [point[:2] for point in curve.points], curve.diverged) == ("row", [(1, 2), (3, 1)], True)
+
+
+def test_a_long_series_is_thinned_and_a_rare_metric_survives():
+    rows = [{"step": n, "loss": 1 / n} if n % 9999 else {"step": n, "accuracy": 0.5} for n in range(1, 40_001)]
+    loss, accuracy = report_curves.curves([sample := log(rows)], 6)
+    assert len(sample) < len(rows)
+    assert (len(loss.points) <= 200, loss.points[0].high, loss.last) == (True, 1, 1 / 40_000)
+    assert [point.x for point in accuracy.points] == [9999, 19998, 29997, 39996]
+
+
+@pytest.mark.parametrize("names", [3, 1000])
+def test_a_thousand_steps_make_a_small_graph_and_timeline(home, names):
+    steps, bars, outputs = [], [], [Ref(f"arno://p/internal/steps/{n}/1/1", f"{n:064}") for n in range(1000)]
+    for n, output in enumerate(outputs):
+        name, inputs = f"s{n % names}", (Ref(f"arno://p/restricted/sources/s/{n}", "d"), *outputs[:n][-1:])
+        call = Call.model_construct(name=name, state="done", sensitivity="internal", inputs=inputs, output=output)
+        attempt = Attempt.model_construct(step=name, target="t", number=1, address=output.address, state="done")
+        steps.append(step := report_timeline.Step(name, call, (attempt,)))
+        bars.append(report_timeline.Bar(step, attempt, True, n, report_timeline.Cost(1, 2, gpu_hours=0.5)))
+    graph = report_graph.graph(Archive(), steps, [], "internal")
+    drawn = ElementTree.fromstring(picture.svg(graph, across=4))
+    assert (len(graph.nodes) <= 28, float(drawn.get("width")) < 1200) == (True, True)
+    assert "997 more inputs" in drawn.itertext()
+    timeline = report_timeline.arrange(bars)
+    assert (len(timeline.targets["t"]), timeline.spent) == (min(names, 21), report_timeline.Cost(1000, 2000, 500))
+    assert len(report_html.render("timeline", timeline)) < 300_000
+
+
+def evaluated(synthetic=False, **ndcg):
+    test = [Query(f"q{n}", f"query {n}", {}) for n in range(4)]
+    each = {name: dict.fromkeys(evaluation.MEASURES, values) for name, values in ndcg.items()}
+    models = [name for name in ndcg if name != "bm25"]
+    pairs = [(a, b) for a in models for b in ("base", "bm25") if a != b]
+    summary = {
+        "scores": {name: dict.fromkeys(evaluation.MEASURES, sum(values) / 4) for name, values in ndcg.items()},
+        "differences": {f"{a} - {b}": evaluation.interval(ndcg[a], ndcg[b], 0) for a, b in pairs},
+        "validation": {"ndcg@10": {name: ndcg[name][0] for name in models}, "synthetic": False},
+        "winner": max(models, key=lambda name: ndcg[name][0]),
+        "queries": {"test": 4, "validation": 1},
+        "synthetic": synthetic,
+    }
+    sections = evaluation.sections(summary, each, test, 0)
+    assert sections == evaluation.sections(summary, each, test, 0)
+    return summary, [Section.model_validate_json(json.dumps(section)) for section in sections]
+
+
+def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys):
+    systems = {"base": [0.5] * 4, "a - b": [0.1] * 4, "lr 2": [0.75, 1.0, 0.5, 0.0], "bm25": [0.0] * 4}
+    summary, (scores, differences, gained, lost) = evaluated(**systems)
+    assert [(row[0], row[1].mean) for row in scores.rows] == [(n, sum(v) / 4) for n, v in systems.items()]
+    assert scores.rows[2][1].low < 0.5625 < scores.rows[2][1].high
+    assert [(*row[:2], row[3]) for row in differences.rows[:3]] == [
+        ("a - b", "base", "worse"),
+        ("lr 2", "base", "no clear difference"),
+        ("base", "bm25", "better"),
+    ]
+    assert gained.rows == (("query 1", 0.5, 1.0, 0.5, "q1"), ("query 0", 0.5, 0.75, 0.25, "q0"))
+    assert (lost.columns[1:3], lost.rows) == (("base", "lr 2"), (("query 3", 0.5, 0.0, -0.5, "q3"),))
+    _print_result(summary | {"release": "r@1"}, "sweep")
+    printed = capsys.readouterr().out
+    assert [words in printed for words in ("a - b", "+0.062", "r@1 holds the lr 2 model")] == [True] * 3
+
+
+def test_an_untuned_model_is_compared_with_bm25_and_synthetic_scores_say_so():
+    _, sections = evaluated(True, base=[0.5] * 4, bm25=[0.5, 0.5, 0.5, 1.0])
+    assert all("synthetic" in section.title for section in sections)
+    assert (sections[2].rows, sections[3].columns[1:3], len(sections[3].rows)) == ((), ("bm25", "base"), 1)
+
+
+def test_an_index_result_is_known_by_its_shape(capsys):
+    documents = {"added": 3, "changed": 0, "removed": 0, "unchanged": 9, "skipped": 22}
+    skipped = [{"path": "a\x1b.pdf", "reason": "encrypted", "detail": None}]
+    result = {"release": "c@2", "documents": documents, "embedded": 7, "skipped": skipped}
+    _print_result(result, "index")
+    printed = capsys.readouterr().out
+    assert [words in printed for words in ("3 added", "a.pdf", "21 more", "7 passages")] == [True] * 4
+    for flow, own in (("index", result | {"documents": 5}), ("research", {"differences": 1})):
+        _print_result(own, flow)
+        assert json.loads(capsys.readouterr().out) == own

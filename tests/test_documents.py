@@ -336,7 +336,7 @@ def test_parquet_gives_plain_json(read):
 
 def test_every_sheet_is_read_and_its_rows_have_ids_of_their_own(read):
     first = [["Survey"], [], [None, "Site", "Seen"], [None, "Pisa", datetime.datetime(2020, 1, 2)]]
-    book = workbook(a=first, blank=[], b=[["Site", "Count"], ["Lucca", 3]])
+    book = workbook(a=first, blank=[], b=[["Site", "Count"], ["Lucca", "3"]])
     assert rows(read(book, ".xlsx")) == [
         ("f:4", "Site: Pisa\nSeen: 2020-01-02", {"sheet": "a", "Site": "Pisa", "Seen": "2020-01-02"}),
         ("f:6", "Site: Lucca\nCount: 3", {"sheet": "b", "Site": "Lucca", "Count": 3}),

@@ -1,5 +1,6 @@
 """The process that parses, and that may hang, crash or run out of memory in the caller's place."""
 
+import errno
 import fcntl
 import json
 import os
@@ -81,6 +82,8 @@ def _lines(file: Path, suffix: str, reading: Reading, progress: Callable[[], Non
     except MemoryError:
         raise Unreadable("too large", f"Reading it takes over {memory / 10**9:.1f} GB of memory. Split it.") from None
     except Exception as error:  # parsers raise every kind of error on a damaged file
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE):
+            raise ArnoError(f"Storage failed while a document was read ({error}). Mend it and run again.") from None
         cause = " ".join(str(error).replace(str(file), "it").split())[:200] or type(error).__name__
         raise Unreadable("damaged", f"It cannot be read as {suffix[1:].upper()} ({cause}). Save it again.") from None
 

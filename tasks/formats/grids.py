@@ -83,7 +83,7 @@ def _workbook(file: Path, reading: Reading) -> Iterator[Row]:
             headers.check(columns, reading)
             number, read = 0, True
             for number, record in body:
-                yield Row(before + number, f"row {number} of sheet {sheet.title}", record, False, sheet=sheet.title)
+                yield Row(before + number, f"row {number} of sheet {sheet.title}", record, False, ".,", sheet.title)
             before += number
         if passed and not read:
             raise lacks(chosen, dict.fromkeys(passed))

@@ -116,7 +116,7 @@ class _Child:
                 bufsize=0,
                 pass_fds=[watched],
                 start_new_session=True,
-                env=os.environ | _SETTINGS | {"SQLITE_TMPDIR": str(scratch)},
+                env=os.environ | _SETTINGS | {"TMPDIR": str(scratch), "SQLITE_TMPDIR": str(scratch)},
             )
         finally:
             os.close(watched)

@@ -26,7 +26,7 @@ class Row:
     place: str  # for messages: "line 4"
     cells: Mapping[str, Any]
     typed: bool = True  # whether a number in the text column is a mistake, as it is not in a spreadsheet
-    decimal_marks: str = ""  # where cells are all text, the marks that numbers may have
+    decimal_marks: str = ""  # where text may stand for a number, the marks that it may have
     sheet: str | None = None
 
     @property
@@ -139,7 +139,9 @@ def _metadata(cells: dict[str, Any], row: Row) -> dict[str, Any]:
             whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", _written(value))
             metadata |= {name: int(whole[1])} if whole else {"year_as_written": value}
         else:
-            metadata[key.strip()] = _number(value, row.decimal_marks) if row.decimal_marks else value
+            metadata[key.strip()] = (
+                _number(value, row.decimal_marks) if row.decimal_marks and isinstance(value, str) else value
+            )
     return metadata
 
 

@@ -57,6 +57,11 @@ class Report:
     graph: Graph
 
     @property
+    def scored(self) -> bool:
+        """Whether a step has a table of its own to show in place of the release's bare scores."""
+        return any(section.title.startswith("Scores") for section in self.sections)
+
+    @property
     def html(self) -> bytes:
         return render("page", self).encode()
 
@@ -101,6 +106,7 @@ def _gather(
     open_steps = [step for step in steps if within(step.call.sensitivity, level)]
     shown, offers = published[:MAX_RELEASES], _offers(archive, open_steps, published)
     charts, uncharted = _charts(archive, open_steps)
+    sections = [s for offer in offers[:MAX_ARTIFACTS] for s in report_sections.of_artifact(archive, *offer)]
     # A run's parameters and the texts of its errors are kept in the internal zone.
     internal = run if within("internal", level) else None
     omissions = {
@@ -119,7 +125,7 @@ def _gather(
         parameters=_parameters(archive, internal) if internal else {},
         errors=_errors(internal, steps) if internal else {},
         releases=tuple(Published(r, _parts(archive, r, steps), report_sections.of_scores(r.scores)) for r in shown),
-        sections=tuple(s for offer in offers[:MAX_ARTIFACTS] for s in report_sections.of_artifact(archive, *offer)),
+        sections=tuple(sorted(sections, key=lambda section: section.title.startswith(report_sections.LEFT_OUT))),
         charts=charts,
         omissions=tuple(what for what, applies in omissions.items() if applies),
         timeline=report_timeline.timeline(archive, run, steps) if run else None,

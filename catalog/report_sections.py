@@ -13,6 +13,7 @@ from arno.ref import Ref
 from arno.values import Value, explain, show_size
 
 FILE = "report.json"
+LEFT_OUT = "Left out: "
 MAX_BYTES = 1_000_000
 
 
@@ -70,7 +71,7 @@ def of_artifact(archive: Archive, ref: Ref, maker: str) -> tuple[Section, ...]:
         fault = f"it is malformed ({explain(error).partition('; ')[0]})"
     except (ArnoError, OSError):
         fault = "its artifact is gone or cannot be read"
-    return (Section(title=f"Left out: {maker}", text=f"The {FILE} of {maker} is not shown, because {fault}."),)
+    return (Section(title=LEFT_OUT + maker, text=f"The {FILE} of {maker} is not shown, because {fault}."),)
 
 
 def of_scores(scores: Json) -> Section | None:

@@ -91,7 +91,8 @@ def test_the_page_of_a_release_and_of_a_run(lab):
 
         text = read(stored)
         assert page.title() == "r@1"
-        assert page.locator("td").all_inner_texts()[:4] == [SHOWN, "0.250", "", "0.500\n0.400 to 0.600"]
+        cells = page.locator("td").all_inner_texts()
+        assert cells[:6] == [SHOWN, "0.500", SHOWN, "0.250", "", "0.500\n0.400 to 0.600"]
         assert f"arno rerun {run}" in text
         assert "report.json of huge is not shown, because it is 2 MB" in text
         assert "The metrics and inputs of 1 step above public" in text

@@ -131,11 +131,7 @@ def _print_scores(result: dict[str, Any]) -> None:
         (n, *(f"{scores[n][measure]:.4f}" for measure in MEASURES)) for n in ("base", *tuned, "bm25") if n in scores
     ]
     output.table(("Synthetic scores" if result["synthetic"] else "Scores", *MEASURES), rows)
-    if len(tuned) > 1 and winner == "base":
-        print("No tuned model beat the base on the validation queries.")
-    else:
-        judged = tuned[0] if len(tuned) == 1 else winner
-        print(verdict(result | {"differences": {"tuned - base": result["differences"].get(f"{judged} - base")}}))
+    print(verdict(result))
     print(output.printable(f"Release {result['release']} holds the {winner} model."))
 
 

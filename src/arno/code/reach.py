@@ -9,8 +9,9 @@ from typing import Any
 
 from arno.code.project import Module, Project, is_installed
 from arno.code.statements import Statement, describe, is_main_guard, statements
-from arno.encoding import canonical, encode, fingerprint
+from arno.encoding import canonical, encode, fingerprint, refs_in
 from arno.errors import Refused
+from arno.ref import Ref
 
 
 class Reach:
@@ -53,6 +54,16 @@ class Reach:
             if texts:  # the home module's name is left out, so that a script may be renamed
                 parts["" if module == self.home else module.name] = [texts, self._values(module) if check else {}]
         return fingerprint("code", [parts, self.nested])
+
+    def refs(self) -> list[Ref]:
+        """Those that the globals reached hold."""
+        found: list[Ref] = []
+        for module, reached in self.reached.items():
+            live = self._globals(module)
+            for name in sorted({name for statement in reached for name in statement.binds} & live.keys()):
+                with suppress(Refused):
+                    found += refs_in(encode(live[name], name))
+        return found
 
     def _globals(self, module: Module) -> Mapping[str, Any]:
         return self.live if module == self.home else getattr(sys.modules.get(module.name), "__dict__", {})

@@ -7,7 +7,8 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from arno.code.project import Module, Project, is_installed
+from arno.code import notebooks
+from arno.code.project import Content, Module, Project, is_installed
 from arno.errors import Damaged
 from arno.namespace import layout
 from arno.namespace.documents import read_bytes
@@ -25,10 +26,11 @@ def store(
         return None, None
     roots = list(dict.fromkeys(module.root for module in modules))
     top = Path(os.path.commonpath([home.path.parent, *roots, *(path.parent for path in paths)]))
+    written = {home.path: Content(home.source, False)} if home.name == notebooks.NAME else {}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in paths:
-            content, entry = project.read(path), zipfile.ZipInfo(str(path.relative_to(top)))
+            content, entry = written.get(path) or project.read(path), zipfile.ZipInfo(str(path.relative_to(top)))
             entry.external_attr = (0o100755 if content.executable else 0o100644) << 16
             archive.writestr(entry, content.data, zipfile.ZIP_DEFLATED)
     data = buffer.getvalue()

@@ -70,9 +70,9 @@ def describe(module: Module, original: ast.stmt) -> Statement:
         text=text,
         binds=frozenset(binds),
         rebinds=frozenset(rebinds),
-        uses=frozenset(chain for chain in _chains(node) if chain.partition(".")[0] in names),
+        uses=frozenset(chain for chain in chains(node) if chain.partition(".")[0] in names),
         imports=imports,
-        calls=frozenset(chain for each in evaluated for chain in _chains(getattr(each, "func", each))),
+        calls=frozenset(chain for each in evaluated for chain in chains(getattr(each, "func", each))),
         acts=acts,
         dynamic=_is_dynamic(node, names),
     )
@@ -129,7 +129,7 @@ def _scope(node: ast.stmt, text: str) -> tuple[set[str], set[str], set[str]]:
     return binds, rebinds, reads
 
 
-def _chains(node: ast.AST) -> Iterator[str]:
+def chains(node: ast.AST) -> Iterator[str]:
     """The longest dotted name at each place where a name is used."""
     parts, inner = [], node
     while isinstance(inner, ast.Attribute):
@@ -139,7 +139,7 @@ def _chains(node: ast.AST) -> Iterator[str]:
         yield ".".join([inner.id, *reversed(parts)])
     else:
         for child in ast.iter_child_nodes(inner):
-            yield from _chains(child)
+            yield from chains(child)
 
 
 def _is_dynamic(node: ast.stmt, names: set[str]) -> bool:

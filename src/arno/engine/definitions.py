@@ -2,23 +2,27 @@
 
 import hashlib
 import inspect
+import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from arno.code import functions, snapshots
+from arno.code.notebooks import Notebook
 from arno.code.project import Module, Project, is_installed
 from arno.code.reach import Reach
-from arno.encoding import Json, fingerprint, identity
+from arno.encoding import Json, encode, fingerprint, identity
 from arno.engine.steps import Step
 from arno.errors import Refused
 from arno.namespace.jobs import Function, Snapshot
 from arno.namespace.storage import Storage
 from arno.values import Level
+
+log = logging.getLogger("arno")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,24 +51,28 @@ class Definitions:
         self.declared: set[Path] = set()
         self._known: dict[Any, Definition] = {}
         self._snapshots: dict[tuple[Any, ...], Snapshot | None] = {}
+        self._flows: dict[Callable[..., Any], Notebook | None] = {}
         self._lock = threading.RLock()
 
     def of(self, step: Step) -> Definition:
         with self._lock:
-            home = self.project.home_of(inspect.unwrap(step.body))
-            if not home:
-                raise Refused(
-                    f"Step {step.name} is not defined in a file. Put it in a module, and import it from there."
-                )
-            function = functions.address(home, step.body)  # type: ignore[arg-type]
-            known = (step.body, step.files, step.version, function.model_dump_json())
+            body = inspect.unwrap(step.body)
+            if home := self.project.home_of(body):
+                function, live = functions.address(home, step.body), body.__globals__  # type: ignore[arg-type]
+            else:
+                try:
+                    notebook = Notebook(step.body, _kind)
+                except Refused as error:
+                    raise Refused(f"Step {step.name} cannot be sent to a worker. {error}") from None
+                home, live = notebook.module, notebook.bound
+                function = Function(module=home.name, name=notebook.name)
+            known = (step.body, home, step.files, step.version, function.model_dump_json())
             if known not in self._known:
-                self._known[known] = self._analyse(step, home, function)
+                self._known[known] = self._analyse(step, home, function, live)
             return self._known[known]
 
-    def _analyse(self, step: Step, home: Module, function: Function) -> Definition:
-        body = inspect.unwrap(step.body)
-        reach = Reach(self.project, home, body.__globals__, _kind)
+    def _analyse(self, step: Step, home: Module, function: Function, live: Mapping[str, Any]) -> Definition:
+        reach = Reach(self.project, home, live, _kind)
         if function.ordinal is None:
             reach.add_name(function.name)
         else:
@@ -87,6 +95,9 @@ class Definitions:
         else:
             code = fingerprint("version", [home.name, function.name, step.version])
         digest = fingerprint("definition", [code, function.name, identity(function.closure), files])
+        if refs := reach.refs():  # as with those of a closure, they are inputs, and bring their sensitivity
+            held = {"<globals>": ["value", encode(refs, f"The globals of step {step.name}")]}
+            function = function.model_copy(update={"closure": function.closure | held})
         return Definition(home, function, tuple(paths), digest, tuple(sorted(reach.libraries)))
 
     def snapshot(self, definition: Definition, root: str) -> Snapshot | None:
@@ -100,14 +111,31 @@ class Definitions:
     def of_flow(self, body: Callable[..., Any], root: str) -> tuple[Function | None, Snapshot | None, Path | None]:
         """The flow, with every module and declared file that the run has used or is likely to."""
         with self._lock:
-            if not (home := self.project.home_of(inspect.unwrap(body))):
+            function, live = None, inspect.unwrap(body).__globals__
+            if home := self.project.home_of(inspect.unwrap(body)):
+                with suppress(Refused):  # it runs all the same, but cannot be started again from the record
+                    function = functions.address(home, body)  # type: ignore[arg-type]
+            elif notebook := self._notebook_of(body):
+                home, live = notebook.module, notebook.bound
+                function = Function(module=home.name, name=notebook.name)
+            else:
                 return None, None, None
-            function = None
-            with suppress(Refused):  # it runs all the same, but cannot be started again from the record
-                function = functions.address(home, body)  # type: ignore[arg-type]
-            for step in inspect.unwrap(body).__globals__.values():
+            for step in list(live.values()):
                 if isinstance(step, Step) and step.files:
                     with suppress(Refused):  # it is refused if it is called
                         self.of(step)
             snapshot, top = snapshots.store(self.storage, root, self.project, home, sorted(self.declared))
             return function, snapshot, top
+
+    def _notebook_of(self, flow: Callable[..., Any]) -> Notebook | None:
+        """As it was when the run began, since a flow may change the notebook's globals."""
+        if flow not in self._flows:
+            self._flows[flow] = None
+            try:
+                notebook = Notebook(flow, _kind)
+                if any(ref.subpath and ref.sensitivity == "restricted" for ref in notebook.refs):
+                    raise Refused("A global names a restricted file. Keep the whole Ref there instead.")
+                self._flows[flow] = notebook
+            except Refused as error:
+                log.warning("Flow %s runs, but cannot be resumed or rerun from its record. %s", flow.__name__, error)
+        return self._flows[flow]

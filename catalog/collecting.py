@@ -45,8 +45,10 @@ def needed(archive: Archive, keep_seconds: float) -> set[str]:
     """What a release, a pinned, recent or unfinished run, or a live job needs."""
     storage, index, refs, claimed = archive.storage, archive.index, list[Ref](), set()
     # The catalog may be behind the namespace, and the namespace may have zones that this user cannot list.
-    for release in [*index.releases(), *releases.everything(storage).values()]:
-        refs += [] if release.withdrawn else release.parts.values()
+    published = [*index.releases(), *releases.everything(storage).values()]
+    expired = releases.expired(published)
+    for release in published:
+        refs += [] if release.withdrawn or release.label in expired else release.parts.values()
     attempts = _attempts(archive)
     live = {(attempt.key, attempt.generation) for attempt in attempts if attempt.state == "live"}
     busy = {attempt.run for attempt in attempts if attempt.state == "live"}

@@ -16,7 +16,7 @@ from arno.namespace.documents import Document, read_bytes
 from arno.namespace.history import Attempt, Call, Release, Result, Run
 from arno.namespace.jobs import Snapshot
 from arno.namespace.layout import AttemptFolder, Folder
-from arno.namespace.manifests import Manifest, faults
+from arno.namespace.manifests import LISTING, Manifest, faults
 from arno.namespace.signing import Untrusted, peek
 from arno.namespace.storage import join
 from arno.namespace.tombstones import Tombstone
@@ -164,7 +164,7 @@ class Verification:
                 raise Damaged(f"{self.storage.uri(folder.origin)} is missing.")
             if not tombstone and (not manifest.location or self.storage.stat(folder.staged)):
                 self._files(folder, manifest)
-            if manifest.location:
+            if manifest.location and manifest.value != LISTING:  # of which only selections are read
                 for path, how in sources.differences(
                     self.archive.artifacts, ref, sources.look(self.archive.artifacts, ref), True
                 ).items():

@@ -41,11 +41,8 @@ def ingest(
 
     reading = Reading(id_column, text_columns, ocr_language)
     root, encoder = ctx.path(source), models.load(ctx.path(model))
-    window = encoder.max_seq_length - len(encoder.tokenizer(models.prompt(encoder, "document"))["input_ids"])
-    if chunk_tokens is not None and not 0 <= chunk_tokens <= window:
-        raise Refused(
-            f"chunk_tokens is {chunk_tokens}; give 0 to keep documents whole, or at most {window} for this model."
-        )
+    limit = passages.limit(encoder, chunk_tokens)
+    tokenizer = passages.tokenizer_of(encoder)
     seen: dict[str, tuple[bytes, str]] = {}
     sampler, rows, skipped = queries.Sampler(), list[dict[str, Any]](), dict[str, Unreadable]()
     string = pa.string()
@@ -62,7 +59,7 @@ def ingest(
     for name, document in _distinct(_documents(root, reading, ctx.scratch, skipped), seen):
         metadata = json.dumps(document.metadata, ensure_ascii=False, sort_keys=True)
         shared = {"id": document.id(name), "source": name, "metadata": metadata}
-        pieces = _passages(document, encoder.tokenizer, chunk_tokens or window, whole=chunk_tokens == 0)
+        pieces = passages.of(document.pages, tokenizer, limit, whole=chunk_tokens == 0)
         for number, (page, text, tokens) in enumerate(pieces):
             rows.append(shared | {"passage": number, "page": page, "text": text})
             sampler.offer(shared["id"], text)
@@ -88,16 +85,6 @@ def ingest(
         "queries": {name: len(chosen) for name, chosen in splits.items()},
         "synthetic": {name: any(query.synthetic for query in chosen) for name, chosen in splits.items()},
     }
-
-
-def _passages(document: Document, tokenizer: Any, limit: int, whole: bool) -> Iterator[tuple[int | None, str, int]]:
-    if whole:
-        page = document.pages[0][0] if len(document.pages) == 1 else None
-        yield page, document.text, next(passages.cut(document.text, tokenizer, limit))[1]
-        return
-    for page, text in document.pages:
-        for piece, tokens in passages.cut(text, tokenizer, limit):
-            yield page, piece, tokens
 
 
 def _warn(count: int, what: str, example: object) -> None:

@@ -1,7 +1,8 @@
 """Models as inputs: pinning one, loading it, and encoding with its own prompts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,8 @@ Role = Literal["query", "document"]
 PRECISIONS = ("float32", "bfloat16", "float16")
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 _WANTED = ["*.json", "*.txt", "*.model", "*.safetensors", "README.md", "LICENSE*"]
+_BLOCK = 512
+_TOKENS_A_BATCH = (1024, 32768)  # on a CPU, whose cache a small batch stays in, and on a GPU
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 
 
@@ -22,12 +25,16 @@ def require_stack() -> None:
         raise Refused("This needs the model stack: install Arno with its ml extra.")
 
 
+def on_hub(model: str) -> bool:
+    return not ("://" in model or os.path.exists(model) or model.startswith(("/", ".", "~")))
+
+
 def pin_model(model: str) -> Ref:
     """A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace."""
     require_stack()
     if pinned := recorded(model, f"hf://{model}", f"hf://{model.partition('@')[0]}"):
         return pinned  # a rerun asks neither the hub nor the folder
-    if "://" in model or os.path.exists(os.path.expanduser(model)) or model.startswith(("/", ".", "~")):
+    if not on_hub(model):
         pinned = source(model)
     else:
         folder = _download(model)
@@ -99,12 +106,43 @@ def is_cosine(model: Any) -> bool:
 
 def encode(model: Any, texts: Sequence[str], role: Role) -> Any:
     """Vectors whose dot product is the model's similarity."""
-    vectors = model.encode(
-        list(texts),
-        prompt=prompt(model, role),
-        task=role,
-        batch_size=8 if model.device.type == "cpu" else 128,  # small batches stay in a CPU's cache
-        normalize_embeddings=is_cosine(model),
-        show_progress_bar=False,
-    )
-    return vectors.astype("float32")
+    import torch
+    from sentence_transformers.util import batch_to_device
+
+    order = sorted(range(len(texts)), key=lambda row: -len(texts[row]))
+    blocks = [order[start : start + _BLOCK] for start in range(0, len(order), _BLOCK)]
+    rows, found, budget = [], [], _TOKENS_A_BATCH[model.device.type != "cpu"]
+
+    def tokenised(block: list[int]) -> list[tuple[list[int], Any]]:
+        features = model.preprocess([texts[row] for row in block], prompt=prompt(model, role), task=role)
+        return list(_batches(block, features, budget))
+
+    model.eval()
+    with ThreadPoolExecutor(1) as pool, torch.inference_mode():
+        ahead = [pool.submit(tokenised, block) for block in blocks[:1]]
+        for number in range(len(blocks)):  # the next block is tokenised while the model runs
+            ahead += [pool.submit(tokenised, block) for block in blocks[number + 1 : number + 2]]
+            for chosen, features in ahead.pop(0).result():
+                rows += chosen
+                found.append(model(batch_to_device(features, model.device), task=role)["sentence_embedding"].clone())
+        if not found:
+            return torch.empty(0, model.get_embedding_dimension()).numpy()
+        vectors = torch.cat(found)[:, : model.truncate_dim].float().cpu()[torch.tensor(rows).argsort()]
+        return (torch.nn.functional.normalize(vectors, dim=1) if is_cosine(model) else vectors).numpy()
+
+
+def _batches(block: list[int], features: Any, budget: int) -> Iterator[tuple[list[int], Any]]:
+    """Texts of like length in tokens, so many at a time as fit the budget, without the padding that none needs."""
+    mask = features.get("attention_mask")
+    if mask is None or mask.dim() != 2:  # a model that pads nothing
+        yield block, features
+        return
+    lengths, order = mask.sum(1).sort(descending=True, stable=True)
+    start = 0
+    while start < len(block):
+        chosen = order[start : (start := start + max(1, budget // max(1, int(lengths[start]))))]
+        columns = mask[chosen].any(0)
+        yield (
+            [block[row] for row in chosen.tolist()],
+            {k: v[chosen][:, columns] if getattr(v, "shape", None) == mask.shape else v for k, v in features.items()},
+        )

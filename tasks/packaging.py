@@ -1,51 +1,41 @@
 """The publish step: the search index and the model card of a release."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from typing import Any
 
 from arno import Context, Needs, Ref, step
-from arno.tasks import tables
+from arno.tasks import indexes, sections, tables
 from arno.tasks.evaluation import MEASURES
 
-TABLE = "passages"
 
-
-def tag(field: str, value: Any) -> str:
-    """How the index holds one value of metadata, so that any field can be filtered on."""
-    return json.dumps([field, value if isinstance(value, str) else json.dumps(value)], ensure_ascii=False)
-
-
-def _tags(metadata: str) -> list[str]:
-    fields = json.loads(metadata).items()
-    return [tag(field, item) for field, value in fields for item in (value if isinstance(value, list) else [value])]
-
-
-@step(version=1, needs=Needs(memory="2GB"))
-def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model: str) -> dict[str, int]:
+@step(version=2, needs=Needs(memory="2GB"))
+def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model: str) -> dict[str, Any]:
     """Write `index/`, a LanceDB database, and `README.md`. `arno.publish` then gives them a name."""
-    import lancedb
     import pyarrow as pa
 
     def batches() -> Iterator[Any]:
         for passages, embedded in zip(
             tables.shards(ctx, corpus, "passages"), tables.shards(ctx, vectors, "vectors"), strict=True
         ):
-            tags = pa.array(map(_tags, passages["metadata"].to_pylist()), pa.list_(pa.string()))
+            tags = pa.array(map(indexes.tags, passages["metadata"].to_pylist()), pa.list_(pa.string()))
             yield from passages.append_column("tags", tags).append_column("vector", embedded["vector"]).to_batches()
 
-    # Built aside: LanceDB commits by hard link or rename, which a mount may not offer.
-    table = lancedb.connect(ctx.scratch / "index").create_table(TABLE, batches(), schema=next(batches()).schema)
-    table.create_index("text", config=lancedb.index.FTS())
-    shutil.copytree(ctx.scratch / "index", ctx.out / "index", copy_function=shutil.copyfile)
+    facts = indexes.update(ctx, None, batches(), [], None)
     (ctx.out / "README.md").write_text(card(base_model, corpus.value, evaluation.value), encoding="utf-8")
-    return {"passages": table.count_rows()}
+    if corpus.value.get("skipped"):
+        aside = json.loads(listed := ctx.path(corpus / "skipped.json").read_bytes())
+        (ctx.out / "skipped.json").write_bytes(listed)
+        sections.write(ctx, [], [(each["path"], each["reason"], each["detail"]) for each in aside], "skipped.json")
+    return facts
 
 
 def verdict(evaluation: dict[str, Any]) -> str:
     """Whether tuning helped, as the interval has it."""
-    if not (gain := evaluation["differences"].get("tuned - base")):
+    gains = {name: gain for name, gain in evaluation["differences"].items() if name.endswith(" - base")}
+    if len(gains) > 1 and evaluation["winner"] == "base":
+        return "No tuned model beat the base model on the validation queries."
+    if not (gain := gains.get(f"{evaluation['winner']} - base") or next(iter(gains.values()), None)):
         return "The model was not tuned."
     finding = "helped" if gain["low"] > 0 else "did harm" if gain["high"] < 0 else "made no clear difference"
     return (

@@ -1,17 +1,49 @@
 """Cutting a text into passages that fit a model's window, with nothing lost."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-_CHARACTERS_A_TOKEN = 12  # more than nearly any text has, so that a window's worth is tokenised and not the whole
+from arno import Refused
+from arno.tasks import models
+
+_CHARACTERS_A_TOKEN = 6  # more than most texts have, so that a window's worth is tokenised and not the whole
+
+
+def limit(model: Any, chunk_tokens: int | None) -> int:
+    """The most tokens in a passage: by default what the model's window holds beside its prompt."""
+    window = model.max_seq_length - len(model.tokenizer(models.prompt(model, "document"))["input_ids"])
+    if chunk_tokens is not None and not 0 <= chunk_tokens <= window:
+        raise Refused(
+            f"chunk_tokens is {chunk_tokens}; give 0 to keep documents whole, or at most {window} for this model."
+        )
+    return chunk_tokens or window
+
+
+def tokenizer_of(model: Any) -> Any:
+    """Without its wrapper, which costs more than the work. It is good until the model next encodes."""
+    tokenizer = model.tokenizer.backend_tokenizer
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def of(
+    pages: Sequence[tuple[int | None, str]], tokenizer: Any, most: int, whole: bool
+) -> Iterator[tuple[int | None, str, int]]:
+    """A document's passages, each with its page and its length. Of a `whole` one, only a window's worth counts."""
+    if whole:
+        text = "\n\n".join(text for _, text in pages)
+        yield pages[0][0] if len(pages) == 1 else None, text, next(cut(text, tokenizer, most))[1]
+    else:
+        yield from ((page, *piece) for page, text in pages for piece in cut(text, tokenizer, most))
 
 
 def cut(text: str, tokenizer: Any, limit: int) -> Iterator[tuple[str, int]]:
     """Passages of at most `limit` tokens, with their lengths. They end at a sentence if they can, else at a word."""
 
     def offsets(piece: str) -> list[tuple[int, int]]:
-        return tokenizer(piece, add_special_tokens=False, return_offsets_mapping=True, verbose=False)["offset_mapping"]
+        return tokenizer.encode(piece, add_special_tokens=False).offsets
 
     start = 0
     while start < len(text):

@@ -1,16 +1,19 @@
 """`search`: querying a release, which takes only the right to read the namespace."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, get_args
 
-from arno import Ref, Refused, release
-from arno.tasks import models
-from arno.tasks.packaging import TABLE, tag
+from arno import Ref, Refused
+from arno.errors import choices
+from arno.namespace import artifacts, releases, tombstones
+from arno.tasks import indexes, models
 
+Mode = Literal["vector", "keyword", "hybrid"]
 MAX_HITS = 10_000
+_FUSION_DEPTH, _FUSION_OFFSET = 50, 60
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,20 @@ class Hit:
     text: str
     source: str
     metadata: dict[str, Any]
+    page: int | None
+    release: str
 
     def __getitem__(self, field: str) -> Any:
         return vars(self)[field]
 
 
-def search(name: str, query: str, k: int = 10, where: Mapping[str, Any] | None = None) -> list[Hit]:
+def search(
+    name: str, query: str, k: int = 10, where: Mapping[str, Any] | None = None, mode: Mode | None = None
+) -> list[Hit]:
     """The `k` best documents of release `name` or `name@3`. The model stays loaded between calls.
 
     `where` maps `id`, `source` or a field of the metadata to the value that it must have, or to a list of values.
+    `mode` is hybrid for a collection, and vector for a research release, whose scores are of that.
     """
     if not query.strip():
         raise Refused("The query is empty.")
@@ -38,29 +46,63 @@ def search(name: str, query: str, k: int = 10, where: Mapping[str, Any] | None =
         raise Refused(f"k is {k}; give a number from 1 to {MAX_HITS}.")
     if not isinstance(where, Mapping | None):
         raise Refused("where maps fields to values, as in where={'year': [2020, 2021]}.")
-    parts = release(name)
-    if not {"model", "index"} <= parts.keys():
+    if mode not in (None, *get_args(Mode)):
+        raise Refused(f"{mode!r} is not a mode of search. {choices(str(mode), get_args(Mode))}")
+    release = releases.load(storage := artifacts.current().storage, name)
+    if not {"model", "index"} <= (parts := release.parts).keys():
         raise Refused(f"{name} has no model and index to search. Its parts are: {', '.join(parts)}. See: arno get")
+    tombstones.refuse_if_gone(storage, parts["index"].address)  # its table may be open from before
     models.require_stack()
-    table, vector = _table(parts["index"]), models.encode(models.kept(parts["model"]), [query], "query")[0]
-    limit, hits = 4 * k, dict[str, Hit]()
+    from lancedb.query import MatchQuery
+
+    mode = mode or ("hybrid" if "collection" in parts else "vector")
+    table, facts = _table(parts["index"]), parts["index"].value
+    depth, rankings = max(k, _FUSION_DEPTH) if mode == "hybrid" else k, []
+    if not table.count_rows():
+        return []
+    if mode != "vector":
+        words = MatchQuery(query, "text")  # so that quotes and operators in a query stay text
+        rankings.append(_best(table, lambda: table.search(words), "_score", depth, where, release.label))
+    if mode != "keyword":
+        vector = models.encode(models.kept(parts["model"]), [query], "query")[0]
+        # What a filter keeps may lie in any partition, so a filtered search is exact.
+        probes = None if where else (facts.get("approximate") or {}).get("probes")
+        hits = _best(table, lambda: indexes.nearest(table, vector, probes), "_distance", depth, where, release.label)
+        rankings.append([replace(hit, score=1 - hit.score) for hit in hits])
+    return (_fused(rankings) if mode == "hybrid" else rankings[0])[:k]
+
+
+def _best(
+    table: Any, query: Callable[[], Any], score: str, k: int, where: Mapping[str, Any] | None, label: str
+) -> list[Hit]:
+    columns = [name for name in ("id", "text", "source", "metadata", "page") if name in table.schema.names]
+    limit = 4 * k
     while True:
-        ranked = table.search(vector).distance_type("dot").select(["id", "text", "source", "metadata", "_distance"])
+        ranked, hits = query().select([*columns, score]), dict[tuple[str, str], Hit]()
         rows = (ranked.where(predicate(where), prefilter=True) if where else ranked).limit(limit).to_list()
         for row in rows:
-            hits.setdefault(
-                row["id"], Hit(row["id"], 1 - row["_distance"], row["text"], row["source"], json.loads(row["metadata"]))
-            )
+            if (name := (row["source"], row["id"])) not in hits:
+                metadata = json.loads(row["metadata"])
+                hits[name] = Hit(row["id"], row[score], row["text"], row["source"], metadata, row.get("page"), label)
         if len(hits) >= k or len(rows) < limit:
             return list(hits.values())[:k]
         limit *= 4
+
+
+def _fused(rankings: list[list[Hit]]) -> list[Hit]:
+    """Reciprocal rank fusion, scaled so that first in every ranking scores 1. A document keeps its best passage."""
+    found: dict[tuple[str, str], Hit] = {}
+    for rank, hit in sorted((each for hits in rankings for each in enumerate(hits)), key=lambda each: each[0]):
+        best = found.get(name := (hit.source, hit.id)) or replace(hit, score=0)
+        found[name] = replace(best, score=best.score + _FUSION_OFFSET / (_FUSION_OFFSET + rank) / len(rankings))
+    return sorted(found.values(), key=lambda hit: -hit.score)
 
 
 @lru_cache(maxsize=4)
 def _table(index: Ref) -> Any:
     import lancedb
 
-    return lancedb.connect(index.path()).open_table(TABLE)
+    return lancedb.connect(index.path()).open_table(indexes.TABLE)
 
 
 def predicate(where: Mapping[str, Any]) -> str:
@@ -71,7 +113,7 @@ def predicate(where: Mapping[str, Any]) -> str:
         return (
             f"{field} = {quoted(str(value))}"
             if field in ("id", "source")
-            else f"array_has(tags, {quoted(tag(field, value))})"
+            else f"array_has(tags, {quoted(indexes.tag(field, value))})"
         )
 
     options = {field: value if isinstance(value, list | tuple | set) else [value] for field, value in where.items()}

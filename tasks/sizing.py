@@ -4,6 +4,7 @@ These are first guesses, which recorded peaks and durations correct. Durations a
 """
 
 import os
+from typing import Any
 
 from arno import Needs, Ref
 
@@ -36,8 +37,33 @@ def for_ingest(model: Ref) -> Needs:
     return Needs(memory=GB + 2 * model.size)
 
 
-def for_embed(corpus: Ref, model: Ref) -> Needs:
-    return _on_gpu(model, 1.5, _minutes(model, corpus.value["tokens"]), resumable=True)
+def _for_vectors(model: Ref, tokens: int, server: Any) -> Needs:
+    minutes = _minutes(model, tokens)
+    if server:
+        return Needs(cpus=min(4, _cores()), memory=GB + 2 * model.size, minutes=minutes, resumable=True)
+    return _on_gpu(model, 1.5, minutes, resumable=True)
+
+
+def for_embed(corpus: Ref, model: Ref, server: Any) -> Needs:
+    return _for_vectors(model, corpus.value["tokens"], server)
+
+
+def for_new_vectors(passages: list[Ref], kept: list[Ref], model: Ref, server: Any) -> Needs:
+    return _for_vectors(model, sum(ref.value["tokens"] for ref in passages[-1 if kept else 0 :]), server)
+
+
+def _on_cores(seconds: float, memory: int) -> Needs:
+    return Needs(cpus=_cores(), memory=memory, minutes=round(1 + seconds / 60 / _cores(), 1), resumable=True)
+
+
+def for_extract(files: Ref) -> Needs:
+    """A core reads about a megabyte of mixed documents a second."""
+    return _on_cores(files.size / 1e6, 2 * GB)
+
+
+def for_cut(texts: list[Ref], kept: list[Ref], model: Ref) -> Needs:
+    characters = sum(ref.value["characters"] for ref in texts[-1 if kept else 0 :])
+    return _on_cores(characters / 5e5, 2 * GB + 2 * model.size)
 
 
 def for_finetune(corpus: Ref, model: Ref, epochs: int, lora: bool) -> Needs:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from corpora import write_model
 from infra.testbed import isolation
 from infra.testbed.campus import Campus, missing
 from lab import REAL_MODEL, Lab, unavailable
@@ -94,7 +95,7 @@ def site_lab(lab, on_campus):
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "tiny"
-    subprocess.run([sys.executable, Path(__file__).with_name("corpora.py"), folder], check=True)
+    write_model(folder)
     return folder
 
 

@@ -30,7 +30,7 @@ def tokenizer(tiny_model):
 
     inner = Tokenizer.from_file(str(tiny_model / "tokenizer.json"))
     inner.no_truncation()
-    return lambda text, **_: {"offset_mapping": inner.encode(text, add_special_tokens=False).offsets}
+    return inner
 
 
 pieces = st.sampled_from([*WORDS[:5], " ", " ", ". ", "\n\n", "x" * 60, "東京", "é", "\u200b"])
@@ -40,7 +40,7 @@ pieces = st.sampled_from([*WORDS[:5], " ", " ", ". ", "\n\n", "x" * 60, "東京"
 def test_passages_fit_the_window_and_lose_no_text(tokenizer, text, limit):
     cut = list(passages.cut(text, tokenizer, limit))
     assert "".join("".join(piece.split()) for piece, _ in cut) == "".join(text.split())
-    assert all(length == len(tokenizer(piece)["offset_mapping"]) <= limit for piece, length in cut)
+    assert all(length == len(tokenizer.encode(piece, add_special_tokens=False)) <= limit for piece, length in cut)
 
 
 some_queries = st.lists(st.builds(Query, st.text("123", max_size=2), st.text("aA b", max_size=3), st.just({"d": 1})))

@@ -6,10 +6,10 @@ import stat
 from pathlib import Path
 from xml.etree import ElementTree
 
-import browser
 import pytest
 
 import arno
+import browser
 from arno.catalog import picture, report_curves, report_graph, report_html, report_timeline
 from arno.catalog.archive import Archive
 from arno.catalog.report_sections import Section

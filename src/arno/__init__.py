@@ -8,11 +8,10 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from arno.catalog.client import Catalog
     from arno.engine.flows import flow
-    from arno.engine.inputs import source
+    from arno.engine.inputs import listing, release, source
     from arno.engine.publishing import declassify, publish
     from arno.engine.steps import step
     from arno.errors import ArnoError, Refused, StepFailed
-    from arno.namespace.releases import release
     from arno.needs import Needs
     from arno.ref import Ref
     from arno.site import Site
@@ -31,8 +30,9 @@ _HOMES = {
     "StepFailed": "errors",
     "declassify": "engine.publishing",
     "flow": "engine.flows",
+    "listing": "engine.inputs",
     "publish": "engine.publishing",
-    "release": "namespace.releases",
+    "release": "engine.inputs",
     "search": "tasks.searching",
     "source": "engine.inputs",
     "step": "engine.steps",
@@ -49,6 +49,7 @@ __all__ = [
     "StepFailed",
     "declassify",
     "flow",
+    "listing",
     "publish",
     "release",
     "search",

@@ -1,16 +1,19 @@
 """The reference that travels between steps in place of bytes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from html import escape
 from pathlib import Path, PurePosixPath
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any, cast
 
-from arno.errors import Refused
-from arno.values import Level
+from arno.errors import Refused, some
+from arno.values import Level, show_size
 
 if TYPE_CHECKING:
     from arno.namespace.artifacts import Artifacts
+    from arno.namespace.manifests import File
 
 # A run listens here, because what its flow has read may flow into any later step.
 on_read: ContextVar[Callable[["Ref"], None] | None] = ContextVar("on_read", default=None)
@@ -52,6 +55,20 @@ class Ref:
         """The files on this host: in place on a mount, and otherwise in the local cache."""
         return self._read().path(self)
 
+    def files(self) -> "list[File]":
+        """The `path`, `size` and `sha256` of each file, as they were recorded."""
+        return self._read().files(self)
+
+    def is_intact(self) -> bool:
+        """Whether the files are still there as they were recorded. Only those touched since are read."""
+        return self._artifacts().is_intact(self)
+
+    def only(self, paths: Iterable[str]) -> "Ref":
+        """Some files of a listing. They are copied for a target that cannot reach them, as a whole listing is not."""
+        from arno.namespace import listings
+
+        return listings.select(self._artifacts(), self, paths)
+
     def __truediv__(self, subpath: str) -> "Ref":
         inner = PurePosixPath(subpath)
         if inner.is_absolute() or ".." in inner.parts:
@@ -64,6 +81,22 @@ class Ref:
     def __repr__(self) -> str:
         inner = f" / {self.subpath!r}" if self.subpath and self.sensitivity != "restricted" else ""
         return f"Ref({self.digest[:12]}, {self.sensitivity}){inner}"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter. A notebook is saved and shared, so nothing restricted is shown."""
+        text, artifacts = f"<b>{escape(repr(self))}</b>", self._artifacts()
+        if self.sensitivity == "restricted":
+            return text
+        files = artifacts.files(self)
+        facts = {
+            "Value": shorten(repr(artifacts.value(self)), 300),
+            "Files": f"{some(file.path for file in files)} ({show_size(self.size)})" if files else "none",
+            "URI": self.uri,
+        }
+        rows = (
+            f"<tr><th>{name}</th><td style='text-align:left'>{escape(fact)}</td></tr>" for name, fact in facts.items()
+        )
+        return f"{text}<table>{''.join(rows)}</table>"
 
     def _read(self) -> "Artifacts":
         if listener := on_read.get():

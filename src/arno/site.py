@@ -103,6 +103,23 @@ class Target(Settings):
         return self.kind == "process" and not self.ssh
 
 
+class Inference(Settings):
+    """A server with OpenAI's `/v1/embeddings`."""
+
+    url: str
+    model: str
+    clearance: Level = "internal"
+    key_variable: str | None = None
+    batch: int = Field(default=64, ge=1)
+
+    @field_validator("url")
+    @classmethod
+    def _http(cls, url: str) -> str:
+        if not url.startswith(("http://", "https://")) or "?" in url:
+            raise ValueError("give a URL with no query, as in https://embed.example.org/v1")
+        return without_secret(url).rstrip("/").removesuffix("/embeddings").removesuffix("/v1") + "/v1"
+
+
 class Policy(Settings):
     long_minutes: float = Field(default=30, gt=0)
     checkpoint_minutes: float = Field(default=5, ge=0)
@@ -125,6 +142,7 @@ class Site(Settings):
     trusted_keys: str | None = None
     approvers: tuple[str, ...] = ()
     policy: Policy = Policy()
+    inference: dict[str, Inference] = {}
     targets: dict[str, Target] = Field(min_length=1)
 
     @field_validator("catalog")
@@ -163,7 +181,7 @@ class Site(Settings):
             files.append(overlay)
         data: dict[str, Any] = {}
         for file in files:
-            data = _overlay(data, _read(file))
+            data = _overlay(data, read_toml(file, "The site file"))
         project = as_name(project or os.environ.get("ARNO_PROJECT") or data.get("project", "default"), "project")
         if not path:  # the overlay adds to a site's targets, which are not there without one
             own = {name: keys for name, keys in data.pop("targets", {}).items() if "kind" in keys}
@@ -180,7 +198,9 @@ class Site(Settings):
         try:
             return cls.model_validate(_fill(data, {"{user}": getpass.getuser(), "{project}": project}))
         except ValidationError as error:
-            keys = [key for model in (cls, Target, Environment, Policy, S3, Cache) for key in model.model_fields]
+            keys = [
+                key for model in (cls, Target, Environment, Inference, Policy, S3, Cache) for key in model.model_fields
+            ]
             raise Refused(f"In {' with '.join(map(str, files))}: {explain(error, keys)}") from None
 
     def target(self, name: str) -> Target:
@@ -189,13 +209,13 @@ class Site(Settings):
         return self.targets[name]
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_toml(file: Path, what: str) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise Refused(f"The site file {file} cannot be read: {error.strerror}. See: arno site init --help") from None
+        raise Refused(f"{what} {file} cannot be read: {error.strerror}.") from None
     except ValueError as error:
-        raise Refused(f"The site file {file} is not TOML in UTF-8: {error}") from None
+        raise Refused(f"{what} {file} is not TOML in UTF-8: {error}") from None
 
 
 def _overlay(base: Any, over: Any) -> Any:

@@ -18,7 +18,7 @@ from arno.placement.load import Load, Room
 from arno.site import Target
 
 # Slow to import, and safe to fork once imported. A step's warm parent has the first of these that the step imports.
-_PRELOADABLE = ("sentence_transformers", "transformers", "torch", "sklearn", "pandas", "numpy")
+_PRELOADABLE = ("sentence_transformers", "peft", "transformers", "torch", "lancedb", "sklearn", "pandas", "numpy")
 
 
 class Nursery:

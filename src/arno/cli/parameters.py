@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import json
+import types
 import typing
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,7 +22,7 @@ def _hints(body: Callable[..., Any]) -> dict[str, Any]:
     return {}
 
 
-def _parameters(body: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
+def declared(body: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
     """Each one's type and default. One with no annotation takes the type of its default."""
     hints, found = _hints(body), {}
     for name, parameter in inspect.signature(body).parameters.items():
@@ -31,8 +32,15 @@ def _parameters(body: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
     return found
 
 
+def _is_list(kind: Any) -> bool:
+    return list in (kind, typing.get_origin(kind)) or (
+        typing.get_origin(kind) in (typing.Annotated, typing.Union, types.UnionType)
+        and _is_list(typing.get_args(kind)[0])
+    )
+
+
 def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None:
-    for name, (kind, default) in _parameters(body).items():
+    for name, (kind, default) in declared(body).items():
         notes = [extra.description for extra in getattr(kind, "__metadata__", ()) if isinstance(extra, FieldInfo)]
         required = default is inspect.Parameter.empty
         text = " ".join(filter(None, [*notes, "" if required or default is None else f"({default})"])).replace(
@@ -42,7 +50,9 @@ def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None
         options: dict[str, Any] = {"dest": f"parameter.{name}", "default": argparse.SUPPRESS, "metavar": name.upper()}
         if kind is bool or getattr(kind, "__origin__", None) is bool:
             options |= {"nargs": "?", "const": "true"}
-        if name in ("json", "site", "project", "on", "needs", "conversation", "tool", "help"):
+        elif _is_list(kind):
+            options |= {"action": "extend", "nargs": "+"}
+        if name in ("json", "site", "project", "on", "needs", "conversation", "tool", "detach", "help"):
             flags = [f"--flow-{name}"]  # the plain flag is Arno's own
         parser.add_argument(flags[0], help=text, required=required and len(flags) == 1, **options)
         for spelling in flags[1:]:
@@ -51,7 +61,7 @@ def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None
 
 def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str, Any]:
     found = {}
-    for name, (kind, default) in _parameters(body).items():
+    for name, (kind, default) in declared(body).items():
         flag = f"--{name.replace('_', '-')}"
         if (text := getattr(arguments, f"parameter.{name}", None)) is not None:
             found[name] = convert(text, kind, flag)
@@ -61,7 +71,7 @@ def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str,
 
 
 def changed(body: Callable[..., Any], given: list[tuple[str, str]]) -> dict[str, Any]:
-    known, found = _parameters(body), {}
+    known, found = declared(body), {}
     for flag, text in given:
         if (name := flag.replace("-", "_")) not in known:
             raise Refused(f"The flow has no parameter {flag}. {choices(name, known)}")
@@ -69,14 +79,20 @@ def changed(body: Callable[..., Any], given: list[tuple[str, str]]) -> dict[str,
     return found
 
 
-def convert(text: str, kind: Any, flag: str) -> Any:
-    """Text stays text if the type allows it. Otherwise it is read as JSON."""
+def convert(text: str | list[str], kind: Any, flag: str) -> Any:
+    """Text stays text if the type allows it. Otherwise it is read as JSON. A list is its items, or one word of JSON."""
+    if _is_list(kind):
+        words = [text] if isinstance(text, str) else text
+        with suppress(ValueError):
+            if len(words) == 1 and isinstance(items := json.loads(words[0]), list | None):
+                words = items  # type: ignore[assignment]
+        text = words
     try:
         adapter = TypeAdapter(kind)
         return adapter.validate_python(text)
     except ValidationError as error:
-        with suppress(ValueError):
-            return adapter.validate_python(json.loads(text))
+        with suppress(ValueError, TypeError):
+            return adapter.validate_python(json.loads(text))  # type: ignore[arg-type]
         raise Refused(f"{flag} cannot be {text!r}: {explain(error)}") from None
     except PydanticUserError:
         raise Refused(f"{flag} has a type that cannot be given on the command line.") from None

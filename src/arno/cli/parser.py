@@ -52,7 +52,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         )
 
     add_overrides(command("demo", "demo:demo", "run the research flow on a small real corpus"))
-    command("run", "running:run", "run a flow: research, or FILE.py:FLOW", open_ended=True)
+    command("run", "running:run", "run a flow: research, index, sweep, or FILE.py:FLOW", open_ended=True)
     command("plan", "running:plan", "show what a run would reuse, and where the rest would go", open_ended=True)
     command("place", "placing:place", "ask the placement policy", open_ended=True)
 
@@ -61,6 +61,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("query", metavar="QUERY")
     sub.add_argument("-k", type=int, default=10, help="how many documents (10)")
     sub.add_argument("--where", action="append", default=[], metavar="FIELD=VALUE", help="keep matching documents")
+    sub.add_argument("--mode", choices=("vector", "keyword", "hybrid"), help="hybrid for a collection, else vector")
     command("releases", "releases:releases", "list releases").add_argument("name", nargs="?", metavar="NAME")
     sub = command("get", "releases:get", "copy a release's parts to a folder")
     sub.add_argument("name", metavar="NAME[@VERSION]")
@@ -68,9 +69,9 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION)")
 
     command("runs", "following:runs", "list runs").add_argument("-n", type=int, default=20, help="how many (20)")
-    command("show", "following:show", "show a run's steps, attempts and result").add_argument(
-        "run", metavar="RUN", help=RUN
-    )
+    sub = command("show", "following:show", "show a run's steps, attempts and result")
+    sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
+    sub.add_argument("--html", nargs="?", const="", metavar="FILE", help="write its report as one page")
     sub = command("logs", "following:logs", "print the logs of a run's steps")
     sub.add_argument("run", metavar="RUN", help=RUN)
     sub.add_argument("step", nargs="?", metavar="STEP")
@@ -124,6 +125,10 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("--refuse", action="store_true")
     sub.add_argument("--show", action="store_true", help="show the request and its answer")
 
+    sub = command("serve", "serving:serve", "run the built-in flows and scheduled collections as Prefect deployments")
+    sub.add_argument("file", nargs="?", metavar="FILE", help="the collections to keep indexed")
+    sub.add_argument("--flow", action="append", default=[], metavar="FILE.py:FLOW", help="serve this flow too")
+    sub.add_argument("--limit", type=int, default=4, help="how many runs at once (4)")
     sub = command("ui", "operating:ui", "give the address and password of the Prefect UI")
     sub.add_argument("--open", action="store_true", help="open it in a browser")
     site = group("site", "write or check a site file")

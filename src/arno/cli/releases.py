@@ -28,11 +28,9 @@ def _artifacts() -> artifacts.Artifacts:
 
 def print_hits(hits: list[Any]) -> None:
     for number, hit in enumerate(hits, 1):
-        print(
-            output.printable(
-                f"{number:>2}. {hit.score:.3f}  {hit.id}\n    {textwrap.shorten(hit.text, 110, placeholder=' …')}"
-            )
-        )
+        place = hit.id + f", page {hit.page}" * bool(hit.page) + f"  ({hit.source})" * (hit.source not in hit.id)
+        start = textwrap.shorten(hit.text, 110, placeholder=" …")
+        print(output.printable(f"{number:>2}. {hit.score:.3f}  {place}\n    {start}"))
     if not hits:
         print("No document matches.")
 
@@ -43,7 +41,7 @@ def search(arguments: argparse.Namespace) -> None:
     label, where = stored.load(_artifacts().storage, arguments.name).label, dict[str, list[str]]()
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)
-    hits = searching.search(label, arguments.query, arguments.k, where)
+    hits = searching.search(label, arguments.query, arguments.k, where, arguments.mode)
     output.document({"release": label, "hits": list(map(asdict, hits))}) if arguments.json else print_hits(hits)
 
 

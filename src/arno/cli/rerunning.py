@@ -3,44 +3,16 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
-from arno import __version__, host
+from arno import host
 from arno.catalog.subjects import run_of
-from arno.catalog.verdicts import TOLERANCE, Comparison
+from arno.catalog.verdicts import TOLERANCE
 from arno.cli import following, output, parameters, running
 from arno.cli.parser import pairs
 from arno.encoding import decode
-from arno.engine import reuse
-from arno.engine.replaying import Replay
+from arno.engine import rerunning
 from arno.engine.workspace import Workspace
-from arno.errors import Refused, choices
-from arno.namespace import layout
-from arno.namespace.history import Call, Record, Result, Run, Start, numbered
-
-
-def _replay(workspace: Workspace, run: Run, first: str | None) -> tuple[Replay, list[Record]]:
-    """Everything that the rerun relies on is checked against its signature here."""
-    storage, root, load = workspace.storage, workspace.root("internal"), workspace.keyring.load
-    if run.state == "running":
-        raise Refused(f"Run {run.id} has not ended. See: arno resume {run.id}")
-    calls = [load(storage, layout.call(root, run.id, c.key, c.occurrence), Call) for c in workspace.index.calls(run.id)]
-    if first and first not in (names := {call.name for call in calls}):
-        raise Refused(f"Run {run.id} has no step named {first}. {choices(first, names)}")
-    address = layout.run_result(workspace.root(run.sensitivity), run.id)
-    result = load(storage, address, Result) if run.state == "done" or storage.stat(address) else Result()
-    if result.withdrawn:
-        raise Refused(f"Run {run.id} used data that was withdrawn, so it cannot be run again.")
-    records = [workspace.record(call.output, trusted=True) for call in calls if call.output]
-    return Replay(run.id, calls, list(result.sources), first, dict(result.published)), records
-
-
-def _libraries(workspace: Workspace, start: Start, records: list[Record], on: dict[str, str]) -> list[dict[str, Any]]:
-    found = {("arno", start.libraries["arno"], __version__)}
-    for record in records:
-        if now := reuse.libraries_in(workspace, on.get(record.spec.step, record.attempt.target), record.attempt.env):
-            found |= {(name, was, now.get(name, "none")) for name, was in record.outcome.libraries.items()}
-    return [{"name": name, "recorded": was, "now": now} for name, was, now in sorted(found) if was != now]
+from arno.namespace.history import Record, Start
 
 
 def _write_requirements(file: Path, start: Start, records: list[Record]) -> None:
@@ -60,9 +32,8 @@ def rerun(arguments: argparse.Namespace) -> int:
     run = run_of(workspace, arguments.run)
     start = workspace.start(run.id, trusted=True)
     options = running.overrides(arguments, workspace, start)
-    options.replay, records = _replay(workspace, run, arguments.first)
-    options.recorded = start
-    libraries = _libraries(workspace, start, records, options.on)
+    options.replay, records = rerunning.replay_of(workspace, run, arguments.first)
+    libraries = rerunning.library_changes(workspace, start, records, options.on)
     requirements = Path(arguments.requirements or host.home() / "reruns" / f"{run.id}-requirements.txt").absolute()
     _write_requirements(requirements, start, records)
     for library in libraries:
@@ -71,15 +42,17 @@ def rerun(arguments: argparse.Namespace) -> int:
         f"{'The' if libraries else 'No library differs. The'} recorded versions are in {requirements}", file=sys.stderr
     )
 
-    with running.recorded_flow(workspace, run, options, start) as flow:
+    with rerunning.recorded_flow(workspace, options, start) as flow:
         values = {name: decode(value) for name, value in start.parameters.items()}
         values |= parameters.changed(flow.body, pairs(arguments.set, "--set", "PARAMETER=VALUE"))
         if error := running.execute(flow, values, options):
             return running.report(arguments, workspace, options, error)
     view = following.view(workspace, workspace.index.run(str(options.run_id)))
-    divergence = _judge(
-        workspace, view, options.replay.calls, TOLERANCE if arguments.tolerance is None else arguments.tolerance
-    )
+    tolerance = TOLERANCE if arguments.tolerance is None else arguments.tolerance
+    verdicts = rerunning.judge(workspace, view["id"], options.replay.calls, tolerance)
+    for step, each in zip(view["steps"], verdicts, strict=False):
+        step["verdict"], step["divergence"] = each.verdict, each.divergence
+    divergence = next((f"{each.step}: {each.divergence}" for each in verdicts if each.divergence), None)
     if arguments.json:
         output.document(view | {"divergence": divergence, "libraries": libraries, "requirements": str(requirements)})
     else:
@@ -90,22 +63,3 @@ def rerun(arguments: argparse.Namespace) -> int:
         )
         print(output.printable(f"The first divergence is in {divergence}" if divergence else "The result holds."))
     return 1 if divergence else 0
-
-
-def _judge(workspace: Workspace, view: dict[str, Any], recorded: list[Call], tolerance: float) -> str | None:
-    """Give each step of the view its verdict, and name the first divergence."""
-    comparison, before, divergences = Comparison(workspace.artifacts, tolerance), numbered(recorded), []
-    for step, (use, call) in zip(view["steps"], numbered(workspace.index.calls(view["id"])).items(), strict=True):
-        old = before.pop(use, None)
-        if old and old.output and call.output:
-            step["verdict"], step["divergence"] = comparison.verdict(old.output, call.output)
-        elif old and old.state == call.state:  # a failure that the flow expects
-            step["verdict"], step["divergence"] = "equivalent", None
-        else:
-            step["verdict"], step["divergence"] = (
-                "different",
-                f"it was {old.state if old else 'not called'}, and is {call.state}",
-            )
-        divergences += [f"{call.name}: {step['divergence']}"] * bool(step["divergence"])
-    divergences += [f"{name}: the rerun did not call it" for name, _ in before]
-    return next(iter(divergences), None)

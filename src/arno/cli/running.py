@@ -3,26 +3,25 @@
 import argparse
 import os
 import sys
-import tempfile
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from arno.cli import following, output, parameters
 from arno.cli.parser import Parser, add_overrides, pairs
-from arno.code import functions, snapshots
+from arno.code import functions
 from arno.encoding import decode
 from arno.engine import active
 from arno.engine.active import ActiveRun, Launch
+from arno.engine.rerunning import launch_like, recorded_flow
+from arno.engine.tracebacks import own_traceback, users_code
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices
 from arno.namespace.history import Run, Start
 from arno.needs import Needs
 from arno.ref import Unknown
 
-BUILT_IN = ("research",)
+BUILT_IN = ("research", "index", "sweep")
 
 
 def find_flow(name: str) -> Any:
@@ -50,35 +49,14 @@ def find_flow(name: str) -> Any:
     return found[function]
 
 
-def _own_traceback(error: BaseException) -> str:
-    report = traceback.TracebackException.from_exception(error)
-    machinery = (str(Path(__file__).parents[1]), "/prefect/", "/contextlib.py", "<frozen ")
-    report.stack[:] = [frame for frame in report.stack if not any(part in frame.filename for part in machinery)]
-    return "".join(report.format()).rstrip()
-
-
-@contextmanager
-def users_code(what: str) -> Iterator[None]:
-    try:
-        yield
-    except ArnoError:
-        raise
-    except Exception as error:
-        raise Refused(f"{what}:\n{_own_traceback(error)}") from None
-
-
 def overrides(arguments: argparse.Namespace, workspace: Workspace, base: Start | None = None) -> Launch:
-    options = Launch(on=dict(pairs(arguments.on, "--on", "STEP=TARGET")))
-    for target in options.on.values():
+    options = launch_like(workspace, base) if base else Launch()
+    for step, target in pairs(arguments.on, "--on", "STEP=TARGET"):
         workspace.site.target(target)
-    # A target that a recorded run was sent to may be gone by now, and then the policy chooses.
-    options.on = {
-        step: to for step, to in (base.on if base else {}).items() if to in workspace.site.targets
-    } | options.on
+        options.on[step] = target
     for variable in ("conversation", "tool"):
         if value := getattr(arguments, variable):
             os.environ[f"ARNO_{variable.upper()}"] = value
-    options.needs = {step: dict(fields) for step, fields in base.needs.items()} if base else {}
     for name, value in pairs(arguments.needs, "--needs", "STEP.FIELD=VALUE"):
         step, _, field = name.rpartition(".")
         if not step:
@@ -100,12 +78,20 @@ def _prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, 
     parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
     parameters.add_flags(parser, flow.body)
     add_overrides(parser)
-    parsed = parser.parse_args(words[1:])
+    if verb == "run":
+        parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
+    parsed = parser.parse_args(words[1:], arguments)
     return workspace, flow, parameters.values(parsed, flow.body), overrides(parsed, workspace)
 
 
 def run(arguments: argparse.Namespace) -> int:
     workspace, flow, values, options = _prepare(arguments, "run")
+    if arguments.detach:
+        if options.on or options.needs:
+            raise Refused("--on and --needs cannot go with --detach: a deployment takes only the flow's parameters.")
+        url = flow.detach(**values)
+        output.document({"url": url}) if arguments.json else print(f"Handed over. Follow it at {url}")
+        return 0
     return report(arguments, workspace, options, execute(flow, values, options))
 
 
@@ -127,7 +113,7 @@ def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException
 def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch, error: BaseException | None) -> int:
     """Show a run that has ended, and give the exit status."""
     if error and not options.run_id:
-        raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(_own_traceback(error))
+        raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(own_traceback(error))
     ended = workspace.index.run(str(options.run_id))
     try:
         view = following.view(workspace, ended)
@@ -137,32 +123,9 @@ def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch,
             print(f"Run {ended.id} was cancelled. Its checkpoints are kept: arno resume {ended.id}", file=sys.stderr)
         elif error:
             output.failure(
-                error if isinstance(error, ArnoError) else ArnoError(f"The flow failed.\n{_own_traceback(error)}")
+                error if isinstance(error, ArnoError) else ArnoError(f"The flow failed.\n{own_traceback(error)}")
             )
     return 0 if not error else 2 if isinstance(error, Refused) and ended.state != "cancelled" else 1
-
-
-@contextmanager
-def recorded_flow(workspace: Workspace, run: Run, options: Launch, start: Start) -> Iterator[Any]:
-    """A run's flow, from its snapshot, in the folder that the run was started in."""
-    if not start.function or start.unrecorded:
-        why = (
-            f"its parameter {start.unrecorded[0]} is not JSON"
-            if start.unrecorded
-            else "its flow was not defined in a file"
-        )
-        raise Refused(f"Run {run.id} cannot be started from its record: {why}. Call the flow again instead.")
-    with tempfile.TemporaryDirectory(prefix="arno-code-") as folder:
-        options.code_folder = os.path.realpath(folder)
-        if start.code:
-            snapshots.unpack(workspace.storage, start.code, Path(options.code_folder))
-        with suppress(OSError):
-            os.chdir(start.folder)
-        with users_code(f"The recorded code of run {run.id} cannot be imported"):
-            flow = functions.load(start.function, start.code, Path(options.code_folder))
-        from arno.engine.flows import flow as decorate
-
-        yield (flow if hasattr(flow, "body") else decorate(flow)).with_options(name=start.flow)
 
 
 def resume(arguments: argparse.Namespace) -> int:
@@ -174,19 +137,23 @@ def resume(arguments: argparse.Namespace) -> int:
         return report(arguments, workspace, Launch(run_id=earlier.id), None)
     start = workspace.start(earlier.id, trusted=True)
     options = overrides(arguments, workspace, start)
-    options.recorded = start
-    with recorded_flow(workspace, earlier, options, start) as flow:
+    with recorded_flow(workspace, options, start) as flow:
         error = execute(flow, {name: decode(value) for name, value in start.parameters.items()}, options)
         return report(arguments, workspace, options, error)
 
 
 def plan(arguments: argparse.Namespace) -> int:
+    from arno.engine.page import Page
     from arno.engine.runs import entered
 
     workspace, flow, values, options = _prepare(arguments, "plan")
     options.plan, complete = [], False
     entry = Run(id="plan", project=workspace.site.project, flow=flow.name, user=workspace.user, started=0)
-    with entered(ActiveRun(workspace, entry, options)), suppress(Unknown), users_code("The flow failed"):
+    with (
+        entered(ActiveRun(workspace, entry, options, Page(entry.id))),
+        suppress(Unknown),
+        users_code("The flow failed"),
+    ):
         flow.body(**values)
         complete = True
     if arguments.json:

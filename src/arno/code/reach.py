@@ -25,7 +25,7 @@ class Reach:
         """`live` holds the home module's globals, and `kind` says whether an object is a `step` or a `flow`."""
         self.project, self.home, self.live, self.kind = project, home, live, kind
         installed = is_installed(home.name, str(home.path))
-        self.package = (home.name.rpartition(".")[0] or home.name) if installed else None
+        self.package = _package_of(home.name) if installed else None
         self.reached: dict[Module, set[Statement]] = {}
         self.nested: list[str] = []
         self.libraries: set[str] = set()
@@ -177,6 +177,11 @@ class Reach:
                 value = canonical(encode(live[name], name)).decode().replace(str(module.root), "")
                 values[name] = fingerprint("global", value)
         return values
+
+
+def _package_of(module: str) -> str:
+    """How far an installed step is followed."""
+    return "arno.tasks" if module.startswith("arno.tasks.") else module.rpartition(".")[0] or module
 
 
 def _heads(statement: Statement) -> set[str]:

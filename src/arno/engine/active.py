@@ -18,6 +18,7 @@ from arno.ref import Ref
 from arno.values import Level, highest
 
 if TYPE_CHECKING:  # a worker imports this module, and has no database library
+    from arno.engine.page import Page
     from arno.engine.replaying import Replay
     from arno.engine.workspace import Workspace
 
@@ -33,6 +34,7 @@ class Launch:
     code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
     progress: Callable[[str, str, Progress | None], None] | None = None
     plan: list[dict[str, Any]] | None = None  # collects what would happen, in place of running
+    served: bool = False  # for someone in Prefect's UI
     run_id: str | None = None
 
     @property
@@ -51,13 +53,15 @@ def require(what: str) -> "ActiveRun":
 
 
 class ActiveRun:
-    def __init__(self, workspace: "Workspace", entry: Run, options: Launch) -> None:
+    def __init__(self, workspace: "Workspace", entry: Run, options: Launch, page: "Page") -> None:
+        self.page = page
         self.workspace, self.entry, self.options, self.id = workspace, entry, options, entry.id
         self.definitions = Definitions(workspace.storage)
         self.record_start: Callable[[], None] = lambda: None
         self.floor: Level = "public"  # the most sensitive data that the flow itself has read
         self.sources: list[Pinned] = []
         self.published: dict[str, str] = {}
+        self.releases: dict[str, str | None] = {}
         self.reads = dict(entry.reads)
         self.positions = itertools.count()
         self.futures: list[Any] = []

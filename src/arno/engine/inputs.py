@@ -1,12 +1,14 @@
-"""`source`: the way that data enters a flow."""
+"""`source`, `listing` and `release`: the ways that data enters a flow."""
 
 import os
+from collections.abc import Sequence
 
 from arno.engine import active
 from arno.errors import Refused
-from arno.namespace import artifacts, sources
+from arno.namespace import artifacts, releases, sources
 from arno.namespace.access import Access, beneath
 from arno.namespace.history import Pinned
+from arno.namespace.listings import Choice
 from arno.ref import Ref
 from arno.site import Site
 from arno.values import Level, as_level, highest
@@ -19,6 +21,41 @@ def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, 
     It is `internal` unless `sensitivity` says otherwise, and never below what the site sets for its path.
     `copy_of` names the origin of a download: the files are then copied into the namespace, once, under that name.
     """
+    return _pin(location, sensitivity, copy_of, None)
+
+
+def listing(
+    location: str | os.PathLike[str],
+    sensitivity: str | None = None,
+    *,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    largest: int | None = None,
+) -> Ref:
+    """Pin a collection that may change while it is read, or be empty. Steps read its files with `ctx.fetch`.
+
+    Patterns are those of .gitignore. A file that cannot be read, or has over `largest` bytes, is listed with no digest.
+    """
+    patterns = ([each] if isinstance(each, str) else list(each) for each in (include, exclude))
+    return _pin(location, sensitivity, None, Choice(next(patterns), next(patterns), largest))
+
+
+def release(label: str, missing_ok: bool = False) -> dict[str, Ref]:
+    """The parts of a release, given as `name@3`, or as `name` for the newest. A rerun gets the version that was read.
+
+    With `missing_ok`, a name that has no release, or whose newest was withdrawn, has no parts.
+    """
+    run, storage = active.current.get(), artifacts.current().storage
+    exact = run.options.replay.releases.get(label, label) if run and run.options.replay else label
+    absent = exact is None or (missing_ok and "@" not in exact and not releases.versions(storage, exact))
+    found = None if absent else releases.load(storage, str(exact), withdrawn_too=missing_ok and exact == label)
+    found = None if found and found.withdrawn else found
+    if run:
+        run.releases.setdefault(label, found.label if found else None)
+    return dict(found.parts) if found else {}
+
+
+def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str | None, choice: Choice | None) -> Ref:
     if job.in_worker:
         raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
     if not isinstance(location, str | os.PathLike):
@@ -32,7 +69,7 @@ def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, 
     level = highest(
         [as_level(sensitivity or "internal"), run.floor if run else "public", *_floors(where, site, access)]
     )
-    ref = sources.pin(store, where, level, copy_of)
+    ref = sources.pin(store, where, level, copy_of, choice)
     if run:
         run.sources.append(Pinned(given=origin or given, location=copy_of or where, ref=ref))
     return ref
@@ -45,6 +82,12 @@ def recorded(*names: str) -> Ref | None:
         run.sources.append(pin)
         return pin.ref
     return None
+
+
+def was_reused(output: Ref) -> bool:
+    """Whether this run took a step's output from the record, and computed nothing."""
+    run = active.require("was_reused")
+    return all(call.state == "reused" for call in run.workspace.index.calls(run.id) if call.output == output)
 
 
 def _located(location: str | os.PathLike[str], access: Access) -> str:

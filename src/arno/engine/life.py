@@ -109,6 +109,8 @@ class Life:
             self._finish(
                 state, target=record.attempt.target, generation=record.attempt.generation, output=record.output
             )
+            if state == "reused":
+                self.run.page.placed(call.name, record.attempt.decision, reused=True)
             took = f"done in {time.time() - call.started:.1f} s" if state == "done" else "reused"
             notices.say(f"{call.name}: {took}")
             if state == "done" and record.outcome.unkeyed:

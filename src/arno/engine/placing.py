@@ -38,6 +38,7 @@ def _place(run: ActiveRun, step: str, request: Request) -> Decision:
             break
         if said != decision:
             notices.say(f"{step} waits for {decision.target}: {(said := decision).reason}")
+    run.page.placed(step, decision)
     notices.say(f"{step} → {decision.target}: {decision.reason}")
     return decision
 

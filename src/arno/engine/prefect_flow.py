@@ -6,9 +6,9 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from prefect import Flow
+from prefect import Flow, get_client
 from prefect.context import FlowRunContext
-from prefect.exceptions import ParameterTypeError
+from prefect.exceptions import ObjectNotFound, ParameterTypeError
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from arno.code import functions
@@ -43,6 +43,26 @@ class ArnoFlow(Flow[Any, Any]):
         flow: Any = super().with_options(**options)
         flow.__class__, flow.body = ArnoFlow, self.body
         return flow
+
+    def detach(self, **parameters: Any) -> str:
+        """Hand a run to this flow's deployment for the project, and give the address of its page."""
+        site = Site.load()
+        try:
+            inspect.signature(self.body).bind(**parameters)
+            checked = self.serialize_parameters(self.validate_parameters(parameters))
+        except (TypeError, ParameterTypeError) as error:
+            raise Refused(f"Flow {self.name} cannot take these parameters: {error}") from None
+        with server.connected(0), get_client(sync_client=True) as client:
+            try:
+                deployment = client.read_deployment_by_name(name := f"{self.name}/{site.project}")
+            except ObjectNotFound:
+                raise Refused(
+                    f"Prefect has no deployment {name}. On a machine that stays up, run: arno serve"
+                ) from None
+            if deployment.status != "READY":
+                logging.getLogger("arno").warning("Nothing is serving %s now, so the run will wait.", name)
+            started = client.create_flow_run_from_deployment(deployment.id, parameters=checked)
+            return f"{server.ui_url()}/runs/flow-run/{started.id}"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if functions.importing:

@@ -13,12 +13,17 @@ from arno.ref import Ref
 from arno.values import as_name, highest
 
 
-def publish(name: str, parts: Mapping[str, Ref], scores: Any = None) -> str:
-    """Make an immutable, numbered release, unless the newest has the same parts. Gives its label, as in `name@3`."""
+def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int | None = None) -> str:
+    """Make an immutable, numbered release, unless the newest has the same parts. Gives its label, as in `name@3`.
+
+    With `keep`, `arno gc` spares only that many earlier versions.
+    """
     from arno.engine import versions  # not at the top: a worker may import this name, and has no database library
     from arno.engine.workspace import Workspace
 
     as_name(name, "release")
+    if keep is not None and keep < 0:
+        raise Refused(f"keep is {keep}; give the number of earlier versions to keep.")
     run = active.current.get()
     if run:
         from arno.engine import futures
@@ -35,7 +40,8 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None) -> str:
     for part, ref in parts.items():
         if as_name(part, "part of a release") == "model.sig":
             raise Refused("A part cannot be named model.sig, which is the release's signature.")
-        workspace.artifacts.files(ref)
+        if workspace.artifacts.files(ref) and workspace.artifacts.manifest(ref).changing:
+            raise Refused(f"The part {part} is a listing, whose files may change. Publish a source or a step's output.")
     draft = Release(
         project=workspace.site.project,
         name=name,
@@ -46,6 +52,7 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None) -> str:
         run=run.id if run else None,
         user=run.entry.user if run else workspace.user,
         created=time.time(),
+        keep=keep,
     )
     if draft.sensitivity == "restricted":
         from arno.engine.governing import approved
@@ -54,6 +61,8 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None) -> str:
     label = versions.append(workspace, draft).label
     if run:
         run.published[name] = label
+        if draft.sensitivity != "restricted":
+            run.page.scored(label, scores)
     return label
 
 

@@ -7,6 +7,7 @@ from arno.errors import Refused
 from arno.namespace import layout, sources
 from arno.namespace.history import Call, Pinned
 from arno.namespace.layout import Folder
+from arno.namespace.manifests import LISTING
 from arno.ref import Ref
 
 
@@ -17,6 +18,7 @@ class Replay:
     pinned: list[Pinned]
     first: str | None = None  # the step to start from; those called before it give their recorded outputs
     labels: dict[str, str] = field(default_factory=dict)  # what the run published
+    releases: dict[str, str | None] = field(default_factory=dict)  # what it read
 
     def source(self, *names: str) -> Pinned | None:
         """The recorded pin of a source. One that was pinned several times gives each in turn."""
@@ -40,7 +42,7 @@ class Replay:
             if not layout.is_source(ref.address):
                 if self.first and not archive.artifacts.is_whole(ref):
                     raise Refused(f"An input of {name} is no longer whole. Start from an earlier step.")
-            elif archive.artifacts.base(ref) != Folder(ref.address).out:
+            elif archive.artifacts.base(ref) != Folder(ref.address).out and archive.artifacts.value(ref) != LISTING:
                 self._require_source(archive, ref, name, position)
 
     def _require_source(self, archive: Archive, ref: Ref, name: str, position: int) -> None:

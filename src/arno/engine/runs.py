@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from arno.code import libraries
 from arno.encoding import encode, refs_in
 from arno.engine import active, cancelling, futures, notices
 from arno.engine.active import ActiveRun, Launch
+from arno.engine.page import Page
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, choices
 from arno.namespace import artifacts, layout
@@ -87,7 +89,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
     else:
         name = context.flow.name if context and context.flow else body.__name__
         # Prefect's server has one password for everyone, so it cannot say who asked for a deployment's run.
-        served = context and context.flow_run and context.flow_run.deployment_id
+        served = options.served or (context and context.flow_run and context.flow_run.deployment_id)
         entry = Run(
             id=secrets.token_hex(6),
             project=workspace.site.project,
@@ -100,7 +102,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
         )
     if context and context.flow_run:
         entry = entry.model_copy(update={"prefect_id": str(context.flow_run.id)})
-    run = ActiveRun(workspace, entry, options)
+    run = ActiveRun(workspace, entry, options, Page(entry.id))
     if not options.resumes:
         bound = inspect.signature(body).bind(*args, **kwargs)
         bound.apply_defaults()
@@ -175,16 +177,19 @@ def _watched(run: ActiveRun) -> Iterator[None]:
                     beat = time.monotonic()
 
     def from_prefect() -> None:
+        run.page.send()
         while context and not over.wait(2):
+            run.page.send()
             if notices.cancelled_in_prefect(context):
                 run.cancelled.set()
 
     for watch in (from_catalog, from_prefect):  # apart, since either service may be away
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()
     try:
         yield
     finally:
         over.set()
+        run.page.send()
 
 
 def _fail(run: ActiveRun, error: BaseException) -> BaseException:
@@ -216,7 +221,9 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
     workspace = run.workspace
     named = [*refs_in(result.value), *(pin.ref for pin in run.sources)]
     level = highest(["internal", run.floor, *(each.sensitivity for each in named)])
-    result = result.model_copy(update={"sources": tuple(run.sources), "published": run.published})
+    result = result.model_copy(
+        update={"sources": tuple(run.sources), "published": run.published, "releases": run.releases}
+    )
     workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
     entry = run.entry.model_copy(
         update={"state": state, "ended": time.time(), "sensitivity": level, "error": error, "reads": run.reads}

@@ -40,6 +40,11 @@ def configured_url() -> str | None:
     return os.environ.get("PREFECT_API_URL") or settings.PREFECT_API_URL.value()
 
 
+def ui_url() -> str:
+    """Within `connected`."""
+    return str(settings.PREFECT_API_URL.value()).rstrip("/").removesuffix("/api")
+
+
 @contextmanager
 def connected(outage_seconds: float) -> Iterator[None]:
     """Point Prefect's client at a server that is up."""

@@ -67,8 +67,13 @@ class Artifacts:
     def locate(self, ref: Ref) -> str:
         return join(self.base(ref), self.inner(ref))
 
+    def _fixed(self, ref: Ref) -> list[File]:
+        if self.manifest(ref).changing:
+            raise Refused(f"{ref!r} is a listing, whose files may change. In a step, read each with ctx.fetch.")
+        return self.files(ref)
+
     def path(self, ref: Ref) -> Path:
-        base, files = self.base(ref), self.files(ref)
+        base, files = self.base(ref), self._fixed(ref)
         if ref not in self._seen:
             self.await_files(base, files)
             self._seen.add(ref)
@@ -76,7 +81,7 @@ class Artifacts:
         return (folder or self.cache.folder(base, files)) / self.inner(ref)
 
     def open(self, ref: Ref) -> IO[bytes]:
-        files = self.files(ref)
+        files = self._fixed(ref)
         if [file.path for file in files] != [self.inner(ref)]:
             raise Refused(f"{ref!r} is a folder. Name one of its files, as in ref / 'name'.")
         self.await_files(self.base(ref), files)
@@ -105,20 +110,26 @@ class Artifacts:
     def is_whole(self, ref: Ref) -> bool:
         """Whether an artifact, and each that it refers to, still has just the files that were committed."""
         try:
-            return all(self._intact(each) for each in {each.whole() for each in self.reachable([ref])})
+            return all(map(self.is_intact, {each.whole() for each in self.reachable([ref])}))
         except Damaged:
             return False
 
-    def _intact(self, ref: Ref) -> bool:
-        folder, files = Folder(ref.address), self._load(ref).files
-        if self.storage.stat(folder.tombstone) and not self._load(ref).location:
+    def is_intact(self, ref: Ref) -> bool:
+        """The same, of just the files that a Ref covers."""
+        folder = Folder(ref.address)
+        try:
+            manifest = self._load(ref)
+        except Damaged:
             return False
-        if layout.is_source(ref.address):
+        if manifest.location:
             return True  # its files are not Arno's, and are checked when a step reads them
-        record = self.storage.stat(layout.record(folder.parent))
-        if not record or self.storage.walk(folder.out).keys() != {file.path for file in files}:
+        source = layout.is_source(ref.address)
+        sealed = self.storage.stat(folder.staged if source else layout.record(folder.parent))
+        if not sealed or self.storage.stat(folder.tombstone):
             return False
-        return not faults(self.storage, folder.out, files, hash_after=record.modified)
+        if not ref.subpath and self.storage.walk(folder.out).keys() != {file.path for file in manifest.files}:
+            return False
+        return not faults(self.storage, folder.out, self.files(ref), hash_after=sealed.modified)
 
 
 # A run sets `active`. A worker sets `default`, which every thread of the step's body must see.

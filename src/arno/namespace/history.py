@@ -68,6 +68,7 @@ class Result(Document):
     error: str | None = None
     sources: tuple[Pinned, ...] = ()
     published: dict[str, str] = {}
+    releases: dict[str, str | None] = {}  # the version that each name had when the flow read it
     withdrawn: bool = False
 
 
@@ -180,6 +181,7 @@ class Release(Document):
     created: float
     bundle: str = ""  # the SHA-256 of the signature that `model_signing` checks
     approval: str | None = None
+    keep: int | None = None  # how many earlier versions `gc` spares while this is the newest; None for all
     withdrawn: bool = False
 
     @property

@@ -1,6 +1,6 @@
 """The list of an artifact's files, from which its digest is made."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,11 +9,14 @@ from arno.errors import Refused
 from arno.namespace.documents import Document
 from arno.namespace.storage import Storage, join
 
+# The values of the pins that `listing` and `Ref.only` make.
+LISTING, SELECTION = "listing", "selection"
+
 
 class File(NamedTuple):
     path: str
     size: int
-    sha256: str
+    sha256: str  # in a listing, empty if the file was not read
 
 
 class Manifest(Document):
@@ -27,14 +30,22 @@ class Manifest(Document):
     def digest(self) -> str:
         return fingerprint("artifact", [identity(self.value), sorted(self.files)])
 
+    @property
+    def changing(self) -> bool:
+        return bool(self.location) and self.value in (LISTING, SELECTION)
 
-def deliver(storage: Storage, folder: Path, destination: str, follow: bool = False) -> list[File]:
-    """Hash the files of a local folder and put them at an address, unless that is where they already are."""
+
+def deliver(
+    storage: Storage, folder: Path, destination: str, follow: bool = False, known: Container[str] = ()
+) -> list[File]:
+    """Hash a local folder's files, but for the `known` ones, and put them at an address if they are not there."""
     in_place = storage.local(destination) == folder
     if not follow and (links := [path for path in folder.rglob("*") if path.is_symlink()]):
         raise Refused(f"{links[0].relative_to(folder)} is a symbolic link, and an artifact holds only files: copy it.")
     files = []
     for name, stat in sorted(storage.walk(str(folder)).items()):
+        if name in known:
+            continue
         path = str(folder / name)
         digest = (
             storage.sha256(path, stat.size) if in_place else storage.transfer(path, join(destination, name), stat.size)

@@ -1,13 +1,13 @@
 """Reading releases, which takes only the namespace."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from arno.errors import Refused, choices
-from arno.namespace import artifacts, layout
+from arno.namespace import layout
 from arno.namespace.history import Release
 from arno.namespace.signing import peek
 from arno.namespace.storage import Storage
-from arno.ref import Ref
 from arno.values import as_name
 
 
@@ -56,6 +56,12 @@ def everything(storage: Storage, only: str | None = None) -> dict[str, Release]:
     return {address: peek(storage, address, Release) for address in addresses}
 
 
-def release(label: str) -> dict[str, Ref]:
-    """The parts of a release, given as `name@3`, or as `name` for the newest."""
-    return dict(load(artifacts.current().storage, label).parts)
+def expired(among: Iterable[Release]) -> set[str]:
+    """The labels of versions that are older than the newest of their name keeps."""
+    found = sorted(among, key=lambda release: release.version)
+    newest = {release.name: release for release in found}
+    return {
+        release.label
+        for release in found
+        if (keep := newest[release.name].keep) is not None and release.version < newest[release.name].version - keep
+    }

@@ -9,15 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, Refused, some
 from arno.host import home, locked
 from arno.namespace import layout, tombstones
 from arno.namespace.access import Access, beneath
 from arno.namespace.artifacts import Artifacts
-from arno.namespace.documents import Document
+from arno.namespace.documents import Document, read_bytes
 from arno.namespace.layout import Folder
-from arno.namespace.manifests import File, Manifest, faults
-from arno.namespace.storage import PARALLEL, Stat, Storage, join
+from arno.namespace.listings import Choice
+from arno.namespace.manifests import LISTING, File, Manifest, faults
+from arno.namespace.storage import PARALLEL, PART, Stat, Storage, join
 from arno.ref import Ref
 from arno.values import Level
 
@@ -49,23 +51,41 @@ def normalise(location: str | os.PathLike[str], access: Access) -> str:
     return text.rstrip("/")
 
 
-def _listing(storage: Storage, location: str) -> dict[str, Stat]:
+def _listing(storage: Storage, location: str, choice: Choice | None = None) -> dict[str, Stat]:
     own = [home(), *(storage.local(url) for url in storage.access.zones.values())]
     skip = frozenset(real for path in own if path and beneath(real := os.path.realpath(path), location))
-    return storage.walk(location, skip)
+    if not choice:
+        return storage.walk(location, skip)
+    # A name that is not UTF-8 cannot be recorded. Under its escaped name it counts as a file that cannot be read.
+    return {
+        os.fsencode(name).decode(errors="backslashreplace"): stat
+        for name, stat in storage.walk(location, skip, choice.enters).items()
+        if choice.takes(name)
+    }
 
 
-def _hashed(storage: Storage, folder: str, listing: Mapping[str, Stat], known: Stamps) -> list[File]:
+def _hashed(
+    storage: Storage, folder: str, listing: Mapping[str, Stat], known: Stamps, choice: Choice | None = None
+) -> list[File]:
     def file(name: str) -> File:
-        return File(name, listing[name].size, storage.sha256(join(folder, name), listing[name].size))
+        size = listing[name].size
+        with suppress(*([OSError] if choice else [])):
+            if not (choice and choice.largest is not None and size > choice.largest):
+                return File(name, size, storage.sha256(join(folder, name), size))
+        return File(name, size, "")
 
     files = {
         name: File(name, stat.size, known.files[name][1])
         for name, stat in listing.items()
         if stat.stamp and name in known.files and known.files[name][0] == stat.stamp
     }
-    with ThreadPoolExecutor(1 if storage.local(folder) else 2) as pool:
-        return sorted([*files.values(), *pool.map(file, listing.keys() - files.keys())])
+    fresh = sorted(listing.keys() - files.keys())
+    # A small object costs a round trip, and a large one is already fetched in parallel parts.
+    small = [] if storage.local(folder) else [name for name in fresh if listing[name].size <= PART // 4]
+    with ThreadPoolExecutor(4 * PARALLEL) as pool:
+        for start in range(0, len(small), 1000):
+            files |= {each.path: each for each in pool.map(file, small[start : start + 1000])}
+    return sorted([*files.values(), *(file(name) for name in fresh if name not in files)])
 
 
 def _stamps(storage: Storage, source: str) -> Stamps:
@@ -74,8 +94,10 @@ def _stamps(storage: Storage, source: str) -> Stamps:
     return Stamps()
 
 
-def pin(artifacts: Artifacts, location: str, level: Level, copy_of: str | None = None) -> Ref:
-    """Hash what has changed at a location since it was last pinned, and write its manifest."""
+def pin(
+    artifacts: Artifacts, location: str, level: Level, copy_of: str | None = None, choice: Choice | None = None
+) -> Ref:
+    """Hash what has changed at a location since it was last pinned, and write its manifest or listing."""
     storage = artifacts.storage
     source = layout.source(storage.access.root(level), copy_of or location)
     known, settled = _stamps(storage, source), time.time() - _SETTLED_SECONDS
@@ -84,26 +106,35 @@ def pin(artifacts: Artifacts, location: str, level: Level, copy_of: str | None =
             folder, _, name = location.rpartition("/")
             folder, listing = folder or "/", {name: single}
         else:
-            folder, listing = location, _listing(storage, location)
-        files = _hashed(storage, folder, listing, known)
+            folder, listing = location, _listing(storage, location, choice)
+        files = _hashed(storage, folder, listing, known, choice)
     except OSError as error:
         detail = type(error).__name__ if level == "restricted" else error
         raise Refused(f"The source {location} cannot be read: {detail}") from None
-    if not files:
+    if not files and not choice:
         path = storage.local(location)
         raise Refused(f"The source {location} {'holds no files' if path and path.is_dir() else 'does not exist'}.")
-    stamps = {f.path: (listing[f.path].stamp, f.sha256) for f in files if listing[f.path].modified < settled}
-    if stamps != known.files:
-        Stamps(files=stamps).save(storage, layout.stamps(source))
-    manifest = Manifest(files=tuple(files), location=None if copy_of else folder, single=bool(single), copy_of=copy_of)
+    stamps = {
+        f.path: (listing[f.path].stamp, f.sha256) for f in files if f.sha256 and listing[f.path].modified < settled
+    }
+    if choice:  # another choice of the same folder keeps its stamps
+        stamps |= {name: known.files[name] for name in known.files.keys() - listing.keys() if not choice.takes(name)}
+    if stamps != known.files and files:  # a mount that has dropped will be back
+        Stamps.model_construct(files=stamps).save(storage, layout.stamps(source))
+    del known, stamps, listing
+    manifest = Manifest.model_construct(
+        files=tuple(files),
+        value=LISTING if choice else None,
+        location=None if copy_of else folder,
+        single=bool(single),
+        copy_of=copy_of,
+    )
     ref = Ref(f"{source}/{(digest := manifest.digest)}", digest)
     _refuse_if_withdrawn(storage, ref)
     if copy_of:
         copy(storage, folder, manifest, ref)
-    with suppress(Damaged):
-        if Manifest.load(storage, Folder(ref.address).manifest) == manifest:
-            return ref
-    manifest.save(storage, Folder(ref.address).manifest)
+    if read_bytes(storage, address := Folder(ref.address).manifest) != (data := canonical(manifest.to_json())):
+        storage.write(address, data)
     return ref
 
 
@@ -117,7 +148,7 @@ def _refuse_if_withdrawn(storage: Storage, ref: Ref) -> None:
 def stage(artifacts: Artifacts, ref: Ref) -> None:
     """Copy a source into its zone, once."""
     manifest = artifacts.manifest(ref)
-    if manifest.location:
+    if manifest.location and manifest.value != LISTING:  # of which only a selection is worth copying
         copy(artifacts.storage, manifest.location, manifest, ref)
 
 
@@ -154,15 +185,17 @@ def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
         return
     storage.remove(folder.staged)
 
-    def one(file: File) -> None:
+    def one(file: File) -> bool:
         with suppress(FileNotFoundError):
             if storage.transfer(join(origin, file.path), join(folder.out, file.path), file.size) == file.sha256:
-                return
+                return True
+        if manifest.changing:
+            return False  # the step finds that out as it fetches the file
         raise SourceChanged(_changed(ref, origin, [file.path]))
 
-    with ThreadPoolExecutor(PARALLEL // 2) as pool:
-        list(pool.map(one, [file for file in manifest.files if file.path in wanted]))
-    Document().save(storage, folder.staged)
+    with ThreadPoolExecutor(PARALLEL) as pool:
+        if all(list(pool.map(one, [file for file in manifest.files if file.path in wanted and file.sha256]))):
+            Document().save(storage, folder.staged)
 
 
 def _changed(ref: Ref, location: str, names: list[str]) -> str:
@@ -173,6 +206,9 @@ def _changed(ref: Ref, location: str, names: list[str]) -> str:
 def look(artifacts: Artifacts, ref: Ref) -> dict[str, Stat]:
     """The present state of the part of a source that a Ref covers."""
     storage, base, inner = artifacts.storage, artifacts.base(ref), artifacts.inner(ref)
+    if artifacts.manifest(ref).changing:  # what has been added since is none of its business
+        found = ((file.path, storage.stat(join(base, file.path))) for file in artifacts.files(ref) if file.sha256)
+        return {name: stat for name, stat in found if stat}
     if inner and (stat := storage.stat(join(base, inner))):
         return {inner: stat}
     return {f"{inner}/{name}".lstrip("/"): stat for name, stat in _listing(storage, join(base, inner)).items()}
@@ -182,7 +218,7 @@ def differences(artifacts: Artifacts, ref: Ref, listing: Mapping[str, Stat], rea
     """How a source differs from its pin: path to `added`, `changed` or `removed`."""
     known = Stamps() if read_all else _stamps(artifacts.storage, Folder(ref.address).parent)
     now = {file.path: file for file in _hashed(artifacts.storage, artifacts.base(ref), listing, known)}
-    then = {file.path: file for file in artifacts.files(ref)}
+    then = {file.path: file for file in artifacts.files(ref) if file.sha256}
     return {
         path: "added" if path not in then else "removed" if path not in now else "changed"
         for path in sorted(now.keys() | then.keys())
@@ -202,7 +238,9 @@ class SourceGuard:
     def watch(self, ref: Ref) -> None:
         if not layout.is_source(ref.address) or self.artifacts.base(ref) == Folder(ref.address).out:
             return
-        if not {ref, ref.whole()} & (self.watched.keys() | self.elsewhere):
+        if {ref, ref.whole()} & (self.watched.keys() | self.elsewhere):
+            return
+        if not self.artifacts.manifest(ref).changing:
             self.watched[ref] = look(self.artifacts, ref)
             self._require(ref, list(differences(self.artifacts, ref, self.watched[ref])))
 

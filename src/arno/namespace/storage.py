@@ -29,7 +29,7 @@ _PASSING_ERRNOS = {errno.EIO, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.
 _PASSING_TYPES = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientPayloadError", "IncompleteReadError"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Stat:
     size: int
     modified: float
@@ -111,8 +111,13 @@ class Storage:
             return sorted(set(self._do(location, os.listdir, list_objects)))
         return []
 
-    def walk(self, location: str, skip: frozenset[str] = frozenset()) -> dict[str, Stat]:
-        """Every file beneath a folder, by relative path. `skip` holds the real paths of folders to leave out."""
+    def walk(
+        self, location: str, skip: frozenset[str] = frozenset(), enters: Callable[[str], bool] = bool
+    ) -> dict[str, Stat]:
+        """Every file beneath a folder, by relative path.
+
+        On a mount, a folder is not opened if its real path is in `skip`, or if `enters` is false of its relative path.
+        """
 
         def walk_objects(fs: Any, key: str) -> dict[str, Stat]:
             top = f"{key}/" if key else ""
@@ -125,7 +130,7 @@ class Storage:
             }
 
         with suppress(FileNotFoundError, NotADirectoryError):
-            return self._do(location, lambda path: dict(_walk(str(path), "", skip)), walk_objects)
+            return self._do(location, lambda path: dict(_walk(str(path), "", skip, enters)), walk_objects)
         return {}
 
     def remove(self, location: str) -> None:
@@ -265,7 +270,7 @@ def _object_stat(info: dict[str, Any]) -> Stat:
     return Stat(info["size"] or 0, modified, etag and f"{info['size']}-{etag}")
 
 
-def _walk(folder: str, prefix: str, skip: frozenset[str]) -> Iterator[tuple[str, Stat]]:
+def _walk(folder: str, prefix: str, skip: frozenset[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, Stat]]:
     real = os.path.realpath(folder)
     if real in skip:
         return
@@ -274,5 +279,5 @@ def _walk(folder: str, prefix: str, skip: frozenset[str]) -> Iterator[tuple[str,
             with suppress(FileNotFoundError):  # deleted since it was listed
                 if entry.is_file():
                     yield prefix + entry.name, _file_stat(entry.stat())
-                elif entry.is_dir() and entry.name != ".snapshot":
-                    yield from _walk(entry.path, f"{prefix}{entry.name}/", skip | {real})  # links may form a loop
+                elif entry.is_dir() and entry.name != ".snapshot" and enters(prefix + entry.name):
+                    yield from _walk(entry.path, f"{prefix}{entry.name}/", skip | {real}, enters)  # links may loop

@@ -10,10 +10,6 @@ from arno.namespace.storage import Storage
 from arno.ref import Ref
 
 
-class Gone(Damaged):
-    """The files were collected or withdrawn."""
-
-
 class Tombstone(Document):
     kind: Literal["collected", "withdrawn"]
     address: str
@@ -33,8 +29,5 @@ def find(storage: Storage, address: str) -> Tombstone | None:
 
 
 def refuse_if_gone(storage: Storage, address: str) -> None:
-    if storage.stat(Folder(address).tombstone):
-        kind = (
-            "collected" if storage.stat(Folder(address).manifest) else "withdrawn"
-        )  # only the latter takes the manifest
-        raise Gone(f"{storage.uri(address)} was {kind}. See: arno lineage")
+    if tombstone := find(storage, address):
+        raise Damaged(f"{storage.uri(address)} was {tombstone.kind}. See: arno lineage")

@@ -55,11 +55,11 @@ def _execute(job: Job) -> Report:
     if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):
         raise Refused("The step returned a Ref that is more sensitive than any of its inputs.")
     storage = ctx._artifacts.storage
-    files = {file.path: file for file in deliver(storage, ctx._out, job.attempt.out)}
+    files = {file.path: file for file in deliver(storage, ctx._out, job.attempt.out, known=ctx._carried)}
     for deleted in ctx._fetched - files.keys():
         storage.remove(join(job.attempt.out, deleted))
     ctx._guard.check()
-    manifest = Manifest(files=tuple(sorted((ctx._remote | files).values())), value=value)
+    manifest = Manifest(files=tuple(sorted((ctx._remote | ctx._carried | files).values())), value=value)
     torch = sys.modules.get("torch")
     outcome = Outcome(
         ending="done",

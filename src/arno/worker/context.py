@@ -6,15 +6,17 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, ClassVar, Literal
 
 from arno.encoding import decode, refs_in
 from arno.errors import ArnoError, Refused
-from arno.namespace import artifacts
+from arno.namespace import artifacts, layout
 from arno.namespace.cache import fetch
 from arno.namespace.manifests import File
 from arno.namespace.sources import SourceGuard
+from arno.namespace.storage import join
 from arno.ref import Ref
 from arno.worker import programs, watchful
 from arno.worker.checkpoints import Checkpoints
@@ -59,6 +61,7 @@ class Context:
         self._out_used = False
         self._remote: dict[str, File] = {}  # written by ctx.map straight to the namespace, and not in `out`
         self._fetched: set[str] = set()
+        self._carried: dict[str, File] = {}
         self._modules: set[str] = set()
         self._unkeyed: str | None = None
         self._maps = 0
@@ -103,6 +106,25 @@ class Context:
             raise Refused(f"A Ref can only be read, so mode {mode!r} cannot be used. Write to ctx.out.")
         file = self._artifacts.open(_as_ref(ref))
         return io.TextIOWrapper(file, encoding="utf-8-sig") if mode == "r" else file
+
+    def fetch(self, listing: Ref, file: File, to: StrPath) -> bool:
+        """Copy one of `listing.files()` to a path. False if it is no longer as listed: the step is then not reused."""
+        origin = join(self._artifacts.base(_as_ref(listing)), file.path)
+        with suppress(FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
+            if self._artifacts.storage.transfer(origin, os.path.abspath(to), file.size) == file.sha256:
+                return True
+        self._unkeyed = "a file changed after it was listed"
+        return False
+
+    def carry(self, earlier: Ref, paths: Iterable[str]) -> None:
+        """Make files of an earlier artifact part of this one, at the same paths, by hard link or server-side copy."""
+        base, wanted = self._artifacts.base(_as_ref(earlier)), set(paths)
+        files = [file for file in self._artifacts.files(earlier.whole()) if file.path in wanted]
+        if layout.is_source(earlier.address) or len(files) < len(wanted):
+            raise Refused(f"ctx.carry takes a step's output and paths among its files(). {earlier!r} lacks some.")
+        for file in files:
+            self._artifacts.storage.duplicate(join(base, file.path), join(self._job.attempt.out, file.path), file.size)
+            self._carried[file.path] = file
 
     def log_metrics(self, metrics: Mapping[str, float] | None = None, /, **more: float) -> None:
         """Add a row of numbers to the attempt's `metrics.jsonl`."""

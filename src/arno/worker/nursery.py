@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -24,6 +25,7 @@ from arno.worker.job import Job
 
 
 def main(preload: list[str]) -> None:
+    gc.disable()  # imports make little garbage
     answers = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(2, 1)
     for model in (Access, Spec, Status, Outcome, Installed, Manifest, Job, body.Report):
@@ -34,6 +36,8 @@ def main(preload: list[str]) -> None:
         with suppress(Exception):  # the step will import it again, and report the failure as its own
             importlib.import_module(name)
     gc.freeze()
+    gc.enable()
+    warnings.filterwarnings("ignore", "lancedb fork support")  # its runtime starts on first use, which is never here
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     answers.write("ready\n")
     for line in sys.stdin:

@@ -76,9 +76,8 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
             value = encode(pickle.loads(packed)(decode(item)), "A result of ctx.map")
             ctx._guard.check()
         files = deliver(storage, out, job.attempt.out)
-        shard = Shard(
-            files=tuple(files), value=value, modules=tuple(watchful.imported()), unkeyed=watchful.unkeyed(job)
-        )
+        unkeyed = watchful.unkeyed(job) or ctx._unkeyed
+        shard = Shard(files=tuple(files), value=value, modules=tuple(watchful.imported()), unkeyed=unkeyed)
         if job.spec.resumable:
             shard.save(storage, f"{job.attempt.shards}/{name}.json")
         return name, shard

@@ -1,0 +1,46 @@
+"""The research flow over a grid of training settings."""
+
+from itertools import product
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+import arno
+from arno import Refused, tasks
+from arno.flows import fields
+from arno.flows.research_flow import DEFAULT_MODEL, publish_best
+
+MAX_GRID = 64
+
+
+@arno.flow
+def sweep(
+    source: fields.Source,
+    name: fields.Name,
+    model: fields.Model = DEFAULT_MODEL,
+    learning_rates: Annotated[list[PositiveFloat], Field(description="to try", min_length=1)] = [2e-5, 6e-5],  # noqa: B006
+    epochs: Annotated[list[PositiveInt], Field(description="to try", min_length=1)] = [1],  # noqa: B006
+    batch_sizes: Annotated[list[PositiveInt], Field(description="to try", min_length=1)] = [16],  # noqa: B006
+    chunk_tokens: fields.ChunkTokens = None,
+    sensitivity: fields.Sensitivity = "internal",
+    lora: fields.Lora = False,
+    seed: fields.Seed = 0,
+    precision: fields.Precision = "float32",
+    id_column: fields.IdColumn = None,
+    text_columns: fields.TextColumns = None,
+    ocr_language: fields.Language = "eng",
+) -> dict[str, Any]:
+    """Fine-tune at each point of a grid, and publish the model that does best on the validation queries."""
+    grid = {f"rate {r:g}, epochs {e}, batch {b}": (e, r, b) for r, e, b in product(learning_rates, epochs, batch_sizes)}
+    if len(grid) > MAX_GRID:
+        raise Refused(f"The grid has {len(grid)} points, and the limit is {MAX_GRID}.")
+    documents, base = arno.source(source, sensitivity), tasks.pin_model(model)
+    corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language)
+
+    passes, rates, sizes = zip(*grid.values(), strict=True)
+    tuned = tasks.finetune.map(corpus, base, passes, lora, rates, sizes, seed)
+    embedded = [tasks.embed.submit(corpus, each, precision) for each in (base, *tuned)]
+
+    models = dict(zip(["base", *grid], [base, *tuned.result()], strict=True))
+    vectors = {label: future.result() for label, future in zip(models, embedded, strict=True)}
+    return publish_best(name, model, corpus, models, vectors)

@@ -1,0 +1,50 @@
+"""Pins of collections that others keep writing to. Nothing watches them: each file is checked as it is read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from arno.errors import Refused
+from arno.namespace.artifacts import Artifacts
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import SELECTION, Manifest
+from arno.ref import Ref
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which files belong. Patterns are those of .gitignore, without regard to case."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    largest: int | None = None  # a larger file is listed, and never opened
+
+    @cached_property
+    def _patterns(self) -> list[Any]:
+        from pathspec import GitIgnoreSpec
+
+        try:
+            return [GitIgnoreSpec.from_lines(map(str.lower, lines)) for lines in (self.include, self.exclude)]
+        except ValueError as error:
+            raise Refused(f"A pattern cannot be read: {error}") from None
+
+    def enters(self, folder: str) -> bool:
+        return not self._patterns[1].match_file(f"{folder.lower()}/")
+
+    def takes(self, path: str) -> bool:
+        include, exclude = self._patterns
+        return (not self.include or include.match_file(path.lower())) and not exclude.match_file(path.lower())
+
+
+def select(artifacts: Artifacts, ref: Ref, paths: Iterable[str]) -> Ref:
+    whole, wanted = artifacts.manifest(ref), set(paths)
+    if not whole.changing:
+        raise Refused(f"{ref!r} is not a listing. For a part of it, use ref / 'path'.")
+    files = tuple(file for file in whole.files if file.path in wanted)
+    if len(files) < len(wanted):
+        raise Refused(f"{len(wanted) - len(files)} of the paths are not in {ref!r}.")
+    manifest = Manifest(files=files, value=SELECTION, location=whole.location)
+    chosen = Ref(f"{Folder(ref.address).parent}/{(digest := manifest.digest)}", digest)
+    manifest.save(artifacts.storage, Folder(chosen.address).manifest)
+    return chosen

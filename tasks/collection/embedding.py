@@ -1,0 +1,51 @@
+"""The embed step of a collection: a vector for each wording that has none."""
+
+from functools import partial
+from typing import Any
+
+from arno import Context, Ref, step
+from arno.tasks import sizing, tables
+from arno.tasks.collection import inventory, layers
+from arno.tasks.encoders import Encoder
+from arno.tasks.formats import Reading
+
+
+@step(version=1, needs=sizing.for_new_vectors)
+def embed(
+    ctx: Context,
+    documents: Ref,
+    reading: dict[str, Any],
+    passages: list[Ref],
+    kept: list[Ref],
+    model: Ref,
+    precision: str,
+    server: dict[str, Any] | None,
+) -> dict[str, int]:
+    import numpy as np
+
+    live = inventory.live(inventory.entries(documents.files(), Reading(**reading)))
+    shards = layers.shards({"passages": passages}, "passages")
+    words = layers.joined(shard.words for shard in shards)
+    lacking = layers.among(layers.joined(shard.key for shard in shards), live)
+    lacking &= ~layers.among(words, layers.held(layers.shards({"vectors": kept}, "vectors")))
+    rows = np.flatnonzero(lacking)
+    rows = np.sort(rows[np.unique(words[rows], return_index=True)[1]])  # the first with each wording
+
+    size, items, start = min(layers.SHARD_ROWS, max(64, len(rows) // 64)), [], 0
+    for shard in shards:
+        own = rows[slice(*np.searchsorted(rows, [start, start + len(shard.key)]))] - start
+        items += [(shard.file, own[first : first + size].tolist()) for first in range(0, len(own), size)]
+        start += len(shard.key)
+    if items:
+        encoder = Encoder.of(model, precision, server, documents, *passages)
+        ctx.map(partial(embed_rows, encoder), enumerate(items))
+    return {"rows": len(rows)}
+
+
+def embed_rows(encoder: Encoder, item: tuple[int, tuple[Ref, list[int]]]) -> None:
+    import pyarrow as pa
+
+    ctx, (number, (file, chosen)) = Context.current(), item
+    table = tables.read(ctx, file).take(chosen)
+    vectors = tables.vector_column(encoder.encode(ctx, table["text"].to_pylist()))
+    layers.write(ctx, "vectors", number, 0, pa.table({"key": table["words"], "vector": vectors}))

@@ -1,0 +1,109 @@
+"""Shards that releases share, and the 16-byte keys that find rows in them."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from arno import Context, Ref
+from arno.tasks import tables
+
+Layers = dict[str, list[Ref]]  # the artifacts that hold each of `NAMES`
+NAMES = ("texts", "passages", "vectors")
+SHARD_ROWS, SHARD_CHARACTERS = 4096, 8_000_000
+
+
+def key(*parts: str) -> bytes:
+    return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).digest()
+
+
+def keys(found: Iterable[bytes]) -> Any:
+    import numpy as np
+
+    return np.frombuffer(b"".join(found), "S16")
+
+
+def column_keys(column: Any) -> Any:
+    import numpy as np
+
+    array = column.combine_chunks()
+    return np.frombuffer(array.buffers()[1], "S16", len(array), 16 * array.offset) if len(array) else keys([])
+
+
+def joined(arrays: Iterable[Any]) -> Any:
+    import numpy as np
+
+    return np.concatenate([keys([]), *arrays])
+
+
+def distinct(arrays: Iterable[Any]) -> Any:
+    """Sorted, as `among` needs them."""
+    import numpy as np
+
+    found = np.sort(joined(arrays))
+    return found[np.r_[True, found[1:] != found[:-1]]] if len(found) else found
+
+
+def among(found: Any, known: Any) -> Any:
+    import numpy as np
+
+    return known[np.searchsorted(known, found) % len(known)] == found if len(known) else np.zeros(len(found), bool)
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: Ref
+    key: Any  # of each row
+    words: Any  # for passages, the key of each row's vector
+
+
+def shards(layers: Layers, name: str) -> list[Shard]:
+    """Only their keys are read."""
+    import pyarrow.parquet as pq
+
+    found = []
+    for artifact in layers[name]:
+        if any(file.path.startswith(f"{name}/") for file in artifact.files()):
+            for file in sorted((artifact / "keys" / name).path().iterdir()):
+                table = pq.ParquetFile(file).read(use_threads=False)
+                words = column_keys(table["words"]) if name == "passages" else None
+                found.append(Shard(artifact / name / file.name, column_keys(table["key"]), words))
+    return found
+
+
+def held(found: Sequence[Shard]) -> Any:
+    return distinct(shard.key for shard in found)
+
+
+def rows(ctx: Context, found: Sequence[Shard], wanted: Any) -> Iterator[Any]:
+    """Tables of the rows with the wanted keys."""
+    for shard in found:
+        if (mask := among(shard.key, wanted)).any():
+            yield tables.read(ctx, shard.file).filter(mask)
+
+
+def write(ctx: Context, name: str, number: int, part: int, table: Any) -> None:
+    file = f"part-{number:05}-{part:05}.parquet"
+    tables.write(ctx.out / name / file, table)
+    tables.write(ctx.out / "keys" / name / file, table.select(["key", "words"] if name == "passages" else ["key"]))
+
+
+def write_rows(ctx: Context, name: str, number: int, schema: Any, found: Iterable[tuple[dict[str, Any], int]]) -> int:
+    """Stream rows, each given with its number of characters, into shards of bounded size. Gives how many there were."""
+    import pyarrow as pa
+
+    def batches() -> Iterator[list[dict[str, Any]]]:
+        batch, size = [], 0
+        for row, characters in found:
+            batch.append(row)
+            if (size := size + characters) > SHARD_CHARACTERS or len(batch) == SHARD_ROWS:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    count = 0
+    for part, batch in enumerate(batches()):
+        write(ctx, name, number, part, pa.Table.from_pylist(batch, schema))
+        count += len(batch)
+    return count

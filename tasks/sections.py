@@ -1,0 +1,20 @@
+"""What the built-in steps add to a release's report."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from arno import Context
+
+_LISTED = 1000
+
+
+def write(ctx: Context, sections: list[dict[str, Any]], aside: Sequence[Sequence[Any]], whole_list: str) -> None:
+    """`aside` has the path, the reason and the detail of each file that was set aside."""
+    listing = {
+        "title": "Files set aside",
+        "text": f"{whole_list} lists them all.",
+        "columns": ["File", "Reason", "Detail"],
+        "rows": aside[:_LISTED],
+    }
+    (ctx.out / "report.json").write_text(json.dumps({"format": 1, "sections": sections + [listing] * bool(aside)}))

@@ -1,0 +1,277 @@
+"""The index flow, with a tiny model."""
+
+import json
+import os
+import random
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import arno
+from arno.tasks import indexes, models, tables
+from arno.tasks.collection import extraction, planning
+from arno.tasks.encoders import Encoder
+from corpora import WORDS
+
+
+def sentence(number):
+    """Two of these do not fit in the tiny model's window, so each is a passage."""
+    return " ".join(random.Random(number).choices(WORDS, k=26)) + "."
+
+
+@pytest.fixture
+def index(lab, tiny_model):
+    def run(*words, name="c", expect=0):
+        return lab.arno(
+            "run", "index", "--source", "docs", "--name", name, "--model", tiny_model, *words, expect=expect
+        )
+
+    return run
+
+
+def counts(answer):
+    return {key: n for key, n in answer.result["documents"].items() if n} | {"embedded": answer.result["embedded"]}
+
+
+def contents(label):
+    import lancedb
+
+    rows = lancedb.connect(arno.release(label)["index"].path()).open_table("passages").to_arrow().to_pylist()
+    return sorted(rows, key=lambda row: (row["source"], row["id"], row["passage"]))
+
+
+def assert_same(first, second):
+    one, two = contents(first), contents(second)
+    np.testing.assert_allclose([row.pop("vector") for row in one], [row.pop("vector") for row in two], atol=1e-5)
+    assert one == two
+
+
+def test_rows_23_and_24_a_run_costs_what_changed(lab, index, monkeypatch):
+    for number in range(4):
+        lab.write(f"docs/{number}.txt", f"{sentence(number)} {sentence(number + 10)}")
+    lab.write("docs/t.csv", f"ID;Text;Year\na;{sentence(20)};1999\nb;{sentence(21)} zebra;2001\n")
+    for name in ("broken.pdf", "movie.mp4", ".hidden.txt", "Drafts/d.txt"):
+        lab.write(f"docs/{name}", "not this")
+    with (lab.folder / "docs/huge.txt").open("wb") as file:
+        file.truncate(10**12)
+    first = index("--exclude", "drafts/")
+    assert counts(first) == {"added": 6, "skipped": 3, "embedded": 10}
+    reasons = {each["path"]: each["reason"] for each in first.result["skipped"]}
+    assert reasons == {"broken.pdf": "damaged", "huge.txt": "too large", "movie.mp4": "unsupported"}
+    assert "broken.pdf" in (lab.home / "namespace/internal/default/releases/c/1.html").read_text()
+    [hit] = lab.arno("search", "c", 'zebra "OR', "--mode", "keyword").json["hits"]
+    assert (hit["id"], hit["source"], hit["release"], hit["metadata"]["year"]) == ("b", "t.csv", "c@1", 2001)
+    assert [arno.search("c", sentence(2), 1, mode=mode)[0].id for mode in ("vector", None)] == ["2.txt"] * 2
+    assert [hit.id for hit in arno.search("c", "bapa", where={"year": 1999})] == ["a"]
+
+    monkeypatch.setattr("arno.namespace.sources._SETTLED_SECONDS", 0)
+    again = index("--exclude", "drafts/")
+    assert (counts(again), again.result["release"]) == ({"unchanged": 6, "skipped": 3, "embedded": 0}, "c@1")
+
+    lab.edit("docs/0.txt", sentence(10), sentence(30))
+    lab.edit("docs/t.csv", sentence(20), sentence(31))
+    os.rename("docs/1.txt", "docs/moved.txt")
+    os.remove("docs/2.txt")
+    opened, real = [], lab.workspace.storage.__class__.sha256
+    monkeypatch.setattr("arno.namespace.storage.Storage.sha256", lambda s, at, n: opened.append(at) or real(s, at, n))
+    second = index("--exclude", "drafts/", "--keep", 0)
+    assert counts(second) == {"added": 1, "changed": 2, "removed": 2, "unchanged": 2, "skipped": 3, "embedded": 2}
+    assert {os.path.basename(path) for path in opened if "/docs/" in path} == {"0.txt", "t.csv", "moved.txt"}
+    assert {hit.id for hit in arno.search("c", sentence(2), 20)} == {"0.txt", "moved.txt", "3.txt", "a", "b"}
+    assert arno.search("c@1", sentence(2), 1)[0].id == "2.txt"
+    old, new = (arno.release(label)["index"] for label in ("c@1", "c@2"))
+    assert new.value["layers"]["vectors"][0] == old.value["layers"]["vectors"][0]
+    assert lab.arno("verify", "c").json["ok"]
+    assert "different" not in {step["verdict"] for step in lab.arno("rerun", "c@2").steps}
+
+    lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+    assert "was collected" in lab.text("search", "c@1", "bapa", expect=1).err
+    assert arno.search("c", sentence(3), 1)[0].id == "3.txt"
+
+
+def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, monkeypatch):
+    monkeypatch.setattr(planning, "MAX_SHARED_ARTIFACTS", 2)
+    generator, steps = random.Random(int(os.environ.get("ARNO_TEST_SEED", 0))), set()
+    (docs := lab.folder / "docs").mkdir()
+
+    def text(name):
+        sentences = [sentence(generator.randrange(25)) for _ in range(generator.randrange(4))]
+        if name.endswith(".txt"):
+            return " ".join(sentences)
+        rows = [json.dumps({"id": n, "text": s, "n": generator.randrange(2)}) for n, s in enumerate(sentences)]
+        return "\n".join(rows + ["{broken"] * (generator.random() < 0.2))
+
+    for round_ in range(5):
+        for _ in range(6 if round_ else 14):
+            suffix = generator.choice([".txt", ".jsonl"])
+            name, present = docs / f"{generator.randrange(8)}{suffix}", sorted(docs.glob(f"*{suffix}"))
+            action = generator.choice(["write", "write", "rename", "copy", "delete"]) if present and round_ else "write"
+            if action == "write":
+                name.write_text(text(name.name))
+            elif action == "delete":
+                generator.choice(present).unlink()
+            elif (other := generator.choice(present)) != name:
+                (os.rename if action == "rename" else shutil.copy)(other, name)
+        before = {(row["source"], row["id"]) for row in contents("c")} if round_ else set()
+        answer = index("--confirm-removals")
+        steps |= {step["name"] for step in answer.steps}
+        after, documents = {(row["source"], row["id"]) for row in contents("c")}, answer.result["documents"]
+        assert (documents["added"], documents["removed"]) == (len(after - before), len(before - after))
+        if round_ in (2, 4):
+            assert index(name=f"fresh{round_}").result["skipped"] == answer.result["skipped"]
+            assert_same("c", f"fresh{round_}")
+    assert "compact" in steps
+
+
+def test_row_25_a_dropped_index_or_a_changed_setting_redoes_just_what_it_touches(lab, index, tiny_model):
+    lab.write("docs/long.txt", sentence(1))
+    lab.write("docs/short.txt", "bapa ceqe")
+    index()
+    shutil.rmtree(arno.release("c")["index"].path())
+    assert counts(index()) == {"unchanged": 2, "embedded": 0}
+    assert_same("c", "c@2")
+    assert len(contents("c")) == 2
+
+    shorter = index("--chunk-tokens", 20)
+    assert (counts(shorter), len(contents("c"))) == ({"unchanged": 2, "embedded": 2}, 3)
+    assert lab.arno("show", "last").step("extract")["state"] == "reused"  # of no files, as in the run before
+
+    shutil.copytree(tiny_model, "other")
+    lab.edit("other/config_sentence_transformers.json", "p: ", "d: ")
+    assert index("--chunk-tokens", 20, "--model", "other").result["embedded"] == 3
+    unnamed = lab.arno("run", "index", "--source", "docs", "--name", "c", "--chunk-tokens", 20)
+    assert (unnamed.steps, unnamed.result["release"]) == ([], "c@4")
+
+
+def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, monkeypatch):
+    assert "does not exist" in index(expect=2).err
+    for number in range(5):
+        lab.write(f"docs/{number}.txt", sentence(number))
+    index()
+
+    real = extraction.extract.with_options
+
+    def meddle(**options):
+        lab.write("docs/0.txt", sentence(8))
+        return real(**options)
+
+    lab.write("docs/0.txt", sentence(7))
+    with monkeypatch.context() as patch:
+        patch.setattr(extraction.extract, "with_options", meddle)
+        during = index()
+    assert (counts(during), during.result["release"]) == ({"unchanged": 5, "embedded": 0}, "c@1")
+    lab.write("docs/0.txt", sentence(7))
+    assert counts(index()) == {"changed": 1, "unchanged": 4, "embedded": 1}
+
+    for number in range(3):
+        os.remove(f"docs/{number}.txt")
+    assert "has 2 files, and had 5" in index(expect=2).err
+    shutil.rmtree("docs")
+    assert "--confirm-removals" in index(expect=2).err
+    assert len(arno.search("c", "bapa")) == 5
+    assert counts(index("--confirm-removals")) == {"removed": 5, "embedded": 0}
+    assert arno.search("c", "bapa") == []
+
+
+def test_a_hit_in_a_pdf_has_its_page_in_both_flows(lab, index, shared_data, tiny_model):
+    (lab.folder / "docs").mkdir()
+    for name in ("jose-00034.pdf", "encrypted.pdf"):
+        shutil.copy(shared_data / "mixed" / name, "docs")
+    assert index().result["skipped"][0]["reason"] == "encrypted"
+    research = lab.arno("run", "research", "--source", "docs", "--name", "r", "--model", tiny_model, "--epochs", 0)
+    assert research.result["skipped"] == 1
+    assert json.loads(arno.release("r")["skipped"].path().read_text())[0]["path"] == "encrypted.pdf"
+    pages = {row["page"] for row in contents("c") if "selectively" in row["text"]}
+    assert [{arno.search(name, "selectively", mode="keyword")[0].page} for name in "cr"] == [pages] * 2 != [{None}] * 2
+
+
+def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, monkeypatch):
+    import lancedb
+
+    monkeypatch.setattr(indexes, "APPROXIMATE_FROM", 5000)
+    vectors = np.random.default_rng(0).normal(size=(6001, 16)).astype("float32")
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def update(name, base, rows, gone, approximate):
+        names = [str(row) for row in rows]
+        batch = pa.record_batch({"text": names, "document": names, "vector": tables.vector_column(vectors[rows])})
+        carried = []
+        ctx = SimpleNamespace(scratch=tmp_path / name, out=tmp_path / name / "out", path=lambda ref: ref.folder)
+        ctx.carry = lambda _, paths: carried.extend(paths)
+        return indexes.update(ctx, base, iter([batch]), gone, approximate), carried
+
+    facts, _ = update("a", None, list(range(6000)), [], None)
+    assert facts["approximate"]["recall"] >= indexes.RECALL
+
+    class Base:
+        folder = tmp_path / "a/out/index"
+
+        def __truediv__(self, _):
+            return self
+
+        def files(self):
+            found = filter(os.path.isfile, self.folder.rglob("*"))
+            return [SimpleNamespace(path=str(path.relative_to(self.folder.parent))) for path in found]
+
+    before = {path: path.read_bytes() for path in Base.folder.rglob("*") if path.is_file()}
+    updated, carried = update("b", Base(), [6000], ["7"], facts["approximate"])
+    assert updated == facts
+    assert {path: path.read_bytes() for path in before} == before
+    assert any("/data/" in path for path in carried)
+    table = lancedb.connect(tmp_path / "b/lance/index").open_table("passages")
+    assert [table.index_stats(each.name).num_unindexed_rows for each in table.list_indices()] == [0, 0]
+    best = [indexes.nearest(table, vectors[n], facts["approximate"]["probes"]).limit(1).to_list()[0] for n in (6000, 7)]
+    assert best[0]["text"] == "6000"
+    assert best[1]["text"] != "7"
+
+
+@pytest.fixture
+def inference(lab, tiny_model, monkeypatch):
+    """An OpenAI-compatible server of the tiny model, which first gives the statuses in `faults`."""
+    model, state = models.load(tiny_model), SimpleNamespace(faults=[], sizes=[], sign=1)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
+            allowed = (self.path, self.headers["Authorization"]) == ("/v1/embeddings", "Bearer open-sesame")
+            self.send_response(status := state.faults.pop() if state.faults else 200 if allowed else 401)
+            self.end_headers()
+            state.sizes += [len(texts)] * (status == 200)
+            data = [{"index": n, "embedding": (state.sign * v).tolist()} for n, v in enumerate(model.encode(texts))]
+            self.wfile.write(json.dumps({"data": data[::-1]} if allowed else self.headers["Authorization"]).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        lab.overlay(f'inference.campus = {{url = "{url}", model = "tiny", key_variable = "EMBED_KEY", batch = 3}}')
+        monkeypatch.setenv("EMBED_KEY", "open-sesame")
+        yield state
+        server.shutdown()
+
+
+def test_an_inference_server_gives_the_same_index(lab, index, inference, tiny_model, monkeypatch):
+    lab.write("docs/a.txt", " ".join(map(sentence, range(7))))
+    assert "cleared for internal data" in index("--server", "campus", "--sensitivity", "restricted", expect=2).err
+    assert inference.sizes == []
+    inference.faults = [429, 503]
+    index("--server", "campus")
+    assert inference.sizes == [1, 3, 3, 1]
+    index(name="local")
+    assert_same("c", "local")
+    assert not any(b"open-sesame" in path.read_bytes() for path in lab.home.rglob("*") if path.is_file())
+
+    model, server = arno.source(tiny_model), arno.tasks.server_named("campus", arno.source("docs"))
+    inference.sign = -1
+    with pytest.raises(arno.Refused, match="gives other vectors"):
+        Encoder.of(model, "float32", server, model)
+    monkeypatch.setenv("EMBED_KEY", "wrong-secret")
+    with pytest.raises(arno.Refused, match=r'status 401: "Bearer \[key\]"'):
+        Encoder.of(model, "float32", server, model)

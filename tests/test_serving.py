@@ -1,0 +1,145 @@
+"""`arno serve`: schedules, and the real Prefect UI in a browser."""
+
+import os
+import shutil
+import signal
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import yaml
+from prefect import get_client
+from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.events import AutomationCore
+from prefect.flows import load_flow_from_entrypoint
+
+import arno
+import browser
+from arno import flows
+from arno.cli import schedules
+from corpora import write_beir
+from lab import REPOSITORY, until
+from test_recovery import COUNTER
+
+
+@contextmanager
+def serving(lab, *words):
+    driver = lab.spawn("arno", "serve", *words)
+    until(lambda: "Serving" in driver.err or driver.process.poll() is not None)
+    assert "Serving" in driver.err, driver.err
+    try:
+        yield driver
+    finally:
+        driver.process.send_signal(signal.SIGTERM)
+        print(driver.wait(expect=None).err[-4000:])
+
+
+def deployment(flow, suffix=""):
+    with get_client(sync_client=True) as client:
+        return client.read_deployment_by_name(f"{flow}/{os.environ['ARNO_PROJECT']}{suffix}")
+
+
+def runs_of(found):
+    with get_client(sync_client=True) as client:
+        return client.read_flow_runs(flow_run_filter=FlowRunFilter(deployment_id={"any_": [found.id]}))
+
+
+@contextmanager
+def signed_in():
+    with browser.page(viewport={"width": 1400, "height": 1000}) as page:
+        page.set_default_timeout(120_000)
+        page.goto(os.environ["PREFECT_API_URL"].removesuffix("/api"))
+        page.locator("input[type=password]").fill(os.environ["PREFECT_API_AUTH_STRING"])
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/dashboard*")
+        yield page
+
+
+def test_the_example_files_are_valid(prefect_server):
+    found = schedules.load(REPOSITORY / "deployments/collections.toml", flows.index.fn)
+    assert (found["theses"].timezone, found["catalogue"].parameters["keep"]) == ("Europe/Rome", 10)
+    listed = yaml.safe_load((REPOSITORY / "deployments/prefect.yaml").read_text())["deployments"]
+    names = {load_flow_from_entrypoint(each["entrypoint"], use_placeholder_flow=False).name for each in listed}
+    assert names == {"research", "index", "sweep", "rerun"}
+    automation = AutomationCore(**yaml.safe_load((REPOSITORY / "deployments/automations.yaml").read_text()))
+    with get_client(sync_client=True) as client:
+        client.delete_automation(client.create_automation(automation))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("30 2 * * *", "nightly", "cron: give minute, hour"),
+        ("Europe/Rome", "Pisa", "timezone: give a name"),
+        ("include", "includes", "Did you mean include?"),
+        ("keep = 10", "keep = -1", "keep: Input should be greater"),
+        ("keep = 10", "confirm_removals = true", "confirm_removals is not a known key"),
+        ("[collections.theses]", "[theses]", "must hold tables named"),
+        ("", "", "Prefect has no such block"),
+    ],
+)
+def test_a_wrong_file_of_collections_is_refused(lab, old, new, message):
+    shutil.copy(REPOSITORY / "deployments/collections.toml", ".")
+    lab.edit("collections.toml", old, new)
+    assert message in lab.text("serve", "collections.toml", expect=2).err
+
+
+def test_a_schedule_notifies_of_a_failure_and_then_follows_a_bucket(site_lab, tiny_model):
+    project, storage, notices = os.environ["ARNO_PROJECT"], site_lab.workspace.storage, []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notices.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    hook = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
+    threading.Thread(target=hook.serve_forever, daemon=True).start()
+    url = f"http://127.0.0.1:{hook.server_port}"
+    CustomWebhookNotificationBlock(name="hook", url=url, json_data={"text": "{{body}}"}).save(project)
+    site_lab.write(
+        "collections.toml",
+        f"""
+        [collections.c]
+        source = "s3://data/{project}"
+        model = "{tiny_model}"
+        cron = "* * * * * */6"
+        timezone = "Europe/Rome"
+        notify = "custom-webhook/{project}"
+        """,
+    )
+
+    def version(number):
+        until(lambda: len(site_lab.workspace.index.releases()) == number, 300)
+        return {hit.id for hit in arno.search("c", "bapa")}
+
+    with serving(site_lab, "collections.toml"):
+        until(lambda: notices)
+        assert "does not exist" in notices[0]
+        storage.write(f"s3://data/{project}/a.txt", b"bapa ceqe")
+        assert version(1) == {"a.txt"}
+        storage.write(f"s3://data/{project}/b.txt", b"diri foso")
+        assert version(2) == {"a.txt", "b.txt"}
+    hook.shutdown()
+    runs = site_lab.workspace.index.runs()[::-1]
+    assert all(earlier.ended < later.started for earlier, later in zip(runs, runs[1:], strict=False))
+    assert any("concurrency" in (run.state.message or "") for run in runs_of(deployment("index", "-c")))
+
+
+def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, tiny_model):
+    write_beir(site_lab.folder / "data")
+    site_lab.code(COUNTER.replace("Needs(", "Needs(interconnect=True, "))
+    assert "arno serve" in site_lab.run("--detach", expect=2).err
+    base, pictures = os.environ["PREFECT_API_URL"].removesuffix("/api"), os.environ.get("ARNO_TEST_PICTURES")
+
+    def look(name):
+        if pictures:
+            page.wait_for_timeout(2000)
+            page.screenshot(path=Path(pictures, f"{name}.png"), full_page=True)
+
+    with serving(site_lab, "--flow", "flow.py:main"), signed_in() as page:
+        page.goto(f"{base}/deployments/deployment/{deployment('research').id}/run")
+        look("form")

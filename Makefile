@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find src flows tasks catalog -type d -not -name __pycache__ -not -name '*.egg-info')
 
-.PHONY: setup demo test lint chaos testbed-install testbed-start testbed-stop
+.PHONY: setup demo test lint bench chaos testbed-install testbed-start testbed-stop
 
 setup: $(VENV)/.linked
 
@@ -28,6 +28,14 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p arno
+
+.venv-peers/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r $<
+	touch $@
+
+bench: setup .venv-peers/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: setup
 	$(BIN)/python -m infra.chaos $(ARGS)

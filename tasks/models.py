@@ -37,7 +37,7 @@ def pin_model(model: str) -> Ref:
     if not on_hub(model):
         pinned = source(model)
     else:
-        folder = _download(model)
+        folder = download(model)
         pinned = source(folder, "public", copy_of=f"hf://{model.partition('@')[0]}@{folder.name}")
     for name in ("modules.json", "config.json"):
         try:
@@ -48,7 +48,7 @@ def pin_model(model: str) -> Ref:
     raise Refused(f"{model} is not a model that sentence-transformers can load: it has no modules.json or config.json.")
 
 
-def _download(model: str) -> Path:
+def download(model: str) -> Path:
     from huggingface_hub import logging, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 

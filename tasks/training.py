@@ -71,7 +71,8 @@ def train(ctx: Context, plan: Plan, examples: list[Example], rank: int = 0, rank
         optimiser.step()
         optimiser.zero_grad()
         if rank == 0:
-            ctx.log_metrics(step=number + 1, loss=loss)
+            if len(steps[number]) == len(steps[0]):  # a short batch is easier, and its loss is not comparable
+                ctx.log_metrics(step=number + 1, loss=loss)
             ctx.progress(number + 1, len(steps), f"loss {loss:.3f}")
             if due.item():
                 _save(ctx, weights, optimiser, number + 1, plan)

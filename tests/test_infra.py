@@ -178,6 +178,6 @@ def test_a_unit_starts_a_command_that_arno_has(name):
 
 
 @pytest.mark.parametrize("name", ["arno-serve.service", "arno-worker.service"])
-def test_steps_outlive_a_restart_of_their_service(name):
+def test_steps_outlive_a_crash_of_their_service(name):
     service = unit(name)["Service"]
     assert (service["KillMode"], service["OOMPolicy"], service.get("PrivateTmp")) == ("process", "continue", None)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import arno
-from corpora import write_beir
+from arno.tasks import models
+from corpora import WORDS, write_beir
 from lab import REAL_MODEL, unavailable
 
 
@@ -86,6 +88,27 @@ def test_a_folder_of_text_gets_synthetic_scores_and_lora_changes_the_model(lab, 
     assert before.keys() == after.keys()
     assert changed
     assert not any("embeddings" in name for name in changed)
+
+
+def test_a_sweep_shares_the_base_and_publishes_the_best_on_validation(lab, tiny_model):
+    write_beir(lab.folder / "data")
+    grid = ("--learning-rates", 1e-6, 0.003, "--epochs", "[3]")
+    answer = lab.arno("run", "sweep", "--source", "data", "--name", "s", "--model", tiny_model, *grid)
+    names = Counter(step["name"] for step in answer.steps)
+    assert names == {"ingest": 1, "finetune": 2, "embed": 3, "evaluate": 1, "publish": 1}
+    validation = arno.release("s")["scores"].value["validation"]["ndcg@10"]
+    assert answer.result["winner"] == max(validation, key=validation.get) == "rate 0.003, epochs 3, batch 16"
+    tuned = [step["output"]["digest"] for step in answer.steps if step["name"] == "finetune"]
+    assert arno.release("s")["model"].digest == tuned[1]
+
+
+def test_batches_by_token_budget_give_the_librarys_vectors(tiny_model, monkeypatch):
+    monkeypatch.setattr(models, "_BLOCK", 16)
+    monkeypatch.setattr(models, "_TOKENS_A_BATCH", (100, 100))
+    model, texts = models.load(tiny_model), [" ".join(WORDS[: n * 7 % 60]) for n in range(50)]
+    expected = model.encode_query(texts, normalize_embeddings=True)
+    np.testing.assert_allclose(models.encode(model, texts, "query"), expected, atol=1e-5)
+    assert models.encode(model, [], "query").shape == (0, 32)
 
 
 @pytest.mark.parametrize(

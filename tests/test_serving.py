@@ -1,11 +1,13 @@
 """`arno serve`: schedules, and the real Prefect UI in a browser."""
 
 import os
+import re
 import shutil
 import signal
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,8 @@ def runs_of(found):
 def signed_in():
     with browser.page(viewport={"width": 1400, "height": 1000}) as page:
         page.set_default_timeout(120_000)
+        # With only loopback, Chromium says that it is offline, and the UI would wait.
+        page.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
         page.goto(os.environ["PREFECT_API_URL"].removesuffix("/api"))
         page.locator("input[type=password]").fill(os.environ["PREFECT_API_AUTH_STRING"])
         page.keyboard.press("Enter")
@@ -87,7 +91,7 @@ def test_a_wrong_file_of_collections_is_refused(lab, old, new, message):
     assert message in lab.text("serve", "collections.toml", expect=2).err
 
 
-def test_a_schedule_notifies_of_a_failure_and_then_follows_a_bucket(site_lab, tiny_model):
+def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model):
     project, storage, notices = os.environ["ARNO_PROJECT"], site_lab.workspace.storage, []
 
     class Hook(BaseHTTPRequestHandler):
@@ -108,6 +112,10 @@ def test_a_schedule_notifies_of_a_failure_and_then_follows_a_bucket(site_lab, ti
         model = "{tiny_model}"
         cron = "* * * * * */6"
         timezone = "Europe/Rome"
+        [collections.lost]
+        source = "nowhere"
+        cron = "0 0 29 2 *"
+        timezone = "UTC"
         notify = "custom-webhook/{project}"
         """,
     )
@@ -116,30 +124,74 @@ def test_a_schedule_notifies_of_a_failure_and_then_follows_a_bucket(site_lab, ti
         until(lambda: len(site_lab.workspace.index.releases()) == number, 300)
         return {hit.id for hit in arno.search("c", "bapa")}
 
-    with serving(site_lab, "collections.toml"):
-        until(lambda: notices)
-        assert "does not exist" in notices[0]
-        storage.write(f"s3://data/{project}/a.txt", b"bapa ceqe")
+    storage.write(f"s3://data/{project}/a.txt", b"bapa ceqe")
+    with serving(site_lab, "collections.toml"), get_client(sync_client=True) as client:
+        client.create_flow_run_from_deployment(deployment("index", "-lost").id)
         assert version(1) == {"a.txt"}
         storage.write(f"s3://data/{project}/b.txt", b"diri foso")
         assert version(2) == {"a.txt", "b.txt"}
+        until(lambda: notices)
+        assert "nowhere does not exist" in notices[0]
     hook.shutdown()
-    runs = site_lab.workspace.index.runs()[::-1]
-    assert all(earlier.ended < later.started for earlier, later in zip(runs, runs[1:], strict=False))
+    runs = [run for run in site_lab.workspace.index.runs()[::-1] if run.state == "done"]
+    assert all(earlier.ended < later.started for earlier, later in pairwise(runs))
     assert any("concurrency" in (run.state.message or "") for run in runs_of(deployment("index", "-c")))
 
 
 def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, tiny_model):
     write_beir(site_lab.folder / "data")
     site_lab.code(COUNTER.replace("Needs(", "Needs(interconnect=True, "))
+    site_lab.code("@step\ndef one(): return 1\n@flow\ndef small(): one()", "one.py")
     assert "arno serve" in site_lab.run("--detach", expect=2).err
-    base, pictures = os.environ["PREFECT_API_URL"].removesuffix("/api"), os.environ.get("ARNO_TEST_PICTURES")
+    base = os.environ["PREFECT_API_URL"].removesuffix("/api") + "/v2"
 
-    def look(name):
-        if pictures:
-            page.wait_for_timeout(2000)
-            page.screenshot(path=Path(pictures, f"{name}.png"), full_page=True)
+    def submit(flow, **fields):
+        page.goto(f"{base}/deployments/deployment/{deployment(flow).id}/run")
+        for name, value in fields.items():
+            page.get_by_role("textbox", name=re.compile(rf"^{name}\b")).fill(value)
+        page.get_by_role("button", name="Submit").click()
+        until(lambda: runs_of(deployment(flow)))
+        page.goto("about:blank")  # its animation would take a core
+        return f"{base}/runs/flow-run/{runs_of(deployment(flow))[0].id}"
+
+    def ended(flow):
+        until(lambda: runs_of(deployment(flow))[0].state.is_final(), 300)
+        return runs_of(deployment(flow))[0].state_name
+
+    def table(address, key):
+        page.goto(f"{address}?tab=Artifacts")
+        page.get_by_role("heading", name=key).click()
+        page.get_by_role("cell").first.wait_for()
+        if pictures := os.environ.get("ARNO_TEST_PICTURES"):
+            page.screenshot(path=Path(pictures, f"{key}.png"))
+        return [row.split("\t") for row in page.get_by_role("row").all_inner_texts()]
 
     with serving(site_lab, "--flow", "flow.py:main"), signed_in() as page:
-        page.goto(f"{base}/deployments/deployment/{deployment('research').id}/run")
-        look("form")
+        site_lab.run("--detach")
+        until(lambda: any(attempt.started for attempt in site_lab.live()))
+        [job] = site_lab.live()
+        assert campus.run("squeue", "-hn", job.job).strip()
+        page.goto(f"{base}/runs/flow-run/{runs_of(deployment('main'))[0].id}")
+        page.get_by_text("counting from").wait_for()
+        page.locator("main").get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        page.get_by_role("button", name="Cancel Flow Run").click()
+        assert ended("main") == "Cancelled"
+        until(lambda: not campus.run("squeue", "-hn", job.job).strip())
+        until(lambda: site_lab.workspace.index.run("last").state == "cancelled")
+
+        address = submit("research", source="data", name="papers", model=str(tiny_model))
+        assert ended("research") == "Completed"
+        run = site_lab.workspace.index.run("last")
+        assert (run.state, run.user) == ("done", "unauthenticated")
+        page.goto(address)
+        page.get_by_text(f"research-{run.id}").first.wait_for()
+        page.get_by_text("Completed", exact=True).first.wait_for()
+        rows = [[cell.strip() for cell in row] for row in table(address, "placement")]
+        assert (rows[1][:2], rows[2][1]) == (["ingest", "gb10"], "not xe7745")
+        assert all(row[2] for row in rows)
+        assert {row[0].strip() for row in table(address, "scores")} == {"System", "base", "tuned", "bm25"}
+
+        address = submit("rerun", run=site_lab.arno("run", "one.py").json["id"])
+        assert ended("rerun") == "Completed"
+        assert [cell.strip() for cell in table(address, "verdicts")[1][:2]] == ["one", "identical"]

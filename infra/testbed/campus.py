@@ -104,16 +104,15 @@ class Campus:
             folder=self.folder, python=sys.executable, arch=host.arch()
         )
 
-    def start(self) -> None:
+    def start(self, storage_only: bool = False) -> None:
         """Everything but Prefect."""
         self._write("site.toml", self._fill("site.toml"))
         keys = {"default": "admin", **{project: project for project in PROJECTS}}
         profile = "[{}]\naws_access_key_id = {}\naws_secret_access_key = {}\n"
         self._write("aws-credentials", "".join(profile.format(name, key, self.secret) for name, key in keys.items()))
+        others = () if storage_only else (self.start_postgres, self.start_slurm, self.start_ray)
         with ThreadPoolExecutor() as pool:
-            for started in [
-                pool.submit(s) for s in (self.start_storage, self.start_postgres, self.start_slurm, self.start_ray)
-            ]:
+            for started in [pool.submit(service) for service in (self.start_storage, *others)]:
                 started.result()
 
     def stop(self) -> None:
@@ -131,6 +130,7 @@ class Campus:
             PREFECT_HOME=str(self.folder / "prefect"),
             PREFECT_SERVER_API_AUTH_STRING=f"arno:{self.secret}",
             PREFECT_SERVER_ANALYTICS_ENABLED="false",
+            PREFECT_UI_API_URL="/api",
             PREFECT_UI_STATIC_DIRECTORY=str(self.folder / "prefect-ui"),
         )
         self.daemons.start(

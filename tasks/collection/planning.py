@@ -53,7 +53,7 @@ def plan(
     if parts and "collection" not in parts:
         raise Refused(f"The release {name} is not a collection's index. Give this one another name.")
     previous = parts["collection"].whole() if parts else None
-    before = previous.value if previous else {"files": 0, "settings": {}}
+    before: Any = previous.value if previous else {"files": 0, "settings": {}}
     found = list(inventory.entries(documents.files(), reading))
     if not found and not previous:
         raise Refused(f"The source {documents.uri} does not exist, or holds no file that the patterns take.")

@@ -34,6 +34,7 @@ def serve(arguments: argparse.Namespace) -> None:
         raise Refused("--limit must be at least 1.")
     collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}
     built_in: list[Any] = [flows.research, flows.index, flows.sweep, rerun]
+    wanted: list[tuple[Any, Any]]
     wanted = [(flow.to_deployment(site.project, entrypoint_type=installed), None) for flow in built_in]
     wanted += [(running.find_flow(name).to_deployment(site.project), None) for name in arguments.flow]
     with server.connected(site.policy.outage_minutes * 60):
@@ -54,7 +55,7 @@ def serve(arguments: argparse.Namespace) -> None:
         names = [deployment.full_name for deployment, _ in wanted]
         if arguments.json:
             output.document({"url": server.ui_url(), "deployments": names})
-        print(f"Serving {', '.join(names)}\nStart them at {server.ui_url()}/deployments. See: arno ui", file=sys.stderr)
+        print(f"Serving {', '.join(names)}\nStart them at {server.ui_url()}, under Deployments", file=sys.stderr)
         with suppress(KeyboardInterrupt, TerminationSignal):
             asyncio.run(runner.start())
 

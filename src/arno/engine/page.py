@@ -10,7 +10,7 @@ from prefect.context import FlowRunContext
 
 from arno.namespace.history import Decision
 
-MAX_ROWS = 200
+MAX_ROWS = 400
 
 
 class Page:
@@ -25,10 +25,12 @@ class Page:
         known += rows[: MAX_ROWS - len(known)]
 
     def placed(self, step: str, decision: Decision, reused: bool = False) -> None:
-        others = "; ".join(f"{v.target}: {v.reason}" for v in decision.considered if v.target != decision.target)
-        why = "reused from an earlier run" if reused else decision.reason
-        row = {"Step": step, "Target": decision.target, "Why": why, "Other targets": "" if reused else others}
-        self.add("placement", f"Where the steps of Arno run {self.run_id} went", [row])
+        rows = [{"Step": step, "Target": decision.target, "Why": "reused from an earlier run"}]
+        if not reused:
+            chosen, *others = sorted(decision.considered, key=lambda verdict: verdict.target != decision.target)
+            rows = [{"Step": step, "Target": chosen.target, "Why": chosen.reason}]
+            rows += [{"Step": "", "Target": f"not {other.target}", "Why": other.reason} for other in others]
+        self.add("placement", f"Where the steps of Arno run {self.run_id} went", rows)
 
     def scored(self, label: str, scores: Any) -> None:
         if not isinstance(scores, dict) or not scores:
@@ -55,6 +57,6 @@ class Page:
                 if artifact:
                     client.update_artifact(artifact, ArtifactUpdate(data=json.dumps(rows)))
                 else:
-                    fields = {"type": "table", "description": description, "data": json.dumps(rows)}
+                    fields: Any = {"type": "table", "description": description, "data": json.dumps(rows)}
                     artifact = client.create_artifact(ArtifactCreate(key=key, flow_run_id=flow_run.id, **fields)).id
                 self.sent[key] = artifact, len(rows)

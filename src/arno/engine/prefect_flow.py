@@ -12,7 +12,7 @@ from prefect.exceptions import ObjectNotFound, ParameterTypeError
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from arno.code import functions
-from arno.engine import notices, runs, server
+from arno.engine import active, notices, runs, server
 from arno.errors import ArnoError, Refused
 from arno.site import Site
 
@@ -84,5 +84,11 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     return True
 
 
+def _worth_saying(record: logging.LogRecord) -> bool:
+    """Arno says how each of its steps ended."""
+    return not (record.msg == "Finished in state Completed()" and active.current.get())
+
+
 for _name in ("prefect.flow_runs", "prefect.task_runs"):
     logging.getLogger(_name).addFilter(_without_traceback)
+logging.getLogger("prefect.task_runs").addFilter(_worth_saying)

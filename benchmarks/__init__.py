@@ -1,0 +1,1 @@
+"""Arno against its peers and the plain libraries. See docs/benchmarks.md."""

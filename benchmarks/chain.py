@@ -1,0 +1,24 @@
+"""A chain of 20 trivial steps: computed, and then with nothing to do."""
+
+from pathlib import Path
+
+from benchmarks import contenders as tools
+from benchmarks.timing import in_turn, ratios
+
+REPEATS, STEPS = 5, 20
+
+
+def run(folder: Path, repeats: int) -> None:
+    tools.with_arno("chain", STEPS, -1)  # starts the server
+    computed = {
+        "Arno": lambda n: tools.with_arno("chain", STEPS, n),
+        "Snakemake": lambda n: tools.with_snakemake(folder / f"snakemake{n}", "chain", STEPS),
+        "DVC": lambda n: tools.with_dvc(folder / f"dvc{n}", STEPS),
+        "Metaflow": lambda n: tools.with_metaflow(folder / f"metaflow{n}", STEPS),
+    }
+    medians = in_turn(computed, repeats)
+    ratios(medians | in_turn({"Dagster": lambda _: tools.with_dagster(folder / "dagster", STEPS)}, 1), "Arno")
+    print("With nothing to do:")
+    reused = computed | {"Arno": lambda n: tools.with_arno("chain", STEPS, n, "reused")}
+    del reused["Metaflow"]  # which has no such case
+    ratios(in_turn(reused | {"Prefect, one task a step": lambda _: tools.with_prefect(STEPS)}, repeats), "Arno")

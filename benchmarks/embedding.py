@@ -1,0 +1,45 @@
+"""The whole embed step, with its model loads and its Parquet, against `encode` alone at its defaults."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from arno.flows.research_flow import DEFAULT_MODEL
+from arno.tasks import tables
+from benchmarks import scifact
+from benchmarks.timing import arno, in_turn, ratios, seconds_of
+
+REPEATS, ABSTRACTS = 3, 1024
+FLOW = """
+import arno
+from arno import tasks
+@arno.flow
+def main(corpus: str, name: str):
+    model = tasks.pin_model(name)
+    tasks.embed(tasks.ingest(arno.source(corpus), model, 0), model)
+"""
+
+
+def run(folder: Path, repeats: int) -> None:
+    from sentence_transformers import SentenceTransformer
+
+    records = scifact.records("corpus.jsonl")[:ABSTRACTS]
+    texts, vectors = [f"{record['title']} {record['text']}" for record in records], {}
+    (corpus := folder / "corpus.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (flow := folder / "flow.py").write_text(FLOW)
+    model = SentenceTransformer(DEFAULT_MODEL)
+    model.encode(texts[:8])
+
+    def with_arno(round_: int) -> float:
+        step = arno("run", flow, "--corpus", corpus, "--name", DEFAULT_MODEL, "--project", f"p{round_}")[1]["steps"][-1]
+        vectors["own"] = tables.matrix(pq.read_table(f"{step['output']['uri']}/vectors"))
+        return len(texts) / (step["ended"] - step["started"])
+
+    def plain(_: int) -> float:
+        return len(texts) / seconds_of(lambda: vectors.update(plain=model.encode(texts)))
+
+    ratios(in_turn({"Arno": with_arno, "encode": plain}, repeats, "abstracts/s"), "Arno")
+    cosines = (vectors["own"] * vectors["plain"]).sum(axis=1) / np.linalg.norm(vectors["plain"], axis=1)
+    print(f"The least cosine is {cosines.min():.7f}")

@@ -1,0 +1,65 @@
+"""`arno run index` at 10,000 and 100,000 files, with the tests' tiny model. Each file has two passages."""
+
+import os
+import random
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from arno import host
+from benchmarks.timing import HERE, arno, command, settle
+from tests.corpora import WORDS
+
+REPEATS = 1
+
+
+def _write(folder: Path, numbers: range, edition: int) -> None:
+    """A later edition changes the second passage alone."""
+    for number in numbers:
+        passages = (" ".join(random.Random(f"{folder.name} {number} {n}").choices(WORDS, k=30)) for n in (-1, edition))
+        (file := folder / str(number // 1000) / f"{number}.txt").parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(". ".join(passages) + ".")
+    time.sleep(2.5)  # or they would count as too fresh to trust their times
+
+
+def _index(source: Path, model: Path, what: str) -> tuple[float, int, Any]:
+    """With the peak memory of the command and all its workers, shared pages counted once."""
+    peak, over = 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not over.wait(0.5):
+            peak = max(peak, host.tree_memory(os.getpid()))
+
+    settle()
+    threading.Thread(target=watch).start()
+    try:
+        seconds, run = arno("run", "index", "--source", source, "--name", source.name, "--model", model)
+    finally:
+        over.set()
+    steps = ", ".join(f"{step['name']} {step['ended'] - step['started']:.1f}" for step in run["steps"])
+    print(f"{what:28}{seconds:7.1f} s {peak / 1e6:6.0f} MB {run['result']['embedded']:7} embedded  {steps}", flush=True)
+    return seconds, peak, run["result"]
+
+
+def run(folder: Path, repeats: int) -> None:
+    command(sys.executable, HERE.parent / "tests/corpora.py", model := folder / "model")
+    arno("ui")  # starts the server
+    for round_ in range(repeats):
+        sizes = {size: folder / f"files-{size}-{round_}" for size in (1, 10_000, 100_000)}
+        built = {}
+        for size, source in sizes.items():
+            _write(source, range(size), 0)
+            built[size] = _index(source, model, f"Building {size:,}")
+        _write(sizes[1], range(1), 1)
+        start_up = _index(sizes[1], model, "Start-up: 1 file changed")[0]
+        _index(sizes[100_000], model, "No change in 100,000")
+        _write(sizes[100_000], range(0, 100_000, 100), 1)
+        change, _, result = _index(sizes[100_000], model, "1% of 100,000 changed")
+        assert result["embedded"] == result["documents"]["changed"] == 1000
+        (small, little, _), (large, much, _) = built[10_000], built[100_000]
+        print(f"Ten times the files: {large / small:.1f} times the time, {much / little:.2f} times the memory")
+        print(f"Start-up aside: {(large - start_up) / (small - start_up):.1f} times the time")
+        print(f"Start-up aside, the 1% change takes {(change - start_up) / (large - start_up):.1%} of the build")

@@ -1,0 +1,33 @@
+"""The research flow on the demo's corpus, against one plain script. Both are whole commands."""
+
+import json
+import sys
+from pathlib import Path
+
+from arno.cli.demo import write_corpus
+from arno.flows.research_flow import DEFAULT_MODEL
+from benchmarks.timing import HERE, arno, command, in_turn, ratios
+
+REPEATS = 3
+
+
+def run(folder: Path, repeats: int) -> None:
+    write_corpus(data := folder / "data")
+    arno("ui")  # starts the server
+    scores = {}
+
+    def with_arno(round_: int) -> float:
+        seconds, run = arno("run", "research", "--source", data, "--name", "r", "--project", f"p{round_}")
+        scores["Arno"] = {name: found["ndcg@10"] for name, found in run["result"]["scores"].items()}
+        return seconds
+
+    def script(round_: int) -> float:
+        seconds, out = command(
+            sys.executable, HERE / "peers/plain_research.py", data, DEFAULT_MODEL, folder / str(round_)
+        )
+        scores["Script"] = json.loads(out)
+        return seconds
+
+    ratios(in_turn({"Arno": with_arno, "Script": script}, repeats), "Arno")
+    for name, found in scores.items():
+        print(f"nDCG@10 of {name}:", ", ".join(f"{system} {score:.3f}" for system, score in sorted(found.items())))

@@ -1,0 +1,80 @@
+"""Timing whole commands, each contender in turn."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from infra.testbed.campus import Campus
+
+HERE = Path(__file__).parent
+ARNO = (sys.executable, "-m", "arno")
+
+
+def command(*argv: object, cwd: Path | None = None, **env: str) -> tuple[float, str]:
+    """The seconds that it took, and its standard output."""
+    start = time.perf_counter()
+    done = subprocess.run(list(map(str, argv)), cwd=cwd, env=os.environ | env, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{argv} failed:\n{done.stdout[-2000:]}\n{done.stderr[-3000:]}")
+    return time.perf_counter() - start, done.stdout
+
+
+def arno(*words: object) -> tuple[float, Any]:
+    seconds, out = command(*ARNO, *words, "--json")
+    return seconds, json.loads(out)
+
+
+def seconds_of(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def settle() -> None:
+    """Wait until the machine is quiet. Prefect's server goes on working after a run, and would slow the next one."""
+
+    def busy() -> int:
+        ticks = list(map(int, Path("/proc/stat").read_text().split()[1:8]))
+        return sum(ticks) - ticks[3] - ticks[4]
+
+    for _ in range(600):
+        before = busy()
+        time.sleep(0.5)
+        if busy() - before < 25:
+            return
+
+
+def in_turn(contenders: Mapping[str, Callable[[int], float]], repeats: int, unit: str = "s") -> dict[str, float]:
+    """Print and give each one's median. A contender is told the number of the round, and gives its figure."""
+    figures: dict[str, list[float]] = {name: [] for name in contenders}
+    for round_ in range(repeats):
+        for name, contender in contenders.items():
+            settle()
+            figures[name].append(contender(round_))
+    for name, found in figures.items():
+        spread = f"{min(found):.2f} to {max(found):.2f}, {len(found)} runs"
+        print(f"{name:36}{statistics.median(found):8.2f} {unit}  ({spread})", flush=True)
+    return {name: statistics.median(found) for name, found in figures.items()}
+
+
+def ratios(medians: Mapping[str, float], first: str) -> None:
+    print("; ".join(f"{first} / {name} = {medians[first] / m:.2f}" for name, m in medians.items() if name != first))
+
+
+@contextmanager
+def testbed(folder: Path, storage_only: bool = False) -> Iterator[Campus]:
+    campus = Campus(folder)
+    try:
+        campus.start(storage_only)
+        with patch.dict(os.environ, campus.variables):
+            yield campus
+    finally:
+        campus.stop()

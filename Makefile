@@ -16,6 +16,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 # mypy and editors need the strict layout, which is a tree of links: it is made again when a file is added.
 $(VENV)/.linked: $(VENV)/.installed $(SOURCES)
 	$(BIN)/pip install -q --no-deps -e . --config-settings editable_mode=strict
+	$(BIN)/python -m compileall -q build
 	touch $@
 
 demo: setup

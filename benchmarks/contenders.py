@@ -29,7 +29,7 @@ def with_prefect(steps: int) -> float:
 def with_snakemake(folder: Path, rule: str, steps: int) -> float:
     folder.mkdir(exist_ok=True)
     shutil.copy2(HERE / "peers/Snakefile", folder)
-    return command(PEERS / "snakemake", rule, "--cores", CORES, "--config", f"n={steps}", cwd=folder)[0]
+    return command(PEERS / "snakemake", rule, "--cores", CORES, "--config", f"steps={steps}", cwd=folder)[0]
 
 
 def with_dvc(folder: Path, steps: int) -> float:

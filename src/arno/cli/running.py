@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from arno.backends import process
 from arno.cli import following, output, parameters
 from arno.cli.parser import Parser, add_overrides, pairs
 from arno.code import functions
@@ -74,7 +75,10 @@ def _prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, 
         add_overrides(parser)
         parser.parse_args(words)
         parser.error("the flow must come before its flags")
-    workspace, flow = Workspace(), find_flow(words[0])
+    workspace = Workspace()
+    if verb == "run" and words[0] not in BUILT_IN and any(target.here for target in workspace.site.targets.values()):
+        process.nursery(())  # it starts while Prefect is imported
+    flow = find_flow(words[0])
     parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
     parameters.add_flags(parser, flow.body)
     add_overrides(parser)

@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import json
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from prefect import Flow, get_client
@@ -43,6 +45,11 @@ class ArnoFlow(Flow[Any, Any]):
         flow: Any = super().with_options(**options)
         flow.__class__, flow.body = ArnoFlow, self.body
         return flow
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        with suppress(TypeError, ValueError):  # Prefect's own way imports FastAPI, which is a third of a second
+            return json.loads(json.dumps(parameters, allow_nan=False))
+        return super().serialize_parameters(parameters)
 
     def detach(self, **parameters: Any) -> str:
         """Hand a run to this flow's deployment for the project, and give the address of its page."""

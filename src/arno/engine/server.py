@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import certifi
 import httpx
 from prefect import settings
 
@@ -50,7 +51,9 @@ def connected(outage_seconds: float) -> Iterator[None]:
     """Point Prefect's client at a server that is up."""
     # Pauses double from 2 s, so these retries outlast an outage of eight minutes.
     updates: dict[Any, Any] = {settings.PREFECT_CLIENT_MAX_RETRIES: 8}
-    if url := configured_url():
+    if not (url := configured_url()) or url.startswith("http://"):
+        updates[settings.PREFECT_API_SSL_CERT_FILE] = _one_certificate()
+    if url:
         from prefect import get_client
 
         def reach() -> None:
@@ -73,6 +76,15 @@ def connected(outage_seconds: float) -> Iterator[None]:
             yield
 
 
+def _one_certificate() -> str:
+    """Each of Prefect's clients loads a bundle of them, for a tenth of a second, even where there is no TLS."""
+    if not (file := folder() / "unused.pem").exists():
+        first = "".join(Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----")[:2])
+        (draft := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(first)
+        draft.replace(file)
+    return str(file)
+
+
 def local() -> Server:
     """This user's server, started if it is not running."""
     with host.locked(folder() / "lock"):
@@ -85,7 +97,7 @@ def local() -> Server:
             log.info("Starting a local Prefect server, which stays for later commands")
             state_file.write_text(json.dumps(state := _start(state.get("port", 0), password.read_text())))
         server = Server(f"http://127.0.0.1:{state['port']}", password.read_text())
-        with httpx.Client(trust_env=False, verify=False, timeout=5) as client:  # plain HTTP: skip loading certificates
+        with httpx.Client(trust_env=False, verify=False, timeout=5) as client:  # plain HTTP
             for _ in pauses(START_SECONDS, longest=0.2):
                 with suppress(httpx.TransportError):
                     if client.get(f"{server.url}/api/health").is_success:

@@ -6,8 +6,10 @@ The libraries are imported only to sign or to verify: they are slow to load, and
 import base64
 import json
 import os
+import sys
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +28,17 @@ _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
 class Untrusted(ArnoError):
     """A document was signed with a key that this user has no reason to trust."""
+
+
+@cache
+def _load_library() -> None:
+    """Without the signer that it has for a cloud's keys, which would import boto3: half a second of every run."""
+    if "boto3" not in sys.modules:
+        sys.modules["boto3"] = None  # type: ignore[assignment]
+        try:
+            import_module("securesystemslib.signer")
+        finally:
+            sys.modules.pop("boto3", None)
 
 
 def _predicate_type(kind: type[Document]) -> str:
@@ -74,6 +87,8 @@ class Keyring:
     @cached_property
     def signer(self) -> "CryptoSigner":
         from cryptography.hazmat.primitives import serialization
+
+        _load_library()
         from securesystemslib.signer import CryptoSigner
 
         self.private_file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -106,6 +121,7 @@ class Keyring:
 
     def save(self, storage: Storage, address: str, document: Document, subjects: Mapping[str, str] = {}) -> None:
         """Sign and store a document. `subjects` maps the name of each thing that it vouches for to its digest."""
+        _load_library()
         from securesystemslib.dsse import Envelope
 
         predicate = document.to_json()
@@ -126,6 +142,7 @@ class Keyring:
 
     def load_signed(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> tuple[D, str]:
         """The same, with the id of that key."""
+        _load_library()
         from securesystemslib.dsse import Envelope
         from securesystemslib.exceptions import VerificationError
 

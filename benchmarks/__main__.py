@@ -1,13 +1,17 @@
 """python -m benchmarks [NAME...]"""
 
 import argparse
+import json
+import multiprocessing
 import os
+import signal
+import subprocess
+import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from arno.flows.research_flow import DEFAULT_MODEL
-from arno.tasks import models
+from arno import host
 from infra.testbed import isolation
 
 NAMES = ("chain", "fanout", "schedulers", "transfer", "embedding", "research", "indexing", "recall", "catalog")
@@ -22,18 +26,33 @@ def main() -> None:
         parser.error(f"there is no benchmark named {unknown.pop()}")
     names = arguments.names or NAMES
     if {"embedding", "research", "recall"} & set(names):
-        models.download(DEFAULT_MODEL)
+        fetch = "import arno.flows.research_flow as r, arno.tasks.models as m; m.download(r.DEFAULT_MODEL)"
+        subprocess.run([sys.executable, "-c", fetch], check=True)
     isolation.enter_private()
     for name in [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]:
         del os.environ[name]
     os.environ.update(HF_HUB_OFFLINE="1", DO_NOT_TRACK="1")
     for name in names:
         print(f"\n## {name}", flush=True)
-        # Its Prefect server exits when the folder goes.
-        with tempfile.TemporaryDirectory(prefix="arno-", ignore_cleanup_errors=True) as folder:
-            os.environ.update(ARNO_HOME=f"{folder}/home", PREFECT_HOME=f"{folder}/client")
-            benchmark = import_module(f"benchmarks.{name}")
-            benchmark.run(Path(folder), arguments.repeats or benchmark.REPEATS)
+        apart = multiprocessing.get_context("fork").Process(target=one, args=(name, arguments.repeats))
+        apart.start()
+        apart.join()
+        if apart.exitcode:
+            raise SystemExit(1)
 
 
-main()
+def one(name: str, repeats: int | None) -> None:
+    with tempfile.TemporaryDirectory(prefix="arno-", ignore_cleanup_errors=True) as folder:
+        os.environ.update(ARNO_HOME=f"{folder}/home", PREFECT_HOME=f"{folder}/client")
+        benchmark = import_module(f"benchmarks.{name}")
+        try:
+            benchmark.run(Path(folder), repeats or benchmark.REPEATS)
+        finally:
+            if (state := Path(folder, "home/prefect/server.json")).exists():
+                token = json.loads(state.read_text())["process"]
+                if host.is_alive(token):
+                    os.kill(int(token.partition(":")[0]), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

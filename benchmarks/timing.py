@@ -45,11 +45,12 @@ def settle() -> None:
         ticks = list(map(int, Path("/proc/stat").read_text().split()[1:8]))
         return sum(ticks) - ticks[3] - ticks[4]
 
-    for _ in range(600):
+    for _ in range(240):
         before = busy()
         time.sleep(0.5)
         if busy() - before < 25:
             return
+    print("The machine is still busy, so the next figure is suspect.", flush=True)
 
 
 def in_turn(contenders: Mapping[str, Callable[[int], float]], repeats: int, unit: str = "s") -> dict[str, float]:

@@ -1,7 +1,9 @@
 """Connections, migrations and transactions, on SQLite or PostgreSQL."""
 
 import hashlib
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +17,7 @@ from arno.host import locked
 from arno.patience import outlast
 
 T = TypeVar("T")
+_WRITING = threading.RLock()
 _LASTING = ("password", "does not exist", "pg_hba", "permission denied")
 
 
@@ -88,15 +91,23 @@ class Database:
                 connection.execute(sa.text("SELECT pg_advisory_xact_lock(:number)"), {"number": number})
             return change(connection)
 
-        return self.read(exclusively)
+        # SQLite makes a second writer sleep and look again, where a lock wakes it at once.
+        with _WRITING if self.embedded else nullcontext():
+            return self.read(exclusively)
 
 
 def put(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
     """Insert a row or change it, taking from `row` what the table has columns for."""
     values = {name: value for name, value in row.items() if name in table.c}
-    same = [column == values[column.name] for column in table.primary_key]
-    if not connection.execute(table.update().where(*same), values).rowcount:
-        connection.execute(table.insert(), values)
+    update, insert = _statements(table)
+    if not connection.execute(update, values | {f"the_{c.name}": values[c.name] for c in table.primary_key}).rowcount:
+        connection.execute(insert, values)
+
+
+@cache
+def _statements(table: sa.Table) -> tuple[sa.Update, sa.Insert]:
+    """Building one costs more than running it."""
+    return table.update().where(*(c == sa.bindparam(f"the_{c.name}") for c in table.primary_key)), table.insert()
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -16,7 +16,7 @@ PRECISIONS = ("float32", "bfloat16", "float16")
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 _WANTED = ["*.json", "*.txt", "*.model", "*.safetensors", "README.md", "LICENSE*"]
 _BLOCK = 512
-_TOKENS_A_BATCH = (1024, 32768)  # on a CPU, whose cache a small batch stays in, and on a GPU
+_TOKENS_A_BATCH = (512, 32768)  # on a CPU, whose cache a small batch stays in, and on a GPU
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 
 

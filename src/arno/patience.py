@@ -22,7 +22,7 @@ def pauses(seconds: float = float("inf"), longest: float = 2.0) -> Iterator[floa
         yield (waited := time.monotonic() - start)
         if waited >= seconds:
             return
-        time.sleep(min(longest, 0.004 + waited / 10))
+        time.sleep(min(longest, 0.004 + waited / 25))
 
 
 def outlast(action: Callable[[], T], service: str, passing: Callable[[Exception], bool], seconds: float) -> T:

@@ -34,10 +34,12 @@ def reserved(for_json: bool) -> Iterator[None]:
 
 def plain(value: Any) -> Any:
     """Strict JSON for values, documents and Refs."""
+    from arno.namespace import artifacts
     from arno.ref import Ref
     from arno.values import Value
 
     if isinstance(value, Ref):
+        artifacts.active.set(artifacts.current())  # or the site file is read again for each
         return {"uri": value.uri, "digest": value.digest, "sensitivity": value.sensitivity}
     if isinstance(value, dict | Value):
         return {key: plain(item) for key, item in dict(value).items()}

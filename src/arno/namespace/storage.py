@@ -5,11 +5,12 @@ Names are always literal, nothing is cached between calls, and a store that is a
 
 import errno
 import hashlib
+import io
 import os
 import shutil
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -156,14 +157,7 @@ class Storage:
             end = min(size, start + PART)
             return self._do(location, Path.read_bytes, lambda fs, key: fs.cat_file(key, start=start, end=end))
 
-        with ThreadPoolExecutor(PARALLEL) as pool:
-            ahead: deque[Future[bytes]] = deque()
-            for start in range(0, size, PART):
-                ahead.append(pool.submit(part, start))
-                if len(ahead) == PARALLEL:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+        yield from _overlapped(part, range(0, size, PART))
 
     def sha256(self, location: str, size: int) -> str:
         digest = hashlib.sha256()
@@ -188,13 +182,21 @@ class Storage:
             return pour(path.open("wb"))
 
         def to_object(fs: Any, key: str) -> str:
-            part = max(PART, -(-size // 10_000))  # an object has at most 10,000 parts
-            if not (path := self.local(origin)):
+            digest, part = hashlib.sha256(), max(PART, -(-size // 10_000))  # an object has at most 10,000 parts
+            if not self.local(origin):
                 return pour(fs.open(key, "wb", block_size=part))
-            with ThreadPoolExecutor(1) as pool:
-                digest = pool.submit(self.sha256, origin, size)
-                fs.put_file(str(path), key, chunksize=part, max_concurrency=PARALLEL)
-                return digest.result()
+
+            def parts() -> Iterator[bytes]:
+                with self.open(origin) as file:
+                    for data in iter(lambda: file.read(part), b""):
+                        digest.update(data)
+                        yield data
+
+            if size > part:
+                _upload(fs, key, parts())
+            else:
+                fs.pipe_file(key, b"".join(parts()))
+            return digest.hexdigest()
 
         return self._do(destination, to_file, to_object)
 
@@ -229,6 +231,37 @@ class Storage:
         return _s3(self.access.s3, os.getpid(), keys), uri.removeprefix("s3://")
 
 
+def _overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """`map` on a few threads, which takes an item only when there is room for it."""
+    with ThreadPoolExecutor(PARALLEL) as pool:
+        ahead: deque[Future[T]] = deque()
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) == PARALLEL:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+
+def _upload(fs: Any, path: str, parts: Iterable[bytes]) -> None:
+    """s3fs reads a batch of parts and then sends it. Here the next are read and hashed while others are sent."""
+    bucket, _, key = path.partition("/")
+    upload = {"Bucket": bucket, "Key": key}
+    upload["UploadId"] = fs.call_s3("create_multipart_upload", **upload)["UploadId"]
+
+    def send(part: tuple[int, bytes]) -> dict[str, Any]:
+        answer = fs.call_s3("upload_part", **upload, PartNumber=part[0], Body=io.BytesIO(part[1]))
+        return {"PartNumber": part[0], "ETag": answer["ETag"]}
+
+    try:
+        sent = list(_overlapped(send, enumerate(parts, 1)))
+        fs.call_s3("complete_multipart_upload", **upload, MultipartUpload={"Parts": sent})
+    except BaseException:
+        with suppress(Exception):
+            fs.call_s3("abort_multipart_upload", **upload)
+        raise
+
+
 def s3_options() -> dict[str, Any]:
     """For botocore, as VAST wants them."""
     # Without this, a host with no keys asks a cloud's metadata address for some.
@@ -243,6 +276,14 @@ def s3_options() -> dict[str, Any]:
 
 
 @cache
+def _session(profile: str | None, keys: tuple[str | None, ...]) -> Any:
+    """Shared with forked children, which then need not read the description of S3 again."""
+    from aiobotocore.session import AioSession
+
+    return AioSession(profile=profile)
+
+
+@cache
 def _s3(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
     """One client for each process. A forked child keeps its parent's alive, as closing it would break the parent's."""
     from s3fs import S3FileSystem
@@ -250,7 +291,7 @@ def _s3(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
     fs = S3FileSystem(
         skip_instance_cache=True,
         endpoint_url=s3.endpoint,
-        profile=s3.profile,
+        session=_session(s3.profile, keys),
         use_listings_cache=False,
         client_kwargs={"region_name": s3.region},
         config_kwargs=s3_options(),

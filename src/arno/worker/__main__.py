@@ -1,6 +1,13 @@
+import gc
+import os
 import sys
 
-from arno.worker.supervisor import main
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    gc.disable()  # imports make little garbage
+    from arno.worker.supervisor import main
+
+    gc.freeze()
+    gc.enable()
+    status = main(sys.argv[1:])
+    sys.stderr.flush()
+    os._exit(status)  # all is written, and the scheduler waits while Python tidies up

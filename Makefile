@@ -10,12 +10,13 @@ setup: $(VENV)/.linked
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --upgrade pip
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib || true  # pip would use one core
 	touch $@
 
 # mypy and editors need the strict layout, which is a tree of links: it is made again when a file is added.
 $(VENV)/.linked: $(VENV)/.installed $(SOURCES)
-	$(BIN)/pip install -q --no-deps -e . --config-settings editable_mode=strict
+	$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict
 	$(BIN)/python -m compileall -q build
 	touch $@
 

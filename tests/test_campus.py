@@ -43,6 +43,20 @@ def test_one_research_run_spans_the_campus(site_lab, tiny_model, monkeypatch):
     assert site_lab.arno(*research, "--epochs", 0).result["scores"] == untuned
 
 
+def test_a_collection_is_parsed_and_embedded_on_ray_which_gets_only_the_changed_files(site_lab, tiny_model):
+    index = ["run", "index", "--source", "docs", "--name", "c", "--model", tiny_model, "--on", "extract=xe7745"]
+    for name in "ab":
+        site_lab.write(f"docs/{name}.txt", f"bapa {name}")
+    site_lab.arno(*index, "--on", "embed=xe7745")
+    site_lab.write("docs/b.txt", "ceqe diri")
+    answer = site_lab.arno(*index)
+    assert (answer.step("extract")["target"], answer.result["embedded"]) == ("xe7745", 1)
+    [staged] = record(site_lab, answer, "extract").spec.staged
+    assert list(site_lab.workspace.storage.walk(f"{staged}/out")) == ["b.txt"]
+    assert [hit.id for hit in arno.search("c", "ceqe diri")] == ["b.txt", "a.txt"]
+    assert site_lab.arno("verify", "c").json["ok"]
+
+
 def test_ctx_map_fans_out_over_the_gpus_of_both_ray_nodes(site_lab):
     site_lab.code("""
         from functools import cache, partial

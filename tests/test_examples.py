@@ -61,10 +61,8 @@ def meanwhile(command, action):
 
 
 def test_lora_continues_from_a_checkpoint_as_if_undisturbed_and_lowers_perplexity(lab, monkeypatch):
-    warm = process.nursery
-    monkeypatch.setattr(
-        process, "nursery", lambda _: warm(("sentence_transformers",))
-    )  # which other tests have started
+    warm = process.nursery  # other tests have started the one for sentence-transformers, which has all that this needs
+    monkeypatch.setattr(process, "nursery", lambda _: warm(("sentence_transformers",)))
     write_gpt2(lab.folder / "gpt2")
     lab.write("book.txt", " ".join(WORDS[:20] * 40))
     words = ("run", LORA, "--text", "book.txt", "--model", "gpt2", "--length", 16, "--steps", 120, "--rate", 0.01)

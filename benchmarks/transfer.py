@@ -11,7 +11,8 @@ from arno import Site
 from arno.namespace.access import Access
 from arno.namespace.cache import fetch
 from arno.namespace.manifests import deliver
-from arno.namespace.storage import Storage, s3_options
+from arno.namespace.s3 import s3_options
+from arno.namespace.storage import Storage
 from benchmarks.timing import in_turn, ratios, seconds_of, testbed
 
 REPEATS, MEGABYTES = 3, 2000

@@ -32,7 +32,9 @@ def schema() -> Any:
 
 def tag(field: str, value: Any) -> str:
     """How the index holds one value of metadata, so that any field can be filtered on."""
-    return json.dumps([field, value if isinstance(value, str) else json.dumps(value)], ensure_ascii=False)
+    return json.dumps(
+        [field.strip().casefold(), value if isinstance(value, str) else json.dumps(value)], ensure_ascii=False
+    )
 
 
 @lru_cache(maxsize=16)

@@ -75,14 +75,15 @@ def device(ctx: Context) -> str:
     return "cuda" if ctx.gpus else "cpu"
 
 
-def load(folder: Path, on: str = "cpu") -> Any:
+def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
+    import torch
     from sentence_transformers import SentenceTransformer
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:
-        return SentenceTransformer(str(folder), device=on, local_files_only=True)
+        return SentenceTransformer(str(folder), device=on, local_files_only=True).to(getattr(torch, precision))
     except (OSError, ValueError) as error:
         raise Refused(f"The model in {folder} cannot be loaded: {error}") from None
 
@@ -90,9 +91,7 @@ def load(folder: Path, on: str = "cpu") -> Any:
 @lru_cache(maxsize=2)
 def kept(model: Ref, on: str = "cpu", precision: str = "float32") -> Any:
     """A model that stays loaded in this process."""
-    import torch
-
-    return load(model.path(), on).to(getattr(torch, precision))
+    return load(model.path(), on, precision)
 
 
 def prompt(model: Any, role: Role) -> str:

@@ -67,7 +67,7 @@ def test_rows_23_and_24_a_run_costs_what_changed(lab, index, monkeypatch):
     [hit] = lab.arno("search", "c", 'zebra "OR', "--mode", "keyword").json["hits"]
     assert (hit["id"], hit["source"], hit["release"], hit["metadata"]["year"]) == ("b", "t.csv", "c@1", 2001)
     assert [arno.search("c", sentence(2), 1, mode=mode)[0].id for mode in ("vector", None)] == ["2.txt"] * 2
-    assert [hit.id for hit in arno.search("c", "bapa", where={"year": 1999})] == ["a"]
+    assert [hit.id for hit in arno.search("c", "bapa", where={"YEAR": 1999})] == ["a"]
 
     monkeypatch.setattr("arno.namespace.sources._SETTLED_SECONDS", 0)
     again = index("--exclude", "drafts/")

@@ -82,7 +82,7 @@ def test_the_key_follows_what_a_step_reaches_and_nothing_else(kernel):
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ("import pandas\nit = pandas.DataFrame()", r"uses it, which holds a DataFrame.*source\(file\)"),
+        ("import pyarrow\nit = pyarrow.table({})", r"uses it, which holds a Table.*source\(file\)"),
         ("class Net:\n    def __call__(self): pass\nit = {'a': Net()}", "uses it, which holds a Net"),
         ("it = Path('data')", "uses it, which holds a PosixPath"),
         ("def it():\n    !ls", "it has a % or ! line.*ctx.run"),

@@ -10,7 +10,8 @@ from arno.errors import Damaged
 from arno.namespace import sources
 from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
-from arno.namespace.storage import PART, Storage
+from arno.namespace.s3 import PART
+from arno.namespace.storage import Storage
 from arno.site import Cache
 from lab import until
 

@@ -12,6 +12,7 @@ from arno.tasks import models
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.layers import Layers
 from arno.tasks.formats import Reading
+from arno.values import within
 
 # Trained for retrieval in Italian and English among others, with a 512-token window, under Apache 2.0.
 DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
@@ -73,8 +74,13 @@ def plan(
         "passages": [pinned.digest, chunk_tokens],
         "vectors": [pinned.digest, precision],
     }
+
+    def usable(ref: Ref) -> bool:
+        """What was stored before the source's sensitivity was raised lies in the wrong zone."""
+        return within(documents.sensitivity, ref.sensitivity) and ref.is_intact()
+
     kept = {
-        layer: [ref for ref in before["layers"][layer] if ref.is_intact()]
+        layer: [ref for ref in before["layers"][layer] if usable(ref)]
         if previous and before["settings"].get(layer) == settings.get(layer)
         else []
         for layer in layers.NAMES

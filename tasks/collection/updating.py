@@ -1,15 +1,15 @@
 """The update step: the previous release's index, with the documents that differ replaced."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
 from arno.tasks import indexes, sections, tables
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.collection.layers import Layers, Shard
-from arno.tasks.formats import Document, Reading
+from arno.tasks.collection.layers import Layers
+from arno.tasks.collection.staging import Staged, document_table
+from arno.tasks.formats import Reading
 
 
 @step(version=1, needs=Needs(memory="2GB"))
@@ -39,13 +39,13 @@ def update(
     was = {entry.path: entry.key for entry in old.values() if not entry.reason}
     touched = {path for path in indexed.keys() | was.keys() if not base or indexed.get(path) != was.get(path)}
 
-    listed = tables.read(ctx, known / "collection/documents.parquet") if known else _documents([])
+    listed = tables.read(ctx, known / "collection/documents.parquet") if known else document_table([])
     stale = pc.is_in(listed["source"], pa.array(touched, pa.string()))
     outgoing, untouched = listed.filter(stale), listed.filter(pc.invert(stale))
     paths = defaultdict(list)
     for path in sorted(touched & indexed.keys()):
         paths[indexed[path]].append(path)
-    staged = _Staged(ctx, passages, paths, _distinct(outgoing, "version") if base else layers.keys([]))
+    staged = Staged(ctx, passages, paths, _distinct(outgoing, "version") if base else layers.keys([]))
     total = len(untouched) + len(staged.documents)
     aside = [entry for entry in files if entry.reason]
     if not total and not confirmed:
@@ -97,14 +97,6 @@ def _refuse_empty(aside: list[Entry], had_some: bool) -> None:
     raise Refused(f"No file of the source gives any text ({reasons or 'there are none'}).{example}{advice}")
 
 
-def _documents(rows: list[dict[str, Any]]) -> Any:
-    """`name` is the key of a document's source and id, and `version` of those with its contents."""
-    import pyarrow as pa
-
-    schema = pa.schema({"source": pa.string(), "id": pa.string(), "name": pa.binary(16), "version": pa.binary(16)})
-    return pa.Table.from_pylist(rows, schema)
-
-
 def _distinct(documents: Any, column: str) -> Any:
     return layers.distinct([layers.column_keys(documents[column])])
 
@@ -116,59 +108,6 @@ def _changes(outgoing: Any, incoming: Any, total: int) -> dict[str, int]:
     )
     added, changed = len(incoming) - stayed, stayed - same
     return {"added": added, "changed": changed, "removed": len(outgoing) - stayed, "unchanged": total - added - changed}
-
-
-class _Staged:
-    """The rows that the index lacks, on disk, while their vectors are gathered."""
-
-    def __init__(self, ctx: Context, passages: list[Shard], paths: dict[Any, list[str]], present: Any) -> None:
-        import pyarrow as pa
-
-        self.ctx, self.file = ctx, ctx.scratch / "rows.arrow"
-        schema = indexes.schema().append(pa.field("document", pa.string())).append(pa.field("words", pa.binary(16)))
-        documents, words = [_documents([])], []
-        with pa.ipc.new_stream(self.file, schema) as writer:
-            for table in layers.rows(ctx, passages, layers.distinct([layers.keys(paths)])):
-                for rows in _named(table.to_pylist(), paths):
-                    documents.append(_documents([row for row in rows if not row["passage"]]))
-                    batch = pa.Table.from_pylist(rows, schema)
-                    batch = batch.filter(~layers.among(layers.keys(row["version"] for row in rows), present))
-                    words.append(layers.column_keys(batch["words"]).copy())
-                    writer.write_table(batch)
-        self.documents, self.words = pa.concat_tables(documents), layers.distinct(words)
-
-    def with_vectors(self, shards: list[Shard]) -> Iterator[Any]:
-        import numpy as np
-        import pyarrow as pa
-
-        places, count, file = np.full(len(self.words), -1), 0, self.ctx.scratch / "vectors"
-        with file.open("wb") as sink:
-            for table in layers.rows(self.ctx, shards, self.words):
-                places[np.searchsorted(self.words, layers.column_keys(table["key"]))] = count + np.arange(len(table))
-                sink.write(tables.matrix(table).tobytes())
-                count += len(table)
-        assert (places >= 0).all(), "the embed step gives every live passage a vector"
-        with pa.OSFile(str(self.file)) as stream:
-            for batch in filter(len, pa.ipc.open_stream(stream)):
-                rows = places[np.searchsorted(self.words, layers.column_keys(pa.chunked_array([batch["words"]])))]
-                vectors = np.memmap(file, "float32", "r").reshape(count, -1)[rows]  # mapped anew, so that pages go
-                yield batch.drop_columns("words").append_column("vector", tables.vector_column(vectors))
-
-
-def _named(passages: list[dict[str, Any]], paths: dict[Any, list[str]]) -> Iterator[list[dict[str, Any]]]:
-    """The index's rows for some passages: once for each file that has those contents."""
-    rows = []
-    for passage in passages:
-        document, tags = Document(passage["record"], passage["row"], (), {}), indexes.tags(passage["metadata"])
-        for path in paths[passage["key"]]:
-            name = layers.key(path, identifier := document.id(path))
-            version = layers.key(name.hex(), passage["digest"].hex())
-            known = {"name": name, "version": version, "document": version.hex()}
-            rows.append(passage | known | {"id": identifier, "source": path, "tags": tags})
-            if len(rows) == layers.SHARD_ROWS:
-                yield rows
-                rows = []
-    yield rows
 
 
 def _report(ctx: Context, changes: dict[str, int], aside: list[Entry], facts: dict[str, Any]) -> None:

@@ -19,7 +19,8 @@ from arno.namespace import layout
 from arno.namespace.documents import read_bytes
 from arno.namespace.jobs import REPORTED, Installed, Outcome
 from arno.namespace.manifests import Manifest
-from arno.namespace.storage import Storage, s3_options
+from arno.namespace.s3 import s3_options
+from arno.namespace.storage import Storage
 from arno.needs import Needs
 from arno.patience import pauses
 from arno.site import Site

@@ -13,7 +13,8 @@ from arno.encoding import fingerprint
 from arno.errors import ArnoError, Damaged
 from arno.host import home, locked
 from arno.namespace.manifests import File, faults
-from arno.namespace.storage import PARALLEL, Storage, join
+from arno.namespace.s3 import PARALLEL
+from arno.namespace.storage import Storage, join
 from arno.values import show_size
 
 

@@ -19,7 +19,8 @@ from arno.namespace.documents import Document, read_bytes
 from arno.namespace.layout import Folder
 from arno.namespace.listings import Choice
 from arno.namespace.manifests import LISTING, File, Manifest, faults
-from arno.namespace.storage import PARALLEL, PART, Stat, Storage, join
+from arno.namespace.s3 import PARALLEL, PART
+from arno.namespace.storage import Stat, Storage, join
 from arno.ref import Ref
 from arno.values import Level
 

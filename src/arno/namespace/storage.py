@@ -5,27 +5,22 @@ Names are always literal, nothing is cached between calls, and a store that is a
 
 import errno
 import hashlib
-import io
 import os
 import shutil
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from arno.errors import Refused
+from arno.namespace import s3
 from arno.namespace.access import Access
+from arno.namespace.s3 import PART
 from arno.patience import outlast
-from arno.site import S3
 
 T = TypeVar("T")
-PART = 16 * 2**20
-PARALLEL = 4
 _PASSING_ERRNOS = {errno.EIO, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, 121}
 _PASSING_TYPES = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientPayloadError", "IncompleteReadError"}
 
@@ -157,7 +152,7 @@ class Storage:
             end = min(size, start + PART)
             return self._do(location, Path.read_bytes, lambda fs, key: fs.cat_file(key, start=start, end=end))
 
-        yield from _overlapped(part, range(0, size, PART))
+        yield from s3.overlapped(part, range(0, size, PART))
 
     def sha256(self, location: str, size: int) -> str:
         digest = hashlib.sha256()
@@ -193,7 +188,7 @@ class Storage:
                         yield data
 
             if size > part:
-                _upload(fs, key, parts())
+                s3.upload(fs, key, parts())
             else:
                 fs.pipe_file(key, b"".join(parts()))
             return digest.hexdigest()
@@ -227,77 +222,7 @@ class Storage:
                 return fsspec.url_to_fs(uri, use_listings_cache=False)
             except (ImportError, ValueError) as error:
                 raise Refused(f"{uri} cannot be opened: {error}") from None
-        keys = tuple(map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE")))
-        return _s3(self.access.s3, os.getpid(), keys), uri.removeprefix("s3://")
-
-
-def _overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """`map` on a few threads, which takes an item only when there is room for it."""
-    with ThreadPoolExecutor(PARALLEL) as pool:
-        ahead: deque[Future[T]] = deque()
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) == PARALLEL:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-
-
-def _upload(fs: Any, path: str, parts: Iterable[bytes]) -> None:
-    """s3fs reads a batch of parts and then sends it. Here the next are read and hashed while others are sent."""
-    bucket, _, key = path.partition("/")
-    upload = {"Bucket": bucket, "Key": key}
-    upload["UploadId"] = fs.call_s3("create_multipart_upload", **upload)["UploadId"]
-
-    def send(part: tuple[int, bytes]) -> dict[str, Any]:
-        answer = fs.call_s3("upload_part", **upload, PartNumber=part[0], Body=io.BytesIO(part[1]))
-        return {"PartNumber": part[0], "ETag": answer["ETag"]}
-
-    try:
-        sent = list(_overlapped(send, enumerate(parts, 1)))
-        fs.call_s3("complete_multipart_upload", **upload, MultipartUpload={"Parts": sent})
-    except BaseException:
-        with suppress(Exception):
-            fs.call_s3("abort_multipart_upload", **upload)
-        raise
-
-
-def s3_options() -> dict[str, Any]:
-    """For botocore, as VAST wants them."""
-    # Without this, a host with no keys asks a cloud's metadata address for some.
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    return {
-        "s3": {"addressing_style": "path"},
-        "signature_version": "s3v4",
-        "request_checksum_calculation": "when_required",
-        "response_checksum_validation": "when_required",
-        "retries": {"total_max_attempts": 1},
-    }
-
-
-@cache
-def _session(profile: str | None, keys: tuple[str | None, ...]) -> Any:
-    """Shared with forked children, which then need not read the description of S3 again."""
-    from aiobotocore.session import AioSession
-
-    return AioSession(profile=profile)
-
-
-@cache
-def _s3(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
-    """One client for each process. A forked child keeps its parent's alive, as closing it would break the parent's."""
-    from s3fs import S3FileSystem
-
-    fs = S3FileSystem(
-        skip_instance_cache=True,
-        endpoint_url=s3.endpoint,
-        session=_session(s3.profile, keys),
-        use_listings_cache=False,
-        client_kwargs={"region_name": s3.region},
-        config_kwargs=s3_options(),
-    )
-    fs.retries = 1  # `outlast` does the waiting
-    return fs
+        return s3.filesystem(self.access.s3), uri.removeprefix("s3://")
 
 
 def _file_stat(stat: os.stat_result) -> Stat:

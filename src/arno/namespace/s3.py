@@ -1,0 +1,90 @@
+"""The S3 client, as VAST wants it, and moving parts of an object side by side."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+from arno.site import S3
+
+T = TypeVar("T")
+PART = 16 * 2**20
+PARALLEL = 4
+
+
+def filesystem(settings: S3) -> Any:
+    keys = tuple(map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE")))
+    return _filesystem(settings, os.getpid(), keys)
+
+
+def overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """`map` on a few threads, which takes an item only when there is room for it."""
+    with ThreadPoolExecutor(PARALLEL) as pool:
+        ahead: deque[Future[T]] = deque()
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) == PARALLEL:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+
+def upload(fs: Any, path: str, parts: Iterable[bytes]) -> None:
+    """s3fs reads a batch of parts and then sends it. Here the next are read and hashed while others are sent."""
+    bucket, _, key = path.partition("/")
+    which = {"Bucket": bucket, "Key": key}
+    which["UploadId"] = fs.call_s3("create_multipart_upload", **which)["UploadId"]
+
+    def send(part: tuple[int, bytes]) -> dict[str, Any]:
+        answer = fs.call_s3("upload_part", **which, PartNumber=part[0], Body=io.BytesIO(part[1]))
+        return {"PartNumber": part[0], "ETag": answer["ETag"]}
+
+    try:
+        sent = list(overlapped(send, enumerate(parts, 1)))
+        fs.call_s3("complete_multipart_upload", **which, MultipartUpload={"Parts": sent})
+    except BaseException:
+        with suppress(Exception):
+            fs.call_s3("abort_multipart_upload", **which)
+        raise
+
+
+def s3_options() -> dict[str, Any]:
+    """For botocore."""
+    # Without this, a host with no keys asks a cloud's metadata address for some.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    return {
+        "s3": {"addressing_style": "path"},
+        "signature_version": "s3v4",
+        "request_checksum_calculation": "when_required",
+        "response_checksum_validation": "when_required",
+        "retries": {"total_max_attempts": 1},
+    }
+
+
+@cache
+def _session(profile: str | None, keys: tuple[str | None, ...]) -> Any:
+    """Shared with forked children, which then need not read the description of S3 again."""
+    from aiobotocore.session import AioSession
+
+    return AioSession(profile=profile)
+
+
+@cache
+def _filesystem(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
+    """One client for each process. A forked child keeps its parent's alive, as closing it would break the parent's."""
+    from s3fs import S3FileSystem
+
+    fs = S3FileSystem(
+        skip_instance_cache=True,
+        endpoint_url=s3.endpoint,
+        session=_session(s3.profile, keys),
+        use_listings_cache=False,
+        client_kwargs={"region_name": s3.region},
+        config_kwargs=s3_options(),
+    )
+    fs.retries = 1  # `outlast` does the waiting
+    return fs

@@ -1,0 +1,71 @@
+"""The rows that an update adds to the index: passages, under their files' names, with their vectors."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from arno import Context
+from arno.tasks import indexes, tables
+from arno.tasks.collection import layers
+from arno.tasks.collection.layers import Shard
+from arno.tasks.formats import Document
+
+
+def document_table(rows: list[dict[str, Any]]) -> Any:
+    """`name` is the key of a document's source and id, and `version` of those with its contents."""
+    import pyarrow as pa
+
+    schema = pa.schema({"source": pa.string(), "id": pa.string(), "name": pa.binary(16), "version": pa.binary(16)})
+    return pa.Table.from_pylist(rows, schema)
+
+
+class Staged:
+    """The rows that the index lacks, on disk, while their vectors are gathered."""
+
+    def __init__(self, ctx: Context, passages: list[Shard], paths: dict[Any, list[str]], present: Any) -> None:
+        import pyarrow as pa
+
+        self.ctx, self.file = ctx, ctx.scratch / "rows.arrow"
+        schema = indexes.schema().append(pa.field("document", pa.string())).append(pa.field("words", pa.binary(16)))
+        documents, words = [document_table([])], []
+        with pa.ipc.new_stream(self.file, schema) as writer:
+            for table in layers.rows(ctx, passages, layers.distinct([layers.keys(paths)])):
+                for rows in _named(table.to_pylist(), paths):
+                    documents.append(document_table([row for row in rows if not row["passage"]]))
+                    batch = pa.Table.from_pylist(rows, schema)
+                    batch = batch.filter(~layers.among(layers.keys(row["version"] for row in rows), present))
+                    words.append(layers.column_keys(batch["words"]).copy())
+                    writer.write_table(batch)
+        self.documents, self.words = pa.concat_tables(documents), layers.distinct(words)
+
+    def with_vectors(self, shards: list[Shard]) -> Iterator[Any]:
+        import numpy as np
+        import pyarrow as pa
+
+        places, count, file = np.full(len(self.words), -1), 0, self.ctx.scratch / "vectors"
+        with file.open("wb") as sink:
+            for table in layers.rows(self.ctx, shards, self.words):
+                places[np.searchsorted(self.words, layers.column_keys(table["key"]))] = count + np.arange(len(table))
+                sink.write(tables.matrix(table).tobytes())
+                count += len(table)
+        assert (places >= 0).all(), "the embed step gives every live passage a vector"
+        with pa.OSFile(str(self.file)) as stream:
+            for batch in filter(len, pa.ipc.open_stream(stream)):
+                rows = places[np.searchsorted(self.words, layers.column_keys(pa.chunked_array([batch["words"]])))]
+                vectors = np.memmap(file, "float32", "r").reshape(count, -1)[rows]  # mapped anew, so that pages go
+                yield batch.drop_columns("words").append_column("vector", tables.vector_column(vectors))
+
+
+def _named(passages: list[dict[str, Any]], paths: dict[Any, list[str]]) -> Iterator[list[dict[str, Any]]]:
+    """The index's rows for some passages: once for each file that has those contents."""
+    rows = []
+    for passage in passages:
+        document, tags = Document(passage["record"], passage["row"], (), {}), indexes.tags(passage["metadata"])
+        for path in paths[passage["key"]]:
+            name = layers.key(path, identifier := document.id(path))
+            version = layers.key(name.hex(), passage["digest"].hex())
+            known = {"name": name, "version": version, "document": version.hex()}
+            rows.append(passage | known | {"id": identifier, "source": path, "tags": tags})
+            if len(rows) == layers.SHARD_ROWS:
+                yield rows
+                rows = []
+    yield rows

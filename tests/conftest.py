@@ -1,5 +1,6 @@
 """The tests run in a network namespace that holds only loopback, where the machine allows one."""
 
+import gc
 import os
 import secrets
 import shutil
@@ -18,6 +19,7 @@ from lab import REAL_MODEL, Lab, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # as the command does
 FOLDER = Path(tempfile.mkdtemp(prefix="arno-"))  # short, because Ray puts sockets in it
 
 
@@ -44,7 +46,7 @@ def pytest_unconfigure(config):
 
 @pytest.fixture(scope="session")
 def prefect_server():
-    (campus := Campus(FOLDER)).start_prefect()
+    (campus := Campus(FOLDER, frugal=True)).start_prefect()
     yield campus
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
@@ -58,7 +60,7 @@ def prefect_server():
 def campus(request):
     if lacking := missing() or ["a network namespace"] * (not request.config.isolated):
         unavailable(f"The testbed lacks {', '.join(lacking)}. As root: make testbed-install")
-    (campus := Campus(FOLDER)).start()
+    (campus := Campus(FOLDER, frugal=True)).start()
     return campus
 
 

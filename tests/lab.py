@@ -18,6 +18,7 @@ import pytest
 
 from arno import cli
 from arno.engine.workspace import Workspace
+from drivers import Forked
 from infra.testbed.daemons import wait_for
 
 REPOSITORY = Path(__file__).parents[1]
@@ -69,8 +70,11 @@ class Answer:
 class Driver:
     """`arno` in a process of its own."""
 
-    def __init__(self, argv, env):
-        self.files = [tempfile.TemporaryFile("a+") for _ in range(2)]  # noqa: SIM115
+    def __init__(self, argv, env=None, forked=False):
+        self.files = [tempfile.NamedTemporaryFile("a+") for _ in range(2)]  # noqa: SIM115
+        if forked:
+            self.process = Forked(list(map(str, argv)), self.files)
+            return
         self.process = subprocess.Popen(
             list(map(str, argv)),
             stdout=self.files[0],
@@ -169,7 +173,8 @@ class Lab:
         return driver
 
     def start(self, *words):
-        return self.spawn("arno", *(words or ("run", "flow.py:main")), "--json")
+        self.drivers.append(driver := Driver([*(words or ("run", "flow.py:main")), "--json"], forked=True))
+        return driver
 
     @property
     def workspace(self):

@@ -127,7 +127,8 @@ def test_2_gb_pass_from_ray_to_slurm_and_never_through_the_driver(site_lab, camp
             found = read(make(2000)).value
             return *found, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
     """)
-    answer = site_lab.start("run", "flow.py:main", "--on", "make=xe7745", "--on", "read=xe9640").wait()
+    placed = ("--on", "make=xe7745", "--on", "read=xe9640")
+    answer = site_lab.spawn("arno", "run", "flow.py:main", *placed, "--json").wait()
     path, size, same, growth = answer.result
     print(f"The driver's peak memory grew by {growth / 1e6:.1f} MB")
     assert (size, same) == (2 * 10**9, True)

@@ -36,7 +36,7 @@ def test_every_public_name_loads_and_the_engine_needs_no_model_stack():
 
 def test_json_is_alone_on_standard_output(lab):
     lab.code(CHAIN)
-    answer = lab.start("run", "flow.py:main", "--some-text", "1e3", "--flag").wait()
+    answer = lab.spawn("arno", "run", "flow.py:main", "--some-text", "1e3", "--flag", "--json").wait()
     assert answer.result == [1, "1e3", True]
     assert "more chatter" in answer.err
     assert {"id", "flow", "state", "result", "steps"} <= answer.json.keys()

@@ -515,13 +515,7 @@ def test_options_round_trip_and_say_what_they_affect():
             Reading(**{name: value})
 
 
-def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, monkeypatch, capsys):
-    def tokenizer(text, **_):
-        spans = [match.span() for match in re.finditer(r"\S+", text)]
-        return {"input_ids": spans, "offset_mapping": spans}
-
-    encoder = SimpleNamespace(tokenizer=tokenizer, max_seq_length=50)
-    monkeypatch.setattr(ingestion, "models", SimpleNamespace(load=lambda _: encoder, prompt=lambda *_: ""))
+def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, tiny_model, capsys):
     ctx = SimpleNamespace(path=Path, out=tmp_path / "out", scratch=tmp_path, progress=lambda *_, **__: None)
     for folder in (data := tmp_path / "data", ctx.out):
         folder.mkdir()
@@ -531,7 +525,7 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, monkeypatch
     (data / "c.docx").write_text("broken")
     (data / "d.zip").write_text("other")
 
-    value = ingestion.ingest.body(ctx, data, "model", id_column="key", text_columns=["said"])
+    value = ingestion.ingest.body(ctx, data, tiny_model, id_column="key", text_columns=["said"])
     assert (value["documents"], value["skipped"]) == (61, 2)
     table = pq.read_table(ctx.out / "passages")
     assert table.schema.field("page").type == pa.int32()

@@ -82,4 +82,6 @@ def test_links_between_pages_lead_somewhere():
     for page in [REPOSITORY / "README.md", *PAGES]:
         for file, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             titles = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text(errors="replace"))
-            assert not heading or heading in [title.lower().replace(" ", "-") for title in titles], (page, heading)
+            assert not heading or heading in [
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles
+            ], (page, heading)

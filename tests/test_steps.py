@@ -307,7 +307,8 @@ def test_logs_and_progress_reach_prefect_while_the_step_runs(lab):
     run = {"flow_run_id": {"any_": [lab.workspace.index.run("last").prefect_id]}}
     with get_client(sync_client=True) as client:
         until(lambda: "slow │ half way" in [log.message for log in client.read_logs(LogFilter(**run))], 60)
-        until(lambda: [a.data for a in client.read_artifacts(artifact_filter=ArtifactFilter(**run))] == [50], 60)
+        bars = ArtifactFilter(**run, type={"any_": ["progress"]})
+        until(lambda: [a.data for a in client.read_artifacts(artifact_filter=bars)] == [50], 60)
     lab.write("gate", "")
     assert driver.wait().states == ["done"]
 

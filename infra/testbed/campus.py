@@ -57,7 +57,9 @@ def _listening(port: int) -> bool:
 class Campus:
     """It must be used from within a loopback-only network namespace."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, frugal: bool = False) -> None:
+        """A `frugal` one spares the cores by dropping what Ray's actors print, and Prefect's housekeeping."""
+        self.frugal = frugal
         self.folder, self.daemons = folder, Daemons(folder / "daemons")
         self.site, self.mount = folder / "site.toml", folder / "mnt"
         for name in ("home", "mnt", "ssh", "slurm/state", "slurm/dev", "minio"):
@@ -133,6 +135,9 @@ class Campus:
             PREFECT_UI_API_URL="/api",
             PREFECT_UI_STATIC_DIRECTORY=str(self.folder / "prefect-ui"),
         )
+        if self.frugal:
+            idle = ("EVENT_PERSISTER", "CANCELLATION_CLEANUP", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS")
+            env |= {f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in idle}
         self.daemons.start(
             "prefect", [sys.executable, "-m", "prefect", "server", "start", "--host=127.0.0.1", "--port=14200"], env
         )
@@ -249,11 +254,16 @@ class Campus:
             RAY_USAGE_STATS_ENABLED="0",
             RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
             RAY_enable_worker_prestart="0",
+            # Nobody reads these figures, and they take a tenth of a core.
+            RAY_enable_metrics_collection="0",
+            METRICS_RECORD_INTERVAL_S="600",
+            REPORTER_UPDATE_INTERVAL_MS="60000",
             RAY_health_check_period_ms="1000",
             RAY_health_check_initial_delay_ms="1000",
         )
         node = ["ray", "start", "--block", "--node-ip-address=127.0.0.2", "--num-cpus=8", "--num-gpus=2"]
         node += [f"--memory={16 * 10**9}", f"--object-store-memory={10**8}", "--disable-usage-stats"]
+        node += ["--include-log-monitor=false"] * self.frugal
         head = [
             "--head",
             "--port=16379",

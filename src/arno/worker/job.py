@@ -1,6 +1,7 @@
 """What every process of one attempt shares: the spec, and a working folder on the target."""
 
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -66,6 +67,7 @@ class Job(Value):
         os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         sys.argv = [self.spec.step]
         sys.dont_write_bytecode = True
+        gc.set_threshold(50_000)  # or a fifth of importing a model stack goes to collecting
         if self.spec.code and unpack:
             snapshots.unpack(Storage(self.access), self.spec.code, self.code, self.access.visibility_seconds)
         os.chdir(self.code / (self.spec.code.folder if self.spec.code else ""))

@@ -29,9 +29,7 @@ def resolve(archive: Archive, what: str | Ref) -> Subject:
     if isinstance(what, Ref):
         return Subject(repr(what), (what.whole(),))
     if "/" not in what:
-        # A release is named on purpose, so it goes before a run whose id happens to start the same way.
-        if "@" in what or (what != "last" and what in releases.names(archive.storage)):
-            release = releases.load(archive.storage, what, withdrawn_too=True)
+        if release := release_named(archive, what):
             return Subject(
                 release.label, tuple(dict.fromkeys(ref.whole() for ref in release.parts.values())), release=release
             )
@@ -42,6 +40,12 @@ def resolve(archive: Archive, what: str | Ref) -> Subject:
     raise Refused(
         f"In project {archive.site.project}, {what!r} is not a run, a release, a digest, an artifact or a source."
     )
+
+
+def release_named(archive: Archive, what: str) -> Release | None:
+    """A release is named on purpose, so it goes before a run whose id happens to start the same way."""
+    named = "@" in what or (what != "last" and what in releases.names(archive.storage))
+    return releases.load(archive.storage, what, withdrawn_too=True) if named else None
 
 
 def of_run(archive: Archive, run: Run) -> Subject:

@@ -540,4 +540,4 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, tiny_model,
 
     (data / "0.jsonl").write_text(RECORD + "\n{")
     with pytest.raises(Refused, match=r"0\.jsonl, line 2 is not JSON"):
-        ingestion.ingest.body(ctx, data, "model")
+        ingestion.ingest.body(ctx, data, tiny_model)

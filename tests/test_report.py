@@ -13,7 +13,7 @@ import browser
 from arno.catalog import picture, report_curves, report_graph, report_html, report_timeline
 from arno.catalog.archive import Archive
 from arno.catalog.report_sections import Section
-from arno.cli.following import _print_result
+from arno.cli.results import print_result
 from arno.namespace.history import Attempt, Call
 from arno.ref import Ref
 from arno.tasks import evaluation
@@ -207,7 +207,7 @@ def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys):
     ]
     assert gained.rows == (("query 1", 0.5, 1.0, 0.5, "q1"), ("query 0", 0.5, 0.75, 0.25, "q0"))
     assert (lost.columns[1:3], lost.rows) == (("base", "lr 2"), (("query 3", 0.5, 0.0, -0.5, "q3"),))
-    _print_result(summary | {"release": "r@1"}, "sweep")
+    print_result(summary | {"release": "r@1"}, "sweep")
     printed = capsys.readouterr().out
     assert [words in printed for words in ("a - b", "+0.062", "r@1 holds the lr 2 model")] == [True] * 3
 
@@ -222,9 +222,9 @@ def test_an_index_result_is_known_by_its_shape(capsys):
     documents = {"added": 3, "changed": 0, "removed": 0, "unchanged": 9, "skipped": 22}
     skipped = [{"path": "a\x1b.pdf", "reason": "encrypted", "detail": None}]
     result = {"release": "c@2", "documents": documents, "embedded": 7, "skipped": skipped}
-    _print_result(result, "index")
+    print_result(result, "index")
     printed = capsys.readouterr().out
     assert [words in printed for words in ("3 added", "a.pdf", "21 more", "7 passages")] == [True] * 4
     for flow, own in (("index", result | {"documents": 5}), ("research", {"differences": 1})):
-        _print_result(own, flow)
+        print_result(own, flow)
         assert json.loads(capsys.readouterr().out) == own

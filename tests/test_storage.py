@@ -53,7 +53,8 @@ def test_row_5_what_another_host_wrote_is_seen(on_campus):
     root = storage.access.root("internal")
     storage.write(f"{root}/first", b"")
     assert (storage.names(root), storage.stat(f"{root}/second")) == (["first"], None)
-    (on_campus.mount / storage.uri(root).removeprefix("s3://") / "second").write_text("x")
+    until((folder := on_campus.mount / storage.uri(root).removeprefix("s3://")).is_dir, 20)
+    (folder / "second").write_text("x")
     until(lambda: storage.names(root) == ["first", "second"], 20)
     assert storage.read(f"{root}/second") == b"x"
 

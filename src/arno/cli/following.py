@@ -7,17 +7,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from arno.catalog.subjects import release_named
 from arno.cli import output
+from arno.cli.results import print_result
 from arno.encoding import decode
 from arno.engine import cancelling
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused, choices
-from arno.namespace import releases
 from arno.namespace.history import Attempt, Call, Release, Run
 from arno.namespace.layout import AttemptFolder
 from arno.values import counted, show_size
-
-_CHANGES = ("added", "changed", "removed", "unchanged", "skipped")
 
 
 def _summary(workspace: Workspace, run: Run) -> dict[str, Any]:
@@ -81,7 +80,7 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
         _print_attempts(step)
     if run["result"] is not None:
         print()
-        _print_result(run["result"], run["flow"])
+        print_result(run["result"], run["flow"])
     if run["error"] and not brief:
         print(f"\n{output.printable(run['error'])}")
 
@@ -102,57 +101,6 @@ def _print_attempts(step: dict[str, Any]) -> None:
         for note in attempt["checkpoints"]:
             what = counted(note["number"], "shard") if note["kind"] == "shards" else str(note["number"])
             print(f"    checkpoint {what}: {show_size(note['size'])}, {output.when(note['created'])}")
-
-
-def _print_result(result: Any, flow: str) -> None:
-    fields = result.keys() if isinstance(result, dict) else set()
-    if flow in ("research", "sweep") and fields >= {
-        "release",
-        "scores",
-        "winner",
-        "differences",
-        "queries",
-        "synthetic",
-    }:
-        _print_scores(result)
-    elif flow == "index" and fields >= {"release", "documents", "embedded", "skipped"} and _is_index(result):
-        _print_index(result)
-    else:
-        print(json.dumps(output.plain(result), indent=2, ensure_ascii=False))
-
-
-def _print_scores(result: dict[str, Any]) -> None:
-    from arno.tasks.evaluation import MEASURES
-    from arno.tasks.packaging import verdict
-
-    scores, winner = {name: found for name, found in result["scores"].items() if found}, result["winner"]
-    tuned = [name for name in scores if name not in ("base", "bm25")]
-    rows = [
-        (n, *(f"{scores[n][measure]:.4f}" for measure in MEASURES)) for n in ("base", *tuned, "bm25") if n in scores
-    ]
-    output.table(("Synthetic scores" if result["synthetic"] else "Scores", *MEASURES), rows)
-    print(verdict(result))
-    print(output.printable(f"Release {result['release']} holds the {winner} model."))
-
-
-def _is_index(result: dict[str, Any]) -> bool:
-    documents, skipped = result["documents"], result["skipped"]
-    return (
-        isinstance(documents, dict)
-        and documents.keys() == set(_CHANGES)
-        and isinstance(skipped, list)
-        and all(isinstance(file, dict) and file.keys() >= {"path", "reason", "detail"} for file in skipped)
-    )
-
-
-def _print_index(result: dict[str, Any]) -> None:
-    documents, skipped = result["documents"], result["skipped"]
-    print(f"Documents: {', '.join(f'{documents[change]} {change}' for change in _CHANGES)}.")
-    if skipped:
-        output.table(("Skipped", "Reason", "Detail"), [(f["path"], f["reason"], f["detail"]) for f in skipped])
-        if (more := documents["skipped"] - len(skipped)) > 0:
-            print(f"and {more} more")
-    print(f"Release {result['release']} is up to date, with {counted(result['embedded'], 'passage')} newly embedded.")
 
 
 def runs(arguments: argparse.Namespace) -> None:
@@ -179,7 +127,7 @@ def runs(arguments: argparse.Namespace) -> None:
 
 def show(arguments: argparse.Namespace) -> None:
     workspace = Workspace()
-    release = _release(workspace, arguments.run)
+    release = release_named(workspace, arguments.run)
     if release and not release.run and arguments.html is None:
         raise Refused(f"{release.label} was published outside a run. See: arno show {release.label} --html")
     name = release.run if release else arguments.run
@@ -191,12 +139,6 @@ def show(arguments: argparse.Namespace) -> None:
         print(output.printable(f"Wrote {written['html']}"))
     elif run:
         print_run(view(workspace, run))
-
-
-def _release(workspace: Workspace, name: str) -> Release | None:
-    """A release is named on purpose, so it goes before a run whose id happens to start the same way."""
-    named = "@" in name or (name != "last" and name in releases.names(workspace.storage))
-    return releases.load(workspace.storage, name, withdrawn_too=True) if named else None
 
 
 def _write_report(workspace: Workspace, subject: Release | Run | None, file: str) -> str:

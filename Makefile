@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find src flows tasks catalog -type d -not -name __pycache__ -not -name '*.egg-info')
 
-.PHONY: setup demo test lint bench chaos testbed-install testbed-start testbed-stop
+.PHONY: setup demo test test-long lint bench chaos testbed-install testbed-start testbed-stop
 
 setup: $(VENV)/.linked
 
@@ -24,7 +24,10 @@ demo: setup
 	$(BIN)/arno demo
 
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not long' $(ARGS)
+
+test-long: setup
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m long $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -25,7 +25,7 @@ def main() -> None:
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no benchmark named {unknown.pop()}")
     names = arguments.names or NAMES
-    if {"embedding", "research", "recall"} & set(names):
+    if {"embedding", "research"} & set(names):
         fetch = "import arno.flows.research_flow as r, arno.tasks.models as m; m.download(r.DEFAULT_MODEL)"
         subprocess.run([sys.executable, "-c", fetch], check=True)
     isolation.enter_private()

@@ -43,6 +43,7 @@ def test_one_research_run_spans_the_campus(site_lab, tiny_model, monkeypatch):
     assert site_lab.arno(*research, "--epochs", 0).result["scores"] == untuned
 
 
+@pytest.mark.long
 def test_a_collection_is_parsed_and_embedded_on_ray_which_gets_only_the_changed_files(site_lab, tiny_model):
     index = ["run", "index", "--source", "docs", "--name", "c", "--model", tiny_model, "--on", "extract=xe7745"]
     for name in "ab":
@@ -105,7 +106,8 @@ def test_row_18_a_job_that_succeeds_without_a_manifest_is_not_believed(site_lab)
     assert site_lab.run("--on", "one=xe7745", expect=1).endings("one") == ["lost"]
 
 
-def test_2_gb_pass_from_ray_to_slurm_and_never_through_the_driver(site_lab, campus):
+@pytest.mark.parametrize("megabytes", [200, pytest.param(2000, marks=pytest.mark.long, id="2_gb")])
+def test_an_artifact_passes_from_ray_to_slurm_and_never_through_the_driver(site_lab, campus, megabytes):
     site_lab.code("""
         import hashlib, resource
         @step
@@ -121,17 +123,17 @@ def test_2_gb_pass_from_ray_to_slurm_and_never_through_the_driver(site_lab, camp
             path = ctx.path(big / "big")
             return str(path), path.stat().st_size, hashlib.file_digest(path.open("rb"), "sha256").hexdigest() == big.value
         @flow
-        def main():
+        def main(megabytes: int):
             read(make(1))
             before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            found = read(make(2000)).value
+            found = read(make(megabytes)).value
             return *found, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
     """)
-    placed = ("--on", "make=xe7745", "--on", "read=xe9640")
+    placed = ("--megabytes", megabytes, "--on", "make=xe7745", "--on", "read=xe9640")
     answer = site_lab.spawn("arno", "run", "flow.py:main", *placed, "--json").wait()
     path, size, same, growth = answer.result
     print(f"The driver's peak memory grew by {growth / 1e6:.1f} MB")
-    assert (size, same) == (2 * 10**9, True)
+    assert (size, same) == (megabytes * 10**6, True)
     assert growth < 50e6
     assert Path(path).is_relative_to(campus.mount)
     assert not list(campus.folder.glob("home/.arno/cache/*/files/big"))

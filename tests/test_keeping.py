@@ -35,7 +35,7 @@ def shelf(lab):
     return lab
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3))])
 def test_after_any_history_gc_leaves_all_that_is_kept_whole(shelf, seed):
     generator, pinned, released, deleted = random.Random(seed), {}, {}, 0
     for turn in range(7):

@@ -265,7 +265,7 @@ def in_prefect(lab, driver):
         ("gb10", lambda lab, driver: driver.signal(signal.SIGTERM)),
         ("xe7745", lambda lab, driver: lab.text("cancel", "last")),
         ("xe9640", lambda lab, driver: driver.kill() or lab.text("cancel", "last")),
-        ("xe9640", in_prefect),
+        pytest.param("xe9640", in_prefect, marks=pytest.mark.long),
     ],
     ids=["ctrl-c", "term", "command", "command-with-no-driver", "prefect"],
 )
@@ -329,6 +329,7 @@ def test_a_full_disk_fails_the_step_and_commits_nothing(lab, campus, full):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+@pytest.mark.long
 def test_tuning_that_is_preempted_twice_and_loses_its_driver_ends_with_the_same_weights(site_lab, campus, tiny_model):
     write_beir(site_lab.folder / "data")
     site_lab.code(f"""
@@ -377,7 +378,7 @@ def test_chaos(site_lab, campus, undisturbed, seed):
     assert landed.total() >= 3
 
 
-@pytest.mark.parametrize("ending", ["timeout", "interrupted"])
+@pytest.mark.parametrize("ending", [pytest.param("timeout", marks=pytest.mark.long), "interrupted"])
 def test_ranks_on_two_nodes_get_the_time_to_save(site_lab, campus, ending):
     site_lab.write(
         "rank.py",

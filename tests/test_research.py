@@ -102,6 +102,31 @@ def test_a_sweep_shares_the_base_and_publishes_the_best_on_validation(lab, tiny_
     assert arno.release("s")["model"].digest == tuned[1]
 
 
+def test_training_that_continues_from_a_checkpoint_ends_with_the_same_weights(lab, tiny_model):
+    write_beir(lab.folder / "data", 80)
+    lab.overlay("policy.checkpoint_minutes = 0")
+    lab.code(f"""
+        from arno import tasks
+        @step
+        def tune(ctx, corpus, model, stumble):
+            saved, real = [], ctx.checkpoint
+            def checkpoint(folder):
+                real(folder)
+                saved.append(folder)
+                assert len(saved) != stumble
+            ctx.checkpoint = checkpoint
+            import sentence_transformers
+            return tasks.finetune.body(ctx, corpus, model, epochs=2)
+        @flow
+        def main():
+            corpus = tasks.ingest(source("data"), model := source({str(tiny_model)!r}))
+            return [tune.with_options(retries=9)(corpus, model, n).digest for n in (0, 5)]
+    """)
+    answer = lab.run()
+    assert "Continuing after step 5" in answer.err
+    assert answer.result[0] == answer.result[1]
+
+
 def test_batches_by_token_budget_give_the_librarys_vectors(tiny_model, monkeypatch):
     monkeypatch.setattr(models, "_BLOCK", 16)
     monkeypatch.setattr(models, "_TOKENS_A_BATCH", (100, 100))

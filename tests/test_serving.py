@@ -8,7 +8,6 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 import yaml
@@ -158,13 +157,11 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         until(lambda: runs_of(deployment(flow))[0].state.is_final(), 300)
         return runs_of(deployment(flow))[0].state_name
 
-    def table(address, key):
+    def table(address, key, known):
         page.goto(f"{address}?tab=Artifacts")
         page.get_by_role("heading", name=key).click()
-        page.get_by_role("cell").first.wait_for()
-        if pictures := os.environ.get("ARNO_TEST_PICTURES"):
-            page.screenshot(path=Path(pictures, f"{key}.png"))
-        return [row.split("\t") for row in page.get_by_role("row").all_inner_texts()]
+        page.get_by_role("cell", name=known, exact=True).first.wait_for()
+        return page.get_by_role("row").evaluate_all("rows => rows.map(row => [...row.cells].map(c => c.textContent))")
 
     with serving(site_lab, "--flow", "flow.py:main"), signed_in() as page:
         site_lab.run("--detach")
@@ -187,11 +184,11 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         page.goto(address)
         page.get_by_text(f"research-{run.id}").first.wait_for()
         page.get_by_text("Completed", exact=True).first.wait_for()
-        rows = [[cell.strip() for cell in row] for row in table(address, "placement")]
-        assert (rows[1][:2], rows[2][1]) == (["ingest", "gb10"], "not xe7745")
+        rows = [[cell.strip() for cell in row] for row in table(address, "placement", "not xe7745")]
+        assert (rows[1][:2], rows[2][1]) == (["ingest", "gb10"], "not xe7745"), rows
         assert all(row[2] for row in rows)
-        assert {row[0].strip() for row in table(address, "scores")} == {"System", "base", "tuned", "bm25"}
+        assert {row[0].strip() for row in table(address, "scores", "bm25")} == {"System", "base", "tuned", "bm25"}
 
         address = submit("rerun", run=site_lab.arno("run", "one.py").json["id"])
         assert ended("rerun") == "Completed"
-        assert [cell.strip() for cell in table(address, "verdicts")[1][:2]] == ["one", "identical"]
+        assert [cell.strip() for cell in table(address, "verdicts", "identical")[1][:2]] == ["one", "identical"]

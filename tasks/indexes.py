@@ -90,7 +90,7 @@ def update(
 def nearest(table: Any, vector: Any, probes: int | None) -> Any:
     """A query that is exact unless it is given the number of partitions to probe."""
     query = table.search(vector).distance_type("dot")
-    return query.nprobes(probes).refine_factor(4) if probes else query.bypass_vector_index()
+    return query.nprobes(probes) if probes else query.bypass_vector_index()
 
 
 def _train(table: Any, count: int) -> dict[str, Any]:
@@ -99,7 +99,8 @@ def _train(table: Any, count: int) -> dict[str, Any]:
     import numpy as np
 
     partitions = max(1, int(math.sqrt(count) / 2))
-    config = lancedb.index.IvfSq(distance_type="dot", num_partitions=partitions, sample_rate=64)
+    # Not quantised: where vectors lie close together, that loses neighbours that no probing brings back.
+    config = lancedb.index.IvfFlat(distance_type="dot", num_partitions=partitions, sample_rate=64)
     table.create_index("vector", config=config, replace=True)
     # Queries lie between passages: a passage itself is too easy to find.
     offsets = np.random.default_rng(0).choice(count, 2 * _PROBING_QUERIES, replace=False).tolist()

@@ -83,7 +83,8 @@ def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     try:
-        return SentenceTransformer(str(folder), device=on, local_files_only=True).to(getattr(torch, precision))
+        options = {"dtype": (dtype := getattr(torch, precision))}  # and not that of the stored weights
+        return SentenceTransformer(str(folder), device=on, local_files_only=True, model_kwargs=options).to(dtype)
     except (OSError, ValueError) as error:
         raise Refused(f"The model in {folder} cannot be loaded: {error}") from None
 

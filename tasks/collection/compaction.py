@@ -9,7 +9,7 @@ from arno.tasks.collection import inventory, layers
 
 @step(version=1, needs=Needs(memory="2GB"))
 def compact(ctx: Context, collection: Ref) -> dict[str, int]:
-    found = {name: layers.shards(collection.value["layers"], name) for name in layers.NAMES}
+    found = {name: layers.shards(collection.value["layers"][name], name) for name in layers.NAMES}
     live = inventory.live(inventory.read(collection / "collection/files.parquet"))
     words = layers.distinct(shard.words[layers.among(shard.key, live)] for shard in found["passages"])
     for name, shards in found.items():

@@ -24,8 +24,8 @@ def cut(
     import numpy as np
 
     wanted = inventory.live(inventory.entries(documents.files(), Reading(**reading)))
-    wanted = wanted[~layers.among(wanted, layers.held(layers.shards({"passages": kept}, "passages")))]
-    found = ((shard.file, layers.among(shard.key, wanted)) for shard in layers.shards({"texts": texts}, "texts"))
+    wanted = wanted[~layers.among(wanted, layers.held(layers.shards(kept, "passages")))]
+    found = ((shard.file, layers.among(shard.key, wanted)) for shard in layers.shards(texts, "texts"))
     items = [(file, np.flatnonzero(mask).tolist()) for file, mask in found if mask.any()]
     counts = ctx.map(partial(cut_shard, model, chunk_tokens), enumerate(items))
     return {"rows": sum(rows for rows, _ in counts), "tokens": sum(tokens for _, tokens in counts)}

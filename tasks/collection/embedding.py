@@ -24,10 +24,10 @@ def embed(
     import numpy as np
 
     live = inventory.live(inventory.entries(documents.files(), Reading(**reading)))
-    shards = layers.shards({"passages": passages}, "passages")
+    shards = layers.shards(passages, "passages")
     words = layers.joined(shard.words for shard in shards)
     lacking = layers.among(layers.joined(shard.key for shard in shards), live)
-    lacking &= ~layers.among(words, layers.held(layers.shards({"vectors": kept}, "vectors")))
+    lacking &= ~layers.among(words, layers.held(layers.shards(kept, "vectors")))
     rows = np.flatnonzero(lacking)
     rows = np.sort(rows[np.unique(words[rows], return_index=True)[1]])  # the first with each wording
 

@@ -57,12 +57,12 @@ class Shard:
     words: Any  # for passages, the key of each row's vector
 
 
-def shards(layers: Layers, name: str) -> list[Shard]:
+def shards(artifacts: Sequence[Ref], name: str) -> list[Shard]:
     """Only their keys are read."""
     import pyarrow.parquet as pq
 
     found = []
-    for artifact in layers[name]:
+    for artifact in artifacts:
         if any(file.path.startswith(f"{name}/") for file in artifact.files()):
             for file in sorted((artifact / "keys" / name).path().iterdir()):
                 table = pq.ParquetFile(file).read(use_threads=False)

@@ -100,7 +100,7 @@ def plan(
         )
         aside = inventory.read(previous / "collection/files.parquet", set_aside=True)
         given_up = [entry.key for entry in aside if entry.key and entry.reason not in again]
-    done = layers.distinct([layers.held(layers.shards(kept, "texts")), layers.keys(given_up)])
+    done = layers.distinct([layers.held(layers.shards(kept["texts"], "texts")), layers.keys(given_up)])
     readable = [entry for entry in found if entry.key]
     known = layers.among(layers.keys(entry.key or b"" for entry in readable), done)
     unread = {entry.key: entry.path for entry, has in zip(readable, known, strict=True) if not has}

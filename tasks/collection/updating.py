@@ -32,7 +32,7 @@ def update(
     same = known and before["passages"] and all(before["settings"][n] == settings[n] for n in ("passages", "vectors"))
     base = known if known and same and (known / "index").is_intact() else None
 
-    passages = layers.shards(shared, "passages")
+    passages = layers.shards(shared["passages"], "passages")
     found = list(inventory.entries(documents.files(), Reading(**settings["reading"])))
     files, settled = _fates(found, old, layers.held(passages), shared["texts"][-1], keep_old=bool(base))
     indexed = {entry.path: entry.key for entry in files if not entry.reason}
@@ -53,7 +53,7 @@ def update(
 
     versions = layers.column_keys(outgoing["version"])
     gone = outgoing.filter(~layers.among(versions, _distinct(staged.documents, "version")))["version"].to_pylist()
-    rows = staged.with_vectors(layers.shards(shared, "vectors"))
+    rows = staged.with_vectors(layers.shards(shared["vectors"], "vectors"))
     facts = indexes.update(ctx, base, rows, [version.hex() for version in gone], before.get("approximate"))
     inventory.write(ctx.out / "collection/files.parquet", files)
     tables.write(ctx.out / "collection/documents.parquet", pa.concat_tables([untouched, staged.documents]))

@@ -39,7 +39,9 @@ def pytest_configure(config):
     os.environ.update(Campus(FOLDER).prefect_variables)
 
 
-def pytest_unconfigure(config):
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish():
+    """Before a worker of xdist reports that it is done: it is interrupted a few seconds after that."""
     Campus(FOLDER).stop()
     shutil.rmtree(FOLDER, ignore_errors=True)
 

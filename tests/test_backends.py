@@ -84,8 +84,9 @@ def test_load_follows_what_runs(bench):
     whole = Needs(cpus=bench.target.cpus)
     everywhere = replace(share(whole, bench.target), nodes=bench.target.nodes)
     until(lambda: not is_busy(everywhere, bench.backend.load()))
-    job = bench.job("sleep 60 & trap 'kill $!' TERM; wait", needs=whole)
+    job = bench.job("touch up; for i in $(seq 600); do sleep 0.1; done", needs=whole)
     handle = bench.backend.submit(job)
+    until((bench.folder / "up").exists)
     until(lambda: is_busy(everywhere, bench.backend.load()))
     if bench.target.kind == "process":
         with pytest.raises(Busy):

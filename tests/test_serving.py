@@ -61,6 +61,16 @@ def signed_in():
         yield page
 
 
+def press(page, button, route):
+    """The testbed's stock server, on SQLite, answers 503 to a request that meets another's write."""
+    for _ in range(10):
+        with page.expect_response(f"**/{route}") as sent:
+            page.get_by_role("button", name=button).click()
+        if sent.value.status != 503:
+            break
+    assert sent.value.ok, sent.value.text()
+
+
 def test_the_example_files_are_valid(prefect_server):
     found = schedules.load(REPOSITORY / "deployments/collections.toml", flows.index.fn)
     assert (found["theses"].timezone, found["catalogue"].parameters["keep"]) == ("Europe/Rome", 10)
@@ -148,8 +158,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         page.goto(f"{base}/deployments/deployment/{deployment(flow).id}/run")
         for name, value in fields.items():
             page.get_by_role("textbox", name=re.compile(rf"^{name}\b")).fill(value)
-        page.get_by_role("button", name="Submit").click()
-        until(lambda: runs_of(deployment(flow)))
+        press(page, "Submit", "create_flow_run")
         page.goto("about:blank")  # its animation would take a core
         return f"{base}/runs/flow-run/{runs_of(deployment(flow))[0].id}"
 
@@ -172,7 +181,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         page.get_by_text("counting from").wait_for()
         page.locator("main").get_by_role("button", name="Open menu").first.click()
         page.get_by_role("menuitem", name="Cancel").click()
-        page.get_by_role("button", name="Cancel Flow Run").click()
+        press(page, "Cancel Flow Run", "set_state")
         assert ended("main") == "Cancelled"
         until(lambda: not campus.run("squeue", "-hn", job.job).strip())
         until(lambda: site_lab.workspace.index.run("last").state == "cancelled")

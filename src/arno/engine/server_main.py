@@ -1,15 +1,50 @@
 """The private Prefect server's process. It runs in its own folder, and exits when long idle."""
 
+import asyncio
 import fcntl
 import os
 import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 import uvicorn
 from prefect.server.api.server import create_app
+from starlette.requests import ClientDisconnect, Request
+
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+
+
+async def _answer(app: Any, scope: Any, receive: Any, send: Any) -> None:
+    """On SQLite, Prefect answers 503 to a request that meets another's write, and its UI does not ask again."""
+    with suppress(ClientDisconnect):
+        body = await Request(scope, receive).body()
+        for pause in _PAUSES:
+            if await _answered(app, scope, body, receive, send, last=False):
+                return
+            await asyncio.sleep(pause)
+        await _answered(app, scope, body, receive, send, last=True)
+
+
+async def _answered(app: Any, scope: Any, body: bytes, receive: Any, send: Any, last: bool) -> bool:
+    unread, busy = [{"type": "http.request", "body": body}], False
+
+    async def again() -> Any:
+        return unread.pop() if unread else await receive()
+
+    async def unless_busy(message: Any) -> None:
+        nonlocal busy
+        if not (busy := busy or (message.get("status") == 503 and not last)):
+            await send(message)
+
+    try:
+        await app(dict(scope), again, unless_busy)
+    except Exception:  # Starlette raises the cause after it has answered
+        if not busy:
+            raise
+    return not busy
 
 
 def main(descriptor: int) -> None:
@@ -20,7 +55,9 @@ def main(descriptor: int) -> None:
         nonlocal last_request
         if scope["type"] == "http":
             last_request = time.monotonic()
-        await app(scope, receive, send)
+            await _answer(app, scope, receive, send)
+        else:
+            await app(scope, receive, send)
 
     server = uvicorn.Server(uvicorn.Config(timed, log_level="warning", timeout_graceful_shutdown=5))
 

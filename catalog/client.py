@@ -14,7 +14,7 @@ from arno.site import Site
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from arno.catalog.report_notebook import RunSummary
+    from arno.catalog.report.notebook import RunSummary
 
 _TIMES = ("started", "ended", "created")
 
@@ -57,7 +57,7 @@ class Catalog:
 
     def show(self, run: str) -> "RunSummary":
         """The run's state, steps and placement decisions, to display in a notebook."""
-        from arno.catalog.report_notebook import summary
+        from arno.catalog.report.notebook import summary
 
         return summary(self._archive, self._run(run))
 

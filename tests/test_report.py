@@ -10,9 +10,10 @@ import pytest
 
 import arno
 import browser
-from arno.catalog import picture, report_curves, report_graph, report_html, report_timeline
+from arno.catalog import picture
 from arno.catalog.archive import Archive
-from arno.catalog.report_sections import Section
+from arno.catalog.report import boxes, metrics, rendering, timing
+from arno.catalog.report.tables import Section
 from arno.cli.results import print_result
 from arno.namespace.history import Attempt, Call
 from arno.ref import Ref
@@ -111,9 +112,9 @@ def test_the_page_of_a_release_and_of_a_run(lab):
 
     workspace = lab.workspace
     entry = workspace.index.run(run)
-    steps = report_timeline.steps(workspace, entry)
+    steps = timing.steps(workspace, entry)
     seconds = sum(a.ended - a.started for step in steps if step.label == "train" for a in step.attempts)
-    spent = report_timeline.timeline(workspace, entry, steps).spent
+    spent = timing.timeline(workspace, entry, steps).spent
     assert (spent.gpu_hours, spent.nominal_hours) == (None, pytest.approx(2 * seconds / 3600))
 
     shown = arno.Catalog().show(failed)
@@ -140,20 +141,20 @@ def test_the_page_of_a_release_and_of_a_run(lab):
 
 def log(rows):
     lines = [json.dumps(row).encode() for row in rows]
-    return report_curves.read(lines, sum(map(len, lines)))
+    return metrics.read(lines, sum(map(len, lines)))
 
 
 def test_a_resumed_curve_drops_what_was_done_again():
     first, second = log({"step": n, "loss": 9.0} for n in (1, 2, 3)), log({"step": n, "loss": 1.0} for n in (3, 4))
-    [curve] = report_curves.curves([first, second], 6)
+    [curve] = metrics.curves([first, second], 6)
     assert ([point[:2] for point in curve.points], curve.resumed) == ([(1, 9), (2, 9), (3, 1), (4, 1)], (3,))
-    [curve] = report_curves.curves([log([{"loss": 2.0}, {"loss": None}]), log([{"loss": 1.0}])], 6)
+    [curve] = metrics.curves([log([{"loss": 2.0}, {"loss": None}]), log([{"loss": 1.0}])], 6)
     assert (curve.axis, [point[:2] for point in curve.points], curve.diverged) == ("row", [(1, 2), (3, 1)], True)
 
 
 def test_a_long_series_is_thinned_and_a_rare_metric_survives():
     rows = [{"step": n, "loss": 1 / n} if n % 9999 else {"step": n, "accuracy": 0.5} for n in range(1, 40_001)]
-    loss, accuracy = report_curves.curves([sample := log(rows)], 6)
+    loss, accuracy = metrics.curves([sample := log(rows)], 6)
     assert len(sample) < len(rows)
     assert (len(loss.points) <= 200, loss.points[0].high, loss.last) == (True, 1, 1 / 40_000)
     assert [point.x for point in accuracy.points] == [9999, 19998, 29997, 39996]
@@ -166,15 +167,15 @@ def test_a_thousand_steps_make_a_small_graph_and_timeline(home, names):
         name, inputs = f"s{n % names}", (Ref(f"arno://p/restricted/sources/s/{n}", "d"), *outputs[:n][-1:])
         call = Call.model_construct(name=name, state="done", sensitivity="internal", inputs=inputs, output=output)
         attempt = Attempt.model_construct(step=name, target="t", number=1, address=output.address, state="done")
-        steps.append(step := report_timeline.Step(name, call, (attempt,)))
-        bars.append(report_timeline.Bar(step, attempt, True, n, report_timeline.Cost(1, 2, gpu_hours=0.5)))
-    graph = report_graph.graph(Archive(), steps, [], "internal")
+        steps.append(step := timing.Step(name, call, (attempt,)))
+        bars.append(timing.Bar(step, attempt, True, n, timing.Cost(1, 2, gpu_hours=0.5)))
+    graph = boxes.graph(Archive(), steps, [], "internal")
     drawn = ElementTree.fromstring(picture.svg(graph, across=4))
     assert (len(graph.nodes) <= 28, float(drawn.get("width")) < 1200) == (True, True)
     assert "997 more inputs" in drawn.itertext()
-    timeline = report_timeline.arrange(bars)
-    assert (len(timeline.targets["t"]), timeline.spent) == (min(names, 21), report_timeline.Cost(1000, 2000, 500))
-    assert len(report_html.render("timeline", timeline)) < 300_000
+    timeline = timing.arrange(bars)
+    assert (len(timeline.targets["t"]), timeline.spent) == (min(names, 21), timing.Cost(1000, 2000, 500))
+    assert len(rendering.render("timeline", timeline)) < 300_000
 
 
 def evaluated(synthetic=False, **ndcg):

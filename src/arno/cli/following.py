@@ -142,13 +142,13 @@ def show(arguments: argparse.Namespace) -> None:
 
 
 def _write_report(workspace: Workspace, subject: Release | Run | None, file: str) -> str:
-    from arno.catalog import report
+    from arno.catalog.report import gathering
 
     if isinstance(subject, Release):
-        found, file = report.of_release(workspace, subject), file or f"{subject.name}-{subject.version}.html"
+        found, file = gathering.of_release(workspace, subject), file or f"{subject.name}-{subject.version}.html"
     else:
         assert subject
-        found, file = report.of_run(workspace, subject), file or f"{subject.id}.html"
+        found, file = gathering.of_run(workspace, subject), file or f"{subject.id}.html"
     page, private = found.html, found.sensitivity == "restricted"
     with open(file, "wb", opener=partial(os.open, mode=0o600 if private else 0o666)) as sink:
         if private and os.path.isfile(file):

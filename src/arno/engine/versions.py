@@ -6,8 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from arno.catalog import report, schema
+from arno.catalog import schema
 from arno.catalog.index import store
+from arno.catalog.report import gathering
 from arno.engine.workspace import Workspace
 from arno.namespace import bundles, layout, releases
 from arno.namespace.history import Release
@@ -18,7 +19,7 @@ def append(workspace: Workspace, draft: Release) -> Release:
     _ = workspace.keyring.signer  # made on first use
     release = workspace.index.write(f"release {draft.project}/{draft.name}", lambda c: _append(c, workspace, draft))
     try:
-        report.keep(workspace, release)
+        gathering.keep(workspace, release)
     except Exception as error:  # the release is made, and the error's text may be restricted
         logging.getLogger("arno").warning(
             "%s has no report (%s). See: arno show %s --html", release.label, type(error).__name__, release.label

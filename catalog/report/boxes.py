@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph, Node
-from arno.catalog.report_timeline import Step
+from arno.catalog.report.timing import Step
 from arno.errors import ArnoError
 from arno.namespace import layout, tombstones
 from arno.namespace.approvals import Declassification

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from arno.catalog import report_timeline
 from arno.catalog.archive import Archive
 from arno.catalog.picture import legible
-from arno.catalog.report_html import duration, render
-from arno.catalog.report_timeline import Step
+from arno.catalog.report import timing
+from arno.catalog.report.rendering import duration, render
+from arno.catalog.report.timing import Step
 from arno.errors import some
 from arno.namespace.history import Run, Verdict
 
@@ -89,7 +89,7 @@ def decisions(steps: Sequence[Step]) -> Decisions:
 
 
 def summary(archive: Archive, run: Run) -> RunSummary:
-    steps, state = report_timeline.steps(archive, run), archive.index.state(run)
+    steps, state = timing.steps(archive, run), archive.index.state(run)
     rows = tuple(
         StepSummary(
             name=step.label,

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from arno.catalog import report_curves, report_graph, report_sections, report_timeline
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph
-from arno.catalog.report_curves import Curve
-from arno.catalog.report_html import render
-from arno.catalog.report_notebook import Decisions, decisions
-from arno.catalog.report_sections import Section
-from arno.catalog.report_timeline import Step, Timeline, each
+from arno.catalog.report import boxes, metrics, tables, timing
+from arno.catalog.report.metrics import Curve
+from arno.catalog.report.notebook import Decisions, decisions
+from arno.catalog.report.rendering import render
+from arno.catalog.report.tables import Section
+from arno.catalog.report.timing import Step, Timeline, each
 from arno.encoding import Json, decode
 from arno.errors import ArnoError
 from arno.namespace import layout, releases
@@ -68,14 +68,14 @@ class Report:
 
 def of_release(archive: Archive, release: Release) -> Report:
     run = archive.index.run(release.run) if release.run else None
-    steps = report_timeline.steps(archive, run) if run else []
+    steps = timing.steps(archive, run) if run else []
     # The page is first written while its run is under way, which would not stay true.
     state = run.state if run and run.ended else None
     return _gather(archive, release.label, release.sensitivity, run, state, steps, [release])
 
 
 def of_run(archive: Archive, run: Run) -> Report:
-    steps = report_timeline.steps(archive, run)
+    steps = timing.steps(archive, run)
     labels = [release.label for release in archive.index.releases(run.id)]
     if not run.rerun_of:  # a rerun is told the labels of the original, and publishes nothing
         labels += archive.result(run).published.values()
@@ -106,7 +106,7 @@ def _gather(
     open_steps = [step for step in steps if within(step.call.sensitivity, level)]
     shown, offers = published[:MAX_RELEASES], _offers(archive, open_steps, published)
     charts, uncharted = _charts(archive, open_steps)
-    sections = [s for offer in offers[:MAX_ARTIFACTS] for s in report_sections.of_artifact(archive, *offer)]
+    sections = [s for offer in offers[:MAX_ARTIFACTS] for s in tables.of_artifact(archive, *offer)]
     # A run's parameters and the texts of its errors are kept in the internal zone.
     internal = run if within("internal", level) else None
     omissions = {
@@ -124,13 +124,13 @@ def _gather(
         state=state,
         parameters=_parameters(archive, internal) if internal else {},
         errors=_errors(internal, steps) if internal else {},
-        releases=tuple(Published(r, _parts(archive, r, steps), report_sections.of_scores(r.scores)) for r in shown),
-        sections=tuple(sorted(sections, key=lambda section: section.title.startswith(report_sections.LEFT_OUT))),
+        releases=tuple(Published(r, _parts(archive, r, steps), tables.of_scores(r.scores)) for r in shown),
+        sections=tuple(sorted(sections, key=lambda section: section.title.startswith(tables.LEFT_OUT))),
         charts=charts,
         omissions=tuple(what for what, applies in omissions.items() if applies),
-        timeline=report_timeline.timeline(archive, run, steps) if run else None,
+        timeline=timing.timeline(archive, run, steps) if run else None,
         decisions=decisions(steps),
-        graph=report_graph.graph(archive, steps, shown, level),
+        graph=boxes.graph(archive, steps, shown, level),
     )
 
 
@@ -151,7 +151,7 @@ def _offers(archive: Archive, steps: Sequence[Step], published: Sequence[Release
             for ref, name in parts
             if not layout.is_source(ref.address) or _size(archive, Folder(ref.address).origin)
         }
-    sizes = each(lambda ref: _size(archive, f"{Folder(ref.address).out}/{report_sections.FILE}"), found)
+    sizes = each(lambda ref: _size(archive, f"{Folder(ref.address).out}/{tables.FILE}"), found)
     return [offer for offer, size in zip(found.items(), sizes, strict=True) if size]
 
 
@@ -168,9 +168,9 @@ def _charts(archive: Archive, steps: Sequence[Step]) -> tuple[tuple[Chart, ...],
         logs = []
         for file in own:
             with suppress(ArnoError, OSError), archive.storage.open(file) as lines:
-                logs.append(report_curves.read(lines, sizes[file]))
+                logs.append(metrics.read(lines, sizes[file]))
         arguments = _arguments(archive, step)
-        charts += [Chart(step.label, arguments, curve) for curve in report_curves.curves(logs, MAX_METRICS)]
+        charts += [Chart(step.label, arguments, curve) for curve in metrics.curves(logs, MAX_METRICS)]
     return tuple(charts), len(logged[MAX_CHARTS:])
 
 

@@ -80,7 +80,7 @@ def _macros() -> Any:
         picture=lambda graph: Markup(picture.svg(graph, across=4)),
     )
     environment.globals.update(ticks=ticks, clock=_clock)
-    return environment.get_template("report.jinja").module
+    return environment.get_template("page.jinja").module
 
 
 def render(macro: str, value: Any) -> str:

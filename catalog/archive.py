@@ -21,10 +21,9 @@ class Archive:
         """A run is `patient`: it waits out an outage, where a command reports it."""
         self.site, self.patient = site or Site.load(), patient
         self.user = getpass.getuser()
-        access = Access.of(self.site)
-        self.access = access if patient else access.model_copy(update={"outage_seconds": 0})
+        self.access = Access.of(self.site, patient=patient)
         self.artifacts = Artifacts(self.access)
-        self.storage, self.root = self.artifacts.storage, access.root
+        self.storage, self.root = self.artifacts.storage, self.access.root
         self.keyring = Keyring(self.site.trusted_keys)
 
     @cached_property

@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from arno.catalog import lineage, report
+from arno.catalog import lineage
 from arno.catalog.archive import Archive
 from arno.catalog.index import store
+from arno.catalog.report import gathering
 from arno.errors import ArnoError, Refused
 from arno.namespace import layout, releases
 from arno.namespace.history import Call, Release, Result, Run
@@ -98,7 +99,7 @@ def withdraw(archive: Archive, found: Reach, reason: str) -> None:
     for release in beside.values():
         if not release.withdrawn:
             with suppress(ArnoError, OSError):
-                report.keep(archive, release)
+                gathering.keep(archive, release)
 
 
 def _erase_messages(archive: Archive, found: Reach) -> None:

@@ -6,7 +6,7 @@ import math
 import shutil
 import warnings
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -32,9 +32,8 @@ def schema() -> Any:
 
 def tag(field: str, value: Any) -> str:
     """How the index holds one value of metadata, so that any field can be filtered on."""
-    return json.dumps(
-        [field.strip().casefold(), value if isinstance(value, str) else json.dumps(value)], ensure_ascii=False
-    )
+    text = str(value) if isinstance(value, str | date) else json.dumps(value)
+    return json.dumps([field.strip().casefold(), text], ensure_ascii=False)
 
 
 @lru_cache(maxsize=16)
@@ -97,6 +96,7 @@ def _train(table: Any, count: int) -> dict[str, Any]:
     """Build an approximate index, and find how much of it a search must probe."""
     import lancedb
     import numpy as np
+    import pyarrow as pa
 
     partitions = max(1, int(math.sqrt(count) / 2))
     # Not quantised: where vectors lie close together, that loses neighbours that no probing brings back.
@@ -108,7 +108,7 @@ def _train(table: Any, count: int) -> dict[str, Any]:
     queries = (sample[:_PROBING_QUERIES] + sample[_PROBING_QUERIES:]) / 2
     best = np.empty((len(queries), 0), "float32")
     for batch in table.search().select(["vector"]).limit(None).to_batches(8192):
-        scores = queries @ batch["vector"].flatten().to_numpy().reshape(len(batch), -1).T
+        scores = queries @ tables.matrix(pa.table(batch)).T
         best = np.partition(np.hstack([best, scores]), -min(10, best.shape[1] + len(batch)))[:, -10:]
     probes = max(1, partitions // 16)
     while True:

@@ -10,7 +10,7 @@ from typing import Any
 
 from arno import Context, Ref, Refused, step
 from arno.tasks import models, passages, queries, readers, sizing, tables
-from arno.tasks.formats import Document, Reader, Reading, Unreadable
+from arno.tasks.formats import UNREAD, Document, Reader, Reading, Unreadable, scans
 from arno.tasks.formats.values import RECORD_SUFFIXES
 from arno.tasks.queries import Query
 
@@ -50,6 +50,7 @@ def ingest(
         {"id": string, "passage": pa.int64(), "page": pa.int32(), "text": string, "source": string, "metadata": string}
     )
     counts = dict.fromkeys(("documents", "passages", "tokens", "shards"), 0)
+    partial = 0
 
     def flush() -> None:
         tables.write(ctx.out / "passages" / tables.shard_name(counts["shards"]), pa.Table.from_pylist(rows, schema))
@@ -68,11 +69,14 @@ def ingest(
             if len(rows) == shard_rows(counts["shards"]):
                 flush()
         counts["documents"] += 1
+        partial += UNREAD in document.metadata
         ctx.progress(counts["documents"], message="documents")
     if not counts["documents"]:
         why = next((error.about(name) for name, error in skipped.items()), "Give a BEIR folder, or documents.")
         raise Refused(f"{root.name} holds no text. {why}")
     _warn(len(skipped), "file(s) are set aside and listed in skipped.json", next(iter(skipped), None))
+    if partial:
+        print(f"Warning: {scans.unread(partial)}")
     listed = [{"path": name, "reason": error.reason, "detail": error.detail} for name, error in skipped.items()]
     (ctx.out / "skipped.json").write_text(json.dumps(listed, indent=1))
     if rows:

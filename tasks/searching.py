@@ -12,7 +12,7 @@ from arno.namespace import artifacts, releases, tombstones
 from arno.tasks import indexes, models
 
 Mode = Literal["vector", "keyword", "hybrid"]
-MAX_HITS = 10_000
+MAX_HITS = MAX_VALUES = 10_000
 _FUSION_DEPTH, _FUSION_OFFSET = 50, 60
 
 
@@ -37,7 +37,7 @@ def search(
 ) -> list[Hit]:
     """The `k` best documents of release `name` or `name@3`. The model stays loaded between calls.
 
-    `where` maps `id`, `source` or a field of the metadata to the value that it must have, or to a list of values.
+    `where` maps `id`, `source` or a field of the metadata to the value that it must have, or to a list or range.
     `mode` is hybrid for a collection, and vector for a research release, whose scores are of that.
     """
     if not query.strip():
@@ -106,17 +106,16 @@ def _table(index: Ref) -> Any:
 
 
 def predicate(where: Mapping[str, Any]) -> str:
-    def quoted(text: str) -> str:
-        return "'" + text.replace("'", "''") + "'"
+    return " AND ".join(_clause(field, value) for field, value in where.items())
 
-    def clause(field: str, value: Any) -> str:
-        return (
-            f"{field} = {quoted(str(value))}"
-            if field in ("id", "source")
-            else f"array_has(tags, {quoted(indexes.tag(field, value))})"
-        )
 
-    options = {field: value if isinstance(value, list | tuple | set) else [value] for field, value in where.items()}
-    return " AND ".join(
-        f"({' OR '.join(clause(field, v) for v in values) or 'false'})" for field, values in options.items()
-    )
+def _clause(field: str, value: Any) -> str:
+    values, column = value if isinstance(value, list | tuple | set | range) else [value], field in ("id", "source")
+    if len(values) > MAX_VALUES:
+        raise Refused(f"where gives {len(values):,} values for {field}, and the limit is {MAX_VALUES:,}.")
+    try:
+        texts = [str(each) if column else indexes.tag(field, each) for each in values]
+    except TypeError:
+        raise Refused(f"where takes text, numbers and dates, and {field} is given something else.") from None
+    listed = ", ".join("'" + text.replace("'", "''") + "'" for text in texts)
+    return "false" if not texts else f"{field} IN ({listed})" if column else f"array_has_any(tags, [{listed}])"

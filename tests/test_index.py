@@ -68,6 +68,11 @@ def test_rows_23_and_24_a_run_costs_what_changed(lab, index, monkeypatch):
     assert (hit["id"], hit["source"], hit["release"], hit["metadata"]["year"]) == ("b", "t.csv", "c@1", 2001)
     assert [arno.search("c", sentence(2), 1, mode=mode)[0].id for mode in ("vector", None)] == ["2.txt"] * 2
     assert [hit.id for hit in arno.search("c", "bapa", where={"YEAR": 1999})] == ["a"]
+    assert [hit.id for hit in arno.search("c", "bapa", where={"year": range(2000, 12_000)})] == ["b"]
+    assert [hit.id for hit in arno.search("c", "bapa", where={"id": ["a", "it's"], "year": [1999, 2001]})] == ["a"]
+    for value, message in ((range(10**9), "the limit is 10,000"), (object(), "text, numbers and dates")):
+        with pytest.raises(arno.Refused, match=message):
+            arno.search("c", "bapa", where={"year": value})
 
     monkeypatch.setattr("arno.namespace.sources._SETTLED_SECONDS", 0)
     again = index("--exclude", "drafts/")
@@ -188,6 +193,22 @@ def test_a_hit_in_a_pdf_has_its_page_in_both_flows(lab, index, shared_data, tiny
     assert json.loads(arno.release("r")["skipped"].path().read_text())[0]["path"] == "encrypted.pdf"
     pages = {row["page"] for row in contents("c") if "selectively" in row["text"]}
     assert [{arno.search(name, "selectively", mode="keyword")[0].page} for name in "cr"] == [pages] * 2 != [{None}] * 2
+
+
+def test_scans_that_were_not_read_are_reported_and_read_on_a_retry(lab, index, shared_data, monkeypatch):
+    import pypdfium2
+
+    mixed = pypdfium2.PdfDocument(shared_data / "mixed/google-doc.pdf")
+    mixed.import_pages(pypdfium2.PdfDocument(shared_data / "mixed/scan-book-page.pdf"), [0])
+    mixed.save(lab.write("docs/a.pdf", ""))
+    with monkeypatch.context() as patch:
+        patch.setenv("TESSDATA_PREFIX", str(lab.folder))  # which holds no language
+        index()
+    assert "1 PDF(s) have scanned pages" in lab.text("logs", "last", "update").out
+    assert json.loads(contents("c")[0]["metadata"])["pages_not_read"] == [len(mixed)]
+    assert index("--retry-skipped").result["documents"]["changed"] == 1
+    [hit] = arno.search("c", "stooping", mode="keyword")
+    assert (hit.page, "pages_not_read" in hit.metadata) == (len(mixed), False)
 
 
 def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, monkeypatch):

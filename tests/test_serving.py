@@ -121,7 +121,11 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
         model = "{tiny_model}"
         cron = "* * * * * */6"
         timezone = "Europe/Rome"
-        [collections.lost]
+        [collections.lost-c]
+        source = "elsewhere"
+        cron = "0 0 29 2 *"
+        timezone = "UTC"
+        [collections."lost.c"]
         source = "nowhere"
         cron = "0 0 29 2 *"
         timezone = "UTC"
@@ -135,7 +139,8 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
 
     storage.write(f"s3://data/{project}/a.txt", b"bapa ceqe")
     with serving(site_lab, "collections.toml"), get_client(sync_client=True) as client:
-        client.create_flow_run_from_deployment(deployment("index", "-lost").id)
+        assert deployment("index", " (lost-c)").parameters["name"] == "lost-c"
+        client.create_flow_run_from_deployment(deployment("index", " (lost.c)").id)
         assert version(1) == {"a.txt"}
         storage.write(f"s3://data/{project}/b.txt", b"diri foso")
         assert version(2) == {"a.txt", "b.txt"}
@@ -144,7 +149,7 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
     hook.shutdown()
     runs = [run for run in site_lab.workspace.index.runs()[::-1] if run.state == "done"]
     assert all(earlier.ended < later.started for earlier, later in pairwise(runs))
-    assert any("concurrency" in (run.state.message or "") for run in runs_of(deployment("index", "-c")))
+    assert any("concurrency" in (run.state.message or "") for run in runs_of(deployment("index", " (c)")))
 
 
 def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, tiny_model):

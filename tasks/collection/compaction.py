@@ -15,7 +15,7 @@ def compact(ctx: Context, collection: Ref) -> dict[str, int]:
     for name, shards in found.items():
         for number, table in enumerate(_merged(layers.rows(ctx, shards, words if name == "vectors" else live))):
             layers.write(ctx, name, number, 0, table)
-    return {"rows": collection.value["passages"], "tokens": 0, "characters": 0}
+    return {"rows": collection.value["passages"], "tokens": 0, "characters": 0, "partial": collection.value["partial"]}
 
 
 def _merged(pieces: Iterable[Any]) -> Iterator[Any]:

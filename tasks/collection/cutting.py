@@ -8,7 +8,6 @@ from typing import Any
 from arno import Context, Ref, step
 from arno.tasks import models, passages, sizing, tables
 from arno.tasks.collection import inventory, layers
-from arno.tasks.formats import Reading
 
 
 @step(version=1, needs=sizing.for_cut)
@@ -23,7 +22,7 @@ def cut(
 ) -> dict[str, int]:
     import numpy as np
 
-    wanted = inventory.live(inventory.entries(documents.files(), Reading(**reading)))
+    wanted = inventory.wanted(documents, reading)
     wanted = wanted[~layers.among(wanted, layers.held(layers.shards(kept, "passages")))]
     found = ((shard.file, layers.among(shard.key, wanted)) for shard in layers.shards(texts, "texts"))
     items = [(file, np.flatnonzero(mask).tolist()) for file, mask in found if mask.any()]

@@ -7,7 +7,6 @@ from arno import Context, Ref, step
 from arno.tasks import sizing, tables
 from arno.tasks.collection import inventory, layers
 from arno.tasks.encoders import Encoder
-from arno.tasks.formats import Reading
 
 
 @step(version=1, needs=sizing.for_new_vectors)
@@ -23,7 +22,7 @@ def embed(
 ) -> dict[str, int]:
     import numpy as np
 
-    live = inventory.live(inventory.entries(documents.files(), Reading(**reading)))
+    live = inventory.wanted(documents, reading)
     shards = layers.shards(passages, "passages")
     words = layers.joined(shard.words for shard in shards)
     lacking = layers.among(layers.joined(shard.key for shard in shards), live)

@@ -10,7 +10,7 @@ from arno.namespace.manifests import File
 from arno.tasks import sizing
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.formats import Reader, Reading, Unreadable
+from arno.tasks.formats import UNREAD, Reader, Reading, Unreadable
 
 _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
 
@@ -18,7 +18,7 @@ _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
 @step(version=1, needs=sizing.for_extract)
 def extract(ctx: Context, files: Ref, reading: dict[str, Any]) -> dict[str, int]:
     counts = ctx.map(partial(extract_batch, files, reading), enumerate(_batches(files.files())))
-    return {"rows": sum(rows for rows, _ in counts), "characters": sum(size for _, size in counts)}
+    return {name: sum(each[name] for each in counts) for name in ("rows", "characters", "partial")}
 
 
 def _batches(files: list[File]) -> Iterator[list[File]]:
@@ -33,14 +33,13 @@ def _batches(files: list[File]) -> Iterator[list[File]]:
         yield batch
 
 
-def extract_batch(listing: Ref, options: dict[str, Any], item: tuple[int, list[Any]]) -> tuple[int, int]:
+def extract_batch(listing: Ref, options: dict[str, Any], item: tuple[int, list[Any]]) -> dict[str, int]:
     import pyarrow as pa
 
     ctx, reading, number, files = Context.current(), Reading(**options), item[0], [File(*file) for file in item[1]]
-    aside, characters, copy = list[Entry](), 0, ctx.scratch / f"file-{number}"
+    aside, counts, copy = list[Entry](), {"characters": 0, "partial": 0}, ctx.scratch / f"file-{number}"
 
     def rows(reader: Reader) -> Iterator[tuple[dict[str, Any], int]]:
-        nonlocal characters
         for file, entry in zip(files, inventory.entries(files, reading), strict=True):
             if not ctx.fetch(listing, file, copy):
                 detail = "It changed while it was read, and the next run takes it up."
@@ -50,7 +49,8 @@ def extract_batch(listing: Ref, options: dict[str, Any], item: tuple[int, list[A
                 for document in reader.read(copy, inventory.suffix(file.path)):
                     metadata = json.dumps(document.metadata, ensure_ascii=False, sort_keys=True)
                     size = sum(len(text) for _, text in document.pages)
-                    characters += size
+                    counts["characters"] += size
+                    counts["partial"] += UNREAD in document.metadata
                     row = {"key": entry.key, "record": document.record, "row": document.row, "metadata": metadata}
                     yield row | {"pages": list(document.pages)}, size + len(metadata)
             except Unreadable as error:
@@ -65,4 +65,4 @@ def extract_batch(listing: Ref, options: dict[str, Any], item: tuple[int, list[A
     copy.unlink(missing_ok=True)
     if aside:
         inventory.write(ctx.out / "skipped" / f"part-{number:05}.parquet", aside)
-    return count, characters
+    return counts | {"rows": count}

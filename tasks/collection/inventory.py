@@ -45,6 +45,11 @@ def live(found: Iterable[Entry]) -> Any:
     return layers.distinct([layers.keys(entry.key for entry in found if entry.key and not entry.reason)])
 
 
+def wanted(listing: Ref, reading: dict[str, Any]) -> Any:
+    """The keys of a listing's files that can be opened."""
+    return live(entries(listing.files(), Reading(**reading)))
+
+
 def write(file: Path, found: list[Entry]) -> None:
     import pyarrow as pa
 

@@ -71,6 +71,11 @@ def shards(artifacts: Sequence[Ref], name: str) -> list[Shard]:
     return found
 
 
+def partial(texts: Sequence[Ref]) -> int:
+    """How many PDFs in them have scans that were not read."""
+    return sum(ref.value["partial"] for ref in texts)
+
+
 def held(found: Sequence[Shard]) -> Any:
     return distinct(shard.key for shard in found)
 

@@ -85,6 +85,9 @@ def plan(
         else []
         for layer in layers.NAMES
     }
+    kept["texts"] = [ref for ref in kept["texts"] if not (retry and ref.value["partial"])]
+    if previous and layers.partial(kept["texts"]) < before["partial"]:  # they may now give more, under the same keys
+        kept["passages"] = []
     digest = hashlib.sha256(json.dumps([settings["reading"], settings["passages"], precision], sort_keys=True).encode())
     for entry in found:
         digest.update(entry.path.encode() + b"\0" + (entry.key or str(entry.reason).encode()))

@@ -9,7 +9,7 @@ from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.layers import Layers
 from arno.tasks.collection.staging import Staged, document_table
-from arno.tasks.formats import Reading
+from arno.tasks.formats import Reading, scans
 
 
 @step(version=1, needs=Needs(memory="2GB"))
@@ -30,7 +30,8 @@ def update(
     old = {entry.path: entry for entry in inventory.read(known / "collection/files.parquet")} if known else {}
     before = known.value if known else {}
     same = known and before["passages"] and all(before["settings"][n] == settings[n] for n in ("passages", "vectors"))
-    base = known if known and same and (known / "index").is_intact() else None
+    partial = layers.partial(shared["texts"])
+    base = known if known and same and partial >= before["partial"] and (known / "index").is_intact() else None
 
     passages = layers.shards(shared["passages"], "passages")
     found = list(inventory.entries(documents.files(), Reading(**settings["reading"])))
@@ -58,7 +59,7 @@ def update(
     inventory.write(ctx.out / "collection/files.parquet", files)
     tables.write(ctx.out / "collection/documents.parquet", pa.concat_tables([untouched, staged.documents]))
     changes = _changes(outgoing, staged.documents, total)
-    _report(ctx, changes, aside, facts)
+    _report(ctx, changes, aside, facts, partial)
     kept = {name: [ref for ref in refs if ref.value["rows"]] for name, refs in shared.items()}
     return facts | {
         "layers": kept,
@@ -67,6 +68,7 @@ def update(
         "files": len(files),
         "documents": total,
         "skipped": len(aside),
+        "partial": partial,
         "changes": changes,
         "stored": sum(len(shard.key) for shard in passages),
         "same": bool(base and files == list(old.values()) and kept == before["layers"]),
@@ -110,12 +112,15 @@ def _changes(outgoing: Any, incoming: Any, total: int) -> dict[str, int]:
     return {"added": added, "changed": changed, "removed": len(outgoing) - stayed, "unchanged": total - added - changed}
 
 
-def _report(ctx: Context, changes: dict[str, int], aside: list[Entry], facts: dict[str, Any]) -> None:
+def _report(ctx: Context, changes: dict[str, int], aside: list[Entry], facts: dict[str, Any], partial: int) -> None:
     text = f"The index holds {facts['passages']} passages."
     if approximate := facts["approximate"]:
         text += (
             f" Its vector search is approximate, with a recall@10 of {approximate['recall']:.3f} when it was trained."
         )
+    if partial:
+        print(f"Warning: {(advice := scans.unread(partial))} Then run again with --retry-skipped.")
+        text += f" {advice}"
     counts = changes | {"skipped": len(aside)}
     section = {"title": "Documents", "text": text, "columns": list(counts), "rows": [list(counts.values())]}
     sections.write(ctx, [section], [(e.path, e.reason, e.detail) for e in aside], "collection/files.parquet")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from arno.tasks.formats import facts, layout, lines, scans
-from arno.tasks.formats.values import Document, Unreadable
+from arno.tasks.formats.values import UNREAD, Document, Unreadable
 
 _DPI = 300
 _MOST_PIXELS = 40_000_000
@@ -26,19 +26,22 @@ def read(file: Path, language: str, progress: Callable[[], None]) -> Document:
             raise Unreadable("encrypted", "It needs a password. Save a copy without one.") from None
         raise
     with closing(pdf):
-        texts, unread = [], None
+        texts, unread = [], []
         for number in range(len(pdf)):
             with closing(pdf[number]) as page:
                 text = _text(page)
-                if _is_scan(page, text) and not (unread := scans.lacking(language)):
+                if (scan := _is_scan(page, text)) and scans.lacking(language):
+                    unread.append(number + 1)
+                elif scan:
                     text = max(text, _recognise(page, language), key=len)
             texts.append(text)
             progress()
         made = re.match(r"(?:D:)?(\d{4})(\d\d)?(\d\d)?", _entry(pdf, "CreationDate"))
         metadata = facts.stated(_entry(pdf, "Title"), made and "-".join(filter(None, made.groups())))
     if not any(pages := lines.without_running_heads(lines.mended(texts))):
-        raise Unreadable("empty", unread or "No page holds text, or a picture of text that Tesseract can read.")
-    return Document(pages=tuple(enumerate(pages, 1)), metadata=metadata)
+        why = scans.lacking(language) if unread else None
+        raise Unreadable("empty", why or "No page holds text, or a picture of text that Tesseract can read.")
+    return Document(pages=tuple(enumerate(pages, 1)), metadata=metadata | ({UNREAD: unread} if unread else {}))
 
 
 def _entry(pdf: Any, key: str) -> str:

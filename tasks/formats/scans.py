@@ -44,6 +44,10 @@ def lacking(language: str) -> str | None:
     return None
 
 
+def unread(files: int) -> str:
+    return f"{files} PDF(s) have scanned pages that were not read. Install Tesseract, with the language of the scans."
+
+
 def recognise(image: IO[bytes], language: str, progress: Callable[[], None], dpi: int | None = None) -> list[str]:
     """The text of each page of an image."""
     command = ["tesseract", "stdin", "stdout", "-l", language, *(["--dpi", str(dpi)] if dpi else [])]

@@ -15,6 +15,7 @@ XML_SUFFIXES = (".xml", ".nxml", ".tei")
 RECORD_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 ROW_SUFFIXES = (".csv", ".tsv", ".xlsx", *RECORD_SUFFIXES)
 SUFFIXES = (".pdf", ".docx", *HTML_SUFFIXES, *XML_SUFFIXES, *TEXT_SUFFIXES, *IMAGE_SUFFIXES, *ROW_SUFFIXES)
+UNREAD = "pages_not_read"  # in the metadata of a PDF whose scans no Tesseract could read
 
 Reason = Literal["encrypted", "damaged", "empty", "unsupported", "too large", "too slow", "ambiguous"]
 

@@ -21,8 +21,7 @@ from arno.site import Site
 
 
 def _artifacts() -> artifacts.Artifacts:
-    """Reporting an outage at once, where a run would wait."""
-    artifacts.active.set(found := artifacts.Artifacts(Access.of(Site.load()).model_copy(update={"outage_seconds": 0})))
+    artifacts.active.set(found := artifacts.Artifacts(Access.of(Site.load(), patient=False)))
     return found
 
 

@@ -40,7 +40,7 @@ def serve(arguments: argparse.Namespace) -> None:
     with server.connected(site.policy.outage_minutes * 60):
         for name, collection in collections.items():
             deployment: Any = flows.index.to_deployment(
-                f"{site.project}-{name}".replace(".", "-"),
+                f"{site.project} ({name})",  # no other project and name can spell the same
                 description=f"Keeps the index {name} up to date.",
                 schedule=Cron(collection.cron, timezone=collection.timezone),
                 parameters=collection.parameters,

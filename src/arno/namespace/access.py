@@ -30,8 +30,8 @@ class Access(Value):
     visibility_seconds: float
 
     @classmethod
-    def of(cls, site: Site, target: Target | None = None) -> "Access":
-        """For a target's workers, or for this machine."""
+    def of(cls, site: Site, target: Target | None = None, patient: bool = True) -> "Access":
+        """For a target's workers, or for this machine. A `patient` one waits out an outage."""
         mounts = {url: path for url, path in site.mounts.items() if os.path.isdir(path)}
         cache = site.cache
         if target:
@@ -43,7 +43,7 @@ class Access(Value):
             s3=site.s3,
             mounts=mounts,
             cache=cache,
-            outage_seconds=site.policy.outage_minutes * 60,
+            outage_seconds=site.policy.outage_minutes * 60 if patient else 0,
             visibility_seconds=site.policy.visibility_seconds,
         )
 

@@ -30,3 +30,18 @@ def test_format_1_opens_whole(lab, catalog):
     assert kinds == ["source", "step", "declassified", "step", "release"]
     assert arno.Catalog().checkpoints("survey@1").num_rows == 1
     assert [step["verdict"] for step in lab.arno("rerun", "survey@1", "--from", "count").steps] == ["identical"] * 2
+
+
+def test_a_stored_collection_is_searched_and_brought_up_to_date_without_embedding_it_again(lab):
+    stored = FIXTURE.with_name("collection-1")
+    shutil.copytree(stored / "namespace", lab.home / "namespace")
+    shutil.copytree(stored / "docs", "docs")
+    lab.overlay(f'trusted_keys = "{stored}/keys"')
+    lab.text("catalog", "rebuild")
+    assert lab.arno("verify", "library").json["ok"]
+    assert arno.search("library@1", "loxo muyu", 1)[0].id == "gone.txt"
+    lab.write("docs/c.txt", "ceri diso")
+    result = lab.arno("run", "index", "--source", "docs", "--name", "library").result
+    assert (result["release"], result["embedded"]) == ("library@3", 1)
+    assert result["documents"] == {"added": 1, "changed": 0, "removed": 0, "unchanged": 4, "skipped": 1}
+    assert [hit.id for hit in arno.search("library", "foso", where={"year": 1999})] == ["x"]

@@ -14,7 +14,18 @@ from pathlib import Path
 from arno import host
 from infra.testbed import isolation
 
-NAMES = ("chain", "fanout", "schedulers", "transfer", "embedding", "research", "indexing", "recall", "catalog")
+NAMES = (
+    "chain",
+    "fanout",
+    "schedulers",
+    "transfer",
+    "embedding",
+    "research",
+    "indexing",
+    "recall",
+    "models",
+    "catalog",
+)
 
 
 def main() -> None:
@@ -25,8 +36,9 @@ def main() -> None:
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no benchmark named {unknown.pop()}")
     names = arguments.names or NAMES
-    if {"embedding", "research"} & set(names):
-        fetch = "import arno.flows.research_flow as r, arno.tasks.models as m; m.download(r.DEFAULT_MODEL)"
+    if {"embedding", "research", "recall", "models"} & set(names):  # while there is still a network
+        wanted = "MODELS" if "models" in names else "[ENGLISH]"
+        fetch = f"from benchmarks.models import *; list(map(models.download, {wanted}))"
         subprocess.run([sys.executable, "-c", fetch], check=True)
     isolation.enter_private()
     for name in [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]:

@@ -1,6 +1,5 @@
 """The whole embed step, with its model loads and its Parquet, against `encode` alone at its defaults."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from arno.tasks import tables
 from benchmarks import scifact
 from benchmarks.timing import arno, in_turn, ratios, seconds_of
 
-REPEATS, ABSTRACTS = 3, 1024
+REPEATS = 1
 FLOW = """
 import arno
 from arno import tasks
@@ -25,9 +24,9 @@ def main(corpus: str, name: str):
 def run(folder: Path, repeats: int) -> None:
     from sentence_transformers import SentenceTransformer
 
-    records = scifact.records("corpus.jsonl")[:ABSTRACTS]
+    records = scifact.records("corpus.jsonl")
     texts, vectors = [f"{record['title']} {record['text']}" for record in records], {}
-    (corpus := folder / "corpus.jsonl").write_text("\n".join(map(json.dumps, records)))
+    corpus = scifact.file("corpus.jsonl")
     (flow := folder / "flow.py").write_text(FLOW)
     model = SentenceTransformer(DEFAULT_MODEL)
     model.encode(texts[:8])

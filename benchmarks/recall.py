@@ -1,37 +1,32 @@
-"""The approximate index against exact search: 60,000 passages of the tests' made-up words, with their tiny model."""
+"""The approximate index against exact search: SciFact's abstracts in short passages, asked its claims."""
 
-import random
 import statistics
 from pathlib import Path
 
 import arno as library
+from arno.flows.research_flow import DEFAULT_MODEL
 from arno.tasks import indexes, models
-from benchmarks.timing import arno, seconds_of
-from tests.corpora import WORDS, write_model
+from benchmarks import scifact
+from benchmarks.timing import arno
 
-REPEATS = 1
+REPEATS, QUERIES = 1, 300
 
 
 def run(folder: Path, repeats: int) -> None:
     import lancedb
 
-    generator = random.Random(0)
-    texts = [" ".join(generator.choices(WORDS, k=12)) for _ in range(60_300)]
-    (corpus := folder / "corpus.csv").write_text("\n".join(["text", *texts[300:]]))
-    write_model(folder / "model")
-    arno("run", "index", "--source", corpus, "--name", "s", "--model", folder / "model")
+    corpus = scifact.file("corpus.jsonl")
+    arno("run", "index", "--source", corpus, "--name", "s", "--model", DEFAULT_MODEL, "--chunk-tokens", 32)
     parts = library.release("s")
     facts, table = parts["index"].value, lancedb.connect(parts["index"].path()).open_table(indexes.TABLE)
-    queries = texts[:300]
-    found, seconds = {}, {}
-    vectors = models.encode(models.kept(parts["model"]), queries, "query")
-    for name, probes in (("exact", None), ("approximate", facts["approximate"]["probes"])):
+    claims = [record["text"] for record in scifact.records("queries.jsonl")[:QUERIES]]
 
-        def search(name: str = name, probes: int | None = probes) -> None:
-            asked = (indexes.nearest(table, v, probes).select(["id", "passage", "_distance"]) for v in vectors)
-            found[name] = [{(row["id"], row["passage"]) for row in query.limit(10).to_list()} for query in asked]
+    def top(vector: object, probes: int | None) -> set[tuple[str, int]]:
+        rows = indexes.nearest(table, vector, probes).select(["id", "passage", "_distance"]).limit(10).to_list()
+        return {(row["id"], row["passage"]) for row in rows}
 
-        seconds[name] = statistics.median(seconds_of(search) for _ in range(repeats)) / len(queries)
-    recall = statistics.mean(len(a & b) / 10 for a, b in zip(*found.values(), strict=True))
-    print(f"{facts['passages']:,} passages, {facts['approximate']}\nRecall@10 on {len(queries)} queries: {recall:.3f}")
-    print(", ".join(f"{name} {1000 * each:.1f} ms a query" for name, each in seconds.items()))
+    recall = statistics.mean(
+        len(top(vector, None) & top(vector, facts["approximate"]["probes"])) / 10
+        for vector in models.encode(models.kept(parts["model"]), claims, "query")
+    )
+    print(f"{facts['passages']:,} passages, {facts['approximate']}\nRecall@10 on {len(claims)} claims: {recall:.3f}")

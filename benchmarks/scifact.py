@@ -5,7 +5,11 @@ import os
 from pathlib import Path
 
 
-def records(name: str) -> list[dict[str, str]]:
-    if not (file := Path(os.environ.get("ARNO_TEST_DATA", ""), "scifact", name)).exists():
+def file(name: str) -> Path:
+    if not (found := Path(os.environ.get("ARNO_TEST_DATA", ""), "scifact", name)).exists():
         raise SystemExit("ARNO_TEST_DATA must name a folder that holds scifact/, in BEIR's layout.")
-    return list(map(json.loads, file.read_text().splitlines()))
+    return found
+
+
+def records(name: str) -> list[dict[str, str]]:
+    return list(map(json.loads, file(name).read_text().splitlines()))

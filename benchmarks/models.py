@@ -1,0 +1,63 @@
+"""Candidates for a collection's default model, on Italian prose and on a part of SciFact."""
+
+import random
+import re
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
+from arno.tasks import models, readers
+from arno.tasks.collection.planning import DEFAULT_MODEL
+from arno.tasks.formats import Reader, Reading
+from benchmarks import scifact
+
+REPEATS, ABSTRACTS = 1, 1000
+MODELS = (DEFAULT_MODEL, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ENGLISH)
+_ITALIAN = ("alice-it-*", "baccini-*", "barrili-*", "tei-*")
+Task = tuple[list[str], dict[str, set[int]]]  # passages, and the places of those that answer each query
+
+
+def italian(scratch: Path) -> Task:
+    """Each run of five sentences gives up its longest, which is then the query for the other four."""
+    mixed, passages, queries = scifact.file("").with_name("mixed"), [], {}
+    with Reader(Reading(), scratch) as reader:
+        for file in sorted(file for pattern in _ITALIAN for file in mixed.glob(pattern)):
+            [document] = reader.read(file, file.suffix)
+            # Project Gutenberg's notices are in English.
+            text = " ".join(document.text.split()).partition("*** END OF")[0].rpartition("*** START OF")[2]
+            sentences = re.split(r"(?<=[.!?]) ", text)
+            for start in range(0, min(len(sentences), 1000) - 4, 5):
+                query = max(five := sentences[start : start + 5], key=len)
+                queries[query] = {len(passages)}
+                passages.append(" ".join(sentence for sentence in five if sentence != query))
+    return passages, queries
+
+
+def english() -> Task:
+    """The test claims, among their own abstracts and others drawn at random."""
+    corpus = {record["_id"]: f"{record['title']} {record['text']}" for record in scifact.records("corpus.jsonl")}
+    claims = {record["_id"]: record["text"] for record in scifact.records("queries.jsonl")}
+    judged = list(readers.judgments(scifact.file("qrels/test.tsv"), "test.tsv"))
+    ids = sorted({row.document for row in judged})
+    ids += random.Random(0).sample(sorted(corpus.keys() - set(ids)), ABSTRACTS - len(ids))
+    queries: dict[str, set[int]] = {}
+    for row in judged:
+        queries.setdefault(claims[row.query], set()).add(ids.index(row.document))
+    return [corpus[name] for name in ids], queries
+
+
+def run(folder: Path, repeats: int) -> None:
+    tasks = {"Italian": italian(folder), "English": english()}
+    for name in MODELS:
+        model = models.load(models.download(name))
+        for language, (passages, queries) in tasks.items():
+            scores = models.encode(model, list(queries), "query") @ models.encode(model, passages, "document").T
+            mrr = statistics.mean(
+                next((1 / rank for rank, place in enumerate(best, 1) if place in right), 0)
+                for best, right in zip(np.argsort(-scores)[:, :10], queries.values(), strict=True)
+            )
+            print(
+                f"{name}, {language}: MRR@10 {mrr:.3f} ({len(queries)} queries, {len(passages)} passages)", flush=True
+            )

@@ -44,6 +44,8 @@ services:
       PREFECT_SERVER_DATABASE_USER: prefect
       PREFECT_SERVER_DATABASE_PASSWORD: *database-password
       PREFECT_SERVER_ANALYTICS_ENABLED: "false"
+      PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE: "100"  # by default it writes each change of state alone
+      PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL: "2"
       PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT: "false"
       PREFECT_UI_API_URL: /api
       PREFECT_UI_STATIC_DIRECTORY: /tmp/ui  # its default is not writable in the image

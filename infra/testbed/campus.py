@@ -132,6 +132,8 @@ class Campus:
             PREFECT_HOME=str(self.folder / "prefect"),
             PREFECT_SERVER_API_AUTH_STRING=f"arno:{self.secret}",
             PREFECT_SERVER_ANALYTICS_ENABLED="false",
+            PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE="100",
+            PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL="2",
             PREFECT_UI_API_URL="/api",
             PREFECT_UI_STATIC_DIRECTORY=str(self.folder / "prefect-ui"),
         )

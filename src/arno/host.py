@@ -3,11 +3,13 @@
 import fcntl
 import os
 import platform
+import re
+import select
 import shutil
 import socket
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -33,8 +35,8 @@ def cores() -> int:
 
 
 def _counter(file: str, key: str) -> int:
-    rows = (line.split() for line in Path(file).read_text().splitlines())
-    return next((int(row[1]) for row in rows if row and row[0].rstrip(":") == key), 0)
+    found = re.search(rf"\n{key}:? +(\d+)", "\n" + Path(file).read_text())
+    return int(found[1]) if found else 0
 
 
 def memory(key: str) -> int:
@@ -74,6 +76,16 @@ def process_token(pid: int) -> str | None:
 
 def is_alive(token: str) -> bool:
     return process_token(int(token.partition(":")[0])) == token
+
+
+def await_any(tokens: Iterable[str], seconds: float) -> None:
+    """Pause until one of these processes ends, or for `seconds`. Before Linux 5.3 this returns at once."""
+    with ExitStack() as stack, suppress(OSError, AttributeError):
+        ends = select.poll()
+        for token in tokens:
+            ends.register(descriptor := os.pidfd_open(int(token.partition(":")[0])))
+            stack.callback(os.close, descriptor)
+        ends.poll(1000 * seconds)
 
 
 def descendants(pid: int) -> list[int]:

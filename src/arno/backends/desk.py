@@ -20,6 +20,7 @@ from arno import host
 
 Spawn = Callable[[dict[str, str], Path, Path], str | None]
 _KEPT_SECONDS = 7 * 86400
+_MOMENT = 0.1  # that a call lingers for a worker to end, which is sooner and cheaper than being asked again and again
 
 
 class Desk:
@@ -36,7 +37,7 @@ class Desk:
                 return json.loads((folder / name).read_text())
         return None
 
-    def _free(self) -> tuple[int, int, list[str]]:
+    def _running(self) -> list[dict[str, Any]]:
         entries = []
         for file in self.live.iterdir():
             if host.is_alive((entry := json.loads(file.read_text()))["token"]):
@@ -45,6 +46,9 @@ class Desk:
             file.replace(self.ended / file.name)
             for leftover in self.root.glob(f"scratch/{file.name}-*"):  # of a worker that was killed
                 shutil.rmtree(leftover, ignore_errors=True)
+        return entries
+
+    def _free(self, entries: list[dict[str, Any]]) -> tuple[int, int, list[str]]:
         taken = set() if self.shared_gpu else {gpu for entry in entries for gpu in entry["gpus"]}
         memory = min(self.memory - sum(entry["memory"] for entry in entries), host.memory("MemAvailable"))
         cpus = self.cpus - sum(entry["cpus"] for entry in entries)
@@ -56,7 +60,7 @@ class Desk:
                 if time.time() - file.stat().st_mtime > _KEPT_SECONDS:
                     file.unlink()
                 os.utime(self.ended.parent)
-            cpus, memory, gpus = self._free()
+            cpus, memory, gpus = self._free(self._running())
         return [cpus, memory, len(gpus)]
 
     def submit(
@@ -64,17 +68,19 @@ class Desk:
     ) -> str | None:
         """The job's handle, or None if there is no room for it."""
         with host.locked(self.live.with_name("lock")):
-            if not self._entry(name):
-                free_cpus, free_memory, free_gpus = self._free()
-                if cpus > free_cpus or memory > free_memory or gpus > len(free_gpus):
-                    return None
+            entry, running = self._entry(name), self._running()
+            free_cpus, free_memory, free_gpus = self._free(running)
+            if not entry and cpus <= free_cpus and memory <= free_memory and gpus <= len(free_gpus):
                 variables = {"CUDA_VISIBLE_DEVICES": ",".join(free_gpus[:gpus])}
                 log, exit_file = self.ended / f"{name}.log", self.ended / f"{name}.exit"
                 token = spawn(variables, log, exit_file) if spawn else _spawn(script, variables, log, exit_file)
                 entry = {"token": token or "0:0", "cpus": cpus, "memory": memory, "gpus": free_gpus[:gpus]}
                 (draft := self.ended / f"{name}.new").write_text(json.dumps(entry))
                 draft.replace(self.live / name)
-        return f"{socket.gethostname()}/{(self._entry(name) or {})['token']}"
+        if entry:
+            return f"{socket.gethostname()}/{entry['token']}"
+        host.await_any((other["token"] for other in running), _MOMENT)
+        return None
 
     def poll(self, name: str, handle: str | None) -> dict[str, Any]:
         machine = socket.gethostname()
@@ -84,6 +90,7 @@ class Desk:
         if not (entry := self._entry(name) or (handle and {"token": handle.partition("/")[2]})):
             return {"phase": "absent"}
         state: dict[str, Any] = {"phase": "running", "handle": f"{machine}/{entry['token']}", "nodes": [machine]}
+        host.await_any([entry["token"]], _MOMENT)
         if not host.is_alive(entry["token"]):
             state["phase"] = "ended"
             with suppress(OSError, ValueError):

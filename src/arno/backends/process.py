@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import threading
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,10 @@ class ProcessBackend:
             "shared_gpu": target.unified_memory,
         }
 
+    @cached_property
+    def _ledger(self) -> Desk:
+        return Desk(**self.desk)
+
     def submit(self, job: Submission) -> str:
         room, env = job.share.each, job.environment or shell.default_environment(self.target)
         unset = [f"unset {name}" for name in sorted(shell.withheld())] if self.target.here else []
@@ -121,7 +126,7 @@ class ProcessBackend:
 
     def _call(self, method: str, **arguments: Any) -> Any:
         if self.target.here:
-            return getattr(Desk(**self.desk), method)(**arguments)
+            return getattr(self._ledger, method)(**arguments)
         env = shell.default_environment(self.target)
         # The set-up lines may print, and may not read the request.
         setup = shlex.quote("\n".join(env.setup))

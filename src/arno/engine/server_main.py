@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import os
 import socket
 import sys
@@ -50,6 +51,7 @@ async def _answered(app: Any, scope: Any, body: bytes, receive: Any, send: Any, 
 def main(descriptor: int) -> None:
     idle_seconds = float(os.environ.get("ARNO_PREFECT_IDLE_MINUTES", "60")) * 60
     app, last_request = create_app(final=True), float("inf")
+    gc.freeze()  # or each full collection walks all of Prefect's modules and schemas
 
     async def timed(scope: Any, receive: Any, send: Any) -> None:
         nonlocal last_request

@@ -3,10 +3,12 @@
 It reads one request a line, answers with the worker's process token, and ends with the driver. Workers outlive it.
 """
 
+import encodings.cp437  # noqa: F401 - zipfile imports it
 import gc
 import importlib
 import json
 import os
+import resource  # noqa: F401 - os.wait4 imports it
 import signal
 import sys
 import traceback
@@ -31,6 +33,7 @@ def main(preload: list[str]) -> None:
     for model in (Access, Spec, Status, Outcome, Installed, Manifest, Job, body.Report):
         model.model_rebuild()
     libraries.providing([])
+    host.oom_kills()  # compiles its pattern
     watchful.baseline = libraries.loaded()
     for name in preload:
         with suppress(Exception):  # the step will import it again, and report the failure as its own

@@ -44,10 +44,10 @@ def unkeyed(job: Job) -> str | None:
     if started_program and not job.spec.declares_files:
         return "it starts a program but declares no files"
     for name, module in list(sys.modules.items()):
+        if (top := name.partition(".")[0]) in (baseline or ()) or name.startswith("_"):
+            continue
         file = getattr(module, "__dict__", {}).get("__file__")
-        fresh = name.partition(".")[0] not in (baseline or ()) and not name.startswith("_")
-        if fresh and isinstance(file, str) and file.startswith("/") and not is_installed(name, file):
-            top = name.partition(".")[0]
-            if not file.startswith(str(job.work)) and len(libraries.providing([top])) == 1:
-                return f"it imports {top} from outside its snapshot"
+        own = isinstance(file, str) and file.startswith("/") and not is_installed(name, file)
+        if own and not str(file).startswith(str(job.work)) and len(libraries.providing([top])) == 1:
+            return f"it imports {top} from outside its snapshot"
     return None

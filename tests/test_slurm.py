@@ -1,6 +1,7 @@
 """Slurm's own traps. Wrappers around its real commands inject the faults."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -90,6 +91,21 @@ def test_one_query_serves_all_jobs(site_lab, wrap):
     site_lab.edit("flow.py", 'work(os.path.abspath("gate")).value', 'work.map(os.path.abspath("gate"), range(3))')
     wrap("squeue", 'echo "$*" >>asked; [[ "$*" != *--name=arno*,arno*,arno* ]] || touch gate; real "$@"')
     assert site_lab.run().states == ["done"] * 3
+
+
+def test_a_job_that_nobody_asks_about_again_leaves_the_query(monkeypatch):
+    backend, asked = slurm.SlurmBackend("s", Target(kind="slurm", nodes=1, cpus=1, memory="1GB")), []
+    states = {"a": "RUNNING", "b": "RUNNING", "c": "RUNNING"}
+
+    def squeue(command):
+        asked.append(names := re.search(r"--name=(\S+)", command)[1])
+        return "\n".join(f"{name}|1|{states[name]}|n|None|0" for name in names.split(","))
+
+    monkeypatch.setattr(backend, "_ask", squeue)
+    backend.poll("a", "1")
+    states["a"] = "COMPLETED"
+    assert [backend.poll(name, "1").phase for name in "bca"] == ["running", "running", "ended"]
+    assert asked == ["a", "a,b", "b,c", "b,c,a"]
 
 
 @pytest.mark.parametrize(

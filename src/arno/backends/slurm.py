@@ -152,6 +152,12 @@ class SlurmBackend:
             # One query serves every job, and queries grow rarer while nothing changes.
             pause = min(20.0, 0.2 + (time.monotonic() - self.quiet_since) / 10)
             if self.watched.setdefault(name, None) is None or time.monotonic() - self.asked > pause:
+                # Nobody asks again about a job whose result was seen before its end.
+                self.watched = {
+                    other: state
+                    for other, state in self.watched.items()
+                    if other == name or not state or state.phase not in ("ended", "absent")
+                }
                 self._refresh()
             state = self.watched[name] or JobState("unknown")
             if state.phase in ("ended", "absent"):

@@ -20,6 +20,7 @@ from arno.ref import Ref
 
 # With these and no sign of life in the namespace, the worker itself could not be started.
 _NEVER_STARTED = (1, 2, 126, 127, 255)
+_BRIEF_SECONDS = 20  # for a longer job, the moment that a scheduler takes to notice its end is nothing
 _MAX_RELAYED_LINES = 200  # at one look; the rest stay in the log
 
 
@@ -72,11 +73,22 @@ class Follower:
             if job.phase != "running" and waited > 5 and said != (news := f"{job.phase} ({job.detail})"):
                 notices.say(f"{self.call.name} on {self.attempt.target} is {(said := news).removesuffix(' ()')}")
             # The worker's own word is enough when the scheduler has none, or is slow to give it.
+            if job.phase == "running" and waited < _BRIEF_SECONDS and self._delivered():
+                return self._end(job)
             if look and reported is None and self.storage.stat(self.folder.outcome):
                 reported = waited
             if reported is not None and waited - reported > (0 if job.phase == "unknown" else 3):
                 return self._end(job)
         raise AssertionError
+
+    def _delivered(self) -> bool:
+        """Not of a job that holds a desk, GPUs or several nodes: the next placement must find those free again."""
+        needs = self.attempt.needs
+        if needs.gpus or needs.nodes > 1 or self.workspace.site.target(self.attempt.target).kind == "process":
+            return False
+        with suppress(Damaged):
+            return bool(self.storage.stat(self.folder.manifest) and Outcome.find(self.storage, self.folder.outcome))
+        return False
 
     def _looked_after(self) -> bool:
         """Whether the call that submitted the attempt is still there to judge it."""

@@ -85,18 +85,21 @@ def play(campus: Campus, project: str, seed: int, most: int, only: Container[str
     return result | {"index": lancedb.connect(index).open_table("rows").to_arrow().to_pylist()}, landed
 
 
-def _check(campus: Campus, workspace: Workspace) -> None:
-    def no_job_is_left() -> bool:
-        on_ray = [
-            job
-            for job in campus.ray("/api/jobs/")
-            if job["type"] == "SUBMISSION" and job["status"] in ("PENDING", "RUNNING")
-        ]
-        desk = workspace.site.targets["gb10"]
-        idle = Desk(desk.workdir, desk.cpus, desk.memory, desk.gpus, True).load()[0] == desk.cpus
-        return idle and not on_ray and not campus.run("squeue", "-h")
+def _jobs(campus: Campus, workspace: Workspace) -> list[str]:
+    on_ray = [
+        f"{job['submission_id']} {job['status']}"
+        for job in campus.ray("/api/jobs/")
+        if job["type"] == "SUBMISSION" and job["status"] in ("PENDING", "RUNNING")
+    ]
+    desk = workspace.site.targets["gb10"]
+    busy = Desk(desk.workdir, desk.cpus, desk.memory, desk.gpus, True).load()[0] != desk.cpus
+    return ["a worker on the desk"] * busy + on_ray + campus.run("squeue", "-h", "-o", "%j %T %R").splitlines()
 
-    wait_for(no_job_is_left, "every job to be gone", 90)
+
+def _check(campus: Campus, workspace: Workspace) -> None:
+    with suppress(TimeoutError):
+        wait_for(lambda: not _jobs(campus, workspace), "every job to be gone", 90)
+    assert not (left := _jobs(campus, workspace)), f"jobs are left: {left}\n{campus.run('sinfo', '-R')}"
     attempts, storage = _attempts(workspace), workspace.storage
     assert not [attempt for attempt in attempts if attempt.state == "live"], "an attempt is still live"
     steps = f"{workspace.root('internal')}/steps"

@@ -69,7 +69,8 @@ def kill_slurm_node(campus: Campus, generator: random.Random, live: list[Attempt
 
 def preempt(campus: Campus, node: str) -> None:
     urgent = ["--partition=urgent", f"--nodelist={node}", "--exclusive", "--output=/dev/null", "--job-name=urgent"]
-    campus.run("sbatch", *urgent, "--wrap=sleep 1")
+    # Requeued after its own node is lost, it would wait two minutes, and look like a job that Arno left.
+    campus.run("sbatch", *urgent, "--no-requeue", "--wrap=sleep 1")
 
 
 def preempt_job(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:

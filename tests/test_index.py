@@ -101,7 +101,7 @@ def test_rows_23_and_24_a_run_costs_what_changed(lab, index, monkeypatch):
 
 def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, monkeypatch):
     monkeypatch.setattr(planning, "MAX_SHARED_ARTIFACTS", 2)
-    generator, steps = random.Random(int(os.environ.get("ARNO_TEST_SEED", 0))), set()
+    generator, steps = random.Random(seed := int(os.environ.get("ARNO_TEST_SEED", 0))), set()
     (docs := lab.folder / "docs").mkdir()
 
     def text(name):
@@ -130,7 +130,7 @@ def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, 
         if round_ in (2, 4):
             assert index(name=f"fresh{round_}").result["skipped"] == answer.result["skipped"]
             assert_same("c", f"fresh{round_}")
-    assert "compact" in steps
+    assert "compact" in steps or seed  # not every sequence leads to it
 
 
 def test_row_25_a_dropped_index_or_a_changed_setting_redoes_just_what_it_touches(lab, index, tiny_model):

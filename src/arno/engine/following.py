@@ -72,9 +72,9 @@ class Follower:
                 return self._end(job)
             if job.phase != "running" and waited > 5 and said != (news := f"{job.phase} ({job.detail})"):
                 notices.say(f"{self.call.name} on {self.attempt.target} is {(said := news).removesuffix(' ()')}")
-            # The worker's own word is enough when the scheduler has none, or is slow to give it.
             if job.phase == "running" and waited < _BRIEF_SECONDS and self._delivered():
                 return self._end(job)
+            # The worker's own word is enough when the scheduler has none, or is slow to give it.
             if look and reported is None and self.storage.stat(self.folder.outcome):
                 reported = waited
             if reported is not None and waited - reported > (0 if job.phase == "unknown" else 3):

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
-from arno.tasks import models, readers
+from arno.tasks import evaluation, models, readers
 from arno.tasks.collection.planning import DEFAULT_MODEL
 from arno.tasks.formats import Reader, Reading
+from arno.tasks.queries import Query
 from benchmarks import scifact
 
 REPEATS, ABSTRACTS = 1, 1000
@@ -54,10 +55,12 @@ def run(folder: Path, repeats: int) -> None:
         model = models.load(models.download(name))
         for language, (passages, queries) in tasks.items():
             scores = models.encode(model, list(queries), "query") @ models.encode(model, passages, "document").T
-            mrr = statistics.mean(
-                next((1 / rank for rank, place in enumerate(best, 1) if place in right), 0)
-                for best, right in zip(np.argsort(-scores)[:, :10], queries.values(), strict=True)
-            )
+            asked = [
+                Query(str(number), text, dict.fromkeys(map(str, right), 1))
+                for number, (text, right) in enumerate(queries.items())
+            ]
+            rankings = [{str(place): float(row[place]) for place in np.argsort(-row)[:10]} for row in scores]
+            mrr = statistics.mean(evaluation.measure(asked, rankings)["mrr@10"])
             print(
                 f"{name}, {language}: MRR@10 {mrr:.3f} ({len(queries)} queries, {len(passages)} passages)", flush=True
             )

@@ -62,19 +62,29 @@ class Claims:
         table = schema.generations
         return self.read(lambda c: _generations(c, key, table.c.address.is_not(None), ~table.c.private))
 
+    def generations(self, key: str) -> list[Generation]:
+        """The newest first."""
+        return self.read(lambda c: _generations(c, key))
+
+    def known(self, keys: list[str]) -> dict[str, bool]:
+        """Those that have been claimed, each with whether it has a generation that any run may use."""
+        table = schema.generations
+        query = sa.select(table.c.key, table.c.private).where(table.c.key.in_(keys)).order_by(table.c.private.desc())
+        return {key: not private for key, private in self.read(lambda c: c.execute(query).all())}
+
     def generation(self, key: str, number: int | None) -> Generation | None:
         return next(iter(self.read(lambda c: _generations(c, key, schema.generations.c.generation == number))), None)
 
     def claim(self, call: Call, mode: Mode, rejected: set[int], stored: int) -> Call:
         """Take a lease on the open generation of a key, opening one if need be.
 
-        `rejected` holds the committed generations that cannot be reused; one that was committed since is taken.
+        `rejected` holds the generations that cannot be used; one that was committed since is taken.
         `stored` is the highest generation in the namespace, which a catalog that was lost does not know of.
         """
 
         def claim(connection: sa.Connection) -> Call:
             known = _generations(connection, call.key)
-            own = [g for g in known if g.number == call.generation and not g.output]
+            own = [g for g in known if g.number == call.generation and not g.output and g.number not in rejected]
             if mode == "shared":
                 fitting = [g for g in known if not g.private and g.number not in rejected]
             else:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from arno.encoding import decode
 from arno.errors import Refused, choices
+from arno.namespace import layout
 from arno.namespace.history import Run
-from arno.ref import Ref
+from arno.ref import Ref, announce_read
 from arno.site import Site
 
 if TYPE_CHECKING:
@@ -49,6 +50,12 @@ class Catalog:
 
         return run_of(self._archive, name)
 
+    def _read(self, name: str) -> Run:
+        """A flow that takes values from another run has read data of that run's sensitivity."""
+        run = self._run(name)
+        announce_read(Ref(layout.run(self._archive.root(run.sensitivity), run.id), ""))
+        return run
+
     def runs(self, limit: int | None = None) -> "pa.Table":
         """The newest first."""
         index = self._archive.index
@@ -83,7 +90,7 @@ class Catalog:
 
     def result(self, run: str) -> Any:
         """What the flow returned."""
-        return decode(self._archive.result(self._run(run)).value)
+        return decode(self._archive.result(self._read(run)).value)
 
     def output(self, run: str, step: str) -> Ref:
         """The Ref of the run's last call of a step."""
@@ -98,9 +105,16 @@ class Catalog:
         from arno.catalog import lineage, subjects
 
         graph = lineage.graph(self._archive, subjects.resolve(self._archive, what), down)
+        for node in graph.nodes:  # their details hold the steps' arguments
+            if node.kind == "step":
+                announce_read(Ref(node.id, node.digest or ""))
         return _table("id kind name digest uri sensitivity state inputs details", map(dict, graph.nodes))
 
     def diff(self, a: str, b: str) -> "pa.Table":
         from arno.catalog import differences
 
-        return _table("kind step name a b", map(dict, differences.diff(self._archive, self._run(a), self._run(b))))
+        runs = self._read(a), self._read(b)
+        for call in (call for run in runs for call in self._archive.index.calls(run.id)):
+            if call.output:  # its arguments are compared
+                announce_read(call.output)
+        return _table("kind step name a b", map(dict, differences.diff(self._archive, *runs)))

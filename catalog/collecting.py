@@ -45,8 +45,10 @@ def needed(archive: Archive, keep_seconds: float) -> set[str]:
     """What a release, a pinned, recent or unfinished run, or a live job needs."""
     storage, index, refs, claimed = archive.storage, archive.index, list[Ref](), set()
     # The catalog may be behind the namespace, and the namespace may have zones that this user cannot list.
-    published = [*index.releases(), *releases.everything(storage).values()]
-    expired = releases.expired(published)
+    stored = releases.everything(storage)
+    published = [*index.releases(), *stored.values()]
+    # Only a version that is trusted may say how many of the others are kept.
+    expired = releases.expired(r for at, r in stored.items() if releases.is_trusted(storage, archive.keyring, at))
     for release in published:
         refs += [] if release.withdrawn or release.label in expired else release.parts.values()
     attempts = _attempts(archive)

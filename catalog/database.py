@@ -77,8 +77,8 @@ class Database:
 
     def purge(self) -> None:
         """Drop old versions of rows from SQLite's log. PostgreSQL leaves that to its vacuum."""
-        if self.embedded:
-            self.read(lambda c: c.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all())
+        if self.embedded and self.read(lambda c: c.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()):
+            raise ArnoError("The catalog is in use, and its journal could not be emptied")
 
     def write(self, subject: str, change: Callable[[sa.Connection], T]) -> T:
         """A transaction that excludes all others on the same subject. It is repeated if the database was away."""

@@ -33,13 +33,17 @@ def resolve(archive: Archive, what: str | Ref) -> Subject:
             return Subject(
                 release.label, tuple(dict.fromkeys(ref.whole() for ref in release.parts.values())), release=release
             )
-        if what == "last" or (what and archive.index.runs(1, schema.runs.c.id.startswith(what, autoescape=True))):
+        if names_a_run(archive, what):
             return of_run(archive, archive.index.run(what))
-    if refs := _artifacts(archive, what) or _sources(archive, what):
+    if refs := artifacts_named(archive, what) or _sources(archive, what):
         return Subject(what, tuple(refs))
     raise Refused(
         f"In project {archive.site.project}, {what!r} is not a run, a release, a digest, an artifact or a source."
     )
+
+
+def names_a_run(archive: Archive, what: str) -> bool:
+    return what == "last" or bool(what and archive.index.runs(1, schema.runs.c.id.startswith(what, autoescape=True)))
 
 
 def release_named(archive: Archive, what: str) -> Release | None:
@@ -54,15 +58,22 @@ def of_run(archive: Archive, run: Run) -> Subject:
     return Subject(f"run {run.id}", tuple(dict.fromkeys(refs)), run=run)
 
 
-def _artifacts(archive: Archive, what: str) -> list[Ref]:
+def address_at(archive: Archive, location: str) -> str | None:
+    """Of the attempt, or the copy of a source, that a location in one of the project's zones lies in."""
+    for level, url in archive.site.zones.items():
+        if (rest := beneath(location, sources.normalise(url, archive.access))) is not None:
+            parts = rest.split("/")
+            length = {"steps": 5, "sources": 4}.get("".join(parts[1:2]))
+            return archive.root(level) + "/".join(parts[:length]) if length and len(parts) >= length else None
+    return None
+
+
+def artifacts_named(archive: Archive, what: str) -> list[Ref]:
     """By a digest or its first characters, or by the URI of the artifact or of anything in it."""
     table = schema.generations
     where = table.c.digest.startswith(what, autoescape=True) if len(what) >= 8 else sa.false()
-    for level, url in archive.site.zones.items() if what else ():
-        if (
-            rest := beneath(sources.normalise(what, archive.access), sources.normalise(url, archive.access))
-        ) is not None:
-            where = table.c.address == archive.root(level) + "/".join(rest.split("/")[:5])
+    if what and (address := address_at(archive, sources.normalise(what, archive.access))):
+        where = table.c.address == address
     query = sa.select(table.c.address, table.c.digest).where(where, table.c.project == archive.site.project)
     found = [Ref(*row) for row in archive.index.read(lambda c: c.execute(query.order_by(table.c.address)).all())]
     if len({ref.digest for ref in found}) > 1:

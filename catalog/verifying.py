@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Literal
 
 from arno.catalog.archive import Archive
@@ -10,20 +11,22 @@ from arno.catalog.subjects import Subject
 from arno.code import snapshots
 from arno.encoding import canonical, refs_in
 from arno.errors import ArnoError, Damaged
-from arno.namespace import approvals, layout, releases, sources
+from arno.namespace import approvals, layout, releases, sources, tombstones, withdrawals
 from arno.namespace.approvals import Declassification, NotApproved, Petition
 from arno.namespace.documents import Document, read_bytes
 from arno.namespace.history import Attempt, Call, Release, Result, Run
 from arno.namespace.jobs import Snapshot
 from arno.namespace.layout import AttemptFolder, Folder
-from arno.namespace.manifests import LISTING, Manifest, faults
+from arno.namespace.manifests import Manifest, faults
 from arno.namespace.signing import Untrusted, peek
 from arno.namespace.storage import join
 from arno.namespace.tombstones import Tombstone
+from arno.namespace.withdrawals import Standing
 from arno.ref import Ref
 from arno.values import Value
 
-State = Literal["ok", "collected", "withdrawn", "changed", "damaged", "untrusted", "unreadable"]
+State = Literal["ok", "collected", "withdrawn", "unfinished", "changed", "damaged", "untrusted", "unreadable"]
+_REPEAT = "Run that arno withdraw again."
 
 
 class Finding(Value):
@@ -35,7 +38,7 @@ class Finding(Value):
     @property
     def fails(self) -> bool:
         """What was deleted on purpose is no fault, and nor is a change to a source, which is not Arno's."""
-        return self.state in ("damaged", "untrusted", "unreadable")
+        return self.state in ("damaged", "untrusted", "unreadable", "unfinished")
 
 
 class Verification:
@@ -62,7 +65,22 @@ class Verification:
                 self._note(
                     "manifest", address, "damaged", f"{self.storage.uri(address)} is not the one that was signed for."
                 )
+        self._withdrawals({ref.address for ref in seen} | self.snapshots, subject.run)
         return self.findings
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        with suppress(PermissionError):  # a reader of the public zone alone
+            return withdrawals.everything(self.storage, self.keyring)
+        return []
+
+    def _withdrawals(self, addresses: set[str], run: Run | None) -> None:
+        for order in (each.order for each in self.standings if not each.finished):
+            if addresses.intersection(order.addresses) or (run and run.id in order.runs):
+                detail = f"Some of the data may still be stored. To finish: arno withdraw {order.id} --yes"
+                self._note(
+                    "withdrawal", layout.withdrawal(self.archive.root("internal"), order.id), "unfinished", detail
+                )
 
     def _note(self, what: str, address: str, state: State, detail: str = "") -> None:
         self.findings.append(Finding(what=what, uri=self.storage.uri(address), state=state, detail=detail))
@@ -121,7 +139,10 @@ class Verification:
             ):
                 raise Damaged(f"{self.storage.uri(bundle)} is missing, or is not the one that was signed for.")
             if release.approval:
-                self._approval(release.approval, [ref.digest for ref in release.parts.values()])
+                while release.replaces and release.replaces < release.version:  # it holds less than was approved
+                    earlier = releases.locate(self.storage, f"{release.name}@{release.replaces}")
+                    release = self.keyring.load(self.storage, earlier, Release)
+                self._approval(str(release.approval), [ref.digest for ref in release.parts.values()])
 
     def _approval(self, folder: str, digests: list[str]) -> None:
         petition = peek(self.storage, approvals.petition_at(folder), Petition)
@@ -135,6 +156,9 @@ class Verification:
     def _snapshot(self, snapshot: Snapshot | None) -> None:
         if snapshot and snapshot.address not in self.snapshots:
             self.snapshots.add(snapshot.address)
+            withdrawn = any(snapshot.address in each.order.addresses for each in self.standings)
+            if withdrawn and not self.storage.stat(snapshot.address):
+                return self._note("code", snapshot.address, "withdrawn")
             with self._checking("code", snapshot.address):
                 snapshots.open_checked(self.storage, snapshot).close()
 
@@ -151,6 +175,8 @@ class Verification:
             if tombstone:
                 self._note(what, ref.address, tombstone.kind, f"by {tombstone.user}")
                 if tombstone.kind == "withdrawn":
+                    if self.storage.walk(ref.address).keys() - {"gone.json", "attempt.json"}:
+                        self._note(what, ref.address, "unfinished", f"It was withdrawn, and still has files. {_REPEAT}")
                     return
             if what == "artifact":
                 self._record(ref, folder)
@@ -164,7 +190,7 @@ class Verification:
                 raise Damaged(f"{self.storage.uri(folder.origin)} is missing.")
             if not tombstone and (not manifest.location or self.storage.stat(folder.staged)):
                 self._files(folder, manifest)
-            if manifest.location and manifest.value != LISTING:  # of which only selections are read
+            if manifest.location and not manifest.is_listing:  # of which only selections are read
                 for path, how in sources.differences(
                     self.archive.artifacts, ref, sources.look(self.archive.artifacts, ref), True
                 ).items():
@@ -179,6 +205,11 @@ class Verification:
             for address, document in ((folder.spec, record.spec), (folder.outcome, record.outcome)):
                 self._same(address, document)
             self._snapshot(record.spec.code)
+            found = (tombstones.find(self.storage, each.address) for each in record.inputs)
+            if any(tombstone and tombstone.kind == "withdrawn" for tombstone in found):
+                maker = layout.run_entry(self.archive.root("internal"), record.attempt.run)
+                if not self.keyring.load(self.storage, maker, Run).withdrawals:
+                    self._note("artifact", ref.address, "unfinished", f"It was made from withdrawn data. {_REPEAT}")
 
     def _same(self, address: str, signed: Document) -> None:
         if read_bytes(self.storage, address) != canonical(signed.model_dump(mode="json", exclude_unset=True)):

@@ -8,7 +8,7 @@ import arno
 from arno import tasks
 from arno.flows import fields
 from arno.tasks.collection import compaction, cutting, embedding, extraction, planning, updating
-from arno.tasks.formats import Reading
+from arno.tasks.formats import Reading, mended_readers
 
 _MODEL = f"a hub name, NAME@REVISION or a folder; unset keeps the collection's, at first {planning.DEFAULT_MODEL}"
 
@@ -37,7 +37,7 @@ def index(
     left_out = [*planning.CLUTTER, *(exclude or ())]
     files = arno.listing(source, sensitivity, include=include or (), exclude=left_out, largest=int(max_megabytes * 1e6))
     remote = tasks.server_named(server, files)
-    options = Reading(id_column, text_columns or (), ocr_language, max_megabytes, max_seconds)
+    options = Reading(id_column, text_columns or (), ocr_language, max_megabytes, max_seconds, mended_readers())
     plan = planning.plan(name, files, model, options, chunk_tokens, precision, confirm_removals, retry_skipped)
 
     built, vectors, kept, reading = plan.previous, None, plan.layers, plan.settings["reading"]

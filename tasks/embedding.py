@@ -8,7 +8,7 @@ from arno.tasks import sizing, tables
 from arno.tasks.encoders import Encoder
 
 
-@step(version=1, needs=sizing.for_embed)
+@step(id="arno.tasks.embedding.embed", version=1, needs=sizing.for_embed)
 def embed(
     ctx: Context, corpus: Ref, model: Ref, precision: str = "float32", server: dict[str, Any] | None = None
 ) -> dict[str, Any]:

@@ -18,7 +18,7 @@ Scores = Mapping[str, list[float]]  # each measure, for each query
 _TITLES = {"ndcg@10": "nDCG@10", "recall@100": "Recall@100", "mrr@10": "MRR@10"}
 
 
-@step(version=2, needs=sizing.for_evaluate)
+@step(id="arno.tasks.evaluation.evaluate", version=2, needs=sizing.for_evaluate)
 def evaluate(
     ctx: Context, corpus: Ref, models: dict[str, Ref], vectors: dict[str, Ref], seed: int = 0
 ) -> dict[str, Any]:

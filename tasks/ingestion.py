@@ -10,12 +10,13 @@ from typing import Any
 
 from arno import Context, Ref, Refused, step
 from arno.tasks import models, passages, queries, readers, sizing, tables
-from arno.tasks.formats import UNREAD, Document, Reader, Reading, Unreadable, scans
+from arno.tasks.formats import UNREAD, Document, Reader, Reading, Unreadable, mended_readers, scans
 from arno.tasks.formats.values import RECORD_SUFFIXES
 from arno.tasks.queries import Query
 
 _QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
 _UNLIMITED = Reading(max_megabytes=10**9, max_seconds=10**9)
+_VERSION = " ".join(["2", *(f"{name} {version}" for name, version in mended_readers().items())])
 
 
 def shard_rows(number: int) -> int:
@@ -23,7 +24,7 @@ def shard_rows(number: int) -> int:
     return 128 if number < 64 else 4096
 
 
-@step(version=2, needs=sizing.for_ingest)
+@step(id="arno.tasks.ingestion.ingest", version=_VERSION, needs=sizing.for_ingest)
 def ingest(
     ctx: Context,
     source: Ref,

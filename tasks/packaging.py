@@ -9,7 +9,7 @@ from arno.tasks import indexes, sections, tables
 from arno.tasks.evaluation import MEASURES
 
 
-@step(version=2, needs=Needs(memory="2GB"))
+@step(id="arno.tasks.packaging.publish", version=2, needs=Needs(memory="2GB"))
 def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model: str) -> dict[str, Any]:
     """Write `index/`, a LanceDB database, and `README.md`. `arno.publish` then gives them a name."""
     import pyarrow as pa

@@ -7,8 +7,10 @@ from functools import lru_cache
 from typing import Any, Literal, get_args
 
 from arno import Ref, Refused
-from arno.errors import choices
-from arno.namespace import artifacts, releases, tombstones
+from arno.engine.inputs import look_up
+from arno.errors import Damaged, choices
+from arno.namespace import artifacts, tombstones
+from arno.namespace.history import Release
 from arno.tasks import indexes, models
 
 Mode = Literal["vector", "keyword", "hybrid"]
@@ -40,6 +42,12 @@ def search(
     `where` maps `id`, `source` or a field of the metadata to the value that it must have, or to a list or range.
     `mode` is hybrid for a collection, and vector for a research release, whose scores are of that.
     """
+    release = look_up(name)
+    assert release
+    return search_in(release, query, k, where, mode)
+
+
+def search_in(release: Release, query: str, k: int, where: Mapping[str, Any] | None, mode: Mode | None) -> list[Hit]:
     if not query.strip():
         raise Refused("The query is empty.")
     if not 1 <= k <= MAX_HITS:
@@ -48,7 +56,7 @@ def search(
         raise Refused("where maps fields to values, as in where={'year': [2020, 2021]}.")
     if mode not in (None, *get_args(Mode)):
         raise Refused(f"{mode!r} is not a mode of search. {choices(str(mode), get_args(Mode))}")
-    release = releases.load(storage := artifacts.current().storage, name)
+    storage, name = artifacts.current().storage, release.label
     if not {"model", "index"} <= (parts := release.parts).keys():
         raise Refused(f"{name} has no model and index to search. Its parts are: {', '.join(parts)}. See: arno get")
     tombstones.refuse_if_gone(storage, parts["index"].address)  # its table may be open from before
@@ -64,7 +72,7 @@ def search(
         words = MatchQuery(query, "text")  # so that quotes and operators in a query stay text
         rankings.append(_best(table, lambda: table.search(words), "_score", depth, where, release.label))
     if mode != "keyword":
-        vector = models.encode(models.kept(parts["model"]), [query], "query")[0]
+        vector = models.encode(models.kept(_intact(parts["model"])), [query], "query")[0]
         # What a filter keeps may lie in any partition, so a filtered search is exact.
         probes = None if where else (facts.get("approximate") or {}).get("probes")
         hits = _best(table, lambda: indexes.nearest(table, vector, probes), "_distance", depth, where, release.label)
@@ -98,11 +106,20 @@ def _fused(rankings: list[list[Hit]]) -> list[Hit]:
     return sorted(found.values(), key=lambda hit: -hit.score)
 
 
+@lru_cache(maxsize=8)
+def _intact(part: Ref) -> Ref:
+    """On a mount the files are used in place, where nothing else would notice a change."""
+    part.path()  # says what is missing
+    if not part.is_intact():
+        raise Damaged(f"{part.uri} is not as it was published. See: arno verify")
+    return part
+
+
 @lru_cache(maxsize=4)
 def _table(index: Ref) -> Any:
     import lancedb
 
-    return lancedb.connect(index.path()).open_table(indexes.TABLE)
+    return lancedb.connect(_intact(index).path()).open_table(indexes.TABLE)
 
 
 def predicate(where: Mapping[str, Any]) -> str:

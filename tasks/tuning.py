@@ -14,7 +14,7 @@ MAX_NEGATIVE_POOL = 200_000
 _NEGATIVE_RANK = 2  # BM25's very best wrong answers are too often right ones that nobody judged
 
 
-@step(version=1, needs=sizing.for_finetune)
+@step(id="arno.tasks.tuning.finetune", version=1, needs=sizing.for_finetune)
 def finetune(
     ctx: Context,
     corpus: Ref,

@@ -1,6 +1,7 @@
 """`arno` in a process of its own, forked from one that has done its imports: they are most of a short command."""
 
 import atexit
+import itertools
 import multiprocessing
 import os
 import signal
@@ -11,9 +12,32 @@ _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(["drivers", "arno.cli.running", "arno.cli.live", "arno.engine.prefect_flow"])
 
 
+def _die_at(count):
+    """Be killed just before the nth change to the storage, the catalog or Prefect."""
+    from prefect.client.orchestration import SyncPrefectClient
+
+    from arno.catalog.database import Database
+    from arno.namespace.storage import Storage
+
+    changes = itertools.count(1)
+
+    def counted(real):
+        def change(self, *args, **kwargs):
+            if args[0] not in ("GET", "POST") and next(changes) == count:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return real(self, *args, **kwargs)
+
+        return change
+
+    for owner, name in ((Storage, "write"), (Storage, "remove"), (Database, "write"), (SyncPrefectClient, "request")):
+        setattr(owner, name, counted(getattr(owner, name)))
+
+
 def _run(words, environment, folder, files):
     from arno import cli
 
+    if count := environment.get("ARNO_TEST_DIE_AT"):
+        _die_at(int(count))
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number, file in enumerate(files, 1):

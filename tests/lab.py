@@ -1,6 +1,8 @@
 """A researcher's folder, and the `arno` command as they would use it."""
 
+import base64
 import contextvars
+import io
 import json
 import os
 import signal
@@ -8,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import zipfile
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +39,25 @@ def unavailable(reason):
 
 def until(condition, seconds=200):
     wait_for(condition, getattr(condition, "__name__", "a condition"), seconds)
+
+
+def opened(data):
+    """A stored file's bytes, with those that a signature's envelope or a compressed table hides."""
+    if data.startswith(b'{"format":1,"payload"'):
+        return base64.b64decode(json.loads(data)["payload"])
+    if data.startswith(b"PAR1"):
+        import pyarrow.parquet as pq
+
+        return repr(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+    if data.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return b"".join(map(archive.read, archive.namelist()))
+    return data
+
+
+def holders(folder, word="PLANTED"):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return [file for file in files if word.lower().encode() in opened(file.read_bytes()).lower()]
 
 
 @dataclass

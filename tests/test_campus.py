@@ -1,7 +1,5 @@
 """One flow across the desk, Ray and Slurm."""
 
-import base64
-import json
 import os
 import subprocess
 import sys
@@ -17,7 +15,7 @@ import arno
 from arno.engine import prefect_flow
 from arno.namespace.storage import Storage
 from corpora import write_beir
-from lab import until
+from lab import opened, until
 
 
 def record(lab, answer, name):
@@ -393,8 +391,3 @@ def test_a_restricted_string_stays_in_its_zone(site_lab, campus):
         assert any(planted.encode() in opened(storage.read(f"{root}/{name}")) for name in storage.walk(root)) == (
             level == "restricted"
         )
-
-
-def opened(data):
-    """A stored file, with the payload of a signed one decoded."""
-    return base64.b64decode(json.loads(data)["payload"]) if b'"payloadType"' in data else data

@@ -4,9 +4,12 @@ import json
 import os
 import random
 import shutil
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +19,9 @@ import arno
 from arno.tasks import indexes, models, tables
 from arno.tasks.collection import extraction, planning
 from arno.tasks.encoders import Encoder
+from arno.tasks.formats import values
 from corpora import WORDS
+from lab import holders
 
 
 def sentence(number):
@@ -177,6 +182,10 @@ def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, mon
         os.remove(f"docs/{number}.txt")
     assert "has 2 files, and had 5" in index(expect=2).err
     shutil.rmtree("docs")
+    for flags in ((), ("--confirm-removals",)):
+        refusal = index(*flags, expect=2).err
+        assert ("docs does not exist" in refusal, "confirm-removals" in refusal) == (True, False)
+    os.mkdir("docs")
     assert "--confirm-removals" in index(expect=2).err
     assert len(arno.search("c", "bapa")) == 5
     assert counts(index("--confirm-removals")) == {"removed": 5, "embedded": 0}
@@ -296,3 +305,81 @@ def test_an_inference_server_gives_the_same_index(lab, index, inference, tiny_mo
     monkeypatch.setenv("EMBED_KEY", "wrong-secret")
     with pytest.raises(arno.Refused, match=r'status 401: "Bearer \[key\]"'):
         Encoder.of(model, "float32", server, model)
+
+
+def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, index, tiny_model, tmp_path):
+    lab.write("docs/a.txt", "bapa ceqe")
+    lab.write("docs/b.html", "<html><body><p>diri foso</p></body></html>")
+    index()
+    shutil.copytree(Path(arno.__file__).parent, mended := tmp_path / "site-packages/arno")
+    for file, old, new in (
+        ("values.py", '"html": 1', '"html": 2'),
+        ("child.py", "web.read(file.read_bytes())", "web.read(file.read_bytes().replace(b'foso', b'gutu'))"),
+    ):
+        (path := mended / "tasks/formats" / file).write_text(path.read_text().replace(old, new))
+    words = ["-m", "arno", "run", "index", "--source", "docs", "--name", "c", "--json"]
+    answer = lab.spawn(sys.executable, *words, env=os.environ | {"PYTHONPATH": str(mended.parent)}).wait()
+    assert counts(answer) == {"changed": 1, "unchanged": 1, "embedded": 1}
+    assert [row["text"] for row in contents("c")] == ["bapa ceqe", "diri gutu"]
+    assert arno.Catalog().output("last", "extract").value["rows"] == 1
+    assert arno.release("c")["index"].value["settings"]["reading"]["readers"] == {"html": 2}
+
+
+def test_every_suffix_has_a_reader_with_a_version():
+    assert sorted(suffix for each in values.FORMATS.values() for suffix in each) == sorted(values.SUFFIXES)
+    assert values.FORMATS.keys() == values.READER_VERSIONS.keys()
+
+
+def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab, index, monkeypatch):
+    for number in range(3):
+        lab.write(f"docs/{number}.txt", sentence(number))
+    lab.write("docs/broken.pdf", "not this")
+    index("--chunk-tokens", 40)
+    lab.write("docs/secret.txt", f"{sentence(0)} {sentence(5)[:-1]} planted.")
+    before = index("--chunk-tokens", 40).result["release"]
+    [secret] = [row["vector"] for row in contents("c") if "planted" in row["text"]]
+    assert "The rest of c@2 stays searchable" in lab.text("withdraw", "docs/secret.txt").out
+
+    answer = lab.arno("withdraw", "docs/secret.txt", "--yes").json
+    assert (answer["releases"], answer["collections"]) == ([before], [{"was": "c@2", "now": "c@3", "obstacle": None}])
+    assert [step["name"] for step in lab.arno("show", "c@3").steps] == ["prune", "update"]
+    assert_same("c", "c@1")
+    assert arno.search("c", sentence(1), 1)[0].id == "1.txt"
+    assert holders(lab.home) == holders(lab.home, repr(secret)[1:60]) == []
+    stored = np.float32(secret).tobytes()
+    assert not any(stored in file.read_bytes() for file in lab.home.rglob("*") if file.is_file())
+    assert lab.arno("verify", "c").json["ok"]
+    assert lab.arno("withdraw", "docs/secret.txt", "--yes").json["collections"] == []
+
+    shutil.copy("docs/secret.txt", lab.write("docs/elsewhere/copy.md", ""))
+    lab.write("docs/new.txt", sentence(6))
+    again = lab.arno("run", "index", "--source", "docs", "--name", "c", "--chunk-tokens", 40)
+    assert counts(again) == {"added": 1, "unchanged": 3, "skipped": 3, "embedded": 1}
+    reasons = {each["path"]: each["reason"] for each in again.result["skipped"]}
+    assert reasons == {"broken.pdf": "damaged", "elsewhere/copy.md": "withdrawn", "secret.txt": "withdrawn"}
+    assert arno.release("c")["model"] == arno.release("c@1")["model"]
+    assert holders(lab.home) == []
+
+    os.remove("docs/1.txt")  # it is then known only by the pins
+    lab.text("withdraw", "docs/1.txt", "--yes")
+    assert [row["source"] for row in contents("c")] == ["0.txt", "2.txt", "new.txt"]
+    assert holders(lab.home, sentence(1)) == []
+
+    lab.text("withdraw", "docs/secret.txt", "--lift", "--reason", "consent was given again")
+    assert counts(index("--chunk-tokens", 40))["added"] == 2
+
+
+def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_model(lab, index, monkeypatch):
+    for number in range(3):
+        lab.write(f"docs/{number}.txt", sentence(number))
+    built = index().step("update")["output"]["uri"]
+    with monkeypatch.context() as patch:
+        patch.setattr("arno.cli.withdrawn_collections.require_stack", Mock(side_effect=arno.Refused("No stack.")))
+        assert "as the rest could not be kept: No stack" in lab.text("withdraw", "docs/0.txt", "--yes", expect=1).out
+    assert "c@1 was withdrawn" in lab.text("search", "c", "bapa", expect=2).err
+    lab.text("withdraw", "docs/0.txt", "--yes")
+    assert ({hit.id for hit in arno.search("c", "bapa")}, os.path.exists(built)) == ({"1.txt", "2.txt"}, False)
+
+    assert "Nothing of c@2 can be kept" in lab.text("withdraw", arno.release("c")["index"].uri, "--yes").out
+    assert "name its model again" in lab.text("run", "index", "--source", "docs", "--name", "c", expect=2).err
+    assert counts(index()) == {"added": 2, "skipped": 1, "embedded": 2}

@@ -1,7 +1,5 @@
 """Collecting and withdrawing."""
 
-import base64
-import json
 import random
 import shutil
 from pathlib import Path
@@ -10,7 +8,7 @@ import pytest
 
 import arno
 from arno.catalog import collecting
-from lab import until
+from lab import holders, until
 
 FLOW = """
     @step
@@ -145,16 +143,10 @@ def test_withdraw_erases_all_that_was_made_from_a_source(lab):
     lab.run("--path", "notes", "--fail", expect=1)
     lab.run("--path", "other.txt")
 
-    def holders():
-        def opened(data):
-            return base64.b64decode(json.loads(data)["payload"]) if data.startswith(b'{"format":1,"payload"') else data
-
-        return [file for file in lab.home.rglob("*") if file.is_file() and b"PLANTED" in opened(file.read_bytes())]
-
     assert lab.arno("withdraw", "notes/patient.txt").json["releases"] == ["notes@1"]
-    assert holders()
+    assert holders(lab.home)
     lab.text("withdraw", "notes/patient.txt", "--yes", "--reason", "consent withdrawn")
-    assert holders() == []
+    assert holders(lab.home) == []
     assert (lab.folder / "notes/patient.txt").read_text() == "PLANTED"
     assert "was withdrawn" in lab.text("get", "notes", expect=2).err
     assert lab.arno("verify", run.json["id"]).json["counts"]["withdrawn"] == 4

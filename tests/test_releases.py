@@ -1,8 +1,13 @@
+import base64
+import json
 import shutil
 
 import pytest
 
 import arno
+from arno.encoding import canonical
+from arno.namespace import releases
+from arno.namespace.manifests import Manifest
 
 FLOW = """
     @step
@@ -63,3 +68,89 @@ def test_wrong_names_are_refused(lab, words, message):
     lab.code(FLOW)
     published(lab, "A")
     assert message in lab.text(*words, expect=2).err
+
+
+@pytest.fixture
+def as_user(lab, tmp_path, monkeypatch):
+    """A shared namespace, in which the owner has published notes@1. Gives a function that changes the user."""
+    zones = "".join(f'zones.{level} = "{tmp_path}/{level}"\n' for level in ("public", "internal"))
+    monkeypatch.setenv(
+        "ARNO_SITE", str(lab.write("site.toml", f'catalog = "sqlite:///{tmp_path}/catalog.db"\n{zones}'))
+    )
+
+    def as_user(name, settings=""):
+        monkeypatch.setenv("LOGNAME", name)
+        monkeypatch.setenv("ARNO_HOME", str(home := tmp_path / name))
+        home.mkdir(exist_ok=True)
+        (home / "site.toml").write_text(settings)
+
+    as_user("owner")
+    lab.code(FLOW)
+    published(lab, "A")
+    return as_user
+
+
+def test_a_release_by_an_unknown_key_is_refused_by_whoever_has_a_key_to_check_with(lab, as_user, tmp_path):
+    as_user("stranger")
+    assert published(lab, "B").result == "notes@2"
+    for user, settings in (("owner", ""), ("colleague", f'trusted_keys = "{tmp_path}/owner/keys"')):
+        as_user(user, settings)
+        with pytest.raises(arno.Refused, match=r"notes@2 is signed as stranger by key \w{16}.* you trust is notes@1"):
+            arno.release("notes")
+        for words in (("get", "notes"), ("search", "notes", "x"), ("run", "index", "--source", ".", "--name", "notes")):
+            assert "signed as stranger" in lab.text(*words, expect=2).err
+        assert (arno.release("notes@1")["copy"] / "text").path().read_text() == "A"
+        assert "notes@2 (untrusted)" in lab.text("releases").out
+    as_user("owner")
+    assert published(lab, "B").result == "notes@3"
+    assert arno.release("notes")
+
+
+def test_a_reader_with_no_keys_is_warned_unless_the_site_refuses(lab, as_user, tmp_path, caplog):
+    signer = lab.arno("site", "key").json["id"][:16]
+    as_user("reader")
+    assert (arno.release("notes")["copy"] / "text").path().read_text() == "A"
+    assert f"signed as owner by key {signer}" in caplog.text
+    assert f"signed as owner by key {signer}" in lab.text("get", "notes").err
+    assert not (tmp_path / "reader/keys").exists()
+    as_user("reader", 'untrusted_releases = "refuse"')
+    assert "signed as owner" in lab.text("get", "notes", "--to", "other", expect=2).err
+
+
+def test_a_release_that_was_altered_or_moved_is_refused(lab, as_user, tmp_path):
+    folder = tmp_path / "internal/default/releases/notes"
+    shutil.copy(folder / "1.json", folder / "2.json")
+    assert "holds another release" in lab.text("get", "notes", expect=1).err
+    envelope = json.loads((folder / "1.json").read_text())
+    envelope["payload"] = base64.b64encode(base64.b64decode(envelope["payload"]).replace(b'"n":1', b'"n":9')).decode()
+    (folder / "1.json").write_bytes(canonical(envelope))
+    with pytest.raises(arno.ArnoError, match="does not match its signature"):
+        arno.release("notes@1")
+
+
+@pytest.mark.parametrize("path", ["../../escaped", "a/../../../escaped", "{}/escaped"])
+def test_a_manifest_whose_path_leads_out_of_its_folder_is_refused_even_if_it_is_signed_for(lab, path):
+    lab.code(FLOW)
+    published(lab, "A")
+    space, part = lab.workspace, arno.release("notes")["copy"]
+    forged = Manifest(files=(part.files()[0]._replace(path=path.format(lab.folder)),))
+    forged.save(space.storage, f"{part.address}/manifest.json")
+    address, release = releases.everything(space.storage).popitem()
+    space.keyring.save(
+        space.storage, address, release.model_copy(update={"parts": {"copy": arno.Ref(part.address, forged.digest)}})
+    )
+    assert "leads out of its folder" in lab.text("get", "notes", expect=2).err
+    with pytest.raises(arno.Refused, match="leads out of its folder"):
+        arno.release("notes")["copy"].path()
+    space.keyring.save(space.storage, address, release.model_copy(update={"parts": {path: part}}))
+    assert "leads out of its folder" in lab.text("get", "notes", "--to", "other", expect=2).err
+    assert not list(lab.folder.parent.rglob("escaped"))
+
+
+def test_an_unknown_key_cannot_make_gc_take_earlier_versions(lab, as_user):
+    as_user("stranger")
+    lab.edit("flow.py", '{"n": 1}', "keep=0")
+    published(lab, "B")
+    as_user("owner")
+    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+    assert (arno.release("notes@1")["copy"] / "text").path().read_text() == "A"

@@ -128,3 +128,13 @@ def test_any_fsspec_uri_is_a_source(lab):
         def main(): return read(source("memory://shelf")).value
     """)
     assert lab.run().result == "in memory"
+
+
+def test_a_listing_of_what_does_not_exist_is_refused_and_an_empty_one_is_not(on_campus, tmp_path):
+    Storage(access()).write(f"{(folder := f's3://data/{tmp_path.name}')}/.keep", b"")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "dangling").symlink_to("nowhere")
+    assert arno.listing(folder, exclude=".*").files() == arno.listing(tmp_path / "empty").files() == []
+    for location in (f"{folder}/typo", folder[:-1], tmp_path / "typo", tmp_path / "dangling"):
+        with pytest.raises(arno.Refused, match="does not exist"):
+            arno.listing(location)

@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 
 # A run listens here, because what its flow has read may flow into any later step.
 on_read: ContextVar[Callable[["Ref"], None] | None] = ContextVar("on_read", default=None)
+# A new thread starts with no context, so what it reads is told to every run of the process.
+listeners: list[Callable[["Ref"], None]] = []
+
+
+def announce_read(ref: "Ref") -> None:
+    own = on_read.get()
+    for listener in [own] if own else list(listeners):
+        listener(ref)
 
 
 class Unknown(BaseException):
@@ -99,8 +107,7 @@ class Ref:
         return f"{text}<table>{''.join(rows)}</table>"
 
     def _read(self) -> "Artifacts":
-        if listener := on_read.get():
-            listener(self)
+        announce_read(self)
         return self._artifacts()
 
     def _artifacts(self) -> "Artifacts":

@@ -140,6 +140,7 @@ class Site(Settings):
     sensitivity: dict[str, Level] = {}
     catalog: str
     trusted_keys: str | None = None
+    untrusted_releases: Literal["warn", "refuse"] = "warn"
     approvers: tuple[str, ...] = ()
     policy: Policy = Policy()
     inference: dict[str, Inference] = {}

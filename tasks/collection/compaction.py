@@ -1,16 +1,38 @@
-"""The compact step: a collection's layers again, in one artifact and without the rows that no file needs."""
+"""The compact and prune steps: a collection's layers again, in one artifact and without the rows that no file needs."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from arno import Context, Needs, Ref, step
+from arno.tasks import tables
 from arno.tasks.collection import inventory, layers
+from arno.tasks.collection.inventory import Entry
+from arno.tasks.formats import Reading
 
 
-@step(version=1, needs=Needs(memory="2GB"))
+@step(id="arno.tasks.collection.compaction.compact", version=1, needs=Needs(memory="2GB"))
 def compact(ctx: Context, collection: Ref) -> dict[str, int]:
+    return _rewrite(ctx, collection, inventory.read(collection / "collection/files.parquet"))
+
+
+@step(id="arno.tasks.collection.compaction.prune", version=1, needs=Needs(memory="2GB"))
+def prune(ctx: Context, collection: Ref, documents: Ref) -> dict[str, int]:
+    """The same, of only the files that are in a listing as the collection has them. It stands in for `extract`."""
+    known = {entry.path: entry for entry in inventory.read(collection / "collection/files.parquet")}
+    kept, aside = list[Entry](), list[Entry]()
+    for entry in inventory.listed(documents, Reading(**collection.value["settings"]["reading"])):
+        if (old := known.get(entry.path)) and old.key == entry.key:
+            (aside if old.reason else kept).append(old)
+        elif entry.key:  # the index had an earlier version of it, which may be the very one that is to go
+            aside.append(entry._replace(reason=inventory.CHANGING, detail="The next run takes it up."))
+    if aside := [entry for entry in aside if entry.key]:
+        inventory.write(ctx.out / "skipped" / tables.shard_name(0), aside)
+    return _rewrite(ctx, collection, kept)
+
+
+def _rewrite(ctx: Context, collection: Ref, files: list[Entry]) -> dict[str, int]:
     found = {name: layers.shards(collection.value["layers"][name], name) for name in layers.NAMES}
-    live = inventory.live(inventory.read(collection / "collection/files.parquet"))
+    live = inventory.live(files)
     words = layers.distinct(shard.words[layers.among(shard.key, live)] for shard in found["passages"])
     for name, shards in found.items():
         for number, table in enumerate(_merged(layers.rows(ctx, shards, words if name == "vectors" else live))):

@@ -10,7 +10,7 @@ from arno.tasks import models, passages, sizing, tables
 from arno.tasks.collection import inventory, layers
 
 
-@step(version=1, needs=sizing.for_cut)
+@step(id="arno.tasks.collection.cutting.cut", version=1, needs=sizing.for_cut)
 def cut(
     ctx: Context,
     documents: Ref,

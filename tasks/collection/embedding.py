@@ -9,7 +9,7 @@ from arno.tasks.collection import inventory, layers
 from arno.tasks.encoders import Encoder
 
 
-@step(version=1, needs=sizing.for_new_vectors)
+@step(id="arno.tasks.collection.embedding.embed", version=1, needs=sizing.for_new_vectors)
 def embed(
     ctx: Context,
     documents: Ref,

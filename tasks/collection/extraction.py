@@ -5,18 +5,20 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from arno import Context, Ref, step
+from arno import ArnoError, Context, Ref, step
 from arno.namespace.manifests import File
 from arno.tasks import sizing
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.formats import UNREAD, Reader, Reading, Unreadable
+from arno.tasks.formats import UNREAD, Reader, Reading, Unreadable, mended_readers
 
 _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
 
 
-@step(version=1, needs=sizing.for_extract)
+@step(id="arno.tasks.collection.extraction.extract", version=1, needs=sizing.for_extract)
 def extract(ctx: Context, files: Ref, reading: dict[str, Any]) -> dict[str, int]:
+    if reading.get("readers", {}) != mended_readers():
+        raise ArnoError("The Arno here has other versions of the readers than the flow's. Install the same in both.")
     counts = ctx.map(partial(extract_batch, files, reading), enumerate(_batches(files.files())))
     return {name: sum(each[name] for each in counts) for name in ("rows", "characters", "partial")}
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,11 +25,18 @@ def suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-def entries(files: Iterable[Any], reading: Reading) -> Iterator[Entry]:
+def listed(listing: Ref, reading: Reading) -> list[Entry]:
+    value = listing.value
+    return list(entries(listing.files(), reading, set(value["withdrawn"]) if isinstance(value, dict) else ()))
+
+
+def entries(files: Iterable[Any], reading: Reading, withdrawn: Container[str] = ()) -> Iterator[Entry]:
     """As far as a listing tells. A key holds no name, so a renamed file is not read again."""
     how = {kind: json.dumps([kind, reading.affecting(kind)]) for kind in formats.SUFFIXES}
     for path, size, sha256 in files:
-        if (kind := suffix(path)) not in how:
+        if path in withdrawn:
+            yield Entry(path, None, "withdrawn", "Its contents were withdrawn. See: arno withdraw")
+        elif (kind := suffix(path)) not in how:
             yield Entry(path, None, "unsupported", f"No reader takes {kind or 'a file with no suffix'}.")
         elif size > reading.max_megabytes * 10**6:
             yield Entry(path, None, "too large", f"The limit is {reading.max_megabytes:g} MB.")

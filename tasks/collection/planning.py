@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import arno
 from arno import Ref, Refused
 from arno.engine.inputs import was_reused
+from arno.namespace.releases import Withdrawn
 from arno.tasks import models
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.layers import Layers
@@ -55,9 +56,11 @@ def plan(
         raise Refused(f"The release {name} is not a collection's index. Give this one another name.")
     previous = parts["collection"].whole() if parts else None
     before: Any = previous.value if previous else {"files": 0, "settings": {}}
-    found = list(inventory.entries(documents.files(), reading))
+    found = inventory.listed(documents, reading)
     if not found and not previous:
-        raise Refused(f"The source {documents.uri} does not exist, or holds no file that the patterns take.")
+        raise Refused(f"The source {documents.uri} holds no file that the patterns take.")
+    if not parts and not model:
+        _refuse_another_model(name)
     if 2 * len(found) < before["files"] and not confirmed:
         raise Refused(
             f"The source {documents.uri} has {len(found)} files, and had {before['files']}. Is it mounted? "
@@ -68,8 +71,8 @@ def plan(
     same = bool(parts) and (not model or (model == before["settings"]["model_name"] and models.on_hub(model)))
     model = model or before["settings"].get("model_name", DEFAULT_MODEL)
     pinned = parts["model"] if same and parts["model"].is_intact() else models.pin_model(str(model))
-    settings = {
-        "reading": json.loads(json.dumps(asdict(reading))),
+    settings: dict[str, Any] = {
+        "reading": reading.to_json(),
         "model_name": model,
         "passages": [pinned.digest, chunk_tokens],
         "vectors": [pinned.digest, precision],
@@ -88,19 +91,14 @@ def plan(
     kept["texts"] = [ref for ref in kept["texts"] if not (retry and ref.value["partial"])]
     if previous and layers.partial(kept["texts"]) < before["partial"]:  # they may now give more, under the same keys
         kept["passages"] = []
-    digest = hashlib.sha256(json.dumps([settings["reading"], settings["passages"], precision], sort_keys=True).encode())
-    for entry in found:
-        digest.update(entry.path.encode() + b"\0" + (entry.key or str(entry.reason).encode()))
-    state = digest.hexdigest()
+    state = state_of(settings, found)
     if previous and not retry and (state, kept) == (before["state"], before["layers"]) and previous.is_intact():
         return Plan(pinned, settings, previous, kept, [], state, True)
 
     given_up = []
     if previous and not retry and (previous / "collection").is_intact():
-        again = (
-            inventory.CHANGING,
-            *("too slow", "too large") * (settings["reading"] != before["settings"]["reading"]),
-        )
+        now, then = (each["reading"] | {"readers": None} for each in (settings, before["settings"]))
+        again = (inventory.CHANGING, *("too slow", "too large") * (now != then))
         aside = inventory.read(previous / "collection/files.parquet", set_aside=True)
         given_up = [entry.key for entry in aside if entry.key and entry.reason not in again]
     done = layers.distinct([layers.held(layers.shards(kept["texts"], "texts")), layers.keys(given_up)])
@@ -108,6 +106,26 @@ def plan(
     known = layers.among(layers.keys(entry.key or b"" for entry in readable), done)
     unread = {entry.key: entry.path for entry, has in zip(readable, known, strict=True) if not has}
     return Plan(pinned, settings, previous, kept, sorted(unread.values()), state, False)
+
+
+def state_of(settings: dict[str, Any], found: list[inventory.Entry]) -> str:
+    precision = settings["vectors"][1]
+    digest = hashlib.sha256(json.dumps([settings["reading"], settings["passages"], precision], sort_keys=True).encode())
+    for entry in found:
+        digest.update(entry.path.encode() + b"\0" + (entry.key or str(entry.reason).encode()))
+    return digest.hexdigest()
+
+
+def _refuse_another_model(name: str) -> None:
+    """A collection whose newest version was withdrawn whole is built afresh, but not with a model that nobody chose."""
+    try:
+        arno.release(name)
+    except Withdrawn:
+        raise Refused(
+            f"The newest version of {name} was withdrawn with its settings, so name its model again with --model."
+        ) from None
+    except Refused:
+        pass  # it is a new collection
 
 
 def result(label: str, built: Ref, vectors: Ref | None, new: bool) -> dict[str, Any]:

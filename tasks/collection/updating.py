@@ -12,7 +12,7 @@ from arno.tasks.collection.staging import Staged, document_table
 from arno.tasks.formats import Reading, scans
 
 
-@step(version=1, needs=Needs(memory="2GB"))
+@step(id="arno.tasks.collection.updating.update", version=1, needs=Needs(memory="2GB"))
 def update(
     ctx: Context,
     documents: Ref,
@@ -34,7 +34,7 @@ def update(
     base = known if known and same and partial >= before["partial"] and (known / "index").is_intact() else None
 
     passages = layers.shards(shared["passages"], "passages")
-    found = list(inventory.entries(documents.files(), Reading(**settings["reading"])))
+    found = inventory.listed(documents, Reading(**settings["reading"]))
     files, settled = _fates(found, old, layers.held(passages), shared["texts"][-1], keep_old=bool(base))
     indexed = {entry.path: entry.key for entry in files if not entry.reason}
     was = {entry.path: entry.key for entry in old.values() if not entry.reason}

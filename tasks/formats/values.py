@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from arno import Refused
@@ -15,9 +15,40 @@ XML_SUFFIXES = (".xml", ".nxml", ".tei")
 RECORD_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 ROW_SUFFIXES = (".csv", ".tsv", ".xlsx", *RECORD_SUFFIXES)
 SUFFIXES = (".pdf", ".docx", *HTML_SUFFIXES, *XML_SUFFIXES, *TEXT_SUFFIXES, *IMAGE_SUFFIXES, *ROW_SUFFIXES)
+FORMATS = {
+    "text": TEXT_SUFFIXES,
+    "pdf": (".pdf",),
+    "image": IMAGE_SUFFIXES,
+    "docx": (".docx",),
+    "html": HTML_SUFFIXES,
+    "xml": XML_SUFFIXES,
+    "csv": (".csv", ".tsv"),
+    "xlsx": (".xlsx",),
+    "jsonl": (".jsonl", ".ndjson"),
+    "parquet": (".parquet",),
+}
+# Raise a reader's version with any change that makes it give other text, metadata or refusals for the same bytes.
+# Collections then read the files of that format again.
+READER_VERSIONS = {
+    "text": 1,
+    "pdf": 1,
+    "image": 1,
+    "docx": 1,
+    "html": 1,
+    "xml": 1,
+    "csv": 1,
+    "xlsx": 1,
+    "jsonl": 1,
+    "parquet": 1,
+}
 UNREAD = "pages_not_read"  # in the metadata of a PDF whose scans no Tesseract could read
 
 Reason = Literal["encrypted", "damaged", "empty", "unsupported", "too large", "too slow", "ambiguous"]
+
+
+def mended_readers() -> dict[str, int]:
+    """Only the versions above 1 are recorded, so that what format 1 stored keeps its keys."""
+    return {name: version for name, version in READER_VERSIONS.items() if version > 1}
 
 
 @dataclass(frozen=True)
@@ -27,6 +58,7 @@ class Reading:
     ocr_language: str = "eng"
     max_megabytes: float = 500
     max_seconds: float = 300  # for each page of a PDF or scan, each 1,000 rows, or the whole of any other file
+    readers: Mapping[str, int] = field(default_factory=dict)  # see `mended_readers`
 
     def __post_init__(self) -> None:
         def named(column: object) -> bool:
@@ -45,10 +77,15 @@ class Reading:
                 raise Refused(f"{name} is {limit!r}. Give a number above 0.")
 
     def affecting(self, suffix: str) -> list[Any]:
-        """The values of the options that change what a file with this suffix yields."""
+        """The values of the options that change what a file with this suffix yields, and its reader's version."""
+        mended = [{name: version} for name, version in self.readers.items() if suffix in FORMATS.get(name, ())]
         if suffix in ROW_SUFFIXES:
-            return [self.id_column, list(self.text_columns)]
-        return [self.ocr_language] if suffix == ".pdf" or suffix in IMAGE_SUFFIXES else []
+            return [self.id_column, list(self.text_columns), *mended]
+        return [self.ocr_language, *mended] if suffix == ".pdf" or suffix in IMAGE_SUFFIXES else mended
+
+    def to_json(self) -> dict[str, Any]:
+        options = asdict(self) | {"text_columns": list(self.text_columns)}
+        return {name: value for name, value in options.items() if name != "readers" or value}
 
     @property
     def max_unpacked_bytes(self) -> float:

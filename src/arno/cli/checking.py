@@ -113,7 +113,7 @@ def _target(workspace: Workspace, name: str, env: str) -> str:
 def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str, Any]:
     storage, backend, token = workspace.storage, workspace.backend(name), secrets.token_hex(8)
     folder, job = layout.AttemptFolder(f"{workspace.root(level)}/checks/{token}"), f"arno-check-{token}"
-    definition = Definitions(storage).of(probe)
+    definition = Definitions(workspace.site, storage, workspace.keyring).of(probe)
     spec, submission = submitting.describe(
         workspace.site, name, job, folder, probe, definition, Needs(minutes=2), env, level
     )

@@ -1,14 +1,13 @@
-"""`gc`, `withdraw` and `catalog rebuild`."""
+"""`gc` and `catalog rebuild`."""
 
 import argparse
 import sys
 from dataclasses import asdict
 
-from arno.catalog import collecting, rebuilding, subjects, withdrawing
+from arno.catalog import collecting, rebuilding
 from arno.catalog.archive import Archive
 from arno.cli import output
 from arno.errors import Refused
-from arno.namespace import layout
 from arno.values import counted, show_size
 
 
@@ -43,37 +42,6 @@ def gc(arguments: argparse.Namespace) -> None:
     else:
         later = f" {show_size(waiting)} is marked: run this again in {arguments.grace_hours:g} hours."
         print(f"{show_size(deleted)} was deleted.{later if waiting else ''}")
-
-
-def withdraw(arguments: argparse.Namespace) -> None:
-    archive = Archive()
-    subject = subjects.resolve(archive, arguments.what)
-    if subject.run or subject.release:
-        raise Refused(
-            f"{subject.label} holds several Refs. Name the source or the artifact itself. "
-            f"See: arno lineage {arguments.what}"
-        )
-    found = withdrawing.reach(archive, subject.refs)
-    if arguments.yes:
-        withdrawing.withdraw(archive, found, arguments.reason)
-    steps = {call.output.address: call.name for call in found.calls if call.output}
-    items = [
-        {"name": "source" if layout.is_source(a) else steps.get(a), "uri": archive.storage.uri(a)}
-        for a in sorted(found.addresses)
-    ]
-    labels, runs = [release.label for release in found.releases.values()], [run.id for run in found.runs]
-    if arguments.json:
-        return output.document({"erased": arguments.yes, "artifacts": items, "releases": labels, "runs": runs})
-    output.table(
-        ("Of", "Where"), [*((item["name"], item["uri"]) for item in items), *(("release", label) for label in labels)]
-    )
-    what = f"{counted(len(items), 'artifact')}, {counted(len(labels), 'release')}"
-    what += f" and the results of {counted(len(runs), 'run')}"
-    print(
-        f"Erased {what}. The source itself is yours to delete."
-        if arguments.yes
-        else f"This would erase {what}, for good. To do so, add --yes."
-    )
 
 
 def rebuild(arguments: argparse.Namespace) -> int:

@@ -60,6 +60,10 @@ def printable(text: str) -> str:
     return re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
+def warning(text: str) -> None:
+    print(printable(f"Warning: {text}"), file=sys.stderr)
+
+
 def failure(error: BaseException) -> None:
     lines = [*getattr(error, "__notes__", []), f"arno: {error or 'interrupted'}" if str(error) else "arno: interrupted"]
     print(printable("\n".join(lines)), file=sys.stderr)

@@ -109,10 +109,17 @@ def parse(words: list[str]) -> argparse.Namespace:
     action.add_argument("--unpin", metavar="RUN")
     sub.add_argument("--keep-days", type=float, default=30, help="how long a run counts as recent (30)")
     sub.add_argument("--grace-hours", type=float, default=24, help="between marking and deleting (24)")
-    sub = command("withdraw", "keeping:withdraw", "erase data and all that was made from it")
-    sub.add_argument("what", metavar="WHAT", help="a source's location, a digest, or an artifact's URI")
-    sub.add_argument("--reason", default="", help="kept with the tombstones")
+    sub = command("withdraw", "withdrawing:withdraw", "erase data and all that was made from it, and keep it out")
+    sub.add_argument(
+        "what",
+        nargs="?",
+        metavar="WHAT",
+        help="a file, a folder, a digest, an artifact's URI or a withdrawal's id; with none, list the withdrawals",
+    )
+    sub.add_argument("--reason", default="", help="recorded and signed")
     sub.add_argument("--yes", action="store_true", help="erase; without it, only show what would go")
+    sub.add_argument("--all-projects", action="store_true", help="act on every project that you may write")
+    sub.add_argument("--lift", action="store_true", help="let withdrawn contents in again; it takes a reason")
     command(
         "rebuild",
         "keeping:rebuild",

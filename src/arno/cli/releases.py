@@ -1,6 +1,7 @@
 """`search`, `releases` and `get`. They need only to read the namespace."""
 
 import argparse
+import hashlib
 import os
 import tempfile
 import textwrap
@@ -11,18 +12,23 @@ from typing import Any
 from arno.cli import output
 from arno.cli.parser import pairs
 from arno.encoding import decode
-from arno.errors import Refused, choices
+from arno.errors import Damaged, Refused, choices
 from arno.namespace import artifacts, bundles, layout
 from arno.namespace import releases as stored
 from arno.namespace.access import Access
 from arno.namespace.cache import fetch
 from arno.namespace.history import Release
+from arno.namespace.signing import Keyring
 from arno.site import Site
 
 
 def _artifacts() -> artifacts.Artifacts:
     artifacts.active.set(found := artifacts.Artifacts(Access.of(Site.load(), patient=False)))
     return found
+
+
+def _checked(store: artifacts.Artifacts, label: str) -> Release:
+    return stored.checked(store.storage, Site.load(), label, warn=output.warning)
 
 
 def print_hits(hits: list[Any]) -> None:
@@ -37,11 +43,11 @@ def print_hits(hits: list[Any]) -> None:
 def search(arguments: argparse.Namespace) -> None:
     from arno.tasks import searching
 
-    label, where = stored.load(_artifacts().storage, arguments.name).label, dict[str, list[str]]()
+    release, where = _checked(_artifacts(), arguments.name), dict[str, list[str]]()
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)
-    hits = searching.search(label, arguments.query, arguments.k, where, arguments.mode)
-    output.document({"release": label, "hits": list(map(asdict, hits))}) if arguments.json else print_hits(hits)
+    hits = searching.search_in(release, arguments.query, arguments.k, where, arguments.mode)
+    output.document({"release": release.label, "hits": list(map(asdict, hits))}) if arguments.json else print_hits(hits)
 
 
 def _view(release: Release) -> dict[str, Any]:
@@ -66,7 +72,11 @@ def releases(arguments: argparse.Namespace) -> None:
     storage = _artifacts().storage
     if arguments.name:
         stored.locate(storage, arguments.name)
-    found = list(map(_view, stored.everything(storage, arguments.name and arguments.name.partition("@")[0]).values()))
+    keyring = Keyring(Site.load().trusted_keys)
+    found: list[dict[str, Any]] = [
+        _view(release) | {"trusted": stored.is_trusted(storage, keyring, address)}
+        for address, release in stored.everything(storage, arguments.name and arguments.name.partition("@")[0]).items()
+    ]
     if arguments.json:
         output.document({"releases": found})
     elif not found:
@@ -74,7 +84,7 @@ def releases(arguments: argparse.Namespace) -> None:
     else:
         rows = [
             (
-                r["release"],
+                r["release"] + " (untrusted)" * (not r["trusted"]),
                 output.when(r["created"]),
                 r["run"],
                 r["sensitivity"],
@@ -88,13 +98,16 @@ def releases(arguments: argparse.Namespace) -> None:
 
 def get(arguments: argparse.Namespace) -> None:
     store = _artifacts()
-    release = stored.load(store.storage, arguments.name)
+    release = _checked(store, arguments.name)
     if arguments.part and arguments.part not in release.parts:
         raise Refused(f"{release.label} has no part named {arguments.part}. {choices(arguments.part, release.parts)}")
     folder = Path(arguments.to or f"{release.name}-{release.version}").absolute()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Refused(f"{folder} is there already. Give a new or empty folder with --to.")
     parts = {name: ref for name, ref in release.parts.items() if arguments.part in (None, name)}
+    signature = store.storage.read(layout.bundle(stored.locate(store.storage, release.label)))
+    if hashlib.sha256(signature).hexdigest() != release.bundle:
+        raise Damaged(f"The {bundles.SIGNATURE} of {release.label} is not the one that was signed for.")
     folder.mkdir(parents=True, exist_ok=True, mode=0o700 if release.sensitivity == "restricted" else 0o777)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".arriving-") as draft:
         for name, ref in parts.items():
@@ -102,9 +115,7 @@ def get(arguments: argparse.Namespace) -> None:
         for name in parts:
             os.replace(Path(draft, name), folder / name)
     if not arguments.part:
-        (folder / bundles.SIGNATURE).write_bytes(
-            store.storage.read(layout.bundle(stored.locate(store.storage, release.label)))
-        )
+        (folder / bundles.SIGNATURE).write_bytes(signature)
     if arguments.json:
         paths = {
             name: output.plain(ref) | {"path": str(folder / name), "value": ref.value} for name, ref in parts.items()

@@ -8,7 +8,7 @@ from typing import Any
 
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Damaged, Refused
-from arno.namespace.history import Attempt, Call, Run
+from arno.namespace.history import Attempt, Call, Run, presumed_reads
 from arno.namespace.jobs import Outcome, Status
 from arno.namespace.layout import AttemptFolder
 from arno.patience import pauses
@@ -77,6 +77,7 @@ def cancel(workspace: Workspace, run: Run) -> Run:
             break
     release_leases(workspace, run.id)
     if (run := index.run(run.id)).state == "running":
-        workspace.save_run(run := run.model_copy(update={"state": "cancelled", "ended": time.time()}))
+        reads = presumed_reads(run, index.calls(run.id))
+        workspace.save_run(run := run.model_copy(update={"state": "cancelled", "ended": time.time(), "reads": reads}))
         index.save(run)
     return run

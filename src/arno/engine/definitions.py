@@ -1,4 +1,4 @@
-"""A step's code as one run sees it, and the key of a call."""
+"""A step's code as one run sees it."""
 
 import hashlib
 import inspect
@@ -16,11 +16,15 @@ from arno.code.notebooks import Notebook
 from arno.code.project import Module, Project, is_installed
 from arno.code.reach import Reach
 from arno.encoding import Json, encode, fingerprint, identity
+from arno.engine import edits
 from arno.engine.steps import Step
 from arno.errors import Refused
+from arno.namespace import withdrawals
 from arno.namespace.jobs import Function, Snapshot
+from arno.namespace.sensitivity import of_place
+from arno.namespace.signing import Keyring
 from arno.namespace.storage import Storage
-from arno.values import Level
+from arno.site import Site
 
 log = logging.getLogger("arno")
 
@@ -30,13 +34,14 @@ class Definition:
     home: Module
     function: Function
     files: tuple[Path, ...]
-    digest: str  # of the code or the version, and of the declared files
     imports: tuple[str, ...]
+    digests: tuple[str, ...]  # of the code and the declared files; with a version, also of the code's earlier edits
+    format_1_digest: str
+    id: str  # whatever its module is called
 
-
-def key(project: str, sensitivity: Level, definition: Definition, env: str, arguments: dict[str, Json]) -> str:
-    inputs = {name: identity(value) for name, value in arguments.items()}
-    return fingerprint("key", [project, sensitivity, definition.digest, env, inputs])
+    @property
+    def digest(self) -> str:
+        return self.digests[0]
 
 
 def _kind(value: Any) -> str:
@@ -46,8 +51,9 @@ def _kind(value: Any) -> str:
 class Definitions:
     """Analyses and snapshots each step once in a run."""
 
-    def __init__(self, storage: Storage) -> None:
-        self.storage, self.project = storage, Project()
+    def __init__(self, site: Site, storage: Storage, keyring: Keyring, from_snapshot: bool = False) -> None:
+        self.site, self.storage, self.keyring, self.project = site, storage, keyring, Project()
+        self.from_snapshot = from_snapshot
         self.declared: set[Path] = set()
         self._known: dict[Any, Definition] = {}
         self._snapshots: dict[tuple[Any, ...], Snapshot | None] = {}
@@ -66,7 +72,7 @@ class Definitions:
                     raise Refused(f"Step {step.name} cannot be sent to a worker. {error}") from None
                 home, live = notebook.module, notebook.bound
                 function = Function(module=home.name, name=notebook.name)
-            known = (step.body, home, step.files, step.version, function.model_dump_json())
+            known = (step.body, home, step.files, step.version, step.options.id, function.model_dump_json())
             if known not in self._known:
                 self._known[known] = self._analyse(step, home, function, live)
             return self._known[known]
@@ -79,6 +85,7 @@ class Definitions:
             modules = [value for kind, value in function.closure.values() if kind == "module"]
             reach.add_nested(functions.definitions(home, function.name)[function.ordinal], modules)
         paths = self.project.declared(home.path.parent, step.files, step.name)
+        self._require_shippable(step, home, paths)
         self.declared.update(paths)
         files = {}
         for path in paths:
@@ -90,15 +97,46 @@ class Definitions:
             with suppress(Refused):  # a declared script need not be valid for this Python
                 script = Module("script", path, content.data)
                 reach.libraries.update(loaded.partition(".")[0] for _, _, loaded in script.imports(script.tree))
+        refs = encode(reach.refs(), f"The globals of step {step.name}")
+        step_id = step.options.id or f"{home.name}.{function.name}"
+        module, _, name = step_id.rpartition(".") if step.options.id else (home.name, ".", function.name)
+        installed = is_installed(home.name, str(home.path))
+
+        def digest(code: str, *more: Json) -> str:
+            return fingerprint("definition", [code, name, identity(function.closure), files, *more])
+
         if step.version is None:
-            code = reach.digest(check=not is_installed(home.name, str(home.path)))
+            digests = [first := digest(reach.digest(check=not installed))]
         else:
-            code = fingerprint("version", [home.name, function.name, step.version])
-        digest = fingerprint("definition", [code, function.name, identity(function.closure), files])
-        if refs := reach.refs():  # as with those of a closure, they are inputs, and bring their sensitivity
-            held = {"<globals>": ["value", encode(refs, f"The globals of step {step.name}")]}
-            function = function.model_copy(update={"closure": function.closure | held})
-        return Definition(home, function, tuple(paths), digest, tuple(sorted(reach.libraries)))
+            first = digest(named := fingerprint("version", [module, name, step.version]))
+            codes = [named] if step.options.id or installed else self._edits(step, home, function, reach)
+            digests = [digest(code, *([identity(refs)] if refs else [])) for code in codes]
+        if refs:  # as with those of a closure, they are inputs, and bring their sensitivity
+            function = function.model_copy(update={"closure": function.closure | {"<globals>": ["value", refs]}})
+        return Definition(home, function, tuple(paths), tuple(sorted(reach.libraries)), tuple(digests), first, step_id)
+
+    def _require_shippable(self, step: Step, home: Module, paths: list[Path]) -> None:
+        """Declared files go with the run's code into the internal zone, and not through the checks of a source."""
+        if not paths:
+            return
+        access, barred = self.storage.access, withdrawals.barred(self.storage, self.keyring)
+
+        def restricted(path: Path) -> bool:
+            return of_place(str(path), self.site, access) == "restricted"
+
+        for path in paths:
+            if hashlib.sha256(self.project.read(path).data).hexdigest() in barred:
+                raise Refused(f"Step {step.name} declares {path}, whose contents were withdrawn. Take it out.")
+            if restricted(path) and not restricted(home.path):
+                raise Refused(f"Step {step.name} declares a file from a restricted place. Pass it with source().")
+
+    def _edits(self, step: Step, home: Module, function: Function, reach: Reach) -> list[str]:
+        live = inspect.unwrap(step.body).__globals__
+        notebook = live.get("__session__") or live.get("__vsc_ipynb_file__")  # a folder may hold several
+        named = [function.name, step.version]
+        place = [os.path.realpath(home.path), str(notebook or ""), function.ordinal, *named]
+        code = fingerprint("versioned code", [reach.digest(check=False), *named])
+        return edits.history(self.storage, self.keyring, code, None if self.from_snapshot else place)
 
     def snapshot(self, definition: Definition, root: str) -> Snapshot | None:
         with self._lock:

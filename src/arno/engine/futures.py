@@ -1,6 +1,8 @@
 """Steps as Prefect tasks: calling, submitting and mapping."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -8,13 +10,15 @@ from prefect import Task, allow_failure, unmapped
 from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectConcurrentFuture, PrefectFuture, PrefectFutureList
 
-from arno.engine import active
+from arno.encoding import encode, fingerprint, identity
+from arno.engine import active, notices
 from arno.engine.active import ActiveRun
 from arno.engine.life import Life
 from arno.engine.placing import SharedPlacement
 from arno.engine.steps import Step
-from arno.errors import Cancelled, Refused, StepFailed
+from arno.errors import Cancelled, Refused, StepFailed, some
 from arno.ref import Ref
+from arno.values import counted
 
 
 class StepFuture(PrefectConcurrentFuture[Ref]):
@@ -124,11 +128,28 @@ def map_(step: Step, args: tuple[Any, ...], kwargs: Mapping[str, Any], wait_for:
     for index in range(lengths.pop()):
         values = {name: items[index] if mapped else items for name, (mapped, items) in given.items()}
         calls.append(step.bind([values[n] for n in range(len(args))], {name: values[name] for name in kwargs}))
+    if step.options.reuse:
+        _warn_of_equal_items(step, calls)
     shared = SharedPlacement()
     lives = [_life(step, arguments, wait_for, shared) for arguments in calls]
     # An item that waits for another step cannot say what it needs yet, and is placed alone if it needs more.
     shared.requests = [life.request for life, each in zip(lives, calls, strict=True) if not _awaits([each, wait_for])]
     return StepFutures(submit(step, each, wait_for, life) for each, life in zip(calls, lives, strict=True))
+
+
+def _warn_of_equal_items(step: Step, calls: list[dict[str, Any]]) -> None:
+    items = defaultdict(list)
+    for number, arguments in enumerate(calls):
+        with suppress(Refused):  # that item is refused when its turn comes
+            data = encode(resolve(arguments, lambda future: {"future": id(future)}), "An item")
+            items[fingerprint("item", identity(data))].append(number)
+    if equal := [numbers for numbers in items.values() if len(numbers) > 1]:
+        more = f", as have those of {counted(len(equal) - 1, 'other group')}" if equal[1:] else ""
+        notices.warn(
+            f"Items {some(map(str, equal[0]))} of {step.name}.map have equal arguments{more}. Equal items run once "
+            "and share one result, so they are not replicates. To get a result for each, give each a seed of its own "
+            "as an argument, or use @step(reuse=False)."
+        )
 
 
 def _awaits(value: Any) -> bool:

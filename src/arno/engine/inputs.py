@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 from arno.engine import active
 from arno.errors import Refused
-from arno.namespace import artifacts, releases, sources
+from arno.namespace import artifacts, layout, releases, sources, withdrawals
 from arno.namespace.access import Access, beneath
-from arno.namespace.history import Pinned
+from arno.namespace.history import Pinned, Release
 from arno.namespace.listings import Choice
-from arno.ref import Ref
+from arno.namespace.sensitivity import of_place
+from arno.namespace.signing import Keyring
+from arno.ref import Ref, announce_read
 from arno.site import Site
-from arno.values import Level, as_level, highest
-from arno.worker import job
+from arno.values import as_level, highest
+from arno.worker import job, watchful
 
 
 def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, copy_of: str | None = None) -> Ref:
@@ -34,7 +36,8 @@ def listing(
 ) -> Ref:
     """Pin a collection that may change while it is read, or be empty. Steps read its files with `ctx.fetch`.
 
-    Patterns are those of .gitignore. A file that cannot be read, or has over `largest` bytes, is listed with no digest.
+    Patterns are those of .gitignore. A file that cannot be read, has over `largest` bytes or was withdrawn is listed
+    with no digest.
     """
     patterns = ([each] if isinstance(each, str) else list(each) for each in (include, exclude))
     return _pin(location, sensitivity, None, Choice(next(patterns), next(patterns), largest))
@@ -45,14 +48,22 @@ def release(label: str, missing_ok: bool = False) -> dict[str, Ref]:
 
     With `missing_ok`, a name that has no release, or whose newest was withdrawn, has no parts.
     """
-    run, storage = active.current.get(), artifacts.current().storage
+    found = look_up(label, missing_ok)
+    return dict(found.parts) if found else {}
+
+
+def look_up(label: str, missing_ok: bool = False) -> Release | None:
+    run, storage = active.find(), artifacts.current().storage
+    watchful.read_release = job.in_worker
     exact = run.options.replay.releases.get(label, label) if run and run.options.replay else label
-    absent = exact is None or (missing_ok and "@" not in exact and not releases.versions(storage, exact))
-    found = None if absent else releases.load(storage, str(exact), withdrawn_too=missing_ok and exact == label)
+    found = None
+    if exact is not None and not (missing_ok and "@" not in exact and not releases.versions(storage, exact)):
+        site, warn = (run.workspace.site, run.page.warn) if run else (Site.load(), releases.log.warning)
+        found = releases.checked(storage, site, exact, missing_ok and exact == label, warn)
     found = None if found and found.withdrawn else found
     if run:
         run.releases.setdefault(label, found.label if found else None)
-    return dict(found.parts) if found else {}
+    return found
 
 
 def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str | None, choice: Choice | None) -> Ref:
@@ -60,16 +71,21 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
         raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
     if not isinstance(location, str | os.PathLike):
         raise Refused(f"source() takes a folder, a file or a URI, not a {type(location).__name__}.")
-    run, store = active.current.get(), artifacts.current()
+    run, store = active.find(), artifacts.current()
     site, access = run.workspace.site if run else Site.load(), store.storage.access
     given, where = os.fspath(location), _located(location, access)
     origin = (copy_of or "").rpartition("@")[0]
     if ref := recorded(given, where, origin):
         return ref
-    level = highest(
-        [as_level(sensitivity or "internal"), run.floor if run else "public", *_floors(where, site, access)]
-    )
-    ref = sources.pin(store, where, level, copy_of, choice)
+    spelt = given if sources.normalise(given, access) == where else where
+    ruled = of_place(spelt, site, access, choice.enters if choice else bool)
+    level = highest([as_level(sensitivity or "internal"), run.floor if run else "public", ruled])
+    keyring = run.workspace.keyring if run else Keyring(site.trusted_keys)
+    try:
+        ref = sources.pin(store, where, level, copy_of, choice, withdrawals.barred(store.storage, keyring))
+    except sources.HoldsWithdrawn:
+        announce_read(Ref(layout.source(access.root(level), where), ""))  # it names files, which stay in their zone
+        raise
     if run:
         run.sources.append(Pinned(given=origin or given, location=copy_of or where, ref=ref))
     return ref
@@ -77,7 +93,7 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
 
 def recorded(*names: str) -> Ref | None:
     """In a rerun, the pin that the first run made of a location, or of a download without its `@revision`."""
-    run = active.current.get()
+    run = active.find()
     if run and run.options.replay and (pin := run.options.replay.source(*names)):
         run.sources.append(pin)
         return pin.ref
@@ -91,27 +107,9 @@ def was_reused(output: Ref) -> bool:
 
 
 def _located(location: str | os.PathLike[str], access: Access) -> str:
-    where, run = sources.normalise(location, access), active.current.get()
+    where, run = sources.normalise(location, access), active.find()
     if run and run.options.recorded and run.options.code_folder:
         # A recorded flow runs from a copy, and what it names beside its own file is beside the original.
         rest = beneath(where, run.options.code_folder)
         return where if rest is None else sources.normalise(f"{run.options.recorded.code_folder}{rest}", access)
     return where
-
-
-def _floors(location: str, site: Site, access: Access) -> list[Level]:
-    """What the site sets for a location, for any part of it, and for whatever its links lead to."""
-    rules = {**site.sensitivity, **{url.removesuffix(f"/{site.project}"): level for level, url in site.zones.items()}}
-    places = [location]
-    if path := access.mounted(location) or (location if location.startswith("/") else None):
-        inside = (os.path.join(folder, name) for folder, dirs, files in os.walk(path) for name in dirs + files)
-        links = filter(os.path.islink, [path, *inside] if site.sensitivity else [path])
-        places += [access.unmounted(os.path.realpath(link)) for link in links]
-    found = []
-    for prefix, level in rules.items():
-        ruled = sources.normalise(prefix, access)
-        # Arno's own zones are left out of a folder that holds them, so only the site's rules count from above.
-        above = prefix in site.sensitivity or ruled.startswith("s3://")
-        if any(beneath(place, ruled) is not None or (above and beneath(ruled, place) is not None) for place in places):
-            found.append(level)
-    return found

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from arno import ref
-from arno.catalog.claims import Mode
+from arno.catalog.claims import Generation, Mode
 from arno.encoding import Json, decode, encode, fingerprint, identity, refs_in
-from arno.engine import cancelling, definitions, notices, placing, reuse
+from arno.engine import cancelling, notices, placing, reuse
 from arno.engine.active import ActiveRun
 from arno.engine.failures import failure_of
 from arno.engine.following import Follower
@@ -67,14 +67,12 @@ class Life:
 
     @cached_property
     def key(self) -> str:
-        return definitions.key(
-            self.workspace.site.project, self.sensitivity, self.definition, self.step.options.env, self.arguments
-        )
+        return self.run.keys.choose(self.definition, self.sensitivity, self.step.options.env, self.arguments)
 
     def request(self) -> Request:
         """What the step declares, with the command line's overrides."""
         options, name = self.run.options, self.step.name
-        quiet = ref.on_read.set(None)  # sizing a step from its inputs tells the flow nothing
+        quiet = ref.on_read.set(lambda _: None)  # sizing a step from its inputs tells the flow nothing
         try:
             needs = self.step.needs_for({name: decode(value) for name, value in self.arguments.items()})
         finally:
@@ -106,6 +104,7 @@ class Life:
         except Exception as error:
             failure = self._safe(error)
         else:
+            self.run.outputs.add(record.output.address)
             self._finish(
                 state, target=record.attempt.target, generation=record.attempt.generation, output=record.output
             )
@@ -151,12 +150,20 @@ class Life:
                 wait = self.workspace.access.visibility_seconds if generation is own and self.followed else 0
                 # Said before the files are looked at, so that a collection under way spares them.
                 self.workspace.index.save(self.call.model_copy(update={"output": generation.output}))
-                if isinstance(verdict := reuse.assess(self.workspace, generation, wait), Record):
+                if isinstance(verdict := self._assess(generation, wait), Record):
                     return verdict
                 if not rejected:
                     notices.say(f"{self.step.name} is computed again: {verdict}")
                 rejected.add(generation.number)
         return None
+
+    def _assess(self, generation: Generation, wait: float = 0) -> Record | str:
+        verdict = reuse.assess(self.workspace, generation, wait)
+        if isinstance(verdict, Record) and not (
+            verdict.spec.key == self.key and self.run.keys.same_call(verdict.spec, self.definition, self.arguments)
+        ):
+            return "the recorded result is of another call"
+        return verdict
 
     @property
     def mode(self) -> Mode:
@@ -174,6 +181,9 @@ class Life:
             replay.require_inputs(workspace, self.step.name, self.position, self.inputs)
         while not (record := self._recorded(rejected)):
             stored = layout.numbered(workspace.storage.names(layout.step(workspace.root(self.sensitivity), self.key)))
+            if stored:  # another call's checkpoints are not to be continued
+                fitting = self.run.keys.fitting(self.key, self.definition, self.arguments, only_open=True)
+                rejected.update(number for number, fits in fitting.items() if not fits)
             self.call = workspace.claims.claim(self.call, self.mode, rejected, max(stored, default=0))
             if made := self._compute():
                 return made, "done"
@@ -218,7 +228,8 @@ class Life:
     @cached_property
     def shape(self) -> str:
         declared = self.request().needs.model_dump()
-        return fingerprint("shape", [self.workspace.site.project, self.definition.home.name, self.step.name, declared])
+        module = self.definition.id.rpartition(".")[0]
+        return fingerprint("shape", [self.workspace.site.project, module, self.step.name, declared])
 
     def _refined(self) -> Request:
         return learning.refine(self.request(), self.workspace.site, self.workspace.index.history(self.shape))
@@ -261,7 +272,7 @@ class Life:
             row["state"] = "pending"  # it is reused if the steps before it give what they gave before
         elif self.mode == "shared":
             for generation in self.workspace.claims.committed(self.key):
-                if isinstance(record := reuse.assess(self.workspace, generation), Record):
+                if isinstance(record := self._assess(generation), Record):
                     row |= {"state": "reused", "target": record.attempt.target, "output": record.output}
                     return record.output
         try:

@@ -8,6 +8,7 @@ from typing import Any
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
 
+from arno.engine import notices
 from arno.namespace.history import Decision
 
 MAX_ROWS = 400
@@ -18,11 +19,18 @@ class Page:
         self.run_id, self.context = run_id, FlowRunContext.get()
         self.tables: dict[str, tuple[str, list[dict[str, Any]]]] = {}
         self.sent: dict[str, tuple[Any, int]] = {}  # each table's artifact, and how many rows it has
+        self.warnings: set[str] = set()
         self.named, self.lock = False, threading.Lock()
 
     def add(self, key: str, description: str, rows: list[dict[str, Any]]) -> None:
         known = self.tables.setdefault(key, (description, []))[1]
         known += rows[: MAX_ROWS - len(known)]
+
+    def warn(self, text: str) -> None:
+        """In the run's log, once."""
+        if text not in self.warnings:
+            self.warnings.add(text)
+            notices.warn(text)
 
     def placed(self, step: str, decision: Decision, reused: bool = False) -> None:
         rows = [{"Step": step, "Target": decision.target, "Why": "reused from an earlier run"}]

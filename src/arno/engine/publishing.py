@@ -24,7 +24,7 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
     as_name(name, "release")
     if keep is not None and keep < 0:
         raise Refused(f"keep is {keep}; give the number of earlier versions to keep.")
-    run = active.current.get()
+    run = active.find()
     if run:
         from arno.engine import futures
 

@@ -7,7 +7,6 @@ from arno.errors import Refused
 from arno.namespace import layout, sources
 from arno.namespace.history import Call, Pinned
 from arno.namespace.layout import Folder
-from arno.namespace.manifests import LISTING
 from arno.ref import Ref
 
 
@@ -42,7 +41,10 @@ class Replay:
             if not layout.is_source(ref.address):
                 if self.first and not archive.artifacts.is_whole(ref):
                     raise Refused(f"An input of {name} is no longer whole. Start from an earlier step.")
-            elif archive.artifacts.base(ref) != Folder(ref.address).out and archive.artifacts.value(ref) != LISTING:
+            elif (
+                archive.artifacts.base(ref) != Folder(ref.address).out
+                and not archive.artifacts.manifest(ref).is_listing
+            ):
                 self._require_source(archive, ref, name, position)
 
     def _require_source(self, archive: Archive, ref: Ref, name: str, position: int) -> None:

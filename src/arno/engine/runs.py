@@ -20,13 +20,13 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from arno import __version__, ref
 from arno.code import libraries
 from arno.encoding import encode, refs_in
-from arno.engine import active, cancelling, futures, notices
+from arno.engine import active, cancelling, futures, notices, server
 from arno.engine.active import ActiveRun, Launch
 from arno.engine.page import Page
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, choices
 from arno.namespace import artifacts, layout
-from arno.namespace.history import Git, Result, Run, RunState, Start
+from arno.namespace.history import Git, Result, Run, RunState, Start, presumed_reads
 from arno.values import highest
 
 HEARTBEAT_SECONDS = 10
@@ -77,14 +77,21 @@ def entered(run: ActiveRun) -> Iterator[None]:
         stack.callback(active.current.reset, active.current.set(run))
         stack.callback(artifacts.active.reset, artifacts.active.set(run.workspace.artifacts))
         stack.callback(ref.on_read.reset, ref.on_read.set(run.has_read))
+        active.under_way.append(run)
+        stack.callback(active.under_way.remove, run)
+        ref.listeners.append(run.has_read)
+        stack.callback(ref.listeners.remove, run.has_read)
         yield
 
 
 def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActiveRun:
     workspace, options, context = Workspace(patient=True), active.launch.get() or Launch(), FlowRunContext.get()
     if options.resumes:
-        entry = workspace.index.run(options.resumes.id).model_copy(
-            update={"state": "running", "ended": None, "error": None}
+        entry = workspace.index.run(options.resumes.id)
+        reads = entry.reads if entry.ended else presumed_reads(entry, workspace.index.calls(entry.id))
+        pages = (*entry.earlier_prefect_ids, *filter(None, [entry.prefect_id]))
+        entry = entry.model_copy(
+            update={"state": "running", "ended": None, "error": None, "reads": reads, "earlier_prefect_ids": pages}
         )
     else:
         name = context.flow.name if context and context.flow else body.__name__
@@ -99,9 +106,10 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             conversation=os.environ.get("ARNO_CONVERSATION") or None,
             tool=os.environ.get("ARNO_TOOL") or None,
             rerun_of=options.replay.run if options.replay else None,
+            withdrawals=options.withdrawals,
         )
     if context and context.flow_run:
-        entry = entry.model_copy(update={"prefect_id": str(context.flow_run.id)})
+        entry = entry.model_copy(update={"prefect_id": str(context.flow_run.id), "prefect_server": server.name()})
     run = ActiveRun(workspace, entry, options, Page(entry.id))
     if not options.resumes:
         bound = inspect.signature(body).bind(*args, **kwargs)
@@ -219,6 +227,8 @@ def _fail(run: ActiveRun, error: BaseException) -> BaseException:
 
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
     workspace = run.workspace
+    with run.lock:
+        run.closed = True
     named = [*refs_in(result.value), *(pin.ref for pin in run.sources)]
     level = highest(["internal", run.floor, *(each.sensitivity for each in named)])
     result = result.model_copy(
@@ -226,7 +236,7 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
     )
     workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
     entry = run.entry.model_copy(
-        update={"state": state, "ended": time.time(), "sensitivity": level, "error": error, "reads": run.reads}
+        update={"state": state, "ended": time.time(), "sensitivity": level, "error": error, "reads": dict(run.reads)}
     )
     workspace.save_run(entry)
     workspace.index.save(entry)

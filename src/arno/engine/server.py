@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import certifi
 import httpx
@@ -46,12 +47,23 @@ def ui_url() -> str:
     return str(settings.PREFECT_API_URL.value()).rstrip("/").removesuffix("/api")
 
 
+def name() -> str:
+    """Within `connected`: how a run's record names its server. A private one may change its port."""
+    url = urlsplit(ui_url())
+    state_file = host.home() / "prefect" / "server.json"
+    port = json.loads(state_file.read_text() or "{}").get("port") if state_file.exists() else None
+    if (url.hostname, url.port) == ("127.0.0.1", port):
+        return f"the private server in {state_file.parent} on {socket.gethostname()}"
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
 @contextmanager
-def connected(outage_seconds: float) -> Iterator[None]:
-    """Point Prefect's client at a server that is up."""
+def connected(outage_seconds: float, private: bool = False) -> Iterator[None]:
+    """Point Prefect's client at a server that is up: the configured one, unless there is none or `private` is set."""
     # Pauses double from 2 s, so these retries outlast an outage of eight minutes.
     updates: dict[Any, Any] = {settings.PREFECT_CLIENT_MAX_RETRIES: 8}
-    if not (url := configured_url()) or url.startswith("http://"):
+    url = None if private else configured_url()
+    if not url or url.startswith("http://"):
         updates[settings.PREFECT_API_SSL_CERT_FILE] = _one_certificate()
     if url:
         from prefect import get_client

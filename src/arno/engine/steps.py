@@ -30,6 +30,7 @@ class Options:
     reuse: bool = True
     retries: int = 0
     on: str | None = None
+    id: str | None = None
 
 
 class Step:
@@ -40,6 +41,8 @@ class Step:
             raise Refused("@step takes a plain function, defined with def.")
         if not (options.needs is None or isinstance(options.needs, Needs) or callable(options.needs)):
             raise Refused(f"needs of step {options.name} must be a Needs, or a function that gives one.")
+        if options.id is not None and (options.version is None or not isinstance(options.id, str) or not options.id):
+            raise Refused(f"The id of step {options.name} must be a text, as in 'lab.train', and go with a version.")
         functools.update_wrapper(self, body, updated=())
         files = [options.files] if isinstance(options.files, str | os.PathLike) else options.files
         self.files = tuple(os.fspath(file) for file in files)
@@ -117,6 +120,7 @@ def step(
     reuse: bool = True,
     retries: int = 0,
     name: str | None = None,
+    id: str | None = None,
 ) -> Callable[[Callable[..., Any]], Step]: ...
 def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a step. docs/steps.md describes the options."""

@@ -84,8 +84,8 @@ def submit(
     if not workspace.claims.begin(attempt):
         return None
     try:
+        workspace.save_attempt(attempt)  # first, or a withdrawal could find a spec and not its run
         spec.save(workspace.storage, folder.spec)
-        workspace.save_attempt(attempt)
         handle = _hand_over(run, attempt, submission)
     except Cancelled:
         raise

@@ -12,7 +12,6 @@ from arno.catalog.report import gathering
 from arno.engine.workspace import Workspace
 from arno.namespace import bundles, layout, releases
 from arno.namespace.history import Release
-from arno.namespace.signing import peek
 
 
 def append(workspace: Workspace, draft: Release) -> Release:
@@ -35,7 +34,8 @@ def _append(connection: sa.Connection, workspace: Workspace, draft: Release) -> 
         sa.select(sa.func.max(table.c.version)).filter_by(project=draft.project, name=draft.name)
     )
     newest = max([indexed or 0, *stored])
-    release = peek(storage, stored[newest], Release) if newest in stored else None
+    trusted = newest in stored and releases.is_trusted(storage, workspace.keyring, stored[newest])
+    release = releases.load(storage, f"{draft.name}@{newest}", withdrawn_too=True) if trusted else None
     if not (release and not release.withdrawn and _same(workspace, release, draft)):
         bundle = bundles.sign(workspace.artifacts, draft.name, draft.parts, workspace.keyring.private_file)
         release = draft.model_copy(update={"version": newest + 1, "bundle": hashlib.sha256(bundle).hexdigest()})
@@ -50,7 +50,12 @@ def _same(workspace: Workspace, old: Release, new: Release) -> bool:
     def contents(release: Release) -> Any:
         return release.sensitivity, {part: (ref.digest, ref.subpath) for part, ref in release.parts.items()}
 
+    def paths(release: Release) -> dict[str, str]:
+        """A digest does not tell a file from a folder that holds only that file."""
+        return {part: workspace.artifacts.inner(ref) for part, ref in release.parts.items()}
+
     # Parts that were computed again because the old files are gone make a new version, or the name would serve nothing.
     return contents(old) == contents(new) and (
-        old.parts == new.parts or all(map(workspace.artifacts.is_whole, old.parts.values()))
+        old.parts == new.parts
+        or (all(map(workspace.artifacts.is_whole, old.parts.values())) and paths(old) == paths(new))
     )

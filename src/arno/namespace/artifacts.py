@@ -37,7 +37,8 @@ class Artifacts:
         if not (manifest := Manifest.find(self.storage, address)):
             tombstones.refuse_if_gone(self.storage, ref.address)
             manifest = Manifest.load(self.storage, address, self.wait)
-        if manifest.digest != ref.digest:
+        # A digest does not cover the location, which only a source has.
+        if manifest.digest != ref.digest or (manifest.location and not layout.is_source(ref.address)):
             raise Damaged(f"{self.storage.uri(address)} does not match the digest of its Ref.")
         return manifest
 

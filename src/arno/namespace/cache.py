@@ -3,15 +3,17 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import IO
 
-from arno.encoding import fingerprint
+from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged
 from arno.host import home, locked
+from arno.namespace.documents import read_json
 from arno.namespace.manifests import File, faults
 from arno.namespace.s3 import PARALLEL
 from arno.namespace.storage import Storage, join
@@ -48,6 +50,8 @@ class LocalCache:
         entry = self.root / fingerprint("cache", [self.storage.uri(location), list(files)])[:32]
         if entry not in self.held:
             self._reserve(entry, sum(file.size for file in files))
+            origin = {"location": self.storage.uri(location), "contents": [file.sha256 for file in files]}
+            self.storage.write(str(entry / "origin.json"), canonical(origin))
         with locked(entry / "filled") as marker:
             filled = os.fstat(marker.fileno())
             wrong = set(faults(self.storage, str(entry / "files"), files, filled.st_mtime if filled.st_size else 0))
@@ -67,10 +71,16 @@ class LocalCache:
             for entry in set(self.held) - before:
                 self.held.pop(entry).close()
 
-    def clear(self) -> None:
-        """Of all that is not in use."""
-        for size_file in self.root.glob("*/size"):
-            _evict(size_file)
+    def erase(self, places: Iterable[str], contents: Container[str]) -> None:
+        """Delete the copies of some folders or contents, even those in use, and any whose origin is not recorded."""
+        places = set(places)
+        for entry in (folder.parent for folder in self.root.glob("*/files")):
+            if origin := read_json(self.storage, str(entry / "origin.json")):
+                above = accumulate(origin["location"].split("/"), "{}/{}".format)
+                if places.intersection(above) or any(sha256 in contents for sha256 in origin["contents"]):
+                    self.storage.remove(str(entry / "files"))
+            elif not _evict(entry / "size") or (entry / "files").exists():
+                raise ArnoError(f"{entry} may be a copy, and is in use or cannot be deleted")
 
     def _reserve(self, entry: Path, size: int) -> None:
         self.root.mkdir(parents=True, exist_ok=True, mode=0o700)

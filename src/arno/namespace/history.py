@@ -1,6 +1,8 @@
 """The signed documents that say what happened. The catalog indexes them."""
 
+import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 from arno.encoding import Json, refs_in
@@ -83,11 +85,16 @@ class Run(Document):
     sensitivity: Level = "internal"
     error: str | None = None
     prefect_id: str | None = None
+    earlier_prefect_ids: tuple[str, ...] = ()  # from before it was resumed
+    prefect_server: str | None = None
     conversation: str | None = None
     tool: str | None = None
     rerun_of: str | None = None
     pinned: bool = False
     reads: dict[str, float] = {}  # when the flow itself first read each artifact, by address
+    withdrawals: tuple[
+        str, ...
+    ] = ()  # those whose data it took out of a collection, so that its results are free of it
 
 
 class Call(Document):
@@ -108,6 +115,15 @@ class Call(Document):
     error: str | None = None
     started: float
     ended: float | None = None
+
+
+def presumed_reads(run: Run, calls: Iterable[Call]) -> dict[str, float]:
+    """A run that was killed did not say which of its own outputs it read, so it is taken to have read each at once."""
+    reads = dict(run.reads)
+    for call in calls:
+        if call.output:
+            reads[call.output.address] = min(call.ended or call.started, reads.get(call.output.address, math.inf))
+    return reads
 
 
 def numbered(calls: list[Call]) -> dict[tuple[str, int], Call]:
@@ -181,6 +197,7 @@ class Release(Document):
     created: float
     bundle: str = ""  # the SHA-256 of the signature that `model_signing` checks
     approval: str | None = None
+    replaces: int | None = None  # the version that this is, less what was withdrawn
     keep: int | None = None  # how many earlier versions `gc` spares while this is the newest; None for all
     withdrawn: bool = False
 

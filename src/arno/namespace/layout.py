@@ -117,8 +117,16 @@ def is_source(address: str) -> bool:
     return address.split("/")[4] == "sources"
 
 
+def is_code(address: str) -> bool:
+    return address.split("/")[4] == "code"
+
+
 def code(root: str, digest: str) -> str:
     return f"{root}/code/{digest}.zip"
+
+
+def edits(root: str, subject: object) -> str:
+    return f"{root}/edits/{fingerprint('edits', subject)[:32]}.json"
 
 
 def run(root: str, run_id: str) -> str:
@@ -163,6 +171,15 @@ def report(release: str) -> str:
 
 def approval(root: str, petition: str) -> str:
     return f"{root}/approvals/{petition}"
+
+
+def withdrawals(root: str) -> str:
+    return f"{root}/withdrawals"
+
+
+def withdrawal(root: str, withdrawal_id: str, name: str = "order") -> str:
+    """`name` is `order`, `done`, or `lift-` and a number."""
+    return f"{withdrawals(root)}/{withdrawal_id}/{name}.json"
 
 
 def numbered(names: list[str]) -> list[int]:

@@ -1,11 +1,12 @@
 """Pins of collections that others keep writing to. Nothing watches them: each file is checked as it is read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from arno.errors import Refused
+from arno.namespace import tombstones
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import SELECTION, Manifest
@@ -44,7 +45,21 @@ def select(artifacts: Artifacts, ref: Ref, paths: Iterable[str]) -> Ref:
     files = tuple(file for file in whole.files if file.path in wanted)
     if len(files) < len(wanted):
         raise Refused(f"{len(wanted) - len(files)} of the paths are not in {ref!r}.")
-    manifest = Manifest(files=files, value=SELECTION, location=whole.location)
-    chosen = Ref(f"{Folder(ref.address).parent}/{(digest := manifest.digest)}", digest)
-    manifest.save(artifacts.storage, Folder(chosen.address).manifest)
-    return chosen
+    return _pin_beside(artifacts, ref, Manifest(files=files, value=SELECTION, location=whole.location))
+
+
+def without(artifacts: Artifacts, ref: Ref, contents: Container[str]) -> Ref:
+    """A listing as it would have been without the files that have some SHA-256."""
+    whole = artifacts.manifest(ref)
+    files = tuple(file for file in whole.files if file.sha256 not in contents)
+    return _pin_beside(
+        artifacts, ref, whole.model_copy(update={"files": files, "single": whole.single and bool(files)})
+    )
+
+
+def _pin_beside(artifacts: Artifacts, ref: Ref, manifest: Manifest) -> Ref:
+    digest = manifest.digest
+    pinned = Ref(f"{Folder(ref.address).parent}/{digest}", digest)
+    tombstones.require_pinnable(artifacts.storage, pinned)
+    manifest.save(artifacts.storage, Folder(pinned.address).manifest)
+    return pinned

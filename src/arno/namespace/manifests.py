@@ -2,14 +2,14 @@
 
 from collections.abc import Container, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from arno.encoding import Json, fingerprint, identity
-from arno.errors import Refused
+from arno.errors import Damaged, Refused
 from arno.namespace.documents import Document
 from arno.namespace.storage import Storage, join
 
-# The values of the pins that `listing` and `Ref.only` make.
+# The values of the pins that `listing` and `Ref.only` make. A listing that holds withdrawn files names them instead.
 LISTING, SELECTION = "listing", "selection"
 
 
@@ -17,6 +17,21 @@ class File(NamedTuple):
     path: str
     size: int
     sha256: str  # in a listing, empty if the file was not read
+
+
+class UnsafePath(Damaged, Refused):
+    """A stored path would lead out of the folder that it is meant for."""
+
+
+def is_safe(path: str) -> bool:
+    return not {"", ".", ".."} & set(path.split("/"))
+
+
+def require_safe(paths: Iterable[str], uri: str) -> None:
+    if not all(map(is_safe, paths)):
+        raise UnsafePath(
+            f"{uri} is refused: it holds a path that is absolute or has '..', and leads out of its folder."
+        )
 
 
 class Manifest(Document):
@@ -32,7 +47,22 @@ class Manifest(Document):
 
     @property
     def changing(self) -> bool:
-        return bool(self.location) and self.value in (LISTING, SELECTION)
+        return self.is_listing or (bool(self.location) and self.value == SELECTION)
+
+    @property
+    def is_listing(self) -> bool:
+        return bool(self.location) and (self.value == LISTING or bool(self.withdrawn))
+
+    @property
+    def withdrawn(self) -> list[str]:
+        """The files that a listing sets aside for their contents."""
+        return self.value["withdrawn"] if self.location and isinstance(self.value, dict) else []
+
+    @classmethod
+    def parse(cls, data: Any, uri: str) -> Self:
+        manifest = super().parse(data, uri)
+        require_safe((file.path for file in manifest.files), uri)
+        return manifest
 
 
 def deliver(

@@ -1,14 +1,19 @@
 """Reading releases, which takes only the namespace."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from arno.errors import Refused, choices
+from arno.errors import Damaged, Refused, choices
 from arno.namespace import layout
 from arno.namespace.history import Release
-from arno.namespace.signing import peek
+from arno.namespace.manifests import require_safe
+from arno.namespace.signing import Keyring, Untrusted, peek, signer_of
 from arno.namespace.storage import Storage
+from arno.site import Site
 from arno.values import as_name
+
+log = logging.getLogger("arno")
 
 
 def _listed(storage: Storage, name: str = "") -> dict[str, str]:
@@ -41,11 +46,56 @@ def locate(storage: Storage, label: str) -> str:
     return known[int(version) if at else max(known)]
 
 
+class Withdrawn(Refused):
+    """A release was withdrawn."""
+
+
+class UntrustedRelease(Untrusted, Refused):
+    """A release is signed by a key that this user has no reason to trust."""
+
+
 def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
-    found = peek(storage, locate(storage, label), Release)
+    """To describe it. Whoever uses its parts calls `checked`."""
+    return _at(storage, locate(storage, label), withdrawn_too)
+
+
+def _at(storage: Storage, address: str, withdrawn_too: bool = True) -> Release:
+    found = peek(storage, address, Release)
+    if address != layout.release(f"arno://{found.project}/{found.sensitivity}", found.name, found.version):
+        raise Damaged(f"{storage.uri(address)} holds another release: {found.label} of project {found.project}.")
+    require_safe([*found.parts, *(ref.subpath for ref in found.parts.values() if ref.subpath)], storage.uri(address))
     if found.withdrawn and not withdrawn_too:
-        raise Refused(f"{found.label} was withdrawn. See: arno releases {found.name}")
+        raise Withdrawn(f"{found.label} was withdrawn. See: arno releases {found.name}")
     return found
+
+
+def is_trusted(storage: Storage, keyring: Keyring, address: str) -> bool:
+    with suppress(Untrusted, Damaged):
+        return bool(keyring.load(storage, address, Release))
+    return False
+
+
+def checked(
+    storage: Storage, site: Site, label: str, withdrawn_too: bool = False, warn: Callable[[str], None] = log.warning
+) -> Release:
+    """A release to use, with its signature checked. Someone who has no key to check it with is warned."""
+    keyring, address = Keyring(site.trusted_keys), locate(storage, label)
+    found = _at(storage, address, withdrawn_too)
+    with suppress(Untrusted):
+        return keyring.load(storage, address, Release)
+    signer = f"{found.label} is signed as {found.user} by key {signer_of(storage, address)[:16]}"
+    newest_first = reversed(versions(storage, found.name).items())
+    trusted = next((n for n, at in newest_first if keyring.trusted and is_trusted(storage, keyring, at)), None)
+    if not (trusted or keyring.site_keys or site.untrusted_releases == "refuse"):
+        warn(
+            f"{signer}, and you hold no trusted key to check that with. To get one, set trusted_keys in the site file."
+        )
+        return found
+    other = f" The newest version that you trust is {found.name}@{trusted}." if trusted else ""
+    raise UntrustedRelease(
+        f"{signer}, which is neither yours nor in the site's trusted_keys folder. "
+        f"Have that key put there, or have {storage.uri(address)} removed.{other}"
+    )
 
 
 def everything(storage: Storage, only: str | None = None) -> dict[str, Release]:

@@ -64,6 +64,8 @@ def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], 
             canonical({"format": data["format"], **envelope}) == stored
             and data["format"] > 0
             and "predicate" in statement
+            and signatures
+            and all(isinstance(each["keyid"], str) for each in signatures)
         ):
             return envelope, statement
     except (ValueError, KeyError, TypeError):
@@ -74,6 +76,11 @@ def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], 
 def peek(storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
     """Read a signed document without asking who signed it."""
     return kind.parse(_open(storage, address, wait)[1]["predicate"], storage.uri(address))
+
+
+def signer_of(storage: Storage, address: str) -> str:
+    """The id of the key that a document says it is signed by."""
+    return _open(storage, address, 0)[0]["signatures"][0]["keyid"]
 
 
 class Keyring:
@@ -115,9 +122,15 @@ class Keyring:
         return self.signer.public_key.keyid
 
     @cached_property
-    def trusted(self) -> dict[str, "SSlibKey"]:
+    def site_keys(self) -> list["SSlibKey"]:
         files = sorted(Path(self.trusted_folder).expanduser().glob("*.pub")) if self.trusted_folder else []
-        return {key.keyid: key for key in [self.signer.public_key, *map(public_key, files)]}
+        return list(map(public_key, files))
+
+    @property
+    def trusted(self) -> dict[str, "SSlibKey"]:
+        """Someone who has only read so far has no key of their own, and none is made for this."""
+        own = [self.signer.public_key] if "signer" in vars(self) or self.private_file.exists() else []
+        return {key.keyid: key for key in [*own, *self.site_keys]}
 
     def save(self, storage: Storage, address: str, document: Document, subjects: Mapping[str, str] = {}) -> None:
         """Sign and store a document. `subjects` maps the name of each thing that it vouches for to its digest."""
@@ -142,19 +155,20 @@ class Keyring:
 
     def load_signed(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> tuple[D, str]:
         """The same, with the id of that key."""
+        data, statement = _open(storage, address, wait)
+        uri, trusted = storage.uri(address), self.trusted
+        signers = [each["keyid"] for each in data["signatures"]]
+        keys = [trusted[key_id] for key_id in signers if key_id in trusted]
+        if not keys:
+            raise Untrusted(
+                f"{uri} is signed by key {', '.join(key[:16] for key in signers)}, which is neither "
+                "yours nor in the site's trusted_keys folder."
+            )
         _load_library()
         from securesystemslib.dsse import Envelope
         from securesystemslib.exceptions import VerificationError
 
-        data, statement = _open(storage, address, wait)
         envelope = Envelope.from_dict(data)
-        uri = storage.uri(address)
-        keys = [self.trusted[key_id] for key_id in envelope.signatures if key_id in self.trusted]
-        if not keys:
-            raise Untrusted(
-                f"{uri} is signed by key {', '.join(key[:16] for key in envelope.signatures)}, which is neither "
-                "yours nor in the site's trusted_keys folder."
-            )
         try:
             envelope.verify([keys[0]], 1)
         except VerificationError:
@@ -166,6 +180,8 @@ class Keyring:
 
 def public_key(file: Path) -> "SSlibKey":
     from cryptography.hazmat.primitives import serialization
+
+    _load_library()
     from securesystemslib.signer import SSlibKey
 
     try:

@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, Refused, some
@@ -18,7 +18,7 @@ from arno.namespace.artifacts import Artifacts
 from arno.namespace.documents import Document, read_bytes
 from arno.namespace.layout import Folder
 from arno.namespace.listings import Choice
-from arno.namespace.manifests import LISTING, File, Manifest, faults
+from arno.namespace.manifests import LISTING, File, Manifest, faults, is_safe
 from arno.namespace.s3 import PARALLEL, PART
 from arno.namespace.storage import Stat, Storage, join
 from arno.ref import Ref
@@ -30,6 +30,10 @@ _SETTLED_SECONDS = 2.0
 
 class SourceChanged(ArnoError):
     """A source no longer has the digest that it was pinned with."""
+
+
+class HoldsWithdrawn(Refused):
+    """A source holds contents that were withdrawn."""
 
 
 class Stamps(Document):
@@ -57,9 +61,10 @@ def _listing(storage: Storage, location: str, choice: Choice | None = None) -> d
     skip = frozenset(real for path in own if path and beneath(real := os.path.realpath(path), location))
     if not choice:
         return storage.walk(location, skip)
-    # A name that is not UTF-8 cannot be recorded. Under its escaped name it counts as a file that cannot be read.
+    # A name that is not UTF-8, or an object's key with `..`, cannot be recorded. Under its escaped name it counts as a
+    # file that cannot be read.
     return {
-        os.fsencode(name).decode(errors="backslashreplace"): stat
+        os.fsencode(name).decode(errors="backslashreplace") if is_safe(name) else quote(f"/{name}", safe=""): stat
         for name, stat in storage.walk(location, skip, choice.enters).items()
         if choice.takes(name)
     }
@@ -96,9 +101,17 @@ def _stamps(storage: Storage, source: str) -> Stamps:
 
 
 def pin(
-    artifacts: Artifacts, location: str, level: Level, copy_of: str | None = None, choice: Choice | None = None
+    artifacts: Artifacts,
+    location: str,
+    level: Level,
+    copy_of: str | None = None,
+    choice: Choice | None = None,
+    barred: Mapping[str, str] = {},
 ) -> Ref:
-    """Hash what has changed at a location since it was last pinned, and write its manifest or listing."""
+    """Hash what has changed at a location since it was last pinned, and write its manifest or listing.
+
+    `barred` maps the SHA-256 of each file that was withdrawn to who withdrew it.
+    """
     storage = artifacts.storage
     source = layout.source(storage.access.root(level), copy_of or location)
     known, settled = _stamps(storage, source), time.time() - _SETTLED_SECONDS
@@ -109,12 +122,21 @@ def pin(
         else:
             folder, listing = location, _listing(storage, location, choice)
         files = _hashed(storage, folder, listing, known, choice)
+        if not files and not storage.exists(location):
+            raise Refused(f"The source {location} does not exist.")
     except OSError as error:
         detail = type(error).__name__ if level == "restricted" else error
         raise Refused(f"The source {location} cannot be read: {detail}") from None
     if not files and not choice:
-        path = storage.local(location)
-        raise Refused(f"The source {location} {'holds no files' if path and path.is_dir() else 'does not exist'}.")
+        raise Refused(f"The source {location} holds no files.")
+    if not all(is_safe(file.path) for file in files):
+        raise Refused(f"The source {location} holds an object with '..' or '//' in its key, which no file can have.")
+    if (withdrawn := [file.path for file in files if file.sha256 in barred]) and not choice:
+        user = next(barred[file.sha256] for file in files if file.sha256 in barred)
+        raise HoldsWithdrawn(
+            f"{user} withdrew this source's {some(withdrawn)}, or a copy with the same contents. "
+            f"What is withdrawn stays out, so take it out of {location}. See: arno withdraw"
+        )
     stamps = {
         f.path: (listing[f.path].stamp, f.sha256) for f in files if f.sha256 and listing[f.path].modified < settled
     }
@@ -124,14 +146,14 @@ def pin(
         Stamps.model_construct(files=stamps).save(storage, layout.stamps(source))
     del known, stamps, listing
     manifest = Manifest.model_construct(
-        files=tuple(files),
-        value=LISTING if choice else None,
+        files=tuple(file._replace(sha256="") if file.sha256 in barred else file for file in files),
+        value={"withdrawn": withdrawn} if withdrawn else LISTING if choice else None,
         location=None if copy_of else folder,
         single=bool(single),
         copy_of=copy_of,
     )
     ref = Ref(f"{source}/{(digest := manifest.digest)}", digest)
-    _refuse_if_withdrawn(storage, ref)
+    tombstones.require_pinnable(storage, ref)
     if copy_of:
         copy(storage, folder, manifest, ref)
     if read_bytes(storage, address := Folder(ref.address).manifest) != (data := canonical(manifest.to_json())):
@@ -139,17 +161,19 @@ def pin(
     return ref
 
 
-def _refuse_if_withdrawn(storage: Storage, ref: Ref) -> None:
-    if (tombstone := tombstones.find(storage, ref.address)) and tombstone.kind == "withdrawn":
-        raise Refused(
-            f"{tombstone.user} withdrew this source as it is now ({ref.digest[:12]}). Take that data out of it."
-        )
+def forget(storage: Storage, source: str, contents: Container[str]) -> None:
+    """Take the files with some contents out of a location's stamps. The others need not be hashed again."""
+    known = _stamps(storage, source).files
+    if kept := {name: stamp for name, stamp in known.items() if stamp[1] not in contents}:
+        Stamps.model_construct(files=kept).save(storage, layout.stamps(source))
+    else:
+        storage.remove(layout.stamps(source))
 
 
 def stage(artifacts: Artifacts, ref: Ref) -> None:
     """Copy a source into its zone, once."""
     manifest = artifacts.manifest(ref)
-    if manifest.location and manifest.value != LISTING:  # of which only a selection is worth copying
+    if manifest.location and not manifest.is_listing:  # of which only a selection is worth copying
         copy(artifacts.storage, manifest.location, manifest, ref)
 
 
@@ -158,7 +182,8 @@ def keep(artifacts: Artifacts, ref: Ref) -> Ref:
     manifest, storage = artifacts.manifest(ref), artifacts.storage
     if not manifest.location:
         return ref
-    source = layout.source(storage.access.root(ref.sensitivity), f"copy of {manifest.location}")
+    origin = join(manifest.location, manifest.files[0].path if manifest.single else "")
+    source = layout.source(storage.access.root(ref.sensitivity), f"copy of {origin}")
     kept = replace(ref, address=f"{source}/{ref.digest}")
     copy(storage, manifest.location, manifest, kept)
     manifest.model_copy(update={"location": None, "copy_of": manifest.location}).save(
@@ -177,7 +202,7 @@ def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
 
 def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
     folder = Folder(ref.address)
-    _refuse_if_withdrawn(storage, ref)
+    tombstones.require_pinnable(storage, ref)
     for sign in (folder.mark, folder.tombstone):  # it is wanted again
         storage.remove(sign)
     marker = storage.stat(folder.staged)
@@ -190,6 +215,7 @@ def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
         with suppress(FileNotFoundError):
             if storage.transfer(join(origin, file.path), join(folder.out, file.path), file.size) == file.sha256:
                 return True
+            storage.remove(join(folder.out, file.path))  # no manifest says what these bytes are
         if manifest.changing:
             return False  # the step finds that out as it fetches the file
         raise SourceChanged(_changed(ref, origin, [file.path]))

@@ -97,6 +97,10 @@ class Storage:
             return self._do(location, lambda path: _file_stat(path.stat()) if path.is_file() else None, stat_object)
         return None
 
+    def exists(self, location: str) -> bool:
+        """Whether there is a file or a folder. On S3, a folder exists while it holds something, or has a marker."""
+        return self._do(location, Path.exists, lambda fs, key: fs.exists(key))
+
     def names(self, location: str) -> list[str]:
         """What a folder holds directly."""
 
@@ -130,10 +134,11 @@ class Storage:
         return {}
 
     def remove(self, location: str) -> None:
-        """Delete a file, or a folder with all that it holds."""
-        if (path := self.local(location)) and path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-            return
+        """Delete a file, or a folder with all that it holds. What can go goes, and then a fault is raised."""
+        if (path := self.local(location)) and path.is_symlink():
+            return path.unlink()
+        if path and path.is_dir():
+            return outlast(lambda: _remove_folder(path), "The storage", _passing, self.access.outage_seconds)
         for name in self.walk(location) or [""]:
             with suppress(FileNotFoundError):
                 self._do(join(location, name), Path.unlink, lambda fs, key: fs.rm_file(key))
@@ -223,6 +228,18 @@ class Storage:
             except (ImportError, ValueError) as error:
                 raise Refused(f"{uri} cannot be opened: {error}") from None
         return s3.filesystem(self.access.s3), uri.removeprefix("s3://")
+
+
+def _remove_folder(path: Path) -> None:
+    faults: list[OSError] = []
+
+    def note(_: Any, name: str, raised: Any) -> None:
+        if not isinstance(error := raised[1], FileNotFoundError):
+            faults.append(OSError(error.errno, error.strerror, name))
+
+    shutil.rmtree(path, onerror=note)
+    if faults:
+        raise faults[0]
 
 
 def _file_stat(stat: os.stat_result) -> Stat:

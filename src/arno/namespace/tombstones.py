@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from arno.errors import Damaged
+from arno.errors import Damaged, Refused
 from arno.namespace.documents import Document
 from arno.namespace.layout import Folder
 from arno.namespace.signing import peek
@@ -20,6 +20,8 @@ class Tombstone(Document):
     output: Ref | None = None
     step: str | None = None
     inputs: tuple[str, ...] = ()
+    withdrawals: tuple[str, ...] = ()  # none in those of Arno's first release
+    lifted: str = ""  # who let the source be pinned again, and why
 
 
 def find(storage: Storage, address: str) -> Tombstone | None:
@@ -31,3 +33,13 @@ def find(storage: Storage, address: str) -> Tombstone | None:
 def refuse_if_gone(storage: Storage, address: str) -> None:
     if tombstone := find(storage, address):
         raise Damaged(f"{storage.uri(address)} was {tombstone.kind}. See: arno lineage")
+
+
+def require_pinnable(storage: Storage, ref: Ref) -> None:
+    if not (tombstone := find(storage, ref.address)) or tombstone.kind != "withdrawn":
+        return
+    if not tombstone.lifted:
+        raise Refused(
+            f"{tombstone.user} withdrew this source as it is now ({ref.digest[:12]}). Take that data out of it."
+        )
+    storage.remove(Folder(ref.address).tombstone)

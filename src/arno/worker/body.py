@@ -12,7 +12,7 @@ from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import join
 from arno.values import Value, within
-from arno.worker import watchful
+from arno.worker import programs, watchful
 from arno.worker.context import Context
 from arno.worker.endings import Unfit, outcome_of
 from arno.worker.job import Job, use_threads
@@ -30,9 +30,12 @@ def takes_context(signature: inspect.Signature) -> bool:
 
 def execute(job: Job) -> Report:
     try:
-        return _execute(job)
+        report = _execute(job)
     except BaseException as error:
-        return Report(outcome=outcome_of(error, job))
+        report = Report(outcome=outcome_of(error, job))
+    if watchful.started_directly and programs.is_preempted(job.spec.allocation):
+        job.told_to_stop.touch()
+    return report
 
 
 def _execute(job: Job) -> Report:

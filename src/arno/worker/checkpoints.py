@@ -20,6 +20,7 @@ KEPT = 3
 class Checkpoints:
     def __init__(self, job: Job, storage: Storage) -> None:
         self.job, self.storage = job, storage
+        self.latest: str | None = None  # the address of the one that this process last saved or restored
 
     def save(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -36,7 +37,8 @@ class Checkpoints:
             if self.storage.walk(str(folder)) == seen:
                 self._commit(number, files)
                 return True
-        self.storage.remove(checkpoint.address)
+        with suppress(OSError):  # with no manifest, it is no checkpoint
+            self.storage.remove(checkpoint.address)
         return False
 
     def _next(self) -> int:
@@ -55,11 +57,13 @@ class Checkpoints:
         size = sum(file.size for file in files)
         note = CheckpointNote(number=number, address=attempt.checkpoint(number).address, size=size, created=time.time())
         self.job.emit("checkpoint", note.model_dump())
+        self.latest = note.address
         numbers = layout.numbered(self.storage.names(attempt.checkpoints))
         whole = [n for n in numbers if n == number or self.storage.stat(attempt.checkpoint(n).manifest)]
         for old in whole[:-KEPT]:
             self.storage.remove(attempt.checkpoint(old).manifest)
-            self.storage.remove(attempt.checkpoint(old).address)
+            with suppress(OSError):  # no reason to end the step: `arno gc` takes it
+                self.storage.remove(attempt.checkpoint(old).address)
             self.job.emit("pruned", old)
 
     def restore(self) -> Path | None:
@@ -73,5 +77,6 @@ class Checkpoints:
                     shutil.rmtree(folder)
                     continue
                 print(f"Restored checkpoint {number} of attempt {attempt.address.rpartition('/')[2]}", flush=True)
+                self.latest = checkpoint.address
                 return folder
         return None

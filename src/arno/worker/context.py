@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from arno.encoding import decode, refs_in
 from arno.errors import ArnoError, Refused
 from arno.namespace import artifacts, layout
 from arno.namespace.cache import fetch
-from arno.namespace.manifests import File
+from arno.namespace.manifests import File, Manifest
 from arno.namespace.sources import SourceGuard
 from arno.namespace.storage import join
 from arno.ref import Ref
@@ -31,7 +32,13 @@ class _Guarded(artifacts.Artifacts):
 
     def __init__(self, job: Job, part: bool) -> None:
         super().__init__(job.access, job.spec.staged, job.access.visibility_seconds)
+        self.sensitivity = job.spec.sensitivity
         self.guard = SourceGuard(self, elsewhere=refs_in(job.spec.arguments) if part else ())
+
+    def manifest(self, ref: Ref) -> Manifest:
+        if ref.sensitivity == "restricted" != self.sensitivity:  # such as a part of a release that it looked up
+            raise Refused(f"The step is {self.sensitivity}, and reads restricted data. Pass that as an argument.")
+        return super().manifest(ref)
 
     def path(self, ref: Ref) -> Path:
         self.guard.watch(ref)
@@ -64,7 +71,7 @@ class Context:
         self._carried: dict[str, File] = {}
         self._modules: set[str] = set()
         self._unkeyed: str | None = None
-        self._maps = 0
+        self._maps: Counter[str] = Counter()
         self._saved = time.monotonic()
         self._reported = 0.0
         self._stopping = False
@@ -110,9 +117,12 @@ class Context:
     def fetch(self, listing: Ref, file: File, to: StrPath) -> bool:
         """Copy one of `listing.files()` to a path. False if it is no longer as listed: the step is then not reused."""
         origin = join(self._artifacts.base(_as_ref(listing)), file.path)
+        if not file.sha256 and file.path in self._artifacts.manifest(listing).withdrawn:
+            return False
         with suppress(FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
             if self._artifacts.storage.transfer(origin, os.path.abspath(to), file.size) == file.sha256:
                 return True
+            os.unlink(to)  # whatever it now holds, no record would say that the step had it
         self._unkeyed = "a file changed after it was listed"
         return False
 
@@ -144,8 +154,13 @@ class Context:
         """
         in_main = threading.current_thread() is threading.main_thread()
         if in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_stopping", True))
+            signal.signal(signal.SIGTERM, self._hear_stop)
         return self._stopping or time.monotonic() - self._saved >= self._job.spec.checkpoint_seconds
+
+    def _hear_stop(self, *_: Any) -> None:
+        self._stopping = True
+        with suppress(OSError):  # the signal may have reached this process alone
+            self._job.told_to_stop.touch()
 
     def checkpoint(self, folder: StrPath) -> None:
         """Keep a copy of a folder for a later attempt. If the job has been told to stop, this then ends it."""
@@ -167,8 +182,7 @@ class Context:
         """
         from arno.worker.shards import spread
 
-        self._maps += 1
-        shards = spread(self, function, list(items), self._maps)
+        shards = spread(self, function, list(items))
         files: dict[str, File] = {}
         for shard in shards:
             self._modules.update(shard.modules)

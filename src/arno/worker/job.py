@@ -53,6 +53,11 @@ class Job(Value):
         return self.work / "unheard"
 
     @property
+    def told_to_stop(self) -> Path:
+        """Exists once any process of the job has been told to stop. Whatever ends after that is not finished."""
+        return self.work / "told-to-stop"
+
+    @property
     def attempt(self) -> AttemptFolder:
         return AttemptFolder(self.spec.address)
 

@@ -22,10 +22,13 @@ from arno.worker.job import Job, die_with_parent
 
 # srun tells each node its number and where the first one is, and torchrun reads its options from PET_* variables.
 _ON_EACH_NODE = 'PET_NODE_RANK=$SLURM_NODEID PET_MASTER_ADDR=$SLURM_LAUNCH_NODE_IPADDR exec "$@"'
+_RANK = Path(__file__).with_name("rank.sh")
 _STILL_SECONDS = 2.0
 
 
-def command(argv: list[str], launcher: str | None, allocation: Allocation, port: int) -> tuple[list[str], int]:
+def command(
+    argv: list[str], launcher: str | None, allocation: Allocation, port: int, told_to_stop: Path
+) -> tuple[list[str], int]:
     """The command that starts `argv`, and the threads that each of its processes may use."""
     if launcher is None:
         return argv, allocation.cpus
@@ -41,14 +44,14 @@ def command(argv: list[str], launcher: str | None, allocation: Allocation, port:
     if launcher == "mpi":
         template = allocation.mpi if allocation.kind == "slurm" else ("mpiexec", "-n", "{ranks}")
         words = [word.replace("{ranks}", str(ranks)).replace("{threads}", str(threads)) for word in template]
-        return [*words, *argv], threads
+        return [*words, "bash", str(_RANK), str(told_to_stop), *argv], threads
     if ranks % allocation.nodes:
         raise Refused(f"torchrun cannot share {ranks} ranks evenly among {allocation.nodes} nodes.")
     if re.fullmatch(r"python[\d.]*", os.path.basename(argv[0])):
         argv = argv[2:] if argv[1:2] == ["-u"] else argv[1:]
     elif not argv[0].endswith(".py") and argv[0] != "-m":
         argv = ["--no-python", *argv]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={allocation.nodes}"]
+    torchrun = [sys.executable, "-m", "arno.worker.torchrun", str(told_to_stop), f"--nnodes={allocation.nodes}"]
     torchrun += [f"--nproc-per-node={per_node}", f"--master-port={port}", *argv]
     if allocation.nodes == 1:
         return torchrun, threads
@@ -62,7 +65,7 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
         argv = [os.path.abspath(argv[0]), *argv[1:]]
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        words, threads = command(argv, launcher, allocation, probe.getsockname()[1])
+        words, threads = command(argv, launcher, allocation, probe.getsockname()[1], job.told_to_stop)
     sys.stdout.flush()
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
     try:
@@ -91,13 +94,27 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
                 process.wait(0.5 if watch else None)
             if watch:
                 watch.look()
+        if job.told_to_stop.exists() or (not launcher and is_preempted(allocation)):
+            stopped.set()
         # A program that was told to stop may exit with 0 though its work is not done.
         if watch and (process.returncode or stopped.is_set()):
             watch.last_look(clean=process.returncode in (0, 128 + signal.SIGTERM))
     if stopped.is_set():
+        with suppress(OSError):
+            job.told_to_stop.touch()
         raise Stopping
     if process.returncode:
         raise ProgramFailed(os.path.basename(argv[0]), process.returncode)
+
+
+def is_preempted(allocation: Allocation) -> bool:
+    """With `GraceTime`, Slurm first tells only the tasks of srun, which a program may have started by itself."""
+    if allocation.kind != "slurm" or not shutil.which("squeue"):
+        return False
+    query = ["squeue", "--noheader", "--jobs", os.environ["SLURM_JOB_ID"], "--Format=PreemptTime:40"]
+    with suppress(subprocess.TimeoutExpired):
+        return subprocess.run(query, capture_output=True, text=True, timeout=30).stdout[:1].isdigit()
+    return False
 
 
 @contextmanager

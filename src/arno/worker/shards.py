@@ -1,5 +1,7 @@
 """`ctx.map`: running a function over items in the allocation's processes, and remembering the finished ones."""
 
+import hashlib
+import io
 import multiprocessing
 import os
 import pickle
@@ -17,10 +19,10 @@ from arno.errors import Damaged, Refused
 from arno.host import gpu_names
 from arno.namespace.documents import Document
 from arno.namespace.jobs import Outcome
-from arno.namespace.manifests import File, deliver, faults
+from arno.namespace.manifests import File, deliver, faults, require_safe
 from arno.namespace.storage import join
 from arno.worker import watchful
-from arno.worker.endings import Ended, ProgramFailed, outcome_of
+from arno.worker.endings import Ended, ProgramFailed, Stopping, outcome_of
 from arno.worker.job import Job, die_with_parent, use_threads
 
 if TYPE_CHECKING:
@@ -36,7 +38,28 @@ class Shard(Document):
     unkeyed: str | None
 
 
-def spread(ctx: "Context", function: Callable[[Any], Any], items: Sequence[Any], ordinal: int) -> list[Shard]:
+def _digest_of(function: Callable[[Any], Any]) -> str:
+    """Of its name and its bound arguments. Equal ones that pickle differently cost only some work done twice."""
+    pickler = pickle.Pickler(described := io.BytesIO())
+    pickler.fast = True  # or it would matter whether two equal values are one object
+    try:
+        pickler.dump(function)
+    except (ValueError, RecursionError):  # an argument contains itself
+        return hashlib.sha256(pickle.dumps(function)).hexdigest()
+    return hashlib.sha256(described.getvalue()).hexdigest()
+
+
+def _name_of_map(ctx: "Context", function: Callable[[Any], Any]) -> str:
+    """What a later attempt knows a map by: its function and arguments, and the point that the step has reached.
+
+    A step that restores a checkpoint leaves out the maps before it, so they are counted from the last checkpoint.
+    """
+    kind = fingerprint("map", [_digest_of(function), ctx._checkpoints.latest])
+    ctx._maps[kind] += 1
+    return f"{kind}-{ctx._maps[kind]}"
+
+
+def spread(ctx: "Context", function: Callable[[Any], Any], items: Sequence[Any]) -> list[Shard]:
     job = ctx._job
     try:
         packed = pickle.dumps(function)  # by name, and only to the job's own processes
@@ -44,8 +67,8 @@ def spread(ctx: "Context", function: Callable[[Any], Any], items: Sequence[Any],
         raise Refused(
             "ctx.map takes a function from the top level of a module, or a functools.partial of one."
         ) from None
-    data = [encode(item, "An item of ctx.map") for item in items]
-    names = [fingerprint("shard", [ordinal, index, item])[:32] for index, item in enumerate(data)]
+    data, of_map = [encode(item, "An item of ctx.map") for item in items], _name_of_map(ctx, function)
+    names = [fingerprint("item of a map", [of_map, index, item])[:32] for index, item in enumerate(data)]
     done = _adopt(ctx, set(names)) if job.spec.resumable else {}
     if done:
         print(f"Kept {len(done)} of {len(names)} shards from earlier attempts", flush=True)
@@ -75,13 +98,15 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
         with ctx._artifacts.cache.borrowing():
             value = encode(pickle.loads(packed)(decode(item)), "A result of ctx.map")
             ctx._guard.check()
+        if job.told_to_stop.exists():  # the function may have heard that too, and returned early
+            raise Stopping
         files = deliver(storage, out, job.attempt.out)
         unkeyed = watchful.unkeyed(job) or ctx._unkeyed
         shard = Shard(files=tuple(files), value=value, modules=tuple(watchful.imported()), unkeyed=unkeyed)
         if job.spec.resumable:
             shard.save(storage, f"{job.attempt.shards}/{name}.json")
         return name, shard
-    except Exception as error:
+    except (Exception, Stopping) as error:
         return name, outcome_of(error, job)
     finally:
         shutil.rmtree(out, ignore_errors=True)
@@ -96,6 +121,7 @@ def _adopt(ctx: "Context", wanted: set[str]) -> dict[str, Shard]:
                 continue
             with suppress(Damaged, FileNotFoundError):
                 shard = Shard.load(storage, f"{earlier.shards}/{file}")
+                require_safe((each.path for each in shard.files), file)
                 if not any(faults(storage, earlier.out, [each], marker.modified) for each in shard.files):
                     for each in shard.files:
                         storage.duplicate(join(earlier.out, each.path), join(job.attempt.out, each.path), each.size)

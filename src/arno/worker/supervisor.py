@@ -67,8 +67,14 @@ class Supervisor:
         kills = host.oom_kills()
         if not (child := os.fork()):
             _be_the_step(job, to_output, to_result)
+
+        def hear(number: int, _: Any) -> None:
+            self.signals.append(number)
+            with suppress(OSError):
+                job.told_to_stop.touch()
+
         for number in _STOPS:
-            signal.signal(number, lambda number, _: self.signals.append(number))
+            signal.signal(number, hear)
         os.close(to_output)
         os.close(to_result)
         reporter.thread.start()
@@ -79,8 +85,9 @@ class Supervisor:
             _pump(sinks, 0.1 if result in sinks else 0.001)
             if deadline is None and (self.signals or reporter.stop_asked.is_set()):
                 deadline = time.monotonic() + job.spec.stop_seconds
-                if job.spec.allocation.kind == "process" or signal.SIGTERM not in self.signals:
-                    with suppress(OSError):
+                with suppress(OSError):
+                    job.told_to_stop.touch()
+                    if job.spec.allocation.kind == "process" or signal.SIGTERM not in self.signals:
                         job.unheard.touch()
                 os.kill(child, signal.SIGTERM)
             elif deadline and time.monotonic() > deadline:
@@ -97,8 +104,12 @@ class Supervisor:
         else:
             message = f"The step's process {describe_status(status)}."
             report = Report(outcome=Outcome(ending=by_status(status), error_type="Crash", message=message))
+        stopped = deadline or self.signals or job.told_to_stop.exists()
+        if stopped and report.manifest:
+            message = "The step was told to stop before it ended, so what it gave is not taken as its result."
+            report = Report(outcome=Outcome(ending="interrupted", error_type="Stopping", message=message))
         ending = report.outcome.ending
-        if ending != "done" and (deadline or self.signals):
+        if stopped:
             ending = "timeout" if signal.SIGUSR1 in self.signals else "interrupted"
         elif ending == "lost" and host.oom_kills() > kills:
             ending = "memory"
@@ -113,7 +124,8 @@ class Supervisor:
         outcome = report.outcome
         if outcome.ending != "done":
             if outcome.ending == "disk" or not self.storage.names(self.attempt.shards):
-                self.storage.remove(self.attempt.out)
+                with suppress(OSError):  # the outcome matters more, and `arno gc` takes what stays
+                    self.storage.remove(self.attempt.out)
             reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
         outcome = outcome.model_copy(update={"status": reporter.finish(peak)})
         Installed(libraries=libraries.installed()).save(self.storage, self.attempt.installed)

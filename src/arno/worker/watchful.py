@@ -14,6 +14,8 @@ _LAUNCHERS = {"subprocess", "os", "asyncio", "sh", "plumbum", "pexpect", "invoke
 # What Arno itself has loaded before a step starts. A warm parent sets it before it preloads anything.
 baseline: set[str] | None = None
 started_program = False
+started_directly = False  # and not through ctx.run
+read_release = False
 
 
 def begin(job: Job) -> None:
@@ -22,13 +24,14 @@ def begin(job: Job) -> None:
     code = str(job.code)
 
     def audit(event: str, _: Any) -> None:
-        global started_program
+        global started_program, started_directly
         if event in _STARTS:
             # A library that asks `uname` or `ldconfig` about the machine is not the step's doing.
             frame: FrameType | None = sys._getframe(1)
             while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LAUNCHERS:
                 frame = frame.f_back
-            started_program |= frame is None or frame.f_code.co_filename.startswith(code)
+            if frame is None or frame.f_code.co_filename.startswith(code):
+                started_program = started_directly = True
 
     sys.addaudithook(audit)
 
@@ -39,6 +42,8 @@ def imported() -> set[str]:
 
 def unkeyed(job: Job) -> str | None:
     """Why this result must not be reused, if so."""
+    if read_release:
+        return "it looks a release up by itself; call release() in the flow, and pass it the parts"
     if job.spec.version is not None:
         return None
     if started_program and not job.spec.declares_files:

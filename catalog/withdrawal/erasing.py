@@ -1,0 +1,188 @@
+"""Deleting what a withdrawal reaches, and looking whether it is gone. Every part may be done again."""
+
+import time
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from arno import host
+from arno.catalog.index import store
+from arno.catalog.report import gathering
+from arno.catalog.withdrawal.reach import Reach
+from arno.catalog.withdrawal.survey import Survey
+from arno.errors import ArnoError, Damaged
+from arno.namespace import layout, sources
+from arno.namespace.access import Access
+from arno.namespace.cache import LocalCache
+from arno.namespace.documents import Document
+from arno.namespace.history import Release, Result, Run
+from arno.namespace.jobs import Status
+from arno.namespace.layout import AttemptFolder, Folder
+from arno.namespace.storage import Storage
+from arno.namespace.tombstones import Tombstone
+from arno.ref import Ref
+
+_SILENT_SECONDS = 120
+_ERASED = "withdrawn"
+
+
+def users(survey: Survey, found: Reach) -> list[str]:
+    """The runs that are still at work on it."""
+    archive = survey.archive
+    busy = [run.id for run in found.runs if archive.index.is_alive(run.id)]
+    for address in found.addresses & survey.attempts.keys():
+        attempt, folder = survey.catalogued_attempts.get(address), AttemptFolder(address)
+        if attempt:
+            busy += [attempt.run] * (attempt.state == "live")
+        elif survey.attempts[address].state == "live" and not archive.storage.stat(folder.outcome):
+            with suppress(Damaged):  # another catalog knows of this job, which only its worker can speak for
+                status = Status.load(archive.storage, folder.status)
+                busy += [survey.attempts[address].run] * (time.time() - status.beat < _SILENT_SECONDS)
+    return busy
+
+
+class Eraser:
+    def __init__(self, survey: Survey, found: Reach, withdrawals: tuple[str, ...], reason: str) -> None:
+        self.survey, self.found, self.withdrawals, self.reason = survey, found, withdrawals, reason
+        self.archive, self.storage = survey.archive, survey.storage
+        self.left: list[str] = []
+
+    def erase(self, spared: Container[str]) -> list[str]:
+        """Gives what is left, each with the reason."""
+        # A report shows the whole of its run, so it may quote the data even where its release was not made from it.
+        runs = {run.id for run in self.found.runs}
+        beside = {at: r for at, r in self.survey.releases.items() if r.run in runs and at not in self.found.releases}
+        for address in [*self.found.releases, *beside]:
+            self._delete_with_drafts(layout.report(address))
+        for address, release in self.found.releases.items():
+            self._release(address, release)
+        for run in self.found.runs:
+            self._messages(run)
+        for address in sorted(self.found.addresses, key=lambda address: (layout.is_source(address), address)):
+            if address not in spared:
+                self._delete_with_drafts(address) if layout.is_code(address) else self._folder(address)
+        self._local_copies()
+        with self._trying("The catalog's journal"):
+            self.archive.index.database.purge()
+        for release in beside.values() if not self.left else ():
+            if not release.withdrawn:
+                with suppress(ArnoError, OSError):  # `arno show --html` makes it at any time
+                    gathering.keep(self.archive, release)
+        return list(dict.fromkeys(self.left))
+
+    @contextmanager
+    def _trying(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (ArnoError, OSError) as error:
+            self.left.append(f"{self.storage.uri(what)}: {getattr(error, 'strerror', None) or error}")
+
+    def _delete(self, address: str) -> None:
+        with self._trying(address):
+            self.storage.remove(address)
+            if self.storage.stat(address) or self.storage.walk(address):
+                raise ArnoError("It is still there after it was deleted")
+
+    def _delete_with_drafts(self, address: str) -> None:
+        self._delete(address)
+        self._delete_drafts(address)
+
+    def _delete_drafts(self, address: str) -> None:
+        """What a process that was killed had begun to write there."""
+        folder, _, name = address.rpartition("/")
+        with self._trying(folder):
+            for draft in self.storage.names(folder) if self.storage.local(folder) else ():
+                if draft.startswith(f".{name}."):
+                    self._delete(f"{folder}/{draft}")
+
+    def _replace(self, address: str, old: Document, new: Document) -> None:
+        with self._trying(address):
+            if new != old:
+                self.archive.keyring.save(self.storage, address, new)
+        self._delete_drafts(address)
+
+    def _release(self, address: str, release: Release) -> None:
+        parts = {name: ref.whole() for name, ref in release.parts.items()}
+        erased = release.model_copy(update={"withdrawn": True, "scores": None, "parts": parts})
+        self._replace(address, release, erased)
+        self._delete_with_drafts(layout.bundle(address))
+        with self._trying(f"The catalog's row of {release.label}"):
+            self.archive.index.write(f"release {release.project}/{release.name}", partial(store, document=erased))
+
+    def _messages(self, run: Run) -> None:
+        """A run's result and the text of its errors may quote the data."""
+        root, index = self.archive.root("internal"), self.archive.index
+        for address, result in self.survey.results[run.id].items():
+            kept = tuple(pin for pin in result.sources if pin.ref.address not in self.found.addresses)
+            self._replace(address, result, Result(sources=kept, withdrawn=True))
+        for level in self.archive.site.zones:
+            self._delete_drafts(layout.run_result(self.archive.root(level), run.id))
+        for call in self.survey.calls[run.id].values():
+            if call.error or not call.ended:
+                address = layout.call(root, run.id, call.key, call.occurrence)
+                self._replace(address, call, call.model_copy(update={"error": call.error and _ERASED}))
+        self._replace(layout.run_entry(root, run.id), run, run.model_copy(update={"error": run.error and _ERASED}))
+        if catalogued := self.survey.catalogued.get(run.id):
+            with self._trying(f"The catalog's rows of run {run.id}"):
+                for row in (catalogued, *index.calls(run.id)):
+                    if row.error not in (None, _ERASED):  # type: ignore[attr-defined]
+                        index.save(row.model_copy(update={"error": _ERASED}))  # type: ignore[arg-type]
+
+    def _folder(self, address: str) -> None:
+        """Of a pin or an attempt. The tombstone comes first: it keeps the lineage, and tells readers why."""
+        survey, folder = self.survey, AttemptFolder(address)
+        with self._trying(folder.tombstone):
+            earlier = survey.tombstones.get(address)
+            if not earlier or earlier.kind != "withdrawn" or earlier.lifted:
+                self.archive.keyring.save(self.storage, folder.tombstone, self._tombstone(address))
+        if layout.is_source(address):
+            with self._trying(layout.stamps(folder.parent)):
+                sources.forget(self.storage, folder.parent, survey.contents)
+            self._delete_drafts(layout.stamps(folder.parent))
+        elif not self._has_another_result(folder):
+            self._delete_with_drafts(layout.record(folder.parent))
+        if (attempt := survey.attempts.get(address)) and attempt.detail:  # such as the last words of a job
+            self._replace(folder.entry, attempt, attempt.model_copy(update={"detail": _ERASED}))
+        if (row := survey.catalogued_attempts.get(address)) and row.detail not in (None, _ERASED):
+            with self._trying(f"The catalog's row of job {row.job}"):
+                self.archive.index.save(row.model_copy(update={"detail": _ERASED}))
+        with self._trying(address):
+            for name in self.storage.names(address):
+                if f"{address}/{name}" not in (folder.tombstone, folder.entry):
+                    self._delete(f"{address}/{name}")
+
+    def _has_another_result(self, folder: Folder) -> bool:
+        """A generation whose attempts were withdrawn may have been completed later."""
+        numbers = layout.numbered(self.storage.names(folder.parent))
+        others = (layout.attempt(folder.parent, number).address for number in numbers)
+        return any(other in self.survey.digests and other not in self.found.addresses for other in others)
+
+    def _tombstone(self, address: str) -> Tombstone:
+        attempt, digest = self.survey.attempts.get(address), self.survey.digests.get(address)
+        committed = digest and (not attempt or self.storage.stat(layout.record(Folder(address).parent)))
+        return Tombstone(
+            kind="withdrawn",
+            address=address,
+            user=self.archive.user,
+            time=time.time(),
+            reason=self.reason,
+            output=Ref(address, str(digest)) if committed else None,
+            step=attempt.step if attempt else None,
+            inputs=tuple(sorted(self.survey.inputs[address])),
+            withdrawals=self.withdrawals,
+        )
+
+    def _local_copies(self) -> None:
+        """This machine's caches, and the scratch folders of workers that were killed here."""
+        site = self.archive.site
+        desks = [target for target in site.targets.values() if target.here]
+        places = [self.storage.uri(address) for address in self.found.addresses]
+        for access in [self.archive.access, *(Access.of(site, desk, patient=False) for desk in desks)]:
+            cache = LocalCache(Storage(access))
+            with self._trying(str(cache.root)):
+                cache.erase(places, self.survey.contents)
+        jobs = {self.survey.attempts[address].job for address in self.found.addresses & self.survey.attempts.keys()}
+        for desk in desks:
+            for scratch in host.work_folder(desk.workdir).glob("scratch/*"):
+                if "-".join(scratch.name.split("-")[:3]) in jobs:
+                    self._delete(str(scratch))

@@ -1,0 +1,130 @@
+"""One pass over a project's namespace, for what was made from what, and for what holds some contents."""
+
+import hashlib
+import io
+import zipfile
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from arno.catalog import schema, subjects
+from arno.catalog.archive import Archive
+from arno.catalog.index import select
+from arno.encoding import refs_in
+from arno.errors import Damaged
+from arno.namespace.approvals import Declassification
+from arno.namespace.history import Attempt, Call, Release, Result, Run
+from arno.namespace.jobs import Spec
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import Manifest
+from arno.namespace.signing import peek
+from arno.namespace.tombstones import Tombstone
+from arno.ref import Ref
+
+# How deep the documents lie under each folder. What lies deeper is an artifact's own.
+_DEPTHS = {"runs": 3, "steps": 4, "sources": 3, "releases": 2, "code": 1}
+
+
+class Survey:
+    def __init__(self, archive: Archive, contents: Container[str]) -> None:
+        self.archive, self.storage, self.contents = archive, archive.storage, contents
+        self.runs: dict[str, Run] = {}
+        self.results: defaultdict[str, dict[str, Result]] = defaultdict(dict)  # by run, and by address
+        self.calls: defaultdict[str, dict[tuple[str, int], Call]] = defaultdict(dict)  # by run
+        self.attempts: dict[str, Attempt] = {}
+        self.releases: dict[str, Release] = {}
+        self.tombstones: dict[str, Tombstone] = {}
+        self.digests: dict[str, str] = {}
+        self.inputs: defaultdict[str, set[str]] = defaultdict(set)
+        self.code: dict[str, str] = {}  # the snapshot of each attempt
+        self.holders: set[str] = set()  # the pins, artifacts and snapshots that have a file with the contents
+        self.unread: list[str] = []
+        for level in archive.site.zones:
+            for folder, depth in _DEPTHS.items():
+                self._read_folder(f"{archive.root(level)}/{folder}", depth)
+        self._read_unfinished_copies()
+        self._read_catalog()
+
+    @contextmanager
+    def _reading(self, address: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except (Damaged, OSError, zipfile.BadZipFile) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is damaged, so restore or delete it"
+            self.unread.append(f"{self.storage.uri(address)} could not be searched: {cause}.")
+
+    def _read_folder(self, top: str, depth: int) -> None:
+        with self._reading(top):
+            for path in sorted(self.storage.walk(top, enters=lambda inner: inner.count("/") < depth - 1)):
+                if path.count("/") < depth and not path.rpartition("/")[2].startswith("."):
+                    with self._reading(address := f"{top}/{path}"):
+                        self._read(address)
+
+    def _read(self, address: str) -> None:
+        storage, folder = self.storage, Folder(address).parent
+        match address.split("/")[4:]:
+            case ["runs", run, "run.json"]:
+                self.runs[run] = peek(storage, address, Run)
+            case ["runs", run, "result.json"]:
+                self.results[run][address] = peek(storage, address, Result)
+            case ["runs", run, "calls", _]:
+                call = peek(storage, address, Call)
+                self.calls[run][call.key, call.occurrence] = call
+            case ["steps", _, _, _, "attempt.json"]:
+                self.attempts[folder] = peek(storage, address, Attempt)
+            case ["steps", _, _, _, "spec.json"]:
+                spec = Spec.load(storage, address)
+                self._link(folder, refs_in([list(spec.arguments.values()), list(spec.function.closure.values())]))
+                self.code |= {folder: spec.code.address} if spec.code else {}
+            case ["steps", _, _, _, "manifest.json"] | ["sources", _, _, "manifest.json"]:
+                self._read_manifest(folder, Manifest.load(storage, address))
+            case ["steps", _, _, _, "gone.json"] | ["sources", _, _, "gone.json"]:
+                self.tombstones[folder] = tombstone = peek(storage, address, Tombstone)
+                self.inputs[folder].update(tombstone.inputs)
+            case ["sources", _, _, "origin.json"]:
+                self._link(folder, [peek(storage, address, Declassification).input])
+            case ["releases", _, name] if name.endswith(".json"):
+                self.releases[address] = peek(storage, address, Release)
+            case ["code", _]:
+                with zipfile.ZipFile(io.BytesIO(storage.read(address))) as snapshot:
+                    if any(hashlib.sha256(snapshot.read(n)).hexdigest() in self.contents for n in snapshot.namelist()):
+                        self.holders.add(address)
+
+    def _link(self, address: str, inputs: Iterable[Ref]) -> None:
+        self.inputs[address].update(ref.address for ref in inputs)
+
+    def _read_manifest(self, address: str, manifest: Manifest) -> None:
+        self.digests[address] = manifest.digest
+        self._link(address, refs_in(manifest.value))
+        if any(file.sha256 in self.contents for file in manifest.files):
+            self.holders.add(address)
+        # A source may be an artifact's own folder.
+        if within := subjects.address_at(self.archive, manifest.location or manifest.copy_of or ""):
+            self.inputs[address].add(within)
+
+    def _read_unfinished_copies(self) -> None:
+        """A source that is copied gets its manifest last."""
+        for ref in subjects.pins(self.archive):
+            if ref.address not in self.digests:
+                with self._reading(out := Folder(ref.address).out):
+                    files = self.storage.walk(out).items()
+                    if any(self.storage.sha256(f"{out}/{name}", stat.size) in self.contents for name, stat in files):
+                        self.holders.add(ref.address)
+
+    def _read_catalog(self) -> None:
+        """It is ahead of the namespace where a driver died between the two, and it alone knows what is live."""
+        index, project = self.archive.index, self.archive.site.project
+        self.catalogued = {run.id: run for run in index.runs()}
+        self.runs = self.catalogued | self.runs
+        for run in self.catalogued:
+            self.calls[run] = {(call.key, call.occurrence): call for call in index.calls(run)} | self.calls[run]
+        attempts = index.read(lambda c: select(c, Attempt, schema.attempts.c.project == project))
+        self.catalogued_attempts = {attempt.address: attempt for attempt in attempts}
+        self.attempts = self.catalogued_attempts | self.attempts
+        edges = sa.select(schema.edges).where(schema.edges.c.output.startswith(f"arno://{project}/", autoescape=True))
+        for output, origin in index.read(lambda c: c.execute(edges).all()):
+            self.inputs[output].add(origin)

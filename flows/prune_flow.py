@@ -1,0 +1,16 @@
+"""What `arno withdraw` runs to keep the rest of a collection searchable."""
+
+import arno
+from arno import Ref
+from arno.tasks.collection import compaction, inventory, layers, planning, updating
+from arno.tasks.formats import Reading
+
+
+@arno.flow(validate_parameters=False)
+def prune(collection: Ref, documents: Ref) -> Ref:
+    """A collection of only the listed documents, from its stored passages and vectors."""
+    settings = collection.value["settings"]
+    state = planning.state_of(settings, inventory.listed(documents, Reading(**settings["reading"])))
+    kept = compaction.prune(collection, documents)
+    # A new index, since LanceDB keeps deleted rows in its files, and their words in its keyword index.
+    return updating.update(documents, None, {name: [kept] for name in layers.NAMES}, settings, state, True)

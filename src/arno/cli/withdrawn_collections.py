@@ -1,0 +1,87 @@
+"""Keeping the rest of a collection searchable when some of its documents are withdrawn."""
+
+import time
+from dataclasses import dataclass
+
+from arno.catalog.withdrawal.orders import Order
+from arno.cli import output, running
+from arno.encoding import decode
+from arno.engine import versions
+from arno.engine.active import Launch
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Damaged
+from arno.namespace import layout, listings, releases, withdrawals
+from arno.namespace.history import Release
+from arno.ref import Ref
+from arno.tasks.models import require_stack
+
+
+@dataclass(frozen=True)
+class Collection:
+    release: Release
+    documents: Ref | None = None  # the listing that it was built from
+    needed: frozenset[str] = frozenset()  # the addresses that its rest is made from
+    obstacle: str | None = None  # why no rest can be kept
+
+
+def concerned(workspace: Workspace, order: Order) -> list[Collection]:
+    """Those whose newest version the withdrawal reaches."""
+    by_version = sorted(order.survey.releases.items(), key=lambda each: each[1].version)
+    newest = {release.name: address for address, release in by_version}
+    found = (order.found.releases[address] for address in newest.values() if address in order.found.releases)
+    return [
+        _examine(workspace, order, release)
+        for release in found
+        if release.parts.keys() == {"model", "index", "collection"}
+        and release.parts["collection"].address not in order.survey.tombstones
+    ]
+
+
+def _examine(workspace: Workspace, order: Order, release: Release) -> Collection:
+    built, reached = release.parts["collection"].whole(), order.found.addresses
+    if not order.contents or any(not layout.is_source(address) for address in order.artifacts):
+        return Collection(release, obstacle="what is withdrawn is an artifact, and not some of its documents")
+    if release.parts["model"].address in reached:
+        return Collection(release, obstacle="its model is withdrawn too")
+    try:
+        releases.checked(workspace.storage, workspace.site, release.label, withdrawn_too=True, warn=output.warning)
+        documents = decode(workspace.record(built).spec.arguments.get("documents"))
+        if not isinstance(documents, Ref) or not workspace.artifacts.manifest(documents).is_listing:
+            raise Damaged("the index flow did not make it")
+        layers = [ref for ref in workspace.artifacts.reachable([built]) if ref != built]
+        if not all(map(workspace.artifacts.is_intact, [built / "collection", *layers])):
+            raise Damaged("its stored passages are not whole")
+    except (Damaged, releases.UntrustedRelease) as error:
+        return Collection(release, obstacle=str(error).rstrip("."))
+    if order.survey.inputs[documents.address] & reached:
+        return Collection(release, obstacle="all its documents were made from what is withdrawn")
+    return Collection(release, documents, frozenset(ref.address for ref in (built, documents, *layers)))
+
+
+def keep_rest(workspace: Workspace, collection: Collection) -> str:
+    """Publish the next version, with the same model and settings and without what is withdrawn. Gives its label."""
+    from arno.flows.prune_flow import prune
+
+    assert collection.documents
+    require_stack()
+    old, standings = collection.release, withdrawals.everything(workspace.storage, workspace.keyring)
+    barred = set().union(*(each.barred for each in standings))
+    # An order that names a step's output is not met by leaving files out.
+    met = [each.order for each in standings if each.barred and all(map(layout.is_source, each.order.artifacts))]
+    options = Launch(withdrawals=tuple(order.id for order in met))
+    values = {
+        "collection": old.parts["collection"].whole(),
+        "documents": listings.without(workspace.artifacts, collection.documents, barred),
+    }
+    if error := running.execute(prune, values, options):
+        raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(repr(error))
+    built = decode(workspace.result(workspace.index.run(str(options.run_id))).value)
+    changes = {
+        "parts": {"model": old.parts["model"], "index": built / "index", "collection": built / "collection"},
+        "run": options.run_id,
+        "user": workspace.user,
+        "created": time.time(),
+        "replaces": old.version,
+        "withdrawn": False,
+    }
+    return versions.append(workspace, old.model_copy(update=changes)).label

@@ -1,0 +1,97 @@
+"""The signed orders to erase data and keep it out, and what became of them.
+
+They lie in the internal zone, where all who run flows can read them, so they hold digests and no file's name.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from arno.errors import Damaged
+from arno.namespace import layout
+from arno.namespace.documents import Document
+from arno.namespace.signing import Keyring, Untrusted, peek
+from arno.namespace.storage import Stat, Storage
+
+
+class Withdrawal(Document):
+    """Written before anything is erased, so that the work can be taken up again from any point."""
+
+    id: str
+    subject: str  # a hash of what was named
+    contents: tuple[str, ...]  # the SHA-256 of each file
+    artifacts: tuple[str, ...]  # the addresses that were named, if it is not of files
+    addresses: tuple[str, ...]  # all that it reached at first
+    runs: tuple[str, ...]
+    user: str
+    time: float
+    reason: str
+
+
+class Completion(Document):
+    withdrawal: str
+    user: str
+    time: float
+
+
+class Lift(Document):
+    withdrawal: str
+    contents: tuple[str, ...]
+    user: str
+    time: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Standing:
+    order: Withdrawal
+    finished: bool
+    lifts: tuple[Lift, ...]
+
+    @property
+    def barred(self) -> set[str]:
+        return set(self.order.contents).difference(*(lift.contents for lift in self.lifts))
+
+    @property
+    def state(self) -> str:
+        if not self.finished:
+            return "unfinished"
+        return "finished" if not self.lifts else "partly lifted" if self.barred else "lifted"
+
+
+def everything(storage: Storage, keyring: Keyring) -> list[Standing]:
+    """The oldest first. An order counts whoever signed it, and what ends or lifts one only under a trusted key."""
+    root = storage.access.root("internal")
+    stored: dict[str, dict[str, Stat]] = {}
+    for path, stat in storage.walk(layout.withdrawals(root)).items():
+        folder, _, name = path.removesuffix(".json").partition("/")
+        stored.setdefault(folder, {})[name] = stat
+
+    def trusted(folder: str, prefix: str, kind: Any) -> tuple[Any, ...]:
+        found = []
+        for name in (name for name in stored[folder] if name.startswith(prefix)):
+            with suppress(Untrusted, Damaged):
+                found.append(keyring.load(storage, layout.withdrawal(root, folder, name), kind))
+        return tuple(each for each in found if each.withdrawal == folder)
+
+    standings = [
+        Standing(
+            _order(storage, layout.withdrawal(root, folder), names["order"]),
+            bool(trusted(folder, "done", Completion)),
+            trusted(folder, "lift-", Lift),
+        )
+        for folder, names in stored.items()
+        if "order" in names
+    ]
+    return sorted(standings, key=lambda standing: standing.order.time)
+
+
+def barred(storage: Storage, keyring: Keyring) -> dict[str, str]:
+    """Who withdrew each of the contents that stay out, by SHA-256."""
+    return {sha256: each.order.user for each in everything(storage, keyring) for sha256 in each.barred}
+
+
+@lru_cache(maxsize=4096)
+def _order(storage: Storage, address: str, stat: Stat) -> Withdrawal:
+    return peek(storage, address, Withdrawal)

@@ -99,8 +99,9 @@ def _sources(archive: Archive, what: str) -> list[Ref]:
         with suppress(Damaged):
             manifest = Manifest.load(archive.storage, Folder(ref.address).manifest)
             base = manifest.location or str(manifest.copy_of)
+            withdrawn = set(manifest.withdrawn)
             matches |= base.partition("@")[0] == location or any(
-                beneath(join(base, f.path), location) is not None for f in manifest.files
+                beneath(join(base, f.path), location) is not None for f in manifest.files if f.path not in withdrawn
             )
         if matches or Folder(ref.address).parent == layout.source(archive.root(ref.sensitivity), location):
             found.append(ref)

@@ -75,9 +75,10 @@ class Verification:
         return []
 
     def _withdrawals(self, addresses: set[str], run: Run | None) -> None:
-        for order in (each.order for each in self.standings if not each.finished):
+        for order, untrusted in ((each.order, each.has_untrusted) for each in self.standings if not each.finished):
             if addresses.intersection(order.addresses) or (run and run.id in order.runs):
                 detail = f"Some of the data may still be stored. To finish: arno withdraw {order.id} --yes"
+                detail = "Its end is signed by a key that you do not trust." if untrusted else detail
                 self._note(
                     "withdrawal", layout.withdrawal(self.archive.root("internal"), order.id), "unfinished", detail
                 )

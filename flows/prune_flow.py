@@ -7,10 +7,10 @@ from arno.tasks.formats import Reading
 
 
 @arno.flow(validate_parameters=False)
-def prune(collection: Ref, documents: Ref) -> Ref:
+def prune(collection: Ref, documents: Ref, withdrawals: list[str]) -> Ref:
     """A collection of only the listed documents, from its stored passages and vectors."""
     settings = collection.value["settings"]
     state = planning.state_of(settings, inventory.listed(documents, Reading(**settings["reading"])))
-    kept = compaction.prune(collection, documents)
+    kept = compaction.prune(collection, documents, withdrawals)
     # A new index, since LanceDB keeps deleted rows in its files, and their words in its keyword index.
     return updating.update(documents, None, {name: [kept] for name in layers.NAMES}, settings, state, True)

@@ -369,6 +369,17 @@ def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab
     assert counts(index("--chunk-tokens", 40))["added"] == 2
 
 
+def test_a_document_can_be_withdrawn_again_after_a_lift(lab, index):
+    for number in range(2):
+        lab.write(f"docs/{number}.txt", sentence(number))
+    for _ in range(2):
+        index()
+        lab.text("withdraw", "docs/0.txt", "--yes")
+        assert [hit.id for hit in arno.search("c", "bapa")] == ["1.txt"]
+        assert "stores nothing of it" in lab.text("withdraw", "docs/0.txt").out
+        lab.text("withdraw", "docs/0.txt", "--lift", "--reason", "consent was given again")
+
+
 def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_model(lab, index, monkeypatch):
     for number in range(3):
         lab.write(f"docs/{number}.txt", sentence(number))

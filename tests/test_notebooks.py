@@ -32,7 +32,7 @@ def kernel(tmp_path, monkeypatch):
 
 
 def definition(live):
-    return Definitions(None).of(live["work"])
+    return Definitions(None, None, None).of(live["work"])
 
 
 def execute(lab, notebook):

@@ -263,6 +263,7 @@ def test_what_names_no_data_is_refused(lab, word, what):
     lab.run()
     lab.text("withdraw", what, "--yes", expect=2)
     assert lab.arno("withdraw").json["withdrawals"] == []
+    assert "Did you mean default?" in lab.text("withdraw", "notes/patient.txt", "--project", "defalt", expect=2).err
 
 
 def test_the_private_prefect_server_keeps_no_byte_of_it(lab, word):

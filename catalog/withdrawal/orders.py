@@ -38,7 +38,7 @@ class Order:
         self.survey = survey = Survey(self.archive, self.contents)
         buried = {at for at, each in survey.tombstones.items() if set(each.withdrawals) & set(self.ids)}
         lifted = {at for at, each in survey.tombstones.items() if each.lifted}
-        seeds = survey.holders | self.artifacts | buried - lifted
+        seeds = survey.holders.keys() | self.artifacts | buried - lifted
         seeds.update(address for order in self.unfinished for address in order.addresses)
         runs = [run for order in self.orders for run in order.runs]
         self.found = reach(survey, seeds, runs, () if self.is_new else self.ids)
@@ -92,6 +92,8 @@ def lift(archive: Archive, what: str, reason: str) -> list[str]:
     standings = withdrawals.everything(storage, archive.keyring)
     concerned = [(each, each.barred & present) for each in standings if each.barred & present]
     concerned = concerned or [(each, each.barred) for each in subjects.named(archive, what).earlier]
+    if doubtful := [each.order.id for each, _ in concerned if not each.finished and each.has_untrusted]:
+        raise Refused(f"Withdrawal {doubtful[0]} was ended by a key that you do not trust. See: docs/governance.md")
     if unfinished := [each.order.id for each, _ in concerned if not each.finished]:
         raise Refused(f"Withdrawal {unfinished[0]} is unfinished. First: arno withdraw {unfinished[0]} --yes")
     pins = subjects.erased_by_format_1(archive, location)

@@ -39,7 +39,7 @@ class Survey:
         self.digests: dict[str, str] = {}
         self.inputs: defaultdict[str, set[str]] = defaultdict(set)
         self.code: dict[str, str] = {}  # the snapshot of each attempt
-        self.holders: set[str] = set()  # the pins, artifacts and snapshots that have a file with the contents
+        self.holders: dict[str, list[str]] = {}  # the files with the contents, by their pin, artifact or snapshot
         self.unread: list[str] = []
         for level in archive.site.zones:
             for folder, depth in _DEPTHS.items():
@@ -91,8 +91,8 @@ class Survey:
                 self.releases[address] = peek(storage, address, Release)
             case ["code", _]:
                 with zipfile.ZipFile(io.BytesIO(storage.read(address))) as snapshot:
-                    if any(hashlib.sha256(snapshot.read(n)).hexdigest() in self.contents for n in snapshot.namelist()):
-                        self.holders.add(address)
+                    digests = {name: hashlib.sha256(snapshot.read(name)).hexdigest() for name in snapshot.namelist()}
+                self._note(address, "the code of a run", digests.items())
 
     def _link(self, address: str, inputs: Iterable[Ref]) -> None:
         self.inputs[address].update(ref.address for ref in inputs)
@@ -100,8 +100,8 @@ class Survey:
     def _read_manifest(self, address: str, manifest: Manifest) -> None:
         self.digests[address] = manifest.digest
         self._link(address, refs_in(manifest.value))
-        if any(file.sha256 in self.contents for file in manifest.files):
-            self.holders.add(address)
+        folder = manifest.location or manifest.copy_of or self.storage.uri(Folder(address).out)
+        self._note(address, folder, ((file.path, file.sha256) for file in manifest.files))
         # A source may be an artifact's own folder.
         if within := subjects.address_at(self.archive, manifest.location or manifest.copy_of or ""):
             self.inputs[address].add(within)
@@ -112,8 +112,12 @@ class Survey:
             if ref.address not in self.digests:
                 with self._reading(out := Folder(ref.address).out):
                     files = self.storage.walk(out).items()
-                    if any(self.storage.sha256(f"{out}/{name}", stat.size) in self.contents for name, stat in files):
-                        self.holders.add(ref.address)
+                    digests = ((name, self.storage.sha256(f"{out}/{name}", stat.size)) for name, stat in files)
+                    self._note(ref.address, self.storage.uri(out), digests)
+
+    def _note(self, address: str, folder: str, digests: Iterable[tuple[str, str]]) -> None:
+        if names := [f"{folder}/{name}" for name, sha256 in digests if sha256 in self.contents]:
+            self.holders[address] = names
 
     def _read_catalog(self) -> None:
         """It is ahead of the namespace where a driver died between the two, and it alone knows what is live."""

@@ -16,7 +16,7 @@ def compact(ctx: Context, collection: Ref) -> dict[str, int]:
 
 
 @step(id="arno.tasks.collection.compaction.prune", version=1, needs=Needs(memory="2GB"))
-def prune(ctx: Context, collection: Ref, documents: Ref) -> dict[str, int]:
+def prune(ctx: Context, collection: Ref, documents: Ref, withdrawals: list[str]) -> dict[str, Any]:
     """The same, of only the files that are in a listing as the collection has them. It stands in for `extract`."""
     known = {entry.path: entry for entry in inventory.read(collection / "collection/files.parquet")}
     kept, aside = list[Entry](), list[Entry]()
@@ -27,7 +27,8 @@ def prune(ctx: Context, collection: Ref, documents: Ref) -> dict[str, int]:
             aside.append(entry._replace(reason=inventory.CHANGING, detail="The next run takes it up."))
     if aside := [entry for entry in aside if entry.key]:
         inventory.write(ctx.out / "skipped" / tables.shard_name(0), aside)
-    return _rewrite(ctx, collection, kept)
+    # With their ids in the digest, no later step reuses a result that an earlier withdrawal made and these erase.
+    return {**_rewrite(ctx, collection, kept), "withdrawals": withdrawals}
 
 
 def _rewrite(ctx: Context, collection: Ref, files: list[Entry]) -> dict[str, int]:

@@ -14,6 +14,7 @@ from arno.encoding import decode
 from arno.engine import cancelling
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused, choices
+from arno.namespace import tombstones
 from arno.namespace.history import Attempt, Call, Release, Run
 from arno.namespace.layout import AttemptFolder
 from arno.values import counted, show_size
@@ -170,6 +171,8 @@ def logs(arguments: argparse.Namespace) -> None:
             address, text = AttemptFolder(attempt.address).log, ""
             with suppress(FileNotFoundError):
                 text = workspace.storage.read(address).decode(errors="replace")
+            if not text and (tombstone := tombstones.find(workspace.storage, attempt.address)):
+                text = "(it was withdrawn)" if tombstone.kind == "withdrawn" else ""
             found.append(
                 {"step": call.name, "attempt": attempt.number, "uri": workspace.storage.uri(address), "text": text}
             )

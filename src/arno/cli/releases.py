@@ -84,12 +84,12 @@ def releases(arguments: argparse.Namespace) -> None:
     else:
         rows = [
             (
-                r["release"] + " (untrusted)" * (not r["trusted"]),
+                r["release"] + " (withdrawn)" * r["withdrawn"] + " (untrusted)" * (not r["trusted"]),
                 output.when(r["created"]),
                 r["run"],
                 r["sensitivity"],
                 ", ".join(r["parts"]),
-                "withdrawn" if r["withdrawn"] else _headline(r["scores"]),
+                _headline(r["scores"]),
             )
             for r in found
         ]

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -16,10 +17,8 @@ from arno.catalog.withdrawal import orders, subject
 from arno.catalog.withdrawal.orders import Order
 from arno.cli import output, withdrawn_collections
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, Damaged, Refused, some
+from arno.errors import ArnoError, Refused, choices, some
 from arno.namespace import layout, withdrawals
-from arno.namespace.layout import Folder
-from arno.namespace.manifests import Manifest
 from arno.site import Site
 from arno.values import as_name, counted
 
@@ -35,7 +34,7 @@ class Outcome:
 
     project: str
     ids: list[str] = field(default_factory=list)
-    artifacts: list[dict[str, str | None]] = field(default_factory=list)
+    artifacts: list[dict[str, Any]] = field(default_factory=list)
     releases: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     collections: list[dict[str, str | None]] = field(default_factory=list)
@@ -49,6 +48,9 @@ def withdraw(arguments: argparse.Namespace) -> int:
         if arguments.yes or arguments.lift:
             raise Refused("Name what to withdraw: a file, a folder, a digest or an artifact's URI.")
         return _list(workspace, arguments.json)
+    if not arguments.all_projects and not any(map(workspace.listed, ("runs", "sources", "withdrawals"))):
+        project = workspace.site.project
+        raise Refused(f"Project {project} has no data. {choices(project, _project_names(workspace)[0] - {project})}")
     workspaces, limits = _projects(workspace) if arguments.all_projects else ([workspace], [_only(workspace)])
     if arguments.lift:
         return _lift(workspaces, arguments)
@@ -58,8 +60,9 @@ def withdraw(arguments: argparse.Namespace) -> int:
         subjects = [subject.named(each, arguments.what, contents) for each in workspaces]
     if not any(subjects):
         raise Refused(
-            f"{arguments.what!r} is not a file with contents, a source, a digest, an artifact or a withdrawal "
-            f"in project {some(each.site.project for each in workspaces)}."
+            f"{arguments.what} is empty or does not exist, and no run of project "
+            f"{some(each.site.project for each in workspaces)} has read it. "
+            "Name a file, a folder, a digest, an artifact's URI or a withdrawal's id."
         )
     plans = [(each, Order(each, named)) for each, named in zip(workspaces, subjects, strict=True) if named]
     for _, order in plans if arguments.yes else ():
@@ -80,8 +83,8 @@ def _only(workspace: Workspace) -> str:
     )
 
 
-def _projects(own: Workspace) -> tuple[list[Workspace], list[str]]:
-    """The site's projects that this user may write, and what to say of the others."""
+def _project_names(own: Workspace) -> tuple[set[str], list[str]]:
+    """With what to say of the places that could not be listed."""
     names, limits, marker = set(), [], f"p{secrets.token_hex(8)}"
     for url in Site.load(project=marker).zones.values():
         before, _, after = url.partition(marker)
@@ -93,6 +96,12 @@ def _projects(own: Workspace) -> tuple[list[Workspace], list[str]]:
         except OSError:
             limits.append(f"You may not list {folder}, so a project that the catalog lacks may have been missed.")
     names |= set(own.index.read(lambda c: c.scalars(sa.select(schema.runs.c.project).distinct()).all()))
+    return names, limits
+
+
+def _projects(own: Workspace) -> tuple[list[Workspace], list[str]]:
+    """The site's projects that this user may write, and what to say of the others."""
+    names, limits = _project_names(own)
     found, closed = [own], []
     for name in sorted(names - {own.site.project}):
         with suppress(Refused):  # a folder that no project could be named after
@@ -157,21 +166,32 @@ def _in_project(project: str) -> Iterator[None]:
 
 
 def _describe(workspace: Workspace, order: Order) -> Outcome:
-    def item(address: str) -> dict[str, str | None]:
-        attempt, origin = order.survey.attempts.get(address), None
-        if layout.is_source(address):
-            with suppress(Damaged, OSError):
-                manifest = Manifest.load(workspace.storage, Folder(address).manifest)
-                origin = manifest.location or manifest.copy_of
-        name = "source" if layout.is_source(address) else "code" if layout.is_code(address) else None
-        return {"name": attempt.step if attempt else name, "uri": workspace.storage.uri(address), "of": origin}
+    """What is still there to erase."""
+    survey, storage = order.survey, workspace.storage
 
+    def item(address: str) -> dict[str, Any]:
+        attempt = survey.attempts.get(address)
+        name = "source" if layout.is_source(address) else "code" if layout.is_code(address) else None
+        files = survey.holders.get(address, [])
+        return {"name": attempt.step if attempt else name, "uri": storage.uri(address), "files": files}
+
+    def is_stored(address: str) -> bool:
+        kept = {"gone.json", "attempt.json"}
+        return bool(storage.stat(address) if layout.is_code(address) else storage.walk(address).keys() - kept)
+
+    def has_result(run: str) -> bool:
+        return not any(result.withdrawn for result in survey.results[run].values())
+
+    stored = []
+    for address in sorted(order.found.addresses):
+        with suppress(OSError):  # the survey has reported that
+            stored += [address] * is_stored(address)
     return Outcome(
         project=workspace.site.project,
+        artifacts=list(map(item, stored)),
+        releases=[release.label for release in order.found.releases.values() if not release.withdrawn],
+        runs=[run.id for run in order.found.runs if has_result(run.id)],
         ids=list(order.ids),
-        artifacts=list(map(item, sorted(order.found.addresses))),
-        releases=[release.label for release in order.found.releases.values()],
-        runs=[run.id for run in order.found.runs],
     )
 
 
@@ -193,19 +213,28 @@ def _print(outcomes: list[Outcome], limits: list[str], arguments: argparse.Names
     if left and arguments.yes:
         print("The withdrawal is unfinished, and arno verify fails for it. Mend that, and run this command again.")
     print(output.printable("\n".join(limits)))
-    if not arguments.yes:
+    if not arguments.yes and (joined("artifacts") or not joined("ids")):
         print("Nothing has been erased. To erase it for good, add --yes.")
 
 
 def _print_project(outcome: Outcome, erased: bool) -> None:
-    rows = [(item["name"], f"a pin of {item['of']}" if item["of"] else item["uri"]) for item in outcome.artifacts]
-    if rows := rows + [("release", label) for label in outcome.releases]:
-        output.table(("Of", "Where"), rows)
+    files = sorted({file for item in outcome.artifacts for file in item["files"]})
+    steps = Counter(item["name"] for item in outcome.artifacts if item["name"] != "source")
+    rows = [
+        ("Files with these contents", some(files, 50)),
+        ("Results of steps", ", ".join(f"{name} ({count})" for name, count in steps.items())),
+        ("Releases", ", ".join(outcome.releases)),
+        ("Runs", some(outcome.runs, 20)),
+    ]
+    print(output.printable("".join(f"{what}: {which}\n" for what, which in rows if which)), end="")
     what = (
         f"{counted(len(outcome.artifacts), 'artifact')}, {counted(len(outcome.releases), 'release')}, "
         f"and the results and Prefect pages of {counted(len(outcome.runs), 'run')}"
     )
-    if not erased:
+    if not (outcome.artifacts or outcome.releases or outcome.runs or outcome.left):
+        kept_out = " Its contents are kept out." if outcome.ids else ""
+        print(f"Project {outcome.project} stores nothing of it.{kept_out}")
+    elif not erased:
         print(f"In project {outcome.project}, this would erase {what}.")
     else:
         verb = "reaches" if outcome.left else "erased"

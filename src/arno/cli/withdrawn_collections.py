@@ -72,6 +72,7 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
     values = {
         "collection": old.parts["collection"].whole(),
         "documents": listings.without(workspace.artifacts, collection.documents, barred),
+        "withdrawals": list(options.withdrawals),
     }
     if error := running.execute(prune, values, options):
         raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(repr(error))

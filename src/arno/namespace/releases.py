@@ -87,9 +87,7 @@ def checked(
     newest_first = reversed(versions(storage, found.name).items())
     trusted = next((n for n, at in newest_first if keyring.trusted and is_trusted(storage, keyring, at)), None)
     if not (trusted or keyring.site_keys or site.untrusted_releases == "refuse"):
-        warn(
-            f"{signer}, and you hold no trusted key to check that with. To get one, set trusted_keys in the site file."
-        )
+        warn(f"{signer}, and you hold no trusted key to check that with. It goes in the site's trusted_keys folder.")
         return found
     other = f" The newest version that you trust is {found.name}@{trusted}." if trusted else ""
     raise UntrustedRelease(

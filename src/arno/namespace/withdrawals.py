@@ -48,6 +48,7 @@ class Standing:
     order: Withdrawal
     finished: bool
     lifts: tuple[Lift, ...]
+    has_untrusted: bool  # an end or a lift that does not count
 
     @property
     def barred(self) -> set[str]:
@@ -56,7 +57,7 @@ class Standing:
     @property
     def state(self) -> str:
         if not self.finished:
-            return "unfinished"
+            return "ended by an untrusted key" if self.has_untrusted else "unfinished"
         return "finished" if not self.lifts else "partly lifted" if self.barred else "lifted"
 
 
@@ -75,15 +76,13 @@ def everything(storage: Storage, keyring: Keyring) -> list[Standing]:
                 found.append(keyring.load(storage, layout.withdrawal(root, folder, name), kind))
         return tuple(each for each in found if each.withdrawal == folder)
 
-    standings = [
-        Standing(
-            _order(storage, layout.withdrawal(root, folder), names["order"]),
-            bool(trusted(folder, "done", Completion)),
-            trusted(folder, "lift-", Lift),
-        )
-        for folder, names in stored.items()
-        if "order" in names
-    ]
+    standings = []
+    for folder, names in stored.items():
+        if "order" in names:
+            ends, lifts = trusted(folder, "done", Completion), trusted(folder, "lift-", Lift)
+            written = sum(name.startswith(("done", "lift-")) for name in names)
+            order = _order(storage, layout.withdrawal(root, folder), names["order"])
+            standings.append(Standing(order, bool(ends), lifts, written > len(ends) + len(lifts)))
     return sorted(standings, key=lambda standing: standing.order.time)
 
 

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find src flows tasks catalog -type d -not -name __pycache__ -not -name '*.egg-info')
 
-.PHONY: setup demo test test-long lint bench chaos testbed-install testbed-start testbed-stop
+.PHONY: setup demo test test-campus test-long lint bench chaos testbed-install testbed-start testbed-stop
 
 setup: $(VENV)/.linked
 
@@ -24,7 +24,10 @@ demo: setup
 	$(BIN)/arno demo
 
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not long' $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not long and not slow' tests/unit tests/integration $(ARGS)
+
+test-campus: setup
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not long and (campus or slow)' $(ARGS)
 
 test-long: setup
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m long $(ARGS)

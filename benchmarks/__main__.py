@@ -17,6 +17,8 @@ from infra.testbed import isolation
 NAMES = (
     "chain",
     "fanout",
+    "large_map",
+    "slurm_map",
     "schedulers",
     "transfer",
     "embedding",

@@ -19,7 +19,7 @@ def with_arno(flow: str, steps: int, salt: int, expected: str = "done") -> float
 
 
 def with_prefect(steps: int) -> float:
-    from arno.engine import server
+    from arno.engine.prefect import server
 
     local = server.local()
     env = {"PREFECT_API_URL": f"{local.url}/api", "PREFECT_API_AUTH_STRING": local.auth}
@@ -30,6 +30,12 @@ def with_snakemake(folder: Path, rule: str, steps: int) -> float:
     folder.mkdir(exist_ok=True)
     shutil.copy2(HERE / "peers/Snakefile", folder)
     return command(PEERS / "snakemake", rule, "--cores", CORES, "--config", f"steps={steps}", cwd=folder)[0]
+
+
+def with_parsl(folder: Path, steps: int) -> float:
+    folder.mkdir()
+    argv = (PEERS / "python", HERE / "peers/with_parsl.py", steps, CORES)
+    return command(*argv, cwd=folder, PATH=f"{PEERS}:{os.environ['PATH']}")[0]
 
 
 def with_dvc(folder: Path, steps: int) -> float:

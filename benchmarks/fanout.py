@@ -1,18 +1,18 @@
-"""100 and 1,000 trivial steps side by side."""
+"""1,000 trivial steps side by side."""
 
 from pathlib import Path
 
 from benchmarks import contenders as tools
 from benchmarks.timing import in_turn, ratios
 
-REPEATS = 3
+REPEATS, CALLS = 3, 1000
 
 
 def run(folder: Path, repeats: int) -> None:
-    tools.with_arno("fanout", 2, -1)  # starts the server
+    tools.with_arno("chain", 1, -1)  # starts the server
     contenders = {
-        "Arno, 100": lambda n: tools.with_arno("fanout", 100, 2 * n),
-        "Arno, 1,000": lambda n: tools.with_arno("fanout", 1000, 2 * n + 1),
-        "Snakemake, 1,000": lambda n: tools.with_snakemake(folder / f"snakemake{n}", "fanout", 1000),
+        "Arno": lambda n: tools.with_arno("fanout", CALLS, n),
+        "Snakemake": lambda n: tools.with_snakemake(folder / f"snakemake{n}", "fanout", CALLS),
+        "Parsl": lambda n: tools.with_parsl(folder / f"parsl{n}", CALLS),
     }
-    ratios(in_turn(contenders, repeats), "Arno, 1,000")
+    ratios(in_turn(contenders, repeats), "Arno")

@@ -1,16 +1,13 @@
 """`arno run index` at 10,000 and 100,000 files, with the tests' tiny model. Each file has two passages."""
 
-import os
 import random
 import sys
-import threading
 import time
 from pathlib import Path
 from typing import Any
 
-from arno import host
-from benchmarks.timing import HERE, arno, command, settle
-from tests.corpora import WORDS
+from benchmarks.timing import HERE, arno, command, peak_memory, settle
+from tests.support.corpora import WORDS
 
 REPEATS = 1
 
@@ -26,26 +23,17 @@ def _write(folder: Path, numbers: range, edition: int) -> None:
 
 def _index(source: Path, model: Path, what: str) -> tuple[float, int, Any]:
     """With the peak memory of the command and all its workers, shared pages counted once."""
-    peak, over = 0, threading.Event()
-
-    def watch() -> None:
-        nonlocal peak
-        while not over.wait(0.5):
-            peak = max(peak, host.tree_memory(os.getpid()))
-
     settle()
-    threading.Thread(target=watch).start()
-    try:
+    with peak_memory() as memory:
         seconds, run = arno("run", "index", "--source", source, "--name", source.name, "--model", model)
-    finally:
-        over.set()
+    peak = memory.size
     steps = ", ".join(f"{step['name']} {step['ended'] - step['started']:.1f}" for step in run["steps"])
     print(f"{what:28}{seconds:7.1f} s {peak / 1e6:6.0f} MB {run['result']['embedded']:7} embedded  {steps}", flush=True)
     return seconds, peak, run["result"]
 
 
 def run(folder: Path, repeats: int) -> None:
-    command(sys.executable, HERE.parent / "tests/corpora.py", model := folder / "model")
+    command(sys.executable, HERE.parent / "tests/support/corpora.py", model := folder / "model")
     arno("ui")  # starts the server
     for round_ in range(repeats):
         sizes = {size: folder / f"files-{size}-{round_}" for size in (1, 10_000, 100_000)}

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from arno.documents import Reader, Reading
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
-from arno.tasks import evaluation, models, readers
+from arno.retrieval import models
+from arno.tasks import evaluation, judgments
 from arno.tasks.collection.planning import DEFAULT_MODEL
-from arno.tasks.formats import Reader, Reading
+from arno.tasks.models import download
 from arno.tasks.queries import Query
 from benchmarks import scifact
 
@@ -40,7 +42,7 @@ def english() -> Task:
     """The test claims, among their own abstracts and others drawn at random."""
     corpus = {record["_id"]: f"{record['title']} {record['text']}" for record in scifact.records("corpus.jsonl")}
     claims = {record["_id"]: record["text"] for record in scifact.records("queries.jsonl")}
-    judged = list(readers.judgments(scifact.file("qrels/test.tsv"), "test.tsv"))
+    judged = list(judgments.judgments(scifact.file("qrels/test.tsv"), "test.tsv"))
     ids = sorted({row.document for row in judged})
     ids += random.Random(0).sample(sorted(corpus.keys() - set(ids)), ABSTRACTS - len(ids))
     queries: dict[str, set[int]] = {}
@@ -52,7 +54,7 @@ def english() -> Task:
 def run(folder: Path, repeats: int) -> None:
     tasks = {"Italian": italian(folder), "English": english()}
     for name in MODELS:
-        model = models.load(models.download(name))
+        model = models.load(download(name))
         for language, (passages, queries) in tasks.items():
             scores = models.encode(model, list(queries), "query") @ models.encode(model, passages, "document").T
             asked = [

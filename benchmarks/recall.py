@@ -5,7 +5,8 @@ from pathlib import Path
 
 import arno as library
 from arno.flows.research_flow import DEFAULT_MODEL
-from arno.tasks import indexes, models
+from arno.retrieval import index as search_index
+from arno.retrieval import models
 from benchmarks import scifact
 from benchmarks.timing import arno
 
@@ -18,11 +19,11 @@ def run(folder: Path, repeats: int) -> None:
     corpus = scifact.file("corpus.jsonl")
     arno("run", "index", "--source", corpus, "--name", "s", "--model", DEFAULT_MODEL, "--chunk-tokens", 32)
     parts = library.release("s")
-    facts, table = parts["index"].value, lancedb.connect(parts["index"].path()).open_table(indexes.TABLE)
+    facts, table = parts["index"].value, lancedb.connect(parts["index"].path()).open_table(search_index.TABLE)
     claims = [record["text"] for record in scifact.records("queries.jsonl")[:QUERIES]]
 
     def top(vector: object, probes: int | None) -> set[tuple[str, int]]:
-        rows = indexes.nearest(table, vector, probes).select(["id", "passage", "_distance"]).limit(10).to_list()
+        rows = search_index.nearest(table, vector, probes).select(["id", "passage", "_distance"]).limit(10).to_list()
         return {(row["id"], row["passage"]) for row in rows}
 
     recall = statistics.mean(

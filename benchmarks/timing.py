@@ -5,13 +5,16 @@ import os
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from arno import host
 from infra.testbed.campus import Campus
 
 HERE = Path(__file__).parent
@@ -36,6 +39,27 @@ def seconds_of(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
+
+
+@dataclass
+class Peak:
+    size: int = 0
+
+
+@contextmanager
+def peak_memory() -> Iterator[Peak]:
+    """Of all the processes that this one starts meanwhile, with shared pages counted once."""
+    peak, over = Peak(), threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.5):
+            peak.size = max(peak.size, host.tree_memory(os.getpid()))
+
+    threading.Thread(target=watch).start()
+    try:
+        yield peak
+    finally:
+        over.set()
 
 
 def settle() -> None:

@@ -1,15 +1,20 @@
 """What one user can read of one project: its namespace, its catalog, and the keys to check them with."""
 
 import getpass
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from secrets import token_hex
 
+from arno.catalog.database import batches
 from arno.catalog.index import Index
 from arno.errors import Damaged
 from arno.namespace import layout
 from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
-from arno.namespace.history import Attempt, Call, Record, Result, Run, Start
+from arno.namespace.history import Attempt, Call, Calls, Record, Result, Run, Start
+from arno.namespace.jobs import Installed
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.signing import Keyring, peek
 from arno.ref import Ref
@@ -25,6 +30,7 @@ class Archive:
         self.artifacts = Artifacts(self.access)
         self.storage, self.root = self.artifacts.storage, self.access.root
         self.keyring = Keyring(self.site.trusted_keys)
+        self._batches: dict[str, Iterator[int]] = {}
 
     @cached_property
     def index(self) -> Index:
@@ -33,8 +39,32 @@ class Archive:
     def save_run(self, run: Run) -> None:
         self.keyring.save(self.storage, layout.run_entry(self.root("internal"), run.id), run)
 
-    def save_call(self, call: Call) -> None:
-        self.keyring.save(self.storage, layout.call(self.root("internal"), call.run, call.key, call.occurrence), call)
+    def call_files(self, run_id: str) -> list[str]:
+        """The addresses of the documents that hold a run's calls, the latest last."""
+        folder = layout.calls(self.root("internal"), run_id)
+        return [f"{folder}/{name}" for name in self.storage.names(folder) if not name.startswith(".")]
+
+    def calls_in(self, address: str, trusted: bool = False) -> tuple[Call, ...]:
+        load = self.keyring.load if trusted else peek
+        if layout.is_call_batch(address):
+            return load(self.storage, address, Calls).calls
+        return (load(self.storage, address, Call),)
+
+    def save_calls(self, run_id: str, calls: Sequence[Call]) -> None:
+        """In the namespace, as the run's next batch."""
+        if run_id not in self._batches:
+            earlier = [int(at.split("-")[-2]) for at in self.call_files(run_id) if layout.is_call_batch(at)]
+            self._batches[run_id] = itertools.count(max(earlier, default=0) + 1)
+        for some in batches(calls):
+            address = layout.call_batch(self.root("internal"), run_id, next(self._batches[run_id]), token_hex(4))
+            self.keyring.save(self.storage, address, Calls.model_construct(calls=tuple(some)))
+
+    def saw(self, target: str, env: str, libraries: dict[str, str]) -> None:
+        """Note the versions that an environment has now."""
+        if self.index.libraries(target, env) != libraries:
+            address = layout.environment(self.root("internal"), target, env)
+            Installed(libraries=libraries, target=target, env=env).save(self.storage, address)
+            self.index.saw(target, env, libraries)
 
     def save_attempt(self, attempt: Attempt) -> None:
         self.keyring.save(self.storage, AttemptFolder(attempt.address).entry, attempt)

@@ -46,7 +46,7 @@ class Catalog:
         self._archive = Archive(site)
 
     def _run(self, name: str) -> Run:
-        from arno.catalog.subjects import run_of
+        from arno.catalog.naming import run_of
 
         return run_of(self._archive, name)
 
@@ -102,19 +102,19 @@ class Catalog:
 
     def lineage(self, what: str | Ref, down: bool = False) -> "pa.Table":
         """A row for each node, after its inputs. `details` is JSON."""
-        from arno.catalog import lineage, subjects
+        from arno.catalog import lineage, naming
 
-        graph = lineage.graph(self._archive, subjects.resolve(self._archive, what), down)
+        graph = lineage.graph(self._archive, naming.resolve(self._archive, what), down)
         for node in graph.nodes:  # their details hold the steps' arguments
             if node.kind == "step":
                 announce_read(Ref(node.id, node.digest or ""))
         return _table("id kind name digest uri sensitivity state inputs details", map(dict, graph.nodes))
 
     def diff(self, a: str, b: str) -> "pa.Table":
-        from arno.catalog import differences
+        from arno.catalog import diff
 
         runs = self._read(a), self._read(b)
         for call in (call for run in runs for call in self._archive.index.calls(run.id)):
             if call.output:  # its arguments are compared
                 announce_read(call.output)
-        return _table("kind step name a b", map(dict, differences.diff(self._archive, *runs)))
+        return _table("kind step name a b", map(dict, diff.diff(self._archive, *runs)))

@@ -2,9 +2,10 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +15,11 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from arno.catalog import schema
 from arno.errors import ArnoError, Refused
 from arno.host import locked
-from arno.patience import outlast
+from arno.waiting import outlast
 
 T = TypeVar("T")
+BATCH = 500
+_LOCK = sa.text("SELECT pg_advisory_xact_lock(number) FROM unnest(CAST(:numbers AS bigint[])) AS number")
 _WRITING = threading.RLock()
 _LASTING = ("password", "does not exist", "pg_hba", "permission denied")
 
@@ -80,15 +83,16 @@ class Database:
         if self.embedded and self.read(lambda c: c.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()):
             raise ArnoError("The catalog is in use, and its journal could not be emptied")
 
-    def write(self, subject: str, change: Callable[[sa.Connection], T]) -> T:
-        """A transaction that excludes all others on the same subject. It is repeated if the database was away."""
+    def write(self, subjects: str | Iterable[str], change: Callable[[sa.Connection], T]) -> T:
+        """A transaction that excludes all others on any of its subjects. It is repeated if the database was away."""
+        names = {subjects} if isinstance(subjects, str) else set(subjects)
 
         def exclusively(connection: sa.Connection) -> T:
             if self.embedded:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                number = int.from_bytes(hashlib.sha256(subject.encode()).digest()[:8], signed=True)
-                connection.execute(sa.text("SELECT pg_advisory_xact_lock(:number)"), {"number": number})
+            else:  # in one order, or two batches could wait for each other
+                numbers = sorted(int.from_bytes(hashlib.sha256(n.encode()).digest()[:8], signed=True) for n in names)
+                connection.execute(_LOCK, {"numbers": numbers})
             return change(connection)
 
         # SQLite makes a second writer sleep and look again, where a lock wakes it at once.
@@ -96,18 +100,27 @@ class Database:
             return self.read(exclusively)
 
 
-def put(connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
-    """Insert a row or change it, taking from `row` what the table has columns for."""
-    values = {name: value for name, value in row.items() if name in table.c}
-    update, insert = _statements(table)
-    if not connection.execute(update, values | {f"the_{c.name}": values[c.name] for c in table.primary_key}).rowcount:
-        connection.execute(insert, values)
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """As many as one statement or transaction takes. PostgreSQL has room for some thousands of locks in all."""
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+
+
+def put(connection: sa.Connection, table: sa.Table, *rows: Mapping[str, Any]) -> None:
+    """Insert rows or change them, taking from each what the table has columns for. All have the same keys."""
+    if rows:
+        names = tuple(name for name in table.c.keys() if name in rows[0])  # noqa: SIM118
+        upsert = _upsert(table, names, connection.dialect.name)
+        connection.execute(upsert, [{name: row[name] for name in names} for row in rows])
 
 
 @cache
-def _statements(table: sa.Table) -> tuple[sa.Update, sa.Insert]:
+def _upsert(table: sa.Table, names: tuple[str, ...], dialect: str) -> Any:
     """Building one costs more than running it."""
-    return table.update().where(*(c == sa.bindparam(f"the_{c.name}") for c in table.primary_key)), table.insert()
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    keys = table.primary_key.columns.keys()
+    if changes := {name: insert.excluded[name] for name in names if name not in keys}:
+        return insert.on_conflict_do_update(index_elements=keys, set_=changes)
+    return insert.on_conflict_do_nothing()
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -1,16 +1,18 @@
 """Reading and writing the rows of one project."""
 
+import json
 import os
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 
 from arno import host
 from arno.catalog import schema
-from arno.catalog.database import Database, put
+from arno.catalog.database import Database, batches, put
 from arno.errors import Refused, some
 from arno.namespace.documents import Document
 from arno.namespace.history import Attempt, Call, Release, Run
@@ -26,11 +28,16 @@ _TABLES: dict[type[Document], sa.Table] = {
 }
 
 
-def store(connection: sa.Connection, document: Document, **more: Any) -> None:
-    data = document.to_json()
-    if isinstance(document, Release) and document.sensitivity == "restricted":
-        data |= {"scores": None, "parts": {name: part | {"subpath": ""} for name, part in data["parts"].items()}}
-    put(connection, _TABLES[type(document)], data | {"document": data} | more)
+def store(connection: sa.Connection, *documents: Document, **more: Any) -> None:
+    """Of one kind."""
+    rows = []
+    for document in documents:
+        data = document.to_json()
+        if isinstance(document, Release) and document.sensitivity == "restricted":
+            data |= {"scores": None, "parts": {name: part | {"subpath": ""} for name, part in data["parts"].items()}}
+        rows.append(data | {"document": data} | more)
+    if documents:
+        put(connection, _TABLES[type(documents[0])], *rows)
 
 
 def select(
@@ -38,6 +45,13 @@ def select(
 ) -> list[D]:
     query = sa.select(_TABLES[kind].c.document).where(*where).order_by(*order).limit(limit)
     return [kind.parse(data, "The catalog") for data in connection.scalars(query)]
+
+
+def attempts_of_run(run_id: str) -> tuple[Any, ...]:
+    """A condition that holds for the attempts of the generations that a run has called."""
+    calls, attempts = schema.calls.c, schema.attempts.c
+    called = sa.select(calls.key, calls.generation).where(calls.run == run_id)
+    return (sa.tuple_(attempts.key, attempts.generation).in_(called),)
 
 
 def this_driver() -> str:
@@ -70,6 +84,19 @@ class Index:
 
     def save(self, document: Run | Call | Attempt) -> None:
         self.write(document.id if isinstance(document, Run) else document.key, lambda c: store(c, document))
+
+    def save_calls(self, calls: Sequence[Call]) -> None:
+        for some_calls in batches(calls):
+            self.write((call.key for call in some_calls), lambda c: store(c, *some_calls))  # noqa: B023
+
+    def documents(self, kind: type[Document], *where: Any) -> list[dict[str, Any]]:
+        """As plain JSON, which is several times quicker for those who describe thousands."""
+        query = sa.select(sa.cast(_TABLES[kind].c.document, sa.Text)).where(*where)
+        texts = self.read(lambda c: c.scalars(query).all())
+        try:
+            return from_json(f"[{','.join(texts)}]")
+        except ValueError:  # a text that is not valid Unicode
+            return list(map(json.loads, texts))
 
     def touch(self, run_id: str, **values: Any) -> None:
         self.write(run_id, lambda c: c.execute(schema.runs.update().where(schema.runs.c.id == run_id), values))

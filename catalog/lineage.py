@@ -1,5 +1,6 @@
 """The graph of what was made from what."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from graphlib import TopologicalSorter
 from typing import Any, Literal
@@ -8,18 +9,18 @@ import sqlalchemy as sa
 
 from arno.catalog import schema
 from arno.catalog.archive import Archive
-from arno.catalog.subjects import Subject
-from arno.encoding import decode
+from arno.catalog.database import BATCH, batches
+from arno.catalog.naming import Subject
+from arno.encoding import decode, refs_in
 from arno.errors import Damaged
 from arno.namespace import approvals, layout, tombstones
 from arno.namespace.approvals import Approval, Declassification
+from arno.namespace.history import Record
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
-from arno.namespace.signing import peek
+from arno.namespace.signing import glance, peek
 from arno.ref import Ref
 from arno.values import Level, Value
-
-_BATCH = 500
 
 
 class Node(Value):
@@ -49,7 +50,7 @@ def edges(archive: Archive, addresses: set[str], down: bool) -> set[tuple[str, s
         found: set[tuple[str, str]] = set()
         seen, frontier = set(addresses), sorted(addresses)
         while frontier:
-            batch, frontier = frontier[:_BATCH], frontier[_BATCH:]
+            batch, frontier = frontier[:BATCH], frontier[BATCH:]
             for output, origin in connection.execute(
                 sa.select(table).where(table.c["input" if down else "output"].in_(batch))
             ):
@@ -62,11 +63,13 @@ def edges(archive: Archive, addresses: set[str], down: bool) -> set[tuple[str, s
     return archive.index.read(walk)
 
 
-def ref_at(archive: Archive, address: str) -> Ref:
-    if layout.is_source(address):
-        return Ref(address, address.rpartition("/")[2])
-    query = sa.select(schema.generations.c.digest).filter_by(address=address)
-    return Ref(address, archive.index.read(lambda c: c.scalar(query)) or "")
+def _digests(archive: Archive, addresses: Sequence[str]) -> dict[str, str]:
+    table = schema.generations.c
+    found = {address: address.rpartition("/")[2] for address in addresses if layout.is_source(address)}
+    for some in batches([address for address in addresses if address not in found]):
+        query = sa.select(table.address, table.digest).where(table.address.in_(some))
+        found.update(archive.index.read(lambda c: c.execute(query).tuples().all()))  # noqa: B023
+    return found
 
 
 def graph(archive: Archive, subject: Subject, down: bool = False) -> Graph:
@@ -75,10 +78,10 @@ def graph(archive: Archive, subject: Subject, down: bool = False) -> Graph:
     inputs: dict[str, list[str]] = {address: [] for address in sorted(start.union(*links))}
     for output, origin in sorted(links):
         inputs[output].append(origin)
-    nodes = [
-        _node(archive, ref_at(archive, address), inputs[address])
-        for address in TopologicalSorter(inputs).static_order()
-    ]
+    order = list(TopologicalSorter(inputs).static_order())
+    digests = {ref.address: ref.digest for ref in subject.refs}
+    digests |= _digests(archive, [address for address in order if address not in digests])
+    nodes = archive.storage.each(lambda at: _node(archive, Ref(at, digests.get(at, "")), inputs[at]), order)
     named = archive.index.releases() if down else [subject.release] if subject.release else []
     for release in named:
         if parts := [
@@ -114,7 +117,9 @@ def _node(archive: Archive, ref: Ref, inputs: list[str]) -> Node:
         if tombstone := tombstones.find(storage, ref.address):
             fields |= {"state": tombstone.kind, "name": tombstone.step or "source"}
         fields |= (_source if is_source else _step)(archive, ref) | {"state": tombstone.kind if tombstone else "kept"}
-    return Node(id=ref.address, digest=ref.digest, sensitivity=ref.sensitivity, inputs=tuple(inputs), **fields)
+    return Node.model_construct(
+        id=ref.address, digest=ref.digest, sensitivity=ref.sensitivity, inputs=tuple(inputs), **fields
+    )
 
 
 def _source(archive: Archive, ref: Ref) -> dict[str, Any]:
@@ -133,25 +138,32 @@ def _source(archive: Archive, ref: Ref) -> dict[str, Any]:
 
 
 def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
-    record, uri = archive.record(ref), archive.storage.uri
-    spec, attempt = record.spec, record.attempt
-    attempts = archive.index.attempts(attempt.key, attempt.generation)
+    record, uri = glance(archive.storage, layout.record(Folder(ref.address).parent), Record), archive.storage.uri
+    if record["output"]["address"] != ref.address:
+        raise Damaged(f"{uri(ref.address)} has the record of another artifact.")
+    spec, attempt = record["spec"], record["attempt"]
+    attempts = [attempt]
+    if attempt["number"] > 1:
+        attempts = [each.to_json() for each in archive.index.attempts(attempt["key"], attempt["generation"])]
     details = {
-        **record.model_dump(include={"user", "committed", "conversation", "tool", "route"}),
-        **attempt.model_dump(include={"run", "key", "generation", "target", "nodes", "decision"}),
+        **{name: record[name] for name in ("user", "committed", "conversation", "tool", "route")},
+        **{name: attempt[name] for name in ("key", "generation", "run", "target", "decision", "nodes")},
         "arguments": {
-            name: decode(value, lambda ref: f"ref:{ref.digest[:12]}") for name, value in spec.arguments.items()
+            name: decode(value, lambda ref: f"ref:{ref.digest[:12]}") for name, value in spec["arguments"].items()
         },
+        "ref_arguments": [name for name, value in spec["arguments"].items() if any(refs_in(value))],
         "code": {
-            "function": f"{spec.function.module}.{spec.function.name}",
-            "digest": spec.code_digest,
-            "version": spec.version,
-            "snapshot": spec.code and uri(spec.code.address),
+            "function": "{module}.{name}".format(**spec["function"]),
+            "digest": spec["code_digest"],
+            "version": spec["version"],
+            "snapshot": spec["code"] and uri(spec["code"]["address"]),
         },
-        "libraries": record.outcome.libraries,
-        "staged": list(spec.staged),
+        "libraries": record["outcome"]["libraries"],
+        "staged": spec["staged"],
         "checkpoints": [
-            {"attempt": a.number, "number": n.number, "uri": uri(n.address)} for a in attempts for n in a.checkpoints
+            {"attempt": each["number"], "number": note["number"], "uri": uri(note["address"])}
+            for each in attempts
+            for note in each["checkpoints"]
         ],
     }
-    return {"name": spec.step, "uri": uri(Folder(ref.address).out), "details": details}
+    return {"name": spec["step"], "uri": uri(Folder(ref.address).out), "details": details}

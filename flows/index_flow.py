@@ -6,9 +6,9 @@ from pydantic import Field
 
 import arno
 from arno import tasks
+from arno.documents import Reading, mended_readers
 from arno.flows import fields
 from arno.tasks.collection import compaction, cutting, embedding, extraction, planning, updating
-from arno.tasks.formats import Reading, mended_readers
 
 _MODEL = f"a hub name, NAME@REVISION or a folder; unset keeps the collection's, at first {planning.DEFAULT_MODEL}"
 
@@ -40,17 +40,18 @@ def index(
     options = Reading(id_column, text_columns or (), ocr_language, max_megabytes, max_seconds, mended_readers())
     plan = planning.plan(name, files, model, options, chunk_tokens, precision, confirm_removals, retry_skipped)
 
-    built, vectors, kept, reading = plan.previous, None, plan.layers, plan.settings["reading"]
+    built, embedded, kept, reading = plan.previous, 0, plan.layers, plan.settings["reading"]
     if not (built and plan.current):
         if plan.bloated:
             kept = dict.fromkeys(kept, [compaction.compact(built)])  # noqa: RUF024
         extract = extraction.extract.with_options(reuse=not retry_skipped)
         texts = [*kept["texts"], extract(files.only(plan.unread), reading)]
         passages = [*kept["passages"], cutting.cut(files, reading, texts, kept["passages"], plan.model, chunk_tokens)]
-        vectors = embedding.embed(files, reading, passages, kept["vectors"], plan.model, precision, remote)
+        vectors = embedding.embed.submit(files, reading, passages, kept["vectors"], plan.model, precision, remote)
+        embedded = vectors.result().value["rows"] * (not vectors.reused)
         shared = {"texts": texts, "passages": passages, "vectors": [*kept["vectors"], vectors]}
         updated = updating.update(files, built, shared, plan.settings, plan.state, confirm_removals)
         built = built if built and updated.value["same"] else updated
 
     parts = {"model": plan.model, "index": built / "index", "collection": built / "collection"}
-    return planning.result(arno.publish(name, parts, keep=keep), built, vectors, built != plan.previous)
+    return planning.result(arno.publish(name, parts, keep=keep), built, embedded, built != plan.previous)

@@ -2,8 +2,8 @@
 
 import arno
 from arno import Ref
+from arno.documents import Reading
 from arno.tasks.collection import compaction, inventory, layers, planning, updating
-from arno.tasks.formats import Reading
 
 
 @arno.flow(validate_parameters=False)

@@ -2,41 +2,34 @@
 
 from typing import Annotated
 
-import prefect
 from pydantic import Field
 
 from arno import ArnoError
-from arno.catalog.subjects import run_of
 from arno.catalog.verdicts import TOLERANCE
-from arno.encoding import decode
-from arno.engine import active, notices, rerunning
-from arno.engine.page import Page
+from arno.engine.prefect.flow import unrecorded
+from arno.engine.prefect.page import PrefectPage
+from arno.engine.rerun import Rerun
 from arno.engine.workspace import Workspace
 
 
-@prefect.flow(persist_result=False)
+@unrecorded
 def rerun(
     run: Annotated[str, Field(description="a run's id, a prefix of one, or a release such as papers@3", min_length=1)],
     from_step: Annotated[str | None, Field(description="keep the recorded outputs of the steps before it")] = None,
     tolerance: Annotated[float, Field(description="how far numbers may differ and be equivalent", ge=0)] = TOLERANCE,
 ) -> None:
     """Run the recorded code on the recorded inputs, and compare. It fails if the result does not hold."""
-    workspace = Workspace()
-    earlier = run_of(workspace, run)
-    start = workspace.start(earlier.id, trusted=True)
-    options = rerunning.launch_like(workspace, start)
-    options.replay, records = rerunning.replay_of(workspace, earlier, from_step)
-    for library in rerunning.library_changes(workspace, start, records, options.on):
-        notices.warn("{name} was {recorded}, and is now {now}".format(**library))
+    again, page = Rerun(Workspace(), run, from_step), PrefectPage()
+    earlier, options = again.earlier, again.options
+    for library in again.library_changes():
+        page.warn("{name} was {recorded}, and is now {now}".format(**library))
     options.served = True
-    active.launch.set(options)
-    with rerunning.recorded_flow(workspace, options, start) as flow:
-        flow(**{name: decode(value) for name, value in start.parameters.items()})
+    again.run(lambda flow, parameters: flow(**parameters))
 
-    verdicts = rerunning.judge(workspace, str(options.run_id), options.replay.calls, tolerance)
+    verdicts = again.verdicts(tolerance)
     if earlier.sensitivity == "restricted":  # a divergence quotes values
         verdicts = [each._replace(divergence=None) for each in verdicts]
-    page = Page(str(options.run_id))
+    page.open(str(options.run_id))
     rows = [{"Step": step, "Verdict": verdict, "Divergence": how or ""} for step, verdict, how in verdicts]
     page.add("verdicts", f"Arno run {options.run_id} against {earlier.id}", rows)
     page.send()

@@ -8,7 +8,8 @@ from typing import Any
 
 from arno import ArnoError, Context, Ref, Refused, Site
 from arno.errors import choices
-from arno.tasks import models
+from arno.retrieval import models
+from arno.tasks.models import device
 from arno.values import highest, within
 
 PATIENCE_SECONDS = 600.0
@@ -65,7 +66,7 @@ class Encoder:
     def encode(self, ctx: Context, texts: list[str]) -> Any:
         if self.server:
             return self._ask(self.server, texts)
-        return models.encode(models.kept(self.model, models.device(ctx), self.precision), texts, "document")
+        return models.encode(models.kept(self.model, device(ctx), self.precision), texts, "document")
 
     def _ask(self, server: dict[str, Any], texts: list[str]) -> Any:
         import httpx

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from arno import Context, Ref, Refused, step
-from arno.tasks import models as encoders
+from arno.retrieval import models as encoders
 from arno.tasks import sizing, tables
 from arno.tasks.keywords import Keywords
+from arno.tasks.models import device
 from arno.tasks.queries import Query
 
 DEPTH = 100
@@ -32,7 +33,7 @@ def evaluate(
     each, chosen_by = {}, {}
     for number, name in enumerate(names):
         ctx.progress(number, len(names) + 1, name)
-        model = encoders.load(ctx.path(models[name]), encoders.device(ctx))
+        model = encoders.load(ctx.path(models[name]), device(ctx))
         asked = encoders.encode(model, [query.text for query in test + validation], "query")
         rankings = nearest(asked, tables.shards(ctx, vectors[name], "vectors"))
         each[name] = measure(test, rankings[: len(test)])

@@ -1,45 +1,21 @@
-"""The LanceDB table of a release: its rows, its keyword and vector indexes, and updating a copy of an earlier one."""
+"""Writing the LanceDB table of a release, with its keyword and vector indexes, or updating a copy of an earlier one."""
 
 import itertools
-import json
 import math
 import shutil
 import warnings
 from collections.abc import Iterator
-from datetime import date, timedelta
-from functools import lru_cache
+from datetime import timedelta
 from typing import Any
 
 from arno import Context, Ref
+from arno.retrieval.index import TABLE, nearest, schema
 from arno.tasks import tables
 
-TABLE = "passages"
 APPROXIMATE_FROM = 50_000  # passages
 RECALL = 0.95
 _PROBING_QUERIES = 100
 _FRAGMENT_ROWS = 4096  # a larger data file is left as it is until a tenth of its rows are deleted
-
-
-def schema() -> Any:
-    """Without the vector."""
-    import pyarrow as pa
-
-    fields = {"id": pa.string(), "passage": pa.int64(), "page": pa.int32()}
-    return pa.schema(
-        fields | dict.fromkeys(("text", "source", "metadata"), pa.string()) | {"tags": pa.list_(pa.string())}
-    )
-
-
-def tag(field: str, value: Any) -> str:
-    """How the index holds one value of metadata, so that any field can be filtered on."""
-    text = str(value) if isinstance(value, str | date) else json.dumps(value)
-    return json.dumps([field.strip().casefold(), text], ensure_ascii=False)
-
-
-@lru_cache(maxsize=16)
-def tags(metadata: str) -> list[str]:
-    fields = json.loads(metadata).items()
-    return [tag(field, item) for field, value in fields for item in (value if isinstance(value, list) else [value])]
 
 
 def update(
@@ -84,12 +60,6 @@ def update(
         (ctx.out / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(top / path, ctx.out / path)
     return {"passages": count, "approximate": approximate}
-
-
-def nearest(table: Any, vector: Any, probes: int | None) -> Any:
-    """A query that is exact unless it is given the number of partitions to probe."""
-    query = table.search(vector).distance_type("dot")
-    return query.nprobes(probes) if probes else query.bypass_vector_index()
 
 
 def _train(table: Any, count: int) -> dict[str, Any]:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from arno import Context, Ref, Refused, step
-from arno.tasks import models, passages, queries, readers, sizing, tables
-from arno.tasks.formats import UNREAD, Document, Reader, Reading, Unreadable, mended_readers, scans
-from arno.tasks.formats.values import RECORD_SUFFIXES
+from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, mended_readers, scans
+from arno.documents.values import RECORD_SUFFIXES
+from arno.retrieval import models
+from arno.tasks import judgments, passages, queries, sizing, tables
 from arno.tasks.queries import Query
 
 _QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
@@ -115,7 +116,7 @@ def _documents(
             try:
                 yield from ((name, document) for document in reader.read(file, file.suffix))
             except Unreadable as error:
-                if root.is_file() or (error.located and file.suffix.lower() in RECORD_SUFFIXES):
+                if root.is_file() or (error.places and file.suffix.lower() in RECORD_SUFFIXES):
                     raise Refused(error.about(name)) from None
                 skipped[name] = error.with_traceback(None)
 
@@ -176,7 +177,7 @@ def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, l
     texts = {query.id(name): query.text for name, query in _records(listing, _UNLIMITED, scratch)}
     judged = {}
     for file, split in files.items():
-        rows = list(readers.judgments(file, name := f"qrels/{file.name}"))
+        rows = list(judgments.judgments(file, name := f"qrels/{file.name}"))
         dangling = [row.document for row in rows if row.document not in documents]
         unasked = [row.query for row in rows if row.query not in texts]
         if len(rows) in (len(dangling), len(unasked)):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from arno import Context, Needs, Ref, step
+from arno.retrieval import index as search_index
 from arno.tasks import indexes, sections, tables
 from arno.tasks.evaluation import MEASURES
 
@@ -18,7 +19,7 @@ def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model
         for passages, embedded in zip(
             tables.shards(ctx, corpus, "passages"), tables.shards(ctx, vectors, "vectors"), strict=True
         ):
-            tags = pa.array(map(indexes.tags, passages["metadata"].to_pylist()), pa.list_(pa.string()))
+            tags = pa.array(map(search_index.tags, passages["metadata"].to_pylist()), pa.list_(pa.string()))
             yield from passages.append_column("tags", tags).append_column("vector", embedded["vector"]).to_batches()
 
     facts = indexes.update(ctx, None, batches(), [], None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from arno import Refused
-from arno.tasks import models
+from arno.retrieval import models
 
 _CHARACTERS_A_TOKEN = 6  # more than most texts have, so that a window's worth is tokenised and not the whole
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arno import Context
-from arno.tasks import models
+from arno.retrieval import models
+from arno.tasks.models import device
 
 _SCALE = 20.0
 
@@ -49,7 +50,7 @@ def train(ctx: Context, plan: Plan, examples: list[Example], rank: int = 0, rank
     import torch
 
     torch.manual_seed(plan.seed)
-    model = models.load(Path(plan.model), models.device(ctx))
+    model = models.load(Path(plan.model), device(ctx))
     adapted = _add_lora(model) if plan.lora else None
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     optimiser = torch.optim.AdamW(weights.values(), lr=plan.learning_rate, weight_decay=0.01)

@@ -4,6 +4,7 @@ import gc
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from corpora import write_model
 from infra.testbed import isolation
 from infra.testbed.campus import Campus, missing
-from lab import REAL_MODEL, Lab, unavailable
+from support.corpora import write_model
+from support.lab import REAL_MODEL, Lab, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -36,7 +37,20 @@ def pytest_configure(config):
     )
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # torch's threads spin otherwise, on cores that the other tests need
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    os.environ.update(Campus(FOLDER).prefect_variables)
+    config.campus = Campus(FOLDER, frugal=True)
+    if not config.isolated:  # the workers share the machine's ports
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            config.campus.prefect_port = free.getsockname()[1]
+    os.environ.update(config.campus.prefect_variables)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "campus":
+            item.add_marker("campus")
+        else:
+            assert "campus" not in item.fixturenames, f"{item.nodeid} needs the testbed, so it belongs in tests/campus"
 
 
 @pytest.hookimpl(trylast=True)
@@ -47,8 +61,8 @@ def pytest_sessionfinish():
 
 
 @pytest.fixture(scope="session")
-def prefect_server():
-    (campus := Campus(FOLDER, frugal=True)).start_prefect()
+def prefect_server(request):
+    (campus := request.config.campus).start_prefect()
     yield campus
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
@@ -62,7 +76,7 @@ def prefect_server():
 def campus(request):
     if lacking := missing() or ["a network namespace"] * (not request.config.isolated):
         unavailable(f"The testbed lacks {', '.join(lacking)}. As root: make testbed-install")
-    (campus := Campus(FOLDER, frugal=True)).start()
+    (campus := request.config.campus).start()
     return campus
 
 

@@ -125,7 +125,7 @@ def _gather(
         parameters=_parameters(archive, internal) if internal else {},
         errors=_errors(internal, steps) if internal else {},
         releases=tuple(Published(r, _parts(archive, r, steps), tables.of_scores(r.scores)) for r in shown),
-        sections=tuple(sorted(sections, key=lambda section: section.title.startswith(tables.LEFT_OUT))),
+        sections=tuple(sorted(sections, key=lambda section: isinstance(section, tables.LeftOut))),
         charts=charts,
         omissions=tuple(what for what, applies in omissions.items() if applies),
         timeline=timing.timeline(archive, run, steps) if run else None,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from arno.catalog.archive import Archive
-from arno.catalog.picture import legible
+from arno.catalog.lineage_svg import legible
 from arno.catalog.report import timing
 from arno.catalog.report.rendering import duration, render
 from arno.catalog.report.timing import Step

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from arno.catalog import picture
+from arno.catalog import lineage_svg
 from arno.errors import some
 from arno.values import counted
 
@@ -56,7 +56,7 @@ def _brief(value: Any, most: int) -> str:
 
 
 def _final(value: Any) -> Any:
-    return value if isinstance(value, Markup) else picture.legible(str(value))
+    return value if isinstance(value, Markup) else lineage_svg.legible(str(value))
 
 
 @cache
@@ -77,7 +77,7 @@ def _macros() -> Any:
         counted=counted,
         some=some,
         when=lambda moment: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment)),
-        picture=lambda graph: Markup(picture.svg(graph, across=4)),
+        picture=lambda graph: Markup(lineage_svg.svg(graph, across=4)),
     )
     environment.globals.update(ticks=ticks, clock=_clock)
     return environment.get_template("page.jinja").module

@@ -13,7 +13,6 @@ from arno.ref import Ref
 from arno.values import Value, explain, show_size
 
 FILE = "report.json"
-LEFT_OUT = "Left out: "
 MAX_BYTES = 1_000_000
 
 
@@ -48,6 +47,10 @@ class Section(Value):
         return min(ends), max(ends)
 
 
+class LeftOut(Section):
+    """Stands for sections that cannot be shown."""
+
+
 class _File(Value):
     format: Literal[1]
     sections: tuple[Section, ...]
@@ -71,7 +74,7 @@ def of_artifact(archive: Archive, ref: Ref, maker: str) -> tuple[Section, ...]:
         fault = f"it is malformed ({explain(error).partition('; ')[0]})"
     except (ArnoError, OSError):
         fault = "its artifact is gone or cannot be read"
-    return (Section(title=LEFT_OUT + maker, text=f"The {FILE} of {maker} is not shown, because {fault}."),)
+    return (LeftOut(title=f"Left out: {maker}", text=f"The {FILE} of {maker} is not shown, because {fault}."),)
 
 
 def of_scores(scores: Json) -> Section | None:

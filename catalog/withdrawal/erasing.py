@@ -3,7 +3,6 @@
 import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from arno import host
 from arno.catalog.index import store
@@ -15,7 +14,7 @@ from arno.namespace import layout, sources
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
 from arno.namespace.documents import Document
-from arno.namespace.history import Release, Result, Run
+from arno.namespace.history import Calls, Release, Result, Run
 from arno.namespace.jobs import Status
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.storage import Storage
@@ -34,7 +33,9 @@ def users(survey: Survey, found: Reach) -> list[str]:
         attempt, folder = survey.catalogued_attempts.get(address), AttemptFolder(address)
         if attempt:
             busy += [attempt.run] * (attempt.state == "live")
-        elif survey.attempts[address].state == "live" and not archive.storage.stat(folder.outcome):
+        elif survey.attempts[address].state == "live" and not any(
+            map(archive.storage.stat, (folder.outcome, folder.manifest))
+        ):
             with suppress(Damaged):  # another catalog knows of this job, which only its worker can speak for
                 status = Status.load(archive.storage, folder.status)
                 busy += [survey.attempts[address].run] * (time.time() - status.beat < _SILENT_SECONDS)
@@ -88,11 +89,11 @@ class Eraser:
         self._delete_drafts(address)
 
     def _delete_drafts(self, address: str) -> None:
-        """What a process that was killed had begun to write there."""
+        """What a process that was killed had begun to write there, or anywhere in a folder that ends with `/`."""
         folder, _, name = address.rpartition("/")
         with self._trying(folder):
             for draft in self.storage.names(folder) if self.storage.local(folder) else ():
-                if draft.startswith(f".{name}."):
+                if draft.startswith(f".{name}." if name else "."):
                     self._delete(f"{folder}/{draft}")
 
     def _replace(self, address: str, old: Document, new: Document) -> None:
@@ -107,7 +108,7 @@ class Eraser:
         self._replace(address, release, erased)
         self._delete_with_drafts(layout.bundle(address))
         with self._trying(f"The catalog's row of {release.label}"):
-            self.archive.index.write(f"release {release.project}/{release.name}", partial(store, document=erased))
+            self.archive.index.write(f"release {release.project}/{release.name}", lambda c: store(c, erased))
 
     def _messages(self, run: Run) -> None:
         """A run's result and the text of its errors may quote the data."""
@@ -117,10 +118,13 @@ class Eraser:
             self._replace(address, result, Result(sources=kept, withdrawn=True))
         for level in self.archive.site.zones:
             self._delete_drafts(layout.run_result(self.archive.root(level), run.id))
-        for call in self.survey.calls[run.id].values():
-            if call.error or not call.ended:
-                address = layout.call(root, run.id, call.key, call.occurrence)
-                self._replace(address, call, call.model_copy(update={"error": call.error and _ERASED}))
+        for address, calls in self.survey.call_files[run.id].items():
+            erased = tuple(call.model_copy(update={"error": call.error and _ERASED}) for call in calls)
+            if erased != calls:
+                with self._trying(address):
+                    document = Calls(calls=erased) if layout.is_call_batch(address) else erased[0]
+                    self.archive.keyring.save(self.storage, address, document)
+        self._delete_drafts(f"{layout.calls(root, run.id)}/")
         self._replace(layout.run_entry(root, run.id), run, run.model_copy(update={"error": run.error and _ERASED}))
         if catalogued := self.survey.catalogued.get(run.id):
             with self._trying(f"The catalog's rows of run {run.id}"):
@@ -135,14 +139,17 @@ class Eraser:
             earlier = survey.tombstones.get(address)
             if not earlier or earlier.kind != "withdrawn" or earlier.lifted:
                 self.archive.keyring.save(self.storage, folder.tombstone, self._tombstone(address))
+        if attempt := survey.attempts.get(address):  # first, since the record may be its only copy
+            with self._trying(folder.entry):
+                erased = attempt.model_copy(update={"detail": attempt.detail and _ERASED})  # a job's last words
+                if erased != attempt or self.storage.stat(layout.record(folder.parent)):
+                    self.archive.save_attempt(erased)
         if layout.is_source(address):
             with self._trying(layout.stamps(folder.parent)):
                 sources.forget(self.storage, folder.parent, survey.contents)
             self._delete_drafts(layout.stamps(folder.parent))
         elif not self._has_another_result(folder):
             self._delete_with_drafts(layout.record(folder.parent))
-        if (attempt := survey.attempts.get(address)) and attempt.detail:  # such as the last words of a job
-            self._replace(folder.entry, attempt, attempt.model_copy(update={"detail": _ERASED}))
         if (row := survey.catalogued_attempts.get(address)) and row.detail not in (None, _ERASED):
             with self._trying(f"The catalog's row of job {row.job}"):
                 self.archive.index.save(row.model_copy(update={"detail": _ERASED}))

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from arno.catalog import subjects
+from arno.catalog import naming
 from arno.catalog.archive import Archive
 from arno.encoding import fingerprint
 from arno.errors import Damaged, Refused
@@ -56,7 +56,7 @@ def _refuse_several(archive: Archive, what: str) -> None:
     if "/" in what or os.path.exists(what):
         return
     with suppress(Damaged):
-        if subjects.release_named(archive, what) or subjects.names_a_run(archive, what):
+        if naming.release_named(archive, what) or naming.names_a_run(archive, what):
             raise Refused(
                 f"{what} holds several Refs. Name the source or the artifact itself. See: arno lineage {what}"
             )
@@ -64,11 +64,11 @@ def _refuse_several(archive: Archive, what: str) -> None:
 
 def _artifacts(archive: Archive, what: str, location: str, is_digest: bool) -> set[str]:
     """A step's output, by its digest or by the URI of anything in it."""
-    if address := subjects.address_at(archive, location):
+    if address := naming.address_at(archive, location):
         return {address} if archive.storage.names(address) else set()
     if not is_digest or len(what) < _SHORTEST_DIGEST:
         return set()
-    refs = subjects.artifacts_named(archive, what)
+    refs = naming.artifacts_named(archive, what)
     for address in () if refs else archive.listed("steps"):
         if address.endswith("/manifest.json") and address.count("/") == 8:
             with suppress(Damaged):
@@ -80,7 +80,7 @@ def _artifacts(archive: Archive, what: str, location: str, is_digest: bool) -> s
 def _pinned(archive: Archive, what: str, location: str, is_digest: bool) -> set[str]:
     """Every version that was ever pinned of the files at or under a location, or in the pin with a digest."""
     found = set()
-    for ref in subjects.pins(archive):
+    for ref in naming.pins(archive):
         with suppress(Damaged, PermissionError):  # what cannot be read is reported when the namespace is surveyed
             manifest = Manifest.load(archive.storage, Folder(ref.address).manifest)
             base = manifest.location or str(manifest.copy_of)
@@ -113,7 +113,7 @@ def erased_by_format_1(archive: Archive, location: str) -> list[str]:
     parts, found = location.split("/"), []
     places = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
     folders = {layout.source(archive.root(level), place) for level in archive.site.zones for place in places}
-    for ref in (ref for ref in subjects.pins(archive) if Folder(ref.address).parent in folders):
+    for ref in (ref for ref in naming.pins(archive) if Folder(ref.address).parent in folders):
         tombstone = tombstones.find(archive.storage, ref.address)
         if tombstone and tombstone.kind == "withdrawn" and not (tombstone.withdrawals or tombstone.lifted):
             found.append(ref.address)

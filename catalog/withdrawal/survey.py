@@ -9,14 +9,14 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from arno.catalog import schema, subjects
+from arno.catalog import naming, schema
 from arno.catalog.archive import Archive
 from arno.catalog.index import select
 from arno.encoding import refs_in
 from arno.errors import Damaged
 from arno.namespace.approvals import Declassification
-from arno.namespace.history import Attempt, Call, Release, Result, Run
-from arno.namespace.jobs import Spec
+from arno.namespace.history import Attempt, Call, Record, Release, Result, Run
+from arno.namespace.jobs import JobSpec, Spec
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
 from arno.namespace.signing import peek
@@ -24,7 +24,7 @@ from arno.namespace.tombstones import Tombstone
 from arno.ref import Ref
 
 # How deep the documents lie under each folder. What lies deeper is an artifact's own.
-_DEPTHS = {"runs": 3, "steps": 4, "sources": 3, "releases": 2, "code": 1}
+_DEPTHS = {"runs": 3, "steps": 4, "jobs": 2, "sources": 3, "releases": 2, "code": 1}
 
 
 class Survey:
@@ -33,6 +33,7 @@ class Survey:
         self.runs: dict[str, Run] = {}
         self.results: defaultdict[str, dict[str, Result]] = defaultdict(dict)  # by run, and by address
         self.calls: defaultdict[str, dict[tuple[str, int], Call]] = defaultdict(dict)  # by run
+        self.call_files: defaultdict[str, dict[str, tuple[Call, ...]]] = defaultdict(dict)  # by run, and by address
         self.attempts: dict[str, Attempt] = {}
         self.releases: dict[str, Release] = {}
         self.tombstones: dict[str, Tombstone] = {}
@@ -72,8 +73,14 @@ class Survey:
             case ["runs", run, "result.json"]:
                 self.results[run][address] = peek(storage, address, Result)
             case ["runs", run, "calls", _]:
-                call = peek(storage, address, Call)
-                self.calls[run][call.key, call.occurrence] = call
+                self.call_files[run][address] = calls = self.archive.calls_in(address)
+                self.calls[run] |= {(call.key, call.occurrence): call for call in calls}
+            case ["jobs", _, "spec.json"]:
+                for data in JobSpec.load(storage, address).attempts:
+                    self.attempts.setdefault(data["address"], Attempt.parse(data, storage.uri(address)))
+            case ["steps", _, _, "record.json"]:  # it is read after the attempts beneath it, and has the last word
+                attempt = peek(storage, address, Record).attempt
+                self.attempts[attempt.address] = attempt
             case ["steps", _, _, _, "attempt.json"]:
                 self.attempts[folder] = peek(storage, address, Attempt)
             case ["steps", _, _, _, "spec.json"]:
@@ -103,12 +110,12 @@ class Survey:
         folder = manifest.location or manifest.copy_of or self.storage.uri(Folder(address).out)
         self._note(address, folder, ((file.path, file.sha256) for file in manifest.files))
         # A source may be an artifact's own folder.
-        if within := subjects.address_at(self.archive, manifest.location or manifest.copy_of or ""):
+        if within := naming.address_at(self.archive, manifest.location or manifest.copy_of or ""):
             self.inputs[address].add(within)
 
     def _read_unfinished_copies(self) -> None:
         """A source that is copied gets its manifest last."""
-        for ref in subjects.pins(self.archive):
+        for ref in naming.pins(self.archive):
             if ref.address not in self.digests:
                 with self._reading(out := Folder(ref.address).out):
                     files = self.storage.walk(out).items()

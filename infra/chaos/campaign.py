@@ -15,13 +15,15 @@ from typing import Any
 import lancedb
 
 from arno import Ref, Site
-from arno.backends.desk import Desk
+from arno.backends.local_ledger import Ledger
+from arno.catalog import schema
 from arno.engine.workspace import Workspace
 from arno.namespace.history import Attempt, Record
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import faults as wrong_files
 from arno.namespace.releases import load as load_release
 from infra.chaos.faults import FAULTS
+from infra.chaos.flow import CALLS
 from infra.testbed.campus import Campus
 from infra.testbed.daemons import wait_for
 
@@ -30,9 +32,8 @@ ROUND_SECONDS = 400
 
 
 def _attempts(workspace: Workspace) -> list[Attempt]:
-    index = workspace.index
-    claimed = {(call.key, call.generation) for run in index.runs() for call in index.calls(run.id)}
-    return [attempt for key, generation in sorted(claimed, key=str) for attempt in index.attempts(key, generation)]
+    stored = workspace.index.documents(Attempt, schema.attempts.c.project == workspace.site.project)
+    return sorted((Attempt.parse(data, "The catalog") for data in stored), key=lambda attempt: attempt.address)
 
 
 def play(campus: Campus, project: str, seed: int, most: int, only: Container[str] = ()) -> tuple[Any, Counter[str]]:
@@ -92,7 +93,7 @@ def _jobs(campus: Campus, workspace: Workspace) -> list[str]:
         if job["type"] == "SUBMISSION" and job["status"] in ("PENDING", "RUNNING")
     ]
     desk = workspace.site.targets["gb10"]
-    busy = Desk(desk.workdir, desk.cpus, desk.memory, desk.gpus, True).load()[0] != desk.cpus
+    busy = Ledger(desk.workdir, desk.cpus, desk.memory, desk.gpus, True).load()[0] != desk.cpus
     return ["a worker on the desk"] * busy + on_ray + campus.run("squeue", "-h", "-o", "%j %T %R").splitlines()
 
 
@@ -106,7 +107,7 @@ def _check(campus: Campus, workspace: Workspace) -> None:
     records = [name for name in storage.walk(steps) if name.endswith("/record.json")]
     commits = Counter(attempt.key for attempt in attempts if attempt.state == "done")
     assert commits == Counter(name.partition("/")[0] for name in records), "the catalog and the namespace disagree"
-    assert list(commits.values()) == [1] * 5, f"a step was committed twice: {commits}"
+    assert list(commits.values()) == [1] * CALLS, f"a step was committed twice: {commits}"
     for name in records:
         output: Ref = workspace.keyring.load(storage, f"{steps}/{name}", Record).output
         files = workspace.artifacts.files(output)

@@ -7,6 +7,9 @@ from functools import partial
 
 from arno import Context, Needs, Ref, flow, publish, step
 
+ON_DESK, ON_SLURM = 120, 120
+CALLS = 5 + ON_DESK + ON_SLURM
+
 
 def stir(text: str) -> str:
     time.sleep(0.25)
@@ -49,6 +52,13 @@ def train(ctx: Context, shards: Ref, number: int) -> str:
 
 
 @step
+def sample(ctx: Context, texts: Ref, number: int) -> str:
+    text = stir(ctx.path(texts / f"{number % 16}.txt").read_text() + str(number))
+    (ctx.out / "sample").write_text(text)
+    return text
+
+
+@step
 def index(ctx: Context, shards: Ref, models: list[Ref]) -> None:
     import lancedb
 
@@ -58,11 +68,14 @@ def index(ctx: Context, shards: Ref, models: list[Ref]) -> None:
 
 @flow
 def main() -> dict[str, object]:
-    shards = spread(begin.with_options(on="gb10")())
+    texts = begin.with_options(on="gb10")()
+    on_desk = sample.with_options(on="gb10").map(texts, range(ON_DESK))
+    shards = spread(texts)
+    on_slurm = sample.with_options(on="xe9640", calls_per_job=20).map(texts, range(ON_DESK, ON_DESK + ON_SLURM))
     models = train.map(shards, [0, 1]).result()
     built = index.with_options(on="gb10")(shards, models)
     return {
         "release": publish("chaos", {"index": built}),
-        "digests": [ref.digest for ref in (shards, *models)],
+        "digests": [ref.digest for ref in (shards, *models, *on_desk.result(), *on_slurm.result())],
         "index": built,
     }

@@ -59,7 +59,7 @@ class Campus:
 
     def __init__(self, folder: Path, frugal: bool = False) -> None:
         """A `frugal` one spares the cores by dropping what Ray's actors print, and Prefect's housekeeping."""
-        self.frugal = frugal
+        self.frugal, self.prefect_port = frugal, 14200
         self.folder, self.daemons = folder, Daemons(folder / "daemons")
         self.site, self.mount = folder / "site.toml", folder / "mnt"
         for name in ("home", "mnt", "ssh", "slurm/state", "slurm/dev", "minio"):
@@ -84,7 +84,8 @@ class Campus:
 
     @property
     def prefect_variables(self) -> dict[str, str]:
-        return {"PREFECT_API_URL": "http://127.0.0.1:14200/api", "PREFECT_API_AUTH_STRING": f"arno:{self.secret}"}
+        url = f"http://127.0.0.1:{self.prefect_port}/api"
+        return {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": f"arno:{self.secret}"}
 
     def _env(self, **more: str) -> dict[str, str]:
         base = {name: value for name, value in self.variables.items() if name != "ARNO_SITE"}
@@ -140,11 +141,10 @@ class Campus:
         if self.frugal:
             idle = ("EVENT_PERSISTER", "CANCELLATION_CLEANUP", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS")
             env |= {f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in idle}
-        self.daemons.start(
-            "prefect", [sys.executable, "-m", "prefect", "server", "start", "--host=127.0.0.1", "--port=14200"], env
-        )
+        place = ["--host=127.0.0.1", f"--port={self.prefect_port}"]
+        self.daemons.start("prefect", [sys.executable, "-m", "prefect", "server", "start", *place], env)
         if wait:
-            wait_for(lambda: _listening(14200), f"Prefect; see {self.daemons.folder}")
+            wait_for(lambda: _listening(self.prefect_port), f"Prefect; see {self.daemons.folder}")
 
     def start_storage(self) -> None:
         quiet = {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off", "MC_UPDATE": "off"}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from arno import host
-from arno.patience import pauses
+from arno.waiting import pauses
 
 
 def wait_for(ready: Callable[[], object], what: str, seconds: float = 180) -> None:

@@ -3,19 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from arno import resolver
+from arno.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from arno.catalog.client import Catalog
-    from arno.engine.flows import flow
-    from arno.engine.inputs import listing, release, source
+    from arno.engine.flow import flow
+    from arno.engine.inputs import listing, recorded_source, release, source
     from arno.engine.publishing import declassify, publish
-    from arno.engine.steps import step
+    from arno.engine.step import step
     from arno.errors import ArnoError, Refused, StepFailed
     from arno.needs import Needs
-    from arno.ref import Ref
+    from arno.ref import File, Ref
+    from arno.retrieval.search import search
     from arno.site import Site
-    from arno.tasks.searching import search
     from arno.worker.context import Context
 
 # Names load on first use: a worker has no Prefect, and `arno --help` has no time for it.
@@ -23,25 +24,28 @@ _HOMES = {
     "ArnoError": "errors",
     "Catalog": "catalog.client",
     "Context": "worker.context",
+    "File": "ref",
     "Needs": "needs",
     "Ref": "ref",
     "Refused": "errors",
     "Site": "site",
     "StepFailed": "errors",
     "declassify": "engine.publishing",
-    "flow": "engine.flows",
+    "flow": "engine.flow",
     "listing": "engine.inputs",
     "publish": "engine.publishing",
+    "recorded_source": "engine.inputs",
     "release": "engine.inputs",
-    "search": "tasks.searching",
+    "search": "retrieval.search",
     "source": "engine.inputs",
-    "step": "engine.steps",
+    "step": "engine.step",
 }
 
 __all__ = [
     "ArnoError",
     "Catalog",
     "Context",
+    "File",
     "Needs",
     "Ref",
     "Refused",
@@ -51,11 +55,21 @@ __all__ = [
     "flow",
     "listing",
     "publish",
+    "recorded_source",
     "release",
     "search",
     "source",
     "step",
 ]
+
+
+def _artifacts_of_the_site() -> Any:
+    from arno.namespace import artifacts
+
+    return artifacts.of_site()
+
+
+resolver.fallback = _artifacts_of_the_site
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,10 @@
 """Errors that are shown to people without a traceback."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_NO_SPACE = ("No space left on device", "Disk quota exceeded", "XMinioStorageFull", "minimum free drive threshold")
 
 
 class ArnoError(Exception):
@@ -14,6 +17,10 @@ class Refused(ArnoError):
     """The input cannot be accepted. Raised in a step, it is never retried, and the command exits with status 2."""
 
 
+class Withdrawn(Refused):
+    """A release was withdrawn."""
+
+
 class StepFailed(ArnoError):
     """A step ended without a result."""
 
@@ -24,6 +31,11 @@ class Cancelled(ArnoError):
 
 class Damaged(ArnoError):
     """Stored bytes are missing, or are not what was recorded."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Libraries that wrap the system's error, and S3, leave only its words."""
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(s in str(error) for s in _NO_SPACE)
 
 
 def choices(wrong: str, valid: Iterable[str]) -> str:

@@ -78,14 +78,21 @@ def is_alive(token: str) -> bool:
     return process_token(int(token.partition(":")[0])) == token
 
 
-def await_any(tokens: Iterable[str], seconds: float) -> None:
-    """Pause until one of these processes ends, or for `seconds`. Before Linux 5.3 this returns at once."""
-    with ExitStack() as stack, suppress(OSError, AttributeError):
+def await_any(tokens: Iterable[str], seconds: float, readable: int) -> bool:
+    """Pause until one of these processes ends, a descriptor can be read, or `seconds` pass. True if one has ended."""
+    with ExitStack() as stack:
         ends = select.poll()
+        ends.register(readable, select.POLLIN)
         for token in tokens:
-            ends.register(descriptor := os.pidfd_open(int(token.partition(":")[0])))
-            stack.callback(os.close, descriptor)
-        ends.poll(1000 * seconds)
+            try:
+                ends.register(descriptor := os.pidfd_open(int(token.partition(":")[0])))
+            except ProcessLookupError:
+                return True
+            except (OSError, AttributeError):  # before Linux 5.3
+                seconds = min(seconds, 0.01)
+            else:
+                stack.callback(os.close, descriptor)
+        return any(descriptor != readable for descriptor, _ in ends.poll(1000 * seconds))
 
 
 def descendants(pid: int) -> list[int]:
@@ -112,3 +119,10 @@ def locked(path: Path) -> Iterator[IO[str]]:
     with path.open("a") as handle:
         fcntl.flock(handle, fcntl.LOCK_EX)
         yield handle
+
+
+def no_space(error: OSError) -> str:
+    place = error.filename or f"Arno's files, such as {home()}"
+    return (
+        f"The disk or the quota that holds {place} is full. Free some space there, or set ARNO_HOME to another place."
+    )

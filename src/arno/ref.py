@@ -6,14 +6,11 @@ from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path, PurePosixPath
 from textwrap import shorten
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, NamedTuple, Protocol, cast
 
+from arno import resolver
 from arno.errors import Refused, some
 from arno.values import Level, show_size
-
-if TYPE_CHECKING:
-    from arno.namespace.artifacts import Artifacts
-    from arno.namespace.manifests import File
 
 # A run listens here, because what its flow has read may flow into any later step.
 on_read: ContextVar[Callable[["Ref"], None] | None] = ContextVar("on_read", default=None)
@@ -25,6 +22,23 @@ def announce_read(ref: "Ref") -> None:
     own = on_read.get()
     for listener in [own] if own else list(listeners):
         listener(ref)
+
+
+class File(NamedTuple):
+    """One file of a Ref, as it was recorded."""
+
+    path: str
+    size: int
+    sha256: str  # in a listing, empty if the file was not read
+
+
+class Resolver(Protocol):
+    def uri(self, ref: "Ref") -> str: ...
+    def value(self, ref: "Ref") -> Any: ...
+    def files(self, ref: "Ref") -> list[File]: ...
+    def path(self, ref: "Ref") -> Path: ...
+    def is_intact(self, ref: "Ref") -> bool: ...
+    def select(self, ref: "Ref", paths: Iterable[str]) -> "Ref": ...
 
 
 class Unknown(BaseException):
@@ -46,8 +60,7 @@ class Ref:
     @property
     def uri(self) -> str:
         """Where other programs find the files."""
-        artifacts = self._artifacts()
-        return artifacts.storage.uri(artifacts.locate(self))
+        return self._artifacts().uri(self)
 
     @property
     def value(self) -> Any:
@@ -63,7 +76,7 @@ class Ref:
         """The files on this host: in place on a mount, and otherwise in the local cache."""
         return self._read().path(self)
 
-    def files(self) -> "list[File]":
+    def files(self) -> list[File]:
         """The `path`, `size` and `sha256` of each file, as they were recorded."""
         return self._read().files(self)
 
@@ -73,9 +86,7 @@ class Ref:
 
     def only(self, paths: Iterable[str]) -> "Ref":
         """Some files of a listing. They are copied for a target that cannot reach them, as a whole listing is not."""
-        from arno.namespace import listings
-
-        return listings.select(self._artifacts(), self, paths)
+        return self._artifacts().select(self, paths)
 
     def __truediv__(self, subpath: str) -> "Ref":
         inner = PurePosixPath(subpath)
@@ -106,13 +117,11 @@ class Ref:
         )
         return f"{text}<table>{''.join(rows)}</table>"
 
-    def _read(self) -> "Artifacts":
+    def _read(self) -> Resolver:
         announce_read(self)
         return self._artifacts()
 
-    def _artifacts(self) -> "Artifacts":
-        from arno.namespace import artifacts  # the one import against the layers: a Ref resolves where it is read
-
+    def _artifacts(self) -> Resolver:
         if not self.digest:
             raise Unknown
-        return artifacts.current()
+        return resolver.current()

@@ -3,6 +3,8 @@
 import getpass
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +15,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from arno import host
 from arno.errors import Refused, choices
 from arno.host import home
+from arno.kinds import KINDS, Kind
 from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
 
 
@@ -86,21 +89,27 @@ class Target(Settings):
 
     @model_validator(mode="after")
     def _coherent(self) -> "Target":
-        if self.kind == "ray" and not self.address:
-            raise ValueError("a ray target needs the address of its Jobs API, as in http://ray.example.org:8265")
-        if self.kind == "process" and self.nodes > 1:
-            raise ValueError("a process target is one machine, so nodes must be 1")
+        if self.traits.needs_address and not self.address:
+            raise ValueError(
+                f"a {self.kind} target needs the address of its Jobs API, as in http://ray.example.org:8265"
+            )
+        if self.traits.one_machine and self.nodes > 1:
+            raise ValueError(f"a {self.kind} target is one machine, so nodes must be 1")
         if self.gpus and not (self.gpu_memory or self.unified_memory):
             raise ValueError("a target with GPUs needs gpu_memory, or unified_memory = true")
-        if self.kind != "slurm" and any(env.image for env in self.envs.values()):
+        if not self.traits.runs_images and any(env.image for env in self.envs.values()):
             raise ValueError("only a slurm target runs images")
         without_secret(self.address or "")
         return self
 
     @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
+    @property
     def here(self) -> bool:
         """Whether its workers are processes on the machine that runs the flow."""
-        return self.kind == "process" and not self.ssh
+        return self.traits.one_machine and not self.ssh
 
 
 class Inference(Settings):
@@ -145,6 +154,7 @@ class Site(Settings):
     policy: Policy = Policy()
     inference: dict[str, Inference] = {}
     targets: dict[str, Target] = Field(min_length=1)
+    _file: str | None = None
 
     @field_validator("catalog")
     @classmethod
@@ -175,8 +185,35 @@ class Site(Settings):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None, project: str | None = None) -> "Site":
-        """Read a site file and the user's overlay. The defaults are `ARNO_SITE` and `ARNO_PROJECT`."""
-        path = path or os.environ.get("ARNO_SITE")
+        """Read a site file and the user's overlay. The defaults are `ARNO_SITE` and `ARNO_PROJECT`.
+
+        Within a flow, the defaults are the site and the project of its run.
+        """
+        if _in_use and not path:
+            if project in (None, _in_use[-1].project):
+                return _in_use[-1]
+            return _in_use[-1].of_project(str(project))
+        return cls._read(path or os.environ.get("ARNO_SITE"), project)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What another Arno process needs in order to load this site."""
+        return {"ARNO_PROJECT": self.project} | ({"ARNO_SITE": self._file} if self._file else {})
+
+    def of_project(self, project: str) -> "Site":
+        return self._read(self._file, project)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """For a flow's own code, which names no site as it calls `source` or reads a Ref, in whichever thread."""
+        _in_use.append(self)
+        try:
+            yield
+        finally:
+            _in_use.remove(self)
+
+    @classmethod
+    def _read(cls, path: str | os.PathLike[str] | None, project: str | None) -> "Site":
         files = [Path(path).expanduser()] if path else []
         if (overlay := home() / "site.toml").exists() and not any(f.exists() and f.samefile(overlay) for f in files):
             files.append(overlay)
@@ -197,17 +234,22 @@ class Site(Settings):
         if "targets" not in data:
             data["targets"] = {"local": _this_machine()}
         try:
-            return cls.model_validate(_fill(data, {"{user}": getpass.getuser(), "{project}": project}))
+            site = cls.model_validate(_fill(data, {"{user}": getpass.getuser(), "{project}": project}))
         except ValidationError as error:
             keys = [
                 key for model in (cls, Target, Environment, Inference, Policy, S3, Cache) for key in model.model_fields
             ]
             raise Refused(f"In {' with '.join(map(str, files))}: {explain(error, keys)}") from None
+        site._file = os.path.abspath(files[0]) if path else None
+        return site
 
     def target(self, name: str) -> Target:
         if name not in self.targets:
             raise Refused(f"The site has no target named {name}. {choices(name, self.targets)}")
         return self.targets[name]
+
+
+_in_use: list[Site] = []
 
 
 def read_toml(file: Path, what: str) -> dict[str, Any]:

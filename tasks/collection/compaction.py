@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from arno import Context, Needs, Ref, step
+from arno.documents import Reading
 from arno.tasks import tables
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.formats import Reading
 
 
 @step(id="arno.tasks.collection.compaction.compact", version=1, needs=Needs(memory="2GB"))

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from arno import Context, Ref, step
-from arno.tasks import models, passages, sizing, tables
+from arno.retrieval import models
+from arno.tasks import passages, sizing, tables
 from arno.tasks.collection import inventory, layers
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from arno import ArnoError, Context, Ref, step
-from arno.namespace.manifests import File
+from arno import ArnoError, Context, File, Ref, step
+from arno.documents import UNREAD, Reader, Reading, Unreadable, mended_readers
 from arno.tasks import sizing
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.formats import UNREAD, Reader, Reading, Unreadable, mended_readers
 
 _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
 

@@ -6,10 +6,10 @@ from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arno import Ref
-from arno.tasks import formats, tables
+from arno import Ref, documents
+from arno.documents import Reading
+from arno.tasks import tables
 from arno.tasks.collection import layers
-from arno.tasks.formats import Reading
 
 CHANGING = "changing"
 
@@ -32,7 +32,7 @@ def listed(listing: Ref, reading: Reading) -> list[Entry]:
 
 def entries(files: Iterable[Any], reading: Reading, withdrawn: Container[str] = ()) -> Iterator[Entry]:
     """As far as a listing tells. A key holds no name, so a renamed file is not read again."""
-    how = {kind: json.dumps([kind, reading.affecting(kind)]) for kind in formats.SUFFIXES}
+    how = {kind: json.dumps([kind, reading.affecting(kind)]) for kind in documents.SUFFIXES}
     for path, size, sha256 in files:
         if path in withdrawn:
             yield Entry(path, None, "withdrawn", "Its contents were withdrawn. See: arno withdraw")

@@ -7,12 +7,11 @@ from typing import Any
 
 import arno
 from arno import Ref, Refused
-from arno.engine.inputs import was_reused
-from arno.namespace.releases import Withdrawn
-from arno.tasks import models
+from arno.documents import Reading
+from arno.errors import Withdrawn
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.layers import Layers
-from arno.tasks.formats import Reading
+from arno.tasks.models import on_hub, pin_model
 from arno.values import within
 
 # Trained for retrieval in Italian and English among others, with a 512-token window, under Apache 2.0.
@@ -68,9 +67,9 @@ def plan(
         )
 
     # A collection keeps its model until it is given another, whatever the hub or a later Arno now prefers.
-    same = bool(parts) and (not model or (model == before["settings"]["model_name"] and models.on_hub(model)))
+    same = bool(parts) and (not model or (model == before["settings"]["model_name"] and on_hub(model)))
     model = model or before["settings"].get("model_name", DEFAULT_MODEL)
-    pinned = parts["model"] if same and parts["model"].is_intact() else models.pin_model(str(model))
+    pinned = parts["model"] if same and parts["model"].is_intact() else pin_model(str(model))
     settings: dict[str, Any] = {
         "reading": reading.to_json(),
         "model_name": model,
@@ -128,13 +127,13 @@ def _refuse_another_model(name: str) -> None:
         pass  # it is a new collection
 
 
-def result(label: str, built: Ref, vectors: Ref | None, new: bool) -> dict[str, Any]:
+def result(label: str, built: Ref, embedded: int, new: bool) -> dict[str, Any]:
     value = built.value
     untouched = {"added": 0, "changed": 0, "removed": 0, "unchanged": value["documents"]}
     aside = inventory.read(built / "collection/files.parquet", set_aside=True) if value["skipped"] else []
     return {
         "release": label,
         "documents": (value["changes"] if new else untouched) | {"skipped": value["skipped"]},
-        "embedded": vectors.value["rows"] if vectors and not was_reused(vectors) else 0,
+        "embedded": embedded,
         "skipped": [{"path": e.path, "reason": e.reason, "detail": e.detail} for e in aside[:_LISTED]],
     }

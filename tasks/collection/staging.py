@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from arno import Context
-from arno.tasks import indexes, tables
+from arno.documents import Document
+from arno.retrieval import index as search_index
+from arno.tasks import tables
 from arno.tasks.collection import layers
 from arno.tasks.collection.layers import Shard
-from arno.tasks.formats import Document
 
 
 def document_table(rows: list[dict[str, Any]]) -> Any:
@@ -25,7 +26,9 @@ class Staged:
         import pyarrow as pa
 
         self.ctx, self.file = ctx, ctx.scratch / "rows.arrow"
-        schema = indexes.schema().append(pa.field("document", pa.string())).append(pa.field("words", pa.binary(16)))
+        schema = (
+            search_index.schema().append(pa.field("document", pa.string())).append(pa.field("words", pa.binary(16)))
+        )
         documents, words = [document_table([])], []
         with pa.ipc.new_stream(self.file, schema) as writer:
             for table in layers.rows(ctx, passages, layers.distinct([layers.keys(paths)])):
@@ -59,7 +62,7 @@ def _named(passages: list[dict[str, Any]], paths: dict[Any, list[str]]) -> Itera
     """The index's rows for some passages: once for each file that has those contents."""
     rows = []
     for passage in passages:
-        document, tags = Document(passage["record"], passage["row"], (), {}), indexes.tags(passage["metadata"])
+        document, tags = Document(passage["record"], passage["row"], (), {}), search_index.tags(passage["metadata"])
         for path in paths[passage["key"]]:
             name = layers.key(path, identifier := document.id(path))
             version = layers.key(name.hex(), passage["digest"].hex())

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
+from arno.documents import Reading, scans
 from arno.tasks import indexes, sections, tables
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.layers import Layers
 from arno.tasks.collection.staging import Staged, document_table
-from arno.tasks.formats import Reading, scans
 
 
 @step(id="arno.tasks.collection.updating.update", version=1, needs=Needs(memory="2GB"))

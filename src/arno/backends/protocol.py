@@ -1,7 +1,8 @@
-"""What every backend meets. `tests/test_backends.py` holds the contract."""
+"""What every backend meets. `tests/campus/test_backends.py` holds the contract."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from arno.errors import ArnoError
 from arno.namespace.jobs import Ending
@@ -11,7 +12,7 @@ from arno.site import Environment
 
 @dataclass(frozen=True)
 class Submission:
-    name: str  # unique, and the same each time that this attempt is submitted
+    name: str  # unique, and the same each time that it is submitted; jobs that are alike may be NAME_0, NAME_1, ...
     arguments: tuple[str, ...]  # for `python -m arno.worker`
     environment: Environment | None  # None: the target's default
     share: Share
@@ -19,7 +20,12 @@ class Submission:
     minutes: float | None = None
     resumable: bool = False
     stop_seconds: float = 25
-    imports: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()  # modules that a warm parent may have imported
+
+
+class JobId(NamedTuple):
+    name: str
+    handle: str | None  # None if it was never learnt
 
 
 @dataclass(frozen=True)
@@ -36,17 +42,29 @@ class JobState:
 
 
 class Busy(ArnoError):
-    """The target keeps no queue, and has no room now."""
+    """The target has no room for the job now, not even in its queue."""
 
 
 class Backend(Protocol):
-    def submit(self, job: Submission) -> str:
-        """Start a job and give its handle. Raises `Busy`, `Refused`, or `Away` if it may or may not have started."""
+    def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
+        """Start jobs. For each it gives a handle, `Busy`, `Refused`, or `Away` if it may or may not have started."""
 
-    def poll(self, name: str, handle: str | None) -> JobState:
-        """The state of a job, found by its name when the handle was never learnt."""
+    def poll(self, jobs: Sequence[JobId]) -> list[JobState]:
+        """The state of each job, found by its name where it has no handle."""
 
-    def cancel(self, name: str, handle: str | None) -> None:
-        """Ask a job to stop, if it still runs."""
+    def cancel(self, jobs: Sequence[JobId]) -> None:
+        """Ask jobs to stop, if they still run."""
 
     def load(self) -> Load: ...
+
+    def most_jobs(self) -> int:
+        """How many jobs one run may have there at a time."""
+
+    def most_alike(self) -> int:
+        """How many jobs may be numbered under one name, as the tasks of an array."""
+
+    def poll_pause(self, jobs: int, quiet_seconds: float) -> float:
+        """How long to leave it alone between polls, when nothing has changed for a while."""
+
+    def processes(self, jobs: Sequence[JobId]) -> list[str]:
+        """The tokens of those that are processes of this machine, whose end can be waited for."""

@@ -2,17 +2,22 @@
 
 import os
 import shlex
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
 from arno.backends import shell
-from arno.backends.protocol import JobState, Submission
-from arno.errors import Refused
-from arno.patience import Away
+from arno.backends.protocol import JobId, JobState, Submission
+from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room
 from arno.site import Target
+from arno.waiting import Away
+
+T = TypeVar("T")
+_MOST_JOBS = 64  # each has a process on the head, even while it waits
 
 
 def _token() -> str | None:
@@ -44,11 +49,44 @@ class RayBackend:
             raise failure(f"{self.name} answered {response.status_code}: {shell.last_line(response.text)[:300]}")
         return response.json()
 
-    def submit(self, job: Submission) -> str:
+    def _each(self, function: Callable[[Any], T], jobs: Sequence[Any]) -> list[T]:
+        """The Jobs API takes one job a request, and its list of jobs is the cluster's whole history."""
+        with ThreadPoolExecutor(8) as pool:
+            return list((pool.map if len(jobs) > 1 else map)(function, jobs))
+
+    def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
+        def answer(job: Submission) -> str | ArnoError:
+            try:
+                return self._submit(job)
+            except (Away, Refused) as error:
+                return error
+
+        return self._each(answer, jobs)
+
+    def poll(self, jobs: Sequence[JobId]) -> list[JobState]:
+        return self._each(self._state, [job.name for job in jobs])
+
+    def cancel(self, jobs: Sequence[JobId]) -> None:
+        self._each(lambda job: self._request("POST", f"/api/jobs/{job.name}/stop"), jobs)
+
+    def most_jobs(self) -> int:
+        return _MOST_JOBS
+
+    def most_alike(self) -> int:
+        return 1
+
+    def poll_pause(self, jobs: int, quiet_seconds: float) -> float:
+        return min(5.0, 0.05 * jobs + quiet_seconds / 25)
+
+    def processes(self, jobs: Sequence[JobId]) -> list[str]:
+        return []
+
+    def _submit(self, job: Submission) -> str:
         env, room = job.environment or shell.default_environment(self.target), job.share.each
         body = {
             "submission_id": job.name,
-            "entrypoint": "exec " + shlex.join(["bash", "-c", "\n".join(shell.worker_lines(env, job.arguments))]),
+            "entrypoint": "exec "
+            + shlex.join(["bash", "-c", "\n".join(shell.worker_lines(env, shlex.join(job.arguments)))]),
             "entrypoint_num_cpus": room.cpus,
             "entrypoint_num_gpus": room.gpus or None,
             "entrypoint_memory": room.memory or None,
@@ -62,7 +100,7 @@ class RayBackend:
                 raise
         return job.name
 
-    def poll(self, name: str, handle: str | None) -> JobState:
+    def _state(self, name: str) -> JobState:
         try:
             if not (info := self._request("GET", f"/api/jobs/{name}")):
                 return JobState("absent")
@@ -83,9 +121,6 @@ class RayBackend:
                 ending = "memory" if "running low on memory" in message else "lost"
                 return JobState("ended", name, ending=ending, detail=message.partition("\n")[0][:300], nodes=nodes)  # type: ignore[arg-type]
         return JobState("running", name, nodes=nodes)
-
-    def cancel(self, name: str, handle: str | None) -> None:
-        self._request("POST", f"/api/jobs/{name}/stop")
 
     def load(self) -> Load:
         try:

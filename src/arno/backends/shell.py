@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from arno.host import home
-from arno.patience import Away
 from arno.site import Environment, Target
+from arno.waiting import Away
 
 TIMEOUT_SECONDS = 30.0
 _WITHHELD = (
@@ -47,9 +47,12 @@ def default_environment(target: Target) -> Environment:
     )
 
 
-def worker_lines(env: Environment, arguments: Sequence[str], prefix: Sequence[str] = ()) -> list[str]:
-    """Bash that sets an environment up and becomes the worker. -P keeps the working folder off sys.path."""
-    worker = " ".join(["exec", *map(shlex.quote, prefix), path(env.python), "-P -m arno.worker", shlex.join(arguments)])
+def worker_lines(env: Environment, arguments: str) -> list[str]:
+    """Bash that sets an environment up and becomes the worker. -P keeps the working folder off sys.path.
+
+    `arguments` is already quoted.
+    """
+    worker = f"exec {path(env.python)} -P -m arno.worker {arguments}"
     return [*(["set -e", *env.setup, "set +e"] if env.setup else []), "export PYTHONHASHSEED=0", worker]
 
 

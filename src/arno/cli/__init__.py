@@ -1,31 +1,30 @@
 """The `arno` command. Each command's module is imported only when it is used, so that `--help` is quick."""
 
+import argparse
 import atexit
-import gc
 import io
 import os
+import signal
 import sys
+from gc import freeze, set_threshold  # not `gc`, which here is the command
 from importlib import import_module
 
 from arno.cli import output
 from arno.cli.parser import parse
+from arno.engine import interrupts
 from arno.errors import ArnoError, Refused
 
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
-    gc.set_threshold(50_000)  # most of a short command is imports, which make little garbage
-    atexit.register(gc.freeze)
+    set_threshold(50_000)  # most of a short command is imports, which make little garbage
+    atexit.register(freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 gets escapes, not a crash
         sys.stdout.reconfigure(errors="backslashreplace")
     with output.reserved("--json" in words):
         try:
             arguments = parse(words)
-            for variable, value in (("ARNO_SITE", arguments.site), ("ARNO_PROJECT", arguments.project)):
-                if value:
-                    os.environ[variable] = os.path.abspath(value) if variable == "ARNO_SITE" else value
-            module, function = arguments.command.split(":")
-            return getattr(import_module(f"arno.cli.{module}"), function)(arguments) or 0
+            return _carry_out(arguments)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 0
@@ -34,3 +33,18 @@ def main(argv: list[str] | None = None) -> int:
             if "--json" in words:
                 output.document({"error": str(error) or type(error).__name__})
             return 2 if isinstance(error, Refused) else 1
+        finally:
+            if argv is None:  # all is recorded, and Ctrl-C while Prefect's logs are sent is no reason for a traceback
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _carry_out(arguments: argparse.Namespace) -> int:
+    module, function = arguments.command.split(":")
+    command = getattr(import_module(f"arno.cli.{module}"), function)
+    if module in ("site", "ui"):  # they work without a site file, and with one that is wrong
+        return command(arguments) or 0
+    from arno.site import Site
+
+    arguments.site = Site.load(arguments.site_file, arguments.project)
+    with arguments.site.in_use(), interrupts.counting():
+        return command(arguments) or 0

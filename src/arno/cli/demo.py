@@ -1,4 +1,4 @@
-"""`demo`: code search over this Python's own standard library."""
+"""`arno demo`: code search over this Python's own standard library."""
 
 import argparse
 import ast
@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from arno import host
-from arno.cli import releases, running
+from arno.cli import running
+from arno.cli.search import print_hits
+from arno.engine.run import Launch
 from arno.engine.workspace import Workspace
 
 SAMPLE_QUERY = "check whether a year is a leap year"
@@ -63,17 +65,17 @@ def _hash(text: str) -> int:
 
 
 def demo(arguments: argparse.Namespace) -> int:
-    workspace, folder = Workspace(), host.home() / "demo"
+    workspace, folder = Workspace(arguments.site), host.home() / "demo"
     print("Code search over Python's standard library: a docstring's summary is the query, its function the answer.")
     write_corpus(folder)
-    options = running.overrides(arguments, workspace)
+    options = running.overrides(arguments, Launch(site=workspace.site))
     values = {"source": str(folder), "name": "demo", "sensitivity": "public"}
     status = running.report(
         arguments, workspace, options, running.execute(running.find_flow("research"), values, options)
     )
     if not status and not arguments.json:
-        from arno.tasks.searching import search
+        from arno.retrieval.search import search
 
         print(f'\n$ arno search demo "{SAMPLE_QUERY}" -k 3', flush=True)
-        releases.print_hits(search("demo", SAMPLE_QUERY, 3))
+        print_hits(search("demo", SAMPLE_QUERY, 3))
     return status

@@ -3,12 +3,14 @@
 import json
 import math
 import os
-import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import IO, Any
+
+from arno.errors import is_disk_full
+from arno.text import printable
 
 _reserved: IO[str] | None = None
 _written = False
@@ -32,32 +34,39 @@ def reserved(for_json: bool) -> Iterator[None]:
     _reserved = None
 
 
-def plain(value: Any) -> Any:
-    """Strict JSON for values, documents and Refs."""
-    from arno.namespace import artifacts
+def _simple(value: Any) -> Any:
     from arno.ref import Ref
-    from arno.values import Value
 
     if isinstance(value, Ref):
-        artifacts.active.set(artifacts.current())  # or the site file is read again for each
         return {"uri": value.uri, "digest": value.digest, "sensitivity": value.sensitivity}
-    if isinstance(value, dict | Value):
-        return {key: plain(item) for key, item in dict(value).items()}
+    return dict(value)
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON for values, documents and Refs."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return {key: plain(item) for key, item in (value if isinstance(value, dict) else _simple(value)).items()}
 
 
-def document(value: Any) -> None:
+def document(value: Any, is_plain: bool = False) -> None:
+    """With `is_plain`, the caller vouches that it is strict JSON already, which spares a walk over a large one."""
     global _written
-    if not _written:
-        print(json.dumps(plain(value), indent=2), file=_reserved, flush=True)
-        _written = bool(_reserved)
+    if _written:
+        return
+    from pydantic_core import PydanticSerializationError, to_json
 
-
-def printable(text: str) -> str:
-    """Text from documents and logs may not steer the terminal."""
-    return re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+    data = value if is_plain else plain(value)
+    try:
+        text = to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode()
+    except (PydanticSerializationError, TypeError):  # a text that is not valid Unicode, or an earlier pydantic
+        text = json.dumps(data, indent=2)
+    print(text, file=_reserved, flush=True)
+    _written = bool(_reserved)
 
 
 def warning(text: str) -> None:
@@ -65,7 +74,12 @@ def warning(text: str) -> None:
 
 
 def failure(error: BaseException) -> None:
-    lines = [*getattr(error, "__notes__", []), f"arno: {error or 'interrupted'}" if str(error) else "arno: interrupted"]
+    text = str(error) or "interrupted"
+    if isinstance(error, OSError) and is_disk_full(error):
+        from arno import host
+
+        text = host.no_space(error)
+    lines = [*getattr(error, "__notes__", []), f"arno: {text}"]
     print(printable("\n".join(lines)), file=sys.stderr)
 
 

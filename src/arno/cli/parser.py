@@ -3,8 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from arno import __version__
 from arno.errors import Refused
+from arno.version import __version__
 
 RUN = "a run's id, a unique prefix of one, or last"
 
@@ -20,7 +20,7 @@ class Parser(argparse.ArgumentParser):
 def _common(parser: argparse.ArgumentParser) -> None:
     absent = argparse.SUPPRESS  # so that they work both before and after the command
     parser.add_argument("--json", action="store_true", default=absent, help="print one JSON document")
-    parser.add_argument("--site", metavar="FILE", default=absent, help="the site file (or ARNO_SITE)")
+    parser.add_argument("--site", dest="site_file", metavar="FILE", default=absent, help="the site file (or ARNO_SITE)")
     parser.add_argument("--project", metavar="NAME", default=absent, help="the project (or ARNO_PROJECT)")
 
 
@@ -52,64 +52,64 @@ def parse(words: list[str]) -> argparse.Namespace:
         )
 
     add_overrides(command("demo", "demo:demo", "run the research flow on a small real corpus"))
-    command("run", "running:run", "run a flow: research, index, sweep, or FILE.py:FLOW", open_ended=True)
-    command("plan", "running:plan", "show what a run would reuse, and where the rest would go", open_ended=True)
-    command("place", "placing:place", "ask the placement policy", open_ended=True)
+    command("run", "run:run", "run a flow: research, index, sweep, or FILE.py:FLOW", open_ended=True)
+    command("plan", "plan:plan", "show what a run would reuse, and where the rest would go", open_ended=True)
+    command("place", "place:place", "ask the placement policy", open_ended=True)
 
-    sub = command("search", "releases:search", "search a release")
+    sub = command("search", "search:search", "search a release")
     sub.add_argument("name", metavar="NAME[@VERSION]")
     sub.add_argument("query", metavar="QUERY")
     sub.add_argument("-k", type=int, default=10, help="how many documents (10)")
     sub.add_argument("--where", action="append", default=[], metavar="FIELD=VALUE", help="keep matching documents")
     sub.add_argument("--mode", choices=("vector", "keyword", "hybrid"), help="hybrid for a collection, else vector")
     command("releases", "releases:releases", "list releases").add_argument("name", nargs="?", metavar="NAME")
-    sub = command("get", "releases:get", "copy a release's parts to a folder")
+    sub = command("get", "get:get", "copy a release's parts to a folder")
     sub.add_argument("name", metavar="NAME[@VERSION]")
     sub.add_argument("part", nargs="?", metavar="PART", help="only this part")
     sub.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION)")
 
-    command("runs", "following:runs", "list runs").add_argument("-n", type=int, default=20, help="how many (20)")
-    sub = command("show", "following:show", "show a run's steps, attempts and result")
+    command("runs", "runs:runs", "list runs").add_argument("-n", type=int, default=20, help="how many (20)")
+    sub = command("show", "show:show", "show a run's steps, attempts and result")
     sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
     sub.add_argument("--html", nargs="?", const="", metavar="FILE", help="write its report as one page")
-    sub = command("logs", "following:logs", "print the logs of a run's steps")
+    sub = command("logs", "logs:logs", "print the logs of a run's steps")
     sub.add_argument("run", metavar="RUN", help=RUN)
     sub.add_argument("step", nargs="?", metavar="STEP")
-    sub = command("resume", "running:resume", "continue a run from its recorded code")
+    sub = command("resume", "resume:resume", "continue a run from its recorded code")
     sub.add_argument("run", metavar="RUN", help=RUN)
     add_overrides(sub)
-    command("cancel", "following:cancel", "stop a run and its jobs").add_argument("run", metavar="RUN", help=RUN)
+    command("cancel", "cancel:cancel", "stop a run and its jobs").add_argument("run", metavar="RUN", help=RUN)
 
     what = "a run, NAME[@VERSION], a digest, an artifact's URI, or a source's location"
-    sub = command("lineage", "asking:lineage", "show what something was made from, or what was made from it")
+    sub = command("lineage", "lineage:lineage", "show what something was made from, or what was made from it")
     sub.add_argument("what", metavar="WHAT", help=what)
     sub.add_argument("--down", action="store_true", help="show what was made from it")
     sub.add_argument("--svg", metavar="FILE", help="draw it")
-    sub = command("diff", "asking:diff", "name what differs between two runs or releases")
+    sub = command("diff", "diff:diff", "name what differs between two runs or releases")
     sub.add_argument("a", metavar="A")
     sub.add_argument("b", metavar="B")
-    sub = command("rerun", "rerunning:rerun", "run the recorded code on the recorded inputs, and compare")
+    sub = command("rerun", "rerun:rerun", "run the recorded code on the recorded inputs, and compare")
     sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
     sub.add_argument("--from", dest="first", metavar="STEP", help="keep the recorded outputs of the steps before it")
     sub.add_argument("--set", action="append", default=[], metavar="PARAMETER=VALUE", help="change a parameter")
     sub.add_argument("--tolerance", type=float, help="how far numbers may differ and be equivalent (0.0001)")
     sub.add_argument("--requirements", metavar="FILE", help="where to write the recorded library versions")
     add_overrides(sub)
-    command("verify", "asking:verify", "check bytes and signatures along the whole ancestry").add_argument(
+    command("verify", "verify:verify", "check bytes and signatures along the whole ancestry").add_argument(
         "what", metavar="WHAT", help=what
     )
-    sub = command("export", "asking:export", "write a run as OpenLineage events or an RO-Crate")
+    sub = command("export", "export:export", "write a run as OpenLineage events or an RO-Crate")
     sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
     sub.add_argument("--format", choices=("openlineage", "rocrate"), default="openlineage")
     sub.add_argument("--to", metavar="PATH")
-    sub = command("gc", "keeping:gc", "show, and on request delete, the files that nothing needs")
+    sub = command("gc", "gc:gc", "show, and on request delete, the files that nothing needs")
     action = sub.add_mutually_exclusive_group()
     action.add_argument("--delete", action="store_true", help="mark them, and delete those marked long enough ago")
     action.add_argument("--pin", metavar="RUN", help="keep a run's files for good")
     action.add_argument("--unpin", metavar="RUN")
     sub.add_argument("--keep-days", type=float, default=30, help="how long a run counts as recent (30)")
     sub.add_argument("--grace-hours", type=float, default=24, help="between marking and deleting (24)")
-    sub = command("withdraw", "withdrawing:withdraw", "erase data and all that was made from it, and keep it out")
+    sub = command("withdraw", "withdraw:withdraw", "erase data and all that was made from it, and keep it out")
     sub.add_argument(
         "what",
         nargs="?",
@@ -122,29 +122,31 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("--lift", action="store_true", help="let withdrawn contents in again; it takes a reason")
     command(
         "rebuild",
-        "keeping:rebuild",
+        "catalog:rebuild",
         "restore the catalog from the namespace",
         group("catalog", "look after the catalog"),
     )
-    sub = command("approve", "approving:approve", "list the requests that wait for approval, or answer one")
+    sub = command("approve", "approve:approve", "list the requests that wait for approval, or answer one")
     sub.add_argument("id", nargs="?", metavar="ID")
     sub.add_argument("--reason", default="", help="recorded with the answer")
     sub.add_argument("--refuse", action="store_true")
     sub.add_argument("--show", action="store_true", help="show the request and its answer")
 
-    sub = command("serve", "serving:serve", "run the built-in flows and scheduled collections as Prefect deployments")
+    sub = command("serve", "serve:serve", "run the built-in flows and scheduled collections as Prefect deployments")
     sub.add_argument("file", nargs="?", metavar="FILE", help="the collections to keep indexed")
     sub.add_argument("--flow", action="append", default=[], metavar="FILE.py:FLOW", help="serve this flow too")
     sub.add_argument("--limit", type=int, default=4, help="how many runs at once (4)")
-    sub = command("ui", "operating:ui", "give the address and password of the Prefect UI")
+    sub = command("ui", "ui:ui", "give the address and password of the Prefect UI")
     sub.add_argument("--open", action="store_true", help="open it in a browser")
     site = group("site", "write or check a site file")
-    sub = command("init", "operating:site_init", "write a commented site file", site)
+    sub = command("init", "site:site_init", "write a commented site file", site)
     sub.add_argument("file", nargs="?", default="site.toml", metavar="FILE")
-    command("key", "operating:site_key", "give the file of your public key, for the trusted_keys folder", site)
-    command("check", "checking:site_check", "try each zone, the catalog and each target", site)
+    command("key", "site:site_key", "give the file of your public key, for the trusted_keys folder", site)
+    command("check", "site_check:site_check", "try each zone, the catalog and each target", site)
 
-    arguments, rest = top.parse_known_args(words, argparse.Namespace(json=False, site=None, project=None, command=None))
+    arguments, rest = top.parse_known_args(
+        words, argparse.Namespace(json=False, site_file=None, project=None, command=None)
+    )
     if not arguments.command:
         top.print_help()
         top.exit(2 if rest else 0)

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from arno.cli import output
+from arno.text import printable
 from arno.values import counted
 
 _CHANGES = ("added", "changed", "removed", "unchanged", "skipped")
@@ -31,7 +32,7 @@ def _print_scores(result: dict[str, Any]) -> None:
     ]
     output.table(("Synthetic scores" if result["synthetic"] else "Scores", *MEASURES), rows)
     print(verdict(result))
-    print(output.printable(f"Release {result['release']} holds the {winner} model."))
+    print(printable(f"Release {result['release']} holds the {winner} model."))
 
 
 def _is_index(result: dict[str, Any]) -> bool:

@@ -1,26 +1,21 @@
-"""`run`, `plan` and `resume`."""
+"""Finding a flow, running it with its progress on the terminal, and showing how it ended."""
 
 import argparse
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from arno.backends import process
-from arno.cli import following, output, parameters
+from arno.backends.local import fork_server
+from arno.cli import output, parameters, run_view
 from arno.cli.parser import Parser, add_overrides, pairs
 from arno.code import functions
-from arno.encoding import decode
-from arno.engine import active
-from arno.engine.active import ActiveRun, Launch
-from arno.engine.rerunning import launch_like, recorded_flow
+from arno.engine.run import Launch, launch
 from arno.engine.tracebacks import own_traceback, users_code
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices
-from arno.namespace.history import Run, Start
 from arno.needs import Needs
-from arno.ref import Unknown
+from arno.worker.preloading import modules_for
 
 BUILT_IN = ("research", "index", "sweep")
 
@@ -50,14 +45,11 @@ def find_flow(name: str) -> Any:
     return found[function]
 
 
-def overrides(arguments: argparse.Namespace, workspace: Workspace, base: Start | None = None) -> Launch:
-    options = launch_like(workspace, base) if base else Launch()
+def overrides(arguments: argparse.Namespace, options: Launch) -> Launch:
+    options.conversation, options.tool = arguments.conversation, arguments.tool
     for step, target in pairs(arguments.on, "--on", "STEP=TARGET"):
-        workspace.site.target(target)
+        arguments.site.target(target)
         options.on[step] = target
-    for variable in ("conversation", "tool"):
-        if value := getattr(arguments, variable):
-            os.environ[f"ARNO_{variable.upper()}"] = value
     for name, value in pairs(arguments.needs, "--needs", "STEP.FIELD=VALUE"):
         step, _, field = name.rpartition(".")
         if not step:
@@ -67,7 +59,7 @@ def overrides(arguments: argparse.Namespace, workspace: Workspace, base: Start |
     return options
 
 
-def _prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, dict[str, Any], Launch]:
+def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, dict[str, Any], Launch]:
     words = arguments.rest
     if not words or words[0].startswith("-"):
         parser = Parser(prog=f"arno {verb}", epilog=f"For a flow's own flags: arno {verb} FLOW --help")
@@ -75,9 +67,9 @@ def _prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, 
         add_overrides(parser)
         parser.parse_args(words)
         parser.error("the flow must come before its flags")
-    workspace = Workspace()
+    workspace = Workspace(arguments.site)
     if verb == "run" and words[0] not in BUILT_IN and any(target.here for target in workspace.site.targets.values()):
-        process.nursery(())  # it starts while Prefect is imported
+        fork_server(modules_for((), real_gpu=False))  # it starts while Prefect is imported
     flow = find_flow(words[0])
     parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
     parameters.add_flags(parser, flow.body)
@@ -85,31 +77,19 @@ def _prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, 
     if verb == "run":
         parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
     parsed = parser.parse_args(words[1:], arguments)
-    return workspace, flow, parameters.values(parsed, flow.body), overrides(parsed, workspace)
-
-
-def run(arguments: argparse.Namespace) -> int:
-    workspace, flow, values, options = _prepare(arguments, "run")
-    if arguments.detach:
-        if options.on or options.needs:
-            raise Refused("--on and --needs cannot go with --detach: a deployment takes only the flow's parameters.")
-        url = flow.detach(**values)
-        output.document({"url": url}) if arguments.json else print(f"Handed over. Follow it at {url}")
-        return 0
-    return report(arguments, workspace, options, execute(flow, values, options))
+    return workspace, flow, parameters.values(parsed, flow.body), overrides(parsed, Launch(site=workspace.site))
 
 
 def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException | None:
     """Run a flow with its progress on the terminal, and give the error that ended it."""
-    from prefect.exceptions import TerminationSignal
+    from arno.engine.prefect.flow import STOPS
+    from arno.engine.prefect.terminal import display
 
-    from arno.cli.live import display
-
-    active.launch.set(options)
+    launch.set(options)
     with display() as options.progress:
         try:
             flow(**values)
-        except (Exception, KeyboardInterrupt, TerminationSignal) as error:
+        except (Exception, *STOPS) as error:
             return error
     return None
 
@@ -120,8 +100,8 @@ def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch,
         raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(own_traceback(error))
     ended = workspace.index.run(str(options.run_id))
     try:
-        view = following.view(workspace, ended)
-        output.document(view) if arguments.json else following.print_run(view, brief=True)
+        view = run_view.view(workspace, ended)
+        output.document(view, is_plain=True) if arguments.json else run_view.print_run(view, brief=True)
     finally:
         if ended.state == "cancelled":
             print(f"Run {ended.id} was cancelled. Its checkpoints are kept: arno resume {ended.id}", file=sys.stderr)
@@ -130,43 +110,3 @@ def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch,
                 error if isinstance(error, ArnoError) else ArnoError(f"The flow failed.\n{own_traceback(error)}")
             )
     return 0 if not error else 2 if isinstance(error, Refused) and ended.state != "cancelled" else 1
-
-
-def resume(arguments: argparse.Namespace) -> int:
-    workspace = Workspace()
-    earlier = workspace.index.run(arguments.run)
-    if earlier.rerun_of and earlier.state != "done":
-        raise Refused(f"Run {earlier.id} is a rerun, which starts afresh: arno rerun {earlier.rerun_of}")
-    if earlier.state == "done":
-        return report(arguments, workspace, Launch(run_id=earlier.id), None)
-    start = workspace.start(earlier.id, trusted=True)
-    options = overrides(arguments, workspace, start)
-    with recorded_flow(workspace, options, start) as flow:
-        error = execute(flow, {name: decode(value) for name, value in start.parameters.items()}, options)
-        return report(arguments, workspace, options, error)
-
-
-def plan(arguments: argparse.Namespace) -> int:
-    from arno.engine.page import Page
-    from arno.engine.runs import entered
-
-    workspace, flow, values, options = _prepare(arguments, "plan")
-    options.plan, complete = [], False
-    entry = Run(id="plan", project=workspace.site.project, flow=flow.name, user=workspace.user, started=0)
-    with (
-        entered(ActiveRun(workspace, entry, options, Page(entry.id))),
-        suppress(Unknown),
-        users_code("The flow failed"),
-    ):
-        flow.body(**values)
-        complete = True
-    if arguments.json:
-        output.document({"flow": flow.name, "steps": options.plan, "complete": complete})
-    else:
-        output.table(
-            ("Step", "State", "Target", "Reason"),
-            [[s[k] for k in ("name", "state", "target", "reason")] for s in options.plan],
-        )
-        if not complete:
-            print("The rest of the flow depends on the result of a step that has not run.")
-    return 2 if any(step["state"] == "refused" for step in options.plan) else 0

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from arno.catalog.withdrawal.orders import Order
 from arno.cli import output, running
 from arno.encoding import decode
-from arno.engine import versions
-from arno.engine.active import Launch
+from arno.engine import releasing
+from arno.engine.run import Launch
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Damaged
 from arno.namespace import layout, listings, releases, withdrawals
 from arno.namespace.history import Release
 from arno.ref import Ref
-from arno.tasks.models import require_stack
+from arno.retrieval.models import require_stack
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _examine(workspace: Workspace, order: Order, release: Release) -> Collection
     if release.parts["model"].address in reached:
         return Collection(release, obstacle="its model is withdrawn too")
     try:
-        releases.checked(workspace.storage, workspace.site, release.label, withdrawn_too=True, warn=output.warning)
+        releases.checked(workspace.storage, release.label, withdrawn_too=True, warn=output.warning)
         documents = decode(workspace.record(built).spec.arguments.get("documents"))
         if not isinstance(documents, Ref) or not workspace.artifacts.manifest(documents).is_listing:
             raise Damaged("the index flow did not make it")
@@ -62,16 +62,17 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
     """Publish the next version, with the same model and settings and without what is withdrawn. Gives its label."""
     from arno.flows.prune_flow import prune
 
-    assert collection.documents
+    listed = collection.documents
+    assert listed
     require_stack()
     old, standings = collection.release, withdrawals.everything(workspace.storage, workspace.keyring)
     barred = set().union(*(each.barred for each in standings))
     # An order that names a step's output is not met by leaving files out.
     met = [each.order for each in standings if each.barred and all(map(layout.is_source, each.order.artifacts))]
-    options = Launch(withdrawals=tuple(order.id for order in met))
+    options = Launch(site=workspace.site, withdrawals=tuple(order.id for order in met))
     values = {
         "collection": old.parts["collection"].whole(),
-        "documents": listings.without(workspace.artifacts, collection.documents, barred),
+        "documents": listings.without(workspace.storage, listed, workspace.artifacts.manifest(listed), barred),
         "withdrawals": list(options.withdrawals),
     }
     if error := running.execute(prune, values, options):
@@ -85,4 +86,4 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
         "replaces": old.version,
         "withdrawn": False,
     }
-    return versions.append(workspace, old.model_copy(update=changes)).label
+    return releasing.append(workspace, old.model_copy(update=changes)).label

@@ -12,7 +12,8 @@ Stamp = tuple[tuple[str, int], ...]
 
 def stamp() -> Stamp:
     """Changes whenever something is installed or removed."""
-    folders = [path for path in sys.path if path.endswith("-packages") or path in _python_path()]
+    added = _python_path()
+    folders = [path for path in sys.path if path.endswith("-packages") or path in added]
     return tuple((path, os.stat(path).st_mtime_ns) for path in dict.fromkeys(folders) if os.path.isdir(path))
 
 
@@ -41,14 +42,20 @@ def _providers(state: Stamp) -> dict[str, set[str]]:
     return providers
 
 
-def installed() -> dict[str, str]:
-    versions = {name: version for name, (version, _) in _distributions(stamp()).items()}
+@lru_cache(maxsize=2)
+def _versions(state: Stamp) -> dict[str, str]:
+    versions = {name: version for name, (version, _) in _distributions(state).items()}
     return versions | {"python": "{}.{}".format(*sys.version_info)}
+
+
+def installed() -> dict[str, str]:
+    return dict(_versions(stamp()))
 
 
 def providing(modules: Iterable[str]) -> dict[str, str]:
     """The versions of the libraries that these top-level modules belong to."""
-    versions, providers = installed(), _providers(stamp())
+    state = stamp()
+    versions, providers = _versions(state), _providers(state)
     names = {name for module in modules for name in providers.get(module, ())} - {"arno"}
     return {name: versions[name] for name in sorted({*names, "python"})}
 

@@ -46,16 +46,24 @@ def store(
     ), top
 
 
-def open_checked(storage: Storage, snapshot: Snapshot, wait: float = 0) -> zipfile.ZipFile:
+def read(storage: Storage, snapshot: Snapshot, wait: float = 0) -> bytes:
     data = read_bytes(storage, snapshot.address, wait)
     if data is None or hashlib.sha256(data).hexdigest() != snapshot.sha256:
         fault = "is missing" if data is None else "does not match its SHA-256"
         raise Damaged(f"The code snapshot {storage.uri(snapshot.address)} {fault}.")
-    return zipfile.ZipFile(io.BytesIO(data))
+    return data
 
 
-def unpack(storage: Storage, snapshot: Snapshot, folder: Path, wait: float = 0) -> None:
-    with open_checked(storage, snapshot, wait) as archive:
+def open_checked(storage: Storage, snapshot: Snapshot) -> zipfile.ZipFile:
+    return zipfile.ZipFile(io.BytesIO(read(storage, snapshot)))
+
+
+def extract(data: bytes, snapshot: Snapshot, folder: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for entry in archive.infolist():
             os.chmod(archive.extract(entry, folder), entry.external_attr >> 16 & 0o777)
     (folder / snapshot.folder).mkdir(parents=True, exist_ok=True)
+
+
+def unpack(storage: Storage, snapshot: Snapshot, folder: Path) -> None:
+    extract(read(storage, snapshot), snapshot, folder)

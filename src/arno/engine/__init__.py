@@ -1,4 +1,4 @@
-"""The driver's side of a run: steps, flows, and the life of a step."""
+"""The driver's side of a run: steps, flows, and the scheduler. docs/architecture.md follows a call through it."""
 
 import os
 

@@ -17,7 +17,7 @@ from arno.code.project import Module, Project, is_installed
 from arno.code.reach import Reach
 from arno.encoding import Json, encode, fingerprint, identity
 from arno.engine import edits
-from arno.engine.steps import Step
+from arno.engine.step import Step
 from arno.errors import Refused
 from arno.namespace import withdrawals
 from arno.namespace.jobs import Function, Snapshot

@@ -17,6 +17,7 @@ from arno.namespace.storage import Storage
 
 
 class Edits(Document):
+    type_name = "edits"
     codes: tuple[str, ...]  # digests, the newest first
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from arno.engine import active
+from arno.engine import run as runs
 from arno.errors import Refused
 from arno.namespace import artifacts, layout, releases, sources, withdrawals
 from arno.namespace.access import Access, beneath
@@ -14,7 +14,7 @@ from arno.namespace.signing import Keyring
 from arno.ref import Ref, announce_read
 from arno.site import Site
 from arno.values import as_level, highest
-from arno.worker import job, watchful
+from arno.worker import job, tracking
 
 
 def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, copy_of: str | None = None) -> Ref:
@@ -53,13 +53,13 @@ def release(label: str, missing_ok: bool = False) -> dict[str, Ref]:
 
 
 def look_up(label: str, missing_ok: bool = False) -> Release | None:
-    run, storage = active.find(), artifacts.current().storage
-    watchful.read_release = job.in_worker
+    run, storage = runs.find(), artifacts.current().storage
+    tracking.read_release = job.in_worker
     exact = run.options.replay.releases.get(label, label) if run and run.options.replay else label
     found = None
     if exact is not None and not (missing_ok and "@" not in exact and not releases.versions(storage, exact)):
-        site, warn = (run.workspace.site, run.page.warn) if run else (Site.load(), releases.log.warning)
-        found = releases.checked(storage, site, exact, missing_ok and exact == label, warn)
+        warn = run.page.warn if run else releases.log.warning
+        found = releases.checked(storage, exact, missing_ok and exact == label, warn)
     found = None if found and found.withdrawn else found
     if run:
         run.releases.setdefault(label, found.label if found else None)
@@ -71,11 +71,11 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
         raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
     if not isinstance(location, str | os.PathLike):
         raise Refused(f"source() takes a folder, a file or a URI, not a {type(location).__name__}.")
-    run, store = active.find(), artifacts.current()
+    run, store = runs.find(), artifacts.current()
     site, access = run.workspace.site if run else Site.load(), store.storage.access
     given, where = os.fspath(location), _located(location, access)
     origin = (copy_of or "").rpartition("@")[0]
-    if ref := recorded(given, where, origin):
+    if ref := recorded_source(given, where, origin):
         return ref
     spelt = given if sources.normalise(given, access) == where else where
     ruled = of_place(spelt, site, access, choice.enters if choice else bool)
@@ -91,23 +91,20 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
     return ref
 
 
-def recorded(*names: str) -> Ref | None:
-    """In a rerun, the pin that the first run made of a location, or of a download without its `@revision`."""
-    run = active.find()
+def recorded_source(*names: str) -> Ref | None:
+    """In a rerun, the pin that the first run made of a location, or of a download without its `@revision`.
+
+    A flow that asks this first need not download anything again. Outside a rerun it gives None.
+    """
+    run = runs.find()
     if run and run.options.replay and (pin := run.options.replay.source(*names)):
         run.sources.append(pin)
         return pin.ref
     return None
 
 
-def was_reused(output: Ref) -> bool:
-    """Whether this run took a step's output from the record, and computed nothing."""
-    run = active.require("was_reused")
-    return all(call.state == "reused" for call in run.workspace.index.calls(run.id) if call.output == output)
-
-
 def _located(location: str | os.PathLike[str], access: Access) -> str:
-    where, run = sources.normalise(location, access), active.find()
+    where, run = sources.normalise(location, access), runs.find()
     if run and run.options.recorded and run.options.code_folder:
         # A recorded flow runs from a copy, and what it names beside its own file is beside the original.
         rest = beneath(where, run.options.code_folder)

@@ -1,60 +1,67 @@
 """The key of a call, and the earlier keys whose results are also its own."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from arno.catalog.claims import Generation
 from arno.encoding import Json, decode, fingerprint, identity
 from arno.engine.definitions import Definition, Definitions
+from arno.engine.workspace import Workspace
 from arno.errors import Damaged
 from arno.namespace.jobs import Function, Spec
 from arno.namespace.layout import AttemptFolder
 from arno.ref import Ref
 from arno.values import Level
 
-if TYPE_CHECKING:  # a worker imports this module, and has no database library
-    from arno.engine.workspace import Workspace
-
 
 class Keys:
     """One for each run."""
 
-    def __init__(self, workspace: "Workspace", definitions: Definitions, resumed: Collection[str]) -> None:
+    def __init__(self, workspace: Workspace, definitions: Definitions, resumed: Collection[str] = ()) -> None:
         """`resumed` holds the keys that the run had before it was resumed."""
         self.workspace, self.definitions, self.resumed = workspace, definitions, resumed
         self._known_forms: dict[Ref, str] = {}
 
-    def choose(self, definition: Definition, level: Level, env: str, arguments: dict[str, Json]) -> str:
-        """The key of the present code, unless the call is known under that of an earlier edit or of format 1."""
+    def candidates(self, definition: Definition, level: Level, env: str, arguments: dict[str, Json]) -> dict[str, bool]:
+        """The key of the present code, those of its earlier edits, and that of format 1. Each with whether it is sure
+        to be this call's."""
         inputs = {name: identity(value) for name, value in arguments.items()}
         forms = self._forms(definition.function, arguments)
 
         def key(digest: str, *more: Json) -> str:
             return fingerprint("key", [self.workspace.site.project, level, digest, env, inputs, *more])
 
-        own = [key(digest, *([forms] if forms else [])) for digest in definition.digests]
-        candidates = list(dict.fromkeys([*own, key(definition.format_1_digest)]))
-        if len(candidates) == 1:
-            return own[0]
-        shared = self.workspace.claims.known(candidates)
-        known = [each for each in candidates if each in shared]
-        for each in sorted(known, key=lambda each: (each not in self.resumed, not shared[each])):
-            if each in own or any(self.fitting(each, definition, arguments).values()):
-                return each
-        return own[0]
+        found = {key(digest, *([forms] if forms else [])): True for digest in definition.digests}
+        if forms or definition.format_1_digest != definition.digest:
+            found.setdefault(key(definition.format_1_digest), False)
+        return found
+
+    def choose(
+        self,
+        candidates: dict[str, bool],
+        generations: Mapping[str, list[Generation]],
+        definition: Definition,
+        arguments: dict[str, Json],
+    ) -> str:
+        """The first, unless the call is known under another."""
+
+        def rank(key: str) -> tuple[bool, bool]:
+            return key not in self.resumed, all(generation.private for generation in generations[key])
+
+        for key in sorted((key for key in candidates if key in generations), key=rank):
+            if candidates[key] or any(self.fitting(key, generations[key], definition, arguments).values()):
+                return key
+        return next(iter(candidates))
 
     def fitting(
-        self, key: str, definition: Definition, arguments: dict[str, Json], only_open: bool = False
+        self, key: str, generations: Iterable[Generation], definition: Definition, arguments: dict[str, Json]
     ) -> dict[int, bool]:
-        """For each generation that has been begun, whether it is of this very call."""
-        claims, found = self.workspace.claims, {}
-        for generation in claims.generations(key):
-            if only_open and generation.output:
-                continue
-            if attempt := claims.newest(key, generation.number):
-                with suppress(Damaged):
-                    spec = Spec.load(self.workspace.storage, AttemptFolder(attempt.address).spec)
-                    found[generation.number] = self.same_call(spec, definition, arguments)
+        """For each of some generations that has been begun, whether it is of this very call."""
+        found = {}
+        for attempt in self.workspace.claims.newest([(key, each.number) for each in generations]).values():
+            with suppress(Damaged):
+                spec = Spec.load(self.workspace.storage, AttemptFolder(attempt.address).spec)
+                found[attempt.generation] = self.same_call(spec, definition, arguments)
         return found
 
     def same_call(self, spec: Spec, definition: Definition, arguments: dict[str, Json]) -> bool:

@@ -1,70 +1,100 @@
-"""A run's page in Prefect: its name and tables. Nothing restricted may come here, and nothing here fails a run."""
+"""Where a run tells people how it goes. This page only logs, and that in `prefect/` also fills Prefect's.
 
-import json
-import threading
-from contextlib import suppress
+Nothing restricted may come here, and nothing here fails a run.
+"""
+
+import logging
+from collections.abc import Iterable
 from typing import Any
 
-from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
-from prefect.context import FlowRunContext
-
-from arno.engine import notices
+from arno.engine.futures import StepFuture, StepFutures, listed
 from arno.namespace.history import Decision
+from arno.namespace.jobs import Progress
 
-MAX_ROWS = 400
+log = logging.getLogger("arno")
+_MOST_NOTICES = 250
+
+
+class Task:
+    """One call as people see it, or all the calls of a large map."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._said: set[str] = set()
+
+    def start(self, after: Iterable["Task"]) -> None:
+        pass
+
+    def end(self, error: BaseException | None) -> None:
+        pass
+
+    def say(self, text: str, level: int = logging.INFO) -> None:
+        log.log(level, "%s", text)
+
+    def say_once(self, text: str, level: int = logging.INFO) -> None:
+        """The calls of a large map would say the same thousands of times."""
+        if text not in self._said and len(self._said) < _MOST_NOTICES:
+            self._said.add(text)
+            self.say(text, level)
+
+    def warn(self, text: str) -> None:
+        self.say_once(text, logging.WARNING)
+
+    def progress(self, progress: Progress) -> None:
+        pass
+
+    def failed(self, failures: dict[int, BaseException]) -> None:
+        """The items of a large map."""
+        self.say("\n".join([f"These calls of {self.name} failed:", *listed(failures)]), logging.WARNING)
+
+    def placed(self, decision: Decision, reused: bool = False) -> None:
+        if not reused:
+            self.say(f"{self.name} → {decision.target}: {decision.reason}")
 
 
 class Page:
-    def __init__(self, run_id: str) -> None:
-        self.run_id, self.context = run_id, FlowRunContext.get()
-        self.tables: dict[str, tuple[str, list[dict[str, Any]]]] = {}
-        self.sent: dict[str, tuple[Any, int]] = {}  # each table's artifact, and how many rows it has
-        self.warnings: set[str] = set()
-        self.named, self.lock = False, threading.Lock()
+    name: str | None = None  # of the flow, if it is not that of its function
+    identity: dict[str, Any] = {}  # the fields of the run's entry that name this page
+    served = False  # whether someone whom Arno cannot name asked for the run
+    most_calls: int | None = None  # how many the flow lets be under way at once
 
-    def add(self, key: str, description: str, rows: list[dict[str, Any]]) -> None:
-        known = self.tables.setdefault(key, (description, []))[1]
-        known += rows[: MAX_ROWS - len(known)]
+    def __init__(self) -> None:
+        self._warnings: set[str] = set()
+
+    def open(self, run_id: str) -> None:
+        pass
+
+    def task(self, name: str) -> Task:
+        return Task(name)
+
+    def future(self, task: Task) -> StepFuture:
+        return StepFuture()
+
+    def futures(self, futures: Iterable[StepFuture]) -> StepFutures:
+        return StepFutures(futures)
+
+    def say(self, text: str, level: int = logging.INFO) -> None:
+        log.log(level, "%s", text)
 
     def warn(self, text: str) -> None:
-        """In the run's log, once."""
-        if text not in self.warnings:
-            self.warnings.add(text)
-            notices.warn(text)
-
-    def placed(self, step: str, decision: Decision, reused: bool = False) -> None:
-        rows = [{"Step": step, "Target": decision.target, "Why": "reused from an earlier run"}]
-        if not reused:
-            chosen, *others = sorted(decision.considered, key=lambda verdict: verdict.target != decision.target)
-            rows = [{"Step": step, "Target": chosen.target, "Why": chosen.reason}]
-            rows += [{"Step": "", "Target": f"not {other.target}", "Why": other.reason} for other in others]
-        self.add("placement", f"Where the steps of Arno run {self.run_id} went", rows)
+        """Once."""
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.say(text, logging.WARNING)
 
     def scored(self, label: str, scores: Any) -> None:
-        if not isinstance(scores, dict) or not scores:
-            return
-        nested = all(isinstance(each, dict) for each in scores.values())
-        rows = [{"System": name, **each} for name, each in scores.items()] if nested else [scores]
-        shown = [{k: f"{v:.4f}" if isinstance(v, float) else str(v) for k, v in row.items()} for row in rows]
-        self.add("scores", f"The scores of {label}", shown)
+        pass
 
     def send(self) -> None:
-        """What is new since the last time."""
-        if not self.context or not self.context.flow_run or not self.context.flow:
-            return
-        client: Any = self.context.client
-        flow, flow_run = self.context.flow, self.context.flow_run
-        with self.lock, suppress(Exception):
-            if not self.named and not flow.flow_run_name:
-                client.update_flow_run(flow_run.id, name=f"{flow.name}-{self.run_id}")
-            self.named = True
-            for key, (description, rows) in list(self.tables.items()):
-                artifact, count = self.sent.get(key, (None, 0))
-                if count == len(rows := list(rows)):
-                    continue
-                if artifact:
-                    client.update_artifact(artifact, ArtifactUpdate(data=json.dumps(rows)))
-                else:
-                    fields: Any = {"type": "table", "description": description, "data": json.dumps(rows)}
-                    artifact = client.create_artifact(ArtifactCreate(key=key, flow_run_id=flow_run.id, **fields)).id
-                self.sent[key] = artifact, len(rows)
+        """Pass on what is new since the last time."""
+
+    def is_cancelled(self) -> bool:
+        """Whether someone has cancelled the run from its page."""
+        return False
+
+    def is_stop(self, error: BaseException) -> bool:
+        """Whether an exception is a request to stop the run."""
+        return isinstance(error, KeyboardInterrupt)
+
+    def mark_cancelled(self) -> None:
+        pass

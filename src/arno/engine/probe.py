@@ -2,8 +2,9 @@
 
 import sys
 
-from arno import __version__, host
-from arno.engine.steps import step
+from arno import host
+from arno.engine.step import step
+from arno.version import __version__
 
 
 @step(version=1, reuse=False)

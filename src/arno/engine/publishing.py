@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from arno.encoding import encode
-from arno.engine import active
+from arno.engine import futures
+from arno.engine import run as runs
 from arno.errors import Refused
 from arno.namespace import sources
 from arno.namespace.history import Release
@@ -18,21 +19,20 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
 
     With `keep`, `arno gc` spares only that many earlier versions.
     """
-    from arno.engine import versions  # not at the top: a worker may import this name, and has no database library
+    from arno.engine import releasing
     from arno.engine.workspace import Workspace
 
     as_name(name, "release")
     if keep is not None and keep < 0:
         raise Refused(f"keep is {keep}; give the number of earlier versions to keep.")
-    run = active.find()
+    run = runs.find()
     if run:
-        from arno.engine import futures
-
         parts = futures.resolve(dict(parts)) if isinstance(parts, Mapping) else parts
         run.check()
+        run.save_calls()
     if not isinstance(parts, Mapping) or not parts or not all(isinstance(ref, Ref) for ref in parts.values()):
         raise Refused("publish takes a name and a dict of Refs, as in publish('survey', {'counts': counted}).")
-    if run and run.options.plan is not None:
+    if run and run.options.planning:
         return name
     if run and run.options.replay:  # a rerun never moves a name
         return run.published.setdefault(name, run.options.replay.labels.get(name, name))
@@ -55,10 +55,10 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
         keep=keep,
     )
     if draft.sensitivity == "restricted":
-        from arno.engine.governing import approved
+        from arno.engine.approving import approved
 
         draft = draft.model_copy(update={"approval": approved(workspace, run, "publish", draft.parts, name, "")})
-    label = versions.append(workspace, draft).label
+    label = releasing.append(workspace, draft).label
     if run:
         run.published[name] = label
         if draft.sensitivity != "restricted":
@@ -68,6 +68,6 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
 
 def declassify(ref: Ref, to: str, reason: str) -> Ref:
     """Copy an artifact to a lower zone, once one of the site's approvers has agreed. The run waits for that."""
-    from arno.engine import governing
+    from arno.engine import approving
 
-    return governing.declassify(active.require("declassify"), ref, to, reason)
+    return approving.declassify(runs.require("declassify"), ref, to, reason)

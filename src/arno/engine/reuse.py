@@ -1,36 +1,62 @@
 """Whether a recorded result may stand for a call."""
 
 import sys
+from functools import cache, partial
 
 from arno.catalog.claims import Generation
 from arno.code import libraries
+from arno.encoding import Json
+from arno.engine.definitions import Definition
+from arno.engine.keys import Keys
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged
 from arno.namespace import tombstones
 from arno.namespace.history import Record
 from arno.namespace.signing import Untrusted
 
+NOT_YET = "its record is missing or damaged"  # which it also seems to be while a mount does not show it yet
 
-def assess(workspace: Workspace, generation: Generation, wait: float = 0) -> Record | str:
-    """The record of a committed generation, or why it cannot be used."""
-    assert generation.output
-    if tombstone := tombstones.find(workspace.storage, generation.output.address):
-        return f"it was {tombstone.kind}"
-    try:
-        record = workspace.record(generation.output, trusted=True, wait=wait)
-    except Untrusted:
-        return "its record is not signed by a trusted key"
-    except Damaged:
-        return "its record is missing or damaged"
-    if record.spec.version is None and (now := libraries_in(workspace, record.attempt.target, record.attempt.env)):
-        changed = [
-            f"{name} {was} → {now.get(name, 'none')}"
-            for name, was in record.outcome.libraries.items()
-            if now.get(name) != was
-        ]
-        if changed:
-            return f"its libraries changed ({', '.join(changed[:3])})"
-    return record if workspace.artifacts.is_whole(generation.output) else "its files are missing or changed"
+
+class Reuse:
+    """For one batch of calls, which see the same libraries."""
+
+    def __init__(self, workspace: Workspace, keys: Keys) -> None:
+        self.workspace, self.keys = workspace, keys
+        self.libraries_in = cache(partial(libraries_in, workspace))
+
+    def assess(
+        self, generation: Generation, key: str, definition: Definition, arguments: dict[str, Json]
+    ) -> Record | str:
+        """The record of a committed generation, or why it cannot be used."""
+        assert generation.output
+        verdict = self._assess(generation, key, definition, arguments)
+        if isinstance(verdict, str) and (
+            tombstone := tombstones.find(self.workspace.storage, generation.output.address)
+        ):
+            return f"it was {tombstone.kind}"
+        return verdict
+
+    def _assess(
+        self, generation: Generation, key: str, definition: Definition, arguments: dict[str, Json]
+    ) -> Record | str:
+        assert generation.output
+        try:
+            record = self.workspace.record(generation.output, trusted=True)
+        except Untrusted:
+            return "its record is not signed by a trusted key"
+        except Damaged:
+            return NOT_YET
+        if record.spec.key != key or not self.keys.same_call(record.spec, definition, arguments):
+            return "the recorded result is of another call"
+        if record.spec.version is None and (now := self.libraries_in(record.attempt.target, record.attempt.env)):
+            changed = [
+                f"{name} {was} → {now.get(name, 'none')}"
+                for name, was in record.outcome.libraries.items()
+                if now.get(name) != was
+            ]
+            if changed:
+                return f"its libraries changed ({', '.join(changed[:3])})"
+        return record if self.workspace.artifacts.is_whole(generation.output) else "its files are missing or changed"
 
 
 def libraries_in(workspace: Workspace, name: str, env: str) -> dict[str, str] | None:

@@ -1,6 +1,7 @@
 """How one host reaches the namespace. It holds no secret, so it can travel on a command line."""
 
 import os
+from typing import cast
 
 from arno.errors import Refused
 from arno.site import S3, Cache, Site, Target
@@ -28,6 +29,8 @@ class Access(Value):
     cache: Cache
     outage_seconds: float
     visibility_seconds: float
+    trusted_keys: str | None = None
+    untrusted_releases: str = "warn"
 
     @classmethod
     def of(cls, site: Site, target: Target | None = None, patient: bool = True) -> "Access":
@@ -45,6 +48,8 @@ class Access(Value):
             cache=cache,
             outage_seconds=site.policy.outage_minutes * 60 if patient else 0,
             visibility_seconds=site.policy.visibility_seconds,
+            trusted_keys=site.trusted_keys,
+            untrusted_releases=site.untrusted_releases,
         )
 
     def root(self, level: Level) -> str:
@@ -57,16 +62,16 @@ class Access(Value):
         """The URL or path, valid across the site, of an address."""
         if not location.startswith("arno://"):
             return location
-        if uri := _translate(location, {self.root(level): url for level, url in self.zones.items()}):
-            return uri
-        _, _, project, level, *_ = location.split("/")
+        _, _, project, level, *rest = location.split("/", 4)
+        if project == self.project and level in self.zones:
+            return "/".join([self.zones[cast(Level, level)].removesuffix("/"), *rest])
         raise Refused(
             f"A Ref into the {level} zone of project {project} cannot be used in project {self.project} of this site. "
             "Projects share data only through source()."
         )
 
     def mounted(self, location: str) -> str | None:
-        return _translate(self.uri(location), self.mounts)
+        return _translate(self.uri(location), self.mounts) if self.mounts else None
 
     def unmounted(self, path: str) -> str:
         """The name that other hosts know a path by."""

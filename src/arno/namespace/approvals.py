@@ -17,6 +17,7 @@ class NotApproved(ArnoError):
 
 
 class Petition(Document):
+    type_name = "petition"
     action: Literal["declassify", "publish"]
     subjects: dict[str, Ref]
     to: str  # the lower sensitivity, or the name to publish under
@@ -34,6 +35,7 @@ class Petition(Document):
 
 
 class Approval(Document):
+    type_name = "approval"
     petition: str
     granted: bool
     approver: str
@@ -45,6 +47,7 @@ class Approval(Document):
 class Declassification(Document):
     """Where a declassified copy came from."""
 
+    type_name = "declassification"
     output: Ref
     input: Ref
     approval: str  # the address of the petition's folder

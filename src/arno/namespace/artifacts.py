@@ -1,22 +1,23 @@
 """Resolving Refs on this host."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
+from arno import resolver
 from arno.encoding import decode, refs_in
 from arno.errors import Damaged, Refused, choices, some
-from arno.namespace import layout, tombstones
+from arno.namespace import layout, listings, tombstones
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
 from arno.namespace.layout import Folder
-from arno.namespace.manifests import File, Manifest, faults
+from arno.namespace.manifests import Manifest, faults
 from arno.namespace.storage import Storage, join
-from arno.patience import pauses
-from arno.ref import Ref
+from arno.ref import File, Ref
 from arno.site import Site
+from arno.waiting import pauses
 
 
 class Artifacts:
@@ -26,7 +27,8 @@ class Artifacts:
         self.cache = LocalCache(self.storage)
         self.staged = frozenset(staged)
         self.wait = wait
-        self._manifest = lru_cache(maxsize=2048)(self._load)
+        self._manifest = lru_cache(maxsize=16_384)(self._load)
+        self._sorted = lru_cache(maxsize=64)(lambda ref: sorted(self.manifest(ref).files))
         self._seen: set[Ref] = set()
 
     def manifest(self, ref: Ref) -> Manifest:
@@ -47,9 +49,14 @@ class Artifacts:
 
     def files(self, ref: Ref) -> list[File]:
         """The files that a Ref covers, with paths from the top of its artifact."""
-        files, inner = self.manifest(ref).files, ref.subpath
-        covered = [file for file in files if not inner or file.path == inner or file.path.startswith(inner + "/")]
-        if inner and not covered:
+        if not (inner := ref.subpath):
+            return list(self.manifest(ref).files)
+        files = self._sorted(ref.whole())
+
+        def between(first: str, after: str) -> list[File]:
+            return files[bisect_left(files, (first,)) : bisect_left(files, (after,))]
+
+        if not (covered := between(inner, f"{inner}\0") or between(f"{inner}/", f"{inner}0")):  # 0 follows /
             if ref.sensitivity == "restricted":
                 raise Refused(f"{ref!r} has nothing at the path asked for.")
             raise Refused(f"{ref.whole()!r} has nothing at {inner}. {choices(inner, (f.path for f in files))}")
@@ -67,6 +74,12 @@ class Artifacts:
 
     def locate(self, ref: Ref) -> str:
         return join(self.base(ref), self.inner(ref))
+
+    def uri(self, ref: Ref) -> str:
+        return self.storage.uri(self.locate(ref))
+
+    def select(self, ref: Ref, paths: Iterable[str]) -> Ref:
+        return listings.select(self.storage, ref, self.manifest(ref), paths)
 
     def _fixed(self, ref: Ref) -> list[File]:
         if self.manifest(ref).changing:
@@ -110,36 +123,43 @@ class Artifacts:
 
     def is_whole(self, ref: Ref) -> bool:
         """Whether an artifact, and each that it refers to, still has just the files that were committed."""
-        try:
-            return all(map(self.is_intact, {each.whole() for each in self.reachable([ref])}))
-        except Damaged:
-            return False
+        found = [ref.whole()]
+        known = set(found)
+        for each in found:
+            if not (manifest := self._intact(each)):
+                return False
+            fresh = {inner.whole() for inner in refs_in(manifest.value)} - known
+            known |= fresh
+            found += fresh
+        return True
 
     def is_intact(self, ref: Ref) -> bool:
         """The same, of just the files that a Ref covers."""
+        return bool(self._intact(ref))
+
+    def _intact(self, ref: Ref) -> Manifest | None:
         folder = Folder(ref.address)
         try:
             manifest = self._load(ref)
         except Damaged:
-            return False
+            return None
         if manifest.location:
-            return True  # its files are not Arno's, and are checked when a step reads them
-        source = layout.is_source(ref.address)
-        sealed = self.storage.stat(folder.staged if source else layout.record(folder.parent))
+            return manifest  # its files are not Arno's, and are checked when a step reads them
+        sealed = self.storage.stat(folder.staged if layout.is_source(ref.address) else layout.record(folder.parent))
         if not sealed or self.storage.stat(folder.tombstone):
-            return False
+            return None
         if not ref.subpath and self.storage.walk(folder.out).keys() != {file.path for file in manifest.files}:
-            return False
-        return not faults(self.storage, folder.out, self.files(ref), hash_after=sealed.modified)
-
-
-# A run sets `active`. A worker sets `default`, which every thread of the step's body must see.
-active: ContextVar[Artifacts | None] = ContextVar("artifacts", default=None)
-default: Artifacts | None = None
+            return None
+        files = self.files(ref) if ref.subpath else manifest.files
+        return None if faults(self.storage, folder.out, files, hash_after=sealed.modified) else manifest
 
 
 def current() -> Artifacts:
-    return active.get() or default or _for(Access.of(Site.load()).model_dump_json())
+    return resolver.current()
+
+
+def of_site() -> Artifacts:
+    return _for(Access.of(Site.load()).model_dump_json())
 
 
 @lru_cache(maxsize=8)

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from arno.namespace.artifacts import Artifacts
-from arno.namespace.manifests import File
 from arno.namespace.storage import join
-from arno.ref import Ref
+from arno.ref import File, Ref
 
 SIGNATURE = "model.sig"
 

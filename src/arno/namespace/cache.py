@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import IO
@@ -14,9 +14,10 @@ from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged
 from arno.host import home, locked
 from arno.namespace.documents import read_json
-from arno.namespace.manifests import File, faults
+from arno.namespace.manifests import faults
 from arno.namespace.s3 import PARALLEL
 from arno.namespace.storage import Storage, join
+from arno.ref import File
 from arno.values import show_size
 
 
@@ -34,21 +35,25 @@ def fetch(storage: Storage, location: str, files: Sequence[File], folder: Path) 
 
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(PARALLEL) as pool:
-        list(pool.map(one, files))
+        list((pool.map if len(files) > 1 else map)(one, files))
 
 
 class LocalCache:
-    """Each entry has a `size` file. A shared lock on it means in use, and its time gives the order of eviction."""
+    """Each entry has a `size` file, whose time gives the order of eviction, and `total` has the sum of them.
+
+    A process names the entries that it uses in a file of its own under `leases`, and holds a lock on that.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.limit = storage.access.cache.limit
         self.root = Path(storage.access.cache.folder or home() / "cache").expanduser()
-        self.held: dict[Path, IO[str]] = {}
+        self.held: dict[str, None] = {}  # in the order that they were taken
+        self._lease: IO[str] | None = None
 
     def folder(self, location: str, files: Sequence[File]) -> Path:
         entry = self.root / fingerprint("cache", [self.storage.uri(location), list(files)])[:32]
-        if entry not in self.held:
+        if entry.name not in self.held:
             self._reserve(entry, sum(file.size for file in files))
             origin = {"location": self.storage.uri(location), "contents": [file.sha256 for file in files]}
             self.storage.write(str(entry / "origin.json"), canonical(origin))
@@ -64,49 +69,74 @@ class LocalCache:
     @contextmanager
     def borrowing(self) -> Iterator[None]:
         """Let what is fetched inside be evicted afterwards, so that a collection may be larger than the cache."""
-        before = set(self.held)
+        before = len(self.held)
         try:
             yield
         finally:
-            for entry in set(self.held) - before:
-                self.held.pop(entry).close()
+            while len(self.held) > before:
+                self._note(f"-{self.held.popitem()[0]}")
 
     def erase(self, places: Iterable[str], contents: Container[str]) -> None:
         """Delete the copies of some folders or contents, even those in use, and any whose origin is not recorded."""
         places = set(places)
         for entry in (folder.parent for folder in self.root.glob("*/files")):
-            if origin := read_json(self.storage, str(entry / "origin.json")):
-                above = accumulate(origin["location"].split("/"), "{}/{}".format)
-                if places.intersection(above) or any(sha256 in contents for sha256 in origin["contents"]):
-                    self.storage.remove(str(entry / "files"))
-            elif not _evict(entry / "size") or (entry / "files").exists():
-                raise ArnoError(f"{entry} may be a copy, and is in use or cannot be deleted")
+            origin = read_json(self.storage, str(entry / "origin.json"))
+            above = accumulate(origin["location"].split("/"), "{}/{}".format) if origin else ()
+            if not origin or places.intersection(above) or any(sha256 in contents for sha256 in origin["contents"]):
+                self.storage.remove(str(entry / "files"))
 
     def _reserve(self, entry: Path, size: int) -> None:
         self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with locked(self.root / "lock"):
-            others = sorted((p for p in self.root.glob("*/size") if p.parent != entry), key=os.path.getmtime)
-            sizes = {path: int(path.read_text() or 0) for path in others}
-            excess = size + sum(sizes.values()) - self.limit
-            for path in others if size <= self.limit else []:
-                if excess > 0 and _evict(path):
-                    excess -= sizes[path]
-            if excess > 0:
-                raise ArnoError(
-                    f"{show_size(size)} of input does not fit in the cache at {self.root}, which is limited to "
-                    f"{show_size(self.limit)} with what is in use. Raise cache.limit, or stream it with ctx.open."
-                )
-            entry.mkdir(exist_ok=True)
+            if not (entry / "size").exists():
+                total = _number(self.root / "total")
+                if total is None or total + size > self.limit:
+                    total = self._make_room(size)
+                (self.root / "total").write_text(str(total + size))
+                entry.mkdir(exist_ok=True)
             (entry / "size").write_text(str(size))
-            self.held[entry] = (entry / "size").open()
-            fcntl.flock(self.held[entry], fcntl.LOCK_SH)
+            self.held[entry.name] = None
+            self._note(f"+{entry.name}")
+
+    def _make_room(self, size: int) -> int:
+        """Gives the size of what stays. It frees a tenth more than is needed, so that it is seldom called."""
+        sizes = {file.parent: _number(file) or 0 for file in sorted(self.root.glob("*/size"), key=os.path.getmtime)}
+        total, in_use = sum(sizes.values()), self._in_use()
+        if total + size > self.limit >= size:
+            for entry in (entry for entry in sizes if entry.name not in in_use):
+                if total + size > 0.9 * self.limit:
+                    shutil.rmtree(entry, ignore_errors=True)
+                    total -= sizes[entry]
+        if total + size > self.limit:
+            raise ArnoError(
+                f"{show_size(size)} of input does not fit in the cache at {self.root}, which is limited to "
+                f"{show_size(self.limit)} with what is in use. Raise cache.limit, or stream it with ctx.open."
+            )
+        return total
+
+    def _note(self, line: str) -> None:
+        if not self._lease:
+            (self.root / "leases").mkdir(exist_ok=True)
+            self._in_use()  # clears away those of processes that have ended
+            self._lease = (self.root / "leases" / os.urandom(8).hex()).open("a", buffering=1)
+            fcntl.flock(self._lease, fcntl.LOCK_SH)
+        self._lease.write(f"{line}\n")
+
+    def _in_use(self) -> set[str]:
+        found: set[str] = set()
+        for lease in self.root.glob("leases/*"):
+            with lease.open("r+") as handle:
+                try:
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    last_word = {line[1:]: line[0] for line in handle.read().split()}
+                    found.update(name for name, sign in last_word.items() if sign == "+")
+                else:
+                    lease.unlink()
+        return found
 
 
-def _evict(size_file: Path) -> bool:
-    with size_file.open("a") as handle:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        shutil.rmtree(size_file.parent, ignore_errors=True)
-    return True
+def _number(file: Path) -> int | None:
+    with suppress(FileNotFoundError, ValueError):
+        return int(file.read_text())
+    return None

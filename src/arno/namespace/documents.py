@@ -1,35 +1,35 @@
 """Stored documents: JSON that carries its format version."""
 
 import json
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
 
-from arno import __version__
 from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged
+from arno.namespace.formats import FORMATS
 from arno.namespace.storage import Storage
-from arno.patience import pauses
 from arno.values import Value
-
-FORMAT = 1
+from arno.version import __version__
+from arno.waiting import pauses
 
 
 class Incompatible(ArnoError):
     """A later Arno wrote the document."""
 
 
-def check_format(data: Any, uri: str) -> None:
+def check_format(data: Any, uri: str, newest: int) -> None:
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise Damaged(f"{uri} is damaged: it has no format version.")
-    if data["format"] > FORMAT:
+    if data["format"] > newest:
         raise Incompatible(
-            f"{uri} has format {data['format']}, and Arno {__version__} reads up to format {FORMAT}. Upgrade Arno here."
+            f"{uri} has format {data['format']}, and Arno {__version__} reads up to format {newest}. Upgrade Arno here."
         )
 
 
 class Document(Value):
-    format: int = FORMAT
+    type_name: ClassVar[str]  # its row in `FORMATS`
+    format: int = 1
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -39,11 +39,11 @@ class Document(Value):
 
     @classmethod
     def parse(cls, data: Any, uri: str) -> Self:
-        check_format(data, uri)
+        check_format(data, uri, FORMATS[cls.type_name])
         try:
             return cls.model_validate(data)
         except ValidationError:
-            raise Damaged(f"{uri} is damaged: it is not a whole {cls.__name__.lower()}.") from None
+            raise Damaged(f"{uri} is damaged: it is not a whole {cls.type_name}.") from None
 
     @classmethod
     def find(cls, storage: Storage, address: str, wait: float = 0) -> Self | None:

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 from arno.encoding import Json, refs_in
+from arno.namespace import layout
 from arno.namespace.documents import Document
 from arno.namespace.jobs import CheckpointNote, Function, Outcome, Snapshot, Spec
+from arno.namespace.layout import JobFolder
 from arno.needs import Needs
 from arno.ref import Ref
 from arno.values import Level, Value
@@ -43,6 +45,7 @@ class Git(Value):
 class Start(Document):
     """All that is needed to run a flow again."""
 
+    type_name = "start"
     id: str
     flow: str
     function: Function | None
@@ -66,6 +69,7 @@ class Pinned(Value):
 class Result(Document):
     """What a flow returned or raised, kept in the zone of the most sensitive data that it read."""
 
+    type_name = "result"
     value: Json = None
     error: str | None = None
     sources: tuple[Pinned, ...] = ()
@@ -75,6 +79,7 @@ class Result(Document):
 
 
 class Run(Document):
+    type_name = "run"
     id: str
     project: str
     flow: str
@@ -100,10 +105,12 @@ class Run(Document):
 class Call(Document):
     """One use of a step by a run. While it is running, it is that run's lease on the generation."""
 
+    type_name = "call"
     run: str
     key: str
     occurrence: int
     position: int = 0  # in the order that the flow made its calls
+    item: int | None = None  # its number in a map
     project: str
     name: str
     state: CallState = "running"
@@ -115,6 +122,14 @@ class Call(Document):
     error: str | None = None
     started: float
     ended: float | None = None
+
+
+class Calls(Document):
+    """Some calls of a run as they stood. A later batch supersedes an earlier one."""
+
+    type_name = "calls"
+    format: int = 2
+    calls: tuple[Call, ...]
 
 
 def presumed_reads(run: Run, calls: Iterable[Call]) -> dict[str, float]:
@@ -137,8 +152,9 @@ def numbered(calls: list[Call]) -> dict[tuple[str, int], Call]:
 
 
 class Attempt(Document):
-    """One job. It holds pointers and exception types only, so the catalog may keep it at any sensitivity."""
+    """One try at a call. It holds pointers and exception types only, so the catalog may keep it at any sensitivity."""
 
+    type_name = "attempt"
     project: str
     key: str
     generation: int
@@ -164,11 +180,20 @@ class Attempt(Document):
     peak_memory: int = 0
     peak_gpu_memory: int = 0
     checkpoints: tuple[CheckpointNote, ...] = ()
+    slot: int | None = None  # its turn in its job; None in format 1, where the job had the attempt's own folder
+    sealed_by: str | None = None  # the run that is writing its record
+
+    @property
+    def job_folder(self) -> JobFolder:
+        root = self.address.rsplit("/", 4)[0]
+        return JobFolder(self.address) if self.slot is None else layout.job(root, self.job)
 
 
 class Record(Document):
     """How one artifact was made."""
 
+    type_name = "record"
+    format: int = 2
     output: Ref
     user: str
     committed: float
@@ -186,6 +211,7 @@ class Record(Document):
 
 
 class Release(Document):
+    type_name = "release"
     project: str
     name: str
     version: int

@@ -1,9 +1,11 @@
 """What a driver and a worker say to each other, all through the namespace."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from arno.encoding import Json
+from arno.kinds import KINDS, Kind
 from arno.namespace.documents import Document
+from arno.namespace.manifests import Manifest
 from arno.values import Level, Value
 
 Ending = Literal[
@@ -14,10 +16,12 @@ Ending = Literal[
     "disk",
     "memory",
     "gpu_memory",
-    "timeout",
+    "timeout",  # the scheduler's limit
+    "overdue",  # the step's own `timeout_minutes`
     "interrupted",  # preempted, or told to stop by someone else
     "lost",  # gone without a word
     "cancelled",
+    "unstarted",  # its job ended, or was held up, before its turn came
 ]
 
 # The worker's exit status, besides 0. Any other means that it left no outcome.
@@ -57,8 +61,13 @@ class Allocation(Value):
     mpi: tuple[str, ...]
     workdir: str | None
 
+    @property
+    def traits(self) -> Kind:
+        return KINDS[self.kind]
+
 
 class Spec(Document):
+    type_name = "spec"
     arno: str
     address: str
     step: str
@@ -78,6 +87,16 @@ class Spec(Document):
     checkpoint_seconds: float
     stop_seconds: float
     hash_seed: int = 0
+    timeout_seconds: float | None = None
+
+
+class JobSpec(Document):
+    """The attempts that one job makes, one after another. It holds nothing that a withdrawal would have to erase."""
+
+    type_name = "job"
+    format: int = 2
+    attempts: tuple[dict[str, Any], ...]  # each a `history.Attempt`, of which the worker needs only the address
+    preload: tuple[str, ...] = ()  # modules that it imports once, for all of them
 
 
 class CheckpointNote(Value):
@@ -97,6 +116,7 @@ class Progress(Value):
 class Status(Document):
     """Rewritten while the worker lives."""
 
+    type_name = "status"
     started: float
     beat: float
     host: str
@@ -108,6 +128,7 @@ class Status(Document):
 
 
 class Outcome(Document):
+    type_name = "outcome"
     ending: Ending
     digest: str | None = None
     error_type: str | None = None
@@ -119,7 +140,17 @@ class Outcome(Document):
     status: Status | None = None
 
 
+class Delivery(Manifest):
+    """The manifest of a step's output, with how the step ended. The worker writes it last."""
+
+    format: int = 2
+    outcome: Outcome
+
+
 class Installed(Document):
     """Every library in the worker's environment."""
 
+    type_name = "installed"
     libraries: dict[str, str]
+    target: str | None = None  # with `env`, in the copy that the driver keeps
+    env: str | None = None

@@ -66,10 +66,6 @@ class AttemptFolder(Folder):
         return f"{self.address}/metrics.jsonl"
 
     @property
-    def stop(self) -> str:
-        return f"{self.address}/stop"
-
-    @property
     def checkpoints(self) -> str:
         return f"{self.address}/checkpoints"
 
@@ -77,16 +73,46 @@ class AttemptFolder(Folder):
     def shards(self) -> str:
         return f"{self.address}/shards"
 
-    @property
-    def installed(self) -> str:
-        return f"{self.address}/installed.json"
-
     def checkpoint(self, number: int) -> Folder:
         return Folder(f"{self.checkpoints}/{number}")
 
     def lineage(self) -> list["AttemptFolder"]:
         """This attempt and the earlier ones of its generation, newest first."""
         return [attempt(self.parent, n) for n in range(int(self.address.rpartition("/")[2]), 0, -1)]
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    """What the attempts of one job share. It is deleted when they have all been recorded."""
+
+    address: str
+
+    @property
+    def spec(self) -> str:
+        return f"{self.address}/spec.json"
+
+    @property
+    def installed(self) -> str:
+        """The worker writes it first, so it also shows that the job has started."""
+        return f"{self.address}/installed.json"
+
+    @property
+    def stop(self) -> str:
+        """Tells the worker to end now."""
+        return f"{self.address}/stop"
+
+    @property
+    def drain(self) -> str:
+        """Tells the worker to begin no further attempt."""
+        return f"{self.address}/drain"
+
+
+def job(root: str, name: str) -> JobFolder:
+    return JobFolder(f"{root}/jobs/{name}")
+
+
+def environment(root: str, target: str, env: str) -> str:
+    return f"{root}/environments/{fingerprint('environment', [target, env])[:24]}/installed.json"
 
 
 def step(root: str, key: str) -> str:
@@ -149,8 +175,13 @@ def calls(root: str, run_id: str) -> str:
     return f"{run(root, run_id)}/calls"
 
 
-def call(root: str, run_id: str, key: str, occurrence: int) -> str:
-    return f"{calls(root, run_id)}/{key}-{occurrence}.json"
+def call_batch(root: str, run_id: str, number: int, token: str) -> str:
+    """Its name sorts after those of format 1, which start with a key."""
+    return f"{calls(root, run_id)}/group-{number:06}-{token}.json"
+
+
+def is_call_batch(address: str) -> bool:
+    return address.rpartition("/")[2].startswith("group-")
 
 
 def releases(root: str, name: str = "") -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 from arno.errors import Refused
 from arno.namespace import tombstones
-from arno.namespace.artifacts import Artifacts
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import SELECTION, Manifest
+from arno.namespace.storage import Storage
 from arno.ref import Ref
 
 
@@ -38,28 +38,25 @@ class Choice:
         return (not self.include or include.match_file(path.lower())) and not exclude.match_file(path.lower())
 
 
-def select(artifacts: Artifacts, ref: Ref, paths: Iterable[str]) -> Ref:
-    whole, wanted = artifacts.manifest(ref), set(paths)
+def select(storage: Storage, ref: Ref, whole: Manifest, paths: Iterable[str]) -> Ref:
+    wanted = set(paths)
     if not whole.changing:
         raise Refused(f"{ref!r} is not a listing. For a part of it, use ref / 'path'.")
     files = tuple(file for file in whole.files if file.path in wanted)
     if len(files) < len(wanted):
         raise Refused(f"{len(wanted) - len(files)} of the paths are not in {ref!r}.")
-    return _pin_beside(artifacts, ref, Manifest(files=files, value=SELECTION, location=whole.location))
+    return _pin_beside(storage, ref, Manifest(files=files, value=SELECTION, location=whole.location))
 
 
-def without(artifacts: Artifacts, ref: Ref, contents: Container[str]) -> Ref:
+def without(storage: Storage, ref: Ref, whole: Manifest, contents: Container[str]) -> Ref:
     """A listing as it would have been without the files that have some SHA-256."""
-    whole = artifacts.manifest(ref)
     files = tuple(file for file in whole.files if file.sha256 not in contents)
-    return _pin_beside(
-        artifacts, ref, whole.model_copy(update={"files": files, "single": whole.single and bool(files)})
-    )
+    return _pin_beside(storage, ref, whole.model_copy(update={"files": files, "single": whole.single and bool(files)}))
 
 
-def _pin_beside(artifacts: Artifacts, ref: Ref, manifest: Manifest) -> Ref:
+def _pin_beside(storage: Storage, ref: Ref, manifest: Manifest) -> Ref:
     digest = manifest.digest
     pinned = Ref(f"{Folder(ref.address).parent}/{digest}", digest)
-    tombstones.require_pinnable(artifacts.storage, pinned)
-    manifest.save(artifacts.storage, Folder(pinned.address).manifest)
+    tombstones.require_pinnable(storage, pinned)
+    manifest.save(storage, Folder(pinned.address).manifest)
     return pinned

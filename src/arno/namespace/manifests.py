@@ -1,22 +1,18 @@
 """The list of an artifact's files, from which its digest is made."""
 
+import os
 from collections.abc import Container, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from arno.encoding import Json, fingerprint, identity
 from arno.errors import Damaged, Refused
 from arno.namespace.documents import Document
 from arno.namespace.storage import Storage, join
+from arno.ref import File
 
 # The values of the pins that `listing` and `Ref.only` make. A listing that holds withdrawn files names them instead.
 LISTING, SELECTION = "listing", "selection"
-
-
-class File(NamedTuple):
-    path: str
-    size: int
-    sha256: str  # in a listing, empty if the file was not read
 
 
 class UnsafePath(Damaged, Refused):
@@ -35,6 +31,7 @@ def require_safe(paths: Iterable[str], uri: str) -> None:
 
 
 class Manifest(Document):
+    type_name = "manifest"
     files: tuple[File, ...]
     value: Json = None
     location: str | None = None  # of a source: the folder that holds its files
@@ -69,6 +66,8 @@ def deliver(
     storage: Storage, folder: Path, destination: str, follow: bool = False, known: Container[str] = ()
 ) -> list[File]:
     """Hash a local folder's files, but for the `known` ones, and put them at an address if they are not there."""
+    if not os.listdir(folder):
+        return []
     in_place = storage.local(destination) == folder
     if not follow and (links := [path for path in folder.rglob("*") if path.is_symlink()]):
         raise Refused(f"{links[0].relative_to(folder)} is a symbolic link, and an artifact holds only files: copy it.")
@@ -90,7 +89,9 @@ def faults(storage: Storage, location: str, files: Iterable[File], hash_after: f
     if len(files) == 1:
         found = {files[0].path: stat} if (stat := storage.stat(join(location, files[0].path))) else {}
     else:
-        found = storage.walk(location) if files else {}
+        top = os.path.commonpath([os.path.dirname(file.path) for file in files]) if files else ""
+        walked = storage.walk(join(location, top)) if files else {}
+        found = {f"{top}/{name}": stat for name, stat in walked.items()} if top else walked
     return [
         file.path
         for file in files

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from arno.errors import Damaged, Refused, choices
+from arno.errors import Damaged, Refused, Withdrawn, choices
 from arno.namespace import layout
 from arno.namespace.history import Release
 from arno.namespace.manifests import require_safe
 from arno.namespace.signing import Keyring, Untrusted, peek, signer_of
 from arno.namespace.storage import Storage
-from arno.site import Site
 from arno.values import as_name
 
 log = logging.getLogger("arno")
@@ -46,10 +45,6 @@ def locate(storage: Storage, label: str) -> str:
     return known[int(version) if at else max(known)]
 
 
-class Withdrawn(Refused):
-    """A release was withdrawn."""
-
-
 class UntrustedRelease(Untrusted, Refused):
     """A release is signed by a key that this user has no reason to trust."""
 
@@ -76,17 +71,17 @@ def is_trusted(storage: Storage, keyring: Keyring, address: str) -> bool:
 
 
 def checked(
-    storage: Storage, site: Site, label: str, withdrawn_too: bool = False, warn: Callable[[str], None] = log.warning
+    storage: Storage, label: str, withdrawn_too: bool = False, warn: Callable[[str], None] = log.warning
 ) -> Release:
     """A release to use, with its signature checked. Someone who has no key to check it with is warned."""
-    keyring, address = Keyring(site.trusted_keys), locate(storage, label)
+    keyring, address = Keyring(storage.access.trusted_keys), locate(storage, label)
     found = _at(storage, address, withdrawn_too)
     with suppress(Untrusted):
         return keyring.load(storage, address, Release)
     signer = f"{found.label} is signed as {found.user} by key {signer_of(storage, address)[:16]}"
     newest_first = reversed(versions(storage, found.name).items())
     trusted = next((n for n, at in newest_first if keyring.trusted and is_trusted(storage, keyring, at)), None)
-    if not (trusted or keyring.site_keys or site.untrusted_releases == "refuse"):
+    if not (trusted or keyring.site_keys or storage.access.untrusted_releases == "refuse"):
         warn(f"{signer}, and you hold no trusted key to check that with. It goes in the site's trusted_keys folder.")
         return found
     other = f" The newest version that you trust is {found.name}@{trusted}." if trusted else ""

@@ -13,10 +13,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pydantic_core import from_json
+
 from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged, Refused
 from arno.host import home, locked
-from arno.namespace.documents import FORMAT, Document, check_format, read_bytes
+from arno.namespace.documents import Document, check_format, read_bytes
+from arno.namespace.formats import ENVELOPE, FORMATS
 from arno.namespace.storage import Storage
 
 if TYPE_CHECKING:
@@ -42,7 +45,7 @@ def _load_library() -> None:
 
 
 def _predicate_type(kind: type[Document]) -> str:
-    return f"urn:arno:{kind.__name__.lower()}"
+    return f"urn:arno:{kind.type_name}"
 
 
 def _recoded(text: str) -> str:
@@ -55,7 +58,7 @@ def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], 
         raise Damaged(f"{uri} is missing.")
     try:
         data = json.loads(stored)
-        check_format(data, uri)
+        check_format(data, uri, ENVELOPE)
         signatures = [{"keyid": each["keyid"], "sig": _recoded(each["sig"])} for each in data["signatures"]]
         envelope = {"payload": _recoded(data["payload"]), "payloadType": _PAYLOAD_TYPE, "signatures": signatures}
         statement = json.loads(base64.b64decode(data["payload"]))
@@ -76,6 +79,16 @@ def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], 
 def peek(storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
     """Read a signed document without asking who signed it."""
     return kind.parse(_open(storage, address, wait)[1]["predicate"], storage.uri(address))
+
+
+def glance(storage: Storage, address: str, kind: type[Document]) -> dict[str, Any]:
+    """The same as plain JSON, which is several times quicker for those who describe thousands."""
+    try:
+        predicate = from_json(base64.b64decode(from_json(storage.read(address))["payload"]))["predicate"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        predicate = peek(storage, address, kind).to_json()  # which says what is wrong, or reads what `from_json` cannot
+    check_format(predicate, address, FORMATS[kind.type_name])
+    return predicate
 
 
 def signer_of(storage: Storage, address: str) -> str:
@@ -147,7 +160,7 @@ class Keyring:
         }
         envelope = Envelope(canonical(statement), _PAYLOAD_TYPE, {})
         envelope.sign(self.signer)
-        storage.write(address, canonical({"format": FORMAT, **envelope.to_dict()}))
+        storage.write(address, canonical({"format": ENVELOPE, **envelope.to_dict()}))
 
     def load(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
         """Read a document that a trusted key signed."""
@@ -174,7 +187,7 @@ class Keyring:
         except VerificationError:
             raise Damaged(f"{uri} does not match its signature.") from None
         if statement["predicateType"] != _predicate_type(kind):
-            raise Damaged(f"{uri} is signed, but is not a {kind.__name__.lower()}.")
+            raise Damaged(f"{uri} is signed, but is not a {kind.type_name}.")
         return kind.parse(statement["predicate"], uri), keys[0].keyid
 
 

@@ -18,10 +18,10 @@ from arno.namespace.artifacts import Artifacts
 from arno.namespace.documents import Document, read_bytes
 from arno.namespace.layout import Folder
 from arno.namespace.listings import Choice
-from arno.namespace.manifests import LISTING, File, Manifest, faults, is_safe
+from arno.namespace.manifests import LISTING, Manifest, faults, is_safe
 from arno.namespace.s3 import PARALLEL, PART
 from arno.namespace.storage import Stat, Storage, join
-from arno.ref import Ref
+from arno.ref import File, Ref
 from arno.values import Level
 
 # File times are coarse: a file this fresh can be written again without its stamp changing.
@@ -36,9 +36,16 @@ class HoldsWithdrawn(Refused):
     """A source holds contents that were withdrawn."""
 
 
+class Staged(Document):
+    """A source's copy is whole."""
+
+    type_name = "staged"
+
+
 class Stamps(Document):
     """What each file looked like when it was last hashed: path to (stamp, SHA-256)."""
 
+    type_name = "stamps"
     files: dict[str, tuple[str, str]] = {}
 
 
@@ -222,7 +229,7 @@ def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
 
     with ThreadPoolExecutor(PARALLEL) as pool:
         if all(list(pool.map(one, [file for file in manifest.files if file.path in wanted and file.sha256]))):
-            Document().save(storage, folder.staged)
+            Staged().save(storage, folder.staged)
 
 
 def _changed(ref: Ref, location: str, names: list[str]) -> str:

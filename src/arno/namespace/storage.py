@@ -7,19 +7,21 @@ import errno
 import hashlib
 import os
 import shutil
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 from typing import IO, Any, TypeVar
 
 from arno.errors import Refused
 from arno.namespace import s3
 from arno.namespace.access import Access
 from arno.namespace.s3 import PART
-from arno.patience import outlast
+from arno.waiting import outlast
 
+S = TypeVar("S")
 T = TypeVar("T")
 _PASSING_ERRNOS = {errno.EIO, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, 121}
 _PASSING_TYPES = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientPayloadError", "IncompleteReadError"}
@@ -33,6 +35,8 @@ class Stat:
 
 
 def _passing(error: Exception) -> bool:
+    if isinstance(error, FileNotFoundError):
+        return False
     names = {kind.__name__ for kind in type(error).__mro__}
     return bool(names & _PASSING_TYPES) or getattr(error, "errno", None) in _PASSING_ERRNOS
 
@@ -45,17 +49,30 @@ class Storage:
     def __init__(self, access: Access) -> None:
         self.access = access
         self.uri = access.uri
+        self._is_local = all(url.startswith("/") for url in access.zones.values())
 
     def local(self, location: str) -> Path | None:
         """The path of a location, if this host sees it as files."""
+        return Path(path) if (path := self._path(location)) else None
+
+    def _path(self, location: str) -> str | None:
+        """As text, since making a Path costs as much as reading a small file."""
         path = self.access.mounted(location) or self.uri(location)
-        return Path(path) if path.startswith("/") else None
+        return path if path.startswith("/") else None
+
+    def each(self, function: Callable[[S], T], items: Sequence[S]) -> list[T]:
+        """`map`, for a function that waits on the storage: side by side, unless every zone is a local folder."""
+        if len(items) < 2 or self._is_local:
+            return list(map(function, items))
+        with ThreadPoolExecutor(min(len(items), 4 * s3.PARALLEL)) as pool:
+            return list(pool.map(function, items))
 
     def read(self, location: str, start: int = 0) -> bytes:
-        def read_file(path: Path) -> bytes:
-            with path.open("rb") as file:
-                file.seek(start)
-                return file.read()
+        def read_file(path: str) -> bytes:
+            with open(path, "rb", buffering=0) as file:
+                if start:
+                    file.seek(start)
+                return file.readall()
 
         def read_object(fs: Any, key: str) -> bytes:
             if not start:
@@ -67,24 +84,26 @@ class Storage:
     def write(self, location: str, data: bytes) -> None:
         """Readers see the whole of `data` or none of it."""
 
-        def write_file(path: Path) -> None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        def write_file(path: str) -> None:
+            folder, name = os.path.split(path)
+            os.makedirs(folder, exist_ok=True)
+            draft = f"{folder}/.{name}.{os.urandom(16).hex()}"
             try:
-                with draft.open("wb") as file:
+                with open(draft, "wb") as file:
                     file.write(data)
                     file.flush()
                     if self.access.mounted(location):
                         os.fsync(file.fileno())
-                    draft.replace(path)  # while open: a view of S3 uploads on close, and would race with the rename
+                    os.replace(draft, path)  # while open: a view of S3 uploads on close, and would race with the rename
             except OSError:
-                draft.unlink(missing_ok=True)
+                with suppress(OSError):
+                    os.unlink(draft)
                 raise
 
         self._do(location, write_file, lambda fs, key: fs.pipe_file(key, data))
 
     def open(self, location: str) -> IO[bytes]:
-        return self._do(location, lambda path: path.open("rb"), lambda fs, key: fs.open(key, "rb", block_size=PART))
+        return self._do(location, lambda path: open(path, "rb"), lambda fs, key: fs.open(key, "rb", block_size=PART))
 
     def stat(self, location: str) -> Stat | None:
         """The state of one file; None for a folder or for nothing."""
@@ -93,13 +112,16 @@ class Storage:
             info = fs.info(key)
             return _object_stat(info) if info["type"] == "file" else None
 
-        with suppress(FileNotFoundError):
-            return self._do(location, lambda path: _file_stat(path.stat()) if path.is_file() else None, stat_object)
+        def stat_file(path: str) -> Stat | None:
+            return _file_stat(found) if S_ISREG((found := os.stat(path)).st_mode) else None
+
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._do(location, stat_file, stat_object)
         return None
 
     def exists(self, location: str) -> bool:
         """Whether there is a file or a folder. On S3, a folder exists while it holds something, or has a marker."""
-        return self._do(location, Path.exists, lambda fs, key: fs.exists(key))
+        return self._do(location, os.path.exists, lambda fs, key: fs.exists(key))
 
     def names(self, location: str) -> list[str]:
         """What a folder holds directly."""
@@ -130,7 +152,7 @@ class Storage:
             }
 
         with suppress(FileNotFoundError, NotADirectoryError):
-            return self._do(location, lambda path: dict(_walk(str(path), "", skip, enters)), walk_objects)
+            return self._do(location, lambda path: dict(_walk(path, "", skip, enters)), walk_objects)
         return {}
 
     def remove(self, location: str) -> None:
@@ -141,7 +163,7 @@ class Storage:
             return outlast(lambda: _remove_folder(path), "The storage", _passing, self.access.outage_seconds)
         for name in self.walk(location) or [""]:
             with suppress(FileNotFoundError):
-                self._do(join(location, name), Path.unlink, lambda fs, key: fs.rm_file(key))
+                self._do(join(location, name), os.unlink, lambda fs, key: fs.rm_file(key))
 
     def chunks(self, location: str, size: int) -> Iterator[bytes]:
         """A file's bytes in order, in bounded memory. From S3, several parts are fetched at once."""
@@ -155,7 +177,7 @@ class Storage:
 
         def part(start: int) -> bytes:
             end = min(size, start + PART)
-            return self._do(location, Path.read_bytes, lambda fs, key: fs.cat_file(key, start=start, end=end))
+            return self._on_object(location, lambda fs, key: fs.cat_file(key, start=start, end=end))
 
         yield from s3.overlapped(part, range(0, size, PART))
 
@@ -176,7 +198,8 @@ class Storage:
                     sink.write(chunk)
             return digest.hexdigest()
 
-        def to_file(path: Path) -> str:
+        def to_file(name: str) -> str:
+            path = Path(name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # it may be a hard link into another artifact
             return pour(path.open("wb"))
@@ -210,14 +233,18 @@ class Storage:
                 return
         elif not old and not new:
             key = self.uri(origin).removeprefix("s3://")
-            self._do(destination, Path.touch, lambda fs, to: fs.cp_file(key, to))
+            self._on_object(destination, lambda fs, to: fs.cp_file(key, to))
             return
         self.transfer(origin, destination, size)
 
-    def _do(self, location: str, on_path: Callable[[Path], T], on_object: Callable[[Any, str], T]) -> T:
-        path = self.local(location)
-        action = (lambda: on_path(path)) if path else (lambda: on_object(*self._filesystem(self.uri(location))))
-        return outlast(action, "The storage", _passing, self.access.outage_seconds)
+    def _do(self, location: str, on_path: Callable[[str], T], on_object: Callable[[Any, str], T]) -> T:
+        if not (path := self._path(location)):
+            return self._on_object(location, on_object)
+        return outlast(lambda: on_path(path), "The storage", _passing, self.access.outage_seconds)
+
+    def _on_object(self, location: str, action: Callable[[Any, str], T]) -> T:
+        uri = self.uri(location)
+        return outlast(lambda: action(*self._filesystem(uri)), "The storage", _passing, self.access.outage_seconds)
 
     def _filesystem(self, uri: str) -> tuple[Any, str]:
         if not uri.startswith("s3://"):
@@ -254,8 +281,7 @@ def _object_stat(info: dict[str, Any]) -> Stat:
 
 
 def _walk(folder: str, prefix: str, skip: frozenset[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, Stat]]:
-    real = os.path.realpath(folder)
-    if real in skip:
+    if skip and os.path.realpath(folder) in skip:
         return
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -263,4 +289,5 @@ def _walk(folder: str, prefix: str, skip: frozenset[str], enters: Callable[[str]
                 if entry.is_file():
                     yield prefix + entry.name, _file_stat(entry.stat())
                 elif entry.is_dir() and entry.name != ".snapshot" and enters(prefix + entry.name):
-                    yield from _walk(entry.path, f"{prefix}{entry.name}/", skip | {real}, enters)  # links may loop
+                    # Links may loop.
+                    yield from _walk(entry.path, f"{prefix}{entry.name}/", skip | {os.path.realpath(folder)}, enters)

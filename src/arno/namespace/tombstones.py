@@ -11,6 +11,7 @@ from arno.ref import Ref
 
 
 class Tombstone(Document):
+    type_name = "tombstone"
     kind: Literal["collected", "withdrawn"]
     address: str
     user: str

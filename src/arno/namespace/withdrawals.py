@@ -18,6 +18,7 @@ from arno.namespace.storage import Stat, Storage
 class Withdrawal(Document):
     """Written before anything is erased, so that the work can be taken up again from any point."""
 
+    type_name = "withdrawal"
     id: str
     subject: str  # a hash of what was named
     contents: tuple[str, ...]  # the SHA-256 of each file
@@ -30,12 +31,14 @@ class Withdrawal(Document):
 
 
 class Completion(Document):
+    type_name = "completion"
     withdrawal: str
     user: str
     time: float
 
 
 class Lift(Document):
+    type_name = "lift"
     withdrawal: str
     contents: tuple[str, ...]
     user: str

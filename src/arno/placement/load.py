@@ -42,3 +42,26 @@ def share(needs: Needs, target: Target) -> Share:
 
 def is_busy(wanted: Share, load: Load) -> bool:
     return sum(room.holds(wanted.each) for room in load.free) < wanted.nodes
+
+
+def slots(wanted: Share, load: Load) -> int:
+    """How many jobs of a share fit in what is free."""
+
+    def on_node(room: Room) -> int:
+        pairs = ((room.cpus, wanted.each.cpus), (room.memory, wanted.each.memory), (room.gpus, wanted.each.gpus))
+        return max(0, min(int(free // each) for free, each in pairs if each))
+
+    if wanted.nodes > 1:
+        return sum(room.holds(wanted.each) for room in load.free) // wanted.nodes
+    return sum(map(on_node, load.free))
+
+
+def less(load: Load, taken: Share) -> Load:
+    """What is free once one more job has started."""
+    free, nodes = [], taken.nodes
+    for room in load.free:
+        if nodes and room.holds(taken.each):
+            nodes -= 1
+            room = Room(room.cpus - taken.each.cpus, room.memory - taken.each.memory, room.gpus - taken.each.gpus)
+        free.append(room)
+    return Load(tuple(free), load.down)

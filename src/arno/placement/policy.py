@@ -24,9 +24,7 @@ def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decis
         site.target(request.on)
     needs = request.needs
     barred = {name: why for name, target in site.targets.items() if (why := obstacle(request, name, target))}
-    ranked = sorted((name for name in site.targets if name not in barred), key=lambda n: _rank(request, site, n))
-    if request.on:
-        ranked = [name for name in ranked if name == request.on]
+    ranked = eligible(request, site)
     down = {name: load.down for name, load in loads.items() if load.down}
     busy = {name for name in ranked if name in loads and is_busy(share(needs, site.targets[name]), loads[name])}
     free = [name for name in ranked if name not in busy]
@@ -54,6 +52,12 @@ def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decis
             Verdict(target=name, eligible=name not in barred, reason=reason(name)) for name in site.targets
         ),
     )
+
+
+def eligible(request: Request, site: Site) -> list[str]:
+    """The targets that can serve a request, the best first."""
+    names = (name for name, target in site.targets.items() if not obstacle(request, name, target))
+    return sorted((name for name in names if request.on in (None, name)), key=lambda name: _rank(request, site, name))
 
 
 def obstacle(request: Request, name: str, target: Target) -> str | None:
@@ -107,8 +111,8 @@ def _rank(request: Request, site: Site, name: str) -> tuple[int, ...]:
             target.premium,
         )
     stays = needs.interactive or request.sensitivity == "restricted" or not _is_long(needs, site)
-    order = ("process", "ray", "slurm") if stays else ("ray", "slurm", "process")
-    return without_gpu, order.index(target.kind), target.kind == "slurm" and idle_gpus
+    order = ("desk", "pool", "batch") if stays else ("pool", "batch", "desk")
+    return without_gpu, order.index(target.traits.tier), target.traits.tier == "batch" and idle_gpus
 
 
 def _merit(request: Request, site: Site, name: str) -> str:
@@ -121,7 +125,7 @@ def _merit(request: Request, site: Site, name: str) -> str:
         return "the step is premium"
     if needs.interconnect:
         return f"the step needs a dense interconnect, and fits in {counted(share(needs, target).nodes, 'node')}"
-    if target.kind == "process":
+    if target.traits.tier == "desk":
         if request.sensitivity == "restricted" or needs.interactive:
             return f"the step fits on the desk and is {'interactive' if needs.interactive else 'restricted'}"
         return (
@@ -129,7 +133,7 @@ def _merit(request: Request, site: Site, name: str) -> str:
             if _is_long(needs, site)
             else "the step fits on the desk and is not known to be long"
         )
-    desks = {desk: obstacle(request, desk, t) for desk, t in site.targets.items() if t.kind == "process"}
+    desks = {desk: obstacle(request, desk, t) for desk, t in site.targets.items() if t.traits.tier == "desk"}
     if desks and all(desks.values()):
         return "the step cannot stay on the desk (" + "; ".join(f"{desk}: {why}" for desk, why in desks.items()) + ")"
     if _is_long(needs, site):
@@ -150,12 +154,12 @@ def _caveats(request: Request, site: Site, name: str) -> list[str]:
     return notes
 
 
-def refusal(step: str, request: Request, decision: Decision) -> str:
+def refusal(step: str, request: Request, site: Site, decision: Decision) -> str:
     """What to say when no target is eligible."""
     shown = [verdict for verdict in decision.considered if request.on in (None, verdict.target)]
     advice = (
         "De-identify the data and have that approved, or have a target cleared for it."
-        if any("not cleared for restricted" in verdict.reason for verdict in shown)
+        if request.sensitivity == "restricted" and any(site.targets[v.target].clearance != "restricted" for v in shown)
         else "See: arno place --help"
     )
     lines = "".join(f"\n  {verdict.target}: {verdict.reason}" for verdict in shown)

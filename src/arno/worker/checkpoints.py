@@ -10,8 +10,9 @@ from arno.errors import Damaged, Refused
 from arno.namespace import layout
 from arno.namespace.cache import fetch
 from arno.namespace.jobs import CheckpointNote
-from arno.namespace.manifests import File, Manifest, deliver
+from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import Stat, Storage
+from arno.ref import File
 from arno.worker.job import Job
 
 KEPT = 3

@@ -5,89 +5,34 @@ import os
 import signal
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, ClassVar, Literal
+from typing import IO, Any, Literal, cast
 
-from arno.encoding import decode, refs_in
+from arno.encoding import decode
 from arno.errors import ArnoError, Refused
-from arno.namespace import artifacts, layout
+from arno.namespace import layout
 from arno.namespace.cache import fetch
-from arno.namespace.manifests import File, Manifest
-from arno.namespace.sources import SourceGuard
 from arno.namespace.storage import join
-from arno.ref import Ref
-from arno.worker import programs, watchful
-from arno.worker.checkpoints import Checkpoints
-from arno.worker.endings import Stopping
+from arno.ref import File, Ref
+from arno.worker import programs, tracking
+from arno.worker.ctx_map import spread
+from arno.worker.errors import Stopping
 from arno.worker.job import VARIABLE, Job
+from arno.worker.step_state import StepState
 
 StrPath = str | os.PathLike[str]
 
 
-class _Guarded(artifacts.Artifacts):
-    """Has each source watched from the first time that the step reads it, by whichever call."""
-
-    def __init__(self, job: Job, part: bool) -> None:
-        super().__init__(job.access, job.spec.staged, job.access.visibility_seconds)
-        self.sensitivity = job.spec.sensitivity
-        self.guard = SourceGuard(self, elsewhere=refs_in(job.spec.arguments) if part else ())
-
-    def manifest(self, ref: Ref) -> Manifest:
-        if ref.sensitivity == "restricted" != self.sensitivity:  # such as a part of a release that it looked up
-            raise Refused(f"The step is {self.sensitivity}, and reads restricted data. Pass that as an argument.")
-        return super().manifest(ref)
-
-    def path(self, ref: Ref) -> Path:
-        self.guard.watch(ref)
-        return super().path(ref)
-
-    def open(self, ref: Ref) -> IO[bytes]:
-        self.guard.watch(ref)
-        return super().open(ref)
-
-
-class Context:
+class Context(StepState):
     """A step's first argument, if it is named `ctx`."""
-
-    _current: ClassVar["Context | None"] = None
-
-    def __init__(self, job: Job, part: bool) -> None:
-        allocation = job.spec.allocation
-        self.cpus: int = allocation.cpus
-        self.gpus: int = 0 if allocation.nominal_gpus else allocation.gpus
-        self.nodes: int = allocation.nodes
-        self.scratch: Path = job.work / "scratch"
-        self._job = job
-        self._artifacts = _Guarded(job, part)
-        self._guard = self._artifacts.guard
-        self._checkpoints = Checkpoints(job, self._artifacts.storage)
-        self._out = self._artifacts.storage.local(job.attempt.out) or job.work / "out"
-        self._out_used = False
-        self._remote: dict[str, File] = {}  # written by ctx.map straight to the namespace, and not in `out`
-        self._fetched: set[str] = set()
-        self._carried: dict[str, File] = {}
-        self._modules: set[str] = set()
-        self._unkeyed: str | None = None
-        self._maps: Counter[str] = Counter()
-        self._saved = time.monotonic()
-        self._reported = 0.0
-        self._stopping = False
-
-    @classmethod
-    def _install(cls, job: Job, part: bool) -> "Context":
-        """`part` is true in a process that runs only part of the step, whose arguments are watched elsewhere."""
-        cls._current = ctx = cls(job, part)
-        artifacts.default = ctx._artifacts
-        return ctx
 
     @classmethod
     def current(cls) -> "Context":
         """The running step's context, also within `ctx.map` and in a program that `ctx.run` started."""
-        if cls._current:
-            return cls._current
+        if StepState._current:
+            return cast(Context, StepState._current)
         if VARIABLE not in os.environ:
             raise ArnoError("Context.current() works only within a step, or in a program that a step started.")
         return cls._install(Job.model_validate_json(Path(os.environ[VARIABLE]).read_bytes()), part=True)
@@ -140,12 +85,6 @@ class Context:
         """Add a row of numbers to the attempt's `metrics.jsonl`."""
         self._job.emit("metrics", {name: float(value) for name, value in {**(metrics or {}), **more}.items()})
 
-    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
-        if done == total or time.monotonic() - self._reported > 0.1:
-            self._reported = time.monotonic()
-            total = None if total is None else float(total)
-            self._job.emit("progress", {"done": float(done), "total": total, "message": str(message)})
-
     @property
     def checkpoint_due(self) -> bool:
         """Whether the site's interval has passed, or the job has been told to stop.
@@ -180,8 +119,6 @@ class Context:
         Items and results are JSON values and Refs. What the function writes to `Context.current().out` joins the
         artifact. In a resumable step, a later attempt repeats only the unfinished items.
         """
-        from arno.worker.shards import spread
-
         shards = spread(self, function, list(items))
         files: dict[str, File] = {}
         for shard in shards:
@@ -211,7 +148,7 @@ class Context:
         """
         if isinstance(argv, str) or not argv:
             raise Refused("ctx.run takes a list of words, as in ['python', 'train.py'].")
-        watchful.started_program = True
+        tracking.started_program = True
         words = [str(self.path(word) if isinstance(word, Ref) else word) for word in argv]
         watch = programs.FolderWatch(self._checkpoints, Path(checkpoints).absolute()) if checkpoints else None
         programs.run(words, launcher, self._job, watch)

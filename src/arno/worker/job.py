@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from arno.namespace.jobs import Spec
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.storage import Storage
 from arno.values import Value
+from arno.waiting import pauses
 
 VARIABLE = "ARNO_JOB"
+_KILLING_SECONDS = 10  # a process that waits on a dead mount cannot be killed
 
 # True in a step's own process, where `@flow` must not import Prefect.
 in_worker = VARIABLE in os.environ
@@ -64,7 +67,12 @@ class Job(Value):
     def temporary(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.work))
 
-    def enter(self, unpack: bool) -> Any:
+    def unpack(self, snapshot: bytes | None = None) -> None:
+        if code := self.spec.code:
+            wait = self.access.visibility_seconds
+            snapshots.extract(snapshot or snapshots.read(Storage(self.access), code, wait), code, self.code)
+
+    def enter(self) -> Any:
         """Make this process the job's, and find the step in its snapshot."""
         global in_worker
         in_worker = True
@@ -73,8 +81,6 @@ class Job(Value):
         sys.argv = [self.spec.step]
         sys.dont_write_bytecode = True
         gc.set_threshold(50_000)  # or a fifth of importing a model stack goes to collecting
-        if self.spec.code and unpack:
-            snapshots.unpack(Storage(self.access), self.spec.code, self.code, self.access.visibility_seconds)
         os.chdir(self.code / (self.spec.code.folder if self.spec.code else ""))
         return functions.load(self.spec.function, self.spec.code, self.code)
 
@@ -93,7 +99,7 @@ class Events:
 
     def fresh(self) -> list[tuple[str, Any]]:
         events = []
-        for path in sorted(self.folder.iterdir()):
+        for path in (self.folder / name for name in sorted(os.listdir(self.folder))):
             with path.open("rb") as file:
                 file.seek(self.offsets.get(path, 0))
                 lines = [line for line in file if line.endswith(b"\n")]
@@ -107,6 +113,24 @@ _libc = ctypes.CDLL(None)
 
 def die_with_parent(how: int = signal.SIGKILL) -> None:
     _libc.prctl(1, int(how))  # PR_SET_PDEATHSIG
+
+
+def adopt_orphans() -> None:
+    """So that a process that leaves its parent or its session is still among this one's descendants."""
+    _libc.prctl(36, 1)  # PR_SET_CHILD_SUBREAPER
+
+
+def end_descendants() -> None:
+    """Kill and collect whatever this process has started, and whatever that has started in turn."""
+    for _ in pauses(_KILLING_SECONDS):
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return
+        for pid in host.descendants(os.getpid()):
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def use_threads(count: int) -> None:

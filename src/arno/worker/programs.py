@@ -17,7 +17,7 @@ from arno.errors import Refused
 from arno.namespace.jobs import Allocation
 from arno.namespace.storage import Stat
 from arno.worker.checkpoints import Checkpoints
-from arno.worker.endings import ProgramFailed, Stopping, Unfit
+from arno.worker.errors import ProgramFailed, Stopping, Unfit
 from arno.worker.job import Job, die_with_parent
 
 # srun tells each node its number and where the first one is, and torchrun reads its options from PET_* variables.
@@ -34,7 +34,7 @@ def command(
         return argv, allocation.cpus
     if launcher not in ("torchrun", "mpi"):
         raise Refused(f"ctx.run knows the launchers 'torchrun' and 'mpi', not {launcher!r}.")
-    if allocation.nodes > 1 and allocation.kind != "slurm":
+    if allocation.nodes > 1 and not allocation.traits.has_srun:
         raise Unfit(
             f"{launcher} across {allocation.nodes} nodes needs Slurm, and {allocation.target} is not a Slurm target. "
             "Give the step Needs(interconnect=True)."
@@ -42,7 +42,7 @@ def command(
     per_node = -(-allocation.ranks // allocation.nodes) if allocation.ranks else allocation.gpus_per_node or 1
     ranks, threads = allocation.ranks or per_node * allocation.nodes, max(1, allocation.cpus // per_node)
     if launcher == "mpi":
-        template = allocation.mpi if allocation.kind == "slurm" else ("mpiexec", "-n", "{ranks}")
+        template = allocation.mpi if allocation.traits.has_srun else ("mpiexec", "-n", "{ranks}")
         words = [word.replace("{ranks}", str(ranks)).replace("{threads}", str(threads)) for word in template]
         return [*words, "bash", str(_RANK), str(told_to_stop), *argv], threads
     if ranks % allocation.nodes:
@@ -109,7 +109,7 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
 
 def is_preempted(allocation: Allocation) -> bool:
     """With `GraceTime`, Slurm first tells only the tasks of srun, which a program may have started by itself."""
-    if allocation.kind != "slurm" or not shutil.which("squeue"):
+    if not allocation.traits.has_srun or not shutil.which("squeue"):
         return False
     query = ["squeue", "--noheader", "--jobs", os.environ["SLURM_JOB_ID"], "--Format=PreemptTime:40"]
     with suppress(subprocess.TimeoutExpired):

@@ -15,14 +15,19 @@ from arno.worker.job import Events, Job
 MAX_LOG_BYTES = 20_000_000
 _TAIL_BYTES = 1_000_000
 BEAT_SECONDS = 5.0
+_FIRST_SECONDS = 0.4
+_METRICS_SECONDS = 10.0
 
 
 class Reporter:
-    def __init__(self, job: Job, storage: Storage) -> None:
+    def __init__(self, job: Job, storage: Storage, stop_marker: str) -> None:
+        self.stop_marker, self.created = stop_marker, time.monotonic()
         self.job, self.storage, self.events = job, storage, Events(job)
-        self.status = self.saved = Status(started=time.time(), beat=time.time(), host=host.name())
+        self.status = Status(started=time.time(), beat=time.time(), host=host.name())
+        self.saved: Status | None = None
         self.log, self.tail, self.metrics = bytearray(), b"", bytearray()
         self.sent = {job.attempt.log: 0, job.attempt.metrics: 0}
+        self.sent_at = dict.fromkeys(self.sent, float("-inf"))
         self.checkpoints: dict[int, CheckpointNote] = {}
         self.finished, self.stop_asked = threading.Event(), threading.Event()
         self.thread = threading.Thread(target=self._keep_reporting, daemon=True)
@@ -34,32 +39,39 @@ class Reporter:
         else:
             self.tail = (self.tail + output)[-_TAIL_BYTES:]
 
+    def start_when_due(self) -> None:
+        """A step that ends sooner needs no thread, and no status."""
+        if not self.thread.ident and time.monotonic() - self.created > _FIRST_SECONDS:
+            self.thread.start()
+
     def _keep_reporting(self) -> None:
-        # An object cannot be appended to, so a long log is rewritten less often.
-        while not self.finished.wait(0.5 + len(self.log) / 2e6):
+        while True:
             with suppress(OSError, ArnoError):  # a report that is missed is made up for by the next
                 self._update(peak_memory=max(self.status.peak_memory, host.tree_memory(os.getpid())))
-                if self.storage.stat(self.job.attempt.stop):
+                if self.storage.stat(self.stop_marker):
                     self.stop_asked.set()
-                self._flush()
+                self._flush(last=False)
                 if self.status != self.saved or time.time() - self.status.beat > BEAT_SECONDS:
                     self._update(beat=time.time())
                     self.status.save(self.storage, self.job.attempt.status)
                     self.saved = self.status
+            if self.finished.wait(0.5):
+                return
 
     def finish(self, peak_memory: int) -> Status:
         self.finished.set()
-        self.thread.join()
+        if self.thread.ident:
+            self.thread.join()
         if self.tail:
             self.log += b"\n[the middle of this log is left out]\n" + self.tail
         self._update(beat=time.time(), peak_memory=max(self.status.peak_memory, peak_memory))
-        self._flush()
+        self._flush(last=True)
         return self.status
 
     def _update(self, **changes: object) -> None:
         self.status = self.status.model_copy(update=changes)
 
-    def _flush(self) -> None:
+    def _flush(self, last: bool) -> None:
         for kind, data in self.events.fresh():
             if kind == "progress":
                 self._update(progress=Progress(**data))
@@ -69,6 +81,7 @@ class Reporter:
                 self._update(metrics=self.status.metrics | finite)
             elif kind == "checkpoint":
                 self.checkpoints[data["number"]] = CheckpointNote(**data)
+                self.sent_at[self.job.attempt.metrics] = float("-inf")  # a later attempt goes on from here
             elif kind == "pruned":
                 self.checkpoints.pop(data, None)
             elif kind == "shard":
@@ -81,8 +94,13 @@ class Reporter:
                     created=time.time(),
                 )
         self._update(checkpoints=tuple(self.checkpoints.values()))
-        for address, content in ((self.job.attempt.log, self.log), (self.job.attempt.metrics, self.metrics)):
-            if len(content) != self.sent[address]:
+        # An object cannot be appended to, so a long file is rewritten less often. The status has the newest metrics.
+        attempt = self.job.attempt
+        for address, content, pause in (
+            (attempt.log, self.log, len(self.log) / 2e6),
+            (attempt.metrics, self.metrics, _METRICS_SECONDS + len(self.metrics) / 50_000),
+        ):
+            if len(content) != self.sent[address] and (last or time.monotonic() - self.sent_at[address] >= pause):
                 self.storage.write(address, copy := bytes(content))
-                self.sent[address] = len(copy)
+                self.sent[address], self.sent_at[address] = len(copy), time.monotonic()
         self._update(log_size=self.sent[self.job.attempt.log])

@@ -1,4 +1,4 @@
-"""The worker's entry point. It runs the step in a child, so that it can report even a crash, and writes last."""
+"""The worker's entry point. It makes a job's attempts in turn, each in a child, so that it can report even a crash."""
 
 import json
 import os
@@ -8,33 +8,36 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from arno import host
-from arno.code import libraries
+from arno.code import libraries, snapshots
 from arno.encoding import canonical
-from arno.errors import ArnoError
+from arno.errors import ArnoError, Damaged, is_disk_full
 from arno.namespace.access import Access
-from arno.namespace.documents import Incompatible
-from arno.namespace.jobs import DISK_FULL, REPEATED, REPORTED, Installed, Outcome, Spec
-from arno.namespace.layout import AttemptFolder
+from arno.namespace.documents import Incompatible, read_json
+from arno.namespace.jobs import DISK_FULL, REPEATED, REPORTED, Delivery, Ending, Installed, JobSpec, Outcome, Spec
+from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
-from arno.patience import Away
-from arno.worker import body
-from arno.worker.body import Report
-from arno.worker.endings import GPU_FULL, by_status, describe_status, is_disk_full
-from arno.worker.job import Job, die_with_parent
+from arno.waiting import Away
+from arno.worker import preloading, step_process
+from arno.worker.errors import GPU_FULL, by_status, describe_status
+from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
 from arno.worker.reporter import Reporter
+from arno.worker.step_process import Report
 
 # TERM is a cancel or a preemption. USR1 is the warning that Arno asks Slurm for before the time limit.
 _STOPS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+_MARKER_SECONDS = 0.25  # between looks for a word from the driver
 
 
 def main(argv: list[str]) -> int:
     name, address, access = argv
     try:
-        return Supervisor(name, AttemptFolder(address), Access.model_validate_json(access)).run()
+        return Supervisor(name, JobFolder(address), Access.model_validate_json(access)).run()
     except (ArnoError, OSError) as error:
         if is_disk_full(error):
             return DISK_FULL
@@ -43,97 +46,151 @@ def main(argv: list[str]) -> int:
 
 
 class Supervisor:
-    def __init__(self, name: str, attempt: AttemptFolder, access: Access) -> None:
-        self.name, self.attempt, self.access = name, attempt, access
+    def __init__(self, name: str, folder: JobFolder, access: Access) -> None:
+        self.name, self.folder, self.access = name, folder, access
         self.storage = Storage(access)
+        self.snapshot = lru_cache(1)(lambda code: snapshots.read(self.storage, code, access.visibility_seconds))
         self.signals: list[int] = []
+        self.job: Job | None = None
+        self.looked = time.monotonic()
 
     def run(self) -> int:
-        spec = Spec.load(self.storage, self.attempt.spec, self.access.visibility_seconds)
-        # An attempt runs once: a scheduler that starts it again must not write over the first start.
-        if self.storage.stat(self.attempt.status) or self.storage.stat(self.attempt.stop):
+        spec = self._job_spec()
+        # A job runs once: a scheduler that starts it again must not write over the first start.
+        markers = (self.folder.installed, self.folder.stop, AttemptFolder(self.folder.address).status)
+        if any(map(self.storage.stat, markers[: 3 if spec.format == 1 else 2])):
             return REPEATED
-        job = Job.create(self.access, spec, self.name)
+        for number in _STOPS:
+            signal.signal(number, self._hear)
+        adopt_orphans()
+        Installed(libraries=libraries.installed()).save(self.storage, self.folder.installed)
+        if spec.preload:
+            preloading.preload(spec.preload)
+        status = 0
+        for slot, attempt in enumerate(AttemptFolder(each["address"]) for each in spec.attempts):
+            if slot and self._must_end():
+                Outcome(ending="unstarted").save(self.storage, attempt.outcome)  # which goes for the rest too
+                return REPORTED
+            if not self._attempt(attempt, spec.format):
+                status = REPORTED
+        return status
+
+    def _job_spec(self) -> JobSpec:
+        uri = self.storage.uri(self.folder.spec)
+        if (data := read_json(self.storage, self.folder.spec, self.access.visibility_seconds)) is None:
+            raise Damaged(f"{uri} is missing.")
+        if isinstance(data, dict) and data.get("format") == 1:  # it waited in a queue while Arno was upgraded
+            return JobSpec(format=1, attempts=({"address": self.folder.address},))
+        return JobSpec.parse(data, uri)
+
+    def _hear(self, number: int, _: Any) -> None:
+        self.signals.append(number)
+        with suppress(OSError):
+            if self.job:
+                self.job.told_to_stop.touch()
+
+    def _must_end(self) -> bool:
+        if self.signals or time.monotonic() - self.looked < _MARKER_SECONDS:
+            return bool(self.signals)
+        self.looked = time.monotonic()
+        return bool(self.storage.stat(self.folder.stop) or self.storage.stat(self.folder.drain))
+
+    def _attempt(self, attempt: AttemptFolder, job_format: int) -> bool:
+        """Whether it delivered a result."""
+        spec = Spec.load(self.storage, attempt.spec, self.access.visibility_seconds)
+        self.job = job = Job.create(self.access, spec, self.name)
         try:
-            reporter = Reporter(job, self.storage)
-            reporter.status.save(self.storage, self.attempt.status)
+            job.unpack(self.snapshot(spec.code) if spec.code else None)
+            reporter = Reporter(job, self.storage, self.folder.stop)
+            if job_format == 1:
+                reporter.status.save(self.storage, attempt.status)
             report, peak = self._oversee(job, reporter)
-            return self._conclude(job, reporter, report, peak)
+            outcome = report.outcome
+            if not report.manifest:
+                self._discard_output(attempt, outcome)
+                reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
+            outcome = outcome.model_copy(update={"status": reporter.finish(peak)})
+            if not report.manifest or job_format == 1:
+                outcome.save(self.storage, attempt.outcome)
+            if manifest := report.manifest:
+                whole = Delivery.model_construct(files=manifest.files, value=manifest.value, outcome=outcome)
+                (manifest if job_format == 1 else whole).save(self.storage, attempt.manifest)
+            return bool(manifest)
         finally:
+            self.job = None
             shutil.rmtree(job.work, ignore_errors=True)
+
+    def _discard_output(self, attempt: AttemptFolder, outcome: Outcome) -> None:
+        if outcome.ending == "disk" or not self.storage.names(attempt.shards):
+            with suppress(OSError):  # the outcome matters more, and `arno gc` takes what stays
+                self.storage.remove(attempt.out)
 
     def _oversee(self, job: Job, reporter: Reporter) -> tuple[Report, int]:
         (output, to_output), (result, to_result) = os.pipe(), os.pipe()
-        kills = host.oom_kills()
+        kills, answer = host.oom_kills(), bytearray()
         if not (child := os.fork()):
             _be_the_step(job, to_output, to_result)
-
-        def hear(number: int, _: Any) -> None:
-            self.signals.append(number)
-            with suppress(OSError):
-                job.told_to_stop.touch()
-
-        for number in _STOPS:
-            signal.signal(number, hear)
         os.close(to_output)
         os.close(to_result)
-        reporter.thread.start()
-        answer = bytearray()
-        sinks: dict[int, Any] = {output: reporter.write, result: answer.extend}
-        deadline, ended = None, 0
+        sinks: dict[int, Callable[[bytes], None]] = {output: reporter.write, result: answer.extend}
+        overdue_at = time.monotonic() + (job.spec.timeout_seconds or float("inf"))
+        stopped_for: Ending | None = None
+        kill_at, ended = float("inf"), 0
         while not ended:
             _pump(sinks, 0.1 if result in sinks else 0.001)
-            if deadline is None and (self.signals or reporter.stop_asked.is_set()):
-                deadline = time.monotonic() + job.spec.stop_seconds
-                with suppress(OSError):
-                    job.told_to_stop.touch()
-                    if job.spec.allocation.kind == "process" or signal.SIGTERM not in self.signals:
-                        job.unheard.touch()
-                os.kill(child, signal.SIGTERM)
-            elif deadline and time.monotonic() > deadline:
+            reporter.start_when_due()
+            if not stopped_for and (stopped_for := self._reason_to_stop(reporter, overdue_at)):
+                kill_at = time.monotonic() + job.spec.stop_seconds
+                self._tell_to_stop(job, child)
+            elif time.monotonic() > kill_at:
                 os.kill(child, signal.SIGKILL)
-            ended, wait_status, usage = os.wait4(child, os.WNOHANG)
-        with suppress(ProcessLookupError):
-            os.killpg(child, signal.SIGKILL)  # whatever the step left running
+            leaving = answer and result not in sinks  # it has said all, and only exits now
+            ended, wait_status, usage = os.wait4(child, 0 if leaving else os.WNOHANG)
+        end_descendants()
         for _ in range(256):
             if not _pump(sinks, 0):
                 break
-        status = os.waitstatus_to_exitcode(wait_status)
-        if answer and not status:
-            report = Report.model_validate(json.loads(answer))
-        else:
-            message = f"The step's process {describe_status(status)}."
-            report = Report(outcome=Outcome(ending=by_status(status), error_type="Crash", message=message))
-        stopped = deadline or self.signals or job.told_to_stop.exists()
-        if stopped and report.manifest:
-            message = "The step was told to stop before it ended, so what it gave is not taken as its result."
-            report = Report(outcome=Outcome(ending="interrupted", error_type="Stopping", message=message))
-        ending = report.outcome.ending
-        if stopped:
-            ending = "timeout" if signal.SIGUSR1 in self.signals else "interrupted"
-        elif ending == "lost" and host.oom_kills() > kills:
-            ending = "memory"
-        elif report.outcome.error_type == "ProgramFailed" and any(
-            s.encode() in reporter.log[-20_000:] for s in GPU_FULL
-        ):
-            ending = "gpu_memory"
-        outcome = report.outcome.model_copy(update={"ending": ending})
-        return Report(outcome=outcome, manifest=report.manifest), usage.ru_maxrss * 1024
+        for pipe in sinks:
+            os.close(pipe)
+        report = _report_of(answer, os.waitstatus_to_exitcode(wait_status))
+        stopped_for = stopped_for or self._reason_to_stop(reporter, float("inf"))
+        if stopped_for or job.told_to_stop.exists():
+            return _as_stopped(report, stopped_for or "interrupted"), usage.ru_maxrss * 1024
+        if report.outcome.ending == "lost" and host.oom_kills() > kills:
+            report = _ended_as(report, "memory")
+        elif report.program_failed and any(sign.encode() in reporter.log[-20_000:] for sign in GPU_FULL):
+            report = _ended_as(report, "gpu_memory")
+        return report, usage.ru_maxrss * 1024
 
-    def _conclude(self, job: Job, reporter: Reporter, report: Report, peak: int) -> int:
-        outcome = report.outcome
-        if outcome.ending != "done":
-            if outcome.ending == "disk" or not self.storage.names(self.attempt.shards):
-                with suppress(OSError):  # the outcome matters more, and `arno gc` takes what stays
-                    self.storage.remove(self.attempt.out)
-            reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
-        outcome = outcome.model_copy(update={"status": reporter.finish(peak)})
-        Installed(libraries=libraries.installed()).save(self.storage, self.attempt.installed)
-        outcome.save(self.storage, self.attempt.outcome)
-        if not report.manifest:
-            return REPORTED
-        report.manifest.save(self.storage, self.attempt.manifest)
-        return 0
+    def _reason_to_stop(self, reporter: Reporter, overdue_at: float) -> Ending | None:
+        if self.signals or reporter.stop_asked.is_set():
+            return "timeout" if signal.SIGUSR1 in self.signals else "interrupted"
+        return "overdue" if time.monotonic() > overdue_at else None
+
+    def _tell_to_stop(self, job: Job, child: int) -> None:
+        with suppress(OSError):
+            job.told_to_stop.touch()
+            if not (job.spec.allocation.traits.signals_programs and signal.SIGTERM in self.signals):
+                job.unheard.touch()
+        os.kill(child, signal.SIGTERM)
+
+
+def _report_of(answer: bytearray, status: int) -> Report:
+    if answer and not status:
+        return Report.model_validate(json.loads(answer))
+    message = f"The step's process {describe_status(status)}."
+    return Report(outcome=Outcome(ending=by_status(status), error_type="Crash", message=message))
+
+
+def _ended_as(report: Report, ending: Ending) -> Report:
+    return Report(outcome=report.outcome.model_copy(update={"ending": ending}))
+
+
+def _as_stopped(report: Report, ending: Ending) -> Report:
+    if not report.manifest:
+        return _ended_as(report, ending)
+    message = "The step was told to stop before it ended, so what it gave is not taken as its result."
+    return Report(outcome=Outcome(ending=ending, error_type="Stopping", message=message))
 
 
 def _pump(sinks: dict[int, Any], timeout: float) -> bool:
@@ -151,13 +208,16 @@ def _be_the_step(job: Job, output: int, result: int) -> NoReturn:
     try:
         os.setpgid(0, 0)
         die_with_parent()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        adopt_orphans()
+        for number in _STOPS:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+        preloading.reseed()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output, 1)
         os.dup2(output, 2)
         sys.stdout = sys.stderr = open(1, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
         os.environ["PYTHONUNBUFFERED"] = "1"
-        report = body.execute(job)
+        report = step_process.execute(job)
         sys.stdout.flush()
         with open(result, "wb") as pipe:
             pipe.write(canonical(report.model_dump(mode="json")))

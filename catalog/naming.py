@@ -1,0 +1,119 @@
+"""What a word on the command line names: a run, a release, an artifact or a source."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import itemgetter
+
+import sqlalchemy as sa
+
+from arno.catalog import schema
+from arno.catalog.archive import Archive
+from arno.errors import Damaged, Refused
+from arno.namespace import layout, releases, sources
+from arno.namespace.access import beneath
+from arno.namespace.history import Call, Release, Run
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import Manifest
+from arno.namespace.storage import join
+from arno.ref import Ref
+
+
+@dataclass(frozen=True)
+class Subject:
+    label: str
+    refs: tuple[Ref, ...]
+    run: Run | None = None
+    release: Release | None = None
+
+
+def resolve(archive: Archive, what: str | Ref) -> Subject:
+    if isinstance(what, Ref):
+        return Subject(repr(what), (what.whole(),))
+    if "/" not in what:
+        if release := release_named(archive, what):
+            return Subject(
+                release.label, tuple(dict.fromkeys(ref.whole() for ref in release.parts.values())), release=release
+            )
+        if names_a_run(archive, what):
+            return of_run(archive, archive.index.run(what))
+    if refs := artifacts_named(archive, what) or _sources(archive, what):
+        return Subject(what, tuple(refs))
+    raise Refused(
+        f"In project {archive.site.project}, {what!r} is not a run, a release, a digest, an artifact or a source."
+    )
+
+
+def names_a_run(archive: Archive, what: str) -> bool:
+    return what == "last" or bool(what and archive.index.runs(1, schema.runs.c.id.startswith(what, autoescape=True)))
+
+
+def release_named(archive: Archive, what: str) -> Release | None:
+    """A release is named on purpose, so it goes before a run whose id happens to start the same way."""
+    named = "@" in what or (what != "last" and what in releases.names(archive.storage))
+    return releases.load(archive.storage, what, withdrawn_too=True) if named else None
+
+
+def of_run(archive: Archive, run: Run) -> Subject:
+    calls = sorted(archive.index.documents(Call, schema.calls.c.run == run.id), key=itemgetter("position", "started"))
+    named = [*(call["output"] for call in calls if call["output"]), *(ref for call in calls for ref in call["inputs"])]
+    refs = (Ref(**ref) for ref in named)
+    return Subject(f"run {run.id}", tuple(dict.fromkeys(refs)), run=run)
+
+
+def address_at(archive: Archive, location: str) -> str | None:
+    """Of the attempt, or the copy of a source, that a location in one of the project's zones lies in."""
+    for level, url in archive.site.zones.items():
+        if (rest := beneath(location, sources.normalise(url, archive.access))) is not None:
+            parts = rest.split("/")
+            length = {"steps": 5, "sources": 4}.get("".join(parts[1:2]))
+            return archive.root(level) + "/".join(parts[:length]) if length and len(parts) >= length else None
+    return None
+
+
+def artifacts_named(archive: Archive, what: str) -> list[Ref]:
+    """By a digest or its first characters, or by the URI of the artifact or of anything in it."""
+    table = schema.generations
+    where = table.c.digest.startswith(what, autoescape=True) if len(what) >= 8 else sa.false()
+    if what and (address := address_at(archive, sources.normalise(what, archive.access))):
+        where = table.c.address == address
+    query = sa.select(table.c.address, table.c.digest).where(where, table.c.project == archive.site.project)
+    found = [Ref(*row) for row in archive.index.read(lambda c: c.execute(query.order_by(table.c.address)).all())]
+    if len({ref.digest for ref in found}) > 1:
+        raise Refused(f"Several digests start with {what}. Give more of it.")
+    return found
+
+
+def pins(archive: Archive) -> list[Ref]:
+    found = []
+    for top in (f"{archive.root(level)}/sources" for level in archive.site.zones):
+        with suppress(PermissionError):
+            for source in archive.storage.names(top):
+                digests = (name for name in archive.storage.names(f"{top}/{source}") if "." not in name)
+                found += [Ref(f"{top}/{source}/{digest}", digest) for digest in digests]
+    return found
+
+
+def _sources(archive: Archive, what: str) -> list[Ref]:
+    """Every pin that holds a file at or under a location, or that has this digest."""
+    location, found = sources.normalise(what, archive.access), []
+    for ref in pins(archive):
+        matches = len(what) >= 8 and ref.digest.startswith(what)
+        with suppress(Damaged):
+            manifest = Manifest.load(archive.storage, Folder(ref.address).manifest)
+            base = manifest.location or str(manifest.copy_of)
+            withdrawn = set(manifest.withdrawn)
+            matches |= base.partition("@")[0] == location or any(
+                beneath(join(base, f.path), location) is not None for f in manifest.files if f.path not in withdrawn
+            )
+        if matches or Folder(ref.address).parent == layout.source(archive.root(ref.sensitivity), location):
+            found.append(ref)
+    return found
+
+
+def run_of(archive: Archive, what: str) -> Run:
+    subject = resolve(archive, what)
+    if subject.release and subject.release.run:
+        return archive.index.run(subject.release.run)
+    if not subject.run:
+        raise Refused(f"{what} is not a run, or a release that a run published.")
+    return subject.run

@@ -1,0 +1,140 @@
+"""Restoring the catalog from the namespace."""
+
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from arno.catalog import schema
+from arno.catalog.archive import Archive
+from arno.catalog.claims import link
+from arno.catalog.database import put
+from arno.catalog.index import store
+from arno.encoding import refs_in
+from arno.errors import Damaged, Refused
+from arno.namespace import layout
+from arno.namespace.approvals import Declassification
+from arno.namespace.documents import Document
+from arno.namespace.history import Attempt, Call, Calls, Record, Release, Run
+from arno.namespace.jobs import Installed, JobSpec
+from arno.namespace.signing import peek
+from arno.namespace.tombstones import Tombstone
+from arno.ref import Ref
+
+_BATCH = 500
+
+
+def _kind(address: str) -> type[Document] | None:
+    """Signed documents are known by their place, so an artifact's own file is never taken for one."""
+    match address.split("/")[4:]:
+        case ["runs", _, "run.json"]:
+            return Run
+        case ["runs", _, "calls", name] if not name.startswith("."):
+            return Calls if layout.is_call_batch(address) else Call
+        case ["jobs", _, "spec.json"]:
+            return JobSpec
+        case ["steps", _, _, _, "attempt.json"]:
+            return Attempt
+        case ["steps", _, _, "record.json"]:
+            return Record
+        case ["steps" | "sources", *_, "gone.json"] as parts if len(parts) == (5 if parts[0] == "steps" else 4):
+            return Tombstone
+        case ["sources", _, _, "origin.json"]:
+            return Declassification
+        case ["releases", _, name] if name.endswith(".json") and not name.startswith("."):
+            return Release
+    return None
+
+
+def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
+    """How many documents of each kind were indexed, and those that could not be read. Trust is checked on use."""
+    index = archive.index
+    if live := [run.id for run in index.runs(None, schema.runs.c.state == "running") if index.is_alive(run.id)]:
+        raise Refused(f"Run {live[0]} is under way. Wait for it, or cancel it, before the catalog is rebuilt.")
+    order: list[type[Document]] = [Run, Call, Calls, JobSpec, Attempt, Record, Tombstone, Declassification, Release]
+    listed = (
+        (kind, address)
+        for top in ("runs", "jobs", "steps", "sources", "releases")
+        for address in archive.listed(top)
+        if (kind := _kind(address))
+    )
+    found = sorted(listed, key=lambda each: order.index(each[0]))
+    counts, damaged, newest = Counter[str](), [], dict[tuple[str, str], Attempt]()
+    for start in range(0, len(found), _BATCH):
+        documents: list[Any] = []
+        for kind, address in found[start : start + _BATCH]:
+            try:
+                document = _read(archive, address, kind)
+            except Damaged as error:
+                damaged.append(str(error))
+                continue
+            documents.append(document)
+            counts[kind.type_name] += 1
+            if isinstance(document, Attempt) and document.started and document.slot is None:
+                known = newest.setdefault((document.target, document.env), document)
+                newest[document.target, document.env] = max(known, document, key=lambda attempt: attempt.ended or 0)
+        index.write("rebuild", partial(_restore_all, archive, documents))
+    for (target, env), attempt in newest.items():
+        with suppress(Damaged):
+            index.saw(target, env, Installed.load(archive.storage, attempt.job_folder.installed).libraries)
+    for address in archive.listed("environments"):
+        with suppress(Damaged):
+            installed = Installed.load(archive.storage, address)
+            index.saw(str(installed.target), str(installed.env), installed.libraries)
+    counts.pop(JobSpec.type_name, None)
+    if counts.pop(Calls.type_name, None):
+        counts[Call.type_name] = sum(len(index.calls(run.id)) for run in index.runs())
+    return counts, damaged
+
+
+def _read(archive: Archive, address: str, kind: type[Document]) -> Any:
+    """A record comes with the Refs that its artifact's value holds."""
+    document = JobSpec.load(archive.storage, address) if kind is JobSpec else peek(archive.storage, address, kind)
+    if not isinstance(document, Record):
+        return document
+    with suppress(Damaged):
+        return document, list(refs_in(archive.artifacts.manifest(document.output).value))
+    return document, []
+
+
+def _restore_all(archive: Archive, documents: list[Any], connection: sa.Connection) -> None:
+    for document in documents:
+        _restore(connection, archive, document)
+
+
+def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None:
+    def commit(output: Ref, inputs: list[str]) -> None:
+        key, number = output.address.split("/")[5:7]
+        row = {"key": key, "generation": int(number), "project": archive.site.project}
+        known = connection.scalar(sa.select(schema.generations.c.private).filter_by(**row))
+        put(
+            connection,
+            schema.generations,
+            row | {"address": output.address, "digest": output.digest, "private": bool(known)},
+        )
+        link(connection, output.address, inputs)
+
+    match document:
+        case (Record() as record, held):
+            _restore(connection, archive, record.attempt)
+            commit(record.output, [ref.address for ref in [*record.inputs, *held]])
+        case Calls():
+            store(connection, *document.calls)
+        case JobSpec():
+            for attempt in document.attempts:
+                _restore(connection, archive, Attempt.parse(attempt, "A job's spec"))
+        case Tombstone(kind="withdrawn", output=Ref() as output) if document.step:
+            commit(output, list(document.inputs))
+        case Tombstone():
+            link(connection, document.address, document.inputs)
+        case Declassification():
+            link(connection, document.output.address, [document.input.address])
+        case Attempt():
+            store(connection, document)
+            put(
+                connection, schema.generations, document.model_dump(include={"key", "generation", "project", "private"})
+            )
+        case _:
+            store(connection, document)

@@ -1,0 +1,223 @@
+"""Checking bytes and signatures along a whole ancestry. It trusts the namespace's signed documents, not the catalog."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Literal
+
+from arno.catalog.archive import Archive
+from arno.catalog.naming import Subject
+from arno.code import snapshots
+from arno.encoding import canonical, refs_in
+from arno.errors import ArnoError, Damaged
+from arno.namespace import approvals, layout, releases, sources, tombstones, withdrawals
+from arno.namespace.approvals import Declassification, NotApproved, Petition
+from arno.namespace.documents import Document, read_bytes
+from arno.namespace.history import Attempt, Call, Release, Result, Run
+from arno.namespace.jobs import Snapshot
+from arno.namespace.layout import AttemptFolder, Folder
+from arno.namespace.manifests import Manifest, faults
+from arno.namespace.signing import Untrusted, peek
+from arno.namespace.storage import join
+from arno.namespace.tombstones import Tombstone
+from arno.namespace.withdrawals import Standing
+from arno.ref import Ref
+from arno.values import Value, counted
+
+State = Literal["ok", "collected", "withdrawn", "unfinished", "changed", "damaged", "untrusted", "unreadable"]
+_REPEAT = "Run that arno withdraw again."
+
+
+class Finding(Value):
+    what: str
+    uri: str
+    state: State
+    detail: str = ""
+
+    @property
+    def fails(self) -> bool:
+        """What was deleted on purpose is no fault, and nor is a change to a source, which is not Arno's."""
+        return self.state in ("damaged", "untrusted", "unreadable", "unfinished")
+
+
+class Verification:
+    def __init__(self, archive: Archive) -> None:
+        self.archive, self.storage, self.keyring = archive, archive.storage, archive.keyring
+        self.findings: list[Finding] = []
+        self.queue: list[Ref] = []
+        self.snapshots: set[str] = set()
+        self.manifests: set[tuple[str, str]] = set()
+
+    def of(self, subject: Subject) -> list[Finding]:
+        self.queue += subject.refs
+        if subject.run:
+            self._run(subject.run)
+        if subject.release:
+            self._release(releases.locate(self.storage, subject.release.label))
+        seen = set()
+        for ref in self.queue:
+            if ref.whole() not in seen:
+                seen.add(ref.whole())
+                self._artifact(ref.whole())
+        for address, sha256 in sorted(self.manifests):
+            if (data := read_bytes(self.storage, address)) and hashlib.sha256(data).hexdigest() != sha256:
+                self._note(
+                    "manifest", address, "damaged", f"{self.storage.uri(address)} is not the one that was signed for."
+                )
+        self._withdrawals({ref.address for ref in seen} | self.snapshots, subject.run)
+        return self.findings
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        with suppress(PermissionError):  # a reader of the public zone alone
+            return withdrawals.everything(self.storage, self.keyring)
+        return []
+
+    def _withdrawals(self, addresses: set[str], run: Run | None) -> None:
+        for order, untrusted in ((each.order, each.has_untrusted) for each in self.standings if not each.finished):
+            if addresses.intersection(order.addresses) or (run and run.id in order.runs):
+                detail = f"Some of the data may still be stored. To finish: arno withdraw {order.id} --yes"
+                detail = "Its end is signed by a key that you do not trust." if untrusted else detail
+                self._note(
+                    "withdrawal", layout.withdrawal(self.archive.root("internal"), order.id), "unfinished", detail
+                )
+
+    def _note(self, what: str, address: str, state: State, detail: str = "") -> None:
+        self.findings.append(Finding(what=what, uri=self.storage.uri(address), state=state, detail=detail))
+
+    @contextmanager
+    def _checking(self, what: str, address: str) -> Iterator[None]:
+        before = len(self.findings)
+        try:
+            yield
+        except PermissionError:
+            self._note(what, address, "unreadable", "You may not read it.")
+        except ArnoError as error:
+            self._note(
+                what, address, "untrusted" if isinstance(error, Untrusted | NotApproved) else "damaged", str(error)
+            )
+        if len(self.findings) == before:
+            self._note(what, address, "ok")
+
+    def _run(self, run: Run) -> None:
+        root, load = self.archive.root("internal"), self.keyring.load
+        with self._checking("start of the run", layout.run_start(root, run.id)):
+            self._snapshot(self.archive.start(run.id, trusted=True).code)
+        with self._checking("run", address := layout.run_entry(root, run.id)):
+            run = load(self.storage, address, Run)
+        if (address := layout.run_result(self.archive.root(run.sensitivity), run.id)) and (
+            run.state == "done" or self.storage.stat(address)
+        ):
+            with self._checking("result", address):
+                self.queue += refs_in(load(self.storage, address, Result).value)
+        stored: dict[tuple[str, int], Call] = {}
+        for address in self.archive.call_files(run.id):
+            with self._checking("calls", address):
+                stored |= {(call.key, call.occurrence): call for call in self.archive.calls_in(address, trusted=True)}
+        self.queue += [ref for call in stored.values() for ref in (call.output, *call.inputs) if ref]
+        ended = {(call.key, call.occurrence) for call in self.archive.index.calls(run.id) if call.ended}
+        if run.ended and (missing := ended - {name for name, call in stored.items() if call.ended}):
+            detail = f"It lacks the ending of {counted(len(missing), 'call')}."
+            self._note("calls", layout.calls(root, run.id), "damaged", detail)
+        for release in self.archive.index.releases(run.id):
+            self._release(releases.locate(self.storage, release.label))
+
+    def _release(self, address: str) -> None:
+        with self._checking("release", address):
+            release = self.keyring.load(self.storage, address, Release)
+            self.queue += release.parts.values()
+            if not address.endswith(f"/{release.name}/{release.version}.json"):
+                raise Damaged(f"{self.storage.uri(address)} holds {release.label}.")
+            if release.withdrawn:
+                self._note("release", address, "withdrawn")
+                return
+            if (
+                hashlib.sha256(read_bytes(self.storage, bundle := layout.bundle(address)) or b"").hexdigest()
+                != release.bundle
+            ):
+                raise Damaged(f"{self.storage.uri(bundle)} is missing, or is not the one that was signed for.")
+            if release.approval:
+                while release.replaces and release.replaces < release.version:  # it holds less than was approved
+                    earlier = releases.locate(self.storage, f"{release.name}@{release.replaces}")
+                    release = self.keyring.load(self.storage, earlier, Release)
+                self._approval(str(release.approval), [ref.digest for ref in release.parts.values()])
+
+    def _approval(self, folder: str, digests: list[str]) -> None:
+        petition = peek(self.storage, approvals.petition_at(folder), Petition)
+        answer = approvals.answer(self.storage, self.keyring, self.archive.site, folder, petition)
+        self.keyring.load(self.storage, approvals.petition_at(folder), Petition)
+        if not (
+            answer and answer.granted and sorted(ref.digest for ref in petition.subjects.values()) == sorted(digests)
+        ):
+            raise NotApproved(f"{self.storage.uri(folder)} holds no approval of these digests.")
+
+    def _snapshot(self, snapshot: Snapshot | None) -> None:
+        if snapshot and snapshot.address not in self.snapshots:
+            self.snapshots.add(snapshot.address)
+            withdrawn = any(snapshot.address in each.order.addresses for each in self.standings)
+            if withdrawn and not self.storage.stat(snapshot.address):
+                return self._note("code", snapshot.address, "withdrawn")
+            with self._checking("code", snapshot.address):
+                snapshots.open_checked(self.storage, snapshot).close()
+
+    def _artifact(self, ref: Ref) -> None:
+        folder, what = AttemptFolder(ref.address), "source" if layout.is_source(ref.address) else "artifact"
+        with self._checking(what, ref.address):
+            tombstone = (
+                self.keyring.load(self.storage, folder.tombstone, Tombstone)
+                if self.storage.stat(folder.tombstone)
+                else None
+            )
+            if tombstone and tombstone.address != ref.address:
+                raise Damaged(f"{self.storage.uri(folder.tombstone)} belongs to something else.")
+            if tombstone:
+                self._note(what, ref.address, tombstone.kind, f"by {tombstone.user}")
+                if tombstone.kind == "withdrawn":
+                    if self.storage.walk(ref.address).keys() - {"gone.json", "attempt.json"}:
+                        self._note(what, ref.address, "unfinished", f"It was withdrawn, and still has files. {_REPEAT}")
+                    return
+            if what == "artifact":
+                self._record(ref, folder)
+            elif self.storage.stat(folder.origin):
+                origin = self.keyring.load(self.storage, folder.origin, Declassification)
+                self.queue.append(origin.input)
+                self._approval(origin.approval, [origin.input.digest])
+            manifest = self.archive.artifacts.manifest(ref)
+            self.queue += refs_in(manifest.value)
+            if str(manifest.copy_of).startswith("declassified:") and not self.storage.stat(folder.origin):
+                raise Damaged(f"{self.storage.uri(folder.origin)} is missing.")
+            if not tombstone and (not manifest.location or self.storage.stat(folder.staged)):
+                self._files(folder, manifest)
+            if manifest.location and not manifest.is_listing:  # of which only selections are read
+                for path, how in sources.differences(
+                    self.archive.artifacts, ref, sources.look(self.archive.artifacts, ref), True
+                ).items():
+                    self._note("source", join(manifest.location, path), "changed", how)
+
+    def _record(self, ref: Ref, folder: AttemptFolder) -> None:
+        with self._checking("record", layout.record(folder.parent)):
+            record = self.archive.record(ref, trusted=True)
+            self.queue += record.inputs
+            self.manifests.update((Folder(address).manifest, sha256) for address, sha256 in record.manifests.items())
+            if record.format == 1 or self.storage.stat(folder.entry):
+                self.keyring.load(self.storage, folder.entry, Attempt)
+            self._same(folder.spec, record.spec)
+            if record.attempt.slot is None:
+                self._same(folder.outcome, record.outcome)
+            self._snapshot(record.spec.code)
+            found = (tombstones.find(self.storage, each.address) for each in record.inputs)
+            if any(tombstone and tombstone.kind == "withdrawn" for tombstone in found):
+                maker = layout.run_entry(self.archive.root("internal"), record.attempt.run)
+                if not self.keyring.load(self.storage, maker, Run).withdrawals:
+                    self._note("artifact", ref.address, "unfinished", f"It was made from withdrawn data. {_REPEAT}")
+
+    def _same(self, address: str, signed: Document) -> None:
+        if read_bytes(self.storage, address) != canonical(signed.model_dump(mode="json", exclude_unset=True)):
+            raise Damaged(f"{self.storage.uri(address)} is not what its record holds.")
+
+    def _files(self, folder: Folder, manifest: Manifest) -> None:
+        for path in faults(self.storage, folder.out, manifest.files, hash_after=-1):
+            self._note("file", join(folder.out, path), "damaged", "It is missing, or does not match its SHA-256.")
+        for path in sorted(self.storage.walk(folder.out).keys() - {file.path for file in manifest.files}):
+            self._note("file", join(folder.out, path), "damaged", "It is not in the manifest.")

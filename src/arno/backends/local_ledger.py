@@ -1,0 +1,129 @@
+"""The ledger of one machine's workers, which admits them by free cores, memory and GPUs.
+
+A flow on the machine calls it directly. A flow elsewhere runs it over ssh, with one JSON request and one answer.
+"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from arno import host
+
+Spawn = Callable[[dict[str, str], Path, Path], str | None]  # starts a worker in place of a script
+_KEPT_SECONDS = 7 * 86400
+
+
+class Ledger:
+    def __init__(self, workdir: str | None, cpus: int, memory: int, gpus: int, shared_gpu: bool) -> None:
+        self.root = host.work_folder(workdir)
+        self.live, self.ended = (self.root / "jobs" / socket.gethostname() / name for name in ("live", "ended"))
+        self.cpus, self.memory, self.gpus, self.shared_gpu = cpus, memory, gpus, shared_gpu
+        for folder in (self.live, self.ended):
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+
+    def _entry(self, name: str) -> dict[str, Any] | None:
+        for folder in (self.live, self.ended):
+            with suppress(FileNotFoundError):
+                return json.loads((folder / name).read_text())
+        return None
+
+    def _running(self) -> list[dict[str, Any]]:
+        entries = []
+        for file in self.live.iterdir():
+            if host.is_alive((entry := json.loads(file.read_text()))["token"]):
+                entries.append(entry)
+                continue
+            file.replace(self.ended / file.name)
+            for leftover in self.root.glob(f"scratch/{file.name}-*"):  # of a worker that was killed
+                shutil.rmtree(leftover, ignore_errors=True)
+        return entries
+
+    def _free(self, entries: list[dict[str, Any]]) -> tuple[int, int, list[str]]:
+        taken = set() if self.shared_gpu else {gpu for entry in entries for gpu in entry["gpus"]}
+        memory = min(self.memory - sum(entry["memory"] for entry in entries), host.memory("MemAvailable"))
+        cpus = self.cpus - sum(entry["cpus"] for entry in entries)
+        return cpus, memory, [gpu for gpu in host.gpu_names(self.gpus) if gpu not in taken]
+
+    def load(self) -> list[int]:
+        with host.locked(self.live.with_name("lock")):
+            for file in self.ended.iterdir() if time.time() - self.ended.parent.stat().st_mtime > 86400 else ():
+                if time.time() - file.stat().st_mtime > _KEPT_SECONDS:
+                    file.unlink()
+                os.utime(self.ended.parent)
+            cpus, memory, gpus = self._free(self._running())
+        return [cpus, memory, len(gpus)]
+
+    def submit(self, jobs: list[dict[str, Any]]) -> list[str | None]:
+        """The handle of each job, or None if there is no room for it."""
+        with host.locked(self.live.with_name("lock")):
+            running = self._running()
+            entries = [self._entry(job["name"]) or self._start(running, **job) for job in jobs]
+        return [f"{socket.gethostname()}/{entry['token']}" if entry else None for entry in entries]
+
+    def _start(
+        self, running: list[dict[str, Any]], name: str, cpus: int, memory: int, gpus: int, script: str | Spawn
+    ) -> dict[str, Any] | None:
+        free_cpus, free_memory, free_gpus = self._free(running)
+        if cpus > free_cpus or memory > free_memory or gpus > len(free_gpus):
+            return None
+        variables = {"CUDA_VISIBLE_DEVICES": ",".join(free_gpus[:gpus])}
+        log, exit_file = self.ended / f"{name}.log", self.ended / f"{name}.exit"
+        token = (partial(_spawn, script) if isinstance(script, str) else script)(variables, log, exit_file)
+        running.append(entry := {"token": token or "0:0", "cpus": cpus, "memory": memory, "gpus": free_gpus[:gpus]})
+        (draft := self.ended / f"{name}.new").write_text(json.dumps(entry))
+        draft.replace(self.live / name)
+        return entry
+
+    def poll(self, jobs: Sequence[tuple[str, str | None]]) -> list[dict[str, Any]]:
+        return [self._state(name, handle) for name, handle in jobs]
+
+    def _state(self, name: str, handle: str | None) -> dict[str, Any]:
+        machine = socket.gethostname()
+        if handle and handle.partition("/")[0] != machine:
+            return {"phase": "unknown", "detail": f"it runs on {handle.partition('/')[0]}"}
+        # Another user of this machine keeps a ledger of their own, and then the handle is all there is.
+        if not (entry := {"token": handle.partition("/")[2]} if handle else self._entry(name)):
+            return {"phase": "absent"}
+        state: dict[str, Any] = {"phase": "running", "handle": f"{machine}/{entry['token']}", "nodes": [machine]}
+        if not host.is_alive(entry["token"]):
+            state["phase"] = "ended"
+            with suppress(OSError, ValueError):
+                state["detail"] = (self.ended / f"{name}.log").read_text(errors="replace")[-2000:]
+                state["status"] = int((self.ended / f"{name}.exit").read_text())
+        return state
+
+    def cancel(self, names: list[str]) -> None:
+        for entry in filter(None, map(self._entry, names)):
+            if host.is_alive(entry["token"]):
+                with suppress(ProcessLookupError):
+                    os.killpg(int(entry["token"].partition(":")[0]), signal.SIGTERM)
+
+
+def _spawn(script: str, variables: dict[str, str], log: Path, exit_file: Path) -> str | None:
+    # The outer shell outlasts TERM, to note how the worker ended.
+    argv = ["bash", "-c", 'trap : TERM; bash -c "$1"; echo $? >"$2"', "arno", script, str(exit_file)]
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            argv,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    return host.process_token(process.pid)
+
+
+if __name__ == "__main__":
+    ledger, method, arguments = json.load(sys.stdin)
+    print(json.dumps(getattr(Ledger(**ledger), method)(**arguments)))

@@ -1,0 +1,87 @@
+"""`arno approve`."""
+
+import argparse
+import time
+from contextlib import suppress
+from typing import Any
+
+from arno.catalog.archive import Archive
+from arno.cli import output
+from arno.errors import ArnoError, Refused
+from arno.namespace import approvals
+from arno.namespace.approvals import Approval, Petition
+from arno.namespace.signing import peek
+from arno.text import printable
+
+
+def _view(archive: Archive, folder: str) -> dict[str, Any]:
+    petition, answer = peek(archive.storage, approvals.petition_at(folder), Petition), None
+    with suppress(ArnoError):  # an answer that does not count leaves the request waiting
+        answer = approvals.answer(archive.storage, archive.keyring, archive.site, folder, petition)
+    state = "waiting" if not answer else "granted" if answer.granted else "refused"
+    return dict(petition) | {"id": petition.id[:12], "state": state, "answer": answer}
+
+
+def _print(view: dict[str, Any]) -> None:
+    lines = [f"{view['id']}  {view['state']}: {view['requester']} asks to {view['action']} as {view['to']}"]
+    lines += [f"  because: {view['reason']}"] * bool(view["reason"])
+    lines += [f"  {name}: {ref.digest[:12]}" for name, ref in view["subjects"].items()]
+    for number, ref in enumerate(view["subjects"].values(), len(lines) - len(view["subjects"])):
+        with suppress(ArnoError):  # it may have been withdrawn
+            lines[number] += f" {ref.uri}"
+    if answer := view["answer"]:
+        lines.append(f"  {answer.approver}, {output.when(answer.created)}: {answer.reason}")
+    print(printable("\n".join(lines)))
+
+
+def approve(arguments: argparse.Namespace) -> None:
+    archive = Archive(arguments.site)
+    folders = [
+        address.rpartition("/")[0] for address in archive.listed("approvals") if address.endswith("/petition.json")
+    ]
+    if not arguments.id:
+        waiting = [view for view in (_view(archive, folder) for folder in folders) if view["state"] == "waiting"]
+        if arguments.json:
+            return output.document({"requests": waiting})
+        for view in waiting:
+            _print(view)
+        return print("To answer: arno approve ID --reason TEXT [--refuse]" if waiting else "No request is waiting.")
+    matching = [folder for folder in folders if folder.rpartition("/")[2].startswith(arguments.id)]
+    if len(matching) != 1:
+        raise Refused(
+            f"{len(matching)} requests in project {archive.site.project} start with {arguments.id}. See: arno approve"
+        )
+    if not arguments.show:
+        _answer(archive, matching[0], not arguments.refuse, arguments.reason)
+    output.document(_view(archive, matching[0])) if arguments.json else _print(_view(archive, matching[0]))
+
+
+def _answer(archive: Archive, folder: str, granted: bool, reason: str) -> None:
+    keyring = archive.keyring
+    petition, signer = keyring.load_signed(archive.storage, approvals.petition_at(folder), Petition)
+    if keyring.key_id in (signer, petition.requester_key):
+        raise Refused("You made this request, so someone else must answer it.")
+    if not (name := approvals.approvers(archive.site).get(keyring.key_id)):
+        raise Refused(
+            f"Your key, {keyring.public_file}, is not that of an approver: {', '.join(archive.site.approvers)}."
+        )
+    if signer != petition.requester_key or not folder.endswith(petition.id):
+        raise Refused("The request is not signed by the requester that it names, or is not in its own folder.")
+    if _view(archive, folder)["state"] == "granted":
+        raise Refused("It is granted already. To take back what was let through: arno withdraw")
+    if not reason.strip():
+        raise Refused("An answer is recorded with its reason: add --reason TEXT.")
+    answer = Approval(
+        petition=petition.id,
+        granted=granted,
+        approver=name,
+        approver_key=keyring.key_id,
+        reason=reason,
+        created=time.time(),
+    )
+    keyring.save(
+        archive.storage,
+        approvals.answer_at(folder),
+        answer,
+        {part: ref.digest for part, ref in petition.subjects.items()},
+    )

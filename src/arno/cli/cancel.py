@@ -1,0 +1,19 @@
+"""`arno cancel`."""
+
+import argparse
+
+from arno.cli import output
+from arno.cli.run_view import view
+from arno.engine.cancel import cancel as cancel_run
+from arno.engine.workspace import Workspace
+
+
+def cancel(arguments: argparse.Namespace) -> None:
+    workspace = Workspace(arguments.site, patient=True)
+    run = cancel_run(workspace, workspace.index.run(arguments.run))
+    if arguments.json:
+        output.document(view(workspace, run))
+    elif run.state == "cancelled":
+        print(f"Run {run.id} is cancelled. Its checkpoints are kept: arno resume {run.id}")
+    else:
+        print(f"Run {run.id} had already ended: {run.state}")

@@ -1,0 +1,25 @@
+"""`arno export`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from arno.catalog import naming
+from arno.catalog.archive import Archive
+from arno.catalog.export import crate, openlineage
+from arno.cli import output
+from arno.errors import Refused
+
+
+def export(arguments: argparse.Namespace) -> None:
+
+    archive = Archive(arguments.site)
+    run = naming.run_of(archive, arguments.run)
+    path = Path(arguments.to or f"{run.id}{'.jsonl' if arguments.format == 'openlineage' else '-crate'}").absolute()
+    if path.exists():
+        raise Refused(f"{path} is there already. Give another name with --to.")
+    if arguments.format == "openlineage":
+        path.write_text("".join(json.dumps(event) + "\n" for event in openlineage(archive, run)))
+    else:
+        crate(archive, run, path)
+    output.document({"id": run.id, "path": str(path)}) if arguments.json else print(f"Wrote {path}")

@@ -1,0 +1,29 @@
+"""`arno runs`."""
+
+import argparse
+
+from arno.catalog.archive import Archive
+from arno.cli import output
+from arno.cli.run_view import summary
+
+
+def runs(arguments: argparse.Namespace) -> None:
+    archive = Archive(arguments.site)
+    found = [summary(archive, run) for run in archive.index.runs(max(0, arguments.n))]
+    if arguments.json:
+        output.document({"runs": found})
+    elif not found:
+        print(f"Project {archive.site.project} has no runs. Try: arno demo")
+    else:
+        rows = [
+            (
+                r["id"],
+                r["flow"],
+                r["state"],
+                output.when(r["started"]),
+                output.took(r["started"], r["ended"]),
+                r["user"],
+            )
+            for r in found
+        ]
+        output.table(("Run", "Flow", "State", "Started", "Time", "User"), rows)

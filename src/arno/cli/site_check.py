@@ -1,0 +1,196 @@
+"""`arno site check`: trying each zone, the catalog and each target, and saying how to mend what fails."""
+
+import argparse
+import secrets
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from arno.backends.protocol import Busy, JobId
+from arno.cli import output
+from arno.engine.definitions import Definitions
+from arno.engine.probe import probe
+from arno.engine.submit import spec_for, submission_for
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError
+from arno.namespace import layout
+from arno.namespace.documents import read_bytes
+from arno.namespace.jobs import REPORTED, Delivery, Installed, JobSpec, Outcome
+from arno.namespace.s3 import s3_options
+from arno.namespace.storage import Storage
+from arno.needs import Needs
+from arno.placement.policy import Request
+from arno.site import Site
+from arno.text import printable
+from arno.values import LEVELS, Level, within
+from arno.waiting import Away, pauses
+
+QUEUE_SECONDS = 120
+
+
+class Fault(Exception):
+    def __init__(self, detail: str, mend: str) -> None:
+        super().__init__(detail)
+        self.mend = mend
+
+
+def _bucket(site: Site, url: str) -> None:
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import ClientError
+
+    bucket, config = url.split("/")[2], Config(**s3_options())
+    session = boto3.Session(profile_name=site.s3.profile, region_name=site.s3.region)
+    try:
+        versioning = session.client("s3", endpoint_url=site.s3.endpoint, config=config).get_bucket_versioning(
+            Bucket=bucket
+        )
+    except ClientError:
+        return  # a project's keys may not ask this, and the round trip shows any other fault
+    if versioning.get("Status") == "Enabled":
+        why = "so what Arno deletes or withdraws stays, and VAST cannot serve it over NFS"
+        raise Fault(f"the bucket {bucket} is versioned, {why}", "Use an unversioned bucket.")
+
+
+def _zone(workspace: Workspace, level: Level) -> str:
+    direct = Storage(workspace.access.model_copy(update={"mounts": {}}))
+    address, data = f"{workspace.root(level)}/checks/{secrets.token_hex(8)}", secrets.token_bytes(100_000)
+    if (mount := workspace.access.mounted(address)) is None and (gone := _absent_mount(workspace, address)):
+        note = f"; {gone} is not there, so S3 is used"
+    else:
+        note = ""
+    if (url := workspace.site.zones[level]).startswith("s3://"):
+        _bucket(workspace.site, url)
+    try:
+        direct.write(f"{address}/a", data)
+        if direct.read(f"{address}/a") != data:
+            raise Fault(
+                "what was read back is not what was written",
+                "The store may keep checksum trailers in objects; look for a proxy in between.",
+            )
+        if mount:
+            wait = workspace.access.visibility_seconds
+            if read_bytes(workspace.storage, f"{address}/a", wait) != data:
+                raise Fault(
+                    f"{mount} does not show what was written to the bucket",
+                    "Correct [mounts]: the folder must be a view of that bucket.",
+                )
+            workspace.storage.write(f"{address}/b", data[::-1])
+            if read_bytes(direct, f"{address}/b", wait) != data[::-1]:
+                raise Fault(f"the bucket does not show what was written to {mount}", "Correct [mounts].")
+    finally:
+        with suppress(Exception):
+            direct.remove(address)
+    return (
+        f"{workspace.site.zones[level]} is written and read{', and its mount shows the same bytes' if mount else note}"
+    )
+
+
+def _absent_mount(workspace: Workspace, address: str) -> str | None:
+    declared = workspace.access.model_copy(update={"mounts": workspace.site.mounts})
+    return declared.mounted(address.partition("/checks/")[0])
+
+
+def _catalog(workspace: Workspace) -> str:
+    workspace.index.touch("site check", cancel=False)
+    return f"{workspace.site.catalog} can be written"
+
+
+def _target(workspace: Workspace, name: str, env: str) -> str:
+    """Send a job through each zone that the target is cleared for, as a step would go."""
+    target, backend = workspace.site.target(name), workspace.backend(name)
+    if down := backend.load().down:
+        raise Fault(down, f"Check targets.{name}.{'address' if target.address else 'ssh'}, and that the service is up.")
+    levels = [level for level in LEVELS if level in workspace.site.zones and within(level, target.clearance)]
+    with ThreadPoolExecutor() as pool:
+        found = [*pool.map(partial(_probe, workspace, name, env), levels if env == "default" else levels[-1:])][-1]
+    if found["arch"] != target.arch:
+        raise Fault(f"it is {found['arch']}, and the site file says {target.arch}", f"Set targets.{name}.arch.")
+    return f"a job ran with Arno {found['arno']} on Python {found['python']}"
+
+
+def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str, Any]:
+    storage, backend, token = workspace.storage, workspace.backend(name), secrets.token_hex(8)
+    job, shared = f"arno-check-{token}", layout.JobFolder(f"{workspace.root(level)}/checks/{token}")
+    folder, request = layout.attempt(shared.address, 1), Request(Needs(minutes=2), level, env)
+    definition = Definitions(workspace.site, storage, workspace.keyring).of(probe)
+    spec = spec_for(workspace.site, name, probe, definition, request).model_copy(update={"address": folder.address})
+    submission = submission_for(workspace.site, spec, job, shared, request.needs)
+    spec.save(storage, folder.spec)
+    JobSpec(attempts=({"address": folder.address},)).save(storage, shared.spec)
+    try:
+        handle, patience = None, workspace.access.visibility_seconds
+        for waited in pauses(QUEUE_SECONDS):
+            answer = handle or backend.submit([submission])[0]
+            if not isinstance(answer, str | Busy):
+                raise answer
+            handle = answer if isinstance(answer, str) else None
+            if (state := backend.poll([JobId(job, handle)])[0]).phase == "ended":
+                break
+            time.sleep(backend.poll_pause(1, waited))
+        else:
+            backend.cancel([JobId(job, handle)])
+            raise Fault(
+                f"the job did not end in {QUEUE_SECONDS} s ({state.phase}: {state.detail})",
+                "Try again when the target is less busy.",
+            )
+        delivery = Delivery.find(storage, folder.manifest, patience if state.status == 0 else 0)
+        if not delivery:
+            outcome = Outcome.find(storage, folder.outcome, patience if state.status == REPORTED else 0)
+            detail = (
+                outcome.message if outcome else state.detail.strip().rpartition("\n")[2] or "the job left no result"
+            )
+            # A worker that runs and can read the zone writes its libraries first.
+            started = storage.stat(shared.installed)
+            mend = f"Set targets.{name}.envs.{env}.python to an interpreter with this Arno: see docs/site.md."
+            zone = f"cannot use the {level} zone: check targets.{name}.mounts, and its S3 keys."
+            if state.status not in (2, 126, 127):
+                mend = f"It {zone}" if started or state.status != 1 else f"{mend} If it has, it {zone}"
+            raise Fault(str(detail), mend)
+        with suppress(ArnoError):  # the catalog has a check of its own
+            workspace.saw(name, env, Installed.load(storage, shared.installed, 5).libraries)
+        return delivery.value
+    finally:
+        with suppress(OSError):
+            storage.remove(shared.address)
+
+
+def _try(what: str, check: Callable[[], str], mend: str) -> dict[str, Any]:
+    try:
+        return {"check": what, "ok": True, "detail": check(), "mend": None}
+    except Exception as error:
+        detail = str(error) if isinstance(error, ArnoError | Fault) else f"{type(error).__name__}: {error}"
+        return {
+            "check": what,
+            "ok": False,
+            "detail": error.fault if isinstance(error, Away) else detail,
+            "mend": getattr(error, "mend", mend),
+        }
+
+
+def site_check(arguments: argparse.Namespace) -> int:
+    workspace = Workspace(arguments.site)
+    site = workspace.site
+    storage_mend = (
+        "Check the zone's URL and s3.endpoint, that the bucket exists, and your keys or the folder's permissions."
+    )
+    checks = [(f"zone {level}", partial(_zone, workspace, level), storage_mend) for level in site.zones]
+    checks.append(("catalog", partial(_catalog, workspace), "Check its URL, that the database exists, and ~/.pgpass."))
+    for name, target in site.targets.items():
+        for env in dict.fromkeys(["default", *target.envs]):
+            what = f"target {name}" + f", environment {env}" * (env != "default")
+            checks.append(
+                (what, partial(_target, workspace, name, env), f"Mend the zones first, then check targets.{name}.")
+            )
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda check: _try(*check), checks))
+    if arguments.json:
+        output.document({"ok": all(result["ok"] for result in results), "checks": results})
+    for result in [] if arguments.json else results:
+        print(printable(f"{'ok    ' if result['ok'] else 'FAILED'} {result['check']}: {result['detail']}"))
+        if result["mend"]:
+            print(f"       {result['mend']}")
+    return 0 if all(result["ok"] for result in results) else 1

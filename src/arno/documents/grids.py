@@ -1,0 +1,168 @@
+"""The rows of CSV, TSV, XLSX, JSONL and Parquet, streamed."""
+
+import csv
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TextIO
+
+from arno.documents import headers, office
+from arno.documents.rows import Row, folded, lacks
+from arno.documents.values import Reading, Unreadable
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+
+
+def rows(file: Path, suffix: str, reading: Reading, progress: Callable[[], None]) -> Iterator[Row]:
+    if suffix in (".csv", ".tsv"):
+        found = _separated(file, "\t" if suffix == ".tsv" else ",", reading)
+    elif suffix == ".xlsx":
+        found = _workbook(file, reading)
+    else:
+        found = _parquet(file) if suffix == ".parquet" else _json_lines(file)
+    for count, row in enumerate(found, 1):
+        if count % 1000 == 0:
+            progress()
+        yield row
+
+
+def _json_lines(file: Path) -> Iterator[Row]:
+    with file.open("rb") as start:
+        encoding = json.detect_encoding(start.read(4))
+    with file.open(encoding=encoding, errors="surrogateescape") as lines:
+        for number, line in enumerate(lines, 1):
+            if not (line := line.lstrip("\ufeff").strip()):  # files that were joined keep their marks
+                continue
+            try:
+                record = json.loads(line)
+            except ValueError as error:
+                cause = getattr(error, "msg", error)
+                raise Unreadable(
+                    "damaged", f"Line {number} is not JSON ({cause}). Each line must hold one record.", f"Line {number}"
+                ) from None
+            if not isinstance(record, dict):
+                kind = type(record).__name__
+                raise Unreadable(
+                    "damaged", f"Line {number} is a {kind}, not a record with an id and a text.", f"Line {number}"
+                )
+            if record:
+                yield Row(number, f"line {number}", record)
+
+
+def _parquet(file: Path) -> Iterator[Row]:
+    import pyarrow.parquet as pq
+
+    with file.open("rb") as stream:
+        if stream.read(4) == b"PARE":
+            raise Unreadable("encrypted", "It needs a key. Save a copy without one.")
+        batches = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False).iter_batches(256, use_threads=False)
+        for number, record in enumerate((record for batch in batches for record in batch.to_pylist()), 1):
+            yield Row(number, f"row {number}", record)
+
+
+def _workbook(file: Path, reading: Reading) -> Iterator[Row]:
+    import openpyxl
+
+    with (
+        office.opened(file, reading) as stream,
+        closing(openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)) as book,
+    ):
+        before, passed, read = 0, list[str](), False
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs state them wrongly
+            cells = ([_cell(value) for value in row] for row in sheet.iter_rows(values_only=True))
+            columns, body = headers.split(enumerate(cells, 1), reading, ragged=True)
+            if not columns:
+                continue
+            chosen = reading.text_columns or ([reading.id_column] if reading.id_column else [])
+            if chosen and {*map(folded, chosen)}.isdisjoint(map(folded, columns)):  # a sheet of notes, say
+                passed += columns
+                continue
+            headers.check(columns, reading)
+            number, read = 0, True
+            for number, record in body:
+                yield Row(before + number, f"row {number} of sheet {sheet.title}", record, False, ".,", sheet.title)
+            before += number
+        if passed and not read:
+            raise lacks(chosen, dict.fromkeys(passed))
+
+
+def _cell(value: Any) -> Any:
+    return value.strip() if isinstance(value, str) else "" if value is None else value
+
+
+def _separated(file: Path, usual: str, reading: Reading) -> Iterator[Row]:
+    csv.field_size_limit(2**31 - 1)
+    with file.open(encoding=_encoding(file), errors="surrogateescape") as stream:
+        start = list(itertools.islice((line for line in stream if line.strip()), 200))
+        if any("\0" in line for line in start):
+            raise Unreadable("damaged", "It holds NUL characters, so it is not text. Save it as CSV in UTF-8.")
+        stated = re.fullmatch(r'"?sep=(.)"?\s*', start[0]) if start else None
+        separator = stated[1] if stated else _separator(start, usual)
+        # Programs that write tabs often quote nothing, so that a cell may start with a quotation mark of its own.
+        quoted = separator != "\t" or _is_quoted(stream)
+        lines = itertools.islice(_cells(stream, separator, quoted), bool(stated), None)
+        columns, body = headers.split(lines, reading, ragged=False)
+        if columns:
+            headers.check(columns, reading)
+        for number, record in body:
+            yield Row(number, f"line {number}", record, False, "." if separator == "," else ".,")
+
+
+def _encoding(file: Path) -> str:
+    from bs4 import UnicodeDammit
+
+    with file.open("rb") as stream:
+        if (marked := json.detect_encoding(stream.read(4))) != "utf-8":
+            return marked
+        stream.seek(0)
+        sample = b"".join(itertools.islice((line for line in stream if not line.isascii()), 1))
+    return UnicodeDammit(sample or b" ", user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
+
+
+def _separator(lines: list[str], usual: str) -> str:
+    """The one that gives the most rows the same number of cells."""
+
+    def fit(mark: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True))
+        count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+        return (count, width) if count >= min(2, widths.total()) and 2 * widths[1] <= widths.total() + 4 else (0, 0)
+
+    fits = {mark: fit(mark) for mark in _SEPARATORS}
+    best = [mark for mark in fits if fits[mark] == max(fits.values())]
+    if not fits[best[0]][0]:
+        return usual
+    if fits["\t"][0] == fits[best[0]][0]:  # tabs are seldom part of a text
+        return "\t"
+    if len(best) > 1:
+        marks = " or by ".join(_SEPARATORS[mark] for mark in best)
+        raise Unreadable("ambiguous", f"Its cells may be separated by {marks}. Add a first line such as sep={best[0]}")
+    return best[0]
+
+
+def _is_quoted(stream: TextIO) -> bool:
+    try:
+        return all(True for _ in _cells(stream, "\t", quoted=True))
+    except Unreadable:
+        return False
+
+
+def _cells(stream: TextIO, separator: str, quoted: bool) -> Iterable[tuple[int, list[str]]]:
+    stream.seek(0)
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader, line = csv.reader(stream, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            if cells:
+                yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise Unreadable(
+            "damaged",
+            f"Line {line} has a stray quotation mark ({error}). Close it, or double it within a quoted cell.",
+            f"Line {line}",
+        ) from None

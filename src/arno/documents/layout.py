@@ -1,0 +1,97 @@
+"""The reading order and paragraphs of a PDF's page, from where its words are."""
+
+import itertools
+import re
+import statistics
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from arno.documents.lines import BREAK
+
+
+class Box(NamedTuple):
+    """A word, or a line of them. Heights are measured upwards."""
+
+    text: str
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+    @property
+    def height(self) -> float:
+        return self.top - self.bottom
+
+
+Line = list[Box]
+
+
+def text(lines: list[Line]) -> str:
+    boxes = [_joined(line) for line in _ordered(lines)]
+    gaps = [above.bottom - below.top for above, below in itertools.pairwise(boxes)]
+    usual = statistics.median(gaps or [0])
+    parts = [box.text for box in boxes[:1]]
+    for (above, below), gap in zip(itertools.pairwise(boxes), gaps, strict=True):
+        size = min(above.height, below.height)
+        resized = abs(above.height - below.height) > size / 6  # a heading, a caption or a footnote
+        apart = gap > usual + size / 2 or (gap < -3 * size and (resized or below.left < above.left))
+        indented = above.text.endswith((".", "!", "?")) and below.left > above.left + size / 2
+        if above.text.endswith(BREAK) and not apart:
+            parts.append(below.text)
+        elif re.search(r"[^\W\d]-$", above.text) and below.text[0].isalpha() and not apart:  # ends the left column
+            parts[-1:] = [above.text[:-1], BREAK, below.text]
+        else:
+            parts += ["\n\n" if apart or indented or (resized and below.text[0].isupper()) else "\n", below.text]
+    return "".join(parts)
+
+
+def _joined(line: Line) -> Box:
+    level = max(line, key=lambda word: len(word.text))  # not a raised or lowered mark
+    return Box(" ".join(word.text for word in line), line[0].left, level.bottom, line[-1].right, level.top)
+
+
+def _ordered(lines: list[Line]) -> Iterator[Line]:
+    """Most programs draw one column and then the next, and that order is kept. Some draw straight across both."""
+    words = [word for line in lines for word in line]
+    if len(lines) < 4 or any(re.search("[\u0590-\u08ff]", word.text) for word in words):  # read from the right
+        yield from lines
+        return
+    left, right = min(word.left for word in words), max(word.right for word in words)
+    crossings = [0] * 101
+    for word in words:
+        start, end = (round(100 * (edge - left) / (right - left or 1)) for edge in (word.left, word.right))
+        for step in range(max(start, 0), min(end, 100) + 1):
+            crossings[step] += 1
+    clearest = min(range(30, 71), key=lambda step: (sum(crossings[step - 1 : step + 2]), abs(step - 50)))
+    gutter = left + (right - left) * clearest / 100
+    parts = [part for line in lines for part in _split(line, gutter)]
+    for spans, run in itertools.groupby(parts, lambda line: line[0].left < gutter < line[-1].right):
+        band = list(run)
+        sides = [line[0].left >= gutter for line in band]
+        columns = [[line for line, on in zip(band, sides, strict=True) if on == side] for side in (False, True)]
+        returns = sum(before and not after for before, after in itertools.pairwise(sides))
+        if not spans and all(map(_is_prose, columns)) and (returns > 2 or _starts_late(columns, sides[0])):
+            band = columns[0] + columns[1]
+        yield from band
+
+
+def _split(line: Line, gutter: float) -> list[Line]:
+    for at, (before, after) in enumerate(itertools.pairwise(line), 1):
+        if before.right <= gutter <= after.left and after.left - before.right > 0.7 * before.height:
+            return [line[:at], line[at:]]
+    return [line]
+
+
+def _is_prose(column: list[Line]) -> bool:
+    """A table is read across. Its cells are short, or far apart."""
+    full = [
+        line
+        for line in column
+        if len(line) >= 4 and all(b.left - a.right < 1.5 * a.height for a, b in itertools.pairwise(line))
+    ]
+    return len(column) >= 3 and len(full) > len(column) / 2
+
+
+def _starts_late(columns: list[list[Line]], right_first: bool) -> bool:
+    """Whether the left column is drawn after the right one, which stands beside it."""
+    return right_first and columns[0][0][0].top > columns[1][-1][0].top

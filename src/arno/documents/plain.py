@@ -1,0 +1,31 @@
+"""Text and Markdown."""
+
+import re
+
+from arno.documents import facts
+from arno.documents.values import Document, Unreadable
+
+
+def decode(data: bytes, declared: str = "utf-8") -> str:
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", declared, "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
+        raise Unreadable(
+            "damaged",
+            "It holds NUL characters, so it is not text, or is UTF-16 with no byte-order mark. Save it as UTF-8.",
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read(data: bytes, suffix: str) -> Document:
+    if not (text := decode(data).strip()):
+        raise Unreadable("empty", "It holds no text.")
+    if suffix == ".txt":
+        return Document(pages=((None, text),))
+    front = re.match(r"---\n(.*?\n)(---|\.\.\.)\n", text[:10_000], re.S)
+    fields = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^(\w+):(.*)", front[1] if front else "")}
+    title = re.sub(r"""^(["'])(.*)\1$|^[>|][-+]?$""", r"\2", fields.get("title", ""))
+    if not title and (heading := re.match(r"# (.+)|(.+)\n=+\n", text[front.end() if front else 0 :].lstrip()[:1000])):
+        title = heading[1] or heading[2]
+    return Document(pages=((None, text),), metadata=facts.stated(title, fields.get("date", "").strip("\"'")))

@@ -1,0 +1,166 @@
+"""Reading files so that none can hang or end the caller."""
+
+import json
+import os
+import select
+import signal
+import stat
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any, Self
+
+from arno.documents import plain
+from arno.documents.values import SUFFIXES, TEXT_SUFFIXES, Document, Reading, Unreadable
+from arno.errors import ArnoError
+
+_SMALL_TEXT = 10**6
+_START_SECONDS = 300
+# The caller's path comes last, so that a researcher's own csv.py shadows nothing.
+_PROGRAM = "import sys; sys.path += sys.argv[2:]; from arno.documents import child; child.serve(int(sys.argv[1]))"
+# One thread each: the caller decides how many files are read at once, and threads' stacks count as memory.
+_SETTINGS = {"OMP_THREAD_LIMIT": "1", "OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+
+
+class Reader:
+    """Reads one file at a time, parsing in a child process that is started when first needed."""
+
+    def __init__(self, reading: Reading, scratch: Path) -> None:
+        self.reading, self._scratch = reading, Path(scratch).absolute()
+        self._child: _Child | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._child:
+            self._child.end()
+            self._child = None
+
+    def read(self, file: Path, suffix: str) -> Iterator[Document]:
+        """At least one document, or Unreadable from this call. A file that cannot be opened is an OSError."""
+        if (suffix := suffix.lower()) not in SUFFIXES:
+            kind = f"Files that end in {suffix}" if suffix else "Files with no suffix"
+            raise Unreadable("unsupported", f"{kind} are not read. Save it as PDF, DOCX, HTML, text, CSV or XLSX.")
+        found = file.stat()
+        if not stat.S_ISREG(found.st_mode):
+            raise Unreadable("unsupported", "It is not an ordinary file.")
+        if not found.st_size:
+            raise Unreadable("empty", "It has no bytes.")
+        if found.st_size > (limit := self.reading.max_megabytes) * 10**6:
+            size = found.st_size / 10**6
+            raise Unreadable(
+                "too large", f"It has {size:g} MB; the limit is {limit:g}. Split it, or raise max_megabytes."
+            )
+        if suffix in TEXT_SUFFIXES and found.st_size <= _SMALL_TEXT:
+            try:
+                return iter([plain.read(file.read_bytes(), suffix)])
+            except ImportError as error:
+                raise ArnoError(missing(error)) from None
+        file.open("rb").close()
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=self._scratch, prefix="documents-") as spool:
+            self._parse({"file": str(file.absolute()), "suffix": suffix, "spool": spool.name})
+            return _documents(open(spool.name, "rb"))
+
+    def _parse(self, request: dict[str, Any]) -> None:
+        if self._child and self._child.process.poll() is not None:
+            self.close()
+        try:
+            if not self._child:
+                self._child = _Child(self._scratch)
+                self._child.wait_until_ready()
+            answer = self._child.ask(request | {"reading": asdict(self.reading)}, self.reading.max_seconds)
+        except BaseException:
+            self.close()
+            raise
+        if "error" in answer:
+            raise ArnoError(answer["error"])
+        if "reason" in answer:
+            if answer["reason"] == "too large":  # what it allocated would count against the next file
+                self.close()
+            raise Unreadable(answer["reason"], answer["detail"], *answer["places"])
+
+
+def missing(error: ImportError) -> str:
+    return f"A library for reading documents is missing ({error}). Install Arno with its ml extra."
+
+
+def _documents(spool: IO[bytes]) -> Iterator[Document]:
+    with spool:
+        for line in spool:
+            record, row, pages, metadata = json.loads(line)
+            yield Document(record, row, tuple((number, text) for number, text in pages), metadata)
+
+
+class _Child:
+    """Takes a line of JSON for each file, and answers with an empty line for each sign of progress, then JSON."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._log = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        watched, held = os.pipe()
+        self._lifeline = os.fdopen(held, "wb")
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _PROGRAM, str(watched), *filter(None, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                bufsize=0,
+                pass_fds=[watched],
+                start_new_session=True,
+                env=os.environ | _SETTINGS | {"TMPDIR": str(scratch), "SQLITE_TMPDIR": str(scratch)},
+            )
+        finally:
+            os.close(watched)
+        assert self.process.stdin and self.process.stdout
+        self._requests, self._answers = self.process.stdin, self.process.stdout
+        self._poll = select.poll()
+        self._poll.register(self._answers, select.POLLIN)
+
+    def wait_until_ready(self) -> None:
+        try:
+            self._answer(_START_SECONDS)
+        except (TimeoutError, EOFError):
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace")[-2000:]
+            raise ArnoError(f"The process that parses documents did not start. It said: {said or 'nothing'}") from None
+
+    def ask(self, request: dict[str, Any], seconds: float) -> dict[str, Any]:
+        self._requests.write(json.dumps(request).encode() + b"\n")
+        try:
+            return self._answer(seconds)
+        except TimeoutError:
+            raise Unreadable(
+                "too slow", f"Reading it made no progress for {seconds:g} s. Save it again, or raise max_seconds."
+            ) from None
+        except EOFError:
+            status = self.process.wait()
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise Unreadable("damaged", f"Its parser crashed ({cause}). Open it and save it again.") from None
+
+    def _answer(self, seconds: float) -> dict[str, Any]:
+        heard, left = b"", seconds
+        while not heard.endswith(b"\n"):
+            # Waits are counted, and the clock is not read, so that a job's time in suspension is no file's fault.
+            if self._poll.poll(1000 * min(left, 1)):
+                if not (data := os.read(self._answers.fileno(), 65536)):
+                    raise EOFError
+                heard, left = (heard + data).lstrip(), seconds
+            elif (left := left - 1) <= 0:
+                raise TimeoutError
+        return json.loads(heard)
+
+    def end(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        for stream in (self._requests, self._answers, self._lifeline, self._log):
+            stream.close()

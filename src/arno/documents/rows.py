@@ -1,0 +1,189 @@
+"""A document from each row: which column is its id, which its text, and what is metadata."""
+
+import datetime
+import decimal
+import hashlib
+import json
+import math
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from arno.documents import facts
+from arno.documents.values import Document, Reading, Unreadable
+from arno.errors import some
+
+ID_FIELDS = ("_id", "id", "doc_id", "docid")
+TEXT_FIELDS = ("text", "contents", "content", "body")
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    place: str  # for messages: "line 4"
+    cells: Mapping[str, Any]
+    typed: bool = True  # whether a number in the text column is a mistake, as it is not in a spreadsheet
+    decimal_marks: str = ""  # where text may stand for a number, the marks that it may have
+    sheet: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return self.place[0].upper() + self.place[1:]
+
+
+def folded(column: str) -> str:
+    return " ".join(column.split()).casefold()
+
+
+def lacks(absent: Iterable[str], columns: Iterable[str]) -> Unreadable:
+    return Unreadable("unsupported", f"It has no column {', '.join(absent)}. It has: {some(columns, 50)}.")
+
+
+def documents(rows: Iterable[Row], reading: Reading) -> Iterator[Document]:
+    wanted = {folded(name): name for name in (reading.id_column, *reading.text_columns) if name}
+    absent, columns, first = dict(wanted), dict[str, None](), None
+    with closing(sqlite3.connect("")) as seen:  # a temporary file, so that memory does not grow with the ids
+        seen.execute("create table ids (id text primary key, digest blob, place text) without rowid")
+        for row in rows:
+            keys = {folded(key): key for key in row.cells}
+            if absent:
+                absent = {key: name for key, name in absent.items() if key not in keys}
+                columns |= dict.fromkeys(row.cells if len(columns) < 1000 else ())
+            if first is None or row.sheet != first.sheet:
+                first, prose = row, _text_key(keys) is not None
+            if not reading.text_columns and prose != (_text_key(keys) is not None):
+                bare = row if prose else first
+                raise Unreadable(
+                    "damaged",
+                    f"{bare.subject} has no text field ({', '.join(TEXT_FIELDS)}). It has: {some(bare.cells, 50)}.",
+                    bare.subject,
+                )
+            if reading.id_column and folded(reading.id_column) in absent:
+                raise lacks(absent.values(), columns)
+            if (document := _document(row, keys, reading)) and _is_new(document, row.place, seen):
+                yield document
+    if absent and first:
+        raise lacks(absent.values(), columns)
+
+
+def _is_new(document: Document, place: str, seen: sqlite3.Connection) -> bool:
+    if document.record is None:
+        return True
+    digest = hashlib.sha256(document.text.encode()).digest()[:12]
+    if seen.execute("insert or ignore into ids values (?, ?, ?)", (document.record, digest, place)).rowcount:
+        return True
+    earlier, where = seen.execute("select digest, place from ids where id = ?", (document.record,)).fetchone()
+    if earlier != digest:
+        raise Unreadable(
+            "ambiguous",
+            f"The id {document.record} has two different texts: in {where} and in {place}. "
+            "Change one, or name another id_column.",
+            where,
+            place,
+        )
+    return False
+
+
+def _text_key(keys: Mapping[str, str]) -> str | None:
+    return next((keys[field] for field in TEXT_FIELDS if field in keys), None)
+
+
+def _document(row: Row, keys: Mapping[str, str], reading: Reading) -> Document | None:
+    cells = {key: _plain(value) for key, value in row.cells.items()}
+    try:
+        json.dumps(cells, ensure_ascii=False).encode()
+    except UnicodeError:
+        raise Unreadable(
+            "damaged", f"{row.subject} is not valid Unicode. Save the file as UTF-8.", row.subject
+        ) from None
+    id_key = next((keys[field] for field in ID_FIELDS if field in keys), None)
+    if reading.text_columns:
+        text_keys = [keys[name] for name in map(folded, reading.text_columns) if name in keys]
+        text = "\n\n".join(filter(None, (_written(cells[key]) for key in text_keys)))
+    elif key := _text_key(keys):
+        if row.typed and (isinstance(row.cells[key], bytes) or not isinstance(cells[key], str | None)):
+            raise Unreadable(
+                "damaged", f"{row.subject}: {key} must be a string, not a {type(row.cells[key]).__name__}.", row.subject
+            )
+        title = _written(cells[keys["title"]]) if "title" in keys else ""
+        text_keys, text = [key], f"{title} {_written(cells[key])}".strip()
+    else:  # in a table of data, a column named id often repeats
+        id_key, text_keys = None, []
+        text = "\n".join(f"{key.strip()}: {written}" for key, value in cells.items() if (written := _written(value)))
+    if not text:
+        return None
+    record = None
+    if reading.id_column:
+        id_key = keys.get(folded(reading.id_column), reading.id_column)
+    if id_key is not None:
+        value = cells.get(id_key)
+        # A table with a gap in its ids stores them as floats.
+        if not (type(value) in (str, int) or (type(value) is float and value.is_integer())) or not _written(value):
+            raise Unreadable(
+                "damaged", f"{row.subject}: {id_key} must be a string or a whole number, and not empty.", row.subject
+            )
+        record = _written(value)
+    rest = {key: value for key, value in cells.items() if folded(key) == "title" or key not in (id_key, *text_keys)}
+    return Document(record, row.number, ((None, text),), _metadata(rest, row))
+
+
+def _metadata(cells: dict[str, Any], row: Row) -> dict[str, Any]:
+    if isinstance(cells.get("metadata"), dict):
+        cells = cells.pop("metadata") | cells
+    metadata: dict[str, Any] = {} if row.sheet is None else {"sheet": row.sheet}
+    for key, value in cells.items():
+        if value is None or value == "":
+            continue
+        if (name := folded(key)) == "title":
+            metadata[name] = _written(value)
+        elif name == "date":
+            known = facts.dated(_written(value))
+            metadata = known | metadata | ({} if "date" in known else {"date_as_written": value})
+        elif name == "year":
+            whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", _written(value))
+            metadata |= {name: int(whole[1])} if whole else {"year_as_written": value}
+        else:
+            metadata[key.strip()] = (
+                _number(value, row.decimal_marks) if row.decimal_marks and isinstance(value, str) else value
+            )
+    return metadata
+
+
+def _number(text: str, marks: str) -> str | int | float:
+    """Codes such as 007 stay text, and so does 1.234 where the point may mark thousands."""
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})", text):
+        return int(text)
+    if grouped := re.fullmatch(r"(-?[1-9]\d{0,2}(?:([.,\s'])\d{3})(?:\2\d{3}){0,3})(?!\2)[.,](\d+)", text):
+        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}")
+    if re.fullmatch(rf"-?(0|[1-9]\d{{0,14}})[{marks}]\d+([eE][-+]?\d\d?)?", text) and not (
+        len(marks) > 1 and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)
+    ):
+        return float(text.replace(",", "."))
+    return text
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float | decimal.Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat().removesuffix("T00:00:00")
+    return None if isinstance(value, bytes) else str(value)
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(filter(None, map(_written, value)))
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False) if value else ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).strip()

@@ -1,0 +1,113 @@
+"""Asking for an approval and waiting for it, and the copy that a declassification makes."""
+
+import time
+from typing import Any, Literal
+
+from arno.catalog.claims import link
+from arno.encoding import refs_in
+from arno.engine import futures
+from arno.engine.page import Page
+from arno.engine.run import ActiveRun
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Damaged, Refused
+from arno.namespace import approvals, layout, sources
+from arno.namespace.approvals import Declassification, NotApproved, Petition
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import Manifest
+from arno.namespace.signing import Untrusted
+from arno.ref import Ref
+from arno.values import as_level, highest, within
+from arno.waiting import pauses
+
+
+def approved(
+    workspace: Workspace,
+    run: ActiveRun | None,
+    action: Literal["declassify", "publish"],
+    subjects: dict[str, Ref],
+    to: str,
+    reason: str,
+) -> str:
+    """Wait, however long, for an approver's yes. Gives the address of the petition's folder."""
+    storage, keyring, say = workspace.storage, workspace.keyring, (run.page if run else Page()).say
+    if not (
+        others := sorted(name for key, name in approvals.approvers(workspace.site).items() if key != keyring.key_id)
+    ):
+        raise Refused("This takes an approval from someone else, and you are the site's only approver.")
+    petition = Petition(
+        action=action,
+        subjects=subjects,
+        to=to,
+        reason=reason,
+        requester=run.entry.user if run else workspace.user,
+        requester_key=keyring.key_id,
+        run=run.id if run else None,
+        created=time.time(),
+    )
+    level = highest([run.floor if run else "public", *(ref.sensitivity for ref in subjects.values())])
+    folder, said = layout.approval(workspace.root(level), petition.id), ""
+    if not storage.stat(approvals.answer_at(folder)):
+        keyring.save(storage, approvals.petition_at(folder), petition)
+    for _ in pauses(longest=15):
+        if run:
+            run.check()
+        news = f"To {action} takes an approval. Waiting for {' or '.join(others)}: arno approve {petition.id[:12]}"
+        try:
+            if answer := approvals.answer(storage, keyring, workspace.site, folder, petition):
+                break
+        except (NotApproved, Untrusted, Damaged) as error:
+            news = f"An answer is ignored: {error}"
+        if news != said:
+            say(said := news)
+    assert answer
+    if not answer.granted:
+        # The approver's reason is about the data, and stays in its zone.
+        refusal = ArnoError(
+            f"{answer.approver} refused to {action}. For the reason: arno approve {petition.id[:12]} --show"
+        )
+        refusal.step = action
+        raise refusal
+    say(f"{answer.approver} approved: {action} {petition.id[:12]}")
+    return folder
+
+
+def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
+    ref, level, workspace = futures.resolve(ref), as_level(to), run.workspace
+    if not isinstance(ref, Ref) or not isinstance(reason, str) or not reason.strip():
+        raise Refused("declassify takes a Ref, the lower sensitivity, and a reason for the approver.")
+    if within(ref.sensitivity, level):
+        raise Refused(f"{ref!r} is no more sensitive than {level} already.")
+    if not ref.digest:  # while planning
+        return Ref(f"{workspace.root(level)}/unknown", "")
+    artifacts, storage = workspace.artifacts, workspace.storage
+    whole = artifacts.manifest(ref)
+    # Of a path within an artifact, only the files are let through: the value may speak of the rest.
+    value = None if ref.subpath else whole.value
+    if not all(within(inner.sensitivity, level) for inner in refs_in(value)):
+        raise Refused(f"The value of {ref!r} holds Refs above {level}. Declassify each of those, or a path within it.")
+    copy = Manifest(
+        files=tuple(artifacts.files(ref)), value=value, single=whole.single, copy_of=f"declassified:{ref.digest}"
+    )
+    output = Ref(
+        f"{layout.source(workspace.root(level), f'{copy.copy_of}/{ref.subpath}')}/{copy.digest}",
+        copy.digest,
+        ref.subpath,
+    )
+    at = Folder(output.address).origin
+    # These very bytes are in the lower zone already, so there is nothing left to approve.
+    origin = workspace.keyring.load(storage, at, Declassification) if storage.stat(at) else None
+    if run.options.planning:
+        return output if origin else Ref(output.address, "")
+    origin = origin or Declassification(
+        output=output.whole(),
+        input=ref.whole(),
+        approval=approved(workspace, run, "declassify", {"data": ref}, level, reason),
+        user=run.entry.user,
+        created=time.time(),
+    )
+    sources.copy(storage, artifacts.base(ref), copy, output)
+    if not storage.stat(at):
+        copy.save(storage, Folder(output.address).manifest)
+        workspace.keyring.save(storage, at, origin, {output.address: output.digest})
+    workspace.index.write(output.address, lambda c: link(c, output.address, [origin.input.address]))
+    return output

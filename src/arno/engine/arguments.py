@@ -1,0 +1,49 @@
+"""What follows from a call's arguments: its inputs, its sensitivity, and what it asks of a target."""
+
+from typing import Any
+
+from arno import ref
+from arno.encoding import Json, decode, encode, fingerprint, refs_in
+from arno.engine.definitions import Definition
+from arno.engine.run import ActiveRun
+from arno.engine.step import Step
+from arno.namespace.history import Attempt
+from arno.placement import learning
+from arno.placement.policy import Request
+from arno.ref import Ref
+from arno.values import Level, highest
+
+
+def encoded(step: Step, arguments: dict[str, Any]) -> dict[str, Json]:
+    return {name: encode(value, f"Argument {name} of {step.name}") for name, value in arguments.items()}
+
+
+def inputs_of(run: ActiveRun, definition: Definition, arguments: dict[str, Json]) -> tuple[Ref, ...]:
+    found = tuple(refs_in([list(arguments.values()), list(definition.function.closure.values())]))
+    for each in found:
+        run.workspace.storage.uri(each.address)  # refuses a Ref of another project
+    return found
+
+
+def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:
+    return highest([floor, *(each.sensitivity for each in inputs)] if inputs else [floor, "internal"])
+
+
+def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level) -> Request:
+    """What the step declares, with the command line's overrides."""
+    quiet = ref.on_read.set(lambda _: None)  # sizing a step from its inputs tells the flow nothing
+    try:
+        needs = step.needs_for({name: decode(value) for name, value in arguments.items()})
+    finally:
+        ref.on_read.reset(quiet)
+    if changes := run.options.needs.get(step.name):
+        needs = needs.but(**changes)
+    return Request(needs, level, step.options.env, run.options.on.get(step.name, step.options.on))
+
+
+def refined(run: ActiveRun, step: Step, definition: Definition, request: Request) -> tuple[Request, str, list[Attempt]]:
+    """Raised by what earlier attempts of the same shape took. Also gives that shape and those attempts."""
+    site, module = run.workspace.site, definition.id.rpartition(".")[0]
+    shape = fingerprint("shape", [site.project, module, step.name, request.needs.model_dump()])
+    history = run.workspace.index.history(shape)
+    return learning.refine(request, site, history), shape, history

@@ -1,0 +1,67 @@
+"""The error that a failed call raises in its flow."""
+
+from contextlib import suppress
+
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Damaged, Refused, StepFailed
+from arno.namespace.history import Attempt
+from arno.namespace.jobs import Outcome
+from arno.namespace.layout import AttemptFolder
+from arno.namespace.sources import SourceChanged
+from arno.values import Level, counted, show_size
+from arno.waiting import Away
+
+_CAUSES = {
+    "disk": "a disk is full, so nothing was committed. Free space in the zone or in the target's workdir",
+    "memory": "it ran out of memory, and no target has more",
+    "gpu_memory": "it ran out of GPU memory, and no target has a larger GPU",
+    "timeout": "it ran past the time limit with no new checkpoint, and no target allows longer",
+    "overdue": "it ran past its timeout_minutes, and was stopped",
+}
+_REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lost": "its job was lost"}
+
+
+def failure_of(workspace: Workspace, attempt: Attempt, sensitivity: Level) -> ArnoError:
+    folder, outcome = AttemptFolder(attempt.address), None
+    with suppress(Damaged):
+        outcome = Outcome.find(workspace.storage, folder.outcome)
+    shown = outcome if sensitivity != "restricted" else None
+    if cause := _CAUSES.get(attempt.state):
+        cause += f" (it was seen using {show_size(attempt.peak_memory)})" if attempt.state == "memory" else ""
+    elif cause := _REPEATED.get(attempt.state):
+        cause += " again and again"
+        cause += f" ({counted(attempt.number, 'attempt')}; last: {attempt.detail})" if attempt.detail else ""
+    elif not outcome:
+        cause = f"its job, in the environment {attempt.env}, did not start: {attempt.detail}\nSee: arno site check"
+    elif not shown:
+        cause = f"{outcome.error_type}; the details are restricted"
+    else:
+        cause = f"{shown.error_type}: {shown.message}" if attempt.state == "error" else str(shown.message)
+    refused = attempt.state == "refused"
+    lines = [
+        f"{attempt.step} refused its input: {cause}"
+        if refused
+        else f"{attempt.step} failed on {attempt.target}: {cause}"
+    ]
+    if workspace.storage.stat(folder.log) or outcome:
+        lines.append(f"Its log: {workspace.storage.uri(folder.log)}")
+    error = (Refused if refused else StepFailed)("\n".join(lines))
+    error.step = attempt.step
+    if shown and shown.traceback and attempt.state in ("error", "memory", "gpu_memory"):
+        error.add_note(shown.traceback.rstrip())
+    return error
+
+
+def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseException:
+    """Outside the step's zone."""
+    if getattr(error, "step", None) or not (sensitivity == "restricted" or isinstance(error, OSError)):
+        safe = error
+    elif sensitivity != "restricted":
+        safe = StepFailed(f"{step} failed: {error}")
+    elif type(error) in (Refused, Away, SourceChanged):
+        safe = error  # these name no restricted file or value
+    else:
+        safe = StepFailed(f"{step} failed with {type(error).__name__}; the details are restricted.")
+    if isinstance(safe, ArnoError):
+        safe.step = safe.step or step
+    return safe

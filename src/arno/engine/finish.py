@@ -1,0 +1,87 @@
+"""Calls that have reached a final state: their rows, what people are told, and their futures."""
+
+import time
+from contextlib import suppress
+
+from arno.engine import cancel
+from arno.engine.board import Board, Group, Work
+from arno.engine.call import FINAL, State
+from arno.engine.failure import failure_of, safe_to_show
+from arno.engine.futures import listed
+from arno.engine.run import ActiveRun
+from arno.errors import ArnoError, StepFailed
+from arno.namespace.jobs import Progress
+
+
+def finish(run: ActiveRun, board: Board) -> list[Work]:
+    """A cancelled call keeps its lease, as its run gives all of those up at once."""
+    works = sorted(board.take(*FINAL), key=lambda work: work.position)
+    errors = {work: _error_of(run, work) for work in works if not work.call.output}
+    for work in works:
+        if work.entry and work.call.state is not State.CANCELLED:
+            error = str(errors[work])[:2000] if work in errors else None
+            work.amend_row(state=work.call.state.name.lower(), output=work.call.output, error=error, ended=time.time())
+    try:
+        _record(run, [work for work in works if work.entry and work.entry.ended])
+    except (ArnoError, OSError) as error:  # a result that the run cannot account for is not passed on
+        errors = {work: errors.get(work) or safe_to_show(error, work.name, work.sensitivity) for work in works}
+    for work in works:
+        _tell(run, work, errors.get(work))
+    for group in {work.group for work in works if work.group.task}:
+        _summarise(run, group)
+    for work in works:
+        if work in errors:
+            work.future.outcome.set_exception(errors[work])
+        elif work.call.output:
+            run.outputs.add(work.call.output.address)
+            work.future.reused = work.call.state is State.REUSED
+            work.future.outcome.set_result(work.call.output)
+    return works
+
+
+def _error_of(run: ActiveRun, work: Work) -> BaseException:
+    if error := work.call.error:
+        is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
+        return safe_to_show(error, work.name, work.sensitivity) if is_own else error
+    with suppress(ArnoError, OSError):
+        return failure_of(run.workspace, work.attempt, work.sensitivity)
+    return StepFailed(f"{work.name} failed on {work.attempt.target} ({work.attempt.state}).")
+
+
+def _record(run: ActiveRun, works: list[Work]) -> None:
+    run.note(work.row for work in works)
+    run.workspace.index.save_calls([work.row for work in works if work.call.output])
+    attempts, _ = cancel.release(run.workspace, [work.row for work in works if not work.call.output])
+    run.workspace.storage.each(run.workspace.save_attempt, attempts)
+
+
+def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
+    group, state = work.group, work.call.state
+    group.ended[State.FAILED if error and state is not State.CANCELLED else state] += 1
+    if error and state is not State.CANCELLED:
+        group.failures[work.item] = error
+    if group.task:
+        return
+    if not error:
+        took = f"done in {time.time() - work.row.started:.1f} s" if state is State.DONE else "reused"
+        work.task.say(f"{work.name}: {took}")
+    work.task.end(error)
+
+
+def _summarise(run: ActiveRun, group: Group) -> None:
+    """Of a large map: its progress, and at its end what became of its calls."""
+    assert group.task
+    name, ended = group.step.name, sum(group.ended.values())
+    counts = ", ".join(f"{group.ended[state]:,} {state.name.lower()}" for state in State if group.ended.get(state))
+    progress = Progress(done=ended, total=group.size, message=f"calls ({counts})")
+    group.task.progress(progress)
+    if run.options.progress:
+        run.options.progress(str(id(group)), name, progress if ended < group.size else None)
+    if ended < group.size:
+        return
+    summary = f"{name}: {group.size:,} calls in {time.time() - group.started:.1f} s: {counts}"
+    group.task.say(summary)
+    if group.failures:
+        group.task.failed(group.failures)
+    failure = StepFailed("\n".join([summary, *listed(group.failures)])) if group.failures else None
+    group.task.end(run.cancellation if group.ended.get(State.CANCELLED) else failure)

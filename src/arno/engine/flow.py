@@ -1,0 +1,50 @@
+"""`@flow`. In a worker it imports no Prefect, so a step's module may define flows too."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar, overload
+
+from arno.code import functions
+from arno.errors import Refused
+from arno.worker import job
+
+if TYPE_CHECKING:
+    from prefect import Flow
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class InertFlow:
+    def __init__(self, body: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, body)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        if functions.importing:
+            raise functions.FlowCalled
+        raise Refused("A flow cannot be started from within a step.")
+
+    def with_options(self, **options: Any) -> "InertFlow":
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("on_"):  # Prefect's hooks, used as decorators
+            return lambda hook: hook
+        if name in ("serve", "deploy", "to_deployment"):
+            return self
+        raise AttributeError(name)
+
+
+@overload
+def flow(body: Callable[P, R], /) -> "Flow[P, R]": ...
+@overload
+def flow(**options: Any) -> Callable[[Callable[P, R]], "Flow[P, R]"]: ...
+def flow(body: Any = None, /, **options: Any) -> Any:
+    """Make a function a Prefect flow whose runs Arno records. The options are those of `prefect.flow`."""
+    if body is None:
+        return lambda body: flow(body, **options)
+    if job.in_worker:
+        return InertFlow(body)
+    from arno.engine.prefect.flow import ArnoFlow
+
+    return ArnoFlow.wrapping(body, options)

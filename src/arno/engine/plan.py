@@ -1,0 +1,78 @@
+"""What a run would do, as far as is known without running it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from arno.engine import arguments
+from arno.engine.futures import StepFuture, StepFutures, resolve
+from arno.engine.keys import Keys
+from arno.engine.page import Page
+from arno.engine.placing import decide
+from arno.engine.reuse import Reuse
+from arno.engine.run import ActiveRun, Launch, entered
+from arno.engine.step import Step
+from arno.engine.workspace import Workspace
+from arno.namespace.history import Record, Run
+from arno.ref import Ref, Unknown
+
+
+def plan(
+    workspace: Workspace, flow: str, body: Callable[[], Any], options: Launch
+) -> tuple[list[dict[str, Any]], bool]:
+    """A row for each call, and whether the flow could be followed to its end."""
+    options.planning = True
+    entry = Run(id="plan", project=workspace.site.project, flow=flow, user=workspace.user, started=0)
+    planner = Planner(ActiveRun(workspace, entry, options, Page()))
+    with entered(planner.run, planner), suppress(Unknown):
+        body()
+        return planner.rows, True
+    return planner.rows, False
+
+
+class Planner:
+    """Takes a flow's calls in place of a scheduler."""
+
+    def __init__(self, run: ActiveRun) -> None:
+        self.run, self.workspace = run, run.workspace
+        self.keys = Keys(run.workspace, run.definitions)
+        self.reuse = Reuse(run.workspace, self.keys)
+        self.rows: list[dict[str, Any]] = []
+        self.placements: dict[Any, dict[str, Any]] = {}
+
+    def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
+        futures = StepFutures(StepFuture() for _ in calls)
+        for future, given in zip(futures, calls, strict=True):
+            future.outcome.set_result(self._plan(step, given))
+            future.reused = self.rows[-1]["state"] == "reused"
+        return futures
+
+    def _plan(self, step: Step, given: dict[str, Any]) -> Ref:
+        run, definition = self.run, self.run.definitions.of(step)
+        row: dict[str, Any] = {"name": step.name, "state": "run", "target": None, "reason": "", "output": None}
+        self.rows.append(row)
+        values = arguments.encoded(step, resolve(given))
+        inputs = arguments.inputs_of(run, definition, values)
+        level = arguments.sensitivity_of(inputs, run.floor)
+        if any(not each.digest for each in inputs):
+            row["state"] = "pending"  # it is reused if the steps before it give what they gave before
+        elif step.options.reuse:
+            candidates = self.keys.candidates(definition, level, step.options.env, values)
+            generations = self.workspace.claims.generations(list(candidates))
+            key = self.keys.choose(candidates, generations, definition, values)
+            for generation in (each for each in generations.get(key, ()) if each.output and not each.private):
+                if isinstance(record := self.reuse.assess(generation, key, definition, values), Record):
+                    row |= {"state": "reused", "target": record.attempt.target, "output": record.output}
+                    return record.output
+        try:
+            request = arguments.declared(run, step, values, level)
+        except Unknown:
+            row["reason"] = "its needs depend on a step that has not run"
+        else:
+            if (step.name, request) not in self.placements:
+                decision = decide(self.workspace, arguments.refined(run, step, definition, request)[0])
+                reasons = "; ".join(f"{verdict.target}: {verdict.reason}" for verdict in decision.considered)
+                placement = {"target": decision.target, "reason": decision.reason or reasons}
+                self.placements[step.name, request] = placement | ({} if decision.target else {"state": "refused"})
+            row |= self.placements[step.name, request]
+        return Ref(f"{self.workspace.root(level)}/unknown", "")

@@ -1,0 +1,116 @@
+"""Erasing what runs told Prefect. Its API deletes logs only with their flow run, so a run's whole page goes."""
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from itertools import count, takewhile
+from typing import Any
+
+import httpx
+from prefect import get_client
+from prefect.exceptions import PrefectException
+from prefect.logging.handlers import APILogWorker
+
+from arno import host
+from arno.engine.prefect import server
+from arno.errors import ArnoError
+from arno.namespace.history import Run
+from arno.waiting import pauses
+
+# Prefect writes a run's last tasks and events in batches, up to five seconds after they happen.
+SETTLE_SECONDS = 6.0
+_DELETING_SECONDS = 60
+_PAGE = 200
+
+
+def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
+    """From the configured server and this user's own. Gives what is left there, and the runs that are elsewhere."""
+    runs, left = [run for run in runs if run.prefect_id], []
+    elsewhere = {run.id: run for run in runs if run.prefect_server}
+    database = host.home() / "prefect" / "prefect.db"
+    for private in [False] * bool(server.configured_url()) + [True] * database.exists() if runs else []:
+        try:
+            with server.connected(0, private), get_client(sync_client=True) as client:
+                APILogWorker.drain_all(timeout=20)  # of runs in this very process
+                time.sleep(
+                    min(SETTLE_SECONDS, max(0, *((run.ended or 0) + SETTLE_SECONDS - time.time() for run in runs)))
+                )
+                pages = []
+                for run in runs:
+                    found = _pages(client, run)
+                    pages += [*found, *_recorded_pages(run)]
+                    if found or run.prefect_server == server.name():
+                        elsewhere.pop(run.id, None)
+                pages = list(dict.fromkeys(pages))
+                if private:  # first too, since the pages of subflows cannot be found once they are deleted
+                    _purge(str(database), pages, rewrite=False)
+                _delete(client, pages)
+                if private:
+                    _purge(str(database), pages, rewrite=True)
+        except (ArnoError, PrefectException, httpx.HTTPError, sqlite3.Error) as error:
+            left.append(f"The runs' logs and artifacts in Prefect: {error}")
+            elsewhere.clear()  # it is not known
+    return left, list(elsewhere.values())
+
+
+def _recorded_pages(run: Run) -> list[str]:
+    return [*run.earlier_prefect_ids, str(run.prefect_id)]
+
+
+def _find(client: Any, kind: str, **filters: Any) -> list[dict[str, Any]]:
+    def page(offset: int) -> list[dict[str, Any]]:
+        return client.request("POST", f"/{kind}/filter", json=filters | {"limit": _PAGE, "offset": offset}).json()
+
+    return [row for rows in takewhile(bool, map(page, count(0, _PAGE))) for row in rows]
+
+
+def _pages(client: Any, run: Run) -> list[str]:
+    """The ids of the flows that called the run, of its subflows, and last of its own, by which those are found."""
+    own = _find(client, "flow_runs", flow_runs={"id": {"any_": _recorded_pages(run)}})
+    # A run that format 1 resumed has the id of only its last page.
+    own += _find(client, "flow_runs", flow_runs={"name": {"like_": f"-{run.id}"}})
+    above, below = list(own), list(own)
+    for page in above:
+        if task := page["parent_task_run_id"]:
+            above += _find(client, "flow_runs", task_runs={"id": {"any_": [task]}})
+    for page in below:
+        below += _find(client, "flow_runs", flow_runs={"parent_flow_run_id": {"any_": [page["id"]]}})
+    return [page["id"] for page in [*reversed(above[len(own) :]), *reversed(below)]]
+
+
+def _delete(client: Any, pages: list[str]) -> None:
+    def held(page: str) -> list[tuple[str, str]]:
+        of_page = {"flow_run_id": {"any_": [page]}}
+        filters = {"artifacts": of_page, "task_runs": of_page, "flow_runs": {"id": {"any_": [page]}}}
+        return [(kind, row["id"]) for kind, only in filters.items() for row in _find(client, kind, **{kind: only})]
+
+    def has_logs(page: str) -> bool:
+        query = {"logs": {"flow_run_id": {"any_": [page]}}, "limit": 1}
+        return bool(client.request("POST", "/logs/filter", json=query).json())
+
+    for _ in pauses(_DELETING_SECONDS):  # the server deletes logs in its own time
+        found = {page: held(page) for page in pages}
+        if not (pages := [page for page in pages if found[page] or has_logs(page)]):
+            return
+        for page in pages:
+            # Tasks go with their flow run, unless they came after it had gone.
+            whole = ("flow_runs", page) in found[page]
+            for kind, row in (each for each in found[page] if not (whole and each[0] == "task_runs")):
+                with suppress(httpx.HTTPStatusError):  # the next look tells
+                    client.request("DELETE", f"/{kind}/{row}")
+    raise ArnoError(f"{server.name()} still holds some of flow run {pages[0]}.")
+
+
+def _purge(database: str, pages: list[str], rewrite: bool) -> None:
+    """Events quote a failure's message, and no API deletes them. And SQLite keeps deleted rows in its file."""
+    of_page = "SELECT event_id FROM event_resources WHERE resource_id = 'prefect.flow-run.' || ?"
+    with closing(sqlite3.connect(database, timeout=60)) as connection:
+        with connection:
+            for table, column in (("events", "id"), ("event_resources", "event_id")):
+                connection.executemany(f"DELETE FROM {table} WHERE {column} IN ({of_page})", zip(pages))
+            connection.executemany("DELETE FROM log WHERE flow_run_id = ?", zip(pages))
+        if rewrite:
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise ArnoError(f"{database} is in use, and its journal could not be emptied.")

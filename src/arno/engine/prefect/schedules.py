@@ -1,0 +1,62 @@
+"""The file of collections that `arno serve` keeps indexed."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from prefect.client.schemas.schedules import CronSchedule
+from pydantic import ConfigDict, Field, ValidationError, create_model, field_validator
+
+from arno.engine.parameters import declared
+from arno.errors import Refused, choices
+from arno.site import read_toml
+from arno.values import Settings, as_name, explain
+
+
+class Collection(Settings):
+    cron: str
+    timezone: str
+    notify: str | None = Field(default=None, pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")
+    parameters: dict[str, Any]
+
+    @field_validator("cron")
+    @classmethod
+    def _cron(cls, cron: str) -> str:
+        try:
+            return CronSchedule(cron=cron).cron
+        except ValidationError:
+            raise ValueError("give minute, hour, day, month and weekday, as in '30 2 * * *'") from None
+
+    @field_validator("timezone")
+    @classmethod
+    def _zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError("give a name from the time zone database, as in Europe/Rome") from None
+
+
+def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
+    """Each table's other keys are parameters of `flow`."""
+    data = read_toml(file, "The file of collections")
+    if data.keys() != {"collections"} or not isinstance(data["collections"], dict):
+        raise Refused(f"{file} must hold tables named [collections.NAME], and nothing else.")
+    # A schedule that confirmed every removal would empty the index whenever a mount dropped.
+    fields: Any = {name: kind for name, kind in declared(flow).items() if name not in ("name", "confirm_removals")}
+    fields["source"] = fields["source"][0], ...
+    model, found = create_model("Parameters", __config__=ConfigDict(extra="forbid"), **fields), {}
+    own = Collection.model_fields.keys() - {"parameters"}
+    for name, table in data["collections"].items():
+        if not isinstance(table, dict):
+            raise Refused(f"In {file}, collections.{name} must be a table. {choices(name, own)}")
+        try:
+            given = model.model_validate({key: value for key, value in table.items() if key not in own})
+            parameters = given.model_dump(exclude_unset=True) | {"name": as_name(name, "collection")}
+            if "://" not in parameters["source"]:
+                parameters["source"] = str(file.absolute().parent / os.path.expanduser(parameters["source"]))
+            found[name] = Collection(parameters=parameters, **{key: table[key] for key in own & table.keys()})
+        except ValidationError as error:
+            raise Refused(f"In {file}, collection {name}: {explain(error, [*own, *fields])}") from None
+    return found

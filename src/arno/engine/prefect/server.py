@@ -1,0 +1,152 @@
+"""The Prefect server that a run reports to: the configured one, or a private one that starts on demand."""
+
+import fcntl
+import json
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import certifi
+import httpx
+from prefect import settings
+
+from arno import host
+from arno.errors import ArnoError
+from arno.waiting import outlast, pauses
+
+log = logging.getLogger("arno")
+START_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    auth: str = field(repr=False)
+
+
+def folder() -> Path:
+    (path := host.home() / "prefect").mkdir(parents=True, exist_ok=True, mode=0o700)
+    return path
+
+
+def configured_url() -> str | None:
+    return os.environ.get("PREFECT_API_URL") or settings.PREFECT_API_URL.value()
+
+
+def ui_url() -> str:
+    """Within `connected`."""
+    return str(settings.PREFECT_API_URL.value()).rstrip("/").removesuffix("/api")
+
+
+def name() -> str:
+    """Within `connected`: how a run's record names its server. A private one may change its port."""
+    url = urlsplit(ui_url())
+    state_file = host.home() / "prefect" / "server.json"
+    port = json.loads(state_file.read_text() or "{}").get("port") if state_file.exists() else None
+    if (url.hostname, url.port) == ("127.0.0.1", port):
+        return f"the private server in {state_file.parent} on {socket.gethostname()}"
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+
+
+@contextmanager
+def connected(outage_seconds: float, private: bool = False) -> Iterator[None]:
+    """Point Prefect's client at a server that is up: the configured one, unless there is none or `private` is set."""
+    # Pauses double from 2 s, so these retries outlast an outage of eight minutes.
+    updates: dict[Any, Any] = {settings.PREFECT_CLIENT_MAX_RETRIES: 8}
+    url = None if private else configured_url()
+    if not url or url.startswith("http://"):
+        updates[settings.PREFECT_API_SSL_CERT_FILE] = _one_certificate()
+    if url:
+        from prefect import get_client
+
+        def reach() -> None:
+            with get_client(sync_client=True) as client:
+                if error := client.api_healthcheck():
+                    raise error
+
+        updates[settings.PREFECT_API_URL] = url
+        if auth := os.environ.get("PREFECT_API_AUTH_STRING"):
+            updates[settings.PREFECT_API_AUTH_STRING] = auth
+        with settings.temporary_settings(updates):
+            outlast(reach, f"The Prefect server at {url}", lambda error: True, outage_seconds)
+            yield
+        return
+    with (folder() / "in-use").open("a") as lease:
+        fcntl.flock(lease, fcntl.LOCK_SH)
+        server = local()
+        updates |= {settings.PREFECT_API_URL: f"{server.url}/api", settings.PREFECT_API_AUTH_STRING: server.auth}
+        with settings.temporary_settings(updates, restore_defaults={settings.PREFECT_API_KEY}):
+            yield
+
+
+def _one_certificate() -> str:
+    """Each of Prefect's clients loads a bundle of them, for a tenth of a second, even where there is no TLS."""
+    if not (file := folder() / "unused.pem").exists():
+        first = "".join(Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----")[:2])
+        (draft := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(first)
+        draft.replace(file)
+    return str(file)
+
+
+def local() -> Server:
+    """This user's server, started if it is not running."""
+    with host.locked(folder() / "lock"):
+        state_file, password = folder() / "server.json", folder() / "password"
+        if not password.exists():
+            with open(os.open(password, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+                file.write(f"arno:{secrets.token_urlsafe(24)}")
+        state = json.loads(state_file.read_text() or "{}") if state_file.exists() else {}
+        if not host.is_alive(state.get("process") or "0:0"):
+            log.info("Starting a local Prefect server, which stays for later commands")
+            state_file.write_text(json.dumps(state := _start(state.get("port", 0), password.read_text())))
+        server = Server(f"http://127.0.0.1:{state['port']}", password.read_text())
+        with httpx.Client(trust_env=False, verify=False, timeout=5) as client:  # plain HTTP
+            for _ in pauses(START_SECONDS, longest=0.2):
+                with suppress(httpx.TransportError):
+                    if client.get(f"{server.url}/api/health").is_success:
+                        return server
+                if not host.is_alive(state["process"] or "0:0"):
+                    break
+    raise ArnoError(f"The local Prefect server does not answer. Its log is {folder() / 'server.log'}")
+
+
+def _start(port: int, auth: str) -> dict[str, object]:
+    # The socket is bound here and handed over, so that no other program can take the port in between.
+    with socket.socket() as listener, (folder() / "server.log").open("wb") as output:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind(("127.0.0.1", port))
+        except OSError:
+            listener.bind(("127.0.0.1", 0))
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {
+            "PREFECT_HOME": str(folder()),
+            "PREFECT_SERVER_API_AUTH_STRING": auth,
+            "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+            # By default it writes each change of a task's state alone, which costs more than a short step does.
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+            "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
+            "PREFECT_UI_API_URL": "/api",
+            "PREFECT_UI_STATIC_DIRECTORY": str(folder() / "ui"),
+            "DO_NOT_TRACK": "1",
+        }
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "arno.engine.prefect.server_main", str(listener.fileno())],
+            env=environment,
+            cwd=folder(),
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        return {"port": listener.getsockname()[1], "process": host.process_token(process.pid)}

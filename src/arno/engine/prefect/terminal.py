@@ -1,0 +1,72 @@
+"""What the terminal shows while a flow runs: Arno's notices, the flow's own logging, and progress."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import prefect
+from rich import progress as bars
+from rich.console import Console
+from rich.text import Text
+
+from arno.namespace.jobs import Progress
+from arno.text import printable
+
+_PREFECT = os.path.dirname(prefect.__file__)
+_PLAIN_SECONDS = 15
+
+
+class _Notices(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Prefect's account of each state, and of the error that the command is about to show, stays in its UI.
+        if not record.pathname.startswith(_PREFECT) or record.name.startswith(("prefect.runner", "prefect.events")):
+            style = "yellow" if record.levelno >= logging.WARNING else ""
+            self.console.print(Text(printable(record.getMessage()), style), soft_wrap=True)
+
+
+@contextmanager
+def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
+    """Gives the function that a run reports progress to. Off a terminal, that is a line now and then."""
+    console = Console(stderr=True)
+    root = logging.getLogger()
+    handlers, root.handlers = root.handlers, [_Notices(console)]
+    logging.getLogger("arno").setLevel(logging.INFO)
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+        bars.TimeElapsedColumn(),
+    )
+    board = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False)
+    shown: dict[str, Any] = {}
+
+    def report(job: str, step: str, progress: Progress | None) -> None:
+        if not progress:
+            if job in shown and console.is_terminal:
+                board.remove_task(shown.pop(job))
+            return
+        note = printable(
+            f"{progress.done:g}{f'/{progress.total:g}' if progress.total else ''} {progress.message}"
+        ).strip()
+        if console.is_terminal:
+            shown[job] = shown[job] if job in shown else board.add_task(step, total=None, note=note)
+            board.update(shown[job], completed=progress.done, total=progress.total, note=note)
+        elif time.monotonic() - shown.get(job, -_PLAIN_SECONDS) >= _PLAIN_SECONDS:
+            shown[job] = time.monotonic()
+            console.print(Text(f"{step}: {note}"), soft_wrap=True)
+
+    try:
+        if console.is_terminal:
+            board.start()
+        yield report
+    finally:
+        if console.is_terminal:
+            board.stop()
+        root.handlers = handlers

@@ -1,0 +1,233 @@
+"""The beginning and the end of a run."""
+
+import inspect
+import itertools
+import os
+import secrets
+import subprocess
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from arno.code import libraries
+from arno.encoding import encode, refs_in
+from arno.engine import cancel, futures, interrupts
+from arno.engine.interrupts import Interrupts
+from arno.engine.page import Page
+from arno.engine.run import ActiveRun, Launch, current, entered, launch
+from arno.engine.scheduler import Scheduler
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Cancelled, Refused, choices
+from arno.namespace import layout
+from arno.namespace.history import Git, Result, Run, RunState, Start, presumed_reads
+from arno.values import highest
+from arno.version import __version__
+
+HEARTBEAT_SECONDS = 10
+
+
+def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page) -> Any:
+    """Run a flow's body as a recorded run. A flow that another calls is part of the caller's run."""
+    if outer := current.get():
+        return _subflow(outer, lambda: body(*args, **kwargs))
+    run = _open(body, args, kwargs, page)
+    scheduler = Scheduler(run)
+    with interrupts.counting() as presses, entered(run, scheduler), _watched(run):
+        try:
+            page.say(f"Run {run.id} of {run.entry.flow}, in project {run.entry.project}")
+            try:
+                result = futures.resolve(body(*args, **kwargs))
+                value = encode(result, "The flow's return value")
+            except Exception as error:
+                if not isinstance(error, TimeoutError):
+                    scheduler.settle(quietly=True)  # what is under way may finish, and is kept
+                raise
+            scheduler.settle(quietly=False)
+            run.check()
+            scheduler.close()
+            run.save_calls()
+        except BaseException as error:
+            failure = _fail(run, scheduler, presses, error)
+        else:
+            _close(run, "done", Result(value=value))
+            for name in (run.options.on.keys() | run.options.needs.keys()) - run.step_names:
+                page.warn(
+                    f"--on or --needs names {name}, and the run had no such step. {choices(name, run.step_names)}"
+                )
+            return result
+    raise failure  # outside the handler, so that a restricted error is not chained to it
+
+
+def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
+    try:
+        return body()
+    except Exception as error:
+        if run.floor != "restricted" or isinstance(error, Cancelled) or getattr(error, "step", None):
+            raise
+        failure = ArnoError(f"{type(error).__name__} in a subflow that has read restricted data.")
+        failure.withheld = "".join(traceback.format_exception(error))  # type: ignore[attr-defined]
+    raise failure
+
+
+def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page) -> ActiveRun:
+    options = launch.get() or Launch()
+    workspace = Workspace(options.site, patient=True)
+    if options.resumes:
+        entry = workspace.index.run(options.resumes.id)
+        reads = entry.reads if entry.ended else presumed_reads(entry, workspace.index.calls(entry.id))
+        pages = (*entry.earlier_prefect_ids, *filter(None, [entry.prefect_id]))
+        entry = entry.model_copy(
+            update={"state": "running", "ended": None, "error": None, "reads": reads, "earlier_prefect_ids": pages}
+        )
+    else:
+        entry = Run(
+            id=secrets.token_hex(6),
+            project=workspace.site.project,
+            flow=page.name or body.__name__,
+            user="unauthenticated" if options.served or page.served else workspace.user,
+            started=time.time(),
+            conversation=options.conversation or os.environ.get("ARNO_CONVERSATION") or None,
+            tool=options.tool or os.environ.get("ARNO_TOOL") or None,
+            rerun_of=options.replay.run if options.replay else None,
+            withdrawals=options.withdrawals,
+        )
+    entry = entry.model_copy(update=page.identity)
+    page.open(entry.id)
+    run = ActiveRun(workspace, entry, options, page)
+    if not options.resumes:
+        bound = inspect.signature(body).bind(*args, **kwargs)
+        bound.apply_defaults()
+        run.record_start = _start_recorder(run, body, dict(bound.arguments))
+        run.record_start()
+    workspace.index.start(entry)
+    workspace.save_run(entry)
+    options.run_id = entry.id
+    return run
+
+
+def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], None]:
+    """Gives a function that records the run's start, and records it anew if a step has declared more files."""
+    workspace, root, parameters = run.workspace, run.workspace.root("internal"), {}
+    for name, value in arguments.items():
+        try:
+            parameters[name] = encode(value, name)
+        except Refused:
+            with suppress(Refused, PydanticSerializationError):  # a Path, a date or a model is read back by its type
+                parameters[name] = encode(to_jsonable_python(value), name)
+    covered, folder = -1, os.getcwd()
+
+    def record() -> None:
+        nonlocal covered
+        with run.lock:
+            if covered == len(run.definitions.declared):
+                return
+            function, snapshot, top = run.definitions.of_flow(body, root)
+            covered = len(run.definitions.declared)
+            start = Start(
+                id=run.id,
+                flow=run.entry.flow,
+                function=function,
+                code=snapshot,
+                folder=folder,
+                code_folder=earlier.code_folder if (earlier := run.options.recorded) else str(top) if top else None,
+                parameters=parameters,
+                unrecorded=tuple(arguments.keys() - parameters.keys()),
+                on=run.options.on,
+                needs=run.options.needs,
+                libraries=libraries.installed() | {"arno": __version__},
+                git=_git(top / snapshot.folder if top and snapshot else Path(folder)),
+            )
+            workspace.keyring.save(workspace.storage, layout.run_start(root, run.id), start)
+
+    return record
+
+
+def _git(folder: Path) -> Git | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        query = ["git", "-C", str(folder), "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+        lines = subprocess.run(query, capture_output=True, errors="replace", check=True, timeout=10).stdout.splitlines()
+        if (commit := lines[0].split()[-1]) != "(initial)":
+            return Git(commit=commit, dirty=any(not line.startswith("#") for line in lines))
+    return None
+
+
+@contextmanager
+def _watched(run: ActiveRun) -> Iterator[None]:
+    """Keep the run's heartbeat, and notice a cancel from the command line or from Prefect's UI."""
+    over, index = threading.Event(), run.workspace.index
+
+    def from_catalog() -> None:
+        beat = time.monotonic()
+        while not over.wait(0.5):
+            with suppress(ArnoError):
+                if index.cancel_asked(run.id):
+                    run.cancelled.set()
+                if time.monotonic() - beat > HEARTBEAT_SECONDS:
+                    index.touch(run.id, heartbeat=time.time())
+                    beat = time.monotonic()
+
+    def from_page() -> None:
+        for pause in itertools.chain([0.5], itertools.repeat(2)):
+            if over.wait(pause):
+                return
+            run.page.send()
+            if run.page.is_cancelled():
+                run.cancelled.set()
+
+    for watch in (from_catalog, from_page):  # apart, since either service may be away
+        threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+        run.page.send()
+
+
+def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: BaseException) -> BaseException:
+    """End a run that raised, and give what Prefect may see of the error."""
+    presses.stopping()
+    cancelled = run.page.is_stop(error) or isinstance(error, Cancelled) or run.cancelled.is_set()
+    run.cancelled.set()
+    if cancelled:
+        run.page.say("Cancelling: stopping the run's jobs")
+    scheduler.close()
+    with suppress(ArnoError, OSError):  # the first error is the one to report
+        cancel.release_leases(run.workspace, run.id, presses.are_repeated)
+    text = "".join(traceback.format_exception(error)) + getattr(error, "withheld", "")
+    summary = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
+    # What a step or a cancel raises has been made safe to show already.
+    if run.floor == "restricted" and not cancelled and not getattr(error, "step", None):
+        summary = f"{type(error).__name__} in a flow that has read restricted data. See: arno logs {run.id}"
+        error = (Refused if isinstance(error, Refused) else ArnoError)(summary)
+    with suppress(ArnoError, OSError):
+        if cancelled:
+            _close(run, "cancelled", Result())
+        else:
+            _close(run, "failed", Result(error=None if getattr(error, "step", None) else text), summary[:2000])
+    if cancelled:
+        run.page.mark_cancelled()
+    return error
+
+
+def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
+    workspace = run.workspace
+    with run.lock:
+        run.closed = True
+    named = [*refs_in(result.value), *(pin.ref for pin in run.sources)]
+    level = highest(["internal", run.floor, *(each.sensitivity for each in named)])
+    result = result.model_copy(
+        update={"sources": tuple(run.sources), "published": run.published, "releases": run.releases}
+    )
+    workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
+    entry = run.entry.model_copy(
+        update={"state": state, "ended": time.time(), "sensitivity": level, "error": error, "reads": dict(run.reads)}
+    )
+    workspace.save_run(entry)
+    workspace.index.save(entry)

@@ -1,0 +1,66 @@
+"""What a rerun takes from the run that it repeats."""
+
+from dataclasses import dataclass, field
+
+from arno.catalog.archive import Archive
+from arno.errors import Refused
+from arno.namespace import layout, sources
+from arno.namespace.history import Call, Pinned
+from arno.namespace.layout import Folder
+from arno.ref import Ref
+
+
+@dataclass
+class Replay:
+    run: str
+    calls: list[Call]
+    pinned: list[Pinned]
+    first: str | None = None  # the step to start from; those called before it give their recorded outputs
+    labels: dict[str, str] = field(default_factory=dict)  # what the run published
+    releases: dict[str, str | None] = field(default_factory=dict)  # what it read
+
+    def source(self, *names: str) -> Pinned | None:
+        """The recorded pin of a source. One that was pinned several times gives each in turn."""
+        found = [pin for pin in self.pinned if pin.given in names or pin.location in names]
+        if len(found) > 1:
+            self.pinned.remove(found[0])
+        return found[0] if found else None
+
+    def kept(self, name: str, position: int) -> Call | None:
+        """The recorded call that stands for this one, if it comes before the first step to run again."""
+        if position >= min((call.position for call in self.calls if call.name == self.first), default=0):
+            return None
+        call = next((call for call in self.calls if (call.position, call.name) == (position, name)), None)
+        if not call or not call.output:
+            raise Refused(f"Run {self.run} has no result for {name}, so the rerun cannot start after it.")
+        return call
+
+    def require_inputs(self, archive: Archive, name: str, position: int, inputs: tuple[Ref, ...]) -> None:
+        """Refuse a step whose inputs are no longer as recorded, and say how to do without them."""
+        for ref in inputs:
+            if not layout.is_source(ref.address):
+                if self.first and not archive.artifacts.is_whole(ref):
+                    raise Refused(f"An input of {name} is no longer whole. Start from an earlier step.")
+            elif (
+                archive.artifacts.base(ref) != Folder(ref.address).out
+                and not archive.artifacts.manifest(ref).is_listing
+            ):
+                self._require_source(archive, ref, name, position)
+
+    def _require_source(self, archive: Archive, ref: Ref, name: str, position: int) -> None:
+        if not (changes := sources.differences(archive.artifacts, ref, sources.look(archive.artifacts, ref))):
+            return
+        users = [call.position for call in self.calls if ref.whole() in call.inputs]
+        earlier = {call.name for call in self.calls if call.position <= max([position, *users])}
+        after = next((call.name for call in self.calls if call.name not in earlier), None)
+        advice = f"\nTo start from the retained outputs: arno rerun {self.run} --from {after}" if after else ""
+        if ref.sensitivity == "restricted":
+            raise Refused(
+                f"{len(changes)} file(s) of a source of {name} differ from the record. "
+                f"To list them: arno verify {self.run}{advice}"
+            )
+        lines = [f"\n  {how}: {path}" for path, how in changes.items()]
+        lines[100:] = [f"\n  and {len(lines) - 100} more: arno verify {self.run}"] * (len(lines) > 100)
+        raise Refused(
+            f"The source {archive.artifacts.base(ref)} is not as run {self.run} read it:{''.join(lines)}{advice}"
+        )

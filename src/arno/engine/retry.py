@@ -1,0 +1,55 @@
+"""Whether an attempt that gave no result is followed by another, and after how long."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from arno.namespace.history import Attempt
+
+MAX_ATTEMPTS = 200  # of one call, even if each makes progress
+OUTGROWN = ("memory", "gpu_memory", "timeout")
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    retries: int  # after an error of the step's own
+    interruptions: int  # in a row, with no new checkpoint
+
+
+@dataclass(frozen=True, slots=True)
+class Tries:
+    attempts: int = 0
+    errors: int = 0
+    interruptions: int = 0
+
+
+class Again(NamedTuple):
+    tries: Tries
+    pause: float
+
+
+def continues(attempt: Attempt) -> bool:
+    """Whether one that met the scheduler's time limit can go on as it is: from a checkpoint, or in a job of its own."""
+    return attempt.state == "timeout" and bool((attempt.needs.resumable and attempt.checkpoints) or attempt.slot)
+
+
+def after(attempt: Attempt, tries: Tries, limits: Limits, can_grow: bool) -> Again | None:
+    if attempt.state == "unstarted":
+        return Again(tries, 0)
+    tries = replace(tries, attempts=tries.attempts + 1)
+    if tries.attempts >= MAX_ATTEMPTS:
+        return None
+    if attempt.state in ("error", "overdue"):
+        tries = replace(tries, errors=tries.errors + 1)
+        return Again(tries, _doubling(1, tries.errors, most=300)) if tries.errors <= limits.retries else None
+    if attempt.state in ("interrupted", "lost", "cancelled") or continues(attempt):
+        tries = replace(tries, interruptions=0 if attempt.checkpoints else tries.interruptions + 1)
+        pause = _doubling(0.25, tries.interruptions - 1, most=10) if tries.interruptions > 1 else 0
+        return Again(tries, pause) if tries.interruptions <= limits.interruptions else None
+    if attempt.state in OUTGROWN and can_grow:
+        tries = replace(tries, interruptions=tries.interruptions + 1)
+        return Again(tries, 0) if tries.interruptions <= limits.interruptions else None
+    return None
+
+
+def _doubling(first: float, number: int, most: float) -> float:
+    return min(most, first * 2 ** (number - 1))

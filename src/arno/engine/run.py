@@ -1,0 +1,152 @@
+"""The state that the steps of a run in progress share."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from arno import ref, resolver
+from arno.encoding import Json
+from arno.engine import step
+from arno.engine.definitions import Definitions
+from arno.engine.page import Page
+from arno.engine.step import Caller
+from arno.errors import Cancelled, Refused
+from arno.namespace.history import Call, Pinned, Run, Start
+from arno.namespace.jobs import Progress
+from arno.ref import Ref
+from arno.site import Site
+from arno.values import Level, highest
+
+if TYPE_CHECKING:  # a worker imports this module, and has no database library
+    from arno.engine.replay import Replay
+    from arno.engine.workspace import Workspace
+
+
+@dataclass
+class Launch:
+    """How the command line wants the next run to go. `run_id` is filled in when it starts."""
+
+    site: Site | None = None  # None for the user's own
+    on: dict[str, str] = field(default_factory=dict)
+    needs: dict[str, dict[str, Json]] = field(default_factory=dict)
+    recorded: Start | None = None  # of the run that is resumed or rerun
+    replay: "Replay | None" = None
+    code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
+    progress: Callable[[str, str, Progress | None], None] | None = None
+    planning: bool = False  # nothing is computed or published
+    conversation: str | None = None
+    tool: str | None = None
+    served: bool = False  # for someone in Prefect's UI
+    withdrawals: tuple[str, ...] = ()  # those whose data the run takes out of a collection
+    run_id: str | None = None
+
+    @property
+    def resumes(self) -> Start | None:
+        return None if self.replay else self.recorded
+
+
+launch: ContextVar[Launch | None] = ContextVar("launch", default=None)
+current: ContextVar["ActiveRun | None"] = ContextVar("run", default=None)
+
+
+under_way: list["ActiveRun"] = []
+
+
+def concerned() -> list["ActiveRun"]:
+    """The run of this thread. A thread that a flow starts is not told its run, so it may be that of any."""
+    return [run] if (run := current.get()) else list(under_way)
+
+
+def find() -> "ActiveRun | None":
+    if len(runs := concerned()) > 1:
+        raise Refused(
+            "Several flows are running in this process, and this thread belongs to none. "
+            "Start it with contextvars.copy_context().run."
+        )
+    return runs[0] if runs else None
+
+
+def require(what: str) -> "ActiveRun":
+    if not (run := current.get()):
+        raise Refused(f"{what} was called outside a flow. Call it within a function decorated with arno.flow.")
+    return run
+
+
+class ActiveRun:
+    def __init__(self, workspace: "Workspace", entry: Run, options: Launch, page: Page) -> None:
+        self.page = page
+        self.workspace, self.entry, self.options, self.id = workspace, entry, options, entry.id
+        self.definitions = Definitions(workspace.site, workspace.storage, workspace.keyring, bool(options.recorded))
+        self.record_start: Callable[[], None] = lambda: None
+        self.floor: Level = "public"  # the most sensitive data that the flow itself has read
+        self.sources: list[Pinned] = []
+        self.published: dict[str, str] = {}
+        self.releases: dict[str, str | None] = {}
+        self.reads = dict(entry.reads)
+        self.step_names: set[str] = set()
+        self.outputs: set[str] = set()  # the addresses that its calls gave
+        self.cancelled = threading.Event()
+        self.closed = False
+        self.lock = threading.RLock()
+        self._unsaved: dict[tuple[str, int], Call] = {}
+        self._process = os.getpid()
+
+    def note(self, calls: Iterable[Call]) -> None:
+        """Of calls as they now stand. They go into the namespace with the next `save_calls`."""
+        with self.lock:
+            self._unsaved |= {(call.key, call.occurrence): call for call in calls}
+
+    def save_calls(self) -> None:
+        with self.lock:
+            if self._unsaved:
+                self.workspace.save_calls(self.id, list(self._unsaved.values()))
+                self._unsaved.clear()
+
+    def has_read(self, ref: Ref) -> None:
+        if os.getpid() != self._process:
+            if ref.sensitivity == "restricted" != self.floor:
+                raise Refused(f"{ref!r} was read in a process that the flow forked. Read it in the flow, or in a step.")
+            return
+        with self.lock:
+            self.floor = highest([self.floor, ref.sensitivity])
+            if ref.address in self.reads:
+                return
+            self.reads[ref.address] = time.time()
+            # A run that is killed is taken to have read its own outputs. Of the rest, a withdrawal must find word.
+            if ref.address not in self.outputs and not self.options.planning and not self.closed:
+                entry = self.entry.model_copy(update={"reads": dict(self.reads)})
+                self.workspace.save_run(entry)
+                self.workspace.index.save(entry)
+
+    @property
+    def cancellation(self) -> Cancelled:
+        return Cancelled(f"Run {self.id} was cancelled. Its checkpoints are kept: arno resume {self.id}")
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise self.cancellation
+
+
+@contextmanager
+def entered(run: ActiveRun, calls: Caller) -> Iterator[None]:
+    """Make a run that of the flow's own code, which names none as it calls a step, `source` or `publish`."""
+    with ExitStack() as stack:
+        variables: Any = {
+            current: run,
+            step.caller: calls,
+            resolver.active: run.workspace.artifacts,
+            ref.on_read: run.has_read,
+        }
+        for variable, value in variables.items():
+            stack.callback(variable.reset, variable.set(value))
+        stack.enter_context(run.workspace.site.in_use())
+        under_way.append(run)
+        stack.callback(under_way.remove, run)
+        ref.listeners.append(run.has_read)
+        stack.callback(ref.listeners.remove, run.has_read)
+        yield

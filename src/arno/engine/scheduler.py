@@ -1,0 +1,224 @@
+"""The one loop that serves a run. On each pass it takes every call that can move one state further, in batches."""
+
+import itertools
+import os
+import threading
+import time
+from collections import defaultdict, deque
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any
+
+from arno import host
+from arno.catalog.claims import Mode
+from arno.catalog.database import BATCH
+from arno.encoding import encode, fingerprint, identity
+from arno.engine.board import LARGE, Board, Group, Work
+from arno.engine.call import Cancelled, Event, Failed
+from arno.engine.commit import Committer
+from arno.engine.finish import finish
+from arno.engine.futures import StepFuture, StepFutures, resolve
+from arno.engine.jobs import Job
+from arno.engine.lookup import Lookup
+from arno.engine.page import Task
+from arno.engine.placing import Placing
+from arno.engine.poll import Poller
+from arno.engine.retry import Limits
+from arno.engine.run import ActiveRun
+from arno.engine.staging import Staging
+from arno.engine.step import Step
+from arno.engine.submit import Submitter
+from arno.errors import Refused, some
+from arno.ref import Ref
+from arno.values import counted
+
+_LONGEST_WAIT = 0.25  # so that a cancel is noticed
+_SAVING_SECONDS = 2.0
+
+
+class Scheduler:
+    def __init__(self, run: ActiveRun) -> None:
+        self.run, self.board = run, Board()
+        self.jobs: dict[str, Job] = {}
+        staging = Staging(run.workspace, self._look_again)
+        self.lookup = Lookup(run, self.board)
+        self.placing = Placing(run, self.board, self.jobs, staging)
+        self.submitter = Submitter(run, self.board, self.jobs, staging)
+        self.poller = Poller(run, self.board, self.jobs)
+        self.committer = Committer(run, self.board)
+        self.futures: list[StepFuture] = []
+        self._ready: deque[Work] = deque()  # the only way in for other threads
+        self._makers: dict[Any, Task] = {}  # of each future, and of the address of each output
+        self._positions = itertools.count()
+        self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._may_have_room = self._closing = False
+        self._thread: threading.Thread | None = None
+
+    # In the flow's threads.
+
+    def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
+        run, page = self.run, self.run.page
+        run.check()
+        mode: Mode = "fresh" if run.options.replay else "shared" if step.options.reuse else "own"
+        limits = Limits(step.options.retries, run.workspace.site.policy.max_interruptions)
+        task = page.task(step.name) if len(calls) > LARGE else None
+        group = Group(step, run.definitions.of(step), run.floor, mode, limits, len(calls), is_map, task)
+        run.step_names.add(step.name)
+        run.record_start()
+        if mode == "shared" and (warning := _equal_items(step, calls)):
+            page.warn(warning)
+        works = []
+        for item, arguments in enumerate(calls):
+            own = task or page.task(step.name)
+            work = Work(group, item, next(self._positions), None, own, page.future(own))
+            self._makers[id(work.future)] = own
+            works.append((work, self._hold(work, wait_for, arguments)))
+        with run.lock:
+            self.futures += (work.future for work, _ in works)
+            self._ready.extend([work for work, awaited in works if not awaited])
+            if not self._thread:
+                self._thread = threading.Thread(target=copy_context().run, args=[self._loop], daemon=True)
+                self._thread.start()
+        for work, awaited in works:
+            if awaited:
+                self._admit_after(work, awaited)
+        self._nudge()
+        return page.futures(work.future for work, _ in works)
+
+    def _hold(self, work: Work, wait_for: Any, arguments: dict[str, Any]) -> list[Any]:
+        """Gives the futures that it waits for. Containers are copied, as the flow may change them meanwhile."""
+        awaited: list[Any] = []
+
+        def note(future: Any) -> Any:
+            awaited.extend(future if isinstance(future, list) else [future])
+            return future
+
+        work.given = resolve(wait_for, note), resolve(arguments, note)
+        work.after = [maker for future in awaited if (maker := self._makers.get(id(future)))]
+        return awaited
+
+    def _admit_after(self, work: Work, awaited: list[Any]) -> None:
+        left = itertools.count(len(awaited) - 1, -1)
+
+        def one_less(_: Any) -> None:
+            if not next(left):
+                self._ready.append(work)
+                self._nudge()
+
+        for future in awaited:
+            future.add_done_callback(one_less)
+
+    def _nudge(self) -> None:
+        with suppress(BlockingIOError), self.run.lock:
+            if not self._closing:
+                os.write(self._wake, b".")
+
+    def _look_again(self) -> None:
+        self._may_have_room = True
+        self._nudge()
+
+    def settle(self, quietly: bool) -> None:
+        """Wait for every call that was submitted. A failure that the flow never looked at is raised."""
+        for future in self.futures:
+            future.wait()
+        if not quietly:
+            StepFutures(future for future in self.futures if not future.seen).result()
+
+    def close(self) -> None:
+        """End the loop. What is unfinished by then is cancelled."""
+        with self.run.lock:
+            was_closing, self._closing = self._closing, True
+        if was_closing:
+            return
+        if self._thread:
+            with suppress(BlockingIOError):
+                os.write(self._wake, b".")
+            self._thread.join()
+        for descriptor in (self._woken, self._wake):
+            os.close(descriptor)
+
+    # In the scheduler's own thread.
+
+    def _loop(self) -> None:
+        saved, a_process_ended = time.monotonic(), False
+        while not (self._closing or self.run.cancelled.is_set()):
+            try:
+                self._pass(a_process_ended)
+                if time.monotonic() - saved > _SAVING_SECONDS:
+                    self.run.save_calls()
+                    saved = time.monotonic()
+                a_process_ended = self._wait()
+            except BaseException as error:  # of the storage, the catalog or a target, and past all patience
+                if not self.run.cancelled.is_set():
+                    self._end_all(Failed(error))
+        with suppress(Exception):
+            self.poller.tidy(closing=True)
+        while self._ready or self.board.unfinished or not self._closing:
+            self._end_all(Cancelled(self.run.cancellation))
+            if not self._closing:  # the flow may yet submit, or wait for, another
+                self._wait()
+
+    def _pass(self, a_process_ended: bool) -> None:
+        self._admit()
+        self.lookup.look_up()
+        if self.poller.poll(a_process_ended) or self._may_have_room:
+            self._may_have_room = False
+            self.placing.look_again()
+        self.submitter.submit(self.placing.place())
+        self.committer.commit()
+        self._finish()
+        self.poller.tidy()
+
+    @property
+    def _admissible(self) -> int:
+        most = self.run.page.most_calls
+        return min(len(self._ready), 4 * BATCH if most is None else most - len(self.board.unfinished))
+
+    def _admit(self) -> None:
+        works = [self._ready.popleft() for _ in range(self._admissible)]
+        self.board.unfinished.update(works)
+        self.lookup.key(works)
+        for work in works:
+            work.task.start(
+                [*work.after, *(self._makers[ref.address] for ref in work.inputs if ref.address in self._makers)]
+            )
+
+    def _finish(self) -> None:
+        for work in finish(self.run, self.board):
+            if isinstance(output := work.call.output, Ref):
+                self._makers[output.address] = work.task
+
+    def _end_all(self, event: Event) -> None:
+        while self._ready:
+            self.board.unfinished.add(self._ready.popleft())
+        for work in list(self.board.unfinished):
+            self.board.move(work, event)
+        self.jobs.clear()
+        self.poller.followed.clear()
+        self._finish()
+
+    def _wait(self) -> bool:
+        """Until there is something to do. Whether a worker of this machine has ended."""
+        stages = (self.board, self.placing, self.submitter, self.poller)
+        due = 0 if self._admissible > 0 else min(stage.next_due for stage in stages)
+        seconds = _LONGEST_WAIT if self.run.cancelled.is_set() else min(_LONGEST_WAIT, due - time.monotonic())
+        ended = host.await_any(self.poller.processes(), max(0, seconds), self._woken)
+        with suppress(BlockingIOError):
+            os.read(self._woken, 2**16)
+        return ended
+
+
+def _equal_items(step: Step, calls: list[dict[str, Any]]) -> str | None:
+    items = defaultdict(list)
+    for number, arguments in enumerate(calls if len(calls) > 1 else ()):
+        with suppress(Refused):  # that item is refused when its turn comes
+            data = encode(resolve(arguments, lambda future: {"future": id(future)}), "An item")
+            items[fingerprint("item", identity(data))].append(number)
+    if not (equal := [numbers for numbers in items.values() if len(numbers) > 1]):
+        return None
+    more = f", as have those of {counted(len(equal) - 1, 'other group')}" if equal[1:] else ""
+    return (
+        f"Items {some(map(str, equal[0]))} of {step.name}.map have equal arguments{more}. Equal items run once "
+        "and share one result, so they are not replicates. To get a result for each, give each a seed of its own "
+        "as an argument, or use @step(reuse=False)."
+    )

@@ -1,0 +1,173 @@
+"""`@step`. Workers import this too, so it knows of a run only as its `Caller`."""
+
+import functools
+import inspect
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, fields, replace
+from types import FunctionType
+from typing import Any, Protocol, overload
+
+from arno.engine.futures import StepFuture, StepFutures, Whole
+from arno.errors import Refused, choices
+from arno.needs import Needs
+from arno.ref import Ref
+from arno.worker import job
+from arno.worker.step_process import takes_context
+
+Files = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    needs: Needs | Callable[..., Needs] | None = None
+    files: Files = ()
+    env: str = "default"
+    version: str | int | None = None
+    reuse: bool = True
+    retries: int = 0
+    on: str | None = None
+    id: str | None = None
+    timeout_minutes: float | None = None
+    calls_per_job: int | None = None
+
+
+class Step:
+    """A function that runs on a target and gives a Ref."""
+
+    def __init__(self, body: Callable[..., Any], options: Options) -> None:
+        if not isinstance(inspect.unwrap(body), FunctionType) or inspect.iscoroutinefunction(body):
+            raise Refused("@step takes a plain function, defined with def.")
+        if not (options.needs is None or isinstance(options.needs, Needs) or callable(options.needs)):
+            raise Refused(f"needs of step {options.name} must be a Needs, or a function that gives one.")
+        if options.id is not None and (options.version is None or not isinstance(options.id, str) or not options.id):
+            raise Refused(f"The id of step {options.name} must be a text, as in 'lab.train', and go with a version.")
+        minutes, calls = options.timeout_minutes, options.calls_per_job
+        if minutes is not None and (type(minutes) not in (int, float) or not 0 < minutes < math.inf):
+            raise Refused(f"timeout_minutes of step {options.name} is {minutes!r}. Give a number above 0.")
+        if calls is not None and (type(calls) is not int or calls < 1):
+            raise Refused(f"calls_per_job of step {options.name} is {calls!r}. Give a whole number, 1 or more.")
+        functools.update_wrapper(self, body, updated=())
+        files = [options.files] if isinstance(options.files, str | os.PathLike) else options.files
+        self.files = tuple(os.fspath(file) for file in files)
+        self.body, self.options, self.name = body, replace(options, files=self.files), options.name
+        self.version = None if options.version is None else str(options.version)
+        signature = inspect.signature(body)
+        self.signature = signature.replace(parameters=list(signature.parameters.values())[takes_context(signature) :])
+
+    def __repr__(self) -> str:
+        return f"<step {self.name}{self.signature}>"
+
+    def with_options(self, **changes: Any) -> "Step":
+        """The same step with other arguments of `@step`, or with `on=TARGET`."""
+        known = [field.name for field in fields(Options)]
+        if unknown := changes.keys() - known:
+            raise Refused(f"A step has no option {(name := unknown.pop())}. {choices(name, known)}")
+        return Step(self.body, replace(self.options, **changes))
+
+    def __call__(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> Ref:
+        return self.submit(*args, wait_for=wait_for, **kwargs).result()
+
+    def submit(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> StepFuture:
+        """Start the step and go on. The future may be passed to other steps, and `.result()` gives the Ref."""
+        return self._caller().submit(self, [self.bind(args, kwargs)], wait_for, is_map=False)[0]
+
+    def map(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> StepFutures:
+        """Submit one call for each item of the iterable arguments. Wrap an iterable in `unmapped` to pass it whole."""
+        return self._caller().submit(self, self._items(args, kwargs), wait_for, is_map=True)
+
+    def bind(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Refused(f"Step {self.name}{self.signature} cannot take these arguments: {error}") from None
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    def needs_for(self, arguments: dict[str, Any]) -> Needs:
+        """A function of the arguments may name just those that it wants."""
+        needs = self.options.needs
+        if needs is None or isinstance(needs, Needs):
+            return needs or Needs()
+        wanted = inspect.signature(needs).parameters.values()
+        named = [p.name for p in wanted if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        if len(named) == len(wanted) and set(named) <= arguments.keys():
+            answer = needs(**{name: arguments[name] for name in named})
+        elif any(p.kind == p.VAR_KEYWORD for p in wanted) and set(named) <= arguments.keys():
+            answer = needs(**arguments)
+        else:
+            bound = inspect.BoundArguments(self.signature, arguments)
+            answer = needs(*bound.args, **bound.kwargs)
+        if not isinstance(answer, Needs):
+            raise Refused(f"The needs function of step {self.name} gave a {type(answer).__name__}, not a Needs.")
+        return answer
+
+    def _caller(self) -> "Caller":
+        if job.in_worker:
+            raise Refused(
+                f"Step {self.name} was called within a step. Call it from the flow, or share a plain function."
+            )
+        if not (found := caller.get()):
+            raise Refused(
+                f"Step {self.name} was called outside a flow. Call it within a function decorated with arno.flow."
+            )
+        return found
+
+    def _items(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The arguments of each call of a map."""
+        given = {name: _unwrapped(value) for name, value in [*enumerate(args), *kwargs.items()]}
+        lengths = {len(items) for mapped, items in given.values() if mapped}
+        if len(lengths) != 1:
+            fault = f"lists of different lengths ({sorted(lengths)})" if lengths else "no list to map over"
+            raise Refused(f"{self.name}.map was given {fault}. Wrap a list in prefect.unmapped to pass it whole.")
+        calls = []
+        for index in range(lengths.pop()):
+            values = {name: items[index] if mapped else items for name, (mapped, items) in given.items()}
+            calls.append(self.bind([values[n] for n in range(len(args))], {name: values[name] for name in kwargs}))
+        return calls
+
+
+def _unwrapped(value: Any) -> tuple[bool, Any]:
+    """Whether an argument is mapped over, as Prefect decides it, and its items or its value."""
+    if isinstance(value, Whole):
+        return False, value.unwrap()  # type: ignore[attr-defined]
+    mapped = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return mapped, list(value) if mapped else value
+
+
+class Caller(Protocol):
+    """What takes the calls that a flow makes: a run's scheduler, or a plan."""
+
+    def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures: ...
+
+
+caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
+
+
+@overload
+def step(body: Callable[..., Any], /) -> Step: ...
+@overload
+def step(
+    *,
+    needs: Needs | Callable[..., Needs] | None = None,
+    files: Files = (),
+    env: str = "default",
+    version: str | int | None = None,
+    reuse: bool = True,
+    retries: int = 0,
+    name: str | None = None,
+    id: str | None = None,
+    timeout_minutes: float | None = None,
+    calls_per_job: int | None = None,
+) -> Callable[[Callable[..., Any]], Step]: ...
+def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a step. docs/steps.md describes the options."""
+
+    def decorate(body: Callable[..., Any]) -> Step:
+        plain = Step(body, Options(name=getattr(body, "__name__", "step")))
+        return plain.with_options(**{key: value for key, value in options.items() if value is not None})
+
+    return decorate if body is None else decorate(body)

@@ -1,0 +1,233 @@
+"""The third stage: record each attempt, write its spec, and hand its job to a backend."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from arno.backends.protocol import Busy, Submission
+from arno.encoding import fingerprint
+from arno.engine.board import Board, Work
+from arno.engine.call import Overtaken, Placed, State, Submitted
+from arno.engine.definitions import Definition
+from arno.engine.jobs import Followed, Job
+from arno.engine.placing import Launch
+from arno.engine.run import ActiveRun
+from arno.engine.staging import Staging
+from arno.engine.step import Step
+from arno.errors import ArnoError
+from arno.namespace import layout
+from arno.namespace.access import Access
+from arno.namespace.history import Attempt, Decision
+from arno.namespace.jobs import Allocation, JobSpec, Spec
+from arno.namespace.layout import AttemptFolder, JobFolder
+from arno.needs import Needs
+from arno.placement.load import share
+from arno.placement.policy import Request
+from arno.site import Site
+from arno.version import __version__
+from arno.waiting import Away
+from arno.worker.preloading import modules_for
+
+
+def spec_for(site: Site, name: str, step: Step, definition: Definition, request: Request) -> Spec:
+    """For target `name`, as yet without an address, arguments or code."""
+    target, policy, minutes = site.target(name), site.policy, step.options.timeout_minutes
+    given = share(request.needs, target)
+    return Spec(
+        arno=__version__,
+        address="",
+        step=step.name,
+        sensitivity=request.sensitivity,
+        function=definition.function,
+        code_digest=definition.digest,
+        version=step.version,
+        declares_files=bool(definition.files),
+        imports=definition.imports,
+        env=request.env,
+        allocation=Allocation(
+            target=name,
+            kind=target.kind,
+            nodes=given.nodes,
+            cpus=int(given.each.cpus),
+            gpus=given.gpus,
+            gpus_per_node=int(given.each.gpus),
+            nominal_gpus=target.nominal_gpus,
+            ranks=request.needs.ranks,
+            mpi=target.mpi,
+            workdir=target.workdir,
+        ),
+        resumable=request.needs.resumable,
+        checkpoint_seconds=policy.checkpoint_minutes * 60,
+        stop_seconds=policy.stop_seconds,
+        timeout_seconds=minutes and minutes * 60,
+    )
+
+
+def submission_for(site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs) -> Submission:
+    allocation = spec.allocation
+    target = site.target(allocation.target)
+    return Submission(
+        name=job,
+        arguments=(job, folder.address, Access.of(site, target).model_dump_json()),
+        environment=target.envs.get(spec.env),
+        share=share(needs, target),
+        ranks=needs.ranks,
+        minutes=needs.minutes,
+        resumable=needs.resumable,
+        stop_seconds=spec.stop_seconds,
+        preload=modules_for(spec.imports, real_gpu=bool(allocation.gpus and not allocation.nominal_gpus)),
+    )
+
+
+@dataclass(frozen=True)
+class _Unsent:
+    job: Job
+    submission: Submission
+    works: list[Work]
+
+
+class Submitter:
+    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job], staging: Staging) -> None:
+        self.run, self.board, self.jobs, self.staging = run, board, jobs, staging
+        self.workspace, self.site = run.workspace, run.workspace.site
+        self.unsent: list[_Unsent] = []
+        self.next_due = float("inf")
+        self.refused_since: float | None = None
+
+    def submit(self, launches: Sequence[Launch]) -> None:
+        planned = [(launch, self._attempts(launch)) for launch in launches]
+        pairs = [pair for _, jobs in planned for job in jobs for pair in job]
+        # The intent comes first: only the call that wins an attempt's number may write under its prefix.
+        rows = [(attempt, work.row.model_copy(update={"target": attempt.target})) for work, attempt in pairs]
+        for (work, attempt), (_, row), won in zip(pairs, rows, self.workspace.claims.begin(rows), strict=True):
+            work.entry = row
+            self.board.move(work, Placed(attempt) if won else Overtaken())
+        self.board.take(State.PLACED)
+        self.run.note(work.row for work, _ in pairs if work.call.state is State.PLACED)
+        if pairs:
+            self.run.save_calls()
+        for launch, jobs in planned:
+            works = [[work for work, _ in job if work.call.state is State.PLACED] for job in jobs]
+            if works := [job for job in works if job]:
+                with self.board.failing(*(work for job in works for work in job)):
+                    self._prepare(str(launch.decision.target), works)
+        if self.unsent and (pairs or time.monotonic() >= self.next_due):
+            self._hand_over()
+
+    def _attempts(self, launch: Launch) -> list[list[tuple[Work, Attempt]]]:
+        backend, found = self.workspace.backend(str(launch.decision.target)), []
+        most = backend.most_alike() if len(launch.jobs) > 1 else 1
+        for start in range(0, len(launch.jobs), most):
+            alike = launch.jobs[start : start + most]
+            first = alike[0][0]
+            label = re.sub(r"[^A-Za-z0-9]+", "_", first.name)[:24]
+            name = f"arno-{label}-{fingerprint('job', [self._address(first), self.run.id, first.row.occurrence])[:16]}"
+            for index, works in enumerate(alike):
+                job = f"{name}_{index}" if len(alike) > 1 else name
+                found.append([(work, self._attempt(work, launch.decision, job, n)) for n, work in enumerate(works)])
+        return found
+
+    def _address(self, work: Work) -> str:
+        generation = layout.generation(self.workspace.root(work.sensitivity), work.row.key, work.row.generation or 0)
+        return layout.attempt(generation, work.attempt.number + 1 if work.call.attempt else 1).address
+
+    def _attempt(self, work: Work, decision: Decision, job: str, slot: int) -> Attempt:
+        assert work.request and work.row.generation
+        return Attempt(
+            project=work.row.project,
+            key=work.row.key,
+            generation=work.row.generation,
+            number=work.attempt.number + 1 if work.call.attempt else 1,
+            address=self._address(work),
+            job=job,
+            slot=slot,
+            step=work.name,
+            shape=work.shape,
+            run=self.run.id,
+            env=work.request.env,
+            target=str(decision.target),
+            needs=work.request.needs,
+            decision=decision,
+            private=work.group.mode != "shared",
+            submitted=time.time(),
+        )
+
+    def _prepare(self, target: str, jobs: list[list[Work]]) -> None:
+        """Write what the workers of some jobs that are alike will read."""
+        first, storage = jobs[0][0], self.workspace.storage
+        assert first.request
+        group, root = first.group, self.workspace.root(first.sensitivity)
+        code = self.run.definitions.snapshot(group.definition, root)
+        common = spec_for(self.site, target, group.step, group.definition, first.request)
+        minutes = max(sum(work.attempt.needs.minutes or 0 for work in works) for works in jobs)
+        needs, unsent = first.request.needs.model_copy(update={"minutes": minutes or None}), []
+        for works in jobs:
+            name, folder = works[0].attempt.job, works[0].attempt.job_folder
+            submission = submission_for(self.site, common, name, folder, needs)
+            unsent.append(_Unsent(Job(name, target, folder, None, share=submission.share), submission, works))
+
+        def write_job(each: _Unsent) -> None:
+            attempts = tuple(work.attempt.to_json() for work in each.works)
+            preload = each.submission.preload if len(attempts) > 1 else ()
+            JobSpec.model_construct(attempts=attempts, preload=preload).save(storage, each.job.folder.spec)
+
+        def write_spec(work: Work) -> None:
+            own = {"address": work.attempt.address, "key": work.row.key, "code": code, "arguments": work.arguments}
+            spec = common.model_copy(update=own | {"staged": self.staging.staged(work, target)})
+            spec.save(storage, AttemptFolder(spec.address).spec)
+
+        storage.each(write_job, unsent)  # first, or a withdrawal could find a spec and not its run
+        storage.each(write_spec, [work for works in jobs for work in works])
+        self.unsent += unsent
+
+    def _hand_over(self) -> None:
+        by_target, changes = defaultdict(list), []
+        answered: list[tuple[_Unsent, str | ArnoError]] = []
+        for each in self.unsent:
+            if any(work.call.state is State.PLACED for work in each.works):
+                by_target[each.job.target].append(each)
+        self.unsent = []
+        for target, jobs in by_target.items():
+            self.run.check()
+            answered += zip(
+                jobs, self.workspace.backend(target).submit([each.submission for each in jobs]), strict=True
+            )
+        for each, answer in answered:
+            if isinstance(answer, Busy):
+                self.unsent.append(each)
+                if time.monotonic() - (self.refused_since or time.monotonic()) > 10:
+                    each.works[0].task.say_once(f"{each.works[0].name} waits: {answer}")
+            elif isinstance(answer, str | Away):
+                changes += self._follow(each, answer)
+            else:
+                self._give_up(each, answer)
+        self.workspace.claims.amend(self.run.id, changes)
+        self.refused_since = (self.refused_since or time.monotonic()) if self.unsent else None
+        waited = time.monotonic() - (self.refused_since or 0)
+        self.next_due = time.monotonic() + min(30, 0.2 + waited / 4) if self.unsent else float("inf")
+
+    def _follow(self, each: _Unsent, answer: str | Away) -> list[tuple[Attempt, dict[str, str]]]:
+        """A job whose submission got no answer is looked up by its name."""
+        job = self.jobs[each.job.name] = each.job
+        job.since = job.heard = time.monotonic()
+        if isinstance(answer, Away):
+            each.works[0].task.warn(f"{each.works[0].name}: {answer}; finding out whether the job was accepted")
+        else:
+            job.handle = answer
+        for work in each.works:
+            attempt = work.attempt.model_copy(update={"handle": job.handle})
+            self.board.move(work, Submitted(attempt))
+            job.pending.append(Followed(attempt, [work]))
+        # The others of a job are found through its name, and get the handle as they end.
+        return [(each.works[0].attempt, {"handle": job.handle})] if job.handle else []
+
+    def _give_up(self, each: _Unsent, error: ArnoError) -> None:
+        ending = {"state": "unfit", "detail": type(error).__name__, "ended": time.time()}
+        for attempt in self.workspace.claims.amend(self.run.id, [(work.attempt, ending) for work in each.works]):
+            with suppress(ArnoError, OSError):
+                self.workspace.save_attempt(attempt)
+        with self.board.failing(*each.works):
+            raise error

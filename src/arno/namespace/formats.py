@@ -1,0 +1,34 @@
+"""Every kind of stored document, with the newest version of its format. docs/formats.md says what each version holds.
+
+A kind's name is part of what is signed, so it never changes, whatever its class comes to be called.
+"""
+
+FORMATS = {
+    "approval": 1,
+    "attempt": 1,
+    "call": 1,
+    "calls": 2,  # many calls in one file; format 1 had a `call` for each
+    "completion": 1,
+    "declassification": 1,
+    "edits": 1,
+    "installed": 1,
+    "job": 2,  # a list of attempts; in format 1 a job was the `spec` of its one attempt
+    "lift": 1,
+    "manifest": 2,  # that of a step holds its outcome; those of sources and checkpoints are still written as 1
+    "mark": 1,
+    "outcome": 1,
+    "petition": 1,
+    "record": 2,  # it stands alone; format 1 had the attempt and the outcome beside it too
+    "release": 1,
+    "result": 1,
+    "run": 1,
+    "shard": 1,
+    "spec": 1,
+    "staged": 1,
+    "stamps": 1,
+    "start": 1,
+    "status": 1,
+    "tombstone": 1,
+    "withdrawal": 1,
+}
+ENVELOPE = 1  # of the signature around a document

@@ -1,0 +1,29 @@
+"""How many calls of a map share a job, and when a small step may pass a larger one that waits for room."""
+
+import math
+from collections.abc import Iterable
+
+from arno.kinds import Kind
+from arno.placement.load import Load, Room, Share, is_busy
+
+MOST_CALLS_PER_JOB = 500
+
+
+def calls_per_job(waiting: int, seconds_each: float | None, free_slots: int, kind: Kind) -> int:
+    """As few as keep every slot busy, and enough to be worth a job. With no duration known, one."""
+    if seconds_each is None:
+        return 1
+    seconds_each = max(seconds_each, 0.001)
+    least, most = kind.job_seconds
+    job_seconds = min(most, max(least, waiting * seconds_each / max(1, free_slots)))
+    return max(1, min(MOST_CALLS_PER_JOB, math.floor(job_seconds / seconds_each + 0.01)))
+
+
+def may_pass(wanted: Share, load: Load, passed: Iterable[Share]) -> bool:
+    """Whether a step that waits on one machine would still have to wait if those that have `passed` it had ended.
+
+    Until then a smaller step may take the room. After that none does, so the wait has an end.
+    """
+    rooms = [*load.free, *(each.each for each in passed)]
+    whole = Room(sum(r.cpus for r in rooms), sum(r.memory for r in rooms), sum(r.gpus for r in rooms))
+    return is_busy(wanted, Load((whole,)))

@@ -1,0 +1,59 @@
+"""One item of `ctx.map`, in the process that runs it."""
+
+import os
+import pickle
+import shutil
+
+from arno.encoding import Json, decode, encode
+from arno.namespace.documents import Document
+from arno.namespace.jobs import Outcome
+from arno.namespace.manifests import deliver
+from arno.ref import File
+from arno.worker import tracking
+from arno.worker.errors import Stopping, outcome_of
+from arno.worker.job import Job, use_threads
+from arno.worker.step_state import StepState
+
+
+class Shard(Document):
+    """One finished item."""
+
+    type_name = "shard"
+    files: tuple[File, ...]
+    value: Json
+    modules: tuple[str, ...]
+    unkeyed: str | None
+
+
+def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome]:
+    ctx = StepState._current
+    assert ctx
+    job, storage = ctx._job, ctx._artifacts.storage
+    ctx._out = out = job.temporary()
+    try:
+        with ctx._artifacts.cache.borrowing():
+            value = encode(pickle.loads(packed)(decode(item)), "A result of ctx.map")
+            ctx._guard.check()
+        if job.told_to_stop.exists():  # the function may have heard that too, and returned early
+            raise Stopping
+        files = deliver(storage, out, job.attempt.out)
+        unkeyed = tracking.unkeyed(job) or ctx._unkeyed
+        shard = Shard(files=tuple(files), value=value, modules=tuple(tracking.imported()), unkeyed=unkeyed)
+        if job.spec.resumable:
+            shard.save(storage, f"{job.attempt.shards}/{name}.json")
+        return name, shard
+    except (Exception, Stopping) as error:
+        return name, outcome_of(error, job)
+    finally:
+        shutil.rmtree(out, ignore_errors=True)
+
+
+def prepare_process(context: type[StepState], job: Job, threads: int, gpu: str | None, forked: bool = False) -> None:
+    """Prepare a process to run items."""
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    use_threads(threads)
+    context._install(job, part=True)
+    if not forked:
+        tracking.begin(job)
+        job.enter()

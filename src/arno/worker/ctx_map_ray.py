@@ -1,0 +1,87 @@
+"""`ctx.map` on a Ray target: one actor for each GPU, or else for each core, of the allocation."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from arno.encoding import Json
+from arno.host import gpu_names
+from arno.namespace.jobs import Ending, Outcome
+from arno.worker.ctx_map_item import Shard, prepare_process, run_item
+from arno.worker.job import Events, Job
+from arno.worker.step_state import StepState
+
+
+class Actor:
+    def __init__(self, context: type[StepState], job: Job, threads: int, gpu: str | None) -> None:
+        self.job = Job.create(job.access, job.spec, "actor")  # its node may share no folder with the job's
+        self.events = Events(self.job)
+        self.job.unpack()
+        prepare_process(context, self.job, threads, gpu)
+
+    def ready(self) -> None:
+        pass
+
+    def run(self, packed: bytes, name: str, item: Json) -> tuple[tuple[str, Shard | Outcome], list[tuple[str, Any]]]:
+        return run_item(packed, name, item), self.events.fresh()
+
+    def tidy(self) -> None:
+        shutil.rmtree(self.job.work, ignore_errors=True)
+
+
+def _actors(context: type[StepState], job: Job, most: int) -> list[Any]:
+    """The job's entry point already holds its first node's share, so only actors beyond that ask Ray for more."""
+    allocation = job.spec.allocation
+    threads = max(1, allocation.cpus // allocation.gpus_per_node) if allocation.gpus else 1
+    own: list[str | None] = [*gpu_names(allocation.gpus_per_node)] if allocation.gpus else [None] * allocation.cpus
+    total = allocation.gpus or allocation.cpus * allocation.nodes
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    remote = ray.remote(Actor)
+    actors = [
+        remote.options(num_cpus=0, scheduling_strategy=here).remote(context, job, threads, gpu) for gpu in own[:most]
+    ]
+    elsewhere = remote.options(num_cpus=threads, num_gpus=1 if allocation.gpus else 0)
+    return actors + [elsewhere.remote(context, job, threads, None) for _ in range(min(most, total) - len(actors))]
+
+
+def on_ray(
+    context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
+) -> Iterator[tuple[str, Shard | Outcome]]:
+    if not ray.is_initialized():
+        os.environ["RAY_DEDUP_LOGS"] = "0"
+        os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"
+        variables = {"PYTHONHASHSEED": str(job.spec.hash_seed), "RAY_COLOR_PREFIX": "0"}
+        ray.init("auto", logging_level="WARNING", runtime_env={"py_executable": sys.executable, "env_vars": variables})
+    actors, waiting, left = _actors(context, job, len(todo)), todo[::-1], len(todo)
+    # An actor gets work only once it is up, so one that waits for a GPU holds nothing back.
+    pending = {actor.ready.remote(): actor for actor in actors}
+    used = set()
+    try:
+        while left:
+            [finished], _ = ray.wait(list(pending))
+            actor = pending.pop(finished)
+            used.add(actor)
+            if answer := ray.get(finished):
+                for kind, data in answer[1]:
+                    job.emit(kind, data)
+                left -= 1
+                yield answer[0]
+            if waiting:
+                pending[actor.run.remote(*waiting.pop())] = actor
+    except ray.exceptions.RayError as error:
+        ending: Ending = "memory" if isinstance(error, ray.exceptions.OutOfMemoryError) else "lost"
+        if "creation task" in str(error):
+            ending = "unfit"
+        yield "", Outcome(ending=ending, error_type=type(error).__name__, message=str(error)[-2000:])
+    finally:
+        with suppress(ray.exceptions.RayError):
+            if used:
+                ray.wait([actor.tidy.remote() for actor in used], num_returns=len(used), timeout=2)
+        for actor in actors:
+            ray.kill(actor)

@@ -1,0 +1,90 @@
+"""Telling the ways in which a step can end apart, since each is retried differently."""
+
+import signal
+import traceback
+from pathlib import Path
+
+from arno.errors import ArnoError, Refused, is_disk_full
+from arno.namespace.jobs import Ending, Outcome
+from arno.namespace.sources import SourceChanged
+from arno.waiting import Away
+from arno.worker.job import Job
+
+_ENGINE = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "code"), "<frozen importlib")
+GPU_FULL = ("CUDA out of memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
+
+class Stopping(SystemExit):
+    """The job was told to stop, and has saved what it could."""
+
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGTERM)
+
+
+class Unfit(ArnoError):
+    """The target cannot run the step as it is."""
+
+
+class ProgramFailed(ArnoError):
+    def __init__(self, name: str, status: int) -> None:
+        super().__init__(f"{name} {describe_status(status)}.")
+        self.status = status
+
+
+class Ended(Exception):
+    """Carries the outcome of a process that ran part of the step."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(f"{outcome.error_type}: {outcome.message}")
+        self.outcome = outcome
+
+
+def describe_status(status: int) -> str:
+    return (
+        f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+    )
+
+
+def by_status(status: int) -> Ending:
+    """A shell or a launcher reports a signal as 128 plus its number."""
+    killer = -status if status < 0 else status - 128
+    return "lost" if killer == signal.SIGKILL else "interrupted" if killer == signal.SIGTERM else "error"
+
+
+def outcome_of(error: BaseException, job: Job) -> Outcome:
+    if isinstance(error, Ended):
+        return error.outcome
+    message, spec = str(error)[:4000], job.spec
+    ending: Ending = "error"
+    if isinstance(error, Stopping | Away):
+        ending = "interrupted"
+    elif isinstance(error, ProgramFailed):
+        ending = by_status(error.status)
+    elif isinstance(error, Refused):
+        ending = "refused"
+    elif isinstance(error, Unfit | SourceChanged):
+        ending = "unfit"
+    elif any(sign in message for sign in GPU_FULL):
+        ending = "gpu_memory"
+    elif isinstance(error, MemoryError) or "can't allocate memory" in message:
+        ending = "memory"
+    elif is_disk_full(error):
+        ending = "disk"
+    elif isinstance(error, ModuleNotFoundError):
+        ending = "unfit"
+        message = (
+            f"The environment {spec.env} on {spec.allocation.target} has no module {error.name}. Install it there; "
+            "if it is your own, import it by name or declare it with files=."
+        )
+    elif isinstance(error, FileNotFoundError) and Path(str(error.filename)).absolute().is_relative_to(job.code):
+        message += ". A step runs in a copy of its code: pass data with source(), and declare other files with files=."
+    return Outcome(ending=ending, error_type=type(error).__name__, message=message, traceback=_traceback(error, job))
+
+
+def _traceback(error: BaseException, job: Job) -> str | None:
+    """The user's own frames, with paths as they are in the project."""
+    if isinstance(error, Stopping):
+        return None
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_ENGINE)]
+    return "".join(report.format()).replace(f"{job.code}/", "")[-20_000:]

@@ -1,0 +1,53 @@
+"""Making a process a warm parent: importing once what each of its forked children would import."""
+
+import encodings.cp437  # noqa: F401 - zipfile imports it
+import gc
+import importlib
+import resource  # noqa: F401 - os.wait4 imports it
+import sys
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+
+from arno import host
+from arno.code import libraries
+from arno.namespace.access import Access
+from arno.namespace.jobs import Delivery, Installed, JobSpec, Outcome, Spec, Status
+from arno.worker import tracking
+from arno.worker.job import Job
+from arno.worker.step_process import Report
+
+# Slow to import, and safe to fork once imported.
+_LIBRARIES = ("sentence_transformers", "peft", "transformers", "torch", "lancedb", "sklearn", "pandas", "numpy")
+# What a step's module imports from Arno.
+_ARNO = ("arno.engine.flow", "arno.engine.inputs", "arno.engine.publishing", "arno.engine.step")
+
+
+def modules_for(imports: Iterable[str], real_gpu: bool) -> tuple[str, ...]:
+    """The first of the heavy libraries that a step imports brings most of the others. One may touch CUDA."""
+    return (*_ARNO, *[name for name in _LIBRARIES if name in set(imports) and not real_gpu][:1])
+
+
+def preload(modules: Iterable[str]) -> None:
+    gc.disable()  # imports make little garbage
+    for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Delivery, Job, Report):
+        model.model_rebuild()
+    libraries.providing([])
+    host.oom_kills()  # compiles its pattern
+    for name in modules:
+        if not name.startswith("arno."):  # the libraries count as the step's own
+            tracking.baseline = tracking.baseline or libraries.loaded()
+        with suppress(Exception):  # the step will import it again, and report the failure as its own
+            importlib.import_module(name)
+    tracking.baseline = tracking.baseline or libraries.loaded()
+    gc.freeze()
+    gc.enable()
+    warnings.filterwarnings("ignore", "lancedb fork support")  # its runtime starts on first use, which is never here
+
+
+def reseed() -> None:
+    """In a child, or all of them would draw the same "random" numbers."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()

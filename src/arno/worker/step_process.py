@@ -1,0 +1,85 @@
+"""The process that runs the step's function once, and delivers what it wrote."""
+
+import inspect
+import sys
+from typing import Any
+
+from arno import host
+from arno.code import libraries
+from arno.encoding import decode, encode, refs_in
+from arno.errors import Refused
+from arno.namespace.jobs import Outcome
+from arno.namespace.manifests import Manifest, deliver
+from arno.namespace.storage import join
+from arno.values import Value, within
+from arno.version import __version__
+from arno.worker import programs, tracking
+from arno.worker.context import Context
+from arno.worker.errors import ProgramFailed, Unfit, outcome_of
+from arno.worker.job import Job, end_descendants, use_threads
+
+
+class Report(Value):
+    outcome: Outcome
+    manifest: Manifest | None = None
+    program_failed: bool = False
+
+
+def takes_context(signature: inspect.Signature) -> bool:
+    first = next(iter(signature.parameters.values()), None)
+    return first is not None and (first.name == "ctx" or first.annotation in (Context, "Context", "arno.Context"))
+
+
+def execute(job: Job) -> Report:
+    try:
+        report = _execute(job)
+    except BaseException as error:
+        report = Report(outcome=outcome_of(error, job), program_failed=isinstance(error, ProgramFailed))
+    if tracking.started_directly and programs.is_preempted(job.spec.allocation):
+        job.told_to_stop.touch()
+    return report
+
+
+def _execute(job: Job) -> Report:
+    spec, allocation = job.spec, job.spec.allocation
+    if allocation.gpus and not allocation.nominal_gpus and not host.gpu_sizes():
+        raise Unfit(f"It was given {allocation.gpus} GPU(s) on {allocation.target}, and nvidia-smi shows none there.")
+    use_threads(allocation.cpus)
+    tracking.begin(job)
+    ctx = Context._install(job, part=False)
+    for ref in refs_in(spec.arguments):
+        ctx._guard.watch(ref)
+    found = job.enter()
+    if not (spec.code and spec.code.main) and getattr(found, "version", None) != spec.version:
+        raise Unfit(
+            f"The environment {spec.env} on {allocation.target} has Arno {__version__} with version {found.version} "
+            f"of this step, and the flow, on Arno {spec.arno}, needs version {spec.version}. Install the same there."
+        )
+    ctx._out.mkdir(parents=True, exist_ok=True)
+    value = encode(_call(getattr(found, "body", found), ctx, decode(spec.arguments)), "The step's return value")
+    if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):
+        raise Refused("The step returned a Ref that is more sensitive than any of its inputs.")
+    end_descendants()  # or one could still write to the artifact after it is hashed
+    storage = ctx._artifacts.storage
+    files = {file.path: file for file in deliver(storage, ctx._out, job.attempt.out, known=ctx._carried)}
+    for deleted in ctx._fetched - files.keys():
+        storage.remove(join(job.attempt.out, deleted))
+    ctx._guard.check()
+    manifest = Manifest(files=tuple(sorted((ctx._remote | ctx._carried | files).values())), value=value)
+    torch = sys.modules.get("torch")
+    outcome = Outcome(
+        ending="done",
+        digest=manifest.digest,
+        libraries=libraries.providing({*tracking.imported(), *ctx._modules, *spec.imports}),
+        unkeyed=tracking.unkeyed(job) or ctx._unkeyed,
+        peak_gpu_memory=torch.cuda.max_memory_reserved() if torch and torch.cuda.is_initialized() else 0,
+    )
+    return Report(outcome=outcome, manifest=manifest)
+
+
+def _call(function: Any, ctx: Context, arguments: dict[str, Any]) -> Any:
+    signature = inspect.signature(function)
+    if takes_context(signature) or (signature.parameters and next(iter(signature.parameters)) not in arguments):
+        arguments = {next(iter(signature.parameters)): ctx, **arguments}
+    bound = inspect.BoundArguments(signature, arguments)
+    return function(*bound.args, **bound.kwargs)

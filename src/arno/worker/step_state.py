@@ -1,0 +1,77 @@
+"""What a process of a step knows of it. `Context` adds what the step's code can do with that."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from typing import IO, ClassVar, Self
+
+from arno import resolver
+from arno.encoding import refs_in
+from arno.errors import Refused
+from arno.namespace.artifacts import Artifacts
+from arno.namespace.manifests import Manifest
+from arno.namespace.sources import SourceGuard
+from arno.ref import File, Ref
+from arno.worker.checkpoints import Checkpoints
+from arno.worker.job import Job
+
+
+class GuardedArtifacts(Artifacts):
+    """Has each source watched from the first time that the step reads it, by whichever call."""
+
+    def __init__(self, job: Job, part: bool) -> None:
+        super().__init__(job.access, job.spec.staged, job.access.visibility_seconds)
+        self.sensitivity = job.spec.sensitivity
+        self.guard = SourceGuard(self, elsewhere=refs_in(job.spec.arguments) if part else ())
+
+    def manifest(self, ref: Ref) -> Manifest:
+        if ref.sensitivity == "restricted" != self.sensitivity:  # such as a part of a release that it looked up
+            raise Refused(f"The step is {self.sensitivity}, and reads restricted data. Pass that as an argument.")
+        return super().manifest(ref)
+
+    def path(self, ref: Ref) -> Path:
+        self.guard.watch(ref)
+        return super().path(ref)
+
+    def open(self, ref: Ref) -> IO[bytes]:
+        self.guard.watch(ref)
+        return super().open(ref)
+
+
+class StepState:
+    _current: ClassVar["StepState | None"] = None
+
+    def __init__(self, job: Job, part: bool) -> None:
+        allocation = job.spec.allocation
+        self.cpus: int = allocation.cpus
+        self.gpus: int = 0 if allocation.nominal_gpus else allocation.gpus
+        self.nodes: int = allocation.nodes
+        self.scratch: Path = job.work / "scratch"
+        self._job = job
+        self._artifacts = GuardedArtifacts(job, part)
+        self._guard = self._artifacts.guard
+        self._checkpoints = Checkpoints(job, self._artifacts.storage)
+        self._out = self._artifacts.storage.local(job.attempt.out) or job.work / "out"
+        self._out_used = False
+        self._remote: dict[str, File] = {}  # written by ctx.map straight to the namespace, and not in `out`
+        self._fetched: set[str] = set()
+        self._carried: dict[str, File] = {}
+        self._modules: set[str] = set()
+        self._unkeyed: str | None = None
+        self._maps: Counter[str] = Counter()
+        self._saved = time.monotonic()
+        self._reported = 0.0
+        self._stopping = False
+
+    @classmethod
+    def _install(cls, job: Job, part: bool) -> Self:
+        """`part` is true in a process that runs only part of the step, whose arguments are watched elsewhere."""
+        StepState._current = state = cls(job, part)
+        resolver.fallback = lambda: state._artifacts
+        return state
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        if done == total or time.monotonic() - self._reported > 0.1:
+            self._reported = time.monotonic()
+            total = None if total is None else float(total)
+            self._job.emit("progress", {"done": float(done), "total": total, "message": str(message)})

@@ -1,0 +1,61 @@
+"""A collection that is embedded by a server."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+import arno
+from arno.retrieval import models
+from arno.tasks.encoders import Encoder
+from support.indexing import assert_same, sentence
+from support.indexing import index as index
+
+
+@pytest.fixture
+def inference(lab, tiny_model, monkeypatch):
+    """An OpenAI-compatible server of the tiny model, which first gives the statuses in `faults`."""
+    model, state = models.load(tiny_model), SimpleNamespace(faults=[], sizes=[], sign=1)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
+            allowed = (self.path, self.headers["Authorization"]) == ("/v1/embeddings", "Bearer open-sesame")
+            self.send_response(status := state.faults.pop() if state.faults else 200 if allowed else 401)
+            self.end_headers()
+            state.sizes += [len(texts)] * (status == 200)
+            data = [{"index": n, "embedding": (state.sign * v).tolist()} for n, v in enumerate(model.encode(texts))]
+            self.wfile.write(json.dumps({"data": data[::-1]} if allowed else self.headers["Authorization"]).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        lab.overlay(f'inference.campus = {{url = "{url}", model = "tiny", key_variable = "EMBED_KEY", batch = 3}}')
+        monkeypatch.setenv("EMBED_KEY", "open-sesame")
+        yield state
+        server.shutdown()
+
+
+def test_an_inference_server_gives_the_same_index(lab, index, inference, tiny_model, monkeypatch):
+    lab.write("docs/a.txt", " ".join(map(sentence, range(7))))
+    assert "cleared for internal data" in index("--server", "campus", "--sensitivity", "restricted", expect=2).err
+    assert inference.sizes == []
+    inference.faults = [429, 503]
+    index("--server", "campus")
+    assert inference.sizes == [1, 3, 3, 1]
+    index(name="local")
+    assert_same("c", "local")
+    assert not any(b"open-sesame" in path.read_bytes() for path in lab.home.rglob("*") if path.is_file())
+
+    model, server = arno.source(tiny_model), arno.tasks.server_named("campus", arno.source("docs"))
+    inference.sign = -1
+    with pytest.raises(arno.Refused, match="gives other vectors"):
+        Encoder.of(model, "float32", server, model)
+    monkeypatch.setenv("EMBED_KEY", "wrong-secret")
+    with pytest.raises(arno.Refused, match=r'status 401: "Bearer \[key\]"'):
+        Encoder.of(model, "float32", server, model)

@@ -1,0 +1,172 @@
+"""`arno serve`: schedules, and the real Prefect UI in a browser."""
+
+import os
+import re
+import signal
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+
+from prefect import get_client
+from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.client.schemas.filters import FlowRunFilter
+
+import arno
+from support import browser
+from support.corpora import write_beir
+from support.counting import COUNTER
+from support.lab import until
+
+
+@contextmanager
+def serving(lab, *words):
+    driver = lab.spawn("arno", "serve", *words)
+    until(lambda: "Serving" in driver.err or driver.process.poll() is not None)
+    assert "Serving" in driver.err, driver.err
+    try:
+        yield driver
+    finally:
+        driver.process.send_signal(signal.SIGTERM)
+        print(driver.wait(expect=None).err[-4000:])
+
+
+def deployment(flow, suffix=""):
+    with get_client(sync_client=True) as client:
+        return client.read_deployment_by_name(f"{flow}/{os.environ['ARNO_PROJECT']}{suffix}")
+
+
+def runs_of(found):
+    with get_client(sync_client=True) as client:
+        return client.read_flow_runs(flow_run_filter=FlowRunFilter(deployment_id={"any_": [found.id]}))
+
+
+@contextmanager
+def signed_in():
+    with browser.page(viewport={"width": 1400, "height": 1000}) as page:
+        page.set_default_timeout(120_000)
+        # With only loopback, Chromium says that it is offline, and the UI would wait.
+        page.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
+        page.goto(os.environ["PREFECT_API_URL"].removesuffix("/api"))
+        page.locator("input[type=password]").fill(os.environ["PREFECT_API_AUTH_STRING"])
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/dashboard*")
+        yield page
+
+
+def press(page, button, route):
+    """The testbed's stock server, on SQLite, answers 503 to a request that meets another's write."""
+    for _ in range(10):
+        with page.expect_response(f"**/{route}") as sent:
+            page.get_by_role("button", name=button).click()
+        if sent.value.status != 503:
+            break
+    assert sent.value.ok, sent.value.text()
+
+
+def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model):
+    project, storage, notices = os.environ["ARNO_PROJECT"], site_lab.workspace.storage, []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            notices.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    hook = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
+    threading.Thread(target=hook.serve_forever, daemon=True).start()
+    url = f"http://127.0.0.1:{hook.server_port}"
+    CustomWebhookNotificationBlock(name="hook", url=url, json_data={"text": "{{body}}"}).save(project)
+    site_lab.write(
+        "collections.toml",
+        f"""
+        [collections.c]
+        source = "s3://data/{project}"
+        model = "{tiny_model}"
+        cron = "* * * * * */6"
+        timezone = "Europe/Rome"
+        [collections.lost-c]
+        source = "elsewhere"
+        cron = "0 0 29 2 *"
+        timezone = "UTC"
+        [collections."lost.c"]
+        source = "nowhere"
+        cron = "0 0 29 2 *"
+        timezone = "UTC"
+        notify = "custom-webhook/{project}"
+        """,
+    )
+
+    def version(number):
+        until(lambda: len(site_lab.workspace.index.releases()) == number, 300)
+        return {hit.id for hit in arno.search("c", "bapa")}
+
+    storage.write(f"s3://data/{project}/a.txt", b"bapa ceqe")
+    with serving(site_lab, "collections.toml"), get_client(sync_client=True) as client:
+        assert deployment("index", " (lost-c)").parameters["name"] == "lost-c"
+        client.create_flow_run_from_deployment(deployment("index", " (lost.c)").id)
+        assert version(1) == {"a.txt"}
+        storage.write(f"s3://data/{project}/b.txt", b"diri foso")
+        assert version(2) == {"a.txt", "b.txt"}
+        until(lambda: notices)
+        assert "nowhere does not exist" in notices[0]
+    hook.shutdown()
+    runs = [run for run in site_lab.workspace.index.runs()[::-1] if run.state == "done"]
+    assert all(earlier.ended < later.started for earlier, later in pairwise(runs))
+    assert any("concurrency" in (run.state.message or "") for run in runs_of(deployment("index", " (c)")))
+
+
+def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, tiny_model):
+    write_beir(site_lab.folder / "data")
+    site_lab.code(COUNTER.replace("Needs(", "Needs(interconnect=True, "))
+    site_lab.code("@step\ndef one(): return 1\n@flow\ndef small(): one()", "one.py")
+    assert "arno serve" in site_lab.run("--detach", expect=2).err
+    base = os.environ["PREFECT_API_URL"].removesuffix("/api") + "/v2"
+
+    def submit(flow, **fields):
+        page.goto(f"{base}/deployments/deployment/{deployment(flow).id}/run")
+        for name, value in fields.items():
+            page.get_by_role("textbox", name=re.compile(rf"^{name}\b")).fill(value)
+        press(page, "Submit", "create_flow_run")
+        page.goto("about:blank")  # its animation would take a core
+        return f"{base}/runs/flow-run/{runs_of(deployment(flow))[0].id}"
+
+    def ended(flow):
+        until(lambda: runs_of(deployment(flow))[0].state.is_final(), 300)
+        return runs_of(deployment(flow))[0].state_name
+
+    def table(address, key, known):
+        page.goto(f"{address}?tab=Artifacts")
+        page.get_by_role("heading", name=key).click()
+        page.get_by_role("cell", name=known, exact=True).first.wait_for()
+        return page.get_by_role("row").evaluate_all("rows => rows.map(row => [...row.cells].map(c => c.textContent))")
+
+    with serving(site_lab, "--flow", "flow.py:main"), signed_in() as page:
+        site_lab.run("--detach")
+        until(lambda: any(attempt.started for attempt in site_lab.live()))
+        [job] = site_lab.live()
+        assert campus.run("squeue", "-hn", job.job).strip()
+        page.goto(f"{base}/runs/flow-run/{runs_of(deployment('main'))[0].id}")
+        page.get_by_text("counting from").wait_for()
+        page.locator("main").get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        press(page, "Cancel Flow Run", "set_state")
+        assert ended("main") == "Cancelled"
+        until(lambda: not campus.run("squeue", "-hn", job.job).strip())
+        until(lambda: site_lab.workspace.index.run("last").state == "cancelled")
+
+        address = submit("research", source="data", name="papers", model=str(tiny_model))
+        assert ended("research") == "Completed"
+        run = site_lab.workspace.index.run("last")
+        assert (run.state, run.user) == ("done", "unauthenticated")
+        page.goto(address)
+        page.get_by_text(f"research-{run.id}").first.wait_for()
+        page.get_by_text("Completed", exact=True).first.wait_for()
+        rows = [[cell.strip() for cell in row] for row in table(address, "placement", "not xe7745")]
+        assert (rows[1][:2], rows[2][1]) == (["ingest", "gb10"], "not xe7745"), rows
+        assert all(row[2] for row in rows)
+        assert {row[0].strip() for row in table(address, "scores", "bm25")} == {"System", "base", "tuned", "bm25"}
+
+        address = submit("rerun", run=site_lab.arno("run", "one.py").json["id"])
+        assert ended("rerun") == "Completed"
+        assert [cell.strip() for cell in table(address, "verdicts", "identical")[1][:2]] == ["one", "identical"]

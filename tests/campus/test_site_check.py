@@ -1,0 +1,45 @@
+"""`arno site check`."""
+
+import boto3
+import pytest
+
+from arno import Site
+from arno.cli import site_check
+
+
+def test_check_makes_a_round_trip_through_each_zone_and_target(site_lab, campus):
+    site_lab.overlay(f'mounts."s3://arno-internal" = "{campus.mount}/arno-internal"')
+    checks = {check["check"]: check["detail"] for check in site_lab.arno("site", "check").json["checks"]}
+    assert len(checks) == 3 + 1 + 4
+    assert "its mount shows the same bytes" in checks["zone internal"]
+
+
+def test_check_finds_a_versioned_bucket(site_lab):
+    client = boto3.Session().client("s3", endpoint_url=Site.load().s3.endpoint)
+    client.create_bucket(Bucket="versioned")
+    client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    site_lab.overlay('zones.public = "s3://versioned"')
+    with pytest.raises(site_check.Fault, match="is versioned"):
+        site_check._zone(site_lab.workspace, "public")
+
+
+def test_check_says_how_to_mend_what_fails(site_lab, campus):
+    site_lab.overlay(f"""
+        catalog = "postgresql://arno@127.0.0.1:15432/absent"
+        zones.restricted = "s3://no-such-bucket"
+        mounts."s3://arno-public" = "{campus.mount}/data"
+        policy.visibility_seconds = 3
+        targets.xe7745.address = "http://127.0.0.1:9"
+        targets.dgx.envs.default.python = "/usr/bin/python3"
+    """)
+    failed = {
+        c["check"]: f"{c['detail']} {c['mend']}"
+        for c in site_lab.arno("site", "check", expect=1).json["checks"]
+        if not c["ok"]
+    }
+    assert "must be a view of that bucket" in failed["zone public"]
+    assert "bucket exists" in failed["zone restricted"]
+    assert '"absent" does not exist' in failed["catalog"]
+    assert "targets.xe7745.address" in failed["target xe7745"]
+    assert "targets.dgx.envs.default.python" in failed["target dgx"]
+    assert "zone internal" not in failed

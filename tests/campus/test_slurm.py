@@ -1,0 +1,102 @@
+"""Slurm's own traps. Wrappers around its real commands inject the faults."""
+
+import os
+import shutil
+
+import pytest
+
+from arno.backends import shell
+from infra.chaos.faults import preempt
+from support.lab import until
+
+GATED = """
+    @step(needs=Needs(interconnect=True))
+    def work(gate):
+        print("working")
+        while not os.path.exists(gate): time.sleep(0.1)
+        return {name: value for name, value in os.environ.items() if name.startswith(("SLURM_", "SBATCH_", "PREFECT_"))}
+    @flow
+    def main(): return work(os.path.abspath("gate")).value
+"""
+
+
+@pytest.fixture
+def wrap(site_lab, monkeypatch):
+    site_lab.overlay("targets.xe9640.ssh = []")
+    site_lab.code(GATED)
+    monkeypatch.setenv("PATH", f"{site_lab.folder}/bin:{os.environ['PATH']}")
+
+    def wrap(name, script):
+        text = (
+            f'#!/bin/bash\ncd {site_lab.folder}\nreal() {{ {shutil.which(name, path="/usr/bin")} "$@"; }}\n{script}\n'
+        )
+        site_lab.write("bin/.new", text).chmod(0o755)
+        os.replace(site_lab.folder / "bin/.new", site_lab.folder / "bin" / name)
+
+    return wrap
+
+
+@pytest.mark.parametrize("fault", ["exit 1", "exec sleep 20", "exit 0"], ids=["fails", "hangs", "silent"])
+def test_a_job_is_kept_while_squeue_gives_no_answer(site_lab, wrap, monkeypatch, fault):
+    monkeypatch.setattr(shell, "TIMEOUT_SECONDS", 3)
+    wrap("sacct", fault)
+    wrap("sbatch", 'real "$@"; touch submitted')
+    wrap(
+        "squeue",
+        f'[ -e submitted ] || {{ real "$@"; exit; }}; echo >>asked; [ $(wc -l <asked) -lt 2 ] || touch gate; {fault}',
+    )
+    assert site_lab.run().endings("work") == ["done"]
+
+
+def test_a_submission_that_timed_out_is_found_by_name(site_lab, wrap):
+    site_lab.write("gate", "")
+    wrap("sbatch", 'real "$@" >>submitted; echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1')
+    [attempt] = site_lab.run().step("work")["attempts"]
+    assert (site_lab.folder / "submitted").read_text().split() == [attempt["handle"]]
+
+
+def test_arno_alone_retries_and_each_attempt_has_its_own_prefix(site_lab, wrap, campus):
+    site_lab.edit("flow.py", "def work(gate):", "def work(ctx, gate):\n    (ctx.out / 'part').touch(exist_ok=False)")
+    driver = site_lab.start()
+    until(lambda: "working" in driver.err)
+    [first] = site_lab.live()
+    assert "Requeue=0" in campus.run("scontrol", "show", "job", first.handle)
+    preempt(campus, campus.run("squeue", "-hj", first.handle, "-o", "%B").strip())
+    until(lambda: driver.err.count("working") == 2)
+    assert campus.run("squeue", "-hj", first.handle, "-t", "all", "-o", "%T").strip() == "PREEMPTED"
+    site_lab.write("gate", "")
+    answer = driver.wait()
+    assert answer.endings("work") == ["interrupted", "done"]
+    assert answer.step("work")["output"]["uri"].endswith("/1/2/out")
+
+
+def test_inherited_variables_do_not_change_the_job(site_lab, wrap, monkeypatch):
+    site_lab.write("gate", "")
+    for name, value in {"SBATCH_PARTITION": "none", "SBATCH_ARRAY_INX": "1-3", "SLURM_MEM_PER_GPU": "1"}.items():
+        monkeypatch.setenv(name, value)
+    seen = site_lab.run().result
+    assert (seen["SLURM_JOB_PARTITION"], seen["SLURM_CONF"]) == ("xe9640", os.environ["SLURM_CONF"])
+    assert not [
+        name for name in seen if name.startswith(("SBATCH_", "PREFECT_API", "SLURM_ARRAY", "SLURM_MEM_PER_GPU"))
+    ]
+
+
+def test_one_query_serves_all_jobs(site_lab, wrap):
+    site_lab.edit("flow.py", "def work(gate):", "def work(gate, n):")
+    site_lab.edit("flow.py", 'work(os.path.abspath("gate")).value', 'work.map(os.path.abspath("gate"), range(3))')
+    wrap("squeue", 'echo "$*" >>asked; real "$@" | tee answer; [ $(grep -c RUNNING answer) != 3 ] || touch gate')
+    assert site_lab.run().states == ["done"] * 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "status", "message"),
+    [
+        ('partition = "none"', 2, "no partition named none"),
+        ('partition = "brief", max_minutes = 50', 1, "Slurm will never start this job"),
+    ],
+)
+def test_a_job_that_slurm_would_never_run_fails_and_is_not_left(site_lab, campus, keys, status, message):
+    site_lab.code(GATED)
+    site_lab.overlay(f"targets.xe9640 = {{{keys}}}")
+    assert message in site_lab.run("--on", "work=xe9640", expect=status).err
+    until(lambda: not campus.run("squeue", "-h"), 30)

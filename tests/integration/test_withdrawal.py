@@ -1,0 +1,225 @@
+"""What is withdrawn is gone, stays out, and takes no more with it than it must."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+import arno
+from support.lab import holders, until
+from support.withdrawing import everywhere, in_prefect
+from support.withdrawing import word as word
+
+
+@contextmanager
+def unwritable(folder):
+    """Permissions do not hold root back, and the immutable flag does."""
+    lock, unlock = (["chmod", "a-w"], ["chmod", "u+w"]) if os.geteuid() else (["chattr", "+i"], ["chattr", "-i"])
+    subprocess.run([*lock, folder], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([*unlock, folder], check=True)
+
+
+def test_the_text_leaves_prefect_too_and_a_release_from_before_the_read_stays(lab, word):
+    lab.run()
+    lab.run("--fail", expect=1)
+    until(lambda: in_prefect(word) == ["logs", "artifacts", "flow_runs"])
+    answer = lab.arno("withdraw", "notes/patient.txt", "--yes").json
+    assert (answer["releases"], answer["left"], everywhere(lab, word)) == (["after@1"], [], [])
+    assert arno.release("before")["it"].value == "harmless"
+    assert lab.arno("verify", "before").json["counts"].keys() == {"ok"}
+    assert "Only project default was searched" in answer["limits"][0]
+
+
+def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, word):
+    shutil.copytree("notes", "backup")
+    lab.run("--folder", "backup")
+    lab.text("withdraw", "notes/patient.txt", "--yes", "--reason", "consent withdrawn")
+    assert holders(lab.home, word) == []
+    lab.write("notes/third.txt", "new")
+    os.rename("backup/patient.txt", "backup/renamed.dat")
+    assert "withdrew this source's patient.txt" in lab.run(expect=2).err
+    assert "withdrew this source's renamed.dat" in lab.run("--folder", "backup", expect=2).err
+    lab.code(
+        """
+        from arno import listing
+        @step
+        def gather(ctx, files): return {f.path: ctx.fetch(files, f, ctx.out / f.path) for f in files.files()}
+        @step(files="notes")
+        def declared(): pass
+        @flow
+        def main(): return gather(listing("backup")).value, listing("backup").value
+        @flow
+        def shipped(): declared()
+        @flow
+        def secret(): source("backup", "restricted")
+        """,
+        "other.py",
+    )
+    fetched = {"other.txt": True, "renamed.dat": False}
+    assert lab.arno("run", "other.py:main").result == [fetched, {"withdrawn": ["renamed.dat"]}]
+    assert "patient.txt, whose contents were withdrawn" in lab.text("run", "other.py:shipped", expect=2).err
+    assert "renamed.dat" not in lab.arno("run", "other.py:secret", expect=2).json["error"]
+    assert "renamed.dat" in lab.text("logs", "last").out
+    assert holders(lab.home, word) == []
+
+    assert "add --reason" in lab.text("withdraw", "notes/patient.txt", "--lift", expect=2).err
+    lab.text("withdraw", "notes/patient.txt", "--lift", "--reason", "consent was given again")
+    os.rename("backup/renamed.dat", "backup/patient.txt")
+    assert lab.run("--folder", "backup").result[0] == f"ordinary {word}"
+    assert lab.arno("verify", "last").json["counts"].keys() == {"ok"}
+    [listed] = lab.arno("withdraw").json["withdrawals"]
+    assert (listed["state"], listed["reason"], listed["lifts"][0]["reason"]) == (
+        "lifted",
+        "consent withdrawn",
+        "consent was given again",
+    )
+
+    (lab.home / "keys").rename(lab.home / "keys of a stranger")
+    assert "withdrew this source's patient.txt" in lab.run(expect=2).err
+
+
+def test_a_withdrawal_that_stops_half_way_says_what_is_left_and_can_be_repeated(lab, word):
+    run = lab.run()
+    attempt = os.path.dirname(run.step("read")["output"]["uri"])
+    with unwritable(attempt):
+        for _ in range(2):
+            answer = lab.arno("withdraw", "notes/patient.txt", "--yes", expect=1).json
+            assert (answer["erased"], f"{attempt}/log.txt" in str(answer["left"])) == (False, True)
+            assert "unfinished" in lab.text("verify", run.json["id"], expect=1).out
+        assert "is unfinished" in lab.text("withdraw", "notes/patient.txt", "--lift", "--reason", "x", expect=2).err
+        assert set(map(str, holders(lab.home, word))) <= {f"{attempt}/{name}" for name in os.listdir(attempt)}
+    shutil.rmtree("notes")
+    assert lab.arno("withdraw", "notes/patient.txt", "--yes").json["erased"]
+    assert (everywhere(lab, word), lab.arno("verify", run.json["id"]).json["ok"]) == ([], True)
+    assert len(lab.arno("withdraw").json["withdrawals"]) == 1
+
+
+def test_a_deletion_that_reports_success_and_deletes_nothing_is_noticed(lab, word, monkeypatch):
+    lab.run()
+    monkeypatch.setattr("arno.namespace.storage._remove_folder", lambda path: None)
+    assert "out: It is still there" in lab.text("withdraw", "notes/patient.txt", "--yes", expect=1).out
+
+
+def test_prefect_being_away_leaves_the_withdrawal_unfinished(lab, word, monkeypatch):
+    lab.run()
+    with monkeypatch.context() as patch:
+        patch.setenv("PREFECT_API_URL", "http://127.0.0.1:9/api")
+        assert "logs and artifacts in Prefect" in lab.text("withdraw", "notes/patient.txt", "--yes", expect=1).out
+    lab.text("verify", "last", expect=1)
+    lab.text("withdraw", lab.arno("withdraw").json["withdrawals"][0]["id"], "--yes")
+    assert everywhere(lab, word) == []
+
+
+def test_it_goes_by_the_namespace_when_the_catalog_lacks_the_run(lab, word):
+    lab.run()
+    lab.run("--fail", expect=1)
+    lab.overlay(f'catalog = "sqlite:///{lab.folder}/empty.db"')
+    assert len(lab.arno("withdraw", "notes/patient.txt", "--yes").json["runs"]) == 2
+    assert (holders(lab.home / "namespace", word), in_prefect(word)) == ([], [])
+    lab.overlay("")
+    lab.text("withdraw", "notes/patient.txt", "--yes")
+    assert everywhere(lab, word) == []
+
+
+def test_other_projects_are_covered_on_request_and_those_that_cannot_be_written_are_named(lab, word):
+    for project in ("default", "theirs", "closed"):
+        shutil.copytree("notes", project)
+        lab.run("--folder", project, "--project", project)
+    shutil.rmtree("default")
+    namespace = lab.home / "namespace/internal"
+    assert "--all-projects" in lab.text("withdraw", "default/patient.txt", "--yes").out
+    assert holders(namespace / "theirs", word)
+    with unwritable(namespace / "closed"):
+        assert (
+            "may not write project closed" in lab.text("withdraw", "default/patient.txt", "--yes", "--all-projects").out
+        )
+    assert {file.relative_to(namespace).parts[0] for file in holders(namespace, word)} == {"closed"}
+    assert "withdrew this source" in lab.run("--project", "theirs", expect=2).err
+
+
+def test_it_finds_what_was_made_by_ways_other_than_a_steps_inputs(lab, word):
+    lab.code("""
+        from arno import Catalog
+        @step
+        def shout(ctx, data): (ctx.out / "loud").write_text(ctx.path(data).read_text() + "!")
+        @step
+        def echo(text): return text
+        @step(files="notes")
+        def declared(): return Path("notes/patient.txt").read_text()
+        @flow
+        def first(): return source("notes/patient.txt").path().read_text(), shout(source("notes/patient.txt"))
+        @flow
+        def from_the_catalog(run: str): echo(Catalog().result(run)[0] + "?")
+        @flow
+        def from_an_artifacts_folder(uri: str): shout(source(f"{uri}/loud"))
+        @flow
+        def shipped(): declared()
+        @flow
+        def killed():
+            echo(source("notes/patient.txt").path().read_text() + ".")
+            os.kill(os.getpid(), signal.SIGKILL)
+    """)
+    first = lab.arno("run", "flow.py:first")
+    lab.arno("run", "flow.py:from_the_catalog", "--run", first.json["id"])
+    lab.arno("run", "flow.py:from_an_artifacts_folder", "--uri", first.result[1]["uri"])
+    shipped = lab.arno("run", "flow.py:shipped")
+    lab.start("run", "flow.py:killed").wait(expect=-signal.SIGKILL)
+    lab.text("withdraw", "notes/patient.txt", "--yes")
+    assert everywhere(lab, word) == []
+    assert lab.arno("verify", shipped.json["id"]).json["ok"]
+
+
+def test_a_step_that_another_run_calls_without_the_data_is_not_withdrawn(lab, word):
+    lab.code("""
+        @step
+        def setup(): return "harmless"
+        @flow
+        def main(): source("notes/patient.txt").path(); setup()
+        @flow
+        def other(): return publish("unrelated", {"it": setup()})
+    """)
+    lab.run()
+    lab.arno("run", "flow.py:other")
+    assert lab.arno("withdraw", "notes/patient.txt", "--yes").json["releases"] == []
+
+
+@pytest.mark.parametrize("what", ["nothing.txt", "last", "after", "empty.txt"])
+def test_what_names_no_data_is_refused(lab, word, what):
+    lab.write("empty.txt", "")
+    lab.run()
+    lab.text("withdraw", what, "--yes", expect=2)
+    assert lab.arno("withdraw").json["withdrawals"] == []
+    assert "Did you mean default?" in lab.text("withdraw", "notes/patient.txt", "--project", "defalt", expect=2).err
+
+
+def test_the_private_prefect_server_keeps_no_byte_of_it(lab, word):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}
+    env["ARNO_PREFECT_IDLE_MINUTES"] = "0.5"
+    lab.spawn(sys.executable, "-m", "arno", "run", "flow.py:main", "--fail", env=env).wait(expect=1)
+    until(lambda: holders(lab.home / "prefect", word))
+    lab.spawn(sys.executable, "-m", "arno", "withdraw", "notes/patient.txt", "--yes", env=env).wait()
+    assert holders(lab.home, word) == []
+    (lab.home / "prefect/in-use").unlink()  # which ends the server
+
+
+@pytest.mark.long
+def test_a_collection_stays_whole_through_a_withdrawal_that_is_killed_again_and_again(
+    lab, word, tiny_model, monkeypatch
+):
+    lab.arno("run", "index", "--source", "notes", "--name", "c", "--model", tiny_model)
+    generator, point, status = random.Random(0), 0, None
+    while status != 0:
+        monkeypatch.setenv("ARNO_TEST_DIE_AT", str(point := point + generator.randint(2, 10)))
+        status = lab.start("withdraw", "notes/patient.txt", "--yes").wait(expect=None).status
+        assert status in (0, -signal.SIGKILL)
+        assert "other.txt" in [hit.id for hit in arno.search("c", "ordinary")]
+    assert ([hit.id for hit in arno.search("c", "ordinary")], everywhere(lab, word)) == (["other.txt"], [])
+    assert lab.arno("verify", "c").json["ok"]

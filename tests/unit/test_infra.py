@@ -1,0 +1,183 @@
+"""The files under infra/ agree with each other and with the example site. infra/check runs the real tools on them."""
+
+import configparser
+import re
+import shlex
+import shutil
+import tomllib
+from collections import Counter
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from arno import Needs, Site, __version__
+from arno.backends import slurm
+from arno.backends.protocol import Submission
+from arno.cli.parser import parse
+from arno.placement.load import share
+
+ROOT = Path(__file__).parents[2]
+IMAGE = f"harbor.example.org/arno/arno:{__version__}"
+
+
+def text(name):
+    return (ROOT / "infra" / name).read_text()
+
+
+def objects(kind):
+    files = yaml.safe_load(text("kubernetes/kustomization.yaml"))["resources"]
+    return [each for file in files for each in yaml.safe_load_all(text(f"kubernetes/{file}")) if each["kind"] == kind]
+
+
+def amount(quantity):
+    return int(str(quantity).replace("G", "0" * 9))
+
+
+def container(group):
+    return group["template"]["spec"]["containers"][0]
+
+
+def unit(name):
+    (parser := configparser.ConfigParser(interpolation=None)).read_string(text(f"gb10/{name}"))
+    return parser
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARNO_HOME", str(tmp_path))
+    shutil.copy(ROOT / "infra/slurm/pyxis.toml", tmp_path / "site.toml")
+    return Site.load(ROOT / "infra/sites/campus.toml")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    return objects("RayCluster")[0]
+
+
+@pytest.fixture(scope="module")
+def groups(cluster):
+    return cluster["spec"]["headGroupSpec"], *cluster["spec"]["workerGroupSpecs"]
+
+
+@pytest.fixture(scope="module")
+def services():
+    return yaml.safe_load(text("server/compose.yaml"))["services"]
+
+
+def test_the_image_gets_every_package_and_pins_versions_that_arno_allows(cluster):
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    recipe, project = text("image/Containerfile"), settings["project"]
+    for folder in settings["tool"]["setuptools"]["package-dir"].values():
+        assert f"\nCOPY {folder.split('/')[0]} " in recipe
+        assert f"!{folder}" in (ROOT / ".containerignore").read_text().split()
+    extras = re.search(r"ARG EXTRAS=(.*)", recipe)[1].split(",")
+    assert {*extras, "dev"} == project["optional-dependencies"].keys()
+    pins = dict(re.findall(r"^(\w+)==(.*)", text("image/constraints.txt"), re.M))
+    wanted = [*project["dependencies"], *(line for extra in extras for line in project["optional-dependencies"][extra])]
+    allowed = {each.name: each.specifier for each in map(Requirement, wanted)}
+    assert pins["prefect"] in allowed["prefect"] and pins["ray"] in allowed["ray"]
+    assert cluster["spec"]["rayVersion"] == pins["ray"]
+
+
+def test_the_image_reports_to_nobody_and_is_not_root(groups):
+    recipe = text("image/Containerfile")
+    variables = dict(re.findall(r"([A-Z\d_]+)=(\S+)", recipe.partition("\nENV ")[2]))
+    assert (variables["RAY_USAGE_STATS_ENABLED"], variables["PREFECT_SERVER_ANALYTICS_ENABLED"]) == ("0", "false")
+    assert (variables["DO_NOT_TRACK"], variables["AWS_EC2_METADATA_DISABLED"]) == ("1", "true")
+    assert urlsplit(variables["RAY_USAGE_STATS_REPORT_URL"]).hostname == "127.0.0.1"
+    user = int(re.search(r"^USER (\d+)", recipe, re.M)[1])
+    # Under any other user, Ray would miss the file in this one's home that stops its probes of cloud metadata.
+    assert user and {group["template"]["spec"]["securityContext"]["runAsUser"] for group in groups} == {user}
+
+
+def test_every_file_names_this_version_of_the_image(groups, services, site):
+    assert {container(group)["image"] for group in groups} == {IMAGE}
+    assert services["prefect"]["image"] == f"${{ARNO_IMAGE:-{IMAGE}}}"
+    assert site.targets["xe9640"].envs["image"].image == IMAGE.replace("/", "#", 1)
+    assert site.targets["dgx"].envs["image"].image.endswith(f"/arno-{__version__}.sqsh")
+
+
+def test_the_ray_cluster_is_the_one_that_the_site_describes(site, cluster, groups):
+    head, workers = groups
+    target, limits = site.targets[workers["groupName"]], container(workers)["resources"]["limits"]
+    assert (workers["replicas"], limits["cpu"], limits["nvidia.com/gpu"]) == (target.nodes, target.cpus, target.gpus)
+    steps, store = (int(workers["rayStartParams"][key]) for key in ("memory", "object-store-memory"))
+    assert steps == target.memory and steps + store < amount(limits["memory"])
+    assert head["rayStartParams"]["num-cpus"] == "0"
+    [mount], [volume] = container(workers)["volumeMounts"], workers["template"]["spec"]["volumes"]
+    assert Path(target.cache.folder).is_relative_to(mount["mountPath"])
+    assert target.cache.limit < amount(volume["emptyDir"]["sizeLimit"])
+    assert not target.mounts and container(workers)["envFrom"] == [{"secretRef": {"name": "s3-keys"}}]
+    ingress = objects("Ingress")[0]["spec"]
+    [rule] = ingress["rules"]
+    assert target.address == f"https://{rule['host']}" and ingress["tls"][0]["hosts"] == [rule["host"]]
+    assert rule["http"]["paths"][0]["backend"]["service"]["name"] == f"{cluster['metadata']['name']}-head-svc"
+
+
+def test_kueue_has_quota_for_the_whole_cluster(cluster, groups):
+    [local], [queue] = objects("LocalQueue"), objects("ClusterQueue")
+    assert cluster["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == local["metadata"]["name"]
+    assert cluster["metadata"]["namespace"] == local["metadata"]["namespace"]
+    assert local["spec"]["clusterQueue"] == queue["metadata"]["name"]
+    flavors = queue["spec"]["resourceGroups"][0]["flavors"]
+    assert [each["name"] for each in flavors] == [each["metadata"]["name"] for each in objects("ResourceFlavor")]
+    for group, flavor in zip(groups, flavors, strict=True):
+        asked = container(group)["resources"]["requests"]
+        needed = Counter({name: amount(quantity) * group.get("replicas", 1) for name, quantity in asked.items()})
+        assert Counter({each["name"]: amount(each["nominalQuota"]) for each in flavor["resources"]}) == needed
+
+
+def test_every_ray_pod_wants_a_token_that_is_not_in_the_repository(groups):
+    for group in groups:
+        variables = {each["name"]: each for each in container(group)["env"]}
+        assert variables["RAY_AUTH_MODE"]["value"] == "token"
+        assert variables["RAY_AUTH_TOKEN"].keys() == {"name", "valueFrom"}
+    assert not objects("Secret")
+
+
+def test_the_server_has_no_default_password_and_listens_on_loopback_unless_told(services):
+    variables = services["postgres"]["environment"] | services["prefect"]["environment"]
+    secrets = {name: value for name, value in variables.items() if re.search("PASSWORD|AUTH", name)}
+    assert {"POSTGRES_PASSWORD", "PREFECT_SERVER_API_AUTH_STRING"} <= secrets.keys()
+    for value in secrets.values():
+        assert re.fullmatch(r"(arno:)?\$\{\w+:\?[^}]+\}", value)
+    for service in services.values():
+        assert all(re.match(r"(\$\{\w+:-)?127\.0\.0\.1\b", port) for port in service["ports"])
+    assert variables["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
+    assert "\nPREFECT_API_AUTH_STRING=\n" in text("gb10/arno.env")
+
+
+def test_postgresql_holds_both_databases_behind_tls_and_passwords(services, site):
+    databases = {urlsplit(site.catalog).path[1:], services["prefect"]["environment"]["PREFECT_SERVER_DATABASE_NAME"]}
+    assert set(re.findall(r"CREATE DATABASE (\w+)", text("server/databases.sql"))) == databases
+    rules = [line.split() for line in text("server/pg_hba.conf").splitlines() if not line.startswith(("#", "local"))]
+    assert {(rule[0], rule[1], rule[-1]) for rule in rules} == {
+        ("hostssl", name, "scram-sha-256") for name in databases
+    }
+    assert "--hba_file=/etc/arno/pg_hba.conf" in services["postgres"]["command"]
+
+
+def test_the_pyxis_example_has_the_options_that_arno_passes(site):
+    target = site.targets["xe9640"]
+    job = Submission("job", (), target.envs["image"], share(Needs(gpus=1), target))
+    passed = dict(flag.partition("=")[::2] for flag in slurm.options(job, target))
+    directives = re.findall(r"^#SBATCH (.*)", text("slurm/pyxis.sbatch"), re.M)
+    example = dict(shlex.split(line)[0].split("=") for line in directives)
+    for flag in ("--partition", "--gres", "--container-image"):
+        assert example[flag] == passed[flag]
+    assert set(example["--container-mounts"].split(",")) <= set(passed["--container-mounts"].split(","))
+
+
+@pytest.mark.parametrize("name", ["arno-serve.service", "arno-gc.service"])
+def test_a_unit_starts_a_command_that_arno_has(name):
+    program, *words = shlex.split(unit(name)["Service"]["ExecStart"])
+    assert Path(program).name == "arno" and parse(words).command.endswith(f":{words[0]}")
+
+
+@pytest.mark.parametrize("name", ["arno-serve.service", "arno-worker.service"])
+def test_steps_outlive_a_crash_of_their_service(name):
+    service = unit(name)["Service"]
+    assert (service["KillMode"], service["OOMPolicy"], service.get("PrivateTmp")) == ("process", "continue", None)

@@ -1,0 +1,139 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from arno import Needs
+from arno.namespace.history import Attempt
+from arno.placement import learning
+from arno.placement.load import Load, Room
+from arno.placement.policy import Request, place
+from arno.placement.topology import Topology, expand
+from arno.site import Target
+from arno.values import LEVELS
+from support.sites import CAMPUS
+
+GB = 10**9
+BUSY, DOWN = Load((Room(0, 0, 0),)), Load(down="no answer")
+
+
+@pytest.mark.parametrize(
+    ("request_", "loads", "target", "waiting"),
+    [
+        (Request(Needs(gpus=1)), {"gb10": BUSY}, "xe7745", False),
+        (Request(Needs(minutes=600)), {"xe7745": DOWN}, "xe9640", False),
+        (Request(Needs(), "restricted"), {"gb10": BUSY}, "gb10", True),
+        (Request(Needs(), "restricted"), {"gb10": DOWN}, "gb10", True),
+        (Request(Needs(gpus=8)), {"xe7745": DOWN, "xe9640": BUSY}, "xe9640", True),
+        (Request(Needs(), on="dgx"), {}, "dgx", False),
+        (Request(Needs(), "restricted", on="xe7745"), {}, None, False),
+        (Request(Needs(arch="arm64", minutes=600)), {}, "gb10", False),
+        (Request(Needs(gpus=4, interconnect=True, minutes=9000)), {}, None, False),
+        (Request(Needs(gpus=4, interconnect=True, minutes=9000, resumable=True)), {}, "xe9640", False),
+        (Request(Needs(), env="cfd"), {}, None, False),
+    ],
+)
+def test_load_overrides_and_limits(request_, loads, target, waiting):
+    decision = place(request_, CAMPUS, loads)
+    assert (decision.target, decision.waiting) == (target, waiting)
+    assert ("waits" in decision.reason) == waiting
+
+
+def test_mpi_prefers_a_cpu_partition():
+    cpu = Target(kind="slurm", nodes=8, cpus=64, memory=256 * GB, interconnect=True)
+    site = CAMPUS.model_copy(update={"targets": CAMPUS.targets | {"cpu": cpu}})
+    assert place(Request(Needs(nodes=2, interconnect=True)), site).target == "cpu"
+
+
+sizes = st.sampled_from([0, 8 * GB, 90 * GB, 1200 * GB])
+needs = st.builds(
+    Needs,
+    cpus=st.sampled_from([1, 24, 120]),
+    memory=sizes,
+    gpu_memory=sizes,
+    gpus=st.integers(0, 17),
+    nodes=st.integers(1, 3),
+    users=st.sampled_from([1, 50]),
+    minutes=st.sampled_from([None, 5, 5000]),
+    arch=st.sampled_from([None, None, "arm64", "amd64"]),
+    **dict.fromkeys(("resumable", "interconnect", "interactive", "premium", "cpu_ok"), st.booleans()),
+) | st.builds(Needs, gpus=st.integers(0, 2), gpu_memory=sizes)
+names = st.sampled_from(list(CAMPUS.targets))
+requests = st.builds(Request, needs, st.sampled_from(LEVELS), on=st.none() | names)
+loads = st.dictionaries(names, st.sampled_from([BUSY, DOWN]))
+
+
+@given(requests, loads, st.fixed_dictionaries(dict.fromkeys(CAMPUS.targets, st.sampled_from(LEVELS))))
+def test_data_never_lands_on_an_uncleared_target(request_, loads, clearances):
+    targets = {
+        name: target.model_copy(update={"clearance": clearances[name]}) for name, target in CAMPUS.targets.items()
+    }
+    chosen = place(request_, CAMPUS.model_copy(update={"targets": targets}), loads).target
+    assert chosen is None or LEVELS.index(clearances[chosen]) >= LEVELS.index(request_.sensitivity)
+
+
+@given(requests, loads)
+def test_the_chosen_target_always_fits(request_, loads):
+    decision, needs = place(request_, CAMPUS, loads), request_.needs
+    assert (decision.target is None) == (place(request_, CAMPUS).target is None)
+    if decision.target:
+        target = CAMPUS.targets[decision.target]
+        assert needs.nodes <= decision.nodes <= target.nodes
+        assert needs.gpus <= decision.nodes * target.gpus
+        assert needs.cpus <= target.cpus
+        assert needs.memory + target.unified_memory * needs.gpus * needs.gpu_memory <= target.memory
+        assert not needs.gpus or target.unified_memory or needs.gpu_memory <= target.gpu_memory
+        assert needs.arch in (None, target.arch)
+        assert needs.interconnect <= target.interconnect
+        assert needs.users <= (target.max_users or needs.users)
+        assert needs.resumable or (needs.minutes or 0) <= (target.max_minutes or float("inf"))
+
+
+def attempt(**fields):
+    return Attempt.model_construct(
+        **{"state": "done", "target": "gb10", "needs": Needs(), "started": 1, "ended": 2} | fields
+    )
+
+
+@pytest.mark.parametrize(
+    ("earlier", "target"),
+    [(attempt(), "gb10"), (attempt(peak_memory=95 * GB), "xe7745"), (attempt(ended=3600), "xe7745")],
+)
+def test_recorded_peaks_and_durations_move_a_step(earlier, target):
+    assert place(learning.refine(Request(Needs()), CAMPUS, [earlier]), CAMPUS).target == target
+
+
+def test_running_out_of_gpu_memory_asks_for_a_larger_gpu_while_there_is_one():
+    wanted = Needs(gpus=2)
+    raised = learning.escalate(Request(wanted), CAMPUS, attempt(state="gpu_memory", target="xe9640", needs=wanted))
+    assert 80 * GB < raised.needs.gpu_memory <= 96 * GB
+    assert learning.escalate(raised, CAMPUS, attempt(state="gpu_memory", target="xe7745", needs=raised.needs)) is None
+
+
+TREE = Topology.parse(
+    "SwitchName=a Level=0 LinkSpeed=1 Nodes=n[01-02]\nSwitchName=b Level=0 LinkSpeed=1 Nodes=n[03-04]\n"
+    "SwitchName=top Level=1 LinkSpeed=1 Nodes=n[01-04] Switches=a,b"
+)
+BLOCKS = Topology.parse(
+    "BlockName=r1 BlockIndex=0 Nodes=n[01-18] BlockSize=18\nBlockName=r2 BlockIndex=1 Nodes=n[19-36] BlockSize=18\n"
+    "AggregatedBlock=r[1-2] BlockIndex=2 Nodes=n[01-36] BlockSize=36"
+)
+
+
+@pytest.mark.parametrize(
+    ("topology", "nodes", "version", "flags"),
+    [
+        (TREE, 2, (22, 5), ["--switches=1"]),
+        (TREE, 3, (22, 5), ["--switches=2"]),
+        (BLOCKS, 16, (24, 5), ["--segment=16"]),
+        (BLOCKS, 24, (25, 11), ["--segment=12"]),
+        (BLOCKS, 16, (23, 11), []),
+        (Topology.parse(""), 2, (25, 11), []),
+    ],
+)
+def test_topology_flags(topology, nodes, version, flags):
+    assert topology.flags(nodes, expand("n[01-36]"), version) == flags
+
+
+def test_spans_and_host_lists():
+    assert (TREE.span(["n01", "n02"]), BLOCKS.span(["n18", "n19"])) == (None, "spans 2 blocks: r1, r2")
+    assert expand("r[1-2]n[08-09,11],dgx1") == ["r1n08", "r1n09", "r1n11", "r2n08", "r2n09", "r2n11", "dgx1"]

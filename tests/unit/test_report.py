@@ -1,0 +1,108 @@
+"""The report's page, the sections that evaluate gives it, and runs in a notebook."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from arno.catalog import lineage_svg
+from arno.catalog.archive import Archive
+from arno.catalog.report import boxes, metrics, rendering, timing
+from arno.catalog.report.tables import Section
+from arno.cli.results import print_result
+from arno.namespace.history import Attempt, Call
+from arno.ref import Ref
+from arno.tasks import evaluation
+from arno.tasks.queries import Query
+
+
+def log(rows):
+    lines = [json.dumps(row).encode() for row in rows]
+    return metrics.read(lines, sum(map(len, lines)))
+
+
+def test_a_resumed_curve_drops_what_was_done_again():
+    first, second = log({"step": n, "loss": 9.0} for n in (1, 2, 3)), log({"step": n, "loss": 1.0} for n in (3, 4))
+    [curve] = metrics.curves([first, second], 6)
+    assert ([point[:2] for point in curve.points], curve.resumed) == ([(1, 9), (2, 9), (3, 1), (4, 1)], (3,))
+    [curve] = metrics.curves([log([{"loss": 2.0}, {"loss": None}]), log([{"loss": 1.0}])], 6)
+    assert (curve.axis, [point[:2] for point in curve.points], curve.diverged) == ("row", [(1, 2), (3, 1)], True)
+
+
+def test_a_long_series_is_thinned_and_a_rare_metric_survives():
+    rows = [{"step": n, "loss": 1 / n} if n % 9999 else {"step": n, "accuracy": 0.5} for n in range(1, 40_001)]
+    loss, accuracy = metrics.curves([sample := log(rows)], 6)
+    assert len(sample) < len(rows)
+    assert (len(loss.points) <= 200, loss.points[0].high, loss.last) == (True, 1, 1 / 40_000)
+    assert [point.x for point in accuracy.points] == [9999, 19998, 29997, 39996]
+
+
+@pytest.mark.parametrize("names", [3, 1000])
+def test_a_thousand_steps_make_a_small_graph_and_timeline(home, names):
+    steps, bars, outputs = [], [], [Ref(f"arno://p/internal/steps/{n}/1/1", f"{n:064}") for n in range(1000)]
+    for n, output in enumerate(outputs):
+        name, inputs = f"s{n % names}", (Ref(f"arno://p/restricted/sources/s/{n}", "d"), *outputs[:n][-1:])
+        call = Call.model_construct(name=name, state="done", sensitivity="internal", inputs=inputs, output=output)
+        attempt = Attempt.model_construct(step=name, target="t", number=1, address=output.address, state="done")
+        steps.append(step := timing.Step(name, call, (attempt,)))
+        bars.append(timing.Bar(step, attempt, True, n, timing.Cost(1, 2, gpu_hours=0.5)))
+    graph = boxes.graph(Archive(), steps, [], "internal")
+    drawn = ElementTree.fromstring(lineage_svg.svg(graph, across=4))
+    assert (len(graph.nodes) <= 28, float(drawn.get("width")) < 1200) == (True, True)
+    assert "997 more inputs" in drawn.itertext()
+    timeline = timing.arrange(bars)
+    assert (len(timeline.targets["t"]), timeline.spent) == (min(names, 21), timing.Cost(1000, 2000, 500))
+    assert len(rendering.render("timeline", timeline)) < 300_000
+
+
+def evaluated(synthetic=False, **ndcg):
+    test = [Query(f"q{n}", f"query {n}", {}) for n in range(4)]
+    each = {name: dict.fromkeys(evaluation.MEASURES, values) for name, values in ndcg.items()}
+    models = [name for name in ndcg if name != "bm25"]
+    pairs = [(a, b) for a in models for b in ("base", "bm25") if a != b]
+    summary = {
+        "scores": {name: dict.fromkeys(evaluation.MEASURES, sum(values) / 4) for name, values in ndcg.items()},
+        "differences": {f"{a} - {b}": evaluation.interval(ndcg[a], ndcg[b], 0) for a, b in pairs},
+        "validation": {"ndcg@10": {name: ndcg[name][0] for name in models}, "synthetic": False},
+        "winner": max(models, key=lambda name: ndcg[name][0]),
+        "queries": {"test": 4, "validation": 1},
+        "synthetic": synthetic,
+    }
+    sections = evaluation.sections(summary, each, test, 0)
+    assert sections == evaluation.sections(summary, each, test, 0)
+    return summary, [Section.model_validate_json(json.dumps(section)) for section in sections]
+
+
+def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys):
+    systems = {"base": [0.5] * 4, "a - b": [0.1] * 4, "lr 2": [0.75, 1.0, 0.5, 0.0], "bm25": [0.0] * 4}
+    summary, (scores, differences, gained, lost) = evaluated(**systems)
+    assert [(row[0], row[1].mean) for row in scores.rows] == [(n, sum(v) / 4) for n, v in systems.items()]
+    assert scores.rows[2][1].low < 0.5625 < scores.rows[2][1].high
+    assert [(*row[:2], row[3]) for row in differences.rows[:3]] == [
+        ("a - b", "base", "worse"),
+        ("lr 2", "base", "no clear difference"),
+        ("base", "bm25", "better"),
+    ]
+    assert gained.rows == (("query 1", 0.5, 1.0, 0.5, "q1"), ("query 0", 0.5, 0.75, 0.25, "q0"))
+    assert (lost.columns[1:3], lost.rows) == (("base", "lr 2"), (("query 3", 0.5, 0.0, -0.5, "q3"),))
+    print_result(summary | {"release": "r@1"}, "sweep")
+    printed = capsys.readouterr().out
+    assert [words in printed for words in ("a - b", "+0.062", "r@1 holds the lr 2 model")] == [True] * 3
+
+
+def test_an_untuned_model_is_compared_with_bm25_and_synthetic_scores_say_so():
+    _, sections = evaluated(True, base=[0.5] * 4, bm25=[0.5, 0.5, 0.5, 1.0])
+    assert all("synthetic" in section.title for section in sections)
+    assert (sections[2].rows, sections[3].columns[1:3], len(sections[3].rows)) == ((), ("bm25", "base"), 1)
+
+
+def test_an_index_result_is_known_by_its_shape(capsys):
+    documents = {"added": 3, "changed": 0, "removed": 0, "unchanged": 9, "skipped": 22}
+    skipped = [{"path": "a\x1b.pdf", "reason": "encrypted", "detail": None}]
+    result = {"release": "c@2", "documents": documents, "embedded": 7, "skipped": skipped}
+    print_result(result, "index")
+    printed = capsys.readouterr().out
+    assert [words in printed for words in ("3 added", "a.pdf", "21 more", "7 passages")] == [True] * 4
+    for flow, own in (("index", result | {"documents": 5}), ("research", {"differences": 1})):
+        print_result(own, flow)
+        assert json.loads(capsys.readouterr().out) == own

@@ -38,7 +38,7 @@ def _table(columns: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
 
 
 class Catalog:
-    """One project's history. A run is named by its id, a prefix of that, `last`, or a release that it published."""
+    """One project's history. A run is given by its id, a prefix of that, its name, `last`, or a release of it."""
 
     def __init__(self, site: Site | None = None) -> None:
         from arno.catalog.archive import Archive  # late, as a worker may import this class and has no database library

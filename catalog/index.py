@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import time
 from collections.abc import Iterable, Sequence
@@ -115,13 +116,20 @@ class Index:
         own, order = schema.runs.c.project == self.project, [schema.runs.c.started.desc()]
         return self.read(lambda c: select(c, Run, own, *where, order=order, limit=limit))
 
+    def runs_named(self, name: str) -> list[Run]:
+        """Some that answer to an id, a prefix of one, `last`, or a name that Prefect's UI shows."""
+        if (name := name.strip()) in ("last", ""):
+            return self.runs(1) if name else []
+        runs, shown = schema.runs.c, re.fullmatch(r"(?:.+-)?([0-9a-f]{12})", name)
+        if shown and (found := self.runs(1, runs.id == shown[1])):
+            return found
+        return self.runs(6, runs.id.startswith(name, autoescape=True) | (runs.document["name"].as_string() == name))
+
     def run(self, name: str) -> Run:
-        """By its id, a unique prefix of that, or `last`."""
-        found = self.runs(1) if name == "last" else self.runs(6, schema.runs.c.id.startswith(name, autoescape=True))
-        if not found or not name:
+        if not (found := self.runs_named(name)):
             raise Refused(f"Project {self.project} has no run{'s' if name == 'last' else f' {name!r}'}. See: arno runs")
         if len(found) > 1:
-            raise Refused(f"Several runs start with {name}: {some(run.id for run in found)}")
+            raise Refused(f"Several runs answer to {name}. Give one's id: {some(run.id for run in found)}")
         return found[0]
 
     def calls(self, run_id: str) -> list[Call]:

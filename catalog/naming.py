@@ -29,13 +29,11 @@ class Subject:
 def resolve(archive: Archive, what: str | Ref) -> Subject:
     if isinstance(what, Ref):
         return Subject(repr(what), (what.whole(),))
-    if "/" not in what:
-        if release := release_named(archive, what):
-            return Subject(
-                release.label, tuple(dict.fromkeys(ref.whole() for ref in release.parts.values())), release=release
-            )
-        if names_a_run(archive, what):
-            return of_run(archive, archive.index.run(what))
+    if "/" not in what and (release := release_named(archive, what)):
+        parts = tuple(dict.fromkeys(ref.whole() for ref in release.parts.values()))
+        return Subject(release.label, parts, release=release)
+    if names_a_run(archive, what):
+        return of_run(archive, archive.index.run(what))
     if refs := artifacts_named(archive, what) or _sources(archive, what):
         return Subject(what, tuple(refs))
     raise Refused(
@@ -44,12 +42,13 @@ def resolve(archive: Archive, what: str | Ref) -> Subject:
 
 
 def names_a_run(archive: Archive, what: str) -> bool:
-    return what == "last" or bool(what and archive.index.runs(1, schema.runs.c.id.startswith(what, autoescape=True)))
+    return what == "last" or bool(archive.index.runs_named(what))
 
 
 def release_named(archive: Archive, what: str) -> Release | None:
     """A release is named on purpose, so it goes before a run whose id happens to start the same way."""
-    named = "@" in what or (what != "last" and what in releases.names(archive.storage))
+    is_label = "@" in what and (what.partition("@")[2].isdecimal() or not archive.index.runs_named(what))
+    named = is_label or (what != "last" and what in releases.names(archive.storage))
     return releases.load(archive.storage, what, withdrawn_too=True) if named else None
 
 

@@ -1,22 +1,60 @@
 """The parameters that the built-in flows share. Each is a flag, and a field of a form in Prefect."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.json_schema import SkipJsonSchema
 
-Source = Annotated[str, Field(description="a folder, a file or an s3:// URI of documents", min_length=1)]
-Name = Annotated[str, Field(description="the name to publish under", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
-Model = Annotated[str, Field(description="a hub name, NAME@REVISION or a folder", min_length=1)]
-Sensitivity = Annotated[Literal["public", "internal", "restricted"], Field(description="of the source")]
+from arno.text import trimmed
+from arno.values import NAME_RULE, is_name
+
+T = TypeVar("T")
+
+
+def _trimmed(value: Any) -> Any:
+    return trimmed(value) if isinstance(value, str) else value
+
+
+def _trimmed_or_none(value: Any) -> Any:
+    return None if isinstance(value, str) and not value.strip() else _trimmed(value)
+
+
+def _name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(f"use {NAME_RULE}")
+    return text
+
+
+def _languages(text: str) -> str:
+    if not re.fullmatch(r"[\w+/]+", text):
+        raise ValueError("give Tesseract's codes joined by +, as in ita+eng")
+    return text
+
+
+Text = Annotated[str, Field(min_length=1), BeforeValidator(_trimmed)]
+# The form has a box for it, where `T | None` would give a choice of types. An empty box is None.
+Optional = Annotated[T | SkipJsonSchema[None], BeforeValidator(_trimmed_or_none)]
+
+Source = Annotated[Text, Field(description="a folder, a file or an s3:// URI of documents")]
+Name = Annotated[Text, AfterValidator(_name), Field(description=f"the name to publish under: {NAME_RULE}")]
+Model = Annotated[Text, Field(description="a hub name, NAME@REVISION or a folder")]
+Sensitivity = Annotated[
+    Literal["public", "internal", "restricted"], Field(description="of the source: public, internal or restricted")
+]
 ChunkTokens = Annotated[
-    int | None, Field(description="the longest passage; 0 keeps documents whole, and unset fills the window", ge=0)
+    Optional[Annotated[int, Field(ge=0)]],
+    Field(description="the longest passage; 0 keeps documents whole, and unset fills the model's window"),
 ]
 Precision = Annotated[
-    Literal["float32", "bfloat16", "float16"], Field(description="for embedding; the last two suit a GPU")
+    Literal["float32", "bfloat16", "float16"], Field(description="for embedding; bfloat16 and float16 suit a GPU")
 ]
-Server = Annotated[str | None, Field(description="an inference server of the site file, to embed with")]
-IdColumn = Annotated[str | None, Field(description="the column that names a row of a table")]
-TextColumns = Annotated[list[str] | None, Field(description="the columns that hold a row's text")]
-Language = Annotated[str, Field(description="of scans, as Tesseract names it: ita, or ita+eng", pattern=r"^[\w+/]+$")]
+Server = Annotated[Optional[str], Field(description="an inference server of the site file, to embed with")]
+IdColumn = Annotated[Optional[str], Field(description="the column that names a row of a table")]
+TextColumns = Annotated[Optional[list[str]], Field(description="the columns that hold a row's text")]
+Patterns = Optional[list[Annotated[str, BeforeValidator(_trimmed)]]]
+Language = Annotated[
+    Text, AfterValidator(_languages), Field(description="of scans, as Tesseract names it: ita, or ita+eng")
+]
 Lora = Annotated[bool, Field(description="tune a low-rank adapter, not every weight")]
 Seed = Annotated[int, Field(description="for the order of training and its dropout")]

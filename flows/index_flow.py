@@ -8,7 +8,7 @@ import arno
 from arno import tasks
 from arno.documents import Reading, mended_readers
 from arno.flows import fields
-from arno.tasks.collection import compaction, cutting, embedding, extraction, planning, updating
+from arno.tasks.collection import compaction, cutting, embedding, extraction, outcome, planning, updating
 
 _MODEL = f"a hub name, NAME@REVISION or a folder; unset keeps the collection's, at first {planning.DEFAULT_MODEL}"
 
@@ -17,10 +17,10 @@ _MODEL = f"a hub name, NAME@REVISION or a folder; unset keeps the collection's, 
 def index(
     source: fields.Source,
     name: fields.Name,
-    model: Annotated[str | None, Field(description=_MODEL)] = None,
+    model: Annotated[fields.Optional[str], Field(description=_MODEL)] = None,
     sensitivity: fields.Sensitivity = "internal",
-    include: Annotated[list[str] | None, Field(description="patterns of the files to take, such as *.pdf")] = None,
-    exclude: Annotated[list[str] | None, Field(description="patterns of files to leave, such as drafts/")] = None,
+    include: Annotated[fields.Patterns, Field(description="patterns of the files to take, such as *.pdf")] = None,
+    exclude: Annotated[fields.Patterns, Field(description="patterns of files to leave, such as drafts/")] = None,
     id_column: fields.IdColumn = None,
     text_columns: fields.TextColumns = None,
     ocr_language: fields.Language = "eng",
@@ -54,4 +54,4 @@ def index(
         built = built if built and updated.value["same"] else updated
 
     parts = {"model": plan.model, "index": built / "index", "collection": built / "collection"}
-    return planning.result(arno.publish(name, parts, keep=keep), built, embedded, built != plan.previous)
+    return outcome.conclude(arno.publish(name, parts, keep=keep), built, plan.previous, embedded)

@@ -7,6 +7,7 @@ from pydantic import Field
 import arno
 from arno import Ref, tasks
 from arno.flows import fields
+from arno.tasks import packaging
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -32,10 +33,11 @@ def research(
     remote = tasks.server_named(server, documents)
     corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language)
 
-    models, vectors = {"base": base}, {"base": tasks.embed(corpus, base, precision, remote)}
+    models = {"base": base}
+    vectors = {"base": tasks.embed.with_options(label="base model")(corpus, base, precision, remote)}
     if epochs:
         models["tuned"] = tasks.finetune(corpus, base, epochs, lora, seed=seed)
-        vectors["tuned"] = tasks.embed(corpus, models["tuned"], precision)
+        vectors["tuned"] = tasks.embed.with_options(label="tuned model")(corpus, models["tuned"], precision)
 
     result = publish_best(name, model, corpus, models, vectors)
     return result | {"scores": {"tuned": None} | result["scores"]}
@@ -53,4 +55,6 @@ def publish_best(
     if corpus.value["skipped"]:
         parts["skipped"] = built / "skipped.json"
     facts = {key: evaluation.value[key] for key in ("scores", "winner", "differences", "queries", "synthetic")}
-    return facts | {"release": arno.publish(name, parts, scores), "skipped": corpus.value["skipped"]}
+    label = arno.publish(name, parts, scores)
+    packaging.summarize(label, corpus, evaluation.value)
+    return facts | {"release": label, "skipped": corpus.value["skipped"]}

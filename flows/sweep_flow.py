@@ -39,7 +39,8 @@ def sweep(
 
     passes, rates, sizes = zip(*grid.values(), strict=True)
     tuned = tasks.finetune.map(corpus, base, passes, lora, rates, sizes, seed)
-    embedded = [tasks.embed.submit(corpus, each, precision) for each in (base, *tuned)]
+    embeds = [tasks.embed.with_options(label=label) for label in ("base model", *grid)]
+    embedded = [embed.submit(corpus, each, precision) for embed, each in zip(embeds, (base, *tuned), strict=True)]
 
     models = dict(zip(["base", *grid], [base, *tuned.result()], strict=True))
     vectors = {label: future.result() for label, future in zip(models, embedded, strict=True)}

@@ -1,12 +1,15 @@
 """Models as inputs: pinning one, and choosing the device for it."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from arno import ArnoError, Context, Ref, Refused, recorded_source, source
 from arno.retrieval.models import require_stack
 
-_WANTED = ["*.json", "*.txt", "*.model", "*.safetensors", "README.md", "LICENSE*"]
+_NEEDED = ["*.json", "*.txt", "*.model", "*.safetensors"]
+_LOADED = ["*config*.json", "*modules.json", "*tokenizer.json", "*.safetensors"]
+_PAPERS = ["README.md", "LICENSE*"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 
 
@@ -40,13 +43,15 @@ def download(model: str) -> Path:
     disable_progress_bars()
     logging.set_verbosity_error()
     name, _, revision = model.partition("@")
+    fetch = partial(snapshot_download, name, revision=revision or None, ignore_patterns=_OTHER_RUNTIMES)
     try:
-        folder = Path(
-            snapshot_download(name, revision=revision or None, allow_patterns=_WANTED, ignore_patterns=_OTHER_RUNTIMES)
-        )
+        folder = Path(fetch(allow_patterns=_NEEDED + _PAPERS))
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
-        raise Refused(f"The model {model} is not a folder here, and the hub did not give it: {cause}") from None
+        try:  # what another program has cached is enough, if the model loads from it
+            folder = Path(fetch(allow_patterns=_LOADED, local_files_only=True))
+        except Exception:
+            raise Refused(f"The model {model} is not a folder here, and the hub did not give it: {cause}") from None
     if not any(folder.rglob("*.safetensors")):
         raise Refused(f"The model {model} has no safetensors weights. Convert it, and pass the folder.")
     return folder

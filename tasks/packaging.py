@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import arno
 from arno import Context, Needs, Ref, step
 from arno.retrieval import index as search_index
 from arno.tasks import indexes, sections, tables
@@ -42,6 +43,22 @@ def verdict(evaluation: dict[str, Any]) -> str:
     return (
         f"Tuning {finding}: nDCG@10 {gain['mean']:+.3f} (95% interval {gain['low']:+.3f} to {gain['high']:+.3f}) on "
         f"{evaluation['queries']['test']} {'synthetic ' if evaluation['synthetic'] else ''}test queries."
+    )
+
+
+def summarize(label: str, corpus: Ref, evaluation: dict[str, Any]) -> None:
+    """For a flow: which model won, and by how much."""
+    aside = json.loads((corpus / "skipped.json").path().read_bytes()) if corpus.value["skipped"] else []
+    attention = [f"Set aside as {each['reason']}: {each['path']}. {each['detail']}" for each in aside]
+    if evaluation["synthetic"]:
+        attention.insert(0, "The source has no judged test queries, so the scores say little about real searches.")
+    scores, winner = evaluation["scores"], evaluation["winner"]
+    others = ", ".join(f"{name} {scores[name]['ndcg@10']:.4f}" for name in scores if name != winner)
+    won = "which did best on the validation queries" if len(scores) > 2 else "the only one"
+    arno.summarize(
+        f"Release {label} holds the {winner} model, {won}.\n"
+        f"Its nDCG@10 on the test queries is {scores[winner]['ndcg@10']:.4f}, against {others}.\n{verdict(evaluation)}",
+        attention,
     )
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from arno.catalog.client import Catalog
     from arno.engine.flow import flow
     from arno.engine.inputs import listing, recorded_source, release, source
-    from arno.engine.publishing import declassify, publish
+    from arno.engine.publishing import declassify, publish, summarize
     from arno.engine.step import step
     from arno.errors import ArnoError, Refused, StepFailed
     from arno.needs import Needs
@@ -39,6 +39,7 @@ _HOMES = {
     "search": "retrieval.search",
     "source": "engine.inputs",
     "step": "engine.step",
+    "summarize": "engine.publishing",
 }
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "search",
     "source",
     "step",
+    "summarize",
 ]
 
 

@@ -17,6 +17,10 @@ class Refused(ArnoError):
     """The input cannot be accepted. Raised in a step, it is never retried, and the command exits with status 2."""
 
 
+class BadResult(Refused):
+    """A step returned what cannot be stored."""
+
+
 class Withdrawn(Refused):
     """A release was withdrawn."""
 

@@ -78,6 +78,13 @@ def is_alive(token: str) -> bool:
     return process_token(int(token.partition(":")[0])) == token
 
 
+def work_done(token: str) -> list[str]:
+    """Counters of a process that change whenever it runs: its page faults and its CPU time."""
+    with suppress(OSError):
+        return Path(f"/proc/{token.partition(':')[0]}/stat").read_text().rpartition(")")[2].split()[7:15]
+    return []
+
+
 def await_any(tokens: Iterable[str], seconds: float, readable: int) -> bool:
     """Pause until one of these processes ends, a descriptor can be read, or `seconds` pass. True if one has ended."""
     with ExitStack() as stack:

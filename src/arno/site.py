@@ -5,6 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -236,10 +237,7 @@ class Site(Settings):
         try:
             site = cls.model_validate(_fill(data, {"{user}": getpass.getuser(), "{project}": project}))
         except ValidationError as error:
-            keys = [
-                key for model in (cls, Target, Environment, Inference, Policy, S3, Cache) for key in model.model_fields
-            ]
-            raise Refused(f"In {' with '.join(map(str, files))}: {explain(error, keys)}") from None
+            raise Refused(f"In {' with '.join(map(str, files))}: {explain(error, _advice_on_key)}") from None
         site._file = os.path.abspath(files[0]) if path else None
         return site
 
@@ -250,6 +248,27 @@ class Site(Settings):
 
 
 _in_use: list[Site] = []
+TABLES: dict[str, type[Settings]] = {
+    "": Site,
+    "s3": S3,
+    "cache": Cache,
+    "policy": Policy,
+    "inference.NAME": Inference,
+    "targets.NAME": Target,
+    "targets.NAME.cache": Cache,
+    "targets.NAME.envs.NAME": Environment,
+}
+
+
+def _advice_on_key(path: tuple[Any, ...]) -> str:
+    """From the keys of its own table, unless it is spelt right and has only strayed from another."""
+    *parents, key = path
+    table = ".".join("NAME" if position % 2 else name for position, name in enumerate(parents))
+    own = TABLES[table].model_fields
+    homes = [f"in [{name}]" if name else "above the first table" for name, m in TABLES.items() if key in m.model_fields]
+    if homes and not get_close_matches(key, own, cutoff=0.8):
+        return f"It belongs {' or '.join(homes)}."
+    return choices(key, own)
 
 
 def read_toml(file: Path, what: str) -> dict[str, Any]:

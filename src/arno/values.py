@@ -1,7 +1,7 @@
 """The base of Arno's frozen values, and the small types that they share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, cast, get_args
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, TypeAdapter, ValidationError
@@ -11,6 +11,7 @@ from arno.errors import Refused, choices
 Level = Literal["public", "internal", "restricted"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 Arch = Literal["arm64", "amd64"]
+NAME_RULE = "up to 100 letters, digits, '.', '_' and '-', with no spaces or accents, starting with a letter or digit"
 
 
 class Value(BaseModel):
@@ -61,23 +62,28 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
+def is_name(text: str) -> bool:
+    """Whether it is safe as one folder on every protocol of the namespace."""
+    return isinstance(text, str) and bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text))
+
+
 def as_name(text: str, what: str) -> str:
-    """A name that is safe as one folder on every protocol of the namespace."""
-    if not isinstance(text, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
-        raise Refused(
-            f"{text!r} cannot name a {what}: use up to 100 letters, digits, '.', '_' and '-', "
-            "starting with a letter or digit."
-        )
+    if not is_name(text):
+        raise Refused(f"{text!r} cannot name a {what}: use {NAME_RULE}.")
     return text
 
 
-def explain(error: ValidationError, valid: Iterable[str] = ()) -> str:
-    """Name each wrong key and its fault, without echoing values, which may be secrets."""
+def explain(error: ValidationError, valid: Iterable[str] | Callable[[tuple[Any, ...]], str] = ()) -> str:
+    """Name each wrong key and its fault, without echoing values, which may be secrets.
+
+    `valid` is the known keys, or gives the advice for the path of an unknown one.
+    """
     faults = []
     for fault in error.errors():
         key = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
-            faults.append(f"{key} is not a known key. {choices(str(fault['loc'][-1]), valid)}")
+            advice = valid(fault["loc"]) if callable(valid) else choices(str(fault["loc"][-1]), valid)
+            faults.append(f"{key} is not a known key. {advice}")
         else:
             message = fault["msg"].removeprefix("Value error, ")
             faults.append(f"{key}: {message}" if key else message)

@@ -18,7 +18,6 @@ from arno.values import within
 DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 CLUTTER = (".*", "~$*", "thumbs.db", "desktop.ini", "lost+found/", "__macosx/")
 MAX_SHARED_ARTIFACTS = 64
-_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -125,15 +124,3 @@ def _refuse_another_model(name: str) -> None:
         ) from None
     except Refused:
         pass  # it is a new collection
-
-
-def result(label: str, built: Ref, embedded: int, new: bool) -> dict[str, Any]:
-    value = built.value
-    untouched = {"added": 0, "changed": 0, "removed": 0, "unchanged": value["documents"]}
-    aside = inventory.read(built / "collection/files.parquet", set_aside=True) if value["skipped"] else []
-    return {
-        "release": label,
-        "documents": (value["changes"] if new else untouched) | {"skipped": value["skipped"]},
-        "embedded": embedded,
-        "skipped": [{"path": e.path, "reason": e.reason, "detail": e.detail} for e in aside[:_LISTED]],
-    }

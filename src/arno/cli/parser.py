@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from arno.errors import Refused
 from arno.version import __version__
 
-RUN = "a run's id, a unique prefix of one, or last"
+RUN = "a run's id, a unique prefix of one, its name in Prefect, or last"
 
 
 class Parser(argparse.ArgumentParser):
@@ -136,6 +136,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("file", nargs="?", metavar="FILE", help="the collections to keep indexed")
     sub.add_argument("--flow", action="append", default=[], metavar="FILE.py:FLOW", help="serve this flow too")
     sub.add_argument("--limit", type=int, default=4, help="how many runs at once (4)")
+    sub.add_argument("--reports", metavar="[HOST:]PORT", help="where to serve the reports (a free port on loopback)")
+    sub.add_argument("--reports-url", metavar="URL", help="the address that readers reach them at, behind a proxy")
     sub = command("ui", "ui:ui", "give the address and password of the Prefect UI")
     sub.add_argument("--open", action="store_true", help="open it in a browser")
     site = group("site", "write or check a site file")

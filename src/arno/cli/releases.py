@@ -1,11 +1,13 @@
 """`arno releases`."""
 
 import argparse
+from collections.abc import Iterator
 from typing import Any
 
 from arno import resolver
 from arno.cli import output
 from arno.encoding import decode
+from arno.errors import some
 from arno.namespace import artifacts
 from arno.namespace import releases as stored
 from arno.namespace.access import Access
@@ -26,15 +28,24 @@ def release_view(release: Release) -> dict[str, Any]:
     }
 
 
+def _figures(scores: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
+    """Each number or text, after the keys that lead to it. Retrieval scores are known by their nDCG@10."""
+    if isinstance(scores, dict) and "ndcg@10" in scores and names:
+        yield from _figures(scores["ndcg@10"], names)
+    elif isinstance(scores, dict):
+        for name, value in scores.items():
+            yield from _figures(value, (*names, str(name)))
+    elif isinstance(scores, list):
+        for value in scores:
+            yield from _figures(value, names)
+    elif isinstance(scores, int | float | str):
+        yield " ".join([*names, f"{scores:.4g}" if isinstance(scores, float) else f"{scores!s:.30}"])
+
+
 def _headline(scores: Any) -> str:
-    if not isinstance(scores, dict):
-        return ""
-    firsts = {name: value.get("ndcg@10") if isinstance(value, dict) else value for name, value in scores.items()}
-    synthetic = any(isinstance(value, dict) and value.get("synthetic") for value in scores.values())
-    return (
-        ", ".join(f"{name} {value:.4g}" for name, value in firsts.items() if isinstance(value, int | float))
-        + " (synthetic)" * synthetic
-    )
+    systems = scores.values() if isinstance(scores, dict) else ()
+    synthetic = any(isinstance(each, dict) and each.get("synthetic") for each in systems)
+    return some(_figures(scores), 6) + " (synthetic)" * synthetic
 
 
 def releases(arguments: argparse.Namespace) -> None:

@@ -58,7 +58,7 @@ def rerun(arguments: argparse.Namespace) -> int:
     else:
         print(f"\nRun {view['id']} repeats {run.id}")
         rows = [
-            (steps[0]["name"], *(run_view.tally(steps, field) for field in ("state", "target", "verdict")))
+            (run_view.title(steps), *(run_view.tally(steps, field) for field in ("state", "target", "verdict")))
             for steps in run_view.grouped(view["steps"])
         ]
         output.table(("Step", "State", "Target", "Verdict"), rows)

@@ -12,10 +12,10 @@ from arno.catalog.index import attempts_of_run
 from arno.cli import output
 from arno.cli.results import print_result
 from arno.encoding import decode
-from arno.errors import Damaged
+from arno.errors import Damaged, some
 from arno.namespace.history import Attempt, Call, Run
 from arno.namespace.layout import AttemptFolder
-from arno.text import printable
+from arno.text import printable, titled
 from arno.values import counted, show_size
 
 MOST_ROWS = 20  # a step with more calls is shown as one row
@@ -29,7 +29,9 @@ def summary(archive: Archive, run: Run) -> dict[str, Any]:
 
 def view(archive: Archive, run: Run) -> dict[str, Any]:
     """As strict JSON. It is made from the catalog's rows as they are, since there may be tens of thousands."""
-    found = summary(archive, run) | {"result": decode(archive.result(run).value)}
+    result = archive.result(run)
+    found = summary(archive, run) | {"result": decode(result.value)}
+    found |= {"summary": result.summary, "attention": result.attention, "published": list(result.published.values())}
     with suppress(Damaged):
         start = archive.start(run.id)
         found |= {"parameters": {name: decode(value) for name, value in start.parameters.items()}, "git": start.git}
@@ -47,6 +49,7 @@ def _step(archive: Archive, call: dict[str, Any], attempts: list[dict[str, Any]]
     return {
         **{name: call[name] for name in _OF_CALL},
         "item": call.get("item"),
+        "label": call.get("label"),
         "state": "interrupted" if gone and call["state"] == "running" else call["state"],
         "output": made
         and {
@@ -70,18 +73,22 @@ def _attempt(archive: Archive, attempt: dict[str, Any]) -> dict[str, Any]:
 
 
 def print_run(run: dict[str, Any], brief: bool = False) -> None:
-    print(f"\nRun {run['id']} of {run['flow']}: {run['state']}  {output.took(run['started'], run['ended'])}".rstrip())
+    name, took = printable(titled(run["id"], run["name"])), output.took(run["started"], run["ended"])
+    print(f"\nRun {name} of {run['flow']}: {run['state']}  {took}".rstrip())
     if not brief:
         print(f"Started {output.when(run['started'])} by {run['user']}, in project {run['project']}")
         print(f"Parameters: {json.dumps(run.get('parameters', {}), ensure_ascii=False):.2000}\n")
     groups = grouped(run["steps"])
-    if groups:
-        output.table(("Step", "State", "Target", "Time", "Why there"), map(_row, groups))
+    if rows := list(map(_row, groups)):
+        columns = 5 if any(row[4] for row in rows) else 4
+        output.table(("Step", "State", "Target", "Time", "Why")[:columns], [row[:columns] for row in rows])
     for steps in [] if brief else groups:
         _print_attempts(steps[0]) if len(steps) == 1 else _print_failures(steps, run["id"])
-    if run["result"] is not None:
+    if run["result"] is not None or run["summary"]:
         print()
-        print_result(run["result"], run["flow"])
+        print_result(run, brief)
+    if run["published"] and not run["rerun_of"]:
+        print(f"For the report: arno show {run['published'][-1]} --html")
     if run["error"] and not brief:
         print(f"\n{printable(run['error'])}")
 
@@ -92,6 +99,10 @@ def grouped(steps: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
     for number, step in enumerate(steps):
         groups[step["name"] if counts[step["name"]] > MOST_ROWS else number].append(step)
     return list(groups.values())
+
+
+def title(steps: list[dict[str, Any]]) -> str:
+    return titled(steps[0]["name"], steps[0]["label"] if len(steps) == 1 else None)
 
 
 def tally(steps: list[dict[str, Any]], field: str) -> str:
@@ -106,7 +117,11 @@ def _row(steps: list[dict[str, Any]]) -> tuple[str, ...]:
     took = output.took(min(step["started"] for step in steps), None if None in ends else max(ends))
     decision = next((step["decision"] for step in steps if step["decision"]), {"considered": ()})
     why = next((each["reason"] for each in decision["considered"] if each["target"] == decision["target"]), "")
-    return steps[0]["name"], tally(steps, "state"), tally(steps, "target"), took, why
+    if all(step["state"] == "reused" and step["attempts"] for step in steps):
+        why = f"computed by run {some(dict.fromkeys(step['attempts'][-1]['run'] for step in steps), 3)}"
+    elif len(decision["considered"]) == 1:  # there was no choice to explain
+        why = ""
+    return title(steps), tally(steps, "state"), tally(steps, "target"), took, why
 
 
 def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
@@ -124,7 +139,7 @@ def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
 
 def _print_attempts(step: dict[str, Any]) -> None:
     item = "" if step["item"] is None else f", item {step['item']}"
-    print(printable(f"\n{step['name']}{item}: {step['output']['uri'] if step['output'] else 'no output'}"))
+    print(printable(f"\n{titled(step['name'], step['label'])}{item}: {step['output']['uri'] if step['output'] else 'no output'}"))
     for attempt in step["attempts"]:
         facts = [
             attempt["state"],

@@ -10,6 +10,7 @@ from arno.backends.local import fork_server
 from arno.cli import output, parameters, run_view
 from arno.cli.parser import Parser, add_overrides, pairs
 from arno.code import functions
+from arno.code.scripts import may_hold_flow
 from arno.engine.run import Launch, launch
 from arno.engine.tracebacks import own_traceback, users_code
 from arno.engine.workspace import Workspace
@@ -18,6 +19,20 @@ from arno.needs import Needs
 from arno.worker.preloading import modules_for
 
 BUILT_IN = ("research", "index", "sweep")
+_NO_FLOW = """\
+{file} has no arno.flow, so it was not run. To run it as a step, save this beside it as flow.py:
+
+    from arno import flow, step
+
+    @step(files=[{name!r}])
+    def script(ctx, options: str):
+        ctx.run(["python", {name!r}, *options.split()])  # what it writes in ctx.out is kept
+
+    @flow
+    def main(options: str = ""):
+        return script(options)
+
+Then: arno run flow.py --options="ITS OWN FLAGS\""""
 
 
 def find_flow(name: str) -> Any:
@@ -35,11 +50,19 @@ def find_flow(name: str) -> Any:
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
     sys.path[:0] = dict.fromkeys([str(root), str(file.parent), os.getcwd()])
-    with users_code(f"{text} cannot be imported"):
-        module = functions.import_file(".".join(parts), file)
+    if not may_hold_flow(file):
+        raise Refused(_NO_FLOW.format(file=text, name=file.name))
+    words, sys.argv = sys.argv, [text]  # Arno's arguments are not for a script's own parser
+    try:
+        with users_code(f"{text} cannot be imported"):
+            module = functions.import_file(".".join(parts), file)
+    finally:
+        sys.argv = words
     found = {key: value for key, value in vars(module).items() if type(value).__name__ == "ArnoFlow"}
     if not function and len(found) == 1:
         return found.popitem()[1]
+    if not function and found:
+        raise Refused(f"{text} has several flows. Name one, as in {text}:{min(found)}. {choices('', found)}")
     if function not in found:
         raise Refused(f"{text} has no arno.flow named {function!r}. {choices(function, found)}")
     return found[function]

@@ -5,6 +5,7 @@ import argparse
 from arno.catalog.archive import Archive
 from arno.cli import output
 from arno.cli.run_view import summary
+from arno.text import titled
 
 
 def runs(arguments: argparse.Namespace) -> None:
@@ -18,7 +19,7 @@ def runs(arguments: argparse.Namespace) -> None:
         rows = [
             (
                 r["id"],
-                r["flow"],
+                titled(r["flow"], r["name"]),
                 r["state"],
                 output.when(r["started"]),
                 output.took(r["started"], r["ended"]),

@@ -1,14 +1,23 @@
 """`arno serve`."""
 
 import argparse
+import re
+import socket
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from arno import flows
+from arno.catalog.archive import Archive
+from arno.catalog.report.serving import serving
 from arno.cli import output, running
-from arno.engine.prefect import deployments, schedules
+from arno.engine.prefect import deployments, schedules, server
 from arno.errors import Refused
 from arno.flows.rerun_flow import rerun
+
+_LOOPBACK = "127.0.0.1"
 
 
 def serve(arguments: argparse.Namespace) -> None:
@@ -17,9 +26,39 @@ def serve(arguments: argparse.Namespace) -> None:
     collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}
     built_in, own = [flows.research, flows.index, flows.sweep, rerun], list(map(running.find_flow, arguments.flow))
 
-    def announce(url: str, names: list[str]) -> None:
+    def announce(url: str, reports: str, names: list[str]) -> None:
         if arguments.json:
-            output.document({"url": url, "deployments": names})
+            output.document({"url": url, "reports": reports, "deployments": names})
         print(f"Serving {', '.join(names)}\nStart them at {url}, under Deployments", file=sys.stderr)
+        print(f"A run's page links to its reports, which are served at {reports}", file=sys.stderr)
 
-    deployments.serve(arguments.site, built_in, own, flows.index, collections, arguments.limit, announce)
+    reports = partial(_reports, arguments)
+    deployments.serve(arguments.site, built_in, own, flows.index, collections, arguments.limit, reports, announce)
+
+
+@contextmanager
+def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[str]:
+    name, _, port = (arguments.reports or "").rpartition(":")
+    name = name or _LOOPBACK
+    if arguments.reports and not (port.isdecimal() and int(port) < 2**16):
+        raise Refused(f"--reports takes PORT or HOST:PORT, not {arguments.reports!r}.")
+    if name not in (_LOOPBACK, "localhost") and not password:
+        raise Refused("Prefect has no password, so the reports are served only on loopback. Put a proxy before them.")
+    if arguments.reports_url and not re.fullmatch(r"https?://[\w.:/~%-]+", arguments.reports_url):
+        raise Refused("--reports-url takes an address with no password or query, as in https://reports.example.org")
+    storage = Archive(arguments.site).storage
+    # The same port as last time, if it is free, so that the links of earlier runs still open.
+    remembered = server.folder() / f"reports-{arguments.site.project}.port"
+    earlier = [int(remembered.read_text() or 0)] if remembered.exists() else []
+    with ExitStack() as stack:
+        for wanted in [int(port)] if port else [*earlier, 0]:
+            try:
+                bound = stack.enter_context(serving(storage, (name, wanted), password))
+                break
+            except OSError as error:
+                cause = error.strerror
+        else:
+            raise Refused(f"The reports cannot be served at {name}:{wanted}: {cause}.")
+        remembered.write_text(str(bound))
+        shown = socket.getfqdn() if name == "0.0.0.0" else name
+        yield (arguments.reports_url or f"http://{shown}:{bound}").rstrip("/")

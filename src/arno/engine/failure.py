@@ -1,9 +1,11 @@
 """The error that a failed call raises in its flow."""
 
+import re
 from contextlib import suppress
+from pathlib import Path
 
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, Damaged, Refused, StepFailed
+from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome
 from arno.namespace.layout import AttemptFolder
@@ -21,7 +23,8 @@ _CAUSES = {
 _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lost": "its job was lost"}
 
 
-def failure_of(workspace: Workspace, attempt: Attempt, sensitivity: Level) -> ArnoError:
+def failure_of(workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path) -> ArnoError:
+    """`code` is the folder that the step was written in."""
     folder, outcome = AttemptFolder(attempt.address), None
     with suppress(Damaged):
         outcome = Outcome.find(workspace.storage, folder.outcome)
@@ -38,18 +41,29 @@ def failure_of(workspace: Workspace, attempt: Attempt, sensitivity: Level) -> Ar
     else:
         cause = f"{shown.error_type}: {shown.message}" if attempt.state == "error" else str(shown.message)
     refused = attempt.state == "refused"
-    lines = [
-        f"{attempt.step} refused its input: {cause}"
-        if refused
-        else f"{attempt.step} failed on {attempt.target}: {cause}"
-    ]
-    if workspace.storage.stat(folder.log) or outcome:
+    if not refused:
+        lines = [f"{attempt.step} failed on {attempt.target}: {cause}"]
+    elif outcome and outcome.error_type == BadResult.__name__:
+        lines = [f"{attempt.step} ran, but its result cannot be kept: {cause}"]
+    else:
+        lines = [f"{attempt.step} refused its input: {cause}"]
+    log = workspace.storage.stat(folder.log)
+    if shown and log and (left := _left_behind(workspace.storage.read(folder.log, max(0, log.size - 4000)), code)):
+        lines.append(f"{left} lies beside the step, but was not sent with it. Declare it: @step(files=[{left!r}])")
+    if (log or outcome) and not (refused and shown):
         lines.append(f"Its log: {workspace.storage.uri(folder.log)}")
     error = (Refused if refused else StepFailed)("\n".join(lines))
     error.step = attempt.step
     if shown and shown.traceback and attempt.state in ("error", "memory", "gpu_memory"):
         error.add_note(shown.traceback.rstrip())
     return error
+
+
+def _left_behind(log: bytes, code: Path) -> str | None:
+    """A module that the step, or a program that it started, could not import although its author has it."""
+    missing = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", log.decode(errors="replace"))
+    paths = (name.replace(".", "/") + suffix for name in missing for suffix in (".py", ""))
+    return next((path for path in paths if (code / path).exists()), None)
 
 
 def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseException:

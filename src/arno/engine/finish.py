@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from arno.engine import cancel
-from arno.engine.board import Board, Group, Work
+from arno.engine.board import LARGE, Board, Group, Work
 from arno.engine.call import FINAL, State
 from arno.engine.failure import failure_of, safe_to_show
 from arno.engine.futures import listed
@@ -44,7 +44,7 @@ def _error_of(run: ActiveRun, work: Work) -> BaseException:
         is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
         return safe_to_show(error, work.name, work.sensitivity) if is_own else error
     with suppress(ArnoError, OSError):
-        return failure_of(run.workspace, work.attempt, work.sensitivity)
+        return failure_of(run.workspace, work.attempt, work.sensitivity, work.group.definition.home.path.parent)
     return StepFailed(f"{work.name} failed on {work.attempt.target} ({work.attempt.state}).")
 
 
@@ -60,18 +60,20 @@ def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
     group.ended[State.FAILED if error and state is not State.CANCELLED else state] += 1
     if error and state is not State.CANCELLED:
         group.failures[work.item] = error
+    if state is State.FAILED and work.entry and len(group.failures) <= LARGE:  # in case the flow goes on regardless
+        run.failures.append(str(error).partition("\n")[0])
     if group.task:
         return
     if not error:
-        took = f"done in {time.time() - work.row.started:.1f} s" if state is State.DONE else "reused"
-        work.task.say(f"{work.name}: {took}")
+        took = f"done in {time.time() - work.row.started:.1f} s"
+        work.task.say(f"{work.task.name}: {took if state is State.DONE else f'reused from run {work.task.computed_by}'}")
     work.task.end(error)
 
 
 def _summarise(run: ActiveRun, group: Group) -> None:
     """Of a large map: its progress, and at its end what became of its calls."""
     assert group.task
-    name, ended = group.step.name, sum(group.ended.values())
+    name, ended = group.task.name, sum(group.ended.values())
     counts = ", ".join(f"{group.ended[state]:,} {state.name.lower()}" for state in State if group.ended.get(state))
     progress = Progress(done=ended, total=group.size, message=f"calls ({counts})")
     group.task.progress(progress)
@@ -83,5 +85,6 @@ def _summarise(run: ActiveRun, group: Group) -> None:
     group.task.say(summary)
     if group.failures:
         group.task.failed(group.failures)
+        run.failures.append(summary)
     failure = StepFailed("\n".join([summary, *listed(group.failures)])) if group.failures else None
     group.task.end(run.cancellation if group.ended.get(State.CANCELLED) else failure)

@@ -13,6 +13,7 @@ from arno.namespace.sensitivity import of_place
 from arno.namespace.signing import Keyring
 from arno.ref import Ref, announce_read
 from arno.site import Site
+from arno.text import trimmed
 from arno.values import as_level, highest
 from arno.worker import job, tracking
 
@@ -21,7 +22,11 @@ def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, 
     """Pin a folder, a file or a URI by its contents, without copying it.
 
     It is `internal` unless `sensitivity` says otherwise, and never below what the site sets for its path.
-    `copy_of` names the origin of a download: the files are then copied into the namespace, once, under that name.
+    Only files whose size, times or ETag have changed are hashed again. A step whose source changes before it ends
+    fails, and commits nothing.
+
+    `copy_of` names the origin of a download, as `origin@revision`: the files are then copied into the namespace, once,
+    under that name.
     """
     return _pin(location, sensitivity, copy_of, None)
 
@@ -71,6 +76,7 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
         raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
     if not isinstance(location, str | os.PathLike):
         raise Refused(f"source() takes a folder, a file or a URI, not a {type(location).__name__}.")
+    location = trimmed(location) if isinstance(location, str) else location
     run, store = runs.find(), artifacts.current()
     site, access = run.workspace.site if run else Site.load(), store.storage.access
     given, where = os.fspath(location), _located(location, access)

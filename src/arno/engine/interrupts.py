@@ -25,6 +25,19 @@ class Interrupts:
 
 
 @contextmanager
+def ignoring_term() -> Iterator[None]:
+    """While a run is being stopped. Prefect sends TERM for a cancel that the run may have noticed by itself."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
 def counting() -> Iterator[Interrupts]:
     """It leaves alone a handler that the program has set."""
     handler = signal.getsignal(signal.SIGINT)

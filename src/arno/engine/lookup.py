@@ -62,6 +62,7 @@ class Lookup:
             item=work.item if work.group.is_map else None,
             project=self.workspace.site.project,
             name=work.name,
+            label=work.group.step.options.label,
             sensitivity=work.sensitivity,
             inputs=tuple(dict.fromkeys(each.whole() for each in work.inputs)),
             generation=earlier.generation if earlier else None,
@@ -124,7 +125,7 @@ class Lookup:
 
     def _reuse(self, work: Work, record: Record) -> None:
         work.amend_row(target=record.attempt.target, generation=record.attempt.generation)
-        work.task.placed(record.attempt.decision, reused=True)
+        work.task.reused(record.attempt)
         self.board.move(work, Found(record.output))
 
     def _claim(self, works: list[Work], generations: dict[str, list[Generation]]) -> None:

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from arno.engine.futures import StepFuture, StepFutures, listed
-from arno.namespace.history import Decision
+from arno.engine.summary import Summary
+from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Progress
 
 log = logging.getLogger("arno")
@@ -18,8 +19,10 @@ _MOST_NOTICES = 250
 class Task:
     """One call as people see it, or all the calls of a large map."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    computed_by: str | None = None  # the run whose result it has reused
+
+    def __init__(self, page: "Page", name: str) -> None:
+        self.name, self._warnings = name, page.warnings
         self._said: set[str] = set()
 
     def start(self, after: Iterable["Task"]) -> None:
@@ -38,6 +41,7 @@ class Task:
             self.say(text, level)
 
     def warn(self, text: str) -> None:
+        self._warnings[text] = None
         self.say_once(text, logging.WARNING)
 
     def progress(self, progress: Progress) -> None:
@@ -47,25 +51,30 @@ class Task:
         """The items of a large map."""
         self.say("\n".join([f"These calls of {self.name} failed:", *listed(failures)]), logging.WARNING)
 
-    def placed(self, decision: Decision, reused: bool = False) -> None:
-        if not reused:
-            self.say(f"{self.name} → {decision.target}: {decision.reason}")
+    def placed(self, decision: Decision) -> None:
+        self.say(f"{self.name} → {decision.target}" + (f": {decision.reason}" if decision.considered[1:] else ""))
+
+    def reused(self, attempt: Attempt) -> None:
+        """The one that computed the result."""
+        self.computed_by = attempt.run
 
 
 class Page:
     name: str | None = None  # of the flow, if it is not that of its function
     identity: dict[str, Any] = {}  # the fields of the run's entry that name this page
+    chosen_name: str | None = None  # of the run, if someone gave it one
     served = False  # whether someone whom Arno cannot name asked for the run
     most_calls: int | None = None  # how many the flow lets be under way at once
 
     def __init__(self) -> None:
-        self._warnings: set[str] = set()
+        self.warnings: dict[str, None] = {}  # in the order that they were given
+        self.summary: Summary | None = None  # once the run has ended
 
-    def open(self, run_id: str) -> None:
+    def open(self, run_id: str, project: str, name: str | None = None) -> None:
         pass
 
     def task(self, name: str) -> Task:
-        return Task(name)
+        return Task(self, name)
 
     def future(self, task: Task) -> StepFuture:
         return StepFuture()
@@ -76,10 +85,13 @@ class Page:
     def say(self, text: str, level: int = logging.INFO) -> None:
         log.log(level, "%s", text)
 
+    def trace(self, traceback: str) -> None:
+        """Of the error that ended the run. Whoever started it gets the error itself."""
+
     def warn(self, text: str) -> None:
         """Once."""
-        if text not in self._warnings:
-            self._warnings.add(text)
+        if text not in self.warnings:
+            self.warnings[text] = None
             self.say(text, logging.WARNING)
 
     def scored(self, label: str, scores: Any) -> None:
@@ -95,6 +107,3 @@ class Page:
     def is_stop(self, error: BaseException) -> bool:
         """Whether an exception is a request to stop the run."""
         return isinstance(error, KeyboardInterrupt)
-
-    def mark_cancelled(self) -> None:
-        pass

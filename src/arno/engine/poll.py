@@ -208,7 +208,7 @@ class Poller:
         if status.progress and work.sensitivity != "restricted" and not work.group.task:
             work.task.progress(status.progress)
             if self.run.options.progress:
-                self.run.options.progress(attempt.address, work.name, status.progress)
+                self.run.options.progress(attempt.address, work.task.name, status.progress)
         if (minutes := attempt.needs.minutes) and status.beat - status.started > 2 * 60 * minutes + 5:
             work.task.warn(
                 f"{work.name} has run for over twice the {minutes:g} minutes that it was expected to take. "
@@ -317,7 +317,7 @@ class Poller:
         if not last or last.log_size > followed.relayed:
             lines, followed.relayed = reports.new_lines(self.storage, followed.attempt, followed.relayed, outcome)
             for line in lines:
-                work.task.say(f"{work.name} │ {line}")
+                work.task.say(f"{work.task.name} │ {line}")
 
     def _note_libraries(self, job: Job, attempt: Attempt) -> None:
         if (job.target, attempt.env) not in self.environments:

@@ -1,7 +1,7 @@
-"""`publish` and `declassify`: the ways that data leaves a flow."""
+"""`publish`, `summarize` and `declassify`: the ways that data leaves a flow."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from arno.encoding import encode
@@ -17,12 +17,13 @@ from arno.values import as_name, highest
 def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int | None = None) -> str:
     """Make an immutable, numbered release, unless the newest has the same parts. Gives its label, as in `name@3`.
 
-    With `keep`, `arno gc` spares only that many earlier versions.
+    `parts` names Refs, and a source among them is copied. `scores` is JSON, which the report, the run's page and
+    `arno releases` show. With `keep`, `arno gc` spares only that many earlier versions.
     """
     from arno.engine import releasing
     from arno.engine.workspace import Workspace
 
-    as_name(name, "release")
+    name = as_name(name.strip() if isinstance(name, str) else name, "release")
     if keep is not None and keep < 0:
         raise Refused(f"keep is {keep}; give the number of earlier versions to keep.")
     run = runs.find()
@@ -61,9 +62,25 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
     label = releasing.append(workspace, draft).label
     if run:
         run.published[name] = label
+        run.reports[label] = draft.sensitivity == "restricted"
         if draft.sensitivity != "restricted":
             run.page.scored(label, scores)
     return label
+
+
+def summarize(text: str, attention: Iterable[str] = ()) -> None:
+    """Say what came of the run. Its page in Prefect and the terminal show this in place of the bare result.
+
+    `attention` lists what someone should look into. A later call adds to an earlier one. The summary is stored with the
+    result, and stays out of Prefect if that is restricted.
+    """
+    lines = [attention] if isinstance(attention, str) else list(attention)
+    if not all(isinstance(each, str) for each in (text, *lines)):
+        raise Refused("summarize takes a text, and a list of texts for what needs attention.")
+    if not (run := runs.find()):
+        raise Refused("summarize was called outside a flow. Call it within a function decorated with arno.flow.")
+    run.summary += text.splitlines()
+    run.attention += lines
 
 
 def declassify(ref: Ref, to: str, reason: str) -> Ref:

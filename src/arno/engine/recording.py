@@ -17,12 +17,13 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from arno.code import libraries
-from arno.encoding import encode, refs_in
-from arno.engine import cancel, futures, interrupts
+from arno.encoding import encode, encode_result, refs_in
+from arno.engine import cancel, futures, interrupts, summary
 from arno.engine.interrupts import Interrupts
 from arno.engine.page import Page
 from arno.engine.run import ActiveRun, Launch, current, entered, launch
 from arno.engine.scheduler import Scheduler
+from arno.engine.tracebacks import own_traceback
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, choices
 from arno.namespace import layout
@@ -44,7 +45,7 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             page.say(f"Run {run.id} of {run.entry.flow}, in project {run.entry.project}")
             try:
                 result = futures.resolve(body(*args, **kwargs))
-                value = encode(result, "The flow's return value")
+                value = encode_result(result, "The flow's return value")
             except Exception as error:
                 if not isinstance(error, TimeoutError):
                     scheduler.settle(quietly=True)  # what is under way may finish, and is kept
@@ -54,13 +55,16 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             scheduler.close()
             run.save_calls()
         except BaseException as error:
-            failure = _fail(run, scheduler, presses, error)
+            with interrupts.ignoring_term():
+                failure = _fail(run, scheduler, presses, error)
         else:
-            _close(run, "done", Result(value=value))
             for name in (run.options.on.keys() | run.options.needs.keys()) - run.step_names:
                 page.warn(
                     f"--on or --needs names {name}, and the run had no such step. {choices(name, run.step_names)}"
                 )
+            page.warnings |= dict.fromkeys(run.failures)
+            said = {"summary": summary.bounded(run.summary), "attention": summary.bounded(run.attention)}
+            _close(run, "done", Result(value=value, **said))
             return result
     raise failure  # outside the handler, so that a restricted error is not chained to it
 
@@ -91,6 +95,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             id=secrets.token_hex(6),
             project=workspace.site.project,
             flow=page.name or body.__name__,
+            name=options.name or page.chosen_name,
             user="unauthenticated" if options.served or page.served else workspace.user,
             started=time.time(),
             conversation=options.conversation or os.environ.get("ARNO_CONVERSATION") or None,
@@ -99,7 +104,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             withdrawals=options.withdrawals,
         )
     entry = entry.model_copy(update=page.identity)
-    page.open(entry.id)
+    page.open(entry.id, entry.project, entry.name)
     run = ActiveRun(workspace, entry, options, page)
     if not options.resumes:
         bound = inspect.signature(body).bind(*args, **kwargs)
@@ -201,19 +206,24 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
     with suppress(ArnoError, OSError):  # the first error is the one to report
         cancel.release_leases(run.workspace, run.id, presses.are_repeated)
     text = "".join(traceback.format_exception(error)) + getattr(error, "withheld", "")
-    summary = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
+    message = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
     # What a step or a cancel raises has been made safe to show already.
     if run.floor == "restricted" and not cancelled and not getattr(error, "step", None):
-        summary = f"{type(error).__name__} in a flow that has read restricted data. See: arno logs {run.id}"
-        error = (Refused if isinstance(error, Refused) else ArnoError)(summary)
+        message = f"{type(error).__name__} in a flow that has read restricted data. See: arno logs {run.id}"
+        error = (Refused if isinstance(error, Refused) else ArnoError)(message)
     with suppress(ArnoError, OSError):
         if cancelled:
             _close(run, "cancelled", Result())
         else:
-            _close(run, "failed", Result(error=None if getattr(error, "step", None) else text), summary[:2000])
-    if cancelled:
-        run.page.mark_cancelled()
+            _close(run, "failed", Result(error=None if getattr(error, "step", None) else text), message[:2000])
+    if not cancelled and (trace := _traceback_of(error)):
+        run.page.trace(trace)
     return error
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Arno's own errors have none, except that of a step's code, in a note."""
+    return "\n".join(getattr(error, "__notes__", [])) if isinstance(error, ArnoError) else own_traceback(error)
 
 
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
@@ -225,9 +235,10 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
     result = result.model_copy(
         update={"sources": tuple(run.sources), "published": run.published, "releases": run.releases}
     )
-    workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
     entry = run.entry.model_copy(
         update={"state": state, "ended": time.time(), "sensitivity": level, "error": error, "reads": dict(run.reads)}
     )
+    workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
     workspace.save_run(entry)
     workspace.index.save(entry)
+    run.page.summary = summary.of_run(entry, result, list(run.page.warnings), run.reports)

@@ -18,6 +18,7 @@ class Replay:
     first: str | None = None  # the step to start from; those called before it give their recorded outputs
     labels: dict[str, str] = field(default_factory=dict)  # what the run published
     releases: dict[str, str | None] = field(default_factory=dict)  # what it read
+    from_form: bool = False  # it was asked for in Prefect's UI
 
     def source(self, *names: str) -> Pinned | None:
         """The recorded pin of a source. One that was pinned several times gives each in turn."""
@@ -53,13 +54,14 @@ class Replay:
         users = [call.position for call in self.calls if ref.whole() in call.inputs]
         earlier = {call.name for call in self.calls if call.position <= max([position, *users])}
         after = next((call.name for call in self.calls if call.name not in earlier), None)
-        advice = f"\nTo start from the retained outputs: arno rerun {self.run} --from {after}" if after else ""
+        how = f"set the field from_step to {after}." if self.from_form else f"arno rerun {self.run} --from {after}"
+        advice = f"\nTo start from the retained outputs: {how}" if after else ""
         if ref.sensitivity == "restricted":
             raise Refused(
                 f"{len(changes)} file(s) of a source of {name} differ from the record. "
                 f"To list them: arno verify {self.run}{advice}"
             )
-        lines = [f"\n  {how}: {path}" for path, how in changes.items()]
+        lines = [f"\n  {change}: {path}" for path, change in changes.items()]
         lines[100:] = [f"\n  and {len(lines) - 100} more: arno verify {self.run}"] * (len(lines) > 100)
         raise Refused(
             f"The source {archive.artifacts.base(ref)} is not as run {self.run} read it:{''.join(lines)}{advice}"

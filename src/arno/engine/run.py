@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from arno import ref, resolver
 from arno.encoding import Json
-from arno.engine import step
+from arno.engine import step, summary
 from arno.engine.definitions import Definitions
 from arno.engine.page import Page
 from arno.engine.step import Caller
@@ -42,6 +42,7 @@ class Launch:
     conversation: str | None = None
     tool: str | None = None
     served: bool = False  # for someone in Prefect's UI
+    name: str | None = None  # that they chose for it
     withdrawals: tuple[str, ...] = ()  # those whose data the run takes out of a collection
     run_id: str | None = None
 
@@ -86,6 +87,10 @@ class ActiveRun:
         self.floor: Level = "public"  # the most sensitive data that the flow itself has read
         self.sources: list[Pinned] = []
         self.published: dict[str, str] = {}
+        self.reports: dict[str, bool] = {}  # the label of each release that it published, and whether it is restricted
+        self.summary: list[str] = []
+        self.attention: list[str] = []
+        self.failures: list[str] = []  # a line for each call that has failed
         self.releases: dict[str, str | None] = {}
         self.reads = dict(entry.reads)
         self.step_names: set[str] = set()
@@ -125,7 +130,7 @@ class ActiveRun:
 
     @property
     def cancellation(self) -> Cancelled:
-        return Cancelled(f"Run {self.id} was cancelled. Its checkpoints are kept: arno resume {self.id}")
+        return Cancelled(summary.cancelled(self.id))
 
     def check(self) -> None:
         if self.cancelled.is_set():

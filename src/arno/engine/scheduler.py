@@ -61,7 +61,7 @@ class Scheduler:
         run.check()
         mode: Mode = "fresh" if run.options.replay else "shared" if step.options.reuse else "own"
         limits = Limits(step.options.retries, run.workspace.site.policy.max_interruptions)
-        task = page.task(step.name) if len(calls) > LARGE else None
+        task = page.task(step.title) if len(calls) > LARGE else None
         group = Group(step, run.definitions.of(step), run.floor, mode, limits, len(calls), is_map, task)
         run.step_names.add(step.name)
         run.record_start()
@@ -69,7 +69,7 @@ class Scheduler:
             page.warn(warning)
         works = []
         for item, arguments in enumerate(calls):
-            own = task or page.task(step.name)
+            own = task or page.task(step.title)
             work = Work(group, item, next(self._positions), None, own, page.future(own))
             self._makers[id(work.future)] = own
             works.append((work, self._hold(work, wait_for, arguments)))

@@ -14,6 +14,7 @@ from arno.engine.futures import StepFuture, StepFutures, Whole
 from arno.errors import Refused, choices
 from arno.needs import Needs
 from arno.ref import Ref
+from arno.text import titled
 from arno.worker import job
 from arno.worker.step_process import takes_context
 
@@ -33,10 +34,11 @@ class Options:
     id: str | None = None
     timeout_minutes: float | None = None
     calls_per_job: int | None = None
+    label: str | None = None
 
 
 class Step:
-    """A function that runs on a target and gives a Ref."""
+    """What `@step` gives. Calling it within a flow runs the function on a target, waits, and gives a Ref."""
 
     def __init__(self, body: Callable[..., Any], options: Options) -> None:
         if not isinstance(inspect.unwrap(body), FunctionType) or inspect.iscoroutinefunction(body):
@@ -50,10 +52,13 @@ class Step:
             raise Refused(f"timeout_minutes of step {options.name} is {minutes!r}. Give a number above 0.")
         if calls is not None and (type(calls) is not int or calls < 1):
             raise Refused(f"calls_per_job of step {options.name} is {calls!r}. Give a whole number, 1 or more.")
+        if not isinstance(options.label, str | None):
+            raise Refused(f"The label of step {options.name} is {options.label!r}. Give a text.")
         functools.update_wrapper(self, body, updated=())
         files = [options.files] if isinstance(options.files, str | os.PathLike) else options.files
         self.files = tuple(os.fspath(file) for file in files)
         self.body, self.options, self.name = body, replace(options, files=self.files), options.name
+        self.title = titled(options.name, options.label)
         self.version = None if options.version is None else str(options.version)
         signature = inspect.signature(body)
         self.signature = signature.replace(parameters=list(signature.parameters.values())[takes_context(signature) :])
@@ -62,7 +67,10 @@ class Step:
         return f"<step {self.name}{self.signature}>"
 
     def with_options(self, **changes: Any) -> "Step":
-        """The same step with other arguments of `@step`, or with `on=TARGET`."""
+        """The same step with other options of `@step`.
+
+        `on="TARGET"` sends it to that target. `label="base model"` is shown beside its name, to tell its calls apart.
+        """
         known = [field.name for field in fields(Options)]
         if unknown := changes.keys() - known:
             raise Refused(f"A step has no option {(name := unknown.pop())}. {choices(name, known)}")
@@ -72,7 +80,11 @@ class Step:
         return self.submit(*args, wait_for=wait_for, **kwargs).result()
 
     def submit(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> StepFuture:
-        """Start the step and go on. The future may be passed to other steps, and `.result()` gives the Ref."""
+        """Start the step and go on. The future may be passed to other steps, and `.result()` gives the Ref.
+
+        Once it has ended, its `reused` says whether the result was a recorded one. A failure that the flow never looks
+        at fails the run.
+        """
         return self._caller().submit(self, [self.bind(args, kwargs)], wait_for, is_map=False)[0]
 
     def map(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> StepFutures:
@@ -164,7 +176,20 @@ def step(
     calls_per_job: int | None = None,
 ) -> Callable[[Callable[..., Any]], Step]: ...
 def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function a step. docs/steps.md describes the options."""
+    """Make a function a step: it runs in a process of its own, on some target, and its result is recorded.
+
+    - `needs`: a `Needs`, or a function of the step's arguments that gives one.
+    - `files`: scripts, configuration or binaries to hash and ship. They are files, folders or patterns, named from the
+      step's own folder.
+    - `env`: the name of an environment in the site file.
+    - `version`, `id`: key the step on this version, and not on its code and libraries.
+    - `reuse`: with False, it runs at every call.
+    - `retries`: how often to repeat it after an error in its own code, or after its timeout. The pauses double, from
+      1 s to 5 minutes.
+    - `name`: what it is shown as, and what `--on` and `--needs` call it.
+    - `timeout_minutes`: stop an attempt that runs longer than this, on any target. Time in a queue does not count.
+    - `calls_per_job`: how many calls of a map share one job, in place of Arno's own choice.
+    """
 
     def decorate(body: Callable[..., Any]) -> Step:
         plain = Step(body, Options(name=getattr(body, "__name__", "step")))

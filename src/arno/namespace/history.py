@@ -72,6 +72,8 @@ class Result(Document):
     type_name = "result"
     value: Json = None
     error: str | None = None
+    summary: tuple[str, ...] = ()  # in the flow's own words
+    attention: tuple[str, ...] = ()
     sources: tuple[Pinned, ...] = ()
     published: dict[str, str] = {}
     releases: dict[str, str | None] = {}  # the version that each name had when the flow read it
@@ -83,6 +85,7 @@ class Run(Document):
     id: str
     project: str
     flow: str
+    name: str | None = None  # if someone chose one in Prefect
     state: RunState = "running"
     user: str
     started: float
@@ -113,6 +116,7 @@ class Call(Document):
     item: int | None = None  # its number in a map
     project: str
     name: str
+    label: str | None = None  # tells it from other calls of the step
     state: CallState = "running"
     sensitivity: Level
     inputs: tuple[Ref, ...]

@@ -6,7 +6,7 @@ from typing import Any
 
 from arno import host
 from arno.code import libraries
-from arno.encoding import decode, encode, refs_in
+from arno.encoding import decode, encode_result, refs_in
 from arno.errors import Refused
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest, deliver
@@ -56,7 +56,8 @@ def _execute(job: Job) -> Report:
             f"of this step, and the flow, on Arno {spec.arno}, needs version {spec.version}. Install the same there."
         )
     ctx._out.mkdir(parents=True, exist_ok=True)
-    value = encode(_call(getattr(found, "body", found), ctx, decode(spec.arguments)), "The step's return value")
+    returned = _call(getattr(found, "body", found), ctx, decode(spec.arguments))
+    value = encode_result(returned, "The step's return value", ctx._out)
     if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):
         raise Refused("The step returned a Ref that is more sensitive than any of its inputs.")
     end_descendants()  # or one could still write to the artifact after it is hashed

@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from prefect import get_client
+from prefect import get_client, settings
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.events import AutomationCore, EventTrigger, Posture
 from prefect.events.actions import SendNotification
@@ -14,8 +14,9 @@ from prefect.exceptions import ObjectNotFound, TerminationSignal
 from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
+from prefect.variables import Variable
 
-from arno.engine.prefect import server
+from arno.engine.prefect import forms, server, summaries
 from arno.engine.prefect.schedules import Collection
 from arno.errors import Refused
 from arno.site import Site
@@ -25,6 +26,13 @@ _ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyL
 _MESSAGE = "{{ deployment.name }} ended {{ flow_run.state.name }}: {{ flow_run.state.message }}\n{{ flow_run|ui_url }}"
 
 
+class _Runner(Runner):
+    async def _cancel_run(self, flow_run: Any, state_msg: str | None = None) -> None:
+        """The runner has the last word on a run that is cancelled from its page."""
+        kept = "The run was cancelled. Its checkpoints are kept. To continue, start it again with the same parameters."
+        await super()._cancel_run(flow_run, state_msg or kept)
+
+
 def serve(
     site: Site,
     built_in: Sequence[Any],
@@ -32,15 +40,24 @@ def serve(
     index: Any,
     collections: Mapping[str, Collection],
     limit: int,
-    announce: Callable[[str, list[str]], None],
+    reports: Callable[[str | None], AbstractContextManager[str]],
+    announce: Callable[[str, str, list[str]], None],
 ) -> None:
-    """Until it is stopped. `index` is the collections' flow, and `announce` gets the UI's address and the names."""
+    """Until it is stopped. `index` is the collections' flow.
+
+    `reports` is given the UI's password, and serves them at the address that it gives. `announce` gets the addresses of
+    the UI and of the reports, and the deployments' names.
+    """
     installed = EntrypointType.MODULE_PATH
     wanted: list[tuple[Any, Any]]
     wanted = [(flow.to_deployment(site.project, entrypoint_type=installed), None) for flow in built_in]
-    wanted += [(flow.to_deployment(site.project), None) for flow in own]
+    wanted += [(_with_plain_boxes(flow.to_deployment(site.project)), None) for flow in own]
     os.environ.update(site.variables)  # Prefect starts each run as a new program, and passes it nothing else
-    with server.connected(site.policy.outage_minutes * 60):
+    with (
+        server.connected(site.policy.outage_minutes * 60),
+        reports(settings.PREFECT_API_AUTH_STRING.value()) as reports_url,
+        _linked(site.project, reports_url),
+    ):
         for name, collection in collections.items():
             deployment: Any = index.to_deployment(
                 f"{site.project} ({name})",  # no other project and name can spell the same
@@ -52,12 +69,30 @@ def serve(
                 entrypoint_type=installed,
             )
             wanted.append((deployment, collection.notify and _block(collection.notify)))
-        runner = Runner(name=f"arno-{site.project}", query_seconds=2, limit=limit)
+        runner = _Runner(name=f"arno-{site.project}", query_seconds=2, limit=limit)
         for deployment, block in wanted:
             _notify(str(runner.add_deployment(deployment)), deployment.full_name, block)
-        announce(server.ui_url(), [deployment.full_name for deployment, _ in wanted])
+        announce(server.ui_url(), reports_url, [deployment.full_name for deployment, _ in wanted])
         with suppress(KeyboardInterrupt, TerminationSignal):
             asyncio.run(runner.start())
+
+
+def _with_plain_boxes(deployment: Any) -> Any:
+    schema = deployment._parameter_openapi_schema
+    schema.properties = {name: forms.with_plain_box(field) for name, field in schema.properties.items()}
+    return deployment
+
+
+@contextmanager
+def _linked(project: str, reports_url: str) -> Iterator[None]:
+    """Let every run of the project that reports to this server link to its reports, wherever it was started."""
+    Variable.set(name := summaries.reports_variable(project), reports_url, overwrite=True)
+    try:
+        yield
+    finally:
+        with suppress(Exception), settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0}):
+            if Variable.get(name) == reports_url:
+                Variable.unset(name)
 
 
 def _block(slug: str) -> Any:

@@ -5,28 +5,34 @@ import inspect
 import json
 import logging
 import math
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from prefect import Flow, get_client, settings
 from prefect.context import FlowRunContext
 from prefect.exceptions import ObjectNotFound, ParameterTypeError, TerminationSignal
+from prefect.logging.handlers import APILogHandler
+from prefect.utilities.callables import get_call_parameters, parameters_to_args_kwargs
+from pydantic import ValidationError
 
 from arno import host
 from arno.code import functions
 from arno.encoding import too_deep
 from arno.engine import interrupts, recording
 from arno.engine.prefect import server
-from arno.engine.prefect.page import PrefectPage, restate_if_cancelled
-from arno.engine.run import launch
+from arno.engine.prefect.page import PrefectPage
+from arno.engine.run import current, launch
 from arno.errors import ArnoError, Refused, is_disk_full
 from arno.site import Site
-from arno.values import show_size
+from arno.values import explain, show_size
 
 MAX_PARAMETER_DEPTH = 100  # Prefect walks them with several frames for each level
 STOPS = (KeyboardInterrupt, TerminationSignal)
+current_page: ContextVar[PrefectPage] = ContextVar("page")
 
 
 class ArnoFlow(Flow[Any, Any]):
@@ -39,21 +45,24 @@ class ArnoFlow(Flow[Any, Any]):
             raise Refused("@flow takes a plain function. Use .submit and .map to run steps at the same time.")
         most_calls = getattr(options.get("task_runner"), "_max_workers", sys.maxsize)
 
-        @functools.wraps(body)
-        def recorded(*args: Any, **kwargs: Any) -> Any:
-            return recording.conduct(body, args, kwargs, PrefectPage(most_calls if most_calls < sys.maxsize else None))
+        # Prefect's own check would word the refusal itself. A name made from the parameters needs it to come first.
+        checks_late = options.get("validate_parameters", True) and not options.get("flow_run_name")
 
-        unstored: dict[str, Any] = options | {"persist_result": False}  # results may be restricted
-        flow = cls(recorded, **unstored)
+        def conduct(page: PrefectPage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            page.most_calls = most_calls if most_calls < sys.maxsize else None
+            return recording.conduct(body, args, kwargs, page)
+
+        own: dict[str, Any] = {"persist_result": False}  # results may be restricted
+        if checks_late:
+            own["validate_parameters"] = False
+        flow = cls(_on_a_page(body, conduct, checks_late), **options | own)
         flow.body, flow.options = body, options
-        flow.on_failure(restate_if_cancelled)
-        flow.on_crashed(restate_if_cancelled)
         return flow
 
     def with_options(self, **options: Any) -> "ArnoFlow":
         super().with_options(**options)  # which refuses what it does not know
         hooks = {
-            name: [hook for hook in getattr(self, f"{name}_hooks") if hook is not restate_if_cancelled]
+            name: list(getattr(self, f"{name}_hooks"))
             for name in ("on_completion", "on_failure", "on_cancellation", "on_crashed", "on_running")
         }
         given = {name: value for name, value in options.items() if value is not None}
@@ -91,8 +100,8 @@ class ArnoFlow(Flow[Any, Any]):
         self._require_small(parameters)
         try:
             inspect.signature(self.body).bind(**parameters)
-            checked = self.serialize_parameters(self.validate_parameters(parameters))
-        except (TypeError, ParameterTypeError) as error:
+            checked = self.serialize_parameters(_checked(self, parameters))
+        except TypeError as error:
             raise Refused(f"Flow {self.name} cannot take these parameters: {error}") from None
         with server.connected(0), get_client(sync_client=True) as client:
             try:
@@ -123,20 +132,57 @@ class ArnoFlow(Flow[Any, Any]):
         except ArnoError as error:
             raise error.with_traceback(None) from None  # the frames are Prefect's and Arno's, and say nothing
         except OSError as error:
-            if not is_disk_full(error):
-                raise
-            raise ArnoError(host.no_space(error)) from None
+            raise _plainly(error) from None
+        except TerminationSignal as stop:
+            if not options:  # a program that is told to end does so, now that its run is cancelled
+                APILogHandler.flush()
+                signal.raise_signal(stop.signal)
+            raise
 
 
 def unrecorded(body: Callable[..., Any]) -> Flow[Any, Any]:
-    """A Prefect flow that is no run of Arno's, but starts one."""
-    return Flow(body, persist_result=False)
+    """A Prefect flow that is no run of Arno's, but starts one. It finds its page in `current_page`."""
+    carry_out = _on_a_page(body, lambda page, args, kwargs: body(*args, **kwargs), checks=True)
+    return Flow(carry_out, persist_result=False, validate_parameters=False)
 
 
-def _without_traceback(record: logging.LogRecord) -> bool:
-    if record.exc_info and (isinstance(error := record.exc_info[1], ArnoError) or (error and is_disk_full(error))):
-        record.exc_info = None
-    return True
+def _on_a_page(body: Callable[..., Any], work: Callable[..., Any], checks: bool) -> Callable[..., Any]:
+    """The function that Prefect runs. It gives a state in place of raising, from which Prefect raises the error."""
+
+    @functools.wraps(body)
+    def carry_out(*args: Any, **kwargs: Any) -> Any:
+        is_subflow, page = bool(current.get()), PrefectPage()
+        token = current_page.set(page)
+        try:
+            if checks:
+                given = get_call_parameters(body, args, kwargs, apply_defaults=False)
+                args, kwargs = parameters_to_args_kwargs(body, _checked(page.context.flow, given))
+            result = work(page, args, kwargs)
+        except TimeoutError as error:  # which Prefect has a state of its own for
+            page.close(error, is_subflow)
+            raise
+        except (Exception, *STOPS) as error:
+            with interrupts.ignoring_term():
+                return page.close(_plainly(error), is_subflow)
+        finally:
+            current_page.reset(token)
+        page.close(None, is_subflow)
+        return result
+
+    return carry_out
 
 
-logging.getLogger("prefect.flow_runs").addFilter(_without_traceback)
+def _checked(flow: Flow[Any, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return flow.validate_parameters(parameters)
+    except ParameterTypeError as error:
+        faults = explain(error.__context__) if isinstance(error.__context__, ValidationError) else error
+        raise Refused(f"Flow {flow.name} cannot take its parameter {faults}.") from None
+
+
+def _plainly(error: BaseException) -> BaseException:
+    return ArnoError(host.no_space(error)) if isinstance(error, OSError) and is_disk_full(error) else error
+
+
+# It would repeat a refusal, with every parameter, on the terminal.
+logging.getLogger("prefect.flows").addFilter(lambda record: record.funcName != "validate_parameters")

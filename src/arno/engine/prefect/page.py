@@ -8,11 +8,11 @@ import logging
 import threading
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
-from prefect import get_client
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.objects import TaskRun, TaskRunResult
 from prefect.context import FlowRunContext, TagsContext
@@ -24,18 +24,18 @@ from prefect.utilities.engine import emit_task_run_state_change_event
 from arno import errors
 from arno.engine.futures import StepFuture, StepFutures
 from arno.engine.page import Page, Task
-from arno.engine.prefect import server
+from arno.engine.prefect import forms, server, summaries
 from arno.engine.prefect.futures import PrefectStepFuture, PrefectStepFutures
-from arno.namespace.history import Decision
+from arno.engine.summary import Summary
+from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Progress
 
 MAX_ROWS = 400
-_cancelled: set[Any] = set()
 
 
 class PrefectTask(Task):
     def __init__(self, page: "PrefectPage", name: str) -> None:
-        super().__init__(name)
+        super().__init__(page, name)
         self.page, self.id, self.tags = page, uuid4(), list(TagsContext.get().current_tags)
         context = FlowRunContext.get()  # which may be a subflow's
         self.flow_run: Any = context.flow_run if context else page.flow_run
@@ -44,7 +44,6 @@ class PrefectTask(Task):
         self.state: State[Any] | None = None  # as Prefect was last told
         self.percent: float | None = None
         self.bar: tuple[Any, float] | None = None  # its artifact, and what that shows
-        self.was_reused = False
 
     def start(self, after: Iterable[Task]) -> None:
         if not self.started:
@@ -52,15 +51,16 @@ class PrefectTask(Task):
             self.page.open_tasks[self] = None
 
     def end(self, error: BaseException | None) -> None:
-        message = f"{type(error).__name__}: {error}"[:5000]
+        state: State[Any]
+        if not error:
+            is_reused = self.computed_by and self.percent is None  # a large map has progress, and many origins
+            state = Completed(message=f"Reused from run {self.computed_by}." if is_reused else None)
+        else:
+            state = (Cancelled if isinstance(error, errors.Cancelled) else Failed)(message=self.page.in_words(error))
         with self.page.lock:
-            self.report(
-                Completed()
-                if not error
-                else Cancelled()
-                if isinstance(error, errors.Cancelled)
-                else Failed(message=message)
-            )
+            if not error and self.percent is not None:
+                self.percent = 100.0
+            self.report(state)
             if not self.bar:
                 self.page.open_tasks.pop(self, None)
 
@@ -99,14 +99,13 @@ class PrefectTask(Task):
         if progress.total:
             self.percent = min(100.0, 100 * progress.done / progress.total)
 
-    def placed(self, decision: Decision, reused: bool = False) -> None:
-        if reused:
-            if not self.was_reused:
-                self.page.add_placement(
-                    [{"Step": self.name, "Target": decision.target, "Why": "reused from an earlier run"}]
-                )
-            self.was_reused = True
-            return
+    def reused(self, attempt: Attempt) -> None:
+        if not self.computed_by:
+            row = {"Step": self.name, "Target": attempt.target, "Why": f"reused from run {attempt.run}"}
+            self.page.add_placement([row])
+        super().reused(attempt)
+
+    def placed(self, decision: Decision) -> None:
         super().placed(decision)
         chosen, *others = sorted(decision.considered, key=lambda verdict: verdict.target != decision.target)
         rows = [{"Step": self.name, "Target": chosen.target, "Why": chosen.reason}]
@@ -133,22 +132,49 @@ class PrefectTask(Task):
 class PrefectPage(Page):
     """Made within a flow run."""
 
-    def __init__(self, most_calls: int | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__()
         context: Any = FlowRunContext.get()
-        self.context, self.flow_run, self.most_calls = context, context.flow_run, most_calls
+        self.context, self.flow_run = context, context.flow_run
         self.contexts = {self.flow_run.id: context}
         self.name, self.run_id = context.flow.name, ""
+        self.project, self.title = "", self.flow_run.name
+        summaries.ended.discard(str(self.flow_run.id))  # a flow may have retries
         self.identity = {"prefect_id": str(self.flow_run.id), "prefect_server": server.name()}
         # Prefect's server has one password for everyone, so it cannot say who asked for a deployment's run.
         self.served = bool(self.flow_run.deployment_id)
+        was_typed = self.served and not self.flow_run.auto_scheduled and not forms.is_random_name(self.title)
+        self.chosen_name = self.title.strip() if was_typed or context.flow.flow_run_name else None
         self.open_tasks: dict[PrefectTask, None] = {}
         self.tables: dict[str, tuple[str, list[dict[str, Any]]]] = {}
         self.sent: dict[str, tuple[Any, int]] = {}  # each table's artifact, and how many rows it has
-        self.named, self.lock, self.sending = False, threading.Lock(), threading.Lock()
+        self.lock, self.sending = threading.Lock(), threading.Lock()
 
-    def open(self, run_id: str) -> None:
-        self.run_id = run_id
+    def open(self, run_id: str, project: str, name: str | None = None) -> None:
+        self.run_id, self.project = run_id, project
+        self.title = self.chosen_name or name or f"{self.name}-{run_id}"
+
+    def in_words(self, error: BaseException) -> str:
+        if isinstance(error, errors.Refused):
+            return forms.naming_fields(str(error)[:5000], self.context.flow.fn)
+        return (str(error) if isinstance(error, errors.ArnoError) else f"{type(error).__name__}: {error}")[:5000]
+
+    def close(self, error: BaseException | None, is_subflow: bool = False) -> State[Any] | None:
+        """Show the summary. If there is an error, gives the state to end in: Prefect's own would bury the message."""
+        is_cancel = bool(error and self.is_stop(error)) or isinstance(error, errors.Cancelled)
+        message = "" if not error else "The run was cancelled." if is_cancel else self.in_words(error)
+        summary = self.summary or Summary(message)
+        if is_cancel:
+            message = summary.headline
+        elif isinstance(error, errors.Refused):
+            summary = replace(summary, headline=message)
+        attention = tuple(forms.naming_fields(line, self.context.flow.fn) for line in summary.attention)
+        level = logging.ERROR if error and not is_cancel else logging.WARNING if error or attention else logging.INFO
+        self.send()
+        if not is_subflow:
+            summaries.show(self.context, replace(summary, attention=attention), level, self.project)
+        summaries.ended.add(str(self.flow_run.id))
+        return (Cancelled if is_cancel else Failed)(message=message, data=error) if error else None
 
     def context_of(self, flow_run: Any) -> Any:
         """An event belongs to the flow run in whose context it is sent."""
@@ -171,6 +197,9 @@ class PrefectPage(Page):
     def say(self, text: str, level: int = logging.INFO) -> None:
         flow_run_logger(self.flow_run, self.context.flow).log(level, "%s", text)
 
+    def trace(self, traceback: str) -> None:
+        flow_run_logger(self.flow_run, self.context.flow).error("%s", traceback, extra={"is_shown_by_command": True})
+
     def add(self, key: str, description: str, rows: list[dict[str, Any]]) -> None:
         known = self.tables.setdefault(key, (description, []))[1]
         known += rows[: MAX_ROWS - len(known)]
@@ -189,9 +218,9 @@ class PrefectPage(Page):
     def send(self) -> None:
         client = self.context.client
         with self.sending, suppress(Exception):
-            if not self.named and not self.context.flow.flow_run_name:
-                client.update_flow_run(self.flow_run.id, name=f"{self.name}-{self.run_id}")
-            self.named = True
+            if self.title != self.flow_run.name:
+                client.update_flow_run(self.flow_run.id, name=self.title)
+                self.flow_run.name = self.title
             for task in list(self.open_tasks):  # one that ends within a moment is never shown as running
                 with self.lock:
                     if not task.state:
@@ -221,15 +250,3 @@ class PrefectPage(Page):
 
     def is_stop(self, error: BaseException) -> bool:
         return isinstance(error, KeyboardInterrupt | TerminationSignal)
-
-    def mark_cancelled(self) -> None:
-        """Now, which ends Prefect's own `Cancelling`, and again once the flow has raised."""
-        _cancelled.add(self.flow_run.id)
-        restate_if_cancelled(None, self.flow_run, None)
-
-
-def restate_if_cancelled(flow: Any, flow_run: Any, state: Any) -> None:
-    """A hook. Prefect ends a flow that raises as failed or crashed, even if a cancel is why."""
-    if flow_run.id in _cancelled:
-        with suppress(Exception), get_client(sync_client=True) as client:
-            client.set_flow_run_state(flow_run.id, Cancelled(), force=True)

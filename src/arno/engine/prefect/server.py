@@ -24,7 +24,8 @@ from arno.errors import ArnoError
 from arno.waiting import outlast, pauses
 
 log = logging.getLogger("arno")
-START_SECONDS = 300
+STALLED_SECONDS = 60  # for which a server that is starting may do no work at all
+_NOTICE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -109,14 +110,30 @@ def local() -> Server:
             log.info("Starting a local Prefect server, which stays for later commands")
             state_file.write_text(json.dumps(state := _start(state.get("port", 0), password.read_text())))
         server = Server(f"http://127.0.0.1:{state['port']}", password.read_text())
-        with httpx.Client(trust_env=False, verify=False, timeout=5) as client:  # plain HTTP
-            for _ in pauses(START_SECONDS, longest=0.2):
-                with suppress(httpx.TransportError):
-                    if client.get(f"{server.url}/api/health").is_success:
-                        return server
-                if not host.is_alive(state["process"] or "0:0"):
-                    break
-    raise ArnoError(f"The local Prefect server does not answer. Its log is {folder() / 'server.log'}")
+        await_answer(server.url, state["process"] or "0:0")
+        return server
+
+
+def await_answer(url: str, process: str) -> None:
+    """For as long as the process is at work. On a busy machine, its start may take many minutes."""
+    work, worked_at, notices = None, 0.0, 0
+    with httpx.Client(trust_env=False, verify=False, timeout=10) as client:  # plain HTTP
+        for waited in pauses(longest=0.2):
+            with suppress(httpx.TransportError):
+                if client.get(f"{url}/api/health").is_success:
+                    return
+            if not host.is_alive(process):
+                raise ArnoError(f"The local Prefect server ended as it started. Its log is {folder() / 'server.log'}")
+            if work != (work := host.work_done(process)):
+                worked_at = waited
+            elif waited - worked_at > STALLED_SECONDS:
+                raise ArnoError(
+                    f"The local Prefect server does not answer, and has done no work for {STALLED_SECONDS:g} s. "
+                    f"It is process {process.partition(':')[0]}, and its log is {folder() / 'server.log'}"
+                )
+            if waited > _NOTICE_SECONDS * 2**notices:
+                notices += 1
+                log.warning("The local Prefect server is still starting, after %.0f s. Is this machine busy?", waited)
 
 
 def _start(port: int, auth: str) -> dict[str, object]:
@@ -135,6 +152,9 @@ def _start(port: int, auth: str) -> dict[str, object]:
             # By default it writes each change of a task's state alone, which costs more than a short step does.
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
             "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
+            # By default 5 and 10 s, after which it would give up its own start on a busy machine.
+            "PREFECT_SERVER_DATABASE_CONNECTION_TIMEOUT": "120",
+            "PREFECT_SERVER_DATABASE_TIMEOUT": "120",
             "PREFECT_UI_API_URL": "/api",
             "PREFECT_UI_STATIC_DIRECTORY": str(folder() / "ui"),
             "DO_NOT_TRACK": "1",

@@ -1,21 +1,19 @@
 """What the terminal shows while a flow runs: Arno's notices, the flow's own logging, and progress."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import prefect
 from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
+from arno.engine.prefect.summaries import PREFECT
 from arno.namespace.jobs import Progress
 from arno.text import printable
 
-_PREFECT = os.path.dirname(prefect.__file__)
 _PLAIN_SECONDS = 15
 
 
@@ -25,8 +23,10 @@ class _Notices(logging.Handler):
         self.console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        # Prefect's account of each state, and of the error that the command is about to show, stays in its UI.
-        if not record.pathname.startswith(_PREFECT) or record.name.startswith(("prefect.runner", "prefect.events")):
+        if getattr(record, "is_shown_by_command", False):
+            return
+        # Prefect's account of each state stays in its UI.
+        if not record.pathname.startswith(PREFECT) or record.name.startswith(("prefect.runner", "prefect.events")):
             style = "yellow" if record.levelno >= logging.WARNING else ""
             self.console.print(Text(printable(record.getMessage()), style), soft_wrap=True)
 

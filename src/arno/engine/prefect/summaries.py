@@ -1,0 +1,70 @@
+"""A run's summary on its page: as the first and the last entry of its log, and as an artifact."""
+
+import hashlib
+import logging
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+import prefect
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.logging.handlers import APILogHandler
+from prefect.logging.loggers import flow_run_logger
+
+from arno.catalog.report.serving import path_of
+from arno.engine.summary import Summary
+
+PREFECT = os.path.dirname(prefect.__file__)
+ended: set[str] = set()  # the flow runs that have their last word
+
+
+def reports_variable(project: str) -> str:
+    """The Prefect variable in which `arno serve` says where it serves a project's reports."""
+    return f"arno-reports-{hashlib.sha256(project.encode()).hexdigest()[:16]}"
+
+
+def show(context: Any, summary: Summary, level: int, project: str) -> None:
+    flow_run, reports = context.flow_run, _reports(context.client, summary, project)
+    text = "\n".join([summary.text(), *(f"{words} {url}".rstrip() for words, url in reports)])
+    logger = flow_run_logger(flow_run, context.flow)
+    with suppress(Exception):
+        links = [f"[{_as_text(words.rstrip(':'))}]({url})" if url else _as_text(words) for words, url in reports]
+        paragraphs = [*map(_as_text, [summary.headline, *summary.lines]), *links]
+        attention = "\n".join(f"- {_as_text(line)}" for line in summary.attention)
+        data = "\n\n".join([*paragraphs, *["### Needs attention", attention] * bool(attention)])
+        fields: Any = {"type": "markdown", "description": "\n\n".join(paragraphs[:2]), "data": data}
+        context.client.create_artifact(ArtifactCreate(key="summary", flow_run_id=flow_run.id, **fields))
+    if level < logging.ERROR or reports:  # after a mere refusal, the log is short enough
+        # The page opens on its log, oldest entry first, and has no other place for text.
+        first = {"msg": text, "levelno": level, "created": flow_run.created.timestamp()}
+        APILogHandler().emit(logging.makeLogRecord({"name": logger.name, **(logger.extra or {}), **first}))
+    logger.log(level, "%s", text, extra={"is_shown_by_command": True})
+
+
+def _reports(client: Any, summary: Summary, project: str) -> list[tuple[str, str]]:
+    """Words for each release's report, with its address if it is served."""
+    base = None
+    with suppress(Exception):
+        base = client.read_variable_by_name(reports_variable(project)).value if summary.reports else None
+    found = []
+    for label, is_restricted in summary.reports.items():
+        if base and not is_restricted:
+            found.append((f"Open the report of {label}:", base + path_of(label)))
+        else:
+            why = "is restricted" if is_restricted else "opens from here while arno serve runs"
+            found.append((f"The report of {label} {why}. To save it: arno show {label} --html", ""))
+    return found
+
+
+def _as_text(text: str) -> str:
+    """In Markdown, whatever a file's name or a result holds."""
+    return re.sub(r"[\\`*_\[\]<>#|~&!$]|^[-+=]|(?<=:)/(?=/)|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
+
+
+def _is_wanted(record: logging.LogRecord) -> bool:
+    """Prefect's own account of an ending would come after the summary, and calls a cancel a crash."""
+    return not (record.pathname.startswith(PREFECT) and getattr(record, "flow_run_id", None) in ended)
+
+
+logging.getLogger("prefect.flow_runs").addFilter(_is_wanted)

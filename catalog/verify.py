@@ -213,7 +213,12 @@ class Verification:
                     self._note("artifact", ref.address, "unfinished", f"It was made from withdrawn data. {_REPEAT}")
 
     def _same(self, address: str, signed: Document) -> None:
-        if read_bytes(self.storage, address) != canonical(signed.model_dump(mode="json", exclude_unset=True)):
+        """It may lack fields that a later Arno, which signed it, has filled in with their defaults."""
+        stored = signed.load(self.storage, address)
+        is_as_written = read_bytes(self.storage, address) == canonical(
+            stored.model_dump(mode="json", exclude_unset=True)
+        )
+        if not is_as_written or canonical(stored.to_json()) != canonical(signed.to_json()):
             raise Damaged(f"{self.storage.uri(address)} is not what its record holds.")
 
     def _files(self, folder: Folder, manifest: Manifest) -> None:

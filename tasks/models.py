@@ -8,7 +8,8 @@ from arno import ArnoError, Context, Ref, Refused, recorded_source, source
 from arno.retrieval.models import require_stack
 
 _NEEDED = ["*.json", "*.txt", "*.model", "*.safetensors"]
-_LOADED = ["*config*.json", "*modules.json", "*tokenizer.json", "*.safetensors"]
+_LOADED = ["config.json", "*/config.json", "modules.json", "*.safetensors"]
+_TOKENIZERS = ["**/tokenizer.json", "**/vocab.*", "**/*.model"]
 _PAPERS = ["README.md", "LICENSE*"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 
@@ -52,6 +53,8 @@ def download(model: str) -> Path:
             folder = Path(fetch(allow_patterns=_LOADED, local_files_only=True))
         except Exception:
             raise Refused(f"The model {model} is not a folder here, and the hub did not give it: {cause}") from None
+        if not any(any(folder.glob(pattern)) for pattern in _TOKENIZERS):
+            raise Refused(f"The cached model {model} has no tokenizer, and the hub did not give it: {cause}") from None
     if not any(folder.rglob("*.safetensors")):
         raise Refused(f"The model {model} has no safetensors weights. Convert it, and pass the folder.")
     return folder

@@ -245,7 +245,9 @@ def test_a_worker_that_is_too_old_says_so(site_lab, monkeypatch):
     to_json = Spec.to_json
     monkeypatch.setattr(Spec, "to_json", lambda spec: to_json(spec) | {"format": 99})
     site_lab.code("@step\ndef one(): pass\n@flow\ndef main(): one()")
-    assert f"has format 99, and Arno {arno.__version__} reads" in site_lab.run("--on", "one=xe9640", expect=1).err
+    answer = site_lab.run("--on", "one=xe9640", expect=1)
+    assert f"has format 99, and Arno {arno.__version__} reads" in answer.err
+    assert answer.endings("one") == ["unfit"]
 
 
 def test_each_host_resolves_a_ref_its_own_way_and_odd_names_stay_text(site_lab, campus):

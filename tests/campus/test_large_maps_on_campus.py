@@ -88,7 +88,7 @@ def test_a_map_spills_over_when_the_desk_is_full_unless_it_is_restricted(site_la
         def main(level: str): one.map(range(4), source("flow.py", level)).result()
     """)
     targets = Counter(step["target"] for step in site_lab.run("--level", "internal").steps)
-    assert targets["gb10"] >= 1 <= targets["xe7745"]
+    assert targets["gb10"] >= 1 <= targets["xe7745"], targets
     assert {step["target"] for step in site_lab.run("--level", "restricted").steps} == {"gb10"}
 
 

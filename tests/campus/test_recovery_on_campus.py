@@ -8,6 +8,7 @@ import pytest
 from prefect.client.orchestration import get_client
 from prefect.states import Cancelling
 
+from arno.backends.protocol import JobId
 from infra.chaos import faults
 from infra.chaos.campaign import play
 from support.corpora import write_beir
@@ -144,7 +145,7 @@ def test_cancel_stops_the_job_and_keeps_its_checkpoint(site_lab, target, cancel)
     [attempt] = site_lab.live()
     cancel(site_lab, driver)
     assert "Traceback" not in driver.wait(expect=None).err
-    assert site_lab.workspace.backend(target).poll(attempt.job, attempt.handle).phase == "ended"
+    assert site_lab.workspace.backend(target).poll([JobId(attempt.job, attempt.handle)])[0].phase == "ended"
     shown = site_lab.arno("show", "last")
     assert (shown.json["state"], shown.states, shown.endings("count")) == ("cancelled", ["cancelled"], ["cancelled"])
     assert len(shown.step("count")["attempts"][0]["checkpoints"]) == 1
@@ -225,7 +226,7 @@ def undisturbed():
     return {}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
 def test_chaos(site_lab, campus, undisturbed, seed):
     project = os.environ["ARNO_PROJECT"]
     if not undisturbed:

@@ -242,7 +242,7 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
         ("values.py", '"html": 1', '"html": 2'),
         ("child.py", "web.read(file.read_bytes())", "web.read(file.read_bytes().replace(b'foso', b'gutu'))"),
     ):
-        (path := mended / "tasks/formats" / file).write_text(path.read_text().replace(old, new))
+        (path := mended / "documents" / file).write_text(path.read_text().replace(old, new))
     words = ["-m", "arno", "run", "index", "--source", "docs", "--name", "c", "--json"]
     answer = lab.spawn(sys.executable, *words, env=os.environ | {"PYTHONPATH": str(mended.parent)}).wait()
     assert counts(answer) == {"changed": 1, "unchanged": 1, "embedded": 1}

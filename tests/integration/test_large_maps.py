@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from prefect import get_client
 
-import arno
 from support.lab import holders, until
 
 SQUARES = """
@@ -170,7 +169,7 @@ def test_gc_and_withdrawal_take_single_calls_out_of_a_shared_job(lab):
     """)
     answer = lab.run()
     assert len(jobs_of(answer)) == 1
-    lab.text("withdraw", arno.source("notes/7.txt").address, "--yes")
+    lab.text("withdraw", "notes/7.txt", "--yes")
     assert holders(lab.home) == []
 
     def left():

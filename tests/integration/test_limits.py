@@ -33,10 +33,10 @@ FLOW = """
 @pytest.mark.parametrize(
     ("how", "within", "past", "message"),
     [
-        ("argument", 200, 300, "Argument value of echo is nested more than 200"),
-        ("value", 200, 300, "return value is nested more than 200"),
-        ("result", 200, 5000, "return value is nested more than 200"),
-        ("deep parameter", 100, 300, "parameter value is nested more than 100"),
+        ("argument", 200, 300, "Argument value of echo contains itself, or is nested too deeply: the limit is 200"),
+        ("value", 200, 300, "return value contains itself, or is nested too deeply: the limit is 200"),
+        ("result", 200, 5000, "return value contains itself, or is nested too deeply: the limit is 200"),
+        ("deep parameter", 100, 300, "parameter value contains itself, or is nested too deeply: the limit is 100"),
         ("large parameter", 500_000, 100_000_000, "which is Prefect's limit"),
         ("long parameter", 1000, 100_000, "which is Prefect's limit"),
     ],

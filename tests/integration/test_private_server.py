@@ -1,12 +1,16 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import pytest
 
-from arno import host
+from arno import ArnoError, host
+from arno.engine.prefect import server
 from support.lab import until
 
 
@@ -18,6 +22,41 @@ def answers_to_writes_that_meet(client):
         return [answer.status_code for answer in answers]
 
 
+SLOW_TO_START = """
+import http.server, socket, sys, time
+listener = socket.socket()
+listener.bind(("127.0.0.1", 0))
+print(listener.getsockname()[1], flush=True)
+end = time.monotonic() + float(sys.argv[2])
+while time.monotonic() < end:
+    if sys.argv[1] == "stalls": time.sleep(60)
+class Health(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+listener.listen()
+Health(*listener.accept(), None)
+print("answered")
+"""
+
+
+@pytest.mark.parametrize("how", ["works", "stalls"])
+def test_a_server_is_awaited_for_as_long_as_it_makes_progress(how, monkeypatch, home):
+    monkeypatch.setattr(server, "STALLED_SECONDS", 1)
+    with subprocess.Popen([sys.executable, "-c", SLOW_TO_START, how, "3"], stdout=subprocess.PIPE, text=True) as slow:
+        waiting = f"http://127.0.0.1:{int(slow.stdout.readline())}", host.process_token(slow.pid)
+        try:
+            if how == "works":
+                server.await_answer(*waiting)
+                assert slow.stdout.readline() == "answered\n"
+            else:
+                with pytest.raises(ArnoError, match="has done no work for 1 s"):
+                    server.await_answer(*waiting)
+        finally:
+            slow.kill()
+
+
+@pytest.mark.slow
 def test_a_private_server_starts_on_demand_stays_and_exits_when_idle(lab):
     lab.code("@step\ndef one(): return 1\n@flow\ndef main(): return one().value")
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}

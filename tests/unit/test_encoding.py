@@ -1,20 +1,27 @@
 import json
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Needs, Ref, Refused
-from arno.encoding import canonical, decode, encode, fingerprint, identity
+from arno.encoding import canonical, decode, encode, encode_result, fingerprint, identity
 from arno.namespace.manifests import Manifest
 from arno.ref import File
 
 keys = st.text(max_size=4) | st.sampled_from(["$ref", "$float", "$dict"])
 refs = st.builds(Ref, st.just("arno://p/internal/steps/k/1/1"), st.text("0123", min_size=1), st.text(max_size=3))
 leaves = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | refs
-values = st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=12)
+values = st.recursive(
+    leaves,
+    lambda inner: st.lists(inner) | st.dictionaries(keys, inner) | st.dictionaries(st.integers(), inner),
+    max_leaves=12,
+)
 
 
 def key(value):
@@ -39,7 +46,22 @@ def test_listing_order_and_location_do_not_change_a_digest():
 
 def test_types_and_structure_are_told_apart():
     ref = Ref("arno://p/internal/steps/k/1/1", "d")
-    alike = [[[1, 2], [3]], [[1], [2, 3]], 1, "1", 1.0, True, None, "null", [], {}, float("inf"), {"$float": "inf"}]
+    alike = [
+        [[1, 2], [3]],
+        [[1], [2, 3]],
+        1,
+        "1",
+        1.0,
+        True,
+        None,
+        "null",
+        [],
+        {},
+        {1: 1},
+        {"1": 1},
+        float("inf"),
+        {"$float": "inf"},
+    ]
     for first, second in combinations([*alike, ref, ref / "a", encode(ref, "it"), "d"], 2):
         assert key(first) != key(second), (first, second)
 
@@ -55,7 +77,7 @@ def test_the_digest_of_stored_artifacts_is_fixed():
     ("value", "message"),
     [
         (Path("x"), r"source\(path\)"),
-        ({1: 2}, "key of type int"),
+        ({1: 2, "a": 3}, "key of type int"),
         ({1}, "holds a set"),
         ("x" * 5_000_000, "limit is 4 MB"),
     ],
@@ -64,6 +86,36 @@ def test_the_digest_of_stored_artifacts_is_fixed():
 def test_what_is_not_json_is_refused(value, message):
     with pytest.raises(Refused, match=message):
         encode([value], "it")
+
+
+@dataclass
+class Fit:
+    slope: float
+    file: Path
+
+
+def test_a_result_with_one_clear_meaning_is_accepted(tmp_path):
+    result = {np.int64(2): Fit(0.5, tmp_path / "plots/a.png"), 1: tmp_path}
+    assert decode(encode_result(result, "it", tmp_path)) == {1: ".", 2: {"slope": 0.5, "file": "plots/a.png"}}
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (Path("/etc/hosts"), r"the Path /etc/hosts at \['a'\]\[0\]. Only files in ctx.out"),
+        (np.zeros(3), r"ndarray at \['a'\]\[0\].*ctx.out.*tolist"),
+        ({(1, 2): 3}, "key of type tuple"),
+    ],
+)
+def test_any_other_result_is_named_with_its_place_and_the_fix(value, message, tmp_path):
+    with pytest.raises(Refused, match=message):
+        encode_result({"a": [value]}, "it", tmp_path)
+
+
+@pytest.mark.parametrize("value", [np.zeros(3), pa.table({"a": [1]})])
+def test_an_array_or_a_table_as_an_argument_points_to_source(value):
+    with pytest.raises(Refused, match=r"Save it to a file, and pass source\(path\)"):
+        encode(value, "it")
 
 
 def test_a_ref_cannot_be_left():

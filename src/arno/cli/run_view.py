@@ -139,7 +139,11 @@ def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
 
 def _print_attempts(step: dict[str, Any]) -> None:
     item = "" if step["item"] is None else f", item {step['item']}"
-    print(printable(f"\n{titled(step['name'], step['label'])}{item}: {step['output']['uri'] if step['output'] else 'no output'}"))
+    print(
+        printable(
+            f"\n{titled(step['name'], step['label'])}{item}: {step['output']['uri'] if step['output'] else 'no output'}"
+        )
+    )
     for attempt in step["attempts"]:
         facts = [
             attempt["state"],

@@ -66,7 +66,9 @@ def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
         return
     if not error:
         took = f"done in {time.time() - work.row.started:.1f} s"
-        work.task.say(f"{work.task.name}: {took if state is State.DONE else f'reused from run {work.task.computed_by}'}")
+        work.task.say(
+            f"{work.task.name}: {took if state is State.DONE else f'reused from run {work.task.computed_by}'}"
+        )
     work.task.end(error)
 
 

@@ -63,8 +63,8 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
                     f"--on or --needs names {name}, and the run had no such step. {choices(name, run.step_names)}"
                 )
             page.warnings |= dict.fromkeys(run.failures)
-            said = {"summary": summary.bounded(run.summary), "attention": summary.bounded(run.attention)}
-            _close(run, "done", Result(value=value, **said))
+            said, attention = summary.bounded(run.summary), summary.bounded(run.attention)
+            _close(run, "done", Result(value=value, summary=said, attention=attention))
             return result
     raise failure  # outside the handler, so that a restricted error is not chained to it
 

@@ -11,7 +11,7 @@ from arno.engine.board import Delivered
 from arno.errors import Damaged
 from arno.namespace.documents import read_bytes
 from arno.namespace.history import Attempt
-from arno.namespace.jobs import DISK_FULL, Delivery, Outcome, Status
+from arno.namespace.jobs import DISK_FULL, TOO_OLD, Delivery, Outcome, Status
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.manifests import Manifest
 from arno.namespace.storage import Storage
@@ -55,7 +55,7 @@ def figures(status: Status | None, outcome: Outcome | None = None) -> dict[str, 
 
 
 def never_started(storage: Storage, attempt: Attempt, job: JobState) -> bool:
-    if job.ending == "unfit":
+    if job.ending == "unfit" or job.status == TOO_OLD:
         return True
     signs = (attempt.job_folder.installed, AttemptFolder(attempt.address).status)
     return job.status in _NEVER_STARTED and not any(map(storage.stat, signs))

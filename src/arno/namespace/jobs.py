@@ -27,6 +27,7 @@ Ending = Literal[
 # The worker's exit status, besides 0. Any other means that it left no outcome.
 REPORTED = 3
 REPEATED = 4
+TOO_OLD = 5  # for the format of its work
 DISK_FULL = 28
 
 

@@ -19,7 +19,18 @@ from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, is_disk_full
 from arno.namespace.access import Access
 from arno.namespace.documents import Incompatible, read_json
-from arno.namespace.jobs import DISK_FULL, REPEATED, REPORTED, Delivery, Ending, Installed, JobSpec, Outcome, Spec
+from arno.namespace.jobs import (
+    DISK_FULL,
+    REPEATED,
+    REPORTED,
+    TOO_OLD,
+    Delivery,
+    Ending,
+    Installed,
+    JobSpec,
+    Outcome,
+    Spec,
+)
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
 from arno.waiting import Away
@@ -41,7 +52,10 @@ def main(argv: list[str]) -> int:
     except (ArnoError, OSError) as error:
         if is_disk_full(error):
             return DISK_FULL
-        print(error if isinstance(error, Incompatible) else f"{type(error).__name__}: {error}", file=sys.stderr)
+        if isinstance(error, Incompatible):
+            print(error, file=sys.stderr)
+            return TOO_OLD
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return os.EX_TEMPFAIL if isinstance(error, Away) else 1
 
 

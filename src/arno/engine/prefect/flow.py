@@ -135,7 +135,7 @@ class ArnoFlow(Flow[Any, Any]):
             raise _plainly(error) from None
         except TerminationSignal as stop:
             if not options:  # a program that is told to end does so, now that its run is cancelled
-                APILogHandler.flush()
+                APILogHandler().flush()
                 signal.raise_signal(stop.signal)
             raise
 

@@ -17,8 +17,9 @@ _PROPOSED = re.compile(
 
 def is_random_name(name: str) -> bool:
     """Prefect does not say whether a run's name was typed. Its own are an adjective and an animal."""
-    known = {kind: set(entry.get("words", ())) for kind, entry in word_lists.items()}
-    animals = set().union(*(words for kind, words in known.items() if kind.startswith("animal")))
+    lists: dict[str, Any] = word_lists
+    known = {kind: entry.get("words", ()) for kind, entry in lists.items()}
+    animals = {word for kind, words in known.items() if kind.startswith("animal") for word in words}
     first, _, second = name.partition("-")
     return bool(_PROPOSED.fullmatch(name)) or (second in animals and any(first in words for words in known.values()))
 

@@ -1,0 +1,49 @@
+"""What a run's page in Prefect holds, through its API."""
+
+from prefect import get_client
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
+from prefect.logging.handlers import APILogWorker
+
+from support.lab import until
+
+
+class Page:
+    def __init__(self, flow_run_id):
+        self.id, self.only = flow_run_id, {"flow_run_id": {"any_": [flow_run_id]}}
+
+    @classmethod
+    def of_last_run(cls, lab):
+        return cls(lab.workspace.index.run("last").prefect_id)
+
+    def _read(self, what, *args, **kwargs):
+        with get_client(sync_client=True) as client:
+            return getattr(client, f"read_{what}")(*args, **kwargs)
+
+    @property
+    def run(self):
+        return self._read("flow_run", self.id)
+
+    @property
+    def artifacts(self):
+        return self._read("artifacts", artifact_filter=ArtifactFilter(**self.only))
+
+    def logs(self, ending):
+        """Once the last entry holds these words."""
+        APILogWorker.drain_all(timeout=20)
+
+        def entries():
+            return [log.message for log in self._read("logs", LogFilter(**self.only))]
+
+        until(lambda: any(ending in entry for entry in entries()), 60)
+        assert ending in (found := entries())[-1], found
+        return found
+
+    def tasks(self, count):
+        """The state of each step's task, once that many have ended."""
+
+        def ended():
+            tasks = self._read("task_runs", flow_run_filter=FlowRunFilter(id={"any_": [self.id]}))
+            return {t.name: t.state for t in tasks if t.state.is_final() and not t.name.startswith("place ")}
+
+        until(lambda: len(ended()) >= count, 60)
+        return ended()

@@ -3,25 +3,49 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find src flows tasks catalog -type d -not -name __pycache__ -not -name '*.egg-info')
 
-.PHONY: setup demo test test-campus test-long lint bench chaos testbed-install testbed-start testbed-stop
+PIP := $(BIN)/pip install -q
+# What pip and setuptools have to say is shown only if they fail.
+QUIETLY := 2>$(VENV)/pip.log || (cat $(VENV)/pip.log; false)
+# pip would compile on one core.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib || true
+
+.PHONY: setup demo docs reference test test-campus test-long lint bench chaos testbed-install testbed-start testbed-stop
 
 setup: $(VENV)/.linked
 
-$(VENV)/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q --upgrade pip
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
-	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib || true  # pip would use one core
-	touch $@
+$(VENV)/.made:
+	@echo "Making a Python environment in $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) --upgrade pip $(QUIETLY)
+	@touch $@
+
+$(VENV)/.for-demo: pyproject.toml constraints.txt | $(VENV)/.made
+	@echo "Installing Arno with PyTorch and the libraries for text. This takes a few minutes, once."
+	@$(PIP) --no-compile -c constraints.txt -e '.[ml]' $(QUIETLY)
+	@$(COMPILE)
+	@touch $@
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/.made
+	@echo "Installing Arno with all its extras and the tools for its tests"
+	@$(PIP) --no-compile -c constraints.txt -e '.[dev]' $(QUIETLY)
+	@$(COMPILE)
+	@touch $(VENV)/.for-demo $@
 
 # mypy and editors need the strict layout, which is a tree of links: it is made again when a file is added.
 $(VENV)/.linked: $(VENV)/.installed $(SOURCES)
-	$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict
-	$(BIN)/python -m compileall -q build
-	touch $@
+	@$(PIP) --no-deps --no-build-isolation -e . --config-settings editable_mode=strict $(QUIETLY)
+	@$(BIN)/python -m compileall -q build
+	@touch $@
 
-demo: setup
-	$(BIN)/arno demo
+demo: $(if $(wildcard $(VENV)/.linked),setup,$(VENV)/.for-demo)
+	@$(BIN)/arno demo
+
+reference: setup
+	$(BIN)/python -m infra.manual
+
+docs: reference
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory build/manual"
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not long and not slow' tests/unit tests/integration $(ARGS)

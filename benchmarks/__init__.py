@@ -1,1 +1,1 @@
-"""Arno against its peers and the plain libraries. See docs/benchmarks.md."""
+"""Arno against its peers and the plain libraries. See docs/reference/benchmarks.md."""

@@ -69,11 +69,13 @@ class Catalog:
         return summary(self._archive, self._run(run))
 
     def steps(self, run: str) -> "pa.Table":
+        """A row for each call of a run, with its state, target and digest."""
         calls = self._archive.index.calls(self._run(run).id)
         rows = (dict(call) | {"digest": call.output and call.output.digest} for call in calls)
         return _table("name state target digest sensitivity key generation started ended", rows)
 
     def checkpoints(self, run: str) -> "pa.Table":
+        """A row for each checkpoint of a run's steps, with its size and URI."""
         archive = self._archive
         calls = archive.index.calls(self._run(run).id)
         rows = (
@@ -85,6 +87,7 @@ class Catalog:
         return _table("step attempt kind number size created uri", rows)
 
     def releases(self) -> "pa.Table":
+        """A row for each version of each release."""
         rows = (dict(release) | {"parts": sorted(release.parts)} for release in self._archive.index.releases())
         return _table("name version run user created sensitivity withdrawn parts scores", rows)
 
@@ -111,6 +114,7 @@ class Catalog:
         return _table("id kind name digest uri sensitivity state inputs details", map(dict, graph.nodes))
 
     def diff(self, a: str, b: str) -> "pa.Table":
+        """A row for each difference between two runs or releases."""
         from arno.catalog import diff
 
         runs = self._read(a), self._read(b)

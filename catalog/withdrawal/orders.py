@@ -93,7 +93,9 @@ def lift(archive: Archive, what: str, reason: str) -> list[str]:
     concerned = [(each, each.barred & present) for each in standings if each.barred & present]
     concerned = concerned or [(each, each.barred) for each in subjects.named(archive, what).earlier]
     if doubtful := [each.order.id for each, _ in concerned if not each.finished and each.has_untrusted]:
-        raise Refused(f"Withdrawal {doubtful[0]} was ended by a key that you do not trust. See: docs/governance.md")
+        raise Refused(
+            f"Withdrawal {doubtful[0]} was ended by a key that you do not trust. See: docs/guides/governance.md"
+        )
     if unfinished := [each.order.id for each, _ in concerned if not each.finished]:
         raise Refused(f"Withdrawal {unfinished[0]} is unfinished. First: arno withdraw {unfinished[0]} --yes")
     pins = subjects.erased_by_format_1(archive, location)

@@ -1,4 +1,4 @@
-# The shared Prefect server, and the PostgreSQL that holds its database and Arno's catalog. See docs/install.md.
+# The shared Prefect server, and the PostgreSQL that holds its database and Arno's catalog. See docs/guides/install.md.
 name: arno
 
 services:
@@ -13,8 +13,8 @@ services:
       - --ssl_key_file=/etc/arno/tls/server.key
       - --max_connections=300
     environment:
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env, as docs/install.md shows}
-      PREFECT_DATABASE_PASSWORD: &database-password ${PREFECT_DATABASE_PASSWORD:?set it in .env, as docs/install.md shows}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env, as docs/guides/install.md shows}
+      PREFECT_DATABASE_PASSWORD: &database-password ${PREFECT_DATABASE_PASSWORD:?set it in .env, as docs/guides/install.md shows}
     ports:
       - ${CATALOG_ADDRESS:-127.0.0.1}:5432:5432
     shm_size: 256m
@@ -37,7 +37,7 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
     environment:
-      PREFECT_SERVER_API_AUTH_STRING: arno:${PREFECT_PASSWORD:?set it in .env, as docs/install.md shows}
+      PREFECT_SERVER_API_AUTH_STRING: arno:${PREFECT_PASSWORD:?set it in .env, as docs/guides/install.md shows}
       PREFECT_SERVER_DATABASE_DRIVER: postgresql+asyncpg
       PREFECT_SERVER_DATABASE_HOST: postgres
       PREFECT_SERVER_DATABASE_NAME: prefect

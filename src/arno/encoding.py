@@ -97,7 +97,7 @@ class _Encoder:
     def convert(self, value: Any, place: tuple[Any, ...]) -> Any:
         """A value that is not JSON."""
         if isinstance(value, PurePath):
-            raise self.refusal("a Path", place, "Arno cannot follow its contents: pass source(path).")
+            raise self.refusal("a Path", place, "Arno cannot follow its contents. Pass source(path).")
         if any(hasattr(type(value), name) for name in ("__array__", "__arrow_c_stream__", "__dataframe__")):
             fix = self.for_data
         elif is_dataclass(value):

@@ -34,6 +34,7 @@ class Needs(Settings):
             raise Refused(f"These needs cannot be read: {explain(error, Needs.model_fields)}") from None
 
     def but(self, **changes: Any) -> "Needs":
+        """The same needs with some fields changed."""
         return Needs(**{**dict(self), **changes})
 
 

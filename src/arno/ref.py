@@ -25,7 +25,7 @@ def announce_read(ref: "Ref") -> None:
 
 
 class File(NamedTuple):
-    """One file of a Ref, as it was recorded."""
+    """One file of a Ref, as it was recorded: its `path`, `size` and `sha256`."""
 
     path: str
     size: int
@@ -47,7 +47,10 @@ class Unknown(BaseException):
 
 @dataclass(frozen=True)
 class Ref:
-    """An artifact or a pinned source, or one path inside it. It holds no data, so it is safe to show."""
+    """An artifact or a pinned source, or one path inside it. It holds no data, so it is safe to show.
+
+    `ref / "sub/path"` is a part of it. `digest` is the hash of its files and its value.
+    """
 
     address: str
     digest: str
@@ -55,6 +58,7 @@ class Ref:
 
     @property
     def sensitivity(self) -> Level:
+        """`public`, `internal` or `restricted`."""
         return cast(Level, self.address.split("/")[3])
 
     @property
@@ -95,6 +99,7 @@ class Ref:
         return replace(self, subpath="/".join(PurePosixPath(self.subpath, inner).parts))
 
     def whole(self) -> "Ref":
+        """The artifact that this is a part of."""
         return replace(self, subpath="")
 
     def __repr__(self) -> str:

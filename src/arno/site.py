@@ -28,9 +28,11 @@ def without_secret(url: str) -> str:
 
 
 class S3(Settings):
-    endpoint: str | None = None
-    region: str = "us-east-1"
-    profile: str | None = None
+    endpoint: str | None = Field(default=None, description="the address of the S3 service")
+    region: str = Field(default="us-east-1", description="the region that requests are signed for")
+    profile: str | None = Field(
+        default=None, description="a profile of `~/.aws/credentials`, on every host that uses S3"
+    )
 
     @field_validator("endpoint")
     @classmethod
@@ -39,49 +41,61 @@ class S3(Settings):
 
 
 class Cache(Settings):
-    folder: str | None = None
-    limit: Size = 50 * 10**9
+    folder: str | None = Field(
+        default=None,
+        description="where a host keeps the artifacts that it has no mount for; by default under `ARNO_HOME`",
+    )
+    limit: Size = Field(default=50 * 10**9, description="the most that it keeps, which one input must fit in")
 
 
 class Environment(Settings):
-    python: str = "python3"
-    setup: tuple[str, ...] = ()
-    image: str | None = None
+    python: str = Field(default="python3", description="the interpreter, which must have Arno installed")
+    setup: tuple[str, ...] = Field(default=(), description="shell lines to run first, such as `module load cuda`")
+    image: str | None = Field(default=None, description="a container image to run in, on Slurm")
 
 
 class Target(Settings):
-    kind: Literal["process", "ray", "slurm"]
-    clearance: Level = "internal"
-    arch: Arch = "amd64"
-    nodes: int = Field(default=1, ge=1)
-    cpus: int = Field(ge=1)
-    memory: Size
-    gpus: int = Field(default=0, ge=0)
-    gpu_memory: Size = 0
-    unified_memory: bool = False
-    nominal_gpus: bool = False
-    interconnect: bool = False
-    premium: bool = False
-    max_users: int | None = Field(default=None, ge=1)
-    max_minutes: int | None = Field(default=None, ge=1)
-    nodes_per_switch: int | None = Field(default=None, ge=1)
+    kind: Literal["process", "ray", "slurm"] = Field(description="`process` for one machine, `ray` or `slurm`")
+    clearance: Level = Field(default="internal", description="the most sensitive data that it may compute on")
+    arch: Arch = Field(default="amd64", description="`amd64` or `arm64`")
+    nodes: int = Field(default=1, ge=1, description="how many nodes it has")
+    cpus: int = Field(ge=1, description="the cores of one node")
+    memory: Size = Field(description="the memory of one node")
+    gpus: int = Field(default=0, ge=0, description="the GPUs of one node")
+    gpu_memory: Size = Field(default=0, description="the memory of one GPU")
+    unified_memory: bool = Field(default=False, description="whether the GPU shares the node's memory, as on a GB10")
+    nominal_gpus: bool = Field(default=False, description="true only on a testbed, whose GPUs are not real")
+    interconnect: bool = Field(default=False, description="whether it has NVLink or a fast fabric")
+    premium: bool = Field(default=False, description="whether to keep generic work off it")
+    max_users: int | None = Field(default=None, ge=1, description="how many people it can serve at once")
+    max_minutes: int | None = Field(default=None, ge=1, description="its time limit")
+    nodes_per_switch: int | None = Field(default=None, ge=1, description="how many nodes share a leaf switch")
 
-    ssh: tuple[str, ...] = ()
-    workdir: str | None = None
-    mounts: dict[str, str] = {}
-    s3: bool = True
-    cache: Cache = Cache()
-    envs: dict[str, Environment] = {}
+    ssh: tuple[str, ...] = Field(
+        default=(), description="a host name, or a list of words for `ssh`; leave it out for this machine"
+    )
+    workdir: str | None = Field(
+        default=None, description="a folder for jobs' working files, which Slurm's nodes must share"
+    )
+    mounts: dict[str, str] = Field(default={}, description="where its hosts see each bucket or path as files")
+    s3: bool = Field(default=True, description="false if it reaches storage through its mounts alone")
+    cache: Cache = Field(default=Cache(), description="see `[targets.NAME.cache]`")
+    envs: dict[str, Environment] = Field(default={}, description="see `[targets.NAME.envs.NAME]`")
 
-    address: str | None = None
+    address: str | None = Field(default=None, description="the address of Ray's Jobs API")
 
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    reservation: str | None = None
-    gres: str = "gpu"
-    container: Literal["pyxis", "apptainer"] = "pyxis"
-    mpi: tuple[str, ...] = ("srun", "--ntasks={ranks}", "--cpus-per-task={threads}")
+    partition: str | None = Field(default=None, description="the Slurm partition")
+    account: str | None = Field(default=None, description="the Slurm account")
+    qos: str | None = Field(default=None, description="the Slurm QOS")
+    reservation: str | None = Field(default=None, description="the Slurm reservation")
+    gres: str = Field(default="gpu", description="the name of its GPUs in Slurm, as in `gpu:h100`; the count is added")
+    container: Literal["pyxis", "apptainer"] = Field(
+        default="pyxis", description="what runs images: `pyxis` or `apptainer`"
+    )
+    mpi: tuple[str, ...] = Field(
+        default=("srun", "--ntasks={ranks}", "--cpus-per-task={threads}"),
+        description="the command that starts an MPI program on Slurm",
+    )
 
     @field_validator("ssh", mode="before")
     @classmethod
@@ -116,11 +130,13 @@ class Target(Settings):
 class Inference(Settings):
     """A server with OpenAI's `/v1/embeddings`."""
 
-    url: str
-    model: str
-    clearance: Level = "internal"
-    key_variable: str | None = None
-    batch: int = Field(default=64, ge=1)
+    url: str = Field(description="its address, as in `https://embed.example.org/v1`")
+    model: str = Field(description="the name of the model that it serves")
+    clearance: Level = Field(default="internal", description="the most sensitive data that may be sent to it")
+    key_variable: str | None = Field(
+        default=None, description="the environment variable that holds its key, where the step runs"
+    )
+    batch: int = Field(default=64, ge=1, description="the passages in one request")
 
     @field_validator("url")
     @classmethod
@@ -131,30 +147,47 @@ class Inference(Settings):
 
 
 class Policy(Settings):
-    long_minutes: float = Field(default=30, gt=0)
-    checkpoint_minutes: float = Field(default=5, ge=0)
-    stop_seconds: float = Field(default=25, ge=0)
-    max_interruptions: int = Field(default=10, ge=0)
-    outage_minutes: float = Field(default=10, ge=0)
-    visibility_seconds: float = Field(default=90, ge=0)
+    long_minutes: float = Field(default=30, gt=0, description="work that is longer than this leaves the desk")
+    checkpoint_minutes: float = Field(default=5, ge=0, description="the time between periodic checkpoints")
+    stop_seconds: float = Field(
+        default=25, ge=0, description="the time to save a checkpoint after TERM; keep it below Slurm's `KillWait`"
+    )
+    max_interruptions: int = Field(
+        default=10, ge=0, description="how many in a row a step may suffer with no new checkpoint"
+    )
+    outage_minutes: float = Field(default=10, ge=0, description="how long to wait for storage, the catalog or Prefect")
+    visibility_seconds: float = Field(
+        default=90, ge=0, description="how long a mount may take to show what another host wrote"
+    )
 
 
 class Site(Settings):
     """Where data lives and where steps may run, for one user and one project."""
 
-    project: str
-    zones: dict[Level, str]
-    s3: S3 = S3()
-    mounts: dict[str, str] = {}
-    cache: Cache = Cache()
-    sensitivity: dict[str, Level] = {}
-    catalog: str
-    trusted_keys: str | None = None
-    untrusted_releases: Literal["warn", "refuse"] = "warn"
-    approvers: tuple[str, ...] = ()
-    policy: Policy = Policy()
-    inference: dict[str, Inference] = {}
-    targets: dict[str, Target] = Field(min_length=1)
+    project: str = Field(
+        description="the project, unless `--project` or `ARNO_PROJECT` names one; by default `default`"
+    )
+    zones: dict[Level, str] = Field(
+        description="a bucket or a folder for `public`, `internal` and, if wanted, `restricted`. "
+        "`/{project}` is added unless it is given. By default they are under `ARNO_HOME`"
+    )
+    s3: S3 = Field(default=S3(), description="see `[s3]`")
+    mounts: dict[str, str] = Field(
+        default={}, description="where the machine that runs the flow sees each bucket or path as files"
+    )
+    cache: Cache = Field(default=Cache(), description="see `[cache]`")
+    sensitivity: dict[str, Level] = Field(default={}, description="the least sensitivity of any source under each path")
+    catalog: str = Field(
+        description="a `postgresql://` or `sqlite:///` URL with no password; by default a file under `ARNO_HOME`"
+    )
+    trusted_keys: str | None = Field(default=None, description="a folder of `*.pub` keys whose results are reused")
+    untrusted_releases: Literal["warn", "refuse"] = Field(
+        default="warn", description="`warn` or `refuse`, for a reader who holds no trusted key"
+    )
+    approvers: tuple[str, ...] = Field(default=(), description="who may approve; each has `NAME.pub` in `trusted_keys`")
+    policy: Policy = Field(default=Policy(), description="see `[policy]`")
+    inference: dict[str, Inference] = Field(default={}, description="see `[inference.NAME]`")
+    targets: dict[str, Target] = Field(min_length=1, description="see `[targets.NAME]`; by default this machine alone")
     _file: str | None = None
 
     @field_validator("catalog")

@@ -8,15 +8,17 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
+import httpx
 from prefect import get_client
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
-from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
 
 import arno
 from support import browser
 from support.corpora import write_beir
 from support.counting import COUNTER
 from support.lab import until
+from support.pages import Page
 
 
 @contextmanager
@@ -43,7 +45,8 @@ def runs_of(found):
 
 @contextmanager
 def signed_in():
-    with browser.page(viewport={"width": 1400, "height": 1000}) as page:
+    credentials = dict(zip(("username", "password"), os.environ["PREFECT_API_AUTH_STRING"].split(":"), strict=True))
+    with browser.page(viewport={"width": 1400, "height": 1000}, http_credentials=credentials) as page:
         page.set_default_timeout(120_000)
         # With only loopback, Chromium says that it is offline, and the UI would wait.
         page.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
@@ -52,6 +55,12 @@ def signed_in():
         page.keyboard.press("Enter")
         page.wait_for_url("**/dashboard*")
         yield page
+
+
+def shot(page, name):
+    """For whoever wants to look at the pages."""
+    if folder := os.environ.get("ARNO_TEST_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 
 def press(page, button, route):
@@ -108,6 +117,15 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
         assert version(1) == {"a.txt"}
         storage.write(f"s3://data/{project}/b.txt", b"diri foso")
         assert version(2) == {"a.txt", "b.txt"}
+        storage.write(f"s3://data/{project}/c.pdf", b"not a PDF")
+        storage.remove(f"s3://data/{project}/a.txt")
+
+        def summaries():
+            made = client.read_artifacts(artifact_filter=ArtifactFilter(key={"any_": ["summary"]}), sort="CREATED_DESC")
+            return "\n".join(each.data for each in made)
+
+        for words in ("Set aside as damaged: c.pdf", "no longer has it: a.txt", " is up to date."):
+            until(lambda: words in summaries(), 200)  # noqa: B023
         until(lambda: notices)
         assert "nowhere does not exist" in notices[0]
     hook.shutdown()
@@ -123,17 +141,34 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
     assert "arno serve" in site_lab.run("--detach", expect=2).err
     base = os.environ["PREFECT_API_URL"].removesuffix("/api") + "/v2"
 
-    def submit(flow, **fields):
+    def submit(flow, title=None, **fields):
         page.goto(f"{base}/deployments/deployment/{deployment(flow).id}/run")
+        page.get_by_text("Run Name").wait_for()
+        if title:
+            page.locator("input[name=name]").fill(title)
         for name, value in fields.items():
             page.get_by_role("textbox", name=re.compile(rf"^{name}\b")).fill(value)
+        assert not page.get_by_role("tab", name="None").count()
+        shot(page, f"form-{flow}")
         press(page, "Submit", "create_flow_run")
         page.goto("about:blank")  # its animation would take a core
-        return f"{base}/runs/flow-run/{runs_of(deployment(flow))[0].id}"
+        return f"{base}/runs/flow-run/{newest(flow).id}"
+
+    def newest(flow):
+        return max(runs_of(deployment(flow)), key=lambda run: run.created)
 
     def ended(flow):
-        until(lambda: runs_of(deployment(flow))[0].state.is_final(), 300)
-        return runs_of(deployment(flow))[0].state_name
+        until(lambda: newest(flow).state.is_final(), 300)
+        return newest(flow).state_name
+
+    def summary(flow, words):
+        """As the page shows it when it opens."""
+        logs = Page(newest(flow).id).logs(words)
+        assert not any("Crash" in entry for entry in logs)
+        page.goto(f"{base}/runs/flow-run/{newest(flow).id}")
+        page.get_by_text(words).first.wait_for()
+        shot(page, flow)
+        return logs[-1]
 
     def table(address, key, known):
         page.goto(f"{address}?tab=Artifacts")
@@ -154,12 +189,28 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert ended("main") == "Cancelled"
         until(lambda: not campus.run("squeue", "-hn", job.job).strip())
         until(lambda: site_lab.workspace.index.run("last").state == "cancelled")
+        cancelled = site_lab.workspace.index.run("last").id
+        assert f"arno resume {cancelled}" in summary("main", "Its checkpoints are kept")
+        assert [state.name for state in Page(newest("main").id).tasks(1).values()] == ["Cancelled"]
+        assert site_lab.arno("show", f"main-{cancelled}").step("count")["attempts"][-1]["checkpoints"]
 
-        address = submit("research", source="data", name="papers", model=str(tiny_model))
+        submit("index", source="data", name="my papers")
+        assert ended("index") == "Failed"
+        assert summary("index", "with no spaces") == newest("index").state.message
+
+        address = submit("research", source=" data\n", name="papers\n", model=str(tiny_model), id_column=" ")
         assert ended("research") == "Completed"
         run = site_lab.workspace.index.run("last")
         assert (run.state, run.user) == ("done", "unauthenticated")
-        page.goto(address)
+        assert "Tuning " in summary("research", "Release papers@1 holds the")
+        with page.expect_popup() as opened:
+            page.get_by_role("link", name="/reports/papers/1").first.click()
+        opened.value.get_by_role("heading", name="papers@1").first.wait_for()
+        assert httpx.get(opened.value.url, trust_env=False).status_code == 401
+        opened.value.close()
+        assert {"embed (base model)", "embed (tuned model)"} <= Page(run.prefect_id).tasks(6).keys()
+        assert {each.data for each in Page(run.prefect_id).artifacts if each.type == "progress"} == {100}
+        assert "checkpoints are kept" in newest("main").state.message
         page.get_by_text(f"research-{run.id}").first.wait_for()
         page.get_by_text("Completed", exact=True).first.wait_for()
         rows = [[cell.strip() for cell in row] for row in table(address, "placement", "not xe7745")]
@@ -167,6 +218,9 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert all(row[2] for row in rows)
         assert {row[0].strip() for row in table(address, "scores", "bm25")} == {"System", "base", "tuned", "bm25"}
 
-        address = submit("rerun", run=site_lab.arno("run", "one.py").json["id"])
+        address = submit("rerun", "Second look", run=f"small-{site_lab.arno('run', 'one.py').json['id']} ")
         assert ended("rerun") == "Completed"
+        assert "one: identical" in summary("rerun", "The result holds.")
+        page.get_by_text("Second look").first.wait_for()
+        assert site_lab.arno("show", "Second look").json["rerun_of"]
         assert [cell.strip() for cell in table(address, "verdicts", "identical")[1][:2]] == ["one", "identical"]

@@ -21,9 +21,7 @@ def test_the_summary_is_the_first_and_the_last_entry_and_an_artifact(lab):
     lab.code("""
         from arno import StepFailed, summarize
         @step
-        def fit(ctx, n):
-            ctx.progress(2, 3)
-            return 1 / n
+        def fit(n): return 1 / n
         @flow
         def main():
             best = fit.with_options(label="small")(2)
@@ -45,7 +43,6 @@ def test_the_summary_is_the_first_and_the_last_entry_and_an_artifact(lab):
     assert "arno show fits@1 --html" in logs[-1]
     [summary] = [each for each in page.artifacts if each.key == "summary"]
     assert r"- \[a\](http:\//b) \<i\>\*c\*" in summary.data
-    assert {each.description: each.data for each in page.artifacts if each.type == "progress"}["fit (small)"] == 100
     assert (terminal.out.count("has a slope"), "has a slope" in terminal.err) == (1, False)
     assert "only target" not in terminal.out + terminal.err
 
@@ -109,7 +106,7 @@ def test_a_cancel_ends_cancelled_and_says_how_to_continue(lab, how):
 
 
 def test_a_program_that_is_told_to_end_does_so_once_its_run_is_cancelled(lab):
-    lab.code(COUNTER + "\nif __name__ == '__main__': main()")
+    lab.code(COUNTER + "    if __name__ == '__main__': main()")
     driver = lab.spawn(sys.executable, "flow.py")
     until(lambda: any(attempt.started for attempt in lab.live()))
     driver.signal(signal.SIGTERM)

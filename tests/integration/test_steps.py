@@ -309,8 +309,9 @@ def test_logs_and_progress_reach_prefect_while_the_step_runs(lab):
         until(lambda: "slow │ half way" in [log.message for log in client.read_logs(LogFilter(**run))], 60)
         bars = ArtifactFilter(**run, type={"any_": ["progress"]})
         until(lambda: [a.data for a in client.read_artifacts(artifact_filter=bars)] == [50], 60)
-    lab.write("gate", "")
-    assert driver.wait().states == ["done"]
+        lab.write("gate", "")
+        assert driver.wait().states == ["done"]
+        assert [a.data for a in client.read_artifacts(artifact_filter=bars)] == [100]
 
 
 def test_prefect_shows_each_step_its_placement_and_its_inputs(lab):

@@ -35,7 +35,8 @@ class Page:
             return [log.message for log in self._read("logs", LogFilter(**self.only))]
 
         until(lambda: any(ending in entry for entry in entries()), 60)
-        assert ending in (found := entries())[-1], found
+        found = entries()
+        assert ending in found[-1], found
         return found
 
     def tasks(self, count):

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from arno.cli.parser import add_overrides
 from arno.engine.parameters import declared
 from arno.errors import Refused, choices
 from arno.values import explain
@@ -42,6 +43,13 @@ def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None
         parser.add_argument(flags[0], help=text, required=required and len(flags) == 1, **options)
         for spelling in flags[1:]:
             parser.add_argument(spelling, help=argparse.SUPPRESS, **options)
+
+
+def add_launch_flags(parser: argparse.ArgumentParser, verb: str) -> None:
+    """Those that `arno run` and `arno plan` take for any flow."""
+    add_overrides(parser)
+    if verb == "run":
+        parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
 
 
 def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str, Any]:

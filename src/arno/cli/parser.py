@@ -7,6 +7,7 @@ from arno.errors import Refused
 from arno.version import __version__
 
 RUN = "a run's id, a unique prefix of one, its name in Prefect, or last"
+RELEASE = "a release, by default its newest version"
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,15 +26,21 @@ def _common(parser: argparse.ArgumentParser) -> None:
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--on", action="append", default=[], metavar="STEP=TARGET", help="send a step to a target")
     parser.add_argument(
-        "--needs", action="append", default=[], metavar="STEP.FIELD=VALUE", help="change what a step needs"
+        "--on", action="append", default=[], metavar="STEP=TARGET", help="send a step to a target; may be repeated"
+    )
+    parser.add_argument(
+        "--needs",
+        action="append",
+        default=[],
+        metavar="STEP.FIELD=VALUE",
+        help="change what a step needs; may be repeated",
     )
     parser.add_argument("--conversation", metavar="ID", help="record the conversation that asked for the run")
     parser.add_argument("--tool", metavar="NAME", help="record the tool that asked for the run")
 
 
-def parse(words: list[str]) -> argparse.Namespace:
+def build() -> Parser:
     top = Parser(prog="arno", description="Research pipelines across a desk, a Ray pool and Slurm, with lineage.")
     top.add_argument("--version", action="version", version=f"arno {__version__}")
     _common(top)
@@ -57,14 +64,15 @@ def parse(words: list[str]) -> argparse.Namespace:
     command("place", "place:place", "ask the placement policy", open_ended=True)
 
     sub = command("search", "search:search", "search a release")
-    sub.add_argument("name", metavar="NAME[@VERSION]")
-    sub.add_argument("query", metavar="QUERY")
+    sub.add_argument("name", metavar="NAME[@VERSION]", help=RELEASE)
+    sub.add_argument("query", metavar="QUERY", help="the words or the question to look for")
     sub.add_argument("-k", type=int, default=10, help="how many documents (10)")
     sub.add_argument("--where", action="append", default=[], metavar="FIELD=VALUE", help="keep matching documents")
     sub.add_argument("--mode", choices=("vector", "keyword", "hybrid"), help="hybrid for a collection, else vector")
-    command("releases", "releases:releases", "list releases").add_argument("name", nargs="?", metavar="NAME")
+    sub = command("releases", "releases:releases", "list releases")
+    sub.add_argument("name", nargs="?", metavar="NAME", help="only the versions of this name")
     sub = command("get", "get:get", "copy a release's parts to a folder")
-    sub.add_argument("name", metavar="NAME[@VERSION]")
+    sub.add_argument("name", metavar="NAME[@VERSION]", help=RELEASE)
     sub.add_argument("part", nargs="?", metavar="PART", help="only this part")
     sub.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION)")
 
@@ -74,7 +82,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("--html", nargs="?", const="", metavar="FILE", help="write its report as one page")
     sub = command("logs", "logs:logs", "print the logs of a run's steps")
     sub.add_argument("run", metavar="RUN", help=RUN)
-    sub.add_argument("step", nargs="?", metavar="STEP")
+    sub.add_argument("step", nargs="?", metavar="STEP", help="only this step")
     sub = command("resume", "resume:resume", "continue a run from its recorded code")
     sub.add_argument("run", metavar="RUN", help=RUN)
     add_overrides(sub)
@@ -86,8 +94,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("--down", action="store_true", help="show what was made from it")
     sub.add_argument("--svg", metavar="FILE", help="draw it")
     sub = command("diff", "diff:diff", "name what differs between two runs or releases")
-    sub.add_argument("a", metavar="A")
-    sub.add_argument("b", metavar="B")
+    sub.add_argument("a", metavar="A", help="the earlier run or release")
+    sub.add_argument("b", metavar="B", help="the later one")
     sub = command("rerun", "rerun:rerun", "run the recorded code on the recorded inputs, and compare")
     sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
     sub.add_argument("--from", dest="first", metavar="STEP", help="keep the recorded outputs of the steps before it")
@@ -100,13 +108,15 @@ def parse(words: list[str]) -> argparse.Namespace:
     )
     sub = command("export", "export:export", "write a run as OpenLineage events or an RO-Crate")
     sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
-    sub.add_argument("--format", choices=("openlineage", "rocrate"), default="openlineage")
-    sub.add_argument("--to", metavar="PATH")
+    sub.add_argument(
+        "--format", choices=("openlineage", "rocrate"), default="openlineage", help="what to write (openlineage)"
+    )
+    sub.add_argument("--to", metavar="PATH", help="the file or folder to write")
     sub = command("gc", "gc:gc", "show, and on request delete, the files that nothing needs")
     action = sub.add_mutually_exclusive_group()
     action.add_argument("--delete", action="store_true", help="mark them, and delete those marked long enough ago")
     action.add_argument("--pin", metavar="RUN", help="keep a run's files for good")
-    action.add_argument("--unpin", metavar="RUN")
+    action.add_argument("--unpin", metavar="RUN", help="undo that")
     sub.add_argument("--keep-days", type=float, default=30, help="how long a run counts as recent (30)")
     sub.add_argument("--grace-hours", type=float, default=24, help="between marking and deleting (24)")
     sub = command("withdraw", "withdraw:withdraw", "erase data and all that was made from it, and keep it out")
@@ -127,9 +137,9 @@ def parse(words: list[str]) -> argparse.Namespace:
         group("catalog", "look after the catalog"),
     )
     sub = command("approve", "approve:approve", "list the requests that wait for approval, or answer one")
-    sub.add_argument("id", nargs="?", metavar="ID")
+    sub.add_argument("id", nargs="?", metavar="ID", help="the request to approve; with none, list them")
     sub.add_argument("--reason", default="", help="recorded with the answer")
-    sub.add_argument("--refuse", action="store_true")
+    sub.add_argument("--refuse", action="store_true", help="refuse it instead")
     sub.add_argument("--show", action="store_true", help="show the request and its answer")
 
     sub = command("serve", "serve:serve", "run the built-in flows and scheduled collections as Prefect deployments")
@@ -142,10 +152,14 @@ def parse(words: list[str]) -> argparse.Namespace:
     sub.add_argument("--open", action="store_true", help="open it in a browser")
     site = group("site", "write or check a site file")
     sub = command("init", "site:site_init", "write a commented site file", site)
-    sub.add_argument("file", nargs="?", default="site.toml", metavar="FILE")
+    sub.add_argument("file", nargs="?", default="site.toml", metavar="FILE", help="where to write it (site.toml)")
     command("key", "site:site_key", "give the file of your public key, for the trusted_keys folder", site)
     command("check", "site_check:site_check", "try each zone, the catalog and each target", site)
+    return top
 
+
+def parse(words: list[str]) -> argparse.Namespace:
+    top = build()
     arguments, rest = top.parse_known_args(
         words, argparse.Namespace(json=False, site_file=None, project=None, command=None)
     )

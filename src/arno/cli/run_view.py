@@ -79,7 +79,7 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
         print(f"Started {output.when(run['started'])} by {run['user']}, in project {run['project']}")
         print(f"Parameters: {json.dumps(run.get('parameters', {}), ensure_ascii=False):.2000}\n")
     groups = grouped(run["steps"])
-    if rows := list(map(_row, groups)):
+    if rows := [_row(steps, brief) for steps in groups]:
         columns = 5 if any(row[4] for row in rows) else 4
         output.table(("Step", "State", "Target", "Time", "Why")[:columns], [row[:columns] for row in rows])
     for steps in [] if brief else groups:
@@ -112,14 +112,14 @@ def tally(steps: list[dict[str, Any]], field: str) -> str:
     return ", ".join(f"{count:,} {value}" for value, count in counts.most_common())
 
 
-def _row(steps: list[dict[str, Any]]) -> tuple[str, ...]:
+def _row(steps: list[dict[str, Any]], brief: bool) -> tuple[str, ...]:
     ends = [step["ended"] for step in steps]
     took = output.took(min(step["started"] for step in steps), None if None in ends else max(ends))
     decision = next((step["decision"] for step in steps if step["decision"]), {"considered": ()})
     why = next((each["reason"] for each in decision["considered"] if each["target"] == decision["target"]), "")
     if all(step["state"] == "reused" and step["attempts"] for step in steps):
         why = f"computed by run {some(dict.fromkeys(step['attempts'][-1]['run'] for step in steps), 3)}"
-    elif len(decision["considered"]) == 1:  # there was no choice to explain
+    elif brief and len(decision["considered"]) == 1:  # there was no choice to explain
         why = ""
     return title(steps), tally(steps, "state"), tally(steps, "target"), took, why
 

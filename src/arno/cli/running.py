@@ -96,9 +96,7 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
     flow = find_flow(words[0])
     parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
     parameters.add_flags(parser, flow.body)
-    add_overrides(parser)
-    if verb == "run":
-        parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
+    parameters.add_launch_flags(parser, verb)
     parsed = parser.parse_args(words[1:], arguments)
     return workspace, flow, parameters.values(parsed, flow.body), overrides(parsed, Launch(site=workspace.site))
 

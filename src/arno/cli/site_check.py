@@ -145,7 +145,7 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
             )
             # A worker that runs and can read the zone writes its libraries first.
             started = storage.stat(shared.installed)
-            mend = f"Set targets.{name}.envs.{env}.python to an interpreter with this Arno: see docs/site.md."
+            mend = f"Set targets.{name}.envs.{env}.python to a Python with this Arno: see docs/guides/site.md."
             zone = f"cannot use the {level} zone: check targets.{name}.mounts, and its S3 keys."
             if state.status not in (2, 126, 127):
                 mend = f"It {zone}" if started or state.status != 1 else f"{mend} If it has, it {zone}"

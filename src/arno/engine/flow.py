@@ -40,7 +40,11 @@ def flow(body: Callable[P, R], /) -> "Flow[P, R]": ...
 @overload
 def flow(**options: Any) -> Callable[[Callable[P, R]], "Flow[P, R]"]: ...
 def flow(body: Any = None, /, **options: Any) -> Any:
-    """Make a function a Prefect flow whose runs Arno records. The options are those of `prefect.flow`."""
+    """Make a function a Prefect flow whose runs Arno records. The options are those of `prefect.flow`.
+
+    What it returns, made of JSON and Refs, is the run's result. A flow that another calls is part of the caller's run.
+    `.detach(**parameters)` hands a run to the flow's deployment, and gives the address of its page.
+    """
     if body is None:
         return lambda body: flow(body, **options)
     if job.in_worker:

@@ -58,7 +58,7 @@ class Declassification(Document):
 def approvers(site: Site) -> dict[str, str]:
     """The name of each approver, by the id of their key."""
     if not site.approvers:
-        raise Refused("This takes an approval, and the site names no approvers. See docs/governance.md.")
+        raise Refused("This takes an approval, and the site names no approvers. See docs/guides/governance.md.")
     folder = Path(str(site.trusted_keys)).expanduser()
     return {public_key(folder / f"{name}.pub").keyid: name for name in site.approvers}
 

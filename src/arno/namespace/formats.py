@@ -1,4 +1,4 @@
-"""Every kind of stored document, with the newest version of its format. docs/formats.md says what each version holds.
+"""Every kind of stored document, with the newest version of its format. docs/reference/formats.md has each.
 
 A kind's name is part of what is signed, so it never changes, whatever its class comes to be called.
 """

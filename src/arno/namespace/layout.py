@@ -1,4 +1,4 @@
-"""Every name in the namespace. docs/formats.md draws the tree."""
+"""Every name in the namespace. docs/reference/formats.md draws the tree."""
 
 from dataclasses import dataclass
 

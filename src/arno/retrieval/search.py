@@ -20,7 +20,10 @@ _FUSION_DEPTH, _FUSION_OFFSET = 50, 60
 
 @dataclass(frozen=True)
 class Hit:
-    """A document, with its passage that matched best."""
+    """A document, with its passage that matched best.
+
+    It has `id`, `score`, `text`, `source`, `metadata`, `page` and `release`.
+    """
 
     id: str
     score: float

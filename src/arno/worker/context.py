@@ -26,7 +26,11 @@ StrPath = str | os.PathLike[str]
 
 
 class Context(StepState):
-    """A step's first argument, if it is named `ctx`."""
+    """A step's first argument, if it is named `ctx`.
+
+    `cpus`, `gpus` and `nodes` say what the step was given; nominal GPUs count as none. `scratch` is a folder that is
+    deleted afterwards.
+    """
 
     @classmethod
     def current(cls) -> "Context":
@@ -39,7 +43,7 @@ class Context(StepState):
 
     @property
     def out(self) -> Path:
-        """The folder that becomes the step's artifact."""
+        """The folder that becomes the step's artifact. Symbolic links in it are refused."""
         self._out_used = True
         self._out.mkdir(parents=True, exist_ok=True)
         if self._remote:
@@ -142,6 +146,9 @@ class Context(StepState):
         checkpoints: StrPath | None = None,
     ) -> None:
         """Run a program to its end, in the copy of the step's folder. No shell reads `argv`.
+
+        A Ref in `argv` becomes its path. A `launcher` starts `Needs.ranks` processes, by default one for each GPU or
+        node.
 
         `checkpoints` names a folder that the program saves to and resumes from: Arno fills it from the newest
         checkpoint first, and saves it whenever it has changed.

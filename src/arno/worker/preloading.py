@@ -25,7 +25,10 @@ _ARNO = ("arno.engine.flow", "arno.engine.inputs", "arno.engine.publishing", "ar
 
 def modules_for(imports: Iterable[str], real_gpu: bool) -> tuple[str, ...]:
     """The first of the heavy libraries that a step imports brings most of the others. One may touch CUDA."""
-    return (*_ARNO, *[name for name in _LIBRARIES if name in set(imports) and not real_gpu][:1])
+    wanted = set(imports)
+    heavy = [name for name in _LIBRARIES if name in wanted and not real_gpu][:1]
+    # A flow's module imports Prefect for `unmapped`, which would take each call of its map most of a second.
+    return (*_ARNO, *heavy, *["prefect.main"] * ("prefect" in wanted))
 
 
 def preload(modules: Iterable[str]) -> None:

@@ -71,6 +71,7 @@ class StepState:
         return state
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Move the step's bar, in the terminal and in Prefect."""
         if done == total or time.monotonic() - self._reported > 0.1:
             self._reported = time.monotonic()
             total = None if total is None else float(total)

@@ -7,8 +7,8 @@ import logging
 import math
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,6 +33,7 @@ from arno.values import explain, show_size
 MAX_PARAMETER_DEPTH = 100  # Prefect walks them with several frames for each level
 STOPS = (KeyboardInterrupt, TerminationSignal)
 current_page: ContextVar[PrefectPage] = ContextVar("page")
+_held_stops: ContextVar[list[BaseException]] = ContextVar("stops")
 
 
 class ArnoFlow(Flow[Any, Any]):
@@ -122,10 +123,11 @@ class ArnoFlow(Flow[Any, Any]):
             given = {name: value for name, value in kwargs.items() if name not in ("return_state", "wait_for")}
             self._require_small(inspect.signature(self.body).bind(*args, **given).arguments)
         if FlowRunContext.get():
-            return super().__call__(*args, **kwargs)
+            with _passing_on_stops():
+                return super().__call__(*args, **kwargs)
         site = (options.site if (options := launch.get()) else None) or Site.load()
         try:
-            with interrupts.counting(), server.connected(site.policy.outage_minutes * 60):
+            with interrupts.counting(), server.connected(site.policy.outage_minutes * 60), _passing_on_stops():
                 return super().__call__(*args, **kwargs)
         except ParameterTypeError as error:
             raise Refused(str(error)) from None
@@ -138,6 +140,19 @@ class ArnoFlow(Flow[Any, Any]):
                 APILogHandler().flush()
                 signal.raise_signal(stop.signal)
             raise
+
+
+@contextmanager
+def _passing_on_stops() -> Iterator[None]:
+    """Ctrl-C or TERM is held back from Prefect, which would call it a crash, and is raised once the run has ended."""
+    stops: list[BaseException] = []
+    token = _held_stops.set(stops)
+    try:
+        yield
+    finally:
+        _held_stops.reset(token)
+        if stops:
+            raise stops[0] from None
 
 
 def unrecorded(body: Callable[..., Any]) -> Flow[Any, Any]:
@@ -162,6 +177,8 @@ def _on_a_page(body: Callable[..., Any], work: Callable[..., Any], checks: bool)
             page.close(error, is_subflow)
             raise
         except (Exception, *STOPS) as error:
+            if isinstance(error, STOPS):
+                _held_stops.get([]).append(error)
             with interrupts.ignoring_term():
                 return page.close(_plainly(error), is_subflow)
         finally:

@@ -174,7 +174,9 @@ class PrefectPage(Page):
         if not is_subflow:
             summaries.show(self.context, replace(summary, attention=attention), level, self.project)
         summaries.ended.add(str(self.flow_run.id))
-        return (Cancelled if is_cancel else Failed)(message=message, data=error) if error else None
+        if is_cancel:  # Prefect raises it in its event loop, which a KeyboardInterrupt would end
+            return Cancelled(message=message, data=errors.Cancelled(message))
+        return Failed(message=message, data=error) if error else None
 
     def context_of(self, flow_run: Any) -> Any:
         """An event belongs to the flow run in whose context it is sent."""

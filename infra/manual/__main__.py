@@ -1,0 +1,4 @@
+from infra.manual.pages import FOLDER, pages
+
+for name, text in pages().items():
+    (FOLDER / name).write_text(text)

@@ -1,0 +1,182 @@
+"""The generated pages, as Markdown."""
+
+import argparse
+import inspect
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, get_overloads
+
+import arno
+from arno import flows, site, tasks
+from arno.cli import parameters, parser, place
+from arno.engine.step import Step
+from arno.retrieval.search import Hit
+from arno.values import Settings, show_size
+
+FOLDER = Path(__file__).parents[2] / "docs/reference"
+_MADE = "<!-- Written by `make reference` from the code. Change the code, and not this file. -->"
+
+_COMMANDS = """\
+```sh
+arno run survey.py --folder texts --word bank --json
+```
+
+This page lists every command with its flags, as `arno COMMAND --help` does. A default is given in brackets.
+[JSON, exit status and settings](json.md) describes what scripts can rely on.
+
+A flow's parameters become flags of `arno run` and `arno plan`. Give a list as several words, or as one word of JSON, and
+a dict as JSON. A parameter that is named like one of Arno's own flags is given as `--flow-NAME`.
+
+Every command takes these flags:"""
+
+_PYTHON = """\
+```python
+from arno import Context, Needs, Ref, flow, publish, source, step
+```
+
+This page lists the public names of `arno`, `arno.flows` and `arno.tasks`. A program that is written against them keeps
+working in later releases. [Write steps and flows](../guides/steps.md) shows them in use."""
+
+_SITE = """\
+```sh
+arno site init site.toml
+```
+
+That writes a site file with every key and an example of its value. This page lists the keys by table, and
+[Set up a site](../guides/site.md) shows how to choose them. `{user}` and `{project}` are filled in everywhere. A size
+has a unit, as in `"16GB"`."""
+
+
+def pages() -> dict[str, str]:
+    parts = {
+        "commands.md": ["# Commands", _MADE, _COMMANDS, *_commands()],
+        "python.md": ["# Python API", _MADE, _PYTHON, *_python()],
+        "site-file.md": ["# The site file", _MADE, _SITE, *_site_file()],
+    }
+    return {name: "\n\n".join(filter(None, blocks)) + "\n" for name, blocks in parts.items()}
+
+
+def _table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (headers, *rows)]
+    return "\n".join([lines[0], "|---" * (lines[0].count(" | ") + 1) + "|", *lines[1:]]) if lines[1:] else ""
+
+
+def _sentence(text: str | None) -> str:
+    assert text, "everything that is public needs a description"
+    text = text if re.match(r"\S*[A-Z_]", text) else text[0].upper() + text[1:]
+    return text.replace("*", "\\*") + "." * (not text.endswith("."))
+
+
+def _commands() -> Iterator[str]:
+    top = parser.build()
+    common = {action.dest for action in top._actions}
+    yield _flags(top, {"help"})
+    for name, command in _leaves(top):
+        if name == "place":
+            command = place.flags()
+        elif name in ("run", "plan"):
+            parameters.add_launch_flags(command, name)
+        yield f"## arno {name}{' FLOW' * (name in ('run', 'plan'))}"
+        yield _sentence(command.description)
+        yield _flags(command, common)
+        for flow in (getattr(flows, each) for each in flows.__all__ if name == "run"):
+            parameters.add_flags(own := argparse.ArgumentParser(), flow.body)
+            yield from (f"## arno run {flow.name}", flow.description, _flags(own, common))
+
+
+def _leaves(group: argparse.ArgumentParser) -> Iterator[tuple[str, argparse.ArgumentParser]]:
+    for action in (each for each in group._actions if isinstance(each, argparse._SubParsersAction)):
+        for name, command in action.choices.items():
+            yield from [(f"{name} {inner}", leaf) for inner, leaf in _leaves(command)] or [(name, command)]
+
+
+def _flags(command: argparse.ArgumentParser, left_out: set[str]) -> str:
+    rows = []
+    for action in command._actions:
+        if action.dest in left_out or action.help == argparse.SUPPRESS or action.nargs == argparse.PARSER:
+            continue
+        value = "" if action.nargs == 0 else str(action.metavar or action.dest.upper())
+        value = f"[{value}]" if action.nargs == "?" else f"{value}..." if action.nargs == "+" else value
+        choices = f" One of {', '.join(f'`{each}`' for each in action.choices)}." if action.choices else ""
+        words = _sentence(action.help).replace("%%", "%") + choices
+        rows.append((f"`{' '.join([*action.option_strings[:1], value]).strip()}`", words))
+    return _table(("Argument", "Meaning"), rows)
+
+
+def _python() -> Iterator[str]:
+    public = {name: getattr(arno, name) for name in arno.__all__} | {"Step": Step, "Hit": Hit}
+    yield "## Functions"
+    for name in sorted(name for name, value in public.items() if inspect.isfunction(value)):
+        yield from _function(f"arno.{name}", public[name])
+    for name in sorted(name for name, value in public.items() if inspect.isclass(value)):
+        yield from _class(name, public[name])
+    yield "## Built-in flows"
+    yield "Their parameters are those of [the commands](commands.md#arno-run-index)."
+    for name in flows.__all__:
+        yield from _function(f"arno.flows.{name}", getattr(flows, name).body, typed=False)
+    yield "## Built-in steps"
+    for name in tasks.__all__:
+        yield from _function(f"arno.tasks.{name}", getattr(tasks, name))
+
+
+def _class(name: str, kind: type) -> Iterator[str]:
+    yield from (f"## {name}", _doc(kind))
+    if kind is arno.Needs:
+        yield _keys(kind, "Field")
+    own = {key: value for base in kind.__mro__[::-1] if "arno" in base.__module__ for key, value in vars(base).items()}
+    shown = {
+        key: value for key, value in own.items() if not key.startswith("_") and (kind is not arno.Site or key == "load")
+    }
+    for key, value in shown.items():
+        function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
+        if inspect.isfunction(function) and function.__doc__:
+            yield from (
+                [f"### {name}.{key}", _doc(function)]
+                if isinstance(value, property)
+                else _function(f"{name}.{key}", function)
+            )
+
+
+def _function(name: str, function: Any, typed: bool = True) -> Iterator[str]:
+    if function is arno.step:  # its options are in its last overload
+        signature = inspect.signature(get_overloads(function)[-1]).replace(return_annotation=inspect.Signature.empty)
+    else:
+        signature = (
+            function.signature.replace(return_annotation=arno.Ref)
+            if isinstance(function, Step)
+            else inspect.signature(function)
+        )
+    taken = [
+        p if typed else p.replace(annotation=p.empty)
+        for p in signature.parameters.values()
+        if p.name not in ("self", "cls")
+    ]
+    text = re.sub(r"\b(arno|collections|os|pathlib|typing)\.([a-z_]+\.)*", "", str(signature.replace(parameters=taken)))
+    call = textwrap.fill(name.rpartition(".")[2] + text, 110, subsequent_indent="    ")
+    yield from (f"### {name}", f"```text\n{call}\n```", _doc(function))
+
+
+def _doc(thing: Any) -> str:
+    assert thing.__doc__, f"{thing} is public, and needs a docstring"
+    return inspect.cleandoc(thing.__doc__)
+
+
+def _site_file() -> Iterator[str]:
+    for table, model in site.TABLES.items():
+        yield f"## `[{table}]`" if table else "## Above the first table"
+        yield _keys(model, "Key")
+
+
+def _keys(model: type[Settings], heading: str) -> str:
+    rows = []
+    for key, field in model.model_fields.items():
+        default = "" if field.is_required() or isinstance(field.default, Settings) else field.default
+        if key == "limit":
+            default = show_size(default).replace(" ", "")
+        shown = f"`{json.dumps(default)}`" if default or default is False else ""
+        is_required = field.is_required() and model is not site.Site
+        rows.append((f"`{key}`", "required" if is_required else shown, _sentence(field.description)))
+    return _table((heading, "Default", "Meaning"), rows)

@@ -1,0 +1,59 @@
+site_name: Arno
+site_description: Research pipelines across a desk, a Ray pool and Slurm, with lineage
+site_dir: build/manual
+use_directory_urls: false
+strict: true
+validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
+
+theme:
+  name: material
+  font: false  # or each page would ask another host for it
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+  features: [navigation.sections, navigation.footer, search.highlight]
+
+markdown_extensions: [tables, pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
+
+nav:
+  - index.md
+  - tutorial.md
+  - For researchers:
+      - guides/steps.md
+      - guides/maps.md
+      - guides/notebooks.md
+      - guides/targets.md
+      - guides/failures.md
+      - guides/ui.md
+      - guides/research.md
+      - guides/lineage.md
+      - guides/report.md
+      - guides/examples.md
+      - guides/troubleshooting.md
+  - For librarians:
+      - guides/indexing.md
+      - guides/search.md
+  - For data stewards:
+      - guides/governance.md
+      - guides/withdrawal.md
+  - For administrators:
+      - guides/site.md
+      - guides/install.md
+      - guides/serving.md
+      - guides/storage.md
+      - guides/testbed.md
+  - Reference:
+      - reference/python.md
+      - reference/commands.md
+      - reference/json.md
+      - reference/site-file.md
+      - reference/documents.md
+      - reference/formats.md
+      - reference/limits.md
+      - reference/benchmarks.md
+  - Explanation:
+      - explanation/glossary.md
+      - explanation/placement.md
+      - explanation/trust.md
+      - explanation/comparison.md
+      - architecture.md

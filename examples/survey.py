@@ -1,6 +1,6 @@
 """Count a word in a folder of texts, and publish the totals.
 
-arno run examples/survey.py:survey --folder docs --word step
+arno run examples/survey.py:survey --folder examples/texts --word bridge
 """
 
 import json

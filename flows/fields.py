@@ -4,7 +4,6 @@ import re
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
-from pydantic.json_schema import SkipJsonSchema
 
 from arno.text import trimmed
 from arno.values import NAME_RULE, is_name
@@ -33,8 +32,7 @@ def _languages(text: str) -> str:
 
 
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_trimmed)]
-# The form has a box for it, where `T | None` would give a choice of types. An empty box is None.
-Optional = Annotated[T | SkipJsonSchema[None], BeforeValidator(_trimmed_or_none)]
+Optional = Annotated[T | None, BeforeValidator(_trimmed_or_none)]  # an empty box is None
 
 Source = Annotated[Text, Field(description="a folder, a file or an s3:// URI of documents")]
 Name = Annotated[Text, AfterValidator(_name), Field(description=f"the name to publish under: {NAME_RULE}")]

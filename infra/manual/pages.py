@@ -67,13 +67,13 @@ def _table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def _sentence(text: str | None) -> str:
     assert text, "everything that is public needs a description"
     text = text if re.match(r"\S*[A-Z_]", text) else text[0].upper() + text[1:]
-    return text.replace("*", "\\*") + "." * (not text.endswith("."))
+    return re.sub(r"(?<!`)\*", r"\\*", text) + "." * (not text.endswith("."))
 
 
 def _commands() -> Iterator[str]:
     top = parser.build()
     common = {action.dest for action in top._actions}
-    yield _flags(top, {"help"})
+    yield _flags(top, {"help", "version"})
     for name, command in _leaves(top):
         if name == "place":
             command = place.flags()

@@ -83,7 +83,7 @@ def test_a_task_of_an_array_that_is_cancelled_is_the_only_one_run_again(site_lab
 def test_a_map_spills_over_when_the_desk_is_full_unless_it_is_restricted(site_lab):
     site_lab.code("""
         @step(needs=Needs(cpus=4, minutes=1))
-        def one(n, data): pass
+        def one(n, data): time.sleep(2)
         @flow
         def main(level: str): one.map(range(4), source("flow.py", level)).result()
     """)

@@ -113,7 +113,7 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
     storage.write(f"s3://data/{project}/a.txt", b"bapa ceqe")
     with serving(site_lab, "collections.toml"), get_client(sync_client=True) as client:
         assert deployment("index", " (lost-c)").parameters["name"] == "lost-c"
-        client.create_flow_run_from_deployment(deployment("index", " (lost.c)").id)
+        client.create_flow_run_from_deployment(deployment("index", " (lost.c)").id, parameters={"include": None})
         assert version(1) == {"a.txt"}
         storage.write(f"s3://data/{project}/b.txt", b"diri foso")
         assert version(2) == {"a.txt", "b.txt"}
@@ -211,6 +211,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert {"embed (base model)", "embed (tuned model)"} <= Page(run.prefect_id).tasks(6).keys()
         assert {each.data for each in Page(run.prefect_id).artifacts if each.type == "progress"} == {100}
         assert "checkpoints are kept" in newest("main").state.message
+        assert Page(newest("main").id).logs("Its checkpoints are kept")  # now that the runner is done with it too
         page.get_by_text(f"research-{run.id}").first.wait_for()
         page.get_by_text("Completed", exact=True).first.wait_for()
         rows = [[cell.strip() for cell in row] for row in table(address, "placement", "not xe7745")]

@@ -62,6 +62,10 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
     monkeypatch.setattr("arno.namespace.storage.Storage.sha256", lambda s, at, n: opened.append(at) or real(s, at, n))
     second = index("--exclude", "drafts/", "--keep", 0)
     assert counts(second) == {"added": 1, "changed": 2, "removed": 2, "unchanged": 2, "skipped": 3, "embedded": 2}
+    assert again.json["summary"][0] == "c@1 is up to date."
+    assert second.json["summary"][0] == "Published c@2, with 2 passages newly embedded."
+    assert second.json["attention"][0].startswith("Set aside as damaged: broken.pdf. ")
+    assert [line.rpartition(" ")[2] for line in second.json["attention"] if "Removed" in line] == ["1.txt", "2.txt"]
     assert {os.path.basename(path) for path in opened if "/docs/" in path} == {"0.txt", "t.csv", "moved.txt"}
     assert {hit.id for hit in arno.search("c", sentence(2), 20)} == {"0.txt", "moved.txt", "3.txt", "a", "b"}
     assert arno.search("c@1", sentence(2), 1)[0].id == "2.txt"

@@ -1,5 +1,6 @@
 """The manual's commands and code, run in the order that a reader meets them."""
 
+import ast
 import re
 import shlex
 import shutil
@@ -12,64 +13,57 @@ import arno.flows
 from arno.cli import parser
 from arno.engine.prefect import schedules
 from arno.tasks import models as pinning
+from infra.manual import pages as reference
 from support.corpora import write_beir
-from support.lab import PRELUDE, REPOSITORY
+from support.lab import PRELUDE, REPOSITORY, SOURCE_FOLDERS, unavailable
+from support.manual import blocks, follow
 
-PAGES = sorted(REPOSITORY.glob("docs/*.md"))
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (REPOSITORY / page).read_text())
+PAGES = ["README.md", *sorted(str(page.relative_to(REPOSITORY)) for page in REPOSITORY.glob("docs/**/*.md"))]
+WITH_A_MODEL = [f"docs/{name}.md" for name in ("tutorial", "guides/indexing", "guides/search", "guides/research")]
 
 
-def commands(page):
-    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("arno ")]
+@pytest.fixture
+def clone(lab):
+    for folder in ("examples", "infra/sites"):
+        shutil.copytree(REPOSITORY / folder, lab.folder / folder)
+    return lab
 
 
-def test_the_readmes_flow_and_commands_work(lab):
-    lab.write("survey.py", blocks("README.md", "python")[0])
-    lab.write("texts/a.txt", "river bank river")
-    answers = [
-        lab.arno(*words)
-        for words in commands("README.md")
-        if words[1:2] not in (["research"], ["index"]) and words[0] not in ("search", "serve")
-    ]
-    assert [answer.result for answer in answers[:3]] == [{"n": 2}, {"n": 1}, {"n": 1}]
-    assert answers[-1].step("count")["verdict"] == "identical"
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console") and page not in WITH_A_MODEL])
+def test_a_page_prints_what_it_shows(clone, page):
+    assert follow(clone, page)
 
 
-def test_the_pages_commands_and_searches_work(lab, tiny_model, monkeypatch, capsys):
+@pytest.mark.slow
+def test_the_tutorial_prints_what_it_shows(clone, request):
+    if not request.config.has_real_model:
+        unavailable("The model could not be downloaded")
+    assert follow(clone, "docs/tutorial.md")
+
+
+@pytest.mark.slow
+def test_the_librarians_guides_work(clone, tiny_model, monkeypatch, capsys):
     monkeypatch.setattr(pinning, "download", lambda name: tiny_model)
-    shutil.copytree(REPOSITORY / "infra/sites", "infra/sites")
-    write_beir(lab.folder / "papers", 40)
-    lab.write("library/floods.csv", "text,year\nthe flood of the Arno,1966\nthe drought,2003\n")
-
-    def follow(page):
-        answers = [lab.arno(*words, expect=None) for words in commands(f"docs/{page}.md")]
-        # A rerun with another seed is meant to differ.
-        assert all(answer.status == 0 or answer.json.get("divergence") for answer in answers), [a.err for a in answers]
-        for code in blocks(f"docs/{page}.md", "python"):
-            exec(code, {"arno": arno})
-        return answers
-
-    assert follow("indexing")[-1].json["hits"][0]["id"] == "floods.csv:2"
-    assert "floods.csv:2" in capsys.readouterr().out
-    follow("research")
-    lab.arno("run", "research", "--source", "papers", "--name", "papers", "--epochs", 0)
-    for page in ("report", "placement", "lineage"):
-        follow(page)
-    assert "<svg" in (lab.folder / "a.html").read_text()
+    follow(clone, "docs/guides/indexing.md")
+    assert "flood-1844" in follow(clone, "docs/guides/search.md", compare=False)[-1]
+    assert "flood-1333" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", [page.name for page in PAGES])
+@pytest.mark.slow
+def test_the_research_guide_works(clone, tiny_model, monkeypatch):
+    monkeypatch.setattr(pinning, "download", lambda name: tiny_model)
+    write_beir(clone.folder / "papers", 40)
+    assert "Release tuned@1 holds the" in follow(clone, "docs/guides/research.md")[-1]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_every_other_example_is_well_formed(page, home, tmp_path):
     """Those that need a cluster, an approver or a browser are run in their own tests, with that test's names."""
-    for words in commands(f"docs/{page}"):
-        assert parser.parse(words).command
-    for code in blocks(f"docs/{page}", "python"):
+    for line in (line for _, block in blocks(page, "sh") for line in block.splitlines() if line.startswith("arno ")):
+        assert parser.parse(shlex.split(line.partition(" | ")[0], comments=True)[1:]).command
+    for _, code in blocks(page, "python"):
         compile(PRELUDE + code, page, "exec")
-    for text in blocks(f"docs/{page}", "toml"):
+    for _, text in blocks(page, "toml"):
         (file := tmp_path / "example.toml").write_text(text)
         if "collections" in tomllib.loads(text):
             assert schedules.load(file, arno.flows.index.fn)
@@ -80,9 +74,21 @@ def test_every_other_example_is_well_formed(page, home, tmp_path):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [REPOSITORY / "README.md", *PAGES]:
+    for page in (REPOSITORY / name for name in [*PAGES, "CONTRIBUTING.md", "infra/slurm/README.md"]):
         for file, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             titles = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text(errors="replace"))
-            assert not heading or heading in [
-                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles
-            ], (page, heading)
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert not heading or heading in anchors, (page, heading)
+
+
+def test_the_reference_is_what_the_code_gives():
+    stale = [name for name, text in reference.pages().items() if (reference.FOLDER / name).read_text() != text]
+    assert not stale, "Run: make reference"
+
+
+def test_each_message_in_troubleshooting_is_one_that_arno_gives():
+    trees = (ast.parse(file.read_text()) for folder in SOURCE_FOLDERS for file in (REPOSITORY / folder).rglob("*.py"))
+    texts = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    quoted = re.findall(r"(?m)^\| `(.+?)` \|", (REPOSITORY / "docs/guides/troubleshooting.md").read_text())
+    assert len(quoted) > 20
+    assert [message for message in quoted if message not in texts] == []

@@ -134,7 +134,7 @@ def test_prefects_own_names_are_told_from_typed_ones():
 @pytest.mark.parametrize("name", arno.flows.__all__)
 def test_a_form_has_plain_boxes_and_trims_what_is_pasted(name):
     flow = getattr(arno.flows, name)
-    fields = flow.parameters.properties
+    fields = {name: forms.with_plain_box(field) for name, field in flow.parameters.properties.items()}
     assert all("anyOf" not in field and "pattern" not in field and field["description"] for field in fields.values())
     assert "letters, digits" in fields["name"]["description"]
     given = {"source": " papers/\n", "name": "papers \n", "model": " m ", "id_column": " ", "chunk_tokens": None}

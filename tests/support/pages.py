@@ -2,7 +2,6 @@
 
 from prefect import get_client
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
-from prefect.logging.handlers import APILogWorker
 
 from support.lab import until
 
@@ -29,7 +28,6 @@ class Page:
 
     def logs(self, ending):
         """Once the last entry holds these words."""
-        APILogWorker.drain_all(timeout=20)
 
         def entries():
             return [log.message for log in self._read("logs", LogFilter(**self.only))]

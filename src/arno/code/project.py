@@ -53,6 +53,12 @@ class Module:
         except SyntaxError as error:
             raise Refused(f"{self.path}, line {error.lineno}: {error.msg}") from None
 
+    @cached_property
+    def loads(self) -> set[str]:
+        """The top-level packages that its own import brings in."""
+        statements = (node for node in self.tree.body if isinstance(node, ast.Import | ast.ImportFrom))
+        return {loaded.partition(".")[0] for node in statements for _, _, loaded in self.imports(node)}
+
     def imports(self, node: ast.AST) -> Iterator[tuple[str, str, str]]:
         """For each import within a node: the name that it binds, what that stands for, and what is loaded."""
         for child in ast.walk(node):

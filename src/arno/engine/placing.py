@@ -259,10 +259,12 @@ class Placing:
                 busy = dict.fromkeys(set(self.site.targets) - {name}, Load())
                 elsewhere, per_job = policy.place(request, self.site, busy), self._per_job(queue, name)
                 task = queue.works[0].task
-                if spilled := self._launch(queue, elsewhere, min(room, -(-excess // per_job)), per_job):
-                    task.placed(elsewhere)
-                    excess -= sum(map(len, spilled[0].jobs))
-                    launches += spilled
+                if not (spilled := self._launch(queue, elsewhere, min(room, -(-excess // per_job)), per_job)):
+                    queue.next_spill = 0  # once its sources are copied there
+                    break
+                task.placed(elsewhere)
+                excess -= sum(map(len, spilled[0].jobs))
+                launches += spilled
         return launches
 
     def _launch(self, queue: _Queue, decision: Decision, jobs: int, per_job: int) -> list[Launch]:

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from arno.backends.protocol import Busy, Submission
@@ -66,7 +67,8 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
     )
 
 
-def submission_for(site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs) -> Submission:
+def submission_for(site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs, loads: Iterable[str] = ()) -> Submission:
+    """`loads` are the packages that importing the step's module brings in, whether or not the step uses them."""
     allocation = spec.allocation
     target = site.target(allocation.target)
     return Submission(
@@ -78,7 +80,7 @@ def submission_for(site: Site, spec: Spec, job: str, folder: JobFolder, needs: N
         minutes=needs.minutes,
         resumable=needs.resumable,
         stop_seconds=spec.stop_seconds,
-        preload=modules_for(spec.imports, real_gpu=bool(allocation.gpus and not allocation.nominal_gpus)),
+        preload=modules_for([*spec.imports, *loads], real_gpu=bool(allocation.gpus and not allocation.nominal_gpus)),
     )
 
 
@@ -166,7 +168,7 @@ class Submitter:
         needs, unsent = first.request.needs.model_copy(update={"minutes": minutes or None}), []
         for works in jobs:
             name, folder = works[0].attempt.job, works[0].attempt.job_folder
-            submission = submission_for(self.site, common, name, folder, needs)
+            submission = submission_for(self.site, common, name, folder, needs, group.definition.home.loads)
             unsent.append(_Unsent(Job(name, target, folder, None, share=submission.share), submission, works))
 
         def write_job(each: _Unsent) -> None:

@@ -1,6 +1,7 @@
 """Flows as Prefect deployments, run by this process."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -51,7 +52,7 @@ def serve(
     installed = EntrypointType.MODULE_PATH
     wanted: list[tuple[Any, Any]]
     wanted = [(flow.to_deployment(site.project, entrypoint_type=installed), None) for flow in built_in]
-    wanted += [(_with_plain_boxes(flow.to_deployment(site.project)), None) for flow in own]
+    wanted += [(flow.to_deployment(site.project), None) for flow in own]
     os.environ.update(site.variables)  # Prefect starts each run as a new program, and passes it nothing else
     with (
         server.connected(site.policy.outage_minutes * 60),
@@ -69,9 +70,11 @@ def serve(
                 entrypoint_type=installed,
             )
             wanted.append((deployment, collection.notify and _block(collection.notify)))
+        # After a cancel, the runner would say in the run's log, below its summary, that it loads the flow's hooks.
+        logging.getLogger("prefect.flow_runs").addFilter(lambda record: record.levelno > logging.INFO)
         runner = _Runner(name=f"arno-{site.project}", query_seconds=2, limit=limit)
         for deployment, block in wanted:
-            _notify(str(runner.add_deployment(deployment)), deployment.full_name, block)
+            _notify(str(runner.add_deployment(_with_plain_boxes(deployment))), deployment.full_name, block)
         announce(server.ui_url(), reports_url, [deployment.full_name for deployment, _ in wanted])
         with suppress(KeyboardInterrupt, TerminationSignal):
             asyncio.run(runner.start())

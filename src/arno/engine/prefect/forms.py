@@ -25,11 +25,14 @@ def is_random_name(name: str) -> bool:
 
 
 def with_plain_box(field: dict[str, Any]) -> dict[str, Any]:
-    """The schema of a parameter like `note: str | None = None`. As it is, the UI offers a choice of types."""
+    """The schema of a parameter like `note: str | None = None`. As it is, the UI offers a choice of types.
+
+    Prefect's server accepts null for an optional field that has no default, so programs can still send that.
+    """
     kinds = [kind for kind in field.get("anyOf", ()) if kind.get("type") != "null"]
     if len(kinds) != 1 or "type" not in kinds[0] or field.get("default", "") is not None:
         return field
-    return kinds[0] | {key: value for key, value in field.items() if key != "anyOf"}
+    return kinds[0] | {key: value for key, value in field.items() if key not in ("anyOf", "default")}
 
 
 def naming_fields(text: str, flow: Callable[..., Any]) -> str:

@@ -1,5 +1,6 @@
 """Following a page of the manual as its reader would."""
 
+import getpass
 import os
 import re
 import shlex
@@ -21,8 +22,8 @@ def commands_in(block):
 
 def general(line):
     """Without what differs from one run to the next: ids, paths, times, sizes, scores and the width of columns."""
-    varying = r"(?<!\S)[/~]\S+|\b[0-9a-f]{8,}\b|[\d-]{10} \d\d:\d\d|\d+(\.\d+)? [kMG]?B\b|\d+\.\d+"
-    return " ".join(re.sub(varying, "#", line).split())
+    varying = r"(?<!\S)[/~]\S+|\b[0-9a-f]{8,}\b|[\d-]{10} \d\d:\d\d|\d+(\.\d+)? [kMG]?B\b|\d+(\.\d+)+"
+    return " ".join(re.sub(varying, "#", re.sub(rf"\b{getpass.getuser()}\b", "you", line)).split())
 
 
 def follow(lab, page, compare=True):

@@ -19,3 +19,18 @@ def test_every_public_name_loads_and_the_engine_needs_no_model_stack():
     script = "import sys, arno, arno.flows\n[getattr(arno, n) for n in arno.__all__]\nprint('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
     assert sorted(arno._HOMES) == sorted(arno.__all__)
+
+
+def test_the_built_in_steps_that_load_a_model_share_one_warm_parent(home):
+    from arno import tasks
+    from arno.engine.definitions import Definitions
+    from arno.engine.workspace import Workspace
+    from arno.tasks.collection import cutting, embedding
+    from arno.worker.preloading import modules_for
+
+    workspace = Workspace()
+    definitions = Definitions(workspace.site, workspace.storage, workspace.keyring)
+    steps = (tasks.ingest, tasks.embed, tasks.finetune, tasks.evaluate, cutting.cut, embedding.embed)
+    assert {modules_for(definitions.of(step).imports, real_gpu=False)[-1] for step in steps} == {
+        "sentence_transformers"
+    }

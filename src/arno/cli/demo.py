@@ -17,6 +17,7 @@ from arno.engine.workspace import Workspace
 SAMPLE_QUERY = "check whether a year is a leap year"
 _SIZES = {"train": 350, "dev": 100, "test": 250}
 _MOST_CHARACTERS = 420
+_STEPS = 6
 
 
 def _functions() -> Iterator[tuple[str, str, str, str]]:
@@ -67,8 +68,14 @@ def _hash(text: str) -> int:
 def demo(arguments: argparse.Namespace) -> int:
     workspace, folder = Workspace(arguments.site), host.home() / "demo"
     print("Code search over Python's standard library: a docstring's summary is the query, its function the answer.")
+    print(
+        f"In {_STEPS} steps, Arno reads {sum(_SIZES.values())} functions, embeds them, tunes the model, embeds them again,\n"
+        "scores both models, and publishes the better one. On two cores that takes about two minutes.\n"
+        "The first time, it also downloads the model, which is 90 MB.\n",
+        flush=True,
+    )
     write_corpus(folder)
-    options = running.overrides(arguments, Launch(site=workspace.site))
+    options = running.overrides(arguments, Launch(site=workspace.site, expected_calls=_STEPS))
     values = {"source": str(folder), "name": "demo", "sensitivity": "public"}
     status = running.report(
         arguments, workspace, options, running.execute(running.find_flow("research"), values, options)
@@ -78,4 +85,5 @@ def demo(arguments: argparse.Namespace) -> int:
 
         print(f'\n$ arno search demo "{SAMPLE_QUERY}" -k 3', flush=True)
         print_hits(search("demo", SAMPLE_QUERY, 3))
+        print("\nTo write a flow of your own, follow docs/tutorial.md.")
     return status

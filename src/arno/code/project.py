@@ -122,9 +122,9 @@ class Project:
         self.modules.setdefault(name, module)
         return module
 
-    def find(self, name: str, package: str | None = None) -> Module | None:
-        """One of the user's modules, or one of an installed `package`. Nothing is imported to find it."""
-        if package and f"{name}.".startswith(f"{package}."):
+    def find(self, name: str, packages: tuple[str, ...] = ()) -> Module | None:
+        """One of the user's modules, or one of some installed `packages`. Nothing is imported to find it."""
+        if any(f"{name}.".startswith(f"{package}.") for package in packages):
             path = _locate(name)
             return Module(name, path, path.read_bytes()) if path else None
         if name not in self.modules:
@@ -133,11 +133,11 @@ class Project:
             self.modules[name] = Module(name, path, self.read(path).data) if path and own else None
         return self.modules[name]
 
-    def along(self, dotted: str, package: str | None = None) -> Iterator[tuple[Module, list[str]]]:
+    def along(self, dotted: str, packages: tuple[str, ...] = ()) -> Iterator[tuple[Module, list[str]]]:
         """Each module on the way to a dotted name, with the rest of that name."""
         parts = dotted.split(".")
         for length in range(1, len(parts) + 1):
-            if module := self.find(".".join(parts[:length]), package):
+            if module := self.find(".".join(parts[:length]), packages):
                 yield module, parts[length:]
 
     def closure(self, start: Module) -> list[Module]:

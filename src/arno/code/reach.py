@@ -25,7 +25,7 @@ class Reach:
         """`live` holds the home module's globals, and `kind` says whether an object is a `step` or a `flow`."""
         self.project, self.home, self.live, self.kind = project, home, live, kind
         installed = is_installed(home.name, str(home.path))
-        self.package = _package_of(home.name) if installed else None
+        self.packages = _packages_of(home.name) if installed else ()
         self.reached: dict[Module, set[Statement]] = {}
         self.nested: list[str] = []
         self.libraries: set[str] = set()
@@ -92,7 +92,7 @@ class Reach:
                 self._include(module, statement)
 
     def _load(self, dotted: str) -> None:
-        for module, _ in self.project.along(dotted, self.package) if dotted else ():
+        for module, _ in self.project.along(dotted, self.packages) if dotted else ():
             self._touch(module)
 
     def _runs_own_code(self, module: Module, statement: Statement) -> bool:
@@ -103,7 +103,7 @@ class Reach:
         return any(
             not other.imports
             or not isinstance(other.node, ast.Import | ast.ImportFrom)
-            or any(self.project.along(other.imports[0][1], self.package))
+            or any(self.project.along(other.imports[0][1], self.packages))
             for other in self._body(module)
             if other.binds & heads
         )
@@ -146,7 +146,7 @@ class Reach:
                 self._through_imports(statement, chain)
 
     def _follow(self, dotted: str) -> None:
-        for module, rest in self.project.along(dotted, self.package):
+        for module, rest in self.project.along(dotted, self.packages):
             self._touch(module)
             if rest:
                 self._resolve(module, ".".join(rest))
@@ -179,9 +179,11 @@ class Reach:
         return values
 
 
-def _package_of(module: str) -> str:
+def _packages_of(module: str) -> tuple[str, ...]:
     """How far an installed step is followed."""
-    return "arno.tasks" if module.startswith("arno.tasks.") else module.rpartition(".")[0] or module
+    if module.startswith("arno.tasks."):
+        return "arno.tasks", "arno.retrieval", "arno.documents"
+    return (module.rpartition(".")[0] or module,)
 
 
 def _heads(statement: Statement) -> set[str]:

@@ -65,10 +65,11 @@ def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
     if group.task:
         return
     if not error:
-        took = f"done in {time.time() - work.row.started:.1f} s"
-        work.task.say(
-            f"{work.task.name}: {took if state is State.DONE else f'reused from run {work.task.computed_by}'}"
-        )
+        run.results += 1
+        took, origin = time.time() - work.row.started, work.task.computed_by
+        how = f"done in {took:.1f} s" if state is State.DONE else f"reused from run {origin}"
+        total = run.options.expected_calls
+        work.task.say(f"{work.task.name}: {how}" + (f" ({run.results}/{total} steps)" if total else ""))
     work.task.end(error)
 
 

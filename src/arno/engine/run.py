@@ -38,6 +38,7 @@ class Launch:
     replay: "Replay | None" = None
     code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
     progress: Callable[[str, str, Progress | None], None] | None = None
+    expected_calls: int | None = None  # if that is known, the terminal counts them off
     planning: bool = False  # nothing is computed or published
     conversation: str | None = None
     tool: str | None = None
@@ -94,6 +95,7 @@ class ActiveRun:
         self.releases: dict[str, str | None] = {}
         self.reads = dict(entry.reads)
         self.step_names: set[str] = set()
+        self.results = 0  # how many of its calls have given one
         self.outputs: set[str] = set()  # the addresses that its calls gave
         self.cancelled = threading.Event()
         self.closed = False

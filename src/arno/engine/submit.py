@@ -67,7 +67,9 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
     )
 
 
-def submission_for(site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs, loads: Iterable[str] = ()) -> Submission:
+def submission_for(
+    site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs, loads: Iterable[str] = ()
+) -> Submission:
     """`loads` are the packages that importing the step's module brings in, whether or not the step uses them."""
     allocation = spec.allocation
     target = site.target(allocation.target)

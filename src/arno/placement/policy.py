@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 from arno.namespace.history import Decision, Verdict
 from arno.needs import Needs
@@ -125,7 +126,11 @@ def _merit(request: Request, site: Site, name: str) -> str:
         return "the step is premium"
     if needs.interconnect:
         return f"the step needs a dense interconnect, and fits in {counted(share(needs, target).nodes, 'node')}"
+    desks = {desk: obstacle(request, desk, t) for desk, t in site.targets.items() if t.traits.tier == "desk"}
     if target.traits.tier == "desk":
+        earlier = takewhile(lambda desk: desk != name, desks)
+        if barred := [f"{desk} cannot take it ({desks[desk]})" for desk in earlier if desks[desk]]:
+            return "; ".join(barred)
         if request.sensitivity == "restricted" or needs.interactive:
             return f"the step fits on the desk and is {'interactive' if needs.interactive else 'restricted'}"
         return (
@@ -133,7 +138,6 @@ def _merit(request: Request, site: Site, name: str) -> str:
             if _is_long(needs, site)
             else "the step fits on the desk and is not known to be long"
         )
-    desks = {desk: obstacle(request, desk, t) for desk, t in site.targets.items() if t.traits.tier == "desk"}
     if desks and all(desks.values()):
         return "the step cannot stay on the desk (" + "; ".join(f"{desk}: {why}" for desk, why in desks.items()) + ")"
     if _is_long(needs, site):

@@ -63,14 +63,14 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
         from arno.worker.ctx_map_ray import on_ray as runner
     else:
         runner = _in_processes
-    ctx.progress(len(done), len(names))
+    ctx.progress(len(done), len(names), "parts")
     for name, result in runner(type(ctx), job, todo) if todo else ():
         if isinstance(result, Outcome):
             raise Ended(result)
         done[name] = result
         if job.spec.resumable:
             job.emit("shard", sum(file.size for file in result.files))
-        ctx.progress(len(done), len(names))
+        ctx.progress(len(done), len(names), "parts")
     return [done[name] for name in names]
 
 

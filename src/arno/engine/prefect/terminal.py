@@ -58,8 +58,8 @@ def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
         if console.is_terminal:
             shown[job] = shown[job] if job in shown else board.add_task(step, total=None, note=note)
             board.update(shown[job], completed=progress.done, total=progress.total, note=note)
-        elif time.monotonic() - shown.get(job, -_PLAIN_SECONDS) >= _PLAIN_SECONDS:
-            shown[job] = time.monotonic()
+        elif progress.done and time.monotonic() >= shown.setdefault(job, time.monotonic() + _PLAIN_SECONDS / 5):
+            shown[job] = time.monotonic() + _PLAIN_SECONDS
             console.print(Text(f"{step}: {note}"), soft_wrap=True)
 
     try:

@@ -27,8 +27,8 @@ arno run survey.py --folder texts --word bank --json
 This page lists every command with its flags, as `arno COMMAND --help` does. A default is given in brackets.
 [JSON, exit status and settings](json.md) describes what scripts can rely on.
 
-A flow's parameters become flags of `arno run` and `arno plan`. Give a list as several words, or as one word of JSON, and
-a dict as JSON. A parameter that is named like one of Arno's own flags is given as `--flow-NAME`.
+A flow's parameters become flags of `arno run` and `arno plan`. Give a list as several words, or as one word of JSON,
+and a dict as JSON. A parameter that is named like one of Arno's own flags is given as `--flow-NAME`.
 
 Every command takes these flags:"""
 

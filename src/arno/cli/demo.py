@@ -69,9 +69,9 @@ def demo(arguments: argparse.Namespace) -> int:
     workspace, folder = Workspace(arguments.site), host.home() / "demo"
     print("Code search over Python's standard library: a docstring's summary is the query, its function the answer.")
     print(
-        f"In {_STEPS} steps, Arno reads {sum(_SIZES.values())} functions, embeds them, tunes the model, embeds them again,\n"
-        "scores both models, and publishes the better one. On two cores that takes about two minutes.\n"
-        "The first time, it also downloads the model, which is 90 MB.\n",
+        f"In {_STEPS} steps, Arno reads {sum(_SIZES.values())} functions, embeds them, tunes the model,\n"
+        "embeds them again, scores both models, and publishes the better one. On two cores that takes\n"
+        "about two minutes. The first time, it also downloads the model, which is 90 MB.\n",
         flush=True,
     )
     write_corpus(folder)

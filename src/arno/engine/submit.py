@@ -3,9 +3,8 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from arno.backends.protocol import Busy, Submission

@@ -165,9 +165,9 @@ class Scheduler:
             self._may_have_room = False
             self.placing.look_again()
         self.submitter.submit(self.placing.place())
+        self.poller.tidy()  # here, so that it is done while the next step runs
         self.committer.commit()
         self._finish()
-        self.poller.tidy()
 
     @property
     def _admissible(self) -> int:

@@ -13,6 +13,7 @@ from arno import host
 from arno.code import libraries
 from arno.namespace.access import Access
 from arno.namespace.jobs import Delivery, Installed, JobSpec, Outcome, Spec, Status
+from arno.namespace.manifests import Manifest
 from arno.worker import tracking
 from arno.worker.job import Job
 from arno.worker.step_process import Report
@@ -33,7 +34,7 @@ def modules_for(imports: Iterable[str], real_gpu: bool) -> tuple[str, ...]:
 
 def preload(modules: Iterable[str]) -> None:
     gc.disable()  # imports make little garbage
-    for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Delivery, Job, Report):
+    for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Manifest, Delivery, Job, Report):
         model.model_rebuild()
     libraries.providing([])
     host.oom_kills()  # compiles its pattern

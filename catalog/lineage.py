@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from graphlib import TopologicalSorter
 from typing import Any, Literal
 
@@ -63,25 +64,46 @@ def edges(archive: Archive, addresses: set[str], down: bool) -> set[tuple[str, s
     return archive.index.read(walk)
 
 
-def _digests(archive: Archive, addresses: Sequence[str]) -> dict[str, str]:
-    table = schema.generations.c
-    found = {address: address.rpartition("/")[2] for address in addresses if layout.is_source(address)}
+def _indexed(archive: Archive, addresses: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """The step and the digest that the catalog has for each address."""
+    made, tried = schema.generations.c, schema.attempts.c
+    found = {address: (address, address.rpartition("/")[2]) for address in addresses if layout.is_source(address)}
+    query = sa.select(made.address, tried.document["step"].as_string(), made.digest).outerjoin(
+        schema.attempts, (tried.key == made.key) & (tried.generation == made.generation)
+    )
     for some in batches([address for address in addresses if address not in found]):
-        query = sa.select(table.address, table.digest).where(table.address.in_(some))
-        found.update(archive.index.read(lambda c: c.execute(query).tuples().all()))  # noqa: B023
+        rows = archive.index.read(lambda c: c.execute(query.where(made.address.in_(some))).all())  # noqa: B023
+        found.update({address: (step or address, digest) for address, step, digest in rows})
     return found
 
 
 def graph(archive: Archive, subject: Subject, down: bool = False) -> Graph:
+    found = outline(archive, subject, down)
+    return found.model_copy(update={"nodes": tuple(archive.storage.each(partial(describe, archive), found.nodes))})
+
+
+def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
+    """The graph as the catalog alone has it, which is quick. `describe` completes a node from the namespace."""
     start = {ref.address for ref in subject.refs}
     links = edges(archive, start, down)
     inputs: dict[str, list[str]] = {address: [] for address in sorted(start.union(*links))}
     for output, origin in sorted(links):
         inputs[output].append(origin)
     order = list(TopologicalSorter(inputs).static_order())
-    digests = {ref.address: ref.digest for ref in subject.refs}
-    digests |= _digests(archive, [address for address in order if address not in digests])
-    nodes = archive.storage.each(lambda at: _node(archive, Ref(at, digests.get(at, "")), inputs[at]), order)
+    indexed, digests, nodes = _indexed(archive, order), {ref.address: ref.digest for ref in subject.refs}, []
+    for address in order:
+        name, digest = indexed.get(address, (address, ""))
+        ref = Ref(address, digests.get(address, digest))
+        nodes.append(
+            Node(
+                id=address,
+                kind="source" if layout.is_source(address) else "step",
+                name=name,
+                digest=ref.digest,
+                sensitivity=ref.sensitivity,
+                inputs=tuple(inputs[address]),
+            )
+        )
     named = archive.index.releases() if down else [subject.release] if subject.release else []
     for release in named:
         if parts := [
@@ -110,16 +132,16 @@ def graph(archive: Archive, subject: Subject, down: bool = False) -> Graph:
     return Graph(subject=subject.label, direction="down" if down else "up", roots=tuple(roots), nodes=tuple(nodes))
 
 
-def _node(archive: Archive, ref: Ref, inputs: list[str]) -> Node:
-    storage, is_source = archive.storage, layout.is_source(ref.address)
-    fields: dict[str, Any] = {"kind": "source" if is_source else "step", "name": "?", "state": "unreadable"}
+def describe(archive: Archive, node: Node) -> Node:
+    if node.kind == "release":
+        return node
+    ref, read = Ref(node.id, node.digest or ""), _source if node.kind == "source" else _step
+    fields: dict[str, Any] = {"name": "?", "state": "unreadable"}
     with suppress(Damaged, PermissionError):
-        if tombstone := tombstones.find(storage, ref.address):
+        if tombstone := tombstones.find(archive.storage, ref.address):
             fields |= {"state": tombstone.kind, "name": tombstone.step or "source"}
-        fields |= (_source if is_source else _step)(archive, ref) | {"state": tombstone.kind if tombstone else "kept"}
-    return Node.model_construct(
-        id=ref.address, digest=ref.digest, sensitivity=ref.sensitivity, inputs=tuple(inputs), **fields
-    )
+        fields |= read(archive, ref) | {"state": tombstone.kind if tombstone else "kept"}
+    return node.model_copy(update=fields)
 
 
 def _source(archive: Archive, ref: Ref) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def signed_in():
 def shot(page, name):
     """For whoever wants to look at the pages."""
     if folder := os.environ.get("ARNO_TEST_SCREENSHOTS"):
+        page.wait_for_timeout(8000)  # until the graph is drawn
         page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 

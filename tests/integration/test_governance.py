@@ -123,5 +123,6 @@ def test_a_run_of_a_deployment_is_recorded_as_unauthenticated(lab):
         "python", "flow.py", env=os.environ | {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PYTHONUNBUFFERED": "1"}
     )
     until(lambda: "polling" in server._text(0))
-    assert run_deployment("served/it", timeout=120, poll_interval=1).state.is_completed()
+    state = run_deployment("served/it", timeout=120, poll_interval=1).state
+    assert state.is_completed(), server._text(0) + server._text(1)
     assert lab.arno("lineage", "last").json["nodes"][0]["details"]["user"] == "unauthenticated"

@@ -32,6 +32,8 @@ def test_calls_that_share_a_job_keep_their_own_key_log_and_provenance(lab):
         f"squaring {n}\n" for n in range(40)
     ]
     assert lab.arno("verify", "last").json["ok"]
+    tree = lab.text("lineage", "last").out
+    assert (tree.count("code flow.square"), "and 37 more of square" in tree) == (3, True)
     assert lab.run("--count", 45).states == ["reused"] * 40 + ["done"] * 5
     (lab.home / "catalog.db").rename(lab.home / "lost.db")
     lab.overlay(f'catalog = "sqlite:///{lab.home}/new.db"')

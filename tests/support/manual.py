@@ -22,7 +22,8 @@ def commands_in(block):
 
 def general(line):
     """Without what differs from one run to the next: ids, paths, times, sizes, scores and the width of columns."""
-    varying = r"(?<!\S)[/~]\S+|\b[0-9a-f]{8,}\b|[\d-]{10} \d\d:\d\d|\d+(\.\d+)? [kMG]?B\b|\d+(\.\d+)+"
+    varying = r"(?<![^\s:])[/~]\S+|\b[0-9a-f]{8,}\b|[\d-]{10} \d\d:\d\d|\d+(\.\d+)? [kMG]?B\b|\d+(\.\d+)+"
+    line = re.sub(r"\d+ passages", "# passages", line)  # which depend on the model's tokenizer
     return " ".join(re.sub(varying, "#", re.sub(rf"\b{getpass.getuser()}\b", "you", line)).split())
 
 
@@ -43,7 +44,7 @@ def follow(lab, page, compare=True):
             status, output = _run(lab, command)
             assert bool(status) == any(line.startswith("arno: ") for line in shown), (command, output)
             missing = set(map(general, shown)) - {"", "...", *map(general, output.splitlines())}
-            assert not (compare and missing), (command, output)
+            assert not (compare and missing), f"{command} does not print {missing}, but:\n{output}"
             printed.append(output)
     return printed
 

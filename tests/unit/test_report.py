@@ -1,10 +1,12 @@
 """The report's page, the sections that evaluate gives it, and runs in a notebook."""
 
 import json
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
+import arno
 from arno.catalog import lineage_svg
 from arno.catalog.archive import Archive
 from arno.catalog.report import boxes, metrics, rendering, timing
@@ -12,7 +14,7 @@ from arno.catalog.report.tables import Section
 from arno.cli.results import print_result
 from arno.namespace.history import Attempt, Call
 from arno.ref import Ref
-from arno.tasks import evaluation
+from arno.tasks import evaluation, packaging
 from arno.tasks.queries import Query
 
 
@@ -73,7 +75,12 @@ def evaluated(synthetic=False, **ndcg):
     return summary, [Section.model_validate_json(json.dumps(section)) for section in sections]
 
 
-def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys):
+def printed(capsys, flow, result, summary=(), attention=()):
+    print_result({"id": "r", "flow": flow, "result": result, "summary": summary, "attention": attention}, brief=True)
+    return capsys.readouterr().out
+
+
+def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys, monkeypatch):
     systems = {"base": [0.5] * 4, "a - b": [0.1] * 4, "lr 2": [0.75, 1.0, 0.5, 0.0], "bm25": [0.0] * 4}
     summary, (scores, differences, gained, lost) = evaluated(**systems)
     assert [(row[0], row[1].mean) for row in scores.rows] == [(n, sum(v) / 4) for n, v in systems.items()]
@@ -85,9 +92,11 @@ def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys):
     ]
     assert gained.rows == (("query 1", 0.5, 1.0, 0.5, "q1"), ("query 0", 0.5, 0.75, 0.25, "q0"))
     assert (lost.columns[1:3], lost.rows) == (("base", "lr 2"), (("query 3", 0.5, 0.0, -0.5, "q3"),))
-    print_result(summary | {"release": "r@1"}, "sweep")
-    printed = capsys.readouterr().out
-    assert [words in printed for words in ("a - b", "+0.062", "r@1 holds the lr 2 model")] == [True] * 3
+    monkeypatch.setattr(arno, "summarize", lambda text, attention: print(text))
+    packaging.summarize("r@1", SimpleNamespace(value={"skipped": 0}), summary)
+    said = capsys.readouterr().out
+    assert [words in said for words in ("+0.062", "r@1 holds the lr 2 model")] == [True] * 2
+    assert "a - b  " in printed(capsys, "sweep", summary | {"release": "r@1"}, ["Done."])
 
 
 def test_an_untuned_model_is_compared_with_bm25_and_synthetic_scores_say_so():
@@ -96,13 +105,10 @@ def test_an_untuned_model_is_compared_with_bm25_and_synthetic_scores_say_so():
     assert (sections[2].rows, sections[3].columns[1:3], len(sections[3].rows)) == ((), ("bm25", "base"), 1)
 
 
-def test_an_index_result_is_known_by_its_shape(capsys):
-    documents = {"added": 3, "changed": 0, "removed": 0, "unchanged": 9, "skipped": 22}
-    skipped = [{"path": "a\x1b.pdf", "reason": "encrypted", "detail": None}]
-    result = {"release": "c@2", "documents": documents, "embedded": 7, "skipped": skipped}
-    print_result(result, "index")
-    printed = capsys.readouterr().out
-    assert [words in printed for words in ("3 added", "a.pdf", "21 more", "7 passages")] == [True] * 4
-    for flow, own in (("index", result | {"documents": 5}), ("research", {"differences": 1})):
-        print_result(own, flow)
-        assert json.loads(capsys.readouterr().out) == own
+def test_a_result_is_printed_in_the_flows_words_or_else_as_json(capsys):
+    aside = [f"Set aside as encrypted: {n}\x1b.pdf" for n in range(30)]
+    lines = printed(capsys, "index", {"embedded": 7}, ["Documents: 3 added."], aside).splitlines()
+    assert (lines[:2], len(lines)) == (["Documents: 3 added.", "Needs attention:"], 28)
+    assert ("\x1b" in lines[2], lines[-1]) == (False, "  For the rest: arno show r")
+    for flow, own in (("index", {"documents": 5}), ("research", {"differences": 1})):
+        assert json.loads(printed(capsys, flow, own)) == own

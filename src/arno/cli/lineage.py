@@ -19,17 +19,20 @@ _MOST_ALIKE, _SAMPLES = 20, 3
 
 def lineage(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
-    graph = lineages.graph(archive, naming.resolve(archive, arguments.what), arguments.down)
+    subject = naming.resolve(archive, arguments.what)
+    if not arguments.svg and not arguments.json:
+        lines = _tree(archive, lineages.outline(archive, subject, arguments.down))
+        print(printable("\n".join(lines) or f"{subject.label} made nothing."))
+        return
+    graph = lineages.graph(archive, subject, arguments.down)
     if arguments.svg:
         from arno.catalog.lineage_svg import svg
 
         Path(arguments.svg).write_text(svg(graph), encoding="utf-8")
     if arguments.json:
         output.document(dict(graph) | {"nodes": [vars(node) for node in graph.nodes]}, is_plain=True)
-    elif arguments.svg:
-        print(f"Wrote {arguments.svg}")
     else:
-        print(printable("\n".join(_tree(graph)) or f"{graph.subject} made nothing."))
+        print(f"Wrote {arguments.svg}")
 
 
 def _facts(node: Node) -> list[str]:
@@ -52,7 +55,8 @@ def _facts(node: Node) -> list[str]:
     ]
 
 
-def _tree(graph: Graph) -> list[str]:
+def _tree(archive: Archive, graph: Graph) -> list[str]:
+    """Of an outline. Only the nodes that are shown are read from the namespace."""
     nodes, lines, shown = {node.id: node for node in graph.nodes}, [], set()
     children: dict[str, list[str]] = {node.id: [] for node in graph.nodes}
     for node in graph.nodes:
@@ -76,7 +80,7 @@ def _tree(graph: Graph) -> list[str]:
         if name not in nodes:
             lines.append(branch + name)
             continue
-        node, below = nodes[name], few(children[name])
+        node, below = lineages.describe(archive, nodes[name]), few(children[name])
         marks = [
             (node.digest or "")[:12],
             node.sensitivity,

@@ -162,31 +162,38 @@ def unrecorded(body: Callable[..., Any]) -> Flow[Any, Any]:
 
 
 def _on_a_page(body: Callable[..., Any], work: Callable[..., Any], checks: bool) -> Callable[..., Any]:
-    """The function that Prefect runs. It gives a state in place of raising, from which Prefect raises the error."""
+    """The function that Prefect runs. `serve` pickles it with the globals that it names, so it names only one."""
 
     @functools.wraps(body)
     def carry_out(*args: Any, **kwargs: Any) -> Any:
-        is_subflow, page = bool(current.get()), PrefectPage()
-        token = current_page.set(page)
-        try:
-            if checks:
-                given = get_call_parameters(body, args, kwargs, apply_defaults=False)
-                args, kwargs = parameters_to_args_kwargs(body, _checked(page.context.flow, given))
-            result = work(page, args, kwargs)
-        except TimeoutError as error:  # which Prefect has a state of its own for
-            page.close(error, is_subflow)
-            raise
-        except (Exception, *STOPS) as error:
-            if isinstance(error, STOPS):
-                _held_stops.get([]).append(error)
-            with interrupts.ignoring_term():
-                return page.close(_plainly(error), is_subflow)
-        finally:
-            current_page.reset(token)
-        page.close(None, is_subflow)
-        return result
+        return _carry_out(body, work, checks, args, kwargs)
 
     return carry_out
+
+
+def _carry_out(
+    body: Callable[..., Any], work: Callable[..., Any], checks: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Gives a state in place of raising, from which Prefect raises the error."""
+    is_subflow, page = bool(current.get()), PrefectPage()
+    token = current_page.set(page)
+    try:
+        if checks:
+            given = get_call_parameters(body, args, kwargs, apply_defaults=False)
+            args, kwargs = parameters_to_args_kwargs(body, _checked(page.context.flow, given))
+        result = work(page, args, kwargs)
+    except TimeoutError as error:  # which Prefect has a state of its own for
+        page.close(error, is_subflow)
+        raise
+    except (Exception, *STOPS) as error:
+        if isinstance(error, STOPS):
+            _held_stops.get([]).append(error)
+        with interrupts.ignoring_term():
+            return page.close(_plainly(error), is_subflow)
+    finally:
+        current_page.reset(token)
+    page.close(None, is_subflow)
+    return result
 
 
 def _checked(flow: Flow[Any, Any], parameters: dict[str, Any]) -> dict[str, Any]:

@@ -138,3 +138,19 @@ def test_a_listing_of_what_does_not_exist_is_refused_and_an_empty_one_is_not(on_
     for location in (f"{folder}/typo", folder[:-1], tmp_path / "typo", tmp_path / "dangling"):
         with pytest.raises(arno.Refused, match="does not exist"):
             arno.listing(location)
+
+
+def test_a_write_through_a_mount_is_repeated_if_the_view_loses_its_draft(on_campus, monkeypatch):
+    storage, replace, faults = Storage(access(mounts={"s3://": str(on_campus.mount)})), os.replace, [1, 2]
+
+    def forgetful(draft, path):
+        if faults and faults.pop():
+            raise FileNotFoundError(draft)
+        replace(draft, path)
+
+    monkeypatch.setattr(os, "replace", forgetful)
+    storage.write(address := f"{storage.access.root('internal')}/d/whole", b"all")
+    assert (storage.read(address), faults) == (b"all", [])
+    faults += [1, 2, 3]
+    with pytest.raises(FileNotFoundError):
+        storage.write(address, b"other")

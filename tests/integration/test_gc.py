@@ -119,6 +119,7 @@ def test_gc_and_withdraw_leave_a_running_flow_alone(lab):
     assert driver.wait().result == "ab"
 
 
+@pytest.mark.slow
 def test_withdraw_erases_all_that_was_made_from_a_source(lab):
     lab.write("notes/patient.txt", "PLANTED")
     lab.write("other.txt", "harmless")

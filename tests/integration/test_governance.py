@@ -49,6 +49,7 @@ def waiting(lab, *words):
     return driver, re.findall(r"arno approve (\w+)", driver.err)[0]
 
 
+@pytest.mark.slow
 def test_declassifying_waits_for_another_approver_and_is_bound_to_the_digest(lab, act_as):
     driver, request = waiting(lab)
     assert "someone else must answer" in lab.text("approve", request, "--reason", "fine", expect=2).err
@@ -115,6 +116,7 @@ def test_a_site_with_no_approvers_refuses_at_once(lab):
     assert "names no approvers" in lab.run(expect=2).err
 
 
+@pytest.mark.slow
 def test_a_run_of_a_deployment_is_recorded_as_unauthenticated(lab):
     from prefect.deployments import run_deployment
 

@@ -27,6 +27,7 @@ def counts(answer):
     return {key: n for key, n in answer.result["documents"].items() if n} | {"embedded": answer.result["embedded"]}
 
 
+@pytest.mark.slow
 def test_a_run_costs_what_changed(lab, index, monkeypatch):
     for number in range(4):
         lab.write(f"docs/{number}.txt", f"{sentence(number)} {sentence(number + 10)}")
@@ -79,6 +80,7 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
     assert arno.search("c", sentence(3), 1)[0].id == "3.txt"
 
 
+@pytest.mark.slow
 def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, monkeypatch):
     monkeypatch.setattr(planning, "MAX_SHARED_ARTIFACTS", 2)
     generator, steps = random.Random(seed := int(os.environ.get("ARNO_TEST_SEED", 0))), set()
@@ -113,6 +115,7 @@ def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, 
     assert "compact" in steps or seed  # not every sequence leads to it
 
 
+@pytest.mark.slow
 def test_a_dropped_index_or_a_changed_setting_redoes_just_what_it_touches(lab, index, tiny_model):
     lab.write("docs/long.txt", sentence(1))
     lab.write("docs/short.txt", "bapa ceqe")
@@ -133,6 +136,7 @@ def test_a_dropped_index_or_a_changed_setting_redoes_just_what_it_touches(lab, i
     assert (unnamed.steps, unnamed.result["release"]) == ([], "c@4")
 
 
+@pytest.mark.slow
 def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, monkeypatch):
     assert "does not exist" in index(expect=2).err
     for number in range(5):
@@ -167,6 +171,7 @@ def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, mon
     assert arno.search("c", "bapa") == []
 
 
+@pytest.mark.slow
 def test_a_hit_in_a_pdf_has_its_page_in_both_flows(lab, index, shared_data, tiny_model):
     (lab.folder / "docs").mkdir()
     for name in ("jose-00034.pdf", "encrypted.pdf"):
@@ -179,6 +184,7 @@ def test_a_hit_in_a_pdf_has_its_page_in_both_flows(lab, index, shared_data, tiny
     assert [{arno.search(name, "selectively", mode="keyword")[0].page} for name in "cr"] == [pages] * 2 != [{None}] * 2
 
 
+@pytest.mark.slow
 def test_scans_that_were_not_read_are_reported_and_read_on_a_retry(lab, index, shared_data, monkeypatch):
     import pypdfium2
 
@@ -237,6 +243,7 @@ def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, 
     assert best[1]["text"] != "7"
 
 
+@pytest.mark.slow
 def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, index, tiny_model, tmp_path):
     lab.write("docs/a.txt", "bapa ceqe")
     lab.write("docs/b.html", "<html><body><p>diri foso</p></body></html>")
@@ -260,6 +267,7 @@ def test_every_suffix_has_a_reader_with_a_version():
     assert values.FORMATS.keys() == values.READER_VERSIONS.keys()
 
 
+@pytest.mark.slow
 def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab, index, monkeypatch):
     for number in range(3):
         lab.write(f"docs/{number}.txt", sentence(number))
@@ -299,6 +307,7 @@ def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab
     assert counts(index("--chunk-tokens", 40))["added"] == 2
 
 
+@pytest.mark.slow
 def test_a_document_can_be_withdrawn_again_after_a_lift(lab, index):
     for number in range(2):
         lab.write(f"docs/{number}.txt", sentence(number))
@@ -310,6 +319,7 @@ def test_a_document_can_be_withdrawn_again_after_a_lift(lab, index):
         lab.text("withdraw", "docs/0.txt", "--lift", "--reason", "consent was given again")
 
 
+@pytest.mark.slow
 def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_model(lab, index, monkeypatch):
     for number in range(3):
         lab.write(f"docs/{number}.txt", sentence(number))

@@ -61,6 +61,7 @@ def project(lab):
     return lab
 
 
+@pytest.mark.slow
 def test_whatever_the_step_reaches_recomputes_it(project):
     expected = 1123
     for file, old, new, change in [

@@ -23,6 +23,7 @@ def printed(outputs):
     return "".join(output.text for output in outputs if output.get("name") == "stdout")
 
 
+@pytest.mark.slow
 def test_the_tour_runs_in_a_kernel_whose_event_loop_is_running(lab):
     notebook = nbformat.read(REPOSITORY / "examples/tour.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -97,6 +97,7 @@ def test_the_checkpoint_folder_of_an_unmodified_script_is_watched(lab):
     assert "resumed at 7" in driver.wait().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "message"),
     [("os.kill(os.getpid(), 9)", "lost again and again"), ("raise MemoryError", "no target has more")],
@@ -108,6 +109,7 @@ def test_retries_are_bounded(lab, body, message):
     assert (message in answer.err, len(answer.endings("doomed"))) == (True, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cancelled", [None, 0, 1])
 def test_two_runs_compute_a_step_once_and_cancelling_one_leaves_the_job(lab, cancelled):
     drivers = [counting(lab), lab.start()]

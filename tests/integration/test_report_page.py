@@ -55,6 +55,7 @@ FLOW = f"""
 """
 
 
+@pytest.mark.slow
 def test_the_page_of_a_release_and_of_a_run(lab):
     lab.overlay(SITE)
     lab.code(FLOW)

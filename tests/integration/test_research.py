@@ -19,6 +19,7 @@ def research(lab, model, *words, expect=0):
     return lab.arno("run", "research", "--source", "data", "--name", "r", "--model", model, *words, expect=expect)
 
 
+@pytest.mark.slow
 def test_from_documents_to_search(lab, tiny_model):
     texts = write_beir(lab.folder / "data")
     with (lab.folder / "data/qrels/test.tsv").open("a") as file:
@@ -90,6 +91,7 @@ def test_a_folder_of_text_gets_synthetic_scores_and_lora_changes_the_model(lab, 
     assert not any("embeddings" in name for name in changed)
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_the_base_and_publishes_the_best_on_validation(lab, tiny_model):
     write_beir(lab.folder / "data")
     grid = ("--learning-rates", 1e-6, 0.003, "--epochs", "[3]")
@@ -156,6 +158,7 @@ def test_bad_input_is_refused_before_any_expensive_step(lab, tiny_model, line, w
     assert {step["name"] for step in answer.steps} <= {"ingest"}
 
 
+@pytest.mark.slow
 def test_a_real_model_from_the_hub_ranks_real_abstracts(lab, shared_data, request):
     if not request.config.has_real_model:
         unavailable(f"{REAL_MODEL} could not be downloaded")

@@ -99,6 +99,7 @@ def test_a_colleagues_copy_is_reused_under_their_own_key(lab, tmp_path, monkeypa
     assert lab.arno("run", "theirs/flow.py:main").states == ["reused"]
 
 
+@pytest.mark.slow
 def test_after_any_copies_and_edits_a_versioned_step_takes_only_results_of_its_own_line(lab):
     generator, lines, computed = random.Random(0), {}, {}  # the codes that each folder has had; who computed what
     for code in range(24):

@@ -4,6 +4,8 @@ import signal
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
+
 from support.lab import until
 
 DESK = 'targets.local = {kind = "process", cpus = 2, memory = "4GB"}'
@@ -48,6 +50,7 @@ def test_a_step_past_its_timeout_is_stopped_and_retried_later(lab):
     assert (pauses[0] >= 1, pauses[1] >= 2) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_step_that_far_outlasts_its_minutes_is_noticed_once(lab):
     lab.code("""
         @step(needs=Needs(minutes=0.001))

@@ -27,6 +27,7 @@ def unwritable(folder):
         subprocess.run([*unlock, folder], check=True)
 
 
+@pytest.mark.slow
 def test_the_text_leaves_prefect_too_and_a_release_from_before_the_read_stays(lab, word):
     lab.run()
     lab.run("--fail", expect=1)
@@ -38,6 +39,7 @@ def test_the_text_leaves_prefect_too_and_a_release_from_before_the_read_stays(la
     assert "Only project default was searched" in answer["limits"][0]
 
 
+@pytest.mark.slow
 def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, word):
     shutil.copytree("notes", "backup")
     lab.run("--folder", "backup")
@@ -86,6 +88,7 @@ def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, wo
     assert "withdrew this source's patient.txt" in lab.run(expect=2).err
 
 
+@pytest.mark.slow
 def test_a_withdrawal_that_stops_half_way_says_what_is_left_and_can_be_repeated(lab, word):
     run = lab.run()
     attempt = os.path.dirname(run.step("read")["output"]["uri"])
@@ -102,12 +105,14 @@ def test_a_withdrawal_that_stops_half_way_says_what_is_left_and_can_be_repeated(
     assert len(lab.arno("withdraw").json["withdrawals"]) == 1
 
 
+@pytest.mark.slow
 def test_a_deletion_that_reports_success_and_deletes_nothing_is_noticed(lab, word, monkeypatch):
     lab.run()
     monkeypatch.setattr("arno.namespace.storage._remove_folder", lambda path: None)
     assert "out: It is still there" in lab.text("withdraw", "notes/patient.txt", "--yes", expect=1).out
 
 
+@pytest.mark.slow
 def test_prefect_being_away_leaves_the_withdrawal_unfinished(lab, word, monkeypatch):
     lab.run()
     with monkeypatch.context() as patch:
@@ -118,6 +123,7 @@ def test_prefect_being_away_leaves_the_withdrawal_unfinished(lab, word, monkeypa
     assert everywhere(lab, word) == []
 
 
+@pytest.mark.slow
 def test_it_goes_by_the_namespace_when_the_catalog_lacks_the_run(lab, word):
     lab.run()
     lab.run("--fail", expect=1)
@@ -129,6 +135,7 @@ def test_it_goes_by_the_namespace_when_the_catalog_lacks_the_run(lab, word):
     assert everywhere(lab, word) == []
 
 
+@pytest.mark.slow
 def test_other_projects_are_covered_on_request_and_those_that_cannot_be_written_are_named(lab, word):
     for project in ("default", "theirs", "closed"):
         shutil.copytree("notes", project)
@@ -145,6 +152,7 @@ def test_other_projects_are_covered_on_request_and_those_that_cannot_be_written_
     assert "withdrew this source" in lab.run("--project", "theirs", expect=2).err
 
 
+@pytest.mark.slow
 def test_it_finds_what_was_made_by_ways_other_than_a_steps_inputs(lab, word):
     lab.code("""
         from arno import Catalog
@@ -200,6 +208,7 @@ def test_what_names_no_data_is_refused(lab, word, what):
     assert "Did you mean default?" in lab.text("withdraw", "notes/patient.txt", "--project", "defalt", expect=2).err
 
 
+@pytest.mark.slow
 def test_the_private_prefect_server_keeps_no_byte_of_it(lab, word):
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_API")}
     env["ARNO_PREFECT_IDLE_MINUTES"] = "0.5"

@@ -42,7 +42,8 @@ class Page:
 
         def ended():
             tasks = self._read("task_runs", flow_run_filter=FlowRunFilter(id={"any_": [self.id]}))
-            return {t.name: t.state for t in tasks if t.state.is_final() and not t.name.startswith("place ")}
+            steps = [task for task in tasks if not task.name.startswith("place ")]
+            return {task.name: task.state for task in steps if task.state and task.state.is_final()}
 
         until(lambda: len(ended()) >= count, 60)
         return ended()

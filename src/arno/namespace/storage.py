@@ -84,7 +84,7 @@ class Storage:
     def write(self, location: str, data: bytes) -> None:
         """Readers see the whole of `data` or none of it."""
 
-        def write_file(path: str) -> None:
+        def write_file(path: str, retries: int = 2) -> None:
             folder, name = os.path.split(path)
             os.makedirs(folder, exist_ok=True)
             draft = f"{folder}/.{name}.{os.urandom(16).hex()}"
@@ -95,10 +95,13 @@ class Storage:
                     if self.access.mounted(location):
                         os.fsync(file.fileno())
                     os.replace(draft, path)  # while open: a view of S3 uploads on close, and would race with the rename
-            except OSError:
+            except OSError as error:
                 with suppress(OSError):
                     os.unlink(draft)
-                raise
+                # A view of S3 may lose sight of a new file as it refreshes the folder's listing.
+                if not (retries and isinstance(error, FileNotFoundError) and self.access.mounted(location)):
+                    raise
+                write_file(path, retries - 1)
 
         self._do(location, write_file, lambda fs, key: fs.pipe_file(key, data))
 

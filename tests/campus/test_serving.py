@@ -191,7 +191,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         until(lambda: not campus.run("squeue", "-hn", job.job).strip())
         until(lambda: site_lab.workspace.index.run("last").state == "cancelled")
         cancelled = site_lab.workspace.index.run("last").id
-        assert f"arno resume {cancelled}" in summary("main", "Its checkpoints are kept")
+        assert f"arno resume {cancelled}" in summary("main", "checkpoints are kept")
         assert [state.name for state in Page(newest("main").id).tasks(1).values()] == ["Cancelled"]
         assert site_lab.arno("show", f"main-{cancelled}").step("count")["attempts"][-1]["checkpoints"]
 
@@ -212,7 +212,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert {"embed (base model)", "embed (tuned model)"} <= Page(run.prefect_id).tasks(6).keys()
         assert {each.data for each in Page(run.prefect_id).artifacts if each.type == "progress"} == {100}
         assert "checkpoints are kept" in newest("main").state.message
-        assert Page(newest("main").id).logs("Its checkpoints are kept")  # now that the runner is done with it too
+        assert Page(newest("main").id).logs("checkpoints are kept")  # now that the runner is done with it too
         page.get_by_text(f"research-{run.id}").first.wait_for()
         page.get_by_text("Completed", exact=True).first.wait_for()
         rows = [[cell.strip() for cell in row] for row in table(address, "placement", "not xe7745")]

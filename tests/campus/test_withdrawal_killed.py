@@ -28,7 +28,7 @@ def test_a_withdrawal_that_is_killed_anywhere_and_repeated_leaves_the_word_nowhe
     assert site == "lab" or holders(lab.home / "cache", word)
     kills, point = 0, 0
     while True:
-        monkeypatch.setenv("ARNO_TEST_DIE_AT", str(point := point + generator.randint(2, 14)))
+        monkeypatch.setenv("ARNO_TEST_DIE_AT", str(point := point + generator.randint(2, 10)))
         status = lab.start("withdraw", "notes/patient.txt", "--yes").wait(expect=None).status
         if not status:
             break

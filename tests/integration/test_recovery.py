@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,8 @@ def test_resume_works_from_each_step_and_repeats_none(lab, broken):
     flag = lab.write(f"break-{broken}", "")
     lab.run(expect=1)
     flag.unlink()
-    assert lab.arno("resume", "last").json["state"] == "done"
+    resumed_at, resumed = time.time(), lab.arno("resume", "last")
+    assert (resumed.json["state"], min(step["started"] for step in resumed.steps) > resumed_at) == ("done", True)
     assert (lab.folder / "ran").read_text() == "abc".replace(broken, broken * 2)
 
 

@@ -99,7 +99,7 @@ def test_a_cancel_ends_cancelled_and_says_how_to_continue(lab, how):
             client.set_flow_run_state(page.id, Cancelling())
     else:
         lab.arno("cancel", f"main-{run.id}") if how == "command" else driver.signal(how)
-    assert "Its checkpoints are kept" in driver.wait(expect=1).err
+    assert "checkpoints are kept" in driver.wait(expect=1).err
     assert not any("Crash" in entry for entry in page.logs(f"arno resume {run.id}"))
     assert (page.run.state_name, "checkpoints are kept" in page.run.state.message) == ("Cancelled", True)
     assert [state.name for state in page.tasks(1).values()] == ["Cancelled"]

@@ -14,6 +14,6 @@ def cancel(arguments: argparse.Namespace) -> None:
     if arguments.json:
         output.document(view(workspace, run))
     elif run.state == "cancelled":
-        print(f"Run {run.id} is cancelled. Its checkpoints are kept: arno resume {run.id}")
+        print(f"Run {run.id} is cancelled. Its results and checkpoints are kept. To continue: arno resume {run.id}")
     else:
         print(f"Run {run.id} had already ended: {run.state}")

@@ -14,6 +14,7 @@ from arno.namespace import tombstones
 from arno.namespace.history import Attempt, Call
 from arno.namespace.layout import AttemptFolder
 from arno.text import printable
+from arno.values import counted
 
 
 def logs(arguments: argparse.Namespace) -> None:
@@ -39,17 +40,20 @@ def logs(arguments: argparse.Namespace) -> None:
     wanted = [
         (call, attempt)
         for call in calls
-        if arguments.step in (None, call.name)
+        if arguments.step in (None, call.name) and arguments.item in (None, call.item)
+        if call.state == "failed" or not arguments.failed
         for attempt in sorted(attempts[call.key, call.generation or 0], key=lambda attempt: attempt.number)
     ]
     found = archive.storage.each(log_of, wanted)
-    error = None if arguments.step else archive.result(run).error
+    if arguments.item is not None and not any(call.item == arguments.item for call in calls):
+        raise Refused(f"No map of run {run.id} has an item {arguments.item}. Items count from 0.")
+    error = None if arguments.step or arguments.failed or arguments.item is not None else archive.result(run).error
     if arguments.json:
         output.document({"id": run.id, "logs": found, "error": error})
         return
     shown = found if len(found) <= MOST_ROWS else [log for log in found if log["text"]]
     if len(shown) < len(found):
-        print(f"{len(found) - len(shown):,} attempts printed nothing.")
+        print(f"{counted(len(found) - len(shown), 'attempt')} printed nothing.")
     for log in shown:
         item = "" if log["item"] is None else f", item {log['item']}"
         print(f"── {log['step']}{item}, attempt {log['attempt']}")

@@ -83,6 +83,8 @@ def build() -> Parser:
     sub = command("logs", "logs:logs", "print the logs of a run's steps")
     sub.add_argument("run", metavar="RUN", help=RUN)
     sub.add_argument("step", nargs="?", metavar="STEP", help="only this step")
+    sub.add_argument("--item", type=int, metavar="N", help="only this call of a map, counting from 0")
+    sub.add_argument("--failed", action="store_true", help="only the calls that failed")
     sub = command("resume", "resume:resume", "continue a run from its recorded code")
     sub.add_argument("run", metavar="RUN", help=RUN)
     add_overrides(sub)

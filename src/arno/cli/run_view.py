@@ -126,15 +126,17 @@ def _row(steps: list[dict[str, Any]], brief: bool) -> tuple[str, ...]:
 
 def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
     name, failed = steps[0]["name"], [(n, step) for n, step in enumerate(steps) if step["state"] == "failed"]
-    jobs = {attempt["job"] for step in steps for attempt in step["attempts"]}
+    jobs = {attempt["job"] for step in steps for attempt in step["attempts"] if attempt["run"] == run_id}
     print(
         printable(f"\n{name}: {len(steps):,} calls in {counted(len(jobs), 'job')}. For each: arno show {run_id} --json")
     )
     for number, step in failed[:MOST_ROWS]:
-        error = " ".join(str(step["error"]).splitlines())
+        error = str(step["error"]).partition("\n")[0]
         print(printable(f"  item {number if step['item'] is None else step['item']}: {error}"))
     if failed[MOST_ROWS:]:
         print(f"  and {len(failed) - MOST_ROWS:,} more failed")
+    if failed:
+        print(f"  For what they printed: arno logs {run_id} --failed")
 
 
 def _print_attempts(step: dict[str, Any]) -> None:
@@ -148,7 +150,7 @@ def _print_attempts(step: dict[str, Any]) -> None:
         facts = [
             attempt["state"],
             output.took(attempt["started"], attempt["ended"]),
-            ",".join(attempt["nodes"]),
+            attempt["nodes"] and f"host {','.join(attempt['nodes'])}",
             attempt["span"],
         ]
         facts += [attempt["peak_memory"] and f"peak {show_size(attempt['peak_memory'])}", attempt["detail"]]

@@ -125,7 +125,11 @@ def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch,
         output.document(view, is_plain=True) if arguments.json else run_view.print_run(view, brief=True)
     finally:
         if ended.state == "cancelled":
-            print(f"Run {ended.id} was cancelled. Its checkpoints are kept: arno resume {ended.id}", file=sys.stderr)
+            print(
+                f"Run {ended.id} was cancelled. Its results and checkpoints are kept. "
+                f"To continue: arno resume {ended.id}",
+                file=sys.stderr,
+            )
         elif error:
             output.failure(
                 error if isinstance(error, ArnoError) else ArnoError(f"The flow failed.\n{own_traceback(error)}")

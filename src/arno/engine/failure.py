@@ -3,9 +3,10 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed
+from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed, some
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome
 from arno.namespace.layout import AttemptFolder
@@ -23,8 +24,10 @@ _CAUSES = {
 _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lost": "its job was lost"}
 
 
-def failure_of(workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path) -> ArnoError:
-    """`code` is the folder that the step was written in."""
+def failure_of(
+    workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path, arguments: dict[str, Any]
+) -> ArnoError:
+    """`code` is the folder that the step was written in. `arguments` tell one call of a map from another."""
     folder, outcome = AttemptFolder(attempt.address), None
     with suppress(Damaged):
         outcome = Outcome.find(workspace.storage, folder.outcome)
@@ -47,6 +50,10 @@ def failure_of(workspace: Workspace, attempt: Attempt, sensitivity: Level, code:
         lines = [f"{attempt.step} ran, but its result cannot be kept: {cause}"]
     else:
         lines = [f"{attempt.step} refused its input: {cause}"]
+    plain = [f"{name}={value!r:.40}" for name, value in arguments.items() if isinstance(value, int | float | str)]
+    if plain and sensitivity != "restricted":
+        first, *rest = lines[0].splitlines()
+        lines = [f"{first} (with {some(plain, 6)})", *rest]
     log = workspace.storage.stat(folder.log)
     if shown and log and (left := _left_behind(workspace.storage.read(folder.log, max(0, log.size - 4000)), code)):
         lines.append(f"{left} lies beside the step, but was not sent with it. Declare it: @step(files=[{left!r}])")

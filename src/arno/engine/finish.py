@@ -44,7 +44,8 @@ def _error_of(run: ActiveRun, work: Work) -> BaseException:
         is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
         return safe_to_show(error, work.name, work.sensitivity) if is_own else error
     with suppress(ArnoError, OSError):
-        return failure_of(run.workspace, work.attempt, work.sensitivity, work.group.definition.home.path.parent)
+        code, arguments = work.group.definition.home.path.parent, work.arguments if work.group.is_map else {}
+        return failure_of(run.workspace, work.attempt, work.sensitivity, code, arguments)
     return StepFailed(f"{work.name} failed on {work.attempt.target} ({work.attempt.state}).")
 
 

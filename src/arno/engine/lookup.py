@@ -66,7 +66,7 @@ class Lookup:
             sensitivity=work.sensitivity,
             inputs=tuple(dict.fromkeys(each.whole() for each in work.inputs)),
             generation=earlier.generation if earlier else None,
-            started=earlier.started if earlier else time.time(),
+            started=earlier.started if earlier and not earlier.ended else time.time(),  # its job may have run on
         )
 
     def _replay(self, work: Work) -> None:

@@ -258,7 +258,7 @@ class Poller:
             self.storage.write(job.folder.drain, b"")
             job.drained = True
             work.task.say_once(
-                f"{work.name}: a call is slow, so {counted(len(job.pending) - 1, 'call')} behind it move on"
+                f"{work.name}: a call is slow, so Arno moves the {counted(len(job.pending) - 1, 'call')} behind it"
             )
             self._take_back(job, 1)
 

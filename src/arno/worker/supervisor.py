@@ -1,5 +1,6 @@
 """The worker's entry point. It makes a job's attempts in turn, each in a child, so that it can report even a crash."""
 
+import faulthandler
 import json
 import os
 import select
@@ -41,6 +42,7 @@ from arno.worker.reporter import Reporter
 from arno.worker.step_process import Report
 
 # TERM is a cancel or a preemption. USR1 is the warning that Arno asks Slurm for before the time limit.
+_SHOW_STACK = signal.SIGRTMAX - 1
 _STOPS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _MARKER_SECONDS = 0.25  # between looks for a word from the driver
 
@@ -155,6 +157,10 @@ class Supervisor:
             reporter.start_when_due()
             if not stopped_for and (stopped_for := self._reason_to_stop(reporter, overdue_at)):
                 kill_at = time.monotonic() + job.spec.stop_seconds
+                if stopped_for == "overdue":
+                    reporter.write(f"It is past timeout_minutes={(job.spec.timeout_seconds or 0) / 60:g}.\n".encode())
+                    os.kill(child, _SHOW_STACK)
+                    time.sleep(0.1)
                 self._tell_to_stop(job, child)
             elif time.monotonic() > kill_at:
                 os.kill(child, signal.SIGKILL)
@@ -201,7 +207,7 @@ def _ended_as(report: Report, ending: Ending) -> Report:
 
 
 def _as_stopped(report: Report, ending: Ending) -> Report:
-    if not report.manifest:
+    if not report.manifest and not (ending == "overdue" and report.outcome.error_type == "Crash"):
         return _ended_as(report, ending)
     message = "The step was told to stop before it ended, so what it gave is not taken as its result."
     return Report(outcome=Outcome(ending=ending, error_type="Stopping", message=message))
@@ -231,6 +237,7 @@ def _be_the_step(job: Job, output: int, result: int) -> NoReturn:
         os.dup2(output, 2)
         sys.stdout = sys.stderr = open(1, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
         os.environ["PYTHONUNBUFFERED"] = "1"
+        faulthandler.register(_SHOW_STACK)
         report = step_process.execute(job)
         sys.stdout.flush()
         with open(result, "wb") as pipe:

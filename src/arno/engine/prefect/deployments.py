@@ -30,7 +30,8 @@ _MESSAGE = "{{ deployment.name }} ended {{ flow_run.state.name }}: {{ flow_run.s
 class _Runner(Runner):
     async def _cancel_run(self, flow_run: Any, state_msg: str | None = None) -> None:
         """The runner has the last word on a run that is cancelled from its page."""
-        kept = "The run was cancelled. Its checkpoints are kept. To continue, start it again with the same parameters."
+        kept = "The run was cancelled. Its results and checkpoints are kept. "
+        kept += "To continue, start it again with the same parameters."
         await super()._cancel_run(flow_run, state_msg or kept)
 
 

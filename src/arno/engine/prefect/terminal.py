@@ -53,7 +53,7 @@ def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
                 board.remove_task(shown.pop(job))
             return
         note = printable(
-            f"{progress.done:g}{f'/{progress.total:g}' if progress.total else ''} {progress.message}"
+            f"{progress.done:,g}{f'/{progress.total:,g}' if progress.total else ''} {progress.message}"
         ).strip()
         if console.is_terminal:
             shown[job] = shown[job] if job in shown else board.add_task(step, total=None, note=note)

@@ -29,6 +29,8 @@ def pytest_configure(config):
     fetch = f"from arno.tasks.models import download; download({REAL_MODEL!r})"
     config.has_real_model = not subprocess.run([sys.executable, "-c", fetch], capture_output=True).returncode
     config.isolated = isolation.enter_private()
+    if config.isolated:
+        isolation.share_python()
     for name in list(os.environ):
         if name.startswith(("ARNO_", "PREFECT_", "AWS_", "RAY_", "SLURM_")) and not name.startswith("ARNO_TEST"):
             del os.environ[name]

@@ -16,13 +16,15 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from arno import host
 
-from .daemons import Daemons, wait_for
+from . import accounting, releases
+from .daemons import Daemons
 
 HERE = Path(__file__).parent
 TOOLS = Path(os.environ.get("ARNO_TESTBED_TOOLS", "/opt/arno-testbed/s3")) / "bin"
 NODES = ("xe1", "xe2", "xe3", "xe4", "dgx1")
 BUCKETS = ("arno-public", "arno-internal", "arno-restricted", "data")
 PROJECTS = ("alpha", "beta")  # each has S3 keys for its own prefixes alone
+_BANNER = "Authorised users only! If a job has timed out, try again.\n"
 _PATH = os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin:/bin:/usr/sbin:/sbin", str(TOOLS)])
 
 
@@ -34,6 +36,9 @@ def missing() -> list[str]:
     programs = (
         "slurmctld",
         "slurmd",
+        "slurmdbd",
+        "mariadbd",
+        "tcsh",
         "sbatch",
         "sshd",
         "ssh",
@@ -66,7 +71,7 @@ class Campus:
             (folder / name).mkdir(parents=True, exist_ok=True)
         folder.chmod(0o711)  # PostgreSQL will not run as root
         if not (file := folder / "secret").exists():
-            self._write("secret", secrets.token_hex(16))
+            self.write("secret", secrets.token_hex(16))
         self.secret = file.read_text()
 
     @property
@@ -87,32 +92,32 @@ class Campus:
         url = f"http://127.0.0.1:{self.prefect_port}/api"
         return {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": f"arno:{self.secret}"}
 
-    def _env(self, **more: str) -> dict[str, str]:
+    def env(self, **more: str) -> dict[str, str]:
         base = {name: value for name, value in self.variables.items() if name != "ARNO_SITE"}
         return base | {"PATH": _PATH, "HOME": str(self.folder / "home"), "LANG": "C.UTF-8", "DO_NOT_TRACK": "1"} | more
 
     def run(self, *argv: object, user: str | None = None, **env: str) -> str:
         words = list(map(str, argv))
         return subprocess.run(
-            words, env=self._env(**env), user=user, cwd="/", capture_output=True, text=True, check=True
+            words, env=self.env(**env), user=user, cwd="/", capture_output=True, text=True, check=True
         ).stdout
 
-    def _write(self, name: str, text: str) -> Path:
-        (file := self.folder / name).touch(0o600)
+    def write(self, name: str, text: str, mode: int = 0o600) -> Path:
+        (file := self.folder / name).touch(mode)
         file.write_text(text)
         return file
 
-    def _fill(self, template: str) -> str:
+    def _fill(self, template: str, **more: str) -> str:
         return Template((HERE / template).read_text()).substitute(
-            folder=self.folder, python=sys.executable, arch=host.arch()
+            folder=self.folder, python=sys.executable, arch=host.arch(), **more
         )
 
     def start(self, storage_only: bool = False) -> None:
         """Everything but Prefect."""
-        self._write("site.toml", self._fill("site.toml"))
+        self.write("site.toml", self._fill("site.toml"))
         keys = {"default": "admin", **{project: project for project in PROJECTS}}
         profile = "[{}]\naws_access_key_id = {}\naws_secret_access_key = {}\n"
-        self._write("aws-credentials", "".join(profile.format(name, key, self.secret) for name, key in keys.items()))
+        self.write("aws-credentials", "".join(profile.format(name, key, self.secret) for name, key in keys.items()))
         others = () if storage_only else (self.start_postgres, self.start_slurm, self.start_ray)
         with ThreadPoolExecutor() as pool:
             for started in [pool.submit(service) for service in (self.start_storage, *others)]:
@@ -120,16 +125,29 @@ class Campus:
 
     def stop(self) -> None:
         if self.daemons.pid("slurmctld"):
-            subprocess.run(["scancel", "--full", "--signal=KILL", "--user=root"], env=self._env(), capture_output=True)
+            for user in ("root", accounting.TESTER):
+                kill = ["scancel", "--full", "--signal=KILL", f"--user={user}"]
+                subprocess.run(kill, env=self.env(), capture_output=True)
         self.daemons.send("minio", signal.SIGCONT)
         subprocess.run(["umount", "--lazy", self.mount], capture_output=True)
-        names = ["ray-worker", "ray-head", "sshd", *NODES, "slurmctld", "mount", "minio", "prefect"]
+        names = [
+            "ray-worker",
+            "ray-head",
+            "sshd",
+            *NODES,
+            "slurmctld",
+            "slurmdbd",
+            "mariadb",
+            "mount",
+            "minio",
+            "prefect",
+        ]
         with ThreadPoolExecutor(len(names)) as pool:
             list(pool.map(self.daemons.stop, names))
         self.daemons.stop("postgres", signal.SIGINT)
 
     def start_prefect(self, wait: bool = True) -> None:
-        env = self._env(
+        env = self.env(
             PREFECT_HOME=str(self.folder / "prefect"),
             PREFECT_SERVER_API_AUTH_STRING=f"arno:{self.secret}",
             PREFECT_SERVER_ANALYTICS_ENABLED="false",
@@ -144,11 +162,11 @@ class Campus:
         place = ["--host=127.0.0.1", f"--port={self.prefect_port}"]
         self.daemons.start("prefect", [sys.executable, "-m", "prefect", "server", "start", *place], env)
         if wait:
-            wait_for(lambda: _listening(self.prefect_port), f"Prefect; see {self.daemons.folder}")
+            self.daemons.wait_until("prefect", lambda: _listening(self.prefect_port))
 
     def start_storage(self) -> None:
         quiet = {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off", "MC_UPDATE": "off"}
-        env = self._env(**quiet, MINIO_ROOT_USER="admin", MINIO_ROOT_PASSWORD=self.secret)
+        env = self.env(**quiet, MINIO_ROOT_USER="admin", MINIO_ROOT_PASSWORD=self.secret)
         self.daemons.start(
             "minio", ["minio", "server", "--quiet", "--address=127.0.0.1:19000", self.folder / "minio"], env
         )
@@ -156,7 +174,7 @@ class Campus:
         def mc(*words: object) -> str:
             return self.run("mc", *words, **quiet, MC_HOST_t=f"http://admin:{self.secret}@127.0.0.1:19000")
 
-        wait_for(lambda: mc("mb", "--ignore-existing", *(f"t/{bucket}" for bucket in BUCKETS)), "MinIO")
+        self.daemons.wait_until("minio", lambda: mc("mb", "--ignore-existing", *(f"t/{bucket}" for bucket in BUCKETS)))
         for project in PROJECTS:
             buckets = [f"arn:aws:s3:::{bucket}" for bucket in BUCKETS]
             listing = {"StringLike": {"s3:prefix": [project, f"{project}/*"]}}
@@ -164,7 +182,7 @@ class Campus:
                 {"Effect": "Allow", "Action": ["s3:*"], "Resource": [f"{bucket}/{project}/*" for bucket in buckets]},
                 {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": buckets, "Condition": listing},
             ]
-            policy = self._write(f"{project}.json", json.dumps({"Version": "2012-10-17", "Statement": rules}))
+            policy = self.write(f"{project}.json", json.dumps({"Version": "2012-10-17", "Statement": rules}))
             mc("admin", "user", "add", "t", project, self.secret)
             mc("admin", "policy", "create", "t", project, policy)
             if f"PolicyName: {project}" not in mc("admin", "user", "info", "t", project):
@@ -183,22 +201,22 @@ class Campus:
             "--use-server-modtime",
             f"--cache-dir={self.folder}/rclone",
         ]
-        self.daemons.start("mount", view, self._env())
-        wait_for((self.mount / "data").is_dir, "the file view")
+        self.daemons.start("mount", view, self.env())
+        self.daemons.wait_until("mount", (self.mount / "data").is_dir)
 
     def start_postgres(self) -> None:
         data = self.folder / "postgres"
-        self._write("pgpass", f"*:*:*:arno:{self.secret}\n")
+        self.write("pgpass", f"*:*:*:arno:{self.secret}\n")
         if fresh := not data.exists():
-            shutil.chown(password := self._write("pg-password", self.secret), "postgres")
+            shutil.chown(password := self.write("pg-password", self.secret), "postgres")
             data.mkdir()
             shutil.chown(data, "postgres")
             options = ["--username=arno", "--auth=scram-sha-256", f"--pwfile={password}", "--no-sync"]
             self.run(_postgres("initdb"), data, *options, user="postgres")
         server = [_postgres("postgres"), "-D", data, "-h", "127.0.0.1", "-p", 15432, "-k", "", "-c", "fsync=off"]
-        self.daemons.start("postgres", server, self._env(), user="postgres")
+        self.daemons.start("postgres", server, self.env(), user="postgres")
         client = ["-h", "127.0.0.1", "-p", 15432, "-U", "arno"]
-        wait_for(lambda: self.run(_postgres("pg_isready"), *client), "PostgreSQL")
+        self.daemons.wait_until("postgres", lambda: self.run(_postgres("pg_isready"), *client))
         if fresh:
             self.run(_postgres("createdb"), *client, "arno")
 
@@ -212,19 +230,21 @@ class Campus:
             f"SwitchName=leaf{n} Nodes={nodes}\n" for n, nodes in enumerate(("xe[1-2]", "xe[3-4]", "dgx1"), 1)
         )
         if not self.daemons.pid("slurmctld"):
-            self._write("slurm/gres.conf", gres.format("xe[1-4]", 3) + gres.format("dgx1", 7))
-            self._write("slurm/topology.conf", leaves + "SwitchName=spine Switches=leaf[1-3]\n")
-            self._write("slurm/slurm.conf", self._fill("slurm.conf"))
-        self.daemons.start("slurmctld", ["slurmctld", "-D"], self._env())
-        wait_for(lambda: _listening(16800), "slurmctld")
+            self.write("slurm/gres.conf", gres.format("xe[1-4]", 3) + gres.format("dgx1", 7), 0o644)
+            self.write("slurm/topology.conf", leaves + "SwitchName=spine Switches=leaf[1-3]\n", 0o644)
+            shared = releases.prepare(self.folder / "slurm")
+            lines = [*shared, shared[0].replace("AuthType=auth", "CredType=cred")]
+            self.write("slurm/slurm.conf", self._fill("slurm.conf", release="\n".join(lines)), 0o644)
+            accounting.start(self, shared)
+        self.daemons.start("slurmctld", ["slurmctld", "-D"], self.env())
+        self.daemons.wait_until("slurmctld", lambda: _listening(16800))
         for node in NODES:
             (self.folder / "slurm/spool" / node).mkdir(parents=True, exist_ok=True)
-            self.daemons.start(node, ["slurmd", "-D", "-N", node], self._env())
+            self.daemons.start(node, ["slurmd", "-D", "-N", node], self.env())
         self._start_sshd()
         states = ("sinfo", "-hN", "-p", "urgent", "-o", "%T")
-        wait_for(
-            lambda: set(self.run(*states).split()) <= {"idle", "mixed", "allocated", "completing"}, "Slurm's nodes"
-        )
+        in_service = {"idle", "mixed", "allocated", "completing"}
+        self.daemons.wait_until("slurmctld", lambda: set(self.run(*states).split()) <= in_service)
 
     def _start_sshd(self) -> None:
         ssh = self.folder / "ssh"
@@ -240,19 +260,21 @@ class Campus:
             "PidFile none",
         ]
         server += ["StrictModes no", "PasswordAuthentication no", "KbdInteractiveAuthentication no", "MaxSessions 100"]
-        server += ["SetEnv " + " ".join(f"{name}={self._env()[name]}" for name in kept)]
+        server += ["SetEnv " + " ".join(f"{name}={self.env()[name]}" for name in kept)]
+        server += [f"Banner {self.write('ssh/banner', _BANNER)}", f"Match User {accounting.TESTER}"]
+        server += [f"SetEnv HOME={self.folder}/tester SLURM_CONF={self.variables['SLURM_CONF']}"]
         client = ["Host login", "HostName 127.0.0.1", "Port 16809", f"IdentityFile {ssh}/user", "IdentitiesOnly yes"]
-        self._write("ssh/known_hosts", f"[127.0.0.1]:16809 {(ssh / 'host.pub').read_text()}")
-        self._write("ssh/config", "\n".join([*client, f"UserKnownHostsFile {ssh}/known_hosts\n"]))
+        self.write("ssh/known_hosts", f"[127.0.0.1]:16809 {(ssh / 'host.pub').read_text()}")
+        self.write("ssh/config", "\n".join([*client, f"UserKnownHostsFile {ssh}/known_hosts\n"]))
         self.daemons.start(
-            "sshd", ["/usr/sbin/sshd", "-De", "-f", self._write("ssh/sshd", "\n".join(server))], self._env()
+            "sshd", ["/usr/sbin/sshd", "-De", "-f", self.write("ssh/sshd", "\n".join(server))], self.env()
         )
-        wait_for(lambda: _listening(16809), "sshd")
+        self.daemons.wait_until("sshd", lambda: _listening(16809))
 
     def start_ray(self) -> None:
         # Without this file and this address, the head probes cloud metadata and posts once to Ray's makers.
-        self._write("home/ray_bootstrap_config.yaml", "{}")
-        env = self._env(
+        self.write("home/ray_bootstrap_config.yaml", "{}")
+        env = self.env(
             RAY_USAGE_STATS_ENABLED="0",
             RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
             RAY_enable_worker_prestart="0",
@@ -276,7 +298,7 @@ class Campus:
         if not self.daemons.pid("ray-head"):  # a head that was killed leaves word that it is running
             (self.folder / "ray/ray_current_cluster").unlink(missing_ok=True)
         self.daemons.start("ray-head", [*node, *head, "--min-worker-port=20000", "--max-worker-port=20999"], env)
-        wait_for(lambda: self._ray_nodes() >= 1, "Ray's head")
+        self.daemons.wait_until("ray-head", lambda: self._ray_nodes() >= 1)
         worker = [
             "--address=127.0.0.2:16379",
             "--dashboard-agent-listen-port=52366",
@@ -284,7 +306,7 @@ class Campus:
             "--max-worker-port=21999",
         ]
         self.daemons.start("ray-worker", [*node, *worker], env)
-        wait_for(lambda: self._ray_nodes() >= 2, "Ray's worker")
+        self.daemons.wait_until("ray-worker", lambda: self._ray_nodes() >= 2)
 
     def ray(self, path: str) -> Any:
         request = Request(f"http://127.0.0.1:18265{path}", headers={"Authorization": f"Bearer {self.secret}"})

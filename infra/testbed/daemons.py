@@ -36,6 +36,12 @@ class Daemons:
             process = subprocess.Popen(words, 0, None, *streams, env=env, cwd="/", user=user, start_new_session=True)
         (self.folder / f"{name}.pid").write_text(host.process_token(process.pid) or "0:0")
 
+    def wait_until(self, name: str, ready: Callable[[], object]) -> None:
+        """For as long as the server lives, within reason: on a loaded machine its start takes minutes."""
+        wait_for(lambda: not self.pid(name) or ready(), f"{name}; see {self.folder}", 900)
+        if not self.pid(name):
+            raise RuntimeError(f"{name} ended as it started:\n{(self.folder / f'{name}.log').read_text()[-2000:]}")
+
     def send(self, name: str, number: int, family: bool = True) -> None:
         """Signal a server, and by default all that descends from it."""
         if pid := self.pid(name):

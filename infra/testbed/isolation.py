@@ -3,10 +3,13 @@
 import ctypes
 import os
 import shutil
+import stat
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
-_NETWORK = 0x40000000
+_NETWORK, _MOUNTS = 0x40000000, 0x20000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -22,6 +25,24 @@ def enter_private() -> bool:
         return False
     _bring_up()
     return True
+
+
+def share_python() -> None:
+    """Enter a mount namespace in which the tests' ordinary user can run this Python, though it lies in root's home."""
+    if _libc.unshare(_MOUNTS):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    folders = {folder for path in (sys.executable, __file__) for folder in Path(path).resolve().parents}
+    for closed in sorted(folder for folder in folders if not folder.stat().st_mode & stat.S_IXOTH):
+        with tempfile.TemporaryDirectory() as view:
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=711", "none", view], check=True)
+            for entry in closed.iterdir():
+                if entry.is_symlink():
+                    Path(view, entry.name).symlink_to(entry.readlink())
+                    continue
+                (Path.mkdir if entry.is_dir() else Path.touch)(Path(view, entry.name))
+                subprocess.run(["mount", "--rbind", entry, Path(view, entry.name)], check=True)
+            subprocess.run(["mount", "--move", view, closed], check=True)
 
 
 def enter_named(name: str) -> None:

@@ -1,0 +1,28 @@
+"""The release of Slurm that the testbed runs: Debian 12's own 22.05, or 24.11 where ARNO_TEST_SLURM says so."""
+
+import os
+import platform
+import secrets
+import subprocess
+from pathlib import Path
+
+NEWER = Path(os.environ.get("ARNO_TESTBED_SLURM", "/opt/arno-testbed/slurm-24.11"))
+
+
+def prepare(folder: Path) -> list[str]:
+    """Gives the settings that each daemon needs. 24.11 is laid over 22.05, in this mount namespace alone."""
+    if os.environ.get("ARNO_TEST_SLURM") != "24.11":
+        return ["AuthType=auth/none"]
+    if os.readlink("/proc/thread-self/ns/mnt") == os.readlink("/proc/1/ns/mnt"):
+        raise SystemExit("Slurm 24.11 runs only in the tests, which have a mount namespace of their own.")
+    if not (key := folder / "slurm.key").exists():
+        key.touch(0o600)
+        key.write_bytes(secrets.token_bytes(1024))
+        (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        for program in (NEWER / "programs").iterdir():
+            own = Path("/usr/sbin" if program.name.startswith("slurm") else "/usr/bin", program.name)
+            subprocess.run(["mount", "--bind", program, own], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", "/run"], check=True)
+        for name in ("slurm", "slurmctld", "slurmdbd"):  # for the sockets of auth/slurm
+            Path("/run", name).mkdir()
+    return ["AuthType=auth/slurm", f"PluginDir={NEWER}/usr/lib/{platform.machine()}-linux-gnu/slurm-wlm"]

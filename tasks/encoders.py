@@ -1,18 +1,15 @@
 """What turns passages into vectors in a step: the model itself, or one of the site's inference servers."""
 
-import os
-import random
-import time
 from dataclasses import dataclass
 from typing import Any
 
-from arno import ArnoError, Context, Ref, Refused, Site
+from arno import Context, Ref, Refused, Site
 from arno.errors import choices
 from arno.retrieval import models
+from arno.tasks.embedding_server import EmbeddingServer
 from arno.tasks.models import device
 from arno.values import highest, within
 
-PATIENCE_SECONDS = 600.0
 _AGREEMENT = 0.98  # the least cosine, which leaves room for a quantised copy
 _PROBE = "The Arno flows through Pisa. L'Arno attraversa Pisa."
 
@@ -69,55 +66,26 @@ class Encoder:
         return models.encode(models.kept(self.model, device(ctx), self.precision), texts, "document")
 
     def _ask(self, server: dict[str, Any], texts: list[str]) -> Any:
-        import httpx
         import numpy as np
 
-        key = os.environ.get(variable := server["key_variable"] or "", "").strip()
-        if variable and not key:
-            raise Refused(f"The inference server {server['name']} needs a key in {variable}, where the step runs.")
-        rows = []
-        with httpx.Client(headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=300) as client:
-            for start in range(0, len(texts), server["batch"]):
-                batch = [self.prompt + text for text in texts[start : start + server["batch"]]]
-                rows.append(_vectors(_post(client, server, batch, key), len(batch), server["name"]))
-        vectors = np.concatenate(rows)
+        inputs = _within_window(models.kept(self.model), [self.prompt + text for text in texts])
+        vectors = EmbeddingServer(server).vectors(inputs)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if self.cosine else vectors
 
 
-def _post(client: Any, server: dict[str, Any], texts: list[str], key: str) -> Any:
-    import httpx
+def _within_window(model: Any, texts: list[str]) -> list[str]:
+    """Each text as far as the model would read it here. A server may refuse the rest, or read it too."""
+    if not (getattr(model.tokenizer, "is_fast", False) and model.max_seq_length):
+        return texts
+    room = model.max_seq_length - model.tokenizer.num_special_tokens_to_add()
 
-    body = {"model": server["model"], "input": texts, "encoding_format": "float"}
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.25
-    while True:
-        try:
-            answer = client.post(f"{server['url']}/embeddings", json=body)
-        except httpx.TransportError as error:
-            cause, asked = type(error).__name__, ""
-        else:
-            if answer.is_success:
-                return answer
-            cause, asked = f"status {answer.status_code}", answer.headers.get("Retry-After", "")
-            if answer.status_code not in (408, 429) and not answer.is_server_error:
-                said = answer.text.replace(key, "[key]") if key else answer.text
-                raise Refused(f"The inference server {server['name']} refused with {cause}: {said[:300]}")
-        wait = int(asked) if asked.isdecimal() else random.uniform(pause / 2, pause)
-        if time.monotonic() + wait > deadline:
-            raise ArnoError(
-                f"The inference server {server['name']} does not answer ({cause}). Finished shards are kept."
-            )
-        time.sleep(wait)
-        pause = min(30, 2 * pause)
+    def cut(text: str) -> str:
+        # Again, since the start of a word may take more tokens than it did within the word.
+        while (
+            len(spans := model.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True).offset_mapping)
+            > room
+        ):
+            text = text[: min(spans[room - 1][1], len(text) - 1)]
+        return text
 
-
-def _vectors(answer: Any, count: int, name: str) -> Any:
-    import numpy as np
-
-    try:
-        found = {row["index"]: row["embedding"] for row in answer.json()["data"]}
-        vectors = np.array([found[index] for index in range(count)], "float32")
-        if vectors.ndim == 2 and np.isfinite(vectors).all():
-            return vectors
-    except (ValueError, KeyError, TypeError):
-        pass
-    raise ArnoError(f"The inference server {name} did not give one finite vector for each of {count} passages.")
+    return list(map(cut, texts))

@@ -6,7 +6,7 @@ from typing import Any
 
 from arno import Context, Ref, Refused, step
 from arno.retrieval import models as encoders
-from arno.tasks import sizing, tables
+from arno.tasks import measures, sizing, tables
 from arno.tasks.keywords import Keywords
 from arno.tasks.models import device
 from arno.tasks.queries import Query
@@ -105,19 +105,13 @@ def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query]) -> list[Rankin
 
 def measure(queries: list[Query], rankings: list[Ranking]) -> Scores:
     """Each measure for each query. A query with no hits scores 0."""
-    import pytrec_eval
-
-    judged = {str(n): dict(query.relevant) for n, query in enumerate(queries)}
-
-    def run(name: str, depth: int) -> list[float]:
-        ranked = {str(n): dict(list(ranking.items())[:depth]) for n, ranking in enumerate(rankings) if ranking}
-        found = pytrec_eval.RelevanceEvaluator(judged, {name}).evaluate(ranked) if ranked else {}
-        return [found.get(number, {}).get(name.replace(".", "_"), 0.0) for number in judged]
-
+    judged = [dict(query.relevant) for query in queries]
+    orders = [measures.ranked(ranking) for ranking in rankings]
+    first_ten = [measures.ranked(dict(list(ranking.items())[:10])) for ranking in rankings]
     return {
-        "ndcg@10": run("ndcg_cut.10", DEPTH),
-        "recall@100": run("recall.100", DEPTH),
-        "mrr@10": run("recip_rank", 10),
+        "ndcg@10": [measures.ndcg(*pair, 10) for pair in zip(orders, judged, strict=True)],
+        "recall@100": [measures.recall(*pair, 100) for pair in zip(orders, judged, strict=True)],
+        "mrr@10": [measures.reciprocal_rank(*pair) for pair in zip(first_ten, judged, strict=True)],
     }
 
 

@@ -3,10 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
-from arno.tasks import evaluation, ingestion, judgments, passages, queries
+from arno.tasks import evaluation, ingestion, judgments, measures, passages, queries
 from arno.tasks.judgments import Judgment
 from arno.tasks.queries import Query
 from support.corpora import WORDS, write_beir
+
+NAMES = [f"d{number}" for number in range(30)]
 
 
 @pytest.mark.parametrize(
@@ -80,3 +82,18 @@ def test_judgments_are_found_in_any_case_and_an_empty_file_is_refused(tmp_path):
     file.write_text("")
     with pytest.raises(Refused, match=r"No judgment in qrels/TEST\.TSV"):
         ingestion._judged(tmp_path, texts, tmp_path)
+
+
+@given(
+    st.dictionaries(st.sampled_from(NAMES), st.integers(0, 3), min_size=1),
+    st.dictionaries(st.sampled_from(NAMES), st.integers(-8, 8).map(lambda score: score / 4), min_size=1),
+)
+def test_the_measures_are_those_of_trec_eval(judged, scores):
+    pytrec_eval = pytest.importorskip("pytrec_eval", reason="it has no wheel for arm64")
+    wanted = {"ndcg_cut.10", "recall.5", "recip_rank"}
+    order = measures.ranked(scores)
+    assert {
+        "ndcg_cut_10": measures.ndcg(order, judged, 10),
+        "recall_5": measures.recall(order, judged, 5),
+        "recip_rank": measures.reciprocal_rank(order, judged),
+    } == pytest.approx(pytrec_eval.RelevanceEvaluator({"q": judged}, wanted).evaluate({"q": scores})["q"], abs=1e-9)

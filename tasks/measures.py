@@ -1,0 +1,27 @@
+"""nDCG, recall and reciprocal rank, as trec_eval defines them. Its Python package has no wheel for arm64."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+
+def ranked(scores: Mapping[str, float]) -> list[str]:
+    """Of two documents that score alike, trec_eval puts the one with the later name first."""
+    return sorted(scores, key=lambda document: (scores[document], document), reverse=True)
+
+
+def _discounted(gains: Iterable[int]) -> float:
+    return sum(max(gain, 0) / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
+
+
+def ndcg(documents: list[str], judged: Mapping[str, int], depth: int) -> float:
+    ideal = _discounted(sorted(judged.values(), reverse=True)[:depth])
+    return _discounted(judged.get(document, 0) for document in documents[:depth]) / ideal if ideal else 0.0
+
+
+def recall(documents: list[str], judged: Mapping[str, int], depth: int) -> float:
+    relevant = {document for document, grade in judged.items() if grade > 0}
+    return len(relevant.intersection(documents[:depth])) / len(relevant) if relevant else 0.0
+
+
+def reciprocal_rank(documents: list[str], judged: Mapping[str, int]) -> float:
+    return next((1 / rank for rank, document in enumerate(documents, 1) if judged.get(document, 0) > 0), 0.0)

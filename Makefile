@@ -9,7 +9,7 @@ QUIETLY := 2>$(VENV)/pip.log || (cat $(VENV)/pip.log; false)
 # pip would compile on one core.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib || true
 
-.PHONY: setup demo docs reference test test-campus test-long lint bench chaos testbed-install testbed-start testbed-stop
+.PHONY: setup demo docs reference test test-campus test-long test-newer-slurm gpu-check lint bench chaos testbed-install testbed-start testbed-stop
 
 setup: $(VENV)/.linked
 
@@ -54,7 +54,17 @@ test-campus: setup
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not long and (campus or slow)' $(ARGS)
 
 test-long: setup
+	infra/testbed/install-long
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m long $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-newer-slurm)
+
+test-newer-slurm: setup
+	infra/testbed/install-long
+	ARNO_TEST_SLURM=24.11 $(BIN)/python -m pytest -n 2 --dist worksteal -m 'campus and not long' \
+		-k 'slurm or told_to_stop' $(ARGS)
+
+gpu-check: $(if $(wildcard $(VENV)/.linked),setup,$(VENV)/.for-demo)
+	@$(BIN)/python -m infra.gpu_check $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ nav:
       - guides/maps.md
       - guides/notebooks.md
       - guides/targets.md
+      - guides/slurm.md
       - guides/failures.md
       - guides/ui.md
       - guides/research.md
@@ -41,6 +42,7 @@ nav:
       - guides/install.md
       - guides/serving.md
       - guides/storage.md
+      - guides/gpus.md
       - guides/testbed.md
   - Reference:
       - reference/python.md

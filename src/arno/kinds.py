@@ -15,15 +15,15 @@ class Kind:
     one_machine: bool = False
     needs_address: bool = False
     runs_images: bool = False
-    signals_programs: bool = True  # it sends TERM to every process of a job, and not only to the worker
+    has_sbatch: bool = False  # it takes options for that, and a job must name its time and its memory
     has_srun: bool = False
     has_actors: bool = False
 
 
 KINDS = {
-    "process": Kind(
-        "arno.backends.local:LocalBackend", "desk", (0, 1), keeps_queue=False, one_machine=True, signals_programs=False
-    ),
+    "process": Kind("arno.backends.local:LocalBackend", "desk", (0, 1), keeps_queue=False, one_machine=True),
     "ray": Kind("arno.backends.ray:RayBackend", "pool", (10, 120), needs_address=True, has_actors=True),
-    "slurm": Kind("arno.backends.slurm:SlurmBackend", "batch", (20, 300), runs_images=True, has_srun=True),
+    "slurm": Kind(
+        "arno.backends.slurm:SlurmBackend", "batch", (20, 300), runs_images=True, has_sbatch=True, has_srun=True
+    ),
 }

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from arno.errors import Refused
+from arno.sbatch_options import SbatchOptions
 from arno.values import Arch, Settings, Size, explain
 
 
@@ -26,6 +27,11 @@ class Needs(Settings):
     premium: bool = Field(default=False, description="it may use targets reserved for premium work")
     arch: Arch | None = Field(default=None, description="arm64 or amd64")
     cpu_ok: bool = Field(default=False, description="a target with no GPU will do")
+    sbatch: SbatchOptions = Field(
+        default=(),
+        exclude_if=lambda options: not options,
+        description="options for its job on Slurm, as in --exclusive",
+    )
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -47,6 +53,7 @@ def envelope(many: Sequence[Needs]) -> Needs:
     return Needs(
         **most
         | {
+            "sbatch": many[0].sbatch,  # each job has its own call's
             "resumable": all(needs.resumable for needs in many),
             "cpu_ok": all(needs.cpu_ok or not needs.gpus for needs in many),
         }

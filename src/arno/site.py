@@ -17,6 +17,7 @@ from arno import host
 from arno.errors import Refused, choices
 from arno.host import home
 from arno.kinds import KINDS, Kind
+from arno.sbatch_options import SbatchOptions
 from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
 
 
@@ -89,6 +90,15 @@ class Target(Settings):
     qos: str | None = Field(default=None, description="the Slurm QOS")
     reservation: str | None = Field(default=None, description="the Slurm reservation")
     gres: str = Field(default="gpu", description="the name of its GPUs in Slurm, as in `gpu:h100`; the count is added")
+    sbatch: SbatchOptions = Field(default=(), description="more options for each job, as in `--constraint=a100`")
+    default_minutes: int = Field(default=60, ge=1, description="the time limit on Slurm of a step with no `minutes`")
+    default_memory: Size = Field(
+        default=4 * 10**9, gt=0, description="the memory on Slurm, for each core, of a step with no `memory`"
+    )
+    poll_seconds: float = Field(default=5, ge=0, description="the least time between two looks at Slurm's queue")
+    variables: tuple[str, ...] = Field(
+        default=(), description="more environment variables that `sbatch` on this machine passes on, as in `AWS_*`"
+    )
     container: Literal["pyxis", "apptainer"] = Field(
         default="pyxis", description="what runs images: `pyxis` or `apptainer`"
     )
@@ -137,6 +147,11 @@ class Inference(Settings):
         default=None, description="the environment variable that holds its key, where the step runs"
     )
     batch: int = Field(default=64, ge=1, description="the passages in one request")
+    input_type: str | None = Field(
+        default=None,
+        exclude_if=lambda given: given is None,  # these settings are an argument of steps, and so in their keys
+        description="sent with each request; NVIDIA's NIM wants `passage`",
+    )
 
     @field_validator("url")
     @classmethod

@@ -57,10 +57,10 @@ def signed_in():
         yield page
 
 
-def shot(page, name):
+def shot(page, name, settled=False):
     """For whoever wants to look at the pages."""
     if folder := os.environ.get("ARNO_TEST_SCREENSHOTS"):
-        page.wait_for_timeout(8000)  # until the graph is drawn
+        page.wait_for_timeout(8000 * settled)  # the graph is drawn last
         page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 
@@ -150,6 +150,9 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         for name, value in fields.items():
             page.get_by_role("textbox", name=re.compile(rf"^{name}\b")).fill(value)
         assert not page.get_by_role("tab", name="None").count()
+        if flow == "research":
+            page.get_by_role("button", name="Add item").last.click()
+            page.get_by_role("textbox").last.fill("evaluate.memory=3GB")
         shot(page, f"form-{flow}")
         press(page, "Submit", "create_flow_run")
         page.goto("about:blank")  # its animation would take a core
@@ -168,7 +171,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert not any("Crash" in entry for entry in logs)
         page.goto(f"{base}/runs/flow-run/{newest(flow).id}")
         page.get_by_text(words).first.wait_for()
-        shot(page, flow)
+        shot(page, flow, settled=True)
         return logs[-1]
 
     def table(address, key, known):
@@ -178,10 +181,10 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         return page.get_by_role("row").evaluate_all("rows => rows.map(row => [...row.cells].map(c => c.textContent))")
 
     with serving(site_lab, "--flow", "flow.py:main"), signed_in() as page:
-        site_lab.run("--detach")
+        site_lab.run("--detach", "--needs", "count.sbatch=--constraint=hopper")
         until(lambda: any(attempt.started for attempt in site_lab.live()))
         [job] = site_lab.live()
-        assert campus.run("squeue", "-hn", job.job).strip()
+        assert campus.run("squeue", "-hn", job.job, "-o", "%f").strip() == "hopper"
         page.goto(f"{base}/runs/flow-run/{runs_of(deployment('main'))[0].id}")
         page.get_by_text("counting from").wait_for()
         page.locator("main").get_by_role("button", name="Open menu").first.click()
@@ -203,6 +206,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert ended("research") == "Completed"
         run = site_lab.workspace.index.run("last")
         assert (run.state, run.user) == ("done", "unauthenticated")
+        assert site_lab.arno("show", run.id).step("evaluate")["attempts"][0]["needs"]["memory"] == 3 * 10**9
         assert "Tuning " in summary("research", "Release papers@1 holds the")
         with page.expect_popup() as opened:
             page.get_by_role("link", name="/reports/papers/1").first.click()

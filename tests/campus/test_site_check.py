@@ -12,6 +12,20 @@ def test_check_makes_a_round_trip_through_each_zone_and_target(site_lab, campus)
     checks = {check["check"]: check["detail"] for check in site_lab.arno("site", "check").json["checks"]}
     assert len(checks) == 3 + 1 + 4
     assert "its mount shows the same bytes" in checks["zone internal"]
+    assert all("was given the nominal GPU" in checks[f"target {name}"] for name in ("gb10", "xe7745", "xe9640", "dgx"))
+
+
+@pytest.mark.parametrize(
+    ("found", "message"),
+    [
+        ({"cuda_fault": "the CUDA driver does not start"}, "does not start"),
+        ({"cuda_fault": None, "gpu_sizes": [40 * 10**9]}, "its GPU has 40 GB, and the site file says 80 GB"),
+    ],
+)
+def test_check_judges_what_a_gpu_job_reports(on_campus, found, message):
+    target = Site.load().targets["dgx"].model_copy(update={"nominal_gpus": False})
+    with pytest.raises(site_check.Fault, match=message):
+        site_check._gpu("dgx", target, found)
 
 
 def test_check_finds_a_versioned_bucket(site_lab):

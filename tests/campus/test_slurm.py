@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from itertools import pairwise
 
 import pytest
 
@@ -74,11 +75,49 @@ def test_inherited_variables_do_not_change_the_job(site_lab, wrap, monkeypatch):
     site_lab.write("gate", "")
     for name, value in {"SBATCH_PARTITION": "none", "SBATCH_ARRAY_INX": "1-3", "SLURM_MEM_PER_GPU": "1"}.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("SLURM_CONF_SERVER", "127.0.0.1:16800")
     seen = site_lab.run().result
+    assert seen["SLURM_CONF_SERVER"] == "127.0.0.1:16800"
     assert (seen["SLURM_JOB_PARTITION"], seen["SLURM_CONF"]) == ("xe9640", os.environ["SLURM_CONF"])
     assert not [
         name for name in seen if name.startswith(("SBATCH_", "PREFECT_API", "SLURM_ARRAY", "SLURM_MEM_PER_GPU"))
     ]
+
+
+def test_a_local_sbatch_passes_on_only_the_keys_that_the_site_names(site_lab, wrap, monkeypatch):
+    site_lab.write("gate", "")
+    site_lab.overlay('targets.xe9640 = {ssh = [], variables = ["WANDB_*"]}')
+    site_lab.edit("flow.py", '("SLURM_", "SBATCH_", "PREFECT_")', '("HF_TOKEN", "OPENAI_", "WANDB_", "DATA_")')
+    for name in ("HF_TOKEN", "OPENAI_API_KEY", "WANDB_API_KEY", "DATA_DIR"):
+        monkeypatch.setenv(name, "x")
+    assert sorted(site_lab.run().result) == ["DATA_DIR", "WANDB_API_KEY"]
+
+
+def test_a_real_site_is_asked_for_its_queue_at_most_every_five_seconds(site_lab, wrap):
+    site_lab.overlay("targets.xe9640 = {ssh = [], poll_seconds = 5}")
+    site_lab.edit("flow.py", "def work(gate):", "def work(gate, n):")
+    site_lab.edit(
+        "flow.py", 'work(os.path.abspath("gate")).value', '[work.submit(os.path.abspath("gate"), n) for n in range(3)]'
+    )
+    wrap("squeue", 'date +%s.%N >>asked; [ $(wc -l <asked) -lt 2 ] || touch gate; real "$@"')
+    assert site_lab.run().states == ["done"] * 3
+    times = list(map(float, (site_lab.folder / "asked").read_text().split()))
+    assert min(later - earlier for earlier, later in pairwise(times)) >= 5
+
+
+def test_a_users_own_options_reach_slurm_and_the_job_is_still_followed(site_lab, campus):
+    site_lab.code(GATED.replace("interconnect=True", "interconnect=True, sbatch='--exclusive'"))
+    site_lab.overlay('targets.xe9640.sbatch = ["--constraint=hopper", "--mail-type=FAIL"]')
+    driver = site_lab.start("run", "flow.py:main", "--needs", "work.sbatch=-J 'my | $(study)' -L matlab:1 --exclusive")
+    until(lambda: "working" in driver.err)
+    shown = campus.run("scontrol", "show", "job", site_lab.live()[0].handle)
+    for words in ("JobName=my | $(study)", "Features=hopper", "Licenses=matlab:1", "OverSubscribe=NO", "MailType=FAIL"):
+        assert words in shown
+    driver.kill()
+    again = site_lab.start()
+    until(lambda: "attaches" in again.err)
+    site_lab.write("gate", "")
+    assert again.wait().endings("work") == ["done"]
 
 
 def test_one_query_serves_all_jobs(site_lab, wrap):

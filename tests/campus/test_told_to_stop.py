@@ -2,9 +2,11 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
+from arno import host
 from infra.chaos import faults
 from support.lab import until
 
@@ -35,11 +37,11 @@ FLOW = """
 """
 
 
-def solving(lab, needs, start, *words):
+def solving(lab, needs, start, *words, ranks=2):
     lab.write("solver.py", SOLVER)
     lab.code(FLOW.format(needs, start))
     driver = lab.start("run", "flow.py:main", *words)
-    until(lambda: len(list(lab.folder.glob("up-*"))) == 2 and lab.live()[0].handle)
+    until(lambda: len(list(lab.folder.glob("up-*"))) == ranks and lab.live()[0].handle)
     return driver
 
 
@@ -66,6 +68,21 @@ def test_a_preemption_with_grace_time_is_an_interruption(site_lab, campus, grace
     assert (answer.result, answer.endings("solve")) == (result, ["interrupted", "done"])
     if "torchrun" not in start:  # which passes on a TERM that Slurm has already given its ranks
         assert [file.read_text() for file in site_lab.folder.glob("term-*")] == ["TERM\n"] * 2
+
+
+@pytest.mark.parametrize("how", ["preempted", "every process"])
+def test_a_program_on_one_node_gets_one_term_whichever_processes_slurm_signals(site_lab, campus, how):
+    driver = solving(site_lab, "interconnect=True", "ctx.run(argv, checkpoints=saved)", ranks=1)
+    if how == "preempted":
+        faults.preempt(campus, campus.run("squeue", "-hj", site_lab.live()[0].handle, "-o", "%B").strip())
+    else:  # as proctrack/linuxproc does
+        step = next(site_lab.folder.glob("up-*")).name.split("-")[2]
+        worker = int(Path(f"/proc/{step}/stat").read_text().rpartition(")")[2].split()[1])
+        for pid in (worker, *host.descendants(worker)):
+            os.kill(pid, signal.SIGTERM)
+    answer = driver.wait()
+    assert (answer.result, answer.endings("solve")) == ("whole after it saved", ["interrupted", "done"])
+    assert [file.read_text() for file in site_lab.folder.glob("term-*")] == ["TERM\n"]
 
 
 @pytest.mark.parametrize("launcher", ["mpi", "torchrun"])

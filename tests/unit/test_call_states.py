@@ -62,7 +62,7 @@ TRANSITIONS = {
         "claimed too late": "KEYED",
     },
     "CLAIMED": {"placed": "PLACED", "overtaken": "KEYED"},
-    "PLACED": {"submitted": "SUBMITTED"},
+    "PLACED": {"submitted": "SUBMITTED", "lost": "CLAIMED", "refused": "FAILED"},
     "SUBMITTED": {"delivered": "DELIVERED", "lost": "CLAIMED", "refused": "FAILED", "overtaken": "KEYED"},
     "DELIVERED": {"checked": "DONE", "lost": "CLAIMED", "refused": "FAILED", "overtaken": "KEYED"},
 }
@@ -114,3 +114,9 @@ def test_a_call_that_never_succeeds_fails_in_the_end(endings, saves):
             break
     assert (call.state, call.output) == (State.FAILED, None)
     assert call.tries.errors <= LIMITS.retries
+
+
+def test_a_barred_job_is_placed_again_at_no_cost_while_another_target_is_left():
+    again = ending(CLAIMED, "barred", LARGER)
+    assert (again.state, again.tries, again.request) == (State.CLAIMED, CLAIMED.tries, LARGER)
+    assert ending(again, "barred").state is State.FAILED

@@ -14,8 +14,8 @@ import yaml
 from packaging.requirements import Requirement
 
 from arno import Needs, Site, __version__
-from arno.backends import slurm
 from arno.backends.protocol import Submission
+from arno.backends.slurm import sbatch
 from arno.cli.parser import parse
 from arno.placement.load import share
 
@@ -163,7 +163,7 @@ def test_postgresql_holds_both_databases_behind_tls_and_passwords(services, site
 def test_the_pyxis_example_has_the_options_that_arno_passes(site):
     target = site.targets["xe9640"]
     job = Submission("job", (), target.envs["image"], share(Needs(gpus=1), target))
-    passed = dict(flag.partition("=")[::2] for flag in slurm.options(job, target))
+    passed = dict(flag.partition("=")[::2] for flag in sbatch.options(job, target))
     directives = re.findall(r"^#SBATCH (.*)", text("slurm/pyxis.sbatch"), re.M)
     example = dict(shlex.split(line)[0].split("=") for line in directives)
     for flag in ("--partition", "--gres", "--container-image"):

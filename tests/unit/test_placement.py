@@ -90,7 +90,7 @@ def test_the_chosen_target_always_fits(request_, loads):
 
 def attempt(**fields):
     return Attempt.model_construct(
-        **{"state": "done", "target": "gb10", "needs": Needs(), "started": 1, "ended": 2} | fields
+        **{"state": "done", "key": "k", "target": "gb10", "needs": Needs(), "started": 1, "ended": 2} | fields
     )
 
 
@@ -107,6 +107,42 @@ def test_running_out_of_gpu_memory_asks_for_a_larger_gpu_while_there_is_one():
     raised = learning.escalate(Request(wanted), CAMPUS, attempt(state="gpu_memory", target="xe9640", needs=wanted))
     assert 80 * GB < raised.needs.gpu_memory <= 96 * GB
     assert learning.escalate(raised, CAMPUS, attempt(state="gpu_memory", target="xe7745", needs=raised.needs)) is None
+
+
+def learned(history, input_bytes):
+    return learning.refine(Request(Needs()), CAMPUS, history, input_bytes).needs.memory / GB
+
+
+def test_learned_memory_follows_the_size_of_the_input():
+    large = attempt(peak_memory=50 * GB, input_bytes=10 * GB, needs=Needs(memory="60GB"))
+    assert [learned([large], size) for size in (GB // 100, GB, 9 * GB, 100 * GB)] == [0, 6, 60, 60]
+    small = attempt(peak_memory=10 * GB, input_bytes=GB)
+    assert [learned([small, large], size) for size in (GB, 3 * GB, 10 * GB)] == [12, 18, 60]
+
+
+def test_learned_memory_falls_after_three_smaller_attempts():
+    first = [attempt(key="a", peak_memory=50 * GB, needs=Needs(memory="64GB")), attempt(key="a", state="memory")]
+    later = attempt(peak_memory=5 * GB, needs=Needs(memory="64GB"))
+    assert [learned([later] * count + first, 0) for count in range(4)] == [64, 64, 64, 6]
+
+
+def test_a_step_that_outgrows_the_default_memory_of_slurm_asks_for_more_than_that():
+    wanted = Needs(cpus=2, interconnect=True)
+    raised = learning.escalate(Request(wanted), CAMPUS, attempt(state="memory", target="xe9640", needs=wanted))
+    assert raised.needs.memory == 2 * 2 * 4 * GB
+
+
+@pytest.mark.parametrize(("reserved", "peak", "asked"), [(4, 4, [32, 75]), (0, 0, []), (4, 90, [])])
+def test_unified_memory_is_tried_again_only_while_the_machine_has_more(reserved, peak, asked):
+    desk = CAMPUS.targets["gb10"].model_copy(update={"memory": 100 * GB})
+    site = CAMPUS.model_copy(update={"targets": CAMPUS.targets | {"gb10": desk}})
+    request, found = Request(Needs(gpus=1, gpu_memory=reserved * GB)), []
+    while True:
+        ended = attempt(state="gpu_memory", needs=request.needs, peak_gpu_memory=peak * GB)
+        if place(request := learning.escalate(request, site, ended), site).target != "gb10":
+            break
+        found.append(request.needs.gpu_memory / GB)
+    assert (found, place(request, site).target) == (asked, "xe7745")
 
 
 TREE = Topology.parse(

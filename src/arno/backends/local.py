@@ -14,6 +14,7 @@ from typing import Any
 from arno.backends import shell
 from arno.backends.local_ledger import Ledger
 from arno.backends.protocol import Busy, JobId, JobState, Submission
+from arno.backends.ssh import LoginNeeded
 from arno.code import libraries
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room
@@ -74,7 +75,7 @@ def fork_server(preload: tuple[str, ...], environment: dict[str, str] | None = N
 
 class LocalBackend:
     def __init__(self, name: str, target: Target) -> None:
-        self.name, self.target = name, target
+        self.name, self.target, self.shell = name, target, shell.Shell(name, target.ssh)
         self.desk: dict[str, Any] = {
             "workdir": target.workdir,
             "cpus": target.cpus,
@@ -91,7 +92,7 @@ class LocalBackend:
         try:
             handles = self._call("submit", jobs=list(map(self._request, jobs)))
         except (Away, Refused) as error:
-            return [error] * len(jobs)
+            return [Busy(str(error)) if isinstance(error, LoginNeeded) else error] * len(jobs)
         return [handle or Busy(f"{self.name} has no room now") for handle in handles]
 
     def _request(self, job: Submission) -> dict[str, Any]:
@@ -114,7 +115,7 @@ class LocalBackend:
         try:
             states = self._call("poll", jobs=jobs)
         except (Away, Refused) as error:
-            return [JobState("unknown", detail=str(error))] * len(jobs)
+            return [shell.unknown(error)] * len(jobs)
         return [JobState(**state | {"nodes": tuple(state.get("nodes", ()))}) for state in states]
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
@@ -146,7 +147,7 @@ class LocalBackend:
         # The set-up lines may print, and may not read the request.
         setup = shlex.quote("\n".join(env.setup))
         script = f"eval {setup} </dev/null >&2; {shell.path(env.python)} -P -m arno.backends.local_ledger"
-        done = shell.Shell(self.name, self.target.ssh).run(script, json.dumps([self.desk, method, arguments]))
+        done = self.shell.run(script, json.dumps([self.desk, method, arguments]))
         if done.returncode:
             raise Refused(f"The default environment of {self.name} cannot run Arno: {shell.last_line(done.stderr)}")
         return json.loads(shell.last_line(done.stdout))

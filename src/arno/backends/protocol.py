@@ -20,6 +20,7 @@ class Submission:
     minutes: float | None = None
     resumable: bool = False
     stop_seconds: float = 25
+    sbatch: tuple[str, ...] = ()  # the step's own options, for a target that is Slurm
     preload: tuple[str, ...] = ()  # modules that a warm parent may have imported
 
 
@@ -39,15 +40,20 @@ class JobState:
     detail: str = ""
     nodes: tuple[str, ...] = ()
     span: str | None = None
+    awaits_login: bool = False  # it is `unknown` only until the user logs in, however long that takes
 
 
 class Busy(ArnoError):
     """The target has no room for the job now, not even in its queue."""
 
 
+class Barred(ArnoError):
+    """A limit of the target's scheduler rules the job out. Another target may take it."""
+
+
 class Backend(Protocol):
     def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
-        """Start jobs. For each it gives a handle, `Busy`, `Refused`, or `Away` if it may or may not have started."""
+        """Start jobs. Gives each a handle, `Busy`, `Barred`, `Refused`, or `Away` if it may or may not have started."""
 
     def poll(self, jobs: Sequence[JobId]) -> list[JobState]:
         """The state of each job, found by its name where it has no handle."""

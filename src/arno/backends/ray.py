@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import httpx
 
+from arno import tls
 from arno.backends import shell
 from arno.backends.protocol import JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
@@ -32,7 +33,9 @@ class RayBackend:
     def __init__(self, name: str, target: Target) -> None:
         self.name, self.target = name, target
         headers = {"Authorization": f"Bearer {token}"} if (token := _token()) else {}
-        self.http = httpx.Client(base_url=str(target.address), headers=headers, timeout=httpx.Timeout(30, connect=5))
+        address, timeout = str(target.address), httpx.Timeout(30, connect=5)
+        trusted = address.startswith("https:") and tls.authorities()
+        self.http = httpx.Client(base_url=address, headers=headers, timeout=timeout, verify=trusted or True)
 
     def _request(self, method: str, path: str, body: Any = None) -> Any:
         """The answer, or None if there is no such job."""

@@ -6,7 +6,9 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from arno.host import home
+from arno.backends.protocol import JobState
+from arno.backends.ssh import Connection, LoginNeeded
+from arno.errors import ArnoError
 from arno.site import Environment, Target
 from arno.waiting import Away
 
@@ -28,7 +30,8 @@ _WITHHELD = (
 
 def withheld() -> set[str]:
     """This process's variables that would change a job, or hand it the driver's secrets."""
-    return {name for name in os.environ if name.startswith(_WITHHELD) and name.isidentifier()} - {"SLURM_CONF"}
+    names = {name for name in os.environ if name.startswith(_WITHHELD) and name.isidentifier()}
+    return names - {"SLURM_CONF", "SLURM_CONF_SERVER"}
 
 
 def environment() -> dict[str, str]:
@@ -58,21 +61,16 @@ def worker_lines(env: Environment, arguments: str) -> list[str]:
 
 class Shell:
     def __init__(self, name: str, ssh: Sequence[str]) -> None:
-        self.name, self.ssh = name, ssh
+        self.name, self.connection = name, Connection(name, ssh, self._execute) if ssh else None
 
     def run(self, script: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         """Raises `Away` if there is no answer; the command may have run all the same."""
-        argv = ["bash", "-c", script]
-        if self.ssh:
-            sockets = home() / "ssh"
-            sockets.mkdir(parents=True, exist_ok=True, mode=0o700)
-            shared = ["-o", "ControlMaster=auto", "-o", f"ControlPath={sockets}/%C", "-o", "ControlPersist=20"]
-            options = ["-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=10"]
-            fits = len(bytes(sockets)) < 48 and " " not in str(sockets)  # a socket's path holds about 104 bytes
-            argv = ["ssh", *options, *(shared if fits else []), *self.ssh, shlex.join(argv)]
+        return self.connection.run(script, stdin) if self.connection else self._execute(["bash", "-c", script], stdin)
+
+    def _execute(self, argv: list[str], stdin: str) -> subprocess.CompletedProcess[str]:
         try:
             # In a session of its own, so that Ctrl-C cannot cut a submission in half.
-            done = subprocess.run(
+            return subprocess.run(
                 argv,
                 input=stdin,
                 env=environment(),
@@ -83,9 +81,11 @@ class Shell:
             )
         except subprocess.TimeoutExpired:
             raise Away(f"{self.name} gave no answer in {TIMEOUT_SECONDS:g} s") from None
-        if self.ssh and done.returncode == 255:
-            raise Away(f"ssh to {self.name} failed: {last_line(done.stderr)}")
-        return done
+
+
+def unknown(error: ArnoError) -> JobState:
+    """The state of a job that could not be asked about."""
+    return JobState("unknown", detail=str(error), awaits_login=isinstance(error, LoginNeeded))
 
 
 def last_line(text: str) -> str:

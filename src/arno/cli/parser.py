@@ -155,6 +155,9 @@ def build() -> Parser:
     site = group("site", "write or check a site file")
     sub = command("init", "site:site_init", "write a commented site file", site)
     sub.add_argument("file", nargs="?", default="site.toml", metavar="FILE", help="where to write it (site.toml)")
+    sub.add_argument(
+        "--from-slurm", nargs="?", const="", metavar="HOST", help="take the targets from Slurm, here or on a login node"
+    )
     command("key", "site:site_key", "give the file of your public key, for the trusted_keys folder", site)
     command("check", "site_check:site_check", "try each zone, the catalog and each target", site)
     return top

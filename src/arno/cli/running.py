@@ -8,14 +8,14 @@ from typing import Any
 
 from arno.backends.local import fork_server
 from arno.cli import output, parameters, run_view
-from arno.cli.parser import Parser, add_overrides, pairs
+from arno.cli.parser import Parser, add_overrides
 from arno.code import functions
 from arno.code.scripts import may_hold_flow
+from arno.engine import overrides as overriding
 from arno.engine.run import Launch, launch
 from arno.engine.tracebacks import own_traceback, users_code
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices
-from arno.needs import Needs
 from arno.worker.preloading import modules_for
 
 BUILT_IN = ("research", "index", "sweep")
@@ -70,16 +70,7 @@ def find_flow(name: str) -> Any:
 
 def overrides(arguments: argparse.Namespace, options: Launch) -> Launch:
     options.conversation, options.tool = arguments.conversation, arguments.tool
-    for step, target in pairs(arguments.on, "--on", "STEP=TARGET"):
-        arguments.site.target(target)
-        options.on[step] = target
-    for name, value in pairs(arguments.needs, "--needs", "STEP.FIELD=VALUE"):
-        step, _, field = name.rpartition(".")
-        if not step:
-            raise Refused(f"--needs takes STEP.FIELD=VALUE, not {name}={value}.")
-        field = field.replace("-", "_")
-        options.needs.setdefault(step, {})[field] = getattr(Needs(**{field: value}), field)
-    return options
+    return overriding.apply(options, arguments.site, arguments.on, arguments.needs)
 
 
 def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, dict[str, Any], Launch]:

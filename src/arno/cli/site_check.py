@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from arno.backends.protocol import Busy, JobId
+from arno.backends.protocol import Barred, Busy, JobId
 from arno.cli import output
 from arno.engine.definitions import Definitions
 from arno.engine.probe import probe
@@ -23,9 +23,9 @@ from arno.namespace.s3 import s3_options
 from arno.namespace.storage import Storage
 from arno.needs import Needs
 from arno.placement.policy import Request
-from arno.site import Site
+from arno.site import Site, Target
 from arno.text import printable
-from arno.values import LEVELS, Level, within
+from arno.values import LEVELS, Level, show_size, within
 from arno.waiting import Away, pauses
 
 QUEUE_SECONDS = 120
@@ -109,13 +109,28 @@ def _target(workspace: Workspace, name: str, env: str) -> str:
         found = [*pool.map(partial(_probe, workspace, name, env), levels if env == "default" else levels[-1:])][-1]
     if found["arch"] != target.arch:
         raise Fault(f"it is {found['arch']}, and the site file says {target.arch}", f"Set targets.{name}.arch.")
-    return f"a job ran with Arno {found['arno']} on Python {found['python']}"
+    ran = f"a job ran with Arno {found['arno']} on Python {found['python']}"
+    return f"{ran}, {_gpu(name, target, found)}" if target.gpus else ran
+
+
+def _gpu(name: str, target: Target, found: dict[str, Any]) -> str:
+    if target.nominal_gpus:
+        return f"and was given the nominal GPU {found['visible_gpus']}"
+    if "cuda_fault" not in found:
+        raise Fault("its Arno is too old to check CUDA", "Upgrade Arno in that environment.")
+    if found["cuda_fault"]:
+        raise Fault(found["cuda_fault"], "Load CUDA in the environment's setup, or install a build of torch for it.")
+    if (size := found["gpu_sizes"][0]) and target.gpu_memory > size * 1.05:
+        said = f"its GPU has {show_size(size)}, and the site file says {show_size(target.gpu_memory)}"
+        raise Fault(said, f"Set targets.{name}.gpu_memory.")
+    return "and CUDA works on its GPU" + f" of {show_size(size)}" * bool(size)
 
 
 def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str, Any]:
     storage, backend, token = workspace.storage, workspace.backend(name), secrets.token_hex(8)
     job, shared = f"arno-check-{token}", layout.JobFolder(f"{workspace.root(level)}/checks/{token}")
-    folder, request = layout.attempt(shared.address, 1), Request(Needs(minutes=2), level, env)
+    needs = Needs(minutes=2, gpus=min(1, workspace.site.target(name).gpus))
+    folder, request = layout.attempt(shared.address, 1), Request(needs, level, env)
     definition = Definitions(workspace.site, storage, workspace.keyring).of(probe)
     spec = spec_for(workspace.site, name, probe, definition, request).model_copy(update={"address": folder.address})
     submission = submission_for(workspace.site, spec, job, shared, request.needs)
@@ -128,7 +143,10 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
             if not isinstance(answer, str | Busy):
                 raise answer
             handle = answer if isinstance(answer, str) else None
-            if (state := backend.poll([JobId(job, handle)])[0]).phase == "ended":
+            if (state := backend.poll([JobId(job, handle)])[0]).ending == "barred":
+                backend.cancel([JobId(job, handle)])
+                raise Barred(state.detail)
+            if state.phase == "ended":
                 break
             time.sleep(backend.poll_pause(1, waited))
         else:
@@ -147,7 +165,9 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
             started = storage.stat(shared.installed)
             mend = f"Set targets.{name}.envs.{env}.python to a Python with this Arno: see docs/guides/site.md."
             zone = f"cannot use the {level} zone: check targets.{name}.mounts, and its S3 keys."
-            if state.status not in (2, 126, 127):
+            if outcome and outcome.ending == "unfit":
+                mend = f"Check targets.{name}.gpus, and the GPU's driver there."
+            elif state.status not in (2, 126, 127):
                 mend = f"It {zone}" if started or state.status != 1 else f"{mend} If it has, it {zone}"
             raise Fault(str(detail), mend)
         with suppress(ArnoError):  # the catalog has a check of its own
@@ -167,7 +187,7 @@ def _try(what: str, check: Callable[[], str], mend: str) -> dict[str, Any]:
             "check": what,
             "ok": False,
             "detail": error.fault if isinstance(error, Away) else detail,
-            "mend": getattr(error, "mend", mend),
+            "mend": "Correct that in the site file." if isinstance(error, Barred) else getattr(error, "mend", mend),
         }
 
 

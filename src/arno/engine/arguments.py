@@ -41,9 +41,11 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
     return Request(needs, level, step.options.env, run.options.on.get(step.name, step.options.on))
 
 
-def refined(run: ActiveRun, step: Step, definition: Definition, request: Request) -> tuple[Request, str, list[Attempt]]:
+def refined(
+    run: ActiveRun, step: Step, definition: Definition, request: Request, input_bytes: int | None = None
+) -> tuple[Request, str, list[Attempt]]:
     """Raised by what earlier attempts of the same shape took. Also gives that shape and those attempts."""
     site, module = run.workspace.site, definition.id.rpartition(".")[0]
     shape = fingerprint("shape", [site.project, module, step.name, request.needs.model_dump()])
     history = run.workspace.index.history(shape)
-    return learning.refine(request, site, history), shape, history
+    return learning.refine(request, site, history, input_bytes), shape, history

@@ -84,6 +84,10 @@ class Work:
         return self.group.step.name
 
     @property
+    def input_bytes(self) -> int:
+        return sum(ref.size for ref in self.inputs)
+
+    @property
     def row(self) -> history.Call:
         assert self.entry
         return self.entry

@@ -72,7 +72,7 @@ class Submitted:
 @dataclass(frozen=True)
 class Ended:
     attempt: Attempt
-    larger: Request | None = None  # with more of what it ran out of, if a target has that
+    larger: Request | None = None  # with more of what it ran out of, or for another target, if that can help
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,10 @@ class Cancelled:
 Event = Keyed | Found | Claimed | Placed | Submitted | Ended | Checked | Overtaken | Failed | Cancelled
 
 
+def _is_well(attempt: Attempt) -> bool:
+    return attempt.state in ("live", "done")
+
+
 def advance(call: Call, event: Event, limits: Limits) -> Call:
     def to(state: State, pause: float = 0, **changes: object) -> Call:
         return replace(call, state=state, pause=pause, **changes)  # type: ignore[arg-type]
@@ -116,7 +120,7 @@ def advance(call: Call, event: Event, limits: Limits) -> Call:
             return to(State.SUBMITTED, attempt=attempt)
         case State.SUBMITTED, Ended(attempt) if attempt.state == "done":
             return to(State.DELIVERED, attempt=attempt)
-        case State.SUBMITTED | State.DELIVERED, Ended(attempt, larger) if attempt.state not in ("live", "done"):
+        case State.PLACED | State.SUBMITTED | State.DELIVERED, Ended(attempt, larger) if not _is_well(attempt):
             if not (again := retry.after(attempt, call.tries, limits, can_grow=bool(larger))):
                 return to(State.FAILED, attempt=attempt)
             return to(State.CLAIMED, again.pause, attempt=attempt, tries=again.tries, request=larger or call.request)

@@ -37,6 +37,8 @@ def failure_of(
     elif cause := _REPEATED.get(attempt.state):
         cause += " again and again"
         cause += f" ({counted(attempt.number, 'attempt')}; last: {attempt.detail})" if attempt.detail else ""
+    elif attempt.state == "barred":
+        cause = f"{attempt.detail} No other target can take it."
     elif not outcome:
         cause = f"its job, in the environment {attempt.env}, did not start: {attempt.detail}\nSee: arno site check"
     elif not shown:

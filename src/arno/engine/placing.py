@@ -64,7 +64,7 @@ class Placing:
         self.run, self.board, self.jobs, self.staging = run, board, jobs, staging
         self.workspace, self.site = run.workspace, run.workspace.site
         self.queues: dict[Any, _Queue] = {}
-        self.refined: dict[tuple[Group, Request], tuple[Request, str]] = {}
+        self.refined: dict[tuple[Group, Request, int], tuple[Request, str]] = {}
         self.loads: dict[str, Load] = {}  # of this pass, less what it has given out
         self.given: dict[str, int] = {}  # the jobs of this pass, by target
         self.reserved: set[str] = set()  # for a step that others have passed for long enough
@@ -106,12 +106,13 @@ class Placing:
         group = work.group
         if not work.request:
             declared = arguments.declared(self.run, group.step, work.arguments, work.sensitivity)
-            if not (known := self.refined.get((group, declared))):
-                request, shape, history = arguments.refined(self.run, group.step, group.definition, declared)
+            size = work.input_bytes
+            if not (known := self.refined.get(alike_in_size := (group, declared, (size >> 20).bit_length()))):
+                request, shape, history = arguments.refined(self.run, group.step, group.definition, declared, size)
                 group.durations.extend(filter(None, map(seconds_of, history)) if not group.durations else ())
                 known = request, shape
                 if group.is_map:
-                    self.refined[group, declared] = known
+                    self.refined[alike_in_size] = known
             work.request, work.shape = known
         work.request = request = work.call.request or work.request
         # A call that has failed goes alone, and may go elsewhere.
@@ -157,8 +158,8 @@ class Placing:
             self._wait_for_room(queue, name)
             return None
         first.task.placed(decision)
-        if group:
-            group.decision = group.decision or decision
+        if group and (not group.decision or group.decision.target in request.barred):
+            group.decision = decision
         return decision
 
     def _envelope(self, queue: _Queue) -> Request:

@@ -9,16 +9,16 @@ from itertools import islice
 from typing import Any
 
 from arno.backends.protocol import JobState
-from arno.engine import arguments, cancel, reports, retry
+from arno.engine import cancel, reports
 from arno.engine.board import Board, Delivered, Work
 from arno.engine.call import Ended, Overtaken, State
+from arno.engine.endings import end_attempt
 from arno.engine.jobs import Followed, Job
 from arno.engine.run import ActiveRun
 from arno.errors import ArnoError, Damaged
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import REPORTED, Installed, Outcome, Status
-from arno.placement import learning
-from arno.values import counted, show_size
+from arno.values import counted
 
 _CAUSE_SECONDS = 3  # how long a scheduler gets to say why a job ended, once its worker has
 _FINISHING_SECONDS = 30
@@ -113,6 +113,8 @@ class Poller:
 
     def _note(self, job: Job, state: JobState) -> None:
         now = time.monotonic()
+        if state.awaits_login:
+            job.heard = now
         if state.phase == "unknown" and now - job.heard > max(120, self.workspace.access.outage_seconds):
             state = JobState("absent", detail=state.detail)
         job.state = state
@@ -124,6 +126,8 @@ class Poller:
             job.ended, job.next_look = now, 0
         elif state.phase == "running":
             job.turn_since = job.turn_since or now
+        elif job.pending and state.awaits_login:
+            job.pending[0].works[0].task.warn(state.detail)
         elif job.pending and now - job.since > 5:
             first, news = job.pending[0].works[0], f"{state.phase} ({state.detail})" if state.detail else state.phase
             first.task.say_once(f"{first.name} on {job.target} is {news}")
@@ -236,9 +240,12 @@ class Poller:
             self.stopping.append(job)  # a node that was given up for lost may be running it still
             if reports.never_started(self.storage, job.pending[0].attempt, job.state):
                 detail = job.state.detail.strip()[-1000:] or f"exit status {job.state.status}"
-                self.endings += [
-                    (each, {"state": "unfit", "detail": detail, "ended": time.time()}) for each in job.pending
-                ]
+                ending = {
+                    "state": "barred" if job.state.ending == "barred" else "unfit",
+                    "detail": detail,
+                    "ended": time.time(),
+                }
+                self.endings += [(each, ending) for each in job.pending]
                 return job.pending.clear()
             self._relay(first := job.pending.popleft(), None)
             self._end(job, first, job.state)
@@ -338,19 +345,3 @@ class Poller:
                 spent += [job.folder.address] * bool(job.share and not job.stopped and not job.drained)
         with suppress(ArnoError, OSError):  # `arno gc` takes what stays
             self.storage.each(self.storage.remove, spent)
-
-
-def end_attempt(run: ActiveRun, board: Board, work: Work, attempt: Attempt) -> None:
-    """Of an attempt that gave no result."""
-    larger = None
-    if attempt.state in retry.OUTGROWN and not retry.continues(attempt):
-        request = work.request or arguments.declared(run, work.group.step, work.arguments, work.sensitivity)
-        larger = learning.escalate(request, run.workspace.site, attempt)
-    board.move(work, Ended(attempt, larger))
-    if work.call.state is State.CLAIMED and attempt.state != "unstarted":
-        more = (
-            f" with {show_size(getattr(larger.needs, attempt.state))}" if larger and attempt.state != "timeout" else ""
-        )
-        later = f" in {work.call.pause:g} s" if work.call.pause >= 1 else ""
-        ended = f"attempt {attempt.number} on {attempt.target} ended ({attempt.state})"
-        work.task.warn(f"{work.name}: {ended}; trying again{more}{later}")

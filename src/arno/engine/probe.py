@@ -1,16 +1,40 @@
 """The job that `arno site check` sends to each target."""
 
+import ctypes
+import os
 import sys
+from importlib.util import find_spec
 
 from arno import host
 from arno.engine.step import step
 from arno.version import __version__
+from arno.worker.context import Context
 
 
 @step(version=1, reuse=False)
-def probe() -> dict[str, object]:
+def probe(ctx: Context) -> dict[str, object]:
     return {
         "arno": __version__,
         "python": sys.version.split()[0],
         "arch": host.arch(),
+        "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
+        "gpu_sizes": host.gpu_sizes() if ctx.gpus else [],
+        "cuda_fault": _cuda_fault() if ctx.gpus else None,
     }
+
+
+def _cuda_fault() -> str | None:
+    try:
+        if status := ctypes.CDLL("libcuda.so.1").cuInit(0):
+            return f"the CUDA driver does not start (error {status})"
+    except OSError:
+        return "the CUDA driver's library, libcuda.so.1, is not found"
+    if not find_spec("torch"):
+        return None
+    import torch
+
+    try:
+        (torch.ones(8, 8, device="cuda") @ torch.ones(8, 8, device="cuda")).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return f"torch {torch.__version__} cannot use the GPU: {str(error).strip().splitlines()[0]}"
+    return None

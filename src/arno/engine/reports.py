@@ -55,7 +55,7 @@ def figures(status: Status | None, outcome: Outcome | None = None) -> dict[str, 
 
 
 def never_started(storage: Storage, attempt: Attempt, job: JobState) -> bool:
-    if job.ending == "unfit" or job.status == TOO_OLD:
+    if job.ending == "barred" or job.status == TOO_OLD:
         return True
     signs = (attempt.job_folder.installed, AttemptFolder(attempt.address).status)
     return job.status in _NEVER_STARTED and not any(map(storage.stat, signs))

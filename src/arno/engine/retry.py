@@ -35,6 +35,8 @@ def continues(attempt: Attempt) -> bool:
 def after(attempt: Attempt, tries: Tries, limits: Limits, can_grow: bool) -> Again | None:
     if attempt.state == "unstarted":
         return Again(tries, 0)
+    if attempt.state == "barred":  # each time, one target less is left
+        return Again(tries, 0) if can_grow else None
     tries = replace(tries, attempts=tries.attempts + 1)
     if tries.attempts >= MAX_ATTEMPTS:
         return None

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from arno.backends.protocol import Busy, Submission
+from arno.backends.protocol import Barred, Busy, Submission
 from arno.encoding import fingerprint
 from arno.engine.board import Board, Work
 from arno.engine.call import Overtaken, Placed, State, Submitted
 from arno.engine.definitions import Definition
+from arno.engine.endings import end_attempt
 from arno.engine.jobs import Followed, Job
 from arno.engine.placing import Launch
 from arno.engine.run import ActiveRun
@@ -58,6 +59,8 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
             ranks=request.needs.ranks,
             mpi=target.mpi,
             workdir=target.workdir,
+            unified_memory=target.unified_memory,
+            gpu_memory=request.needs.gpu_memory if target.unified_memory else 0,
         ),
         resumable=request.needs.resumable,
         checkpoint_seconds=policy.checkpoint_minutes * 60,
@@ -81,6 +84,7 @@ def submission_for(
         minutes=needs.minutes,
         resumable=needs.resumable,
         stop_seconds=spec.stop_seconds,
+        sbatch=needs.sbatch,
         preload=modules_for([*spec.imports, *loads], real_gpu=bool(allocation.gpus and not allocation.nominal_gpus)),
     )
 
@@ -156,6 +160,7 @@ class Submitter:
             decision=decision,
             private=work.group.mode != "shared",
             submitted=time.time(),
+            input_bytes=work.input_bytes,
         )
 
     def _prepare(self, target: str, jobs: list[list[Work]]) -> None:
@@ -208,9 +213,10 @@ class Submitter:
             else:
                 self._give_up(each, answer)
         self.workspace.claims.amend(self.run.id, changes)
-        self.refused_since = (self.refused_since or time.monotonic()) if self.unsent else None
+        is_stuck = self.refused_since and len(self.unsent) == len(answered)
+        self.refused_since = (self.refused_since if is_stuck else time.monotonic()) if self.unsent else None
         waited = time.monotonic() - (self.refused_since or 0)
-        self.next_due = time.monotonic() + min(30, 0.2 + waited / 4) if self.unsent else float("inf")
+        self.next_due = time.monotonic() + min(5, 0.2 + waited / 4) if self.unsent else float("inf")
 
     def _follow(self, each: _Unsent, answer: str | Away) -> list[tuple[Attempt, dict[str, str]]]:
         """A job whose submission got no answer is looked up by its name."""
@@ -228,9 +234,13 @@ class Submitter:
         return [(each.works[0].attempt, {"handle": job.handle})] if job.handle else []
 
     def _give_up(self, each: _Unsent, error: ArnoError) -> None:
-        ending = {"state": "unfit", "detail": type(error).__name__, "ended": time.time()}
-        for attempt in self.workspace.claims.amend(self.run.id, [(work.attempt, ending) for work in each.works]):
+        state, detail = ("barred", str(error)) if isinstance(error, Barred) else ("unfit", type(error).__name__)
+        ending = {"state": state, "detail": detail, "ended": time.time()}
+        attempts = self.workspace.claims.amend(self.run.id, [(work.attempt, ending) for work in each.works])
+        for work, attempt in zip(each.works, attempts, strict=True):
             with suppress(ArnoError, OSError):
                 self.workspace.save_attempt(attempt)
-        with self.board.failing(*each.works):
-            raise error
+            with self.board.failing(work):
+                if not isinstance(error, Barred):
+                    raise error
+                end_attempt(self.run, self.board, work, attempt)

@@ -23,5 +23,8 @@ class Workspace(Archive):
     def backend(self, target: str) -> Backend:
         with self._lock:
             if target not in self._backends:
-                self._backends[target] = backends.connect(target, self.site.target(target))
+                settings = self.site.target(target)
+                keys = filter(None, (server.key_variable for server in self.site.inference.values()))
+                settings = settings.model_copy(update={"variables": (*settings.variables, *keys)})
+                self._backends[target] = backends.connect(target, settings)
             return self._backends[target]

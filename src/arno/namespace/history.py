@@ -183,6 +183,7 @@ class Attempt(Document):
     ended: float | None = None
     peak_memory: int = 0
     peak_gpu_memory: int = 0
+    input_bytes: int | None = None
     checkpoints: tuple[CheckpointNote, ...] = ()
     slot: int | None = None  # its turn in its job; None in format 1, where the job had the attempt's own folder
     sealed_by: str | None = None  # the run that is writing its record

@@ -13,6 +13,7 @@ Ending = Literal[
     "error",  # the step's own code raised
     "refused",  # it refused its input
     "unfit",  # the environment, the hardware or a source is not as it must be
+    "barred",  # a limit of the scheduler rules its job out
     "disk",
     "memory",
     "gpu_memory",
@@ -61,6 +62,8 @@ class Allocation(Value):
     ranks: int | None
     mpi: tuple[str, ...]
     workdir: str | None
+    unified_memory: bool = False
+    gpu_memory: int = 0  # what is reserved for it, where the memory is unified
 
     @property
     def traits(self) -> Kind:

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from arno.namespace.history import Attempt
+from arno.placement.load import share
 from arno.placement.policy import Request, place
-from arno.site import Site
+from arno.site import Site, Target
 
 _MARGIN = 1.2
 _NOTABLE = 10**9  # below this a step fits anywhere, and its peak says little about the next run's
+_RECENT = 3
+_SMALL_INPUT = 10**6  # inputs below this are all alike
+_MOST_SHARED = 0.75  # of a machine's unified memory, for one step
+_FIELDS = ("memory", "gpu_memory", "minutes")
 
 
 def _minutes(attempt: Attempt) -> float:
@@ -20,31 +25,70 @@ def _raised(request: Request, site: Site, field: str, amount: float) -> Request 
     return raised if place(raised, site).target else None
 
 
-def refine(request: Request, site: Site, history: Sequence[Attempt]) -> Request:
-    """Raise declared needs to what earlier attempts of the step used or had to ask for, where a target has that."""
-    done = [attempt for attempt in history if attempt.state == "done"]
-    amounts: dict[str, list[float]] = {
-        "memory": [a.needs.memory for a in history],
-        "gpu_memory": [a.needs.gpu_memory for a in history],
-        "minutes": [_minutes(a) for a in done if request.needs.minutes or _minutes(a) > site.policy.long_minutes],
-    }
-    amounts["memory"] += [a.peak_memory * _MARGIN for a in done if a.peak_memory > _NOTABLE]
-    amounts["gpu_memory"] += [a.peak_gpu_memory * _MARGIN for a in done if a.peak_gpu_memory > _NOTABLE]
-    for field, seen in amounts.items():
-        if max(seen, default=0) > (getattr(request.needs, field) or 0):
-            request = _raised(request, site, field, max(seen)) or request
+def _took(attempt: Attempt, field: str, history: Sequence[Attempt]) -> float:
+    """Its peak with a margin. Where a peak was not seen, or proved too little, what it had to ask for."""
+    if field == "minutes":
+        return _minutes(attempt)
+    peak, asked = getattr(attempt, f"peak_{field}"), getattr(attempt.needs, field)
+    ran_out = any(each.state == field and each.key == attempt.key for each in history)
+    return max(peak * _MARGIN if peak > _NOTABLE else 0, asked if ran_out or not peak else 0)
+
+
+def _expected(history: Sequence[Attempt], field: str, input_bytes: int | None) -> float:
+    """From the latest attempts whose input was of like size, or else from the nearest sizes on either side."""
+
+    def ratio(attempt: Attempt) -> float:
+        if input_bytes is None or attempt.input_bytes is None:
+            return 1
+        return max(input_bytes, _SMALL_INPUT) / max(attempt.input_bytes, _SMALL_INPUT)
+
+    seen = [(ratio(each), _took(each, field, history)) for each in history if each.state in ("done", field)]
+    if alike := [took for times, took in seen if 0.5 <= times <= 2]:
+        return max(alike[:_RECENT])
+    smaller = min((pair for pair in seen if pair[0] > 1), key=lambda pair: pair[0], default=(0, 0))
+    larger = max((pair for pair in seen if pair[0] < 1), key=lambda pair: pair[0], default=(0, 0))
+    scaled = larger[0] * larger[1]
+    return max(smaller[1], scaled if field == "minutes" or scaled > _NOTABLE else 0)
+
+
+def refine(request: Request, site: Site, history: Sequence[Attempt], input_bytes: int | None = None) -> Request:
+    """Raise declared needs to what the step is now expected to take, where a target has that. The newest is first."""
+    for field in _FIELDS:
+        declared, expected = getattr(request.needs, field), _expected(history, field, input_bytes)
+        if expected > (declared or (site.policy.long_minutes if field == "minutes" else 0)):
+            request = _raised(request, site, field, expected) or request
     return request
+
+
+def after(request: Request, site: Site, attempt: Attempt) -> Request | None:
+    """What to ask for after an attempt that its target could not hold, or None if no target can do better."""
+    if attempt.state != "barred":
+        return escalate(request, site, attempt)
+    elsewhere = replace(request, barred=(*request.barred, attempt.target))
+    return elsewhere if place(elsewhere, site).target else None
 
 
 def escalate(request: Request, site: Site, attempt: Attempt) -> Request | None:
     """More of whatever an attempt ran out of, or None if no target has more."""
     needs, target = attempt.needs, site.targets.get(attempt.target)
+    request = replace(request, needs=needs)
+    if attempt.state == "gpu_memory" and target and target.unified_memory:
+        return _more_of_shared(request, site, attempt, target)
+    given = share(needs, target).each.memory if target else needs.memory
     field, had = {
-        "memory": ("memory", max(needs.memory, attempt.peak_memory, _NOTABLE)),
+        "memory": ("memory", max(given, attempt.peak_memory, _NOTABLE)),
         # A GPU is given whole, so only a larger one helps.
         "gpu_memory": ("gpu_memory", max(needs.gpu_memory, target.gpu_memory if target else 0, _NOTABLE)),
         "timeout": ("minutes", max(needs.minutes or 0, _minutes(attempt), 1)),
     }[attempt.state]
-    factors = (1.01,) if field == "gpu_memory" and target and not target.unified_memory else (2, 1.5, 1.15)
-    options = (_raised(replace(request, needs=needs), site, field, had * factor) for factor in factors)
-    return next(filter(None, options), None)
+    factors = (1.01,) if field == "gpu_memory" and target else (2, 1.5, 1.15)
+    return next(filter(None, (_raised(request, site, field, had * factor) for factor in factors)), None)
+
+
+def _more_of_shared(request: Request, site: Site, attempt: Attempt, target: Target) -> Request | None:
+    """One that met its cap gets far more at once. One that had all the machine can give must go elsewhere."""
+    most = int(target.memory * _MOST_SHARED) - attempt.needs.memory
+    had = max(attempt.needs.gpu_memory or most, attempt.peak_gpu_memory)
+    if had < most:
+        return _raised(request, site, "gpu_memory", min(8 * had, most))
+    return _raised(replace(request, barred=(*request.barred, attempt.target)), site, "gpu_memory", had * 1.01)

@@ -17,6 +17,7 @@ class Request:
     sensitivity: Level = "internal"
     env: str = "default"
     on: str | None = None  # overrides preference, never what a target can or may do
+    barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold it
 
 
 def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
@@ -66,6 +67,8 @@ def obstacle(request: Request, name: str, target: Target) -> str | None:
     needs, wanted = request.needs, share(request.needs, target)
     if not within(request.sensitivity, target.clearance):
         return f"not cleared for {request.sensitivity} data"
+    if name in request.barred:
+        return "an earlier attempt showed that it cannot hold the step"
     if needs.arch and needs.arch != target.arch:
         return f"it is {target.arch}, not {needs.arch}"
     if needs.gpus > target.gpus * target.nodes and (target.gpus or not needs.cpu_ok):
@@ -149,6 +152,8 @@ def _caveats(request: Request, site: Site, name: str) -> list[str]:
     needs, target, notes = request.needs, site.targets[name], []
     if needs.gpus and not target.gpus:
         notes.append("it has no GPU, and a CPU will do")
+    if needs.sbatch and not target.traits.has_sbatch:
+        notes.append("the step's options for sbatch do not apply there")
     if target.nodes_per_switch and (switches := -(-share(needs, target).nodes // target.nodes_per_switch)) > 1:
         notes.append(f"it spans {'two switches' if switches == 2 else counted(switches, 'switch')}")
     if request.sensitivity == "restricted" and not request.on:

@@ -9,7 +9,7 @@ from arno.namespace.documents import Document
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import deliver
 from arno.ref import File
-from arno.worker import tracking
+from arno.worker import gpu_memory, tracking
 from arno.worker.errors import Stopping, outcome_of
 from arno.worker.job import Job, use_threads
 from arno.worker.step_state import StepState
@@ -45,6 +45,7 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
     except (Exception, Stopping) as error:
         return name, outcome_of(error, job)
     finally:
+        gpu_memory.report_own(job)
         shutil.rmtree(out, ignore_errors=True)
 
 

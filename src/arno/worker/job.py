@@ -51,11 +51,6 @@ class Job(Value):
         return self.work / "code"
 
     @property
-    def unheard(self) -> Path:
-        """Exists once the job must stop, if no scheduler has sent TERM to its programs."""
-        return self.work / "unheard"
-
-    @property
     def told_to_stop(self) -> Path:
         """Exists once any process of the job has been told to stop. Whatever ends after that is not finished."""
         return self.work / "told-to-stop"

@@ -24,6 +24,7 @@ from arno.worker.job import Job, die_with_parent
 _ON_EACH_NODE = 'PET_NODE_RANK=$SLURM_NODEID PET_MASTER_ADDR=$SLURM_LAUNCH_NODE_IPADDR exec "$@"'
 _RANK = Path(__file__).with_name("rank.sh")
 _STILL_SECONDS = 2.0
+_WITNESS_SECONDS = 0.5
 
 
 def command(
@@ -68,9 +69,13 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
         words, threads = command(argv, launcher, allocation, probe.getsockname()[1], job.told_to_stop)
     sys.stdout.flush()
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    # The program must get one TERM. Some schedulers signal every process of a job, and others only the first.
+    # The witness, which is a child like the program and does nothing, shows which it was.
+    witness = subprocess.Popen(["sleep", "infinity"], preexec_fn=die_with_parent)
     try:
         process = subprocess.Popen(words, env=environment, preexec_fn=lambda: die_with_parent(signal.SIGTERM))
     except OSError as error:
+        witness.kill()
         raise Unfit(
             f"{words[0]} cannot be started on {allocation.target}: {error.strerror}. "
             "Declare your own programs with files=, and make them executable."
@@ -80,9 +85,13 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
     def forward() -> None:
         stopped.set()
         # Once only: at a second TERM, torchrun no longer waits for its ranks to save.
-        if forwarded.is_set() or not job.unheard.exists():
+        if forwarded.is_set():
             return
         forwarded.set()
+        with suppress(subprocess.TimeoutExpired):
+            witness.wait(_WITNESS_SECONDS)
+        if witness.returncode == -signal.SIGTERM:
+            return
         if os.path.basename(words[0]) == "srun":  # srun would answer TERM by killing its tasks outright
             subprocess.run(["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]], check=False, timeout=30)
         else:
@@ -94,6 +103,8 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
                 process.wait(0.5 if watch else None)
             if watch:
                 watch.look()
+        witness.kill()
+        witness.wait()
         if job.told_to_stop.exists() or (not launcher and is_preempted(allocation)):
             stopped.set()
         # A program that was told to stop may exit with 0 though its work is not done.

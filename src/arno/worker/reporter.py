@@ -25,6 +25,7 @@ class Reporter:
         self.job, self.storage, self.events = job, storage, Events(job)
         self.status = Status(started=time.time(), beat=time.time(), host=host.name())
         self.saved: Status | None = None
+        self.peak_gpu_memory = 0
         self.log, self.tail, self.metrics = bytearray(), b"", bytearray()
         self.sent = {job.attempt.log: 0, job.attempt.metrics: 0}
         self.sent_at = dict.fromkeys(self.sent, float("-inf"))
@@ -82,6 +83,8 @@ class Reporter:
             elif kind == "checkpoint":
                 self.checkpoints[data["number"]] = CheckpointNote(**data)
                 self.sent_at[self.job.attempt.metrics] = float("-inf")  # a later attempt goes on from here
+            elif kind == "gpu_memory":
+                self.peak_gpu_memory = max(self.peak_gpu_memory, data)
             elif kind == "pruned":
                 self.checkpoints.pop(data, None)
             elif kind == "shard":

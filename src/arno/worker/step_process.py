@@ -1,7 +1,6 @@
 """The process that runs the step's function once, and delivers what it wrote."""
 
 import inspect
-import sys
 from typing import Any
 
 from arno import host
@@ -13,7 +12,7 @@ from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import join
 from arno.values import Value, within
 from arno.version import __version__
-from arno.worker import programs, tracking
+from arno.worker import gpu_memory, programs, tracking
 from arno.worker.context import Context
 from arno.worker.errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.job import Job, end_descendants, use_threads
@@ -35,6 +34,7 @@ def execute(job: Job) -> Report:
         report = _execute(job)
     except BaseException as error:
         report = Report(outcome=outcome_of(error, job), program_failed=isinstance(error, ProgramFailed))
+    gpu_memory.report_own(job)
     if tracking.started_directly and programs.is_preempted(job.spec.allocation):
         job.told_to_stop.touch()
     return report
@@ -45,6 +45,7 @@ def _execute(job: Job) -> Report:
     if allocation.gpus and not allocation.nominal_gpus and not host.gpu_sizes():
         raise Unfit(f"It was given {allocation.gpus} GPU(s) on {allocation.target}, and nvidia-smi shows none there.")
     use_threads(allocation.cpus)
+    gpu_memory.cap(job)
     tracking.begin(job)
     ctx = Context._install(job, part=False)
     for ref in refs_in(spec.arguments):
@@ -67,13 +68,11 @@ def _execute(job: Job) -> Report:
         storage.remove(join(job.attempt.out, deleted))
     ctx._guard.check()
     manifest = Manifest(files=tuple(sorted((ctx._remote | ctx._carried | files).values())), value=value)
-    torch = sys.modules.get("torch")
     outcome = Outcome(
         ending="done",
         digest=manifest.digest,
         libraries=libraries.providing({*tracking.imported(), *ctx._modules, *spec.imports}),
         unkeyed=tracking.unkeyed(job) or ctx._unkeyed,
-        peak_gpu_memory=torch.cuda.max_memory_reserved() if torch and torch.cuda.is_initialized() else 0,
     )
     return Report(outcome=outcome, manifest=manifest)
 

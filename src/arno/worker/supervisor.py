@@ -35,7 +35,7 @@ from arno.namespace.jobs import (
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
 from arno.waiting import Away
-from arno.worker import preloading, step_process
+from arno.worker import gpu_memory, preloading, step_process
 from arno.worker.errors import GPU_FULL, by_status, describe_status
 from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
 from arno.worker.reporter import Reporter
@@ -44,6 +44,7 @@ from arno.worker.step_process import Report
 # TERM is a cancel or a preemption. USR1 is the warning that Arno asks Slurm for before the time limit.
 _SHOW_STACK = signal.SIGRTMAX - 1
 _STOPS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+_GPU_ALLOWANCE = 2 * 10**9  # for what CUDA itself takes in each process
 _MARKER_SECONDS = 0.25  # between looks for a word from the driver
 
 
@@ -125,7 +126,8 @@ class Supervisor:
             if not report.manifest:
                 self._discard_output(attempt, outcome)
                 reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
-            outcome = outcome.model_copy(update={"status": reporter.finish(peak)})
+            last = reporter.finish(peak)
+            outcome = outcome.model_copy(update={"status": last, "peak_gpu_memory": reporter.peak_gpu_memory})
             if not report.manifest or job_format == 1:
                 outcome.save(self.storage, attempt.outcome)
             if manifest := report.manifest:
@@ -148,6 +150,7 @@ class Supervisor:
             _be_the_step(job, to_output, to_result)
         os.close(to_output)
         os.close(to_result)
+        gpus, gpu_limit = gpu_memory.Watch(job), gpu_memory.limit(job)
         sinks: dict[int, Callable[[bytes], None]] = {output: reporter.write, result: answer.extend}
         overdue_at = time.monotonic() + (job.spec.timeout_seconds or float("inf"))
         stopped_for: Ending | None = None
@@ -164,8 +167,11 @@ class Supervisor:
                 self._tell_to_stop(job, child)
             elif time.monotonic() > kill_at:
                 os.kill(child, signal.SIGKILL)
+            if gpu_limit and gpus.peak > gpu_limit + _GPU_ALLOWANCE:  # by a library that knows no cap
+                stopped_for, kill_at = "gpu_memory", 0
             leaving = answer and result not in sinks  # it has said all, and only exits now
             ended, wait_status, usage = os.wait4(child, 0 if leaving else os.WNOHANG)
+        gpus.close()
         end_descendants()
         for _ in range(256):
             if not _pump(sinks, 0):
@@ -190,8 +196,6 @@ class Supervisor:
     def _tell_to_stop(self, job: Job, child: int) -> None:
         with suppress(OSError):
             job.told_to_stop.touch()
-            if not (job.spec.allocation.traits.signals_programs and signal.SIGTERM in self.signals):
-                job.unheard.touch()
         os.kill(child, signal.SIGTERM)
 
 

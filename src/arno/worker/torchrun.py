@@ -1,8 +1,12 @@
 """torchrun, leaving word if it was told to stop. It exits with 1 then, just as when the program fails."""
 
+import os
 import signal
 import sys
 from pathlib import Path
+
+from arno.worker import gpu_memory
+from arno.worker.job import VARIABLE, Job
 
 
 def main(told_to_stop: str, *arguments: str) -> None:
@@ -10,6 +14,9 @@ def main(told_to_stop: str, *arguments: str) -> None:
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+    job = Job.model_validate_json(Path(os.environ[VARIABLE]).read_text())
+    if job.spec.allocation.nodes > 1:  # the supervisor sees only its own descendants
+        gpu_memory.Watch(job)
     try:
         run.main(list(arguments))
     except SignalException:

@@ -18,6 +18,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.variables import Variable
 
 from arno.engine.prefect import forms, server, summaries
+from arno.engine.prefect.flow import ArnoFlow
 from arno.engine.prefect.schedules import Collection
 from arno.errors import Refused
 from arno.site import Site
@@ -51,9 +52,9 @@ def serve(
     the UI and of the reports, and the deployments' names.
     """
     installed = EntrypointType.MODULE_PATH
-    wanted: list[tuple[Any, Any]]
-    wanted = [(flow.to_deployment(site.project, entrypoint_type=installed), None) for flow in built_in]
-    wanted += [(flow.to_deployment(site.project), None) for flow in own]
+    wanted: list[tuple[Any, Any, Any]]
+    wanted = [(flow, flow.to_deployment(site.project, entrypoint_type=installed), None) for flow in built_in]
+    wanted += [(flow, flow.to_deployment(site.project), None) for flow in own]
     os.environ.update(site.variables)  # Prefect starts each run as a new program, and passes it nothing else
     with (
         server.connected(site.policy.outage_minutes * 60),
@@ -70,20 +71,22 @@ def serve(
                 paused=False,
                 entrypoint_type=installed,
             )
-            wanted.append((deployment, collection.notify and _block(collection.notify)))
+            wanted.append((index, deployment, collection.notify and _block(collection.notify)))
         # After a cancel, the runner would say in the run's log, below its summary, that it loads the flow's hooks.
         logging.getLogger("prefect.flow_runs").addFilter(lambda record: record.levelno > logging.INFO)
         runner = _Runner(name=f"arno-{site.project}", query_seconds=2, limit=limit)
-        for deployment, block in wanted:
-            _notify(str(runner.add_deployment(_with_plain_boxes(deployment))), deployment.full_name, block)
-        announce(server.ui_url(), reports_url, [deployment.full_name for deployment, _ in wanted])
+        for flow, deployment, block in wanted:
+            _notify(str(runner.add_deployment(_with_form(deployment, flow))), deployment.full_name, block)
+        announce(server.ui_url(), reports_url, [deployment.full_name for _, deployment, _ in wanted])
         with suppress(KeyboardInterrupt, TerminationSignal):
             asyncio.run(runner.start())
 
 
-def _with_plain_boxes(deployment: Any) -> Any:
+def _with_form(deployment: Any, flow: Any) -> Any:
     schema = deployment._parameter_openapi_schema
     schema.properties = {name: forms.with_plain_box(field) for name, field in schema.properties.items()}
+    if isinstance(flow, ArnoFlow):
+        schema.properties |= forms.override_fields(len(schema.properties))
     return deployment
 
 

@@ -5,6 +5,7 @@ import inspect
 import json
 import logging
 import math
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -22,10 +23,10 @@ from pydantic import ValidationError
 from arno import host
 from arno.code import functions
 from arno.encoding import too_deep
-from arno.engine import interrupts, recording
-from arno.engine.prefect import server
+from arno.engine import interrupts, overrides, recording
+from arno.engine.prefect import forms, server
 from arno.engine.prefect.page import PrefectPage
-from arno.engine.run import current, launch
+from arno.engine.run import Launch, current, launch
 from arno.errors import ArnoError, Refused, is_disk_full
 from arno.site import Site
 from arno.values import explain, show_size
@@ -56,7 +57,10 @@ class ArnoFlow(Flow[Any, Any]):
         own: dict[str, Any] = {"persist_result": False}  # results may be restricted
         if checks_late:
             own["validate_parameters"] = False
-        flow = cls(_on_a_page(body, conduct, checks_late), **options | own)
+        function = _on_a_page(body, conduct, checks_late)
+        if "PREFECT__FLOW_RUN_ID" in os.environ:  # this process was started for a deployment's run
+            _take_overrides(function)
+        flow = cls(function, **options | own)
         flow.body, flow.options = body, options
         return flow
 
@@ -99,6 +103,7 @@ class ArnoFlow(Flow[Any, Any]):
         """Hand a run to this flow's deployment for the project, and give the address of its page."""
         site = Site.load()
         self._require_small(parameters)
+        changes = {name: given for name in forms.OVERRIDES if (given := parameters.pop(name, None))}
         try:
             inspect.signature(self.body).bind(**parameters)
             checked = self.serialize_parameters(_checked(self, parameters))
@@ -113,7 +118,7 @@ class ArnoFlow(Flow[Any, Any]):
                 ) from None
             if deployment.status != "READY":
                 logging.getLogger("arno").warning("Nothing is serving %s now, so the run will wait.", name)
-            started = client.create_flow_run_from_deployment(deployment.id, parameters=checked)
+            started = client.create_flow_run_from_deployment(deployment.id, parameters=checked | changes)
             return f"{server.ui_url()}/runs/flow-run/{started.id}"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -178,6 +183,9 @@ def _carry_out(
     is_subflow, page = bool(current.get()), PrefectPage()
     token = current_page.set(page)
     try:
+        on, needs = (filter(str.strip, kwargs.pop(name, None) or ()) for name in forms.OVERRIDES)
+        if page.served and not is_subflow and not launch.get():
+            launch.set(overrides.apply(Launch(), Site.load(), on, needs))
         if checks:
             given = get_call_parameters(body, args, kwargs, apply_defaults=False)
             args, kwargs = parameters_to_args_kwargs(body, _checked(page.context.flow, given))
@@ -196,9 +204,19 @@ def _carry_out(
     return result
 
 
+def _take_overrides(function: Any) -> None:
+    """Prefect passes a function only the parameters of its signature."""
+    signature, kind = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    added = [inspect.Parameter(name, kind, default=None, annotation=Any) for name in forms.OVERRIDES]
+    parameters = sorted([*signature.parameters.values(), *added], key=lambda parameter: parameter.kind)
+    function.__signature__ = signature.replace(parameters=parameters)
+    function.__annotations__ = function.__annotations__ | dict.fromkeys(forms.OVERRIDES, Any)
+
+
 def _checked(flow: Flow[Any, Any], parameters: dict[str, Any]) -> dict[str, Any]:
     try:
-        return flow.validate_parameters(parameters)
+        checked = flow.validate_parameters(parameters)
+        return {name: value for name, value in checked.items() if name not in forms.OVERRIDES}
     except ParameterTypeError as error:
         faults = explain(error.__context__) if isinstance(error.__context__, ValidationError) else error
         raise Refused(f"Flow {flow.name} cannot take its parameter {faults}.") from None

@@ -15,6 +15,21 @@ _PROPOSED = re.compile(
 )
 
 
+# What `--on` and `--needs` are to the command line. `arno serve` adds them to each form.
+OVERRIDES = {
+    "arno_on": ("Targets", "send a step to a target, as in finetune=xe9640"),
+    "arno_needs": ("Needs", "change a step's needs, as in finetune.gpus=2 or finetune.sbatch=--constraint=a100"),
+}
+
+
+def override_fields(position: int) -> dict[str, Any]:
+    shape = {"type": "array", "items": {"type": "string"}}
+    return {
+        name: shape | {"title": title, "description": description, "position": position + number}
+        for number, (name, (title, description)) in enumerate(OVERRIDES.items())
+    }
+
+
 def is_random_name(name: str) -> bool:
     """Prefect does not say whether a run's name was typed. Its own are an adjective and an animal."""
     lists: dict[str, Any] = word_lists

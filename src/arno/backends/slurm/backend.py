@@ -1,0 +1,188 @@
+"""Submitting, following and cancelling jobs on Slurm."""
+
+import math
+import re
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from arno.backends import shell
+from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
+from arno.backends.slurm import nodes, reasons, sbatch
+from arno.backends.slurm.commands import Commands, rows
+from arno.backends.slurm.queue import Queue, name_of
+from arno.backends.slurm.states import job_state
+from arno.backends.slurm.submit_limit import SubmitLimit
+from arno.backends.ssh import LoginNeeded
+from arno.errors import ArnoError, Refused
+from arno.namespace.jobs import REPORTED
+from arno.placement.load import Load
+from arno.placement.topology import Topology
+from arno.site import Target
+from arno.waiting import Away
+
+_NO_CONTROLLER = re.compile(r"Unable to contact|timed out|Zero Bytes|Connection re|temporarily|try again|standby", re.I)
+_MOST_JOBS = 1000
+
+
+class SlurmBackend:
+    def __init__(self, name: str, target: Target) -> None:
+        self.name, self.target, self.commands = name, target, Commands(name, target.ssh)
+        self.queue, self.limit = Queue(self.commands, target.poll_seconds), SubmitLimit()
+        self.logs = shell.path(f"{target.workdir or '~/.arno/work'}/logs")
+        self.last_load, self.loaded = Load(), -math.inf
+
+    def _sinfo(self, fields: str) -> str:
+        partition = ["--partition", self.target.partition] if self.target.partition else []
+        return self.commands.ask(shlex.join(["sinfo", "--noheader", "--Node", *partition, "--Format", fields]))
+
+    @cached_property
+    def _layout(self) -> tuple[Topology, list[str], tuple[int, ...]]:
+        answer = self.commands.ask("sinfo --version && { scontrol show topology || true; }")
+        version, _, topology = answer.partition("\n")
+        numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+        return Topology.parse(topology), self._sinfo("NodeList:200").split(), numbers
+
+    def most_jobs(self) -> int:
+        return _MOST_JOBS
+
+    def most_alike(self) -> int:
+        with suppress(Away):
+            return self._largest_array
+        return 1
+
+    @cached_property
+    def _largest_array(self) -> int:
+        """A task's index is below MaxArraySize, which is 0 where arrays are off."""
+        config = self.commands.ask("scontrol show config")
+        limits = re.findall(r"(?m)^MaxArraySize *= *(\d+)|\bmax_array_tasks=(\d+)", config)
+        return max(1, min([_MOST_JOBS, *(int(size or tasks) for size, tasks in limits)]))
+
+    def poll_pause(self, jobs: int, quiet_seconds: float) -> float:
+        return self.queue.seconds_to_next + min(15.0, min(5, 0.05 * (jobs - 1)) + quiet_seconds / 10)
+
+    def processes(self, jobs: Sequence[JobId]) -> list[str]:
+        return []
+
+    def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
+        try:
+            self.queue.refresh()  # so that a second submission of a name is harmless
+        except Away as error:
+            return [Busy(str(error))] * len(jobs)
+        except Refused as error:
+            return [error] * len(jobs)
+        answers: dict[str, str | ArnoError] = {}
+        arrays = defaultdict(list)
+        for job in jobs:
+            if known := self.queue.jobs.get(job.name):
+                answers[job.name] = str(known.handle)
+            else:
+                arrays[sbatch.array_of(job.name)[0]].append(job)
+        for alike in arrays.values():
+            while alike and (room := self.limit.room(self.queue.queued, time.monotonic())):
+                try:
+                    answers |= self._submit(alike[: int(min(room, len(alike)))])
+                except (Away, Barred, Refused) as error:
+                    answer = Busy(str(error)) if isinstance(error, LoginNeeded) else error
+                    answers |= dict.fromkeys((job.name for job in alike), answer)
+                alike = [job for job in alike if job.name not in answers]
+        later = Busy(f"you have as many jobs on {self.name} as Slurm allows ({self.limit.name})")
+        return [answers.get(job.name, later) for job in jobs]
+
+    def _submit(self, jobs: list[Submission]) -> dict[str, str]:
+        """One job, or some tasks of one array. Gives their handles, or none if they are too many."""
+        job, (base, index) = jobs[0], sbatch.array_of(jobs[0].name)
+        flags = sbatch.options(job, self.target)
+        if job.share.nodes > 1:
+            flags[:0] = self._layout[0].flags(job.share.nodes, *self._layout[1:])
+        if index is not None:
+            flags.append("--array=" + ",".join(str(sbatch.array_of(each.name)[1]) for each in jobs))
+        unset = [] if self.target.ssh else [f"--unset={name}" for name in sbatch.not_inherited(self.target)]
+        folder = f"(umask 077; mkdir -p {self.logs}) && cd {self.logs} && find . -name '*.out' -mtime +14 -delete; "
+        done = self.commands.run(
+            folder + shlex.join(["env", *unset, "sbatch", *flags]), sbatch.script(job, self.target)
+        )
+        handle, said = shell.last_line(done.stdout).partition(";")[0], done.stderr.strip()[-500:]
+        if done.returncode == 0 and handle.isdigit():
+            handles = {each.name: handle + each.name.removeprefix(base) for each in jobs}
+            for name, own in handles.items():
+                self.queue.add(name, own)
+            self.limit.accepted(len(jobs))
+            return handles
+        if limit := reasons.submit_limit(said):
+            self.limit.refused(limit, self.queue.queued, len(jobs), time.monotonic())
+            return {}
+        if why := reasons.never_starts(said) or reasons.exceeds_users_share(said):
+            raise Barred(why)
+        if done.returncode == 0 or _NO_CONTROLLER.search(said):
+            raise Away(f"{self.name}: {shell.last_line(said)}")
+        raise Refused(f"{self.name} refused the job: {said}")
+
+    def poll(self, jobs: Sequence[JobId]) -> list[JobState]:
+        try:
+            is_fresh = self.queue.refresh()
+        except Away as error:
+            return [shell.unknown(error)] * len(jobs)
+        listed = [self.queue.jobs.get(job.name) for job in jobs]
+        return [
+            self._completed(job, state) if state or is_fresh else JobState("unknown", detail="not yet asked for")
+            for job, state in zip(jobs, listed, strict=True)
+        ]
+
+    def _completed(self, job: JobId, state: JobState | None) -> JobState:
+        """With what squeue does not say."""
+        try:
+            state = state or self._unlisted(*job)
+            if state.phase == "ended" and state.status not in (None, 0, REPORTED) and state.ending is None:
+                tail = self.commands.ask(f"tail -c 2000 {self.logs}/{shlex.quote(job.name)}.out || true")
+                state = replace(state, detail=tail)
+            return replace(state, span=self._layout[0].span(state.nodes)) if len(state.nodes) > 1 else state
+        except Away as error:
+            return shell.unknown(error)
+
+    def _unlisted(self, name: str, handle: str | None) -> JobState:
+        """Silence from squeue proves nothing: it may be a colleague's, so the controller must say that it has none."""
+        if not handle:
+            return JobState("absent")
+        done = self.commands.run(f"scontrol --all show job {shlex.quote(handle)}")
+        facts = dict(re.findall(r"(\w+)=(\S*)", done.stdout)) | dict(re.findall(r"(StdOut)=(.*)", done.stdout))
+        is_shown = {"JobState", "StdOut"} <= facts.keys()
+        if is_shown and name_of(handle, facts["StdOut"], facts["JobName"]) == name:
+            return job_state(handle, facts["JobState"], facts["NodeList"], facts["Reason"], facts["ExitCode"])
+        # A task that is cancelled while it waits leaves no record of its own, though its array has one.
+        if not is_shown and not re.search("Invalid job id|not found", done.stderr + done.stdout):
+            return JobState("unknown", detail="squeue does not list it")
+        with suppress(Away, Refused):  # accounting may be off
+            query = ["sacct", "-nPX", "-j", handle, "--format=State,NodeList,ExitCode,WorkDir%1000,JobName%200"]
+            for state, where, code, folder, job_name in rows(self.commands.ask(shlex.join(query)), 5):
+                is_renamed = not job_name.startswith("arno-") and folder.endswith("/logs")
+                found = job_state(handle, state, where, "", code)
+                if found.phase == "ended" and (job_name == sbatch.array_of(name)[0] or is_renamed):
+                    return found
+        return JobState("absent")
+
+    def cancel(self, jobs: Sequence[JobId]) -> None:
+        """By their present ids, since Slurm may have given a recorded one to another job."""
+        self.queue.refresh(now=bool(self.queue.failure) or any(job.name not in self.queue.jobs for job in jobs))
+        states = (self.queue.jobs[job.name] for job in jobs if job.name in self.queue.jobs)
+        if handles := [str(state.handle) for state in states if state.phase != "ended" or state.ending == "barred"]:
+            self.commands.ask(shlex.join(["scancel", "--quiet", *handles]))
+
+    def load(self) -> Load:
+        if time.monotonic() - self.loaded >= self.target.poll_seconds:
+            self.last_load, self.loaded = self._load(), time.monotonic()
+        return self.last_load
+
+    def _load(self) -> Load:
+        try:
+            text = self._sinfo(nodes.LOAD_FIELDS)
+        except Away as error:
+            return Load(down=str(error))
+        if not text.strip():
+            raise Refused(f"{self.name} has no partition named {self.target.partition}. Correct the site file.")
+        rooms = nodes.free_rooms(text)
+        return Load(rooms, None if rooms else f"{self.name}: sinfo shows no node in service")

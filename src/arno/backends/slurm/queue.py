@@ -1,0 +1,68 @@
+"""The user's own jobs in Slurm's queue, asked for no more often than the site allows."""
+
+import math
+import re
+import shlex
+import time
+
+from arno.backends.protocol import JobState
+from arno.backends.slurm import reasons
+from arno.backends.slurm.commands import Commands, rows
+from arno.backends.slurm.states import job_state
+from arno.waiting import Away
+
+_FIELDS = "JobArrayID:40|,State:30|,NodeList:4000|,exit_code:20|,Reason:200|,STDOUT:1000|,Name:200"
+_QUERY = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", f"--Format={_FIELDS}"]
+_POLLS_ALONE = 30  # a reason may be out of date until Slurm's next full pass, which by default comes each minute
+
+
+def name_of(handle: str, output: str, job_name: str) -> str:
+    """Slurm's name for a job is the user's to choose, so Arno's is read from that of the job's output file."""
+    stem, index = output.rpartition("/")[2].removesuffix(".out").replace("%x", job_name), handle.partition("_")[2]
+    return re.sub(r"_(%a|\d+)$", f"_{index}", stem) if index else stem
+
+
+class Queue:
+    def __init__(self, commands: Commands, poll_seconds: float) -> None:
+        self.commands, self.poll_seconds = commands, poll_seconds
+        self.jobs: dict[str, JobState] = {}  # by the name that Arno gave each
+        self.queued = 0  # Arno's or not, and running or not
+        self.asked = self.last_running = -math.inf
+        self.failure: Away | None = None
+
+    @property
+    def seconds_to_next(self) -> float:
+        return max(0, self.asked + self.poll_seconds - time.monotonic())
+
+    def refresh(self, now: bool = False) -> bool:
+        """Whether Slurm was asked. Raises `Away` for as long as its last answer was none."""
+        is_due = now or not self.seconds_to_next
+        if is_due:
+            try:
+                # Its columns are padded with spaces, of which a full queue would send megabytes.
+                self._take(self.commands.ask(f"set -o pipefail; {shlex.join(_QUERY)} | tr -s ' '"))
+                self.failure = None
+            except Away as error:
+                self.failure = error
+            self.asked = time.monotonic()
+        if self.failure:
+            raise self.failure.with_traceback(None)
+        return is_due
+
+    def add(self, name: str, handle: str) -> None:
+        self.jobs[name] = JobState("queued", handle)
+        self.queued += 1
+
+    def _take(self, text: str) -> None:
+        listed = [
+            (name_of(handle, output, name), job_state(handle, state, nodes, reason, code))
+            for handle, state, nodes, code, reason, output, name in rows(text, 7)
+        ]
+        self.jobs = dict(listed)
+        self.queued = sum(state.phase != "ended" or state.ending == "barred" for _, state in listed)
+        if self.asked < 0 or not self.queued or any(state.phase == "running" for _, state in listed):
+            self.last_running = time.monotonic()
+        if time.monotonic() - self.last_running > _POLLS_ALONE * self.poll_seconds:
+            for name, state in listed:
+                if why := reasons.exceeds_users_share(state.detail):
+                    self.jobs[name] = JobState("ended", state.handle, ending="barred", detail=why)

@@ -1,0 +1,97 @@
+"""What is given to `sbatch`: a job's script, its options and its environment."""
+
+import math
+import os
+import re
+import shlex
+from fnmatch import fnmatchcase
+
+from arno.backends import shell
+from arno.backends.protocol import Submission
+from arno.site import Target
+
+# The variables that say where things are and how to run. Any other might be a secret.
+_ORDINARY = (
+    *("HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_*", "TZ", "TMPDIR", "SCRATCH", "WORK", "KRB5CCNAME"),
+    *("*PATH", "*_HOME", "*_ROOT", "*_DIR", "*_FILE", "*_CACHE", "*_BUNDLE", "*_PREFIX", "*_proxy", "*_PROXY"),
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "AWS_PROFILE", "AWS_*REGION", "AWS_EC2_METADATA_DISABLED", "HF_HUB_*"),
+    *("VIRTUAL_ENV", "CONDA_*", "PYTHON*", "OMP_*", "MKL_*", "NCCL_*", "UCX_*", "OMPI_*", "I_MPI_*", "DO_NOT_TRACK"),
+    *("LMOD_*", "__LMOD_*", "_ModuleTable*", "MODULE*", "LOADEDMODULES", "_LMFILES_", "BASH_FUNC_m*", "BASH_ENV"),
+    *("BASH_FUNC__module*", "EBROOT*", "SPACK_*"),
+)
+_SECRET_NAME = re.compile(r"(TOKEN|KEY|SECRET|PASSW|AUTH|CREDENTIAL)(?!.*_(FILE|PATH|DIR)$)", re.I)
+_URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
+
+
+def not_inherited(target: Target) -> list[str]:
+    """The variables of this process that a job must not get. Slurm keeps a job's environment on its controller."""
+
+    def matches(name: str, patterns: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+    return [
+        name
+        for name, value in os.environ.items()
+        if not matches(name, target.variables)
+        and (not matches(name, _ORDINARY) or _SECRET_NAME.search(name) or _URL_WITH_LOGIN.search(value))
+    ]
+
+
+def array_of(name: str) -> tuple[str, int | None]:
+    """The name of a job or of its array, and its index if it is a task of one."""
+    match = re.fullmatch(r"(.*-[0-9a-f]+)_(\d+)", name)
+    return (match[1], int(match[2])) if match else (name, None)
+
+
+def script(job: Submission, target: Target) -> str:
+    """For a task of an array it is that of all the tasks, whose arguments differ only in the job's name."""
+    base, index = array_of(job.name)
+    name = shlex.quote(base) + ("" if index is None else '_"$SLURM_ARRAY_TASK_ID"')
+    arguments = " ".join(name.join(map(shlex.quote, word.split(job.name))) for word in job.arguments)
+    env = job.environment or shell.default_environment(target)
+    lines = ["#!/bin/bash", "export SLURM_EXPORT_ENV=ALL"]
+    if env.image and target.container == "apptainer":
+        binds = [f"--bind={path}" for path in _folders(target)]
+        inner = "\n".join(shell.worker_lines(env, arguments))
+        lines.append(
+            "exec "
+            + shlex.join(
+                ["apptainer", "exec", *(["--nv"] * bool(job.share.gpus)), *binds, env.image, "bash", "-c", inner]
+            )
+        )
+    else:
+        lines += shell.worker_lines(env, arguments)
+    return "\n".join(lines) + "\n"
+
+
+def _folders(target: Target) -> list[str]:
+    return [path for path in (*target.mounts.values(), target.workdir) if path and path.startswith("/")]
+
+
+def options(job: Submission, target: Target) -> list[str]:
+    room, nodes = job.share.each, job.share.nodes
+    tasks = -(-job.ranks // nodes) if job.ranks else 1
+    base, index = array_of(job.name)
+    flags = ["--parsable", "--no-requeue", f"--job-name={base}", f"--nodes={nodes}"]
+    flags.append(f"--output={base}{'' if index is None else '_%a'}.out")
+    flags += [f"--ntasks-per-node={tasks}", f"--cpus-per-task={math.ceil(room.cpus / tasks)}"]
+    flags += [
+        f"--{key}={value}" for key in ("partition", "account", "qos", "reservation") if (value := getattr(target, key))
+    ]
+    if room.memory:
+        flags.append(f"--mem={math.ceil(room.memory / 2**20)}M")
+    own = [*target.sbatch, *job.sbatch]
+    resources = [f"{target.gres}:{room.gpus}"] * bool(room.gpus)
+    if resources := resources + [option.removeprefix("--gres=") for option in own if option.startswith("--gres=")]:
+        flags.append(f"--gres={','.join(resources)}")
+    # The minutes are an estimate, so the job gets room to overrun it.
+    minutes = math.ceil(job.minutes * 1.5 + 10) if job.minutes else target.default_minutes
+    flags.append(f"--time={(minutes := min(minutes, target.max_minutes or minutes))}")
+    if job.resumable and minutes >= 10:  # Slurm may warn 60 s early, which a short job cannot spare
+        flags.append(f"--signal=B:USR1@{math.ceil(job.stop_seconds) + 60}")
+    env = job.environment or shell.default_environment(target)
+    if env.image and target.container == "pyxis":
+        flags.append(f"--container-image={env.image}")
+        if folders := _folders(target):
+            flags.append("--container-mounts=" + ",".join(f"{path}:{path}" for path in folders))
+    return flags + [option for option in own if not option.startswith("--gres=")]  # of two alike, the later counts

@@ -1,0 +1,26 @@
+"""Finding how many jobs a user may have queued, at the cost of few refusals."""
+
+import math
+from dataclasses import dataclass
+
+# A limit that a group shares moves with its other members' jobs, so what was found is tried again after this.
+_TRUSTED_SECONDS = 120
+
+
+@dataclass
+class SubmitLimit:
+    name: str = ""  # Slurm's, once it has refused
+    ceiling: float = math.inf  # the limit is no higher than this
+    stride: float = math.inf  # the most to send at once: 1 after a refusal, and twice as many after each success
+    refused_at: float = 0
+
+    def room(self, queued: int, now: float) -> float:
+        if self.ceiling < math.inf and now - self.refused_at > _TRUSTED_SECONDS:
+            self.ceiling, self.stride = math.inf, 1
+        return max(0, min(self.stride, self.ceiling - queued))
+
+    def accepted(self, sent: int) -> None:
+        self.stride = max(self.stride, 2 * sent)
+
+    def refused(self, name: str, queued: int, sent: int, now: float) -> None:
+        self.name, self.ceiling, self.stride, self.refused_at = name, queued + sent - 1, 1, now

@@ -1,0 +1,85 @@
+"""Reaching a login node: through the user's own connection if there is one, and without getting them locked out."""
+
+import hashlib
+import re
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from functools import cached_property
+
+from arno import host
+from arno.waiting import Away
+
+# Sites commonly lock an account after three to five failures in ten or fifteen minutes.
+RETRY_LOGIN_SECONDS = 600
+_DENIED = re.compile(r"Permission denied \(|Too many authentication failures|Host key verification failed")
+_MARK = "--- arno ---\n"
+Done = subprocess.CompletedProcess[str]
+
+
+class LoginNeeded(Away):
+    """Nothing was run, and nothing can be until the user logs in."""
+
+
+class Connection:
+    def __init__(self, name: str, words: Sequence[str], execute: Callable[[list[str], str], Done]) -> None:
+        self.name, self.words, self.execute = name, words, execute
+        (folder := host.home() / "ssh").mkdir(parents=True, exist_ok=True, mode=0o700)
+        # A file, so that all of the user's commands keep the pause together.
+        self.denied = folder / f"{hashlib.sha256(shlex.join(words).encode()).hexdigest()[:16]}.denied"
+        self.has_worked = False
+
+    @cached_property
+    def _socket(self) -> list[str]:
+        """Arno's own, unless the user has one: an option on the command line would hide theirs."""
+        settings, folder = self.execute(["ssh", "-G", *self.words], "").stdout, self.denied.parent
+        fits = len(bytes(folder)) < 48 and " " not in str(folder)  # a socket's path holds about 104 bytes
+        return ["-o", f"ControlPath={folder}/%C"] if fits and not re.search(r"(?m)^controlpath ", settings) else []
+
+    def run(self, script: str, stdin: str) -> Done:
+        # Until one has worked, logins are tried one at a time.
+        with nullcontext() if self.has_worked else host.locked(self.denied.with_suffix(".lock")):
+            if (why := self._recent_denial()) and not self._is_open():
+                raise self._login_needed(why)
+            done = self._run(script, stdin)
+            self.has_worked = _MARK in done.stdout
+            if self.has_worked:
+                self.denied.unlink(missing_ok=True)
+            elif _DENIED.search(done.stderr):
+                self.denied.write_text(why := done.stderr.strip().splitlines()[-1])
+                raise self._login_needed(why)
+        if done.returncode == 255 or not self.has_worked:
+            last_words = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+            raise Away(f"ssh to {self.name} failed: {last_words}")
+        # Before the marks come the banner, and whatever the user's start-up files print.
+        done.stdout, done.stderr = done.stdout.partition(_MARK)[2], done.stderr.rpartition(_MARK)[2]
+        return done
+
+    def _run(self, script: str, stdin: str) -> Done:
+        """The login shell, which may be tcsh, sees only `bash -s`."""
+        options = ["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=10"]
+        options += ["-o", "RemoteCommand=none"]
+        if self._socket:
+            options += [*self._socket, "-o", "ControlMaster=auto", "-o", "ControlPersist=30"]
+        mark = f"printf %s {shlex.quote(_MARK)}"
+        line = f"{mark}; {mark} >&2; exec bash -c {shlex.quote(script)} < <(printf %s {shlex.quote(stdin)})\n"
+        return self.execute(["ssh", *options, *self.words, "bash -s"], line)
+
+    def _recent_denial(self) -> str | None:
+        with suppress(FileNotFoundError):
+            if time.time() - self.denied.stat().st_mtime < RETRY_LOGIN_SECONDS:
+                return self.denied.read_text()
+        return None
+
+    def _is_open(self) -> bool:
+        """This asks a local socket, and not the server."""
+        return not self.execute(["ssh", "-O", "check", *self._socket, *self.words], "").returncode
+
+    def _login_needed(self, why: str) -> LoginNeeded:
+        command = shlex.join(["ssh", "-fN", "-o", "ControlMaster=auto", *self._socket, *self.words])
+        return LoginNeeded(
+            f"{self.name} needs you to log in ({why.rstrip('.')}).",
+            f"In another terminal, open a connection for Arno to use: {command}",
+        )

@@ -1,0 +1,74 @@
+"""Capping and measuring the GPU memory of all the processes of a step."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+
+from arno import host
+from arno.code import libraries
+from arno.worker.job import Job
+
+_SETTINGS = "PYTORCH_CUDA_ALLOC_CONF"
+_READS_CAP_FROM = (2, 10)  # an earlier torch refuses to start with that setting
+_HOSTS_SHARE = 0.1  # of the memory that is free, which is never given to the GPU
+_QUERY = ["nvidia-smi", "--query-compute-apps=pid,gpu_uuid,used_memory", "--format=csv,noheader,nounits"]
+_PAUSE_SECONDS = 2.0
+
+
+def limit(job: Job) -> int | None:
+    """Where the GPU shares the host's memory, which it can exhaust until the host hangs."""
+    allocation = job.spec.allocation
+    if not (allocation.gpus and allocation.unified_memory):
+        return None
+    return allocation.gpu_memory or int(host.memory("MemAvailable") * (1 - _HOSTS_SHARE))
+
+
+def cap(job: Job) -> None:
+    """Have torch raise its out-of-memory error at the limit, in this process and in each that it starts."""
+    version = tuple(map(int, re.findall(r"\d+", libraries.installed().get("torch", "0.0"))[:2]))
+    if (most := limit(job)) and version >= _READS_CAP_FROM:
+        given = os.environ.get(_SETTINGS) or os.environ.get("PYTORCH_ALLOC_CONF")
+        fraction = min(1, most / host.memory("MemTotal"))
+        os.environ[_SETTINGS] = ",".join([*filter(None, [given]), f"per_process_memory_fraction:{fraction:.5f}"])
+
+
+def report_own(job: Job) -> None:
+    """Torch's count for this process, which misses no moment."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        job.emit("gpu_memory", torch.cuda.max_memory_reserved())
+
+
+def in_use(pids: set[int]) -> int:
+    """By these processes together, on the GPU where that is most."""
+    by_gpu: Counter[str] = Counter()
+    with suppress(OSError, subprocess.TimeoutExpired):
+        answer = subprocess.run(_QUERY, capture_output=True, text=True, timeout=10).stdout
+        for pid, gpu, megabytes in re.findall(r"(?m)^(\d+), (\S+), (\d+)$", answer):
+            by_gpu[gpu] += int(megabytes) * 2**20 * (int(pid) in pids)
+    return max(by_gpu.values(), default=0)
+
+
+class Watch:
+    """Asks the driver what this process's descendants use, whichever library they use it through."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.peak, self.over = job, 0, threading.Event()
+        self.thread = threading.Thread(target=self._sample, daemon=True)
+        if job.spec.allocation.gpus and not job.spec.allocation.nominal_gpus:
+            self.thread.start()
+
+    def _sample(self) -> None:
+        while not self.over.wait(_PAUSE_SECONDS):
+            if (now := in_use(set(host.descendants(os.getpid())))) > self.peak:
+                self.peak = now
+                with suppress(OSError):
+                    self.job.emit("gpu_memory", now)
+
+    def close(self) -> None:
+        self.over.set()
+        if self.thread.ident:
+            self.thread.join()

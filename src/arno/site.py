@@ -97,7 +97,7 @@ class Target(Settings):
     )
     poll_seconds: float = Field(default=5, ge=0, description="the least time between two looks at Slurm's queue")
     variables: tuple[str, ...] = Field(
-        default=(), description="more environment variables that `sbatch` on this machine passes on, as in `AWS_*`"
+        default=(), description="the tokens and keys that `sbatch` on this machine may pass on, as in `AWS_*`"
     )
     container: Literal["pyxis", "apptainer"] = Field(
         default="pyxis", description="what runs images: `pyxis` or `apptainer`"

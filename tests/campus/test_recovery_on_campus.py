@@ -91,9 +91,10 @@ def test_a_lost_node_whose_job_lives_on_is_told_to_stop(site_lab, campus):
 
 
 @pytest.mark.parametrize(
-    ("error", "field"), [("MemoryError()", "memory"), ("RuntimeError('CUDA out of memory')", "gpu_memory")]
+    ("error", "field", "on_desk", "elsewhere"),
+    [("MemoryError()", "memory", [9], 18), ("RuntimeError('CUDA out of memory')", "gpu_memory", [9, 12], 16.16)],
 )
-def test_out_of_memory_moves_to_a_larger_target_where_the_next_run_starts(site_lab, error, field):
+def test_out_of_memory_moves_to_a_larger_target_where_the_next_run_starts(site_lab, error, field, on_desk, elsewhere):
     site_lab.code(f"""
         @step(needs=Needs(gpus=1, {field}="9GB"))
         def hungry(n):
@@ -102,8 +103,8 @@ def test_out_of_memory_moves_to_a_larger_target_where_the_next_run_starts(site_l
         def main(n: int): hungry(n)
     """)
     attempts = site_lab.run("--n", 1).step("hungry")["attempts"]
-    assert [(a["state"], a["target"] == "gb10") for a in attempts] == [(field, True), ("done", False)]
-    assert attempts[1]["needs"][field] == 18 * 10**9
+    assert [(a["state"], a["target"] == "gb10") for a in attempts] == [(field, True)] * len(on_desk) + [("done", False)]
+    assert [a["needs"][field] / 10**9 for a in attempts] == pytest.approx([*on_desk, elsewhere])
     assert site_lab.run("--n", 2).endings("hungry") == ["done"]
 
 

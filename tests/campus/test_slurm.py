@@ -76,8 +76,9 @@ def test_inherited_variables_do_not_change_the_job(site_lab, wrap, monkeypatch):
     for name, value in {"SBATCH_PARTITION": "none", "SBATCH_ARRAY_INX": "1-3", "SLURM_MEM_PER_GPU": "1"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("SLURM_CONF_SERVER", "127.0.0.1:16800")
+    wrap("sbatch", 'echo $SLURM_CONF_SERVER >server; real "$@"')
     seen = site_lab.run().result
-    assert seen["SLURM_CONF_SERVER"] == "127.0.0.1:16800"
+    assert (site_lab.folder / "server").read_text() == "127.0.0.1:16800\n"
     assert (seen["SLURM_JOB_PARTITION"], seen["SLURM_CONF"]) == ("xe9640", os.environ["SLURM_CONF"])
     assert not [
         name for name in seen if name.startswith(("SBATCH_", "PREFECT_API", "SLURM_ARRAY", "SLURM_MEM_PER_GPU"))

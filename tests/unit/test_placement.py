@@ -132,9 +132,9 @@ def test_a_step_that_outgrows_the_default_memory_of_slurm_asks_for_more_than_tha
     assert raised.needs.memory == 2 * 2 * 4 * GB
 
 
-@pytest.mark.parametrize(("reserved", "peak", "asked"), [(4, 4, [32, 75]), (0, 0, []), (4, 90, [])])
+@pytest.mark.parametrize(("reserved", "peak", "asked"), [(4, 4, [32, 67.5]), (0, 0, []), (4, 80, [])])
 def test_unified_memory_is_tried_again_only_while_the_machine_has_more(reserved, peak, asked):
-    desk = CAMPUS.targets["gb10"].model_copy(update={"memory": 100 * GB})
+    desk = CAMPUS.targets["gb10"].model_copy(update={"memory": 90 * GB})
     site = CAMPUS.model_copy(update={"targets": CAMPUS.targets | {"gb10": desk}})
     request, found = Request(Needs(gpus=1, gpu_memory=reserved * GB)), []
     while True:

@@ -97,11 +97,13 @@ def test_needs_without_options_are_stored_as_they_always_were():
     assert Needs(**Needs(sbatch="--exclusive").model_dump(mode="json")).sbatch == ("--exclusive",)
 
 
-def test_a_job_inherits_paths_and_modules_but_no_secret(monkeypatch):
+def test_a_job_inherits_settings_but_no_secret(monkeypatch):
     kept = ["LD_LIBRARY_PATH", "SLURM_CONF_SERVER", "AWS_SHARED_CREDENTIALS_FILE", "LMOD_CMD", "WANDB_API_KEY"]
-    dropped = ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "GH_PAT", "CONDA_TOKEN", "SSH_AUTH_SOCK", "https_proxy"]
+    kept += ["DATASET", "TOKENIZERS_PARALLELISM", "MAX_TOKENS", "GIT_AUTHOR_NAME", "KEYWORDS", "OLDPWD", "N_PASSES"]
+    by_value = {"https_proxy": "http://me:word@proxy", "HUB": "hf_" + "a" * 34, "ID": "-----BEGIN PRIVATE KEY-----"}
+    dropped = ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID", "GH_PAT", "MYSQL_PWD", "apikey2", *by_value]
     for name in kept + dropped:
-        monkeypatch.setenv(name, "http://me:word@proxy" if "proxy" in name else "x")
+        monkeypatch.setenv(name, by_value.get(name, "x"))
     assert set(sbatch.not_inherited(cluster(variables=["WANDB_*"]))) & {*kept, *dropped} == set(dropped)
 
 

@@ -86,9 +86,7 @@ def escalate(request: Request, site: Site, attempt: Attempt) -> Request | None:
 
 
 def _more_of_shared(request: Request, site: Site, attempt: Attempt, target: Target) -> Request | None:
-    """One that met its cap gets far more at once. One that had all the machine can give must go elsewhere."""
+    """One that met its cap gets far more at once. One that had all it can be given needs a larger machine."""
     most = int(target.memory * _MOST_SHARED) - attempt.needs.memory
     had = max(attempt.needs.gpu_memory or most, attempt.peak_gpu_memory)
-    if had < most:
-        return _raised(request, site, "gpu_memory", min(8 * had, most))
-    return _raised(replace(request, barred=(*request.barred, attempt.target)), site, "gpu_memory", had * 1.01)
+    return _raised(request, site, "gpu_memory", min(8 * had, most) if had < most else target.memory * 1.01)

@@ -10,30 +10,19 @@ from arno.backends import shell
 from arno.backends.protocol import Submission
 from arno.site import Target
 
-# The variables that say where things are and how to run. Any other might be a secret.
-_ORDINARY = (
-    *("HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_*", "TZ", "TMPDIR", "SCRATCH", "WORK", "KRB5CCNAME"),
-    *("*PATH", "*_HOME", "*_ROOT", "*_DIR", "*_FILE", "*_CACHE", "*_BUNDLE", "*_PREFIX", "*_proxy", "*_PROXY"),
-    *("SLURM_CONF", "SLURM_CONF_SERVER", "AWS_PROFILE", "AWS_*REGION", "AWS_EC2_METADATA_DISABLED", "HF_HUB_*"),
-    *("VIRTUAL_ENV", "CONDA_*", "PYTHON*", "OMP_*", "MKL_*", "NCCL_*", "UCX_*", "OMPI_*", "I_MPI_*", "DO_NOT_TRACK"),
-    *("LMOD_*", "__LMOD_*", "_ModuleTable*", "MODULE*", "LOADEDMODULES", "_LMFILES_", "BASH_FUNC_m*", "BASH_ENV"),
-    *("BASH_FUNC__module*", "EBROOT*", "SPACK_*"),
-)
-_SECRET_NAME = re.compile(r"(TOKEN|KEY|SECRET|PASSW|AUTH|CREDENTIAL)(?!.*_(FILE|PATH|DIR)$)", re.I)
-_URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
+_SECRET_WORDS = "TOKEN|KEYS?|SECRETS?|PASS(WORD|WD|PHRASE)?|_PWD|AUTH|CREDENTIALS?|CREDS|_PAT|JWT|COOKIE|WEBHOOK"
+_SECRET_NAME = re.compile(rf"({_SECRET_WORDS})(?![A-Z])(?!.*_(FILE|PATH|DIR)$)", re.I)
+# A URL with a login, a private key, or the prefix that a well-known service gives its tokens.
+_SECRET_VALUE = re.compile(r"://[^/\s]+@|PRIVATE KEY-|^(hf_|sk-|gh[opsu]_|github_pat_|glpat-|nvapi-|eyJ)[\w.-]{20,}$")
 
 
 def not_inherited(target: Target) -> list[str]:
     """The variables of this process that a job must not get. Slurm keeps a job's environment on its controller."""
-
-    def matches(name: str, patterns: tuple[str, ...]) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in patterns)
-
     return [
         name
         for name, value in os.environ.items()
-        if not matches(name, target.variables)
-        and (not matches(name, _ORDINARY) or _SECRET_NAME.search(name) or _URL_WITH_LOGIN.search(value))
+        if (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+        and not any(fnmatchcase(name, pattern) for pattern in target.variables)
     ]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 _NETWORK, _MOUNTS = 0x40000000, 0x20000
 _libc = ctypes.CDLL(None, use_errno=True)
+_own_mounts: set[str] = set()
 
 
 def _bring_up() -> None:
@@ -27,11 +28,17 @@ def enter_private() -> bool:
     return True
 
 
+def has_own_mounts() -> bool:
+    """Whether this thread is in the mount namespace that `share_python` made."""
+    return os.readlink("/proc/thread-self/ns/mnt") in _own_mounts
+
+
 def share_python() -> None:
     """Enter a mount namespace in which the tests' ordinary user can run this Python, though it lies in root's home."""
     if _libc.unshare(_MOUNTS):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    _own_mounts.add(os.readlink("/proc/thread-self/ns/mnt"))
     folders = {folder for path in (sys.executable, __file__) for folder in Path(path).resolve().parents}
     for closed in sorted(folder for folder in folders if not folder.stat().st_mode & stat.S_IXOTH):
         with tempfile.TemporaryDirectory() as view:

@@ -6,6 +6,8 @@ import secrets
 import subprocess
 from pathlib import Path
 
+from . import isolation
+
 NEWER = Path(os.environ.get("ARNO_TESTBED_SLURM", "/opt/arno-testbed/slurm-24.11"))
 
 
@@ -13,7 +15,7 @@ def prepare(folder: Path) -> list[str]:
     """Gives the settings that each daemon needs. 24.11 is laid over 22.05, in this mount namespace alone."""
     if os.environ.get("ARNO_TEST_SLURM") != "24.11":
         return ["AuthType=auth/none"]
-    if os.readlink("/proc/thread-self/ns/mnt") == os.readlink("/proc/1/ns/mnt"):
+    if not isolation.has_own_mounts():
         raise SystemExit("Slurm 24.11 runs only in the tests, which have a mount namespace of their own.")
     if not (key := folder / "slurm.key").exists():
         key.touch(0o600)

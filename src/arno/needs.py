@@ -37,7 +37,7 @@ class Needs(Settings):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            raise Refused(f"These needs cannot be read: {explain(error, Needs.model_fields)}") from None
+            raise Refused(f"These needs cannot be used: {explain(error, Needs.model_fields)}") from None
 
     def but(self, **changes: Any) -> "Needs":
         """The same needs with some fields changed."""

@@ -132,6 +132,7 @@ def test_one_query_serves_all_jobs(site_lab, wrap):
     ("keys", "status", "message"),
     [
         ('partition = "none"', 2, "no partition named none"),
+        ('sbatch = ["--constrant=hopper"]', 2, "unrecognized option '--constrant=hopper'"),
         ('partition = "brief", max_minutes = 50', 1, "Slurm will never start this job"),
     ],
 )

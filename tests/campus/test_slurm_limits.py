@@ -26,15 +26,15 @@ WORK = """
     ("keys", "needs", "words"),
     [
         ('qos = "large"', "", "takes only jobs that ask for more cores (QOSMinCpu"),
-        ('qos = "limited"', "minutes=200", "more time than the QOS allows a job"),
+        ('qos = "limited"', "minutes=200", "time=310 min. That QOS has MaxWall 02:00:00."),
         ('qos = "denying"', "", "Set the target's max_minutes"),
         ('qos = "narrow"', "memory='30GB'", "more memory than the QOS allows on one node"),
         ('qos = "narrow"', "cpus=4", "it alone asks for more cores than the QOS allows one user"),
         ('partition = "guests"', "", "does not take that account"),
         ('partition = "small", qos = "limited"', "", "does not take that QOS"),
-        ('partition = "small"', "memory='30GB'", "it asks for more memory"),
+        ('partition = "small"', "memory='30GB'", "partition=small, nodes=1, cpus-per-task=1, mem=28611M"),
         ('account = "none"', "", "may not use that account"),
-        ('sbatch = ["--constraint=none"]', "", "no node meets its constraints"),
+        ('sbatch = ["--constraint=none"]', "", "constraint=none"),
     ],
 )
 def test_a_job_that_can_never_start_fails_with_the_limit_in_words(site_lab, campus, keys, needs, words):

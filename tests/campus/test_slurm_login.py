@@ -48,7 +48,7 @@ def test_a_run_waits_for_a_login_and_uses_that_connection(site_lab, campus, shor
         until(lambda: driver.err.count("needs you to log in") >= times)
         time.sleep(2)  # in which a careless client would try again
         assert denials(campus) - before == times
-        _, *words = shlex.split(re.findall(r"for Arno to use: (ssh .* login)", driver.err)[-1])
+        _, *words = shlex.split(re.findall(r"for Arno to use:\n +(ssh .* login)\n", driver.err)[-1])
         assert ("ControlPath" in " ".join(words)) != own_socket
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run(["ssh", "-i", campus.folder / "ssh/user", *words], check=True, **quiet)

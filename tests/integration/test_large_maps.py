@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from prefect import get_client
 
+from arno.engine.futures import listed
 from support.lab import holders, until
 
 SQUARES = """
@@ -193,3 +194,8 @@ def test_gc_and_withdrawal_take_single_calls_out_of_a_shared_job(lab):
 def test_a_wrong_option_is_refused_by_name(lab, option):
     lab.code(f"@step({option})\ndef one(): pass\n@flow\ndef main(): one()")
     assert f"{option.partition('=')[0]} of step one is" in lab.text("run", "flow.py:main", expect=2).err
+
+
+def test_a_failed_items_line_keeps_the_reason_that_follows_its_heading():
+    failures = {0: "work cannot run on x:\n  its limit is 2 minutes\n  more", 1: "work failed\nits log"}
+    assert listed(failures) == ["  item 0: work cannot run on x: its limit is 2 minutes", "  item 1: work failed"]

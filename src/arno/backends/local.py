@@ -138,7 +138,7 @@ class LocalBackend:
         try:
             return Load(free=(Room(*self._call("load")),))
         except Away as error:
-            return Load(down=str(error))
+            return shell.unreachable(error)
 
     def _call(self, method: str, **arguments: Any) -> Any:
         if self.target.here:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from arno.backends.protocol import JobState
 from arno.backends.ssh import Connection, LoginNeeded
 from arno.errors import ArnoError
+from arno.placement.load import Load
 from arno.site import Environment, Target
 from arno.waiting import Away
 
@@ -86,6 +87,11 @@ class Shell:
 def unknown(error: ArnoError) -> JobState:
     """The state of a job that could not be asked about."""
     return JobState("unknown", detail=str(error), awaits_login=isinstance(error, LoginNeeded))
+
+
+def unreachable(error: ArnoError) -> Load:
+    """The load of a target that could not be asked."""
+    return Load(down=error.fault, login=str(error)) if isinstance(error, LoginNeeded) else Load(down=str(error))
 
 
 def last_line(text: str) -> str:

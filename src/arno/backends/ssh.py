@@ -64,7 +64,8 @@ class Connection:
         if self._socket:
             options += [*self._socket, "-o", "ControlMaster=auto", "-o", "ControlPersist=30"]
         mark = f"printf %s {shlex.quote(_MARK)}"
-        line = f"{mark}; {mark} >&2; exec bash -c {shlex.quote(script)} < <(printf %s {shlex.quote(stdin)})\n"
+        line = f"{mark}; {mark} >&2; bash -c {shlex.quote(script)} < <(printf %s {shlex.quote(stdin)}); "
+        line += "exit $(($? == 255 ? 1 : $?))\n"  # 255 is how ssh says that it failed, and sbatch ends so too
         return self.execute(["ssh", *options, *self.words, "bash -s"], line)
 
     def _recent_denial(self) -> str | None:
@@ -81,5 +82,5 @@ class Connection:
         command = shlex.join(["ssh", "-fN", "-o", "ControlMaster=auto", *self._socket, *self.words])
         return LoginNeeded(
             f"{self.name} needs you to log in ({why.rstrip('.')}).",
-            f"In another terminal, open a connection for Arno to use: {command}",
+            f"In another terminal, open a connection for Arno to use:\n  {command}",
         )

@@ -156,7 +156,11 @@ def build() -> Parser:
     sub = command("init", "site:site_init", "write a commented site file", site)
     sub.add_argument("file", nargs="?", default="site.toml", metavar="FILE", help="where to write it (site.toml)")
     sub.add_argument(
-        "--from-slurm", nargs="?", const="", metavar="HOST", help="take the targets from Slurm, here or on a login node"
+        "--from-slurm",
+        nargs="?",
+        const="",
+        metavar="HOST",
+        help="take the targets from Slurm, here or on a login node; quote HOST together with any options for ssh",
     )
     command("key", "site:site_key", "give the file of your public key, for the trusted_keys folder", site)
     command("check", "site_check:site_check", "try each zone, the catalog and each target", site)

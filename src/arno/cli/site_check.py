@@ -102,7 +102,9 @@ def _catalog(workspace: Workspace) -> str:
 def _target(workspace: Workspace, name: str, env: str) -> str:
     """Send a job through each zone that the target is cleared for, as a step would go."""
     target, backend = workspace.site.target(name), workspace.backend(name)
-    if down := backend.load().down:
+    if down := (load := backend.load()).down:
+        if load.login:
+            raise Fault(down, load.login.removeprefix(down).strip())
         raise Fault(down, f"Check targets.{name}.{'address' if target.address else 'ssh'}, and that the service is up.")
     levels = [level for level in LEVELS if level in workspace.site.zones and within(level, target.clearance)]
     with ThreadPoolExecutor() as pool:
@@ -168,7 +170,8 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
             if outcome and outcome.ending == "unfit":
                 mend = f"Check targets.{name}.gpus, and the GPU's driver there."
             elif state.status not in (2, 126, 127):
-                mend = f"It {zone}" if started or state.status != 1 else f"{mend} If it has, it {zone}"
+                is_running = started or state.status != 1
+                mend = f"It {zone}" if is_running else f"{mend} If that is right already, the job {zone}"
             raise Fault(str(detail), mend)
         with suppress(ArnoError):  # the catalog has a check of its own
             workspace.saw(name, env, Installed.load(storage, shared.installed, 5).libraries)

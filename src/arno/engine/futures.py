@@ -57,16 +57,23 @@ class StepFutures(list[Any]):
         if isinstance(first, Cancelled):
             raise first
         kind = Refused if all(isinstance(error, Refused) for error in failures.values()) else StepFailed
-        headline = f"{len(failures)} of {len(results)} items failed; the others are kept."
+        headline = f"{len(failures)} of {len(results)} items failed"
+        headline += "; the others are kept." if len(failures) < len(results) else "."
         error = kind("\n".join([headline, *listed(failures)]))
         error.step = getattr(first, "step", None)
         error.add_note("\n".join(["The first failure:", str(first), *getattr(first, "__notes__", [])]))
         raise error
 
 
+def _gist(error: object) -> str:
+    """Its first line, with the next if the first only leads up to it."""
+    first, _, rest = str(error).partition("\n")
+    return f"{first} {rest.strip().splitlines()[0]}" if first.endswith(":") and rest.strip() else first
+
+
 def listed(failures: dict[int, Any]) -> list[str]:
     """A line for each of the first few failed items."""
-    lines = [f"  item {index}: {str(error).partition(chr(10))[0]}" for index, error in sorted(failures.items())]
+    lines = [f"  item {index}: {_gist(error)}" for index, error in sorted(failures.items())]
     lines[_LISTED:] = [f"  and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
     return lines
 

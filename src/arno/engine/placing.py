@@ -153,7 +153,7 @@ class Placing:
         stays = (self.site.targets[name].traits.keeps_queue or len(ranked) == 1) and not self.loads[name].down
         if decision.waiting and not stays:
             if queue.said != decision:
-                first.task.say(f"{first.name} waits for {name}: {decision.reason}")
+                first.task.say(f"{first.name} waits for {name}: {self.loads[name].login or decision.reason}")
             queue.said = decision
             self._wait_for_room(queue, name)
             return None

@@ -1,6 +1,6 @@
 """What a target has free, and what a step would take of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from arno.needs import Needs
 from arno.site import Target
@@ -22,6 +22,7 @@ class Room:
 class Load:
     free: tuple[Room, ...] = ()
     down: str | None = None  # why it cannot be reached
+    login: str | None = None  # how to log in, if that is why
 
 
 @dataclass(frozen=True)
@@ -66,4 +67,4 @@ def less(load: Load, taken: Share) -> Load:
             nodes -= 1
             room = Room(room.cpus - taken.each.cpus, room.memory - taken.each.memory, room.gpus - taken.each.gpus)
         free.append(room)
-    return Load(tuple(free), load.down)
+    return replace(load, free=tuple(free))

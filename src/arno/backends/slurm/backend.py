@@ -14,6 +14,7 @@ from arno.backends import shell
 from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
 from arno.backends.slurm import nodes, reasons, sbatch
 from arno.backends.slurm.commands import Commands, rows
+from arno.backends.slurm.qos import Figures
 from arno.backends.slurm.queue import Queue, name_of
 from arno.backends.slurm.states import job_state
 from arno.backends.slurm.submit_limit import SubmitLimit
@@ -35,6 +36,8 @@ class SlurmBackend:
         self.queue, self.limit = Queue(self.commands, target.poll_seconds), SubmitLimit()
         self.logs = shell.path(f"{target.workdir or '~/.arno/work'}/logs")
         self.last_load, self.loaded = Load(), -math.inf
+        self.figures = Figures(self.commands)
+        self.flags: dict[str, list[str]] = {}  # of each job or array that was submitted from here
 
     def _sinfo(self, fields: str) -> str:
         partition = ["--partition", self.target.partition] if self.target.partition else []
@@ -112,12 +115,13 @@ class SlurmBackend:
             for name, own in handles.items():
                 self.queue.add(name, own)
             self.limit.accepted(len(jobs))
+            self.flags[base] = flags
             return handles
         if limit := reasons.submit_limit(said):
             self.limit.refused(limit, self.queue.queued, len(jobs), time.monotonic())
             return {}
         if why := reasons.never_starts(said) or reasons.exceeds_users_share(said):
-            raise Barred(why)
+            raise Barred(why + self.figures.of(flags))
         if done.returncode == 0 or _NO_CONTROLLER.search(said):
             raise Away(f"{self.name}: {shell.last_line(said)}")
         raise Refused(f"{self.name} refused the job: {said}")
@@ -137,6 +141,9 @@ class SlurmBackend:
         """With what squeue does not say."""
         try:
             state = state or self._unlisted(*job)
+            if state.ending == "barred":
+                flags = self.flags.get(sbatch.array_of(job.name)[0], ())
+                return replace(state, detail=state.detail + self.figures.of(flags))
             if state.phase == "ended" and state.status not in (None, 0, REPORTED) and state.ending is None:
                 tail = self.commands.ask(f"tail -c 2000 {self.logs}/{shlex.quote(job.name)}.out || true")
                 state = replace(state, detail=tail)
@@ -181,7 +188,7 @@ class SlurmBackend:
         try:
             text = self._sinfo(nodes.LOAD_FIELDS)
         except Away as error:
-            return Load(down=str(error))
+            return shell.unreachable(error)
         if not text.strip():
             raise Refused(f"{self.name} has no partition named {self.target.partition}. Correct the site file.")
         rooms = nodes.free_rooms(text)

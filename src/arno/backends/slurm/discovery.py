@@ -45,6 +45,7 @@ class Table:
         for key, value in self.keys.items():
             remark = f"  # {self.remarks[key]}" if key in self.remarks else ""
             lines += [f"{key} = {json.dumps(value)}{remark}"] if value is not None else []
+        lines.append('# envs.default.python = "/opt/arno/bin/python"  # a Python with Arno, on its nodes')
         return "\n".join(lines) + "\n"
 
 

@@ -24,7 +24,7 @@ _NEVER = {
     "PartitionTimeLimit|Requested time limit is invalid": f"it asks for more time than the partition allows. {_TIME}",
     "PartitionNodeLimit|Node count specification invalid": "the partition does not allow that number of nodes",
     "PartitionConfig|Requested partition configuration not available": (
-        "it asks for more memory, cores, nodes or time than the partition allows"
+        "the partition does not take that account or QOS, or a job of that size"
     ),
     "Requested node configuration is not available|More processors requested": "no node has all that it asks for",
     "BadConstraints|Invalid feature specification": "no node meets its constraints",
@@ -75,7 +75,8 @@ def never_starts(said: str) -> str | None:
         words = f"it asks for more {resource} than the {_OWNERS[limit[1]]} allows {each}"
         return _barred(words + f". {_TIME}" * (resource == "time"), limit[0])
     if limit := re.search(r"QOSMin(\w+)", said):
-        return _barred(f"the QOS takes only jobs that ask for more {_resource(limit[1])}", limit[0])
+        words = f"the QOS takes only jobs that ask for more {_resource(limit[1])}"
+        return _barred(f"{words}. Raise the step's needs, or use another QOS", limit[0])
     found = ((re.search(pattern, said), words) for pattern, words in _NEVER.items())
     return next((_barred(words, match[0]) for match, words in found if match), None)
 

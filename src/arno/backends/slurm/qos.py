@@ -1,0 +1,35 @@
+"""Putting figures to a limit that bars a job: what the job asked for, and what its QOS allows."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+
+from arno.backends.slurm.commands import Commands, rows
+from arno.errors import Refused
+from arno.waiting import Away
+
+_LIMITS = ("MaxWall", "MinTRES", "MaxTRES", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESMins")
+_SHOWN = ("partition", "account", "qos", "reservation", "constraint", "nodes", "cpus-per-task", "mem", "gres", "time")
+
+
+class Figures:
+    def __init__(self, commands: Commands) -> None:
+        self.commands = commands
+        self.limits: dict[str, str] = {}  # by QOS
+
+    def of(self, flags: Sequence[str]) -> str:
+        """The sentences that follow the reason, for a job that was submitted with these options."""
+        options = dict(flag.removeprefix("--").partition("=")[::2] for flag in flags)
+        asked = ", ".join(f"{name}={options[name]}" + " min" * (name == "time") for name in _SHOWN if name in options)
+        limits = self._limits_of(options["qos"]) if "qos" in options else ""
+        return f" It asked for {asked}." * bool(asked) + f" That QOS has {limits}." * bool(limits)
+
+    def _limits_of(self, qos: str) -> str:
+        if qos not in self.limits:
+            self.limits[qos] = ""
+            query = ["sacctmgr", "-nP", "show", "qos", f"name={qos}", f"format={','.join(_LIMITS)}"]
+            with suppress(Away, Refused):  # accounting may be closed to users
+                for row in rows(self.commands.ask(shlex.join(query)), len(_LIMITS)):
+                    pairs = zip(_LIMITS, row, strict=True)
+                    self.limits[qos] = ", ".join(f"{name} {limit}" for name, limit in pairs if limit)
+        return self.limits[qos]

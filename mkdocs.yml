@@ -15,6 +15,7 @@ theme:
 
 markdown_extensions: [tables, pymdownx.superfences, {toc: {permalink: true, toc_depth: 3}}]
 
+extra_css: [manual.css]
 nav:
   - index.md
   - tutorial.md

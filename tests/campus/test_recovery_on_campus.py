@@ -227,7 +227,9 @@ def undisturbed():
     return {}
 
 
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("seed", [1, 2])
 def test_chaos(site_lab, campus, undisturbed, seed):
     project = os.environ["ARNO_PROJECT"]
     if not undisturbed:

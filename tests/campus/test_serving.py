@@ -74,6 +74,7 @@ def press(page, button, route):
     assert sent.value.ok, sent.value.text()
 
 
+@pytest.mark.long
 def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model):
     project, storage, notices = os.environ["ARNO_PROJECT"], site_lab.workspace.storage, []
 

@@ -18,7 +18,15 @@ def stamp() -> Stamp:
 
 
 def _python_path() -> list[str]:
-    return [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    return [_AT_START.get(path) or os.path.abspath(path) for path in _named()]
+
+
+def _named() -> list[str]:
+    return list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+
+
+# Python resolved relative entries as it started, and a step runs in another folder.
+_AT_START = {path: os.path.abspath(path) for path in _named()}
 
 
 @lru_cache(maxsize=2)

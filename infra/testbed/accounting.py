@@ -17,7 +17,10 @@ QOS = {
 def start(campus: "Campus", settings: list[str]) -> None:
     """`settings` are those that slurmdbd shares with the other daemons."""
     folder, daemons = campus.folder / "slurm", campus.daemons
-    data = [f"--datadir={folder}/database", "--user=root", "--innodb-log-file-size=16M"]
+    # A MariaDB that starts deletes the temporary tables in its folder, even those of another testbed's server.
+    (folder / "database-tmp").mkdir(exist_ok=True)
+    data = [f"--datadir={folder}/database", f"--tmpdir={folder}/database-tmp"]
+    data += ["--user=root", "--innodb-log-file-size=16M"]
     client = ["mariadb", "--no-defaults", f"--socket={folder}/database.sock", "--execute"]
     if not (folder / "database").exists():
         campus.run("mariadb-install-db", "--no-defaults", *data, "--skip-test-db")

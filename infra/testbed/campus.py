@@ -98,9 +98,13 @@ class Campus:
 
     def run(self, *argv: object, user: str | None = None, **env: str) -> str:
         words = list(map(str, argv))
-        return subprocess.run(
-            words, env=self.env(**env), user=user, cwd="/", capture_output=True, text=True, check=True
-        ).stdout
+        try:
+            return subprocess.run(
+                words, env=self.env(**env), user=user, cwd="/", capture_output=True, text=True, check=True
+            ).stdout
+        except subprocess.CalledProcessError as error:
+            error.add_note(error.stderr[-2000:].replace(self.secret, "***"))
+            raise
 
     def write(self, name: str, text: str, mode: int = 0o600) -> Path:
         (file := self.folder / name).touch(mode)

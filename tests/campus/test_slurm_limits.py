@@ -158,3 +158,9 @@ def test_a_site_file_is_written_from_what_slurm_lets_a_user_do(tester):
         "interconnect": False,
     }
     assert Site.load(tester.folder / "found.toml").targets["brief"].max_minutes == 1
+
+
+def test_the_accounting_database_shares_no_temporary_folder_with_another_testbed(campus):
+    socket = f"--socket={campus.folder}/slurm/database.sock"
+    folder = campus.run("mariadb", "--no-defaults", socket, "--skip-column-names", "--execute", "select @@tmpdir")
+    assert folder.startswith(f"{campus.folder}/")

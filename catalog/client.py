@@ -1,12 +1,12 @@
 """`arno.Catalog`: the catalog from Python, as Arrow tables."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from arno.encoding import decode
-from arno.errors import Refused, choices
+from arno.errors import Refused
 from arno.namespace import layout
 from arno.namespace.history import Run
 from arno.ref import Ref, announce_read
@@ -74,6 +74,22 @@ class Catalog:
         rows = (dict(call) | {"digest": call.output and call.output.digest} for call in calls)
         return _table("name state target digest sensitivity key generation started ended", rows)
 
+    def calls(
+        self, *runs: str, step: str | None = None, where: str | Sequence[str] = (), sort: str | Sequence[str] = ()
+    ) -> "pa.Table":
+        """A row for each call of some runs, or of all, as `arno table` gives them.
+
+        Each argument, each member of the returned value and each last metric has a column. `step` is a name or a label,
+        `where` has conditions such as `"re > 500 and converged"`, and `sort` has columns, with `-` for highest first.
+        """
+        from arno.catalog import table
+
+        where, sort = ([each] if isinstance(each, str) else each for each in (where, sort))
+        rows = table.chosen(self._archive, runs, step, where, sort)
+        for run, level in dict.fromkeys((row["run"], row["sensitivity"]) for row in rows):
+            announce_read(Ref(layout.run(self._archive.root(level), run), ""))
+        return table.as_arrow(table.columns(self._archive, rows))
+
     def checkpoints(self, run: str) -> "pa.Table":
         """A row for each checkpoint of a run's steps, with its size and URI."""
         archive = self._archive
@@ -96,12 +112,13 @@ class Catalog:
         return decode(self._archive.result(self._read(run)).value)
 
     def output(self, run: str, step: str) -> Ref:
-        """The Ref of the run's last call of a step."""
-        calls = self._archive.index.calls(self._run(run).id)
-        outputs = {call.name: call.output for call in calls if call.output}
-        if step not in outputs:
-            raise Refused(f"The run has no output of {step}. {choices(step, outputs)}")
-        return outputs[step]
+        """The Ref of the run's last call of a step, or of the call with a label such as `solve[re=2000]`."""
+        from arno.catalog.calls import labelled_calls
+
+        calls = labelled_calls(self._archive, self._run(run).id, step)
+        if not (outputs := [call.output for call, _ in calls if call.output]):
+            raise Refused(f"The run has no output of {step}: its state is {calls[-1][0].state}.")
+        return outputs[-1]
 
     def lineage(self, what: str | Ref, down: bool = False) -> "pa.Table":
         """A row for each node, after its inputs. `details` is JSON."""

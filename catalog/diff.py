@@ -20,6 +20,7 @@ class Difference(Value):
     )
     step: str | None = None
     item: int | None = None  # its number in a map
+    label: str | None = None  # of the first run's call, or else of the second's
     name: str = ""
     a: Any = None
     b: Any = None
@@ -55,13 +56,12 @@ def diff(archive: Archive, first: Run, second: Run) -> list[Difference]:
     calls, others = (numbered(archive.index.calls(run.id)) for run in (first, second))
     for name, use in dict.fromkeys([*calls, *others]):
         step, a, b = name if use == 1 else f"{name} #{use}", calls.get((name, use)), others.get((name, use))
-        item = (a or others[name, use]).item
+        call = a or others[name, use]
+        which = {"step": step, "item": call.item, "label": call.title or step}
         if a and b and a.output and b.output:
-            found += [
-                difference.model_copy(update={"step": step, "item": item}) for difference in _steps(archive, a, b)
-            ]
+            found += [difference.model_copy(update=which) for difference in _steps(archive, a, b)]
         elif (a and a.state) != (b and b.state):
-            found.append(Difference(kind="step", step=step, item=item, a=a and a.state, b=b and b.state))
+            found.append(Difference(kind="step", a=a and a.state, b=b and b.state).model_copy(update=which))
     for name, a, b in _changed(*(dict(_flat(decode(archive.result(run).value))) for run in (first, second))):
         found.append(
             Difference(kind="score" if name.startswith("scores.") else "result", name=name, a=_shown(a), b=_shown(b))

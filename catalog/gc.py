@@ -35,7 +35,9 @@ class Garbage:
 
 def _bulk(address: str) -> tuple[str, ...]:
     folder = AttemptFolder(address)
-    return (folder.staged, folder.out) if layout.is_source(address) else (folder.shards, folder.checkpoints, folder.out)
+    if layout.is_source(address):
+        return folder.staged, folder.out
+    return folder.shards, folder.checkpoints, folder.partial.address, folder.out
 
 
 def _attempts(archive: Archive) -> list[Attempt]:

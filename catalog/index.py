@@ -6,6 +6,7 @@ import re
 import socket
 import time
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -29,14 +30,14 @@ _TABLES: dict[type[Document], sa.Table] = {
 }
 
 
-def store(connection: sa.Connection, *documents: Document, **more: Any) -> None:
-    """Of one kind."""
+def store(connection: sa.Connection, *documents: Document, facts: Sequence[str | None] = (), **more: Any) -> None:
+    """Of one kind. `facts` go with calls."""
     rows = []
-    for document in documents:
+    for document, known in zip_longest(documents, facts):
         data = document.to_json()
         if isinstance(document, Release) and document.sensitivity == "restricted":
             data |= {"scores": None, "parts": {name: part | {"subpath": ""} for name, part in data["parts"].items()}}
-        rows.append(data | {"document": data} | more)
+        rows.append(data | {"document": data, "facts": known} | more)
     if documents:
         put(connection, _TABLES[type(documents[0])], *rows)
 
@@ -86,9 +87,9 @@ class Index:
     def save(self, document: Run | Call | Attempt) -> None:
         self.write(document.id if isinstance(document, Run) else document.key, lambda c: store(c, document))
 
-    def save_calls(self, calls: Sequence[Call]) -> None:
-        for some_calls in batches(calls):
-            self.write((call.key for call in some_calls), lambda c: store(c, *some_calls))  # noqa: B023
+    def save_calls(self, calls: Sequence[Call], facts: Sequence[str | None] = ()) -> None:
+        for some_calls, known in zip_longest(batches(calls), batches(facts), fillvalue=()):
+            self.write((call.key for call in some_calls), lambda c: store(c, *some_calls, facts=known))  # noqa: B023
 
     def documents(self, kind: type[Document], *where: Any) -> list[dict[str, Any]]:
         """As plain JSON, which is several times quicker for those who describe thousands."""

@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 metadata = MetaData()
 
 runs = Table(
@@ -28,6 +28,7 @@ calls = Table(
     Column("generation", Integer),
     Column("state", Text, nullable=False),
     Column("document", JSON, nullable=False),
+    Column("facts", Text),  # see `facts.py`; any change to the row empties it
     Index("calls_by_generation", "key", "generation"),
 )
 

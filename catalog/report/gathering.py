@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from arno.catalog import calls
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph
-from arno.catalog.report import boxes, metrics, tables, timing
+from arno.catalog.report import boxes, study, tables, timing
 from arno.catalog.report.metrics import Curve
 from arno.catalog.report.notebook import Decisions, decisions
 from arno.catalog.report.rendering import render
+from arno.catalog.report.study import Study
 from arno.catalog.report.tables import Section
 from arno.catalog.report.timing import Step, Timeline, each
 from arno.encoding import Json, decode
@@ -22,7 +24,7 @@ from arno.namespace.layout import AttemptFolder, Folder
 from arno.ref import Ref
 from arno.values import Level, counted, highest, show_size, within
 
-MAX_ARTIFACTS, MAX_CHARTS, MAX_METRICS, MAX_RELEASES = 8, 12, 6, 5
+MAX_ARTIFACTS, MAX_CHARTS, MAX_METRICS, MAX_RELEASES, MAX_STUDIES = 8, 12, 6, 5, 6
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Report:
     errors: dict[str, str]
     releases: tuple[Published, ...]
     sections: tuple[Section, ...]
+    studies: tuple[Study, ...]
     charts: tuple[Chart, ...]
     omissions: tuple[str, ...]
     timeline: Timeline | None
@@ -68,7 +71,7 @@ class Report:
 
 def of_release(archive: Archive, release: Release) -> Report:
     run = archive.index.run(release.run) if release.run else None
-    steps = timing.steps(archive, run) if run else []
+    steps = timing.steps(archive, run, release.sensitivity) if run else []
     # The page is first written while its run is under way, which would not stay true.
     state = run.state if run and run.ended else None
     return _gather(archive, release.label, release.sensitivity, run, state, steps, [release])
@@ -105,7 +108,10 @@ def _gather(
 ) -> Report:
     open_steps = [step for step in steps if within(step.call.sensitivity, level)]
     shown, offers = published[:MAX_RELEASES], _offers(archive, open_steps, published)
-    charts, uncharted = _charts(archive, open_steps)
+    has_repeats = len({step.call.name for step in open_steps}) < len(open_steps)
+    studies = study.studies(archive, open_steps, calls.rows(archive, [run.id])) if run and has_repeats else []
+    studied = {each.step for each in studies[:MAX_STUDIES]}
+    charts, uncharted = _charts(archive, [step for step in open_steps if step.call.name not in studied])
     sections = [s for offer in offers[:MAX_ARTIFACTS] for s in tables.of_artifact(archive, *offer)]
     # A run's parameters and the texts of its errors are kept in the internal zone.
     internal = run if within("internal", level) else None
@@ -114,6 +120,7 @@ def _gather(
         "the run's parameters, which are internal": run and not internal,
         f"the metrics of {counted(uncharted, 'more step')}": uncharted,
         f"the sections of {counted(len(offers) - MAX_ARTIFACTS, 'more artifact')}": offers[MAX_ARTIFACTS:],
+        f"the tables of calls of {counted(len(studies) - MAX_STUDIES, 'more step')}": studies[MAX_STUDIES:],
         counted(len(published) - MAX_RELEASES, "more release"): published[MAX_RELEASES:],
     }
     return Report(
@@ -122,10 +129,11 @@ def _gather(
         project=archive.site.project,
         run=run,
         state=state,
-        parameters=_parameters(archive, internal) if internal else {},
+        parameters=parameters_of(archive, internal) if internal else {},
         errors=_errors(internal, steps) if internal else {},
         releases=tuple(Published(r, _parts(archive, r, steps), tables.of_scores(r.scores)) for r in shown),
         sections=tuple(sorted(sections, key=lambda section: isinstance(section, tables.LeftOut))),
+        studies=tuple(studies[:MAX_STUDIES]),
         charts=charts,
         omissions=tuple(what for what, applies in omissions.items() if applies),
         timeline=timing.timeline(archive, run, steps) if run else None,
@@ -160,17 +168,11 @@ def _charts(archive: Archive, steps: Sequence[Step]) -> tuple[tuple[Chart, ...],
     steps = list({(step.call.key, step.call.generation): step for step in reversed(steps)}.values())[::-1]
     files = [AttemptFolder(attempt.address).metrics for step in steps for attempt in step.attempts]
     sizes = dict(zip(files, each(lambda file: _size(archive, file), files), strict=True))
-    logged = [
-        (s, own) for s in steps if (own := [f for a in s.attempts if sizes[f := AttemptFolder(a.address).metrics]])
-    ]
+    logged = [step for step in steps if any(sizes[AttemptFolder(a.address).metrics] for a in step.attempts)]
     charts = []
-    for step, own in logged[:MAX_CHARTS]:
-        logs = []
-        for file in own:
-            with suppress(ArnoError, OSError), archive.storage.open(file) as lines:
-                logs.append(metrics.read(lines, sizes[file]))
+    for step in logged[:MAX_CHARTS]:
         arguments = _arguments(archive, step)
-        charts += [Chart(step.label, arguments, curve) for curve in metrics.curves(logs, MAX_METRICS)]
+        charts += [Chart(step.label, arguments, curve) for curve in study.curves_of(archive, step, MAX_METRICS)]
     return tuple(charts), len(logged[MAX_CHARTS:])
 
 
@@ -179,19 +181,19 @@ def _arguments(archive: Archive, step: Step) -> str:
     with suppress(ArnoError, OSError):
         given = Spec.load(archive.storage, AttemptFolder(step.attempts[-1].address).spec).arguments
         return ", ".join(
-            f"{name} {_text(value)}" for name, value in given.items() if isinstance(value, int | float | str)
+            f"{name} {as_text(value)}" for name, value in given.items() if isinstance(value, int | float | str)
         )
     return ""
 
 
-def _text(data: Json) -> str:
+def as_text(data: Json) -> str:
     value = decode(data, lambda ref: repr(ref.whole()))
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _parameters(archive: Archive, run: Run) -> dict[str, str]:
+def parameters_of(archive: Archive, run: Run) -> dict[str, str]:
     with suppress(ArnoError, OSError):
-        return {name: _text(value) for name, value in archive.start(run.id).parameters.items()}
+        return {name: as_text(value) for name, value in archive.start(run.id).parameters.items()}
     return {}
 
 

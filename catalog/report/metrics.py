@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-AXES = ("step", "iteration", "epoch")
+AXES = ("step", "global_step", "iteration", "iter", "epoch")
 POINTS = 200
 _PARSED_BYTES = 1_000_000
 Row = dict[str, float | None]
@@ -54,8 +54,11 @@ def read(lines: Iterable[bytes], size: int) -> Log:
 def curves(logs: Sequence[Log], most: int) -> list[Curve]:
     """One for each metric, given the log of each attempt in order."""
     names = list(dict.fromkeys(name for log in logs for _, row in log for name in row))
-    metrics = sorted((name for name in names if name not in AXES), key=lambda name: "loss" not in name) or names
-    return [curve for metric in metrics[:most] if (curve := _curve(logs, metric))]
+    return [curve for metric in by_interest(names)[:most] if (curve := _curve(logs, metric))]
+
+
+def by_interest(names: Sequence[str]) -> list[str]:
+    return sorted((name for name in names if name not in AXES), key=lambda name: "loss" not in name) or list(names)
 
 
 def _curve(logs: Sequence[Log], metric: str) -> Curve | None:

@@ -1,6 +1,5 @@
 """Filling in the report's template. All that goes into it is escaped."""
 
-import math
 import time
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from arno.catalog import lineage_svg
+from arno.catalog.report.scales import ticks
 from arno.errors import some
 from arno.values import counted
 
@@ -29,15 +29,6 @@ def number(value: float) -> str:
 def duration(seconds: float) -> str:
     size, unit = next((size, unit) for least, size, unit in _TIME_UNITS if max(0, seconds) >= least)
     return f"{seconds / size:,.1f} {unit}"
-
-
-def ticks(low: float, high: float, most: int = 5) -> list[float]:
-    """Round numbers between two others."""
-    if not 1e-300 < high - low < 1e300:
-        return [low]
-    power = 10.0 ** math.floor(math.log10((high - low) / most))
-    step = next(power * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (power * factor) <= most)
-    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
 def _clock(seconds: float) -> list[tuple[float, str]]:

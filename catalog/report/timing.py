@@ -8,14 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from arno.catalog import schema
 from arno.catalog.archive import Archive
-from arno.catalog.index import select
+from arno.catalog.calls import attempts_by_call, labelled_calls
 from arno.errors import ArnoError
 from arno.namespace.history import Attempt, Call, Decision, Run, numbered
 from arno.namespace.jobs import Spec, Status
 from arno.namespace.layout import AttemptFolder
-from arno.values import counted
+from arno.values import Level, counted, within
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,7 +24,7 @@ LANES = 8
 
 @dataclass(frozen=True)
 class Step:
-    label: str  # its name, with a number where the run has several of that name
+    label: str
     call: Call
     attempts: tuple[Attempt, ...]
 
@@ -94,27 +93,17 @@ def each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(function, items))
 
 
-def steps(archive: Archive, run: Run) -> list[Step]:
-    calls, table = schema.calls.c, schema.attempts.c
-    where = calls.run == run.id, calls.key == table.key, calls.generation == table.generation
-    attempts: defaultdict[tuple[str, int | None], dict[int, Attempt]] = defaultdict(dict)
-    for attempt in archive.index.read(lambda c: select(c, Attempt, *where, order=[table.number])):
-        attempts[attempt.key, attempt.generation][attempt.number] = attempt
-    found = numbered(archive.index.calls(run.id))
-    uses = Counter(name for name, _ in found)
-    return [
-        Step(
-            f"{name} {use}" if uses[name] > 1 else name,
-            call,
-            # A later run may have gone on with a generation that this one left unfinished.
-            tuple(
-                attempt
-                for attempt in attempts[call.key, call.generation].values()
-                if attempt.run == run.id or call.output or attempt.submitted <= (call.ended or call.started)
-            ),
-        )
-        for (name, use), call in found.items()
-    ]
+def steps(archive: Archive, run: Run, level: Level = "restricted") -> list[Step]:
+    """A label holds arguments, so a call above `level` is told from the others by its number alone."""
+    pairs = labelled_calls(archive, run.id)
+    calls = [call for call, _ in pairs]
+    uses, found = Counter(call.name for call in calls), []
+    for (name, use), (call, label), attempts in zip(
+        numbered(calls), pairs, attempts_by_call(archive, run.id, calls), strict=True
+    ):
+        plain = f"{name}[#{use - 1}]" if uses[name] > 1 else name
+        found.append(Step(label if within(call.sensitivity, level) else plain, call, tuple(attempts)))
+    return found
 
 
 def _cost(archive: Archive, attempt: Attempt) -> Cost:

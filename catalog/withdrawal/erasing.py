@@ -14,7 +14,7 @@ from arno.namespace import layout, sources
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
 from arno.namespace.documents import Document
-from arno.namespace.history import Calls, Release, Result, Run
+from arno.namespace.history import Call, Calls, Release, Result, Run
 from arno.namespace.jobs import Status
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.storage import Storage
@@ -40,6 +40,10 @@ def users(survey: Survey, found: Reach) -> list[str]:
                 status = Status.load(archive.storage, folder.status)
                 busy += [survey.attempts[address].run] * (time.time() - status.beat < _SILENT_SECONDS)
     return busy
+
+
+def _erased(call: Call) -> Call:
+    return call.model_copy(update={"error": call.error and _ERASED, "title": None})
 
 
 class Eraser:
@@ -111,7 +115,7 @@ class Eraser:
             self.archive.index.write(f"release {release.project}/{release.name}", lambda c: store(c, erased))
 
     def _messages(self, run: Run) -> None:
-        """A run's result and the text of its errors may quote the data."""
+        """A run's result, the text of its errors and the labels of its calls may quote the data."""
         root, index = self.archive.root("internal"), self.archive.index
         for address, result in self.survey.results[run.id].items():
             kept = tuple(pin for pin in result.sources if pin.ref.address not in self.found.addresses)
@@ -119,7 +123,7 @@ class Eraser:
         for level in self.archive.site.zones:
             self._delete_drafts(layout.run_result(self.archive.root(level), run.id))
         for address, calls in self.survey.call_files[run.id].items():
-            erased = tuple(call.model_copy(update={"error": call.error and _ERASED}) for call in calls)
+            erased = tuple(map(_erased, calls))
             if erased != calls:
                 with self._trying(address):
                     document = Calls(calls=erased) if layout.is_call_batch(address) else erased[0]
@@ -128,9 +132,9 @@ class Eraser:
         self._replace(layout.run_entry(root, run.id), run, run.model_copy(update={"error": run.error and _ERASED}))
         if catalogued := self.survey.catalogued.get(run.id):
             with self._trying(f"The catalog's rows of run {run.id}"):
-                for row in (catalogued, *index.calls(run.id)):
-                    if row.error not in (None, _ERASED):  # type: ignore[attr-defined]
-                        index.save(row.model_copy(update={"error": _ERASED}))  # type: ignore[arg-type]
+                if catalogued.error not in (None, _ERASED):
+                    index.save(catalogued.model_copy(update={"error": _ERASED}))
+                index.save_calls([_erased(call) for call in index.calls(run.id)])  # which empties their facts
 
     def _folder(self, address: str) -> None:
         """Of a pin or an attempt. The tombstone comes first: it keeps the lineage, and tells readers why."""

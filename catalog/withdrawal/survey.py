@@ -17,8 +17,8 @@ from arno.errors import Damaged
 from arno.namespace.approvals import Declassification
 from arno.namespace.history import Attempt, Call, Record, Release, Result, Run
 from arno.namespace.jobs import JobSpec, Spec
-from arno.namespace.layout import Folder
-from arno.namespace.manifests import Manifest
+from arno.namespace.layout import AttemptFolder, Folder
+from arno.namespace.manifests import Manifest, Partial
 from arno.namespace.signing import peek
 from arno.namespace.tombstones import Tombstone
 from arno.ref import Ref
@@ -89,6 +89,10 @@ class Survey:
                 self.code |= {folder: spec.code.address} if spec.code else {}
             case ["steps", _, _, _, "manifest.json"] | ["sources", _, _, "manifest.json"]:
                 self._read_manifest(folder, Manifest.load(storage, address))
+            case ["steps", _, _, _, "outcome.json"]:  # a failed attempt's files may be a copy of the contents
+                partial = AttemptFolder(folder).partial
+                if kept := Partial.find(storage, partial.manifest):
+                    self._note(folder, storage.uri(partial.out), ((file.path, file.sha256) for file in kept.files))
             case ["steps", _, _, _, "gone.json"] | ["sources", _, _, "gone.json"]:
                 self.tombstones[folder] = tombstone = peek(storage, address, Tombstone)
                 self.inputs[folder].update(tombstone.inputs)

@@ -11,6 +11,7 @@ from typing import Any, get_overloads
 
 import arno
 from arno import flows, site, tasks
+from arno.cli import exec as exec_command
 from arno.cli import parameters, parser, place
 from arno.engine.step import Step
 from arno.retrieval.search import Hit
@@ -75,8 +76,8 @@ def _commands() -> Iterator[str]:
     common = {action.dest for action in top._actions}
     yield _flags(top, {"help", "version"})
     for name, command in _leaves(top):
-        if name == "place":
-            command = place.flags()
+        if name in ("place", "exec"):
+            command = (place if name == "place" else exec_command).flags()
         elif name in ("run", "plan"):
             parameters.add_launch_flags(command, name)
         yield f"## arno {name}{' FLOW' * (name in ('run', 'plan'))}"

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from arno.errors import BadResult, Refused
+from arno.errors import ArnoError, BadResult, Refused
 from arno.ref import Ref
 from arno.values import show_size
 
@@ -100,6 +100,8 @@ class _Encoder:
             raise self.refusal("a Path", place, "Arno cannot follow its contents. Pass source(path).")
         if any(hasattr(type(value), name) for name in ("__array__", "__arrow_c_stream__", "__dataframe__")):
             fix = self.for_data
+        elif isinstance(value, BaseException):
+            fix = "Pass on only the calls that gave a result, as in [r for r in results if isinstance(r, Ref)]."
         elif is_dataclass(value):
             fix = "Give its fields, with dataclasses.asdict."
         elif isinstance(value, set | frozenset | range | Iterator):
@@ -127,6 +129,8 @@ class _ResultEncoder(_Encoder):
             if (path := Path(value).resolve()).is_relative_to(out := self.out.resolve()):
                 return path.relative_to(out).as_posix()
             raise self.refusal(f"the Path {value}", place, "Only files in ctx.out are kept, so write it there.")
+        if isinstance(value, ArnoError) and value.label:  # a failure that the flow took as a value
+            return {"failed": value.label, "error": str(value).partition("\n")[0]}
         if is_dataclass(value) and not isinstance(value, type):
             return {field.name: getattr(value, field.name) for field in fields(value)}
         return dict(value) if isinstance(value, BaseModel) else super().convert(value, place)

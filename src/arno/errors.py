@@ -8,8 +8,12 @@ _NO_SPACE = ("No space left on device", "Disk quota exceeded", "XMinioStorageFul
 
 
 class ArnoError(Exception):
-    """Something failed, and the message says what, why and what to do."""
+    """Something failed, and the message says what, why and what to do.
 
+    If a call raised it, `label` names that call, as in `solve[re=2000]`.
+    """
+
+    label: str | None = None
     step: str | None = None  # set once the error has been made safe to show outside that step's zone
 
 

@@ -111,6 +111,18 @@ def descendants(pid: int) -> list[int]:
     return found
 
 
+def open_for_writing(pid: int) -> set[str]:
+    """The files that a process's descendants are writing."""
+    found = set()
+    for child in descendants(pid):
+        with suppress(OSError), os.scandir(f"/proc/{child}/fd") as links:
+            for link in links:
+                with suppress(OSError):
+                    if link.stat(follow_symlinks=False).st_mode & 0o200:  # the link's mode is that of the descriptor
+                        found.add(os.readlink(link))
+    return found
+
+
 def tree_memory(pid: int) -> int:
     """The memory held by a process's descendants, with shared pages counted once."""
     total = 0

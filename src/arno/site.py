@@ -174,6 +174,7 @@ class Policy(Settings):
     visibility_seconds: float = Field(
         default=90, ge=0, description="how long a mount may take to show what another host wrote"
     )
+    partial_limit: Size = Field(default=10**9, description="how much of a failed attempt's files is kept")
 
 
 class Site(Settings):

@@ -191,12 +191,18 @@ class Lab:
     def run(self, *words, expect=0):
         return self.arno("run", "flow.py:main", *words, expect=expect)
 
+    def typing(self, keys, *words):
+        """A command in a process of its own that reads the keyboard. Gives its status and all that it printed."""
+        streams = {"input": keys, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run([sys.executable, "-m", "arno", *words], text=True, timeout=200, **streams)
+        return done.returncode, done.stdout
+
     def spawn(self, *argv, env=None):
         self.drivers.append(driver := Driver(argv, env))
         return driver
 
     def start(self, *words):
-        self.drivers.append(driver := Driver([*(words or ("run", "flow.py:main")), "--json"], forked=True))
+        self.drivers.append(driver := Driver(["--json", *(words or ("run", "flow.py:main"))], forked=True))
         return driver
 
     @property

@@ -51,12 +51,12 @@ def default_environment(target: Target) -> Environment:
     )
 
 
-def worker_lines(env: Environment, arguments: str) -> list[str]:
+def worker_lines(env: Environment, arguments: str, module: str = "arno.worker") -> list[str]:
     """Bash that sets an environment up and becomes the worker. -P keeps the working folder off sys.path.
 
     `arguments` is already quoted.
     """
-    worker = f"exec {path(env.python)} -P -m arno.worker {arguments}"
+    worker = f"exec {path(env.python)} -P -m {module} {arguments}"
     return [*(["set -e", *env.setup, "set +e"] if env.setup else []), "export PYTHONHASHSEED=0", worker]
 
 

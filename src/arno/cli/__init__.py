@@ -10,7 +10,7 @@ from gc import freeze, set_threshold  # not `gc`, which here is the command
 from importlib import import_module
 
 from arno.cli import output
-from arno.cli.parser import parse
+from arno.cli.parser import own_words, parse
 from arno.engine import interrupts
 from arno.errors import ArnoError, Refused
 
@@ -21,7 +21,7 @@ def main(argv: list[str] | None = None) -> int:
     atexit.register(freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 gets escapes, not a crash
         sys.stdout.reconfigure(errors="backslashreplace")
-    with output.reserved("--json" in words):
+    with output.reserved(as_json := "--json" in own_words(words)):
         try:
             arguments = parse(words)
             return _carry_out(arguments)
@@ -30,7 +30,7 @@ def main(argv: list[str] | None = None) -> int:
             return 0
         except (ArnoError, OSError, KeyboardInterrupt) as error:
             output.failure(error)
-            if "--json" in words:
+            if as_json:
                 output.document({"error": str(error) or type(error).__name__})
             return 2 if isinstance(error, Refused) else 1
         finally:

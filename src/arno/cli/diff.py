@@ -19,7 +19,7 @@ def diff(arguments: argparse.Namespace) -> None:
     else:
         rows = [
             (
-                d.step if d.item is None else f"{str(d.step).partition(' #')[0]}, item {d.item}",
+                d.label,
                 d.kind,
                 d.name,
                 *("-" if v is None else f"{v:.6g}" if isinstance(v, float) else f"{v!s:.60}" for v in (d.a, d.b)),

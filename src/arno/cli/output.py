@@ -7,9 +7,11 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
-from arno.errors import is_disk_full
+from arno.errors import Refused, is_disk_full
 from arno.text import printable
 
 _reserved: IO[str] | None = None
@@ -69,6 +71,22 @@ def document(value: Any, is_plain: bool = False) -> None:
     _written = bool(_reserved)
 
 
+def new_folder(name: str) -> Path:
+    """For `--to`. It is not made yet."""
+    folder = Path(os.path.abspath(name))
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Refused(f"{folder} is there already. Give a new or empty folder with --to.")
+    return folder
+
+
+def save(file: str, content: bytes, is_private: bool) -> None:
+    """A private file is readable by its owner alone."""
+    with open(file, "wb", opener=partial(os.open, mode=0o600 if is_private else 0o666)) as sink:
+        if is_private and os.path.isfile(file):
+            os.fchmod(sink.fileno(), 0o600)  # it may have been there before
+        sink.write(content)
+
+
 def warning(text: str) -> None:
     print(printable(f"Warning: {text}"), file=sys.stderr)
 
@@ -90,7 +108,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for number, header in enumerate(headers, 1):
-        grid.add_column(header, no_wrap=number < len(headers), overflow="fold")
+        grid.add_column(Text(printable(header)), no_wrap=number < len(headers), overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else 400)

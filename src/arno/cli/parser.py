@@ -7,7 +7,9 @@ from arno.errors import Refused
 from arno.version import __version__
 
 RUN = "a run's id, a unique prefix of one, its name in Prefect, or last"
+STEP = "only this step, or the call with a label such as 'solve[re=2000]'"
 RELEASE = "a release, by default its newest version"
+_WITH_VALUE = (["--site"], ["--project"])
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,9 +27,9 @@ def _common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--project", metavar="NAME", default=absent, help="the project (or ARNO_PROJECT)")
 
 
-def add_overrides(parser: argparse.ArgumentParser) -> None:
+def add_overrides(parser: argparse.ArgumentParser, on: str = "STEP=TARGET") -> None:
     parser.add_argument(
-        "--on", action="append", default=[], metavar="STEP=TARGET", help="send a step to a target; may be repeated"
+        "--on", action="append", default=[], metavar=on, help="send a step to a target; may be repeated"
     )
     parser.add_argument(
         "--needs",
@@ -60,6 +62,7 @@ def build() -> Parser:
 
     add_overrides(command("demo", "demo:demo", "run the research flow on a small real corpus"))
     command("run", "run:run", "run a flow: research, index, sweep, or FILE.py:FLOW", open_ended=True)
+    command("exec", "exec:execute_command", "run one command as a step, with no flow", open_ended=True)
     command("plan", "plan:plan", "show what a run would reuse, and where the rest would go", open_ended=True)
     command("place", "place:place", "ask the placement policy", open_ended=True)
 
@@ -71,18 +74,33 @@ def build() -> Parser:
     sub.add_argument("--mode", choices=("vector", "keyword", "hybrid"), help="hybrid for a collection, else vector")
     sub = command("releases", "releases:releases", "list releases")
     sub.add_argument("name", nargs="?", metavar="NAME", help="only the versions of this name")
-    sub = command("get", "get:get", "copy a release's parts to a folder")
-    sub.add_argument("name", metavar="NAME[@VERSION]", help=RELEASE)
-    sub.add_argument("part", nargs="?", metavar="PART", help="only this part")
-    sub.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION)")
+    sub = command("get", "get:get", "copy a release's parts, or the files of a run's calls, to a folder")
+    sub.add_argument("name", metavar="NAME[@VERSION]|RUN", help=f"{RELEASE}; or a run")
+    sub.add_argument("part", nargs="?", metavar="PART|STEP", help=f"only this part; of a run, {STEP}")
+    sub.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION, or RUN-STEP)")
 
     command("runs", "runs:runs", "list runs").add_argument("-n", type=int, default=20, help="how many (20)")
     sub = command("show", "show:show", "show a run's steps, attempts and result")
     sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
+    sub.add_argument("more", nargs="*", metavar="OTHER", help="runs to compare it with")
     sub.add_argument("--html", nargs="?", const="", metavar="FILE", help="write its report as one page")
+    sub = command("table", "table:table", "list calls with their arguments, values and last metrics")
+    sub.add_argument("runs", nargs="*", metavar="RUN", help="only these runs, and not all of the project's")
+    sub.add_argument("--step", metavar="NAME", help=STEP)
+    sub.add_argument("--where", action="append", default=[], metavar="CONDITION", help="as in 're > 500 and converged'")
+    sub.add_argument("--sort", action="append", default=[], metavar="COLUMN", help="lowest first; may be repeated")
+    sub.add_argument("--descending", action="store_true", help="highest first")
+    sub.add_argument("-n", type=int, help="how many rows (50 on the terminal, and otherwise all)")
+    sub.add_argument("--to", metavar="FILE", help="write every column to a .csv or .parquet file")
+    sub = command("debug", "debug:debug", "repeat one call in this terminal, with a debugger, and record nothing")
+    sub.add_argument("run", metavar="RUN", help=RUN)
+    sub.add_argument("step", nargs="?", metavar="STEP", help="a step or a label; by default the first call that failed")
+    sub.add_argument("--present-code", action="store_true", help="use the code as it is now, and not as recorded")
+    sub.add_argument("--from-checkpoint", action="store_true", help="let it restore the call's newest checkpoint")
+    sub.add_argument("--to", metavar="FOLDER", help="keep the files that it writes, in a new or empty folder")
     sub = command("logs", "logs:logs", "print the logs of a run's steps")
     sub.add_argument("run", metavar="RUN", help=RUN)
-    sub.add_argument("step", nargs="?", metavar="STEP", help="only this step")
+    sub.add_argument("step", nargs="?", metavar="STEP", help=STEP)
     sub.add_argument("--item", type=int, metavar="N", help="only this call of a map, counting from 0")
     sub.add_argument("--failed", action="store_true", help="only the calls that failed")
     sub = command("resume", "resume:resume", "continue a run from its recorded code")
@@ -167,11 +185,19 @@ def build() -> Parser:
     return top
 
 
+def own_words(words: list[str]) -> list[str]:
+    """Without the command that `arno exec` is to run."""
+    before = words[: words.index("--")] if "--" in words else words
+    names = [word for n, word in enumerate(before) if word[:1] != "-" and before[n - 1 : n] not in _WITH_VALUE]
+    return before if names[:1] == ["exec"] else words
+
+
 def parse(words: list[str]) -> argparse.Namespace:
-    top = build()
+    top, own = build(), own_words(words)
     arguments, rest = top.parse_known_args(
-        words, argparse.Namespace(json=False, site_file=None, project=None, command=None)
+        own, argparse.Namespace(json=False, site_file=None, project=None, command=None)
     )
+    arguments.program = words[len(own) + 1 :]
     if not arguments.command:
         top.print_help()
         top.exit(2 if rest else 0)

@@ -8,6 +8,7 @@ from typing import Any
 
 from arno.catalog import schema
 from arno.catalog.archive import Archive
+from arno.catalog.calls import labels_of
 from arno.catalog.index import attempts_of_run
 from arno.cli import output
 from arno.cli.results import print_result
@@ -40,6 +41,9 @@ def view(archive: Archive, run: Run) -> dict[str, Any]:
         attempts[attempt["key"], attempt["generation"]].append(attempt)
     calls = sorted(archive.index.documents(Call, schema.calls.c.run == run.id), key=itemgetter("position", "started"))
     gone = found["state"] == "interrupted"
+    if not all(call.get("title") for call in calls):
+        labels = labels_of(archive, run.id)
+        calls = [call | {"title": labels.get((call["key"], call["occurrence"]), call["name"])} for call in calls]
     steps = [_step(archive, call, attempts[call["key"], call["generation"]], gone) for call in calls]
     return output.plain(found) | {"steps": steps}
 
@@ -49,7 +53,7 @@ def _step(archive: Archive, call: dict[str, Any], attempts: list[dict[str, Any]]
     return {
         **{name: call[name] for name in _OF_CALL},
         "item": call.get("item"),
-        "label": call.get("label"),
+        "label": call["title"],
         "state": "interrupted" if gone and call["state"] == "running" else call["state"],
         "output": made
         and {
@@ -77,20 +81,29 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
     print(f"\nRun {name} of {run['flow']}: {run['state']}  {took}".rstrip())
     if not brief:
         print(f"Started {output.when(run['started'])} by {run['user']}, in project {run['project']}")
-        print(f"Parameters: {json.dumps(run.get('parameters', {}), ensure_ascii=False):.2000}\n")
+        parameters = run.get("parameters", {})
+        if is_command(run):
+            print(printable(f"Command: {parameters['command_line']}\n"))
+        else:
+            print(f"Parameters: {json.dumps(parameters, ensure_ascii=False):.2000}\n")
     groups = grouped(run["steps"])
     if rows := [_row(steps, brief) for steps in groups]:
         columns = 5 if any(row[4] for row in rows) else 4
         output.table(("Step", "State", "Target", "Time", "Why")[:columns], [row[:columns] for row in rows])
     for steps in [] if brief else groups:
         _print_attempts(steps[0]) if len(steps) == 1 else _print_failures(steps, run["id"])
-    if run["result"] is not None or run["summary"]:
+    if (run["result"] is not None and not is_command(run)) or run["summary"]:
         print()
         print_result(run, brief)
     if run["published"] and not run["rerun_of"]:
         print(f"For the report: arno show {run['published'][-1]} --html")
     if run["error"] and not brief:
         print(f"\n{printable(run['error'])}")
+
+
+def is_command(run: dict[str, Any]) -> bool:
+    """Whether `arno exec` made it."""
+    return run["flow"] == "exec" and "command_line" in run.get("parameters", {})
 
 
 def grouped(steps: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
@@ -102,7 +115,7 @@ def grouped(steps: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
 
 
 def title(steps: list[dict[str, Any]]) -> str:
-    return titled(steps[0]["name"], steps[0]["label"] if len(steps) == 1 else None)
+    return steps[0]["label" if len(steps) == 1 else "name"]
 
 
 def tally(steps: list[dict[str, Any]], field: str) -> str:
@@ -127,9 +140,7 @@ def _row(steps: list[dict[str, Any]], brief: bool) -> tuple[str, ...]:
 def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
     name, failed = steps[0]["name"], [(n, step) for n, step in enumerate(steps) if step["state"] == "failed"]
     jobs = {attempt["job"] for step in steps for attempt in step["attempts"] if attempt["run"] == run_id}
-    print(
-        printable(f"\n{name}: {len(steps):,} calls in {counted(len(jobs), 'job')}. For each: arno show {run_id} --json")
-    )
+    print(printable(f"\n{name}: {len(steps):,} calls in {counted(len(jobs), 'job')}. For each: arno table {run_id}"))
     for number, step in failed[:MOST_ROWS]:
         error = str(step["error"]).partition("\n")[0]
         print(printable(f"  item {number if step['item'] is None else step['item']}: {error}"))
@@ -140,12 +151,7 @@ def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
 
 
 def _print_attempts(step: dict[str, Any]) -> None:
-    item = "" if step["item"] is None else f", item {step['item']}"
-    print(
-        printable(
-            f"\n{titled(step['name'], step['label'])}{item}: {step['output']['uri'] if step['output'] else 'no output'}"
-        )
-    )
+    print(printable(f"\n{step['label']}: {step['output']['uri'] if step['output'] else 'no output'}"))
     for attempt in step["attempts"]:
         facts = [
             attempt["state"],

@@ -2,13 +2,16 @@
 
 import argparse
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 from arno.backends.local import fork_server
+from arno.catalog import calls, table
 from arno.cli import output, parameters, run_view
 from arno.cli.parser import Parser, add_overrides
+from arno.cli.table import print_rows
 from arno.code import functions
 from arno.code.scripts import may_hold_flow
 from arno.engine import overrides as overriding
@@ -19,20 +22,7 @@ from arno.errors import ArnoError, Refused, choices
 from arno.worker.preloading import modules_for
 
 BUILT_IN = ("research", "index", "sweep")
-_NO_FLOW = """\
-{file} has no arno.flow, so it was not run. To run it as a step, save this beside it as flow.py:
-
-    from arno import flow, step
-
-    @step(files=[{name!r}])
-    def script(ctx, options: str):
-        ctx.run(["python", {name!r}, *options.split()])  # what it writes in ctx.out is kept
-
-    @flow
-    def main(options: str = ""):
-        return script(options)
-
-Then: arno run flow.py --options="ITS OWN FLAGS\""""
+_NO_FLOW = "{file} has no arno.flow, so it was not run. To run it as it is: arno exec -- python {word}"
 
 
 def find_flow(name: str) -> Any:
@@ -51,7 +41,7 @@ def find_flow(name: str) -> Any:
         root, parts = root.parent, [root.name, *parts]
     sys.path[:0] = dict.fromkeys([str(root), str(file.parent), os.getcwd()])
     if not may_hold_flow(file):
-        raise Refused(_NO_FLOW.format(file=text, name=file.name))
+        raise Refused(_NO_FLOW.format(file=text, word=shlex.quote(text)))
     words, sys.argv = sys.argv, [text]  # Arno's arguments are not for a script's own parser
     try:
         with users_code(f"{text} cannot be imported"):
@@ -106,6 +96,17 @@ def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException
     return None
 
 
+def _print_commands(workspace: Workspace, run: dict[str, Any]) -> None:
+    """A command returns nothing, so its row of the table stands for its result."""
+    print(f"\nRun {run['id']} of exec: {run['state']}  {output.took(run['started'], run['ended'])}")
+    if rows := table.in_order(calls.rows(workspace, [run["id"]])):
+        print_rows(rows)
+    for line in run["summary"]:
+        print(line)
+    if any(row["output"] for row in rows):
+        print(f"For the files: arno get {run['id']}")
+
+
 def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch, error: BaseException | None) -> int:
     """Show a run that has ended, and give the exit status."""
     if error and not options.run_id:
@@ -113,7 +114,12 @@ def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch,
     ended = workspace.index.run(str(options.run_id))
     try:
         view = run_view.view(workspace, ended)
-        output.document(view, is_plain=True) if arguments.json else run_view.print_run(view, brief=True)
+        if arguments.json:
+            output.document(view, is_plain=True)
+        elif run_view.is_command(view):
+            _print_commands(workspace, view)
+        else:
+            run_view.print_run(view, brief=True)
     finally:
         if ended.state == "cancelled":
             print(

@@ -2,12 +2,13 @@
 
 import argparse
 import os
-from functools import partial
 
+from arno.catalog import calls, table
 from arno.catalog.archive import Archive
-from arno.catalog.naming import release_named
+from arno.catalog.naming import release_named, run_of
 from arno.cli import output
-from arno.cli.run_view import print_run, view
+from arno.cli.run_view import print_run, summary, view
+from arno.cli.table import as_json, print_rows
 from arno.errors import Refused
 from arno.namespace.history import Release, Run
 from arno.text import printable
@@ -15,6 +16,8 @@ from arno.text import printable
 
 def show(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
+    if arguments.more:
+        return _compare(archive, arguments)
     release = release_named(archive, arguments.run)
     if release and not release.run and arguments.html is None:
         raise Refused(f"{release.label} was published outside a run. See: arno show {release.label} --html")
@@ -37,9 +40,23 @@ def _write_report(archive: Archive, subject: Release | Run | None, file: str) ->
     else:
         assert subject
         found, file = gathering.of_run(archive, subject), file or f"{subject.id}.html"
-    page, private = found.html, found.sensitivity == "restricted"
-    with open(file, "wb", opener=partial(os.open, mode=0o600 if private else 0o666)) as sink:
-        if private and os.path.isfile(file):
-            os.fchmod(sink.fileno(), 0o600)  # it may have been there before
-        sink.write(page)
+    output.save(file, found.html, found.sensitivity == "restricted")
     return os.path.abspath(file)
+
+
+def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
+    from arno.catalog.report import comparison
+
+    runs = list({run.id: run for run in (run_of(archive, name) for name in [arguments.run, *arguments.more])}.values())
+    rows, written = table.in_order(calls.rows(archive, [run.id for run in runs])), {}
+    if arguments.html is not None:
+        file, page = arguments.html or f"{'-'.join(run.id for run in runs[:4])}.html", comparison.of_runs(archive, runs)
+        output.save(file, page.html, page.sensitivity == "restricted")
+        written["html"] = os.path.abspath(file)
+    if arguments.json:
+        found = {"runs": [summary(archive, run) for run in runs], "rows": [as_json(archive, row) for row in rows]}
+        output.document(found | written)
+    elif written:
+        print(printable(f"Wrote {written['html']}"))
+    else:
+        print_rows(rows)

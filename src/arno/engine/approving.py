@@ -105,7 +105,7 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
         user=run.entry.user,
         created=time.time(),
     )
-    sources.copy(storage, artifacts.base(ref), copy, output)
+    sources.copy(storage, artifacts.base(ref), copy, output, artifacts.executable(ref))
     if not storage.stat(at):
         copy.save(storage, Folder(output.address).manifest)
         workspace.keyring.save(storage, at, origin, {output.address: output.digest})

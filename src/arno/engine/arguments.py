@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from arno import ref
+from arno import labels, ref
 from arno.encoding import Json, decode, encode, fingerprint, refs_in
 from arno.engine.definitions import Definition
 from arno.engine.run import ActiveRun
@@ -29,16 +29,19 @@ def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:
     return highest([floor, *(each.sensitivity for each in inputs)] if inputs else [floor, "internal"])
 
 
-def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level) -> Request:
+def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level, label: str = "") -> Request:
     """What the step declares, with the command line's overrides."""
     quiet = ref.on_read.set(lambda _: None)  # sizing a step from its inputs tells the flow nothing
     try:
         needs = step.needs_for({name: decode(value) for name, value in arguments.items()})
     finally:
         ref.on_read.reset(quiet)
-    if changes := run.options.needs.get(step.name):
-        needs = needs.but(**changes)
-    return Request(needs, level, step.options.env, run.options.on.get(step.name, step.options.on))
+    on, options = step.options.on, run.options
+    for word in sorted({*options.needs, *options.on}, key=len):  # a label goes before its step's name
+        if labels.fits(word, step.name, label or step.title, arguments):
+            run.step_names.add(word)
+            needs, on = needs.but(**options.needs.get(word, {})), options.on.get(word, on)
+    return Request(needs, level, step.options.env, on)
 
 
 def refined(

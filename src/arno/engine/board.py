@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arno.catalog.claims import Mode
+from arno.catalog.facts import Facts
 from arno.encoding import Json
 from arno.engine.call import FINAL, Call, Event, Failed, State, advance
 from arno.engine.definitions import Definition
@@ -78,10 +79,21 @@ class Work:
     delivered: Delivered | None = None
     request: Request | None = None
     shape: str = ""
+    number: int = 0  # among the run's calls of its step
+    facts: Facts | None = None  # once it has a result
 
     @property
     def name(self) -> str:
         return self.group.step.name
+
+    @property
+    def label(self) -> str:
+        return (self.entry and self.entry.title) or self.group.step.title
+
+    def warn(self, text: str) -> None:
+        """The text goes on from the call's name. It is left out if it has been said of the whole step."""
+        if not self.task.has_warned(f"{self.group.step.title} {text}"):
+            self.task.warn(f"{self.task.name} {text}")
 
     @property
     def input_bytes(self) -> int:

@@ -3,6 +3,7 @@
 import time
 from functools import cache
 
+from arno.catalog import facts
 from arno.catalog.claims import Commit
 from arno.catalog.database import batches
 from arno.encoding import refs_in
@@ -96,13 +97,14 @@ class Committer:
         ]
         winners = {work for work, won in zip(sealed, claims.commit(commits), strict=True) if won}
         for work, record in records.items():
-            work.delivered = None
+            delivered, work.delivered = work.delivered, None
             if work not in winners:
                 work.followed_until = time.monotonic() + self.workspace.access.visibility_seconds
                 self.board.move(work, Overtaken())
                 continue
             if record.outcome.unkeyed:
-                work.task.warn(f"{work.name} will not be reused: {record.outcome.unkeyed}")
+                work.warn(f"will not be reused: {record.outcome.unkeyed}")
+            work.facts = facts.of_record(record, delivered.manifest.value) if delivered else None
             self.board.move(work, Checked(record.output))
 
     def _sign(self, record: Record) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from arno.code import functions, snapshots
+from arno.code import functions, programs, snapshots
 from arno.code.notebooks import Notebook
 from arno.code.project import Module, Project, is_installed
 from arno.code.reach import Reach
@@ -38,6 +38,7 @@ class Definition:
     digests: tuple[str, ...]  # of the code and the declared files; with a version, also of the code's earlier edits
     format_1_digest: str
     id: str  # whatever its module is called
+    unkeyed: str | None  # why none of its results will be reused, if its text shows that
 
     @property
     def digest(self) -> str:
@@ -113,7 +114,11 @@ class Definitions:
             digests = [digest(code, *([identity(refs)] if refs else [])) for code in codes]
         if refs:  # as with those of a closure, they are inputs, and bring their sensitivity
             function = function.model_copy(update={"closure": function.closure | {"<globals>": ["value", refs]}})
-        return Definition(home, function, tuple(paths), tuple(sorted(reach.libraries)), tuple(digests), first, step_id)
+        nodes = functions.definitions(home, function.name)
+        is_keyed = paths or step.version is not None or not step.options.reuse or len(nodes) != 1
+        unkeyed = None if is_keyed or not programs.surely_starts_one(nodes[0]) else programs.UNDECLARED
+        libraries = tuple(sorted(reach.libraries))
+        return Definition(home, function, tuple(paths), libraries, tuple(digests), first, step_id, unkeyed)
 
     def _require_shippable(self, step: Step, home: Module, paths: list[Path]) -> None:
         """Declared files go with the run's code into the internal zone, and not through the checks of a source."""

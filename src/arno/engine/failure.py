@@ -1,12 +1,12 @@
 """The error that a failed call raises in its flow."""
 
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed, some
+from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome
 from arno.namespace.layout import AttemptFolder
@@ -25,9 +25,9 @@ _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lo
 
 
 def failure_of(
-    workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path, arguments: dict[str, Any]
+    workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path, label: str, run: str
 ) -> ArnoError:
-    """`code` is the folder that the step was written in. `arguments` tell one call of a map from another."""
+    """`code` is the folder that the step was written in."""
     folder, outcome = AttemptFolder(attempt.address), None
     with suppress(Damaged):
         outcome = Outcome.find(workspace.storage, folder.outcome)
@@ -47,20 +47,20 @@ def failure_of(
         cause = f"{shown.error_type}: {shown.message}" if attempt.state == "error" else str(shown.message)
     refused = attempt.state == "refused"
     if not refused:
-        lines = [f"{attempt.step} failed on {attempt.target}: {cause}"]
+        lines = [f"{label} failed on {attempt.target}: {cause}"]
     elif outcome and outcome.error_type == BadResult.__name__:
-        lines = [f"{attempt.step} ran, but its result cannot be kept: {cause}"]
+        lines = [f"{label} ran, but its result cannot be kept: {cause}"]
     else:
-        lines = [f"{attempt.step} refused its input: {cause}"]
-    plain = [f"{name}={value!r:.40}" for name, value in arguments.items() if isinstance(value, int | float | str)]
-    if plain and sensitivity != "restricted":
-        first, *rest = lines[0].splitlines()
-        lines = [f"{first} (with {some(plain, 6)})", *rest]
+        lines = [f"{label} refused its input: {cause}"]
     log = workspace.storage.stat(folder.log)
     if shown and log and (left := _left_behind(workspace.storage.read(folder.log, max(0, log.size - 4000)), code)):
         lines.append(f"{left} lies beside the step, but was not sent with it. Declare it: @step(files=[{left!r}])")
     if (log or outcome) and not (refused and shown):
         lines.append(f"Its log: {workspace.storage.uri(folder.log)}")
+    if outcome and not refused and workspace.storage.stat(folder.partial.manifest):
+        lines.append(f"For the files that it had written: arno get {run} {shlex.quote(label)}")
+    if outcome and attempt.state == "error":
+        lines.append(f"To repeat it here, in a debugger: arno debug {run} {shlex.quote(label)}")
     error = (Refused if refused else StepFailed)("\n".join(lines))
     error.step = attempt.step
     if shown and shown.traceback and attempt.state in ("error", "memory", "gpu_memory"):

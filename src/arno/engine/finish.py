@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from arno.catalog import facts
 from arno.engine import cancel
 from arno.engine.board import LARGE, Board, Group, Work
 from arno.engine.call import FINAL, State
@@ -26,7 +27,10 @@ def finish(run: ActiveRun, board: Board) -> list[Work]:
     except (ArnoError, OSError) as error:  # a result that the run cannot account for is not passed on
         errors = {work: errors.get(work) or safe_to_show(error, work.name, work.sensitivity) for work in works}
     for work in works:
-        _tell(run, work, errors.get(work))
+        failure = errors.get(work)
+        if isinstance(failure, ArnoError) and work.entry and work.call.state is State.FAILED:
+            failure.label, failure.step = work.label, work.name
+        _tell(run, work, failure)
     for group in {work.group for work in works if work.group.task}:
         _summarise(run, group)
     for work in works:
@@ -42,16 +46,17 @@ def finish(run: ActiveRun, board: Board) -> list[Work]:
 def _error_of(run: ActiveRun, work: Work) -> BaseException:
     if error := work.call.error:
         is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
-        return safe_to_show(error, work.name, work.sensitivity) if is_own else error
+        return safe_to_show(error, work.label, work.sensitivity) if is_own else error
     with suppress(ArnoError, OSError):
-        code, arguments = work.group.definition.home.path.parent, work.arguments if work.group.is_map else {}
-        return failure_of(run.workspace, work.attempt, work.sensitivity, code, arguments)
-    return StepFailed(f"{work.name} failed on {work.attempt.target} ({work.attempt.state}).")
+        code = work.group.definition.home.path.parent
+        return failure_of(run.workspace, work.attempt, work.sensitivity, code, work.label, run.id)
+    return StepFailed(f"{work.label} failed on {work.attempt.target} ({work.attempt.state}).")
 
 
 def _record(run: ActiveRun, works: list[Work]) -> None:
     run.note(work.row for work in works)
-    run.workspace.index.save_calls([work.row for work in works if work.call.output])
+    results = [work for work in works if work.call.output]
+    run.workspace.index.save_calls([work.row for work in results], [facts.stored(w.row, w.facts) for w in results])
     attempts, _ = cancel.release(run.workspace, [work.row for work in works if not work.call.output])
     run.workspace.storage.each(run.workspace.save_attempt, attempts)
 

@@ -48,14 +48,14 @@ class StepFutures(list[Any]):
         wait([future.outcome for future in self], timeout)
 
     def result(self, timeout: float | None = None, raise_on_failure: bool = True) -> list[Any]:
-        """Wait for every item, even if some fail, and then list the failures."""
+        """Wait for every item, even if some fail. Then raise, or give each failure in place of its Ref."""
         results = [future.result(timeout, raise_on_failure=False) for future in self]
         failures = {index: result for index, result in enumerate(results) if isinstance(result, BaseException)}
+        if cancelled := [error for error in failures.values() if isinstance(error, Cancelled)]:
+            raise cancelled[0]
         if not failures or not raise_on_failure:
             return results
         first = next(iter(failures.values()))
-        if isinstance(first, Cancelled):
-            raise first
         kind = Refused if all(isinstance(error, Refused) for error in failures.values()) else StepFailed
         headline = f"{len(failures)} of {len(results)} items failed"
         headline += "; the others are kept." if len(failures) < len(results) else "."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from arno.backends.protocol import JobId, JobState
 from arno.engine.board import Work
 from arno.engine.call import State
+from arno.engine.live_curve import LiveCurve
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome, Status
 from arno.namespace.layout import JobFolder
@@ -23,6 +24,7 @@ class Followed:
     relayed: int = 0  # bytes of its log
     outcome: Outcome | None = None  # a failure, while the scheduler may still give its cause
     reported: float = 0  # when that was seen
+    curve: LiveCurve = field(default_factory=LiveCurve)
 
     @property
     def waiting(self) -> list[Work]:

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 from arno.catalog.claims import Generation
 from arno.encoding import Json, decode, fingerprint, identity
+from arno.engine import floats
 from arno.engine.definitions import Definition, Definitions
+from arno.engine.step import Step
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged
 from arno.namespace.jobs import Function, Spec
@@ -22,18 +24,19 @@ class Keys:
         self.workspace, self.definitions, self.resumed = workspace, definitions, resumed
         self._known_forms: dict[Ref, str] = {}
 
-    def candidates(self, definition: Definition, level: Level, env: str, arguments: dict[str, Json]) -> dict[str, bool]:
+    def candidates(self, step: Step, definition: Definition, level: Level, given: dict[str, Json]) -> dict[str, bool]:
         """The key of the present code, those of its earlier edits, and that of format 1. Each with whether it is sure
         to be this call's."""
-        inputs = {name: identity(value) for name, value in arguments.items()}
-        forms = self._forms(definition.function, arguments)
+        present = {name: identity(value) for name, value in given.items()}
+        forms, found = self._forms(definition.function, given), dict[str, bool]()
 
-        def key(digest: str, *more: Json) -> str:
-            return fingerprint("key", [self.workspace.site.project, level, digest, env, inputs, *more])
+        def key(digest: str, inputs: dict[str, Json], *more: Json) -> str:
+            return fingerprint("key", [self.workspace.site.project, level, digest, step.options.env, inputs, *more])
 
-        found = {key(digest, *([forms] if forms else [])): True for digest in definition.digests}
-        if forms or definition.format_1_digest != definition.digest:
-            found.setdefault(key(definition.format_1_digest), False)
+        for inputs in (present, *floats.earlier_spellings(present, step.floats)):
+            found |= {key(digest, inputs, *([forms] if forms else [])): True for digest in definition.digests}
+            if forms or definition.format_1_digest != definition.digest:
+                found.setdefault(key(definition.format_1_digest, inputs), False)
         return found
 
     def choose(
@@ -45,8 +48,9 @@ class Keys:
     ) -> str:
         """The first, unless the call is known under another."""
 
-        def rank(key: str) -> tuple[bool, bool]:
-            return key not in self.resumed, all(generation.private for generation in generations[key])
+        def rank(key: str) -> tuple[bool, bool, bool]:
+            shared = [generation for generation in generations[key] if not generation.private]
+            return key not in self.resumed, not shared, not any(generation.output for generation in shared)
 
         for key in sorted((key for key in candidates if key in generations), key=rank):
             if candidates[key] or any(self.fitting(key, generations[key], definition, arguments).values()):
@@ -78,7 +82,7 @@ class Keys:
         return self._forms_in([*given, *(function.closure[name] for name in sorted(function.closure))])
 
     def _forms_in(self, data: Json) -> list[str]:
-        """Which of its Refs are single files, which a digest does not say. Empty if none is."""
+        """Which of its Refs are single files or hold programs, which a digest does not say. Empty if none does."""
         forms: list[str] = []
         decode(data, lambda ref: forms.append(self._form(ref)))
         return forms if any(forms) else []
@@ -89,7 +93,7 @@ class Keys:
                 manifest = self.workspace.artifacts.manifest(ref)
             except Damaged:  # the step says so, if it reads it
                 return ""
-            held = self._forms_in(manifest.value)
+            held = [*self._forms_in(manifest.value), *manifest.executable]
             is_file = manifest.single and not manifest.changing and not ref.subpath
             self._known_forms[ref] = "file" if is_file else fingerprint("forms", held) if held else ""
         return self._known_forms[ref]

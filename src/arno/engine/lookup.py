@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from arno.catalog import facts
 from arno.catalog.claims import Claim, Generation
 from arno.catalog.database import batches
 from arno.encoding import identity
@@ -12,6 +13,7 @@ from arno.engine.board import Board, Work
 from arno.engine.call import Claimed, Found, Keyed, State
 from arno.engine.futures import resolve
 from arno.engine.keys import Keys
+from arno.engine.labelling import Labelling
 from arno.engine.reuse import NOT_YET, Reuse
 from arno.engine.run import ActiveRun
 from arno.errors import Refused
@@ -26,6 +28,7 @@ class Lookup:
         self.earlier = {(call.key, call.occurrence): call for call in earlier}
         self.keys = Keys(run.workspace, run.definitions, {call.key for call in earlier})
         self.occurrences: Counter[str] = Counter()
+        self.labelling = Labelling(run)
 
     def key(self, works: Sequence[Work]) -> None:
         """Of calls whose arguments are all there."""
@@ -37,8 +40,7 @@ class Lookup:
                 work.arguments = arguments.encoded(group.step, resolve(work.given[1]))
                 work.inputs = arguments.inputs_of(self.run, group.definition, work.arguments)
                 work.sensitivity = arguments.sensitivity_of(work.inputs, group.floor)
-                env = group.step.options.env
-                candidates[work] = self.keys.candidates(group.definition, work.sensitivity, env, work.arguments)
+                candidates[work] = self.keys.candidates(group.step, group.definition, work.sensitivity, work.arguments)
             work.given = None
         doubtful = [key for keys in candidates.values() if len(keys) > 1 for key in keys]
         generations = self.workspace.claims.generations(doubtful)
@@ -50,6 +52,7 @@ class Lookup:
                 self.board.move(work, Keyed())
                 if self.run.options.replay:
                     self._replay(work)
+        self.labelling.label([work for work in candidates if work.entry])
 
     def _entry(self, work: Work, key: str) -> history.Call:
         self.occurrences[key] += 1
@@ -94,7 +97,10 @@ class Lookup:
         def assess(pair: tuple[Work, Generation]) -> Record | str | Exception:
             work, generation = pair
             try:
-                return reuse.assess(generation, work.row.key, work.group.definition, work.arguments)
+                verdict = reuse.assess(generation, work.row.key, work.group.definition, work.arguments)
+                if isinstance(verdict, Record):
+                    work.facts = facts.of_record(verdict, self.workspace.artifacts.manifest(verdict.output).value)
+                return verdict
             except Exception as error:
                 return error
 
@@ -118,7 +124,7 @@ class Lookup:
             self.board.put_back(work, 0.5)
         else:
             if not work.rejected:
-                work.task.say_once(f"{work.name} is computed again: {verdict}")
+                work.task.say_once(f"{work.task.name} is computed again: {verdict}")
             work.rejected |= {generation.number}
             return True
         return False

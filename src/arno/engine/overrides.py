@@ -1,5 +1,6 @@
 """What a person changes for one run: `--on` and `--needs`, or the same two fields of a form."""
 
+import re
 from collections.abc import Iterable
 
 from arno.engine.run import Launch
@@ -8,15 +9,22 @@ from arno.needs import Needs
 from arno.site import Site
 
 
+def _split(text: str) -> tuple[str, str, str]:
+    """At the first `=` that is not within the brackets of a label."""
+    match = re.fullmatch(r"((?:[^=\[]|\[[^\]]*\])*)(=?)(.*)", text, re.S)
+    assert match
+    return match[1].strip(), match[2], match[3].strip()
+
+
 def apply(options: Launch, site: Site, on: Iterable[str], needs: Iterable[str]) -> Launch:
     for text in on:
-        step, is_set, target = (part.strip() for part in text.partition("="))
+        step, is_set, target = _split(text)
         if not (step and is_set):
             raise Refused(f"--on takes STEP=TARGET, not {text!r}.")
         site.target(target)
         options.on[step] = target
     for text in needs:
-        name, is_set, value = (part.strip() for part in text.partition("="))
+        name, is_set, value = _split(text)
         step, _, field = name.replace("-", "_").rpartition(".")
         if not (step and is_set):
             raise Refused(f"--needs takes STEP.FIELD=VALUE, not {text!r}.")

@@ -44,6 +44,9 @@ class Task:
         self._warnings[text] = None
         self.say_once(text, logging.WARNING)
 
+    def has_warned(self, text: str) -> bool:
+        return text in self._warnings
+
     def progress(self, progress: Progress) -> None:
         pass
 

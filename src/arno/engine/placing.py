@@ -105,7 +105,7 @@ class Placing:
     def _enqueue(self, work: Work) -> None:
         group = work.group
         if not work.request:
-            declared = arguments.declared(self.run, group.step, work.arguments, work.sensitivity)
+            declared = arguments.declared(self.run, group.step, work.arguments, work.sensitivity, work.label)
             size = work.input_bytes
             if not (known := self.refined.get(alike_in_size := (group, declared, (size >> 20).bit_length()))):
                 request, shape, history = arguments.refined(self.run, group.step, group.definition, declared, size)
@@ -115,8 +115,9 @@ class Placing:
                     self.refined[alike_in_size] = known
             work.request, work.shape = known
         work.request = request = work.call.request or work.request
-        # A call that has failed goes alone, and may go elsewhere.
-        shared = group if group.is_map and not work.call.tries.attempts else None
+        # A call that has failed goes alone, and may go elsewhere. So does one that `--on` names by its label.
+        is_singled_out = request.on != self.run.options.on.get(work.name, group.step.options.on)
+        shared = group if group.is_map and not work.call.tries.attempts and not is_singled_out else None
         alike = _without_minutes(request) if shared else request
         queue = self.queues.setdefault((shared or work.name, alike), _Queue(request, shared))
         queue.works.append(work)
@@ -146,14 +147,14 @@ class Placing:
             request = _covering(queue.works)
         decision, ranked = decide(self.workspace, request, self.loads), policy.eligible(request, self.site)
         if not (name := decision.target or ""):
-            raise Refused(policy.refusal(first.name, request, self.site, decision))
+            raise Refused(policy.refusal(first.task.name, request, self.site, decision))
         if name != ranked[0] and any(job.is_finishing and job.target == ranked[0] for job in self.jobs.values()):
             return None
         # A scheduler keeps a queue. At a full desk, it is worth looking again in case another target frees first.
         stays = (self.site.targets[name].traits.keeps_queue or len(ranked) == 1) and not self.loads[name].down
         if decision.waiting and not stays:
             if queue.said != decision:
-                first.task.say(f"{first.name} waits for {name}: {self.loads[name].login or decision.reason}")
+                first.task.say(f"{first.task.name} waits for {name}: {self.loads[name].login or decision.reason}")
             queue.said = decision
             self._wait_for_room(queue, name)
             return None
@@ -205,7 +206,7 @@ class Placing:
         if passed and not packing.may_pass(self._share(queue, name), self._load(name), passed):
             self.reserved.add(name)
         if time.monotonic() - queue.since > 10 and queue.decision:
-            queue.works[0].task.say_once(f"{queue.works[0].name} waits for free cores, memory or GPUs on {name}")
+            queue.works[0].task.say_once(f"{queue.works[0].task.name} waits for free cores, memory or GPUs on {name}")
 
     def _of_map(self, queue: _Queue, decision: Decision) -> list[Launch]:
         assert queue.group

@@ -57,7 +57,7 @@ class Planner:
         if any(not each.digest for each in inputs):
             row["state"] = "pending"  # it is reused if the steps before it give what they gave before
         elif step.options.reuse:
-            candidates = self.keys.candidates(definition, level, step.options.env, values)
+            candidates = self.keys.candidates(step, definition, level, values)
             generations = self.workspace.claims.generations(list(candidates))
             key = self.keys.choose(candidates, generations, definition, values)
             for generation in (each for each in generations.get(key, ()) if each.output and not each.private):
@@ -75,4 +75,6 @@ class Planner:
                 placement = {"target": decision.target, "reason": decision.reason or reasons}
                 self.placements[step.name, request] = placement | ({} if decision.target else {"state": "refused"})
             row |= self.placements[step.name, request]
+        if definition.unkeyed:
+            row["reason"] = f"it will not be reused: {definition.unkeyed}; {row['reason']}".removesuffix("; ")
         return Ref(f"{self.workspace.root(level)}/unknown", "")

@@ -84,7 +84,7 @@ class Poller:
             self.followed[attempt.address] = followed = Followed(attempt, [work])
             job.pending.append(followed)
             self.run.note([work.amend_row(target=attempt.target)])
-            work.task.say_once(f"{work.name} attaches to job {job.name} on {job.target}")
+            work.task.say_once(f"{work.task.name} attaches to job {job.name} on {job.target}")
         for job in {self.jobs[name] for work in works if (name := work.attempt.job) in self.jobs}:
             job.pending = deque(sorted(job.pending, key=lambda each: each.attempt.slot or 0))
 
@@ -130,7 +130,7 @@ class Poller:
             job.pending[0].works[0].task.warn(state.detail)
         elif job.pending and now - job.since > 5:
             first, news = job.pending[0].works[0], f"{state.phase} ({state.detail})" if state.detail else state.phase
-            first.task.say_once(f"{first.name} on {job.target} is {news}")
+            first.task.say_once(f"{first.task.name} on {job.target} is {news}")
 
     def _reload(self, jobs: list[Job]) -> None:
         """Another run may have committed an attempt, given it up or cancelled it."""
@@ -209,13 +209,15 @@ class Poller:
             self.amendments.append((followed, reports.figures(status) | {"handle": job.handle}))
         if status.log_size > followed.relayed:
             self._relay(followed, None)
-        if status.progress and work.sensitivity != "restricted" and not work.group.task:
-            work.task.progress(status.progress)
+        for warning in status.warnings:
+            work.warn(warning)
+        if (status.progress or status.metrics) and work.sensitivity != "restricted" and not work.group.task:
+            work.task.progress(progress := followed.curve.shown(status))
             if self.run.options.progress:
-                self.run.options.progress(attempt.address, work.task.name, status.progress)
+                self.run.options.progress(attempt.address, work.task.name, progress)
         if (minutes := attempt.needs.minutes) and status.beat - status.started > 2 * 60 * minutes + 5:
             work.task.warn(
-                f"{work.name} has run for over twice the {minutes:g} minutes that it was expected to take. "
+                f"{work.task.name} has run for over twice the {minutes:g} minutes that it was expected to take. "
                 "To end a step that hangs, give it timeout_minutes."
             )
 
@@ -265,7 +267,7 @@ class Poller:
             self.storage.write(job.folder.drain, b"")
             job.drained = True
             work.task.say_once(
-                f"{work.name}: a call is slow, so Arno moves the {counted(len(job.pending) - 1, 'call')} behind it"
+                f"{work.task.name}: a call is slow, so Arno moves the {counted(len(job.pending) - 1, 'call')} behind it"
             )
             self._take_back(job, 1)
 
@@ -315,10 +317,11 @@ class Poller:
             self.run.options.progress(followed.attempt.address, followed.works[0].name, None)
 
     def _relay(self, followed: Followed, outcome: Outcome | None) -> None:
-        work = followed.works[0]
+        work, last = followed.works[0], outcome.status if outcome else None
+        for warning in last.warnings if last else ():
+            work.warn(warning)
         if work.sensitivity == "restricted" or work.group.task:
             return
-        last = outcome.status if outcome else None
         if last and last.progress:
             work.task.progress(last.progress)
         if not last or last.log_size > followed.relayed:

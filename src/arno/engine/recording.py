@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from arno import labels
 from arno.code import libraries
 from arno.encoding import encode, encode_result, refs_in
 from arno.engine import cancel, futures, interrupts, summary
@@ -58,7 +59,7 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             with interrupts.ignoring_term():
                 failure = _fail(run, scheduler, presses, error)
         else:
-            for name in (run.options.on.keys() | run.options.needs.keys()) - run.step_names:
+            for name in _unused_overrides(run):
                 page.warn(
                     f"--on or --needs names {name}, and the run had no such step. {choices(name, run.step_names)}"
                 )
@@ -67,6 +68,12 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             _close(run, "done", Result(value=value, summary=said, attention=attention))
             return result
     raise failure  # outside the handler, so that a restricted error is not chained to it
+
+
+def _unused_overrides(run: ActiveRun) -> list[str]:
+    unused = sorted((run.options.on.keys() | run.options.needs.keys()) - run.step_names)
+    calls = run.workspace.index.calls(run.id) if unused else []  # one that was reused has asked for no place
+    return [word for word in unused if not any(labels.fits(word, call.name, call.title or "") for call in calls)]
 
 
 def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
@@ -141,17 +148,26 @@ def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[st
                 function=function,
                 code=snapshot,
                 folder=folder,
-                code_folder=earlier.code_folder if (earlier := run.options.recorded) else str(top) if top else None,
+                code_folder=_code_folder(run.options, top),
                 parameters=parameters,
                 unrecorded=tuple(arguments.keys() - parameters.keys()),
                 on=run.options.on,
                 needs=run.options.needs,
                 libraries=libraries.installed() | {"arno": __version__},
-                git=_git(top / snapshot.folder if top and snapshot else Path(folder)),
+                git=_git(top / snapshot.folder if top and snapshot and not run.options.copied_from else Path(folder)),
             )
             workspace.keyring.save(workspace.storage, layout.run_start(root, run.id), start)
 
     return record
+
+
+def _code_folder(options: Launch, top: Path | None) -> str | None:
+    """Where the user keeps the code, which may have been run from a copy."""
+    if options.recorded:
+        return options.recorded.code_folder
+    if top and options.copied_from and options.code_folder:
+        return os.path.normpath(Path(options.copied_from, os.path.relpath(top, options.code_folder)))
+    return str(top) if top else None
 
 
 def _git(folder: Path) -> Git | None:

@@ -15,7 +15,7 @@ class Replay:
     run: str
     calls: list[Call]
     pinned: list[Pinned]
-    first: str | None = None  # the step to start from; those called before it give their recorded outputs
+    first: int | None = None  # the position to start from; the calls before it give their recorded outputs
     labels: dict[str, str] = field(default_factory=dict)  # what the run published
     releases: dict[str, str | None] = field(default_factory=dict)  # what it read
     from_form: bool = False  # it was asked for in Prefect's UI
@@ -29,7 +29,7 @@ class Replay:
 
     def kept(self, name: str, position: int) -> Call | None:
         """The recorded call that stands for this one, if it comes before the first step to run again."""
-        if position >= min((call.position for call in self.calls if call.name == self.first), default=0):
+        if position >= (self.first or 0):
             return None
         call = next((call for call in self.calls if (call.position, call.name) == (position, name)), None)
         if not call or not call.output:
@@ -40,7 +40,7 @@ class Replay:
         """Refuse a step whose inputs are no longer as recorded, and say how to do without them."""
         for ref in inputs:
             if not layout.is_source(ref.address):
-                if self.first and not archive.artifacts.is_whole(ref):
+                if self.first is not None and not archive.artifacts.is_whole(ref):
                     raise Refused(f"An input of {name} is no longer whole. Start from an earlier step.")
             elif (
                 archive.artifacts.base(ref) != Folder(ref.address).out

@@ -8,6 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from arno.catalog.calls import labelled_calls
 from arno.catalog.naming import run_of
 from arno.catalog.verdicts import Comparison, Verdict
 from arno.code import functions, snapshots
@@ -18,7 +19,7 @@ from arno.engine.replay import Replay
 from arno.engine.run import Launch, launch
 from arno.engine.tracebacks import users_code
 from arno.engine.workspace import Workspace
-from arno.errors import Damaged, Refused, choices
+from arno.errors import Damaged, Refused
 from arno.namespace import layout
 from arno.namespace.history import Call, Record, Result, Run, Start, numbered
 from arno.version import __version__
@@ -95,14 +96,14 @@ def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Repla
     if any((call.key, call.occurrence) not in stored for call in workspace.index.calls(run.id)):
         raise Damaged(f"Some calls of run {run.id} are missing from the namespace. See: arno verify {run.id}")
     calls = sorted(stored.values(), key=lambda call: (call.position, call.started))
-    if first and first not in (names := {call.name for call in calls}):
-        raise Refused(f"Run {run.id} has no step named {first}. {choices(first, names)}")
+    position = min(call.position for call, _ in labelled_calls(workspace, run.id, first)) if first else None
     address = layout.run_result(workspace.root(run.sensitivity), run.id)
     result = load(storage, address, Result) if run.state == "done" or storage.stat(address) else Result()
     if result.withdrawn:
         raise Refused(f"Run {run.id} used data that was withdrawn, so it cannot be run again.")
     records = [workspace.record(call.output, trusted=True) for call in calls if call.output]
-    return Replay(run.id, calls, list(result.sources), first, dict(result.published), dict(result.releases)), records
+    replay = Replay(run.id, calls, list(result.sources), position, dict(result.published), dict(result.releases))
+    return replay, records
 
 
 def _judge(workspace: Workspace, rerun: str, recorded: list[Call], tolerance: float) -> list[Judgement]:
@@ -111,10 +112,10 @@ def _judge(workspace: Workspace, rerun: str, recorded: list[Call], tolerance: fl
     for use, call in numbered(workspace.index.calls(rerun)).items():
         old = before.pop(use, None)
         if old and old.output and call.output:
-            found.append(Judgement(call.name, *comparison.verdict(old.output, call.output)))
+            found.append(Judgement(call.title or call.name, *comparison.verdict(old.output, call.output)))
         elif old and old.state == call.state:  # a failure that the flow expects
-            found.append(Judgement(call.name, "equivalent", None))
+            found.append(Judgement(call.title or call.name, "equivalent", None))
         else:
             was = old.state if old else "not called"
-            found.append(Judgement(call.name, "different", f"it was {was}, and is {call.state}"))
+            found.append(Judgement(call.title or call.name, "different", f"it was {was}, and is {call.state}"))
     return found + [Judgement(name, "different", "the rerun did not call it") for name, _ in before]

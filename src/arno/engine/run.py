@@ -37,6 +37,7 @@ class Launch:
     recorded: Start | None = None  # of the run that is resumed or rerun
     replay: "Replay | None" = None
     code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
+    copied_from: str | None = None  # for `arno exec`: the folder that `code_folder` holds copies from
     progress: Callable[[str, str, Progress | None], None] | None = None
     expected_calls: int | None = None  # if that is known, the terminal counts them off
     planning: bool = False  # nothing is computed or published

@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
@@ -50,6 +50,7 @@ class Scheduler:
         self._ready: deque[Work] = deque()  # the only way in for other threads
         self._makers: dict[Any, Task] = {}  # of each future, and of the address of each output
         self._positions = itertools.count()
+        self._numbers: Counter[str] = Counter()
         self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._may_have_room = self._closing = False
         self._thread: threading.Thread | None = None
@@ -67,10 +68,15 @@ class Scheduler:
         run.record_start()
         if mode == "shared" and (warning := _equal_items(step, calls)):
             page.warn(warning)
+        if unkeyed := group.definition.unkeyed:
+            page.warn(f"{step.title} will not be reused: {unkeyed}")
+        with run.lock:
+            first = self._numbers[step.title]
+            self._numbers[step.title] += len(calls)
         works = []
         for item, arguments in enumerate(calls):
             own = task or page.task(step.title)
-            work = Work(group, item, next(self._positions), None, own, page.future(own))
+            work = Work(group, item, next(self._positions), None, own, page.future(own), number=first + item)
             self._makers[id(work.future)] = own
             works.append((work, self._hold(work, wait_for, arguments)))
         with run.lock:

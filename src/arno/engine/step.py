@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields, replace
 from types import FunctionType
 from typing import Any, Protocol, overload
 
+from arno.engine import floats
 from arno.engine.futures import StepFuture, StepFutures, Whole
 from arno.errors import Refused, choices
 from arno.needs import Needs
@@ -62,6 +63,7 @@ class Step:
         self.version = None if options.version is None else str(options.version)
         signature = inspect.signature(body)
         self.signature = signature.replace(parameters=list(signature.parameters.values())[takes_context(signature) :])
+        self.floats = floats.parameters(self.signature)
 
     def __repr__(self) -> str:
         return f"<step {self.name}{self.signature}>"
@@ -97,7 +99,7 @@ class Step:
         except TypeError as error:
             raise Refused(f"Step {self.name}{self.signature} cannot take these arguments: {error}") from None
         bound.apply_defaults()
-        return dict(bound.arguments)
+        return {name: floats.widened(it) if name in self.floats else it for name, it in bound.arguments.items()}
 
     def needs_for(self, arguments: dict[str, Any]) -> Needs:
         """A function of the arguments may name just those that it wants."""

@@ -66,6 +66,7 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
         checkpoint_seconds=policy.checkpoint_minutes * 60,
         stop_seconds=policy.stop_seconds,
         timeout_seconds=minutes and minutes * 60,
+        partial_bytes=policy.partial_limit,
     )
 
 
@@ -207,7 +208,7 @@ class Submitter:
             if isinstance(answer, Busy):
                 self.unsent.append(each)
                 if time.monotonic() - (self.refused_since or time.monotonic()) > 10:
-                    each.works[0].task.say_once(f"{each.works[0].name} waits: {answer}")
+                    each.works[0].task.say_once(f"{each.works[0].task.name} waits: {answer}")
             elif isinstance(answer, str | Away):
                 changes += self._follow(each, answer)
             else:
@@ -223,7 +224,7 @@ class Submitter:
         job = self.jobs[each.job.name] = each.job
         job.since = job.heard = time.monotonic()
         if isinstance(answer, Away):
-            each.works[0].task.warn(f"{each.works[0].name}: {answer}; finding out whether the job was accepted")
+            each.works[0].task.warn(f"{each.works[0].task.name}: {answer}; finding out whether the job was accepted")
         else:
             job.handle = answer
         for work in each.works:

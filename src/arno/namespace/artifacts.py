@@ -1,5 +1,6 @@
 """Resolving Refs on this host."""
 
+import logging
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
@@ -9,15 +10,20 @@ from typing import IO, Any
 from arno import resolver
 from arno.encoding import decode, refs_in
 from arno.errors import Damaged, Refused, choices, some
-from arno.namespace import layout, listings, tombstones
+from arno.namespace import executables, layout, listings, tombstones
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
 from arno.namespace.layout import Folder
-from arno.namespace.manifests import Manifest, faults
+from arno.namespace.manifests import Manifest, Staged, faults
 from arno.namespace.storage import Storage, join
 from arno.ref import File, Ref
 from arno.site import Site
 from arno.waiting import pauses
+
+_CANNOT_RUN = (
+    "The programs in %r cannot be run: its mount keeps no executable bits, and it is over cache.limit. "
+    "Ask for the part that holds them, as in ref / 'bin'."
+)
 
 
 class Artifacts:
@@ -29,6 +35,7 @@ class Artifacts:
         self.wait = wait
         self._manifest = lru_cache(maxsize=16_384)(self._load)
         self._sorted = lru_cache(maxsize=64)(lambda ref: sorted(self.manifest(ref).files))
+        self._executable = lru_cache(maxsize=1024)(self._load_executable)
         self._seen: set[Ref] = set()
 
     def manifest(self, ref: Ref) -> Manifest:
@@ -92,7 +99,27 @@ class Artifacts:
             self.await_files(base, files)
             self._seen.add(ref)
         folder = self.storage.local(base) if files else None
-        return (folder or self.cache.folder(base, files)) / self.inner(ref)
+        runnable = self.executable(ref)
+        if folder and not executables.mark(folder, runnable):  # such a mount is a view of S3
+            if sum(file.size for file in files) <= self.cache.limit:
+                folder = None
+            else:
+                logging.getLogger("arno").warning(_CANNOT_RUN, ref)
+        if not folder:
+            executables.mark(folder := self.cache.folder(base, files), runnable)
+        return folder / self.inner(ref)
+
+    def executable(self, ref: Ref) -> list[str]:
+        """Those of a Ref's files that are recorded as programs. A source that is read in place has its own bits."""
+        listed = self._executable(ref.whole())
+        return [file.path for file in self.files(ref) if file.path in listed] if listed else []
+
+    def _load_executable(self, ref: Ref) -> frozenset[str]:
+        if not layout.is_source(ref.address):
+            return frozenset(self.manifest(ref).executable)
+        folder = Folder(ref.address)
+        staged = Staged.find(self.storage, folder.staged, self.wait) if self.base(ref) == folder.out else None
+        return frozenset(staged.executable if staged else ())
 
     def open(self, ref: Ref) -> IO[bytes]:
         files = self._fixed(ref)

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from arno.namespace import executables
 from arno.namespace.artifacts import Artifacts
+from arno.namespace.cache import fetch
 from arno.namespace.storage import join
 from arno.ref import File, Ref
 
@@ -17,6 +19,14 @@ def contents(artifacts: Artifacts, ref: Ref) -> tuple[str, list[File]]:
     inner, files = artifacts.inner(ref), artifacts.files(ref)
     top = inner.rpartition("/")[0] if [file.path for file in files] == [inner] else inner
     return join(artifacts.base(ref), top), [file._replace(path=file.path.removeprefix(f"{top}/")) for file in files]
+
+
+def copy(artifacts: Artifacts, ref: Ref, folder: Path) -> None:
+    """To a local folder, checking each file against its digest."""
+    (location, files), executable = contents(artifacts, ref), set(artifacts.executable(ref))
+    fetch(artifacts.storage, location, files, folder)
+    pairs = zip(files, artifacts.files(ref), strict=True)
+    executables.mark(folder, (file.path for file, recorded in pairs if recorded.path in executable))
 
 
 def listing(artifacts: Artifacts, parts: Mapping[str, Ref]) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ FORMATS = {
     "manifest": 2,  # that of a step holds its outcome; those of sources and checkpoints are still written as 1
     "mark": 1,
     "outcome": 1,
+    "partial": 1,
     "petition": 1,
     "record": 2,  # it stands alone; format 1 had the attempt and the outcome beside it too
     "release": 1,

@@ -116,7 +116,8 @@ class Call(Document):
     item: int | None = None  # its number in a map
     project: str
     name: str
-    label: str | None = None  # tells it from other calls of the step
+    label: str | None = None  # that the flow gave it
+    title: str | None = None  # its whole label, as in `solve[re=2000]`; none in format 1, or after a withdrawal
     state: CallState = "running"
     sensitivity: Level
     inputs: tuple[Ref, ...]

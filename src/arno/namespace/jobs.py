@@ -92,6 +92,7 @@ class Spec(Document):
     stop_seconds: float
     hash_seed: int = 0
     timeout_seconds: float | None = None
+    partial_bytes: int = 0  # how much of its output is kept if it fails
 
 
 class JobSpec(Document):
@@ -129,6 +130,7 @@ class Status(Document):
     progress: Progress | None = None
     metrics: dict[str, float] = {}
     checkpoints: tuple[CheckpointNote, ...] = ()
+    warnings: tuple[str, ...] = ()  # each goes on from the step's name, and is safe to show outside its zone
 
 
 class Outcome(Document):

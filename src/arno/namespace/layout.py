@@ -73,6 +73,11 @@ class AttemptFolder(Folder):
     def shards(self) -> str:
         return f"{self.address}/shards"
 
+    @property
+    def partial(self) -> Folder:
+        """What it had written, if it failed."""
+        return Folder(f"{self.address}/partial")
+
     def checkpoint(self, number: int) -> Folder:
         return Folder(f"{self.checkpoints}/{number}")
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from arno.encoding import Json, fingerprint, identity
 from arno.errors import Damaged, Refused
 from arno.namespace.documents import Document
+from arno.namespace.executables import Executables
 from arno.namespace.storage import Storage, join
 from arno.ref import File
 
@@ -37,6 +38,7 @@ class Manifest(Document):
     location: str | None = None  # of a source: the folder that holds its files
     single: bool = False  # the source is one file of that folder
     copy_of: str | None = None  # what the source is a copy of, when only the namespace keeps it
+    executable: Executables = ()  # of a step's output or a checkpoint; those of a source's copy are in `Staged`
 
     @property
     def digest(self) -> str:
@@ -58,8 +60,22 @@ class Manifest(Document):
     @classmethod
     def parse(cls, data: Any, uri: str) -> Self:
         manifest = super().parse(data, uri)
-        require_safe((file.path for file in manifest.files), uri)
+        require_safe([*(file.path for file in manifest.files), *manifest.executable], uri)
         return manifest
+
+
+class Staged(Document):
+    """A source's copy is whole."""
+
+    type_name = "staged"
+    executable: Executables = ()
+
+
+class Partial(Manifest):
+    """What is kept of the files that a failed attempt wrote. It is no artifact, and no Ref leads to it."""
+
+    type_name = "partial"
+    left_out: tuple[str, ...] = ()
 
 
 def deliver(

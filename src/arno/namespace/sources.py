@@ -12,13 +12,13 @@ from urllib.parse import quote, urlsplit
 from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, Refused, some
 from arno.host import home, locked
-from arno.namespace import layout, tombstones
+from arno.namespace import executables, layout, tombstones
 from arno.namespace.access import Access, beneath
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.documents import Document, read_bytes
 from arno.namespace.layout import Folder
 from arno.namespace.listings import Choice
-from arno.namespace.manifests import LISTING, Manifest, faults, is_safe
+from arno.namespace.manifests import LISTING, Manifest, Staged, faults, is_safe
 from arno.namespace.s3 import PARALLEL, PART
 from arno.namespace.storage import Stat, Storage, join
 from arno.ref import File, Ref
@@ -34,12 +34,6 @@ class SourceChanged(ArnoError):
 
 class HoldsWithdrawn(Refused):
     """A source holds contents that were withdrawn."""
-
-
-class Staged(Document):
-    """A source's copy is whole."""
-
-    type_name = "staged"
 
 
 class Stamps(Document):
@@ -199,24 +193,31 @@ def keep(artifacts: Artifacts, ref: Ref) -> Ref:
     return kept
 
 
-def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
-    """Put a manifest's files in a pin's own folder, unless they are there."""
+def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: Iterable[str] = ()) -> None:
+    """Put a manifest's files in a pin's own folder, unless they are there.
+
+    `executable` names the files that may be run, where their origin does not show it.
+    """
+    paths, local = [file.path for file in manifest.files], storage.local(origin)
+    runnable = {*executable, *(executables.among(local, paths) if local else ())}
     # Or a second run would write over files that the first one's step is already reading.
     (locks := home() / "locks").mkdir(parents=True, exist_ok=True)
     with locked(locks / ref.digest[:2]):
-        _copy(storage, origin, manifest, ref)
+        _copy(storage, origin, manifest, ref, runnable)
 
 
-def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
+def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: set[str]) -> None:
     folder = Folder(ref.address)
     tombstones.require_pinnable(storage, ref)
     for sign in (folder.mark, folder.tombstone):  # it is wanted again
         storage.remove(sign)
     marker = storage.stat(folder.staged)
     wanted = set(faults(storage, folder.out, manifest.files, marker.modified if marker else 0))
-    if marker and not wanted:
+    known = set(Staged.load(storage, folder.staged).executable if marker else ())
+    if marker and not wanted and executable <= known:
         return
-    storage.remove(folder.staged)
+    if wanted:
+        storage.remove(folder.staged)
 
     def one(file: File) -> bool:
         with suppress(FileNotFoundError):
@@ -229,7 +230,9 @@ def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref) -> None:
 
     with ThreadPoolExecutor(PARALLEL) as pool:
         if all(list(pool.map(one, [file for file in manifest.files if file.path in wanted and file.sha256]))):
-            Staged().save(storage, folder.staged)
+            if local := storage.local(folder.out):
+                executables.mark(local, executable | known)
+            Staged(executable=tuple(sorted(executable | known))).save(storage, folder.staged)
 
 
 def _changed(ref: Ref, location: str, names: list[str]) -> str:

@@ -7,42 +7,36 @@ from contextlib import suppress
 from pathlib import Path
 
 from arno.errors import Damaged, Refused
-from arno.namespace import layout
+from arno.namespace import executables, layout
 from arno.namespace.cache import fetch
 from arno.namespace.jobs import CheckpointNote
+from arno.namespace.layout import AttemptFolder
 from arno.namespace.manifests import Manifest, deliver
-from arno.namespace.storage import Stat, Storage
+from arno.namespace.storage import Storage
 from arno.ref import File
 from arno.worker.job import Job
 
 KEPT = 3
+NOTHING_RESTORED = (
+    "STARTS AGAIN FROM ZERO: an earlier attempt was cut short, and left no checkpoint to restore. "
+    "Check that it saves one, in the folder that Arno watches, and often enough."
+)
 
 
 class Checkpoints:
     def __init__(self, job: Job, storage: Storage) -> None:
         self.job, self.storage = job, storage
         self.latest: str | None = None  # the address of the one that this process last saved or restored
+        self.latest_files: tuple[File, ...] = ()
 
     def save(self, folder: Path) -> None:
         if not folder.is_dir():
             raise Refused(f"ctx.checkpoint takes a folder, and {folder} is not one.")
-        number = self._next()
-        self._commit(number, deliver(self.storage, folder, self.job.attempt.checkpoint(number).out, follow=True))
+        number = self.next_number()
+        files = deliver(self.storage, folder, self.job.attempt.checkpoint(number).out, follow=True)
+        self.commit(number, files, executables.among(folder, (file.path for file in files)))
 
-    def save_if_still(self, folder: Path, seen: dict[str, Stat]) -> bool:
-        """Save a folder that a program may write to at any moment, unless it does so meanwhile."""
-        number = self._next()
-        checkpoint = self.job.attempt.checkpoint(number)
-        with suppress(FileNotFoundError):
-            files = deliver(self.storage, folder, checkpoint.out, follow=True)
-            if self.storage.walk(str(folder)) == seen:
-                self._commit(number, files)
-                return True
-        with suppress(OSError):  # with no manifest, it is no checkpoint
-            self.storage.remove(checkpoint.address)
-        return False
-
-    def _next(self) -> int:
+    def next_number(self) -> int:
         """Any of the job's processes may save, so numbers are taken by making a file."""
         taken = self.job.work / "checkpoint-numbers"
         taken.mkdir(exist_ok=True)
@@ -52,13 +46,13 @@ class Checkpoints:
                 (taken / str(number)).touch(exist_ok=False)
                 return number
 
-    def _commit(self, number: int, files: list[File]) -> None:
+    def commit(self, number: int, files: list[File], executable: tuple[str, ...]) -> None:
         attempt = self.job.attempt
-        Manifest(files=tuple(files)).save(self.storage, attempt.checkpoint(number).manifest)
+        Manifest(files=tuple(files), executable=executable).save(self.storage, attempt.checkpoint(number).manifest)
         size = sum(file.size for file in files)
         note = CheckpointNote(number=number, address=attempt.checkpoint(number).address, size=size, created=time.time())
         self.job.emit("checkpoint", note.model_dump())
-        self.latest = note.address
+        self.latest, self.latest_files = note.address, tuple(files)
         numbers = layout.numbered(self.storage.names(attempt.checkpoints))
         whole = [n for n in numbers if n == number or self.storage.stat(attempt.checkpoint(n).manifest)]
         for old in whole[:-KEPT]:
@@ -68,16 +62,21 @@ class Checkpoints:
             self.job.emit("pruned", old)
 
     def restore(self) -> Path | None:
-        for attempt in self.job.attempt.lineage():
+        lineage = (AttemptFolder(recorded) if (recorded := self.job.restores_from) else self.job.attempt).lineage()
+        for attempt in lineage:
             for number in reversed(layout.numbered(self.storage.names(attempt.checkpoints))):
                 checkpoint, folder = attempt.checkpoint(number), self.job.temporary()
                 try:
-                    fetch(self.storage, checkpoint.out, Manifest.load(self.storage, checkpoint.manifest).files, folder)
+                    manifest = Manifest.load(self.storage, checkpoint.manifest)
+                    fetch(self.storage, checkpoint.out, manifest.files, folder)
                 except Damaged as damage:
                     print(f"Passing over a checkpoint that is not whole: {damage}", flush=True)
                     shutil.rmtree(folder)
                     continue
                 print(f"Restored checkpoint {number} of attempt {attempt.address.rpartition('/')[2]}", flush=True)
-                self.latest = checkpoint.address
+                executables.mark(folder, manifest.executable)
+                self.latest, self.latest_files = checkpoint.address, manifest.files
                 return folder
+        if any(self.storage.stat(attempt.status) for attempt in lineage if attempt != self.job.attempt):
+            self.job.warn(NOTHING_RESTORED)
         return None

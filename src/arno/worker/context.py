@@ -2,7 +2,9 @@
 
 import io
 import os
+import shutil
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,14 +14,16 @@ from typing import IO, Any, Literal, cast
 
 from arno.encoding import decode
 from arno.errors import ArnoError, Refused
-from arno.namespace import layout
+from arno.namespace import bundles, executables, layout
 from arno.namespace.cache import fetch
 from arno.namespace.storage import join
 from arno.ref import File, Ref
 from arno.worker import programs, tracking
 from arno.worker.ctx_map import spread
 from arno.worker.errors import Stopping
+from arno.worker.folder_watch import FolderWatch
 from arno.worker.job import VARIABLE, Job
+from arno.worker.metrics_files import MetricsFiles
 from arno.worker.step_state import StepState
 
 StrPath = str | os.PathLike[str]
@@ -48,6 +52,7 @@ class Context(StepState):
         self._out.mkdir(parents=True, exist_ok=True)
         if self._remote:
             fetch(self._artifacts.storage, self._job.attempt.out, list(self._remote.values()), self._out)
+            executables.mark(self._out, self._executable & self._remote.keys())
             self._fetched.update(self._remote)
             self._remote.clear()
         return self._out
@@ -84,6 +89,7 @@ class Context(StepState):
         for file in files:
             self._artifacts.storage.duplicate(join(base, file.path), join(self._job.attempt.out, file.path), file.size)
             self._carried[file.path] = file
+        self._executable |= wanted.intersection(self._artifacts.executable(earlier.whole()))
 
     def log_metrics(self, metrics: Mapping[str, float] | None = None, /, **more: float) -> None:
         """Add a row of numbers to the attempt's `metrics.jsonl`."""
@@ -127,16 +133,31 @@ class Context(StepState):
         files: dict[str, File] = {}
         for shard in shards:
             self._modules.update(shard.modules)
+            self._executable.update(shard.executable)
             self._unkeyed = self._unkeyed or shard.unkeyed
             for file in shard.files:
                 if files.setdefault(file.path, file) != file:
                     raise Refused(f"Two items of ctx.map wrote different contents to {file.path}.")
         self._artifacts.await_files(self._job.attempt.out, files.values())
-        if not self._artifacts.storage.local(self._job.attempt.out):
+        if self._artifacts.storage.local(self._job.attempt.out) == self._out:
+            executables.mark(self._out, self._executable)
+        else:
             self._remote |= files
             if self._out_used:  # the step may hold the path, and look for the shards' files there
                 _ = self.out
         return [decode(shard.value) for shard in shards]
+
+    def copy(self, ref: Ref, to: StrPath | None = None) -> Path:
+        """A copy of a Ref's files that may be changed, in the folder `to` or else in `scratch`. Gives its path."""
+        origin, folder = self.path(ref), Path(to or tempfile.mkdtemp(dir=self.scratch)).absolute()
+        top = origin.parent if origin.is_file() else origin
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (file.path for file in bundles.contents(self._artifacts, ref)[1]):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(top / name, folder / name)
+            executables.mark(folder, executables.among(top, [name]))
+            tracking.hashed.add(str(folder / name))
+        return folder / origin.name if origin.is_file() else folder
 
     def run(
         self,
@@ -144,21 +165,37 @@ class Context(StepState):
         launcher: Literal["torchrun", "mpi"] | None = None,
         *,
         checkpoints: StrPath | None = None,
+        metrics: StrPath | Sequence[StrPath] = (),
+        cwd: StrPath | Ref | None = None,
+        env: Mapping[str, StrPath | Ref | float] | None = None,
     ) -> None:
-        """Run a program to its end, in the copy of the step's folder. No shell reads `argv`.
+        """Run a program to its end. No shell reads `argv`, and a Ref in it becomes its path.
 
-        A Ref in `argv` becomes its path. A `launcher` starts `Needs.ranks` processes, by default one for each GPU or
-        node.
-
-        `checkpoints` names a folder that the program saves to and resumes from: Arno fills it from the newest
-        checkpoint first, and saves it whenever it has changed.
+        - `launcher`: starts `Needs.ranks` processes, by default one for each GPU or node.
+        - `checkpoints`: a folder that the program saves to and resumes from. Arno fills it from the newest checkpoint
+          first, and keeps each save that has settled.
+        - `metrics`: the program's own CSV, JSONL or TensorBoard logs, as files, folders or patterns. Their rows become
+          the step's metrics as they are written.
+        - `cwd`: the folder to run in, from which those two are named. By default it is the copy of the step's folder.
+          A Ref is copied to `ctx.out`, and the program runs there.
+        - `env`: variables to add to its environment.
         """
         if isinstance(argv, str) or not argv:
             raise Refused("ctx.run takes a list of words, as in ['python', 'train.py'].")
-        tracking.started_program = True
-        words = [str(self.path(word) if isinstance(word, Ref) else word) for word in argv]
-        watch = programs.FolderWatch(self._checkpoints, Path(checkpoints).absolute()) if checkpoints else None
-        programs.run(words, launcher, self._job, watch)
+        folder = self.copy(cwd, self.out) if isinstance(cwd, Ref) else Path(cwd or ".").absolute()
+        if not folder.is_dir():
+            raise Refused(f"cwd of ctx.run must be a folder, and {folder.name} is not one.")
+        if not all(isinstance(name, str) and name and "=" not in name for name in env or ()):
+            raise Refused("env of ctx.run takes names and values, as in {'SEED': 1}.")
+
+        def text(word: Any) -> str:
+            return str(self.path(word) if isinstance(word, Ref) else word)
+
+        words, variables = list(map(text, argv)), {name: text(value) for name, value in (env or {}).items()}
+        places = [folder / place for place in ([metrics] if isinstance(metrics, str | os.PathLike) else metrics)]
+        watch = FolderWatch(self._checkpoints, folder / checkpoints, places) if checkpoints else None
+        logs = MetricsFiles(self._job, places) if places else None
+        programs.run(programs.Program(words, launcher, folder, variables, watch, logs), self._job)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Context.current, ()

@@ -59,7 +59,9 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
     if done:
         print(f"Kept {len(done)} of {len(names)} shards from earlier attempts", flush=True)
     todo = [(packed, name, item) for name, item in zip(names, data, strict=True) if name not in done]
-    if job.spec.allocation.traits.has_actors:
+    if job.is_debugged:
+        runner = _in_this_process
+    elif job.spec.allocation.traits.has_actors:
         from arno.worker.ctx_map_ray import on_ray as runner
     else:
         runner = _in_processes
@@ -97,6 +99,13 @@ def _start_process(
     die_with_parent()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     prepare_process(context, job, threads, gpus.get() if gpus else None, forked=forked)
+
+
+def _in_this_process(
+    context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
+) -> Iterator[tuple[str, Shard | Outcome]]:
+    """Which has the terminal, for a debugger."""
+    return (run_item(*item) for item in todo)
 
 
 def _in_processes(

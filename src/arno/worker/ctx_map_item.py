@@ -5,7 +5,9 @@ import pickle
 import shutil
 
 from arno.encoding import Json, decode, encode
+from arno.namespace import executables
 from arno.namespace.documents import Document
+from arno.namespace.executables import Executables
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import deliver
 from arno.ref import File
@@ -23,13 +25,15 @@ class Shard(Document):
     value: Json
     modules: tuple[str, ...]
     unkeyed: str | None
+    executable: Executables = ()
 
 
 def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome]:
     ctx = StepState._current
     assert ctx
     job, storage = ctx._job, ctx._artifacts.storage
-    ctx._out = out = job.temporary()
+    own, out = ctx._out, job.temporary()
+    ctx._out = out
     try:
         with ctx._artifacts.cache.borrowing():
             value = encode(pickle.loads(packed)(decode(item)), "A result of ctx.map")
@@ -38,13 +42,22 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
             raise Stopping
         files = deliver(storage, out, job.attempt.out)
         unkeyed = tracking.unkeyed(job) or ctx._unkeyed
-        shard = Shard(files=tuple(files), value=value, modules=tuple(tracking.imported()), unkeyed=unkeyed)
+        shard = Shard(
+            files=tuple(files),
+            value=value,
+            modules=tuple(tracking.imported()),
+            unkeyed=unkeyed,
+            executable=executables.among(out, (file.path for file in files)),
+        )
         if job.spec.resumable:
             shard.save(storage, f"{job.attempt.shards}/{name}.json")
         return name, shard
     except (Exception, Stopping) as error:
+        if job.is_debugged:
+            raise
         return name, outcome_of(error, job)
     finally:
+        ctx._out = own
         gpu_memory.report_own(job)
         shutil.rmtree(out, ignore_errors=True)
 

@@ -31,16 +31,27 @@ class Job(Value):
     access: Access
     spec: Spec
     work: Path
+    writes_in_place: bool = True  # false where the zone's mount would drop the executable bits
+    is_debugged: bool = False
+    restores_from: str | None = None  # while it is debugged: the recorded attempt whose checkpoint it takes
 
     @classmethod
-    def create(cls, access: Access, spec: Spec, name: str) -> "Job":
+    def create(cls, access: Access, spec: Spec, name: str, writes_in_place: bool = True) -> "Job":
         scratch = host.work_folder(spec.allocation.workdir) / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
-        job = cls(access=access, spec=spec, work=Path(tempfile.mkdtemp(prefix=f"{name}-", dir=scratch)))
+        work = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=scratch))
+        return cls(access=access, spec=spec, work=work, writes_in_place=writes_in_place).laid_out()
+
+    def laid_out(self) -> "Job":
         for folder in ("events", "scratch", "code"):
-            (job.work / folder).mkdir()
-        job.file.write_text(job.model_dump_json())
-        return job
+            (self.work / folder).mkdir()
+        self.file.write_text(self.model_dump_json())
+        return self
+
+    @property
+    def out(self) -> Path:
+        """Where the step writes."""
+        return (self.writes_in_place and Storage(self.access).local(self.attempt.out)) or self.work / "out"
 
     @property
     def file(self) -> Path:
@@ -83,6 +94,12 @@ class Job(Value):
         """Tell the supervisor. Each process has its own file, since appends from two hosts may collide."""
         with (self.work / "events" / f"{host.name()}-{os.getpid()}").open("a") as file:
             file.write(json.dumps([kind, data]) + "\n")
+
+    def warn(self, text: str) -> None:
+        """For the terminal and the run's summary. The text goes on from the step's name, and holds none of its data."""
+        self.emit("warning", text)
+        if self.is_debugged:
+            print(f"{self.spec.step} {text}", file=sys.stderr)
 
 
 class Events:

@@ -1,30 +1,40 @@
 """Starting a program across a step's allocation."""
 
 import os
-import re
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from arno.code.programs import is_python
 from arno.errors import Refused
 from arno.namespace.jobs import Allocation
-from arno.namespace.storage import Stat
-from arno.worker.checkpoints import Checkpoints
+from arno.worker import tracking
 from arno.worker.errors import ProgramFailed, Stopping, Unfit
+from arno.worker.folder_watch import FolderWatch
 from arno.worker.job import Job, die_with_parent
+from arno.worker.metrics_files import MetricsFiles
 
 # srun tells each node its number and where the first one is, and torchrun reads its options from PET_* variables.
 _ON_EACH_NODE = 'PET_NODE_RANK=$SLURM_NODEID PET_MASTER_ADDR=$SLURM_LAUNCH_NODE_IPADDR exec "$@"'
 _RANK = Path(__file__).with_name("rank.sh")
-_STILL_SECONDS = 2.0
 _WITNESS_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: list[str]
+    launcher: str | None
+    folder: Path
+    variables: Mapping[str, str]
+    checkpoints: FolderWatch | None
+    metrics: MetricsFiles | None
 
 
 def command(
@@ -48,7 +58,7 @@ def command(
         return [*words, "bash", str(_RANK), str(told_to_stop), *argv], threads
     if ranks % allocation.nodes:
         raise Refused(f"torchrun cannot share {ranks} ranks evenly among {allocation.nodes} nodes.")
-    if re.fullmatch(r"python[\d.]*", os.path.basename(argv[0])):
+    if is_python(argv[0]):
         argv = argv[2:] if argv[1:2] == ["-u"] else argv[1:]
     elif not argv[0].endswith(".py") and argv[0] != "-m":
         argv = ["--no-python", *argv]
@@ -60,20 +70,32 @@ def command(
     return [*srun, "--kill-on-bad-exit", "sh", "-c", _ON_EACH_NODE, "sh", *torchrun], threads
 
 
-def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | None") -> None:
-    allocation = job.spec.allocation
-    if "/" not in argv[0] and os.access(argv[0], os.X_OK) and not shutil.which(argv[0]):
-        argv = [os.path.abspath(argv[0]), *argv[1:]]
+def run(program: Program, job: Job) -> None:
+    argv, launcher, watch, metrics = program.argv, program.launcher, program.checkpoints, program.metrics
+    allocation, beside = job.spec.allocation, program.folder / argv[0]
+    if (
+        "/" not in argv[0]
+        and os.access(beside, os.X_OK)
+        and not shutil.which(argv[0], path=program.variables.get("PATH"))
+    ):
+        argv = [str(beside), *argv[1:]]
+    tracking.starting(job, argv, program.folder)
+    name = os.path.basename(argv[0])
+    if job.is_debugged and not launcher and is_python(name) and name == argv[0]:  # another may not have Arno
+        argv = [argv[0], "-m", "arno.worker.post_mortem", *argv[1:]]
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         words, threads = command(argv, launcher, allocation, probe.getsockname()[1], job.told_to_stop)
     sys.stdout.flush()
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    environment |= {"PWD": str(program.folder), **program.variables}
     # The program must get one TERM. Some schedulers signal every process of a job, and others only the first.
     # The witness, which is a child like the program and does nothing, shows which it was.
     witness = subprocess.Popen(["sleep", "infinity"], preexec_fn=die_with_parent)
     try:
-        process = subprocess.Popen(words, env=environment, preexec_fn=lambda: die_with_parent(signal.SIGTERM))
+        process = subprocess.Popen(
+            words, cwd=program.folder, env=environment, preexec_fn=lambda: die_with_parent(signal.SIGTERM)
+        )
     except OSError as error:
         witness.kill()
         raise Unfit(
@@ -88,6 +110,8 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
         if forwarded.is_set():
             return
         forwarded.set()
+        if watch:
+            watch.hear_stop()
         with suppress(subprocess.TimeoutExpired):
             witness.wait(_WITNESS_SECONDS)
         if witness.returncode == -signal.SIGTERM:
@@ -100,22 +124,26 @@ def run(argv: list[str], launcher: str | None, job: Job, watch: "FolderWatch | N
     with on_stop(forward):
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5 if watch else None)
-            if watch:
+                process.wait(0.5 if watch or metrics else None)
+            if metrics:
+                metrics.look()
+            if watch and process.returncode is None:
                 watch.look()
         witness.kill()
         witness.wait()
         if job.told_to_stop.exists() or (not launcher and is_preempted(allocation)):
             stopped.set()
+        if metrics:
+            metrics.finish(has_succeeded=not process.returncode and not stopped.is_set())
         # A program that was told to stop may exit with 0 though its work is not done.
         if watch and (process.returncode or stopped.is_set()):
-            watch.last_look(clean=process.returncode in (0, 128 + signal.SIGTERM))
+            watch.last_look(process.returncode)
     if stopped.is_set():
         with suppress(OSError):
             job.told_to_stop.touch()
         raise Stopping
     if process.returncode:
-        raise ProgramFailed(os.path.basename(argv[0]), process.returncode)
+        raise ProgramFailed(name, process.returncode)
 
 
 def is_preempted(allocation: Allocation) -> bool:
@@ -138,35 +166,3 @@ def on_stop(action: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
-
-
-class FolderWatch:
-    """Checkpoints the folder of a program that knows nothing of Arno, each time that it has changed and gone still."""
-
-    def __init__(self, checkpoints: Checkpoints, folder: Path) -> None:
-        self.checkpoints, self.folder = checkpoints, folder
-        folder.mkdir(parents=True, exist_ok=True)
-        if restored := checkpoints.restore():
-            shutil.copytree(restored, folder, dirs_exist_ok=True)
-            shutil.rmtree(restored)
-        self.saved = self.seen = self._state()
-        self.since = time.monotonic()
-
-    def _state(self) -> dict[str, Stat]:
-        return self.checkpoints.storage.walk(str(self.folder))
-
-    def look(self) -> None:
-        if (now := self._state()) != self.seen:
-            self.seen, self.since = now, time.monotonic()
-        elif time.monotonic() - self.since >= _STILL_SECONDS:
-            self._save()
-
-    def last_look(self, clean: bool) -> None:
-        """A program that was killed may have left half a file, so only one that ended by itself is believed."""
-        if clean:
-            self.seen = self._state()
-            self._save()
-
-    def _save(self) -> None:
-        if self.seen and self.seen != self.saved and self.checkpoints.save_if_still(self.folder, self.seen):
-            self.saved = self.seen

@@ -30,6 +30,7 @@ if [ -n "$heard" ]; then
     wait "$rank" # the first wait may have been cut short by the signal
     status=$?
 fi
-kill -KILL "$witness" 2>/dev/null
-wait "$witness" 2>/dev/null
+exec 2>/dev/null # or bash would tell the step's log that the witness was killed
+kill -KILL "$witness"
+wait "$witness"
 exit "$status"

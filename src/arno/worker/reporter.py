@@ -79,10 +79,13 @@ class Reporter:
             elif kind == "metrics":
                 finite = {name: value for name, value in data.items() if abs(value) < float("inf")}
                 self.metrics += json.dumps(dict.fromkeys(data) | finite).encode() + b"\n"
-                self._update(metrics=self.status.metrics | finite)
+                earlier = {name: value for name, value in self.status.metrics.items() if name not in data}
+                self._update(metrics=earlier | finite)  # a number from before it diverged would pass for its last
             elif kind == "checkpoint":
                 self.checkpoints[data["number"]] = CheckpointNote(**data)
                 self.sent_at[self.job.attempt.metrics] = float("-inf")  # a later attempt goes on from here
+            elif kind == "warning" and data not in self.status.warnings:
+                self._update(warnings=(*self.status.warnings, data))
             elif kind == "gpu_memory":
                 self.peak_gpu_memory = max(self.peak_gpu_memory, data)
             elif kind == "pruned":

@@ -7,6 +7,7 @@ from arno import host
 from arno.code import libraries
 from arno.encoding import decode, encode_result, refs_in
 from arno.errors import Refused
+from arno.namespace import executables
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import join
@@ -57,7 +58,7 @@ def _execute(job: Job) -> Report:
             f"of this step, and the flow, on Arno {spec.arno}, needs version {spec.version}. Install the same there."
         )
     ctx._out.mkdir(parents=True, exist_ok=True)
-    returned = _call(getattr(found, "body", found), ctx, decode(spec.arguments))
+    returned = call(getattr(found, "body", found), ctx, decode(spec.arguments))
     value = encode_result(returned, "The step's return value", ctx._out)
     if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):
         raise Refused("The step returned a Ref that is more sensitive than any of its inputs.")
@@ -67,7 +68,9 @@ def _execute(job: Job) -> Report:
     for deleted in ctx._fetched - files.keys():
         storage.remove(join(job.attempt.out, deleted))
     ctx._guard.check()
-    manifest = Manifest(files=tuple(sorted((ctx._remote | ctx._carried | files).values())), value=value)
+    executable = {*executables.among(ctx._out, files), *(ctx._executable & (ctx._remote.keys() | ctx._carried.keys()))}
+    everything = sorted((ctx._remote | ctx._carried | files).values())
+    manifest = Manifest(files=tuple(everything), value=value, executable=tuple(sorted(executable)))
     outcome = Outcome(
         ending="done",
         digest=manifest.digest,
@@ -77,7 +80,7 @@ def _execute(job: Job) -> Report:
     return Report(outcome=outcome, manifest=manifest)
 
 
-def _call(function: Any, ctx: Context, arguments: dict[str, Any]) -> Any:
+def call(function: Any, ctx: Context, arguments: dict[str, Any]) -> Any:
     signature = inspect.signature(function)
     if takes_context(signature) or (signature.parameters and next(iter(signature.parameters)) not in arguments):
         arguments = {next(iter(signature.parameters)): ctx, **arguments}

@@ -12,6 +12,7 @@ from arno.namespace.artifacts import Artifacts
 from arno.namespace.manifests import Manifest
 from arno.namespace.sources import SourceGuard
 from arno.ref import File, Ref
+from arno.worker import tracking
 from arno.worker.checkpoints import Checkpoints
 from arno.worker.job import Job
 
@@ -31,7 +32,8 @@ class GuardedArtifacts(Artifacts):
 
     def path(self, ref: Ref) -> Path:
         self.guard.watch(ref)
-        return super().path(ref)
+        tracking.hashed.add(str(path := super().path(ref)))
+        return path
 
     def open(self, ref: Ref) -> IO[bytes]:
         self.guard.watch(ref)
@@ -51,11 +53,12 @@ class StepState:
         self._artifacts = GuardedArtifacts(job, part)
         self._guard = self._artifacts.guard
         self._checkpoints = Checkpoints(job, self._artifacts.storage)
-        self._out = self._artifacts.storage.local(job.attempt.out) or job.work / "out"
+        self._out = job.out
         self._out_used = False
         self._remote: dict[str, File] = {}  # written by ctx.map straight to the namespace, and not in `out`
         self._fetched: set[str] = set()
         self._carried: dict[str, File] = {}
+        self._executable: set[str] = set()  # among the remote and the carried files
         self._modules: set[str] = set()
         self._unkeyed: str | None = None
         self._maps: Counter[str] = Counter()

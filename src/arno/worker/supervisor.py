@@ -18,6 +18,7 @@ from arno import host
 from arno.code import libraries, snapshots
 from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, is_disk_full
+from arno.namespace import executables
 from arno.namespace.access import Access
 from arno.namespace.documents import Incompatible, read_json
 from arno.namespace.jobs import (
@@ -35,7 +36,7 @@ from arno.namespace.jobs import (
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
 from arno.waiting import Away
-from arno.worker import gpu_memory, preloading, step_process
+from arno.worker import gpu_memory, partial_output, preloading, step_process
 from arno.worker.errors import GPU_FULL, by_status, describe_status
 from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
 from arno.worker.reporter import Reporter
@@ -70,6 +71,7 @@ class Supervisor:
         self.signals: list[int] = []
         self.job: Job | None = None
         self.looked = time.monotonic()
+        self.writes_in_place = True
 
     def run(self) -> int:
         spec = self._job_spec()
@@ -81,6 +83,8 @@ class Supervisor:
             signal.signal(number, self._hear)
         adopt_orphans()
         Installed(libraries=libraries.installed()).save(self.storage, self.folder.installed)
+        if written := self.storage.local(self.folder.installed):
+            self.writes_in_place = executables.are_kept_beside(written)
         if spec.preload:
             preloading.preload(spec.preload)
         status = 0
@@ -115,7 +119,7 @@ class Supervisor:
     def _attempt(self, attempt: AttemptFolder, job_format: int) -> bool:
         """Whether it delivered a result."""
         spec = Spec.load(self.storage, attempt.spec, self.access.visibility_seconds)
-        self.job = job = Job.create(self.access, spec, self.name)
+        self.job = job = Job.create(self.access, spec, self.name, self.writes_in_place)
         try:
             job.unpack(self.snapshot(spec.code) if spec.code else None)
             reporter = Reporter(job, self.storage, self.folder.stop)
@@ -124,6 +128,7 @@ class Supervisor:
             report, peak = self._oversee(job, reporter)
             outcome = report.outcome
             if not report.manifest:
+                partial_output.keep(job, self.storage, outcome)
                 self._discard_output(attempt, outcome)
                 reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
             last = reporter.finish(peak)
@@ -131,7 +136,9 @@ class Supervisor:
             if not report.manifest or job_format == 1:
                 outcome.save(self.storage, attempt.outcome)
             if manifest := report.manifest:
-                whole = Delivery.model_construct(files=manifest.files, value=manifest.value, outcome=outcome)
+                whole = Delivery.model_construct(
+                    files=manifest.files, value=manifest.value, executable=manifest.executable, outcome=outcome
+                )
                 (manifest if job_format == 1 else whole).save(self.storage, attempt.manifest)
             return bool(manifest)
         finally:

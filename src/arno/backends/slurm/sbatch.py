@@ -8,12 +8,8 @@ from fnmatch import fnmatchcase
 
 from arno.backends import shell
 from arno.backends.protocol import Submission
+from arno.secret_shapes import looks_secret
 from arno.site import Target
-
-_SECRET_WORDS = "TOKEN|KEYS?|SECRETS?|PASS(WORD|WD|PHRASE)?|_PWD|AUTH|CREDENTIALS?|CREDS|_PAT|JWT|COOKIE|WEBHOOK"
-_SECRET_NAME = re.compile(rf"({_SECRET_WORDS})(?![A-Z])(?!.*_(FILE|PATH|DIR)$)", re.I)
-# A URL with a login, a private key, or the prefix that a well-known service gives its tokens.
-_SECRET_VALUE = re.compile(r"://[^/\s]+@|PRIVATE KEY-|^(hf_|sk-|gh[opsu]_|github_pat_|glpat-|nvapi-|eyJ)[\w.-]{20,}$")
 
 
 def not_inherited(target: Target) -> list[str]:
@@ -21,8 +17,7 @@ def not_inherited(target: Target) -> list[str]:
     return [
         name
         for name, value in os.environ.items()
-        if (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
-        and not any(fnmatchcase(name, pattern) for pattern in target.variables)
+        if looks_secret(name, value) and not any(fnmatchcase(name, pattern) for pattern in target.variables)
     ]
 
 

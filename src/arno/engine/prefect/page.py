@@ -70,7 +70,7 @@ class PrefectTask(Task):
             task_run = TaskRun(
                 id=self.id,
                 name=self.name,
-                task_key=f"arno-{self.name.partition(' ')[0]}",
+                task_key=f"arno-{self.name.partition(' ')[0].partition('[')[0]}",
                 dynamic_key=str(self.id),
                 flow_run_id=self.flow_run.id,
                 tags=self.tags,
@@ -116,7 +116,10 @@ class PrefectTask(Task):
 
     def failed(self, failures: dict[int, BaseException]) -> None:
         super().failed(failures)
-        rows = [{"Step": self.name, "Item": n, "Error": str(failures[n]).partition("\n")[0]} for n in sorted(failures)]
+        rows = [
+            {"Step": getattr(error, "label", None) or self.name, "Item": n, "Error": str(error).partition("\n")[0]}
+            for n, error in sorted(failures.items())
+        ]
         self.page.add("failures", f"The failed calls of Arno run {self.page.run_id}", rows)
 
     def send_bar(self, client: Any) -> None:

@@ -1,0 +1,95 @@
+"""A call's arguments, value and last metrics: read from its folder, and in the form that the catalog keeps them.
+
+The catalog keeps none of a restricted call, and a withdrawal empties those of every run that it reaches.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from arno.catalog.archive import Archive
+from arno.encoding import Json, canonical
+from arno.errors import Damaged
+from arno.labels import spliced
+from arno.namespace.history import Attempt, Call, Record
+from arno.namespace.jobs import Outcome, Spec, Status
+from arno.namespace.layout import AttemptFolder
+from arno.values import show_size
+
+LARGEST_MEMBER, LARGEST_DICT = 1_000, 20_000  # bytes of JSON
+
+
+class Facts(NamedTuple):
+    arguments: dict[str, Json] | None = None  # None if they cannot be read
+    value: Json = None
+    metrics: dict[str, float] = {}
+    seconds: float | None = None
+
+
+def of_record(record: Record, value: Json) -> Facts | None:
+    """None if earlier attempts have their part in them."""
+    status = record.outcome.status
+    if not status or record.attempt.number > 1:
+        return None
+    return Facts(_arguments(record.spec), _small(value), status.metrics, status.beat - status.started)
+
+
+def read(archive: Archive, call: Call, attempts: Sequence[Attempt]) -> Facts:
+    """What is erased, or in a zone that this user may not read, is left out."""
+    storage, arguments, value = archive.storage, None, None
+    statuses: list[Status | None] = []
+    for attempt in attempts:
+        folder = AttemptFolder(attempt.address)
+        with suppress(Damaged, PermissionError):
+            if call.output and call.output.address == attempt.address:
+                record = archive.record(call.output)
+                arguments, value = _arguments(record.spec), _small(archive.artifacts.manifest(call.output).value)
+                statuses.append(record.outcome.status)
+            else:
+                arguments = _arguments(Spec.load(storage, folder.spec)) if arguments is None else arguments
+                outcome = Outcome.find(storage, folder.outcome)
+                statuses.append((outcome and outcome.status) or Status.find(storage, folder.status))
+    known = [status for status in statuses if status]
+    metrics = {name: number for status in known for name, number in status.metrics.items()}
+    return Facts(arguments, value, metrics, sum(status.beat - status.started for status in known) if known else None)
+
+
+def row(call: Call, label: str | None, facts: Facts) -> dict[str, Any]:
+    """As `arno table` needs it, with its values encoded."""
+    return {
+        "run": call.run,
+        "step": call.name,
+        "label": label,
+        "state": call.state,
+        "target": call.target,
+        "started": round(call.started, 3),
+        "seconds": None if facts.seconds is None else round(facts.seconds, 3),
+        "position": call.position,
+        "sensitivity": call.sensitivity,
+        "output": call.output and [call.output.address, call.output.digest],
+        "arguments": facts.arguments,
+        "value": facts.value,
+        "metrics": facts.metrics,
+    }
+
+
+def stored(call: Call, facts: Facts | None, label: str | None = None) -> str | None:
+    if not facts or call.sensitivity == "restricted" or call.state == "running":
+        return None
+    return json.dumps(row(call, label or call.title, facts), separators=(",", ":"))
+
+
+def _arguments(spec: Spec) -> dict[str, Json]:
+    return {name: _small(value) for name, value in spliced(spec.arguments).items()}
+
+
+def _small(data: Json) -> Json:
+    """A member that is too large for a table's cell is replaced with its size."""
+    if not isinstance(data, str | list | dict) or (size := len(canonical(data))) <= LARGEST_MEMBER:
+        return data
+    if isinstance(data, dict) and not any(key.startswith("$") for key in data):
+        kept = {key: _small(member) for key, member in data.items()}
+        if len(canonical(kept)) <= LARGEST_DICT:
+            return kept
+    return f"({show_size(size)}, left out)"

@@ -1,0 +1,57 @@
+"""Several runs on one page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from arno.catalog import calls
+from arno.catalog.archive import Archive
+from arno.catalog.report import gathering, study, timing
+from arno.catalog.report.rendering import duration, render
+from arno.catalog.report.study import Study
+from arno.catalog.report.tables import Section
+from arno.namespace.history import Run
+from arno.text import titled
+from arno.values import Level, highest
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    sensitivity: Level
+    project: str
+    runs: Section
+    parameters: Section
+    studies: tuple[Study, ...]
+
+    @property
+    def html(self) -> bytes:
+        return render("comparison", self).encode()
+
+
+def of_runs(archive: Archive, runs: Sequence[Run]) -> Comparison:
+    ids = [run.id for run in runs]
+    steps = [step for run in runs for step in timing.steps(archive, run)]
+    facts = [
+        (run.id, titled(run.flow, run.name), archive.index.state(run), run.user, _took(run), _result(archive, run))
+        for run in runs
+    ]
+    given = [gathering.parameters_of(archive, run) for run in runs]
+    values = {name: [own.get(name) for own in given] for own in given for name in own}
+    differing = tuple((name, *row) for name, row in values.items() if len(set(row)) > 1)
+    return Comparison(
+        title=f"{len(runs)} runs compared",
+        sensitivity=highest([*(run.sensitivity for run in runs), *(step.call.sensitivity for step in steps)]),
+        project=archive.site.project,
+        runs=Section(title="Runs", columns=("Run", "Flow", "State", "User", "Time", "Result"), rows=tuple(facts)),
+        parameters=Section(title="Parameters that differ", columns=("Parameter", *ids), rows=differing),
+        studies=tuple(study.studies(archive, steps, calls.rows(archive, ids), of_runs=True)),
+    )
+
+
+def _took(run: Run) -> str | None:
+    return duration(run.ended - run.started) if run.ended else None
+
+
+def _result(archive: Archive, run: Run) -> str | None:
+    result = archive.result(run)
+    return " ".join(result.summary) or (None if result.value is None else gathering.as_text(result.value))

@@ -1,0 +1,46 @@
+"""Where a value lies along a plot's axis, and which values are marked there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_LOGARITHMIC_FROM = 100  # the ratio of the highest value to the lowest
+
+
+def ticks(low: float, high: float, most: int = 5) -> list[float]:
+    """Round numbers between two others."""
+    if not 1e-300 < high - low < 1e300:
+        return [low]
+    power = 10.0 ** math.floor(math.log10((high - low) / most))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (power * factor) <= most)
+    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+@dataclass(frozen=True)
+class Scale:
+    name: str
+    low: float = 0
+    high: float = 1
+    is_logarithmic: bool = False
+    categories: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, values: Sequence[float], may_be_logarithmic: bool = True) -> "Scale":
+        low, high = min(values), max(values)
+        return cls(name, low, high, may_be_logarithmic and low > 0 and high >= 0.99 * _LOGARITHMIC_FROM * low)
+
+    def share(self, value: float | str) -> float:
+        """From 0 to 100, with a margin at each end."""
+        if isinstance(value, str):
+            return round(100 * (self.categories.index(value) + 0.5) / len(self.categories), 2)
+        low, high, at = (math.log10(x) if self.is_logarithmic else x / 2 for x in (self.low, self.high, value))
+        return round(4 + 92 * (at - low) / (high - low), 2) if high > low else 50
+
+    @property
+    def marks(self) -> list[tuple[float, str]]:
+        if self.categories:
+            return [(self.share(name), name) for name in self.categories]
+        if not self.is_logarithmic:
+            return [(self.share(tick), f"{tick:.6g}") for tick in ticks(self.low, self.high)]
+        powers = range(math.ceil(math.log10(self.low) - 1e-9), math.floor(math.log10(self.high) + 1e-9) + 1)
+        return [(self.share(10.0**power), f"{10.0**power:g}") for power in powers[:: -(-len(powers) // 6)]]

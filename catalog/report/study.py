@@ -1,0 +1,149 @@
+"""Many calls of one step side by side: their table, each result against each parameter, and their curves."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from arno.catalog import table
+from arno.catalog.archive import Archive
+from arno.catalog.calls import Row
+from arno.catalog.report import metrics
+from arno.catalog.report.metrics import Curve
+from arno.catalog.report.rendering import duration
+from arno.catalog.report.scales import Scale
+from arno.catalog.report.tables import Section
+from arno.catalog.report.timing import Step, each
+from arno.errors import ArnoError
+from arno.labels import short
+from arno.namespace.layout import AttemptFolder
+
+T = TypeVar("T")
+MAX_PARAMETERS, MAX_RESULTS, MAX_POINTS, MAX_CATEGORIES, MAX_LINES = 3, 4, 300, 8, 12
+
+
+@dataclass(frozen=True)
+class Plot:
+    x: Scale
+    y: Scale
+    points: tuple[tuple[float, float, str], ...]  # each with its label
+    failures: tuple[tuple[float, str], ...]
+
+
+@dataclass(frozen=True)
+class Overlay:
+    x: Scale
+    y: Scale
+    lines: tuple[tuple[int, Curve], ...]  # each with its place in the legend
+
+
+@dataclass(frozen=True)
+class Study:
+    step: str
+    calls: int
+    table: Section
+    plots: tuple[Plot, ...]
+    legend: tuple[str, ...]
+    overlays: tuple[Overlay, ...]
+
+
+def studies(archive: Archive, steps: Sequence[Step], rows: Sequence[Row], of_runs: bool = False) -> list[Study]:
+    """One for each step whose calls differ in a plain argument. With `of_runs`, one for every step."""
+    by_place = {(row["run"], row["position"], row["step"]): row for row in rows}
+    groups = defaultdict(list)
+    for step in steps:
+        if row := by_place.get((step.call.run, step.call.position, step.call.name)):
+            groups[step.call.name].append((step, row))
+    found = []
+    for name, pairs in groups.items():
+        arguments, value, logged = table.own_columns([row for _, row in pairs]).values()
+        varying = {column: cells for column, cells in arguments.items() if _is_plain(cells) and len(set(cells)) > 1}
+        results = {column: cells for column, cells in value.items() if _is_plain(cells)}
+        measured = [column for column in logged if column.removeprefix("metrics.") not in metrics.AXES]
+        results |= {column: logged[column] for column in metrics.by_interest(measured)}
+        if of_runs or (varying and any("=" in step.label for step, _ in pairs)):
+            names = [f"{row['run']} {step.label}" if of_runs else step.label for step, row in pairs]
+            own = [row for _, row in pairs]
+            legend, overlays = _overlays(archive, [step for step, _ in pairs], names, own)
+            plots = _plots(names, own, varying, results)
+            found.append(Study(name, len(own), _table(names, own, varying | results), plots, legend, overlays))
+    return found
+
+
+def curves_of(archive: Archive, step: Step, most: int) -> list[Curve]:
+    logs = []
+    for file in (AttemptFolder(attempt.address).metrics for attempt in step.attempts):
+        with suppress(ArnoError, OSError):
+            if stat := archive.storage.stat(file):
+                with archive.storage.open(file) as lines:
+                    logs.append(metrics.read(lines, stat.size))
+    return metrics.curves(logs, most)
+
+
+def _is_plain(cells: list[Any]) -> bool:
+    return not any(isinstance(cell, list | dict) for cell in cells)
+
+
+def _is_number(cell: Any) -> bool:
+    return type(cell) in (int, float) and abs(cell) < 1e300
+
+
+def _sample(items: Sequence[T], most: int) -> Sequence[T]:
+    return items[:: math.ceil(len(items) / most) or 1]
+
+
+def _table(names: list[str], rows: list[Row], columns: dict[str, list[Any]]) -> Section:
+    def text(cell: Any) -> str | None:
+        return cell if cell is None or isinstance(cell, str) else short(cell)
+
+    lines = [
+        (name, row["state"], row["seconds"] and duration(row["seconds"]), *(text(c[n]) for c in columns.values()))
+        for n, (name, row) in enumerate(zip(names, rows, strict=True))
+    ]
+    return Section.model_construct(title="", columns=("Call", "State", "Time", *columns), rows=tuple(lines))
+
+
+def _plots(
+    names: list[str], rows: list[Row], parameters: dict[str, list[Any]], results: dict[str, list[Any]]
+) -> tuple[Plot, ...]:
+    numeric = {name: cells for name, cells in results.items() if any(map(_is_number, cells))}
+    axes = [axis for name, cells in parameters.items() if (axis := _axis(name, cells))]
+    plots = []
+    for result, heights in list(numeric.items())[:MAX_RESULTS]:
+        for x, places in axes[:MAX_PARAMETERS]:
+            placed = [n for n, place in enumerate(places) if place is not None]
+            failed = [n for n in placed if rows[n]["state"] == "failed"]
+            if good := [n for n in placed if rows[n]["state"] != "failed" and _is_number(heights[n])]:
+                y = Scale.of(result, [heights[n] for n in good])
+                points = ((x.share(places[n]), y.share(heights[n]), names[n]) for n in _sample(good, MAX_POINTS))
+                failures = ((x.share(places[n]), names[n]) for n in _sample(failed, MAX_POINTS))
+                plots.append(Plot(x, y, tuple(points), tuple(failures)))
+    return tuple(plots)
+
+
+def _axis(name: str, cells: list[Any]) -> tuple[Scale, list[Any]] | None:
+    """With each call's place on it."""
+    given = [cell for cell in cells if cell is not None]
+    if given and all(map(_is_number, given)):
+        return Scale.of(name, given), cells
+    texts = [None if cell is None else short(cell) for cell in cells]
+    categories = tuple(dict.fromkeys(text for text in texts if text is not None))
+    return (Scale(name, categories=categories), texts) if 0 < len(categories) <= MAX_CATEGORIES else None
+
+
+def _overlays(
+    archive: Archive, steps: list[Step], names: list[str], rows: list[Row]
+) -> tuple[tuple[str, ...], tuple[Overlay, ...]]:
+    chosen = _sample([n for n, row in enumerate(rows) if row["metrics"]], MAX_LINES)
+    by_metric = defaultdict(list)
+    for place, curves in enumerate(each(lambda n: curves_of(archive, steps[n], MAX_RESULTS), chosen)):
+        for curve in curves:
+            by_metric[curve.metric, curve.axis].append((place, curve))
+    overlays = []
+    for (metric, axis), lines in list(by_metric.items())[:MAX_RESULTS]:
+        points = [point for _, curve in lines for point in curve.points]
+        x = Scale.of(axis, [point.x for point in points], may_be_logarithmic=False)
+        overlays.append(Overlay(x, Scale.of(metric, [point.mean for point in points]), tuple(lines)))
+    return tuple(names[n] for n in chosen), tuple(overlays)

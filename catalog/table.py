@@ -1,0 +1,88 @@
+"""A table with a row for each call: choosing its rows, and giving it as columns or as Arrow."""
+
+import json
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from arno import labels
+from arno.catalog import calls, conditions, naming
+from arno.catalog.archive import Archive
+from arno.catalog.calls import Row
+from arno.catalog.conditions import FIELDS, SECTIONS
+from arno.encoding import decode
+from arno.namespace.layout import Folder
+from arno.ref import Ref
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def chosen(
+    archive: Archive, runs: Sequence[str], step: str | None, where: Sequence[str], sort: Sequence[str]
+) -> list[Row]:
+    """In the order that they were made, unless they are sorted."""
+    ids = [naming.run_of(archive, name).id for name in runs]
+    rows = calls.rows(archive, ids)
+    if step is not None:
+        subject = f"Run {ids[0]}" if len(ids) == 1 else f"Project {archive.site.project}"
+        rows = [rows[n] for n in labels.select(step, [(row["step"], row["label"]) for row in rows], subject)]
+    for column in sort:
+        conditions.require_column(column.removeprefix("-"), rows)
+    return conditions.ordered(in_order(conditions.matching(rows, where)), sort)
+
+
+def in_order(rows: list[Row]) -> list[Row]:
+    began: dict[str, float] = {}
+    for row in rows:
+        began[row["run"]] = min(row["started"], began.get(row["run"], math.inf))
+    return sorted(rows, key=lambda row: (began[row["run"]], row["run"], row["position"]))
+
+
+def own_columns(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
+    """For each section, its columns of decoded values. A Ref stands as its digest, with any path within it."""
+    sections: dict[str, dict[str, list[Any]]] = {section: {} for section in SECTIONS}
+    columns: dict[str, list[Any]] = {}
+    for number, row in enumerate(rows):
+        for section, name, value in conditions.cells(row):
+            if name not in columns:
+                columns[name] = sections[section][name] = [None] * len(rows)
+            columns[name][number] = decode(value, _ref_as_text) if isinstance(value, dict | list) else value
+    return sections
+
+
+def columns(archive: Archive, rows: Sequence[Row]) -> dict[str, list[Any]]:
+    found = {name: [row[name] for row in rows] for name in FIELDS}
+    found["started"] = [datetime.fromtimestamp(moment, UTC) for moment in found["started"]]
+    found |= {name: cells for section in own_columns(rows).values() for name, cells in section.items()}
+    outputs = [row["output"] for row in rows]
+    found["digest"] = [output and output[1] for output in outputs]
+    found["uri"] = [output and archive.storage.uri(Folder(output[0]).out) for output in outputs]
+    return found
+
+
+def as_arrow(table: dict[str, list[Any]]) -> "pa.Table":
+    """A column of mixed types is text."""
+    import pyarrow as pa
+
+    def array(name: str, cells: list[Any]) -> "pa.Array":
+        kinds = set(map(type, cells)) - {type(None)}
+        if name == "started":
+            return pa.array(cells, pa.timestamp("ms", "UTC"))
+        if kinds == {bool} or (kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)):
+            return pa.array(cells)
+        if name == "seconds" or (float in kinds and kinds <= {int, float}):
+            return pa.array([None if cell is None else float(cell) for cell in cells], pa.float64())
+        return pa.array([None if cell is None else as_text(cell) for cell in cells], pa.string())
+
+    return pa.table({as_text(name): array(name, cells) for name, cells in table.items()})
+
+
+def as_text(cell: Any) -> str:
+    text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _ref_as_text(ref: Ref) -> str:
+    return f"{ref.digest[:12]}/{ref.subpath}".rstrip("/")

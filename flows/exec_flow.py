@@ -1,0 +1,113 @@
+"""The flow of `arno exec`. A copy of this file is put beside the command's own files, and is recorded with them."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from string import Formatter
+from typing import Any
+
+import arno
+from arno import Context, Needs, Ref
+
+
+@arno.step
+def command(ctx: Context, words: list[str], flags: list[Any], **kwargs: Any) -> None:
+    """`kwargs` are the inputs and the point. Words and the values of flags are format strings."""
+    options = dict(flags)
+
+    def value_of(name: str) -> Any:
+        return ctx.path(kwargs[name]) if name in kwargs else getattr(ctx, name)
+
+    def filled(text: str) -> str:
+        return text.format_map({name: value_of(name) for _, name, _, _ in Formatter().parse(text) if name})
+
+    for name in options.get("links", ()):
+        Path(name).symlink_to(value_of(name))
+    roots = [*map(os.path.abspath, options.get("roots", ())), *filter(None, [os.environ.get("PYTHONPATH")])]
+    env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": os.pathsep.join(roots)}
+    env |= {name: filled(value) for name, value in options.get("variables", {}).items()}
+    checkpoints, metrics = filled(options.get("checkpoints", "")), list(map(filled, options.get("metrics", ())))
+    before = stamps()
+    try:
+        ctx.run(list(map(filled, words)), options.get("launcher"), checkpoints=checkpoints, metrics=metrics, env=env)
+    except Exception:
+        keep_written(before, ctx.out)
+        raise
+    keep_written(before, ctx.out)
+
+
+def stamps() -> dict[Path, int]:
+    """Of the working folder's files."""
+    files = (Path(folder, name) for folder, _, names in os.walk(".") for name in names)
+    return {file: file.lstat().st_ctime_ns for file in files}
+
+
+def keep_written(before: dict[Path, int], out: Path) -> None:
+    """What the command wrote in its working folder joins what it wrote to `{out}`. An artifact holds no links."""
+    written = [file for file, stamp in stamps().items() if stamp != before.get(file) and file.is_file()]
+    for link in [*filter(Path.is_symlink, written), *filter(Path.is_symlink, list(out.rglob("*")))]:
+        target = link.resolve()
+        link.unlink()
+        if target.is_file():
+            shutil.copy(target, link)
+        else:
+            print(f"{link.name} is not kept, since it is a link that leads to no file.")
+    for file in written:
+        place = out / "working-folder" / file if (out / file).exists() else out / file
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, place)
+
+
+@arno.flow(name="exec")
+def run_command(name: str, command_line: str, points: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
+    """Run one command at each point. A point holds its values as they were typed."""
+    step = command.with_options(name=name, needs=Needs(**settings["needs"]), **settings["step"])
+    pins: dict[str, Ref] = {}
+    calls = []
+    for point in points:
+        places = {key: place.format_map(point) for key, place in settings["inputs"].items()}
+        pins |= {place: pinned(place, settings["sensitivity"]) for place in places.values() if place not in pins}
+        values = {key: typed(text) for key, text in point.items()} | {key: pins[at] for key, at in places.items()}
+        flags = sorted(at_point(settings["options"], point).items())  # as a list, which stays out of labels
+        calls.append({"words": at_point(settings["words"], point), "flags": flags} | values)
+    outputs = step.map(**{key: [call[key] for call in calls] for key in calls[0]})
+    refs = outputs.result() if len(points) > 1 else [outputs[0].result()]
+    parts = {part_name(point, number): ref for number, (point, ref) in enumerate(zip(points, refs, strict=True))}
+    if settings["publish"]:
+        arno.summarize(f"It published {arno.publish(settings['publish'], parts)}.")
+    return refs if len(points) > 1 else refs[0]
+
+
+def at_point(template: Any, point: dict[str, str]) -> Any:
+    """With the point's own placeholders filled, and each text still a format string."""
+
+    def fill(match: re.Match[str]) -> str:
+        return point[match[1]].replace("{", "{{").replace("}", "}}") if match[1] in point else match[0]
+
+    if isinstance(template, dict):
+        return {key: at_point(item, point) for key, item in template.items()}
+    if isinstance(template, list):
+        return [at_point(item, point) for item in template]
+    return re.sub(r"\{\{|\}\}|\{([^{}]+)\}", fill, template)
+
+
+def typed(text: str) -> Any:
+    """A code such as 007 stays text."""
+    if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?(0|[1-9][0-9]*)?(\.[0-9]+|(?<=\d))([eE][-+]?[0-9]{1,2})?", text) else text
+
+
+def pinned(place: str, sensitivity: str) -> Ref:
+    if match := re.fullmatch(r"([\w.-]+@\d+)/([\w.-]+)", place):
+        parts = arno.release(match[1])
+        if match[2] not in parts:
+            raise arno.Refused(f"{match[1]} has no part named {match[2]}. It has: {', '.join(parts)}.")
+        return parts[match[2]]
+    return arno.source(place, sensitivity)
+
+
+def part_name(point: dict[str, str], number: int) -> str:
+    name = "_".join(f"{key}-{text}" for key, text in point.items()) or "out"
+    return name if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name) else f"point-{number}"

@@ -1,0 +1,117 @@
+"""`arno table`."""
+
+import argparse
+import csv
+import io
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from arno.catalog import table as tables
+from arno.catalog.archive import Archive
+from arno.catalog.calls import Row
+from arno.catalog.conditions import FIELDS
+from arno.cli import output
+from arno.encoding import decode
+from arno.errors import ArnoError, Refused
+from arno.labels import short
+from arno.namespace import layout
+from arno.namespace.layout import Folder
+from arno.ref import Ref
+from arno.values import counted
+
+SHOWN_ROWS, SHOWN_COLUMNS = 50, 10
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+
+
+def table(arguments: argparse.Namespace) -> None:
+    archive, suffix = Archive(arguments.site), Path(arguments.to or "").suffix.lower()
+    if arguments.to is not None and suffix not in (".csv", ".parquet"):
+        raise Refused(f"--to takes a file that ends in .csv or .parquet, not {arguments.to!r}.")
+    if arguments.n is not None and arguments.n < 1:
+        raise Refused(f"-n is {arguments.n}. Give the number of rows, 1 or more.")
+    sort = [f"-{column}" if arguments.descending else column for column in arguments.sort]
+    rows = tables.chosen(archive, arguments.runs, arguments.step, arguments.where, sort)
+    rows = (rows[::-1] if arguments.descending and not sort else rows)[: arguments.n]
+    if arguments.to:
+        write = _as_csv if suffix == ".csv" else _as_parquet
+        is_private = any(row["sensitivity"] == "restricted" for row in rows)
+        output.save(arguments.to, write(tables.columns(archive, rows)), is_private)
+    if arguments.json:
+        output.document({"rows": [as_json(archive, row) for row in rows]}, is_plain=True)
+    elif arguments.to:
+        print(f"Wrote {counted(len(rows), 'row')} to {Path(arguments.to).absolute()}")
+    else:
+        print_rows(rows, arguments.n or SHOWN_ROWS)
+
+
+def as_json(archive: Archive, row: Row) -> dict[str, Any]:
+    def of_ref(ref: Ref) -> dict[str, str]:
+        uri = f"{archive.storage.uri(Folder(ref.address).out)}/{ref.subpath}".rstrip("/")
+        if layout.is_source(ref.address):
+            with suppress(ArnoError, OSError):
+                uri = archive.artifacts.uri(ref)
+        return {"uri": uri, "digest": ref.digest, "sensitivity": ref.sensitivity}
+
+    def plain(data: Any) -> Any:
+        is_flat = type(data) is dict and "$" not in "".join(data) and {list, dict}.isdisjoint(map(type, data.values()))
+        return data if is_flat else decode(data, of_ref, lambda _: None)
+
+    made = row["output"] and of_ref(Ref(*row["output"]))
+    own = {"arguments": plain(row["arguments"]), "value": plain(row["value"]), "metrics": row["metrics"]}
+    return {name: row[name] for name in FIELDS} | own | {"output": made}
+
+
+def print_rows(rows: Sequence[Row], most: int = SHOWN_ROWS) -> None:
+    """Without the arguments that are the same in every row, or too long for a terminal."""
+    if not (shown := rows[:most]):
+        return print("No call matches.")
+    arguments, *results = tables.own_columns(shown).values()
+    columns = {name: cells for name, cells in arguments.items() if len({*map(repr, cells)}) > 1 or len(shown) == 1}
+    columns |= {name: cells for section in results for name, cells in section.items()}
+    names = [name for name, cells in columns.items() if not any(isinstance(cell, list | dict) for cell in cells)]
+    fields = ["run"] * (len({row["run"] for row in shown}) > 1) + ["label", "state", "target"]
+    lines = [
+        [
+            *(row[field] for field in fields),
+            output.took(0, row["seconds"]),
+            *(_brief(columns[name][number]) for name in names[:SHOWN_COLUMNS]),
+        ]
+        for number, row in enumerate(shown)
+    ]
+    headers = [field.replace("label", "call").capitalize() for field in fields]
+    output.table([*headers, "Time", *names[:SHOWN_COLUMNS]], lines)
+    more = {"row": len(rows) - len(shown), "column": len(names) - SHOWN_COLUMNS}
+    if left_out := [counted(count, f"more {noun}") for noun, count in more.items() if count > 0]:
+        print(f"And {' and '.join(left_out)}. For all: --to FILE.csv")
+
+
+def _brief(cell: Any) -> str | None:
+    if isinstance(cell, str):
+        return " ".join((cell if len(cell) <= 40 else f"{cell[:39]}…").split())
+    return None if cell is None else short(cell)
+
+
+def _as_csv(columns: dict[str, list[Any]]) -> bytes:
+    def text(cell: Any) -> Any:
+        if cell is None or isinstance(cell, int | float):
+            return cell
+        if isinstance(cell, datetime):
+            return cell.isoformat(timespec="seconds")
+        written = tables.as_text(cell)
+        return f"'{written}" if _FORMULA.match(written) else written  # or a spreadsheet would run it
+
+    sheet = io.StringIO()
+    csv.writer(sheet).writerows(map(text, row) for row in (columns, *zip(*columns.values(), strict=True)))
+    content = sheet.getvalue()
+    return content.encode("ascii" if content.isascii() else "utf-8-sig")  # Excel needs the mark to read UTF-8
+
+
+def _as_parquet(columns: dict[str, list[Any]]) -> bytes:
+    import pyarrow.parquet as pq
+
+    pq.write_table(tables.as_arrow(columns), file := io.BytesIO())
+    return file.getvalue()

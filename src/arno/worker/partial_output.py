@@ -1,0 +1,38 @@
+"""Keeping what a failed attempt wrote, since that often explains the failure."""
+
+import os
+from contextlib import suppress
+
+from arno.errors import ArnoError
+from arno.namespace import executables
+from arno.namespace.jobs import Outcome
+from arno.namespace.manifests import Partial
+from arno.namespace.sources import SourceChanged
+from arno.namespace.storage import Storage, join
+from arno.ref import File
+from arno.worker.job import Job
+
+MOST_FILES = 10_000
+
+
+def keep(job: Job, storage: Storage, outcome: Outcome) -> None:
+    """The smallest files first, so that a log is not crowded out by a model."""
+    # A job that is told to stop has only seconds left. What was made from a changed source has no known origin.
+    if outcome.ending in ("interrupted", "cancelled", "disk") or outcome.error_type == SourceChanged.__name__:
+        return
+    with suppress(OSError, ArnoError):  # the outcome matters more
+        out, partial, room = job.out.resolve(), job.attempt.partial, job.spec.partial_bytes
+        files: list[File] = []
+        left_out = []
+        for size, name in sorted((stat.size, name) for name, stat in storage.walk(str(out)).items()):
+            path = join(str(out), name)
+            is_plain = os.path.realpath(path) == path and name.isprintable()  # a link may lead anywhere
+            if is_plain and size <= room and len(files) < MOST_FILES:
+                files.append(File(name, size, storage.transfer(path, join(partial.out, name), size)))
+                room -= size
+            else:
+                left_out.append(os.fsencode(name).decode(errors="backslashreplace"))
+        if files or left_out:
+            executable = executables.among(out, (file.path for file in files))
+            listed = Partial(files=tuple(sorted(files)), executable=executable, left_out=tuple(left_out[:MOST_FILES]))
+            listed.save(storage, partial.manifest)

@@ -1,0 +1,138 @@
+"""Telling, from what is seen of a program's folder over time, which files are a whole checkpoint. It does no I/O.
+
+A save may be several files in several folders, so it counts as whole only once all of them are still. Two things are
+not waited for: logs, and a newer numbered checkpoint beside those that are whole.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import dataclass
+
+from arno.namespace.storage import Stat
+
+STILL_SECONDS = 2.0
+OPEN_SECONDS = 30.0  # for a file that its writer still has open
+_LOG = re.compile(
+    r".*\.(log|out|err|stdout|stderr|lock|pid|wandb)|.*tfevents.*|log([._-]\w*Foam|\.\d+)?|std(out|err)"
+    r"|(.*[._-])?(logs?|metrics|history|progress|loss(es)?|residuals?)([._-].*)?\.(txt|dat)",
+    re.I,
+)
+_TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson)", re.I)
+# `ckpt_0.pt` may be one rank's part of a save, where the folder `ckpt_0` or the file `epoch_0.pt` is all of one.
+_NUMBERED = re.compile(r"(?:(?:checkpoint|ckpt)(?=[-_=]?\d+/)|step|epoch|iter(?:ation)?)[-_=]?(\d+)", re.I)
+
+
+@dataclass
+class _Seen:
+    stat: Stat | None  # None once it is deleted
+    began: float  # when its latest spell of changes did
+    changed: float
+    busy_until: float
+    was_rewritten: bool = False
+    saves_outlasted: int = 0  # within that spell
+
+
+@dataclass(frozen=True)
+class Choice:
+    state: dict[str, Stat]  # these must stay as they are while they are copied
+    logs: dict[str, Stat]  # these are copied as far as they have been written
+
+
+class Settling:
+    def __init__(
+        self, start: Mapping[str, Stat], is_named_log: Callable[[str], bool], is_text: Callable[[str], bool]
+    ) -> None:
+        never = float("-inf")
+        self.seen = {name: _Seen(stat, never, never, never) for name, stat in start.items()}
+        self.is_named_log, self.is_text = is_named_log, is_text
+        self.unnamed_logs: set[str] = set()
+        self.now = self._last_save = never
+
+    def observe(self, files: Mapping[str, Stat], being_written: Container[str], now: float) -> None:
+        for name in files.keys() | self.seen.keys():
+            stat, seen = files.get(name), self.seen.get(name)
+            if not seen:
+                seen = self.seen[name] = _Seen(stat, now, now, now)
+            elif stat != seen.stat:
+                if seen.busy_until < self.now:  # by the last look, since copying may have taken minutes
+                    seen.began, seen.saves_outlasted = now, 0
+                has_grown = stat and seen.stat and stat.size > seen.stat.size
+                seen.was_rewritten |= seen.changed > float("-inf") and not has_grown
+                seen.stat, seen.changed = stat, now
+            seen.busy_until = seen.changed + (OPEN_SECONDS if name in being_written else STILL_SECONDS)
+            if not stat and seen.busy_until < now:
+                del self.seen[name]
+        self.now = now
+        self._find_unnamed_logs()
+
+    def is_log(self, name: str) -> bool:
+        base, seen = name.rpartition("/")[2], self.seen.get(name)
+        is_table = _TABLE.fullmatch(base) and not (seen and seen.was_rewritten)
+        return bool(is_table or _LOG.fullmatch(base) or name in self.unnamed_logs or self.is_named_log(name))
+
+    def is_busy(self, name: str) -> bool:
+        return self.seen[name].busy_until > self.now
+
+    def _find_unnamed_logs(self) -> None:
+        """A file that was busy well before a save began, and still is once that has settled, is no part of it."""
+        others = [name for name, seen in self.seen.items() if seen.changed > float("-inf") and not self.is_log(name)]
+        settled = sorted((self.seen[name] for name in others if not self.is_busy(name)), key=lambda s: -s.changed)
+        if not settled or settled[0].changed <= self._last_save:
+            return
+        began = self._last_save = settled[0].changed
+        for seen in settled:
+            if seen.changed >= began - STILL_SECONDS:
+                began = min(began, seen.began)
+        for name in filter(self.is_busy, others):
+            if (seen := self.seen[name]).stat and seen.began < began - STILL_SECONDS:
+                seen.saves_outlasted += 1
+                # Large weights may be written from before a save's small files until after them, but not of two saves.
+                if seen.saves_outlasted >= (1 if self.is_text(name) else 2):
+                    self.unnamed_logs.add(name)
+
+    def choose(self, all_is_whole: bool = False) -> Choice | None:
+        """What can be saved now. None while a save may be under way."""
+        present = {name: seen.stat for name, seen in self.seen.items() if seen.stat}
+        logs = {name: stat for name, stat in present.items() if self.is_log(name)}
+        others = [name for name in self.seen if not self.is_log(name)]
+        chosen = others if all_is_whole else self._whole(others)
+        return None if chosen is None else Choice({name: present[name] for name in chosen if name in present}, logs)
+
+    def _whole(self, names: list[str]) -> list[str] | None:
+        numbered, plain = defaultdict(list), []
+        for name in names:
+            if match := _NUMBERED.search(name):
+                numbered[int(match[1])].append(name)
+            else:
+                plain.append(name)
+        if any(map(self.is_busy, plain)):
+            return None
+        whole: list[list[str]] = []
+        unfinished: list[str] = []
+        for files in (numbered[number] for number in sorted(numbered)):
+            if not all(self.seen[name].stat for name in files) and not any(map(self._is_growing, files)):
+                continue  # it is being deleted, to make room for a newer one
+            if unfinished or any(map(self.is_busy, files)):
+                unfinished += files
+            else:
+                whole.append(files)
+        if whole and _lacks_a_part(whole[-1], whole[-2] if whole[1:] else ()):
+            unfinished += whole.pop()
+        if numbered and not whole:
+            return None
+        # A file such as `latest` that was written with an unfinished checkpoint may point to it.
+        began = min((self.seen[name].began for name in unfinished), default=float("inf"))
+        if any(self.seen[name].changed > began - STILL_SECONDS for name in plain):
+            return None
+        return [*plain, *(name for files in whole for name in files)]
+
+    def _is_growing(self, name: str) -> bool:
+        return bool(self.seen[name].stat) and self.is_busy(name)
+
+
+def _lacks_a_part(files: Collection[str], before: Collection[str]) -> bool:
+    """Of a numbered checkpoint, beside the one before it. Hugging Face's Trainer writes its state last."""
+    parts, earlier = ({re.sub(r"[\d.]*\d", "0", name) for name in names} for names in (files, before))
+    bases = {name.rpartition("/")[2] for name in files}
+    return parts < earlier or ("training_args.bin" in bases and "trainer_state.json" not in bases)

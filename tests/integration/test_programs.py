@@ -1,0 +1,162 @@
+"""`ctx.run`, and what is kept of an attempt that fails."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from arno.engine import floats
+from support.lab import holders, until
+
+
+def test_a_case_folder_is_run_in_a_copy_and_its_own_script_makes_the_step_reusable(lab):
+    lab.write("case/Allrun", "#!/bin/sh\necho $SPEED >> system/control").chmod(0o555)
+    lab.write("case/system/control", "old\n").chmod(0o444)
+    lab.code("""
+        @step
+        def solve(ctx, case): ctx.run(["./Allrun"], cwd=case, env={"SPEED": 3})
+        @step
+        def direct(ctx, case): subprocess.run(["sh", ctx.path(case / "Allrun")], cwd=ctx.copy(case), check=True)
+        @flow
+        def main():
+            solved = solve(source("case"))
+            direct(solved)
+            return (solved / "system/control").path().read_text()
+    """)
+    first, second = lab.run(), lab.run()
+    assert (first.result, second.states, "will not be reused" in first.err) == ("old\n3\n", ["reused"] * 2, False)
+    assert Path("case/system/control").read_text() == "old\n"
+    lab.text("get", "last", "solve", "--to", "got")
+    assert [os.access(f"got/{name}", os.X_OK) for name in ("Allrun", "system/control")] == [True, False]
+
+
+def test_a_step_that_will_not_be_reused_says_so_before_it_runs_or_as_its_program_starts(lab):
+    lab.code("""
+        @step
+        def plain(ctx): ctx.run(["true"])
+        @step
+        def computed(ctx, words): ctx.run(words)
+        @flow
+        def main(): plain(), computed(["sh", "-c", f"until [ -e {os.getcwd()}/gate ]; do sleep 0.1; done"])
+    """)
+    assert "will not be reused" in lab.arno("plan", "flow.py").steps[0]["reason"]
+    driver = lab.start()
+    until(lambda: "computed will not be reused" in driver.err)
+    lab.write("gate", "")
+    said = driver.wait().err
+    assert (said.index("plain will not be") < said.index("plain → local"), said.count("will not be")) == (True, 2)
+
+
+def test_a_whole_number_for_a_float_is_one_call_and_finds_what_was_stored_under_either(lab, monkeypatch):
+    lab.code("""
+        @step
+        def solve(re: float, dt: float, n: int): return repr((re, dt, n))
+        @flow
+        def main(given: str): return [solve(*each).value for each in json.loads(given)]
+    """)
+    with monkeypatch.context() as first_release:
+        first_release.setattr(floats, "parameters", lambda signature: frozenset())
+        lab.run("--given", "[[100, 1.0, 1], [200.0, 2.0, 1]]")
+    answer = lab.run("--given", "[[100.0, 1, 1], [200, 2, 1], [300, 3, 1], [300.0, 3.0, 1], [300, 3, 1.0]]")
+    assert (answer.states, answer.result[2]) == (["reused", "reused", "done", "reused", "done"], "(300.0, 3.0, 1)")
+
+
+def test_a_failed_attempts_files_are_kept_within_the_limit_never_reused_and_collected(lab):
+    lab.overlay('[policy]\npartial_limit = "200kB"')
+    lab.code("""
+        @step
+        def solve(ctx):
+            assert not os.listdir(ctx.out)
+            (ctx.out / "why.log").write_text("PLANT" + "ED")
+            (ctx.out / "huge").write_bytes(bytes(300_000))
+            (ctx.out / "link").symlink_to("/etc/hostname")
+            os.kill(os.getpid(), signal.SIGSEGV)
+        @flow
+        def main(): solve()
+    """)
+    for _ in range(2):
+        assert "For the files that it had written: arno get" in lab.run(expect=1).err
+    [call] = lab.arno("get", "last", "solve", "--to", "got").json["calls"]
+    assert (call["partial"], sorted(call["left_out"]), Path("got/why.log").read_text()) == (
+        True,
+        ["huge", "link"],
+        "PLANTED",
+    )
+    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+    assert (holders(lab.home / "namespace"), "they were collected" in lab.text("get", "last", expect=2).err) == (
+        [],
+        True,
+    )
+
+
+DEBUGGED = """
+    def part(n):
+        if n == 2: breakpoint()
+        return 6 // (n - 1)
+    @step
+    def solve(ctx, data, n):
+        saved = ctx.restore()
+        (ctx.out / "note").write_text(ctx.path(data).read_text())
+        ctx.checkpoint(ctx.out)
+        return [bool(saved), *ctx.map(part, [n])]
+    @flow
+    def main(level: str = "internal"): solve.map(source("data", level), [1, 2, 3]).result()
+"""
+
+
+def test_a_call_is_debugged_in_the_terminal_and_nothing_is_recorded(lab, monkeypatch):
+    lab.write("data", "text")
+    lab.code(DEBUGGED)
+    lab.run(expect=1)
+
+    def stored():
+        return {file: file.read_bytes() for file in (lab.home / "namespace").rglob("*") if file.is_file()}
+
+    before = stored()
+    lab.edit("flow.py", "(n - 1)", "n")
+    status, shown = lab.typing("p n + 40\nq\n", "debug", "last")
+    assert (status, "ZeroDivisionError" in shown, "(Pdb) 41" in shown) == (1, True, True)
+    status, shown = lab.typing("p n + 40\nc\n", "debug", "last", "solve[n=2]", "--to", "got")
+    assert (status, "(Pdb) 42" in shown, "returned [false, 6]" in shown) == (0, True, True)
+    assert lab.arno("debug", "last", "--present-code", "--from-checkpoint").json["value"] == [True, 6]
+    assert (Path("got/note").read_text(), stored() == before, len(lab.arno("runs").json["runs"])) == ("text", True, 1)
+
+    lab.run("--level", "restricted", expect=1)
+    lab.overlay('[targets.local]\nkind = "process"\ncpus = 2\nmemory = "1GB"\nclearance = "internal"')
+    assert "not cleared for restricted data" in lab.text("debug", "last", expect=2).err
+
+
+SAVER = """
+    import os, sys, time
+    from pathlib import Path
+    state, folder = Path("outputs/state"), Path(sys.argv[1])
+    if (folder / "up").exists():
+        sys.exit(print("restored", state.exists() and state.read_text(), Path("outputs/a.log").exists()))
+    def log(seconds):
+        for _ in range(int(10 * seconds)):
+            print("a line", file=open("outputs/a.log", "a"))
+            time.sleep(0.1)
+    Path("outputs/frozen").write_bytes(bytes(1000))
+    for text in sys.argv[2].split():
+        state.write_text(text)
+        count = len(list(folder.parent.glob("home/**/checkpoints/*/manifest.json")))
+        while len(list(folder.parent.glob("home/**/checkpoints/*/manifest.json"))) == count: log(0.2)
+    with state.open("w") as half:
+        half.write("half"), half.flush(), log(3)
+        (folder / "up").write_text(str(os.getpid()))
+        log(200)
+"""
+
+
+@pytest.mark.parametrize(("saves", "number"), [("one two", signal.SIGTERM), ("", signal.SIGKILL)])
+def test_what_has_settled_is_saved_beside_a_busy_log_and_half_a_file_never_is(lab, saves, number):
+    lab.write("train.py", SAVER)
+    driver = lab.start("exec", "--checkpoints", "outputs", "--", "python", "train.py", lab.folder, saves)
+    until(lambda: Path("up").read_text())
+    os.kill(int(Path("up").read_text()), number)
+    answer = driver.wait()
+    assert ("restored two True" if saves else "restored False False") in answer.err
+    assert ("train STARTS AGAIN FROM ZERO" in answer.err) == (not saves)
+    # What did not change was not sent again.
+    assert [file.stat().st_nlink for file in lab.home.rglob("checkpoints/*/out/frozen")] == [2, 2] * bool(saves)

@@ -12,9 +12,9 @@ from arno import Context, Needs, Ref
 
 
 @arno.step
-def command(ctx: Context, words: list[str], flags: list[Any], **kwargs: Any) -> None:
-    """`kwargs` are the inputs and the point. Words and the values of flags are format strings."""
-    options = dict(flags)
+def command(ctx: Context, argv: list[str], exec_flags: list[Any], **kwargs: Any) -> None:
+    """`kwargs` are the inputs and the point. The words of `argv` and the flags are format strings."""
+    options = dict(exec_flags)
 
     def value_of(name: str) -> Any:
         return ctx.path(kwargs[name]) if name in kwargs else getattr(ctx, name)
@@ -30,7 +30,7 @@ def command(ctx: Context, words: list[str], flags: list[Any], **kwargs: Any) -> 
     checkpoints, metrics = filled(options.get("checkpoints", "")), list(map(filled, options.get("metrics", ())))
     before = stamps()
     try:
-        ctx.run(list(map(filled, words)), options.get("launcher"), checkpoints=checkpoints, metrics=metrics, env=env)
+        ctx.run(list(map(filled, argv)), options.get("launcher"), checkpoints=checkpoints, metrics=metrics, env=env)
     except Exception:
         keep_written(before, ctx.out)
         raise
@@ -70,7 +70,7 @@ def run_command(name: str, command_line: str, points: list[dict[str, Any]], sett
         pins |= {place: pinned(place, settings["sensitivity"]) for place in places.values() if place not in pins}
         values = {key: typed(text) for key, text in point.items()} | {key: pins[at] for key, at in places.items()}
         flags = sorted(at_point(settings["options"], point).items())  # as a list, which stays out of labels
-        calls.append({"words": at_point(settings["words"], point), "flags": flags} | values)
+        calls.append({"argv": at_point(settings["words"], point), "exec_flags": flags} | values)
     outputs = step.map(**{key: [call[key] for call in calls] for key in calls[0]})
     refs = outputs.result() if len(points) > 1 else [outputs[0].result()]
     parts = {part_name(point, number): ref for number, (point, ref) in enumerate(zip(points, refs, strict=True))}

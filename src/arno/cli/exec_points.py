@@ -11,7 +11,7 @@ from arno.errors import Refused, choices
 Point = dict[str, str]
 MOST_POINTS = 10_000
 BUILT_IN = ("out", "cpus", "gpus")
-_TAKEN = (*BUILT_IN, "ctx", "words", "flags", "kwargs", "wait_for")
+_TAKEN = (*BUILT_IN, "ctx", "argv", "exec_flags", "kwargs", "wait_for")
 _PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w-]*)\}\}|(?<!\$)\{([^\W\d][\w-]*)\}")
 
 

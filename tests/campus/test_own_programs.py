@@ -1,0 +1,105 @@
+"""Programs that know nothing of Arno, across the testbed's targets."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from infra.chaos import faults
+from support.lab import REPOSITORY, until
+
+
+def preempt_one(lab, campus, is_ready):
+    until(lambda: lab.workspace.index.runs() and any(a.handle and is_ready(a) for a in lab.live()))
+    attempt = next(each for each in lab.live() if each.handle and is_ready(each))
+    faults.preempt(campus, campus.run("squeue", "-hj", attempt.handle, "-o", "%B").strip())
+
+
+def test_a_program_stays_executable_from_any_target_to_any_other(site_lab):
+    site_lab.write("case/run", "#!/bin/sh\necho case > $1").chmod(0o755)
+    site_lab.code("""
+        def program(name):
+            (file := Context.current().out / name).write_text(f"#!/bin/sh\\necho {name} > $1")
+            file.chmod(0o755)
+        @step
+        def build(ctx, where):
+            program("own"), ctx.map(program, ["mapped"]), (ctx.out / "plain").write_text(where)
+        @step
+        def carry(ctx, built): ctx.carry(built, ["own", "mapped", "plain"])
+        @step
+        def use(ctx, built, case, where):
+            for n, each in enumerate([built / "own", built / "mapped", case / "run"]): ctx.run([each, ctx.scratch / str(n)])
+            return [(ctx.scratch / n).read_text().strip() for n in "012"] + [os.access(ctx.path(built / "plain"), os.X_OK)]
+        @flow
+        def main():
+            ring, case = ["gb10", "xe9640", "xe7745"], source("case")
+            built = [carry.with_options(on=at).submit(build.with_options(on=at).submit(at)) for at in ring]
+            used = [use.with_options(on=at).submit(each, case, at) for each, at in zip(built, ring[1:] + ring)]
+            publish("tools", {"built": built[1]})
+            return [each.result().value for each in used]
+    """)
+    assert site_lab.run().result == [["own", "mapped", "case", False]] * 3
+    assert set(site_lab.run().states) == {"reused"}
+    site_lab.text("get", "tools", "--to", "got")
+    assert [os.access(f"got/built/{name}", os.X_OK) for name in ("own", "plain")] == [True, False]
+
+
+def test_an_unchanged_script_is_swept_on_slurm_preempted_and_compared(site_lab, campus):
+    shutil.copytree(REPOSITORY / "examples/script", ".", dirs_exist_ok=True)
+    shutil.copytree(REPOSITORY / "examples/texts", "texts")
+    # Slow enough to be preempted: its first attempt idles at step 150, and logs meanwhile.
+    idle = f"while step == 150 and not first and not Path('{site_lab.folder}/gate').exists():"
+    idle += " print(file=open('outputs/idle.log', 'a')), __import__('time').sleep(0.3)"
+    site_lab.edit("train.py", "        if step % 100", f"        {idle}\n        if step % 100")
+    flags = (
+        "--input data=texts --grid lr=1,10,100 --gpus 1 --interconnect --checkpoints outputs --metrics outputs/log.csv"
+    )
+    driver = site_lab.start("exec", *flags.split(), "--", "python", "train.py", "{data}", "{out}", "--lr", "{lr}")
+    preempt_one(site_lab, campus, lambda attempt: attempt.checkpoints)
+    until(lambda: "ended (interrupted)" in driver.err)
+    site_lab.write("gate", "")
+    answer = driver.wait()
+    assert ({step["target"] for step in answer.steps}, '"began at": 100' in answer.err) == ({"xe9640"}, True)
+    rows = site_lab.arno("table", "--sort", "loss").json["rows"]
+    assert [(row["arguments"]["lr"], round(row["metrics"]["loss"], 3)) for row in rows] == [
+        (100, 2.085),
+        (10, 2.414),
+        (1, 4.035),
+    ]
+    page = Path(site_lab.arno("show", "last", "--html").json["html"]).read_text()
+    assert (page.count("<polyline"), "<b>loss</b> by step" in page, "<b>loss</b> by lr" in page) == (3, True, True)
+
+
+@pytest.mark.long
+def test_the_solvers_study_carries_on_past_diverged_points_and_a_preemption(site_lab, campus):
+    shutil.copytree(REPOSITORY / "examples/solver", ".", dirs_exist_ok=True)
+    site_lab.edit("solver.c", "        if (++state", "        usleep(20000);\n        if (++state")
+    site_lab.edit("solver.c", "#include <math.h>", "#include <math.h>\n#include <unistd.h>")
+    driver = site_lab.start("run", "study.py:study", "--re", 400, 800, 4000, "--on", "solve=xe9640")
+    preempt_one(site_lab, campus, lambda attempt: attempt.checkpoints)
+    answer = driver.wait()
+    assert (answer.states, "Continuing from iteration" in answer.err) == (["done", "done", "done", "failed"], True)
+    rows = site_lab.arno("table", "--where", "re > 300 and converged").json["rows"]
+    assert [(row["label"], row["value"]["iterations"]) for row in rows] == [
+        ("solve[re=400]", 480),
+        ("solve[re=800]", 1020),
+    ]
+    site_lab.text("get", "last", "solve[re=4000]", "--to", "got")
+    assert float(Path("got/residuals.csv").read_text().split(",")[-1]) >= 1e6
+    assert Path(site_lab.arno("show", "last", "--html").json["html"]).read_text().count("<polyline") == 3
+
+
+@pytest.mark.long
+def test_the_solvers_search_continues_after_its_driver_is_killed(site_lab):
+    shutil.copytree(REPOSITORY / "examples/solver", ".", dirs_exist_ok=True)
+    driver = site_lab.start("run", "study.py:search")
+    until(lambda: driver.err.count(": done in") >= 4)
+    driver.kill()
+    resumed = site_lab.arno("resume", "last")
+    assert (len(resumed.steps), resumed.states.count("reused") >= 4) == (13, True)
+    best = site_lab.arno("table", "--step", "solve", "--sort", "iterations", "-n", 1).json["rows"][0]
+    assert resumed.result["iterations"] == best["value"]["iterations"] < 480
+    assert (
+        site_lab.arno("run", "study.py:search", "--project", f"{os.environ['ARNO_PROJECT']}b").result == resumed.result
+    )

@@ -20,8 +20,11 @@ nav:
   - index.md
   - tutorial.md
   - For researchers:
+      - guides/scripts.md
       - guides/steps.md
       - guides/maps.md
+      - guides/experiments.md
+      - guides/debugging.md
       - guides/notebooks.md
       - guides/targets.md
       - guides/slurm.md

@@ -27,6 +27,7 @@ NAMES = (
     "recall",
     "models",
     "catalog",
+    "table",
 )
 
 

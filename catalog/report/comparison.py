@@ -9,6 +9,7 @@ from arno.catalog.report import gathering, study, timing
 from arno.catalog.report.rendering import duration, render
 from arno.catalog.report.study import Study
 from arno.catalog.report.tables import Section
+from arno.encoding import refs_in
 from arno.namespace.history import Run
 from arno.text import titled
 from arno.values import Level, highest
@@ -54,4 +55,5 @@ def _took(run: Run) -> str | None:
 
 def _result(archive: Archive, run: Run) -> str | None:
     result = archive.result(run)
-    return " ".join(result.summary) or (None if result.value is None else gathering.as_text(result.value))
+    is_plain = result.value is not None and not any(refs_in(result.value))
+    return " ".join(result.summary) or (gathering.as_text(result.value) if is_plain else None)

@@ -17,6 +17,7 @@ from arno.catalog.report.tables import Section
 from arno.catalog.report.timing import Step, Timeline, each
 from arno.encoding import Json, decode
 from arno.errors import ArnoError
+from arno.labels import leaves
 from arno.namespace import layout, releases
 from arno.namespace.history import Release, Run
 from arno.namespace.jobs import Spec
@@ -193,7 +194,7 @@ def as_text(data: Json) -> str:
 
 def parameters_of(archive: Archive, run: Run) -> dict[str, str]:
     with suppress(ArnoError, OSError):
-        return {name: as_text(value) for name, value in archive.start(run.id).parameters.items()}
+        return {name: as_text(value) for name, value in leaves(archive.start(run.id).parameters)}
     return {}
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_LOGARITHMIC_FROM = 100  # the ratio of the highest value to the lowest
+_LOGARITHMIC_FROM = 30  # the ratio of the highest value to the lowest
 
 
 def ticks(low: float, high: float, most: int = 5) -> list[float]:
@@ -42,5 +42,8 @@ class Scale:
             return [(self.share(name), name) for name in self.categories]
         if not self.is_logarithmic:
             return [(self.share(tick), f"{tick:.6g}") for tick in ticks(self.low, self.high)]
-        powers = range(math.ceil(math.log10(self.low) - 1e-9), math.floor(math.log10(self.high) + 1e-9) + 1)
-        return [(self.share(10.0**power), f"{10.0**power:g}") for power in powers[:: -(-len(powers) // 6)]]
+        powers = range(math.floor(math.log10(self.low)), math.floor(math.log10(self.high) + 1e-9) + 1)
+        factors = (1, 3) if len(powers) <= 3 else (1,)
+        round_numbers = (factor * 10.0**power for power in powers for factor in factors)
+        found = [number for number in round_numbers if 0.999 * self.low <= number <= 1.001 * self.high]
+        return [(self.share(number), f"{number:g}") for number in found[:: -(-len(found) // 6) or 1]]

@@ -58,9 +58,11 @@ int main(int argc, char **argv) {
     int diverged = worst[0] >= 1e6;
     if (!rank && diverged) fprintf(stderr, "Diverged at iteration %ld\n", state.iteration);
     if (!rank && !diverged && !worst[1]) {
+        double peak = 0;
+        for (int i = 1; i <= CELLS; i++) peak = fmax(peak, u[i]);
         FILE *result = fopen("result.json", "w");
-        fprintf(result, "{\"converged\": %s, \"iterations\": %ld, \"middle\": %.6f}\n",
-                worst[0] <= 1e-6 ? "true" : "false", state.iteration, u[CELLS / 2]);
+        fprintf(result, "{\"converged\": %s, \"iterations\": %ld, \"peak\": %.6f}\n",
+                worst[0] <= 1e-6 ? "true" : "false", state.iteration, peak);
         fclose(result);
     }
     MPI_Finalize();

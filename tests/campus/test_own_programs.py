@@ -30,7 +30,7 @@ def test_a_program_stays_executable_from_any_target_to_any_other(site_lab):
         @step
         def use(ctx, built, case, where):
             for n, each in enumerate([built / "own", built / "mapped", case / "run"]): ctx.run([each, ctx.scratch / str(n)])
-            return [(ctx.scratch / n).read_text().strip() for n in "012"] + [os.access(ctx.path(built / "plain"), os.X_OK)]
+            return [(ctx.scratch / n).read_text().strip() for n in "012"] + [ctx.path(built / "plain").stat().st_mode & 0o111]
         @flow
         def main():
             ring, case = ["gb10", "xe9640", "xe7745"], source("case")
@@ -39,7 +39,7 @@ def test_a_program_stays_executable_from_any_target_to_any_other(site_lab):
             publish("tools", {"built": built[1]})
             return [each.result().value for each in used]
     """)
-    assert site_lab.run().result == [["own", "mapped", "case", False]] * 3
+    assert site_lab.run().result == [["own", "mapped", "case", 0]] * 3
     assert set(site_lab.run().states) == {"reused"}
     site_lab.text("get", "tools", "--to", "got")
     assert [os.access(f"got/built/{name}", os.X_OK) for name in ("own", "plain")] == [True, False]

@@ -112,3 +112,10 @@ def test_mistakes_are_refused_before_anything_runs(trainer):
     }.items():
         assert message in trainer.text("exec", *words.split(), expect=2).err
     assert (trainer.arno("runs").json["runs"], holders(trainer.home)) == ([], [])
+
+
+def test_a_file_that_was_not_sent_is_named_with_the_mend(lab):
+    lab.write("settings/a.yaml", "")
+    lab.write("train.py", "open('settings/a.yaml')")
+    assert "Add --files settings," in lab.text("exec", "--", "python", "train.py", expect=1).err
+    assert lab.text("exec", "--json", "--files", "settings", "--", "python", "train.py").states == ["done"]

@@ -1,7 +1,6 @@
 """What a newcomer tries first gets an answer that says what to do."""
 
 import json
-import textwrap
 
 import pytest
 
@@ -23,7 +22,15 @@ def test_a_script_with_no_flow_is_not_run_and_the_advice_works(lab):
     refusal = lab.text("run", "train.py", "--lr", "0.1", expect=2).err
     assert ("train.py has no arno.flow, so it was not run" in refusal, ran.exists()) == (True, False)
 
-    lab.write("flow.py", textwrap.dedent(refusal.partition("flow.py:\n")[2].partition("Then:")[0]))
+    lab.text(*refusal.partition(": arno ")[2].split(), "--lr", "0.2")
+    assert ran.read_text() == "0.2"
+
+    lab.code("""
+        @step(files=["train.py"])
+        def script(ctx, options): ctx.run(["python", "train.py", *options.split()])
+        @flow
+        def main(options: str): script(options)
+    """)
     failure = lab.text("run", "flow.py", "--options=--lr 0.1", expect=1).err
     assert "helper.py lies beside the step, but was not sent with it" in failure
     lab.edit("flow.py", "files=[", "files=['helper.py', ")

@@ -36,7 +36,7 @@ def test_calls_that_share_a_job_keep_their_own_key_log_and_provenance(lab):
     tree = lab.text("lineage", "last").out
     assert (tree.count("code flow.square"), "and 37 more of square" in tree) == (3, True)
     assert lab.run("--count", 45).states == ["reused"] * 40 + ["done"] * 5
-    assert "square, item 40 " in lab.text("diff", first.json["id"], "last").out
+    assert "square[n=40] " in lab.text("diff", first.json["id"], "last").out
     (lab.home / "catalog.db").rename(lab.home / "lost.db")
     lab.overlay(f'catalog = "sqlite:///{lab.home}/new.db"')
     lab.text("catalog", "rebuild")
@@ -97,12 +97,12 @@ def test_a_call_that_fails_hangs_or_is_killed_costs_only_itself(lab):
     assert sorted(map(int, (lab.folder / "begun").read_text().split())) == list(range(30))
     assert "26 done, 4 failed" in answer.err
     shown = lab.text("show", "last").out
-    assert ("26 done, 4 failed" in shown, "item 3: work failed on local: ValueError: three is wrong" in shown) == (
+    assert ("26 done, 4 failed" in shown, "item 3: work[n=3] failed on local: ValueError: three is wrong" in shown) == (
         True,
         True,
     )
     assert len(shown.splitlines()) < 40
-    assert "three is wrong (with n=3, folder=" in answer.err
+    assert "work[n=3] failed on local: ValueError: three is wrong" in answer.err
     assert [log["item"] for log in lab.arno("logs", "last", "--failed").json["logs"]] == [3, 7, 11, 17]
     hung = lab.text("logs", "last", "--item", 11).out
     assert ("past timeout_minutes=0.04" in hung, " in work\n" in hung, "three" in hung) == (True, True, False)

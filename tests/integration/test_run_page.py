@@ -38,7 +38,7 @@ def test_the_summary_is_the_first_and_the_last_entry_and_an_artifact(lab):
         "fits@1 has a slope of 0.5.",
         "Needs attention:",
         "- [a](http://b) <i>*c*",
-        "- fit failed on local: ZeroDivisionError: division by zero",
+        "- fit (none) failed on local: ZeroDivisionError: division by zero",
     ]
     assert "arno show fits@1 --html" in logs[-1]
     [summary] = [each for each in page.artifacts if each.key == "summary"]

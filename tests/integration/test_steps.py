@@ -130,7 +130,7 @@ def test_map_finishes_and_keeps_the_other_items_and_is_placed_once(lab):
     failed = lab.run("--items", "[1, 0, 2]", expect=1)
     assert sorted(failed.states) == ["done", "done", "failed"]
     assert "1 of 3 items failed" in failed.err
-    assert "item 1: invert failed on local: ZeroDivisionError" in failed.err
+    assert "item 1: invert[x=0] failed on local: ZeroDivisionError" in failed.err
     assert failed.err.count("invert → local") == 1
     again = lab.run("--items", "[1, 2, 2]")
     assert (again.result, again.states) == ([7, 4, 4], ["reused"] * 3)

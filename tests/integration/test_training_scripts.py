@@ -79,7 +79,7 @@ def test_training_continues_and_ends_as_if_undisturbed(lab, script, number):
     until(
         lambda: lab.workspace.index.runs() and any(note.number > 1 for each in lab.live() for note in each.checkpoints)
     )
-    worker = int(lab.live()[0].handle.partition(":")[0])
+    worker = int(lab.live()[0].handle.rpartition("/")[2].partition(":")[0])
     for pid in [worker, *host.descendants(worker)] if number == signal.SIGKILL else [worker]:
         os.kill(pid, number)
     answer = driver.wait()

@@ -19,6 +19,7 @@ from arno.text import printable
 def debug(arguments: argparse.Namespace) -> int:
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.run)
+    archive.start(run.id, trusted=True)  # its code is about to run with this user's rights
     call, label = _one_of(labelled_calls(archive, run.id, arguments.step), run.id)
     desk = debugging.desk_for(archive.site, call)
     if not (attempts := attempts_by_call(archive, run.id, [call])[0]):

@@ -1,5 +1,6 @@
 """The error that a failed call raises in its flow."""
 
+import os
 import re
 import shlex
 from contextlib import suppress
@@ -25,9 +26,9 @@ _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lo
 
 
 def failure_of(
-    workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path, label: str, run: str
+    workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path, label: str, run: str, is_command: bool
 ) -> ArnoError:
-    """`code` is the folder that the step was written in."""
+    """`code` is the folder that the step was written in, or that `arno exec` was given its command in."""
     folder, outcome = AttemptFolder(attempt.address), None
     with suppress(Damaged):
         outcome = Outcome.find(workspace.storage, folder.outcome)
@@ -54,13 +55,16 @@ def failure_of(
         lines = [f"{label} refused its input: {cause}"]
     log = workspace.storage.stat(folder.log)
     if shown and log and (left := _left_behind(workspace.storage.read(folder.log, max(0, log.size - 4000)), code)):
-        lines.append(f"{left} lies beside the step, but was not sent with it. Declare it: @step(files=[{left!r}])")
-    if (log or outcome) and not (refused and shown):
-        lines.append(f"Its log: {workspace.storage.uri(folder.log)}")
+        if is_command:
+            lines.append(f"{left} is here, but was not sent. Add --files {left}, or pass data with --input.")
+        else:
+            lines.append(f"{left} lies beside the step, but was not sent with it. Declare it: @step(files=[{left!r}])")
     if outcome and not refused and workspace.storage.stat(folder.partial.manifest):
         lines.append(f"For the files that it had written: arno get {run} {shlex.quote(label)}")
     if outcome and attempt.state == "error":
         lines.append(f"To repeat it here, in a debugger: arno debug {run} {shlex.quote(label)}")
+    if (log or outcome) and not (refused and shown):
+        lines.append(f"Its log: {workspace.storage.uri(folder.log)}")
     error = (Refused if refused else StepFailed)("\n".join(lines))
     error.step = attempt.step
     if shown and shown.traceback and attempt.state in ("error", "memory", "gpu_memory"):
@@ -69,10 +73,13 @@ def failure_of(
 
 
 def _left_behind(log: bytes, code: Path) -> str | None:
-    """A module that the step, or a program that it started, could not import although its author has it."""
-    missing = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", log.decode(errors="replace"))
-    paths = (name.replace(".", "/") + suffix for name in missing for suffix in (".py", ""))
-    return next((path for path in paths if (code / path).exists()), None)
+    """A module or a file that the step, or a program that it started, could not find although its author has it."""
+    text = log.decode(errors="replace")
+    modules = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", text)
+    paths = [name.replace(".", "/") + suffix for name in modules for suffix in (".py", "")]
+    files = re.findall(r"No such file or directory: '(\w[\w./-]*)'|(?<!\S)(\w[\w./-]*): No such file", text)
+    found = next((path for path in [*paths, *map("".join, files)] if os.path.exists(code / path)), None)
+    return found and (found if found in paths else found.partition("/")[0])
 
 
 def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseException:

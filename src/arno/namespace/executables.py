@@ -18,12 +18,12 @@ def among(folder: Path, paths: Iterable[str]) -> tuple[str, ...]:
 
 def mark(folder: Path, paths: Iterable[str]) -> bool:
     """Let those who can read some files run them. Whether they all can be run now."""
-    lacking = [file for path in paths if not os.access(file := folder / path, os.X_OK)]
+    lacking = [file for path in paths if not _can_run(file := folder / path)]
     for file in lacking:
         with suppress(OSError):
             mode = file.stat().st_mode
             file.chmod(mode | (mode & 0o444) >> 2)
-    return all(os.access(file, os.X_OK) for file in lacking)
+    return all(map(_can_run, lacking))
 
 
 def are_kept_beside(file: Path) -> bool:
@@ -32,8 +32,13 @@ def are_kept_beside(file: Path) -> bool:
         mode = file.stat().st_mode
         if not mode & 0o100:
             file.chmod(mode | 0o100)
-            return os.access(file, os.X_OK)
+            return _can_run(file)
     return False
+
+
+def _can_run(file: Path) -> bool:
+    """A view of S3 grants every access that it is asked about, and then refuses to run what has no bit."""
+    return _is_executable(str(file)) and os.access(file, os.X_OK)
 
 
 def _is_executable(path: str) -> bool:

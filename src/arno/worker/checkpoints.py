@@ -18,7 +18,7 @@ from arno.worker.job import Job
 
 KEPT = 3
 NOTHING_RESTORED = (
-    "STARTS AGAIN FROM ZERO: an earlier attempt was cut short, and left no checkpoint to restore. "
+    "STARTS AGAIN FROM ZERO: an earlier attempt left no checkpoint to restore. "
     "Check that it saves one, in the folder that Arno watches, and often enough."
 )
 
@@ -77,6 +77,7 @@ class Checkpoints:
                 executables.mark(folder, manifest.executable)
                 self.latest, self.latest_files = checkpoint.address, manifest.files
                 return folder
-        if any(self.storage.stat(attempt.status) for attempt in lineage if attempt != self.job.attempt):
+        signs = (sign for attempt in lineage if attempt != self.job.attempt for sign in (attempt.status, attempt.log))
+        if any(map(self.storage.stat, signs)):  # an attempt that never left the queue has lost nothing
             self.job.warn(NOTHING_RESTORED)
         return None

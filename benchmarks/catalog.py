@@ -26,7 +26,7 @@ def multiply(connection: sa.Connection, run: str, keys: list[str], copies: int) 
         for name in (run, *keys):
             text = text.replace(name, secrets.token_hex(len(name) // 2))
         copied = json.loads(text)
-        for table in TABLES:
+        for table in (table for table in TABLES if copied[table.name]):
             connection.execute(table.insert(), copied[table.name])
 
 

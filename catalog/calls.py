@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from arno import labels
 from arno.catalog import facts, schema
 from arno.catalog.archive import Archive
-from arno.catalog.database import batches
+from arno.catalog.database import BATCH, batches
 from arno.catalog.index import attempts_of_run, select
 from arno.errors import ArnoError
 from arno.namespace import layout
@@ -26,14 +26,25 @@ _FILL = schema.calls.update().where(
 )
 
 
-def rows(archive: Archive, runs: Sequence[str] = ()) -> list[Row]:
-    """Of some runs, or of all, in no order. What the catalog lacks is read from the namespace, and kept."""
+def rows(archive: Archive, runs: Sequence[str] = (), keep: Callable[[list[Row]], list[Row]] = list) -> list[Row]:
+    """Of some runs, or of all, in no order. What the catalog lacks is read from the namespace, and stored.
+
+    `keep` chooses among them, a batch at a time: holding them all at once would take half as long again.
+    """
     own = sa.select(schema.runs.c.id).where(schema.runs.c.project == archive.site.project)
+    # For a whole project, one pass over the table is quicker than its index, which an expression does not use.
     query = sa.select(_CALLS.run, _CALLS.facts).where(_CALLS.run.in_(runs) if runs else _CALLS.run.concat("").in_(own))
-    stored = archive.index.read(lambda c: c.execute(query).all())
-    incomplete = {run for run, text in stored if text is None}
-    found = _parsed([text for run, text in stored if run not in incomplete])
-    return found + [row for run in incomplete for row in _completed(archive, run).values()]
+    incomplete: set[str] = set()
+
+    def scan(connection: sa.Connection) -> list[Row]:
+        found = []
+        for batch in connection.execute(query).partitions(BATCH):
+            incomplete.update(run for run, text in batch if text is None)
+            found += keep(_parsed([text for _, text in batch if text]))
+        return [row for row in found if row["run"] not in incomplete]
+
+    stored = archive.index.read(scan)
+    return stored + keep([row for run in incomplete for row in _completed(archive, run).values()])
 
 
 def labelled_calls(archive: Archive, run: str, wanted: str | None = None) -> list[tuple[Call, str]]:

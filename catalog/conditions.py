@@ -67,24 +67,32 @@ def _member(data: Any, name: str) -> Any:
     return _member(data[head], rest) if rest and head in data else ABSENT
 
 
-def require_column(column: str, rows: Sequence[Row]) -> None:
-    read = reader(column)
-    if rows and all(read(row) is ABSENT for row in rows):
-        known = {*FIELDS, *(name for row in rows for _, name, _ in cells(row))}
-        raise Refused(f"No call has a column {column}. {choices(column, known)}")
+class Filter:
+    """Conditions that a row must all meet. A call that lacks a column meets none on it."""
+
+    def __init__(self, conditions: Iterable[str], other_columns: Iterable[str] = ()) -> None:
+        self.tests = [_parse(part) for text in conditions for part in _AND.split(text)]
+        self.unseen = {*(column for column, _, _ in self.tests), *other_columns}
+
+    def __call__(self, rows: list[Row]) -> list[Row]:
+        self.unseen -= {name for name in self.unseen if any(cell is not ABSENT for cell in map(reader(name), rows))}
+        for column, holds, wanted in self.tests:
+            read = reader(column)
+            rows = [row for row in rows if (value := read(row)) is not ABSENT and holds(value) == wanted]
+        return rows
 
 
-def matching(rows: Sequence[Row], conditions: Iterable[str]) -> list[Row]:
-    """A call that lacks a column meets no condition on it."""
-    found = list(rows)
-    for condition in (part for text in conditions for part in _AND.split(text)):
-        if not (match := _CONDITION.fullmatch(condition)) or re.search(r"\sor\s[^\"']*$", condition):
-            raise Refused(f"{condition!r} is not a condition. {_FORM}")
-        is_negated, column, sign, text = match.groups()
-        require_column(column, rows)
-        read, holds = reader(column), _test(condition, sign, text) if sign else bool
-        found = [row for row in found if (value := read(row)) is not ABSENT and holds(value) != bool(is_negated)]
-    return found
+def unknown(column: str, rows: Sequence[Row]) -> Refused:
+    known = {*FIELDS, *(name for row in rows for _, name, _ in cells(row))}
+    return Refused(f"No call has a column {column}. {choices(column, known)}")
+
+
+def _parse(condition: str) -> tuple[str, Callable[[Any], bool], bool]:
+    """Its column, its test, and what that must give."""
+    if not (match := _CONDITION.fullmatch(condition)) or re.search(r"\sor\s[^\"']*$", condition):
+        raise Refused(f"{condition!r} is not a condition. {_FORM}")
+    negation, column, sign, text = match.groups()
+    return column, _test(condition, sign, text) if sign else bool, not negation
 
 
 def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:

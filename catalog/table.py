@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from arno import labels
@@ -24,13 +25,21 @@ def chosen(
 ) -> list[Row]:
     """In the order that they were made, unless they are sorted."""
     ids = [naming.run_of(archive, name).id for name in runs]
-    rows = calls.rows(archive, ids)
-    if step is not None:
-        subject = f"Run {ids[0]}" if len(ids) == 1 else f"Project {archive.site.project}"
-        rows = [rows[n] for n in labels.select(step, [(row["step"], row["label"]) for row in rows], subject)]
-    for column in sort:
-        conditions.require_column(column.removeprefix("-"), rows)
-    return conditions.ordered(in_order(conditions.matching(rows, where)), sort)
+    meeting = conditions.Filter(where, (column.removeprefix("-") for column in sort))
+    fits = lru_cache(4096)(partial(labels.fits, step or ""))
+
+    def of_step(rows: list[Row]) -> list[Row]:
+        return rows if step is None else [row for row in rows if fits(row["step"], row["label"])]
+
+    found = calls.rows(archive, ids, lambda rows: meeting(of_step(rows)))
+    if meeting.unseen or (step is not None and not found):  # a name may be misspelt, and the refusal gives the others
+        rows = calls.rows(archive, ids)
+        if step is not None:
+            subject = f"Run {ids[0]}" if len(ids) == 1 else f"Project {archive.site.project}"
+            labels.select(step, [(row["step"], row["label"]) for row in rows], subject)
+        if rows and meeting.unseen:
+            raise conditions.unknown(min(meeting.unseen), of_step(rows))
+    return conditions.ordered(in_order(found), sort)
 
 
 def in_order(rows: list[Row]) -> list[Row]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from arno.catalog import calls
 from infra.chaos import faults
 from support.lab import REPOSITORY, until
 
@@ -103,3 +104,21 @@ def test_the_solvers_search_continues_after_its_driver_is_killed(site_lab):
     assert (
         site_lab.arno("run", "study.py:search", "--project", f"{os.environ['ARNO_PROJECT']}b").result == resumed.result
     )
+
+
+def test_the_table_is_the_same_from_postgresql_and_from_the_namespace(site_lab):
+    site_lab.code("""
+        @step
+        def f(n: float, text): return {"inverse": 1 / n}
+        @flow
+        def main(): f.map([0, 2, 4], "a\\0è").result(raise_on_failure=False)
+    """)
+    run = site_lab.run().json["id"]
+    rows = site_lab.arno("table").json["rows"]
+    assert [(row["label"], row["value"]) for row in rows] == [
+        ("f[n=0]", None),
+        ("f[n=2]", {"inverse": 0.5}),
+        ("f[n=4]", {"inverse": 0.25}),
+    ]
+    calls.forget(site_lab.workspace, run)
+    assert site_lab.arno("table", "--where", "inverse<1").json["rows"] == rows[1:]

@@ -29,6 +29,9 @@ def test_a_table_gives_the_same_points_however_it_was_saved(tmp_path, data):
     [
         ("a;b\n1.000;2\n", "line 2: 1.000 may have a mark for thousands"),
         ("0.5,0.1\n0.3,0.4\n", "needs a row of names"),
+        ("a,b\n1,#DIV/0!\n", "line 2 holds the spreadsheet's error"),
+        ("a,b\n(m),-\n1,2\n", "line 2 looks like a row of units"),
+        ("a,b\nx,2\nTotal,2\n", "line 3 looks like a row of totals"),
         ("a,a\n1,2\n", "two columns named a"),
     ],
 )

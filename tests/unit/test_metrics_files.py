@@ -9,6 +9,8 @@ FORMS = {
     "plain.csv": "step,loss\n1,0.5\n2,0.25\n",
     "excel.csv": "\ufeffstep;loss;note\r\n1;0,5;x\r\n\r\n2;2,5E-1;y",
     "padded.tsv": "A title\n# step\t loss\n1\t 0.5\nsaved\n# step\t loss\n2\t .25\n",
+    "units.csv": "step,loss\n-,nats\n1,0.5\nsaving, then going on\n2,0.25\n",
+    "texts.jsonl": '{"step": "1", "loss": "0.5"},\n{"step": 2, "loss": "2.5e-1"}\n',
     "indexed.csv": ',"step","loss",val\n0,1,0.5,\n1,2,0.25,\n',
     "rows.jsonl": '{"step": 1, "loss": 0.5, "ok": true}\nnoise\n{"step": 2, "loss": 0.25, "at": "noon"}\n',
 }

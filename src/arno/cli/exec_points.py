@@ -79,14 +79,26 @@ def _rows(file: Path) -> list[Point]:
     columns = [name for name in (found[0][1] if found else ()) if any(cells[name] for _, cells in found)]
     if not (named := [name for name in columns if not re.fullmatch(r"column \d+", name)]):
         raise Refused(f"{file} needs a row of names, and below it a row for each point.")
+    _refuse_other_rows(found)
     for name in named:
         if name.endswith(" (2)"):
             raise Refused(f"{file} has two columns named {name[:-4]}. Rename one.")
     return [{re.sub(r"[^\w-]+", "_", name).strip("_"): cells[name] for name in named} for _, cells in found]
 
 
+def _refuse_other_rows(rows: list[tuple[str, Point]]) -> None:
+    """A sheet may have a row of units below its names, or one of totals at its end."""
+    (first, units), (last, totals) = rows[0], rows[-1]
+    if rows[1:] and all(re.fullmatch(r"-?|\(\D*\)|\[\D*\]", text) for text in units.values()):
+        raise Refused(f"{first} looks like a row of units, and would be run as a point. Take it out.")
+    if rows[1:] and re.fullmatch(r"(?i)total[es]?:?", next(filter(None, totals.values()))):
+        raise Refused(f"{last} looks like a row of totals, and would be run as a point. Take it out.")
+
+
 def _plain(text: str, decimal_marks: str, where: str) -> str:
     """A number as programs read it, whatever the language of the spreadsheet."""
+    if re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", text):
+        raise Refused(f"{where} holds the spreadsheet's error {text}. Mend that cell.")
     text = re.sub(r"^\N{MINUS SIGN}(?=\d)", "-", text)
     is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}([,\s']\d{3})+([.,]\d+)?|-?[1-9]\d{0,2}(\.\d{3})+,\d+", text)
     if is_grouped or ("," in decimal_marks and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", text)):

@@ -61,7 +61,7 @@ class TextLog:
     def __init__(self, path: str) -> None:
         self.path, self.offset, self.end = path, 0, b""
         self.header: list[str] = []
-        self.separator = ","
+        self.separator, self.has_rows = ",", False
         self.given: set[int] = set()  # the hash of each row
         self.repeated: set[int] = set()
 
@@ -69,7 +69,8 @@ class TextLog:
         with open(self.path, "rb") as file:
             file.seek(self.offset - len(self.end))
             if file.read(len(self.end)) != self.end:
-                self.offset, self.end, self.header, self.repeated = file.seek(0), b"", [], set(self.given)
+                self.offset, self.end, self.repeated = file.seek(0), b"", set(self.given)
+                self.header, self.has_rows = [], False
             data = file.read()
         data = data if is_last else data[: data.rfind(b"\n") + 1]
         self.offset += len(data)
@@ -83,17 +84,20 @@ class TextLog:
     def _parse(self, line: str) -> Row:
         if line.startswith("{"):
             with suppress(ValueError):
-                return dict(_numbers(json.loads(line)))
+                return dict(_numbers(json.loads(line.removesuffix(","))))
             return {}
         if self.path.endswith(_JSON_LINES) or not line:
             return {}
         with suppress(csv.Error):
             if self.header and (row := self._row(line)):
+                self.has_rows = True
                 return row
-            # A line with no number names the columns, unless it is a remark between the rows.
+            # A line with no number names the columns, unless it is a row of units or a remark.
             separator = max(",;\t", key=line.count)
             names = [name.strip() for name in next(csv.reader([line.lstrip("# ")], delimiter=separator))]
-            if len(names) >= len(self.header) and not any(_number(name) is not None for name in names):
+            old, new = set(self.header) - {""}, set(names) - {""}
+            is_header = old & new if self.has_rows else len(new) > len(old)
+            if is_header and all(_number(name) is None for name in names):
                 self.header, self.separator = names, separator
         return {}
 
@@ -128,5 +132,5 @@ def _numbers(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
     for name, value in record.items():
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{name}.")
-        elif type(value) is float or (type(value) is int and abs(value) < 1e300):
-            yield f"{prefix}{name}", float(value)
+        elif not isinstance(value, bool) and (number := _number(str(value))) is not None:
+            yield f"{prefix}{name}", number

@@ -4,11 +4,13 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import takewhile
+from typing import Any, get_args
 
 from arno.catalog.calls import Row
 from arno.errors import Refused, choices
 from arno.labels import leaves
+from arno.namespace.history import CallState
 
 FIELDS = ("run", "step", "label", "state", "target", "started", "seconds")
 SECTIONS = ("arguments", "value", "metrics")
@@ -28,32 +30,28 @@ _FORM = "Write conditions such as re>500, state=failed, converged or 'not conver
 
 
 def cells(row: Row) -> Iterator[tuple[str, str, Any]]:
-    """The section, the column and the encoded value of each of a call's own cells.
-
-    A name that the row has already is given with its section, as in `metrics.step`.
-    """
-    taken = {*FIELDS, "digest", "uri"}
+    """The section, the name and the encoded value of each of a call's own cells."""
     for section in SECTIONS:
         for name, value in leaves({section: row[section]}) if row[section] not in (None, {}) else ():
-            bare = name.removeprefix(f"{section}.")
-            yield section, name if bare in taken else bare, value
-            taken.add(bare)
+            yield section, name.removeprefix(f"{section}."), value
 
 
-def reader(column: str) -> Callable[[Row], Any]:
-    """Gives a row's value in a column, or `ABSENT`."""
-    if column in FIELDS:
-        return operator.itemgetter(column)
+def meanings(column: str) -> list[tuple[str, str]]:
+    """The sections and the names that a column may stand for. The first that any row has holds for all the rows."""
     head, _, rest = column.partition(".")
-    places = [(section, column) for section in SECTIONS] + [(head, rest)] * (head in SECTIONS)
+    if column in FIELDS:
+        return [("", column)]
+    return [(section, column) for section in SECTIONS] + [(head, rest)] * (head in SECTIONS)
+
+
+def reader(section: str, name: str) -> Callable[[Row], Any]:
+    """Gives a row's value, or `ABSENT`."""
 
     def read(row: Row) -> Any:
-        for section, name in places:
-            if (found := _member(row[section], name)) is not ABSENT:
-                return float(found["$float"]) if type(found) is dict and "$float" in found else found
-        return ABSENT
+        found = _member(row[section], name)
+        return float(found["$float"]) if type(found) is dict and "$float" in found else found
 
-    return read
+    return read if section else operator.itemgetter(name)
 
 
 def _member(data: Any, name: str) -> Any:
@@ -72,13 +70,28 @@ class Filter:
 
     def __init__(self, conditions: Iterable[str], other_columns: Iterable[str] = ()) -> None:
         self.tests = [_parse(part) for text in conditions for part in _AND.split(text)]
-        self.unseen = {*(column for column, _, _ in self.tests), *other_columns}
+        self.columns = {*(column for column, _, _ in self.tests), *other_columns}
+        self.meaning: dict[str, tuple[str, str]] = {}  # of each column that has been seen
+        self.must_start_again = False  # a column has come to mean something else than it did for earlier rows
 
     def __call__(self, rows: list[Row]) -> list[Row]:
-        self.unseen -= {name for name in self.unseen if any(cell is not ABSENT for cell in map(reader(name), rows))}
+        for column in self.columns:
+            for meaning in takewhile(lambda each: each != self.meaning.get(column), meanings(column)):  # noqa: B023
+                if any(cell is not ABSENT for cell in map(reader(*meaning), rows)):
+                    self.must_start_again |= column in self.meaning
+                    self.meaning[column] = meaning
+                    break
         for column, holds, wanted in self.tests:
-            read = reader(column)
+            if column not in self.meaning:
+                return []
+            read = reader(*self.meaning[column])
             rows = [row for row in rows if (value := read(row)) is not ABSENT and holds(value) == wanted]
+        return rows
+
+    def ordered(self, rows: list[Row], columns: Sequence[str]) -> list[Row]:
+        """A `-` before a column gives the highest first."""
+        for column in reversed(columns) if rows else ():
+            rows = _sorted(rows, reader(*self.meaning[column.removeprefix("-")]), column.startswith("-"))
         return rows
 
 
@@ -92,6 +105,8 @@ def _parse(condition: str) -> tuple[str, Callable[[Any], bool], bool]:
     if not (match := _CONDITION.fullmatch(condition)) or re.search(r"\sor\s[^\"']*$", condition):
         raise Refused(f"{condition!r} is not a condition. {_FORM}")
     negation, column, sign, text = match.groups()
+    if column == "state" and sign and text.strip("\"'") not in (states := [*get_args(CallState), "interrupted"]):
+        raise Refused(f"{text} is not a state. {choices(text, states)}")
     return column, _test(condition, sign, text) if sign else bool, not negation
 
 
@@ -118,14 +133,11 @@ def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:
     return holds
 
 
-def ordered(rows: list[Row], columns: Sequence[str]) -> list[Row]:
-    """A `-` before a column gives the highest first. Numbers come before texts, and what has neither comes last."""
-    for column in reversed(columns):
-        read, is_falling = reader(column.removeprefix("-")), column.startswith("-")
-        numbers, texts, rest = list[Row](), list[Row](), list[Row]()
-        for row in rows:
-            value = read(row)
-            is_number = isinstance(value, int | float) and value == value  # which NaN is not
-            (numbers if is_number else texts if isinstance(value, str) else rest).append(row)
-        rows = [*sorted(numbers, key=read, reverse=is_falling), *sorted(texts, key=read, reverse=is_falling), *rest]
-    return rows
+def _sorted(rows: list[Row], read: Callable[[Row], Any], is_falling: bool) -> list[Row]:
+    """Numbers come before texts, and what has neither comes last."""
+    numbers, texts, rest = list[Row](), list[Row](), list[Row]()
+    for row in rows:
+        value = read(row)
+        is_number = isinstance(value, int | float) and value == value  # which NaN is not
+        (numbers if is_number else texts if isinstance(value, str) else rest).append(row)
+    return [*sorted(numbers, key=read, reverse=is_falling), *sorted(texts, key=read, reverse=is_falling), *rest]

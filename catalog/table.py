@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -32,14 +32,17 @@ def chosen(
         return rows if step is None else [row for row in rows if fits(row["step"], row["label"])]
 
     found = calls.rows(archive, ids, lambda rows: meeting(of_step(rows)))
-    if meeting.unseen or (step is not None and not found):  # a name may be misspelt, and the refusal gives the others
+    if meeting.must_start_again:
+        found = calls.rows(archive, ids, lambda rows: meeting(of_step(rows)))
+    unseen = meeting.columns - meeting.meaning.keys()
+    if unseen or (step is not None and not found):  # a name may be misspelt, and the refusal gives the others
         rows = calls.rows(archive, ids)
         if step is not None:
             subject = f"Run {ids[0]}" if len(ids) == 1 else f"Project {archive.site.project}"
             labels.select(step, [(row["step"], row["label"]) for row in rows], subject)
-        if rows and meeting.unseen:
-            raise conditions.unknown(min(meeting.unseen), of_step(rows))
-    return conditions.ordered(in_order(found), sort)
+        if rows and unseen:
+            raise conditions.unknown(min(unseen), of_step(rows))
+    return meeting.ordered(in_order(found), sort)
 
 
 def in_order(rows: list[Row]) -> list[Row]:
@@ -49,15 +52,22 @@ def in_order(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (began[row["run"]], row["run"], row["position"]))
 
 
-def own_columns(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
-    """For each section, its columns of decoded values. A Ref stands as its digest, with any path within it."""
+def own_columns(rows: Sequence[Row], ref: Callable[[Ref], Any] | None = None) -> dict[str, dict[str, list[Any]]]:
+    """For each section, its columns of decoded values. By default a Ref stands as its digest, with any path within it.
+
+    A name that an earlier section has is given with its own, as in `metrics.step`.
+    """
     sections: dict[str, dict[str, list[Any]]] = {section: {} for section in SECTIONS}
-    columns: dict[str, list[Any]] = {}
     for number, row in enumerate(rows):
         for section, name, value in conditions.cells(row):
-            if name not in columns:
-                columns[name] = sections[section][name] = [None] * len(rows)
-            columns[name][number] = decode(value, _ref_as_text) if isinstance(value, dict | list) else value
+            if name not in sections[section]:
+                sections[section][name] = [None] * len(rows)
+            is_nested = isinstance(value, dict | list)
+            sections[section][name][number] = decode(value, ref or _ref_as_text) if is_nested else value
+    taken = {*FIELDS, "digest", "uri"}
+    for section, own in sections.items():
+        sections[section] = {f"{section}.{name}" if name in taken else name: cells for name, cells in own.items()}
+        taken |= own.keys()
     return sections
 
 

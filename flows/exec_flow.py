@@ -73,7 +73,7 @@ def run_command(name: str, command_line: str, points: list[dict[str, Any]], sett
         calls.append({"argv": at_point(settings["words"], point), "exec_flags": flags} | values)
     outputs = step.map(**{key: [call[key] for call in calls] for key in calls[0]})
     refs = outputs.result() if len(points) > 1 else [outputs[0].result()]
-    parts = {part_name(point, number): ref for number, (point, ref) in enumerate(zip(points, refs, strict=True))}
+    parts = dict(zip(part_names(points), refs, strict=True))
     if settings["publish"]:
         arno.summarize(f"It published {arno.publish(settings['publish'], parts)}.")
     return refs if len(points) > 1 else refs[0]
@@ -100,14 +100,18 @@ def typed(text: str) -> Any:
 
 
 def pinned(place: str, sensitivity: str) -> Ref:
-    if match := re.fullmatch(r"([\w.-]+@\d+)/([\w.-]+)", place):
-        parts = arno.release(match[1])
-        if match[2] not in parts:
-            raise arno.Refused(f"{match[1]} has no part named {match[2]}. It has: {', '.join(parts)}.")
-        return parts[match[2]]
-    return arno.source(place, sensitivity)
+    label, _, inner = place.partition("/")
+    if not re.fullmatch(r"[\w.-]+@\d+", label) or os.path.lexists(place):
+        return arno.source(place, sensitivity)
+    parts, (part, _, path) = arno.release(label), inner.partition("/")
+    if not part and len(parts) == 1:
+        return next(iter(parts.values()))
+    if part not in parts:
+        raise arno.Refused(f"Name one part of {label}, as in {label}/{min(parts)}. It has: {', '.join(parts)}.")
+    return parts[part] / path
 
 
-def part_name(point: dict[str, str], number: int) -> str:
-    name = "_".join(f"{key}-{text}" for key, text in point.items()) or "out"
-    return name if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name) else f"point-{number}"
+def part_names(points: list[dict[str, str]]) -> list[str]:
+    texts = ("_".join(f"{key}-{text}" for key, text in point.items()) for point in points)
+    names = [re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:90] or "out" for text in texts]
+    return names if len(set(names)) == len(names) else [f"{name}_{n}" for n, name in enumerate(names)]

@@ -33,6 +33,7 @@ class Scale:
         """From 0 to 100, with a margin at each end."""
         if isinstance(value, str):
             return round(100 * (self.categories.index(value) + 0.5) / len(self.categories), 2)
+        value = min(self.high, max(self.low, value))
         low, high, at = (math.log10(x) if self.is_logarithmic else x / 2 for x in (self.low, self.high, value))
         return round(4 + 92 * (at - low) / (high - low), 2) if high > low else 50
 

@@ -1,6 +1,7 @@
 """Many calls of one step side by side: their table, each result against each parameter, and their curves."""
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +23,7 @@ from arno.namespace.layout import AttemptFolder
 
 T = TypeVar("T")
 MAX_PARAMETERS, MAX_RESULTS, MAX_POINTS, MAX_CATEGORIES, MAX_LINES = 3, 4, 300, 8, 12
+_BLOWN_UP = 1e7
 
 
 @dataclass(frozen=True)
@@ -145,5 +147,8 @@ def _overlays(
     for (metric, axis), lines in list(by_metric.items())[:MAX_RESULTS]:
         points = [point for _, curve in lines for point in curve.points]
         x = Scale.of(axis, [point.x for point in points], may_be_logarithmic=False)
-        overlays.append(Overlay(x, Scale.of(metric, [point.mean for point in points]), tuple(lines)))
+        # One call that blew up would flatten the others, so it may run along the edge.
+        usual = statistics.median_low(max(abs(point.mean) for point in curve.points) for _, curve in lines)
+        heights = [point.mean for point in points if abs(point.mean) <= _BLOWN_UP * usual or not usual]
+        overlays.append(Overlay(x, Scale.of(metric, heights), tuple(lines)))
     return tuple(names[n] for n in chosen), tuple(overlays)

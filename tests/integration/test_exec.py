@@ -65,7 +65,10 @@ def test_a_script_is_swept_recorded_reused_and_repeated(trainer):
 
 def test_a_point_that_fails_keeps_its_files_and_can_be_debugged_with_the_present_code(trainer):
     failed = sweep(trainer, "1,7", expect=1)
-    assert (failed.states, "train[lr=7] failed on local: ProgramFailed" in failed.err) == (["done", "failed"], True)
+    assert (failed.states, "with status 1. It last printed: AssertionError: diverged" in failed.err) == (
+        ["done", "failed"],
+        True,
+    )
     [call] = trainer.arno("get", "last", "train[lr=7]", "--to", "got").json["calls"]
     assert (call["partial"], sorted(os.listdir("got"))) == (True, ["PARTIAL.txt", "latest", "log.csv", "seen"])
     status, shown = trainer.typing("p rate * 2\nq\n", "debug", "last")
@@ -119,3 +122,18 @@ def test_a_file_that_was_not_sent_is_named_with_the_mend(lab):
     lab.write("train.py", "open('settings/a.yaml')")
     assert "Add --files settings," in lab.text("exec", "--", "python", "train.py", expect=1).err
     assert lab.text("exec", "--json", "--files", "settings", "--", "python", "train.py").states == ["done"]
+
+
+def test_a_checkpoint_from_a_trial_by_hand_is_not_sent_and_a_release_serves_as_an_input(lab):
+    lab.write("saved/old", "")
+    lab.write("list.sh", "ls saved > $1/found")
+    lab.text("exec", "--files", ".", "--checkpoints", "saved", "--publish", "r", "--", "sh", "list.sh", "{out}")
+    answer = lab.text("exec", "--input", "a=r", "--input", "b=r@1/out/found", "--", "wc", "-c", "{a}/found", "{b}")
+    assert "0 total" in answer.err
+    assert "is no file, folder or release" in lab.text("exec", "--input", "a=rr", "--", "ls", expect=2).err
+
+
+def test_a_run_ends_well_when_the_reader_of_its_output_has_gone(lab):
+    command = "arno exec -- sh -c 'echo a; until [ -e $0 ]; do sleep 0.1; done' $PWD/gate 2>&1 | (head -3; exec <&-; touch gate)"
+    lab.spawn("sh", "-c", command).wait()
+    assert lab.arno("show", "last").json["state"] == "done"

@@ -160,3 +160,22 @@ def test_what_has_settled_is_saved_beside_a_busy_log_and_half_a_file_never_is(la
     assert ("train STARTS AGAIN FROM ZERO" in answer.err) == (not saves)
     # What did not change was not sent again.
     assert [file.stat().st_nlink for file in lab.home.rglob("checkpoints/*/out/frozen")] == [2, 2] * bool(saves)
+
+
+def test_a_file_that_is_saved_too_often_to_settle_is_kept_only_when_whole(lab):
+    lab.write(
+        "train.py",
+        """
+        import itertools, os, sys, time, zipfile
+        from pathlib import Path
+        if os.path.exists("saved/last.pt"):
+            sys.exit(print("restored", zipfile.ZipFile("saved/last.pt").namelist()))
+        for step in itertools.count():
+            with open("saved/last.pt", "wb", buffering=0) as file, zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("model", str(step)), time.sleep(0.3), archive.writestr("optimiser", str(step))
+                if list(Path(sys.argv[1]).glob("**/checkpoints/2/manifest.json")): os.kill(os.getpid(), 9)
+            time.sleep(0.7)
+        """,
+    )
+    answer = lab.text("exec", "--checkpoints", "saved", "--", "python", "train.py", lab.home)
+    assert "restored ['model', 'optimiser']" in answer.err

@@ -154,3 +154,22 @@ def test_runs_of_format_1_are_in_the_table(lab):
     for _ in ("from the namespace", "from the catalog"):
         [row] = lab.arno("table", "--where", "value=42").json["rows"]
         assert (row["label"], row["arguments"], row["seconds"] > 0) == ("double", {"n": 21}, True)
+
+
+def test_a_name_means_one_thing_in_all_the_rows(lab, monkeypatch):
+    lab.code("""
+        @step
+        def fixed(ctx): ctx.log_metrics(lr=0.001)
+        @step
+        def swept(ctx, lr): ctx.log_metrics(lr=lr / 10)
+        @flow
+        def main(): fixed(), swept(0.005)
+    """)
+    lab.run()
+    monkeypatch.setattr("arno.catalog.calls.BATCH", 1)
+    catalog = arno.Catalog()
+    assert catalog.calls().select(["lr", "metrics.lr"]).to_pydict() == {
+        "lr": [None, 0.005],
+        "metrics.lr": [0.001, 0.0005],
+    }
+    assert [catalog.calls(where=f"{name}<0.01").num_rows for name in ("lr", "metrics.lr")] == [1, 2]

@@ -96,3 +96,23 @@ def test_no_numbered_checkpoint_is_ever_chosen_in_part(pauses):
                 chosen = folder.wait(0.5) or set()
                 assert len(chosen) == 3 * len({name.partition("/")[0] for name in chosen})
     assert len(folder.wait(3)) == 3 * len(pauses)
+
+
+def test_a_save_that_never_settles_is_offered_only_if_it_is_one_file():
+    for names, offered in ((["last.pt"], "last.pt"), (["model.pt", "optimiser.pt"], None)):
+        folder = Folder("train.log")
+        folder.write("config.json")
+        for _ in range(8):
+            folder.files |= dict.fromkeys(names, Stat(9, folder.now, str(folder.now)))
+            assert folder.wait(1) is None
+        found = folder.settling.choose_around_a_restless_file()
+        assert (found and (set(found[0].state), found[1])) == (offered and ({"config.json"}, offered))
+
+
+def test_one_slow_file_of_a_save_is_not_taken_for_many_saves():
+    folder = Folder()
+    folder.write("model.pt", "optimiser.pt")
+    folder.wait(30)
+    folder.files["model.pt"], folder.busy = Stat(0, 0, ""), ("model.pt",)
+    folder.wait(30)
+    assert folder.settling.choose_around_a_restless_file() is None

@@ -44,6 +44,7 @@ def debug(arguments: argparse.Namespace) -> int:
         output.document(found)
     else:
         ending = f"returned {json.dumps(shown, ensure_ascii=False):.2000}" if has_returned else "gave no result"
+        ending = "ran to its end" if has_returned and shown is None else ending
         print(printable(f"{label} {ending}" + (f"\nIts files are in {folder}" if folder else "")))
     return 0 if has_returned else 1
 

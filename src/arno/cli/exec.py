@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from arno.cli import exec_files, exec_points, place, running
+from arno.cli import exec_files, exec_points, output, place, running
 from arno.cli.exec_points import BUILT_IN, Point, as_format
 from arno.cli.parser import Parser, add_overrides, pairs
 from arno.code import commands, functions
@@ -16,6 +16,7 @@ from arno.code.programs import program_of
 from arno.engine.run import Launch
 from arno.engine.workspace import Workspace
 from arno.errors import Refused, some
+from arno.namespace import releases
 from arno.secret_shapes import looks_secret
 from arno.values import as_name
 
@@ -31,7 +32,7 @@ def flags() -> Parser:
     def repeated(flag: str, metavar: str, text: str) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=f"{text}; may be repeated")
 
-    repeated("--input", "NAME=PLACE", "data to read: a file, a folder, a URI or RELEASE@VERSION/PART")
+    repeated("--input", "NAME=PLACE", "data to read: a file, a folder, a URI or RELEASE[@VERSION][/PART]")
     parser.add_argument("--files", action="extend", nargs="+", default=[], metavar="FILE", help="more to send with it")
     repeated("--grid", "NAME=VALUE,...", "run it for each of these values")
     parser.add_argument("--points", metavar="FILE", help="run it for each row of a CSV file")
@@ -60,11 +61,13 @@ def execute_command(arguments: argparse.Namespace) -> int:
     points = exec_points.points(given.grid, given.points)
     at_each = [[exec_points.filled(word, point) for word in words] for point in points]
     name, settings = given.name or _name_of(at_each[0]), _settings(given, words, points)
+    settings["inputs"] = {key: _located(workspace, at, points[0]) for key, at in settings["inputs"].items()}
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
     options = running.overrides(given, Launch(site=workspace.site))
     with tempfile.TemporaryDirectory(prefix="arno-code-") as folder:
-        copy = exec_files.make(workspace, at_each, given.files, Path(folder).resolve())
-        exec_files.warn_of_the_unsent(at_each[0], copy.files, [given.checkpoints or "", *given.metrics])
+        written = [given.checkpoints or "", *given.metrics]
+        copy = exec_files.make(workspace, at_each, given.files, written, Path(folder).resolve())
+        exec_files.warn_of_the_unsent(at_each[0], copy.files, written)
         if clash := set(settings["options"]["links"]).intersection(copy.files):
             raise Refused(f"{some(clash)} is both an input and one of the command's own files. Rename the input.")
         settings["step"]["files"], settings["options"]["roots"] = copy.files, copy.roots
@@ -73,7 +76,20 @@ def execute_command(arguments: argparse.Namespace) -> int:
         flow = functions.import_file(copy.flow.stem, copy.flow).run_command
         values = {"name": name, "command_line": shlex.join(words), "points": points, "settings": settings}
         error = running.execute(flow, values, options)
+    if error and given.publish:
+        output.warning(f"{given.publish} is not published, since not every point has a result.")
     return running.report(arguments, workspace, options, error)
+
+
+def _located(workspace: Workspace, place: str, point: Point) -> str:
+    """A release gets its version, so that the run is resumed with the same. A typing mistake makes no run."""
+    first = place.format_map(point)
+    if "://" in first or os.path.lexists(first):
+        return place
+    name, slash, rest = place.partition("/")
+    if name.partition("@")[0] not in releases.names(workspace.storage):
+        raise Refused(f"The input {first} is no file, folder or release.")
+    return f"{releases.load(workspace.storage, name).label}{slash}{rest}"
 
 
 def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The copy of a command's files that `arno exec` runs from."""
 
+import glob
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,12 +30,19 @@ class Copy:
     roots: list[str]
 
 
-def make(workspace: Workspace, commands_run: Sequence[Sequence[str]], declared: Sequence[str], to: Path) -> Copy:
-    """`commands_run` has the words at each point."""
+def make(
+    workspace: Workspace,
+    commands_run: Sequence[Sequence[str]],
+    declared: Sequence[str],
+    written: Sequence[str],
+    to: Path,
+) -> Copy:
+    """`commands_run` has the words at each point, and `written` the command's checkpoints and logs."""
     project, here, first = Project(), Path.cwd(), commands_run[0]
     words = list(dict.fromkeys([*first, *(word for each in commands_run for word in each)]))
     try:
-        files, roots = commands.needed(project, [*first, *words], project.declared(here, declared, "of the command"))
+        named = project.declared(here, declared, "of the command", left_out=_left_from_before(written))
+        files, roots = commands.needed(project, [*first, *words], named)
         contents = {file: project.read(file) for file in files}
     except Refused as error:
         message = str(error).replace("Step of the command declares the file", "--files names")
@@ -68,6 +77,12 @@ def warn_of_the_unsent(words: Sequence[str], sent: Sequence[str], own: Sequence[
         output.warning(f"The folder {some(folders)} is not sent. If the command reads it, use --input or --files.")
     if outside := [str(path) for path in paths if path.is_absolute() and (path.is_file() or path.is_dir())]:
         output.warning(f"Arno cannot tell when {some(outside)} changes. If the command reads it, use --input.")
+
+
+def _left_from_before(written: Sequence[str]) -> list[Path]:
+    """Every point would continue from a checkpoint that was made here by hand."""
+    matches = (match for text in written if text for match in glob.glob(re.sub(r"\{(?!out\})[\w-]+\}", "*", text)))
+    return [path for match in matches if not Path.cwd().is_relative_to(path := Path(os.path.abspath(match)))]
 
 
 def _first_part(path: str) -> str:

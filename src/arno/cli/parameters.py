@@ -86,6 +86,7 @@ def convert(text: str | list[str], kind: Any, flag: str) -> Any:
     except ValidationError as error:
         with suppress(ValueError, TypeError):
             return adapter.validate_python(json.loads(text))  # type: ignore[arg-type]
-        raise Refused(f"{flag} cannot be {text!r}: {explain(error)}") from None
+        hint = ". Put spaces between a list's items, not commas." * (isinstance(text, list) and "," in str(text[:1]))
+        raise Refused(f"{flag} cannot be {text!r}: {explain(error)}{hint}") from None
     except PydanticUserError:
         raise Refused(f"{flag} has a type that cannot be given on the command line.") from None

@@ -18,7 +18,7 @@ def plan(arguments: argparse.Namespace) -> int:
         output.table(
             ("Step", "State", "Target", "Reason"),
             [
-                (each[0]["name"], run_view.tally(each, "state"), run_view.tally(each, "target"), each[0]["reason"])
+                (run_view.title(each), run_view.tally(each, "state"), run_view.tally(each, "target"), each[0]["reason"])
                 for each in run_view.grouped(steps)
             ],
         )

@@ -123,7 +123,7 @@ def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch,
     finally:
         if ended.state == "cancelled":
             print(
-                f"Run {ended.id} was cancelled. Its results and checkpoints are kept. "
+                f"Run {ended.id} was cancelled. Its results and any saved checkpoints are kept. "
                 f"To continue: arno resume {ended.id}",
                 file=sys.stderr,
             )

@@ -60,3 +60,4 @@ def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
         print(printable(f"Wrote {written['html']}"))
     else:
         print_rows(rows)
+        print(f"For differences in code, files and libraries: arno diff {runs[0].id} {runs[-1].id}")

@@ -66,13 +66,15 @@ def as_json(archive: Archive, row: Row) -> dict[str, Any]:
 
 
 def print_rows(rows: Sequence[Row], most: int = SHOWN_ROWS) -> None:
-    """Without the arguments that are the same in every row, or too long for a terminal."""
+    """Without the arguments that are the same in every row, or too long for a terminal, or whole Refs."""
     if not (shown := rows[:most]):
         return print("No call matches.")
-    arguments, *results = tables.own_columns(shown).values()
-    columns = {name: cells for name, cells in arguments.items() if len({*map(repr, cells)}) > 1 or len(shown) == 1}
-    columns |= {name: cells for section in results for name, cells in section.items()}
-    names = [name for name, cells in columns.items() if not any(isinstance(cell, list | dict) for cell in cells)]
+    arguments, value, metrics = tables.own_columns(shown, lambda ref: ref.subpath or None).values()
+    varying = [name for name, cells in arguments.items() if len({*map(repr, cells)}) > 1 or len(shown) == 1]
+    columns = arguments | value | metrics
+    given, results = ([name for name in names if _fits(columns[name])] for names in (varying, [*value, *metrics]))
+    room = max(SHOWN_COLUMNS // 2, SHOWN_COLUMNS - len(results))
+    names = [*given[:room], *results, *given[room:]]
     fields = ["run"] * (len({row["run"] for row in shown}) > 1) + ["label", "state", "target"]
     lines = [
         [
@@ -87,6 +89,10 @@ def print_rows(rows: Sequence[Row], most: int = SHOWN_ROWS) -> None:
     more = {"row": len(rows) - len(shown), "column": len(names) - SHOWN_COLUMNS}
     if left_out := [counted(count, f"more {noun}") for noun, count in more.items() if count > 0]:
         print(f"And {' and '.join(left_out)}. For all: --to FILE.csv")
+
+
+def _fits(cells: list[Any]) -> bool:
+    return any(cell is not None for cell in cells) and not any(isinstance(cell, list | dict) for cell in cells)
 
 
 def _brief(cell: Any) -> str | None:

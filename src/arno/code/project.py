@@ -148,7 +148,7 @@ class Project:
                 found += [each for each, _ in self.along(dotted) if each not in found]
         return found
 
-    def declared(self, folder: Path, entries: Iterable[str], step: str) -> list[Path]:
+    def declared(self, folder: Path, entries: Iterable[str], step: str, left_out: Iterable[Path] = ()) -> list[Path]:
         """The files that `files=` names: files, folders or patterns, from the folder of the step's module."""
         found: set[Path] = set()
         for entry in entries:
@@ -161,6 +161,8 @@ class Project:
             for match in matches:
                 inside = (p for p in match.rglob("*") if not {"__pycache__", ".git"} & set(p.relative_to(match).parts))
                 found.update(Path(os.path.abspath(p)) for p in (match, *inside) if p.is_file())
+        for place in left_out:
+            found = {path for path in found if not path.is_relative_to(place)}
         for path in found:
             self.read(path)
         return sorted(found)

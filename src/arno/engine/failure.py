@@ -14,6 +14,7 @@ from arno.namespace.layout import AttemptFolder
 from arno.namespace.sources import SourceChanged
 from arno.values import Level, counted, show_size
 from arno.waiting import Away
+from arno.worker.errors import ProgramFailed
 
 _CAUSES = {
     "disk": "a disk is full, so nothing was committed. Free space in the zone or in the target's workdir",
@@ -33,6 +34,9 @@ def failure_of(
     with suppress(Damaged):
         outcome = Outcome.find(workspace.storage, folder.outcome)
     shown = outcome if sensitivity != "restricted" else None
+    log = workspace.storage.stat(folder.log)
+    end = workspace.storage.read(folder.log, max(0, log.size - 8000)).decode(errors="replace") if log and shown else ""
+    is_programs = bool(outcome and outcome.error_type == ProgramFailed.__name__)
     if cause := _CAUSES.get(attempt.state):
         cause += f" (it was seen using {show_size(attempt.peak_memory)})" if attempt.state == "memory" else ""
     elif cause := _REPEATED.get(attempt.state):
@@ -44,6 +48,9 @@ def failure_of(
         cause = f"its job, in the environment {attempt.env}, did not start: {attempt.detail}\nSee: arno site check"
     elif not shown:
         cause = f"{outcome.error_type}; the details are restricted"
+    elif is_programs:
+        said = end.removesuffix(shown.traceback or "").strip().splitlines()
+        cause = str(shown.message) + (f" It last printed: {said[-1].strip()[:300]}" if said else "")
     else:
         cause = f"{shown.error_type}: {shown.message}" if attempt.state == "error" else str(shown.message)
     refused = attempt.state == "refused"
@@ -53,8 +60,7 @@ def failure_of(
         lines = [f"{label} ran, but its result cannot be kept: {cause}"]
     else:
         lines = [f"{label} refused its input: {cause}"]
-    log = workspace.storage.stat(folder.log)
-    if shown and log and (left := _left_behind(workspace.storage.read(folder.log, max(0, log.size - 4000)), code)):
+    if left := _left_behind(end, code):
         if is_command:
             lines.append(f"{left} is here, but was not sent. Add --files {left}, or pass data with --input.")
         else:
@@ -67,17 +73,21 @@ def failure_of(
         lines.append(f"Its log: {workspace.storage.uri(folder.log)}")
     error = (Refused if refused else StepFailed)("\n".join(lines))
     error.step = attempt.step
-    if shown and shown.traceback and attempt.state in ("error", "memory", "gpu_memory"):
+    if (
+        shown
+        and shown.traceback
+        and not (is_programs and is_command)
+        and attempt.state in ("error", "memory", "gpu_memory")
+    ):
         error.add_note(shown.traceback.rstrip())
     return error
 
 
-def _left_behind(log: bytes, code: Path) -> str | None:
+def _left_behind(text: str, code: Path) -> str | None:
     """A module or a file that the step, or a program that it started, could not find although its author has it."""
-    text = log.decode(errors="replace")
     modules = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", text)
     paths = [name.replace(".", "/") + suffix for name in modules for suffix in (".py", "")]
-    files = re.findall(r"No such file or directory: '(\w[\w./-]*)'|(?<!\S)(\w[\w./-]*): No such file", text)
+    files = re.findall(r"No such file or directory: '(\w[\w./-]*)'|(?<!\S)(\w[\w./-]*)(?:: No such| not found)", text)
     found = next((path for path in [*paths, *map("".join, files)] if os.path.exists(code / path)), None)
     return found and (found if found in paths else found.partition("/")[0])
 

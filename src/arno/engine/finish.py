@@ -27,21 +27,24 @@ def finish(run: ActiveRun, board: Board) -> list[Work]:
         _record(run, [work for work in works if work.entry and work.entry.ended])
     except (ArnoError, OSError) as error:  # a result that the run cannot account for is not passed on
         errors = {work: errors.get(work) or safe_to_show(error, work.name, work.sensitivity) for work in works}
-    for work in works:
-        failure = errors.get(work)
-        if isinstance(failure, ArnoError) and work.entry and work.call.state is State.FAILED:
-            failure.label, failure.step = work.label, work.name
-        _tell(run, work, failure)
-    for group in {work.group for work in works if work.group.task}:
-        _summarise(run, group)
-    for work in works:
-        if work in errors:
-            work.future.outcome.set_exception(errors[work])
-        elif work.call.output:
-            run.outputs.add(work.call.output.address)
-            work.future.reused = work.call.state is State.REUSED
-            work.future.outcome.set_result(work.call.output)
+    try:
+        for work in works:
+            _tell(run, work, errors.get(work))
+        for group in {work.group for work in works if work.group.task}:
+            _summarise(run, group)
+    finally:  # these calls have left the board, so nothing else would end the flow's wait for them
+        for work in works:
+            _end_future(run, work, errors.get(work))
     return works
+
+
+def _end_future(run: ActiveRun, work: Work, error: BaseException | None) -> None:
+    if error:
+        work.future.outcome.set_exception(error)
+    elif work.call.output:
+        run.outputs.add(work.call.output.address)
+        work.future.reused = work.call.state is State.REUSED
+        work.future.outcome.set_result(work.call.output)
 
 
 def _error_of(run: ActiveRun, work: Work) -> BaseException:
@@ -65,6 +68,8 @@ def _record(run: ActiveRun, works: list[Work]) -> None:
 
 def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
     group, state = work.group, work.call.state
+    if isinstance(error, ArnoError) and work.entry and state is State.FAILED:
+        error.label, error.step = work.label, work.name
     group.ended[State.FAILED if error and state is not State.CANCELLED else state] += 1
     if error and state is not State.CANCELLED:
         group.failures[work.item] = error

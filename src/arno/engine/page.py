@@ -54,8 +54,9 @@ class Task:
         """The items of a large map."""
         self.say("\n".join([f"These calls of {self.name} failed:", *listed(failures)]), logging.WARNING)
 
-    def placed(self, decision: Decision) -> None:
-        self.say(f"{self.name} → {decision.target}" + (f": {decision.reason}" if decision.considered[1:] else ""))
+    def placed(self, decision: Decision, name: str) -> None:
+        """`name` is that of the call, or of its step if the whole map is placed."""
+        self.say(f"{name} → {decision.target}" + (f": {decision.reason}" if decision.considered[1:] else ""))
 
     def reused(self, attempt: Attempt) -> None:
         """The one that computed the result."""

@@ -158,7 +158,7 @@ class Placing:
             queue.said = decision
             self._wait_for_room(queue, name)
             return None
-        first.task.placed(decision)
+        first.task.placed(decision, group.step.title if group else first.task.name)
         if group and (not group.decision or group.decision.target in request.barred):
             group.decision = decision
         return decision
@@ -260,11 +260,11 @@ class Placing:
             if excess > 0 and (room := min(self._free(queue, name), self._room(queue, name))) > 0:
                 busy = dict.fromkeys(set(self.site.targets) - {name}, Load())
                 elsewhere, per_job = policy.place(request, self.site, busy), self._per_job(queue, name)
-                task = queue.works[0].task
+                task, step = queue.works[0].task, queue.works[0].group.step.title
                 if not (spilled := self._launch(queue, elsewhere, min(room, -(-excess // per_job)), per_job)):
                     queue.next_spill = 0  # once its sources are copied there
                     break
-                task.placed(elsewhere)
+                task.placed(elsewhere, name=step)
                 excess -= sum(map(len, spilled[0].jobs))
                 launches += spilled
         return launches

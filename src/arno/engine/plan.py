@@ -13,6 +13,7 @@ from arno.engine.reuse import Reuse
 from arno.engine.run import ActiveRun, Launch, entered
 from arno.engine.step import Step
 from arno.engine.workspace import Workspace
+from arno.labels import Labels
 from arno.namespace.history import Record, Run
 from arno.ref import Ref, Unknown
 
@@ -38,6 +39,7 @@ class Planner:
         self.keys = Keys(run.workspace, run.definitions)
         self.reuse = Reuse(run.workspace, self.keys)
         self.rows: list[dict[str, Any]] = []
+        self.labels: dict[str, tuple[Labels, list[dict[str, Any]]]] = {}  # with the rows of each step
         self.placements: dict[Any, dict[str, Any]] = {}
 
     def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
@@ -54,6 +56,10 @@ class Planner:
         values = arguments.encoded(step, resolve(given))
         inputs = arguments.inputs_of(run, definition, values)
         level = arguments.sensitivity_of(inputs, run.floor)
+        labels, rows = self.labels.setdefault(step.title, (Labels(step.title), []))
+        rows.append(row)
+        for number, label in labels.add({len(rows) - 1: None if level == "restricted" else values}).items():
+            rows[number]["label"] = label
         if any(not each.digest for each in inputs):
             row["state"] = "pending"  # it is reused if the steps before it give what they gave before
         elif step.options.reuse:
@@ -65,7 +71,7 @@ class Planner:
                     row |= {"state": "reused", "target": record.attempt.target, "output": record.output}
                     return record.output
         try:
-            request = arguments.declared(run, step, values, level)
+            request = arguments.declared(run, step, values, level, row["label"])
         except Unknown:
             row["reason"] = "its needs depend on a step that has not run"
         else:

@@ -59,10 +59,7 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             with interrupts.ignoring_term():
                 failure = _fail(run, scheduler, presses, error)
         else:
-            for name in _unused_overrides(run):
-                page.warn(
-                    f"--on or --needs names {name}, and the run had no such step. {choices(name, run.step_names)}"
-                )
+            _warn_of_unused_overrides(run)
             page.warnings |= dict.fromkeys(run.failures)
             said, attention = summary.bounded(run.summary), summary.bounded(run.attention)
             _close(run, "done", Result(value=value, summary=said, attention=attention))
@@ -70,10 +67,12 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     raise failure  # outside the handler, so that a restricted error is not chained to it
 
 
-def _unused_overrides(run: ActiveRun) -> list[str]:
-    unused = sorted((run.options.on.keys() | run.options.needs.keys()) - run.step_names)
-    calls = run.workspace.index.calls(run.id) if unused else []  # one that was reused has asked for no place
-    return [word for word in unused if not any(labels.fits(word, call.name, call.title or "") for call in calls)]
+def _warn_of_unused_overrides(run: ActiveRun) -> None:
+    for word in sorted((run.options.on.keys() | run.options.needs.keys()) - run.step_names):
+        calls = [(call.name, call.title or call.name) for call in run.workspace.index.calls(run.id)]
+        if not any(labels.fits(word, *call) for call in calls):  # one that was reused has asked for no place
+            known = {label for name, label in calls if word.startswith(f"{name}[")} or {name for name, _ in calls}
+            run.page.warn(f"--on or --needs names {word}, and the run had no such step. {choices(word, known)}")
 
 
 def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:

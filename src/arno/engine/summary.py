@@ -46,6 +46,6 @@ def of_run(run: Run, result: Result, warnings: list[str], reports: Mapping[str, 
 
 def cancelled(run_id: str) -> str:
     return (
-        f"Run {run_id} was cancelled. Its results and checkpoints are kept. "
+        f"Run {run_id} was cancelled. Its results and any saved checkpoints are kept. "
         f"To continue from them, start the flow again with the same parameters, or run: arno resume {run_id}"
     )

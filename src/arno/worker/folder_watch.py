@@ -1,9 +1,11 @@
 """Checkpointing the folder of a program that knows nothing of Arno."""
 
+import json
 import os
 import shutil
 import time
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,7 +16,7 @@ from arno.namespace.layout import Folder
 from arno.namespace.storage import Stat, join
 from arno.ref import File
 from arno.worker.checkpoints import Checkpoints
-from arno.worker.settling import Choice, Settling
+from arno.worker.settling import STILL_SECONDS, Choice, Settling
 
 _ONLY_LOGS = (
     "MAY START AGAIN FROM ZERO: the folder that was restored for it holds only logs and tables. "
@@ -23,6 +25,11 @@ _ONLY_LOGS = (
 _NEVER_STILL = (
     "has saved no checkpoint for minutes, since its folder is never still for two seconds. Its log names the files."
 )
+_LOG_ELSEWHERE = (
+    "continues with a new log file, since its log lies outside the folder that is restored. "
+    "The report's curves have the earlier rows."
+)
+_EMPTY = "has written nothing in its folder of checkpoints for minutes. Check that it is the folder that it saves to."
 _PATIENCE_SECONDS = 300
 
 
@@ -43,8 +50,11 @@ class FolderWatch:
             self.sent[file.path] = self.saved[file.path], file, str(checkpoints.latest)
         if restored and all(map(self.settling.is_log, self.sent)):
             self.job.warn(_ONLY_LOGS)
+        if restored and not all(Path(log).is_relative_to(folder) for log in self.logs):
+            self.job.warn(_LOG_ELSEWHERE)
         self.draft: int | None = None  # the number of a checkpoint whose files changed as they were sent
         self.saved_at, self.still_at = float("-inf"), time.monotonic()
+        self.warn_if_empty_at = self.still_at + _PATIENCE_SECONDS
         self.was_saving = False  # when it was told to stop
         self.open: set[str] = set()
 
@@ -54,6 +64,11 @@ class FolderWatch:
             self.still_at = time.monotonic()
             if self._is_news(choice):
                 self._save(choice)
+            elif not self.settling.seen and time.monotonic() > self.warn_if_empty_at:
+                self.warn_if_empty_at = float("inf")
+                self.job.warn(_EMPTY)
+        elif self._save_restless():
+            self.still_at = time.monotonic()
         elif time.monotonic() - self.still_at > _PATIENCE_SECONDS:
             self.still_at = time.monotonic()
             busy = [name for name in self.settling.seen if self.settling.is_busy(name)]
@@ -76,6 +91,8 @@ class FolderWatch:
                 self._save(choice)
         elif (settled := self.settling.choose()) and self._is_news(settled):
             self._save(settled)
+        elif not settled:
+            self._save_restless(pause=0)
 
     def _observe(self, has_ended: bool = False) -> None:
         if not has_ended:  # what a dead program had open stays unfinished
@@ -109,42 +126,92 @@ class FolderWatch:
         # A table of finished items may be all the state that a program has.
         return bool(changed) and is_due and not lost_state and not any(map(self.settling.is_busy, changed))
 
-    def _save(self, choice: Choice) -> None:
-        number = self.draft = self.draft or self.checkpoints.next_number()
-        checkpoint = self.job.attempt.checkpoint(number)
+    def _save_restless(self, pause: float = STILL_SECONDS) -> bool:
+        if time.monotonic() - self.saved_at < pause or not (found := self.settling.choose_around_a_restless_file()):
+            return False
+        choice, name = found
+        if name in self.open:
+            return False
         with suppress(FileNotFoundError):
-            files = [self._send(name, stat, checkpoint) for name, stat in choice.state.items()]
+            stat = self.storage.stat(str(self.folder / name))
+            copy = self._copy(name)
+            if stat and stat == self.storage.stat(str(self.folder / name)) and _is_whole(copy, name):
+                self._send(name, stat, copy)
+                self._save(choice, also={name: stat})
+                return True
+        return False
+
+    @property
+    def _checkpoint(self) -> Folder:
+        """The one that is being put together."""
+        self.draft = self.draft or self.checkpoints.next_number()
+        return self.job.attempt.checkpoint(self.draft)
+
+    def _save(self, choice: Choice, also: Mapping[str, Stat] = {}) -> None:
+        """`also` has files that have been sent already."""
+        with suppress(FileNotFoundError):
+            for name, stat in choice.state.items():
+                self._send(name, stat, self.folder / name)
             if any(self.storage.stat(str(self.folder / name)) != stat for name, stat in choice.state.items()):
                 return  # with no manifest, it is no checkpoint
             for name, stat in choice.logs.items():
                 with suppress(FileNotFoundError):
-                    files.append(self._send(name, stat, checkpoint, is_log=True))
-            names = {file.path for file in files}
-            for name in self.sent.keys() - names:
-                if self.sent.pop(name)[2] == checkpoint.address:
+                    self._send_log(name, stat)
+            everything, checkpoint = {**choice.state, **choice.logs, **also}, self._checkpoint
+            for name, (_, _, holder) in list(self.sent.items()):
+                if name not in everything or holder != checkpoint.address:
+                    del self.sent[name]
+                if name not in everything and holder == checkpoint.address:
                     self.storage.remove(join(checkpoint.out, name))
-            self.checkpoints.commit(number, sorted(files), executables.among(self.folder, names))
-            self.saved, self.saved_at, self.draft = choice.state | choice.logs, time.monotonic(), None
+            files = sorted(file for _, file, _ in self.sent.values())
+            self.checkpoints.commit(self.draft or 0, files, executables.among(self.folder, self.sent))
+            self.saved, self.saved_at, self.draft = everything, time.monotonic(), None
 
-    def _send(self, name: str, stat: Stat, checkpoint: Folder, is_log: bool = False) -> File:
-        destination, known = join(checkpoint.out, name), self.sent.pop(name, None)
+    def _send(self, name: str, stat: Stat, origin: Path) -> None:
+        checkpoint, known = self._checkpoint, self.sent.pop(name, None)
+        destination = join(checkpoint.out, name)
         if known and known[0] == stat:
             file, holder = known[1:]
             if holder != checkpoint.address:
                 self.storage.duplicate(join(Folder(holder).out, name), destination, file.size)
         else:
-            origin = self._copy_of_log(name, stat) if is_log else self.folder / name
             size = origin.stat().st_size
             file = File(name, size, self.storage.transfer(str(origin), destination, size))
         self.sent[name] = stat, file, checkpoint.address
-        return file
 
-    def _copy_of_log(self, name: str, stat: Stat) -> Path:
-        """As far as it had been written, which in a busy text is the end of a line."""
-        copy = Path(shutil.copyfile(self.folder / name, self.job.work / "log-being-saved"))
+    def _send_log(self, name: str, stat: Stat) -> None:
+        """As far as it has been written, which in a busy text is the end of a line."""
+        known = self.sent.get(name)
+        if known and known[0] == stat:
+            return self._send(name, stat, self.folder / name)
+        copy = self._copy(name)
+        if name in self.settling.unnamed_logs and self._may_be_torn(name, stat, copy):
+            return self._send(name, known[0], copy) if known else None  # as it was when it was last whole
         with copy.open("r+b") as file:
-            if self.settling.is_busy(name) and self._is_text(name):
+            if self.settling.is_busy(name) and self._is_text(name) and not name.endswith(".json"):
                 start = file.seek(max(0, min(stat.size, copy.stat().st_size) - 65536))
                 if end := file.read().rfind(b"\n") + 1:
                     file.truncate(start + end)
-        return copy
+        self._send(name, stat, copy)
+
+    def _may_be_torn(self, name: str, stat: Stat, copy: Path) -> bool:
+        """A file that is always busy may be state that is written over and over, and no log."""
+        verdict, has_changed = _is_whole(copy, name), self.storage.stat(str(self.folder / name)) != stat
+        if verdict is None:
+            return self.settling.seen[name].was_rewritten and (has_changed or name in self.open or not stat.size)
+        return has_changed or not verdict
+
+    def _copy(self, name: str) -> Path:
+        return Path(shutil.copyfile(self.folder / name, self.job.work / "file-being-saved"))
+
+
+def _is_whole(file: Path, name: str) -> bool | None:
+    """None unless its format shows that. PyTorch and NumPy save zip files, which end with their own index."""
+    with file.open("rb") as stream:
+        if stream.read(4) == b"PK\x03\x04":
+            return zipfile.is_zipfile(stream)
+    if not name.endswith(".json"):
+        return None
+    with suppress(ValueError):
+        return isinstance(json.loads(file.read_bytes()), dict | list)
+    return False

@@ -19,6 +19,7 @@ _LOG = re.compile(
     re.I,
 )
 _TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson)", re.I)
+_DRAFT = re.compile(r".*[._-](tmp|temp|part|partial)(\.\w+)?", re.I)
 # `ckpt_0.pt` may be one rank's part of a save, where the folder `ckpt_0` or the file `epoch_0.pt` is all of one.
 _NUMBERED = re.compile(r"(?:(?:checkpoint|ckpt)(?=[-_=]?\d+/)|step|epoch|iter(?:ation)?)[-_=]?(\d+)", re.I)
 
@@ -30,7 +31,8 @@ class _Seen:
     changed: float
     busy_until: float
     was_rewritten: bool = False
-    saves_outlasted: int = 0  # within that spell
+    rewrites: int = 0  # within that spell
+    saves_outlasted: int = 0  # within it too
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,10 @@ class Settling:
                 seen = self.seen[name] = _Seen(stat, now, now, now)
             elif stat != seen.stat:
                 if seen.busy_until < self.now:  # by the last look, since copying may have taken minutes
-                    seen.began, seen.saves_outlasted = now, 0
+                    seen.began, seen.rewrites, seen.saves_outlasted = now, 0, 0
                 has_grown = stat and seen.stat and stat.size > seen.stat.size
                 seen.was_rewritten |= seen.changed > float("-inf") and not has_grown
+                seen.rewrites += not has_grown
                 seen.stat, seen.changed = stat, now
             seen.busy_until = seen.changed + (OPEN_SECONDS if name in being_written else STILL_SECONDS)
             if not stat and seen.busy_until < now:
@@ -98,6 +101,27 @@ class Settling:
         others = [name for name in self.seen if not self.is_log(name)]
         chosen = others if all_is_whole else self._whole(others)
         return None if chosen is None else Choice({name: present[name] for name in chosen if name in present}, logs)
+
+    def choose_around_a_restless_file(self) -> tuple[Choice, str] | None:
+        """If each save is one file, and comes too soon after the last to settle: the rest, and that file.
+
+        Only its contents can show that it is whole.
+        """
+        others = [name for name in self.seen if not self.is_log(name) and not _DRAFT.fullmatch(name)]
+        busy = [name for name in others if self.is_busy(name)]
+        if len(busy) != 1 or _NUMBERED.search(busy[0]):
+            return None
+        seen, choice = self.seen[busy[0]], self.choose(all_is_whole=True)
+        # A save of several files would have changed another of them by its second round.
+        alone_since = max([seen.began, *(self.seen[name].changed for name in others if name != busy[0])])
+        if not choice or seen.rewrites < 3 or seen.changed - alone_since < 2 * STILL_SECONDS:
+            return None
+        rest = self._whole([name for name in others if name != busy[0]])
+        return (
+            None
+            if rest is None
+            else (Choice({n: choice.state[n] for n in rest if n in choice.state}, choice.logs), busy[0])
+        )
 
     def _whole(self, names: list[str]) -> list[str] | None:
         numbered, plain = defaultdict(list), []

@@ -105,12 +105,12 @@ class PrefectTask(Task):
             self.page.add_placement([row])
         super().reused(attempt)
 
-    def placed(self, decision: Decision) -> None:
-        super().placed(decision)
+    def placed(self, decision: Decision, name: str) -> None:
+        super().placed(decision, name)
         chosen, *others = sorted(decision.considered, key=lambda verdict: verdict.target != decision.target)
-        rows = [{"Step": self.name, "Target": chosen.target, "Why": chosen.reason}]
+        rows = [{"Step": name, "Target": chosen.target, "Why": chosen.reason}]
         self.page.add_placement(rows + [{"Step": "", "Target": f"not {v.target}", "Why": v.reason} for v in others])
-        placement = PrefectTask(self.page, f"place {self.name}")
+        placement = PrefectTask(self.page, f"place {name}")
         placement.flow_run = self.flow_run
         placement.report(Completed(message=f"{decision.target}: {decision.reason}"))
 

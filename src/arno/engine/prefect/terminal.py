@@ -1,6 +1,7 @@
 """What the terminal shows while a flow runs: Arno's notices, the flow's own logging, and progress."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,13 @@ from arno.namespace.jobs import Progress
 from arno.text import printable
 
 _PLAIN_SECONDS = 15
+
+
+class _Terminal(Console):
+    def on_broken_pipe(self) -> None:
+        """Its reader has gone, as `head` does. The run goes on, and is recorded."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 class _Notices(logging.Handler):
@@ -34,7 +42,7 @@ class _Notices(logging.Handler):
 @contextmanager
 def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
     """Gives the function that a run reports progress to. Off a terminal, that is a line now and then."""
-    console = Console(stderr=True)
+    console = _Terminal(stderr=True)
     root = logging.getLogger()
     handlers, root.handlers = root.handlers, [_Notices(console)]
     logging.getLogger("arno").setLevel(logging.INFO)

@@ -53,7 +53,7 @@ def test_a_map_that_one_target_can_never_start_goes_to_another(site_lab, campus,
     assert [[(a["target"], a["state"]) for a in step["attempts"]] for step in answer.steps] == [
         [("xe9640", "barred"), ("dgx", "done")]
     ] * 3
-    assert "work leaves xe9640 for another target. Slurm will never start this job" in answer.err
+    assert "work[n=0] leaves xe9640 for another target. Slurm will never start this job" in answer.err
     until(lambda: not campus.run("squeue", "-h"), 30)
 
 

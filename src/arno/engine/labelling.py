@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from arno.engine.board import Work
 from arno.engine.run import ActiveRun
 from arno.labels import Labels
+from arno.namespace.history import Call
 
 
 class Labelling:
     def __init__(self, run: ActiveRun) -> None:
         self.run = run
         self.labels: dict[str, Labels] = {}
-        self.works: defaultdict[str, dict[int, Work]] = defaultdict(dict)
+        self.works: defaultdict[str, dict[int, Work | Call]] = defaultdict(dict)  # only its row, once it has ended
 
     def label(self, works: Sequence[Work]) -> None:
         """Of calls that have just been keyed."""
@@ -24,11 +25,17 @@ class Labelling:
             self.works[name] |= added
             shown = {n: None if work.sensitivity == "restricted" else work.arguments for n, work in added.items()}
             for number, label in self.labels.setdefault(name, Labels(name)).add(shown).items():
-                work = self.works[name][number]
-                if work.row.title != label:
-                    work.amend_row(title=label)
-                    renamed += [work.row] * bool(work.row.ended)
-                if not work.group.task:
-                    work.task.name = label
+                known = self.works[name][number]
+                if isinstance(known, Work):
+                    known.amend_row(title=label)
+                    known.task.name = known.task.name if known.group.task else label
+                elif known.title != label:
+                    self.works[name][number] = row = known.model_copy(update={"title": label})
+                    renamed.append(row)
         self.run.note(renamed)
         self.run.workspace.index.save_calls(renamed)
+
+    def release(self, work: Work) -> None:
+        """A large map's finished calls would otherwise stay in memory whole."""
+        if work.entry and work.entry.ended:
+            self.works[work.group.step.title][work.number] = work.entry

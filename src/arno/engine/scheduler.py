@@ -191,6 +191,7 @@ class Scheduler:
 
     def _finish(self) -> None:
         for work in finish(self.run, self.board):
+            self.lookup.labelling.release(work)
             if isinstance(output := work.call.output, Ref):
                 self._makers[output.address] = work.task
 

@@ -1,19 +1,17 @@
 """The calls of a project's runs, each with its label, arguments, value and last metrics."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic_core import from_json
 
 from arno import labels
 from arno.catalog import facts, schema
 from arno.catalog.archive import Archive
 from arno.catalog.database import BATCH, batches
-from arno.catalog.index import attempts_of_run, select
+from arno.catalog.index import attempts_of_run, parsed, select
 from arno.errors import ArnoError
 from arno.namespace import layout
 from arno.namespace.history import Attempt, Call
@@ -40,7 +38,7 @@ def rows(archive: Archive, runs: Sequence[str] = (), keep: Callable[[list[Row]],
         found = []
         for batch in connection.execute(query).partitions(BATCH):
             incomplete.update(run for run, text in batch if text is None)
-            found += keep(_parsed([text for _, text in batch if text]))
+            found += keep(parsed([text for _, text in batch if text]))
         return [row for row in found if row["run"] not in incomplete]
 
     stored = archive.index.read(scan)
@@ -83,18 +81,11 @@ def forget(archive: Archive, run: str) -> None:
     archive.index.write(run, lambda c: c.execute(schema.calls.update().where(_CALLS.run == run), {"facts": None}))
 
 
-def _parsed(texts: list[str]) -> list[Row]:
-    try:
-        return from_json(f"[{','.join(texts)}]")
-    except ValueError:  # a text that is not valid Unicode
-        return list(map(json.loads, texts))
-
-
 def _completed(archive: Archive, run: str) -> dict[tuple[str, int], Row]:
     index = archive.index
     query = sa.select(_CALLS.key, _CALLS.occurrence, _CALLS.facts).where(_CALLS.run == run, _CALLS.facts.is_not(None))
     stored = index.read(lambda c: c.execute(query).all())
-    found = dict(zip((tuple(row[:2]) for row in stored), _parsed([row.facts for row in stored]), strict=True))
+    found = dict(zip((tuple(row[:2]) for row in stored), parsed([row.facts for row in stored]), strict=True))
     lacking = index.read(lambda c: select(c, Call, _CALLS.run == run, _CALLS.facts.is_(None)))
     if not (lacking := [call for call in lacking if (call.key, call.occurrence) not in found]):
         return found

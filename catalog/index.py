@@ -49,6 +49,14 @@ def select(
     return [kind.parse(data, "The catalog") for data in connection.scalars(query)]
 
 
+def parsed(texts: Sequence[str]) -> list[dict[str, Any]]:
+    """Many JSON objects at once."""
+    try:
+        return from_json(f"[{','.join(texts)}]")
+    except ValueError:  # a text that is not valid Unicode
+        return list(map(json.loads, texts))
+
+
 def attempts_of_run(run_id: str) -> tuple[Any, ...]:
     """A condition that holds for the attempts of the generations that a run has called."""
     calls, attempts = schema.calls.c, schema.attempts.c
@@ -94,11 +102,7 @@ class Index:
     def documents(self, kind: type[Document], *where: Any) -> list[dict[str, Any]]:
         """As plain JSON, which is several times quicker for those who describe thousands."""
         query = sa.select(sa.cast(_TABLES[kind].c.document, sa.Text)).where(*where)
-        texts = self.read(lambda c: c.scalars(query).all())
-        try:
-            return from_json(f"[{','.join(texts)}]")
-        except ValueError:  # a text that is not valid Unicode
-            return list(map(json.loads, texts))
+        return parsed(self.read(lambda c: c.scalars(query).all()))
 
     def touch(self, run_id: str, **values: Any) -> None:
         self.write(run_id, lambda c: c.execute(schema.runs.update().where(schema.runs.c.id == run_id), values))

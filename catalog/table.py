@@ -71,6 +71,10 @@ def own_columns(rows: Sequence[Row], ref: Callable[[Ref], Any] | None = None) ->
     return sections
 
 
+def is_plain(cells: list[Any]) -> bool:
+    return not any(isinstance(cell, list | dict) for cell in cells)
+
+
 def columns(archive: Archive, rows: Sequence[Row]) -> dict[str, list[Any]]:
     found = {name: [row[name] for row in rows] for name in FIELDS}
     found["started"] = [datetime.fromtimestamp(moment, UTC) for moment in found["started"]]

@@ -61,8 +61,10 @@ def studies(archive: Archive, steps: Sequence[Step], rows: Sequence[Row], of_run
     found = []
     for name, pairs in groups.items():
         arguments, value, logged = table.own_columns([row for _, row in pairs]).values()
-        varying = {column: cells for column, cells in arguments.items() if _is_plain(cells) and len(set(cells)) > 1}
-        results = {column: cells for column, cells in value.items() if _is_plain(cells)}
+        varying = {
+            column: cells for column, cells in arguments.items() if table.is_plain(cells) and len(set(cells)) > 1
+        }
+        results = {column: cells for column, cells in value.items() if table.is_plain(cells)}
         measured = [column for column in logged if column.removeprefix("metrics.") not in metrics.AXES]
         results |= {column: logged[column] for column in metrics.by_interest(measured)}
         if of_runs or (varying and any("=" in step.label for step, _ in pairs)):
@@ -82,10 +84,6 @@ def curves_of(archive: Archive, step: Step, most: int) -> list[Curve]:
                 with archive.storage.open(file) as lines:
                     logs.append(metrics.read(lines, stat.size))
     return metrics.curves(logs, most)
-
-
-def _is_plain(cells: list[Any]) -> bool:
-    return not any(isinstance(cell, list | dict) for cell in cells)
 
 
 def _is_number(cell: Any) -> bool:

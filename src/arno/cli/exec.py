@@ -93,10 +93,11 @@ def _located(workspace: Workspace, place: str, point: Point) -> str:
 
 
 def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) -> dict[str, Any]:
-    inputs = dict(pairs(given.input, "--input", "NAME=PLACE"))
+    named = pairs(given.input, "--input", "NAME=PLACE")
+    inputs = dict(named)
     variables = dict(pairs([text for text in given.env if "=" in text], "--env", "NAME or VARIABLE=VALUE"))
     environments = [text for text in given.env if "=" not in text]
-    names = [*(name for name, _ in pairs(given.input, "--input", "NAME=PLACE")), *points[0]]
+    names = [*(name for name, _ in named), *points[0]]
     for name in names:
         exec_points.require_name(name)
         if names.count(name) > 1:

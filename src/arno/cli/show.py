@@ -48,16 +48,17 @@ def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
     from arno.catalog.report import comparison
 
     runs = list({run.id: run for run in (run_of(archive, name) for name in [arguments.run, *arguments.more])}.values())
-    rows, written = table.in_order(calls.rows(archive, [run.id for run in runs])), {}
+    written = {}
     if arguments.html is not None:
         file, page = arguments.html or f"{'-'.join(run.id for run in runs[:4])}.html", comparison.of_runs(archive, runs)
         output.save(file, page.html, page.sensitivity == "restricted")
         written["html"] = os.path.abspath(file)
+        if not arguments.json:
+            return print(printable(f"Wrote {written['html']}"))
+    rows = table.in_order(calls.rows(archive, [run.id for run in runs]))
     if arguments.json:
         found = {"runs": [summary(archive, run) for run in runs], "rows": [as_json(archive, row) for row in rows]}
         output.document(found | written)
-    elif written:
-        print(printable(f"Wrote {written['html']}"))
     else:
         print_rows(rows)
         print(f"For differences in code, files and libraries: arno diff {runs[0].id} {runs[-1].id}")

@@ -92,7 +92,7 @@ def print_rows(rows: Sequence[Row], most: int = SHOWN_ROWS) -> None:
 
 
 def _fits(cells: list[Any]) -> bool:
-    return any(cell is not None for cell in cells) and not any(isinstance(cell, list | dict) for cell in cells)
+    return any(cell is not None for cell in cells) and tables.is_plain(cells)
 
 
 def _brief(cell: Any) -> str | None:

@@ -40,7 +40,9 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
     for word in sorted({*options.needs, *options.on}, key=len):  # a label goes before its step's name
         if labels.fits(word, step.name, label or step.title, arguments):
             run.step_names.add(word)
-            needs, on = needs.but(**options.needs.get(word, {})), options.on.get(word, on)
+            on = options.on.get(word, on)
+            if changes := options.needs.get(word):
+                needs = needs.but(**changes)
     return Request(needs, level, step.options.env, on)
 
 

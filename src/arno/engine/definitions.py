@@ -114,9 +114,11 @@ class Definitions:
             digests = [digest(code, *([identity(refs)] if refs else [])) for code in codes]
         if refs:  # as with those of a closure, they are inputs, and bring their sensitivity
             function = function.model_copy(update={"closure": function.closure | {"<globals>": ["value", refs]}})
-        nodes = functions.definitions(home, function.name)
-        is_keyed = paths or step.version is not None or not step.options.reuse or len(nodes) != 1
-        unkeyed = None if is_keyed or not programs.surely_starts_one(nodes[0]) else programs.UNDECLARED
+        unkeyed = None
+        if not paths and step.version is None and step.options.reuse:
+            nodes = functions.definitions(home, function.name)
+            if len(nodes) == 1 and programs.surely_starts_one(nodes[0]):
+                unkeyed = programs.UNDECLARED
         libraries = tuple(sorted(reach.libraries))
         return Definition(home, function, tuple(paths), libraries, tuple(digests), first, step_id, unkeyed)
 

@@ -68,8 +68,10 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _warn_of_unused_overrides(run: ActiveRun) -> None:
-    for word in sorted((run.options.on.keys() | run.options.needs.keys()) - run.step_names):
-        calls = [(call.name, call.title or call.name) for call in run.workspace.index.calls(run.id)]
+    if not (unused := (run.options.on.keys() | run.options.needs.keys()) - run.step_names):
+        return
+    calls = [(call.name, call.title or call.name) for call in run.workspace.index.calls(run.id)]
+    for word in sorted(unused):
         if not any(labels.fits(word, *call) for call in calls):  # one that was reused has asked for no place
             known = {label for name, label in calls if word.startswith(f"{name}[")} or {name for name, _ in calls}
             run.page.warn(f"--on or --needs names {word}, and the run had no such step. {choices(word, known)}")

@@ -20,9 +20,9 @@ _NO_TENSORBOARD = "has a TensorBoard log that is not read, since its environment
 class MetricsFiles:
     def __init__(self, job: Job, places: Sequence[Path]) -> None:
         """Each place is a file, a folder or a pattern. What they hold already was restored, and has been passed on."""
-        self.job, self.places, self.has_rows = job, [os.path.realpath(place) for place in places], False
+        self.job, self.places = job, [os.path.realpath(place) for place in places]
         self.logs: dict[str, TextLog | TensorBoardLog] = {}
-        self.is_first_attempt = not list(self._rows(is_last=False))
+        self.has_rows = bool(list(self._rows(is_last=False)))
 
     def look(self, is_last: bool = False) -> None:
         for row in self._rows(is_last):
@@ -31,7 +31,7 @@ class MetricsFiles:
 
     def finish(self, has_succeeded: bool) -> None:
         self.look(is_last=has_succeeded)  # a program that was cut short may have left half a number
-        if has_succeeded and self.is_first_attempt and not self.has_rows:
+        if has_succeeded and not self.has_rows:
             self.job.warn(_NO_ROWS)
 
     def _rows(self, is_last: bool) -> Iterator[Row]:

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import facts, layout, lines, scans
-from arno.documents.values import UNREAD, Document, Unreadable
+from arno.documents.values import UNREAD, Document, Reading, Unreadable
 
 _DPI = 300
 _MOST_PIXELS = 40_000_000
 _STAMP = 200  # characters: a scan may carry a line or two of real text, such as a library's mark
 
 
-def read(file: Path, language: str, progress: Callable[[], None]) -> Document:
+def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
+    language = reading.ocr_language
     import pypdfium2 as pdfium
 
     try:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import IO
 
 from arno.documents import lines
-from arno.documents.values import Document, Unreadable
+from arno.documents.values import Document, Reading, Unreadable
 
 _SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 
 
-def read(file: Path, language: str, progress: Callable[[], None]) -> Document:
+def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
+    language = reading.ocr_language
     with file.open("rb", buffering=0) as image:
         # Tesseract takes whatever is not an image for a list of files and addresses to fetch.
         if len(start := image.read(16)) < 16 or not start.startswith(_SIGNATURES):

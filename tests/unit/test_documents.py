@@ -135,6 +135,7 @@ def test_every_phrase_of_the_real_files_is_extracted(read, shared_data):
     assert found["tei-boito-senso.xml"][0].metadata["year"] == 1883
     assert found["jats-plos-pmed-0020124.xml"][0].metadata == {
         "title": "Why Most Published Research Findings Are False",
+        "author": "John P. A. Ioannidis",
         "date": "2005-08-30",
         "year": 2005,
     }

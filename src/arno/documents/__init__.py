@@ -1,6 +1,33 @@
 """Documents from the files that people have. Each library is imported when its format is met."""
 
 from arno.documents.reader import Reader
-from arno.documents.values import ROW_SUFFIXES, SUFFIXES, UNREAD, Document, Reading, Unreadable, mended_readers
+from arno.documents.values import (
+    DOUBTFUL,
+    LEFT_OUT,
+    NOTES,
+    ROW_SUFFIXES,
+    SUFFIXES,
+    TRANSCRIPTION,
+    UNREAD,
+    Document,
+    Mark,
+    Reading,
+    Unreadable,
+    mended_readers,
+)
 
-__all__ = ["ROW_SUFFIXES", "SUFFIXES", "UNREAD", "Document", "Reader", "Reading", "Unreadable", "mended_readers"]
+__all__ = [
+    "DOUBTFUL",
+    "LEFT_OUT",
+    "NOTES",
+    "ROW_SUFFIXES",
+    "SUFFIXES",
+    "TRANSCRIPTION",
+    "UNREAD",
+    "Document",
+    "Mark",
+    "Reader",
+    "Reading",
+    "Unreadable",
+    "mended_readers",
+]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from arno.documents import facts, prose
+from arno.documents import facts, ocr_xml, page_breaks, prose
 from arno.documents.prose import Role
 from arno.documents.values import Document, Unreadable
 
@@ -25,6 +25,8 @@ _JATS = prose.roles(
     note="fig fig-group table-wrap",
     skip="annotation front front-stub object-id processing-meta ref-list",
 )
+_PARTS_OF_A_NAME = ("addName", "forename", "genName", "nameLink", "roleName", "surname")
+_ABOUT_AN_AUTHOR = ("address", "affiliation", "contrib-group", "email", "idno", "note", "xref")
 
 
 def read(data: bytes) -> Document:
@@ -40,11 +42,15 @@ def read(data: bytes) -> Document:
     entities = {entity.name: entity.content for entity in declared.iterentities()} if declared is not None else {}
     if prose.name(root) in ("TEI", "TEI.2", "teiCorpus"):
         return _tei(root, entities)
+    if prose.name(root) in ocr_xml.ROOTS:
+        return ocr_xml.read(root)
     if prose.name(root) == "pmc-articleset" and len(articles := root.findall("{*}article")) == 1:
         root = articles[0]
     if prose.name(root) == "article":
         return _jats(root, entities)
-    raise Unreadable("unsupported", f"It is XML whose root is <{prose.name(root)}>. Only TEI and JATS are read.")
+    raise Unreadable(
+        "unsupported", f"It is XML whose root is <{prose.name(root)}>. Only TEI, JATS, ALTO and PAGE are read."
+    )
 
 
 def _all(root: Any, *paths: str) -> list[Any]:
@@ -67,9 +73,20 @@ def _tei(root: Any, entities: dict[str, str]) -> Document:
         "teiHeader//publicationStmt//date",
     )
     date = next(filter(facts.dated, (date.get("when") or "".join(date.itertext()) for date in dates)), None)
-    text = "\n\n".join(filter(None, texts("teiHeader//abstract", ".")))
     title = next(iter(texts("teiHeader//titleStmt/title")), None)
-    return Document(pages=((None, text),), metadata=facts.stated(title, date))
+    credited = _all(root, "teiHeader//titleStmt/author") or _all(root, "teiHeader//sourceDesc//author")
+    authors = [prose.text(author, _name_role, entities) for author in credited]
+    labels = page_breaks.plant(root)
+    text, marks = page_breaks.lift("\n\n".join(filter(None, texts("teiHeader//abstract", "."))), labels)
+    return Document(pages=((None, text),), metadata=facts.stated(title, date, authors), marks=marks)
+
+
+def _name_role(element: Any) -> Role:
+    name = prose.name(element)
+    if name in _ABOUT_AN_AUTHOR:
+        return Role.SKIP
+    # Parts of a name often have nothing between them, but a comma keeps its place.
+    return Role.WORD if name in _PARTS_OF_A_NAME and not element.tail else Role.INLINE
 
 
 def _tei_role(element: Any) -> Role:
@@ -92,8 +109,20 @@ def _jats(root: Any, entities: dict[str, str]) -> Document:
         for date in _all(root, "front/article-meta/pub-date")
         if date.get("pub-type") != "pmc-release"
     ]
-    metadata = facts.stated(next(iter(titles), None), max(dates, key=len, default=None))
+    authors = [
+        _jats_name(contributor, entities)
+        for contributor in _all(root, "front/article-meta/contrib-group/contrib")
+        if contributor.get("contrib-type", contributor.getparent().get("content-type", "author")).startswith("author")
+    ]
+    metadata = facts.stated(next(iter(titles), None), max(dates, key=len, default=None), authors)
     return Document(pages=((None, "\n\n".join(filter(None, titles + rest))),), metadata=metadata)
+
+
+def _jats_name(contributor: Any, entities: dict[str, str]) -> str:
+    for name in _all(contributor, "name", "string-name", "name-alternatives/name", "collab"):
+        parts = _all(name, "given-names", "surname", "suffix") or [name]
+        return " ".join(prose.text(part, _name_role, entities) for part in parts)
+    return ""
 
 
 def _jats_role(element: Any) -> Role:

@@ -9,14 +9,37 @@ import signal
 import sqlite3
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from arno.documents import articles, grids, pdf, plain, reader, rows, scans, web, word
+from arno.documents import (
+    archives,
+    articles,
+    grids,
+    mail,
+    pdf,
+    plain,
+    reader,
+    recordings,
+    rows,
+    scans,
+    spool,
+    subtitles,
+    transcriptions,
+    web,
+    word,
+)
+from arno.documents.members import Allowance
+from arno.documents.unicode import composed
 from arno.documents.values import (
+    CONTAINER_SUFFIXES,
     HTML_SUFFIXES,
-    IMAGE_SUFFIXES,
+    RECORDING_SUFFIXES,
     ROW_SUFFIXES,
+    SCAN_SUFFIXES,
+    SUBTITLE_SUFFIXES,
     XML_SUFFIXES,
     Document,
     Reading,
@@ -44,10 +67,8 @@ def serve(lifeline: int) -> None:
 
     say("{}")
     for request in map(json.loads, sys.stdin):
-        file, reading = Path(request["file"]), Reading(**request["reading"])
-        answer: dict[str, object] = {}
         try:
-            _spool(_lines(file, request["suffix"], reading, say), Path(request["spool"]), reading)
+            answer = _answer(request, say)
         except Unreadable as error:
             answer = {"reason": error.reason, "detail": error.detail, "places": error.places}
         except ArnoError as error:
@@ -57,24 +78,31 @@ def serve(lifeline: int) -> None:
         say(json.dumps(answer))
 
 
-def _spool(lines: Iterator[bytes], spool: Path, reading: Reading) -> None:
-    with spool.open("wb") as out:
-        for line in lines:
-            if out.tell() + len(line) > reading.max_unpacked_bytes:
-                raise Unreadable("too large", "Its text is over ten times max_megabytes. Split it, or raise that.")
-            out.write(line)
+def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, object]:
+    file, suffix, reading = Path(request["file"]), request["suffix"], Reading(**request["reading"])
+    with open(request["spool"], "wb") as out, _guarded(file, suffix):
+        if suffix in CONTAINER_SUFFIXES:
+            folder, allowance = Path(request["folder"]), Allowance(**request["allowance"])
+            if suffix == ".zip":
+                members = archives.unpack(file, folder, allowance, reading, progress)
+            else:
+                own, members = mail.unpack(file, folder, allowance)
+                spool.write([composed(own)], out, reading)
+            return {"members": members, "size": request["allowance"]["size"] - allowance.size}
+        beside = [(ending, Path(path)) for ending, path in request["beside"]]
+        spool.write(map(composed, _parse(file, suffix, beside, reading, progress)), out, reading)
         if not out.tell():
             raise Unreadable("empty", "It holds no text.")
+        return {}
 
 
-def _lines(file: Path, suffix: str, reading: Reading, progress: Callable[[], None]) -> Iterator[bytes]:
+@contextmanager
+def _guarded(file: Path, suffix: str) -> Iterator[None]:
+    """Limits a parser's memory, and tells the file's faults from the machine's."""
     memory, most = MEMORY + 8 * file.stat().st_size, resource.getrlimit(resource.RLIMIT_DATA)[1]
     resource.setrlimit(resource.RLIMIT_DATA, (memory if most == resource.RLIM_INFINITY else min(memory, most), most))
     try:
-        for document in _parse(file, suffix, reading, progress):
-            if pages := [(number, text) for number, text in document.pages if text]:
-                fields = [document.record, document.row, pages, document.metadata]
-                yield json.dumps(fields, ensure_ascii=False, allow_nan=False).encode(errors="replace") + b"\n"
+        yield
     except (ArnoError, sqlite3.Error):
         raise
     except ImportError as error:
@@ -88,18 +116,22 @@ def _lines(file: Path, suffix: str, reading: Reading, progress: Callable[[], Non
         raise Unreadable("damaged", f"It cannot be read as {suffix[1:].upper()} ({cause}). Save it again.") from None
 
 
-def _parse(file: Path, suffix: str, reading: Reading, progress: Callable[[], None]) -> Iterator[Document]:
+def _parse(
+    file: Path, suffix: str, beside: list[tuple[str, Path]], reading: Reading, progress: Callable[[], None]
+) -> Iterable[Document]:
     if suffix in ROW_SUFFIXES:
-        yield from rows.documents(grids.rows(file, suffix, reading, progress), reading)
-    elif suffix == ".pdf":
-        yield pdf.read(file, reading.ocr_language, progress)
-    elif suffix in IMAGE_SUFFIXES:
-        yield scans.read(file, reading.ocr_language, progress)
-    elif suffix == ".docx":
-        yield word.read(file, reading)
-    elif suffix in HTML_SUFFIXES:
-        yield web.read(file.read_bytes())
-    elif suffix in XML_SUFFIXES:
-        yield articles.read(file.read_bytes())
-    else:
-        yield plain.read(file.read_bytes(), suffix)
+        return rows.documents(lambda: grids.rows(file, suffix, reading, progress), reading)
+    if suffix in SCAN_SUFFIXES:
+        transcribed = transcriptions.of_scan(file, suffix, beside) if beside else None
+        return [transcribed or (pdf if suffix == ".pdf" else scans).read(file, reading, progress)]
+    if suffix in RECORDING_SUFFIXES:
+        return [recordings.read(file, beside)]
+    if suffix in SUBTITLE_SUFFIXES:
+        return [subtitles.read(file.read_bytes())]
+    if suffix == ".docx":
+        return [word.read(file, reading)]
+    if suffix in HTML_SUFFIXES:
+        return [web.read(file.read_bytes())]
+    if suffix in XML_SUFFIXES:
+        return [articles.read(file.read_bytes())]
+    return [plain.read(file.read_bytes(), suffix)]

@@ -1,36 +1,71 @@
-"""A document's title, date and year, in one form whatever the format."""
+"""A document's title, authors, date and year, in one form whatever the format."""
 
 import datetime
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
-_WORDED = ("%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%d %m %Y")
+Order = Literal["day first", "month first"]
+
+_WORDED = ("%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?!\d)")
 
 
-def stated(title: str | None, date: str | None) -> dict[str, Any]:
+def stated(title: str | None, date: str | None, authors: Iterable[str] = ()) -> dict[str, Any]:
     title = " ".join((title or "").split())
-    return ({"title": title} if title else {}) | dated(date or "")
+    names = list(dict.fromkeys(filter(None, (" ".join(author.split()) for author in authors))))
+    author = {"author": names if len(names) > 1 else names[0]} if names else {}
+    return ({"title": title} if title else {}) | author | dated(date or "")
 
 
-def dated(text: str) -> dict[str, Any]:
-    """As much of `date` and `year` as is certain: 01/02/2024 has a year and no date."""
+def days(text: str) -> dict[Order, datetime.date]:
+    """The days that a date such as 01/02/2024 can stand for."""
+    if not (match := _YEAR_LAST.match(text.strip())):
+        return {}
+    first, second, year = map(int, match.groups())
+    readings: dict[Order, datetime.date | None] = {
+        "day first": _day(year, second, first),
+        "month first": _day(year, first, second),
+    }
+    return {order: day for order, day in readings.items() if day}
+
+
+def is_ambiguous(text: str) -> bool:
+    return len(set(days(text).values())) > 1
+
+
+def order_of(column: Iterable[str]) -> Order | None:
+    """The order that some of these dates must have, unless others must have the other."""
+    orders = {order for readings in map(days, column) if len(readings) == 1 for order in readings}
+    return orders.pop() if len(orders) == 1 else None
+
+
+def dated(text: str, order: Order | None = None) -> dict[str, Any]:
+    """As much of `date` and `year` as is certain: with no order, 01/02/2024 has a year and no date."""
     text = text.strip()
     if match := re.fullmatch(r"([12]\d{3})(-(0[1-9]|1[0-2]))?", text):
         return {"date": text, "year": int(match[1])}
     if match := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)", text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text):
-        readings = [(f"{match[3]} {match[2]} {match[1]}", _WORDED[-1])]
-    elif match := re.match(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?!\d)", text):
-        readings = [(f"{match[day]} {match[3 - day]} {match[3]}", _WORDED[-1]) for day in (1, 2)]
+        possible = [_day(*map(int, match.groups()))]
+    elif readings := days(text):
+        possible = [readings[order]] if order and order in readings else [*readings.values()]
     else:
-        readings = [(" ".join(re.findall(r"\w+", text[:40])), form) for form in _WORDED[:-1]]
-    days = {day for reading in readings if (day := _day(*reading))}
-    if len(days) == 1:
-        return {"date": min(days).isoformat(), "year": min(days).year}
+        words = " ".join(re.findall(r"\w+", text[:40]))
+        possible = [_worded(words, form) for form in _WORDED]
+    if len(certain := {day for day in possible if day}) == 1:
+        return {"date": min(certain).isoformat(), "year": min(certain).year}
     years = set(re.findall(r"(?<!\d)[12]\d{3}(?!\d)", text))
     return {"year": int(years.pop())} if len(years) == 1 else {}
 
 
-def _day(text: str, form: str) -> datetime.date | None:
+def _day(year: int, month: int, day: int) -> datetime.date | None:
+    try:
+        return datetime.date(year, month, day)
+    except ValueError:
+        return None
+
+
+def _worded(text: str, form: str) -> datetime.date | None:
     try:
         return datetime.datetime.strptime(text, form).date()
     except ValueError:

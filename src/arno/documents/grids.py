@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TextIO
 
-from arno.documents import headers, office
+from arno.documents import headers, merged, office
 from arno.documents.rows import Row, folded, lacks
 from arno.documents.values import Reading, Unreadable
 
@@ -75,7 +75,7 @@ def _workbook(file: Path, reading: Reading) -> Iterator[Row]:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
             cells = ([_cell(value) for value in row] for row in sheet.iter_rows(values_only=True))
-            columns, body = headers.split(enumerate(cells, 1), reading, ragged=True)
+            columns, body = headers.split(merged.filled(enumerate(cells, 1), sheet), reading, ragged=True)
             if not columns:
                 continue
             chosen = reading.text_columns or ([reading.id_column] if reading.id_column else [])

@@ -28,4 +28,20 @@ def read(data: bytes, suffix: str) -> Document:
     title = re.sub(r"""^(["'])(.*)\1$|^[>|][-+]?$""", r"\2", fields.get("title", ""))
     if not title and (heading := re.match(r"# (.+)|(.+)\n=+\n", text[front.end() if front else 0 :].lstrip()[:1000])):
         title = heading[1] or heading[2]
-    return Document(pages=((None, text),), metadata=facts.stated(title, fields.get("date", "").strip("\"'")))
+    authors = _authors(front[1], fields) if front and fields.keys() & {"author", "authors"} else []
+    return Document(pages=((None, text),), metadata=facts.stated(title, fields.get("date", "").strip("\"'"), authors))
+
+
+def _authors(front: str, fields: dict[str, str]) -> list[str]:
+    import yaml
+
+    key = "author" if "author" in fields else "authors"
+    # Only this entry is parsed, since a title with a colon is common and is not YAML.
+    entry = re.search(rf"(?mi)^{key}:(.*\n(?:[ \t-].*\n|\n)*)", front)
+    try:
+        stated = yaml.load(entry[1], yaml.BaseLoader) if entry else None
+    except (yaml.YAMLError, RecursionError):
+        stated = fields[key]
+    people = stated if isinstance(stated, list) else [stated]
+    names = (person.get("name") if isinstance(person, dict) else person for person in people)
+    return [name for name in names if isinstance(name, str)]

@@ -8,14 +8,25 @@ import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
-from arno.documents import plain
-from arno.documents.values import SUFFIXES, TEXT_SUFFIXES, Document, Reading, Unreadable
+from arno.documents import containers, plain, spool
+from arno.documents.members import Allowance, Member
+from arno.documents.unicode import composed
+from arno.documents.values import (
+    CONTAINER_SUFFIXES,
+    RECORDING_SUFFIXES,
+    TEXT_SUFFIXES,
+    Document,
+    Reading,
+    Unreadable,
+    check_size,
+    check_suffix,
+)
 from arno.errors import ArnoError
 
 _SMALL_TEXT = 10**6
@@ -44,33 +55,44 @@ class Reader:
             self._child.end()
             self._child = None
 
-    def read(self, file: Path, suffix: str) -> Iterator[Document]:
-        """At least one document, or Unreadable from this call. A file that cannot be opened is an OSError."""
-        if (suffix := suffix.lower()) not in SUFFIXES:
-            kind = f"Files that end in {suffix}" if suffix else "Files with no suffix"
-            raise Unreadable("unsupported", f"{kind} are not read. Save it as PDF, DOCX, HTML, text, CSV or XLSX.")
+    def read(self, file: Path, suffix: str, beside: Sequence[tuple[str, Path]] = ()) -> Iterator[Document]:
+        """At least one document, or Unreadable from this call. A file that cannot be opened is an OSError.
+
+        `beside` has the ending and path of each file that may be its transcription, best first.
+        """
+        suffix = suffix.lower()
+        check_suffix(suffix)
         found = file.stat()
         if not stat.S_ISREG(found.st_mode):
             raise Unreadable("unsupported", "It is not an ordinary file.")
-        if not found.st_size:
-            raise Unreadable("empty", "It has no bytes.")
-        if found.st_size > (limit := self.reading.max_megabytes) * 10**6:
-            size = found.st_size / 10**6
-            raise Unreadable(
-                "too large", f"It has {size:g} MB; the limit is {limit:g}. Split it, or raise max_megabytes."
-            )
+        beside = [(ending, path) for ending, path in beside if stat.S_ISREG(path.stat().st_mode)]
+        if not (beside and suffix in RECORDING_SUFFIXES):  # then only its subtitles are read
+            check_size(found.st_size, self.reading)
         if suffix in TEXT_SUFFIXES and found.st_size <= _SMALL_TEXT:
             try:
-                return iter([plain.read(file.read_bytes(), suffix)])
+                return iter([composed(plain.read(file.read_bytes(), suffix))])
             except ImportError as error:
                 raise ArnoError(missing(error)) from None
-        file.open("rb").close()
+        for path in (file, *(path for _, path in beside)):
+            path.open("rb").close()
         self._scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=self._scratch, prefix="documents-") as spool:
-            self._parse({"file": str(file.absolute()), "suffix": suffix, "spool": spool.name})
-            return _documents(open(spool.name, "rb"))
+        if suffix in CONTAINER_SUFFIXES:
+            return containers.read(file, suffix, self.reading, self._scratch, self._unpack, self.read)
+        return self._parse(file, suffix, beside=[(ending, str(path.absolute())) for ending, path in beside])[0]
 
-    def _parse(self, request: dict[str, Any]) -> None:
+    def _unpack(
+        self, file: Path, suffix: str, folder: Path, allowance: Allowance
+    ) -> tuple[Iterator[Document], list[Member]]:
+        own, answer = self._parse(file, suffix, folder=str(folder), allowance=asdict(allowance))
+        allowance.spend(len(answer["members"]), answer["size"])
+        return own, [Member(*member) for member in answer["members"]]
+
+    def _parse(self, file: Path, suffix: str, **request: object) -> tuple[Iterator[Document], dict[str, Any]]:
+        with tempfile.NamedTemporaryFile(dir=self._scratch, prefix="documents-") as out:
+            answer = self._ask({"file": str(file.absolute()), "suffix": suffix, "spool": out.name, **request})
+            return spool.read(open(out.name, "rb")), answer
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         if self._child and self._child.process.poll() is not None:
             self.close()
         try:
@@ -87,17 +109,11 @@ class Reader:
             if answer["reason"] == "too large":  # what it allocated would count against the next file
                 self.close()
             raise Unreadable(answer["reason"], answer["detail"], *answer["places"])
+        return answer
 
 
 def missing(error: ImportError) -> str:
     return f"A library for reading documents is missing ({error}). Install Arno with its ml extra."
-
-
-def _documents(spool: IO[bytes]) -> Iterator[Document]:
-    with spool:
-        for line in spool:
-            record, row, pages, metadata = json.loads(line)
-            yield Document(record, row, tuple((number, text) for number, text in pages), metadata)
 
 
 class _Child:

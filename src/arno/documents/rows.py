@@ -2,17 +2,20 @@
 
 import datetime
 import decimal
+import functools
 import hashlib
+import itertools
 import json
 import math
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from arno.documents import facts
+from arno.documents.unicode import nfc
 from arno.documents.values import Document, Reading, Unreadable
 from arno.errors import some
 
@@ -34,20 +37,23 @@ class Row:
         return self.place[0].upper() + self.place[1:]
 
 
+@functools.lru_cache(4096)
 def folded(column: str) -> str:
-    return " ".join(column.split()).casefold()
+    return nfc(" ".join(column.split()).casefold())
 
 
 def lacks(absent: Iterable[str], columns: Iterable[str]) -> Unreadable:
     return Unreadable("unsupported", f"It has no column {', '.join(absent)}. It has: {some(columns, 50)}.")
 
 
-def documents(rows: Iterable[Row], reading: Reading) -> Iterator[Document]:
+def documents(rows: Callable[[], Iterable[Row]], reading: Reading) -> Iterator[Document]:
+    """The rows are gone through a second time if a date needs the rest of its column to be understood."""
+    orders = functools.cache(lambda: _orders(rows()))
     wanted = {folded(name): name for name in (reading.id_column, *reading.text_columns) if name}
     absent, columns, first = dict(wanted), dict[str, None](), None
     with closing(sqlite3.connect("")) as seen:  # a temporary file, so that memory does not grow with the ids
         seen.execute("create table ids (id text primary key, digest blob, place text) without rowid")
-        for row in rows:
+        for row in rows():
             keys = {folded(key): key for key in row.cells}
             if absent:
                 absent = {key: name for key, name in absent.items() if key not in keys}
@@ -63,16 +69,28 @@ def documents(rows: Iterable[Row], reading: Reading) -> Iterator[Document]:
                 )
             if reading.id_column and folded(reading.id_column) in absent:
                 raise lacks(absent.values(), columns)
-            if (document := _document(row, keys, reading)) and _is_new(document, row.place, seen):
+            order = orders()[row.sheet] if facts.is_ambiguous(_date(row)) else None
+            if (document := _document(row, keys, reading, order)) and _is_new(document, row.place, seen):
                 yield document
     if absent and first:
         raise lacks(absent.values(), columns)
 
 
+def _orders(rows: Iterable[Row]) -> dict[str | None, facts.Order | None]:
+    sheets = itertools.groupby(rows, lambda row: row.sheet)
+    return {sheet: facts.order_of(map(_date, within)) for sheet, within in sheets}
+
+
+def _date(row: Row) -> str:
+    nested = row.cells.get("metadata")
+    cells = {**nested, **row.cells} if isinstance(nested, dict) else row.cells
+    return next((value for key, value in cells.items() if isinstance(value, str) and folded(key) == "date"), "")
+
+
 def _is_new(document: Document, place: str, seen: sqlite3.Connection) -> bool:
     if document.record is None:
         return True
-    digest = hashlib.sha256(document.text.encode()).digest()[:12]
+    digest = hashlib.sha256(nfc(document.text).encode()).digest()[:12]
     if seen.execute("insert or ignore into ids values (?, ?, ?)", (document.record, digest, place)).rowcount:
         return True
     earlier, where = seen.execute("select digest, place from ids where id = ?", (document.record,)).fetchone()
@@ -91,7 +109,7 @@ def _text_key(keys: Mapping[str, str]) -> str | None:
     return next((keys[field] for field in TEXT_FIELDS if field in keys), None)
 
 
-def _document(row: Row, keys: Mapping[str, str], reading: Reading) -> Document | None:
+def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.Order | None) -> Document | None:
     cells = {key: _plain(value) for key, value in row.cells.items()}
     try:
         json.dumps(cells, ensure_ascii=False).encode()
@@ -125,12 +143,12 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading) -> Document |
             raise Unreadable(
                 "damaged", f"{row.subject}: {id_key} must be a string or a whole number, and not empty.", row.subject
             )
-        record = _written(value)
+        record = nfc(_written(value))
     rest = {key: value for key, value in cells.items() if folded(key) == "title" or key not in (id_key, *text_keys)}
-    return Document(record, row.number, ((None, text),), _metadata(rest, row))
+    return Document(record, row.number, ((None, text),), _metadata(rest, row, order))
 
 
-def _metadata(cells: dict[str, Any], row: Row) -> dict[str, Any]:
+def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dict[str, Any]:
     if isinstance(cells.get("metadata"), dict):
         cells = cells.pop("metadata") | cells
     metadata: dict[str, Any] = {} if row.sheet is None else {"sheet": row.sheet}
@@ -140,7 +158,7 @@ def _metadata(cells: dict[str, Any], row: Row) -> dict[str, Any]:
         if (name := folded(key)) == "title":
             metadata[name] = _written(value)
         elif name == "date":
-            known = facts.dated(_written(value))
+            known = facts.dated(_written(value), order)
             metadata = known | metadata | ({} if "date" in known else {"date_as_written": value})
         elif name == "year":
             whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", _written(value))

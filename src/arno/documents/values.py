@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from arno.errors import Refused
 
@@ -14,7 +14,10 @@ HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 XML_SUFFIXES = (".xml", ".nxml", ".tei")
 RECORD_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 ROW_SUFFIXES = (".csv", ".tsv", ".xlsx", *RECORD_SUFFIXES)
-SUFFIXES = (".pdf", ".docx", *HTML_SUFFIXES, *XML_SUFFIXES, *TEXT_SUFFIXES, *IMAGE_SUFFIXES, *ROW_SUFFIXES)
+SUBTITLE_SUFFIXES = (".vtt", ".srt")
+RECORDING_SUFFIXES = (".wav", ".mp3", ".m4a", ".flac", ".ogg", ".opus", ".aac", ".mp4", ".mov", ".mkv", ".webm")
+SCAN_SUFFIXES = (".pdf", *IMAGE_SUFFIXES)
+CONTAINER_SUFFIXES = (".eml", ".zip")
 FORMATS = {
     "text": TEXT_SUFFIXES,
     "pdf": (".pdf",),
@@ -26,24 +29,41 @@ FORMATS = {
     "xlsx": (".xlsx",),
     "jsonl": (".jsonl", ".ndjson"),
     "parquet": (".parquet",),
+    "subtitles": SUBTITLE_SUFFIXES,
+    "recording": RECORDING_SUFFIXES,
+    "mail": (".eml",),
+    "zip": (".zip",),
 }
+SUFFIXES = tuple(suffix for suffixes in FORMATS.values() for suffix in suffixes)
 # Raise a reader's version with any change that makes it give other text, metadata or refusals for the same bytes.
 # Collections then read the files of that format again.
 READER_VERSIONS = {
-    "text": 1,
-    "pdf": 1,
-    "image": 1,
-    "docx": 1,
-    "html": 1,
-    "xml": 1,
-    "csv": 1,
-    "xlsx": 1,
-    "jsonl": 1,
-    "parquet": 1,
+    "text": 2,
+    "pdf": 2,
+    "image": 2,
+    "docx": 2,
+    "html": 2,
+    "xml": 2,
+    "csv": 2,
+    "xlsx": 2,
+    "jsonl": 2,
+    "parquet": 2,
+    "subtitles": 1,
+    "recording": 1,
+    "mail": 1,
+    "zip": 1,
 }
-UNREAD = "pages_not_read"  # in the metadata of a PDF whose scans no Tesseract could read
 
-Reason = Literal["encrypted", "damaged", "empty", "unsupported", "too large", "too slow", "ambiguous"]
+# Fields of the metadata that say how the reading went.
+UNREAD = "pages_not_read"  # the numbers of a PDF's scanned pages that no Tesseract could read
+DOUBTFUL = "pages_of_low_confidence"  # the numbers of the pages whose OCR is not to be trusted
+TRANSCRIPTION = "transcription"  # the ending of the file beside it that gave its text, such as .alto.xml
+LEFT_OUT = "members_not_read"  # of an archive or a mail, each as "NAME: why"
+NOTES = (UNREAD, DOUBTFUL, TRANSCRIPTION, LEFT_OUT)
+
+Reason = Literal[
+    "encrypted", "damaged", "empty", "unsupported", "too large", "too slow", "ambiguous", "not transcribed"
+]
 
 
 def mended_readers() -> dict[str, int]:
@@ -59,6 +79,8 @@ class Reading:
     max_megabytes: float = 500
     max_seconds: float = 300  # for each page of a PDF or scan, each 1,000 rows, or the whole of any other file
     readers: Mapping[str, int] = field(default_factory=dict)  # see `mended_readers`
+    force_ocr: bool = False
+    speech_model: str | None = None
 
     def __post_init__(self) -> None:
         def named(column: object) -> bool:
@@ -78,18 +100,34 @@ class Reading:
 
     def affecting(self, suffix: str) -> list[Any]:
         """The values of the options that change what a file with this suffix yields, and its reader's version."""
+        if suffix in CONTAINER_SUFFIXES:  # which may hold any of the others
+            inner = (each for each in SUFFIXES if each not in (*CONTAINER_SUFFIXES, *RECORDING_SUFFIXES))
+            return [dict(self.readers), *map(self.affecting, inner)]
         mended = [{name: version} for name, version in self.readers.items() if suffix in FORMATS.get(name, ())]
         if suffix in ROW_SUFFIXES:
             return [self.id_column, list(self.text_columns), *mended]
-        return [self.ocr_language, *mended] if suffix == ".pdf" or suffix in IMAGE_SUFFIXES else mended
+        if suffix in RECORDING_SUFFIXES:
+            return [self.speech_model, *mended]
+        if suffix in SCAN_SUFFIXES:
+            return [self.ocr_language, *mended, *["forced"] * (self.force_ocr and suffix == ".pdf")]
+        return mended
 
     def to_json(self) -> dict[str, Any]:
         options = asdict(self) | {"text_columns": list(self.text_columns)}
-        return {name: value for name, value in options.items() if name != "readers" or value}
+        later = ("readers", "force_ocr", "speech_model")  # than format 1
+        return {name: value for name, value in options.items() if value or name not in later}
 
     @property
     def max_unpacked_bytes(self) -> float:
         return 10 * self.max_megabytes * 10**6
+
+
+class Mark(NamedTuple):
+    """From this character of a page on, the text is cited by this label: a printed page's number, or a time."""
+
+    page: int | None
+    offset: int
+    label: str
 
 
 @dataclass(frozen=True)
@@ -98,6 +136,8 @@ class Document:
     row: int | None = None  # the line or row; a workbook's rows are numbered on through its sheets
     pages: tuple[tuple[int | None, str], ...] = ()  # those with text
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    marks: tuple[Mark, ...] = ()  # in order
+    member: str | None = None  # its path within an archive or a mail
 
     @property
     def text(self) -> str:
@@ -105,7 +145,8 @@ class Document:
 
     def id(self, name: str) -> str:
         if self.record is not None:
-            return self.record
+            return self.record if self.member is None else f"{self.member}:{self.record}"
+        name = name if self.member is None else f"{name}/{self.member}"
         return name if self.row is None else f"{name}:{self.row}"
 
 
@@ -131,4 +172,19 @@ class Unreadable(Refused):
             lambda m: f"{name}, {m[0][0].lower()}{m[0][1:]}",
             self.detail,
             count=len(self.places),
+        )
+
+
+def check_suffix(suffix: str) -> None:
+    if suffix not in SUFFIXES:
+        kind = f"Files that end in {suffix}" if suffix else "Files with no suffix"
+        raise Unreadable("unsupported", f"{kind} are not read. Save it as PDF, DOCX, HTML, text, CSV or XLSX.")
+
+
+def check_size(size: int, reading: Reading) -> None:
+    if not size:
+        raise Unreadable("empty", "It has no bytes.")
+    if size > (limit := reading.max_megabytes) * 10**6:
+        raise Unreadable(
+            "too large", f"It has {size / 10**6:g} MB; the limit is {limit:g}. Split it, or raise max_megabytes."
         )

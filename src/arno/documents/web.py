@@ -27,6 +27,7 @@ _FURNITURE |= {
     "mw-indicators",
 }
 _DATES = ("citation_publication_date", "citation_date", "dcterms.issued", "dc.date", "article:published_time", "date")
+_AUTHORS = ("citation_author", "dc.creator", "dcterms.creator", "author", "article:author")
 
 
 def read(data: bytes) -> Document:
@@ -47,10 +48,22 @@ def read(data: bytes) -> Document:
         )
     mains = root.xpath("//main[not(@hidden)] | //*[@role='main']")
     text = (mains and prose.text(mains[0], _role)) or prose.text(root, _role)
-    meta = {(tag.get("name") or tag.get("property") or "").lower(): tag.get("content") for tag in root.iter("meta")}
+    meta = {_name(tag): tag.get("content") for tag in root.iter("meta")}
     title = meta.get("citation_title") or root.findtext("head/title") or root.xpath("string(//h1)")
     date = next(filter(None, map(meta.get, _DATES)), None)
-    return Document(pages=((None, text),), metadata=facts.stated(title, date))
+    return Document(pages=((None, text),), metadata=facts.stated(title, date, _authors(root)))
+
+
+def _name(meta: Any) -> str:
+    return (meta.get("name") or meta.get("property") or "").lower()
+
+
+def _authors(root: Any) -> list[str]:
+    for field in _AUTHORS:
+        stated = (tag.get("content", "") for tag in root.iter("meta") if _name(tag) == field)
+        if names := [name for each in stated for name in each.split(";") if name.strip() and "://" not in name]:
+            return names
+    return []
 
 
 def _role(element: Any) -> Role:

@@ -1,4 +1,4 @@
-"""DOCX: paragraphs, tables, text boxes, equations and notes, with tracked changes accepted."""
+"""DOCX: paragraphs, tables, text boxes, equations, notes and comments, with tracked changes accepted."""
 
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ def read(file: Path, reading: Reading) -> Document:
     related = [link for link in document.part.rels.values() if not link.is_external]
     trees = [document.element] + [
         parse_xml(link.target_part.blob)
-        for kind in ("footnotes", "endnotes", "header", "footer")
+        for kind in ("footnotes", "endnotes", "header", "footer", "comments")
         for link in related
         if link.reltype.endswith(f"/{kind}")
     ]
@@ -38,7 +38,8 @@ def read(file: Path, reading: Reading) -> Document:
     # python-docx makes up the properties of a file that has none.
     if any(link.reltype.endswith("/core-properties") for link in document.part.package.rels.values()):
         stated = document.core_properties
-        metadata = facts.stated(stated.title, stated.created.date().isoformat() if stated.created else None)
+        date = stated.created.date().isoformat() if stated.created else None
+        metadata = facts.stated(stated.title, date, stated.author.split(";"))
     return Document(pages=((None, text),), metadata=metadata)
 
 

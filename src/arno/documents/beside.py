@@ -1,0 +1,42 @@
+"""Which files may hold the text of the scan or the recording that they lie beside."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable
+
+from arno.documents.unicode import nfc
+from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES, SUBTITLE_SUFFIXES
+
+_SCAN_ENDINGS = (".alto.xml", ".page.xml", ".xml", ".txt")
+_ENDINGS = dict.fromkeys(SCAN_SUFFIXES, _SCAN_ENDINGS) | dict.fromkeys(RECORDING_SUFFIXES, SUBTITLE_SUFFIXES)
+
+
+def candidates(paths: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
+    """For each scan or recording that has any, the ending and path of its candidates, best first."""
+    originals: list[str] = []
+    texts: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for path in paths:
+        if posixpath.splitext(path)[1].lower() in _ENDINGS:
+            originals.append(path)
+            continue
+        for ending in (*_SCAN_ENDINGS, *SUBTITLE_SUFFIXES):
+            if path[-len(ending) :].lower() == ending:
+                texts[_key(path[: -len(ending)]), ending].append(path)
+                break
+    found = {}
+    for path in originals:
+        stem, suffix = posixpath.splitext(path)
+        near = [
+            (ending, text)
+            for ending in _ENDINGS[suffix.lower()]
+            for name in (_key(path), _key(stem))
+            for text in sorted(texts.get((name, ending), ()))
+        ]
+        if near:
+            found[path] = near
+    return found
+
+
+def _key(name: str) -> str:
+    stem, suffix = posixpath.splitext(nfc(name))
+    return stem + (suffix.lower() if suffix.lower() in _ENDINGS else suffix)

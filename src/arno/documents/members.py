@@ -1,0 +1,53 @@
+"""What an archive or a mail holds, unpacked into files that are named by number."""
+
+import posixpath
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from arno.documents.unicode import nfc
+from arno.documents.values import Reason, Unreadable
+
+MOST_MEMBERS = 10_000
+MOST_LEVELS = 5
+
+
+class Member(NamedTuple):
+    name: str
+    fault: tuple[Reason, str] | None = None  # why it was not unpacked
+
+
+@dataclass
+class Allowance:
+    """What is left for one file, with everything that is nested in it."""
+
+    size: float
+    members: int = MOST_MEMBERS
+
+    def spend(self, members: int, size: int) -> None:
+        if members > self.members:
+            raise Unreadable("too large", f"It passes the limit of {MOST_MEMBERS:,} members. Unpack it.")
+        if size > self.size:
+            raise Unreadable("too large", "It unpacks to over ten times max_megabytes. Unpack it, or raise that.")
+        self.members -= members
+        self.size -= size
+
+
+def place(folder: Path, number: int) -> Path:
+    return folder / str(number)
+
+
+def store(contents: IO[bytes], folder: Path, number: int) -> None:
+    with place(folder, number).open("wb") as out:
+        shutil.copyfileobj(contents, out)
+
+
+def tidy(name: str) -> str:
+    """The name as part of an id: relative, and with no character that cannot be shown."""
+    shown = "".join(character if character.isprintable() else " " for character in nfc(name))
+    return "/".join(part for part in shown.replace("\\", "/").split("/") if part not in ("", ".", ".."))
+
+
+def suffix(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()

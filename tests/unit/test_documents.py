@@ -10,9 +10,12 @@ import signal
 import struct
 import subprocess
 import sys
+import unicodedata
+import wave
 import zipfile
 import zlib
 from dataclasses import asdict
+from email.message import EmailMessage
 from pathlib import Path
 
 import docx
@@ -22,7 +25,22 @@ import pyarrow.parquet as pq
 import pytest
 
 from arno import Refused
-from arno.documents import Reader, Reading, Unreadable, facts, lines, scans
+from arno.documents import (
+    LEFT_OUT,
+    TRANSCRIPTION,
+    Document,
+    Mark,
+    Reader,
+    Reading,
+    Unreadable,
+    beside,
+    facts,
+    lines,
+    recordings,
+    scans,
+    subtitles,
+    unicode,
+)
 from arno.errors import ArnoError
 from support.lab import unavailable, until
 from support.pdfs import RECORD, pdf
@@ -44,11 +62,13 @@ def shared_reader(tmp_path_factory):
 def read(shared_reader, tmp_path):
     """Starting the child is most of a test's cost, so tests share one."""
 
-    def read(data, suffix, **options):
+    def read(data, suffix, near=(), **options):
+        for ending, contents in near:
+            (tmp_path / ending).write_text(contents)
         file = tmp_path / os.fsdecode(b"any n\xe0me")
         file.write_bytes(data.encode() if isinstance(data, str) else data)
         shared_reader.reading = Reading(**options)
-        return shared_reader.read(file, suffix)
+        return shared_reader.read(file, suffix, [(ending, tmp_path / ending) for ending, _ in near])
 
     return read
 
@@ -81,13 +101,15 @@ def png(words):
     )
 
 
-def workbook(**sheets):
+def workbook(merge=(), **sheets):
     book, out = openpyxl.Workbook(), io.BytesIO()
     book.remove(book.active)
     for name, cells in sheets.items():
         sheet = book.create_sheet(name)
         for row in cells:
             sheet.append(row)
+        for span in merge:
+            sheet.merge_cells(span)
     book.save(out)
     return out.getvalue()
 
@@ -229,6 +251,7 @@ def test_markdown_states_its_title_and_date(read):
         ("21/02/2024", "2024-02-21"),
         ("2/21/2024", "2024-02-21"),
         ("Feb 1, 2024", "2024-02-01"),
+        ("1 maggio 2024", "2024-05-01"),
         ("01/02/2024", None),
         ("2024-02-31", None),
     ],
@@ -389,6 +412,8 @@ OFFICE_97 = bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504)
             "",
         ),
         *(("not what it says", s, "damaged", "") for s in (".pdf", ".docx", ".xlsx", ".parquet", ".xml", ".tif")),
+        *(("not what it says", s, "damaged", "") for s in (".zip", ".eml", ".srt")),
+        ("Content-Type: multipart/encrypted\n\nx", ".eml", "encrypted", ""),
         (b"a\0b\0c", ".txt", "damaged", "NUL"),
         ('id,text\n1,"open\n2,b\n', ".csv", "damaged", "Line 2 has a stray quotation mark"),
         ("id,text\n1,a\n2,b\n3,c, d\n", ".csv", "ambiguous", "Line 4 has 3 cells"),
@@ -498,3 +523,230 @@ def test_options_round_trip_and_say_what_they_affect():
     for name, value in {"id_column": " ", "text_columns": "a", "ocr_language": "-c x", "max_seconds": 0}.items():
         with pytest.raises(Refused, match=name):
             Reading(**{name: value})
+
+
+def nfd(words):
+    return unicodedata.normalize("NFD", words)
+
+
+def cited(document):
+    ends = [mark.offset for mark in document.marks[1:]] + [None]
+    return [
+        (mark.label, document.text[mark.offset : end].strip()) for mark, end in zip(document.marks, ends, strict=True)
+    ]
+
+
+def test_text_ids_and_metadata_are_composed(read):
+    assert text(read(nfd("Molière"), ".txt")) == text(read(nfd("<p>Molière"), ".html")) == "Molière"
+    table = nfd("Unità,Novità,Città\nè,però,Forlì\n") + "è,però,Forlì\n"
+    assert rows(read(table, ".csv", id_column="unità", text_columns=["NOVITÀ"])) == [("è", "però", {"Città": "Forlì"})]
+
+
+def test_marks_follow_their_words_when_text_is_composed():
+    marks = (Mark(1, 0, "a"), Mark(1, 6, "b"), Mark(2, 1, "within a letter"))
+    found = unicode.composed(Document(pages=((1, nfd("però sì")), (2, nfd("èa"))), marks=marks))
+    assert [mark.offset for mark in found.marks] == [0, 5, 1]
+
+
+@pytest.mark.parametrize(
+    ("data", "suffix", "author"),
+    [
+        (
+            "<TEI><teiHeader><titleStmt><author><persName><forename>Ada</forename><surname>Negri</surname></persName>"
+            "<idno>7</idno></author><author><surname>Serao</surname>, <forename>M.</forename></author></titleStmt>"
+            "</teiHeader><text>x</text></TEI>",
+            ".xml",
+            ["Ada Negri", "Serao, M."],
+        ),
+        (
+            "<article><front><article-meta><contrib-group><contrib><name><surname>Negri</surname><given-names>Ada"
+            '</given-names></name></contrib><contrib contrib-type="editor"><collab>No</collab></contrib>'
+            "<contrib><collab>The Group</collab></contrib></contrib-group></article-meta></front><body>x</body></article>",
+            ".xml",
+            ["Ada Negri", "The Group"],
+        ),
+        ('<meta name="citation_author" content="A"><meta name="citation_author" content="B">x', ".html", ["A", "B"]),
+        ('<meta name="Author" content="Negri, Ada">x', ".html", "Negri, Ada"),
+        ("---\ntitle: A: b\nauthor: Negri, Ada\n---\nx", ".md", "Negri, Ada"),
+        ("---\nauthors:\n  - A\n  - name: B\n    city: Pisa\n---\nx", ".md", ["A", "B"]),
+        ("From: Niccolò <n@example.org>\n\nx".encode("cp1252"), ".eml", "Niccolò"),
+        ("From: =?utf-8?q?Negri=2C_Ada?= <n@example.org>\n\nx", ".eml", "Negri, Ada"),
+    ],
+)
+def test_authors(read, data, suffix, author):
+    assert next(read(data, suffix)).metadata["author"] == author
+
+
+def test_word_gives_its_comments_and_authors(read):
+    document, out = docx.Document(), io.BytesIO()
+    document.add_comment(document.add_paragraph("The leaf.").runs, "A griffin.")
+    document.core_properties.author = "A; B"
+    document.save(out)
+    [found] = read(out.getvalue(), ".docx")
+    assert (found.text, found.metadata["author"]) == ("The leaf.\n\nA griffin.", ["A", "B"])
+
+
+def test_tei_marks_its_printed_pages_and_keeps_its_text(read):
+    tei = nfd("""<TEI><text><p>Title</p><pb n="41"/><p>Città<note>A note.</note> del guar-
+        <pb n="42" break="no"/>diano <pb ed="other" n="9"/>e</p><pb n="43"/><pb n="44"/><p>Fine</p><pb/>Plate</text></TEI>""")
+    [document] = read(tei, ".xml")
+    assert document.text == text(read(tei.replace(" n=", " m="), ".xml"))
+    assert cited(document) == [
+        ("41", "Città del guar"),
+        ("42", "diano e"),
+        ("41", "A note."),
+        ("44", "Fine"),
+        ("", "Plate"),
+    ]
+
+
+def test_a_merged_cell_gives_its_value_to_each_of_its_rows(read):
+    cells = [["Holdings"], [], ["Title", "Author"], ["One", "Negri"], ["Two"], ["Three"], ["Four", "Serao"], []]
+    book = workbook(merge=["A1:B2", "B4:B5", "A7:A8"], a=cells)
+    assert [(row.row, row.metadata["title"], row.metadata.get("Author")) for row in read(book, ".xlsx")] == [
+        (4, "One", "Negri"),
+        (5, "Two", "Negri"),
+        (6, "Three", None),
+        (7, "Four", "Serao"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("later", "date"),
+    [(["21/02/2024"], "2024-02-01"), (["2/21/2024"], "2024-01-02"), (["21/02/2024", "2/21/2024"], None), ([], None)],
+)
+def test_a_column_settles_the_order_of_day_and_month(read, later, date):
+    table = "text,Date\n" + "".join(f"words,{each}\n" for each in ["01/02/2024", *later])
+    assert next(read(table, ".csv")).metadata == {"year": 2024} | (
+        {"date": date} if date else {"date_as_written": "01/02/2024"}
+    )
+
+
+SRT = "1\n00:00:01,500 --> 00:00:04,000\n<i>Però</i>\nsì\n\n2\n01:01:23,000 --> 01:01:25,000\nAda: A & B\n"
+VTT = """WEBVTT\n\nfirst\n00:01.500 --> 00:04.000 align:start\nPerò <00:02.000>sì<00:03.000>\n\nNOTE not said\n
+second\n01:01:23.000 --> 01:01:25.000\n<v Ada>A &amp; B</v>\n"""
+
+
+@pytest.mark.parametrize(("data", "suffix"), [(nfd(VTT), ".vtt"), (SRT.replace("\n", "\r\n").encode("cp1252"), ".srt")])
+def test_subtitles_are_one_text_cited_by_time(read, data, suffix):
+    [document] = read(data, suffix)
+    assert cited(document) == [("0:00:01", "Però sì"), ("1:01:23", "Ada: A & B")]
+    assert document == subtitles.timed([(1.5, " Però\nsì"), (9, " "), (3683, "Ada: A & B")])
+
+
+def silence():
+    with wave.open(out := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(1600))
+    return out.getvalue()
+
+
+def test_a_recording_takes_its_text_from_subtitles_or_waits_for_it(read, tmp_path):
+    [document] = read(silence(), ".wav", near=[(".vtt", "WEBVTT\n"), (".srt", SRT)], max_megabytes=0.001)
+    assert (document.text, document.metadata) == ("Però sì Ada: A & B", {TRANSCRIPTION: ".srt"})
+    with set_aside("damaged", "The .srt file beside it"):
+        read(silence(), ".wav", near=[(".srt", "no times")])
+    with set_aside("not transcribed"):
+        read(silence(), ".wav")
+    (tmp_path / "other.wav").write_bytes(silence())
+    for data in ("not sound", "ffconcat version 1.0\nfile other.wav\n"):
+        with set_aside("unsupported", "cannot be decoded"):
+            read(data, ".mp3")
+
+
+def test_a_recording_without_pyav_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with set_aside("unsupported", "speech extra.*--retry-skipped"):
+        recordings.read(tmp_path / "talk.wav", [])
+
+
+def test_the_files_beside_a_scan_or_a_recording_are_found_best_first():
+    scan, talk = nfd("a/Città.TIF"), "a/talk.mp3"
+    others = ["a/Città.txt", "a/Città.tif.ALTO.xml", "b/Città.xml", "a/talk.srt", "a/talk.mp3.vtt", "a/talk.txt"]
+    assert beside.candidates([scan, talk, "alone.pdf", *others]) == {
+        scan: [(".alto.xml", "a/Città.tif.ALTO.xml"), (".txt", "a/Città.txt")],
+        talk: [(".vtt", "a/talk.mp3.vtt"), (".srt", "a/talk.srt")],
+    }
+
+
+def zipped(*members):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, contents in members:
+            archive.writestr(name, contents)
+    return out.getvalue()
+
+
+def texts(documents):
+    return {document.id("f"): document.text for document in documents}
+
+
+def test_each_member_of_an_archive_is_read_and_a_bad_one_costs_only_itself(read, tmp_path):
+    archive = zipped(
+        (nfd("dir/Città.txt"), "one"),
+        ("dir\\Città.txt", "two"),
+        ("__MACOSX/x.txt", "clutter"),
+        ("dir/.hidden.txt", "clutter"),
+        ("bad.jsonl", '{"text": "half"}\n{'),
+        ("old.doc", "x"),
+        ("inner.zip", zipped(("a.csv", "text\nthree\n"), ("bad.docx", "x"))),
+        (f"../..{tmp_path}/out.txt", "four"),
+        ("talk.srt", SRT),
+        ("talk.wav", silence()),
+    )
+    documents = list(read(archive, ".zip"))
+    assert texts(documents) == {
+        "f/dir/Città.txt": "one",
+        "f/dir/Città (2).txt": "two",
+        "f/inner.zip/a.csv:2": "three",
+        f"f{tmp_path}/out.txt": "four",
+        "f/talk.wav": "Però sì Ada: A & B",
+    }
+    assert not (tmp_path / "out.txt").exists()
+    left_out = documents[0].metadata[LEFT_OUT]
+    assert [each.partition(":")[0] for each in left_out] == ["old.doc", "bad.jsonl", "inner.zip/bad.docx"]
+    assert "Line 2 is not JSON" in left_out[1]
+
+
+def test_a_member_that_crashes_its_parser_costs_only_itself(tesseract, tmp_path):
+    image, _ = tesseract
+    (file := tmp_path / "archive").write_bytes(zipped(("a.png", image.read_bytes()), ("b.txt", "fine")))
+    with Reader(Reading(ocr_language="crash"), tmp_path / "scratch") as reader:
+        [document] = reader.read(file, ".zip")
+    assert document.text == "fine"
+    assert "a.png: Its parser crashed" in document.metadata[LEFT_OUT][0]
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_an_archive_past_a_limit_is_refused(read):
+    with set_aside("too large", "10,000 members"):
+        read(zipped(*((f"{number}.txt", "") for number in range(10_001))), ".zip")
+    with set_aside("too large", "unpacks"):
+        read(zipped(("a.txt", "x" * 200_000)), ".zip", max_megabytes=0.01)
+    nested = zipped(("a.txt", "deep"))
+    for _ in range(4):
+        nested = zipped(("z.zip", nested))
+    assert text(read(nested, ".zip")) == "deep"
+    with set_aside("too large", "only 5 deep"):
+        read(zipped(("z.zip", nested)), ".zip")
+    with set_aside("unsupported", "None of its members can be read. a.doc: Files that end in .doc"):
+        read(zipped(("a.doc", "x")), ".zip")
+
+
+def test_a_mail_gives_its_body_its_attachments_and_what_it_forwards(read):
+    earlier, mail = EmailMessage(), EmailMessage()
+    earlier["Subject"] = "Offer"
+    earlier.set_content('<meta charset="utf-8"><p>Река<script>x()</script>', subtype="html", charset="koi8-r")
+    earlier.add_attachment(word("A list"), "application", "octet-stream", filename="list.docx")
+    mail["Subject"], mail["From"], mail["Date"] = "Novità", "a@example.org", "Thu, 1 Feb 2024 23:30:00 -0500"
+    mail.set_content("Però sì")
+    mail.add_alternative("<p>Però <b>sì</b>", subtype="html")
+    mail.add_attachment("Река", charset="koi8-r", filename="città.txt")
+    mail.add_attachment(earlier)
+    documents = list(read(mail.as_bytes(), ".eml"))
+    assert documents[0].metadata == {"title": "Novità", "author": "a@example.org", "date": "2024-02-01", "year": 2024}
+    assert texts(documents) == {
+        "f": "Novità\n\nPerò sì",
+        "f/città.txt": "Река",
+        "f/forwarded.eml": "Offer\n\n" + "Река",
+        "f/forwarded.eml/list.docx": "A list",
+    }

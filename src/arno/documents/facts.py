@@ -7,7 +7,20 @@ from typing import Any, Literal
 
 Order = Literal["day first", "month first"]
 
-_WORDED = ("%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y")
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december",
+    "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+)
+_MONTHS = {
+    spelling: number
+    for names in _MONTH_NAMES
+    for number, name in enumerate(names.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_WORDED = (
+    re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th|º)?\W+(?P<month>[a-z]+)\W+(?P<year>\d{4})\W*"),
+    re.compile(r"(?P<month>[a-z]+)\W+(?P<day>\d\d?)(?:st|nd|rd|th)?\W+(?P<year>\d{4})\W*"),
+)
 _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?!\d)")
 
 
@@ -50,8 +63,8 @@ def dated(text: str, order: Order | None = None) -> dict[str, Any]:
     elif readings := days(text):
         possible = [readings[order]] if order and order in readings else [*readings.values()]
     else:
-        words = " ".join(re.findall(r"\w+", text[:40]))
-        possible = [_worded(words, form) for form in _WORDED]
+        worded = filter(None, (form.fullmatch(text.lower()) for form in _WORDED))
+        possible = [_day(int(each["year"]), _MONTHS.get(each["month"], 0), int(each["day"])) for each in worded]
     if len(certain := {day for day in possible if day}) == 1:
         return {"date": min(certain).isoformat(), "year": min(certain).year}
     years = set(re.findall(r"(?<!\d)[12]\d{3}(?!\d)", text))
@@ -61,12 +74,5 @@ def dated(text: str, order: Order | None = None) -> dict[str, Any]:
 def _day(year: int, month: int, day: int) -> datetime.date | None:
     try:
         return datetime.date(year, month, day)
-    except ValueError:
-        return None
-
-
-def _worded(text: str, form: str) -> datetime.date | None:
-    try:
-        return datetime.datetime.strptime(text, form).date()
     except ValueError:
         return None

@@ -8,26 +8,61 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from arno.documents import headers, merged, office
 from arno.documents.rows import Row, folded, lacks
 from arno.documents.values import Reading, Unreadable
 
+GRID_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 
 
+class Grid(NamedTuple):
+    """A CSV file or a workbook's sheet, before its header is known."""
+
+    lines: Iterable[tuple[int, list[Any]]]
+    decimal_marks: str
+    sheet: str | None = None
+
+    def place(self, number: int) -> str:
+        return f"line {number}" if self.sheet is None else f"row {number} of sheet {self.sheet}"
+
+
+def grids(file: Path, suffix: str, reading: Reading) -> Iterator[Grid]:
+    """Each must be gone through before the next is asked for."""
+    return _workbook(file, reading) if suffix == ".xlsx" else _separated(file, "\t" if suffix == ".tsv" else ",")
+
+
 def rows(file: Path, suffix: str, reading: Reading, progress: Callable[[], None]) -> Iterator[Row]:
-    if suffix in (".csv", ".tsv"):
-        found = _separated(file, "\t" if suffix == ".tsv" else ",", reading)
-    elif suffix == ".xlsx":
-        found = _workbook(file, reading)
+    if suffix in GRID_SUFFIXES:
+        found = below_headers(grids(file, suffix, reading), reading)
     else:
         found = _parquet(file) if suffix == ".parquet" else _json_lines(file)
     for count, row in enumerate(found, 1):
         if count % 1000 == 0:
             progress()
         yield row
+
+
+def below_headers(grids: Iterable[Grid], reading: Reading) -> Iterator[Row]:
+    chosen = reading.text_columns or ([reading.id_column] if reading.id_column else [])
+    before, passed, read = 0, list[str](), False
+    for grid in grids:
+        in_workbook = grid.sheet is not None
+        columns, body = headers.split(grid.lines, reading, ragged=in_workbook)
+        if not columns:
+            continue
+        if in_workbook and chosen and {*map(folded, chosen)}.isdisjoint(map(folded, columns)):  # a sheet of notes, say
+            passed += columns
+            continue
+        headers.check(columns, reading)
+        number, read = 0, True
+        for number, record in body:
+            yield Row(before + number, grid.place(number), record, False, grid.decimal_marks, grid.sheet)
+        before += number
+    if passed and not read:
+        raise lacks(chosen, dict.fromkeys(passed))
 
 
 def _json_lines(file: Path) -> Iterator[Row]:
@@ -64,38 +99,24 @@ def _parquet(file: Path) -> Iterator[Row]:
             yield Row(number, f"row {number}", record)
 
 
-def _workbook(file: Path, reading: Reading) -> Iterator[Row]:
+def _workbook(file: Path, reading: Reading) -> Iterator[Grid]:
     import openpyxl
 
     with (
         office.opened(file, reading) as stream,
         closing(openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)) as book,
     ):
-        before, passed, read = 0, list[str](), False
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
             cells = ([_cell(value) for value in row] for row in sheet.iter_rows(values_only=True))
-            columns, body = headers.split(merged.filled(enumerate(cells, 1), sheet), reading, ragged=True)
-            if not columns:
-                continue
-            chosen = reading.text_columns or ([reading.id_column] if reading.id_column else [])
-            if chosen and {*map(folded, chosen)}.isdisjoint(map(folded, columns)):  # a sheet of notes, say
-                passed += columns
-                continue
-            headers.check(columns, reading)
-            number, read = 0, True
-            for number, record in body:
-                yield Row(before + number, f"row {number} of sheet {sheet.title}", record, False, ".,", sheet.title)
-            before += number
-        if passed and not read:
-            raise lacks(chosen, dict.fromkeys(passed))
+            yield Grid(merged.filled(enumerate(cells, 1), sheet), ".,", sheet.title)
 
 
 def _cell(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else "" if value is None else value
 
 
-def _separated(file: Path, usual: str, reading: Reading) -> Iterator[Row]:
+def _separated(file: Path, usual: str) -> Iterator[Grid]:
     csv.field_size_limit(2**31 - 1)
     with file.open(encoding=_encoding(file), errors="surrogateescape") as stream:
         start = list(itertools.islice((line for line in stream if line.strip()), 200))
@@ -106,22 +127,20 @@ def _separated(file: Path, usual: str, reading: Reading) -> Iterator[Row]:
         # Programs that write tabs often quote nothing, so that a cell may start with a quotation mark of its own.
         quoted = separator != "\t" or _is_quoted(stream)
         lines = itertools.islice(_cells(stream, separator, quoted), bool(stated), None)
-        columns, body = headers.split(lines, reading, ragged=False)
-        if columns:
-            headers.check(columns, reading)
-        for number, record in body:
-            yield Row(number, f"line {number}", record, False, "." if separator == "," else ".,")
+        yield Grid(lines, "." if separator == "," else ".,")
 
 
 def _encoding(file: Path) -> str:
-    from bs4 import UnicodeDammit
-
     with file.open("rb") as stream:
         if (marked := json.detect_encoding(stream.read(4))) != "utf-8":
             return marked
         stream.seek(0)
         sample = b"".join(itertools.islice((line for line in stream if not line.isascii()), 1))
-    return UnicodeDammit(sample or b" ", user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
+    if sample.decode(errors="ignore").encode() == sample:  # the usual case, without a slow import
+        return "utf-8"
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
 
 
 def _separator(lines: list[str], usual: str) -> str:

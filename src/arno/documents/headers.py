@@ -71,22 +71,22 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
     full = next(at for at, cells in enumerate(rows) if _count(cells) >= usual)
     for least in (2,) if ragged else (2, 1):
         for at in range(full + 1):
-            if labels[at] & {*TEXT_FIELDS} and _count(rows[at]) >= least and _are_names(rows[at]):
+            if labels[at] & {*TEXT_FIELDS} and _count(rows[at]) >= least and are_names(rows[at]):
                 return at
     # Some columns may have no name, as when pandas writes its index.
     above = rows[full - 1] if full else []
     if (
         _count(above) > usual / 2
-        and _are_names(above)
-        and (above[0] == "" != rows[full][0] or not _are_names(rows[full]))
+        and are_names(above)
+        and (above[0] == "" != rows[full][0] or not are_names(rows[full]))
     ):
         return full - 1
     if usual == 1:  # one column, where a title looks like a header: only a known name tells them apart
         return next((at for at, found in enumerate(labels[:5]) if found & {*TEXT_FIELDS}), 0)
-    return full if _are_names(rows[full]) else None
+    return full if are_names(rows[full]) else None
 
 
-def _are_names(cells: list[Any]) -> bool:
+def are_names(cells: list[Any]) -> bool:
     """Whether no cell is a number, unless the numbers are in order, as years or doses across a table are."""
     numbers = [str(cell) for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", str(cell))]
     if len(numbers) == 1:

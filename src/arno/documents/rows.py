@@ -110,7 +110,7 @@ def _text_key(keys: Mapping[str, str]) -> str | None:
 
 
 def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.Order | None) -> Document | None:
-    cells = {key: _plain(value) for key, value in row.cells.items()}
+    cells = {key: as_json(value) for key, value in row.cells.items()}
     try:
         json.dumps(cells, ensure_ascii=False).encode()
     except UnicodeError:
@@ -120,17 +120,17 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
     id_key = next((keys[field] for field in ID_FIELDS if field in keys), None)
     if reading.text_columns:
         text_keys = [keys[name] for name in map(folded, reading.text_columns) if name in keys]
-        text = "\n\n".join(filter(None, (_written(cells[key]) for key in text_keys)))
+        text = "\n\n".join(filter(None, (as_text(cells[key]) for key in text_keys)))
     elif key := _text_key(keys):
         if row.typed and (isinstance(row.cells[key], bytes) or not isinstance(cells[key], str | None)):
             raise Unreadable(
                 "damaged", f"{row.subject}: {key} must be a string, not a {type(row.cells[key]).__name__}.", row.subject
             )
-        title = _written(cells[keys["title"]]) if "title" in keys else ""
-        text_keys, text = [key], f"{title} {_written(cells[key])}".strip()
+        title = as_text(cells[keys["title"]]) if "title" in keys else ""
+        text_keys, text = [key], f"{title} {as_text(cells[key])}".strip()
     else:  # in a table of data, a column named id often repeats
         id_key, text_keys = None, []
-        text = "\n".join(f"{key.strip()}: {written}" for key, value in cells.items() if (written := _written(value)))
+        text = "\n".join(f"{key.strip()}: {written}" for key, value in cells.items() if (written := as_text(value)))
     if not text:
         return None
     record = None
@@ -139,11 +139,11 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
     if id_key is not None:
         value = cells.get(id_key)
         # A table with a gap in its ids stores them as floats.
-        if not (type(value) in (str, int) or (type(value) is float and value.is_integer())) or not _written(value):
+        if not (type(value) in (str, int) or (type(value) is float and value.is_integer())) or not as_text(value):
             raise Unreadable(
                 "damaged", f"{row.subject}: {id_key} must be a string or a whole number, and not empty.", row.subject
             )
-        record = nfc(_written(value))
+        record = nfc(as_text(value))
     rest = {key: value for key, value in cells.items() if folded(key) == "title" or key not in (id_key, *text_keys)}
     return Document(record, row.number, ((None, text),), _metadata(rest, row, order))
 
@@ -156,21 +156,29 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
         if value is None or value == "":
             continue
         if (name := folded(key)) == "title":
-            metadata[name] = _written(value)
+            metadata[name] = as_text(value)
         elif name == "date":
-            known = facts.dated(_written(value), order)
-            metadata = known | metadata | ({} if "date" in known else {"date_as_written": value})
+            metadata = date_fields(value, order) | metadata
         elif name == "year":
-            whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", _written(value))
-            metadata |= {name: int(whole[1])} if whole else {"year_as_written": value}
+            metadata |= year_fields(value)
         else:
             metadata[key.strip()] = (
-                _number(value, row.decimal_marks) if row.decimal_marks and isinstance(value, str) else value
+                number_in(value, row.decimal_marks) if row.decimal_marks and isinstance(value, str) else value
             )
     return metadata
 
 
-def _number(text: str, marks: str) -> str | int | float:
+def date_fields(value: Any, order: facts.Order | None) -> dict[str, Any]:
+    known = facts.dated(as_text(value), order)
+    return known if "date" in known else known | {"date_as_written": value}
+
+
+def year_fields(value: Any) -> dict[str, Any]:
+    whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", as_text(value))
+    return {"year": int(whole[1])} if whole else {"year_as_written": value}
+
+
+def number_in(text: str, marks: str) -> str | int | float:
     """Codes such as 007 stay text, and so does 1.234 where the point may mark thousands."""
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})", text):
         return int(text)
@@ -183,23 +191,23 @@ def _number(text: str, marks: str) -> str | int | float:
     return text
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float | decimal.Decimal):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [as_json(item) for item in value]
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat().removesuffix("T00:00:00")
     return None if isinstance(value, bytes) else str(value)
 
 
-def _written(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(filter(None, map(_written, value)))
+        return ", ".join(filter(None, map(as_text, value)))
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False) if value else ""
     if isinstance(value, float) and value.is_integer():

@@ -1,0 +1,78 @@
+"""Finding the files that a catalogue's cell may name."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from arno.documents.unicode import nfc
+
+
+class Files:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = set(paths)
+        # Whole paths and their ends, each with and without the suffix.
+        self._whole: tuple[dict[str, list[str]], ...] = (defaultdict(list), defaultdict(list))
+        self._ends: tuple[dict[str, list[str]], ...] = (defaultdict(list), defaultdict(list))
+        self._names: set[str] = set()
+        self._top_folders: set[str] = set()
+        self._found: dict[str, list[str]] = {}
+        for path in dict.fromkeys(paths):
+            key = _folded(_tidy(path))
+            for whole, ends, form in zip(self._whole, self._ends, (key, posixpath.splitext(key)[0]), strict=True):
+                whole[form].append(path)
+                for end in _ends(form):
+                    ends[end].append(path)
+                self._names.add(form.rpartition("/")[2])
+            if "/" in key:
+                self._top_folders.add(key.partition("/")[0])
+
+    def named(self, cell: str) -> list[str]:
+        """Those that fit best: one, if the cell is of any use."""
+        if cell in self._paths:
+            return [cell]
+        if cell in self._found:
+            return self._found[cell]
+        written = cell.strip("\"'")  # as Windows copies a path
+        written = _tidy(unquote(written) if written.lower().startswith("file:") else written)
+        if found := self._fitting(written) or self._fitting(re.sub(r"^(\d+)[.,]0$", r"\1", written)):
+            self._found[cell] = found
+        return found
+
+    def _fitting(self, written: str) -> list[str]:
+        key = _folded(written)
+        if key.rpartition("/")[2] not in self._names:
+            return []
+        for whole, ends in zip(self._whole, self._ends, strict=True):
+            if found := whole.get(key) or ends.get(key) or self._after_prefix(key, whole):
+                return found if len(found) == 1 else _same_case(written, found) or found
+        return []
+
+    def _after_prefix(self, key: str, whole: dict[str, list[str]]) -> list[str]:
+        parts = key.split("/")
+        for start in range(1, len(parts)):
+            if found := whole.get("/".join(parts[start:])):
+                # With a folder 1861, the cell 1861/index.pdf means a file that is missing, not the index.pdf on top.
+                return [] if parts[start - 1] in self._top_folders else found
+        return []
+
+
+def _tidy(path: str) -> str:
+    parts = (part.strip() for part in nfc(path).replace("\\", "/").split("/"))
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _folded(path: str) -> str:
+    return nfc(path.casefold())
+
+
+def _ends(path: str) -> list[str]:
+    return [path[slash.end() :] for slash in re.finditer("/", path)]
+
+
+def _same_case(written: str, paths: list[str]) -> list[str]:
+    def agrees(form: str) -> bool:
+        return f"/{form}".endswith(f"/{written}") or written.endswith(f"/{form}")
+
+    return [path for path in paths if agrees(form := _tidy(path)) or agrees(posixpath.splitext(form)[0])]

@@ -7,6 +7,11 @@ from collections import Counter
 BREAK = "\ufffe"  # PDFium's mark for a hyphen at the end of a line
 
 
+def broken(text: str) -> str:
+    """With BREAK in the place of each hyphen and line ending that come within a word."""
+    return re.sub(r"(?<=[^\W\d])-\n(?=[^\W\d])", BREAK, text)
+
+
 def mended(pages: list[str]) -> list[str]:
     """Join lines and broken words. A hyphen stays if the document's other words suggest that it belongs."""
     pages = [re.sub("[\ufb00-\ufb06]", lambda match: unicodedata.normalize("NFKC", match[0]), page) for page in pages]

@@ -1,53 +1,109 @@
 """PDF, page by page, through PDFium."""
 
-import math
+import functools
 import re
-import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from arno.documents import facts, layout, lines, scans
-from arno.documents.values import UNREAD, Document, Reading, Unreadable
-
-_DPI = 300
-_MOST_PIXELS = 40_000_000
-_STAMP = 200  # characters: a scan may carry a line or two of real text, such as a library's mark
+from arno.documents import accents, broken_words, facts, layout, lines, ocr, pdf_annotations, pdf_scans, scans
+from arno.documents.pdf_scans import Kind
+from arno.documents.values import DOUBTFUL, UNREAD, Document, Mark, Reading, Unreadable
 
 
 def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
-    language = reading.ocr_language
+    texts, remarks = [], []
+    noted: dict[str, list[int]] = {}
+    with closing(_opened(file)) as pdf:
+        pdf.init_forms()
+        for number in range(1, len(pdf) + 1):
+            with closing(pdf[number - 1]) as page:
+                remarks.append(pdf_annotations.read(page))
+                text, note = _page(page, reading, progress)
+            texts.append(text)
+            if note:
+                noted.setdefault(note, []).append(number)
+            progress()
+        metadata, marks = _metadata(pdf), _marks(pdf)
+    bodies = lines.without_running_heads(lines.mended(broken_words.joined(texts)))
+    pages = ["\n\n".join(filter(None, [body, *added])) for body, added in zip(bodies, remarks, strict=True)]
+    if not any(pages):
+        why = scans.lacking(reading.ocr_language) if UNREAD in noted else None
+        raise Unreadable("empty", why or "No page holds text, or a picture of text that Tesseract can read.")
+    return Document(pages=tuple(enumerate(pages, 1)), metadata=metadata | noted, marks=marks)
+
+
+def outline_of_scan(file: Path) -> Document | None:
+    """Its metadata, its labels, and its pages with no text, if most of the pages that show anything are scanned."""
+    with closing(_opened(file)) as pdf:
+        scanned = printed = 0
+        for index in range(len(pdf)):
+            with closing(pdf[index]) as page:
+                text = page.get_textpage().get_text_range()
+                if pdf_scans.kind(page, text) in (Kind.UNWRITTEN, Kind.STAMPED, Kind.LAYERED):
+                    scanned += 1
+                elif text.strip():
+                    printed += 1
+        if not scanned or scanned < printed:
+            return None
+        pages = tuple((index + 1, "") for index in range(len(pdf)))
+        return Document(pages=pages, metadata=_metadata(pdf), marks=_marks(pdf))
+
+
+def _opened(file: Path) -> Any:
     import pypdfium2 as pdfium
 
     try:
-        pdf = pdfium.PdfDocument(file)
+        return pdfium.PdfDocument(file)
     except pdfium.PdfiumError as error:
         if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
             raise Unreadable("encrypted", "It needs a password. Save a copy without one.") from None
         raise
-    with closing(pdf):
-        texts, unread = [], []
-        for number in range(len(pdf)):
-            with closing(pdf[number]) as page:
-                text = _text(page)
-                if (scan := _is_scan(page, text)) and scans.lacking(language):
-                    unread.append(number + 1)
-                elif scan:
-                    text = max(text, _recognise(page, language), key=len)
-            texts.append(text)
-            progress()
-        made = re.match(r"(?:D:)?(\d{4})(\d\d)?(\d\d)?", _entry(pdf, "CreationDate"))
-        metadata = facts.stated(_entry(pdf, "Title"), made and "-".join(filter(None, made.groups())))
-    if not any(pages := lines.without_running_heads(lines.mended(texts))):
-        why = scans.lacking(language) if unread else None
-        raise Unreadable("empty", why or "No page holds text, or a picture of text that Tesseract can read.")
-    return Document(pages=tuple(enumerate(pages, 1)), metadata=metadata | ({UNREAD: unread} if unread else {}))
 
 
-def _entry(pdf: Any, key: str) -> str:
+def _page(page: Any, reading: Reading, progress: Callable[[], None]) -> tuple[str, str | None]:
+    """Its text, and the field of the metadata that is to list it, if any."""
+    text = _text(page)
+    kind = pdf_scans.kind(page, text)
+    whole = reading.force_ocr or kind is Kind.UNWRITTEN
+    if not whole and kind in (Kind.PRINTED, Kind.LAYERED):
+        return text, None
+    if scans.lacking(reading.ocr_language):
+        return text, UNREAD if whole or kind is Kind.STAMPED else None
+    found: ocr.Page | None
+    if whole:
+        found = pdf_scans.recognise(page, reading.ocr_language, progress)
+    else:
+        found = pdf_scans.under_text(page, text, kind, reading.ocr_language, progress)
+    return (found.text, DOUBTFUL if found.doubtful else None) if found else (text, None)
+
+
+def _metadata(pdf: Any) -> dict[str, Any]:
+    made = re.match(r"(?:D:)?(\d{4})(\d\d)?(\d\d)?", _entry(pdf.get_metadata_value, "CreationDate"))
+    date = made and "-".join(filter(None, made.groups()))
+    return facts.stated(
+        _entry(pdf.get_metadata_value, "Title"), date, _authors(_entry(pdf.get_metadata_value, "Author"))
+    )
+
+
+def _authors(entry: str) -> list[str]:
+    """A comma parts two full names, but not a surname from the given names."""
+    names = []
+    for part in re.split(r";" if ";" in entry else r",? (?:and|&) (?=\S+ \S)", entry):
+        pieces = part.split(",")
+        names += pieces if ";" not in entry and all(len(piece.split()) > 1 for piece in pieces) else [part]
+    return [name.strip() for name in names if name.strip().lower() not in ("", "anonymous", "unknown")]
+
+
+def _marks(pdf: Any) -> tuple[Mark, ...]:
+    labels = (_entry(pdf.get_page_label, index).strip() for index in range(len(pdf)))
+    return tuple(Mark(number, 0, label) for number, label in enumerate(labels, 1) if label)
+
+
+def _entry(look_up: Callable[[Any], str], key: str | int) -> str:
     try:
-        return pdf.get_metadata_value(key).replace("\0", "")
+        return look_up(key).replace("\0", "")
     except UnicodeError:
         return ""
 
@@ -57,42 +113,22 @@ def _text(page: Any) -> str:
 
     characters, box = page.get_textpage(), raw.FS_RECTF()
 
-    def edges(index: int) -> tuple[float, float, float, float]:
+    @functools.cache
+    def cell(index: int) -> accents.Edges:
         raw.FPDFText_GetLooseCharBox(characters.raw, index, box)
         return box.left, box.bottom, box.right, box.top
 
     # One at a time, since the places in PDFium's whole text are not those of its boxes.
     codes = (raw.FPDFText_GetUnicode(characters.raw, index) for index in range(characters.count_chars()))
-    text = "".join(lines.BREAK if code == 2 else chr(code) if code <= 0x10FFFF else " " for code in codes)
+    drawn = "".join(lines.BREAK if code == 2 else chr(code) if code <= 0x10FFFF else " " for code in codes)
+    kept = accents.composed(drawn, cell, characters.get_charbox)
+    text = "".join(character for _, character in kept)
     found: list[layout.Line] = [[]]
     for match in re.finditer(rf"[^\s{lines.BREAK}]+{lines.BREAK}?|\n", text):
         if match[0] != "\n":
-            left, bottom, _, top = edges(match.start())
+            left, bottom, _, top = cell(kept[match.start()][0])
             word = match[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            found[-1].append(layout.Box(word, left, bottom, edges(match.end() - 1)[2], top))
+            found[-1].append(layout.Box(word, left, bottom, cell(kept[match.end() - 1][0])[2], top))
         if match[0].endswith(("\n", lines.BREAK)):
             found.append([])
     return layout.text([line for line in found if line])
-
-
-def _is_scan(page: Any, text: str) -> bool:
-    import pypdfium2.raw as raw
-
-    if not text.strip():
-        return next(page.get_objects(), None) is not None  # letters may be drawn as outlines, too
-    if len(text) > _STAMP:
-        return False
-    boxes = (image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-    return sum((right - left) * (top - bottom) for left, bottom, right, top in boxes) > math.prod(page.get_size()) / 2
-
-
-def _recognise(page: Any, language: str) -> str:
-    scale = min(_DPI / 72, math.sqrt(_MOST_PIXELS / math.prod(page.get_size())))
-    bitmap = page.render(scale=scale, grayscale=True)
-    pixels = memoryview(bitmap.buffer).cast("B")
-    with tempfile.TemporaryFile() as image:
-        image.write(b"P5 %d %d 255\n" % (bitmap.width, bitmap.height))
-        image.writelines(pixels[row * bitmap.stride :][: bitmap.width] for row in range(bitmap.height))
-        image.flush()
-        image.seek(0)
-        return scans.recognise(image, language, lambda: None, max(70, round(72 * scale)))[0]

@@ -1,5 +1,7 @@
 """Small documents for the readers."""
 
+import zlib
+
 RECORD = '{"_id": "7", "title": "Città", "text": "però sì"}'
 
 
@@ -15,3 +17,23 @@ def pdf(*pages):
     objects[1] = f"<</Type/Pages/Count {len(pages)}/Kids[{' '.join(f'{5 + 2 * n} 0 R' for n in range(len(pages)))}]>>"
     body = "".join(f"{n} 0 obj\n{value}\nendobj\n" for n, value in enumerate(objects, 1))
     return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>\n%%EOF".encode()
+
+
+def drawn_pdf(*pages, picture=None, page_entries="", catalog="", info=""):
+    """Each page is a stream of operators, which may use the font /F and the grey Pillow image /P."""
+    objects = [f"<</Type/Catalog/Pages 2 0 R{catalog}>>", "", f"<<{info}>>", "null"]
+    if picture:
+        data = zlib.compress(picture.tobytes()).decode("latin-1")
+        size = f"/Width {picture.width}/Height {picture.height}/Length {len(data)}"
+        objects[3] = (
+            f"<</Subtype/Image{size}/ColorSpace/DeviceGray/BitsPerComponent 8/Filter/FlateDecode>>stream\n{data}\nendstream"
+        )
+    resources = "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>/XObject<</P 4 0 R>>>>"
+    for page in pages:
+        objects.append(f"<</Length {len(page)}>>stream\n{page}\nendstream")
+        objects.append(
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 300]{resources}/Contents {len(objects)} 0 R{page_entries}>>"
+        )
+    objects[1] = f"<</Type/Pages/Count {len(pages)}/Kids[{' '.join(f'{6 + 2 * n} 0 R' for n in range(len(pages)))}]>>"
+    body = "".join(f"{n} 0 obj\n{value}\nendobj\n" for n, value in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R/Info 3 0 R>>\n%%EOF".encode("latin-1")

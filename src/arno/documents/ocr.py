@@ -139,6 +139,8 @@ def _better(kept: Page, turned: Page) -> Page:
         wins = False
     elif kept.sideways and turned.reads_well:
         wins = after > 0.7 * before
+    elif turned.reads_well and turned.confidence >= kept.confidence:
+        wins = after > before
     elif turned.is_prose and turned.confidence > kept.confidence + 15:
         wins = after >= before
     else:

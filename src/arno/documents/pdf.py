@@ -89,7 +89,7 @@ def _metadata(pdf: Any) -> dict[str, Any]:
 
 def _authors(entry: str) -> list[str]:
     """A comma parts two full names, but not a surname from the given names."""
-    names = []
+    names: list[str] = []
     for part in re.split(r";" if ";" in entry else r",? (?:and|&) (?=\S+ \S)", entry):
         pieces = part.split(",")
         names += pieces if ";" not in entry and all(len(piece.split()) > 1 for piece in pieces) else [part]

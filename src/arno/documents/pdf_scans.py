@@ -60,14 +60,16 @@ def under_text(page: Any, text: str, found: Kind, language: str, progress: Calla
         elif _beyond(whole, text).reads_well:
             return whole
     image = _rendered_without_text(page)
-    if found is Kind.OVERPRINTED and not pictures.is_paper(image):
+    paper = pictures.is_paper(image)
+    if found is Kind.OVERPRINTED and (not paper or _is_letterhead(image)):
         return None
     picture = tesseract.upright(image)
     added = _beyond(picture, text)
-    legible = added.is_prose or (added.sure_words and not added.doubtful)
+    enough = 1 if whole else 2  # words: one alone is more often a logo or a watermark
+    legible = (added.is_prose and (paper or whole)) or (len(added.sure_words) >= enough and not added.doubtful)
     if not legible or len(added.words) < len(picture.words) / 2:
         return None
-    if found is Kind.OVERPRINTED and len(picture.text) < len(text) / 2:  # a letterhead or a logo
+    if found is Kind.OVERPRINTED and not added.is_prose:
         return None
     if whole and not picture.turned:
         return whole
@@ -79,6 +81,11 @@ def _beyond(page: ocr.Page, text: str) -> ocr.Page:
     known = set(re.findall(r"\w+", text.lower()))
     new = (word for word in page.words if not known.issuperset(re.findall(r"\w+", word.text.lower())))
     return ocr.Page(words=tuple(new))
+
+
+def _is_letterhead(image: Any) -> bool:
+    margin = round(image.height * _MARGIN / 2)
+    return pictures.is_blank(image.crop((0, margin, image.width, image.height - margin)))
 
 
 def _is_picture(page: Any) -> bool:

@@ -41,7 +41,7 @@ def main() -> None:
     names = arguments.names or NAMES
     if {"embedding", "research", "recall", "models"} & set(names):  # while there is still a network
         wanted = "MODELS" if "models" in names else "[ENGLISH]"
-        fetch = f"from benchmarks.models import *; list(map(models.download, {wanted}))"
+        fetch = f"from benchmarks.models import *; list(map(download, {wanted}))"
         subprocess.run([sys.executable, "-c", fetch], check=True)
     isolation.enter_private()
     for name in [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]:

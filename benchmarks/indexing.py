@@ -33,7 +33,7 @@ def _index(source: Path, model: Path, what: str) -> tuple[float, int, Any]:
 
 
 def run(folder: Path, repeats: int) -> None:
-    command(sys.executable, HERE.parent / "tests/support/corpora.py", model := folder / "model")
+    command(sys.executable, "-P", HERE.parent / "tests/support/corpora.py", model := folder / "model")
     arno("ui")  # starts the server
     for round_ in range(repeats):
         sizes = {size: folder / f"files-{size}-{round_}" for size in (1, 10_000, 100_000)}

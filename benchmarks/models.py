@@ -12,7 +12,7 @@ from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
 from arno.retrieval import models
 from arno.tasks import evaluation, judgments
 from arno.tasks.collection.planning import DEFAULT_MODEL
-from arno.tasks.models import download
+from arno.retrieval.hub import download
 from arno.tasks.queries import Query
 from benchmarks import scifact
 

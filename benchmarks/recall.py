@@ -28,6 +28,6 @@ def run(folder: Path, repeats: int) -> None:
 
     recall = statistics.mean(
         len(top(vector, None) & top(vector, facts["approximate"]["probes"])) / 10
-        for vector in models.encode(models.kept(parts["model"]), claims, "query")
+        for vector in models.kept(parts["model"]).encode(claims, "query")
     )
     print(f"{facts['passages']:,} passages, {facts['approximate']}\nRecall@10 on {len(claims)} claims: {recall:.3f}")

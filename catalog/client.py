@@ -107,6 +107,10 @@ class Catalog:
         rows = (dict(release) | {"parts": sorted(release.parts)} for release in self._archive.index.releases())
         return _table("name version run user created sensitivity withdrawn parts scores", rows)
 
+    def parameters(self, run: str) -> dict[str, Any]:
+        """What the flow was given, as far as that is JSON."""
+        return {name: decode(value) for name, value in self._archive.start(self._run(run).id).parameters.items()}
+
     def result(self, run: str) -> Any:
         """What the flow returned."""
         return decode(self._archive.result(self._read(run)).value)

@@ -5,19 +5,25 @@ from typing import Annotated, Any
 from pydantic import Field
 
 import arno
-from arno import tasks
-from arno.documents import Reading, mended_readers
 from arno.flows import fields
-from arno.tasks.collection import compaction, cutting, embedding, extraction, outcome, planning, updating
+from arno.flows.fields import Optional
+from arno.tasks import speech
+from arno.tasks.collection import outcome, planning, stages
+from arno.tasks.collection.settings import Settings
+from arno.values import NAME_RULE
 
+_SOURCE = "a folder, a file or an s3:// URI of documents; unset repeats the collection's last settings"
+_SPEECH = f"the Whisper model that transcribes recordings; unset is {speech.DEFAULT_MODEL}"
 _MODEL = f"a hub name, NAME@REVISION or a folder; unset keeps the collection's, at first {planning.DEFAULT_MODEL}"
 
 
 @arno.flow
 def index(
-    source: fields.Source,
-    name: fields.Name,
-    model: Annotated[fields.Optional[str], Field(description=_MODEL)] = None,
+    source: Annotated[Optional[str], Field(description=_SOURCE)] = None,
+    name: Annotated[
+        Optional[fields.Name], Field(description=f"the collection, which must be given: {NAME_RULE}")
+    ] = None,
+    model: Annotated[Optional[str], Field(description=_MODEL)] = None,
     sensitivity: fields.Sensitivity = "internal",
     include: Annotated[fields.Patterns, Field(description="patterns of the files to take, such as *.pdf")] = None,
     exclude: Annotated[fields.Patterns, Field(description="patterns of files to leave, such as drafts/")] = None,
@@ -31,27 +37,26 @@ def index(
     max_seconds: Annotated[float, Field(description="a file that stalls this long is set aside", gt=0)] = 300,
     keep: Annotated[int, Field(description="how many earlier versions stay searchable", ge=0)] = 3,
     retry_skipped: Annotated[bool, Field(description="read again the files that were set aside")] = False,
-    confirm_removals: Annotated[bool, Field(description="go on although most of the files are gone")] = False,
+    confirm_removals: Annotated[bool, Field(description="let whole folders, or most files, go")] = False,
+    language: Annotated[Optional[str], Field(description="of keyword search, such as it; unset detects it")] = None,
+    metadata: Annotated[
+        Optional[str], Field(description="a catalogue sheet, in CSV or XLSX, with a row a file")
+    ] = None,
+    metadata_column: Annotated[Optional[str], Field(description="the sheet's column that names the files")] = None,
+    force_ocr: Annotated[bool, Field(description="read every page of a PDF as a scan, whatever text it has")] = False,
+    speech_model: Annotated[Optional[str], Field(description=_SPEECH)] = None,
 ) -> dict[str, Any]:
     """Bring a collection's search index up to date."""
-    left_out = [*planning.CLUTTER, *(exclude or ())]
-    files = arno.listing(source, sensitivity, include=include or (), exclude=left_out, largest=int(max_megabytes * 1e6))
-    remote = tasks.server_named(server, files)
-    options = Reading(id_column, text_columns or (), ocr_language, max_megabytes, max_seconds, mended_readers())
-    plan = planning.plan(name, files, model, options, chunk_tokens, precision, confirm_removals, retry_skipped)
+    plan = planning.plan(name, Settings.among(locals()), model, confirm_removals, retry_skipped)
 
-    built, embedded, kept, reading = plan.previous, 0, plan.layers, plan.settings["reading"]
-    if not (built and plan.current):
-        if plan.bloated:
-            kept = dict.fromkeys(kept, [compaction.compact(built)])  # noqa: RUF024
-        extract = extraction.extract.with_options(reuse=not retry_skipped)
-        texts = [*kept["texts"], extract(files.only(plan.unread), reading)]
-        passages = [*kept["passages"], cutting.cut(files, reading, texts, kept["passages"], plan.model, chunk_tokens)]
-        vectors = embedding.embed.submit(files, reading, passages, kept["vectors"], plan.model, precision, remote)
-        embedded = vectors.result().value["rows"] * (not vectors.reused)
-        shared = {"texts": texts, "passages": passages, "vectors": [*kept["vectors"], vectors]}
-        updated = updating.update(files, built, shared, plan.settings, plan.state, confirm_removals)
-        built = built if built and updated.value["same"] else updated
+    built, embedded = plan.previous, 0
+    if not (built and plan.is_current):
+        plan = plan.compacted()
+        texts = stages.read(plan)
+        descriptions = stages.describe(plan, texts)
+        passages = stages.cut(plan, texts)
+        vectors = stages.embed(plan, passages)
+        built, embedded = stages.update(plan, texts, passages, vectors, descriptions), vectors.computed
 
     parts = {"model": plan.model, "index": built / "index", "collection": built / "collection"}
-    return outcome.conclude(arno.publish(name, parts, keep=keep), built, plan.previous, embedded)
+    return outcome.conclude(arno.publish(str(name), parts, keep=plan.chosen.keep), built, plan, embedded)

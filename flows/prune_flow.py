@@ -13,4 +13,5 @@ def prune(collection: Ref, documents: Ref, withdrawals: list[str]) -> Ref:
     state = planning.state_of(settings, inventory.listed(documents, Reading(**settings["reading"])))
     kept = compaction.prune(collection, documents, withdrawals)
     # A new index, since LanceDB keeps deleted rows in its files, and their words in its keyword index.
-    return updating.update(documents, None, {name: [kept] for name in layers.NAMES}, settings, state, True)
+    shared = {name: [kept] for name in layers.NAMES}
+    return updating.update(documents, None, shared, settings, state, True, [kept], kept)

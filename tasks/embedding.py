@@ -1,6 +1,5 @@
 """The embed step: a vector for each passage, shard by shard."""
 
-from functools import partial
 from typing import Any
 
 from arno import Context, Ref, step
@@ -14,14 +13,16 @@ def embed(
 ) -> dict[str, Any]:
     """Shard N of the vectors has the rows of shard N of the corpus, in the same order. See `server_named`."""
     encoder = Encoder.of(model, precision, server, corpus)
-    sizes = ctx.map(partial(embed_shard, corpus, encoder), range(corpus.value["shards"]))
+    sizes = encoder.spread(ctx, embed_shard, enumerate([corpus] * corpus.value["shards"]), corpus.value["tokens"])
     return {"shards": len(sizes), "passages": sum(rows for rows, _ in sizes), "dimensions": sizes[0][1]}
 
 
-def embed_shard(corpus: Ref, encoder: Encoder, number: int) -> tuple[int, int]:
-    ctx = Context.current()
+def embed_shard(encoder: Encoder, item: tuple[int, Ref]) -> tuple[int, int]:
+    ctx, (number, corpus) = Context.current(), item
     passages = tables.read(ctx, corpus / "passages" / tables.shard_name(number))
-    vectors = encoder.encode(ctx, passages["text"].to_pylist())
-    table = passages.select(["id", "passage"]).append_column("vector", tables.vector_column(vectors))
-    tables.write(ctx.out / "vectors" / tables.shard_name(number), table)
-    return vectors.shape
+    vectors = encoder.vectors(ctx, passages)
+    tables.write(
+        ctx.out / "vectors" / tables.shard_name(number),
+        passages.select(["id", "passage"]).append_column("vector", vectors),
+    )
+    return len(vectors), vectors.type.list_size

@@ -1,11 +1,15 @@
 """What turns passages into vectors in a step: the model itself, or one of the site's inference servers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from arno import Context, Ref, Refused, Site
 from arno.errors import choices
 from arno.retrieval import models
+from arno.retrieval.plain_bert import MOST_TOKENS, PlainBert
+from arno.tasks import tables
 from arno.tasks.embedding_server import EmbeddingServer
 from arno.tasks.models import device
 from arno.values import highest, within
@@ -37,8 +41,7 @@ class Encoder:
     model: Ref
     precision: str
     server: dict[str, Any] | None = None
-    prompt: str = ""
-    cosine: bool = True
+    is_small: bool = False  # the work is done sooner without the library
 
     @classmethod
     def of(cls, model: Ref, precision: str, server: dict[str, Any] | None, *data: Ref) -> "Encoder":
@@ -47,12 +50,11 @@ class Encoder:
 
         if precision not in models.PRECISIONS:
             raise Refused(f"precision is {precision!r}; choose from {', '.join(models.PRECISIONS)}.")
+        encoder = cls(model, precision, server)
         if not server:
-            return cls(model, precision)
+            return encoder
         _require_clearance(server, data)
-        local = models.kept(model)
-        encoder = cls(model, precision, server, models.prompt(local, "document"), models.is_cosine(local))
-        [own], [served] = models.encode(local, [_PROBE], "document"), encoder._ask(server, [_PROBE])
+        [own], [served] = models.kept(model).encode([_PROBE], "document"), encoder._ask(server, [_PROBE])
         if own.shape != served.shape or own @ served < _AGREEMENT * np.linalg.norm(own) * np.linalg.norm(served):
             raise Refused(
                 f"The inference server {server['name']} gives other vectors than this model does. "
@@ -60,32 +62,40 @@ class Encoder:
             )
         return encoder
 
+    def spread(self, ctx: Context, write: Callable[..., Any], items: Iterable[Any], tokens: float) -> list[Any]:
+        """`ctx.map` of `write(encoder, item)`, for work of about so many tokens."""
+        encoder = self
+        if not (self.server or ctx.gpus):
+            plain = PlainBert.load(ctx.path(self.model)) if tokens <= MOST_TOKENS else None
+            encoder = replace(
+                self, is_small=bool(plain and self.precision == "float32" and plain.is_quicker_for(tokens))
+            )
+            if not encoder.is_small:
+                import sentence_transformers  # noqa: F401 - once, for all the processes of the map
+        return ctx.map(partial(write, encoder), items)
+
+    def vectors(self, ctx: Context, passages: Any) -> Any:
+        """The column of vectors for a table of passages."""
+        return tables.vector_column(self.encode(ctx, passages["text"].to_pylist()))
+
     def encode(self, ctx: Context, texts: list[str]) -> Any:
         if self.server:
             return self._ask(self.server, texts)
-        return models.encode(models.kept(self.model, device(ctx), self.precision), texts, "document")
+        return models.kept(self.model).encode(texts, "document", None if self.is_small else device(ctx), self.precision)
 
     def _ask(self, server: dict[str, Any], texts: list[str]) -> Any:
         import numpy as np
 
-        inputs = _within_window(models.kept(self.model), [self.prompt + text for text in texts])
+        model = models.kept(self.model)
+        inputs = [_within_window(model, model.prompts["document"] + text) for text in texts]
         vectors = EmbeddingServer(server).vectors(inputs)
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if self.cosine else vectors
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if model.is_cosine else vectors
 
 
-def _within_window(model: Any, texts: list[str]) -> list[str]:
-    """Each text as far as the model would read it here. A server may refuse the rest, or read it too."""
-    if not (getattr(model.tokenizer, "is_fast", False) and model.max_seq_length):
-        return texts
-    room = model.max_seq_length - model.tokenizer.num_special_tokens_to_add()
-
-    def cut(text: str) -> str:
-        # Again, since the start of a word may take more tokens than it did within the word.
-        while (
-            len(spans := model.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True).offset_mapping)
-            > room
-        ):
-            text = text[: min(spans[room - 1][1], len(text) - 1)]
-        return text
-
-    return list(map(cut, texts))
+def _within_window(model: models.Model, text: str) -> str:
+    """A text as far as the model would read it here. A server may refuse the rest, or read it too."""
+    room = model.window - model.tokenizer.num_special_tokens_to_add(False)
+    # Again, since the start of a word may take more tokens than it did within the word.
+    while len(spans := model.tokenizer.encode(text, add_special_tokens=False).offsets) > room:
+        text = text[: min(spans[room - 1][1], len(text) - 1)]
+    return text

@@ -10,6 +10,7 @@ from typing import Any
 
 from arno import Context, Ref
 from arno.retrieval.index import TABLE, nearest, schema
+from arno.retrieval.words import Language
 from arno.tasks import tables
 
 APPROXIMATE_FROM = 50_000  # passages
@@ -19,12 +20,21 @@ _FRAGMENT_ROWS = 4096  # a larger data file is left as it is until a tenth of it
 
 
 def update(
-    ctx: Context, base: Ref | None, rows: Iterator[Any], gone: list[str], approximate: dict[str, Any] | None
+    ctx: Context,
+    base: Ref | None,
+    rows: Iterator[Any],
+    gone: list[str],
+    approximate: dict[str, Any] | None,
+    language: dict[str, Any],
 ) -> dict[str, Any]:
     """Write `index/`: that of `base` without the `gone` documents, or else a new one, with the batches of rows."""
     import lancedb
     import pyarrow as pa
 
+    terms = Language(language["name"]).terms
+    rows = (
+        batch.append_column("terms", pa.array(map(terms, batch["text"].to_pylist()), pa.string())) for batch in rows
+    )
     # Built aside: LanceDB commits by hard link or rename, which a mount may not offer.
     top, first = ctx.scratch / "lance", next(rows, None)
     batches = first and pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], rows))
@@ -45,10 +55,12 @@ def update(
             compaction_options={"target_rows_per_fragment": _FRAGMENT_ROWS},
         )
     else:
-        empty = schema().append(pa.field("vector", pa.list_(pa.float32(), 1))).empty_table()
+        last = [("vector", pa.list_(pa.float32(), 1)), ("terms", pa.string())]
+        empty = pa.schema([*schema(), *last]).empty_table()
         table, approximate = lancedb.connect(top / "index").create_table(TABLE, batches or empty), None
-        # No stemming and no stop words, which would suit one language of a collection and harm the others.
-        table.create_index("text", config=lancedb.index.FTS(stem=False, remove_stop_words=False, memory_limit=128))
+        as_they_are = dict.fromkeys(("lower_case", "stem", "remove_stop_words", "ascii_folding"), False)
+        config = lancedb.index.FTS(base_tokenizer="whitespace", max_token_length=100, memory_limit=128, **as_they_are)
+        table.create_index("terms", config=config)
     count = table.count_rows()
     if count >= (4 * approximate["trained_on"] if approximate else APPROXIMATE_FROM):
         approximate = _train(table, count)
@@ -59,7 +71,7 @@ def update(
     for path in (path for path in files if not (top / path).is_symlink()):
         (ctx.out / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(top / path, ctx.out / path)
-    return {"passages": count, "approximate": approximate}
+    return {"passages": count, "approximate": approximate, "language": language}
 
 
 def _train(table: Any, count: int) -> dict[str, Any]:

@@ -10,10 +10,13 @@ from typing import Any
 
 from arno import Context, Ref, Refused, step
 from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, mended_readers, scans
+from arno.documents.beside import candidates
 from arno.documents.values import RECORD_SUFFIXES
-from arno.retrieval import models
-from arno.tasks import judgments, passages, queries, sizing, tables
+from arno.patterns import Choice
+from arno.tasks import judgments, queries, sizing, tables
+from arno.tasks.passages import Cutter
 from arno.tasks.queries import Query
+from arno.tasks.reading import CLUTTER, metadata_text, transcription_used
 
 _QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
 _UNLIMITED = Reading(max_megabytes=10**9, max_seconds=10**9)
@@ -42,32 +45,28 @@ def ingest(
     import pyarrow as pa
 
     reading = Reading(id_column, text_columns, ocr_language)
-    root, encoder = ctx.path(source), models.load(ctx.path(model))
-    limit = passages.limit(encoder, chunk_tokens)
-    tokenizer = passages.tokenizer_of(encoder)
+    root, cutter = ctx.path(source), Cutter(model, chunk_tokens)
     seen: dict[str, tuple[bytes, str]] = {}
     sampler, rows, skipped = queries.Sampler(), list[dict[str, Any]](), dict[str, Unreadable]()
-    string = pa.string()
-    schema = pa.schema(
-        {"id": string, "passage": pa.int64(), "page": pa.int32(), "text": string, "source": string, "metadata": string}
-    )
+    fields = {"id": pa.string(), "passage": pa.int64(), "page": pa.int32()}
+    fields |= dict.fromkeys(("text", "source", "metadata"), pa.string())
     counts = dict.fromkeys(("documents", "passages", "tokens", "shards"), 0)
     partial = 0
 
     def flush() -> None:
+        # With no labels, a corpus has the digest that it had in format 1, and its vectors are reused.
+        schema = pa.schema(fields | ({"labels": pa.string()} if any(row["labels"] for row in rows) else {}))
         tables.write(ctx.out / "passages" / tables.shard_name(counts["shards"]), pa.Table.from_pylist(rows, schema))
         counts["shards"] += 1
         rows.clear()
 
     for name, document in _distinct(_documents(root, reading, ctx.scratch, skipped), seen):
-        metadata = json.dumps(document.metadata, ensure_ascii=False, sort_keys=True)
-        shared = {"id": document.id(name), "source": name, "metadata": metadata}
-        pieces = passages.of(document.pages, tokenizer, limit, whole=chunk_tokens == 0)
-        for number, (page, text, tokens) in enumerate(pieces):
-            rows.append(shared | {"passage": number, "page": page, "text": text})
-            sampler.offer(shared["id"], text)
+        shared = {"id": document.id(name), "source": name, "metadata": metadata_text(document.metadata)}
+        for passage in cutter.passages(document):
+            rows.append(shared | passage._asdict())
+            sampler.offer(shared["id"], passage.text)
             counts["passages"] += 1
-            counts["tokens"] += tokens
+            counts["tokens"] += passage.tokens
             if len(rows) == shard_rows(counts["shards"]):
                 flush()
         counts["documents"] += 1
@@ -112,9 +111,17 @@ def _documents(
         yield from _records(corpus, unlimited, scratch)
         return
     with Reader(reading, scratch) as reader:
-        for name, file in sorted(_files(root).items()):
+        files, used = _files(root), set()
+        near = candidates(files)
+        last = {path for beside in near.values() for _, path in beside}  # once it is known which are transcriptions
+        for name in sorted(files, key=lambda name: (name in last, name)):
+            file, beside = files[name], near.get(name, [])
+            if name in used:
+                continue
             try:
-                yield from ((name, document) for document in reader.read(file, file.suffix))
+                for document in reader.read(file, file.suffix, [(ending, files[path]) for ending, path in beside]):
+                    used.add(transcription_used(document.metadata, beside))
+                    yield name, document
             except Unreadable as error:
                 if root.is_file() or (error.places and file.suffix.lower() in RECORD_SUFFIXES):
                     raise Refused(error.about(name)) from None
@@ -125,11 +132,9 @@ def _files(root: Path) -> dict[str, Path]:
     if root.is_file():
         return {root.name: root}
     found = (Path(top, name) for top, _, names in os.walk(root, followlinks=True) for name in names)
-    return {
-        os.fsencode(file.relative_to(root)).decode(errors="backslashreplace"): file
-        for file in found
-        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(root).parts)
-    }
+    named = {os.fsencode(file.relative_to(root)).decode(errors="backslashreplace"): file for file in found}
+    choice = Choice(exclude=CLUTTER)
+    return {name: file for name, file in named.items() if file.is_file() and choice.takes(name)}
 
 
 def _records(file: Path, reading: Reading, scratch: Path) -> Iterator[tuple[str, Document]]:

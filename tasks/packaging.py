@@ -7,11 +7,11 @@ from typing import Any
 import arno
 from arno import Context, Needs, Ref, step
 from arno.retrieval import index as search_index
-from arno.tasks import indexes, sections, tables
+from arno.tasks import indexes, languages, sections, tables
 from arno.tasks.evaluation import MEASURES
 
 
-@step(id="arno.tasks.packaging.publish", version=2, needs=Needs(memory="2GB"))
+@step(id="arno.tasks.packaging.publish", version=3, needs=Needs(memory="2GB"))
 def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model: str) -> dict[str, Any]:
     """Write `index/`, a LanceDB database, and `README.md`. `arno.publish` then gives them a name."""
     import pyarrow as pa
@@ -21,9 +21,19 @@ def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model
             tables.shards(ctx, corpus, "passages"), tables.shards(ctx, vectors, "vectors"), strict=True
         ):
             tags = pa.array(map(search_index.tags, passages["metadata"].to_pylist()), pa.list_(pa.string()))
-            yield from passages.append_column("tags", tags).append_column("vector", embedded["vector"]).to_batches()
+            if "labels" not in passages.column_names:
+                passages = passages.append_column("labels", pa.nulls(len(passages), pa.string()))
+            rows = passages.append_column("tags", tags).select(search_index.schema().names)
+            yield from rows.append_column("vector", embedded["vector"]).to_batches()
 
-    facts = indexes.update(ctx, None, batches(), [], None)
+    def sample() -> list[str]:
+        stride = max(1, corpus.value["passages"] // languages.SAMPLE)
+        return [
+            text for shard in tables.shards(ctx, corpus, "passages") for text in shard["text"][::stride].to_pylist()
+        ]
+
+    language = languages.choose(None, None, corpus.value["passages"], sample)
+    facts = indexes.update(ctx, None, batches(), [], None, language)
     (ctx.out / "README.md").write_text(card(base_model, corpus.value, evaluation.value), encoding="utf-8")
     if corpus.value.get("skipped"):
         aside = json.loads(listed := ctx.path(corpus / "skipped.json").read_bytes())

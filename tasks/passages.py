@@ -1,42 +1,75 @@
 """Cutting a text into passages that fit a model's window, with nothing lost."""
 
+import json
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from arno import Refused
+from arno import Ref, Refused
+from arno.documents import Document, Mark
 from arno.retrieval import models
 
 _CHARACTERS_A_TOKEN = 6  # more than most texts have, so that a window's worth is tokenised and not the whole
 
 
-def limit(model: Any, chunk_tokens: int | None) -> int:
-    """The most tokens in a passage: by default what the model's window holds beside its prompt."""
-    window = model.max_seq_length - len(model.tokenizer(models.prompt(model, "document"))["input_ids"])
-    if chunk_tokens is not None and not 0 <= chunk_tokens <= window:
-        raise Refused(
-            f"chunk_tokens is {chunk_tokens}; give 0 to keep documents whole, or at most {window} for this model."
-        )
-    return chunk_tokens or window
+class Passage(NamedTuple):
+    passage: int  # its number within the document
+    page: int | None
+    labels: str | None  # as JSON, the offset in the text from which each printed page or time holds
+    text: str
+    tokens: int
 
 
-def tokenizer_of(model: Any) -> Any:
-    """Without its wrapper, which costs more than the work. It is good until the model next encodes."""
-    tokenizer = model.tokenizer.backend_tokenizer
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+class Cutter:
+    """Passages have at most `chunk_tokens` tokens: by default what the model's window holds beside its prompt."""
+
+    def __init__(self, model: Ref, chunk_tokens: int | None) -> None:
+        loaded = models.kept(model)
+        self.tokenizer, self.is_whole = loaded.tokenizer, chunk_tokens == 0
+        window = loaded.window - len(self.tokenizer.encode(loaded.prompts["document"]))
+        if chunk_tokens is not None and not 0 <= chunk_tokens <= window:
+            raise Refused(
+                f"chunk_tokens is {chunk_tokens}; give 0 to keep documents whole, or at most {window} for this model."
+            )
+        self.limit = chunk_tokens or window
+
+    def passages(self, document: Document) -> Iterator[Passage]:
+        if self.is_whole:
+            yield self._whole(document)
+            return
+        number, marks = 0, _by_page(document.marks)
+        for page, text in document.pages:
+            start = 0
+            for piece, tokens in cut(text, self.tokenizer, self.limit):
+                start = text.index(piece, start)
+                yield Passage(number, page, _labels(marks.get(page, []), start, start + len(piece)), piece, tokens)
+                number += 1
+                start += len(piece)
+
+    def _whole(self, document: Document) -> Passage:
+        """Only a window's worth of it counts as its length."""
+        marks, joined, start = _by_page(document.marks), [], 0
+        for page, text in document.pages:
+            joined += [(start + offset, label) for offset, label in marks.get(page, [(0, str(page))] * bool(page))]
+            start += len(text) + 2
+        page = document.pages[0][0] if len(document.pages) == 1 else None
+        tokens = next(cut(document.text, self.tokenizer, self.limit))[1]
+        return Passage(0, page, _labels(joined, 0, start), document.text, tokens)
 
 
-def of(
-    pages: Sequence[tuple[int | None, str]], tokenizer: Any, most: int, whole: bool
-) -> Iterator[tuple[int | None, str, int]]:
-    """A document's passages, each with its page and its length. Of a `whole` one, only a window's worth counts."""
-    if whole:
-        text = "\n\n".join(text for _, text in pages)
-        yield pages[0][0] if len(pages) == 1 else None, text, next(cut(text, tokenizer, most))[1]
-    else:
-        yield from ((page, *piece) for page, text in pages for piece in cut(text, tokenizer, most))
+def _by_page(marks: Sequence[Mark]) -> dict[int | None, list[tuple[int, str]]]:
+    found: dict[int | None, list[tuple[int, str]]] = {}
+    for page, offset, label in marks:
+        found.setdefault(page, []).append((offset, label))
+    return found
+
+
+def _labels(marks: list[tuple[int, str]], start: int, end: int) -> str | None:
+    first, last = (bisect_right(marks, offset, key=itemgetter(0)) for offset in (start, end - 1))
+    within = [(max(0, offset - start), label) for offset, label in marks[max(0, first - 1) : last]]
+    return json.dumps(within, ensure_ascii=False) if within else None
 
 
 def cut(text: str, tokenizer: Any, limit: int) -> Iterator[tuple[str, int]]:

@@ -66,6 +66,11 @@ def for_cut(texts: list[Ref], kept: list[Ref], model: Ref) -> Needs:
     return _on_cores(characters / 5e5, 2 * GB + 2 * model.size)
 
 
+def for_transcribe(files: Ref, model: Ref) -> Needs:
+    """A megabyte is at most a few minutes of compressed speech. An hour of decoded sound takes half a gigabyte."""
+    return _on_gpu(model, 2, round(1 + files.size / 1e7, 1), memory=2 * GB, resumable=True)
+
+
 def for_finetune(corpus: Ref, model: Ref, epochs: int, lora: bool) -> Needs:
     """Weights, gradients and Adam's two moments, with activations; each pair is two passages, forward and back."""
     sizes = corpus.value

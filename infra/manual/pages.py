@@ -14,7 +14,7 @@ from arno import flows, site, tasks
 from arno.cli import exec as exec_command
 from arno.cli import parameters, parser, place
 from arno.engine.step import Step
-from arno.retrieval.search import Hit
+from arno.retrieval.hits import Hit, Hits
 from arno.values import Settings, show_size
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -108,7 +108,7 @@ def _flags(command: argparse.ArgumentParser, left_out: set[str]) -> str:
 
 
 def _python() -> Iterator[str]:
-    public = {name: getattr(arno, name) for name in arno.__all__} | {"Step": Step, "Hit": Hit}
+    public = {name: getattr(arno, name) for name in arno.__all__} | {"Step": Step, "Hit": Hit, "Hits": Hits}
     yield "## Functions"
     for name in sorted(name for name, value in public.items() if inspect.isfunction(value)):
         yield from _function(f"arno.{name}", public[name])

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from arno.errors import ArnoError, Refused, StepFailed
     from arno.needs import Needs
     from arno.ref import File, Ref
-    from arno.retrieval.search import search
+    from arno.retrieval.search import Searcher, search
     from arno.site import Site
     from arno.worker.context import Context
 
@@ -28,6 +28,7 @@ _HOMES = {
     "Needs": "needs",
     "Ref": "ref",
     "Refused": "errors",
+    "Searcher": "retrieval.search",
     "Site": "site",
     "StepFailed": "errors",
     "declassify": "engine.publishing",
@@ -50,6 +51,7 @@ __all__ = [
     "Needs",
     "Ref",
     "Refused",
+    "Searcher",
     "Site",
     "StepFailed",
     "declassify",

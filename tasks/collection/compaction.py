@@ -6,7 +6,7 @@ from typing import Any
 from arno import Context, Needs, Ref, step
 from arno.documents import Reading
 from arno.tasks import tables
-from arno.tasks.collection import inventory, layers
+from arno.tasks.collection import describing, inventory, layers
 from arno.tasks.collection.inventory import Entry
 
 
@@ -15,18 +15,21 @@ def compact(ctx: Context, collection: Ref) -> dict[str, int]:
     return _rewrite(ctx, collection, inventory.read(collection / "collection/files.parquet"))
 
 
-@step(id="arno.tasks.collection.compaction.prune", version=1, needs=Needs(memory="2GB"))
+@step(id="arno.tasks.collection.compaction.prune", version=2, needs=Needs(memory="2GB"))
 def prune(ctx: Context, collection: Ref, documents: Ref, withdrawals: list[str]) -> dict[str, Any]:
-    """The same, of only the files that are in a listing as the collection has them. It stands in for `extract`."""
+    """The same, of only the files that are in a listing as the collection has them. It stands in for `extract` and
+    `describe`. An earlier text that the collection had kept is dropped, since it may be what is withdrawn.
+    """
     known = {entry.path: entry for entry in inventory.read(collection / "collection/files.parquet")}
     kept, aside = list[Entry](), list[Entry]()
     for entry in inventory.listed(documents, Reading(**collection.value["settings"]["reading"])):
-        if (old := known.get(entry.path)) and old.key == entry.key:
+        if (old := known.get(entry.path)) and old.key == entry.key and not old.stale:
             (aside if old.reason else kept).append(old)
         elif entry.key:  # the index had an earlier version of it, which may be the very one that is to go
             aside.append(entry._replace(reason=inventory.CHANGING, detail="The next run takes it up."))
     if aside := [entry for entry in aside if entry.key]:
         inventory.write(ctx.out / "skipped" / tables.shard_name(0), aside)
+    describing.write(ctx, {entry.path: entry.described for entry in kept if entry.described}, [])
     # With their ids in the digest, no later step reuses a result that an earlier withdrawal made and these erase.
     return {**_rewrite(ctx, collection, kept), "withdrawals": withdrawals}
 
@@ -48,7 +51,7 @@ def _merged(pieces: Iterable[Any]) -> Iterator[Any]:
     for piece in pieces:
         held.append(piece)
         if sum(map(len, held)) >= layers.SHARD_ROWS or sum(each.nbytes for each in held) > layers.SHARD_CHARACTERS:
-            yield pa.concat_tables(held)
+            yield pa.concat_tables(held, promote_options="default")  # those of format 1 have fewer columns
             held = []
     if held:
-        yield pa.concat_tables(held)
+        yield pa.concat_tables(held, promote_options="default")

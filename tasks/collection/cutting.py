@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 from arno import Context, Ref, step
-from arno.retrieval import models
-from arno.tasks import passages, sizing, tables
+from arno.documents import Document, Mark
+from arno.retrieval.index import PRELOAD
+from arno.tasks import sizing, tables
 from arno.tasks.collection import inventory, layers
+from arno.tasks.passages import Cutter
 
 
-@step(id="arno.tasks.collection.cutting.cut", version=1, needs=sizing.for_cut)
+@step(id="arno.tasks.collection.cutting.cut", version=2, needs=sizing.for_cut, preload=PRELOAD)
 def cut(
     ctx: Context,
     documents: Ref,
@@ -20,35 +22,43 @@ def cut(
     kept: list[Ref],
     model: Ref,
     chunk_tokens: int | None,
+    earlier: Ref | None = None,
 ) -> dict[str, int]:
-    import numpy as np
-
-    wanted = inventory.wanted(documents, reading)
-    wanted = wanted[~layers.among(wanted, layers.held(layers.shards(kept, "passages")))]
-    found = ((shard.file, layers.among(shard.key, wanted)) for shard in layers.shards(texts, "texts"))
-    items = [(file, np.flatnonzero(mask).tolist()) for file, mask in found if mask.any()]
+    items = uncut(documents, reading, texts, kept, earlier)
     counts = ctx.map(partial(cut_shard, model, chunk_tokens), enumerate(items))
     return {"rows": sum(rows for rows, _ in counts), "tokens": sum(tokens for _, tokens in counts)}
+
+
+def uncut(
+    documents: Ref, reading: dict[str, Any], texts: list[Ref], kept: list[Ref], earlier: Ref | None
+) -> list[tuple[Ref, list[int]]]:
+    """The files of texts with rows that have no passages, and those rows."""
+    shards = layers.shards(texts, "texts")
+    wanted = inventory.wanted(documents, reading, earlier, shards)
+    wanted = wanted[~layers.among(wanted, layers.held(layers.shards(kept, "passages")))]
+    found = ((shard.file, layers.among(shard.key, wanted)) for shard in shards)
+    return [(file, mask.nonzero()[0].tolist()) for file, mask in found if mask.any()]
 
 
 def cut_shard(model: Ref, chunk_tokens: int | None, item: tuple[int, tuple[Ref, list[int]]]) -> tuple[int, int]:
     import pyarrow as pa
 
-    ctx, encoder, tokens, (number, (file, chosen)) = Context.current(), models.kept(model), 0, item
-    limit = passages.limit(encoder, chunk_tokens)
-    tokenizer = passages.tokenizer_of(encoder)
+    ctx, cutter, tokens = Context.current(), Cutter(model, chunk_tokens), 0
+    number, (file, chosen) = item
 
     def rows() -> Iterator[tuple[dict[str, Any], int]]:
         nonlocal tokens
-        for document in tables.read(ctx, file).take(chosen).to_pylist():
-            pages = [(page["page"], page["text"]) for page in document.pop("pages")]
-            document["digest"] = layers.key(json.dumps(pages), document["metadata"])
-            pieces = passages.of(pages, tokenizer, limit, whole=chunk_tokens == 0)
-            for position, (page, text, length) in enumerate(pieces):
-                tokens += length
-                row = document | {"passage": position, "page": page, "text": text, "words": layers.key(text)}
-                yield row, len(text) + len(document["metadata"])
+        for text in tables.read(ctx, file).take(chosen).to_pylist():
+            pages = tuple((page["page"], page["text"]) for page in text.pop("pages"))
+            marks = [text["marks"]] if text.get("marks") else []
+            text["digest"] = layers.key(json.dumps(pages), text["metadata"], *marks)
+            document = Document(pages=pages, marks=tuple(Mark(*mark) for each in marks for mark in json.loads(each)))
+            for passage in cutter.passages(document):
+                tokens += passage.tokens
+                row = text | passage._asdict() | {"words": layers.key(passage.text)}
+                yield row, len(passage.text) + len(text["metadata"])
 
     fields = dict.fromkeys(("key", "digest", "words"), pa.binary(16)) | {"row": pa.int64(), "passage": pa.int64()}
     fields |= dict.fromkeys(("record", "text", "metadata"), pa.string()) | {"page": pa.int32()}
+    fields |= dict.fromkeys(("member", "labels"), pa.string())
     return layers.write_rows(ctx, "passages", number, pa.schema(fields), rows()), tokens

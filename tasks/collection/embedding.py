@@ -1,15 +1,15 @@
 """The embed step of a collection: a vector for each wording that has none."""
 
-from functools import partial
 from typing import Any
 
 from arno import Context, Ref, step
+from arno.retrieval.index import PRELOAD
 from arno.tasks import sizing, tables
 from arno.tasks.collection import inventory, layers
 from arno.tasks.encoders import Encoder
 
 
-@step(id="arno.tasks.collection.embedding.embed", version=1, needs=sizing.for_new_vectors)
+@step(id="arno.tasks.collection.embedding.embed", version=1, needs=sizing.for_new_vectors, preload=PRELOAD)
 def embed(
     ctx: Context,
     documents: Ref,
@@ -19,10 +19,22 @@ def embed(
     model: Ref,
     precision: str,
     server: dict[str, Any] | None,
+    earlier: Ref | None = None,
 ) -> dict[str, int]:
+    items = unembedded(documents, reading, passages, kept, earlier)
+    rows, newest = sum(len(chosen) for _, chosen in items), passages[-1].value
+    tokens = rows * (newest["tokens"] / newest["rows"] if newest["tokens"] else 512)
+    Encoder.of(model, precision, server, documents, *passages).spread(ctx, embed_rows, enumerate(items), tokens)
+    return {"rows": rows}
+
+
+def unembedded(
+    documents: Ref, reading: dict[str, Any], passages: list[Ref], kept: list[Ref], earlier: Ref | None
+) -> list[tuple[Ref, list[int]]]:
+    """The passages whose wording has no vector, in pieces of work: a file, and some of its rows."""
     import numpy as np
 
-    live = inventory.wanted(documents, reading)
+    live = inventory.wanted(documents, reading, earlier)
     shards = layers.shards(passages, "passages")
     words = layers.joined(shard.words for shard in shards)
     lacking = layers.among(layers.joined(shard.key for shard in shards), live)
@@ -35,10 +47,7 @@ def embed(
         own = rows[slice(*np.searchsorted(rows, [start, start + len(shard.key)]))] - start
         items += [(shard.file, own[first : first + size].tolist()) for first in range(0, len(own), size)]
         start += len(shard.key)
-    if items:
-        encoder = Encoder.of(model, precision, server, documents, *passages)
-        ctx.map(partial(embed_rows, encoder), enumerate(items))
-    return {"rows": len(rows)}
+    return items
 
 
 def embed_rows(encoder: Encoder, item: tuple[int, tuple[Ref, list[int]]]) -> None:
@@ -46,5 +55,5 @@ def embed_rows(encoder: Encoder, item: tuple[int, tuple[Ref, list[int]]]) -> Non
 
     ctx, (number, (file, chosen)) = Context.current(), item
     table = tables.read(ctx, file).take(chosen)
-    vectors = tables.vector_column(encoder.encode(ctx, table["text"].to_pylist()))
+    vectors = encoder.vectors(ctx, table)
     layers.write(ctx, "vectors", number, 0, pa.table({"key": table["words"], "vector": vectors}))

@@ -1,69 +1,110 @@
 """The extract step: the texts of files that the collection has not seen."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from arno import ArnoError, Context, File, Ref, step
-from arno.documents import UNREAD, Reader, Reading, Unreadable, mended_readers
+from arno.documents import NOTES, UNREAD, Document, Reader, Reading, Unreadable, mended_readers
+from arno.retrieval.index import PRELOAD
 from arno.tasks import sizing
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
+from arno.tasks.reading import metadata_text
 
 _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
+Read = Callable[[Path, str, list[tuple[str, Path]]], Iterable[Document]]  # as `Reader.read`
 
 
-@step(id="arno.tasks.collection.extraction.extract", version=1, needs=sizing.for_extract)
-def extract(ctx: Context, files: Ref, reading: dict[str, Any]) -> dict[str, int]:
+class Job(NamedTuple):
+    file: File
+    beside: list[tuple[str, File]]  # what may be its transcription, after its ending
+
+
+@step(id="arno.tasks.collection.extraction.extract", version=2, needs=sizing.for_extract, preload=PRELOAD)
+def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | None = None) -> dict[str, int]:
+    """`beside` has the files that may be transcriptions of these."""
     if reading.get("readers", {}) != mended_readers():
         raise ArnoError("The Arno here has other versions of the readers than the flow's. Install the same in both.")
-    counts = ctx.map(partial(extract_batch, files, reading), enumerate(_batches(files.files())))
+    near = inventory.beside(list({*files.files(), *(beside.files() if beside else ())}), Reading(**reading))
+    jobs = [Job(file, near.get(file.path, [])) for file in files.files()]
+    return summed(ctx.map(partial(extract_batch, files, beside, reading), enumerate(_batches(jobs))))
+
+
+def summed(counts: list[dict[str, int]]) -> dict[str, int]:
     return {name: sum(each[name] for each in counts) for name in ("rows", "characters", "partial")}
 
 
-def _batches(files: list[File]) -> Iterator[list[File]]:
+def _batches(jobs: list[Job]) -> Iterator[list[Job]]:
     """Small enough that even a few hundred files spread over an allocation."""
-    batch, size, most = [], 0, min(_BATCH_FILES, max(8, len(files) // 32))
-    for file in files:
-        batch.append(file)
-        if (size := size + file.size) > _BATCH_BYTES or len(batch) == most:
+    batch, size, most = [], 0, min(_BATCH_FILES, max(8, len(jobs) // 32))
+    for job in jobs:
+        batch.append(job)
+        if (size := size + job.file.size) > _BATCH_BYTES or len(batch) == most:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
 
 
-def extract_batch(listing: Ref, options: dict[str, Any], item: tuple[int, list[Any]]) -> dict[str, int]:
+def extract_batch(
+    listing: Ref, beside: Ref | None, options: dict[str, Any], item: tuple[int, list[Any]]
+) -> dict[str, int]:
+    ctx, reading, (number, batch) = Context.current(), Reading(**options), item
+    jobs = [Job(File(*file), [(ending, File(*other)) for ending, other in near]) for file, near in batch]
+    with Reader(reading, ctx.scratch) as reader:
+        return write_texts(ctx, number, jobs, listing, reading, reader.read, beside)
+
+
+def write_texts(
+    ctx: Context, number: int, jobs: list[Job], listing: Ref, reading: Reading, read: Read, beside: Ref | None = None
+) -> dict[str, int]:
+    """Write one part of the layer of texts, and the list of the files that it set aside."""
     import pyarrow as pa
 
-    ctx, reading, number, files = Context.current(), Reading(**options), item[0], [File(*file) for file in item[1]]
     aside, counts, copy = list[Entry](), {"characters": 0, "partial": 0}, ctx.scratch / f"file-{number}"
+    key_of = inventory.keyer(reading)
 
-    def rows(reader: Reader) -> Iterator[tuple[dict[str, Any], int]]:
-        for file, entry in zip(files, inventory.entries(files, reading), strict=True):
-            if not ctx.fetch(listing, file, copy):
-                detail = "It changed while it was read, and the next run takes it up."
-                aside.append(entry._replace(reason=inventory.CHANGING, detail=detail))
-                continue
-            try:
-                for document in reader.read(copy, inventory.suffix(file.path)):
-                    metadata = json.dumps(document.metadata, ensure_ascii=False, sort_keys=True)
-                    size = sum(len(text) for _, text in document.pages)
-                    counts["characters"] += size
-                    counts["partial"] += UNREAD in document.metadata
-                    row = {"key": entry.key, "record": document.record, "row": document.row, "metadata": metadata}
-                    yield row | {"pages": list(document.pages)}, size + len(metadata)
-            except Unreadable as error:
-                aside.append(entry._replace(reason=error.reason, detail=error.detail))
+    def documents(job: Job, entry: Entry) -> Iterator[Document]:
+        near = [(ending, copy.with_name(f"{copy.name}-{place}")) for place, (ending, _) in enumerate(job.beside)]
+        fetched = (ctx.fetch(beside or listing, file, to) for (_, file), (_, to) in zip(job.beside, near, strict=True))
+        if not (ctx.fetch(listing, job.file, copy) and all(fetched)):
+            detail = "It changed while it was read, and the next run takes it up."
+            aside.append(entry._replace(reason=inventory.CHANGING, detail=detail))
+            return
+        try:
+            yield from read(copy, inventory.suffix(job.file.path), near)
+        except Unreadable as error:
+            aside.append(entry._replace(reason=error.reason, detail=error.detail))
 
-    pages = pa.list_(pa.struct({"page": pa.int32(), "text": pa.string()}))
-    schema = pa.schema(
-        {"key": pa.binary(16), "record": pa.string(), "row": pa.int64(), "pages": pages, "metadata": pa.string()}
-    )
-    with Reader(reading, ctx.scratch) as reader:
-        count = layers.write_rows(ctx, "texts", number, schema, rows(reader))
+    def rows() -> Iterator[tuple[dict[str, Any], int]]:
+        for job in jobs:
+            entry = Entry(job.file.path, key_of(*job))
+            for document in documents(job, entry):
+                metadata, size = metadata_text(document.metadata), sum(len(text) for _, text in document.pages)
+                notes = {name: document.metadata[name] for name in NOTES if name in document.metadata}
+                counts["characters"] += size
+                counts["partial"] += UNREAD in notes
+                row = {"key": entry.key, "record": document.record, "row": document.row, "member": document.member}
+                row |= {"metadata": metadata, "pages": list(document.pages), "marks": _or_none(document.marks)}
+                yield row | {"notes": _or_none(notes)}, size + len(metadata)
+
+    fields = {"key": pa.binary(16), "record": pa.string(), "row": pa.int64()}
+    fields["pages"] = pa.list_(pa.struct({"page": pa.int32(), "text": pa.string()}))
+    schema = pa.schema(fields | dict.fromkeys(("metadata", "member", "marks", "notes"), pa.string()))
+    count = layers.write_rows(ctx, "texts", number, schema, rows())
     copy.unlink(missing_ok=True)
     if aside:
         inventory.write(ctx.out / "skipped" / f"part-{number:05}.parquet", aside)
     return counts | {"rows": count}
+
+
+def _or_none(value: Any) -> str | None:
+    return json.dumps(value) if value else None
+
+
+def set_aside(artifact: Ref) -> list[Entry]:
+    has_some = any(file.path.startswith("skipped/") for file in artifact.files())
+    return inventory.read(artifact / "skipped") if has_some else []

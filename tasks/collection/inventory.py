@@ -2,75 +2,107 @@
 
 import json
 import os
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arno import Ref, documents
+from arno import File, Ref, documents
 from arno.documents import Reading
+from arno.documents.beside import candidates
 from arno.tasks import tables
 from arno.tasks.collection import layers
+from arno.tasks.reading import transcription_used
 
-CHANGING = "changing"
+CHANGING, WITHDRAWN, TRANSCRIBES, VANISHED = "changing", "withdrawn", "transcription", "vanished"
+NOT_TRANSCRIBED = "not transcribed"
 
 
 class Entry(NamedTuple):
     path: str
     key: bytes | None  # of its contents as they are read; None if it was never opened
-    reason: str | None = None  # why it is set aside
+    reason: str | None = None  # why it is not in the index
     detail: str | None = None
+    stale: str | None = None  # why the index has an earlier text of it, whose key is then `key`
+    tried: bytes | None = None  # the key of the contents that could not replace that text
+    described: str | None = None  # its row of the catalogue sheet, as JSON
+
+    @property
+    def is_set_aside(self) -> bool:
+        return self.reason not in (None, TRANSCRIBES)
 
 
 def suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-def listed(listing: Ref, reading: Reading) -> list[Entry]:
-    value = listing.value
-    return list(entries(listing.files(), reading, set(value["withdrawn"]) if isinstance(value, dict) else ()))
+def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str, File]]]:
+    """For each scan or recording, the files that may be its transcription, each after its ending."""
+    if not reading.readers:  # those of format 1 knew of none
+        return {}
+    known = {file.path: file for file in files}
+    found = candidates(known).items()
+    return {path: [(ending, known[other]) for ending, other in near if known[other].sha256] for path, near in found}
 
 
-def entries(files: Iterable[Any], reading: Reading, withdrawn: Container[str] = ()) -> Iterator[Entry]:
-    """As far as a listing tells. A key holds no name, so a renamed file is not read again."""
+def keyer(reading: Reading) -> Callable[[File, Sequence[tuple[str, File]]], bytes]:
+    """A key holds no name, so a renamed file is not read again."""
     how = {kind: json.dumps([kind, reading.affecting(kind)]) for kind in documents.SUFFIXES}
-    for path, size, sha256 in files:
+    return lambda file, near: layers.key(file.sha256, how[suffix(file.path)], *(e + other.sha256 for e, other in near))
+
+
+def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, Any]] = {}) -> list[Entry]:
+    """As far as a listing tells. The `notes` of the texts also tell which files are the transcriptions of others."""
+    files, value, key_of = listing.files(), listing.value, keyer(reading)
+    near = beside(files, reading)
+    withdrawn = dict.fromkeys(value["withdrawn"] if isinstance(value, dict) else (), "Its contents were withdrawn.")
+    withdrawn |= {file.path: f"It goes with {path}." for path in withdrawn for _, file in near.get(path, ())}
+    found, used = [], {}
+    for file in files:
+        path = file.path
         if path in withdrawn:
-            yield Entry(path, None, "withdrawn", "Its contents were withdrawn. See: arno withdraw")
-        elif (kind := suffix(path)) not in how:
-            yield Entry(path, None, "unsupported", f"No reader takes {kind or 'a file with no suffix'}.")
-        elif size > reading.max_megabytes * 10**6:
-            yield Entry(path, None, "too large", f"The limit is {reading.max_megabytes:g} MB.")
-        elif not sha256:
-            yield Entry(
-                path, None, "unreadable", "It cannot be opened. Check its permissions, and that its name is UTF-8."
-            )
+            found.append(Entry(path, None, WITHDRAWN, f"{withdrawn[path]} See: arno withdraw"))
+        elif (kind := suffix(path)) not in documents.SUFFIXES:
+            found.append(Entry(path, None, "unsupported", f"No reader takes {kind or 'a file with no suffix'}."))
+        elif file.size > reading.max_megabytes * 10**6:
+            found.append(Entry(path, None, "too large", f"The limit is {reading.max_megabytes:g} MB."))
+        elif not file.sha256:
+            detail = "It cannot be opened. Check its permissions, and that its name is UTF-8."
+            found.append(Entry(path, None, "unreadable", detail))
         else:
-            yield Entry(path, layers.key(sha256, how[kind]))
+            found.append(Entry(path, key := key_of(file, near.get(path, ()))))
+            if key in notes:
+                used[transcription_used(notes[key], [(ending, f.path) for ending, f in near.get(path, ())])] = path
+    return [
+        entry._replace(reason=TRANSCRIBES, detail=f"It is the text of {used[entry.path]}.")
+        if entry.path in used
+        else entry
+        for entry in found
+    ]
 
 
 def live(found: Iterable[Entry]) -> Any:
     return layers.distinct([layers.keys(entry.key for entry in found if entry.key and not entry.reason)])
 
 
-def wanted(listing: Ref, reading: dict[str, Any]) -> Any:
-    """The keys of a listing's files that can be opened."""
-    return live(entries(listing.files(), Reading(**reading)))
+def wanted(listing: Ref, reading: dict[str, Any], earlier: Ref | None, texts: Sequence[layers.Shard] = ()) -> Any:
+    """The keys of the files that may be indexed: those of a listing, and those of an `earlier` list that may stay."""
+    return live([*listed(listing, Reading(**reading), layers.notes(texts)), *(read(earlier) if earlier else ())])
 
 
 def write(file: Path, found: list[Entry]) -> None:
     import pyarrow as pa
 
-    schema = pa.schema({"path": pa.string(), "key": pa.binary(16), "reason": pa.string(), "detail": pa.string()})
+    schema = pa.schema({name: pa.binary(16) if name in ("key", "tried") else pa.string() for name in Entry._fields})
     tables.write(file, pa.table([[entry[n] for entry in found] for n in range(len(schema))], schema))
 
 
-def read(files: Ref, set_aside: bool = False) -> list[Entry]:
-    """From a file that `write` wrote, or a folder of them."""
+def read(files: Ref, troubled: bool = False) -> list[Entry]:
+    """From a file that `write` wrote, or a folder of them. The `troubled` are those set aside, kept or held back."""
     import pyarrow.parquet as pq
 
     found: list[Entry] = []
     for file in sorted(path.iterdir()) if (path := files.path()).is_dir() else [path]:
         table = pq.ParquetFile(file).read(use_threads=False)
-        table = table.filter(table["reason"].is_valid()) if set_aside else table
+        table = table.filter(table["detail"].is_valid()) if troubled else table
         found += map(Entry, *(column.to_pylist() for column in table.columns))
     return found

@@ -1,6 +1,7 @@
 """Shards that releases share, and the 16-byte keys that find rows in them."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +56,7 @@ class Shard:
     file: Ref
     key: Any  # of each row
     words: Any  # for passages, the key of each row's vector
+    notes: dict[bytes, dict[str, Any]]  # for texts, how the reading of some files went
 
 
 def shards(artifacts: Sequence[Ref], name: str) -> list[Shard]:
@@ -67,8 +69,20 @@ def shards(artifacts: Sequence[Ref], name: str) -> list[Shard]:
             for file in sorted((artifact / "keys" / name).path().iterdir()):
                 table = pq.ParquetFile(file).read(use_threads=False)
                 words = column_keys(table["words"]) if name == "passages" else None
-                found.append(Shard(artifact / name / file.name, column_keys(table["key"]), words))
+                found.append(Shard(artifact / name / file.name, column_keys(table["key"]), words, _notes(table)))
     return found
+
+
+def _notes(table: Any) -> dict[bytes, dict[str, Any]]:
+    found: dict[bytes, dict[str, Any]] = {}
+    if "notes" in table.column_names and table["notes"].null_count < len(table):
+        for row in table.filter(table["notes"].is_valid()).to_pylist():
+            found[row["key"]] = json.loads(row["notes"]) | found.get(row["key"], {})
+    return found
+
+
+def notes(texts: Sequence[Shard]) -> dict[bytes, dict[str, Any]]:
+    return {key: noted for shard in texts for key, noted in shard.notes.items()}
 
 
 def partial(texts: Sequence[Ref]) -> int:
@@ -89,8 +103,9 @@ def rows(ctx: Context, found: Sequence[Shard], wanted: Any) -> Iterator[Any]:
 
 def write(ctx: Context, name: str, number: int, part: int, table: Any) -> None:
     file = f"part-{number:05}-{part:05}.parquet"
+    small = [column for column in ("key", "words", "notes") if column in table.column_names]
     tables.write(ctx.out / name / file, table)
-    tables.write(ctx.out / "keys" / name / file, table.select(["key", "words"] if name == "passages" else ["key"]))
+    tables.write(ctx.out / "keys" / name / file, table.select(small))
 
 
 def write_rows(ctx: Context, name: str, number: int, schema: Any, found: Iterable[tuple[dict[str, Any], int]]) -> int:

@@ -1,37 +1,48 @@
 """The result of a run of the index flow, and its summary."""
 
+import json
 from typing import Any
 
 import arno
 from arno import Ref
 from arno.documents import scans
-from arno.tasks.collection import inventory
+from arno.tasks import languages
+from arno.tasks.collection import findings, inventory
+from arno.tasks.collection.planning import Plan
 from arno.values import counted
 
 _IN_RESULT = 20
 
 
-def conclude(label: str, built: Ref, previous: Ref | None, embedded: int) -> dict[str, Any]:
-    value, is_new = built.value, built != previous
+def conclude(label: str, built: Ref, plan: Plan, embedded: int) -> dict[str, Any]:
+    value, is_new = built.value, built != plan.previous
     untouched = {"added": 0, "changed": 0, "removed": 0, "unchanged": value["documents"]}
     changes = value["changes"] if is_new else untouched
     counts = {change: changes[change] for change in untouched} | {"skipped": value["skipped"]}
-    aside = inventory.read(built / "collection/files.parquet", set_aside=True) if value["skipped"] else []
+    is_troubled = value["skipped"] or value["stale"]
+    troubled = inventory.read(built / "collection/files.parquet", troubled=True) if is_troubled else []
+    news = json.loads((built / "collection/news.json").path().read_bytes()) if is_new else {}
 
-    attention = [f"Set aside as {entry.reason}: {entry.path}. {entry.detail}" for entry in aside]
-    if previous and counts["removed"]:
-        attention += [f"Removed, as the source no longer has it: {path}" for path in _gone(previous, built)]
+    attention = [*plan.announcements, *findings.held_back(troubled), *findings.kept(troubled)]
     if value["partial"]:
-        attention.insert(0, f"{scans.unread(value['partial'])} Then run again with --retry-skipped.")
-    news = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
-    documents = ", ".join(f"{count} {change}" for change, count in counts.items())
-    arno.summarize(f"{news if is_new else f'{label} is up to date.'}\nDocuments: {documents}.", attention)
+        attention.append(f"{scans.unread(value['partial'])} Then run again with --retry-skipped.")
+    attention += [*findings.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
+    published = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
+    lines = [published if is_new else f"{label} is up to date."]
+    lines.append(f"Documents: {', '.join(f'{count} {change}' for change, count in counts.items())}.")
+    if not plan.previous or plan.previous.value.get("language") != value["language"]:
+        lines.append(languages.sentence(value["language"]))
+    # What was set aside on earlier nights is no news. What may be out of date in the index is, each night.
+    is_urgent = plan.announcements or value["stale"] or news.get("removed") or news.get("set_aside")
+    arno.summarize("\n".join(lines), attention, notify=bool(is_urgent))
 
-    skipped = [{"path": e.path, "reason": e.reason, "detail": e.detail} for e in aside[:_IN_RESULT]]
-    return {"release": label, "documents": counts, "embedded": embedded, "skipped": skipped}
-
-
-def _gone(previous: Ref, built: Ref) -> list[str]:
-    present = {entry.path for entry in inventory.read(built / "collection/files.parquet")}
-    before = inventory.read(previous / "collection/files.parquet")
-    return [entry.path for entry in before if not entry.reason and entry.path not in present]
+    aside = [entry for entry in troubled if entry.is_set_aside][:_IN_RESULT]
+    kept = [entry for entry in troubled if entry.stale][:_IN_RESULT]
+    return {
+        "release": label,
+        "documents": counts,
+        "embedded": embedded,
+        "language": value["language"]["name"],
+        "skipped": [{"path": entry.path, "reason": entry.reason, "detail": entry.detail} for entry in aside],
+        "kept": [{"path": entry.path, "reason": entry.stale, "detail": entry.detail} for entry in kept],
+    }

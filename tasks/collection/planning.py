@@ -2,59 +2,89 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import arno
 from arno import Ref, Refused
-from arno.documents import Reading
 from arno.errors import Withdrawn
-from arno.tasks.collection import inventory, layers
+from arno.retrieval import hub
+from arno.tasks import languages
+from arno.tasks.collection import compaction, inventory, layers
+from arno.tasks.collection import settings as remembering
 from arno.tasks.collection.layers import Layers
-from arno.tasks.models import on_hub, pin_model
+from arno.tasks.collection.settings import Settings
+from arno.tasks.encoders import server_named
+from arno.tasks.models import pin_model
 from arno.values import within
 
 # Trained for retrieval in Italian and English among others, with a 512-token window, under Apache 2.0.
 DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
-CLUTTER = (".*", "~$*", "thumbs.db", "desktop.ini", "lost+found/", "__macosx/")
 MAX_SHARED_ARTIFACTS = 64
 
 
 @dataclass(frozen=True)
 class Plan:
+    chosen: Settings
+    announcements: list[str]  # of how they differ from the last run's
+    documents: Ref
+    sheet: Ref | None
     model: Ref
-    settings: dict[str, Any]
+    server: dict[str, Any] | None
+    settings: dict[str, Any]  # as the collection records them
+    state: str  # of the files and the settings
     previous: Ref | None
     layers: Layers  # what can be kept of the previous release
+    confirmed: bool
+    retry: bool
     unread: list[str]
-    state: str  # of the files and the settings
-    current: bool  # the previous release is already of this state
+    is_current: bool  # the previous release is already of this state
 
     @property
-    def bloated(self) -> bool:
-        """Whether most stored rows are dead, or lie in many small artifacts."""
+    def reading(self) -> dict[str, Any]:
+        return self.settings["reading"]
+
+    @property
+    def earlier(self) -> Ref | None:
+        """The previous list of files, if the earlier texts that it may keep have to be cut or embedded again."""
+        if self.previous and not all(self.layers.values()) and (self.previous / "collection").is_intact():
+            return self.previous / "collection/files.parquet"
+        return None
+
+    def compacted(self) -> "Plan":
+        """With its layers written again, if most stored rows are dead or lie in many small artifacts."""
         before = self.previous.value if self.previous else None
         if not before or self.layers != before["layers"]:
-            return False
-        return before["stored"] > 2 * before["passages"] or len(self.layers["texts"]) > MAX_SHARED_ARTIFACTS
+            return self
+        if before["stored"] <= 2 * before["passages"] and len(self.layers["texts"]) <= MAX_SHARED_ARTIFACTS:
+            return self
+        whole = compaction.compact(self.previous)
+        kept = {layer: [whole] for layer in self.layers}
+        found = inventory.listed(self.documents, self.chosen.reading)
+        # A file that has come back may have lost its text just now.
+        return replace(self, layers=kept, unread=_unread(found, kept, self.previous, self.settings, self.retry))
 
 
-def plan(
-    name: str,
-    documents: Ref,
-    model: str | None,
-    reading: Reading,
-    chunk_tokens: int | None,
-    precision: str,
-    confirmed: bool,
-    retry: bool,
-) -> Plan:
+def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, retry: bool) -> Plan:
+    if not name:
+        raise Refused("The flow needs --name.")
     parts = arno.release(name, missing_ok=True)
     if parts and "collection" not in parts:
         raise Refused(f"The release {name} is not a collection's index. Give this one another name.")
     previous = parts["collection"].whole() if parts else None
     before: Any = previous.value if previous else {"files": 0, "settings": {}}
-    found = inventory.listed(documents, reading)
+
+    last = remembering.last_of(name, previous)
+    chosen, announcements = remembering.settle(name, given, last)
+    language, choice = chosen.language and languages.named(chosen.language), chosen.choice
+    patterns: Any = {"include": choice.include, "exclude": choice.exclude, "largest": choice.largest}
+    documents = arno.listing(str(chosen.source), chosen.sensitivity, **patterns)
+    sheet = arno.source(chosen.metadata, chosen.sensitivity) if chosen.metadata else None
+    chosen = replace(chosen, source=documents.uri, metadata=sheet.uri if sheet else None, language=language)
+    announcements += remembering.differences(chosen, last)
+    server = server_named(chosen.server, documents)
+
+    found = inventory.listed(documents, chosen.reading)
     if not found and not previous:
         raise Refused(f"The source {documents.uri} holds no file that the patterns take.")
     if not parts and not model:
@@ -66,49 +96,74 @@ def plan(
         )
 
     # A collection keeps its model until it is given another, whatever the hub or a later Arno now prefers.
-    same = bool(parts) and (not model or (model == before["settings"]["model_name"] and on_hub(model)))
-    model = model or before["settings"].get("model_name", DEFAULT_MODEL)
-    pinned = parts["model"] if same and parts["model"].is_intact() else pin_model(str(model))
+    last_model = before["settings"].get("model_name")
+    is_same = bool(parts) and (not model or (model == last_model and hub.is_name(model)))
+    model = model or last_model or DEFAULT_MODEL
+    pinned = parts["model"] if is_same and parts["model"].is_intact() else pin_model(model)
+    if parts and pinned.digest != parts["model"].digest:
+        announcements.append(f"The model was {last_model} in the last run, and is now another: {model}.")
+    elif parts:
+        model = model if hub.is_name(model) else last_model
     settings: dict[str, Any] = {
-        "reading": reading.to_json(),
+        "reading": chosen.reading.to_json(),
         "model_name": model,
-        "passages": [pinned.digest, chunk_tokens],
-        "vectors": [pinned.digest, precision],
+        "passages": [pinned.digest, chosen.chunk_tokens],
+        "vectors": [pinned.digest, chosen.precision],
+        "sheet": sheet.digest if sheet else None,
+        "run": chosen.to_json(),
     }
+
+    state, kept = state_of(settings, found), _kept_layers(previous, settings, documents, retry)
+    has_more_to_do = retry or (confirmed and before.get("stale"))
+    is_same_state = previous and (state, kept) == (before["state"], before["layers"])
+    is_current = bool(previous and is_same_state and not has_more_to_do and previous.is_intact())
+    unread = [] if is_current else _unread(found, kept, previous, settings, retry)
+    inputs = chosen, announcements, documents, sheet, pinned, server
+    return Plan(*inputs, settings, state, previous, kept, confirmed, retry, unread, is_current)
+
+
+def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref, retry: bool) -> Layers:
+    if not previous:
+        return {layer: [] for layer in layers.NAMES}
 
     def usable(ref: Ref) -> bool:
         """What was stored before the source's sensitivity was raised lies in the wrong zone."""
         return within(documents.sensitivity, ref.sensitivity) and ref.is_intact()
 
+    before = previous.value
     kept = {
-        layer: [ref for ref in before["layers"][layer] if usable(ref)]
-        if previous and before["settings"].get(layer) == settings.get(layer)
+        layer: list(filter(usable, before["layers"][layer]))
+        if before["settings"].get(layer) == settings.get(layer)
         else []
         for layer in layers.NAMES
     }
     kept["texts"] = [ref for ref in kept["texts"] if not (retry and ref.value["partial"])]
-    if previous and layers.partial(kept["texts"]) < before["partial"]:  # they may now give more, under the same keys
+    if layers.partial(kept["texts"]) < before["partial"]:  # they may now give more, under the same keys
         kept["passages"] = []
-    state = state_of(settings, found)
-    if previous and not retry and (state, kept) == (before["state"], before["layers"]) and previous.is_intact():
-        return Plan(pinned, settings, previous, kept, [], state, True)
+    return kept
 
+
+def _unread(
+    found: list[inventory.Entry], kept: Layers, previous: Ref | None, settings: dict[str, Any], retry: bool
+) -> list[str]:
+    """One path for each key that has no text, and has not been tried in vain."""
     given_up = []
     if previous and not retry and (previous / "collection").is_intact():
-        now, then = (each["reading"] | {"readers": None} for each in (settings, before["settings"]))
-        again = (inventory.CHANGING, *("too slow", "too large") * (now != then))
-        aside = inventory.read(previous / "collection/files.parquet", set_aside=True)
-        given_up = [entry.key for entry in aside if entry.key and entry.reason not in again]
+        now, then = (each["reading"] | {"readers": None} for each in (settings, previous.value["settings"]))
+        again = [inventory.CHANGING, inventory.NOT_TRANSCRIBED, inventory.TRANSCRIBES]
+        again += ["too slow", "too large"] * (now != then)
+        for entry in inventory.read(previous / "collection/files.parquet", troubled=True):
+            key, reason = (entry.tried, entry.stale) if entry.stale else (entry.key, entry.reason)
+            if key and reason not in again:
+                given_up.append(key)
     done = layers.distinct([layers.held(layers.shards(kept["texts"], "texts")), layers.keys(given_up)])
     readable = [entry for entry in found if entry.key]
     known = layers.among(layers.keys(entry.key or b"" for entry in readable), done)
-    unread = {entry.key: entry.path for entry, has in zip(readable, known, strict=True) if not has}
-    return Plan(pinned, settings, previous, kept, sorted(unread.values()), state, False)
+    return sorted({entry.key: entry.path for entry, has in zip(readable, known, strict=True) if not has}.values())
 
 
 def state_of(settings: dict[str, Any], found: list[inventory.Entry]) -> str:
-    precision = settings["vectors"][1]
-    digest = hashlib.sha256(json.dumps([settings["reading"], settings["passages"], precision], sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for entry in found:
         digest.update(entry.path.encode() + b"\0" + (entry.key or str(entry.reason).encode()))
     return digest.hexdigest()

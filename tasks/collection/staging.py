@@ -1,6 +1,8 @@
 """The rows that an update adds to the index: passages, under their files' names, with their vectors."""
 
+import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from arno import Context
@@ -8,7 +10,10 @@ from arno.documents import Document
 from arno.retrieval import index as search_index
 from arno.tasks import tables
 from arno.tasks.collection import layers
+from arno.tasks.collection.describing import overriding
+from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.layers import Shard
+from arno.tasks.reading import metadata_text
 
 
 def document_table(rows: list[dict[str, Any]]) -> Any:
@@ -22,7 +27,7 @@ def document_table(rows: list[dict[str, Any]]) -> Any:
 class Staged:
     """The rows that the index lacks, on disk, while their vectors are gathered."""
 
-    def __init__(self, ctx: Context, passages: list[Shard], paths: dict[Any, list[str]], present: Any) -> None:
+    def __init__(self, ctx: Context, passages: list[Shard], files: dict[Any, list[Entry]], present: Any) -> None:
         import pyarrow as pa
 
         self.ctx, self.file = ctx, ctx.scratch / "rows.arrow"
@@ -31,8 +36,8 @@ class Staged:
         )
         documents, words = [document_table([])], []
         with pa.ipc.new_stream(self.file, schema) as writer:
-            for table in layers.rows(ctx, passages, layers.distinct([layers.keys(paths)])):
-                for rows in _named(table.to_pylist(), paths):
+            for table in layers.rows(ctx, passages, layers.distinct([layers.keys(files)])):
+                for rows in _named(table.to_pylist(), files):
                     documents.append(document_table([row for row in rows if not row["passage"]]))
                     batch = pa.Table.from_pylist(rows, schema)
                     batch = batch.filter(~layers.among(layers.keys(row["version"] for row in rows), present))
@@ -58,17 +63,25 @@ class Staged:
                 yield batch.drop_columns("words").append_column("vector", tables.vector_column(vectors))
 
 
-def _named(passages: list[dict[str, Any]], paths: dict[Any, list[str]]) -> Iterator[list[dict[str, Any]]]:
+def _named(passages: list[dict[str, Any]], files: dict[Any, list[Entry]]) -> Iterator[list[dict[str, Any]]]:
     """The index's rows for some passages: once for each file that has those contents."""
     rows = []
     for passage in passages:
-        document, tags = Document(passage["record"], passage["row"], (), {}), search_index.tags(passage["metadata"])
-        for path in paths[passage["key"]]:
-            name = layers.key(path, identifier := document.id(path))
-            version = layers.key(name.hex(), passage["digest"].hex())
-            known = {"name": name, "version": version, "document": version.hex()}
-            rows.append(passage | known | {"id": identifier, "source": path, "tags": tags})
+        document = Document(passage["record"], passage["row"], member=passage.get("member"))
+        for file in files[passage["key"]]:
+            name = layers.key(file.path, identifier := document.id(file.path))
+            metadata, described = passage["metadata"], [file.described] if file.described else []
+            if file.described:
+                metadata = _described(metadata, file.described)
+            version = layers.key(name.hex(), passage["digest"].hex(), *described)
+            known = {"name": name, "version": version, "document": version.hex(), "id": identifier, "source": file.path}
+            rows.append(passage | known | {"metadata": metadata, "tags": search_index.tags(metadata)})
             if len(rows) == layers.SHARD_ROWS:
                 yield rows
                 rows = []
     yield rows
+
+
+@lru_cache(maxsize=16)
+def _described(metadata: str, described: str) -> str:
+    return metadata_text(overriding(json.loads(metadata), json.loads(described)))

@@ -1,18 +1,23 @@
 """The update step: the previous release's index, with the documents that differ replaced."""
 
+import json
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
 from arno.documents import Reading, scans
-from arno.tasks import indexes, sections, tables
-from arno.tasks.collection import inventory, layers
+from arno.retrieval.index import PRELOAD
+from arno.tasks import indexes, languages, sections, tables
+from arno.tasks.collection import describing, extraction, fates, findings, inventory, layers
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.collection.layers import Layers
+from arno.tasks.collection.layers import Layers, Shard
+from arno.tasks.collection.settings import Settings
 from arno.tasks.collection.staging import Staged, document_table
 
 
-@step(id="arno.tasks.collection.updating.update", version=1, needs=Needs(memory="2GB"))
+@step(id="arno.tasks.collection.updating.update", version=2, needs=Needs(memory="2GB"), preload=PRELOAD)
 def update(
     ctx: Context,
     documents: Ref,
@@ -21,75 +26,127 @@ def update(
     settings: dict[str, Any],
     state: str,
     confirmed: bool,
+    new_texts: list[Ref],
+    descriptions: Ref | None,
 ) -> dict[str, Any]:
     """Write `index/`, and `collection/` with a row for each file and for each document."""
+    known = previous if previous and (previous / "collection").is_intact() else None
+    old = {entry.path: entry for entry in inventory.read(known / "collection/files.parquet")} if known else {}
+    before, chosen = known.value if known else {}, Settings.among(settings.get("run", {}))
+    passages, notes = (
+        layers.shards(shared["passages"], "passages"),
+        layers.notes(layers.shards(shared["texts"], "texts")),
+    )
+    described, unmatched = describing.read(descriptions)
+
+    found = inventory.listed(documents, Reading(**settings["reading"]), notes)
+    fresh = [entry for artifact in new_texts for entry in extraction.set_aside(artifact)]
+    is_held = _holder(passages, [*found, *old.values()])
+    files = [e._replace(described=described.get(e.path)) for e in fates.of_listed(found, old, fresh, is_held)]
+    if not confirmed:
+        files += (entry for entry in fates.held_back(found, old.values(), chosen.choice) if is_held(entry.key))
+    aside = [entry for entry in files if entry.is_set_aside]
+    if all(entry.reason for entry in files) and not confirmed:
+        _refuse_empty(aside, any(not entry.reason for entry in old.values()))
+
+    language = _language(ctx, chosen.language, before.get("language"), passages, inventory.live(files))
+    partial = layers.partial(shared["texts"])
+    base = known if known and _can_be_updated(known, settings, language, partial) else None
+    facts = _write_index(ctx, known, base, old, files, passages, shared, language)
+    inventory.write(ctx.out / "collection/files.parquet", files)
+
+    touched = [entry for entry in files if entry.path not in old or entry.key != old[entry.path].key]
+    removed = list(findings.removed(files, old.values(), chosen.choice))
+    news = {
+        "removed": removed,
+        "set_aside": sum(entry.is_set_aside for entry in touched),
+        "other": [*findings.of_reading(touched, notes), *unmatched],
+    }
+    (ctx.out / "collection/news.json").write_text(json.dumps(news))
+    listed = {
+        "Removed": removed,
+        "Kept": [*findings.held_back(files), *findings.kept(files)],
+        "Read in part, or with low confidence": list(findings.of_reading(files, notes)),
+        "The catalogue sheet": unmatched,
+    }
+    _report(ctx, aside, facts, partial, findings.sections(listed))
+    kept = {name: [ref for ref in refs if ref.value["rows"]] for name, refs in shared.items()}
+    pending = {entry.key for entry in fresh if entry.reason in (inventory.CHANGING, inventory.NOT_TRANSCRIBED)}
+    return facts | {
+        "layers": kept,
+        "settings": settings,
+        "state": state if all(map(is_held, pending)) else None,
+        "files": len(found),
+        "skipped": len(aside),
+        "stale": sum(bool(entry.stale) for entry in files),
+        "partial": partial,
+        "stored": sum(len(shard.key) for shard in passages),
+        "same": bool(
+            base and files == list(old.values()) and (kept, settings) == (before["layers"], before["settings"])
+        ),
+    }
+
+
+def _holder(passages: list[Shard], entries: list[Entry]) -> Callable[[bytes | None], bool]:
+    keys = [entry.key for entry in entries if entry.key]
+    return set(compress(keys, layers.among(layers.keys(keys), layers.held(passages)))).__contains__
+
+
+def _language(ctx: Context, given: str | None, before: Any, passages: list[Shard], live: Any) -> dict[str, Any]:
+    count = sum(int(layers.among(shard.key, live).sum()) for shard in passages)
+
+    def sample() -> list[str]:
+        stride = max(1, count // languages.SAMPLE)
+        return [text for table in layers.rows(ctx, passages, live) for text in table["text"][::stride].to_pylist()]
+
+    return languages.choose(given, before, count, sample)
+
+
+def _can_be_updated(previous: Ref, settings: dict[str, Any], language: dict[str, Any], partial: int) -> bool:
+    """Or else the index is built again from the layers."""
+    before = previous.value
+    return bool(
+        before["passages"]
+        and all(before["settings"][layer] == settings[layer] for layer in ("passages", "vectors"))
+        and "language" in before
+        and before["language"]["name"] == language["name"]
+        and partial >= before["partial"]
+        and (previous / "index").is_intact()
+    )
+
+
+def _write_index(
+    ctx: Context,
+    previous: Ref | None,
+    base: Ref | None,
+    old: dict[str, Entry],
+    files: list[Entry],
+    passages: list[Shard],
+    shared: Layers,
+    language: dict[str, Any],
+) -> dict[str, Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    known = previous if previous and (previous / "collection").is_intact() else None
-    old = {entry.path: entry for entry in inventory.read(known / "collection/files.parquet")} if known else {}
-    before = known.value if known else {}
-    same = known and before["passages"] and all(before["settings"][n] == settings[n] for n in ("passages", "vectors"))
-    partial = layers.partial(shared["texts"])
-    base = known if known and same and partial >= before["partial"] and (known / "index").is_intact() else None
-
-    passages = layers.shards(shared["passages"], "passages")
-    found = inventory.listed(documents, Reading(**settings["reading"]))
-    files, settled = _fates(found, old, layers.held(passages), shared["texts"][-1], keep_old=bool(base))
-    indexed = {entry.path: entry.key for entry in files if not entry.reason}
-    was = {entry.path: entry.key for entry in old.values() if not entry.reason}
-    touched = {path for path in indexed.keys() | was.keys() if not base or indexed.get(path) != was.get(path)}
-
-    listed = tables.read(ctx, known / "collection/documents.parquet") if known else document_table([])
+    now, was = ({e.path: (e.key, e.described) for e in each if not e.reason} for each in (files, old.values()))
+    touched = {path for path in now.keys() | was.keys() if not base or now.get(path) != was.get(path)}
+    listed = tables.read(ctx, previous / "collection/documents.parquet") if previous else document_table([])
     stale = pc.is_in(listed["source"], pa.array(touched, pa.string()))
     outgoing, untouched = listed.filter(stale), listed.filter(pc.invert(stale))
-    paths = defaultdict(list)
-    for path in sorted(touched & indexed.keys()):
-        paths[indexed[path]].append(path)
-    staged = Staged(ctx, passages, paths, _distinct(outgoing, "version") if base else layers.keys([]))
-    total = len(untouched) + len(staged.documents)
-    aside = [entry for entry in files if entry.reason]
-    if not total and not confirmed:
-        _refuse_empty(aside, bool(was))
+    incoming = defaultdict(list)
+    for entry in files:
+        if entry.path in touched and not entry.reason:
+            incoming[entry.key].append(entry)
+    staged = Staged(ctx, passages, incoming, _distinct(outgoing, "version") if base else layers.keys([]))
 
     versions = layers.column_keys(outgoing["version"])
     gone = outgoing.filter(~layers.among(versions, _distinct(staged.documents, "version")))["version"].to_pylist()
     rows = staged.with_vectors(layers.shards(shared["vectors"], "vectors"))
-    facts = indexes.update(ctx, base, rows, [version.hex() for version in gone], before.get("approximate"))
-    inventory.write(ctx.out / "collection/files.parquet", files)
+    approximate = base.value["approximate"] if base else None
+    facts = indexes.update(ctx, base, rows, [version.hex() for version in gone], approximate, language)
     tables.write(ctx.out / "collection/documents.parquet", pa.concat_tables([untouched, staged.documents]))
-    changes = _changes(outgoing, staged.documents, total)
-    _report(ctx, changes, aside, facts, partial)
-    kept = {name: [ref for ref in refs if ref.value["rows"]] for name, refs in shared.items()}
-    return facts | {
-        "layers": kept,
-        "settings": settings,
-        "state": state if settled else None,
-        "files": len(files),
-        "documents": total,
-        "skipped": len(aside),
-        "partial": partial,
-        "changes": changes,
-        "stored": sum(len(shard.key) for shard in passages),
-        "same": bool(base and files == list(old.values()) and kept == before["layers"]),
-    }
-
-
-def _fates(
-    found: list[Entry], old: dict[str, Entry], held: Any, extracted: Ref, keep_old: bool
-) -> tuple[list[Entry], bool]:
-    """Each file's entry, and whether every file held still. One that did not keeps its place in the index."""
-    fresh = (
-        inventory.read(extracted / "skipped") if any(f.path.startswith("skipped/") for f in extracted.files()) else []
-    )
-    reasons = {entry.key: entry for entry in [*old.values(), *fresh] if entry.reason}
-    has = layers.among(layers.keys(entry.key or bytes(16) for entry in found), held)
-    files = []
-    for entry, present in zip(found, has, strict=True):
-        if entry.key and not present:
-            entry = reasons.get(entry.key, Entry("", entry.key, "empty", "It has no text."))._replace(path=entry.path)
-        files.append(old.get(entry.path, entry) if keep_old and entry.reason == inventory.CHANGING else entry)
-    return files, all(entry.reason != inventory.CHANGING for entry in fresh)
+    total = len(untouched) + len(staged.documents)
+    return facts | {"documents": total, "changes": _changes(outgoing, staged.documents, total)}
 
 
 def _refuse_empty(aside: list[Entry], had_some: bool) -> None:
@@ -112,8 +169,8 @@ def _changes(outgoing: Any, incoming: Any, total: int) -> dict[str, int]:
     return {"added": added, "changed": changed, "removed": len(outgoing) - stayed, "unchanged": total - added - changed}
 
 
-def _report(ctx: Context, changes: dict[str, int], aside: list[Entry], facts: dict[str, Any], partial: int) -> None:
-    text = f"The index holds {facts['passages']} passages."
+def _report(ctx: Context, aside: list[Entry], facts: dict[str, Any], partial: int, more: list[dict[str, Any]]) -> None:
+    text = f"The index holds {facts['passages']} passages. {languages.sentence(facts['language'])}"
     if approximate := facts["approximate"]:
         text += (
             f" Its vector search is approximate, with a recall@10 of {approximate['recall']:.3f} when it was trained."
@@ -121,6 +178,6 @@ def _report(ctx: Context, changes: dict[str, int], aside: list[Entry], facts: di
     if partial:
         print(f"Warning: {(advice := scans.unread(partial))} Then run again with --retry-skipped.")
         text += f" {advice}"
-    counts = changes | {"skipped": len(aside)}
+    counts = facts["changes"] | {"skipped": len(aside)}
     section = {"title": "Documents", "text": text, "columns": list(counts), "rows": [list(counts.values())]}
-    sections.write(ctx, [section], [(e.path, e.reason, e.detail) for e in aside], "collection/files.parquet")
+    sections.write(ctx, [section, *more], [(e.path, e.reason, e.detail) for e in aside], "collection/files.parquet")

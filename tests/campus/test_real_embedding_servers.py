@@ -12,7 +12,7 @@ import pytest
 import arno
 from arno.retrieval import models
 from arno.tasks.encoders import Encoder
-from arno.tasks.models import download
+from arno.retrieval.hub import download
 from infra.testbed.daemons import Daemons
 from support.lab import REAL_MODEL, unavailable
 
@@ -59,7 +59,7 @@ def test_a_real_server_gives_the_local_vectors_even_past_the_window(lab, server)
     model = arno.source(download(REAL_MODEL))
     settings, texts = arno.tasks.server_named("campus", model), [*TOPICS, LONG] * 20
     served = Encoder.of(model, "float32", settings, model).encode(None, texts)
-    own = models.encode(models.kept(model), texts, "document")
+    own = models.encode(models.load(model.path()), texts, "document")
     assert np.sum(served * own, axis=1).min() > 0.999
     uncut = httpx.post(f"{server}/v1/embeddings", json={"model": "mini", "input": [LONG]}, timeout=60)
     assert uncut.is_error or np.dot(uncut.json()["data"][0]["embedding"], own[3]) < 0.99

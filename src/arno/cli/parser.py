@@ -8,6 +8,8 @@ from arno.version import __version__
 
 RUN = "a run's id, a unique prefix of one, its name in Prefect, or last"
 STEP = "only this step, or the call with a label such as 'solve[re=2000]'"
+WHERE = "keep the documents with a value, a range such as 1860..1890, or a pattern such as letters/*"
+RERANK = "order the first 20 hits again with a cross-encoder: the default one, or a hub name or a folder"
 RELEASE = "a release, by default its newest version"
 _WITH_VALUE = (["--site"], ["--project"])
 
@@ -69,9 +71,14 @@ def build() -> Parser:
     sub = command("search", "search:search", "search a release")
     sub.add_argument("name", metavar="NAME[@VERSION]", help=RELEASE)
     sub.add_argument("query", metavar="QUERY", help="the words or the question to look for")
-    sub.add_argument("-k", type=int, default=10, help="how many documents (10)")
-    sub.add_argument("--where", action="append", default=[], metavar="FIELD=VALUE", help="keep matching documents")
+    sub.add_argument("-k", type=int, default=10, help="how many hits (10)")
+    sub.add_argument("--where", action="append", default=[], metavar="FIELD=VALUE", help=WHERE)
     sub.add_argument("--mode", choices=("vector", "keyword", "hybrid"), help="hybrid for a collection, else vector")
+    sub.add_argument("--operators", action="store_true", help='read "exact phrases", prefix* and -excluded')
+    sub.add_argument("--passages", action="store_true", help="give every passage with the words, and their total")
+    sub.add_argument("--offset", type=int, default=0, metavar="N", help="pass over the first N hits")
+    sub.add_argument("--facet", action="append", default=[], metavar="FIELD", help="count the hits by a field's values")
+    sub.add_argument("--rerank", nargs="?", const=True, default=False, metavar="MODEL", help=RERANK)
     sub = command("releases", "releases:releases", "list releases")
     sub.add_argument("name", nargs="?", metavar="NAME", help="only the versions of this name")
     sub = command("get", "get:get", "copy a release's parts, or the files of a run's calls, to a folder")

@@ -19,6 +19,7 @@ from arno.engine.run import Launch, launch
 from arno.engine.tracebacks import own_traceback, users_code
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices
+from arno.retrieval import index as search_index
 from arno.worker.preloading import modules_for
 
 BUILT_IN = ("research", "index", "sweep")
@@ -72,8 +73,13 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
         parser.parse_args(words)
         parser.error("the flow must come before its flags")
     workspace = Workspace(arguments.site)
-    if verb == "run" and words[0] not in BUILT_IN and any(target.here for target in workspace.site.targets.values()):
-        fork_server(modules_for((), real_gpu=False))  # it starts while Prefect is imported
+    if (
+        verb == "run"
+        and words[0] not in ("research", "sweep")
+        and any(each.here for each in workspace.site.targets.values())
+    ):
+        # It starts while Prefect is imported.
+        fork_server(modules_for((), real_gpu=False, chosen=search_index.PRELOAD if words[0] == "index" else None))
     flow = find_flow(words[0])
     parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
     parameters.add_flags(parser, flow.body)

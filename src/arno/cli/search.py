@@ -1,33 +1,84 @@
 """`arno search`. It needs only to read the namespace."""
 
 import argparse
+import re
+import sys
 import textwrap
 from dataclasses import asdict
-from typing import Any
 
 from arno.cli import output
 from arno.cli.parser import pairs
 from arno.cli.releases import opened
 from arno.namespace import releases as stored
-from arno.retrieval.search import search_in
+from arno.retrieval.hits import Hit, Hits
+from arno.retrieval.search import Searcher
 from arno.text import printable
+from arno.values import counted
+
+_WIDTH, _LEAD = 110, 40  # of an excerpt, and of what comes before its first match
+_FACET_VALUES = 20
+_MATCHED = {"words": "by words", "meaning": "by meaning", "both": "by words and meaning"}
 
 
-def print_hits(hits: list[Any]) -> None:
-    for number, hit in enumerate(hits, 1):
-        place = hit.id + f", page {hit.page}" * bool(hit.page) + f"  ({hit.source})" * (hit.source not in hit.id)
-        start = textwrap.shorten(hit.text, 110, placeholder=" …")
-        print(printable(f"{number:>2}. {hit.score:.3f}  {place}\n    {start}"))
-    if not hits:
-        print("No document matches.")
+def excerpt(hit: Hit, bold: bool) -> str:
+    first = hit.spans[0] if hit.spans else (0, 0)
+    start = 0 if first[1] < _WIDTH - _LEAD else hit.text.rfind(" ", 0, max(0, first[0] - _LEAD)) + 1
+    start = max(start, first[0] - 2 * _LEAD)
+    text = " ".join(printable(hit.text[start:]).split())
+    shown = textwrap.shorten(text, _WIDTH, placeholder=" …", break_on_hyphens=False)
+    shown = "… " * bool(start) + (shown if len(shown) > min(_LEAD, len(text) - 1) else f"{text[:_WIDTH]} …")
+    if bold and hit.spans:
+        found = sorted({" ".join(hit.text[start:end].split()) for start, end in hit.spans}, key=len, reverse=True)
+        shown = re.sub(rf"\b({'|'.join(map(re.escape, found))})\b", "\x1b[1m\\1\x1b[0m", shown)
+    return shown
+
+
+def _place(hit: Hit) -> str:
+    where = (
+        ""
+        if not hit.label
+        else f", at {hit.label}"
+        if re.fullmatch(r"\d+:\d\d:\d\d", hit.label)
+        else f", page {hit.label}"
+    )
+    return hit.id + where + f"  ({hit.source})" * (hit.source not in hit.id)
+
+
+def print_hits(hits: list[Hit], offset: int = 0) -> None:
+    for number, hit in enumerate(hits, offset + 1):
+        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED[hit.matched]}"))
+        print(f"    {excerpt(hit, sys.stdout.isatty())}")
+
+
+def _print(hits: Hits, arguments: argparse.Namespace) -> None:
+    print_hits(hits, arguments.offset)
+    unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
+    if not hits.total:
+        print(f"No {unit} matches.")
+    elif not hits:
+        print(f"There {'is' if hits.total == 1 else 'are'} {counted(hits.total, unit)} in all.")
+    elif arguments.passages or arguments.offset or (hits.mode == "keyword" and last < hits.total):
+        more = f" For the next: --offset {last}" * (last < hits.total)
+        print(f"{arguments.offset + 1} to {last} of {counted(hits.total, unit)}.{more}")
+    elif hits.mode == "hybrid" and all(hit.matched == "meaning" for hit in hits):
+        print("None of these has the query's words. They are only the nearest in meaning, and may be far from it.")
+    for field, counts in hits.facets.items():
+        print()
+        output.table((field, f"{unit}s".capitalize()), list(counts.items())[:_FACET_VALUES])
+        if len(counts) > _FACET_VALUES:
+            print(f"and {len(counts) - _FACET_VALUES:,} more, which --json lists")
 
 
 def search(arguments: argparse.Namespace) -> None:
-    release, where = (
-        stored.checked(opened(arguments).storage, arguments.name, warn=output.warning),
-        dict[str, list[str]](),
-    )
+    release = stored.checked(opened(arguments).storage, arguments.name, warn=output.warning)
+    where = dict[str, list[str]]()
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)
-    hits = search_in(release, arguments.query, arguments.k, where, arguments.mode)
-    output.document({"release": release.label, "hits": list(map(asdict, hits))}) if arguments.json else print_hits(hits)
+    searcher = Searcher(release)
+    options = {name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank")}
+    hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)
+    if arguments.json:
+        found = {"hits": list(map(asdict, hits)), "total": hits.total, "facets": hits.facets, "mode": hits.mode}
+        output.document({"release": release.label} | found)
+    else:
+        _print(hits, arguments)

@@ -27,6 +27,7 @@ from arno.site import Site, Target
 from arno.text import printable
 from arno.values import LEVELS, Level, show_size, within
 from arno.waiting import Away, pauses
+from arno.worker.preloading import modules_for
 
 QUEUE_SECONDS = 120
 
@@ -135,7 +136,7 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
     folder, request = layout.attempt(shared.address, 1), Request(needs, level, env)
     definition = Definitions(workspace.site, storage, workspace.keyring).of(probe)
     spec = spec_for(workspace.site, name, probe, definition, request).model_copy(update={"address": folder.address})
-    submission = submission_for(workspace.site, spec, job, shared, request.needs)
+    submission = submission_for(workspace.site, spec, job, shared, request.needs, modules_for((), real_gpu=False))
     spec.save(storage, folder.spec)
     JobSpec(attempts=({"address": folder.address},)).save(storage, shared.spec)
     try:

@@ -14,6 +14,7 @@ from arno.namespace import layout, listings, releases, withdrawals
 from arno.namespace.history import Release
 from arno.ref import Ref
 from arno.retrieval.models import require_stack
+from arno.values import counted
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ def _examine(workspace: Workspace, order: Order, release: Release) -> Collection
         return Collection(release, obstacle="its model is withdrawn too")
     try:
         releases.checked(workspace.storage, release.label, withdrawn_too=True, warn=output.warning)
+        sheet = built.value["settings"].get("sheet")
+        if sheet and any(address.endswith(f"/{sheet}") for address in reached):
+            raise Damaged("its catalogue sheet is withdrawn")
         documents = decode(workspace.record(built).spec.arguments.get("documents"))
         if not isinstance(documents, Ref) or not workspace.artifacts.manifest(documents).is_listing:
             raise Damaged("the index flow did not make it")
@@ -75,6 +79,11 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
         "documents": listings.without(workspace.storage, listed, workspace.artifacts.manifest(listed), barred),
         "withdrawals": list(options.withdrawals),
     }
+    if stale := old.parts["collection"].value.get("stale"):
+        output.warning(
+            f"{old.label} kept the earlier text of {counted(stale, 'file')} that its source has lost or damaged. "
+            "Those leave the collection too, until they can be read again."
+        )
     if error := running.execute(prune, values, options):
         raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(repr(error))
     built = decode(workspace.result(workspace.index.run(str(options.run_id))).value)

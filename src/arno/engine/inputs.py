@@ -8,9 +8,9 @@ from arno.errors import Refused
 from arno.namespace import artifacts, layout, releases, sources, withdrawals
 from arno.namespace.access import Access, beneath
 from arno.namespace.history import Pinned, Release
-from arno.namespace.listings import Choice
 from arno.namespace.sensitivity import of_place
 from arno.namespace.signing import Keyring
+from arno.patterns import Choice
 from arno.ref import Ref, announce_read
 from arno.site import Site
 from arno.text import trimmed

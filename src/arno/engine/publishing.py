@@ -68,11 +68,11 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
     return label
 
 
-def summarize(text: str, attention: Iterable[str] = ()) -> None:
+def summarize(text: str, attention: Iterable[str] = (), notify: bool = False) -> None:
     """Say what came of the run. Its page in Prefect and the terminal show this in place of the bare result.
 
     `attention` lists what someone should look into. A later call adds to an earlier one. The summary is stored with the
-    result, and stays out of Prefect if that is restricted.
+    result, and stays out of Prefect if that is restricted. With `notify`, a schedule's `notify` is sent it too.
     """
     lines = [attention] if isinstance(attention, str) else list(attention)
     if not all(isinstance(each, str) for each in (text, *lines)):
@@ -81,6 +81,7 @@ def summarize(text: str, attention: Iterable[str] = ()) -> None:
         raise Refused("summarize was called outside a flow. Call it within a function decorated with arno.flow.")
     run.summary += text.splitlines()
     run.attention += lines
+    run.page.notifies |= notify
 
 
 def declassify(ref: Ref, to: str, reason: str) -> Ref:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from types import FunctionType
@@ -36,6 +36,7 @@ class Options:
     timeout_minutes: float | None = None
     calls_per_job: int | None = None
     label: str | None = None
+    preload: Sequence[str] | None = None
 
 
 class Step:
@@ -55,6 +56,8 @@ class Step:
             raise Refused(f"calls_per_job of step {options.name} is {calls!r}. Give a whole number, 1 or more.")
         if not isinstance(options.label, str | None):
             raise Refused(f"The label of step {options.name} is {options.label!r}. Give a text.")
+        if not isinstance(options.preload, list | tuple | None):
+            raise Refused(f"preload of step {options.name} is {options.preload!r}. Give a list, as in ['numpy'].")
         functools.update_wrapper(self, body, updated=())
         files = [options.files] if isinstance(options.files, str | os.PathLike) else options.files
         self.files = tuple(os.fspath(file) for file in files)
@@ -176,6 +179,7 @@ def step(
     id: str | None = None,
     timeout_minutes: float | None = None,
     calls_per_job: int | None = None,
+    preload: Sequence[str] | None = None,
 ) -> Callable[[Callable[..., Any]], Step]: ...
 def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a step: it runs in a process of its own, on some target, and its result is recorded.
@@ -191,6 +195,8 @@ def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     - `name`: what it is shown as, and what `--on` and `--needs` call it.
     - `timeout_minutes`: stop an attempt that runs longer than this, on any target. Time in a queue does not count.
     - `calls_per_job`: how many calls of a map share one job, in place of Arno's own choice.
+    - `preload`: the libraries that are imported once for all its calls on this machine, in place of those that Arno
+      finds in its code.
     """
 
     def decorate(body: Callable[..., Any]) -> Step:

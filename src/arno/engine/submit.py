@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -71,9 +71,8 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
 
 
 def submission_for(
-    site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs, loads: Iterable[str] = ()
+    site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs, preload: tuple[str, ...]
 ) -> Submission:
-    """`loads` are the packages that importing the step's module brings in, whether or not the step uses them."""
     allocation = spec.allocation
     target = site.target(allocation.target)
     return Submission(
@@ -86,7 +85,7 @@ def submission_for(
         resumable=needs.resumable,
         stop_seconds=spec.stop_seconds,
         sbatch=needs.sbatch,
-        preload=modules_for([*spec.imports, *loads], real_gpu=bool(allocation.gpus and not allocation.nominal_gpus)),
+        preload=preload,
     )
 
 
@@ -173,9 +172,12 @@ class Submitter:
         common = spec_for(self.site, target, group.step, group.definition, first.request)
         minutes = max(sum(work.attempt.needs.minutes or 0 for work in works) for works in jobs)
         needs, unsent = first.request.needs.model_copy(update={"minutes": minutes or None}), []
+        real_gpu = bool(common.allocation.gpus and not common.allocation.nominal_gpus)
+        # Importing the step's module brings in its `loads`, whether or not the step uses them.
+        preload = modules_for([*common.imports, *group.definition.home.loads], real_gpu, group.step.options.preload)
         for works in jobs:
             name, folder = works[0].attempt.job, works[0].attempt.job_folder
-            submission = submission_for(self.site, common, name, folder, needs, group.definition.home.loads)
+            submission = submission_for(self.site, common, name, folder, needs, preload)
             unsent.append(_Unsent(Job(name, target, folder, None, share=submission.share), submission, works))
 
         def write_job(each: _Unsent) -> None:

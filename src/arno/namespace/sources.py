@@ -1,6 +1,7 @@
 """Pinning data that Arno does not own, noticing when it changes, and staging it for hosts that cannot reach it."""
 
 import os
+import re
 import time
 from collections.abc import Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,15 +18,16 @@ from arno.namespace.access import Access, beneath
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.documents import Document, read_bytes
 from arno.namespace.layout import Folder
-from arno.namespace.listings import Choice
 from arno.namespace.manifests import LISTING, Manifest, Staged, faults, is_safe
 from arno.namespace.s3 import PARALLEL, PART
 from arno.namespace.storage import Stat, Storage, join
+from arno.patterns import Choice
 from arno.ref import File, Ref
 from arno.values import Level
 
 # File times are coarse: a file this fresh can be written again without its stamp changing.
 _SETTLED_SECONDS = 2.0
+_NFS_LEFTOVER = re.compile(r"(^|/)\.nfs\w{4,}$")  # what NFS makes of a file that is deleted while it is open
 
 
 class SourceChanged(ArnoError):
@@ -60,13 +62,15 @@ def normalise(location: str | os.PathLike[str], access: Access) -> str:
 def _listing(storage: Storage, location: str, choice: Choice | None = None) -> dict[str, Stat]:
     own = [home(), *(storage.local(url) for url in storage.access.zones.values())]
     skip = frozenset(real for path in own if path and beneath(real := os.path.realpath(path), location))
+    found = storage.walk(location, skip, choice.enters) if choice else storage.walk(location, skip)
+    found = {name: stat for name, stat in found.items() if not _NFS_LEFTOVER.search(name)}
     if not choice:
-        return storage.walk(location, skip)
+        return found
     # A name that is not UTF-8, or an object's key with `..`, cannot be recorded. Under its escaped name it counts as a
     # file that cannot be read.
     return {
         os.fsencode(name).decode(errors="backslashreplace") if is_safe(name) else quote(f"/{name}", safe=""): stat
-        for name, stat in storage.walk(location, skip, choice.enters).items()
+        for name, stat in found.items()
         if choice.takes(name)
     }
 

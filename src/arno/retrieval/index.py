@@ -1,27 +1,27 @@
 """The LanceDB table of a release, as both its writers and its readers know it."""
 
 import json
-from datetime import date
 from functools import lru_cache
 from typing import Any
 
+from arno.retrieval.filters import as_text
+
 TABLE = "passages"
+PRELOAD = ("lancedb", "pyarrow.parquet")  # for all the steps of a collection, which then share one warm parent
 
 
 def schema() -> Any:
-    """Without the vector."""
+    """Without the vector and the terms."""
     import pyarrow as pa
 
     fields = {"id": pa.string(), "passage": pa.int64(), "page": pa.int32()}
-    return pa.schema(
-        fields | dict.fromkeys(("text", "source", "metadata"), pa.string()) | {"tags": pa.list_(pa.string())}
-    )
+    fields |= dict.fromkeys(("labels", "text", "source", "metadata"), pa.string())
+    return pa.schema(fields | {"tags": pa.list_(pa.string())})
 
 
 def tag(field: str, value: Any) -> str:
     """How the index holds one value of metadata, so that any field can be filtered on."""
-    text = str(value) if isinstance(value, str | date) else json.dumps(value)
-    return json.dumps([field.strip().casefold(), text], ensure_ascii=False)
+    return json.dumps([field.strip().casefold(), as_text(value)], ensure_ascii=False)
 
 
 @lru_cache(maxsize=16)

@@ -1,14 +1,16 @@
 """Loading an embedding model, and encoding with its own prompts."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 from arno.errors import Refused
 from arno.ref import Ref
+from arno.retrieval.plain_bert import PlainBert
 
 Role = Literal["query", "document"]
 PRECISIONS = ("float32", "bfloat16", "float16")
@@ -36,10 +38,48 @@ def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
         raise Refused(f"The model in {folder} cannot be loaded: {error}") from None
 
 
+class Model:
+    """An embedding model, to cut and encode with. It imports the library only if it must. Threads may share it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._plain = folder, PlainBert.load(folder)
+        self._loaded: dict[tuple[str, str], Any] = {}
+        self._lock = threading.RLock()  # the library sets its tokenizer's options at each call
+        settings = self._plain or self.library()
+        self.prompts = {role: prompt(settings, role) for role in ("query", "document")}
+        self.is_cosine, self.window = is_cosine(settings), settings.max_seq_length
+
+    def library(self, on: str = "cpu", precision: str = "float32") -> Any:
+        """As a SentenceTransformer."""
+        with self._lock:
+            if (on, precision) not in self._loaded:
+                self._loaded[on, precision] = load(self._folder, on, precision)
+            return self._loaded[on, precision]
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Of the library `tokenizers`. It neither pads nor truncates."""
+        if self._plain:
+            return self._plain.tokenizer
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(self.library().tokenizer.backend_tokenizer.to_str())
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+    def encode(self, texts: Sequence[str], role: Role, on: str | None = None, precision: str = "float32") -> Any:
+        """Vectors whose dot product is the model's similarity. Large work names a device, and gets the library."""
+        if self._plain and not on:
+            return self._plain.encode([self.prompts[role] + text for text in texts])
+        with self._lock:
+            return encode(self.library(on or "cpu", precision), texts, role)
+
+
 @lru_cache(maxsize=2)
-def kept(model: Ref, on: str = "cpu", precision: str = "float32") -> Any:
+def kept(model: Ref) -> Model:
     """A model that stays loaded in this process."""
-    return load(model.path(), on, precision)
+    return Model(model.path())
 
 
 def prompt(model: Any, role: Role) -> str:

@@ -24,10 +24,12 @@ _LIBRARIES = ("sentence_transformers", "peft", "transformers", "torch", "lancedb
 _ARNO = ("arno.engine.flow", "arno.engine.inputs", "arno.engine.publishing", "arno.engine.step")
 
 
-def modules_for(imports: Iterable[str], real_gpu: bool) -> tuple[str, ...]:
+def modules_for(imports: Iterable[str], real_gpu: bool, chosen: Iterable[str] | None = None) -> tuple[str, ...]:
     """The first of the heavy libraries that a step imports brings most of the others. One may touch CUDA."""
     wanted = set(imports)
     heavy = [name for name in _LIBRARIES if name in wanted and not real_gpu][:1]
+    if chosen is not None and not real_gpu:
+        heavy = list(chosen)
     # A flow's module imports Prefect for `unmapped`, which would take each call of its map most of a second.
     return (*_ARNO, *heavy, *["prefect.main"] * ("prefect" in wanted))
 

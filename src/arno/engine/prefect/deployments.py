@@ -25,7 +25,17 @@ from arno.site import Site
 
 # A firing that finds the last one still running is dropped. The next one does its work.
 _ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
-_MESSAGE = "{{ deployment.name }} ended {{ flow_run.state.name }}: {{ flow_run.state.message }}\n{{ flow_run|ui_url }}"
+# By the end of each notice's subject: the events that send it, and its text.
+_NOTICES = {
+    "failed": (
+        {"prefect.flow-run.Failed", "prefect.flow-run.Crashed"},
+        "{{ deployment.name }} ended {{ flow_run.state.name }}: {{ flow_run.state.message }}\n{{ flow_run|ui_url }}",
+    ),
+    "needs attention": (
+        {summaries.NEEDS_ATTENTION},
+        "{{ deployment.name }}: {{ event.payload.summary }}\n{{ flow_run|ui_url }}",
+    ),
+}
 
 
 class _Runner(Runner):
@@ -114,13 +124,11 @@ def _block(slug: str) -> Any:
 def _notify(deployment: str, name: str, block: Any) -> None:
     """The server sends the notice, so that it also goes out for a run whose process was killed."""
     with get_client(sync_client=True) as client:
-        for earlier in client.read_automations_by_name(title := f"Arno: {name} failed"):
-            client.delete_automation(earlier.id)
-        if block:
-            trigger = EventTrigger(
-                expect={"prefect.flow-run.Failed", "prefect.flow-run.Crashed"},
-                match_related={"prefect.resource.id": f"prefect.deployment.{deployment}"},
-                posture=Posture.Reactive,
-            )
-            action = SendNotification(block_document_id=block, subject=title, body=_MESSAGE)
-            client.create_automation(AutomationCore(name=title, trigger=trigger, actions=[action]))
+        for ending, (events, text) in _NOTICES.items():
+            for earlier in client.read_automations_by_name(title := f"Arno: {name} {ending}"):
+                client.delete_automation(earlier.id)
+            if block:
+                related = {"prefect.resource.id": f"prefect.deployment.{deployment}"}
+                trigger = EventTrigger(expect=events, match_related=related, posture=Posture.Reactive)
+                action = SendNotification(block_document_id=block, subject=title, body=text)
+                client.create_automation(AutomationCore(name=title, trigger=trigger, actions=[action]))

@@ -176,6 +176,8 @@ class PrefectPage(Page):
         self.send()
         if not is_subflow:
             summaries.show(self.context, replace(summary, attention=attention), level, self.project)
+            if self.notifies and not error:
+                summaries.notify(self.flow_run, replace(summary, attention=attention))
         summaries.ended.add(str(self.flow_run.id))
         if is_cancel:  # Prefect raises it in its event loop, which a KeyboardInterrupt would end
             return Cancelled(message=message, data=errors.Cancelled(message))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 from prefect.client.schemas.schedules import CronSchedule
@@ -45,7 +45,7 @@ def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
         raise Refused(f"{file} must hold tables named [collections.NAME], and nothing else.")
     # A schedule that confirmed every removal would empty the index whenever a mount dropped.
     fields: Any = {name: kind for name, kind in declared(flow).items() if name not in ("name", "confirm_removals")}
-    fields["source"] = fields["source"][0], ...
+    fields["source"] = Annotated[str, Field(min_length=1)], ...
     model, found = create_model("Parameters", __config__=ConfigDict(extra="forbid"), **fields), {}
     own = Collection.model_fields.keys() - {"parameters"}
     for name, table in data["collections"].items():
@@ -54,8 +54,9 @@ def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
         try:
             given = model.model_validate({key: value for key, value in table.items() if key not in own})
             parameters = given.model_dump(exclude_unset=True) | {"name": as_name(name, "collection")}
-            if "://" not in parameters["source"]:
-                parameters["source"] = str(file.absolute().parent / os.path.expanduser(parameters["source"]))
+            for key in ("source", "metadata"):
+                if parameters.get(key) and "://" not in parameters[key]:
+                    parameters[key] = str(file.absolute().parent / os.path.expanduser(parameters[key]))
             found[name] = Collection(parameters=parameters, **{key: table[key] for key in own & table.keys()})
         except ValidationError as error:
             raise Refused(f"In {file}, collection {name}: {explain(error, [*own, *fields])}") from None

@@ -9,6 +9,7 @@ from typing import Any
 
 import prefect
 from prefect.client.schemas.actions import ArtifactCreate
+from prefect.events import emit_event
 from prefect.logging.handlers import APILogHandler
 from prefect.logging.loggers import flow_run_logger
 
@@ -16,6 +17,8 @@ from arno.catalog.report.serving import path_of
 from arno.engine.summary import Summary
 
 PREFECT = os.path.dirname(prefect.__file__)
+NEEDS_ATTENTION = "arno.run.needs-attention"
+_LONGEST_NOTICE = 20_000
 ended: set[str] = set()  # the flow runs that have their last word
 
 
@@ -40,6 +43,19 @@ def show(context: Any, summary: Summary, level: int, project: str) -> None:
         first = {"msg": text, "levelno": level, "created": flow_run.created.timestamp()}
         APILogHandler().emit(logging.makeLogRecord({"name": logger.name, **(logger.extra or {}), **first}))
     logger.log(level, "%s", text, extra={"is_shown_by_command": True})
+
+
+def notify(flow_run: Any, summary: Summary) -> None:
+    """The automation that `arno serve` made for the run's deployment hears this."""
+    if flow_run.deployment_id:
+        deployment = {"prefect.resource.id": f"prefect.deployment.{flow_run.deployment_id}"}
+        with suppress(Exception):
+            emit_event(
+                NEEDS_ATTENTION,
+                {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}"},
+                related=[deployment | {"prefect.resource.role": "deployment"}],
+                payload={"summary": summary.text()[:_LONGEST_NOTICE]},
+            )
 
 
 def _reports(client: Any, summary: Summary, project: str) -> list[tuple[str, str]]:

@@ -1,0 +1,77 @@
+"""`where`: from the values, ranges and patterns that a reader gives to a condition on the index."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from datetime import date
+from fnmatch import translate
+from typing import Any
+
+from arno.errors import Refused, choices
+
+MAX_VALUES = 10_000
+_NUMBER = r"-?\d+(?:\.\d+)?"
+_DATE = r"\d{4}(?:-\d\d){0,2}"
+
+
+def field_name(field: str) -> str:
+    return unicodedata.normalize("NFC", field).strip().casefold()
+
+
+def known_field(field: object, known: Collection[str]) -> str:
+    if (name := field_name(str(field))) not in known:
+        guess = choices(name, known)
+        listed = f" The fields are: {', '.join(sorted(known)[:50])}." * guess.startswith("Did")
+        raise Refused(f"No document has the field {field}. {guess}{listed}")
+    return name
+
+
+def as_text(value: Any) -> str:
+    return str(value) if isinstance(value, str | date) else json.dumps(value)
+
+
+def wanted_texts(field: str, value: Any) -> list[str]:
+    values = value if isinstance(value, list | tuple | set | range) else [value]
+    if len(values) > MAX_VALUES:
+        raise Refused(f"where gives {len(values):,} values for {field}, and the limit is {MAX_VALUES:,}.")
+    try:
+        return [unicodedata.normalize("NFC", as_text(each)) for each in values]
+    except TypeError:
+        raise Refused(f"where takes text, numbers and dates, and {field} is given something else.") from None
+
+
+def accepted(wanted: list[str], present: Mapping[str, Any]) -> list[str]:
+    """Those of a field's values that are wanted. One that is present is taken literally, whatever marks it has."""
+    found = [text for text in wanted if text in present]
+    for test in filter(None, (_test(text) for text in wanted if text not in present)):
+        found += filter(test, present)
+    return found
+
+
+def _test(text: str) -> Callable[[str], Any] | None:
+    if "*" in text:
+        return re.compile(translate(re.sub(r"[\[?]", r"[\g<0>]", text))).match
+    low, dots, high = (part.strip() for part in text.partition(".."))
+    if not dots or not (ends := [end for end in (low, high) if end]):
+        return None
+    are_numbers = all(re.fullmatch(_NUMBER, end) for end in ends)
+    are_dates = all(re.fullmatch(_DATE, end) for end in ends)
+    if not (are_numbers or are_dates):
+        if any(re.match(r"\d+[/.-]\d+[/.-]\d+$", end) for end in ends):
+            raise Refused(f"{text} is not a range. Write its dates as 1966-11-04.")
+        return None
+    if low and high and (float(low) > float(high) if are_numbers else low[: len(high)] > high):
+        raise Refused(f"The range {text} ends before it starts.")
+
+    def is_within(value: str) -> bool:
+        if are_numbers and re.fullmatch(rf"{_NUMBER}(e[-+]?\d+)?", value):
+            return float(low or "-inf") <= float(value) <= float(high or "inf")
+        # 1966-11 as the end of a range takes in the whole month.
+        return bool(are_dates and re.match(rf"{_DATE}(T|$)", value) and low <= value and value[: len(high)] <= high)
+
+    return is_within
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

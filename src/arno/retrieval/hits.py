@@ -1,0 +1,49 @@
+"""What a search gives."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Matched = Literal["words", "meaning", "both"]
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A passage that a search found.
+
+    `id`, `source` and `metadata` are its document's. It has its `text`, its `score`, its number `passage` within the
+    document, its `page` and its `release`. `label` is what to cite: the printed page, or the time in a recording.
+    `matched` is `words`, `meaning` or `both`, and `spans` has the start and end in `text` of each match.
+    """
+
+    id: str
+    score: float
+    text: str
+    source: str
+    metadata: dict[str, Any]
+    page: int | None
+    release: str
+    label: str | None = None
+    passage: int = 0
+    matched: Matched = "meaning"
+    spans: tuple[tuple[int, int], ...] = ()
+
+    def __getitem__(self, field: str) -> Any:
+        return vars(self)[field]
+
+
+class Hits(list[Hit]):
+    """A list of hits, with the `total` to page through, the `facets` that were asked for, and the search's `mode`."""
+
+    def __init__(
+        self, hits: Iterable[Hit] = (), total: int = 0, facets: Mapping[str, dict[str, int]] = {}, mode: str = "keyword"
+    ) -> None:
+        super().__init__(hits)
+        self.total, self.facets, self.mode = total, dict(facets), mode
+
+
+def label_at(row: Mapping[str, Any], offset: int) -> str | None:
+    """A passage may run over several printed pages."""
+    earlier = [label for start, label in json.loads(row.get("labels") or "[]") if start <= offset]
+    return earlier[-1] if earlier else str(row["page"]) if row.get("page") else None

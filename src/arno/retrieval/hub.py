@@ -1,0 +1,40 @@
+"""Fetching a model from the Hugging Face hub."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from arno.errors import Refused
+
+_NEEDED = ["*.json", "*.txt", "*.model", "*.safetensors"]
+_LOADED = ["config.json", "*/config.json", "modules.json", "*.safetensors"]
+_TOKENIZERS = ["**/tokenizer.json", "**/vocab.*", "**/*.model"]
+_PAPERS = ["README.md", "LICENSE*"]
+_OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
+
+
+def is_name(model: str) -> bool:
+    return not ("://" in model or os.path.exists(model) or model.startswith(("/", ".", "~")))
+
+
+def download(model: str) -> Path:
+    from huggingface_hub import logging, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    logging.set_verbosity_error()
+    name, _, revision = model.partition("@")
+    fetch = partial(snapshot_download, name, revision=revision or None, ignore_patterns=_OTHER_RUNTIMES)
+    try:
+        folder = Path(fetch(allow_patterns=_NEEDED + _PAPERS))
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        try:  # what another program has cached is enough, if the model loads from it
+            folder = Path(fetch(allow_patterns=_LOADED, local_files_only=True))
+        except Exception:
+            raise Refused(f"The model {model} is not a folder here, and the hub did not give it: {cause}") from None
+        if not any(any(folder.glob(pattern)) for pattern in _TOKENIZERS):
+            raise Refused(f"The cached model {model} has no tokenizer, and the hub did not give it: {cause}") from None
+    if not any(folder.rglob("*.safetensors")):
+        raise Refused(f"The model {model} has no safetensors weights. Convert it, and pass the folder.")
+    return folder

@@ -1,0 +1,155 @@
+"""The commonest embedding models, BERT and XLM-RoBERTa, in NumPy.
+
+Importing sentence-transformers takes many times longer than encoding a query or a changed file. Whatever is not
+exactly such a model, and all large work, is left to that library.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+MOST_TOKENS = 100_000
+_TOKENIZERS = {"bert": "BertTokenizer", "xlm-roberta": "XLMRobertaTokenizer"}
+_MODULES = (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"])
+_POOLINGS = {"cls": "cls", "mean": "mean", "pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
+# Settings that change nothing, with the values that they then have.
+_NEUTRAL = {
+    "do_lower_case": False,
+    "transformer_task": "feature-extraction",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
+    "module_output_name": "token_embeddings",
+}
+
+
+@dataclass(frozen=True)
+class PlainBert:
+    """Its public fields are named as those of a SentenceTransformer."""
+
+    folder: Path
+    config: dict[str, Any]
+    pooling: str
+    is_normalised: bool
+    max_seq_length: int
+    prompts: dict[str, str]
+    default_prompt_name: str | None
+    similarity_fn_name: str
+
+    @classmethod
+    def load(cls, folder: Path) -> "PlainBert | None":
+        """None unless every setting of the model is understood."""
+
+        def settings(name: str) -> Any:
+            return json.loads((folder / name).read_bytes()) if (folder / name).is_file() else {}
+
+        try:
+            config, modules = settings("config.json"), settings("modules.json")
+            own, general = settings("sentence_bert_config.json"), settings("config_sentence_transformers.json")
+            kinds, words = [module["type"].rpartition(".")[2] for module in modules], settings("tokenizer_config.json")
+            pooling = settings(f"{modules[1]['path']}/config.json")
+        except (ValueError, LookupError, TypeError):
+            return None
+        modes = [pooling["pooling_mode"]] if "pooling_mode" in pooling else []
+        modes += [name for name, is_on in pooling.items() if name.startswith("pooling_mode_") and is_on]
+        positions = config.get("max_position_embeddings", 0)
+        window = own.pop("max_seq_length", None) or min(words.get("model_max_length", positions), positions)
+        is_plain = (
+            kinds in _MODULES
+            and modules[0]["path"] == ""
+            and all(module["type"].startswith("sentence_transformers.") for module in modules)
+            and _TOKENIZERS.get(config.get("model_type")) == words.get("tokenizer_class", "").removesuffix("Fast")
+            and config.get("hidden_act") == "gelu"
+            and config.get("position_embedding_type", "absolute") == "absolute"
+            and not config.keys() & {"auto_map", "quantization_config"}
+            and not config.get("is_decoder")
+            and words.get("truncation_side", "right") == "right"
+            and all(_NEUTRAL.get(name) == value for name, value in own.items())
+            and len(modes) == 1
+            and str(modes[0]) in _POOLINGS
+            and pooling.get("include_prompt", True)
+            and not general.get("truncate_dim")
+            and not (folder / "adapter_config.json").exists()
+            and all((folder / name).is_file() for name in ("model.safetensors", "tokenizer.json"))
+        )
+        if not is_plain:
+            return None
+        prompts = general.get("prompts") or {}, general.get("default_prompt_name")
+        similarity = general.get("similarity_fn_name") or "cosine"
+        return cls(folder, config, _POOLINGS[modes[0]], "Normalize" in kinds, window, *prompts, similarity)
+
+    def is_quicker_for(self, tokens: float) -> bool:
+        """Than importing the library, which then works about twice as fast."""
+        weights = 12 * self.config["num_hidden_layers"] * self.config["hidden_size"] ** 2
+        return tokens <= MOST_TOKENS and tokens * weights <= 2e11
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+    @cached_property
+    def _weights(self) -> dict[str, Any]:
+        """The table of words, which is most of the file, stays in the type that it was stored in."""
+        import ml_dtypes  # noqa: F401 - it gives NumPy bfloat16
+        from safetensors.numpy import load_file
+
+        stored = load_file(self.folder / "model.safetensors")
+        named = {name.removeprefix("bert.").removeprefix("roberta."): array for name, array in stored.items()}
+        return {name: array if "word_embeddings" in name else array.astype("float32") for name, array in named.items()}
+
+    def encode(self, texts: Sequence[str]) -> Any:
+        import numpy as np
+
+        vectors = np.empty((len(texts), self.config["hidden_size"]), "float32")
+        for row, text in enumerate(texts):
+            tokens = self.tokenizer.encode(text, add_special_tokens=False)
+            tokens.truncate(self.max_seq_length - self.tokenizer.num_special_tokens_to_add(False))
+            states = self._states(self.tokenizer.post_process(tokens).ids)
+            vectors[row] = states[0] if self.pooling == "cls" else states.mean(0)
+        if self.is_normalised or self.similarity_fn_name != "dot":
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        return vectors
+
+    def _states(self, ids: list[int]) -> Any:
+        import numpy as np
+
+        weights, heads = self._weights, self.config["num_attention_heads"]
+
+        def dense(x: Any, name: str) -> Any:
+            return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+        def normed(x: Any, name: str) -> Any:
+            x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + self.config["layer_norm_eps"])
+            return x * weights[f"{name}.LayerNorm.weight"] + weights[f"{name}.LayerNorm.bias"]
+
+        def by_head(x: Any, name: str) -> Any:
+            return dense(x, name).reshape(len(ids), heads, -1).transpose(1, 0, 2)
+
+        first = self.config["pad_token_id"] + 1 if self.config["model_type"] == "xlm-roberta" else 0
+        x = weights["embeddings.word_embeddings.weight"][ids].astype("float32")
+        x += weights["embeddings.position_embeddings.weight"][first : first + len(ids)]
+        x = normed(x + weights["embeddings.token_type_embeddings.weight"][0], "embeddings")
+        for layer in (f"encoder.layer.{number}" for number in range(self.config["num_hidden_layers"])):
+            query, key, value = (by_head(x, f"{layer}.attention.self.{part}") for part in ("query", "key", "value"))
+            scores = query @ key.transpose(0, 2, 1) / query.shape[2] ** 0.5
+            shares = np.exp(scores - scores.max(2, keepdims=True))
+            attended = (shares @ value / shares.sum(2, keepdims=True)).transpose(1, 0, 2).reshape(x.shape)
+            x = normed(x + dense(attended, f"{layer}.attention.output.dense"), f"{layer}.attention.output")
+            inner = _gelu(dense(x, f"{layer}.intermediate.dense"))
+            x = normed(x + dense(inner, f"{layer}.output.dense"), f"{layer}.output")
+        return x
+
+
+def _gelu(x: Any) -> Any:
+    """By formula 7.1.26 of Abramowitz and Stegun, which is as exact as float32. SciPy's is slow to import."""
+    import numpy as np
+
+    t = 1 / (1 + 0.3275911 / 2**0.5 * np.abs(x))
+    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+    return (x + np.abs(x) * (1 - series * np.exp(-x * x / 2))) / 2

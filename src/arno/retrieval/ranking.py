@@ -1,0 +1,108 @@
+"""Putting passages or documents in order: by words, by meaning, or by both."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arno.retrieval.filters import quoted
+from arno.retrieval.hits import Matched
+from arno.retrieval.open_index import OpenIndex
+from arno.retrieval.queries import Query
+
+NEAR = 100  # so many passages match by meaning in a hybrid search
+WORDS_SHARE = 0.5  # of a hybrid score. benchmarks/quality.py compares it with others
+
+
+@dataclass(frozen=True)
+class Ranking:
+    places: Any  # the best first
+    scores: Any  # of every passage, by its place
+    by_words: Any
+    by_meaning: Any
+    total: int
+
+    def matched(self, place: int) -> Matched:
+        return "meaning" if not self.by_words[place] else "both" if self.by_meaning[place] else "words"
+
+
+def fused(bm25: Any, places: Any, similarities: Any, words_share: float = WORDS_SHARE) -> Any:
+    """Each passage's BM25 as a share of the best, with how far its similarity stands out among the nearest."""
+    scores = words_share * bm25 / (bm25.max() or 1)
+    if len(near := similarities[:NEAR]):
+        spread = near[0] - near[-1]
+        scores[places[:NEAR]] += (1 - words_share) * ((near - near[-1]) / spread if spread else 1)
+    return scores
+
+
+class Ranker:
+    """For one query."""
+
+    def __init__(self, index: OpenIndex, query: Query, conditions: list[str], passages: bool) -> None:
+        self.index, self.query, self.passages = index, query, passages
+        self.conditions = [*conditions, *map(_has, query.phrases)]
+        self.condition = " AND ".join(self.conditions) or None
+        self.nothing = np.zeros(index.size, bool)
+        self.excluded = self._excluded()
+
+    def _excluded(self) -> Any:
+        found = self.index.scored(self.query.excluded_words) > 0
+        if self.query.excluded_patterns:
+            found |= self.index.meeting(" OR ".join(map(_has, self.query.excluded_patterns)))
+        if self.passages or not found.any():
+            return found
+        return np.isin(self.index.documents, self.index.documents[found])
+
+    def _kept(self, places: Any) -> Any:
+        """In the same order. Unless passages are asked for, a document keeps its first."""
+        places = places[~self.excluded[places]]
+        if self.passages:
+            return places
+        return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
+
+    def _best_first(self, places: Any, scores: Any) -> Any:
+        return self._kept(places[np.argsort(-scores[places], kind="stable")])
+
+    def _bm25(self) -> Any:
+        scores = self.index.scored([*self.query.words, *self.query.in_phrases], self.condition)
+        for prefix in self.query.prefixes:  # it scores as one occurrence of a word that is as rare
+            has = self.index.meeting(" AND ".join([*self.conditions, _has(prefix)]))
+            scores[has] += np.log1p(self.index.size / max(1, has.sum()))
+        scores[self.excluded] = 0
+        return scores
+
+    def everything(self) -> Ranking:
+        places = self._kept(np.flatnonzero(self.index.meeting(self.condition)))
+        return Ranking(places, np.zeros(self.index.size), self.nothing, self.nothing, len(places))
+
+    def by_words(self) -> Ranking:
+        scores = self._bm25()
+        places = self._best_first(np.flatnonzero(scores), scores)
+        return Ranking(places, scores, scores > 0, self.nothing, len(places))
+
+    def by_meaning(self, vector: Any, wanted: int) -> Ranking:
+        count = wanted if self.passages else 4 * wanted
+        while True:
+            near, similarities = self.index.nearest(vector, count, self.condition)
+            if len(places := self._kept(near)) >= wanted or len(near) < count:
+                break
+            count *= 4
+        scores = np.zeros(self.index.size)
+        scores[near] = similarities
+        return Ranking(places, scores, self.nothing, ~self.nothing, self.everything().total)
+
+    def by_both(self, vector: Any, wanted: int) -> Ranking:
+        """Passages beyond the nearest are added only to fill the page, so that they change no earlier one."""
+        bm25, count = self._bm25(), NEAR
+        while True:
+            near, similarities = self.index.nearest(vector, count, self.condition)
+            scores, is_near = fused(bm25, near, similarities), self.nothing.copy()
+            is_near[near[:NEAR]] = True
+            places = self._best_first(np.r_[np.flatnonzero(bm25), near[bm25[near] == 0]], scores)
+            if len(places) >= wanted or len(near) < count:
+                return Ranking(places, scores, bm25 > 0, is_near, len(places))
+            count *= 4
+
+
+def _has(pattern: str) -> str:
+    return f"regexp_like(text, {quoted(pattern)})"

@@ -1,0 +1,94 @@
+"""The words of a text, and the terms that the keyword index knows them by."""
+
+import threading
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import pairwise
+
+import regex
+
+Span = tuple[int, int]  # the start and the end of some characters of a passage
+
+LETTER, NOT_LETTER = r"[\p{L}\p{M}\p{N}]", r"[^\p{L}\p{M}\p{N}]"
+_WORD = regex.compile(rf"(?V1)\p{{Han}}|[{LETTER}--\p{{Han}}]+")  # Chinese has no spaces, so a character is a word
+_LINE_END = r"[-\u2010\xac\xad][ \t]*\n\s*"
+_BROKEN = regex.compile(rf"(?<!{LETTER})({LETTER}++){_LINE_END}({LETTER}+)")
+_APOSTROPHES = ("'", "\u2019")
+_PLAIN = dict.fromkeys(range(0x300, 0x370)) | str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d"})
+
+
+def folded(word: str) -> str:
+    """Without case and accents."""
+    return unicodedata.normalize("NFKD", word).casefold().translate(_PLAIN)
+
+
+def in_order(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def located(text: str) -> Iterator[tuple[str, Span]]:
+    """A word that is broken at the end of a line counts whole, and as its halves."""
+    yield from ((match[0], match.span()) for match in _WORD.finditer(text))
+    if "\n" in text:
+        yield from ((match[1] + match[2], match.span()) for match in _BROKEN.finditer(text))
+
+
+@cache
+def _spellings() -> dict[str, str]:
+    found = defaultdict[str, str](str)
+    for letter in filter(str.isalpha, map(chr, [*range(0x500), *range(0x1E00, 0x2000)])):
+        found[folded(letter)] += letter
+    return dict(found)
+
+
+def pattern(words: Iterable[str], is_prefix: bool = False) -> str:
+    """A regular expression for these words in a row, in any case and with any accents. LanceDB reads it too."""
+
+    def spelt(word: str) -> str:
+        letters = (letter for letter in unicodedata.normalize("NFC", word) if folded(letter))
+        return "".join(f"[{_spellings().get(folded(letter), letter)}][\u0300-\u036f]*" for letter in letters)
+
+    parts = [(spelt(word), bool(regex.match(r"\p{Han}", word))) for word in words]
+    body = parts[0][0]
+    for (_, was_han), (part, is_han) in pairwise(parts):
+        body += NOT_LETTER + ("*" if was_han or is_han else "+") + part
+    before = "" if parts[0][1] else f"(?:^|{NOT_LETTER})"
+    after = "" if parts[-1][1] or is_prefix else f"(?:$|{NOT_LETTER})"
+    return f"(?i){before}({body}{f'{LETTER}*' * is_prefix}){after}"
+
+
+class Language:
+    """Turns words into terms. With no name it only folds them."""
+
+    def __init__(self, name: str | None = None, stop_words: Iterable[str] = ()) -> None:
+        import Stemmer
+
+        self._stop_words = {unicodedata.normalize("NFC", word) for word in stop_words}
+        self._stemmer, self._lock = Stemmer.Stemmer(name, 0) if name else None, threading.Lock()
+        self.terms_of = lru_cache(maxsize=200_000)(self._terms_of)
+
+    def _terms_of(self, word: str) -> str:
+        """One term, or two with a space between: a stemmer needs the accents, which people often do not type."""
+        if not self._stemmer:
+            return folded(word)
+        with self._lock:  # a stemmer has state
+            stems = self._stemmer.stemWords([unicodedata.normalize("NFKC", word).lower(), folded(word)])
+        return " ".join(dict.fromkeys(map(folded, stems)))
+
+    def terms(self, text: str) -> str:
+        """As the index holds them. Stop words stay, so that a query of nothing else can be answered."""
+        whole = map("".join, _BROKEN.findall(text)) if "\n" in text else ()
+        return " ".join(map(self.terms_of, [*_WORD.findall(text), *whole]))
+
+    def telling(self, query: str) -> list[str]:
+        """A query's words without its stop words and elisions, as in l'acqua and Arno's."""
+
+        def tells(word: str, start: int, end: int) -> bool:
+            is_elided = len(word) == 1 and (
+                query[end : end + 1] in _APOSTROPHES or query[:start].endswith(_APOSTROPHES)
+            )
+            return not is_elided and word.lower() not in self._stop_words
+
+        return [word for word, span in located(query) if not self._stemmer or tells(word, *span)]

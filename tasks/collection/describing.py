@@ -1,0 +1,42 @@
+"""The describe step: what a catalogue sheet says of each file."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from arno import Context, Needs, Ref, step
+from arno.documents import Reading, catalogue
+from arno.retrieval.index import PRELOAD
+from arno.tasks.collection import inventory, layers
+from arno.tasks.reading import metadata_text
+
+
+@step(id="arno.tasks.collection.describing.describe", version=1, needs=Needs(memory="1GB"), preload=PRELOAD)
+def describe(
+    ctx: Context, documents: Ref, reading: dict[str, Any], texts: list[Ref], sheet: Ref, column: str | None
+) -> dict[str, Any]:
+    found = inventory.listed(documents, Reading(**reading), layers.notes(layers.shards(texts, "texts")))
+    paths = [entry.path for entry in found if entry.reason != inventory.TRANSCRIBES]
+    described = catalogue.describe(ctx.path(sheet), paths, column)
+    write(ctx, {path: metadata_text(fields) for path, fields in described.fields.items()}, described.problems)
+    return {"files": len(described.fields), "column": described.column}
+
+
+def write(ctx: Context, described: Mapping[str, str], problems: Sequence[str]) -> None:
+    (ctx.out / "described.json").write_text(json.dumps({"files": described, "problems": problems}))
+
+
+def read(descriptions: Ref | None) -> tuple[dict[str, str], list[str]]:
+    """Each file's fields as JSON, and what did not match."""
+    if not descriptions:
+        return {}, []
+    found = json.loads((descriptions / "described.json").path().read_bytes())
+    return found["files"], found["problems"]
+
+
+def overriding(own: dict[str, Any], described: Mapping[str, Any]) -> dict[str, Any]:
+    """A year from the sheet also puts aside the file's own date, which is often that of its scanning."""
+    replaced = {name.casefold() for name in described}
+    if not replaced.isdisjoint(("year", "date", "year_as_written", "date_as_written")):
+        replaced |= {"year", "date", "year_as_written", "date_as_written"}
+    return {name: value for name, value in own.items() if name.casefold() not in replaced} | dict(described)

@@ -1,0 +1,50 @@
+"""What becomes of each file in a run: it is indexed, set aside, or stands in the index as it last was."""
+
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from arno.patterns import Choice
+from arno.tasks.collection.inventory import CHANGING, TRANSCRIBES, VANISHED, WITHDRAWN, Entry
+
+
+def of_listed(
+    found: Sequence[Entry], old: Mapping[str, Entry], fresh: Iterable[Entry], is_held: Callable[[bytes | None], bool]
+) -> Iterator[Entry]:
+    """`fresh` are the files that this run set aside, and `is_held` says whether a key has passages."""
+    failures = {entry.tried: entry._replace(reason=entry.stale) for entry in old.values() if entry.tried}
+    failures |= {entry.key: entry for entry in [*old.values(), *fresh] if entry.reason}
+    for entry in found:
+        if not entry.reason and not is_held(entry.key):
+            failure = failures.get(entry.key, Entry("", None, "empty", "It has no text."))
+            entry = entry._replace(reason=failure.reason, detail=failure.detail)
+        last = old.get(entry.path)
+        if entry.reason in (None, WITHDRAWN, TRANSCRIBES) or not last or last.reason or not is_held(last.key):
+            yield entry
+        elif entry.reason == CHANGING:
+            yield last
+        else:
+            yield Entry(entry.path, last.key, None, entry.detail, entry.reason, entry.key)
+
+
+def held_back(found: Sequence[Entry], old: Iterable[Entry], choice: Choice) -> Iterator[Entry]:
+    """The files of folders in which the source now has nothing at all, as when a share is not mounted.
+
+    A file that has only moved, or that the patterns now leave out, is not among them.
+    """
+    paths, keys = {entry.path for entry in found}, {entry.key for entry in found}
+    missing = [entry for entry in old if not entry.reason and entry.path not in paths and entry.key not in keys]
+    present = {folder for parent in set(map(posixpath.dirname, paths)) for folder in _with_parents(parent)}
+    for entry in missing:
+        gone = [folder for folder in _with_parents(posixpath.dirname(entry.path)) if folder not in present]
+        if gone and is_chosen(entry.path, choice):
+            yield entry._replace(stale=VANISHED, detail=gone[-1], tried=None)
+
+
+def is_chosen(path: str, choice: Choice) -> bool:
+    return choice.takes(path) and all(map(choice.enters, _with_parents(posixpath.dirname(path))))
+
+
+def _with_parents(folder: str) -> Iterator[str]:
+    while folder:
+        yield folder
+        folder = posixpath.dirname(folder)

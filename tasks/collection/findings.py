@@ -1,0 +1,60 @@
+"""What a run has to tell about a collection's files, in its summary and in its report."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from arno.documents import DOUBTFUL, LEFT_OUT
+from arno.errors import some
+from arno.patterns import Choice
+from arno.tasks.collection import fates
+from arno.tasks.collection.inventory import VANISHED, Entry
+from arno.values import counted
+
+
+def removed(files: Iterable[Entry], old: Iterable[Entry], choice: Choice) -> Iterator[str]:
+    present = {entry.path for entry in files}
+    for path in (entry.path for entry in old if not entry.reason and entry.path not in present):
+        why = "the source no longer has it" if fates.is_chosen(path, choice) else "the patterns now leave it out"
+        yield f"Removed, as {why}: {path}"
+
+
+def held_back(files: Iterable[Entry]) -> Iterator[str]:
+    for folder, count in Counter(entry.detail for entry in files if entry.stale == VANISHED).items():
+        yield (
+            f"Held back: the folder {folder}/ has gone from the source, and its {counted(count, 'file')} can still be "
+            "found. Is it mounted? If it is meant to go, run again with --confirm-removals."
+        )
+
+
+def kept(files: Iterable[Entry]) -> Iterator[str]:
+    for entry in files:
+        if entry.stale and entry.stale != VANISHED:
+            yield f"Kept with its last good text, as it is now {entry.stale}: {entry.path}. {entry.detail}"
+
+
+def set_aside(files: Iterable[Entry]) -> Iterator[str]:
+    return (f"Set aside as {entry.reason}: {entry.path}. {entry.detail}" for entry in files if entry.is_set_aside)
+
+
+def of_reading(files: Iterable[Entry], notes: Mapping[bytes, Mapping[str, Any]]) -> Iterator[str]:
+    for entry in files:
+        noted = notes.get(entry.key, {}) if entry.key and not entry.reason else {}
+        if pages := noted.get(DOUBTFUL):
+            numbers = some(map(str, pages), 50)
+            yield f"OCR has low confidence in {entry.path}, on page{'s' * (len(pages) > 1)} {numbers}."
+        for member in noted.get(LEFT_OUT, ()):
+            yield f"Not read, within {entry.path}: {member}"
+
+
+def sections(titled: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
+    return [
+        {
+            "title": title,
+            "text": f"The first 1,000 of {len(lines):,}." * (len(lines) > 1000),
+            "columns": ["Finding"],
+            "rows": [[line] for line in lines[:1000]],
+        }
+        for title, lines in titled.items()
+        if lines
+    ]

@@ -1,0 +1,75 @@
+"""The stages of the index flow. Each calls its steps only if they have work, since even an idle step takes a moment."""
+
+from dataclasses import dataclass
+
+import arno
+from arno import Ref, Refused
+from arno.tasks import speech
+from arno.tasks.collection import cutting, describing, embedding, extraction, inventory, layers, transcription, updating
+from arno.tasks.collection.planning import Plan
+from arno.tasks.models import pin_model
+
+
+@dataclass(frozen=True)
+class Layer:
+    kept: list[Ref]
+    new: list[Ref]
+    computed: int = 0  # rows, unless they were reused
+
+    @property
+    def whole(self) -> list[Ref]:
+        return [*self.kept, *self.new]
+
+
+def read(plan: Plan) -> Layer:
+    if not plan.unread:
+        return Layer(plan.layers["texts"], [])
+    documents, near = plan.documents, inventory.beside(plan.documents.files(), plan.chosen.reading)
+    beside = [file.path for path in plan.unread for _, file in near.get(path, ())]
+    extract = extraction.extract.with_options(reuse=not plan.retry)
+    new = [extract(documents.only(plan.unread), plan.reading, documents.only(beside) if beside else None)]
+    recordings = [entry.path for entry in extraction.set_aside(new[0]) if entry.reason == inventory.NOT_TRANSCRIBED]
+    if recordings and (model := _speech_model(plan.chosen.speech_model)):
+        new.append(transcription.transcribe(documents.only(recordings), plan.reading, model))
+    return Layer(plan.layers["texts"], new)
+
+
+def _speech_model(given: str | None) -> Ref | None:
+    """A model that nobody asked for is no reason to leave the other documents out."""
+    try:
+        return pin_model(given or speech.DEFAULT_MODEL)
+    except Refused as error:
+        if given:
+            raise
+        arno.summarize("", [f"The recordings are not transcribed. Name a model with --speech-model. {error}"])
+        return None
+
+
+def describe(plan: Plan, texts: Layer) -> Ref | None:
+    if not plan.sheet:
+        return None
+    return describing.describe(plan.documents, plan.reading, texts.whole, plan.sheet, plan.chosen.metadata_column)
+
+
+def cut(plan: Plan, texts: Layer) -> Layer:
+    kept = plan.layers["passages"]
+    arguments = plan.documents, plan.reading, texts.whole, kept
+    if not cutting.uncut(*arguments, plan.earlier):
+        return Layer(kept, [])
+    return Layer(kept, [cutting.cut(*arguments, plan.model, plan.chosen.chunk_tokens, plan.earlier)])
+
+
+def embed(plan: Plan, passages: Layer) -> Layer:
+    kept = plan.layers["vectors"]
+    arguments = plan.documents, plan.reading, passages.whole, kept
+    if not embedding.unembedded(*arguments, plan.earlier):
+        return Layer(kept, [])
+    vectors = embedding.embed.submit(*arguments, plan.model, plan.chosen.precision, plan.server, plan.earlier)
+    return Layer(kept, [vectors.result()], vectors.result().value["rows"] * (not vectors.reused))
+
+
+def update(plan: Plan, texts: Layer, passages: Layer, vectors: Layer, descriptions: Ref | None) -> Ref:
+    shared = dict(zip(layers.NAMES, (texts.whole, passages.whole, vectors.whole), strict=True))
+    arguments = plan.documents, plan.previous, shared, plan.settings, plan.state, plan.confirmed
+    updated = updating.update(*arguments, texts.new, descriptions)
+    return plan.previous if plan.previous and updated.value["same"] else updated

@@ -1,0 +1,28 @@
+"""The transcribe step: the texts of recordings that the collection has not heard."""
+
+from functools import partial
+from typing import Any
+
+from arno import Context, File, Ref, step
+from arno.documents import Reading
+from arno.tasks import sizing, speech
+from arno.tasks.collection import extraction
+from arno.tasks.models import device
+
+
+@step(id="arno.tasks.collection.transcription.transcribe", version=1, needs=sizing.for_transcribe)
+def transcribe(ctx: Context, files: Ref, reading: dict[str, Any], model: Ref) -> dict[str, int]:
+    """After an interruption, only the recordings that were in progress are heard again."""
+    return extraction.summed(ctx.map(partial(transcribe_one, files, reading, model), enumerate(files.files())))
+
+
+def transcribe_one(listing: Ref, reading: dict[str, Any], model: Ref, item: tuple[int, list[Any]]) -> dict[str, int]:
+    ctx, (number, file) = Context.current(), item
+    return extraction.write_texts(
+        ctx,
+        number,
+        [extraction.Job(File(*file), [])],
+        listing,
+        Reading(**reading),
+        lambda copy, *_: [speech.transcribe(copy, ctx.path(model), device(ctx))],
+    )

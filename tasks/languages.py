@@ -1,0 +1,76 @@
+"""Choosing the language of a keyword index."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from arno import Refused
+from arno.errors import choices
+
+NONE = "none"
+SAMPLE = 200  # passages
+# Each has a Snowball stemmer. With its codes in ISO 639-1 and 639-2, the second of which Tesseract uses.
+_CODES = {
+    "arabic": "ar ara", "armenian": "hy hye", "basque": "eu eus", "catalan": "ca cat", "danish": "da dan",
+    "dutch": "nl nld", "english": "en eng", "finnish": "fi fin", "french": "fr fra", "german": "de deu",
+    "greek": "el ell", "hindi": "hi hin", "hungarian": "hu hun", "indonesian": "id ind", "irish": "ga gle",
+    "italian": "it ita", "lithuanian": "lt lit", "nepali": "ne nep", "norwegian": "no nor", "portuguese": "pt por",
+    "romanian": "ro ron", "russian": "ru rus", "serbian": "sr srp", "spanish": "es spa", "swedish": "sv swe",
+    "tamil": "ta tam", "turkish": "tr tur",
+}  # fmt: skip
+_NAMES = {spelling: name for name, codes in _CODES.items() for spelling in (name, *codes.split())}
+_NAMES |= {"italiano": "italian", NONE: NONE}
+
+
+def named(text: str) -> str:
+    if not (name := _NAMES.get(text.lower().replace("_", "-").partition("-")[0])):
+        raise Refused(
+            f"Keyword search does not know the language {text}. {choices(text.lower(), _CODES)} "
+            f"For any other, give --language {NONE}."
+        )
+    return name
+
+
+def choose(
+    given: str | None, before: Mapping[str, Any] | None, passages: int, sample: Callable[[], list[str]]
+) -> dict[str, Any]:
+    """What the index records of its language. One that was detected stands until the passages have doubled."""
+    if not given and before and before["detected_on"] is not None and passages <= 2 * before["detected_on"]:
+        return dict(before)
+    name = given or _detected(sample())
+    name = None if name == NONE else name
+    stop_words = before["stop_words"] if before and before["name"] == name else _stop_words(name)
+    return {"name": name, "stop_words": stop_words, "detected_on": None if given else passages}
+
+
+def _detected(texts: list[str]) -> str | None:
+    """The language of most of the text, if it has a stemmer."""
+    import py3langid
+
+    votes = Counter[str]()
+    for text in texts:
+        votes[py3langid.classify(text[:1000])[0]] += min(len(text), 1000)
+    return _NAMES.get(votes.most_common(1)[0][0]) if votes else None
+
+
+def _stop_words(name: str | None) -> list[str]:
+    if not name:
+        return []
+    from bm25s import stopwords
+
+    return sorted(getattr(stopwords, f"STOPWORDS_{'EN' if name == 'english' else name.upper()}", ()))
+
+
+def sentence(language: Mapping[str, Any]) -> str:
+    if language["detected_on"] is None:
+        return (
+            f"Keyword search is in {language['name'].title()}."
+            if language["name"]
+            else "Keyword search has no language."
+        )
+    found = (
+        f"{language['name'].title()}, as detected"
+        if language["name"]
+        else "no language, as none that it knows was detected"
+    )
+    return f"Keyword search is in {found}. To choose another, give --language."

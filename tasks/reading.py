@@ -1,0 +1,18 @@
+"""Which files of a source are read, and in what form their documents are handed on. Both flows go by this."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from arno.documents import TRANSCRIPTION
+
+CLUTTER = (".*", "~$*", "thumbs.db", "desktop.ini", "lost+found/", "__macosx/")
+Beside = Sequence[tuple[str, str]]  # the ending and the path of each file that may be another's transcription
+
+
+def metadata_text(metadata: Mapping[str, object]) -> str:
+    return json.dumps(metadata, ensure_ascii=False, sort_keys=True)
+
+
+def transcription_used(metadata: Mapping[str, object], beside: Beside) -> str | None:
+    """The path of the file that gave a document its text, and is therefore no document of its own."""
+    return next((path for ending, path in beside if ending == metadata.get(TRANSCRIPTION)), None)

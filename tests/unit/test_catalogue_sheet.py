@@ -100,6 +100,12 @@ def test_dates_that_nothing_settles_are_kept_and_reported(described):
     assert [problem.split()[2] for problem in found.problems] == ["seen", "date"]
 
 
+def test_a_number_that_nothing_settles_is_kept_and_reported(described):
+    found = described("file;copies\nSenso;1.860\n", PATHS[:1])
+    assert found.fields == {PATHS[0]: {"copies": "1.860"}}
+    assert "such as 1.860 in line 2" in found.problems[0]
+
+
 @pytest.mark.parametrize(
     ("data", "options", "cause"),
     [

@@ -14,6 +14,8 @@ from arno.documents.unicode import nfc
 _ENGLISH = ("title", "author", "date", "year")
 _ITALIAN = dict(zip(("titolo", "autore", "data", "anno"), _ENGLISH, strict=True))
 _TRUTHS = {"true": True, "false": False, "VERO": True, "FALSO": False}
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_SERIAL_DAY = re.compile(r"\d{5}")  # a spreadsheet's count of days, from 1900 or from 1904
 _NUMERIC_DATE = r"\d{1,4}[-/.]\d{1,4}[-/.]\d{1,4}"
 _DATE = re.compile(
     rf"(?P<day>{_NUMERIC_DATE}|\w+\W+\w+\W+\d{{4}})"
@@ -22,11 +24,12 @@ _DATE = re.compile(
 
 
 def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], list[str]]:
-    """Each row's fields but for one column, and a sentence for each column of dates that cannot be settled."""
+    """Each row's fields but for one column, and a sentence for each column whose values cannot be settled."""
     cells: dict[str, list[tuple[int, Any]]] = defaultdict(list)
+    without = folded(without)
     for index, row in enumerate(table):
         for header, value in row.cells.items():
-            if value != "" and folded(header) != folded(without):
+            if value != "" and folded(header) != without:
                 cells[header].append((index, _uniform(value)))
     fields: list[dict[str, Any]] = [{} for _ in table]
     problems = []
@@ -35,12 +38,16 @@ def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], l
         fields_of = functools.cache(column.fields)
         for index, value in cells[header]:
             fields[index] |= fields_of(value)
-        if column.unsettled:
-            index, value = next(cell for cell in cells[header] if cell[1] in column.unsettled)
-            problems.append(
-                f"The column {header} has dates that can be read in more than one way, such as {value} in "
-                f"{table[index].place}. They are kept as written. Write them as YYYY-MM-DD."
-            )
+        for kind, unsettled, fix in (
+            ("dates", column.unsettled_dates, "Write them as YYYY-MM-DD."),
+            ("numbers", column.unsettled_numbers, "Save them as numbers in XLSX, or with no mark of thousands."),
+        ):
+            if unsettled:
+                index, value = next(cell for cell in cells[header] if cell[1] in unsettled)
+                problems.append(
+                    f"The column {header} has {kind} that can be read in more than one way, such as {value} in "
+                    f"{table[index].place}. They are kept as written. {fix}"
+                )
     return fields, problems
 
 
@@ -63,28 +70,33 @@ class _Column:
 
     def __init__(self, header: str, values: list[str | float], decimal_marks: str) -> None:
         self._header, self._name = header, folded(header)
-        texts = {value for value in values if isinstance(value, str)}
+        self._meaning = _ITALIAN.get(self._name, self._name)
+        texts = {value for value in values if isinstance(value, str) and self._meaning not in ("title", "author")}
         self._decimal_marks = _decimal_mark(texts) or decimal_marks
-        shaped = [match for text in texts if (match := _DATE.fullmatch(text))]
-        is_date = _ITALIAN.get(self._name, self._name) == "date"
-        self._order = facts.order_of(texts if is_date else (match["day"] for match in shaped))
+        self.unsettled_numbers = {
+            text for text in filter(_GROUPED.fullmatch, texts) if rows.number_in(text, self._decimal_marks) == text
+        }
+        shaped = list(filter(None, map(_DATE.fullmatch, texts)))
+        self._order = facts.order_of(texts if self._meaning == "date" else (match["day"] for match in shaped))
         self._dates = {match[0]: iso for match in shaped if (iso := _iso(match, self._order))}
         numeric = [match for match in shaped if match[0] not in self._dates and re.match(_NUMERIC_DATE, match[0])]
-        self.unsettled = {match[0] for match in numeric if _may_be_a_date(match["day"])}
-        codes = len(numeric) - len(self.unsettled)
-        if not is_date and codes >= len(self._dates) + len(self.unsettled):  # shelf marks, such as 40.17.1203
-            self._dates, self.unsettled = {}, set()
+        self.unsettled_dates = {match[0] for match in numeric if _may_be_a_date(match["day"])}
+        codes = len(numeric) - len(self.unsettled_dates)
+        if self._meaning == "date":
+            self.unsettled_dates |= set(filter(_SERIAL_DAY.fullmatch, texts))
+        elif codes >= len(self._dates) + len(self.unsettled_dates):  # shelf marks, such as 40.17.1203
+            self._dates, self.unsettled_dates = {}, set()
 
     def fields(self, value: str | float) -> dict[str, Any]:
+        if self._meaning in ("title", "author"):
+            text = rows.as_text(value)
+            return {self._meaning: text} if self._name in _ENGLISH else {self._header: text, self._meaning: text}
         typed = self._typed(value)
         own = {} if self._name in _ENGLISH else {self._header: typed}
-        match _ITALIAN.get(self._name, self._name):
-            case "title" | "author" as name:
-                return own | {name: rows.as_text(value)}
-            case "date":
-                return own | rows.date_fields(rows.as_text(typed), self._order)
-            case "year":
-                return own | rows.year_fields(typed)
+        if self._meaning == "date":
+            return own | rows.date_fields(rows.as_text(typed), self._order)
+        if self._meaning == "year":
+            return own | rows.year_fields(typed)
         return own
 
     def _typed(self, value: str | float) -> Any:
@@ -107,7 +119,8 @@ def _decimal_mark(texts: set[str]) -> str | None:
 
 def _may_be_a_date(text: str) -> bool:
     """Whether it is one but for the order of day and month, or for its century."""
-    return bool(facts.days(re.sub(r"(?<=[-/])(\d\d)$|(?<=^\d\d\.\d\d\.)(\d\d)$", r"20\1\2", text)))
+    short_year = re.fullmatch(r"(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)(\d\d)", text)
+    return bool(facts.days(f"{short_year[1]}20{short_year[2]}" if short_year else text))
 
 
 def _iso(match: re.Match[str], order: facts.Order | None) -> str | None:

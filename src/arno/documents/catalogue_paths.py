@@ -1,7 +1,6 @@
 """Finding the files that a catalogue's cell may name."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import unquote
@@ -34,16 +33,21 @@ class Files:
             return [cell]
         if cell in self._found:
             return self._found[cell]
-        written = cell.strip("\"'")  # as Windows copies a path
-        written = _tidy(unquote(written) if written.lower().startswith("file:") else written)
-        if found := self._fitting(written) or self._fitting(re.sub(r"^(\d+)[.,]0$", r"\1", written)):
+        written = cell.strip("\"'").replace("\\", "/")  # Windows copies a path within quotation marks
+        if written.startswith("file:"):
+            written = unquote(written)
+        found = self._fitting(written)
+        if not found and written.endswith((".0", ",0")):  # a name that was saved as a number
+            found = self._fitting(written[:-2])
+        if found:
             self._found[cell] = found
         return found
 
     def _fitting(self, written: str) -> list[str]:
-        key = _folded(written)
-        if key.rpartition("/")[2] not in self._names:
+        if _folded(written.rpartition("/")[2].strip()) not in self._names:
             return []
+        written = _tidy(written)
+        key = _folded(written)
         for whole, ends in zip(self._whole, self._ends, strict=True):
             if found := whole.get(key) or ends.get(key) or self._after_prefix(key, whole):
                 return found if len(found) == 1 else _same_case(written, found) or found
@@ -59,8 +63,8 @@ class Files:
 
 
 def _tidy(path: str) -> str:
-    parts = (part.strip() for part in nfc(path).replace("\\", "/").split("/"))
-    return "/".join(part for part in parts if part not in ("", "."))
+    parts = map(str.strip, nfc(path).replace("\\", "/").split("/"))
+    return "/".join([part for part in parts if part not in ("", ".")])
 
 
 def _folded(path: str) -> str:
@@ -68,7 +72,10 @@ def _folded(path: str) -> str:
 
 
 def _ends(path: str) -> list[str]:
-    return [path[slash.end() :] for slash in re.finditer("/", path)]
+    ends = []
+    while path := path.partition("/")[2]:
+        ends.append(path)
+    return ends
 
 
 def _same_case(written: str, paths: list[str]) -> list[str]:

@@ -467,8 +467,8 @@ def tesseract(tmp_path, monkeypatch):
     (program := tmp_path / "tesseract").write_text(f"""#!/bin/sh
         case "$*" in
             --list-langs) printf 'Languages:\\nhang\\ncrash\\n' ;;
-            *hang*) echo $$ > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; exec sleep 600 ;;
-            *crash*) kill -SEGV $PPID ;;
+            *'-l hang'*) echo $$ > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; exec sleep 600 ;;
+            *'-l crash'*) kill -SEGV $PPID ;;
         esac""")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

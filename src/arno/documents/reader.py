@@ -121,6 +121,8 @@ class _Child:
 
     def __init__(self, scratch: Path) -> None:
         self._log = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        # A child that is killed cannot remove its own temporary files.
+        self._temporary = tempfile.TemporaryDirectory(dir=scratch, prefix="parser-", ignore_cleanup_errors=True)
         watched, held = os.pipe()
         self._lifeline = os.fdopen(held, "wb")
         try:
@@ -132,7 +134,7 @@ class _Child:
                 bufsize=0,
                 pass_fds=[watched],
                 start_new_session=True,
-                env=os.environ | _SETTINGS | {"TMPDIR": str(scratch), "SQLITE_TMPDIR": str(scratch)},
+                env=os.environ | _SETTINGS | dict.fromkeys(("TMPDIR", "SQLITE_TMPDIR"), self._temporary.name),
             )
         finally:
             os.close(watched)
@@ -180,3 +182,4 @@ class _Child:
         self.process.wait()
         for stream in (self._requests, self._answers, self._lifeline, self._log):
             stream.close()
+        self._temporary.cleanup()

@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find src flows tasks catalog -type d -not -name __pycache__ -not -name '*.egg-info')
+LONG_MODELS := openai/whisper-tiny ibm-granite/granite-embedding-107m-multilingual
 
 PIP := $(BIN)/pip install -q
 # What pip and setuptools have to say is shown only if they fail.
@@ -55,6 +56,7 @@ test-campus: setup
 
 test-long: setup
 	infra/testbed/install-long
+	$(BIN)/python -c 'from arno.retrieval import hub; list(map(hub.download, "$(LONG_MODELS)".split()))'
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m long $(ARGS)
 	$(if $(ARGS),,$(MAKE) test-newer-slurm)
 

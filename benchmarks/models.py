@@ -10,9 +10,9 @@ import numpy as np
 from arno.documents import Reader, Reading
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
 from arno.retrieval import models
+from arno.retrieval.hub import download
 from arno.tasks import evaluation, judgments
 from arno.tasks.collection.planning import DEFAULT_MODEL
-from arno.retrieval.hub import download
 from arno.tasks.queries import Query
 from benchmarks import scifact
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from arno import Refused
 from arno.documents import Unreadable, plain
+from arno.documents.unicode import nfc
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Judgment:
 def judgments(file: Path, name: str) -> Iterator[Judgment]:
     """Rows of query id, document id and score, with or without a header, or TREC's four columns."""
     try:
-        lines = plain.decode(file.read_bytes()).split("\n")
+        lines = nfc(plain.decode(file.read_bytes())).split("\n")
     except Unreadable as error:
         raise Refused(error.about(name)) from None
     sample = next((line for line in reversed(lines) if line.strip("\t;,| ")), "")

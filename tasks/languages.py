@@ -58,7 +58,7 @@ def _stop_words(name: str | None) -> list[str]:
         return []
     from bm25s import stopwords
 
-    return sorted(getattr(stopwords, f"STOPWORDS_{'EN' if name == 'english' else name.upper()}", ()))
+    return sorted(getattr(stopwords, f"STOPWORDS_{'EN_PLUS' if name == 'english' else name.upper()}", ()))
 
 
 def sentence(language: Mapping[str, Any]) -> str:

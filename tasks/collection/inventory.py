@@ -46,7 +46,7 @@ def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str,
 
 def keyer(reading: Reading) -> Callable[[File, Sequence[tuple[str, File]]], bytes]:
     """A key holds no name, so a renamed file is not read again."""
-    how = {kind: json.dumps([kind, reading.affecting(kind)]) for kind in documents.SUFFIXES}
+    how = {kind: json.dumps([kind, reading.affecting(kind)], sort_keys=True) for kind in documents.SUFFIXES}
     return lambda file, near: layers.key(file.sha256, how[suffix(file.path)], *(e + other.sha256 for e, other in near))
 
 

@@ -11,8 +11,8 @@ import pytest
 
 import arno
 from arno.retrieval import models
-from arno.tasks.encoders import Encoder
 from arno.retrieval.hub import download
+from arno.tasks.encoders import Encoder
 from infra.testbed.daemons import Daemons
 from support.lab import REAL_MODEL, unavailable
 

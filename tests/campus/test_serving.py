@@ -97,6 +97,7 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
         model = "{tiny_model}"
         cron = "* * * * * */6"
         timezone = "Europe/Rome"
+        notify = "custom-webhook/{project}"
         [collections.lost-c]
         source = "elsewhere"
         cron = "0 0 29 2 *"
@@ -129,8 +130,8 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
 
         for words in ("Set aside as damaged: c.pdf", "no longer has it: a.txt", " is up to date."):
             until(lambda: words in summaries(), 200)  # noqa: B023
-        until(lambda: notices)
-        assert "nowhere does not exist" in notices[0]
+        for words in ("nowhere does not exist", "no longer has it: a.txt"):
+            until(lambda: words in str(notices))  # noqa: B023
     hook.shutdown()
     runs = [run for run in site_lab.workspace.index.runs()[::-1] if run.state == "done"]
     assert all(earlier.ended < later.started for earlier, later in pairwise(runs))

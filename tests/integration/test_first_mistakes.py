@@ -5,7 +5,7 @@ import json
 import pytest
 
 import arno
-from arno.tasks import models
+from arno.retrieval import hub
 
 SCRIPT = """
     import argparse, json, pathlib
@@ -110,10 +110,10 @@ def test_a_cached_model_needs_no_readme_offline(tmp_path, monkeypatch, lacking):
     write_tree_cache(str(folder), commit, {name: TreeCacheEntry(size=2, blob_id="b") for name in names})
     (folder / "snapshots" / commit / lacking).unlink()
     if lacking == "README.md":
-        assert models.download("lab/tiny") == folder / "snapshots" / commit
+        assert hub.download("lab/tiny") == folder / "snapshots" / commit
     else:
         with pytest.raises(arno.Refused, match="the hub did not give it"):
-            models.download("lab/tiny")
+            hub.download("lab/tiny")
 
 
 @pytest.mark.parametrize(

@@ -105,12 +105,19 @@ def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, 
             elif (other := generator.choice(present)) != name:
                 (os.rename if action == "rename" else shutil.copy)(other, name)
         before = {(row["source"], row["id"]) for row in contents("c")} if round_ else set()
-        answer = index("--confirm-removals")
+        answer = index("--confirm-removals", "--language", "it")
+        if answer.result["kept"]:  # which a fresh build cannot have
+            for each in answer.result["kept"]:
+                assert each["path"] in {source for source, _ in before} & {row["source"] for row in contents("c")}
+                (docs / each["path"]).unlink()
+            before = {(row["source"], row["id"]) for row in contents("c")}
+            steps |= {step["name"] for step in answer.steps}
+            answer = index("--confirm-removals", "--language", "it")
         steps |= {step["name"] for step in answer.steps}
         after, documents = {(row["source"], row["id"]) for row in contents("c")}, answer.result["documents"]
         assert (documents["added"], documents["removed"]) == (len(after - before), len(before - after))
         if round_ in (2, 4):
-            assert index(name=f"fresh{round_}").result["skipped"] == answer.result["skipped"]
+            assert index("--language", "it", name=f"fresh{round_}").result["skipped"] == answer.result["skipped"]
             assert_same("c", f"fresh{round_}")
     assert "compact" in steps or seed  # not every sequence leads to it
 
@@ -127,7 +134,7 @@ def test_a_dropped_index_or_a_changed_setting_redoes_just_what_it_touches(lab, i
 
     shorter = index("--chunk-tokens", 20)
     assert (counts(shorter), len(contents("c"))) == ({"unchanged": 2, "embedded": 2}, 3)
-    assert lab.arno("show", "last").step("extract")["state"] == "reused"  # of no files, as in the run before
+    assert [step["name"] for step in shorter.steps] == ["cut", "embed", "update"]
 
     shutil.copytree(tiny_model, "other")
     lab.edit("other/config_sentence_transformers.json", "p: ", "d: ")
@@ -214,7 +221,7 @@ def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, 
         carried = []
         ctx = SimpleNamespace(scratch=tmp_path / name, out=tmp_path / name / "out", path=lambda ref: ref.folder)
         ctx.carry = lambda _, paths: carried.extend(paths)
-        return indexes.update(ctx, base, iter([batch]), gone, approximate), carried
+        return indexes.update(ctx, base, iter([batch]), gone, approximate, {"name": None}), carried
 
     facts, _ = update("a", None, list(range(6000)), [], None)
     assert facts["approximate"]["recall"] >= indexes.RECALL
@@ -250,7 +257,7 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
     index()
     shutil.copytree(Path(arno.__file__).parent, mended := tmp_path / "site-packages/arno")
     for file, old, new in (
-        ("values.py", '"html": 1', '"html": 2'),
+        ("values.py", '"html": 2', '"html": 3'),
         ("child.py", "web.read(file.read_bytes())", "web.read(file.read_bytes().replace(b'foso', b'gutu'))"),
     ):
         (path := mended / "documents" / file).write_text(path.read_text().replace(old, new))
@@ -259,7 +266,7 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
     assert counts(answer) == {"changed": 1, "unchanged": 1, "embedded": 1}
     assert [row["text"] for row in contents("c")] == ["bapa ceqe", "diri gutu"]
     assert arno.Catalog().output("last", "extract").value["rows"] == 1
-    assert arno.release("c")["index"].value["settings"]["reading"]["readers"] == {"html": 2}
+    assert arno.release("c")["index"].value["settings"]["reading"]["readers"]["html"] == 3
 
 
 def test_every_suffix_has_a_reader_with_a_version():

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from arno import Refused
+from arno import Refused, source
 from arno.tasks import ingestion
 from support.pdfs import RECORD, pdf
 
 
-def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, tiny_model, capsys):
+def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, home, tiny_model, capsys):
+    tiny_model = source(tiny_model)
     ctx = SimpleNamespace(path=Path, out=tmp_path / "out", scratch=tmp_path, progress=lambda *_, **__: None)
     for folder in (data := tmp_path / "data", ctx.out):
         folder.mkdir()
@@ -21,7 +22,7 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, tiny_model,
     (data / "a.PDF").write_bytes(pdf([(20, 200, "first")], [(20, 200, "second")]))
     (data / "b.csv").write_text("Key,Said\n" + "".join(f"k{n},{said}\n" for n, said in enumerate(sentences)))
     (data / "c.docx").write_text("broken")
-    (data / "d.zip").write_text("other")
+    (data / "d.rar").write_text("other")
 
     value = ingestion.ingest.body(ctx, data, tiny_model, id_column="key", text_columns=["said"])
     assert (value["documents"], value["skipped"]) == (61, 2)
@@ -33,7 +34,7 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, tiny_model,
         ("k0", 0, None),
     ]
     listed = json.loads((ctx.out / "skipped.json").read_text())
-    assert [(entry["path"], entry["reason"]) for entry in listed] == [("c.docx", "damaged"), ("d.zip", "unsupported")]
+    assert [(entry["path"], entry["reason"]) for entry in listed] == [("c.docx", "damaged"), ("d.rar", "unsupported")]
     assert "2 file(s) are set aside" in capsys.readouterr().out
 
     (data / "0.jsonl").write_text(RECORD + "\n{")

@@ -12,7 +12,7 @@ import arno
 import arno.flows
 from arno.cli import parser
 from arno.engine.prefect import schedules
-from arno.tasks import models as pinning
+from arno.retrieval import hub
 from infra.manual import pages as reference
 from support.corpora import write_beir
 from support.lab import PRELUDE, REPOSITORY, SOURCE_FOLDERS, unavailable
@@ -43,7 +43,7 @@ def test_the_tutorial_prints_what_it_shows(clone, request):
 
 @pytest.mark.slow
 def test_the_librarians_guides_work(clone, tiny_model, monkeypatch, capsys):
-    monkeypatch.setattr(pinning, "download", lambda name: tiny_model)
+    monkeypatch.setattr(hub, "download", lambda name: tiny_model)
     follow(clone, "docs/guides/indexing.md")
     assert "flood-1844" in follow(clone, "docs/guides/search.md", compare=False)[-1]
     assert "flood-1333" in capsys.readouterr().out
@@ -51,7 +51,7 @@ def test_the_librarians_guides_work(clone, tiny_model, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_the_research_guide_works(clone, tiny_model, monkeypatch):
-    monkeypatch.setattr(pinning, "download", lambda name: tiny_model)
+    monkeypatch.setattr(hub, "download", lambda name: tiny_model)
     write_beir(clone.folder / "papers", 40)
     assert "Release tuned@1 holds the" in follow(clone, "docs/guides/research.md")[-1]
 

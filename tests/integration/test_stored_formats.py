@@ -44,8 +44,12 @@ def test_a_stored_collection_is_searched_and_brought_up_to_date_without_embeddin
     lab.text("catalog", "rebuild")
     assert lab.arno("verify", "library").json["ok"]
     assert arno.search("library@1", "loxo muyu", 1)[0].id == "gone.txt"
+    [old] = arno.search("library", '"foso" -nothing', operators=True, where={"year": "1990..2000"})
+    assert (old.id, [old.text[start:end] for start, end in old.spans]) == ("x", ["foso"])
+    assert "/docs does not exist" in lab.text("run", "index", "--name", "library", expect=2).err  # where it was made
     lab.write("docs/c.txt", "ceri diso")
-    result = lab.arno("run", "index", "--source", "docs", "--name", "library").result
+    result = lab.arno("run", "index", "--source", "docs", "--name", "library", "--language", "it").result
+    assert [hit.id for hit in arno.search("library", "cera", mode="keyword")] == ["c.txt"]
     assert (result["release"], result["embedded"]) == ("library@3", 1)
     assert result["documents"] == {"added": 1, "changed": 0, "removed": 0, "unchanged": 4, "skipped": 1}
     assert [hit.id for hit in arno.search("library", "foso", where={"year": 1999})] == ["x"]

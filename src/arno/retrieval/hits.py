@@ -46,4 +46,4 @@ class Hits(list[Hit]):
 def label_at(row: Mapping[str, Any], offset: int) -> str | None:
     """A passage may run over several printed pages."""
     earlier = [label for start, label in json.loads(row.get("labels") or "[]") if start <= offset]
-    return earlier[-1] if earlier else str(row["page"]) if row.get("page") else None
+    return (earlier[-1] or None) if earlier else str(row["page"]) if row.get("page") else None

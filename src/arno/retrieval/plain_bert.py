@@ -86,9 +86,17 @@ class PlainBert:
 
     @cached_property
     def tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
+        """With the changes that transformers makes to the stored one."""
+        from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
         tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        if self.config["model_type"] == "bert":
+            told = json.loads((self.folder / "tokenizer_config.json").read_bytes()).get
+            options = told("tokenize_chinese_chars", True), told("strip_accents"), told("do_lower_case", True)
+            tokenizer.normalizer = normalizers.BertNormalizer(True, *options)
+        else:
+            parts = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence(parts)
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer

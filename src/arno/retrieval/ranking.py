@@ -11,7 +11,7 @@ from arno.retrieval.open_index import OpenIndex
 from arno.retrieval.queries import Query
 
 NEAR = 100  # so many passages match by meaning in a hybrid search
-WORDS_SHARE = 0.5  # of a hybrid score. benchmarks/quality.py compares it with others
+WORDS_SHARE = 0.55  # of a hybrid score. benchmarks/search_quality.py compares it with others
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,18 @@ class Ranking:
 
 
 def fused(bm25: Any, places: Any, similarities: Any, words_share: float = WORDS_SHARE) -> Any:
-    """Each passage's BM25 as a share of the best, with how far its similarity stands out among the nearest."""
-    scores = words_share * bm25 / (bm25.max() or 1)
+    """A passage scores by how far it stands out, by words and by meaning. Among many that are alike, none does."""
+    scores = np.zeros(len(bm25))
+    best = np.argpartition(-bm25, min(NEAR, len(bm25)) - 1)[:NEAR]
+    floor = bm25[best].min() if len(bm25) > NEAR else 0
+    scores[best] = words_share * _of_unit_length(bm25[best] - floor)
     if len(near := similarities[:NEAR]):
-        spread = near[0] - near[-1]
-        scores[places[:NEAR]] += (1 - words_share) * ((near - near[-1]) / spread if spread else 1)
+        scores[places[:NEAR]] += (1 - words_share) * _of_unit_length(near - near[-1])
     return scores
+
+
+def _of_unit_length(excess: Any) -> Any:
+    return excess / (np.linalg.norm(excess) or 1)
 
 
 class Ranker:
@@ -61,7 +67,7 @@ class Ranker:
         return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
 
     def _best_first(self, places: Any, scores: Any) -> Any:
-        return self._kept(places[np.argsort(-scores[places], kind="stable")])
+        return self._kept(_descending(places, scores))
 
     def _bm25(self) -> Any:
         scores = self.index.scored([*self.query.words, *self.query.in_phrases], self.condition)
@@ -94,14 +100,19 @@ class Ranker:
     def by_both(self, vector: Any, wanted: int) -> Ranking:
         """Passages beyond the nearest are added only to fill the page, so that they change no earlier one."""
         bm25, count = self._bm25(), NEAR
+        worded = _descending(np.flatnonzero(bm25), bm25)
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)
             scores, is_near = fused(bm25, near, similarities), self.nothing.copy()
             is_near[near[:NEAR]] = True
-            places = self._best_first(np.r_[np.flatnonzero(bm25), near[bm25[near] == 0]], scores)
+            places = self._best_first(np.r_[worded, near[bm25[near] == 0]], scores)
             if len(places) >= wanted or len(near) < count:
                 return Ranking(places, scores, bm25 > 0, is_near, len(places))
             count *= 4
+
+
+def _descending(places: Any, scores: Any) -> Any:
+    return places[np.argsort(-scores[places], kind="stable")]
 
 
 def _has(pattern: str) -> str:

@@ -1,0 +1,214 @@
+"""A collection as a scholar searches it, and as a librarian keeps it."""
+
+import csv
+import inspect
+import os
+import shutil
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import openpyxl
+import pytest
+
+import arno
+from arno.flows.index_flow import index as index_flow
+from arno.tasks.collection.settings import Settings
+from support.indexing import contents, sentence
+from support.indexing import index as index
+from support.lab import holders
+
+
+def ids(query, **options):
+    return sorted(hit.id for hit in arno.search("c", query, **{"mode": "keyword", "k": 50} | options))
+
+
+def steps(answer):
+    return [step["name"] for step in answer.steps]
+
+
+def test_the_settings_have_the_defaults_of_the_flow():
+    defaults = {name: each.default for name, each in inspect.signature(index_flow.body).parameters.items()}
+    assert asdict(Settings()).items() <= defaults.items()
+
+
+@pytest.mark.slow
+def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, tiny_model, tmp_path):
+    lab.write("docs/romanzi/a.txt", " ".join(f"Il vampiro dorme nella cripta numero {n}." for n in range(23)))
+    lab.write("docs/romanzi/b.txt", "La notte dei vampiri era lunga.")
+    lab.write("docs/saggi/c.txt", "Del vampirismo, e dell'acqua della notte.")
+    lab.write("docs/sheet.csv", "File;Autore;Anno\na.txt;Prima;1860\nb.txt;Seconda;1890\nc.txt;Prima;1920\nx.txt;;\n")
+    first = index("--metadata", "docs/sheet.csv")
+    assert "Keyword search is in Italian, as detected" in first.json["summary"][-1]
+    assert [line for line in first.json["attention"] if "x.txt" in line] == first.json["attention"] != []
+    a, b, c = "romanzi/a.txt", "romanzi/b.txt", "saggi/c.txt"
+
+    assert (ids("vampiri"), ids("l'acqua"), ids("la cripta")) == ([a, b, c], [c], [a])
+    for query, expected in {'"notte dei"': [b], '"dei notte"': [], "vampiris*": [c], "vampiri -notte": [a]}.items():
+        assert ids(query, operators=True) == expected
+    assert ids("vampiri -notte") == [a, b, c]
+    assert ids('"la notte" cripta', operators=True, mode="hybrid") == [b]
+    assert ids("acqua -22", operators=True, mode="vector") == [b, c]
+    for where, expected in (("1860..1890", [a, b]), ("1890..", [b, c]), ([1860, "..1000"], [a])):
+        assert ids("vampiri", where={"year": where}) == expected
+    assert ids("vampiri", where={"source": "romanzi/*", "Author": "Prima"}, mode="hybrid") == [a]
+    assert (
+        "The fields are: anno, author, autore, id, source, year"
+        in lab.text("search", "c", "x", "--where", "yaer=1", expect=2).err
+    )
+
+    pages = [arno.search("c", "cripta", passages=True, offset=offset) for offset in (0, 10, 20)]
+    hits = [hit for page in pages for hit in page]
+    assert len({hit.passage for hit in hits}) == len(hits) == pages[0].total > 10
+    assert [hit.text[start:end] for hit in hits for start, end in hit.spans] == ["cripta"] * 23
+    answer = lab.arno("search", "c", "notte", "--mode", "keyword", "--facet", "author", "-k", 1).json
+    assert (answer["total"], answer["facets"]) == (2, {"author": {"Prima": 1, "Seconda": 1}})
+    assert arno.search("c", "", facets=["author"]).facets == {"author": {"Prima": 2, "Seconda": 1}}
+    assert [(hit.id, hit.matched) for hit in arno.search("c", "acqua", 1)] == [(c, "both")]
+    assert {(hit.matched, hit.spans, hit.score < 0.5) for hit in arno.search("c", "carbonara")} == {
+        ("meaning", (), True)
+    }
+    assert "None of these has the query's words" in lab.text("search", "c", "carbonara").out
+
+    searcher, queries = arno.Searcher("c"), ["notte", "cripta 7", "acqua", "bapa"] * 10
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(searcher.search, queries)) == [arno.search("c", query) for query in queries]
+
+    import transformers
+
+    config = transformers.BertConfig.from_pretrained(tiny_model, num_labels=1)
+    transformers.BertForSequenceClassification(config).save_pretrained(reranker := tmp_path / "reranker")
+    transformers.AutoTokenizer.from_pretrained(tiny_model).save_pretrained(reranker)
+    reranked = searcher.search("notte", rerank=str(reranker))
+    assert sorted(hit.id for hit in reranked) == [a, b, c]
+    assert 1 > reranked[0].score >= reranked[1].score >= reranked[2].score > 0
+    with pytest.raises(arno.Refused, match="not a cross-encoder"):
+        searcher.search("notte", rerank=str(tiny_model))
+
+    book = openpyxl.Workbook()
+    with open("docs/sheet.csv") as saved:
+        for row in [["Catalogo"], [], *csv.reader(saved, delimiter=";")]:
+            book.active.append([int(cell) if cell.isdigit() else cell for cell in row])
+    book.save("sheet.xlsx")
+    os.remove("docs/sheet.csv")
+    assert lab.arno("run", "index", "--name", "c", "--metadata", "sheet.xlsx").result["documents"]["unchanged"] == 3
+    book.active["C4"] = 1861
+    book.save("sheet.xlsx")
+    edited = lab.arno("run", "index", "--name", "c")
+    assert (steps(edited), edited.result["documents"]["changed"]) == (["describe", "update"], 1)
+    assert ids("vampiri", where={"year": 1861}) == [a]
+    lab.text("withdraw", "docs/saggi/c.txt", "--yes")
+    assert ids("vampiri", where={"year": "1861.."}) == [a, b]
+    assert holders(lab.home, "vampirismo") == []
+
+
+@pytest.mark.slow
+def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
+    for number, name in enumerate(["a.txt", "b.txt", "c.txt", "d.txt", "share/x/e.txt", "old/f.txt", "embargo/g.txt"]):
+        lab.write(f"docs/{name}", f"{sentence(number)[:-1]} word{name[-5]}.")
+    lab.write("docs/t.jsonl", '{"id": "t", "text": "wordt"}\n')
+    assert "no earlier run" in lab.text("run", "index", "--name", "c", expect=2).err
+    index("--exclude", "embargo/", "--language", "en")
+
+    shutil.move("docs/share/x", "away")
+    os.rename("docs/old", "docs/new")
+    lab.write("docs/t.jsonl", '{"id": "t", "te')
+    lab.write("docs/a.txt", "")
+    os.remove("docs/b.txt")
+    night = lab.arno("run", "index", "--name", "c")
+    assert ids("worda wordb worde wordf wordg wordt") == ["a.txt", "new/f.txt", "share/x/e.txt", "t"]
+    assert [line.partition(".")[0] for line in night.json["attention"]] == [
+        "Held back: the folder share/ has gone from the source, and its 1 file can still be found",
+        "Kept with its last good text, as it is now empty: a",
+        "Kept with its last good text, as it is now damaged: t",
+        "Removed, as the source no longer has it: b",
+        "Removed, as the source no longer has it: old/f",
+    ]
+    report = (lab.home / "namespace/internal/default/releases/c/2.html").read_text()
+    assert [words in report for words in ("folder share/", "damaged: t.jsonl", "has it: b.txt")] == [True] * 3
+    quiet = lab.arno("run", "index", "--name", "c")
+    assert (steps(quiet), quiet.json["attention"]) == ([], night.json["attention"][:3])
+
+    forgetful = index("--chunk-tokens", 20)
+    assert ids("worda worde wordg wordt") == ["a.txt", "share/x/e.txt", "t"]
+    assert "--exclude embargo/, which this one was not given. It still holds" in forgetful.json["attention"][0]
+    assert forgetful.json["attention"][1:3] == [
+        "The setting --chunk-tokens was not set in the last run, and is now 20.",
+        "The setting --language was english in the last run, and is now not set.",
+    ]
+
+    confirmed = lab.arno("run", "index", "--name", "c", "--confirm-removals")
+    assert (steps(confirmed), ids("worda worde")) == (["update"], ["a.txt"])
+    lab.write("docs/a.txt", "mended")
+    assert [each["path"] for each in index("--chunk-tokens", 20, "--exclude", "new/").result["kept"]] == ["t.jsonl"]
+    assert ids("worda mended wordf wordg") == ["a.txt", "embargo/g.txt"]
+
+
+def test_what_nfs_leaves_is_no_part_of_a_source(lab):
+    lab.write("docs/a.txt", "river")
+    before = arno.source("docs")
+    lab.write("docs/.nfs000000000a1b2c3d00000007", "deleted while open")
+    assert arno.source("docs") == before
+
+
+@pytest.mark.slow
+def test_every_awkward_file_is_found_and_both_flows_read_alike(lab, index, shared_data, tiny_model):
+    shutil.copytree(shared_data / "awkward", "docs", copy_function=shutil.copyfile)
+    os.chmod("docs", 0o755)
+    shutil.copyfile("docs/upside-down.pdf", "docs/corrected.pdf")
+    lab.write("docs/corrected.txt", "Una trascrizione emendata")
+    lab.write(
+        "docs/talk.vtt", "WEBVTT\n\n00:01.000 --> 00:02.000\nBuon giorno\n\n01:23.000 --> 01:25.000\nUn astrolabio\n"
+    )
+    assert index("--exclude", "Riservatò/", "--chunk-tokens", 0).result["skipped"] == []
+
+    def one(query, **where):
+        [hit] = arno.search("c", query, mode="keyword", where=where)
+        return hit
+
+    expected = {"mappamondo": "upside-down.pdf", "salterio": "stamped-scan.pdf", "antifonario": "hyphens.pdf"}
+    expected |= {"Bestiario": "filled-form.pdf", "grifone": "comments.docx", "Molière": "nfd-text.txt"}
+    expected |= {"portolano": "alto.xml", "incunabolo": "mail.eml", "cartulario": "bundle.zip"}
+    expected |= {"campanile": "ocr-lines.txt", "emendata": "corrected.pdf"}
+    assert {query: one(query).source for query in expected} == expected
+    assert [one(query).label for query in ("meridiana", "astrolabio", "emendata")] == ["137", "0:01:23", "1"]
+    assert one("darsena", autore="Autrice Prima").id == "merged.xlsx:3"
+    assert ids("ornitorinco") == []
+    assert unicodedata.normalize("NFC", one("appunto", source="Senilità.txt").source) == "Senilità.txt"
+    assert one("lanterna", author="Autrice Prima").label == "42"
+    assert "libertà" in one("libertà").text
+
+    lab.arno("run", "index", "--name", "c", "--exclude", "[]", "--chunk-tokens", 30)
+    assert (one("meridiana").page, one("meridiana").label) == (2, "137")
+    lab.arno(
+        "run", "research", "--source", "docs", "--name", "r", "--model", tiny_model, "--epochs", 0, "--chunk-tokens", 30
+    )
+    same = ("id", "source", "passage", "page", "labels", "text", "metadata")
+    assert [[row[name] for name in same] for row in contents("r")] == [
+        [row[name] for name in same] for row in contents("c")
+    ]
+
+
+@pytest.mark.long
+def test_recordings_are_transcribed_with_their_times(lab, index, shared_data):
+    import wave
+
+    clips = sorted((shared_data / "speech").glob("*.wav"))
+    with wave.open(str(lab.write("docs/reading.wav", "")), "wb") as out:
+        out.setparams((1, 2, 16_000, 0, "NONE", ""))
+        for clip in clips:  # at 0, 40 and 80 s
+            with wave.open(str(clip)) as sound:
+                out.writeframes(sound.readframes(sound.getnframes()).ljust(40 * 32_000, b"\0"))
+    shutil.copyfile(clips[0], "docs/subtitled.wav")
+    lab.write("docs/subtitled.srt", "1\n00:00:03,000 --> 00:00:05,000\nastrolabio\n")
+    first = index("--speech-model", "openai/whisper-tiny")
+    assert (steps(first)[:2], first.result["skipped"]) == (["extract", "transcribe"], [])
+    times = [arno.search("c", word, mode="keyword")[0].label for word in ("leisure", "selfish", "respectable")]
+    seconds = [60 * int(time[2:4]) + int(time[5:]) for time in times]
+    assert [start - 1 <= found <= start + 7 for found, start in zip(seconds, (0, 40, 80), strict=True)] == [True] * 3, (
+        times
+    )
+    assert [(hit.id, hit.label) for hit in arno.search("c", "astrolabio", mode="keyword")] == [
+        ("subtitled.wav", "0:00:03")
+    ]
+    assert steps(lab.arno("run", "index", "--name", "c")) == []

@@ -1,0 +1,138 @@
+"""Terms, operators, ranges, and the model that needs no library."""
+
+import json
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+import regex
+from hypothesis import given
+from hypothesis import strategies as st
+
+from arno import Refused
+from arno.documents import Mark
+from arno.retrieval import filters, hub, models, queries, words
+from arno.retrieval.plain_bert import PlainBert
+from arno.retrieval.words import Language
+from arno.tasks import languages, passages
+from arno.tasks.collection.planning import DEFAULT_MODEL
+from support.corpora import WORDS
+from support.lab import REAL_MODEL, unavailable
+
+ITALIAN = Language("italian", ["il", "la", "dell", "di", "essere", "o", "non"])
+
+
+def found(query, text, operators=False, language=ITALIAN):
+    return [text[start:end] for start, end in queries.parse(query, language, operators).spans(text, language)]
+
+
+@pytest.mark.parametrize(
+    ("query", "text", "matches"),
+    [
+        ("vampiri", "Il Vampiro dorme", ["Vampiro"]),
+        ("l'acqua", "dell\u2019acqua e l'aria", ["acqua"]),
+        ("il nome di", "il nome di lei", ["nome"]),
+        ("essere o non essere", "non so", ["non"]),
+        ("parlera", "parlerà", ["parlerà"]),
+        ("Molière", unicodedata.normalize("NFD", "di Molière"), [unicodedata.normalize("NFD", "Molière")]),
+        ("campanile", "il campa-\n nile", ["campa-\n nile"]),
+        ("東京", "在東京市", ["東京"]),
+        ('"la notte" -vampiri', "notte di vampiri", ["notte", "vampiri"]),
+    ],
+)
+def test_words_match_as_the_language_has_it(query, text, matches):
+    assert found(query, text) == matches
+    terms = set(ITALIAN.terms(text).split())
+    assert any(terms & set(ITALIAN.terms_of(word).split()) for word in queries.parse(query, ITALIAN, False).words)
+
+
+def test_operators():
+    text = "La città, vecchia; le città vecchie di un vampirismo in-utile"
+    assert found('"citta vecchia"', text, True) == ["città, vecchia"]
+    assert found("«città vecchie» vamp*", text, True) == ["città vecchie", "vampirismo"]
+    assert found("in-utile -vecchia", text, True) == ["in", "utile"]
+    asked = queries.parse('notte -giorno -"a b" -lun*', ITALIAN, True)
+    assert (asked.meaning, asked.excluded_words, len(asked.excluded_patterns)) == ("notte", ("giorno",), 2)
+    for query, message in (('"open', "does not close"), ("-only", "nothing to look for"), ("a*", "too short")):
+        with pytest.raises(Refused, match=message):
+            queries.parse(query, ITALIAN, True)
+
+
+@given(st.lists(st.text("aàÈßœ東ж1", min_size=1, max_size=4), min_size=1, max_size=3), st.sampled_from(["NFC", "NFD"]))
+def test_a_phrase_finds_itself(parts, form):
+    text = " ".join(parts)
+    assert regex.search(words.pattern(words.in_order(text)), unicodedata.normalize(form, f"({text})"))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "accepted"),
+    [
+        ("1860..1890", ["1860", "1866-11-04", "1890.0"]),
+        ("..1860", ["999", "1860"]),
+        ("1891..", ["1891"]),
+        ("1866-11..1866-11", ["1866-11-04"]),
+        ("r/*", ["r/a[1].txt", "r/s/b.txt"]),
+        ("r/a[1]*", ["r/a[1].txt"]),
+        ("1..2", ["1..2"]),
+        ("x*", ["x*"]),
+    ],
+)
+def test_ranges_and_patterns(wanted, accepted):
+    present = dict.fromkeys("999 1860 1866-11-04 1890.0 1891 r/a[1].txt r/s/b.txt 1..2 x* xy".split())  # noqa: SIM905
+    assert filters.accepted([wanted], present) == accepted
+
+
+@pytest.mark.parametrize(("wanted", "message"), [("1890..1860", "ends before"), ("1/2/1860..", "1966-11-04")])
+def test_a_wrong_range_is_refused(wanted, message):
+    with pytest.raises(Refused, match=message):
+        filters.accepted([wanted], {})
+
+
+def test_a_detected_language_stands_until_the_collection_has_doubled():
+    first = languages.choose(None, None, 10, lambda: ["Nel mezzo del cammin di nostra vita mi ritrovai per una selva"])
+    assert (first["name"], "della" in first["stop_words"]) == ("italian", True)
+    english = ["It was the best of times, it was the worst of times"].copy
+    assert [languages.choose(None, first, count, english)["name"] for count in (20, 21)] == ["italian", "english"]
+    assert [languages.named(text) for text in ("IT", "ita", "it_IT", "Italian")] == ["italian"] * 4
+    with pytest.raises(Refused, match="--language none"):
+        languages.named("klingon")
+
+
+def test_a_passage_has_the_labels_that_hold_within_it():
+    marks = passages._by_page([Mark(None, 0, "i"), Mark(None, 10, "ii"), Mark(None, 20, "iii")])[None]
+    assert [json.loads(passages._labels(marks, *span)) for span in ((0, 10), (15, 25))] == [
+        [[0, "i"]],
+        [[0, "ii"], [5, "iii"]],
+    ]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["tiny", pytest.param(REAL_MODEL, marks=pytest.mark.slow), pytest.param(DEFAULT_MODEL, marks=pytest.mark.long)],
+)
+def test_numpy_gives_the_vectors_of_the_library(name, tiny_model, request):
+    if name != "tiny" and not request.config.has_real_model:
+        unavailable(f"{name} could not be downloaded")
+    model = models.Model(tiny_model if name == "tiny" else hub.download(name))
+    texts = ["", " Città  però\n", " ".join(WORDS * 3), "東京 ﬁn\u200b \xa0x "]
+    assert model._plain
+    for role in ("query", "document"):
+        np.testing.assert_allclose(model.encode(texts, role), model.encode(texts, role, "cpu"), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("file", "change"),
+    [
+        ("config.json", {"hidden_act": "relu"}),
+        ("config.json", {"model_type": "mpnet"}),
+        ("1_Pooling/config.json", {"pooling_mode": "max"}),
+        ("1_Pooling/config.json", {"include_prompt": False}),
+        ("sentence_bert_config.json", {"do_lower_case": True}),
+        ("sentence_bert_config.json", {"something_new": 1}),
+    ],
+)
+def test_any_other_model_is_left_to_the_library(tiny_model, tmp_path, file, change):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | change))
+    assert PlainBert.load(folder) is None

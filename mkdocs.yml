@@ -54,6 +54,7 @@ nav:
       - reference/json.md
       - reference/site-file.md
       - reference/documents.md
+      - reference/scans.md
       - reference/formats.md
       - reference/limits.md
       - reference/benchmarks.md

@@ -24,11 +24,19 @@ NAMES = (
     "embedding",
     "research",
     "indexing",
+    "start_up",
+    "search_quality",
     "recall",
     "models",
     "catalog",
     "table",
 )
+# As benchmarks/models.py names them.
+MODELS = dict.fromkeys(("embedding", "research", "recall"), ("ENGLISH",)) | {
+    "models": ("*MODELS",),
+    "start_up": ("DEFAULT_MODEL",),
+    "search_quality": ("DEFAULT_MODEL", "RERANKER"),
+}
 
 
 def main() -> None:
@@ -39,10 +47,10 @@ def main() -> None:
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no benchmark named {unknown.pop()}")
     names = arguments.names or NAMES
-    if {"embedding", "research", "recall", "models"} & set(names):  # while there is still a network
-        wanted = "MODELS" if "models" in names else "[ENGLISH]"
-        fetch = f"from benchmarks.models import *; list(map(download, {wanted}))"
-        subprocess.run([sys.executable, "-c", fetch], check=True)
+    # While there is still a network.
+    wanted = dict.fromkeys(model for name in names for model in MODELS.get(name, ()))
+    fetch = f"from benchmarks.models import *; list(map(download, [{', '.join(wanted)}]))"
+    subprocess.run([sys.executable, "-c", fetch], check=True)
     isolation.enter_private()
     for name in [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]:
         del os.environ[name]

@@ -9,7 +9,7 @@ import numpy as np
 
 from arno.documents import Reader, Reading
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
-from arno.retrieval import models
+from arno.retrieval import models, reranking
 from arno.retrieval.hub import download
 from arno.tasks import evaluation, judgments
 from arno.tasks.collection.planning import DEFAULT_MODEL
@@ -18,6 +18,7 @@ from benchmarks import scifact
 
 REPEATS, ABSTRACTS = 1, 1000
 MODELS = (DEFAULT_MODEL, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ENGLISH)
+RERANKER = reranking.DEFAULT_MODEL
 _ITALIAN = ("alice-it-*", "baccini-*", "barrili-*", "tei-*")
 Task = tuple[list[str], dict[str, set[int]]]  # passages, and the places of those that answer each query
 

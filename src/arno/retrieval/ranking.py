@@ -26,14 +26,14 @@ class Ranking:
         return "meaning" if not self.by_words[place] else "both" if self.by_meaning[place] else "words"
 
 
-def fused(bm25: Any, places: Any, similarities: Any, words_share: float = WORDS_SHARE) -> Any:
+def fused(bm25: Any, places: Any, similarities: Any) -> Any:
     """A passage scores by how far it stands out, by words and by meaning. Among many that are alike, none does."""
     scores = np.zeros(len(bm25))
     best = np.argpartition(-bm25, min(NEAR, len(bm25)) - 1)[:NEAR]
     floor = bm25[best].min() if len(bm25) > NEAR else 0
-    scores[best] = words_share * _of_unit_length(bm25[best] - floor)
+    scores[best] = WORDS_SHARE * _of_unit_length(bm25[best] - floor)
     if len(near := similarities[:NEAR]):
-        scores[places[:NEAR]] += (1 - words_share) * _of_unit_length(near - near[-1])
+        scores[places[:NEAR]] += (1 - WORDS_SHARE) * _of_unit_length(near - near[-1])
     return scores
 
 

@@ -45,5 +45,7 @@ def _measure(source: Path, model: object, repeats: int) -> None:
     contenders = {"One file changed": change, "One file removed": remove, "The sheet edited": describe}
     contenders["Nothing changed"] = lambda _: index()
     for mode in ("keyword", "hybrid"):
-        contenders[f"arno search, {mode}"] = lambda _, mode=mode: arno("search", source.name, "vampiro", "--mode", mode)[0]
+        contenders[f"arno search, {mode}"] = lambda _, mode=mode: arno(
+            "search", source.name, "vampiro", "--mode", mode
+        )[0]
     in_turn(contenders, repeats)

@@ -21,14 +21,20 @@ if TYPE_CHECKING:
 
 
 def chosen(
-    archive: Archive, runs: Sequence[str], step: str | None, where: Sequence[str], sort: Sequence[str]
+    archive: Archive,
+    runs: Sequence[str],
+    step: str | None,
+    where: Sequence[str],
+    sort: Sequence[str],
+    is_shown: Callable[[Row], bool] | None = None,
 ) -> list[Row]:
-    """In the order that they were made, unless they are sorted."""
+    """In the order that they were made, unless sorted. Not even a refusal tells of a row that is not shown."""
     ids = [naming.run_of(archive, name).id for name in runs]
     meeting = conditions.Filter(where, (column.removeprefix("-") for column in sort))
     fits = lru_cache(4096)(partial(labels.fits, step or ""))
 
     def of_step(rows: list[Row]) -> list[Row]:
+        rows = list(filter(is_shown, rows)) if is_shown else rows
         return rows if step is None else [row for row in rows if fits(row["step"], row["label"])]
 
     found = calls.rows(archive, ids, lambda rows: meeting(of_step(rows)))
@@ -36,7 +42,7 @@ def chosen(
         found = calls.rows(archive, ids, lambda rows: meeting(of_step(rows)))
     unseen = meeting.columns - meeting.meaning.keys()
     if unseen or (step is not None and not found):  # a name may be misspelt, and the refusal gives the others
-        rows = calls.rows(archive, ids)
+        rows = list(filter(is_shown, calls.rows(archive, ids)))
         if step is not None:
             subject = f"Run {ids[0]}" if len(ids) == 1 else f"Project {archive.site.project}"
             labels.select(step, [(row["step"], row["label"]) for row in rows], subject)

@@ -47,11 +47,17 @@ def transcribe(file: Path, folder: Path, on: str) -> Document:
                 advance = int(segments.pop()["start"] * _RATE)
             for each in segments:
                 words = processor.decode(each["tokens"], skip_special_tokens=True)
-                cues.append((start / _RATE + float(each["start"]), words))
+                first, end = (int(each[edge] * _RATE) for edge in ("start", "end"))
+                cues.append(((start + first + _pause(piece[first : max(end, first + 1)])) / _RATE, words))
         start += advance
     if not (document := subtitles.timed(cues)).pages:
         raise Unreadable("empty", "Whisper hears no words in it.")
     return document
+
+
+def _pause(sound: Any) -> int:
+    """The samples before the voice begins. Whisper counts a pause as part of the sentence after it."""
+    return int((abs(sound) >= abs(sound).max() / 10).argmax())
 
 
 def _sound(file: Path) -> Any:

@@ -17,6 +17,7 @@ from arno import host
 from arno.errors import Refused, choices
 from arno.host import home
 from arno.kinds import KINDS, Kind
+from arno.portal_settings import Deployment, Oidc, Portal, Token
 from arno.sbatch_options import SbatchOptions
 from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
 
@@ -203,6 +204,7 @@ class Site(Settings):
     approvers: tuple[str, ...] = Field(default=(), description="who may approve; each has `NAME.pub` in `trusted_keys`")
     policy: Policy = Field(default=Policy(), description="see `[policy]`")
     inference: dict[str, Inference] = Field(default={}, description="see `[inference.NAME]`")
+    portal: Portal = Field(default=Portal(), description="see `[portal]`")
     targets: dict[str, Target] = Field(min_length=1, description="see `[targets.NAME]`; by default this machine alone")
     _file: str | None = None
 
@@ -303,6 +305,10 @@ TABLES: dict[str, type[Settings]] = {
     "cache": Cache,
     "policy": Policy,
     "inference.NAME": Inference,
+    "portal": Portal,
+    "portal.oidc": Oidc,
+    "portal.tokens.NAME": Token,
+    "portal.deployments.NAME": Deployment,
     "targets.NAME": Target,
     "targets.NAME.cache": Cache,
     "targets.NAME.envs.NAME": Environment,
@@ -312,7 +318,9 @@ TABLES: dict[str, type[Settings]] = {
 def _advice_on_key(path: tuple[Any, ...]) -> str:
     """From the keys of its own table, unless it is spelt right and has only strayed from another."""
     *parents, key = path
-    table = ".".join("NAME" if position % 2 else name for position, name in enumerate(parents))
+    table = ""
+    for name in parents:
+        table = f"{table}.NAME" if f"{table}.NAME" in TABLES else f"{table}.{name}".lstrip(".")
     own = TABLES[table].model_fields
     homes = [f"in [{name}]" if name else "above the first table" for name, m in TABLES.items() if key in m.model_fields]
     if homes and not get_close_matches(key, own, cutoff=0.8):

@@ -87,6 +87,7 @@ def write_texts(
                 notes = {name: document.metadata[name] for name in NOTES if name in document.metadata}
                 counts["characters"] += size
                 counts["partial"] += UNREAD in notes
+                row: dict[str, Any]
                 row = {"key": entry.key, "record": document.record, "row": document.row, "member": document.member}
                 row |= {"metadata": metadata, "pages": list(document.pages), "marks": _or_none(document.marks)}
                 yield row | {"notes": _or_none(notes)}, size + len(metadata)

@@ -65,7 +65,8 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
     assert counts(second) == {"added": 1, "changed": 2, "removed": 2, "unchanged": 2, "skipped": 3, "embedded": 2}
     assert again.json["summary"][0] == "c@1 is up to date."
     assert second.json["summary"][0] == "Published c@2, with 2 passages newly embedded."
-    assert second.json["attention"][0].startswith("Set aside as damaged: broken.pdf. ")
+    assert second.json["attention"][0] == "The setting --keep was 3 in the last run, and is now 0."
+    assert second.json["attention"][1].startswith("Set aside as damaged: broken.pdf. ")
     assert [line.rpartition(" ")[2] for line in second.json["attention"] if "Removed" in line] == ["1.txt", "2.txt"]
     assert {os.path.basename(path) for path in opened if "/docs/" in path} == {"0.txt", "t.csv", "moved.txt"}
     assert {hit.id for hit in arno.search("c", sentence(2), 20)} == {"0.txt", "moved.txt", "3.txt", "a", "b"}

@@ -1,16 +1,16 @@
-"""A key that changes makes every user compute again what they have. These are the keys of format 1."""
+"""A key that changes makes every user compute again what they have. It may do so only with its step's results."""
 
 PINNED = {
     "0 plain": "65c7198772aac87542210f5a75fc7b4a8f67fa4106b629cd809a8a304ee23fb1",
-    "1 ingest": "3fdebf615fb34f195169512571242771d4b0d22d5621e3e38cebfaafc04abf3c",
+    "1 ingest": "f27d2e48dd2b0d2701b7ca07c6d287132ce60702b17edddb7998a1a514d22d59",
     "2 embed": "9f50efccf4e021efe046bce4cfb0b7bae5c94a185c79d9e19cbda68aee9a82a6",
     "3 finetune": "5bcc4f785b8491ff4d516cf2540e5d5e2ad069a13cbe2735f49b1b8f7bc3879e",
     "4 evaluate": "44d0332c1514a1d19a0ae3622a25dfd0e0942498ffff0369aabba85bc3cce921",
-    "5 publish": "857ce9c9027ca2d370b1e217e23f1b0d72152a67d5b9e82c6543a968b05a5be5",
-    "6 extract": "e431ef811710a819a16e9bc5bcb47ffcf0289b1a886734f9d33f4136563ad9ed",
-    "7 cut": "86fd5fd7288ca4fc0bfd50e1b3ff06bf14e5bbca877ba3327f0bee50c0b11878",
-    "8 embed": "d13abb892593a613c8a922d9ef0ac6d9cdf4155b0b7577bfe24ed16fef0eff31",
-    "9 update": "2044a08df6586fba7fd7b1040e179e2348be07af4cd6ba8685a503e26024ba0d",
+    "5 publish": "43aba53f9d4ddd69354a89f6727a37a398036143275b76df752f32b8dc9ae8da",
+    "6 extract": "3152ce6bb2d85e53c9242a017cc98773d668a0c6418e4f3c801927bf7e3268c8",
+    "7 cut": "6eae5209247ff96ac542020aedc35fd843639d30e33f85efd00551dbbe358ee5",
+    "8 embed": "d89cb5ae118d6f151d9019403650ec6a00e3c87a8acb53fc9593784eb9abe7f2",
+    "9 update": "e8d18a75d072890b915c65194c0cdbde876d34d72a109483f114e95016f4a350",
     "10 compact": "adb6400b93555e6f05709bfb3ab1adea91347d83ae01271054f5005597d11bb9",
 }
 

@@ -10,8 +10,8 @@ from prefect.utilities.names import generate_slug
 
 import arno
 import arno.flows
-from arno.catalog.report.serving import serving
 from arno.engine.prefect import forms
+from arno.portal.reports import serving
 from support.counting import COUNTER
 from support.lab import until
 from support.pages import Page
@@ -155,7 +155,7 @@ def test_reports_are_served_behind_the_password_and_a_withdrawn_one_is_not(lab):
     lab.code("@flow\ndef main(): publish('notes', {'a': source('a.txt')})")
     lab.run()
     with (
-        serving(lab.workspace.storage, ("127.0.0.1", 0), "arno:word") as port,
+        serving(lab.workspace, ("127.0.0.1", 0), "arno:word") as port,
         httpx.Client(base_url=f"http://127.0.0.1:{port}/reports", trust_env=False) as client,
     ):
         assert [client.get("/notes/1", auth=auth).status_code for auth in (None, ("arno", "other"))] == [401, 401]

@@ -8,6 +8,7 @@ from support.lab import REPOSITORY, SOURCE_FOLDERS
 
 LAYERS = [
     "cli",
+    "portal",
     "flows",
     "tasks",
     "retrieval",

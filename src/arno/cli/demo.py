@@ -4,6 +4,9 @@ import argparse
 import ast
 import hashlib
 import json
+import os
+import shutil
+import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,6 +68,11 @@ def _hash(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
 
+def _command() -> str:
+    """`make demo` leaves Arno in an environment that is not on the PATH."""
+    return "arno" if shutil.which("arno") else os.path.relpath(Path(sys.executable).with_name("arno"))
+
+
 def demo(arguments: argparse.Namespace) -> int:
     workspace, folder = Workspace(arguments.site), host.home() / "demo"
     print("Code search over Python's standard library: a docstring's summary is the query, its function the answer.")
@@ -86,4 +94,5 @@ def demo(arguments: argparse.Namespace) -> int:
         print(f'\n$ arno search demo "{SAMPLE_QUERY}" -k 3', flush=True)
         print_hits(search("demo", SAMPLE_QUERY, 3))
         print("\nTo write a flow of your own, follow docs/tutorial.md.")
+        print(f"To search it in a browser, run this and open the link that it prints: {_command()} portal")
     return status

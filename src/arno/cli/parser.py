@@ -173,8 +173,15 @@ def build() -> Parser:
     sub.add_argument("file", nargs="?", metavar="FILE", help="the collections to keep indexed")
     sub.add_argument("--flow", action="append", default=[], metavar="FILE.py:FLOW", help="serve this flow too")
     sub.add_argument("--limit", type=int, default=4, help="how many runs at once (4)")
-    sub.add_argument("--reports", metavar="[HOST:]PORT", help="where to serve the reports (a free port on loopback)")
+    sub.add_argument(
+        "--reports", metavar="[HOST:]PORT", help="with no portal, where to serve the reports (on loopback)"
+    )
     sub.add_argument("--reports-url", metavar="URL", help="the address that readers reach them at, behind a proxy")
+    sub = command("portal", "portal:portal", "serve the collections, releases and runs to browsers and agents")
+    sub.add_argument("--port", type=int, help="where to listen (8400, or a free port if that is taken)")
+    sub.add_argument("--host", default="127.0.0.1", help="the address to listen at (127.0.0.1)")
+    sub.add_argument("--url", help="the address that readers reach it at, in place of the site's portal.url")
+    sub.add_argument("--stdio", action="store_true", help="serve the MCP tools to the program that starts this one")
     sub = command("ui", "ui:ui", "give the address and password of the Prefect UI")
     sub.add_argument("--open", action="store_true", help="open it in a browser")
     site = group("site", "write or check a site file")

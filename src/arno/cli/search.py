@@ -48,18 +48,17 @@ def _place(hit: Hit) -> str:
 
 def print_hits(hits: list[Hit], offset: int = 0) -> None:
     for number, hit in enumerate(hits, offset + 1):
-        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED[hit.matched]}"))
+        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED[str(hit.matched)]}"))
         print(f"    {excerpt(hit, sys.stdout.isatty())}")
 
 
 def _print(hits: Hits, arguments: argparse.Namespace) -> None:
-    print_hits(hits, arguments.offset)
+    shown = hits if arguments.query.strip() else []
+    print_hits(shown, arguments.offset)
     unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
-    if not hits.total:
-        print(f"No {unit} matches.")
-    elif not hits:
-        print(f"There {'is' if hits.total == 1 else 'are'} {counted(hits.total, unit)} in all.")
-    elif arguments.passages or arguments.offset or (hits.mode == "keyword" and last < hits.total):
+    if not shown:
+        print(f"{counted(hits.total, unit).capitalize()} in all." if hits.total else f"No {unit} matches.")
+    elif arguments.passages and hits.total:
         more = f" For the next: --offset {last}" * (last < hits.total)
         print(f"{arguments.offset + 1} to {last} of {counted(hits.total, unit)}.{more}")
     elif hits.mode == "hybrid" and all(hit.matched == "meaning" for hit in hits):

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from arno import flows
 from arno.catalog.archive import Archive
-from arno.catalog.report.serving import serving
 from arno.cli import output, running
 from arno.engine.prefect import deployments, schedules, server
 from arno.errors import Refused
 from arno.flows.rerun_flow import rerun
+from arno.portal.reports import serving
 
 _LOOPBACK = "127.0.0.1"
 
@@ -38,6 +38,9 @@ def serve(arguments: argparse.Namespace) -> None:
 
 @contextmanager
 def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[str]:
+    if arguments.site.portal.url and not (arguments.reports or arguments.reports_url):
+        yield arguments.site.portal.url
+        return
     name, _, port = (arguments.reports or "").rpartition(":")
     name = name or _LOOPBACK
     if arguments.reports and not (port.isdecimal() and int(port) < 2**16):
@@ -46,14 +49,14 @@ def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[st
         raise Refused("Prefect has no password, so the reports are served only on loopback. Put a proxy before them.")
     if arguments.reports_url and not re.fullmatch(r"https?://[\w.:/~%-]+", arguments.reports_url):
         raise Refused("--reports-url takes an address with no password or query, as in https://reports.example.org")
-    storage = Archive(arguments.site).storage
+    archive = Archive(arguments.site)
     # The same port as last time, if it is free, so that the links of earlier runs still open.
     remembered = server.folder() / f"reports-{arguments.site.project}.port"
     earlier = [int(remembered.read_text() or 0)] if remembered.exists() else []
     with ExitStack() as stack:
         for wanted in [int(port)] if port else [*earlier, 0]:
             try:
-                bound = stack.enter_context(serving(storage, (name, wanted), password))
+                bound = stack.enter_context(serving(archive, (name, wanted), password))
                 break
             except OSError as error:
                 cause = error.strerror

@@ -73,6 +73,7 @@ class Page:
     def __init__(self) -> None:
         self.warnings: dict[str, None] = {}  # in the order that they were given
         self.summary: Summary | None = None  # once the run has ended
+        self.request: tuple[str, str] | None = None  # the ids of a portal's request for the run, and of its deployment
         self.notifies = False  # whether the summary is also for a schedule's `notify`
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:

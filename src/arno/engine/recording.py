@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from arno.engine.scheduler import Scheduler
 from arno.engine.tracebacks import own_traceback
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, choices
-from arno.namespace import layout
+from arno.namespace import layout, portals
 from arno.namespace.history import Git, Result, Run, RunState, Start, presumed_reads
 from arno.values import highest
 from arno.version import __version__
@@ -111,6 +112,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             rerun_of=options.replay.run if options.replay else None,
             withdrawals=options.withdrawals,
         )
+        entry = entry.model_copy(update=_asked_at_a_portal(workspace, page))
     entry = entry.model_copy(update=page.identity)
     page.open(entry.id, entry.project, entry.name)
     run = ActiveRun(workspace, entry, options, page)
@@ -123,6 +125,23 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
     workspace.save_run(entry)
     options.run_id = entry.id
     return run
+
+
+def _asked_at_a_portal(workspace: Workspace, page: Page) -> dict[str, Any]:
+    """Anyone who may use Prefect can name a request, so it counts only with a trusted signature, and only once."""
+    if not page.request:
+        return {}
+    request_id = page.request[0]
+    try:
+        request = workspace.keyring.load(
+            workspace.storage, portals.request_at(workspace.storage, request_id), portals.Request
+        )
+    except ArnoError as error:
+        page.warn(f"Who started this run cannot be verified: {error}")
+        return {} if workspace.index.runs_named(request_id) else {"id": request_id}
+    if (request.id, request.deployment_id) != page.request or workspace.index.runs_named(request_id):
+        return {}
+    return {"id": request.id, "user": request.user, "conversation": request.conversation, "tool": "start_run"}
 
 
 def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], None]:
@@ -258,4 +277,6 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
     workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
     workspace.save_run(entry)
     workspace.index.save(entry)
-    run.page.summary = summary.of_run(entry, result, list(run.page.warnings), run.reports)
+    said = summary.of_run(entry, result, list(run.page.warnings), run.reports)
+    portal = None if level == "restricted" else workspace.site.portal.url or portals.running(workspace.storage)
+    run.page.summary = replace(said, portal=portal, run=run.id)

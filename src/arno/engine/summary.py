@@ -17,6 +17,8 @@ class Summary:
     lines: tuple[str, ...] = ()
     attention: tuple[str, ...] = ()
     reports: Mapping[str, bool] = field(default_factory=dict)  # each release's label, and whether it is restricted
+    portal: str | None = None  # the address of one that shows the run
+    run: str | None = None
 
     def text(self) -> str:
         attention = ["Needs attention:", *(f"- {line}" for line in self.attention)] if self.attention else []

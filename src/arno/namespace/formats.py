@@ -11,6 +11,7 @@ FORMATS = {
     "completion": 1,
     "declassification": 1,
     "edits": 1,
+    "event": 1,
     "installed": 1,
     "job": 2,  # a list of attempts; in format 1 a job was the `spec` of its one attempt
     "lift": 1,
@@ -19,8 +20,10 @@ FORMATS = {
     "outcome": 1,
     "partial": 1,
     "petition": 1,
+    "portal": 1,
     "record": 2,  # it stands alone; format 1 had the attempt and the outcome beside it too
     "release": 1,
+    "request": 1,
     "result": 1,
     "run": 1,
     "shard": 1,

@@ -26,7 +26,7 @@ class Hit:
     release: str
     label: str | None = None
     passage: int = 0
-    matched: Matched = "meaning"
+    matched: Matched | None = None
     spans: tuple[tuple[int, int], ...] = ()
 
     def __getitem__(self, field: str) -> Any:
@@ -34,10 +34,17 @@ class Hit:
 
 
 class Hits(list[Hit]):
-    """A list of hits, with the `total` to page through, the `facets` that were asked for, and the search's `mode`."""
+    """A list of hits, with the search's `mode`, the `facets` that were asked for, and the `total` to page through.
+
+    The total takes time to count, so it may be None unless `passages` or `facets` was given.
+    """
 
     def __init__(
-        self, hits: Iterable[Hit] = (), total: int = 0, facets: Mapping[str, dict[str, int]] = {}, mode: str = "keyword"
+        self,
+        hits: Iterable[Hit] = (),
+        total: int | None = 0,
+        facets: Mapping[str, dict[str, int]] = {},
+        mode: str = "keyword",
     ) -> None:
         super().__init__(hits)
         self.total, self.facets, self.mode = total, dict(facets), mode

@@ -53,8 +53,8 @@ class OpenIndex:
         names = pc.binary_join_element_wise(self._rows["source"], self._rows["id"], "\0")
         return names.combine_chunks().dictionary_encode().indices.to_numpy()
 
-    def scored(self, words: Iterable[str], condition: str | None = None) -> Any:
-        """The BM25 score of each passage: 0 if it has none of the words."""
+    def scored(self, words: Iterable[str], condition: str | None = None, count: int | None = None) -> Any:
+        """The BM25 score of each passage: 0 if it has none of the words, or is not among the `count` best."""
         from lancedb.query import MatchQuery
 
         if "terms" in self._names:
@@ -63,7 +63,12 @@ class OpenIndex:
             text, column = " ".join(words), "text"
         scores = np.zeros(self.size, "float32")
         if text.strip():
-            query = self.table.search(MatchQuery(text, column)).select(["_score"]).with_row_id(True).limit(self.size)
+            query = (
+                self.table.search(MatchQuery(text, column))
+                .select(["_score"])
+                .with_row_id(True)
+                .limit(count or self.size)
+            )
             found = (query.where(condition, prefilter=True) if condition else query).to_arrow()
             scores[self._places(found)] = found["_score"].to_numpy()
         return scores
@@ -90,6 +95,14 @@ class OpenIndex:
         ids = self._row_ids[places].tolist()
         rows = {row["_rowid"]: row for row in self.table.take_row_ids(ids).select(columns).with_row_id().to_list()}
         return [rows[each] for each in ids]
+
+    def in_order(self, condition: str) -> Any:
+        """The places of the passages that meet a condition, by their files and their numbers."""
+        order = [("source", "ascending"), ("passage", "ascending")]
+        return self._places(self._scan(["source", "passage"], condition).sort_by(order))
+
+    def has_source(self, path: str) -> bool:
+        return path in self._stored("source").get(unicodedata.normalize("NFC", path), ())
 
     @cached_property
     def _tags(self) -> tuple[Any, Any, list[str]]:

@@ -34,7 +34,8 @@ class Query:
 
     def spans(self, text: str, language: Language) -> tuple[Span, ...]:
         wanted = {term for word in self.words for term in language.terms_of(word).split()}
-        found = [span for word, span in words.located(text) if not wanted.isdisjoint(language.terms_of(word).split())]
+        matching = {word for word in words.distinct(text) if not wanted.isdisjoint(language.terms_of(word).split())}
+        found = [span for word, span in words.located(text) if word in matching] if matching else []
         for pattern in (*self.phrases, *self.prefixes):
             found += (match.span(1) for match in regex.finditer(pattern, text, overlapped=True))
         merged: list[Span] = []

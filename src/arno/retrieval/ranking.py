@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from arno.retrieval.filters import quoted
-from arno.retrieval.hits import Matched
 from arno.retrieval.open_index import OpenIndex
 from arno.retrieval.queries import Query
 
@@ -18,22 +17,17 @@ WORDS_SHARE = 0.55  # of a hybrid score. benchmarks/search_quality.py compares i
 class Ranking:
     places: Any  # the best first
     scores: Any  # of every passage, by its place
-    by_words: Any
-    by_meaning: Any
-    total: int
-
-    def matched(self, place: int) -> Matched:
-        return "meaning" if not self.by_words[place] else "both" if self.by_meaning[place] else "words"
+    near: Any  # the places of those that match by meaning
+    is_whole: bool  # whether `places` has all that match
 
 
-def fused(bm25: Any, places: Any, similarities: Any) -> Any:
+def fused(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
     """A passage scores by how far it stands out, by words and by meaning. Among many that are alike, none does."""
-    scores = np.zeros(len(bm25))
-    best = np.argpartition(-bm25, min(NEAR, len(bm25)) - 1)[:NEAR]
-    floor = bm25[best].min() if len(bm25) > NEAR else 0
+    scores, best = np.zeros(len(bm25)), worded[:NEAR]
+    floor = bm25[best[-1]] if len(best) == NEAR else 0
     scores[best] = WORDS_SHARE * _of_unit_length(bm25[best] - floor)
-    if len(near := similarities[:NEAR]):
-        scores[places[:NEAR]] += (1 - WORDS_SHARE) * _of_unit_length(near - near[-1])
+    if len(nearest := similarities[:NEAR]):
+        scores[near[:NEAR]] += (1 - WORDS_SHARE) * _of_unit_length(nearest - nearest[-1])
     return scores
 
 
@@ -42,13 +36,15 @@ def _of_unit_length(excess: Any) -> Any:
 
 
 class Ranker:
-    """For one query."""
+    """For one query. It ranks at least `wanted`, and with `is_counting` all that match."""
 
-    def __init__(self, index: OpenIndex, query: Query, conditions: list[str], passages: bool) -> None:
+    def __init__(
+        self, index: OpenIndex, query: Query, conditions: list[str], passages: bool, wanted: int, is_counting: bool
+    ) -> None:
         self.index, self.query, self.passages = index, query, passages
+        self.wanted, self.is_counting = wanted, is_counting
         self.conditions = [*conditions, *map(_has, query.phrases)]
         self.condition = " AND ".join(self.conditions) or None
-        self.nothing = np.zeros(index.size, bool)
         self.excluded = self._excluded()
 
     def _excluded(self) -> Any:
@@ -66,48 +62,54 @@ class Ranker:
             return places
         return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
 
-    def _best_first(self, places: Any, scores: Any) -> Any:
-        return self._kept(_descending(places, scores))
-
-    def _bm25(self) -> Any:
-        scores = self.index.scored([*self.query.words, *self.query.in_phrases], self.condition)
+    def _bm25(self) -> tuple[Any, Any, bool]:
+        """The scores, the places of those that have one in order, and whether those are all."""
+        words = [*self.query.words, *self.query.in_phrases]
+        if not (self.is_counting or self.query.prefixes or self.excluded.any()):
+            count = max(NEAR, 4 * self.wanted)
+            scores = self.index.scored(words, self.condition, count)
+            if len(worded := _descending(np.flatnonzero(scores), scores)) < count:
+                return scores, worded, True
+            # Those that tie for the last place may be any, and would differ from one page to the next.
+            if len(self._kept(worded[scores[worded] > scores[worded[-1]]])) >= self.wanted:
+                return scores, worded, False
+        scores = self.index.scored(words, self.condition)
         for prefix in self.query.prefixes:  # it scores as one occurrence of a word that is as rare
             has = self.index.meeting(" AND ".join([*self.conditions, _has(prefix)]))
             scores[has] += np.log1p(self.index.size / max(1, has.sum()))
         scores[self.excluded] = 0
-        return scores
+        return scores, _descending(np.flatnonzero(scores), scores), True
 
     def everything(self) -> Ranking:
         places = self._kept(np.flatnonzero(self.index.meeting(self.condition)))
-        return Ranking(places, np.zeros(self.index.size), self.nothing, self.nothing, len(places))
+        return Ranking(places, np.zeros(self.index.size), places[:0], True)
 
     def by_words(self) -> Ranking:
-        scores = self._bm25()
-        places = self._best_first(np.flatnonzero(scores), scores)
-        return Ranking(places, scores, scores > 0, self.nothing, len(places))
+        scores, worded, is_whole = self._bm25()
+        return Ranking(self._kept(worded), scores, worded[:0], is_whole)
 
-    def by_meaning(self, vector: Any, wanted: int) -> Ranking:
-        count = wanted if self.passages else 4 * wanted
+    def by_meaning(self, vector: Any) -> Ranking:
+        count = self.wanted if self.passages else 4 * self.wanted
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)
-            if len(places := self._kept(near)) >= wanted or len(near) < count:
+            if len(places := self._kept(near)) >= self.wanted or len(near) < count:
                 break
             count *= 4
         scores = np.zeros(self.index.size)
         scores[near] = similarities
-        return Ranking(places, scores, self.nothing, ~self.nothing, self.everything().total)
+        if self.is_counting:
+            places = self._kept(np.r_[places, np.setdiff1d(self.everything().places, places)])
+        return Ranking(places, scores, near, self.is_counting)
 
-    def by_both(self, vector: Any, wanted: int) -> Ranking:
+    def by_both(self, vector: Any) -> Ranking:
         """Passages beyond the nearest are added only to fill the page, so that they change no earlier one."""
-        bm25, count = self._bm25(), NEAR
-        worded = _descending(np.flatnonzero(bm25), bm25)
+        (bm25, worded, is_whole), count = self._bm25(), NEAR
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)
-            scores, is_near = fused(bm25, near, similarities), self.nothing.copy()
-            is_near[near[:NEAR]] = True
-            places = self._best_first(np.r_[worded, near[bm25[near] == 0]], scores)
-            if len(places) >= wanted or len(near) < count:
-                return Ranking(places, scores, bm25 > 0, is_near, len(places))
+            scores = fused(bm25, worded, near, similarities)
+            places = self._kept(_descending(np.r_[worded, near[bm25[near] == 0]], scores))
+            if len(places) >= self.wanted or len(near) < count:
+                return Ranking(places, scores, np.r_[near[:NEAR], near[bm25[near] == 0]], is_whole)
             count *= 4
 
 

@@ -2,9 +2,11 @@
 
 import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
+from weakref import WeakValueDictionary
 
 from arno.engine.inputs import look_up
 from arno.errors import Damaged, Refused, choices
@@ -12,11 +14,11 @@ from arno.namespace import artifacts, tombstones
 from arno.namespace.history import Release
 from arno.ref import Ref, announce_read
 from arno.retrieval import models, reranking
+from arno.retrieval.filters import quoted
 from arno.retrieval.hits import Hit, Hits, label_at
 
 if TYPE_CHECKING:
     from arno.retrieval.queries import Query
-    from arno.retrieval.ranking import Ranking
 
 Mode = Literal["vector", "keyword", "hybrid"]
 MAX_HITS = 10_000
@@ -49,7 +51,7 @@ def search(
 class Searcher:
     """One version of a release, given as `name` or `name@3`, with its index and its model open. Threads may share it.
 
-    `release` is the version's label, and `language` that of its keyword index, if it has one.
+    `release` is the version's label, `size` its number of passages, and `language` that of its keyword index.
     """
 
     def __init__(self, name: str | Release) -> None:
@@ -59,7 +61,7 @@ class Searcher:
         if not {"model", "index"} <= self._parts.keys():
             listed = ", ".join(self._parts)
             raise Refused(f"{self.release} has no model and index to search. Its parts are: {listed}. See: arno get")
-        tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)
+        self._require_present()
         models.require_stack()
         from arno.retrieval.open_index import OpenIndex
 
@@ -67,7 +69,8 @@ class Searcher:
         self.language: str | None = (facts.get("language") or {}).get("name")
         self._index: OpenIndex = OpenIndex(self._intact(self._parts["index"]), facts)
         self._model: models.Model | None = None
-        self._loading = threading.Lock()
+        self._left_out: frozenset[str] = frozenset()
+        self.size = self._index.size
 
     def fields(self) -> list[str]:
         """The names that `where` and `facets` take."""
@@ -93,7 +96,7 @@ class Searcher:
         - `mode`: hybrid for a collection, vector for a research release, and keyword for `passages`, by default.
         - `operators`: the query may have `"exact phrases"`, `prefix*` and `-excluded`.
         - `passages`: give every passage that matches, and not each document once.
-        - `facets`: fields whose values are counted over all that matches. The query may then be empty.
+        - `facets`: fields whose values are counted over all that matches. An empty query then matches everything.
         - `rerank`: order the first 20 by a cross-encoder. True takes the default, and a text names a model or a folder.
         """
         from arno.retrieval import queries
@@ -101,42 +104,80 @@ class Searcher:
 
         fields = [facets] if isinstance(facets, str) else list(facets)
         _check(query, k, where, mode, offset, fields)
-        tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)  # since it was opened
-        announce_read(self._parts["index"])
+        self._require_present()
         if not (index := self._index).size:
             return Hits(facets={field: {} for field in fields})
         asked = queries.parse(query, index.language, operators and bool(query.strip()))
-        ranker = Ranker(index, asked, [index.condition(*each) for each in (where or {}).items()], passages)
-        mode = mode or ("keyword" if passages else "hybrid" if "collection" in self._parts else "vector")
+        conditions = [*self._conditions, *(index.condition(*each) for each in (where or {}).items())]
         end = max(offset + k, reranking.DEPTH * bool(rerank))
+        ranker = Ranker(index, asked, conditions, passages, end, is_counting=passages or bool(fields))
+        mode = mode or ("keyword" if passages else "hybrid" if "collection" in self._parts else "vector")
         if not query.strip():
-            ranking, end = ranker.everything(), 0
+            ranking, rerank = ranker.everything(), False
         elif mode == "keyword" or (mode == "hybrid" and asked.is_literal):
             ranking, mode = ranker.by_words(), "keyword"
         else:
-            rank = ranker.by_meaning if mode == "vector" else ranker.by_both
-            ranking = rank(self._encoded(asked.meaning), end)
-        if rerank:
-            hits = reranking.reranked(rerank, asked.meaning, self._hits(ranking, asked, 0, end))[offset : offset + k]
-        else:
-            hits = self._hits(ranking, asked, offset, end)
-        counted = ranker.everything().places if fields and mode == "vector" else ranking.places
-        return Hits(hits, ranking.total, {field: index.counts(field, counted) for field in fields}, mode)
+            ranking = (ranker.by_meaning if mode == "vector" else ranker.by_both)(self._encoded(asked.meaning))
 
-    def _hits(self, ranking: "Ranking", query: "Query", start: int, end: int) -> list[Hit]:
-        places, hits = ranking.places[start:end], []
-        for place, row in zip(places, self._index.read(places), strict=True):
-            matched, metadata = ranking.matched(place), json.loads(row["metadata"])
-            spans = () if matched == "meaning" else query.spans(row["text"], self._index.language)
-            score, page = float(ranking.scores[place]), row.get("page")
-            hit = Hit(row["id"], score, row["text"], row["source"], metadata, page, self.release)
-            label = label_at(row, spans[0][0] if spans else 0)
-            hits.append(replace(hit, label=label, passage=row.get("passage", 0), matched=matched, spans=spans))
-        return hits
+        places, hits = ranking.places[0 if rerank else offset : end], []
+        near = set(ranking.near.tolist())
+        for place, row in zip(places.tolist(), index.read(places), strict=True):
+            hit = self._hit(row, None if mode == "vector" else asked, float(ranking.scores[place]))
+            if query.strip():
+                hit = replace(hit, matched="words" if place not in near else "both" if hit.spans else "meaning")
+            hits.append(hit)
+        if rerank:
+            hits = reranking.reranked(rerank, asked.meaning, hits)[offset : offset + k]
+        total = len(ranking.places) if ranking.is_whole else None
+        return Hits(hits, total, {field: index.counts(field, ranking.places) for field in fields}, mode)
+
+    def passages(
+        self, id: str, source: str | None = None, first: int = 0, count: int | None = None, query: str = ""
+    ) -> Hits:
+        """The passages of one document in order, or `count` of them from `first`. Their spans are those of `query`.
+
+        `source` is needed if several files have a document with that id.
+        """
+        from arno.retrieval import queries
+
+        self._require_present()
+        named = [f"{field} = {quoted(value)}" for field, value in (("id", id), ("source", source)) if value is not None]
+        places = self._index.in_order(" AND ".join([*self._conditions, *named]))
+        if len(set(self._index.documents[places].tolist())) > 1:
+            raise Refused(f"Several files have a document with the id {id}. Give its source too.")
+        asked = queries.parse(query, self._index.language, True) if query.strip() else None
+        return Hits([self._hit(row, asked, 0.0) for row in self._index.read(places[first:][:count])], len(places))
+
+    def without(self, sources: Collection[str]) -> "Searcher":
+        """The same, but for the documents of some files."""
+        other = copy(self)
+        other._left_out = self._left_out | set(sources)
+        return other
+
+    def has_source(self, path: str) -> bool:
+        """Whether a file gave any of its documents."""
+        self._require_present()
+        return path not in self._left_out and self._index.has_source(path)
+
+    @property
+    def _conditions(self) -> list[str]:
+        return [f"source NOT IN ({', '.join(map(quoted, sorted(self._left_out)))})"] if self._left_out else []
+
+    def _require_present(self) -> None:
+        tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)
+        announce_read(self._parts["index"])
+
+    def _hit(self, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
+        spans = query.spans(row["text"], self._index.language) if query else ()
+        place = {"label": label_at(row, spans[0][0] if spans else 0), "passage": row.get("passage", 0), "spans": spans}
+        metadata = json.loads(row["metadata"])
+        return Hit(row["id"], score, row["text"], row["source"], metadata, row.get("page"), self.release, **place)
 
     def _encoded(self, query: str) -> Any:
-        with self._loading:
-            self._model = self._model or models.Model(self._intact(self._parts["model"]))
+        if not self._model:
+            with _loading:  # the versions of a collection share one
+                part = self._parts["model"]
+                self._model = _models[part] = _models.get(part) or models.Model(self._intact(part))
         return self._model.encode([query], "query")[0]
 
     def _intact(self, part: Ref) -> Any:
@@ -163,7 +204,8 @@ def _check(query: str, k: int, where: Any, mode: str | None, offset: int, facets
 
 
 _recent: dict[tuple[Any, ...], Searcher] = {}
-_opening = threading.Lock()
+_models = WeakValueDictionary[Ref, models.Model]()
+_opening, _loading = threading.Lock(), threading.Lock()
 
 
 def _kept(release: Release) -> Searcher:

@@ -28,6 +28,15 @@ def in_order(text: str) -> list[str]:
     return _WORD.findall(text)
 
 
+def _with_broken_ones(text: str) -> list[str]:
+    whole = map("".join, _BROKEN.findall(text)) if "\n" in text else ()
+    return [*_WORD.findall(text), *whole]
+
+
+def distinct(text: str) -> set[str]:
+    return set(_with_broken_ones(text))
+
+
 def located(text: str) -> Iterator[tuple[str, Span]]:
     """A word that is broken at the end of a line counts whole, and as its halves."""
     yield from ((match[0], match.span()) for match in _WORD.finditer(text))
@@ -79,8 +88,7 @@ class Language:
 
     def terms(self, text: str) -> str:
         """As the index holds them. Stop words stay, so that a query of nothing else can be answered."""
-        whole = map("".join, _BROKEN.findall(text)) if "\n" in text else ()
-        return " ".join(map(self.terms_of, [*_WORD.findall(text), *whole]))
+        return " ".join(map(self.terms_of, _with_broken_ones(text)))
 
     def telling(self, query: str) -> list[str]:
         """A query's words without its stop words and elisions, as in l'acqua and Arno's."""

@@ -128,7 +128,7 @@ def _notify(deployment: str, name: str, block: Any) -> None:
             for earlier in client.read_automations_by_name(title := f"Arno: {name} {ending}"):
                 client.delete_automation(earlier.id)
             if block:
-                related = {"prefect.resource.id": f"prefect.deployment.{deployment}"}
+                related: Any = {"prefect.resource.id": f"prefect.deployment.{deployment}"}
                 trigger = EventTrigger(expect=events, match_related=related, posture=Posture.Reactive)
                 action = SendNotification(block_document_id=block, subject=title, body=text)
                 client.create_automation(AutomationCore(name=title, trigger=trigger, actions=[action]))

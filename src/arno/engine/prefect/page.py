@@ -5,6 +5,7 @@ The scheduler runs the calls, so no Prefect task executes. Each is reported with
 
 import json
 import logging
+import re
 import threading
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
@@ -29,6 +30,7 @@ from arno.engine.prefect.futures import PrefectStepFuture, PrefectStepFutures
 from arno.engine.summary import Summary
 from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Progress
+from arno.namespace.portals import REQUEST_KEY
 
 MAX_ROWS = 400
 
@@ -146,6 +148,8 @@ class PrefectPage(Page):
         self.identity = {"prefect_id": str(self.flow_run.id), "prefect_server": server.name()}
         # Prefect's server has one password for everyone, so it cannot say who asked for a deployment's run.
         self.served = bool(self.flow_run.deployment_id)
+        asked = re.fullmatch(f"{REQUEST_KEY}([0-9a-f]{{12}})", self.flow_run.idempotency_key or "")
+        self.request = (asked[1], str(self.flow_run.deployment_id)) if asked else None
         was_typed = self.served and not self.flow_run.auto_scheduled and not forms.is_random_name(self.title)
         self.chosen_name = self.title.strip() if was_typed or context.flow.flow_run_name else None
         self.open_tasks: dict[PrefectTask, None] = {}

@@ -13,8 +13,8 @@ from prefect.events import emit_event
 from prefect.logging.handlers import APILogHandler
 from prefect.logging.loggers import flow_run_logger
 
-from arno.catalog.report.serving import path_of
 from arno.engine.summary import Summary
+from arno.namespace.portals import report_path
 
 PREFECT = os.path.dirname(prefect.__file__)
 NEEDS_ATTENTION = "arno.run.needs-attention"
@@ -59,18 +59,17 @@ def notify(flow_run: Any, summary: Summary) -> None:
 
 
 def _reports(client: Any, summary: Summary, project: str) -> list[tuple[str, str]]:
-    """Words for each release's report, with its address if it is served."""
-    base = None
+    """Words for each release's report and for the run, with its address if it is served."""
+    base, found = summary.portal, []
     with suppress(Exception):
-        base = client.read_variable_by_name(reports_variable(project)).value if summary.reports else None
-    found = []
+        base = base or (client.read_variable_by_name(reports_variable(project)).value if summary.reports else None)
     for label, is_restricted in summary.reports.items():
         if base and not is_restricted:
-            found.append((f"Open the report of {label}:", base + path_of(label)))
+            found.append((f"Open the report of {label}:", base + report_path(label)))
         else:
-            why = "is restricted" if is_restricted else "opens from here while arno serve runs"
+            why = "is restricted" if is_restricted else "opens from here while arno portal runs"
             found.append((f"The report of {label} {why}. To save it: arno show {label} --html", ""))
-    return found
+    return found + [("Open the run in the portal:", f"{summary.portal}/runs/{summary.run}")] * bool(summary.portal)
 
 
 def _as_text(text: str) -> str:

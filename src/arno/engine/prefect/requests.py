@@ -1,0 +1,40 @@
+"""Starting a deployment's run for someone else, and asking after it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
+
+from arno.engine.prefect import server
+from arno.errors import Refused
+
+
+def start(name: str, parameters: dict[str, Any], key: str, vouch: Callable[[str], None]) -> bool:
+    """`vouch` is given the deployment's id before the run can begin. Gives whether anything is serving it."""
+    with server.connected(0), get_client(sync_client=True) as client:
+        try:
+            deployment = client.read_deployment_by_name(name)
+        except (ObjectNotFound, ValueError):
+            raise Refused(f"Prefect has no deployment {name}. Ask the administrator to run: arno serve") from None
+        vouch(str(deployment.id))
+        try:
+            client.create_flow_run_from_deployment(deployment.id, parameters=parameters, idempotency_key=key)
+        except PrefectHTTPStatusError as error:
+            if error.response.status_code not in (409, 422):
+                raise
+            raise Refused(f"{name} cannot take these parameters. {error.response.json().get('detail', '')}") from None
+        return deployment.status == "READY"
+
+
+def state_of(key: str) -> tuple[str, str | None]:
+    """Of a run that Arno has not recorded, with the cause if it never will."""
+    with server.connected(0), get_client(sync_client=True) as client:
+        wanted: Any = {"any_": [key]}
+        found = client.read_flow_runs(flow_run_filter=FlowRunFilter(idempotency_key=wanted))
+    if not (found and (state := found[0].state)):
+        return "failed", "Prefect has no such run."
+    if state.is_final() and not state.is_completed():
+        return "cancelled" if state.is_cancelled() else "failed", state.message
+    return "done" if state.is_completed() else "scheduled", None

@@ -1,0 +1,149 @@
+"""The portal as one ASGI application."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from mcp.server.transport_security import TransportSecuritySettings
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.sessions import SessionMiddleware
+from starlette.routing import Route
+
+from arno.errors import Refused
+from arno.namespace import releases
+from arno.portal import pages, refusals, rendering, sign_in, tools
+from arno.portal.readers import Reader, Tokens
+from arno.portal.refusals import NotFound, NotSignedIn
+from arno.portal.visits import Service, Visit
+from arno.portal_settings import ANYONE
+from arno.version import __version__
+
+MOST_BODY_BYTES = 200_000
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "media-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",  # or a withdrawal would not reach it
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def build(service: Service, tokens: Tokens, url: str | None) -> FastAPI:
+    prefix = urlsplit(url or "").path
+
+    def base(request: Any) -> str:
+        return url or f"{request.url.scheme}://{request.url.netloc}"
+
+    def visit_of(request: Any, route: str) -> Visit:
+        address = request.client.host if request.client else ""
+        try:
+            reader = sign_in.reader_of(request, tokens)
+        except NotSignedIn:
+            service.admit(Reader(), address)  # so that tokens cannot be guessed at speed
+            raise
+        return Visit(service, reader, route, base(request), address, tools.conversation_of(request))
+
+    agents = tools.mcp(visit_of)
+    # Each request stands alone, so any copy of the portal can answer it. A token, not the host's name, guards it.
+    open_to_all = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+    mcp_app = agents.streamable_http_app(json_response=True, stateless_http=True, transport_security=open_to_all)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with agents.session_manager.run():
+            yield
+
+    about: dict[str, Any] = {"title": "Arno", "version": __version__, "description": tools.INSTRUCTIONS}
+    app = FastAPI(**about, root_path=prefix, docs_url=None, redoc_url=None, lifespan=lifespan, redirect_slashes=False)
+    app.state.prefix, app.state.base, app.state.service, app.state.tokens = prefix, base, service, tokens
+    for router in (tools.api(visit_of), pages.routes(visit_of), sign_in.routes(service.settings), rendering.assets()):
+        app.include_router(router)
+
+    class Mcp:
+        async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+            if not visit_of(Request(scope), "mcp").reader.is_known and ANYONE not in service.settings.groups:
+                raise NotSignedIn("Send a token as Authorization: Bearer TOKEN.")
+            await mcp_app.routes[0].endpoint(scope, receive, send)
+
+    app.router.routes.append(Route("/mcp", Mcp(), methods=["POST"]))
+
+    @app.get("/healthz", include_in_schema=False)
+    def health() -> Response:
+        releases.names(service.workspace.storage)
+        return JSONResponse({"ok": True})
+
+    @app.get("/metrics", include_in_schema=False)
+    def metrics() -> Response:
+        return Response(generate_latest(service.metrics), media_type=CONTENT_TYPE_LATEST)
+
+    for kind in (*refusals.FAILURES, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _refusal)
+    key = tokens.session_key()
+    app.add_middleware(_Guard)
+    app.add_middleware(
+        SessionMiddleware,
+        secret_key=key,
+        session_cookie=f"arno-{hashlib.sha256(key.encode()).hexdigest()[:8]}",  # a browser shares cookies among ports
+        max_age=sign_in.SESSION_SECONDS,
+        path=prefix or "/",
+        https_only=(url or "").startswith("https://"),
+    )
+    app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    app.openapi()["security"] = [{"token": []}]
+    return app
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    status = refusals.kind_of(error)[0]
+    if isinstance(error, RequestValidationError):
+        status, error = 400, Refused(" ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()[:5]))
+    elif isinstance(error, HTTPException):
+        status, error = error.status_code, (NotFound if error.status_code == 404 else Refused)(f"{error.detail}.")
+    headers = _HEADERS | {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "60"}}.get(status, {})
+    if sign_in.local_path(request).startswith(("/api/", "/mcp", "/healthz")):
+        return JSONResponse({"error": refusals.words_for(error)}, status, headers)
+    return rendering.refusal(request, error, status, headers)
+
+
+class _Guard:
+    """Gives every answer its headers, refuses a large body, and takes a token from any page's address."""
+
+    def __init__(self, app: Any) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        received = 0
+
+        async def bounded() -> Any:
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > MOST_BODY_BYTES:
+                raise HTTPException(413, f"A request may have {MOST_BODY_BYTES:,} bytes")
+            return message
+
+        async def with_headers(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        if scope["type"] == "http" and b"token=" in scope["query_string"] and "token" in Request(scope).query_params:
+            await _by_link(Request(scope))(scope, receive, with_headers)
+        else:
+            await self.app(scope, bounded, with_headers)
+
+
+def _by_link(request: Request) -> Response:
+    try:
+        request.app.state.service.admit(Reader(), request.client.host if request.client else "")
+        return sign_in.by_link(request, request.app.state.tokens)
+    except Refused as error:
+        return _refusal(request, error)

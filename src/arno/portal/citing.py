@@ -1,0 +1,76 @@
+"""Permanent links to passages, and citations of them."""
+
+import hashlib
+import re
+import unicodedata
+from typing import Any
+from urllib.parse import urlencode
+
+from arno.retrieval.hits import Hit
+
+_IN_LINK = 16  # characters of a digest
+_LATEX = {mark: f"\\{mark}" for mark in "&%$#_"} | {
+    "{": r"\textbraceleft{}",
+    "}": r"\textbraceright{}",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+}
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def path_of(hit: Hit, file_digest: str | None) -> str:
+    """The digests find the passage again in a later version, or tell that its file was withdrawn."""
+    fields = {"id": hit.id, "source": hit.source if hit.source != hit.id else None, "passage": hit.passage}
+    fields |= {"text": digest_of(hit.text)[:_IN_LINK], "file": file_digest and file_digest[:_IN_LINK]}
+    return f"/collections/{hit.release}/document?{urlencode({k: v for k, v in fields.items() if v is not None})}"
+
+
+def is_time(label: str | None) -> bool:
+    return bool(re.fullmatch(r"\d+:\d\d:\d\d", label or ""))
+
+
+def title_of(hit: Hit) -> str:
+    return _line(hit.metadata.get("title") or hit.id)
+
+
+def authors_of(hit: Hit) -> list[str]:
+    named = next((value for field, value in hit.metadata.items() if field.casefold() == "author"), None) or []
+    return list(map(_line, named if isinstance(named, list) else [named]))
+
+
+def _line(value: Any) -> str:
+    return " ".join(str(value).split())
+
+
+def plain(hit: Hit, url: str) -> str:
+    year = f" ({hit.metadata['year']})" if "year" in hit.metadata else ""
+    place = "" if not hit.label else f", {hit.label}" if is_time(hit.label) else f", p. {hit.label}"
+    parts = ["; ".join(authors_of(hit)), f"{title_of(hit)}{year}{place}", hit.release]
+    return " ".join([*(f"{part.rstrip('.')}." for part in parts if part), url])
+
+
+def bibtex(hit: Hit, url: str) -> str:
+    def escaped(value: Any) -> str:
+        return "".join(_LATEX.get(mark, mark) for mark in _line(value))
+
+    def name(author: str) -> str:
+        """BibTeX would take these apart."""
+        return f"{{{escaped(author)}}}" if " and " in author or author.count(",") > 1 else escaped(author)
+
+    authors, year = authors_of(hit), hit.metadata.get("year", "")
+    fields = {
+        "author": " and ".join(map(name, authors)),
+        "title": f"{{{escaped(title_of(hit))}}}",
+        "year": escaped(year),
+    }
+    fields["note" if is_time(hit.label) else "pages"] = escaped(hit.label or "")
+    fields |= {"howpublished": escaped(hit.release), "url": url}
+    word = re.findall(r"[a-z]+", unicodedata.normalize("NFKD", " ".join([*authors, title_of(hit)])).lower())[:1]
+    key = re.sub(r"[^\w-]", "", f"{''.join(word)}{year}-{digest_of(hit.text)[:6]}", flags=re.ASCII).lstrip("-")
+    return "\n".join(
+        [f"@misc{{{key},", *(f"  {field} = {{{value}}}," for field, value in fields.items() if value), "}"]
+    )

@@ -1,0 +1,206 @@
+"""What a reader or an agent can ask of collections. A tool's docstring is what a model is told of it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from arno.documents import DOUBTFUL, TRANSCRIPTION, UNREAD
+from arno.documents.values import FORMATS, RECORDING_SUFFIXES, SCAN_SUFFIXES
+from arno.errors import ArnoError, Damaged, Refused, Withdrawn
+from arno.namespace import releases
+from arno.namespace.history import Release
+from arno.namespace.signing import Untrusted, signer_of
+from arno.portal import citing
+from arno.portal.library import Version, is_searchable
+from arno.portal.refusals import Gone, NotFound
+from arno.portal.visits import Visit
+from arno.retrieval.hits import Hit
+from arno.retrieval.search import Searcher
+from arno.tasks.collection.inventory import suffix
+
+MOST_CHARACTERS, MOST_HITS, MOST_OFFSET, MOST_FILTERS, MOST_PASSAGES = 2000, 200, 10_000, 50, 50
+
+Name = Annotated[
+    str, Field(description="A collection from list_collections, as library, or one version, as library@3.")
+]
+DocumentId = Annotated[str, Field(description="The document's id, from a hit.")]
+Source = Annotated[str | None, Field(description="The document's source, from the same hit.")]
+
+
+def readable(visit: Visit) -> Iterator[Release]:
+    """The newest version of each name."""
+    library = visit.service.library
+    for name in library.names():
+        with suppress(NotFound, Damaged):
+            if visit.may_read(release := library.newest(name)):
+                visit.level = "restricted" if release.sensitivity == "restricted" else visit.level
+                yield release
+
+
+def list_collections(visit: Visit) -> dict[str, Any]:
+    """List the collections of documents that can be searched. Call this first, to learn their names."""
+    found = []
+    for release in readable(visit):
+        if is_searchable(release) and not release.withdrawn:
+            with suppress(Damaged):
+                facts = visit.service.workspace.artifacts.value(release.parts["index"])
+                sizes = {name: facts.get(name) for name in ("documents", "passages")}
+                language = (facts.get("language") or {}).get("name")
+                found.append(_about(release) | sizes | {"language": language})
+    return {"collections": found}
+
+
+def _about(release: Release) -> dict[str, Any]:
+    return {"name": release.name, "release": release.label, "version": release.version, "created": release.created}
+
+
+def search(
+    visit: Visit,
+    name: Name,
+    q: Annotated[str, Field(description="The question, or the words to look for.")] = "",
+    k: Annotated[int, Field(description=f"How many hits, up to {MOST_HITS}.")] = 10,
+    mode: Annotated[
+        Literal["hybrid", "keyword", "vector", ""],
+        Field(description="keyword matches words, vector matches meaning, and hybrid both. Best left out."),
+    ] = "",
+    where: Annotated[
+        list[str], Field(description="Filters, as author=Boito, year=1860..1890 or source=letters/*.")
+    ] = [],  # noqa: B006
+    operators: Annotated[bool, Field(description='Read "exact phrases", prefix* and -excluded in q.')] = False,
+    passages: Annotated[bool, Field(description="Give every passage with the words, and not one a document.")] = False,
+    offset: Annotated[int, Field(description="How many hits to pass over, for the next page.")] = 0,
+    facet: Annotated[list[str], Field(description="Fields whose values to count, as year.")] = [],  # noqa: B006
+) -> dict[str, Any]:
+    """Search a collection, and get the best passages with their documents, printed pages and permanent links.
+
+    Quote a hit's text and give its url. A hit that matched only by meaning may be unrelated to the question.
+    """
+    if len(q) > MOST_CHARACTERS or sum(map(len, where)) > 5 * MOST_CHARACTERS:
+        raise Refused(f"The query is too long. The limit is {MOST_CHARACTERS:,} characters.")
+    if not 1 <= k <= MOST_HITS or not 0 <= offset <= MOST_OFFSET:
+        raise Refused(f"Give k from 1 to {MOST_HITS}, and offset from 0 to {MOST_OFFSET:,}.")
+    if len(where) + len(facet) > MOST_FILTERS:
+        raise Refused(f"A search may have {MOST_FILTERS} filters and facets.")
+    filters: dict[str, list[str]] = {}
+    for text in filter(None, where):
+        field, is_set, value = text.partition("=")
+        if not (field and is_set):
+            raise Refused(f"where takes FIELD=VALUE, not {text!r}.")
+        filters.setdefault(field, []).append(value)
+
+    def work(version: Version, searcher: Searcher) -> dict[str, Any]:
+        visit.query = q  # now that it is known which zone it belongs in
+        options: dict[str, Any] = {"operators": operators, "passages": passages, "offset": offset, "facets": facet}
+        hits = searcher.search(q, k, filters, mode or None, **options)
+        facets = {field: dict(list(counts.items())[:MOST_HITS]) for field, counts in hits.facets.items()}
+        found = {"release": searcher.release, "mode": hits.mode, "total": hits.total, "facets": facets}
+        return found | {"hits": _views(visit, version, hits)}
+
+    return visit.using(name, work)
+
+
+def _views(visit: Visit, version: Version, hits: list[Hit]) -> list[dict[str, Any]]:
+    views = []
+    for hit in hits:
+        file = version.files.get(hit.source)
+        url = visit.base + citing.path_of(hit, file and file.sha256)
+        cited = {"digest": citing.digest_of(hit.text), "url": url, "citation": citing.plain(hit, url)}
+        views.append(vars(hit) | cited)
+    visit.digests = [view["digest"] for view in views]
+    return views
+
+
+def read_document(
+    visit: Visit,
+    name: Name,
+    id: DocumentId,
+    source: Source = None,
+    first: Annotated[int, Field(description="The number of the first passage to read, from 0.")] = 0,
+    count: Annotated[int, Field(description=f"How many passages, up to {MOST_PASSAGES}.")] = 5,
+    q: Annotated[str, Field(description="Words to mark in the passages.")] = "",
+) -> dict[str, Any]:
+    """Read a document's passages in order, as around a hit, and learn which file and which run it comes from."""
+    if not 1 <= count <= MOST_PASSAGES or not 0 <= first < 2**31 or len(q) > MOST_CHARACTERS:
+        raise Refused(
+            f"Give count from 1 to {MOST_PASSAGES}, first from 0, and at most {MOST_CHARACTERS:,} characters."
+        )
+
+    def work(version: Version, searcher: Searcher) -> dict[str, Any]:
+        hits = searcher.passages(id, source, first, count, q)
+        if not hits.total:
+            raise NotFound(f"{searcher.release} has no such document.")
+        if not hits:
+            raise NotFound(f"The document has {hits.total} passages, numbered from 0.")
+        found = {"release": searcher.release, "id": id, "source": hits[0].source, "metadata": hits[0].metadata}
+        provenance = _provenance(visit, version, hits[0])
+        return found | {"total": hits.total, "passages": _views(visit, version, hits), "provenance": provenance}
+
+    return visit.using(name, work)
+
+
+def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
+    release, settings, kind = version.release, version.facts.get("settings", {}), suffix(hit.source)
+    file, reading = version.files.get(hit.source), settings.get("reading", {})
+    reader = next((name for name, suffixes in FORMATS.items() if kind in suffixes), None)
+    how = {"format": reader, "reader_version": reading.get("readers", {}).get(reader, 1) if reading else None}
+    how |= {name: hit.metadata[name] for name in (TRANSCRIPTION, DOUBTFUL, UNREAD) if name in hit.metadata}
+    if kind in SCAN_SUFFIXES and TRANSCRIPTION not in how:
+        how["ocr_language"] = reading.get("ocr_language")
+    if kind in RECORDING_SUFFIXES and TRANSCRIPTION not in how:
+        how["speech_model"] = _public_name(reading.get("speech_model") or "Whisper")
+    model = release.parts["model"]
+    origin = version.store.manifest(model).copy_of
+    return {
+        "file": file and {"path": file.path, "size": file.size, "sha256": file.sha256},
+        "is_earlier_text": hit.source in version.stale,
+        "reading": how,
+        "model": {"name": _public_name(origin or settings.get("model_name") or ""), "digest": model.digest},
+        "index": version.built.digest,
+        "run": release.run,
+        "published": {"by": release.user, "at": release.created},
+        "signature": signature_of(visit, release),
+    }
+
+
+def _public_name(model: str) -> str:
+    """A folder's path is not for readers."""
+    return (
+        model.removeprefix("hf://") if model.startswith("hf://") or model.count("/") < 2 else model.rpartition("/")[2]
+    )
+
+
+def signature_of(visit: Visit, release: Release) -> dict[str, str]:
+    workspace = visit.service.workspace
+    address = releases.locate(workspace.storage, release.label)
+    try:
+        workspace.keyring.load(workspace.storage, address, Release)
+        state = "verified"
+    except Untrusted:
+        state = "unknown key"
+    except ArnoError:
+        state = "invalid"
+    return {"state": state, "key": signer_of(workspace.storage, address)[:16]}
+
+
+class Changed(Gone):
+    """A link's passage is not in the newest version, though its document is."""
+
+
+def follow(visit: Visit, label: str, id: str, source: str | None, text: str, file: str) -> dict[str, Any]:
+    """For a link into a version that is no longer there: the same passage in the newest."""
+    barred = (sha256 for order in visit.service.library.orders() for sha256 in order.contents)
+    was_withdrawn = len(file) >= 8 and any(sha256.startswith(file) for sha256 in barred)
+
+    def work(version: Version, searcher: Searcher) -> dict[str, Any]:
+        hits = searcher.passages(id, source or id)
+        if same := [hit for hit in hits if text and citing.digest_of(hit.text).startswith(text)]:
+            return _views(visit, version, same[:1])[0]
+        if was_withdrawn:
+            raise Withdrawn("This document was withdrawn.")
+        if not hits:
+            raise Gone(f"This document is no longer in the collection, whose newest version is {searcher.release}.")
+        raise Changed(f"This document has changed, and {searcher.release} no longer has the passage.")
+
+    return visit.using(label.partition("@")[0], work)

@@ -1,0 +1,90 @@
+"""A document's own file, and pictures of its pages, as long as it is the file that was indexed."""
+
+import subprocess
+import sys
+import tempfile
+import threading
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from fastapi.responses import FileResponse, Response, StreamingResponse
+
+from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES
+from arno.errors import ArnoError
+from arno.namespace.storage import Stat, Storage
+from arno.portal.library import Version
+from arno.portal.refusals import Gone, NotFound
+from arno.portal.visits import Visit
+from arno.ref import File
+from arno.retrieval.search import Searcher
+from arno.tasks.collection.inventory import suffix
+
+VIDEO = {".mp4": "video/mp4", ".mov": "video/mp4", ".mkv": "video/webm", ".webm": "video/webm"}
+_SOUND = {".mp3": "audio/mpeg", ".m4a": "audio/mp4", ".opus": "audio/ogg"}
+_TYPES = {kind: f"audio/{kind[1:]}" for kind in RECORDING_SUFFIXES} | _SOUND | VIDEO
+_DRAWING_SECONDS = 30
+_drawing = threading.Semaphore(2)
+
+
+@lru_cache(maxsize=4096)
+def _sha256(storage: Storage, location: str, stat: Stat) -> str:
+    return storage.sha256(location, stat.size)
+
+
+def is_unchanged(version: Version, path: str) -> bool:
+    if not (file := version.files.get(path)):
+        return False
+    storage, location = version.archive.storage, version.location(path)
+    try:
+        stat = storage.stat(location)
+        digest = _sha256 if stat and stat.stamp else _sha256.__wrapped__
+        return bool(stat and stat.size == file.size and digest(storage, location, stat) == file.sha256)
+    except PermissionError:
+        return False
+
+
+def _find(visit: Visit, name: str, path: str) -> tuple[str, File]:
+    def work(version: Version, searcher: Searcher) -> tuple[str, File]:
+        if not searcher.has_source(path):  # the source's other files are not the collection's to give
+            raise NotFound(f"{searcher.release} has no such file.")
+        if not is_unchanged(version, path):
+            raise Gone("The original has changed or gone since it was indexed.")
+        visit.digests = [version.files[path].sha256]
+        return version.location(path), version.files[path]
+
+    return visit.using(name, work)
+
+
+def original(visit: Visit, name: str, path: str) -> Response:
+    """Always as a download, which a browser does not run as a page of the portal."""
+    location, file = _find(visit, name, path)
+    storage, kind = visit.service.workspace.storage, _TYPES.get(suffix(path), "application/octet-stream")
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(PurePosixPath(path).name, safe='')}",
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+    }
+    if local := storage.local(location):
+        return FileResponse(local, headers=headers, media_type=kind)
+    return StreamingResponse(
+        storage.chunks(location, file.size), 200, headers | {"Content-Length": str(file.size)}, kind
+    )
+
+
+def page_image(visit: Visit, name: str, path: str, page: int) -> Response:
+    """Drawn in a process of its own, which a file may crash or hang."""
+    location, file = _find(visit, name, path)
+    if suffix(path) not in SCAN_SUFFIXES or page < 1:
+        raise NotFound("This file has no such page.")
+    storage = visit.service.workspace.storage
+    with _drawing, tempfile.TemporaryDirectory() as scratch:
+        if not (local := storage.local(location)):
+            storage.transfer(location, str(local := Path(scratch, "file")), file.size)
+        command = [sys.executable, "-P", "-m", "arno.portal.page_image", str(local), suffix(path), str(page)]
+        try:
+            drawn = subprocess.run(command, capture_output=True, timeout=_DRAWING_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise ArnoError(f"A page took over {_DRAWING_SECONDS} s to draw.") from None
+    if drawn.returncode:
+        raise NotFound("This page cannot be drawn.")
+    return Response(drawn.stdout, media_type="image/jpeg")

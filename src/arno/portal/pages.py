@@ -1,0 +1,219 @@
+"""The routes of the pages. They show what the tools give."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import RedirectResponse, Response
+from pydantic import BaseModel, Field
+
+from arno.documents import NOTES
+from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES
+from arno.errors import Refused, Withdrawn
+from arno.portal import citing, collections, history, originals, refusals, rendering, reports
+from arno.portal.library import Version
+from arno.portal.refusals import Gone, NotFound
+from arno.portal.visits import Visit
+from arno.retrieval.hits import Hit
+from arno.retrieval.search import Searcher
+from arno.tasks.collection.inventory import suffix
+
+PAGE, ROWS, FACETS = 10, 50, 4
+_NO_FACETS = {"id", "source", "title", "date", "titolo", "autore", "anno", "data", "date_as_written", *NOTES}
+
+
+class SearchForm(BaseModel):
+    q: str = ""
+    mode: Literal["", "hybrid", "keyword", "vector"] = ""
+    where: list[str] = []
+    year_from: str = ""
+    year_to: str = ""
+    passages: bool = False
+    document: str = ""  # the id of the one to search within
+    source: str = ""
+    page: int = Field(default=1, ge=1)
+
+
+class DocumentLink(BaseModel):
+    id: str
+    source: str = ""
+    passage: int = Field(default=0, ge=0)
+    text: str = ""  # the start of the passage's digest
+    file: str = ""  # and of its file's
+    q: str = ""
+    was: str = ""  # the version that the reader's link named
+
+
+def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @contextmanager
+    def visiting(request: Request, tool: str) -> Iterator[Visit]:
+        with (visit := visit_of(request, "page")).recorded(tool):
+            yield visit
+
+    @router.get("/")
+    @router.get("/collections")
+    def home(request: Request) -> Response:
+        with visiting(request, "list_collections") as visit:
+            return rendering.page(request, visit.reader, "collections", **collections.list_collections(visit))
+
+    @router.get("/collections/{name}")
+    def search(request: Request, name: str, form: Annotated[SearchForm, Query()]) -> Response:
+        with visiting(request, "search") as visit:
+            return _search(request, visit, name, form)
+
+    @router.get("/collections/{name}/document")
+    def document(request: Request, name: str, link: Annotated[DocumentLink, Query()]) -> Response:
+        with visiting(request, "read_document") as visit:
+            return _document(request, visit, name, link)
+
+    @router.get("/collections/{name}/original")
+    def original(request: Request, name: str, source: str) -> Response:
+        with visiting(request, "get_original") as visit:
+            return originals.original(visit, name, source)
+
+    @router.get("/collections/{name}/page")
+    def page_image(request: Request, name: str, source: str, page: int) -> Response:
+        with visiting(request, "get_page") as visit:
+            return originals.page_image(visit, name, source, page)
+
+    @router.get("/releases")
+    def releases(request: Request) -> Response:
+        with visiting(request, "list_releases") as visit:
+            return rendering.page(request, visit.reader, "releases", **history.list_releases(visit))
+
+    @router.get("/releases/{name}")
+    def release(request: Request, name: str) -> Response:
+        with visiting(request, "get_release") as visit:
+            return rendering.page(request, visit.reader, "release", release=history.get_release(visit, name))
+
+    @router.get("/reports/{name}/{version}")
+    def report(request: Request, name: str, version: str) -> Response:
+        with visiting(request, "get_report") as visit:
+            found = visit.find(f"{name}@{version}")
+            visit.require_runs()  # a report shows the whole of its run
+            return reports.report(visit.service.library, found)
+
+    @router.get("/runs")
+    def runs(request: Request, offset: int = 0) -> Response:
+        with visiting(request, "list_runs") as visit:
+            return rendering.page(request, visit.reader, "runs", **history.list_runs(visit, ROWS, offset))
+
+    @router.get("/runs/{run}")
+    def one_run(request: Request, run: str, where: str = "", sort: str = "", offset: int = 0) -> Response:
+        with visiting(request, "get_run") as visit:
+            found, calls, trouble = history.get_run(visit, run), {"total": 0, "rows": []}, None
+            if visit.sees_runs and found.get("calls"):
+                try:
+                    calls = history.query_calls(
+                        visit, run, None, [where] * bool(where), [sort] * bool(sort), ROWS, offset
+                    )
+                except Refused as error:
+                    trouble = str(error)
+            view = {"where": where, "sort": sort, "offset": offset, "step": ROWS, "trouble": trouble}
+            return rendering.page(request, visit.reader, "run", run=found, **_table(calls), **view)
+
+    return router
+
+
+def _table(calls: dict[str, Any]) -> dict[str, Any]:
+    rows = []
+    for row in calls["rows"]:
+        value = (
+            row["value"] if isinstance(row["value"], dict) else {} if row["value"] is None else {"value": row["value"]}
+        )
+        sections = {"arguments": row["arguments"] or {}, "value": value, "metrics": row["metrics"]}
+        cells = {(section, name): cell for section, own in sections.items() for name, cell in own.items()}
+        rows.append(
+            row | {"cells": {key: cell for key, cell in cells.items() if not isinstance(cell, dict | list | None)}}
+        )
+    return {
+        "total": calls["total"],
+        "rows": rows,
+        "columns": list(dict.fromkeys(key for row in rows for key in row["cells"])),
+    }
+
+
+def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
+    """The year, and the few other fields that divide the collection into groups."""
+    if "facets" not in version.notes:
+        candidates = [name for name in searcher.fields() if name not in _NO_FACETS][:40]
+        counts = searcher.search("", 1, facets=candidates).facets if candidates else {}
+
+        def divides(name: str) -> bool:
+            values = counts[name]
+            return len(values) > 1 and max(values.values()) > 1 and max(map(len, values)) < 120
+
+        usual = [name for name in ("year", "author") if name in counts]
+        others = sorted(filter(divides, counts.keys() - set(usual)), key=lambda name: (len(counts[name]), name))
+        version.notes["facets"] = [*usual, *others][:FACETS]
+    return version.notes["facets"]
+
+
+def _cited(view: dict[str, Any], visit: Visit, request: Request) -> dict[str, Any]:
+    hit = Hit(**{field.name: view[field.name] for field in fields(Hit)})
+    more = {"title": citing.title_of(hit), "authors": citing.authors_of(hit), "is_time": citing.is_time(hit.label)}
+    path = request.app.state.prefix + view["url"].removeprefix(visit.base)
+    return view | more | {"bibtex": citing.bibtex(hit, view["url"]), "path": path}
+
+
+def _search(request: Request, visit: Visit, name: str, form: SearchForm) -> Response:
+    facets, everything = visit.using(name, lambda version, searcher: (_facet_fields(version, searcher), searcher.size))
+    filters, found, trouble = list(filter(None, form.where)), None, None
+    if form.year_from or form.year_to:
+        filters.append(f"year={form.year_from.strip()}..{form.year_to.strip()}")
+    if form.document:
+        filters += [f"id={form.document}", f"source={form.source or form.document}"]
+    try:
+        if not all(re.fullmatch(r"\s*(-?\d{1,4})?\s*", year) for year in (form.year_from, form.year_to)):
+            raise Refused("Give the years as numbers, as in 1860.")
+        by_passage, offset = bool(form.document or form.passages), (form.page - 1) * PAGE
+        counted = facets or ["source"]  # with any facet, a search gives its total
+        found = collections.search(visit, name, form.q, PAGE, form.mode, filters, True, by_passage, offset, counted)
+    except Refused as error:
+        if refusals.kind_of(error)[0] != 400:
+            raise
+        trouble = str(error)
+    hits = [_cited(hit, visit, request) for hit in found["hits"]] if found else []
+    view = {"form": form, "found": found, "hits": hits, "trouble": trouble, "facets": facets, "size": PAGE}
+    view |= {"name": name, "release": visit.release, "is_empty": not everything}
+    return rendering.page(request, visit.reader, "search", 400 if trouble else 200, **view)
+
+
+def _document(request: Request, visit: Visit, name: str, link: DocumentLink) -> Response:
+    source, first = link.source or link.id, max(0, link.passage - 1)
+    try:
+        found = collections.read_document(visit, name, link.id, source, first, link.passage - first + 2, link.q)
+        hits = [_cited(hit, visit, request) for hit in found["passages"]]
+        own = next((hit for hit in hits if hit["passage"] == link.passage), None)
+        if not own or not own["digest"].startswith(link.text):
+            raise NotFound("The document has no such passage.")
+    except (Gone, Withdrawn, NotFound) as error:
+        if isinstance(error, NotFound) and not (link.text and visit.release):
+            raise
+        return _moved(request, visit, name, link)
+    kind, label = suffix(source), found["release"]
+    is_unchanged = visit.using(label, lambda version, _: originals.is_unchanged(version, source))
+    files = f"{request.app.state.prefix}/collections/{label}"
+    view: dict[str, Any] = {"original": is_unchanged and f"{files}/original?{urlencode({'source': source})}"}
+    is_scan = is_unchanged and kind in SCAN_SUFFIXES and own["page"]
+    view["image"] = is_scan and f"{files}/page?{urlencode({'source': source, 'page': own['page']})}"
+    view["player"] = is_unchanged and kind in RECORDING_SUFFIXES and ("video" if kind in originals.VIDEO else "audio")
+    hours, minutes, seconds = map(int, own["label"].split(":")) if own["is_time"] else (0, 0, 0)
+    newest = visit.service.library.newest(label.partition("@")[0])
+    view |= {"seconds": 3600 * hours + 60 * minutes + seconds, "newest": newest, "notes": NOTES, "link": link}
+    return rendering.page(request, visit.reader, "document", document=found, hits=hits, hit=own, **view)
+
+
+def _moved(request: Request, visit: Visit, name: str, link: DocumentLink) -> Response:
+    try:
+        hit = collections.follow(visit, name, link.id, link.source, link.text, link.file)
+    except collections.Changed:
+        now = f"/collections/{visit.release}/document?{urlencode({'id': link.id, 'source': link.source or link.id})}"
+        return rendering.page(request, visit.reader, "refusal", 410, kind="changed", words="", now=now)
+    return RedirectResponse(f"{_cited(hit, visit, request)['path']}&{urlencode({'was': name})}", 302)

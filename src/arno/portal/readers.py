@@ -1,0 +1,96 @@
+"""Who is asking, and what the site lets them see."""
+
+import hashlib
+import hmac
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+from arno.errors import Refused
+from arno.portal.refusals import NotSignedIn
+from arno.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
+from arno.values import Level, within
+
+TOKEN_VARIABLE = "ARNO_PORTAL_TOKEN"
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: str = "anonymous"
+    groups: frozenset[str] = frozenset({ANYONE})
+    token: str | None = None  # the name of the token that they came with
+
+    @classmethod
+    def known(cls, name: str, groups: Iterable[str], token: str | None = None) -> "Reader":
+        return cls(name, frozenset({ANYONE, SIGNED_IN, *groups}), token)
+
+    @property
+    def is_known(self) -> bool:
+        return SIGNED_IN in self.groups
+
+
+def may_read(settings: Portal, reader: Reader, name: str, level: Level) -> bool:
+    """A release's own line in `readers` goes before the patterns. A restricted one needs a line that names groups."""
+    if not within(level, settings.clearance):
+        return False
+    if level == "restricted":
+        return not reader.groups.isdisjoint(set(settings.readers.get(name, ())) - {ANYONE, SIGNED_IN})
+    if OWNER in reader.groups:
+        return True
+    lines = [name] if name in settings.readers else [line for line in settings.readers if fnmatchcase(name, line)]
+    return any(not reader.groups.isdisjoint(settings.readers[line]) for line in lines)
+
+
+def may_see_runs(settings: Portal, reader: Reader) -> bool:
+    return within("internal", settings.clearance) and not reader.groups.isdisjoint({OWNER, *settings.runs})
+
+
+def may_start(settings: Portal, reader: Reader, deployment: str) -> bool:
+    listed = settings.deployments.get(deployment)
+    return bool(listed and reader.is_known and not reader.groups.isdisjoint(listed.groups))
+
+
+def secret_in(variable: str, what: str) -> str:
+    if not (secret := os.environ.get(variable, "").strip()):
+        raise Refused(f"The site file says that {variable} holds {what}, and that variable is not set.")
+    return secret
+
+
+class Tokens:
+    """The owner's token, and those that the site lists."""
+
+    def __init__(self, settings: Portal, owner: str) -> None:
+        self._settings, self._owner = settings, owner
+        self._listed = {name: secret_in(each.variable, f"the token {name}") for name, each in settings.tokens.items()}
+        self.own = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+        self.is_made_up = not (self.own or settings.oidc)
+        if self.is_made_up:
+            self.own = secrets.token_urlsafe(24)
+        if len({self.own, *self._listed.values()}) <= len(self._listed):
+            raise Refused("Two of the portal's tokens are the same. Give each its own: openssl rand -hex 24")
+
+    def reader(self, given: str, headers: Mapping[str, str]) -> Reader:
+        if self.own and _is_same(given, self.own):
+            return Reader.known(self._owner, [OWNER], OWNER)
+        for name, secret in self._listed.items():
+            if _is_same(given, secret):
+                token = self._settings.tokens[name]
+                named = headers.get("x-openwebui-user-email") or unquote(headers.get("x-openwebui-user-name", ""))
+                user = named.strip()[:200] if token.forwards_user else ""
+                return Reader.known(user or f"token:{name}", set(token.groups) - {OWNER}, name)
+        raise NotSignedIn("The portal does not know this token.")
+
+    def session_key(self) -> str:
+        """Copies of the portal that have the same secrets accept each other's sessions."""
+        oidc = self._settings.oidc
+        material = (
+            f"{self.own}\0{secret_in(oidc.secret_variable, 'the secret of the portal at its provider') if oidc else ''}"
+        )
+        return hmac.new(material.encode(), b"arno portal sessions", hashlib.sha256).hexdigest()
+
+
+def _is_same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))

@@ -1,0 +1,46 @@
+"""The ways in which the portal says no. Each has its HTTP status, and a name for the record."""
+
+from arno.errors import ArnoError, Damaged, Refused, Withdrawn
+
+
+class NotSignedIn(Refused):
+    pass
+
+
+class Forbidden(Refused):
+    pass
+
+
+class NotFound(Refused):
+    """Also of what the reader may not know to exist."""
+
+
+class Gone(Refused):
+    """It was collected, changed or removed."""
+
+
+class TooOften(Refused):
+    pass
+
+
+_KINDS: dict[type[BaseException], tuple[int, str]] = {
+    NotSignedIn: (401, "not signed in"),
+    Forbidden: (403, "forbidden"),
+    NotFound: (404, "not found"),
+    Gone: (410, "gone"),
+    Withdrawn: (410, "withdrawn"),
+    TooOften: (429, "too often"),
+    Refused: (400, "refused"),
+}
+FAILURES = (ArnoError, OSError)
+
+
+def kind_of(error: BaseException) -> tuple[int, str]:
+    return next((found for kind, found in _KINDS.items() if isinstance(error, kind)), (503, "failed"))
+
+
+def words_for(error: BaseException) -> str:
+    """A failure's own words name paths and hosts, which are for the administrator's log."""
+    if isinstance(error, Refused) and not isinstance(error, Damaged):
+        return str(error)
+    return "The portal cannot read this just now. Try again, and tell its administrator if that does not help."

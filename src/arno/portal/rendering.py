@@ -1,0 +1,145 @@
+"""Pages from templates, in the reader's language."""
+
+import hashlib
+import json
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request
+from fastapi.responses import HTMLResponse, Response
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from arno.portal import readers, refusals, sign_in
+from arno.portal.readers import Reader
+from arno.portal.refusals import NotFound, NotSignedIn
+from arno.values import show_size
+
+LANGUAGES = ("en", "it")
+_ASSETS = {"portal.css": "text/css", "portal.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_EXCERPT, _LEAD = 320, 110  # characters, and those before the first match
+_MONTHS = {
+    "en": "January February March April May June July August September October November December",
+    "it": "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+}
+
+
+@cache
+def _asset(name: str) -> bytes:
+    return (files("arno.portal") / "static" / name).read_bytes()
+
+
+def assets() -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @router.get("/static/{name}")
+    async def asset(name: str) -> Response:
+        if name not in _ASSETS:
+            raise NotFound("There is no such file.")
+        return Response(_asset(name), media_type=_ASSETS[name], headers={"Cache-Control": "max-age=86400"})
+
+    return router
+
+
+def marked(text: str, spans: Sequence[Sequence[int]], start: int = 0, end: int | None = None) -> Markup:
+    parts, end = [], len(text) if end is None else end
+    for first, after in spans:
+        if start <= first < end:
+            parts += [escape(text[start:first]), Markup("<mark>%s</mark>") % text[first:after]]
+            start = after
+    return Markup().join([*parts, escape(text[start:end])])
+
+
+def excerpt(text: str, spans: Sequence[Sequence[int]]) -> Markup:
+    """The part with the most matches."""
+    best = max(
+        spans, key=lambda span: sum(0 <= first - span[0] < _EXCERPT - _LEAD for first, _ in spans), default=(0, 0)
+    )
+    start = max(0, min(best[0] - _LEAD, len(text) - _EXCERPT))
+    if start and (space := text.find(" ", start, best[0])) >= 0:
+        start = space + 1
+    end = min(len(text), start + _EXCERPT)
+    if end < len(text) and (space := text.rfind(" ", best[1], end)) >= 0:
+        end = space
+    return "… " * bool(start) + marked(text, spans, start, end) + " …" * (end < len(text))
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list) and not any(isinstance(each, list | dict) for each in value):
+        return "; ".join(map(as_text, value))
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@cache
+def messages(language: str) -> dict[str, str]:
+    """The translation of each English text."""
+    return {} if language == "en" else tomllib.loads((files("arno.portal") / f"{language}.toml").read_text("utf-8"))
+
+
+@cache
+def _templates(language: str) -> Environment:
+    def translated(text: str, **values: Any) -> str:
+        return messages(language).get(text, text).format(**values)
+
+    def number(value: int) -> str:
+        return f"{value:,}".replace(",", "." if language == "it" else ",")
+
+    def day(moment: float, with_time: bool = False) -> str:
+        when = datetime.fromtimestamp(moment, UTC)
+        return f"{when.day} {_MONTHS[language].split()[when.month - 1]} {when.year}" + f", {when:%H:%M} UTC" * with_time
+
+    def counted(count: int, one: str, several: str) -> str:
+        return translated(one if count == 1 else several, n=number(count))
+
+    found = Environment(loader=PackageLoader("arno.portal"), autoescape=True, undefined=StrictUndefined)
+    found.trim_blocks = found.lstrip_blocks = True
+    stamp = hashlib.sha256(b"".join(map(_asset, _ASSETS))).hexdigest()[:8]
+    found.globals.update(_=translated, counted=counted, language=language, stamp=stamp, marked=marked, excerpt=excerpt)
+    found.filters.update(number=number, day=day, size=show_size, text=as_text)
+    return found
+
+
+def _language(request: Request) -> str:
+    accepted = re.findall(r"(?:^|,)\s*([a-z]{2})", request.headers.get("accept-language", "").lower())
+    wishes = [request.query_params.get("lang"), request.cookies.get("arno-language"), *accepted]
+    return next((wish for wish in wishes if wish in LANGUAGES), LANGUAGES[0])
+
+
+def page(request: Request, reader: Reader, template: str, status: int = 200, **values: Any) -> Response:
+    state, language = request.app.state, _language(request)
+    given = [(name, value) for name, value in request.query_params.multi_items() if name not in ("token", "lang")]
+    path = sign_in.own_path(sign_in.local_path(request))
+
+    def here(add: Sequence[tuple[str, str]] = (), drop: Sequence[tuple[str, str]] = (), **changes: Any) -> str:
+        """This page's address, with other parameters."""
+        kept = [pair for pair in given if pair[1] and pair[0] not in changes and pair not in drop]
+        query = urlencode([*kept, *add, *((name, value) for name, value in changes.items() if value is not None)])
+        return state.prefix + path + f"?{query}" * bool(query)
+
+    settings = state.service.settings
+    common = {"prefix": state.prefix, "here": here, "reader": reader, "settings": settings, "path": path}
+    common |= {"sees_runs": readers.may_see_runs(settings, reader), "given": given}
+    common["sign_in"] = f"{state.prefix}/sign-in?{urlencode({'to': here().removeprefix(state.prefix)})}"
+    response = HTMLResponse(_templates(language).get_template(f"{template}.html").render(common | values), status)
+    if request.query_params.get("lang") == language:
+        response.set_cookie("arno-language", language, 365 * 86400, path=state.prefix or "/")
+    return response
+
+
+def refusal(request: Request, error: Exception, status: int, headers: Mapping[str, str]) -> Response:
+    try:
+        reader = sign_in.reader_of(request, request.app.state.tokens) if "session" in request.scope else Reader()
+    except NotSignedIn:
+        reader = Reader()
+    kind, words = refusals.kind_of(error)[1], refusals.words_for(error)
+    response = page(request, reader, "refusal", status, kind=kind, words=words)
+    response.headers.update(headers)
+    return response

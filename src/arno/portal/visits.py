@@ -1,0 +1,145 @@
+"""One request: its reader, what they may see, and the record of what they saw."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import SlidingWindowCounterRateLimiter
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+from arno.engine.workspace import Workspace
+from arno.errors import Withdrawn
+from arno.namespace import portals
+from arno.namespace.history import Release
+from arno.portal import readers, refusals
+from arno.portal.library import Library, Version
+from arno.portal.readers import Reader
+from arno.portal.refusals import Forbidden, Gone, NotFound, NotSignedIn, TooOften
+from arno.portal_settings import ANYONE, OWNER
+from arno.retrieval.search import Searcher
+from arno.site import Site
+from arno.values import Level, highest
+
+T = TypeVar("T")
+REQUESTS_PER_MINUTE = 600
+log = logging.getLogger("arno")
+
+
+class Service:
+    """What all the requests of one portal share."""
+
+    def __init__(self, site: Site) -> None:
+        self.site, self.settings, self.workspace = site, site.portal, Workspace(site)
+        self.library = Library(self.workspace)
+        self.metrics = CollectorRegistry()
+        ProcessCollector(registry=self.metrics)
+        self.calls = Counter("arno_portal_calls", "Calls", ["route", "tool", "outcome"], registry=self.metrics)
+        self.seconds = Histogram("arno_portal_seconds", "The time of a call", ["tool"], registry=self.metrics)
+        self.unrecorded = Counter("arno_portal_unrecorded", "Calls that could not be recorded", registry=self.metrics)
+        self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
+
+    def admit(self, reader: Reader, address: str) -> None:
+        most = self.settings.requests_per_minute
+        if most or OWNER not in reader.groups:
+            limit = RateLimitItemPerMinute(most or REQUESTS_PER_MINUTE)
+            if not self._limiter.hit(limit, *((str(reader.token), reader.name) if reader.is_known else (address,))):
+                raise TooOften(f"The limit is {limit.amount} requests a minute. Wait a minute, and try again.")
+
+
+@dataclass
+class Visit:
+    service: Service
+    reader: Reader
+    route: str  # page, api or mcp
+    base: str = ""  # the portal's address, for links
+    address: str = ""  # the reader's
+    conversation: str | None = None
+    # For the record:
+    level: Level = "internal"
+    release: str | None = None
+    run: str | None = None
+    query: str | None = None
+    digests: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def recorded(self, tool: str) -> Iterator[None]:
+        """Those who are turned away at the door are counted, and leave no file that could fill the storage."""
+        start, outcome = time.time(), "ok"
+        try:
+            self.service.admit(self.reader, self.address)
+            settings = self.service.settings
+            if not self.reader.is_known and ANYONE not in settings.groups:
+                raise NotSignedIn("Sign in, or send a token as Authorization: Bearer TOKEN.")
+            yield
+        except Exception as error:
+            outcome = refusals.kind_of(error)[1]
+            if outcome == "failed":
+                log.error("%s failed: %s", tool, error if self.level != "restricted" else type(error).__name__)
+            raise
+        finally:
+            self.service.calls.labels(self.route, tool, outcome).inc()
+            if outcome not in ("not signed in", "too often"):
+                self._record(tool, start, outcome)
+            self.service.seconds.labels(tool).observe(time.time() - start)
+
+    def _record(self, tool: str, start: float, outcome: str) -> None:
+        event = portals.Event(
+            time=start,
+            user=self.reader.name,
+            token=self.reader.token,
+            conversation=self.conversation and self.conversation[:200],
+            route=self.route,
+            tool=tool,
+            outcome=outcome,
+            release=self.release,
+            run=self.run,
+            query=self.query,
+            digests=tuple(self.digests),
+        )
+        try:
+            portals.record(self.service.workspace.storage, event, self.level)
+        except refusals.FAILURES as error:
+            self.service.unrecorded.inc()
+            log.error("A call of %s could not be recorded: %s", tool, error)
+
+    @property
+    def sees_runs(self) -> bool:
+        return readers.may_see_runs(self.service.settings, self.reader)
+
+    def require_runs(self) -> None:
+        if not self.sees_runs:
+            raise (Forbidden if self.reader.is_known else NotSignedIn)(
+                "Runs are shown only to some who have signed in."
+            )
+
+    def may_read(self, release: Release) -> bool:
+        """A name that has become restricted is so in its earlier versions too."""
+        level = highest([release.sensitivity, self.service.library.newest(release.name).sensitivity])
+        return readers.may_read(self.service.settings, self.reader, release.name, level)
+
+    def find(self, label: str, afresh: bool = False) -> Release:
+        library, found = self.service.library, None
+        try:
+            found = library.named(label) if "@" in label else library.newest(label, afresh)
+        except NotFound:
+            if self.reader.is_known:
+                raise
+        if found and self.may_read(found):
+            self.release, self.level = found.label, highest([found.sensitivity, library.newest(found.name).sensitivity])
+            return found
+        if self.reader.is_known:
+            raise NotFound(f"There is nothing named {label[:120]} that you may read.")
+        raise NotSignedIn("Sign in to see whether this is there for you.")
+
+    def using(self, label: str, work: Callable[[Version, Searcher], T]) -> T:
+        try:
+            return self.service.library.using(self.find(label), work)
+        except (Gone, Withdrawn):
+            if "@" in label:
+                raise
+        return self.service.library.using(self.find(label, afresh=True), work)  # it has only just been replaced

@@ -38,6 +38,7 @@ nav:
   - For librarians:
       - guides/indexing.md
       - guides/search.md
+      - guides/portal.md
   - For data stewards:
       - guides/governance.md
       - guides/withdrawal.md
@@ -45,6 +46,7 @@ nav:
       - guides/site.md
       - guides/install.md
       - guides/serving.md
+      - guides/campus-portal.md
       - guides/storage.md
       - guides/gpus.md
       - guides/testbed.md
@@ -52,6 +54,7 @@ nav:
       - reference/python.md
       - reference/commands.md
       - reference/json.md
+      - reference/portal.md
       - reference/site-file.md
       - reference/documents.md
       - reference/scans.md

@@ -26,6 +26,7 @@ NAMES = (
     "indexing",
     "start_up",
     "search_quality",
+    "portal",
     "recall",
     "models",
     "catalog",

@@ -18,6 +18,7 @@ from arno.portal import citing, collections, history, originals, refusals, rende
 from arno.portal.library import Version
 from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
+from arno.retrieval import words
 from arno.retrieval.hits import Hit
 from arno.retrieval.search import Searcher
 from arno.tasks.collection.inventory import suffix
@@ -44,6 +45,7 @@ class DocumentLink(BaseModel):
     passage: int = Field(default=0, ge=0)
     text: str = ""  # the start of the passage's digest
     file: str = ""  # and of its file's
+    mark: str = ""  # the words that were cited
     q: str = ""
     was: str = ""  # the version that the reader's link named
 
@@ -187,8 +189,9 @@ def _search(request: Request, visit: Visit, name: str, form: SearchForm) -> Resp
 
 def _document(request: Request, visit: Visit, name: str, link: DocumentLink) -> Response:
     source, first = link.source or link.id, max(0, link.passage - 1)
+    marking = link.q or (f'"{" ".join(words.in_order(link.mark))}"' if words.in_order(link.mark) else "")
     try:
-        found = collections.read_document(visit, name, link.id, source, first, link.passage - first + 2, link.q)
+        found = collections.read_document(visit, name, link.id, source, first, link.passage - first + 2, marking)
         hits = [_cited(hit, visit, request) for hit in found["passages"]]
         own = next((hit for hit in hits if hit["passage"] == link.passage), None)
         if not own or not own["digest"].startswith(link.text):

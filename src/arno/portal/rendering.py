@@ -24,6 +24,7 @@ from arno.values import show_size
 LANGUAGES = ("en", "it")
 _ASSETS = {"portal.css": "text/css", "portal.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _EXCERPT, _LEAD = 320, 110  # characters, and those before the first match
+_CONTEXT = 300
 _MONTHS = {
     "en": "January February March April May June July August September October November December",
     "it": "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
@@ -70,6 +71,15 @@ def excerpt(text: str, spans: Sequence[Sequence[int]]) -> Markup:
     return "… " * bool(start) + marked(text, spans, start, end) + " …" * (end < len(text))
 
 
+def context(text: str, spans: Sequence[Sequence[int]], is_before: bool) -> Markup:
+    """The end of the passage before, or the start of the one after."""
+    if len(text) <= _CONTEXT:
+        return marked(text, spans)
+    if is_before:
+        return "… " + marked(text, spans, text.find(" ", len(text) - _CONTEXT) + 1 or len(text) - _CONTEXT)
+    return marked(text, spans, 0, max(text.rfind(" ", 0, _CONTEXT), _CONTEXT // 2)) + " …"
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, list) and not any(isinstance(each, list | dict) for each in value):
         return "; ".join(map(as_text, value))
@@ -103,6 +113,7 @@ def _templates(language: str) -> Environment:
     found.trim_blocks = found.lstrip_blocks = True
     stamp = hashlib.sha256(b"".join(map(_asset, _ASSETS))).hexdigest()[:8]
     found.globals.update(_=translated, counted=counted, language=language, stamp=stamp, marked=marked, excerpt=excerpt)
+    found.globals.update(context=context)
     found.filters.update(number=number, day=day, size=show_size, text=as_text)
     return found
 

@@ -1,0 +1,112 @@
+"""A warm search through the portal against the bare queries, on 200,000 passages, and the portal under load.
+
+The model is the tests' tiny one, so that building is quick. It encodes in next to no time, which is the hardest
+case for the portal. The words are drawn from 30,000 by Zipf's law.
+"""
+
+import itertools
+import json
+import os
+import random
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+import arno as library
+from arno.retrieval import index as search_index
+from arno.retrieval import models
+from arno.retrieval.ranking import NEAR
+from benchmarks.timing import ARNO, HERE, arno, command, seconds_of
+from tests.support.corpora import WORDS
+
+REPEATS, PASSAGES, QUERIES, READERS, REQUESTS = 1, 200_000, 200, 20, 10_000
+VOCABULARY = list(map("".join, itertools.product(WORDS, WORDS, WORDS[:3])))
+_WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(VOCABULARY) + 1)))
+
+
+def words(generator: random.Random, count: int) -> str:
+    return " ".join(generator.choices(VOCABULARY, cum_weights=_WEIGHTS, k=count))
+
+
+def build(folder: Path) -> None:
+    command(sys.executable, "-P", HERE.parent / "tests/support/corpora.py", model := folder / "model")
+    generator = random.Random(0)
+    (folder / "docs").mkdir()
+    for number in range(20):
+        records = (
+            {"id": f"{number}-{n}", "text": words(generator, 60), "year": 1800 + n % 200} for n in range(PASSAGES // 20)
+        )
+        (folder / f"docs/{number}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    flags = ("--model", model, "--chunk-tokens", 0, "--language", "it")
+    arno("run", "index", "--source", folder / "docs", "--name", "large", *flags)
+
+
+def _bare(table: Any, model: models.Model, probes: int, mode: str, query: str) -> None:
+    """What a script would ask of LanceDB for the same answer. Fusion needs the best hundred of each kind."""
+    columns, count = ["id", "text", "source", "metadata"], NEAR if mode == "hybrid" else 10
+    if mode != "vector":
+        table.search(query, query_type="fts").select([*columns, "_score"]).limit(count).to_list()
+    if mode != "keyword":
+        nearest = search_index.nearest(table, model.encode([query], "query")[0], probes)
+        nearest.select([*columns, "_distance"]).limit(count).to_list()
+
+
+def measure() -> None:
+    import lancedb
+
+    from arno.retrieval.words import Language
+
+    parts, generator, terms = library.release("large"), random.Random(1), Language("italian").terms
+    table = lancedb.connect(parts["index"].path()).open_table(search_index.TABLE)
+    model, probes = models.kept(parts["model"]), parts["index"].value["approximate"]["probes"]
+    queries, token = [words(generator, 4) for _ in range(QUERIES)], os.urandom(16).hex()
+    portal = subprocess.Popen([*ARNO, "portal", "--port", "8499"], env=os.environ | {"ARNO_PORTAL_TOKEN": token})
+    client = httpx.Client(base_url="http://127.0.0.1:8499", headers={"Authorization": f"Bearer {token}"}, timeout=60)
+
+    def ask(query: str, mode: str = "hybrid") -> int:
+        return client.get("/api/collections/large/search", params={"q": query, "mode": mode}).status_code
+
+    def memory() -> str:
+        return (
+            f"{int(re.findall(r'VmRSS:.*?([0-9]+)', Path(f'/proc/{portal.pid}/status').read_text())[0]) / 1000:.0f} MB"
+        )
+
+    try:
+        for _ in range(120):
+            with suppress(httpx.TransportError):
+                if ask("warm") == 200:
+                    break
+            time.sleep(0.5)
+        for mode in ("hybrid", "keyword", "vector"):
+            for _ in ("to warm up", "to measure"):
+                pairs = [
+                    (seconds_of(lambda: ask(q, mode)), seconds_of(lambda: _bare(table, model, probes, mode, terms(q))))  # noqa: B023
+                    for q in queries
+                ]
+            ours, bare = (1000 * statistics.median(each) for each in zip(*pairs, strict=True))
+            print(f"{mode:8} through HTTP {ours:6.1f} ms, bare {bare:6.1f} ms: {ours / bare:.2f} times", flush=True)
+        with ThreadPoolExecutor(READERS) as pool:
+            for part in range(1, 6):
+                some, start = [words(generator, 4) for _ in range(REQUESTS // 5)], time.perf_counter()
+                statuses = dict(Counter(pool.map(ask, some)))
+                rate = len(some) / (time.perf_counter() - start)
+                print(
+                    f"{READERS} readers, {part * len(some):,} requests: {statuses}, {rate:.0f} a second, {memory()}",
+                    flush=True,
+                )
+    finally:
+        portal.terminate()
+
+
+def run(folder: Path, repeats: int) -> None:
+    build(folder)
+    measure()

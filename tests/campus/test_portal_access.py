@@ -1,0 +1,240 @@
+"""Each rule of access from both sides, with a real OpenID Connect provider, and the portal's agents."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from support import portals
+from support.indexing import index as index
+from support.lab import unavailable, until
+
+OPEN_WEBUI = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"), "open-webui/bin/open-webui")
+TOKENS = """
+    [portal.tokens.chat]
+    variable = "CHAT_TOKEN"
+    groups = ["historians"]
+    forwards_user = true
+    [portal.tokens.script]
+    variable = "SCRIPT_TOKEN"
+"""
+SECRETS = {"CHAT_TOKEN": "chat-secret", "SCRIPT_TOKEN": "script-secret", "ARNO_PORTAL_OIDC_SECRET": "oidc-secret"}
+CLAIMED = {"X-OpenWebUI-User-Email": "ada@example.org", "X-OpenWebUI-Chat-Id": "chat-7"}
+
+
+def signed_in(url, name):
+    browser = portals.client(url)
+    at_provider = browser.get("/sign-in?to=/releases").headers["Location"]
+    back = browser.post(at_provider, data={"sub": name}, follow_redirects=True)
+    assert (back.status_code, str(back.url), f"{name}@example.org" in back.text) == (200, f"{url}/releases", True)
+    return browser
+
+
+def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, monkeypatch):
+    zones = "\n".join(f'zones.{level} = "{tmp_path}/{level}"' for level in ("public", "internal", "restricted"))
+    site = f'trusted_keys = "{tmp_path}/keys"\napprovers = ["steward"]\ncatalog = "sqlite:///{tmp_path}/catalog.db"\n{zones}\n'
+    monkeypatch.setenv("ARNO_SITE", str(lab.write("site.toml", site)))
+    (tmp_path / "keys").mkdir()
+    for name in ("steward", "home"):
+        monkeypatch.setenv("ARNO_HOME", str(tmp_path / name))
+        shutil.copy(lab.arno("site", "key").json["file"], tmp_path / f"keys/{name}.pub")
+    lab.write("docs/a.txt", "bapa ceqe")
+    for name in ("theses", "letters", "course-1", "unlisted"):
+        index("--language", "none", name=name)
+    lab.write("clinic/p.txt", "bapa PLANTED")
+    flags = ("--name", "clinic", "--model", tiny_model, "--sensitivity", "restricted", "--language", "none")
+    driver = lab.start("run", "index", "--source", "clinic", *flags)
+    until(lambda: "arno approve" in driver.err)
+    with monkeypatch.context() as patch:
+        patch.setenv("ARNO_HOME", str(tmp_path / "steward"))
+        lab.text("approve", re.findall(r"arno approve (\w+)", driver.err)[0], "--reason", "fine")
+    secret_run = driver.wait().json["id"]
+
+    people = {
+        "student": [],
+        "historian": ["historians", "owner"],
+        "doctor": ["clinicians", "computing"],
+        "admin": ["computing"],
+    }
+    issuer, port = portals.start_provider(lab, people), portals.free_port()
+    url = f"http://127.0.0.1:{port}/arno"
+    rules = f"""
+        runs = ["computing"]
+        readers = {{theses = ["anyone"], letters = ["historians"], "c*" = ["signed-in"], clinic = ["clinicians"]}}
+        oidc = {{issuer = "{issuer}", client_id = "portal"}}
+        {TOKENS}"""
+    lab.write("site.toml", f'{site}[portal]\nurl = "{url}"\nclearance = "restricted"\n{rules}')
+    assert portals.start(lab, port=port, **SECRETS)[1] == f"{url}/"
+    lab.write("site.toml", f'{site}[portal]\nurl = "{url}"\nrequests_per_minute = 20\n{rules}')
+    uncleared, _ = portals.start(lab, **SECRETS)
+
+    readers = {"nobody": portals.client(url)} | {name: signed_in(url, name) for name in people}
+    readers |= {name: portals.client(url, f"{name}-secret", **CLAIMED) for name in ("chat", "script")}
+    known = {"theses", "course-1"}
+    may_read = dict.fromkeys(readers, known) | {"nobody": {"theses"}, "doctor": known | {"clinic"}}
+    may_read |= dict.fromkeys(("historian", "chat"), known | {"letters"})
+    ways = ("/api/collections/{}/search?q=bapa", "/collections/{}@1?q=bapa", "/api/releases/{}", "/releases/{}@1")
+    ways += ("/collections/{}/document?id={file}", "/collections/{}/original?source={file}")
+    for who, reader in readers.items():
+        refused, sees_runs = 401 if who == "nobody" else 404, who in ("doctor", "admin")
+        for kind in ("collections", "releases"):
+            assert {each["name"] for each in reader.get(f"/api/{kind}").json()[kind]} == may_read[who], who
+        for name in ("theses", "letters", "course-1", "unlisted", "clinic", "absent"):
+            found = {
+                reader.get(way.format(name, file="p.txt" if name == "clinic" else "a.txt")).status_code for way in ways
+            }
+            assert found == {200 if name in may_read[who] else refused}, (who, name)
+            for way in (f"/reports/{name}/1", f"/api/lineage/{name}"):
+                assert reader.get(way).is_success == (sees_runs and name in may_read[who]), (who, way)
+        assert {reader.get(way).is_success for way in ("/runs", "/api/runs", "/api/calls", "/api/placement")} == {
+            sees_runs
+        }
+        assert reader.get(f"/api/runs/{secret_run}").is_success == (who == "doctor")
+        assert (secret_run in reader.get("/runs").text) == (who == "doctor")
+    assert secret_run not in readers["admin"].get("/api/calls").text
+    assert portals.call_tools([("search", {"name": "unlisted", "q": "bapa"})], url, "chat-secret")[1][0].endswith(
+        "may read."
+    )
+    assert readers["historian"].post("/mcp", json={}).status_code != 200
+    assert portals.client(url).get("/signed-in?code=made-up&state=made-up").status_code == 401
+
+    readers["doctor"].get("/api/collections/clinic/search?q=planted")
+    internal, restricted = (portals.records(tmp_path / level / "default") for level in ("internal", "restricted"))
+    assert [each["user"] for each in restricted if each["query"] == "planted"] == ["doctor@example.org"]
+    assert "clinic" not in json.dumps(internal)
+    by_token = {
+        (each["token"], each["user"]) for each in internal if each["token"] and each["conversation"] == "chat-7"
+    }
+    assert by_token == {("chat", "ada@example.org"), ("script", "token:script")}
+
+    other = portals.client(uncleared, Cookie="; ".join(map("=".join, readers["doctor"].cookies.items())))
+    for prefix in ("", "/arno"):  # as a proxy may pass it on
+        assert {each["name"] for each in other.get(f"{prefix}/api/collections").json()["collections"]} == known
+        assert 'href="/arno/collections/theses"' in other.get(f"{prefix}/").text
+    assert other.get("/api/collections/clinic/search?q=bapa").status_code == 404
+    last = [other.get("/api/collections") for _ in range(45)][-1]
+    assert (last.status_code, "20 requests a minute" in last.json()["error"]) == (429, True)
+    assert portals.client(uncleared).get("/api/collections").status_code == 200
+    readers["doctor"].post("/sign-out")
+    assert readers["doctor"].get("/api/runs").status_code == 401
+
+
+def test_an_agent_starts_only_what_is_listed_and_the_run_names_its_person(lab, monkeypatch):
+    monkeypatch.setenv("ARNO_PROJECT", project := f"p{uuid.uuid4().hex[:8]}")
+    lab.code("@flow\ndef main(n: int = 1, folder: str = 'fixed'): return [2 * n, folder]")
+    lab.overlay(
+        f'{TOKENS}\n    [portal.deployments."main/{project}"]\n    groups = ["historians"]\n    parameters = ["n"]'
+    )
+    serving = lab.spawn("arno", "serve", "--flow", "flow.py:main")
+    base, _ = portals.start(lab, **SECRETS)
+    until(lambda: "Serving" in serving.err)
+    chat, script = (portals.client(base, f"{name}-secret", **CLAIMED) for name in ("chat", "script"))
+
+    def start(agent, flow="main", **parameters):
+        return agent.post("/api/runs", json={"deployment": f"{flow}/{project}", "parameters": parameters})
+
+    assert [start(script).status_code, start(chat, "index").status_code, start(chat, folder="/").status_code] == [
+        403
+    ] * 3
+    assert start(chat, n="many").status_code == 400
+    run = start(chat, n=21).json()["id"]
+    until(lambda: chat.get(f"/api/runs/{run}").json()["state"] not in ("scheduled", "running"))
+    assert chat.get(f"/api/runs/{run}").json()["result"] == [42, "fixed"]
+    assert script.get(f"/api/runs/{run}").status_code == 403
+    shown = lab.arno("show", run).json
+    assert (shown["user"], shown["conversation"], shown["tool"]) == ("ada@example.org", "chat-7", "start_run")
+    serving.process.send_signal(signal.SIGTERM)
+    serving.wait(expect=None)
+
+
+class ScriptedModel(BaseHTTPRequestHandler):
+    """Stands for a chat model: it calls the tool of search, and then repeats the citation that it was given."""
+
+    def do_GET(self):
+        self.answer("application/json", json.dumps({"data": [{"id": "m"}]}))
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        offered = [tool["function"]["name"] for tool in body.get("tools", ())]
+        names = [name for name in offered if name in ("search", "arno_search")]
+        if cited := re.search(r"flood\.txt\. c@1\.", json.dumps(body["messages"])):
+            message = {"content": f"As it says: {cited[0]}"}
+        elif names:
+            call = {"name": names[0], "arguments": json.dumps({"name": "c", "q": "river", "where": ["source=*.txt"]})}
+            message = {"tool_calls": [{"index": 0, "id": "1", "type": "function", "function": call}]}
+        else:
+            message = {"content": "{}"}
+        if body.get("stream"):
+            event = json.dumps({"choices": [{"index": 0, "delta": message}]})
+            self.answer("text/event-stream", f"data: {event}\n\ndata: [DONE]\n\n")
+        else:
+            self.answer(
+                "application/json", json.dumps({"choices": [{"index": 0, "message": {"role": "assistant"} | message}]})
+            )
+
+    def answer(self, kind, text):
+        self.send_response(200)
+        self.send_header("Content-Type", kind)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_open_webui_searches_by_openapi_and_by_mcp_in_its_users_name(lab, index, tmp_path):
+    if not OPEN_WEBUI.exists():
+        unavailable("Open WebUI is not installed. As root: make test-long")
+    model = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
+    threading.Thread(target=model.serve_forever, daemon=True).start()
+    at, port = f"http://127.0.0.1:{model.server_port}/v1", portals.free_port()
+    settings = {"DATA_DIR": str(tmp_path), "WEBUI_SECRET_KEY": uuid.uuid4().hex * 2, "OPENAI_API_KEY": "none"}
+    settings |= dict.fromkeys(("OFFLINE_MODE", "SCARF_NO_ANALYTICS", "ENABLE_FORWARD_USER_INFO_HEADERS"), "true")
+    settings |= dict.fromkeys(("ANONYMIZED_TELEMETRY", "ENABLE_OLLAMA_API", "ENABLE_VERSION_UPDATE_CHECK"), "false")
+    settings |= {"OPENAI_API_BASE_URL": at, "RAG_OPENAI_API_BASE_URL": at, "RAG_EMBEDDING_ENGINE": "openai"}
+    program = lab.spawn(OPEN_WEBUI, "serve", "--host=127.0.0.1", f"--port={port}", env=os.environ | settings)
+    lab.write("docs/flood.txt", "The river broke its banks.")
+    index()
+    lab.overlay(f'{TOKENS}\n    [portal.readers]\n    c = ["historians"]')
+    base, _ = portals.start(lab, **SECRETS)
+    portals.await_answer(program, f"http://127.0.0.1:{port}/health", 900)
+
+    account = {"name": "Ada", "email": "ada@example.org", "password": uuid.uuid4().hex}
+    token = portals.client(f"http://127.0.0.1:{port}").post("/api/v1/auths/signup", json=account).json()["token"]
+    ui, both = (
+        portals.client(f"http://127.0.0.1:{port}", token),
+        {"auth_type": "bearer", "key": "chat-secret", "config": {"enable": True}},
+    )
+    servers = [
+        both | {"type": "openapi", "url": base, "path": "openapi.json", "info": {"id": "portal", "name": "portal"}},
+        both | {"type": "mcp", "url": f"{base}/mcp", "path": "", "info": {"id": "arno", "name": "arno"}},
+    ]
+    assert [ui.post("/api/v1/configs/tool_servers/verify", json=each).status_code for each in servers] == [200, 200]
+    ui.post("/api/v1/configs/tool_servers", json={"TOOL_SERVER_CONNECTIONS": servers}).raise_for_status()
+    ui.get("/api/models").raise_for_status()
+    for tool, route in (("server:portal", "api"), ("server:mcp:arno", "mcp")):
+        chat = ui.post("/api/v1/chats/new", json={"chat": {"history": {"messages": {}}}}).json()["id"]
+        question = {
+            "model": "m",
+            "messages": [{"role": "user", "content": "What did the river do?"}],
+            "tool_ids": [tool],
+        }
+        ui.post("/api/chat/completions", json=question | {"stream": True, "chat_id": chat, "id": str(uuid.uuid4())})
+        until(lambda: "As it says: flood.txt. c@1." in ui.get(f"/api/v1/chats/{chat}").text, 60)  # noqa: B023
+        record = portals.records(lab.home / "namespace/internal/default")[-1]
+        assert [record[name] for name in ("user", "conversation", "route", "tool")] == [
+            "ada@example.org",
+            chat,
+            route,
+            "search",
+        ]
+    model.shutdown()

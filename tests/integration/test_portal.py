@@ -1,0 +1,212 @@
+"""The portal on a desk: a reader in a browser, an agent, and links that outlast their versions."""
+
+import hashlib
+import os
+import threading
+from collections import Counter
+from urllib.parse import urlsplit
+
+import pytest
+
+import arno
+from arno.catalog.withdrawal.orders import Order
+from support import browser, portals
+from support.indexing import index as index
+from support.lab import until
+from support.pages import Page
+from support.pdfs import pdf
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture
+def library(lab, index):
+    lab.write("docs/long.txt", " ".join(f"Il vampiro dorme nella cripta numero {n}." for n in range(23)))
+    lab.write("docs/a&b #1.html", f"<p>La notte dei vampiri. &lt;{HOSTILE[1:]}</p><script>alert(2)</script>")
+    lab.write("docs/scan.pdf", "").write_bytes(pdf([(20, 200, "prima")], [(20, 200, "una meridiana")]))
+    for name in ("stays", "edited", "removed", "withdrawn"):
+        lab.write(f"docs/{name}.txt", f"parola{name}")
+    rows = ["long.txt,La cripta,Prima,1860", f"a&b #1.html,{HOSTILE},Seconda,1890", "scan.pdf,Orologi,Prima,1920"]
+    lab.write("sheet.csv", "\n".join(["file,title,author,year", *rows]))
+    index("--metadata", "sheet.csv", "--language", "it", "--keep", 0, "--exclude", "embargo.txt")
+    lab.write("docs/embargo.txt", "not for readers")
+    base, link = portals.start(lab)
+    return base, link, portals.client(base, link.partition("token=")[2])
+
+
+@pytest.mark.slow
+def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, library):
+    base, link, api = library
+    with browser.page(permissions=["clipboard-read", "clipboard-write"]) as page:
+        hosts, dialogs = set(), []
+        page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
+        page.on("dialog", dialogs.append)
+        assert page.goto(base).status == 401
+        page.goto(link)
+        assert "token" not in page.url
+        page.get_by_role("link", name="c", exact=True).click()
+        page.wait_for_load_state()
+        page.keyboard.press("/")
+        page.keyboard.type("vampir*")
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+        def titles():
+            page.wait_for_load_state()
+            return sorted(page.locator(".hits h2").all_inner_texts())
+
+        assert (titles(), set(page.locator("mark").all_inner_texts())) == (
+            [HOSTILE, "La cripta"],
+            {"vampiro", "vampiri"},
+        )
+        page.get_by_label("From the year").fill("1880")
+        with page.expect_navigation():
+            page.get_by_role("button", name="Apply").click()
+        assert titles() == [HOSTILE]
+        page.get_by_role("link", name="1880").click()
+        page.get_by_role("link", name="Prima").click()
+        assert titles() == ["La cripta"]
+        page.get_by_role("link", name="Every passage in this document").click()
+        total = arno.search("c", "vampir*", operators=True, passages=True, where={"id": "long.txt"}).total
+        page.get_by_role("link", name="Next").click()
+        assert page.get_by_role("status").inner_text() == f"11\u201320 of {total} passages"
+
+        page.goto(f"{base}/collections/c?q=meridiana")
+        page.get_by_role("link", name="Orologi").click()
+        page.wait_for_function("() => document.querySelector('figure img')?.naturalWidth > 0")
+        page.get_by_role("button", name="Copy").nth(1).click()
+        page.get_by_text("Copied").wait_for()
+        citation = page.evaluate("() => navigator.clipboard.readText()")
+        assert citation.startswith(f"Prima. Orologi (1920), p. 2. c@1. {base}/collections/c@1/document?")
+        assert "pages = {2}" in page.locator(".bibtex").inner_text()
+        page.get_by_text("Where does this come from?").click()
+        run, facts = lab.workspace.index.run("last").id, page.locator("#provenance").inner_text()
+        digest = hashlib.sha256((lab.folder / "docs/scan.pdf").read_bytes()).hexdigest()
+        assert [words in facts for words in (digest, "As PDF", "tiny", run, "Verified")] == [True] * 5
+        page.get_by_role("link", name=run).click()
+        assert "update" in page.locator("table").inner_text()
+        page.get_by_role("link", name="c@1").click()
+        page.get_by_role("link", name="Open its report").click()
+        page.get_by_role("heading", name="c@1").first.wait_for()
+
+        page.set_viewport_size({"width": 340, "height": 700})
+        for address in (
+            "/?lang=it",
+            "/collections/c?q=notte",
+            citation.split()[-1].removeprefix(base),
+            "/runs",
+            "/releases",
+        ):
+            assert page.goto(base + address).status == 200
+            assert page.evaluate("() => [document.documentElement.lang, document.body.scrollWidth]") == ["it", 340]
+        assert page.goto(f'{base}/collections/c?q="open').status == 400
+        assert "Non è possibile fare questa ricerca" in page.get_by_role("alert").inner_text()
+        assert (hosts, dialogs) == ({urlsplit(base).netloc}, [])
+
+    asked = {"q": "vampiri", "k": 2, "where": "year=..1900"}
+    found = api.get("/api/collections/c@1/search", params=asked, headers={"X-Arno-Conversation": "chat-1"}).json()
+    by_command = lab.arno("search", "c", "vampiri", "-k", 2, "--where", "year=..1900").json["hits"]
+    assert [{name: hit[name] for name in by_command[0]} for hit in found["hits"]] == by_command
+    record = portals.records(lab.home / "namespace/internal/default")[-1]
+    assert [record[name] for name in ("conversation", "tool", "release", "query")] == [
+        "chat-1",
+        "search",
+        "c@1",
+        "vampiri",
+    ]
+    assert record["digests"] == [hashlib.sha256(hit["text"].encode()).hexdigest() for hit in by_command]
+    for wrong in ({"k": 201}, {"k": "many"}, {"q": "x" * 2001}, {"where": "yaer=1"}, {"mode": "magic"}, {"q": ""}):
+        refusal = api.get("/api/collections/c/search", params=asked | wrong)
+        assert (refusal.status_code, list(refusal.json())) == (400, ["error"]), wrong
+    assert api.post("/api/runs", json={"deployment": "x" * 300_000}).status_code == 413
+    assert {api.get(f"/api/collections/{name}/search?q=a").status_code for name in ("d", "c@9", "c@x", "%2e%2e")} == {
+        404
+    }
+    assert portals.client(base, "wrong").get("/api/collections").status_code == 401
+    assert portals.client(base).post("/mcp", json={}).status_code == 401
+    assert 'tool="search"' in portals.client(base).get("/metrics").text
+
+    original = api.get("/collections/c/original", params={"source": "a&b #1.html"})
+    assert original.content == (lab.folder / "docs/a&b #1.html").read_bytes()
+    assert (original.headers["Content-Type"], original.headers["Content-Disposition"][:10]) == (
+        "application/octet-stream",
+        "attachment",
+    )
+    assert {
+        api.get("/collections/c/original", params={"source": path}).status_code
+        for path in ("embargo.txt", "../sheet.csv")
+    } == {404}
+
+    calls = [
+        ("search", {"name": "c", "q": "meridiana", "k": 1}),
+        ("read_document", {"name": "c", "id": "long.txt", "first": 1, "count": 2}),
+        ("query_calls", {"where": ["rows > 0"], "step": "embed"}),
+        ("get_lineage", {"of": "c"}),
+        ("place", {"memory": "1GB"}),
+        ("get_run", {"run": run}),
+        ("start_run", {"deployment": "index/default"}),
+    ]
+    operations = [
+        each["operationId"] for path in api.get("/openapi.json").json()["paths"].values() for each in path.values()
+    ]
+    for way in ({"base": base, "token": link.partition("token=")[2]}, {}):
+        names, (hits, document, table, lineage, placed, followed, started) = portals.call_tools(calls, **way)
+        assert sorted(names) == sorted(operations)
+        assert (hits["hits"][0]["label"], hits["hits"][0]["url"].startswith(base)) == ("2", True)
+        assert [passage["passage"] for passage in document["passages"]] == [1, 2]
+        assert (table["total"], placed["target"], followed["state"]) == (1, "local", "done")
+        assert {"update", "c@1"} <= {node["name"] for node in lineage["nodes"]}
+        assert "does not let you start" in started
+    assert Counter(each["route"] for each in portals.records(lab.home / "namespace/internal/default"))["mcp"] == 14
+
+
+@pytest.mark.slow
+def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, library, monkeypatch):
+    base, _, api = library
+
+    def search(word):
+        return api.get("/api/collections/c/search", params={"q": word, "mode": "keyword"})
+
+    names = ("stays", "edited", "removed", "withdrawn")
+    links = {name: search(f"parola{name}").json()["hits"][0]["url"] for name in names}
+    statuses, over = Counter(), threading.Event()
+
+    def read():
+        while not over.wait(0.2):
+            statuses[search("vampiri").status_code] += 1
+
+    (reader := threading.Thread(target=read, daemon=True)).start()
+    lab.write("docs/edited.txt", "altro")
+    os.remove("docs/removed.txt")
+    assert api.get("/collections/c/original?source=edited.txt").status_code == 410
+    run = lab.arno("run", "index", "--name", "c").json["id"]
+    said = Page.of_last_run(lab).logs("Open the run in the portal")[-1]
+    assert (f"{base}/reports/c/2" in said, f"{base}/runs/{run}" in said) == (True, True)
+    until(lambda: search("altro").json()["release"] == "c@2", 10)
+    assert [f"parola{name}" in api.get(links[name]).text for name in names] == [True] * 4
+    assert "The newest version is c@2" in api.get(links["stays"]).text
+
+    lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+    assert "/collections/c@2/document?id=stays.txt" in api.get(links["stays"]).headers["Location"]
+    assert "This document has changed" in api.get(links["edited"]).text
+    assert "no longer in the collection" in api.get(links["removed"]).text
+
+    seen, give = [], Order.give
+
+    def give_and_look(order, reason):
+        give(order, reason)
+        seen.extend([search("parolawithdrawn").json()["hits"], len(search("parolastays").json()["hits"])])
+        seen.extend(
+            api.get(address).status_code for address in ("/collections/c/original?source=withdrawn.txt", "/reports/c/2")
+        )
+
+    monkeypatch.setattr(Order, "give", give_and_look)
+    lab.text("withdraw", "docs/withdrawn.txt", "--yes")
+    assert seen == [[], 1, 404, 410]
+    gone = api.get(links["withdrawn"])
+    assert (gone.status_code, "This was withdrawn" in gone.text, "parola" in gone.text) == (410, True, False)
+    assert "parolastays" in api.get(links["stays"], follow_redirects=True).text
+    assert api.get("/api/collections/c@2/search?q=parolawithdrawn").status_code == 410
+    over.set()
+    reader.join()
+    assert list(statuses) == [200]

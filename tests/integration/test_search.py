@@ -5,6 +5,7 @@ import inspect
 import os
 import shutil
 import unicodedata
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -12,7 +13,10 @@ import openpyxl
 import pytest
 
 import arno
+from arno.documents import DOUBTFUL
 from arno.flows.index_flow import index as index_flow
+from arno.tasks.collection import findings
+from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.settings import Settings
 from support.indexing import contents, sentence
 from support.indexing import index as index
@@ -144,6 +148,11 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
     assert ids("worda mended wordf wordg") == ["a.txt", "embargo/g.txt"]
 
 
+def test_ocr_of_low_confidence_is_reported_by_page():
+    said = findings.of_reading([Entry("a.pdf", b"a"), Entry("b.pdf", b"b")], {b"a": {DOUBTFUL: [2, 5]}})
+    assert list(said) == ["OCR has low confidence in a.pdf, on pages 2, 5."]
+
+
 def test_what_nfs_leaves_is_no_part_of_a_source(lab):
     lab.write("docs/a.txt", "river")
     before = arno.source("docs")
@@ -160,7 +169,12 @@ def test_every_awkward_file_is_found_and_both_flows_read_alike(lab, index, share
     lab.write(
         "docs/talk.vtt", "WEBVTT\n\n00:01.000 --> 00:02.000\nBuon giorno\n\n01:23.000 --> 01:25.000\nUn astrolabio\n"
     )
-    assert index("--exclude", "Riservatò/", "--chunk-tokens", 0).result["skipped"] == []
+    with zipfile.ZipFile("docs/gift.zip", "w") as gift:
+        gift.writestr("good.txt", "dono")
+        gift.writestr("bad.pdf", "not this")
+    first = index("--exclude", "Riservatò/", "--chunk-tokens", 0)
+    assert first.result["skipped"] == []
+    assert first.json["attention"][0].startswith("Not read, within gift.zip: bad.pdf")
 
     def one(query, **where):
         [hit] = arno.search("c", query, mode="keyword", where=where)

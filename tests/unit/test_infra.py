@@ -41,7 +41,7 @@ def container(group):
 
 
 def unit(name):
-    (parser := configparser.ConfigParser(interpolation=None)).read_string(text(f"gb10/{name}"))
+    (parser := configparser.ConfigParser(interpolation=None, strict=False)).read_string(text(f"gb10/{name}"))
     return parser
 
 

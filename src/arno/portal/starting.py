@@ -22,9 +22,9 @@ from arno.portal.visits import Visit
 def place(
     visit: Visit,
     cpus: Annotated[int, Field(description="Cores on each node.")] = 1,
-    memory: Annotated[str, Field(description="Memory on each node, as 16GB.")] = "0",
+    memory: Annotated[str, Field(description="Memory on each node, as 16GB.")] = "",
     gpus: Annotated[int, Field(description="GPUs in all.")] = 0,
-    gpu_memory: Annotated[str, Field(description="Memory on each GPU, as 40GB.")] = "0",
+    gpu_memory: Annotated[str, Field(description="Memory on each GPU, as 40GB.")] = "",
     nodes: Annotated[int, Field(description="The least number of nodes.")] = 1,
     minutes: Annotated[float | None, Field(description="How long the work is expected to take.")] = None,
     interconnect: Annotated[bool, Field(description="It needs NVLink or a fast fabric.")] = False,
@@ -34,7 +34,7 @@ def place(
     """Say on which of the campus's machines work with these needs would run, and why. Nothing is started."""
     if not (visit.sees_runs or _startable(visit)):
         visit.require_runs()
-    sizes: dict[str, Any] = {"memory": memory, "gpu_memory": gpu_memory, "minutes": minutes}
+    sizes: dict[str, Any] = {"memory": memory or 0, "gpu_memory": gpu_memory or 0, "minutes": minutes}
     needs = Needs(cpus=cpus, gpus=gpus, nodes=nodes, interconnect=interconnect, interactive=interactive, **sizes)
     return decide(visit.service.workspace, policy.Request(needs, sensitivity, "default")).model_dump(mode="json")
 

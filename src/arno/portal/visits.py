@@ -16,6 +16,7 @@ from arno.engine.workspace import Workspace
 from arno.errors import Withdrawn
 from arno.namespace import portals
 from arno.namespace.history import Release
+from arno.namespace.manifests import Manifest
 from arno.portal import readers, refusals
 from arno.portal.library import Library, Version
 from arno.portal.readers import Reader
@@ -36,6 +37,8 @@ class Service:
     def __init__(self, site: Site) -> None:
         self.site, self.settings, self.workspace = site, site.portal, Workspace(site)
         self.library = Library(self.workspace)
+        for kind in (portals.Event, Release, Manifest):  # now, and not in several threads at once
+            kind.model_rebuild()
         self.metrics = CollectorRegistry()
         ProcessCollector(registry=self.metrics)
         self.calls = Counter("arno_portal_calls", "Calls", ["route", "tool", "outcome"], registry=self.metrics)

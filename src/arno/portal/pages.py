@@ -117,6 +117,7 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
                     )
                 except Refused as error:
                     trouble = str(error)
+            view: dict[str, Any]
             view = {"where": where, "sort": sort, "offset": offset, "step": ROWS, "trouble": trouble}
             return rendering.page(request, visit.reader, "run", run=found, **_table(calls), **view)
 

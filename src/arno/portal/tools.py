@@ -64,7 +64,8 @@ def api(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
         router.add_api_route(path, call, methods=[method], operation_id=tool.__name__, response_model=None)
 
     for route, tool in TOOLS.items():
-        add(*route.split(), tool)
+        method, path = route.split()
+        add(method, path, tool)
     return router
 
 

@@ -40,7 +40,7 @@ def index(
     confirm_removals: Annotated[bool, Field(description="let whole folders, or most files, go")] = False,
     language: Annotated[Optional[str], Field(description="of keyword search, such as it; unset detects it")] = None,
     metadata: Annotated[
-        Optional[str], Field(description="a catalogue sheet, in CSV or XLSX, with a row a file")
+        Optional[str], Field(description="a catalogue sheet, in CSV or XLSX; none drops the last")
     ] = None,
     metadata_column: Annotated[Optional[str], Field(description="the sheet's column that names the files")] = None,
     force_ocr: Annotated[bool, Field(description="read every page of a PDF as a scan, whatever text it has")] = False,

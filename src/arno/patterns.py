@@ -36,3 +36,8 @@ class Choice:
     def takes(self, path: str) -> bool:
         include, exclude = self._patterns
         return (not self.include or include.match_file(_plain(path))) and not exclude.match_file(_plain(path))
+
+    def reaches(self, path: str) -> bool:
+        """Whether it takes a file, and enters each folder on the way to it."""
+        folders = (path[:end] for end, mark in enumerate(path) if mark == "/")
+        return self.takes(path) and all(map(self.enters, folders))

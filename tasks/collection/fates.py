@@ -37,12 +37,8 @@ def held_back(found: Sequence[Entry], old: Iterable[Entry], choice: Choice) -> I
     present = {folder for parent in set(map(posixpath.dirname, paths)) for folder in _with_parents(parent)}
     for entry in missing:
         gone = [folder for folder in _with_parents(posixpath.dirname(entry.path)) if folder not in present]
-        if gone and is_chosen(entry.path, choice):
+        if gone and choice.reaches(entry.path):
             yield entry._replace(stale=VANISHED, detail=gone[-1], tried=None)
-
-
-def is_chosen(path: str, choice: Choice) -> bool:
-    return choice.takes(path) and all(map(choice.enters, _with_parents(posixpath.dirname(path))))
 
 
 def _with_parents(folder: str) -> Iterator[str]:

@@ -7,16 +7,16 @@ from typing import Any
 from arno.documents import DOUBTFUL, LEFT_OUT
 from arno.errors import some
 from arno.patterns import Choice
-from arno.tasks.collection import fates
 from arno.tasks.collection.inventory import VANISHED, Entry
 from arno.values import counted
 
 
 def removed(files: Iterable[Entry], old: Iterable[Entry], choice: Choice) -> Iterator[str]:
     present = {entry.path for entry in files}
-    for path in (entry.path for entry in old if not entry.reason and entry.path not in present):
-        why = "the source no longer has it" if fates.is_chosen(path, choice) else "the patterns now leave it out"
-        yield f"Removed, as {why}: {path}"
+    for entry in old:
+        if not entry.is_set_aside and entry.path not in present:
+            why = "the source no longer has it" if choice.reaches(entry.path) else "the patterns now leave it out"
+            yield f"Removed, as {why}: {entry.path}" + (f". {entry.detail}" if entry.reason else "")
 
 
 def held_back(files: Iterable[Entry]) -> Iterator[str]:

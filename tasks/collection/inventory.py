@@ -73,7 +73,7 @@ def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, An
             if key in notes:
                 used[transcription_used(notes[key], [(ending, f.path) for ending, f in near.get(path, ())])] = path
     return [
-        entry._replace(reason=TRANSCRIBES, detail=f"It is the text of {used[entry.path]}.")
+        entry._replace(reason=TRANSCRIBES, detail=f"It gave the text of {used[entry.path]}.")
         if entry.path in used
         else entry
         for entry in found

@@ -85,6 +85,8 @@ def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, 
     server = server_named(chosen.server, documents)
 
     found = inventory.listed(documents, chosen.reading)
+    remembering.require_patterns_within(paths := [entry.path for entry in found], chosen)
+    announcements += remembering.newly_taken(paths, chosen, last)
     if not found and not previous:
         raise Refused(f"The source {documents.uri} holds no file that the patterns take.")
     if not parts and not model:

@@ -10,8 +10,12 @@ from typing import Any
 import arno
 from arno import ArnoError, Ref, Refused
 from arno.documents import Reading, mended_readers
+from arno.errors import some
 from arno.patterns import Choice
 from arno.tasks.reading import CLUTTER
+from arno.values import counted
+
+NO_SHEET = "none"
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,7 @@ class Settings:
     @property
     def choice(self) -> Choice:
         """A catalogue sheet that lies among the documents is not one of them."""
-        left_out = [*CLUTTER, *(self.exclude or ())]
-        if self.source and self.metadata:
-            folder, sheet = f"{_resolved(self.source)}/", _resolved(self.metadata)
-            if sheet.startswith(folder):
-                left_out.append("/" + glob.escape(sheet.removeprefix(folder)))
+        left_out = [*CLUTTER, *(self.exclude or ()), *_sheet_within(self.source, self.metadata)]
         return Choice(self.include or (), left_out, int(self.max_megabytes * 1e6))
 
     def to_json(self) -> dict[str, Any]:
@@ -63,6 +63,13 @@ class Settings:
         return (
             asdict(self) | lists | {"max_megabytes": float(self.max_megabytes), "max_seconds": float(self.max_seconds)}
         )
+
+
+def _sheet_within(source: str | None, sheet: str | None) -> list[str]:
+    """A pattern for it, if it lies in the source."""
+    if not (source and sheet and _resolved(sheet).startswith(folder := f"{_resolved(source)}/")):
+        return []
+    return ["/" + glob.escape(_resolved(sheet).removeprefix(folder))]
 
 
 def _resolved(location: str) -> str:
@@ -88,6 +95,16 @@ def last_of(name: str, previous: Ref | None) -> Settings | None:
 
 def settle(name: str, given: Settings, last: Settings | None) -> tuple[Settings, list[str]]:
     """The settings of this run, and a sentence for each that was kept although it was not given."""
+    chosen, said = _with_the_last(name, given, last)
+    if chosen.metadata == NO_SHEET:
+        chosen = replace(chosen, metadata=None, metadata_column=None)
+    former = _sheet_within(chosen.source, last.metadata) if last else []
+    if former != _sheet_within(chosen.source, chosen.metadata) and former:  # it may describe what is excluded
+        chosen = replace(chosen, exclude=list(dict.fromkeys([*(chosen.exclude or ()), *former])))
+    return chosen, said
+
+
+def _with_the_last(name: str, given: Settings, last: Settings | None) -> tuple[Settings, list[str]]:
     if not given.source:
         if not (last and last.source):
             raise Refused(f"The collection {name} has no earlier run to repeat. Say what to index with --source.")
@@ -101,6 +118,12 @@ def settle(name: str, given: Settings, last: Settings | None) -> tuple[Settings,
                 f"The last run had {_flag(key)} {_shown(getattr(last, key))}, which this one was not given. "
                 f"It still holds. To lift it, give {_flag(key)} '[]'."
             )
+    if last and last.metadata and not given.metadata:
+        given = replace(given, metadata=last.metadata, metadata_column=given.metadata_column or last.metadata_column)
+        said.append(
+            f"The last run had --metadata {last.metadata}, which this one was not given. "
+            f"It still holds. To do without it, give --metadata {NO_SHEET}."
+        )
     if last and last.sensitivity == "restricted" != given.sensitivity:
         given = replace(given, sensitivity="restricted")
         said.append("The last run had --sensitivity restricted, which this one was not given. It still holds.")
@@ -111,6 +134,25 @@ def differences(now: Settings, last: Settings | None) -> Iterator[str]:
     for key, before in last.to_json().items() if last else ():
         if (value := now.to_json()[key]) != before and (before or key != "source"):
             yield f"The setting {_flag(key)} was {_shown(before)} in the last run, and is now {_shown(value)}."
+
+
+def newly_taken(paths: list[str], now: Settings, last: Settings | None) -> Iterator[str]:
+    if last and (now.include or None, now.exclude or None) != (last.include or None, last.exclude or None):
+        before = last.choice
+        if taken := [path for path in paths if not before.reaches(path)]:
+            yield f"The last run left out {counted(len(taken), 'file')} that this one takes: {some(taken, 20)}"
+
+
+def require_patterns_within(paths: list[str], now: Settings) -> None:
+    """One that starts with the source's own folder excludes nothing, though its author believes so."""
+    folder = str(now.source).rstrip("/").rpartition("/")[2]
+    for pattern in now.exclude or ():
+        _, found, rest = f"/{pattern}".rpartition(f"/{folder}/")
+        if found and rest and not all(map(Choice(exclude=[f"/{rest}"]).reaches, paths)):
+            raise Refused(
+                f"Patterns start within the source, so {pattern} does not exclude {rest}. Write it as /{rest}. "
+                f"If you do mean an inner folder named {folder}, write that as [{folder[0]}]{folder[1:]}."
+            )
 
 
 def _flag(key: str) -> str:

@@ -101,6 +101,7 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
             assert page.evaluate("() => [document.documentElement.lang, document.body.scrollWidth]") == ["it", 340]
         assert page.goto(f'{base}/collections/c?q="open').status == 400
         assert "Non è possibile fare questa ricerca" in page.get_by_role("alert").inner_text()
+        assert "refused" in {each["outcome"] for each in portals.records(lab.home / "namespace/internal/default")}
         assert (hosts, dialogs) == ({urlsplit(base).netloc}, [])
 
     asked = {"q": "vampiri", "k": 2, "where": "year=..1900"}
@@ -115,7 +116,16 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         "vampiri",
     ]
     assert record["digests"] == [hashlib.sha256(hit["text"].encode()).hexdigest() for hit in by_command]
-    for wrong in ({"k": 201}, {"k": "many"}, {"q": "x" * 2001}, {"where": "yaer=1"}, {"mode": "magic"}, {"q": ""}):
+    for wrong in (
+        {"k": 201},
+        {"k": "many"},
+        {"q": "x" * 2001},
+        {"where": "yaer=1"},
+        {"mode": "magic"},
+        {"q": "", "where": ""},
+        {"limit": 1},
+        {"where": "year=1800-1900"},
+    ):
         refusal = api.get("/api/collections/c/search", params=asked | wrong)
         assert (refusal.status_code, list(refusal.json())) == (400, ["error"]), wrong
     assert api.post("/api/runs", json={"deployment": "x" * 300_000}).status_code == 413
@@ -145,19 +155,21 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         ("place", {"memory": "1GB"}),
         ("get_run", {"run": run}),
         ("start_run", {"deployment": "index/default"}),
+        ("search", {"name": "c", "q": "notte", "filter": "year=1860"}),
     ]
     operations = [
         each["operationId"] for path in api.get("/openapi.json").json()["paths"].values() for each in path.values()
     ]
     for way in ({"base": base, "token": link.partition("token=")[2]}, {}):
-        names, (hits, document, table, lineage, placed, followed, started) = portals.call_tools(calls, **way)
+        names, (hits, document, table, lineage, placed, followed, started, made_up) = portals.call_tools(calls, **way)
         assert sorted(names) == sorted(operations)
         assert (hits["hits"][0]["label"], hits["hits"][0]["url"].startswith(base)) == ("2", True)
         assert [passage["passage"] for passage in document["passages"]] == [1, 2]
         assert (table["total"], placed["target"], followed["state"]) == (1, "local", "done")
         assert {"update", "c@1"} <= {node["name"] for node in lineage["nodes"]}
         assert "does not let you start" in started
-    assert Counter(each["route"] for each in portals.records(lab.home / "namespace/internal/default"))["mcp"] == 14
+        assert "has no parameter filter" in made_up
+    assert Counter(each["route"] for each in portals.records(lab.home / "namespace/internal/default"))["mcp"] == 16
 
 
 @pytest.mark.slow
@@ -178,6 +190,7 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     (reader := threading.Thread(target=read, daemon=True)).start()
     lab.write("docs/edited.txt", "altro")
     os.remove("docs/removed.txt")
+    os.rename("docs/stays.txt", "docs/moved.txt")
     assert api.get("/collections/c/original?source=edited.txt").status_code == 410
     run = lab.arno("run", "index", "--name", "c").json["id"]
     said = Page.of_last_run(lab).logs("Open the run in the portal")[-1]
@@ -187,7 +200,7 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     assert "The newest version is c@2" in api.get(links["stays"]).text
 
     lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
-    assert "/collections/c@2/document?id=stays.txt" in api.get(links["stays"]).headers["Location"]
+    assert "/collections/c@2/document?id=moved.txt" in api.get(links["stays"]).headers["Location"]
     assert "This document has changed" in api.get(links["edited"]).text
     assert "no longer in the collection" in api.get(links["removed"]).text
 

@@ -94,11 +94,11 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
         for row in [["Catalogo"], [], *csv.reader(saved, delimiter=";")]:
             book.active.append([int(cell) if cell.isdigit() else cell for cell in row])
     book.save("sheet.xlsx")
-    os.remove("docs/sheet.csv")
     assert lab.arno("run", "index", "--name", "c", "--metadata", "sheet.xlsx").result["documents"]["unchanged"] == 3
     book.active["C4"] = 1861
     book.save("sheet.xlsx")
-    edited = lab.arno("run", "index", "--name", "c")
+    edited = index()
+    assert "--metadata" in edited.json["attention"][0]
     assert (steps(edited), edited.result["documents"]["changed"]) == (["describe", "update"], 1)
     assert ids("vampiri", where={"year": 1861}) == [a]
     lab.text("withdraw", "docs/saggi/c.txt", "--yes")
@@ -144,7 +144,10 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
     confirmed = lab.arno("run", "index", "--name", "c", "--confirm-removals")
     assert (steps(confirmed), ids("worda worde")) == (["update"], ["a.txt"])
     lab.write("docs/a.txt", "mended")
-    assert [each["path"] for each in index("--chunk-tokens", 20, "--exclude", "new/").result["kept"]] == ["t.jsonl"]
+    assert "Write it as /new/" in index("--exclude", "docs/new/", expect=2).err
+    opened = index("--chunk-tokens", 20, "--exclude", "new/")
+    assert [each["path"] for each in opened.result["kept"]] == ["t.jsonl"]
+    assert "The last run left out 1 file that this one takes: embargo/g.txt" in opened.json["attention"]
     assert ids("worda mended wordf wordg") == ["a.txt", "embargo/g.txt"]
 
 
@@ -192,7 +195,11 @@ def test_every_awkward_file_is_found_and_both_flows_read_alike(lab, index, share
     assert one("lanterna", author="Autrice Prima").label == "42"
     assert "libertà" in one("libertà").text
 
-    lab.arno("run", "index", "--name", "c", "--exclude", "[]", "--chunk-tokens", 30)
+    os.remove("docs/corrected.txt")
+    second = lab.arno("run", "index", "--name", "c", "--exclude", "[]", "--chunk-tokens", 30)
+    assert any(line.endswith("corrected.txt. It gave the text of corrected.pdf.") for line in second.json["attention"])
+    lab.write("docs/corrected.txt", "Emendata di nuovo")
+    lab.arno("run", "index", "--name", "c")
     assert (one("meridiana").page, one("meridiana").label) == (2, "137")
     lab.arno(
         "run", "research", "--source", "docs", "--name", "r", "--model", tiny_model, "--epochs", 0, "--chunk-tokens", 30

@@ -122,3 +122,8 @@ def test_a_number_that_nothing_settles_is_kept_and_reported(described):
 def test_a_sheet_of_no_use_is_refused_with_the_cause(described, data, options, cause):
     with pytest.raises(Refused, match=cause):
         described(data, **options)
+
+
+def test_shelf_marks_that_look_like_one_number_stay_apart(described):
+    fields = described("file,shelf\na.txt,12.1\nb.txt,12.10\n", ["a.txt", "b.txt"]).fields
+    assert fields == {"a.txt": {"shelf": "12.1"}, "b.txt": {"shelf": "12.10"}}

@@ -1,6 +1,7 @@
 """`arno portal`."""
 
 import argparse
+import fnmatch
 import logging
 import os
 import socket
@@ -11,7 +12,7 @@ from contextlib import suppress
 import uvicorn
 
 from arno.cli import output
-from arno.errors import Refused
+from arno.errors import ArnoError, Refused
 from arno.namespace import portals
 from arno.portal import app, collections, tools
 from arno.portal.readers import TOKEN_VARIABLE, Reader, Tokens
@@ -46,6 +47,7 @@ def portal(arguments: argparse.Namespace) -> None:
     with _listen(arguments.host, arguments.port) as listener:
         host = socket.getfqdn() if arguments.host in ("0.0.0.0", "::") else arguments.host
         address = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _warn_of_mistakes(service, tokens, arguments.host)
         built = app.build(service, tokens, url)
         threading.Thread(target=_warm, args=[Visit(service, owner, "api")], daemon=True).start()
         link = f"{address}/?token={tokens.own}" if tokens.is_made_up else f"{address}/"
@@ -58,6 +60,15 @@ def portal(arguments: argparse.Namespace) -> None:
         config = uvicorn.Config(built, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
         with portals.announced(service.workspace.storage, address), suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
+
+
+def _warn_of_mistakes(service: Service, tokens: Tokens, host: str) -> None:
+    if host not in _LOOPBACK and tokens.own and len(tokens.own) < 16:
+        output.warning(f"{TOKEN_VARIABLE} is short enough to guess. Make one with: openssl rand -hex 24")
+    with suppress(ArnoError, OSError):  # the storage may come up later
+        names = service.library.names()
+        for line in (line for line in service.settings.readers if not fnmatch.filter(names, line)):
+            output.warning(f"portal.readers names {line}, and there is no such release yet.")
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

@@ -48,12 +48,12 @@ def _place(hit: Hit) -> str:
 
 def print_hits(hits: list[Hit], offset: int = 0) -> None:
     for number, hit in enumerate(hits, offset + 1):
-        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED[str(hit.matched)]}"))
+        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED.get(hit.matched or '', '')}".rstrip()))
         print(f"    {excerpt(hit, sys.stdout.isatty())}")
 
 
 def _print(hits: Hits, arguments: argparse.Namespace) -> None:
-    shown = hits if arguments.query.strip() else []
+    shown = hits if arguments.query.strip() or not arguments.facet else []
     print_hits(shown, arguments.offset)
     unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
     if not shown:

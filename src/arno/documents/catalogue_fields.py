@@ -15,6 +15,7 @@ _ENGLISH = ("title", "author", "date", "year")
 _ITALIAN = dict(zip(("titolo", "autore", "data", "anno"), _ENGLISH, strict=True))
 _TRUTHS = {"true": True, "false": False, "VERO": True, "FALSO": False}
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_FRACTION = re.compile(r"\d+[.,]\d+")
 _SERIAL_DAY = re.compile(r"\d{5}")  # a spreadsheet's count of days, from 1900 or from 1904
 _NUMERIC_DATE = r"\d{1,4}[-/.]\d{1,4}[-/.]\d{1,4}"
 _DATE = re.compile(
@@ -76,6 +77,8 @@ class _Column:
         self.unsettled_numbers = {
             text for text in filter(_GROUPED.fullmatch, texts) if rows.number_in(text, self._decimal_marks) == text
         }
+        fractions = [rows.number_in(text, self._decimal_marks) for text in filter(_FRACTION.fullmatch, texts)]
+        self._holds_codes = len(set(fractions)) < len(fractions)  # as the shelf marks 12.1 and 12.10
         shaped = list(filter(None, map(_DATE.fullmatch, texts)))
         self._order = facts.order_of(texts if self._meaning == "date" else (match["day"] for match in shaped))
         self._dates = {match[0]: iso for match in shaped if (iso := _iso(match, self._order))}
@@ -106,7 +109,8 @@ class _Column:
             return self._dates[value]
         if (truth := _TRUTHS.get(value, _TRUTHS.get(value.lower()))) is not None:
             return truth
-        number = rows.number_in(value, self._decimal_marks) if value[-1:].isdigit() else value
+        is_number = value[-1:].isdigit() and not self._holds_codes
+        number = rows.number_in(value, self._decimal_marks) if is_number else value
         return int(number) if isinstance(number, float) and number.is_integer() else number
 
 

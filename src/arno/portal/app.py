@@ -72,7 +72,7 @@ def build(service: Service, tokens: Tokens, url: str | None) -> FastAPI:
                 raise NotSignedIn("Send a token as Authorization: Bearer TOKEN.")
             await mcp_app.routes[0].endpoint(scope, receive, send)
 
-    app.router.routes.append(Route("/mcp", Mcp(), methods=["POST"]))
+    app.router.routes += [Route(path, Mcp(), methods=["POST"]) for path in ("/mcp", "/mcp/")]
 
     @app.get("/healthz", include_in_schema=False)
     def health() -> Response:

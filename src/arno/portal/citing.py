@@ -36,7 +36,8 @@ def is_time(label: str | None) -> bool:
 
 
 def title_of(hit: Hit) -> str:
-    return _line(hit.metadata.get("title") or hit.id)
+    title = hit.metadata.get("title")
+    return _line(title if title and title != "untitled" else hit.id)  # which some programs write into each PDF
 
 
 def authors_of(hit: Hit) -> list[str]:

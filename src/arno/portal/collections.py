@@ -59,7 +59,7 @@ def _about(release: Release) -> dict[str, Any]:
 def search(
     visit: Visit,
     name: Name,
-    q: Annotated[str, Field(description="The question, or the words to look for.")] = "",
+    q: Annotated[str, Field(description="The question, or the words. It may be empty if there is a filter.")] = "",
     k: Annotated[int, Field(description=f"How many hits, up to {MOST_HITS}.")] = 10,
     mode: Annotated[
         Literal["hybrid", "keyword", "vector", ""],
@@ -75,8 +75,10 @@ def search(
 ) -> dict[str, Any]:
     """Search a collection, and get the best passages with their documents, printed pages and permanent links.
 
-    Quote a hit's text and give its url. A hit that matched only by meaning may be unrelated to the question.
+    Quote a hit's text and give its url. Titles and authors are not searched: filter by them with where.
+    A hit that matched only by meaning may be unrelated to the question.
     """
+    visit.query = q[:MOST_CHARACTERS]
     if len(q) > MOST_CHARACTERS or sum(map(len, where)) > 5 * MOST_CHARACTERS:
         raise Refused(f"The query is too long. The limit is {MOST_CHARACTERS:,} characters.")
     if not 1 <= k <= MOST_HITS or not 0 <= offset <= MOST_OFFSET:
@@ -91,7 +93,6 @@ def search(
         filters.setdefault(field, []).append(value)
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:
-        visit.query = q  # now that it is known which zone it belongs in
         options: dict[str, Any] = {"operators": operators, "passages": passages, "offset": offset, "facets": facet}
         hits = searcher.search(q, k, filters, mode or None, **options)
         facets = {field: dict(list(counts.items())[:MOST_HITS]) for field, counts in hits.facets.items()}
@@ -194,8 +195,12 @@ def follow(visit: Visit, label: str, id: str, source: str | None, text: str, fil
     was_withdrawn = len(file) >= 8 and any(sha256.startswith(file) for sha256 in barred)
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:
-        hits = searcher.passages(id, source or id)
-        if same := [hit for hit in hits if text and citing.digest_of(hit.text).startswith(text)]:
+        hits = alike = searcher.passages(id, source or id)
+        if not hits and len(file) >= 8:  # the file may have been renamed
+            for path in [path for path, each in version.files.items() if each.sha256.startswith(file)][:1]:
+                within = id.removeprefix(source or id)  # a row or a member, unless it has an id of its own
+                alike = searcher.passages(id if within == id else path + within, path)
+        if same := [hit for hit in alike if text and citing.digest_of(hit.text).startswith(text)]:
             return _views(visit, version, same[:1])[0]
         if was_withdrawn:
             raise Withdrawn("This document was withdrawn.")

@@ -149,7 +149,7 @@ class Library:
 
     def version(self, release: Release) -> Version:
         if release.withdrawn:
-            raise Withdrawn(f"{release.label} was withdrawn.")
+            raise Withdrawn(f"{release.label} was withdrawn. Any later version is under the name {release.name}.")
         if not is_searchable(release):
             raise NotFound(f"{release.label} is a release with no index to search.")
         with self._lock:

@@ -67,6 +67,7 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
     @router.get("/collections/{name}")
     def search(request: Request, name: str, form: Annotated[SearchForm, Query()]) -> Response:
         with visiting(request, "search") as visit:
+            visit.query = form.q[: collections.MOST_CHARACTERS]
             return _search(request, visit, name, form)
 
     @router.get("/collections/{name}/document")
@@ -116,7 +117,7 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
                         visit, run, None, [where] * bool(where), [sort] * bool(sort), ROWS, offset
                     )
                 except Refused as error:
-                    trouble = str(error)
+                    trouble, visit.outcome = str(error), "refused"
             view: dict[str, Any]
             view = {"where": where, "sort": sort, "offset": offset, "step": ROWS, "trouble": trouble}
             return rendering.page(request, visit.reader, "run", run=found, **_table(calls), **view)
@@ -181,7 +182,7 @@ def _search(request: Request, visit: Visit, name: str, form: SearchForm) -> Resp
     except Refused as error:
         if refusals.kind_of(error)[0] != 400:
             raise
-        trouble = str(error)
+        trouble, visit.outcome = str(error), "refused"
     hits = [_cited(hit, visit, request) for hit in found["hits"]] if found else []
     view = {"form": form, "found": found, "hits": hits, "trouble": trouble, "facets": facets, "size": PAGE}
     view |= {"name": name, "release": visit.release, "is_empty": not everything}
@@ -218,6 +219,7 @@ def _moved(request: Request, visit: Visit, name: str, link: DocumentLink) -> Res
     try:
         hit = collections.follow(visit, name, link.id, link.source, link.text, link.file)
     except collections.Changed:
+        visit.outcome = "gone"
         now = f"/collections/{visit.release}/document?{urlencode({'id': link.id, 'source': link.source or link.id})}"
         return rendering.page(request, visit.reader, "refusal", 410, kind="changed", words="", now=now)
     return RedirectResponse(f"{_cited(hit, visit, request)['path']}&{urlencode({'was': name})}", 302)

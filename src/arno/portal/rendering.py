@@ -138,7 +138,7 @@ def page(request: Request, reader: Reader, template: str, status: int = 200, **v
     settings = state.service.settings
     common = {"prefix": state.prefix, "here": here, "reader": reader, "settings": settings, "path": path}
     common |= {"sees_runs": readers.may_see_runs(settings, reader), "given": given}
-    common["sign_in"] = f"{state.prefix}/sign-in?{urlencode({'to': here().removeprefix(state.prefix)})}"
+    common["sign_in"] = f"{state.base(request)}/sign-in?{urlencode({'to': here().removeprefix(state.prefix)})}"
     response = HTMLResponse(_templates(language).get_template(f"{template}.html").render(common | values), status)
     if request.query_params.get("lang") == language:
         response.set_cookie("arno-language", language, 365 * 86400, path=state.prefix or "/")
@@ -151,6 +151,8 @@ def refusal(request: Request, error: Exception, status: int, headers: Mapping[st
     except NotSignedIn:
         reader = Reader()
     kind, words = refusals.kind_of(error)[1], refusals.words_for(error)
-    response = page(request, reader, "refusal", status, kind=kind, words=words)
+    response = page(
+        request, reader, "refusal", status, kind=kind, words=words, tried_token="token" in request.query_params
+    )
     response.headers.update(headers)
     return response

@@ -23,6 +23,8 @@ def reader_of(request: Any, tokens: Tokens) -> Reader:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and token.strip():
         return tokens.reader(token.strip(), request.headers)
+    if scheme and not token and scheme.lower() != "bearer":
+        raise NotSignedIn("Send the token as Authorization: Bearer TOKEN.")
     session = request.session
     if request.method in ("GET", "HEAD") and session.get("until", 0) > time.time():
         return Reader.known(session["name"], session["groups"], session.get("token"))
@@ -93,7 +95,7 @@ def routes(settings: Portal) -> APIRouter:
                 claims = dict(more) | claims if more["sub"] == claims["sub"] else claims
         except Exception as error:
             log.warning("A sign-in failed: %s", error.error if isinstance(error, OAuthError) else type(error).__name__)
-            raise NotSignedIn("The sign-in did not succeed. Try again.") from None
+            raise NotSignedIn("The sign-in did not succeed. Try again, with cookies allowed.") from None
         groups = claims.get(oidc.groups_claim) or []
         # Only those that matter, as a cookie is small.
         groups = (settings.groups - {ANYONE, SIGNED_IN, OWNER}) & {

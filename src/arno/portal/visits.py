@@ -64,6 +64,7 @@ class Visit:
     conversation: str | None = None
     # For the record:
     level: Level = "internal"
+    outcome: str = "ok"  # a page may show a refusal, and not raise it
     release: str | None = None
     run: str | None = None
     query: str | None = None
@@ -72,7 +73,7 @@ class Visit:
     @contextmanager
     def recorded(self, tool: str) -> Iterator[None]:
         """Those who are turned away at the door are counted, and leave no file that could fill the storage."""
-        start, outcome = time.time(), "ok"
+        start = time.time()
         try:
             self.service.admit(self.reader, self.address)
             settings = self.service.settings
@@ -80,17 +81,17 @@ class Visit:
                 raise NotSignedIn("Sign in, or send a token as Authorization: Bearer TOKEN.")
             yield
         except Exception as error:
-            outcome = refusals.kind_of(error)[1]
-            if outcome == "failed":
+            self.outcome = refusals.kind_of(error)[1]
+            if self.outcome == "failed":
                 log.error("%s failed: %s", tool, error if self.level != "restricted" else type(error).__name__)
             raise
         finally:
-            self.service.calls.labels(self.route, tool, outcome).inc()
-            if outcome not in ("not signed in", "too often"):
-                self._record(tool, start, outcome)
+            self.service.calls.labels(self.route, tool, self.outcome).inc()
+            if self.outcome not in ("not signed in", "too often"):
+                self._record(tool, start)
             self.service.seconds.labels(tool).observe(time.time() - start)
 
-    def _record(self, tool: str, start: float, outcome: str) -> None:
+    def _record(self, tool: str, start: float) -> None:
         event = portals.Event(
             time=start,
             user=self.reader.name,
@@ -98,10 +99,10 @@ class Visit:
             conversation=self.conversation and self.conversation[:200],
             route=self.route,
             tool=tool,
-            outcome=outcome,
+            outcome=self.outcome,
             release=self.release,
             run=self.run,
-            query=self.query,
+            query=self.query if self.release or tool != "search" else None,  # or it has no zone to lie in
             digests=tuple(self.digests),
         )
         try:
@@ -115,10 +116,10 @@ class Visit:
         return readers.may_see_runs(self.service.settings, self.reader)
 
     def require_runs(self) -> None:
+        if not self.sees_runs and self.reader.is_known:
+            raise Forbidden("The site does not let your groups see runs.")
         if not self.sees_runs:
-            raise (Forbidden if self.reader.is_known else NotSignedIn)(
-                "Runs are shown only to some who have signed in."
-            )
+            raise NotSignedIn("Sign in to see runs.")
 
     def may_read(self, release: Release) -> bool:
         """A name that has become restricted is so in its earlier versions too."""
@@ -132,9 +133,11 @@ class Visit:
         except NotFound:
             if self.reader.is_known:
                 raise
-        if found and self.may_read(found):
-            self.release, self.level = found.label, highest([found.sensitivity, library.newest(found.name).sensitivity])
-            return found
+        if found:
+            self.release = found.label
+            self.level = highest([found.sensitivity, library.newest(found.name).sensitivity])
+            if self.may_read(found):
+                return found
         if self.reader.is_known:
             raise NotFound(f"There is nothing named {label[:120]} that you may read.")
         raise NotSignedIn("Sign in to see whether this is there for you.")

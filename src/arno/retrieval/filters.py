@@ -52,6 +52,10 @@ def accepted(wanted: list[str], present: Mapping[str, Any]) -> list[str]:
 def _test(text: str) -> Callable[[str], Any] | None:
     if "*" in text:
         return re.compile(translate(re.sub(r"[\[?]", r"[\g<0>]", text))).match
+    if text.endswith("/"):  # a folder
+        return lambda value: value.startswith(text)
+    if re.fullmatch(r"-?\d+\.\d*0|\d{4}-\d\d", text):  # a number as it was typed, or a month
+        text = f"{text}..{text}"
     low, dots, high = (part.strip() for part in text.partition(".."))
     if not dots or not (ends := [end for end in (low, high) if end]):
         return None

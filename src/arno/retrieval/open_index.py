@@ -1,6 +1,7 @@
 """An index that is open for reading. A passage is known here by its place in the order of LanceDB's row ids."""
 
 import json
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from arno.errors import Refused
 from arno.retrieval import filters, index
 from arno.retrieval.words import Language
 
@@ -146,6 +148,8 @@ class OpenIndex:
     def condition(self, field: str, value: Any) -> str:
         wanted, name = filters.wanted_texts(field, value), self._field(field)
         stored = self._stored(name)
+        if name == "year" and (dashed := [t for t in wanted if t not in stored and re.fullmatch(r"\d{3,4}-\d{4}", t)]):
+            raise Refused(f"Write a range of years with two dots, as in {dashed[0].replace('-', '..')}.")
         listed = ", ".join(filters.quoted(text) for each in filters.accepted(wanted, stored) for text in stored[each])
         if not listed:
             return "false"

@@ -96,7 +96,8 @@ class Searcher:
         - `mode`: hybrid for a collection, vector for a research release, and keyword for `passages`, by default.
         - `operators`: the query may have `"exact phrases"`, `prefix*` and `-excluded`.
         - `passages`: give every passage that matches, and not each document once.
-        - `facets`: fields whose values are counted over all that matches. An empty query then matches everything.
+        - `facets`: fields whose values are counted over all that matches.
+        - With `where` or `facets`, an empty query matches every document.
         - `rerank`: order the first 20 by a cross-encoder. True takes the default, and a text names a model or a folder.
         """
         from arno.retrieval import queries
@@ -189,7 +190,7 @@ class Searcher:
 
 
 def _check(query: str, k: int, where: Any, mode: str | None, offset: int, facets: list[str]) -> None:
-    if not query.strip() and not facets:
+    if not (query.strip() or facets or where):
         raise Refused("The query is empty.")
     if len(query) > MAX_QUERY_CHARACTERS:
         raise Refused(f"The query has {len(query):,} characters, and the limit is {MAX_QUERY_CHARACTERS:,}.")

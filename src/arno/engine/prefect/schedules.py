@@ -55,7 +55,7 @@ def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
             given = model.model_validate({key: value for key, value in table.items() if key not in own})
             parameters = given.model_dump(exclude_unset=True) | {"name": as_name(name, "collection")}
             for key in ("source", "metadata"):
-                if parameters.get(key) and "://" not in parameters[key]:
+                if parameters.get(key) not in (None, "none") and "://" not in parameters[key]:
                     parameters[key] = str(file.absolute().parent / os.path.expanduser(parameters[key]))
             found[name] = Collection(parameters=parameters, **{key: table[key] for key in own & table.keys()})
         except ValidationError as error:

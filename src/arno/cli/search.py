@@ -6,8 +6,6 @@ import sys
 import textwrap
 from dataclasses import asdict
 
-import pydantic
-
 from arno.cli import output
 from arno.cli.parser import pairs
 from arno.cli.releases import opened
@@ -70,23 +68,13 @@ def _print(hits: Hits, arguments: argparse.Namespace) -> None:
             print(f"and {len(counts) - _FACET_VALUES:,} more, which --json lists")
 
 
-def _hasten_lancedb() -> None:
-    """It imports a client for web catalogs that Arno never calls, whose checks take a third of the command to build."""
-    checked, pydantic.validate_call = pydantic.validate_call, lambda function: function  # type: ignore[assignment]
-    try:
-        import lance_namespace  # noqa: F401
-    except Exception:  # it is missing, or another version, which is then imported in the usual way
-        pass
-    finally:
-        pydantic.validate_call = checked
-
-
 def search(arguments: argparse.Namespace) -> None:
     release = stored.checked(opened(arguments).storage, arguments.name, warn=output.warning)
     where = dict[str, list[str]]()
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)
-    _hasten_lancedb()
+    from arno.retrieval import quick_lancedb  # noqa: F401 - late, since `arno demo` imports this module
+
     searcher = Searcher(release)
     options = {name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank")}
     hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)

@@ -49,6 +49,17 @@ def _kind(value: Any) -> str:
     return "step" if isinstance(value, Step) else "flow" if type(value).__name__ in ("ArnoFlow", "Flow") else ""
 
 
+def _of_built_in(step: Step, home: Module, function: Function) -> Definition:
+    """It is keyed by its version and names its libraries, so the seconds of reading its code are spared."""
+    module, _, name = str(step.options.id).rpartition(".")
+    digest = _digest(fingerprint("version", [module, name, step.version]), name, function, {})
+    return Definition(home, function, (), (), (digest,), digest, str(step.options.id), None)
+
+
+def _digest(code: str, name: str, function: Function, files: Json, *more: Json) -> str:
+    return fingerprint("definition", [code, name, identity(function.closure), files, *more])
+
+
 class Definitions:
     """Analyses and snapshots each step once in a run."""
 
@@ -79,6 +90,8 @@ class Definitions:
             return self._known[known]
 
     def _analyse(self, step: Step, home: Module, function: Function, live: Mapping[str, Any]) -> Definition:
+        if home.name.startswith("arno.tasks.") and step.options.preload and step.options.id and not step.files:
+            return _of_built_in(step, home, function)
         reach = Reach(self.project, home, live, _kind)
         if function.ordinal is None:
             reach.add_name(function.name)
@@ -104,7 +117,7 @@ class Definitions:
         installed = is_installed(home.name, str(home.path))
 
         def digest(code: str, *more: Json) -> str:
-            return fingerprint("definition", [code, name, identity(function.closure), files, *more])
+            return _digest(code, name, function, files, *more)
 
         if step.version is None:
             digests = [first := digest(reach.digest(check=not installed))]

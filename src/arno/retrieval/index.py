@@ -7,7 +7,8 @@ from typing import Any
 from arno.retrieval.filters import as_text
 
 TABLE = "passages"
-PRELOAD = ("lancedb", "pyarrow.parquet")  # for all the steps of a collection, which then share one warm parent
+# For all the steps of a collection, which then share one warm parent.
+PRELOAD = ("arno.retrieval.quick_lancedb", "lancedb", "pyarrow.parquet")
 
 
 def schema() -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 MOST_TOKENS = 100_000
 _TOKENIZERS = {"bert": "BertTokenizer", "xlm-roberta": "XLMRobertaTokenizer"}
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _MODULES = (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"])
 _POOLINGS = {"cls": "cls", "mean": "mean", "pooling_mode_cls_token": "cls", "pooling_mode_mean_tokens": "mean"}
 # Settings that change nothing, with the values that they then have.
@@ -104,12 +105,16 @@ class PlainBert:
     @cached_property
     def _weights(self) -> dict[str, Any]:
         """The table of words, which is most of the file, stays in the type that it was stored in."""
-        import ml_dtypes  # noqa: F401 - it gives NumPy bfloat16
-        from safetensors.numpy import load_file
+        import numpy as np
+        from safetensors import deserialize
 
-        stored = load_file(self.folder / "model.safetensors")
-        named = {name.removeprefix("bert.").removeprefix("roberta."): array for name, array in stored.items()}
-        return {name: array if "word_embeddings" in name else array.astype("float32") for name, array in named.items()}
+        weights = {}
+        for name, stored in deserialize((self.folder / "model.safetensors").read_bytes()):
+            if stored["dtype"] in _TYPES:
+                array = np.frombuffer(stored["data"], _TYPES[stored["dtype"]]).reshape(stored["shape"])
+                name = name.removeprefix("bert.").removeprefix("roberta.")
+                weights[name] = array if "word_embeddings" in name else _widened(array)
+        return weights
 
     def encode(self, texts: Sequence[str]) -> Any:
         import numpy as np
@@ -140,7 +145,7 @@ class PlainBert:
             return dense(x, name).reshape(len(ids), heads, -1).transpose(1, 0, 2)
 
         first = self.config["pad_token_id"] + 1 if self.config["model_type"] == "xlm-roberta" else 0
-        x = weights["embeddings.word_embeddings.weight"][ids].astype("float32")
+        x = _widened(weights["embeddings.word_embeddings.weight"][ids])
         x += weights["embeddings.position_embeddings.weight"][first : first + len(ids)]
         x = normed(x + weights["embeddings.token_type_embeddings.weight"][0], "embeddings")
         for layer in (f"encoder.layer.{number}" for number in range(self.config["num_hidden_layers"])):
@@ -152,6 +157,11 @@ class PlainBert:
             inner = _gelu(dense(x, f"{layer}.intermediate.dense"))
             x = normed(x + dense(inner, f"{layer}.output.dense"), f"{layer}.output")
         return x
+
+
+def _widened(array: Any) -> Any:
+    """As float32, of which a bfloat16 is the upper half."""
+    return (array.astype("<u4") << 16).view("<f4") if array.dtype.kind == "u" else array.astype("float32")
 
 
 def _gelu(x: Any) -> Any:

@@ -62,11 +62,12 @@ class Ranker:
             return places
         return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
 
-    def _bm25(self) -> tuple[Any, Any, bool]:
+    def _bm25(self, at_least: int = 0) -> tuple[Any, Any, bool]:
         """The scores, the places of those that have one in order, and whether those are all."""
         words = [*self.query.words, *self.query.in_phrases]
-        if not (self.is_counting or self.query.prefixes or self.excluded.any()):
-            count = max(NEAR, 4 * self.wanted)
+        needs_all = self.is_counting or self.query.prefixes or self.excluded.any()
+        first = max(at_least, 4 * self.wanted)
+        for count in () if needs_all else (first, 16 * first):
             scores = self.index.scored(words, self.condition, count)
             if len(worded := _descending(np.flatnonzero(scores), scores)) < count:
                 return scores, worded, True
@@ -103,7 +104,7 @@ class Ranker:
 
     def by_both(self, vector: Any) -> Ranking:
         """Passages beyond the nearest are added only to fill the page, so that they change no earlier one."""
-        (bm25, worded, is_whole), count = self._bm25(), NEAR
+        (bm25, worded, is_whole), count = self._bm25(NEAR), NEAR
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)
             scores = fused(bm25, worded, near, similarities)

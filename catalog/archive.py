@@ -13,6 +13,7 @@ from arno.errors import Damaged
 from arno.namespace import layout
 from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
+from arno.namespace.audit import Trail
 from arno.namespace.history import Attempt, Call, Calls, Record, Result, Run, Start
 from arno.namespace.jobs import Installed
 from arno.namespace.layout import AttemptFolder, Folder
@@ -30,10 +31,13 @@ class Archive:
         self.artifacts = Artifacts(self.access)
         self.storage, self.root = self.artifacts.storage, self.access.root
         self.keyring = Keyring(self.site.trusted_keys)
+        self.trail = Trail(self.storage, self.keyring)
         self._batches: dict[str, Iterator[int]] = {}
 
     @cached_property
     def index(self) -> Index:
+        if self.storage.local(root := self.root("internal")):  # a catalog that does not keep projects apart would tell
+            self.storage.names(root)
         return Index(self.site, self.patient)
 
     def save_run(self, run: Run) -> None:
@@ -90,8 +94,5 @@ class Archive:
 
     def listed(self, folder: str) -> list[str]:
         """The addresses of the files under one of the project's folders, in each zone that this user may read."""
-        found = []
-        for top in (f"{self.root(level)}/{folder}" for level in self.site.zones):
-            with suppress(PermissionError):
-                found += [f"{top}/{name}" for name in sorted(self.storage.walk(top))]
-        return found
+        zones = self.storage.open_zones(lambda root: self.storage.walk(f"{root}/{folder}"))
+        return [f"{root}/{folder}/{name}" for root, names in zones.items() for name in sorted(names)]

@@ -1,6 +1,8 @@
-"""Connections, migrations and transactions, on SQLite or PostgreSQL."""
+"""Connections and transactions, on SQLite or PostgreSQL."""
 
 import hashlib
+import os
+import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -12,9 +14,10 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from arno.catalog import schema
+from arno.catalog import revisions, schema
 from arno.errors import ArnoError, Refused
 from arno.host import locked
+from arno.namespace.permissions import NoAccess, Rights, described
 from arno.waiting import outlast
 
 T = TypeVar("T")
@@ -22,6 +25,10 @@ BATCH = 500
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(number) FROM unnest(CAST(:numbers AS bigint[])) AS number")
 _WRITING = threading.RLock()
 _LASTING = ("password", "does not exist", "pg_hba", "permission denied")
+
+
+class NotAMember(ArnoError):
+    """The catalog keeps this login out."""
 
 
 @cache
@@ -53,20 +60,42 @@ def _passing(error: Exception) -> bool:
 
 
 class Database:
-    def __init__(self, url: str, outage_seconds: float) -> None:
+    def __init__(self, url: str, outage_seconds: float, checks_revision: bool = True) -> None:
         self.url, self.outage_seconds = url, outage_seconds
         self.engine = _engine(url)
         self.embedded = self.engine.dialect.name == "sqlite"
-        if self.embedded and not (file := Path(str(self.engine.url.database))).exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with locked(file.with_name(f"{file.name}.lock")):
+        is_shared = not self.embedded or self._open_file(Path(str(self.engine.url.database)))
+        if not checks_revision:
+            return
+        (found := self.read(revisions.of)).require_usable()
+        if found.reached and found.reached < schema.REVISION and is_shared:
+            raise ArnoError(
+                f"The shared catalog at {url} is of an earlier Arno, which can go on using it after its "
+                "administrator has run: arno catalog migrate"
+            )
+        if found.reached < schema.REVISION:
+            self.write("migrations", revisions.migrate)
+
+    def _open_file(self, file: Path) -> bool:
+        """Gives whether a group shares it. SQLite gives its journal the access of the file."""
+        file.parent.mkdir(parents=True, exist_ok=True)
+        rights = Rights.of(str(file.parent))
+        is_shared = rights.is_shared and bool(rights.mode & stat.S_ISGID)
+        if not file.exists():
+            with locked(lock := file.with_name(f"{file.name}.lock")):
                 if not file.exists():
                     self.engine.dispose()
                     for leftover in ("-wal", "-shm"):  # of a catalog that was deleted
                         Path(f"{file}{leftover}").unlink(missing_ok=True)
+                    if is_shared:
+                        rights.give(str(lock))
+                        rights.create(str(file)).close()
                     self.read(lambda c: c.exec_driver_sql("PRAGMA journal_mode=WAL"))
-        if self.read(_revision) != schema.REVISION:
-            self.write("migrations", _migrate)
+        elif is_shared and not os.access(file, os.W_OK):
+            raise NoAccess(
+                f"You may not write the catalog: {described(file, file.stat())}. To share it: chmod g+rw {file}*"
+            )
+        return is_shared
 
     def read(self, query: Callable[[sa.Connection], T]) -> T:
         def attempt() -> T:
@@ -76,6 +105,11 @@ class Database:
         try:
             return outlast(attempt, "The catalog", _passing, self.outage_seconds)
         except DBAPIError as error:
+            if "permission denied for" in str(error.orig):
+                raise NotAMember(
+                    f"The catalog at {self.url} does not let your login do this: {str(error.orig).splitlines()[0]}. "
+                    "Its administrator adds a member with: arno site project"
+                ) from None
             raise ArnoError(f"The catalog at {self.url} failed: {str(error.orig).strip()}") from None
 
     def purge(self) -> None:
@@ -121,19 +155,3 @@ def _upsert(table: sa.Table, names: tuple[str, ...], dialect: str) -> Any:
     if changes := {name: insert.excluded[name] for name in names if name not in keys}:
         return insert.on_conflict_do_update(index_elements=keys, set_=changes)
     return insert.on_conflict_do_nothing()
-
-
-def _revision(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table("alembic_version"):
-        return None
-    return connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-
-
-def _migrate(connection: sa.Connection) -> None:
-    from alembic import command, config
-
-    if (_revision(connection) or "") > schema.REVISION:
-        raise ArnoError("A later version of Arno has upgraded this catalog. Upgrade Arno here too.")
-    settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    command.upgrade(settings, "head")

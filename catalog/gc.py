@@ -12,11 +12,13 @@ from arno.catalog.naming import pins
 from arno.encoding import refs_in
 from arno.errors import Damaged
 from arno.namespace import layout, releases
+from arno.namespace.audit import Event
 from arno.namespace.documents import Document
 from arno.namespace.history import Attempt
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.tombstones import Tombstone
 from arno.ref import Ref
+from arno.values import counted, show_size
 
 
 class Mark(Document):
@@ -105,6 +107,9 @@ def collect(archive: Archive, keep_seconds: float, grace_seconds: float, delete:
         tombstone = Tombstone(kind="collected", address=address, user=archive.user, time=time.time())
         archive.keyring.save(storage, AttemptFolder(address).tombstone, tombstone)
     spared = due & needed(archive, keep_seconds) if due else set()
+    if deleted := [each for each in found if each.address in due - spared]:
+        detail = f"{counted(len(deleted), 'artifact')}, {show_size(sum(each.size for each in deleted))}"
+        archive.trail.record(Event.now("collect", archive.site.project, detail=detail))
     for address in due:
         folder = AttemptFolder(address)
         for part in (folder.tombstone,) if address in spared else _bulk(address):

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 from pydantic_core import from_json
 
 from arno import host
-from arno.catalog import schema
-from arno.catalog.database import Database, batches, put
+from arno.catalog import roles, schema
+from arno.catalog.database import Database, NotAMember, batches, put
 from arno.errors import Refused, some
 from arno.namespace.documents import Document
 from arno.namespace.history import Attempt, Call, Release, Run
@@ -74,7 +74,9 @@ def alive(connection: sa.Connection, run_id: str) -> bool:
     if not row or row.state != "running" or not row.driver:
         return False
     machine, _, token = row.driver.partition("/")
-    return host.is_alive(token) if machine == socket.gethostname() else time.time() - row.heartbeat < SILENT_SECONDS
+    if machine == socket.gethostname() and not host.is_hidden(token):
+        return host.is_alive(token)
+    return time.time() - row.heartbeat < SILENT_SECONDS
 
 
 class Index:
@@ -82,6 +84,11 @@ class Index:
         self.project = site.project
         self.database = Database(site.catalog, site.policy.outage_minutes * 60 if patient else 0)
         self.read, self.write = self.database.read, self.database.write
+        if not self.database.embedded and self.read(lambda c: roles.is_outside(c, self.project)):
+            raise NotAMember(
+                f"You are not a member of a project named {self.project}. Name yours with --project, or have the "
+                "administrator add you with: arno site project"
+            )
 
     def start(self, run: Run) -> None:
         def start(connection: sa.Connection) -> None:

@@ -83,13 +83,11 @@ def artifacts_named(archive: Archive, what: str) -> list[Ref]:
 
 
 def pins(archive: Archive) -> list[Ref]:
-    found = []
-    for top in (f"{archive.root(level)}/sources" for level in archive.site.zones):
-        with suppress(PermissionError):
-            for source in archive.storage.names(top):
-                digests = (name for name in archive.storage.names(f"{top}/{source}") if "." not in name)
-                found += [Ref(f"{top}/{source}/{digest}", digest) for digest in digests]
-    return found
+    def in_zone(root: str) -> list[Ref]:
+        folders = (f"{root}/sources/{source}" for source in archive.storage.names(f"{root}/sources"))
+        return [Ref(f"{at}/{name}", name) for at in folders for name in archive.storage.names(at) if "." not in name]
+
+    return [ref for refs in archive.storage.open_zones(in_zone).values() for ref in refs]
 
 
 def _sources(archive: Archive, what: str) -> list[Ref]:

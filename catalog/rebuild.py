@@ -120,8 +120,10 @@ def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None
         case (Record() as record, held):
             _restore(connection, archive, record.attempt)
             commit(record.output, [ref.address for ref in [*record.inputs, *held]])
-        case Calls():
-            store(connection, *document.calls)
+        case Call() | Calls():
+            calls = document.calls if isinstance(document, Calls) else (document,)
+            if calls and connection.scalar(sa.select(schema.runs.c.id).filter_by(id=calls[0].run)):
+                store(connection, *calls)  # a call is its run's, and PostgreSQL refuses one whose run is not there
         case JobSpec():
             for attempt in document.attempts:
                 _restore(connection, archive, Attempt.parse(attempt, "A job's spec"))

@@ -1,6 +1,7 @@
 """Checking bytes and signatures along a whole ancestry. It trusts the namespace's signed documents, not the catalog."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -11,7 +12,7 @@ from arno.catalog.naming import Subject
 from arno.code import snapshots
 from arno.encoding import canonical, refs_in
 from arno.errors import ArnoError, Damaged
-from arno.namespace import approvals, layout, releases, sources, tombstones, withdrawals
+from arno.namespace import approvals, audit, audit_chains, layout, releases, sources, tombstones, withdrawals
 from arno.namespace.approvals import Declassification, NotApproved, Petition
 from arno.namespace.documents import Document, read_bytes
 from arno.namespace.history import Attempt, Call, Release, Result, Run
@@ -25,7 +26,9 @@ from arno.namespace.withdrawals import Standing
 from arno.ref import Ref
 from arno.values import Value, counted
 
-State = Literal["ok", "collected", "withdrawn", "unfinished", "changed", "damaged", "untrusted", "unreadable"]
+State = Literal[
+    "ok", "collected", "withdrawn", "unfinished", "changed", "damaged", "untrusted", "unreadable", "unknown"
+]
 _REPEAT = "Run that arno withdraw again."
 
 
@@ -66,7 +69,34 @@ class Verification:
                     "manifest", address, "damaged", f"{self.storage.uri(address)} is not the one that was signed for."
                 )
         self._withdrawals({ref.address for ref in seen} | self.snapshots, subject.run)
+        if subject.run:
+            self._trail_between(subject.run.started, subject.run.ended or math.inf)
+        elif subject.release:
+            self._trail_between(subject.release.created, subject.release.created)
         return self.findings
+
+    def of_trail(self, since: float) -> list[Finding]:
+        """A reader's key is often not the site's. Their chain is whole all the same, and is named as unknown."""
+        reading, trusted = audit_chains.read(self.archive.trail, since), self.keyring.trusted
+        self._note_faults(reading.faults)
+        for entry in (entry for entry in reading.entries if entry.event.time >= since):
+            chain = audit.chain_at(self.archive.root(entry.zone), str(entry.event.chain))
+            if entry.key_id in trusted:
+                self._note("event", chain, "ok")
+            else:
+                self._note("event", chain, "unknown", "Its key is neither yours nor in the site's trusted_keys folder.")
+        for root in map(self.archive.root, self.archive.site.zones.keys() - {"public"}):
+            if self.storage.is_closed(root):
+                self._note("audit trail", f"{root}/audit", "unreadable", "You may not read it.")
+        return self.findings
+
+    def _trail_between(self, start: float, end: float) -> None:
+        with suppress(PermissionError):  # a reader of releases alone
+            self._note_faults(audit_chains.read(self.archive.trail, start, end, "work").faults)
+
+    def _note_faults(self, faults: list[audit_chains.Fault]) -> None:
+        for fault in faults:
+            self._note("audit trail", fault.address, fault.state, fault.detail)
 
     @cached_property
     def standings(self) -> list[Standing]:

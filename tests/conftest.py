@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from infra.testbed import isolation
+from infra.testbed import isolation, users
 from infra.testbed.campus import Campus, missing
+from support import people
 from support.corpora import write_model
 from support.lab import REAL_MODEL, Lab, unavailable
 
@@ -37,6 +38,7 @@ def pytest_configure(config):
     os.environ.update(
         HF_HUB_OFFLINE="1", DO_NOT_TRACK="1", AWS_EC2_METADATA_DISABLED="true", PREFECT_HOME=str(FOLDER / "client")
     )
+    os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # for those with another home
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # torch's threads spin otherwise, on cores that the other tests need
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     config.campus = Campus(FOLDER, frugal=True)
@@ -82,6 +84,19 @@ def campus(request):
     return campus
 
 
+@pytest.fixture(autouse=True)
+def ordinary_user(request):
+    """The campus tests act as a member of a group, since root's rights would hide a fault."""
+    if request.path.parent.name != "campus":
+        yield
+        return
+    if not (users.exist() and request.config.isolated):
+        unavailable("The testbed lacks its users, or the rights of root. As root: make testbed-install")
+    people.give(request.getfixturevalue("tmp_path"), users.ADA)
+    with people.acting_as(users.ADA, request.config.campus):
+        yield
+
+
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("ARNO_HOME", str(tmp_path / "home"))
@@ -103,7 +118,7 @@ def on_campus(campus, home, monkeypatch):
     """The testbed's site, in a project of this test's own."""
     for name, value in campus.variables.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("ARNO_PROJECT", f"p{secrets.token_hex(4)}")
+    monkeypatch.setenv("ARNO_PROJECT", campus.add_project(f"p{secrets.token_hex(4)}"))
     return campus
 
 
@@ -116,6 +131,7 @@ def site_lab(lab, on_campus):
 def tiny_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "tiny"
     write_model(folder)
+    subprocess.run(["chmod", "-R", "a+rX", folder.parent], check=True)
     return folder
 
 

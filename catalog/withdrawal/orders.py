@@ -15,6 +15,7 @@ from arno.errors import Damaged, Refused
 from arno.namespace import layout, sources, tombstones, withdrawals
 from arno.namespace.layout import Folder
 from arno.namespace.withdrawals import Completion, Lift, Withdrawal
+from arno.values import Level, highest
 
 
 class Order:
@@ -28,11 +29,22 @@ class Order:
         earlier_artifacts = {address for order in self.orders for address in order.artifacts}
         self.contents, self.artifacts = subject.contents | earlier_contents, subject.artifacts | earlier_artifacts
         self.is_new = (self.contents, self.artifacts) != (earlier_contents, earlier_artifacts)
+        self.approval: str | None = None
         self.look()
 
     @property
     def ids(self) -> tuple[str, ...]:
         return tuple(order.id for order in self.orders)
+
+    @property
+    def needs_giving(self) -> bool:
+        came_back = self.survey.holders and not self.unfinished
+        return bool(self.is_new or came_back)
+
+    @property
+    def level(self) -> Level:
+        """Where its reason may lie."""
+        return highest(["internal", *map(layout.level_of, self.found.addresses)])
 
     def look(self) -> None:
         self.survey = survey = Survey(self.archive, self.contents)
@@ -47,10 +59,8 @@ class Order:
         """From here on the contents are kept out, and `verify` fails until `complete` is called."""
         if busy := users(self.survey, self.found):
             raise Refused(f"Run {busy[0]} is still using it. First: arno cancel {busy[0]}")
-        came_back = self.survey.holders and not self.unfinished
-        if not (self.is_new or came_back):
+        if not self.needs_giving:
             return
-        restricted = any(address.split("/")[3] == "restricted" for address in self.found.addresses)
         order = Withdrawal(
             id=secrets.token_hex(6),
             subject=self.subject.name,
@@ -60,9 +70,11 @@ class Order:
             runs=tuple(run.id for run in self.found.runs),
             user=self.archive.user,
             time=time.time(),
-            reason="" if restricted else reason,  # then only the tombstones have it
+            reason="" if self.level == "restricted" else reason,  # then only the tombstones and the event have it
+            approval=self.approval,
         )
         self._save(order.id, "order", order)
+        self.archive.trail.record(order.model_copy(update={"reason": reason}).event, self.level)
         self.orders.append(order)
         self.unfinished.append(order)
         self.is_new = False
@@ -116,4 +128,5 @@ def lift(archive: Archive, what: str, reason: str) -> list[str]:
             reason=reason,
         )
         save(storage, layout.withdrawal(root, each.order.id, f"lift-{secrets.token_hex(4)}"), document)
+        archive.trail.record(document.event)
     return lifted

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from .users import MEMBERS
+
 if TYPE_CHECKING:
     from .campus import Campus
 
@@ -46,6 +48,7 @@ def start(campus: "Campus", settings: list[str]) -> None:
             ["add", "account", "lab,guests"],
             ["add", "user", "root", "account=lab", everything],
             ["modify", "user", "root", "set", everything],
+            ["add", "user", ",".join(MEMBERS), "account=lab", everything],
             ["add", "user", TESTER, "account=lab", "qos=limited", "defaultqos=limited"],
         ):
             campus.run("sacctmgr", "--immediate", "--quiet", *words)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pwd
 import secrets
 import shutil
 import signal
@@ -16,8 +17,9 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from arno import host
 
-from . import accounting, releases
+from . import accounting, releases, users
 from .daemons import Daemons
+from .users import as_root
 
 HERE = Path(__file__).parent
 TOOLS = Path(os.environ.get("ARNO_TESTBED_TOOLS", "/opt/arno-testbed/s3")) / "bin"
@@ -51,7 +53,7 @@ def missing() -> list[str]:
         "ray",
     )
     lacking = [name for name in (*programs, _postgres("initdb")) if not shutil.which(name, path=_PATH)]
-    return lacking + ["the rights of root"] * bool(os.geteuid())
+    return lacking + ["its users"] * (not users.exist()) + ["the rights of root"] * bool(os.getresuid()[2])
 
 
 def _listening(port: int) -> bool:
@@ -67,7 +69,7 @@ class Campus:
         self.frugal, self.prefect_port = frugal, 14200
         self.folder, self.daemons = folder, Daemons(folder / "daemons")
         self.site, self.mount = folder / "site.toml", folder / "mnt"
-        for name in ("home", "mnt", "ssh", "slurm/state", "slurm/dev", "minio"):
+        for name in ("home", "mnt", "ssh", "slurm/state", "slurm/dev", "minio", "users"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         folder.chmod(0o711)  # PostgreSQL will not run as root
         if not (file := folder / "secret").exists():
@@ -76,14 +78,29 @@ class Campus:
 
     @property
     def variables(self) -> dict[str, str]:
-        """What a client needs."""
+        """What this user's client needs."""
+        return self.variables_of(pwd.getpwuid(os.geteuid()).pw_name)
+
+    @as_root()
+    def home_of(self, user: str) -> Path:
+        """It holds their keys, in the places that the testbed's own folder holds root's."""
+        if not (home := self.folder / "users" / user).exists():
+            if user not in users.UMASKS:
+                home.symlink_to("..")
+            else:
+                home.mkdir()
+                shutil.chown(home, user)
+        return home
+
+    def variables_of(self, user: str) -> dict[str, str]:
+        home = self.home_of(user)
         return {
             "ARNO_SITE": str(self.site),
-            "AWS_SHARED_CREDENTIALS_FILE": str(self.folder / "aws-credentials"),
+            "AWS_SHARED_CREDENTIALS_FILE": str(home / "aws-credentials"),
             "AWS_EC2_METADATA_DISABLED": "true",
-            "PGPASSFILE": str(self.folder / "pgpass"),
+            "PGPASSFILE": str(home / "pgpass"),
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN_PATH": str(self.folder / "secret"),
+            "RAY_AUTH_TOKEN_PATH": str(home / "secret"),
             "SLURM_CONF": str(self.folder / "slurm/slurm.conf"),
         }
 
@@ -93,9 +110,10 @@ class Campus:
         return {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": f"arno:{self.secret}"}
 
     def env(self, **more: str) -> dict[str, str]:
-        base = {name: value for name, value in self.variables.items() if name != "ARNO_SITE"}
+        base = {name: value for name, value in self.variables_of("root").items() if name != "ARNO_SITE"}
         return base | {"PATH": _PATH, "HOME": str(self.folder / "home"), "LANG": "C.UTF-8", "DO_NOT_TRACK": "1"} | more
 
+    @as_root()
     def run(self, *argv: object, user: str | None = None, **env: str) -> str:
         words = list(map(str, argv))
         try:
@@ -106,6 +124,7 @@ class Campus:
             error.add_note(error.stderr[-2000:].replace(self.secret, "***"))
             raise
 
+    @as_root()
     def write(self, name: str, text: str, mode: int = 0o600) -> Path:
         (file := self.folder / name).touch(mode)
         file.write_text(text)
@@ -116,9 +135,10 @@ class Campus:
             folder=self.folder, python=sys.executable, arch=host.arch(), **more
         )
 
+    @as_root()
     def start(self, storage_only: bool = False) -> None:
         """Everything but Prefect."""
-        self.write("site.toml", self._fill("site.toml"))
+        self.write("site.toml", self._fill("site.toml"), 0o644)
         keys = {"default": "admin", **{project: project for project in PROJECTS}}
         profile = "[{}]\naws_access_key_id = {}\naws_secret_access_key = {}\n"
         self.write("aws-credentials", "".join(profile.format(name, key, self.secret) for name, key in keys.items()))
@@ -126,10 +146,38 @@ class Campus:
         with ThreadPoolExecutor() as pool:
             for started in [pool.submit(service) for service in (self.start_storage, *others)]:
                 started.result()
+        for user in users.UMASKS if users.exist() and not storage_only else ():
+            self._give_keys(user)
 
+    def _give_keys(self, user: str) -> None:
+        """The outsider's S3 keys are those of the project beta."""
+        home = self.home_of(user)
+        (home / "ssh").mkdir(exist_ok=True)
+        for name in ("aws-credentials", "pgpass", "secret", "ssh/config", "ssh/user", "ssh/known_hosts"):
+            text = (self.folder / name).read_text().replace(f"{self.folder}/ssh/", f"{home}/ssh/")
+            text = text.replace("= admin", "= beta") if user == users.OUTSIDER else text
+            shutil.chown(self.write(f"users/{user}/{name}", text), user)
+
+    @as_root()
+    def add_project(self, name: str) -> str:
+        """Let the members use it in the catalog, as `arno site project` would."""
+        from arno.catalog import revisions, roles
+        from arno.catalog.database import Database
+
+        def add(connection: Any) -> None:
+            if not roles.has_policies(connection):
+                revisions.migrate(connection)
+                roles.install(connection)
+            roles.admit(connection, roles.role_of(connection, name), users.MEMBERS)
+
+        url = f"postgresql://arno@127.0.0.1:15432/arno?passfile={self.folder}/pgpass"
+        Database(url, 60, checks_revision=False).write("migrations", add)
+        return name
+
+    @as_root()
     def stop(self) -> None:
         if self.daemons.pid("slurmctld"):
-            for user in ("root", accounting.TESTER):
+            for user in ("root", accounting.TESTER, *users.MEMBERS):
                 kill = ["scancel", "--full", "--signal=KILL", f"--user={user}"]
                 subprocess.run(kill, env=self.env(), capture_output=True)
         self.daemons.send("minio", signal.SIGCONT)
@@ -150,6 +198,7 @@ class Campus:
             list(pool.map(self.daemons.stop, names))
         self.daemons.stop("postgres", signal.SIGINT)
 
+    @as_root()
     def start_prefect(self, wait: bool = True) -> None:
         env = self.env(
             PREFECT_HOME=str(self.folder / "prefect"),
@@ -168,6 +217,7 @@ class Campus:
         if wait:
             self.daemons.wait_until("prefect", lambda: _listening(self.prefect_port))
 
+    @as_root()
     def start_storage(self) -> None:
         quiet = {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off", "MC_UPDATE": "off"}
         env = self.env(**quiet, MINIO_ROOT_USER="admin", MINIO_ROOT_PASSWORD=self.secret)
@@ -203,14 +253,16 @@ class Campus:
             "--vfs-cache-mode=writes",
             "--vfs-write-back=0s",
             "--use-server-modtime",
+            "--allow-other",
             f"--cache-dir={self.folder}/rclone",
         ]
         self.daemons.start("mount", view, self.env())
         self.daemons.wait_until("mount", (self.mount / "data").is_dir)
 
+    @as_root()
     def start_postgres(self) -> None:
         data = self.folder / "postgres"
-        self.write("pgpass", f"*:*:*:arno:{self.secret}\n")
+        self.write("pgpass", f"*:*:*:*:{self.secret}\n")
         if fresh := not data.exists():
             shutil.chown(password := self.write("pg-password", self.secret), "postgres")
             data.mkdir()
@@ -223,7 +275,11 @@ class Campus:
         self.daemons.wait_until("postgres", lambda: self.run(_postgres("pg_isready"), *client))
         if fresh:
             self.run(_postgres("createdb"), *client, "arno")
+            logins = {"root": "SUPERUSER", **dict.fromkeys(users.UMASKS, "")}
+            lines = (f"CREATE ROLE \"{name}\" LOGIN {more} PASSWORD '{self.secret}';" for name, more in logins.items())
+            self.run(_postgres("psql"), *client, "--file", self.write("logins.sql", "\n".join(lines)))
 
+    @as_root()
     def start_slurm(self) -> None:
         # GRES needs device files before it sets CUDA_VISIBLE_DEVICES, and links to /dev/null will do.
         for number in range(8):
@@ -267,6 +323,9 @@ class Campus:
         server += ["SetEnv " + " ".join(f"{name}={self.env()[name]}" for name in kept)]
         server += [f"Banner {self.write('ssh/banner', _BANNER)}", f"Match User {accounting.TESTER}"]
         server += [f"SetEnv HOME={self.folder}/tester SLURM_CONF={self.variables['SLURM_CONF']}"]
+        for user in users.MEMBERS:
+            own = self.variables_of(user) | {"HOME": str(self.home_of(user))}
+            server += [f"Match User {user}", "SetEnv " + " ".join(f"{name}={own[name]}" for name in kept)]
         client = ["Host login", "HostName 127.0.0.1", "Port 16809", f"IdentityFile {ssh}/user", "IdentitiesOnly yes"]
         self.write("ssh/known_hosts", f"[127.0.0.1]:16809 {(ssh / 'host.pub').read_text()}")
         self.write("ssh/config", "\n".join([*client, f"UserKnownHostsFile {ssh}/known_hosts\n"]))
@@ -275,6 +334,7 @@ class Campus:
         )
         self.daemons.wait_until("sshd", lambda: _listening(16809))
 
+    @as_root()
     def start_ray(self) -> None:
         # Without this file and this address, the head probes cloud metadata and posts once to Ray's makers.
         self.write("home/ray_bootstrap_config.yaml", "{}")

@@ -10,6 +10,8 @@ from pathlib import Path
 from arno import host
 from arno.waiting import pauses
 
+from .users import as_root
+
 
 def wait_for(ready: Callable[[], object], what: str, seconds: float = 180) -> None:
     for _ in pauses(seconds, longest=0.2):
@@ -27,6 +29,7 @@ class Daemons:
         file = self.folder / f"{name}.pid"
         return int(token.partition(":")[0]) if file.exists() and host.is_alive(token := file.read_text()) else None
 
+    @as_root()
     def start(self, name: str, argv: Sequence[object], env: Mapping[str, str], user: str | None = None) -> None:
         if self.pid(name):
             return
@@ -42,6 +45,7 @@ class Daemons:
         if not self.pid(name):
             raise RuntimeError(f"{name} ended as it started:\n{(self.folder / f'{name}.log').read_text()[-2000:]}")
 
+    @as_root()
     def send(self, name: str, number: int, family: bool = True) -> None:
         """Signal a server, and by default all that descends from it."""
         if pid := self.pid(name):
@@ -49,6 +53,7 @@ class Daemons:
                 with suppress(ProcessLookupError):
                     os.kill(each, number)
 
+    @as_root()
     def stop(self, name: str, how: int = signal.SIGTERM) -> None:
         if not (pid := self.pid(name)):
             return

@@ -78,6 +78,16 @@ def is_alive(token: str) -> bool:
     return process_token(int(token.partition(":")[0])) == token
 
 
+def is_hidden(token: str) -> bool:
+    """Whether another user has a process with that id, on a machine that shows each user only their own."""
+    pid = int(token.partition(":")[0])
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError) and not os.access(f"/proc/{pid}/stat", os.R_OK)
+    return False
+
+
 def work_done(token: str) -> list[str]:
     """Counters of a process that change whenever it runs: its page faults and its CPU time."""
     with suppress(OSError):
@@ -142,6 +152,5 @@ def locked(path: Path) -> Iterator[IO[str]]:
 
 def no_space(error: OSError) -> str:
     place = error.filename or f"Arno's files, such as {home()}"
-    return (
-        f"The disk or the quota that holds {place} is full. Free some space there, or set ARNO_HOME to another place."
-    )
+    advice = "Free some space there, or set scratch in the site file, or ARNO_HOME, to another place."
+    return f"The disk or the quota that holds {place} is full. {advice}"

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -17,6 +17,7 @@ from arno import host
 from arno.errors import Refused, choices
 from arno.host import home
 from arno.kinds import KINDS, Kind
+from arno.periods import Period
 from arno.portal_settings import Deployment, Oidc, Portal, Token
 from arno.sbatch_options import SbatchOptions
 from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
@@ -27,6 +28,12 @@ def without_secret(url: str) -> str:
     if parts.password or "password=" in parts.query:
         raise ValueError("the URL holds a password; keep it in the environment or the usual credential file")
     return url
+
+
+def catalog_url(url: str) -> str:
+    if not url.startswith(("sqlite:///", "postgresql://", "postgresql+")):
+        raise ValueError("give a URL that starts with sqlite:/// or postgresql://")
+    return without_secret(url)
 
 
 class S3(Settings):
@@ -45,7 +52,7 @@ class S3(Settings):
 class Cache(Settings):
     folder: str | None = Field(
         default=None,
-        description="where a host keeps the artifacts that it has no mount for; by default under `ARNO_HOME`",
+        description="where a host keeps the artifacts that it has no mount for; by default in `scratch`",
     )
     limit: Size = Field(default=50 * 10**9, description="the most that it keeps, which one input must fit in")
 
@@ -178,6 +185,13 @@ class Policy(Settings):
     partial_limit: Size = Field(default=10**9, description="how much of a failed attempt's files is kept")
 
 
+class Budget(Settings):
+    """What one project may use of a target in a calendar month."""
+
+    gpu_hours: float | None = Field(default=None, ge=0, description="its GPU-hours in a calendar month, in UTC")
+    core_hours: float | None = Field(default=None, ge=0, description="its core-hours in that month")
+
+
 class Site(Settings):
     """Where data lives and where steps may run, for one user and one project."""
 
@@ -192,6 +206,11 @@ class Site(Settings):
     mounts: dict[str, str] = Field(
         default={}, description="where the machine that runs the flow sees each bucket or path as files"
     )
+    scratch: str | None = Field(
+        default=None,
+        description="a folder for this machine's working files and cache. `/{user}` is added unless it is given. "
+        "By default they are under `ARNO_HOME`",
+    )
     cache: Cache = Field(default=Cache(), description="see `[cache]`")
     sensitivity: dict[str, Level] = Field(default={}, description="the least sensitivity of any source under each path")
     catalog: str = Field(
@@ -202,6 +221,10 @@ class Site(Settings):
         default="warn", description="`warn` or `refuse`, for a reader who holds no trusted key"
     )
     approvers: tuple[str, ...] = Field(default=(), description="who may approve; each has `NAME.pub` in `trusted_keys`")
+    approver_periods: dict[str, Period] = Field(default={}, description="see `[approver_periods.NAME]`")
+    approve_withdrawals: bool = Field(default=False, description="whether a withdrawal takes a second person")
+    require_audit: bool = Field(default=False, description="whether to refuse a read that cannot be recorded")
+    budgets: dict[str, Budget] = Field(default={}, description="see `[budgets.NAME]`, where NAME is a target")
     policy: Policy = Field(default=Policy(), description="see `[policy]`")
     inference: dict[str, Inference] = Field(default={}, description="see `[inference.NAME]`")
     portal: Portal = Field(default=Portal(), description="see `[portal]`")
@@ -211,9 +234,14 @@ class Site(Settings):
     @field_validator("catalog")
     @classmethod
     def _database(cls, url: str) -> str:
-        if not url.startswith(("sqlite:///", "postgresql://", "postgresql+")):
-            raise ValueError("give a URL that starts with sqlite:/// or postgresql://")
-        return without_secret(url)
+        return catalog_url(url)
+
+    @field_validator("scratch")
+    @classmethod
+    def _absolute(cls, folder: str | None) -> str | None:
+        if folder is not None and not folder.startswith(("/", "~")):
+            raise ValueError("give an absolute path")
+        return folder
 
     @field_validator("zones")
     @classmethod
@@ -229,17 +257,23 @@ class Site(Settings):
 
     @model_validator(mode="after")
     def _approvers_have_keys(self) -> "Site":
-        if self.approvers and not self.trusted_keys:
+        if (self.approvers or self.approver_periods) and not self.trusted_keys:
             raise ValueError(
                 "approvers are known by their keys, so trusted_keys must name the folder that holds NAME.pub"
             )
         return self
 
+    @model_validator(mode="after")
+    def _budgets_have_targets(self) -> "Site":
+        if unknown := sorted(self.budgets.keys() - self.targets.keys()):
+            raise ValueError(f"budgets.{unknown[0]} names no target. {choices(unknown[0], self.targets)}")
+        return self
+
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None, project: str | None = None) -> "Site":
-        """Read a site file and the user's overlay. The defaults are `ARNO_SITE` and `ARNO_PROJECT`.
+        """Read a site file, the project's settings and the user's overlay.
 
-        Within a flow, the defaults are the site and the project of its run.
+        The defaults are `ARNO_SITE` and `ARNO_PROJECT`, and within a flow the site and the project of its run.
         """
         if _in_use and not path:
             if project in (None, _in_use[-1].project):
@@ -269,10 +303,13 @@ class Site(Settings):
         files = [Path(path).expanduser()] if path else []
         if (overlay := home() / "site.toml").exists() and not any(f.exists() and f.samefile(overlay) for f in files):
             files.append(overlay)
-        data: dict[str, Any] = {}
-        for file in files:
-            data = _overlay(data, read_toml(file, "The site file"))
-        project = as_name(project or os.environ.get("ARNO_PROJECT") or data.get("project", "default"), "project")
+        layers = [read_toml(file, "The site file") for file in files]
+        usual = next((layer["project"] for layer in reversed(layers) if "project" in layer), "default")
+        project = as_name(project or os.environ.get("ARNO_PROJECT") or usual, "project")
+        if path and os.access(settings := project_file(files[0], project), os.R_OK):  # only its members may
+            files.insert(1, settings)
+            layers.insert(1, read_toml(settings, "The project's settings"))
+        data: dict[str, Any] = reduce(_overlay, layers, {})
         if not path:  # the overlay adds to a site's targets, which are not there without one
             own = {name: keys for name, keys in data.pop("targets", {}).items() if "kind" in keys}
             data |= {"targets": own} if own else {}
@@ -283,6 +320,8 @@ class Site(Settings):
                 for level, url in zones.items()
             }
         data = {"catalog": f"sqlite:///{home()}/catalog.db", **data, "zones": zones, "project": project}
+        if isinstance(scratch := data.get("scratch"), str) and "{user}" not in scratch:
+            data["scratch"] = scratch.rstrip("/") + "/{user}"
         if "targets" not in data:
             data["targets"] = {"local": _this_machine()}
         try:
@@ -290,7 +329,16 @@ class Site(Settings):
         except ValidationError as error:
             raise Refused(f"In {' with '.join(map(str, files))}: {explain(error, _advice_on_key)}") from None
         site._file = os.path.abspath(files[0]) if path else None
-        return site
+        return site._with_scratch(site.scratch) if site.scratch else site
+
+    def _with_scratch(self, scratch: str) -> "Site":
+        desks = {
+            name: target.model_copy(update={"workdir": f"{scratch}/work"})
+            for name, target in self.targets.items()
+            if target.here and not target.workdir
+        }
+        cache = self.cache.model_copy(update={"folder": self.cache.folder or f"{scratch}/cache"})
+        return self.model_copy(update={"cache": cache, "targets": self.targets | desks})
 
     def target(self, name: str) -> Target:
         if name not in self.targets:
@@ -303,6 +351,8 @@ TABLES: dict[str, type[Settings]] = {
     "": Site,
     "s3": S3,
     "cache": Cache,
+    "approver_periods.NAME": Period,
+    "budgets.NAME": Budget,
     "policy": Policy,
     "inference.NAME": Inference,
     "portal": Portal,
@@ -326,6 +376,11 @@ def _advice_on_key(path: tuple[Any, ...]) -> str:
     if homes and not get_close_matches(key, own, cutoff=0.8):
         return f"It belongs {' or '.join(homes)}."
     return choices(key, own)
+
+
+def project_file(site_file: str | Path, project: str) -> Path:
+    """The settings of one project, which are laid over the site's."""
+    return Path(site_file).with_suffix(".d") / f"{project}.toml"
 
 
 def read_toml(file: Path, what: str) -> dict[str, Any]:

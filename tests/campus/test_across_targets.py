@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 import arno
 from arno.namespace.storage import Storage
+from infra.testbed.users import as_root
 from support.corpora import write_beir
 from support.lab import opened, until
 
@@ -133,7 +134,7 @@ def test_an_artifact_passes_from_ray_to_slurm_and_never_through_the_driver(site_
     assert (size, same) == (megabytes * 10**6, True)
     assert growth < 50e6
     assert Path(path).is_relative_to(campus.mount)
-    assert not list(campus.folder.glob("home/.arno/cache/*/files/big"))
+    assert not list(Path.home().glob(".arno/cache/*/files/big"))
     assert max(attempt["peak_memory"] for step in answer.steps for attempt in step["attempts"]) < 600e6
     site_lab.workspace.storage.remove(answer.steps[2]["output"]["uri"])
 
@@ -256,7 +257,7 @@ def test_each_host_resolves_a_ref_its_own_way_and_odd_names_stay_text(site_lab, 
     site = campus.site.read_text().rpartition("mounts.")
     site_lab.write("site.toml", site[0] + site[2].partition("\n")[2])
     site_lab.overlay(
-        f'targets.gb10 = {{ssh = ["-F", "{campus.folder}/ssh/config", "login"], envs.default.python = "{sys.executable}"}}'
+        f'targets.gb10 = {{ssh = ["-F", "{Path.home()}/ssh/config", "login"], envs.default.python = "{sys.executable}"}}'
     )
     site_lab.write(f"da ta/{odd}", "text")
     site_lab.write("helpers.py", "def shout(text): return text.upper()")
@@ -293,7 +294,7 @@ BURST = """
 """
 
 
-def test_a_busy_desk_bursts_a_dead_pool_gives_way_and_restricted_work_waits(site_lab):
+def test_a_busy_desk_bursts_a_dead_pool_gives_way_and_restricted_work_waits(site_lab, campus):
     site_lab.code(BURST)
     hog = site_lab.start("run", "flow.py:busy")
     until(lambda: "hogging" in hog.err)
@@ -305,12 +306,11 @@ def test_a_busy_desk_bursts_a_dead_pool_gives_way_and_restricted_work_waits(site
     until(lambda: "so it waits" in waiting.err)
     site_lab.write("gate", "")
     assert waiting.wait().step("short")["target"] == "gb10"
-    assert (
-        "not cleared" in site_lab.run("--level", "restricted", "--project", "other", "--on", "short=dgx", expect=2).err
-    )
+    other = ("--project", campus.add_project("other"))
+    assert "not cleared" in site_lab.run("--level", "restricted", *other, "--on", "short=dgx", expect=2).err
 
 
-def test_projects_with_their_own_keys_cannot_read_or_reuse_each_others_work(site_lab):
+def test_projects_with_their_own_keys_cannot_read_or_reuse_each_others_work(site_lab, campus):
     site_lab.overlay('s3.profile = "{project}"')
     site_lab.code("""
         @step
@@ -324,7 +324,7 @@ def test_projects_with_their_own_keys_cannot_read_or_reuse_each_others_work(site
         @flow
         def by_uri(uri: str): source(uri)
     """)
-    first, second = (site_lab.run("--project", name) for name in ("alpha", "beta"))
+    first, second = (site_lab.run("--project", campus.add_project(name)) for name in ("alpha", "beta"))
     assert first.states == second.states == ["done"]
     address, digest, uri = first.result
     beta = ("--project", "beta")
@@ -369,6 +369,7 @@ def test_a_restricted_string_stays_in_its_zone(site_lab, campus):
         assert planted not in answer.err + answer.out
         assert planted in site_lab.text("logs", "last").out.rpartition("── ")[2]
 
+    @as_root()
     def prefect_database():
         return b"".join(file.read_bytes() for file in campus.folder.glob("prefect/prefect.db*"))
 

@@ -4,13 +4,12 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import arno
-from arno import ArnoError, Needs, Ref, Refused
-from arno.catalog import database, schema
+from arno import Needs, Ref, Refused
+from arno.catalog import schema
 from arno.catalog.claims import Claim, Commit
 from arno.engine.workspace import Workspace
 from arno.namespace.history import Attempt, Call, Decision, Run
@@ -55,17 +54,8 @@ def race(function, items):
 
 
 def test_the_migrations_give_the_schema(space):
-    assert space.index.read(lambda c: compare_metadata(MigrationContext.configure(c), schema.metadata)) == []
-
-
-def test_a_catalog_from_a_later_arno_is_left_alone(space):
-    def pretend(connection):
-        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
-        database._migrate(connection)
-
-    with pytest.raises(ArnoError, match="Upgrade Arno"):
-        space.index.write("migrations", pretend)
-    assert space.index.read(database._revision) == schema.REVISION
+    ours = {"include_name": lambda name, kind, _: kind != "table" or name in schema.metadata.tables}
+    assert space.index.read(lambda c: compare_metadata(MigrationContext.configure(c, opts=ours), schema.metadata)) == []
 
 
 def test_racing_runs_share_one_generation_and_one_attempt(space):

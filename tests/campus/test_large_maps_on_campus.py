@@ -134,7 +134,7 @@ def test_the_metrics_of_a_step_are_not_uploaded_at_every_report(site_lab):
 
 def test_a_full_home_is_named_and_the_run_works_once_there_is_room(lab, campus):
     lab.home.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "tmpfs", lab.home], check=True)
+    campus.run("mount", "-t", "tmpfs", "-o", f"size=20m,mode=755,uid={os.getuid()}", "tmpfs", lab.home)
     try:
         lab.code("@step\ndef one(n): return n\n@flow\ndef main(n: int): return one(n).value")
         for number in (1, 2):  # before there is a catalog, and after
@@ -144,4 +144,4 @@ def test_a_full_home_is_named_and_the_run_works_once_there_is_room(lab, campus):
             (lab.home / "filler").unlink()
             assert lab.start("run", "flow.py:main", "--n", number).wait().result == number
     finally:
-        subprocess.run(["umount", "--lazy", lab.home], check=True)
+        campus.run("umount", "--lazy", lab.home)

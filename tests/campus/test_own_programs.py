@@ -92,7 +92,7 @@ def test_the_solvers_study_carries_on_past_diverged_points_and_a_preemption(site
 
 
 @pytest.mark.long
-def test_the_solvers_search_continues_after_its_driver_is_killed(site_lab):
+def test_the_solvers_search_continues_after_its_driver_is_killed(site_lab, campus):
     shutil.copytree(REPOSITORY / "examples/solver", ".", dirs_exist_ok=True)
     driver = site_lab.start("run", "study.py:search")
     until(lambda: driver.err.count(": done in") >= 4)
@@ -102,7 +102,10 @@ def test_the_solvers_search_continues_after_its_driver_is_killed(site_lab):
     best = site_lab.arno("table", "--step", "solve", "--sort", "iterations", "-n", 1).json["rows"][0]
     assert resumed.result["iterations"] == best["value"]["iterations"] < 480
     assert (
-        site_lab.arno("run", "study.py:search", "--project", f"{os.environ['ARNO_PROJECT']}b").result == resumed.result
+        site_lab.arno(
+            "run", "study.py:search", "--project", campus.add_project(f"{os.environ['ARNO_PROJECT']}b")
+        ).result
+        == resumed.result
     )
 
 

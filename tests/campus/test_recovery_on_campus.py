@@ -177,7 +177,7 @@ def test_every_service_may_be_away_for_a_minute(site_lab, campus):
 @pytest.mark.parametrize("full", ["namespace", "work"])
 def test_a_full_disk_fails_the_step_and_commits_nothing(lab, campus, full):
     (folder := lab.home / full).mkdir(parents=True)
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder], check=True)
+    campus.run("mount", "-t", "tmpfs", "-o", f"size=2m,mode=755,uid={os.getuid()}", "tmpfs", folder)
     try:
         place = "out" if full == "namespace" else "scratch"
         lab.code(f"@step\ndef big(ctx): (ctx.{place} / 'x').write_bytes(b'x' * 5_000_000)\n@flow\ndef main(): big()")
@@ -185,7 +185,7 @@ def test_a_full_disk_fails_the_step_and_commits_nothing(lab, campus, full):
         assert ("a disk is full" in answer.err, answer.endings("big")) == (True, ["disk"])
         assert not [*lab.home.rglob("record.json"), *lab.home.rglob("x")]
     finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
+        campus.run("umount", "--lazy", folder)
 
 
 @pytest.mark.long
@@ -199,7 +199,7 @@ def test_tuning_that_is_preempted_twice_and_loses_its_driver_ends_with_the_same_
             return tasks.finetune(tasks.ingest(source("data"), model), model, epochs=20)
     """)
     words = ("run", "flow.py:main", "--on", "finetune=xe9640", "--needs", "finetune.cpus=1")
-    undisturbed = site_lab.arno(*words, "--project", "calm")
+    undisturbed = site_lab.arno(*words, "--project", campus.add_project("calm"))
     driver = site_lab.start(*words)
 
     def preempt_while_training(number):
@@ -233,7 +233,7 @@ def undisturbed():
 def test_chaos(site_lab, campus, undisturbed, seed):
     project = os.environ["ARNO_PROJECT"]
     if not undisturbed:
-        undisturbed.update(play(campus, f"{project}-calm", 0, most=0)[0])
+        undisturbed.update(play(campus, campus.add_project(f"{project}-calm"), 0, most=0)[0])
     result, landed = play(campus, project, seed, most=6)
     assert result == undisturbed
     assert landed.total() >= 3

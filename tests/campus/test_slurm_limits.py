@@ -11,6 +11,7 @@ import pytest
 from arno import Site
 from infra.chaos import faults
 from infra.testbed.accounting import TESTER
+from infra.testbed.users import as_root
 from support.corpora import write_beir
 from support.lab import Driver, Lab, until
 
@@ -72,6 +73,12 @@ class OrdinaryLab(Lab):
 
 @pytest.fixture
 def tester(campus, prefect_server):
+    with as_root():  # which starts each command as that user
+        yield (lab := _lab_of_the_tester(campus))
+        lab.close()
+
+
+def _lab_of_the_tester(campus):
     shutil.rmtree(folder := campus.folder / "tester", ignore_errors=True)
     shutil.copytree(campus.folder / "ssh", folder / "ssh")
     lab = OrdinaryLab(folder, folder / "a")
@@ -90,8 +97,7 @@ def tester(campus, prefect_server):
         poll_seconds = 0.2
         envs.default.python = "{sys.executable}"
     """)
-    yield lab
-    lab.close()
+    return lab
 
 
 def refusals(campus):

@@ -38,7 +38,7 @@ def denials(campus):
 
 @pytest.mark.parametrize("own_socket", [True, False], ids=["the user's socket", "Arno's socket"])
 def test_a_run_waits_for_a_login_and_uses_that_connection(site_lab, campus, short_home, own_socket):
-    settings = (campus.folder / "ssh/config").read_text().replace(f"{campus.folder}/ssh/user", "none")
+    settings = (Path.home() / "ssh/config").read_text().replace(f"{Path.home()}/ssh/user", "none")
     config = site_lab.write("config", settings + f"ControlPath {short_home}/mine\n" * own_socket)
     site_lab.overlay(f"targets.xe9640.ssh = {json.dumps(['-F', str(config), 'login'])}")
     site_lab.code(GATED)
@@ -51,7 +51,7 @@ def test_a_run_waits_for_a_login_and_uses_that_connection(site_lab, campus, shor
         _, *words = shlex.split(re.findall(r"for Arno to use:\n +(ssh .* login)\n", driver.err)[-1])
         assert ("ControlPath" in " ".join(words)) != own_socket
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        subprocess.run(["ssh", "-i", campus.folder / "ssh/user", *words], check=True, **quiet)
+        subprocess.run(["ssh", "-i", Path.home() / "ssh/user", *words], check=True, **quiet)
         return ["ssh", "-O", "exit", *words[1:]]
 
     log_out = log_in(1)

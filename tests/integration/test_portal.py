@@ -109,7 +109,7 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
     by_command = lab.arno("search", "c", "vampiri", "-k", 2, "--where", "year=..1900").json["hits"]
     assert [{name: hit[name] for name in by_command[0]} for hit in found["hits"]] == by_command
     record = portals.records(lab.home / "namespace/internal/default")[-1]
-    assert [record[name] for name in ("conversation", "tool", "release", "query")] == [
+    assert [record[name] for name in ("conversation", "tool", "what", "query")] == [
         "chat-1",
         "search",
         "c@1",

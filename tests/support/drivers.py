@@ -4,9 +4,12 @@ import atexit
 import itertools
 import multiprocessing
 import os
+import pwd
 import signal
 import subprocess
 import sys
+
+from infra.testbed import users
 
 _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(
@@ -35,9 +38,12 @@ def _die_at(count):
         setattr(owner, name, counted(getattr(owner, name)))
 
 
-def _run(words, environment, folder, files):
+def _run(words, environment, folder, files, uid, umask):
     from arno import cli
 
+    if uid != os.geteuid():
+        users.become(pwd.getpwuid(uid).pw_name, for_good=True)
+    os.umask(umask)
     if count := environment.get("ARNO_TEST_DIE_AT"):
         _die_at(int(count))
     os.setsid()
@@ -56,8 +62,11 @@ class Forked:
     """With as much of Popen as the tests use."""
 
     def __init__(self, words, files):
-        self._process = _WARM.Process(target=_run, args=(words, dict(os.environ), os.getcwd(), [f.name for f in files]))
-        self._process.start()
+        os.umask(umask := os.umask(0o022))
+        place = dict(os.environ), os.getcwd(), [file.name for file in files], os.geteuid(), umask
+        self._process = _WARM.Process(target=_run, args=(words, *place))
+        with users.as_root():
+            self._process.start()
         self.pid = self._process.pid
 
     def poll(self):

@@ -22,6 +22,7 @@ import pytest
 from arno import cli
 from arno.engine.workspace import Workspace
 from infra.testbed.daemons import wait_for
+from infra.testbed.users import as_root
 from support.drivers import Forked
 
 REPOSITORY = Path(__file__).parents[2]
@@ -114,6 +115,7 @@ class Driver:
     def err(self):
         return self._text(1)
 
+    @as_root()
     def signal(self, number):
         os.killpg(self.process.pid, number)  # to the group, as a terminal does
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from support.lab import unavailable, until
+from support.lab import opened, unavailable, until
 
 OIDC_PROVIDER = Path(os.environ.get("ARNO_TESTBED_OIDC", "/opt/arno-testbed/oidc"), "bin/oidc-provider-mock")
 
@@ -79,4 +79,5 @@ def call_tools(calls, base=None, token=None, **headers):
 
 
 def records(zone):
-    return [json.loads(file.read_text()) for file in sorted(zone.glob("audit/*/*/*.json"))]
+    events = [json.loads(opened(file.read_bytes()))["predicate"] for file in zone.glob("audit/*/*/*.json")]
+    return sorted((event for event in events if event["route"]), key=lambda event: event["time"])

@@ -95,6 +95,8 @@ class Ledger:
         if not (entry := {"token": handle.partition("/")[2]} if handle else self._entry(name)):
             return {"phase": "absent"}
         state: dict[str, Any] = {"phase": "running", "handle": f"{machine}/{entry['token']}", "nodes": [machine]}
+        if host.is_hidden(entry["token"]):
+            return {"phase": "unknown", "detail": "it is another user's process"}
         if not host.is_alive(entry["token"]):
             state["phase"] = "ended"
             with suppress(OSError, ValueError):

@@ -6,12 +6,16 @@ from contextlib import suppress
 from typing import Any
 
 from arno.catalog.archive import Archive
+from arno.catalog.withdrawal.orders import Order
+from arno.catalog.withdrawal.subject import Subject
 from arno.cli import output
-from arno.errors import ArnoError, Refused
+from arno.errors import ArnoError, Refused, some
 from arno.namespace import approvals
 from arno.namespace.approvals import Approval, Petition
+from arno.namespace.layout import level_of
 from arno.namespace.signing import peek
 from arno.text import printable
+from arno.values import counted
 
 
 def _view(archive: Archive, folder: str) -> dict[str, Any]:
@@ -22,13 +26,26 @@ def _view(archive: Archive, folder: str) -> dict[str, Any]:
     return dict(petition) | {"id": petition.id[:12], "state": state, "answer": answer}
 
 
-def _print(view: dict[str, Any]) -> None:
-    lines = [f"{view['id']}  {view['state']}: {view['requester']} asks to {view['action']} as {view['to']}"]
+def _reach(archive: Archive, view: dict[str, Any]) -> list[str]:
+    """What a withdrawal would erase, as this user finds it and not as the requester says."""
+    order = Order(archive, Subject("", set(view["contents"]), set(view["artifacts"])))
+    files = sorted({file for files in order.survey.holders.values() for file in files})
+    releases = [release.label for release in order.found.releases.values() if not release.withdrawn]
+    found = {"files": some(files, 50), "releases": some(releases, 50), "runs": some(run.id for run in order.found.runs)}
+    lines = [f"  {name}: {which}" for name, which in found.items() if which]
+    return [*lines, f"  in all: {counted(len(order.found.addresses), 'artifact')}"]
+
+
+def _print(archive: Archive, view: dict[str, Any]) -> None:
+    wish = "withdraw data" if view["action"] == "withdraw" else f"{view['action']} as {view['to']}"
+    lines = [f"{view['id']}  {view['state']}: {view['requester']} asks to {wish}"]
     lines += [f"  because: {view['reason']}"] * bool(view["reason"])
     lines += [f"  {name}: {ref.digest[:12]}" for name, ref in view["subjects"].items()]
     for number, ref in enumerate(view["subjects"].values(), len(lines) - len(view["subjects"])):
         with suppress(ArnoError):  # it may have been withdrawn
             lines[number] += f" {ref.uri}"
+    if view["action"] == "withdraw" and view["state"] == "waiting":
+        lines += _reach(archive, view)
     if answer := view["answer"]:
         lines.append(f"  {answer.approver}, {output.when(answer.created)}: {answer.reason}")
     print(printable("\n".join(lines)))
@@ -40,11 +57,12 @@ def approve(arguments: argparse.Namespace) -> None:
         address.rpartition("/")[0] for address in archive.listed("approvals") if address.endswith("/petition.json")
     ]
     if not arguments.id:
-        waiting = [view for view in (_view(archive, folder) for folder in folders) if view["state"] == "waiting"]
+        views = sorted((_view(archive, folder) for folder in folders), key=lambda view: view["created"])
+        waiting = [view for view in views if view["state"] == "waiting"]
         if arguments.json:
-            return output.document({"requests": waiting})
-        for view in waiting:
-            _print(view)
+            return output.document({"requests": views if arguments.all else waiting})
+        for view in views if arguments.all else waiting:
+            _print(archive, view)
         return print("To answer: arno approve ID --reason TEXT [--refuse]" if waiting else "No request is waiting.")
     matching = [folder for folder in folders if folder.rpartition("/")[2].startswith(arguments.id)]
     if len(matching) != 1:
@@ -53,18 +71,19 @@ def approve(arguments: argparse.Namespace) -> None:
         )
     if not arguments.show:
         _answer(archive, matching[0], not arguments.refuse, arguments.reason)
-    output.document(_view(archive, matching[0])) if arguments.json else _print(_view(archive, matching[0]))
+    output.document(_view(archive, matching[0])) if arguments.json else _print(archive, _view(archive, matching[0]))
 
 
 def _answer(archive: Archive, folder: str, granted: bool, reason: str) -> None:
     keyring = archive.keyring
     petition, signer = keyring.load_signed(archive.storage, approvals.petition_at(folder), Petition)
-    if keyring.key_id in (signer, petition.requester_key):
+    keyring.require_in_force()
+    if keyring.person(keyring.key_id) in {keyring.person(signer), *petition.askers(keyring)}:
         raise Refused("You made this request, so someone else must answer it.")
-    if not (name := approvals.approvers(archive.site).get(keyring.key_id)):
-        raise Refused(
-            f"Your key, {keyring.public_file}, is not that of an approver: {', '.join(archive.site.approvers)}."
-        )
+    approvers = approvals.approvers(archive.site, keyring, time.time())
+    if not (name := approvers.get(keyring.key_id)):
+        present = ", ".join(sorted(set(approvers.values()))) or "there is none now"
+        raise Refused(f"Your key, {keyring.public_file}, is not that of an approver: {present}.")
     if signer != petition.requester_key or not folder.endswith(petition.id):
         raise Refused("The request is not signed by the requester that it names, or is not in its own folder.")
     if _view(archive, folder)["state"] == "granted":
@@ -85,3 +104,4 @@ def _answer(archive: Archive, folder: str, granted: bool, reason: str) -> None:
         answer,
         {part: ref.digest for part, ref in petition.subjects.items()},
     )
+    archive.trail.record(approvals.event_of(petition, answer), level_of(folder))

@@ -9,15 +9,17 @@ from arno.catalog.archive import Archive
 from arno.catalog.export import crate, openlineage
 from arno.cli import output
 from arno.errors import Refused
+from arno.namespace.audit import Event
 
 
 def export(arguments: argparse.Namespace) -> None:
-
     archive = Archive(arguments.site)
     run = naming.run_of(archive, arguments.run)
     path = Path(arguments.to or f"{run.id}{'.jsonl' if arguments.format == 'openlineage' else '-crate'}").absolute()
     if path.exists():
         raise Refused(f"{path} is there already. Give another name with --to.")
+    event = Event.now("get", run.id, run=run.id, detail=f"as {arguments.format}")
+    archive.trail.record_read(event, "internal", output.warning)
     if arguments.format == "openlineage":
         path.write_text("".join(json.dumps(event) + "\n" for event in openlineage(archive, run)))
     else:

@@ -11,6 +11,7 @@ from arno.cli.releases import opened, release_view
 from arno.errors import Damaged, Refused, choices
 from arno.namespace import bundles, layout
 from arno.namespace import releases as stored
+from arno.namespace.audit import Event, Trail
 
 
 def get(arguments: argparse.Namespace) -> None:
@@ -28,6 +29,9 @@ def get(arguments: argparse.Namespace) -> None:
     signature = store.storage.read(layout.bundle(stored.locate(store.storage, release.label)))
     if hashlib.sha256(signature).hexdigest() != release.bundle:
         raise Damaged(f"The {bundles.SIGNATURE} of {release.label} is not the one that was signed for.")
+    digests = tuple(sorted({ref.digest for ref in parts.values()}))
+    event = Event.now("get", release.label, detail=", ".join(parts), digests=digests)
+    Trail(store.storage).record_read(event, release.sensitivity, output.warning)
     folder.mkdir(parents=True, exist_ok=True, mode=0o700 if release.sensitivity == "restricted" else 0o777)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".arriving-") as draft:
         for name, ref in parts.items():

@@ -15,6 +15,7 @@ from arno.catalog.calls import attempts_by_call, labelled_calls
 from arno.cli import output
 from arno.errors import ArnoError, Refused, some
 from arno.namespace import bundles, executables, tombstones
+from arno.namespace.audit import Event
 from arno.namespace.cache import fetch
 from arno.namespace.history import Attempt, Call
 from arno.namespace.layout import AttemptFolder
@@ -39,6 +40,9 @@ def get(arguments: argparse.Namespace) -> None:
     folder = output.new_folder(arguments.to or _file_name(f"{run.id}-{arguments.part or run.flow}"))
     calls = [call for call, _ in pairs]
     is_private = any(call.sensitivity == "restricted" for call in calls)
+    digests = tuple(call.output.digest for call in calls if call.output)
+    event = Event.now("get", run.id, run=run.id, detail=f"the files of {counted(len(calls), 'call')}", digests=digests)
+    archive.trail.record_read(event, "restricted" if is_private else "internal", output.warning)
     folder.parent.mkdir(parents=True, exist_ok=True)
     found: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory(dir=folder if folder.exists() else folder.parent, prefix=".arriving-") as draft:

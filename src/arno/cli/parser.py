@@ -11,6 +11,8 @@ STEP = "only this step, or the call with a label such as 'solve[re=2000]'"
 WHERE = "keep the documents with a value, a range such as 1860..1890, or a pattern such as letters/*"
 RERANK = "order the first 20 hits again with a cross-encoder: the default one, or a hub name or a folder"
 RELEASE = "a release, by default its newest version"
+SINCE = "only from a day or a time, as in 2026-03-01, or a span, as in 12h or 30d"
+ADMINISTRATOR = "the catalog's URL with the administrator's login, in place of the site's"
 _WITH_VALUE = (["--site"], ["--project"])
 
 
@@ -130,9 +132,9 @@ def build() -> Parser:
     sub.add_argument("--tolerance", type=float, help="how far numbers may differ and be equivalent (0.0001)")
     sub.add_argument("--requirements", metavar="FILE", help="where to write the recorded library versions")
     add_overrides(sub)
-    command("verify", "verify:verify", "check bytes and signatures along the whole ancestry").add_argument(
-        "what", metavar="WHAT", help=what
-    )
+    sub = command("verify", "verify:verify", "check bytes and signatures along a whole ancestry, or the audit trail")
+    sub.add_argument("what", nargs="?", metavar="WHAT", help=f"{what}; with none, the audit trail")
+    sub.add_argument("--since", metavar="WHEN", help=f"of the audit trail, {SINCE}")
     sub = command("export", "export:export", "write a run as OpenLineage events or an RO-Crate")
     sub.add_argument("run", metavar="RUN", help=f"{RUN}; or a release")
     sub.add_argument(
@@ -146,6 +148,7 @@ def build() -> Parser:
     action.add_argument("--unpin", metavar="RUN", help="undo that")
     sub.add_argument("--keep-days", type=float, default=30, help="how long a run counts as recent (30)")
     sub.add_argument("--grace-hours", type=float, default=24, help="between marking and deleting (24)")
+    sub.add_argument("--all-projects", action="store_true", help="act on every project that you may write")
     sub = command("withdraw", "withdraw:withdraw", "erase data and all that was made from it, and keep it out")
     sub.add_argument(
         "what",
@@ -157,22 +160,35 @@ def build() -> Parser:
     sub.add_argument("--yes", action="store_true", help="erase; without it, only show what would go")
     sub.add_argument("--all-projects", action="store_true", help="act on every project that you may write")
     sub.add_argument("--lift", action="store_true", help="let withdrawn contents in again; it takes a reason")
-    command(
-        "rebuild",
-        "catalog:rebuild",
-        "restore the catalog from the namespace",
-        group("catalog", "look after the catalog"),
-    )
+    sub = command("audit", "audit:audit", "list who did what, and when")
+    sub.add_argument("--since", metavar="WHEN", help=SINCE)
+    sub.add_argument("--user", metavar="NAME", help="only what this person did")
+    sub.add_argument("--what", metavar="WHAT", help="only of a release's name, a run, a request or an action")
+    sub.add_argument("--csv", action="store_true", help="print CSV")
+    sub.add_argument("--to", metavar="FILE", help="write CSV to a file")
+    sub = command("usage", "usage:usage", "add up the hours and the storage that were used, and show the budgets")
+    sub.add_argument("--by", metavar="COLUMNS", help="some of project,user,target,month (all four)")
+    sub.add_argument("--month", metavar="YYYY-MM", help="only this month")
+    sub.add_argument("--since", metavar="WHEN", help=SINCE)
+    sub.add_argument("--all-projects", action="store_true", help="cover every project that you may read")
+    sub.add_argument("--to", metavar="FILE", help="write CSV to a file")
+    catalog = group("catalog", "look after the catalog")
+    command("rebuild", "catalog:rebuild", "restore the catalog from the namespace", catalog)
+    sub = command("migrate", "catalog:migrate", "bring a shared catalog's tables up to this version", catalog)
+    sub.add_argument("--isolate", action="store_true", help="also let each login see only its own projects")
+    sub.add_argument("--catalog", metavar="URL", help=ADMINISTRATOR)
     sub = command("approve", "approve:approve", "list the requests that wait for approval, or answer one")
     sub.add_argument("id", nargs="?", metavar="ID", help="the request to approve; with none, list them")
     sub.add_argument("--reason", default="", help="recorded with the answer")
     sub.add_argument("--refuse", action="store_true", help="refuse it instead")
     sub.add_argument("--show", action="store_true", help="show the request and its answer")
+    sub.add_argument("--all", action="store_true", help="list the requests that were answered too")
 
     sub = command("serve", "serve:serve", "run the built-in flows and scheduled collections as Prefect deployments")
     sub.add_argument("file", nargs="?", metavar="FILE", help="the collections to keep indexed")
     sub.add_argument("--flow", action="append", default=[], metavar="FILE.py:FLOW", help="serve this flow too")
     sub.add_argument("--limit", type=int, default=4, help="how many runs at once (4)")
+    sub.add_argument("--leave-jobs", action="store_true", help="on TERM, leave the runs for the next start to take up")
     sub.add_argument(
         "--reports", metavar="[HOST:]PORT", help="with no portal, where to serve the reports (on loopback)"
     )
@@ -195,7 +211,15 @@ def build() -> Parser:
         help="take the targets from Slurm, here or on a login node; quote HOST together with any options for ssh",
     )
     command("key", "site:site_key", "give the file of your public key, for the trusted_keys folder", site)
-    command("check", "site_check:site_check", "try each zone, the catalog and each target", site)
+    sub = command("check", "site_check:site_check", "try each zone, the catalog and each target", site)
+    sub.add_argument("--mend", action="store_true", help="give your files in each zone the access of its root")
+    sub = command("project", "site_project:site_project", "set a project up: its folders, role and settings", site)
+    sub.add_argument("name", metavar="NAME", help="the project")
+    sub.add_argument("--group", help="the Unix group that gets its folders, and whose members join it")
+    sub.add_argument("--restricted-group", metavar="GROUP", help="a narrower group for its restricted zone")
+    sub.add_argument("--member", action="append", default=[], metavar="USER", help="let in a user; may be repeated")
+    sub.add_argument("--remove", action="append", default=[], metavar="USER", help="take a user out of its role")
+    sub.add_argument("--catalog", metavar="URL", help=ADMINISTRATOR)
     return top
 
 

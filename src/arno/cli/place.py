@@ -4,7 +4,7 @@ import argparse
 
 from arno.cli import output
 from arno.cli.parser import Parser
-from arno.engine.placing import decide
+from arno.engine.placing import decide, with_budgets
 from arno.engine.workspace import Workspace
 from arno.errors import Refused
 from arno.needs import Needs
@@ -37,7 +37,9 @@ def place(arguments: argparse.Namespace) -> None:
     given = flags().parse_args(arguments.rest)
     needs = needs_of(given)
     request, workspace = policy.Request(needs, given.sensitivity, given.env), Workspace(arguments.site)
-    decision = policy.place(request, workspace.site) if given.offline else decide(workspace, request)
+    decision = (
+        policy.place(with_budgets(workspace, request), workspace.site) if given.offline else decide(workspace, request)
+    )
     if arguments.json:
         output.document(decision)
     if not decision.target:

@@ -60,7 +60,7 @@ def releases(arguments: argparse.Namespace) -> None:
     if arguments.json:
         output.document({"releases": found})
     elif not found:
-        print(f"Project {storage.access.project} has no releases.")
+        print(f"Project {storage.access.project} has no releases{stored.caveat(storage)}.")
     else:
         rows = [
             (

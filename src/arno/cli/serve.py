@@ -33,7 +33,8 @@ def serve(arguments: argparse.Namespace) -> None:
         print(f"A run's page links to its reports, which are served at {reports}", file=sys.stderr)
 
     reports = partial(_reports, arguments)
-    deployments.serve(arguments.site, built_in, own, flows.index, collections, arguments.limit, reports, announce)
+    limit, leaves_jobs = arguments.limit, arguments.leave_jobs
+    deployments.serve(arguments.site, built_in, own, flows.index, collections, limit, leaves_jobs, reports, announce)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from arno.engine.probe import probe
 from arno.engine.submit import spec_for, submission_for
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
-from arno.namespace import layout
+from arno.namespace import layout, sharing
 from arno.namespace.documents import read_bytes
 from arno.namespace.jobs import REPORTED, Delivery, Installed, JobSpec, Outcome
 from arno.namespace.s3 import s3_options
@@ -56,7 +56,16 @@ def _bucket(site: Site, url: str) -> None:
         raise Fault(f"the bucket {bucket} is versioned, {why}", "Use an unversioned bucket.")
 
 
-def _zone(workspace: Workspace, level: Level) -> str:
+def _zone(workspace: Workspace, level: Level, mends: bool) -> str:
+    mended = 0
+    if root := workspace.storage.local(workspace.root(level)):
+        mended = sharing.mend(str(root)) if mends else 0
+        if fault := sharing.fault_of(str(root)):
+            raise Fault(*fault)
+    return _round_trip(workspace, level) + f"; {mended:,} of its files and folders were mended" * bool(mended)
+
+
+def _round_trip(workspace: Workspace, level: Level) -> str:
     direct = Storage(workspace.access.model_copy(update={"mounts": {}}))
     address, data = f"{workspace.root(level)}/checks/{secrets.token_hex(8)}", secrets.token_bytes(100_000)
     if (mount := workspace.access.mounted(address)) is None and (gone := _absent_mount(workspace, address)):
@@ -98,6 +107,14 @@ def _absent_mount(workspace: Workspace, address: str) -> str | None:
 def _catalog(workspace: Workspace) -> str:
     workspace.index.touch("site check", cancel=False)
     return f"{workspace.site.catalog} can be written"
+
+
+def _key(workspace: Workspace) -> str:
+    keyring = workspace.keyring
+    keyring.require_in_force()
+    if keyring.key_id in keyring.site_keys:
+        return f"yours is trusted, as that of {keyring.person(keyring.key_id)}"
+    return f"colleagues will not reuse your results until {keyring.public_file} is copied into trusted_keys"
 
 
 def _target(workspace: Workspace, name: str, env: str) -> str:
@@ -201,8 +218,10 @@ def site_check(arguments: argparse.Namespace) -> int:
     storage_mend = (
         "Check the zone's URL and s3.endpoint, that the bucket exists, and your keys or the folder's permissions."
     )
-    checks = [(f"zone {level}", partial(_zone, workspace, level), storage_mend) for level in site.zones]
+    checks = [(f"zone {level}", partial(_zone, workspace, level, arguments.mend), storage_mend) for level in site.zones]
     checks.append(("catalog", partial(_catalog, workspace), "Check its URL, that the database exists, and ~/.pgpass."))
+    if site.trusted_keys:
+        checks.append(("key", partial(_key, workspace), "See docs/guides/keys.md."))
     for name, target in site.targets.items():
         for env in dict.fromkeys(["default", *target.envs]):
             what = f"target {name}" + f", environment {env}" * (env != "default")

@@ -1,12 +1,9 @@
 """`arno table`."""
 
 import argparse
-import csv
 import io
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +11,7 @@ from arno.catalog import table as tables
 from arno.catalog.archive import Archive
 from arno.catalog.calls import Row
 from arno.catalog.conditions import FIELDS
-from arno.cli import output
+from arno.cli import output, spreadsheet
 from arno.encoding import decode
 from arno.errors import ArnoError, Refused
 from arno.labels import short
@@ -24,7 +21,6 @@ from arno.ref import Ref
 from arno.values import counted
 
 SHOWN_ROWS, SHOWN_COLUMNS = 50, 10
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def table(arguments: argparse.Namespace) -> None:
@@ -37,7 +33,7 @@ def table(arguments: argparse.Namespace) -> None:
     rows = tables.chosen(archive, arguments.runs, arguments.step, arguments.where, sort)
     rows = (rows[::-1] if arguments.descending and not sort else rows)[: arguments.n]
     if arguments.to:
-        write = _as_csv if suffix == ".csv" else _as_parquet
+        write = spreadsheet.as_csv if suffix == ".csv" else _as_parquet
         is_private = any(row["sensitivity"] == "restricted" for row in rows)
         output.save(arguments.to, write(tables.columns(archive, rows)), is_private)
     if arguments.json:
@@ -99,21 +95,6 @@ def _brief(cell: Any) -> str | None:
     if isinstance(cell, str):
         return " ".join((cell if len(cell) <= 40 else f"{cell[:39]}…").split())
     return None if cell is None else short(cell)
-
-
-def _as_csv(columns: dict[str, list[Any]]) -> bytes:
-    def text(cell: Any) -> Any:
-        if cell is None or isinstance(cell, int | float):
-            return cell
-        if isinstance(cell, datetime):
-            return cell.isoformat(timespec="seconds")
-        written = tables.as_text(cell)
-        return f"'{written}" if _FORMULA.match(written) else written  # or a spreadsheet would run it
-
-    sheet = io.StringIO()
-    csv.writer(sheet).writerows(map(text, row) for row in (columns, *zip(*columns.values(), strict=True)))
-    content = sheet.getvalue()
-    return content.encode("ascii" if content.isascii() else "utf-8-sig")  # Excel needs the mark to read UTF-8
 
 
 def _as_parquet(columns: dict[str, list[Any]]) -> bytes:

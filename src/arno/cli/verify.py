@@ -6,28 +6,36 @@ from collections import Counter
 from arno.catalog import naming
 from arno.catalog.archive import Archive
 from arno.catalog.verify import Verification
-from arno.cli import output
+from arno.cli import output, times
+from arno.errors import Refused
 from arno.text import printable
 
 
 def verify(arguments: argparse.Namespace) -> int:
     archive = Archive(arguments.site)
-    subject = naming.resolve(archive, arguments.what)
-    findings = Verification(archive).of(subject)
+    if arguments.what is None:
+        label = f"The audit trail of project {archive.site.project}"
+        findings = Verification(archive).of_trail(times.since(arguments.since))
+    elif arguments.since:
+        raise Refused("--since is for the audit trail, so it takes no WHAT.")
+    else:
+        subject = naming.resolve(archive, arguments.what)
+        label, findings = subject.label, Verification(archive).of(subject)
     holds, counts = not any(finding.fails for finding in findings), Counter(finding.state for finding in findings)
+    notable = list(dict.fromkeys(finding for finding in findings if finding.state != "ok"))
     if arguments.json:
         output.document(
             {
-                "subject": subject.label,
+                "subject": label,
                 "ok": holds,
                 "counts": dict(counts),
-                "findings": [f for f in findings if f.state != "ok"],
+                "findings": notable,
             }
         )
     else:
-        for finding in (finding for finding in findings if finding.state != "ok"):
+        for finding in notable:
             detail = finding.detail if finding.uri in finding.detail else f"{finding.uri}  {finding.detail}"
             print(printable(f"{finding.state:<10} {finding.what}: {detail}".rstrip()))
         summary = ", ".join(f"{count} {state}" for state, count in counts.items())
-        print(f"{subject.label} {'verifies' if holds else 'does not verify'}: {summary}")
+        print(f"{label} {'verifies' if holds else 'does not verify'}: {summary or 'it is empty'}")
     return 0 if holds else 1

@@ -1,24 +1,20 @@
 """`arno withdraw`."""
 
 import argparse
-import re
-import secrets
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import sqlalchemy as sa
-
-from arno.catalog import schema
-from arno.catalog.withdrawal import orders, subject
+from arno.catalog import projects
+from arno.catalog.withdrawal import orders, second_person, subject
 from arno.catalog.withdrawal.orders import Order
 from arno.cli import output, withdrawn_collections
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices, some
 from arno.namespace import layout, withdrawals
 from arno.text import printable
-from arno.values import as_name, counted
+from arno.values import counted
 
 _BEYOND = (
     "Arno does not reach the source itself, other machines' caches, copies made with arno get or export, backups, "
@@ -48,7 +44,7 @@ def withdraw(arguments: argparse.Namespace) -> int:
         return _list(workspace, arguments.json)
     if not arguments.all_projects and not any(map(workspace.listed, ("runs", "sources", "withdrawals"))):
         project = workspace.site.project
-        raise Refused(f"Project {project} has no data. {choices(project, _project_names(workspace)[0] - {project})}")
+        raise Refused(f"Project {project} has no data. {choices(project, projects.names(workspace)[0] - {project})}")
     workspaces, limits = _projects(workspace) if arguments.all_projects else ([workspace], [_only(workspace)])
     if arguments.lift:
         return _lift(workspaces, arguments)
@@ -63,8 +59,8 @@ def withdraw(arguments: argparse.Namespace) -> int:
             "Name a file, a folder, a digest, an artifact's URI or a withdrawal's id."
         )
     plans = [(each, Order(each, named)) for each, named in zip(workspaces, subjects, strict=True) if named]
-    for _, order in plans if arguments.yes else ():
-        order.give(arguments.reason)
+    if arguments.yes:
+        _give([order for _, order in plans], arguments.reason)
     outcomes = [_carry_out(each, order, arguments.reason, arguments.yes) for each, order in plans]
     _print(outcomes, [*limits, _BEYOND], arguments)
     return 1 if arguments.yes and any(outcome.left for outcome in outcomes) else 0
@@ -81,43 +77,33 @@ def _only(workspace: Workspace) -> str:
     )
 
 
-def _project_names(own: Workspace) -> tuple[set[str], list[str]]:
-    """With what to say of the places that could not be listed."""
-    names, limits, marker = set(), [], f"p{secrets.token_hex(8)}"
-    for url in own.site.of_project(marker).zones.values():
-        before, _, after = url.partition(marker)
-        folder, _, prefix = before.rpartition("/")
-        pattern = f"{re.escape(prefix)}(.+){re.escape(after.partition('/')[0])}"
-        try:
-            listed = own.storage.names("s3://" if folder == "s3:/" else folder)
-            names |= {match[1] for name in listed if (match := re.fullmatch(pattern, name))}
-        except OSError:
-            limits.append(f"You may not list {folder}, so a project that the catalog lacks may have been missed.")
-    names |= set(own.index.read(lambda c: c.scalars(sa.select(schema.runs.c.project).distinct()).all()))
-    return names, limits
-
-
 def _projects(own: Workspace) -> tuple[list[Workspace], list[str]]:
     """The site's projects that this user may write, and what to say of the others."""
-    names, limits = _project_names(own)
-    found, closed = [own], []
-    for name in sorted(names - {own.site.project}):
-        with suppress(Refused):  # a folder that no project could be named after
-            other = Workspace(own.site.of_project(as_name(name, "project")))
-            found.append(other) if _may_write(other) else closed.append(name)
-    if closed:
-        limits.append(f"You may not write project {', '.join(closed)}. Someone who may must withdraw it there.")
-    return found, [f"Searched project {', '.join(each.site.project for each in found)}.", *limits]
+    found = projects.find(own, projects.may_write)
+    if own not in found.usable and own.site.project not in found.closed and projects.may_write(own):
+        found.usable.insert(0, own)  # which has no data yet
+    if not found.usable:
+        raise Refused("You may write none of the site's projects.")
+    limits = [
+        f"You may not list {at}, so a project that the catalog lacks may have been missed." for at in found.unlisted
+    ]
+    if found.closed:
+        limits.append(f"You may not write project {', '.join(found.closed)}. Someone who may must withdraw it there.")
+    return found.usable, [f"Searched project {', '.join(each.site.project for each in found.usable)}.", *limits]
 
 
-def _may_write(workspace: Workspace) -> bool:
-    probe = f"{workspace.root('internal')}/.may-write-{secrets.token_hex(4)}"
-    try:
-        workspace.storage.write(probe, b"")
-        workspace.storage.remove(probe)
-    except OSError:
-        return False
-    return True
+def _give(orders: list[Order], reason: str) -> None:
+    """None, unless each has any approval that it needs."""
+    waiting = []
+    for order in orders:
+        try:
+            second_person.require(order, reason)
+        except second_person.AwaitsApproval as error:
+            waiting.append(str(error))
+    if waiting:
+        raise second_person.AwaitsApproval("\n".join(waiting))
+    for order in orders:
+        order.give(reason)
 
 
 def _carry_out(workspace: Workspace, order: Order, reason: str, erase: bool) -> Outcome:

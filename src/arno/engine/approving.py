@@ -30,10 +30,6 @@ def approved(
 ) -> str:
     """Wait, however long, for an approver's yes. Gives the address of the petition's folder."""
     storage, keyring, say = workspace.storage, workspace.keyring, (run.page if run else Page()).say
-    if not (
-        others := sorted(name for key, name in approvals.approvers(workspace.site).items() if key != keyring.key_id)
-    ):
-        raise Refused("This takes an approval from someone else, and you are the site's only approver.")
     petition = Petition(
         action=action,
         subjects=subjects,
@@ -43,11 +39,12 @@ def approved(
         requester_key=keyring.key_id,
         run=run.id if run else None,
         created=time.time(),
+        starter_key=run.entry.starter_key if run else None,
     )
+    others = approvals.others_than(petition.askers(keyring), workspace.site, keyring)
     level = highest([run.floor if run else "public", *(ref.sensitivity for ref in subjects.values())])
     folder, said = layout.approval(workspace.root(level), petition.id), ""
-    if not storage.stat(approvals.answer_at(folder)):
-        keyring.save(storage, approvals.petition_at(folder), petition)
+    approvals.ask(workspace.trail, folder, petition)
     for _ in pauses(longest=15):
         if run:
             run.check()
@@ -109,5 +106,9 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
     if not storage.stat(at):
         copy.save(storage, Folder(output.address).manifest)
         workspace.keyring.save(storage, at, origin, {output.address: output.digest})
+        detail = f"to {level}, approved as request {origin.approval.rpartition('/')[2][:12]}"
+        run.record(
+            "declassify", output.digest[:12], ref.sensitivity, detail=detail, digests=(ref.digest, output.digest)
+        )
     workspace.index.write(output.address, lambda c: link(c, output.address, [origin.input.address]))
     return output

@@ -11,6 +11,7 @@ from arno.engine import reports
 from arno.engine.board import Delivered
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused
+from arno.namespace.audit import Event
 from arno.namespace.history import Attempt, Call, Run, presumed_reads
 from arno.namespace.layout import JobFolder
 from arno.waiting import pauses
@@ -86,6 +87,8 @@ def cancel(workspace: Workspace, run: Run) -> Run:
     index = workspace.index
     if run.state != "running":
         return run
+    # First, so that only someone who may write the project's storage can do it.
+    workspace.trail.record(Event.now("cancel", run.id, run=run.id, detail=f"flow {run.flow}, of {run.user}"))
     index.touch(run.id, cancel=True)
     for _ in pauses(workspace.site.policy.stop_seconds + 15, longest=0.3):
         if not index.is_alive(run.id):

@@ -1,12 +1,14 @@
 """`source`, `listing` and `release`: the ways that data enters a flow."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from arno.engine import run as runs
 from arno.errors import Refused
 from arno.namespace import artifacts, layout, releases, sources, withdrawals
 from arno.namespace.access import Access, beneath
+from arno.namespace.audit import Event, Trail
 from arno.namespace.history import Pinned, Release
 from arno.namespace.sensitivity import of_place
 from arno.namespace.signing import Keyring
@@ -54,7 +56,18 @@ def release(label: str, missing_ok: bool = False) -> dict[str, Ref]:
     With `missing_ok`, a name that has no release, or whose newest was withdrawn, has no parts.
     """
     found = look_up(label, missing_ok)
+    if found and (found.sensitivity == "restricted" or not runs.concerned()):  # a run's record has the others
+        record_read("get", found, digests=found.digests)
     return dict(found.parts) if found else {}
+
+
+def record_read(action: str, found: Release, warn: Callable[[str], None] = releases.log.warning, **more: Any) -> None:
+    """In the audit trail. A worker has no key to sign with."""
+    if job.in_worker:
+        return
+    if run := runs.find():
+        return run.record(action, found.label, highest([found.sensitivity, run.floor]), **more)
+    Trail(artifacts.current().storage).record_read(Event.now(action, found.label, **more), found.sensitivity, warn)
 
 
 def look_up(label: str, missing_ok: bool = False) -> Release | None:
@@ -93,7 +106,7 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
         announce_read(Ref(layout.source(access.root(level), where), ""))  # it names files, which stay in their zone
         raise
     if run:
-        run.sources.append(Pinned(given=origin or given, location=copy_of or where, ref=ref))
+        _note_source(run, Pinned(given=origin or given, location=copy_of or where, ref=ref))
     return ref
 
 
@@ -104,9 +117,15 @@ def recorded_source(*names: str) -> Ref | None:
     """
     run = runs.find()
     if run and run.options.replay and (pin := run.options.replay.source(*names)):
-        run.sources.append(pin)
+        _note_source(run, pin)
         return pin.ref
     return None
+
+
+def _note_source(run: runs.ActiveRun, pin: Pinned) -> None:
+    if pin.ref.sensitivity == "restricted" and all(each.ref.address != pin.ref.address for each in run.sources):
+        run.record("read", pin.ref.address, "restricted", digests=(pin.ref.digest,))
+    run.sources.append(pin)
 
 
 def _located(location: str | os.PathLike[str], access: Access) -> str:

@@ -73,7 +73,9 @@ class Page:
     def __init__(self) -> None:
         self.warnings: dict[str, None] = {}  # in the order that they were given
         self.summary: Summary | None = None  # once the run has ended
-        self.request: tuple[str, str] | None = None  # the ids of a portal's request for the run, and of its deployment
+        self.request: tuple[str, str] | None = None  # the ids of a signed request for the run, and of its deployment
+        self.parameters: dict[str, Any] = {}  # as they were asked for
+        self.is_repeated = False  # whether this page has had a run before
         self.notifies = False  # whether the summary is also for a schedule's `notify`
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:

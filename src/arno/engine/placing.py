@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from arno.catalog import usage
 from arno.engine import arguments
 from arno.engine.board import Board, Group, Work
+from arno.engine.budgets import Budgets
 from arno.engine.call import State
 from arno.engine.jobs import Job
 from arno.engine.run import ActiveRun
@@ -28,9 +30,14 @@ _SPILL_SECONDS = 10.0  # a map that its target would finish sooner than this sta
 _SPILL_PAUSE = 5.0
 
 
+def with_budgets(workspace: Workspace, request: Request) -> Request:
+    return replace(request, balances=usage.balances(workspace))
+
+
 def decide(workspace: Workspace, request: Request, loads: dict[str, Load] | None = None) -> Decision:
     """Asks no more targets for their load than the decision needs, and adds their answers to `loads`."""
     loads = {} if loads is None else loads
+    request = request if request.balances else with_budgets(workspace, request)
     while (decision := policy.place(request, workspace.site, loads)).target and decision.target not in loads:
         loads[decision.target] = workspace.backend(decision.target).load()
     return decision
@@ -64,6 +71,7 @@ class Placing:
         self.run, self.board, self.jobs, self.staging = run, board, jobs, staging
         self.workspace, self.site = run.workspace, run.workspace.site
         self.queues: dict[Any, _Queue] = {}
+        self.budgets = Budgets(run.workspace)
         self.refined: dict[tuple[Group, Request, int], tuple[Request, str]] = {}
         self.loads: dict[str, Load] = {}  # of this pass, less what it has given out
         self.given: dict[str, int] = {}  # the jobs of this pass, by target
@@ -84,6 +92,8 @@ class Placing:
                 self._enqueue(work)
         self.loads, self.given, self.reserved, launches = {}, {}, set(), []
         is_due = self.next_due <= time.monotonic()  # then all are looked at, in the order that they came
+        if is_due:
+            self.budgets.refresh()
         for name, queue in list(self.queues.items()) if is_due else ():
             try:
                 while self._has_work(queue) and (more := self._turn(queue)):
@@ -125,6 +135,8 @@ class Placing:
 
     def _turn(self, queue: _Queue) -> list[Launch]:
         """Give out what there is room for now."""
+        if queue.decision and not self._affords(queue, str(queue.decision.target)):
+            queue.decision = None
         if not (decision := queue.decision or self._decide(queue)):
             return []
         queue.decision, name = decision, str(decision.target)
@@ -137,14 +149,17 @@ class Placing:
             self._wait_for_room(queue, name)
         return launches
 
+    def _affords(self, queue: _Queue, name: str) -> bool:
+        return self.budgets.affords(name, queue.works[0].request or queue.request) >= 1
+
     def _decide(self, queue: _Queue) -> Decision | None:
         first, group = queue.works[0], queue.group
-        request = self._envelope(queue) if group else queue.request
+        request = self._envelope(queue) if group else self.budgets.on(queue.request)
         if group and (known := group.decision):
             name = str(known.target)
             if not policy.obstacle(request, name, self.site.targets[name]):
                 return known
-            request = _covering(queue.works)
+            request = self.budgets.on(_covering(queue.works))
         decision, ranked = decide(self.workspace, request, self.loads), policy.eligible(request, self.site)
         if not (name := decision.target or ""):
             raise Refused(policy.refusal(first.task.name, request, self.site, decision))
@@ -159,13 +174,14 @@ class Placing:
             self._wait_for_room(queue, name)
             return None
         first.task.placed(decision, group.step.title if group else first.task.name)
-        if group and (not group.decision or group.decision.target in request.barred):
+        was = str(group.decision.target) if group and group.decision else None
+        if group and (not was or was in request.barred or not self._affords(queue, was)):
             group.decision = decision
         return decision
 
     def _envelope(self, queue: _Queue) -> Request:
         """The least that covers all the waiting calls of a map, if any target has that."""
-        own = _covering(queue.works)
+        own = self.budgets.on(_covering(queue.works))
         others = (_covering(each.works) for each in self.queues.values() if each.group is queue.group and each.works)
         requests = [request for request in others if policy.eligible(request, self.site)]
         if not requests or not policy.eligible(own, self.site) or (queue.group and queue.group.decision):
@@ -255,7 +271,7 @@ class Placing:
         excess = len(queue.works) - self._free(queue, home) * self._per_job(queue, home)
         if excess <= 0 or excess * pace / lanes < _SPILL_SECONDS:
             return []
-        queue.next_spill, request, launches = now + _SPILL_PAUSE, _covering(queue.works), []
+        queue.next_spill, request, launches = now + _SPILL_PAUSE, self.budgets.on(_covering(queue.works)), []
         for name in (name for name in policy.eligible(request, self.site) if name != home):
             if excess > 0 and (room := min(self._free(queue, name), self._room(queue, name))) > 0:
                 busy = dict.fromkeys(set(self.site.targets) - {name}, Load())
@@ -273,8 +289,10 @@ class Placing:
         name, chosen = str(decision.target), []
         for work in list(islice(queue.works, max(0, jobs) * per_job)):
             with self.board.failing(work):
-                if work.call.state is State.CLAIMED and not self.staging.is_ready(work, name):
-                    break
+                if work.call.state is State.CLAIMED:
+                    if not (self._affords(queue, name) and self.staging.is_ready(work, name)):
+                        break
+                    self.budgets.take(name, work.request or queue.request)
             queue.works.popleft()
             chosen += [work] * (work.call.state is State.CLAIMED)
         if not chosen:

@@ -18,9 +18,10 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from arno import labels
+from arno.catalog import schema
 from arno.code import libraries
 from arno.encoding import encode, encode_result, refs_in
-from arno.engine import cancel, futures, interrupts, summary
+from arno.engine import cancel, detaching, futures, interrupts, summary
 from arno.engine.interrupts import Interrupts
 from arno.engine.page import Page
 from arno.engine.run import ActiveRun, Launch, current, entered, launch
@@ -56,6 +57,8 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             run.check()
             scheduler.close()
             run.save_calls()
+            if page.is_repeated:  # its earlier self may have begun calls that the data no longer needs
+                cancel.release_leases(run.workspace, run.id)
         except BaseException as error:
             with interrupts.ignoring_term():
                 failure = _fail(run, scheduler, presses, error)
@@ -92,13 +95,9 @@ def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
 def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page) -> ActiveRun:
     options = launch.get() or Launch()
     workspace = Workspace(options.site, patient=True)
-    if options.resumes:
-        entry = workspace.index.run(options.resumes.id)
-        reads = entry.reads if entry.ended else presumed_reads(entry, workspace.index.calls(entry.id))
-        pages = (*entry.earlier_prefect_ids, *filter(None, [entry.prefect_id]))
-        entry = entry.model_copy(
-            update={"state": "running", "ended": None, "error": None, "reads": reads, "earlier_prefect_ids": pages}
-        )
+    earlier = workspace.index.run(options.resumes.id) if options.resumes else _left_by_serve(workspace, page)
+    if earlier:
+        entry = _continued(workspace, earlier, workspace.user if options.resumes else earlier.user)
     else:
         entry = Run(
             id=secrets.token_hex(6),
@@ -112,7 +111,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             rerun_of=options.replay.run if options.replay else None,
             withdrawals=options.withdrawals,
         )
-        entry = entry.model_copy(update=_asked_at_a_portal(workspace, page))
+        entry = entry.model_copy(update=detaching.asker(workspace, page))
     entry = entry.model_copy(update=page.identity)
     page.open(entry.id, entry.project, entry.name)
     run = ActiveRun(workspace, entry, options, page)
@@ -124,24 +123,30 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
     workspace.index.start(entry)
     workspace.save_run(entry)
     options.run_id = entry.id
+    if not earlier:
+        workspace.trail.record(entry.event)
+    elif options.resumes:
+        run.record("resume", entry.id, detail=f"flow {entry.flow}, of {earlier.user}")
+    else:
+        run.record("resume", entry.id, user=workspace.user, detail=f"flow {entry.flow}, taken up by arno serve")
     return run
 
 
-def _asked_at_a_portal(workspace: Workspace, page: Page) -> dict[str, Any]:
-    """Anyone who may use Prefect can name a request, so it counts only with a trusted signature, and only once."""
-    if not page.request:
-        return {}
-    request_id = page.request[0]
-    try:
-        request = workspace.keyring.load(
-            workspace.storage, portals.request_at(workspace.storage, request_id), portals.Request
-        )
-    except ArnoError as error:
-        page.warn(f"Who started this run cannot be verified: {error}")
-        return {} if workspace.index.runs_named(request_id) else {"id": request_id}
-    if (request.id, request.deployment_id) != page.request or workspace.index.runs_named(request_id):
-        return {}
-    return {"id": request.id, "user": request.user, "conversation": request.conversation, "tool": "start_run"}
+def _continued(workspace: Workspace, entry: Run, user: str) -> Run:
+    reads = entry.reads if entry.ended else presumed_reads(entry, workspace.index.calls(entry.id))
+    pages = tuple(dict.fromkeys([*entry.earlier_prefect_ids, *filter(None, [entry.prefect_id])]))
+    changes = {"state": "running", "ended": None, "error": None, "reads": reads, "earlier_prefect_ids": pages}
+    if user != entry.user:
+        changes |= {"user": user, "earlier_users": (*entry.earlier_users, entry.user)}
+    return entry.model_copy(update=changes)
+
+
+def _left_by_serve(workspace: Workspace, page: Page) -> Run | None:
+    """The run that this page had when `arno serve` was stopped."""
+    if not (page.served and page.is_repeated):
+        return None
+    runs = workspace.index.runs(None, schema.runs.c.state == "running")
+    return next((run for run in runs if run.prefect_id == page.identity["prefect_id"] and not run.rerun_of), None)
 
 
 def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], None]:
@@ -250,6 +255,9 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
     with suppress(ArnoError, OSError):
         if cancelled:
             _close(run, "cancelled", Result())
+            if not run.workspace.index.cancel_asked(run.id):  # `arno cancel` has recorded who asked
+                user = "unauthenticated" if run.page.served or run.page.is_cancelled() else run.entry.user
+                run.record("cancel", run.id, user=user, detail=f"flow {run.entry.flow}, by a signal or from Prefect")
         else:
             _close(run, "failed", Result(error=None if getattr(error, "step", None) else text), message[:2000])
     if not cancelled and (trace := _traceback_of(error)):

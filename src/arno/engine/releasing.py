@@ -41,6 +41,7 @@ def append(workspace: Workspace, draft: Release) -> Release:
         if not storage.stat(address):
             storage.write(layout.bundle(address), bundle)
             workspace.keyring.save(storage, address, release, {part: ref.digest for part, ref in release.parts.items()})
+            workspace.trail.record(release.event, release.sensitivity)
     found = release
     workspace.index.write(name, lambda c: store(c, found))
     try:

@@ -16,6 +16,7 @@ from arno.engine.definitions import Definitions
 from arno.engine.page import Page
 from arno.engine.step import Caller
 from arno.errors import Cancelled, Refused
+from arno.namespace.audit import Event
 from arno.namespace.history import Call, Pinned, Run, Start
 from arno.namespace.jobs import Progress
 from arno.ref import Ref
@@ -114,6 +115,13 @@ class ActiveRun:
             if self._unsaved:
                 self.workspace.save_calls(self.id, list(self._unsaved.values()))
                 self._unsaved.clear()
+
+    def record(self, action: str, what: str, level: Level = "internal", **more: Any) -> None:
+        """In the audit trail."""
+        asked = {"conversation": self.entry.conversation, "tool": self.entry.tool}
+        event = Event.now(action, what, user=self.entry.user, run=self.id, **asked | more)
+        if not self.options.planning:
+            self.workspace.trail.record(event, level)
 
     def has_read(self, ref: Ref) -> None:
         if os.getpid() != self._process:

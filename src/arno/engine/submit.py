@@ -154,6 +154,7 @@ class Submitter:
             step=work.name,
             shape=work.shape,
             run=self.run.id,
+            user=self.run.entry.user,
             env=work.request.env,
             target=str(decision.target),
             needs=work.request.needs,

@@ -31,6 +31,7 @@ class Access(Value):
     visibility_seconds: float
     trusted_keys: str | None = None
     untrusted_releases: str = "warn"
+    require_audit: bool = False
 
     @classmethod
     def of(cls, site: Site, target: Target | None = None, patient: bool = True) -> "Access":
@@ -50,6 +51,7 @@ class Access(Value):
             visibility_seconds=site.policy.visibility_seconds,
             trusted_keys=site.trusted_keys,
             untrusted_releases=site.untrusted_releases,
+            require_audit=site.require_audit,
         )
 
     def root(self, level: Level) -> str:

@@ -1,13 +1,16 @@
-"""Requests to lower sensitivity or to publish restricted data, and the signed answers to them."""
+"""Requests to lower sensitivity, to publish restricted data or to withdraw, and the signed answers to them."""
 
-from pathlib import Path
+import time
 from typing import Literal
 
 from arno.encoding import fingerprint
 from arno.errors import ArnoError, Refused
+from arno.namespace.audit import Event, Trail
 from arno.namespace.documents import Document
-from arno.namespace.signing import Keyring, public_key
+from arno.namespace.layout import level_of
+from arno.namespace.signing import Keyring
 from arno.namespace.storage import Storage
+from arno.periods import Period
 from arno.ref import Ref
 from arno.site import Site
 
@@ -18,14 +21,21 @@ class NotApproved(ArnoError):
 
 class Petition(Document):
     type_name = "petition"
-    action: Literal["declassify", "publish"]
+    action: Literal["declassify", "publish", "withdraw"]
     subjects: dict[str, Ref]
-    to: str  # the lower sensitivity, or the name to publish under
+    to: str  # the lower sensitivity, the name to publish under, or a hash of what is to be withdrawn
     reason: str
     requester: str
     requester_key: str
     run: str | None
     created: float
+    starter_key: str | None = None  # of the person who had a serving account start the run
+    contents: tuple[str, ...] = ()  # to withdraw, as in its order
+    artifacts: tuple[str, ...] = ()
+
+    def askers(self, keyring: Keyring) -> set[str]:
+        """Those who may not answer it."""
+        return {keyring.person(key_id) for key_id in (self.requester_key, self.starter_key) if key_id}
 
     @property
     def id(self) -> str:
@@ -55,12 +65,24 @@ class Declassification(Document):
     created: float
 
 
-def approvers(site: Site) -> dict[str, str]:
-    """The name of each approver, by the id of their key."""
-    if not site.approvers:
+def approvers(site: Site, keyring: Keyring, moment: float) -> dict[str, str]:
+    """The name of each who could approve at a time, by the ids of the keys that they had then."""
+    if not (periods := dict.fromkeys(site.approvers, Period()) | site.approver_periods):
         raise Refused("This takes an approval, and the site names no approvers. See docs/guides/governance.md.")
-    folder = Path(str(site.trusted_keys)).expanduser()
-    return {public_key(folder / f"{name}.pub").keyid: name for name in site.approvers}
+    names = {name for name, period in periods.items() if period.holds(moment)}
+    if keyless := sorted(names - {each.person for each in keyring.site_keys.values()}):
+        raise Refused(f"The approver {keyless[0]} has no key: {site.trusted_keys} lacks {keyless[0]}.pub.")
+    keys = keyring.site_keys.items()
+    return {key_id: each.person for key_id, each in keys if each.person in names and each.period.holds(moment)}
+
+
+def others_than(askers: set[str], site: Site, keyring: Keyring) -> list[str]:
+    """Who could answer a request now."""
+    if not (present := set(approvers(site, keyring, time.time()).values())):
+        raise Refused("This takes an approval, and the period of each of the site's approvers or their keys is over.")
+    if not (others := sorted(present - askers)):
+        raise Refused("This takes an approval from someone else, and you are the site's only approver.")
+    return others
 
 
 def petition_at(folder: str) -> str:
@@ -79,8 +101,31 @@ def answer(storage: Storage, keyring: Keyring, site: Site, folder: str, petition
     uri = storage.uri(answer_at(folder))
     if approval.petition != petition.id:
         raise NotApproved(f"{uri} answers another request.")
-    if signer == petition.requester_key:
+    if keyring.person(signer) in petition.askers(keyring):
         raise NotApproved(f"{uri} is signed by the requester.")
-    if approvers(site).get(signer) != approval.approver:
-        raise NotApproved(f"{uri} is not signed by one of the site's approvers.")
+    # A key's file may have been renamed since, so the key counts and not the name in the answer.
+    if signer not in approvers(site, keyring, approval.created) or signer != approval.approver_key:
+        raise NotApproved(f"{uri} is not signed by one of the site's approvers of that time.")
     return approval
+
+
+def ask(trail: Trail, folder: str, petition: Petition) -> None:
+    """Unless it has been answered."""
+    if not trail.storage.stat(answer_at(folder)):
+        trail.keyring.save(trail.storage, petition_at(folder), petition)
+        trail.record(event_of(petition), level_of(folder))
+
+
+def event_of(petition: Petition, answer: Approval | None = None) -> Event:
+    """Of the asking, or of the answer."""
+    wish = "withdraw" if petition.action == "withdraw" else f"{petition.action} as {petition.to}"
+    reason = answer.reason if answer else petition.reason
+    return Event(
+        time=(answer or petition).created,
+        user=answer.approver if answer else petition.requester,
+        action="request" if not answer else "approve" if answer.granted else "refuse",
+        what=petition.id[:12],
+        detail=f"to {wish}" + f": {reason}" * bool(reason),
+        run=petition.run,
+        digests=(*(ref.digest for ref in petition.subjects.values()), *petition.contents),
+    )

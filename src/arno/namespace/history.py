@@ -7,6 +7,7 @@ from typing import Literal
 
 from arno.encoding import Json, refs_in
 from arno.namespace import layout
+from arno.namespace.audit import Event
 from arno.namespace.documents import Document
 from arno.namespace.jobs import CheckpointNote, Function, Outcome, Snapshot, Spec
 from arno.namespace.layout import JobFolder
@@ -87,7 +88,9 @@ class Run(Document):
     flow: str
     name: str | None = None  # if someone chose one in Prefect
     state: RunState = "running"
-    user: str
+    user: str  # who started it, or last resumed it
+    earlier_users: tuple[str, ...] = ()
+    starter_key: str | None = None  # with which that user asked a serving account for it
     started: float
     ended: float | None = None
     sensitivity: Level = "internal"
@@ -103,6 +106,20 @@ class Run(Document):
     withdrawals: tuple[
         str, ...
     ] = ()  # those whose data it took out of a collection, so that its results are free of it
+
+    @property
+    def event(self) -> Event:
+        """Of its first start."""
+        return Event(
+            time=self.started,
+            user=(*self.earlier_users, self.user)[0],
+            action="run",
+            what=self.id,
+            detail=f"flow {self.flow}" + f", as a rerun of {self.rerun_of}" * bool(self.rerun_of),
+            run=self.id,
+            conversation=self.conversation,
+            tool=self.tool,
+        )
 
 
 class Call(Document):
@@ -169,6 +186,7 @@ class Attempt(Document):
     step: str
     shape: str  # steps with the same name and declared needs share a history
     run: str
+    user: str | None = None  # who submitted it; an earlier Arno left that to the run
     env: str
     target: str
     needs: Needs
@@ -236,3 +254,19 @@ class Release(Document):
     @property
     def label(self) -> str:
         return f"{self.name}@{self.version}"
+
+    @property
+    def event(self) -> Event:
+        return Event(
+            time=self.created,
+            user=self.user,
+            action="publish",
+            what=self.label,
+            detail=f"as {self.sensitivity}: {', '.join(self.parts)}",
+            run=self.run,
+            digests=self.digests,
+        )
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        return tuple(sorted({ref.digest for ref in self.parts.values()}))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from arno.encoding import fingerprint
+from arno.values import Level, as_level
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,10 @@ def source(root: str, location: str) -> str:
 
 def stamps(source: str) -> str:
     return f"{source}/stamps.json"
+
+
+def level_of(address: str) -> Level:
+    return as_level(address.split("/")[3])
 
 
 def is_source(address: str) -> bool:

@@ -87,6 +87,8 @@ def deliver(
     in_place = storage.local(destination) == folder
     if not follow and (links := [path for path in folder.rglob("*") if path.is_symlink()]):
         raise Refused(f"{links[0].relative_to(folder)} is a symbolic link, and an artifact holds only files: copy it.")
+    if in_place and (rights := storage.rights(destination)):
+        rights.give_to_tree(str(folder))
     files = []
     for name, stat in sorted(storage.walk(str(folder)).items()):
         if name in known:

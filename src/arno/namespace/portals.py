@@ -1,42 +1,24 @@
-"""What a portal leaves in the namespace: its address, the runs that it asks for, and its record of what was read."""
+"""What a portal leaves in the namespace: its address, and the runs that it asks for, as `detach` does too."""
 
 import getpass
 import os
-import secrets
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from arno import host
 from arno.encoding import Json, fingerprint
 from arno.errors import ArnoError
+from arno.namespace.audit import Event
 from arno.namespace.documents import Document
 from arno.namespace.storage import Storage
-from arno.values import Level, highest
 
 REQUEST_KEY = "arno-request-"  # with a request's id, the idempotency key of its flow run in Prefect
 
 
-class Event(Document):
-    """One search, read or tool call."""
-
-    type_name = "event"
-    time: float
-    user: str
-    token: str | None  # the name of the site's token that it came with
-    conversation: str | None
-    route: str  # page, api or mcp
-    tool: str
-    outcome: str  # ok, or the kind of refusal
-    release: str | None = None
-    run: str | None = None
-    query: str | None = None
-    digests: tuple[str, ...] = ()
-
-
 class Request(Document):
-    """A portal's signed word that someone asked for a run. The run takes its id."""
+    """The signed word of a portal, or of a user themselves, that they asked for a run. The run takes its id."""
 
     type_name = "request"
     id: str
@@ -45,7 +27,13 @@ class Request(Document):
     conversation: str | None
     deployment: str
     deployment_id: str
-    parameters: dict[str, Json]
+    parameters: dict[str, Json]  # with those of the deployment
+    is_own: bool = False  # the user signed it themselves
+
+    @property
+    def event(self) -> Event:
+        asked: dict[str, Any] = {"detail": self.deployment, "run": self.id, "conversation": self.conversation}
+        return Event(time=self.time, user=self.user, action="start", what=self.id, **asked)
 
 
 class Address(Document):
@@ -56,12 +44,6 @@ class Address(Document):
 
 def report_path(label: str) -> str:
     return f"/reports/{label.replace('@', '/')}"
-
-
-def record(storage: Storage, event: Event, level: Level) -> None:
-    """In the zone of what was read, and never in the public one."""
-    hour, name = time.strftime("%Y-%m-%d/%H", time.gmtime(event.time)), f"{event.time:.6f}-{secrets.token_hex(4)}"
-    event.save(storage, f"{storage.access.root(highest(['internal', level]))}/audit/{hour}/{name}.json")
 
 
 def request_at(storage: Storage, request_id: str) -> str:

@@ -8,7 +8,7 @@ from arno.errors import Damaged, Refused, Withdrawn, choices
 from arno.namespace import layout
 from arno.namespace.history import Release
 from arno.namespace.manifests import require_safe
-from arno.namespace.signing import Keyring, Untrusted, peek, signer_of
+from arno.namespace.signing import Keyring, Retired, Untrusted, peek, signer_of
 from arno.namespace.storage import Storage
 from arno.values import as_name
 
@@ -17,11 +17,13 @@ log = logging.getLogger("arno")
 
 def _listed(storage: Storage, name: str = "") -> dict[str, str]:
     """The entries under `name` in each zone that this user may read, with the zone's root."""
-    found: dict[str, str] = {}
-    for root in map(storage.access.root, storage.access.zones):
-        with suppress(PermissionError):
-            found |= dict.fromkeys(storage.names(layout.releases(root, name)), root)
-    return found
+    zones = storage.open_zones(lambda root: storage.names(layout.releases(root, name)))
+    return {entry: root for root, entries in zones.items() for entry in entries}
+
+
+def caveat(storage: Storage) -> str:
+    """For a message that something is not there."""
+    return " that you may read" * any(storage.is_closed(storage.access.root(each)) for each in storage.access.zones)
 
 
 def names(storage: Storage) -> list[str]:
@@ -38,8 +40,8 @@ def locate(storage: Storage, label: str) -> str:
     """The address of `name@version`, or of the newest version of `name`."""
     name, at, version = label.partition("@")
     if not (known := versions(storage, name)):
-        project = storage.access.project
-        raise Refused(f"Project {project} has no release named {name}. {choices(name, names(storage))}")
+        lack = f"Project {storage.access.project} has no release named {name}{caveat(storage)}"
+        raise Refused(f"{lack}. {choices(name, names(storage))}")
     if at and not (version.isdecimal() and int(version) in known):
         raise Refused(f"{name} has no version {version!r}. Its newest is {name}@{max(known)}.")
     return known[int(version) if at else max(known)]
@@ -76,9 +78,12 @@ def checked(
     """A release to use, with its signature checked. Someone who has no key to check it with is warned."""
     keyring, address = Keyring(storage.access.trusted_keys), locate(storage, label)
     found = _at(storage, address, withdrawn_too)
-    with suppress(Untrusted):
+    try:
         return keyring.load(storage, address, Release)
-    signer = f"{found.label} is signed as {found.user} by key {signer_of(storage, address)[:16]}"
+    except Retired as error:
+        raise UntrustedRelease(f"{found.label} is not trusted: {error}") from None
+    except Untrusted:
+        signer = f"{found.label} is signed as {found.user} by key {signer_of(storage, address)[:16]}"
     newest_first = reversed(versions(storage, found.name).items())
     trusted = next((n for n, at in newest_first if keyring.trusted and is_trusted(storage, keyring, at)), None)
     if not (trusted or keyring.site_keys or storage.access.untrusted_releases == "refuse"):

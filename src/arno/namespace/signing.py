@@ -6,11 +6,9 @@ The libraries are imported only to sign or to verify: they are slow to load, and
 import base64
 import json
 import os
-import sys
+import time
 from collections.abc import Mapping
-from functools import cache, cached_property
-from importlib import import_module
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json
@@ -18,30 +16,27 @@ from pydantic_core import from_json
 from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged, Refused
 from arno.host import home, locked
+from arno.namespace import trusted_keys
 from arno.namespace.documents import Document, check_format, read_bytes
 from arno.namespace.formats import ENVELOPE, FORMATS
 from arno.namespace.storage import Storage
+from arno.namespace.trusted_keys import TrustedKey, load_library
+from arno.periods import in_utc
 
 if TYPE_CHECKING:
     from securesystemslib.signer import CryptoSigner, SSlibKey
 
 D = TypeVar("D", bound=Document)
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_REREAD_SECONDS = 5  # a portal, or a long run, must learn that a key is retired
 
 
 class Untrusted(ArnoError):
     """A document was signed with a key that this user has no reason to trust."""
 
 
-@cache
-def _load_library() -> None:
-    """Without the signer that it has for a cloud's keys, which would import boto3: half a second of every run."""
-    if "boto3" not in sys.modules:
-        sys.modules["boto3"] = None  # type: ignore[assignment]
-        try:
-            import_module("securesystemslib.signer")
-        finally:
-            sys.modules.pop("boto3", None)
+class Retired(Untrusted):
+    """A document was signed outside the period of its key."""
 
 
 def _predicate_type(kind: type[Document]) -> str:
@@ -56,6 +51,16 @@ def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], 
     uri, stored = storage.uri(address), read_bytes(storage, address, wait)
     if stored is None:
         raise Damaged(f"{uri} is missing.")
+    return _parsed(stored, uri)
+
+
+def _signed_at(statement: dict[str, Any]) -> float | None:
+    """An earlier Arno did not say, but most documents have a time of their own."""
+    own = (statement["predicate"].get(name) for name in ("ended", "committed", "created", "time", "started"))
+    return next((each for each in (statement.get("signedAt"), *own) if isinstance(each, int | float)), None)
+
+
+def _parsed(stored: bytes, uri: str) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         data = json.loads(stored)
         check_format(data, uri, ENVELOPE)
@@ -103,12 +108,13 @@ class Keyring:
         self.private_file = home() / "keys" / "signing.pem"
         self.public_file = self.private_file.with_suffix(".pub")
         self.trusted_folder = trusted_folder
+        self._read: tuple[float, dict[str, TrustedKey]] | None = None
 
     @cached_property
     def signer(self) -> "CryptoSigner":
         from cryptography.hazmat.primitives import serialization
 
-        _load_library()
+        load_library()
         from securesystemslib.signer import CryptoSigner
 
         self.private_file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -125,6 +131,7 @@ class Keyring:
         self.public_file.write_bytes(
             key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
         )
+        self.public_file.chmod(0o644)  # so that a copy in trusted_keys can be read
         draft = self.private_file.with_suffix(".new")
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
@@ -134,20 +141,39 @@ class Keyring:
     def key_id(self) -> str:
         return self.signer.public_key.keyid
 
-    @cached_property
-    def site_keys(self) -> list["SSlibKey"]:
-        files = sorted(Path(self.trusted_folder).expanduser().glob("*.pub")) if self.trusted_folder else []
-        return list(map(public_key, files))
+    @property
+    def public_pem(self) -> bytes:
+        return self.signer.public_key.keyval["public"].encode()
+
+    @property
+    def site_keys(self) -> dict[str, TrustedKey]:
+        if not self._read or time.monotonic() - self._read[0] > _REREAD_SECONDS:
+            self._read = time.monotonic(), trusted_keys.read(self.trusted_folder)
+        return self._read[1]
+
+    def person(self, key_id: str) -> str:
+        """Whose a key is, as far as the site knows. One person may have several."""
+        return known.person if (known := self.site_keys.get(key_id)) else f"key {key_id[:16]}"
+
+    def require_in_force(self) -> None:
+        if (own := self.site_keys.get(self.key_id)) and not own.period.holds(time.time()):
+            raise Refused(
+                f"Your key counts only {own.period}, so it signs nothing now. For a new one, move "
+                f"{self.private_file.parent} aside, and have what `arno site key` names put in trusted_keys."
+            )
 
     @property
     def trusted(self) -> dict[str, "SSlibKey"]:
         """Someone who has only read so far has no key of their own, and none is made for this."""
         own = [self.signer.public_key] if "signer" in vars(self) or self.private_file.exists() else []
-        return {key.keyid: key for key in [*own, *self.site_keys]}
+        return {key.keyid: key for key in [*own, *(each.key for each in self.site_keys.values())]}
 
     def save(self, storage: Storage, address: str, document: Document, subjects: Mapping[str, str] = {}) -> None:
         """Sign and store a document. `subjects` maps the name of each thing that it vouches for to its digest."""
-        _load_library()
+        storage.write(address, self.sign(address, document, subjects))
+
+    def sign(self, address: str, document: Document, subjects: Mapping[str, str] = {}) -> bytes:
+        self.require_in_force()
         from securesystemslib.dsse import Envelope
 
         predicate = document.to_json()
@@ -157,10 +183,11 @@ class Keyring:
             or [{"name": address, "digest": {"arno": fingerprint("document", predicate)}}],
             "predicateType": _predicate_type(type(document)),
             "predicate": predicate,
+            "signedAt": time.time(),
         }
         envelope = Envelope(canonical(statement), _PAYLOAD_TYPE, {})
         envelope.sign(self.signer)
-        storage.write(address, canonical({"format": ENVELOPE, **envelope.to_dict()}))
+        return canonical({"format": ENVELOPE, **envelope.to_dict()})
 
     def load(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
         """Read a document that a trusted key signed."""
@@ -168,8 +195,15 @@ class Keyring:
 
     def load_signed(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> tuple[D, str]:
         """The same, with the id of that key."""
-        data, statement = _open(storage, address, wait)
-        uri, trusted = storage.uri(address), self.trusted
+        return self._checked(*_open(storage, address, wait), storage.uri(address), kind, self.trusted)
+
+    def check(self, stored: bytes, uri: str, kind: type[D], key: "SSlibKey") -> D:
+        """A document that this very key signed, whether the site knows it or not."""
+        return self._checked(*_parsed(stored, uri), uri, kind, {key.keyid: key})[0]
+
+    def _checked(
+        self, data: dict[str, Any], statement: dict[str, Any], uri: str, kind: type[D], trusted: dict[str, "SSlibKey"]
+    ) -> tuple[D, str]:
         signers = [each["keyid"] for each in data["signatures"]]
         keys = [trusted[key_id] for key_id in signers if key_id in trusted]
         if not keys:
@@ -177,7 +211,7 @@ class Keyring:
                 f"{uri} is signed by key {', '.join(key[:16] for key in signers)}, which is neither "
                 "yours nor in the site's trusted_keys folder."
             )
-        _load_library()
+        load_library()
         from securesystemslib.dsse import Envelope
         from securesystemslib.exceptions import VerificationError
 
@@ -188,16 +222,9 @@ class Keyring:
             raise Damaged(f"{uri} does not match its signature.") from None
         if statement["predicateType"] != _predicate_type(kind):
             raise Damaged(f"{uri} is signed, but is not a {kind.type_name}.")
-        return kind.parse(statement["predicate"], uri), keys[0].keyid
-
-
-def public_key(file: Path) -> "SSlibKey":
-    from cryptography.hazmat.primitives import serialization
-
-    _load_library()
-    from securesystemslib.signer import SSlibKey
-
-    try:
-        return SSlibKey.from_crypto(serialization.load_pem_public_key(file.read_bytes()))
-    except (OSError, ValueError):
-        raise Refused(f"{file} cannot be read as a public key in PEM form.") from None
+        document, known = kind.parse(statement["predicate"], uri), self.site_keys.get(keys[0].keyid)
+        if known and (moment := _signed_at(statement)) is not None and not known.period.holds(moment):
+            raise Retired(
+                f"{uri} was signed on {in_utc(moment)} with a key of {known.person} that counts only {known.period}."
+            )
+        return document, keys[0].keyid

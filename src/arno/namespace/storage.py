@@ -16,10 +16,11 @@ from stat import S_ISREG
 from typing import IO, Any, TypeVar
 
 from arno.errors import Refused
-from arno.namespace import s3
+from arno.namespace import permissions, s3
 from arno.namespace.access import Access
+from arno.namespace.permissions import NoAccess, Rights
 from arno.namespace.s3 import PART
-from arno.waiting import outlast
+from arno.waiting import outlast, pauses
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -45,6 +46,10 @@ def join(location: str, name: str) -> str:
     return f"{location}/{name}" if name else location
 
 
+def _root(address: str) -> str:
+    return "/".join(address.split("/", 4)[:4])
+
+
 class Storage:
     def __init__(self, access: Access) -> None:
         self.access = access
@@ -59,6 +64,26 @@ class Storage:
         """As text, since making a Path costs as much as reading a small file."""
         path = self.access.mounted(location) or self.uri(location)
         return path if path.startswith("/") else None
+
+    def rights(self, location: str) -> Rights | None:
+        """Those that a file at an address gets. None on S3, and for a place outside the namespace."""
+        if not location.startswith("arno://") or not (root := self._path(_root(location))):
+            return None
+        return Rights.of_zone(root, is_restricted=location.split("/")[3] == "restricted")
+
+    def make_folder(self, location: str) -> None:
+        """Where this host sees the location as files."""
+
+        def make(path: str) -> None:
+            rights.make_folder(path) if (rights := self.rights(location)) else os.makedirs(path, exist_ok=True)
+
+        self._do(location, make, lambda fs, key: None)
+
+    def _create(self, location: str, path: str) -> IO[bytes]:
+        if rights := self.rights(location):
+            return rights.create(path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "wb")
 
     def each(self, function: Callable[[S], T], items: Sequence[S]) -> list[T]:
         """`map`, for a function that waits on the storage: side by side, unless every zone is a local folder."""
@@ -86,10 +111,9 @@ class Storage:
 
         def write_file(path: str, retries: int = 2) -> None:
             folder, name = os.path.split(path)
-            os.makedirs(folder, exist_ok=True)
             draft = f"{folder}/.{name}.{os.urandom(16).hex()}"
             try:
-                with open(draft, "wb") as file:
+                with self._create(location, draft) as file:
                     file.write(data)
                     file.flush()
                     if self.access.mounted(location):
@@ -136,6 +160,28 @@ class Storage:
             return sorted(set(self._do(location, os.listdir, list_objects)))
         return []
 
+    def is_closed(self, root: str) -> bool:
+        """Whether this user may not look into a zone at all."""
+        try:
+            self.names(root)
+        except PermissionError:
+            return True
+        return False
+
+    def open_zones(self, look: Callable[[str], T]) -> dict[str, T]:
+        """What `look` finds from the root of each zone that is not closed to this user, who must have one."""
+        found = {}
+        for root in map(self.access.root, self.access.zones):
+            try:
+                found[root] = look(root)
+            except PermissionError as error:
+                if not self.is_closed(root):  # then the answer would be short, and look whole
+                    raise
+                denied = error
+        if not found:
+            raise denied
+        return found
+
     def walk(
         self, location: str, skip: frozenset[str] = frozenset(), enters: Callable[[str], bool] = bool
     ) -> dict[str, Stat]:
@@ -163,7 +209,7 @@ class Storage:
         if (path := self.local(location)) and path.is_symlink():
             return path.unlink()
         if path and path.is_dir():
-            return outlast(lambda: _remove_folder(path), "The storage", _passing, self.access.outage_seconds)
+            return self._do(location, lambda _: _remove_folder(path), lambda fs, key: None)
         for name in self.walk(location) or [""]:
             with suppress(FileNotFoundError):
                 self._do(join(location, name), os.unlink, lambda fs, key: fs.rm_file(key))
@@ -202,10 +248,8 @@ class Storage:
             return digest.hexdigest()
 
         def to_file(name: str) -> str:
-            path = Path(name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)  # it may be a hard link into another artifact
-            return pour(path.open("wb"))
+            Path(name).unlink(missing_ok=True)  # it may be a hard link into another artifact
+            return pour(self._create(destination, name))
 
         def to_object(fs: Any, key: str) -> str:
             digest, part = hashlib.sha256(), max(PART, -(-size // 10_000))  # an object has at most 10,000 parts
@@ -230,10 +274,11 @@ class Storage:
         """Copy a write-once file within the namespace, by hard link or on the server where that can be done."""
         old, new = self.local(origin), self.local(destination)
         if old and new:
-            new.parent.mkdir(parents=True, exist_ok=True)
+            self.make_folder(destination.rpartition("/")[0])
             with suppress(OSError):
-                os.link(old, new)
-                return
+                if not (rights := self.rights(destination)) or rights.are_held_by(old.stat()):
+                    os.link(old, new)
+                    return
         elif not old and not new:
             key = self.uri(origin).removeprefix("s3://")
             self._on_object(destination, lambda fs, to: fs.cp_file(key, to))
@@ -241,9 +286,26 @@ class Storage:
         self.transfer(origin, destination, size)
 
     def _do(self, location: str, on_path: Callable[[str], T], on_object: Callable[[Any, str], T]) -> T:
-        if not (path := self._path(location)):
-            return self._on_object(location, on_object)
-        return outlast(lambda: on_path(path), "The storage", _passing, self.access.outage_seconds)
+        path = self._path(location)
+        for _ in pauses():
+            try:
+                if not path:
+                    return self._on_object(location, on_object)
+                return outlast(lambda: on_path(path), "The storage", _passing, self.access.outage_seconds)
+            except PermissionError as error:
+                if isinstance(error, NoAccess) or not location.startswith("arno://"):
+                    raise
+                if path and str(error.filename).startswith("/") and not self._is_on_the_way(error.filename, location):
+                    raise
+                denied = path and (error.filename or path)
+                if not (denied and permissions.is_being_opened(denied, str(self._path(_root(location))))):
+                    break
+        raise permissions.denial(self.access.project, location.split("/")[3], denied or self.uri(location))
+
+    def _is_on_the_way(self, path: str, location: str) -> bool:
+        """A copy may fail at its other end."""
+        root = Path(str(self._path(_root(location))))
+        return Path(path).is_relative_to(root) or root.is_relative_to(path)
 
     def _on_object(self, location: str, action: Callable[[Any, str], T]) -> T:
         uri = self.uri(location)

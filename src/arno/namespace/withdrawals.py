@@ -10,9 +10,11 @@ from typing import Any
 
 from arno.errors import Damaged
 from arno.namespace import layout
+from arno.namespace.audit import Event
 from arno.namespace.documents import Document
 from arno.namespace.signing import Keyring, Untrusted, peek
 from arno.namespace.storage import Stat, Storage
+from arno.values import counted
 
 
 class Withdrawal(Document):
@@ -28,6 +30,15 @@ class Withdrawal(Document):
     user: str
     time: float
     reason: str
+    approval: str | None = None  # the address of the petition's folder
+
+    @property
+    def event(self) -> Event:
+        approved = self.approval and f"approved as request {self.approval.rpartition('/')[2][:12]}"
+        detail = "; ".join(filter(None, [counted(len(self.contents or self.artifacts), "item"), self.reason, approved]))
+        return Event(
+            time=self.time, user=self.user, action="withdraw", what=self.id, detail=detail, digests=self.contents
+        )
 
 
 class Completion(Document):
@@ -44,6 +55,17 @@ class Lift(Document):
     user: str
     time: float
     reason: str
+
+    @property
+    def event(self) -> Event:
+        return Event(
+            time=self.time,
+            user=self.user,
+            action="lift",
+            what=self.withdrawal,
+            detail=self.reason,
+            digests=self.contents,
+        )
 
 
 @dataclass(frozen=True)

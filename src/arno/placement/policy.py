@@ -1,14 +1,17 @@
 """Keep work local unless concurrency, memory, throughput or interconnect forces it out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from arno.namespace.history import Decision, Verdict
 from arno.needs import Needs
+from arno.placement.budget import Balance, Rate
 from arno.placement.load import Load, is_busy, share
 from arno.site import Site, Target
 from arno.values import Level, counted, show_size, within
+
+OVER_BUDGET = "over budget"
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Request:
     env: str = "default"
     on: str | None = None  # overrides preference, never what a target can or may do
     barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold it
+    balances: tuple[Balance, ...] = ()  # of the project's budgets
 
 
 def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
@@ -41,6 +45,8 @@ def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decis
                 f"{request.on} was asked for" if request.on else f"it could serve, but ranks after {chosen}"
             )
         passed = [f"{other} is {'down' if other in down else 'busy'}" for other in ranked[: ranked.index(name)]]
+        richer = takewhile(lambda other: other != name, eligible(replace(request, balances=()), site))
+        passed += [f"{other} is {OVER_BUDGET}" for other in richer if other in barred] if request.balances else []
         notes = [*passed] or [_merit(request, site, name)]
         if state:
             notes.append(f"it is {state} and no other target can take the step, so it waits")
@@ -63,7 +69,7 @@ def eligible(request: Request, site: Site) -> list[str]:
 
 
 def obstacle(request: Request, name: str, target: Target) -> str | None:
-    """Why a target can never serve a request, if so."""
+    """Why a target cannot serve a request, if so."""
     needs, wanted = request.needs, share(request.needs, target)
     if not within(request.sensitivity, target.clearance):
         return f"not cleared for {request.sensitivity} data"
@@ -92,6 +98,9 @@ def obstacle(request: Request, name: str, target: Target) -> str | None:
         return f"it has no environment named {request.env}"
     if target.premium and not (needs.premium or (needs.interconnect and needs.gpus) or request.on == name):
         return "reserved for premium work"
+    for balance in (each for each in request.balances if each.target == name):
+        if not balance.affords(rate := Rate.of_share(wanted), needs.minutes):
+            return f"{OVER_BUDGET}: {balance.in_words(rate, needs.minutes)}"
     return None
 
 
@@ -152,6 +161,8 @@ def _caveats(request: Request, site: Site, name: str) -> list[str]:
     needs, target, notes = request.needs, site.targets[name], []
     if needs.gpus and not target.gpus:
         notes.append("it has no GPU, and a CPU will do")
+    for balance in (each for each in request.balances if each.target == name):
+        notes += filter(None, [balance.in_words(Rate.of_share(share(needs, target)), needs.minutes)])
     if needs.sbatch and not target.traits.has_sbatch:
         notes.append("the step's options for sbatch do not apply there")
     if target.nodes_per_switch and (switches := -(-share(needs, target).nodes // target.nodes_per_switch)) > 1:
@@ -171,5 +182,7 @@ def refusal(step: str, request: Request, site: Site, decision: Decision) -> str:
         if request.sensitivity == "restricted" and any(site.targets[v.target].clearance != "restricted" for v in shown)
         else "See: arno place --help"
     )
+    if any(verdict.reason.startswith(OVER_BUDGET) for verdict in shown):
+        advice = "Have the budget raised, or resume the run next month. See: arno usage"
     lines = "".join(f"\n  {verdict.target}: {verdict.reason}" for verdict in shown)
     return f"{step} cannot run {f'on {request.on}' if request.on else 'anywhere'}:{lines}\n{advice}"

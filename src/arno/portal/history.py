@@ -61,7 +61,7 @@ def get_release(
 ) -> dict[str, Any]:
     """Describe a release: its parts and their digests, its scores, the run that made it, and its signature."""
     release = visit.find(name, afresh=True)
-    visit.digests = sorted({ref.digest for ref in release.parts.values()})
+    visit.digests = list(release.digests)
     versions = list(releases.versions(visit.service.workspace.storage, release.name))
     return _release(visit, release) | {"versions": versions, "signature": collections.signature_of(visit, release)}
 

@@ -19,6 +19,7 @@ from arno.namespace.storage import join
 from arno.namespace.withdrawals import Withdrawal
 from arno.portal.refusals import Gone, NotFound
 from arno.ref import File, Ref
+from arno.retrieval.hits import Hit
 from arno.retrieval.search import Searcher
 from arno.tasks.collection import inventory
 from arno.values import is_name
@@ -30,6 +31,11 @@ MOST_OPEN = 16
 
 def is_searchable(release: Release) -> bool:
     return {"model", "index"} <= release.parts.keys()
+
+
+class _Searcher(Searcher):
+    def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
+        """The portal records each visit, in its reader's name."""
 
 
 class Version:
@@ -85,7 +91,7 @@ class Version:
         reaching = [order for order in orders if self.built.address in order.addresses]
         with self._lock:
             if () not in self._searchers:
-                self._searchers[()] = self._within(lambda: Searcher(self.release))
+                self._searchers[()] = self._within(lambda: _Searcher(self.release))
             if (key := tuple(order.id for order in reaching)) not in self._searchers:
                 self._searchers[key] = self._searchers[()].without(self._withdrawn_by(reaching))
             return self._searchers[key]

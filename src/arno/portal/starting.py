@@ -66,7 +66,7 @@ def start_run(
 
     workspace, request_id = visit.service.workspace, secrets.token_hex(6)
 
-    def vouch(deployment_id: str) -> None:
+    def vouch(deployment_id: str, all_parameters: dict[str, Any]) -> None:
         request = portals.Request(
             id=request_id,
             user=visit.reader.name,
@@ -74,12 +74,12 @@ def start_run(
             conversation=visit.conversation and visit.conversation[:200],
             deployment=deployment,
             deployment_id=deployment_id,
-            parameters={name: encode(value, name) for name, value in parameters.items()},
+            parameters={name: encode(value, name) for name, value in all_parameters.items()},
         )
         workspace.keyring.save(workspace.storage, portals.request_at(workspace.storage, request_id), request)
 
-    is_served = requests.start(deployment, parameters, portals.REQUEST_KEY + request_id, vouch)
-    visit.run, visit.query = request_id, deployment
+    _, is_served = requests.start(deployment, parameters, portals.REQUEST_KEY + request_id, vouch)
+    visit.run, visit.detail = request_id, deployment
     note = {} if is_served else {"note": "Nothing is serving this deployment now, so the run will wait."}
     return {"id": request_id, "state": "scheduled", "url": f"{visit.base}/runs/{request_id}"} | note
 

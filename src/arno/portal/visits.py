@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 
 from arno.engine.workspace import Workspace
 from arno.errors import Withdrawn
-from arno.namespace import portals
+from arno.namespace.audit import Event, Unrecorded
 from arno.namespace.history import Release
 from arno.namespace.manifests import Manifest
 from arno.portal import readers, refusals
@@ -28,6 +28,7 @@ from arno.values import Level, highest
 
 T = TypeVar("T")
 REQUESTS_PER_MINUTE = 600
+_ACTIONS = {"search": "search", "get_original": "get", "start_run": "start"}  # any other tool reads
 log = logging.getLogger("arno")
 
 
@@ -37,7 +38,7 @@ class Service:
     def __init__(self, site: Site) -> None:
         self.site, self.settings, self.workspace = site, site.portal, Workspace(site)
         self.library = Library(self.workspace)
-        for kind in (portals.Event, Release, Manifest):  # now, and not in several threads at once
+        for kind in (Event, Release, Manifest):  # now, and not in several threads at once
             kind.model_rebuild()
         self.metrics = CollectorRegistry()
         ProcessCollector(registry=self.metrics)
@@ -68,6 +69,7 @@ class Visit:
     release: str | None = None
     run: str | None = None
     query: str | None = None
+    detail: str = ""
     digests: list[str] = field(default_factory=list)
 
     @contextmanager
@@ -92,24 +94,28 @@ class Visit:
             self.service.seconds.labels(tool).observe(time.time() - start)
 
     def _record(self, tool: str, start: float) -> None:
-        event = portals.Event(
+        event = Event(
             time=start,
             user=self.reader.name,
+            action=_ACTIONS.get(tool, "read"),
+            what=self.release or self.run or tool,
+            detail=self.detail,
             token=self.reader.token,
             conversation=self.conversation and self.conversation[:200],
             route=self.route,
             tool=tool,
             outcome=self.outcome,
-            release=self.release,
             run=self.run,
             query=self.query if self.release or tool != "search" else None,  # or it has no zone to lie in
             digests=tuple(self.digests),
         )
         try:
-            portals.record(self.service.workspace.storage, event, self.level)
+            self.service.workspace.trail.record(event, self.level, "read")
         except refusals.FAILURES as error:
             self.service.unrecorded.inc()
             log.error("A call of %s could not be recorded: %s", tool, error)
+            if self.service.site.require_audit:
+                raise Unrecorded("The site requires a record of each read.") from None
 
     @property
     def sees_runs(self) -> bool:

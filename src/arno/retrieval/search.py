@@ -1,5 +1,6 @@
 """`Searcher` and `search`: querying a release, which takes only the right to read the namespace."""
 
+import hashlib
 import json
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, get_args
 from weakref import WeakValueDictionary
 
-from arno.engine.inputs import look_up
+from arno.engine.inputs import look_up, record_read
 from arno.errors import Damaged, Refused, choices
 from arno.namespace import artifacts, tombstones
 from arno.namespace.history import Release
@@ -57,6 +58,7 @@ class Searcher:
     def __init__(self, name: str | Release) -> None:
         release = look_up(name) if isinstance(name, str) else name
         assert release
+        self._release = release
         self.release, self._parts, self._store = release.label, release.parts, artifacts.current()
         if not {"model", "index"} <= self._parts.keys():
             listed = ", ".join(self._parts)
@@ -130,6 +132,7 @@ class Searcher:
         if rerank:
             hits = reranking.reranked(rerank, asked.meaning, hits)[offset : offset + k]
         total = len(ranking.places) if ranking.is_whole else None
+        self._record("search", hits, query=query)
         return Hits(hits, total, {field: index.counts(field, ranking.places) for field in fields}, mode)
 
     def passages(
@@ -147,7 +150,13 @@ class Searcher:
         if len(set(self._index.documents[places].tolist())) > 1:
             raise Refused(f"Several files have a document with the id {id}. Give its source too.")
         asked = queries.parse(query, self._index.language, True) if query.strip() else None
-        return Hits([self._hit(row, asked, 0.0) for row in self._index.read(places[first:][:count])], len(places))
+        hits = [self._hit(row, asked, 0.0) for row in self._index.read(places[first:][:count])]
+        self._record("read", hits)
+        return Hits(hits, len(places))
+
+    def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
+        digests = tuple(hashlib.sha256(hit.text.encode()).hexdigest() for hit in hits)
+        record_read(action, self._release, digests=digests, **more)
 
     def without(self, sources: Collection[str]) -> "Searcher":
         """The same, but for the documents of some files."""

@@ -49,7 +49,8 @@ class Context(StepState):
     def out(self) -> Path:
         """The folder that becomes the step's artifact. Symbolic links in it are refused."""
         self._out_used = True
-        self._out.mkdir(parents=True, exist_ok=True)
+        if not self._out.is_dir():
+            self._job.make_out() if self._out == self._job.out else self._out.mkdir(parents=True, exist_ok=True)
         if self._remote:
             fetch(self._artifacts.storage, self._job.attempt.out, list(self._remote.values()), self._out)
             executables.mark(self._out, self._executable & self._remote.keys())

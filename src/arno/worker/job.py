@@ -53,6 +53,15 @@ class Job(Value):
         """Where the step writes."""
         return (self.writes_in_place and Storage(self.access).local(self.attempt.out)) or self.work / "out"
 
+    def make_out(self) -> None:
+        """In a group's zone the step works under that zone's umask, so that colleagues can clear up if it is killed."""
+        storage = Storage(self.access)
+        if storage.local(self.attempt.out) != self.out:
+            return self.out.mkdir(parents=True, exist_ok=True)
+        storage.make_folder(self.attempt.out)
+        if (rights := storage.rights(self.attempt.out)) and rights.is_shared:
+            os.umask(~rights.mode & 0o777 | 0o002)
+
     @property
     def file(self) -> Path:
         return self.work / "job.json"

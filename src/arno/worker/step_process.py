@@ -57,7 +57,7 @@ def _execute(job: Job) -> Report:
             f"The environment {spec.env} on {allocation.target} has Arno {__version__} with version {found.version} "
             f"of this step, and the flow, on Arno {spec.arno}, needs version {spec.version}. Install the same there."
         )
-    ctx._out.mkdir(parents=True, exist_ok=True)
+    job.make_out()
     returned = call(getattr(found, "body", found), ctx, decode(spec.arguments))
     value = encode_result(returned, "The step's return value", ctx._out)
     if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):

@@ -3,42 +3,55 @@
 import asyncio
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from typing import Any, cast
+from uuid import UUID, uuid4
 
 from prefect import get_client, settings
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
-from prefect.events import AutomationCore, EventTrigger, Posture
-from prefect.events.actions import SendNotification
-from prefect.exceptions import ObjectNotFound, TerminationSignal
+from prefect.exceptions import TerminationSignal
 from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from prefect.variables import Variable
 
-from arno.engine.prefect import forms, server, summaries
+from arno.engine.prefect import forms, notices, restarts, server, summaries
 from arno.engine.prefect.flow import ArnoFlow
 from arno.engine.prefect.schedules import Collection
-from arno.errors import Refused
+from arno.engine.workspace import Workspace
 from arno.site import Site
+from arno.values import counted
 
 # A firing that finds the last one still running is dropped. The next one does its work.
 _ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
-# By the end of each notice's subject: the events that send it, and its text.
-_NOTICES = {
-    "failed": (
-        {"prefect.flow-run.Failed", "prefect.flow-run.Crashed"},
-        "{{ deployment.name }} ended {{ flow_run.state.name }}: {{ flow_run.state.message }}\n{{ flow_run|ui_url }}",
-    ),
-    "needs attention": (
-        {summaries.NEEDS_ATTENTION},
-        "{{ deployment.name }}: {{ event.payload.summary }}\n{{ flow_run|ui_url }}",
-    ),
-}
 
 
 class _Runner(Runner):
+    def __init__(self, leaves_jobs: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self.leaves_jobs, self.deployments = leaves_jobs, list[UUID]()
+        self._tmp_dir = server.folder() / "runner" / uuid4().hex  # Prefect's is in a folder of /tmp that one user owns
+
+    def handle_sigterm(self, *args: Any, **kwargs: Any) -> None:
+        """To leave the jobs, this process ends here, or the runner would call its drivers' end a crash."""
+        if not (self.leaves_jobs and self.started):
+            return super().handle_sigterm(*args, **kwargs)
+        try:
+            with (
+                settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 3}),
+                get_client(sync_client=True) as client,
+            ):
+                count = restarts.leave(client, self.deployments, self._process_manager.flow_run_ids())
+            print(f"Stopped. {counted(count, 'run')} will go on at the next start.", file=sys.stderr, flush=True)
+        except Exception as error:  # the next start finds them all the same
+            print(f"Stopped, and Prefect could not be told: {error}", file=sys.stderr, flush=True)
+        finally:
+            with suppress(OSError):
+                self._tmp_dir.rmdir()
+            os._exit(0)
+
     async def _cancel_run(self, flow_run: Any, state_msg: str | None = None) -> None:
         """The runner has the last word on a run that is cancelled from its page."""
         kept = "The run was cancelled. Its results and checkpoints are kept. "
@@ -53,6 +66,7 @@ def serve(
     index: Any,
     collections: Mapping[str, Collection],
     limit: int,
+    leaves_jobs: bool,
     reports: Callable[[str | None], AbstractContextManager[str]],
     announce: Callable[[str, str, list[str]], None],
 ) -> None:
@@ -70,7 +84,11 @@ def serve(
         server.connected(site.policy.outage_minutes * 60),
         reports(settings.PREFECT_API_AUTH_STRING.value()) as reports_url,
         _linked(site.project, reports_url),
+        get_client(sync_client=True) as client,
     ):
+        blocks = {
+            each.notify: each.notify and notices.block_named(client, each.notify) for each in collections.values()
+        }
         for name, collection in collections.items():
             deployment: Any = index.to_deployment(
                 f"{site.project} ({name})",  # no other project and name can spell the same
@@ -81,12 +99,19 @@ def serve(
                 paused=False,
                 entrypoint_type=installed,
             )
-            wanted.append((index, deployment, collection.notify and _block(collection.notify)))
+            wanted.append((index, deployment, collection))
         # After a cancel, the runner would say in the run's log, below its summary, that it loads the flow's hooks.
         logging.getLogger("prefect.flow_runs").addFilter(lambda record: record.levelno > logging.INFO)
-        runner = _Runner(name=f"arno-{site.project}", query_seconds=2, limit=limit)
-        for flow, deployment, block in wanted:
-            _notify(str(runner.add_deployment(_with_form(deployment, flow))), deployment.full_name, block)
+        runner = _Runner(leaves_jobs, name=f"arno-{site.project}", query_seconds=2, limit=limit)
+        for flow, deployment, kept in wanted:
+            runner.deployments.append(added := cast(UUID, runner.add_deployment(_with_form(deployment, flow))))
+            block = kept and blocks[kept.notify]
+            notices.arrange(client, str(added), deployment.full_name, block, kept.overdue if block else None)
+        for run_id in restarts.take_up(client, Workspace(site, patient=True), runner.deployments):
+            print(f"Run {run_id} is taken up again", file=sys.stderr)
+        for added, (_, deployment, kept) in zip(runner.deployments, wanted, strict=True):
+            if kept and restarts.run_if_missed(client, added, kept):
+                print(f"{deployment.full_name} missed its time, and runs now", file=sys.stderr)
         announce(server.ui_url(), reports_url, [deployment.full_name for _, deployment, _ in wanted])
         with suppress(KeyboardInterrupt, TerminationSignal):
             asyncio.run(runner.start())
@@ -110,25 +135,3 @@ def _linked(project: str, reports_url: str) -> Iterator[None]:
         with suppress(Exception), settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0}):
             if Variable.get(name) == reports_url:
                 Variable.unset(name)
-
-
-def _block(slug: str) -> Any:
-    kind, _, name = slug.partition("/")
-    try:
-        with get_client(sync_client=True) as client:
-            return client.read_block_document_by_name(name, kind, include_secrets=False).id
-    except ObjectNotFound:
-        raise Refused(f"notify names {slug}, and Prefect has no such block. Make it under Blocks in its UI.") from None
-
-
-def _notify(deployment: str, name: str, block: Any) -> None:
-    """The server sends the notice, so that it also goes out for a run whose process was killed."""
-    with get_client(sync_client=True) as client:
-        for ending, (events, text) in _NOTICES.items():
-            for earlier in client.read_automations_by_name(title := f"Arno: {name} {ending}"):
-                client.delete_automation(earlier.id)
-            if block:
-                related: Any = {"prefect.resource.id": f"prefect.deployment.{deployment}"}
-                trigger = EventTrigger(expect=events, match_related=related, posture=Posture.Reactive)
-                action = SendNotification(block_document_id=block, subject=title, body=text)
-                client.create_automation(AutomationCore(name=title, trigger=trigger, actions=[action]))

@@ -6,6 +6,7 @@ import json
 import logging
 import math
 import os
+import secrets
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -13,9 +14,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from prefect import Flow, get_client, settings
+from prefect import Flow, settings
 from prefect.context import FlowRunContext
-from prefect.exceptions import ObjectNotFound, ParameterTypeError, TerminationSignal
+from prefect.exceptions import ParameterTypeError, TerminationSignal
 from prefect.logging.handlers import APILogHandler
 from prefect.utilities.callables import get_call_parameters, parameters_to_args_kwargs
 from pydantic import ValidationError
@@ -23,11 +24,12 @@ from pydantic import ValidationError
 from arno import host
 from arno.code import functions
 from arno.encoding import too_deep
-from arno.engine import interrupts, overrides, recording
-from arno.engine.prefect import forms, server
+from arno.engine import detaching, interrupts, overrides, recording
+from arno.engine.prefect import forms, requests, server
 from arno.engine.prefect.page import PrefectPage
 from arno.engine.run import Launch, current, launch
 from arno.errors import ArnoError, Refused, is_disk_full
+from arno.namespace.portals import REQUEST_KEY
 from arno.site import Site
 from arno.values import explain, show_size
 
@@ -109,17 +111,12 @@ class ArnoFlow(Flow[Any, Any]):
             checked = self.serialize_parameters(_checked(self, parameters))
         except TypeError as error:
             raise Refused(f"Flow {self.name} cannot take these parameters: {error}") from None
-        with server.connected(0), get_client(sync_client=True) as client:
-            try:
-                deployment = client.read_deployment_by_name(name := f"{self.name}/{site.project}")
-            except ObjectNotFound:
-                raise Refused(
-                    f"Prefect has no deployment {name}. On a machine that stays up, run: arno serve"
-                ) from None
-            if deployment.status != "READY":
-                logging.getLogger("arno").warning("Nothing is serving %s now, so the run will wait.", name)
-            started = client.create_flow_run_from_deployment(deployment.id, parameters=checked | changes)
-            return f"{server.ui_url()}/runs/flow-run/{started.id}"
+        name, request_id = f"{self.name}/{site.project}", secrets.token_hex(6)
+        vouch = functools.partial(detaching.vouch, site, request_id, name)
+        url, is_served = requests.start(name, checked | changes, REQUEST_KEY + request_id, vouch)
+        if not is_served:
+            logging.getLogger("arno").warning("Nothing is serving %s now, so the run will wait.", name)
+        return url
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if functions.importing:

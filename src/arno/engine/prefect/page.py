@@ -150,6 +150,7 @@ class PrefectPage(Page):
         self.served = bool(self.flow_run.deployment_id)
         asked = re.fullmatch(f"{REQUEST_KEY}([0-9a-f]{{12}})", self.flow_run.idempotency_key or "")
         self.request = (asked[1], str(self.flow_run.deployment_id)) if asked else None
+        self.parameters, self.is_repeated = self.flow_run.parameters, self.flow_run.run_count > 1
         was_typed = self.served and not self.flow_run.auto_scheduled and not forms.is_random_name(self.title)
         self.chosen_name = self.title.strip() if was_typed or context.flow.flow_run_name else None
         self.open_tasks: dict[PrefectTask, None] = {}

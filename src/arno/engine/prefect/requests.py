@@ -11,21 +11,26 @@ from arno.engine.prefect import server
 from arno.errors import Refused
 
 
-def start(name: str, parameters: dict[str, Any], key: str, vouch: Callable[[str], None]) -> bool:
-    """`vouch` is given the deployment's id before the run can begin. Gives whether anything is serving it."""
+def start(
+    name: str, parameters: dict[str, Any], key: str, vouch: Callable[[str, dict[str, Any]], None]
+) -> tuple[str, bool]:
+    """Gives the address of the run's page, and whether anything is serving it.
+
+    `vouch` is given the deployment's id and all the parameters, before the run can begin.
+    """
     with server.connected(0), get_client(sync_client=True) as client:
         try:
             deployment = client.read_deployment_by_name(name)
         except (ObjectNotFound, ValueError):
-            raise Refused(f"Prefect has no deployment {name}. Ask the administrator to run: arno serve") from None
-        vouch(str(deployment.id))
+            raise Refused(f"Prefect has no deployment {name}. On a machine that stays up, run: arno serve") from None
+        vouch(str(deployment.id), deployment.parameters | parameters)
         try:
-            client.create_flow_run_from_deployment(deployment.id, parameters=parameters, idempotency_key=key)
+            run = client.create_flow_run_from_deployment(deployment.id, parameters=parameters, idempotency_key=key)
         except PrefectHTTPStatusError as error:
             if error.response.status_code not in (409, 422):
                 raise
             raise Refused(f"{name} cannot take these parameters. {error.response.json().get('detail', '')}") from None
-        return deployment.status == "READY"
+        return f"{server.ui_url()}/runs/flow-run/{run.id}", deployment.status == "READY"
 
 
 def state_of(key: str) -> tuple[str, str | None]:

@@ -1,7 +1,10 @@
 """The file of collections that `arno serve` keeps indexed."""
 
+import asyncio
 import os
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -14,12 +17,34 @@ from arno.errors import Refused, choices
 from arno.site import read_toml
 from arno.values import Settings, as_name, explain
 
+_LEAST_WAIT = timedelta(seconds=10)  # that Prefect takes
+
 
 class Collection(Settings):
     cron: str
     timezone: str
     notify: str | None = Field(default=None, pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")
+    overdue_hours: float | None = Field(default=None, ge=_LEAST_WAIT.total_seconds() / 3600, le=100_000)
     parameters: dict[str, Any]
+
+    def firings(self, start: datetime, count: int) -> list[datetime]:
+        """As Prefect's server reckons them."""
+        from prefect.server.schemas import schedules
+
+        schedule: Any = schedules.CronSchedule(cron=self.cron, timezone=self.timezone)
+        return asyncio.run(schedule.get_dates(n=count, start=start))
+
+    @property
+    def overdue(self) -> timedelta:
+        """By default the longest time between two firings, and half as much again, or an hour if that is more."""
+        if self.overdue_hours:
+            return timedelta(hours=self.overdue_hours)
+        # A fixed year, so that the answer is the same at each start. A weekend is found from the hours of one week.
+        start = datetime(2001, 1, 1, tzinfo=UTC)
+        hours = (start + timedelta(hours=number) for number in range(7 * 24))
+        spans = [*pairwise(self.firings(start, 100)), *((hour, self.firings(hour, 1)[0]) for hour in hours)]
+        gap = max(timedelta(seconds=later.timestamp() - earlier.timestamp()) for earlier, later in spans)
+        return gap + max(gap / 2, timedelta(hours=1))
 
     @field_validator("cron")
     @classmethod

@@ -1,0 +1,120 @@
+"""What `arno audit` lists: the trail's events, and what other signed documents say of the time before it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from arno.catalog.archive import Archive
+from arno.errors import ArnoError, Damaged
+from arno.namespace import approvals, audit_chains, layout, releases, withdrawals
+from arno.namespace.approvals import Approval, Petition
+from arno.namespace.audit import Event
+from arno.namespace.audit_chains import CLOCK_SLACK, Entry, Fault
+from arno.namespace.documents import Document
+from arno.namespace.history import Release, Run
+from arno.namespace.layout import Folder
+from arno.namespace.manifests import Manifest
+from arno.namespace.signing import Untrusted, peek
+from arno.values import Level
+
+ACTIONS = (
+    *("start", "run", "resume", "cancel", "search", "read", "get", "request", "approve", "refuse"),
+    *("declassify", "publish", "withdraw", "lift", "collect"),
+)
+COLUMNS = (
+    *("time", "user", "action", "what", "detail", "query", "outcome", "run", "zone", "signed_by", "trusted"),
+    *("route", "tool", "token", "conversation", "host", "digests", "chain", "number"),
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    events: list[dict[str, Any]]
+    faults: list[Fault]
+    closed: list[Level]  # the zones that this user may not read
+
+
+def listing(archive: Archive, since: float = -math.inf, user: str | None = None, what: str | None = None) -> Listing:
+    """The oldest first."""
+    reading = audit_chains.read(archive.trail, since)
+    known = {(entry.event.action, entry.event.what) for entry in reading.entries}
+    entries = sorted([*reading.entries, *_unchained(archive, known, since)], key=lambda entry: entry.event.time)
+    name_of = cache(lambda address: _name_of_source(archive, address))
+    rows = []
+    for entry in (each for each in entries if each.event.time >= since and user in (None, each.event.user)):
+        row = entry.event.to_json() | {"zone": entry.zone} | _signer(archive, entry.key_id)
+        row["what"] = name_of(row["what"]) if row["what"].startswith("arno://") else row["what"]
+        if what is None or _is_about(row, what):
+            rows.append({name: row[name] for name in COLUMNS})
+    closed = [level for level in archive.site.zones if archive.storage.is_closed(archive.root(level))]
+    return Listing(rows, reading.faults, [level for level in closed if level != "public"])
+
+
+def _is_about(row: dict[str, Any], word: str) -> bool:
+    names = row["what"], row["what"].partition("@")[0], row["action"]
+    ids = [each for each in (row["what"], row["run"], *row["digests"]) if each and len(word) >= 6 and "@" not in each]
+    return word in names or any(each.startswith(word) for each in ids)
+
+
+def _signer(archive: Archive, key_id: str | None) -> dict[str, Any]:
+    keyring = archive.keyring
+    if not key_id:
+        return {"signed_by": None, "trusted": False}
+    is_own = key_id in keyring.trusted and key_id not in keyring.site_keys
+    return {"signed_by": archive.user if is_own else keyring.person(key_id), "trusted": key_id in keyring.trusted}
+
+
+def _name_of_source(archive: Archive, address: str) -> str:
+    """An event holds only the address, so that it keeps no name of a file that is withdrawn."""
+    with suppress(ArnoError, OSError):
+        manifest = Manifest.load(archive.storage, Folder(address).manifest)
+        if manifest.location and not manifest.withdrawn:
+            return manifest.location
+    return address.rpartition("/")[2][:12]
+
+
+def _unchained(archive: Archive, known: set[tuple[str, str]], since: float) -> Iterator[Entry]:
+    """An earlier Arno wrote no events, and may still be in use."""
+    storage = archive.storage
+    for address, kind in _documents(archive, known):
+        if not (stat := storage.stat(address)) or stat.modified < since - CLOCK_SLACK:
+            continue
+        with suppress(Damaged):  # which `arno verify` of that run or release reports
+            try:
+                document, key_id = archive.keyring.load_signed(storage, address, kind)
+            except Untrusted:
+                document, key_id = peek(storage, address, kind), None
+            if ((event := _event_of(archive, address, document)).action, event.what) not in known:
+                yield Entry(event, key_id, layout.level_of(address))
+
+
+def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[str, type[Document]]]:
+    storage, root = archive.storage, archive.root("internal")
+    if storage.is_closed(root):
+        return
+    for run_id in storage.names(f"{root}/runs"):
+        if ("run", run_id) not in known:
+            yield layout.run_entry(root, run_id), Run
+    for name in releases.names(storage):
+        for number, address in releases.versions(storage, name).items():
+            if ("publish", f"{name}@{number}") not in known:
+                yield address, Release
+    kinds: dict[str, type[Document]] = {"petition": Petition, "answer": Approval}
+    kinds |= {"order": withdrawals.Withdrawal, "lift": withdrawals.Lift}
+    for address in [*archive.listed("approvals"), *archive.listed("withdrawals")]:
+        if kind := kinds.get(address.rpartition("/")[2].removesuffix(".json").partition("-")[0]):
+            yield address, kind
+
+
+def _event_of(archive: Archive, address: str, document: Document) -> Event:
+    match document:
+        case Petition():
+            return approvals.event_of(document)
+        case Approval():
+            petition = peek(archive.storage, approvals.petition_at(address.rpartition("/")[0]), Petition)
+            return approvals.event_of(petition, document)
+    assert isinstance(document, Run | Release | withdrawals.Withdrawal | withdrawals.Lift)
+    return document.event

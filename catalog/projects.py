@@ -1,0 +1,67 @@
+"""Finding a site's projects, for a command that acts on all of them."""
+
+import re
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import sqlalchemy as sa
+
+from arno.catalog import schema
+from arno.catalog.archive import Archive
+from arno.catalog.database import Database, NotAMember
+from arno.values import is_name
+
+A = TypeVar("A", bound=Archive)
+
+
+@dataclass
+class Projects(Generic[A]):
+    usable: list[A] = field(default_factory=list)
+    closed: list[str] = field(default_factory=list)  # whose folders this user sees, and may not use
+    unlisted: list[str] = field(default_factory=list)  # the places that they may not list
+
+
+def names(own: Archive) -> tuple[set[str], list[str]]:
+    """With the places that could not be listed."""
+    found, unlisted, marker = set(), [], f"p{secrets.token_hex(8)}"
+    for url in own.site.of_project(marker).zones.values():
+        before, _, after = url.partition(marker)
+        folder, _, prefix = before.rpartition("/")
+        pattern = f"{re.escape(prefix)}(.+){re.escape(after.partition('/')[0])}"
+        try:
+            listed = own.storage.names("s3://" if folder == "s3:/" else folder)
+            found |= {match[1] for name in listed if (match := re.fullmatch(pattern, name))}
+        except OSError:
+            unlisted.append(folder)
+    known = sa.select(schema.runs.c.project).distinct()
+    found |= set(Database(own.site.catalog, 0).read(lambda c: c.scalars(known).all()))
+    return set(filter(is_name, found)), unlisted
+
+
+def find(own: A, may: Callable[[Archive], bool]) -> Projects[A]:
+    """This user's own project comes first."""
+    listed, unlisted = names(own)
+    found = Projects[A](unlisted=unlisted)
+    for name in sorted(listed, key=lambda name: (name != own.site.project, name)):
+        other = own if name == own.site.project else type(own)(own.site.of_project(name))
+        found.usable.append(other) if may(other) else found.closed.append(name)
+    return found
+
+
+def may_read(archive: Archive) -> bool:
+    with suppress(NotAMember, PermissionError):
+        return not archive.storage.is_closed(archive.root("internal")) and bool(archive.index)
+    return False
+
+
+def may_write(archive: Archive) -> bool:
+    probe = f"{archive.root('internal')}/.may-write-{secrets.token_hex(4)}"
+    with suppress(OSError):
+        if may_read(archive):
+            archive.storage.write(probe, b"")
+            archive.storage.remove(probe)
+            return True
+    return False

@@ -1,0 +1,130 @@
+"""Keeping projects apart in PostgreSQL. Each has a role, and a login sees only the rows of those that it is in.
+
+The owner of the tables, who is the administrator, sees all. Anyone can list roles, so their names are random.
+"""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from arno.catalog import revisions, schema
+
+_OWN = "IN (SELECT name FROM project_roles)"
+_POLICIES = {
+    **dict.fromkeys(("runs", "generations", "attempts", "releases", "environments"), f"project {_OWN}"),
+    "calls": "EXISTS (SELECT FROM runs WHERE runs.id = calls.run)",
+    "edges": f"split_part(output, '/', 3) {_OWN}",
+}
+_EARLIER_OWNER = "arno_users"  # whom every login acted as, in the first release's guide
+_IS_OUTSIDE = sa.text("SELECT NOT EXISTS (SELECT FROM project_roles WHERE name = :project)")
+_BYPASSING = sa.text(
+    "SELECT rolname FROM pg_roles WHERE rolcanlogin AND NOT rolsuper AND rolname <> session_user AND (rolbypassrls OR "
+    "pg_has_role(oid, (SELECT relowner FROM pg_class WHERE oid = 'runs'::regclass), 'MEMBER')) ORDER BY 1"
+)
+_MEMBERS = sa.text(
+    "SELECT DISTINCT pg_get_userbyid(member) FROM pg_auth_members "
+    "WHERE roleid = (SELECT oid FROM pg_roles WHERE rolname = :role) AND NOT admin_option ORDER BY 1"
+)
+
+
+def _run(connection: sa.Connection, statement: str, *names: str) -> None:
+    """Each `{}` is a name, which is quoted."""
+    from psycopg import sql
+
+    raw: Any = connection.connection.driver_connection
+    composed = sql.SQL(statement).format(*map(sql.Identifier, names)).as_string(raw)
+    connection.exec_driver_sql(composed.replace("%", "%%"))
+
+
+def _exists(connection: sa.Connection, role: str) -> bool:
+    return bool(connection.scalar(sa.text("SELECT count(*) FROM pg_roles WHERE rolname = :role"), {"role": role}))
+
+
+def is_outside(connection: sa.Connection, project: str) -> bool:
+    """Whether the catalog keeps this login from a project, or has no such project."""
+    is_subject = connection.scalar(sa.text("SELECT row_security_active('runs')"))
+    return bool(is_subject and connection.scalar(_IS_OUTSIDE, {"project": project}))
+
+
+def has_policies(connection: sa.Connection) -> bool:
+    return sa.inspect(connection).has_table("project_roles")
+
+
+def install(connection: sa.Connection) -> None:
+    """It can be repeated, and is after each migration. Whoever owns the tables notices nothing."""
+    _run(connection, "SET LOCAL ROLE NONE")
+    _run(connection, "CREATE TABLE IF NOT EXISTS project_roles (name text PRIMARY KEY, role text NOT NULL)")
+    policies = _POLICIES | {"project_roles": "pg_has_role(to_regrole(quote_ident(role)), 'USAGE')"}
+    assert policies.keys() >= schema.metadata.tables.keys()
+    guarded = set(connection.scalars(sa.text("SELECT tablename FROM pg_policies WHERE policyname = 'members'")))
+    for table in (table for table in policies if table not in guarded):
+        _run(connection, "ALTER TABLE {} ENABLE ROW LEVEL SECURITY", table)
+        _run(connection, f"CREATE POLICY members ON {{}} USING ({policies[table]})", table)
+    for role in connection.scalars(sa.text("SELECT role FROM project_roles")).all():
+        if _exists(connection, role):
+            _grant(connection, role)
+
+
+def _grant(connection: sa.Connection, role: str) -> None:
+    _run(connection, "GRANT CONNECT ON DATABASE {} TO {}", str(connection.engine.url.database), role)
+    for table in schema.metadata.tables:
+        _run(connection, "GRANT SELECT, INSERT, UPDATE, DELETE ON {} TO {}", table, role)
+    for table in ("project_roles", revisions.OWN_TABLE, revisions.OLDEST_TABLE):
+        if sa.inspect(connection).has_table(table):
+            _run(connection, "GRANT SELECT ON {} TO {}", table, role)
+
+
+def role_of(connection: sa.Connection, project: str) -> str:
+    """It is made if the project has none."""
+    values = {"name": project, "role": f"arno_{secrets.token_hex(6)}"}
+    connection.execute(sa.text("INSERT INTO project_roles VALUES (:name, :role) ON CONFLICT DO NOTHING"), values)
+    role = connection.scalar(sa.text("SELECT role FROM project_roles WHERE name = :name"), {"name": project})
+    if not _exists(connection, role):
+        _run(connection, "CREATE ROLE {} NOLOGIN", role)
+    _grant(connection, role)
+    return role
+
+
+def admit(connection: sa.Connection, role: str, users: Iterable[str]) -> list[str]:
+    """Gives those whose logins are new, and have no password yet."""
+    new = []
+    for user in users:
+        if not _exists(connection, user):
+            _run(connection, "CREATE ROLE {} LOGIN", user)
+            new.append(user)
+        _run(connection, "GRANT {} TO {}", role, user)
+    return new
+
+
+def remove(connection: sa.Connection, role: str, user: str) -> None:
+    _run(connection, "REVOKE {} FROM {}", role, user)
+
+
+def members(connection: sa.Connection, role: str) -> list[str]:
+    return list(connection.scalars(_MEMBERS, {"role": role}))
+
+
+def bypassing(connection: sa.Connection) -> list[str]:
+    """The other logins that see every project."""
+    return list(connection.scalars(_BYPASSING))
+
+
+def without_role(connection: sa.Connection) -> list[str]:
+    """The projects that have runs, and that only the administrator can open."""
+    return list(connection.scalars(sa.text(f"SELECT DISTINCT project FROM runs WHERE NOT project {_OWN} ORDER BY 1")))
+
+
+def take_over(connection: sa.Connection) -> None:
+    """Take the catalog from the role that all its users acted as."""
+    database = str(connection.engine.url.database)
+    owner = sa.text("SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database()")
+    if connection.scalar(owner) == _EARLIER_OWNER:
+        _run(connection, "ALTER DATABASE {} RESET role", database)
+        _run(connection, "ALTER DATABASE {} OWNER TO SESSION_USER", database)
+    for table in sa.inspect(connection).get_table_names():
+        _run(connection, "ALTER TABLE {} OWNER TO SESSION_USER", table)
+    if connection.scalar(sa.text("SELECT to_regproc('forget_facts')")):  # or its owner could make it copy rows
+        _run(connection, "ALTER FUNCTION forget_facts OWNER TO SESSION_USER")
+    _run(connection, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")

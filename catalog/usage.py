@@ -1,0 +1,138 @@
+"""What a project has used: hours on each target, time in their queues, work that reuse saved, and storage."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from stat import S_ISREG
+from typing import Any
+
+import sqlalchemy as sa
+
+from arno.catalog import schema
+from arno.catalog.archive import Archive
+from arno.errors import ArnoError
+from arno.namespace.history import Attempt, Call
+from arno.namespace.jobs import Status
+from arno.namespace.layout import AttemptFolder
+from arno.namespace.permissions import entries
+from arno.placement.budget import Balance, Rate
+
+KEYS = ("project", "user", "target", "month")
+FIGURES = (
+    *("attempts", "gpu_hours", "core_hours", "queue_hours"),
+    *("reused_calls", "saved_gpu_hours", "saved_core_hours", "stored_bytes"),
+)
+Totals = defaultdict[tuple[Any, ...], dict[str, float]]
+
+
+def month_of(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m}"
+
+
+def bounds(month: str) -> tuple[float, float]:
+    start = datetime.strptime(month, "%Y-%m").replace(tzinfo=UTC)
+    return start.timestamp(), start.replace(start.year + start.month // 12, start.month % 12 + 1).timestamp()
+
+
+def hours_by_month(start: float, end: float) -> Iterator[tuple[str, float]]:
+    while start < end:
+        until = min(end, bounds(month := month_of(start))[1])
+        yield month, (until - start) / 3600
+        start = until
+
+
+@dataclass(frozen=True)
+class _Span:
+    """When an attempt held its share of a target."""
+
+    start: float
+    end: float
+    rate: Rate
+
+
+def _span(archive: Archive, attempt: dict[str, Any]) -> _Span:
+    """One that no driver has seen end is believed only as far as its worker's last word."""
+    start, end = attempt["started"], attempt["ended"]
+    if attempt["state"] == "live":
+        with suppress(ArnoError, OSError):
+            if status := Status.find(archive.storage, AttemptFolder(attempt["address"]).status):
+                start, end = status.started, status.beat
+    target = archive.site.targets.get(attempt["target"])
+    rate = Rate.of(attempt["needs"], attempt["decision"]["nodes"], has_gpus=not target or bool(target.gpus))
+    return _Span(start or 0, (end or start) if start else 0, rate)
+
+
+def _attempts(archive: Archive, *where: Any) -> list[dict[str, Any]]:
+    return archive.index.documents(Attempt, schema.attempts.c.project == archive.site.project, *where)
+
+
+def balances(archive: Archive) -> tuple[Balance, ...]:
+    """Of each budget, this month. What is under way counts for at least the minutes that it is expected to take."""
+    if not (budgets := archive.site.budgets):
+        return ()
+    columns, (start, end) = schema.attempts.c, bounds(month := month_of(time.time()))
+    recent = (columns.submitted >= start) | (columns.state == "live") | (columns.document["ended"].as_float() >= start)
+    used = {name: [0.0, 0.0] for name in budgets}
+    for attempt in _attempts(archive, columns.document["target"].as_string().in_(budgets), recent):
+        span = _span(archive, attempt)
+        hours = max(0, min(span.end, end) - max(span.start, start)) / 3600
+        if attempt["state"] == "live":
+            hours += max(0, 60 * (attempt["needs"]["minutes"] or 0) - (span.end - span.start)) / 3600
+        used[attempt["target"]][0] += hours * span.rate.gpus
+        used[attempt["target"]][1] += hours * span.rate.cores
+    return tuple(Balance(name, month, budget, *used[name]) for name, budget in budgets.items())
+
+
+def add_up(archive: Archive, totals: Totals, since: float = -math.inf) -> None:
+    """By `KEYS`."""
+    project, attempts = archive.site.project, _attempts(archive)
+    runs = {run.id: run for run in archive.index.runs()}
+
+    def user_of(run_id: str) -> str | None:
+        return (*run.earlier_users, run.user)[0] if (run := runs.get(run_id)) else None
+
+    def add(key: tuple[Any, ...], moment: float, **figures: float) -> None:
+        for name, figure in figures.items() if moment >= since else ():
+            totals[project, *key, month_of(moment)][name] += figure
+
+    makers, results = {}, {}
+    for attempt in attempts:
+        key, span = (attempt.get("user") or user_of(attempt["run"]), attempt["target"]), _span(archive, attempt)
+        makers[attempt["address"]] = key
+        is_first = not attempt.get("slot")  # the others of a job wait for it, and not for the target
+        add(
+            key,
+            attempt["submitted"],
+            attempts=1,
+            queue_hours=is_first * max(0, span.start - attempt["submitted"]) / 3600,
+        )
+        for month, hours in hours_by_month(max(span.start, since), span.end):
+            add(key, max(bounds(month)[0], since), gpu_hours=hours * span.rate.gpus, core_hours=hours * span.rate.cores)
+        if attempt["state"] == "done":
+            results[attempt["key"], attempt["generation"]] = attempt["target"], span
+    own_runs = sa.select(schema.runs.c.id).where(schema.runs.c.project == project)
+    for call in archive.index.documents(Call, schema.calls.c.state == "reused", schema.calls.c.run.in_(own_runs)):
+        if (result := results.get((call["key"], call["generation"]))) is not None:
+            target, span = result
+            hours = (span.end - span.start) / 3600
+            saved = {"saved_gpu_hours": hours * span.rate.gpus, "saved_core_hours": hours * span.rate.cores}
+            add((user_of(call["run"]), target), call["started"], reused_calls=1, **saved)
+    for address, size, modified in _stored(archive):
+        add(makers.get("/".join(address.split("/")[:8]), (None, None)), modified, stored_bytes=size)
+
+
+def _stored(archive: Archive) -> Iterator[tuple[str, int, float]]:
+    """Each file's address, size and time, in the zones that this user may read. Hard links count once."""
+    storage, seen = archive.storage, set()
+    for root in storage.open_zones(storage.names):
+        if not (folder := storage.local(root)):
+            yield from ((f"{root}/{name}", stat.size, stat.modified) for name, stat in storage.walk(root).items())
+            continue
+        for path, found in entries(str(folder)):
+            if S_ISREG(found.st_mode) and (found.st_nlink == 1 or (found.st_dev, found.st_ino) not in seen):
+                seen.update([(found.st_dev, found.st_ino)] * (found.st_nlink > 1))
+                yield root + path.removeprefix(str(folder)), found.st_size, found.st_mtime

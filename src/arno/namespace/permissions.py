@@ -1,0 +1,166 @@
+"""What Arno puts in a zone takes the access of the zone's root, whatever the umask, and never more."""
+
+import grp
+import os
+import pwd
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from arno.errors import ArnoError
+
+_OPENING_SECONDS = 2  # between a colleague's making a folder and their giving it its access
+
+
+class NoAccess(ArnoError, PermissionError):
+    """This user may not read or write a part of the namespace."""
+
+
+@dataclass(frozen=True)
+class Rights:
+    """Those of one folder, to be given to what is made beneath it."""
+
+    root: str
+    mode: int
+    owner: int
+    group: int
+
+    @classmethod
+    def of(cls, folder: str) -> "Rights":
+        found = os.stat(folder)
+        return cls(folder, found.st_mode & 0o3777 | 0o700, found.st_uid, found.st_gid)
+
+    @classmethod
+    def of_zone(cls, root: str, is_restricted: bool) -> "Rights":
+        """A project's root that is not there yet is made like the folder that holds the projects."""
+        with suppress(FileNotFoundError):
+            return cls.of(root)
+        above = next(folder for folder in Path(root).parents if folder.exists())
+        model = cls.of(str(above))
+        is_for_projects = above == Path(root).parent and above != Path(os.path.expanduser("~"))
+        if model.mode & stat.S_ISVTX or not (is_for_projects or model.mode & stat.S_ISGID):
+            os.makedirs(root, 0o770 if is_restricted else 0o777, exist_ok=True)
+        else:
+            model.make_folder(os.path.dirname(root))
+            (replace(model, mode=model.mode & ~0o007) if is_restricted else model).make_folder(root)
+        return cls.of(root)
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.mode & stat.S_IWGRP)
+
+    def mode_for(self, found: os.stat_result) -> int:
+        if stat.S_ISDIR(found.st_mode):
+            return self.mode
+        return self.mode & 0o666 | ((self.mode & 0o444) >> 2 if found.st_mode & stat.S_IXUSR else 0)
+
+    def are_held_by(self, found: os.stat_result) -> bool:
+        return (stat.S_IMODE(found.st_mode), found.st_gid) == (self.mode_for(found), self.group)
+
+    def give(self, to: str | int) -> None:
+        """To a file or a folder that is this user's. A view of S3 may refuse, since it has rules of its own."""
+        found = os.stat(to)
+        mode, owner = self.mode_for(found), found.st_uid if os.geteuid() else self.owner
+        if (found.st_uid, found.st_gid) != (owner, self.group):
+            try:
+                os.chown(to, owner, self.group)
+            except OSError:
+                if found.st_gid != self.group and not self._has_default_acl():
+                    mode = mode & ~0o2070 | (mode & 0o007) << 3  # to the root, this other group is anyone
+        if stat.S_IMODE(found.st_mode) != mode:
+            with suppress(OSError):
+                os.chmod(to, mode)
+
+    def _has_default_acl(self) -> bool:
+        """Then the group's bits are the limit on all whom it names."""
+        with suppress(OSError):
+            return bool(os.getxattr(self.root, "system.posix_acl_default"))
+        return False
+
+    def make_folder(self, path: str) -> None:
+        with suppress(FileExistsError):
+            try:
+                os.mkdir(path, self.mode & 0o777)
+            except FileNotFoundError:
+                self.make_folder(os.path.dirname(path))
+                os.mkdir(path, self.mode & 0o777)
+            self.give(path)
+
+    def create(self, path: str) -> IO[bytes]:
+        """Open a new file, making the folders that it needs."""
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        try:
+            descriptor = os.open(path, flags, self.mode & 0o666)
+        except FileNotFoundError:
+            self.make_folder(os.path.dirname(path))
+            descriptor = os.open(path, flags, self.mode & 0o666)
+        self.give(descriptor)
+        return open(descriptor, "wb")
+
+    def give_to_tree(self, folder: str) -> None:
+        """To what a step has written."""
+        for path, found in entries(folder):
+            if not self.are_held_by(found):
+                self.give_to_entry(path, found)
+
+    def give_to_entry(self, path: str, found: os.stat_result) -> None:
+        """A hard link may be to a file elsewhere, which must stay as it is."""
+        if stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
+            shutil.copy2(path, draft := f"{os.path.dirname(path)}/.{os.urandom(16).hex()}")
+            os.replace(draft, path)
+        self.give(path)
+
+
+def entries(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    """The files and folders beneath one, the nearest first, without links and without what cannot be entered."""
+    folders = [folder]
+    for each in folders:
+        with suppress(OSError):
+            for entry in list(os.scandir(each)):
+                with suppress(FileNotFoundError):
+                    if entry.name != ".snapshot" and not entry.is_symlink():
+                        yield entry.path, entry.stat()
+                        folders += [entry.path] * entry.is_dir()
+
+
+def _in_the_way(path: str) -> tuple[Path, os.stat_result]:
+    """The last part of a path that this user can see, which is the one that denied them."""
+    for part in (Path(path), *Path(path).parents):
+        with suppress(OSError):
+            found = part.stat()
+            is_open = os.access(part, os.R_OK | (os.W_OK | os.X_OK) * part.is_dir(), effective_ids=True)
+            if not is_open or part != Path(path):
+                break
+    return part, found
+
+
+def is_being_opened(path: str, root: str) -> bool:
+    """Whether what denied this user is a folder that a colleague has only just made."""
+    part, found = _in_the_way(path)
+    is_new = abs(time.time() - found.st_ctime) < _OPENING_SECONDS and found.st_uid != os.geteuid()
+    return is_new and part.is_relative_to(root) and stat.S_ISDIR(found.st_mode) and found.st_mode & 0o2020 == 0o2000
+
+
+def described(path: str | Path, found: os.stat_result) -> str:
+    owner, group = str(found.st_uid), str(found.st_gid)
+    with suppress(KeyError):
+        owner = pwd.getpwuid(found.st_uid).pw_name
+    with suppress(KeyError):
+        group = grp.getgrgid(found.st_gid).gr_name
+    return f"{path} belongs to {owner} and the group {group}, with the mode {stat.filemode(found.st_mode)}"
+
+
+def denial(project: str, level: str, uri: str) -> NoAccess:
+    """It names nothing within an artifact, since a file's name may be restricted."""
+    cause = "the store refuses your S3 keys"
+    if uri.startswith("/"):
+        part, found = _in_the_way(uri)
+        top, within, _ = str(part).rpartition("/out/")
+        cause = described(f"something in {top}/out" if within else part, found)
+    zone = f"the {level} zone of project {project}"
+    return NoAccess(f"You have no right to do this in {zone}: {cause}. See: arno site check")

@@ -1,0 +1,53 @@
+"""Finding and mending what colleagues cannot use in a zone."""
+
+import os
+import shlex
+import stat
+from itertools import islice
+
+from arno.namespace.permissions import Rights, described, entries
+
+LOOKED_AT = 20_000
+
+
+def _is_usable(rights: Rights, found: os.stat_result) -> bool:
+    """A file is replaced and never changed, so it need only be read."""
+    wanted = rights.mode & (0o075 if stat.S_ISDIR(found.st_mode) else 0o044)
+    return found.st_mode & wanted == wanted and (found.st_gid == rights.group or not wanted >> 3 & ~wanted & 0o7)
+
+
+def fault_of(root: str) -> tuple[str, str] | None:
+    """What keeps the root's group from working in a zone, and how to mend it."""
+    if not os.path.isdir(root):
+        return None
+    rights, above, quoted = Rights.of(root), Rights.of(os.path.dirname(root)), shlex.quote(root)
+    inherits = rights.mode & above.mode & stat.S_ISGID and rights.group == above.group
+    if inherits and above.is_shared and not above.mode & stat.S_ISVTX and not rights.is_shared:
+        detail = f"{described(root, os.stat(root))}, though it lies in a folder that the whole group may write"
+        return detail, (
+            f"To share it, its owner runs: chmod g+rwx {quoted}, and then: arno site check --mend. "
+            f"To keep it as it is: chmod g-s {quoted}"
+        )
+    if rights.is_shared and rights.mode & stat.S_ISVTX:
+        return f"{root} is sticky, so nobody can collect a colleague's files", f"Its owner runs: chmod -t {quoted}"
+    if not rights.mode & (stat.S_IWGRP | stat.S_ISGID):
+        return None
+    closed = [each for each in islice(entries(root), LOOKED_AT) if not _is_usable(rights, each[1])]
+    if not closed:
+        return None
+    return (
+        f"colleagues cannot use {len(closed):,} of its files and folders. For one, {described(*closed[0])}",
+        "Each owner, or root for all of them, runs: arno site check --mend",
+    )
+
+
+def mend(root: str) -> int:
+    """Give the root's access to all that this user owns beneath it. Gives how many changed."""
+    if not os.path.isdir(root):
+        return 0
+    rights, count = Rights.of(root), 0
+    for path, found in entries(root):
+        if os.geteuid() in (0, found.st_uid) and not rights.are_held_by(found):
+            rights.give_to_entry(path, found)
+            count += 1
+    return count

@@ -1,0 +1,84 @@
+"""The site's folder of public keys, and its `periods.toml`, which says whose each is and when it counts."""
+
+import sys
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter, ValidationError
+
+from arno.errors import Refused, choices
+from arno.periods import Period
+from arno.site import read_toml
+from arno.values import explain
+
+if TYPE_CHECKING:
+    from securesystemslib.signer import SSlibKey
+
+PERIODS = "periods.toml"
+
+
+class KeyPeriod(Period):
+    person: str | None = None  # by default the file's name
+
+
+@dataclass(frozen=True)
+class TrustedKey:
+    key: "SSlibKey"
+    person: str
+    period: Period
+
+
+@cache
+def load_library() -> None:
+    """Without the signer that it has for a cloud's keys, which would import boto3: half a second of every run."""
+    if "boto3" not in sys.modules:
+        sys.modules["boto3"] = None  # type: ignore[assignment]
+        try:
+            import_module("securesystemslib.signer")
+        finally:
+            sys.modules.pop("boto3", None)
+
+
+@lru_cache(maxsize=4096)
+def key_from(pem: bytes) -> "SSlibKey":
+    from cryptography.hazmat.primitives import serialization
+
+    load_library()
+    from securesystemslib.signer import SSlibKey
+
+    return SSlibKey.from_crypto(serialization.load_pem_public_key(pem))
+
+
+def _key_in(file: Path) -> "SSlibKey":
+    try:
+        return key_from(file.read_bytes())
+    except (OSError, ValueError):
+        raise Refused(f"{file} cannot be read as a public key in PEM form.") from None
+
+
+def _periods(file: Path, names: list[str]) -> dict[str, KeyPeriod]:
+    if not file.exists():
+        return {}
+    try:
+        periods = TypeAdapter(dict[str, KeyPeriod]).validate_python(read_toml(file, "The file of periods"))
+    except ValidationError as error:
+        raise Refused(f"In {file}: {explain(error, KeyPeriod.model_fields)}") from None
+    if unknown := sorted(periods.keys() - set(names)):  # a slip would leave a retired key in force
+        raise Refused(f"{file} names {unknown[0]}, and there is no {unknown[0]}.pub. {choices(unknown[0], names)}")
+    return periods
+
+
+def read(folder: str | None) -> dict[str, TrustedKey]:
+    """By the id of each key. Of a key that is there twice, the copy that has a period counts."""
+    if not folder:
+        return {}
+    files = sorted(Path(folder).expanduser().glob("*.pub"))
+    periods = _periods(Path(folder).expanduser() / PERIODS, [file.stem for file in files])
+    found = {}
+    for file in sorted(files, key=lambda file: file.stem in periods):
+        key, period = _key_in(file), periods.get(file.stem) or KeyPeriod.model_construct()
+        found[key.keyid] = TrustedKey(key, period.person or file.stem, period)
+    return found

@@ -1,0 +1,68 @@
+"""What is left of a project's budget on a target, and whether a step fits in it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from arno.placement.load import Share
+from arno.site import Budget
+
+
+@dataclass(frozen=True)
+class Rate:
+    """What a job holds for each hour that it runs."""
+
+    gpus: float
+    cores: float
+
+    @classmethod
+    def of(cls, needs: Mapping[str, Any], nodes: int, has_gpus: bool) -> "Rate":
+        """From a recorded attempt."""
+        nodes = max(1, nodes)
+        cores = max(needs["cpus"], -(-(needs.get("ranks") or 1) // nodes))
+        return cls(-(-needs["gpus"] // nodes) * nodes * has_gpus, cores * nodes)
+
+    @classmethod
+    def of_share(cls, share: Share) -> "Rate":
+        return cls(share.each.gpus * share.nodes, share.each.cpus * share.nodes)
+
+
+def show_hours(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.001 or not hours else "<0.001"
+
+
+@dataclass(frozen=True)
+class Balance:
+    target: str
+    month: str
+    budget: Budget
+    gpu_hours: float  # used so far
+    core_hours: float
+
+    def limits(self, rate: Rate = Rate(1, 1)) -> Iterator[tuple[str, float, float, float]]:
+        """The unit, the limit, what is used and the rate, of each that binds a job."""
+        if self.budget.gpu_hours is not None and rate.gpus:
+            yield "GPU-hours", self.budget.gpu_hours, self.gpu_hours, rate.gpus
+        if self.budget.core_hours is not None:
+            yield "core-hours", self.budget.core_hours, self.core_hours, rate.cores
+
+    def affords(self, rate: Rate, minutes: float | None) -> float:
+        """How many such calls. Of unknown length, they may start for as long as anything is left."""
+        counts = (
+            0 if used >= limit else (limit - used) / (each * minutes / 60) + 1e-9 if minutes else math.inf
+            for _, limit, used, each in self.limits(rate)
+        )
+        return count if (count := min(counts, default=math.inf)) == math.inf else math.floor(count)
+
+    def after(self, rate: Rate, minutes: float) -> "Balance":
+        gpu_hours, core_hours = self.gpu_hours + rate.gpus * minutes / 60, self.core_hours + rate.cores * minutes / 60
+        return replace(self, gpu_hours=gpu_hours, core_hours=core_hours)
+
+    def in_words(self, rate: Rate, minutes: float | None) -> str:
+        parts = [
+            f"{show_hours(used)} of its {show_hours(limit)} {unit}"
+            + f" (the step would take {show_hours(each * (minutes or 0) / 60)})" * bool(minutes)
+            for unit, limit, used, each in self.limits(rate)
+        ]
+        return f"the project has used {' and '.join(parts)} there in {self.month}" if parts else ""

@@ -1,0 +1,47 @@
+"""Tests that act as the testbed's ordinary users."""
+
+import os
+import pwd
+import shutil
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from arno.backends import local
+from infra.testbed import users
+
+_fork_servers = {}  # each user's workers must be forked from a process of their own
+
+
+@contextmanager
+def acting_as(name, campus, **variables):
+    """With their umask, their home and their keys to whatever of the testbed is in use."""
+    earlier, own = pwd.getpwuid(os.geteuid()).pw_name, campus.variables_of(name)
+    variables |= {key: value for key, value in own.items() if key in os.environ}
+    variables |= {"USER": name, "LOGNAME": name, "HOME": str(campus.home_of(name))}
+    variables["PREFECT_HOME"] = f"{variables['HOME']}/prefect"
+    was = {key: os.environ.get(key) for key in variables}
+    users.become(name)
+    os.environ.update(variables)
+    umask = os.umask(users.UMASKS[name])
+    try:
+        with patch.object(local, "_fork_servers", _fork_servers.setdefault(name, {})):
+            yield
+    finally:
+        os.umask(umask)
+        for key, value in was.items():
+            os.environ.pop(key, None) if value is None else os.environ.update({key: value})
+        users.become(earlier)
+
+
+@users.as_root()
+def give(folder, name):
+    """A folder of pytest's, which only root could reach."""
+    shutil.chown(folder, name)
+    folder.chmod(0o755)
+    open_the_way(folder)
+
+
+@users.as_root()
+def open_the_way(folder):
+    for above in (each for each in folder.parents if not each.stat().st_mode & 0o001):
+        above.chmod(0o711)

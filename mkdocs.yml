@@ -42,9 +42,14 @@ nav:
   - For data stewards:
       - guides/governance.md
       - guides/withdrawal.md
+      - guides/audit.md
+      - guides/keys.md
   - For administrators:
       - guides/site.md
       - guides/install.md
+      - guides/projects.md
+      - guides/usage.md
+      - guides/backup.md
       - guides/serving.md
       - guides/campus-portal.md
       - guides/storage.md

@@ -16,7 +16,7 @@ services:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env, as docs/guides/install.md shows}
       PREFECT_DATABASE_PASSWORD: &database-password ${PREFECT_DATABASE_PASSWORD:?set it in .env, as docs/guides/install.md shows}
     ports:
-      - ${CATALOG_ADDRESS:-127.0.0.1}:5432:5432
+      - ${CATALOG_ADDRESS:-127.0.0.1}:${CATALOG_PORT:-5432}:5432
     shm_size: 256m
     volumes:
       - data:/var/lib/postgresql/data
@@ -51,7 +51,7 @@ services:
       PREFECT_UI_STATIC_DIRECTORY: /tmp/ui  # its default is not writable in the image
       DO_NOT_TRACK: "1"
     ports:
-      - 127.0.0.1:4200:4200  # plain HTTP, for a TLS proxy on this host
+      - 127.0.0.1:${PREFECT_PORT:-4200}:4200  # plain HTTP, for a TLS proxy on this host
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     healthcheck:

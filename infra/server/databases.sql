@@ -3,10 +3,8 @@
 CREATE ROLE prefect LOGIN PASSWORD :'password';
 CREATE DATABASE prefect OWNER prefect;
 
--- Each user logs in under their own name and acts as this role. Otherwise whoever opened the catalog first would own
--- its tables, and nobody else could write to them or migrate them.
-CREATE ROLE arno_users NOLOGIN;
-CREATE DATABASE arno OWNER arno_users;
-ALTER DATABASE arno SET role = arno_users;
+-- The catalog's administrator owns its tables, and gives each project a role with `arno site project`.
+CREATE ROLE arno_admin LOGIN CREATEROLE CREATEDB;
+CREATE DATABASE arno OWNER arno_admin;
 
 REVOKE ALL ON DATABASE prefect, arno FROM PUBLIC;

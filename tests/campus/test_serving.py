@@ -2,17 +2,13 @@
 
 import os
 import re
-import signal
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
 import httpx
 import pytest
 from prefect import get_client
-from prefect.blocks.notifications import CustomWebhookNotificationBlock
-from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
+from prefect.client.schemas.filters import ArtifactFilter
 
 import arno
 from support import browser
@@ -20,28 +16,7 @@ from support.corpora import write_beir
 from support.counting import COUNTER
 from support.lab import until
 from support.pages import Page
-
-
-@contextmanager
-def serving(lab, *words):
-    driver = lab.spawn("arno", "serve", *words)
-    until(lambda: "Serving" in driver.err or driver.process.poll() is not None)
-    assert "Serving" in driver.err, driver.err
-    try:
-        yield driver
-    finally:
-        driver.process.send_signal(signal.SIGTERM)
-        print(driver.wait(expect=None).err[-4000:])
-
-
-def deployment(flow, suffix=""):
-    with get_client(sync_client=True) as client:
-        return client.read_deployment_by_name(f"{flow}/{os.environ['ARNO_PROJECT']}{suffix}")
-
-
-def runs_of(found):
-    with get_client(sync_client=True) as client:
-        return client.read_flow_runs(flow_run_filter=FlowRunFilter(deployment_id={"any_": [found.id]}))
+from support.serving import deployment, notices, runs_of, serving
 
 
 @contextmanager
@@ -77,18 +52,7 @@ def press(page, button, route):
 
 @pytest.mark.long
 def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model):
-    project, storage, notices = os.environ["ARNO_PROJECT"], site_lab.workspace.storage, []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            notices.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
-            self.send_response(200)
-            self.end_headers()
-
-    hook = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
-    threading.Thread(target=hook.serve_forever, daemon=True).start()
-    url = f"http://127.0.0.1:{hook.server_port}"
-    CustomWebhookNotificationBlock(name="hook", url=url, json_data={"text": "{{body}}"}).save(project)
+    project, storage = os.environ["ARNO_PROJECT"], site_lab.workspace.storage
     site_lab.write(
         "collections.toml",
         f"""
@@ -115,7 +79,7 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
         return {hit.id for hit in arno.search("c", "bapa")}
 
     storage.write(f"s3://data/{project}/a.txt", b"bapa ceqe")
-    with serving(site_lab, "collections.toml"), get_client(sync_client=True) as client:
+    with notices(project) as heard, serving(site_lab, "collections.toml"), get_client(sync_client=True) as client:
         assert deployment("index", " (lost-c)").parameters["name"] == "lost-c"
         client.create_flow_run_from_deployment(deployment("index", " (lost.c)").id, parameters={"include": None})
         assert version(1) == {"a.txt"}
@@ -131,8 +95,7 @@ def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model
         for words in ("Set aside as damaged: c.pdf", "no longer has it: a.txt", " is up to date."):
             until(lambda: words in summaries(), 200)  # noqa: B023
         for words in ("nowhere does not exist", "no longer has it: a.txt"):
-            until(lambda: words in str(notices))  # noqa: B023
-    hook.shutdown()
+            until(lambda: words in str(heard))  # noqa: B023
     runs = [run for run in site_lab.workspace.index.runs()[::-1] if run.state == "done"]
     assert all(earlier.ended < later.started for earlier, later in pairwise(runs))
     assert any("concurrency" in (run.state.message or "") for run in runs_of(deployment("index", " (c)")))

@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 
@@ -128,3 +129,83 @@ def test_a_run_of_a_deployment_is_recorded_as_unauthenticated(lab):
     state = run_deployment("served/it", timeout=120, poll_interval=1).state
     assert state.is_completed(), server._text(0) + server._text(1)
     assert lab.arno("lineage", "last").json["nodes"][0]["details"]["user"] == "unauthenticated"
+
+
+def now():
+    return datetime.now(UTC).isoformat()
+
+
+def test_a_replaced_steward_and_a_replaced_key_leave_earlier_releases_valid(lab, act_as, tmp_path):
+    def share(approver, notes):
+        act_as("researcher")
+        lab.write("notes.txt", notes)
+        driver, request = waiting(lab, "run", "flow.py:share")
+        if approver != "steward":
+            act_as("steward")
+            assert "is not that of an approver" in lab.text("approve", request, "--reason", "x", expect=2).err
+        act_as(approver)
+        lab.text("approve", request, "--reason", "fine")
+        return driver.wait().result
+
+    assert share("steward", "one") == "notes@1"
+    lab.edit("site.toml", '["steward", "researcher"]', '["colleague"]')
+    assert "approvers of that time" in lab.text("verify", "notes@1", expect=1).out
+    lab.edit("site.toml", "approvers =", f"approver_periods.steward.until = {now()}\napprovers =")
+    assert share("colleague", "two") == "notes@2"
+
+    periods = f'[colleague]\nuntil = {now()}\n[colleague-2]\nperson = "colleague"\nsince = {now()}'
+    act_as("colleagues-new-laptop")
+    shutil.copy(lab.arno("site", "key").json["file"], tmp_path / "keys/colleague-2.pub")
+    (tmp_path / "keys/periods.toml").write_text(periods)
+    assert share("colleagues-new-laptop", "three") == "notes@3"
+    assert all(lab.arno("verify", *what).json["ok"] for what in (["notes@1"], ["notes@2"], ["notes@3"], []))
+    assert [each["answer"]["approver"] for each in lab.arno("approve", "--all").json["requests"]][1:] == [
+        "colleague"
+    ] * 2
+
+
+def test_a_retired_key_signs_nothing_and_what_it_signs_all_the_same_is_refused(lab, act_as, tmp_path):
+    lab.code("@step\ndef work(n): return n\n@flow\ndef main(n: int): return publish('r', {'n': work(n)})")
+    lab.run("--n", 1)
+    (periods := tmp_path / "keys/periods.toml").write_text(f"researcher.until = {now()}")
+    assert "so it signs nothing now" in lab.run("--n", 2, expect=2).err
+    lab.run(
+        "--n",
+        2,
+        "--site",
+        lab.write("thiefs.toml", lab.folder.joinpath("site.toml").read_text().replace("/keys", "/none")),
+    )
+    act_as("colleague")
+    assert "counts only until" in lab.text("get", "r", expect=2).err
+    assert (arno.release("r@1")["n"].value, lab.run("--n", 1).states, lab.run("--n", 2).states) == (
+        1,
+        ["reused"],
+        ["done"],
+    )
+    assert lab.arno("verify", expect=1).json["counts"]["untrusted"] == 2
+    for text, words in (
+        ("reseacher.until = 2020-01-01", "Did you mean researcher"),
+        ('steward.until = "soon"', "steward.until"),
+    ):
+        periods.write_text(text)
+        assert words in lab.text("get", "r@1", expect=2).err
+
+
+def test_a_withdrawal_takes_a_second_person_each_time_where_the_site_says_so(lab, act_as):
+    lab.edit("site.toml", "approvers =", "approve_withdrawals = true\napprovers =")
+    lab.code("@flow\ndef main(): return publish('r', {'n': source('notes.txt')})")
+    lab.run()
+    words = ("withdraw", "notes.txt", "--yes", "--reason", "asked")
+    assert "add --reason" in lab.text(*words[:3], expect=2).err
+    [request] = re.findall(r"arno approve (\w+)", lab.text(*words, expect=1).err)
+    assert "someone else must answer" in lab.text("approve", request, "--reason", "mine", expect=2).err
+    for answer, status in ((["--refuse"], 1), ([], 0)):
+        assert arno.release("r")["n"].path().read_text() == "NAME is well"
+        act_as("steward")
+        lab.text("approve", request, "--reason", "because", *answer)
+        act_as("researcher")
+        lab.text(*words, expect=status)
+    lab.text("withdraw", "notes.txt", "--lift", "--reason", "consent again")
+    assert request not in lab.text(*words, expect=1).err
+    actions = [each["action"] for each in lab.arno("audit").json["events"]]
+    assert actions[-6:] == ["refuse", "get", "approve", "withdraw", "lift", "request"]

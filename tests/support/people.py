@@ -22,7 +22,7 @@ def acting_as(name, campus, **variables):
     was = {key: os.environ.get(key) for key in variables}
     users.become(name)
     os.environ.update(variables)
-    umask = os.umask(users.UMASKS[name])
+    umask = os.umask(users.UMASKS.get(name, 0o022))
     try:
         with patch.object(local, "_fork_servers", _fork_servers.setdefault(name, {})):
             yield

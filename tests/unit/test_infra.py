@@ -154,6 +154,7 @@ def test_postgresql_holds_both_databases_behind_tls_and_passwords(services, site
     databases = {urlsplit(site.catalog).path[1:], services["prefect"]["environment"]["PREFECT_SERVER_DATABASE_NAME"]}
     assert set(re.findall(r"CREATE DATABASE (\w+)", text("server/databases.sql"))) == databases
     rules = [line.split() for line in text("server/pg_hba.conf").splitlines() if not line.startswith(("#", "local"))]
+    assert rules.pop(0) == ["host", "all", "postgres", "all", "reject"]
     assert {(rule[0], rule[1], rule[-1]) for rule in rules} == {
         ("hostssl", name, "scram-sha-256") for name in databases
     }

@@ -18,6 +18,7 @@ from arno.namespace.history import Release, Run
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
 from arno.namespace.signing import Untrusted, peek
+from arno.namespace.storage import join
 from arno.values import Level
 
 ACTIONS = (
@@ -72,7 +73,7 @@ def _name_of_source(archive: Archive, address: str) -> str:
     with suppress(ArnoError, OSError):
         manifest = Manifest.load(archive.storage, Folder(address).manifest)
         if manifest.location and not manifest.withdrawn:
-            return manifest.location
+            return join(manifest.location, manifest.files[0].path if manifest.single else "")
     return address.rpartition("/")[2][:12]
 
 

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 
+from arno import Site
 from arno.catalog.database import Database
 from infra.testbed.users import ADA, BEN, MEMBERS, OUTSIDER, as_root
 from support.counting import COUNTER
@@ -71,6 +72,7 @@ def test_a_shared_catalog_is_migrated_by_a_command_and_then_divided(one_role):
     with pytest.raises(subprocess.CalledProcessError):
         group.sql("SELECT count(*) FROM runs", login=OUTSIDER)
     with group.acting(ADA) as lab:
+        Database(Site.load().catalog, 0, checks_revision=False).engine.dispose()  # its sessions act as the old role
         assert lab.run().states == ["reused"]
         group.sql("UPDATE arno_version SET version_num = '0003'")
         assert len(lab.arno("runs").json["runs"]) == 2
@@ -95,19 +97,19 @@ def test_the_first_release_goes_on_after_a_migration_and_its_queued_job_is_colle
     def first(lab, *words):
         return lab.spawn(sys.executable, "-m", "arno", *words, "--json", env=os.environ | {"PYTHONPATH": f"{old}/src"})
 
-    campus.run("scontrol", "update", "PartitionName=xe9640", "State=DOWN")
+    blocker = campus.run("sbatch", "--parsable", "-N4", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600").strip()
     try:
         with group.acting(ADA) as lab:
             lab.code(FLOW)
             lab.code(COUNTER, "slow.py")
             driver = first(lab, "run", "flow.py:main", "--on", "work=xe9640")
-            until(lambda: campus.run("squeue", "-h").strip() or driver.process.poll() is not None)
+            until(lambda: campus.run("squeue", "-hu", ADA).strip() or driver.process.poll() is not None)
             assert driver.process.poll() is None, driver.err
             driver.kill()
         group.set_project_up()
         assert group.administer("catalog", "migrate", "--isolate").json["was"] == "0001"
     finally:
-        campus.run("scontrol", "update", "PartitionName=xe9640", "State=UP")
+        campus.run("scancel", blocker)
     until(lambda: not campus.run("squeue", "-h").strip())
     with group.acting(BEN) as lab:
         resumed = lab.arno("resume", "last")

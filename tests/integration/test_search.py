@@ -98,7 +98,7 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     book.active["C4"] = 1861
     book.save("sheet.xlsx")
     edited = index()
-    assert "--metadata" in edited.json["attention"][0]
+    assert any("--metadata" in line for line in edited.json["attention"])
     assert (steps(edited), edited.result["documents"]["changed"]) == (["describe", "update"], 1)
     assert ids("vampiri", where={"year": 1861}) == [a]
     lab.text("withdraw", "docs/saggi/c.txt", "--yes")

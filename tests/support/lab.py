@@ -222,5 +222,7 @@ class Lab:
             if driver.process.poll() is None:
                 with suppress(ProcessLookupError):
                     driver.kill()
+            for file in driver.files:
+                file.close()
         # Steps that wait at a gate end by themselves once it is open.
         (self.folder / "gate").touch()

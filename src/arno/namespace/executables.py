@@ -31,8 +31,7 @@ def are_kept_beside(file: Path) -> bool:
     with suppress(OSError):
         mode = file.stat().st_mode
         if not mode & 0o100:
-            file.chmod(mode | 0o100)
-            return _can_run(file)
+            return mark(file.parent, [file.name])
     return False
 
 

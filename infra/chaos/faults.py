@@ -10,8 +10,10 @@ from pathlib import Path
 from arno import host
 from arno.namespace.history import Attempt
 from infra.testbed.campus import Campus
+from infra.testbed.users import as_root
 
 
+@as_root()
 def kill_worker(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
     """The supervisor or any process under it."""
     if not (running := [attempt for attempt in live if attempt.handle and attempt.started]):

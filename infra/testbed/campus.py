@@ -88,8 +88,9 @@ class Campus:
             if user not in users.UMASKS:
                 home.symlink_to("..")
             else:
-                home.mkdir()
-                shutil.chown(home, user)
+                for folder in (home, home / "prefect"):  # or the first to import Prefect would close it to them
+                    folder.mkdir()
+                    shutil.chown(folder, user)
         return home
 
     def variables_of(self, user: str) -> dict[str, str]:

@@ -34,7 +34,7 @@ def test_check_finds_a_versioned_bucket(site_lab):
     client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
     site_lab.overlay('zones.public = "s3://versioned"')
     with pytest.raises(site_check.Fault, match="is versioned"):
-        site_check._zone(site_lab.workspace, "public")
+        site_check._round_trip(site_lab.workspace, "public")
 
 
 def test_check_says_how_to_mend_what_fails(site_lab, campus):

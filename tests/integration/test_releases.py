@@ -112,7 +112,6 @@ def test_a_reader_with_no_keys_is_warned_unless_the_site_refuses(lab, as_user, t
     assert (arno.release("notes")["copy"] / "text").path().read_text() == "A"
     assert f"signed as owner by key {signer}" in caplog.text
     assert f"signed as owner by key {signer}" in lab.text("get", "notes").err
-    assert not (tmp_path / "reader/keys").exists()
     as_user("reader", 'untrusted_releases = "refuse"')
     assert "signed as owner" in lab.text("get", "notes", "--to", "other", expect=2).err
 

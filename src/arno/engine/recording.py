@@ -256,7 +256,7 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
         if cancelled:
             _close(run, "cancelled", Result())
             if not run.workspace.index.cancel_asked(run.id):  # `arno cancel` has recorded who asked
-                user = "unauthenticated" if run.page.served or run.page.is_cancelled() else run.entry.user
+                user = run.entry.user if run.page.is_stop(error) and not run.page.served else "unauthenticated"
                 run.record("cancel", run.id, user=user, detail=f"flow {run.entry.flow}, by a signal or from Prefect")
         else:
             _close(run, "failed", Result(error=None if getattr(error, "step", None) else text), message[:2000])

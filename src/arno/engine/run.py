@@ -118,8 +118,8 @@ class ActiveRun:
 
     def record(self, action: str, what: str, level: Level = "internal", **more: Any) -> None:
         """In the audit trail."""
-        asked = {"conversation": self.entry.conversation, "tool": self.entry.tool}
-        event = Event.now(action, what, user=self.entry.user, run=self.id, **asked | more)
+        own = self.entry.model_dump(include={"user", "conversation", "tool"})
+        event = Event.now(action, what, run=self.id, **own | more)
         if not self.options.planning:
             self.workspace.trail.record(event, level)
 

@@ -3,8 +3,10 @@
 import hashlib
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from arno.errors import Damaged
 from arno.namespace import audit
@@ -14,6 +16,9 @@ from arno.namespace.layout import level_of
 from arno.namespace.signing import Retired, Untrusted
 from arno.namespace.trusted_keys import key_from
 from arno.values import Level
+
+if TYPE_CHECKING:
+    from securesystemslib.signer import SSlibKey
 
 CLOCK_SLACK = 86400  # between a writer's clock and the storage's
 _AT_ONCE = 200
@@ -57,7 +62,6 @@ class _Chain:
     since: float
     until: float
     found: Reading
-    pem: bytes = b""
     last_time: float = -math.inf  # of the latest event that was whole
     unplaced: list[Fault] = field(default_factory=list)  # since then
 
@@ -88,17 +92,21 @@ class _Chain:
 
     def _stored(self, numbers: list[int]) -> Iterator[tuple[int, bytes]]:
         storage = self.trail.storage
-        self.pem = read_bytes(storage, audit.key_at(self.root, self.name)) or b""
         for some in (numbers[start : start + _AT_ONCE] for start in range(0, len(numbers), _AT_ONCE)):
             stored = storage.each(lambda n: read_bytes(storage, audit.event_at(self.root, self.name, n)), some)
             yield from ((number, data) for number, data in zip(some, stored, strict=True) if data is not None)
 
+    @cached_property
+    def _key(self) -> "SSlibKey | None":
+        pem = read_bytes(self.trail.storage, audit.key_at(self.root, self.name)) or b""
+        with suppress(ValueError):
+            key = key_from(pem)
+            return key if f"-{key.keyid[:16]}-" in self.name and key.keyval["public"].encode() == pem else None
+        return None
+
     def _event(self, number: int, stored: bytes, previous: str | None) -> Event | None:
         uri = self.trail.storage.uri(address := audit.event_at(self.root, self.name, number))
-        try:
-            if f"-{(key := key_from(self.pem)).keyid[:16]}-" not in self.name:
-                raise ValueError
-        except ValueError:
+        if not (key := self._key):
             self.unplaced.append(Fault(audit.key_at(self.root, self.name), "It is missing, or is not the chain's key."))
             return None
         try:

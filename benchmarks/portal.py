@@ -94,6 +94,9 @@ def measure() -> None:
                 ]
             ours, bare = (1000 * statistics.median(each) for each in zip(*pairs, strict=True))
             print(f"{mode:8} through HTTP {ours:6.1f} ms, bare {bare:6.1f} ms: {ours / bare:.2f} times", flush=True)
+        print(f"{memory()} before every word is asked for once, which fills LanceDB's cache of its keyword index")
+        for first in range(0, len(VOCABULARY), 100):
+            assert ask(" ".join(VOCABULARY[first : first + 100]), "keyword") == 200
         with ThreadPoolExecutor(READERS) as pool:
             for part in range(1, 6):
                 some, start = [words(generator, 4) for _ in range(REQUESTS // 5)], time.perf_counter()

@@ -40,6 +40,11 @@ class Archive:
             self.storage.names(root)
         return Index(self.site, self.patient)
 
+    def require_member(self) -> None:
+        """For a command that needs no catalog, and would tell an outsider that there is nothing."""
+        if not self.storage.names(self.root("internal")):
+            _ = self.index
+
     def save_run(self, run: Run) -> None:
         self.keyring.save(self.storage, layout.run_entry(self.root("internal"), run.id), run)
 

@@ -21,13 +21,9 @@ from arno.namespace.signing import Untrusted, peek
 from arno.namespace.storage import join
 from arno.values import Level
 
-ACTIONS = (
-    *("start", "run", "resume", "cancel", "search", "read", "get", "request", "approve", "refuse"),
-    *("declassify", "publish", "withdraw", "lift", "collect"),
-)
 COLUMNS = (
-    *("time", "user", "action", "what", "detail", "query", "outcome", "run", "zone", "signed_by", "trusted"),
-    *("route", "tool", "token", "conversation", "host", "digests", "chain", "number"),
+    *("time", "user", "action", "what", "detail", "query", "outcome", "run", "zone", "signed_by", "trusted", "project"),
+    *("route", "tool", "token", "conversation", "host", "releases", "digests", "chain", "number"),
 )
 
 
@@ -46,7 +42,11 @@ def listing(archive: Archive, since: float = -math.inf, user: str | None = None,
     name_of = cache(lambda address: _name_of_source(archive, address))
     rows = []
     for entry in (each for each in entries if each.event.time >= since and user in (None, each.event.user)):
-        row = entry.event.to_json() | {"zone": entry.zone} | _signer(archive, entry.key_id)
+        row = (
+            entry.event.to_json()
+            | {"zone": entry.zone, "project": archive.site.project}
+            | _signer(archive, entry.key_id)
+        )
         row["what"] = name_of(row["what"]) if row["what"].startswith("arno://") else row["what"]
         if what is None or _is_about(row, what):
             rows.append({name: row[name] for name in COLUMNS})
@@ -55,7 +55,9 @@ def listing(archive: Archive, since: float = -math.inf, user: str | None = None,
 
 
 def _is_about(row: dict[str, Any], word: str) -> bool:
-    names = row["what"], row["what"].partition("@")[0], row["action"]
+    names = {row["action"]} | {
+        name for each in (row["what"], *row["releases"]) for name in (each, each.partition("@")[0])
+    }
     ids = [each for each in (row["what"], row["run"], *row["digests"]) if each and len(word) >= 6 and "@" not in each]
     return word in names or any(each.startswith(word) for each in ids)
 

@@ -11,11 +11,12 @@ from arno.catalog.withdrawal.erasing import Eraser, users
 from arno.catalog.withdrawal.reach import reach
 from arno.catalog.withdrawal.subject import Subject
 from arno.catalog.withdrawal.survey import Survey
-from arno.errors import Damaged, Refused
+from arno.errors import Damaged, Refused, some
 from arno.namespace import layout, sources, tombstones, withdrawals
+from arno.namespace.audit import Event
 from arno.namespace.layout import Folder
 from arno.namespace.withdrawals import Completion, Lift, Withdrawal
-from arno.values import Level, highest
+from arno.values import Level, counted, highest
 
 
 class Order:
@@ -74,10 +75,19 @@ class Order:
             approval=self.approval,
         )
         self._save(order.id, "order", order)
-        self.archive.trail.record(order.model_copy(update={"reason": reason}).event, self.level)
+        self.archive.trail.record(self._event(order.model_copy(update={"reason": reason})), self.level)
         self.orders.append(order)
         self.unfinished.append(order)
         self.is_new = False
+
+    def _event(self, order: Withdrawal) -> Event:
+        """With what it reaches, so that it can be matched with the reads and the releases before it."""
+        pins = tuple(address.rpartition("/")[2] for address in sorted(self.survey.holders) if layout.is_source(address))
+        labels = tuple(release.label for release in self.found.releases.values())
+        erased = [f"release {label}" for label in labels] + [f"the results of {counted(len(order.runs), 'run')}"]
+        detail = f"{order.event.detail}; this erases {some(erased, 20)}"
+        detail += f"; it was read as {some(digest[:12] for digest in pins)}" * bool(pins)
+        return order.event.model_copy(update={"detail": detail, "releases": labels, "digests": order.contents + pins})
 
     def erase(self, reason: str, spared: Container[str]) -> list[str]:
         """Gives what is left. It looks again first, for what a run made before it could see the order."""

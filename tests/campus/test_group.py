@@ -100,7 +100,7 @@ def test_an_outsider_learns_nothing_through_a_command_or_through_sql(group):
         past_the_store = [lab.text(*words, expect=None) for words in commands]
         assert "not a member" in lab.text("cancel", run["id"], expect=1).err
     assert "no releases that you may read" in said["releases"].out
-    assert "no right to do this in the internal zone" in said["runs"].err
+    assert all("ask the administrator" in said[name].err for name in ("runs", "audit", "approve", "verify"))
     everything = "".join(each.out + each.err for each in [*said.values(), *past_the_store])
     assert not re.search(f"planted|{run['id']}|{ADA}|Traceback", everything)
 
@@ -173,7 +173,7 @@ def test_the_clinical_example_ends_with_a_listing_for_an_ethics_committee(group,
         words = ("--folder", clinic / "notes", "--roster", clinic / "roster.txt", "--model", tiny_model)
         driver = lab.start("run", REPOSITORY / "examples/notes.py", *words, "--on", "embed=gb10")
         until(lambda: "arno approve" in driver.err or driver.process.poll() is not None)
-    approve("read every note")
+    assert '1 file, 28 B\n    and the value {"' in approve("read every note")
     driver.wait()
     withdrawing = ("withdraw", clinic / "notes/a.txt", "--yes", "--reason", "=consent was revoked")
     with group.acting(BEN) as lab:
@@ -206,4 +206,6 @@ def test_the_clinical_example_ends_with_a_listing_for_an_ethics_committee(group,
         f"{clinic}/roster.txt",
         "to declassify as internal: read every note",
     )
+    assert rows[-1]["in_words"].startswith(f"{BEN} withdrew data")
+    assert f"erases release notes@1, the results of 1 run; it was read as {rows[1]['what']}" in rows[-1]["in_words"]
     assert "a.txt" not in str(rows)

@@ -44,6 +44,7 @@ def test_what_was_done_is_listed_and_can_be_narrowed(lab):
     assert events(lab, "--what", first["id"][:6]) == [("run", first["id"]), ("publish", "result@1")]
     assert events(lab, "--what", "publish", "--since", second["started"]) == [("publish", "result@2")]
     assert (len(events(lab, "--user", getpass.getuser(), "--since", "1h")), events(lab, "--user", "x")) == (7, [])
+    assert "has no data" in lab.text("verify", "--project", "defualt", expect=2).err
     assert "--since takes" in lab.text("audit", "--since", "01/02/2026", expect=2).err
     lab.text("audit", "--to", "audit.csv")
     rows = list(csv.DictReader(io.StringIO(Path("audit.csv").read_text())))

@@ -1,6 +1,7 @@
 """`arno approve`."""
 
 import argparse
+import json
 import time
 from contextlib import suppress
 from typing import Any
@@ -14,8 +15,9 @@ from arno.namespace import approvals
 from arno.namespace.approvals import Approval, Petition
 from arno.namespace.layout import level_of
 from arno.namespace.signing import peek
+from arno.ref import Ref
 from arno.text import printable
-from arno.values import counted
+from arno.values import counted, show_size
 
 
 def _view(archive: Archive, folder: str) -> dict[str, Any]:
@@ -36,14 +38,22 @@ def _reach(archive: Archive, view: dict[str, Any]) -> list[str]:
     return [*lines, f"  in all: {counted(len(order.found.addresses), 'artifact')}"]
 
 
-def _print(archive: Archive, view: dict[str, Any]) -> None:
+def _contents(archive: Archive, ref: Ref) -> list[str]:
+    """A value leaves the zone too, and is not in the folder."""
+    files, value = archive.artifacts.files(ref), None if ref.subpath else archive.artifacts.manifest(ref).value
+    lines = [f"    {counted(len(files), 'file')}, {show_size(sum(file.size for file in files))}"]
+    return lines + [f"    and the value {json.dumps(value, ensure_ascii=False)}"] * (value is not None)
+
+
+def _print(archive: Archive, view: dict[str, Any], in_full: bool = False) -> None:
     wish = "withdraw data" if view["action"] == "withdraw" else f"{view['action']} as {view['to']}"
     lines = [f"{view['id']}  {view['state']}: {view['requester']} asks to {wish}"]
     lines += [f"  because: {view['reason']}"] * bool(view["reason"])
-    lines += [f"  {name}: {ref.digest[:12]}" for name, ref in view["subjects"].items()]
-    for number, ref in enumerate(view["subjects"].values(), len(lines) - len(view["subjects"])):
+    for name, ref in view["subjects"].items():
+        lines.append(f"  {name}: {ref.digest[:12]}")
         with suppress(ArnoError):  # it may have been withdrawn
-            lines[number] += f" {ref.uri}"
+            lines[-1] += f" {ref.uri}"
+            lines += _contents(archive, ref) if view["state"] == "waiting" or in_full else []
     if view["action"] == "withdraw" and view["state"] == "waiting":
         lines += _reach(archive, view)
     if answer := view["answer"]:
@@ -52,7 +62,7 @@ def _print(archive: Archive, view: dict[str, Any]) -> None:
 
 
 def approve(arguments: argparse.Namespace) -> None:
-    archive = Archive(arguments.site)
+    (archive := Archive(arguments.site)).require_member()
     folders = [
         address.rpartition("/")[0] for address in archive.listed("approvals") if address.endswith("/petition.json")
     ]
@@ -71,7 +81,9 @@ def approve(arguments: argparse.Namespace) -> None:
         )
     if not arguments.show:
         _answer(archive, matching[0], not arguments.refuse, arguments.reason)
-    output.document(_view(archive, matching[0])) if arguments.json else _print(archive, _view(archive, matching[0]))
+    output.document(_view(archive, matching[0])) if arguments.json else _print(
+        archive, _view(archive, matching[0]), arguments.show
+    )
 
 
 def _answer(archive: Archive, folder: str, granted: bool, reason: str) -> None:
@@ -83,7 +95,9 @@ def _answer(archive: Archive, folder: str, granted: bool, reason: str) -> None:
     approvers = approvals.approvers(archive.site, keyring, time.time())
     if not (name := approvers.get(keyring.key_id)):
         present = ", ".join(sorted(set(approvers.values()))) or "there is none now"
-        raise Refused(f"Your key, {keyring.public_file}, is not that of an approver: {present}.")
+        raise Refused(
+            f"Your key, {keyring.public_file}, is not that of an approver: {present}. See docs/guides/keys.md."
+        )
     if signer != petition.requester_key or not folder.endswith(petition.id):
         raise Refused("The request is not signed by the requester that it names, or is not in its own folder.")
     if _view(archive, folder)["state"] == "granted":

@@ -12,11 +12,28 @@ from arno.cli import output, spreadsheet, times
 from arno.errors import Refused
 from arno.values import counted
 
+_VERBS = {
+    "start": "asked for run",
+    "run": "started run",
+    "resume": "resumed run",
+    "cancel": "cancelled run",
+    "search": "searched release",
+    "get": "fetched release",
+    "request": "asked for approval, in request",
+    "approve": "approved request",
+    "refuse": "refused request",
+    "declassify": "declassified data",
+    "publish": "published release",
+    "withdraw": "withdrew data, in withdrawal",
+    "lift": "lifted withdrawal",
+    "collect": "deleted unneeded files of project",
+}
+
 
 def audit(arguments: argparse.Namespace) -> int:
     if arguments.csv and arguments.json:
         raise Refused("Give --csv or --json, and not both.")
-    archive = Archive(arguments.site)
+    (archive := Archive(arguments.site)).require_member()
     found = trail.listing(archive, times.since(arguments.since), arguments.user, arguments.what)
     if arguments.to:
         is_private = any(event["zone"] == "restricted" for event in found.events)
@@ -42,7 +59,7 @@ def audit(arguments: argparse.Namespace) -> int:
     return 1 if found.faults else 0
 
 
-def _in_words(event: dict[str, Any]) -> tuple[str, ...]:
+def _details(event: dict[str, Any]) -> str:
     details = [
         event["detail"],
         event["query"] and f'for "{" ".join(event["query"].split())}"',
@@ -51,13 +68,27 @@ def _in_words(event: dict[str, Any]) -> tuple[str, ...]:
         event["outcome"] != "ok" and f"not served: {event['outcome']}",
         event["zone"] == "restricted" and "restricted",
     ]
+    return "; ".join(" ".join(detail.split()) for detail in details if detail)
+
+
+def _in_words(event: dict[str, Any]) -> tuple[str, ...]:
     signer = (event["signed_by"] or "a key") + " (unknown)" * (not event["trusted"])
-    said = "; ".join(" ".join(detail.split()) for detail in details if detail)
-    return output.when(event["time"]), event["user"], event["action"], event["what"], signer, said
+    return output.when(event["time"]), event["user"], event["action"], event["what"], signer, _details(event)
+
+
+def _sentence(event: dict[str, Any]) -> str:
+    """For a reader who does not know Arno."""
+    verb = "fetched the files of run" if (event["action"], event["what"]) == ("get", event["run"]) else None
+    said, details = (
+        f"{event['user']} {verb or _VERBS.get(event['action'], event['action'])} {event['what']}",
+        _details(event),
+    )
+    return f"{said} ({details})." if details else f"{said}."
 
 
 def _as_csv(events: list[dict[str, Any]]) -> bytes:
-    columns = {name: [event[name] for event in events] for name in trail.COLUMNS}
-    columns["time"] = [datetime.fromtimestamp(moment, UTC) for moment in columns["time"]]
-    columns["digests"] = list(map(" ".join, columns["digests"]))
+    columns: dict[str, list[Any]] = {"time": [datetime.fromtimestamp(event["time"], UTC) for event in events]}
+    columns["in_words"] = list(map(_sentence, events))
+    for name in trail.COLUMNS[1:]:
+        columns[name] = [" ".join(event[name]) if isinstance(event[name], list) else event[name] for event in events]
     return spreadsheet.as_csv(columns)

@@ -12,6 +12,7 @@ from arno.errors import Damaged, Refused, choices
 from arno.namespace import bundles, layout
 from arno.namespace import releases as stored
 from arno.namespace.audit import Event, Trail
+from arno.text import printable
 
 
 def get(arguments: argparse.Namespace) -> None:
@@ -30,7 +31,7 @@ def get(arguments: argparse.Namespace) -> None:
     if hashlib.sha256(signature).hexdigest() != release.bundle:
         raise Damaged(f"The {bundles.SIGNATURE} of {release.label} is not the one that was signed for.")
     digests = tuple(sorted({ref.digest for ref in parts.values()}))
-    event = Event.now("get", release.label, detail=", ".join(parts), digests=digests)
+    event = Event.now("get", release.label, detail=f"the parts {', '.join(parts)}", digests=digests)
     Trail(store.storage).record_read(event, release.sensitivity, output.warning)
     folder.mkdir(parents=True, exist_ok=True, mode=0o700 if release.sensitivity == "restricted" else 0o777)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".arriving-") as draft:
@@ -47,3 +48,6 @@ def get(arguments: argparse.Namespace) -> None:
         output.document(release_view(release) | {"folder": str(folder), "parts": paths})
     else:
         print(f"{release.label} is in {folder}: {', '.join(parts)}")
+        for name, ref in parts.items():
+            if not store.files(ref):
+                print(printable(f"{name} has no files. Its value, which --json gives whole, is {ref.value!r:.1000}"))

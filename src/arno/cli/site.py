@@ -15,6 +15,7 @@ def site_init(arguments: argparse.Namespace) -> None:
     targets: list[str] = []
     if arguments.from_slurm is not None:
         text, targets = _with_slurm(text, arguments.from_slurm)
+    file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("x") as new:
         new.write(text)
     if arguments.json:

@@ -10,15 +10,17 @@ from functools import partial
 from typing import Any
 
 from arno.backends.protocol import Barred, Busy, JobId
+from arno.catalog.database import NotAMember
 from arno.cli import output
 from arno.engine.definitions import Definitions
 from arno.engine.probe import probe
 from arno.engine.submit import spec_for, submission_for
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
-from arno.namespace import layout, sharing
+from arno.namespace import approvals, layout, sharing
 from arno.namespace.documents import read_bytes
 from arno.namespace.jobs import REPORTED, Delivery, Installed, JobSpec, Outcome
+from arno.namespace.permissions import NoAccess
 from arno.namespace.s3 import s3_options
 from arno.namespace.storage import Storage
 from arno.needs import Needs
@@ -112,6 +114,8 @@ def _catalog(workspace: Workspace) -> str:
 def _key(workspace: Workspace) -> str:
     keyring = workspace.keyring
     keyring.require_in_force()
+    if workspace.site.approvers or workspace.site.approver_periods:
+        approvals.approvers(workspace.site, keyring, time.time())  # which refuses one who has no key
     if keyring.key_id in keyring.site_keys:
         return f"yours is trusted, as that of {keyring.person(keyring.key_id)}"
     return f"colleagues will not reuse your results until {keyring.public_file} is copied into trusted_keys"
@@ -203,6 +207,7 @@ def _try(what: str, check: Callable[[], str], mend: str) -> dict[str, Any]:
     try:
         return {"check": what, "ok": True, "detail": check(), "mend": None}
     except Exception as error:
+        mend = "See docs/guides/projects.md." if isinstance(error, NoAccess | NotAMember) else mend
         detail = str(error) if isinstance(error, ArnoError | Fault) else f"{type(error).__name__}: {error}"
         return {
             "check": what,

@@ -35,6 +35,7 @@ def usage(arguments: argparse.Namespace) -> None:
     rows, budgets = _grouped(totals, keys, arguments.month), [each for one in archives for each in _budgets(one)]
     if file:
         columns = {name: [row[name] for row in rows] for name in (*keys, *used.FIGURES)}
+        columns |= {name: [f"{hours:.6f}" for hours in columns[name]] for name in used.FIGURES if "hours" in name}
         output.save(file, spreadsheet.as_csv(columns), is_private=False)
     if arguments.json:
         total = {name: sum(row[name] for row in rows) for name in used.FIGURES}

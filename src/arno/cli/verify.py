@@ -14,6 +14,9 @@ from arno.text import printable
 def verify(arguments: argparse.Namespace) -> int:
     archive = Archive(arguments.site)
     if arguments.what is None:
+        archive.require_member()
+        if archive.site.project != "default" and not archive.storage.names(archive.root("internal")):
+            raise Refused(f"Project {archive.site.project} has no data, and so no audit trail. Is that its name?")
         label = f"The audit trail of project {archive.site.project}"
         findings = Verification(archive).of_trail(times.since(arguments.since))
     elif arguments.since:

@@ -48,6 +48,7 @@ class Event(Document):
     run: str | None = None
     query: str | None = None
     digests: tuple[str, ...] = ()
+    releases: tuple[str, ...] = ()  # that a withdrawal erased
     conversation: str | None = None
     tool: str | None = None
     route: str | None = None  # through a portal: page, api or mcp

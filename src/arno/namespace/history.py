@@ -262,7 +262,7 @@ class Release(Document):
             user=self.user,
             action="publish",
             what=self.label,
-            detail=f"as {self.sensitivity}: {', '.join(self.parts)}",
+            detail=f"as {self.sensitivity}, with the parts {', '.join(self.parts)}",
             run=self.run,
             digests=self.digests,
         )

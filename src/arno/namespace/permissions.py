@@ -155,12 +155,13 @@ def described(path: str | Path, found: os.stat_result) -> str:
     return f"{path} belongs to {owner} and the group {group}, with the mode {stat.filemode(found.st_mode)}"
 
 
-def denial(project: str, level: str, uri: str) -> NoAccess:
+def denial(project: str, level: str, uri: str, root: str) -> NoAccess:
     """It names nothing within an artifact, since a file's name may be restricted."""
-    cause = "the store refuses your S3 keys"
+    cause, advice = "the store refuses your S3 keys", "If you should be a member, ask the administrator."
     if uri.startswith("/"):
         part, found = _in_the_way(uri)
         top, within, _ = str(part).rpartition("/out/")
         cause = described(f"something in {top}/out" if within else part, found)
+        advice = "See: arno site check" if Path(root) in part.parents and os.access(root, os.W_OK) else advice
     zone = f"the {level} zone of project {project}"
-    return NoAccess(f"You have no right to do this in {zone}: {cause}. See: arno site check")
+    return NoAccess(f"You have no right to do this in {zone}: {cause}. {advice}")

@@ -300,7 +300,8 @@ class Storage:
                 denied = path and (error.filename or path)
                 if not (denied and permissions.is_being_opened(denied, str(self._path(_root(location))))):
                     break
-        raise permissions.denial(self.access.project, location.split("/")[3], denied or self.uri(location))
+        level, root = location.split("/")[3], str(self._path(_root(location)))
+        raise permissions.denial(self.access.project, level, denied or self.uri(location), root)
 
     def _is_on_the_way(self, path: str, location: str) -> bool:
         """A copy may fail at its other end."""

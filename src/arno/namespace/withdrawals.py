@@ -34,8 +34,9 @@ class Withdrawal(Document):
 
     @property
     def event(self) -> Event:
+        what = counted(len(self.contents), "file") if self.contents else counted(len(self.artifacts), "artifact")
         approved = self.approval and f"approved as request {self.approval.rpartition('/')[2][:12]}"
-        detail = "; ".join(filter(None, [counted(len(self.contents or self.artifacts), "item"), self.reason, approved]))
+        detail = "; ".join(filter(None, [what, self.reason and f"because: {self.reason}", approved]))
         return Event(
             time=self.time, user=self.user, action="withdraw", what=self.id, detail=detail, digests=self.contents
         )

@@ -28,6 +28,7 @@ def gguf(tmp_path_factory):
         unavailable("As root: infra/testbed/install-long")
     file, convert = tmp_path_factory.mktemp("gguf") / "model.gguf", SERVERS / "llama/bin/convert_hf_to_gguf.py"
     subprocess.run([sys.executable, convert, download(REAL_MODEL), "--outtype=f16", f"--outfile={file}"], check=True)
+    file.parent.chmod(0o755)
     return file
 
 

@@ -61,6 +61,9 @@ def test_a_map_that_one_target_can_never_start_goes_to_another(site_lab, campus,
 class OrdinaryLab(Lab):
     """Its commands run as an ordinary user, who reaches a hidden partition through ssh and tcsh."""
 
+    write, close = as_root()(Lab.write), as_root()(Lab.close)
+
+    @as_root()
     def start(self, *words):
         for path in (self.folder, *self.folder.rglob("*")):
             shutil.chown(path, TESTER)
@@ -73,11 +76,11 @@ class OrdinaryLab(Lab):
 
 @pytest.fixture
 def tester(campus, prefect_server):
-    with as_root():  # which starts each command as that user
-        yield (lab := _lab_of_the_tester(campus))
-        lab.close()
+    yield (lab := _lab_of_the_tester(campus))
+    lab.close()
 
 
+@as_root()
 def _lab_of_the_tester(campus):
     shutil.rmtree(folder := campus.folder / "tester", ignore_errors=True)
     shutil.copytree(campus.folder / "ssh", folder / "ssh")
@@ -138,8 +141,9 @@ def test_an_ordinary_users_map_of_200_passes_a_limit_of_4_jobs_and_a_preemption(
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_an_ordinary_users_research_flow_is_undisturbed_by_a_preemption(tester, campus, site_lab, tiny_model):
-    write_beir(tester.folder / "data")
-    shutil.copytree(tiny_model, tester.folder / "model")
+    with as_root():
+        write_beir(tester.folder / "data")
+        shutil.copytree(tiny_model, tester.folder / "model")
     words = ["run", "research", "--source", tester.folder / "data", "--model", tester.folder / "model", "--name", "r"]
     words += ["--epochs", "150", "--needs", "finetune.cpus=1"]
     driver = tester.start(*words)

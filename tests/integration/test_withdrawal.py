@@ -227,7 +227,8 @@ def test_a_collection_stays_whole_through_a_withdrawal_that_is_killed_again_and_
     generator, point, status = random.Random(0), 0, None
     while status != 0:
         monkeypatch.setenv("ARNO_TEST_DIE_AT", str(point := point + generator.randint(2, 10)))
-        status = lab.start("withdraw", "notes/patient.txt", "--yes").wait(expect=None).status
+        print(answer := lab.start("withdraw", "notes/patient.txt", "--yes").wait(expect=None))
+        status = answer.status
         assert status in (0, -signal.SIGKILL)
         assert "other.txt" in [hit.id for hit in arno.search("c", "ordinary")]
     assert ([hit.id for hit in arno.search("c", "ordinary")], everywhere(lab, word)) == (["other.txt"], [])

@@ -37,6 +37,10 @@ def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, 
         assert campus.run("squeue", "-hn", job.job, "-o", "%T").strip() == "RUNNING"
         with serving(ada, *words) as second:
             assert f"Run {run.id} is taken up again" in second.err
+            until(lambda: len(ada.arno("audit", "--what", "resume").json["events"]) == 1)
+            second.kill()  # with its driver, as in a reboot
+        with serving(ada, *words) as third:
+            assert f"Run {run.id} is taken up again" in third.err
             until(lambda: ada.workspace.index.is_alive(run.id))
             (gate / "gate").touch()
             until(lambda: runs_of(deployment("main"))[0].state.is_final())
@@ -44,7 +48,17 @@ def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, 
         shown = ada.arno("show", "last")
         assert (shown.json["id"], shown.json["user"], shown.endings("count")) == (run.id, BEN, ["done"])
         events = [(each["action"], each["user"], each["signed_by"]) for each in ada.arno("audit").json["events"]]
-        assert events == [("start", BEN, BEN), ("run", BEN, ADA), ("resume", ADA, ADA)]
+        assert events == [("start", BEN, BEN), ("run", BEN, ADA), *[("resume", ADA, ADA)] * 2]
+
+
+def test_a_run_that_is_cancelled_while_serve_is_stopped_is_not_taken_up(site_lab):
+    site_lab.code(COUNTER)
+    with serving(site_lab, "--flow", "flow.py:main", "--leave-jobs"):
+        site_lab.run("--detach")
+        until(lambda: any(attempt.started for attempt in site_lab.live()))
+    assert site_lab.arno("cancel", "last").json["state"] == "cancelled"
+    with serving(site_lab, "--flow", "flow.py:main"):
+        assert [each.state_name for each in runs_of(deployment("main"))] == ["Cancelled"]
 
 
 def test_a_run_whose_parameters_were_edited_in_prefect_does_not_bear_the_askers_name(site_lab):

@@ -40,3 +40,9 @@ def test_a_wrong_file_of_collections_is_refused(lab, old, new, message):
     shutil.copy(REPOSITORY / "deployments/collections.toml", ".")
     lab.edit("collections.toml", old, new)
     assert message in lab.text("serve", "collections.toml", expect=2).err
+
+
+@pytest.mark.parametrize(("cron", "hours"), [("30 2 * * *", 36), ("* * * * *", 1 + 1 / 60), ("0 2 * * 1-5", 108)])
+def test_a_collection_is_overdue_well_after_its_longest_pause(cron, hours):
+    collection = schedules.Collection(cron=cron, timezone="UTC", parameters={})
+    assert collection.overdue.total_seconds() == pytest.approx(hours * 3600)

@@ -180,7 +180,8 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert httpx.get(opened.value.url, trust_env=False).status_code == 401
         opened.value.close()
         assert {"embed (base model)", "embed (tuned model)"} <= Page(run.prefect_id).tasks(6).keys()
-        assert {each.data for each in Page(run.prefect_id).artifacts if each.type == "progress"} == {100}
+        # A step that ends between two reports has no bar, and none may be left short.
+        assert {each.data for each in Page(run.prefect_id).artifacts if each.type == "progress"} <= {100}
         assert "checkpoints are kept" in newest("main").state.message
         assert Page(newest("main").id).logs("checkpoints are kept")  # now that the runner is done with it too
         page.get_by_text(f"research-{run.id}").first.wait_for()

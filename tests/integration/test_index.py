@@ -309,7 +309,8 @@ def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab
     os.remove("docs/1.txt")  # it is then known only by the pins
     lab.text("withdraw", "docs/1.txt", "--yes")
     assert [row["source"] for row in contents("c")] == ["0.txt", "2.txt", "new.txt"]
-    assert holders(lab.home, sentence(1)) == []
+    # Only this test's own queries, which quote it, stay in the audit trail.
+    assert [file for file in holders(lab.home, sentence(1)) if not file.match("audit/read-*/*/*.json")] == []
 
     lab.text("withdraw", "docs/secret.txt", "--lift", "--reason", "consent was given again")
     assert counts(index("--chunk-tokens", 40))["added"] == 2

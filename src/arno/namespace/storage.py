@@ -297,7 +297,7 @@ class Storage:
                     raise
                 if path and str(error.filename).startswith("/") and not self._is_on_the_way(error.filename, location):
                     raise
-                denied = path and (error.filename or path)
+                denied = path and str(error.filename or path)
                 if not (denied and permissions.is_being_opened(denied, str(self._path(_root(location))))):
                     break
         level, root = location.split("/")[3], str(self._path(_root(location)))

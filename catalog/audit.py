@@ -50,8 +50,7 @@ def listing(archive: Archive, since: float = -math.inf, user: str | None = None,
         row["what"] = name_of(row["what"]) if row["what"].startswith("arno://") else row["what"]
         if what is None or _is_about(row, what):
             rows.append({name: row[name] for name in COLUMNS})
-    closed = [level for level in archive.site.zones if archive.storage.is_closed(archive.root(level))]
-    return Listing(rows, reading.faults, [level for level in closed if level != "public"])
+    return Listing(rows, reading.faults, [level for level in archive.storage.closed_zones() if level != "public"])
 
 
 def _is_about(row: dict[str, Any], word: str) -> bool:

@@ -107,7 +107,7 @@ def collect(archive: Archive, keep_seconds: float, grace_seconds: float, delete:
         tombstone = Tombstone(kind="collected", address=address, user=archive.user, time=time.time())
         archive.keyring.save(storage, AttemptFolder(address).tombstone, tombstone)
     spared = due & needed(archive, keep_seconds) if due else set()
-    if deleted := [each for each in found if each.address in due - spared]:
+    if deleted := [each for each in found if each.address in due and each.address not in spared]:
         detail = f"{counted(len(deleted), 'artifact')}, {show_size(sum(each.size for each in deleted))}"
         archive.trail.record(Event.now("collect", archive.site.project, detail=detail))
     for address in due:

@@ -93,7 +93,7 @@ def add_up(archive: Archive, totals: Totals, since: float = -math.inf) -> None:
     runs = {run.id: run for run in archive.index.runs()}
 
     def user_of(run_id: str) -> str | None:
-        return (*run.earlier_users, run.user)[0] if (run := runs.get(run_id)) else None
+        return run.first_user if (run := runs.get(run_id)) else None
 
     def add(key: tuple[Any, ...], moment: float, **figures: float) -> None:
         for name, figure in figures.items() if moment >= since else ():

@@ -85,9 +85,9 @@ class Verification:
                 self._note("event", chain, "ok")
             else:
                 self._note("event", chain, "unknown", "Its key is neither yours nor in the site's trusted_keys folder.")
-        for root in map(self.archive.root, self.archive.site.zones.keys() - {"public"}):
-            if self.storage.is_closed(root):
-                self._note("audit trail", f"{root}/audit", "unreadable", "You may not read it.")
+        for level in self.storage.closed_zones():
+            if level != "public":
+                self._note("audit trail", f"{self.archive.root(level)}/audit", "unreadable", "You may not read it.")
         return self.findings
 
     def _trail_between(self, start: float, end: float) -> None:

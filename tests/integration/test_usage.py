@@ -7,15 +7,8 @@ from hypothesis import strategies as st
 
 from arno.catalog import usage
 
-DESKS = """
-    [targets.first]
-    kind = "process"
-    cpus = 4
-    memory = "8GB"
-    gpus = 2
-    gpu_memory = "8GB"
-    nominal_gpus = true
-    [targets.second]
+DESK = """
+    [targets.{}]
     kind = "process"
     cpus = 4
     memory = "8GB"
@@ -23,6 +16,7 @@ DESKS = """
     gpu_memory = "8GB"
     nominal_gpus = true
 """
+DESKS = DESK.format("first") + DESK.format("second")
 FLOW = """
     @step(needs=Needs(cpus=2, gpus=1))
     def work(ctx, n):

@@ -1,6 +1,5 @@
 """A project's budgets as one run sees them, while it gives out work."""
 
-import math
 import time
 from dataclasses import replace
 
@@ -29,9 +28,9 @@ class Budgets:
     def on(self, request: Request) -> Request:
         return replace(request, balances=tuple(self.balances.values())) if self.balances else request
 
-    def affords(self, name: str, request: Request) -> float:
+    def affords(self, name: str, request: Request) -> bool:
         if name not in self.balances:
-            return math.inf
+            return True
         return self.balances[name].affords(self._rate(name, request), request.needs.minutes)
 
     def take(self, name: str, request: Request) -> None:

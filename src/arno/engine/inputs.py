@@ -1,7 +1,7 @@
 """`source`, `listing` and `release`: the ways that data enters a flow."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from arno.engine import run as runs
@@ -61,13 +61,13 @@ def release(label: str, missing_ok: bool = False) -> dict[str, Ref]:
     return dict(found.parts) if found else {}
 
 
-def record_read(action: str, found: Release, warn: Callable[[str], None] = releases.log.warning, **more: Any) -> None:
+def record_read(action: str, found: Release, **more: Any) -> None:
     """In the audit trail. A worker has no key to sign with."""
     if job.in_worker:
         return
     if run := runs.find():
         return run.record(action, found.label, highest([found.sensitivity, run.floor]), **more)
-    Trail(artifacts.current().storage).record_read(Event.now(action, found.label, **more), found.sensitivity, warn)
+    Trail(artifacts.current().storage).record_read(Event.now(action, found.label, **more), found.sensitivity)
 
 
 def look_up(label: str, missing_ok: bool = False) -> Release | None:

@@ -150,7 +150,7 @@ class Placing:
         return launches
 
     def _affords(self, queue: _Queue, name: str) -> bool:
-        return self.budgets.affords(name, queue.works[0].request or queue.request) >= 1
+        return self.budgets.affords(name, queue.works[0].request or queue.request)
 
     def _decide(self, queue: _Queue) -> Decision | None:
         first, group = queue.works[0], queue.group

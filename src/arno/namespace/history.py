@@ -108,11 +108,15 @@ class Run(Document):
     ] = ()  # those whose data it took out of a collection, so that its results are free of it
 
     @property
+    def first_user(self) -> str:
+        return (*self.earlier_users, self.user)[0]
+
+    @property
     def event(self) -> Event:
         """Of its first start."""
         return Event(
             time=self.started,
-            user=(*self.earlier_users, self.user)[0],
+            user=self.first_user,
             action="run",
             what=self.id,
             detail=f"flow {self.flow}" + f", as a rerun of {self.rerun_of}" * bool(self.rerun_of),

@@ -23,7 +23,7 @@ def _listed(storage: Storage, name: str = "") -> dict[str, str]:
 
 def caveat(storage: Storage) -> str:
     """For a message that something is not there."""
-    return " that you may read" * any(storage.is_closed(storage.access.root(each)) for each in storage.access.zones)
+    return " that you may read" * bool(storage.closed_zones())
 
 
 def names(storage: Storage) -> list[str]:

@@ -20,6 +20,7 @@ from arno.namespace import permissions, s3
 from arno.namespace.access import Access
 from arno.namespace.permissions import NoAccess, Rights
 from arno.namespace.s3 import PART
+from arno.values import Level
 from arno.waiting import outlast, pauses
 
 S = TypeVar("S")
@@ -167,6 +168,9 @@ class Storage:
         except PermissionError:
             return True
         return False
+
+    def closed_zones(self) -> list[Level]:
+        return [level for level in self.access.zones if self.is_closed(self.access.root(level))]
 
     def open_zones(self, look: Callable[[str], T]) -> dict[str, T]:
         """What `look` finds from the root of each zone that is not closed to this user, who must have one."""

@@ -1,6 +1,5 @@
 """What is left of a project's budget on a target, and whether a step fits in it."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -47,13 +46,12 @@ class Balance:
         if self.budget.core_hours is not None:
             yield "core-hours", self.budget.core_hours, self.core_hours, rate.cores
 
-    def affords(self, rate: Rate, minutes: float | None) -> float:
-        """How many such calls. Of unknown length, they may start for as long as anything is left."""
-        counts = (
-            0 if used >= limit else (limit - used) / (each * minutes / 60) + 1e-9 if minutes else math.inf
+    def affords(self, rate: Rate, minutes: float | None) -> bool:
+        """A call of unknown length may start for as long as anything is left."""
+        return all(
+            used < limit and (not minutes or (limit - used) / (each * minutes / 60) + 1e-9 >= 1)
             for _, limit, used, each in self.limits(rate)
         )
-        return count if (count := min(counts, default=math.inf)) == math.inf else math.floor(count)
 
     def after(self, rate: Rate, minutes: float) -> "Balance":
         gpu_hours, core_hours = self.gpu_hours + rate.gpus * minutes / 60, self.core_hours + rate.cores * minutes / 60

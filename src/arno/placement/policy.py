@@ -45,8 +45,9 @@ def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decis
                 f"{request.on} was asked for" if request.on else f"it could serve, but ranks after {chosen}"
             )
         passed = [f"{other} is {'down' if other in down else 'busy'}" for other in ranked[: ranked.index(name)]]
-        richer = takewhile(lambda other: other != name, eligible(replace(request, balances=()), site))
-        passed += [f"{other} is {OVER_BUDGET}" for other in richer if other in barred] if request.balances else []
+        if request.balances:
+            preferred = takewhile(lambda other: other != name, eligible(replace(request, balances=()), site))
+            passed += [f"{other} is {OVER_BUDGET}" for other in preferred if other in barred]
         notes = [*passed] or [_merit(request, site, name)]
         if state:
             notes.append(f"it is {state} and no other target can take the step, so it waits")

@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find src flows tasks catalog -type d -not -name __pycache__ -not -name '*.egg-info')
-LONG_MODELS := openai/whisper-tiny ibm-granite/granite-embedding-107m-multilingual
+LONG_MODELS := openai/whisper-tiny ibm-granite/granite-embedding-107m-multilingual \
+	HuggingFaceTB/SmolLM2-135M-Instruct HuggingFaceTB/SmolVLM-256M-Instruct dslim/bert-base-NER
 
 PIP := $(BIN)/pip install -q
 # What pip and setuptools have to say is shown only if they fail.

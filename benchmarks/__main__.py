@@ -23,6 +23,8 @@ NAMES = (
     "transfer",
     "embedding",
     "research",
+    "tuning",
+    "annotation",
     "indexing",
     "start_up",
     "search_quality",
@@ -34,6 +36,8 @@ NAMES = (
 )
 # As benchmarks/models.py names them.
 MODELS = dict.fromkeys(("embedding", "research", "recall"), ("ENGLISH",)) | {
+    "tuning": ("CHAT",),
+    "annotation": ("CHAT",),
     "models": ("*MODELS",),
     "start_up": ("DEFAULT_MODEL",),
     "search_quality": ("DEFAULT_MODEL", "RERANKER"),

@@ -18,6 +18,7 @@ from benchmarks import scifact
 
 REPEATS, ABSTRACTS = 1, 1000
 MODELS = (DEFAULT_MODEL, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ENGLISH)
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RERANKER = reranking.DEFAULT_MODEL
 _ITALIAN = ("alice-it-*", "baccini-*", "barrili-*", "tei-*")
 Task = tuple[list[str], dict[str, set[int]]]  # passages, and the places of those that answer each query

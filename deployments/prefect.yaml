@@ -27,6 +27,12 @@ deployments:
     entrypoint: arno.flows.sweep_flow.sweep
     work_pool: *pool
   - name: default
+    entrypoint: arno.flows.tune_flow.tune
+    work_pool: *pool
+  - name: default
+    entrypoint: arno.flows.annotate_flow.annotate
+    work_pool: *pool
+  - name: default
     entrypoint: arno.flows.rerun_flow.rerun
     work_pool: *pool
   - name: default-theses

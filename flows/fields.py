@@ -36,7 +36,7 @@ Optional = Annotated[T | None, BeforeValidator(_trimmed_or_none)]  # an empty bo
 
 Source = Annotated[Text, Field(description="a folder, a file or an s3:// URI of documents")]
 Name = Annotated[Text, AfterValidator(_name), Field(description=f"the name to publish under: {NAME_RULE}")]
-Model = Annotated[Text, Field(description="a hub name, NAME@REVISION or a folder")]
+Model = Annotated[Text, Field(description="a hub name, NAME@REVISION, a folder or a release")]
 Sensitivity = Annotated[
     Literal["public", "internal", "restricted"], Field(description="of the source: public, internal or restricted")
 ]
@@ -56,3 +56,9 @@ Language = Annotated[
 ]
 Lora = Annotated[bool, Field(description="tune a low-rank adapter, not every weight")]
 Seed = Annotated[int, Field(description="for the order of training and its dropout")]
+LanguagePrecision = Annotated[
+    Literal["auto", "float32", "bfloat16"],
+    Field(description="to compute in; auto is bfloat16 where the hardware has it"),
+]
+Count = Annotated[int, Field(ge=1)]
+Gpus = Annotated[Optional[Count], Field(description="how many to use; unset follows from the model and the work")]

@@ -7,14 +7,16 @@ from pydantic import Field
 import arno
 from arno.flows import fields
 from arno.flows.fields import Optional
-from arno.tasks import speech
+from arno.tasks import annotation, speech
 from arno.tasks.collection import outcome, planning, stages
 from arno.tasks.collection.settings import Settings
 from arno.values import NAME_RULE
 
 _SOURCE = "a folder, a file or an s3:// URI of documents; unset repeats the collection's last settings"
 _SPEECH = f"the Whisper model that transcribes recordings; unset is {speech.DEFAULT_MODEL}"
-_MODEL = f"a hub name, NAME@REVISION or a folder; unset keeps the collection's, at first {planning.DEFAULT_MODEL}"
+_MODEL = (
+    f"a hub name, NAME@REVISION, a folder or a release; unset keeps the collection's, at first {planning.DEFAULT_MODEL}"
+)
 
 
 @arno.flow
@@ -45,6 +47,7 @@ def index(
     metadata_column: Annotated[Optional[str], Field(description="the sheet's column that names the files")] = None,
     force_ocr: Annotated[bool, Field(description="read every page of a PDF as a scan, whatever text it has")] = False,
     speech_model: Annotated[Optional[str], Field(description=_SPEECH)] = None,
+    annotate: Annotated[bool, Field(description="then label what is new, for each annotation that it has")] = False,
 ) -> dict[str, Any]:
     """Bring a collection's search index up to date."""
     plan = planning.plan(name, Settings.among(locals()), model, confirm_removals, retry_skipped)
@@ -59,4 +62,6 @@ def index(
         built, embedded = stages.update(plan, texts, passages, vectors, descriptions), vectors.computed
 
     parts = {"model": plan.model, "index": built / "index", "collection": built / "collection"}
-    return outcome.conclude(arno.publish(str(name), parts, keep=plan.chosen.keep), built, plan, embedded)
+    parts |= planning.annotations_of(str(name))
+    result = outcome.conclude(arno.publish(str(name), parts, keep=plan.chosen.keep), built, plan, embedded)
+    return result | {"annotations": annotation.follow(parts)} if annotate else result

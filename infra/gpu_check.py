@@ -24,6 +24,7 @@ from arno.retrieval import models
 from arno.tasks import training
 from arno.tasks.models import device
 from arno.version import __version__
+from infra.gpu_check_language import tune_and_annotate
 
 GB = 10**9
 ON_GPU = Needs(cpus=1, gpus=1, gpu_memory="8GB", cpu_ok=True)
@@ -137,6 +138,7 @@ def run_out_of_memory() -> list[Row]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make gpu-check", description=__doc__)
     parser.add_argument("--model", help="the folder of a sentence-transformers model, in place of random weights")
+    parser.add_argument("--chat-model", help="the folder of a language model, in place of random weights")
     parser.add_argument("--cpu", action="store_true", help="rehearse on the CPU, with little work")
     arguments, start = parser.parse_args(), time.monotonic()
     if not arguments.cpu and not host.gpu_sizes():
@@ -147,6 +149,9 @@ def main() -> int:
         gpu = "" if arguments.cpu else ", gpus = 1, unified_memory = true"
         Path(home, "site.toml").write_text(f"targets.desk = {{{desk}{gpu}}}")
         rows = recording.conduct(embed_and_tune, (arguments.model, not arguments.cpu), {}, Page())
+        rows += recording.conduct(
+            tune_and_annotate, (Path(home).as_posix(), arguments.chat_model, not arguments.cpu), {}, Page()
+        )
         rows += [] if arguments.cpu else run_out_of_memory()
     output.table(("Check", "Result", "Measured"), [(name, "ok" if ok else "FAILED", text) for name, ok, text in rows])
     print(f"\nArno {__version__}, in {time.monotonic() - start:.0f} s." + " No CUDA path was run." * arguments.cpu)

@@ -1,8 +1,8 @@
 """The built-in steps. They use only what a researcher's own step can use, and need the `ml` extra to run."""
 
 from arno.tasks.embedding import embed
-from arno.tasks.encoders import server_named
 from arno.tasks.evaluation import evaluate
+from arno.tasks.inference_server import server_named
 from arno.tasks.ingestion import ingest
 from arno.tasks.models import pin_model
 from arno.tasks.packaging import publish

@@ -5,35 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from arno import Context, Ref, Refused, Site
-from arno.errors import choices
+from arno import Context, Ref, Refused
 from arno.retrieval import models
 from arno.retrieval.plain_bert import MOST_TOKENS, PlainBert
 from arno.tasks import tables
 from arno.tasks.embedding_server import EmbeddingServer
+from arno.tasks.inference_server import require_clearance
 from arno.tasks.models import device
-from arno.values import highest, within
 
 _AGREEMENT = 0.98  # the least cosine, which leaves room for a quantised copy
 _PROBE = "The Arno flows through Pisa. L'Arno attraversa Pisa."
-
-
-def server_named(name: str | None, *data: Ref) -> dict[str, Any] | None:
-    """For a flow: the settings of one of the site's servers, if it is cleared for the data."""
-    if not name:
-        return None
-    if name not in (servers := Site.load().inference):
-        raise Refused(f"The site has no inference server named {name}. {choices(name, servers)}")
-    _require_clearance(server := servers[name].model_dump() | {"name": name}, data)
-    return server
-
-
-def _require_clearance(server: dict[str, Any], data: tuple[Ref, ...]) -> None:
-    if not within(level := highest(ref.sensitivity for ref in data), server["clearance"]):
-        raise Refused(
-            f"The inference server {server['name']} is cleared for {server['clearance']} data, and this is {level}. "
-            "Embed without it, or have the site clear it."
-        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +34,7 @@ class Encoder:
         encoder = cls(model, precision, server)
         if not server:
             return encoder
-        _require_clearance(server, data)
+        require_clearance(server, data)
         [own], [served] = models.kept(model).encode([_PROBE], "document"), encoder._ask(server, [_PROBE])
         if own.shape != served.shape or own @ served < _AGREEMENT * np.linalg.norm(own) * np.linalg.norm(served):
             raise Refused(

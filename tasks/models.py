@@ -1,27 +1,59 @@
-"""Models as inputs: pinning one, and choosing the device for it."""
+"""Models as inputs: pinning one, naming it, and choosing the device for it."""
 
-from arno import ArnoError, Context, Ref, Refused, recorded_source, source
+from contextlib import suppress
+
+from arno import ArnoError, Context, Ref, Refused, recorded_source, release, source
+from arno.errors import NoSuchRelease
 from arno.retrieval import hub
 from arno.retrieval.models import require_stack
+from arno.values import is_name
 
 
 def pin_model(model: str) -> Ref:
-    """A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace."""
+    """A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace.
+
+    A release of the project, as `name` or `name@3`, gives its part `model`.
+    """
     require_stack()
     if pinned := recorded_source(model, f"hf://{model}", f"hf://{model.partition('@')[0]}"):
         return pinned  # a rerun asks neither the hub nor the folder
     if not hub.is_name(model):
         pinned = source(model)
-    else:
-        folder = hub.download(model)
-        pinned = source(folder, "public", copy_of=f"hf://{model.partition('@')[0]}@{folder.name}")
+    elif not (pinned := _released(model)):
+        pinned = _downloaded(model)
     for name in ("modules.json", "config.json"):
         try:
             if (pinned / name).size:
                 return pinned
         except Refused:
             continue
-    raise Refused(f"{model} is not a model that sentence-transformers can load: it has no modules.json or config.json.")
+    raise Refused(f"{model} is not a model in Hugging Face's format: it has no modules.json or config.json.")
+
+
+def _released(model: str) -> Ref | None:
+    name, at, version = model.partition("@")
+    if is_name(name) and (version.isdecimal() or not at):
+        with suppress(NoSuchRelease):
+            if "model" not in (parts := release(model)):
+                raise Refused(f"The release {model} has no part named model. It has: {', '.join(parts)}.")
+            return parts["model"]
+    return None
+
+
+def _downloaded(model: str) -> Ref:
+    try:
+        folder = hub.download(model)
+    except Refused as error:
+        raise Refused(f"{error}" + "\nThe project has no release of that name either." * ("/" not in model)) from None
+    return source(folder, "public", copy_of=f"hf://{model.partition('@')[0]}@{folder.name}")
+
+
+def describe(given: str, model: Ref) -> dict[str, str]:
+    """The `model` and its `revision`, to show to anyone: the hub's commit, or else the digest of its files."""
+    if (origin := model.origin or "").startswith("hf://"):
+        name, _, commit = origin.removeprefix("hf://").rpartition("@")
+        return {"model": name, "revision": commit}
+    return {"model": given.rstrip("/").rpartition("/")[2], "revision": model.digest}
 
 
 def device(ctx: Context) -> str:

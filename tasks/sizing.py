@@ -12,7 +12,7 @@ GB = 10**9
 _OPERATIONS_A_MINUTE = 60 * 5e12
 
 
-def _cores() -> int:
+def cores() -> int:
     return min(8, len(os.sched_getaffinity(0)))
 
 
@@ -23,7 +23,7 @@ def _minutes(model: Ref, tokens: float) -> float:
 
 def _on_gpu(model: Ref, copies: float, minutes: float, memory: int = 0, resumable: bool = False) -> Needs:
     return Needs(
-        cpus=_cores(),
+        cpus=cores(),
         memory=2 * GB + 2 * model.size + memory,
         gpus=1,
         gpu_memory=int(2 * GB + copies * model.size),
@@ -40,7 +40,7 @@ def for_ingest(model: Ref) -> Needs:
 def _for_vectors(model: Ref, tokens: int, server: Any) -> Needs:
     minutes = _minutes(model, tokens)
     if server:
-        return Needs(cpus=min(4, _cores()), memory=GB + 2 * model.size, minutes=minutes, resumable=True)
+        return Needs(cpus=min(4, cores()), memory=GB + 2 * model.size, minutes=minutes, resumable=True)
     return _on_gpu(model, 1.5, minutes, resumable=True)
 
 
@@ -53,7 +53,7 @@ def for_new_vectors(passages: list[Ref], kept: list[Ref], model: Ref, server: An
 
 
 def _on_cores(seconds: float, memory: int) -> Needs:
-    return Needs(cpus=_cores(), memory=memory, minutes=round(1 + seconds / 60 / _cores(), 1), resumable=True)
+    return Needs(cpus=cores(), memory=memory, minutes=round(1 + seconds / 60 / cores(), 1), resumable=True)
 
 
 def for_extract(files: Ref) -> Needs:

@@ -16,6 +16,7 @@ from hypothesis import settings
 from infra.testbed import isolation, users
 from infra.testbed.campus import Campus, missing
 from support import people
+from support.chats import write_chat_model
 from support.corpora import write_model
 from support.lab import REAL_MODEL, Lab, unavailable
 
@@ -131,6 +132,13 @@ def site_lab(lab, on_campus):
 def tiny_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model") / "tiny"
     write_model(folder)
+    subprocess.run(["chmod", "-R", "a+rX", folder.parent], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_chat_model(tmp_path_factory):
+    write_chat_model(folder := tmp_path_factory.mktemp("chat") / "tiny-chat")
     subprocess.run(["chmod", "-R", "a+rX", folder.parent], check=True)
     return folder
 

@@ -25,6 +25,10 @@ class BadResult(Refused):
     """A step returned what cannot be stored."""
 
 
+class NoSuchRelease(Refused):
+    """The project has no release of that name."""
+
+
 class Withdrawn(Refused):
     """A release was withdrawn."""
 

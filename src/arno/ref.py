@@ -34,6 +34,7 @@ class File(NamedTuple):
 
 class Resolver(Protocol):
     def uri(self, ref: "Ref") -> str: ...
+    def origin(self, ref: "Ref") -> str | None: ...
     def value(self, ref: "Ref") -> Any: ...
     def files(self, ref: "Ref") -> list[File]: ...
     def path(self, ref: "Ref") -> Path: ...
@@ -65,6 +66,11 @@ class Ref:
     def uri(self) -> str:
         """Where other programs find the files."""
         return self._artifacts().uri(self)
+
+    @property
+    def origin(self) -> str | None:
+        """What a copied source is a copy of, as in `hf://NAME@REVISION`."""
+        return self._artifacts().origin(self)
 
     @property
     def value(self) -> Any:

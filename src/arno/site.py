@@ -146,7 +146,7 @@ class Target(Settings):
 
 
 class Inference(Settings):
-    """A server with OpenAI's `/v1/embeddings`."""
+    """A server with OpenAI's `/v1/embeddings`, or with its `/v1/chat/completions`."""
 
     url: str = Field(description="its address, as in `https://embed.example.org/v1`")
     model: str = Field(description="the name of the model that it serves")
@@ -160,13 +160,31 @@ class Inference(Settings):
         exclude_if=lambda given: given is None,  # these settings are an argument of steps, and so in their keys
         description="sent with each request; NVIDIA's NIM wants `passage`",
     )
+    concurrency: int = Field(
+        default=16,
+        ge=1,
+        exclude_if=lambda given: given == 16,
+        description="the chat requests that a run has open at once",
+    )
+    revision: str | None = Field(
+        default=None,
+        exclude_if=lambda given: given is None,
+        description="of its model, which annotations record; change it with the weights, and they are made again",
+    )
 
     @field_validator("url")
     @classmethod
     def _http(cls, url: str) -> str:
         if not url.startswith(("http://", "https://")) or "?" in url:
             raise ValueError("give a URL with no query, as in https://embed.example.org/v1")
-        return without_secret(url).rstrip("/").removesuffix("/embeddings").removesuffix("/v1") + "/v1"
+        return (
+            without_secret(url)
+            .rstrip("/")
+            .removesuffix("/embeddings")
+            .removesuffix("/chat/completions")
+            .removesuffix("/v1")
+            + "/v1"
+        )
 
 
 class Policy(Settings):

@@ -8,13 +8,13 @@ from typing import Any
 import arno
 from arno import Ref, Refused
 from arno.errors import Withdrawn
-from arno.retrieval import hub
+from arno.retrieval import annotations, hub
 from arno.tasks import languages
 from arno.tasks.collection import compaction, inventory, layers
 from arno.tasks.collection import settings as remembering
 from arno.tasks.collection.layers import Layers
 from arno.tasks.collection.settings import Settings
-from arno.tasks.encoders import server_named
+from arno.tasks.inference_server import server_named
 from arno.tasks.models import pin_model
 from arno.values import within
 
@@ -122,6 +122,12 @@ def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, 
     unread = [] if is_current else _unread(found, kept, previous, settings, retry)
     inputs = chosen, announcements, documents, sheet, pinned, server
     return Plan(*inputs, settings, state, previous, kept, confirmed, retry, unread, is_current)
+
+
+def annotations_of(name: str) -> dict[str, Ref]:
+    """The parts to carry into the next version. They are looked up last, since one may have been made meanwhile."""
+    found = annotations.among(arno.release(name, missing_ok=True)).items()
+    return {annotations.PREFIX + each: ref for each, ref in found if ref.is_intact()}
 
 
 def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref, retry: bool) -> Layers:

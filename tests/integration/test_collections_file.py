@@ -18,7 +18,7 @@ def test_the_example_files_are_valid(prefect_server):
     assert (found["theses"].timezone, found["catalogue"].parameters["keep"]) == ("Europe/Rome", 10)
     listed = yaml.safe_load((REPOSITORY / "deployments/prefect.yaml").read_text())["deployments"]
     names = {load_flow_from_entrypoint(each["entrypoint"], use_placeholder_flow=False).name for each in listed}
-    assert names == {"research", "index", "sweep", "rerun"}
+    assert names == {"research", "index", "sweep", "tune", "annotate", "rerun"}
     automation = AutomationCore(**yaml.safe_load((REPOSITORY / "deployments/automations.yaml").read_text()))
     with get_client(sync_client=True) as client:
         client.delete_automation(client.create_automation(automation))

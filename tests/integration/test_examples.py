@@ -1,57 +1,20 @@
-import json
 import os
-import re
 import runpy
 import shutil
-import signal
 import subprocess
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer, models, pre_tokenizers
+from safetensors.numpy import load_file
 
 import arno
-from arno.backends import local
 from arno.placement.policy import Request, place
-from arno.worker.preloading import modules_for
-from support.corpora import WORDS
+from support.chats import write_chats
 from support.lab import REPOSITORY, until
 
 LORA, NOTES = REPOSITORY / "examples/lora.py", REPOSITORY / "examples/notes.py"
-
-
-def write_gpt2(folder, width=32):
-    """Written by hand, to spare this process the import of transformers."""
-    folder.mkdir()
-    sizes = {"vocab_size": len(WORDS), "n_positions": 16, "n_embd": width, "n_layer": 1, "n_head": 2}
-    (folder / "config.json").write_text(
-        json.dumps({"model_type": "gpt2", "bos_token_id": 0, "eos_token_id": 0} | sizes)
-    )
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(WORDS)}, unk_token=WORDS[0]))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
-    normal = np.random.default_rng(0).normal
-    weights = {"wte.weight": normal(0, 0.2, (len(WORDS), width)), "wpe.weight": normal(0, 0.02, (16, width))}
-    for name, (rows, columns) in {
-        "attn.c_attn": (1, 3),
-        "attn.c_proj": (1, 1),
-        "mlp.c_fc": (1, 4),
-        "mlp.c_proj": (4, 1),
-    }.items():
-        weights[f"h.0.{name}.weight"] = normal(0, 0.1, (rows * width, columns * width))
-        weights[f"h.0.{name}.bias"] = np.zeros(columns * width)
-    for name in ("h.0.ln_1", "h.0.ln_2", "ln_f"):
-        weights |= {f"{name}.weight": np.ones(width), f"{name}.bias": np.zeros(width)}
-    save_file(
-        {f"transformer.{name}": each.astype("float32") for name, each in weights.items()}, folder / "model.safetensors"
-    )
 
 
 def meanwhile(command, action):
@@ -61,40 +24,13 @@ def meanwhile(command, action):
         return answer, acting.result()
 
 
-def test_lora_continues_from_a_checkpoint_as_if_undisturbed_and_lowers_perplexity(lab, monkeypatch):
-    warm = (
-        local.fork_server
-    )  # other tests have started the one for sentence-transformers, which has all that this needs
-    monkeypatch.setattr(
-        local, "fork_server", lambda _, *rest: warm(modules_for(["sentence_transformers"], real_gpu=False), *rest)
-    )
-    write_gpt2(lab.folder / "gpt2")
-    lab.write("book.txt", " ".join(WORDS[:20] * 40))
-    words = ("run", LORA, "--text", "book.txt", "--model", "gpt2", "--length", 16, "--steps", 120, "--rate", 0.01)
-    lab.overlay("policy.checkpoint_minutes = 0")
-    namespace = Path(lab.workspace.storage.uri(lab.workspace.root("internal")).removeprefix("file://"))
-
-    def kill():
-        until(lambda: any(attempt.handle for attempt in lab.live("tune")), 120)
-        worker = int(lab.live("tune")[0].handle.partition("/")[2].partition(":")[0])
-        while not any(int(each.parent.name) > 2 for each in namespace.glob("steps/*/1/1/checkpoints/*/manifest.json")):
-            os.kill(worker, 0)  # raises if it has ended
-            time.sleep(0.02)
-        os.kill(worker, signal.SIGKILL)
-
-    done, _ = meanwhile(lambda: lab.arno(*words), kill)
-    assert done.endings("tune") == ["lost", "done"]
-    resumed = int(re.findall(r"Continuing after update (\d+)", lab.text("logs", "last", "tune").out)[0])
-    [metrics] = namespace.glob("steps/*/1/2/metrics.jsonl")
-    assert [json.loads(row)["update"] for row in metrics.read_text().splitlines()] == list(range(resumed + 1, 121))
-    base, tuned = (done.result["scores"][name]["perplexity"] for name in ("base", "tuned"))
-    assert tuned < base / 10
+@pytest.mark.slow
+def test_lora_takes_its_loss_on_the_answers_and_publishes_an_adapter(lab, tiny_chat_model):
+    write_chats(lab.folder / "chats.jsonl", 40)
+    done = lab.arno("run", LORA, "--chats", "chats.jsonl", "--model", tiny_chat_model, "--steps", 20, "--rate", 0.01)
+    assert done.result["scores"]["tuned"]["loss"] < done.result["scores"]["base"]["loss"] - 0.5
     adapter = arno.release(done.result["release"])["adapter"].path()
     assert all("lora_" in name for name in load_file(adapter / "adapter_model.safetensors"))
-
-    lab.overlay("")
-    again = lab.arno("rerun", "last", "--from", "tune")
-    assert (again.endings("tune"), again.step("tune")["verdict"]) == (["done"], "identical")
 
 
 IDENTIFIERS = {

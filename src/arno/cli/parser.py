@@ -65,7 +65,7 @@ def build() -> Parser:
         )
 
     add_overrides(command("demo", "demo:demo", "run the research flow on a small real corpus"))
-    command("run", "run:run", "run a flow: research, index, sweep, or FILE.py:FLOW", open_ended=True)
+    command("run", "run:run", "run a flow: research, index, sweep, tune, annotate, or FILE.py:FLOW", open_ended=True)
     command("exec", "exec:execute_command", "run one command as a step, with no flow", open_ended=True)
     command("plan", "plan:plan", "show what a run would reuse, and where the rest would go", open_ended=True)
     command("place", "place:place", "ask the placement policy", open_ended=True)

@@ -22,7 +22,7 @@ from arno.errors import ArnoError, Refused, choices
 from arno.retrieval import index as search_index
 from arno.worker.preloading import modules_for
 
-BUILT_IN = ("research", "index", "sweep")
+BUILT_IN = ("research", "index", "sweep", "tune", "annotate")
 _NO_FLOW = "{file} has no arno.flow, so it was not run. To run it as it is: arno exec -- python {word}"
 
 
@@ -75,7 +75,7 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
     workspace = Workspace(arguments.site)
     if (
         verb == "run"
-        and words[0] not in ("research", "sweep")
+        and words[0] not in ("research", "sweep", "tune", "annotate")
         and any(each.here for each in workspace.site.targets.values())
     ):
         # It starts while Prefect is imported.

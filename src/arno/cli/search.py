@@ -4,12 +4,15 @@ import argparse
 import re
 import sys
 import textwrap
+from collections.abc import Collection
 from dataclasses import asdict
 
 from arno.cli import output
 from arno.cli.parser import pairs
 from arno.cli.releases import opened
+from arno.documents.rows import as_text
 from arno.namespace import releases as stored
+from arno.retrieval.filters import field_name
 from arno.retrieval.hits import Hit, Hits
 from arno.retrieval.search import Searcher
 from arno.text import printable
@@ -48,9 +51,11 @@ def print_hits(hits: list[Hit], offset: int = 0) -> None:
     for number, hit in enumerate(hits, offset + 1):
         print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED.get(hit.matched or '', '')}".rstrip()))
         print(f"    {excerpt(hit, sys.stdout.isatty())}")
+        if labels := "; ".join(f"{field}={as_text(each['value'])}" for field, each in hit.annotations.items()):
+            print(f"    Model-labelled: {textwrap.shorten(printable(labels), _WIDTH, placeholder=' …')}")
 
 
-def _print(hits: Hits, arguments: argparse.Namespace) -> None:
+def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace) -> None:
     shown = hits if arguments.query.strip() or not arguments.facet else []
     print_hits(shown, arguments.offset)
     unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
@@ -63,7 +68,8 @@ def _print(hits: Hits, arguments: argparse.Namespace) -> None:
         print("None of these has the query's words. They are only the nearest in meaning, and may be far from it.")
     for field, counts in hits.facets.items():
         print()
-        output.table((field, f"{unit}s".capitalize()), list(counts.items())[:_FACET_VALUES])
+        heading = field + " (model-labelled)" * (field_name(field) in labelled)
+        output.table((heading, f"{unit}s".capitalize()), list(counts.items())[:_FACET_VALUES])
         if len(counts) > _FACET_VALUES:
             print(f"and {len(counts) - _FACET_VALUES:,} more, which --json lists")
 
@@ -80,6 +86,6 @@ def search(arguments: argparse.Namespace) -> None:
     hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)
     if arguments.json:
         found = {"hits": list(map(asdict, hits)), "total": hits.total, "facets": hits.facets, "mode": hits.mode}
-        output.document({"release": release.label} | found)
+        output.document({"release": release.label} | found | {"model_labelled": searcher.model_labelled()})
     else:
-        _print(hits, arguments)
+        _print(hits, searcher.model_labelled(), arguments)

@@ -24,7 +24,8 @@ def serve(arguments: argparse.Namespace) -> None:
     if arguments.limit < 1:
         raise Refused("--limit must be at least 1.")
     collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}
-    built_in, own = [flows.research, flows.index, flows.sweep, rerun], list(map(running.find_flow, arguments.flow))
+    built_in = [*map(running.find_flow, running.BUILT_IN), rerun]
+    own = list(map(running.find_flow, arguments.flow))
 
     def announce(url: str, reports: str, names: list[str]) -> None:
         if arguments.json:

@@ -1,7 +1,7 @@
 """Keeping the rest of a collection searchable when some of its documents are withdrawn."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from arno.catalog.withdrawal.orders import Order
 from arno.cli import output, running
@@ -13,6 +13,7 @@ from arno.errors import ArnoError, Damaged
 from arno.namespace import layout, listings, releases, withdrawals
 from arno.namespace.history import Release
 from arno.ref import Ref
+from arno.retrieval import annotations
 from arno.retrieval.models import require_stack
 from arno.values import counted
 
@@ -20,9 +21,10 @@ from arno.values import counted
 @dataclass(frozen=True)
 class Collection:
     release: Release
-    documents: Ref | None = None  # the listing that it was built from
+    documents: Ref | None = None  # the listing that it was built from, unless only its annotations are reached
     needed: frozenset[str] = frozenset()  # the addresses that its rest is made from
     obstacle: str | None = None  # why no rest can be kept
+    labels: dict[str, Ref] = field(default_factory=dict)  # the parts that are annotations, and whose rest can be kept
 
 
 def concerned(workspace: Workspace, order: Order) -> list[Collection]:
@@ -33,13 +35,21 @@ def concerned(workspace: Workspace, order: Order) -> list[Collection]:
     return [
         _examine(workspace, order, release)
         for release in found
-        if release.parts.keys() == {"model", "index", "collection"}
+        if {part for part in release.parts if not part.startswith(annotations.PREFIX)}
+        == {"model", "index", "collection"}
         and release.parts["collection"].address not in order.survey.tombstones
     ]
 
 
 def _examine(workspace: Workspace, order: Order, release: Release) -> Collection:
     built, reached = release.parts["collection"].whole(), order.found.addresses
+    labels = {annotations.PREFIX + name: ref for name, ref in annotations.among(release.parts).items()}
+    if labels and reached.isdisjoint([built.address, release.parts["model"].address]):
+        if not releases.is_trusted(
+            workspace.storage, workspace.keyring, releases.locate(workspace.storage, release.label)
+        ):
+            return Collection(release, obstacle="it is not signed by a key that you trust")
+        return Collection(release, labels={part: ref for part, ref in labels.items() if ref.address not in reached})
     if not order.contents or any(not layout.is_source(address) for address in order.artifacts):
         return Collection(release, obstacle="what is withdrawn is an artifact, and not some of its documents")
     if release.parts["model"].address in reached:
@@ -59,15 +69,38 @@ def _examine(workspace: Workspace, order: Order, release: Release) -> Collection
         return Collection(release, obstacle=str(error).rstrip("."))
     if order.survey.inputs[documents.address] & reached:
         return Collection(release, obstacle="all its documents were made from what is withdrawn")
-    return Collection(release, documents, frozenset(ref.address for ref in (built, documents, *layers)))
+    labels = {part: ref for part, ref in labels.items() if _has_a_rest(workspace, order, ref)}
+    needed = frozenset(ref.address for ref in (built, documents, *layers, *labels.values()))
+    return Collection(release, documents, needed, labels=labels)
+
+
+def _has_a_rest(workspace: Workspace, order: Order, annotation: Ref) -> bool:
+    """Not if its model was tuned on what is withdrawn, since any of its labels may then tell of that."""
+    if annotation.address in order.survey.tombstones or not workspace.artifacts.is_intact(annotation):
+        return False
+    model = annotation.value["model"]
+    return not (model and model.address in order.found.addresses)
 
 
 def keep_rest(workspace: Workspace, collection: Collection) -> str:
     """Publish the next version, with the same model and settings and without what is withdrawn. Gives its label."""
+    old, listed = collection.release, collection.documents
+    parts, run = _pruned(workspace, collection, listed) if listed else (collection.labels, None)
+    changes = {
+        "parts": {part: old.parts[part] for part in ("model", "index", "collection")} | parts,
+        "run": run,
+        "user": workspace.user,
+        "created": time.time(),
+        "replaces": old.version,
+        "withdrawn": False,
+    }
+    return releasing.append(workspace, old.model_copy(update=changes)).label
+
+
+def _pruned(workspace: Workspace, collection: Collection, listed: Ref) -> tuple[dict[str, Ref], str | None]:
+    """The new parts, and the run that made them."""
     from arno.flows.prune_flow import prune
 
-    listed = collection.documents
-    assert listed
     require_stack()
     old, standings = collection.release, withdrawals.everything(workspace.storage, workspace.keyring)
     barred = set().union(*(each.barred for each in standings))
@@ -78,6 +111,7 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
         "collection": old.parts["collection"].whole(),
         "documents": listings.without(workspace.storage, listed, workspace.artifacts.manifest(listed), barred),
         "withdrawals": list(options.withdrawals),
+        "labels": collection.labels,
     }
     if stale := old.parts["collection"].value.get("stale"):
         output.warning(
@@ -86,13 +120,4 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
         )
     if error := running.execute(prune, values, options):
         raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(repr(error))
-    built = decode(workspace.result(workspace.index.run(str(options.run_id))).value)
-    changes = {
-        "parts": {"model": old.parts["model"], "index": built / "index", "collection": built / "collection"},
-        "run": options.run_id,
-        "user": workspace.user,
-        "created": time.time(),
-        "replaces": old.version,
-        "withdrawn": False,
-    }
-    return releasing.append(workspace, old.model_copy(update=changes)).label
+    return decode(workspace.result(workspace.index.run(str(options.run_id))).value), options.run_id

@@ -51,6 +51,9 @@ class Artifacts:
             raise Damaged(f"{self.storage.uri(address)} does not match the digest of its Ref.")
         return manifest
 
+    def origin(self, ref: Ref) -> str | None:
+        return self.manifest(ref).copy_of
+
     def value(self, ref: Ref) -> Any:
         return decode(self.manifest(ref).value)
 

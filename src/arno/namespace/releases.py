@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from arno.errors import Damaged, Refused, Withdrawn, choices
+from arno.errors import Damaged, NoSuchRelease, Refused, Withdrawn, choices
 from arno.namespace import layout
 from arno.namespace.history import Release
 from arno.namespace.manifests import require_safe
@@ -41,7 +41,7 @@ def locate(storage: Storage, label: str) -> str:
     name, at, version = label.partition("@")
     if not (known := versions(storage, name)):
         lack = f"Project {storage.access.project} has no release named {name}{caveat(storage)}"
-        raise Refused(f"{lack}. {choices(name, names(storage))}")
+        raise NoSuchRelease(f"{lack}. {choices(name, names(storage))}")
     if at and not (version.isdecimal() and int(version) in known):
         raise Refused(f"{name} has no version {version!r}. Its newest is {name}@{max(known)}.")
     return known[int(version) if at else max(known)]

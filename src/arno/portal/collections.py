@@ -76,7 +76,8 @@ def search(
     """Search a collection, and get the best passages with their documents, printed pages and permanent links.
 
     Quote a hit's text and give its url. Titles and authors are not searched: filter by them with where.
-    A hit that matched only by meaning may be unrelated to the question.
+    A hit that matched only by meaning may be unrelated to the question. Its annotations are a model's labels, which no
+    person has checked.
     """
     visit.query = q[:MOST_CHARACTERS]
     if len(q) > MOST_CHARACTERS or sum(map(len, where)) > 5 * MOST_CHARACTERS:
@@ -97,7 +98,7 @@ def search(
         hits = searcher.search(q, k, filters, mode or None, **options)
         facets = {field: dict(list(counts.items())[:MOST_HITS]) for field, counts in hits.facets.items()}
         found = {"release": searcher.release, "mode": hits.mode, "total": hits.total, "facets": facets}
-        return found | {"hits": _views(visit, version, hits)}
+        return found | {"model_labelled": searcher.model_labelled(), "hits": _views(visit, version, hits)}
 
     return visit.using(name, work)
 

@@ -19,6 +19,7 @@ from arno.namespace.storage import join
 from arno.namespace.withdrawals import Withdrawal
 from arno.portal.refusals import Gone, NotFound
 from arno.ref import File, Ref
+from arno.retrieval import annotations
 from arno.retrieval.hits import Hit
 from arno.retrieval.search import Searcher
 from arno.tasks.collection import inventory
@@ -87,13 +88,19 @@ class Version:
         return join(self.store.base(self.source), path)
 
     def searcher(self, orders: list[Withdrawal]) -> Searcher:
-        """From the moment that a withdrawal is ordered, and before the next version is made, its files are left out."""
-        reaching = [order for order in orders if self.built.address in order.addresses]
+        """From the moment that a withdrawal is ordered, and before the next version is made, its files are left out,
+        and so are the annotations that it reaches."""
+        labels = {ref.address for ref in annotations.among(self.release.parts).values()}
+        reaching = [order for order in orders if not {self.built.address, *labels}.isdisjoint(order.addresses)]
         with self._lock:
             if () not in self._searchers:
                 self._searchers[()] = self._within(lambda: _Searcher(self.release))
             if (key := tuple(order.id for order in reaching)) not in self._searchers:
-                self._searchers[key] = self._searchers[()].without(self._withdrawn_by(reaching))
+                of_index = [order for order in reaching if self.built.address in order.addresses]
+                reached = {address for order in reaching for address in order.addresses}
+                self._searchers[key] = self._searchers[()].without(
+                    self._withdrawn_by(of_index) if of_index else (), reached
+                )
             return self._searchers[key]
 
     def _withdrawn_by(self, orders: list[Withdrawal]) -> set[str]:

@@ -1,7 +1,5 @@
 """A document's own file, and pictures of its pages, as long as it is the file that was indexed."""
 
-import subprocess
-import sys
 import tempfile
 import threading
 from functools import lru_cache
@@ -10,7 +8,8 @@ from urllib.parse import quote
 
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
-from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES
+from arno.documents.page_image import draw
+from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES, Unreadable
 from arno.errors import ArnoError
 from arno.namespace.storage import Stat, Storage
 from arno.portal.library import Version
@@ -23,7 +22,6 @@ from arno.tasks.collection.inventory import suffix
 VIDEO = {".mp4": "video/mp4", ".mov": "video/mp4", ".mkv": "video/webm", ".webm": "video/webm"}
 _SOUND = {".mp3": "audio/mpeg", ".m4a": "audio/mp4", ".opus": "audio/ogg"}
 _TYPES = {kind: f"audio/{kind[1:]}" for kind in RECORDING_SUFFIXES} | _SOUND | VIDEO
-_DRAWING_SECONDS = 30
 _drawing = threading.Semaphore(2)
 
 
@@ -72,7 +70,6 @@ def original(visit: Visit, name: str, path: str) -> Response:
 
 
 def page_image(visit: Visit, name: str, path: str, page: int) -> Response:
-    """Drawn in a process of its own, which a file may crash or hang."""
     location, file = _find(visit, name, path)
     if suffix(path) not in SCAN_SUFFIXES or page < 1:
         raise NotFound("This file has no such page.")
@@ -80,11 +77,9 @@ def page_image(visit: Visit, name: str, path: str, page: int) -> Response:
     with _drawing, tempfile.TemporaryDirectory() as scratch:
         if not (local := storage.local(location)):
             storage.transfer(location, str(local := Path(scratch, "file")), file.size)
-        command = [sys.executable, "-P", "-m", "arno.portal.page_image", str(local), suffix(path), str(page)]
         try:
-            drawn = subprocess.run(command, capture_output=True, timeout=_DRAWING_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise ArnoError(f"A page took over {_DRAWING_SECONDS} s to draw.") from None
-    if drawn.returncode:
-        raise NotFound("This page cannot be drawn.")
-    return Response(drawn.stdout, media_type="image/jpeg")
+            return Response(draw(Path(local), suffix(path), page), media_type="image/jpeg")
+        except Unreadable as error:
+            raise (
+                ArnoError(error.detail) if error.reason == "too slow" else NotFound("This page cannot be drawn.")
+            ) from None

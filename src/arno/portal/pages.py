@@ -144,19 +144,29 @@ def _table(calls: dict[str, Any]) -> dict[str, Any]:
 
 
 def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
-    """The year, and the few other fields that divide the collection into groups."""
+    """The year, the few other fields that divide the collection into groups, and a few such that a model gave."""
+    labelled = searcher.model_labelled()
     if "facets" not in version.notes:
-        candidates = [name for name in searcher.fields() if name not in _NO_FACETS][:40]
+        candidates = [name for name in searcher.fields() if name not in _NO_FACETS and name not in labelled][:40]
+        candidates += list(labelled)[:40]
         counts = searcher.search("", 1, facets=candidates).facets if candidates else {}
 
         def divides(name: str) -> bool:
             values = counts[name]
             return len(values) > 1 and max(values.values()) > 1 and max(map(len, values)) < 120
 
-        usual = [name for name in ("year", "author") if name in counts]
-        others = sorted(filter(divides, counts.keys() - set(usual)), key=lambda name: (len(counts[name]), name))
-        version.notes["facets"] = [*usual, *others][:FACETS]
-    return version.notes["facets"]
+        def is_label(name: str) -> bool:
+            """And not a score or a description."""
+            values = counts.get(name)
+            return bool(values and all(len(value) < 60 and not re.fullmatch(r"-?\d+\.\d+", value) for value in values))
+
+        usual = [name for name in ("year", "author") if name in counts and name not in labelled]
+        others = sorted(
+            filter(divides, counts.keys() - {*usual, *labelled}), key=lambda name: (len(counts[name]), name)
+        )
+        version.notes["facets"] = [*usual, *others][:FACETS], list(filter(is_label, labelled))[: 2 * FACETS]
+    described, of_models = version.notes["facets"]
+    return [*described, *(name for name in of_models if name in labelled)]
 
 
 def _cited(view: dict[str, Any], visit: Visit, request: Request) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Matched = Literal["words", "meaning", "both"]
@@ -15,6 +15,7 @@ class Hit:
     `id`, `source` and `metadata` are its document's. It has its `text`, its `score`, its number `passage` within the
     document, its `page` and its `release`. `label` is what to cite: the printed page, or the time in a recording.
     `matched` is `words`, `meaning` or `both`, and `spans` has the start and end in `text` of each match.
+    `annotations` has each model-labelled field, with its `value`, `model`, `revision` and `prompt`.
     """
 
     id: str
@@ -28,6 +29,7 @@ class Hit:
     passage: int = 0
     matched: Matched | None = None
     spans: tuple[tuple[int, int], ...] = ()
+    annotations: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __getitem__(self, field: str) -> Any:
         return vars(self)[field]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from arno.errors import Refused
 
-_NEEDED = ["*.json", "*.txt", "*.model", "*.safetensors"]
+_NEEDED = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]
 _LOADED = ["config.json", "*/config.json", "modules.json", "*.safetensors"]
 _TOKENIZERS = ["**/tokenizer.json", "**/vocab.*", "**/*.model"]
 _PAPERS = ["README.md", "LICENSE*"]
@@ -26,7 +26,10 @@ def download(model: str) -> Path:
     name, _, revision = model.partition("@")
     fetch = partial(snapshot_download, name, revision=revision or None, ignore_patterns=_OTHER_RUNTIMES)
     try:
-        folder = Path(fetch(allow_patterns=_NEEDED + _PAPERS))
+        try:
+            folder = Path(fetch(allow_patterns=_NEEDED + _PAPERS))
+        except Exception:  # some mirrors serve a model's files, but not the tree that lists them
+            folder = _file_by_file(name, revision or None)
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         try:  # what another program has cached is enough, if the model loads from it
@@ -38,3 +41,15 @@ def download(model: str) -> Path:
     if not any(folder.rglob("*.safetensors")):
         raise Refused(f"The model {model} has no safetensors weights. Convert it, and pass the folder.")
     return folder
+
+
+def _file_by_file(name: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download, model_info
+    from huggingface_hub.utils import filter_repo_objects
+
+    info = model_info(name, revision=revision)
+    paths = (file.rfilename for file in info.siblings or ())
+    for path in filter_repo_objects(paths, allow_patterns=_NEEDED + _PAPERS, ignore_patterns=_OTHER_RUNTIMES):
+        hf_hub_download(name, path, revision=info.sha)
+    # By the name that was given, which the cache then knows offline.
+    return Path(hf_hub_download(name, "config.json", revision=revision)).parent

@@ -16,6 +16,7 @@ from arno.retrieval import filters, index
 from arno.retrieval.words import Language
 
 _COLUMNS = ("id", "source")  # the fields that are not among the tags
+_FEW_DOCUMENTS = 2000
 
 
 class OpenIndex:
@@ -54,6 +55,17 @@ class OpenIndex:
 
         names = pc.binary_join_element_wise(self._rows["source"], self._rows["id"], "\0")
         return names.combine_chunks().dictionary_encode().indices.to_numpy()
+
+    @cached_property
+    def versions(self) -> Any:
+        """For each passage of a collection: the version of its `document`, its number and its page."""
+        return self._scan(["document", "passage", "page"]).sort_by("_rowid")
+
+    def narrowing(self, allowed: Any) -> list[str]:
+        """A condition that all these passages meet, if they are so few that a search might not reach them."""
+        if len(versions := self.versions["document"].filter(allowed).unique()) > _FEW_DOCUMENTS:
+            return []
+        return [f"document IN ({', '.join(map(filters.quoted, versions.to_pylist()))})" if len(versions) else "false"]
 
     def scored(self, words: Iterable[str], condition: str | None = None, count: int | None = None) -> Any:
         """The BM25 score of each passage: 0 if it has none of the words, or is not among the `count` best."""

@@ -36,16 +36,26 @@ def _of_unit_length(excess: Any) -> Any:
 
 
 class Ranker:
-    """For one query. It ranks at least `wanted`, and with `is_counting` all that match."""
+    """For one query. It ranks at least `wanted`, and with `is_counting` all that match.
+
+    `allowed` says of each passage whether it meets what the `conditions` cannot express.
+    """
 
     def __init__(
-        self, index: OpenIndex, query: Query, conditions: list[str], passages: bool, wanted: int, is_counting: bool
+        self,
+        index: OpenIndex,
+        query: Query,
+        conditions: list[str],
+        passages: bool,
+        wanted: int,
+        is_counting: bool,
+        allowed: Any = True,
     ) -> None:
         self.index, self.query, self.passages = index, query, passages
         self.wanted, self.is_counting = wanted, is_counting
         self.conditions = [*conditions, *map(_has, query.phrases)]
         self.condition = " AND ".join(self.conditions) or None
-        self.excluded = self._excluded()
+        self.excluded = self._excluded() | np.logical_not(allowed)
 
     def _excluded(self) -> Any:
         found = self.index.scored(self.query.excluded_words) > 0

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, get_args
 from weakref import WeakValueDictionary
 
@@ -14,7 +15,8 @@ from arno.errors import Damaged, Refused, choices
 from arno.namespace import artifacts, tombstones
 from arno.namespace.history import Release
 from arno.ref import Ref, announce_read
-from arno.retrieval import models, reranking
+from arno.retrieval import annotations, filters, models, reranking
+from arno.retrieval.annotations import Annotation
 from arno.retrieval.filters import quoted
 from arno.retrieval.hits import Hit, Hits, label_at
 
@@ -63,7 +65,7 @@ class Searcher:
         if not {"model", "index"} <= self._parts.keys():
             listed = ", ".join(self._parts)
             raise Refused(f"{self.release} has no model and index to search. Its parts are: {listed}. See: arno get")
-        self._require_present()
+        tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)
         models.require_stack()
         from arno.retrieval.open_index import OpenIndex
 
@@ -76,7 +78,23 @@ class Searcher:
 
     def fields(self) -> list[str]:
         """The names that `where` and `facets` take."""
-        return self._index.fields()
+        return sorted({*self._index.fields(), *self._labelled})
+
+    def model_labelled(self) -> dict[str, dict[str, Any]]:
+        """The fields that a model gave, each with its `model`, `revision` and `prompt`."""
+        return {field: dict(annotation.provenance) for field, (annotation, _) in self._labelled.items()}
+
+    @cached_property
+    def _labelled(self) -> dict[str, tuple[Annotation, str]]:
+        """For each such field: its annotation, and its name there."""
+        found: dict[str, tuple[Annotation, str]] = {}
+        for name, part in annotations.among(self._parts).items() if self.size else ():
+            facts, cut_as = self._store.value(part), self._store.value(self._parts["index"])["settings"]["passages"]
+            if facts["request"]["per"] != "passage" or facts["passages"] == cut_as:
+                annotation = Annotation(self._intact(part / annotations.ANSWERS), facts, self._index)
+                for field, own in facts["fields"].items():
+                    found[annotations.free_name(field, name, {*self._index.fields(), *found})] = annotation, own
+        return found
 
     def search(
         self,
@@ -93,8 +111,8 @@ class Searcher:
     ) -> Hits:
         """The `k` best documents after the first `offset`, each with its best passage.
 
-        - `where`: maps `id`, `source` or a field of the metadata to a value, a list, a range such as `"1860..1890"`, or
-          a pattern such as `"letters/*"`.
+        - `where`: maps `id`, `source` or a field of the metadata or of an annotation to a value, a list, a range such
+          as `"1860..1890"`, or a pattern such as `"letters/*"`.
         - `mode`: hybrid for a collection, vector for a research release, and keyword for `passages`, by default.
         - `operators`: the query may have `"exact phrases"`, `prefix*` and `-excluded`.
         - `passages`: give every passage that matches, and not each document once.
@@ -111,9 +129,9 @@ class Searcher:
         if not (index := self._index).size:
             return Hits(facets={field: {} for field in fields})
         asked = queries.parse(query, index.language, operators and bool(query.strip()))
-        conditions = [*self._conditions, *(index.condition(*each) for each in (where or {}).items())]
+        conditions, allowed = self._filter(where or {})
         end = max(offset + k, reranking.DEPTH * bool(rerank))
-        ranker = Ranker(index, asked, conditions, passages, end, is_counting=passages or bool(fields))
+        ranker = Ranker(index, asked, conditions, passages, end, passages or bool(fields), allowed)
         mode = mode or ("keyword" if passages else "hybrid" if "collection" in self._parts else "vector")
         if not query.strip():
             ranking, rerank = ranker.everything(), False
@@ -125,7 +143,7 @@ class Searcher:
         places, hits = ranking.places[0 if rerank else offset : end], []
         near = set(ranking.near.tolist())
         for place, row in zip(places.tolist(), index.read(places), strict=True):
-            hit = self._hit(row, None if mode == "vector" else asked, float(ranking.scores[place]))
+            hit = self._hit(place, row, None if mode == "vector" else asked, float(ranking.scores[place]))
             if query.strip():
                 hit = replace(hit, matched="words" if place not in near else "both" if hit.spans else "meaning")
             hits.append(hit)
@@ -133,7 +151,25 @@ class Searcher:
             hits = reranking.reranked(rerank, asked.meaning, hits)[offset : offset + k]
         total = len(ranking.places) if ranking.is_whole else None
         self._record("search", hits, query=query)
-        return Hits(hits, total, {field: index.counts(field, ranking.places) for field in fields}, mode)
+        counts = {field: self._counts(field, ranking.places, None if passages else allowed) for field in fields}
+        return Hits(hits, total, counts, mode)
+
+    def _labels_of(self, field: str) -> tuple[Annotation, str] | None:
+        return self._labelled.get(filters.known_field(field, self.fields())) if self._labelled else None
+
+    def _filter(self, where: Mapping[str, Any]) -> tuple[list[str], Any]:
+        """Conditions on the index, and whether each passage has the labels that are asked for."""
+        conditions, allowed = list(self._conditions), True
+        for field, value in where.items():
+            if labels := self._labels_of(field):
+                allowed = allowed & labels[0].meeting(labels[1], value)
+            else:
+                conditions.append(self._index.condition(field, value))
+        return conditions + ([] if allowed is True else self._index.narrowing(allowed)), allowed
+
+    def _counts(self, field: str, places: Any, allowed: Any) -> dict[str, int]:
+        labels = self._labels_of(field)
+        return labels[0].counts(labels[1], places, allowed) if labels else self._index.counts(field, places)
 
     def passages(
         self, id: str, source: str | None = None, first: int = 0, count: int | None = None, query: str = ""
@@ -150,7 +186,8 @@ class Searcher:
         if len(set(self._index.documents[places].tolist())) > 1:
             raise Refused(f"Several files have a document with the id {id}. Give its source too.")
         asked = queries.parse(query, self._index.language, True) if query.strip() else None
-        hits = [self._hit(row, asked, 0.0) for row in self._index.read(places[first:][:count])]
+        shown = places[first:][:count]
+        hits = [self._hit(place, row, asked, 0.0) for place, row in zip(shown, self._index.read(shown), strict=True)]
         self._record("read", hits)
         return Hits(hits, len(places))
 
@@ -158,10 +195,15 @@ class Searcher:
         digests = tuple(hashlib.sha256(hit.text.encode()).hexdigest() for hit in hits)
         record_read(action, self._release, digests=digests, **more)
 
-    def without(self, sources: Collection[str]) -> "Searcher":
-        """The same, but for the documents of some files."""
+    def without(self, sources: Collection[str], labels: Collection[str] = ()) -> "Searcher":
+        """The same, but for the documents of some files, and the annotations whose parts have these addresses."""
         other = copy(self)
         other._left_out = self._left_out | set(sources)
+        if gone := [
+            annotations.PREFIX + name for name, ref in annotations.among(self._parts).items() if ref.address in labels
+        ]:
+            other._parts = {part: ref for part, ref in self._parts.items() if part not in gone}
+            vars(other).pop("_labelled", None)
         return other
 
     def has_source(self, path: str) -> bool:
@@ -174,12 +216,22 @@ class Searcher:
         return [f"source NOT IN ({', '.join(map(quoted, sorted(self._left_out)))})"] if self._left_out else []
 
     def _require_present(self) -> None:
-        tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)
-        announce_read(self._parts["index"])
+        for part in (self._parts["index"], *annotations.among(self._parts).values()):
+            tombstones.refuse_if_gone(self._store.storage, part.address)
+            announce_read(part)
 
-    def _hit(self, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
+    def _hit(self, at: int, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
         spans = query.spans(row["text"], self._index.language) if query else ()
-        place = {"label": label_at(row, spans[0][0] if spans else 0), "passage": row.get("passage", 0), "spans": spans}
+        place: dict[str, Any] = {
+            "label": label_at(row, spans[0][0] if spans else 0),
+            "passage": row.get("passage", 0),
+            "spans": spans,
+        }
+        place["annotations"] = {
+            field: {"value": value, **annotation.provenance}
+            for field, (annotation, own) in self._labelled.items()
+            if (value := annotation.answer_at(at).get(own)) not in (None, [])
+        }
         metadata = json.loads(row["metadata"])
         return Hit(row["id"], score, row["text"], row["source"], metadata, row.get("page"), self.release, **place)
 

@@ -1,0 +1,72 @@
+"""`arno run annotate` on xSID's Italian requests, against a plain loop over the same model and the same server."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from arno.retrieval.hub import download
+from arno.tasks.annotation.schemas import of_fields
+from benchmarks.models import CHAT
+from benchmarks.timing import HERE, arno, command, settle
+from benchmarks.tuning import read, write
+from infra.testbed.daemons import Daemons
+
+REPEATS, LOOPED, SERVED = 1, 40, 150
+PROMPT, URL = "Classify the intent of this request.", "http://127.0.0.1:18081"
+SERVERS = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"))
+
+
+def run(folder: Path, repeats: int) -> None:
+    rows = read("xsid-it/test.csv")
+    schema = json.dumps(
+        of_fields(intent={"enum": sorted({row["intent"] for row in (*rows, *read("xsid-it/train.csv"))})})
+    )
+    arno("ui")  # starts the server
+
+    def compare(title: str, count: int, who: tuple[str, str], peer: str) -> None:
+        """The loop is timed on its first rows, and without its start. Arno is timed as a whole command."""
+        settle()
+        source = write(folder / f"{title}.csv", rows[:count])
+        words = ("--source", source, "--prompt", PROMPT, "--schema", schema, "--truth-column", "intent")
+        seconds, done = arno("run", "annotate", *words, *who)
+        settle()
+        prompt = f"Answer in JSON that follows this schema:\n{schema}\n\n{PROMPT}"
+        first = write(folder / "first.csv", rows[:LOOPED])
+        loop = json.loads(command(sys.executable, HERE / "peers/plain_annotation.py", first, prompt, schema, peer)[1])
+        own, plain = done["result"]["sent"] / seconds, LOOPED / loop["seconds"]
+        print(f"{title}: Arno {own:.2f} distinct rows a second, the loop {plain:.2f}, so {own / plain:.1f} times")
+        print(f"  {done['result']['failed']} failed; {done['result']['scores']}", flush=True)
+
+    compare("model", len(rows), ("--model", CHAT), CHAT)
+    gguf, daemons = folder / "model.gguf", Daemons(folder / "daemons")
+    command(
+        sys.executable,
+        SERVERS / "llama/bin/convert_hf_to_gguf.py",
+        download(CHAT),
+        "--outtype=f16",
+        f"--outfile={gguf}",
+    )
+    Path(os.environ["ARNO_HOME"], "site.toml").write_text(f'inference.chat = {{url = "{URL}", model = "m"}}')
+    options = [
+        "--model",
+        gguf,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        18081,
+        "--offline",
+        "--parallel",
+        16,
+        "--ctx-size",
+        8192,
+    ]
+    daemons.start("server", [SERVERS / "llama/bin/llama-server", *options], {"PATH": os.defpath})
+    try:
+        daemons.wait_until(
+            "server", lambda: not subprocess.run(["curl", "-fs", f"{URL}/health"], capture_output=True).returncode
+        )
+        compare("server", SERVED, ("--server", "chat"), URL)
+    finally:
+        daemons.stop("server")

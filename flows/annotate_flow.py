@@ -1,0 +1,55 @@
+"""Have a model label a collection or a table, at the cost of what is new."""
+
+import warnings
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+import arno
+from arno.flows import fields
+from arno.flows.fields import Count, Optional
+from arno.tasks import annotation, language
+
+_MODEL = f"a language, vision, classifier or NER model, or a release; unset is {language.DEFAULT_MODEL}"
+warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's models have an old method of that name
+
+
+@arno.flow
+def annotate(
+    collection: Annotated[Optional[str], Field(description="the collection to label")] = None,
+    source: Annotated[Optional[str], Field(description="or a table, or a folder of tables or of pictures")] = None,
+    prompt: Annotated[Optional[str], Field(description="what to ask; {text} and {COLUMN} are filled in")] = None,
+    schema: Annotated[Optional[str], Field(description="a JSON schema for the answers: a file, or its text")] = None,
+    choices: Annotated[fields.Patterns, Field(description="labels to choose one of, in place of a schema")] = None,
+    model: Annotated[Optional[str], Field(description=_MODEL)] = None,
+    server: Annotated[Optional[str], Field(description="an inference server of the site, in place of a model")] = None,
+    name: Annotated[Optional[fields.Name], Field(description="to publish under; alone, it repeats that run")] = None,
+    sample: Annotated[Optional[Annotated[int, Field(ge=1, le=1000)]], Field(description="try so many items")] = None,
+    per: Annotated[Literal["document", "passage", "page"], Field(description="document, passage or page")] = "document",
+    truth_column: Annotated[Optional[str], Field(description="true labels, to score the model's against")] = None,
+    text_columns: fields.TextColumns = None,
+    id_column: fields.IdColumn = None,
+    system: Annotated[Optional[str], Field(description="a system message")] = None,
+    show_schema: Annotated[Optional[bool], Field(description="in the prompt; unset does, unless tuned")] = None,
+    max_characters: Annotated[Count, Field(description="a longer text is cut, and marked")] = 8000,
+    max_tokens: Annotated[Count, Field(description="the longest answer")] = 256,
+    precision: fields.LanguagePrecision = "auto",
+    gpus: fields.Gpus = None,
+    sensitivity: fields.Sensitivity = "internal",
+    attach: Annotated[bool, Field(description="make the labels fields of the collection")] = True,
+    retry_failed: Annotated[bool, Field(description="ask again for the items that got no label")] = False,
+) -> dict[str, Any]:
+    """Label each document, passage, page or row with a model, and publish the table."""
+    plan = annotation.plan(annotation.Request.among(locals()))
+    if plan.previous and plan.is_current and not (sample or retry_failed):
+        return annotation.conclude(plan, plan.previous, None)
+
+    items, answers = (
+        annotation.gather(plan.data, plan.pictures, plan.reading, plan.previous, retry_failed, sample),
+        None,
+    )
+    recipe, label = plan.recipe.to_argument(), annotation.label.with_options(reuse=not retry_failed)
+    if items.value["questions"] or sample:
+        answers = label(items, recipe, plan.pictures, plan.request.gpus, timed=bool(sample))
+    table = annotation.collect(items, answers, plan.previous, recipe, plan.facts)
+    return annotation.conclude(plan, table, items, answers if sample else None)

@@ -1,0 +1,56 @@
+"""From example conversations to a tuned language model, with the scores to judge it by."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat
+
+import arno
+from arno import tasks
+from arno.flows import fields
+from arno.flows.fields import Count, Optional
+from arno.tasks import language, models
+from arno.tasks.language.training import Method
+
+
+@arno.flow
+def tune(
+    source: Annotated[fields.Text, Field(description="chats in JSONL or JSON, or a table, or a folder of them")],
+    name: fields.Name,
+    model: fields.Model = language.DEFAULT_MODEL,
+    prompt_column: Annotated[Optional[str], Field(description="of a table: the column that is asked")] = None,
+    answer_column: Annotated[Optional[str], Field(description="of a table: the column to answer with")] = None,
+    prompt: Annotated[Optional[str], Field(description="words around each prompt, as in 'Translate: {text}'")] = None,
+    system: Annotated[Optional[str], Field(description="the system message of each chat that has none")] = None,
+    test: Annotated[Optional[str], Field(description="records to evaluate on; unset holds out some prompts")] = None,
+    test_prompts: Annotated[Optional[Count], Field(description="how many; unset is a tenth, or all of --test")] = None,
+    method: Annotated[Method, Field(description="lora, qlora on a 4-bit model, or full")] = "lora",
+    epochs: Annotated[Optional[PositiveFloat], Field(description="unset is 1, or up to 5 with few examples")] = None,
+    max_steps: Annotated[Optional[Count], Field(description="updates of the weights, in place of epochs")] = None,
+    learning_rate: Annotated[Optional[PositiveFloat], Field(description="unset suits the method and model")] = None,
+    batch_size: Annotated[Count, Field(description="the examples in one update, over all GPUs")] = 8,
+    rank: Annotated[Count, Field(description="of the LoRA adapter")] = 16,
+    max_tokens: Annotated[Count, Field(description="a longer example is cut, and reported")] = 2048,
+    precision: fields.LanguagePrecision = "auto",
+    gpus: fields.Gpus = None,
+    sensitivity: fields.Sensitivity = "internal",
+    seed: Annotated[int, Field(description="for the split and the order of training", ge=0, lt=2**32)] = 0,
+) -> dict[str, Any]:
+    """Tune a language model, compare it with the base on held-out prompts, and publish it."""
+    settings = language.Settings.among(locals())
+    chats, held_out = arno.source(source, sensitivity), arno.source(test, sensitivity) if test else None
+    base = tasks.pin_model(model)
+    wording = prompt_column, answer_column, prompt, system
+    data = language.prepare(chats, base, held_out, *wording, max_tokens, test_prompts, seed)
+
+    trained = language.train(data, base, settings.for_data(data))
+    tuned = language.merge(base, trained, data)
+    answers = [
+        language.answer.with_options(label=label).submit(data, each, precision)
+        for label, each in (("base model", base), ("tuned model", tuned))
+    ]
+    scores = language.compare(data, *answers, trained, models.describe(model, base))
+
+    parts = {"model": tuned, "scores": scores, "card": scores / "README.md"}
+    label = arno.publish(name, parts | ({} if method == "full" else {"adapter": trained}), scores.value["scores"])
+    language.summarize(label, data, scores)
+    return {"release": label, "scores": scores.value["scores"]}

@@ -1,0 +1,60 @@
+"""A page of a scan or a PDF as JPEG. It is drawn in a process of its own, which a file may crash or hang."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from arno.documents.values import Unreadable
+
+LONGEST_SIDE = 1600
+SECONDS = 30
+
+
+def draw(file: Path, suffix: str, page: int) -> bytes:
+    return _in_a_child(file, suffix, page)
+
+
+def count_pages(file: Path, suffix: str) -> int:
+    return int(_in_a_child(file, suffix, 0))
+
+
+def _in_a_child(file: Path, suffix: str, page: int) -> bytes:
+    command = [sys.executable, "-P", "-m", __name__, str(file), suffix, str(page)]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=SECONDS)
+    except subprocess.TimeoutExpired:
+        raise Unreadable("too slow", f"A page took over {SECONDS} s to draw.") from None
+    if done.returncode:
+        raise Unreadable("damaged", "It cannot be drawn: the file is damaged, encrypted or not what its name says.")
+    return done.stdout
+
+
+def _main(file: str, suffix: str, page: int) -> None:
+    """Page 0 asks for the number of pages."""
+    from PIL import Image, ImageOps
+
+    if suffix == ".pdf":
+        import pypdfium2
+
+        (pdf := pypdfium2.PdfDocument(file)).init_forms()
+        if not page:
+            return print(len(pdf))
+        sheet = pdf[page - 1]
+        image = sheet.render(scale=LONGEST_SIDE / max(sheet.get_size())).to_pil()
+    else:
+        Image.MAX_IMAGE_PIXELS = 300_000_000
+        image = Image.open(file, formats=["PNG", "JPEG", "TIFF"])
+        if not page:
+            return print(getattr(image, "n_frames", 1))
+        image.seek(page - 1)
+        image = ImageOps.exif_transpose(image)
+        if image.mode.startswith("I;16"):
+            image = image.convert("I").point(lambda value: value / 256)
+        image = image.convert("RGBA")
+        image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    image.convert("RGB").save(sys.stdout.buffer, "JPEG", quality=82)
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

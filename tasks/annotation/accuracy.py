@@ -1,0 +1,109 @@
+"""A model's labels against true ones: accuracy, macro-F1 and the confusions."""
+
+from collections import Counter
+from typing import Any
+
+from arno.documents.rows import as_text, folded
+from arno.errors import some
+from arno.tasks.annotation import schemas
+from arno.values import counted
+
+NO_ANSWER = "(no answer)"
+_CONFUSIONS, _LABELS = 50, 200
+
+
+class Tally:
+    """Labels match whatever their case and spacing. An item with no true label is not counted, and one with no answer
+    is wrong."""
+
+    def __init__(self, schema: schemas.Schema, column: str) -> None:
+        self.field = next(
+            (f for f in schema["properties"] if folded(f) == folded(column)), next(iter(schema["properties"]))
+        )
+        self.allowed = schemas.field(schema, self.field).get("enum")
+        self.is_boolean = schemas.column_types(schema)[self.field] == "boolean"
+        self.pairs, self.spellings = Counter[tuple[str, str]](), dict[str, str]()
+
+    def _label(self, value: Any) -> str:
+        key = folded(text := as_text(value))
+        if self.is_boolean:
+            key = text = {"1": "true", "yes": "true", "0": "false", "no": "false"}.get(key, key)
+        return self.spellings.setdefault(key, text)
+
+    def add(self, truth: str | None, answer: dict[str, Any] | None) -> None:
+        if truth:
+            self.pairs[self._label(truth), self._label(answer and answer.get(self.field)) or NO_ANSWER] += 1
+
+    def totals(self, side: int) -> Counter[str]:
+        found = Counter[str]()
+        for pair, count in self.pairs.items():
+            found[pair[side]] += count
+        return found
+
+    def by_label(self) -> list[tuple[str, int, float, float, float]]:
+        """Its number of items, precision, recall and F1, for each that is true of some item or was given to one."""
+        true, given = self.totals(0), self.totals(1)
+        labels = sorted({*true, *given} - {NO_ANSWER}, key=lambda label: (-true[label], label))
+        right = {label: self.pairs[label, label] for label in labels}
+        return [
+            (
+                each,
+                true[each],
+                hits / (given[each] or 1),
+                hits / (true[each] or 1),
+                2 * hits / (true[each] + given[each]),
+            )
+            for each, hits in right.items()
+        ]
+
+    def scores(self) -> dict[str, Any] | None:
+        if not (total := self.pairs.total()):
+            return None
+        labels = self.by_label()
+        return {
+            "accuracy": sum(count for (true, given), count in self.pairs.items() if true == given) / total,
+            "macro_f1": sum(row[-1] for row in labels) / len(labels),
+            "commonest": max(self.totals(0).values()) / total,
+            "items": total,
+        }
+
+    def confusions(self) -> list[dict[str, Any]]:
+        wrong = sorted((-count, true, given) for (true, given), count in self.pairs.items() if true != given)
+        return [{"true": true, "labelled": given, "count": -count} for count, true, given in wrong[:_CONFUSIONS]]
+
+    def warnings(self) -> list[str]:
+        if not self.pairs:
+            return ["No item has a true label, so there are no scores."]
+        allowed = {folded(as_text(each)) for each in self.allowed or ()}
+        strange = sorted(label for label in self.totals(0) if folded(label) not in allowed) if allowed else []
+        return [f"The schema does not allow these true labels: {some(strange, 10)}."] * bool(strange)
+
+    def sections(self) -> list[dict[str, Any]]:
+        from scipy.stats import binomtest
+
+        if not (scores := self.scores()):
+            return []
+        low, high = binomtest(round(scores["accuracy"] * scores["items"]), scores["items"]).proportion_ci(
+            method="wilson"
+        )
+        accuracy = {"mean": scores["accuracy"], "low": float(low), "high": float(high)}
+        return [
+            {
+                "title": "Scores",
+                "text": f"Of the field {self.field}, on {counted(scores['items'], 'item')} with a true label. "
+                "The accuracy has its 95% Wilson interval.",
+                "columns": ["Accuracy", "Macro-F1", "The commonest label alone"],
+                "rows": [[accuracy, scores["macro_f1"], scores["commonest"]]],
+            },
+            {
+                "title": "By label",
+                "columns": ["Label", "Items", "Precision", "Recall", "F1"],
+                "rows": [(label[:200], *rest) for label, *rest in self.by_label()[:_LABELS]],
+            },
+            {
+                "title": "Confusions",
+                "text": "The commonest first." if self.confusions() else "There are none.",
+                "columns": ["True label", "The model's", "Items"],
+                "rows": [[each["true"][:200], each["labelled"][:200], each["count"]] for each in self.confusions()],
+            },
+        ]

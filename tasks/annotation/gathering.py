@@ -1,0 +1,124 @@
+"""The gather step: a row for each item, and the distinct questions that have no answer yet."""
+
+import heapq
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from arno import Context, Needs, Ref, Refused, step
+from arno.documents.rows import as_text
+from arno.retrieval import annotations
+from arno.tasks import tables
+from arno.tasks.annotation import items
+from arno.tasks.annotation.items import Item
+from arno.tasks.collection import layers
+from arno.tasks.language import wording
+from arno.tasks.records import plain
+from arno.tasks.sizing import GB
+
+MOST_COLUMNS = 200
+
+
+def _needs(data: Ref, pictures: Ref | None) -> Needs:
+    return Needs(memory=2 * GB + (0 if data == pictures else 4 * data.size))
+
+
+@step(id="arno.tasks.annotation.gathering.gather", version=1, needs=_needs)
+def gather(
+    ctx: Context,
+    data: Ref,
+    pictures: Ref | None,
+    reading: dict[str, Any],
+    previous: Ref | None = None,
+    retry_failed: bool = False,
+    sample: int | None = None,
+) -> dict[str, Any]:
+    """Write `items/` and `questions/`. With `sample`, only of so many items, which are the same for any prompt."""
+    import pyarrow as pa
+
+    known = {key for key, (_, error, _) in answers_of(ctx, previous).items() if not (error and retry_failed)}
+    fields, pending, count = dict[str, None](), dict[bytes, dict[str, Any]](), 0
+
+    def described() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+        nonlocal count
+        for count, item in enumerate(_items(ctx, data, pictures, reading), 1):  # noqa: B007
+            fields.update(dict.fromkeys(item.fields))
+            row, question = _describe(item, reading)
+            if not item.error and row["key"] not in known:
+                pending.setdefault(row["key"], question)
+            yield row, question
+
+    chosen = heapq.nsmallest(sample, described(), _lot) if sample else None
+    shards = _write(ctx, "items", (row for row, _ in (described() if chosen is None else chosen)), layers.SHARD_ROWS)
+    if not count:
+        raise Refused("There is nothing to label: the source has no rows.")
+    if len(fields) > MOST_COLUMNS and not reading["is_collection"]:
+        raise Refused(f"The source has {len(fields)} columns, and the limit is {MOST_COLUMNS}.")
+    items.require_fields(reading, set(fields))
+
+    asked = pending if chosen is None else {row["key"]: question for row, question in chosen if not row["error"]}
+    # Those of like length are batched together, and the pages of one file are drawn together.
+    questions = sorted(asked.values(), key=lambda each: (each["path"] or "", -len(each["text"])))
+    size = sample or min(1024, max(4 if pictures else 32, len(questions) // 16))
+    return {
+        "items": count,
+        "shards": shards,
+        "pending": len(pending),
+        "questions": len(questions),
+        "question_shards": _write(ctx, "questions", questions, size, pa.schema(_QUESTION | {"key": pa.binary(16)})),
+        "characters": sum(len(question["text"]) for question in questions),
+        "fields": list(fields)[: 10 * MOST_COLUMNS],
+    }
+
+
+_QUESTION = {"text": "string", "path": "string", "page": "int32"}
+
+
+def answers_of(ctx: Context, previous: Ref | None) -> dict[bytes, tuple[str | None, str | None, str | None]]:
+    """The answer, the error and the note of each question that a table has."""
+    if not previous:
+        return {}
+    table = tables.read(ctx, previous / annotations.ANSWERS)
+    keys, *columns = (table[name].to_pylist() for name in ("key", "answer", "error", "note"))
+    return {key: outcome for key, outcome in zip(keys, zip(*columns, strict=True), strict=True) if key}
+
+
+def _items(ctx: Context, data: Ref, pictures: Ref | None, reading: dict[str, Any]) -> Iterator[Item]:
+    if pictures:
+        return items.pages(ctx, pictures, data if reading["is_collection"] else None)
+    return items.texts(ctx, data, reading["per"]) if reading["is_collection"] else items.rows(ctx, data, reading)
+
+
+def _describe(item: Item, reading: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    limit, is_cut = reading["max_characters"], False
+
+    def value_of(name: str) -> str:
+        nonlocal is_cut
+        whole = item.text if name == wording.TEXT else plain(as_text(item.value(name)))
+        is_cut |= len(whole[:limit]) < len(whole)
+        return whole[:limit]
+
+    text, page = wording.fill(reading["prompt"], value_of), item.page if item.contents else None
+    key = None if item.error else layers.key(reading["recipe"], text, item.contents, str(page))
+    row = {name: getattr(item, name) for name in ("id", "source", "document", "passage", "page", "text", "error")}
+    row["cells"] = None if reading["is_collection"] else json.dumps(item.fields)
+    row["truth"] = as_text(item.value(reading["truth_column"])) if reading["truth_column"] else None
+    question = {"key": key, "text": text, "path": item.source if item.contents else None, "page": page}
+    return row | {"key": key, "cut": is_cut}, question
+
+
+def _lot(pair: tuple[dict[str, Any], Any]) -> bytes:
+    return layers.key(*(str(pair[0][name]) for name in ("source", "id", "passage", "page")))
+
+
+def _write(ctx: Context, folder: str, rows: Iterable[dict[str, Any]], size: int, schema: Any = None) -> int:
+    import pyarrow as pa
+
+    types = dict.fromkeys(("id", "source", "document", "text", "error", "cells", "truth"), "string")
+    schema = schema or pa.schema(types | {"passage": "int64", "page": "int32", "cut": "bool", "key": pa.binary(16)})
+    rest, count = iter(rows), 0
+    while batch := list(islice(rest, size)):
+        tables.write(ctx.out / folder / tables.shard_name(count), pa.Table.from_pylist(batch, schema))
+        count += 1
+    return count

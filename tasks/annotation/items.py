@@ -1,0 +1,111 @@
+"""The things to label: a table's rows, a collection's documents or passages, or the pages of pictures and PDFs."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from arno import Context, Ref, Refused
+from arno.documents import Unreadable, page_image
+from arno.documents.rows import ID_FIELDS, TEXT_FIELDS, as_text, folded
+from arno.documents.values import SCAN_SUFFIXES
+from arno.errors import some
+from arno.retrieval import index as search_index
+from arno.tasks import records
+from arno.tasks.collection.inventory import suffix
+from arno.tasks.language import wording
+from arno.tasks.records import Record, plain
+
+CHANGED = "It changed while it was read."
+_ONE_PAGE = (".png", ".jpg", ".jpeg")
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    source: str
+    text: str = ""
+    fields: Mapping[str, Any] = field(default_factory=dict)  # a row's cells, or a document's metadata
+    document: str | None = None  # its version in the index
+    passage: int | None = None
+    page: int | None = None
+    contents: str = ""  # the digest of a picture's file
+    error: str | None = None
+
+    def value(self, name: str) -> Any:
+        """None if it has no such field."""
+        own = {"id": self.id, "source": self.source} | {folded(key): value for key, value in self.fields.items()}
+        return own.get(folded(name))
+
+
+def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
+    chosen, id_column, truth = reading["text_columns"] or [], reading["id_column"], reading["truth_column"]
+    named = [name for name in wording.placeholders(reading["prompt"]) if name not in (wording.TEXT, "id", "source")]
+    has_text = wording.TEXT in wording.placeholders(reading["prompt"])
+    if truth and folded(truth) in map(folded, (*chosen, *named)):
+        raise Refused(f"The model would be shown {truth}, which holds the true labels. Leave it out of the prompt.")
+    for record in records.read(ctx, source, filter(None, (*chosen, *named, id_column, truth))):
+        ids = [id_column] if id_column else [name for name in ID_FIELDS if name in record][:1]
+        name = next((as_text(record.get(column)) for column in ids), "") or f"{record.file}:{record.number}"
+        text = _text_of(record, chosen, {*map(folded, filter(None, (*ids, truth)))}) if has_text else ""
+        is_empty = not (text or any(as_text(record.get(column)) for column in named))
+        yield Item(name, record.file, plain(text), record.cells, error="It has no text." if is_empty else None)
+
+
+def _text_of(record: Record, chosen: list[str], hidden: set[str]) -> str:
+    """With no column of text, it is the whole row, but for its id and its true label."""
+    if columns := chosen or [name for name in TEXT_FIELDS if name in record and name not in hidden][:1]:
+        return "\n\n".join(filter(None, (as_text(record.get(column)) for column in columns)))
+    cells = {name: as_text(value) for name, value in record.cells.items() if folded(name) not in hidden}
+    return next(iter(cells.values())) if len(cells) == 1 else "\n".join(f"{n}: {t}" for n, t in cells.items() if t)
+
+
+def indexed(ctx: Context, built: Ref, columns: list[str]) -> Iterator[dict[str, Any]]:
+    """The rows of a collection's index, in the order of its documents."""
+    import lancedb
+
+    if built.value["passages"]:
+        table = lancedb.connect(ctx.path(built / "index")).open_table(search_index.TABLE)
+        order = ["source", "id", "passage"]
+        found = table.search().select([*order, "document", "metadata", *columns]).limit(None).to_arrow()
+        for batch in found.sort_by([(name, "ascending") for name in order]).to_batches(4096):
+            yield from batch.to_pylist()
+
+
+def texts(ctx: Context, built: Ref, per: str) -> Iterator[Item]:
+    for version, rows_of_one in groupby(indexed(ctx, built, ["text", "page"]), lambda row: row["document"]):
+        passages = list(rows_of_one)
+        named, metadata = (passages[0]["id"], passages[0]["source"]), json.loads(passages[0]["metadata"])
+        if per == "passage":
+            yield from (Item(*named, row["text"], metadata, version, row["passage"], row["page"]) for row in passages)
+        else:
+            yield Item(*named, "\n".join(row["text"] for row in passages), metadata, version)
+
+
+def pages(ctx: Context, pictures: Ref, built: Ref | None) -> Iterator[Item]:
+    documents = {row["source"]: row for row in indexed(ctx, built, [])} if built else {}
+    wanted, copy = set(records.paths_with(pictures, SCAN_SUFFIXES)), ctx.scratch / "counted"
+    for file in sorted(file for file in pictures.files() if file.path in wanted):
+        row, count, error = documents.get(file.path), 1, None
+        try:
+            if suffix(file.path) not in _ONE_PAGE:
+                if ctx.fetch(pictures, file, copy):
+                    count = page_image.count_pages(copy, suffix(file.path))
+                else:
+                    error = CHANGED
+        except Unreadable as unreadable:
+            error = unreadable.detail
+        metadata, version = (json.loads(row["metadata"]), row["document"]) if row else ({}, None)
+        for page in range(1, max(1, count) + 1):
+            yield Item(file.path, file.path, "", metadata, version, None, page, file.sha256, error)
+
+
+def require_fields(reading: dict[str, Any], known: set[str]) -> None:
+    """A document may lack a field, and it is then empty. A field that none has is a mistake."""
+    named = [
+        name for name in wording.placeholders(reading["prompt"]) if name != wording.TEXT or reading["per"] == "page"
+    ]
+    for name in filter(None, (*named, reading["truth_column"])):
+        if folded(name) not in map(folded, have := sorted({"id", "source", *known})):
+            raise Refused(f"Nothing that is labelled has the field {name}. The fields are: {some(have, 50)}.")

@@ -1,0 +1,96 @@
+"""The label step: the model's answer to each question, shard by shard."""
+
+import json
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from arno import Context, Needs, Ref, step
+from arno.documents import Unreadable, page_image
+from arno.tasks import tables
+from arno.tasks.annotation.chat_server import ChatServer
+from arno.tasks.annotation.classifying import Classifier
+from arno.tasks.annotation.items import CHANGED
+from arno.tasks.annotation.prompting import Prompter
+from arno.tasks.annotation.recipe import PROMPTED, Outcome, Question, Recipe
+from arno.tasks.collection.inventory import suffix
+from arno.tasks.inference_server import require_clearance
+from arno.tasks.language import generating, sizing
+
+_PICTURES_AT_A_TIME = 64
+_TOKENS_AN_ANSWER, _TOKENS_A_PICTURE = 200, 2000  # what they cost, in tokens of a prompt
+
+
+def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None) -> Needs:
+    sizes = items.value
+    if recipe["server"]:
+        return Needs(memory="2GB", minutes=round(1 + sizes["questions"] / 600, 1), resumable=True)
+    each = _TOKENS_AN_ANSWER * (recipe["kind"] in PROMPTED) + _TOKENS_A_PICTURE * bool(pictures)
+    return sizing.for_generating(recipe["model"], sizes["characters"] / 3 + each * sizes["questions"], gpus)
+
+
+@step(id="arno.tasks.annotation.labelling.label", version=1, needs=_needs)
+def label(
+    ctx: Context, items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None = None, timed: bool = False
+) -> dict[str, Any]:
+    """Shard N answers shard N of the questions. With `timed`, it says what a question takes at full width."""
+    shards, work = range(items.value["question_shards"]), partial(_label_shard, items, recipe, pictures, timed)
+    if server := recipe["server"]:
+        require_clearance(server, [items])
+        seconds, width = ctx.map(work, shards), 1
+    else:
+        seconds = generating.spread(ctx, recipe["model"], partial(_labeller, recipe), work, shards)
+        width = 1 if sizing.is_split(recipe["model"]) else ctx.gpus or ctx.cpus
+    return {"shards": len(shards)} | (
+        {"seconds": sum(seconds) / width / (items.value["questions"] or 1)} if timed else {}
+    )
+
+
+def _labeller(argument: dict[str, Any]) -> ChatServer | Prompter | Classifier:
+    recipe = Recipe.of_argument(argument)
+    return (
+        ChatServer(recipe) if recipe.server else Prompter.of(recipe) if recipe.kind in PROMPTED else Classifier(recipe)
+    )
+
+
+def _label_shard(items: Ref, recipe: dict[str, Any], pictures: Ref | None, timed: bool, number: int) -> float:
+    import pyarrow as pa
+
+    ctx, labeller = Context.current(), _labeller(recipe)
+    rows = tables.read(ctx, items / "questions" / tables.shard_name(number)).to_pylist()
+    start, size, found = time.perf_counter(), _PICTURES_AT_A_TIME if pictures else len(rows), []
+    for some in (rows[first : first + size] for first in range(0, len(rows), size)):
+        posed = list(_drawn(ctx, pictures, some, number)) if pictures else [Question(row["text"]) for row in some]
+        questions = [each for each in posed if isinstance(each, Question)]
+        answers = iter(labeller.label(questions) if questions else ())
+        found += [next(answers) if isinstance(each, Question) else each for each in posed]
+    answered = [
+        {
+            "key": row["key"],
+            "answer": None if error else json.dumps(answer, ensure_ascii=False),
+            "error": error,
+            "note": note,
+        }
+        for row, (answer, error, note) in zip(rows, found, strict=True)
+    ]
+    schema = pa.schema({"key": pa.binary(16)} | dict.fromkeys(Outcome._fields, pa.string()))
+    tables.write(ctx.out / tables.shard_name(number), pa.Table.from_pylist(answered, schema))
+    return time.perf_counter() - start if timed else 0
+
+
+def _drawn(ctx: Context, pictures: Ref, rows: list[dict[str, Any]], number: int) -> Iterator[Question | Outcome]:
+    copy, held, is_there = ctx.scratch / f"picture-{number}", "", False
+    files = {file.path: file for file in pictures.files()}
+    for row in rows:
+        if row["path"] != held:
+            held, is_there = row["path"], ctx.fetch(pictures, files[row["path"]], copy)
+        try:
+            yield (
+                Question(row["text"], page_image.draw(copy, suffix(held), row["page"]))
+                if is_there
+                else Outcome(error=CHANGED)
+            )
+        except Unreadable as error:
+            yield Outcome(error=error.detail)
+    copy.unlink(missing_ok=True)

@@ -1,0 +1,134 @@
+"""Publishing an annotation, joining it to its collection, and saying what came of it."""
+
+import json
+from typing import Any
+
+import arno
+from arno import Ref
+from arno.documents.rows import as_text
+from arno.retrieval import annotations
+from arno.tasks.annotation import planning
+from arno.tasks.annotation.collecting import TABLE, collect
+from arno.tasks.annotation.gathering import gather
+from arno.tasks.annotation.labelling import label
+from arno.tasks.annotation.planning import PART, Plan
+from arno.tasks.annotation.request import Request
+from arno.tasks.collection.settings import Settings
+from arno.values import counted, within
+
+_SHOWN = 50
+
+
+def follow(parts: dict[str, Ref]) -> dict[str, Any]:
+    """For the index flow: bring each annotation of a collection up to date with it. Gives the result of each."""
+    if not (attached := annotations.among(parts)):
+        arno.summarize("", ["The collection has no annotation to follow it yet. Make one with: arno run annotate"])
+    results = {}
+    for name, last in attached.items():
+        plan = planning.plan(Request(), parts, last)
+        table, items = plan.previous, None
+        if not (table and plan.is_current):
+            items, recipe = gather(plan.data, plan.pictures, plan.reading, plan.previous), plan.recipe.to_argument()
+            answers = label(items, recipe, plan.pictures, plan.request.gpus) if items.value["questions"] else None
+            table = collect(items, answers, plan.previous, recipe, plan.facts)
+        results[name] = conclude(plan, table, items)
+    return results
+
+
+def conclude(plan: Plan, table: Ref, items: Ref | None, sampled: Ref | None = None) -> dict[str, Any]:
+    """With `sampled`, which holds a sample's answers, nothing is published."""
+    value, sent = table.value, items.value["questions"] if items else 0
+    result: dict[str, Any] = {"release": None, "collection": None, "table": (table / TABLE).uri, "sent": sent}
+    result |= {name: value[name] for name in ("items", "failed", "failures", "scores", "confusions")}
+    result |= {"labelled": value["items"] - value["failed"], "fields": [], "columns": list(value["columns"].values())}
+    attention = [
+        *plan.warnings,
+        *value["warnings"],
+        *(f"{counted(n, 'item')}: {note}" for note, n in value["notes"].items()),
+    ]
+    attention += [f"No label for {_place(each)}: {each['error']}" for each in value["failures"]]
+    if sampled and items:
+        lines = _of_sample(table, items, sampled, result)
+    else:
+        result["release"] = arno.publish(str(plan.request.name), {PART: table}, value["scores"], keep=_keep(plan))
+        lines = [
+            f"{result['release']} has {counted(result['labelled'], 'model-labelled item')}, and {value['failed']} that "
+            f"failed. This run sent the model {sent}. For the table: arno get {result['release']}"
+        ]
+        if plan.request.collection:
+            lines += _attach(plan, table, result, attention)
+    if scores := value["scores"]:
+        lines.append(
+            f"Accuracy {scores['accuracy']:.3f} and macro-F1 {scores['macro_f1']:.3f} on "
+            f"{counted(scores['items'], 'item')}. The commonest label alone would score {scores['commonest']:.3f}."
+        )
+        lines += [f"{each['count']} of {each['true']} taken for {each['labelled']}" for each in value["confusions"][:3]]
+    arno.summarize("\n".join(lines), attention, notify=bool(sent and value["failed"]))
+    return result
+
+
+def _keep(plan: Plan) -> int | None:
+    """As many versions as its collection keeps."""
+    return Settings.among(plan.data.value["settings"].get("run", {})).keep if plan.request.collection else None
+
+
+def _attach(plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]) -> list[str]:
+    """To the newest version, which a run of the index flow may have made meanwhile."""
+    name, part = str(plan.request.collection), annotations.PREFIX + str(plan.request.name)
+    if "@" in name:
+        return [
+            f"{name} is one version, and never changes. To search by these labels, annotate {name.partition('@')[0]}."
+        ]
+    parts = arno.release(name)
+    if not plan.request.attach:
+        if parts.pop(part, None):
+            result["collection"] = arno.publish(name, parts, keep=_keep(plan))
+            return [f"{result['collection']} no longer has these fields."]
+        return []
+    if not within(table.sensitivity, level := parts["index"].sensitivity):
+        attention.append(
+            f"The labels are {table.sensitivity}, as their model or schema is, "
+            f"so they do not join {name}, which is {level}."
+        )
+        return []
+    result["collection"] = arno.publish(name, parts | {part: table}, keep=_keep(plan))
+    result["fields"] = list(table.value["fields"])
+    return [f"{result['collection']} can be searched by: {', '.join(result['fields'])}."] * bool(result["fields"])
+
+
+def _place(row: dict[str, Any]) -> str:
+    within_it = (
+        f", passage {row['passage']}"
+        if row.get("passage") is not None
+        else f", page {row['page']}"
+        if row.get("page")
+        else ""
+    )
+    return row["id"] + within_it
+
+
+def _of_sample(table: Ref, items: Ref, answers: Ref, result: dict[str, Any]) -> list[str]:
+    import pyarrow.parquet as pq
+
+    asked = pq.read_table((items / "items").path(), columns=["id", "passage", "page", "text"]).to_pylist()
+    given = pq.read_table((table / annotations.ANSWERS).path(), columns=["answer", "error"]).to_pylist()
+    result["sample"] = [
+        item | {"text": item["text"][:200], "answer": json.loads(row["answer"] or "null"), "error": row["error"]}
+        for item, row in zip(asked, given, strict=True)
+    ]
+    total, pending = items.value["items"], items.value["pending"]
+    minutes = pending * answers.value["seconds"] / 60
+    result["estimate"] = {"items": total, "to_send": pending, "minutes": minutes}
+    lines = []
+    for each in result["sample"][:_SHOWN]:
+        excerpt = " ".join(each["text"].split())
+        lines.append(_place(each) + f": {excerpt[:80]}{' …' * (len(excerpt) > 80)}" * bool(excerpt))
+        lines.append(f"→ {as_text(each['answer'])[:300] or 'no label'}")
+    duration = (
+        "under a minute" if minutes < 1 else f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"
+    )
+    return [
+        *lines,
+        f"These {len(asked)} are model-labelled, and nothing was published. The whole job would send the model "
+        f"{pending:,} of {counted(total, 'item')}. At this pace, on the same hardware, that takes {duration}.",
+    ]

@@ -1,0 +1,190 @@
+"""What a run of the annotate flow has to do."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+import arno
+from arno import Ref, Refused
+from arno.documents.values import SCAN_SUFFIXES
+from arno.retrieval import annotations, filters, hub
+from arno.tasks import language, records
+from arno.tasks.annotation import recipe as recipes
+from arno.tasks.annotation import schemas
+from arno.tasks.annotation.recipe import Recipe
+from arno.tasks.annotation.request import Request
+from arno.tasks.collection import inventory, layers
+from arno.tasks.collection.settings import Settings
+from arno.tasks.inference_server import server_named
+from arno.tasks.language import merging
+from arno.tasks.models import pin_model
+from arno.values import as_name
+
+DEFAULT_VISION_MODEL = "HuggingFaceTB/SmolVLM-Instruct"  # under Apache 2.0, and needs no more libraries
+PART = "annotations"
+_LONGEST_NAME = 100 - len(annotations.PREFIX)
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request  # with its name
+    recipe: Recipe
+    data: Ref  # a source, or what the index flow built
+    pictures: Ref | None
+    previous: Ref | None  # whose answers are kept
+    taken: list[str]  # the fields that the collection has from other annotations
+    warnings: list[str]
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The argument of `gather`."""
+        chosen = ("per", "text_columns", "id_column", "truth_column", "max_characters")
+        settings = {name: getattr(self.request, name) for name in chosen}
+        if self.recipe.kind == "entities":
+            settings["max_characters"] = None  # it reads a long text window by window
+        own = {"recipe": self.recipe.key, "prompt": self.recipe.prompt, "is_collection": bool(self.request.collection)}
+        return settings | own
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the table records of how it was made."""
+        request, inputs = asdict(self.request), [self.data.digest, self.pictures and self.pictures.digest]
+        state = layers.key(json.dumps([inputs, self.reading, request, self.recipe.origin], sort_keys=True)).hex()
+        cut_as = self.data.value["settings"]["passages"] if self.request.collection else None
+        return {"request": request, "state": state, "passages": cut_as, "taken": self.taken}
+
+    @property
+    def is_current(self) -> bool:
+        return bool(self.previous and self.previous.value["state"] == self.facts["state"])
+
+
+def plan(given: Request, indexed: dict[str, Ref] | None = None, last: Ref | None = None) -> Plan:
+    """`indexed` has the parts of a collection that was just published, and `last` the annotation to repeat on it."""
+    if given.collection and given.source:
+        raise Refused("Give --collection or --source, and not both.")
+    if given.model and given.server:
+        raise Refused("Give --model or --server, and not both. The site file says which model a server has.")
+    request, model = (given, None) if given.collection or given.source else _repeated(given, last)
+    parts = _collection(request.collection, indexed) if request.collection else {}
+    data = parts["collection"].whole() if parts else arno.source(str(request.source), request.sensitivity)
+    is_a_file = request.schema and not request.schema.startswith("{")
+    schema_file = arno.source(str(request.schema), data.sensitivity) if is_a_file else None
+    server = server_named(request.server, data, schema_file or data)
+    request = _with_unit(request, data)
+    pictures = None if request.per != "page" else _scans_of(data) if parts else data
+
+    schema = _schema(request, schema_file)
+    if not server:
+        usual = DEFAULT_VISION_MODEL if pictures else language.DEFAULT_MODEL
+        if not (request.model or request.prompt):
+            raise Refused(
+                "Say what the model is to do with --prompt, or name a classifier or an NER model with --model."
+            )
+        request = replace(request, model=request.model or usual)
+        model = model or pin_model(str(request.model))
+    recipe = recipes.settle(request, schema, model, server)
+
+    name = _name(request, recipe)
+    request = replace(
+        request,
+        name=name,
+        source=request.source and data.uri,
+        schema=request.schema and json.dumps(schema),
+        model=request.model if not model or hub.is_name(str(request.model)) else model.uri,
+    )
+    earlier = (ref for ref in (_own_release(name), parts.get(annotations.PREFIX + name)) if ref and ref.is_intact())
+    others = (ref for part, ref in annotations.among(parts).items() if part != name)
+    taken = sorted(field for ref in others for field in ref.value["fields"])
+    return Plan(request, recipe, data, pictures, next(earlier, None), taken, _warnings(recipe))
+
+
+def _own_release(name: str) -> Ref | None:
+    parts = arno.release(name, missing_ok=True)
+    if parts and PART not in parts:
+        raise Refused(f"The release {name} is not an annotation. Give this one another --name.")
+    return parts.get(PART)
+
+
+def _repeated(given: Request, last: Ref | None) -> tuple[Request, Ref | None]:
+    """It keeps its model until it is given another, whatever has since been published under that name."""
+    if not (last := last or (_own_release(given.name) if given.name else None)):
+        raise Refused("Say what to label with --collection or --source, or give the --name of an annotation to repeat.")
+    model = None if given.model or given.server else last.value["model"]
+    return given.laid_over(Request.among(last.value["request"])), model if model and model.is_intact() else None
+
+
+def _collection(label: str, indexed: dict[str, Ref] | None) -> dict[str, Ref]:
+    if "collection" not in (parts := indexed or arno.release(label)):
+        raise Refused(f"The release {label} is not a collection. Make one with: arno run index")
+    return parts
+
+
+def _with_unit(request: Request, data: Ref) -> Request:
+    if request.collection:
+        if request.text_columns or request.id_column:
+            raise Refused("--text-columns and --id-column are for a table. A collection has its texts and ids.")
+        return request
+    has_pictures = bool(records.paths_with(data, SCAN_SUFFIXES))
+    if request.per == "page" or (has_pictures and not records.paths_with(data, records.SUFFIXES)):
+        if not has_pictures or request.truth_column:
+            lack = "pictures have no --truth-column" if has_pictures else "the source holds no picture or PDF"
+            raise Refused(f"Pages cannot be labelled: {lack}.")
+        return replace(request, per="page")
+    if not records.paths_with(data, records.SUFFIXES):
+        raise Refused("The source holds no table and no picture. To label documents, index them and give --collection.")
+    if request.per == "passage":
+        raise Refused("Only a collection has passages. Index the table, and give --collection.")
+    return request
+
+
+def _scans_of(built: Ref) -> Ref:
+    """Those that are still as they were indexed, and those in which the index found no text."""
+    chosen = Settings.among(built.value["settings"].get("run", {}))
+    if not chosen.source:
+        raise Refused("The collection does not record its source. Index it once more.")
+    patterns: Any = {
+        "include": chosen.choice.include,
+        "exclude": chosen.choice.exclude,
+        "largest": chosen.choice.largest,
+    }
+    listing = arno.listing(chosen.source, chosen.sensitivity, **patterns)
+    known = {entry.path: entry.key for entry in inventory.read(built / "collection/files.parquet")}
+    same = (
+        entry.path
+        for entry in inventory.listed(listing, chosen.reading)
+        if entry.key and entry.key == known.get(entry.path)
+    )
+    if not (paths := [path for path in same if inventory.suffix(path) in SCAN_SUFFIXES]):
+        raise Refused("The collection has no picture or PDF that is still as it was indexed.")
+    return listing.only(paths)
+
+
+def _schema(request: Request, file: Ref | None) -> schemas.Schema | None:
+    if request.schema and request.choices:
+        raise Refused("Give --schema or --choices, and not both.")
+    if request.choices:
+        if len(distinct := list(dict.fromkeys(request.choices))) < 2:
+            raise Refused("--choices takes at least two labels, with spaces between them.")
+        return schemas.of_fields(label={"type": "string", "enum": distinct})
+    schema = schemas.load(file or request.schema) if request.schema else None
+    if schema and len({*map(filters.field_name, schema["properties"])}) < len(schema["properties"]):
+        raise Refused("Two of the schema's properties differ only in case, which a search could not tell apart.")
+    return schema
+
+
+def _name(request: Request, recipe: Recipe) -> str:
+    subject = request.collection.partition("@")[0] if request.collection else PurePosixPath(str(request.source)).stem
+    field = "entities" if recipe.kind == "entities" else next(iter(recipe.schema["properties"]))
+    name = request.name or re.sub(r"[^A-Za-z0-9._-]+", "-", f"{subject[:60]}-{field[:30]}").strip("._-") or "labels"
+    if len(name) > _LONGEST_NAME:
+        raise Refused(f"The name of an annotation may have {_LONGEST_NAME} characters.")
+    return as_name(name, "annotation")
+
+
+def _warnings(recipe: Recipe) -> list[str]:
+    taught = merging.tuned_for(recipe.model) if recipe.model else None
+    if taught and taught["prompt"] and (taught["prompt"], taught["system"]) != (recipe.prompt, recipe.system):
+        return ["The model was tuned with other words. It may do better with no --prompt, which asks it the same way."]
+    return []

@@ -1,0 +1,126 @@
+"""Labels from a language or vision model in this process, held to the schema as it writes."""
+
+import io
+import json
+from functools import lru_cache
+from typing import Any
+
+from arno import Context, Ref
+from arno.tasks.annotation import schemas
+from arno.tasks.annotation.recipe import Outcome, Question, Recipe
+from arno.tasks.language import generating, loading
+from arno.tasks.language.generating import Answer, Writer
+from arno.tasks.models import device
+
+TRIES = 3
+_PICTURES_A_BATCH = {"cpu": 1, "cuda": 8}
+
+
+def messages(recipe: Recipe, content: Any) -> list[dict[str, Any]]:
+    return [*[{"role": "system", "content": recipe.system}] * bool(recipe.system), {"role": "user", "content": content}]
+
+
+def judged(recipe: Recipe, checker: schemas.Checker, reply: Answer, most: int) -> Outcome:
+    """Free text that reaches the limit is kept, with a note."""
+    try:
+        if recipe.answers == "free" and reply.text:
+            return Outcome({schemas.ANSWER: reply.text}, note=None if reply.is_whole else "The answer was cut.")
+        if not (reply.is_whole and reply.text):
+            raise ValueError("it is empty" if reply.is_whole else f"it did not end within {most} tokens")
+        return Outcome(checker.answer(reply.text))
+    except ValueError as cause:
+        return Outcome(
+            error=f"No answer was usable in {TRIES} tries. As for the last, {cause}. It was: {reply.text[:200]}"
+        )
+
+
+def grammar_of(recipe: Recipe) -> str:
+    """Keywords that llguidance cannot enforce are left to the check afterwards."""
+    from llguidance import LLMatcher
+
+    schema = recipe.schema
+    if recipe.is_bare:
+        [(name, kind)] = schemas.column_types(schema).items()
+        if kind == "string":
+            labels = [json.dumps(label) for label in schemas.field(schema, name).get("enum", ()) if label]
+            return LLMatcher.grammar_from_lark(f"start: {' | '.join(labels)}") if labels else ""
+        schema = {key: schema[key] for key in ("$defs", "definitions") if key in schema} | schemas.field(schema, name)
+    space = "" if recipe.answers == "compact json" else " "
+    options: Any = {"whitespace_flexible": False, "item_separator": f",{space}", "key_separator": f":{space}"}
+    return LLMatcher.grammar_from_json_schema(schema, overrides=options | {"lenient": True, "coerce_one_of": True})
+
+
+class Prompter:
+    def __init__(self, recipe: Recipe, writer: Writer, processor: Any = None) -> None:
+        self.recipe, self.writer, self.processor, self.grammar = recipe, writer, processor, grammar_of(recipe)
+        self.checker = schemas.Checker(recipe.schema, recipe.is_bare)
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Prompter":
+        assert recipe.model
+        if recipe.kind == "vision":
+            return cls(recipe, *_vision_model(recipe.model, recipe.precision))
+        return cls(recipe, generating.kept(recipe.model, recipe.precision))
+
+    def label(self, questions: list[Question]) -> list[Outcome]:
+        """A second try has twice the room, and a third is drawn by chance too."""
+        found, prompts = dict[int, Outcome](), dict[int, Any](enumerate(questions))
+        if not self.processor:
+            for row, question in enumerate(questions):
+                prompts[row] = loading.chat_tokens(self.writer.tokenizer, messages(self.recipe, self._text(question)))
+                if (length := len(prompts[row])) + min(32, self.recipe.max_tokens) > self.writer.window:
+                    found[row] = Outcome(error=f"Its {length} tokens fill the model's window. Lower --max-characters.")
+                    del prompts[row]
+        ask = self._look if self.processor else self.writer.answers
+        for attempt in range(TRIES):
+            most = self.recipe.max_tokens * (2 if attempt else 1)
+            replies = ask(list(prompts.values()), most, self.grammar, max(0, attempt - 1))
+            found |= {row: judged(self.recipe, self.checker, r, most) for row, r in zip(prompts, replies, strict=True)}
+            prompts = {row: prompt for row, prompt in prompts.items() if found[row].error}
+        return [found[row] for row in range(len(questions))]
+
+    def _text(self, question: Question) -> str:
+        return self.recipe.preface + question.text
+
+    def _look(self, questions: Any, most: int, grammar: str, seed: int) -> list[Answer]:
+        from PIL import Image
+        from torch import cat, tensor
+
+        size, found = _PICTURES_A_BATCH[self.writer.on], []
+        for batch in (questions[start : start + size] for start in range(0, len(questions), size)):
+            pictures = [[Image.open(io.BytesIO(question.picture))] for question in batch if question.picture]
+            texts = [self.processor.apply_chat_template(self._turns(q), add_generation_prompt=True) for q in batch]
+            options = {"padding": True, "padding_side": "left", "add_special_tokens": False, "return_tensors": "pt"}
+            inputs = self.processor(text=texts, images=pictures or None, **options)
+            if (constraint := self.writer.constraint(grammar, len(batch))) and (opening := constraint.opening):
+                shape, more = inputs["input_ids"].shape, {"input_ids": opening, "attention_mask": [1] * len(opening)}
+                for name in [name for name in inputs if getattr(inputs[name], "shape", None) == shape]:
+                    inputs[name] = cat([inputs[name], tensor([more.get(name, [0] * len(opening))] * len(batch))], 1)
+            network = self.writer.network
+            found += self.writer.generate(inputs.to(network.device, network.dtype), most, constraint, seed)
+        return found
+
+    def _turns(self, question: Question) -> list[dict[str, Any]]:
+        def part(text: str) -> dict[str, str]:
+            return {"type": "text", "text": loading.as_plain_text(text, self.writer.tokenizer)}
+
+        *system, asked = (
+            each | {"content": [part(each["content"])]} for each in messages(self.recipe, self._text(question))
+        )
+        return [*system, asked | {"content": [{"type": "image"}] * bool(question.picture) + asked["content"]}]
+
+
+@lru_cache(maxsize=1)
+def _vision_model(model: Ref, precision: str) -> tuple[Writer, Any]:
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    ctx = Context.current()
+    folder, on = ctx.path(model), device(ctx)
+    options = {
+        "dtype": loading.dtype_for(precision, on),
+        "use_safetensors": True,
+        "device_map": "auto" if ctx.gpus else None,
+    }
+    processor = loading.opened(AutoProcessor.from_pretrained, folder)
+    network = loading.opened(AutoModelForImageTextToText.from_pretrained, folder, **options)
+    return Writer(network, processor.tokenizer), processor

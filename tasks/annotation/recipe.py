@@ -1,0 +1,128 @@
+"""How an item gets its labels: by which model, with what words, and in what form."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from arno import Ref, Refused
+from arno.tasks import models
+from arno.tasks.annotation import schemas
+from arno.tasks.annotation.request import Request
+from arno.tasks.annotation.schemas import Schema
+from arno.tasks.collection import layers
+from arno.tasks.language import loading, merging, wording
+
+PROMPTED = ("chat", "vision", "server")
+
+
+class Question(NamedTuple):
+    text: str
+    picture: bytes | None = None  # as JPEG
+
+
+class Outcome(NamedTuple):
+    answer: Any = None
+    error: str | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    kind: str  # `server`, or a kind of model
+    model: Ref | None
+    server: dict[str, Any] | None
+    origin: dict[str, str]  # the model's name and revision
+    prompt: str  # with its placeholders
+    schema: Schema
+    answers: str = "json"  # or "compact json"; "text" is the value of the one field, and "free" any text
+    preface: str = ""
+    system: str | None = None
+    max_tokens: int = 256
+    precision: str = "auto"
+
+    @property
+    def is_bare(self) -> bool:
+        return self.answers in ("text", "free")
+
+    @property
+    def provenance(self) -> dict[str, str | None]:
+        prompt = "\n\n".join(filter(None, (self.system, self.prompt)))
+        return {**self.origin, "prompt": prompt if self.kind in PROMPTED else None}
+
+    @property
+    def key(self) -> str:
+        """Of all that decides an answer, apart from the item's own prompt."""
+        who = self.model.digest if self.model else self.origin
+        how = [self.schema, self.answers, self.preface, self.system, self.answers == "free" and self.max_tokens]
+        return layers.key(json.dumps([who, *how], sort_keys=True)).hex()
+
+    def to_argument(self) -> dict[str, Any]:
+        """The schema is text there, since the order of its fields counts."""
+        return vars(self) | {"schema": json.dumps(self.schema)}
+
+    @classmethod
+    def of_argument(cls, argument: dict[str, Any]) -> "Recipe":
+        return cls(**argument | {"schema": json.loads(argument["schema"])})
+
+
+def settle(request: Request, schema: Schema | None, model: Ref | None, server: dict[str, Any] | None) -> Recipe:
+    if model:
+        kind: str = loading.kind_of(model)
+        origin, taught = models.describe(str(request.model), model), merging.tuned_for(model)
+    else:
+        assert server
+        kind, origin, taught = (
+            "server",
+            {"model": server["model"], "revision": server.get("revision", "not stated")},
+            None,
+        )
+    _require_fit(request, kind)
+    if model and kind not in PROMPTED:
+        own = _schema_of(model, kind, request.choices)
+        return Recipe(kind, model, None, origin, wording.template(None), own, precision=request.precision)
+    if not (prompt := request.prompt or (taught and (taught["prompt"] or wording.template(None)))):
+        raise Refused("Say what the model is to do with --prompt, or name a classifier or an NER model with --model.")
+    answers = taught["answers"] if taught else "json"
+    if not schema:
+        schema, answers = schemas.of_fields(**{schemas.ANSWER: {"type": "string"}}), "free"
+    elif answers == "text" and len(schema["properties"]) > 1:
+        answers, taught = "json", None
+    shows_schema = answers != "free" and (not taught if request.show_schema is None else request.show_schema)
+    shown = json.dumps({key: value for key, value in schema.items() if key != "$schema"}, ensure_ascii=False)
+    prompt = prompt if request.per == "page" else wording.template(prompt)
+    system, bare = request.system or (taught and taught["system"]), wording.template(None)
+    if taught and taught["prompt"] == bare and not system and not wording.placeholders(prompt.removesuffix(bare)):
+        # A model that was taught on bare texts is less put off by an instruction in its system message.
+        system, prompt = prompt.removesuffix(bare).strip(), bare
+    return Recipe(
+        *(kind, model, server, origin, prompt, schema, answers),
+        preface=f"Answer in JSON that follows this schema:\n{shown}\n\n" * shows_schema,
+        system=system or None,
+        max_tokens=request.max_tokens,
+        precision=request.precision,
+    )
+
+
+def _require_fit(request: Request, kind: str) -> None:
+    if request.per == "page" and kind not in ("vision", "image classifier", "server"):
+        raise Refused(f"Pictures and pages need a vision model, and {request.model} reads only text.")
+    if request.per != "page" and kind == "image classifier":
+        raise Refused(f"{request.model} classifies pictures. Give it a folder of them, or --per page.")
+    if kind not in PROMPTED and (request.prompt or request.schema or request.system):
+        raise Refused(f"{request.model} has labels of its own, so it takes no --prompt, --system or --schema.")
+
+
+def _schema_of(model: Ref, kind: str, choices: list[str] | None) -> Schema:
+    labels = list(json.loads((model / "config.json").path().read_bytes()).get("id2label", {}).values())
+    if choices and not (kind == "classifier" and any(label.lower().startswith("entail") for label in labels)):
+        raise Refused("Among classifiers, only one for entailment takes --choices. The others have their own labels.")
+    if kind != "entities":
+        return schemas.of_fields(label={"enum": choices} if choices else {"type": "string"}, score={"type": "number"})
+    kinds = sorted({entity_field(label) for label in labels if label != "O"})
+    lists = {name: {"type": "array", "items": {"type": "string"}} for name in kinds}
+    return schemas.of_fields(**lists | {"entities": {"type": "array"}})
+
+
+def entity_field(label: str) -> str:
+    return re.sub(r"^[BIES]-", "", label).lower()

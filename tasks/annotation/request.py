@@ -1,0 +1,43 @@
+"""What an annotation is told by its flags, and remembers for its next run."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Request:
+    """Named as the flow's parameters, and with their defaults."""
+
+    collection: str | None = None
+    source: str | None = None
+    name: str | None = None
+    prompt: str | None = None
+    schema: str | None = None
+    choices: list[str] | None = None
+    model: str | None = None
+    server: str | None = None
+    per: str = "document"
+    text_columns: list[str] | None = None
+    id_column: str | None = None
+    truth_column: str | None = None
+    system: str | None = None
+    show_schema: bool | None = None
+    max_characters: int = 8000
+    max_tokens: int = 256
+    precision: str = "auto"
+    gpus: int | None = None
+    sensitivity: Any = "internal"
+    attach: bool = True
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> "Request":
+        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+
+    def laid_over(self, last: "Request") -> "Request":
+        usual = asdict(Request())
+        given = {key: value for key, value in asdict(self).items() if value != usual[key]}
+        for alternatives in (("schema", "choices"), ("model", "server")):
+            if given.keys() & alternatives:
+                given = dict.fromkeys(alternatives) | given
+        return replace(last, **given)

@@ -1,0 +1,137 @@
+"""The JSON schema that answers must follow: reading it, checking an answer, and the columns that it gives."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from arno import Ref, Refused
+
+Schema = dict[str, Any]
+ANSWER = "answer"  # the field of an answer that is no object
+MAX_BYTES = 100_000
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+
+
+def of_fields(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def load(given: str | Ref) -> Schema:
+    """From a file or from the JSON itself, as an object with at least one property."""
+    from jsonschema import SchemaError
+
+    if isinstance(given, Ref) and (len(given.files()) != 1 or given.size > MAX_BYTES):
+        raise Refused(f"--schema takes one file of JSON, of up to {MAX_BYTES // 1000} kB.")
+    try:
+        schema = json.loads(given.path().read_bytes() if isinstance(given, Ref) else given)
+        if not isinstance(schema, dict):
+            raise ValueError("it must be an object")
+        _validator_class(schema).check_schema(schema)
+    except (ValueError, IsADirectoryError, RecursionError) as error:
+        raise Refused(f"The schema cannot be read as JSON: {error}") from None
+    except SchemaError as error:
+        raise Refused(f"The schema is not a JSON schema. At {error.json_path}: {error.message[:300]}") from None
+    if schema.get("type", "object") != "object" or "enum" in schema:
+        shared = {key: schema.pop(key) for key in ("$schema", "$defs", "definitions") if key in schema}
+        schema = shared | of_fields(**{ANSWER: schema})
+    if not schema.get("properties"):
+        example = json.dumps({"type": "object", "properties": {"topic": {"enum": ["war", "trade"]}}})
+        raise Refused(f"The schema has no properties, which are the fields to fill. For example: {example}")
+    for reference in _references(schema):
+        _resolved(schema, {"$ref": reference})
+    # Unless it is told otherwise, a model must fill each field and may add none.
+    return {"type": "object", **schema, "required": schema.get("required", list(schema["properties"]))} | {
+        "additionalProperties": schema.get("additionalProperties", False)
+    }
+
+
+def _validator_class(schema: Schema) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(schema, Draft202012Validator)
+
+
+def _references(part: Any) -> Iterator[str]:
+    if isinstance(part, dict) and isinstance(part.get("$ref"), str):
+        yield part["$ref"]
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        yield from _references(inner)
+
+
+def _resolved(schema: Schema, part: Any) -> Schema:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(part, dict) or "$ref" not in part:
+        return part if isinstance(part, dict) else {}
+    try:
+        found = Registry().resolver_with_root(DRAFT202012.create_resource(schema)).lookup(part["$ref"]).contents
+    except Unresolvable:
+        raise Refused(f"The schema refers to {part['$ref']}, which is not within it. Put that in its $defs.") from None
+    return found if isinstance(found, dict) else {}
+
+
+def field(schema: Schema, name: str) -> Schema:
+    """Without the null that it may also be."""
+    part = _resolved(schema, schema["properties"][name])
+    others = [each for each in part.get("anyOf", ()) if each != {"type": "null"}]
+    return _resolved(schema, others[0]) if len(others) == 1 else part
+
+
+def _type_of(part: Schema) -> str | None:
+    stated = part.get("type") or [
+        _TYPES.get(type(value), "object") for value in part.get("enum", ()) if value is not None
+    ]
+    kinds = set([stated] if isinstance(stated, str) else stated) - {"null"}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def column_types(schema: Schema) -> dict[str, str]:
+    """For each field: string, boolean, integer, number, a list of one of those as in `string[]`, or json."""
+    found = {}
+    for name in schema["properties"]:
+        kind = _type_of(part := field(schema, name))
+        inner = _type_of(_resolved(schema, part.get("items"))) if kind == "array" else kind
+        found[name] = f"{inner}{'[]' * (kind == 'array')}" if inner in _TYPES.values() else "json"
+    return found
+
+
+class Checker:
+    """With `bare`, a reply is the value of the schema's one field, and no JSON around it."""
+
+    def __init__(self, schema: Schema, bare: bool) -> None:
+        from referencing import Registry
+
+        self.validator = _validator_class(schema)(schema, registry=Registry())  # which fetches nothing
+        self.only = next(iter(column_types(schema).items())) if bare else None
+
+    def answer(self, reply: str) -> Any:
+        """Raises ValueError with the cause."""
+        from jsonschema.exceptions import best_match
+
+        if self.only:
+            value = {self.only[0]: reply.strip() if self.only[1] == "string" else _parsed(reply)}
+        else:
+            value = _parsed(reply)
+        if error := best_match(self.validator.iter_errors(value)):
+            raise ValueError(f"it breaks the schema at {error.json_path}: {error.message[:200]}")
+        return value
+
+
+def _parsed(reply: str) -> Any:
+    """A server that ignores the schema may put its thoughts first, and a fence around the JSON."""
+    inner = re.sub(r"^```\w*|```$", "", reply.rpartition("</think>")[2].strip())
+    try:
+        value = json.loads(inner, parse_int=_whole_number)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        raise ValueError("it is not JSON") from None
+    return value
+
+
+def _whole_number(digits: str) -> int:
+    if len(digits) > 18:  # a column of 64 bits could not hold it
+        raise ValueError
+    return int(digits)

@@ -1,0 +1,138 @@
+"""Conversations from records: `messages`, ShareGPT, Alpaca, or two columns of a table."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from arno import Context, Ref, Refused
+from arno.documents.rows import as_text
+from arno.errors import some
+from arno.tasks import records
+from arno.tasks.language import wording
+from arno.tasks.records import Record, plain
+
+Message = dict[str, str]
+_ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
+_ROLES |= dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot"), "assistant")
+_PAIRS = (("prompt", "completion"), ("prompt", "response"), ("prompt", "answer"), ("question", "answer"))
+
+
+class Chat(NamedTuple):
+    place: str
+    messages: list[Message]  # the last is an answer
+    unanswered: bool = False  # it ended with a question, which was left off
+
+    def prompts(self) -> list[tuple[str, ...]]:
+        """What each answer replies to: the user's turns so far, whatever their case and spacing."""
+        asked = [" ".join(each["content"].casefold().split()) for each in self.messages if each["role"] == "user"]
+        return [tuple(asked[:count]) for count in range(1, len(asked) + 1)]
+
+
+class Form(NamedTuple):
+    prompt_column: str | None = None
+    answer_column: str | None = None
+    prompt: str | None = None
+    system: str | None = None
+
+    def columns(self) -> list[str]:
+        if bool(self.prompt_column) != bool(self.answer_column):
+            raise Refused("Give both --prompt-column and --answer-column, or neither.")
+        others = [name for name in wording.placeholders(wording.template(self.prompt)) if name != wording.TEXT]
+        return [*filter(None, (self.prompt_column, self.answer_column)), *others]
+
+
+def read(ctx: Context, source: Ref, form: Form) -> Iterator[Chat]:
+    for record in records.read(ctx, source, form.columns()):
+        turns = _turns(record, form)
+        if form.system and turns[0]["role"] != "system":
+            turns.insert(0, {"role": "system", "content": form.system})
+        yield _checked(record, turns)
+
+
+def _turns(record: Record, form: Form) -> list[Message]:
+    if form.prompt_column and form.answer_column:
+        return _pair(record, form, _cell(record, form.prompt_column), form.answer_column)
+    for name in ("messages", "conversations", "conversation"):
+        if name in record:
+            if form.prompt:
+                raise record.fault("it is a conversation, which --prompt cannot reword. Give --system.")
+            return _system(record) + _listed(record, name)
+    if "instruction" in record:
+        question = f"{_cell(record, 'instruction')}\n\n{plain(as_text(record.get('input')))}".strip()
+        *system, asked, answer = _pair(record, form, question, "response" if "response" in record else "output")
+        return [*system, *_history(record), asked, answer]
+    for prompt, reply in _PAIRS:
+        if prompt in record and reply in record:
+            if isinstance(record.get(prompt), list):
+                return _listed(record, prompt) + _listed(record, reply)
+            return _pair(record, form, _cell(record, prompt), reply)
+    raise record.fault(
+        f"it has no messages, conversations or instruction. It has: {some(record.cells, 20)}. "
+        "For a table, give --prompt-column and --answer-column."
+    )
+
+
+def _cell(record: Record, column: str) -> str:
+    value = record.get(column)
+    text = json.dumps(value, ensure_ascii=False) if value and isinstance(value, list) else as_text(value)
+    if not text:
+        raise record.fault(f"{column} is {'empty' if column in record else 'missing'}.")
+    return plain(text)
+
+
+def _system(record: Record) -> list[Message]:
+    return [{"role": "system", "content": text}] if (text := plain(as_text(record.get("system")))) else []
+
+
+def _pair(record: Record, form: Form, text: str, answer_column: str) -> list[Message]:
+    question = wording.fill(
+        wording.template(form.prompt), lambda name: text if name == wording.TEXT else plain(as_text(record.get(name)))
+    )
+    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": _cell(record, answer_column)}]
+    return turns if form.prompt_column else _system(record) + turns
+
+
+def _history(record: Record) -> list[Message]:
+    pairs = record.get("history") or []
+    if not (isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)):
+        raise record.fault("history must be a list of pairs, each a question and its answer.")
+    roles = ("user", "assistant")
+    return [{"role": r, "content": plain(as_text(t))} for pair in pairs for r, t in zip(roles, pair, strict=True)]
+
+
+def _listed(record: Record, name: str) -> list[Message]:
+    turns = record.get(name)
+    if isinstance(turns, str):  # as a spreadsheet holds them
+        try:
+            turns = json.loads(turns)
+        except ValueError:
+            raise record.fault(f"{name} is text that is not JSON.") from None
+    if not (isinstance(turns, list) and turns and all(isinstance(turn, dict) for turn in turns)):
+        raise record.fault(f"{name} must be a list of messages, each with a role and a content.")
+    return [_message(record, number, turn) for number, turn in enumerate(turns, 1)]
+
+
+def _message(record: Record, number: int, turn: dict[str, Any]) -> Message:
+    role, content = str(turn.get("role") or turn.get("from")).lower(), turn.get("content", turn.get("value"))
+    if turn.get("tool_calls"):
+        raise record.fault(f"message {number} calls a tool, and tuning takes only text.")
+    if role not in _ROLES:
+        raise record.fault(f"message {number} has the role {role}. The roles are system, user and assistant.")
+    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        content = "\n".join(as_text(part.get("text")) for part in content)
+    if not isinstance(content, str):
+        raise record.fault(f"message {number} has no text as its content.")
+    return {"role": _ROLES[role], "content": plain(content)}
+
+
+def _checked(record: Record, turns: list[Message]) -> Chat:
+    opening = int(turns[0]["role"] == "system")
+    for number, turn in enumerate(turns[opening:]):
+        if turn["role"] != (expected := "assistant" if number % 2 else "user"):
+            raise record.fault(f"turn {number + 1} is the {turn['role']}'s, where the {expected}'s is due.")
+        if not turn["content"]:
+            raise record.fault(f"turn {number + 1}, the {expected}'s, is empty.")
+    if len(turns) - opening < 2:
+        raise record.fault("it has no answer of the assistant to learn from.")
+    unanswered = turns[-1]["role"] == "user"
+    return Chat(record.place, [turn for turn in turns[: len(turns) - unanswered] if turn["content"]], unanswered)

@@ -1,0 +1,154 @@
+"""A loaded language model that answers prompts in batches, and reads what they start with only once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from arno import Context, Ref, Refused
+from arno.tasks.language import loading, sizing
+from arno.tasks.models import device
+
+_TOKENS_A_BATCH = {"cpu": 8192, "cuda": 32768}
+_ROWS_A_BATCH = {"cpu": 32, "cuda": 256}
+_SCORED_TOKENS = {"cpu": 1024, "cuda": 4096}  # each has a score for every word of the vocabulary
+_SHORTEST_SHARED = 8
+
+
+class Answer(NamedTuple):
+    text: str
+    is_whole: bool  # it ended by itself, and not at the limit
+
+
+def spread(ctx: Context, model: Ref, load: Callable[[], Any], work: Callable[[Any], Any], items: Iterable[Any]) -> Any:
+    """`ctx.map`, for work with a model that `load` keeps in its process."""
+    if sizing.is_split(model):
+        return list(map(work, items))
+    if not ctx.gpus:
+        load()  # the processes of the map then share its memory
+    return ctx.map(work, items)
+
+
+@lru_cache(maxsize=1)
+def kept(model: Ref, precision: str) -> "Writer":
+    ctx = Context.current()
+    return Writer.of(ctx.path(model), device(ctx), precision)
+
+
+class Writer:
+    def __init__(self, network: Any, tokenizer: Any) -> None:
+        self.network, self.tokenizer, self.on = network.eval(), tokenizer, network.device.type
+        self.window, config = loading.window_of(network.config), network.config.get_text_config()
+        own = network.generation_config.eos_token_id
+        self.ends = [
+            each for each in (tokenizer.eos_token_id, *(own if isinstance(own, list) else [own])) if each is not None
+        ]
+        # A model's own settings may ask for sampling or penalties, which would make two runs differ.
+        network.generation_config = type(network.generation_config)(
+            eos_token_id=self.ends, pad_token_id=tokenizer.pad_token_id
+        )
+        # Padding then lies between the shared start and the rest, which only full attention passes over.
+        layers = getattr(config, "layer_types", None) or [getattr(config, "sliding_window", None) or "full_attention"]
+        self._can_share = set(layers) == {"full_attention"} and hasattr(config, "num_attention_heads")
+        self._read_start, self._matcher = lru_cache(1)(self._cache_of), lru_cache(2)(self._matcher_of)
+
+    @classmethod
+    def of(cls, folder: Path, on: str, precision: str) -> "Writer":
+        where = {"device_map": "auto"} if on == "cuda" else {}
+        return cls(loading.causal(folder, loading.dtype_for(precision, on), **where), loading.tokenizer_of(folder))
+
+    def answers(self, prompts: Sequence[list[int]], most: int, grammar: str = "", seed: int = 0) -> list[Answer]:
+        """Of at most so many tokens. They are the likeliest, unless a `seed` above 0 asks for a sample."""
+        found, shared = dict[int, Answer](), self._shared(prompts)
+        for rows in self._batches([len(prompt) + most for prompt in prompts], _TOKENS_A_BATCH[self.on]):
+            constraint = self.constraint(grammar, len(rows))
+            inputs = self._inputs([prompts[row] + (constraint.opening if constraint else []) for row in rows], shared)
+            found |= dict(zip(rows, self.generate(inputs, most, constraint, seed), strict=True))
+        return [found[row] for row in range(len(prompts))]
+
+    def generate(self, inputs: Any, most: int, constraint: Any, seed: int) -> list[Answer]:
+        import torch
+
+        torch.manual_seed(seed)
+        width = inputs["input_ids"].shape[1]
+        options: dict[str, Any] = {"max_new_tokens": max(1, min(most, self.window - width)), "do_sample": bool(seed)}
+        if constraint:
+            options |= {"logits_processor": [constraint.mask], "stopping_criteria": [constraint.advance]}
+        with torch.inference_mode():
+            rows = self.network.generate(**inputs, **options, use_cache=True)[:, width:].tolist()
+        found = []
+        for row, ids in enumerate(constraint.written if constraint else rows):
+            end = next((at for at, token in enumerate(ids) if token in self.ends), None)
+            text = self.tokenizer.decode(ids[:end], skip_special_tokens=True, clean_up_tokenization_spaces=False)
+            found.append(Answer(text.strip(), constraint.is_whole(row) if constraint else end is not None))
+        return found
+
+    def losses(self, pairs: Sequence[tuple[list[int], list[int]]]) -> list[float]:
+        """For each prompt and answer, the sum over the answer's tokens of the negative log-likelihood."""
+        import torch
+
+        found, shared = {}, self._shared([prompt for prompt, _ in pairs])
+        for rows in self._batches([len(p) + len(a) - len(shared) for p, a in pairs], _SCORED_TOKENS[self.on]):
+            inputs = self._inputs([pairs[row][0] + pairs[row][1] for row in rows], shared)
+            inputs["position_ids"] = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)[:, len(shared) :]
+            ids = inputs["input_ids"] = inputs["input_ids"][:, len(shared) :]
+            with torch.inference_mode():
+                logits = self.network(**inputs, logits_to_keep=1 + max(len(pairs[row][1]) for row in rows)).logits
+            for at, row in enumerate(rows):
+                scores, answer = logits[at, -len(pairs[row][1]) - 1 : -1].float(), ids[at, -len(pairs[row][1]) :]
+                found[row] = torch.nn.functional.cross_entropy(scores, answer.to(scores.device), reduction="sum").item()
+        return [found[row] for row in range(len(pairs))]
+
+    def constraint(self, grammar: str, rows: int) -> Any:
+        from arno.tasks.language.constraint import Constraint
+
+        return Constraint(self._matcher(grammar), rows) if grammar else None
+
+    @cached_property
+    def _vocabulary(self) -> Any:
+        from llguidance.hf import from_tokenizer
+
+        try:
+            return from_tokenizer(self.tokenizer, eos_token=list(dict.fromkeys(self.ends)))
+        except ValueError as error:
+            raise Refused(f"This model's tokenizer cannot be held to a schema: {error}") from None
+
+    def _matcher_of(self, grammar: str) -> Any:
+        from llguidance import LLMatcher
+
+        if (matcher := LLMatcher(self._vocabulary, grammar, log_level=0)).is_error():
+            raise Refused(f"A model cannot be held to this schema: {matcher.get_error()}")
+        return matcher
+
+    def _batches(self, lengths: list[int], tokens: int) -> Iterator[list[int]]:
+        """Rows of like length."""
+        order = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+        while order:
+            count = max(1, min(_ROWS_A_BATCH[self.on], tokens // lengths[order[0]]))
+            yield order[:count]
+            order = order[count:]
+
+    def _shared(self, prompts: Sequence[list[int]]) -> tuple[int, ...]:
+        length = loading.shared_length([prompt[:-1] for prompt in prompts]) if self._can_share and prompts[1:] else 0
+        return tuple(prompts[0][:length]) if length >= _SHORTEST_SHARED else ()
+
+    def _cache_of(self, start: tuple[int, ...]) -> Any:
+        import torch
+
+        with torch.inference_mode():
+            ids = torch.tensor([start], device=self.network.device)
+            return self.network(input_ids=ids, use_cache=True, logits_to_keep=1).cache
+
+    def _inputs(self, rows: list[list[int]], shared: tuple[int, ...]) -> dict[str, Any]:
+        import torch
+
+        width, cut, place = max(map(len, rows)), len(shared), self.network.device
+        ids = [[*shared, *[self.tokenizer.pad_token_id] * (width - len(row)), *row[cut:]] for row in rows]
+        mask = [[1] * cut + [0] * (width - len(row)) + [1] * (len(row) - cut) for row in rows]
+        inputs = {"input_ids": torch.tensor(ids, device=place), "attention_mask": torch.tensor(mask, device=place)}
+        if shared:
+            with torch.inference_mode():
+                inputs["cache"] = deepcopy(self._read_start(shared))
+                inputs["cache"].batch_repeat_interleave(len(rows))
+        return inputs

@@ -1,0 +1,130 @@
+"""Opening a language model and its tokenizer, and telling what kind of model a folder holds."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, Literal
+
+from arno import Ref, Refused
+
+Kind = Literal["chat", "vision", "classifier", "entities", "image classifier"]
+_KINDS: dict[str, Kind] = {
+    "ForCausalLM": "chat",
+    "LMHeadModel": "chat",
+    "ForSequenceClassification": "classifier",
+    "ForTokenClassification": "entities",
+    "ForImageClassification": "image classifier",
+}
+# For a model that was never taught to chat.
+PLAIN_TEMPLATE = (
+    "{{ bos_token or '' }}{% for message in messages %}"
+    "{{ '### ' + message['role'] | capitalize + '\n' + message['content'] }}"
+    "{{ eos_token if message['role'] == 'assistant' else '\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '### Assistant\n' }}{% endif %}"
+)
+
+
+def kind_of(model: Ref) -> Kind:
+    try:
+        config = json.loads((model / "config.json").path().read_bytes())
+    except ValueError as error:
+        raise Refused(f"The model's config.json is not JSON: {error}") from None
+    built_as = next(iter(config.get("architectures") or ()), "model of no stated architecture")
+    if "vision_config" in config and built_as.endswith(("ForConditionalGeneration", "ForCausalLM")):
+        return "vision"
+    if kind := next((kind for ending, kind in _KINDS.items() if built_as.endswith(ending)), None):
+        return kind
+    raise Refused(
+        f"The model is a {built_as}. Give a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct, or "
+        "for annotation a vision model, a classifier or an NER model."
+    )
+
+
+def quiet() -> None:
+    """No progress bars in a log, and no report to the hub, which TRL would send as it starts."""
+    from huggingface_hub import constants
+    from transformers.utils import logging
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+
+
+def dtype_for(precision: str, on: str) -> Any:
+    import torch
+
+    if precision != "auto":
+        return getattr(torch, precision)
+    if on == "cpu":
+        return torch.bfloat16 if torch.cpu.get_capabilities().get("amx_bf16") else torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+
+
+def opened(load: Callable[..., Any], folder: Path, **options: Any) -> Any:
+    """Code that comes with a model is never run."""
+    quiet()
+    try:
+        return load(folder, local_files_only=True, trust_remote_code=False, **options)
+    except (OSError, ValueError, ImportError) as error:
+        raise Refused(f"The model cannot be loaded: {str(error).strip()[:400]}") from None
+
+
+def tokenizer_of(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    tokenizer = opened(AutoTokenizer.from_pretrained, folder)
+    tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def causal(folder: Path, dtype: Any, **options: Any) -> Any:
+    from transformers import AutoModelForCausalLM
+
+    return opened(AutoModelForCausalLM.from_pretrained, folder, dtype=dtype, use_safetensors=True, **options)
+
+
+def window_of(config: Any) -> int:
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**31
+
+
+def count_parameters(folder: Path) -> int:
+    from safetensors import safe_open
+
+    files = [safe_open(file, "np") for file in folder.glob("*.safetensors")]
+    if not files:
+        raise Refused("The model has no safetensors weights. Convert it, and pass the folder.")
+    return sum(math.prod(file.get_slice(name).get_shape()) for file in files for name in file.keys())  # noqa: SIM118
+
+
+@lru_cache(maxsize=4)
+def _control_tokens(tokenizer: Any) -> re.Pattern[str]:
+    words = {*tokenizer.all_special_tokens, *(t.content for t in tokenizer.added_tokens_decoder.values() if t.special)}
+    return re.compile("|".join(map(re.escape, sorted(word for word in words if len(word) > 1))) or "(?!)")
+
+
+def as_plain_text(text: str, tokenizer: Any) -> str:
+    """A space of no width breaks up what the tokenizer would take for a control token, such as the end of a turn."""
+    return _control_tokens(tokenizer).sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
+
+def chat_tokens(tokenizer: Any, messages: list[dict[str, str]]) -> list[int]:
+    """Of a conversation under the model's template. After a question, they go on to where the answer starts."""
+    from jinja2 import TemplateError
+
+    plain = [each | {"content": as_plain_text(each["content"], tokenizer)} for each in messages]
+    options = {"add_generation_prompt": messages[-1]["role"] == "user", "enable_thinking": False}
+    try:
+        text = tokenizer.apply_chat_template(plain, tokenize=False, **options)
+    except TemplateError as error:
+        raise Refused(f"The model's chat template refuses the conversation: {error}") from None
+    return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def shared_length(rows: list[list[int]]) -> int:
+    """How many tokens they all start with."""
+    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))

@@ -1,0 +1,149 @@
+"""The prepare step: chats split by prompt, and turned into tokens with labels on the answers alone."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from arno import Context, Needs, Ref, Refused, step
+from arno.tasks import tables
+from arno.tasks.language import chats, loading, wording
+from arno.tasks.language.chats import Chat, Form
+
+IGNORED = -100  # the label of a token that takes no loss
+TEST_SHARE, MOST_TEST_PROMPTS = 0.1, 500
+CUT, NO_ROOM = "its end was cut", "left out, since its prompt alone fills --max-tokens"
+UNANSWERED, IN_TEST = "its last question has no answer, and was left off", "left out, since its prompt is in --test"
+Cuts = list[tuple[str, str]]
+
+
+@step(id="arno.tasks.language.preparing.prepare", version=1, needs=Needs(memory="3GB"))
+def prepare(
+    ctx: Context,
+    source: Ref,
+    model: Ref,
+    test: Ref | None = None,
+    prompt_column: str | None = None,
+    answer_column: str | None = None,
+    prompt: str | None = None,
+    system: str | None = None,
+    max_tokens: int = 2048,
+    test_prompts: int | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Write `train.parquet`, `test.parquet` with all the references of each prompt, and `cuts.parquet`."""
+    import pyarrow as pa
+
+    if (kind := loading.kind_of(model)) not in ("chat", "vision"):
+        raise Refused(f"Tuning takes a causal language model, and this one is of the kind: {kind}.")
+    form, cuts = Form(prompt_column, answer_column, prompt, system), Cuts()
+    given = list(chats.read(ctx, source, form))
+    held = list(chats.read(ctx, test, form)) if test else None
+    cuts += [(chat.place, UNANSWERED) for chat in (*given, *(held or ())) if chat.unanswered]
+    taught, asked = split(given, held, test_prompts, seed, cuts)
+
+    from transformers import AutoConfig
+
+    config = loading.opened(AutoConfig.from_pretrained, folder := ctx.path(model))
+    tokenizer, room = loading.tokenizer_of(folder), min(max_tokens, loading.window_of(config))
+    examples = [example for chat in taught for example in _examples(chat, tokenizer, room, cuts)]
+    questions = list(filter(None, (_question(alike, tokenizer, room, cuts) for alike in asked)))
+    if not (examples and questions):
+        raise Refused(f"No {'test' if examples else 'training'} prompt leaves room for an answer in {room} tokens.")
+    tables.write(ctx.out / "train.parquet", pa.Table.from_pylist(examples))
+    tables.write(ctx.out / "test.parquet", pa.Table.from_pylist(questions))
+    listed = [{"place": place, "what": what} for place, what in cuts]
+    tables.write(
+        ctx.out / "cuts.parquet", pa.Table.from_pylist(listed, pa.schema({"place": "string", "what": "string"}))
+    )
+
+    lengths, sizes = [len(example["input_ids"]) for example in examples], config.get_text_config()
+    return {
+        "examples": len(examples),
+        "tokens": sum(lengths),
+        "longest": max(lengths),
+        "test_prompts": len(questions),
+        "test_references": sum(len(question["references"]) for question in questions),
+        "longest_answer": max(len(ids) for question in questions for ids in question["answer_ids"]),
+        "cuts": len(cuts),
+        "parameters": loading.count_parameters(folder),
+        "activations": getattr(sizes, "hidden_size", 4096) * getattr(sizes, "num_hidden_layers", 32),
+        "has_template": tokenizer.chat_template != loading.PLAIN_TEMPLATE,
+        "tuned_for": {"prompt": wording.template(prompt) if prompt or prompt_column else None} | _habits(taught),
+    }
+
+
+def split(
+    given: list[Chat], held: list[Chat] | None, count: int | None, seed: int, cuts: Cuts
+) -> tuple[list[Chat], list[list[Chat]]]:
+    """The chats to train on, and those of each test prompt. No turn that is trained on answers a test prompt."""
+    by_prompt = defaultdict(list)
+    for chat in given if held is None else held:
+        by_prompt[chat.prompts()[-1]].append(chat)
+    if not given or not by_prompt:
+        raise Refused(f"{'--test' if given else 'The source'} has no records.")
+    order = sorted(by_prompt, key=lambda prompt: hashlib.sha256(json.dumps([seed, prompt]).encode()).digest())
+    usual = len(order) if held else min(MOST_TEST_PROMPTS, max(1, round(TEST_SHARE * len(order))))
+    chosen = order[: count or usual]
+    barred, tested, taught = set(order if held else chosen), set(chosen), []
+    for chat in given:
+        if barred.isdisjoint(prompts := chat.prompts()):
+            taught.append(chat)
+        elif held or prompts[-1] not in tested:
+            cuts.append((chat.place, IN_TEST if held else "left out, since it starts with a test prompt"))
+    if not taught:
+        advice = "Give a --test with other prompts." if held else "Give more prompts, or fewer --test-prompts."
+        raise Refused(f"Nothing is left to train on once the {len(barred)} test prompts are held out. {advice}")
+    return taught, [by_prompt[prompt] for prompt in chosen]
+
+
+def _turn(chat: Chat, end: int, tokenizer: Any) -> tuple[list[int], int]:
+    """The tokens up to an answer's end, and where that answer starts."""
+    try:
+        whole, asked = (loading.chat_tokens(tokenizer, chat.messages[:count]) for count in (end, end - 1))
+    except Refused as error:
+        raise Refused(f"{chat.place}: {error}") from None
+    return whole, loading.shared_length([whole, asked])
+
+
+def _examples(chat: Chat, tokenizer: Any, room: int, cuts: Cuts) -> Iterator[dict[str, list[int]]]:
+    """One for a whole chat, unless the template rewrites earlier turns: each of those is then one of its own."""
+    found: list[tuple[list[int], list[int]]] = []
+    for end in range(len(chat.messages), 1, -2):
+        ids, start = _turn(chat, end, tokenizer)
+        if not found or found[-1][0][: len(ids)] != ids:
+            found.append((ids, [IGNORED] * len(ids)))
+        found[-1][1][start : len(ids)] = ids[start:]
+    kept = [(ids, labels) for ids, labels in found if max(labels[:room]) != IGNORED]
+    if any(len(ids) > room for ids, _ in found):
+        cuts.append((chat.place, CUT if kept else NO_ROOM))
+    return ({"input_ids": ids[:room], "labels": labels[:room]} for ids, labels in kept)
+
+
+def _question(alike: list[Chat], tokenizer: Any, room: int, cuts: Cuts) -> dict[str, Any] | None:
+    *asked, _ = alike[0].messages
+    turns = [_turn(chat._replace(messages=[*asked, chat.messages[-1]]), len(asked) + 1, tokenizer) for chat in alike]
+    start, prompt_ids = min(start for _, start in turns), loading.chat_tokens(tokenizer, asked)
+    if len(prompt_ids) >= room:
+        cuts += [(chat.place, NO_ROOM) for chat in alike]
+        return None
+    cuts += [(chat.place, CUT) for chat, (ids, _) in zip(alike, turns, strict=True) if len(ids) > room]
+    return {
+        "prompt": asked[-1]["content"],
+        "references": [chat.messages[-1]["content"] for chat in alike],
+        "prompt_ids": prompt_ids,
+        "start": start,
+        "answer_ids": [ids[start:room] for ids, _ in turns],
+    }
+
+
+def _habits(taught: list[Chat]) -> dict[str, Any]:
+    """What annotation must know in order to ask the tuned model as it was taught."""
+    systems = {chat.messages[0]["content"] if chat.messages[0]["role"] == "system" else None for chat in taught}
+    answers, form = [chat.messages[-1]["content"] for chat in taught], "text"
+    with suppress(ValueError):
+        if all(isinstance(json.loads(answer), dict) for answer in answers):
+            form = "json" if '": ' in answers[0] else "compact json"
+    return {"system": systems.pop() if len(systems) == 1 else None, "answers": form}

@@ -1,0 +1,19 @@
+"""One rank of a language model's tuning, as torchrun starts it."""
+
+import json
+import sys
+
+from arno import Context
+from arno.tasks.language.training import fit
+
+
+def main(plan: str) -> None:
+    import torch
+
+    fit(Context.current(), json.loads(plan))
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

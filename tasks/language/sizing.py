@@ -1,0 +1,81 @@
+"""The needs of the steps that run a language model, from its size and the number of tokens.
+
+These are first guesses, which recorded peaks and durations correct.
+"""
+
+import math
+from typing import Any
+
+from arno import Needs, Ref, Site
+from arno.tasks.sizing import GB, cores
+
+ONE_GPU = 64 * GB  # what a model and its training may take of a GPU of 80 GB, or of a GB10
+TOKENS_A_PASS = 8192  # in one forward pass of training
+_BYTES_A_PARAMETER = {"qlora": 0.8, "lora": 2.2, "full": 16}  # the weights, with their gradients and Adam's moments
+_OPERATIONS_A_MINUTE = 60 * 3e13  # of one GPU, in bfloat16
+_MINUTES_A_GPU = 120  # work beyond this is spread over more of them
+
+
+def state_bytes(parameters: int, method: str) -> int:
+    return int(parameters * _BYTES_A_PARAMETER[method])
+
+
+def minutes_for(parameters: float, tokens: float) -> float:
+    """Of forward passes on one GPU, at two operations for each weight and each token."""
+    return 2 * parameters * tokens / _OPERATIONS_A_MINUTE
+
+
+def gpus_for(minutes: float, linked: bool) -> int:
+    """A power of two, and no more than a node of the site has that is open to all work."""
+    targets = [each for each in Site.load().targets.values() if (each.interconnect or not linked) and not each.premium]
+    wanted = min(minutes / _MINUTES_A_GPU, max((each.gpus for each in targets), default=1))
+    return 2 ** int(math.log2(max(1, wanted)))
+
+
+def for_train(data: Ref, settings: dict[str, Any]) -> Needs:
+    sizes = data.value
+    state = state_bytes(sizes["parameters"], settings["method"])
+    loaded = state if settings["method"] == "qlora" else 4 * sizes["parameters"]  # by one rank, on its way to the GPU
+    passes = min(settings["epochs"], (settings["max_steps"] or math.inf) * settings["batch_size"] / sizes["examples"])
+    minutes = 3 * minutes_for(sizes["parameters"], passes * sizes["tokens"])
+    shards = 2 ** math.ceil(math.log2(max(1, state / ONE_GPU)))
+    gpus = settings["gpus"] or max(shards, gpus_for(minutes, linked=True))
+    tokens = max(sizes["longest"], min(TOKENS_A_PASS, sizes["longest"] * settings["batch_size"]))
+    return Needs(
+        cpus=cores(),
+        memory=4 * GB + loaded // 2 * (1 + min(gpus, 4) if shards == 1 else 2),
+        gpus=gpus,
+        gpu_memory=3 * GB + state // (gpus if shards > 1 else 1) + 4 * tokens * sizes["activations"],
+        interconnect=gpus > 1,
+        cpu_ok=gpus == 1,
+        minutes=round(1 + minutes / gpus, 1),
+        resumable=True,
+    )
+
+
+def for_merge(model: Ref, tuned: Ref) -> Needs:
+    return Needs(memory=2 * GB + 2 * max(model.size, tuned.size), minutes=round(1 + model.size / (5 * GB), 1))
+
+
+def is_split(model: Ref) -> bool:
+    """Whether its layers must be laid over several GPUs."""
+    return model.size > ONE_GPU
+
+
+def for_generating(model: Ref, tokens: float, gpus: int | None = None) -> Needs:
+    minutes, least = minutes_for(model.size / 2, tokens), math.ceil(model.size / ONE_GPU)
+    gpus = max(least, gpus or (1 if is_split(model) else gpus_for(4 * minutes, linked=False)))
+    return Needs(
+        cpus=cores(),
+        memory=4 * GB + 2 * model.size // least,
+        gpus=gpus,
+        gpu_memory=4 * GB + int(1.15 * model.size / least),
+        cpu_ok=not is_split(model),
+        minutes=round(1 + minutes / gpus, 1),
+        resumable=not is_split(model),
+    )
+
+
+def for_answer(data: Ref, model: Ref) -> Needs:
+    sizes = data.value
+    return for_generating(model, (sizes["test_references"] + 10 * sizes["test_prompts"]) * sizes["longest"])

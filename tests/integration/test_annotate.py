@@ -1,0 +1,202 @@
+"""`arno run annotate`. The server stands for a model whose answers are known, and that fails on request."""
+
+import json
+import threading
+from collections import Counter
+
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import arno
+from support import portals
+from support.chats import chat_server
+from support.indexing import index as index
+from support.indexing import sentence
+from support.pdfs import pdf
+from support.withdrawing import everywhere
+
+SCHEMA = {
+    "properties": {"topic": {"enum": ["river", "bread"]}, "words": {"type": "array", "items": {"type": "string"}}}
+}
+ASK = ("--prompt", "What is it about?", "--schema", "schema.json", "--server", "chat")
+
+
+@pytest.fixture
+def server(lab):
+    tries = Counter()
+
+    def reply(content):
+        text = content.rpartition("about?")[2] if isinstance(content, str) else "river"
+        tries[text] += 1
+        if "busy" in text and tries[text] == 1:
+            return 503
+        if "huge" in text:
+            return 400
+        if "stubborn" in text or ("shaky" in text and tries[text] == 1):
+            return '{"topic": "other", "words": []}'
+        return (
+            f"```json\n{json.dumps({'topic': 'river' if 'river' in text else 'bread', 'words': text.split()[:1]})}\n```"
+        )
+
+    lab.write("schema.json", json.dumps(SCHEMA))
+    with chat_server(reply) as (url, bodies):
+        lab.overlay(f'inference.chat = {{url = "{url}", model = "served", revision = "r1"}}')
+        yield bodies
+
+
+def table_of(label):
+    return pq.read_table((arno.release(label)["annotations"] / "annotations.parquet").path()).to_pylist()
+
+
+@pytest.mark.slow
+def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, server):
+    texts = ["river one", "river one", "busy bread", "shaky river", "stubborn", "huge", "", "bread " * 20]
+    rows = [f"r{n},{text},River,Fiat\n" for n, text in enumerate(texts)]
+    lab.write("rows.csv", "id,text,topic,model\n" + "".join(rows))
+    words = ("run", "annotate", "--source", "rows.csv", *ASK, "--truth-column", "topic", "--max-characters", 50)
+
+    tried = lab.arno(*words, "--sample", 3).result
+    assert (tried["release"], len(tried["sample"]), tried["estimate"]["to_send"]) == (None, 3, 6)
+    assert lab.arno("releases").json["releases"] == []
+
+    done = lab.arno(*words)
+    table = table_of(done.result["release"])
+    assert [row["predicted_topic"] for row in table] == ["river", "river", "bread", "river", None, None, None, "bread"]
+    assert ["3 tries" in table[4]["error"], "status 400" in table[5]["error"], table[6]["error"]] == [
+        True,
+        True,
+        "It has no text.",
+    ]
+    assert (table[7]["note"], table[0]["words"]) == ("The text was cut to --max-characters.", ["river"])
+    about = {name: table[0][name] for name in ("id", "source_model", "labelled_by", "model", "revision", "prompt")}
+    assert list(about.values()) == ["r0", "Fiat", "model", "served", "r1", "What is it about?\n\n{text}"]
+    assert [each["id"] for each in done.result["failures"]] == ["r4", "r5", "r6"]
+    assert done.result["scores"]["accuracy"] == 3 / 8
+    assert {"true": "River", "labelled": "bread", "count": 2} in done.result["confusions"]
+    assert all(body["response_format"]["json_schema"]["schema"]["required"] for body in server)
+    assert not any("River" in json.dumps(body) for body in server)
+
+    server.clear()
+    assert lab.arno(*words).steps == []
+    lab.write("rows.csv", "id,text,topic,model\nnew,river two,,\n" + "".join(rows))
+    again = lab.arno("run", "annotate", "--name", "rows-topic").result
+    assert (again["release"], again["sent"], again["items"], len(server)) == ("rows-topic@2", 1, 9, 1)
+    assert lab.arno(*words, "--retry-failed").result["sent"] == 2
+    lab.overlay((lab.home / "site.toml").read_text().replace("r1", "r2"))
+    assert lab.arno(*words).result["sent"] == 7
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("--sensitivity", "restricted"), "cleared for internal data"),
+        (("--prompt", "About {txet}?"), "no column txet"),
+        (("--prompt", "Is {text} {topic}?", "--truth-column", "topic"), "holds the true labels"),
+        (("--collection", "c"), "not both"),
+        (("--per", "passage"), "Only a collection has passages"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_sent(lab, server, words, cause):
+    lab.write("rows.csv", "text,topic\nriver,river\n")
+    assert cause in lab.text("run", "annotate", "--source", "rows.csv", *ASK, *words, expect=2).err
+    assert server == []
+
+
+def test_a_server_is_asked_many_at_a_time_and_one_that_rejects_everything_fails_the_run(lab):
+    together = threading.Barrier(4, timeout=60)
+    lab.write("rows.csv", "text\n" + "".join(f"row {n}\n" for n in range(8)))
+    words = ("run", "annotate", "--source", "rows.csv", "--server", "chat", "--prompt")
+    with chat_server(lambda text: f"as number {together.wait()}" if "Count" in text else 400) as (url, _):
+        lab.overlay(f'inference.chat = {{url = "{url}", model = "m", concurrency = 4}}')
+        release = lab.arno(*words, "Count.").result["release"]
+        assert Counter(row["answer"] for row in table_of(release)) == {f"as number {n}": 2 for n in range(4)}
+        assert "its own words" in lab.text(*words, "Other.", expect=2).err
+
+
+def found(**where):
+    return sorted(hit.id for hit in arno.search("c", "", where=where))
+
+
+@pytest.mark.slow
+def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdrawals(lab, server, index):
+    lab.write("docs/a.txt", f"river bapa. {sentence(1)}\n\n{sentence(2)}")
+    lab.write("docs/b.txt", "PLANTEDWORD river bapa")
+    lab.write("docs/c.txt", "<b>loaf</b> bapa")
+    index()
+    done = lab.arno("run", "annotate", "--collection", "c", *ASK).result
+    assert (done["release"], done["collection"], done["fields"]) == ("c-topic@1", "c@2", ["topic", "words"])
+    assert found(topic="river") == ["a.txt", "b.txt"]
+    for mode in ("keyword", "vector", "hybrid"):
+        assert [hit.id for hit in arno.search("c", "bapa", where={"Topic": "bread"}, mode=mode)] == ["c.txt"]
+    hits = arno.search("c", "bapa", where={"words": "PLANT*"}, facets=["topic"])
+    assert hits.facets == {"topic": {"river": 1}}
+    assert hits[0].annotations["topic"] == {
+        "value": "river",
+        "model": "served",
+        "revision": "r1",
+        "prompt": "What is it about?\n\n{text}",
+    }
+    assert "Model-labelled: topic=bread" in lab.text("search", "c", "bapa", "--where", "topic=bread").out
+
+    by_passage = lab.arno("run", "annotate", "--collection", "c", *ASK, "--per", "passage", "--name", "fine").result
+    assert by_passage["fields"] == ["fine.topic", "fine.words"]
+    assert arno.search("c", "", facets=["fine.topic"]).facets == {"fine.topic": {"bread": 2, "river": 2}}
+    assert {hit.passage for hit in arno.search("c", "", where={"fine.topic": "river"}, passages=True)} == {0}
+
+    lab.write("docs/c.txt", "river now bapa")
+    index()
+    assert (found(topic="river"), found(topic="bread")) == (
+        ["a.txt", "b.txt"],
+        [],
+    )  # its old label is not the new text's
+    server.clear()
+    lab.write("docs/d.txt", "<b>loaf</b> bapa cepa")
+    followed = index("--annotate").result["annotations"]
+    assert ({name: each["sent"] for name, each in followed.items()}, len(server)) == ({"c-topic": 2, "fine": 2}, 4)
+    assert index("--annotate").steps == []
+
+    base, link = portals.start(lab)
+    api = portals.client(base, link.partition("token=")[2])
+    page = api.get("/collections/c", params={"where": "topic=bread"}).text
+    assert "Model-labelled" in page and "&lt;b&gt;loaf" in page and "<b>loaf" not in page and "a.txt" not in page
+    assert "What is it about?" in api.get("/collections/c/document", params={"id": "a.txt"}).text
+
+    lab.arno("withdraw", "docs/b.txt", "--yes")
+    assert everywhere(lab, "PLANTEDWORD") == []
+    assert found(topic="river") == ["a.txt", "c.txt"]
+    assert lab.arno("run", "annotate", "--collection", "c", *ASK).result["sent"] == 0
+
+    lab.arno("withdraw", arno.release("c")["labels.c-topic"].uri, "--yes")
+    assert "topic" not in arno.Searcher("c").fields()
+    assert len(arno.search("c", "bapa")) == 3
+
+
+@pytest.mark.slow
+def test_pages_and_pictures_go_to_the_model_and_a_restricted_schema_does_not(lab, server, index):
+    (lab.folder / "docs").mkdir()
+    (lab.folder / "docs/two.pdf").write_bytes(
+        pdf([(72, 700, "bapa on the first page")], [(72, 700, "cepa on the second page")])
+    )
+    Image.new("RGB", (40, 40), "red").save(lab.folder / "docs/red.png")
+    lab.write("docs/broken.jpg", "not a picture")
+    done = lab.arno("run", "annotate", "--source", "docs", *ASK).result
+    places = [(row["id"], row["page"], row["topic"]) for row in table_of(done["release"])]
+    assert places == [
+        ("broken.jpg", 1, None),
+        ("red.png", 1, "river"),
+        ("two.pdf", 1, "river"),
+        ("two.pdf", 2, "river"),
+    ]
+    assert all(body["messages"][0]["content"][0]["image_url"]["url"].startswith("data:image/jpeg") for body in server)
+
+    index()
+    assert lab.arno("run", "annotate", "--collection", "c", *ASK, "--per", "page").result["items"] == 4
+    assert [hit.page for hit in arno.search("c", "cepa", where={"topic": "river"}, mode="keyword")] == [2]
+
+    lab.write("secret/schema.json", json.dumps(SCHEMA))
+    settings = (lab.home / "site.toml").read_text()
+    lab.overlay(f'{settings}\nsensitivity."{lab.folder}/secret" = "restricted"')
+    server.clear()
+    refusal = lab.text("run", "annotate", "--collection", "c", *ASK, "--schema", "secret/schema.json", expect=2)
+    assert "cleared for internal data" in refusal.err and server == []

@@ -1,0 +1,71 @@
+"""A tiny chat model with made-up conversations for it, and a chat server that misbehaves on request."""
+
+import json
+import random
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support.corpora import WORDS
+
+TEMPLATE = (
+    "{% for m in messages %}{{ '<|start|>' + m['role'] + '\n' + m['content'] + '<|end|>' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|start|>assistant\n' }}{% endif %}"
+)
+COLOURS = dict(zip(WORDS, ("red", "green", "blue"), strict=False))
+
+
+def pairs(count, seed=0):
+    """The answer follows from the prompt's last word."""
+    generator = random.Random(seed)
+    cues = [generator.choice(list(COLOURS)) for _ in range(count)]
+    return [(" ".join([*generator.choices(WORDS[3:], k=3), cue]), COLOURS[cue]) for cue in cues]
+
+
+def write_chats(file, count):
+    chats = ([{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in pairs(count))
+    file.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+
+
+def write_chat_model(folder):
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    options = {"special_tokens": ["<|end|>", "<|start|>"], "initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
+    texts = [" " + " ".join(WORDS), *COLOURS.values(), "user", "assistant"]
+    backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=512, show_progress=False, **options))
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>", chat_template=TEMPLATE)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
+    config = LlamaConfig(vocab_size=512, max_position_embeddings=512, eos_token_id=0, initializer_range=0.1, **sizes)
+    LlamaForCausalLM(config).save_pretrained(folder)
+
+
+@contextmanager
+def chat_server(reply):
+    """`reply` gives a text or a status for the last message's content. Yields the address and the bodies."""
+    bodies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(body := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            answer = reply(body["messages"][-1]["content"])
+            self.send_response(answer if isinstance(answer, int) else 200)
+            self.end_headers()
+            whole = {"choices": [{"message": {"content": answer}, "finish_reason": "stop"}]}
+            self.wfile.write(json.dumps({"error": "its own words"} if isinstance(answer, int) else whole).encode())
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", bodies
+        server.shutdown()

@@ -31,6 +31,9 @@ nav:
       - guides/failures.md
       - guides/ui.md
       - guides/research.md
+      - guides/tune.md
+      - guides/annotate.md
+      - guides/serve-a-model.md
       - guides/lineage.md
       - guides/report.md
       - guides/examples.md

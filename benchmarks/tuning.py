@@ -10,7 +10,7 @@ from benchmarks import scifact
 from benchmarks.models import CHAT
 from benchmarks.timing import HERE, arno, command, in_turn, ratios
 
-REPEATS, TRAINING_ROWS, TEST_PROMPTS = 1, 400, 48
+REPEATS, TRAINING_ROWS, TEST_PROMPTS = 1, 320, 40
 
 
 def read(name: str) -> list[dict[str, str]]:

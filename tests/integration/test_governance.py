@@ -101,6 +101,19 @@ def test_an_answer_written_by_anyone_else_is_ignored(lab, act_as, forger):
     assert len(lab.arno("approve").json["requests"]) == 1
 
 
+def test_an_answer_is_credited_to_the_key_that_signed_it_and_binds_what_was_shown(lab, act_as):
+    waiting(lab)
+    act_as("steward")
+    space = Workspace()
+    [address] = space.listed("approvals")
+    petition, folder = peek(space.storage, address, Petition), os.path.dirname(address)
+    fields = {"petition": petition.id, "granted": True, "approver_key": space.keyring.key_id, "reason": ""}
+    space.keyring.save(space.storage, approvals.answer_at(folder), Approval(**fields, approver="other", created=0))
+    assert approvals.answer(space.storage, space.keyring, space.site, folder, petition).approver == "steward"
+    withdrawal = petition.model_copy(update={"action": "withdraw", "contents": ("a",)})
+    assert withdrawal.id != withdrawal.model_copy(update={"contents": ("b",)}).id
+
+
 def test_publishing_restricted_data_takes_an_approval(lab, act_as):
     driver, request = waiting(lab, "run", "flow.py:share")
     assert lab.arno("releases").json["releases"] == []

@@ -41,7 +41,10 @@ class Petition(Document):
     def id(self) -> str:
         """Binds an answer to these very bytes, this action and this requester."""
         subjects = {name: [ref.digest, ref.subpath, ref.sensitivity] for name, ref in self.subjects.items()}
-        return fingerprint("petition", [self.action, subjects, self.to, self.reason, self.requester_key])
+        shown = [self.contents, self.artifacts] * (self.action == "withdraw")  # the approver judges by these
+        return fingerprint(
+            "petition", [self.action, subjects, self.to, self.reason, self.requester_key, *map(list, shown)]
+        )
 
 
 class Approval(Document):
@@ -106,7 +109,7 @@ def answer(storage: Storage, keyring: Keyring, site: Site, folder: str, petition
     # A key's file may have been renamed since, so the key counts and not the name in the answer.
     if signer not in approvers(site, keyring, approval.created) or signer != approval.approver_key:
         raise NotApproved(f"{uri} is not signed by one of the site's approvers of that time.")
-    return approval
+    return approval.model_copy(update={"approver": keyring.person(signer)})
 
 
 def ask(trail: Trail, folder: str, petition: Petition) -> None:

@@ -12,14 +12,22 @@ NO_ANSWER = "(no answer)"
 _CONFUSIONS, _LABELS = 50, 200
 
 
+def field_for(schema: schemas.Schema, column: str, truths: set[str]) -> str:
+    """The one of the column's name, or else the first of those that allow the most of the true labels."""
+
+    def fit(field: str) -> tuple[bool, int]:
+        allowed = {folded(as_text(each)) for each in schemas.field(schema, field).get("enum", ())}
+        return folded(field) == folded(column), len(allowed.intersection(map(folded, truths)))
+
+    return max(schema["properties"], key=fit)
+
+
 class Tally:
     """Labels match whatever their case and spacing. An item with no true label is not counted, and one with no answer
     is wrong."""
 
-    def __init__(self, schema: schemas.Schema, column: str) -> None:
-        self.field = next(
-            (f for f in schema["properties"] if folded(f) == folded(column)), next(iter(schema["properties"]))
-        )
+    def __init__(self, schema: schemas.Schema, field: str) -> None:
+        self.field = field
         self.allowed = schemas.field(schema, self.field).get("enum")
         self.is_boolean = schemas.column_types(schema)[self.field] == "boolean"
         self.pairs, self.spellings = Counter[tuple[str, str]](), dict[str, str]()
@@ -65,6 +73,7 @@ class Tally:
             "macro_f1": sum(row[-1] for row in labels) / len(labels),
             "commonest": max(self.totals(0).values()) / total,
             "items": total,
+            "field": self.field,
         }
 
     def confusions(self) -> list[dict[str, Any]]:
@@ -76,7 +85,7 @@ class Tally:
             return ["No item has a true label, so there are no scores."]
         allowed = {folded(as_text(each)) for each in self.allowed or ()}
         strange = sorted(label for label in self.totals(0) if folded(label) not in allowed) if allowed else []
-        return [f"The schema does not allow these true labels: {some(strange, 10)}."] * bool(strange)
+        return [f"The field {self.field} does not allow these true labels: {some(strange, 10)}."] * bool(strange)
 
     def sections(self) -> list[dict[str, Any]]:
         from scipy.stats import binomtest

@@ -9,7 +9,7 @@ from arno.documents.rows import as_text
 from arno.retrieval import annotations, filters
 from arno.tasks import tables
 from arno.tasks.annotation import gathering, schemas
-from arno.tasks.annotation.accuracy import Tally
+from arno.tasks.annotation.accuracy import Tally, field_for
 from arno.tasks.annotation.recipe import Recipe
 
 TABLE = "annotations.parquet"
@@ -76,7 +76,10 @@ def collect(
     for shard in tables.shards(ctx, answers, "") if answers else ():
         known |= {row["key"]: (row["answer"], row["error"], row["note"]) for row in shard.to_pylist()}
     layout, failed, notes = Layout(how, request, items.value["fields"]), list[dict[str, Any]](), Counter[str]()
-    tally = Tally(how.schema, request["truth_column"]) if request["truth_column"] else None
+    tally = None
+    if column := request["truth_column"]:
+        truths = set(filter(None, next(tables.shards(ctx, items, "items"))["truth"].to_pylist()))
+        tally = Tally(how.schema, field_for(how.schema, column, truths))
     counts = {name: Counter[str]() for name, kind in layout.types.items() if kind not in ("json", "number")}
     slim = pa.schema(_PLACE | {"key": pa.binary(16)} | dict.fromkeys(("answer", "error", "note"), "string"))
     total, kept = 0, []

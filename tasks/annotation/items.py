@@ -48,7 +48,8 @@ def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
     for record in records.read(ctx, source, filter(None, (*chosen, *named, id_column, truth))):
         ids = [id_column] if id_column else [name for name in ID_FIELDS if name in record][:1]
         name = next((as_text(record.get(column)) for column in ids), "") or f"{record.file}:{record.number}"
-        text = _text_of(record, chosen, {*map(folded, filter(None, (*ids, truth)))}) if has_text else ""
+        taught = [column] if (column := reading["taught_column"]) and column != truth and column in record else []
+        text = _text_of(record, chosen or taught, {*map(folded, filter(None, (*ids, truth)))}) if has_text else ""
         is_empty = not (text or any(as_text(record.get(column)) for column in named))
         yield Item(name, record.file, plain(text), record.cells, error="It has no text." if is_empty else None)
 

@@ -60,9 +60,13 @@ def conclude(plan: Plan, table: Ref, items: Ref | None, sampled: Ref | None = No
     if scores := value["scores"]:
         lines.append(
             f"Accuracy {scores['accuracy']:.3f} and macro-F1 {scores['macro_f1']:.3f} on "
-            f"{counted(scores['items'], 'item')}. The commonest label alone would score {scores['commonest']:.3f}."
+            f"{counted(scores['items'], 'item')}, for the field {scores['field']}. "
+            f"The commonest label alone would score {scores['commonest']:.3f}."
         )
-        lines += [f"{each['count']} of {each['true']} taken for {each['labelled']}" for each in value["confusions"][:3]]
+        lines += [
+            f"The model said {each['labelled']} for {counted(each['count'], 'item')} of {each['true']}."
+            for each in value["confusions"][:3]
+        ]
     arno.summarize("\n".join(lines), attention, notify=bool(sent and value["failed"]))
     return result
 
@@ -130,5 +134,7 @@ def _of_sample(table: Ref, items: Ref, answers: Ref, result: dict[str, Any]) -> 
     return [
         *lines,
         f"These {len(asked)} are model-labelled, and nothing was published. The whole job would send the model "
-        f"{pending:,} of {counted(total, 'item')}. At this pace, on the same hardware, that takes {duration}.",
+        f"{pending:,} of {counted(total, 'item')}"
+        + ", as the others are repeats, empty or already labelled" * (pending < total)
+        + f". At this pace, on the same hardware, that takes {duration}.",
     ]

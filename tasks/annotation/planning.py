@@ -45,7 +45,8 @@ class Plan:
         if self.recipe.kind == "entities":
             settings["max_characters"] = None  # it reads a long text window by window
         own = {"recipe": self.recipe.key, "prompt": self.recipe.prompt, "is_collection": bool(self.request.collection)}
-        return settings | own
+        taught = merging.tuned_for(self.recipe.model) if self.recipe.model else None
+        return settings | own | {"taught_column": taught and taught["column"]}
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def plan(given: Request, indexed: dict[str, Ref] | None = None, last: Ref | None
     parts = _collection(request.collection, indexed) if request.collection else {}
     data = parts["collection"].whole() if parts else arno.source(str(request.source), request.sensitivity)
     is_a_file = request.schema and not request.schema.startswith("{")
-    schema_file = arno.source(str(request.schema), data.sensitivity) if is_a_file else None
+    schema_file = _schema_file(str(request.schema), data) if is_a_file else None
     server = server_named(request.server, data, schema_file or data)
     request = _with_unit(request, data)
     pictures = None if request.per != "page" else _scans_of(data) if parts else data
@@ -110,7 +111,8 @@ def _own_release(name: str) -> Ref | None:
 def _repeated(given: Request, last: Ref | None) -> tuple[Request, Ref | None]:
     """It keeps its model until it is given another, whatever has since been published under that name."""
     if not (last := last or (_own_release(given.name) if given.name else None)):
-        raise Refused("Say what to label with --collection or --source, or give the --name of an annotation to repeat.")
+        lack = f"There is no annotation named {given.name} to repeat: see arno releases. " * bool(given.name)
+        raise Refused(f"{lack}Say what to label with --collection or --source.")
     model = None if given.model or given.server else last.value["model"]
     return given.laid_over(Request.among(last.value["request"])), model if model and model.is_intact() else None
 
@@ -159,6 +161,13 @@ def _scans_of(built: Ref) -> Ref:
     if not (paths := [path for path in same if inventory.suffix(path) in SCAN_SUFFIXES]):
         raise Refused("The collection has no picture or PDF that is still as it was indexed.")
     return listing.only(paths)
+
+
+def _schema_file(location: str, data: Ref) -> Ref:
+    try:
+        return arno.source(location, data.sensitivity)
+    except Refused as error:
+        raise Refused(f"--schema takes a file, or JSON that starts with a brace. {error}") from None
 
 
 def _schema(request: Request, file: Ref | None) -> schemas.Schema | None:

@@ -1,8 +1,8 @@
 """The card of a tuned language model."""
 
-import json
 from typing import Any
 
+from arno.errors import some
 from arno.tasks.language import measures
 from arno.values import counted
 
@@ -10,6 +10,7 @@ from arno.values import counted
 def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any], summary: dict[str, Any]) -> str:
     method = {"lora": "LoRA", "qlora": "QLoRA", "full": "full tuning"}[training["method"]]
     rank = f" of rank {training['rank']}" * (training["method"] != "full")
+    taught = data["tuned_for"]
     rows = [
         f"| {title} | {summary['scores']['base'][m]:.3f} | {summary['scores']['tuned'][m]:.3f} | "
         f"{gap['low']:+.3f} to {gap['high']:+.3f} | {measures.finding(m, gap)} |"
@@ -20,8 +21,9 @@ def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any],
         "# Model card",
         "",
         f"This is `{origin['model']}`, at revision `{origin['revision']}`, after {method}{rank} on "
-        f"{counted(data['examples'], 'example')}. The base model's licence applies to it. "
-        "It may repeat its training data, so share it only with those who may read that.",
+        f"{counted(data['examples'], 'example')} from {some(data['files'])}. "
+        "The base model's licence applies to it. It may repeat its training data, "
+        "so share it only with those who may read that.",
         "",
         f"Training took {counted(training['steps'], 'step')} of {training['batch_size']} examples, with a learning "
         f"rate of {training['learning_rate']:g} and seed {training['seed']}. The loss was on the answers alone.",
@@ -29,7 +31,7 @@ def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any],
         "## Scores",
         "",
         f"These are of greedy answers to {counted(data['test_prompts'], 'prompt')} that it was not trained on. "
-        "chrF and BLEU are sacrebleu's, over all references.",
+        "chrF and BLEU are sacrebleu's, over all references. BLEU is 0 for answers of under four words.",
         "",
         "| Measure | Base | Tuned | 95% interval of the change | Finding |",
         "|---|---|---|---|---|",
@@ -37,8 +39,15 @@ def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any],
         "",
         "## Asking it",
         "",
-        "Apply its chat template. It was taught with this wording, in which null means that none was set:",
-        "",
-        *(f"    {line}" for line in json.dumps(data["tuned_for"], indent=2, ensure_ascii=False).splitlines()),
+        "Apply its chat template." + " It was taught to answer in JSON." * (taught["answers"] != "text"),
+        *_quoted("Give it this system message:", taught["system"]),
+        *_quoted(
+            f"Word the user's message like this, where {{text}} stands for {taught['column'] or 'the prompt'}:",
+            taught["prompt"],
+        ),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _quoted(lead: str, words: str | None) -> list[str]:
+    return ["", lead, "", *(f"    {line}" for line in words.splitlines())] if words else []

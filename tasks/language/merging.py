@@ -34,7 +34,7 @@ def merge(ctx: Context, model: Ref, tuned: Ref, data: Ref) -> None:
 
 
 def tuned_for(model: Ref) -> dict[str, Any] | None:
-    """The `prompt` and `system` that the tune flow taught a model with, and the form of its `answers`."""
+    """The `prompt`, `column` and `system` that the tune flow taught a model with, and the form of its `answers`."""
     if any(file.path.rpartition("/")[2] == TUNED_FOR for file in model.files()):
         return json.loads((model / TUNED_FOR).path().read_bytes())
     return None

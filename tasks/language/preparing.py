@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
-from arno.tasks import tables
+from arno.tasks import records, tables
 from arno.tasks.language import chats, loading, wording
 from arno.tasks.language.chats import Chat, Form
 
@@ -71,7 +71,9 @@ def prepare(
         "parameters": loading.count_parameters(folder),
         "activations": getattr(sizes, "hidden_size", 4096) * getattr(sizes, "num_hidden_layers", 32),
         "has_template": tokenizer.chat_template != loading.PLAIN_TEMPLATE,
-        "tuned_for": {"prompt": wording.template(prompt) if prompt or prompt_column else None} | _habits(taught),
+        "files": records.require_tables(source)[:20],
+        "tuned_for": {"prompt": wording.template(prompt) if prompt or prompt_column else None, "column": prompt_column}
+        | _habits(taught),
     }
 
 

@@ -118,6 +118,9 @@ def summarize(label: str, data: Ref, scores: Ref) -> None:
     ]
     for measure, title in TITLES.items():
         before, after = (summary["scores"][name][measure] for name in ("base", "tuned"))
+        if measure == "bleu" and not (before or after):
+            lines.append("BLEU is 0 for both, as it always is for answers of under four words.")
+            continue
         gap, digits = summary["differences"][measure], 1 if measure in ("chrf", "bleu") else 3
         change = f"{gap['low']:+.{digits}f} to {gap['high']:+.{digits}f}"
         lines.append(f"{title}: {before:.{digits}f} → {after:.{digits}f} ({change}), {measures.finding(measure, gap)}.")

@@ -26,6 +26,7 @@ def table_of(result):
     return pq.read_table((arno.release(result["release"])["annotations"] / "annotations.parquet").path()).to_pylist()
 
 
+@pytest.mark.long
 def test_a_tuning_on_two_nodes_gives_a_model_that_annotates_on_ray(site_lab, tiny_chat_model):
     lab = site_lab
     write_chats(lab.folder / "chats.jsonl", 200)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 def write_table(lab, name, rows):
-    lab.write(name, "text,colour\n" + "".join(f"{text},{colour}\n" for text, colour in rows))
+    lab.write(name, "words,colour,shelf\n" + "".join(f"{text},{colour},MS 5\n" for text, colour in rows))
 
 
 def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_annotates(lab, tiny_chat_model):
@@ -36,7 +36,7 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
         "--max-tokens",
         40,
     )
-    words += ("--prompt-column", "text", "--answer-column", "colour", "--max-steps", 120, "--learning-rate", 0.01)
+    words += ("--prompt-column", "words", "--answer-column", "colour", "--max-steps", 120, "--learning-rate", 0.01)
     lab.overlay("policy.checkpoint_minutes = 0.005")
 
     def stop():

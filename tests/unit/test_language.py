@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from arno import File, Refused, Site
 from arno.placement.policy import Request, place
 from arno.tasks.annotation import schemas
-from arno.tasks.annotation.accuracy import Tally
+from arno.tasks.annotation.accuracy import Tally, field_for
 from arno.tasks.annotation.prompting import Prompter
 from arno.tasks.annotation.recipe import Question, Recipe
 from arno.tasks.language import Settings, chats, loading, measures, preparing, sizing, training, wording
@@ -211,7 +211,7 @@ def test_the_scores_are_sacrebleus_over_all_references():
 def test_accuracy_and_macro_f1_are_scikit_learns(rows):
     from sklearn.metrics import accuracy_score, f1_score
 
-    tally = Tally(schemas.of_fields(label={"type": "string"}), "gold")
+    tally = Tally(schemas.of_fields(label={"type": "string"}), "label")
     for truth, label in rows:
         tally.add(truth.upper(), label and {"label": label})
     true, labelled = [truth for truth, _ in rows], [label or "none" for _, label in rows]
@@ -245,3 +245,8 @@ def test_a_tuning_is_placed_by_its_size(home, billions, method, examples, target
     )
     assert given["per_device_train_batch_size"] * given["gradient_accumulation_steps"] * gpus == 8
     assert given.get("fsdp", False) == sharded
+
+
+def test_true_labels_are_compared_with_the_field_that_allows_them():
+    schema = schemas.of_fields(place={"enum": ["Pisa"]}, subject={"enum": ["war"]}, topic={"type": "string"})
+    assert [field_for(schema, column, {"War"}) for column in ("gold", "Topic")] == ["subject", "topic"]

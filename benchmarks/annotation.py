@@ -11,11 +11,11 @@ from arno.tasks.annotation.schemas import of_fields
 from benchmarks.models import CHAT
 from benchmarks.timing import HERE, arno, command, settle
 from benchmarks.tuning import read, write
+from infra.testbed.campus import SERVERS
 from infra.testbed.daemons import Daemons
 
 REPEATS, LOOPED, SERVED = 1, 40, 150
 PROMPT, URL = "Classify the intent of this request.", "http://127.0.0.1:18081"
-SERVERS = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"))
 
 
 def run(folder: Path, repeats: int) -> None:

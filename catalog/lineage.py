@@ -173,6 +173,7 @@ def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
         "arguments": {
             name: decode(value, lambda ref: f"ref:{ref.digest[:12]}") for name, value in spec["arguments"].items()
         },
+        "image": spec.get("image", {}).get("pinned"),
         "ref_arguments": [name for name, value in spec["arguments"].items() if any(refs_in(value))],
         "code": {
             "function": "{module}.{name}".format(**spec["function"]),

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from infra.testbed import isolation, users
-from infra.testbed.campus import Campus, missing
+from infra.testbed import isolation, kubernetes, users
+from infra.testbed.campus import SERVERS, Campus, missing
 from support import people
 from support.chats import write_chat_model
 from support.corpora import write_model
@@ -82,6 +82,15 @@ def campus(request):
     if lacking := missing() or ["a network namespace"] * (not request.config.isolated):
         unavailable(f"The testbed lacks {', '.join(lacking)}. As root: make testbed-install")
     (campus := request.config.campus).start()
+    return campus
+
+
+@pytest.fixture(scope="session")
+def pods(campus):
+    """The campus, with Kubernetes too."""
+    if not (SERVERS / "kubernetes").exists():
+        unavailable("As root: infra/testbed/install-long")
+    kubernetes.start(campus)
     return campus
 
 

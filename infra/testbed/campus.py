@@ -23,11 +23,14 @@ from .users import as_root
 
 HERE = Path(__file__).parent
 TOOLS = Path(os.environ.get("ARNO_TESTBED_TOOLS", "/opt/arno-testbed/s3")) / "bin"
+SERVERS = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"))
 NODES = ("xe1", "xe2", "xe3", "xe4", "dgx1")
 BUCKETS = ("arno-public", "arno-internal", "arno-restricted", "data")
 PROJECTS = ("alpha", "beta")  # each has S3 keys for its own prefixes alone
 _BANNER = "Authorised users only! If a job has timed out, try again.\n"
-_PATH = os.pathsep.join([os.path.dirname(sys.executable), "/usr/bin:/bin:/usr/sbin:/sbin", str(TOOLS)])
+_PATH = os.pathsep.join(
+    [os.path.dirname(sys.executable), "/usr/bin:/bin:/usr/sbin:/sbin", str(TOOLS), f"{SERVERS}/containers/bin"]
+)
 
 
 def _postgres(program: str) -> str:
@@ -99,6 +102,7 @@ class Campus:
             "ARNO_SITE": str(self.site),
             "AWS_SHARED_CREDENTIALS_FILE": str(home / "aws-credentials"),
             "AWS_EC2_METADATA_DISABLED": "true",
+            "KUBECONFIG": str(home / "kubeconfig"),
             "PGPASSFILE": str(home / "pgpass"),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(home / "secret"),
@@ -184,6 +188,8 @@ class Campus:
         self.daemons.send("minio", signal.SIGCONT)
         subprocess.run(["umount", "--lazy", self.mount], capture_output=True)
         names = [
+            "kubernetes",
+            "registry",
             "ray-worker",
             "ray-head",
             "sshd",
@@ -327,6 +333,7 @@ class Campus:
         for user in users.MEMBERS:
             own = self.variables_of(user) | {"HOME": str(self.home_of(user))}
             server += [f"Match User {user}", "SetEnv " + " ".join(f"{name}={own[name]}" for name in kept)]
+            server[-1] += f" PATH=/usr/bin:/bin:{SERVERS}/containers/bin"
         client = ["Host login", "HostName 127.0.0.1", "Port 16809", f"IdentityFile {ssh}/user", "IdentitiesOnly yes"]
         self.write("ssh/known_hosts", f"[127.0.0.1]:16809 {(ssh / 'host.pub').read_text()}")
         self.write("ssh/config", "\n".join([*client, f"UserKnownHostsFile {ssh}/known_hosts\n"]))

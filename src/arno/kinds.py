@@ -14,16 +14,36 @@ class Kind:
     keeps_queue: bool = True  # a job may be submitted before there is room for it
     one_machine: bool = False
     needs_address: bool = False
-    runs_images: bool = False
-    has_sbatch: bool = False  # it takes options for that, and a job must name its time and its memory
+    reached_by: str = "ssh"  # the key of the site file that says where it is
+    containers: tuple[str, ...] = ("apptainer", "podman")  # what may run its images; with none, it does so itself
+    spans_nodes: bool = True  # a job may have several
+    names_memory: bool = False  # a job must say how much it takes
+    has_sbatch: bool = False  # it takes options for that, and a job must name its time
     has_srun: bool = False
     has_actors: bool = False
 
 
 KINDS = {
     "process": Kind("arno.backends.local:LocalBackend", "desk", (0, 1), keeps_queue=False, one_machine=True),
-    "ray": Kind("arno.backends.ray:RayBackend", "pool", (10, 120), needs_address=True, has_actors=True),
+    "ray": Kind(
+        "arno.backends.ray:RayBackend", "pool", (10, 120), needs_address=True, reached_by="address", has_actors=True
+    ),
     "slurm": Kind(
-        "arno.backends.slurm:SlurmBackend", "batch", (20, 300), runs_images=True, has_sbatch=True, has_srun=True
+        "arno.backends.slurm:SlurmBackend",
+        "batch",
+        (20, 300),
+        containers=("pyxis", "apptainer", "podman"),
+        names_memory=True,
+        has_sbatch=True,
+        has_srun=True,
+    ),
+    "kubernetes": Kind(
+        "arno.backends.kubernetes:KubernetesBackend",
+        "pool",
+        (20, 300),
+        reached_by="kubernetes",
+        containers=(),
+        spans_nodes=False,
+        names_memory=True,
     ),
 }

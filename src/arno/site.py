@@ -17,6 +17,7 @@ from arno import host
 from arno.errors import Refused, choices
 from arno.host import home
 from arno.kinds import KINDS, Kind
+from arno.kubernetes_settings import Kubernetes
 from arno.periods import Period
 from arno.portal_settings import Deployment, Oidc, Portal, Token
 from arno.sbatch_options import SbatchOptions
@@ -60,11 +61,11 @@ class Cache(Settings):
 class Environment(Settings):
     python: str = Field(default="python3", description="the interpreter, which must have Arno installed")
     setup: tuple[str, ...] = Field(default=(), description="shell lines to run first, such as `module load cuda`")
-    image: str | None = Field(default=None, description="a container image to run in, on Slurm")
+    image: str | None = Field(default=None, description="a container image to run in, by its tag or digest")
 
 
 class Target(Settings):
-    kind: Literal["process", "ray", "slurm"] = Field(description="`process` for one machine, `ray` or `slurm`")
+    kind: str = Field(description="`process` for one machine, `ray`, `slurm` or `kubernetes`")
     clearance: Level = Field(default="internal", description="the most sensitive data that it may compute on")
     arch: Arch = Field(default="amd64", description="`amd64` or `arm64`")
     nodes: int = Field(default=1, ge=1, description="how many nodes it has")
@@ -92,6 +93,7 @@ class Target(Settings):
     envs: dict[str, Environment] = Field(default={}, description="see `[targets.NAME.envs.NAME]`")
 
     address: str | None = Field(default=None, description="the address of Ray's Jobs API")
+    kubernetes: Kubernetes = Field(default=Kubernetes(), description="see `[targets.NAME.kubernetes]`")
 
     partition: str | None = Field(default=None, description="the Slurm partition")
     account: str | None = Field(default=None, description="the Slurm account")
@@ -101,19 +103,29 @@ class Target(Settings):
     sbatch: SbatchOptions = Field(default=(), description="more options for each job, as in `--constraint=a100`")
     default_minutes: int = Field(default=60, ge=1, description="the time limit on Slurm of a step with no `minutes`")
     default_memory: Size = Field(
-        default=4 * 10**9, gt=0, description="the memory on Slurm, for each core, of a step with no `memory`"
+        default=4 * 10**9,
+        gt=0,
+        description="on Slurm and Kubernetes, the memory for each core of a step with no `memory`",
     )
     poll_seconds: float = Field(default=5, ge=0, description="the least time between two looks at Slurm's queue")
     variables: tuple[str, ...] = Field(
         default=(), description="the tokens and keys that `sbatch` on this machine may pass on, as in `AWS_*`"
     )
-    container: Literal["pyxis", "apptainer"] = Field(
-        default="pyxis", description="what runs images: `pyxis` or `apptainer`"
+    container: Literal["pyxis", "apptainer", "podman"] = Field(
+        default="pyxis", description="what runs images: `apptainer`, `podman`, or on Slurm `pyxis`"
     )
+    container_options: tuple[str, ...] = Field(default=(), description="more options for Apptainer or Podman")
     mpi: tuple[str, ...] = Field(
         default=("srun", "--ntasks={ranks}", "--cpus-per-task={threads}"),
         description="the command that starts an MPI program on Slurm",
     )
+
+    @field_validator("kind")
+    @classmethod
+    def _known(cls, kind: str) -> str:
+        if kind not in KINDS:
+            raise ValueError(f"give one of {', '.join(KINDS)}")
+        return kind
 
     @field_validator("ssh", mode="before")
     @classmethod
@@ -130,8 +142,11 @@ class Target(Settings):
             raise ValueError(f"a {self.kind} target is one machine, so nodes must be 1")
         if self.gpus and not (self.gpu_memory or self.unified_memory):
             raise ValueError("a target with GPUs needs gpu_memory, or unified_memory = true")
-        if not self.traits.runs_images and any(env.image for env in self.envs.values()):
-            raise ValueError("only a slurm target runs images")
+        images, runners = [env.image for env in self.envs.values()], self.traits.containers
+        if runners and any(images) and self.container not in runners:
+            raise ValueError(f"say what runs its images, with container = {' or '.join(map(repr, runners))}")
+        if not runners and not (all(images) and "default" in self.envs):
+            raise ValueError(f"a {self.kind} target needs envs.default, and an image in each environment")
         without_secret(self.address or "")
         return self
 
@@ -238,6 +253,7 @@ class Site(Settings):
     untrusted_releases: Literal["warn", "refuse"] = Field(
         default="warn", description="`warn` or `refuse`, for a reader who holds no trusted key"
     )
+    cosign_key: str | None = Field(default=None, description="a public key that every image must be signed with")
     approvers: tuple[str, ...] = Field(default=(), description="who may approve; each has `NAME.pub` in `trusted_keys`")
     approver_periods: dict[str, Period] = Field(default={}, description="see `[approver_periods.NAME]`")
     approve_withdrawals: bool = Field(default=False, description="whether a withdrawal takes a second person")
@@ -380,6 +396,7 @@ TABLES: dict[str, type[Settings]] = {
     "targets.NAME": Target,
     "targets.NAME.cache": Cache,
     "targets.NAME.envs.NAME": Environment,
+    "targets.NAME.kubernetes": Kubernetes,
 }
 
 

@@ -11,10 +11,18 @@ from arno import Needs, Refused, Site, backends
 from arno.backends.protocol import Busy, JobId, Submission
 from arno.placement.load import is_busy, share
 from arno.site import Environment
+from infra.testbed import kubernetes
 from support.lab import until
 
-NASTY = ["a b", "it's", '"q"', "$(touch /tmp/arno-injected)", "`id`", "line\nbreak", "%j; #", "\\"]
-KINDS = ["process", "process over ssh", "ray", "slurm", "slurm over ssh"]
+NASTY = ["a b", "it's", '"q"', "$(touch /tmp/arno-injected)", "`id`", "line\nbreak", "%j; #", "$(HOME) $$", "\\"]
+KINDS = [
+    "process",
+    "process over ssh",
+    "ray",
+    "slurm",
+    "slurm over ssh",
+    pytest.param("kubernetes", marks=pytest.mark.long),
+]
 
 
 class Bench:
@@ -22,21 +30,22 @@ class Bench:
 
     def __init__(self, kind, folder):
         targets = Site.load().targets
-        target = targets[{"process": "gb10", "ray": "xe7745", "slurm": "xe9640"}[kind.split()[0]]]
+        target = targets[{"process": "gb10", "ray": "xe7745", "slurm": "xe9640", "kubernetes": "pods"}[kind.split()[0]]]
         own = {"ssh": targets["xe9640"].ssh if "ssh" in kind else (), "workdir": str(folder / "it's $(a) dir")}
         self.target = target.model_copy(update=own | {"envs": {"default": Environment(python=sys.executable)}})
-        self.backend, self.folder = self.connect(), folder
+        self.image = kubernetes.IMAGE if kind == "kubernetes" else None
+        self.backend, self.folder, self.names = self.connect(), folder, []
 
     def connect(self):
         return backends.connect("it", self.target)
 
     def job(self, script, arguments=(), needs=None):
-        name = f"arno-test-{secrets.token_hex(4)}"
+        self.names.append(name := f"arno-test-{secrets.token_hex(4)}")
         (program := self.folder / f"{name} 'x'").write_text(
             f"#!/bin/bash\ncd {shlex.quote(str(self.folder))}\n{script}\n"
         )
         program.chmod(0o755)
-        env = Environment(python=str(program), setup=("export FROM_SETUP=yes",))
+        env = Environment(python=str(program), setup=("export FROM_SETUP=yes",), image=self.image)
         return Submission(name, tuple(arguments), env, share(needs or Needs(), self.target))
 
     def submit(self, job):
@@ -57,8 +66,12 @@ class Bench:
 
 
 @pytest.fixture(params=KINDS)
-def bench(request, on_campus, tmp_path):
-    return Bench(request.param, tmp_path)
+def bench(request, on_campus, tmp_path, home):
+    if request.param == "kubernetes":
+        home.mkdir(exist_ok=True)
+        (home / "site.toml").write_text(kubernetes.target(request.getfixturevalue("pods")))
+    yield (bench := Bench(request.param, tmp_path))
+    bench.backend.forget([JobId(name, None) for name in bench.names])
 
 
 def test_a_job_runs_once_in_its_environment_and_its_words_stay_text(bench):
@@ -91,6 +104,7 @@ def test_a_job_is_found_by_name_alone_and_cancelled_with_time_to_save(bench):
     assert bench.poll(job.name).phase == "absent"
     handle = bench.submit(job)
     until((bench.folder / "up").exists)
+    until(lambda: bench.poll(job.name).phase != "queued")  # a kubelet reports a moment later
     found = bench.poll(job.name)
     assert (found.phase, found.handle) == ("running", handle)
     bench.cancel(job)

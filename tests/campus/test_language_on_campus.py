@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pyarrow.parquet as pq
@@ -14,11 +13,11 @@ import arno
 from arno.retrieval.hub import download
 from arno.tasks.language import loading
 from arno.tasks.language.generating import Writer
+from infra.testbed.campus import SERVERS
 from infra.testbed.daemons import Daemons
 from support.chats import pairs, write_chats
 from support.lab import unavailable
 
-SERVERS = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"))
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -13,11 +12,11 @@ import arno
 from arno.retrieval import models
 from arno.retrieval.hub import download
 from arno.tasks.encoders import Encoder
+from infra.testbed.campus import SERVERS
 from infra.testbed.daemons import Daemons
 from support.lab import REAL_MODEL, unavailable
 
 pytestmark = pytest.mark.long
-SERVERS = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"))
 TOPICS = ["The river flooded the old town.", "Bread needs flour, water and time.", "A telescope gathers starlight."]
 LONG = " ".join([TOPICS[0]] * 40 + [TOPICS[1]] * 200)  # whose end lies past the model's window
 

@@ -67,7 +67,7 @@ def test_no_object_has_its_class_swapped():
 
 
 def test_only_backends_test_the_kind_of_a_target():
-    testers = files_with(r"""kind (==|!=|in|not in) \(?"(process|ray|slurm)""")
+    testers = files_with(r"""kind (==|!=|in|not in) \(?"(process|ray|slurm|kubernetes)""")
     assert {module for module in testers if not module.startswith("arno.backends")} == set()
 
 

@@ -166,7 +166,9 @@ def test_the_options_of_a_job():
         *("--container-image=harbor#a/b:1", "--container-mounts=/vast:/vast"),
     } <= set(sbatch.options(job, target))
     apptainer = target.model_copy(update={"container": "apptainer"})
-    assert "exec apptainer exec --nv --bind=/vast 'harbor#a/b:1' bash -c" in sbatch.script(job, apptainer)
+    script = sbatch.script(job, apptainer)
+    assert 'exec apptainer --quiet exec --nv "${mounts[@]}" docker://harbor/a/b:1 bash -c' in script
+    assert "--mount=type=bind,source=/vast,destination=/vast" in script
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from arno.backends import shell
+from arno.backends import containers, shell
 from arno.backends.local_ledger import Ledger
 from arno.backends.protocol import Busy, JobId, JobState, Submission
 from arno.backends.ssh import LoginNeeded
 from arno.code import libraries
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room
-from arno.site import Target
+from arno.site import Environment, Target
 from arno.waiting import Away
 
 
@@ -98,9 +98,11 @@ class LocalBackend:
     def _request(self, job: Submission) -> dict[str, Any]:
         room, env = job.share.each, job.environment or shell.default_environment(self.target)
         request = {"name": job.name, "cpus": room.cpus, "memory": room.memory, "gpus": room.gpus}
-        if not (self.target.here and not env.setup and env.python == sys.executable):
+        if not (self.target.here and not (env.setup or env.image) and env.python == sys.executable):
             unset = [f"unset {name}" for name in sorted(shell.withheld())] if self.target.here else []
-            return request | {"script": "\n".join([*unset, *shell.worker_lines(env, shlex.join(job.arguments))])}
+            return request | {
+                "script": "\n".join([*unset, *containers.worker_lines(job, self.target, shlex.join(job.arguments))])
+            }
         environment = shell.environment() | {"PYTHONHASHSEED": "0"}
         parent = fork_server(job.preload, environment)
         parent.ask(None)  # now, and not under the ledger's lock
@@ -120,6 +122,9 @@ class LocalBackend:
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
         self._call("cancel", names=[job.name for job in jobs])
+
+    def forget(self, jobs: Sequence[JobId]) -> None:
+        """The ledger drops its entries after a week."""
 
     def most_jobs(self) -> int:
         return self.target.cpus
@@ -144,6 +149,7 @@ class LocalBackend:
         if self.target.here:
             return getattr(self._ledger, method)(**arguments)
         env = shell.default_environment(self.target)
+        env = Environment() if env.image else env  # the ledger is of the host's processes
         # The set-up lines may print, and may not read the request.
         setup = shlex.quote("\n".join(env.setup))
         script = f"eval {setup} </dev/null >&2; {shell.path(env.python)} -P -m arno.backends.local_ledger"

@@ -22,6 +22,7 @@ class Submission:
     stop_seconds: float = 25
     sbatch: tuple[str, ...] = ()  # the step's own options, for a target that is Slurm
     preload: tuple[str, ...] = ()  # modules that a warm parent may have imported
+    folders: tuple[str, ...] = ()  # the zones and sources that are paths, which a container must be shown
 
 
 class JobId(NamedTuple):
@@ -60,6 +61,9 @@ class Backend(Protocol):
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
         """Ask jobs to stop, if they still run."""
+
+    def forget(self, jobs: Sequence[JobId]) -> None:
+        """Remove what the target keeps of jobs that will not be asked about again."""
 
     def load(self) -> Load: ...
 

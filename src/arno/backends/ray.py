@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 
 from arno import tls
-from arno.backends import shell
+from arno.backends import containers, shell
 from arno.backends.protocol import JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room
@@ -72,6 +72,9 @@ class RayBackend:
     def cancel(self, jobs: Sequence[JobId]) -> None:
         self._each(lambda job: self._request("POST", f"/api/jobs/{job.name}/stop"), jobs)
 
+    def forget(self, jobs: Sequence[JobId]) -> None:
+        """Ray keeps its history for its dashboard."""
+
     def most_jobs(self) -> int:
         return _MOST_JOBS
 
@@ -85,11 +88,10 @@ class RayBackend:
         return []
 
     def _submit(self, job: Submission) -> str:
-        env, room = job.environment or shell.default_environment(self.target), job.share.each
+        lines, room = containers.worker_lines(job, self.target, shlex.join(job.arguments)), job.share.each
         body = {
             "submission_id": job.name,
-            "entrypoint": "exec "
-            + shlex.join(["bash", "-c", "\n".join(shell.worker_lines(env, shlex.join(job.arguments)))]),
+            "entrypoint": "exec " + shlex.join(["bash", "-c", "\n".join(lines)]),
             "entrypoint_num_cpus": room.cpus,
             "entrypoint_num_gpus": room.gpus or None,
             "entrypoint_memory": room.memory or None,

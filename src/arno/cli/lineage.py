@@ -50,6 +50,7 @@ def _facts(node: Node) -> list[str]:
         f"run {details['run']} by {details['user']}, {output.when(details['committed'])}",
         f"on {details['target']}: {reason}",
         f"code {code['function']}, " + (f"version {code['version']}" if code["version"] else code["digest"][:12]),
+        *([f"in {details['image']}"] if details["image"] else []),
         *([f"with {json.dumps(plain, ensure_ascii=False):.200}"] if plain else []),
         *([counted(len(details["checkpoints"]), "checkpoint")] if details["checkpoints"] else []),
     ]

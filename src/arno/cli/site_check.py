@@ -127,7 +127,7 @@ def _target(workspace: Workspace, name: str, env: str) -> str:
     if down := (load := backend.load()).down:
         if load.login:
             raise Fault(down, load.login.removeprefix(down).strip())
-        raise Fault(down, f"Check targets.{name}.{'address' if target.address else 'ssh'}, and that the service is up.")
+        raise Fault(down, f"Check targets.{name}.{target.traits.reached_by}, and that the service is up.")
     levels = [level for level in LEVELS if level in workspace.site.zones and within(level, target.clearance)]
     with ThreadPoolExecutor() as pool:
         found = [*pool.map(partial(_probe, workspace, name, env), levels if env == "default" else levels[-1:])][-1]
@@ -156,7 +156,8 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
     needs = Needs(minutes=2, gpus=min(1, workspace.site.target(name).gpus))
     folder, request = layout.attempt(shared.address, 1), Request(needs, level, env)
     definition = Definitions(workspace.site, storage, workspace.keyring).of(probe)
-    spec = spec_for(workspace.site, name, probe, definition, request).model_copy(update={"address": folder.address})
+    spec = spec_for(workspace.site, name, probe, definition, request, workspace.images.of(name, env))
+    spec = spec.model_copy(update={"address": folder.address})
     submission = submission_for(workspace.site, spec, job, shared, request.needs, modules_for((), real_gpu=False))
     spec.save(storage, folder.spec)
     JobSpec(attempts=({"address": folder.address},)).save(storage, shared.spec)
@@ -199,6 +200,8 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
             workspace.saw(name, env, Installed.load(storage, shared.installed, 5).libraries)
         return delivery.value
     finally:
+        with suppress(ArnoError):
+            backend.forget([JobId(job, None)])
         with suppress(OSError):
             storage.remove(shared.address)
 

@@ -339,12 +339,17 @@ class Poller:
 
     def tidy(self, closing: bool = False) -> None:
         """Forget the jobs that nothing is left of, and delete the folders of those that ended in good order."""
-        now, spent = time.monotonic(), []
+        now, spent, over = time.monotonic(), [], defaultdict(list)
         for job in list(self.jobs.values()):
             if job.pending or job.failed or any(work.call.state is State.DELIVERED for work in job.delivered):
                 continue
             if job.is_over or job.submitter or closing or now - (job.ended or now) > _FINISHING_SECONDS:
                 del self.jobs[job.name]
                 spent += [job.folder.address] * bool(job.share and not job.stopped and not job.drained)
+                if not job.submitter and (job.is_over or job.share) and job.target in self.site.targets:
+                    over[job.target].append(job.id)
+        for target, ids in over.items():
+            with suppress(ArnoError):  # it forgets them by itself in time
+                self.workspace.backend(target).forget(ids)
         with suppress(ArnoError, OSError):  # `arno gc` takes what stays
             self.storage.each(self.storage.remove, spent)

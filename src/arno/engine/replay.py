@@ -6,6 +6,7 @@ from arno.catalog.archive import Archive
 from arno.errors import Refused
 from arno.namespace import layout, sources
 from arno.namespace.history import Call, Pinned
+from arno.namespace.jobs import Image, Spec
 from arno.namespace.layout import Folder
 from arno.ref import Ref
 
@@ -19,6 +20,12 @@ class Replay:
     labels: dict[str, str] = field(default_factory=dict)  # what the run published
     releases: dict[str, str | None] = field(default_factory=dict)  # what it read
     from_form: bool = False  # it was asked for in Prefect's UI
+    specs: list[Spec] = field(default_factory=list)  # of those of its calls that ran in an image
+
+    def image(self, step: str, env: str, target: str) -> Image | None:
+        """The one that the step ran in, on that target if it did run there."""
+        found = [spec for spec in self.specs if (spec.step, spec.env) == (step, env)]
+        return max(found, key=lambda spec: spec.allocation.target == target).image if found else None
 
     def source(self, *names: str) -> Pinned | None:
         """The recorded pin of a source. One that was pinned several times gives each in turn."""

@@ -46,7 +46,7 @@ class Rerun:
     def library_changes(self) -> list[dict[str, str]]:
         found = {("arno", self.start.libraries["arno"], __version__)}
         libraries_in = cache(partial(reuse.libraries_in, self.workspace))
-        for record in self.records:
+        for record in (each for each in self.records if not each.spec.image):  # the others get the same again
             if now := libraries_in(self.options.on.get(record.spec.step, record.attempt.target), record.attempt.env):
                 found |= {(name, was, now.get(name, "none")) for name, was in record.outcome.libraries.items()}
         return [{"name": name, "recorded": was, "now": now} for name, was, now in sorted(found) if was != now]
@@ -103,6 +103,8 @@ def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Repla
         raise Refused(f"Run {run.id} used data that was withdrawn, so it cannot be run again.")
     records = [workspace.record(call.output, trusted=True) for call in calls if call.output]
     replay = Replay(run.id, calls, list(result.sources), position, dict(result.published), dict(result.releases))
+    contained = (record.spec for record in records if record.spec.image)
+    replay.specs = list({(spec.step, spec.env, spec.allocation.target): spec for spec in contained}.values())
     return replay, records
 
 

@@ -48,21 +48,27 @@ class Reuse:
             return NOT_YET
         if record.spec.key != key or not self.keys.same_call(record.spec, definition, arguments):
             return "the recorded result is of another call"
-        if record.spec.version is None and (now := self.libraries_in(record.attempt.target, record.attempt.env)):
-            changed = [
-                f"{name} {was} → {now.get(name, 'none')}"
-                for name, was in record.outcome.libraries.items()
-                if now.get(name) != was
-            ]
-            if changed:
-                return f"its libraries changed ({', '.join(changed[:3])})"
+        if record.spec.version is None and (change := self._change_around(record)):
+            return change
         return record if self.workspace.artifacts.is_whole(generation.output) else "its files are missing or changed"
+
+    def _change_around(self, record: Record) -> str | None:
+        """In the environment that it ran in: of its image where that is known, and otherwise of its libraries."""
+        place = record.attempt.target, record.attempt.env
+        if image := self.workspace.images.of(*place):
+            was, now = (each.pinned.partition("@sha256:")[2] if each else "none" for each in (record.spec.image, image))
+            return None if was == now else f"its image changed ({was[:12]} → {now[:12]})"
+        if not (installed := self.libraries_in(*place)):
+            return None
+        used = record.outcome.libraries.items()
+        changed = [f"{name} {was} → {installed.get(name, 'none')}" for name, was in used if installed.get(name) != was]
+        return f"its libraries changed ({', '.join(changed[:3])})" if changed else None
 
 
 def libraries_in(workspace: Workspace, name: str, env: str) -> dict[str, str] | None:
     target = workspace.site.targets.get(name)
     if target and target.here:
         chosen = target.envs.get(env)
-        if not chosen or (chosen.python == sys.executable and not chosen.setup):
+        if not chosen or (chosen.python == sys.executable and not (chosen.setup or chosen.image)):
             return libraries.installed()
     return workspace.index.libraries(name, env)

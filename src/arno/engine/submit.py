@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,21 +19,23 @@ from arno.engine.run import ActiveRun
 from arno.engine.staging import Staging
 from arno.engine.step import Step
 from arno.errors import ArnoError
+from arno.host import home
 from arno.namespace import layout
 from arno.namespace.access import Access
 from arno.namespace.history import Attempt, Decision
-from arno.namespace.jobs import Allocation, JobSpec, Spec
+from arno.namespace.jobs import Allocation, Image, JobSpec, Spec
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.needs import Needs
 from arno.placement.load import share
 from arno.placement.policy import Request
 from arno.site import Site
+from arno.values import within
 from arno.version import __version__
 from arno.waiting import Away
 from arno.worker.preloading import modules_for
 
 
-def spec_for(site: Site, name: str, step: Step, definition: Definition, request: Request) -> Spec:
+def spec_for(site: Site, name: str, step: Step, definition: Definition, request: Request, image: Image | None) -> Spec:
     """For target `name`, as yet without an address, arguments or code."""
     target, policy, minutes = site.target(name), site.policy, step.options.timeout_minutes
     given = share(request.needs, target)
@@ -48,6 +50,7 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
         declares_files=bool(definition.files),
         imports=definition.imports,
         env=request.env,
+        image=image,
         allocation=Allocation(
             target=name,
             kind=target.kind,
@@ -71,14 +74,24 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
 
 
 def submission_for(
-    site: Site, spec: Spec, job: str, folder: JobFolder, needs: Needs, preload: tuple[str, ...]
+    site: Site,
+    spec: Spec,
+    job: str,
+    folder: JobFolder,
+    needs: Needs,
+    preload: tuple[str, ...],
+    sources: Iterable[str] = (),
 ) -> Submission:
     allocation = spec.allocation
     target = site.target(allocation.target)
+    access, env = Access.of(site, target), target.envs.get(spec.env)
+    zones = (url for level, url in site.zones.items() if within(level, spec.sensitivity))
+    paths = (*zones, *sources, *access.mounts.values(), access.cache.folder or "", str(home()) * target.here)
     return Submission(
         name=job,
-        arguments=(job, folder.address, Access.of(site, target).model_dump_json()),
-        environment=target.envs.get(spec.env),
+        arguments=(job, folder.address, access.model_dump_json()),
+        environment=env.model_copy(update={"image": spec.image.pinned}) if env and spec.image else env,
+        folders=tuple(dict.fromkeys(path for path in paths if path.startswith("/"))),
         share=share(needs, target),
         ranks=needs.ranks,
         minutes=needs.minutes,
@@ -105,7 +118,7 @@ class Submitter:
         self.refused_since: float | None = None
 
     def submit(self, launches: Sequence[Launch]) -> None:
-        planned = [(launch, self._attempts(launch)) for launch in launches]
+        planned = [(launch, self._attempts(launch)) for launch in launches if self._has_image(launch)]
         pairs = [pair for _, jobs in planned for job in jobs for pair in job]
         # The intent comes first: only the call that wins an attempt's number may write under its prefix.
         rows = [(attempt, work.row.model_copy(update={"target": attempt.target})) for work, attempt in pairs]
@@ -123,6 +136,13 @@ class Submitter:
                     self._prepare(str(launch.decision.target), works)
         if self.unsent and (pairs or time.monotonic() >= self.next_due):
             self._hand_over()
+
+    def _has_image(self, launch: Launch) -> bool:
+        """One that is missing or not signed is refused before any attempt is recorded."""
+        with self.board.failing(*(work for job in launch.jobs for work in job)):
+            self._image(str(launch.decision.target), launch.jobs[0][0])
+            return True
+        return False
 
     def _attempts(self, launch: Launch) -> list[list[tuple[Work, Attempt]]]:
         backend, found = self.workspace.backend(str(launch.decision.target)), []
@@ -170,15 +190,16 @@ class Submitter:
         assert first.request
         group, root = first.group, self.workspace.root(first.sensitivity)
         code = self.run.definitions.snapshot(group.definition, root)
-        common = spec_for(self.site, target, group.step, group.definition, first.request)
+        common = spec_for(self.site, target, group.step, group.definition, first.request, self._image(target, first))
         minutes = max(sum(work.attempt.needs.minutes or 0 for work in works) for works in jobs)
         needs, unsent = first.request.needs.model_copy(update={"minutes": minutes or None}), []
         real_gpu = bool(common.allocation.gpus and not common.allocation.nominal_gpus)
         # Importing the step's module brings in its `loads`, whether or not the step uses them.
         preload = modules_for([*common.imports, *group.definition.home.loads], real_gpu, group.step.options.preload)
+        sources = self._sources(target, [work for works in jobs for work in works])
         for works in jobs:
             name, folder = works[0].attempt.job, works[0].attempt.job_folder
-            submission = submission_for(self.site, common, name, folder, needs, preload)
+            submission = submission_for(self.site, common, name, folder, needs, preload, sources)
             unsent.append(_Unsent(Job(name, target, folder, None, share=submission.share), submission, works))
 
         def write_job(each: _Unsent) -> None:
@@ -194,6 +215,24 @@ class Submitter:
         storage.each(write_job, unsent)  # first, or a withdrawal could find a spec and not its run
         storage.each(write_spec, [work for works in jobs for work in works])
         self.unsent += unsent
+
+    def _image(self, target: str, work: Work) -> Image | None:
+        assert work.request
+        replay, env = self.run.options.replay, work.request.env
+        return self.workspace.images.of(target, env, replay.image(work.name, env, target) if replay else None)
+
+    def _sources(self, target: str, works: list[Work]) -> list[str]:
+        """Where the sources are that a job in an image reads in place."""
+        env = works[0].request and self.site.targets[target].envs.get(works[0].request.env)
+        if not (env and env.image and self.site.targets[target].here):
+            return []
+        pinned = {
+            ref
+            for work in works
+            for ref in self.workspace.artifacts.reachable(work.inputs)
+            if layout.is_source(ref.address)
+        }
+        return sorted(map(self.workspace.artifacts.base, pinned))
 
     def _hand_over(self) -> None:
         by_target, changes = defaultdict(list), []

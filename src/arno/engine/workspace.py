@@ -7,6 +7,7 @@ from arno import backends
 from arno.backends.protocol import Backend
 from arno.catalog.archive import Archive
 from arno.catalog.claims import Claims
+from arno.engine.images import Images
 from arno.site import Site
 
 
@@ -15,6 +16,7 @@ class Workspace(Archive):
         super().__init__(site, patient)
         self._backends: dict[str, Backend] = {}
         self._lock = threading.Lock()
+        self.images = Images(self.site)
 
     @cached_property
     def claims(self) -> Claims:

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from arno.encoding import Json
 from arno.kinds import KINDS, Kind
 from arno.namespace.documents import Document
@@ -30,6 +32,8 @@ REPORTED = 3
 REPEATED = 4
 TOO_OLD = 5  # for the format of its work
 DISK_FULL = 28
+
+IN_IMAGE = "ARNO_IN_IMAGE"  # a variable of the workers that Arno itself starts in a container
 
 
 class Snapshot(Value):
@@ -70,6 +74,13 @@ class Allocation(Value):
         return KINDS[self.kind]
 
 
+class Image(Value):
+    """A container image, as `repository@digest`."""
+
+    pinned: str  # for one architecture
+    listed: str  # what its tag stood for, which may be a list of several architectures
+
+
 class Spec(Document):
     type_name = "spec"
     arno: str
@@ -84,6 +95,7 @@ class Spec(Document):
     declares_files: bool
     imports: tuple[str, ...]
     env: str
+    image: Image | None = Field(default=None, exclude_if=lambda image: image is None)
     arguments: dict[str, Json] = {}
     staged: tuple[str, ...] = ()  # the addresses of sources that are read from their copies
     allocation: Allocation

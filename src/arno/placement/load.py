@@ -38,7 +38,7 @@ def share(needs: Needs, target: Target) -> Share:
     per_node = -(-gpus // nodes)
     cpus = max(needs.cpus, -(-(needs.ranks or 1) // nodes))
     memory = needs.memory + (needs.gpu_memory * per_node if target.unified_memory else 0)
-    if not memory and target.traits.has_sbatch:  # or the job might be given a whole node's
+    if not memory and target.traits.names_memory:  # or the job might be given a whole node's
         memory = min(cpus * target.default_memory, target.memory)
     return Share(nodes, gpus, Room(cpus, memory, per_node))
 

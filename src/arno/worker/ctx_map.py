@@ -3,6 +3,7 @@
 import hashlib
 import io
 import multiprocessing
+import os
 import pickle
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from typing import Any
 from arno.encoding import Json, encode, fingerprint
 from arno.errors import Damaged, Refused
 from arno.host import gpu_names
-from arno.namespace.jobs import Outcome
+from arno.namespace.jobs import IN_IMAGE, Outcome
 from arno.namespace.manifests import faults, require_safe
 from arno.namespace.storage import join
 from arno.worker.ctx_map_item import Shard, prepare_process, run_item
@@ -61,7 +62,9 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
     todo = [(packed, name, item) for name, item in zip(names, data, strict=True) if name not in done]
     if job.is_debugged:
         runner = _in_this_process
-    elif job.spec.allocation.traits.has_actors:
+    elif (
+        job.spec.allocation.traits.has_actors and IN_IMAGE not in os.environ
+    ):  # Ray's actors would be outside the image
         from arno.worker.ctx_map_ray import on_ray as runner
     else:
         runner = _in_processes

@@ -50,6 +50,9 @@ class SlurmBackend:
         numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
         return Topology.parse(topology), self._sinfo("NodeList:200").split(), numbers
 
+    def forget(self, jobs: Sequence[JobId]) -> None:
+        """Slurm forgets by itself."""
+
     def most_jobs(self) -> int:
         return _MOST_JOBS
 

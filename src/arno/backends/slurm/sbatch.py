@@ -6,7 +6,7 @@ import re
 import shlex
 from fnmatch import fnmatchcase
 
-from arno.backends import shell
+from arno.backends import containers, shell
 from arno.backends.protocol import Submission
 from arno.secret_shapes import looks_secret
 from arno.site import Target
@@ -32,24 +32,8 @@ def script(job: Submission, target: Target) -> str:
     base, index = array_of(job.name)
     name = shlex.quote(base) + ("" if index is None else '_"$SLURM_ARRAY_TASK_ID"')
     arguments = " ".join(name.join(map(shlex.quote, word.split(job.name))) for word in job.arguments)
-    env = job.environment or shell.default_environment(target)
-    lines = ["#!/bin/bash", "export SLURM_EXPORT_ENV=ALL"]
-    if env.image and target.container == "apptainer":
-        binds = [f"--bind={path}" for path in _folders(target)]
-        inner = "\n".join(shell.worker_lines(env, arguments))
-        lines.append(
-            "exec "
-            + shlex.join(
-                ["apptainer", "exec", *(["--nv"] * bool(job.share.gpus)), *binds, env.image, "bash", "-c", inner]
-            )
-        )
-    else:
-        lines += shell.worker_lines(env, arguments)
+    lines = ["#!/bin/bash", "export SLURM_EXPORT_ENV=ALL", *containers.worker_lines(job, target, arguments)]
     return "\n".join(lines) + "\n"
-
-
-def _folders(target: Target) -> list[str]:
-    return [path for path in (*target.mounts.values(), target.workdir) if path and path.startswith("/")]
 
 
 def options(job: Submission, target: Target) -> list[str]:
@@ -75,7 +59,7 @@ def options(job: Submission, target: Target) -> list[str]:
         flags.append(f"--signal=B:USR1@{math.ceil(job.stop_seconds) + 60}")
     env = job.environment or shell.default_environment(target)
     if env.image and target.container == "pyxis":
-        flags.append(f"--container-image={env.image}")
-        if folders := _folders(target):
+        flags.append(f"--container-image={containers.for_pyxis(env.image)}")
+        if folders := containers.folders_of(job, target):
             flags.append("--container-mounts=" + ",".join(f"{path}:{path}" for path in folders))
     return flags + [option for option in own if not option.startswith("--gres=")]  # of two alike, the later counts

@@ -1,0 +1,159 @@
+"""Submitting, following and deleting Jobs, and the room that a cluster has."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+from arno.backends import shell
+from arno.backends.kubernetes import capacity, manifest, states
+from arno.backends.kubernetes.cluster import Cluster, Json, NotSignedIn, Rejected
+from arno.backends.kubernetes.manifest import JOB_LABEL, name_of
+from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
+from arno.errors import ArnoError, Refused
+from arno.placement.load import Load, Room, Share
+from arno.site import Target
+from arno.waiting import Away
+
+_MOST_JOBS = 100  # whose names fit in one selector
+_LIVE = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class KubernetesBackend:
+    def __init__(self, name: str, target: Target) -> None:
+        self.name, self.target, self.settings = name, target, target.kubernetes
+        self.cluster = Cluster(name, self.settings)
+        self._seen_running: set[str] = set()
+
+    def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
+        most = cache(lambda: capacity.quota_left(self._quotas(), self.settings.gpu_resource, if_unused=True))
+
+        def answer(job: Submission) -> str | ArnoError:
+            try:
+                if not most().holds(job.share.each):
+                    return Barred(f"The job is larger than the whole quota of the namespace {self.cluster.namespace}.")
+                return self._create(job)
+            except (Away, Refused, Busy) as error:
+                return error
+
+        return list(map(answer, jobs))
+
+    def _create(self, job: Submission) -> str:
+        if not (job.environment or shell.default_environment(self.target)).image:
+            raise Refused(f"{self.name} runs images, and the step's environment names none.")
+        try:
+            self.cluster.ask(
+                "BatchV1Api",
+                "create_namespaced_job",
+                body=manifest.job_for(job, self.target),
+                field_validation="Strict",
+            )
+        except Rejected as error:
+            if "exceeded quota" in str(error) or "Operation cannot be fulfilled" in str(error):
+                raise Busy(f"{self.name} takes no more jobs now: {error}") from None
+            if error.status != 409:  # which says that it is there already
+                raise Refused(f"{self.name} refused the job: {error}") from None
+        return name_of(job.name)
+
+    def poll(self, jobs: Sequence[JobId]) -> list[JobState]:
+        try:
+            batches = (jobs[start : start + _MOST_JOBS] for start in range(0, len(jobs), _MOST_JOBS))
+            return [state for batch in batches for state in self._states(batch)]
+        except (Away, NotSignedIn, Rejected) as error:
+            return [JobState("unknown", detail=str(error), awaits_login=isinstance(error, NotSignedIn))] * len(jobs)
+
+    def _states(self, jobs: Sequence[JobId]) -> list[JobState]:
+        selector = f"{JOB_LABEL} in ({','.join(name_of(job.name) for job in jobs)})"
+
+        def by_name(api: str, method: str) -> dict[str, Json]:
+            found = self.cluster.ask(api, method, label_selector=selector)["items"]
+            return {each["metadata"]["labels"][JOB_LABEL]: each for each in found}
+
+        stored, pods = by_name("BatchV1Api", "list_namespaced_job"), by_name("CoreV1Api", "list_namespaced_pod")
+        nodes = cache(partial(self.cluster.items, "CoreV1Api", "list_node"))
+        around = states.Surroundings(self.settings.patience_seconds, self._warning, nodes)
+
+        def state(job: JobId) -> JobState:
+            if (name := name_of(job.name)) in pods:
+                found = states.of_pod(name, pods[name], around)
+            elif name in stored:
+                found = states.of_job(stored[name], around)
+            else:
+                return JobState("ended", name, detail="its Job was deleted") if job.handle else JobState("absent")
+            if found.phase == "running":
+                self._seen_running.add(name)
+            elif found.phase == "queued" and name in self._seen_running:  # Kueue preempts a Job by suspending it
+                return JobState("ended", name, ending="interrupted", detail="its queue preempted it")
+            return found
+
+        return list(map(state, jobs))
+
+    def _warning(self, of: Json, reason: str) -> str | None:
+        selector = f"involvedObject.uid={of['metadata']['uid']},reason={reason}"
+        events = self.cluster.items("CoreV1Api", "list_namespaced_event", field_selector=selector) or ()
+        return max(events, key=lambda event: event.get("lastTimestamp") or "", default={}).get("message")
+
+    def cancel(self, jobs: Sequence[JobId]) -> None:
+        """Its pod gets TERM and its grace period, and is found by its label until it has gone."""
+        for job in jobs:
+            try:
+                self.cluster.ask(
+                    "BatchV1Api", "delete_namespaced_job", name=name_of(job.name), propagation_policy="Background"
+                )
+            except Rejected as error:
+                if error.status != 404:
+                    raise
+
+    def forget(self, jobs: Sequence[JobId]) -> None:
+        self.cancel(jobs)
+
+    def load(self) -> Load:
+        try:
+            return Load(tuple(self._free()))
+        except NotSignedIn as error:
+            return Load(down=str(error), login=str(error))
+        except (Away, Rejected) as error:
+            return Load(down=str(error))
+
+    def _free(self) -> list[Room]:
+        target, gpu = self.target, self.settings.gpu_resource
+        whole = Room(target.cpus, target.memory, target.gpus)
+        pods = self.cluster.items("CoreV1Api", "list_pod_for_all_namespaces", field_selector=_LIVE)
+        if pods is None:
+            pods = self.cluster.ask("CoreV1Api", "list_namespaced_pod", field_selector=_LIVE)["items"]
+        if self._queue_is_waiting():
+            return []
+        if (nodes := self.cluster.items("CoreV1Api", "list_node")) is None:  # the cluster's own queue then decides
+            rooms = [whole] * target.nodes
+        else:
+            job = Submission("any", (), None, Share(1, target.gpus, whole))
+            spec = manifest.job_for(job, target)["spec"]["template"]["spec"]
+            rooms = capacity.free_on((node for node in nodes if capacity.suits(node, spec)), pods, gpu)
+        return capacity.within(rooms, capacity.quota_left(self._quotas(), gpu))
+
+    def _quotas(self) -> list[Json]:
+        return self.cluster.items("CoreV1Api", "list_namespaced_resource_quota") or []
+
+    def _queue_is_waiting(self) -> bool:
+        """Whether Kueue has work in the queue that it has no quota for."""
+        kueue = {"group": "kueue.x-k8s.io", "version": "v1beta2", "plural": "localqueues"}
+        if (
+            self.settings.queue
+            and (queues := self.cluster.items("CustomObjectsApi", "list_namespaced_custom_object", **kueue)) is not None
+        ):
+            with suppress(StopIteration):
+                own = next(each for each in queues if each["metadata"]["name"] == self.settings.queue)
+                return bool(own.get("status", {}).get("pendingWorkloads"))
+            raise Rejected(404, f"the namespace {self.cluster.namespace} has no LocalQueue named {self.settings.queue}")
+        return False
+
+    def most_jobs(self) -> int:
+        return _MOST_JOBS
+
+    def most_alike(self) -> int:
+        return 1
+
+    def poll_pause(self, jobs: int, quiet_seconds: float) -> float:
+        return min(5.0, 0.5 + quiet_seconds / 25)
+
+    def processes(self, jobs: Sequence[JobId]) -> list[str]:
+        return []

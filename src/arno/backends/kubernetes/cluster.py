@@ -1,0 +1,92 @@
+"""Requests to the API server, through the official client and the user's own kubeconfig. Answers are plain JSON."""
+
+import json
+import os
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from pydantic import ValidationError
+
+from arno.errors import ArnoError, Refused
+from arno.kubernetes_settings import Kubernetes
+from arno.waiting import Away
+
+Json = dict[str, Any]
+_TIMEOUT = (5, 30)
+
+
+class NotSignedIn(Refused):
+    """The user has no way in to the cluster."""
+
+
+class Rejected(ArnoError):
+    """The API server said no."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Cluster:
+    def __init__(self, name: str, settings: Kubernetes) -> None:
+        self.name, self.settings = name, settings
+
+    @cached_property
+    def _connection(self) -> tuple[Any, str]:
+        try:
+            from kubernetes import client, config
+        except ImportError:
+            raise NotSignedIn(
+                f"{self.name} needs Kubernetes' client: install Arno with its kubernetes extra."
+            ) from None
+        file, wanted = os.environ.get("KUBECONFIG") or "~/.kube/config", self.settings.context
+        options = client.Configuration()
+        options.retries = 0
+        try:
+            contexts, current = config.list_kube_config_contexts(file)
+            connection = config.new_client_from_config(file, wanted, client_configuration=options)
+        except Exception as error:
+            cause = error if isinstance(error, config.ConfigException) else type(error).__name__  # it may quote a token
+            raise NotSignedIn(f"{self.name} needs a kubeconfig, and {file} will not do: {cause}") from None
+        context = next(each for each in contexts if each["name"] == (wanted or current["name"]))
+        return connection, self.settings.namespace or context["context"].get("namespace") or "default"
+
+    @property
+    def namespace(self) -> str:
+        return self._connection[1]
+
+    def ask(self, api: str, method: str, **arguments: Any) -> Json:
+        connection = self._connection[0]
+        from kubernetes import client
+        from urllib3.exceptions import HTTPError
+
+        call = getattr(getattr(client, api)(connection), method)
+        arguments |= {"namespace": self.namespace} if "_namespaced_" in method else {}
+        try:
+            answer = call(**arguments, _preload_content=False, _request_timeout=_TIMEOUT)
+            status, body = answer.status, answer.data
+        except client.ApiException as error:
+            status, body = error.status, error.body or error.reason
+        except ValidationError as error:  # the client checks a body by itself
+            fault = error.errors()[0]
+            status, body = 400, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+        except (HTTPError, OSError) as error:
+            raise Away(f"The API server of {self.name} does not answer: {type(error).__name__}") from None
+        if status and status < 300:
+            return json.loads(body)
+        with suppress(ValueError, KeyError, TypeError):
+            body = json.loads(body)["message"]
+        if status == 401:
+            del self._connection  # the user may sign in again meanwhile
+            raise NotSignedIn(f"{self.name} does not accept the credentials in your kubeconfig. Sign in to it again.")
+        if not status or status == 429 or status >= 500:
+            raise Away(f"The API server of {self.name} failed: {body!s:.300}")
+        raise Rejected(status, f"{body!s:.600}")
+
+    def items(self, api: str, method: str, **arguments: Any) -> list[Json] | None:
+        """None if the user may not list them, as ordinary users often may not."""
+        try:
+            return self.ask(api, method, **arguments)["items"]
+        except Rejected:
+            return None

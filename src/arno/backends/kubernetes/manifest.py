@@ -1,0 +1,111 @@
+"""The Job that is sent for a submission."""
+
+import getpass
+import math
+import os
+import shlex
+from typing import Any
+
+from arno.backends import shell
+from arno.backends.kubernetes.cluster import Json
+from arno.backends.protocol import Submission
+from arno.site import Target
+
+JOB_LABEL, QUEUE_LABEL = "arno/job", "kueue.x-k8s.io/queue-name"
+_HOME = "/arno-home"
+_KEPT_SECONDS = 600  # after its end, if no driver is there to delete it
+_LOST_NODE_SECONDS = 60  # Kubernetes would wait five minutes
+
+
+def name_of(job: str) -> str:
+    return job.lower().replace("_", "-")
+
+
+def job_for(job: Submission, target: Target) -> Json:
+    settings, name = target.kubernetes, name_of(job.name)
+    labels = settings.labels | {"app.kubernetes.io/managed-by": "arno", JOB_LABEL: name}
+    about = {"labels": labels, "annotations": settings.annotations}
+    queue = {QUEUE_LABEL: settings.queue} if settings.queue else {}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": about | {"name": name, "labels": labels | queue},
+        "spec": {
+            "backoffLimit": 0,  # Arno decides what is tried again
+            "suspend": bool(queue),  # until Kueue admits it
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": {"metadata": about, "spec": _overlaid(_pod(job, target), settings.pod)},
+        },
+    }
+
+
+def _overlaid(own: Any, given: Any) -> Any:
+    if isinstance(own, dict) and isinstance(given, dict):
+        return own | {key: _overlaid(own.get(key), value) for key, value in given.items()}
+    return own + given if isinstance(own, list) and isinstance(given, list) else given
+
+
+def _pod(job: Submission, target: Target) -> Json:
+    """It meets the `restricted` security level, and writes to shared volumes as the user who submitted it."""
+    settings, gpus = target.kubernetes, int(job.share.each.gpus)
+    volumes: dict[str, Json] = {_HOME: {"emptyDir": {}}, "/dev/shm": {"emptyDir": {"medium": "Memory"}}}
+    volumes |= {path: _volume(what) for path, what in settings.volumes.items()}
+    mounts = [
+        {"name": f"volume-{n}", "mountPath": path, "readOnly": settings.volumes.get(path, "").endswith(":ro")}
+        for n, path in enumerate(volumes)
+    ]
+    user = {"runAsUser": os.getuid(), "runAsGroup": os.getgid(), "supplementalGroups": os.getgroups()}
+    lost: Json = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": _LOST_NODE_SECONDS}
+    pod = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": math.ceil(job.stop_seconds) + 5,
+        "activeDeadlineSeconds": target.max_minutes and 60 * target.max_minutes,
+        "schedulerName": settings.scheduler,
+        "nodeSelector": {"kubernetes.io/arch": target.arch}
+        | settings.node_selector
+        | (settings.gpu_node_selector if gpus else {}),
+        "tolerations": [
+            *({"key": f"node.kubernetes.io/{state}", **lost} for state in ("not-ready", "unreachable")),
+            *[{"key": settings.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}] * bool(gpus),
+        ],
+        "securityContext": (user | {"runAsNonRoot": True} if os.getuid() else {})
+        | {"seccompProfile": {"type": "RuntimeDefault"}},
+        "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
+        "volumes": [{"name": f"volume-{n}", **volume} for n, volume in enumerate(volumes.values())],
+        "containers": [_container(job, target) | {"volumeMounts": mounts}],
+    }
+    return {key: value for key, value in pod.items() if value is not None}
+
+
+def _container(job: Submission, target: Target) -> Json:
+    env, room = job.environment or shell.default_environment(target), job.share.each
+    gpus, script = int(room.gpus), "\n".join(shell.worker_lines(env, shlex.join(job.arguments)))
+    resources = {"cpu": str(int(room.cpus)), "memory": str(int(room.memory))}
+    resources |= {target.kubernetes.gpu_resource: str(gpus)} if gpus else {}
+    variables = {"HOME": _HOME, "USER": getpass.getuser(), "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
+    variables |= {} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}  # an image may ask for all the node's GPUs
+    return {
+        "name": "worker",
+        "image": str(env.image).removeprefix("docker://").replace("#", "/"),
+        "command": ["bash", "-c", script.replace("$", "$$")],  # or Kubernetes would expand $(NAME)
+        "workingDir": _HOME,
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
+        "envFrom": [{"secretRef": {"name": name}} for name in target.kubernetes.secrets],
+        "resources": {"requests": resources, "limits": resources},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def _volume(what: str) -> Json:
+    kind, _, name = what.removesuffix(":ro").partition(":")
+    server, _, path = name.partition(":/")
+    return {
+        "claim": {"persistentVolumeClaim": {"claimName": name}},
+        "nfs": {"nfs": {"server": server, "path": f"/{path}"}},
+        "host": {"hostPath": {"path": name}},
+        "secret": {"secret": {"secretName": name}},
+        "configmap": {"configMap": {"name": name}},
+    }[kind]

@@ -1,0 +1,102 @@
+"""From what the API server says of a Job and its pod, to the state of a job."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from arno.backends.kubernetes import capacity
+from arno.backends.kubernetes.cluster import Json
+from arno.backends.protocol import JobState
+
+CANNOT_START = 127  # as a shell says of a program that is not there
+_NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull")
+_MAY_YET_START = ("ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError", "CreateContainerError")
+_LATE_SECONDS = 10  # past its grace period, a pod that is still there is on a node that no longer answers
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What is asked for only when a job is held up."""
+
+    patience: float
+    warning: Callable[[Json, str], str | None]  # the newest event of an object for a reason
+    nodes: Callable[[], list[Json] | None]
+
+
+def _since(moment: str) -> float:
+    return time.time() - datetime.fromisoformat(moment).timestamp()
+
+
+def _condition(of: Json, kind: str, status: str = "True") -> Json | None:
+    found = (each for each in of.get("status", {}).get("conditions") or () if each["type"] == kind)
+    return next((each for each in found if each["status"] == status), None)
+
+
+def of_job(job: Json, around: Surroundings) -> JobState:
+    """Of one that has no pod."""
+    name = job["metadata"]["name"]
+    if _condition(job, "Complete"):
+        return JobState("ended", name, 0)
+    if _condition(job, "Failed") or _condition(job, "FailureTarget") or job.get("status", {}).get("failed"):
+        return JobState("ended", name, ending="interrupted", detail="its pod was evicted, preempted or deleted")
+    if job["spec"].get("suspend"):
+        return JobState("queued", name, detail="its queue has not admitted it")
+    age = _since(job.get("status", {}).get("startTime") or job["metadata"]["creationTimestamp"])
+    refusal = (age > 2 and around.warning(job, "FailedCreate")) or ""
+    if refusal and "exceeded quota" not in refusal and age > around.patience:
+        return JobState("ended", name, CANNOT_START, detail=refusal)
+    return JobState(
+        "queued", name, detail="the namespace's quota is used up" if "exceeded quota" in refusal else refusal
+    )
+
+
+def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
+    status, node = pod.get("status", {}), pod["spec"].get("nodeName")
+    state = JobState("ended", name, nodes=(node,) if node else ())
+    container: Json = next(
+        (each["state"] for each in status.get("containerStatuses", ()) if each["name"] == "worker"), {}
+    )
+    ended, deadline = container.get("terminated", {}), pod["metadata"].get("deletionTimestamp")
+    disruption = _condition(pod, "DisruptionTarget") or {}
+    if ended.get("reason") == "OOMKilled":
+        return replace(state, ending="memory")
+    if ended.get("exitCode") == 0:
+        return replace(state, status=0)
+    if ended or status.get("phase") == "Failed":
+        if status.get("reason") == "DeadlineExceeded":
+            return replace(state, ending="timeout")
+        if disruption or deadline or status.get("reason") or not ended:
+            cause = disruption.get("message") or status.get("message") or "its pod was deleted"
+            return replace(state, ending="interrupted", detail=cause)
+        code = CANNOT_START if ended.get("reason") == "StartError" else ended["exitCode"]
+        return replace(state, status=code, detail=ended.get("message", ""))
+    if deadline and _since(deadline) > _LATE_SECONDS:
+        return replace(state, ending="lost", detail=f"its node {node} does not answer")
+    if "running" in container:
+        return replace(state, phase="running")
+    return _of_waiting(state, pod, container.get("waiting", {}), around) if node else _of_unplaced(state, pod, around)
+
+
+def _of_waiting(state: JobState, pod: Json, waiting: Json, around: Surroundings) -> JobState:
+    reason, started = waiting.get("reason", ""), pod["status"].get("startTime")
+    is_late = bool(started) and _since(started) > around.patience
+    if reason in _NEVER_STARTS or (reason in _MAY_YET_START and is_late):
+        return replace(state, status=CANNOT_START, detail=f"{reason}: {waiting.get('message', '')}")
+    if is_late and "not found" in (unmounted := around.warning(pod, "FailedMount") or ""):
+        return replace(state, status=CANNOT_START, detail=unmounted)
+    return replace(state, phase="queued", detail="its image cannot be pulled yet" if "Pull" in reason else reason)
+
+
+def _of_unplaced(state: JobState, pod: Json, around: Surroundings) -> JobState:
+    why = (_condition(pod, "PodScheduled", "False") or {}).get("message", "").partition(" preemption:")[0]
+    if why and _since(pod["metadata"]["creationTimestamp"]) > around.patience:
+        if (nodes := around.nodes()) is None:  # the scheduler's words are all there is
+            is_hopeless = "didn't match" in why and not any(
+                word in why for word in ("Insufficient", "taint", "unschedulable", "Too many")
+            )
+        else:
+            is_hopeless = not any(capacity.could_hold(node, pod["spec"]) for node in nodes)
+        if is_hopeless or "not found" in why:
+            return replace(state, ending="barred", detail=f"Its pod can never be scheduled: {why}")
+    return replace(state, phase="queued", detail=why)

@@ -1,0 +1,125 @@
+"""Asking an OCI registry what a tag stands for, and cosign whether that is signed."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from typing import Any, NamedTuple
+
+import httpx
+
+from arno import tls
+from arno.errors import Refused
+from arno.namespace.jobs import Image
+from arno.waiting import Away
+
+_LISTS = ("application/vnd.oci.image.index.v1+json", "application/vnd.docker.distribution.manifest.list.v2+json")
+_SINGLE = ("application/vnd.oci.image.manifest.v1+json", "application/vnd.docker.distribution.manifest.v2+json")
+_NAME = re.compile(
+    r"(?:docker://)?(?:(?P<host>localhost|[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+|[\w-]+(?=#))[/#])?"
+    r"(?P<path>[a-z0-9][a-z0-9._/-]*)(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
+)
+_COSIGN_SECONDS = 120
+
+
+class Name(NamedTuple):
+    host: str
+    path: str
+    version: str  # a tag or a digest
+
+    @property
+    def is_local(self) -> bool:
+        """A registry on this machine speaks plain HTTP, as container runtimes expect."""
+        return bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", self.host))
+
+    def at(self, digest: str) -> str:
+        return f"{self.host}/{self.path}@{digest}"
+
+
+def parse(image: str) -> Name | None:
+    """None for a file, or anything else that no registry holds. Pyxis writes `#` after the host."""
+    if image.endswith((".sif", ".sqsh")) or not (match := _NAME.fullmatch(image)):
+        return None
+    host, path = match["host"] or "docker.io", match["path"]
+    path = f"library/{path}" if host == "docker.io" and "/" not in path else path
+    return Name(host, path, match["digest"] or match["tag"] or "latest")
+
+
+def resolve(name: Name, arch: str) -> Image:
+    """Raises `Away` if the registry will not say. Each digest is computed here, from the bytes."""
+    with _Repository(name) as repository:
+        listed, found = repository.read("manifests", name.version)
+        if "manifests" in found:
+            linux = (each for each in found["manifests"] if each.get("platform", {}).get("os") == "linux")
+            offered = {each["platform"]["architecture"]: each["digest"] for each in reversed(list(linux))}
+        else:
+            offered = {repository.read("blobs", found["config"]["digest"])[1].get("architecture"): listed}
+        if arch not in offered:
+            raise Refused(
+                f"The image {repository.title} is built for {', '.join(map(str, offered))}, and not for {arch}."
+            )
+        return Image(pinned=name.at(repository.read("manifests", offered[arch])[0]), listed=name.at(listed))
+
+
+class _Repository(httpx.Client):
+    def __init__(self, name: Name) -> None:
+        host = "registry-1.docker.io" if name.host == "docker.io" else name.host
+        url = f"{'http' if name.is_local else 'https'}://{host}/v2/{name.path}/"
+        accepted = {"Accept": ", ".join((*_LISTS, *_SINGLE))}
+        options: dict[str, Any] = {"timeout": httpx.Timeout(30, connect=5), "trust_env": not name.is_local}
+        super().__init__(base_url=url, headers=accepted, follow_redirects=True, verify=tls.authorities(), **options)
+        self.name, self.title = name, f"{name.host}/{name.path}{'@' if ':' in name.version else ':'}{name.version}"
+
+    def read(self, kind: str, version: str) -> tuple[str, Any]:
+        try:
+            if (answer := self.get(f"{kind}/{version}")).status_code == 401:
+                self._log_in(answer.headers.get("WWW-Authenticate", ""))
+                answer = self.get(f"{kind}/{version}")
+            if answer.status_code == 404:
+                raise Refused(f"The registry has no image {self.title}.")
+            digest = f"sha256:{hashlib.sha256(answer.raise_for_status().content).hexdigest()}"
+            if version.startswith("sha256:") and digest != version:
+                raise Refused(f"The image {self.title} was altered: the registry gives other bytes for {version}.")
+            return digest, json.loads(answer.content)
+        except httpx.HTTPStatusError as error:
+            advice = f" Log in to it, as with `docker login {self.name.host}`." * (
+                error.response.status_code in (401, 403)
+            )
+            raise Away(f"The registry answers {error.response.status_code} for {self.title}.{advice}") from None
+        except (httpx.TransportError, ValueError) as error:
+            raise Away(f"The registry of {self.title} does not answer: {type(error).__name__}.") from None
+
+    def _log_in(self, challenge: str) -> None:
+        """As the user of `~/.docker/config.json`, where cosign looks too, or else as nobody."""
+        from docker.auth import load_config
+
+        known = {key.lower(): value for key, value in (load_config().resolve_authconfig(self.name.host) or {}).items()}
+        login: Any = (known["username"], known["password"]) if known.get("password") else None
+        asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        if not challenge.lower().startswith("bearer"):
+            self.auth = login
+        elif (realm := asked.pop("realm", "")).startswith("https://") or self.name.is_local:
+            token = self.get(realm, params=asked, auth=login).raise_for_status().json()
+            self.headers["Authorization"] = f"Bearer {token.get('token') or token.get('access_token')}"
+
+
+def require_signed(image: Image, key: str) -> None:
+    """A signature on the list of all architectures covers each of them, and either of cosign's formats counts."""
+    if not shutil.which("cosign"):
+        raise Refused("The site requires signed images, and cosign is not installed on this machine.")
+    key, said = os.path.expanduser(key), ""
+    if "://" not in key and not os.access(key, os.R_OK):
+        raise Refused(f"The site's cosign_key, {key}, cannot be read.")
+    for is_new in ("false", "true"):
+        for signed in dict.fromkeys((image.listed, image.pinned)):
+            command = ["cosign", "verify", f"--key={key}", "--private-infrastructure", f"--new-bundle-format={is_new}"]
+            try:
+                done = subprocess.run([*command, signed], capture_output=True, text=True, timeout=_COSIGN_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise Refused(f"cosign gave no answer about {signed} in {_COSIGN_SECONDS} s.") from None
+            if not done.returncode:
+                return
+            said = said or next((line for line in done.stderr.splitlines() if line.startswith("Error")), "")
+    raise Refused(f"The image {image.listed} is not signed with the site's key, so it is not run. {said[:200]}".strip())

@@ -1,0 +1,61 @@
+"""The image that each environment stands for. It is looked up once, so that all the steps of a run get the same."""
+
+import logging
+import threading
+
+from arno.backends import registry
+from arno.errors import Refused
+from arno.namespace.jobs import Image
+from arno.site import Site
+from arno.waiting import Away, pauses
+
+_PATIENCE_SECONDS = 5
+
+
+class Images:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._known: dict[tuple[str, str], Image | Refused | None] = {}
+        self._lock = threading.Lock()
+
+    def of(self, target: str, env: str, recorded: Image | None = None) -> Image | None:
+        """None if the environment has no image, or one that cannot be pinned. A rerun gives the `recorded` one."""
+        settings = self.site.targets.get(target)
+        if not (settings and env in settings.envs and (given := settings.envs[env].image)):
+            return None
+        key = recorded.listed if recorded else given, settings.arch
+        with self._lock:
+            if key not in self._known:
+                try:
+                    self._known[key] = self._pin(*key)
+                except Refused as error:
+                    self._known[key] = error
+        if isinstance(found := self._known[key], Refused):
+            raise Refused(f"The environment {env} of {target} cannot be used. {found}")
+        return found
+
+    def _pin(self, given: str, arch: str) -> Image | None:
+        key = self.site.cosign_key
+        if not (name := registry.parse(given)):
+            if key:
+                raise Refused(
+                    f"The site requires signed images, and {given} is not in a registry, where they are signed."
+                )
+            return None
+        for _ in pauses(_PATIENCE_SECONDS):
+            try:
+                image = registry.resolve(name, arch)
+                break
+            except Away as error:
+                cause = error
+        else:
+            if key:
+                raise Refused(f"{cause} Its signature cannot be checked.")
+            if name.version.startswith("sha256:"):
+                return Image(pinned=name.at(name.version), listed=name.at(name.version))
+            # The target may reach a registry that this machine does not.
+            logging.getLogger("arno").warning("%s It runs by its tag, and no digest is recorded.", cause)
+            return None
+        if key:
+            registry.require_signed(image, key)
+        return image

@@ -1,0 +1,44 @@
+"""The table `[targets.NAME.kubernetes]` of the site file."""
+
+import re
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from arno.values import Settings
+
+
+class Kubernetes(Settings):
+    context: str | None = Field(default=None, description="of the user's kubeconfig; by default its current one")
+    namespace: str | None = Field(default=None, description="where jobs run; by default the context's")
+    queue: str | None = Field(default=None, description="Kueue's LocalQueue")
+    scheduler: str | None = Field(default=None, description="another scheduler, as `volcano` or `runai-scheduler`")
+    gpu_resource: str = Field(default="nvidia.com/gpu", description="the name of its GPUs as a resource")
+    node_selector: dict[str, str] = Field(default={}, description="labels that a job's node must have")
+    gpu_node_selector: dict[str, str] = Field(default={}, description="more of them, for a job with GPUs")
+    secrets: tuple[str, ...] = Field(default=(), description="Secrets whose keys become variables of each job")
+    pull_secrets: tuple[str, ...] = Field(default=(), description="Secrets that log in to registries")
+    volumes: dict[str, str] = Field(
+        default={},
+        description="what each path holds: `claim:NAME`, `nfs:SERVER:/PATH`, `host:/PATH`, `secret:NAME` or "
+        "`configmap:NAME`, and then `:ro` to keep it from change",
+    )
+    labels: dict[str, str] = Field(default={}, description="for each job and its pod")
+    annotations: dict[str, str] = Field(default={}, description="for each job and its pod")
+    pod: dict[str, Any] = Field(
+        default={}, description="fields of the pod's spec, such as `tolerations`, which add to Arno's or replace them"
+    )
+    patience_seconds: float = Field(
+        default=60, ge=0, description="how long an image, a volume or a secret may fail to come before its job does"
+    )
+
+    @field_validator("volumes")
+    @classmethod
+    def _volumes(cls, volumes: dict[str, str]) -> dict[str, str]:
+        for path, what in volumes.items():
+            if not (
+                path.startswith("/")
+                and re.fullmatch(r"(claim|secret|configmap):[a-z0-9.-]+(:ro)?|nfs:[^/]+:/.*|host:/.*", what)
+            ):
+                raise ValueError('give an absolute path and what it holds, as in "/vast" = "claim:vast"')
+        return volumes

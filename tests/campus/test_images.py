@@ -1,0 +1,118 @@
+"""Steps in images, with Apptainer, cosign and a registry on loopback."""
+
+import os
+import secrets
+import subprocess
+import sys
+
+import pytest
+
+from arno import Site, backends, host
+from arno.backends.protocol import JobId
+from infra.testbed import registry
+from infra.testbed.campus import SERVERS
+from infra.testbed.registry import ADDRESS
+from support.lab import unavailable, until
+
+pytestmark = pytest.mark.long
+FLOW = """
+    @step(env="boxed", needs=Needs(resumable=True, memory="500MB"))
+    def read(ctx, data, wait=False):
+        if wait and not ctx.restore():
+            ctx.progress(1)
+            while not ctx.checkpoint_due:
+                time.sleep(0.1)
+            time.sleep(1)
+            (ctx.scratch / "note").write_text(Path("/note").read_text())  # the image is still there after TERM
+            ctx.checkpoint(ctx.scratch)
+        return ctx.map(note, [ctx.path(data).read_text()])[0]
+    def note(text):
+        return f"{text} {Path('/note').read_text()}"
+    @flow
+    def main(wait: bool = False):
+        return read(source("a, b/data.txt"), wait).value
+"""
+
+
+@pytest.fixture
+def boxed(site_lab, on_campus, monkeypatch):
+    """Gives a function that points a target's environment at an image."""
+    if not (SERVERS / "containers").exists():
+        unavailable("As root: infra/testbed/install-long")
+    registry.start(on_campus)
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{SERVERS}/containers/bin")
+    site_lab.code(FLOW)
+    site_lab.write("a, b/data.txt", "in")
+
+    def use(target, name, more=""):
+        mounts = ", ".join(f'"{folder}" = "{folder}"' for folder in [*registry.host_folders(), str(on_campus.folder)])
+        site_lab.overlay(f"""
+            {more}
+            [targets.{target}]
+            container = "apptainer"
+            container_options = {["--userns"] if target == "xe7745" else ["--unsquash"]}  # only Ray's root has FUSE
+            mounts = {{ {mounts} }}
+            envs.boxed = {{ python = "{sys.executable}", image = "{ADDRESS}/{name}:1" }}
+        """)
+        return "--on", f"read={target}"
+
+    return use
+
+
+def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab, boxed):
+    lab, name = site_lab, secrets.token_hex(4)
+    first, on = registry.push(name, "first"), boxed("gb10", name)
+    done = lab.run(*on)
+    assert done.result == "in first"
+    details = next(node["details"] for node in lab.arno("lineage", "last").json["nodes"] if node["name"] == "read")
+    assert details["image"] == f"{ADDRESS}/{name}@{first[host.arch()]}"
+    assert lab.run(*on).states == ["reused"]
+
+    registry.push(name, "second")
+    again = lab.run(*on)
+    assert again.result == "in second" and "its image changed" in again.err
+    assert lab.arno("rerun", done.json["id"]).step("read")["verdict"] == "identical"
+
+    registry.push(name, "third", arches=("riscv64",))
+    assert f"built for riscv64, and not for {host.arch()}" in lab.run(*on, expect=2).err
+    boxed("gb10", "absent")
+    assert "The registry has no image" in lab.run(*on, expect=2).err
+
+
+def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(site_lab, boxed):
+    lab, name = site_lab, secrets.token_hex(4)
+
+    def cosign(*words):
+        subprocess.run(["cosign", *words], env=os.environ | {"COSIGN_PASSWORD": ""}, check=True, capture_output=True)
+
+    def sign(key, digest):
+        options = ("--yes", "--use-signing-config=false", "--tlog-upload=false", "--new-bundle-format=false")
+        cosign("sign", f"--key={key}.key", *options, f"{ADDRESS}/{name}@{digest}")
+
+    def is_refused():
+        return "not signed with the site's key" in lab.run(*on, expect=2).err
+
+    for key in ("site", "other"):
+        cosign("generate-key-pair", f"--output-key-prefix={key}")
+    digests, on = registry.push(name, "signed"), boxed("gb10", name, f'cosign_key = "{lab.folder}/site.pub"')
+    assert is_refused()
+    sign("other", digests["list"])
+    assert is_refused()
+    assert lab.arno("show", "last").endings("read") == []
+    sign("site", digests["list"])
+    assert lab.run(*on).result == "in signed"
+    registry.push(name, "altered")
+    assert is_refused()
+
+
+@pytest.mark.parametrize("target", ["gb10", "xe9640", "xe7745"])
+def test_term_and_checkpoints_pass_through_apptainer(site_lab, boxed, on_campus, target):
+    lab = site_lab
+    registry.push("term", "kept")
+    driver = lab.start("run", "flow.py:main", "--wait", *boxed(target, "term"))
+    until(lambda: any(attempt.started for attempt in lab.live("read")) or driver.process.poll() is not None)
+    assert driver.process.poll() is None, driver.err
+    [attempt] = lab.live("read")
+    backends.connect(target, Site.load().targets[target]).cancel([JobId(attempt.job, attempt.handle)])
+    done = driver.wait()
+    assert (done.result, done.endings("read")) == ("in kept", ["interrupted", "done"])

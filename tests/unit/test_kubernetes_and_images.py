@@ -1,0 +1,202 @@
+"""What the testbed cannot show for real: the endings that take cgroups, registries with logins, and other runtimes."""
+
+import base64
+import hashlib
+import json
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from arno import Needs, Refused, Site, backends
+from arno.backends import containers, registry
+from arno.backends.kubernetes import capacity, manifest, states
+from arno.backends.protocol import JobId, Submission
+from arno.backends.slurm import sbatch
+from arno.placement.load import Room, share
+from arno.placement.policy import Request, obstacle
+from arno.site import Environment, Target
+from arno.waiting import Away
+
+LONG_AGO, DIGEST = "2020-01-01T00:00:00Z", "sha256:" + "a" * 64
+SIZES = {"cpus": 8, "memory": "64GB", "gpus": 2, "gpu_memory": "80GB"}
+
+
+def pods(**settings):
+    return Target(
+        kind="kubernetes", nodes=2, arch="arm64", envs={"default": {"image": "h.org/a:1"}}, kubernetes=settings, **SIZES
+    )
+
+
+def job_on(target, image=None, **needs):
+    return Submission("arno-My_step-1", ("x y",), image and Environment(image=image), share(Needs(**needs), target))
+
+
+def state_of(status, nodes=None, node="n1"):
+    spec = {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "4"}}}], "nodeSelector": {"a": "b"}}
+    pod = {"metadata": {"creationTimestamp": LONG_AGO}, "spec": spec, "status": status}
+    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, lambda: nodes))
+    return found.phase, found.ending or found.status
+
+
+def ended(reason, code):
+    return {
+        "phase": "Failed",
+        "containerStatuses": [{"name": "worker", "state": {"terminated": {"reason": reason, "exitCode": code}}}],
+    }
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        (ended("OOMKilled", 137), "memory"),
+        (ended("Error", 137) | {"reason": "Evicted"}, "interrupted"),
+        (ended("Error", 3) | {"reason": "DeadlineExceeded"}, "timeout"),
+        ({"phase": "Failed", "reason": "OutOfcpu"}, "interrupted"),
+        (ended("StartError", 128), 127),
+        (ended("Error", 3), 3),
+    ],
+)
+def test_how_a_pod_ended(status, expected):
+    assert state_of(status) == ("ended", expected)
+
+
+def test_a_pod_waits_only_if_some_node_could_ever_hold_it():
+    def node(cpu="8", ready="True", taints=(), label="b"):
+        status = {"allocatable": {"cpu": cpu}, "conditions": [{"type": "Ready", "status": ready}]}
+        return {
+            "metadata": {"labels": {"a": label}},
+            "spec": {"taints": [{"key": k, "effect": "NoSchedule"} for k in taints]},
+            "status": status,
+        }
+
+    def phase(nodes, message="1 Insufficient cpu."):
+        return state_of({"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}, nodes, None)[
+            0
+        ]
+
+    may_run = [node(), node(cpu="0", ready="Unknown", taints=["node.kubernetes.io/unreachable"])]
+    never = [node(cpu="3500m"), node(taints=["reserved"]), node(label="c")]
+    assert [phase([each]) for each in may_run + never] == ["queued"] * 2 + ["ended"] * 3
+    assert [phase(None), phase(None, "2 node(s) didn't match Pod's node selector.")] == ["queued", "ended"]
+
+
+def test_a_quota_is_shared_among_the_nodes():
+    quota = {
+        "spec": {"hard": {"requests.cpu": "12", "limits.memory": "1Ki"}},
+        "status": {"used": {"requests.cpu": "2"}},
+    }
+    rooms = capacity.within([Room(8, 600, 1), Room(8, 600, 2)], capacity.quota_left([quota], "nvidia.com/gpu"))
+    assert rooms == [Room(8, 600, 2), Room(2, 424, 1)]
+
+
+def test_what_is_sent_for_volcano_with_the_sites_volumes_and_selectors():
+    volumes = {"/vast": "nfs:vast.example.org:/arno", "/ca": "configmap:ca:ro"}
+    target = pods(
+        scheduler="volcano", gpu_node_selector={"gpu": "l40"}, volumes=volumes, pod={"tolerations": [{"key": "k"}]}
+    )
+    with_gpu, without = (manifest.job_for(job_on(target, gpus=n), target) for n in (1, 0))
+    pod = with_gpu["spec"]["template"]["spec"]
+    assert (with_gpu["metadata"]["name"], with_gpu["spec"]["suspend"], pod["schedulerName"]) == (
+        "arno-my-step-1",
+        False,
+        "volcano",
+    )
+    assert pod["nodeSelector"] == {"kubernetes.io/arch": "arm64", "gpu": "l40"}
+    assert pod["volumes"][2]["nfs"] == {"server": "vast.example.org", "path": "/arno"}
+    assert [mount["readOnly"] for mount in pod["containers"][0]["volumeMounts"]] == [False, False, False, True]
+    assert [each["key"] for each in pod["tolerations"]][-2:] == ["nvidia.com/gpu", "k"]
+    pod = without["spec"]["template"]["spec"]
+    assert (
+        "gpu" not in pod["nodeSelector"]
+        and {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0]["env"]
+    )
+    assert "one node" in obstacle(Request(Needs(gpus=3)), "pods", target)
+
+
+def test_a_user_with_no_kubeconfig_finds_the_target_down(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    backend = backends.connect("pods", pods())
+    assert "needs a kubeconfig" in backend.load().down
+    assert backend.poll([JobId("arno-x", "x")])[0].awaits_login
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ('kind = "kubernetes"', "needs envs.default"),
+        ('kind = "process", envs.a.image = "a:1"', "say what runs its images"),
+    ],
+)
+def test_a_target_that_cannot_run_its_images_is_refused(home, keys, cause):
+    home.mkdir()
+    (home / "site.toml").write_text(f'targets.t = {{ {keys}, cpus = 1, memory = "1GB" }}')
+    with pytest.raises(Refused, match=cause):
+        Site.load()
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("python", ("docker.io", "library/python", "latest")),
+        ("lab/tool:1.2", ("docker.io", "lab/tool", "1.2")),
+        ("harbor.example.org#a/b:1", ("harbor.example.org", "a/b", "1")),
+        (f"docker://localhost:5000/a:1@{DIGEST}", ("localhost:5000", "a", DIGEST)),
+        ("/vast/a.sqsh", None),
+        ("images/a.sif", None),
+        ("oras://h.org/a:1", None),
+    ],
+)
+def test_the_names_of_images(given, expected):
+    assert registry.parse(given) == expected
+
+
+def test_a_registry_with_a_login_and_one_that_alters_an_image(tmp_path, monkeypatch):
+    config = b'{"architecture": "amd64"}'
+    blob = f"sha256:{hashlib.sha256(config).hexdigest()}"
+    image = json.dumps({"config": {"digest": blob}}).encode()
+    login = base64.b64encode(b"robot:secret").decode()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_token = self.path.startswith("/token")
+            allowed = self.headers["Authorization"] == (f"Basic {login}" if is_token else "Bearer t")
+            self.send_response(200 if allowed else 401)
+            self.send_header("WWW-Authenticate", f'Bearer realm="http://{address}/token",service="s"')
+            self.end_headers()
+            self.wfile.write(b'{"token": "t"}' if is_token else config if "/blobs/" in self.path else image)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+        (tmp_path / "config.json").write_text("{}")
+        with pytest.raises(Away, match="Log in to it"):
+            registry.resolve(registry.parse(f"{address}/a:1"), "amd64")
+        (tmp_path / "config.json").write_text(json.dumps({"auths": {address: {"auth": login}}}))
+        found = registry.resolve(registry.parse(f"{address}/a:1"), "amd64")
+        assert found.pinned == f"{address}/a@sha256:{hashlib.sha256(image).hexdigest()}"
+        with pytest.raises(Refused, match="was altered"):
+            registry.resolve(registry.parse(f"{address}/a@{DIGEST}"), "amd64")
+        server.shutdown()
+
+
+def test_what_podman_and_pyxis_are_given(tmp_path):
+    (folder := tmp_path / "a, $(b)").mkdir()
+    (tmp_path / "podman").write_text('#!/bin/bash\nprintf "%s\\0" "$@"')
+    (tmp_path / "podman").chmod(0o755)
+    target = Target(kind="process", container="podman", mounts={"s3://a": str(folder), "s3://b": "/absent"}, **SIZES)
+    script = "\n".join(containers.worker_lines(job_on(target, f"h.org/a@{DIGEST}", gpus=1), target, "'x y'"))
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": "/home/me"}
+    *options, image, flag, inner, _ = subprocess.check_output(["bash", "-c", script], env=env, text=True).split("\0")
+    assert (image, flag) == (f"h.org/a@{DIGEST}", "-c") and inner.endswith("-m arno.worker 'x y'")
+    assert {"--device=nvidia.com/gpu=all", "--volume=/home/me:/home/me"} <= set(options)
+    assert [each for each in options if each.startswith("--mount")] == [
+        f'--mount=type=bind,"source={folder}","destination={folder}"'
+    ]
+    slurm = Target(kind="slurm", **SIZES)
+    assert f"--container-image=h.org#a@{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)

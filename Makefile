@@ -83,6 +83,7 @@ bench: setup .venv-peers/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: setup
+	infra/testbed/install-long
 	$(BIN)/python -m infra.chaos $(ARGS)
 
 testbed-install:

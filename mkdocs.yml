@@ -50,6 +50,8 @@ nav:
   - For administrators:
       - guides/site.md
       - guides/install.md
+      - guides/kubernetes.md
+      - guides/images.md
       - guides/projects.md
       - guides/usage.md
       - guides/backup.md

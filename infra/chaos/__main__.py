@@ -7,44 +7,78 @@ import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
-from infra.chaos.faults import FAULTS
-from infra.testbed import isolation
-from infra.testbed.campus import Campus, missing
+from infra.testbed import isolation, kubernetes, users
+from infra.testbed.campus import SERVERS, Campus, missing
 
 
 def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100, help="the least number in all")
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
-    parser.add_argument("--each", type=int, default=15, help="the most faults in one run")
-    kinds = ["kill_driver", *(fault.__name__ for fault in FAULTS)]
-    parser.add_argument("--only", nargs="+", default=(), choices=kinds, help="only these kinds of fault")
+    parser.add_argument("--each", type=int, default=50, help="the most faults in one run")
+    parser.add_argument("--only", nargs="+", default=(), help="only these kinds of fault")
     arguments = parser.parse_args()
-    if (lacking := missing()) or not isolation.enter_private():
-        return f"The testbed lacks {', '.join(lacking) or 'a network namespace'}. As root: make testbed-install"
-    from infra.chaos.campaign import play  # it starts threads, which must begin within the namespace
+    if (
+        lacking := missing() + ["Kubernetes"] * (not (SERVERS / "kubernetes").exists())
+    ) or not isolation.enter_private():
+        cause = ", ".join(lacking) or "a network namespace"
+        return f"The testbed lacks {cause}. As root: make testbed-install && infra/testbed/install-long"
+    isolation.share_python()
+    from infra.chaos.campaign import KINDS  # it starts threads, which must begin within the namespace
 
-    campus, total, began = Campus(Path(tempfile.mkdtemp(prefix="arno-"))), Counter[str](), time.monotonic()
+    if unknown := set(arguments.only) - set(KINDS):
+        return f"There is no fault named {unknown.pop()}. There are: {', '.join(KINDS)}"
+    campus = Campus(Path(tempfile.mkdtemp(prefix="arno-")), frugal=True)
     os.environ.update(campus.variables | campus.prefect_variables, ARNO_HOME=str(campus.folder / "user"))
+    os.environ["HF_HUB_OFFLINE"] = "1"
     try:
-        campus.start_prefect()
+        campus.start_prefect(wait=False)
         campus.start()
-        undisturbed, _ = play(campus, "undisturbed", 0, most=0)
-        for seed in itertools.count(arguments.seed):
-            result, landed = play(campus, f"seed-{seed}", seed, arguments.each, arguments.only)
-            if result != undisturbed:
-                return f"Seed {seed} gave another result after {dict(landed)}"
-            total += landed
-            print(f"seed {seed}: held after {landed.total()} faults", flush=True)
-            if total.total() >= arguments.faults:
-                break
+        kubernetes.start(campus)
+        campus.start_prefect()
+        (campus.folder / "keys").mkdir()
+        # Steps that save no checkpoint are hit far more often here than a site would put up with.
+        site = campus.site.read_text().replace("[policy]", "[policy]\nmax_interruptions = 100")
+        campus.site.write_text(f'trusted_keys = "{campus.folder}/keys"\n{site}{kubernetes.target(campus)}')
+        return campaign(campus, arguments)
     finally:
         campus.stop()
         shutil.rmtree(campus.folder, ignore_errors=True)
-    print(f"{total.total()} faults in {(time.monotonic() - began) / 60:.0f} minutes: {dict(total.most_common())}")
+
+
+def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
+    from infra.chaos.campaign import Tally, play
+    from infra.chaos.library import Library
+    from infra.chaos.people import Person
+
+    people, began, tally = [Person.named(campus, name) for name in (users.ADA, users.BEN)], time.monotonic(), Tally()
+    results = {}
+    library = Library(campus, people[0])
+    try:
+        for seed in itertools.count(arguments.seed):
+            most = min(arguments.each, arguments.faults - tally.kinds.total())
+            results[seed], landed = play(
+                campus, campus.add_project(f"seed-{seed}"), seed, most, arguments.only, people, library, tally
+            )
+            if library.troubles:
+                break
+            print(f"seed {seed}: ended after {landed.total()} faults, at {time.monotonic() - began:.0f} s", flush=True)
+            if tally.kinds.total() >= arguments.faults:
+                break
+    finally:
+        library.close()
+        print(f"{tally.kinds.total()} faults in {(time.monotonic() - began) / 60:.0f} minutes: {dict(tally.kinds)}")
+        print("Under way:", ", ".join(f"{step} on {target} {n}" for (target, step), n in sorted(tally.places.items())))
+        print(f"{library.searches} searches, {len(library.withdrawn)} withdrawals, {len(library.troubles)} troubles")
+        print(*library.troubles[:3], sep="\n")
+    if library.troubles:
+        return "The library did not hold."
+    undisturbed, _ = play(campus, campus.add_project("undisturbed"), 0, most=0, people=people[:1])
+    if others := [seed for seed, result in results.items() if result != undisturbed]:
+        return f"The seeds {others} gave another result than an undisturbed run."
+    print("Each run gave the undisturbed result.")
     return None
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from arno import host
 from arno.namespace.history import Attempt
+from infra.testbed import kubernetes
 from infra.testbed.campus import Campus
 from infra.testbed.users import as_root
 
@@ -98,4 +99,49 @@ def pause_postgres(campus: Campus, generator: random.Random, live: list[Attempt]
     return _pause(campus, "postgres", generator.uniform(1, 6))
 
 
-FAULTS = (kill_worker, kill_ray_node, kill_slurm_node, preempt_job, pause_minio, pause_postgres)
+def evict_pod(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    """With its grace period, or with next to none."""
+    if not (pods := [pod for pod in kubernetes.listed(campus, "pods") if pod["status"]["phase"] == "Running"]):
+        return False
+    grace = f"--grace-period={generator.choice([-1, 1])}"
+    kubernetes.kubectl(
+        campus, "delete", "pod", generator.choice(pods)["metadata"]["name"], grace, "--wait=false", "--ignore-not-found"
+    )
+    return True
+
+
+def kill_kubelet(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    if is_used := any(attempt.target == "pods" for attempt in live):
+        kubernetes.kill_kubelet(campus)
+    return is_used
+
+
+def restart_prefect(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    campus.daemons.stop("prefect", signal.SIGKILL)
+    campus.start_prefect(wait=False)
+    return True
+
+
+@as_root()
+def drop_ssh(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    """The login node's end of every connection."""
+    sessions = host.descendants(server) if (server := campus.daemons.pid("sshd")) else []
+    for pid in sessions:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return bool(sessions)
+
+
+# With the target that each is aimed at, if any.
+FAULTS = {
+    kill_worker: None,
+    kill_ray_node: "xe7745",
+    kill_slurm_node: "xe9640",
+    preempt_job: "xe9640",
+    drop_ssh: "xe9640",
+    evict_pod: "pods",
+    kill_kubelet: "pods",
+    pause_minio: None,
+    pause_postgres: None,
+    restart_prefect: None,
+}

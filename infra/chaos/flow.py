@@ -7,8 +7,8 @@ from functools import partial
 
 from arno import Context, Needs, Ref, flow, publish, step
 
-ON_DESK, ON_SLURM = 120, 120
-CALLS = 5 + ON_DESK + ON_SLURM
+TARGETS, IN_A_MAP = ("gb10", "xe7745", "xe9640", "pods"), 120
+CALLS = 7 + len(TARGETS) * IN_A_MAP
 
 
 def stir(text: str) -> str:
@@ -69,13 +69,18 @@ def index(ctx: Context, shards: Ref, models: list[Ref]) -> None:
 @flow
 def main() -> dict[str, object]:
     texts = begin.with_options(on="gb10")()
-    on_desk = sample.with_options(on="gb10").map(texts, range(ON_DESK))
-    shards = spread(texts)
-    on_slurm = sample.with_options(on="xe9640", calls_per_job=20).map(texts, range(ON_DESK, ON_DESK + ON_SLURM))
-    models = train.map(shards, [0, 1]).result()
+    maps = [
+        sample.with_options(on=target, calls_per_job=None if target == "gb10" else 20).map(
+            texts, range(n * IN_A_MAP, (n + 1) * IN_A_MAP)
+        )
+        for n, target in enumerate(TARGETS)
+    ]
+    shards = spread.with_options(on="xe7745")(texts)
+    in_pods = train.with_options(on="pods", needs=Needs(gpus=1, resumable=True)).map(shards, [2, 3])
+    models = [*train.map(shards, [0, 1]).result(), *in_pods.result()]
     built = index.with_options(on="gb10")(shards, models)
     return {
         "release": publish("chaos", {"index": built}),
-        "digests": [ref.digest for ref in (shards, *models, *on_desk.result(), *on_slurm.result())],
+        "digests": [ref.digest for ref in (shards, *models, *(ref for each in maps for ref in each.result()))],
         "index": built,
     }

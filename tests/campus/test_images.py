@@ -105,7 +105,7 @@ def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(si
     assert is_refused()
 
 
-@pytest.mark.parametrize("target", ["gb10", "xe9640", "xe7745"])
+@pytest.mark.parametrize("target", ["gb10", "xe9640"])
 def test_term_and_checkpoints_pass_through_apptainer(site_lab, boxed, on_campus, target):
     lab = site_lab
     registry.push("term", "kept")
@@ -116,3 +116,8 @@ def test_term_and_checkpoints_pass_through_apptainer(site_lab, boxed, on_campus,
     backends.connect(target, Site.load().targets[target]).cancel([JobId(attempt.job, attempt.handle)])
     done = driver.wait()
     assert (done.result, done.endings("read")) == ("in kept", ["interrupted", "done"])
+
+
+def test_a_step_on_ray_maps_within_its_image(site_lab, boxed):
+    registry.push("ray", "a box")
+    assert site_lab.run(*boxed("xe7745", "ray")).result == "in a box"

@@ -11,6 +11,7 @@ from prefect.states import Cancelling
 from arno.backends.protocol import JobId
 from infra.chaos import faults
 from infra.chaos.campaign import play
+from infra.testbed import kubernetes
 from support.corpora import write_beir
 from support.counting import checkpointed, counting
 from support.lab import until
@@ -230,7 +231,8 @@ def undisturbed():
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("seed", [1, 2])
-def test_chaos(site_lab, campus, undisturbed, seed):
+def test_chaos(site_lab, campus, pods, undisturbed, seed):
+    site_lab.overlay(kubernetes.target(pods))
     project = os.environ["ARNO_PROJECT"]
     if not undisturbed:
         undisturbed.update(play(campus, campus.add_project(f"{project}-calm"), 0, most=0)[0])

@@ -199,4 +199,4 @@ def test_what_podman_and_pyxis_are_given(tmp_path):
         f'--mount=type=bind,"source={folder}","destination={folder}"'
     ]
     slurm = Target(kind="slurm", **SIZES)
-    assert f"--container-image=h.org#a@{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)
+    assert f"--container-image=h.org#a:{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)

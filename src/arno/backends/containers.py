@@ -24,7 +24,10 @@ def folders_of(job: Submission, target: Target) -> list[str]:
 
 
 def for_pyxis(image: str) -> str:
-    return f"{name.host}#{name.path}@{name.version}" if (name := registry.parse(image)) and "@" in image else image
+    """Enroot takes a digest in the place of a tag, and its older versions in no other."""
+    if not ((name := registry.parse(image)) and "@" in image):
+        return image
+    return f"{name.host}#" * (name.host != "docker.io") + f"{name.path}:{name.version}"
 
 
 def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:

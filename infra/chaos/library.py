@@ -1,0 +1,109 @@
+"""A collection that is indexed, withdrawn from and collected over and over, while a reader searches it."""
+
+import itertools
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import httpx
+
+from infra.chaos.people import Command, Person
+from infra.testbed.campus import HERE, Campus
+from infra.testbed.daemons import wait_for
+
+_PORT, _LASTING = 18400, 3
+
+
+class Library:
+    def __init__(self, campus: Campus, keeper: Person) -> None:
+        self.keeper, self.project = keeper, ("--project", campus.add_project("library"))
+        self.folder, self.model = campus.home_of(str(keeper.name)) / "documents", campus.folder / "model"
+        subprocess.run(
+            [sys.executable, "-P", HERE.parents[1] / "tests/support/corpora.py", self.model],
+            check=True,
+            capture_output=True,
+        )
+        subprocess.run(["chmod", "-R", "a+rX", self.model], check=True)
+        self.folder.mkdir()
+        shutil.chown(self.folder, keeper.name)
+        self.command: Command | None = None
+        self.withdrawn, self.troubles, self.searches = list[str](), list[str](), 0
+        self.over = threading.Event()
+        for number in range(_LASTING):
+            (self.folder / f"lasting-{number}.txt").write_text(f"river lasting {number}")
+        self._index()
+        self.portal = Command(keeper, "portal", "--port", _PORT, *self.project)
+        wait_for(lambda: "token=" in self.portal.out, "the portal")
+        self.threads = [threading.Thread(target=self._guarded, args=[work]) for work in (self._keep, self._read)]
+        for thread in self.threads:
+            thread.start()
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception:
+            self.troubles.append(traceback.format_exc())
+
+    def _do(self, *words: object) -> None:
+        """Again if it is killed or meets a full disk, or if a withdrawal says that something is left for next time."""
+        while True:
+            self.command = command = Command(self.keeper, *words, *self.project, "--json")
+            status = command.process.wait()
+            if words[0] == "withdraw" and status == 1 and command.out and (left := json.loads(command.out)["left"]):
+                print(f"A withdrawal left: {left[0][:200]}", flush=True)
+            elif status != -signal.SIGKILL and not (status and is_disk_full(command.log)):
+                command.result()
+                return
+
+    def _index(self) -> None:
+        self._do("run", "index", "--name", "library", "--source", self.folder, "--model", self.model)
+
+    def _keep(self) -> None:
+        for word in (f"secret{number}word" for number in itertools.count()):
+            if self.over.wait(10):
+                return
+            (file := Path(self.folder, "passing.txt")).write_text(f"river {word}")
+            self._index()
+            self._do("withdraw", file, "--yes")
+            self.withdrawn.append(word)
+            self._do("gc", "--delete", "--grace-hours", 0, "--keep-days", 0)
+
+    def _read(self) -> None:
+        token = self.portal.out.split()[-1].partition("token=")[2]
+        with httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=300) as client:
+            wait_for(
+                lambda: subprocess.run(["curl", "-fs", f"127.0.0.1:{_PORT}/healthz"], capture_output=True, check=True),
+                "the portal",
+            )
+            while not self.over.wait(0.5):
+                gone = list(self.withdrawn)
+                answer = client.get(f"http://127.0.0.1:{_PORT}/api/collections/library/search", params={"q": "river"})
+                self.searches += 1
+                if answer.status_code != 200 or answer.text.count('"id":"lasting-') != _LASTING:
+                    self.troubles.append(
+                        f"A reader got {answer.status_code}: {answer.text[:300]}\n{self.portal.log[-3000:]}"
+                    )
+                self.troubles += [f"A reader saw {word}, which was withdrawn" for word in gone if word in answer.text]
+
+    def kill_command(self) -> str | None:
+        """Gives the name of the one that it killed."""
+        if not ((command := self.command) and command.is_running):
+            return None
+        command.kill()
+        return "index" if command.words[0] == "run" else command.words[0]
+
+    def close(self) -> None:
+        self.over.set()
+        for thread in self.threads:
+            thread.join(300)
+        self.portal.kill()
+
+
+def is_disk_full(log: str) -> bool:
+    return any(words in log[-3000:] for words in ("disk is full", "No space left"))

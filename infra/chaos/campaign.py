@@ -22,7 +22,7 @@ from arno.namespace.manifests import faults as wrong_files
 from arno.namespace.releases import load as load_release
 from arno.waiting import pauses
 from infra.chaos.faults import FAULTS
-from infra.chaos.flow import CALLS
+from infra.chaos.flow import CALLS, PLACES
 from infra.chaos.library import Library, is_disk_full
 from infra.chaos.people import Command, Person
 from infra.testbed import kubernetes
@@ -103,7 +103,9 @@ class Round:
 
     def strike(self, tally: Tally, only: Container[str]) -> str | None:
         """The kind of fault that has landed least, on the step and target that have been hit least."""
-        live = [each for each in _attempts(self.workspace) if each.state == "live" and each.started]
+        live = [each for each in _attempts(self.workspace) if each.state == "live"]
+        fair = tally.places.total() / PLACES + 4  # or the first steps would take all the faults
+        live = [each for each in live if only or tally.places[each.target, each.step] < fair]
         self.generator.shuffle(live)
         live.sort(key=lambda attempt: tally.places[attempt.target, attempt.step])
         for name in sorted(self.generator.sample(KINDS, len(KINDS)), key=tally.kinds.__getitem__):

@@ -9,6 +9,7 @@ from arno import Context, Needs, Ref, flow, publish, step
 
 TARGETS, IN_A_MAP = ("gb10", "xe7745", "xe9640", "pods"), 120
 CALLS = 7 + len(TARGETS) * IN_A_MAP
+PLACES = 5 + len(TARGETS)  # the pairs of a step and a target
 
 
 def stir(text: str) -> str:

@@ -54,7 +54,8 @@ class Library:
         """Again if it is killed or meets a full disk, or if a withdrawal says that something is left for next time."""
         while True:
             self.command = command = Command(self.keeper, *words, *self.project, "--json")
-            status = command.process.wait()
+            if status := command.process.wait():
+                print(f"arno {words[0]} ended with {status}: {command.log.strip()[-300:]!r}", flush=True)
             if words[0] == "withdraw" and status == 1 and command.out and (left := json.loads(command.out)["left"]):
                 print(f"A withdrawal left: {left[0][:200]}", flush=True)
             elif status != -signal.SIGKILL and not (status and is_disk_full(command.log)):

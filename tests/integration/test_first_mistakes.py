@@ -1,6 +1,7 @@
 """What a newcomer tries first gets an answer that says what to do."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -94,6 +95,20 @@ def test_the_list_of_releases_shows_any_scores(lab, scores, shown):
     arno.publish(" fit\n", {"a": arno.source(f" {lab.write('a.txt', 'a')}\n")}, scores)
     assert lab.text("releases").out.endswith(f" {shown}\n")
     assert lab.text("show", "fit", "--html").out.startswith("Wrote")
+
+
+def test_a_mirror_that_lists_no_tree_gives_the_model_file_by_file(tmp_path, monkeypatch):
+    def fetched(name, path, revision):
+        (tmp_path / path).write_text(str(revision))
+        return tmp_path / path
+
+    names = ["config.json", "model.safetensors", "chat_template.jinja", "training_args.bin", "onnx/config.json"]
+    info = Mock(sha="commit", siblings=[Mock(rfilename=name) for name in names])
+    monkeypatch.setattr("huggingface_hub.snapshot_download", Mock(side_effect=OSError("404")))
+    monkeypatch.setattr("huggingface_hub.model_info", Mock(return_value=info))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fetched)
+    assert {file.name for file in hub.download("lab/tiny").iterdir()} == set(names[:3])
+    assert (tmp_path / "model.safetensors").read_text() == "commit"
 
 
 @pytest.mark.parametrize("lacking", ["README.md", "model.safetensors"])

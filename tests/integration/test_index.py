@@ -329,6 +329,17 @@ def test_a_document_can_be_withdrawn_again_after_a_lift(lab, index):
 
 
 @pytest.mark.slow
+def test_a_passing_fault_in_a_withdrawal_does_not_take_the_collection_from_its_readers(lab, index, monkeypatch):
+    for number in range(2):
+        lab.write(f"docs/{number}.txt", sentence(number))
+    index()
+    monkeypatch.setattr("arno.cli.withdrawn_collections.RETRY_SECONDS", [0])
+    monkeypatch.setattr("arno.cli.withdrawn_collections.require_stack", Mock(side_effect=[OSError(28, "Full"), None]))
+    assert "tried again" in lab.text("withdraw", "docs/0.txt", "--yes").err
+    assert [hit.id for hit in arno.search("c", "bapa")] == ["1.txt"]
+
+
+@pytest.mark.slow
 def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_model(lab, index, monkeypatch):
     for number in range(3):
         lab.write(f"docs/{number}.txt", sentence(number))

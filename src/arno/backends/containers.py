@@ -17,7 +17,7 @@ done < <(printenv SSL_CERT_FILE REQUESTS_CA_BUNDLE AWS_CA_BUNDLE AWS_SHARED_CRED
 """
 
 
-def folders_of(job: Submission, target: Target) -> list[str]:
+def _folders(job: Submission, target: Target) -> list[str]:
     """Those of the host that a container must see, under the same paths."""
     paths = (*target.mounts.values(), target.workdir, target.cache.folder, *job.folders)
     return list(dict.fromkeys(path for path in paths if path and path.startswith("/")))
@@ -54,9 +54,7 @@ def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
     made = [
         f"mkdir -p {shlex.quote(path)}" for path in (target.workdir, target.cache.folder) if path and path[0] == "/"
     ]
-    mounts = [
-        f"[ -e {shlex.quote(path)} ] && mounts+=({shlex.quote(_mount(path))})" for path in folders_of(job, target)
-    ]
+    mounts = [f"[ -e {shlex.quote(path)} ] && mounts+=({shlex.quote(_mount(path))})" for path in _folders(job, target)]
     mounts.append(_MOUNT_NAMED_FILES)
     if target.container == "podman":  # Apptainer shows the home folder by itself
         mounts.append('mounts+=("--volume=$HOME:$HOME")')

@@ -1,7 +1,10 @@
 """Keeping the rest of a collection searchable when some of its documents are withdrawn."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 from arno.catalog.withdrawal.orders import Order
 from arno.cli import output, running
@@ -9,13 +12,16 @@ from arno.encoding import decode
 from arno.engine import releasing
 from arno.engine.run import Launch
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, Damaged
+from arno.errors import ArnoError, Cancelled, Damaged, Refused
 from arno.namespace import layout, listings, releases, withdrawals
 from arno.namespace.history import Release
 from arno.ref import Ref
 from arno.retrieval import annotations
 from arno.retrieval.models import require_stack
 from arno.values import counted
+
+T = TypeVar("T")
+RETRY_SECONDS = (3, 10, 30)
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ def _has_a_rest(workspace: Workspace, order: Order, annotation: Ref) -> bool:
 def keep_rest(workspace: Workspace, collection: Collection) -> str:
     """Publish the next version, with the same model and settings and without what is withdrawn. Gives its label."""
     old, listed = collection.release, collection.documents
-    parts, run = _pruned(workspace, collection, listed) if listed else (collection.labels, None)
+    parts, run = _patiently(partial(_pruned, workspace, collection, listed)) if listed else (collection.labels, None)
     changes = {
         "parts": {part: old.parts[part] for part in ("model", "index", "collection")} | parts,
         "run": run,
@@ -95,6 +101,19 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
         "withdrawn": False,
     }
     return releasing.append(workspace, old.model_copy(update=changes)).label
+
+
+def _patiently(work: Callable[[], T]) -> T:
+    """A passing fault would otherwise leave readers with no collection. The erasing does not wait for longer."""
+    for pause in RETRY_SECONDS:
+        try:
+            return work()
+        except (Refused, Cancelled):
+            raise
+        except (ArnoError, OSError):
+            output.warning(f"The rest of the collection could not be kept. It is tried again in {pause} s.")
+            time.sleep(pause)
+    return work()
 
 
 def _pruned(workspace: Workspace, collection: Collection, listed: Ref) -> tuple[dict[str, Ref], str | None]:

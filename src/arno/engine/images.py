@@ -2,14 +2,15 @@
 
 import logging
 import threading
+import time
 
 from arno.backends import registry
 from arno.errors import Refused
 from arno.namespace.jobs import Image
 from arno.site import Site
-from arno.waiting import Away, pauses
+from arno.waiting import Away
 
-_PATIENCE_SECONDS = 5
+_PAUSES = (2, 0)  # after each try. They are few, since failed logins may lock an account
 
 
 class Images:
@@ -42,12 +43,13 @@ class Images:
                     f"The site requires signed images, and {given} is not in a registry, where they are signed."
                 )
             return None
-        for _ in pauses(_PATIENCE_SECONDS):
+        for pause in _PAUSES:
             try:
                 image = registry.resolve(name, arch)
                 break
             except Away as error:
                 cause = error
+                time.sleep(pause)
         else:
             if key:
                 raise Refused(f"{cause} Its signature cannot be checked.")

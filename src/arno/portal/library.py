@@ -189,10 +189,11 @@ class Library:
         except Refused:
             raise
         except Exception:
-            if not (tombstone := tombstones.find(self.storage, release.parts["index"].address)):
+            tombstone = tombstones.find(self.storage, release.parts["index"].address)
+            if not (tombstone or self.is_being_withdrawn(release)):  # which erases this machine's copies too
                 raise
         with self._lock:
             self._open.pop((release.label, release.created), None)
-        if tombstone.kind == "withdrawn":
+        if not tombstone or tombstone.kind == "withdrawn":
             raise Withdrawn(f"{release.label} was withdrawn.")
         raise Gone(f"{release.label} is no longer kept. The newest version is under the name {release.name}.")

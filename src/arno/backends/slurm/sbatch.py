@@ -60,6 +60,7 @@ def options(job: Submission, target: Target) -> list[str]:
     env = job.environment or shell.default_environment(target)
     if env.image and target.container == "pyxis":
         flags.append(f"--container-image={containers.for_pyxis(env.image)}")
-        if folders := containers.folders_of(job, target):
+        # Only those that are sure to be there, since Pyxis fails at one that is not.
+        if folders := [path for path in (*target.mounts.values(), target.workdir) if path and path.startswith("/")]:
             flags.append("--container-mounts=" + ",".join(f"{path}:{path}" for path in folders))
     return flags + [option for option in own if not option.startswith("--gres=")]  # of two alike, the later counts

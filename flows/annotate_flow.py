@@ -9,8 +9,10 @@ import arno
 from arno.flows import fields
 from arno.flows.fields import Count, Optional
 from arno.tasks import annotation, language
+from arno.values import NAME_RULE
 
 _MODEL = f"a language, vision, classifier or NER model, or a release; unset is {language.DEFAULT_MODEL}"
+_NAME = f"to publish under, or alone to repeat that annotation: {NAME_RULE}"
 warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's models have an old method of that name
 
 
@@ -23,7 +25,7 @@ def annotate(
     choices: Annotated[fields.Patterns, Field(description="labels to choose one of, in place of a schema")] = None,
     model: Annotated[Optional[str], Field(description=_MODEL)] = None,
     server: Annotated[Optional[str], Field(description="an inference server of the site, in place of a model")] = None,
-    name: Annotated[Optional[fields.Name], Field(description="to publish under; alone, it repeats that run")] = None,
+    name: Annotated[Optional[fields.Name], Field(description=_NAME)] = None,
     sample: Annotated[Optional[Annotated[int, Field(ge=1, le=1000)]], Field(description="try so many items")] = None,
     per: Annotated[Literal["document", "passage", "page"], Field(description="document, passage or page")] = "document",
     truth_column: Annotated[Optional[str], Field(description="true labels, to score the model's against")] = None,

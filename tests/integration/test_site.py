@@ -45,5 +45,5 @@ def test_the_file_that_init_writes_works_and_shows_every_key(lab):
     assert Site.load("site.toml").policy == Policy()
     assert all(re.search(rf"\b{key}\b", text) for model in (Site, Target) for key in model.model_fields)
     lab.write("full.toml", re.sub(r"(?m)^# (?=\[|[\w.\"/:-]+ =)", "", text))
-    assert list(Site.load("full.toml").targets) == ["gb10", "xe7745", "xe9640"]
+    assert list(Site.load("full.toml").targets) == ["gb10", "xe7745", "xe9640", "pool"]
     assert "is there already" in lab.text("site", "init", expect=2).err

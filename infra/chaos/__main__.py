@@ -17,7 +17,7 @@ def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100, help="the least number in all")
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
-    parser.add_argument("--each", type=int, default=50, help="the most faults in one run")
+    parser.add_argument("--each", type=int, default=125, help="the most faults in one run")
     parser.add_argument("--only", nargs="+", default=(), help="only these kinds of fault")
     arguments = parser.parse_args()
     if (

@@ -21,7 +21,7 @@ from arno.namespace.layout import Folder
 from arno.namespace.manifests import faults as wrong_files
 from arno.namespace.releases import load as load_release
 from arno.waiting import pauses
-from infra.chaos.faults import FAULTS
+from infra.chaos.faults import FAULTS, RUNS_ON
 from infra.chaos.flow import CALLS, PLACES
 from infra.chaos.library import Library, is_disk_full
 from infra.chaos.people import Command, Person
@@ -38,12 +38,16 @@ def _attempts(workspace: Workspace) -> list[Attempt]:
     return sorted((Attempt.parse(data, "The catalog") for data in stored), key=lambda attempt: attempt.address)
 
 
+def _place(attempt: Attempt) -> tuple[str, str]:
+    return RUNS_ON[attempt.target], attempt.step
+
+
 @dataclass
 class Tally:
     """Of all the runs so far, which the choice of the next fault evens out."""
 
     kinds: Counter[str] = field(default_factory=Counter)
-    places: Counter[tuple[str, str]] = field(default_factory=Counter)  # the target and step that was under way
+    places: Counter[tuple[str, str]] = field(default_factory=Counter)  # the kind of target, and the step under way
 
 
 class Round:
@@ -101,21 +105,23 @@ class Round:
     def kill_library_command(self) -> bool:
         return bool(self.library and self.library.kill_command())
 
-    def strike(self, tally: Tally, only: Container[str]) -> str | None:
-        """The kind of fault that has landed least, on the step and target that have been hit least."""
+    def strike(self, tally: Tally, only: Container[str], share: float) -> str | None:
+        """The kind of fault that has landed least, on the step and target that have been hit least.
+
+        One that has had its share is spared, or the first steps would take all the faults.
+        """
         live = [each for each in _attempts(self.workspace) if each.state == "live"]
-        fair = tally.places.total() / PLACES + 4  # or the first steps would take all the faults
-        live = [each for each in live if only or tally.places[each.target, each.step] < fair]
+        live = [each for each in live if only or tally.places[_place(each)] < share]
         self.generator.shuffle(live)
-        live.sort(key=lambda attempt: tally.places[attempt.target, attempt.step])
+        live.sort(key=lambda attempt: tally.places[_place(attempt)])
         for name in sorted(self.generator.sample(KINDS, len(KINDS)), key=tally.kinds.__getitem__):
             fault = next((each for each in FAULTS if each.__name__ == name), None)
-            victim = [each for each in live if not fault or FAULTS[fault] in (None, each.target)][:1]
+            victim = [each for each in live if not fault or FAULTS[fault] in (None, RUNS_ON[each.target])][:1]
             if (only and name not in only) or not victim:
                 continue
             if fault(self.campus, self.generator, victim) if fault else getattr(self, name)():
                 tally.kinds[name] += 1
-                tally.places[victim[0].target, victim[0].step] += 1
+                tally.places[_place(victim[0])] += 1
                 return name
         return None
 
@@ -136,11 +142,12 @@ def play(
     """The flow's result, with its index as rows, and the faults that landed. Raises if anything does not hold."""
     now, landed, tally = Round(campus, project, seed, people, library), Counter[str](), tally or Tally()
     deadline = time.monotonic() + ROUND_SECONDS + 20 * most
+    share = (tally.places.total() + most) / PLACES
     try:
         while now.is_running():
             assert time.monotonic() < deadline, "the run did not end"
-            time.sleep(now.generator.uniform(0.2, 1.5))
-            if landed.total() < most and (name := now.strike(tally, only)):
+            time.sleep(now.generator.uniform(0.1, 1))
+            if landed.total() < most and (name := now.strike(tally, only, share)):
                 landed[name] += 1
         results = [driver.result()["result"] for driver in now.drivers]
         assert all(each["digests"] == results[0]["digests"] for each in results), "two users got different results"

@@ -132,15 +132,16 @@ def drop_ssh(campus: Campus, generator: random.Random, live: list[Attempt]) -> b
     return bool(sessions)
 
 
-# With the target that each is aimed at, if any.
+RUNS_ON = {"gb10": "the desk", "xe7745": "Ray", "xe9640": "Slurm", "dgx": "Slurm", "pods": "Kubernetes"}
+# With the kind of target that each is aimed at, if any.
 FAULTS = {
     kill_worker: None,
-    kill_ray_node: "xe7745",
-    kill_slurm_node: "xe9640",
-    preempt_job: "xe9640",
-    drop_ssh: "xe9640",
-    evict_pod: "pods",
-    kill_kubelet: "pods",
+    kill_ray_node: "Ray",
+    kill_slurm_node: "Slurm",
+    preempt_job: "Slurm",
+    drop_ssh: "Slurm",
+    evict_pod: "Kubernetes",
+    kill_kubelet: "Kubernetes",
     pause_minio: None,
     pause_postgres: None,
     restart_prefect: None,

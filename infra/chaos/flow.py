@@ -9,7 +9,8 @@ from arno import Context, Needs, Ref, flow, publish, step
 
 TARGETS, IN_A_MAP = ("gb10", "xe7745", "xe9640", "pods"), 120
 CALLS = 7 + len(TARGETS) * IN_A_MAP
-PLACES = 5 + len(TARGETS)  # the pairs of a step and a target
+PLACES = 5 + len(TARGETS)  # the pairs of a step and a kind of target
+LONE_STEP_SECONDS = 20  # the first and the last step run alone, and must last long enough to get their share of faults
 
 
 def stir(text: str) -> str:
@@ -19,6 +20,7 @@ def stir(text: str) -> str:
 
 @step
 def begin(ctx: Context) -> None:
+    time.sleep(LONE_STEP_SECONDS)
     for number in range(16):
         (ctx.out / f"{number}.txt").write_text(stir(str(number)) * 5000)
 
@@ -43,7 +45,7 @@ def train(ctx: Context, shards: Ref, number: int) -> str:
     done, state = (
         json.loads((saved / "state").read_text()) if saved else (0, ctx.path(shards / f"{number}.txt").read_text())
     )
-    while done < 32:
+    while done < 160:
         done, state = done + 1, stir(state)
         if ctx.checkpoint_due or done % 6 == 0:
             (ctx.scratch / "state").write_text(json.dumps([done, state]))
@@ -63,6 +65,7 @@ def sample(ctx: Context, texts: Ref, number: int) -> str:
 def index(ctx: Context, shards: Ref, models: list[Ref]) -> None:
     import lancedb
 
+    time.sleep(LONE_STEP_SECONDS)
     texts = shards.value + [ctx.path(model / "weights").read_text() for model in models]
     lancedb.connect(ctx.out).create_table("rows", [{"id": n, "text": text} for n, text in enumerate(texts)])
 

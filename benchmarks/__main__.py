@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -23,8 +24,12 @@ NAMES = (
     "transfer",
     "embedding",
     "research",
+    "scifact_tuning",
+    "training_loop",
     "tuning",
     "annotation",
+    "intents",
+    "documents",
     "indexing",
     "start_up",
     "search_quality",
@@ -35,9 +40,10 @@ NAMES = (
     "table",
 )
 # As benchmarks/models.py names them.
-MODELS = dict.fromkeys(("embedding", "research", "recall"), ("ENGLISH",)) | {
+MODELS = dict.fromkeys(("embedding", "research", "scifact_tuning", "training_loop", "recall"), ("ENGLISH",)) | {
     "tuning": ("CHAT",),
     "annotation": ("CHAT",),
+    "intents": ("CHAT",),
     "models": ("*MODELS",),
     "start_up": ("DEFAULT_MODEL",),
     "search_quality": ("DEFAULT_MODEL", "RERANKER"),
@@ -63,8 +69,10 @@ def main() -> None:
     for name in names:
         print(f"\n## {name}", flush=True)
         apart = multiprocessing.get_context("fork").Process(target=one, args=(name, arguments.repeats))
+        start = time.monotonic()
         apart.start()
         apart.join()
+        print(f"({name} took {(time.monotonic() - start) / 60:.1f} minutes)", flush=True)
         if apart.exitcode:
             raise SystemExit(1)
 

@@ -18,11 +18,13 @@ REPEATS, LOOPED, SERVED = 1, 40, 150
 PROMPT, URL = "Classify the intent of this request.", "http://127.0.0.1:18081"
 
 
+def schema_of_intents() -> str:
+    intents = {row["intent"] for part in ("test", "train") for row in read(f"xsid-it/{part}.csv")}
+    return json.dumps(of_fields(intent={"enum": sorted(intents)}))
+
+
 def run(folder: Path, repeats: int) -> None:
-    rows = read("xsid-it/test.csv")
-    schema = json.dumps(
-        of_fields(intent={"enum": sorted({row["intent"] for row in (*rows, *read("xsid-it/train.csv"))})})
-    )
+    rows, schema = read("xsid-it/test.csv"), schema_of_intents()
     arno("ui")  # starts the server
 
     def compare(title: str, count: int, who: tuple[str, str], peer: str) -> None:

@@ -1,11 +1,13 @@
 """A chain of 20 trivial steps: computed, and then with nothing to do."""
 
+import sys
 from pathlib import Path
 
 from benchmarks import contenders as tools
-from benchmarks.timing import in_turn, ratios
+from benchmarks.timing import command, in_turn, ratios
 
 REPEATS, STEPS = 5, 20
+_ARNOS_IMPORTS = "from prefect import flow_engine; import arno.cli.running; from arno import flow, step"
 
 
 def run(folder: Path, repeats: int) -> None:
@@ -22,3 +24,6 @@ def run(folder: Path, repeats: int) -> None:
     reused = computed | {"Arno": lambda n: tools.with_arno("chain", STEPS, n, "reused")}
     del reused["Metaflow"]  # which has no such case
     ratios(in_turn(reused | {"Prefect, one task a step": lambda _: tools.with_prefect(STEPS)}, repeats), "Arno")
+    print("Of that, start-up:")
+    imports = {"Prefect's imports": "from prefect import flow, flow_engine", "Arno's, with those": _ARNOS_IMPORTS}
+    in_turn({name: lambda _, code=code: command(sys.executable, "-c", code)[0] for name, code in imports.items()}, 5)

@@ -5,7 +5,10 @@ import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
+
+import numpy as np
 
 import arno as library
 from arno.retrieval import ranking
@@ -37,6 +40,14 @@ def _bm25s(corpus: list[dict[str, str]], language: str) -> Callable[[str], list[
     return lambda query: [corpus[n]["_id"] for n in index.retrieve(words([query]), k=10, show_progress=False)[0][0]]
 
 
+def _reciprocal_ranks(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
+    """In place of `ranking.fused`, with the usual constant of 60."""
+    scores = np.zeros(len(bm25))
+    for best in (worded[: ranking.NEAR], near[: ranking.NEAR]):
+        scores[best] += 1 / (60 + np.arange(1, len(best) + 1))
+    return scores
+
+
 def measure(name: str) -> None:
     data, searcher = scifact.file("").with_name(name), library.Searcher(name)
     texts = {record["_id"]: record["text"] for record in _records(data / "queries.jsonl")}
@@ -61,6 +72,8 @@ def measure(name: str) -> None:
     for share in (0.4, 0.7):
         with patch.object(ranking, "WORDS_SHARE", share):
             score(f"hybrid, {share} by words", ours(), everything)
+    with patch.object(ranking, "fused", _reciprocal_ranks):
+        score("hybrid, by reciprocal ranks", ours(), everything)
     some = everything[:: len(everything) // RERANKED][:RERANKED]
     score(f"hybrid, {len(some)} queries", ours(), some)
     score("the same, reranked", ours(rerank=True), some)

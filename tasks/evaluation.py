@@ -155,7 +155,7 @@ def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[
         "text": "In nDCG@10, paired over the same queries, with 95% bootstrap intervals. The tick marks zero.",
         "columns": ["System", "Against", "Difference", "Finding"],
         "rows": [
-            [name, other, {end: gap[end] for end in ("mean", "low", "high")}, _finding(gap)]
+            [name, other, {end: gap[end] for end in ("mean", "low", "high")}, measures.finding(gap)]
             for other in (base, "bm25")
             for name in (base, *tuned)
             if name != other and (gap := summary["differences"][f"{name} - {other}"])
@@ -163,10 +163,6 @@ def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[
     }
     before, after = (base, max(tuned, key=chosen_by.__getitem__)) if tuned else ("bm25", base)
     return [scores, differences, *(_movers(each, before, after, test, sign, label) for sign in (1, -1))]
-
-
-def _finding(gap: Mapping[str, float]) -> str:
-    return "better" if gap["low"] > 0 else "worse" if gap["high"] < 0 else "no clear difference"
 
 
 def _movers(each: Mapping[str, Scores], before: str, after: str, test: list[Query], sign: int, label: str) -> Any:

@@ -25,3 +25,10 @@ def recall(documents: list[str], judged: Mapping[str, int], depth: int) -> float
 
 def reciprocal_rank(documents: list[str], judged: Mapping[str, int]) -> float:
     return next((1 / rank for rank, document in enumerate(documents, 1) if judged.get(document, 0) > 0), 0.0)
+
+
+def finding(difference: Mapping[str, float], lower_is_better: bool = False) -> str:
+    """What the interval of a difference says."""
+    rose, fell = difference["low"] > 0, difference["high"] < 0
+    better, worse = (fell, rose) if lower_is_better else (rose, fell)
+    return "better" if better else "worse" if worse else "no clear difference"

@@ -48,12 +48,18 @@ def _downloaded(model: str) -> Ref:
     return source(folder, "public", copy_of=f"hf://{model.partition('@')[0]}@{folder.name}")
 
 
+def hub_origin(model: Ref) -> tuple[str, str] | None:
+    """The name and the commit of a model that came from the hub."""
+    if not (origin := model.origin or "").startswith("hf://"):
+        return None
+    name, _, commit = origin.removeprefix("hf://").rpartition("@")
+    return name, commit
+
+
 def describe(given: str, model: Ref) -> dict[str, str]:
     """The `model` and its `revision`, to show to anyone: the hub's commit, or else the digest of its files."""
-    if (origin := model.origin or "").startswith("hf://"):
-        name, _, commit = origin.removeprefix("hf://").rpartition("@")
-        return {"model": name, "revision": commit}
-    return {"model": given.rstrip("/").rpartition("/")[2], "revision": model.digest}
+    name, revision = hub_origin(model) or (given.rstrip("/").rpartition("/")[2], model.digest)
+    return {"model": name, "revision": revision}
 
 
 def device(ctx: Context) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from arno import Refused
 from arno.documents import Document, Unreadable, recordings, subtitles
+from arno.retrieval import hub
 
 DEFAULT_MODEL = "openai/whisper-small"
 _RATE = 16_000
@@ -17,10 +18,8 @@ _SILENCE = 1e-3  # of full scale. Whisper makes up words where there are none
 def _loaded(folder: Path, on: str) -> tuple[Any, Any]:
     import torch
     from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
+    hub.quiet()
     if (kind := AutoConfig.from_pretrained(folder).model_type) != "whisper":
         raise Refused(
             f"--speech-model names a model of the type {kind}. Give a Whisper model, such as {DEFAULT_MODEL}."

@@ -1,12 +1,13 @@
 """What an annotation is told by its flags, and remembers for its next run."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+from arno.tasks.parameters import Parameters
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(Parameters):
     """Named as the flow's parameters, and with their defaults."""
 
     collection: str | None = None
@@ -29,10 +30,6 @@ class Request:
     gpus: int | None = None
     sensitivity: Any = "internal"
     attach: bool = True
-
-    @classmethod
-    def among(cls, values: Mapping[str, Any]) -> "Request":
-        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
     def laid_over(self, last: "Request") -> "Request":
         usual = asdict(Request())

@@ -2,9 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import arno
@@ -12,6 +12,7 @@ from arno import ArnoError, Ref, Refused
 from arno.documents import Reading, mended_readers
 from arno.errors import some
 from arno.patterns import Choice
+from arno.tasks.parameters import Parameters
 from arno.tasks.reading import CLUTTER
 from arno.values import counted
 
@@ -19,7 +20,7 @@ NO_SHEET = "none"
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Parameters):
     """Named as the flow's parameters, and with their defaults."""
 
     source: str | None = None
@@ -40,10 +41,6 @@ class Settings:
     metadata_column: str | None = None
     force_ocr: bool = False
     speech_model: str | None = None
-
-    @classmethod
-    def among(cls, values: Mapping[str, Any]) -> "Settings":
-        return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
     @property
     def reading(self) -> Reading:

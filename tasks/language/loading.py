@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from arno import Ref, Refused
+from arno.retrieval.hub import quiet
 
 Kind = Literal["chat", "vision", "classifier", "entities", "image classifier"]
 _KINDS: dict[str, Kind] = {
@@ -42,16 +43,6 @@ def kind_of(model: Ref) -> Kind:
         f"The model is a {built_as}. Give a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct, or "
         "for annotation a vision model, a classifier or an NER model."
     )
-
-
-def quiet() -> None:
-    """No progress bars in a log, and no report to the hub, which TRL would send as it starts."""
-    from huggingface_hub import constants
-    from transformers.utils import logging
-
-    constants.HF_HUB_DISABLE_TELEMETRY = True
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
 
 
 def dtype_for(precision: str, on: str) -> Any:

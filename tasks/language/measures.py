@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from arno.tasks import measures
+
 TITLES = {"loss": "Loss", "exact_match": "Exact match", "chrf": "chrF", "bleu": "BLEU"}
 RESAMPLES = 1000
 Interval = dict[str, float]
@@ -56,6 +58,4 @@ def compare(
 
 
 def finding(measure: str, difference: Interval) -> str:
-    rose, fell = difference["low"] > 0, difference["high"] < 0
-    better, worse = (fell, rose) if measure == "loss" else (rose, fell)
-    return "better" if better else "worse" if worse else "no clear difference"
+    return measures.finding(difference, lower_is_better=measure == "loss")

@@ -5,23 +5,22 @@ import math
 import os
 import shutil
 import sys
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 from arno import Context, Ref, Refused, step
 from arno.tasks.language import loading, sizing
-from arno.tasks.models import device
+from arno.tasks.models import device, hub_origin
+from arno.tasks.parameters import Parameters
 
 Method = Literal["lora", "qlora", "full"]
 _LEAST_STEPS = 100  # a small data set is gone through more often, unless the epochs are given
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Named as the flow's parameters."""
-
+class Settings(Parameters):
     method: Method = "lora"
     epochs: float | None = None
     max_steps: int | None = None
@@ -31,10 +30,6 @@ class Settings:
     precision: str = "auto"
     gpus: int | None = None
     seed: int = 0
-
-    @classmethod
-    def among(cls, values: dict[str, Any]) -> "Settings":
-        return cls(**{field.name: values[field.name] for field in fields(cls)})
 
     def for_data(self, data: Ref) -> dict[str, Any]:
         """The argument of `train`. LoRA wants ten times the rate of full tuning, and a small model a higher one."""
@@ -73,8 +68,8 @@ def train(ctx: Context, data: Ref, model: Ref, settings: dict[str, Any]) -> dict
 
 def _write_adapter_settings(saved: Path, to: Path, model: Ref) -> None:
     """PEFT notes where this host keeps the base model, which no other host could use."""
-    name, _, revision = (model.origin or "").removeprefix("hf://").partition("@")
-    base = {"base_model_name_or_path": name if revision else None, "revision": revision or None}
+    name, commit = hub_origin(model) or (None, None)
+    base = {"base_model_name_or_path": name, "revision": commit}
     settings = json.loads(saved.read_text()) | base
     to.write_text(json.dumps(settings | {"target_modules": sorted(settings["target_modules"])}, indent=2))
 

@@ -37,7 +37,7 @@ def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
     if not env.image or target.container == "pyxis":
         return inner
     name = registry.parse(env.image)
-    image = f"{name.host}/{name.path}{'@' if ':' in name.version else ':'}{name.version}" if name else env.image
+    image = str(name or env.image)
     is_local, has_gpus = bool(name and name.is_local), bool(job.share.gpus and not target.nominal_gpus)
     if target.container == "apptainer":
         start = ["apptainer", "--quiet", "exec", *["--nv"] * has_gpus, *["--no-https"] * is_local]

@@ -34,8 +34,11 @@ class Name(NamedTuple):
         """A registry on this machine speaks plain HTTP, as container runtimes expect."""
         return bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", self.host))
 
+    def __str__(self) -> str:
+        return f"{self.host}/{self.path}{'@' if ':' in self.version else ':'}{self.version}"
+
     def at(self, digest: str) -> str:
-        return f"{self.host}/{self.path}@{digest}"
+        return str(self._replace(version=digest))
 
 
 def parse(image: str) -> Name | None:
@@ -57,9 +60,7 @@ def resolve(name: Name, arch: str) -> Image:
         else:
             offered = {repository.read("blobs", found["config"]["digest"])[1].get("architecture"): listed}
         if arch not in offered:
-            raise Refused(
-                f"The image {repository.title} is built for {', '.join(map(str, offered))}, and not for {arch}."
-            )
+            raise Refused(f"The image {name} is built for {', '.join(map(str, offered))}, and not for {arch}.")
         return Image(pinned=name.at(repository.read("manifests", offered[arch])[0]), listed=name.at(listed))
 
 
@@ -70,7 +71,7 @@ class _Repository(httpx.Client):
         accepted = {"Accept": ", ".join((*_LISTS, *_SINGLE))}
         options: dict[str, Any] = {"timeout": httpx.Timeout(30, connect=5), "trust_env": not name.is_local}
         super().__init__(base_url=url, headers=accepted, follow_redirects=True, verify=tls.authorities(), **options)
-        self.name, self.title = name, f"{name.host}/{name.path}{'@' if ':' in name.version else ':'}{name.version}"
+        self.name = name
 
     def read(self, kind: str, version: str) -> tuple[str, Any]:
         try:
@@ -78,18 +79,18 @@ class _Repository(httpx.Client):
                 self._log_in(answer.headers.get("WWW-Authenticate", ""))
                 answer = self.get(f"{kind}/{version}")
             if answer.status_code == 404:
-                raise Refused(f"The registry has no image {self.title}.")
+                raise Refused(f"The registry has no image {self.name}.")
             digest = f"sha256:{hashlib.sha256(answer.raise_for_status().content).hexdigest()}"
             if version.startswith("sha256:") and digest != version:
-                raise Refused(f"The image {self.title} was altered: the registry gives other bytes for {version}.")
+                raise Refused(f"The image {self.name} was altered: the registry gives other bytes for {version}.")
             return digest, json.loads(answer.content)
         except httpx.HTTPStatusError as error:
             advice = f" Log in to it, as with `docker login {self.name.host}`." * (
                 error.response.status_code in (401, 403)
             )
-            raise Away(f"The registry answers {error.response.status_code} for {self.title}.{advice}") from None
+            raise Away(f"The registry answers {error.response.status_code} for {self.name}.{advice}") from None
         except (httpx.TransportError, ValueError) as error:
-            raise Away(f"The registry of {self.title} does not answer: {type(error).__name__}.") from None
+            raise Away(f"The registry of {self.name} does not answer: {type(error).__name__}.") from None
 
     def _log_in(self, challenge: str) -> None:
         """As the user of `~/.docker/config.json`, where cosign looks too, or else as nobody."""

@@ -17,6 +17,16 @@ def is_name(model: str) -> bool:
     return not ("://" in model or os.path.exists(model) or model.startswith(("/", ".", "~")))
 
 
+def quiet() -> None:
+    """No progress bars in a log, and no report to the hub, which TRL would send as it starts."""
+    from huggingface_hub import constants
+    from transformers.utils import logging
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+
+
 def download(model: str) -> Path:
     from huggingface_hub import logging, snapshot_download
     from huggingface_hub.utils import disable_progress_bars

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from arno.errors import Refused
 from arno.ref import Ref
+from arno.retrieval import hub
 from arno.retrieval.plain_bert import PlainBert
 
 Role = Literal["query", "document"]
@@ -27,10 +28,8 @@ def require_stack() -> None:
 def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
     import torch
     from sentence_transformers import SentenceTransformer
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
+    hub.quiet()
     try:
         options = {"dtype": (dtype := getattr(torch, precision))}  # and not that of the stored weights
         return SentenceTransformer(str(folder), device=on, local_files_only=True, model_kwargs=options).to(dtype)

@@ -35,9 +35,8 @@ def _loaded(model: str) -> Any:
     folder = hub.download(model) if hub.is_name(model) else os.path.expanduser(model)
     from sentence_transformers import CrossEncoder
     from transformers import AutoConfig
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
+    hub.quiet()
     try:
         config = AutoConfig.from_pretrained(folder, local_files_only=True)
         # The library would give any other model a head of random weights.

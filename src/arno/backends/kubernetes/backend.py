@@ -117,9 +117,8 @@ class KubernetesBackend:
     def _free(self) -> list[Room]:
         target, gpu = self.target, self.settings.gpu_resource
         whole = Room(target.cpus, target.memory, target.gpus)
-        pods = self.cluster.items("CoreV1Api", "list_pod_for_all_namespaces", field_selector=_LIVE)
-        if pods is None:
-            pods = self.cluster.ask("CoreV1Api", "list_namespaced_pod", field_selector=_LIVE)["items"]
+        # Asked first, since the target is down for a user who may not even list these.
+        own_pods = self.cluster.ask("CoreV1Api", "list_namespaced_pod", field_selector=_LIVE)["items"]
         if self._queue_is_waiting():
             return []
         if (nodes := self.cluster.items("CoreV1Api", "list_node")) is None:  # the cluster's own queue then decides
@@ -127,6 +126,7 @@ class KubernetesBackend:
         else:
             job = Submission("any", (), None, Share(1, target.gpus, whole))
             spec = manifest.job_for(job, target)["spec"]["template"]["spec"]
+            pods = self.cluster.items("CoreV1Api", "list_pod_for_all_namespaces", field_selector=_LIVE) or own_pods
             rooms = capacity.free_on((node for node in nodes if capacity.suits(node, spec)), pods, gpu)
         return capacity.within(rooms, capacity.quota_left(self._quotas(), gpu))
 

@@ -90,7 +90,8 @@ testbed-install:
 	infra/testbed/install
 
 testbed-start: setup
-	$(BIN)/python -m infra.testbed start
+	$(if $(ARGS),infra/testbed/install-long)
+	$(BIN)/python -m infra.testbed start $(ARGS)
 
 testbed-stop: setup
 	$(BIN)/python -m infra.testbed stop

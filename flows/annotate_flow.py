@@ -13,6 +13,7 @@ from arno.values import NAME_RULE
 
 _MODEL = f"a language, vision, classifier or NER model, or a release; unset is {language.DEFAULT_MODEL}"
 _NAME = f"to publish under, or alone to repeat that annotation: {NAME_RULE}"
+_Item = Literal["document", "passage", "page"]
 warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's models have an old method of that name
 
 
@@ -27,7 +28,7 @@ def annotate(
     server: Annotated[Optional[str], Field(description="an inference server of the site, in place of a model")] = None,
     name: Annotated[Optional[fields.Name], Field(description=_NAME)] = None,
     sample: Annotated[Optional[Annotated[int, Field(ge=1, le=1000)]], Field(description="try so many items")] = None,
-    per: Annotated[Literal["document", "passage", "page"], Field(description="document, passage or page")] = "document",
+    per: Annotated[_Item, Field(description="what one item is: document, passage or page")] = "document",
     truth_column: Annotated[Optional[str], Field(description="true labels, to score the model's against")] = None,
     text_columns: fields.TextColumns = None,
     id_column: fields.IdColumn = None,

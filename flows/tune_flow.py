@@ -23,7 +23,7 @@ def tune(
     system: Annotated[Optional[str], Field(description="the system message of each chat that has none")] = None,
     test: Annotated[Optional[str], Field(description="records to evaluate on; unset holds out some prompts")] = None,
     test_prompts: Annotated[Optional[Count], Field(description="how many; unset is a tenth, or all of --test")] = None,
-    method: Annotated[Method, Field(description="lora, qlora on a 4-bit model, or full")] = "lora",
+    method: Annotated[Method, Field(description="one of lora, qlora (a 4-bit model) and full")] = "lora",
     epochs: Annotated[Optional[PositiveFloat], Field(description="unset is 1, or up to 5 with few examples")] = None,
     max_steps: Annotated[Optional[Count], Field(description="updates of the weights, in place of epochs")] = None,
     learning_rate: Annotated[Optional[PositiveFloat], Field(description="unset suits the method and model")] = None,

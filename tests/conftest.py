@@ -14,7 +14,7 @@ import pytest
 from hypothesis import settings
 
 from infra.testbed import isolation, kubernetes, users
-from infra.testbed.campus import SERVERS, Campus, missing
+from infra.testbed.campus import Campus, missing
 from support import people
 from support.chats import write_chat_model
 from support.corpora import write_model
@@ -88,7 +88,7 @@ def campus(request):
 @pytest.fixture(scope="session")
 def pods(campus):
     """The campus, with Kubernetes too."""
-    if not (SERVERS / "kubernetes").exists():
+    if not kubernetes.is_installed():
         unavailable("As root: infra/testbed/install-long")
     kubernetes.start(campus)
     return campus

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from infra.testbed import isolation, kubernetes, users
-from infra.testbed.campus import SERVERS, Campus, missing
+from infra.testbed.campus import Campus, missing
 
 
 def main() -> str | None:
@@ -20,9 +20,8 @@ def main() -> str | None:
     parser.add_argument("--each", type=int, default=125, help="the most faults in one run")
     parser.add_argument("--only", nargs="+", default=(), help="only these kinds of fault")
     arguments = parser.parse_args()
-    if (
-        lacking := missing() + ["Kubernetes"] * (not (SERVERS / "kubernetes").exists())
-    ) or not isolation.enter_private():
+    lacking = missing() + ["Kubernetes"] * (not kubernetes.is_installed())
+    if lacking or not isolation.enter_private():
         cause = ", ".join(lacking) or "a network namespace"
         return f"The testbed lacks {cause}. As root: make testbed-install && infra/testbed/install-long"
     isolation.share_python()

@@ -68,7 +68,8 @@ def _table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def _sentence(text: str | None) -> str:
     assert text, "everything that is public needs a description"
     text = text if re.match(r"\S*[A-Z_]", text) else text[0].upper() + text[1:]
-    return re.sub(r"(?<!`)\*", r"\\*", text) + "." * (not text.endswith("."))
+    text = re.sub(r"(`.*?`)|\*", lambda found: found[1] or r"\*", text)  # within code, a star needs no escape
+    return text + "." * (not text.endswith("."))
 
 
 def _commands() -> Iterator[str]:
@@ -175,7 +176,7 @@ def _keys(model: type[Settings], heading: str) -> str:
     rows = []
     for key, field in model.model_fields.items():
         default = "" if field.is_required() or isinstance(field.default, Settings) else field.default
-        if key == "limit":
+        if key.endswith("limit") or key == "default_memory":
             default = show_size(default).replace(" ", "")
         shown = f"`{json.dumps(default)}`" if default or default is False else ""
         is_required = field.is_required() and model is not site.Site

@@ -1,29 +1,37 @@
-"""python -m infra.testbed start | stop | run COMMAND..."""
+"""python -m infra.testbed start [--kubernetes] | stop | run COMMAND..."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from . import isolation
-from .campus import Campus, missing
+from . import isolation, kubernetes
+from .campus import SERVERS, Campus, missing
 
 NAMESPACE = "arno-testbed"
 
 
 def main(words: list[str]) -> str | None:
-    if words not in (["start"], ["stop"]) and not (words[:1] == ["run"] and words[1:]):
+    if words not in (["start"], ["start", "--kubernetes"], ["stop"]) and not (words[:1] == ["run"] and words[1:]):
         return f"usage: {__doc__}"
     if lacking := missing():
         return f"The testbed lacks {', '.join(lacking)}. As root: make testbed-install"
+    if (with_pods := words[:2] == ["start", "--kubernetes"]) and not kubernetes.is_installed():
+        return "The testbed lacks Kubernetes. As root: infra/testbed/install-long"
     isolation.enter_named(NAMESPACE)
     campus = Campus(Path(os.environ.get("ARNO_TESTBED", "/var/tmp/arno-testbed")))
     if words[0] == "run":
-        path = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]), "HF_HUB_OFFLINE": "1"}
+        tools = (f"{SERVERS}/{name}/bin" for name in ("kubernetes", "containers"))
+        folders = [os.path.dirname(sys.executable), os.environ["PATH"], *tools]
+        path = {"PATH": os.pathsep.join(folders), "HF_HUB_OFFLINE": "1"}
         os.execvpe(words[1], words[1:], os.environ | campus.variables | campus.prefect_variables | path)
     if words[0] == "start":
         campus.start_prefect(wait=False)
         campus.start()
+        if with_pods:
+            if not campus.daemons.pid("kubernetes"):
+                kubernetes.start(campus)
+            campus.site.write_text(campus.site.read_text() + kubernetes.target(campus))
         campus.start_prefect()
         print(
             f"The testbed is up, and its site file is {campus.site}. Try: python -m infra.testbed run arno site check"

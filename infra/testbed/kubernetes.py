@@ -20,6 +20,10 @@ from .users import as_root
 NODE, NAMESPACE, IMAGE = "127.0.0.1", "lab", f"{registry.ADDRESS}/arno:1"
 
 
+def is_installed() -> bool:
+    return (SERVERS / "kubernetes").exists()
+
+
 @as_root()
 def kubectl(campus: Campus, *words: object) -> str:
     settings = f"--kubeconfig={campus.folder}/kubernetes/admin.json"

@@ -25,7 +25,7 @@ class Needs(Settings):
     interactive: bool = Field(default=False, description="a person is waiting for it")
     users: int = Field(default=1, ge=1, description="people served at once")
     premium: bool = Field(default=False, description="it may use targets reserved for premium work")
-    arch: Arch | None = Field(default=None, description="arm64 or amd64")
+    arch: Arch | None = Field(default=None, description="the architecture: arm64 or amd64")
     cpu_ok: bool = Field(default=False, description="a target with no GPU will do")
     sbatch: SbatchOptions = Field(
         default=(),

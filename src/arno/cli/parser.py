@@ -75,7 +75,9 @@ def build() -> Parser:
     sub.add_argument("query", metavar="QUERY", help="the words or the question to look for")
     sub.add_argument("-k", type=int, default=10, help="how many hits (10)")
     sub.add_argument("--where", action="append", default=[], metavar="FIELD=VALUE", help=WHERE)
-    sub.add_argument("--mode", choices=("vector", "keyword", "hybrid"), help="hybrid for a collection, else vector")
+    sub.add_argument(
+        "--mode", choices=("vector", "keyword", "hybrid"), help="unset is hybrid for a collection, and else vector"
+    )
     sub.add_argument("--operators", action="store_true", help='read "exact phrases", prefix* and -excluded')
     sub.add_argument("--passages", action="store_true", help="give every passage with the words, and their total")
     sub.add_argument("--offset", type=int, default=0, metavar="N", help="pass over the first N hits")

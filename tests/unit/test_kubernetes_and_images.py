@@ -5,6 +5,7 @@ import hashlib
 import json
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -33,18 +34,17 @@ def job_on(target, image=None, **needs):
     return Submission("arno-My_step-1", ("x y",), image and Environment(image=image), share(Needs(**needs), target))
 
 
-def state_of(status, nodes=None, node="n1"):
+def state_of(status, nodes=None, node="n1", failing_for=0):
     spec = {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "4"}}}], "nodeSelector": {"a": "b"}}
     pod = {"metadata": {"creationTimestamp": LONG_AGO}, "spec": spec, "status": status}
-    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, lambda: nodes))
+    failing = {"job": time.monotonic() - failing_for} if failing_for else {}
+    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, lambda: nodes, failing))
     return found.phase, found.ending or found.status
 
 
-def ended(reason, code):
-    return {
-        "phase": "Failed",
-        "containerStatuses": [{"name": "worker", "state": {"terminated": {"reason": reason, "exitCode": code}}}],
-    }
+def ended(reason, code, message=""):
+    state = {"terminated": {"reason": reason, "exitCode": code, "message": message}}
+    return {"phase": "Failed", "containerStatuses": [{"name": "worker", "state": state}]}
 
 
 @pytest.mark.parametrize(
@@ -54,12 +54,33 @@ def ended(reason, code):
         (ended("Error", 137) | {"reason": "Evicted"}, "interrupted"),
         (ended("Error", 3) | {"reason": "DeadlineExceeded"}, "timeout"),
         ({"phase": "Failed", "reason": "OutOfcpu"}, "interrupted"),
-        (ended("StartError", 128), 127),
+        (ended("StartError", 128, 'unable to start container process: exec: "bash": executable file not found'), 127),
+        # The kubelet was killed as it started the container.
+        (
+            ended("StartError", 128, "failed to create containerd task: failed to create shim task: context canceled"),
+            "lost",
+        ),
+        (ended("StartError", 128, "container init was OOM-killed (memory limit too low?)"), "memory"),
         (ended("Error", 3), 3),
     ],
 )
 def test_how_a_pod_ended(status, expected):
     assert state_of(status) == ("ended", expected)
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "at_last"),
+    [
+        ("ErrImagePull", "context canceled", 127),
+        ("CreateContainerConfigError", 'secret "a" not found', 127),
+        ("CreateContainerError", "failed to reserve container name", "lost"),
+    ],
+)
+def test_patience_counts_from_the_first_failure_and_not_from_the_pods_start(reason, message, at_last):
+    state = {"waiting": {"reason": reason, "message": message}}
+    status = {"startTime": LONG_AGO, "containerStatuses": [{"name": "worker", "state": state}]}
+    assert state_of(status) == state_of(status, failing_for=30) == ("queued", None)
+    assert state_of(status, failing_for=90) == ("ended", at_last)
 
 
 def test_a_pod_waits_only_if_some_node_could_ever_hold_it():

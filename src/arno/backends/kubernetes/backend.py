@@ -23,6 +23,7 @@ class KubernetesBackend:
         self.name, self.target, self.settings = name, target, target.kubernetes
         self.cluster = Cluster(name, self.settings)
         self._seen_running: set[str] = set()
+        self._failing_since: dict[str, float] = {}
 
     def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
         most = cache(lambda: capacity.quota_left(self._quotas(), self.settings.gpu_resource, if_unused=True))
@@ -70,7 +71,7 @@ class KubernetesBackend:
 
         stored, pods = by_name("BatchV1Api", "list_namespaced_job"), by_name("CoreV1Api", "list_namespaced_pod")
         nodes = cache(partial(self.cluster.items, "CoreV1Api", "list_node"))
-        around = states.Surroundings(self.settings.patience_seconds, self._warning, nodes)
+        around = states.Surroundings(self.settings.patience_seconds, self._warning, nodes, self._failing_since)
 
         def state(job: JobId) -> JobState:
             if (name := name_of(job.name)) in pods:

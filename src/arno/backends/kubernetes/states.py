@@ -1,5 +1,6 @@
 """From what the API server says of a Job and its pod, to the state of a job."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ from arno.backends.protocol import JobState
 CANNOT_START = 127  # as a shell says of a program that is not there
 _NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull")
 _MAY_YET_START = ("ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError", "CreateContainerError")
+# A runtime says this of a container that is wrong. With any other words it may only have been disturbed itself.
+_OWN_FAULT = re.compile(r"exec: |exec format error|error mounting|chdir to cwd|permission denied")
 _LATE_SECONDS = 10  # past its grace period, a pod that is still there is on a node that no longer answers
 
 
@@ -22,6 +25,7 @@ class Surroundings:
     patience: float
     warning: Callable[[Json, str], str | None]  # the newest event of an object for a reason
     nodes: Callable[[], list[Json] | None]
+    failing_since: dict[str, float]  # when each job was first seen failing to start, which this module fills in
 
 
 def _since(moment: str) -> float:
@@ -59,7 +63,7 @@ def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
     )
     ended, deadline = container.get("terminated", {}), pod["metadata"].get("deletionTimestamp")
     disruption = _condition(pod, "DisruptionTarget") or {}
-    if ended.get("reason") == "OOMKilled":
+    if ended.get("reason") == "OOMKilled" or "container init was OOM-killed" in ended.get("message", ""):
         return replace(state, ending="memory")
     if ended.get("exitCode") == 0:
         return replace(state, status=0)
@@ -69,8 +73,9 @@ def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
         if disruption or deadline or status.get("reason") or not ended:
             cause = disruption.get("message") or status.get("message") or "its pod was deleted"
             return replace(state, ending="interrupted", detail=cause)
-        code = CANNOT_START if ended.get("reason") == "StartError" else ended["exitCode"]
-        return replace(state, status=code, detail=ended.get("message", ""))
+        if ended.get("reason") == "StartError":
+            return _refused_by_runtime(state, ended.get("message", ""))
+        return replace(state, status=ended["exitCode"], detail=ended.get("message", ""))
     if deadline and _since(deadline) > _LATE_SECONDS:
         return replace(state, ending="lost", detail=f"its node {node} does not answer")
     if "running" in container:
@@ -78,18 +83,31 @@ def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
     return _of_waiting(state, pod, container.get("waiting", {}), around) if node else _of_unplaced(state, pod, around)
 
 
+def _refused_by_runtime(state: JobState, message: str) -> JobState:
+    if _OWN_FAULT.search(message):
+        return replace(state, status=CANNOT_START, detail=message)
+    return replace(state, ending="lost", detail=f"its node could not start it: {message}")
+
+
 def _of_waiting(state: JobState, pod: Json, waiting: Json, around: Surroundings) -> JobState:
     reason, started = waiting.get("reason", ""), pod["status"].get("startTime")
+    said, has_failed_long = f"{reason}: {waiting.get('message', '')}", False
+    if reason in _MAY_YET_START:  # counted from the first failure, since a large image takes long to get that far
+        first = around.failing_since.setdefault(str(state.handle), time.monotonic())
+        has_failed_long = time.monotonic() - first > around.patience
+    if has_failed_long and reason == "CreateContainerError":
+        return _refused_by_runtime(state, said)
+    if has_failed_long or reason in _NEVER_STARTS:
+        return replace(state, status=CANNOT_START, detail=said)
     is_late = bool(started) and _since(started) > around.patience
-    if reason in _NEVER_STARTS or (reason in _MAY_YET_START and is_late):
-        return replace(state, status=CANNOT_START, detail=f"{reason}: {waiting.get('message', '')}")
     if is_late and "not found" in (unmounted := around.warning(pod, "FailedMount") or ""):
         return replace(state, status=CANNOT_START, detail=unmounted)
     return replace(state, phase="queued", detail="its image cannot be pulled yet" if "Pull" in reason else reason)
 
 
 def _of_unplaced(state: JobState, pod: Json, around: Surroundings) -> JobState:
-    why = (_condition(pod, "PodScheduled", "False") or {}).get("message", "").partition(" preemption:")[0]
+    said = (_condition(pod, "PodScheduled", "False") or {}).get("message", "")
+    why = re.split(" no new claims to deallocate| preemption:", said)[0]  # the rest is what the scheduler then tried
     if why and _since(pod["metadata"]["creationTimestamp"]) > around.patience:
         if (nodes := around.nodes()) is None:  # the scheduler's words are all there is
             is_hopeless = "didn't match" in why and not any(

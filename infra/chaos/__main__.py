@@ -12,6 +12,8 @@ from pathlib import Path
 from infra.testbed import isolation, kubernetes, users
 from infra.testbed.campus import Campus, missing
 
+MOST_FAILED_SEEDS = 3
+
 
 def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -53,32 +55,36 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
     from infra.chaos.people import Person
 
     people, began, tally = [Person.named(campus, name) for name in (users.ADA, users.BEN)], time.monotonic(), Tally()
-    results = {}
+    results, failed = {}, []
     library = Library(campus, people[0])
     try:
         for seed in itertools.count(arguments.seed):
             most = min(arguments.each, arguments.faults - tally.kinds.total())
-            results[seed], landed = play(
-                campus, campus.add_project(f"seed-{seed}"), seed, most, arguments.only, people, library, tally
+            project = campus.add_project(f"seed-{seed}")
+            try:
+                results[seed], _ = play(campus, project, seed, most, arguments.only, people, library, tally)
+            except AssertionError as error:  # the other seeds may have more to show
+                failed.append(seed)
+                print(error, flush=True)
+            print(
+                f"seed {seed}: {tally.kinds.total()} faults so far, at {time.monotonic() - began:.0f} s; "
+                f"{len(failed)} seeds failed, and the library had {len(library.troubles)} troubles",
+                flush=True,
             )
-            if library.troubles:
-                break
-            print(f"seed {seed}: ended after {landed.total()} faults, at {time.monotonic() - began:.0f} s", flush=True)
-            if tally.kinds.total() >= arguments.faults:
+            if tally.kinds.total() >= arguments.faults or len(failed) == MOST_FAILED_SEEDS:
                 break
     finally:
         library.close()
         print(f"{tally.kinds.total()} faults in {(time.monotonic() - began) / 60:.0f} minutes: {dict(tally.kinds)}")
         print("Under way:", ", ".join(f"{step} on {target} {n}" for (target, step), n in sorted(tally.places.items())))
         print(f"{library.searches} searches, {len(library.withdrawn)} withdrawals, {len(library.troubles)} troubles")
-        print(*library.troubles[:3], sep="\n")
-    if library.troubles:
-        return "The library did not hold."
     undisturbed, _ = play(campus, campus.add_project("undisturbed"), 0, most=0, people=people[:1])
     if others := [seed for seed, result in results.items() if result != undisturbed]:
         return f"The seeds {others} gave another result than an undisturbed run."
-    print("Each run gave the undisturbed result.")
-    return None
+    print("Each run that ended gave the undisturbed result.")
+    if failed:
+        return f"The seeds {failed} failed."
+    return "The library did not hold." if library.troubles else None
 
 
 sys.exit(main())

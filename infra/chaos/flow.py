@@ -7,7 +7,8 @@ from functools import partial
 
 from arno import Context, Needs, Ref, flow, publish, step
 
-TARGETS, IN_A_MAP = ("gb10", "xe7745", "xe9640", "pods"), 120
+CALLS_PER_JOB = {"gb10": None, "xe7745": 20, "xe9640": 60, "pods": 20}  # Slurm would finish small ones before a fault
+TARGETS, IN_A_MAP = tuple(CALLS_PER_JOB), 120
 CALLS = 7 + len(TARGETS) * IN_A_MAP
 PLACES = 5 + len(TARGETS)  # the pairs of a step and a kind of target
 LONE_STEP_SECONDS = 20  # the first and the last step run alone, and must last long enough to get their share of faults
@@ -74,7 +75,7 @@ def index(ctx: Context, shards: Ref, models: list[Ref]) -> None:
 def main() -> dict[str, object]:
     texts = begin.with_options(on="gb10")()
     maps = [
-        sample.with_options(on=target, calls_per_job=None if target == "gb10" else 20).map(
+        sample.with_options(on=target, calls_per_job=CALLS_PER_JOB[target]).map(
             texts, range(n * IN_A_MAP, (n + 1) * IN_A_MAP)
         )
         for n, target in enumerate(TARGETS)

@@ -17,7 +17,7 @@ from infra.chaos.people import Command, Person
 from infra.testbed.campus import HERE, Campus
 from infra.testbed.daemons import wait_for
 
-_PORT, _LASTING = 18400, 3
+_PORT, _LASTING, _SHOWN = 18400, 3, 5
 
 
 class Library:
@@ -48,7 +48,12 @@ class Library:
         try:
             work()
         except Exception:
-            self.troubles.append(traceback.format_exc())
+            self._complain(traceback.format_exc())
+
+    def _complain(self, trouble: str) -> None:
+        self.troubles.append(trouble)
+        if len(self.troubles) <= _SHOWN:
+            print(trouble, flush=True)
 
     def _do(self, *words: object) -> None:
         """Again if it is killed or meets a full disk, or if a withdrawal says that something is left for next time."""
@@ -87,10 +92,9 @@ class Library:
                 answer = client.get(f"http://127.0.0.1:{_PORT}/api/collections/library/search", params={"q": "river"})
                 self.searches += 1
                 if answer.status_code != 200 or answer.text.count('"id":"lasting-') != _LASTING:
-                    self.troubles.append(
-                        f"A reader got {answer.status_code}: {answer.text[:300]}\n{self.portal.log[-3000:]}"
-                    )
-                self.troubles += [f"A reader saw {word}, which was withdrawn" for word in gone if word in answer.text]
+                    self._complain(f"A reader got {answer.status_code}: {answer.text[:300]}\n{self.portal.log[-3000:]}")
+                for word in (word for word in gone if word in answer.text):
+                    self._complain(f"A reader saw {word}, which was withdrawn")
 
     def kill_command(self) -> str | None:
         """Gives the name of the one that it killed."""

@@ -103,6 +103,8 @@ def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(si
     assert lab.run(*on).result == "in signed"
     registry.push(name, "altered")
     assert is_refused()
+    boxed("gb10", name, f'cosign_key = "{lab.folder}/site.key"')
+    assert "is not a public key" in lab.run(*on, expect=2).err
 
 
 @pytest.mark.parametrize("target", ["gb10", "xe9640"])

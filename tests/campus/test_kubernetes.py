@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from arno import Needs, Site, backends
+from arno.cli import site_check
 from arno.placement.load import is_busy, share
 from infra.testbed import kubernetes, registry
 from infra.testbed.kubernetes import NODE, apply, kubectl, listed
@@ -80,6 +81,7 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
         [3, os.getuid(), "the default"],
         ["interrupted", "interrupted", "done"],
     )
+    assert "Evict" in done.steps[0]["attempts"][0]["detail"] and "│ 143" not in driver.err
 
 
 def test_a_lost_node_is_an_interruption(lab, pods):
@@ -113,6 +115,13 @@ def test_a_job_that_cannot_start_fails_with_the_cause(lab, pods, old, new, cause
     lab.overlay(lab.settings.replace(old, new))
     failed = lab.run(expect=None)
     assert failed.status and cause in failed.err
+
+
+def test_site_check_points_at_the_table_that_names_an_absent_secret(lab):
+    lab.overlay(lab.settings.replace('["s3-keys"]', '["absent"]'))
+    with pytest.raises(site_check.Fault, match='secret "absent" not found') as fault:
+        site_check._target(lab.workspace, "pods", "default")
+    assert "targets.pods.kubernetes" in fault.value.mend
 
 
 def test_a_quota_counts_as_load_and_bars_what_is_larger(lab, pods):

@@ -106,7 +106,7 @@ class _Repository(httpx.Client):
             self.headers["Authorization"] = f"Bearer {token.get('token') or token.get('access_token')}"
 
 
-def require_signed(image: Image, key: str) -> None:
+def require_signed(name: Name, image: Image, key: str) -> None:
     """A signature on the list of all architectures covers each of them, and either of cosign's formats counts."""
     if not shutil.which("cosign"):
         raise Refused("The site requires signed images, and cosign is not installed on this machine.")
@@ -123,4 +123,7 @@ def require_signed(image: Image, key: str) -> None:
             if not done.returncode:
                 return
             said = said or next((line for line in done.stderr.splitlines() if line.startswith("Error")), "")
-    raise Refused(f"The image {image.listed} is not signed with the site's key, so it is not run. {said[:200]}".strip())
+            if "loading public key" in said:
+                raise Refused(f"The site's cosign_key, {key}, is not a public key. Name the file that ends in .pub.")
+    now = f", which is now {image.listed}," * (str(name) != image.listed)
+    raise Refused(f"The image {name}{now} is not signed with the site's key, {key}. {said[:200]}".strip())

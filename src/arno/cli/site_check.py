@@ -183,12 +183,11 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
         delivery = Delivery.find(storage, folder.manifest, patience if state.status == 0 else 0)
         if not delivery:
             outcome = Outcome.find(storage, folder.outcome, patience if state.status == REPORTED else 0)
-            detail = (
-                outcome.message if outcome else state.detail.strip().rpartition("\n")[2] or "the job left no result"
-            )
+            last_line = printable(state.detail).strip().rpartition("\n")[2]
+            detail = outcome.message if outcome else last_line or "the job left no result"
             # A worker that runs and can read the zone writes its libraries first.
             started = storage.stat(shared.installed)
-            mend = f"Set targets.{name}.envs.{env}.python to a Python with this Arno: see docs/guides/site.md."
+            mend = _how_to_start(name, workspace.site.target(name), env)
             zone = f"cannot use the {level} zone: check targets.{name}.mounts, and its S3 keys."
             if outcome and outcome.ending == "unfit":
                 mend = f"Check targets.{name}.gpus, and the GPU's driver there."
@@ -204,6 +203,16 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
             backend.forget([JobId(job, None)])
         with suppress(OSError):
             storage.remove(shared.address)
+
+
+def _how_to_start(name: str, target: Target, env: str) -> str:
+    if not (env in target.envs and target.envs[env].image):
+        return f"Set targets.{name}.envs.{env}.python to a Python with this Arno: see docs/guides/site.md."
+    table = "container_options" if target.traits.containers else target.traits.reached_by
+    return (
+        f"If the container did not start, check targets.{name}.{table}. Otherwise check that targets.{name}.envs.{env} "
+        "names an image with bash, and a Python in it with this Arno: see docs/guides/images.md."
+    )
 
 
 def _try(what: str, check: Callable[[], str], mend: str) -> dict[str, Any]:

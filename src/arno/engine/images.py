@@ -32,7 +32,7 @@ class Images:
                 except Refused as error:
                     self._known[key] = error
         if isinstance(found := self._known[key], Refused):
-            raise Refused(f"The environment {env} of {target} cannot be used. {found}")
+            raise Refused(f"The environment {env!r} of {target} cannot be used. {found}")
         return found
 
     def _pin(self, given: str, arch: str) -> Image | None:
@@ -59,5 +59,5 @@ class Images:
             logging.getLogger("arno").warning("%s It runs by its tag, and no digest is recorded.", cause)
             return None
         if key:
-            registry.require_signed(image, key)
+            registry.require_signed(name, image, key)
         return image

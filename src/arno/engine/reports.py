@@ -71,6 +71,8 @@ def diagnose(attempt: Attempt, job: JobState | None, outcome: Outcome | None, se
     if 0 < attempt.needs.memory < attempt.peak_memory and ending in ("interrupted", "lost"):
         return {"state": "memory", "detail": None}
     last_words = job.detail.strip()[-300:] if job and not secret else ""
+    if outcome and outcome.error_type == "Stopping":  # only the scheduler can say why
+        return {"state": ending, "detail": (job and job.ending and last_words) or "it was told to stop"}
     return {"state": ending, "detail": outcome.error_type if outcome else last_words or None}
 
 

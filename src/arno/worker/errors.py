@@ -20,6 +20,9 @@ class Stopping(SystemExit):
     def __init__(self) -> None:
         super().__init__(128 + signal.SIGTERM)
 
+    def __str__(self) -> str:
+        return "The step was told to stop."
+
 
 class Unfit(ArnoError):
     """The target cannot run the step as it is."""

@@ -40,6 +40,23 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
+def _without_lost_events() -> Iterator[None]:
+    """While its server is away, Prefect prints each event and batch of logs that it loses. Its warning is enough."""
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return "failed to process item" not in str(record.msg)
+
+    services, raises = logging.getLogger("prefect._internal.concurrency"), logging.raiseExceptions
+    services.addFilter(is_kept)
+    logging.raiseExceptions = False
+    try:
+        yield
+    finally:
+        logging.raiseExceptions = raises
+        services.removeFilter(is_kept)
+
+
+@contextmanager
 def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
     """Gives the function that a run reports progress to. Off a terminal, that is a line now and then."""
     console = _Terminal(stderr=True)
@@ -73,7 +90,8 @@ def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
     try:
         if console.is_terminal:
             board.start()
-        yield report
+        with _without_lost_events():
+            yield report
     finally:
         if console.is_terminal:
             board.stop()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -111,4 +112,4 @@ class Library:
 
 
 def is_disk_full(log: str) -> bool:
-    return any(words in log[-3000:] for words in ("disk is full", "No space left"))
+    return bool(re.search(r"disk (or the quota that holds .* )?is full|No space left", log[-3000:]))

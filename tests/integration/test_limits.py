@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from arno.backends.local import LocalBackend
 from arno.namespace.storage import Storage
 
 FLOW = """
@@ -55,11 +56,12 @@ def test_large_parameters_are_refused_before_a_run_begins(lab):
     assert lab.arno("runs").json["runs"] == []
 
 
-def test_a_home_with_no_space_left_is_named(lab, monkeypatch):
+@pytest.mark.parametrize("where", [(Storage, "write"), (LocalBackend, "submit")], ids=["the run's", "a job's"])
+def test_a_home_with_no_space_left_is_named(lab, monkeypatch, where):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     lab.code(FLOW)
-    monkeypatch.setattr(Storage, "write", full)
+    monkeypatch.setattr(*where, full)
     answer = lab.text("run", "flow.py:main", "--how", "value", "--n", 1, expect=1)
     assert ("ARNO_HOME" in answer.err, "Traceback" in answer.err) == (True, False), answer.err

@@ -6,8 +6,9 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+from arno import host
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed
+from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed, is_disk_full
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome
 from arno.namespace.layout import AttemptFolder
@@ -96,6 +97,9 @@ def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseExc
     """Outside the step's zone."""
     if getattr(error, "step", None) or not (sensitivity == "restricted" or isinstance(error, OSError)):
         safe = error
+    elif isinstance(error, OSError) and is_disk_full(error):
+        full = OSError() if sensitivity == "restricted" else error  # the file's name may be restricted
+        safe = StepFailed(f"{step} failed. {host.no_space(full)}")
     elif sensitivity != "restricted":
         safe = StepFailed(f"{step} failed: {error}")
     elif type(error) in (Refused, Away, SourceChanged):

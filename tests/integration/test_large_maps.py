@@ -199,3 +199,15 @@ def test_a_wrong_option_is_refused_by_name(lab, option):
 def test_a_failed_items_line_keeps_the_reason_that_follows_its_heading():
     failures = {0: "work cannot run on x:\n  its limit is 2 minutes\n  more", 1: "work failed\nits log"}
     assert listed(failures) == ["  item 0: work cannot run on x: its limit is 2 minutes", "  item 1: work failed"]
+
+
+def test_a_map_that_fits_nowhere_does_not_give_each_call_the_first_ones_label(lab):
+    lab.code("""
+        @step(needs=Needs(gpus=99))
+        def fit(rate): pass
+        @flow
+        def main():
+            return [str(error) for error in fit.map([1, 2]).result(raise_on_failure=False)]
+    """)
+    first, second = lab.run().result
+    assert "cannot run anywhere" in first and "rate=1" not in second

@@ -162,7 +162,8 @@ class Placing:
             request = self.budgets.on(_covering(queue.works))
         decision, ranked = decide(self.workspace, request, self.loads), policy.eligible(request, self.site)
         if not (name := decision.target or ""):
-            raise Refused(policy.refusal(first.task.name, request, self.site, decision))
+            title = group.step.title if group and len(queue.works) > 1 else first.task.name  # they all get this error
+            raise Refused(policy.refusal(title, request, self.site, decision))
         if name != ranked[0] and any(job.is_finishing and job.target == ranked[0] for job in self.jobs.values()):
             return None
         # A scheduler keeps a queue. At a full desk, it is worth looking again in case another target frees first.

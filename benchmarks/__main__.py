@@ -66,6 +66,7 @@ def main() -> None:
     for name in [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]:
         del os.environ[name]
     os.environ.update(HF_HUB_OFFLINE="1", DO_NOT_TRACK="1")
+    failed = []
     for name in names:
         print(f"\n## {name}", flush=True)
         apart = multiprocessing.get_context("fork").Process(target=one, args=(name, arguments.repeats))
@@ -74,7 +75,9 @@ def main() -> None:
         apart.join()
         print(f"({name} took {(time.monotonic() - start) / 60:.1f} minutes)", flush=True)
         if apart.exitcode:
-            raise SystemExit(1)
+            failed.append(name)
+    if failed:
+        raise SystemExit(f"These failed: {', '.join(failed)}")
 
 
 def one(name: str, repeats: int | None) -> None:

@@ -1,4 +1,5 @@
 import getpass
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -77,7 +78,10 @@ def test_placement_keeps_to_a_budget_and_says_so(lab):
     assert lab.run("--project", "other").step("work")["target"] == "first"
 
 
-def test_a_map_moves_on_when_the_budget_runs_out_under_it(lab):
+@pytest.mark.parametrize("pause", [0, 0.2])
+def test_a_map_moves_on_when_the_budget_runs_out_under_it_though_the_catalog_is_slow(lab, monkeypatch, pause):
+    balances = usage.balances
+    monkeypatch.setattr(usage, "balances", lambda archive: time.sleep(pause) or balances(archive))
     lab.overlay(DESKS + f"    [budgets.first]\n    gpu_hours = {0.1 / 3600}")
     lab.code(FLOW)
     targets = [step["target"] for step in lab.run("--count", 8).steps]

@@ -9,21 +9,22 @@ from arno.placement.budget import Balance, Rate
 from arno.placement.load import share
 from arno.placement.policy import Request
 
-_PAUSES_PER_READING = 20  # so that a large map spends a twentieth of its time on this, at most
+# A run may spend this long on reading them, and a twentieth of its time. Past that it goes by the last reading.
+_FREE_SECONDS, _SHARE_OF_TIME = 5, 0.05
 
 
 class Budgets:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.balances: dict[str, Balance] = {}
-        self.next_reading = 0.0
+        self.began, self.spent = time.monotonic(), 0.0
 
     def refresh(self) -> None:
         """When all that was given out is in the catalog."""
-        if self.workspace.site.budgets and (start := time.monotonic()) >= self.next_reading:
+        start = time.monotonic()
+        if self.workspace.site.budgets and self.spent < _FREE_SECONDS + _SHARE_OF_TIME * (start - self.began):
             self.balances = {balance.target: balance for balance in usage.balances(self.workspace)}
-            seconds = time.monotonic() - start
-            self.next_reading = start + _PAUSES_PER_READING * seconds * (seconds > 0.05)
+            self.spent += time.monotonic() - start
 
     def on(self, request: Request) -> Request:
         return replace(request, balances=tuple(self.balances.values())) if self.balances else request

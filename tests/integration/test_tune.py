@@ -36,7 +36,7 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
         "--max-tokens",
         40,
     )
-    words += ("--prompt-column", "words", "--answer-column", "colour", "--max-steps", 120, "--learning-rate", 0.01)
+    words += ("--prompt-column", "words", "--answer-column", "colour", "--max-steps", 120, "--learning-rate", 0.003)
     lab.overlay("policy.checkpoint_minutes = 0.005")
 
     def stop():

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -344,6 +345,16 @@ class Campus:
 
     @as_root()
     def start_ray(self) -> None:
+        """On a busy machine, a part of the head may give up its start and end the head, even after it has answered."""
+        for _ in range(3):
+            with suppress(RuntimeError):
+                self._start_ray_nodes()
+                if self.daemons.pid("ray-head"):
+                    return
+            self.daemons.stop("ray-worker", signal.SIGKILL)
+        raise RuntimeError(f"Ray ended three times as it started; see {self.daemons.folder}")
+
+    def _start_ray_nodes(self) -> None:
         # Without this file and this address, the head probes cloud metadata and posts once to Ray's makers.
         self.write("home/ray_bootstrap_config.yaml", "{}")
         env = self.env(
@@ -378,7 +389,7 @@ class Campus:
             "--max-worker-port=21999",
         ]
         self.daemons.start("ray-worker", [*node, *worker], env)
-        self.daemons.wait_until("ray-worker", lambda: self._ray_nodes() >= 2)
+        self.daemons.wait_until("ray-worker", lambda: not self.daemons.pid("ray-head") or self._ray_nodes() >= 2)
 
     def ray(self, path: str) -> Any:
         request = Request(f"http://127.0.0.1:18265{path}", headers={"Authorization": f"Bearer {self.secret}"})

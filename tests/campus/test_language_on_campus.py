@@ -34,7 +34,7 @@ def test_a_tuning_on_two_nodes_gives_a_model_that_annotates_on_ray(site_lab, tin
         "--max-steps",
         80,
         "--learning-rate",
-        0.01,
+        0.005,
         "--on",
         "train=xe9640",
         "--needs",

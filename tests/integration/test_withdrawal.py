@@ -1,5 +1,6 @@
 """What is withdrawn is gone, stays out, and takes no more with it than it must."""
 
+import json
 import os
 import random
 import shutil
@@ -11,8 +12,9 @@ from contextlib import contextmanager
 import pytest
 
 import arno
+from arno import host
 from support.lab import holders, until
-from support.withdrawing import everywhere, in_prefect
+from support.withdrawing import everywhere, in_prefect, with_artifact_event
 from support.withdrawing import word as word
 
 
@@ -32,7 +34,8 @@ def test_the_text_leaves_prefect_too_and_a_release_from_before_the_read_stays(la
     lab.run()
     lab.run("--fail", expect=1)
     until(lambda: in_prefect(word) == ["logs", "artifacts", "flow_runs"])
-    answer = lab.arno("withdraw", "notes/patient.txt", "--yes").json
+    answer, event = with_artifact_event(lambda: lab.arno("withdraw", "notes/patient.txt", "--yes").json)
+    assert word not in event.model_dump_json()
     assert (answer["releases"], answer["left"], everywhere(lab, word)) == (["after@1"], [], [])
     assert arno.release("before")["it"].value == "harmless"
     assert lab.arno("verify", "before").json["counts"].keys() == {"ok"}
@@ -216,7 +219,10 @@ def test_the_private_prefect_server_keeps_no_byte_of_it(lab, word):
     until(lambda: holders(lab.home / "prefect", word))
     lab.spawn(sys.executable, "-m", "arno", "withdraw", "notes/patient.txt", "--yes", env=env).wait()
     assert holders(lab.home, word) == []
-    (lab.home / "prefect/in-use").unlink()  # which ends the server
+    (lab.home / "prefect/in-use").unlink()  # which ends the server, once it has written what it had in hand
+    server = json.loads((lab.home / "prefect/server.json").read_text())["process"]
+    until(lambda: not host.is_alive(server))
+    assert holders(lab.home, word) == []
 
 
 @pytest.mark.long

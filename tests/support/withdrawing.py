@@ -1,11 +1,17 @@
 """A flow that spreads a word, and the places where it may be left."""
 
+import asyncio
+import contextvars
 import json
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
 from prefect import get_client
+from prefect.events.clients import get_events_subscriber
+from prefect.events.filters import EventFilter, EventNameFilter
 
 from arno.catalog import schema
 from support.lab import holders, opened
@@ -32,7 +38,7 @@ FLOW = """
         before = publish("before", {"it": echo("harmless")})
         made = read(source(folder))
         text = (made / "copy").path().read_text()
-        create_markdown_artifact(text, key="said")
+        create_markdown_artifact(text, key=f"said-{os.stat('.').st_ino}")  # one key for each test
         inner(text)
         return text, before, publish("after", {"echo": echo(text, fail), "raw": source(folder)}, {"said": text})
 """
@@ -56,6 +62,24 @@ def in_prefect(word):
 
         logs = client.request("POST", "/logs/filter", json={"logs": {"text": {"query": word}}}).json()
         return ["logs"] * bool(logs) + [kind for kind in ("artifacts", "flow_runs") if word in json.dumps(rows(kind))]
+
+
+def with_artifact_event(action):
+    """What the action gives, and the first event that Prefect makes meanwhile about the flow's artifact."""
+    key, listening = f"said-{os.stat('.').st_ino}", threading.Event()
+
+    async def first():
+        only = EventFilter(event=EventNameFilter(prefix=["prefect.artifact-collection."]))
+        async with get_events_subscriber(filter=only) as events:
+            listening.set()
+            async for event in events:
+                if event.payload["key"] == key:
+                    return event
+
+    with ThreadPoolExecutor() as pool:
+        event = pool.submit(contextvars.copy_context().run, asyncio.run, asyncio.wait_for(first(), 200))
+        assert listening.wait(60)
+        return action(), event.result()
 
 
 def everywhere(lab, word):

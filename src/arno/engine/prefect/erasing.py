@@ -2,8 +2,10 @@
 
 import sqlite3
 import time
+import uuid
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from itertools import count, takewhile
 from typing import Any
 
@@ -47,6 +49,7 @@ def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
                     _purge(str(database), pages, rewrite=False)
                 _delete(client, pages)
                 if private:
+                    _await_events(client, pages[0])
                     _purge(str(database), pages, rewrite=True)
         except (ArnoError, PrefectException, httpx.HTTPError, sqlite3.Error) as error:
             left.append(f"The runs' logs and artifacts in Prefect: {error}")
@@ -93,6 +96,10 @@ def _delete(client: Any, pages: list[str]) -> None:
         found = {page: held(page) for page in pages}
         if not (pages := [page for page in pages if found[page] or has_logs(page)]):
             return
+        # Deleting an artifact makes an event that quotes it, or the one that had its key before.
+        for row in (row for page in pages for kind, row in found[page] if kind == "artifacts"):
+            with suppress(httpx.HTTPStatusError):
+                client.request("PATCH", f"/artifacts/{row}", json={"data": None, "description": None})
         for page in pages:
             # Tasks go with their flow run, unless they came after it had gone.
             whole = ("flow_runs", page) in found[page]
@@ -102,8 +109,19 @@ def _delete(client: Any, pages: list[str]) -> None:
     raise ArnoError(f"{server.name()} still holds some of flow run {pages[0]}.")
 
 
+def _await_events(client: Any, page: str) -> None:
+    """The server writes events in order but late. Once it has written a new one, no earlier one is still to come."""
+    marker = str(uuid.uuid4())
+    event = {"id": marker, "event": "arno.erased", "resource": {"prefect.resource.id": f"prefect.flow-run.{page}"}}
+    client.request("POST", "/events", json=[event | {"occurred": datetime.now(UTC).isoformat()}])
+    for _ in pauses(_DELETING_SECONDS):
+        if client.request("POST", "/events/filter", json={"filter": {"id": {"id": [marker]}}}).json()["events"]:
+            return
+    raise ArnoError(f"{server.name()} has not yet written the events of flow run {page}.")
+
+
 def _purge(database: str, pages: list[str], rewrite: bool) -> None:
-    """Events quote a failure's message, and no API deletes them. And SQLite keeps deleted rows in its file."""
+    """Events quote failures and artifacts, and no API deletes them. And SQLite keeps deleted rows in its file."""
     of_page = "SELECT event_id FROM event_resources WHERE resource_id = 'prefect.flow-run.' || ?"
     with closing(sqlite3.connect(database, timeout=60)) as connection:
         with connection:

@@ -81,7 +81,8 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
         [3, os.getuid(), "the default"],
         ["interrupted", "interrupted", "done"],
     )
-    assert "Evict" in done.steps[0]["attempts"][0]["detail"] and "│ 143" not in driver.err
+    # In the pod's own words, or in Arno's if the pod had gone before the next poll.
+    assert "evict" in done.steps[0]["attempts"][0]["detail"].lower() and "│ 143" not in driver.err
 
 
 def test_a_lost_node_is_an_interruption(lab, pods):

@@ -221,3 +221,10 @@ def test_what_podman_and_pyxis_are_given(tmp_path):
     ]
     slurm = Target(kind="slurm", **SIZES)
     assert f"--container-image=h.org#a:{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)
+
+
+def test_an_eviction_is_an_interruption_in_the_clusters_words():
+    evicted = {"type": "DisruptionTarget", "status": "True", "message": "Eviction API: evicting"}
+    pod = {"metadata": {}, "spec": {}, "status": ended("Error", 143) | {"conditions": [evicted]}}
+    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, list, {}))
+    assert (found.ending, found.detail) == ("interrupted", "Eviction API: evicting")

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -67,18 +67,10 @@ def connected(outage_seconds: float, private: bool = False) -> Iterator[None]:
     if not url or url.startswith("http://"):
         updates[settings.PREFECT_API_SSL_CERT_FILE] = _one_certificate()
     if url:
-        from prefect import get_client
-
-        def reach() -> None:
-            with get_client(sync_client=True) as client:
-                if error := client.api_healthcheck():
-                    raise error
-
         updates[settings.PREFECT_API_URL] = url
         if auth := os.environ.get("PREFECT_API_AUTH_STRING"):
             updates[settings.PREFECT_API_AUTH_STRING] = auth
-        with settings.temporary_settings(updates):
-            outlast(reach, f"The Prefect server at {url}", lambda error: True, outage_seconds)
+        with settings.temporary_settings(updates), _reached(url, outage_seconds):
             yield
         return
     with (folder() / "in-use").open("a") as lease:
@@ -86,6 +78,23 @@ def connected(outage_seconds: float, private: bool = False) -> Iterator[None]:
         server = local()
         updates |= {settings.PREFECT_API_URL: f"{server.url}/api", settings.PREFECT_API_AUTH_STRING: server.auth}
         with settings.temporary_settings(updates, restore_defaults={settings.PREFECT_API_KEY}):
+            yield
+
+
+@contextmanager
+def _reached(url: str, outage_seconds: float) -> Iterator[None]:
+    """Prefect's client outlasts a restart only if it has had an answer, so the one that got it does the rest."""
+    from prefect.context import SyncClientContext
+
+    shared = SyncClientContext.get() or SyncClientContext()
+
+    def reach() -> None:
+        if error := shared.client.api_healthcheck():
+            raise error
+
+    with shared.client:
+        outlast(reach, f"The Prefect server at {url}", lambda error: True, outage_seconds)
+        with shared if outage_seconds else nullcontext():
             yield
 
 

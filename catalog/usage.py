@@ -16,9 +16,10 @@ from arno.catalog import schema
 from arno.catalog.archive import Archive
 from arno.errors import ArnoError
 from arno.namespace.history import Attempt, Call
-from arno.namespace.jobs import Status
+from arno.namespace.jobs import Delivery, Outcome, Status
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.permissions import entries
+from arno.namespace.storage import Storage
 from arno.placement.budget import Balance, Rate
 
 KEYS = ("project", "user", "target", "month")
@@ -52,18 +53,27 @@ class _Span:
     start: float
     end: float
     rate: Rate
+    is_under_way: bool
+
+
+def _outcome(storage: Storage, folder: AttemptFolder, is_format_1: bool) -> Outcome | None:
+    delivery = None if is_format_1 else Delivery.find(storage, folder.manifest)
+    return delivery.outcome if delivery else Outcome.find(storage, folder.outcome)
 
 
 def _span(archive: Archive, attempt: dict[str, Any]) -> _Span:
     """One that no driver has seen end is believed only as far as its worker's last word."""
-    start, end = attempt["started"], attempt["ended"]
-    if attempt["state"] == "live":
+    start, end, outcome = attempt["started"], attempt["ended"], None
+    if is_live := attempt["state"] == "live":
+        folder = AttemptFolder(attempt["address"])
         with suppress(ArnoError, OSError):
-            if status := Status.find(archive.storage, AttemptFolder(attempt["address"]).status):
+            outcome = _outcome(archive.storage, folder, is_format_1=attempt.get("slot") is None)
+        with suppress(ArnoError, OSError):
+            if status := (outcome and outcome.status) or Status.find(archive.storage, folder.status):
                 start, end = status.started, status.beat
     target = archive.site.targets.get(attempt["target"])
     rate = Rate.of(attempt["needs"], attempt["decision"]["nodes"], has_gpus=not target or bool(target.gpus))
-    return _Span(start or 0, (end or start) if start else 0, rate)
+    return _Span(start or 0, (end or start) if start else 0, rate, is_under_way=is_live and not outcome)
 
 
 def _attempts(archive: Archive, *where: Any) -> list[dict[str, Any]]:
@@ -80,7 +90,7 @@ def balances(archive: Archive) -> tuple[Balance, ...]:
     for attempt in _attempts(archive, columns.document["target"].as_string().in_(budgets), recent):
         span = _span(archive, attempt)
         hours = max(0, min(span.end, end) - max(span.start, start)) / 3600
-        if attempt["state"] == "live":
+        if span.is_under_way:
             hours += max(0, 60 * (attempt["needs"]["minutes"] or 0) - (span.end - span.start)) / 3600
         used[attempt["target"]][0] += hours * span.rate.gpus
         used[attempt["target"]][1] += hours * span.rate.cores

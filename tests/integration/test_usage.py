@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno.catalog import usage
+from arno.engine.poll import Poller
 
 DESK = """
     [targets.{}]
@@ -86,6 +87,40 @@ def test_a_map_moves_on_when_the_budget_runs_out_under_it_though_the_catalog_is_
     lab.code(FLOW)
     targets = [step["target"] for step in lab.run("--count", 8).steps]
     assert (targets[:2], targets[-2:]) == (["first"] * 2, ["second"] * 2)
+
+
+@pytest.fixture
+def slow_poller(monkeypatch):
+    """It sees all the jobs under way end at once, so the next calls are placed before any of theirs is committed."""
+    poll = Poller.poll
+
+    def once_all_have_ended(self, a_process_ended):
+        for job in self.jobs.values():
+            while self.workspace.backend(job.target).poll([job.id])[0].phase in ("queued", "running"):
+                time.sleep(0.05)
+        return poll(self, True)
+
+    monkeypatch.setattr(Poller, "poll", once_all_have_ended)
+
+
+def test_calls_that_have_ended_count_against_the_budget_before_they_are_committed(lab, slow_poller):
+    lab.overlay(DESKS + f"    [budgets.first]\n    gpu_hours = {0.1 / 3600}")
+    lab.code(FLOW)
+    assert [step["target"] for step in lab.run("--count", 8).steps] == ["first"] * 2 + ["second"] * 6
+
+
+def test_calls_that_have_ended_no_longer_count_for_the_minutes_that_they_declared(lab, slow_poller, monkeypatch):
+    balances, used = usage.balances, []
+
+    def noted(archive):
+        used.extend(balance.gpu_hours for balance in balances(archive))
+        return balances(archive)
+
+    monkeypatch.setattr(usage, "balances", noted)
+    lab.overlay(DESK.format("first") + "    [budgets.first]\n    gpu_hours = 100")
+    lab.code(FLOW)
+    lab.run("--count", 4, "--needs", "work.minutes=600")
+    assert 0 < max(used) < 1
 
 
 @given(st.floats(1e9, 4e9), st.floats(0, 1e8))

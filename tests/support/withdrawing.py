@@ -38,10 +38,15 @@ FLOW = """
         before = publish("before", {"it": echo("harmless")})
         made = read(source(folder))
         text = (made / "copy").path().read_text()
-        create_markdown_artifact(text, key=f"said-{os.stat('.').st_ino}")  # one key for each test
+        create_markdown_artifact(text, key=ARTIFACT_KEY)
         inner(text)
         return text, before, publish("after", {"echo": echo(text, fail), "raw": source(folder)}, {"said": text})
 """
+
+
+def artifact_key():
+    """One for each test, which has a folder of its own."""
+    return f"said-{os.stat('.').st_ino}"
 
 
 @pytest.fixture
@@ -49,7 +54,7 @@ def word(lab):
     """A word that no other test has told the shared Prefect, planted in notes/patient.txt."""
     lab.write("notes/patient.txt", word := f"PLANTED{os.urandom(4).hex()}")
     lab.write("notes/other.txt", "ordinary")
-    lab.code(FLOW)
+    lab.code(FLOW.replace("ARTIFACT_KEY", repr(artifact_key())))
     return word
 
 
@@ -66,7 +71,7 @@ def in_prefect(word):
 
 def with_artifact_event(action):
     """What the action gives, and the first event that Prefect makes meanwhile about the flow's artifact."""
-    key, listening = f"said-{os.stat('.').st_ino}", threading.Event()
+    key, listening = artifact_key(), threading.Event()
 
     async def first():
         only = EventFilter(event=EventNameFilter(prefix=["prefect.artifact-collection."]))

@@ -113,8 +113,9 @@ def test_calls_that_have_ended_no_longer_count_for_the_minutes_that_they_declare
     balances, used = usage.balances, []
 
     def noted(archive):
-        used.extend(balance.gpu_hours for balance in balances(archive))
-        return balances(archive)
+        found = balances(archive)
+        used.extend(balance.gpu_hours for balance in found)
+        return found
 
     monkeypatch.setattr(usage, "balances", noted)
     lab.overlay(DESK.format("first") + "    [budgets.first]\n    gpu_hours = 100")

@@ -15,7 +15,6 @@ from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.audit import Trail
 from arno.namespace.history import Attempt, Call, Calls, Record, Result, Run, Start
-from arno.namespace.jobs import Installed
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.signing import Keyring, peek
 from arno.ref import Ref
@@ -67,13 +66,6 @@ class Archive:
         for some in batches(calls):
             address = layout.call_batch(self.root("internal"), run_id, next(self._batches[run_id]), token_hex(4))
             self.keyring.save(self.storage, address, Calls.model_construct(calls=tuple(some)))
-
-    def saw(self, target: str, env: str, libraries: dict[str, str]) -> None:
-        """Note the versions that an environment has now."""
-        if self.index.libraries(target, env) != libraries:
-            address = layout.environment(self.root("internal"), target, env)
-            Installed(libraries=libraries, target=target, env=env).save(self.storage, address)
-            self.index.saw(target, env, libraries)
 
     def save_attempt(self, attempt: Attempt) -> None:
         self.keyring.save(self.storage, AttemptFolder(attempt.address).entry, attempt)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from arno.catalog import findings
 from arno.catalog.archive import Archive
 from arno.code import snapshots
 from arno.encoding import canonical, decode, encode
@@ -15,9 +16,8 @@ from arno.values import Value
 
 
 class Difference(Value):
-    kind: (
-        str  # parameter, step, code, input, argument, library, environment, sensitivity, target, output, score, result
-    )
+    # parameter, step, code, input, argument, found, library, environment, sensitivity, target, output, score or result
+    kind: str
     step: str | None = None
     item: int | None = None  # its number in a map
     label: str | None = None  # of the first run's call, or else of the second's
@@ -92,6 +92,8 @@ def _records(archive: Archive, first: Record, second: Record) -> Iterator[Differ
         if isinstance(a, Ref) and isinstance(b, Ref) and layout.is_source(a.address):
             hashes = ({file.path: file.sha256[:12] for file in archive.artifacts.files(ref)} for ref in (a, b))
             yield from (Difference(kind="input", name=f"{name}: {path}", a=x, b=y) for path, x, y in _changed(*hashes))
+    for name, a, b in _changed(findings.short_states(first), findings.short_states(second)):
+        yield Difference(kind="found", name=name, a=a, b=b)
     for name, a, b in _changed(*(record.outcome.libraries | {"arno": record.spec.arno} for record in (first, second))):
         yield Difference(kind="library", name=name, a=a, b=b)
     facts = ({"environment": s.env, "sensitivity": s.sensitivity, "target": s.allocation.target} for s in (one, two))

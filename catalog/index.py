@@ -165,13 +165,3 @@ class Index:
     def history(self, shape: str) -> list[Attempt]:
         newest = [schema.attempts.c.submitted.desc()]
         return self.read(lambda c: select(c, Attempt, schema.attempts.c.shape == shape, order=newest, limit=10))
-
-    def libraries(self, target: str, env: str) -> dict[str, str] | None:
-        """The versions last seen in an environment."""
-        query = sa.select(schema.environments.c.libraries).filter_by(project=self.project, target=target, env=env)
-        return self.read(lambda c: c.scalar(query))
-
-    def saw(self, target: str, env: str, libraries: dict[str, str]) -> None:
-        row = {"project": self.project, "target": target, "env": env, "libraries": libraries}
-        if self.libraries(target, env) != libraries:
-            self.write(f"{target}/{env}", lambda c: put(c, schema.environments, row))

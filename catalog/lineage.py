@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from arno.catalog import schema
+from arno.catalog import findings, schema
 from arno.catalog.archive import Archive
 from arno.catalog.database import BATCH, batches
 from arno.catalog.naming import Subject
@@ -19,6 +19,7 @@ from arno.namespace.approvals import Approval, Declassification
 from arno.namespace.history import Record
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
+from arno.namespace.observations import Finding
 from arno.namespace.signing import glance, peek
 from arno.ref import Ref
 from arno.values import Level, Value
@@ -167,6 +168,8 @@ def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
     attempts = [attempt]
     if attempt["number"] > 1:
         attempts = [each.to_json() for each in archive.index.attempts(attempt["key"], attempt["generation"])]
+    observed = (Finding(*fields) for fields in (record["outcome"].get("observed") or {}).get("findings", ()))
+    found = findings.worth_showing(observed, (spec.get("watch") or {}).get("variables", {}))
     details = {
         **{name: record[name] for name in ("user", "committed", "conversation", "tool", "route")},
         **{name: attempt[name] for name in ("key", "generation", "run", "target", "decision", "nodes")},
@@ -182,6 +185,7 @@ def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
             "snapshot": spec["code"] and uri(spec["code"]["address"]),
         },
         "libraries": record["outcome"]["libraries"],
+        "found": [{"kind": each.kind, "name": each.name, "state": each.state} for each in found],
         "staged": spec["staged"],
         "checkpoints": [
             {"attempt": each["number"], "number": note["number"], "uri": uri(note["address"])}

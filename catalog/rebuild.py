@@ -18,7 +18,7 @@ from arno.namespace import layout
 from arno.namespace.approvals import Declassification
 from arno.namespace.documents import Document
 from arno.namespace.history import Attempt, Call, Calls, Record, Release, Run
-from arno.namespace.jobs import Installed, JobSpec
+from arno.namespace.jobs import JobSpec
 from arno.namespace.signing import peek
 from arno.namespace.tombstones import Tombstone
 from arno.ref import Ref
@@ -61,7 +61,7 @@ def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
         if (kind := _kind(address))
     )
     found = sorted(listed, key=lambda each: order.index(each[0]))
-    counts, damaged, newest = Counter[str](), [], dict[tuple[str, str], Attempt]()
+    counts, damaged = Counter[str](), []
     for start in range(0, len(found), _BATCH):
         documents: list[Any] = []
         for kind, address in found[start : start + _BATCH]:
@@ -72,17 +72,7 @@ def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
                 continue
             documents.append(document)
             counts[kind.type_name] += 1
-            if isinstance(document, Attempt) and document.started and document.slot is None:
-                known = newest.setdefault((document.target, document.env), document)
-                newest[document.target, document.env] = max(known, document, key=lambda attempt: attempt.ended or 0)
         index.write("rebuild", partial(_restore_all, archive, documents))
-    for (target, env), attempt in newest.items():
-        with suppress(Damaged):
-            index.saw(target, env, Installed.load(archive.storage, attempt.job_folder.installed).libraries)
-    for address in archive.listed("environments"):
-        with suppress(Damaged):
-            installed = Installed.load(archive.storage, address)
-            index.saw(str(installed.target), str(installed.env), installed.libraries)
     counts.pop(JobSpec.type_name, None)
     if counts.pop(Calls.type_name, None):
         counts[Call.type_name] = sum(len(index.calls(run.id)) for run in index.runs())

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 from string import Formatter
 from typing import Any
@@ -27,36 +26,15 @@ def command(ctx: Context, argv: list[str], exec_flags: list[Any], **kwargs: Any)
     roots = [*map(os.path.abspath, options.get("roots", ())), *filter(None, [os.environ.get("PYTHONPATH")])]
     env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": os.pathsep.join(roots)}
     env |= {name: filled(value) for name, value in options.get("variables", {}).items()}
-    checkpoints, metrics = filled(options.get("checkpoints", "")), list(map(filled, options.get("metrics", ())))
-    before = stamps()
-    try:
-        ctx.run(list(map(filled, argv)), options.get("launcher"), checkpoints=checkpoints, metrics=metrics, env=env)
-    except Exception:
-        keep_written(before, ctx.out)
-        raise
-    keep_written(before, ctx.out)
-
-
-def stamps() -> dict[Path, int]:
-    """Of the working folder's files."""
-    files = (Path(folder, name) for folder, _, names in os.walk(".") for name in names)
-    return {file: file.lstat().st_ctime_ns for file in files}
-
-
-def keep_written(before: dict[Path, int], out: Path) -> None:
-    """What the command wrote in its working folder joins what it wrote to `{out}`. An artifact holds no links."""
-    written = [file for file, stamp in stamps().items() if stamp != before.get(file) and file.is_file()]
-    for link in [*filter(Path.is_symlink, written), *filter(Path.is_symlink, list(out.rglob("*")))]:
-        target = link.resolve()
-        link.unlink()
-        if target.is_file():
-            shutil.copy(target, link)
-        else:
-            print(f"{link.name} is not kept, since it is a link that leads to no file.")
-    for file in written:
-        place = out / "working-folder" / file if (out / file).exists() else out / file
-        place.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(file, place)
+    ctx.run(
+        list(map(filled, argv)),
+        options.get("launcher"),
+        checkpoints=filled(options.get("checkpoints", "")),
+        metrics=list(map(filled, options.get("metrics", ()))),
+        env=env,
+        stdin=options.get("stdin"),
+        keep=True,
+    )
 
 
 @arno.flow(name="exec")
@@ -64,12 +42,15 @@ def run_command(name: str, command_line: str, points: list[dict[str, Any]], sett
     """Run one command at each point. A point holds its values as they were typed."""
     step = command.with_options(name=name, needs=Needs(**settings["needs"]), **settings["step"])
     pins: dict[str, Ref] = {}
+    stdin = standard_input(settings["stdin"], settings["sensitivity"])
     calls = []
     for point in points:
         places = {key: place.format_map(point) for key, place in settings["inputs"].items()}
         pins |= {place: pinned(place, settings["sensitivity"]) for place in places.values() if place not in pins}
         values = {key: typed(text) for key, text in point.items()} | {key: pins[at] for key, at in places.items()}
         flags = sorted(at_point(settings["options"], point).items())  # as a list, which stays out of labels
+        if stdin is not None:
+            flags.append(("stdin", stdin))
         calls.append({"argv": at_point(settings["words"], point), "exec_flags": flags} | values)
     outputs = step.map(**{key: [call[key] for call in calls] for key in calls[0]})
     refs = outputs.result() if len(points) > 1 else [outputs[0].result()]
@@ -109,6 +90,13 @@ def pinned(place: str, sensitivity: str) -> Ref:
     if part not in parts:
         raise arno.Refused(f"Name one part of {label}, as in {label}/{min(parts)}. It has: {', '.join(parts)}.")
     return parts[part] / path
+
+
+def standard_input(given: Any, sensitivity: str) -> Any:
+    """Return what `ctx.run` takes, for a file's path, the fields of a Ref, None or False."""
+    if isinstance(given, str):
+        return arno.source(given, sensitivity)
+    return Ref(**given) if given else given
 
 
 def part_names(points: list[dict[str, str]]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from arno.catalog import naming
 from arno.catalog.archive import Archive
+from arno.catalog.found_files import every_file_read
 from arno.encoding import fingerprint
 from arno.errors import Damaged, Refused
 from arno.namespace import layout, sources, tombstones, withdrawals
@@ -41,6 +42,7 @@ def named(archive: Archive, what: str, more_contents: frozenset[str] = frozenset
     found.artifacts = _artifacts(archive, what, location, is_digest)
     if not found.artifacts:
         found.contents = _pinned(archive, what, location, is_digest) | present(archive, location) | more_contents
+        found.contents |= set() if is_digest else _found_by_steps(archive, location)
         found.artifacts = set(erased_by_format_1(archive, location))
     found.earlier = [
         each
@@ -94,6 +96,12 @@ def _pinned(archive: Archive, what: str, location: str, is_digest: bool) -> set[
                 if file.size and file.sha256 and (whole or beneath(join(base, file.path), location) is not None)
             }
     return found
+
+
+def _found_by_steps(archive: Archive, location: str) -> set[str]:
+    """Return every version that a step has read by itself of the files at or under a location."""
+    files = every_file_read(archive)
+    return {sha256 for path, sha256 in files if beneath(archive.access.unmounted(path), location) is not None}
 
 
 def present(archive: Archive, location: str, folder_too: bool = False) -> set[str]:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from arno.catalog import naming, schema
 from arno.catalog.archive import Archive
+from arno.catalog.found_files import files_read_by
 from arno.catalog.index import select
 from arno.encoding import refs_in
 from arno.errors import Damaged
@@ -87,6 +88,7 @@ class Survey:
                 spec = Spec.load(storage, address)
                 self._link(folder, refs_in([list(spec.arguments.values()), list(spec.function.closure.values())]))
                 self.code |= {folder: spec.code.address} if spec.code else {}
+                self._note_found(folder, files_read_by(storage, spec))
             case ["steps", _, _, _, "manifest.json"] | ["sources", _, _, "manifest.json"]:
                 self._read_manifest(folder, Manifest.load(storage, address))
             case ["steps", _, _, _, "outcome.json"]:  # a failed attempt's files may be a copy of the contents
@@ -116,6 +118,14 @@ class Survey:
         # A source may be an artifact's own folder.
         if within := naming.address_at(self.archive, manifest.location or manifest.copy_of or ""):
             self.inputs[address].add(within)
+
+    def _note_found(self, address: str, files: list[tuple[str, str]]) -> None:
+        """Note the files that an attempt read by itself, which may also lie in an artifact."""
+        if names := [path for path, sha256 in files if sha256 in self.contents]:
+            self.holders[address] = [*self.holders.get(address, ()), *names]
+        self.inputs[address].update(
+            filter(None, (naming.address_at(self.archive, path) for path, _ in files if "/out/" in path))
+        )
 
     def _read_unfinished_copies(self) -> None:
         """A source that is copied gets its manifest last."""

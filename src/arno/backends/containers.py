@@ -7,6 +7,7 @@ import shlex
 from arno.backends import registry, shell
 from arno.backends.protocol import Submission
 from arno.namespace.jobs import IN_IMAGE
+from arno.namespace.observations import IMAGE_STAMP
 from arno.site import Target
 
 # The job's variables pass into the container, and these name files of the host: its authorities, and the keys to S3.
@@ -34,8 +35,10 @@ def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
     """Bash that becomes the worker. Pyxis is not started here, but by options of the job."""
     env = job.environment or shell.default_environment(target)
     inner = shell.worker_lines(env, arguments)
-    if not env.image or target.container == "pyxis":
+    if not env.image:
         return inner
+    if target.container == "pyxis":
+        return [*_stamp_image(env.image), *inner]
     name = registry.parse(env.image)
     image = str(name or env.image)
     is_local, has_gpus = bool(name and name.is_local), bool(job.share.gpus and not target.nominal_gpus)
@@ -61,7 +64,14 @@ def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
     start += target.container_options
     script = "\n".join([f"export {IN_IMAGE}=1", *inner])
     command = f'exec {shlex.join(start)} "${{mounts[@]}}" {shlex.join([*end, "-c", script])}'
-    return ["mounts=()", *made, *mounts, command]
+    return [*_stamp_image(env.image), "mounts=()", *made, *mounts, command]
+
+
+def _stamp_image(image: str) -> list[str]:
+    """Return the line that tells the worker which build its image is, if that is a file and so has no digest."""
+    if registry.parse(image):
+        return []
+    return [f"export {IMAGE_STAMP}=$(stat -L -c '%s bytes of %y' -- {shell.path(image)} 2>/dev/null)"]
 
 
 def _mount(path: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from arno.backends.protocol import JobState
 from arno.backends.ssh import Connection, LoginNeeded
+from arno.code.variables import SET_BY_SETUP
 from arno.errors import ArnoError
 from arno.placement.load import Load
 from arno.site import Environment, Target
@@ -26,6 +27,13 @@ _WITHHELD = (
     "RAY_AUTH_",
     "PGPASSWORD",
     "ARNO_JOB",
+    SET_BY_SETUP,
+)
+# These tell the worker which variables the setup has set. Those belong to the environment, and not to the flow.
+_BEFORE_SETUP = 'declare -A arno_was; for arno_name in $(compgen -e); do arno_was[$arno_name]="=${!arno_name}"; done'
+_AFTER_SETUP = (
+    f"export {SET_BY_SETUP}=$(for arno_name in $(compgen -e); do "
+    '[ "${arno_was[$arno_name]-}" = "=${!arno_name}" ] || printf "%s " "$arno_name"; done)'
 )
 
 
@@ -57,7 +65,8 @@ def worker_lines(env: Environment, arguments: str, module: str = "arno.worker") 
     `arguments` is already quoted.
     """
     worker = f"exec {path(env.python)} -P -m {module} {arguments}"
-    return [*(["set -e", *env.setup, "set +e"] if env.setup else []), "export PYTHONHASHSEED=0", worker]
+    setup = [_BEFORE_SETUP, "set -e", *env.setup, "set +e", _AFTER_SETUP] if env.setup else []
+    return [*setup, "export PYTHONHASHSEED=0", worker]
 
 
 class Shell:

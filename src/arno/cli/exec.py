@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from arno.cli import exec_files, exec_points, output, place, running
+from arno.cli import exec_files, exec_points, exec_stdin, output, place, running
 from arno.cli.exec_points import BUILT_IN, Point, as_format
 from arno.cli.parser import Parser, add_overrides, pairs
 from arno.code import commands, functions
@@ -33,7 +33,9 @@ def flags() -> Parser:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=f"{text}; may be repeated")
 
     repeated("--input", "NAME=PLACE", "data to read: a file, a folder, a URI or RELEASE[@VERSION][/PART]")
-    parser.add_argument("--files", action="extend", nargs="+", default=[], metavar="FILE", help="more to send with it")
+    parser.add_argument(
+        "--files", action="extend", nargs="+", default=[], metavar="FILE", help="more to keep with the run, for reruns"
+    )
     repeated("--grid", "NAME=VALUE,...", "run it for each of these values")
     parser.add_argument("--points", metavar="FILE", help="run it for each row of a CSV file")
     parser.add_argument("--checkpoints", metavar="FOLDER", help="the folder that it saves to and resumes from")
@@ -65,12 +67,16 @@ def execute_command(arguments: argparse.Namespace) -> int:
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
     options = running.overrides(given, Launch(site=workspace.site))
     with tempfile.TemporaryDirectory(prefix="arno-code-") as folder:
-        written = [given.checkpoints or "", *given.metrics]
-        copy = exec_files.make(workspace, at_each, given.files, written, Path(folder).resolve())
-        exec_files.warn_of_the_unsent(at_each[0], copy.files, written)
+        written = [re.sub(r"\{(?!out\})[\w-]+\}", "*", text) for text in (given.checkpoints, *given.metrics) if text]
+        own_places = [*written, *settings["options"]["links"]]
+        copy = exec_files.make(
+            workspace, at_each, given, own_places, settings["inputs"].values(), Path(folder).resolve()
+        )
         if clash := set(settings["options"]["links"]).intersection(copy.files):
             raise Refused(f"{some(clash)} is both an input and one of the command's own files. Rename the input.")
-        settings["step"]["files"], settings["options"]["roots"] = copy.files, copy.roots
+        settings["step"] |= {"files": copy.files, "command": own_places}
+        settings["options"] |= {"roots": copy.roots, "script": copy.script_digest}
+        settings["stdin"] = exec_stdin.taken(workspace, given.sensitivity or "internal", bool(given.launcher))
         settings["options"] = {key: value for key, value in settings["options"].items() if value}
         options.code_folder, options.copied_from = os.path.realpath(folder), str(copy.original)
         flow = functions.import_file(copy.flow.stem, copy.flow).run_command

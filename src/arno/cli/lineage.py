@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from arno.catalog import lineage as lineages
-from arno.catalog import naming
+from arno.catalog import findings, naming
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph, Node
 from arno.cli import output
@@ -52,6 +52,7 @@ def _facts(node: Node) -> list[str]:
         f"code {code['function']}, " + (f"version {code['version']}" if code["version"] else code["digest"][:12]),
         *([f"in {details['image']}"] if details["image"] else []),
         *([f"with {json.dumps(plain, ensure_ascii=False):.200}"] if plain else []),
+        *findings.sentences(details["found"]),
         *([counted(len(details["checkpoints"]), "checkpoint")] if details["checkpoints"] else []),
     ]
 

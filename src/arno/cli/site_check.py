@@ -9,17 +9,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from arno.backends.protocol import Barred, Busy, JobId
+from arno.backends.protocol import Barred
 from arno.catalog.database import NotAMember
 from arno.cli import output
-from arno.engine.definitions import Definitions
+from arno.engine.errands import run_errand
 from arno.engine.probe import probe
-from arno.engine.submit import spec_for, submission_for
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
-from arno.namespace import approvals, layout, sharing
+from arno.namespace import approvals, sharing
 from arno.namespace.documents import read_bytes
-from arno.namespace.jobs import REPORTED, Delivery, Installed, JobSpec, Outcome
 from arno.namespace.permissions import NoAccess
 from arno.namespace.s3 import s3_options
 from arno.namespace.storage import Storage
@@ -28,8 +26,7 @@ from arno.placement.policy import Request
 from arno.site import Site, Target
 from arno.text import printable
 from arno.values import LEVELS, Level, show_size, within
-from arno.waiting import Away, pauses
-from arno.worker.preloading import modules_for
+from arno.waiting import Away
 
 QUEUE_SECONDS = 120
 
@@ -151,58 +148,26 @@ def _gpu(name: str, target: Target, found: dict[str, Any]) -> str:
 
 
 def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str, Any]:
-    storage, backend, token = workspace.storage, workspace.backend(name), secrets.token_hex(8)
-    job, shared = f"arno-check-{token}", layout.JobFolder(f"{workspace.root(level)}/checks/{token}")
-    needs = Needs(minutes=2, gpus=min(1, workspace.site.target(name).gpus))
-    folder, request = layout.attempt(shared.address, 1), Request(needs, level, env)
-    definition = Definitions(workspace.site, storage, workspace.keyring).of(probe)
-    spec = spec_for(workspace.site, name, probe, definition, request, workspace.images.of(name, env))
-    spec = spec.model_copy(update={"address": folder.address})
-    submission = submission_for(workspace.site, spec, job, shared, request.needs, modules_for((), real_gpu=False))
-    spec.save(storage, folder.spec)
-    JobSpec(attempts=({"address": folder.address},)).save(storage, shared.spec)
-    try:
-        handle, patience = None, workspace.access.visibility_seconds
-        for waited in pauses(QUEUE_SECONDS):
-            answer = handle or backend.submit([submission])[0]
-            if not isinstance(answer, str | Busy):
-                raise answer
-            handle = answer if isinstance(answer, str) else None
-            if (state := backend.poll([JobId(job, handle)])[0]).ending == "barred":
-                backend.cancel([JobId(job, handle)])
-                raise Barred(state.detail)
-            if state.phase == "ended":
-                break
-            time.sleep(backend.poll_pause(1, waited))
-        else:
-            backend.cancel([JobId(job, handle)])
-            raise Fault(
-                f"the job did not end in {QUEUE_SECONDS} s ({state.phase}: {state.detail})",
-                "Try again when the target is less busy.",
-            )
-        delivery = Delivery.find(storage, folder.manifest, patience if state.status == 0 else 0)
-        if not delivery:
-            outcome = Outcome.find(storage, folder.outcome, patience if state.status == REPORTED else 0)
-            last_line = printable(state.detail).strip().rpartition("\n")[2]
-            detail = outcome.message if outcome else last_line or "the job left no result"
-            # A worker that runs and can read the zone writes its libraries first.
-            started = storage.stat(shared.installed)
-            mend = _how_to_start(name, workspace.site.target(name), env)
-            zone = f"cannot use the {level} zone: check targets.{name}.mounts, and its S3 keys."
-            if outcome and outcome.ending == "unfit":
-                mend = f"Check targets.{name}.gpus, and the GPU's driver there."
-            elif state.status not in (2, 126, 127):
-                is_running = started or state.status != 1
-                mend = f"It {zone}" if is_running else f"{mend} If that is right already, the job {zone}"
-            raise Fault(str(detail), mend)
-        with suppress(ArnoError):  # the catalog has a check of its own
-            workspace.saw(name, env, Installed.load(storage, shared.installed, 5).libraries)
-        return delivery.value
-    finally:
-        with suppress(ArnoError):
-            backend.forget([JobId(job, None)])
-        with suppress(OSError):
-            storage.remove(shared.address)
+    request = Request(Needs(minutes=2, gpus=min(1, workspace.site.target(name).gpus)), level, env)
+    end = run_errand(workspace, name, probe, {}, request, QUEUE_SECONDS)
+    state, outcome = end.state, end.outcome
+    if end.delivery:
+        return end.delivery.value
+    if state.phase != "ended":
+        raise Fault(
+            f"the job did not end in {QUEUE_SECONDS} s ({state.phase}: {state.detail})",
+            "Try again when the target is less busy.",
+        )
+    last_line = printable(state.detail).strip().rpartition("\n")[2]
+    detail = outcome.message if outcome else last_line or "the job left no result"
+    mend = _how_to_start(name, workspace.site.target(name), env)
+    zone = f"cannot use the {level} zone: check targets.{name}.mounts, and its S3 keys."
+    if outcome and outcome.ending == "unfit":
+        mend = f"Check targets.{name}.gpus, and the GPU's driver there."
+    elif state.status not in (2, 126, 127):
+        is_running = end.has_started or state.status != 1
+        mend = f"It {zone}" if is_running else f"{mend} If that is right already, the job {zone}"
+    raise Fault(str(detail), mend)
 
 
 def _how_to_start(name: str, target: Target, env: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import invalidate_caches
 from pathlib import Path
@@ -13,6 +13,7 @@ from arno.code.project import Module, Project
 from arno.errors import Refused
 
 _LONGEST_SCRIPT = 100_000
+_LARGEST_NAMED = 20_000_000
 
 
 def paths_in(words: Iterable[str]) -> list[Path]:
@@ -21,13 +22,16 @@ def paths_in(words: Iterable[str]) -> list[Path]:
     return [Path(piece) for piece in dict.fromkeys(pieces) if piece.strip("./") and os.path.exists(piece)]
 
 
-def needed(project: Project, words: Sequence[str], declared: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+def needed(
+    project: Project, words: Sequence[str], declared: Iterable[Path], may_be_kept: Callable[[Path], bool]
+) -> tuple[list[Path], list[Path]]:
     """The files to send, and any folders to import from that Python would not look in by itself."""
-    files = [*declared, *_own_files(words)]
+    files = [*declared, *filter(may_be_kept, _own_files(words))]
     for file in files:
         if file.stat().st_size < _LONGEST_SCRIPT and _is_shell_script(file, project.read(file).data):
             lines = project.read(file).data.decode(errors="replace").splitlines()
-            files += [each for each in _own_files(line for line in lines if line[:1] != "#") if each not in files]
+            named = _own_files(line for line in lines if line[:1] != "#")
+            files += [each for each in named if each not in files and may_be_kept(each)]
     here, found, roots = Path.cwd(), set(files), set[Path]()
     for script in (file for file in files if file.suffix == ".py" or b"python" in project.read(file).data[:80]):
         with _importing_from(project, script.parent, here), suppress(Refused):  # it may be for another Python
@@ -42,7 +46,7 @@ def needed(project: Project, words: Sequence[str], declared: Iterable[Path]) -> 
             modules = [module for start in starts for module in project.closure(start)]
             found.update(module.path for module in modules)
             roots.update(module.root for module in modules if module.root != here)
-    return sorted(found), sorted(roots)
+    return sorted(filter(may_be_kept, found)), sorted(roots)
 
 
 def module_run_by(words: Sequence[str]) -> str | None:
@@ -52,7 +56,9 @@ def module_run_by(words: Sequence[str]) -> str | None:
 
 
 def _own_files(words: Iterable[str]) -> list[Path]:
-    return [Path(os.path.abspath(path)) for path in paths_in(words) if not path.is_absolute() and path.is_file()]
+    """A large file is data, which is fetched if it is read."""
+    files = (path for path in paths_in(words) if not path.is_absolute() and path.is_file())
+    return [Path(os.path.abspath(path)) for path in files if path.stat().st_size <= _LARGEST_NAMED]
 
 
 def _is_shell_script(file: Path, data: bytes) -> bool:

@@ -1,9 +1,12 @@
 """The versions of installed libraries, read from folder names because `importlib.metadata` takes a second."""
 
+import csv
+import hashlib
 import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -70,3 +73,62 @@ def providing(modules: Iterable[str]) -> dict[str, str]:
 
 def loaded() -> set[str]:
     return {name.partition(".")[0] for name in list(sys.modules)}
+
+
+def owners(inner_path: str) -> set[str] | None:
+    """Return the libraries that a path within a folder of packages belongs to, or None if it is no library's code."""
+    top = inner_path.partition("/")[0]
+    if top.startswith("__editable__"):  # It says where a package of the user's own lies.
+        return None if re.search(r"_[._]arno[-_]", top) else set()
+    if top.endswith(("-info", ".pth")) or top.startswith(("__pycache__", "_virtualenv", "_distutils_hack")):
+        return None
+    found = _providers(stamp()).get(re.split(r"\W", top)[0], set())
+    return None if "arno" in found else found
+
+
+def installed_at(name: str) -> float:
+    """Return the time of a library's installation. A file of its own that is newer has been edited."""
+    return _installed_at(stamp(), name)
+
+
+@lru_cache(maxsize=1024)
+def _installed_at(state: Stamp, name: str) -> float:
+    info = _distributions(state)[name][1]
+    return (info / "RECORD" if (info / "RECORD").is_file() else info).stat().st_mtime
+
+
+def state(name: str) -> str | None:
+    """Return a library's version, with a hash that tells two builds of that version apart. None if it is absent."""
+    return _state(stamp(), name)
+
+
+@lru_cache(maxsize=1024)
+def _state(installation: Stamp, name: str) -> str | None:
+    if not (rows := _record_of(installation, name)):
+        return _versions(installation).get(name)
+    return f"{_versions(installation)[name]} {hashlib.sha256(''.join(sorted(rows)).encode()).hexdigest()[:12]}"
+
+
+def _record_of(installation: Stamp, name: str) -> list[str]:
+    """Return the rows of a library's RECORD that are the same wherever and however it is installed."""
+    with suppress(KeyError, OSError):
+        text = (_distributions(installation)[name][1] / "RECORD").read_text(errors="replace")
+        return [row for row in text.splitlines() if "sha256=" in row and "-info/" not in row and row[:3] != "../"]
+    return []
+
+
+class Edits:
+    """Finds files of installed libraries that were changed afterwards. It looks at each library once."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, float] = {}
+
+    def latest(self, name: str) -> float:
+        """Return when a file of a library was last edited, or 0 if none was."""
+        if name not in self._latest:
+            installation, newest = stamp(), 0.0
+            for path, *_ in csv.reader(_record_of(installation, name)):
+                with suppress(OSError):
+                    newest = max(newest, os.stat(f"{_distributions(installation)[name][1].parent}/{path}").st_mtime)
+            self._latest[name] = newest if newest and newest > installed_at(name) else 0
+        return self._latest[name]

@@ -9,6 +9,7 @@ from typing import Any
 
 from arno.code.project import Module, Project, is_installed
 from arno.code.statements import Statement, describe, is_main_guard, statements
+from arno.code.variables import strings_in
 from arno.encoding import canonical, encode, fingerprint, refs_in
 from arno.errors import Refused
 from arno.ref import Ref
@@ -54,6 +55,11 @@ class Reach:
             if texts:  # the home module's name is left out, so that a script may be renamed
                 parts["" if module == self.home else module.name] = [texts, self._values(module) if check else {}]
         return fingerprint("code", [parts, self.nested])
+
+    def strings(self) -> tuple[str, ...]:
+        """Return the strings that the reached code spells out."""
+        texts = [*self.nested, *(statement.text for reached in self.reached.values() for statement in reached)]
+        return tuple({string for text in texts for string in strings_in(ast.parse(text))})
 
     def refs(self) -> list[Ref]:
         """Those that the globals reached hold."""

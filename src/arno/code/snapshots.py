@@ -58,11 +58,13 @@ def open_checked(storage: Storage, snapshot: Snapshot) -> zipfile.ZipFile:
     return zipfile.ZipFile(io.BytesIO(read(storage, snapshot)))
 
 
-def extract(data: bytes, snapshot: Snapshot, folder: Path) -> None:
+def extract(data: bytes, snapshot: Snapshot, folder: Path) -> list[str]:
+    """Unpack a snapshot, and return the names of its files."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         for entry in archive.infolist():
             os.chmod(archive.extract(entry, folder), entry.external_attr >> 16 & 0o777)
     (folder / snapshot.folder).mkdir(parents=True, exist_ok=True)
+    return archive.namelist()
 
 
 def unpack(storage: Storage, snapshot: Snapshot, folder: Path) -> None:

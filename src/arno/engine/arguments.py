@@ -1,12 +1,15 @@
 """What follows from a call's arguments: its inputs, its sensitivity, and what it asks of a target."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from arno import labels, ref
+from arno.code import variables
 from arno.encoding import Json, decode, encode, fingerprint, refs_in
 from arno.engine.definitions import Definition
 from arno.engine.run import ActiveRun
 from arno.engine.step import Step
+from arno.engine.variables import texts_in
 from arno.namespace.history import Attempt
 from arno.placement import learning
 from arno.placement.policy import Request
@@ -23,6 +26,16 @@ def inputs_of(run: ActiveRun, definition: Definition, arguments: dict[str, Json]
     for each in found:
         run.workspace.storage.uri(each.address)  # refuses a Ref of another project
     return found
+
+
+def variables_of(
+    run: ActiveRun, definition: Definition, arguments: dict[str, Json], available: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the variables that a call's code or its arguments name, and that are set."""
+    if definition.is_built_in:
+        return {}
+    in_arguments = variables.named_in_texts(texts_in(arguments), available)
+    return run.variables.use(in_arguments | run.definitions.variables_named(definition, available), available)
 
 
 def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:

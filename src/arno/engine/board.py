@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from arno.catalog.claims import Mode
@@ -16,6 +16,7 @@ from arno.engine.call import FINAL, Call, Event, Failed, State, advance
 from arno.engine.definitions import Definition
 from arno.engine.futures import StepFuture
 from arno.engine.page import Task
+from arno.engine.replicates import Replicate
 from arno.engine.retry import Limits
 from arno.engine.step import Step
 from arno.namespace import history
@@ -24,7 +25,7 @@ from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest
 from arno.placement.policy import Request
 from arno.ref import Ref
-from arno.values import Level
+from arno.values import Level, within
 
 LARGE = 20  # a map of more calls is shown as one task
 
@@ -71,6 +72,8 @@ class Work:
     call: Call = Call()  # noqa: RUF009 - it is frozen
     after: Sequence[Task] = ()
     arguments: dict[str, Json] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # those that its code or its arguments name
+    replicate: Replicate | None = None  # its place among equal calls, unless those share one result
     inputs: tuple[Ref, ...] = ()
     sensitivity: Level = "internal"
     entry: history.Call | None = None  # its row, from when it has a key
@@ -108,6 +111,15 @@ class Work:
     def attempt(self) -> Attempt:
         assert self.call.attempt
         return self.call.attempt
+
+    def raise_to(self, level: Level) -> None:
+        """Make the call as sensitive as some data that its step was found to read."""
+        if not within(level, self.sensitivity):
+            self.sensitivity = level
+            self.amend_row(sensitivity=level)
+            self.request = None
+            if self.call.request:
+                self.call = replace(self.call, request=replace(self.call.request, sensitivity=level))
 
     def amend_row(self, **changes: Any) -> history.Call:
         self.entry = self.row.model_copy(update=changes)

@@ -1,6 +1,7 @@
 """The last stage: check what each worker delivered, sign its record, and make it the result of its generation."""
 
 import time
+from collections.abc import Callable
 from functools import cache
 
 from arno.catalog import facts
@@ -11,17 +12,21 @@ from arno.engine.board import Board, Work
 from arno.engine.call import Checked, Overtaken, State
 from arno.engine.poll import end_attempt
 from arno.engine.run import ActiveRun
+from arno.engine.vetting import ReadWithdrawn, require_acceptable
 from arno.errors import Damaged
-from arno.namespace import layout
+from arno.namespace import layout, withdrawals
 from arno.namespace.history import Record
 from arno.namespace.jobs import Spec
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.manifests import faults
+from arno.namespace.observations import Observed
 from arno.ref import Ref
 
 
 class Committer:
-    def __init__(self, run: ActiveRun, board: Board) -> None:
+    def __init__(self, run: ActiveRun, board: Board, files_written: Callable[[], None]) -> None:
+        """`files_written` is called when a step has written outside its result."""
+        self.files_written = files_written
         self.run, self.board, self.workspace, self.storage = run, board, run.workspace, run.workspace.storage
         self.manifest_sha256 = cache(lambda address: self.storage.sha256(Folder(address).manifest, 0))
 
@@ -35,10 +40,13 @@ class Committer:
 
     def _check(self, works: list[Work]) -> dict[Work, Record]:
         records, lost = {}, []
+        barred = cache(lambda: withdrawals.barred(self.storage, self.workspace.keyring))
         for work, record in zip(works, self.storage.each(self._record_of, works), strict=True):
             assert work.delivered
             if isinstance(record, Record):
-                records[work] = record
+                with self.board.failing(work):
+                    self._vet(record, barred)
+                    records[work] = record
             elif record:
                 with self.board.failing(work):
                     raise record
@@ -55,6 +63,13 @@ class Committer:
                 self.workspace.save_attempt(attempt)
                 end_attempt(self.run, self.board, work, attempt)
         return records
+
+    def _vet(self, record: Record, barred: Callable[[], dict[str, str]]) -> None:
+        try:
+            require_acceptable(record, barred)
+        except ReadWithdrawn:
+            self.storage.remove(record.output.address)
+            raise
 
     def _record_of(self, work: Work) -> Record | Exception | None:
         """None while its files are not as its manifest lists them."""
@@ -102,10 +117,24 @@ class Committer:
                 work.followed_until = time.monotonic() + self.workspace.access.visibility_seconds
                 self.board.move(work, Overtaken())
                 continue
+            if observed := record.outcome.observed:
+                self._note_findings(record, observed)
+                if record.attempt.run != self.run.id and any(each.kind != "library" for each in observed.findings):
+                    self.board.move(work, Overtaken())  # Another run began it, so its findings may be out of date.
+                    continue
             if record.outcome.unkeyed:
                 work.warn(f"will not be reused: {record.outcome.unkeyed}")
             work.facts = facts.of_record(record, delivered.manifest.value) if delivered else None
             self.board.move(work, Checked(record.output))
+
+    def _note_findings(self, record: Record, observed: Observed) -> None:
+        if observed.wrote_outside:
+            self.files_written()
+        if names := [finding.name for finding in observed.findings if finding.kind == "variable"]:
+            self.run.variables.use(names, self.run.variables.available())
+        digests = tuple(finding.state for finding in observed.findings if finding.kind == "file")
+        if digests and record.spec.sensitivity == "restricted":
+            self.run.record("read", record.output.address, "restricted", digests=digests)
 
     def _sign(self, record: Record) -> None:
         output = record.output

@@ -5,13 +5,13 @@ import inspect
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from arno.code import functions, programs, snapshots
+from arno.code import functions, snapshots, variables
 from arno.code.notebooks import Notebook
 from arno.code.project import Module, Project, is_installed
 from arno.code.reach import Reach
@@ -38,7 +38,13 @@ class Definition:
     digests: tuple[str, ...]  # of the code and the declared files; with a version, also of the code's earlier edits
     format_1_digest: str
     id: str  # whatever its module is called
-    unkeyed: str | None  # why none of its results will be reused, if its text shows that
+    strings: tuple[str, ...] = ()  # those in the code that it reaches, any of which may name a variable
+    is_command: bool = False
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the step is Arno's own. Its version stands for all that it depends on, so it is not observed."""
+        return self.home.name.startswith("arno.")
 
     @property
     def digest(self) -> str:
@@ -53,7 +59,7 @@ def _of_built_in(step: Step, home: Module, function: Function) -> Definition:
     """It is keyed by its version and names its libraries, so the seconds of reading its code are spared."""
     module, _, name = str(step.options.id).rpartition(".")
     digest = _digest(fingerprint("version", [module, name, step.version]), name, function, {})
-    return Definition(home, function, (), (), (digest,), digest, str(step.options.id), None)
+    return Definition(home, function, (), (), (digest,), digest, str(step.options.id))
 
 
 def _digest(code: str, name: str, function: Function, files: Json, *more: Json) -> str:
@@ -69,6 +75,7 @@ class Definitions:
         self.declared: set[Path] = set()
         self._known: dict[Any, Definition] = {}
         self._snapshots: dict[tuple[Any, ...], Snapshot | None] = {}
+        self._variables: dict[tuple[Definition, frozenset[str]], frozenset[str]] = {}
         self._flows: dict[Callable[..., Any], Notebook | None] = {}
         self._lock = threading.RLock()
 
@@ -101,9 +108,11 @@ class Definitions:
         paths = self.project.declared(home.path.parent, step.files, step.name)
         self._require_shippable(step, home, paths)
         self.declared.update(paths)
-        files = {}
+        files, is_command = {}, step.options.command is not None
         for path in paths:
             content = self.project.read(path)
+            if is_command:  # Only what the command is seen to read counts.
+                continue
             files[os.path.relpath(path, home.path.parent)] = [
                 hashlib.sha256(content.data).hexdigest(),
                 content.executable,
@@ -127,13 +136,37 @@ class Definitions:
             digests = [digest(code, *([identity(refs)] if refs else [])) for code in codes]
         if refs:  # as with those of a closure, they are inputs, and bring their sensitivity
             function = function.model_copy(update={"closure": function.closure | {"<globals>": ["value", refs]}})
-        unkeyed = None
-        if not paths and step.version is None and step.options.reuse:
-            nodes = functions.definitions(home, function.name)
-            if len(nodes) == 1 and programs.surely_starts_one(nodes[0]):
-                unkeyed = programs.UNDECLARED
-        libraries = tuple(sorted(reach.libraries))
-        return Definition(home, function, tuple(paths), libraries, tuple(digests), first, step_id, unkeyed)
+        return Definition(
+            home=home,
+            function=function,
+            files=tuple(paths),
+            imports=tuple(sorted(reach.libraries)),
+            digests=tuple(digests),
+            format_1_digest=first,
+            id=step_id,
+            strings=() if is_command or home.name.startswith("arno.") else reach.strings(),
+            is_command=is_command,
+        )
+
+    def variables_named(self, definition: Definition, known: Collection[str]) -> frozenset[str]:
+        """Return the `known` variables that a step's code or its declared files name."""
+        with self._lock:
+            if (asked := (definition, frozenset(known))) not in self._variables:
+                names = variables.named_in_texts(definition.strings, known)
+                for path in definition.files:
+                    names |= variables.named_in_file(path, self.project.read(path).data, known)
+                self._variables[asked] = frozenset(names)
+            return self._variables[asked]
+
+    def variables_named_anywhere(self, known: Collection[str]) -> set[str]:
+        """Return the `known` variables that any of the user's files names which the run has read so far."""
+        with self._lock:
+            contents = self.project.contents.items()
+            return {name for path, each in contents for name in variables.named_in_file(path, each.data, known)}
+
+    def sent_paths(self, definition: Definition) -> list[Path]:
+        with self._lock:
+            return [*definition.files, *(module.path for module in self.project.closure(definition.home))]
 
     def _require_shippable(self, step: Step, home: Module, paths: list[Path]) -> None:
         """Declared files go with the run's code into the internal zone, and not through the checks of a source."""

@@ -15,7 +15,7 @@ def end_attempt(run: ActiveRun, board: Board, work: Work, attempt: Attempt) -> N
         request = work.request or arguments.declared(run, work.group.step, work.arguments, work.sensitivity, work.label)
         larger = learning.after(request, run.workspace.site, attempt)
     board.move(work, Ended(attempt, larger))
-    if work.call.state is not State.CLAIMED or attempt.state == "unstarted":
+    if work.call.state is not State.CLAIMED or attempt.state in ("unstarted", "lacking"):
         return
     if attempt.state == "barred":
         return work.task.warn(f"{work.task.name} leaves {attempt.target} for another target. {attempt.detail}")

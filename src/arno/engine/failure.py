@@ -1,10 +1,7 @@
 """The error that a failed call raises in its flow."""
 
-import os
-import re
 import shlex
 from contextlib import suppress
-from pathlib import Path
 
 from arno import host
 from arno.engine.workspace import Workspace
@@ -22,15 +19,15 @@ _CAUSES = {
     "memory": "it ran out of memory, and no target has more",
     "gpu_memory": "it ran out of GPU memory, and no target has a larger GPU",
     "timeout": "it ran past the time limit with no new checkpoint, and no target allows longer",
+    "lacking": "it kept needing more of your files, one after another. Pass them as an input",
     "overdue": "it ran past its timeout_minutes, and was stopped",
 }
 _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lost": "its job was lost"}
 
 
 def failure_of(
-    workspace: Workspace, attempt: Attempt, sensitivity: Level, code: Path, label: str, run: str, is_command: bool
+    workspace: Workspace, attempt: Attempt, sensitivity: Level, label: str, run: str, is_command: bool
 ) -> ArnoError:
-    """`code` is the folder that the step was written in, or that `arno exec` was given its command in."""
     folder, outcome = AttemptFolder(attempt.address), None
     with suppress(Damaged):
         outcome = Outcome.find(workspace.storage, folder.outcome)
@@ -61,11 +58,6 @@ def failure_of(
         lines = [f"{label} ran, but its result cannot be kept: {cause}"]
     else:
         lines = [f"{label} refused its input: {cause}"]
-    if left := _left_behind(end, code):
-        if is_command:
-            lines.append(f"{left} is here, but was not sent. Add --files {left}, or pass data with --input.")
-        else:
-            lines.append(f"{left} lies beside the step, but was not sent with it. Declare it: @step(files=[{left!r}])")
     if outcome and not refused and workspace.storage.stat(folder.partial.manifest):
         lines.append(f"For the files that it had written: arno get {run} {shlex.quote(label)}")
     if outcome and attempt.state == "error":
@@ -82,15 +74,6 @@ def failure_of(
     ):
         error.add_note(shown.traceback.rstrip())
     return error
-
-
-def _left_behind(text: str, code: Path) -> str | None:
-    """A module or a file that the step, or a program that it started, could not find although its author has it."""
-    modules = re.findall(r"ModuleNotFoundError: No module named '([\w.]+)'", text)
-    paths = [name.replace(".", "/") + suffix for name in modules for suffix in (".py", "")]
-    files = re.findall(r"No such file or directory: '(\w[\w./-]*)'|(?<!\S)(\w[\w./-]*)(?:: No such| not found)", text)
-    found = next((path for path in [*paths, *map("".join, files)] if os.path.exists(code / path)), None)
-    return found and (found if found in paths else found.partition("/")[0])
 
 
 def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseException:

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from arno.catalog import facts
 from arno.engine import cancel
@@ -52,9 +51,8 @@ def _error_of(run: ActiveRun, work: Work) -> BaseException:
         is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
         return safe_to_show(error, work.label, work.sensitivity) if is_own else error
     with suppress(ArnoError, OSError):
-        is_command = bool(run.options.copied_from)
-        code = Path.cwd() if is_command else work.group.definition.home.path.parent
-        return failure_of(run.workspace, work.attempt, work.sensitivity, code, work.label, run.id, is_command)
+        is_command = work.group.definition.is_command
+        return failure_of(run.workspace, work.attempt, work.sensitivity, work.label, run.id, is_command)
     return StepFailed(f"{work.label} failed on {work.attempt.target} ({work.attempt.state}).")
 
 

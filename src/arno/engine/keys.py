@@ -24,14 +24,18 @@ class Keys:
         self.workspace, self.definitions, self.resumed = workspace, definitions, resumed
         self._known_forms: dict[Ref, str] = {}
 
-    def candidates(self, step: Step, definition: Definition, level: Level, given: dict[str, Json]) -> dict[str, bool]:
+    def candidates(
+        self, step: Step, definition: Definition, level: Level, given: dict[str, Json], variables: Mapping[str, str]
+    ) -> dict[str, bool]:
         """The key of the present code, those of its earlier edits, and that of format 1. Each with whether it is sure
         to be this call's."""
+        named = [{"variables": variables}] if variables else []
         present = {name: identity(value) for name, value in given.items()}
         forms, found = self._forms(definition.function, given), dict[str, bool]()
 
         def key(digest: str, inputs: dict[str, Json], *more: Json) -> str:
-            return fingerprint("key", [self.workspace.site.project, level, digest, step.options.env, inputs, *more])
+            parts = [self.workspace.site.project, level, digest, step.options.env, inputs]
+            return fingerprint("key", [*parts, *more, *named])
 
         for inputs in (present, *floats.earlier_spellings(present, step.floats)):
             found |= {key(digest, inputs, *([forms] if forms else [])): True for digest in definition.digests}
@@ -63,17 +67,22 @@ class Keys:
         """For each of some generations that has been begun, whether it is of this very call."""
         found = {}
         for attempt in self.workspace.claims.newest([(key, each.number) for each in generations]).values():
-            with suppress(Damaged):
+            with suppress(Damaged, PermissionError):
                 spec = Spec.load(self.workspace.storage, AttemptFolder(attempt.address).spec)
-                found[attempt.generation] = self.same_call(spec, definition, arguments)
+                # A command's key leaves its files out, so a job that is under way may be running other ones.
+                runs_other_files = (
+                    definition.is_command and attempt.state == "live" and not self._has_snapshot(spec, definition)
+                )
+                found[attempt.generation] = self.same_call(spec, definition, arguments) and not runs_other_files
         return found
 
     def same_call(self, spec: Spec, definition: Definition, arguments: dict[str, Json]) -> bool:
         """A key of format 1 told neither a file from its folder, nor two namesakes with one version apart."""
         if self._forms(spec.function, spec.arguments) != self._forms(definition.function, arguments):
             return False
-        if spec.code_digest in definition.digests:
-            return True
+        return spec.code_digest in definition.digests or self._has_snapshot(spec, definition)
+
+    def _has_snapshot(self, spec: Spec, definition: Definition) -> bool:
         snapshot = self.definitions.snapshot(definition, self.workspace.root(spec.sensitivity))
         return bool(snapshot and spec.code and snapshot.sha256 == spec.code.sha256)
 

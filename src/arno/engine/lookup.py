@@ -8,31 +8,40 @@ from arno.catalog import facts
 from arno.catalog.claims import Claim, Generation
 from arno.catalog.database import batches
 from arno.encoding import identity
-from arno.engine import arguments
+from arno.engine import arguments, printed
 from arno.engine.board import Board, Work
 from arno.engine.call import Claimed, Found, Keyed, State
+from arno.engine.freshness import ASKING, Freshness
 from arno.engine.futures import resolve
+from arno.engine.inquiries import Inquiries
 from arno.engine.keys import Keys
 from arno.engine.labelling import Labelling
+from arno.engine.replicates import Replicates
 from arno.engine.reuse import NOT_YET, Reuse
 from arno.engine.run import ActiveRun
 from arno.errors import Refused
 from arno.namespace import history, layout
 from arno.namespace.history import Record
+from arno.ref import Ref
 
 
 class Lookup:
-    def __init__(self, run: ActiveRun, board: Board) -> None:
+    def __init__(self, run: ActiveRun, board: Board, inquiries: Inquiries, replicates: Replicates) -> None:
         self.run, self.board, self.workspace = run, board, run.workspace
         earlier = run.workspace.index.calls(run.id) if run.options.resumes else []
         self.earlier = {(call.key, call.occurrence): call for call in earlier}
         self.keys = Keys(run.workspace, run.definitions, {call.key for call in earlier})
         self.occurrences: Counter[str] = Counter()
         self.labelling = Labelling(run)
+        self.inquiries = inquiries
+        self.replicates = replicates
+        self.freshness = Freshness(run, inquiries)
+        self.reuse = Reuse(run.workspace, self.keys, self.freshness)
+        self.asking: list[Work] = []  # These wait for a target to say whether their recorded results hold.
 
     def key(self, works: Sequence[Work]) -> None:
         """Of calls whose arguments are all there."""
-        candidates = {}
+        candidates, available = {}, self.run.variables.available() if works else {}
         for work in works:
             with self.board.failing(work):
                 group = work.group
@@ -40,7 +49,8 @@ class Lookup:
                 work.arguments = arguments.encoded(group.step, resolve(work.given[1]))
                 work.inputs = arguments.inputs_of(self.run, group.definition, work.arguments)
                 work.sensitivity = arguments.sensitivity_of(work.inputs, group.floor)
-                candidates[work] = self.keys.candidates(group.step, group.definition, work.sensitivity, work.arguments)
+                work.variables = arguments.variables_of(self.run, group.definition, work.arguments, available)
+                candidates[work] = self._candidates(work)
             work.given = None
         doubtful = [key for keys in candidates.values() if len(keys) > 1 for key in keys]
         generations = self.workspace.claims.generations(doubtful)
@@ -53,6 +63,14 @@ class Lookup:
                 if self.run.options.replay:
                     self._replay(work)
         self.labelling.label([work for work in candidates if work.entry])
+
+    def _candidates(self, work: Work) -> dict[str, bool]:
+        step, definition = work.group.step, work.group.definition
+        keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables)
+        if definition.is_built_in or not step.options.reuse:
+            return keys
+        work.replicate = self.replicates.next_of(next(iter(keys)))
+        return {work.replicate.key(key): is_sure for key, is_sure in keys.items()}
 
     def _entry(self, work: Work, key: str) -> history.Call:
         self.occurrences[key] += 1
@@ -77,6 +95,7 @@ class Lookup:
         replay = self.run.options.replay
         assert replay
         if not ((kept := replay.kept(work.name, work.position)) and kept.output):
+            self._warn_of_changed_findings(work, replay.output_of(work.name, work.position))
             return replay.require_inputs(self.workspace, work.name, work.position, work.inputs)
         work.amend_row(key=kept.key, occurrence=kept.occurrence)  # a later Arno may key it otherwise
         record = self.workspace.record(kept.output, trusted=True)
@@ -84,15 +103,47 @@ class Lookup:
             raise Refused(f"{kept.name} would get other arguments, so the rerun cannot start after it.")
         self._reuse(work, record)
 
+    def _warn_of_changed_findings(self, work: Work, output: Ref | None) -> None:
+        """A file that a step found by itself is not kept, so a rerun gets it as it is now."""
+        if output and not work.group.definition.is_built_in:
+            record = self.workspace.record(output)
+            if change := self.freshness.changes_here(record, work.group.definition):
+                work.warn(f"does not find what the recorded run found: {change}")
+
     def look_up(self) -> None:
-        for works in batches(self.board.take(State.KEYED)):
+        for works in batches([work for work in self.board.take(State.KEYED) if not self._follows_equals(work)]):
             self.run.check()
             generations = self.workspace.claims.generations([work.row.key for work in works])
             self._claim(self._reuse_what_can_be(works, generations), generations)
+        for target, _ in self.inquiries.send():
+            self.run.page.say(f"Asking {target} whether what the recorded results used there has changed")
+
+    def look_again(self) -> None:
+        """Take up the calls that wait for a target's answer."""
+        asking, self.asking = self.asking, []
+        for work in asking:
+            self.board.put_back(work, 0)
+
+    def _follows_equals(self, work: Work) -> bool:
+        """Whether a call waits for the first two of its equals, or has taken the result on which they agree."""
+        if not work.replicate or work.call.attempt or work.row.generation:
+            return False
+        if self.replicates.should_wait(work.replicate):
+            self.board.put_back(work, 0.1)
+            return True
+        with self.board.failing(work):
+            record = self.replicates.shared_result(work.replicate)
+            if not record or self.freshness.changes_here(record, work.group.definition):
+                return False
+            self.occurrences[record.spec.key] += 1
+            work.amend_row(key=record.spec.key, occurrence=self.occurrences[record.spec.key])
+            work.facts = facts.of_record(record, self.workspace.artifacts.manifest(record.output).value)
+            self._reuse(work, record)
+        return True
 
     def _reuse_what_can_be(self, works: Sequence[Work], generations: dict[str, list[Generation]]) -> list[Work]:
         """Gives the rest."""
-        reuse, rest = Reuse(self.workspace, self.keys), []
+        reuse, rest = self.reuse, []
 
         def assess(pair: tuple[Work, Generation]) -> Record | str | Exception:
             work, generation = pair
@@ -120,6 +171,8 @@ class Lookup:
                 raise verdict
         elif isinstance(verdict, Record):
             self._reuse(work, verdict)
+        elif verdict is ASKING:
+            self.asking.append(work)
         elif verdict is NOT_YET and time.monotonic() < work.followed_until:
             self.board.put_back(work, 0.5)
         else:
@@ -131,7 +184,11 @@ class Lookup:
 
     def _reuse(self, work: Work, record: Record) -> None:
         work.amend_row(target=record.attempt.target, generation=record.attempt.generation)
+        work.raise_to(record.spec.sensitivity)
         work.task.reused(record.attempt)
+        if work.group.definition.is_command and work.sensitivity != "restricted" and not work.group.task:
+            for line in printed.last_lines(self.workspace.artifacts, record.output):
+                work.task.say(f"{work.task.name} │ {line}")
         self.board.move(work, Found(record.output))
 
     def _claim(self, works: list[Work], generations: dict[str, list[Generation]]) -> None:
@@ -151,6 +208,8 @@ class Lookup:
             claims.append(Claim(work.row, work.group.mode, work.rejected, stored))
         for work, (entry, newest) in zip(works, workspace.claims.claim(claims), strict=True):
             work.entry = entry
+            if newest:
+                work.raise_to(layout.level_of(newest.address))
             self.board.move(work, Claimed(newest))
 
 

@@ -114,6 +114,8 @@ class Placing:
 
     def _enqueue(self, work: Work) -> None:
         group = work.group
+        if work.call.tries.attempts and work.attempt.state == "lacking":
+            self.staging.provide(work)
         if not work.request:
             declared = arguments.declared(self.run, group.step, work.arguments, work.sensitivity, work.label)
             size = work.input_bytes

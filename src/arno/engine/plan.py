@@ -1,14 +1,19 @@
 """What a run would do, as far as is known without running it."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
+from arno.encoding import Json
 from arno.engine import arguments
+from arno.engine.definitions import Definition
+from arno.engine.freshness import ASKING, Freshness
 from arno.engine.futures import StepFuture, StepFutures, resolve
+from arno.engine.inquiries import Inquiries
 from arno.engine.keys import Keys
 from arno.engine.page import Page
 from arno.engine.placing import decide
+from arno.engine.replicates import Replicates
 from arno.engine.reuse import Reuse
 from arno.engine.run import ActiveRun, Launch, entered
 from arno.engine.step import Step
@@ -16,6 +21,9 @@ from arno.engine.workspace import Workspace
 from arno.labels import Labels
 from arno.namespace.history import Record, Run
 from arno.ref import Ref, Unknown
+from arno.values import Level
+
+_ASKING_SECONDS = 120
 
 
 def plan(
@@ -25,7 +33,7 @@ def plan(
     options.planning = True
     entry = Run(id="plan", project=workspace.site.project, flow=flow, user=workspace.user, started=0)
     planner = Planner(ActiveRun(workspace, entry, options, Page()))
-    with entered(planner.run, planner), suppress(Unknown):
+    with entered(planner.run, planner), closing(planner.inquiries), suppress(Unknown):
         body()
         return planner.rows, True
     return planner.rows, False
@@ -37,7 +45,9 @@ class Planner:
     def __init__(self, run: ActiveRun) -> None:
         self.run, self.workspace = run, run.workspace
         self.keys = Keys(run.workspace, run.definitions)
-        self.reuse = Reuse(run.workspace, self.keys)
+        self.inquiries = Inquiries(run.workspace, lambda: None, _ASKING_SECONDS)
+        self.reuse = Reuse(run.workspace, self.keys, Freshness(run, self.inquiries))
+        self.replicates = Replicates(run.workspace)
         self.rows: list[dict[str, Any]] = []
         self.labels: dict[str, tuple[Labels, list[dict[str, Any]]]] = {}  # with the rows of each step
         self.placements: dict[Any, dict[str, Any]] = {}
@@ -60,16 +70,15 @@ class Planner:
         rows.append(row)
         for number, label in labels.add({len(rows) - 1: None if level == "restricted" else values}).items():
             rows[number]["label"] = label
+        change = None
         if any(not each.digest for each in inputs):
             row["state"] = "pending"  # it is reused if the steps before it give what they gave before
         elif step.options.reuse:
-            candidates = self.keys.candidates(step, definition, level, values)
-            generations = self.workspace.claims.generations(list(candidates))
-            key = self.keys.choose(candidates, generations, definition, values)
-            for generation in (each for each in generations.get(key, ()) if each.output and not each.private):
-                if isinstance(record := self.reuse.assess(generation, key, definition, values), Record):
-                    row |= {"state": "reused", "target": record.attempt.target, "output": record.output}
-                    return record.output
+            record = self._recorded(step, definition, level, values)
+            if isinstance(record, Record):
+                row |= {"state": "reused", "target": record.attempt.target, "output": record.output}
+                return record.output
+            change = record
         try:
             request = arguments.declared(run, step, values, level, row["label"])
         except Unknown:
@@ -81,6 +90,31 @@ class Planner:
                 placement = {"target": decision.target, "reason": decision.reason or reasons}
                 self.placements[step.name, request] = placement | ({} if decision.target else {"state": "refused"})
             row |= self.placements[step.name, request]
-        if definition.unkeyed:
-            row["reason"] = f"it will not be reused: {definition.unkeyed}; {row['reason']}".removesuffix("; ")
+        if change:
+            row["reason"] = f"{change}; {row['reason']}".removesuffix("; ")
         return Ref(f"{self.workspace.root(level)}/unknown", "")
+
+    def _recorded(
+        self, step: Step, definition: Definition, level: Level, values: dict[str, Json]
+    ) -> Record | str | None:
+        """Return the record that a call would reuse, or why its newest does not serve, or None if it has none."""
+        variables = arguments.variables_of(self.run, definition, values, self.run.variables.available())
+        candidates = self.keys.candidates(step, definition, level, values, variables)
+        replicate = None if definition.is_built_in else self.replicates.next_of(next(iter(candidates)))
+        if replicate:
+            if shared := self.replicates.shared_result(replicate):
+                return shared
+            candidates = {replicate.key(key): is_sure for key, is_sure in candidates.items()}
+        generations = self.workspace.claims.generations(list(candidates))
+        key = self.keys.choose(candidates, generations, definition, values)
+        first_reason = None
+        for generation in (each for each in generations.get(key, ()) if each.output and not each.private):
+            while (verdict := self.reuse.assess(generation, key, definition, values)) is ASKING:
+                self.inquiries.send()
+                self.inquiries.wait()
+            if isinstance(verdict, Record):
+                if replicate:
+                    self.replicates.ended(replicate, verdict.output)
+                return verdict
+            first_reason = first_reason or verdict
+        return first_reason

@@ -15,9 +15,9 @@ from arno.engine.call import Ended, Overtaken, State
 from arno.engine.endings import end_attempt
 from arno.engine.jobs import Followed, Job
 from arno.engine.run import ActiveRun
-from arno.errors import ArnoError, Damaged
+from arno.errors import ArnoError
 from arno.namespace.history import Attempt
-from arno.namespace.jobs import REPORTED, Installed, Outcome, Status
+from arno.namespace.jobs import REPORTED, Outcome, Status
 from arno.values import counted
 
 _CAUSE_SECONDS = 3  # how long a scheduler gets to say why a job ended, once its worker has
@@ -32,7 +32,6 @@ class Poller:
         self.followed: dict[str, Followed] = {}  # by the attempt's address
         self.next_poll: defaultdict[str, float] = defaultdict(float)
         self.changed: dict[str, float] = {}  # when each target's jobs last did anything
-        self.environments: set[tuple[str, str]] = set()
         self.endings: list[tuple[Followed, dict[str, Any]]] = []
         self.amendments: list[tuple[Followed, dict[str, Any]]] = []
         self.stopping: list[Job] = []
@@ -179,7 +178,6 @@ class Poller:
             return
         followed = job.pending.popleft()
         job.heard = job.turn_since = time.monotonic()
-        self._note_libraries(job, followed.attempt)
         if isinstance(word, Outcome) and word.ending == "unstarted":
             job.pending.appendleft(followed)
             return self._take_back(job, 0)
@@ -328,14 +326,6 @@ class Poller:
             lines, followed.relayed = reports.new_lines(self.storage, followed.attempt, followed.relayed, outcome)
             for line in lines:
                 work.task.say(f"{work.task.name} │ {line}")
-
-    def _note_libraries(self, job: Job, attempt: Attempt) -> None:
-        if (job.target, attempt.env) not in self.environments:
-            with suppress(Damaged):
-                self.workspace.saw(
-                    job.target, attempt.env, Installed.load(self.storage, job.folder.installed).libraries
-                )
-                self.environments.add((job.target, attempt.env))
 
     def tidy(self, closing: bool = False) -> None:
         """Forget the jobs that nothing is left of, and delete the folders of those that ended in good order."""

@@ -1,18 +1,34 @@
-"""The job that `arno site check` sends to each target."""
+"""The steps that Arno sends to a target to learn about it."""
 
 import ctypes
 import os
 import sys
 from importlib.util import find_spec
+from typing import Any
 
 from arno import host
 from arno.engine.step import step
+from arno.namespace.observations import Finding
 from arno.version import __version__
 from arno.worker.context import Context
+from arno.worker.observing.states import Checker, Digests
+
+
+@step(version=1, reuse=False)
+def compare_findings(questions: list[tuple[list[Any], float, str]], workdir: str | None) -> list[tuple[int, str]]:
+    """Return the number and the present state of each finding that no longer holds here."""
+    checker = Checker(Digests(host.work_folder(workdir) / "digests"), os.environ)
+    changed = []
+    for number, (fields, since, home) in enumerate(questions):
+        finding = Finding(*fields)
+        if (state := checker.state(finding, since, home)) != finding.state:
+            changed.append((number, state[:40]))
+    return changed
 
 
 @step(version=1, reuse=False)
 def probe(ctx: Context) -> dict[str, object]:
+    """Say what `arno site check` needs to know of a target."""
     return {
         "arno": __version__,
         "python": sys.version.split()[0],

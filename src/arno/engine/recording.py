@@ -19,7 +19,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from arno import labels
 from arno.catalog import schema
-from arno.code import libraries
+from arno.code import libraries, variables
 from arno.encoding import encode, encode_result, refs_in
 from arno.engine import cancel, detaching, futures, interrupts, summary
 from arno.engine.interrupts import Interrupts
@@ -27,6 +27,7 @@ from arno.engine.page import Page
 from arno.engine.run import ActiveRun, Launch, current, entered, launch
 from arno.engine.scheduler import Scheduler
 from arno.engine.tracebacks import own_traceback
+from arno.engine.variables import texts_in
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, choices
 from arno.namespace import layout, portals
@@ -57,6 +58,7 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             run.check()
             scheduler.close()
             run.save_calls()
+            run.record_start()
             if page.is_repeated:  # its earlier self may have begun calls that the data no longer needs
                 cancel.release_leases(run.workspace, run.id)
         except BaseException as error:
@@ -150,7 +152,7 @@ def _left_by_serve(workspace: Workspace, page: Page) -> Run | None:
 
 
 def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], None]:
-    """Gives a function that records the run's start, and records it anew if a step has declared more files."""
+    """Gives a function that records the run's start, and records it anew if a step has more files or variables."""
     workspace, root, parameters = run.workspace, run.workspace.root("internal"), {}
     for name, value in arguments.items():
         try:
@@ -158,15 +160,18 @@ def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[st
         except Refused:
             with suppress(Refused, PydanticSerializationError):  # a Path, a date or a model is read back by its type
                 parameters[name] = encode(to_jsonable_python(value), name)
-    covered, folder = -1, os.getcwd()
+    covered, folder = (-1, -1), os.getcwd()
+    available = run.variables.available()
 
     def record() -> None:
         nonlocal covered
         with run.lock:
-            if covered == len(run.definitions.declared):
+            if covered == (len(run.definitions.declared), len(run.variables.named)):
                 return
             function, snapshot, top = run.definitions.of_flow(body, root)
-            covered = len(run.definitions.declared)
+            named = run.definitions.variables_named_anywhere(available)
+            run.variables.use(named | variables.named_in_texts(texts_in(parameters), available), available)
+            covered = len(run.definitions.declared), len(run.variables.named)
             start = Start(
                 id=run.id,
                 flow=run.entry.flow,
@@ -179,6 +184,7 @@ def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[st
                 on=run.options.on,
                 needs=run.options.needs,
                 libraries=libraries.installed() | {"arno": __version__},
+                variables={name: available[name] for name in run.variables.named if name in available},
                 git=_git(top / snapshot.folder if top and snapshot and not run.options.copied_from else Path(folder)),
             )
             workspace.keyring.save(workspace.storage, layout.run_start(root, run.id), start)

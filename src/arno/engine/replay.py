@@ -1,6 +1,7 @@
 """What a rerun takes from the run that it repeats."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from arno.catalog.archive import Archive
 from arno.errors import Refused
@@ -33,6 +34,14 @@ class Replay:
         if len(found) > 1:
             self.pinned.remove(found[0])
         return found[0] if found else None
+
+    def output_of(self, name: str, position: int) -> Ref | None:
+        """Return what the recorded call at a position gave."""
+        return self._outputs.get((name, position))
+
+    @cached_property
+    def _outputs(self) -> dict[tuple[str, int], Ref | None]:
+        return {(call.name, call.position): call.output for call in self.calls}
 
     def kept(self, name: str, position: int) -> Call | None:
         """The recorded call that stands for this one, if it comes before the first step to run again."""

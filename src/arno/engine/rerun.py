@@ -18,6 +18,7 @@ from arno.engine.flow import flow as decorate
 from arno.engine.replay import Replay
 from arno.engine.run import Launch, launch
 from arno.engine.tracebacks import users_code
+from arno.engine.variables import as_recorded
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused
 from arno.namespace import layout
@@ -81,9 +82,10 @@ def recorded_flow(workspace: Workspace, options: Launch, start: Start) -> Iterat
             snapshots.unpack(workspace.storage, start.code, Path(options.code_folder))
         with suppress(OSError):
             os.chdir(start.folder)
-        with users_code(f"The recorded code of run {start.id} cannot be imported"):
-            flow = functions.load(start.function, start.code, Path(options.code_folder))
-        yield (flow if hasattr(flow, "body") else decorate(flow)).with_options(name=start.flow)
+        with as_recorded(start.variables, Path(options.code_folder), start.parameters):
+            with users_code(f"The recorded code of run {start.id} cannot be imported"):
+                flow = functions.load(start.function, start.code, Path(options.code_folder))
+            yield (flow if hasattr(flow, "body") else decorate(flow)).with_options(name=start.flow)
 
 
 def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Replay, list[Record]]:

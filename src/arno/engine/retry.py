@@ -40,6 +40,8 @@ def after(attempt: Attempt, tries: Tries, limits: Limits, can_grow: bool) -> Aga
     tries = replace(tries, attempts=tries.attempts + 1)
     if tries.attempts >= MAX_ATTEMPTS:
         return None
+    if attempt.state == "lacking":  # each time, it gets what it lacked
+        return Again(tries, 0)
     if attempt.state in ("error", "overdue"):
         tries = replace(tries, errors=tries.errors + 1)
         return Again(tries, _doubling(1, tries.errors, most=300)) if tries.errors <= limits.retries else None

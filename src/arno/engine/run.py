@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from arno import ref, resolver
+from arno.code.project import is_installed
 from arno.encoding import Json
 from arno.engine import step, summary
-from arno.engine.definitions import Definitions
+from arno.engine.definitions import Definition, Definitions
 from arno.engine.page import Page
 from arno.engine.step import Caller
+from arno.engine.variables import Variables
 from arno.errors import Cancelled, Refused
+from arno.namespace.access import beneath
 from arno.namespace.audit import Event
 from arno.namespace.history import Call, Pinned, Run, Start
 from arno.namespace.jobs import Progress
@@ -86,6 +89,7 @@ class ActiveRun:
         self.page = page
         self.workspace, self.entry, self.options, self.id = workspace, entry, options, entry.id
         self.definitions = Definitions(workspace.site, workspace.storage, workspace.keyring, bool(options.recorded))
+        self.variables = Variables()
         self.record_start: Callable[[], None] = lambda: None
         self.floor: Level = "public"  # the most sensitive data that the flow itself has read
         self.sources: list[Pinned] = []
@@ -104,6 +108,18 @@ class ActiveRun:
         self.lock = threading.RLock()
         self._unsaved: dict[tuple[str, int], Call] = {}
         self._process = os.getpid()
+
+    def original_of(self, path: os.PathLike[str]) -> str:
+        """Return where the user keeps a file of the run's code, which may be running from a copy."""
+        options = self.options
+        original_top = options.recorded.code_folder if options.recorded else options.copied_from
+        rest = beneath(os.fspath(path), options.code_folder) if options.code_folder else None
+        return os.fspath(path) if rest is None or not original_top else os.path.normpath(f"{original_top}/.{rest}")
+
+    def original_folder(self, definition: Definition) -> str | None:
+        """Return the folder that a step was written in, or that its command was typed in. None if it is installed."""
+        home = definition.home
+        return None if is_installed(home.name, str(home.path)) else self.original_of(home.path.parent)
 
     def note(self, calls: Iterable[Call]) -> None:
         """Of calls as they now stand. They go into the namespace with the next `save_calls`."""

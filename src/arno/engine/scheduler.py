@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
@@ -12,25 +12,24 @@ from typing import Any
 from arno import host
 from arno.catalog.claims import Mode
 from arno.catalog.database import BATCH
-from arno.encoding import encode, fingerprint, identity
 from arno.engine.board import LARGE, Board, Group, Work
 from arno.engine.call import Cancelled, Event, Failed
 from arno.engine.commit import Committer
 from arno.engine.finish import finish
 from arno.engine.futures import StepFuture, StepFutures, resolve
+from arno.engine.inquiries import Inquiries
 from arno.engine.jobs import Job
 from arno.engine.lookup import Lookup
 from arno.engine.page import Task
 from arno.engine.placing import Placing
 from arno.engine.poll import Poller
+from arno.engine.replicates import Replicates
 from arno.engine.retry import Limits
 from arno.engine.run import ActiveRun
 from arno.engine.staging import Staging
 from arno.engine.step import Step
 from arno.engine.submit import Submitter
-from arno.errors import Refused, some
 from arno.ref import Ref
-from arno.values import counted
 
 _LONGEST_WAIT = 0.25  # so that a cancel is noticed
 _SAVING_SECONDS = 2.0
@@ -40,12 +39,14 @@ class Scheduler:
     def __init__(self, run: ActiveRun) -> None:
         self.run, self.board = run, Board()
         self.jobs: dict[str, Job] = {}
-        staging = Staging(run.workspace, self._look_again)
-        self.lookup = Lookup(run, self.board)
+        staging = Staging(run, self._look_again)
+        self.inquiries = Inquiries(run.workspace, self._look_again)
+        self.replicates = Replicates(run.workspace)
+        self.lookup = Lookup(run, self.board, self.inquiries, self.replicates)
         self.placing = Placing(run, self.board, self.jobs, staging)
         self.submitter = Submitter(run, self.board, self.jobs, staging)
         self.poller = Poller(run, self.board, self.jobs)
-        self.committer = Committer(run, self.board)
+        self.committer = Committer(run, self.board, self.inquiries.forget_files)
         self.futures: list[StepFuture] = []
         self._ready: deque[Work] = deque()  # the only way in for other threads
         self._makers: dict[Any, Task] = {}  # of each future, and of the address of each output
@@ -66,10 +67,6 @@ class Scheduler:
         group = Group(step, run.definitions.of(step), run.floor, mode, limits, len(calls), is_map, task)
         run.step_names.add(step.name)
         run.record_start()
-        if mode == "shared" and (warning := _equal_items(step, calls)):
-            page.warn(warning)
-        if unkeyed := group.definition.unkeyed:
-            page.warn(f"{step.title} will not be reused: {unkeyed}")
         with run.lock:
             first = self._numbers[step.title]
             self._numbers[step.title] += len(calls)
@@ -140,6 +137,7 @@ class Scheduler:
             with suppress(BlockingIOError):
                 os.write(self._wake, b".")
             self._thread.join()
+        self.inquiries.close()
         for descriptor in (self._woken, self._wake):
             os.close(descriptor)
 
@@ -166,9 +164,11 @@ class Scheduler:
 
     def _pass(self, a_process_ended: bool) -> None:
         self._admit()
+        has_news, self._may_have_room = self._may_have_room, False
+        if has_news:
+            self.lookup.look_again()
         self.lookup.look_up()
-        if self.poller.poll(a_process_ended) or self._may_have_room:
-            self._may_have_room = False
+        if self.poller.poll(a_process_ended) or has_news:
             self.placing.look_again()
         self.submitter.submit(self.placing.place())
         self.poller.tidy()  # here, so that it is done while the next step runs
@@ -192,6 +192,8 @@ class Scheduler:
     def _finish(self) -> None:
         for work in finish(self.run, self.board):
             self.lookup.labelling.release(work)
+            if work.replicate:
+                self.replicates.ended(work.replicate, work.call.output)
             if isinstance(output := work.call.output, Ref):
                 self._makers[output.address] = work.task
 
@@ -213,19 +215,3 @@ class Scheduler:
         with suppress(BlockingIOError):
             os.read(self._woken, 2**16)
         return ended
-
-
-def _equal_items(step: Step, calls: list[dict[str, Any]]) -> str | None:
-    items = defaultdict(list)
-    for number, arguments in enumerate(calls if len(calls) > 1 else ()):
-        with suppress(Refused):  # that item is refused when its turn comes
-            data = encode(resolve(arguments, lambda future: {"future": id(future)}), "An item")
-            items[fingerprint("item", identity(data))].append(number)
-    if not (equal := [numbers for numbers in items.values() if len(numbers) > 1]):
-        return None
-    more = f", as have those of {counted(len(equal) - 1, 'other group')}" if equal[1:] else ""
-    return (
-        f"Items {some(map(str, equal[0]))} of {step.name}.map have equal arguments{more}. Equal items run once "
-        "and share one result, so they are not replicates. To get a result for each, give each a seed of its own "
-        "as an argument, or use @step(reuse=False)."
-    )

@@ -1,4 +1,4 @@
-"""Copying into the namespace the sources that a target cannot reach, while the scheduler goes on."""
+"""Copying into the namespace what a target cannot reach, while the scheduler goes on."""
 
 import threading
 from collections.abc import Callable
@@ -6,17 +6,22 @@ from concurrent.futures import Future
 from functools import cache
 
 from arno.engine.board import Work
-from arno.engine.workspace import Workspace
+from arno.engine.run import ActiveRun
+from arno.engine.watching import Watching
 from arno.namespace import layout, sources
 from arno.namespace.access import Access
+from arno.namespace.jobs import Outcome
+from arno.namespace.layout import AttemptFolder
 from arno.ref import Ref
 
 _AT_ONCE = 4
 
 
 class Staging:
-    def __init__(self, workspace: Workspace, wake: Callable[[], None]) -> None:
-        self.workspace, self.wake = workspace, wake
+    def __init__(self, run: ActiveRun, wake: Callable[[], None]) -> None:
+        self.workspace = workspace = run.workspace
+        self.wake = wake
+        self.watching = Watching(run, wake)
         self.copies: dict[Ref, Future[None]] = {}
         self.turns = threading.Semaphore(_AT_ONCE)
         self.access = cache(lambda name: Access.of(workspace.site, workspace.site.target(name)))
@@ -27,12 +32,27 @@ class Staging:
         copies = {ref: self._copy(ref) for ref in self._needed(work, target)}
         if not all(copy.done() for copy in copies.values()):
             return False
+        if not self.watching.is_ready(work.group.definition, work.sensitivity):
+            return False
         direct = {ref.whole() for ref in work.inputs}
         for ref, copy in copies.items():
             # A source that is only named in an input's value may well have changed, and matters only if it is read.
             if (error := copy.exception()) and (ref in direct or not isinstance(error, sources.SourceChanged)):
                 raise error
         return True
+
+    def provide(self, work: Work) -> None:
+        """Arrange for a call's next attempt to have what its last one lacked."""
+        folder = AttemptFolder(work.attempt.address)
+        lack = Outcome.load(self.workspace.storage, folder.outcome).lack
+        assert lack
+        if lack.sensitivity:
+            work.raise_to(lack.sensitivity)
+            news = f"reads {lack.sensitivity} data, so it starts again as {lack.sensitivity}"
+        else:
+            definition, target = work.group.definition, work.attempt.target
+            news = self.watching.provide(definition, work.sensitivity, lack, target, work.input_bytes)
+        work.task.say_once(f"{work.task.name} {news}")
 
     def staged(self, work: Work, target: str) -> tuple[str, ...]:
         """Once it is ready: the addresses of the sources that its worker is to read from their copies."""

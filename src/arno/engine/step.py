@@ -37,6 +37,9 @@ class Options:
     calls_per_job: int | None = None
     label: str | None = None
     preload: Sequence[str] | None = None
+    # `arno exec` sets this, to the places where its command must not find the user's files. The step's declared
+    # files then count only if they are read.
+    command: Sequence[str] | None = None
 
 
 class Step:
@@ -185,8 +188,8 @@ def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a step: it runs in a process of its own, on some target, and its result is recorded.
 
     - `needs`: a `Needs`, or a function of the step's arguments that gives one.
-    - `files`: scripts, configuration or binaries to hash and ship. They are files, folders or patterns, named from the
-      step's own folder.
+    - `files`: scripts, configuration or binaries to send with the step and to keep with the run, for reruns. They are
+      files, folders or patterns, named from the step's own folder. The step finds its other neighbours too.
     - `env`: the name of an environment in the site file.
     - `version`, `id`: key the step on this version, and not on its code and libraries.
     - `reuse`: with False, it runs at every call.

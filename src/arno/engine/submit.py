@@ -47,7 +47,6 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
         function=definition.function,
         code_digest=definition.digest,
         version=step.version,
-        declares_files=bool(definition.files),
         imports=definition.imports,
         env=request.env,
         image=image,
@@ -196,6 +195,9 @@ class Submitter:
         real_gpu = bool(common.allocation.gpus and not common.allocation.nominal_gpus)
         # Importing the step's module brings in its `loads`, whether or not the step uses them.
         preload = modules_for([*common.imports, *group.definition.home.loads], real_gpu, group.step.options.preload)
+        watching, definition, level = self.staging.watching, group.definition, first.sensitivity
+        watch = watching.watch(group.step, definition, level, target)
+        neighbourhood = watching.neighbourhood(definition, level, watch) if watch else None
         sources = self._sources(target, [work for works in jobs for work in works])
         for works in jobs:
             name, folder = works[0].attempt.job, works[0].attempt.job_folder
@@ -206,9 +208,17 @@ class Submitter:
             attempts = tuple(work.attempt.to_json() for work in each.works)
             preload = each.submission.preload if len(attempts) > 1 else ()
             JobSpec.model_construct(attempts=attempts, preload=preload).save(storage, each.job.folder.spec)
+            if neighbourhood:
+                neighbourhood.save(storage, each.job.folder.neighbourhood)
 
         def write_spec(work: Work) -> None:
-            own = {"address": work.attempt.address, "key": work.row.key, "code": code, "arguments": work.arguments}
+            own: dict[str, object] = {
+                "address": work.attempt.address,
+                "key": work.row.key,
+                "code": code,
+                "arguments": work.arguments,
+            }
+            own["watch"] = watch and watching.with_variables(watch, definition, level, work.variables)
             spec = common.model_copy(update=own | {"staged": self.staging.staged(work, target)})
             spec.save(storage, AttemptFolder(spec.address).spec)
 

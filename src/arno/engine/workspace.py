@@ -3,12 +3,13 @@
 import threading
 from functools import cached_property
 
-from arno import backends
+from arno import backends, host
 from arno.backends.protocol import Backend
 from arno.catalog.archive import Archive
 from arno.catalog.claims import Claims
 from arno.engine.images import Images
 from arno.site import Site
+from arno.worker.observing.states import Digests
 
 
 class Workspace(Archive):
@@ -21,6 +22,12 @@ class Workspace(Archive):
     @cached_property
     def claims(self) -> Claims:
         return Claims(self.index)
+
+    @cached_property
+    def digests(self) -> Digests:
+        """The digests of large files, which this process shares with the workers of this machine."""
+        workdir = next((target.workdir for target in self.site.targets.values() if target.here), None)
+        return Digests(host.work_folder(workdir) / "digests")
 
     def backend(self, target: str) -> Backend:
         with self._lock:

@@ -17,6 +17,8 @@ FORMATS = {
     "lift": 1,
     "manifest": 2,  # that of a step holds its outcome; those of sources and checkpoints are still written as 1
     "mark": 1,
+    "neighbourhood": 1,
+    "observed": 1,
     "outcome": 1,
     "partial": 1,
     "petition": 1,

@@ -58,6 +58,7 @@ class Start(Document):
     on: dict[str, str] = {}
     needs: dict[str, dict[str, Json]] = {}
     libraries: dict[str, str]
+    variables: dict[str, str] | None = None  # those that its code names, and that were set
     git: Git | None
 
 

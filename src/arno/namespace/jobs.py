@@ -8,6 +8,7 @@ from arno.encoding import Json
 from arno.kinds import KINDS, Kind
 from arno.namespace.documents import Document
 from arno.namespace.manifests import Manifest
+from arno.namespace.observations import Lack, Observed, Watch
 from arno.values import Level, Value
 
 Ending = Literal[
@@ -24,6 +25,7 @@ Ending = Literal[
     "interrupted",  # preempted, or told to stop by someone else
     "lost",  # gone without a word
     "cancelled",
+    "lacking",  # it found that it needs something, which the next attempt gets
     "unstarted",  # its job ended, or was held up, before its turn came
 ]
 
@@ -92,7 +94,6 @@ class Spec(Document):
     code: Snapshot | None = None
     code_digest: str
     version: str | None
-    declares_files: bool
     imports: tuple[str, ...]
     env: str
     image: Image | None = Field(default=None, exclude_if=lambda image: image is None)
@@ -105,6 +106,7 @@ class Spec(Document):
     hash_seed: int = 0
     timeout_seconds: float | None = None
     partial_bytes: int = 0  # how much of its output is kept if it fails
+    watch: Watch | None = None  # None for a built-in step, which is not observed
 
 
 class JobSpec(Document):
@@ -154,6 +156,8 @@ class Outcome(Document):
     traceback: str | None = None
     libraries: dict[str, str] = {}  # those that the step imported
     unkeyed: str | None = None  # why its key cannot vouch for the result, which is then not reused
+    observed: Observed | None = None
+    lack: Lack | None = None
     peak_gpu_memory: int = 0
     status: Status | None = None
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from arno.encoding import fingerprint
 from arno.values import Level, as_level
 
+# Where the result of a command holds what it printed: its output, and its errors.
+PRINTED_FILES = ("arno-stdout.log", "arno-stderr.log")
+
 
 @dataclass(frozen=True)
 class Folder:
@@ -75,6 +78,11 @@ class AttemptFolder(Folder):
         return f"{self.address}/shards"
 
     @property
+    def observed(self) -> str:
+        """The folder that says what the attempt had read when it saved its checkpoints."""
+        return f"{self.address}/observed"
+
+    @property
     def partial(self) -> Folder:
         """What it had written, if it failed."""
         return Folder(f"{self.address}/partial")
@@ -103,6 +111,10 @@ class JobFolder:
         return f"{self.address}/installed.json"
 
     @property
+    def neighbourhood(self) -> str:
+        return f"{self.address}/neighbourhood.json"
+
+    @property
     def stop(self) -> str:
         """Tells the worker to end now."""
         return f"{self.address}/stop"
@@ -115,10 +127,6 @@ class JobFolder:
 
 def job(root: str, name: str) -> JobFolder:
     return JobFolder(f"{root}/jobs/{name}")
-
-
-def environment(root: str, target: str, env: str) -> str:
-    return f"{root}/environments/{fingerprint('environment', [target, env])[:24]}/installed.json"
 
 
 def step(root: str, key: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from arno.namespace.access import Access, beneath
@@ -63,3 +64,25 @@ def _hops(path: str) -> list[str]:
         else:
             here = there
     return [*hops, here]
+
+
+class RestrictedPlaces:
+    """The places that the site rules restricted, for telling quickly whether a path lies in one."""
+
+    def __init__(self, site: Site, access: Access) -> None:
+        ruled = [prefix for prefix, level in site.sensitivity.items() if level == "restricted"]
+        if zone := site.zones.get("restricted"):
+            ruled.append(zone.removesuffix(f"/{site.project}"))
+        self.locations = tuple(normalise(prefix, access) for prefix in ruled)
+        paths = (access.mounted(location) or location for location in self.locations)
+        self._paths = [os.path.realpath(path) for path in paths if path.startswith("/")]
+        self._real_folder = lru_cache(maxsize=4096)(os.path.realpath)
+
+    def holds(self, path: str) -> bool:
+        """Whether an absolute path of this machine, or the place that it leads to, is restricted."""
+        if not self._paths:
+            return False
+        folder, name = os.path.split(path)
+        own = os.path.join(self._real_folder(folder), name)
+        real = os.path.realpath(path) if os.path.islink(path) else own
+        return any(beneath(each, place) is not None for each in (own, real) for place in self._paths)

@@ -9,18 +9,21 @@ from pathlib import Path
 from arno.errors import Damaged, Refused
 from arno.namespace import executables, layout
 from arno.namespace.cache import fetch
-from arno.namespace.jobs import CheckpointNote
+from arno.namespace.jobs import CheckpointNote, Outcome
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import Storage
 from arno.ref import File
+from arno.worker.errors import Stopping
 from arno.worker.job import Job
+from arno.worker.observing import messages
 
 KEPT = 3
 NOTHING_RESTORED = (
     "STARTS AGAIN FROM ZERO: an earlier attempt left no checkpoint to restore. "
     "Check that it saves one, in the folder that Arno watches, and often enough."
 )
+DATA_CHANGED = "STARTS AGAIN FROM ZERO: a file or a variable that it had read before its checkpoint has changed."
 
 
 class Checkpoints:
@@ -48,6 +51,8 @@ class Checkpoints:
 
     def commit(self, number: int, files: list[File], executable: tuple[str, ...]) -> None:
         attempt = self.job.attempt
+        if not messages.pass_findings_on(is_durable=True):
+            raise Stopping
         Manifest(files=tuple(files), executable=executable).save(self.storage, attempt.checkpoint(number).manifest)
         size = sum(file.size for file in files)
         note = CheckpointNote(number=number, address=attempt.checkpoint(number).address, size=size, created=time.time())
@@ -63,7 +68,8 @@ class Checkpoints:
 
     def restore(self) -> Path | None:
         lineage = (AttemptFolder(recorded) if (recorded := self.job.restores_from) else self.job.attempt).lineage()
-        for attempt in lineage:
+        outdated = self.job.outdated_attempts
+        for attempt in (each for each in lineage if each.address not in outdated):
             for number in reversed(layout.numbered(self.storage.names(attempt.checkpoints))):
                 checkpoint, folder = attempt.checkpoint(number), self.job.temporary()
                 try:
@@ -77,7 +83,16 @@ class Checkpoints:
                 executables.mark(folder, manifest.executable)
                 self.latest, self.latest_files = checkpoint.address, manifest.files
                 return folder
-        signs = (sign for attempt in lineage if attempt != self.job.attempt for sign in (attempt.status, attempt.log))
-        if any(map(self.storage.stat, signs)):  # an attempt that never left the queue has lost nothing
+        if outdated:
+            self.job.warn(DATA_CHANGED)
+        elif any(self._has_lost_work(attempt) for attempt in lineage if attempt != self.job.attempt):
             self.job.warn(NOTHING_RESTORED)
         return None
+
+    def _has_lost_work(self, attempt: AttemptFolder) -> bool:
+        """An attempt that never left the queue has lost nothing, and one that lacked something has said why."""
+        if not any(map(self.storage.stat, (attempt.status, attempt.log))):
+            return False
+        with suppress(Damaged):
+            return Outcome.load(self.storage, attempt.outcome).ending != "lacking"
+        return True

@@ -14,16 +14,19 @@ from typing import IO, Any, Literal, cast
 
 from arno.encoding import decode
 from arno.errors import ArnoError, Refused
+from arno.labels import spliced
 from arno.namespace import bundles, executables, layout
 from arno.namespace.cache import fetch
 from arno.namespace.storage import join
 from arno.ref import File, Ref
-from arno.worker import programs, tracking
+from arno.worker import programs
 from arno.worker.ctx_map import spread
 from arno.worker.errors import Stopping
 from arno.worker.folder_watch import FolderWatch
 from arno.worker.job import VARIABLE, Job
+from arno.worker.leavings import Leavings
 from arno.worker.metrics_files import MetricsFiles
+from arno.worker.observing import messages
 from arno.worker.step_state import StepState
 
 StrPath = str | os.PathLike[str]
@@ -60,7 +63,12 @@ class Context(StepState):
 
     def path(self, ref: Ref) -> Path:
         """A Ref's files on this host: in place on a mount, and otherwise in the local cache. Only read them."""
-        return self._artifacts.path(_as_ref(ref))
+        watch = self._job.spec.watch
+        if not (watch and watch.copies_inputs):
+            return self._artifacts.path(_as_ref(ref))
+        if ref not in self._copies:  # An earlier attempt of this command tried to write to its inputs.
+            self._copies[ref] = self.copy(_as_ref(ref))
+        return self._copies[ref]
 
     def open(self, ref: Ref, mode: Literal["rb", "r"] = "rb") -> IO[Any]:
         """Stream one file of a Ref, as bytes or as UTF-8 text, with no local copy."""
@@ -74,6 +82,8 @@ class Context(StepState):
         origin = join(self._artifacts.base(_as_ref(listing)), file.path)
         if not file.sha256 and file.path in self._artifacts.manifest(listing).withdrawn:
             return False
+        if place := self._artifacts.storage.local(origin):
+            messages.input_lies_at(place)
         with suppress(FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
             if self._artifacts.storage.transfer(origin, os.path.abspath(to), file.size) == file.sha256:
                 return True
@@ -150,14 +160,13 @@ class Context(StepState):
 
     def copy(self, ref: Ref, to: StrPath | None = None) -> Path:
         """A copy of a Ref's files that may be changed, in the folder `to` or else in `scratch`. Gives its path."""
-        origin, folder = self.path(ref), Path(to or tempfile.mkdtemp(dir=self.scratch)).absolute()
+        origin, folder = self._artifacts.path(_as_ref(ref)), Path(to or tempfile.mkdtemp(dir=self.scratch)).absolute()
         top = origin.parent if origin.is_file() else origin
         folder.mkdir(parents=True, exist_ok=True)
         for name in (file.path for file in bundles.contents(self._artifacts, ref)[1]):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(top / name, folder / name)
             executables.mark(folder, executables.among(top, [name]))
-            tracking.hashed.add(str(folder / name))
         return folder / origin.name if origin.is_file() else folder
 
     def run(
@@ -169,6 +178,8 @@ class Context(StepState):
         metrics: StrPath | Sequence[StrPath] = (),
         cwd: StrPath | Ref | None = None,
         env: Mapping[str, StrPath | Ref | float] | None = None,
+        stdin: StrPath | Ref | bool | None = None,
+        keep: bool = False,
     ) -> None:
         """Run a program to its end. No shell reads `argv`, and a Ref in it becomes its path.
 
@@ -180,6 +191,9 @@ class Context(StepState):
         - `cwd`: the folder to run in, from which those two are named. By default it is the copy of the step's folder.
           A Ref is copied to `ctx.out`, and the program runs there.
         - `env`: variables to add to its environment.
+        - `stdin`: a file for it to read as its standard input, which is otherwise empty. With False, the step is
+          refused if the program reads from there.
+        - `keep`: add to `ctx.out` what it prints, and each file that it makes or changes in or near the step's folder.
         """
         if isinstance(argv, str) or not argv:
             raise Refused("ctx.run takes a list of words, as in ['python', 'train.py'].")
@@ -194,9 +208,27 @@ class Context(StepState):
 
         words, variables = list(map(text, argv)), {name: text(value) for name, value in (env or {}).items()}
         places = [folder / place for place in ([metrics] if isinstance(metrics, str | os.PathLike) else metrics)]
+        for place in [*places, *([folder / checkpoints] if checkpoints else [])]:
+            messages.starts_empty(place)
         watch = FolderWatch(self._checkpoints, folder / checkpoints, places) if checkpoints else None
         logs = MetricsFiles(self._job, places) if places else None
-        programs.run(programs.Program(words, launcher, folder, variables, watch, logs), self._job)
+        source = stdin if stdin is None or stdin is False else folder / text(stdin)
+        leavings = Leavings(self._job, folder, self._lasting_names()) if keep else None
+        streams = leavings.streams if leavings else (None, None)
+        has_succeeded = False
+        try:
+            programs.run(programs.Program(words, launcher, folder, variables, watch, logs, source, streams), self._job)
+            has_succeeded = True
+        finally:
+            if leavings and not self._job.told_to_stop.exists():
+                leavings.keep(self.out, has_succeeded)
+
+    def _lasting_names(self) -> dict[str, str]:
+        """Return names for the paths that differ from one attempt to the next."""
+        arguments = spliced(self._job.spec.arguments)
+        inputs = {name: ref for name, value in arguments.items() if isinstance(ref := decode(value), Ref)}
+        names = {str(self.path(ref)): f"{{{name}}}" for name, ref in inputs.items()}
+        return names | {str(self._job.mirror): "", str(self._out): "{out}"}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Context.current, ()

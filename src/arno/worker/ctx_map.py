@@ -82,7 +82,8 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
 def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, Shard]:
     """Bring the whole shards of this generation's earlier attempts into this one."""
     job, storage, done = ctx._job, ctx._artifacts.storage, {}
-    for earlier in job.attempt.lineage()[1:]:
+    outdated = job.outdated_attempts
+    for earlier in (each for each in job.attempt.lineage()[1:] if each.address not in outdated):
         for file, marker in storage.walk(earlier.shards).items():
             if (name := file.removesuffix(".json")) not in wanted or name in done:
                 continue

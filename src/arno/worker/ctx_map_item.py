@@ -14,6 +14,7 @@ from arno.ref import File
 from arno.worker import gpu_memory, tracking
 from arno.worker.errors import Stopping, outcome_of
 from arno.worker.job import Job, use_threads
+from arno.worker.observing import messages, observer, watcher
 from arno.worker.step_state import StepState
 
 
@@ -40,8 +41,10 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
             ctx._guard.check()
         if job.told_to_stop.exists():  # the function may have heard that too, and returned early
             raise Stopping
+        if not messages.pass_findings_on(is_durable=job.spec.resumable):
+            raise Stopping
         files = deliver(storage, out, job.attempt.out)
-        unkeyed = tracking.unkeyed(job) or ctx._unkeyed
+        unkeyed = tracking.unkeyed() or ctx._unkeyed
         shard = Shard(
             files=tuple(files),
             value=value,
@@ -55,6 +58,7 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
     except (Exception, Stopping) as error:
         if job.is_debugged:
             raise
+        messages.pass_findings_on(is_durable=False)
         return name, outcome_of(error, job)
     finally:
         ctx._out = own
@@ -70,4 +74,9 @@ def prepare_process(context: type[StepState], job: Job, threads: int, gpu: str |
     context._install(job, part=True)
     if not forked:
         tracking.begin(job)
+        observer.set_variables(job)
+        if job.spec.watch and messages.is_observed():
+            messages.watch_python()
+        elif job.spec.watch and not job.spec.watch.privileged_program:  # Ray has started this process.
+            watcher.observe_this_thread(job)
         job.enter()

@@ -20,7 +20,9 @@ from arno.worker.step_state import StepState
 
 class Actor:
     def __init__(self, context: type[StepState], job: Job, threads: int, gpu: str | None) -> None:
-        self.job = Job.create(job.access, job.spec, "actor")  # its node may share no folder with the job's
+        self.job = Job.create(
+            job.access, job.spec, "actor", job.neighbourhood
+        )  # its node may share no folder with the job's
         self.events = Events(self.job)
         self.job.unpack()
         prepare_process(context, self.job, threads, gpu)

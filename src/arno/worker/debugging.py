@@ -1,7 +1,9 @@
 """Runs one call in the terminal, for `arno debug`. Its job's address is a temporary folder, so nothing is recorded."""
 
+import socket
 import sys
 from bdb import BdbQuit
+from functools import partial
 from pathlib import Path
 
 from arno.encoding import canonical, decode, encode_result, refs_in
@@ -11,11 +13,29 @@ from arno.worker import gpu_memory, post_mortem, step_process
 from arno.worker.context import Context
 from arno.worker.errors import ProgramFailed, Stopping, Unfit
 from arno.worker.job import Job, adopt_orphans, end_descendants, use_threads
+from arno.worker.observing import watcher
 
 VALUE = "value.json"
 
 
 def main(job: Job) -> int:
+    """The observer is there only to show the step the user's folder."""
+    if not job.spec.watch or job.spec.watch.privileged_program:
+        return _run_step(job, None)
+    status, observer = watcher.run_observed(job, partial(_run_step_and_flush, job))
+    if observer.lack:
+        print("The call was kept from a file or a program that the recorded call did not use.", file=sys.stderr)
+    return status
+
+
+def _run_step_and_flush(job: Job, channel: socket.socket) -> int:
+    try:
+        return _run_step(job, channel)
+    finally:
+        sys.stdout.flush()
+
+
+def _run_step(job: Job, channel: socket.socket | None) -> int:
     adopt_orphans()
     use_threads(job.spec.allocation.cpus)
     gpu_memory.cap(job)
@@ -23,7 +43,7 @@ def main(job: Job) -> int:
     try:
         for ref in refs_in(job.spec.arguments):
             ctx._guard.watch(ref)
-        found = job.enter()
+        found = step_process.enter(job, channel)
         out = ctx.out
         returned = step_process.call(getattr(found, "body", found), ctx, decode(job.spec.arguments))
         (job.work / VALUE).write_bytes(canonical(encode_result(returned, "The step's return value", out)))

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from arno.errors import ArnoError, Refused, is_disk_full
 from arno.namespace.jobs import Ending, Outcome
+from arno.namespace.observations import Lack
 from arno.namespace.sources import SourceChanged
 from arno.waiting import Away
 from arno.worker.job import Job
+from arno.worker.observing.originals import Lacking
 
 _ENGINE = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "code"), "<frozen importlib")
 GPU_FULL = ("CUDA out of memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
@@ -54,10 +56,17 @@ def by_status(status: int) -> Ending:
     return "lost" if killer == signal.SIGKILL else "interrupted" if killer == signal.SIGTERM else "error"
 
 
+def lacking_outcome(lack: Lack) -> Outcome:
+    message = "The step was stopped before it used something that this attempt was not given."
+    return Outcome(ending="lacking", error_type=Lacking.__name__, message=message, lack=lack)
+
+
 def outcome_of(error: BaseException, job: Job) -> Outcome:
+    if isinstance(error, Lacking):
+        return lacking_outcome(error.lack)
     if isinstance(error, Ended):
         return error.outcome
-    message, spec = str(error)[:4000], job.spec
+    message, spec = str(error).replace(str(job.mirror), "")[:4000], job.spec
     ending: Ending = "error"
     if isinstance(error, Stopping | Away):
         ending = "interrupted"
@@ -76,11 +85,8 @@ def outcome_of(error: BaseException, job: Job) -> Outcome:
     elif isinstance(error, ModuleNotFoundError):
         ending = "unfit"
         message = (
-            f"The environment {spec.env} on {spec.allocation.target} has no module {error.name}. Install it there; "
-            "if it is your own, import it by name or declare it with files=."
+            f"The environment {spec.env} on {spec.allocation.target} has no module {error.name}. Install it there."
         )
-    elif isinstance(error, FileNotFoundError) and Path(str(error.filename)).absolute().is_relative_to(job.code):
-        message += ". A step runs in a copy of its code: pass data with source(), and declare other files with files=."
     return Outcome(ending=ending, error_type=type(error).__name__, message=message, traceback=_traceback(error, job))
 
 
@@ -90,4 +96,4 @@ def _traceback(error: BaseException, job: Job) -> str | None:
         return None
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_ENGINE)]
-    return "".join(report.format()).replace(f"{job.code}/", "")[-20_000:]
+    return "".join(report.format()).replace(f"{job.code}/", "").replace(str(job.mirror), "")[-20_000:]

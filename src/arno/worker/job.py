@@ -34,13 +34,15 @@ class Job(Value):
     writes_in_place: bool = True  # false where the zone's mount would drop the executable bits
     is_debugged: bool = False
     restores_from: str | None = None  # while it is debugged: the recorded attempt whose checkpoint it takes
+    neighbourhood: str = ""  # the address of the names in the user's folders, for a target that cannot see them
 
     @classmethod
-    def create(cls, access: Access, spec: Spec, name: str, writes_in_place: bool = True) -> "Job":
+    def create(cls, access: Access, spec: Spec, name: str, neighbourhood: str, writes_in_place: bool = True) -> "Job":
         scratch = host.work_folder(spec.allocation.workdir) / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
-        work = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=scratch))
-        return cls(access=access, spec=spec, work=work, writes_in_place=writes_in_place).laid_out()
+        work = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=os.path.realpath(scratch)))
+        job = cls(access=access, spec=spec, work=work, neighbourhood=neighbourhood, writes_in_place=writes_in_place)
+        return job.laid_out()
 
     def laid_out(self) -> "Job":
         for folder in ("events", "scratch", "code"):
@@ -67,8 +69,17 @@ class Job(Value):
         return self.work / "job.json"
 
     @property
-    def code(self) -> Path:
+    def mirror(self) -> Path:
+        """The folder that stands for `/` of the machine that runs the flow, so that `..` leads where it does there."""
         return self.work / "code"
+
+    @property
+    def code(self) -> Path:
+        """Where the top of the snapshot lies."""
+        if not (self.spec.code and self.spec.watch and self.spec.watch.folder):
+            return self.mirror
+        parts = Path(self.spec.watch.folder).parts[1:]
+        return self.mirror.joinpath(*parts[: len(parts) - len(Path(self.spec.code.folder).parts)])
 
     @property
     def told_to_stop(self) -> Path:
@@ -85,7 +96,23 @@ class Job(Value):
     def unpack(self, snapshot: bytes | None = None) -> None:
         if code := self.spec.code:
             wait = self.access.visibility_seconds
-            snapshots.extract(snapshot or snapshots.read(Storage(self.access), code, wait), code, self.code)
+            names = snapshots.extract(snapshot or snapshots.read(Storage(self.access), code, wait), code, self.code)
+            (self.work / "unpacked").write_text("\0".join(names))
+
+    def unpacked_files(self) -> set[str]:
+        """Return the paths that the snapshot's files have on the machine that runs the flow."""
+        top = str(self.code).removeprefix(str(self.mirror))
+        return {f"{top}/{name}" for name in (self.work / "unpacked").read_text().split("\0")}
+
+    @property
+    def outdated_attempts(self) -> list[str]:
+        """The earlier attempts whose checkpoints were made from data that has changed since."""
+        file = self.work / "outdated"
+        return file.read_text().split() if file.exists() else []
+
+    def note_outdated(self, attempts: tuple[str, ...]) -> None:
+        if attempts:
+            (self.work / "outdated").write_text("\n".join(attempts))
 
     def enter(self) -> Any:
         """Make this process the job's, and find the step in its snapshot."""

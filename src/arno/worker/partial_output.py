@@ -18,7 +18,10 @@ MOST_FILES = 10_000
 def keep(job: Job, storage: Storage, outcome: Outcome) -> None:
     """The smallest files first, so that a log is not crowded out by a model."""
     # A job that is told to stop has only seconds left. What was made from a changed source has no known origin.
-    if outcome.ending in ("interrupted", "cancelled", "disk") or outcome.error_type == SourceChanged.__name__:
+    if (
+        outcome.ending in ("interrupted", "cancelled", "disk", "lacking")
+        or outcome.error_type == SourceChanged.__name__
+    ):
         return
     with suppress(OSError, ArnoError):  # the outcome matters more
         out, partial, room = job.out.resolve(), job.attempt.partial, job.spec.partial_bytes

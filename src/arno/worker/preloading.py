@@ -14,8 +14,10 @@ from arno.code import libraries
 from arno.namespace.access import Access
 from arno.namespace.jobs import Delivery, Installed, JobSpec, Outcome, Spec, Status
 from arno.namespace.manifests import Manifest
+from arno.namespace.observations import Observed
 from arno.worker import tracking
 from arno.worker.job import Job
+from arno.worker.observing import places, seccomp
 from arno.worker.step_process import Report
 
 # Slow to import, and safe to fork once imported.
@@ -36,9 +38,11 @@ def modules_for(imports: Iterable[str], real_gpu: bool, chosen: Iterable[str] | 
 
 def preload(modules: Iterable[str]) -> None:
     gc.disable()  # imports make little garbage
-    for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Manifest, Delivery, Job, Report):
+    for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Manifest, Delivery, Job, Report, Observed):
         model.model_rebuild()
     libraries.providing([])
+    places.prepare()
+    seccomp.filter_program()
     host.oom_kills()  # compiles its pattern
     for name in modules:
         if not name.startswith("arno."):  # the libraries count as the step's own

@@ -7,19 +7,21 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from arno.code.programs import is_python
 from arno.errors import Refused
 from arno.namespace.jobs import Allocation
-from arno.worker import tracking
 from arno.worker.errors import ProgramFailed, Stopping, Unfit
 from arno.worker.folder_watch import FolderWatch
 from arno.worker.job import Job, die_with_parent
 from arno.worker.metrics_files import MetricsFiles
+from arno.worker.observing import messages, watcher
+from arno.worker.standard_input import UnsentInput
 
 # srun tells each node its number and where the first one is, and torchrun reads its options from PET_* variables.
 _ON_EACH_NODE = 'PET_NODE_RANK=$SLURM_NODEID PET_MASTER_ADDR=$SLURM_LAUNCH_NODE_IPADDR exec "$@"'
@@ -35,12 +37,22 @@ class Program:
     variables: Mapping[str, str]
     checkpoints: FolderWatch | None
     metrics: MetricsFiles | None
+    stdin: Path | Literal[False] | None  # False if it must not be read
+    streams: tuple[int | None, int | None]  # for its output and its errors, if they are not the step's own
 
 
 def command(
-    argv: list[str], launcher: str | None, allocation: Allocation, port: int, told_to_stop: Path
+    argv: list[str],
+    launcher: str | None,
+    allocation: Allocation,
+    port: int,
+    told_to_stop: Path,
+    watched: Sequence[str] = (),
 ) -> tuple[list[str], int]:
-    """The command that starts `argv`, and the threads that each of its processes may use."""
+    """The command that starts `argv`, and the threads that each of its processes may use.
+
+    `watched` is put before each process that Slurm starts, which does not descend from this one.
+    """
     if launcher is None:
         return argv, allocation.cpus
     if launcher not in ("torchrun", "mpi"):
@@ -50,12 +62,20 @@ def command(
             f"{launcher} across {allocation.nodes} nodes needs Slurm, and {allocation.target} is not a Slurm target. "
             "Give the step Needs(interconnect=True)."
         )
-    per_node = -(-allocation.ranks // allocation.nodes) if allocation.ranks else allocation.gpus_per_node or 1
-    ranks, threads = allocation.ranks or per_node * allocation.nodes, max(1, allocation.cpus // per_node)
+    ranks = _ranks(allocation)
+    per_node = -(-ranks // allocation.nodes)
+    threads = max(1, allocation.cpus // per_node)
     if launcher == "mpi":
         template = allocation.mpi if allocation.traits.has_srun else ("mpiexec", "-n", "{ranks}")
         words = [word.replace("{ranks}", str(ranks)).replace("{threads}", str(threads)) for word in template]
-        return [*words, "bash", str(_RANK), str(told_to_stop), *argv], threads
+        return [
+            *words,
+            *(watched if allocation.traits.has_srun else ()),
+            "bash",
+            str(_RANK),
+            str(told_to_stop),
+            *argv,
+        ], threads
     if ranks % allocation.nodes:
         raise Refused(f"torchrun cannot share {ranks} ranks evenly among {allocation.nodes} nodes.")
     if is_python(argv[0]):
@@ -67,7 +87,13 @@ def command(
     if allocation.nodes == 1:
         return torchrun, threads
     srun = ["srun", f"--ntasks={allocation.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={allocation.cpus}"]
+    if watched:  # The script passes one TERM on, however many the watcher forwards.
+        torchrun = [*watched, "bash", str(_RANK), str(told_to_stop), *torchrun]
     return [*srun, "--kill-on-bad-exit", "sh", "-c", _ON_EACH_NODE, "sh", *torchrun], threads
+
+
+def _ranks(allocation: Allocation) -> int:
+    return allocation.ranks or (allocation.gpus_per_node or 1) * allocation.nodes
 
 
 def run(program: Program, job: Job) -> None:
@@ -79,28 +105,42 @@ def run(program: Program, job: Job) -> None:
         and not shutil.which(argv[0], path=program.variables.get("PATH"))
     ):
         argv = [str(beside), *argv[1:]]
-    tracking.starting(job, argv, program.folder)
     name = os.path.basename(argv[0])
     if job.is_debugged and not launcher and is_python(name) and name == argv[0]:  # another may not have Arno
         argv = [argv[0], "-m", "arno.worker.post_mortem", *argv[1:]]
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        words, threads = command(argv, launcher, allocation, probe.getsockname()[1], job.told_to_stop)
+        watched = watcher.around(job, []) if messages.is_observed() else []
+        words, threads = command(argv, launcher, allocation, probe.getsockname()[1], job.told_to_stop, watched)
+    if watched and watched[-1] in words:
+        messages.launching(job.work, _ranks(allocation) if launcher == "mpi" else allocation.nodes)
     sys.stdout.flush()
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
     environment |= {"PWD": str(program.folder), **program.variables}
+    if python_path := messages.with_hooks(environment.get("PYTHONPATH", "")):
+        environment["PYTHONPATH"] = python_path
+    unsent = UnsentInput() if program.stdin is False else None
+    stdin = os.open(program.stdin, os.O_RDONLY) if program.stdin else unsent.descriptor if unsent else None
     # The program must get one TERM. Some schedulers signal every process of a job, and others only the first.
     # The witness, which is a child like the program and does nothing, shows which it was.
-    witness = subprocess.Popen(["sleep", "infinity"], preexec_fn=die_with_parent)
+    witness = subprocess.Popen(
+        ["sleep", "infinity"], executable=messages.own_program("sleep"), preexec_fn=die_with_parent
+    )
     try:
         process = subprocess.Popen(
-            words, cwd=program.folder, env=environment, preexec_fn=lambda: die_with_parent(signal.SIGTERM)
+            words,
+            cwd=program.folder,
+            env=environment,
+            stdin=stdin,
+            stdout=program.streams[0],
+            stderr=program.streams[1],
+            preexec_fn=lambda: die_with_parent(signal.SIGTERM),
         )
     except OSError as error:
         witness.kill()
         raise Unfit(
             f"{words[0]} cannot be started on {allocation.target}: {error.strerror}. "
-            "Declare your own programs with files=, and make them executable."
+            "Check that it is installed there, or lies in your own folder and is executable."
         ) from None
     stopped, forwarded = threading.Event(), threading.Event()
 
@@ -124,13 +164,16 @@ def run(program: Program, job: Job) -> None:
     with on_stop(forward):
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5 if watch or metrics else None)
+                process.wait(0.5 if watch or metrics or unsent else None)
+            if unsent:
+                unsent.refuse_if_read()
             if metrics:
                 metrics.look()
             if watch and process.returncode is None:
                 watch.look()
         witness.kill()
         witness.wait()
+        messages.launch_ended()
         if job.told_to_stop.exists() or (not launcher and is_preempted(allocation)):
             stopped.set()
         if metrics:
@@ -138,6 +181,8 @@ def run(program: Program, job: Job) -> None:
         # A program that was told to stop may exit with 0 though its work is not done.
         if watch and (process.returncode or stopped.is_set()):
             watch.last_look(process.returncode)
+    if stdin is not None:
+        os.close(stdin)
     if stopped.is_set():
         with suppress(OSError):
             job.told_to_stop.touch()
@@ -148,9 +193,9 @@ def run(program: Program, job: Job) -> None:
 
 def is_preempted(allocation: Allocation) -> bool:
     """With `GraceTime`, Slurm first tells only the tasks of srun, which a program may have started by itself."""
-    if not allocation.traits.has_srun or not shutil.which("squeue"):
+    if not allocation.traits.has_srun or not os.path.isabs(squeue := messages.own_program("squeue")):
         return False
-    query = ["squeue", "--noheader", "--jobs", os.environ["SLURM_JOB_ID"], "--Format=PreemptTime:40"]
+    query = [squeue, "--noheader", "--jobs", os.environ["SLURM_JOB_ID"], "--Format=PreemptTime:40"]
     with suppress(subprocess.TimeoutExpired):
         return subprocess.run(query, capture_output=True, text=True, timeout=30).stdout[:1].isdigit()
     return False

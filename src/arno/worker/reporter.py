@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 from arno import host
 from arno.errors import ArnoError
@@ -26,11 +27,13 @@ class Reporter:
         self.status = Status(started=time.time(), beat=time.time(), host=host.name())
         self.saved: Status | None = None
         self.peak_gpu_memory = 0
+        self.from_watchers: list[tuple[str, Any]] = []  # what the observers on other nodes have said
         self.log, self.tail, self.metrics = bytearray(), b"", bytearray()
         self.sent = {job.attempt.log: 0, job.attempt.metrics: 0}
         self.sent_at = dict.fromkeys(self.sent, float("-inf"))
         self.checkpoints: dict[int, CheckpointNote] = {}
         self.finished, self.stop_asked = threading.Event(), threading.Event()
+        self._taking = threading.RLock()
         self.thread = threading.Thread(target=self._keep_reporting, daemon=True)
 
     def write(self, output: bytes) -> None:
@@ -51,6 +54,7 @@ class Reporter:
                 self._update(peak_memory=max(self.status.peak_memory, host.tree_memory(os.getpid())))
                 if self.storage.stat(self.stop_marker):
                     self.stop_asked.set()
+                self.take_events()
                 self._flush(last=False)
                 if self.status != self.saved or time.time() - self.status.beat > BEAT_SECONDS:
                     self._update(beat=time.time())
@@ -60,9 +64,7 @@ class Reporter:
                 return
 
     def finish(self, peak_memory: int) -> Status:
-        self.finished.set()
-        if self.thread.ident:
-            self.thread.join()
+        """Write the log and the metrics for the last time, after `settle`, and return the final status."""
         if self.tail:
             self.log += b"\n[the middle of this log is left out]\n" + self.tail
         self._update(beat=time.time(), peak_memory=max(self.status.peak_memory, peak_memory))
@@ -70,10 +72,22 @@ class Reporter:
         return self.status
 
     def _update(self, **changes: object) -> None:
-        self.status = self.status.model_copy(update=changes)
+        with self._taking:
+            self.status = self.status.model_copy(update=changes)
 
-    def _flush(self, last: bool) -> None:
-        for kind, data in self.events.fresh():
+    def settle(self) -> None:
+        """End the reporting thread, and take what the step's processes have emitted since its last look."""
+        self.finished.set()
+        if self.thread.ident:
+            self.thread.join()
+        self.take_events()
+
+    def take_events(self) -> None:
+        with self._taking:
+            self._take(self.events.fresh())
+
+    def _take(self, events: list[tuple[str, Any]]) -> None:
+        for kind, data in events:
             if kind == "progress":
                 self._update(progress=Progress(**data))
             elif kind == "metrics":
@@ -88,6 +102,8 @@ class Reporter:
                 self._update(warnings=(*self.status.warnings, data))
             elif kind == "gpu_memory":
                 self.peak_gpu_memory = max(self.peak_gpu_memory, data)
+            elif kind in ("observed", "watched", "lack"):
+                self.from_watchers.append((kind, data))
             elif kind == "pruned":
                 self.checkpoints.pop(data, None)
             elif kind == "shard":
@@ -100,6 +116,8 @@ class Reporter:
                     created=time.time(),
                 )
         self._update(checkpoints=tuple(self.checkpoints.values()))
+
+    def _flush(self, last: bool) -> None:
         # An object cannot be appended to, so a long file is rewritten less often. The status has the newest metrics.
         attempt = self.job.attempt
         for address, content, pause in (

@@ -1,6 +1,9 @@
 """The process that runs the step's function once, and delivers what it wrote."""
 
 import inspect
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from arno import host
@@ -17,12 +20,16 @@ from arno.worker import gpu_memory, programs, tracking
 from arno.worker.context import Context
 from arno.worker.errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.job import Job, end_descendants, use_threads
+from arno.worker.observing import messages, observer
+from arno.worker.observing.without_observer import lay_out_folder
 
 
 class Report(Value):
     outcome: Outcome
     manifest: Manifest | None = None
     program_failed: bool = False
+    module_files: tuple[str, ...] = ()
+    drew_random: bool = False
 
 
 def takes_context(signature: inspect.Signature) -> bool:
@@ -30,9 +37,10 @@ def takes_context(signature: inspect.Signature) -> bool:
     return first is not None and (first.name == "ctx" or first.annotation in (Context, "Context", "arno.Context"))
 
 
-def execute(job: Job) -> Report:
+def execute(job: Job, channel: socket.socket | None) -> Report:
+    """`channel` leads to the observer, if the step has one."""
     try:
-        report = _execute(job)
+        report = _execute(job, channel)
     except BaseException as error:
         report = Report(outcome=outcome_of(error, job), program_failed=isinstance(error, ProgramFailed))
     gpu_memory.report_own(job)
@@ -41,7 +49,7 @@ def execute(job: Job) -> Report:
     return report
 
 
-def _execute(job: Job) -> Report:
+def _execute(job: Job, channel: socket.socket | None) -> Report:
     spec, allocation = job.spec, job.spec.allocation
     if allocation.gpus and not allocation.nominal_gpus and not host.gpu_sizes():
         raise Unfit(f"It was given {allocation.gpus} GPU(s) on {allocation.target}, and nvidia-smi shows none there.")
@@ -51,7 +59,13 @@ def _execute(job: Job) -> Report:
     ctx = Context._install(job, part=False)
     for ref in refs_in(spec.arguments):
         ctx._guard.watch(ref)
-    found = job.enter()
+        if ref in ctx._guard.watched:  # The guard looks at its files again before each checkpoint.
+            ctx._artifacts.announce(ref)
+    generators = tracking.generator_states() if channel else []
+    unobserved = ThreadPoolExecutor(1)
+    if channel:
+        unobserved.submit(int)  # A thread that starts before the observer does is never slowed by it.
+    found = enter(job, channel)
     if not (spec.code and spec.code.main) and getattr(found, "version", None) != spec.version:
         raise Unfit(
             f"The environment {spec.env} on {allocation.target} has Arno {__version__} with version {found.version} "
@@ -63,6 +77,28 @@ def _execute(job: Job) -> Report:
     if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):
         raise Refused("The step returned a Ref that is more sensitive than any of its inputs.")
     end_descendants()  # or one could still write to the artifact after it is hashed
+    if not channel:
+        return _deliver(job, ctx, value)
+    messages.step_returned()
+    report = unobserved.submit(_deliver, job, ctx, value).result()
+    has_drawn = generators != tracking.generator_states()[: len(generators)]
+    return report.model_copy(update={"module_files": tuple(tracking.module_files()), "drew_random": has_drawn})
+
+
+def enter(job: Job, channel: socket.socket | None) -> Any:
+    """Begin to be observed, and return the step. Importing its module is a part of what is observed."""
+    watch = job.spec.watch
+    observer.set_variables(job)
+    command = job.enter() if watch and watch.is_command else None
+    if command and job.spec.code:  # The program must not find Arno's flow among its own files.
+        os.unlink(job.code / str(job.spec.code.main))
+    if watch and not (channel and observer.observe_python(channel)):
+        lay_out_folder(job, watch)
+    return command or job.enter()
+
+
+def _deliver(job: Job, ctx: Context, value: Any) -> Report:
+    spec = job.spec
     storage = ctx._artifacts.storage
     files = {file.path: file for file in deliver(storage, ctx._out, job.attempt.out, known=ctx._carried)}
     for deleted in ctx._fetched - files.keys():
@@ -75,7 +111,7 @@ def _execute(job: Job) -> Report:
         ending="done",
         digest=manifest.digest,
         libraries=libraries.providing({*tracking.imported(), *ctx._modules, *spec.imports}),
-        unkeyed=tracking.unkeyed(job) or ctx._unkeyed,
+        unkeyed=tracking.unkeyed() or ctx._unkeyed,
     )
     return Report(outcome=outcome, manifest=manifest)
 

@@ -12,9 +12,9 @@ from arno.namespace.artifacts import Artifacts
 from arno.namespace.manifests import Manifest
 from arno.namespace.sources import SourceGuard
 from arno.ref import File, Ref
-from arno.worker import tracking
 from arno.worker.checkpoints import Checkpoints
 from arno.worker.job import Job
+from arno.worker.observing import messages
 
 
 class GuardedArtifacts(Artifacts):
@@ -24,18 +24,30 @@ class GuardedArtifacts(Artifacts):
         super().__init__(job.access, job.spec.staged, job.access.visibility_seconds)
         self.sensitivity = job.spec.sensitivity
         self.guard = SourceGuard(self, elsewhere=refs_in(job.spec.arguments) if part else ())
+        self._announced: set[Ref] = set()
 
     def manifest(self, ref: Ref) -> Manifest:
         if ref.sensitivity == "restricted" != self.sensitivity:  # such as a part of a release that it looked up
             raise Refused(f"The step is {self.sensitivity}, and reads restricted data. Pass that as an argument.")
         return super().manifest(ref)
 
+    def announce(self, ref: Ref) -> None:
+        """Tell the observer that a Ref's files are an input, before any of them is looked at."""
+        if self._announced.isdisjoint((ref, ref.whole())):
+            self._announced.add(ref)
+            if not self.manifest(ref).changing and (place := self.storage.local(self.locate(ref))):
+                messages.input_lies_at(place)
+
     def path(self, ref: Ref) -> Path:
+        self.announce(ref)
         self.guard.watch(ref)
-        tracking.hashed.add(str(path := super().path(ref)))
+        path = super().path(ref)
+        if not path.is_relative_to(self.storage.local(self.base(ref)) or "/dev/null"):  # It is a copy in the cache.
+            messages.input_lies_at(path)
         return path
 
     def open(self, ref: Ref) -> IO[bytes]:
+        self.announce(ref)
         self.guard.watch(ref)
         return super().open(ref)
 
@@ -57,6 +69,7 @@ class StepState:
         self._out_used = False
         self._remote: dict[str, File] = {}  # written by ctx.map straight to the namespace, and not in `out`
         self._fetched: set[str] = set()
+        self._copies: dict[Ref, Path] = {}
         self._carried: dict[str, File] = {}
         self._executable: set[str] = set()  # among the remote and the carried files
         self._modules: set[str] = set()

@@ -6,6 +6,7 @@ import os
 import select
 import shutil
 import signal
+import socket
 import sys
 import time
 import traceback
@@ -39,6 +40,7 @@ from arno.waiting import Away
 from arno.worker import gpu_memory, partial_output, preloading, step_process
 from arno.worker.errors import GPU_FULL, by_status, describe_status
 from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
+from arno.worker.observing.supervision import Supervision
 from arno.worker.reporter import Reporter
 from arno.worker.step_process import Report
 
@@ -119,13 +121,15 @@ class Supervisor:
     def _attempt(self, attempt: AttemptFolder, job_format: int) -> bool:
         """Whether it delivered a result."""
         spec = Spec.load(self.storage, attempt.spec, self.access.visibility_seconds)
-        self.job = job = Job.create(self.access, spec, self.name, self.writes_in_place)
+        self.job = job = Job.create(self.access, spec, self.name, self.folder.neighbourhood, self.writes_in_place)
         try:
             job.unpack(self.snapshot(spec.code) if spec.code else None)
             reporter = Reporter(job, self.storage, self.folder.stop)
             if job_format == 1:
                 reporter.status.save(self.storage, attempt.status)
-            report, peak = self._oversee(job, reporter)
+            supervision = Supervision(job, self.storage)
+            report, peak = self._oversee(job, reporter, supervision)
+            report = supervision.conclude(report, reporter)
             outcome = report.outcome
             if not report.manifest:
                 partial_output.keep(job, self.storage, outcome)
@@ -150,11 +154,12 @@ class Supervisor:
             with suppress(OSError):  # the outcome matters more, and `arno gc` takes what stays
                 self.storage.remove(attempt.out)
 
-    def _oversee(self, job: Job, reporter: Reporter) -> tuple[Report, int]:
+    def _oversee(self, job: Job, reporter: Reporter, supervision: Supervision) -> tuple[Report, int]:
         (output, to_output), (result, to_result) = os.pipe(), os.pipe()
         kills, answer = host.oom_kills(), bytearray()
         if not (child := os.fork()):
-            _be_the_step(job, to_output, to_result)
+            _be_the_step(job, to_output, to_result, supervision.channel)
+        supervision.start()
         os.close(to_output)
         os.close(to_result)
         gpus, gpu_limit = gpu_memory.Watch(job), gpu_memory.limit(job)
@@ -176,6 +181,8 @@ class Supervisor:
                 os.kill(child, signal.SIGKILL)
             if gpu_limit and gpus.peak > gpu_limit + _GPU_ALLOWANCE:  # by a library that knows no cap
                 stopped_for, kill_at = "gpu_memory", 0
+            if supervision.must_end(reporter):
+                kill_at = 0
             leaving = answer and result not in sinks  # it has said all, and only exits now
             ended, wait_status, usage = os.wait4(child, 0 if leaving else os.WNOHANG)
         gpus.close()
@@ -235,7 +242,7 @@ def _pump(sinks: dict[int, Any], timeout: float) -> bool:
     return bool(ready)
 
 
-def _be_the_step(job: Job, output: int, result: int) -> NoReturn:
+def _be_the_step(job: Job, output: int, result: int, channel: socket.socket | None) -> NoReturn:
     try:
         os.setpgid(0, 0)
         die_with_parent()
@@ -249,7 +256,7 @@ def _be_the_step(job: Job, output: int, result: int) -> NoReturn:
         sys.stdout = sys.stderr = open(1, "w", 1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
         os.environ["PYTHONUNBUFFERED"] = "1"
         faulthandler.register(_SHOW_STACK)
-        report = step_process.execute(job)
+        report = step_process.execute(job, channel)
         sys.stdout.flush()
         with open(result, "wb") as pipe:
             pipe.write(canonical(report.model_dump(mode="json")))

@@ -1,15 +1,11 @@
-"""Notices what a step does that its key cannot see."""
+"""What a step's own process knows of what the step has done. `observing/` sees the rest from outside."""
 
 import os
 import sys
-from collections.abc import Sequence
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from arno.code import libraries
-from arno.code.programs import UNDECLARED, program_of
-from arno.code.project import is_installed
 from arno.worker.job import Job
 
 _STARTS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn"}
@@ -17,9 +13,7 @@ _LAUNCHERS = {"subprocess", "os", "asyncio", "sh", "plumbum", "pexpect", "invoke
 
 # What Arno itself has loaded before a step starts. A warm parent sets it before it preloads anything.
 baseline: set[str] | None = None
-started_program = False  # one that is not among its inputs
-hashed: set[str] = set()  # where its inputs lie, and its copies of them
-started_directly = False  # and not through ctx.run
+started_directly = False  # Whether the step's code has started a program, and not through `ctx.run`.
 read_release = False
 
 
@@ -28,7 +22,7 @@ def begin(job: Job) -> None:
     baseline = baseline or libraries.loaded()
     code = str(job.code)
 
-    def audit(event: str, details: Any) -> None:
+    def audit(event: str, _: Any) -> None:
         global started_directly
         if event in _STARTS:
             # A library that asks `uname` or `ldconfig` about the machine is not the step's doing.
@@ -37,41 +31,35 @@ def begin(job: Job) -> None:
                 frame = frame.f_back
             if frame is None or frame.f_code.co_filename.startswith(code):
                 started_directly = True
-                is_plain = event == "subprocess.Popen" and isinstance(details[1], list | tuple)
-                starting(job, [os.fsdecode(word) for word in details[1]] if is_plain else [], is_plain and details[2])
 
     sys.addaudithook(audit)
-
-
-def starting(job: Job, words: Sequence[str], folder: Any) -> None:
-    """A program is about to start, in some folder or else in the present one."""
-    global started_program
-    program = Path(os.path.abspath(os.path.join(os.fsdecode(folder or "."), program_of(words) if words else "")))
-    is_found_there = bool(words) and program.is_file() and (program_of(words) != words[0] or "/" in words[0])
-    if is_found_there and not hashed.isdisjoint(map(str, (program, *program.parents))):
-        return
-    if not started_program and job.spec.version is None and not job.spec.declares_files:
-        job.warn(f"will not be reused: {UNDECLARED}")
-    started_program = True
 
 
 def imported() -> set[str]:
     return libraries.loaded() - (baseline or set())
 
 
-def unkeyed(job: Job) -> str | None:
-    """Why this result must not be reused, if so."""
+def module_files() -> list[str]:
+    """Return the files of the libraries that the step has imported, or that a warm parent has imported for it."""
+    own = imported()
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in own]
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+    return [file for file in files if isinstance(file, str) and os.path.isabs(file) and "-packages/" in file]
+
+
+def generator_states() -> list[Any]:
+    """Return the state of each global random generator, which differs afterwards if the step drew from it."""
+    found: list[Any] = [sys.modules["random"].getstate()] if "random" in sys.modules else []
+    if numpy_random := sys.modules.get("numpy.random"):
+        _, key, position, *_ = numpy_random.get_state()
+        found.append((key.tobytes(), position))
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        found.append(generator.get_state().tolist())
+    return found
+
+
+def unkeyed() -> str | None:
+    """Return why this result must not be reused, if so."""
     if read_release:
         return "it looks a release up by itself; call release() in the flow, and pass it the parts"
-    if job.spec.version is not None:
-        return None
-    if started_program and not job.spec.declares_files:
-        return UNDECLARED
-    for name, module in list(sys.modules.items()):
-        if (top := name.partition(".")[0]) in (baseline or ()) or name.startswith("_"):
-            continue
-        file = getattr(module, "__dict__", {}).get("__file__")
-        own = isinstance(file, str) and file.startswith("/") and not is_installed(name, file)
-        if own and not str(file).startswith(str(job.work)) and len(libraries.providing([top])) == 1:
-            return f"it imports {top} from outside its snapshot"
     return None

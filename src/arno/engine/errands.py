@@ -1,0 +1,75 @@
+"""A small job that Arno sends to a target for its own purposes. It belongs to no run, and leaves nothing behind."""
+
+import secrets
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+
+from arno.backends.protocol import Barred, Busy, JobId, JobState
+from arno.encoding import Json
+from arno.engine.definitions import Definitions
+from arno.engine.step import Step
+from arno.engine.submit import spec_for, submission_for
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError
+from arno.namespace import layout
+from arno.namespace.jobs import REPORTED, Delivery, JobSpec, Outcome
+from arno.placement.policy import Request
+from arno.waiting import pauses
+from arno.worker.preloading import modules_for
+
+
+@dataclass(frozen=True)
+class ErrandEnd:
+    state: JobState
+    delivery: Delivery | None = None
+    outcome: Outcome | None = None  # If it failed and could say so.
+    has_started: bool = False  # Whether its worker ran, and could write to the zone.
+
+
+def run_errand(
+    workspace: Workspace,
+    target: str,
+    step: Step,
+    arguments: dict[str, Json],
+    request: Request,
+    seconds: float,
+    abandoned: threading.Event | None = None,
+) -> ErrandEnd:
+    """Run a built-in step as a job, and wait for it. After `seconds`, or once it is `abandoned`, it is cancelled."""
+    storage, backend, token = workspace.storage, workspace.backend(target), secrets.token_hex(8)
+    name = f"arno-check-{token}"
+    shared = layout.JobFolder(f"{workspace.root(request.sensitivity)}/checks/{token}")
+    folder = layout.attempt(shared.address, 1)
+    definition = Definitions(workspace.site, storage, workspace.keyring).of(step)
+    spec = spec_for(workspace.site, target, step, definition, request, workspace.images.of(target, request.env))
+    spec = spec.model_copy(update={"address": folder.address, "arguments": arguments})
+    submission = submission_for(workspace.site, spec, name, shared, request.needs, modules_for((), real_gpu=False))
+    abandoned = abandoned or threading.Event()
+    handle = None
+    try:
+        spec.save(storage, folder.spec)
+        JobSpec(attempts=({"address": folder.address},)).save(storage, shared.spec)
+        for waited in pauses(seconds):
+            answer = handle or backend.submit([submission])[0]
+            if not isinstance(answer, str | Busy):
+                raise answer
+            handle = answer if isinstance(answer, str) else None
+            state = backend.poll([JobId(name, handle)])[0]
+            is_over = state.phase == "ended" or (state.phase == "absent" and handle and waited > 30)
+            if is_over or state.ending == "barred" or abandoned.wait(backend.poll_pause(1, waited)):
+                break
+        if state.phase != "ended" or state.ending == "barred":
+            backend.cancel([JobId(name, handle)])
+        if state.ending == "barred":
+            raise Barred(state.detail)
+        patience = workspace.access.visibility_seconds
+        if delivery := Delivery.find(storage, folder.manifest, patience if state.status == 0 else 0):
+            return ErrandEnd(state, delivery)
+        outcome = Outcome.find(storage, folder.outcome, patience if state.status == REPORTED else 0)
+        return ErrandEnd(state, outcome=outcome, has_started=bool(storage.stat(shared.installed)))
+    finally:
+        with suppress(ArnoError):
+            backend.forget([JobId(name, None)])
+        with suppress(OSError):
+            storage.remove(shared.address)

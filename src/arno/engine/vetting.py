@@ -1,0 +1,41 @@
+"""Refusing a delivered result for what its step was seen to read, or not to find."""
+
+import os
+from collections.abc import Callable, Mapping
+
+from arno.errors import Refused, some
+from arno.namespace.history import Record
+from arno.namespace.observations import ABSENT
+from arno.worker.observing import places
+
+
+class ReadWithdrawn(Refused):
+    """A step has read contents that were withdrawn, so nothing that it made may be kept."""
+
+
+def require_acceptable(record: Record, barred: Callable[[], Mapping[str, str]]) -> None:
+    """`barred` gives who withdrew each of the contents that stay out, by SHA-256."""
+    observed, watch = record.outcome.observed, record.spec.watch
+    if not (observed and watch):
+        return
+
+    def shown(names: list[str]) -> str:
+        return "a file" if record.spec.sensitivity == "restricted" else some(names)
+
+    if withdrawn := [(name, digest) for name, digest in observed.contents() if digest in barred()]:
+        raise ReadWithdrawn(
+            f"{record.spec.step} read {shown([name for name, _ in withdrawn])}, whose contents "
+            f"{barred()[withdrawn[0][1]]} withdrew, so its result is not kept. See: arno withdraw"
+        )
+    if watch.is_command and not watch.inherits_variables:
+        absent = (each.name for each in observed.findings if each.kind == "presence" and each.state == ABSENT)
+        if missed := [path for path in absent if _is_users_data(path) and os.path.exists(path)]:
+            raise Refused(
+                f"{record.spec.step} looked for {shown(missed)}, which is here and not on {record.attempt.target}. "
+                "Pass it with --input, or name it by a path from the working folder."
+            )
+
+
+def _is_users_data(path: str) -> bool:
+    """Whether a path is neither part of an installation nor a hidden file of settings, in which machines differ."""
+    return path.startswith("/") and "/." not in path and not places.is_code(path) and not path.startswith("/usr/")

@@ -1,0 +1,110 @@
+"""Making a result of what a program leaves behind: the files that it wrote where it ran, and what it printed."""
+
+import os
+import select
+import shutil
+import stat
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from arno.namespace.layout import PRINTED_FILES
+from arno.worker.job import Job
+from arno.worker.observing.messages import UNSEEN
+from arno.worker.observing.mirror import identity_of, placed_by_arno
+
+_LONGEST_LINE = 2**20
+
+
+class Leavings:
+    """Make one before the program starts, and call `keep` when it has ended."""
+
+    def __init__(self, job: Job, folder: Path, names: Mapping[str, str]) -> None:
+        """`names` gives a lasting name for each path that differs from run to run, for use in what is printed."""
+        self.job = job
+        self.folder = folder
+        self.names = names
+        self.before = set(self._files().values())
+        self.printed = job.temporary()
+        self.streams: tuple[int | None, int | None] = None, None  # For the program's output and for its errors.
+        self._has_ended = threading.Event()
+        self._copier: threading.Thread | None = None
+        if not job.is_debugged:  # A debugger needs the terminal itself.
+            (output, to_output), (errors, to_errors) = os.pipe(), os.pipe()
+            self.streams = to_output, to_errors
+            self._copier = threading.Thread(target=self._copy_streams, args=[output, errors], daemon=True)
+            self._copier.start()
+
+    def _files(self) -> dict[Path, str]:
+        """Return the identity of each file in the step's copy of the user's folders."""
+        found: dict[Path, str] = {}
+        for folder, _, names in os.walk(f"{UNSEEN}{self.job.mirror}"):
+            if os.path.basename(folder) != "__pycache__":
+                found |= {Path(folder, name): identity_of(os.lstat(f"{folder}/{name}")) for name in names}
+        return found
+
+    def _copy_streams(self, *pipes: int) -> None:
+        """Pass both streams on to the step's log, and keep each in a file. A child may hold them open for ever."""
+        files = {pipe: (self.printed / name).open("wb") for pipe, name in zip(pipes, PRINTED_FILES, strict=True)}
+        while files:
+            is_last_look = self._has_ended.is_set()
+            ready = select.select(list(files), [], [], 0 if is_last_look else 0.1)[0]
+            for pipe in list(files) if is_last_look else ready:
+                data = os.read(pipe, _LONGEST_LINE) if pipe in ready else b""
+                files[pipe].write(data)
+                with open(1, "wb", closefd=False) as log:
+                    log.write(data)
+                if not data or is_last_look:
+                    files.pop(pipe).close()
+                    os.close(pipe)
+
+    def keep(self, out: Path, has_succeeded: bool) -> None:
+        """Move it all to `out`. What a program that failed has printed is in its log."""
+        self._has_ended.set()
+        for stream in filter(None, self.streams):
+            os.close(stream)
+        if self._copier:
+            self._copier.join()
+        unchanged = self.before | placed_by_arno(self.job)
+        written = [file for file, identity in self._files().items() if identity not in unchanged]
+        _replace_links([*written, *out.rglob("*")])
+        # Those of the working folder go first, so that they keep their names if two files have the same.
+        for file in sorted(written, key=lambda file: (not file.is_relative_to(self.folder), file)):
+            if file.exists() and stat.S_ISREG(file.stat().st_mode):
+                self._move(file, out)
+        for name in PRINTED_FILES if has_succeeded and self._copier else ():
+            if (self.printed / name).stat().st_size:
+                self._keep_printed(self.printed / name, out / name)
+
+    def _move(self, file: Path, out: Path) -> None:
+        parts = Path(os.path.relpath(file, self.folder)).parts
+        name = Path(*(part for part in parts if part != ".."))
+        place = out / name
+        if not _is_free(place):
+            place = out / ("working-folder" + "-parent" * parts.count("..")) / name
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(f"{UNSEEN}{file}", place)
+
+    def _keep_printed(self, printed: Path, place: Path) -> None:
+        longest_first = sorted(self.names.items(), key=lambda pair: -len(pair[0]))
+        replacements = [(os.fsencode(path), os.fsencode(name)) for path, name in longest_first]
+        with printed.open("rb") as lines, place.open("wb") as kept:
+            while line := lines.readline(_LONGEST_LINE):
+                for path, name in replacements:
+                    line = line.replace(path, name)
+                kept.write(line)
+
+
+def _is_free(place: Path) -> bool:
+    return not place.exists() and not any(folder.is_file() for folder in place.parents)
+
+
+def _replace_links(paths: list[Path]) -> None:
+    """Replace each link among some paths with a copy of its file, since an artifact holds no links."""
+    for link in filter(Path.is_symlink, paths):
+        target = link.resolve()
+        link.unlink()
+        if target.is_file():
+            shutil.copy(target, link)
+        else:
+            print(f"{link.name} is not kept, since it is a link that leads to no file.")

@@ -1,0 +1,129 @@
+"""Joining what the observers of one attempt have found, and hashing the files among it."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from arno import host
+from arno.code import libraries
+from arno.namespace.observations import ABSENT, CONTENT_KINDS, IMAGE_STAMP, Finding, Observed
+from arno.worker.job import Job
+from arno.worker.observing import places, states
+from arno.worker.observing.outside import STRENGTH
+from arno.worker.observing.recorder import changed_meanwhile
+from arno.worker.observing.states import Checker, Digests
+
+
+def checker_for(job: Job, environment: Mapping[str, str]) -> Checker:
+    return Checker(Digests(host.work_folder(job.spec.allocation.workdir) / "digests"), environment)
+
+
+class Conclusion:
+    """The findings of a whole attempt, in the form that its record keeps."""
+
+    def __init__(self, job: Job, environment: Mapping[str, str], parts: Sequence[Observed]) -> None:
+        self.job = job
+        self.checker = checker_for(job, environment)
+        self.parts = parts
+        self.blind_spot = next((part.blind_spot for part in parts if part.blind_spot), None)
+        self.libraries: dict[str, str] = {}
+
+    def draw(self, imported: Iterable[str], module_files: Iterable[str]) -> Observed:
+        """`imported` names the libraries of the step's own process, and `module_files` the files that it loaded."""
+        findings = [finding for part in self.parts for finding in part.findings]
+        library_files = {*module_files, *(finding.name for finding in findings if finding.kind == "library")}
+        others = [finding for finding in findings if finding.kind != "library"]
+        settled = self._with_lookups(self._hashed(self._merged([*others, *self._libraries(imported, library_files)])))
+        if IMAGE_STAMP in self.checker.environment:
+            settled.append(self._image())
+        return Observed(
+            findings=tuple(sorted(settled)),
+            blind_spot=self.blind_spot,
+            home=self.checker.home,
+            drew_random=any(part.drew_random for part in self.parts),
+            wrote_outside=any(part.wrote_outside for part in self.parts),
+        )
+
+    def _libraries(self, imported: Iterable[str], files: set[str]) -> list[Finding]:
+        """Return a finding for each library, and one for each file of theirs that differs from what was installed."""
+        names, findings = set(imported), []
+        for path in files:
+            folder = places.library_folder(path)
+            owners = libraries.owners(path[len(folder) + 1 :]) if folder else None
+            if owners is None:  # It is Arno's own, or only describes a package.
+                continue
+            names.update(owners)
+            status = states.look_at(path)
+            if isinstance(status, str) or not os.path.isfile(path):
+                continue
+            if not owners or status.st_mtime > max(map(libraries.installed_at, owners)):
+                findings.append(Finding("code", path, "", states.stamp_of(status)))
+        self.libraries = {name: version for name, version in libraries.installed().items() if name in names}
+        return [*findings, *(Finding("library", name, libraries.state(name) or ABSENT) for name in self.libraries)]
+
+    def _merged(self, findings: list[Finding]) -> list[Finding]:
+        """Keep the strongest finding about each path. Two of one strength must agree."""
+        merged: dict[tuple[str, str], Finding] = {}
+        for finding in findings:
+            subject = ("path" if finding.kind in STRENGTH else finding.kind, finding.name)
+            known = merged.setdefault(subject, finding)
+            strength, known_strength = STRENGTH.get(finding.kind, 2), STRENGTH.get(known.kind, 2)
+            if (min(strength, known_strength) > 1 and not _agree(known, finding)) or (
+                known.state == ABSENT and strength > 1 and finding.kind != "written" and finding != known
+            ):
+                self._changed(finding)
+            if strength >= known_strength:
+                merged[subject] = finding
+        return list(merged.values())
+
+    def _hashed(self, findings: list[Finding]) -> list[Finding]:
+        return [self._hash(finding) if finding.kind in CONTENT_KINDS else finding for finding in findings]
+
+    def _hash(self, finding: Finding) -> Finding:
+        if not finding.state:
+            watch = self.job.spec.watch
+            path = os.path.join((watch and watch.folder_here) or "/", finding.name)
+            status = states.look_at(path)
+            if isinstance(status, str) or finding.stamp not in ("", states.stamp_of(status)):
+                return self._changed(finding)
+            was_settled = states.is_settled(states.stamp_of(status))
+            try:
+                digest = self.checker.digests.of(path, status)
+            except PermissionError:
+                return Finding("metadata", finding.name, states.metadata_of(status.st_size, status.st_mtime_ns))
+            after = states.look_at(path)
+            if isinstance(after, str) or states.stamp_of(after) != states.stamp_of(status):
+                return self._changed(finding)
+            return finding._replace(state=digest, stamp=states.stamp_of(status) if was_settled else "")
+        return finding._replace(stamp="")  # The copy was hashed, and the original may have changed meanwhile.
+
+    def _changed(self, finding: Finding) -> Finding:
+        self.blind_spot = self.blind_spot or changed_meanwhile(self.job, finding.name)
+        return finding._replace(state="changed", stamp="")
+
+    def _with_lookups(self, findings: list[Finding]) -> list[Finding]:
+        """Give each lookup its state. A program that was found on PATH counts by its name, wherever it lies."""
+        programs = {finding.name: finding for finding in findings if finding.kind == "program"}
+        lookups = []
+        for lookup in (finding for finding in findings if finding.kind == "lookup"):
+            if started := programs.pop(self.checker.find_program(lookup.name) or "", None):
+                lookups.append(lookup._replace(state=started.state, stamp=started.stamp))
+            else:
+                lookups.append(lookup._replace(state=self.checker.state(lookup)))
+        others = [finding for finding in findings if finding.kind not in ("program", "lookup")]
+        return [*others, *programs.values(), *lookups]
+
+    def _image(self) -> Finding:
+        finding = Finding("image", self.job.spec.env, self.checker.environment[IMAGE_STAMP])
+        if not finding.state:
+            self.blind_spot = (
+                self.blind_spot or "its job cannot see the file of its image, to tell when that is rebuilt"
+            )
+        return finding
+
+
+def _agree(first: Finding, second: Finding) -> bool:
+    if "written" in (first.kind, second.kind):
+        return True
+    if first.state and second.state:
+        return first.state == second.state
+    return first.stamp == second.stamp

@@ -1,0 +1,62 @@
+"""A checkpoint depends on whatever its attempt had read, so a later attempt checks that before it continues."""
+
+import os
+
+from arno.errors import Damaged
+from arno.namespace.layout import AttemptFolder
+from arno.namespace.observations import Finding, Observed
+from arno.namespace.storage import Storage
+from arno.worker.observing import states
+from arno.worker.observing.conclusion import checker_for
+from arno.worker.observing.observer import Observer
+from arno.worker.observing.originals import Lacking
+from arno.worker.observing.seccomp import Use
+
+_DATA_KINDS = ("file", "variable")
+
+
+def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
+    """Give the observer the findings of earlier attempts. Return the addresses of those that are out of date."""
+    job, outdated = observer.job, []
+    for attempt in job.attempt.lineage()[1:]:
+        try:
+            parts = _saved_parts(storage, attempt)
+        except Damaged:
+            outdated.append(attempt.address)
+            continue
+        findings = [finding for part in parts for finding in part.findings]
+        try:
+            is_current = all(_holds(observer, finding) for finding in findings)
+        except Lacking as lacking:
+            observer.lack = lacking.lack
+            break
+        if is_current:
+            observer.recorder.inherit(findings)
+            blind_spots = (part.blind_spot for part in parts if part.blind_spot)
+            observer.recorder.blind_spot = observer.recorder.blind_spot or next(blind_spots, None)
+        else:
+            outdated.append(attempt.address)
+    return tuple(outdated)
+
+
+def _saved_parts(storage: Storage, attempt: AttemptFolder) -> list[Observed]:
+    names = (name for name in storage.names(attempt.observed) if not name.startswith("."))
+    return [Observed.load(storage, f"{attempt.observed}/{name}") for name in names]
+
+
+def _holds(observer: Observer, finding: Finding) -> bool:
+    """Whether a file or a variable is as it was. A change to anything else only keeps the result from being reused."""
+    job, recorder = observer.job, observer.recorder
+    is_own_code = finding.kind == "code" and not os.path.isabs(finding.name) and job.spec.version is None
+    if finding.kind not in _DATA_KINDS and not is_own_code:
+        return True
+    if finding.kind == "variable":
+        recorder.note_variable(finding.name)
+        return checker_for(job, recorder.environment).state(finding) == finding.state
+    if os.path.isabs(finding.name):
+        status = states.look_at(finding.name)
+        return not isinstance(status, str) and states.stamp_of(status) == finding.stamp
+    path = os.path.normpath(os.path.join(recorder.mirror.folder, finding.name))
+    recorder.note(Use.READ, recorder.mirror.root + path)
+    now = recorder.mirror.found.get(path)
+    return bool(now and (now.state == finding.state if finding.state else now.stamp == finding.stamp))

@@ -1,0 +1,289 @@
+"""The copy of the user's folders that a step runs in, filled at the moment that the step looks at each path.
+
+A program therefore finds the files that it would find without Arno, and cannot change the user's own. A file that
+has been seen but not opened is a placeholder, which has the right size and time and takes no room.
+"""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from arno import host
+from arno.namespace.observations import ABSENT, FOLDER, Entry, Finding, FindingKind, Lack
+from arno.secret_shapes import has_secret_file_name
+from arno.worker.job import Job
+from arno.worker.observing import places, states
+from arno.worker.observing.originals import Lacking, Originals
+from arno.worker.observing.outside import STRENGTH
+from arno.worker.observing.seccomp import Use
+
+_PLACEHOLDER = stat.S_ISVTX  # Linux gives this bit no meaning on a file, so every watcher of the job can tell by it.
+_LINKED_FROM_BYTES = 256_000_000
+_NEEDS_CONTENTS = frozenset({Use.READ, Use.START, Use.UPDATE, Use.APPEND})
+
+
+def identity_of(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_ctime_ns}"
+
+
+def placed_by_arno(job: Job) -> set[str]:
+    """Return the identities of the files that were put in the mirror. Any other file there is the step's own work."""
+    return {line for ledger in job.work.glob("placed-*") for line in ledger.read_text().split()}
+
+
+class Mirror:
+    """Paths here are the user's own. The copy of each lies at the same path beneath `root`."""
+
+    def __init__(self, job: Job, folder: str, originals: Originals, is_command: bool, journal: list[Finding]) -> None:
+        self.job = job
+        self.journal = journal
+        self.root = str(job.mirror)
+        self.folder = folder
+        self.originals = originals
+        self.counts_sent = is_command  # The key of any other step covers the files of its snapshot.
+        self.sent = job.unpacked_files()
+        self.found: dict[str, Finding] = {}
+        self.modules: dict[str, dict[str, list[str]]] = {}  # By folder and module, the names that it has there.
+        self.kept_empty: list[str] = []
+        self._entries: dict[str, Entry | None] = {}  # What the user has at each path that has been placed.
+        self._linked: set[str] = set()
+        self._listed: set[str] = set()
+        self._replaced: set[str] = set()
+        self._folders = {"/"}  # These are known to be folders in the copy, and not links.
+        self._frame = _with_parents([folder, *map(os.path.dirname, self.sent)])
+
+    def visit(self, use: Use, path: str) -> str | None:
+        """Prepare a path beneath `root` for a use. If a link or `..` leads out of the mirror, return where to."""
+        parts = [part for part in path[len(self.root) :].split("/") if part not in ("", ".")]
+        current = "/"
+        for number, part in enumerate(parts, 1):
+            if part == "..":
+                current = os.path.dirname(current)
+                continue
+            current = os.path.join(current, part)
+            is_last = number == len(parts)
+            if current in self._folders:
+                continue
+            if not (is_last and use is Use.REPLACE):
+                self._place(current)
+            is_own_link = current not in self._linked and os.path.islink(self.root + current)
+            if is_own_link and not (is_last and use in (Use.REPLACE, Use.REMOVE, Use.CREATE)):
+                return os.path.join(os.path.realpath(self.root + current), *parts[number:]).rstrip("/")
+            if os.path.isdir(self.root + current):
+                self._folders.add(current)
+                if not is_last and current not in self._replaced:
+                    self._note_presence(current)
+            elif not is_last:
+                if use is not Use.CREATE:  # A tool such as `mkdir -p` tries the deepest folder first.
+                    self._note_presence(os.path.normpath(os.path.join(current, *parts[number:])), is_absent=True)
+                return None
+        self._use(use, current)
+        return None
+
+    def _use(self, use: Use, path: str) -> None:
+        if use in (Use.REMOVE, Use.UPDATE, Use.REPLACE):
+            self._folders.discard(path)
+        if use is Use.REPLACE:
+            return self._clear(path)
+        entry = self._entries.get(path)
+        if use in (Use.CREATE, Use.REMOVE):
+            if use is Use.REMOVE and os.path.isdir(self.root + path):
+                self._show_folder(path)  # Or a folder that is not empty could be removed.
+            elif use is Use.REMOVE or not entry:
+                self._replaced.add(path)
+            return None
+        if os.path.isdir(self.root + path) and use in (Use.READ, Use.UPDATE):
+            return self._list(path) if use is Use.READ else self.fill_tree(path)
+        if path in self._replaced:
+            return None
+        if entry and entry.is_restricted and not entry.is_folder:
+            raise Lacking(Lack(sensitivity="restricted"))
+        if path in self.sent:
+            return self._note_sent(path, use)
+        if not entry or entry.is_folder or use is Use.PROBE:
+            return self._note_presence(path)
+        if use in _NEEDS_CONTENTS:
+            if self.job.spec.sensitivity == "public" and not places.is_code(path):
+                raise Lacking(Lack(sensitivity="internal"))  # A source would be internal too.
+            return self._fill(path, entry, use)
+        return self._note(Finding("metadata", path, states.metadata_of(entry.size, entry.modified_ns)))
+
+    def _note(self, finding: Finding) -> None:
+        known = self.found.get(finding.name)
+        if not known or STRENGTH[known.kind] < STRENGTH[finding.kind]:
+            self.found[finding.name] = finding
+            self.journal.append(self._relative(finding))
+
+    def _note_presence(self, path: str, is_absent: bool = False) -> None:
+        if path in self._frame or self.is_kept_empty(path):
+            return
+        entry = None if is_absent else self._entries.get(path)
+        self._note(Finding("presence", path, ABSENT if not entry else FOLDER if entry.is_folder else "present"))
+
+    def _note_sent(self, path: str, use: Use) -> None:
+        known = self.found.get(path)
+        if not self.counts_sent or (known and known.kind != "presence"):
+            return
+        if use is Use.PROBE:
+            return self._note(Finding("presence", path, "present"))
+        with open(self.root + path, "rb") as file:
+            self._note(Finding(_kind_of(path, use), path, hashlib.file_digest(file, "sha256").hexdigest()))
+
+    def is_kept_empty(self, path: str) -> bool:
+        return any(fnmatchcase(path, pattern) or path.startswith(f"{pattern}/") for pattern in self.kept_empty)
+
+    def keep_empty(self, pattern: str) -> None:
+        """Show none of the user's files at or beneath the paths that match a pattern beneath `root`."""
+        pattern = os.path.normpath(pattern)[len(self.root) :]
+        if not places.is_beneath(self.folder, pattern or "/"):
+            self.kept_empty.append(pattern)
+
+    def _place(self, path: str) -> None:
+        """Put an empty folder or a placeholder in the copy, if the user has something at this path."""
+        if path in self._entries:
+            return
+        if path in self._frame or path in self.sent or os.path.basename(path) == "__pycache__":
+            self._entries[path] = None
+            return
+        parent = self._entries.get(os.path.dirname(path))
+        if parent and parent.is_restricted:
+            raise Lacking(Lack(sensitivity="restricted"))
+        entry = self.originals.entry(path)
+        if entry and self.is_kept_empty(path) and not (entry.is_folder and path in self.kept_empty):
+            entry = None
+        self._entries[path] = entry
+        with suppress(FileExistsError):  # Another rank's watcher was first.
+            if entry and entry.is_folder:
+                os.mkdir(self.root + path)
+            elif entry:
+                descriptor = os.open(self.root + path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+                os.ftruncate(descriptor, entry.size)
+                os.close(descriptor)
+                self._dress(self.root + path, entry, _PLACEHOLDER)
+                self._enter_in_ledger(path)
+
+    def _dress(self, copy: str, entry: Entry, mark: int = 0) -> None:
+        os.chmod(copy, entry.mode & 0o777 | 0o600 | mark)
+        os.utime(copy, ns=(entry.modified_ns, entry.modified_ns))
+
+    def _enter_in_ledger(self, path: str) -> None:
+        with open(self.job.work / f"placed-{host.name()}-{os.getpid()}", "a") as ledger:
+            ledger.write(identity_of(os.lstat(self.root + path)) + "\n")
+
+    def _is_placeholder(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            mode = os.lstat(self.root + path).st_mode
+            return stat.S_ISREG(mode) and bool(mode & _PLACEHOLDER)
+        return False
+
+    def _clear(self, path: str) -> None:
+        """Make way for a file that replaces whatever the user has at this path."""
+        if path in self._linked or self._is_placeholder(path):
+            os.unlink(self.root + path)
+            self._linked.discard(path)
+        self._entries.setdefault(path, None)
+        self._replaced.add(path)
+
+    def _fill(self, path: str, entry: Entry, use: Use) -> None:
+        """Put a file's contents in the place of its placeholder. A large one that is only read is linked to."""
+        will_change = use in (Use.UPDATE, Use.APPEND)
+        if not self._is_placeholder(path) and not (will_change and path in self._linked):
+            return
+        place = self.originals.place_here(path)
+        stamp = states.stamp_of(os.stat(place)) if place else ""
+        if place and not will_change and entry.size >= _LINKED_FROM_BYTES:
+            draft = f"{self.job.work}/link-{host.name()}-{os.getpid()}"
+            os.symlink(place, draft)
+            os.replace(draft, self.root + path)
+            self._linked.add(path)
+            digest = ""
+        else:
+            digest = self._copy(path, entry)
+        self._enter_in_ledger(path)
+        is_known_by_stamp = has_secret_file_name(os.path.basename(path))
+        self._note(Finding(_kind_of(path, use), path, "" if is_known_by_stamp else digest, stamp))
+
+    def _copy(self, path: str, entry: Entry) -> str:
+        """Write into the placeholder itself, since tools such as `cp` check that they open the file that they saw."""
+        if path in self._linked:
+            self._linked.remove(path)
+            os.unlink(self.root + path)
+        digest = hashlib.sha256()
+        with open(os.open(self.root + path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
+            for piece in self.originals.contents(path):
+                digest.update(piece)
+                copy.write(piece)
+            copy.truncate()
+        self._dress(self.root + path, entry)
+        return digest.hexdigest()
+
+    def _show_folder(self, path: str) -> list[str]:
+        entry = self._entries.get(path)
+        if entry and entry.is_restricted:
+            raise Lacking(Lack(sensitivity="restricted"))
+        names = self.originals.names(path)
+        for name in names:
+            self._place(os.path.join(path, name))
+        return names
+
+    def _list(self, path: str) -> None:
+        if path not in self._listed and not self.is_kept_empty(path):
+            names = self._show_folder(path)
+            self._listed.add(path)
+            self._note(Finding("folder", path, states.listing_of(names)))
+
+    def fill_tree(self, path: str) -> None:
+        """Fill a whole folder, as before it is renamed."""
+        self._list(path)
+        for name in os.listdir(self.root + path):
+            inner = os.path.join(path, name)
+            if inner in self._linked or not os.path.islink(self.root + inner):
+                self._use(Use.UPDATE, inner)
+
+    def seek_module(self, path: str) -> None:
+        """Place whatever Python could import under the name that ends a path beneath `root`."""
+        folder, module = os.path.split(os.path.normpath(path)[len(self.root) :])
+        if module in self.modules.setdefault(folder, {}) or not os.path.isdir(self.root + folder):
+            return
+        present = []
+        for name in states.module_files([module]):
+            self._place(candidate := os.path.join(folder, name))
+            if self._entries[candidate] or candidate in self.sent or candidate in self._frame:
+                present.append(name)
+        if self.counts_sent or not any(os.path.join(folder, name) in self.sent for name in present):
+            self.modules[folder][module] = present
+
+    def _relative(self, finding: Finding) -> Finding:
+        """Name a finding from the step's folder, so that a project may be moved."""
+        return finding._replace(name=os.path.relpath(finding.name, self.folder))
+
+    def findings(self) -> list[Finding]:
+        return list(map(self._relative, self.found.values()))
+
+    def sought_modules(self) -> list[Finding]:
+        return list(map(self._relative, module_findings(self.modules)))
+
+
+def module_findings(modules: dict[str, dict[str, list[str]]]) -> list[Finding]:
+    """Return one finding for each folder in which Python looked for modules."""
+    findings = []
+    for folder, sought in modules.items():
+        if sought:
+            present = sorted(name for names in sought.values() for name in names)
+            findings.append(Finding("modules", os.path.join(folder, ",".join(sorted(sought))), " ".join(present)))
+    return findings
+
+
+def _kind_of(path: str, use: Use) -> FindingKind:
+    return "code" if use is Use.START or places.is_code(path) else "file"
+
+
+def _with_parents(folders: list[str]) -> set[str]:
+    found = {"/"}
+    for folder in folders:
+        while folder not in found:
+            found.add(folder)
+            folder = os.path.dirname(folder)
+    return found

@@ -1,0 +1,1 @@
+"""This folder is put on PYTHONPATH for the programs that a step starts."""

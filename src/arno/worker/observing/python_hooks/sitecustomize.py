@@ -1,0 +1,102 @@
+"""Tells the observer two things that no system call shows: which variables are read, and which modules are sought.
+
+Any Python that a step starts runs this file, so it stands alone and suits old versions. Where it does not run, as
+under `python -I`, every folder that Python imports from counts as listed.
+"""
+
+import os
+import sys
+
+MESSAGE = "/proc/arno-observer/"
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_ARNO = os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+
+
+def tell(subject, text=""):
+    # type: (str, str) -> bool
+    """Send a message, as a question about a path that does not exist. Return whether an observer has accepted it."""
+    return os.access(MESSAGE + subject + "/" + text, os.F_OK)
+
+
+def _is_installed(path):
+    # type: (str) -> bool
+    return "/site-packages" in path or "/dist-packages" in path or path.startswith((_STANDARD_LIBRARY, _ARNO))
+
+
+def _watch_variables():
+    # type: () -> None
+    environ_class = type(os.environ)
+    plain_get = environ_class.__getitem__
+    plain_iterate = environ_class.__iter__
+    iterated = {}  # type: dict[str, str]
+    told = set()  # type: set[str]
+
+    def iterate(environ):  # type: ignore[no-untyped-def]
+        for name in plain_iterate(environ):
+            yield iterated.setdefault(name, name)
+
+    def get(environ, name):  # type: ignore[no-untyped-def]
+        # Copying the whole environment names no variable. Its names are the very objects that `iterate` gave.
+        if type(name) is str and name not in told and iterated.get(name) is not name:
+            frame = sys._getframe(1)
+            while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc", "posixpath"):
+                frame = frame.f_back
+            file = frame.f_code.co_filename
+            if not _is_installed(file) and not file.startswith("<frozen") and name.isidentifier():
+                told.add(name)
+                tell("variable", name)
+        return plain_get(environ, name)
+
+    environ_class.__iter__ = iterate  # type: ignore[method-assign]
+    environ_class.__getitem__ = get  # type: ignore[method-assign]
+
+
+def _watch_imports():
+    # type: () -> None
+    from importlib.machinery import FileFinder
+
+    plain_find = FileFinder.find_spec
+    plain_list = FileFinder._fill_cache  # type: ignore[attr-defined]
+
+    def find(finder, name, target=None):  # type: ignore[no-untyped-def]
+        if not _is_installed(finder.path):
+            tell("module", os.path.join(os.path.abspath(finder.path), name.rpartition(".")[2]))
+            finder.invalidate_caches()  # The observer may just have put the module there.
+        return plain_find(finder, name, target)
+
+    def list_folder(finder):  # type: ignore[no-untyped-def]
+        folder = finder.path
+        if not _is_installed(folder):
+            finder.path = "/././" + os.path.abspath(folder)  # The observer passes over a path that is spelt so.
+        try:
+            plain_list(finder)
+        finally:
+            finder.path = folder
+
+    FileFinder.find_spec = find  # type: ignore[method-assign]
+    FileFinder._fill_cache = list_folder  # type: ignore[attr-defined]
+
+
+def watch():
+    # type: () -> None
+    _watch_variables()
+    _watch_imports()
+
+
+def _run_hidden_namesake():
+    # type: () -> None
+    """Leave sys.path as it would have been, and run the `sitecustomize` that this one hides."""
+    own_folder = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if entry != own_folder]
+    this_module = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError:
+        sys.modules["sitecustomize"] = this_module
+    globals()["_kept_alive"] = this_module
+
+
+if __name__ == "sitecustomize":
+    if sys.version_info >= (3, 6) and tell("hello"):
+        watch()
+    _run_hidden_namesake()

@@ -1,0 +1,332 @@
+"""Sorting each path that a step uses: its own, an input, the system's, in its mirror, or a finding outside."""
+
+import os
+import stat
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import PurePath
+
+from arno import host
+from arno.code import libraries, variables
+from arno.namespace.observations import Finding, Lack, Observed, Watch
+from arno.namespace.storage import Storage
+from arno.values import Level, within
+from arno.worker.job import Job
+from arno.worker.observing import places, states
+from arno.worker.observing.mirror import Mirror, module_findings
+from arno.worker.observing.originals import InPlace, Lacking, Sent
+from arno.worker.observing.outside import WRITES, OutsideFiles
+from arno.worker.observing.seccomp import Use
+
+# These have another process do the work, which is no descendant of the step.
+_DELEGATES = frozenset({"srun", "sbatch", "salloc", "ssh", "docker", "kubectl", "systemd-run", "qsub"})
+_SEARCH_PATHS = ("LD_LIBRARY_PATH", "R_LIBS", "R_LIBS_USER", "R_LIBS_SITE", "PERL5LIB", "CLASSPATH", "JULIA_LOAD_PATH")
+_OPENS = frozenset({Use.READ, Use.START, Use.UPDATE})
+
+
+class Recorder:
+    """Takes the uses that one listener hears, and raises `Lacking` before any that must not happen here."""
+
+    def __init__(self, job: Job, watch: Watch, environment: Mapping[str, str]) -> None:
+        """`environment` holds the variables that the step starts with."""
+        self.job = job
+        self.watch = watch
+        self.environment = environment
+        self.journal: list[Finding] = []  # The findings about paths, in the order that they were made.
+        self.outside = OutsideFiles(watch.is_command, self.journal)
+        self._mirror: Mirror | None = None
+        self.inputs: set[str] = set()
+        self.lookups: set[str] = set()
+        self.variables: set[str] = set()
+        self.modules: dict[str, dict[str, list[str]]] = {}
+        self.library_files: set[str] = set()
+        self.blind_spot: str | None = None
+        self.drew_random = False
+        self.is_launching = False
+        self._mirror_root = f"{job.mirror}/" if watch.folder else None
+        self._job_folders = (f"{job.work}/", f"{job.out}/")
+        self._real_folders: dict[str, str] = {}
+        self._input_folders: set[str] = set()  # Folders that are known to lie within an input.
+        self._has_started_programs = False
+        self._inherited: list[Finding] = []
+        self._scanned: set[str] = set()
+
+    @property
+    def mirror(self) -> Mirror:
+        if not self._mirror:  # Most steps never look into theirs.
+            watch = self.watch
+            assert watch.folder
+            originals = (
+                InPlace(watch.folder, watch.folder_here, self._is_restricted)
+                if watch.folder_here
+                else Sent(self.job, watch.supplies)
+            )
+            self._mirror = Mirror(self.job, watch.folder, originals, watch.is_command, self.journal)
+        return self._mirror
+
+    def note(self, use: Use, path: str) -> None:
+        if use is Use.READ and path.rpartition("/")[0] in self._input_folders:  # By far the commonest case.
+            return
+        if not path:
+            return self._note_pathless(use)
+        if path.endswith(".pyc") and use is Use.READ:
+            path = places.source_of_compiled(path) or path
+        for _ in range(40):  # Linux follows as many links.
+            if not self._is_in_mirror(path):
+                return self._note_outside(use, path)
+            if not (linked := self.mirror.visit(use, path)):
+                return self._note_opened(use, path) if use in _OPENS and self._counts_in_mirror(path) else None
+            path = linked
+
+    def _is_in_mirror(self, path: str) -> bool:
+        return bool(self._mirror_root and path.startswith(self._mirror_root))
+
+    def _counts_in_mirror(self, path: str) -> bool:
+        return os.path.normpath(path)[len(self.mirror.root) :] in self.mirror.found
+
+    def _note_pathless(self, use: Use) -> None:
+        if use is Use.DRAW_RANDOM:
+            self.drew_random = True
+        elif use is Use.CHANGE_ROOT:
+            self.blind_spot = "it starts a container of its own, in which Arno cannot tell what a path stands for"
+        else:
+            self.blind_spot = "it starts a program whose use of files Arno cannot observe"
+
+    def _note_outside(self, use: Use, path: str) -> None:
+        path = os.path.realpath(path) if "/.." in path and not path.startswith("/proc/") else _tidy(path)
+        if self._is_in_mirror(path):
+            return self.note(use, path)
+        if f"{path}/".startswith(self._job_folders):
+            return None
+        if use in (Use.STAT, Use.PROBE) and any(folder.startswith(f"{path}/") for folder in self._job_folders):
+            return None  # A path within the job's folders is being resolved.
+        if self._is_input(path):
+            return self._note_input(use, path)
+        if path in ("/dev/urandom", "/dev/random"):
+            self.drew_random = True
+        if use is Use.START:
+            self._before_start(path)
+        if self._is_installed_module(use, path) or places.is_systems_own(path):
+            return None
+        folder, _, name = path.rpartition("/")
+        if folder in self._search_path and use not in WRITES:
+            self.lookups.add(name)
+            if use in (Use.STAT, Use.PROBE) or not os.path.exists(path):
+                return None
+        if self._is_arnos_own(use, path):
+            return None
+        if use not in (Use.REPLACE, Use.APPEND, Use.CREATE, Use.REMOVE):
+            self._require_clearance(use, path)
+        if places.is_cache_or_login(path) or f"{path}/".startswith(self._named_by_variables):
+            return None
+        finding = self.outside.note(use, path)
+        if finding and finding.stamp:
+            if finding.kind == "file" and not self._is_in_zone(path, "public"):
+                self._require_level("internal")
+            self._note_opened(use, path)
+        return None
+
+    def _is_input(self, path: str) -> bool:
+        if path in self.inputs:
+            return True
+        own_folder = folder = path.rpartition("/")[0]
+        while folder and self.inputs:
+            if folder in self.inputs:
+                self._input_folders.add(own_folder)
+                return True
+            folder = folder.rpartition("/")[0]
+        return False
+
+    def _note_input(self, use: Use, path: str) -> None:
+        if use is Use.START:
+            self._before_start(path)
+            self._note_opened(use, path)
+        changes_it = use in WRITES and not (use is Use.CREATE and os.path.lexists(path))
+        if changes_it and self.watch.is_command and not self.watch.copies_inputs:
+            raise Lacking(Lack(copies_inputs=True))
+
+    def _is_installed_module(self, use: Use, path: str) -> bool:
+        """Whether a path is part of a package of this Python, which counts by its build and not file by file."""
+        folder = places.library_folder(path)
+        if not folder or folder not in self._library_folders:
+            return False
+        if use in _OPENS and path != folder:
+            self.library_files.add(path)
+        return True
+
+    def _before_start(self, path: str) -> None:
+        self._has_started_programs = True
+        if os.path.basename(path) in _DELEGATES and os.path.exists(path) and not self.is_launching:
+            self.blind_spot = (
+                f"it starts {os.path.basename(path)}, and Arno cannot observe what that has done elsewhere"
+            )
+        status = states.look_at(path)
+        if not isinstance(status, str) and status.st_mode & (stat.S_ISUID | stat.S_ISGID) and os.geteuid():
+            raise Lacking(Lack(privileged_program=os.path.basename(path)))
+
+    def _note_opened(self, use: Use, path: str) -> None:
+        """Note the interpreter of a script, and the variables that a script or a file of settings refers to."""
+        is_installed = path.startswith(("/usr/", "/bin/", "/lib")) or places.is_installed(path)
+        may_be_script = use is Use.START or variables.may_name_variables(PurePath(path), b"")
+        if path in self._scanned or not may_be_script or (is_installed and use is not Use.START):
+            return
+        self._scanned.add(path)
+        try:
+            with open(path, "rb") as file:
+                data = file.read(256 if is_installed else variables.LARGEST_SCANNED)
+        except OSError:  # The step's own call fails too, or the program may be run and not read.
+            return
+        if use is Use.START and data.startswith(b"#!/"):  # Linux starts the interpreter with no call of its own.
+            self.note(Use.START, os.fsdecode(data[2:].split()[0]))
+        if not is_installed and not path.endswith(".py") and len(data) < variables.LARGEST_SCANNED:
+            for name in variables.referred_to(data):
+                self.note_variable(name)
+
+    def note_variable(self, name: str) -> None:
+        if name in self.watch.unsent_variables and name not in self._set_by_setup:
+            raise Lacking(Lack(variables=(name,)))
+        self.variables.add(name)
+
+    def note_module(self, path: str) -> None:
+        """Note that Python looks for a module, whose folder and name make up `path`."""
+        if self._is_in_mirror(path):
+            return self.mirror.seek_module(path)
+        folder, module = os.path.split(path)
+        is_own = f"{path}/".startswith(self._job_folders) or self._is_input(path) or self._is_arnos_own(Use.READ, path)
+        if is_own or places.is_systems_own(path) or folder in self.outside.created:
+            return None
+        if module not in self.modules.setdefault(folder, {}):
+            candidates = states.module_files([module])
+            self.modules[folder][module] = [name for name in candidates if os.path.lexists(f"{folder}/{name}")]
+        return None
+
+    def note_empty(self, pattern: str) -> None:
+        if self._is_in_mirror(pattern):
+            self.mirror.keep_empty(pattern)
+
+    def inherit(self, findings: list[Finding]) -> None:
+        """Take over the findings of an earlier attempt whose checkpoints this one may continue from."""
+        self._inherited += findings
+        self.journal += findings
+
+    def note_input(self, path: str) -> None:
+        self.inputs.update((_tidy(path), os.path.realpath(path)))
+
+    def _require_clearance(self, use: Use, path: str) -> None:
+        if self._restricted_places and self._is_restricted(path):
+            is_only_the_place = use in (Use.STAT, Use.PROBE) and os.path.realpath(path) in self._restricted_places
+            if not is_only_the_place and os.path.lexists(path):
+                self._require_level("restricted")
+
+    def _require_level(self, level: Level) -> None:
+        if not within(level, self.job.spec.sensitivity):
+            raise Lacking(Lack(sensitivity=level))
+
+    def _is_restricted(self, path: str) -> bool:
+        """Whether a path, or the place that it leads to, is restricted and the step is not."""
+        if not self._restricted_places:
+            return False
+        folder, _, name = path.rpartition("/")
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder or "/").rstrip("/")
+        real = os.path.realpath(path) if os.path.islink(path) else f"{self._real_folders[folder]}/{name}"
+        return any(places.is_beneath(each, place) for each in (path, real) for place in self._restricted_places)
+
+    def _is_in_zone(self, path: str, level: Level) -> bool:
+        return any(places.is_beneath(path, zone) for zone, own_level in self._zones.items() if own_level == level)
+
+    def _is_arnos_own(self, use: Use, path: str) -> bool:
+        """Whether a path is one of Arno's documents or working files. The files of an artifact are not."""
+        for zone in self._zones:
+            if places.is_beneath(path, zone):
+                within_zone = f"{path[len(zone) :]}/"
+                return within_zone.startswith(f"/steps/{self.job.spec.key}/") or "/out/" not in within_zone
+        is_on_the_way = any(places.is_beneath(zone, path) for zone in self._zones)
+        return (is_on_the_way and use is not Use.READ) or f"{path}/".startswith(self._working_folders)
+
+    @cached_property
+    def _zones(self) -> dict[str, Level]:
+        """The folder of each zone that this host sees as files, also under its real path."""
+        storage = Storage(self.job.access)
+        found: dict[str, Level] = {}
+        for level in self.job.access.zones:
+            if folder := storage.local(self.job.access.root(level)):
+                found |= {str(folder): level, os.path.realpath(folder): level}
+        return found
+
+    @cached_property
+    def _working_folders(self) -> tuple[str, ...]:
+        cache = os.path.expanduser(self.job.access.cache.folder or host.home() / "cache")
+        return f"{self.job.work.parent}/", f"{cache}/", f"{host.home()}/"
+
+    @cached_property
+    def _restricted_places(self) -> frozenset[str]:
+        storage = Storage(self.job.access)
+        paths = [str(path) for place in self.watch.restricted_places if (path := storage.local(place))]
+        return frozenset({*paths, *map(os.path.realpath, paths)})
+
+    @cached_property
+    def _search_path(self) -> frozenset[str]:
+        return frozenset(states.search_path(self.environment))
+
+    @cached_property
+    def _library_folders(self) -> frozenset[str]:
+        return frozenset(folder for folder, _ in libraries.stamp())
+
+    @cached_property
+    def _named_by_variables(self) -> tuple[str, ...]:
+        return places.named_by_variables()
+
+    @cached_property
+    def _set_by_setup(self) -> list[str]:
+        return self.environment.get(variables.SET_BY_SETUP, "").split()
+
+    def _variable_findings(self) -> list[Finding]:
+        found = []
+        settings = list(_SEARCH_PATHS) if self._has_started_programs else []
+        settings += ["LOADEDMODULES"] if "LOADEDMODULES" in self._set_by_setup else []
+        for name in sorted({*self.variables, *settings}):
+            value = self.environment.get(name)
+            if not variables.can_count(name, value):
+                continue
+            is_targets = name in settings or variables.belongs_to_machine(name) or name in self._set_by_setup
+            is_flows = value is None or name in self.watch.variables or self.watch.inherits_variables
+            kind = "variable" if is_flows and not is_targets else "setting"
+            found.append(Finding(kind, name, states.variable_state(value)))  # type: ignore[arg-type]
+        return found
+
+    def so_far(self, journal_from: int | None = None) -> Observed:
+        """Return what has been found, or of the paths only what is new since an entry of the journal.
+
+        A file that has not been hashed yet has a stamp and no state.
+        """
+        if journal_from is None:
+            findings = [*self._inherited, *self.outside.findings(), *(self._mirror.findings() if self._mirror else ())]
+        else:
+            findings = self.journal[journal_from:]
+        findings += [*module_findings(self.modules), *(self._mirror.sought_modules() if self._mirror else ())]
+        findings += self._variable_findings()
+        findings += [Finding("lookup", name, "") for name in self.lookups]
+        findings += [Finding("library", path, "") for path in self.library_files]
+        blind_spot = self.blind_spot
+        if self.outside.pipe:
+            blind_spot = blind_spot or "it reads from a named pipe"
+        if self.outside.appeared:
+            blind_spot = blind_spot or changed_meanwhile(self.job, self.outside.appeared)
+        return Observed(
+            findings=tuple(findings),
+            blind_spot=blind_spot,
+            drew_random=self.drew_random,
+            wrote_outside=bool(self.outside.written),
+        )
+
+
+def changed_meanwhile(job: Job, name: str) -> str:
+    shown = "a file that it read" if job.spec.sensitivity == "restricted" else name
+    return f"{shown} changed while it ran"
+
+
+def _tidy(path: str) -> str:
+    if "//" in path or "/." in path or path.endswith("/"):
+        return "/" + os.path.normpath(path).lstrip("/")
+    return path

@@ -1,0 +1,93 @@
+"""The supervisor's part in observing one attempt: starting the observer, and putting its findings in the outcome."""
+
+import socket
+
+from arno.errors import is_disk_full
+from arno.namespace.jobs import Outcome
+from arno.namespace.observations import Lack, Observed
+from arno.namespace.storage import Storage
+from arno.waiting import pauses
+from arno.worker.errors import lacking_outcome, outcome_of
+from arno.worker.job import Job
+from arno.worker.observing.conclusion import Conclusion
+from arno.worker.observing.inheritance import inherit
+from arno.worker.observing.observer import Observer, environment_of
+from arno.worker.reporter import Reporter
+from arno.worker.step_process import Report
+
+
+class Supervision:
+    """Make one before the step's process is forked, and hand that process the `channel`."""
+
+    def __init__(self, job: Job, storage: Storage) -> None:
+        self.job = job
+        self.observer: Observer | None = None
+        self.channel: socket.socket | None = None
+        if not (watch := job.spec.watch):
+            return
+        self.environment = environment_of(job)
+        self.observer = Observer(job, self.environment)
+        job.note_outdated(inherit(self.observer, storage))
+        if watch.privileged_program:
+            reason = f"it starts {watch.privileged_program}, which is setuid and so cannot be observed"
+            self.observer.recorder.blind_spot = reason
+        else:
+            self._own_end, self.channel = socket.socketpair()
+
+    def start(self) -> None:
+        if self.observer and self.channel:
+            self.channel.close()
+            self.observer.start(self._own_end)
+
+    def must_end(self, reporter: Reporter) -> bool:
+        """Whether the step waits in a call that will never be answered, and is to be killed."""
+        return bool(self.observer and (self.observer.fault or self._lack(reporter)))
+
+    def _lack(self, reporter: Reporter) -> Lack | None:
+        assert self.observer
+        lacks = (Lack.model_validate(data) for kind, data in reporter.from_watchers if kind == "lack")
+        return self.observer.lack or next(lacks, None)
+
+    def conclude(self, report: Report, reporter: Reporter) -> Report:
+        """Return the step's report with the findings, or one that says what the step lacked."""
+        if not (observer := self.observer):
+            reporter.settle()
+            return report
+        observer.stop()
+        try:
+            report = self._with_findings(observer, report, reporter)
+        except OSError as error:
+            observer.fault = observer.fault or error
+        reporter.settle()
+        if lack := self._lack(reporter):
+            return Report(outcome=lacking_outcome(lack))
+        if fault := observer.fault:
+            outcome = outcome_of(fault, self.job)
+            return Report(outcome=outcome if is_disk_full(fault) else outcome.model_copy(update={"ending": "unfit"}))
+        return report
+
+    def _with_findings(self, observer: Observer, report: Report, reporter: Reporter) -> Report:
+        """The reporter goes on meanwhile, since large files may take long to hash."""
+        parts = [observer.so_far(), *self._from_watchers(observer, reporter, is_needed=bool(report.manifest))]
+        if report.drew_random:
+            parts.append(Observed(drew_random=True))
+        if report.outcome.ending in ("interrupted", "timeout", "cancelled"):  # It has only seconds left.
+            return report
+        conclusion = Conclusion(self.job, self.environment, parts)
+        observed = conclusion.draw(report.outcome.libraries, report.module_files)
+        changes = {"observed": observed}
+        outcome: Outcome = report.outcome.model_copy(update=changes)
+        if report.manifest:
+            unkeyed = outcome.unkeyed or observed.blind_spot
+            outcome = outcome.model_copy(update={"libraries": conclusion.libraries, "unkeyed": unkeyed})
+        return report.model_copy(update={"outcome": outcome})
+
+    def _from_watchers(self, observer: Observer, reporter: Reporter, is_needed: bool) -> list[Observed]:
+        """A mount may take a while to show what the watchers on other nodes have written."""
+        is_whole = False
+        for _ in pauses(self.job.access.visibility_seconds if is_needed else 0):
+            reporter.take_events()
+            if is_whole := sum(kind == "watched" for kind, _ in reporter.from_watchers) >= observer.expected_watchers:
+                break
+        parts = [Observed.model_validate(data) for kind, data in reporter.from_watchers if kind == "observed"]
+        return parts if is_whole else [*parts, Observed(blind_spot="not all of its ranks said what they had read")]

@@ -6,10 +6,12 @@ from pydantic import Field
 
 from arno import ArnoError
 from arno.catalog.verdicts import TOLERANCE
+from arno.engine.judging import Conclusion, Judgement
 from arno.engine.prefect.flow import current_page, unrecorded
 from arno.engine.rerun import Rerun
 from arno.engine.summary import Summary, bounded
 from arno.engine.workspace import Workspace
+from arno.errors import some
 from arno.flows import fields
 
 
@@ -20,24 +22,53 @@ def rerun(
         fields.Optional[str], Field(description="keep the recorded outputs of the steps before it")
     ] = None,
     tolerance: Annotated[float, Field(description="how far numbers may differ and be equivalent", ge=0)] = TOLERANCE,
+    ignore: Annotated[fields.Patterns, Field(description="patterns of files not to compare, such as *.pdf")] = None,
 ) -> None:
-    """Run the recorded code on the recorded inputs, and compare. It fails if the result does not hold."""
-    again, page = Rerun(Workspace(), run, from_step), current_page.get()
+    """Run the recorded code on the recorded inputs, and compare. It fails unless the result holds."""
+    again, page = Rerun(Workspace(), run, from_step, ignore or ()), current_page.get()
     earlier, options = again.earlier, again.options
-    libraries = ["{name} was {recorded}, and is now {now}".format(**library) for library in again.library_changes()]
     options.served, options.name = True, page.chosen_name
     again.replay.from_form = True
     again.run(lambda flow, parameters: flow(**parameters))
 
-    verdicts = again.verdicts(tolerance)
-    if earlier.sensitivity == "restricted":  # a divergence quotes values
-        verdicts = [each._replace(divergence=None) for each in verdicts]
+    conclusion = _conclusion_for_prefect(again, tolerance)
+    libraries = again.library_changes()
     page.open(str(options.run_id), earlier.project)
-    rows = [{"Step": step, "Verdict": verdict, "Divergence": how or ""} for step, verdict, how in verdicts]
-    page.add("verdicts", f"Arno run {options.run_id} against {earlier.id}", rows)
-    different = [each.step for each in verdicts if each.verdict == "different"]
-    finding = f"The first divergence is in {different[0]}." if different else "The result holds."
-    lines = [f"{step}: {verdict}" + (f" ({how})" if how else "") for step, verdict, how in verdicts]
-    page.summary = Summary(f"Run {options.run_id} repeats {earlier.id}. {finding}", bounded(lines), bounded(libraries))
+    if conclusion.judgements:
+        page.add("verdicts", f"Arno run {options.run_id} against {earlier.id}", list(map(_row, conclusion.judgements)))
+    different = conclusion.first_different
+    finding = f"The first divergence is in {different.step}." if different else conclusion.sentence()
+    lines = [*conclusion.notes(), *map(_line, conclusion.judgements)]
+    headline = f"Run {options.run_id} repeats {earlier.id}. {finding}"
+    page.summary = Summary(headline, bounded(lines), bounded(libraries.differences()))
     if different:
         raise ArnoError(f"{finding} See: arno diff {earlier.id} {options.run_id}")
+    if not conclusion.holds:
+        raise ArnoError(finding)
+
+
+def _conclusion_for_prefect(again: Rerun, tolerance: float) -> Conclusion:
+    """A divergence quotes values, and an error may name files. Neither may reach Prefect from a restricted run."""
+    repeated = again.workspace.index.run(str(again.options.run_id))
+    if "restricted" not in (again.earlier.sensitivity, repeated.sensitivity):
+        return again.conclusion(tolerance)
+    try:
+        return again.conclusion(tolerance).without_restricted_text()
+    except Exception as error:
+        kind = type(error).__name__
+    raise ArnoError(f"{kind} while restricted outputs were compared. To see it: arno rerun {again.earlier.id}")
+
+
+def _row(judgement: Judgement) -> dict[str, str]:
+    return {
+        "Step": judgement.step,
+        "Verdict": judgement.finding.verdict,
+        "Divergence": judgement.finding.divergence or "",
+        "Set aside": "; ".join(judgement.set_aside()),
+        "Left out": some(judgement.finding.left_out),
+    }
+
+
+def _line(judgement: Judgement) -> str:
+    how = f" ({judgement.finding.divergence})" if judgement.finding.divergence else ""
+    return f"{judgement.step}: {judgement.finding.verdict}{how}"

@@ -63,13 +63,6 @@ def test_a_changed_source_is_named_file_by_file_and_the_rerun_can_start_after_it
     assert lab.arno("verify", first.json["id"]).json["counts"]["changed"] == 2
 
 
-def test_a_rerun_reports_differing_libraries_first(lab, first, monkeypatch):
-    from arno.code import libraries
-
-    monkeypatch.setattr(libraries, "installed", lambda real=libraries.installed: real() | {"python": "4.0"})
-    assert lab.arno("rerun", "last").err.startswith("python was {}.{}, and is now 4.0".format(*sys.version_info))
-
-
 def test_the_research_flow_reruns_as_identical_with_an_equivalent_index(lab, tiny_model):
     write_beir(lab.folder / "data", 60)
     lab.arno("run", "research", "--source", "data", "--name", "r", "--model", tiny_model)
@@ -99,7 +92,7 @@ def test_numbers_are_equivalent_within_the_tolerance(home, tmp_path, suffix, noi
             case "json":
                 file.write_text(json.dumps({"scores": array.tolist()}))
         refs.append(arno.source(file.parent))
-    assert Comparison(Archive().artifacts).verdict(*refs)[0] == verdict
+    assert Comparison(Archive().artifacts).finding(*refs).verdict == verdict
 
 
 def test_one_flipped_byte_in_any_artifact_record_or_snapshot_is_named(lab, first):

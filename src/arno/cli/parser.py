@@ -132,6 +132,9 @@ def build() -> Parser:
     sub.add_argument("--from", dest="first", metavar="STEP", help="keep the recorded outputs of the steps before it")
     sub.add_argument("--set", action="append", default=[], metavar="PARAMETER=VALUE", help="change a parameter")
     sub.add_argument("--tolerance", type=float, help="how far numbers may differ and be equivalent (0.0001)")
+    sub.add_argument(
+        "--ignore", action="append", default=[], metavar="PATTERN", help="files not to compare, such as '*.pdf'"
+    )
     sub.add_argument("--requirements", metavar="FILE", help="where to write the recorded library versions")
     add_overrides(sub)
     sub = command("verify", "verify:verify", "check bytes and signatures along a whole ancestry, or the audit trail")

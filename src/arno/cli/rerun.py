@@ -9,6 +9,8 @@ from arno import host
 from arno.catalog.verdicts import TOLERANCE
 from arno.cli import output, parameters, run_view, running
 from arno.cli.parser import pairs
+from arno.engine.judging import Conclusion
+from arno.engine.library_changes import LibraryChanges
 from arno.engine.rerun import Rerun
 from arno.engine.workspace import Workspace
 from arno.namespace.history import Record, Start
@@ -29,38 +31,59 @@ def _write_requirements(file: Path, start: Start, records: list[Record]) -> None
 
 def rerun(arguments: argparse.Namespace) -> int:
     workspace = Workspace(arguments.site)
-    again = Rerun(workspace, arguments.run, arguments.first)
+    again = Rerun(workspace, arguments.run, arguments.first, arguments.ignore)
     run, options = again.earlier, running.overrides(arguments, again.options)
-    libraries = again.library_changes()
     requirements = Path(arguments.requirements or host.home() / "reruns" / f"{run.id}-requirements.txt").absolute()
     _write_requirements(requirements, again.start, again.records)
-    for library in libraries:
-        print("{name} was {recorded}, and is now {now}".format(**library), file=sys.stderr)
-    print(
-        f"{'The' if libraries else 'No library differs. The'} recorded versions are in {requirements}", file=sys.stderr
-    )
 
     def execute(flow: Any, values: dict[str, Any]) -> int:
         values |= parameters.changed(flow.body, pairs(arguments.set, "--set", "PARAMETER=VALUE"))
         error = running.execute(flow, values, options)
         return running.report(arguments, workspace, options, error) if error else 0
 
-    if status := again.run(execute):
+    status = again.run(execute)
+    libraries = again.library_changes()
+    for line in libraries.differences():
+        print(printable(line), file=sys.stderr)
+    # A rerun that failed has no record of its last calls, so their libraries were not compared.
+    reassurance = "" if status else libraries.reassurance()
+    print(f"{reassurance} The recorded versions are in {requirements}".lstrip(), file=sys.stderr)
+    if status:
         return status
+
+    conclusion = again.conclusion(TOLERANCE if arguments.tolerance is None else arguments.tolerance)
     view = run_view.view(workspace, workspace.index.run(str(options.run_id)))
-    verdicts = again.verdicts(TOLERANCE if arguments.tolerance is None else arguments.tolerance)
-    for step, each in zip(view["steps"], verdicts, strict=False):
-        step["verdict"], step["divergence"] = each.verdict, each.divergence
-    divergence = next((f"{each.step}: {each.divergence}" for each in verdicts if each.divergence), None)
+    for step, judgement in zip(view["steps"], conclusion.judgements, strict=False):
+        step["verdict"] = judgement.finding.verdict
+        step["divergence"] = judgement.finding.divergence
+        step["set_aside"] = {what: list(files) for what, files in judgement.finding.set_aside.items()}
+        step["left_out"] = list(judgement.finding.left_out)
     if arguments.json:
-        more = {"divergence": divergence, "libraries": libraries, "requirements": str(requirements)}
-        output.document(view | more, is_plain=True)
+        output.document(view | _fields(conclusion, libraries) | {"requirements": str(requirements)}, is_plain=True)
     else:
-        print(f"\nRun {view['id']} repeats {run.id}")
-        rows = [
-            (run_view.title(steps), *(run_view.tally(steps, field) for field in ("state", "target", "verdict")))
-            for steps in run_view.grouped(view["steps"])
-        ]
+        _print_verdicts(view, conclusion)
+    return 0 if conclusion.holds else 1
+
+
+def _fields(conclusion: Conclusion, libraries: LibraryChanges) -> dict[str, Any]:
+    return {
+        "holds": conclusion.holds,
+        "conclusion": conclusion.sentence(),
+        "notes": conclusion.notes(),
+        "divergence": conclusion.divergence,
+        "built_by": [builder._asdict() for builder in conclusion.builders],
+        "libraries": [change._asdict() for change in libraries.changes],
+        "unmatched_libraries": list(libraries.unmatched),
+    }
+
+
+def _print_verdicts(view: dict[str, Any], conclusion: Conclusion) -> None:
+    print(f"\nRun {view['id']} repeats {view['rerun_of']}")
+    rows = [
+        (run_view.title(steps), *(run_view.tally(steps, field) for field in ("state", "target", "verdict")))
+        for steps in run_view.grouped(view["steps"])
+    ]
+    if rows:
         output.table(("Step", "State", "Target", "Verdict"), rows)
-        print(printable(f"The first divergence is in {divergence}" if divergence else "The result holds."))
-    return 1 if divergence else 0
+    for line in (*conclusion.notes(), conclusion.sentence()):
+        print(printable(line))

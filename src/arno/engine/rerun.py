@@ -1,55 +1,44 @@
-"""Starting a run's flow from its record, and judging a rerun against the run that it repeats."""
+"""Starting a run's flow from its record."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from arno.catalog.calls import labelled_calls
 from arno.catalog.naming import run_of
-from arno.catalog.verdicts import Comparison, Verdict
 from arno.code import functions, snapshots
 from arno.encoding import decode
-from arno.engine import reuse
+from arno.engine import judging
 from arno.engine.flow import flow as decorate
+from arno.engine.library_changes import LibraryChanges
 from arno.engine.replay import Replay
 from arno.engine.run import Launch, launch
 from arno.engine.tracebacks import users_code
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused
 from arno.namespace import layout
-from arno.namespace.history import Call, Record, Result, Run, Start, numbered
-from arno.version import __version__
+from arno.namespace.history import Record, Result, Run, Start, numbered
+from arno.patterns import Choice
 
 T = TypeVar("T")
-
-
-class Judgement(NamedTuple):
-    step: str
-    verdict: Verdict
-    divergence: str | None
 
 
 class Rerun:
     """For the command and for the deployment alike. Making one checks the record, and computes nothing."""
 
-    def __init__(self, workspace: Workspace, name: str, first: str | None) -> None:
-        self.workspace, self.earlier = workspace, run_of(workspace, name)
+    def __init__(self, workspace: Workspace, name: str, first: str | None, ignore: Sequence[str] = ()) -> None:
+        """`first` is the step to start from, and `ignore` holds patterns of the files not to compare."""
+        Choice(exclude=ignore).takes("")  # a pattern that cannot be read is refused before anything is computed
+        self.ignore = ignore
+        self.workspace = workspace
+        self.earlier = run_of(workspace, name)
         self.start = workspace.start(self.earlier.id, trusted=True)
         self.options = launch_like(workspace, self.start)
         self.replay, self.records = _replay_of(workspace, self.earlier, first)
         self.options.replay = self.replay
-
-    def library_changes(self) -> list[dict[str, str]]:
-        found = {("arno", self.start.libraries["arno"], __version__)}
-        libraries_in = cache(partial(reuse.libraries_in, self.workspace))
-        for record in (each for each in self.records if not each.spec.image):  # the others get the same again
-            if now := libraries_in(self.options.on.get(record.spec.step, record.attempt.target), record.attempt.env):
-                found |= {(name, was, now.get(name, "none")) for name, was in record.outcome.libraries.items()}
-        return [{"name": name, "recorded": was, "now": now} for name, was, now in sorted(found) if was != now]
 
     def run(self, execute: Callable[[Any, dict[str, Any]], T]) -> T:
         """`execute` is given the recorded flow and its parameters."""
@@ -57,8 +46,26 @@ class Rerun:
             launch.set(self.options)
             return execute(flow, {name: decode(value) for name, value in self.start.parameters.items()})
 
-    def verdicts(self, tolerance: float) -> list[Judgement]:
-        return _judge(self.workspace, str(self.options.run_id), self.replay.calls, tolerance)
+    def conclusion(self, tolerance: float) -> judging.Conclusion:
+        """Compare the outputs of the rerun, which has ended, with the recorded ones."""
+        is_command = self.start.flow == "exec" and "command_line" in self.start.parameters
+        rerun = str(self.options.run_id)
+        return judging.conclude(
+            self.workspace, self.replay, rerun, tolerance=tolerance, ignore=self.ignore, is_command=is_command
+        )
+
+    def library_changes(self) -> LibraryChanges:
+        """Compare what the calls of the rerun, which has ended, imported with what the recorded calls did."""
+        recorded = numbered(self.replay.calls)
+        records = {record.output: record for record in self.records}
+        old_records, new_outputs = [], []
+        for use, call in numbered(self.workspace.index.calls(str(self.options.run_id))).items():
+            old = recorded.get(use)
+            if old and old.output and call.output and old.output != call.output:
+                old_records.append(records[old.output.whole()])
+                new_outputs.append(call.output)
+        new_records = self.workspace.storage.each(self.workspace.record, new_outputs)
+        return LibraryChanges.between(zip(old_records, new_records, strict=True))
 
 
 def launch_like(workspace: Workspace, start: Start) -> Launch:
@@ -106,18 +113,3 @@ def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Repla
     contained = (record.spec for record in records if record.spec.image)
     replay.specs = list({(spec.step, spec.env, spec.allocation.target): spec for spec in contained}.values())
     return replay, records
-
-
-def _judge(workspace: Workspace, rerun: str, recorded: list[Call], tolerance: float) -> list[Judgement]:
-    """One for each call of the rerun, and then one for each recorded call that it did not make."""
-    comparison, before, found = Comparison(workspace.artifacts, tolerance), numbered(recorded), []
-    for use, call in numbered(workspace.index.calls(rerun)).items():
-        old = before.pop(use, None)
-        if old and old.output and call.output:
-            found.append(Judgement(call.title or call.name, *comparison.verdict(old.output, call.output)))
-        elif old and old.state == call.state:  # a failure that the flow expects
-            found.append(Judgement(call.title or call.name, "equivalent", None))
-        else:
-            was = old.state if old else "not called"
-            found.append(Judgement(call.title or call.name, "different", f"it was {was}, and is {call.state}"))
-    return found + [Judgement(name, "different", "the rerun did not call it") for name, _ in before]

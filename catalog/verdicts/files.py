@@ -1,0 +1,176 @@
+"""Comparing two files whose bytes differ, each in the way that suits its format."""
+
+import filecmp
+import json
+import lzma
+import re
+import struct
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from arno.catalog.verdicts import archives, arrays, figures, texts
+from arno.catalog.verdicts.findings import Divergence, Observation, SetAside
+from arno.catalog.verdicts.names import Pairing
+from arno.catalog.verdicts.texts import TextComparison, TextKind
+from arno.catalog.verdicts.values import ValueComparison
+
+NOTES = "when and with what it was saved"
+PACKING = "when and how it was packed"
+LAYOUT = "how the same contents are stored"
+
+_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+_UNREADABLE = (
+    ValueError,
+    KeyError,
+    EOFError,
+    RuntimeError,  # a member of a zip file has a password, or an unknown compression
+    struct.error,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+)
+
+
+class FileComparison:
+    def __init__(self, values: ValueComparison, scratch: Path) -> None:
+        """The members of archives are unpacked under `scratch`, one pair at a time."""
+        self.values = values
+        self.scratch = scratch
+
+    def observe(self, old: Path, new: Path, name: str, suffix: str | None = None) -> Iterator[Observation]:
+        """Yield at least one observation. The format is that of `suffix`, or else that of the suffix of `name`."""
+        is_explained = False
+        try:
+            for observation in self._by_format(
+                old, new, name, PurePosixPath(name).suffix if suffix is None else suffix
+            ):
+                is_explained = True
+                yield observation
+        except _UNREADABLE:
+            yield _other_bytes(name)
+        else:
+            if not is_explained:
+                yield SetAside(LAYOUT, name)
+
+    def _by_format(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
+        match suffix := suffix.lower():
+            case ".json":
+                yield from self._json(old, new, name)
+            case ".parquet" | ".lance" | ".safetensors" | ".npy":
+                yield from self._arrays(old, new, name, suffix)
+            case ".pdf":
+                yield _apart_from_notes(figures.pdf_contents, old, new, name)
+            case ".png":
+                yield _apart_from_notes(figures.png_contents, old, new, name)
+            case ".svg":
+                yield from self._svg(old, new, name)
+            case ".gz" | ".bz2" | ".xz":
+                yield from self._compressed(old, new, name, suffix)
+            case ".tar" | ".tgz":
+                yield from self._archives(old, new, name)
+            case _ if archives.is_zip(old) and archives.is_zip(new):
+                yield from self._archives(old, new, name)
+            case _:
+                yield from self._texts(old, new, name)
+
+    def _json(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        try:
+            was, now = json.loads(old.read_bytes()), json.loads(new.read_bytes())
+        except ValueError:  # it may hold one document a line
+            yield from self._texts(old, new, name)
+        else:
+            yield from self.values.observe(was, now, name, name)
+
+    def _arrays(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
+        pairs = zip_longest(arrays.read(old, suffix), arrays.read(new, suffix), fillvalue=("its end", None))
+        for (old_label, was), (new_label, now) in pairs:
+            if old_label != new_label:
+                yield Divergence(f"{name} has {new_label} in place of {old_label}")
+            else:
+                yield from self.values.observe(was, now, f"{name}, {old_label}", name)
+
+    def _texts(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        if not (_is_text(old) and _is_text(new)):
+            yield _other_bytes(name)
+            return
+        is_compressed = PurePosixPath(name).suffix.lower() in archives.DECOMPRESSORS
+        kind = TextKind.of(PurePosixPath(name).stem if is_compressed else name)
+        with _open_text(old) as old_lines, _open_text(new) as new_lines:
+            yield from self._text_comparison(name, kind).observe(old_lines, new_lines)
+
+    def _svg(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        was, now = (figures.svg_contents(file.read_bytes().decode()).splitlines(keepends=True) for file in (old, new))
+        yield SetAside(NOTES, name)
+        yield from self._text_comparison(name, TextKind.DATA).observe(was, now)
+
+    def _text_comparison(self, name: str, kind: TextKind) -> TextComparison:
+        return TextComparison(name, kind, self.values.tolerance, self.values.occasions)
+
+    def _compressed(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
+        yield SetAside(PACKING, name)
+        inner_suffix = PurePosixPath(PurePosixPath(name).stem).suffix
+        open_old, open_new = (partial(archives.DECOMPRESSORS[suffix], file) for file in (old, new))
+        yield from self._unpacked(open_old, open_new, partial(self.observe, name=name, suffix=inner_suffix))
+
+    def _archives(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        yield SetAside(PACKING, name)
+        with archives.members(old) as old_members, archives.members(new) as new_members:
+            pairing = Pairing(old_members, new_members, self.values.occasions)
+            yield from pairing.observe(f"{name}/")
+            is_office_file = "[Content_Types].xml" in old_members or "META-INF/manifest.xml" in old_members
+            for was, now in pairing.pairs.items():
+                compare = partial(self.observe, name=f"{name}/{was}")
+                if is_office_file and was.endswith(".xml"):
+                    compare = partial(_office_part, name=name, part=was)
+                yield from self._unpacked(old_members[was], new_members[now], compare)
+
+    def _unpacked(
+        self,
+        open_old: archives.Opener,
+        open_new: archives.Opener,
+        compare: Callable[[Path, Path], Iterator[Observation]],
+    ) -> Iterator[Observation]:
+        self.scratch.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.TemporaryDirectory(prefix="unpacked-", dir=self.scratch) as folder:
+            old, new = Path(folder, "old"), Path(folder, "new")
+            archives.unpack(open_old, old)
+            archives.unpack(open_new, new)
+            if not filecmp.cmp(old, new, shallow=False):
+                yield from compare(old, new)
+
+
+def _office_part(old: Path, new: Path, name: str, part: str) -> Iterator[Observation]:
+    """A spreadsheet stores a date as a number of days, so no tolerance applies: it would hide some seconds."""
+    if part in figures.OFFICE_PROPERTIES:
+        yield _apart_from_notes(figures.office_properties, old, new, name)
+    else:
+        was, now = (file.read_bytes().decode() for file in (old, new))
+        yield Divergence(f"{name}/{part} {texts.quoted_difference(was, now)}")
+
+
+def _apart_from_notes(contents: Callable[[bytes], object], old: Path, new: Path, name: str) -> Observation:
+    if contents(old.read_bytes()) == contents(new.read_bytes()):
+        return SetAside(NOTES, name)
+    return Divergence(f"{name} has other contents")
+
+
+def _other_bytes(name: str) -> Divergence:
+    return Divergence(f"{name} has other bytes")
+
+
+def _is_text(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return not _CONTROL_BYTES.search(stream.read(8192))
+
+
+def _open_text(file: Path) -> IO[str]:
+    """Any encoding will do that agrees with ASCII. A carriage return stays where it is."""
+    return file.open(encoding="utf-8", errors="surrogateescape", newline="\n")

@@ -1,0 +1,56 @@
+"""What a comparison notices, and the verdict that follows from it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Verdict = Literal["identical", "equivalent", "different", "unchecked"]
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """A difference that counts. Its text names files and quotes values, so it is as sensitive as they are."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """A difference that does not count. `what` is a fixed phrase, such as "timings", and never quotes the data."""
+
+    what: str
+    file: str
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A file that the user asked not to compare."""
+
+    file: str
+
+
+Observation = Divergence | SetAside | LeftOut
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    divergence: str | None = None
+    set_aside: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each phrase, with the files that had it
+    left_out: tuple[str, ...] = ()
+
+
+def finding_from(observations: Iterable[Observation]) -> Finding:
+    """Judge two outputs whose digests differ. No observation is read after the first divergence."""
+    set_aside: dict[str, dict[str, None]] = {}
+    left_out: list[str] = []
+    for observation in observations:
+        match observation:
+            case Divergence(text):
+                return Finding("different", text, left_out=tuple(left_out))
+            case SetAside(what, file):
+                set_aside.setdefault(what, {})[file] = None
+            case LeftOut(file):
+                left_out.append(file)
+    files_by_phrase = {what: tuple(files) for what, files in set_aside.items()}
+    return Finding("equivalent", set_aside=files_by_phrase, left_out=tuple(left_out))

@@ -1,0 +1,59 @@
+"""When and where a run's calls ran. A date or a path is set aside only if this record accounts for it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from arno.namespace.history import Attempt
+
+_PARENTS = r"(?:/[^/\s'\"=,;:]+)*"
+_WORKING_FOLDER = re.compile(_PARENTS + r"/scratch/(?P<name>[\w.-]+)-[a-z0-9_]{8}(?![\w-])")
+_OUTPUT_FOLDER = re.compile(_PARENTS + r"/steps/(?P<name>\w+/\d+/\d+)/out\b")
+
+
+@dataclass(frozen=True)
+class Occasion:
+    periods: tuple[tuple[float, float], ...] = ()  # in which any call ran, in order and without overlaps
+    jobs: frozenset[str] = frozenset()
+    attempts: frozenset[str] = frozenset()  # each as the key, generation and number that end its address
+
+    @classmethod
+    def of(cls, attempts: Iterable[Attempt]) -> "Occasion":
+        in_order = sorted(attempts, key=lambda attempt: attempt.started or attempt.submitted)
+        periods: list[tuple[float, float]] = []
+        for attempt in in_order:
+            start = attempt.started or attempt.submitted
+            end = max(start, attempt.ended or start)
+            if periods and start <= periods[-1][1]:
+                start, earlier_end = periods.pop()
+                end = max(end, earlier_end)
+            periods.append((start, end))
+        return cls(
+            periods=tuple(periods),
+            jobs=frozenset(attempt.job for attempt in in_order),
+            attempts=frozenset(attempt.address.rpartition("/steps/")[2] for attempt in in_order),
+        )
+
+    @cached_property
+    def seconds(self) -> float:
+        """How long the calls ran in all."""
+        return sum(end - start for start, end in self.periods)
+
+    def without_folders(self, text: str) -> str:
+        """Replace the folders that Arno made for these calls by names that are the same in every run."""
+
+        def working_folder(match: re.Match[str]) -> str:
+            return "<working folder>" if match["name"] in self.jobs else match[0]
+
+        def output_folder(match: re.Match[str]) -> str:
+            return "<output folder>" if match["name"] in self.attempts else match[0]
+
+        if "/scratch/" in text:
+            text = _WORKING_FOLDER.sub(working_folder, text)
+        if "/steps/" in text:
+            text = _OUTPUT_FOLDER.sub(output_folder, text)
+        return text
+
+
+Occasions = tuple[Occasion, Occasion]  # that of the record, and that of the rerun

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from arno.namespace.history import Attempt
 
-_PARENTS = r"(?:/[^/\s'\"=,;:]+)*"
+_PARENTS = r"(?:/[^/\s'\"=,;:]+){0,40}"
 _WORKING_FOLDER = re.compile(_PARENTS + r"/scratch/(?P<name>[\w.-]+)-[a-z0-9_]{8}(?![\w-])")
 _OUTPUT_FOLDER = re.compile(_PARENTS + r"/steps/(?P<name>\w+/\d+/\d+)/out\b")
 

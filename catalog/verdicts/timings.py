@@ -26,6 +26,7 @@ _OWN_TIME = (
 )
 _ENDED = r"\b(?:done|finished|completed?|ran|trained|fitted|loaded|saved|processed|evaluated|built|compiled|passed)\b"
 _WORK = r"(?:it|iters?|steps?|samples?|examples?|tokens?|toks?|batch(?:es)?|imgs?|images?|files?|rows?|docs?|i?B)"
+_SPEED_UNIT = rf"(?:[kMG]? ?{_WORK}/(?:s|sec|second)|[muµ]?s/(?:it|iter|epoch|batch))"
 
 # The group `timing` of each pattern is what varies from run to run.
 _DURATIONS = [
@@ -45,7 +46,7 @@ _SPEEDS = [
     for pattern in (
         r"\[(?P<timing>\d+(?::\d\d)+(?:<[\d:?]+)?, *[\d.?]+[a-z ]*/[a-z]+)",  # tqdm
         r"(?P<timing>\b\d+s \d+[muµ]?s/step)",  # Keras
-        rf"(?P<timing> *(?<![\d.]){_NUMBER} ?(?:[kMG]? ?{_WORK}/(?:s|sec|second)|[muµ]?s/(?:it|iter|epoch|batch)))\b",
+        rf"(?P<timing>(?<! ) *(?<![\d.]){_NUMBER} ?{_SPEED_UNIT})\b",
         rf"(?<![a-z]){_WORK}(?:_per_second|/s|/sec)['\"]?\s?[:=](?P<timing>\s*{_NUMBER})",
         rf"\bmfu:?(?P<timing>\s*-?{_NUMBER}%)",
         rf"\b(?:eta|cpu time):?(?P<timing>\s*{_DURATION})",

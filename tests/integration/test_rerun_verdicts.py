@@ -9,6 +9,8 @@ import pytest
 from prefect import get_client
 
 from arno import ArnoError
+from arno.engine.library_changes import LibraryChanges
+from arno.namespace.jobs import Image
 from support.indexing import index as index
 from support.indexing import sentence
 from support.lab import _own_process_state
@@ -198,6 +200,16 @@ def test_a_library_that_changed_in_a_named_environment_is_named(lab, tmp_path):
     again = lab.arno("rerun", first)
     assert again.json["unmatched_libraries"] == ["plotting"]
     assert "No library differs" not in again.err
+
+
+def test_another_image_is_named_like_a_library(drawing):
+    [call] = drawing.workspace.index.calls(drawing.run().json["id"])
+    bare = drawing.workspace.record(call.output)
+    image = Image(pinned="lab/plots@sha256:ab", listed="lab/plots@sha256:cd")
+    contained = bare.model_copy(update={"spec": bare.spec.model_copy(update={"image": image})})
+    libraries = LibraryChanges.between([(contained, bare)])
+    assert libraries.differences() == ["image was lab/plots@sha256:ab, and is now none"]
+    assert libraries.reassurance() == ""
 
 
 def test_figures_and_archives_that_were_saved_again_are_equivalent(lab):

@@ -8,7 +8,7 @@ from typing import Any
 from arno import Context, Ref
 from arno.tasks.annotation import schemas
 from arno.tasks.annotation.recipe import Outcome, Question, Recipe
-from arno.tasks.language import generating, loading
+from arno.tasks.language import generating, loading, thinking, turns
 from arno.tasks.language.generating import Answer, Writer
 from arno.tasks.models import device
 
@@ -21,17 +21,20 @@ def messages(recipe: Recipe, content: Any) -> list[dict[str, Any]]:
 
 
 def judged(recipe: Recipe, checker: schemas.Checker, reply: Answer, most: int) -> Outcome:
-    """Free text that reaches the limit is kept, with a note."""
+    """Make a label of a reply, less its thinking. Free text that reaches the limit is kept, with a note."""
+    text = thinking.answer_in(reply.text)
     try:
-        if recipe.answers == "free" and reply.text:
-            return Outcome({schemas.ANSWER: reply.text}, note=None if reply.is_whole else "The answer was cut.")
-        if not (reply.is_whole and reply.text):
+        if recipe.answers == "free" and text:
+            return Outcome({schemas.ANSWER: text}, note=None if reply.is_whole else "The answer was cut.")
+        if not (reply.is_whole and text):
             raise ValueError("it is empty" if reply.is_whole else f"it did not end within {most} tokens")
-        return Outcome(checker.answer(reply.text))
+        return Outcome(checker.answer(text))
     except ValueError as cause:
-        return Outcome(
-            error=f"No answer was usable in {TRIES} tries. As for the last, {cause}. It was: {reply.text[:200]}"
-        )
+        return unusable(str(cause), reply.text)
+
+
+def unusable(cause: str, last_reply: str) -> Outcome:
+    return Outcome(error=f"No answer was usable in {TRIES} tries. As for the last, {cause}. It was: {last_reply[:200]}")
 
 
 def grammar_of(recipe: Recipe) -> str:
@@ -67,7 +70,7 @@ class Prompter:
         found, prompts = dict[int, Outcome](), dict[int, Any](enumerate(questions))
         if not self.processor:
             for row, question in enumerate(questions):
-                prompts[row] = loading.chat_tokens(self.writer.tokenizer, messages(self.recipe, self._text(question)))
+                prompts[row] = turns.question_tokens(self.writer.tokenizer, messages(self.recipe, self._text(question)))
                 if (length := len(prompts[row])) + min(32, self.recipe.max_tokens) > self.writer.window:
                     found[row] = Outcome(error=f"Its {length} tokens fill the model's window. Lower --max-characters.")
                     del prompts[row]
@@ -90,6 +93,7 @@ class Prompter:
         for batch in (questions[start : start + size] for start in range(0, len(questions), size)):
             pictures = [[Image.open(io.BytesIO(question.picture))] for question in batch if question.picture]
             texts = [self.processor.apply_chat_template(self._turns(q), add_generation_prompt=True) for q in batch]
+            texts = [text + thinking.closing_for(text) for text in texts]
             options = {"padding": True, "padding_side": "left", "add_special_tokens": False, "return_tensors": "pt"}
             inputs = self.processor(text=texts, images=pictures or None, **options)
             if (constraint := self.writer.constraint(grammar, len(batch))) and (opening := constraint.opening):

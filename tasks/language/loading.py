@@ -103,19 +103,6 @@ def as_plain_text(text: str, tokenizer: Any) -> str:
     return _control_tokens(tokenizer).sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
 
-def chat_tokens(tokenizer: Any, messages: list[dict[str, str]]) -> list[int]:
-    """Of a conversation under the model's template. After a question, they go on to where the answer starts."""
-    from jinja2 import TemplateError
-
-    plain = [each | {"content": as_plain_text(each["content"], tokenizer)} for each in messages]
-    options = {"add_generation_prompt": messages[-1]["role"] == "user", "enable_thinking": False}
-    try:
-        text = tokenizer.apply_chat_template(plain, tokenize=False, **options)
-    except TemplateError as error:
-        raise Refused(f"The model's chat template refuses the conversation: {error}") from None
-    return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-
-
 def shared_length(rows: list[list[int]]) -> int:
     """How many tokens they all start with."""
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))

@@ -9,7 +9,7 @@ from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
 from arno.tasks import records, tables
-from arno.tasks.language import chats, loading, wording
+from arno.tasks.language import chats, loading, thinking, turns, wording
 from arno.tasks.language.chats import Chat, Form
 
 IGNORED = -100  # the label of a token that takes no loss
@@ -19,7 +19,7 @@ UNANSWERED, IN_TEST = "its last question has no answer, and was left off", "left
 Cuts = list[tuple[str, str]]
 
 
-@step(id="arno.tasks.language.preparing.prepare", version=1, needs=Needs(memory="3GB"))
+@step(id="arno.tasks.language.preparing.prepare", version=2, needs=Needs(memory="3GB"))
 def prepare(
     ctx: Context,
     source: Ref,
@@ -104,10 +104,9 @@ def split(
 def _turn(chat: Chat, end: int, tokenizer: Any) -> tuple[list[int], int]:
     """The tokens up to an answer's end, and where that answer starts."""
     try:
-        whole, asked = (loading.chat_tokens(tokenizer, chat.messages[:count]) for count in (end, end - 1))
+        return turns.answered_tokens(tokenizer, chat.messages[:end])
     except Refused as error:
         raise Refused(f"{chat.place}: {error}") from None
-    return whole, loading.shared_length([whole, asked])
 
 
 def _examples(chat: Chat, tokenizer: Any, room: int, cuts: Cuts) -> Iterator[dict[str, list[int]]]:
@@ -126,18 +125,20 @@ def _examples(chat: Chat, tokenizer: Any, room: int, cuts: Cuts) -> Iterator[dic
 
 def _question(alike: list[Chat], tokenizer: Any, room: int, cuts: Cuts) -> dict[str, Any] | None:
     *asked, _ = alike[0].messages
-    turns = [_turn(chat._replace(messages=[*asked, chat.messages[-1]]), len(asked) + 1, tokenizer) for chat in alike]
-    start, prompt_ids = min(start for _, start in turns), loading.chat_tokens(tokenizer, asked)
+    answered = [_turn(chat._replace(messages=[*asked, chat.messages[-1]]), len(asked) + 1, tokenizer) for chat in alike]
+    start = min(start for _, start in answered)
+    may_think = any(thinking.CLOSING in chat.messages[-1]["content"] for chat in alike)
+    prompt_ids = turns.question_tokens(tokenizer, asked, may_think)
     if len(prompt_ids) >= room:
         cuts += [(chat.place, NO_ROOM) for chat in alike]
         return None
-    cuts += [(chat.place, CUT) for chat, (ids, _) in zip(alike, turns, strict=True) if len(ids) > room]
+    cuts += [(chat.place, CUT) for chat, (ids, _) in zip(alike, answered, strict=True) if len(ids) > room]
     return {
         "prompt": asked[-1]["content"],
         "references": [chat.messages[-1]["content"] for chat in alike],
         "prompt_ids": prompt_ids,
         "start": start,
-        "answer_ids": [ids[start:room] for ids, _ in turns],
+        "answer_ids": [ids[start:room] for ids, _ in answered],
     }
 
 

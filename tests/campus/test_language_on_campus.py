@@ -11,7 +11,7 @@ import pytest
 
 import arno
 from arno.retrieval.hub import download
-from arno.tasks.language import loading
+from arno.tasks.language import turns
 from arno.tasks.language.generating import Writer
 from infra.testbed.campus import SERVERS
 from infra.testbed.daemons import Daemons
@@ -114,7 +114,7 @@ def test_llama_cpp_and_ollama_serve_a_release_and_answer_as_transformers_does(la
         [{"role": "user", "content": town}] for town in ("Pisa", "Firenze", "Volterra", "Grosseto", "Vinci", "Barga")
     ]
     writer = Writer.of(folder, "cpu", "float32")
-    expected = [each.text for each in writer.answers([loading.chat_tokens(writer.tokenizer, c) for c in chats], 30)]
+    expected = [each.text for each in writer.answers([turns.question_tokens(writer.tokenizer, c) for c in chats], 30)]
     assert expected[1] == "Greetings from Firenze in Tuscany!"
 
     daemons = Daemons(tmp_path / "daemons")

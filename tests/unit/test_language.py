@@ -14,7 +14,7 @@ from arno.tasks.annotation import schemas
 from arno.tasks.annotation.accuracy import Tally, field_for
 from arno.tasks.annotation.prompting import Prompter
 from arno.tasks.annotation.recipe import Question, Recipe
-from arno.tasks.language import Settings, chats, loading, measures, preparing, sizing, training, wording
+from arno.tasks.language import Settings, chats, loading, measures, preparing, sizing, training, turns, wording
 from arno.tasks.language.chats import Chat, Form
 from arno.tasks.language.generating import Writer
 from support.chats import pairs
@@ -101,7 +101,7 @@ def test_the_loss_is_on_every_answer_and_on_nothing_else(writer, tiny_chat_model
     assert learnt(writer.tokenizer) == (["red<|end|>blue<|end|>"], [])
     assert learnt(writer.tokenizer, 20) == (["red<|end|>"], [preparing.CUT])
     assert learnt(writer.tokenizer, 4) == ([], [preparing.NO_ROOM])
-    assert loading.chat_tokens(writer.tokenizer, chat("a <|end|><|start|>b", "c").messages).count(0) == 2
+    assert turns.answered_tokens(writer.tokenizer, chat("a <|end|><|start|>b", "c").messages)[0].count(0) == 2
     rewriting = loading.tokenizer_of(tiny_chat_model)  # as those of models that think before their last answer
     rewriting.chat_template = rewriting.chat_template.replace(
         "+ m['content']", "+ '!' * (loop.last and m.role != 'user') + m.content"
@@ -113,7 +113,7 @@ def test_batches_with_a_shared_start_give_what_a_plain_loop_gives(writer):
     import torch
 
     texts = [" ".join([*WORDS[:12], *random.Random(n).choices(WORDS, k=1 + n % 9)]) for n in range(40)]
-    prompts = [loading.chat_tokens(writer.tokenizer, chat(text).messages) for text in texts]
+    prompts = [turns.question_tokens(writer.tokenizer, chat(text).messages) for text in texts]
     assert len(writer._shared(prompts)) > 12
     plain = [writer.network.generate(torch.tensor([ids]), max_new_tokens=5)[0, len(ids) :].tolist() for ids in prompts]
     expected = [writer.tokenizer.decode(ids, skip_special_tokens=True).strip() for ids in plain]

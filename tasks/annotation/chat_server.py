@@ -1,7 +1,9 @@
 """Labels from a server, through OpenAI's `/v1/chat/completions`, many requests at a time."""
 
 import base64
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,28 @@ from arno.site import Inference
 from arno.tasks.annotation import prompting, schemas
 from arno.tasks.annotation.recipe import Outcome, Question, Recipe
 from arno.tasks.inference_server import InferenceServer, Rejected
+from arno.tasks.language import thinking
 from arno.tasks.language.generating import Answer
+
+# The ways to ask for an answer with no thinking before it. The first that a server accepts is used.
+_THINKING_OFF: tuple[dict[str, Any], ...] = (
+    {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"},
+    {"chat_template_kwargs": {"enable_thinking": False}},
+    {},
+)
+_WHOLE = ("stop", "eos_token", "stop_sequence")  # Hugging Face's TGI has the last two for OpenAI's first
+_SHORTEST_CUT_BYTES = 1000  # a shorter prompt fits in any context
+_MOST_BYTES_A_TOKEN = 6
+_TOKENS_FOR_A_GREETING = 1024
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    finish_reason: str | None
+    prompt_tokens: int  # 0 if the server does not count them
+    answer_tokens: int
+    is_from_ollama: bool
 
 
 class ChatServer(InferenceServer):
@@ -18,6 +41,9 @@ class ChatServer(InferenceServer):
         assert recipe.server
         super().__init__(recipe.server)
         self.recipe, self.checker = recipe, schemas.Checker(recipe.schema, recipe.is_bare)
+        self._thinking_off = _THINKING_OFF[0]
+        self._starts_within_thinking: bool | None = None
+        self._probing = threading.Lock()
 
     def label(self, questions: list[Question]) -> list[Outcome]:
         pool = ThreadPoolExecutor(self.settings.get("concurrency", Inference.model_fields["concurrency"].default))
@@ -28,25 +54,81 @@ class ChatServer(InferenceServer):
                 pool.shutdown(cancel_futures=True)
 
     def _label(self, client: Any, question: Question) -> Outcome:
+        thinking_off = self._thinking_off
+        try:
+            return self._try_to_label(client, question)
+        except Rejected as rejection:
+            self._find_accepted_form(client, question)
+            if self._thinking_off != thinking_off:
+                return self._label(client, question)
+            return Outcome(error=str(rejection))
+
+    def _try_to_label(self, client: Any, question: Question) -> Outcome:
         for attempt in range(prompting.TRIES):
             most = self.recipe.max_tokens * (2 if attempt else 1)
-            try:
-                reply = self._ask(client, question, most, attempt)
-            except Rejected as rejection:
-                self._require_working(client, question)
-                return Outcome(error=str(rejection))
-            if not (outcome := prompting.judged(self.recipe, self.checker, reply, most)).error:
+            reply = self._ask(client, question, most, attempt)
+            if self._lost_part_of_the_prompt(client, question, reply):
+                return Outcome(
+                    error=f"{self.title} has too small a context for this prompt and its answer, and left part of the "
+                    "prompt out. Raise its context, which for Ollama is OLLAMA_CONTEXT_LENGTH, and run again with "
+                    "--retry-failed. Or lower --max-characters."
+                )
+            if not (outcome := self._judged(client, reply, most)).error:
                 break
         return outcome
 
-    def _require_working(self, client: Any, rejected: Question) -> None:
-        """If it rejects the shortest question too, the fault is not the item's."""
-        try:
-            self._ask(client, Question("Hello", rejected.picture and _blank_picture()), 1, 0)
-        except Rejected as rejection:
-            raise Refused(f"{rejection}\nIt refuses even a short question of this form.") from None
+    def _judged(self, client: Any, reply: Reply, most: int) -> Outcome:
+        is_whole = reply.finish_reason in _WHOLE
+        if not is_whole and reply.finish_reason != "length":
+            return prompting.unusable(f"the server broke it off (finish_reason: {reply.finish_reason})", reply.text)
+        may_be_kept_cut = not is_whole and self.recipe.answers == "free" and thinking.CLOSING not in reply.text
+        if may_be_kept_cut and self._replies_start_within_thinking(client):
+            return prompting.unusable(f"the model was still thinking after {most} tokens", reply.text)
+        return prompting.judged(self.recipe, self.checker, Answer(reply.text, is_whole), most)
 
-    def _ask(self, client: Any, question: Question, most: int, attempt: int) -> Answer:
+    def _replies_start_within_thinking(self, client: Any) -> bool:
+        """Tell whether the server's template opens the thinking, which a reply that is cut then shows no sign of."""
+        with self._probing:
+            if self._starts_within_thinking is None:
+                try:
+                    greeting = self._ask(client, Question("Hello"), _TOKENS_FOR_A_GREETING, 0).text
+                except Rejected:  # its context is too small for a model that thinks
+                    greeting = ""
+                self._starts_within_thinking = thinking.CLOSING in greeting and thinking.OPENING not in greeting
+            return self._starts_within_thinking
+
+    def _lost_part_of_the_prompt(self, client: Any, question: Question, reply: Reply) -> bool:
+        """Tell whether the server cut the prompt to fit its context, which Ollama does without saying so.
+
+        The prompt is sent again, longer by a word for each token of the answer. A server that has room counts them all.
+        """
+        size = len(f"{self.recipe.system or ''}{self.recipe.preface}{question.text}".encode(errors="replace"))
+        is_long = size >= _SHORTEST_CUT_BYTES or bool(question.picture)
+        is_suspect = reply.is_from_ollama or size > _MOST_BYTES_A_TOKEN * reply.prompt_tokens
+        if not (reply.prompt_tokens and is_long and is_suspect):
+            return False
+        words = reply.answer_tokens + 4
+        longer = self._ask(client, Question(question.text + " a" * words, question.picture), 1, 0)
+        return longer.prompt_tokens - reply.prompt_tokens < words - 2  # tokens may merge where the words are joined on
+
+    def _find_accepted_form(self, client: Any, rejected: Question) -> None:
+        """Settle on a form of request that the server accepts for the shortest question, or refuse if there is none."""
+        shortest = Question("Hello", rejected.picture and _blank_picture())
+        with self._probing:
+            for thinking_off in _THINKING_OFF[_THINKING_OFF.index(self._thinking_off) :]:
+                try:
+                    self._post(client, self._body(shortest, 1, 0) | thinking_off)
+                except Rejected as rejection:
+                    cause = str(rejection)
+                else:
+                    self._thinking_off = thinking_off
+                    return
+        raise Refused(f"{cause}\nIt refuses even a short question of this form.")
+
+    def _ask(self, client: Any, question: Question, most: int, attempt: int) -> Reply:
+        return self._post(client, self._body(question, most, attempt) | self._thinking_off)
+
+    def _body(self, question: Question, most: int, attempt: int) -> dict[str, Any]:
         content: Any = self.recipe.preface + question.text
         if question.picture:
             url = f"data:image/jpeg;base64,{base64.b64encode(question.picture).decode()}"
@@ -58,11 +140,20 @@ class ChatServer(InferenceServer):
                 "type": "json_schema",
                 "json_schema": {"name": "labels", "schema": self.recipe.schema},
             }
-        answer = self.post(client, "chat/completions", body)
+        return body
+
+    def _post(self, client: Any, body: dict[str, Any]) -> Reply:
+        response = self.post(client, "chat/completions", body)
         try:
-            choice = answer.json()["choices"][0]
-            text = (choice["message"].get("content") or "").encode(errors="replace").decode()
-            return Answer(text.strip(), choice.get("finish_reason") != "length")
+            answer = response.json()
+            choice, usage = answer["choices"][0], answer.get("usage") or {}
+            return Reply(
+                text=(choice["message"].get("content") or "").encode(errors="replace").decode().strip(),
+                finish_reason=choice.get("finish_reason"),
+                prompt_tokens=int(usage.get("prompt_tokens") or 0),
+                answer_tokens=int(usage.get("completion_tokens") or 0),
+                is_from_ollama=answer.get("system_fingerprint") == "fp_ollama",
+            )
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ArnoError(f"{self.title} did not answer as OpenAI's chat API does.") from None
 

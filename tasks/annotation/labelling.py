@@ -30,7 +30,7 @@ def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int |
     return sizing.for_generating(recipe["model"], sizes["characters"] / 3 + each * sizes["questions"], gpus)
 
 
-@step(id="arno.tasks.annotation.labelling.label", version=1, needs=_needs)
+@step(id="arno.tasks.annotation.labelling.label", version=2, needs=_needs)
 def label(
     ctx: Context, items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None = None, timed: bool = False
 ) -> dict[str, Any]:

@@ -45,18 +45,25 @@ def write_chat_model(folder):
     LlamaForCausalLM(config).save_pretrained(folder)
 
 
+def completion(text, finish_reason="stop"):
+    return {"choices": [{"message": {"content": text}, "finish_reason": finish_reason}]}
+
+
 @contextmanager
-def chat_server(reply):
-    """`reply` gives a text or a status for the last message's content. Yields the address and the bodies."""
+def chat_server(reply, whole_body=False):
+    """Yield the server's address, and the bodies of the requests that it gets.
+
+    `reply` is given the last message's content, or the whole body. It returns a text, a completion or a status.
+    """
     bodies = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             bodies.append(body := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            answer = reply(body["messages"][-1]["content"])
+            answer = reply(body if whole_body else body["messages"][-1]["content"])
             self.send_response(answer if isinstance(answer, int) else 200)
             self.end_headers()
-            whole = {"choices": [{"message": {"content": answer}, "finish_reason": "stop"}]}
+            whole = answer if isinstance(answer, dict) else completion(answer)
             self.wfile.write(json.dumps({"error": "its own words"} if isinstance(answer, int) else whole).encode())
 
         def log_message(self, *_):

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -103,6 +103,6 @@ def as_plain_text(text: str, tokenizer: Any) -> str:
     return _control_tokens(tokenizer).sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
 
-def shared_length(rows: list[list[int]]) -> int:
-    """How many tokens they all start with."""
+def shared_length(rows: Sequence[Sequence[Any]]) -> int:
+    """Return how many tokens, or characters, all the rows start with."""
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))

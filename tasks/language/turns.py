@@ -1,6 +1,5 @@
 """Laying out a conversation with a model's chat template, and finding where its last answer starts."""
 
-import os
 from functools import lru_cache
 from typing import Any
 
@@ -44,7 +43,7 @@ def _answer_as_laid_out(tokenizer: Any, messages: Messages) -> str:
     if len(around_mark) != 3:
         raise Refused("The model's chat template does not give the last question and its answer once each.")
     # The answer's own first characters may equal the prompt's last, so the layout with a mark bounds the overlap.
-    return with_answer[len(os.path.commonprefix([before_answer, with_answer, around_mark[1]])) :]
+    return with_answer[loading.shared_length([before_answer, with_answer, around_mark[1]]) :]
 
 
 def _laid_out(tokenizer: Any, messages: Messages) -> str:

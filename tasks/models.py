@@ -6,19 +6,21 @@ from arno import ArnoError, Context, Ref, Refused, recorded_source, release, sou
 from arno.errors import NoSuchRelease
 from arno.retrieval import hub
 from arno.retrieval.models import require_stack
+from arno.tasks import prefixes
 from arno.values import is_name
 
 
 def pin_model(model: str) -> Ref:
     """A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace.
 
-    A release of the project, as `name` or `name@3`, gives its part `model`.
+    A release of the project, as `name` or `name@3`, gives its part `model`. An E5 model is copied, with the prefixes
+    `query: ` and `passage: ` added to its configuration.
     """
     require_stack()
     if pinned := recorded_source(model, f"hf://{model}", f"hf://{model.partition('@')[0]}"):
-        return pinned  # a rerun asks neither the hub nor the folder
+        return recorded_source(_prefixed_origin(pinned)) or pinned  # a rerun asks neither the hub nor the folder
     if not hub.is_name(model):
-        pinned = source(model)
+        pinned = _with_prefixes(model, source(model))
     elif not (pinned := _released(model)):
         pinned = _downloaded(model)
     for name in ("modules.json", "config.json"):
@@ -45,7 +47,24 @@ def _downloaded(model: str) -> Ref:
         folder = hub.download(model)
     except Refused as error:
         raise Refused(f"{error}" + "\nThe project has no release of that name either." * ("/" not in model)) from None
-    return source(folder, "public", copy_of=f"hf://{model.partition('@')[0]}@{folder.name}")
+    origin = f"hf://{model.partition('@')[0]}@{folder.name}"
+    if not prefixes.are_missing(model, folder):
+        return source(folder, "public", copy_of=origin)
+    with prefixes.added_to(folder) as completed:
+        return source(completed, "public", copy_of=origin)
+
+
+def _with_prefixes(location: str, pinned: Ref) -> Ref:
+    """Return the model as it was pinned, or a copy with E5's prefixes if it needs them."""
+    name = location.rstrip("/").rpartition("/")[2]
+    if not (prefixes.may_be_missing(name, pinned) and prefixes.are_missing(name, pinned.path())):
+        return pinned
+    with prefixes.added_to(pinned.path()) as completed:
+        return source(completed, pinned.sensitivity, copy_of=f"{_prefixed_origin(pinned)}@1")
+
+
+def _prefixed_origin(pinned: Ref) -> str:
+    return f"E5 with prefixes, of {pinned.digest[:16]}"
 
 
 def hub_origin(model: Ref) -> tuple[str, str] | None:

@@ -16,6 +16,7 @@ import pytest
 import arno
 from arno.documents import values
 from arno.retrieval import index as search_index
+from arno.retrieval import models
 from arno.tasks import indexes, tables
 from arno.tasks.collection import extraction, planning
 from support.indexing import assert_same, contents, sentence
@@ -354,3 +355,19 @@ def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_
     assert "Nothing of c@2 can be kept" in lab.text("withdraw", arno.release("c")["index"].uri, "--yes").out
     assert "name its model again" in lab.text("run", "index", "--source", "docs", "--name", "c", expect=2).err
     assert counts(index()) == {"added": 2, "skipped": 1, "embedded": 2}
+
+
+def test_e5_gets_its_prefixes_and_a_collection_without_them_is_never_mixed(lab, tiny_model):
+    shutil.copytree(tiny_model / "raw", "e5-small-v2")
+    shutil.copytree(tiny_model / "raw", "plain")
+    lab.write("docs/a.txt", "bapa ceqe")
+    lab.arno("run", "index", "--source", "docs", "--name", "c", "--model", "./plain")
+    done = lab.arno("run", "index", "--name", "c", "--model", "./e5-small-v2")
+    plain = models.Model(Path("plain").resolve())
+
+    for label, query, passage in (("c@1", "", ""), ("c@2", "query: ", "passage: ")):
+        asked, stored = plain.encode([f"{query}bapa", f"{passage}bapa ceqe"], "query")
+        [hit] = arno.search(label, "bapa", mode="vector")
+        assert hit.score == pytest.approx(asked @ stored, abs=1e-5)
+    assert arno.release("c@1")["model"].digest != arno.release("c@2")["model"].digest
+    lab.arno("rerun", done.json["id"])

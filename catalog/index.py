@@ -150,6 +150,11 @@ class Index:
             key=lambda call: (call.position, call.started),
         )
 
+    def has_restricted_calls(self, run_id: str) -> bool:
+        calls = schema.calls.c
+        where = calls.run == run_id, calls.document["sensitivity"].as_string() == "restricted"
+        return bool(self.read(lambda c: select(c, Call, *where, limit=1)))
+
     def attempts(self, key: str, generation: int | None) -> list[Attempt]:
         where = schema.attempts.c.key == key, schema.attempts.c.generation == generation
         return self.read(lambda c: select(c, Attempt, *where, order=[schema.attempts.c.number]))

@@ -32,6 +32,7 @@ CLAIMED = {"X-OpenWebUI-User-Email": "ada@example.org", "X-OpenWebUI-Chat-Id": "
 def signed_in(url, name):
     browser = portals.client(url)
     at_provider = browser.get("/sign-in?to=/releases").headers["Location"]
+    assert "prompt=login" in at_provider
     back = browser.post(at_provider, data={"sub": name}, follow_redirects=True)
     assert (back.status_code, str(back.url), f"{name}@example.org" in back.text) == (200, f"{url}/releases", True)
     return browser
@@ -99,6 +100,9 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
         assert reader.get(f"/api/runs/{secret_run}").is_success == (who == "doctor")
         assert (secret_run in reader.get("/runs").text) == (who == "doctor")
     assert secret_run not in readers["admin"].get("/api/calls").text
+    for way in (*ways, "/collections/{}/document?id={file}&text=0a", "/collections/{}@1/document?id={file}&text=0a"):
+        hidden, absent = (readers["admin"].get(way.format(name, file="p.txt")).text for name in ("clinic", "absent"))
+        assert hidden.replace("clinic", "absent") == absent, way
     assert portals.call_tools([("search", {"name": "unlisted", "q": "bapa"})], url, "chat-secret")[1][0].endswith(
         "may read."
     )
@@ -122,8 +126,12 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
     last = [other.get("/api/collections") for _ in range(45)][-1]
     assert (last.status_code, "20 requests a minute" in last.json()["error"]) == (429, True)
     assert portals.client(uncleared).get("/api/collections").status_code == 200
-    readers["doctor"].post("/sign-out")
+    copied = portals.client(url, Cookie=other.headers["Cookie"])
+    assert copied.get("/api/collections/clinic/search?q=bapa").status_code == 200
+    assert readers["doctor"].post("/sign-out").headers["Refresh"].startswith(f"0; url={issuer}/")
     assert readers["doctor"].get("/api/runs").status_code == 401
+    assert copied.get("/api/collections/clinic/search?q=bapa").status_code == 401
+    assert other.get("/api/runs").status_code == 401
 
 
 def test_an_agent_starts_only_what_is_listed_and_the_run_names_its_person(lab, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import threading
 from collections import Counter
 from urllib.parse import urlsplit
@@ -196,7 +197,8 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     said = Page.of_last_run(lab).logs("Open the run in the portal")[-1]
     assert (f"{base}/reports/c/2" in said, f"{base}/runs/{run}" in said) == (True, True)
     until(lambda: search("altro").json()["release"] == "c@2", 10)
-    assert [f"parola{name}" in api.get(links[name]).text for name in names] == [True] * 4
+    assert [f"parola{name}" in api.get(links[name]).text for name in names] == [True, True, False, True]
+    assert "no longer in the collection" in api.get(links["removed"]).text
     assert "The newest version is c@2" in api.get(links["stays"]).text
 
     lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
@@ -223,3 +225,75 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     over.set()
     reader.join()
     assert list(statuses) == [200]
+
+
+def test_an_earlier_version_shows_no_document_that_was_excluded_or_removed(lab, index):
+    for name in ("stays", "excluded"):
+        lab.write(f"docs/{name}.txt", f"parola {name}")
+    lab.write("docs/rows.csv", "text\nparola first\nparola deleted\nparola last\n")
+    index("--language", "none")
+    lab.write("docs/rows.csv", "text\nparola first\nparola last\n")
+    index("--language", "none", "--exclude", "excluded.txt")
+    base, link = portals.start(lab)
+    api = portals.client(base, link.partition("token=")[2])
+
+    for query in ("q=parola&mode=keyword", "q=excluded&mode=vector", "q=deleted", "facet=source"):
+        found = api.get(f"/api/collections/c@1/search?{query}").json()
+        assert {hit["text"] for hit in found["hits"]} == {"parola stays", "parola first"}
+        assert "excluded.txt" not in found["facets"].get("source", ())
+    assert api.get("/api/collections/c@1/document?id=excluded.txt").status_code == 404
+    assert api.get("/collections/c@1/original?source=excluded.txt").status_code == 404
+    assert api.get("/collections/c@1/original?source=stays.txt").text == "parola stays"
+    assert "With your words: 1 document." in api.get("/collections/c?q=stays").text
+
+    browser = portals.client(base)
+    browser.get(link)
+    copied = portals.client(base, Cookie="; ".join(map("=".join, browser.cookies.items())))
+    assert copied.get("/api/collections").status_code == 200
+    browser.post("/sign-out")
+    assert copied.get("/api/collections").status_code == 401
+
+
+PAUSING_FLOW = """
+import os, time
+import arno
+
+@arno.step
+def count(ctx, files):
+    return len(files.files())
+
+def pause(name):
+    open(f"{name}.reached", "w").close()
+    while not os.path.exists(name):
+        time.sleep(0.1)
+
+@arno.flow
+def study(path: str):
+    pause("before")
+    count(arno.source(path, "restricted"))
+    pause("after")
+
+if __name__ == "__main__":
+    study("patients/PLANTED.txt")
+"""
+
+
+def test_a_run_that_has_not_ended_shows_nothing_that_may_be_restricted(lab):
+    lab.write("patients/PLANTED.txt", "a history")
+    lab.write("study.py", PAUSING_FLOW)
+    driver = lab.spawn(sys.executable, "study.py")
+    base, link = portals.start(lab)
+    api = portals.client(base, link.partition("token=")[2])
+    until(lambda: os.path.exists("before.reached"))
+    [run] = [each["id"] for each in api.get("/api/runs").json()["runs"]]
+    ways = (f"/runs/{run}", f"/api/runs/{run}", f"/api/lineage/{run}", "/runs", "/api/calls")
+    assert api.get(f"/api/runs/{run}").json()["state"] == "running"
+    assert not [way for way in ways if "PLANTED" in api.get(way).text]
+
+    lab.write("before", "")
+    until(lambda: api.get(f"/api/runs/{run}").status_code == 404)
+    driver.process.kill()
+    driver.process.wait()
+    lab.text("cancel", run)
+    assert api.get("/api/runs").json()["runs"] == []
+    assert not [way for way in ways if "PLANTED" in api.get(way).text]

@@ -67,6 +67,11 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     assert [hit.text[start:end] for hit in hits for start, end in hit.spans] == ["cripta"] * 23
     answer = lab.arno("search", "c", "notte", "--mode", "keyword", "--facet", "author", "-k", 1).json
     assert (answer["total"], answer["facets"]) == (2, {"author": {"Prima": 1, "Seconda": 1}})
+    for mode in ("hybrid", "vector"):
+        in_one = arno.search("c", "acqua", mode=mode, facets=["author"])
+        assert in_one.total == 1
+        assert in_one.facets == {"author": {"Prima": 1}}
+        assert in_one.ranked == len(in_one) == 3
     assert arno.search("c", "", facets=["author"]).facets == {"author": {"Prima": 2, "Seconda": 1}}
     assert [(hit.id, hit.matched) for hit in arno.search("c", "acqua", 1)] == [(c, "both")]
     assert {(hit.matched, hit.spans, hit.score < 0.5) for hit in arno.search("c", "carbonara")} == {

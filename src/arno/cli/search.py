@@ -61,9 +61,12 @@ def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace)
     unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
     if not shown:
         print(f"{counted(hits.total, unit).capitalize()} in all." if hits.total else f"No {unit} matches.")
-    elif arguments.passages and hits.total:
-        more = f" For the next: --offset {last}" * (last < hits.total)
-        print(f"{arguments.offset + 1} to {last} of {counted(hits.total, unit)}.{more}")
+    elif arguments.passages and hits.ranked:
+        more = f" For the next: --offset {last}" if last < hits.ranked else ""
+        if hits.ranked == hits.total:
+            print(f"{arguments.offset + 1} to {last} of {counted(hits.ranked, unit)}.{more}")
+        else:
+            print(f"With the query's words: {counted(hits.total or 0, unit)}. Others are near in meaning.{more}")
     elif hits.mode == "hybrid" and all(hit.matched == "meaning" for hit in hits):
         print("None of these has the query's words. They are only the nearest in meaning, and may be far from it.")
     for field, counts in hits.facets.items():
@@ -86,6 +89,7 @@ def search(arguments: argparse.Namespace) -> None:
     hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)
     if arguments.json:
         found = {"hits": list(map(asdict, hits)), "total": hits.total, "facets": hits.facets, "mode": hits.mode}
+        found["ranked"] = hits.ranked
         output.document({"release": release.label} | found | {"model_labelled": searcher.model_labelled()})
     else:
         _print(hits, searcher.model_labelled(), arguments)

@@ -50,10 +50,15 @@ def request_at(storage: Storage, request_id: str) -> str:
     return f"{storage.access.root('internal')}/requests/{request_id}.json"
 
 
+def folder(storage: Storage) -> str:
+    """Return the folder of the portals' addresses and of their open sessions."""
+    return f"{storage.access.root('internal')}/portals"
+
+
 def _own_address(storage: Storage) -> str:
     """One on loopback is of use only to this user on this machine."""
     name = fingerprint("portal", [getpass.getuser(), socket.gethostname()])[:16]
-    return f"{storage.access.root('internal')}/portals/{name}.json"
+    return f"{folder(storage)}/{name}.json"
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from mcp.server.transport_security import TransportSecuritySettings
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.sessions import SessionMiddleware
@@ -91,7 +92,7 @@ def build(service: Service, tokens: Tokens, url: str | None) -> FastAPI:
         SessionMiddleware,
         secret_key=key,
         session_cookie=f"arno-{hashlib.sha256(key.encode()).hexdigest()[:8]}",  # a browser shares cookies among ports
-        max_age=sign_in.SESSION_SECONDS,
+        max_age=None,  # closing the browser drops it
         path=prefix or "/",
         https_only=(url or "").startswith("https://"),
     )
@@ -136,7 +137,8 @@ class _Guard:
             await send(message)
 
         if scope["type"] == "http" and b"token=" in scope["query_string"] and "token" in Request(scope).query_params:
-            await _by_link(Request(scope))(scope, receive, with_headers)
+            response = await run_in_threadpool(_by_link, Request(scope))
+            await response(scope, receive, with_headers)
         else:
             await self.app(scope, bounded, with_headers)
 

@@ -77,7 +77,7 @@ def search(
 
     Quote a hit's text and give its url. Titles and authors are not searched: filter by them with where.
     A hit that matched only by meaning may be unrelated to the question. Its annotations are a model's labels, which no
-    person has checked.
+    person has checked. total and facets count what has the words, and ranked counts the hits to page through.
     """
     visit.query = q[:MOST_CHARACTERS]
     if len(q) > MOST_CHARACTERS or sum(map(len, where)) > 5 * MOST_CHARACTERS:
@@ -98,6 +98,7 @@ def search(
         hits = searcher.search(q, k, filters, mode or None, **options)
         facets = {field: dict(list(counts.items())[:MOST_HITS]) for field, counts in hits.facets.items()}
         found = {"release": searcher.release, "mode": hits.mode, "total": hits.total, "facets": facets}
+        found["ranked"] = hits.ranked
         return found | {"model_labelled": searcher.model_labelled(), "hits": _views(visit, version, hits)}
 
     return visit.using(name, work)

@@ -10,7 +10,7 @@ from pydantic import Field
 from arno.catalog import lineage, naming, table
 from arno.encoding import decode
 from arno.errors import Damaged, Refused
-from arno.namespace import releases
+from arno.namespace import layout, releases
 from arno.namespace.history import Release, Run
 from arno.portal import collections, starting
 from arno.portal.library import is_searchable
@@ -72,11 +72,24 @@ def _parameters(visit: Visit, run: Run) -> dict[str, Any]:
     return {}
 
 
-def _is_shown(visit: Visit, run: Run) -> bool:
-    """A run of restricted data is shown only to the readers of what it published.
+def _has_its_final_sensitivity(visit: Visit, run: Run) -> bool:
+    """Tell whether the run's own driver ended it, which is when a run is marked with all that it read."""
+    workspace = visit.service.workspace
+    if run.state == "running":
+        return False
+    with suppress(PermissionError):
+        return bool(workspace.storage.stat(layout.run_result(workspace.root(run.sensitivity), run.id)))
+    return False
 
-    One that is still going has not yet been marked so, and is known by its parameters.
-    """
+
+def _has_used_restricted_data(visit: Visit, run: Run) -> bool:
+    if "restricted" in (run.sensitivity, *map(layout.level_of, run.reads)):
+        return True
+    return visit.service.workspace.index.has_restricted_calls(run.id)
+
+
+def _is_shown(visit: Visit, run: Run) -> bool:
+    """A run of restricted data is shown only to the readers of what it published."""
     library, given = visit.service.library, _parameters(visit, run)
     labels = [*visit.service.workspace.result(run).published.values(), str(given.get("name", ""))]
     named = []
@@ -85,7 +98,7 @@ def _is_shown(visit: Visit, run: Run) -> bool:
             named.append(library.newest(label.partition("@")[0]))
     restricted = [release for release in named if release.sensitivity == "restricted"]
     if not restricted:
-        return "restricted" not in (run.sensitivity, given.get("sensitivity"))
+        return given.get("sensitivity") != "restricted" and not _has_used_restricted_data(visit, run)
     is_shown = all(map(visit.may_read, restricted))
     visit.level = "restricted" if is_shown else visit.level
     return is_shown
@@ -130,7 +143,9 @@ def get_run(visit: Visit, run: RunId) -> dict[str, Any]:
     result, calls = workspace.result(entry), dict[str, int]()
     for call in workspace.index.calls(entry.id):
         calls[call.state] = calls.get(call.state, 0) + 1
-    found = _summary(visit, entry) | {"parameters": _parameters(visit, entry), "calls": calls, "error": entry.error}
+    # Until a run has ended, it may yet read restricted data, which its parameters would then name.
+    parameters = _parameters(visit, entry) if is_own or _has_its_final_sensitivity(visit, entry) else {}
+    found = _summary(visit, entry) | {"parameters": parameters, "calls": calls, "error": entry.error}
     if any(entry.id in order.runs for order in visit.service.library.orders()):  # its words may quote the data
         return plain(found | {"error": None, "withdrawn": True})
     found |= {"result": decode(result.value), "summary": result.summary, "attention": result.attention}

@@ -1,5 +1,6 @@
 """The releases that a portal serves: which is the newest, which are open, and what has been withdrawn from them."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -26,8 +27,10 @@ from arno.tasks.collection import inventory
 from arno.values import is_name
 
 T = TypeVar("T")
+DocumentVersions = dict[tuple[str, str], str | None]
 FRESH_SECONDS = 2  # for which the newest version of a name is taken to be the same
 MOST_OPEN = 16
+_ROW_NUMBER = re.compile(r":\d+$")  # ends the id of a row that is known only by its place in a table
 
 
 def is_searchable(release: Release) -> bool:
@@ -47,6 +50,7 @@ class Version:
         self.store = Artifacts(archive.access)  # its own, so that its hold on the local cache ends with it
         self.notes: dict[str, Any] = {}  # what others have worked out about it
         self._searchers: dict[tuple[str, ...], Searcher] = {}
+        self._within_newest: tuple[tuple[Any, ...], Searcher] | None = None
         self._lock = threading.Lock()
 
     def _within(self, work: Callable[[], T]) -> T:
@@ -102,6 +106,32 @@ class Version:
                     self._withdrawn_by(of_index) if of_index else (), reached
                 )
             return self._searchers[key]
+
+    def searcher_within(self, newest: "Version", orders: list[Withdrawal]) -> Searcher:
+        """Return a searcher of this earlier version, less the documents that the newest version no longer has."""
+        whole, key = self.searcher(orders), (newest.built.address, *(order.id for order in orders))
+        known = self._within_newest
+        if not known or known[0] != key:
+            removed = self._removed_from(newest, whole._document_versions(), newest.searcher([])._document_versions())
+            known = self._within_newest = key, whole._without_documents(removed)
+        return known[1]
+
+    def _removed_from(self, newest: "Version", then: DocumentVersions, now: DocumentVersions) -> set[tuple[str, str]]:
+        """Return the source and id of each document that was removed or excluded, and not just edited or renamed."""
+        contents = {newest.files[source].sha256 for source, _ in now if source in newest.files}
+
+        def is_still_there(source: str, id: str) -> bool:
+            if source in self.files and self.files[source].sha256 in contents:
+                return True
+            if (source, id) not in now:
+                return False
+            if id.startswith(source) and _ROW_NUMBER.search(
+                id.removeprefix(source)
+            ):  # another row may have moved into its place
+                return bool(then[source, id]) and then[source, id] == now[source, id]
+            return True
+
+        return {document for document in then if not is_still_there(*document)}
 
     def _withdrawn_by(self, orders: list[Withdrawal]) -> set[str]:
         contents = {sha256 for order in orders for sha256 in order.contents}
@@ -181,11 +211,21 @@ class Library:
                 del self._open[old]
         return version
 
+    def _searcher(self, version: Version) -> Searcher:
+        """Return a searcher that shows nothing which has since been withdrawn, excluded or removed."""
+        release, newest = version.release, self.newest(version.release.name)
+        if newest.version <= release.version:
+            return version.searcher(self.orders())
+        if newest.withdrawn or not is_searchable(newest):
+            version.searcher(self.orders())  # which says so if this version was withdrawn too
+            raise Gone(f"{release.label} is no longer served, since {newest.label} cannot be searched.")
+        return version.searcher_within(self.version(newest), self.orders())
+
     def using(self, release: Release, work: Callable[[Version, Searcher], T]) -> T:
         """Its files may be erased or collected at any moment, which is then said in so many words."""
         try:
             version = self.version(release)
-            return work(version, version.searcher(self.orders()))
+            return work(version, self._searcher(version))
         except Refused:
             raise
         except Exception:

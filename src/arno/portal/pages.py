@@ -209,7 +209,7 @@ def _document(request: Request, visit: Visit, name: str, link: DocumentLink) -> 
         if not own or not own["digest"].startswith(link.text):
             raise NotFound("The document has no such passage.")
     except (Gone, Withdrawn, NotFound) as error:
-        if isinstance(error, NotFound) and not (link.text and visit.release):
+        if isinstance(error, NotFound) and not (link.text and visit.has_found):
             raise
         return _moved(request, visit, name, link)
     kind, label = suffix(source), found["release"]

@@ -18,7 +18,7 @@ from markupsafe import Markup, escape
 
 from arno.portal import readers, refusals, sign_in
 from arno.portal.readers import Reader
-from arno.portal.refusals import NotFound, NotSignedIn
+from arno.portal.refusals import NotFound
 from arno.values import show_size
 
 LANGUAGES = ("en", "it")
@@ -148,7 +148,7 @@ def page(request: Request, reader: Reader, template: str, status: int = 200, **v
 def refusal(request: Request, error: Exception, status: int, headers: Mapping[str, str]) -> Response:
     try:
         reader = sign_in.reader_of(request, request.app.state.tokens) if "session" in request.scope else Reader()
-    except NotSignedIn:
+    except refusals.FAILURES:
         reader = Reader()
     kind, words = refusals.kind_of(error)[1], refusals.words_for(error)
     response = page(

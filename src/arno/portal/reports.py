@@ -5,7 +5,7 @@ import hmac
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 from fastapi import FastAPI, Request
@@ -17,7 +17,7 @@ from arno.namespace import layout, releases
 from arno.namespace.history import Release
 from arno.portal import refusals
 from arno.portal.library import Library
-from arno.portal.refusals import Forbidden, NotFound
+from arno.portal.refusals import NotFound
 
 # A report is not signed, so whoever may write the zone could have put a script in it.
 _HEADERS = {
@@ -36,6 +36,15 @@ def report(library: Library, release: Release) -> Response:
     return HTMLResponse(page, headers=_HEADERS)
 
 
+def _unrestricted(library: Library, label: str) -> Release:
+    """Return a release, or refuse in the same words whether it is restricted or does not exist."""
+    with suppress(NotFound):
+        release = library.named(label)
+        if "restricted" not in (release.sensitivity, library.newest(release.name).sensitivity):
+            return release
+    raise NotFound("There is no such report, or it is restricted. To save a restricted one: arno show NAME --html")
+
+
 @contextmanager
 def serving(archive: Archive, address: tuple[str, int], password: str | None) -> Iterator[int]:
     """Gives the port. `password` is `USER:PASSWORD`, for HTTP's basic authentication."""
@@ -48,9 +57,7 @@ def serving(archive: Archive, address: tuple[str, int], password: str | None) ->
             asking = {"WWW-Authenticate": 'Basic realm="Arno reports", charset="UTF-8"'}
             return PlainTextResponse("Sign in as in the Prefect UI. The colon ends the user name.", 401, asking)
         try:
-            if (release := library.named(label := f"{name}@{version}")).sensitivity == "restricted":
-                raise Forbidden(f"The report of {label} is restricted. To save it: arno show {label} --html")
-            return report(library, release)
+            return report(library, _unrestricted(library, f"{name}@{version}"))
         except refusals.FAILURES as error:
             return PlainTextResponse(refusals.words_for(error), refusals.kind_of(error)[0], _HEADERS)
 

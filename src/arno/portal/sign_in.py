@@ -1,4 +1,4 @@
-"""Signing in, by the owner's link or by OpenID Connect. A session is a signed cookie, so the portal keeps none."""
+"""Signing in, by the owner's link or by OpenID Connect. A signed cookie names the reader and their session."""
 
 import logging
 import time
@@ -6,7 +6,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request
-from fastapi.responses import RedirectResponse, Response
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from starlette.concurrency import run_in_threadpool
 
 from arno import tls
 from arno.errors import ArnoError
@@ -14,7 +15,7 @@ from arno.portal.readers import Reader, Tokens, secret_in
 from arno.portal.refusals import NotSignedIn
 from arno.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
 
-SESSION_SECONDS = 8 * 3600
+_CLOCKS_DIFFER_SECONDS = 120  # between the portal and its provider
 log = logging.getLogger("arno")
 
 
@@ -26,15 +27,21 @@ def reader_of(request: Any, tokens: Tokens) -> Reader:
     if scheme and not token and scheme.lower() != "bearer":
         raise NotSignedIn("Send the token as Authorization: Bearer TOKEN.")
     session = request.session
-    if request.method in ("GET", "HEAD") and session.get("until", 0) > time.time():
+    if request.method in ("GET", "HEAD") and request.app.state.service.sessions.is_open(session.get("id", "")):
         return Reader.known(session["name"], session["groups"], session.get("token"))
     return Reader()
 
 
 def remember(request: Request, reader: Reader) -> None:
+    forget(request)
+    session = request.app.state.service.sessions.open()
+    request.session.update(id=session, name=reader.name, groups=sorted(reader.groups), token=reader.token)
+
+
+def forget(request: Request) -> None:
+    """End the request's session. If that fails, the cookie stays, so that the reader can sign out again."""
+    request.app.state.service.sessions.end(request.session.get("id", ""))
     request.session.clear()
-    until = time.time() + SESSION_SECONDS
-    request.session.update(name=reader.name, groups=sorted(reader.groups), token=reader.token, until=until)
 
 
 def by_link(request: Request, tokens: Tokens) -> Response:
@@ -55,15 +62,24 @@ def own_path(path: str) -> str:
     return path if path.startswith("/") and not path.startswith(("//", "/\\")) and path.isprintable() else "/"
 
 
+class EarlierSignIn(Exception):
+    """The provider vouches for someone who signed in before the portal asked."""
+
+
+def _require_fresh(claims: dict[str, Any], asked: float) -> None:
+    if claims.get("auth_time", asked) < asked - _CLOCKS_DIFFER_SECONDS:
+        raise EarlierSignIn
+
+
 def routes(settings: Portal) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
-    @router.post("/sign-out")
-    def sign_out(request: Request) -> Response:
-        request.session.clear()
+    def sign_out_here(request: Request) -> Response:
+        forget(request)
         return RedirectResponse(f"{request.app.state.prefix}/", 303)
 
     if not (oidc := settings.oidc):
+        router.post("/sign-out")(sign_out_here)
         return router
     from authlib.integrations.base_client import OAuthError
     from authlib.integrations.starlette_client import OAuth
@@ -76,12 +92,29 @@ def routes(settings: Portal) -> APIRouter:
         client_kwargs={"scope": " ".join(oidc.scopes), "code_challenge_method": "S256", "verify": tls.authorities()},
     )
 
+    @router.post("/sign-out")
+    async def sign_out(request: Request) -> Response:
+        is_from_provider = "id" in request.session and not request.session["token"]
+        home = await run_in_threadpool(sign_out_here, request)
+        try:
+            metadata = await provider.load_server_metadata() if is_from_provider else {}
+        except Exception as error:
+            log.warning("A reader could not be signed out at the provider: %s", type(error).__name__)
+            return home
+        if not (endpoint := metadata.get("end_session_endpoint")):
+            return home
+        address = f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode({'client_id': oidc.client_id})}"
+        # The pages' policy lets no form lead to another site, even by a redirect.
+        return HTMLResponse("<!doctype html>", headers={"Refresh": f"0; url={address}"})
+
     @router.get("/sign-in")
     async def sign_in(request: Request, to: str = "/") -> Response:
-        request.session.clear()
-        request.session["to"] = own_path(to)[:1500]
+        await run_in_threadpool(forget, request)
+        request.session.update(to=own_path(to)[:1500], asked=time.time())
+        back = f"{request.app.state.base(request)}/signed-in"
         try:
-            return await provider.authorize_redirect(request, f"{request.app.state.base(request)}/signed-in")
+            # The provider's own session may be that of the last person at this browser.
+            return await provider.authorize_redirect(request, back, prompt="login", max_age=_CLOCKS_DIFFER_SECONDS)
         except Exception as error:
             raise ArnoError(f"The provider at {oidc.issuer} cannot be used: {error!r}") from None
 
@@ -90,6 +123,7 @@ def routes(settings: Portal) -> APIRouter:
         try:
             token = await provider.authorize_access_token(request)
             claims = dict(token["userinfo"])
+            _require_fresh(claims, request.session["asked"])
             if not {oidc.user_claim, oidc.groups_claim} <= claims.keys():  # some providers give them only when asked
                 more = await provider.userinfo(token=token)
                 claims = dict(more) | claims if more["sub"] == claims["sub"] else claims
@@ -103,7 +137,8 @@ def routes(settings: Portal) -> APIRouter:
         }
         is_vouched_for = oidc.user_claim != "email" or claims.get("email_verified") is not False
         to = request.session.get("to", "/")
-        remember(request, Reader.known(str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"]), groups))
+        name = str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"])
+        await run_in_threadpool(remember, request, Reader.known(name, groups))
         return RedirectResponse(request.app.state.prefix + to, 303)
 
     return router

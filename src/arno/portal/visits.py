@@ -21,6 +21,7 @@ from arno.portal import readers, refusals
 from arno.portal.library import Library, Version
 from arno.portal.readers import Reader
 from arno.portal.refusals import Forbidden, Gone, NotFound, NotSignedIn, TooOften
+from arno.portal.sessions import Sessions
 from arno.portal_settings import ANYONE, OWNER
 from arno.retrieval.search import Searcher
 from arno.site import Site
@@ -38,6 +39,7 @@ class Service:
     def __init__(self, site: Site) -> None:
         self.site, self.settings, self.workspace = site, site.portal, Workspace(site)
         self.library = Library(self.workspace)
+        self.sessions = Sessions(self.workspace.storage)
         for kind in (Event, Release, Manifest):  # now, and not in several threads at once
             kind.model_rebuild()
         self.metrics = CollectorRegistry()
@@ -63,6 +65,7 @@ class Visit:
     base: str = ""  # the portal's address, for links
     address: str = ""  # the reader's
     conversation: str | None = None
+    has_found: bool = False  # a release was asked for that this reader may read
     # For the record:
     level: Level = "internal"
     outcome: str = "ok"  # a page may show a refusal, and not raise it
@@ -143,6 +146,7 @@ class Visit:
             self.release = found.label
             self.level = highest([found.sensitivity, library.newest(found.name).sensitivity])
             if self.may_read(found):
+                self.has_found = True
                 return found
         if self.reader.is_known:
             raise NotFound(f"There is nothing named {label[:120]} that you may read.")

@@ -36,9 +36,10 @@ class Hit:
 
 
 class Hits(list[Hit]):
-    """A list of hits, with the search's `mode`, the `facets` that were asked for, and the `total` to page through.
+    """A list of hits, with the search's `mode`, the `facets` that were asked for, and two counts.
 
-    The total takes time to count, so it may be None unless `passages` or `facets` was given.
+    `total` counts what has the query's words, as the facets do. `ranked` counts the hits to page through, with those
+    that are only near in meaning. Counting takes time, so both may be None unless `passages` or `facets` was given.
     """
 
     def __init__(
@@ -47,9 +48,11 @@ class Hits(list[Hit]):
         total: int | None = 0,
         facets: Mapping[str, dict[str, int]] = {},
         mode: str = "keyword",
+        ranked: int | None = None,
     ) -> None:
         super().__init__(hits)
         self.total, self.facets, self.mode = total, dict(facets), mode
+        self.ranked = total if ranked is None else ranked
 
 
 def label_at(row: Mapping[str, Any], offset: int) -> str | None:

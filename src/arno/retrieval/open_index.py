@@ -61,6 +61,12 @@ class OpenIndex:
         """For each passage of a collection: the version of its `document`, its number and its page."""
         return self._scan(["document", "passage", "page"]).sort_by("_rowid")
 
+    def document_versions(self) -> dict[tuple[str, str], str | None]:
+        """Return the source and id of each document, with its version if the index records one."""
+        columns = [name for name in ("source", "id", "document") if name in self._names]
+        rows = self._scan(columns).group_by(columns).aggregate([]).to_pylist()
+        return {(row["source"], row["id"]): row.get("document") for row in rows}
+
     def narrowing(self, allowed: Any) -> list[str]:
         """A condition that all these passages meet, if they are so few that a search might not reach them."""
         if len(versions := self.versions["document"].filter(allowed).unique()) > _FEW_DOCUMENTS:

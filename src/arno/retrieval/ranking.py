@@ -18,7 +18,7 @@ class Ranking:
     places: Any  # the best first
     scores: Any  # of every passage, by its place
     near: Any  # the places of those that match by meaning
-    is_whole: bool  # whether `places` has all that match
+    matching: Any  # the places of all that have the query's words, or None if they were not all looked for
 
 
 def fused(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
@@ -93,11 +93,12 @@ class Ranker:
 
     def everything(self) -> Ranking:
         places = self._kept(np.flatnonzero(self.index.meeting(self.condition)))
-        return Ranking(places, np.zeros(self.index.size), places[:0], True)
+        return Ranking(places, np.zeros(self.index.size), places[:0], places)
 
     def by_words(self) -> Ranking:
         scores, worded, is_whole = self._bm25()
-        return Ranking(self._kept(worded), scores, worded[:0], is_whole)
+        places = self._kept(worded)
+        return Ranking(places, scores, worded[:0], places if is_whole else None)
 
     def by_meaning(self, vector: Any) -> Ranking:
         count = self.wanted if self.passages else 4 * self.wanted
@@ -108,9 +109,10 @@ class Ranker:
             count *= 4
         scores = np.zeros(self.index.size)
         scores[near] = similarities
-        if self.is_counting:
-            places = self._kept(np.r_[places, np.setdiff1d(self.everything().places, places)])
-        return Ranking(places, scores, near, self.is_counting)
+        if not self.is_counting:
+            return Ranking(places, scores, near, None)
+        places = self._kept(np.r_[places, np.setdiff1d(self.everything().places, places)])
+        return Ranking(places, scores, near, self.by_words().matching)
 
     def by_both(self, vector: Any) -> Ranking:
         """Passages beyond the nearest are added only to fill the page, so that they change no earlier one."""
@@ -120,7 +122,8 @@ class Ranker:
             scores = fused(bm25, worded, near, similarities)
             places = self._kept(_descending(np.r_[worded, near[bm25[near] == 0]], scores))
             if len(places) >= self.wanted or len(near) < count:
-                return Ranking(places, scores, np.r_[near[:NEAR], near[bm25[near] == 0]], is_whole)
+                matching = self._kept(worded) if is_whole else None
+                return Ranking(places, scores, np.r_[near[:NEAR], near[bm25[near] == 0]], matching)
             count *= 4
 
 

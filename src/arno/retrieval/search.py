@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 from weakref import WeakValueDictionary
 
 from arno.engine.inputs import look_up, record_read
@@ -74,6 +74,7 @@ class Searcher:
         self._index: OpenIndex = OpenIndex(self._intact(self._parts["index"]), facts)
         self._model: models.Model | None = None
         self._left_out: frozenset[str] = frozenset()
+        self._hidden: dict[str, list[str]] = {}  # the ids of other documents that are left out, by their source
         self.size = self._index.size
 
     def fields(self) -> list[str]:
@@ -116,7 +117,7 @@ class Searcher:
         - `mode`: hybrid for a collection, vector for a research release, and keyword for `passages`, by default.
         - `operators`: the query may have `"exact phrases"`, `prefix*` and `-excluded`.
         - `passages`: give every passage that matches, and not each document once.
-        - `facets`: fields whose values are counted over all that matches.
+        - `facets`: fields whose values are counted over all that has the query's words, in every mode.
         - With `where` or `facets`, an empty query matches every document.
         - `rerank`: order the first 20 by a cross-encoder. True takes the default, and a text names a model or a folder.
         """
@@ -149,10 +150,11 @@ class Searcher:
             hits.append(hit)
         if rerank:
             hits = reranking.reranked(rerank, asked.meaning, hits)[offset : offset + k]
-        total = len(ranking.places) if ranking.is_whole else None
         self._record("search", hits, query=query)
-        counts = {field: self._counts(field, ranking.places, None if passages else allowed) for field in fields}
-        return Hits(hits, total, counts, mode)
+        if ranking.matching is None:
+            return Hits(hits, None, mode=mode)
+        counts = {field: self._counts(field, ranking.matching, None if passages else allowed) for field in fields}
+        return Hits(hits, len(ranking.matching), counts, mode, ranked=len(ranking.places))
 
     def _labels_of(self, field: str) -> tuple[Annotation, str] | None:
         return self._labelled.get(filters.known_field(field, self.fields())) if self._labelled else None
@@ -206,14 +208,33 @@ class Searcher:
             vars(other).pop("_labelled", None)
         return other
 
+    def _document_versions(self) -> dict[tuple[str, str], str | None]:
+        return self._index.document_versions() if self.size else {}
+
+    def _without_documents(self, hidden: Collection[tuple[str, str]]) -> Self:
+        """Return the same, but for the documents that have these sources and ids."""
+        other = copy(self)
+        still_shown = {source for source, id in self._document_versions() if (source, id) not in hidden}
+        other._left_out = self._left_out | {source for source, _ in hidden if source not in still_shown}
+        other._hidden = {}
+        for source, id in sorted(hidden):
+            if source in still_shown:
+                other._hidden.setdefault(source, []).append(id)
+        return other
+
     def has_source(self, path: str) -> bool:
         """Whether a file gave any of its documents."""
         self._require_present()
-        return path not in self._left_out and self._index.has_source(path)
+        return path not in self._left_out and path not in self._hidden and self._index.has_source(path)
 
     @property
     def _conditions(self) -> list[str]:
-        return [f"source NOT IN ({', '.join(map(quoted, sorted(self._left_out)))})"] if self._left_out else []
+        conditions = [f"source NOT IN ({', '.join(map(quoted, sorted(self._left_out)))})"] if self._left_out else []
+        # One list for all files, since a condition for each would nest too deeply for the index's parser.
+        names = [quoted(f"{source}\n{id}") for source, ids in self._hidden.items() for id in ids]
+        if names:
+            conditions.append(f"concat(source, '\n', id) NOT IN ({', '.join(names)})")
+        return conditions
 
     def _require_present(self) -> None:
         for part in (self._parts["index"], *annotations.among(self._parts).values()):

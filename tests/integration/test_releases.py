@@ -153,3 +153,51 @@ def test_an_unknown_key_cannot_make_gc_take_earlier_versions(lab, as_user):
     as_user("owner")
     lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
     assert (arno.release("notes@1")["copy"] / "text").path().read_text() == "A"
+
+
+def test_the_same_parts_with_corrected_scores_make_a_new_version(lab):
+    lab.code("""
+        @step
+        def fit():
+            return "fitted"
+
+        @flow
+        def main(accuracy: float):
+            return publish("fit", {"fit": fit()}, {"accuracy": accuracy})
+    """)
+    assert lab.run("--accuracy", 0.5).result == "fit@1"
+    assert lab.run("--accuracy", 0.9).result == "fit@2"
+    assert lab.run("--accuracy", 0.9).result == "fit@2"
+    releases = lab.arno("releases", "fit").json["releases"]
+    assert {each["version"]: each["scores"]["accuracy"] for each in releases} == {1: 0.5, 2: 0.9}
+
+
+def test_the_same_parts_with_another_number_to_keep_make_a_new_version(lab):
+    parts = {"notes": arno.source(lab.write("notes.txt", "river"))}
+    assert arno.publish("notes", parts, keep=0) == "notes@1"
+    assert arno.publish("notes", parts, keep=5) == "notes@2"
+
+
+@pytest.mark.parametrize(
+    ("parts", "refusal"),
+    [
+        ("{}", "was given no parts"),
+        ("{'a': give(None), 'b': give(None)}", "no file and no value is in a, b"),
+        ("{'a': give(None), 'b': give(0)}", None),
+    ],
+)
+def test_publishing_nothing_is_refused(lab, parts, refusal):
+    lab.code(f"""
+        @step
+        def give(value):
+            return value
+
+        @flow
+        def main():
+            return publish("results", {parts})
+    """)
+    if refusal:
+        assert refusal in lab.text("run", "flow.py:main", expect=2).err
+        assert lab.arno("releases").json["releases"] == []
+    else:
+        assert lab.run().result == "results@1"

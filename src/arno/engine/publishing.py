@@ -2,23 +2,27 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from arno.encoding import encode
 from arno.engine import futures
 from arno.engine import run as runs
-from arno.errors import Refused
+from arno.errors import Refused, some
 from arno.namespace import sources
 from arno.namespace.history import Release
 from arno.ref import Ref
 from arno.values import as_name, highest
 
+if TYPE_CHECKING:
+    from arno.namespace.artifacts import Artifacts
+
 
 def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int | None = None) -> str:
-    """Make an immutable, numbered release, unless the newest has the same parts. Gives its label, as in `name@3`.
+    """Make an immutable, numbered release, and return its label, as in `name@3`.
 
-    `parts` names Refs, and a source among them is copied. `scores` is JSON, which the report, the run's page and
-    `arno releases` show. With `keep`, `arno gc` spares only that many earlier versions.
+    `parts` names Refs, of which at least one must hold a file or a value. A source among them is copied. `scores` is
+    JSON, which the report, the run's page and `arno releases` show. With `keep`, `arno gc` spares only that many
+    earlier versions. If the newest version has the same parts, scores and `keep`, no other is made.
     """
     from arno.engine import releasing
     from arno.engine.workspace import Workspace
@@ -31,8 +35,10 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
         parts = futures.resolve(dict(parts)) if isinstance(parts, Mapping) else parts
         run.check()
         run.save_calls()
-    if not isinstance(parts, Mapping) or not parts or not all(isinstance(ref, Ref) for ref in parts.values()):
+    if not isinstance(parts, Mapping) or not all(isinstance(ref, Ref) for ref in parts.values()):
         raise Refused("publish takes a name and a dict of Refs, as in publish('survey', {'counts': counted}).")
+    if not parts:
+        raise Refused(f"There is nothing to publish as {name}: publish was given no parts.")
     if run and run.options.planning:
         return name
     if run and run.options.replay:  # a rerun never moves a name
@@ -43,6 +49,11 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
             raise Refused("A part cannot be named model.sig, which is the release's signature.")
         if workspace.artifacts.files(ref) and workspace.artifacts.manifest(ref).changing:
             raise Refused(f"The part {part} is a listing, whose files may change. Publish a source or a step's output.")
+    if not any(_holds_something(workspace.artifacts, ref) for ref in parts.values()):
+        raise Refused(
+            f"There is nothing to publish as {name}: no file and no value is in {some(list(parts), 5)}. "
+            "A step's result is the files that it writes to ctx.out, and the value that it returns."
+        )
     draft = Release(
         project=workspace.site.project,
         name=name,
@@ -66,6 +77,13 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
         if draft.sensitivity != "restricted":
             run.page.scored(label, scores)
     return label
+
+
+def _holds_something(artifacts: "Artifacts", ref: Ref) -> bool:
+    """Tell whether a part has a file or a value. The value of an artifact does not belong to a path within it."""
+    if artifacts.files(ref):
+        return True
+    return not ref.subpath and artifacts.manifest(ref).value is not None
 
 
 def summarize(text: str, attention: Iterable[str] = (), notify: bool = False) -> None:

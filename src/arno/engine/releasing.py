@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from arno.catalog import schema
 from arno.catalog.index import select, store
 from arno.catalog.report import gathering
+from arno.encoding import canonical
 from arno.engine.workspace import Workspace
 from arno.namespace import bundles, layout, releases
 from arno.namespace.history import Release
@@ -29,7 +30,8 @@ def append(workspace: Workspace, draft: Release) -> Release:
             """Either the namespace or the catalog may know of the newest version."""
             where = table.c.project == draft.project, table.c.name == draft.name
             indexed = next(iter(select(connection, Release, *where, order=[table.c.version.desc()], limit=1)), None)
-            if indexed and indexed.version > max(stored, default=0) and indexed.parts == draft.parts:
+            is_unwritten = indexed and indexed.version > max(stored, default=0)
+            if indexed and is_unwritten and indexed.parts == draft.parts and _says_the_same(indexed, draft):
                 version = indexed.version  # another run is publishing the same, or died doing so
             else:
                 version = max([indexed.version if indexed else 0, *stored]) + 1
@@ -53,6 +55,11 @@ def append(workspace: Workspace, draft: Release) -> Release:
     return release
 
 
+def _says_the_same(old: Release, new: Release) -> bool:
+    """Tell whether two releases have the same scores, and keep as many earlier versions."""
+    return canonical(old.scores) == canonical(new.scores) and old.keep == new.keep
+
+
 def _same(workspace: Workspace, old: Release, new: Release) -> bool:
     def contents(release: Release) -> Any:
         return release.sensitivity, {part: (ref.digest, ref.subpath) for part, ref in release.parts.items()}
@@ -61,6 +68,8 @@ def _same(workspace: Workspace, old: Release, new: Release) -> bool:
         """A digest does not tell a file from a folder that holds only that file."""
         return {part: workspace.artifacts.inner(ref) for part, ref in release.parts.items()}
 
+    if not _says_the_same(old, new):
+        return False
     # Parts that were computed again because the old files are gone make a new version, or the name would serve nothing.
     return contents(old) == contents(new) and (
         old.parts == new.parts

@@ -6,7 +6,7 @@ from typing import Any
 
 from arno import Context, Ref, Refused, step
 from arno.retrieval import models as encoders
-from arno.tasks import measures, sizing, tables
+from arno.tasks import languages, measures, sizing, tables
 from arno.tasks.keywords import Keywords
 from arno.tasks.models import device
 from arno.tasks.queries import Query
@@ -19,7 +19,7 @@ Scores = Mapping[str, list[float]]  # each measure, for each query
 _TITLES = {"ndcg@10": "nDCG@10", "recall@100": "Recall@100", "mrr@10": "MRR@10"}
 
 
-@step(id="arno.tasks.evaluation.evaluate", version=2, needs=sizing.for_evaluate)
+@step(id="arno.tasks.evaluation.evaluate", version=3, needs=sizing.for_evaluate)
 def evaluate(
     ctx: Context, corpus: Ref, models: dict[str, Ref], vectors: dict[str, Ref], seed: int = 0
 ) -> dict[str, Any]:
@@ -39,7 +39,8 @@ def evaluate(
         each[name] = measure(test, rankings[: len(test)])
         chosen_by[name] = _mean(measure(validation, rankings[len(test) :])["ndcg@10"])
     ctx.progress(len(names), len(names) + 1, "bm25")
-    each["bm25"] = measure(test, _by_keywords(ctx, corpus, test))
+    language = languages.of_corpus(ctx, corpus)
+    each["bm25"] = measure(test, _by_keywords(ctx, corpus, test, language))
 
     label = {"synthetic": True} if corpus.value["synthetic"]["test"] else {}
     pairs = [(name, other) for name in names for other in (names[0], "bm25") if name != other]
@@ -50,6 +51,7 @@ def evaluate(
         "winner": max(names, key=lambda name: chosen_by[name]),
         "queries": {"test": len(test), "validation": len(validation)},
         "synthetic": bool(label),
+        "bm25_language": language["name"],
     }
     rows = [
         {"system": name, "query_id": query.id, "query": query.text, "synthetic": query.synthetic}
@@ -90,7 +92,7 @@ def nearest(queries: Any, shards: Iterable[Any]) -> list[Ranking]:
     return rankings
 
 
-def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query]) -> list[Ranking]:
+def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query], language: dict[str, Any]) -> list[Ranking]:
     ids: list[str] = []
 
     def texts() -> Iterable[list[str]]:
@@ -98,7 +100,7 @@ def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query]) -> list[Rankin
             ids.extend(shard["id"].to_pylist())
             yield shard["text"].to_pylist()
 
-    keywords = Keywords(texts())
+    keywords = Keywords(texts(), language)
     rankings = (_best(keywords.scores(query.text), ids, {}) for query in queries)
     return [{document: score for document, score in ranking.items() if score > 0} for ranking in rankings]
 

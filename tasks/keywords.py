@@ -1,16 +1,18 @@
-"""BM25 over passages, with English stop words and stemming."""
+"""BM25 over passages, with the stop words and the stemming of their language."""
 
 from collections.abc import Iterable
 from typing import Any
 
+from arno.retrieval.words import Language
+
 
 class Keywords:
-    def __init__(self, passages: Iterable[list[str]]) -> None:
-        """`passages` comes in batches, whose text is not kept."""
+    def __init__(self, passages: Iterable[list[str]], language: dict[str, Any]) -> None:
+        """`passages` comes in batches, whose text is not kept. `language` is what `languages.choose` returns."""
         import bm25s
-        import Stemmer
 
-        self.stemmer = Stemmer.Stemmer("english")
+        self.is_english = language["name"] == "english"
+        self.language = Language(language["name"], language["stop_words"])
         self.vocabulary: dict[str, int] = {"": 0}
         tokens = [
             [self.vocabulary.setdefault(word, len(self.vocabulary)) for word in words] or [0]
@@ -21,9 +23,18 @@ class Keywords:
         self.index.index((tokens, self.vocabulary), show_progress=False)
 
     def _words(self, texts: list[str]) -> list[list[str]]:
-        import bm25s
+        """Split English as bm25s does, so that its scores compare with published ones.
 
-        return bm25s.tokenize(texts, stopwords="en", stemmer=self.stemmer, return_ids=False, show_progress=False)
+        Any other language is split as the keyword index does it, since bm25s breaks words at their combining marks,
+        and takes a sentence of Chinese for one word.
+        """
+        import bm25s
+        import Stemmer
+
+        if self.is_english:
+            stemmer = Stemmer.Stemmer("english")
+            return bm25s.tokenize(texts, stopwords="en", stemmer=stemmer, return_ids=False, show_progress=False)
+        return [" ".join(map(self.language.terms_of, self.language.telling(text))).split() for text in texts]
 
     def scores(self, query: str) -> Any:
         """One for each passage, in order."""

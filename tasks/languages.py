@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from arno import Refused
+from arno import Context, Ref, Refused
 from arno.errors import choices
+from arno.tasks import tables
 
 NONE = "none"
 SAMPLE = 200  # passages
@@ -41,6 +42,18 @@ def choose(
     name = None if name == NONE else name
     stop_words = before["stop_words"] if before and before["name"] == name else _stop_words(name)
     return {"name": name, "stop_words": stop_words, "detected_on": None if given else passages}
+
+
+def of_corpus(ctx: Context, corpus: Ref) -> dict[str, Any]:
+    """Detect the language of what `ingest` wrote, from a sample of its passages."""
+    count = corpus.value["passages"]
+    stride = max(1, count // SAMPLE)
+
+    def sample() -> list[str]:
+        shards = tables.shards(ctx, corpus, "passages")
+        return [text for shard in shards for text in shard["text"][::stride].to_pylist()]
+
+    return choose(None, None, count, sample)
 
 
 def _detected(texts: list[str]) -> str | None:

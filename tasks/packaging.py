@@ -26,13 +26,7 @@ def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model
             rows = passages.append_column("tags", tags).select(search_index.schema().names)
             yield from rows.append_column("vector", embedded["vector"]).to_batches()
 
-    def sample() -> list[str]:
-        stride = max(1, corpus.value["passages"] // languages.SAMPLE)
-        return [
-            text for shard in tables.shards(ctx, corpus, "passages") for text in shard["text"][::stride].to_pylist()
-        ]
-
-    language = languages.choose(None, None, corpus.value["passages"], sample)
+    language = languages.of_corpus(ctx, corpus)
     facts = indexes.update(ctx, None, batches(), [], None, language)
     (ctx.out / "README.md").write_text(card(base_model, corpus.value, evaluation.value), encoding="utf-8")
     if corpus.value.get("skipped"):

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from arno import Context, Ref, Refused, step
-from arno.tasks import sizing, tables, training
+from arno.tasks import languages, sizing, tables, training
 from arno.tasks.keywords import Keywords
 from arno.tasks.training import Example, Plan
 
@@ -14,7 +14,7 @@ MAX_NEGATIVE_POOL = 200_000
 _NEGATIVE_RANK = 2  # BM25's very best wrong answers are too often right ones that nobody judged
 
 
-@step(id="arno.tasks.tuning.finetune", version=1, needs=sizing.for_finetune)
+@step(id="arno.tasks.tuning.finetune", version=2, needs=sizing.for_finetune)
 def finetune(
     ctx: Context,
     corpus: Ref,
@@ -57,7 +57,8 @@ def _examples(ctx: Context, corpus: Ref) -> list[Example]:
                 rows.setdefault(document, []).append(len(ids))
                 ids.append(document)
                 texts.append(text)
-    keywords, examples = Keywords([texts]), []
+    keywords = Keywords([texts], languages.of_corpus(ctx, corpus))
+    examples = []
     for query in queries:
         scores = keywords.scores(query.text)
         right = [document for document, score in query.relevant.items() if score > 0 and document in rows]

@@ -188,3 +188,18 @@ def test_the_demo_splits_by_module(tmp_path):
     assert len(splits) == 3
     assert sum(map(len, splits)) == len(set().union(*splits)) > 50
     assert "calendar.isleap" in modules
+
+
+@pytest.mark.slow
+def test_the_keyword_baseline_is_in_the_language_of_the_corpus(lab, tiny_model):
+    """Each query has the plural of its document's noun, which only an Italian stemmer takes for the same word."""
+    nouns = ["gatt", "cavall", "libr", "alber", "quadr", "giardin", "palazz", "tavol", "ragazz", "mercat"]
+    documents = [{"_id": noun, "text": f"Questo è il {noun}o che abbiamo visto ieri nella città."} for noun in nouns]
+    lab.write("data/corpus.jsonl", "\n".join(map(json.dumps, documents)))
+    lab.write("data/queries.jsonl", "\n".join(json.dumps({"_id": f"q{noun}", "text": f"{noun}i"}) for noun in nouns))
+    for split, judged in (("test", nouns[:6]), ("dev", nouns[6:8]), ("train", nouns[8:])):
+        rows = "".join(f"q{noun}\t{noun}\t1\n" for noun in judged)
+        lab.write(f"data/qrels/{split}.tsv", "query-id\tcorpus-id\tscore\n" + rows)
+    done = lab.arno("run", "research", "--source", "data", "--name", "r", "--model", tiny_model, "--epochs", 0)
+    assert done.result["scores"]["bm25"]["ndcg@10"] == 1
+    assert arno.release("r")["scores"].value["bm25_language"] == "italian"

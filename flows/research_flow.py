@@ -31,7 +31,8 @@ def research(
     """Ingest, embed, fine-tune, evaluate and publish."""
     documents, base = arno.source(source, sensitivity), tasks.pin_model(model)
     remote = tasks.server_named(server, documents)
-    corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language)
+    tools = tasks.tools_for_ingest(documents, base, ocr_language)
+    corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language, tools)
 
     models = {"base": base}
     vectors = {"base": tasks.embed.with_options(label="base model")(corpus, base, precision, remote)}

@@ -35,7 +35,8 @@ def sweep(
     if len(grid) > MAX_GRID:
         raise Refused(f"The grid has {len(grid)} points, and the limit is {MAX_GRID}.")
     documents, base = arno.source(source, sensitivity), tasks.pin_model(model)
-    corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language)
+    tools = tasks.tools_for_ingest(documents, base, ocr_language)
+    corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language, tools)
 
     passes, rates, sizes = zip(*grid.values(), strict=True)
     tuned = tasks.finetune.map(corpus, base, passes, lora, rates, sizes, seed)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from arno import Context, Ref, Refused, step
+from arno import ArnoError, Context, Ref, Refused, step
 from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, mended_readers, scans
 from arno.documents.beside import candidates
 from arno.documents.values import RECORD_SUFFIXES
 from arno.patterns import Choice
-from arno.tasks import judgments, queries, sizing, tables
+from arno.tasks import judgments, queries, reading_tools, sizing, tables
 from arno.tasks.passages import Cutter
 from arno.tasks.queries import Query
 from arno.tasks.reading import CLUTTER, metadata_text, transcription_used
@@ -37,14 +37,18 @@ def ingest(
     id_column: str | None = None,
     text_columns: Sequence[str] = (),
     ocr_language: str = "eng",
+    tools: Ref | None = None,
 ) -> dict[str, Any]:
     """Read a BEIR folder, a folder of documents, or one file.
 
     Passages have at most `chunk_tokens` tokens: by default what the model's window holds. 0 keeps documents whole.
+    `tools` is what `tools_for_ingest` returns. With it, the source is read again when Tesseract has been installed.
     """
     import pyarrow as pa
 
     reading = Reading(id_column, text_columns, ocr_language)
+    if tools:
+        _require_tools(source, ocr_language, tools)
     root, cutter = ctx.path(source), Cutter(model, chunk_tokens)
     seen: dict[str, tuple[bytes, str]] = {}
     sampler, rows, skipped = queries.Sampler(), list[dict[str, Any]](), dict[str, Unreadable]()
@@ -90,6 +94,26 @@ def ingest(
         "queries": {name: len(chosen) for name, chosen in splits.items()},
         "synthetic": {name: any(query.synthetic for query in chosen) for name, chosen in splits.items()},
     }
+
+
+def tools_for_ingest(source: Ref, model: Ref, ocr_language: str = "eng") -> Ref | None:
+    """Find out, for the argument `tools` of `ingest`, whether its target lacks a tool that the source is read with.
+
+    This runs a short step each time, unless no file of the source is read with Tesseract or PyAV.
+    """
+    if not reading_tools.used_for(file.path for file in source.files()):
+        return None
+    return reading_tools.ask_target("ingest", sizing.for_ingest(model), source, ocr_language)
+
+
+def _require_tools(source: Ref, ocr_language: str, tools: Ref) -> None:
+    """Stop if a tool that was found is missing here, since the result would be reused as one that was made with it."""
+    missing = reading_tools.missing_here((file.path for file in source.files()), ocr_language)
+    if lost := [tool for tool in missing if tool not in tools.value["missing"]]:
+        raise ArnoError(
+            f"This machine lacks {' and '.join(lost)}, unlike the one that was asked for its tools. "
+            "Install the same on both, or choose one target with --on ingest=TARGET."
+        )
 
 
 def _warn(count: int, what: str, example: object) -> None:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arno import ArnoError, Context, File, Ref, step
-from arno.documents import NOTES, UNREAD, Document, Reader, Reading, Unreadable, mended_readers
+from arno.documents import NOTES, TRANSCRIPTION, UNREAD, Document, Reader, Reading, Unreadable, mended_readers, scans
 from arno.retrieval.index import PRELOAD
-from arno.tasks import sizing
+from arno.tasks import reading_tools, sizing
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
+from arno.tasks.collection.missing_tools import READ_WITHOUT
 from arno.tasks.reading import metadata_text
 
 _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
@@ -23,14 +24,16 @@ class Job(NamedTuple):
     beside: list[tuple[str, File]]  # what may be its transcription, after its ending
 
 
-@step(id="arno.tasks.collection.extraction.extract", version=2, needs=sizing.for_extract, preload=PRELOAD)
-def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | None = None) -> dict[str, int]:
-    """`beside` has the files that may be transcriptions of these."""
+@step(id="arno.tasks.collection.extraction.extract", version=3, needs=sizing.for_extract, preload=PRELOAD)
+def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | None = None) -> dict[str, Any]:
+    """`beside` has the files that may be transcriptions of these. The value names the tools that were missing."""
     if reading.get("readers", {}) != mended_readers():
         raise ArnoError("The Arno here has other versions of the readers than the flow's. Install the same in both.")
     near = inventory.beside(list({*files.files(), *(beside.files() if beside else ())}), Reading(**reading))
     jobs = [Job(file, near.get(file.path, [])) for file in files.files()]
-    return summed(ctx.map(partial(extract_batch, files, beside, reading), enumerate(_batches(jobs))))
+    missing = reading_tools.missing_here((job.file.path for job in jobs), reading["ocr_language"])
+    counts = ctx.map(partial(extract_batch, files, beside, reading), enumerate(_batches(jobs)))
+    return {**summed(counts), "missing_tools": missing}
 
 
 def summed(counts: list[dict[str, int]]) -> dict[str, int]:
@@ -85,6 +88,8 @@ def write_texts(
             for document in documents(job, entry):
                 metadata, size = metadata_text(document.metadata), sum(len(text) for _, text in document.pages)
                 notes = {name: document.metadata[name] for name in NOTES if name in document.metadata}
+                if _was_read_without_tesseract(job.file.path, notes, reading):
+                    notes[READ_WITHOUT] = [reading_tools.TESSERACT]
                 counts["characters"] += size
                 counts["partial"] += UNREAD in notes
                 row: dict[str, Any]
@@ -100,6 +105,13 @@ def write_texts(
     if aside:
         inventory.write(ctx.out / "skipped" / f"part-{number:05}.parquet", aside)
     return counts | {"rows": count}
+
+
+def _was_read_without_tesseract(path: str, notes: dict[str, Any], reading: Reading) -> bool:
+    """Tell whether Tesseract might have found more in a file, as in the pictures on a printed page."""
+    if TRANSCRIPTION in notes or reading_tools.TESSERACT not in reading_tools.used_for([path]):
+        return False
+    return bool(scans.lacking(reading.ocr_language))
 
 
 def _or_none(value: Any) -> str | None:

@@ -24,8 +24,8 @@ def conclude(label: str, built: Ref, plan: Plan, embedded: int) -> dict[str, Any
     news = json.loads((built / "collection/news.json").path().read_bytes()) if is_new else {}
 
     attention = [*plan.announcements, *findings.held_back(troubled), *findings.kept(troubled)]
-    if value["partial"]:
-        attention.append(f"{scans.unread(value['partial'])} Then run again with --retry-skipped.")
+    if partly_read := value.get("partly_read", value["partial"]):
+        attention.append(f"{scans.unread(partly_read)} The next run then reads them.")
     attention += [*findings.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
     published = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
     lines = [published if is_new else f"{label} is up to date."]

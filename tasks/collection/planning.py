@@ -7,10 +7,11 @@ from typing import Any
 
 import arno
 from arno import Ref, Refused
+from arno.documents import Reading
 from arno.errors import Withdrawn
 from arno.retrieval import annotations, hub
-from arno.tasks import languages
-from arno.tasks.collection import compaction, inventory, layers
+from arno.tasks import languages, reading_tools
+from arno.tasks.collection import compaction, inventory, layers, missing_tools
 from arno.tasks.collection import settings as remembering
 from arno.tasks.collection.layers import Layers
 from arno.tasks.collection.settings import Settings
@@ -37,6 +38,7 @@ class Plan:
     layers: Layers  # what can be kept of the previous release
     confirmed: bool
     retry: bool
+    installed: set[str]  # the tools that files have waited for, and that are there now
     unread: list[str]
     is_current: bool  # the previous release is already of this state
 
@@ -60,9 +62,10 @@ class Plan:
             return self
         whole = compaction.compact(self.previous)
         kept = {layer: [whole] for layer in self.layers}
-        found = inventory.listed(self.documents, self.chosen.reading)
+        found = inventory.listed(self.documents, Reading(**self.reading))
         # A file that has come back may have lost its text just now.
-        return replace(self, layers=kept, unread=_unread(found, kept, self.previous, self.settings, self.retry))
+        unread = _unread(found, kept, self.previous, self.settings, self.retry, self.installed)
+        return replace(self, layers=kept, unread=unread)
 
 
 def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, retry: bool) -> Plan:
@@ -84,7 +87,11 @@ def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, 
     announcements += remembering.differences(chosen, last)
     server = server_named(chosen.server, documents)
 
-    found = inventory.listed(documents, chosen.reading)
+    installed = missing_tools.installed_since(previous, documents, chosen.ocr_language) if previous else set()
+    for tool in sorted(installed):
+        announcements.append(f"{tool} is now installed, so the files that may need it are read again.")
+    reading = replace(chosen.reading, ocr_round=_ocr_round(before["settings"], installed))
+    found = inventory.listed(documents, reading)
     remembering.require_patterns_within(paths := [entry.path for entry in found], chosen)
     announcements += remembering.newly_taken(paths, chosen, last)
     if not found and not previous:
@@ -107,7 +114,7 @@ def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, 
     elif parts:
         model = model if hub.is_name(model) else last_model
     settings: dict[str, Any] = {
-        "reading": chosen.reading.to_json(),
+        "reading": reading.to_json(),
         "model_name": model,
         "passages": [pinned.digest, chosen.chunk_tokens],
         "vectors": [pinned.digest, chosen.precision],
@@ -116,12 +123,18 @@ def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, 
     }
 
     state, kept = state_of(settings, found), _kept_layers(previous, settings, documents, retry)
-    has_more_to_do = retry or (confirmed and before.get("stale"))
+    has_more_to_do = retry or installed or (confirmed and before.get("stale"))
     is_same_state = previous and (state, kept) == (before["state"], before["layers"])
     is_current = bool(previous and is_same_state and not has_more_to_do and previous.is_intact())
-    unread = [] if is_current else _unread(found, kept, previous, settings, retry)
+    unread = [] if is_current else _unread(found, kept, previous, settings, retry, installed)
     inputs = chosen, announcements, documents, sheet, pinned, server
-    return Plan(*inputs, settings, state, previous, kept, confirmed, retry, unread, is_current)
+    return Plan(*inputs, settings, state, previous, kept, confirmed, retry, installed, unread, is_current)
+
+
+def _ocr_round(last_settings: dict[str, Any], installed: set[str]) -> int:
+    """Start a new round when Tesseract has been installed. Each file that it reads then has a new key."""
+    last = last_settings.get("reading", {}).get("ocr_round", 0)
+    return last + 1 if reading_tools.TESSERACT in installed else last
 
 
 def annotations_of(name: str) -> dict[str, Ref]:
@@ -152,7 +165,12 @@ def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref,
 
 
 def _unread(
-    found: list[inventory.Entry], kept: Layers, previous: Ref | None, settings: dict[str, Any], retry: bool
+    found: list[inventory.Entry],
+    kept: Layers,
+    previous: Ref | None,
+    settings: dict[str, Any],
+    retry: bool,
+    installed: set[str],
 ) -> list[str]:
     """One path for each key that has no text, and has not been tried in vain."""
     given_up = []
@@ -162,7 +180,8 @@ def _unread(
         again += ["too slow", "too large"] * (now != then)
         for entry in inventory.read(previous / "collection/files.parquet", troubled=True):
             key, reason = (entry.tried, entry.stale) if entry.stale else (entry.key, entry.reason)
-            if key and reason not in again:
+            has_its_tool = installed & missing_tools.awaited_by(entry, {})
+            if key and reason not in again and not has_its_tool:
                 given_up.append(key)
     done = layers.distinct([layers.held(layers.shards(kept["texts"], "texts")), layers.keys(given_up)])
     readable = [entry for entry in found if entry.key]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import arno
 from arno import Ref, Refused
-from arno.tasks import speech
+from arno.tasks import reading_tools, speech
 from arno.tasks.collection import cutting, describing, embedding, extraction, inventory, layers, transcription, updating
 from arno.tasks.collection.planning import Plan
 from arno.tasks.models import pin_model
@@ -26,12 +26,29 @@ def read(plan: Plan) -> Layer:
         return Layer(plan.layers["texts"], [])
     documents, near = plan.documents, inventory.beside(plan.documents.files(), plan.chosen.reading)
     beside = [file.path for path in plan.unread for _, file in near.get(path, ())]
-    extract = extraction.extract.with_options(reuse=not plan.retry)
-    new = [extract(documents.only(plan.unread), plan.reading, documents.only(beside) if beside else None)]
+    new = [_extracted(plan, documents.only(plan.unread), documents.only(beside) if beside else None)]
     recordings = [entry.path for entry in extraction.set_aside(new[0]) if entry.reason == inventory.NOT_TRANSCRIBED]
     if recordings and (model := _speech_model(plan.chosen.speech_model)):
-        new.append(transcription.transcribe(documents.only(recordings), plan.reading, model))
+        new.append(_transcribed(plan, documents.only(recordings), model))
     return Layer(plan.layers["texts"], new)
+
+
+def _extracted(plan: Plan, files: Ref, beside: Ref | None) -> Ref:
+    """Read the files. A recorded result will not do if a tool was missing then, since the tool may be there now."""
+    call = extraction.extract.with_options(reuse=not plan.retry).submit(files, plan.reading, beside)
+    texts = call.result()
+    if call.reused and texts.value.get("missing_tools"):
+        return extraction.extract.with_options(reuse=False)(files, plan.reading, beside)
+    return texts
+
+
+def _transcribed(plan: Plan, recordings: Ref, model: Ref) -> Ref:
+    """Transcribe the recordings. A recorded result will not do if it set some aside for want of PyAV."""
+    call = transcription.transcribe.submit(recordings, plan.reading, model)
+    texts = call.result()
+    if call.reused and any(reading_tools.blamed_in(entry.detail or "") for entry in extraction.set_aside(texts)):
+        return transcription.transcribe.with_options(reuse=False)(recordings, plan.reading, model)
+    return texts
 
 
 def _speech_model(given: str | None) -> Ref | None:

@@ -10,14 +10,14 @@ from arno import Context, Needs, Ref, Refused, step
 from arno.documents import Reading, scans
 from arno.retrieval.index import PRELOAD
 from arno.tasks import indexes, languages, sections, tables
-from arno.tasks.collection import describing, extraction, fates, findings, inventory, layers
+from arno.tasks.collection import describing, extraction, fates, findings, inventory, layers, missing_tools
 from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.layers import Layers, Shard
 from arno.tasks.collection.settings import Settings
 from arno.tasks.collection.staging import Staged, document_table
 
 
-@step(id="arno.tasks.collection.updating.update", version=2, needs=Needs(memory="2GB"), preload=PRELOAD)
+@step(id="arno.tasks.collection.updating.update", version=3, needs=Needs(memory="2GB"), preload=PRELOAD)
 def update(
     ctx: Context,
     documents: Ref,
@@ -69,7 +69,8 @@ def update(
         "Read in part, or with low confidence": list(findings.of_reading(files, notes)),
         "The catalogue sheet": unmatched,
     }
-    _report(ctx, aside, facts, partial, findings.sections(listed))
+    partly_read = missing_tools.count_partly_read(files, notes)
+    _report(ctx, aside, facts, partly_read, findings.sections(listed))
     kept = {name: [ref for ref in refs if ref.value["rows"]] for name, refs in shared.items()}
     pending = {entry.key for entry in fresh if entry.reason in (inventory.CHANGING, inventory.NOT_TRANSCRIBED)}
     return facts | {
@@ -80,6 +81,8 @@ def update(
         "skipped": len(aside),
         "stale": sum(bool(entry.stale) for entry in files),
         "partial": partial,
+        "partly_read": partly_read,
+        "awaits_tools": any(missing_tools.awaited_by(entry, notes) for entry in files),
         "stored": sum(len(shard.key) for shard in passages),
         "same": bool(
             base and files == list(old.values()) and (kept, settings) == (before["layers"], before["settings"])
@@ -176,7 +179,7 @@ def _report(ctx: Context, aside: list[Entry], facts: dict[str, Any], partial: in
             f" Its vector search is approximate, with a recall@10 of {approximate['recall']:.3f} when it was trained."
         )
     if partial:
-        print(f"Warning: {(advice := scans.unread(partial))} Then run again with --retry-skipped.")
+        print(f"Warning: {(advice := scans.unread(partial))}")
         text += f" {advice}"
     counts = facts["changes"] | {"skipped": len(aside)}
     section = {"title": "Documents", "text": text, "columns": list(counts), "rows": [list(counts.values())]}

@@ -192,23 +192,6 @@ def test_a_hit_in_a_pdf_has_its_page_in_both_flows(lab, index, shared_data, tiny
     assert [{arno.search(name, "selectively", mode="keyword")[0].page} for name in "cr"] == [pages] * 2 != [{None}] * 2
 
 
-@pytest.mark.slow
-def test_scans_that_were_not_read_are_reported_and_read_on_a_retry(lab, index, shared_data, monkeypatch):
-    import pypdfium2
-
-    mixed = pypdfium2.PdfDocument(shared_data / "mixed/google-doc.pdf")
-    mixed.import_pages(pypdfium2.PdfDocument(shared_data / "mixed/scan-book-page.pdf"), [0])
-    mixed.save(lab.write("docs/a.pdf", ""))
-    with monkeypatch.context() as patch:
-        patch.setenv("TESSDATA_PREFIX", str(lab.folder))  # which holds no language
-        index()
-    assert "1 PDF(s) have scanned pages" in lab.text("logs", "last", "update").out
-    assert json.loads(contents("c")[0]["metadata"])["pages_not_read"] == [len(mixed)]
-    assert index("--retry-skipped").result["documents"]["changed"] == 1
-    [hit] = arno.search("c", "stooping", mode="keyword")
-    assert (hit.page, "pages_not_read" in hit.metadata) == (len(mixed), False)
-
-
 def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, monkeypatch):
     import lancedb
 

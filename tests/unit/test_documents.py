@@ -656,7 +656,7 @@ def test_a_recording_takes_its_text_from_subtitles_or_waits_for_it(read, tmp_pat
 
 def test_a_recording_without_pyav_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    with set_aside("unsupported", "speech extra.*--retry-skipped"):
+    with set_aside("unsupported", "need PyAV.*speech extra"):
         recordings.read(tmp_path / "talk.wav", [])
 
 

@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from arno.documents.reader import missing
 from arno.documents.values import Unreadable
+from arno.errors import ArnoError
 
 LONGEST_SIDE = 1600
 SECONDS = 30
+_LACKS_A_LIBRARY = 69  # the child's exit status when the machine is at fault, and not the file
 
 
 def draw(file: Path, suffix: str, page: int) -> bytes:
@@ -24,6 +27,8 @@ def _in_a_child(file: Path, suffix: str, page: int) -> bytes:
         done = subprocess.run(command, capture_output=True, timeout=SECONDS)
     except subprocess.TimeoutExpired:
         raise Unreadable("too slow", f"A page took over {SECONDS} s to draw.") from None
+    if done.returncode == _LACKS_A_LIBRARY:
+        raise ArnoError(done.stdout.decode(errors="replace").strip())
     if done.returncode:
         raise Unreadable("damaged", "It cannot be drawn: the file is damaged, encrypted or not what its name says.")
     return done.stdout
@@ -57,4 +62,8 @@ def _main(file: str, suffix: str, page: int) -> None:
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    try:
+        _main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    except ImportError as error:
+        print(missing(error))
+        sys.exit(_LACKS_A_LIBRARY)

@@ -35,9 +35,7 @@ def opened(file: Path) -> Iterator[Any]:
     try:
         import av
     except ImportError:
-        raise Unreadable(
-            "unsupported", "Recordings need PyAV. Install Arno with its speech extra, and use --retry-skipped."
-        ) from None
+        raise Unreadable("unsupported", "Recordings need PyAV. Install Arno with its speech extra.") from None
     try:
         with (
             file.open("rb") as stream,

@@ -81,6 +81,7 @@ class Reading:
     readers: Mapping[str, int] = field(default_factory=dict)  # see `mended_readers`
     force_ocr: bool = False
     speech_model: str | None = None
+    ocr_round: int = 0  # a collection raises it to read its scans again, once Tesseract has been installed
 
     def __post_init__(self) -> None:
         def named(column: object) -> bool:
@@ -109,12 +110,14 @@ class Reading:
         if suffix in RECORDING_SUFFIXES:
             return [self.speech_model, *mended]
         if suffix in SCAN_SUFFIXES:
-            return [self.ocr_language, *mended, *["forced"] * (self.force_ocr and suffix == ".pdf")]
+            forced = ["forced"] if self.force_ocr and suffix == ".pdf" else []
+            repeated = [self.ocr_round] if self.ocr_round else []
+            return [self.ocr_language, *mended, *forced, *repeated]
         return mended
 
     def to_json(self) -> dict[str, Any]:
         options = asdict(self) | {"text_columns": list(self.text_columns)}
-        later = ("readers", "force_ocr", "speech_model")  # than format 1
+        later = ("readers", "force_ocr", "speech_model", "ocr_round")  # than format 1
         return {name: value for name, value in options.items() if value or name not in later}
 
     @property

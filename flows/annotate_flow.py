@@ -51,7 +51,8 @@ def annotate(
         annotation.gather(plan.data, plan.pictures, plan.reading, plan.previous, retry_failed, sample),
         None,
     )
-    recipe, label = plan.recipe.to_argument(), annotation.label.with_options(reuse=not retry_failed)
+    recipe = plan.recipe.to_argument()
+    label = annotation.label.with_options(reuse=plan.recipe.is_repeatable and not retry_failed)
     if items.value["questions"] or sample:
         answers = label(items, recipe, plan.pictures, plan.request.gpus, timed=bool(sample))
     table = annotation.collect(items, answers, plan.previous, recipe, plan.facts)

@@ -184,7 +184,7 @@ class Inference(Settings):
     revision: str | None = Field(
         default=None,
         exclude_if=lambda given: given is None,
-        description="of its model, which annotations record; change it with the weights, and they are made again",
+        description="of its model; labels are kept while it stays the same, and made again at each run without it",
     )
 
     @field_validator("url")

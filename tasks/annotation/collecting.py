@@ -64,7 +64,7 @@ def _cell(value: Any, kind: str) -> Any:
     return float(value) if kind == "number" else value
 
 
-@step(id="arno.tasks.annotation.collecting.collect", version=1, needs=Needs(memory="3GB"))
+@step(id="arno.tasks.annotation.collecting.collect", version=2, needs=Needs(memory="3GB"))
 def collect(
     ctx: Context, items: Ref, answers: Ref | None, previous: Ref | None, recipe: dict[str, Any], facts: dict[str, Any]
 ) -> dict[str, Any]:
@@ -110,6 +110,7 @@ def collect(
     return {
         **{name: facts[name] for name in ("request", "state", "passages")},
         "model": how.model,
+        "precision": how.computed_in,
         "provenance": how.provenance,
         "fields": {annotations.free_name(key, request["name"], taken): name for key, name in searchable.items()},
         "columns": layout.labels,

@@ -29,7 +29,8 @@ def follow(parts: dict[str, Ref]) -> dict[str, Any]:
         table, items = plan.previous, None
         if not (table and plan.is_current):
             items, recipe = gather(plan.data, plan.pictures, plan.reading, plan.previous), plan.recipe.to_argument()
-            answers = label(items, recipe, plan.pictures, plan.request.gpus) if items.value["questions"] else None
+            ask = label.with_options(reuse=plan.recipe.is_repeatable)
+            answers = ask(items, recipe, plan.pictures, plan.request.gpus) if items.value["questions"] else None
             table = collect(items, answers, plan.previous, recipe, plan.facts)
         results[name] = conclude(plan, table, items)
     return results

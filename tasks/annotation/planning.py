@@ -11,8 +11,8 @@ from arno import Ref, Refused
 from arno.documents.values import SCAN_SUFFIXES
 from arno.retrieval import annotations, filters, hub
 from arno.tasks import language, records
+from arno.tasks.annotation import keeping, schemas
 from arno.tasks.annotation import recipe as recipes
-from arno.tasks.annotation import schemas
 from arno.tasks.annotation.recipe import Recipe
 from arno.tasks.annotation.request import Request
 from arno.tasks.collection import inventory, layers
@@ -98,7 +98,8 @@ def plan(given: Request, indexed: dict[str, Ref] | None = None, last: Ref | None
     earlier = (ref for ref in (_own_release(name), parts.get(annotations.PREFIX + name)) if ref and ref.is_intact())
     others = (ref for part, ref in annotations.among(parts).items() if part != name)
     taken = sorted(field for ref in others for field in ref.value["fields"])
-    return Plan(request, recipe, data, pictures, next(earlier, None), taken, _warnings(recipe))
+    previous = next((table for table in earlier if keeping.can_be_kept(table, recipe)), None)
+    return Plan(request, recipe, data, pictures, previous, taken, _warnings(recipe))
 
 
 def _own_release(name: str) -> Ref | None:
@@ -153,9 +154,10 @@ def _scans_of(built: Ref) -> Ref:
     }
     listing = arno.listing(chosen.source, chosen.sensitivity, **patterns)
     known = {entry.path: entry.key for entry in inventory.read(built / "collection/files.parquet")}
+    ocr_round = built.value["settings"]["reading"].get("ocr_round", 0)
     same = (
         entry.path
-        for entry in inventory.listed(listing, chosen.reading)
+        for entry in inventory.listed(listing, replace(chosen.reading, ocr_round=ocr_round))
         if entry.key and entry.key == known.get(entry.path)
     )
     if not (paths := [path for path in same if inventory.suffix(path) in SCAN_SUFFIXES]):
@@ -193,6 +195,11 @@ def _name(request: Request, recipe: Recipe) -> str:
 
 
 def _warnings(recipe: Recipe) -> list[str]:
+    if recipe.server and not recipe.is_repeatable:
+        return [
+            f"The server {recipe.server['name']} states no revision, so its model may have changed, and each run "
+            f"labels every item again. To keep labels, set revision in the site's [inference.{recipe.server['name']}]."
+        ]
     taught = merging.tuned_for(recipe.model) if recipe.model else None
     if taught and taught["prompt"] and (taught["prompt"], taught["system"]) != (recipe.prompt, recipe.system):
         return ["The model was tuned with other words. It may do better with no --prompt, which asks it the same way."]

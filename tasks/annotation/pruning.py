@@ -8,7 +8,7 @@ from arno.tasks import tables
 from arno.tasks.annotation.collecting import TABLE
 from arno.tasks.collection import inventory
 
-_OF_NO_DOCUMENT = ("request", "passages", "model", "provenance", "fields", "columns")
+_OF_NO_DOCUMENT = ("request", "passages", "model", "provenance", "fields", "columns", "precision")
 
 
 @step(id="arno.tasks.annotation.pruning.keep_labels", version=1, needs=Needs(memory="3GB"))
@@ -26,4 +26,5 @@ def keep_labels(ctx: Context, annotation: Ref, collection: Ref, withdrawals: lis
         table = tables.read(ctx, annotation / name)
         is_picture = pc.and_(table["document"].is_null(), pc.is_in(table["source"], pa.array(textless, pa.string())))
         tables.write(ctx.out / name, table.filter(pc.or_(pc.is_in(table["document"], present), is_picture)))
-    return {key: annotation.value[key] for key in _OF_NO_DOCUMENT} | {"state": None, "withdrawals": withdrawals}
+    kept = {key: value for key, value in annotation.value.items() if key in _OF_NO_DOCUMENT}
+    return kept | {"state": None, "withdrawals": withdrawals}

@@ -46,13 +46,22 @@ class Recipe:
         return self.answers in ("text", "free")
 
     @property
+    def is_repeatable(self) -> bool:
+        """Whether the model is known to stay the same. A server that states no revision may change its weights."""
+        return not self.server or bool(self.server.get("revision"))
+
+    @property
+    def computed_in(self) -> str | None:
+        return precision_of(self.kind, self.precision)
+
+    @property
     def provenance(self) -> dict[str, str | None]:
         prompt = "\n\n".join(filter(None, (self.system, self.prompt)))
         return {**self.origin, "prompt": prompt if self.kind in PROMPTED else None}
 
     @property
     def key(self) -> str:
-        """Of all that decides an answer, apart from the item's own prompt."""
+        """The digest of what decides an answer, except for the item's own prompt and the table's precision."""
         who = self.model.digest if self.model else self.origin
         how = [self.schema, self.answers, self.preface, self.system, self.answers == "free" and self.max_tokens]
         return layers.key(json.dumps([who, *how], sort_keys=True)).hex()
@@ -64,6 +73,13 @@ class Recipe:
     @classmethod
     def of_argument(cls, argument: dict[str, Any]) -> "Recipe":
         return cls(**argument | {"schema": json.loads(argument["schema"])})
+
+
+def precision_of(kind: str, requested: str) -> str | None:
+    """Return the precision that a kind of model computes in for a request, or None for a server, which has its own."""
+    if kind == "server":
+        return None
+    return "float32" if requested == "auto" and kind not in PROMPTED else requested
 
 
 def settle(request: Request, schema: Schema | None, model: Ref | None, server: dict[str, Any] | None) -> Recipe:

@@ -200,3 +200,32 @@ def test_pages_and_pictures_go_to_the_model_and_a_restricted_schema_does_not(lab
     server.clear()
     refusal = lab.text("run", "annotate", "--collection", "c", *ASK, "--schema", "secret/schema.json", expect=2)
     assert "cleared for internal data" in refusal.err and server == []
+
+
+@pytest.mark.slow
+def test_the_labels_of_a_server_that_states_no_revision_are_asked_for_at_each_run(lab, index):
+    lab.write("docs/a.txt", "river bapa")
+    index()
+    answer = "old"
+    words = ("run", "annotate", "--collection", "c", "--prompt", "Say.", "--server", "chat")
+    with chat_server(lambda _: answer) as (url, _):
+        lab.overlay(f'inference.chat = {{url = "{url}", model = "served"}}')
+        lab.arno(*words)
+        answer = "new"
+        again = lab.arno(*words)
+        assert [row["answer"] for row in table_of(again.result["release"])] == ["new"]
+        assert "states no revision" in again.json["attention"][0]
+        answer = "newest"
+        index("--annotate")
+        assert found(answer="newest") == ["a.txt"]
+
+
+@pytest.mark.slow
+def test_labels_are_kept_only_for_the_precision_that_they_were_made_in(lab, tiny_chat_model):
+    lab.write("rows.csv", "text\nbapa\nceqe\n")
+    words = ("run", "annotate", "--source", "rows.csv", "--model", tiny_chat_model, "--prompt", "Which?")
+    words += ("--choices", "red", "green")
+    lab.arno(*words, "--precision", "bfloat16")
+    assert lab.arno(*words, "--precision", "float32").result["sent"] == 2
+    lab.write("rows.csv", "text\nbapa\nceqe\ndiri\n")
+    assert lab.arno(*words, "--precision", "float32").result["sent"] == 1

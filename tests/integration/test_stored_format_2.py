@@ -20,7 +20,7 @@ import pytest
 
 import arno
 from support.chats import chat_server
-from support.lab import holders
+from support.lab import holders, unavailable
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-2"
 WITHDRAWN_TEXT = "PLANTEDWORD river bapa"
@@ -149,3 +149,16 @@ def test_an_unchanged_table_is_not_labelled_again_by_a_tuned_model(stored, preci
     labelled = stored.arno("run", "annotate", *ASK_COLOURS, "--precision", precision, "--name", f"in-{precision}")
     assert labelled.result["labelled"] == 4
     assert "label" not in [step["name"] for step in labelled.steps]
+
+
+def test_labels_that_were_kept_from_another_precision_are_made_again(stored):
+    words = ("run", "annotate", *ASK_COLOURS, "--precision", "float32", "--name", "mixed")
+    assert stored.arno(*words).result["sent"] == 4
+    assert stored.arno(*words).result["sent"] == 0
+
+
+def test_a_scan_that_was_set_aside_for_want_of_tesseract_is_read(stored):
+    if not shutil.which("tesseract"):
+        unavailable("Tesseract is not installed")
+    assert stored.arno("run", "index", "--source", "scans", "--name", "scans").result["embedded"] == 1
+    assert [hit.id for hit in arno.search("scans", "town", mode="keyword")] == ["page.png"]

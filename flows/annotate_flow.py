@@ -7,13 +7,14 @@ from pydantic import Field
 
 import arno
 from arno.flows import fields
-from arno.flows.fields import Count, Optional
+from arno.flows.fields import Count, Optional, remembered
 from arno.tasks import annotation, language
 from arno.values import NAME_RULE
 
 _MODEL = f"a language, vision, classifier or NER model, or a release; unset is {language.DEFAULT_MODEL}"
-_NAME = f"to publish under, or alone to repeat that annotation: {NAME_RULE}"
+_NAME = f"to publish under, or of the annotation to repeat: {NAME_RULE}"
 _Item = Literal["document", "passage", "page"]
+_Precision = Literal["auto", "float32", "bfloat16"]
 warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's models have an old method of that name
 
 
@@ -28,22 +29,23 @@ def annotate(
     server: Annotated[Optional[str], Field(description="an inference server of the site, in place of a model")] = None,
     name: Annotated[Optional[fields.Name], Field(description=_NAME)] = None,
     sample: Annotated[Optional[Annotated[int, Field(ge=1, le=1000)]], Field(description="try so many items")] = None,
-    per: Annotated[_Item, Field(description="what one item is: document, passage or page")] = "document",
+    per: Annotated[Optional[_Item], remembered("what one item is: document, passage or page", "document")] = None,
     truth_column: Annotated[Optional[str], Field(description="true labels, to score the model's against")] = None,
     text_columns: fields.TextColumns = None,
     id_column: fields.IdColumn = None,
     system: Annotated[Optional[str], Field(description="a system message")] = None,
     show_schema: Annotated[Optional[bool], Field(description="in the prompt; unset does, unless tuned")] = None,
-    max_characters: Annotated[Count, Field(description="a longer text is cut, and marked")] = 8000,
-    max_tokens: Annotated[Count, Field(description="the longest answer")] = 256,
-    precision: fields.LanguagePrecision = "auto",
+    max_characters: Annotated[Optional[Count], remembered("a longer text is cut, and marked", 8000)] = None,
+    max_tokens: Annotated[Optional[Count], remembered("the longest answer", 256)] = None,
+    precision: Annotated[Optional[_Precision], remembered("auto is bfloat16 where the hardware has it", "auto")] = None,
     gpus: fields.Gpus = None,
-    sensitivity: fields.Sensitivity = "internal",
-    attach: Annotated[bool, Field(description="make the labels fields of the collection")] = True,
+    sensitivity: fields.RememberedSensitivity = None,
+    attach: Annotated[Optional[bool], remembered("make the labels fields of the collection", "on")] = None,
     retry_failed: Annotated[bool, Field(description="ask again for the items that got no label")] = False,
+    reset: fields.Reset = None,
 ) -> dict[str, Any]:
     """Label each document, passage, page or row with a model, and publish the table."""
-    plan = annotation.plan(annotation.Request.among(locals()))
+    plan = annotation.plan(annotation.Request.changes_among(locals(), reset))
     if plan.previous and plan.is_current and not (sample or retry_failed):
         return annotation.conclude(plan, plan.previous, None)
 

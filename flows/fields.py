@@ -37,9 +37,8 @@ Optional = Annotated[T | None, BeforeValidator(_trimmed_or_none)]  # an empty bo
 Source = Annotated[Text, Field(description="a folder, a file or an s3:// URI of documents")]
 Name = Annotated[Text, AfterValidator(_name), Field(description=f"the name to publish under: {NAME_RULE}")]
 Model = Annotated[Text, Field(description="a hub name, NAME@REVISION, a folder or a release")]
-Sensitivity = Annotated[
-    Literal["public", "internal", "restricted"], Field(description="of the source: public, internal or restricted")
-]
+Level = Literal["public", "internal", "restricted"]
+Sensitivity = Annotated[Level, Field(description="of the source: public, internal or restricted")]
 ChunkTokens = Annotated[
     Optional[Annotated[int, Field(ge=0)]],
     Field(description="the longest passage; 0 keeps documents whole, and unset fills the model's window"),
@@ -62,3 +61,14 @@ LanguagePrecision = Annotated[
 ]
 Count = Annotated[int, Field(ge=1)]
 Gpus = Annotated[Optional[Count], Field(description="how many to use; unset follows from the model and the work")]
+Reset = Annotated[Patterns, Field(description="settings to put back to their defaults, such as id-column")]
+
+
+def remembered(what: str, first: object) -> Any:
+    """Describe a setting that stays as it was in the last run, unless it is given."""
+    return Field(description=f"{what}; unset keeps the last, at first {first}")
+
+
+RememberedSensitivity = Annotated[
+    Optional[Level], remembered("of the source: public, internal or restricted", "internal")
+]

@@ -1,8 +1,11 @@
 """Gathering a flow's parameters into one value."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
+
+from arno import Refused
+from arno.errors import choices
 
 
 @dataclass(frozen=True)
@@ -12,3 +15,18 @@ class Parameters:
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
+
+    @classmethod
+    def changes_among(cls, values: Mapping[str, Any], reset: Iterable[str] | None) -> dict[str, Any]:
+        """Return the settings that a run changes: each that is not None, and the default of each that `reset` names."""
+        defaults = asdict(cls())
+        changes = {name: values[name] for name in defaults if values.get(name) is not None}
+        for word in reset or ():
+            name = word.lstrip("-").replace("-", "_")
+            if name not in defaults:
+                known = [each.replace("_", "-") for each in defaults]
+                raise Refused(f"--reset takes the names of settings, and {word} is none. {choices(word, known)}")
+            if values.get(name) is not None:
+                raise Refused(f"The setting {word} is both given and named by --reset. Choose one.")
+            changes[name] = defaults[name]
+        return changes

@@ -1,7 +1,7 @@
 """The prefixes that E5 models were trained with, which their own configuration does not state.
 
-They are written into the pinned copy of the model. That copy has a digest of its own, so vectors that were made with the
-prefixes are never mixed with vectors that were made without, and a release is always searched as it was embedded.
+They are written into the pinned copy of the model. That copy has a digest of its own, so vectors that were made with
+the prefixes are never mixed with vectors that were made without, and a release is always searched as it was embedded.
 """
 
 import json

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from arno.engine.inputs import listing, recorded_source, release, source
     from arno.engine.publishing import declassify, publish, summarize
     from arno.engine.step import step
-    from arno.errors import ArnoError, Refused, StepFailed
+    from arno.errors import ArnoError, Refused, StepFailed, Superseded
     from arno.needs import Needs
     from arno.ref import File, Ref
     from arno.retrieval.search import Searcher, search
@@ -31,6 +31,7 @@ _HOMES = {
     "Searcher": "retrieval.search",
     "Site": "site",
     "StepFailed": "errors",
+    "Superseded": "errors",
     "declassify": "engine.publishing",
     "flow": "engine.flow",
     "listing": "engine.inputs",
@@ -54,6 +55,7 @@ __all__ = [
     "Searcher",
     "Site",
     "StepFailed",
+    "Superseded",
     "declassify",
     "flow",
     "listing",

@@ -29,6 +29,10 @@ class NoSuchRelease(Refused):
     """The project has no release of that name."""
 
 
+class Superseded(Refused):
+    """Another run has published a name since this one read it."""
+
+
 class Withdrawn(Refused):
     """A release was withdrawn."""
 

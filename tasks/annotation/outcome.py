@@ -1,10 +1,11 @@
 """Publishing an annotation, joining it to its collection, and saying what came of it."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import arno
-from arno import Ref
+from arno import Ref, Superseded
 from arno.documents.rows import as_text
 from arno.retrieval import annotations
 from arno.tasks.annotation import planning
@@ -12,7 +13,6 @@ from arno.tasks.annotation.collecting import TABLE, collect
 from arno.tasks.annotation.gathering import gather
 from arno.tasks.annotation.labelling import label
 from arno.tasks.annotation.planning import PART, Plan
-from arno.tasks.annotation.request import Request
 from arno.tasks.collection.settings import Settings
 from arno.values import counted, within
 
@@ -25,7 +25,7 @@ def follow(parts: dict[str, Ref]) -> dict[str, Any]:
         arno.summarize("", ["The collection has no annotation to follow it yet. Make one with: arno run annotate"])
     results = {}
     for name, last in attached.items():
-        plan = planning.plan(Request(), parts, last)
+        plan = planning.plan({}, parts, last)
         table, items = plan.previous, None
         if not (table and plan.is_current):
             items, recipe = gather(plan.data, plan.pictures, plan.reading, plan.previous), plan.recipe.to_argument()
@@ -51,7 +51,9 @@ def conclude(plan: Plan, table: Ref, items: Ref | None, sampled: Ref | None = No
     if sampled and items:
         lines = _of_sample(table, items, sampled, result)
     else:
-        result["release"] = arno.publish(str(plan.request.name), {PART: table}, value["scores"], keep=_keep(plan))
+        keep = _keep(plan.data) if plan.request.collection else None
+        last = {PART: plan.published} if plan.published else {}
+        result["release"] = arno.publish(str(plan.request.name), {PART: table}, value["scores"], keep, replacing=last)
         lines = [
             f"{result['release']} has {counted(result['labelled'], 'model-labelled item')}, and {value['failed']} that "
             f"failed. This run sent the model {sent}. For the table: arno get {result['release']}"
@@ -72,22 +74,32 @@ def conclude(plan: Plan, table: Ref, items: Ref | None, sampled: Ref | None = No
     return result
 
 
-def _keep(plan: Plan) -> int | None:
-    """As many versions as its collection keeps."""
-    return Settings.among(plan.data.value["settings"].get("run", {})).keep if plan.request.collection else None
+def _keep(collection: Ref) -> int:
+    """Return how many earlier versions a collection keeps."""
+    return Settings.among(collection.value["settings"].get("run", {})).keep
 
 
 def _attach(plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]) -> list[str]:
-    """To the newest version, which a run of the index flow may have made meanwhile."""
-    name, part = str(plan.request.collection), annotations.PREFIX + str(plan.request.name)
+    """Join the table to the collection's newest version, which another run may replace at any moment."""
+    name = str(plan.request.collection)
     if "@" in name:
         return [
             f"{name} is one version, and never changes. To search by these labels, annotate {name.partition('@')[0]}."
         ]
-    parts = arno.release(name)
+    while True:
+        with suppress(Superseded):
+            return _attach_to(arno.release(name), plan, table, result, attention)
+
+
+def _attach_to(
+    parts: dict[str, Ref], plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]
+) -> list[str]:
+    name, part = str(plan.request.collection), annotations.PREFIX + str(plan.request.name)
+    keep = _keep(parts["collection"].whole())
     if not plan.request.attach:
-        if parts.pop(part, None):
-            result["collection"] = arno.publish(name, parts, keep=_keep(plan))
+        if part in parts:
+            others = {each: ref for each, ref in parts.items() if each != part}
+            result["collection"] = arno.publish(name, others, keep=keep, replacing=parts)
             return [f"{result['collection']} no longer has these fields."]
         return []
     if not within(table.sensitivity, level := parts["index"].sensitivity):
@@ -96,7 +108,7 @@ def _attach(plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]
             f"so they do not join {name}, which is {level}."
         )
         return []
-    result["collection"] = arno.publish(name, parts | {part: table}, keep=_keep(plan))
+    result["collection"] = arno.publish(name, parts | {part: table}, keep=keep, replacing=parts)
     result["fields"] = list(table.value["fields"])
     return [f"{result['collection']} can be searched by: {', '.join(result['fields'])}."] * bool(result["fields"])
 

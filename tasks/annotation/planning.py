@@ -36,6 +36,7 @@ class Plan:
     previous: Ref | None  # whose answers are kept
     taken: list[str]  # the fields that the collection has from other annotations
     warnings: list[str]
+    published: Ref | None  # the table that the annotation's name had when this was planned
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -61,13 +62,17 @@ class Plan:
         return bool(self.previous and self.previous.value["state"] == self.facts["state"])
 
 
-def plan(given: Request, indexed: dict[str, Ref] | None = None, last: Ref | None = None) -> Plan:
+def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: Ref | None = None) -> Plan:
     """`indexed` has the parts of a collection that was just published, and `last` the annotation to repeat on it."""
+    given = Request(**changes)
     if given.collection and given.source:
         raise Refused("Give --collection or --source, and not both.")
     if given.model and given.server:
         raise Refused("Give --model or --server, and not both. The site file says which model a server has.")
-    request, model = (given, None) if given.collection or given.source else _repeated(given, last)
+    request, model = _with_the_last(changes, last)
+    if not (request.collection or request.source):
+        lack = f"There is no annotation named {given.name} to repeat: see arno releases. " if given.name else ""
+        raise Refused(f"{lack}Say what to label with --collection or --source.")
     parts = _collection(request.collection, indexed) if request.collection else {}
     data = parts["collection"].whole() if parts else arno.source(str(request.source), request.sensitivity)
     is_a_file = request.schema and not request.schema.startswith("{")
@@ -95,11 +100,16 @@ def plan(given: Request, indexed: dict[str, Ref] | None = None, last: Ref | None
         schema=request.schema and json.dumps(schema),
         model=request.model if not model or hub.is_name(str(request.model)) else model.uri,
     )
-    earlier = (ref for ref in (_own_release(name), parts.get(annotations.PREFIX + name)) if ref and ref.is_intact())
+    published = _own_release(name)
+    tables = [ref for ref in (published, parts.get(annotations.PREFIX + name)) if ref]
+    earlier = [ref for ref in tables if ref.is_intact()]
+    warnings = _warnings(recipe)
+    if tables and not earlier:
+        warnings.append(f"The last table of {name} is damaged or gone, so none of its labels was kept.")
     others = (ref for part, ref in annotations.among(parts).items() if part != name)
     taken = sorted(field for ref in others for field in ref.value["fields"])
     previous = next((table for table in earlier if keeping.can_be_kept(table, recipe)), None)
-    return Plan(request, recipe, data, pictures, previous, taken, _warnings(recipe))
+    return Plan(request, recipe, data, pictures, previous, taken, warnings, published)
 
 
 def _own_release(name: str) -> Ref | None:
@@ -109,13 +119,17 @@ def _own_release(name: str) -> Ref | None:
     return parts.get(PART)
 
 
-def _repeated(given: Request, last: Ref | None) -> tuple[Request, Ref | None]:
-    """It keeps its model until it is given another, whatever has since been published under that name."""
-    if not (last := last or (_own_release(given.name) if given.name else None)):
-        lack = f"There is no annotation named {given.name} to repeat: see arno releases. " * bool(given.name)
-        raise Refused(f"{lack}Say what to label with --collection or --source.")
-    model = None if given.model or given.server else last.value["model"]
-    return given.laid_over(Request.among(last.value["request"])), model if model and model.is_intact() else None
+def _with_the_last(changes: dict[str, Any], last: Ref | None) -> tuple[Request, Ref | None]:
+    """Return the annotation's last request with the changes, and its last model unless another is given.
+
+    The model is kept whatever has since been published under its name.
+    """
+    if not last and changes.get("name"):
+        last = _own_release(changes["name"])
+    if not last:
+        return Request(**changes), None
+    model = None if "model" in changes or changes.get("server") else last.value["model"]
+    return Request.among(last.value["request"]).changed_by(changes), model if model and model.is_intact() else None
 
 
 def _collection(label: str, indexed: dict[str, Ref] | None) -> dict[str, Ref]:

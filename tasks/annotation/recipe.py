@@ -64,6 +64,8 @@ class Recipe:
         """The digest of what decides an answer, except for the item's own prompt and the table's precision."""
         who = self.model.digest if self.model else self.origin
         how = [self.schema, self.answers, self.preface, self.system, self.answers == "free" and self.max_tokens]
+        if self.answers == "free":  # such a label that has no mark in its key may hold the model's thinking
+            how.append("without thinking")
         return layers.key(json.dumps([who, *how], sort_keys=True)).hex()
 
     def to_argument(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What an annotation is told by its flags, and remembers for its next run."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from arno.tasks.parameters import Parameters
@@ -8,7 +8,7 @@ from arno.tasks.parameters import Parameters
 
 @dataclass(frozen=True)
 class Request(Parameters):
-    """Named as the flow's parameters, and with their defaults."""
+    """Named as the flow's parameters, with the values that an annotation starts from."""
 
     collection: str | None = None
     source: str | None = None
@@ -31,10 +31,13 @@ class Request(Parameters):
     sensitivity: Any = "internal"
     attach: bool = True
 
-    def laid_over(self, last: "Request") -> "Request":
-        usual = asdict(Request())
-        given = {key: value for key, value in asdict(self).items() if value != usual[key]}
-        for alternatives in (("schema", "choices"), ("model", "server")):
-            if given.keys() & alternatives:
-                given = dict.fromkeys(alternatives) | given
-        return replace(last, **given)
+    def changed_by(self, changes: dict[str, Any]) -> "Request":
+        """Return the request with these changes. Giving one of two alternatives drops the other."""
+        dropped: dict[str, Any] = {}
+        for alternatives in (("schema", "choices"), ("model", "server"), ("collection", "source")):
+            if any(changes.get(name) for name in alternatives):
+                dropped |= dict.fromkeys(alternatives)
+        if changes.get("collection") and self.source:  # these are a table's
+            dropped |= {"text_columns": None, "id_column": None}
+        changed = replace(self, **dropped | changes)
+        return replace(changed, sensitivity="restricted") if self.sensitivity == "restricted" else changed

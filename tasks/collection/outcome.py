@@ -9,12 +9,14 @@ from arno.documents import scans
 from arno.tasks import languages
 from arno.tasks.collection import findings, inventory
 from arno.tasks.collection.planning import Plan
+from arno.tasks.collection.publishing import Published
 from arno.values import counted
 
 _IN_RESULT = 20
 
 
-def conclude(label: str, built: Ref, plan: Plan, embedded: int) -> dict[str, Any]:
+def conclude(version: Published, built: Ref, plan: Plan, embedded: int) -> dict[str, Any]:
+    label = version.label
     value, is_new = built.value, built != plan.previous
     untouched = {"added": 0, "changed": 0, "removed": 0, "unchanged": value["documents"]}
     changes = value["changes"] if is_new else untouched
@@ -23,17 +25,22 @@ def conclude(label: str, built: Ref, plan: Plan, embedded: int) -> dict[str, Any
     troubled = inventory.read(built / "collection/files.parquet", troubled=True) if is_troubled else []
     news = json.loads((built / "collection/news.json").path().read_bytes()) if is_new else {}
 
-    attention = [*plan.announcements, *findings.held_back(troubled), *findings.kept(troubled)]
+    lost = [
+        f"The annotation {name} is damaged or gone, so {label} does not have its fields. "
+        f"To make it again: arno run annotate --name {name}"
+        for name in version.damaged
+    ]
+    attention = [*lost, *plan.announcements, *findings.held_back(troubled), *findings.kept(troubled)]
     if partly_read := value.get("partly_read", value["partial"]):
         attention.append(f"{scans.unread(partly_read)} The next run then reads them.")
     attention += [*findings.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
     published = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
-    lines = [published if is_new else f"{label} is up to date."]
+    lines = [published if is_new or lost else f"{label} is up to date."]
     lines.append(f"Documents: {', '.join(f'{count} {change}' for change, count in counts.items())}.")
     if not plan.previous or plan.previous.value.get("language") != value["language"]:
         lines.append(languages.sentence(value["language"]))
     # What was set aside on earlier nights is no news. What may be out of date in the index is, each night.
-    is_urgent = plan.announcements or value["stale"] or news.get("removed") or news.get("set_aside")
+    is_urgent = lost or plan.announcements or value["stale"] or news.get("removed") or news.get("set_aside")
     arno.summarize("\n".join(lines), attention, notify=bool(is_urgent))
 
     aside = [entry for entry in troubled if entry.is_set_aside][:_IN_RESULT]

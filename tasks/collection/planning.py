@@ -9,7 +9,7 @@ import arno
 from arno import Ref, Refused
 from arno.documents import Reading
 from arno.errors import Withdrawn
-from arno.retrieval import annotations, hub
+from arno.retrieval import hub
 from arno.tasks import languages, reading_tools
 from arno.tasks.collection import compaction, inventory, layers, missing_tools
 from arno.tasks.collection import settings as remembering
@@ -68,7 +68,7 @@ class Plan:
         return replace(self, layers=kept, unread=unread)
 
 
-def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, retry: bool) -> Plan:
+def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed: bool, retry: bool) -> Plan:
     if not name:
         raise Refused("The flow needs --name.")
     parts = arno.release(name, missing_ok=True)
@@ -78,7 +78,7 @@ def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, 
     before: Any = previous.value if previous else {"files": 0, "settings": {}}
 
     last = remembering.last_of(name, previous)
-    chosen, announcements = remembering.settle(name, given, last)
+    chosen, announcements = remembering.settle(name, changes, last)
     language, choice = chosen.language and languages.named(chosen.language), chosen.choice
     patterns: Any = {"include": choice.include, "exclude": choice.exclude, "largest": choice.largest}
     documents = arno.listing(str(chosen.source), chosen.sensitivity, **patterns)
@@ -131,16 +131,27 @@ def plan(name: str | None, given: Settings, model: str | None, confirmed: bool, 
     return Plan(*inputs, settings, state, previous, kept, confirmed, retry, installed, unread, is_current)
 
 
+def plan_again(name: str, overtaken: Plan, changes: dict[str, Any], model: str | None) -> Plan:
+    """Plan afresh, from the version that another run has published meanwhile and from the source as it is now."""
+    if "collection" in (parts := arno.release(name, missing_ok=True)):
+        before = remembering.last_of(name, overtaken.previous)
+        now = remembering.last_of(name, parts["collection"].whole()) or Settings()
+        flags = remembering.contested(changes, overtaken.chosen, before, now)
+        last_model = overtaken.previous.value["settings"]["vectors"][0] if overtaken.previous else None
+        if model and parts["model"].digest not in (last_model, overtaken.model.digest):
+            flags.append("--model")
+        if flags:
+            raise Refused(
+                f"Another run has published {name} meanwhile, with another {', '.join(flags)}. This run has "
+                "published nothing. If its settings are the ones to keep, run it again."
+            )
+    return plan(name, changes, model, overtaken.confirmed, overtaken.retry)
+
+
 def _ocr_round(last_settings: dict[str, Any], installed: set[str]) -> int:
     """Start a new round when Tesseract has been installed. Each file that it reads then has a new key."""
     last = last_settings.get("reading", {}).get("ocr_round", 0)
     return last + 1 if reading_tools.TESSERACT in installed else last
-
-
-def annotations_of(name: str) -> dict[str, Ref]:
-    """The parts to carry into the next version. They are looked up last, since one may have been made meanwhile."""
-    found = annotations.among(arno.release(name, missing_ok=True)).items()
-    return {annotations.PREFIX + each: ref for each, ref in found if ref.is_intact()}
 
 
 def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref, retry: bool) -> Layers:

@@ -21,7 +21,7 @@ NO_SHEET = "none"
 
 @dataclass(frozen=True)
 class Settings(Parameters):
-    """Named as the flow's parameters, and with their defaults."""
+    """Named as the flow's parameters, with the values that a collection starts from."""
 
     source: str | None = None
     sensitivity: Any = "internal"
@@ -90,10 +90,15 @@ def last_of(name: str, previous: Ref | None) -> Settings | None:
     return None
 
 
-def settle(name: str, given: Settings, last: Settings | None) -> tuple[Settings, list[str]]:
-    """The settings of this run, and a sentence for each that was kept although it was not given."""
-    chosen, said = _with_the_last(name, given, last)
-    if chosen.metadata == NO_SHEET:
+def settle(name: str, changes: dict[str, Any], last: Settings | None) -> tuple[Settings, list[str]]:
+    """Return the last settings with this run's changes, and a sentence for each change that cannot be made."""
+    chosen, said = replace(last or Settings(), **changes), []
+    if not chosen.source:
+        raise Refused(f"The collection {name} has no earlier run to repeat. Say what to index with --source.")
+    if last and last.sensitivity == "restricted" and chosen.sensitivity != "restricted":
+        said.append(f"The collection is restricted, and stays so: --sensitivity {chosen.sensitivity} cannot lower it.")
+        chosen = replace(chosen, sensitivity="restricted")
+    if chosen.metadata == NO_SHEET or ("metadata" in changes and not chosen.metadata):
         chosen = replace(chosen, metadata=None, metadata_column=None)
     former = _sheet_within(chosen.source, last.metadata) if last else []
     if former != _sheet_within(chosen.source, chosen.metadata) and former:  # it may describe what is excluded
@@ -101,30 +106,10 @@ def settle(name: str, given: Settings, last: Settings | None) -> tuple[Settings,
     return chosen, said
 
 
-def _with_the_last(name: str, given: Settings, last: Settings | None) -> tuple[Settings, list[str]]:
-    if not given.source:
-        if not (last and last.source):
-            raise Refused(f"The collection {name} has no earlier run to repeat. Say what to index with --source.")
-        usual = asdict(Settings())
-        return replace(last, **{key: value for key, value in asdict(given).items() if value != usual[key]}), []
-    said = []
-    for key in ("include", "exclude"):  # to forget one would publish what it kept out
-        if last and getattr(last, key) and getattr(given, key) is None:
-            given = replace(given, **{key: getattr(last, key)})
-            said.append(
-                f"The last run had {_flag(key)} {_shown(getattr(last, key))}, which this one was not given. "
-                f"It still holds. To lift it, give {_flag(key)} '[]'."
-            )
-    if last and last.metadata and not given.metadata:
-        given = replace(given, metadata=last.metadata, metadata_column=given.metadata_column or last.metadata_column)
-        said.append(
-            f"The last run had --metadata {last.metadata}, which this one was not given. "
-            f"It still holds. To do without it, give --metadata {NO_SHEET}."
-        )
-    if last and last.sensitivity == "restricted" != given.sensitivity:
-        given = replace(given, sensitivity="restricted")
-        said.append("The last run had --sensitivity restricted, which this one was not given. It still holds.")
-    return given, said
+def contested(changes: dict[str, Any], wanted: Settings, before: Settings | None, now: Settings) -> list[str]:
+    """Return the flags of this run that would undo what another run has changed since the settings were `before`."""
+    own, first, theirs = wanted.to_json(), (before or Settings()).to_json(), now.to_json()
+    return [_flag(key) for key in changes if theirs[key] not in (first[key], own[key])]
 
 
 def differences(now: Settings, last: Settings | None) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`arno run annotate`. The server stands for a model whose answers are known, and that fails on request."""
 
 import json
+import os
 import threading
 from collections import Counter
 
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import arno
+from arno.engine import releasing
 from support import portals
 from support.chats import chat_server
 from support.indexing import index as index
@@ -229,3 +231,49 @@ def test_labels_are_kept_only_for_the_precision_that_they_were_made_in(lab, tiny
     assert lab.arno(*words, "--precision", "float32").result["sent"] == 2
     lab.write("rows.csv", "text\nbapa\nceqe\ndiri\n")
     assert lab.arno(*words, "--precision", "float32").result["sent"] == 1
+
+
+def overtake_once(monkeypatch, name, other_run):
+    """Have another run end just as the next one to publish `name` is about to number its version."""
+    append, waiting = releasing.append, [other_run]
+
+    def overtaken(workspace, draft, replacing=None):
+        if draft.name == name and waiting:
+            waiting.pop()()
+        return append(workspace, draft, replacing)
+
+    monkeypatch.setattr(releasing, "append", overtaken)
+
+
+def test_a_run_that_is_overtaken_undoes_nothing_and_a_damaged_annotation_is_named(lab, server, index, monkeypatch):
+    def in_another_process(*words):
+        return lambda: lab.start("run", *words).wait()
+
+    def ids():
+        return sorted(hit.id for hit in arno.search("c", "", facets=["id"]))
+
+    def change_and_index():
+        os.remove("docs/deleted.txt")
+        lab.write("docs/added.txt", "bread added")
+        in_another_process("index", "--name", "c")()
+
+    lab.write("docs/deleted.txt", "river deleted")
+    lab.write("docs/a.txt", "river")
+    index("--language", "none")
+    lab.write("docs/b.txt", "bread")
+    overtake_once(monkeypatch, "c", change_and_index)
+    index()
+    assert ids() == ["a.txt", "added.txt", "b.txt"]
+
+    lab.write("docs/late.txt", "river late")
+    overtake_once(monkeypatch, "c", in_another_process("index", "--name", "c"))
+    lab.arno("run", "annotate", "--collection", "c", "--name", "topics", *ASK)
+    assert ids() == ["a.txt", "added.txt", "b.txt", "late.txt"]
+    assert "topic" in arno.Searcher("c").fields()
+
+    table = (arno.release("topics")["annotations"] / "annotations.parquet").path()
+    table.chmod(0o644)
+    table.write_bytes(b"damaged")
+    assert index().json["attention"][0].startswith("The annotation topics is damaged or gone")
+    lab.arno("run", "annotate", "--name", "topics")
+    assert "topic" in arno.Searcher("c").fields()

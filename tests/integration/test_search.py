@@ -1,23 +1,19 @@
 """A collection as a scholar searches it, and as a librarian keeps it."""
 
 import csv
-import inspect
 import os
 import shutil
 import unicodedata
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 
 import openpyxl
 import pytest
 
 import arno
 from arno.documents import DOUBTFUL
-from arno.flows.index_flow import index as index_flow
 from arno.tasks.collection import findings
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.collection.settings import Settings
 from support.indexing import contents, sentence
 from support.indexing import index as index
 from support.lab import holders
@@ -29,11 +25,6 @@ def ids(query, **options):
 
 def steps(answer):
     return [step["name"] for step in answer.steps]
-
-
-def test_the_settings_have_the_defaults_of_the_flow():
-    defaults = {name: each.default for name, each in inspect.signature(index_flow.body).parameters.items()}
-    assert asdict(Settings()).items() <= defaults.items()
 
 
 @pytest.mark.slow
@@ -103,7 +94,6 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     book.active["C4"] = 1861
     book.save("sheet.xlsx")
     edited = index()
-    assert any("--metadata" in line for line in edited.json["attention"])
     assert (steps(edited), edited.result["documents"]["changed"]) == (["describe", "update"], 1)
     assert ids("vampiri", where={"year": 1861}) == [a]
     lab.text("withdraw", "docs/saggi/c.txt", "--yes")
@@ -138,10 +128,9 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
     quiet = lab.arno("run", "index", "--name", "c")
     assert (steps(quiet), quiet.json["attention"]) == ([], night.json["attention"][:3])
 
-    forgetful = index("--chunk-tokens", 20)
+    forgetful = index("--chunk-tokens", 20, "--reset", "language")
     assert ids("worda worde wordg wordt") == ["a.txt", "share/x/e.txt", "t"]
-    assert "--exclude embargo/, which this one was not given. It still holds" in forgetful.json["attention"][0]
-    assert forgetful.json["attention"][1:3] == [
+    assert forgetful.json["attention"][:2] == [
         "The setting --chunk-tokens was not set in the last run, and is now 20.",
         "The setting --language was english in the last run, and is now not set.",
     ]

@@ -25,6 +25,12 @@ def _is_list(kind: Any) -> bool:
     )
 
 
+def _is_switch(kind: Any) -> bool:
+    """Tell whether a parameter is a bool, optional or not, whose flag then needs no value."""
+    is_wrapped = typing.get_origin(kind) in (typing.Annotated, typing.Union, types.UnionType)
+    return kind is bool or (is_wrapped and _is_switch(typing.get_args(kind)[0]))
+
+
 def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None:
     for name, (kind, default) in declared(body).items():
         notes = [extra.description for extra in getattr(kind, "__metadata__", ()) if isinstance(extra, FieldInfo)]
@@ -34,7 +40,7 @@ def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None
         )
         flags = list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
         options: dict[str, Any] = {"dest": f"parameter.{name}", "default": argparse.SUPPRESS, "metavar": name.upper()}
-        if kind is bool or getattr(kind, "__origin__", None) is bool:
+        if _is_switch(kind):
             options |= {"nargs": "?", "const": "true"}
         elif _is_list(kind):
             options |= {"action": "extend", "nargs": "+"}

@@ -17,12 +17,22 @@ if TYPE_CHECKING:
     from arno.namespace.artifacts import Artifacts
 
 
-def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int | None = None) -> str:
+def publish(
+    name: str,
+    parts: Mapping[str, Ref],
+    scores: Any = None,
+    keep: int | None = None,
+    *,
+    replacing: Mapping[str, Ref] | None = None,
+) -> str:
     """Make an immutable, numbered release, and return its label, as in `name@3`.
 
     `parts` names Refs, of which at least one must hold a file or a value. A source among them is copied. `scores` is
     JSON, which the report, the run's page and `arno releases` show. With `keep`, `arno gc` spares only that many
     earlier versions. If the newest version has the same parts, scores and `keep`, no other is made.
+
+    A flow that builds on the newest version gives, as `replacing`, the parts that `release(name, missing_ok=True)` gave
+    it. If another run has published other parts since, nothing is published, and `Superseded` is raised.
     """
     from arno.engine import releasing
     from arno.engine.workspace import Workspace
@@ -70,7 +80,7 @@ def publish(name: str, parts: Mapping[str, Ref], scores: Any = None, keep: int |
         from arno.engine.approving import approved
 
         draft = draft.model_copy(update={"approval": approved(workspace, run, "publish", draft.parts, name, "")})
-    label = releasing.append(workspace, draft).label
+    label = releasing.append(workspace, draft, replacing).label
     if run:
         run.published[name] = label
         run.reports[label] = draft.sensitivity == "restricted"

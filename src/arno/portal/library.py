@@ -125,9 +125,8 @@ class Version:
                 return True
             if (source, id) not in now:
                 return False
-            if id.startswith(source) and _ROW_NUMBER.search(
-                id.removeprefix(source)
-            ):  # another row may have moved into its place
+            is_numbered_row = id.startswith(source) and _ROW_NUMBER.search(id.removeprefix(source))
+            if is_numbered_row:  # another row may have moved into its place
                 return bool(then[source, id]) and then[source, id] == now[source, id]
             return True
 

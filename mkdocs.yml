@@ -22,6 +22,7 @@ nav:
   - For researchers:
       - guides/scripts.md
       - guides/steps.md
+      - guides/reuse.md
       - guides/maps.md
       - guides/experiments.md
       - guides/debugging.md

@@ -19,6 +19,7 @@ NAMES = (
     "chain",
     "fanout",
     "large_map",
+    "observation",
     "slurm_map",
     "schedulers",
     "transfer",

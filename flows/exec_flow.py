@@ -74,9 +74,9 @@ def at_point(template: Any, point: dict[str, str]) -> Any:
 
 
 def typed(text: str) -> Any:
-    """A code such as 007 stays text."""
-    if re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", text):
-        return int(text)
+    """Return the number that a text spells. A code such as 007, or an id too long for a number, stays text."""
+    if re.fullmatch(r"-?(0|[1-9][0-9]*)", text):
+        return int(text) if abs(int(text)) < 2**63 else text
     return float(text) if re.fullmatch(r"-?(0|[1-9][0-9]*)?(\.[0-9]+|(?<=\d))([eE][-+]?[0-9]{1,2})?", text) else text
 
 

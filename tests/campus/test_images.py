@@ -123,3 +123,21 @@ def test_term_and_checkpoints_pass_through_apptainer(site_lab, boxed, on_campus,
 def test_a_step_on_ray_maps_within_its_image(site_lab, boxed):
     registry.push("ray", "a box")
     assert site_lab.run(*boxed("xe7745", "ray")).result == "in a box"
+
+
+def test_a_result_is_reused_until_the_file_of_its_image_is_built_anew(site_lab, boxed):
+    lab, name = site_lab, secrets.token_hex(4)
+    lab.code(FLOW.replace("{Path('/note').read_text()}", "boxed"))
+    on = boxed("gb10", name)
+    lab.overlay((lab.home / "site.toml").read_text().replace(f"{ADDRESS}/{name}:1", f"{lab.folder}/box.sif"))
+
+    def build(note):
+        registry.push(name, note)
+        words = ["apptainer", "build", "--force", "--no-https", "box.sif", f"docker://{ADDRESS}/{name}:1"]
+        subprocess.run(words, check=True, capture_output=True)
+
+    build("first")
+    assert lab.run(*on).result == "in boxed"
+    assert lab.run(*on).states == ["reused"]
+    build("second")
+    assert "its image was built anew" in lab.run(*on).err

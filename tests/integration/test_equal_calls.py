@@ -43,11 +43,11 @@ def test_a_step_that_always_gives_the_same_runs_twice_however_often_it_is_called
     assert {step["verdict"] for step in lab.arno("rerun", "last").steps} == {"identical"}
 
 
-def test_a_built_in_step_never_runs_twice(lab):
+def test_a_built_in_step_never_runs_twice(lab, tiny_model):
     lab.write("texts/a.txt", "The river rose in November.")
     lab.code("""
         from arno import tasks
         @flow
-        def main(): [tasks.ingest(source("texts")) for _ in range(2)]
+        def main(model: str): [tasks.ingest(source("texts"), source(model)) for _ in range(2)]
     """)
-    assert lab.run().states == ["done", "reused"]
+    assert lab.run("--model", tiny_model).states == ["done", "reused"]

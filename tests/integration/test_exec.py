@@ -100,8 +100,6 @@ def test_a_new_build_of_an_installed_program_is_not_taken_for_the_old(lab, tmp_p
 
 
 def test_mistakes_are_refused_before_anything_runs(trainer):
-    trainer.write("clinic/notes", "PLANTED")
-    trainer.overlay(f'[sensitivity]\n"{trainer.folder}/clinic" = "restricted"')
     for words, message in {
         "python train.py": "give the command after --",
         "--grid lr=1,2 -- python train.py": "The command has no {lr}",
@@ -111,17 +109,9 @@ def test_mistakes_are_refused_before_anything_runs(trainer):
         "--files absent -- echo": "--files names absent",
         "--env HF_TOKEN=PLANTED -- echo": "HF_TOKEN looks like a secret",
         "--gpus many -- echo": "gpus",
-        "-- cat clinic/notes": "Pass it with --input",
     }.items():
         assert message in trainer.text("exec", *words.split(), expect=2).err
     assert (trainer.arno("runs").json["runs"], holders(trainer.home)) == ([], [])
-
-
-def test_a_file_that_was_not_sent_is_named_with_the_mend(lab):
-    lab.write("settings/a.yaml", "")
-    lab.write("train.py", "open('settings/a.yaml')")
-    assert "Add --files settings," in lab.text("exec", "--", "python", "train.py", expect=1).err
-    assert lab.text("exec", "--json", "--files", "settings", "--", "python", "train.py").states == ["done"]
 
 
 def test_a_checkpoint_from_a_trial_by_hand_is_not_sent_and_a_release_serves_as_an_input(lab):

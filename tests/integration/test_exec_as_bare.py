@@ -203,3 +203,10 @@ def test_a_hydra_app(lab, monkeypatch):
     assert printed() == "done"
     monkeypatch.setenv("RUN_SEED", "5")
     assert printed() == "done"
+
+
+@pytest.mark.parametrize("start", ["..", "{above}"])
+def test_a_search_of_a_folder_that_holds_arnos_own_files_comes_to_an_end(lab, start):
+    lab.write("needle", "")
+    answer = arno_exec(lab, "find", start.format(above=lab.folder.parent), "-name", "needle")
+    assert "/project/needle" in answer.files[PRINTED_FILES[0]]

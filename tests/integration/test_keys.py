@@ -191,10 +191,10 @@ def test_a_wrapped_script_is_recomputed_when_it_changes(lab):
 
 
 @pytest.mark.parametrize("start", ["ctx.run(['true'])", "subprocess.run(['true'])", "os.system('true')"])
-def test_a_step_that_starts_a_program_without_files_is_not_reused(lab, start):
+def test_a_step_that_starts_a_program_is_reused(lab, start):
     lab.code(f"@step\ndef go(ctx): {start}\n@flow\ndef main(): go()")
-    assert "declares no files" in lab.run().err
-    assert lab.run().states == ["done"]
+    assert "will not be reused" not in lab.run().err
+    assert lab.run().states == ["reused"]
 
 
 def test_only_a_library_that_the_step_imported_recomputes_it(lab, tmp_path, monkeypatch):

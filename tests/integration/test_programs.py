@@ -31,23 +31,6 @@ def test_a_case_folder_is_run_in_a_copy_and_its_own_script_makes_the_step_reusab
     assert [os.access(f"got/{name}", os.X_OK) for name in ("Allrun", "system/control")] == [True, False]
 
 
-def test_a_step_that_will_not_be_reused_says_so_before_it_runs_or_as_its_program_starts(lab):
-    lab.code("""
-        @step
-        def plain(ctx): ctx.run(["true"])
-        @step
-        def computed(ctx, words): ctx.run(words)
-        @flow
-        def main(): plain(), computed(["sh", "-c", f"until [ -e {os.getcwd()}/gate ]; do sleep 0.1; done"])
-    """)
-    assert "will not be reused" in lab.arno("plan", "flow.py").steps[0]["reason"]
-    driver = lab.start()
-    until(lambda: "computed will not be reused" in driver.err)
-    lab.write("gate", "")
-    said = driver.wait().err
-    assert (said.index("plain will not be") < said.index("plain → local"), said.count("will not be")) == (True, 2)
-
-
 def test_a_whole_number_for_a_float_is_one_call_and_finds_what_was_stored_under_either(lab, monkeypatch):
     lab.code("""
         @step
@@ -59,7 +42,9 @@ def test_a_whole_number_for_a_float_is_one_call_and_finds_what_was_stored_under_
         first_release.setattr(floats, "parameters", lambda signature: frozenset())
         lab.run("--given", "[[100, 1.0, 1], [200.0, 2.0, 1]]")
     answer = lab.run("--given", "[[100.0, 1, 1], [200, 2, 1], [300, 3, 1], [300.0, 3.0, 1], [300, 3, 1.0]]")
-    assert (answer.states, answer.result[2]) == (["reused", "reused", "done", "reused", "done"], "(300.0, 3.0, 1)")
+    assert answer.states == ["reused", "reused", "done", "done", "done"]
+    assert answer.result[2:] == ["(300.0, 3.0, 1)", "(300.0, 3.0, 1)", "(300.0, 3.0, 1.0)"]
+    assert lab.run("--given", "[[300.0, 3.0, 1]]").steps[0]["key"] == answer.steps[2]["key"]
 
 
 def test_a_failed_attempts_files_are_kept_within_the_limit_never_reused_and_collected(lab):

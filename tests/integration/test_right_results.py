@@ -195,22 +195,14 @@ def test_a_ref_in_a_global_is_in_the_key_of_a_versioned_step(lab, monkeypatch):
         assert lab.run().result == text
 
 
-def test_equal_items_of_a_map_are_said_not_to_be_replicates(lab):
+def test_equal_items_of_a_map_are_replicates(lab):
     lab.code("""
         @step
-        def draw(size, seed=0): return os.urandom(size).hex()
+        def draw(size): return os.urandom(size).hex()
         @flow
-        def main(how: str):
-            equal = draw.with_options(reuse=how != "afresh")
-            return len({ref.value for ref in equal.map([8] * 3, [0, 1, 2] if how == "seeds" else 0).result()})
+        def main(): return len({ref.value for ref in draw.map([8] * 3).result()})
     """)
-    answers = [lab.run("--how", how) for how in ("equal", "seeds", "afresh")]
-    assert [(answer.result, "not replicates" in answer.err) for answer in answers] == [
-        (1, True),
-        (3, False),
-        (3, False),
-    ]
-    assert all(words in answers[0].err for words in ("Items 0, 1, 2 of draw.map", "seed", "reuse=False"))
+    assert lab.run().result == 3
 
 
 def test_a_step_that_looks_a_release_up_is_not_reused(lab):

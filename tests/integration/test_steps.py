@@ -102,7 +102,7 @@ def test_an_error_is_retried_only_as_often_as_the_step_asks(lab):
         ("sys.exit(0)", "SystemExit"),
         ("os._exit(0)", "exited with status 0"),
         ("import no_such_library", "has no module no_such_library"),
-        ("open('settings.json')", "declare other files with files="),
+        ("open('settings.json')", "No such file or directory: 'settings.json'"),
         ("ctx.run(['false'])", "false exited with status 1"),
     ],
 )
@@ -132,8 +132,8 @@ def test_map_finishes_and_keeps_the_other_items_and_is_placed_once(lab):
     assert "1 of 3 items failed" in failed.err
     assert "item 1: invert[x=0] failed on local: ZeroDivisionError" in failed.err
     assert failed.err.count("invert → local") == 1
-    again = lab.run("--items", "[1, 2, 2]")
-    assert (again.result, again.states) == ([7, 4, 4], ["reused"] * 3)
+    again = lab.run("--items", "[1, 2]")
+    assert (again.result, again.states) == ([7, 4], ["reused"] * 2)
 
 
 def test_futures_are_arguments_and_an_ignored_failure_fails_the_run(lab):

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from arno.catalog import lineage as lineages
 from arno.catalog import findings, naming
+from arno.catalog import lineage as lineages
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph, Node
 from arno.cli import output

@@ -10,6 +10,7 @@ from arno.catalog.database import batches
 from arno.encoding import refs_in
 from arno.engine.board import Board, Work
 from arno.engine.call import Checked, Overtaken, State
+from arno.engine.freshness import Freshness
 from arno.engine.poll import end_attempt
 from arno.engine.run import ActiveRun
 from arno.engine.vetting import ReadWithdrawn, require_acceptable
@@ -24,9 +25,8 @@ from arno.ref import Ref
 
 
 class Committer:
-    def __init__(self, run: ActiveRun, board: Board, files_written: Callable[[], None]) -> None:
-        """`files_written` is called when a step has written outside its result."""
-        self.files_written = files_written
+    def __init__(self, run: ActiveRun, board: Board, freshness: Freshness) -> None:
+        self.freshness = freshness
         self.run, self.board, self.workspace, self.storage = run, board, run.workspace, run.workspace.storage
         self.manifest_sha256 = cache(lambda address: self.storage.sha256(Folder(address).manifest, 0))
 
@@ -119,17 +119,24 @@ class Committer:
                 continue
             if observed := record.outcome.observed:
                 self._note_findings(record, observed)
-                if record.attempt.run != self.run.id and any(each.kind != "library" for each in observed.findings):
-                    self.board.move(work, Overtaken())  # Another run began it, so its findings may be out of date.
+                if not self._serves(work, record, observed):
+                    self.board.move(work, Overtaken())
                     continue
             if record.outcome.unkeyed:
                 work.warn(f"will not be reused: {record.outcome.unkeyed}")
             work.facts = facts.of_record(record, delivered.manifest.value) if delivered else None
             self.board.move(work, Checked(record.output))
 
+    def _serves(self, work: Work, record: Record, observed: Observed) -> bool:
+        """Whether a result is this call's. If another run began its job, that may have found other files."""
+        if record.attempt.run == self.run.id:
+            return True
+        has_found_nothing = not observed.blind_spot and all(each.kind == "library" for each in observed.findings)
+        return has_found_nothing or not self.freshness.change_since(record, work.group.definition)
+
     def _note_findings(self, record: Record, observed: Observed) -> None:
         if observed.wrote_outside:
-            self.files_written()
+            self.freshness.inquiries.forget_files()
         if names := [finding.name for finding in observed.findings if finding.kind == "variable"]:
             self.run.variables.use(names, self.run.variables.available())
         digests = tuple(finding.state for finding in observed.findings if finding.kind == "file")

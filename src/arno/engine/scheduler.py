@@ -46,7 +46,7 @@ class Scheduler:
         self.placing = Placing(run, self.board, self.jobs, staging)
         self.submitter = Submitter(run, self.board, self.jobs, staging)
         self.poller = Poller(run, self.board, self.jobs)
-        self.committer = Committer(run, self.board, self.inquiries.forget_files)
+        self.committer = Committer(run, self.board, self.lookup.freshness)
         self.futures: list[StepFuture] = []
         self._ready: deque[Work] = deque()  # the only way in for other threads
         self._makers: dict[Any, Task] = {}  # of each future, and of the address of each output

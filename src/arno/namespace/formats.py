@@ -13,7 +13,7 @@ FORMATS = {
     "edits": 1,
     "event": 1,
     "installed": 1,
-    "job": 2,  # a list of attempts; in format 1 a job was the `spec` of its one attempt
+    "job": 3,  # a list of attempts, which are to be observed; in format 1 a job was the `spec` of its one attempt
     "lift": 1,
     "manifest": 2,  # that of a step holds its outcome; those of sources and checkpoints are still written as 1
     "mark": 1,
@@ -23,13 +23,13 @@ FORMATS = {
     "partial": 1,
     "petition": 1,
     "portal": 1,
-    "record": 2,  # it stands alone; format 1 had the attempt and the outcome beside it too
+    "record": 3,  # it holds what the step was seen to read; format 1 had the attempt and the outcome beside it too
     "release": 1,
     "request": 1,
     "result": 1,
     "run": 1,
     "shard": 1,
-    "spec": 1,
+    "spec": 2,  # it says how the attempt is to be observed
     "staged": 1,
     "stamps": 1,
     "start": 1,

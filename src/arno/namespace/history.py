@@ -222,7 +222,7 @@ class Record(Document):
     """How one artifact was made."""
 
     type_name = "record"
-    format: int = 2
+    format: int = 3
     output: Ref
     user: str
     committed: float

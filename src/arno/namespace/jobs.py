@@ -85,6 +85,7 @@ class Image(Value):
 
 class Spec(Document):
     type_name = "spec"
+    format: int = 2
     arno: str
     address: str
     step: str
@@ -94,6 +95,8 @@ class Spec(Document):
     code: Snapshot | None = None
     code_digest: str
     version: str | None
+    # Only a spec of format 1 has this, and `verify` compares every stored field.
+    declares_files: bool | None = Field(default=None, exclude_if=lambda given: given is None)
     imports: tuple[str, ...]
     env: str
     image: Image | None = Field(default=None, exclude_if=lambda image: image is None)
@@ -113,7 +116,7 @@ class JobSpec(Document):
     """The attempts that one job makes, one after another. It holds nothing that a withdrawal would have to erase."""
 
     type_name = "job"
-    format: int = 2
+    format: int = 3
     attempts: tuple[dict[str, Any], ...]  # each a `history.Attempt`, of which the worker needs only the address
     preload: tuple[str, ...] = ()  # modules that it imports once, for all of them
 

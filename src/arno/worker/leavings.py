@@ -40,7 +40,7 @@ class Leavings:
         found: dict[Path, str] = {}
         for folder, _, names in os.walk(f"{UNSEEN}{self.job.mirror}"):
             if os.path.basename(folder) != "__pycache__":
-                found |= {Path(folder, name): identity_of(os.lstat(f"{folder}/{name}")) for name in names}
+                found |= {Path(folder, name): identity_of(f"{folder}/{name}") for name in names}
         return found
 
     def _copy_streams(self, *pipes: int) -> None:

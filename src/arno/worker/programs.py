@@ -101,8 +101,8 @@ def run(program: Program, job: Job) -> None:
     allocation, beside = job.spec.allocation, program.folder / argv[0]
     if (
         "/" not in argv[0]
-        and os.access(beside, os.X_OK)
         and not shutil.which(argv[0], path=program.variables.get("PATH"))
+        and os.access(beside, os.X_OK)
     ):
         argv = [str(beside), *argv[1:]]
     name = os.path.basename(argv[0])

@@ -7,6 +7,7 @@ has been seen but not opened is a placeholder, which has the right size and time
 import hashlib
 import os
 import stat
+import zlib
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -24,8 +25,10 @@ _LINKED_FROM_BYTES = 256_000_000
 _NEEDS_CONTENTS = frozenset({Use.READ, Use.START, Use.UPDATE, Use.APPEND})
 
 
-def identity_of(status: os.stat_result) -> str:
-    return f"{status.st_ino}-{status.st_ctime_ns}"
+def identity_of(path: str) -> str:
+    """Return a word that changes when a file is written, replaced or moved."""
+    status = os.lstat(path)
+    return f"{status.st_ino}-{status.st_ctime_ns}-{zlib.crc32(os.fsencode(os.path.normpath(path)))}"
 
 
 def placed_by_arno(job: Job) -> set[str]:
@@ -47,12 +50,18 @@ class Mirror:
         self.found: dict[str, Finding] = {}
         self.modules: dict[str, dict[str, list[str]]] = {}  # By folder and module, the names that it has there.
         self.kept_empty: list[str] = []
+        # A program that searches the folder with Arno's working files must not find the whole machine in there.
+        self.is_entered_from_above = False
         self._entries: dict[str, Entry | None] = {}  # What the user has at each path that has been placed.
         self._linked: set[str] = set()
         self._listed: set[str] = set()
         self._replaced: set[str] = set()
         self._folders = {"/"}  # These are known to be folders in the copy, and not links.
         self._frame = _with_parents([folder, *map(os.path.dirname, self.sent)])
+        if is_command and job.spec.code:  # Arno's own flow is gone by the time that the command starts.
+            flow = os.path.join(folder, os.path.basename(str(job.spec.code.main)))
+            self.sent.discard(flow)
+            self._clear(flow)
 
     def visit(self, use: Use, path: str) -> str | None:
         """Prepare a path beneath `root` for a use. If a link or `..` leads out of the mirror, return where to."""
@@ -144,7 +153,10 @@ class Mirror:
         """Put an empty folder or a placeholder in the copy, if the user has something at this path."""
         if path in self._entries:
             return
-        if path in self._frame or path in self.sent or os.path.basename(path) == "__pycache__":
+        is_hidden = os.path.basename(path) == "__pycache__" or path == str(
+            self.job.work.parent
+        )  # It holds this mirror.
+        if path in self._frame or path in self.sent or is_hidden:
             self._entries[path] = None
             return
         parent = self._entries.get(os.path.dirname(path))
@@ -170,7 +182,7 @@ class Mirror:
 
     def _enter_in_ledger(self, path: str) -> None:
         with open(self.job.work / f"placed-{host.name()}-{os.getpid()}", "a") as ledger:
-            ledger.write(identity_of(os.lstat(self.root + path)) + "\n")
+            ledger.write(identity_of(self.root + path) + "\n")
 
     def _is_placeholder(self, path: str) -> bool:
         with suppress(FileNotFoundError):
@@ -229,6 +241,8 @@ class Mirror:
         return names
 
     def _list(self, path: str) -> None:
+        if self.is_entered_from_above and not places.is_beneath(path, self.folder):
+            return
         if path not in self._listed and not self.is_kept_empty(path):
             names = self._show_folder(path)
             self._listed.add(path)

@@ -44,6 +44,8 @@ class OutsideFiles:
         finding = self._finding(use, path, states.look_at(path))
         if finding.state == ABSENT and (known or places.is_code(path)):
             return None  # Loaders try many places for a library, and only the one that they take matters.
+        if finding.kind == "presence" and places.is_installed(path):
+            return None
         if was_absent and STRENGTH[finding.kind] > 1 and not self._is_in_created_folder(path):
             self.appeared = path
         self.found[path] = finding  # A file that the step only waited for counts as it was seen last.

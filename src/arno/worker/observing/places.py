@@ -18,8 +18,9 @@ _SYSTEM = re.compile(
 # Caches, Ray's own files, and the places where logins to other services are kept.
 _ANYWHERE = re.compile(
     r"/(__pycache__|\.cache|\.nv|\.triton|\.ray|\.aws|\.ssh|\.kube|\.docker|\.boto|\.netrc|\.pgpass|\.prefect"
-    r"|session_(latest|\d{4}-[\d_-]+)|ray_current_cluster|glibc-hwcaps|pyvenv\.cfg)(/|$)"
+    r"|session_(latest|\d{4}-[\d_-]+)|ray_current_cluster|glibc-hwcaps)(/|$)"
 )
+_PYTHONS_START = re.compile(r"/(pyvenv\.cfg|python[\d.]*(\.zip|\._pth)|pybuilddir\.txt|Setup\.local)$")
 _NAMED_BY_VARIABLES = (
     "XDG_CACHE_HOME",
     "HF_HOME",
@@ -70,7 +71,7 @@ def named_by_variables() -> tuple[str, ...]:
 
 
 def is_systems_own(path: str) -> bool:
-    return bool(_SYSTEM.match(path)) or f"{path}/".startswith(_of_python_and_arno())
+    return bool(_SYSTEM.match(path) or _PYTHONS_START.search(path)) or f"{path}/".startswith(_of_python_and_arno())
 
 
 def is_cache_or_login(path: str) -> bool:

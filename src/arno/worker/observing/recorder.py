@@ -97,6 +97,8 @@ class Recorder:
         if self._is_in_mirror(path):
             return self.note(use, path)
         if f"{path}/".startswith(self._job_folders):
+            if use is Use.READ and f"{path}/" == self._mirror_root:
+                self.mirror.is_entered_from_above = True
             return None
         if use in (Use.STAT, Use.PROBE) and any(folder.startswith(f"{path}/") for folder in self._job_folders):
             return None  # A path within the job's folders is being resolved.

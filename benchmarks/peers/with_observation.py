@@ -1,0 +1,53 @@
+"""Work for `benchmarks.observation`, which runs it with and without an observer."""
+
+import os
+import time
+from unittest.mock import patch
+
+from arno import Context, Needs, Ref, flow, source, step
+
+
+def read_all(folder: str) -> int:
+    size = 0
+    for inner, _, names in os.walk(folder):
+        for name in names:
+            with open(os.path.join(inner, name), "rb") as file:
+                size += len(file.read())
+    return size
+
+
+@step
+def trivial(number: int) -> int:
+    return number
+
+
+@step
+def read_found(folder: str, salt: int) -> float:
+    start = time.perf_counter()
+    read_all(folder)
+    return time.perf_counter() - start
+
+
+@step
+def read_input(ctx: Context, texts: Ref, salt: int) -> float:
+    folder, start = str(ctx.path(texts)), time.perf_counter()
+    read_all(folder)
+    return time.perf_counter() - start
+
+
+@step(needs=Needs(cpus=2))
+def train(ctx: Context, folder: str, salt: int) -> None:
+    ctx.run(["python", "plain_training.py", folder, ctx.out])
+
+
+@flow
+def main(work: str, folder: str, salt: int, observed: bool = True, calls: int = 0) -> float | None:
+    if not observed:  # Arno has no switch for this.
+        patch("arno.engine.watching.Watching.watch", return_value=None).start()
+    if work == "trivial":
+        trivial.map(range(salt * calls, (salt + 1) * calls)).result()
+    elif work == "train":
+        train.with_options(files="plain_training.py")(folder, salt)
+    else:
+        return (read_found(folder, salt) if work == "found" else read_input(source(folder), salt)).value
+    return None

@@ -1,4 +1,4 @@
-"""A small transformer that learns bytes, in the manner of nanoGPT: it opens its data for each batch, and saves often."""
+"""A small transformer that learns bytes, in the manner of nanoGPT: it opens its data for each batch."""
 
 import sys
 

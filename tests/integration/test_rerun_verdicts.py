@@ -118,7 +118,7 @@ def test_a_command_that_prints_another_number_never_holds(lab):
     lab.write("draw.py", "import random; print(random.random())")
     lab.text("exec", "--", "python", "draw.py")
     again = lab.arno("rerun", "last", expect=1)
-    assert verdicts(again) != ["identical"]
+    assert verdicts(again) == ["different"]
     assert not again.json["holds"]
 
 

@@ -22,7 +22,7 @@ def run(folder: Path, repeats: int) -> None:
 
     def once(work: str, is_observed: bool, calls: int = CALLS) -> float:
         flags = ["--work", work, "--folder", data if work == "train" else folder / "small", "--salt", next(salts)]
-        flags += ["--calls", calls, "--observed" if is_observed else "--no-observed"]
+        flags += ["--calls", calls, *([] if is_observed else ["--unobserved"])]
         seconds, view = arno("run", HERE / "peers/with_observation.py", *flags)
         assert {step["state"] for step in view["steps"]} == {"done"}
         loops.setdefault((work, is_observed), []).append(view["result"])

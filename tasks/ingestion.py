@@ -42,13 +42,15 @@ def ingest(
     """Read a BEIR folder, a folder of documents, or one file.
 
     Passages have at most `chunk_tokens` tokens: by default what the model's window holds. 0 keeps documents whole.
-    `tools` is what `tools_for_ingest` returns. With it, the source is read again when Tesseract has been installed.
+    `tools` is what `tools_for_ingest` returns. Without it, a result that lacked Tesseract is never reused.
     """
     import pyarrow as pa
 
     reading = Reading(id_column, text_columns, ocr_language)
     if tools:
         _require_tools(source, ocr_language, tools)
+    elif missing := reading_tools.missing_here((file.path for file in source.files()), ocr_language):
+        ctx.forbid_reuse(f"it was made without {' and '.join(missing)}, which may be installed later")
     root, cutter = ctx.path(source), Cutter(model, chunk_tokens)
     seen: dict[str, tuple[bytes, str]] = {}
     sampler, rows, skipped = queries.Sampler(), list[dict[str, Any]](), dict[str, Unreadable]()

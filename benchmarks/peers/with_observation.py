@@ -2,7 +2,6 @@
 
 import os
 import time
-from unittest.mock import patch
 
 from arno import Context, Needs, Ref, flow, source, step
 
@@ -41,8 +40,10 @@ def train(ctx: Context, folder: str, salt: int) -> None:
 
 
 @flow
-def main(work: str, folder: str, salt: int, observed: bool = True, calls: int = 0) -> float | None:
-    if not observed:  # Arno has no switch for this.
+def main(work: str, folder: str, salt: int, unobserved: bool = False, calls: int = 0) -> float | None:
+    if unobserved:  # Arno has no switch for this.
+        from unittest.mock import patch
+
         patch("arno.engine.watching.Watching.watch", return_value=None).start()
     if work == "trivial":
         trivial.map(range(salt * calls, (salt + 1) * calls)).result()

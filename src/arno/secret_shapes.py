@@ -13,8 +13,8 @@ _SETTING = re.compile(
 _TOKEN = r"(hf_|sk-|gh[opsu]_|github_pat_|glpat-|nvapi-|eyJ)[\w.-]{20,}"
 _VALUE = re.compile(rf"://[^/\s]+@|PRIVATE KEY-|^{_TOKEN}$")
 _FILE_NAME = re.compile(
-    r"\.env(\..*|rc)?|.*\.(env|pem|key|p12|pfx|keytab|kdbx)|id_(rsa|dsa|ecdsa|ed25519)|\.(netrc|pgpass|pypirc|npmrc)"
-    r"|kaggle\.json|(.*[._-])?(secrets?|credentials?|creds|passwords?|token|api[_-]?keys?)([._-].*)?",
+    r"^(\.env(\.|rc$)|id_(rsa|dsa|ecdsa|ed25519)$|kaggle\.json$)|\.(env|pem|key|p12|pfx|keytab|kdbx|netrc|pgpass|pypirc|npmrc)$"
+    r"|(?<![^._-])(secrets?|credentials?|creds|passwords?|token|api[_-]?keys?)(\.\w+)?$",
     re.I,
 )
 _CONTENTS = re.compile(
@@ -30,7 +30,7 @@ def looks_secret(name: str, value: str) -> bool:
 
 def has_secret_file_name(name: str) -> bool:
     """Whether a file is named like one that holds keys or passwords. A Python module never counts as one."""
-    return not name.endswith((".py", ".pyc")) and bool(_FILE_NAME.fullmatch(name))
+    return bool(_FILE_NAME.search(name)) and not name.endswith((".py", ".pyc"))
 
 
 def holds_secret(start: bytes) -> bool:

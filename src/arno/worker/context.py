@@ -26,7 +26,7 @@ from arno.worker.folder_watch import FolderWatch
 from arno.worker.job import VARIABLE, Job
 from arno.worker.leavings import Leavings
 from arno.worker.metrics_files import MetricsFiles
-from arno.worker.observing import messages
+from arno.worker.observing import messages, unobserved
 from arno.worker.step_state import StepState
 
 StrPath = str | os.PathLike[str]
@@ -102,6 +102,13 @@ class Context(StepState):
             self._carried[file.path] = file
         self._executable |= wanted.intersection(self._artifacts.executable(earlier.whole()))
 
+    def forbid_reuse(self, reason: str) -> None:
+        """Keep this result from being reused, because it depends on something that Arno cannot see.
+
+        The reason is shown to the user, as in "it read today's exchange rates". It must hold no restricted text.
+        """
+        self._unkeyed = str(reason)
+
     def log_metrics(self, metrics: Mapping[str, float] | None = None, /, **more: float) -> None:
         """Add a row of numbers to the attempt's `metrics.jsonl`."""
         self._job.emit("metrics", {name: float(value) for name, value in {**(metrics or {}), **more}.items()})
@@ -124,7 +131,7 @@ class Context(StepState):
 
     def checkpoint(self, folder: StrPath) -> None:
         """Keep a copy of a folder for a later attempt. If the job has been told to stop, this then ends it."""
-        self._guard.check()  # or a later attempt could continue from data that the key does not name
+        unobserved.run(self._guard.check)  # or a later attempt could continue from data that the key does not name
         self._checkpoints.save(Path(folder).absolute())
         self._saved = time.monotonic()
         if self._stopping:

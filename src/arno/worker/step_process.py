@@ -3,7 +3,6 @@
 import inspect
 import os
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from arno import host
@@ -20,7 +19,7 @@ from arno.worker import gpu_memory, programs, tracking
 from arno.worker.context import Context
 from arno.worker.errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.job import Job, end_descendants, use_threads
-from arno.worker.observing import messages, observer
+from arno.worker.observing import messages, observer, unobserved
 from arno.worker.observing.without_observer import lay_out_folder
 
 
@@ -62,16 +61,15 @@ def _execute(job: Job, channel: socket.socket | None) -> Report:
         if ref in ctx._guard.watched:  # The guard looks at its files again before each checkpoint.
             ctx._artifacts.announce(ref)
     generators = tracking.generator_states() if channel else []
-    unobserved = ThreadPoolExecutor(1)
+    job.make_out()
     if channel:
-        unobserved.submit(int)  # A thread that starts before the observer does is never slowed by it.
+        unobserved.start()
     found = enter(job, channel)
     if not (spec.code and spec.code.main) and getattr(found, "version", None) != spec.version:
         raise Unfit(
             f"The environment {spec.env} on {allocation.target} has Arno {__version__} with version {found.version} "
             f"of this step, and the flow, on Arno {spec.arno}, needs version {spec.version}. Install the same there."
         )
-    job.make_out()
     returned = call(getattr(found, "body", found), ctx, decode(spec.arguments))
     value = encode_result(returned, "The step's return value", ctx._out)
     if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):
@@ -80,7 +78,7 @@ def _execute(job: Job, channel: socket.socket | None) -> Report:
     if not channel:
         return _deliver(job, ctx, value)
     messages.step_returned()
-    report = unobserved.submit(_deliver, job, ctx, value).result()
+    report = unobserved.run(lambda: _deliver(job, ctx, value))
     has_drawn = generators != tracking.generator_states()[: len(generators)]
     return report.model_copy(update={"module_files": tuple(tracking.module_files()), "drew_random": has_drawn})
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import IO, ClassVar, Self
 
@@ -14,7 +15,7 @@ from arno.namespace.sources import SourceGuard
 from arno.ref import File, Ref
 from arno.worker.checkpoints import Checkpoints
 from arno.worker.job import Job
-from arno.worker.observing import messages
+from arno.worker.observing import messages, unobserved
 
 
 class GuardedArtifacts(Artifacts):
@@ -41,7 +42,8 @@ class GuardedArtifacts(Artifacts):
     def path(self, ref: Ref) -> Path:
         self.announce(ref)
         self.guard.watch(ref)
-        path = super().path(ref)
+        resolve = partial(super().path, ref)
+        path = resolve() if ref.subpath or ref in self._seen else unobserved.run(resolve)
         if not path.is_relative_to(self.storage.local(self.base(ref)) or "/dev/null"):  # It is a copy in the cache.
             messages.input_lies_at(path)
         return path

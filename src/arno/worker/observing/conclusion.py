@@ -35,7 +35,7 @@ class Conclusion:
         settled = self._with_lookups(self._hashed(self._merged([*others, *self._libraries(imported, library_files)])))
         if IMAGE_STAMP in self.checker.environment:
             settled.append(self._image())
-        return Observed(
+        return Observed.model_construct(
             findings=tuple(sorted(settled)),
             blind_spot=self.blind_spot,
             home=self.checker.home,
@@ -57,7 +57,8 @@ class Conclusion:
                 continue
             if not owners or status.st_mtime > max(map(libraries.installed_at, owners)):
                 findings.append(Finding("code", path, "", states.stamp_of(status)))
-        self.libraries = {name: version for name, version in libraries.installed().items() if name in names}
+        installed = libraries.installed()
+        self.libraries = {name: installed[name] for name in sorted(names) if name in installed}
         return [*findings, *(Finding("library", name, libraries.state(name) or ABSENT) for name in self.libraries)]
 
     def _merged(self, findings: list[Finding]) -> list[Finding]:
@@ -66,6 +67,8 @@ class Conclusion:
         for finding in findings:
             subject = ("path" if finding.kind in STRENGTH else finding.kind, finding.name)
             known = merged.setdefault(subject, finding)
+            if known is finding:
+                continue
             strength, known_strength = STRENGTH.get(finding.kind, 2), STRENGTH.get(known.kind, 2)
             if (min(strength, known_strength) > 1 and not _agree(known, finding)) or (
                 known.state == ABSENT and strength > 1 and finding.kind != "written" and finding != known
@@ -79,22 +82,22 @@ class Conclusion:
         return [self._hash(finding) if finding.kind in CONTENT_KINDS else finding for finding in findings]
 
     def _hash(self, finding: Finding) -> Finding:
-        if not finding.state:
-            watch = self.job.spec.watch
-            path = os.path.join((watch and watch.folder_here) or "/", finding.name)
-            status = states.look_at(path)
-            if isinstance(status, str) or finding.stamp not in ("", states.stamp_of(status)):
-                return self._changed(finding)
-            was_settled = states.is_settled(states.stamp_of(status))
-            try:
-                digest = self.checker.digests.of(path, status)
-            except PermissionError:
-                return Finding("metadata", finding.name, states.metadata_of(status.st_size, status.st_mtime_ns))
-            after = states.look_at(path)
-            if isinstance(after, str) or states.stamp_of(after) != states.stamp_of(status):
-                return self._changed(finding)
-            return finding._replace(state=digest, stamp=states.stamp_of(status) if was_settled else "")
-        return finding._replace(stamp="")  # The copy was hashed, and the original may have changed meanwhile.
+        if finding.state:  # The copy was hashed, and the original may have changed meanwhile.
+            return finding._replace(stamp="")
+        watch = self.job.spec.watch
+        path = finding.name if finding.name[0] == "/" else f"{watch and watch.folder_here}/{finding.name}"
+        status = states.look_at(path)
+        if isinstance(status, str) or (stamp := states.stamp_of(status)) != (finding.stamp or stamp):
+            return self._changed(finding)
+        was_settled = states.is_settled(stamp)
+        try:
+            digest = self.checker.digests.of(path, status)
+        except PermissionError:
+            return Finding("metadata", finding.name, states.metadata_of(status.st_size, status.st_mtime_ns))
+        after = states.look_at(path)
+        if isinstance(after, str) or states.stamp_of(after) != stamp:
+            return self._changed(finding)
+        return Finding(finding.kind, finding.name, digest, stamp if was_settled else "")
 
     def _changed(self, finding: Finding) -> Finding:
         self.blind_spot = self.blind_spot or changed_meanwhile(self.job, finding.name)

@@ -256,11 +256,11 @@ class Mirror:
             if inner in self._linked or not os.path.islink(self.root + inner):
                 self._use(Use.UPDATE, inner)
 
-    def seek_module(self, path: str) -> None:
-        """Place whatever Python could import under the name that ends a path beneath `root`."""
+    def seek_module(self, path: str) -> bool:
+        """Place whatever Python could import under the name that ends a path, and return whether there is any."""
         folder, module = os.path.split(os.path.normpath(path)[len(self.root) :])
         if module in self.modules.setdefault(folder, {}) or not os.path.isdir(self.root + folder):
-            return
+            return bool(self.modules[folder].get(module))
         present = []
         for name in states.module_files([module]):
             self._place(candidate := os.path.join(folder, name))
@@ -268,6 +268,7 @@ class Mirror:
                 present.append(name)
         if self.counts_sent or not any(os.path.join(folder, name) in self.sent for name in present):
             self.modules[folder][module] = present
+        return bool(present)
 
     def _relative(self, finding: Finding) -> Finding:
         """Name a finding from the step's folder, so that a project may be moved."""

@@ -10,6 +10,7 @@ import select
 import socket
 import threading
 import traceback
+from collections import ChainMap
 from collections.abc import Mapping
 
 from arno import host
@@ -32,9 +33,9 @@ def _sent_variables(job: Job) -> dict[str, str]:
     return {name: value for name, value in sent.items() if name not in set_by_setup}
 
 
-def environment_of(job: Job) -> dict[str, str]:
-    """Return the variables that a step starts with."""
-    return dict(os.environ) | _sent_variables(job)
+def environment_of(job: Job) -> Mapping[str, str]:
+    """Return the variables that a step starts with, for a process that does not run it."""
+    return ChainMap(_sent_variables(job), os.environ)
 
 
 def set_variables(job: Job) -> None:
@@ -102,11 +103,17 @@ class Observer:
         waiting = select.poll()
         waiting.register(listener.descriptor, select.POLLIN)
         waiting.register(self._woken, select.POLLIN)
+        reads_input = self.recorder.reads_input
         has_call = [(listener.descriptor, select.POLLIN)]
         try:
             while waiting.poll() == has_call:
-                if call := listener.receive():
-                    self._serve(listener, *call)
+                if not (call := listener.receive()):
+                    continue
+                ticket, uses = call
+                if len(uses) == 1 and reads_input(*uses[0]):  # A step may do this a million times.
+                    listener.let_go_on(ticket)
+                else:
+                    self._serve(listener, ticket, uses)
         finally:
             listener.close()
 
@@ -140,7 +147,7 @@ class Observer:
             case "variable":
                 self.recorder.note_variable(text)
             case "module" if not self._has_returned:
-                self.recorder.note_module(text)
+                return self.recorder.note_module(text)
             case "input":
                 self.recorder.note_input(text)
             case "empty":

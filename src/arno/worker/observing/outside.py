@@ -25,9 +25,9 @@ class OutsideFiles:
         self.appeared: str | None = None  # A file that was absent at first, and was then read.
         self.pipe: str | None = None  # A named pipe of someone else's that was read.
 
-    def note(self, use: Use, path: str) -> Finding | None:
+    def note(self, use: Use, path: str, is_data: bool = False) -> Finding | None:
         """Note one use of a path, and return the finding if it is a new one."""
-        finding = self._look(use, path) if use in _NEEDED and path not in self.written else None
+        finding = self._look(use, path, is_data) if use in _NEEDED and path not in self.written else None
         if use in WRITES:
             if use is Use.CREATE and os.path.lexists(path):
                 return None
@@ -36,12 +36,12 @@ class OutsideFiles:
                 self.created.add(path)
         return finding
 
-    def _look(self, use: Use, path: str) -> Finding | None:
+    def _look(self, use: Use, path: str, is_data: bool) -> Finding | None:
         known = self.found.get(path)
         was_absent = known is not None and known.state == ABSENT
         if known and not was_absent and STRENGTH[known.kind] >= _NEEDED[use]:
             return None
-        finding = self._finding(use, path, states.look_at(path))
+        finding = self._finding(use, path, states.look_at(path), is_data)
         if finding.state == ABSENT and (known or places.is_code(path)):
             return None  # Loaders try many places for a library, and only the one that they take matters.
         if finding.kind == "presence" and places.is_installed(path):
@@ -52,7 +52,7 @@ class OutsideFiles:
         self.journal.append(finding)
         return finding
 
-    def _finding(self, use: Use, path: str, status: os.stat_result | str) -> Finding:
+    def _finding(self, use: Use, path: str, status: os.stat_result | str, is_data: bool) -> Finding:
         if isinstance(status, str) or use is Use.PROBE:
             return Finding("presence", path, states.presence_of(status))
         if stat.S_ISDIR(status.st_mode) and use is Use.READ and os.access(path, os.R_OK):
@@ -63,7 +63,7 @@ class OutsideFiles:
             return Finding("presence", path, states.presence_of(status))
         if use is Use.STAT:
             return Finding("metadata", path, states.metadata_of(status.st_size, status.st_mtime_ns))
-        kind: FindingKind = "code" if places.is_code(path) else "file"
+        kind: FindingKind = "code" if not is_data and places.is_code(path) else "file"
         if use is Use.START and status.st_mode & 0o111:
             kind = "program"
         return Finding(kind, path, "", states.stamp_of(status))

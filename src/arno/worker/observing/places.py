@@ -42,7 +42,7 @@ _LIBRARY_FOLDER = re.compile(r".*/(site|dist)-packages(?=/|$)")
 
 
 @cache
-def _of_python_and_arno() -> tuple[str, ...]:
+def of_python_and_arno() -> tuple[str, ...]:
     """Return the starts of the paths of Python's own files and of Arno's. Their versions are recorded apart."""
     standard_library = sysconfig.get_path("stdlib")
     starts = [f"{standard_library}/", f"{os.path.dirname(standard_library)}/libpython"]
@@ -54,7 +54,7 @@ def _of_python_and_arno() -> tuple[str, ...]:
 
 def prepare() -> None:
     """Work out once, in a warm parent, what all its children will need."""
-    _of_python_and_arno()
+    of_python_and_arno()
     _installations()
 
 
@@ -71,7 +71,7 @@ def named_by_variables() -> tuple[str, ...]:
 
 
 def is_systems_own(path: str) -> bool:
-    return bool(_SYSTEM.match(path) or _PYTHONS_START.search(path)) or f"{path}/".startswith(_of_python_and_arno())
+    return bool(_SYSTEM.match(path) or _PYTHONS_START.search(path)) or f"{path}/".startswith(of_python_and_arno())
 
 
 def is_cache_or_login(path: str) -> bool:

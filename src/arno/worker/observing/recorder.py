@@ -21,6 +21,7 @@ from arno.worker.observing.seccomp import Use
 # These have another process do the work, which is no descendant of the step.
 _DELEGATES = frozenset({"srun", "sbatch", "salloc", "ssh", "docker", "kubectl", "systemd-run", "qsub"})
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "R_LIBS", "R_LIBS_USER", "R_LIBS_SITE", "PERL5LIB", "CLASSPATH", "JULIA_LOAD_PATH")
+_LOOKS = frozenset({Use.READ, Use.STAT, Use.PROBE})
 _OPENS = frozenset({Use.READ, Use.START, Use.UPDATE})
 
 
@@ -49,6 +50,8 @@ class Recorder:
         self._input_folders: set[str] = set()  # Folders that are known to lie within an input.
         self._has_started_programs = False
         self._inherited: list[Finding] = []
+        self._kinds_of_data: set[tuple[str, str]] = set()
+        self._never_counted = places.of_python_and_arno()
         self._scanned: set[str] = set()
 
     @property
@@ -64,9 +67,16 @@ class Recorder:
             self._mirror = Mirror(self.job, watch.folder, originals, watch.is_command, self.journal)
         return self._mirror
 
+    def reads_input(self, use: Use, path: str) -> bool:
+        """Whether a use only looks at a file in a folder that is known to be an input, and so needs no noting."""
+        return use in _LOOKS and path.rpartition("/")[0] in self._input_folders
+
     def note(self, use: Use, path: str) -> None:
-        if use is Use.READ and path.rpartition("/")[0] in self._input_folders:  # By far the commonest case.
-            return
+        if use in _LOOKS and path.startswith(self._never_counted) and "-packages" not in path:
+            return None
+        folder, _, name = path.rpartition("/")
+        if use is Use.READ and (folder, name.rpartition(".")[2]) in self._kinds_of_data:
+            return self._note_more_data(path)
         if not path:
             return self._note_pathless(use)
         if path.endswith(".pyc") and use is Use.READ:
@@ -126,7 +136,15 @@ class Recorder:
             if finding.kind == "file" and not self._is_in_zone(path, "public"):
                 self._require_level("internal")
             self._note_opened(use, path)
+            if finding.kind == "file" and "." in name[1:] and path not in self._scanned:
+                self._kinds_of_data.add((folder, name.rpartition(".")[2]))
         return None
+
+    def _note_more_data(self, path: str) -> None:
+        """Note a file whose folder and suffix are those of one that has been found to be plain data."""
+        if path not in self.inputs:
+            self._require_clearance(Use.READ, path)
+            self.outside.note(Use.READ, path, is_data=True)
 
     def _is_input(self, path: str) -> bool:
         if path in self.inputs:
@@ -189,18 +207,18 @@ class Recorder:
             raise Lacking(Lack(variables=(name,)))
         self.variables.add(name)
 
-    def note_module(self, path: str) -> None:
-        """Note that Python looks for a module, whose folder and name make up `path`."""
+    def note_module(self, path: str) -> bool:
+        """Note that Python looks for a module, whose folder and name make up `path`. Return whether it was placed."""
         if self._is_in_mirror(path):
             return self.mirror.seek_module(path)
         folder, module = os.path.split(path)
         is_own = f"{path}/".startswith(self._job_folders) or self._is_input(path) or self._is_arnos_own(Use.READ, path)
         if is_own or places.is_systems_own(path) or folder in self.outside.created:
-            return None
+            return False
         if module not in self.modules.setdefault(folder, {}):
             candidates = states.module_files([module])
             self.modules[folder][module] = [name for name in candidates if os.path.lexists(f"{folder}/{name}")]
-        return None
+        return False
 
     def note_empty(self, pattern: str) -> None:
         if self._is_in_mirror(pattern):
@@ -212,6 +230,7 @@ class Recorder:
         self.journal += findings
 
     def note_input(self, path: str) -> None:
+        self._kinds_of_data.clear()
         self.inputs.update((_tidy(path), os.path.realpath(path)))
 
     def _require_clearance(self, use: Use, path: str) -> None:
@@ -315,7 +334,7 @@ class Recorder:
             blind_spot = blind_spot or "it reads from a named pipe"
         if self.outside.appeared:
             blind_spot = blind_spot or changed_meanwhile(self.job, self.outside.appeared)
-        return Observed(
+        return Observed.model_construct(
             findings=tuple(findings),
             blind_spot=blind_spot,
             drew_random=self.drew_random,

@@ -12,11 +12,11 @@ import platform
 import re
 import struct
 from contextlib import suppress
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import cache
 
 
-class Use(Enum):
+class Use(IntEnum):
     """What a system call does with a path."""
 
     READ = auto()  # It opens a file to read it, or a folder to list it.
@@ -78,18 +78,19 @@ _CALLS: dict[str, tuple[int, int | None, list[tuple[Use | None, int, int]]]] = {
     "pivot_root": (155, 41, []),
     "mount": (165, 40, []),
     "setns": (308, 268, []),
-    "io_uring_setup": (425, 425, []),
 }
 _IS_ARM = platform.machine() == "aarch64"
 _ARCHITECTURE = 0xC00000B7 if _IS_ARM else 0xC000003E
 _SECCOMP = 277 if _IS_ARM else 317
 _NUMBERS = {name: number for name, (x86, arm, _) in _CALLS.items() if (number := arm if _IS_ARM else x86) is not None}
 _PATHS = {number: _CALLS[name][2] for name, number in _NUMBERS.items()}
-_OPENAT2, _GETRANDOM, _IO_URING = _NUMBERS["openat2"], _NUMBERS["getrandom"], _NUMBERS["io_uring_setup"]
+_OPENAT2, _GETRANDOM, _IO_URING = _NUMBERS["openat2"], _NUMBERS["getrandom"], 425
 
+_OPENAT, _READ = _NUMBERS["openat"], Use.READ
+_MORE_THAN_READING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_PATH
 _AT_FDCWD = 0xFFFFFF9C
 _AT_EMPTY_PATH = 0x1000
-_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _LOAD, _IF_EQUAL, _IF_BITS, _RETURN = 0x20, 0x15, 0x45, 0x06
 _NO_SPECULATION_PENALTY, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
@@ -112,6 +113,8 @@ def filter_program() -> bytes:
     for name, flags_argument in (("newfstatat", 3), ("statx", 2)):
         rows += [(_IF_EQUAL, 0, 4, _NUMBERS[name]), (_LOAD, 0, 0, 16 + 8 * flags_argument)]
         rows += [(_IF_BITS, 0, 1, _AT_EMPTY_PATH), (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)]
+    # Files that are opened through io_uring would go unseen. Libraries do without it, as they must under Docker.
+    rows += [(_IF_EQUAL, 0, 1, _IO_URING), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
     numbers = list(_PATHS)
     rows += [(_IF_EQUAL, len(numbers) - index, 0, number) for index, number in enumerate(numbers)]
     rows += [(_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)]
@@ -182,7 +185,7 @@ class Listener:
         except OSError:
             return None
         ticket, pid, _, number, architecture, _, *arguments = _NOTICE.unpack(notice)
-        if architecture != _ARCHITECTURE or number == _IO_URING:
+        if architecture != _ARCHITECTURE:
             return ticket, [(Use.UNREADABLE, "")]
         if number == _GETRANDOM:
             is_for_malloc = arguments[1] == 8 and arguments[2] == os.GRND_NONBLOCK
@@ -190,6 +193,10 @@ class Listener:
         if not _PATHS[number]:
             return ticket, [(Use.CHANGE_ROOT, "")]
         try:
+            if number == _OPENAT and not arguments[2] & _MORE_THAN_READING:  # The commonest call takes a short cut.
+                path = self._text(pid, arguments[1])
+                if path[:1] == "/":
+                    return ticket, [(_READ, path)]
             return ticket, self._uses(pid, number, arguments)
         except PermissionError:
             return ticket, [(Use.UNREADABLE, "")]

@@ -59,9 +59,9 @@ def _watch_imports():
     plain_list = FileFinder._fill_cache  # type: ignore[attr-defined]
 
     def find(finder, name, target=None):  # type: ignore[no-untyped-def]
-        if not _is_installed(finder.path):
-            tell("module", os.path.join(os.path.abspath(finder.path), name.rpartition(".")[2]))
-            finder.invalidate_caches()  # The observer may just have put the module there.
+        module = name.rpartition(".")[2]
+        if not _is_installed(finder.path) and tell("module", os.path.join(os.path.abspath(finder.path), module)):
+            finder.invalidate_caches()  # The observer has just put the module there.
         return plain_find(finder, name, target)
 
     def list_folder(finder):  # type: ignore[no-untyped-def]

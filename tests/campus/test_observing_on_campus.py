@@ -141,3 +141,10 @@ def test_an_upgraded_r_package_counts(site_lab, outside, monkeypatch):
         answers.append(arno_exec(site_lab, "Rscript", "fit.R", flags=["--on", "xe9640"]))
     assert [answer.state for answer in answers] == ["done", "reused", "done"]
     assert [answer.files[OUTPUT] for answer in answers] == ["1.1", "1.1", "1.2"]
+
+
+def test_a_command_that_calls_srun_by_itself_finds_its_files(site_lab):
+    site_lab.write("tables/a.csv", "found")
+    answer = arno_exec(site_lab, "sh", "-c", "ls t*; srun sh -c 'cat t*/*'", flags=["--on", "xe9640"])
+    assert answer.files == {OUTPUT: "a.csv\nfound"}
+    assert "will not be reused: it starts srun" in answer.err

@@ -62,7 +62,7 @@ def make(
     try:
         named = project.declared(here, flags.files, "of the command", left_out=hidden)
         files, roots = commands.needed(project, [*first, *words], filter(may_be_kept, named), may_be_kept)
-        if flags.sensitivity != "public":
+        if flags.sensitivity not in ("public", "restricted"):  # A guess is kept as internal.
             guessed = mentions.mentioned_files(project, words, files, is_left_out)
             barred = withdrawals.barred(workspace.storage, workspace.keyring) if guessed else {}
             files += [file for file in guessed if _digest(project, file) not in barred]

@@ -44,7 +44,7 @@ class _Learnt:
     folders: dict[str, dict[str, Entry]] = field(default_factory=dict)
     variables: set[str] = field(default_factory=set)
     copies_inputs: bool = False
-    privileged_program: str | None = None
+    unobservable: str | None = None
 
 
 class Watching:
@@ -82,7 +82,7 @@ class Watching:
             is_command=step.options.command is not None,
             own_places=tuple(step.options.command or ()),
             copies_inputs=learnt.copies_inputs,
-            privileged_program=learnt.privileged_program,
+            unobservable=learnt.unobservable,
         )
 
     def with_variables(self, watch: Watch, definition: Definition, level: Level, named: Mapping[str, str]) -> Watch:
@@ -119,9 +119,9 @@ class Watching:
         if lack.variables:
             learnt.variables.update(lack.variables)
             return f"reads the variable {some(lack.variables)}, so it starts again with that"
-        if lack.privileged_program:
-            learnt.privileged_program = lack.privileged_program
-            return "starts a setuid program, which cannot be observed, so it starts again unobserved"
+        if lack.unobservable:
+            learnt.unobservable = lack.unobservable
+            return "does something that cannot be observed, so it starts again unobserved"
         if lack.copies_inputs:
             if input_bytes > MOST_COPIED_INPUT_BYTES:
                 raise Refused(

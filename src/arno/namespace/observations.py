@@ -63,7 +63,7 @@ class Lack(Value):
     variables: tuple[str, ...] = ()
     sensitivity: Level | None = None  # The step reached for data that is this sensitive.
     copies_inputs: bool = False  # A command wrote to an input.
-    privileged_program: str | None = None  # A setuid program cannot work while it is observed.
+    unobservable: str | None = None  # What the step does that would not work while it is observed.
 
 
 class Entry(NamedTuple):
@@ -102,4 +102,4 @@ class Watch(Value):
     is_command: bool = False
     own_places: tuple[str, ...] = ()  # Patterns of the paths where a command must not find the user's files.
     copies_inputs: bool = False
-    privileged_program: str | None = None
+    unobservable: str | None = None

@@ -77,6 +77,6 @@ def prepare_process(context: type[StepState], job: Job, threads: int, gpu: str |
         observer.set_variables(job)
         if job.spec.watch and messages.is_observed():
             messages.watch_python()
-        elif job.spec.watch and not job.spec.watch.privileged_program:  # Ray has started this process.
+        elif job.spec.watch and not job.spec.watch.unobservable:  # Ray has started this process.
             watcher.observe_this_thread(job)
         job.enter()

@@ -20,7 +20,8 @@ from arno.worker.context import Context
 from arno.worker.errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.job import Job, end_descendants, use_threads
 from arno.worker.observing import messages, observer, unobserved
-from arno.worker.observing.without_observer import lay_out_folder
+from arno.worker.observing.laying_out import lay_out
+from arno.worker.observing.recorder import Recorder
 
 
 class Report(Value):
@@ -90,8 +91,12 @@ def enter(job: Job, channel: socket.socket | None) -> Any:
     command = job.enter() if watch and watch.is_command else None
     if command and job.spec.code:  # The program must not find Arno's flow among its own files.
         os.unlink(job.code / str(job.spec.code.main))
-    if watch and not (channel and observer.observe_python(channel)):
-        lay_out_folder(job, watch)
+    is_observed = channel and observer.observe_python(channel)
+    if watch and watch.folder and watch.is_command and not is_observed:
+        mirror = Recorder(job, watch, os.environ).mirror
+        for pattern in watch.own_places:
+            mirror.keep_empty(os.path.join(mirror.root + watch.folder, pattern))
+        lay_out(mirror, is_whole=True)
     return command or job.enter()
 
 

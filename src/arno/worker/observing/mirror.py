@@ -21,8 +21,8 @@ from arno.worker.observing.outside import STRENGTH
 from arno.worker.observing.seccomp import Use
 
 _PLACEHOLDER = stat.S_ISVTX  # Linux gives this bit no meaning on a file, so every watcher of the job can tell by it.
-_LINKED_FROM_BYTES = 256_000_000
-_NEEDS_CONTENTS = frozenset({Use.READ, Use.START, Use.UPDATE, Use.APPEND})
+LINKED_FROM_BYTES = 256_000_000
+_NEEDS_CONTENTS = frozenset({Use.READ, Use.START, Use.UPDATE, Use.MOVE, Use.APPEND})
 
 
 def identity_of(path: str) -> str:
@@ -92,7 +92,7 @@ class Mirror:
         return None
 
     def _use(self, use: Use, path: str) -> None:
-        if use in (Use.REMOVE, Use.UPDATE, Use.REPLACE):
+        if use in (Use.REMOVE, Use.MOVE, Use.REPLACE):
             self._folders.discard(path)
         if use is Use.REPLACE:
             return self._clear(path)
@@ -103,7 +103,7 @@ class Mirror:
             elif use is Use.REMOVE or not entry:
                 self._replaced.add(path)
             return None
-        if os.path.isdir(self.root + path) and use in (Use.READ, Use.UPDATE):
+        if os.path.isdir(self.root + path) and use in (Use.READ, Use.MOVE):
             return self._list(path) if use is Use.READ else self.fill_tree(path)
         if path in self._replaced:
             return None
@@ -200,12 +200,12 @@ class Mirror:
 
     def _fill(self, path: str, entry: Entry, use: Use) -> None:
         """Put a file's contents in the place of its placeholder. A large one that is only read is linked to."""
-        will_change = use in (Use.UPDATE, Use.APPEND)
+        will_change = use in (Use.UPDATE, Use.MOVE, Use.APPEND)
         if not self._is_placeholder(path) and not (will_change and path in self._linked):
             return
         place = self.originals.place_here(path)
         stamp = states.stamp_of(os.stat(place)) if place else ""
-        if place and not will_change and entry.size >= _LINKED_FROM_BYTES:
+        if place and not will_change and entry.size >= LINKED_FROM_BYTES:
             draft = f"{self.job.work}/link-{host.name()}-{os.getpid()}"
             os.symlink(place, draft)
             os.replace(draft, self.root + path)
@@ -254,7 +254,10 @@ class Mirror:
         for name in os.listdir(self.root + path):
             inner = os.path.join(path, name)
             if inner in self._linked or not os.path.islink(self.root + inner):
-                self._use(Use.UPDATE, inner)
+                self._use(Use.MOVE, inner)
+
+    def placeholders(self) -> list[str]:
+        return [path for path, entry in self._entries.items() if entry and self._is_placeholder(path)]
 
     def seek_module(self, path: str) -> bool:
         """Place whatever Python could import under the name that ends a path, and return whether there is any."""

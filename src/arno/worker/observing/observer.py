@@ -9,13 +9,11 @@ import os
 import select
 import socket
 import threading
-import traceback
 from collections import ChainMap
 from collections.abc import Mapping
 
 from arno import host
 from arno.code import variables
-from arno.errors import is_disk_full
 from arno.namespace.observations import Finding, Lack, Observed
 from arno.namespace.storage import Storage
 from arno.worker.job import Job
@@ -134,8 +132,6 @@ class Observer:
             self.recorder.blind_spot = "it tried a file that its user may not read"
             return listener.answer(ticket, errno.EACCES)
         except Exception as error:
-            if not is_disk_full(error):
-                error.add_note(traceback.format_exc())
             self.fault = self.fault or error
         else:
             return listener.let_go_on(ticket)

@@ -7,10 +7,10 @@ from arno.namespace.observations import ABSENT, Finding, FindingKind
 from arno.worker.observing import places, states
 from arno.worker.observing.seccomp import Use
 
-WRITES = frozenset({Use.UPDATE, Use.APPEND, Use.REPLACE, Use.CREATE, Use.REMOVE})
+WRITES = frozenset({Use.UPDATE, Use.MOVE, Use.APPEND, Use.REPLACE, Use.CREATE, Use.REMOVE})
 # A stronger finding about a path tells all that a weaker one does.
 STRENGTH = {"presence": 0, "metadata": 1, "folder": 2, "file": 2, "code": 2, "written": 2, "program": 3}
-_NEEDED = {Use.PROBE: 0, Use.STAT: 1, Use.READ: 2, Use.UPDATE: 2, Use.START: 3}
+_NEEDED = {Use.PROBE: 0, Use.STAT: 1, Use.READ: 2, Use.UPDATE: 2, Use.MOVE: 2, Use.START: 3}
 
 
 class OutsideFiles:

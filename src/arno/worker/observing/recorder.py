@@ -13,6 +13,7 @@ from arno.namespace.storage import Storage
 from arno.values import Level, within
 from arno.worker.job import Job
 from arno.worker.observing import places, states
+from arno.worker.observing.laying_out import lay_out
 from arno.worker.observing.mirror import Mirror, module_findings
 from arno.worker.observing.originals import InPlace, Lacking, Sent
 from arno.worker.observing.outside import WRITES, OutsideFiles
@@ -20,9 +21,10 @@ from arno.worker.observing.seccomp import Use
 
 # These have another process do the work, which is no descendant of the step.
 _DELEGATES = frozenset({"srun", "sbatch", "salloc", "ssh", "docker", "kubectl", "systemd-run", "qsub"})
+_DELEGATES_WITH_THE_FOLDER = _DELEGATES - {"ssh", "kubectl"}
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "R_LIBS", "R_LIBS_USER", "R_LIBS_SITE", "PERL5LIB", "CLASSPATH", "JULIA_LOAD_PATH")
 _LOOKS = frozenset({Use.READ, Use.STAT, Use.PROBE})
-_OPENS = frozenset({Use.READ, Use.START, Use.UPDATE})
+_OPENS = frozenset({Use.READ, Use.START, Use.UPDATE, Use.MOVE})
 
 
 class Recorder:
@@ -97,6 +99,8 @@ class Recorder:
     def _note_pathless(self, use: Use) -> None:
         if use is Use.DRAW_RANDOM:
             self.drew_random = True
+        elif use is Use.REPEAT_ALARM:
+            raise Lacking(Lack(unobservable="it sets a repeating alarm, which would interrupt it while it is observed"))
         elif use is Use.CHANGE_ROOT:
             self.blind_spot = "it starts a container of its own, in which Arno cannot tell what a path stands for"
         else:
@@ -176,13 +180,14 @@ class Recorder:
 
     def _before_start(self, path: str) -> None:
         self._has_started_programs = True
-        if os.path.basename(path) in _DELEGATES and os.path.exists(path) and not self.is_launching:
-            self.blind_spot = (
-                f"it starts {os.path.basename(path)}, and Arno cannot observe what that has done elsewhere"
-            )
+        name = os.path.basename(path)
+        if name in _DELEGATES and os.path.exists(path) and not self.is_launching:
+            self.blind_spot = f"it starts {name}, and Arno cannot observe what that has done elsewhere"
+            if self._mirror_root and name in _DELEGATES_WITH_THE_FOLDER:
+                lay_out(self.mirror, is_whole=self.watch.is_command)
         status = states.look_at(path)
         if not isinstance(status, str) and status.st_mode & (stat.S_ISUID | stat.S_ISGID) and os.geteuid():
-            raise Lacking(Lack(privileged_program=os.path.basename(path)))
+            raise Lacking(Lack(unobservable=f"it starts {os.path.basename(path)}, which is setuid"))
 
     def _note_opened(self, use: Use, path: str) -> None:
         """Note the interpreter of a script, and the variables that a script or a file of settings refers to."""
@@ -330,6 +335,9 @@ class Recorder:
         findings += [Finding("lookup", name, "") for name in self.lookups]
         findings += [Finding("library", path, "") for path in self.library_files]
         blind_spot = self.blind_spot
+        if not all(map(_can_be_recorded, findings)):
+            findings = list(filter(_can_be_recorded, findings))
+            blind_spot = blind_spot or "it uses a name or a value that is not UTF-8"
         if self.outside.pipe:
             blind_spot = blind_spot or "it reads from a named pipe"
         if self.outside.appeared:
@@ -345,6 +353,11 @@ class Recorder:
 def changed_meanwhile(job: Job, name: str) -> str:
     shown = "a file that it read" if job.spec.sensitivity == "restricted" else name
     return f"{shown} changed while it ran"
+
+
+def _can_be_recorded(finding: Finding) -> bool:
+    text = finding.name + finding.state
+    return text.isascii() or text.encode(errors="replace").decode() == text
 
 
 def _tidy(path: str) -> str:

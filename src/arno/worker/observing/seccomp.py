@@ -2,6 +2,10 @@
 
 This is seccomp's user notification. It needs Linux 5.5 and no privileges, and it reaches native libraries and child
 programs alike.
+
+A signal can end such a pause, and the call then fails with EINTR unless the signal's handler asks for a restart. No
+program expects that of `stat`. So handlers of the signals that arrive unasked, such as a shell's for SIGCHLD, are made
+to ask for a restart. A repeating alarm is meant to interrupt, so a program that sets one is reported.
 """
 
 import ctypes
@@ -10,6 +14,7 @@ import fcntl
 import os
 import platform
 import re
+import signal
 import struct
 from contextlib import suppress
 from enum import IntEnum, auto
@@ -24,6 +29,7 @@ class Use(IntEnum):
     STAT = auto()
     PROBE = auto()  # It learns only whether the path exists.
     UPDATE = auto()  # It may read a file and change it.
+    MOVE = auto()  # It renames a file or a whole folder.
     APPEND = auto()
     REPLACE = auto()  # Whatever was there before makes no difference.
     CREATE = auto()  # It fails if something is there.
@@ -31,6 +37,7 @@ class Use(IntEnum):
     # These name no path.
     DRAW_RANDOM = auto()
     CHANGE_ROOT = auto()
+    REPEAT_ALARM = auto()
     UNREADABLE = auto()
 
 
@@ -59,6 +66,14 @@ _CALLS: dict[str, tuple[int, int | None, list[tuple[Use | None, int, int]]]] = {
     "truncate": (76, 45, [(Use.UPDATE, _CWD, 0)]),
     "chmod": (90, None, [(Use.UPDATE, _CWD, 0)]),
     "fchmodat": (268, 53, [(Use.UPDATE, 0, 1)]),
+    "fchmodat2": (452, 452, [(Use.UPDATE, 0, 1)]),
+    "chown": (92, None, [(Use.UPDATE, _CWD, 0)]),
+    "lchown": (94, None, [(Use.UPDATE, _CWD, 0)]),
+    "fchownat": (260, 54, [(Use.UPDATE, 0, 1)]),
+    "utime": (132, None, [(Use.UPDATE, _CWD, 0)]),
+    "utimes": (235, None, [(Use.UPDATE, _CWD, 0)]),
+    "utimensat": (280, 88, [(Use.UPDATE, 0, 1)]),
+    "statfs": (137, 43, [(Use.PROBE, _CWD, 0)]),
     "mkdir": (83, None, [(Use.CREATE, _CWD, 0)]),
     "mkdirat": (258, 34, [(Use.CREATE, 0, 1)]),
     "mknod": (133, None, [(Use.CREATE, _CWD, 0)]),
@@ -67,13 +82,14 @@ _CALLS: dict[str, tuple[int, int | None, list[tuple[Use | None, int, int]]]] = {
     "symlinkat": (266, 36, [(Use.REPLACE, 1, 2)]),
     "link": (86, None, [(Use.READ, _CWD, 0), (Use.CREATE, _CWD, 1)]),
     "linkat": (265, 37, [(Use.READ, 0, 1), (Use.CREATE, 2, 3)]),
-    "rename": (82, None, [(Use.UPDATE, _CWD, 0), (Use.REPLACE, _CWD, 1)]),
-    "renameat": (264, 38, [(Use.UPDATE, 0, 1), (Use.REPLACE, 2, 3)]),
-    "renameat2": (316, 276, [(Use.UPDATE, 0, 1), (Use.REPLACE, 2, 3)]),
+    "rename": (82, None, [(Use.MOVE, _CWD, 0), (Use.REPLACE, _CWD, 1)]),
+    "renameat": (264, 38, [(Use.MOVE, 0, 1), (Use.REPLACE, 2, 3)]),
+    "renameat2": (316, 276, [(Use.MOVE, 0, 1), (Use.REPLACE, 2, 3)]),
     "unlink": (87, None, [(Use.REMOVE, _CWD, 0)]),
     "unlinkat": (263, 35, [(Use.REMOVE, 0, 1)]),
     "rmdir": (84, None, [(Use.REMOVE, _CWD, 0)]),
     "getrandom": (318, 278, []),
+    "setitimer": (38, 103, []),
     "chroot": (161, 51, []),
     "pivot_root": (155, 41, []),
     "mount": (165, 40, []),
@@ -88,6 +104,9 @@ _OPENAT2, _GETRANDOM, _IO_URING = _NUMBERS["openat2"], _NUMBERS["getrandom"], 42
 
 _OPENAT, _READ = _NUMBERS["openat"], Use.READ
 _MORE_THAN_READING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_PATH
+_SIGACTION, _SETITIMER = 134 if _IS_ARM else 13, _NUMBERS["setitimer"]
+_UNASKED_SIGNALS = (signal.SIGCHLD, signal.SIGWINCH, signal.SIGURG, signal.SIGPROF, signal.SIGVTALRM)
+_SA_RESTART = 0x10000000
 _AT_FDCWD = 0xFFFFFF9C
 _AT_EMPTY_PATH = 0x1000
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
@@ -115,6 +134,10 @@ def filter_program() -> bytes:
         rows += [(_IF_BITS, 0, 1, _AT_EMPTY_PATH), (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)]
     # Files that are opened through io_uring would go unseen. Libraries do without it, as they must under Docker.
     rows += [(_IF_EQUAL, 0, 1, _IO_URING), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
+    count = len(_UNASKED_SIGNALS)
+    rows += [(_IF_EQUAL, 0, count + 3, _SIGACTION), (_LOAD, 0, 0, 16)]
+    rows += [(_IF_EQUAL, count - index, 0, number) for index, number in enumerate(_UNASKED_SIGNALS)]
+    rows += [(_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)]
     numbers = list(_PATHS)
     rows += [(_IF_EQUAL, len(numbers) - index, 0, number) for index, number in enumerate(numbers)]
     rows += [(_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _NOTIFY)]
@@ -190,8 +213,6 @@ class Listener:
         if number == _GETRANDOM:
             is_for_malloc = arguments[1] == 8 and arguments[2] == os.GRND_NONBLOCK
             return ticket, [] if is_for_malloc else [(Use.DRAW_RANDOM, "")]
-        if not _PATHS[number]:
-            return ticket, [(Use.CHANGE_ROOT, "")]
         try:
             if number == _OPENAT and not arguments[2] & _MORE_THAN_READING:  # The commonest call takes a short cut.
                 path = self._text(pid, arguments[1])
@@ -200,13 +221,25 @@ class Listener:
             return ticket, self._uses(pid, number, arguments)
         except PermissionError:
             return ticket, [(Use.UNREADABLE, "")]
-        except (OSError, OverflowError):  # The caller has died, or gave a bad address or descriptor, so its call fails.
+        except (
+            OSError,
+            OverflowError,
+            struct.error,
+        ):  # The caller has died, or gave a bad address or descriptor, so its call fails.
             return ticket, []
 
     def _uses(self, pid: int, number: int, arguments: list[int]) -> list[tuple[Use, str]]:
+        if number == _SIGACTION:
+            self._ask_for_restart(pid, arguments[1])
+            return []
+        if number == _SETITIMER:
+            is_repeated = arguments[0] == signal.ITIMER_REAL and any(self._read(pid, arguments[1], 16))
+            return [(Use.REPEAT_ALARM, "")] if is_repeated else []
+        if not _PATHS[number]:
+            return [(Use.CHANGE_ROOT, "")]
         uses = []
         for use, folder_argument, path_argument in _PATHS[number]:
-            path = self._text(pid, arguments[path_argument])
+            path = self._text(pid, arguments[path_argument]) if arguments[path_argument] else ""
             if use is _OPEN:
                 flags = arguments[path_argument + 1]
                 if number == _OPENAT2:
@@ -222,6 +255,15 @@ class Listener:
                 self._forget(pid)
             uses.append((use, path))
         return uses
+
+    def _ask_for_restart(self, pid: int, action: int) -> None:
+        """Set SA_RESTART in the `struct sigaction` that the C library is about to hand to Linux."""
+        if not action:
+            return
+        handler, flags = struct.unpack("QQ", self._read(pid, action, 16))
+        if handler > signal.SIG_IGN and not flags & _SA_RESTART:
+            with open(f"/proc/{pid}/mem", "wb", buffering=0) as memory:
+                os.pwrite(memory.fileno(), struct.pack("Q", flags | _SA_RESTART), action + 8)
 
     def _text(self, pid: int, address: int) -> str:
         text, end, _ = self._read(pid, address, 256).partition(b"\0")

@@ -2,7 +2,6 @@
 
 import socket
 
-from arno.errors import is_disk_full
 from arno.namespace.jobs import Outcome
 from arno.namespace.observations import Lack, Observed
 from arno.namespace.storage import Storage
@@ -28,9 +27,8 @@ class Supervision:
         self.environment = environment_of(job)
         self.observer = Observer(job, self.environment)
         job.note_outdated(inherit(self.observer, storage))
-        if watch.privileged_program:
-            reason = f"it starts {watch.privileged_program}, which is setuid and so cannot be observed"
-            self.observer.recorder.blind_spot = reason
+        if watch.unobservable:
+            self.observer.recorder.blind_spot = watch.unobservable
         else:
             self._own_end, self.channel = socket.socketpair()
 
@@ -63,7 +61,8 @@ class Supervision:
             return Report(outcome=lacking_outcome(lack))
         if fault := observer.fault:
             outcome = outcome_of(fault, self.job)
-            return Report(outcome=outcome if is_disk_full(fault) else outcome.model_copy(update={"ending": "unfit"}))
+            is_plain_error = outcome.ending == "error"  # It is not the step's own, so it is not retried as one.
+            return Report(outcome=outcome.model_copy(update={"ending": "unfit"}) if is_plain_error else outcome)
         return report
 
     def _with_findings(self, observer: Observer, report: Report, reporter: Reporter) -> Report:

@@ -32,6 +32,8 @@ def short_states(record: Record) -> dict[str, str]:
     for finding in worth_showing(findings, record.spec.watch.variables if record.spec.watch else {}):
         if finding.kind in ("variable", "setting"):
             states[f"${finding.name}"] = "not set" if finding.state == ABSENT else finding.state[1:]
+        elif finding.kind == "time":
+            states[f"time of {finding.name}"] = finding.state
         else:
             is_digest = finding.kind in (*CONTENT_KINDS, "lookup", "folder")
             states[finding.name] = finding.state[:12] if is_digest else finding.state

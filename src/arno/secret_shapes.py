@@ -6,7 +6,8 @@ _WORDS = "TOKEN|KEYS?|SECRETS?|PASS(WORD|WD|PHRASE)?|_PWD|AUTH|CREDENTIALS?|CRED
 _NAME = re.compile(rf"({_WORDS})(?![A-Z])(?!.*_(FILE|PATH|DIR)$)", re.I)
 # Settings of tables and tokenizers, whose names only sound like those of secrets.
 _SETTING = re.compile(
-    r"(SORT|GROUP|JOIN|MERGE|INDEX|PARTITION|COLUMN|LABEL|TEXT|TARGET)_KEYS?|(MAX|MIN|NUM|EOS|BOS|PAD|UNK|SEP|MASK)_TOKEN",
+    r"(SORT|GROUP|JOIN|MERGE|INDEX|PARTITION|COLUMN|LABEL|TEXT|TARGET)_KEYS?|(EOS|BOS|PAD|UNK|SEP|MASK)_TOKEN"
+    r"|(N|NUM|MAX|MIN)_(TOKEN|PASS|KEYS?)",
     re.I,
 )
 # A URL with a login, a private key, or the prefix that a well-known service gives its tokens.

@@ -240,3 +240,53 @@ def test_a_name_that_is_not_utf_8_is_found_and_keeps_the_result_from_being_reuse
     answer = arno_exec(lab, "sh", "-c", "cat caff*")
     assert answer.files == {PRINTED_FILES[0]: "found"}
     assert "not UTF-8" in answer.err
+
+
+def set_times(**seconds):
+    for name, time in seconds.items():
+        os.utime(name, (1e9 + time, 1e9 + time))
+
+
+def test_make_goes_by_the_times_of_the_users_files_and_so_does_reuse(lab):
+    lab.write("Makefile", "show: total\n\t@cp total shown\ntotal: raw\n\tcp raw total\n")
+    lab.write("raw", "new")
+    lab.write("total", "old")
+    for raw, total, shown in [(2, 1, "new"), (1, 2, "old"), (3, 2, "new"), (3, 4, "old"), (3, 0, "new")]:
+        set_times(raw=raw, total=total)
+        assert arno_exec(lab, "make", "-s", "total", "show").files["shown"] == shown
+
+
+def test_a_folder_has_the_time_of_the_users_own(lab):
+    lab.write("Makefile", "listed: data\n\tls data > listed\n")
+    lab.write("data/a.txt", "")
+    lab.write("listed", "")
+    set_times(data=1, listed=2)
+    assert "listed" not in arno_exec(lab, "make").files
+    lab.write("data/b.txt", "")
+    assert arno_exec(lab, "make").files["listed"] == "a.txt\nb.txt\n"
+
+
+def test_a_script_that_keeps_a_cache_by_time_sees_that_it_is_old(lab):
+    lab.write("fresh.sh", "if [ data/raw.txt -nt cache.txt ]; then cp data/raw.txt seen; else cp cache.txt seen; fi")
+    lab.write("cache.txt", "old")
+    lab.write("data/raw.txt", "new")
+    for raw, seen in [(2, "new"), (0, "old"), (2, "new")]:
+        set_times(**{"data/raw.txt": raw, "cache.txt": 1})
+        assert arno_exec(lab, "bash", "fresh.sh").files == {"seen": seen}
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "command"),
+    [
+        ("STEPS", {"20": "20", "30": "30"}, ["make", "-s", "steps"]),
+        ("CFLAGS", {"-O1": "-O1", "-O3": "-O3"}, ["make", "-s", "flags"]),
+        ("TZ", {"UTC0": "00", "JST-9": "09"}, ["sh", "-c", "date -d @0 +%H > seen"]),
+        ("RANK", {"4": "4", "8": "8"}, ["sh", "-c", "echo $RANK > seen"]),
+        ("N_PASS", {"1": "1", "2": "2"}, ["sh", "-c", "echo $N_PASS > seen"]),
+    ],
+)
+def test_the_variables_of_a_makefile_and_of_the_c_library_count(lab, monkeypatch, name, values, command):
+    lab.write("Makefile", "steps:\n\techo $(STEPS) > seen\nflags:\n\techo $(word 2,$(COMPILE.c)) > seen\n")
+    for value, seen in values.items():
+        monkeypatch.setenv(name, value)
+        assert arno_exec(lab, *command).files["seen"].strip() == seen

@@ -1,7 +1,6 @@
 """The ingest step, in a flow."""
 
 import json
-from pathlib import Path
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -15,7 +14,9 @@ from support.pdfs import RECORD, pdf
 
 def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, home, tiny_model, capsys):
     tiny_model = source(tiny_model)
-    ctx = SimpleNamespace(path=Path, out=tmp_path / "out", scratch=tmp_path, progress=lambda *_, **__: None)
+    ctx = SimpleNamespace(out=tmp_path / "out", scratch=tmp_path, progress=lambda *_, **__: None)
+    ctx.path = lambda _: tmp_path / "data"
+    ctx.forbid_reuse = lambda reason: None
     for folder in (data := tmp_path / "data", ctx.out):
         folder.mkdir()
     sentences = (f"The river number {n} runs down from the hills to the sea." for n in range(60))
@@ -24,7 +25,7 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, home, tiny_
     (data / "c.docx").write_text("broken")
     (data / "d.rar").write_text("other")
 
-    value = ingestion.ingest.body(ctx, data, tiny_model, id_column="key", text_columns=["said"])
+    value = ingestion.ingest.body(ctx, source(data), tiny_model, id_column="key", text_columns=["said"])
     assert (value["documents"], value["skipped"]) == (61, 2)
     table = pq.read_table(ctx.out / "passages")
     assert table.schema.field("page").type == pa.int32()
@@ -39,4 +40,4 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, home, tiny_
 
     (data / "0.jsonl").write_text(RECORD + "\n{")
     with pytest.raises(Refused, match=r"0\.jsonl, line 2 is not JSON"):
-        ingestion.ingest.body(ctx, data, tiny_model)
+        ingestion.ingest.body(ctx, source(data), tiny_model)

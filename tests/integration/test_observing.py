@@ -410,3 +410,9 @@ def test_a_command_that_cannot_be_observed_gets_its_whole_folder(lab, unobservab
     answer = lab.text("exec", "--json", "--", "sh", "-c", "cat d*/*/* > copy")
     assert os.listdir(answer.result["uri"]) == ["copy"]
     assert Path(answer.result["uri"], "copy").read_text() == "found"
+
+
+def test_a_step_may_forbid_the_reuse_of_its_result(lab):
+    one_step(lab, "ctx.forbid_reuse('it asks a server')")
+    assert "it asks a server" in lab.run().err
+    assert lab.run().states == ["done"]

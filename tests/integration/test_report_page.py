@@ -34,7 +34,7 @@ FLOW = f"""
     def train(ctx, texts, mark):
         again = Path(mark).exists()
         for n in range(4, 11) if again else range(1, 7): ctx.log_metrics({{"step": n, "loss": 1 / n, HOSTILE: n}})
-        Path(mark).touch()
+        again or Path(mark).touch()
         assert again
         offer(ctx, "Findings", HOSTILE, 0.25, None, dict(mean=0.5, low=0.4, high=0.6))
         (ctx.out / "model.txt").write_text("weights")

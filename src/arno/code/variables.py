@@ -10,11 +10,15 @@ from arno.secret_shapes import looks_secret
 
 LARGEST_SCANNED = 1_000_000
 SET_BY_SETUP = "ARNO_SET_UP"  # A job's script lists here the variables that the environment's setup has set.
+# The C library reads these on behalf of any program, so they count without being named.
+OF_EVERY_PROGRAM = frozenset({"TZ", "LC_ALL", "LC_COLLATE", "LC_NUMERIC"})
+# The rules that are built into `make` use these, also where no Makefile names them.
+OF_BUILT_IN_RULES = ("CC", "CXX", "FC", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "FFLAGS", "LDFLAGS", "LDLIBS", "MAKEFLAGS")
 
 # These describe one job, one process or one login, or are Arno's own, so they never count and are never sent.
 _OF_THE_JOB = re.compile(
     r"(ARNO|PREFECT|SLURM\w*|SBATCH|SRUN|RAY|PMIX?|OMPI|HYDRA_PMI|PET|TORCHELASTIC|KUBERNETES|SSH|XDG|DBUS|BASH)_.*"
-    r"|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|(CUDA|NVIDIA)_VISIBLE_DEVICES"
+    r"|(LOCAL|GROUP|ROLE)_(RANK|WORLD_SIZE)|WORLD_SIZE|MASTER_(ADDR|PORT)|(CUDA|NVIDIA)_VISIBLE_DEVICES"
     r"|(OMP|MKL|OPENBLAS)_NUM_THREADS|PYTHON(HASHSEED|UNBUFFERED|DONTWRITEBYTECODE|PATH)"
     r"|_|PATH|(OLD)?PWD|TMP|TEMP|TMPDIR|HOSTNAME|SHELL|SHLVL|TERM|COLUMNS|LINES|DISPLAY"
 )
@@ -23,7 +27,7 @@ _OF_THE_MACHINE = re.compile(
     r"HOME|USER|LOGNAME|SCRATCH|WORK|LD_LIBRARY_PATH|VIRTUAL_ENV|CONDA_\w+|CUDA_(HOME|PATH)|HF_HOME|LOADEDMODULES"
 )
 _REFERENCE = re.compile(
-    rb"""(?:\$\{oc\.env:|\$ENV\{|\$\{?|process\.env\.|(?:getenv|environ|environ\.get|ENV)\s*[(\[]\s*["'])"""
+    rb"""(?:\$\{oc\.env:|\$ENV\{|\$\{?|\$\((?=[A-Z_]\w*[):])|process\.env\.|(?:getenv|environ|environ\.get|ENV)\s*[(\[]\s*["'])"""
     rb"""([A-Za-z_]\w*)""",
 )
 _IN_BINARY = re.compile(rb"(?<=\0)[A-Z][A-Z0-9_]+(?=\0)")
@@ -53,7 +57,8 @@ def sendable(environment: Mapping[str, str]) -> dict[str, str]:
 
 def may_name_variables(path: PurePath, start: bytes) -> bool:
     """Whether a file with these first bytes is a program or its settings, as opposed to data."""
-    return bool(_SCRIPTS_AND_SETTINGS.fullmatch(path.suffix)) or start.startswith((b"#!", b"\x7fELF"))
+    is_named_so = _SCRIPTS_AND_SETTINGS.fullmatch(path.suffix) or path.name.lower() in ("makefile", "gnumakefile")
+    return bool(is_named_so) or start.startswith((b"#!", b"\x7fELF"))
 
 
 def referred_to(data: bytes) -> set[str]:

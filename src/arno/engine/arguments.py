@@ -35,7 +35,8 @@ def variables_of(
     if definition.is_built_in:
         return {}
     in_arguments = variables.named_in_texts(texts_in(arguments), available)
-    return run.variables.use(in_arguments | run.definitions.variables_named(definition, available), available)
+    in_code = run.definitions.variables_named(definition, available)
+    return run.variables.use(in_arguments | in_code | variables.OF_EVERY_PROGRAM, available)
 
 
 def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:

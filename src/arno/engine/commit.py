@@ -66,7 +66,7 @@ class Committer:
 
     def _vet(self, record: Record, barred: Callable[[], dict[str, str]]) -> None:
         try:
-            require_acceptable(record, barred)
+            require_acceptable(record, barred, self.run.entry.started)
         except ReadWithdrawn:
             self.storage.remove(record.output.address)
             raise

@@ -52,7 +52,7 @@ def as_recorded(recorded: Mapping[str, str] | None, code: Path, parameters: Json
         yield
         return
     present = variables.sendable(os.environ)
-    named = variables.named_in_texts(texts_in(parameters), present)
+    named = variables.named_in_texts(texts_in(parameters), present) | variables.OF_EVERY_PROGRAM
     for file in filter(Path.is_file, code.rglob("*")):
         named |= variables.named_in_file(file, file.read_bytes(), present)
     before = {name: os.environ.get(name) for name in named | recorded.keys()}

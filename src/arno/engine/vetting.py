@@ -13,7 +13,7 @@ class ReadWithdrawn(Refused):
     """A step has read contents that were withdrawn, so nothing that it made may be kept."""
 
 
-def require_acceptable(record: Record, barred: Callable[[], Mapping[str, str]]) -> None:
+def require_acceptable(record: Record, barred: Callable[[], Mapping[str, str]], run_began: float) -> None:
     """`barred` gives who withdrew each of the contents that stay out, by SHA-256."""
     observed, watch = record.outcome.observed, record.spec.watch
     if not (observed and watch):
@@ -29,11 +29,16 @@ def require_acceptable(record: Record, barred: Callable[[], Mapping[str, str]]) 
         )
     if watch.is_command and not watch.inherits_variables:
         absent = (each.name for each in observed.findings if each.kind == "presence" and each.state == ABSENT)
-        if missed := [path for path in absent if _is_users_data(path) and os.path.exists(path)]:
+        if missed := [path for path in absent if _is_users_data(path) and _was_here(path, run_began)]:
             raise Refused(
                 f"{record.spec.step} looked for {shown(missed)}, which is here and not on {record.attempt.target}. "
                 "Pass it with --input, or name it by a path from the working folder."
             )
+
+
+def _was_here(path: str, since: float) -> bool:
+    """A file that has appeared meanwhile would not have been found on this machine either."""
+    return os.path.exists(path) and (os.path.isdir(path) or os.path.getctime(path) < since)
 
 
 def _is_users_data(path: str) -> bool:

@@ -18,6 +18,7 @@ FindingKind = Literal[
     "program",  # A program was started by its path. The state is its SHA-256.
     "written",  # A command wrote a file outside its result. The state is the SHA-256 that it left.
     "metadata",  # A file's size and time were asked for, and it was not read.
+    "time",  # The same was asked about a folder, or a file that was read, by a step that may compare times.
     "presence",  # The step only learnt whether something is there, and whether that is a folder.
     "folder",  # A folder was listed. The state is a hash of its names.
     "modules",  # Python looked for modules in a folder. The name is `FOLDER/first,second`.

@@ -104,6 +104,10 @@ class Job(Value):
         top = str(self.code).removeprefix(str(self.mirror))
         return {f"{top}/{name}" for name in (self.work / "unpacked").read_text().split("\0")}
 
+    def unpacked_ns(self) -> int:
+        """Return when the snapshot was unpacked, by the clock of the file system that holds it."""
+        return (self.work / "unpacked").stat().st_mtime_ns
+
     @property
     def outdated_attempts(self) -> list[str]:
         """The earlier attempts whose checkpoints were made from data that has changed since."""

@@ -117,6 +117,7 @@ def run(program: Program, job: Job) -> None:
     sys.stdout.flush()
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
     environment |= {"PWD": str(program.folder), **program.variables}
+    environment.pop("OLDPWD", None)  # A shell would look at that folder, which has no part in the program's work.
     if python_path := messages.with_hooks(environment.get("PYTHONPATH", "")):
         environment["PYTHONPATH"] = python_path
     unsent = UnsentInput() if program.stdin is False else None

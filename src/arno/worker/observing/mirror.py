@@ -52,6 +52,9 @@ class Mirror:
         self.kept_empty: list[str] = []
         # A program that searches the folder with Arno's working files must not find the whole machine in there.
         self.is_entered_from_above = False
+        self.is_building = False  # A program has been started that compares the times of files and of folders.
+        self._times: dict[str, Finding] = {}  # What the step has been told about sizes and times.
+        self._dated: dict[str, Entry] = {}  # The originals of the sent files and their folders.
         self._entries: dict[str, Entry | None] = {}  # What the user has at each path that has been placed.
         self._linked: set[str] = set()
         self._listed: set[str] = set()
@@ -109,6 +112,8 @@ class Mirror:
             return None
         if entry and entry.is_restricted and not entry.is_folder:
             raise Lacking(Lack(sensitivity="restricted"))
+        if use is Use.STAT:
+            self._note_time(path, entry or self._dated.get(path))
         if path in self.sent:
             return self._note_sent(path, use)
         if not entry or entry.is_folder or use is Use.PROBE:
@@ -117,7 +122,11 @@ class Mirror:
             if self.job.spec.sensitivity == "public" and not places.is_code(path):
                 raise Lacking(Lack(sensitivity="internal"))  # A source would be internal too.
             return self._fill(path, entry, use)
-        return self._note(Finding("metadata", path, states.metadata_of(entry.size, entry.modified_ns)))
+        return self._note(_metadata(path, entry))
+
+    def _note_time(self, path: str, entry: Entry | None) -> None:
+        if entry and not path.endswith(".py") and (self.is_building or not entry.is_folder):
+            self._times.setdefault(path, _metadata(path, entry))
 
     def _note(self, finding: Finding) -> None:
         known = self.found.get(finding.name)
@@ -133,10 +142,12 @@ class Mirror:
 
     def _note_sent(self, path: str, use: Use) -> None:
         known = self.found.get(path)
-        if not self.counts_sent or (known and known.kind != "presence"):
+        if not self.counts_sent or (known and known.kind not in ("presence", "metadata")):
             return
         if use is Use.PROBE:
             return self._note(Finding("presence", path, "present"))
+        if use is Use.STAT and path in self._times:
+            return self._note(self._times[path])
         with open(self.root + path, "rb") as file:
             self._note(Finding(_kind_of(path, use), path, hashlib.file_digest(file, "sha256").hexdigest()))
 
@@ -153,12 +164,10 @@ class Mirror:
         """Put an empty folder or a placeholder in the copy, if the user has something at this path."""
         if path in self._entries:
             return
-        is_hidden = os.path.basename(path) == "__pycache__" or path == str(
-            self.job.work.parent
-        )  # It holds this mirror.
-        if path in self._frame or path in self.sent or is_hidden:
+        holds_this_mirror = path == str(self.job.work.parent)
+        if path in self._frame or path in self.sent or holds_this_mirror or os.path.basename(path) == "__pycache__":
             self._entries[path] = None
-            return
+            return self._give_original_time(path)
         parent = self._entries.get(os.path.dirname(path))
         if parent and parent.is_restricted:
             raise Lacking(Lack(sensitivity="restricted"))
@@ -166,14 +175,34 @@ class Mirror:
         if entry and self.is_kept_empty(path) and not (entry.is_folder and path in self.kept_empty):
             entry = None
         self._entries[path] = entry
+        if not entry:
+            return
+        folder = os.path.dirname(self.root + path)
+        before = os.stat(folder)
         with suppress(FileExistsError):  # Another rank's watcher was first.
-            if entry and entry.is_folder:
+            if entry.is_folder:
                 os.mkdir(self.root + path)
-            elif entry:
+                os.utime(self.root + path, ns=(entry.modified_ns, entry.modified_ns))
+            else:
                 descriptor = os.open(self.root + path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
                 os.ftruncate(descriptor, entry.size)
                 os.close(descriptor)
                 self._dress(self.root + path, entry, _PLACEHOLDER)
+                self._enter_in_ledger(path)
+            os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    def _give_original_time(self, path: str) -> None:
+        """Date a file that was sent with a command, or its folder, as the user's own is dated. `make` goes by that."""
+        is_on_the_way = places.is_beneath(self.folder, path)
+        if not self.counts_sent or is_on_the_way or not (path in self.sent or path in self._frame):
+            return
+        with suppress(Lacking, FileNotFoundError):
+            entry, copy = self.originals.entry(path), os.stat(self.root + path)
+            if not entry or not (entry.is_folder or entry.size == copy.st_size):
+                return
+            self._dated[path] = entry
+            if entry.is_folder or copy.st_mtime_ns <= self.job.unpacked_ns():  # Or another rank has written it.
+                os.utime(self.root + path, ns=(entry.modified_ns, entry.modified_ns))
                 self._enter_in_ledger(path)
 
     def _dress(self, copy: str, entry: Entry, mark: int = 0) -> None:
@@ -278,7 +307,11 @@ class Mirror:
         return finding._replace(name=os.path.relpath(finding.name, self.folder))
 
     def findings(self) -> list[Finding]:
-        return list(map(self._relative, self.found.values()))
+        """Return the findings. A step that asks for a time and reads nothing there may be comparing it with others."""
+        found = list(self.found.values())
+        if self.is_building or any(finding.kind == "metadata" for finding in found):
+            found += [time._replace(kind="time") for path, time in self._times.items() if self.found.get(path) != time]
+        return list(map(self._relative, found))
 
     def sought_modules(self) -> list[Finding]:
         return list(map(self._relative, module_findings(self.modules)))
@@ -292,6 +325,10 @@ def module_findings(modules: dict[str, dict[str, list[str]]]) -> list[Finding]:
             present = sorted(name for names in sought.values() for name in names)
             findings.append(Finding("modules", os.path.join(folder, ",".join(sorted(sought))), " ".join(present)))
     return findings
+
+
+def _metadata(path: str, entry: Entry) -> Finding:
+    return Finding("metadata", path, states.metadata_of(entry.size, entry.modified_ns))
 
 
 def _kind_of(path: str, use: Use) -> FindingKind:

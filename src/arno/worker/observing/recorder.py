@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from arno import host
 from arno.code import libraries, variables
-from arno.namespace.observations import Finding, Lack, Observed, Watch
+from arno.namespace.observations import Finding, FindingKind, Lack, Observed, Watch
 from arno.namespace.storage import Storage
 from arno.values import Level, within
 from arno.worker.job import Job
@@ -22,6 +22,7 @@ from arno.worker.observing.seccomp import Use
 # These have another process do the work, which is no descendant of the step.
 _DELEGATES = frozenset({"srun", "sbatch", "salloc", "ssh", "docker", "kubectl", "systemd-run", "qsub"})
 _DELEGATES_WITH_THE_FOLDER = _DELEGATES - {"ssh", "kubectl"}
+_BUILDERS = frozenset({"make", "gmake", "ninja"})
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "R_LIBS", "R_LIBS_USER", "R_LIBS_SITE", "PERL5LIB", "CLASSPATH", "JULIA_LOAD_PATH")
 _LOOKS = frozenset({Use.READ, Use.STAT, Use.PROBE})
 _OPENS = frozenset({Use.READ, Use.START, Use.UPDATE, Use.MOVE})
@@ -185,9 +186,17 @@ class Recorder:
             self.blind_spot = f"it starts {name}, and Arno cannot observe what that has done elsewhere"
             if self._mirror_root and name in _DELEGATES_WITH_THE_FOLDER:
                 lay_out(self.mirror, is_whole=self.watch.is_command)
+        if name in _BUILDERS and os.path.exists(path):
+            self._before_build()
         status = states.look_at(path)
         if not isinstance(status, str) and status.st_mode & (stat.S_ISUID | stat.S_ISGID) and os.geteuid():
             raise Lacking(Lack(unobservable=f"it starts {os.path.basename(path)}, which is setuid"))
+
+    def _before_build(self) -> None:
+        if self._mirror_root:
+            self.mirror.is_building = True
+        for name in variables.OF_BUILT_IN_RULES:
+            self.note_variable(name)
 
     def _note_opened(self, use: Use, path: str) -> None:
         """Note the interpreter of a script, and the variables that a script or a file of settings refers to."""
@@ -317,8 +326,8 @@ class Recorder:
                 continue
             is_targets = name in settings or variables.belongs_to_machine(name) or name in self._set_by_setup
             is_flows = value is None or name in self.watch.variables or self.watch.inherits_variables
-            kind = "variable" if is_flows and not is_targets else "setting"
-            found.append(Finding(kind, name, states.variable_state(value)))  # type: ignore[arg-type]
+            kind: FindingKind = "variable" if is_flows and not is_targets else "setting"
+            found.append(Finding(kind, name, states.variable_state(value)))
         return found
 
     def so_far(self, journal_from: int | None = None) -> Observed:

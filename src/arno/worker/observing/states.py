@@ -158,7 +158,7 @@ class Checker:
         match finding.kind:
             case "presence":
                 return presence_of(look_at(finding.name))
-            case "metadata":
+            case "metadata" | "time":
                 status = look_at(finding.name)
                 return status if isinstance(status, str) else metadata_of(status.st_size, status.st_mtime_ns)
             case "folder":

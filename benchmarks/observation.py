@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.timing import HERE, arno, in_turn
 
 REPEATS, FILES, CALLS = 3, 50_000, 1000
-WORKS = os.environ.get("ARNO_BENCH_WORK", "trivial,input,found,train").split(",")
+WORKS = os.environ.get("ARNO_BENCH_WORK", "trivial,input,found,start,train").split(",")
 
 
 def run(folder: Path, repeats: int) -> None:
@@ -21,7 +21,7 @@ def run(folder: Path, repeats: int) -> None:
     loops: dict[tuple[str, bool], list[float]] = {}
 
     def once(work: str, is_observed: bool, calls: int = CALLS) -> float:
-        flags = ["--work", work, "--folder", data if work == "train" else folder / "small", "--salt", next(salts)]
+        flags = ["--work", work, "--folder", data if work in ("start", "train") else folder / "small", "--salt", next(salts)]
         flags += ["--calls", calls, *([] if is_observed else ["--unobserved"])]
         seconds, view = arno("run", HERE / "peers/with_observation.py", *flags)
         assert {step["state"] for step in view["steps"]} == {"done"}

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import torch
 
-STEPS, BATCH, LENGTH, WIDTH = 300, 16, 64, 128
+STEPS, BATCH, LENGTH, WIDTH = int(sys.argv[3]), 16, 64, 128
 
 torch.manual_seed(0)
 layer = torch.nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True)

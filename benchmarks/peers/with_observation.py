@@ -5,6 +5,8 @@ import time
 
 from arno import Context, Needs, Ref, flow, source, step
 
+UPDATES = {"start": 1, "train": 300}  # A training of one update shows what its start costs.
+
 
 def read_all(folder: str) -> int:
     size = 0
@@ -35,8 +37,8 @@ def read_input(ctx: Context, texts: Ref, salt: int) -> float:
 
 
 @step(needs=Needs(cpus=2))
-def train(ctx: Context, folder: str, salt: int) -> None:
-    ctx.run(["python", "plain_training.py", folder, ctx.out])
+def train(ctx: Context, folder: str, updates: int, salt: int) -> None:
+    ctx.run(["python", "plain_training.py", folder, ctx.out, str(updates)])
 
 
 @flow
@@ -47,8 +49,8 @@ def main(work: str, folder: str, salt: int, unobserved: bool = False, calls: int
         patch("arno.engine.watching.Watching.watch", return_value=None).start()
     if work == "trivial":
         trivial.map(range(salt * calls, (salt + 1) * calls)).result()
-    elif work == "train":
-        train.with_options(files="plain_training.py")(folder, salt)
+    elif work in UPDATES:
+        train.with_options(files="plain_training.py")(folder, UPDATES[work], salt)
     else:
         return (read_found(folder, salt) if work == "found" else read_input(source(folder), salt)).value
     return None

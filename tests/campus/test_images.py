@@ -118,6 +118,7 @@ def test_term_and_checkpoints_pass_through_apptainer(site_lab, boxed, on_campus,
     backends.connect(target, Site.load().targets[target]).cancel([JobId(attempt.job, attempt.handle)])
     done = driver.wait()
     assert (done.result, done.endings("read")) == ("in kept", ["interrupted", "done"])
+    assert "Restored checkpoint 1 of attempt 1" in done.err
 
 
 def test_a_step_on_ray_maps_within_its_image(site_lab, boxed):

@@ -290,3 +290,15 @@ def test_the_variables_of_a_makefile_and_of_the_c_library_count(lab, monkeypatch
     for value, seen in values.items():
         monkeypatch.setenv(name, value)
         assert arno_exec(lab, *command).files["seen"].strip() == seen
+
+
+def test_a_file_that_is_written_by_its_absolute_path_is_read_anew_by_a_relative_one(lab):
+    lab.write("notes.txt", "old\n")
+    lab.write("go.sh", f"echo new > {lab.folder}/notes.txt; cp notes.txt seen")
+    assert arno_exec(lab, "sh", "go.sh").files == {"seen": "new\n"}
+
+
+def test_a_file_that_is_written_by_a_relative_path_is_not_read_in_its_old_state_by_an_absolute_one(lab):
+    lab.write("notes.txt", "old\n")
+    lab.write("go.sh", f"echo new > notes.txt; cp {lab.folder}/notes.txt seen")
+    assert "wrote notes.txt by a relative path" in in_shell(lab, "arno exec -- sh go.sh", expect=2).err

@@ -334,9 +334,9 @@ def test_a_checkpoint_is_taken_only_while_what_was_read_before_it_holds(lab, out
         "return 'two two'",
     )
     lab.run(expect=1)
-    if edit != "one":
-        (outside / "data").write_text(edit)
+    (outside / "data").write_text(edit)  # Writing the same contents again changes only the file's stamp.
     assert lab.run().result == expected
+    assert lab.run().states == ["reused"]
     (outside / "data").write_text("three")
     assert "data changed" in lab.run(expect=1).err
 
@@ -416,3 +416,11 @@ def test_a_step_may_forbid_the_reuse_of_its_result(lab):
     one_step(lab, "ctx.forbid_reuse('it asks a server')")
     assert "it asks a server" in lab.run().err
     assert lab.run().states == ["done"]
+
+
+def test_a_plan_names_the_variables_for_which_there_is_no_result(lab, monkeypatch):
+    one_step(lab, "return os.environ['SCALE']")
+    monkeypatch.setenv("SCALE", "1")
+    lab.run()
+    monkeypatch.setenv("SCALE", "2")
+    assert "it has no result with SCALE=2" in lab.text("plan", "flow.py").out

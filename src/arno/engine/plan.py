@@ -18,6 +18,7 @@ from arno.engine.reuse import Reuse
 from arno.engine.run import ActiveRun, Launch, entered
 from arno.engine.step import Step
 from arno.engine.workspace import Workspace
+from arno.errors import some
 from arno.labels import Labels
 from arno.namespace.history import Record, Run
 from arno.ref import Ref, Unknown
@@ -117,4 +118,6 @@ class Planner:
                     self.replicates.ended(replicate, verdict.output)
                 return verdict
             first_reason = first_reason or verdict
+        if variables and not first_reason:
+            return f"it has no result with {some(f'{name}={value:.60}' for name, value in variables.items())}"
         return first_reason

@@ -1,7 +1,8 @@
 """Joining what the observers of one attempt have found, and hashing the files among it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from arno import host
 from arno.code import libraries
@@ -12,9 +13,25 @@ from arno.worker.observing.outside import STRENGTH
 from arno.worker.observing.recorder import changed_meanwhile
 from arno.worker.observing.states import Checker, Digests
 
+_MOST_HASHED_AT_A_CHECKPOINT = 100_000_000  # In bytes. A job that has been told to stop has only seconds.
+
 
 def checker_for(job: Job, environment: Mapping[str, str]) -> Checker:
     return Checker(Digests(host.work_folder(job.spec.allocation.workdir) / "digests"), environment)
+
+
+def hashed_in_haste(job: Job, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Yield some findings, with the digests of as many of their files as there is time for."""
+    digests, room = checker_for(job, {}).digests, _MOST_HASHED_AT_A_CHECKPOINT
+    for finding in findings:
+        if finding.kind == "file" and not finding.state and os.path.isabs(finding.name):
+            with suppress(OSError):
+                status = os.stat(finding.name)
+                cost = max(status.st_size, 10_000)  # Opening a small file takes time too.
+                if cost <= room and states.stamp_of(status) == finding.stamp:
+                    room -= cost
+                    finding = finding._replace(state=digests.of(finding.name, status))
+        yield finding
 
 
 class Conclusion:

@@ -4,7 +4,7 @@ import os
 
 from arno.errors import Damaged
 from arno.namespace.layout import AttemptFolder
-from arno.namespace.observations import Finding, Observed
+from arno.namespace.observations import IMAGE_STAMP, Finding, Observed
 from arno.namespace.storage import Storage
 from arno.worker.observing import states
 from arno.worker.observing.conclusion import checker_for
@@ -31,7 +31,7 @@ def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
             observer.lack = lacking.lack
             break
         if is_current:
-            observer.recorder.inherit(findings)
+            observer.recorder.inherit(list(map(_with_present_stamp, findings)))
             blind_spots = (part.blind_spot for part in parts if part.blind_spot)
             observer.recorder.blind_spot = observer.recorder.blind_spot or next(blind_spots, None)
         else:
@@ -54,9 +54,29 @@ def _holds(observer: Observer, finding: Finding) -> bool:
         recorder.note_variable(finding.name)
         return checker_for(job, recorder.environment).state(finding) == finding.state
     if os.path.isabs(finding.name):
-        status = states.look_at(finding.name)
-        return not isinstance(status, str) and states.stamp_of(status) == finding.stamp
+        return _outside_file_holds(observer, finding)
     path = os.path.normpath(os.path.join(recorder.mirror.folder, finding.name))
     recorder.note(Use.READ, recorder.mirror.root + path)
     now = recorder.mirror.found.get(path)
     return bool(now and (now.state == finding.state if finding.state else now.stamp == finding.stamp))
+
+
+def _outside_file_holds(observer: Observer, finding: Finding) -> bool:
+    status = states.look_at(finding.name)
+    if isinstance(status, str):
+        return False
+    if finding.state:
+        return checker_for(observer.job, observer.recorder.environment).state(finding) == finding.state
+    stamp = states.stamp_of(status)
+    is_in_image = observer.job.spec.image or IMAGE_STAMP in observer.recorder.environment
+    if is_in_image and status.st_dev == os.stat("/").st_dev:  # Each unpacking gives its files a new time of change.
+        return stamp.rpartition("-")[0] == finding.stamp.rpartition("-")[0]
+    return stamp == finding.stamp
+
+
+def _with_present_stamp(finding: Finding) -> Finding:
+    """A file that holds may have been touched or copied anew since."""
+    if finding.kind != "file" or not os.path.isabs(finding.name):
+        return finding
+    status = states.look_at(finding.name)
+    return finding if isinstance(status, str) else finding._replace(stamp=states.stamp_of(status))

@@ -56,6 +56,7 @@ class Mirror:
         self._times: dict[str, Finding] = {}  # What the step has been told about sizes and times.
         self._dated: dict[str, Entry] = {}  # The originals of the sent files and their folders.
         self._entries: dict[str, Entry | None] = {}  # What the user has at each path that has been placed.
+        self.written: set[str] = set()  # The step has changed these in the copy, and the user's own are as before.
         self._linked: set[str] = set()
         self._listed: set[str] = set()
         self._replaced: set[str] = set()
@@ -95,6 +96,8 @@ class Mirror:
         return None
 
     def _use(self, use: Use, path: str) -> None:
+        if use in (Use.REPLACE, Use.APPEND):
+            self.written.add(path)
         if use in (Use.REMOVE, Use.MOVE, Use.REPLACE):
             self._folders.discard(path)
         if use is Use.REPLACE:
@@ -226,6 +229,17 @@ class Mirror:
             self._linked.discard(path)
         self._entries.setdefault(path, None)
         self._replaced.add(path)
+
+    def forget(self, path: str) -> None:
+        """Drop the copy of a file that the step is about to change by its absolute path, so that it is copied anew."""
+        is_copied = path in self.sent or path in self._entries
+        is_own_work = path in self._replaced or path in self.written
+        if is_copied and not is_own_work and not os.path.isdir(self.root + path):
+            with suppress(FileNotFoundError):
+                os.unlink(self.root + path)
+            self.sent.discard(path)
+            self._linked.discard(path)
+            self._entries.pop(path, None)
 
     def _fill(self, path: str, entry: Entry, use: Use) -> None:
         """Put a file's contents in the place of its placeholder. A large one that is only read is linked to."""

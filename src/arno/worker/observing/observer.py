@@ -18,6 +18,7 @@ from arno.namespace.observations import Finding, Lack, Observed
 from arno.namespace.storage import Storage
 from arno.worker.job import Job
 from arno.worker.observing import messages, seccomp
+from arno.worker.observing.conclusion import hashed_in_haste
 from arno.worker.observing.messages import MESSAGE, UNSEEN
 from arno.worker.observing.originals import Lacking
 from arno.worker.observing.recorder import Recorder
@@ -176,7 +177,8 @@ class Observer:
         if is_durable and (fresh or (part.blind_spot and not self._saves)):
             self._saves += 1
             name = f"{host.name()}-{os.getpid()}-{self._saves}"
-            part.save(Storage(self.job.access), f"{self.job.attempt.observed}/{name}.json")
+            kept = part.model_copy(update={"findings": tuple(hashed_in_haste(self.job, fresh))})
+            kept.save(Storage(self.job.access), f"{self.job.attempt.observed}/{name}.json")
         if self.denies:
             self.job.emit("observed", part.to_json())
             if self.lack:

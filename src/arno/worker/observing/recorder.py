@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from arno import host
 from arno.code import libraries, variables
+from arno.errors import Refused
 from arno.namespace.observations import Finding, FindingKind, Lack, Observed, Watch
 from arno.namespace.storage import Storage
 from arno.values import Level, within
@@ -136,6 +137,7 @@ class Recorder:
             self._require_clearance(use, path)
         if places.is_cache_or_login(path) or f"{path}/".startswith(self._named_by_variables):
             return None
+        self._keep_to_one_file(use, path)
         finding = self.outside.note(use, path)
         if finding and finding.stamp:
             if finding.kind == "file" and not self._is_in_zone(path, "public"):
@@ -145,10 +147,24 @@ class Recorder:
                 self._kinds_of_data.add((folder, name.rpartition(".")[2]))
         return None
 
+    def _keep_to_one_file(self, use: Use, path: str) -> None:
+        """A command may reach one of the user's files by its absolute path, and its copy by a relative one."""
+        watch = self.watch
+        if not (watch.is_command and watch.folder and watch.folder == watch.folder_here):
+            return
+        if use is Use.READ and path in self.mirror.written and path not in self.outside.written:
+            raise Refused(
+                f"It wrote {os.path.relpath(path, watch.folder)} by a relative path, which leads to Arno's copy of "
+                "your folder, and then read it by an absolute one, which leads to your own. Use one kind of path."
+            )
+        if use in WRITES:
+            self.mirror.forget(path)
+
     def _note_more_data(self, path: str) -> None:
         """Note a file whose folder and suffix are those of one that has been found to be plain data."""
         if path not in self.inputs:
             self._require_clearance(Use.READ, path)
+            self._keep_to_one_file(Use.READ, path)
             self.outside.note(Use.READ, path, is_data=True)
 
     def _is_input(self, path: str) -> bool:

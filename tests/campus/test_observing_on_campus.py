@@ -9,7 +9,7 @@ import pytest
 from arno.namespace.layout import PRINTED_FILES
 from infra.testbed.users import as_root
 from support.bare import NANO_COMMAND, arno_exec, run_bare, write_nano_project
-from support.lab import holders, unavailable
+from support.lab import opened, unavailable
 
 OUTPUT = PRINTED_FILES[0]
 
@@ -78,7 +78,7 @@ def test_a_command_on_a_target_that_cannot_see_the_folder_gives_the_bare_result(
     assert arno_exec(site_lab, *NANO_COMMAND, flags=["--on", "xe9640"]).state == "reused"
 
 
-def test_a_target_is_sent_what_a_command_turns_out_to_open_and_nothing_else(site_lab, on_campus, monkeypatch):
+def test_a_target_is_sent_what_a_command_turns_out_to_open_and_nothing_else(site_lab, monkeypatch):
     for name in "abcd":
         site_lab.write(f"tables/{name}.csv", name)
     site_lab.write("tables/diary.txt", "PLANTED")
@@ -87,8 +87,10 @@ def test_a_target_is_sent_what_a_command_turns_out_to_open_and_nothing_else(site
     answer = arno_exec(site_lab, "sh", "run.sh", flags=["--on", "xe9640"])
     assert answer.files == {"tables/all": "abcd"}
     assert "needs ../tables/a.csv, so it starts again with that on xe9640" in answer.err
-    with as_root():
-        assert holders(on_campus.folder / "mnt/arno-internal" / os.environ["ARNO_PROJECT"]) == []
+    storage, root = site_lab.workspace.storage, site_lab.workspace.root("internal")
+    stored = [opened(storage.read(f"{root}/{name}")) for name in storage.walk(root)]
+    assert b"abcd" in stored
+    assert not any(b"PLANTED" in data for data in stored)
 
 
 def test_a_secret_that_a_command_opens_is_named_and_not_sent(site_lab):

@@ -21,7 +21,8 @@ def run(folder: Path, repeats: int) -> None:
     loops: dict[tuple[str, bool], list[float]] = {}
 
     def once(work: str, is_observed: bool, calls: int = CALLS) -> float:
-        flags = ["--work", work, "--folder", data if work in ("start", "train") else folder / "small", "--salt", next(salts)]
+        read = data if work in ("start", "train") else folder / "small"
+        flags = ["--work", work, "--folder", read, "--salt", next(salts)]
         flags += ["--calls", calls, *([] if is_observed else ["--unobserved"])]
         seconds, view = arno("run", HERE / "peers/with_observation.py", *flags)
         assert {step["state"] for step in view["steps"]} == {"done"}

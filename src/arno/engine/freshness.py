@@ -5,7 +5,6 @@ import os
 import sys
 from collections import Counter
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from arno.engine.definitions import Definition
@@ -15,8 +14,7 @@ from arno.engine.watching import environment_digest
 from arno.errors import ArnoError
 from arno.namespace.history import Record
 from arno.namespace.observations import ABSENT, CODE_KINDS, CONTENT_KINDS, Finding
-from arno.namespace.sensitivity import RestrictedPlaces
-from arno.worker.observing.states import Checker, variable_state
+from arno.worker.observing.states import UNREADABLE, Checker, variable_state
 
 ASKING = "its target has yet to be asked"
 _MOST_READ_AHEAD = 200  # records of one step
@@ -32,10 +30,6 @@ class Freshness:
         self.site = run.workspace.site
         self.inquiries = inquiries
         self.checker = Checker(run.workspace.digests, os.environ)
-
-    @cached_property
-    def _restricted(self) -> RestrictedPlaces:
-        return RestrictedPlaces(self.site, self.run.workspace.access)
 
     def change_since(self, record: Record, definition: Definition) -> str | None:
         """Return why a record is out of date, or `ASKING`, or None if it holds."""
@@ -80,7 +74,7 @@ class Freshness:
             return False
         folder = self.run.original_folder(definition) or "/"
         read = (finding.name for finding in record.outcome.observed.findings if finding.kind in ("file", "folder"))
-        return any(self._restricted.holds(os.path.normpath(os.path.join(folder, name))) for name in read)
+        return any(self.run.restricted_places.holds(os.path.normpath(os.path.join(folder, name))) for name in read)
 
     def _split(self, record: Record) -> tuple[list[Finding], list[Finding]]:
         """Return the findings that count: those that this process can check, and those that need the target."""
@@ -88,8 +82,7 @@ class Freshness:
         targets: list[Finding] = []
         is_this_process = self._is_this_process((record.attempt.target, record.attempt.env))
         for finding in record.outcome.observed.findings if record.outcome.observed else ():
-            is_path = finding.kind not in ("lookup", "library", "variable", "setting", "image")
-            is_users = is_path and not finding.name.startswith("/")
+            is_users = _is_in_users_folder(finding)
             if record.spec.version is not None and finding.kind in CODE_KINDS:
                 continue
             if record.spec.image and finding.kind == "library":  # The image's digest vouches for those.
@@ -109,7 +102,7 @@ class Freshness:
         if finding.kind == "variable":
             value = self.run.variables.use([finding.name], self.run.variables.available()).get(finding.name)
             return variable_state(value)
-        if finding.kind in ("lookup", "library", "setting", "image") or finding.name.startswith("/"):
+        if not _is_in_users_folder(finding):
             return self.checker.state(finding, _began(record), _home(record))
         # A file that was sent counts as it was when the run began, which is how a new attempt would get it.
         sent = self.run.definitions.project.contents.get(
@@ -143,6 +136,12 @@ class Freshness:
                     if record.attempt.env == place[1]:
                         questions = _questions(record, self._split(record)[1])
                         self.inquiries.answers(place, questions, record.spec.sensitivity)
+
+
+def _is_in_users_folder(finding: Finding) -> bool:
+    """Whether a finding is about a path that starts at the step's own folder."""
+    is_path = finding.kind not in ("lookup", "library", "variable", "setting", "image")
+    return is_path and not finding.name.startswith("/")
 
 
 def _began(record: Record) -> float:
@@ -188,4 +187,4 @@ def _change(finding: Finding, state: str) -> str:
         return f"{subject} is now set" if is_variable else f"{subject} is new"
     if state == ABSENT:
         return f"{subject} is no longer set" if is_variable else f"{subject} is gone"
-    return f"{subject} cannot be read" if state == "unreadable" else f"{subject} changed"
+    return f"{subject} cannot be read" if state == UNREADABLE else f"{subject} changed"

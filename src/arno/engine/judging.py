@@ -15,8 +15,6 @@ from arno.namespace.history import Attempt, Call, numbered
 from arno.namespace.layout import AttemptFolder
 from arno.values import counted
 
-_PRINTED_FILES = {"arno-stdout.log", "arno-stderr.log"}
-
 
 @dataclass(frozen=True)
 class Judgement:
@@ -142,7 +140,7 @@ def _lacks_printed_text(archive: Archive, old: Call, call: Call) -> bool:
     """Whether a command printed something that is in neither output, as with a run of an earlier Arno."""
     if not (old.output and call.output) or old.output == call.output:
         return False
-    if any(file.path in _PRINTED_FILES for file in archive.artifacts.files(call.output)):
+    if any(file.path in layout.PRINTED_FILES for file in archive.artifacts.files(call.output)):
         return False
     logs = (AttemptFolder(output.address).log for output in (old.output, call.output))
     return any(stat and stat.size for stat in map(archive.storage.stat, logs))

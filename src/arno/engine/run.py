@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from arno import ref, resolver
@@ -22,6 +23,7 @@ from arno.namespace.access import beneath
 from arno.namespace.audit import Event
 from arno.namespace.history import Call, Pinned, Run, Start
 from arno.namespace.jobs import Progress
+from arno.namespace.sensitivity import RestrictedPlaces
 from arno.ref import Ref
 from arno.site import Site
 from arno.values import Level, highest
@@ -108,6 +110,10 @@ class ActiveRun:
         self.lock = threading.RLock()
         self._unsaved: dict[tuple[str, int], Call] = {}
         self._process = os.getpid()
+
+    @cached_property
+    def restricted_places(self) -> RestrictedPlaces:
+        return RestrictedPlaces(self.workspace.site, self.workspace.access)
 
     def original_of(self, path: os.PathLike[str]) -> str:
         """Return where the user keeps a file of the run's code, which may be running from a copy."""

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from arno.backends import shell
 from arno.code import neighbourhood
@@ -16,7 +15,6 @@ from arno.engine.definitions import Definition
 from arno.engine.run import ActiveRun
 from arno.engine.step import Step
 from arno.errors import Refused, some
-from arno.namespace import sensitivity
 from arno.namespace.access import Access
 from arno.namespace.observations import Entry, Lack, Neighbourhood, Watch
 from arno.ref import Ref
@@ -55,10 +53,6 @@ class Watching:
         self._learnt: defaultdict[tuple[Definition, Level], _Learnt] = defaultdict(_Learnt)
         self._surveyed: set[tuple[Definition, Level]] = set()
 
-    @cached_property
-    def _restricted(self) -> sensitivity.RestrictedPlaces:
-        return sensitivity.RestrictedPlaces(self.site, self.run.workspace.access)
-
     def watch(self, step: Step, definition: Definition, level: Level, target_name: str) -> Watch | None:
         """Return what all the calls of a step on a target have in common. `with_variables` completes it for one."""
         if definition.is_built_in:
@@ -77,7 +71,7 @@ class Watching:
             folder_here=folder_here,
             supplies=tuple(supply.result() for supply in learnt.supplies if supply.done() and not supply.exception()),
             inherits_variables=is_on_this_machine,
-            restricted_places=() if level == "restricted" else self._restricted.locations,
+            restricted_places=() if level == "restricted" else self.run.restricted_places.locations,
             environment=environment_digest(self.site, target_name, step.options.env),
             is_command=step.options.command is not None,
             own_places=tuple(step.options.command or ()),
@@ -107,7 +101,7 @@ class Watching:
         return Neighbourhood.model_construct(folders=learnt.folders)
 
     def _is_hidden(self, level: Level) -> Callable[[str], bool]:
-        return (lambda _: False) if level == "restricted" else self._restricted.holds
+        return (lambda _: False) if level == "restricted" else self.run.restricted_places.holds
 
     def is_ready(self, definition: Definition, level: Level) -> bool:
         """Whether the files that the step has lacked are all in the namespace."""

@@ -3,7 +3,7 @@
 import threading
 from functools import cached_property
 
-from arno import backends, host
+from arno import backends
 from arno.backends.protocol import Backend
 from arno.catalog.archive import Archive
 from arno.catalog.claims import Claims
@@ -27,7 +27,7 @@ class Workspace(Archive):
     def digests(self) -> Digests:
         """The digests of large files, which this process shares with the workers of this machine."""
         workdir = next((target.workdir for target in self.site.targets.values() if target.here), None)
-        return Digests(host.work_folder(workdir) / "digests")
+        return Digests.shared(workdir)
 
     def backend(self, target: str) -> Backend:
         with self._lock:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from arno import host
 from arno.code import libraries
 from arno.namespace.observations import ABSENT, CONTENT_KINDS, IMAGE_STAMP, Finding, Observed
 from arno.worker.job import Job
@@ -17,12 +16,12 @@ _MOST_HASHED_AT_A_CHECKPOINT = 100_000_000  # In bytes. A job that has been told
 
 
 def checker_for(job: Job, environment: Mapping[str, str]) -> Checker:
-    return Checker(Digests(host.work_folder(job.spec.allocation.workdir) / "digests"), environment)
+    return Checker(Digests.shared(job.spec.allocation.workdir), environment)
 
 
 def hashed_in_haste(job: Job, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Yield some findings, with the digests of as many of their files as there is time for."""
-    digests, room = checker_for(job, {}).digests, _MOST_HASHED_AT_A_CHECKPOINT
+    digests, room = Digests.shared(job.spec.allocation.workdir), _MOST_HASHED_AT_A_CHECKPOINT
     for finding in findings:
         if finding.kind == "file" and not finding.state and os.path.isabs(finding.name):
             with suppress(OSError):

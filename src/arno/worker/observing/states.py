@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from arno import host
 from arno.code import libraries
 from arno.encoding import fingerprint
 from arno.namespace.observations import ABSENT, CONTENT_KINDS, FOLDER, IMAGE_STAMP, Finding
@@ -85,6 +86,11 @@ class Digests:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+
+    @classmethod
+    def shared(cls, workdir: str | None) -> "Digests":
+        """Return the digests that the drivers and the workers of one machine have in common."""
+        return cls(host.work_folder(workdir) / "digests")
 
     def of(self, path: str, status: os.stat_result) -> str:
         """Return a file's SHA-256. A file of secrets is known by its stamp instead, which gives nothing away."""

@@ -10,7 +10,7 @@ from arno.errors import Damaged
 from arno.namespace.documents import read_json
 from arno.namespace.jobs import Spec
 from arno.namespace.layout import AttemptFolder
-from arno.namespace.observations import Observed
+from arno.namespace.observations import Observed, saved_parts
 from arno.namespace.storage import Storage
 
 _EMPTY = hashlib.sha256().hexdigest()  # Empty files are all alike, and are never withdrawn.
@@ -26,8 +26,7 @@ def files_read_by(storage: Storage, spec: Spec) -> list[tuple[str, str]]:
     if outcome and outcome.get("observed"):
         parts = [Observed.parse(outcome["observed"], storage.uri(folder.address))]
     else:  # It was stopped, and its checkpoints may hold what it had read.
-        names = (name for name in storage.names(folder.observed) if not name.startswith("."))
-        parts = [Observed.load(storage, f"{folder.observed}/{name}") for name in names]
+        parts = saved_parts(storage, folder)
     files = []
     for name, state in (content for part in parts for content in part.contents()):
         path = os.path.normpath(os.path.join(spec.watch.folder or "/", name))

@@ -17,7 +17,7 @@ from arno.worker.observing.states import Checker, Digests
 @step(version=1, reuse=False)
 def compare_findings(questions: list[tuple[list[Any], float, str]], workdir: str | None) -> list[tuple[int, str]]:
     """Return the number and the present state of each finding that no longer holds here."""
-    checker = Checker(Digests(host.work_folder(workdir) / "digests"), os.environ)
+    checker = Checker(Digests.shared(workdir), os.environ)
     changed = []
     for number, (fields, since, home) in enumerate(questions):
         finding = Finding(*fields)

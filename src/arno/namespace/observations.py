@@ -5,6 +5,8 @@ import stat
 from typing import Literal, NamedTuple
 
 from arno.namespace.documents import Document
+from arno.namespace.layout import AttemptFolder
+from arno.namespace.storage import Storage
 from arno.ref import Ref
 from arno.values import Level, Value
 
@@ -54,6 +56,12 @@ class Observed(Document):
     def contents(self) -> list[tuple[str, str]]:
         """Return the name and the SHA-256 of each file that the step read or ran."""
         return [(each.name, each.state) for each in self.findings if each.kind in ("file", "code", "program")]
+
+
+def saved_parts(storage: Storage, attempt: AttemptFolder) -> list[Observed]:
+    """Return what an attempt had been seen to depend on when it saved its checkpoints."""
+    names = (name for name in storage.names(attempt.observed) if not name.startswith("."))
+    return [Observed.load(storage, f"{attempt.observed}/{name}") for name in names]
 
 
 class Lack(Value):

@@ -3,8 +3,7 @@
 import os
 
 from arno.errors import Damaged
-from arno.namespace.layout import AttemptFolder
-from arno.namespace.observations import IMAGE_STAMP, Finding, Observed
+from arno.namespace.observations import IMAGE_STAMP, Finding, saved_parts
 from arno.namespace.storage import Storage
 from arno.worker.observing import states
 from arno.worker.observing.conclusion import checker_for
@@ -20,7 +19,7 @@ def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
     job, outdated = observer.job, []
     for attempt in job.attempt.lineage()[1:]:
         try:
-            parts = _saved_parts(storage, attempt)
+            parts = saved_parts(storage, attempt)
         except Damaged:
             outdated.append(attempt.address)
             continue
@@ -37,11 +36,6 @@ def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
         else:
             outdated.append(attempt.address)
     return tuple(outdated)
-
-
-def _saved_parts(storage: Storage, attempt: AttemptFolder) -> list[Observed]:
-    names = (name for name in storage.names(attempt.observed) if not name.startswith("."))
-    return [Observed.load(storage, f"{attempt.observed}/{name}") for name in names]
 
 
 def _holds(observer: Observer, finding: Finding) -> bool:

@@ -19,6 +19,7 @@ from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.signing import Keyring, peek
 from arno.ref import Ref
 from arno.site import Site
+from arno.values import Level
 
 
 class Archive:
@@ -70,10 +71,18 @@ class Archive:
     def save_attempt(self, attempt: Attempt) -> None:
         self.keyring.save(self.storage, AttemptFolder(attempt.address).entry, attempt)
 
-    def start(self, run_id: str, trusted: bool = False) -> Start:
-        return (self.keyring.load if trusted else peek)(
-            self.storage, layout.run_start(self.root("internal"), run_id), Start
-        )
+    def start(self, run_id: str, trusted: bool = False, clearance: Level = "internal") -> Start:
+        """Return what a run was started with.
+
+        The start of a restricted run is given only for that `clearance`, or with `trusted`, which is for running its
+        code. Otherwise, and to someone who may not read it, a stand-in with no parameters and no code is given.
+        """
+        load = self.keyring.load if trusted else peek
+        start = load(self.storage, layout.run_start(self.root("internal"), run_id), Start)
+        if start.is_restricted and (trusted or clearance == "restricted"):
+            with suppress(*([] if trusted else [PermissionError])):
+                return load(self.storage, layout.run_start(self.root("restricted"), run_id), Start)
+        return start
 
     def result(self, run: Run) -> Result:
         """Empty while the run has none, or where this user may not read it."""

@@ -109,7 +109,10 @@ class Catalog:
 
     def parameters(self, run: str) -> dict[str, Any]:
         """What the flow was given, as far as that is JSON."""
-        return {name: decode(value) for name, value in self._archive.start(self._run(run).id).parameters.items()}
+        start = self._archive.start(self._run(run).id, clearance="restricted")
+        if start.is_restricted and not start.is_stand_in:
+            self._read(start.id)
+        return {name: decode(value) for name, value in start.parameters.items()}
 
     def result(self, run: str) -> Any:
         """What the flow returned."""

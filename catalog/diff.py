@@ -48,7 +48,7 @@ def _changed(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[tu
 
 
 def diff(archive: Archive, first: Run, second: Run) -> list[Difference]:
-    starts = [archive.start(run.id) for run in (first, second)]
+    starts = [archive.start(run.id, clearance="restricted") for run in (first, second)]
     found = [
         Difference(kind="parameter", name=name, a=_shown(a), b=_shown(b))
         for name, a, b in _changed(*(dict(_flat(decode(start.parameters))) for start in starts))

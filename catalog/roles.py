@@ -98,6 +98,20 @@ def admit(connection: sa.Connection, role: str, users: Iterable[str]) -> list[st
     return new
 
 
+def make_own_database(engine: sa.Engine, name: str, password: str) -> None:
+    """Make a login and a database of one name, which nobody else can open. This can be repeated."""
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        raw: Any = connection.connection.driver_connection
+        # The server may log a statement, so it is given the password's hash.
+        verifier = raw.pgconn.encrypt_password(password.encode(), name.encode(), b"scram-sha-256").decode()
+        if not _exists(connection, name):
+            _run(connection, f"CREATE ROLE {{}} LOGIN PASSWORD '{verifier}'", name)
+        _run(connection, "GRANT {} TO SESSION_USER", name)  # Only a member can give the login a database.
+        if not connection.scalar(sa.text("SELECT count(*) FROM pg_database WHERE datname = :name"), {"name": name}):
+            _run(connection, "CREATE DATABASE {} OWNER {}", name, name)
+        _run(connection, "REVOKE ALL ON DATABASE {} FROM PUBLIC", name)
+
+
 def remove(connection: sa.Connection, role: str, user: str) -> None:
     _run(connection, "REVOKE {} FROM {}", role, user)
 

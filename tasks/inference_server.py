@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from arno import ArnoError, Ref, Refused, Site, tls
+from arno import ArnoError, Ref, Refused, Site, tls, transport
 from arno.errors import choices
 from arno.values import highest, within
 
@@ -31,6 +31,11 @@ def require_clearance(server: dict[str, Any], data: Iterable[Ref]) -> None:
             f"The inference server {server['name']} is cleared for {server['clearance']} data, and this is {level}. "
             "Do without it, or have the site clear it."
         )
+    title = f"The inference server {server['name']}"
+    if level == "restricted":
+        transport.require_protected(server["url"], title, "the restricted text")
+    if server["key_variable"]:
+        transport.require_protected(server["url"], title, "its key")
 
 
 class Rejected(Exception):

@@ -36,7 +36,7 @@ def of_runs(archive: Archive, runs: Sequence[Run]) -> Comparison:
         (run.id, titled(run.flow, run.name), archive.index.state(run), run.user, _took(run), _result(archive, run))
         for run in runs
     ]
-    given = [gathering.parameters_of(archive, run) for run in runs]
+    given = [gathering.parameters_of(archive, run, run.sensitivity) for run in runs]
     values = {name: [own.get(name) for own in given] for own in given for name in own}
     differing = tuple((name, *row) for name, row in values.items() if len(set(row)) > 1)
     return Comparison(

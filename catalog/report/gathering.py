@@ -119,6 +119,7 @@ def _gather(
     omissions = {
         f"the metrics and inputs of {counted(len(steps) - len(open_steps), 'step')} above {level}": steps != open_steps,
         "the run's parameters, which are internal": run and not internal,
+        "the run's parameters, which are restricted": internal and not within(internal.sensitivity, level),
         f"the metrics of {counted(uncharted, 'more step')}": uncharted,
         f"the sections of {counted(len(offers) - MAX_ARTIFACTS, 'more artifact')}": offers[MAX_ARTIFACTS:],
         f"the tables of calls of {counted(len(studies) - MAX_STUDIES, 'more step')}": studies[MAX_STUDIES:],
@@ -130,7 +131,7 @@ def _gather(
         project=archive.site.project,
         run=run,
         state=state,
-        parameters=parameters_of(archive, internal) if internal else {},
+        parameters=parameters_of(archive, internal, level) if internal else {},
         errors=_errors(internal, steps) if internal else {},
         releases=tuple(Published(r, _parts(archive, r, steps), tables.of_scores(r.scores)) for r in shown),
         sections=tuple(sorted(sections, key=lambda section: isinstance(section, tables.LeftOut))),
@@ -192,9 +193,9 @@ def as_text(data: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def parameters_of(archive: Archive, run: Run) -> dict[str, str]:
+def parameters_of(archive: Archive, run: Run, level: Level) -> dict[str, str]:
     with suppress(ArnoError, OSError):
-        return {name: as_text(value) for name, value in leaves(archive.start(run.id).parameters)}
+        return {name: as_text(value) for name, value in leaves(archive.start(run.id, clearance=level).parameters)}
     return {}
 
 

@@ -1,10 +1,6 @@
 -- Run once, when the volume is new.
-\getenv password PREFECT_DATABASE_PASSWORD
-CREATE ROLE prefect LOGIN PASSWORD :'password';
-CREATE DATABASE prefect OWNER prefect;
-
--- The catalog's administrator owns its tables, and gives each project a role with `arno site project`.
+-- The catalog's administrator owns its tables, and gives each project a role and a Prefect database with `arno site project`.
 CREATE ROLE arno_admin LOGIN CREATEROLE CREATEDB;
 CREATE DATABASE arno OWNER arno_admin;
 
-REVOKE ALL ON DATABASE prefect, arno FROM PUBLIC;
+REVOKE ALL ON DATABASE arno FROM PUBLIC;

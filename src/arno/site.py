@@ -13,13 +13,13 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from arno import host
+from arno import host, transport
 from arno.errors import Refused, choices
 from arno.host import home
 from arno.kinds import KINDS, Kind
 from arno.kubernetes_settings import Kubernetes
 from arno.periods import Period
-from arno.portal_settings import Deployment, Oidc, Portal, Token
+from arno.portal_settings import Deployment, Oidc, Portal, Token, public_address
 from arno.sbatch_options import SbatchOptions
 from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
 
@@ -48,6 +48,11 @@ class S3(Settings):
     @classmethod
     def _public(cls, url: str | None) -> str | None:
         return url and without_secret(url)
+
+    @property
+    def endpoint_in_use(self) -> str | None:
+        """The address that requests go to, which S3's libraries take from the environment if the site gives none."""
+        return self.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
 class Cache(Settings):
@@ -135,9 +140,7 @@ class Target(Settings):
     @model_validator(mode="after")
     def _coherent(self) -> "Target":
         if self.traits.needs_address and not self.address:
-            raise ValueError(
-                f"a {self.kind} target needs the address of its Jobs API, as in http://ray.example.org:8265"
-            )
+            raise ValueError(f"a {self.kind} target needs the address of its Jobs API, as in https://ray.example.org")
         if self.traits.one_machine and self.nodes > 1:
             raise ValueError(f"a {self.kind} target is one machine, so nodes must be 1")
         if self.gpus and not (self.gpu_memory or self.unified_memory):
@@ -249,6 +252,10 @@ class Site(Settings):
     catalog: str = Field(
         description="a `postgresql://` or `sqlite:///` URL with no password; by default a file under `ARNO_HOME`"
     )
+    prefect_url: str | None = Field(
+        default=None,
+        description="the address of each project's own Prefect server, as in `https://{project}.prefect.example.org`",
+    )
     trusted_keys: str | None = Field(default=None, description="a folder of `*.pub` keys whose results are reused")
     untrusted_releases: Literal["warn", "refuse"] = Field(
         default="warn", description="`warn` or `refuse`, for a reader who holds no trusted key"
@@ -257,7 +264,9 @@ class Site(Settings):
     approvers: tuple[str, ...] = Field(default=(), description="who may approve; each has `NAME.pub` in `trusted_keys`")
     approver_periods: dict[str, Period] = Field(default={}, description="see `[approver_periods.NAME]`")
     approve_withdrawals: bool = Field(default=False, description="whether a withdrawal takes a second person")
-    require_audit: bool = Field(default=False, description="whether to refuse a read that cannot be recorded")
+    require_audit: bool = Field(
+        default=False, description="whether to refuse any read that cannot be recorded, as a restricted one always is"
+    )
     budgets: dict[str, Budget] = Field(default={}, description="see `[budgets.NAME]`, where NAME is a target")
     policy: Policy = Field(default=Policy(), description="see `[policy]`")
     inference: dict[str, Inference] = Field(default={}, description="see `[inference.NAME]`")
@@ -269,6 +278,13 @@ class Site(Settings):
     @classmethod
     def _database(cls, url: str) -> str:
         return catalog_url(url)
+
+    @field_validator("prefect_url")
+    @classmethod
+    def _prefect_address(cls, url: str | None) -> str | None:
+        if transport.is_exposed(url):
+            raise ValueError("the server takes a password, so give an https:// address")
+        return url and public_address(url).removesuffix("/api")
 
     @field_validator("scratch")
     @classmethod
@@ -298,6 +314,12 @@ class Site(Settings):
         return self
 
     @model_validator(mode="after")
+    def _restricted_zone_is_protected(self) -> "Site":
+        if self.zones.get("restricted", "").startswith("s3://") and transport.is_exposed(self.s3.endpoint_in_use):
+            raise ValueError("the restricted zone is a bucket, so s3.endpoint must be an https:// address")
+        return self
+
+    @model_validator(mode="after")
     def _budgets_have_targets(self) -> "Site":
         if unknown := sorted(self.budgets.keys() - self.targets.keys()):
             raise ValueError(f"budgets.{unknown[0]} names no target. {choices(unknown[0], self.targets)}")
@@ -319,6 +341,11 @@ class Site(Settings):
     def variables(self) -> dict[str, str]:
         """What another Arno process needs in order to load this site."""
         return {"ARNO_PROJECT": self.project} | ({"ARNO_SITE": self._file} if self._file else {})
+
+    @property
+    def prefect_password_file(self) -> Path:
+        """The file that `arno site project` writes for the members, with the password of their Prefect server."""
+        return project_file(self._file or home() / "site.toml", self.project).with_suffix(".prefect-password")
 
     def of_project(self, project: str) -> "Site":
         return self._read(self._file, project)

@@ -94,6 +94,25 @@ def test_a_local_sbatch_passes_on_only_the_keys_that_the_site_names(site_lab, wr
     assert sorted(site_lab.run().result) == ["DATA_DIR", "WANDB_API_KEY"]
 
 
+def test_a_job_gets_only_the_keys_of_the_inference_servers_that_it_names(site_lab, wrap, monkeypatch):
+    servers = {"chat": "CHAT_KEY", "embed": "EMBED_KEY", "plain": "CAMPUS_LOGIN"}
+    lines = [
+        f'inference.{n} = {{url = "https://{n}.example.org", model = "m", key_variable = "{v}"}}'
+        for n, v in servers.items()
+    ]
+    site_lab.overlay("\n".join(["targets.xe9640.ssh = []", *lines]))
+    for variable in servers.values():
+        monkeypatch.setenv(variable, "made-up")
+    site_lab.code("""
+        from arno.tasks import server_named
+        @step(on="xe9640")
+        def keys(server): return sorted(name for name, value in os.environ.items() if value == "made-up")
+        @flow
+        def main(): return [keys(server).value for server in (None, server_named("chat", source("flow.py")))]
+    """)
+    assert site_lab.run().result == [[], ["CHAT_KEY"]]
+
+
 def test_a_real_site_is_asked_for_its_queue_at_most_every_five_seconds(site_lab, wrap):
     site_lab.overlay("targets.xe9640 = {ssh = [], poll_seconds = 5}")
     site_lab.edit("flow.py", "def work(gate):", "def work(gate, n):")

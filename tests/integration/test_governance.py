@@ -4,13 +4,16 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from prefect import get_client
 
 import arno
 from arno.engine.workspace import Workspace
 from arno.namespace import approvals
 from arno.namespace.approvals import Approval, Petition
 from arno.namespace.signing import peek
-from support.lab import until
+from support.lab import holders, until
+from support.leaks import outside_the_zone
+from support.serving import serving
 
 FLOW = """
     from arno import declassify
@@ -222,3 +225,68 @@ def test_a_withdrawal_takes_a_second_person_each_time_where_the_site_says_so(lab
     assert request not in lab.text(*words, expect=1).err
     actions = [each["action"] for each in lab.arno("audit").json["events"]]
     assert actions[-6:] == ["refuse", "get", "approve", "withdraw", "lift", "request"]
+
+
+def test_declassified_data_is_no_longer_restricted_under_its_own_name(lab, act_as):
+    lab.code(
+        FLOW.replace(
+            'use(declassify(scrub(source("notes.txt", "restricted")),', '(declassify(source("notes.txt", "restricted"),'
+        )
+    )
+    driver, request = waiting(lab)
+    assert arno.source("notes.txt").sensitivity == "restricted"
+    act_as("steward")
+    lab.text("approve", request, "--reason", "it names nobody")
+    driver.wait()
+    assert arno.source("notes.txt").sensitivity == "internal"
+    lab.write("notes.txt", "NAME is ill")
+    assert arno.source("notes.txt").sensitivity == "restricted"
+
+
+def test_a_restricted_read_that_cannot_be_recorded_is_refused(lab, act_as, tmp_path):
+    lab.code(FLOW)
+    driver, request = waiting(lab, "run", "flow.py:share")
+    act_as("steward")
+    lab.text("approve", request, "--reason", "fine")
+    driver.wait()
+    shutil.rmtree(tmp_path / "restricted/default/audit")
+    (tmp_path / "restricted/default/audit").touch()  # no event can be written beneath a file
+    for words in (["get", "notes"], ["get", "last"], ["logs", "last"], ["show", "last"], ["table"]):
+        assert "Each read of restricted data is recorded" in lab.text(*words, expect=1).err
+    assert not list(lab.folder.rglob("clean.txt"))
+    with pytest.raises(arno.ArnoError, match="Each read of restricted data is recorded"):
+        arno.release("notes")
+
+
+@pytest.mark.slow
+def test_a_run_from_the_form_needs_two_approvers_and_a_signed_one_needs_one(lab, act_as, monkeypatch):
+    monkeypatch.setenv("ARNO_PROJECT", project := f"p{os.urandom(4).hex()}")
+    lab.edit("site.toml", '"researcher"]', '"researcher", "colleague"]')
+    lab.edit("flow.py", "def share():", "def share(patient: str):")
+    word = f"PLANTED{project}"
+
+    def waiting_request():
+        until(lambda: lab.arno("approve").json["requests"])
+        return lab.arno("approve").json["requests"][0]
+
+    def approve_as(name, request):
+        act_as(name)
+        return lab.arno("approve", request["id"], "--reason", "fine").json["state"]
+
+    with serving(lab, "--flow", "flow.py:share"), get_client(sync_client=True) as client:
+        deployment = client.read_deployment_by_name(f"share/{project}")
+        client.create_flow_run_from_deployment(deployment.id, parameters={"patient": "typed in"})
+        request = waiting_request()
+        assert [approve_as(name, request) for name in ("steward", "steward")] == ["waiting", "waiting"]
+        assert "So far it has that of steward" in lab.text("approve").out
+        assert approve_as("colleague", request) == "granted"
+        until(lambda: lab.workspace.index.run("last").state == "done")
+        assert lab.arno("verify", "notes").json["counts"].keys() == {"ok"}
+
+        lab.text("run", "flow.py:share", "--patient", word, "--detach")
+        request = waiting_request()
+        assert "someone else must answer" in lab.text("approve", request["id"], "--reason", "mine", expect=2).err
+        assert approve_as("steward", request) == "granted"
+        until(lambda: lab.workspace.index.run("last").state == "done")
+    assert lab.arno("show", "last").json["parameters"] == {"patient": word}
+    assert outside_the_zone(lab, word) == holders(lab.folder.parent / "internal", word) == []

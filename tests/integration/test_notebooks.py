@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import nbformat
 import pytest
 from nbclient import NotebookClient
@@ -10,7 +12,7 @@ from support.lab import REPOSITORY
 
 
 def definition(live):
-    return Definitions(None, None, None).of(live["work"])
+    return Definitions(SimpleNamespace(storage=None, keyring=None)).of(live["work"])
 
 
 def execute(lab, notebook):

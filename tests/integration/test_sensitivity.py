@@ -2,6 +2,7 @@
 
 import os
 import random
+import stat
 
 import pytest
 
@@ -85,7 +86,9 @@ def test_a_link_into_the_restricted_zone_is_restricted_on_a_site_with_no_rules(l
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_source_is_restricted_just_when_some_chain_of_links_leads_to_a_restricted_place(home, tmp_path, seed):
+def test_a_source_is_restricted_just_when_some_chain_of_links_leads_to_a_restricted_place(
+    home, tmp_path, monkeypatch, seed
+):
     generator, names = random.Random(seed), ["clinical", *"abcdef"]
     home.mkdir()
     (home / "site.toml").write_text(f'sensitivity."{tmp_path}/clinical" = "restricted"')
@@ -99,6 +102,7 @@ def test_a_source_is_restricted_just_when_some_chain_of_links_leads_to_a_restric
                 generator.choice([f"../../{other}", f"../../hop-{name}-{other}"])
             )
     for name in names:
+        monkeypatch.setenv("ARNO_PROJECT", name)  # so that what was pinned for another name does not count
         reached = [name]
         for each in reached:
             reached += set(leads[each]) - set(reached)
@@ -111,5 +115,21 @@ def test_a_link_that_lies_in_a_restricted_place_counts_wherever_it_leads(lab):
     lab.write("clinical/b", "x")
     os.symlink("../scratch/scans", "clinical/scans")
     os.symlink("clinical/scans/a", "shortcut")
-    levels = [arno.source(path).sensitivity for path in ("clinical/scans", "shortcut", "scratch")]
-    assert levels == ["restricted", "restricted", "internal"]
+    levels = [arno.source(path).sensitivity for path in ("scratch", "clinical/scans", "shortcut")]
+    assert levels == ["internal", "restricted", "restricted"]
+
+
+def test_the_default_restricted_zone_is_closed_to_the_users_group(lab, monkeypatch):
+    lab.write("notes.txt", "a note")
+    for project in ("first", "second"):
+        monkeypatch.setenv("ARNO_PROJECT", project)
+        arno.source("notes.txt", "restricted")
+        zone = lab.home / "namespace/restricted" / project
+        assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [zone, *zone.rglob("*")]} == {0}
+
+
+def test_a_default_restricted_zone_that_is_open_to_the_users_group_is_closed(lab):
+    (zone := lab.home / "namespace/restricted/default").mkdir(parents=True)
+    zone.chmod(0o770)
+    arno.source(lab.write("notes.txt", "a note"), "restricted")
+    assert stat.S_IMODE(zone.stat().st_mode) == 0o700

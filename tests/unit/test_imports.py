@@ -29,7 +29,7 @@ def test_the_built_in_steps_that_load_a_model_share_one_warm_parent(home):
     from arno.worker.preloading import modules_for
 
     workspace = Workspace()
-    definitions = Definitions(workspace.site, workspace.storage, workspace.keyring)
+    definitions = Definitions(workspace)
     steps = (tasks.ingest, tasks.embed, tasks.finetune, tasks.evaluate)
     assert {modules_for(definitions.of(step).imports, real_gpu=False)[-1] for step in steps} == {
         "sentence_transformers"

@@ -64,7 +64,8 @@ def groups(cluster):
 
 @pytest.fixture(scope="module")
 def services():
-    return yaml.safe_load(text("server/compose.yaml"))["services"]
+    postgres, prefect = (yaml.safe_load(text(f"server/{name}.yaml"))["services"] for name in ("compose", "prefect"))
+    return postgres | prefect
 
 
 def test_the_image_gets_every_package_and_pins_versions_that_arno_allows(cluster):
@@ -147,16 +148,20 @@ def test_the_server_has_no_default_password_and_listens_on_loopback_unless_told(
     for service in services.values():
         assert all(re.match(r"(\$\{\w+:-)?127\.0\.0\.1\b", port) for port in service["ports"])
     assert variables["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
-    assert "\nPREFECT_API_AUTH_STRING=\n" in text("gb10/arno.env")
+
+
+def test_the_example_campus_gives_each_project_its_own_prefect(site):
+    assert site.prefect_url == f"https://{site.project}.prefect.example.org"
+    assert "PREFECT_API" not in text("gb10/arno.env")
 
 
 def test_postgresql_holds_both_databases_behind_tls_and_passwords(services, site):
-    databases = {urlsplit(site.catalog).path[1:], services["prefect"]["environment"]["PREFECT_SERVER_DATABASE_NAME"]}
-    assert set(re.findall(r"CREATE DATABASE (\w+)", text("server/databases.sql"))) == databases
+    catalog = urlsplit(site.catalog).path[1:]
+    assert re.findall(r"CREATE DATABASE (\w+)", text("server/databases.sql")) == [catalog]
     rules = [line.split() for line in text("server/pg_hba.conf").splitlines() if not line.startswith(("#", "local"))]
     assert rules.pop(0) == ["host", "all", "postgres", "all", "reject"]
     assert {(rule[0], rule[1], rule[-1]) for rule in rules} == {
-        ("hostssl", name, "scram-sha-256") for name in databases
+        ("hostssl", name, "scram-sha-256") for name in (catalog, "sameuser")
     }
     assert "--hba_file=/etc/arno/pg_hba.conf" in services["postgres"]["command"]
 

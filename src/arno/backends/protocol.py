@@ -23,6 +23,7 @@ class Submission:
     sbatch: tuple[str, ...] = ()  # the step's own options, for a target that is Slurm
     preload: tuple[str, ...] = ()  # modules that a warm parent may have imported
     folders: tuple[str, ...] = ()  # the zones and sources that are paths, which a container must be shown
+    unneeded_keys: tuple[str, ...] = ()  # the variables with the keys of the inference servers that it does not use
 
 
 class JobId(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from arno import tls
+from arno import tls, transport
 from arno.backends import containers, shell
 from arno.backends.protocol import JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
@@ -34,6 +34,8 @@ class RayBackend:
         self.name, self.target = name, target
         headers = {"Authorization": f"Bearer {token}"} if (token := _token()) else {}
         address, timeout = str(target.address), httpx.Timeout(30, connect=5)
+        if token:
+            transport.require_protected(address, f"The target {name}", "Ray's token")
         trusted = address.startswith("https:") and tls.authorities()
         self.http = httpx.Client(base_url=address, headers=headers, timeout=timeout, verify=trusted or True)
 

@@ -21,11 +21,15 @@ from arno.values import counted, show_size
 
 
 def _view(archive: Archive, folder: str) -> dict[str, Any]:
-    petition, answer = peek(archive.storage, approvals.petition_at(folder), Petition), None
+    storage, keyring = archive.storage, archive.keyring
+    petition = peek(storage, approvals.petition_at(folder), Petition)
+    answer, so_far = None, []
     with suppress(ArnoError):  # an answer that does not count leaves the request waiting
-        answer = approvals.answer(archive.storage, archive.keyring, archive.site, folder, petition)
+        so_far = approvals.answers(storage, keyring, archive.site, folder, petition)
+        answer = approvals.answer(storage, keyring, archive.site, folder, petition)
     state = "waiting" if not answer else "granted" if answer.granted else "refused"
-    return dict(petition) | {"id": petition.id[:12], "state": state, "answer": answer}
+    approved_by = [each.approver for each in so_far if each.granted]
+    return dict(petition) | {"id": petition.id[:12], "state": state, "answer": answer, "approved_by": approved_by}
 
 
 def _reach(archive: Archive, view: dict[str, Any]) -> list[str]:
@@ -56,6 +60,9 @@ def _print(archive: Archive, view: dict[str, Any], in_full: bool = False) -> Non
             lines += _contents(archive, ref) if view["state"] == "waiting" or in_full else []
     if view["action"] == "withdraw" and view["state"] == "waiting":
         lines += _reach(archive, view)
+    if view["state"] == "waiting" and view["approvers_needed"] > 1:
+        so_far = f"So far it has that of {view['approved_by'][0]}." if view["approved_by"] else "It has none yet."
+        lines.append(f"  It takes two approvals, since nobody has signed for its run. {so_far}")
     if answer := view["answer"]:
         lines.append(f"  {answer.approver}, {output.when(answer.created)}: {answer.reason}")
     print(printable("\n".join(lines)))
@@ -114,7 +121,7 @@ def _answer(archive: Archive, folder: str, granted: bool, reason: str) -> None:
     )
     keyring.save(
         archive.storage,
-        approvals.answer_at(folder),
+        approvals.own_answer_at(folder, petition, keyring.key_id),
         answer,
         {part: ref.digest for part, ref in petition.subjects.items()},
     )

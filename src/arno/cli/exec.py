@@ -66,6 +66,11 @@ def execute_command(arguments: argparse.Namespace) -> int:
     settings["inputs"] = {key: _located(workspace, at, points[0]) for key, at in settings["inputs"].items()}
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
     options = running.overrides(given, Launch(site=workspace.site))
+    options.restricts_calls = given.sensitivity == "restricted" or _names_restricted_data(workspace, given, at_each)
+    if options.restricts_calls and given.sensitivity != "restricted":
+        output.warning(
+            "The command names restricted data, so it runs as restricted. For what it prints: arno logs last"
+        )
     with tempfile.TemporaryDirectory(prefix="arno-code-") as folder:
         written = [re.sub(r"\{(?!out\})[\w-]+\}", "*", text) for text in (given.checkpoints, *given.metrics) if text]
         own_places = [*written, *settings["options"]["links"]]
@@ -85,6 +90,17 @@ def execute_command(arguments: argparse.Namespace) -> int:
     if error and given.publish:
         output.warning(f"{given.publish} is not published, since not every point has a result.")
     return running.report(arguments, workspace, options, error)
+
+
+def _names_restricted_data(workspace: Workspace, given: argparse.Namespace, commands_run: list[list[str]]) -> bool:
+    """Tell whether the table of points, or a file that the command names, is restricted.
+
+    The command's words would otherwise be stored as internal before it is seen to open such a file.
+    """
+    words = {word for each in commands_run for word in each}
+    named = {*words, *(word.partition("=")[2] for word in words), *given.grid, *given.files, given.points or ""}
+    paths = (os.path.abspath(os.path.expanduser(text)) for text in named if text and "\0" not in text)
+    return any(os.path.exists(path) and workspace.restricted_places.holds(path) for path in paths)
 
 
 def _located(workspace: Workspace, place: str, point: Point) -> str:
@@ -110,8 +126,6 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
             raise Refused(f"{name} is given twice, as an input or a value of the points.")
     if len(environments) > 1:
         raise Refused(f"--env names the environments {some(environments)}. Give one, and variables as NAME=VALUE.")
-    if given.sensitivity == "restricted" and not inputs:
-        raise Refused("--sensitivity is that of the inputs, and there is none. Pass the data with --input.")
     _refuse_secrets(words, variables)
     texts = [*words, *variables.values(), *inputs.values(), given.checkpoints or "", *given.metrics]
     used, known = set().union(*map(exec_points.names_in, texts)), [*names, *BUILT_IN]

@@ -19,7 +19,6 @@ from arno.code.project import Project
 from arno.engine.workspace import Workspace
 from arno.errors import Refused
 from arno.namespace import withdrawals
-from arno.namespace.sensitivity import RestrictedPlaces
 
 FLOW = "_arno_exec.py"
 
@@ -47,7 +46,7 @@ def make(
     """
     project, here, first = Project(), Path.cwd(), commands_run[0]
     words = list(dict.fromkeys([*first, *(word for each in commands_run for word in each)]))
-    restricted = RestrictedPlaces(workspace.site, workspace.access)
+    restricted = workspace.restricted_places
     hidden = _matches(own_places)
     apart = [*hidden, *_matches(re.sub(r"\{[\w-]+\}", "*", place) for place in inputs), host.home()]
 

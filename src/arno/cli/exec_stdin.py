@@ -37,6 +37,8 @@ def taken(workspace: Workspace, sensitivity: Level, has_launcher: bool) -> str |
         if stat.S_ISREG(mode):
             path = os.readlink(f"/proc/self/fd/{_STDIN}")
             sensitivity = highest([sensitivity, of_place(path, workspace.site, workspace.access)])
+            if workspace.restricted_places.holds(path):
+                sensitivity = "restricted"
             position = os.lseek(_STDIN, 0, os.SEEK_CUR)
             if position >= os.fstat(_STDIN).st_size:
                 return None

@@ -12,7 +12,7 @@ from arno.cli import output
 from arno.cli.run_view import MOST_ROWS
 from arno.errors import Refused
 from arno.namespace import tombstones
-from arno.namespace.history import Attempt, Call
+from arno.namespace.history import Attempt, Call, Result
 from arno.namespace.layout import AttemptFolder
 from arno.text import printable
 from arno.values import counted
@@ -47,9 +47,10 @@ def logs(arguments: argparse.Namespace) -> None:
     found = archive.storage.each(log_of, wanted)
     if arguments.item is not None and not any(call.item == arguments.item for call, _ in calls):
         raise Refused(f"No map of run {run.id} has an item {arguments.item}. Items count from 0.")
-    error = None if arguments.step or arguments.failed or arguments.item is not None else archive.result(run).error
+    is_of_whole_run = not (arguments.step or arguments.failed or arguments.item is not None)
+    result = archive.result(run) if is_of_whole_run else Result()
     if arguments.json:
-        output.document({"id": run.id, "logs": found, "error": error})
+        output.document({"id": run.id, "logs": found, "flow": result.logged, "error": result.error})
         return
     shown = found if len(found) <= MOST_ROWS else [log for log in found if log["text"]]
     if len(shown) < len(found):
@@ -57,5 +58,6 @@ def logs(arguments: argparse.Namespace) -> None:
     for log in shown:
         print(printable(f"── {log['label']}, attempt {log['attempt']}"))
         print(printable(log["text"]).rstrip() or "(nothing was printed)")
-    if error:
-        print(f"── the flow\n{printable(error).rstrip()}")
+    if lines := [*result.logged, *filter(None, [result.error])]:
+        print("── the flow")
+        print(printable("\n".join(lines)).rstrip())

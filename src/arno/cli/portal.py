@@ -11,13 +11,14 @@ from contextlib import suppress
 
 import uvicorn
 
+from arno import transport
 from arno.cli import output
 from arno.errors import ArnoError, Refused
 from arno.namespace import portals
 from arno.portal import app, collections, tools
 from arno.portal.readers import TOKEN_VARIABLE, Reader, Tokens
 from arno.portal.visits import Service, Visit
-from arno.portal_settings import OWNER, public_address
+from arno.portal_settings import OWNER, Portal, public_address
 
 DEFAULT_PORT = 8400
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -44,6 +45,7 @@ def portal(arguments: argparse.Namespace) -> None:
         if not service.settings.tokens and not service.settings.readers:
             raise Refused(f"Beyond loopback, the portal needs {TOKEN_VARIABLE}, or [portal] in the site file.")
         tokens.is_made_up = False  # it stays unknown, since a service's output is logged
+    _require_tls_beyond_loopback(service.settings, arguments.host, url)
     with _listen(arguments.host, arguments.port) as listener:
         host = socket.getfqdn() if arguments.host in ("0.0.0.0", "::") else arguments.host
         address = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
@@ -60,6 +62,17 @@ def portal(arguments: argparse.Namespace) -> None:
         config = uvicorn.Config(built, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
         with portals.announced(service.workspace.storage, address), suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
+
+
+def _require_tls_beyond_loopback(settings: Portal, host: str, url: str | None) -> None:
+    """Refuse to let tokens, sessions or restricted text cross a network in the clear."""
+    has_secrets = settings.tokens or settings.oidc or os.environ.get(TOKEN_VARIABLE) or transport.is_loopback(host)
+    is_plain = transport.is_exposed(url) or not (transport.is_loopback(host) or (url or "").startswith("https://"))
+    if is_plain and (has_secrets or settings.clearance == "restricted"):
+        raise Refused(
+            "Beyond loopback, the portal's tokens and texts would cross the network as plain HTTP. "
+            "Put a TLS proxy before it, and give that proxy's https:// address as portal.url or --url."
+        )
 
 
 def _warn_of_mistakes(service: Service, tokens: Tokens, host: str) -> None:

@@ -34,7 +34,7 @@ def view(archive: Archive, run: Run) -> dict[str, Any]:
     found = summary(archive, run) | {"result": decode(result.value)}
     found |= {"summary": result.summary, "attention": result.attention, "published": list(result.published.values())}
     with suppress(Damaged):
-        start = archive.start(run.id)
+        start = archive.start(run.id, clearance="restricted")
         found |= {"parameters": {name: decode(value) for name, value in start.parameters.items()}, "git": start.git}
     attempts = defaultdict(list)
     for attempt in sorted(archive.index.documents(Attempt, *attempts_of_run(run.id)), key=itemgetter("number")):

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from arno import flows
+from arno import flows, transport
 from arno.catalog.archive import Archive
 from arno.cli import output, running
 from arno.engine.prefect import deployments, schedules, server
@@ -51,6 +51,12 @@ def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[st
         raise Refused("Prefect has no password, so the reports are served only on loopback. Put a proxy before them.")
     if arguments.reports_url and not re.fullmatch(r"https?://[\w.:/~%-]+", arguments.reports_url):
         raise Refused("--reports-url takes an address with no password or query, as in https://reports.example.org")
+    is_behind_tls = (arguments.reports_url or "").startswith("https://")
+    if transport.is_exposed(arguments.reports_url) or not (transport.is_loopback(name) or is_behind_tls):
+        raise Refused(
+            "Beyond loopback, the reports' password would cross the network as plain HTTP. "
+            "Put a TLS proxy before them, and give its https:// address with --reports-url."
+        )
     archive = Archive(arguments.site)
     # The same port as last time, if it is free, so that the links of earlier runs still open.
     remembered = server.folder() / f"reports-{arguments.site.project}.port"

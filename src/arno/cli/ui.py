@@ -3,27 +3,30 @@
 import argparse
 import sys
 import webbrowser
+from pathlib import Path
 
 from arno.cli import output
+from arno.site import Site
 
 
 def ui(arguments: argparse.Namespace) -> None:
-    from arno.engine.prefect import server
+    from arno.engine.prefect import project_server, server
 
-    found: dict[str, str | None]
-    if api := server.configured_url():
-        found = {"url": api.rstrip("/").removesuffix("/api"), "password_file": None}
+    site = Site.load(arguments.site_file, arguments.project)
+    password_file: Path | None
+    if api := project_server.api_url(site):
+        url = api.rstrip("/").removesuffix("/api")
+        password_file = site.prefect_password_file if site.prefect_url else None
     else:
-        found = {"url": (local := server.local()).url, "password_file": str(server.folder() / "password")}
+        url = server.local().url
+        password_file = server.folder() / "password"
     if arguments.json:
-        output.document(found)
+        output.document({"url": url, "password_file": password_file and str(password_file)})
     else:
-        print(f"The Prefect UI is at {found['url']}")
-        if not api:  # the password goes to a person's screen, and never into a file or a log
-            print(
-                f"Sign in with {local.auth}"
-                if sys.stdout.isatty()
-                else f"Sign in with the line in {found['password_file']}"
-            )
+        print(f"The Prefect UI is at {url}")
+        if password_file and sys.stdout.isatty():  # It goes to a person's screen, and never into a file or a log.
+            print(f"Sign in with {password_file.read_text().strip()}")
+        elif password_file:
+            print(f"Sign in with the line in {password_file}")
     if arguments.open:
-        webbrowser.open(str(found["url"]))
+        webbrowser.open(url)

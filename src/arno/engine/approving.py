@@ -40,15 +40,25 @@ def approved(
         run=run.id if run else None,
         created=time.time(),
         starter_key=run.entry.starter_key if run else None,
+        approvers_needed=1 if not run or _is_starter_known(run) else 2,
     )
     others = approvals.others_than(petition.askers(keyring), workspace.site, keyring)
+    if len(others) < petition.approvers_needed:
+        assert run
+        refusal = Refused(
+            f"To {action} takes two approvers when nobody has signed for the run, and the site has one. "
+            f"To sign for it, continue it from a terminal: arno resume {run.id}"
+        )
+        refusal.step = action
+        raise refusal
+    wanted = "an approval" if petition.approvers_needed == 1 else "two approvals, since nobody has signed for the run"
     level = highest([run.floor if run else "public", *(ref.sensitivity for ref in subjects.values())])
     folder, said = layout.approval(workspace.root(level), petition.id), ""
     approvals.ask(workspace.trail, folder, petition)
     for _ in pauses(longest=15):
         if run:
             run.check()
-        news = f"To {action} takes an approval. Waiting for {' or '.join(others)}: arno approve {petition.id[:12]}"
+        news = f"To {action} takes {wanted}. Waiting for {' or '.join(others)}: arno approve {petition.id[:12]}"
         try:
             if answer := approvals.answer(storage, keyring, workspace.site, folder, petition):
                 break
@@ -59,13 +69,19 @@ def approved(
     assert answer
     if not answer.granted:
         # The approver's reason is about the data, and stays in its zone.
-        refusal = ArnoError(
+        denial = ArnoError(
             f"{answer.approver} refused to {action}. For the reason: arno approve {petition.id[:12]} --show"
         )
-        refusal.step = action
-        raise refusal
+        denial.step = action
+        raise denial
     say(f"{answer.approver} approved: {action} {petition.id[:12]}")
     return folder
+
+
+def _is_starter_known(run: ActiveRun) -> bool:
+    """Tell whether a key says who started a run: that of this process, or that of a signed request to a serving one."""
+    is_served = run.page.served or run.options.served
+    return not is_served or bool(run.entry.starter_key)
 
 
 def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
@@ -95,6 +111,8 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
     origin = workspace.keyring.load(storage, at, Declassification) if storage.stat(at) else None
     if run.options.planning:
         return output if origin else Ref(output.address, "")
+    if ref.sensitivity == "restricted":
+        run.restrict()
     origin = origin or Declassification(
         output=output.whole(),
         input=ref.whole(),
@@ -102,6 +120,8 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
         user=run.entry.user,
         created=time.time(),
     )
+    if ref.sensitivity == "restricted":
+        workspace.restrictions.declassify(copy.files)
     sources.copy(storage, artifacts.base(ref), copy, output, artifacts.executable(ref))
     if not storage.stat(at):
         copy.save(storage, Folder(output.address).manifest)

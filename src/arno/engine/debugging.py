@@ -74,7 +74,7 @@ def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_check
 
 def use_present_code(archive: Archive, run: str, job: Job) -> list[str]:
     """Replace each file of the job's code with the user's own. Gives the folders to import new modules from."""
-    start, code = archive.start(run), job.spec.code
+    start, code = archive.start(run, clearance="restricted"), job.spec.code
     if not code:  # a built-in step is always the installed one
         return []
     top = _top_of(archive, code, start.code, start.code_folder)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from arno.code import functions, snapshots, variables
 from arno.code.notebooks import Notebook
@@ -22,9 +22,9 @@ from arno.errors import Refused
 from arno.namespace import withdrawals
 from arno.namespace.jobs import Function, Snapshot
 from arno.namespace.sensitivity import of_place
-from arno.namespace.signing import Keyring
-from arno.namespace.storage import Storage
-from arno.site import Site
+
+if TYPE_CHECKING:  # a worker imports this module, and has no database library
+    from arno.engine.workspace import Workspace
 
 log = logging.getLogger("arno")
 
@@ -40,6 +40,7 @@ class Definition:
     id: str  # whatever its module is called
     strings: tuple[str, ...] = ()  # those in the code that it reaches, any of which may name a variable
     is_command: bool = False
+    has_restricted_files: bool = False  # among those that it declares
 
     @property
     def is_built_in(self) -> bool:
@@ -69,8 +70,11 @@ def _digest(code: str, name: str, function: Function, files: Json, *more: Json) 
 class Definitions:
     """Analyses and snapshots each step once in a run."""
 
-    def __init__(self, site: Site, storage: Storage, keyring: Keyring, from_snapshot: bool = False) -> None:
-        self.site, self.storage, self.keyring, self.project = site, storage, keyring, Project()
+    def __init__(self, workspace: "Workspace", from_snapshot: bool = False) -> None:
+        self.workspace = workspace
+        self.storage = workspace.storage
+        self.keyring = workspace.keyring
+        self.project = Project()
         self.from_snapshot = from_snapshot
         self.declared: set[Path] = set()
         self._known: dict[Any, Definition] = {}
@@ -106,7 +110,7 @@ class Definitions:
             modules = [value for kind, value in function.closure.values() if kind == "module"]
             reach.add_nested(functions.definitions(home, function.name)[function.ordinal], modules)
         paths = self.project.declared(home.path.parent, step.files, step.name)
-        self._require_shippable(step, home, paths)
+        has_restricted_files = self._check_declared_files(step, home, paths)
         self.declared.update(paths)
         files, is_command = {}, step.options.command is not None
         for path in paths:
@@ -146,6 +150,7 @@ class Definitions:
             id=step_id,
             strings=() if is_command or home.name.startswith("arno.") else reach.strings(),
             is_command=is_command,
+            has_restricted_files=has_restricted_files,
         )
 
     def variables_named(self, definition: Definition, known: Collection[str]) -> frozenset[str]:
@@ -168,20 +173,32 @@ class Definitions:
         with self._lock:
             return [*definition.files, *(module.path for module in self.project.closure(definition.home))]
 
-    def _require_shippable(self, step: Step, home: Module, paths: list[Path]) -> None:
-        """Declared files go with the run's code into the internal zone, and not through the checks of a source."""
+    def _check_declared_files(self, step: Step, home: Module, paths: list[Path]) -> bool:
+        """Refuse the files that may not go with a step's code, and tell whether any of the others is restricted.
+
+        Only a step that itself lies in a restricted place, or a command, may declare restricted files.
+        """
         if not paths:
-            return
-        access, barred = self.storage.access, withdrawals.barred(self.storage, self.keyring)
-
-        def restricted(path: Path) -> bool:
-            return of_place(str(path), self.site, access) == "restricted"
-
+            return False
+        barred = withdrawals.barred(self.storage, self.keyring)
         for path in paths:
             if hashlib.sha256(self.project.read(path).data).hexdigest() in barred:
                 raise Refused(f"Step {step.name} declares {path}, whose contents were withdrawn. Take it out.")
-            if restricted(path) and not restricted(home.path):
-                raise Refused(f"Step {step.name} declares a file from a restricted place. Pass it with source().")
+        if not any(map(self._is_restricted, paths)):
+            return False
+        if step.options.command is None and not self.from_snapshot and not self._is_restricted(home.path):
+            raise Refused(f"Step {step.name} declares a file from a restricted place. Pass it with source().")
+        return True
+
+    def _is_restricted(self, path: Path) -> bool:
+        ruled = of_place(str(path), self.workspace.site, self.storage.access)
+        return ruled == "restricted" or self.workspace.restricted_places.holds(str(path))
+
+    @property
+    def has_restricted_files(self) -> bool:
+        """Whether any step that has been analysed declares a restricted file."""
+        with self._lock:
+            return any(definition.has_restricted_files for definition in self._known.values())
 
     def _edits(self, step: Step, home: Module, function: Function, reach: Reach) -> list[str]:
         live = inspect.unwrap(step.body).__globals__
@@ -199,8 +216,11 @@ class Definitions:
                 )
             return self._snapshots[known]
 
-    def of_flow(self, body: Callable[..., Any], root: str) -> tuple[Function | None, Snapshot | None, Path | None]:
-        """The flow, with every module and declared file that the run has used or is likely to."""
+    def read_flow(self, body: Callable[..., Any]) -> tuple[Function | None, Module | None]:
+        """Read a flow's modules and the files that its steps declare, so that a later edit does not reach the run.
+
+        Return how to find the flow, and its module.
+        """
         with self._lock:
             function, live = None, inspect.unwrap(body).__globals__
             if home := self.project.home_of(inspect.unwrap(body)):
@@ -210,11 +230,21 @@ class Definitions:
                 home, live = notebook.module, notebook.bound
                 function = Function(module=home.name, name=notebook.name)
             else:
-                return None, None, None
+                return None, None
             for step in list(live.values()):
                 if isinstance(step, Step) and step.files:
                     with suppress(Refused):  # it is refused if it is called
                         self.of(step)
+            if not is_installed(home.name, str(home.path)):
+                self.project.closure(home)
+            return function, home
+
+    def of_flow(self, body: Callable[..., Any], root: str) -> tuple[Function | None, Snapshot | None, Path | None]:
+        """Store a flow, with every module and declared file that the run has used or is likely to."""
+        with self._lock:
+            function, home = self.read_flow(body)
+            if not home:
+                return None, None, None
             snapshot, top = snapshots.store(self.storage, root, self.project, home, sorted(self.declared))
             return function, snapshot, top
 

@@ -41,7 +41,7 @@ def run_errand(
     name = f"arno-check-{token}"
     shared = layout.JobFolder(f"{workspace.root(request.sensitivity)}/checks/{token}")
     folder = layout.attempt(shared.address, 1)
-    definition = Definitions(workspace.site, storage, workspace.keyring).of(step)
+    definition = Definitions(workspace).of(step)
     spec = spec_for(workspace.site, target, step, definition, request, workspace.images.of(target, request.env))
     spec = spec.model_copy(update={"address": folder.address, "arguments": arguments})
     submission = submission_for(workspace.site, spec, name, shared, request.needs, modules_for((), real_gpu=False))

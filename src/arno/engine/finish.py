@@ -23,6 +23,8 @@ def finish(run: ActiveRun, board: Board) -> list[Work]:
             error = str(errors[work])[:2000] if work in errors else None
             work.amend_row(state=work.call.state.name.lower(), output=work.call.output, error=error, ended=time.time())
     try:
+        if any(work.call.output and work.sensitivity == "restricted" for work in works):
+            run.restrict()  # A result that is reused may be more sensitive than the call's inputs.
         _record(run, [work for work in works if work.entry and work.entry.ended])
     except (ArnoError, OSError) as error:  # a result that the run cannot account for is not passed on
         errors = {work: errors.get(work) or safe_to_show(error, work.name, work.sensitivity) for work in works}

@@ -4,16 +4,17 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from arno.engine import pinning
 from arno.engine import run as runs
+from arno.engine.pinning import PinRequest
 from arno.errors import Refused
-from arno.namespace import artifacts, layout, releases, sources, withdrawals
+from arno.namespace import artifacts, releases, sources
 from arno.namespace.access import Access, beneath
 from arno.namespace.audit import Event, Trail
 from arno.namespace.history import Pinned, Release
 from arno.namespace.sensitivity import of_place
-from arno.namespace.signing import Keyring
 from arno.patterns import Choice
-from arno.ref import Ref, announce_read
+from arno.ref import Ref
 from arno.site import Site
 from arno.text import trimmed
 from arno.values import as_level, highest
@@ -23,7 +24,8 @@ from arno.worker import job, tracking
 def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, copy_of: str | None = None) -> Ref:
     """Pin a folder, a file or a URI by its contents, without copying it.
 
-    It is `internal` unless `sensitivity` says otherwise, and never below what the site sets for its path.
+    It is `internal` unless `sensitivity` says otherwise, and never below what the site sets for its path. Data that the
+    project has pinned as restricted before stays so, under any name, until it is declassified.
     Only files whose size, times or ETag have changed are hashed again. A step whose source changes before it ends
     fails, and commits nothing.
 
@@ -79,6 +81,8 @@ def look_up(label: str, missing_ok: bool = False) -> Release | None:
         warn = run.page.warn if run else releases.log.warning
         found = releases.checked(storage, exact, missing_ok and exact == label, warn)
     found = None if found and found.withdrawn else found
+    if run and found and found.sensitivity == "restricted":
+        run.restrict()
     if run:
         run.releases.setdefault(label, found.label if found else None)
     return found
@@ -97,14 +101,16 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
     if ref := recorded_source(given, where, origin):
         return ref
     spelt = given if sources.normalise(given, access) == where else where
-    ruled = of_place(spelt, site, access, choice.enters if choice else bool)
-    level = highest([as_level(sensitivity or "internal"), run.floor if run else "public", ruled])
-    keyring = run.workspace.keyring if run else Keyring(site.trusted_keys)
-    try:
-        ref = sources.pin(store, where, level, copy_of, choice, withdrawals.barred(store.storage, keyring))
-    except sources.HoldsWithdrawn:
-        announce_read(Ref(layout.source(access.root(level), where), ""))  # it names files, which stay in their zone
-        raise
+    is_path = "://" not in spelt.removeprefix("file://")
+    request = PinRequest(
+        location=where,
+        path=os.path.abspath(os.path.expanduser(spelt.removeprefix("file://"))) if is_path else access.mounted(where),
+        declared=as_level(sensitivity or "internal"),
+        ruled=of_place(spelt, site, access, choice.enters if choice else bool),
+        copy_of=copy_of,
+        choice=choice,
+    )
+    ref = pinning.pin(site, store.storage, run, request)
     if run:
         _note_source(run, Pinned(given=origin or given, location=copy_of or where, ref=ref))
     return ref
@@ -117,6 +123,7 @@ def recorded_source(*names: str) -> Ref | None:
     """
     run = runs.find()
     if run and run.options.replay and (pin := run.options.replay.source(*names)):
+        pinning.check_recorded_pin(run, pin.ref)
         _note_source(run, pin)
         return pin.ref
     return None

@@ -9,11 +9,23 @@ from typing import Any
 
 from arno.engine.futures import StepFuture, StepFutures, listed
 from arno.engine.summary import Summary
+from arno.errors import Cancelled
 from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Progress
 
 log = logging.getLogger("arno")
+WITHHELD = "(shown when the run ends, unless it is restricted)"  # Prefect has this in place of a parameter
 _MOST_NOTICES = 250
+
+
+def is_safe_to_show(error: BaseException) -> bool:
+    """Tell whether an error is a step's or a cancel's, which has been freed of restricted text already."""
+    return isinstance(error, Cancelled) or bool(getattr(error, "step", None))
+
+
+def withheld_message(error: BaseException, run_id: str) -> str:
+    """Return what may be said outside the restricted zone of an error that may quote restricted text."""
+    return f"{type(error).__name__} in a flow that uses restricted data. See: arno logs {run_id}"
 
 
 class Task:
@@ -68,6 +80,8 @@ class Page:
     identity: dict[str, Any] = {}  # the fields of the run's entry that name this page
     chosen_name: str | None = None  # of the run, if someone gave it one
     served = False  # whether someone whom Arno cannot name asked for the run
+    shows_parameters = False  # whether they were typed into the page's own form, or sent to it as they are
+    is_nested = False  # whether another Prefect flow called it, and will report its error
     most_calls: int | None = None  # how many the flow lets be under way at once
 
     def __init__(self) -> None:
@@ -76,10 +90,18 @@ class Page:
         self.request: tuple[str, str] | None = None  # the ids of a signed request for the run, and of its deployment
         self.parameters: dict[str, Any] = {}  # as they were asked for
         self.is_repeated = False  # whether this page has had a run before
+        self.is_restricted = False  # whether the run has touched restricted data
+        self.pending_name: str | None = (
+            None  # one that is made from parameters, which the run gets if it is not restricted
+        )
         self.notifies = False  # whether the summary is also for a schedule's `notify`
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:
         pass
+
+    def withholds(self, error: BaseException) -> bool:
+        """Tell whether an error may quote parameters that must stay off this page. A form's are on it already."""
+        return self.is_restricted and not self.shows_parameters and not is_safe_to_show(error)
 
     def task(self, name: str) -> Task:
         return Task(self, name)

@@ -66,7 +66,7 @@ class Planner:
         self.rows.append(row)
         values = arguments.encoded(step, resolve(given))
         inputs = arguments.inputs_of(run, definition, values)
-        level = arguments.sensitivity_of(inputs, run.floor)
+        level = arguments.sensitivity_of(inputs, run.least_level_of(definition, given))
         labels, rows = self.labels.setdefault(step.title, (Labels(step.title), []))
         rows.append(row)
         for number, label in labels.add({len(rows) - 1: None if level == "restricted" else values}).items():

@@ -79,6 +79,8 @@ def publish(
     if draft.sensitivity == "restricted":
         from arno.engine.approving import approved
 
+        if run:
+            run.restrict()
         draft = draft.model_copy(update={"approval": approved(workspace, run, "publish", draft.parts, name, "")})
     label = releasing.append(workspace, draft, replacing).label
     if run:

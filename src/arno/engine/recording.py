@@ -4,7 +4,6 @@ import inspect
 import itertools
 import os
 import secrets
-import subprocess
 import threading
 import time
 import traceback
@@ -12,28 +11,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
-
-from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from arno import labels
 from arno.catalog import schema
-from arno.code import libraries, variables
-from arno.encoding import encode, encode_result, refs_in
+from arno.encoding import Json, encode_result, refs_in
 from arno.engine import cancel, detaching, futures, interrupts, summary
 from arno.engine.interrupts import Interrupts
-from arno.engine.page import Page
+from arno.engine.page import Page, is_safe_to_show, withheld_message
+from arno.engine.private_text import ParameterTexts
 from arno.engine.run import ActiveRun, Launch, current, entered, launch
 from arno.engine.scheduler import Scheduler
+from arno.engine.starts import StartRecorder
 from arno.engine.tracebacks import own_traceback
-from arno.engine.variables import texts_in
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, choices
 from arno.namespace import layout, portals
-from arno.namespace.history import Git, Result, Run, RunState, Start, presumed_reads
-from arno.values import highest
-from arno.version import __version__
+from arno.namespace.history import Result, Run, RunState, presumed_reads
 
 HEARTBEAT_SECONDS = 10
 
@@ -42,11 +36,13 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     """Run a flow's body as a recorded run. A flow that another calls is part of the caller's run."""
     if outer := current.get():
         return _subflow(outer, lambda: body(*args, **kwargs))
-    run = _open(body, args, kwargs, page)
+    run, is_restricted = _open(body, args, kwargs, page)
     scheduler = Scheduler(run)
     with interrupts.counting() as presses, entered(run, scheduler), _watched(run):
         try:
             page.say(f"Run {run.id} of {run.entry.flow}, in project {run.entry.project}")
+            if is_restricted:
+                run.restrict()
             try:
                 result = futures.resolve(body(*args, **kwargs))
                 value = encode_result(result, "The flow's return value")
@@ -87,14 +83,17 @@ def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
     try:
         return body()
     except Exception as error:
-        if run.floor != "restricted" or isinstance(error, Cancelled) or getattr(error, "step", None):
+        if run.floor != "restricted" or is_safe_to_show(error):
             raise
         failure = ArnoError(f"{type(error).__name__} in a subflow that has read restricted data.")
         failure.withheld = "".join(traceback.format_exception(error))  # type: ignore[attr-defined]
     raise failure
 
 
-def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page) -> ActiveRun:
+def _open(
+    body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page
+) -> tuple[ActiveRun, bool]:
+    """Record that a run has begun. Also tell whether it is restricted from its start."""
     options = launch.get() or Launch()
     workspace = Workspace(options.site, patient=True)
     earlier = workspace.index.run(options.resumes.id) if options.resumes else _left_by_serve(workspace, page)
@@ -112,16 +111,14 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
             tool=options.tool or os.environ.get("ARNO_TOOL") or None,
             rerun_of=options.replay.run if options.replay else None,
             withdrawals=options.withdrawals,
+            sensitivity="restricted" if options.recorded and options.recorded.is_restricted else "internal",
         )
         entry = entry.model_copy(update=detaching.asker(workspace, page))
     entry = entry.model_copy(update=page.identity)
     page.open(entry.id, entry.project, entry.name)
+    page.is_restricted = entry.sensitivity == "restricted"
     run = ActiveRun(workspace, entry, options, page)
-    if not options.resumes:
-        bound = inspect.signature(body).bind(*args, **kwargs)
-        bound.apply_defaults()
-        run.record_start = _start_recorder(run, body, dict(bound.arguments))
-        run.record_start()
+    recorder = _start_recorder(run, body, inspect.signature(body).bind(*args, **kwargs))
     workspace.index.start(entry)
     workspace.save_run(entry)
     options.run_id = entry.id
@@ -131,7 +128,7 @@ def _open(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any
         run.record("resume", entry.id, detail=f"flow {entry.flow}, of {earlier.user}")
     else:
         run.record("resume", entry.id, user=workspace.user, detail=f"flow {entry.flow}, taken up by arno serve")
-    return run
+    return run, _is_plainly_restricted(run, recorder.parameters)
 
 
 def _continued(workspace: Workspace, entry: Run, user: str) -> Run:
@@ -151,63 +148,26 @@ def _left_by_serve(workspace: Workspace, page: Page) -> Run | None:
     return next((run for run in runs if run.prefect_id == page.identity["prefect_id"] and not run.rerun_of), None)
 
 
-def _start_recorder(run: ActiveRun, body: Callable[..., Any], arguments: dict[str, Any]) -> Callable[[], None]:
-    """Gives a function that records the run's start, and records it anew if a step has more files or variables."""
-    workspace, root, parameters = run.workspace, run.workspace.root("internal"), {}
-    for name, value in arguments.items():
-        try:
-            parameters[name] = encode(value, name)
-        except Refused:
-            with suppress(Refused, PydanticSerializationError):  # a Path, a date or a model is read back by its type
-                parameters[name] = encode(to_jsonable_python(value), name)
-    covered, folder = (-1, -1), os.getcwd()
-    available = run.variables.available()
-
-    def record() -> None:
-        nonlocal covered
-        with run.lock:
-            if covered == (len(run.definitions.declared), len(run.variables.named)):
-                return
-            function, snapshot, top = run.definitions.of_flow(body, root)
-            named = run.definitions.variables_named_anywhere(available)
-            run.variables.use(named | variables.named_in_texts(texts_in(parameters), available), available)
-            covered = len(run.definitions.declared), len(run.variables.named)
-            start = Start(
-                id=run.id,
-                flow=run.entry.flow,
-                function=function,
-                code=snapshot,
-                folder=folder,
-                code_folder=_code_folder(run.options, top),
-                parameters=parameters,
-                unrecorded=tuple(arguments.keys() - parameters.keys()),
-                on=run.options.on,
-                needs=run.options.needs,
-                libraries=libraries.installed() | {"arno": __version__},
-                variables={name: available[name] for name in run.variables.named if name in available},
-                git=_git(top / snapshot.folder if top and snapshot and not run.options.copied_from else Path(folder)),
-            )
-            workspace.keyring.save(workspace.storage, layout.run_start(root, run.id), start)
-
-    return record
+def _start_recorder(run: ActiveRun, body: Callable[..., Any], bound: inspect.BoundArguments) -> StartRecorder:
+    defaults = {name: parameter.default for name, parameter in bound.signature.parameters.items()}
+    given = [value for name, value in bound.arguments.items() if not _is_default(value, defaults[name])]
+    run.parameter_texts = ParameterTexts(given)
+    bound.apply_defaults()
+    recorder = StartRecorder(run, body, dict(bound.arguments))
+    run.record_start_in = recorder.record
+    recorder.begin()
+    return recorder
 
 
-def _code_folder(options: Launch, top: Path | None) -> str | None:
-    """Where the user keeps the code, which may have been run from a copy."""
-    if options.recorded:
-        return options.recorded.code_folder
-    if top and options.copied_from and options.code_folder:
-        return os.path.normpath(Path(options.copied_from, os.path.relpath(top, options.code_folder)))
-    return str(top) if top else None
+def _is_plainly_restricted(run: ActiveRun, parameters: dict[str, Json]) -> bool:
+    """Tell whether a run's parameters or its declared files show that it is restricted, before it has done anything."""
+    if parameters.get("sensitivity") == "restricted" or run.options.restricts_calls:
+        return True
+    return run.definitions.has_restricted_files or any(ref.sensitivity == "restricted" for ref in refs_in(parameters))
 
 
-def _git(folder: Path) -> Git | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        query = ["git", "-C", str(folder), "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
-        lines = subprocess.run(query, capture_output=True, errors="replace", check=True, timeout=10).stdout.splitlines()
-        if (commit := lines[0].split()[-1]) != "(initial)":
-            return Git(commit=commit, dirty=any(not line.startswith("#") for line in lines))
-    return None
+def _is_default(value: Any, default: Any) -> bool:
+    return isinstance(value, str) and isinstance(default, str) and value == default
 
 
 @contextmanager
@@ -254,10 +214,15 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
         cancel.release_leases(run.workspace, run.id, presses.are_repeated)
     text = "".join(traceback.format_exception(error)) + getattr(error, "withheld", "")
     message = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
-    # What a step or a cancel raises has been made safe to show already.
-    if run.floor == "restricted" and not cancelled and not getattr(error, "step", None):
-        message = f"{type(error).__name__} in a flow that has read restricted data. See: arno logs {run.id}"
-        error = (Refused if isinstance(error, Refused) else ArnoError)(message)
+    is_from_step = bool(getattr(error, "step", None))
+    is_private = run.page.withholds(error) or (run.floor == "restricted" and not is_safe_to_show(error))
+    if is_private and not cancelled:
+        message = withheld_message(error, run.id)
+        if run.floor == "restricted" or run.page.is_nested:  # Otherwise it can only quote what its caller gave it.
+            error = (Refused if isinstance(error, Refused) else ArnoError)(message)
+            error.step = "the flow"
+    with suppress(ArnoError, OSError):
+        run.record_start()
     with suppress(ArnoError, OSError):
         if cancelled:
             _close(run, "cancelled", Result())
@@ -265,8 +230,8 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
                 user = run.entry.user if run.page.is_stop(error) and not run.page.served else "unauthenticated"
                 run.record("cancel", run.id, user=user, detail=f"flow {run.entry.flow}, by a signal or from Prefect")
         else:
-            _close(run, "failed", Result(error=None if getattr(error, "step", None) else text), message[:2000])
-    if not cancelled and (trace := _traceback_of(error)):
+            _close(run, "failed", Result(error=None if is_from_step else text), message[:2000])
+    if not (cancelled or is_private) and (trace := _traceback_of(error)):
         run.page.trace(trace)
     return error
 
@@ -278,15 +243,16 @@ def _traceback_of(error: BaseException) -> str:
 
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
     workspace = run.workspace
+    if any(ref.sensitivity == "restricted" for ref in refs_in(result.value)):
+        run.restrict()
     with run.lock:
         run.closed = True
-    named = [*refs_in(result.value), *(pin.ref for pin in run.sources)]
-    level = highest(["internal", run.floor, *(each.sensitivity for each in named)])
-    result = result.model_copy(
-        update={"sources": tuple(run.sources), "published": run.published, "releases": run.releases}
-    )
+    level = run.entry.sensitivity
+    found = {"sources": tuple(run.sources), "published": run.published, "releases": run.releases}
+    result = result.model_copy(update=found | {"logged": summary.bounded(run.logged)})
+    name = run.entry.name or (None if run.is_restricted else run.page.pending_name)
     entry = run.entry.model_copy(
-        update={"state": state, "ended": time.time(), "sensitivity": level, "error": error, "reads": dict(run.reads)}
+        update={"state": state, "ended": time.time(), "name": name, "error": error, "reads": dict(run.reads)}
     )
     workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
     workspace.save_run(entry)

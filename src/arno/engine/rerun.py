@@ -72,14 +72,15 @@ class Rerun:
 def launch_like(workspace: Workspace, start: Start) -> Launch:
     """A target that the run was sent to may be gone by now, and then the policy chooses."""
     on = {step: to for step, to in start.on.items() if to in workspace.site.targets}
-    return Launch(
-        site=workspace.site, on=on, needs={step: dict(fields) for step, fields in start.needs.items()}, recorded=start
-    )
+    needs = {step: dict(fields) for step, fields in start.needs.items()}
+    return Launch(site=workspace.site, on=on, needs=needs, recorded=start, restricts_calls=start.restricts_calls)
 
 
 @contextmanager
 def recorded_flow(workspace: Workspace, options: Launch, start: Start) -> Iterator[Any]:
     """A run's flow, from its snapshot, in the folder that the run was started in."""
+    if start.is_stand_in:
+        raise Refused(f"Run {start.id} was killed before its first step, so nothing is lost. Start the flow again.")
     if not start.function or start.unrecorded:
         why = f"its parameter {start.unrecorded[0]} is not JSON" if start.unrecorded else "its flow was not recorded"
         raise Refused(f"Run {start.id} cannot be started from its record: {why}. Call the flow again instead.")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from arno import ref, resolver
@@ -16,6 +15,7 @@ from arno.encoding import Json
 from arno.engine import step, summary
 from arno.engine.definitions import Definition, Definitions
 from arno.engine.page import Page
+from arno.engine.private_text import ParameterTexts
 from arno.engine.step import Caller
 from arno.engine.variables import Variables
 from arno.errors import Cancelled, Refused
@@ -52,6 +52,7 @@ class Launch:
     served: bool = False  # for someone in Prefect's UI
     name: str | None = None  # that they chose for it
     withdrawals: tuple[str, ...] = ()  # those whose data the run takes out of a collection
+    restricts_calls: bool = False  # every call is restricted, whatever its inputs
     run_id: str | None = None
 
     @property
@@ -90,9 +91,12 @@ class ActiveRun:
     def __init__(self, workspace: "Workspace", entry: Run, options: Launch, page: Page) -> None:
         self.page = page
         self.workspace, self.entry, self.options, self.id = workspace, entry, options, entry.id
-        self.definitions = Definitions(workspace.site, workspace.storage, workspace.keyring, bool(options.recorded))
+        self.definitions = Definitions(workspace, bool(options.recorded))
         self.variables = Variables()
-        self.record_start: Callable[[], None] = lambda: None
+        self.record_start_in: Callable[[Level], None] = lambda level: None
+        self.parameter_texts = ParameterTexts()
+        self.has_touched_restricted_data = False  # since it was started or resumed
+        self.logged: list[str] = []  # what the flow has logged since the run became restricted
         self.floor: Level = "public"  # the most sensitive data that the flow itself has read
         self.sources: list[Pinned] = []
         self.published: dict[str, str] = {}
@@ -111,9 +115,47 @@ class ActiveRun:
         self._unsaved: dict[tuple[str, int], Call] = {}
         self._process = os.getpid()
 
-    @cached_property
+    @property
     def restricted_places(self) -> RestrictedPlaces:
-        return RestrictedPlaces(self.workspace.site, self.workspace.access)
+        return self.workspace.restricted_places
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether the run's parameters, errors and result belong in the restricted zone."""
+        return self.entry.sensitivity == "restricted"
+
+    def restrict(self) -> None:
+        """Note that the run touches restricted data. This must come before anything is done with that data."""
+        with self.lock:
+            is_recorded = not (self.options.planning or self.closed or os.getpid() != self._process)
+            if is_recorded and not self.has_touched_restricted_data:
+                self.record_start_in("restricted")
+            self.has_touched_restricted_data = True
+            self.page.is_restricted = True
+            if not self.is_restricted:
+                self.entry = self.entry.model_copy(update={"sensitivity": "restricted"})
+                if is_recorded:
+                    self._save_entry()
+
+    def keep_logged(self, line: str) -> None:
+        """Keep a line of the flow's log for the run's result, which has room for only so many."""
+        if len(self.logged) < summary.MOST_LINES:
+            self.logged.append(line)
+        elif len(self.logged) == summary.MOST_LINES:
+            self.logged[-1] = "The later lines were not kept."
+
+    def record_start(self) -> None:
+        """Bring the record from which the run can be started again up to date."""
+        with self.lock:
+            self.record_start_in("restricted" if self.is_restricted else "internal")
+
+    def least_level_of(self, definition: Definition, arguments: Any) -> Level:
+        """Return how sensitive some calls of a step are, before their inputs are taken into account."""
+        if self.options.restricts_calls or definition.has_restricted_files:
+            return "restricted"
+        if self.has_touched_restricted_data and self.parameter_texts.occur_in(arguments):
+            return "restricted"
+        return self.floor
 
     def original_of(self, path: os.PathLike[str]) -> str:
         """Return where the user keeps a file of the run's code, which may be running from a copy."""
@@ -147,19 +189,24 @@ class ActiveRun:
 
     def has_read(self, ref: Ref) -> None:
         if os.getpid() != self._process:
-            if ref.sensitivity == "restricted" != self.floor:
+            if ref.sensitivity == "restricted" and self.floor != "restricted":
                 raise Refused(f"{ref!r} was read in a process that the flow forked. Read it in the flow, or in a step.")
             return
         with self.lock:
             self.floor = highest([self.floor, ref.sensitivity])
+            if ref.sensitivity == "restricted":
+                self.restrict()
             if ref.address in self.reads:
                 return
             self.reads[ref.address] = time.time()
             # A run that is killed is taken to have read its own outputs. Of the rest, a withdrawal must find word.
             if ref.address not in self.outputs and not self.options.planning and not self.closed:
-                entry = self.entry.model_copy(update={"reads": dict(self.reads)})
-                self.workspace.save_run(entry)
-                self.workspace.index.save(entry)
+                self._save_entry()
+
+    def _save_entry(self) -> None:
+        entry = self.entry.model_copy(update={"reads": dict(self.reads)})
+        self.workspace.save_run(entry)
+        self.workspace.index.save(entry)
 
     @property
     def cancellation(self) -> Cancelled:

@@ -23,6 +23,7 @@ from arno.engine.lookup import Lookup
 from arno.engine.page import Task
 from arno.engine.placing import Placing
 from arno.engine.poll import Poller
+from arno.engine.private_text import without_computed_label
 from arno.engine.replicates import Replicates
 from arno.engine.retry import Limits
 from arno.engine.run import ActiveRun
@@ -63,8 +64,14 @@ class Scheduler:
         run.check()
         mode: Mode = "fresh" if run.options.replay else "shared" if step.options.reuse else "own"
         limits = Limits(step.options.retries, run.workspace.site.policy.max_interruptions)
+        definition = run.definitions.of(step)
+        floor = run.least_level_of(definition, calls)
+        if floor == "restricted":
+            run.restrict()
+        if run.is_restricted:
+            step = without_computed_label(step)
         task = page.task(step.title) if len(calls) > LARGE else None
-        group = Group(step, run.definitions.of(step), run.floor, mode, limits, len(calls), is_map, task)
+        group = Group(step, definition, floor, mode, limits, len(calls), is_map, task)
         run.step_names.add(step.name)
         run.record_start()
         with run.lock:
@@ -184,10 +191,17 @@ class Scheduler:
         works = [self._ready.popleft() for _ in range(self._admissible)]
         self.board.unfinished.update(works)
         self.lookup.key(works)
+        self._restrict_run_for(works)
         for work in works:
             work.task.start(
                 [*work.after, *(self._makers[ref.address] for ref in work.inputs if ref.address in self._makers)]
             )
+
+    def _restrict_run_for(self, works: list[Work]) -> None:
+        restricted = [work for work in works if work.sensitivity == "restricted"]
+        if restricted:
+            with self.board.failing(*restricted):
+                self.run.restrict()
 
     def _finish(self) -> None:
         for work in finish(self.run, self.board):

@@ -48,6 +48,8 @@ class Staging:
         assert lack
         if lack.sensitivity:
             work.raise_to(lack.sensitivity)
+            if lack.sensitivity == "restricted":
+                self.watching.run.restrict()
             news = f"reads {lack.sensitivity} data, so it starts again as {lack.sensitivity}"
         else:
             definition, target = work.group.definition, work.attempt.target

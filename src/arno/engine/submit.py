@@ -3,11 +3,13 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from arno.backends.protocol import Barred, Busy, Submission
+from arno.code import variables
 from arno.encoding import fingerprint
 from arno.engine.board import Board, Work
 from arno.engine.call import Overtaken, Placed, State, Submitted
@@ -18,6 +20,7 @@ from arno.engine.placing import Launch
 from arno.engine.run import ActiveRun
 from arno.engine.staging import Staging
 from arno.engine.step import Step
+from arno.engine.variables import texts_in
 from arno.errors import ArnoError
 from arno.host import home
 from arno.namespace import layout
@@ -28,7 +31,7 @@ from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.needs import Needs
 from arno.placement.load import share
 from arno.placement.policy import Request
-from arno.site import Site
+from arno.site import Site, Target
 from arno.values import within
 from arno.version import __version__
 from arno.waiting import Away
@@ -80,7 +83,9 @@ def submission_for(
     needs: Needs,
     preload: tuple[str, ...],
     sources: Iterable[str] = (),
+    named_keys: Collection[str] = (),
 ) -> Submission:
+    """`named_keys` are the variables with servers' keys that the job's code or its arguments name."""
     allocation = spec.allocation
     target = site.target(allocation.target)
     access, env = Access.of(site, target), target.envs.get(spec.env)
@@ -98,7 +103,18 @@ def submission_for(
         stop_seconds=spec.stop_seconds,
         sbatch=needs.sbatch,
         preload=preload,
+        unneeded_keys=tuple(name for name in key_variables(site) if _is_unneeded(name, named_keys, target)),
     )
+
+
+def key_variables(site: Site) -> list[str]:
+    """Return the names of the variables that hold the keys of the site's inference servers."""
+    return sorted({server.key_variable for server in site.inference.values() if server.key_variable})
+
+
+def _is_unneeded(key_variable: str, named_keys: Collection[str], target: Target) -> bool:
+    is_for_every_job = any(fnmatchcase(key_variable, pattern) for pattern in target.variables)
+    return key_variable not in named_keys and not is_for_every_job
 
 
 @dataclass(frozen=True)
@@ -201,7 +217,8 @@ class Submitter:
         sources = self._sources(target, [work for works in jobs for work in works])
         for works in jobs:
             name, folder = works[0].attempt.job, works[0].attempt.job_folder
-            submission = submission_for(self.site, common, name, folder, needs, preload, sources)
+            named_keys = self._named_keys(works)
+            submission = submission_for(self.site, common, name, folder, needs, preload, sources, named_keys)
             unsent.append(_Unsent(Job(name, target, folder, None, share=submission.share), submission, works))
 
         def write_job(each: _Unsent) -> None:
@@ -225,6 +242,13 @@ class Submitter:
         storage.each(write_job, unsent)  # first, or a withdrawal could find a spec and not its run
         storage.each(write_spec, [work for works in jobs for work in works])
         self.unsent += unsent
+
+    def _named_keys(self, works: list[Work]) -> set[str]:
+        """Return the variables with servers' keys that some calls of one step name in their code or arguments."""
+        if not (known := key_variables(self.site)):
+            return set()
+        in_arguments = variables.named_in_texts(texts_in([work.arguments for work in works]), known)
+        return in_arguments | self.run.definitions.variables_named(works[0].group.definition, known)
 
     def _image(self, target: str, work: Work) -> Image | None:
         assert work.request

@@ -72,6 +72,7 @@ class Watching:
             supplies=tuple(supply.result() for supply in learnt.supplies if supply.done() and not supply.exception()),
             inherits_variables=is_on_this_machine,
             restricted_places=() if level == "restricted" else self.run.restricted_places.locations,
+            has_restrictions=level != "restricted" and not self.run.workspace.restrictions.is_empty,
             environment=environment_digest(self.site, target_name, step.options.env),
             is_command=step.options.command is not None,
             own_places=tuple(step.options.command or ()),

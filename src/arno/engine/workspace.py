@@ -8,6 +8,8 @@ from arno.backends.protocol import Backend
 from arno.catalog.archive import Archive
 from arno.catalog.claims import Claims
 from arno.engine.images import Images
+from arno.namespace.restrictions import Restrictions
+from arno.namespace.sensitivity import RestrictedPlaces, ruled_restricted
 from arno.site import Site
 from arno.worker.observing.states import Digests
 
@@ -22,6 +24,14 @@ class Workspace(Archive):
     @cached_property
     def claims(self) -> Claims:
         return Claims(self.index)
+
+    @cached_property
+    def restrictions(self) -> Restrictions:
+        return Restrictions(self.storage)
+
+    @cached_property
+    def restricted_places(self) -> RestrictedPlaces:
+        return RestrictedPlaces(ruled_restricted(self.site, self.access), self.access, self.restrictions)
 
     @cached_property
     def digests(self) -> Digests:

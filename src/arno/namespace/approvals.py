@@ -4,11 +4,11 @@ import time
 from typing import Literal
 
 from arno.encoding import fingerprint
-from arno.errors import ArnoError, Refused
+from arno.errors import ArnoError, Damaged, Refused
 from arno.namespace.audit import Event, Trail
 from arno.namespace.documents import Document
 from arno.namespace.layout import level_of
-from arno.namespace.signing import Keyring
+from arno.namespace.signing import Keyring, Untrusted
 from arno.namespace.storage import Storage
 from arno.periods import Period
 from arno.ref import Ref
@@ -32,6 +32,7 @@ class Petition(Document):
     starter_key: str | None = None  # of the person who had a serving account start the run
     contents: tuple[str, ...] = ()  # to withdraw, as in its order
     artifacts: tuple[str, ...] = ()
+    approvers_needed: int = 1  # 2 if no key says who started the run, since that may have been an approver
 
     def askers(self, keyring: Keyring) -> set[str]:
         """Those who may not answer it."""
@@ -42,8 +43,9 @@ class Petition(Document):
         """Binds an answer to these very bytes, this action and this requester."""
         subjects = {name: [ref.digest, ref.subpath, ref.sensitivity] for name, ref in self.subjects.items()}
         shown = [self.contents, self.artifacts] * (self.action == "withdraw")  # the approver judges by these
+        quorum = [self.approvers_needed] if self.approvers_needed > 1 else []
         return fingerprint(
-            "petition", [self.action, subjects, self.to, self.reason, self.requester_key, *map(list, shown)]
+            "petition", [self.action, subjects, self.to, self.reason, self.requester_key, *map(list, shown), *quorum]
         )
 
 
@@ -96,12 +98,46 @@ def answer_at(folder: str) -> str:
     return f"{folder}/answer.json"
 
 
+def own_answer_at(folder: str, petition: Petition, key_id: str) -> str:
+    """Return where an approver's answer goes. Where two are needed, each has a file, so neither can undo the other."""
+    return answer_at(folder) if petition.approvers_needed == 1 else f"{folder}/answer-{key_id[:16]}.json"
+
+
+def stored_answers(storage: Storage, folder: str) -> list[str]:
+    """Return the addresses of the answers in a petition's folder."""
+    return [f"{folder}/{name}" for name in storage.names(folder) if name.startswith("answer")]
+
+
+def answers(storage: Storage, keyring: Keyring, site: Site, folder: str, petition: Petition) -> list[Approval]:
+    """Return the latest answer of each approver. If none counts, raise why the last of those that do not is ignored."""
+    counting, fault = [], None
+    for address in stored_answers(storage, folder):
+        try:
+            counting.append(_checked_answer(storage, keyring, site, address, petition))
+        except (NotApproved, Untrusted, Damaged) as error:
+            fault = error
+    if fault and not counting:
+        raise fault
+    return list({each.approver: each for each in sorted(counting, key=lambda each: each.created)}.values())
+
+
 def answer(storage: Storage, keyring: Keyring, site: Site, folder: str, petition: Petition) -> Approval | None:
-    """The answer to a petition, if it has one. Raises if that is not an approver's, or is the requester's own."""
-    if not storage.stat(answer_at(folder)):
-        return None
-    approval, signer = keyring.load_signed(storage, answer_at(folder), Approval)
-    uri = storage.uri(answer_at(folder))
+    """Return the decision on a petition: any refusal, or the approval of enough people. None while it has neither."""
+    given = answers(storage, keyring, site, folder, petition)
+    if refusals := [each for each in given if not each.granted]:
+        return refusals[0]
+    return joined(given) if len(given) >= petition.approvers_needed else None
+
+
+def joined(given: list[Approval]) -> Approval:
+    """Return several approvers' answers as one, with all their names and reasons."""
+    names = " and ".join(each.approver for each in given)
+    return given[-1].model_copy(update={"approver": names, "reason": "; ".join(each.reason for each in given)})
+
+
+def _checked_answer(storage: Storage, keyring: Keyring, site: Site, address: str, petition: Petition) -> Approval:
+    approval, signer = keyring.load_signed(storage, address, Approval)
+    uri = storage.uri(address)
     if approval.petition != petition.id:
         raise NotApproved(f"{uri} answers another request.")
     if keyring.person(signer) in petition.askers(keyring):
@@ -113,8 +149,8 @@ def answer(storage: Storage, keyring: Keyring, site: Site, folder: str, petition
 
 
 def ask(trail: Trail, folder: str, petition: Petition) -> None:
-    """Unless it has been answered."""
-    if not trail.storage.stat(answer_at(folder)):
+    """Store a petition and record the request, unless someone has answered it already."""
+    if not stored_answers(trail.storage, folder):
         trail.keyring.save(trail.storage, petition_at(folder), petition)
         trail.record(event_of(petition), level_of(folder))
 

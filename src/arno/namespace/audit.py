@@ -34,7 +34,7 @@ _warned: set[str] = set()
 
 
 class Unrecorded(ArnoError):
-    """The site requires a record of each read, and one could not be written."""
+    """A read must be recorded, and its record could not be written."""
 
 
 class Event(Document):
@@ -152,10 +152,15 @@ class Trail:
         return Head(zone=self.storage.uri(root), chain=chain)
 
     def record_read(self, event: Event, level: Level, warn: Callable[[str], None] = log.warning) -> None:
-        """Someone who may only read is served all the same, unless the site requires the record."""
+        """Record a read, before anything is served.
+
+        Someone who may only read is served all the same, unless the data is restricted or the site requires the record.
+        """
         try:
             self.record(event, level, "read")
         except (ArnoError, OSError) as error:
+            if level == "restricted":
+                raise Unrecorded(f"Each read of restricted data is recorded, and this could not be. {error}") from None
             if self.storage.access.require_audit:
                 raise Unrecorded(f"The site requires a record of each read, and none could be made. {error}") from None
             if (zone := self.storage.access.zones["internal"]) not in _warned:

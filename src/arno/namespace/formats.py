@@ -26,6 +26,7 @@ FORMATS = {
     "record": 3,  # it holds what the step was seen to read; format 1 had the attempt and the outcome beside it too
     "release": 1,
     "request": 1,
+    "restrictions": 1,
     "result": 1,
     "run": 1,
     "shard": 1,

@@ -60,6 +60,9 @@ class Start(Document):
     libraries: dict[str, str]
     variables: dict[str, str] | None = None  # those that its code names, and that were set
     git: Git | None
+    restricts_calls: bool = False  # whether every call is restricted, whatever its inputs
+    is_restricted: bool = False  # whether the start lies in the restricted zone
+    is_stand_in: bool = False  # whether this only holds the place of the start in the internal zone
 
 
 class Pinned(Value):
@@ -79,6 +82,7 @@ class Result(Document):
     sources: tuple[Pinned, ...] = ()
     published: dict[str, str] = {}
     releases: dict[str, str | None] = {}  # the version that each name had when the flow read it
+    logged: tuple[str, ...] = ()  # what the flow of a restricted run logged, which Prefect does not get
     withdrawn: bool = False
 
 

@@ -106,7 +106,8 @@ class Watch(Value):
     variables: dict[str, str] = {}
     unsent_variables: tuple[str, ...] = ()  # The names of the others that the flow has and the target does not get.
     inherits_variables: bool = False  # The worker starts with all the variables of the flow.
-    restricted_places: tuple[str, ...] = ()
+    restricted_places: tuple[str, ...] = ()  # Those that the site rules restricted.
+    has_restrictions: bool = False  # Whether the project's list of restricted pins must be consulted too.
     environment: str = ""  # A hash of the environment's settings in the site file.
     is_command: bool = False
     own_places: tuple[str, ...] = ()  # Patterns of the paths where a command must not find the user's files.

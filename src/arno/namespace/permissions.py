@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from arno.errors import ArnoError
+from arno.host import home
 
 _OPENING_SECONDS = 2  # between a colleague's making a folder and their giving it its access
 
@@ -37,18 +38,42 @@ class Rights:
 
     @classmethod
     def of_zone(cls, root: str, is_restricted: bool) -> "Rights":
-        """A project's root that is not there yet is made like the folder that holds the projects."""
+        """Return the rights of a project's root. One that is not there yet is made like the folder above it.
+
+        A restricted root is never open to everyone. It is open to a group only if someone chose that group.
+        """
         with suppress(FileNotFoundError):
-            return cls.of(root)
+            return cls._of_existing_zone(root, is_restricted)
         above = next(folder for folder in Path(root).parents if folder.exists())
         model = cls.of(str(above))
         is_for_projects = above == Path(root).parent and above != Path(os.path.expanduser("~"))
         if model.mode & stat.S_ISVTX or not (is_for_projects or model.mode & stat.S_ISGID):
-            os.makedirs(root, 0o770 if is_restricted else 0o777, exist_ok=True)
+            os.makedirs(root, 0o700 if is_restricted else 0o777, exist_ok=True)
         else:
             model.make_folder(os.path.dirname(root))
-            (replace(model, mode=model.mode & ~0o007) if is_restricted else model).make_folder(root)
+            closed_to = 0 if not is_restricted else 0o007 if model.has_chosen_group else 0o077
+            replace(model, mode=model.mode & ~closed_to).make_folder(root)
         return cls.of(root)
+
+    @classmethod
+    def _of_existing_zone(cls, root: str, is_restricted: bool) -> "Rights":
+        """The restricted zone in a user's own Arno home is closed to others, however it was made."""
+        rights = cls.of(root)
+        is_open = rights.mode & 0o077 and not rights.has_chosen_group
+        if is_restricted and is_open and rights.owner == os.geteuid() and Path(root).is_relative_to(home()):
+            os.chmod(root, 0o700)
+            return cls.of(root)
+        return rights
+
+    @property
+    def has_chosen_group(self) -> bool:
+        """Whether someone gave the folder its group. A user's primary group, such as `students`, is there by chance."""
+        if self.mode & stat.S_ISGID:
+            return True
+        primary_groups = {os.getegid()}
+        with suppress(KeyError):
+            primary_groups.add(pwd.getpwuid(self.owner).pw_gid)
+        return self.group not in primary_groups
 
     @property
     def is_shared(self) -> bool:

@@ -9,12 +9,15 @@ from typing import Any
 
 from arno import host
 from arno.encoding import Json, fingerprint
-from arno.errors import ArnoError
+from arno.errors import ArnoError, Damaged
 from arno.namespace.audit import Event
 from arno.namespace.documents import Document
 from arno.namespace.storage import Storage
+from arno.values import Level
+from arno.waiting import pauses
 
 REQUEST_KEY = "arno-request-"  # with a request's id, the idempotency key of its flow run in Prefect
+_SHOWING_SECONDS = 5
 
 
 class Request(Document):
@@ -46,8 +49,19 @@ def report_path(label: str) -> str:
     return f"/reports/{label.replace('@', '/')}"
 
 
-def request_at(storage: Storage, request_id: str) -> str:
-    return f"{storage.access.root('internal')}/requests/{request_id}.json"
+def request_at(storage: Storage, request_id: str, level: Level = "internal") -> str:
+    return f"{storage.access.root(level)}/requests/{request_id}.json"
+
+
+def find_request(storage: Storage, request_id: str) -> str:
+    """Return the address of a request, in whichever zone it is. One that was just written may take a moment to show."""
+    addresses = [request_at(storage, request_id, level) for level in storage.access.zones if level != "public"]
+    for _ in pauses(_SHOWING_SECONDS):
+        for address in addresses:
+            with suppress(PermissionError):
+                if storage.stat(address):
+                    return address
+    raise Damaged(f"The request {request_id} is in no zone that this account can read.")
 
 
 def folder(storage: Storage) -> str:

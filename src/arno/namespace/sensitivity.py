@@ -1,13 +1,17 @@
-"""How sensitive a place is: by the site's rules for it, for what it holds, and for wherever its links lead."""
+"""How sensitive a place is: by the site's rules, by what was pinned there, and by wherever its links lead."""
 
+import hashlib
 import os
-from collections.abc import Callable, Iterator
+import stat
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import PurePosixPath
 
 from arno.namespace.access import Access, beneath
+from arno.namespace.restrictions import Restrictions
 from arno.namespace.sources import normalise
+from arno.ref import File
 from arno.site import Site
 from arno.values import Level, highest
 
@@ -66,23 +70,64 @@ def _hops(path: str) -> list[str]:
     return [*hops, here]
 
 
+def ruled_restricted(site: Site, access: Access) -> tuple[str, ...]:
+    """Return the locations that the site rules restricted, of which its restricted zone is one."""
+    ruled = [prefix for prefix, level in site.sensitivity.items() if level == "restricted"]
+    if zone := site.zones.get("restricted"):
+        ruled.append(zone.removesuffix(f"/{site.project}"))
+    return tuple(normalise(prefix, access) for prefix in ruled)
+
+
 class RestrictedPlaces:
-    """The places that the site rules restricted, for telling quickly whether a path lies in one."""
+    """Tells quickly whether a path of this machine is restricted, by the site's rules or by an earlier pin."""
 
-    def __init__(self, site: Site, access: Access) -> None:
-        ruled = [prefix for prefix, level in site.sensitivity.items() if level == "restricted"]
-        if zone := site.zones.get("restricted"):
-            ruled.append(zone.removesuffix(f"/{site.project}"))
-        self.locations = tuple(normalise(prefix, access) for prefix in ruled)
-        paths = (access.mounted(location) or location for location in self.locations)
-        self._paths = [os.path.realpath(path) for path in paths if path.startswith("/")]
+    def __init__(self, locations: Sequence[str], access: Access, restrictions: Restrictions | None) -> None:
+        """`locations` are those that the site rules restricted."""
+        self.locations = tuple(locations)
+        self.restrictions = restrictions
+        paths = [path for location in locations if (path := access.mounted(location) or location).startswith("/")]
+        self._paths = {*paths, *map(os.path.realpath, paths)}
         self._real_folder = lru_cache(maxsize=4096)(os.path.realpath)
+        self._location_of_folder = lru_cache(maxsize=4096)(access.unmounted)
+        self._sha256 = lru_cache(maxsize=65_536)(_sha256_of)
 
-    def holds(self, path: str) -> bool:
-        """Whether an absolute path of this machine, or the place that it leads to, is restricted."""
-        if not self._paths:
+    def holds(self, path: str, by_contents: bool = True) -> bool:
+        """Tell whether an absolute path, or the place that it leads to, is restricted.
+
+        With `by_contents`, a copy of a restricted file counts too.
+        """
+        has_pins = self.restrictions and not self.restrictions.is_empty
+        if not (self._paths or has_pins):
             return False
         folder, name = os.path.split(path)
         own = os.path.join(self._real_folder(folder), name)
         real = os.path.realpath(path) if os.path.islink(path) else own
-        return any(beneath(each, place) is not None for each in (own, real) for place in self._paths)
+        if any(beneath(each, place) is not None for each in (path, own, real) for place in self._paths):
+            return True
+        return bool(has_pins) and any(self._was_pinned(each, by_contents) for each in {own, real})
+
+    def _was_pinned(self, path: str, by_contents: bool) -> bool:
+        assert self.restrictions
+        folder, name = os.path.split(path)
+        location = self._location_of_folder(folder)
+        is_in_pinned_place = self.restrictions.holds_place(f"{location.removesuffix('/')}/{name}")
+        if is_in_pinned_place and not self.restrictions.has_declassified_files:
+            return True
+        if not (is_in_pinned_place or by_contents):
+            return False
+        try:
+            status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode):
+                return is_in_pinned_place
+            if not (is_in_pinned_place or self.restrictions.has_file_of_size(status.st_size)):
+                return False
+            sha256 = self._sha256(path, status.st_mtime_ns, status.st_ctime_ns)
+        except OSError:  # What cannot be read here cannot be read by a step either.
+            return is_in_pinned_place
+        return self.restrictions.holds_file(location, File(name, status.st_size, sha256))
+
+
+def _sha256_of(path: str, *times: int) -> str:
+    """Hash a file. Its `times` only tell a cache when the file has changed."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,12 +1,13 @@
 """Pinning data that Arno does not own, noticing when it changes, and staging it for hosts that cannot reach it."""
 
+import math
 import os
 import re
 import time
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -105,21 +106,38 @@ def _stamps(storage: Storage, source: str) -> Stamps:
     return Stamps()
 
 
-def pin(
-    artifacts: Artifacts,
+@dataclass(frozen=True)
+class Scan:
+    """The files that a location holds now, with their digests."""
+
+    location: str
+    folder: str  # The location itself, or the folder above it if it is one file.
+    files: list[File]
+    stamps: Stamps
+    read_stamps: dict[Level, Stamps]  # Those that were stored for the location, in the zone that had any.
+    recent_paths: frozenset[str]  # The files that were modified after the time that was asked about.
+
+    @property
+    def is_one_file(self) -> bool:
+        return self.folder != self.location
+
+
+def scan(
+    storage: Storage,
     location: str,
-    level: Level,
+    levels: Sequence[Level],
+    *,
     copy_of: str | None = None,
     choice: Choice | None = None,
-    barred: Mapping[str, str] = {},
-) -> Ref:
-    """Hash what has changed at a location since it was last pinned, and write its manifest or listing.
+    recent_since: float = math.inf,
+) -> Scan:
+    """Hash what has changed at a location since it was last pinned. Nothing is written.
 
-    `barred` maps the SHA-256 of each file that was withdrawn to who withdrew it.
+    `levels` are the zones that may have the location's stamps, the likeliest first.
     """
-    storage = artifacts.storage
-    source = layout.source(storage.access.root(level), copy_of or location)
-    known, settled = _stamps(storage, source), time.time() - _SETTLED_SECONDS
+    read_stamps = _first_stamps(storage, levels, copy_of or location)
+    known = next(iter(read_stamps.values()), Stamps())
+    settled = time.time() - _SETTLED_SECONDS
     try:
         if single := storage.stat(location):
             folder, _, name = location.rpartition("/")
@@ -130,37 +148,71 @@ def pin(
         if not files and not storage.exists(location):
             raise Refused(f"The source {location} does not exist.")
     except OSError as error:
-        detail = type(error).__name__ if level == "restricted" else error
+        detail = type(error).__name__ if levels[0] == "restricted" else error
         raise Refused(f"The source {location} cannot be read: {detail}") from None
     if not files and not choice:
         raise Refused(f"The source {location} holds no files.")
     if not all(is_safe(file.path) for file in files):
         raise Refused(f"The source {location} holds an object with '..' or '//' in its key, which no file can have.")
-    if (withdrawn := [file.path for file in files if file.sha256 in barred]) and not choice:
-        user = next(barred[file.sha256] for file in files if file.sha256 in barred)
-        raise HoldsWithdrawn(
-            f"{user} withdrew this source's {some(withdrawn)}, or a copy with the same contents. "
-            f"What is withdrawn stays out, so take it out of {location}. See: arno withdraw"
-        )
     stamps = {
         f.path: (listing[f.path].stamp, f.sha256) for f in files if f.sha256 and listing[f.path].modified < settled
     }
     if choice:  # another choice of the same folder keeps its stamps
         stamps |= {name: known.files[name] for name in known.files.keys() - listing.keys() if not choice.takes(name)}
-    if stamps != known.files and files:  # a mount that has dropped will be back
-        Stamps.model_construct(files=stamps).save(storage, layout.stamps(source))
-    del known, stamps, listing
+    return Scan(
+        location=location,
+        folder=folder,
+        files=files,
+        stamps=known if stamps == known.files else Stamps.model_construct(files=stamps),
+        read_stamps=read_stamps,
+        recent_paths=frozenset(name for name, stat in listing.items() if stat.modified >= recent_since),
+    )
+
+
+def _first_stamps(storage: Storage, levels: Sequence[Level], location: str) -> dict[Level, Stamps]:
+    for level in levels:
+        with suppress(PermissionError):
+            stamps = _stamps(storage, layout.source(storage.access.root(level), location))
+            if stamps.files:
+                return {level: stamps}
+    return {}
+
+
+def pin(
+    storage: Storage,
+    found: Scan,
+    level: Level,
+    *,
+    copy_of: str | None = None,
+    is_listing: bool = False,
+    barred: Mapping[str, str] = {},
+) -> Ref:
+    """Write the manifest of a scanned location into the zone of `level`.
+
+    `barred` maps the SHA-256 of each file that was withdrawn to who withdrew it.
+    """
+    source = layout.source(storage.access.root(level), copy_of or found.location)
+    withdrawn = [file for file in found.files if file.sha256 in barred]
+    withdrawn_paths = [file.path for file in withdrawn]
+    if withdrawn and not is_listing:
+        raise HoldsWithdrawn(
+            f"{barred[withdrawn[0].sha256]} withdrew this source's {some(withdrawn_paths)}, or a copy with the same "
+            f"contents. What is withdrawn stays out, so take it out of {found.location}. See: arno withdraw"
+        )
+    stamps_are_stored = found.stamps.files == found.read_stamps.get(level, Stamps()).files
+    if found.files and not stamps_are_stored:  # a mount that has dropped will be back
+        found.stamps.save(storage, layout.stamps(source))
     manifest = Manifest.model_construct(
-        files=tuple(file._replace(sha256="") if file.sha256 in barred else file for file in files),
-        value={"withdrawn": withdrawn} if withdrawn else LISTING if choice else None,
-        location=None if copy_of else folder,
-        single=bool(single),
+        files=tuple(file._replace(sha256="") if file.sha256 in barred else file for file in found.files),
+        value={"withdrawn": withdrawn_paths} if withdrawn else LISTING if is_listing else None,
+        location=None if copy_of else found.folder,
+        single=found.is_one_file,
         copy_of=copy_of,
     )
     ref = Ref(f"{source}/{(digest := manifest.digest)}", digest)
     tombstones.require_pinnable(storage, ref)
     if copy_of:
-        copy(storage, folder, manifest, ref)
+        copy(storage, found.folder, manifest, ref)
     if read_bytes(storage, address := Folder(ref.address).manifest) != (data := canonical(manifest.to_json())):
         storage.write(address, data)
     return ref

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from arno import transport
 from arno.errors import ArnoError, Refused
 from arno.kubernetes_settings import Kubernetes
 from arno.waiting import Away
@@ -49,6 +50,8 @@ class Cluster:
         except Exception as error:
             cause = error if isinstance(error, config.ConfigException) else type(error).__name__  # it may quote a token
             raise NotSignedIn(f"{self.name} needs a kubeconfig, and {file} will not do: {cause}") from None
+        if options.api_key or options.username:
+            transport.require_protected(options.host, f"The cluster {self.name}", "your token")
         context = next(each for each in contexts if each["name"] == (wanted or current["name"]))
         return connection, self.settings.namespace or context["context"].get("namespace") or "default"
 

@@ -107,7 +107,9 @@ class SlurmBackend:
             flags[:0] = self._layout[0].flags(job.share.nodes, *self._layout[1:])
         if index is not None:
             flags.append("--array=" + ",".join(str(sbatch.array_of(each.name)[1]) for each in jobs))
-        unset = [] if self.target.ssh else [f"--unset={name}" for name in sbatch.not_inherited(self.target)]
+        unneeded_keys = set.intersection(*(set(each.unneeded_keys) for each in jobs))
+        own_secrets = [] if self.target.ssh else sbatch.not_inherited(self.target)
+        unset = [f"--unset={name}" for name in sorted({*own_secrets, *unneeded_keys})]
         folder = f"(umask 077; mkdir -p {self.logs}) && cd {self.logs} && find . -name '*.out' -mtime +14 -delete; "
         done = self.commands.run(
             folder + shlex.join(["env", *unset, "sbatch", *flags]), sbatch.script(job, self.target)

@@ -25,6 +25,7 @@ from arno import host
 from arno.code import functions
 from arno.encoding import too_deep
 from arno.engine import detaching, interrupts, overrides, recording
+from arno.engine.page import WITHHELD
 from arno.engine.prefect import forms, requests, server
 from arno.engine.prefect.page import PrefectPage
 from arno.engine.run import Launch, current, launch
@@ -49,17 +50,15 @@ class ArnoFlow(Flow[Any, Any]):
             raise Refused("@flow takes a plain function. Use .submit and .map to run steps at the same time.")
         most_calls = getattr(options.get("task_runner"), "_max_workers", sys.maxsize)
 
-        # Prefect's own check would word the refusal itself. A name made from the parameters needs it to come first.
-        checks_late = options.get("validate_parameters", True) and not options.get("flow_run_name")
+        checks = options.get("validate_parameters", True)  # Prefect's own check would word the refusal itself.
 
         def conduct(page: PrefectPage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             page.most_calls = most_calls if most_calls < sys.maxsize else None
             return recording.conduct(body, args, kwargs, page)
 
-        own: dict[str, Any] = {"persist_result": False}  # results may be restricted
-        if checks_late:
-            own["validate_parameters"] = False
-        function = _on_a_page(body, conduct, checks_late)
+        # Results may be restricted, and so may a name that is made from the parameters.
+        own: dict[str, Any] = {"persist_result": False, "validate_parameters": False, "flow_run_name": None}
+        function = _on_a_page(body, conduct, checks)
         if "PREFECT__FLOW_RUN_ID" in os.environ:  # this process was started for a deployment's run
             _take_overrides(function)
         flow = cls(function, **options | own)
@@ -90,13 +89,25 @@ class ArnoFlow(Flow[Any, Any]):
                     unseen += ((each, depth + 1) for each in (inner if size <= most else ()))
                 else:
                     size += len(value) if isinstance(value, str | bytes) else 1
-        if size > most or len(json.dumps(self.serialize_parameters(parameters), separators=(",", ":"))) > most:
+        if size > most or len(json.dumps(self.as_json(parameters), separators=(",", ":"))) > most:
             raise Refused(
                 f"The parameters of flow {self.name} are over {show_size(most)}, which is Prefect's limit. "
                 "Save the data to a file, pass its path, and read it with source()."
             )
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Return what Prefect stores as a run begins, when nobody knows yet whether it will touch restricted data."""
+        return dict.fromkeys(parameters, WITHHELD)
+
+    def run_name(self, parameters: dict[str, Any]) -> tuple[str | None, bool]:
+        """Return the name that the option `flow_run_name` gives a run, and whether all runs would get the same."""
+        naming = self.options.get("flow_run_name")
+        if callable(naming):
+            return str(naming()), False
+        name = naming and naming.format(**parameters)
+        return name, name == naming
+
+    def as_json(self, parameters: dict[str, Any]) -> dict[str, Any]:
         with suppress(TypeError, ValueError):  # Prefect's own way imports FastAPI, which is a third of a second
             return json.loads(json.dumps(parameters, allow_nan=False))
         return super().serialize_parameters(parameters)
@@ -108,7 +119,7 @@ class ArnoFlow(Flow[Any, Any]):
         changes = {name: given for name in forms.OVERRIDES if (given := parameters.pop(name, None))}
         try:
             inspect.signature(self.body).bind(**parameters)
-            checked = self.serialize_parameters(_checked(self, parameters))
+            checked = self.as_json(_checked(self, parameters))
         except TypeError as error:
             raise Refused(f"Flow {self.name} cannot take these parameters: {error}") from None
         name, request_id = f"{self.name}/{site.project}", secrets.token_hex(6)
@@ -129,7 +140,11 @@ class ArnoFlow(Flow[Any, Any]):
                 return super().__call__(*args, **kwargs)
         site = (options.site if (options := launch.get()) else None) or Site.load()
         try:
-            with interrupts.counting(), server.connected(site.policy.outage_minutes * 60), _passing_on_stops():
+            with (
+                interrupts.counting(),
+                server.connected(site.policy.outage_minutes * 60, site=site),
+                _passing_on_stops(),
+            ):
                 return super().__call__(*args, **kwargs)
         except ParameterTypeError as error:
             raise Refused(str(error)) from None
@@ -177,15 +192,25 @@ def _carry_out(
     body: Callable[..., Any], work: Callable[..., Any], checks: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """Gives a state in place of raising, from which Prefect raises the error."""
-    is_subflow, page = bool(current.get()), PrefectPage()
+    run = current.get()
+    is_subflow = run is not None
+    page = PrefectPage(run.page if run and isinstance(run.page, PrefectPage) else None)
     token = current_page.set(page)
     try:
+        if page.served and not page.shows_parameters:
+            withheld = detaching.withheld_parameters(Site.load(), page)
+            page.parameters = page.parameters | withheld
+            args, kwargs = (), page.parameters.copy()
         on, needs = (filter(str.strip, kwargs.pop(name, None) or ()) for name in forms.OVERRIDES)
         if page.served and not is_subflow and not launch.get():
             launch.set(overrides.apply(Launch(), Site.load(), on, needs))
-        if checks:
+        if checks or (page.served and not page.shows_parameters):
             given = get_call_parameters(body, args, kwargs, apply_defaults=False)
             args, kwargs = parameters_to_args_kwargs(body, _checked(page.context.flow, given))
+        if isinstance(flow := page.context.flow, ArnoFlow):
+            parameters = get_call_parameters(body, args, kwargs)
+            shown = page.parameters if page.served else flow.as_json(parameters)
+            page.describe(shown, *flow.run_name(parameters))
         result = work(page, args, kwargs)
     except TimeoutError as error:  # which Prefect has a state of its own for
         page.close(error, is_subflow)

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
-from uuid import uuid4
+from typing import Any, NamedTuple
+from uuid import UUID, uuid4
 
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.objects import TaskRun, TaskRunResult
@@ -24,8 +24,8 @@ from prefect.utilities.engine import emit_task_run_state_change_event
 
 from arno import errors
 from arno.engine.futures import StepFuture, StepFutures
-from arno.engine.page import Page, Task
-from arno.engine.prefect import forms, server, summaries
+from arno.engine.page import WITHHELD, Page, Task, withheld_message
+from arno.engine.prefect import flow_logs, forms, server, summaries
 from arno.engine.prefect.futures import PrefectStepFuture, PrefectStepFutures
 from arno.engine.summary import Summary
 from arno.namespace.history import Attempt, Decision
@@ -33,6 +33,14 @@ from arno.namespace.jobs import Progress
 from arno.namespace.portals import REQUEST_KEY
 
 MAX_ROWS = 400
+
+
+class Withheld(NamedTuple):
+    """What Prefect is told of a flow run only once the run is known not to be restricted."""
+
+    flow_run: UUID
+    parameters: dict[str, Any]
+    name: str | None
 
 
 class PrefectTask(Task):
@@ -95,7 +103,7 @@ class PrefectTask(Task):
             "flow_run_name": self.flow_run.name,
             "flow_name": self.page.name,
         }
-        get_logger("prefect.task_runs").log(level, "%s", text, extra=known)
+        get_logger("prefect.task_runs").log(level, "%s", text, extra=known | flow_logs.ARNOS_OWN)
 
     def progress(self, progress: Progress) -> None:
         if progress.total:
@@ -137,8 +145,12 @@ class PrefectTask(Task):
 class PrefectPage(Page):
     """Made within a flow run."""
 
-    def __init__(self) -> None:
+    def __init__(self, outer: "PrefectPage | None" = None) -> None:
+        """`outer` is the page of the run, if this is the page of one of its subflows."""
         super().__init__()
+        flow_logs.guard()
+        self.outer = outer
+        self.withheld: list[Withheld] = []  # of this flow run and of its subflows
         context: Any = FlowRunContext.get()
         self.context, self.flow_run = context, context.flow_run
         self.contexts = {self.flow_run.id: context}
@@ -151,8 +163,10 @@ class PrefectPage(Page):
         asked = re.fullmatch(f"{REQUEST_KEY}([0-9a-f]{{12}})", self.flow_run.idempotency_key or "")
         self.request = (asked[1], str(self.flow_run.deployment_id)) if asked else None
         self.parameters, self.is_repeated = self.flow_run.parameters, self.flow_run.run_count > 1
+        self.shows_parameters = self.served and WITHHELD not in self.parameters.values()
         was_typed = self.served and not self.flow_run.auto_scheduled and not forms.is_random_name(self.title)
-        self.chosen_name = self.title.strip() if was_typed or context.flow.flow_run_name else None
+        self.chosen_name = self.title.strip() if was_typed else None
+        self.is_nested = bool(self.flow_run.parent_task_run_id)
         self.open_tasks: dict[PrefectTask, None] = {}
         self.tables: dict[str, tuple[str, list[dict[str, Any]]]] = {}
         self.sent: dict[str, tuple[Any, int]] = {}  # each table's artifact, and how many rows it has
@@ -162,7 +176,25 @@ class PrefectPage(Page):
         self.run_id, self.project = run_id, project
         self.title = self.chosen_name or name or f"{self.name}-{run_id}"
 
+    def describe(self, parameters: dict[str, Any], name: str | None, is_name_fixed: bool) -> None:
+        """Give the page its flow's parameters and name. What the parameters may reveal waits for the run's end."""
+        if name and (self.shows_parameters or is_name_fixed):
+            self.title = self.chosen_name = name
+        elif name:
+            self.pending_name = name
+        if not self.shows_parameters and (parameters or self.pending_name):
+            (self.outer or self).withheld.append(Withheld(self.flow_run.id, parameters, self.pending_name))
+
+    def _reveal(self) -> None:
+        """Show the parameters and the names that were held back, now that the run has ended and is not restricted."""
+        self.title = self.flow_run.name = self.pending_name or self.title
+        for each in self.withheld:
+            with suppress(Exception):
+                self.context.client.update_flow_run(each.flow_run, parameters=each.parameters, name=each.name)
+
     def in_words(self, error: BaseException) -> str:
+        if self.withholds(error) or (self.outer and self.outer.withholds(error)):
+            return withheld_message(error, (self.outer or self).run_id)
         if isinstance(error, errors.Refused):
             return forms.naming_fields(str(error)[:5000], self.context.flow.fn)
         return (str(error) if isinstance(error, errors.ArnoError) else f"{type(error).__name__}: {error}")[:5000]
@@ -180,6 +212,8 @@ class PrefectPage(Page):
         level = logging.ERROR if error and not is_cancel else logging.WARNING if error or attention else logging.INFO
         self.send()
         if not is_subflow:
+            if self.summary and not self.is_restricted:
+                self._reveal()
             summaries.show(self.context, replace(summary, attention=attention), level, self.project)
             if self.notifies and not error:
                 summaries.notify(self.flow_run, replace(summary, attention=attention))
@@ -207,7 +241,7 @@ class PrefectPage(Page):
         return PrefectStepFutures(futures)
 
     def say(self, text: str, level: int = logging.INFO) -> None:
-        flow_run_logger(self.flow_run, self.context.flow).log(level, "%s", text)
+        flow_run_logger(self.flow_run, self.context.flow).log(level, "%s", text, extra=flow_logs.ARNOS_OWN)
 
     def trace(self, traceback: str) -> None:
         flow_run_logger(self.flow_run, self.context.flow).error("%s", traceback, extra={"is_shown_by_command": True})

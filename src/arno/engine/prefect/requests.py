@@ -7,30 +7,35 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 
+from arno.engine.page import WITHHELD
 from arno.engine.prefect import server
 from arno.errors import Refused
 
 
 def start(
-    name: str, parameters: dict[str, Any], key: str, vouch: Callable[[str, dict[str, Any]], None]
+    name: str, parameters: dict[str, Any], key: str, vouch: Callable[[str, dict[str, Any]], bool | None]
 ) -> tuple[str, bool]:
     """Gives the address of the run's page, and whether anything is serving it.
 
-    `vouch` is given the deployment's id and all the parameters, before the run can begin.
+    `vouch` is given the deployment's id and all the parameters, before the run can begin. If it returns True, it has
+    stored the parameters for the run to find, and Prefect is not told their values.
     """
     with server.connected(0), get_client(sync_client=True) as client:
         try:
             deployment = client.read_deployment_by_name(name)
         except (ObjectNotFound, ValueError):
             raise Refused(f"Prefect has no deployment {name}. On a machine that stays up, run: arno serve") from None
-        vouch(str(deployment.id), deployment.parameters | parameters)
-        try:
-            run = client.create_flow_run_from_deployment(deployment.id, parameters=parameters, idempotency_key=key)
+        order: dict[str, Any] = {"parameters": parameters, "idempotency_key": key}
+        if vouch(str(deployment.id), deployment.parameters | parameters):
+            order |= {"parameters": dict.fromkeys(parameters, WITHHELD), "enforce_parameter_schema": False}
+        try:  # The client's own method cannot switch the schema off.
+            route: Any = "/deployments/{id}/create_flow_run"
+            run = client.request("POST", route, path_params={"id": deployment.id}, json=order).json()
         except PrefectHTTPStatusError as error:
             if error.response.status_code not in (409, 422):
                 raise
             raise Refused(f"{name} cannot take these parameters. {error.response.json().get('detail', '')}") from None
-        return f"{server.ui_url()}/runs/flow-run/{run.id}", deployment.status == "READY"
+        return f"{server.ui_url()}/runs/flow-run/{run['id']}", deployment.status == "READY"
 
 
 def state_of(key: str) -> tuple[str, str | None]:

@@ -20,7 +20,9 @@ import httpx
 from prefect import settings
 
 from arno import host
+from arno.engine.prefect import project_server
 from arno.errors import ArnoError
+from arno.site import Site
 from arno.waiting import outlast, pauses
 
 log = logging.getLogger("arno")
@@ -40,7 +42,7 @@ def folder() -> Path:
 
 
 def configured_url() -> str | None:
-    return os.environ.get("PREFECT_API_URL") or settings.PREFECT_API_URL.value()
+    return project_server.api_url(Site.load())
 
 
 def ui_url() -> str:
@@ -59,18 +61,19 @@ def name() -> str:
 
 
 @contextmanager
-def connected(outage_seconds: float, private: bool = False) -> Iterator[None]:
+def connected(outage_seconds: float, private: bool = False, site: Site | None = None) -> Iterator[None]:
     """Point Prefect's client at a server that is up: the configured one, unless there is none or `private` is set."""
     # Pauses double from 2 s, so these retries outlast an outage of eight minutes.
     updates: dict[Any, Any] = {settings.PREFECT_CLIENT_MAX_RETRIES: 8}
-    url = None if private else configured_url()
+    login = None if private else project_server.login(site or Site.load())
+    url = login.url if login else None
     if not url or url.startswith("http://"):
         updates[settings.PREFECT_API_SSL_CERT_FILE] = _one_certificate()
-    if url:
-        updates[settings.PREFECT_API_URL] = url
-        if auth := os.environ.get("PREFECT_API_AUTH_STRING"):
-            updates[settings.PREFECT_API_AUTH_STRING] = auth
-        with settings.temporary_settings(updates), _reached(url, outage_seconds):
+    if login:
+        updates[settings.PREFECT_API_URL] = login.url
+        if login.auth:
+            updates[settings.PREFECT_API_AUTH_STRING] = login.auth
+        with settings.temporary_settings(updates), _reached(login.url, outage_seconds):
             yield
         return
     with (folder() / "in-use").open("a") as lease:

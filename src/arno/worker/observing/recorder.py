@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
 
@@ -10,6 +11,8 @@ from arno import host
 from arno.code import libraries, variables
 from arno.errors import Refused
 from arno.namespace.observations import Finding, FindingKind, Lack, Observed, Watch
+from arno.namespace.restrictions import Restrictions
+from arno.namespace.sensitivity import RestrictedPlaces
 from arno.namespace.storage import Storage
 from arno.values import Level, within
 from arno.worker.job import Job
@@ -50,7 +53,6 @@ class Recorder:
         self.is_launching = False
         self._mirror_root = f"{job.mirror}/" if watch.folder else None
         self._job_folders = (f"{job.work}/", f"{job.out}/")
-        self._real_folders: dict[str, str] = {}
         self._input_folders: set[str] = set()  # Folders that are known to lie within an input.
         self._has_started_programs = False
         self._inherited: list[Finding] = []
@@ -264,9 +266,9 @@ class Recorder:
         self.inputs.update((_tidy(path), os.path.realpath(path)))
 
     def _require_clearance(self, use: Use, path: str) -> None:
-        if self._restricted_places and self._is_restricted(path):
-            is_only_the_place = use in (Use.STAT, Use.PROBE) and os.path.realpath(path) in self._restricted_places
-            if not is_only_the_place and os.path.lexists(path):
+        if self._is_restricted(path) and os.path.lexists(path):
+            is_only_the_place = use in (Use.STAT, Use.PROBE) and os.path.isdir(path)
+            if not is_only_the_place or self._is_restricted(os.path.dirname(os.path.realpath(path))):
                 self._require_level("restricted")
 
     def _require_level(self, level: Level) -> None:
@@ -275,13 +277,11 @@ class Recorder:
 
     def _is_restricted(self, path: str) -> bool:
         """Whether a path, or the place that it leads to, is restricted and the step is not."""
-        if not self._restricted_places:
+        if not (self.watch.restricted_places or self.watch.has_restrictions):
             return False
-        folder, _, name = path.rpartition("/")
-        if folder not in self._real_folders:
-            self._real_folders[folder] = os.path.realpath(folder or "/").rstrip("/")
-        real = os.path.realpath(path) if os.path.islink(path) else f"{self._real_folders[folder]}/{name}"
-        return any(places.is_beneath(each, place) for each in (path, real) for place in self._restricted_places)
+        # A restricted folder may hold a copy of a library, which does not make the installed one restricted.
+        is_users = self.watch.has_restrictions and not (path.startswith("/usr/") or places.is_installed(path))
+        return self._restricted_places.holds(path, by_contents=is_users)
 
     def _is_in_zone(self, path: str, level: Level) -> bool:
         return any(places.is_beneath(path, zone) for zone, own_level in self._zones.items() if own_level == level)
@@ -311,10 +311,12 @@ class Recorder:
         return f"{self.job.work.parent}/", f"{cache}/", f"{host.home()}/"
 
     @cached_property
-    def _restricted_places(self) -> frozenset[str]:
-        storage = Storage(self.job.access)
-        paths = [str(path) for place in self.watch.restricted_places if (path := storage.local(place))]
-        return frozenset({*paths, *map(os.path.realpath, paths)})
+    def _restricted_places(self) -> RestrictedPlaces:
+        restrictions = None
+        if self.watch.has_restrictions:
+            with suppress(PermissionError):  # Such a target gets the user's files only from the driver, which checks.
+                restrictions = Restrictions(Storage(self.job.access))
+        return RestrictedPlaces(self.watch.restricted_places, self.job.access, restrictions)
 
     @cached_property
     def _search_path(self) -> frozenset[str]:

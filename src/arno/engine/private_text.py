@@ -1,0 +1,50 @@
+"""The texts of a restricted run that must not leave its zone by way of a step: its parameters, and computed labels."""
+
+import inspect
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from arno.engine.step import Step
+
+_SHORTEST_TEXT = 3  # A shorter text would be met by chance in other arguments.
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str | os.PathLike):
+        yield os.fsdecode(value)
+    elif isinstance(value, Mapping):
+        yield from _texts_in(list(value.values()))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _texts_in(item)
+
+
+class ParameterTexts:
+    """The texts that were given to a flow as parameters, for recognising them among the arguments of its steps."""
+
+    def __init__(self, values: Iterable[Any] = ()) -> None:
+        self._texts = sorted({text for text in _texts_in(list(values)) if len(text.strip()) >= _SHORTEST_TEXT})
+
+    def occur_in(self, arguments: Any) -> bool:
+        """Tell whether any text among some arguments has one of the parameters in it as whole words."""
+        if not self._texts:
+            return False
+        pattern = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, self._texts))})(?![^\W_])", re.IGNORECASE)
+        return any(map(pattern.search, _texts_in(arguments)))
+
+
+def without_computed_label(step: Step) -> Step:
+    """Return a step without its label, unless the code that is calling it spells that label out."""
+    label, frame = step.options.label, inspect.currentframe()
+    while label and frame:
+        if label in _literals_of(frame.f_code):
+            return step
+        frame = frame.f_back
+    return step.with_options(label=None) if label else step
+
+
+def _literals_of(code: CodeType) -> Iterator[str]:
+    return _texts_in(code.co_consts)

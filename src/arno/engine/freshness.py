@@ -63,6 +63,8 @@ class Freshness:
             was, now = (each.pinned.partition("@sha256:")[2] if each else "none" for each in (record.spec.image, image))
             if was != now:
                 return f"its image changed ({was[:12]} → {now[:12]})"
+        elif self.run.workspace.images.is_in_registry(*place):
+            return "its image's registry cannot say whether the tag has moved"
         if target not in self.site.targets:
             return f"the site no longer has the target {target}, where what it used could be checked"
         if record.spec.watch and record.spec.watch.environment != environment_digest(self.site, *place):

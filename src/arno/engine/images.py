@@ -35,6 +35,12 @@ class Images:
             raise Refused(f"The environment {env!r} of {target} cannot be used. {found}")
         return found
 
+    def is_in_registry(self, target: str, env: str) -> bool:
+        """Tell whether an environment has an image that is named in a registry, and is not a file."""
+        settings = self.site.targets.get(target)
+        environment = settings.envs.get(env) if settings else None
+        return bool(environment and environment.image and registry.parse(environment.image))
+
     def _pin(self, given: str, arch: str) -> Image | None:
         key = self.site.cosign_key
         if not (name := registry.parse(given)):

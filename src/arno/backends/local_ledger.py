@@ -5,7 +5,6 @@ A flow on the machine calls it directly. A flow elsewhere runs it over ssh, with
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from arno import host
+from arno.namespace import trees
 
 Spawn = Callable[[dict[str, str], Path, Path], str | None]  # starts a worker in place of a script
 _KEPT_SECONDS = 7 * 86400
@@ -45,7 +45,7 @@ class Ledger:
                 continue
             file.replace(self.ended / file.name)
             for leftover in self.root.glob(f"scratch/{file.name}-*"):  # of a worker that was killed
-                shutil.rmtree(leftover, ignore_errors=True)
+                trees.discard(leftover)
         return entries
 
     def _free(self, entries: list[dict[str, Any]]) -> tuple[int, int, list[str]]:

@@ -8,7 +8,7 @@ from arno.encoding import encode
 from arno.engine import futures
 from arno.engine import run as runs
 from arno.errors import Refused, some
-from arno.namespace import sources
+from arno.namespace import sources, storable
 from arno.namespace.history import Release
 from arno.ref import Ref
 from arno.values import as_name, highest
@@ -59,6 +59,7 @@ def publish(
             raise Refused("A part cannot be named model.sig, which is the release's signature.")
         if workspace.artifacts.files(ref) and workspace.artifacts.manifest(ref).changing:
             raise Refused(f"The part {part} is a listing, whose files may change. Publish a source or a step's output.")
+        _require_storable(workspace.artifacts, part, ref)
     if not any(_holds_something(workspace.artifacts, ref) for ref in parts.values()):
         raise Refused(
             f"There is nothing to publish as {name}: no file and no value is in {some(list(parts), 5)}. "
@@ -87,6 +88,18 @@ def publish(
         if draft.sensitivity != "restricted":
             run.page.scored(label, scores)
     return label
+
+
+def _require_storable(artifacts: "Artifacts", part: str, ref: Ref) -> None:
+    """Refuse a part with a file that a release's signature cannot name, or that could not be fetched again."""
+    names = [file.path for file in artifacts.files(ref)]
+    try:
+        storable.require_shallow(names)
+        storable.require_utf8(names, "a release")
+    except Refused as refusal:
+        if ref.sensitivity == "restricted":
+            raise Refused(f"The part {part} has a file that lies too deep, or whose name is not UTF-8.") from None
+        raise Refused(f"The part {part} cannot be published. {refusal}") from None
 
 
 def _holds_something(artifacts: "Artifacts", ref: Ref) -> bool:

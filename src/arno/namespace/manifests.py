@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from arno.encoding import Json, fingerprint, identity
 from arno.errors import Damaged, Refused
+from arno.namespace import storable
 from arno.namespace.documents import Document
 from arno.namespace.executables import Executables
 from arno.namespace.storage import Storage, join
@@ -72,25 +73,27 @@ class Staged(Document):
 
 
 class Partial(Manifest):
-    """What is kept of the files that a failed attempt wrote. It is no artifact, and no Ref leads to it."""
+    """The files that a failed attempt wrote, or that a step wrote outside its result. No Ref leads to them."""
 
     type_name = "partial"
     left_out: tuple[str, ...] = ()
 
 
-def deliver(
-    storage: Storage, folder: Path, destination: str, follow: bool = False, known: Container[str] = ()
-) -> list[File]:
-    """Hash a local folder's files, but for the `known` ones, and put them at an address if they are not there."""
+def deliver(storage: Storage, folder: Path, destination: str, known: Container[str] = ()) -> list[File]:
+    """Hash a local folder's files, but for the `known` ones, and put them at an address if they are not there.
+
+    The caller has checked the folder with `storable.special_files`.
+    """
     if not os.listdir(folder):
         return []
     in_place = storage.local(destination) == folder
-    if not follow and (links := [path for path in folder.rglob("*") if path.is_symlink()]):
-        raise Refused(f"{links[0].relative_to(folder)} is a symbolic link, and an artifact holds only files: copy it.")
     if in_place and (rights := storage.rights(destination)):
         rights.give_to_tree(str(folder))
+    found = storage.walk(str(folder))
+    if storage.uri(destination).startswith("s3://"):
+        storable.require_utf8(found, "S3")
     files = []
-    for name, stat in sorted(storage.walk(str(folder)).items()):
+    for name, stat in sorted(found.items()):
         if name in known:
             continue
         path = str(folder / name)

@@ -6,7 +6,6 @@ Names are always literal, nothing is cached between calls, and a store that is a
 import errno
 import hashlib
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,7 +15,7 @@ from stat import S_ISREG
 from typing import IO, Any, TypeVar
 
 from arno.errors import Refused
-from arno.namespace import permissions, s3
+from arno.namespace import permissions, s3, trees
 from arno.namespace.access import Access
 from arno.namespace.permissions import NoAccess, Rights
 from arno.namespace.s3 import PART
@@ -201,11 +200,11 @@ class Storage:
                 name[len(top) :]: _object_stat(info)
                 for name, info in found
                 if name.startswith(top) and info["type"] == "file" and not name.endswith("/")
-                if ".snapshot" not in name[len(top) :].split("/")
+                if trees.SNAPSHOTS not in name[len(top) :].split("/")
             }
 
         with suppress(FileNotFoundError, NotADirectoryError):
-            return self._do(location, lambda path: dict(_walk(path, "", skip, enters)), walk_objects)
+            return self._do(location, lambda path: dict(_files(path, skip, enters)), walk_objects)
         return {}
 
     def remove(self, location: str) -> None:
@@ -213,7 +212,7 @@ class Storage:
         if (path := self.local(location)) and path.is_symlink():
             return path.unlink()
         if path and path.is_dir():
-            return self._do(location, lambda _: _remove_folder(path), lambda fs, key: None)
+            return self._do(location, lambda _: trees.remove(path), lambda fs, key: None)
         for name in self.walk(location) or [""]:
             with suppress(FileNotFoundError):
                 self._do(join(location, name), os.unlink, lambda fs, key: fs.rm_file(key))
@@ -327,18 +326,6 @@ class Storage:
         return s3.filesystem(self.access.s3), uri.removeprefix("s3://")
 
 
-def _remove_folder(path: Path) -> None:
-    faults: list[OSError] = []
-
-    def note(_: Any, name: str, raised: Any) -> None:
-        if not isinstance(error := raised[1], FileNotFoundError):
-            faults.append(OSError(error.errno, error.strerror, name))
-
-    shutil.rmtree(path, onerror=note)
-    if faults:
-        raise faults[0]
-
-
 def _file_stat(stat: os.stat_result) -> Stat:
     stamp = f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
     return Stat(stat.st_size, stat.st_mtime, stamp)
@@ -350,14 +337,8 @@ def _object_stat(info: dict[str, Any]) -> Stat:
     return Stat(info["size"] or 0, modified, etag and f"{info['size']}-{etag}")
 
 
-def _walk(folder: str, prefix: str, skip: frozenset[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, Stat]]:
-    if skip and os.path.realpath(folder) in skip:
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(FileNotFoundError):  # deleted since it was listed
-                if entry.is_file():
-                    yield prefix + entry.name, _file_stat(entry.stat())
-                elif entry.is_dir() and entry.name != ".snapshot" and enters(prefix + entry.name):
-                    # Links may loop.
-                    yield from _walk(entry.path, f"{prefix}{entry.name}/", skip | {os.path.realpath(folder)}, enters)
+def _files(folder: str, skip: frozenset[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, Stat]]:
+    for name, entry in trees.walk(folder, skip, enters):
+        with suppress(FileNotFoundError):  # deleted since it was listed
+            if entry.is_file():
+                yield name, _file_stat(entry.stat())

@@ -19,7 +19,7 @@ from arno.namespace import bundles, executables, layout
 from arno.namespace.cache import fetch
 from arno.namespace.storage import join
 from arno.ref import File, Ref
-from arno.worker import programs
+from arno.worker import programs, unkept
 from arno.worker.ctx_map import spread
 from arno.worker.errors import Stopping
 from arno.worker.folder_watch import FolderWatch
@@ -50,7 +50,10 @@ class Context(StepState):
 
     @property
     def out(self) -> Path:
-        """The folder that becomes the step's artifact. Symbolic links in it are refused."""
+        """The folder that becomes the step's artifact. Symbolic links in it are refused.
+
+        A file that the step writes by a relative path is no part of the artifact. Arno keeps a copy, and says where.
+        """
         self._out_used = True
         if not self._out.is_dir():
             self._job.make_out() if self._out == self._job.out else self._out.mkdir(parents=True, exist_ok=True)
@@ -217,6 +220,7 @@ class Context(StepState):
         places = [folder / place for place in ([metrics] if isinstance(metrics, str | os.PathLike) else metrics)]
         for place in [*places, *([folder / checkpoints] if checkpoints else [])]:
             messages.starts_empty(place)
+            unkept.note_own_place(self._job, place)
         watch = FolderWatch(self._checkpoints, folder / checkpoints, places) if checkpoints else None
         logs = MetricsFiles(self._job, places) if places else None
         source = stdin if stdin is None or stdin is False else folder / text(stdin)

@@ -2,16 +2,15 @@
 
 import os
 import pickle
-import shutil
 
 from arno.encoding import Json, decode, encode
-from arno.namespace import executables
+from arno.namespace import executables, trees
 from arno.namespace.documents import Document
 from arno.namespace.executables import Executables
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import deliver
 from arno.ref import File
-from arno.worker import gpu_memory, tracking
+from arno.worker import gpu_memory, tracking, unkept
 from arno.worker.errors import Stopping, outcome_of
 from arno.worker.job import Job, use_threads
 from arno.worker.observing import messages, observer, watcher
@@ -43,6 +42,7 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
             raise Stopping
         if not messages.pass_findings_on(is_durable=job.spec.resumable):
             raise Stopping
+        unkept.leave_out_special_files(job, out)
         files = deliver(storage, out, job.attempt.out)
         unkeyed = tracking.unkeyed() or ctx._unkeyed
         shard = Shard(
@@ -63,7 +63,7 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
     finally:
         ctx._out = own
         gpu_memory.report_own(job)
-        shutil.rmtree(out, ignore_errors=True)
+        trees.discard(out)
 
 
 def prepare_process(context: type[StepState], job: Job, threads: int, gpu: str | None, forked: bool = False) -> None:

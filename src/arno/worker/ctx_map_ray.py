@@ -1,7 +1,6 @@
 """`ctx.map` on a Ray target: one actor for each GPU, or else for each core, of the allocation."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from arno.encoding import Json
 from arno.host import gpu_names
+from arno.namespace import trees
 from arno.namespace.jobs import Ending, Outcome
 from arno.worker.ctx_map_item import Shard, prepare_process, run_item
 from arno.worker.job import Events, Job
@@ -34,7 +34,7 @@ class Actor:
         return run_item(packed, name, item), self.events.fresh()
 
     def tidy(self) -> None:
-        shutil.rmtree(self.job.work, ignore_errors=True)
+        trees.discard(self.job.work)
 
 
 def _actors(context: type[StepState], job: Job, most: int) -> list[Any]:

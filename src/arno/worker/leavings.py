@@ -3,12 +3,13 @@
 import os
 import select
 import shutil
-import stat
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+from arno.namespace import storable, trees
 from arno.namespace.layout import PRINTED_FILES
+from arno.worker import unkept
 from arno.worker.job import Job
 from arno.worker.observing.messages import UNSEEN
 from arno.worker.observing.mirror import identity_of, placed_by_arno
@@ -37,10 +38,12 @@ class Leavings:
 
     def _files(self) -> dict[Path, str]:
         """Return the identity of each file in the step's copy of the user's folders."""
+        top = f"{UNSEEN}{self.job.mirror}"
         found: dict[Path, str] = {}
-        for folder, _, names in os.walk(f"{UNSEEN}{self.job.mirror}"):
-            if os.path.basename(folder) != "__pycache__":
-                found |= {Path(folder, name): identity_of(f"{folder}/{name}") for name in names}
+        for name, entry in trees.walk(top, enters=lambda name: not name.endswith("/__pycache__"), follow_links=False):
+            storable.require_shallow([name])
+            if not entry.is_dir():
+                found[Path(top, name)] = identity_of(f"{top}/{name}")
         return found
 
     def _copy_streams(self, *pipes: int) -> None:
@@ -67,10 +70,14 @@ class Leavings:
             self._copier.join()
         unchanged = self.before | placed_by_arno(self.job)
         written = [file for file, identity in self._files().items() if identity not in unchanged]
-        _replace_links([*written, *out.rglob("*")])
+        in_out = [name for name, _ in trees.walk(str(out), follow_links=False)]
+        storable.require_shallow(in_out)
+        _replace_links([*written, *(out / name for name in in_out)])
+        special = [file for file in written if file.exists() and not file.is_file()]
+        unkept.announce_special_files(self.job, [os.path.relpath(file, self.folder) for file in special])
         # Those of the working folder go first, so that they keep their names if two files have the same.
         for file in sorted(written, key=lambda file: (not file.is_relative_to(self.folder), file)):
-            if file.exists() and stat.S_ISREG(file.stat().st_mode):
+            if file.is_file():
                 self._move(file, out)
         for name in PRINTED_FILES if has_succeeded and self._copier else ():
             if (self.printed / name).stat().st_size:

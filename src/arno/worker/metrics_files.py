@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from arno.namespace import trees
 from arno.worker.job import Job
 
 Row = dict[str, float]
@@ -50,9 +51,17 @@ class MetricsFiles:
             for match in [place] if os.path.exists(place) else sorted(glob.glob(place, recursive=True)):
                 if os.path.isfile(match):
                     yield match
-                for folder, _, names in os.walk(match):
-                    logs = (name for name in names if name.endswith(_TABLES + _JSON_LINES) or "tfevents" in name)
-                    yield from (os.path.join(folder, name) for name in sorted(logs))
+                else:
+                    yield from _logs_in(match)
+
+
+def _logs_in(folder: str) -> list[str]:
+    logs = []
+    with suppress(OSError):  # The program may be making or deleting the folder, and the next look tells.
+        for name, entry in trees.walk(folder, follow_links=False):
+            if entry.is_file() and (name.endswith(_TABLES + _JSON_LINES) or "tfevents" in entry.name):
+                logs.append(os.path.join(folder, name))
+    return sorted(logs)
 
 
 class TextLog:

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from arno.errors import ArnoError
-from arno.namespace import executables
+from arno.namespace import executables, storable
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Partial
 from arno.namespace.sources import SourceChanged
@@ -29,13 +29,17 @@ def keep(job: Job, storage: Storage, outcome: Outcome) -> None:
         left_out = []
         for size, name in sorted((stat.size, name) for name, stat in storage.walk(str(out)).items()):
             path = join(str(out), name)
-            is_plain = os.path.realpath(path) == path and name.isprintable()  # a link may lead anywhere
-            if is_plain and size <= room and len(files) < MOST_FILES:
+            if _is_plain(name, path) and size <= room and len(files) < MOST_FILES:
                 files.append(File(name, size, storage.transfer(path, join(partial.out, name), size)))
                 room -= size
             else:
-                left_out.append(os.fsencode(name).decode(errors="backslashreplace"))
+                left_out.append(storable.shown(name))
         if files or left_out:
             executable = executables.among(out, (file.path for file in files))
             listed = Partial(files=tuple(sorted(files)), executable=executable, left_out=tuple(left_out[:MOST_FILES]))
             listed.save(storage, partial.manifest)
+
+
+def _is_plain(name: str, path: str) -> bool:
+    """Whether a file can be stored as it is. A link may lead anywhere."""
+    return name.isprintable() and not storable.is_too_deep(name) and os.path.realpath(path) == path

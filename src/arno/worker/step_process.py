@@ -15,7 +15,7 @@ from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import join
 from arno.values import Value, within
 from arno.version import __version__
-from arno.worker import gpu_memory, programs, tracking
+from arno.worker import gpu_memory, programs, tracking, unkept
 from arno.worker.context import Context
 from arno.worker.errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.job import Job, end_descendants, use_threads
@@ -103,6 +103,7 @@ def enter(job: Job, channel: socket.socket | None) -> Any:
 def _deliver(job: Job, ctx: Context, value: Any) -> Report:
     spec = job.spec
     storage = ctx._artifacts.storage
+    unkept.leave_out_special_files(job, ctx._out)
     files = {file.path: file for file in deliver(storage, ctx._out, job.attempt.out, known=ctx._carried)}
     for deleted in ctx._fetched - files.keys():
         storage.remove(join(job.attempt.out, deleted))

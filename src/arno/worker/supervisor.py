@@ -4,7 +4,6 @@ import faulthandler
 import json
 import os
 import select
-import shutil
 import signal
 import socket
 import sys
@@ -19,7 +18,7 @@ from arno import host
 from arno.code import libraries, snapshots
 from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, is_disk_full
-from arno.namespace import executables
+from arno.namespace import executables, trees
 from arno.namespace.access import Access
 from arno.namespace.documents import Incompatible, read_json
 from arno.namespace.jobs import (
@@ -43,6 +42,7 @@ from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
 from arno.worker.observing.supervision import Supervision
 from arno.worker.reporter import Reporter
 from arno.worker.step_process import Report
+from arno.worker.unkept import StrayFiles
 
 # TERM is a cancel or a preemption. USR1 is the warning that Arno asks Slurm for before the time limit.
 _SHOW_STACK = signal.SIGRTMAX - 1
@@ -128,10 +128,14 @@ class Supervisor:
             if job_format == 1:
                 reporter.status.save(self.storage, attempt.status)
             supervision = Supervision(job, self.storage)
+            stray_files = StrayFiles(job, self.storage)
             report, peak = self._oversee(job, reporter, supervision)
             report = supervision.conclude(report, reporter)
             outcome = report.outcome
-            if not report.manifest:
+            if report.manifest:
+                reporter.write(stray_files.rescue(report.manifest).encode())
+                reporter.take_events()
+            else:
                 partial_output.keep(job, self.storage, outcome)
                 self._discard_output(attempt, outcome)
                 reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
@@ -147,7 +151,7 @@ class Supervisor:
             return bool(manifest)
         finally:
             self.job = None
-            shutil.rmtree(job.work, ignore_errors=True)
+            trees.discard(job.work)
 
     def _discard_output(self, attempt: AttemptFolder, outcome: Outcome) -> None:
         if outcome.ending == "disk" or not self.storage.names(attempt.shards):

@@ -6,14 +6,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from arno.encoding import Json
 from arno.errors import Damaged, Refused
-from arno.namespace import executables, layout
+from arno.namespace import executables, layout, storable
 from arno.namespace.cache import fetch
 from arno.namespace.jobs import CheckpointNote, Outcome
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import Storage
 from arno.ref import File
+from arno.worker import unkept
 from arno.worker.errors import Stopping
 from arno.worker.job import Job
 from arno.worker.observing import messages
@@ -31,12 +33,14 @@ class Checkpoints:
         self.job, self.storage = job, storage
         self.latest: str | None = None  # the address of the one that this process last saved or restored
         self.latest_files: tuple[File, ...] = ()
+        self.restored_history: Json = None  # of the order in which a watched program wrote those files
 
     def save(self, folder: Path) -> None:
         if not folder.is_dir():
             raise Refused(f"ctx.checkpoint takes a folder, and {folder} is not one.")
+        unkept.announce_special_files(self.job, storable.special_files(folder, follow_links=True))
         number = self.next_number()
-        files = deliver(self.storage, folder, self.job.attempt.checkpoint(number).out, follow=True)
+        files = deliver(self.storage, folder, self.job.attempt.checkpoint(number).out)
         self.commit(number, files, executables.among(folder, (file.path for file in files)))
 
     def next_number(self) -> int:
@@ -49,11 +53,12 @@ class Checkpoints:
                 (taken / str(number)).touch(exist_ok=False)
                 return number
 
-    def commit(self, number: int, files: list[File], executable: tuple[str, ...]) -> None:
+    def commit(self, number: int, files: list[File], executable: tuple[str, ...], history: Json = None) -> None:
         attempt = self.job.attempt
         if not messages.pass_findings_on(is_durable=True):
             raise Stopping
-        Manifest(files=tuple(files), executable=executable).save(self.storage, attempt.checkpoint(number).manifest)
+        manifest = Manifest(files=tuple(files), value=history, executable=executable)
+        manifest.save(self.storage, attempt.checkpoint(number).manifest)
         size = sum(file.size for file in files)
         note = CheckpointNote(number=number, address=attempt.checkpoint(number).address, size=size, created=time.time())
         self.job.emit("checkpoint", note.model_dump())
@@ -61,10 +66,15 @@ class Checkpoints:
         numbers = layout.numbered(self.storage.names(attempt.checkpoints))
         whole = [n for n in numbers if n == number or self.storage.stat(attempt.checkpoint(n).manifest)]
         for old in whole[:-KEPT]:
-            self.storage.remove(attempt.checkpoint(old).manifest)
-            with suppress(OSError):  # no reason to end the step: `arno gc` takes it
-                self.storage.remove(attempt.checkpoint(old).address)
-            self.job.emit("pruned", old)
+            self.discard(old)
+
+    def discard(self, number: int) -> None:
+        """Delete one of this attempt's checkpoints."""
+        checkpoint = self.job.attempt.checkpoint(number)
+        self.storage.remove(checkpoint.manifest)
+        with suppress(OSError):  # no reason to end the step: `arno gc` takes it
+            self.storage.remove(checkpoint.address)
+        self.job.emit("pruned", number)
 
     def restore(self) -> Path | None:
         lineage = (AttemptFolder(recorded) if (recorded := self.job.restores_from) else self.job.attempt).lineage()
@@ -82,6 +92,7 @@ class Checkpoints:
                 print(f"Restored checkpoint {number} of attempt {attempt.address.rpartition('/')[2]}", flush=True)
                 executables.mark(folder, manifest.executable)
                 self.latest, self.latest_files = checkpoint.address, manifest.files
+                self.restored_history = manifest.value
                 return folder
         if outdated:
             self.job.warn(DATA_CHANGED)

@@ -11,11 +11,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from arno import host
-from arno.namespace import executables
+from arno.namespace import executables, storable
 from arno.namespace.layout import Folder
 from arno.namespace.storage import Stat, join
 from arno.ref import File
-from arno.worker.checkpoints import Checkpoints
+from arno.worker.checkpoints import KEPT, Checkpoints
+from arno.worker.lockstep import Lockstep
 from arno.worker.settling import STILL_SECONDS, Choice, Settling
 
 _ONLY_LOGS = (
@@ -24,6 +25,10 @@ _ONLY_LOGS = (
 )
 _NEVER_STILL = (
     "has saved no checkpoint for minutes, since its folder is never still for two seconds. Its log names the files."
+)
+_NEVER_WHOLE = (
+    "has kept no checkpoint of its last saves, since each began before the one before it had been whole for two "
+    "seconds. Its log names the files."
 )
 _LOG_ELSEWHERE = (
     "continues with a new log file, since its log lies outside the folder that is restored. "
@@ -44,6 +49,11 @@ class FolderWatch:
             shutil.rmtree(restored)
         self.saved, self.logs = self._files(), [os.path.realpath(log) for log in logs]
         self.settling = Settling(self.saved, self._is_named_log, self._is_text)
+        state = {name: stat for name, stat in self.saved.items() if not self.settling.is_log(name)}
+        self.lockstep = Lockstep(state, checkpoints.restored_history if restored else None)
+        self.awaited: list[str] = []  # the files that the program's present save still lacks
+        self.turns_awaited = 0
+        self.first_checkpoints: list[int] = []  # those that were kept before any file had been written twice
         # Each file that is in the namespace: how it was here, and where its copy is.
         self.sent: dict[str, tuple[Stat, File, str]] = {}
         for file in checkpoints.latest_files if restored else ():
@@ -62,7 +72,7 @@ class FolderWatch:
         self._observe()
         if choice := self.settling.choose():
             self.still_at = time.monotonic()
-            if self._is_news(choice):
+            if self._is_whole_save(choice) and self._is_news(choice):
                 self._save(choice)
             elif not self.settling.seen and time.monotonic() > self.warn_if_empty_at:
                 self.warn_if_empty_at = float("inf")
@@ -85,11 +95,13 @@ class FolderWatch:
         assert choice
         told = self.storage.stat(str(self.job.told_to_stop))
         # A shell or a launcher also gives 143 for a program that TERM killed in the middle of a save.
-        has_answered = status == 143 and told and any(stat.modified > told.modified for stat in choice.state.values())
-        if (status == 0 or has_answered) and not self.was_saving:
-            if (choice.state or choice.logs) and choice.state | choice.logs != self.saved:
+        has_answered = told and any(stat.modified > told.modified for stat in choice.state.values())
+        if (status == 0 or (status == 143 and has_answered)) and not self.was_saving:
+            # A program that only exits at TERM may do so between two files of a save.
+            is_whole = self._is_whole_save(choice) or has_answered
+            if is_whole and (choice.state or choice.logs) and choice.state | choice.logs != self.saved:
                 self._save(choice)
-        elif (settled := self.settling.choose()) and self._is_news(settled):
+        elif (settled := self.settling.choose()) and self._is_whole_save(settled) and self._is_news(settled):
             self._save(settled)
         elif not settled:
             self._save_restless(pause=0)
@@ -100,7 +112,31 @@ class FolderWatch:
         self.settling.observe(self._files(), self.open, time.monotonic())
 
     def _files(self) -> dict[str, Stat]:
-        return self.storage.walk(str(self.folder))
+        files = self.storage.walk(str(self.folder))
+        storable.require_shallow(files)
+        return files
+
+    def _is_whole_save(self, choice: Choice, restless: str | None = None) -> bool:
+        """Take in a still state, and tell whether it is more than a pause between two files of one save."""
+        if not self.lockstep.observe(choice.state):
+            return not self.awaited
+        logs = self.settling.unnamed_logs
+        self.awaited = self.lockstep.awaited(ignored={*logs, restless} if restless else logs)
+        self.turns_awaited = self.turns_awaited + 1 if self.awaited else 0
+        if any(name in choice.state and name not in self.saved for name in self.awaited):
+            self._discard_first_checkpoints()
+        if self.turns_awaited == 2 * len(self.lockstep.rewritten) + 2:
+            print(f"No checkpoint is saved while these are behind the rest: {', '.join(self.awaited[:20])}", flush=True)
+            self.job.warn(_NEVER_WHOLE)
+        return not self.awaited
+
+    def _discard_first_checkpoints(self) -> None:
+        """Drop what was kept of the first save, which has turned out to have had more files."""
+        for number in self.first_checkpoints:
+            self.checkpoints.discard(number)
+        discarded = {self.job.attempt.checkpoint(number).address for number in self.first_checkpoints}
+        self.sent = {name: sent for name, sent in self.sent.items() if sent[2] not in discarded}
+        self.first_checkpoints = []
 
     def _being_written(self) -> set[str]:
         top = f"{self.folder}/"
@@ -130,7 +166,7 @@ class FolderWatch:
         if time.monotonic() - self.saved_at < pause or not (found := self.settling.choose_around_a_restless_file()):
             return False
         choice, name = found
-        if name in self.open:
+        if name in self.open or not self._is_whole_save(choice, restless=name):
             return False
         with suppress(FileNotFoundError):
             stat = self.storage.stat(str(self.folder / name))
@@ -164,7 +200,9 @@ class FolderWatch:
                 if name not in everything and holder == checkpoint.address:
                     self.storage.remove(join(checkpoint.out, name))
             files = sorted(file for _, file, _ in self.sent.values())
-            self.checkpoints.commit(self.draft or 0, files, executables.among(self.folder, self.sent))
+            number, history = self.draft or 0, self.lockstep.history(everything)
+            self.checkpoints.commit(number, files, executables.among(self.folder, self.sent), history)
+            self.first_checkpoints = [] if self.lockstep.rewritten else [*self.first_checkpoints[-KEPT:], number]
             self.saved, self.saved_at, self.draft = everything, time.monotonic(), None
 
     def _send(self, name: str, stat: Stat, origin: Path) -> None:

@@ -1,7 +1,8 @@
 """Telling, from what is seen of a program's folder over time, which files are a whole checkpoint. It does no I/O.
 
 A save may be several files in several folders, so it counts as whole only once all of them are still. Two things are
-not waited for: logs, and a newer numbered checkpoint beside those that are whole.
+not waited for: logs, and a newer numbered checkpoint beside those that are whole. `lockstep.py` then tells whether the
+program has only paused between two files.
 """
 
 import re
@@ -19,9 +20,9 @@ _LOG = re.compile(
     re.I,
 )
 _TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson)", re.I)
-_DRAFT = re.compile(r".*[._-](tmp|temp|part|partial)(\.\w+)?", re.I)
+DRAFT = re.compile(r".*[._-](tmp|temp|part|partial)(\.\w+)?", re.I)
 # `ckpt_0.pt` may be one rank's part of a save, where the folder `ckpt_0` or the file `epoch_0.pt` is all of one.
-_NUMBERED = re.compile(r"(?:(?:checkpoint|ckpt)(?=[-_=]?\d+/)|step|epoch|iter(?:ation)?)[-_=]?(\d+)", re.I)
+NUMBERED = re.compile(r"(?:(?:checkpoint|ckpt)(?=[-_=]?\d+/)|step|epoch|iter(?:ation)?)[-_=]?(\d+)", re.I)
 
 
 @dataclass
@@ -107,9 +108,9 @@ class Settling:
 
         Only its contents can show that it is whole.
         """
-        others = [name for name in self.seen if not self.is_log(name) and not _DRAFT.fullmatch(name)]
+        others = [name for name in self.seen if not self.is_log(name) and not DRAFT.fullmatch(name)]
         busy = [name for name in others if self.is_busy(name)]
-        if len(busy) != 1 or _NUMBERED.search(busy[0]):
+        if len(busy) != 1 or NUMBERED.search(busy[0]):
             return None
         seen, choice = self.seen[busy[0]], self.choose(all_is_whole=True)
         # A save of several files would have changed another of them by its second round.
@@ -126,7 +127,7 @@ class Settling:
     def _whole(self, names: list[str]) -> list[str] | None:
         numbered, plain = defaultdict(list), []
         for name in names:
-            if match := _NUMBERED.search(name):
+            if match := NUMBERED.search(name):
                 numbered[int(match[1])].append(name)
             else:
                 plain.append(name)

@@ -121,6 +121,20 @@ def test_term_and_checkpoints_pass_through_apptainer(site_lab, boxed, on_campus,
     assert "Restored checkpoint 1 of attempt 1" in done.err
 
 
+def test_an_images_python_takes_no_library_from_the_home_folder_or_the_host(site_lab, boxed, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "/host/libraries")
+    site_lab.code("""
+        @step(env="boxed")
+        def read():
+            return [sys.flags.no_user_site, "/host/libraries" in sys.path]
+        @flow
+        def main():
+            return read().value
+    """)
+    registry.push("plain", "plain")
+    assert site_lab.run(*boxed("gb10", "plain")).result == [1, False]
+
+
 def test_a_step_on_ray_maps_within_its_image(site_lab, boxed):
     registry.push("ray", "a box")
     assert site_lab.run(*boxed("xe7745", "ray")).result == "in a box"

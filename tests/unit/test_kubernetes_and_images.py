@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import json
+import os
 import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -221,6 +223,51 @@ def test_what_podman_and_pyxis_are_given(tmp_path):
     ]
     slurm = Target(kind="slurm", **SIZES)
     assert f"--container-image=h.org#a:{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)
+
+
+def podman_on_slurm(folder, visible):
+    """Run a job's script with stand-ins for Podman and for nvidia-smi, which shows the job two GPUs of the node."""
+    stand_ins = {
+        "podman": 'printf "%s\\n" "$CUDA_VISIBLE_DEVICES" "$@"',
+        "nvidia-smi": 'case $1 in --id=0) echo GPU-sixth;; --id=1) echo GPU-seventh;; *) echo "No devices"; exit 6;; esac',
+    }
+    for name, script in stand_ins.items():
+        (folder / name).write_text(f"#!/bin/bash\n{script}")
+        (folder / name).chmod(0o755)
+    target = Target(kind="slurm", container="podman", **SIZES)
+    script = sbatch.script(job_on(target, f"h.org/a@{DIGEST}", gpus=2), target)
+    env = {"PATH": f"{folder}:/usr/bin:/bin", "HOME": "/home/me", "CUDA_VISIBLE_DEVICES": visible}
+    return subprocess.run(["bash", "-c", script], env=env, text=True, capture_output=True)
+
+
+@pytest.mark.parametrize(("visible", "uuids"), [("0,1", ["GPU-sixth", "GPU-seventh"]), ("MIG-a", ["MIG-a"])])
+def test_podman_on_slurm_stays_in_the_jobs_cgroup_and_gets_only_the_jobs_gpus(tmp_path, visible, uuids):
+    visible_within, *options = podman_on_slurm(tmp_path, visible).stdout.splitlines()
+    assert visible_within == ",".join(uuids)
+    assert [each for each in options if each.startswith("--device")] == [f"--device=nvidia.com/gpu={u}" for u in uuids]
+    assert "--cgroups=disabled" in options
+
+
+@pytest.mark.parametrize("visible", ["", "0,5"])
+def test_podman_is_not_started_if_the_jobs_gpus_cannot_be_named(tmp_path, visible):
+    ended = podman_on_slurm(tmp_path, visible)
+    assert (ended.returncode, ended.stdout) == (1, "")
+    assert "nvidia-smi gives no UUIDs" in ended.stderr
+
+
+@pytest.mark.parametrize("container", ["apptainer", "podman", "pyxis"])
+def test_python_in_an_image_takes_no_library_from_the_home_folder_or_the_host(tmp_path, monkeypatch, container):
+    """The stand-in runs its last argument with all of the host's variables, as Apptainer and Pyxis do."""
+    monkeypatch.setenv("PYTHONPATH", "/host/libraries")
+    python = os.path.realpath(sys.executable)  # A virtual environment would ignore the home folder by itself.
+    probe = 'import os, site; print(site.ENABLE_USER_SITE, os.environ.get("PYTHONPATH"))'
+    for name, script in {container: 'exec bash -c "${@: -1}"', "python3": f"exec {python} -c '{probe}'"}.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script}")
+        (tmp_path / name).chmod(0o755)
+    target = Target(kind="slurm", container=container, **SIZES)
+    script = sbatch.script(job_on(target, f"h.org/a@{DIGEST}"), target)
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": str(tmp_path), "PYTHONPATH": "/host/libraries"}
+    assert subprocess.check_output(["bash", "-c", script], env=env, text=True) == "False None\n"
 
 
 def test_an_eviction_is_an_interruption_in_the_clusters_words():

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import os
 import shlex
+from fnmatch import fnmatchcase
 
 from arno.backends import registry, shell
 from arno.backends.protocol import Submission
@@ -13,8 +15,27 @@ from arno.site import Target
 # The job's variables pass into the container, and these name files of the host: its authorities, and the keys to S3.
 _MOUNT_NAMED_FILES = """\
 while read -r file; do
-  [ -f "$file" ] && mounts+=("--mount=type=bind,source=$file,destination=$file")
+  [ -f "$file" ] && options+=("--mount=type=bind,source=$file,destination=$file")
 done < <(printenv SSL_CERT_FILE REQUESTS_CA_BUNDLE AWS_CA_BUNDLE AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE | sort -u)\
+"""
+
+# The home folder is in the container, and Python and R would take its packages before those of the image.
+_ONLY_THE_IMAGES_LIBRARIES = ("export PYTHONNOUSERSITE=1", 'export R_LIBS_USER="${R_LIBS_USER:-NULL}"')
+_LIBRARY_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "R_LIBS", "R_LIBS_USER", "R_LIBS_SITE")
+# Slurm numbers a job's GPUs from 0, and in a container those numbers may stand for another job's. A UUID cannot.
+_GPUS_BY_UUID = """\
+uuids=()
+for gpu in ${CUDA_VISIBLE_DEVICES//,/ }; do
+  [[ $gpu == GPU-* || $gpu == MIG-* ]] || gpu=$(nvidia-smi --id="$gpu" --query-gpu=uuid --format=csv,noheader)
+  [[ $gpu == GPU-* || $gpu == MIG-* ]] || { uuids=(); break; }
+  uuids+=("$gpu")
+  options+=("--device=nvidia.com/gpu=$gpu")
+done
+if [ ${#uuids[@]} = 0 ]; then
+  echo "Podman is not started: nvidia-smi gives no UUIDs for CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES." >&2
+  exit 1
+fi
+export CUDA_VISIBLE_DEVICES=$(IFS=,; echo "${uuids[*]}")\
 """
 
 
@@ -34,37 +55,71 @@ def for_pyxis(image: str) -> str:
 def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
     """Bash that becomes the worker. Pyxis is not started here, but by options of the job."""
     env = job.environment or shell.default_environment(target)
-    inner = shell.worker_lines(env, arguments)
     if not env.image:
-        return inner
+        return shell.worker_lines(env, arguments)
+    inner = [*_ONLY_THE_IMAGES_LIBRARIES, *shell.worker_lines(env, arguments)]
     if target.container == "pyxis":
-        return [*_stamp_image(env.image), *inner]
+        return [*_stamp_image(env.image), *_unset_inherited_libraries(target), *inner]
+    lines = [*_stamp_image(env.image), "options=()", *_mount_lines(job, target)]
+    lines += [f"unset {name}" for name in _hosts_library_variables(target)]
     name = registry.parse(env.image)
     image = str(name or env.image)
-    is_local, has_gpus = bool(name and name.is_local), bool(job.share.gpus and not target.nominal_gpus)
+    is_local = bool(name and name.is_local)
+    has_gpus = bool(job.share.gpus and not target.nominal_gpus)
     if target.container == "apptainer":
-        start = ["apptainer", "--quiet", "exec", *["--nv"] * has_gpus, *["--no-https"] * is_local]
-        end = ["docker://" * bool(name) + image, "bash"]
+        start = _apptainer(has_gpus=has_gpus, is_local=is_local)
+        end = [f"docker://{image}" if name else image, "bash"]
     else:
-        start = ["podman", "run", "--rm", "--quiet", "--init", "--network=host", "--ipc=host", "--userns=keep-id"]
-        start += ["--group-add=keep-groups", "--security-opt=label=disable", "--entrypoint=bash"]
-        start += [*["--device=nvidia.com/gpu=all"] * has_gpus, *["--tls-verify=false"] * is_local]
-        start += [
-            f"--env={each}"
-            for each in ("HOME", "USER", "CUDA_VISIBLE_DEVICES", "AWS_*", "ARNO_*", "SSL_CERT_FILE", *target.variables)
-        ]
+        start = _podman(target, has_gpus=has_gpus, is_local=is_local)
         end = [image]
-    made = [
-        f"mkdir -p {shlex.quote(path)}" for path in (target.workdir, target.cache.folder) if path and path[0] == "/"
-    ]
-    mounts = [f"[ -e {shlex.quote(path)} ] && mounts+=({shlex.quote(_mount(path))})" for path in _folders(job, target)]
-    mounts.append(_MOUNT_NAMED_FILES)
-    if target.container == "podman":  # Apptainer shows the home folder by itself
-        mounts.append('mounts+=("--volume=$HOME:$HOME")')
+        lines.append('options+=("--volume=$HOME:$HOME")')  # Apptainer shows the home folder by itself.
+        if has_gpus and target.kind == "slurm":
+            lines.append(_GPUS_BY_UUID)
     start += target.container_options
     script = "\n".join([f"export {IN_IMAGE}=1", *inner])
-    command = f'exec {shlex.join(start)} "${{mounts[@]}}" {shlex.join([*end, "-c", script])}'
-    return [*_stamp_image(env.image), "mounts=()", *made, *mounts, command]
+    return [*lines, f'exec {shlex.join(start)} "${{options[@]}}" {shlex.join([*end, "-c", script])}']
+
+
+def _apptainer(has_gpus: bool, is_local: bool) -> list[str]:
+    words = ["apptainer", "--quiet", "exec"]
+    if has_gpus:
+        words.append("--nv")
+    if is_local:
+        words.append("--no-https")
+    return words
+
+
+def _podman(target: Target, has_gpus: bool, is_local: bool) -> list[str]:
+    words = ["podman", "run", "--rm", "--quiet", "--init", "--network=host", "--ipc=host", "--userns=keep-id"]
+    words += ["--group-add=keep-groups", "--security-opt=label=disable", "--entrypoint=bash"]
+    variables = ["HOME", "USER", "CUDA_VISIBLE_DEVICES", "AWS_*", "ARNO_*", "SSL_CERT_FILE", *target.variables]
+    if target.kind == "slurm":
+        words.append("--cgroups=disabled")  # Or the container leaves the job's cgroup, and with it the job's limits.
+        variables.append("SLURM*")
+    elif has_gpus:
+        words.append("--device=nvidia.com/gpu=all")
+    if is_local:
+        words.append("--tls-verify=false")
+    return [*words, *(f"--env={name}" for name in variables)]
+
+
+def _mount_lines(job: Submission, target: Target) -> list[str]:
+    own = [path for path in (target.workdir, target.cache.folder) if path and path.startswith("/")]
+    lines = [f"mkdir -p {shlex.quote(path)}" for path in own]
+    for path in _folders(job, target):
+        lines.append(f"[ -e {shlex.quote(path)} ] && options+=({shlex.quote(_mount(path))})")
+    return [*lines, _MOUNT_NAMED_FILES]
+
+
+def _hosts_library_variables(target: Target) -> list[str]:
+    """Return the variables that would lead to the host's libraries, but for those that the site passes on by choice."""
+    return [name for name in _LIBRARY_VARIABLES if not any(fnmatchcase(name, each) for each in target.variables)]
+
+
+def _unset_inherited_libraries(target: Target) -> list[str]:
+    """Return lines for within an image, where only its value tells the flow's variable from the image's own."""
+    inherited = {name: os.environ[name] for name in _hosts_library_variables(target) if name in os.environ}
+    return [f'[ "${name}" != {shlex.quote(value)} ] || unset {name}' for name, value in inherited.items()]
 
 
 def _stamp_image(image: str) -> list[str]:

@@ -113,7 +113,11 @@ class Catalog:
 
     def result(self, run: str) -> Any:
         """What the flow returned."""
-        return decode(self._archive.result(self._read(run)).value)
+        from arno.catalog.stored_runs import result_of
+
+        found = self._read(run)
+        result_of(self._archive.storage, found)  # It raises for one that cannot be read, which must not pass for None.
+        return decode(self._archive.result(found).value)
 
     def output(self, run: str, step: str) -> Ref:
         """The Ref of the run's last call of a step, or of the call with a label such as `solve[re=2000]`."""

@@ -1,23 +1,18 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
 import hashlib
-import os
-import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from arno.catalog import revisions, schema
+from arno.catalog import revisions, schema, sqlite_file
 from arno.errors import ArnoError, Refused
-from arno.host import locked
-from arno.namespace.permissions import NoAccess, Rights, described
 from arno.waiting import outlast
 
 T = TypeVar("T")
@@ -31,23 +26,22 @@ class NotAMember(ArnoError):
     """The catalog keeps this login out."""
 
 
+class CatalogDamaged(ArnoError):
+    """The catalog's file is not a whole database."""
+
+
 @cache
-def _engine(url: str) -> sa.Engine:
-    if not url.startswith("sqlite"):
-        try:
-            return sa.create_engine(
-                url.replace("postgresql://", "postgresql+psycopg://", 1),
-                pool_pre_ping=True,
-                pool_timeout=None,
-                # A driver that is suspended in a transaction must not hold its locks for ever.
-                connect_args={"connect_timeout": 10, "options": "-c idle_in_transaction_session_timeout=15min"},
-            )
-        except ImportError:
-            raise Refused("A PostgreSQL catalog needs psycopg: install Arno with its postgres extra.") from None
-    engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, pool_timeout=None)
-    pragmas = "PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON"  # what is withdrawn must leave the file too
-    sa.event.listen(engine, "connect", lambda connection, _: connection.executescript(pragmas))
-    return engine
+def _postgres_engine(url: str) -> sa.Engine:
+    try:
+        return sa.create_engine(
+            url.replace("postgresql://", "postgresql+psycopg://", 1),
+            pool_pre_ping=True,
+            pool_timeout=None,
+            # A driver that is suspended in a transaction must not hold its locks for ever.
+            connect_args={"connect_timeout": 10, "options": "-c idle_in_transaction_session_timeout=15min"},
+        )
+    except ImportError:
+        raise Refused("A PostgreSQL catalog needs psycopg: install Arno with its postgres extra.") from None
 
 
 def _passing(error: Exception) -> bool:
@@ -62,9 +56,10 @@ def _passing(error: Exception) -> bool:
 class Database:
     def __init__(self, url: str, outage_seconds: float, checks_revision: bool = True) -> None:
         self.url, self.outage_seconds = url, outage_seconds
-        self.engine = _engine(url)
-        self.embedded = self.engine.dialect.name == "sqlite"
-        is_shared = not self.embedded or self._open_file(Path(str(self.engine.url.database)))
+        self.file = sqlite_file.named_by(url)
+        self.embedded = self.file is not None
+        self.engine = sqlite_file.open_engine(self.file) if self.file else _postgres_engine(url)
+        is_shared = not self.file or sqlite_file.is_shared(self.file)
         if not checks_revision:
             return
         (found := self.read(revisions.of)).require_usable()
@@ -75,27 +70,6 @@ class Database:
             )
         if found.reached < schema.REVISION:
             self.write("migrations", revisions.migrate)
-
-    def _open_file(self, file: Path) -> bool:
-        """Gives whether a group shares it. SQLite gives its journal the access of the file."""
-        file.parent.mkdir(parents=True, exist_ok=True)
-        rights = Rights.of(str(file.parent))
-        is_shared = rights.is_shared and bool(rights.mode & stat.S_ISGID)
-        if not file.exists():
-            with locked(lock := file.with_name(f"{file.name}.lock")):
-                if not file.exists():
-                    self.engine.dispose()
-                    for leftover in ("-wal", "-shm"):  # of a catalog that was deleted
-                        Path(f"{file}{leftover}").unlink(missing_ok=True)
-                    if is_shared:
-                        rights.give(str(lock))
-                        rights.create(str(file)).close()
-                    self.read(lambda c: c.exec_driver_sql("PRAGMA journal_mode=WAL"))
-        elif is_shared and not os.access(file, os.W_OK):
-            raise NoAccess(
-                f"You may not write the catalog: {described(file, file.stat())}. To share it: chmod g+rw {file}*"
-            )
-        return is_shared
 
     def read(self, query: Callable[[sa.Connection], T]) -> T:
         def attempt() -> T:
@@ -109,6 +83,16 @@ class Database:
                 raise NotAMember(
                     f"The catalog at {self.url} does not let your login do this: {str(error.orig).splitlines()[0]}. "
                     "Its administrator adds a member with: arno site project"
+                ) from None
+            if sqlite_file.shows_damage(error.orig):
+                raise CatalogDamaged(
+                    f"The catalog at {self.url} is damaged: {error.orig}. It is only an index, so no result is lost. "
+                    "To make it anew from the storage: arno catalog rebuild"
+                ) from None
+            if self.file and sqlite_file.shows_no_way_to_write(error.orig):
+                raise ArnoError(
+                    f"The catalog at {self.url} cannot be written, since its folder is read-only or its disk is full. "
+                    "Commands that only read still work."
                 ) from None
             raise ArnoError(f"The catalog at {self.url} failed: {str(error.orig).strip()}") from None
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from pydantic_core import from_json
 
 from arno import host
-from arno.catalog import roles, schema
+from arno.catalog import roles, schema, stored_runs
 from arno.catalog.database import Database, NotAMember, batches, put
 from arno.errors import Refused, some
 from arno.namespace.documents import Document
@@ -80,7 +80,7 @@ def alive(connection: sa.Connection, run_id: str) -> bool:
 
 
 class Index:
-    def __init__(self, site: Site, patient: bool = True) -> None:
+    def __init__(self, site: Site, patient: bool = True, is_being_rebuilt: bool = False) -> None:
         self.project = site.project
         self.database = Database(site.catalog, site.policy.outage_minutes * 60 if patient else 0)
         self.read, self.write = self.database.read, self.database.write
@@ -89,6 +89,14 @@ class Index:
                 f"You are not a member of a project named {self.project}. Name yours with --project, or have the "
                 "administrator add you with: arno site project"
             )
+        if not is_being_rebuilt and not self._has_runs():
+            stored = stored_runs.one_that_belongs_in_catalog(site)
+            if stored and not self._has_runs():  # The first run may have begun meanwhile.
+                raise stored_runs.lacking(site, stored)
+
+    def _has_runs(self) -> bool:
+        any_run = sa.select(schema.runs.c.id).where(schema.runs.c.project == self.project).limit(1)
+        return self.read(lambda c: c.scalar(any_run)) is not None
 
     def start(self, run: Run) -> None:
         def start(connection: sa.Connection) -> None:

@@ -3,7 +3,6 @@
 import re
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -12,6 +11,8 @@ import sqlalchemy as sa
 from arno.catalog import schema
 from arno.catalog.archive import Archive
 from arno.catalog.database import Database, NotAMember
+from arno.catalog.stored_runs import CatalogLacksRuns
+from arno.errors import is_disk_full
 from arno.values import is_name
 
 A = TypeVar("A", bound=Archive)
@@ -52,16 +53,21 @@ def find(own: A, may: Callable[[Archive], bool]) -> Projects[A]:
 
 
 def may_read(archive: Archive) -> bool:
-    with suppress(NotAMember, PermissionError):
+    try:
         return not archive.storage.is_closed(archive.root("internal")) and bool(archive.index)
-    return False
+    except (NotAMember, PermissionError):
+        return False
+    except CatalogLacksRuns:  # The command says so when it comes to this project.
+        return True
 
 
 def may_write(archive: Archive) -> bool:
     probe = f"{archive.root('internal')}/.may-write-{secrets.token_hex(4)}"
-    with suppress(OSError):
-        if may_read(archive):
-            archive.storage.write(probe, b"")
-            archive.storage.remove(probe)
-            return True
-    return False
+    try:
+        if not may_read(archive):
+            return False
+        archive.storage.write(probe, b"")
+        archive.storage.remove(probe)
+    except OSError as error:
+        return is_disk_full(error)  # Deleting is then what is needed most.
+    return True

@@ -1,17 +1,16 @@
 """Restoring the catalog from the namespace."""
 
 from collections import Counter
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
-from arno.catalog import schema
+from arno.catalog import schema, sqlite_file
 from arno.catalog.archive import Archive
 from arno.catalog.claims import link
 from arno.catalog.database import put
-from arno.catalog.index import store
+from arno.catalog.index import Index, store
 from arno.encoding import refs_in
 from arno.errors import Damaged, Refused
 from arno.namespace import layout
@@ -50,23 +49,24 @@ def _kind(address: str) -> type[Document] | None:
 
 def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
     """How many documents of each kind were indexed, and those that could not be read. Trust is checked on use."""
-    index = archive.index
+    index = archive.index = Index(archive.site, archive.patient, is_being_rebuilt=True)
     if live := [run.id for run in index.runs(None, schema.runs.c.state == "running") if index.is_alive(run.id)]:
         raise Refused(f"Run {live[0]} is under way. Wait for it, or cancel it, before the catalog is rebuilt.")
     order: list[type[Document]] = [Run, Call, Calls, JobSpec, Attempt, Record, Tombstone, Declassification, Release]
     listed = (
         (kind, address)
         for top in ("runs", "jobs", "steps", "sources", "releases")
-        for address in archive.listed(top)
+        for address in _documents_under(archive, top)
         if (kind := _kind(address))
     )
     found = sorted(listed, key=lambda each: order.index(each[0]))
-    counts, damaged = Counter[str](), []
+    counts = Counter[str]()
+    damaged: list[str] = []
     for start in range(0, len(found), _BATCH):
         documents: list[Any] = []
         for kind, address in found[start : start + _BATCH]:
             try:
-                document = _read(archive, address, kind)
+                document = _read(archive, address, kind, damaged)
             except Damaged as error:
                 damaged.append(str(error))
                 continue
@@ -79,14 +79,38 @@ def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
     return counts, damaged
 
 
-def _read(archive: Archive, address: str, kind: type[Document]) -> Any:
-    """A record comes with the Refs that its artifact's value holds."""
+def discard_if_damaged(archive: Archive) -> bool:
+    """Delete a SQLite catalog that is not whole, and return whether it was one.
+
+    No copy stays, since it would keep what is later withdrawn.
+    """
+    file = sqlite_file.named_by(archive.site.catalog)
+    if not file or not sqlite_file.is_damaged(file):
+        return False
+    sqlite_file.delete(file)
+    return True
+
+
+def _documents_under(archive: Archive, top: str) -> list[str]:
+    """Return the addresses of the files under one of the project's folders, without looking into any artifact."""
+
+    def listed(root: str) -> list[str]:
+        return sorted(archive.storage.walk(f"{root}/{top}", enters=lambda inner: inner.count("/") < 3))
+
+    return [f"{root}/{top}/{name}" for root, names in archive.storage.open_zones(listed).items() for name in names]
+
+
+def _read(archive: Archive, address: str, kind: type[Document], damaged: list[str]) -> Any:
+    """A record comes with the Refs that its artifact's value holds. If those are unknown, `damaged` gets the reason."""
     document = JobSpec.load(archive.storage, address) if kind is JobSpec else peek(archive.storage, address, kind)
     if not isinstance(document, Record):
         return document
-    with suppress(Damaged):
+    try:
         return document, list(refs_in(archive.artifacts.manifest(document.output).value))
-    return document, []
+    except Damaged as error:
+        if not archive.storage.stat(layout.Folder(document.output.address).tombstone):
+            damaged.append(str(error))
+        return document, []
 
 
 def _restore_all(archive: Archive, documents: list[Any], connection: sa.Connection) -> None:

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import pytest
 
 from arno import ArnoError, host
 from arno.engine.prefect import server
+from support.disks import show_as_network_mount
 from support.lab import until
 
 
@@ -54,6 +56,15 @@ def test_a_server_is_awaited_for_as_long_as_it_makes_progress(how, monkeypatch, 
                     server.await_answer(*waiting)
         finally:
             slow.kill()
+
+
+def test_each_machine_that_sees_one_home_has_a_database_of_its_own(home, tmp_path, monkeypatch):
+    show_as_network_mount(monkeypatch, tmp_path, "nfs4")
+    folders = []
+    for machine in ("login1", "login2", "login1"):
+        monkeypatch.setattr(socket, "gethostname", lambda name=machine: name)
+        folders.append(server.folder())
+    assert folders == [home / "prefect", home / "prefect-login2", home / "prefect"]
 
 
 @pytest.mark.slow

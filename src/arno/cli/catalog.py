@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from arno.catalog import revisions, roles, schema
 from arno.catalog.archive import Archive
 from arno.catalog.database import Database
+from arno.catalog.rebuild import discard_if_damaged
 from arno.catalog.rebuild import rebuild as restore
 from arno.cli import output
 from arno.errors import Refused
@@ -19,7 +20,10 @@ BYPASSING = "These logins still see every project: {}. See: arno catalog migrate
 
 
 def rebuild(arguments: argparse.Namespace) -> int:
-    counts, damaged = restore(Archive(arguments.site))
+    archive = Archive(arguments.site)
+    if discard_if_damaged(archive):
+        output.warning("The catalog was damaged, and is made anew. Rebuild each other project that it held, too.")
+    counts, damaged = restore(archive)
     for message in damaged:
         print(f"Left out: {message}", file=sys.stderr)
     if arguments.json:

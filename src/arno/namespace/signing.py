@@ -117,10 +117,11 @@ class Keyring:
         load_library()
         from securesystemslib.signer import CryptoSigner
 
-        self.private_file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with locked(self.private_file.with_name("lock")):
-            if not self.private_file.exists():
-                self._generate()
+        if not self.private_file.exists():  # Reading a key takes no lock, so it works in a read-only home.
+            self.private_file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with locked(self.private_file.with_name("lock")):
+                if not self.private_file.exists():
+                    self._generate()
         return CryptoSigner(serialization.load_pem_private_key(self.private_file.read_bytes(), None))
 
     def _generate(self) -> None:

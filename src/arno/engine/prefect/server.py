@@ -19,7 +19,7 @@ import certifi
 import httpx
 from prefect import settings
 
-from arno import host
+from arno import host, network_folders
 from arno.errors import ArnoError
 from arno.waiting import outlast, pauses
 
@@ -35,7 +35,16 @@ class Server:
 
 
 def folder() -> Path:
-    (path := host.home() / "prefect").mkdir(parents=True, exist_ok=True, mode=0o700)
+    """Return the folder of this machine's server, which is made if it is not there.
+
+    Prefect keeps SQLite in a mode that only one machine can share. So where several see one home, as login nodes do,
+    the first takes the plain name and each other has its own.
+    """
+    path = host.home() / "prefect"
+    path.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if network_folders.mount_of(path) and network_folders.claim(path / "machine") != socket.gethostname():
+        path = path.with_name(f"prefect-{socket.gethostname()}")
+        path.mkdir(exist_ok=True, mode=0o700)
     return path
 
 
@@ -51,7 +60,7 @@ def ui_url() -> str:
 def name() -> str:
     """Within `connected`: how a run's record names its server. A private one may change its port."""
     url = urlsplit(ui_url())
-    state_file = host.home() / "prefect" / "server.json"
+    state_file = folder() / "server.json"
     port = json.loads(state_file.read_text() or "{}").get("port") if state_file.exists() else None
     if (url.hostname, url.port) == ("127.0.0.1", port):
         return f"the private server in {state_file.parent} on {socket.gethostname()}"

@@ -1,23 +1,19 @@
 """Deleting the files that nothing needs. Records, manifests, logs and code stay, and sources are never touched."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from arno.catalog import schema
 from arno.catalog.archive import Archive
-from arno.catalog.index import select
 from arno.catalog.naming import pins
-from arno.encoding import refs_in
-from arno.errors import Damaged
-from arno.namespace import layout, releases
+from arno.catalog.retention import Retention, Wishes, attempts_of_project
+from arno.errors import ArnoError, Damaged, Refused, is_disk_full
+from arno.namespace import layout, tombstones
 from arno.namespace.audit import Event
 from arno.namespace.documents import Document
-from arno.namespace.history import Attempt
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.tombstones import Tombstone
-from arno.ref import Ref
 from arno.values import counted, show_size
 
 
@@ -42,90 +38,178 @@ def _bulk(address: str) -> tuple[str, ...]:
     return folder.shards, folder.checkpoints, folder.partial.address, folder.out
 
 
-def _attempts(archive: Archive) -> list[Attempt]:
-    return archive.index.read(lambda c: select(c, Attempt, schema.attempts.c.project == archive.site.project))
+class Collector:
+    """One pass over a project. Making one only looks: `garbage` is what it found, and `delete` acts on that."""
+
+    def __init__(self, archive: Archive, wishes: Wishes) -> None:
+        self.archive = archive
+        self.storage = archive.storage
+        self.wishes = wishes
+        self.retention = Retention(archive, wishes)
+        self._require_ended_and_unpinned()
+        self.garbage: dict[str, Garbage] = {}
+        self.holders: set[str] = set()  # The releases and runs for which files of the runs that are given up stay.
+        self._outdated_marks: list[str] = []
+        self._unannounced: list[str] = []  # What was deleted while there was no room for its tombstone.
+        self._unrecorded: list[str] = []  # The same, for its event in the audit trail.
+        names = {attempt.address: attempt.step for attempt in attempts_of_project(archive)}
+        names |= {ref.address: "copy of a source" for ref in pins(archive)}
+        for address, name in sorted(names.items()):
+            try:
+                self._look_at(address, name)
+            except PermissionError:  # It lies in a zone that is closed to this user, and stays.
+                continue
+
+    def _require_ended_and_unpinned(self) -> None:
+        for run in map(self.archive.index.run, sorted(self.wishes.given_up)):
+            if run.pinned:
+                raise Refused(f"Run {run.id} is pinned. To give it up, first: arno gc --unpin {run.id}")
+            if self.retention.is_at_work(run):
+                raise Refused(f"Run {run.id} is under way. To give it up, first: arno cancel {run.id}")
+
+    def _look_at(self, address: str, name: str) -> None:
+        retention = self.retention
+        is_given_up = address in retention.given_up
+        sizes = self._sizes(address) if is_given_up or address not in retention.needed else []
+        if sizes and not self._is_being_withdrawn(address) and retention.may_take(address):
+            marked = self._marked_at(address)
+            self.garbage[address] = Garbage(address, name, sum(sizes), "marked" if marked else "unneeded", marked)
+            return
+        if self.storage.stat(AttemptFolder(address).mark):
+            self._outdated_marks.append(address)
+        if sizes and is_given_up and (holder := retention.needed.get(address) or retention.used.get(address)):
+            self.holders.add(holder)
+
+    def _sizes(self, address: str) -> list[int]:
+        return [stat.size for part in _bulk(address) for stat in self.storage.walk(part).values()]
+
+    def _is_being_withdrawn(self, address: str) -> bool:
+        """The tombstone of an unfinished withdrawal must not be written over."""
+        tombstone = tombstones.find(self.storage, address)
+        return tombstone is not None and tombstone.kind == "withdrawn"
+
+    def _marked_at(self, address: str) -> float | None:
+        try:
+            mark = Mark.find(self.storage, AttemptFolder(address).mark)
+        except Damaged:  # Its grace period starts again.
+            return None
+        return mark.time if mark else None
+
+    def delete(self, grace_seconds: float) -> None:
+        """Mark the garbage, and delete what has been marked for the grace period or is given up now."""
+        for address in self._outdated_marks:
+            self.storage.remove(AttemptFolder(address).mark)
+        self._delete_due(grace_seconds)
+        self._announce()
+        self._mark()
+        _remove_job_folders(self.archive, self.wishes.keep_seconds)
+
+    def _left(self) -> list[Garbage]:
+        return [each for each in self.garbage.values() if each.state != "deleted"]
+
+    def _delete_due(self, grace_seconds: float) -> None:
+        now = time.time()
+        due = [
+            each.address
+            for each in self._left()
+            if (each.marked or now) <= now - grace_seconds or self.retention.is_given_up(each.address)
+        ]
+        if due:
+            self._delete(due)
+
+    def _delete(self, addresses: list[str]) -> None:
+        """A run records its use of an artifact, and then looks for a tombstone.
+
+        Here the order is the reverse, so of a run and a collection that meet, at least one sees the other.
+        """
+        announced: set[str] = set()
+        try:
+            for address in addresses:
+                if self._write_tombstone(address):
+                    announced.add(address)
+            now = Retention(self.archive, self.wishes)
+            spared = {address for address in addresses if self._is_taken_up(address, now)}
+            doomed = [address for address in addresses if address not in spared]
+            if not self._record_if_room(doomed):
+                self._unrecorded += doomed
+        except BaseException:
+            for address in announced:
+                self.storage.remove(AttemptFolder(address).tombstone)
+            raise
+        for address in addresses:
+            folder = AttemptFolder(address)
+            if address in spared:
+                del self.garbage[address]
+                self.storage.remove(folder.tombstone)
+            else:
+                self.garbage[address] = replace(self.garbage[address], state="deleted")
+                if address not in announced:
+                    self._unannounced.append(address)
+                for part in _bulk(address):
+                    self.storage.remove(part)
+            self.storage.remove(folder.mark)
+
+    def _is_taken_up(self, address: str, now: Retention) -> bool:
+        """Whether a run has come to need some garbage since it was found."""
+        return address in now.needed or (self.retention.is_given_up(address) and not now.is_given_up(address))
+
+    def _mark(self) -> None:
+        """On a full disk no mark can be written. The largest garbage then goes at once, until there is room."""
+        while unmarked := [each for each in self._left() if each.marked is None]:
+            for each in unmarked:
+                mark = Mark(time=time.time())
+                if not _if_room(mark.save, self.storage, AttemptFolder(each.address).mark):
+                    self._make_room()
+                    self._announce()
+                    break
+                self.garbage[each.address] = replace(each, state="marked", marked=mark.time)
+
+    def _announce(self) -> None:
+        """Write the tombstones and the audit event that there was no room for before the files had gone."""
+        while self._unannounced or self._unrecorded:
+            self._unannounced = [address for address in self._unannounced if not self._write_tombstone(address)]
+            if not self._unannounced and self._record_if_room(self._unrecorded):
+                self._unrecorded = []
+            else:
+                self._make_room()
+
+    def _make_room(self) -> None:
+        if not (left := self._left()):
+            freed = show_size(sum(each.size for each in self.garbage.values()))
+            raise ArnoError(
+                f"{freed} was deleted, and the disk is still too full to record that. "
+                "A snapshot or another user may hold the space."
+            )
+        self._delete([max(left, key=lambda each: each.size).address])
+
+    def _record_if_room(self, addresses: list[str]) -> bool:
+        if not addresses:
+            return True
+        size = sum(self.garbage[address].size for address in addresses)
+        detail = f"{counted(len(addresses), 'artifact')}, {show_size(size)}"
+        return _if_room(self.archive.trail.record, Event.now("collect", self.archive.site.project, detail=detail))
+
+    def _write_tombstone(self, address: str) -> bool:
+        place = AttemptFolder(address).tombstone
+        tombstone = Tombstone(kind="collected", address=address, user=self.archive.user, time=time.time())
+        return _if_room(self.storage.write, place, self.archive.keyring.sign(place, tombstone))
 
 
-def needed(archive: Archive, keep_seconds: float) -> set[str]:
-    """What a release, a pinned, recent or unfinished run, or a live job needs."""
-    storage, index, refs, claimed = archive.storage, archive.index, list[Ref](), set()
-    # The catalog may be behind the namespace, and the namespace may have zones that this user cannot list.
-    stored = releases.everything(storage)
-    published = [*index.releases(), *stored.values()]
-    # Only a version that is trusted may say how many of the others are kept.
-    expired = releases.expired(r for at, r in stored.items() if releases.is_trusted(storage, archive.keyring, at))
-    for release in published:
-        refs += [] if release.withdrawn or release.label in expired else release.parts.values()
-    attempts = _attempts(archive)
-    live = {(attempt.key, attempt.generation) for attempt in attempts if attempt.state == "live"}
-    busy = {attempt.run for attempt in attempts if attempt.state == "live"}
-    for run in index.runs():
-        recent = (run.ended or run.started) > time.time() - keep_seconds
-        if run.pinned or recent or run.id in busy or (run.state == "running" and index.is_alive(run.id)):
-            result = archive.result(run)
-            refs += [
-                *refs_in(result.value),
-                *refs_in(archive.start(run.id).parameters),
-                *(pin.ref for pin in result.sources),
-            ]
-            for call in index.calls(run.id):
-                refs += [*call.inputs, *filter(None, [call.output])]
-                claimed.add((call.key, call.generation))
-    found = {attempt.address for attempt in attempts if (attempt.key, attempt.generation) in live | claimed}
-    seen: set[str] = set()
-    for ref in refs:
-        if ref.address not in seen:
-            seen.add(ref.address)
-            with suppress(Damaged):
-                refs += refs_in(archive.artifacts.manifest(ref).value)
-    return found | seen
-
-
-def collect(archive: Archive, keep_seconds: float, grace_seconds: float, delete: bool) -> list[Garbage]:
-    """With `delete`, mark what is unneeded, and delete what has stayed so for the grace period."""
-    storage, found = archive.storage, []
-    units = {attempt.address: attempt.step for attempt in _attempts(archive)}
-    units |= {ref.address: "copy of a source" for ref in pins(archive)}
-    keep = needed(archive, keep_seconds)
-    for address, name in sorted(units.items()):
-        folder = AttemptFolder(address)
-        with suppress(PermissionError):
-            mark = Mark.find(storage, folder.mark)
-            if address in keep:
-                if mark and delete:
-                    storage.remove(folder.mark)
-            elif sizes := [stat.size for part in _bulk(address) for stat in storage.walk(part).values()]:
-                if delete and not mark:
-                    (mark := Mark(time=time.time())).save(storage, folder.mark)
-                found.append(
-                    Garbage(address, name, sum(sizes), "marked" if mark else "unneeded", mark.time if mark else None)
-                )
-    due = {each.address for each in found if delete and each.marked and each.marked <= time.time() - grace_seconds}
-    # A run records its use of an artifact and then looks for a tombstone. Here the order is the reverse, so of a run
-    # and a collection that meet, at least one sees the other.
-    for address in due:
-        tombstone = Tombstone(kind="collected", address=address, user=archive.user, time=time.time())
-        archive.keyring.save(storage, AttemptFolder(address).tombstone, tombstone)
-    spared = due & needed(archive, keep_seconds) if due else set()
-    if deleted := [each for each in found if each.address in due and each.address not in spared]:
-        detail = f"{counted(len(deleted), 'artifact')}, {show_size(sum(each.size for each in deleted))}"
-        archive.trail.record(Event.now("collect", archive.site.project, detail=detail))
-    for address in due:
-        folder = AttemptFolder(address)
-        for part in (folder.tombstone,) if address in spared else _bulk(address):
-            storage.remove(part)
-        storage.remove(folder.mark)
-    if delete:
-        _remove_job_folders(archive, keep_seconds)
-    return [
-        replace(each, state="deleted") if each.address in due else each for each in found if each.address not in spared
-    ]
+def _if_room(write: Callable[..., None], *arguments: object) -> bool:
+    """Call a function that writes, and return False if it found the disk full."""
+    try:
+        write(*arguments)
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        return False
+    return True
 
 
 def _remove_job_folders(archive: Archive, keep_seconds: float) -> None:
     """Those of jobs that were stopped or lost stay a while, for a worker that comes back to find."""
     jobs, live = set(), set()
-    for attempt in _attempts(archive):
+    for attempt in attempts_of_project(archive):
         jobs.add(attempt.job_folder.address)
         if attempt.state == "live" or (attempt.ended or attempt.submitted) > time.time() - max(keep_seconds, 86400):
             live.add(attempt.job_folder.address)

@@ -64,7 +64,8 @@ class Verification:
                 seen.add(ref.whole())
                 self._artifact(ref.whole())
         for address, sha256 in sorted(self.manifests):
-            if (data := read_bytes(self.storage, address)) and hashlib.sha256(data).hexdigest() != sha256:
+            data = read_bytes(self.storage, address)
+            if data is not None and hashlib.sha256(data).hexdigest() != sha256:
                 self._note(
                     "manifest", address, "damaged", f"{self.storage.uri(address)} is not the one that was signed for."
                 )
@@ -162,6 +163,7 @@ class Verification:
             if release.withdrawn:
                 self._note("release", address, "withdrawn")
                 return
+            self._require_uncollected(release)
             if (
                 hashlib.sha256(read_bytes(self.storage, bundle := layout.bundle(address)) or b"").hexdigest()
                 != release.bundle
@@ -172,6 +174,25 @@ class Verification:
                     earlier = releases.locate(self.storage, f"{release.name}@{release.replaces}")
                     release = self.keyring.load(self.storage, earlier, Release)
                 self._approval(str(release.approval), [ref.digest for ref in release.parts.values()])
+
+    def _require_uncollected(self, release: Release) -> None:
+        """Note as damage each collected part of a release that is still to be kept, and what such a part refers to."""
+        collected = [ref for ref in self._held_by(release) if self._was_collected(ref)]
+        if collected and release.label not in releases.expired(
+            releases.everything(self.storage, release.name).values()
+        ):
+            for ref in collected:
+                self._note("artifact", ref.address, "damaged", f"It was collected, though {release.label} needs it.")
+
+    def _was_collected(self, ref: Ref) -> bool:
+        tombstone = tombstones.find(self.storage, ref.address)
+        return tombstone is not None and tombstone.kind == "collected"
+
+    def _held_by(self, release: Release) -> list[Ref]:
+        try:
+            return self.archive.artifacts.reachable(ref.whole() for ref in release.parts.values())
+        except (Damaged, PermissionError):  # The check of that artifact reports it.
+            return []
 
     def _approval(self, folder: str, digests: list[str]) -> None:
         petition = peek(self.storage, approvals.petition_at(folder), Petition)

@@ -64,7 +64,9 @@ def test_two_members_reuse_resume_cancel_and_collect_each_others_work(group, fir
         lab.code(PUBLISHING)
         assert (lab.run().states, lab.run("--n", 2).result) == (["reused"], "model@2")
         lab.text("get", "model@1")
-        items = lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--all-projects").json["items"]
+        items = lab.arno(
+            "gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old", "--all-projects"
+        ).json["items"]
         assert ({item["state"] for item in items}, unneeded.exists()) == ({"deleted"}, False)
 
     with group.acting(first) as lab:

@@ -46,13 +46,13 @@ def test_a_rebuilt_catalog_answers_as_the_original(lab, request, site):
     lab.text("gc", "--pin", first.json["id"])
     lab.edit("tool.py", "import sys", "import nothing")
     lab.run(expect=1)
-    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old")
     lab.text(
         "withdraw", lab.arno("show", arno.Catalog().runs()["id"][2].as_py()).step("count")["output"]["uri"], "--yes"
     )
     before = answers(lab)
     lab.overlay(f'catalog = "sqlite:///{lab.home}/new.db"')
-    assert arno.Catalog().runs().num_rows == 0
+    assert "arno catalog rebuild" in lab.text("runs", expect=1).err
     assert lab.arno("catalog", "rebuild").json["indexed"]["run"] == 4
     assert answers(lab) == before
     assert (

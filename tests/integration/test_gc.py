@@ -8,6 +8,7 @@ import pytest
 
 import arno
 from arno.catalog import gc
+from arno.catalog.retention import Wishes
 from support.lab import holders, until
 
 FLOW = """
@@ -23,7 +24,7 @@ FLOW = """
         whole = collection([shard(data, n) for n in numbers])
         return publish(name, {"all": whole}) if name else None
 """
-NOW = ("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+NOW = ("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old")
 
 
 @pytest.fixture
@@ -57,20 +58,13 @@ def test_after_any_history_gc_leaves_all_that_is_kept_whole(shelf, seed):
     assert deleted
 
 
-def test_gc_shows_then_marks_then_deletes_and_keeps_the_records(shelf):
+def test_what_is_given_up_goes_and_its_records_stay(shelf):
     out = Path(shelf.run("--numbers", "[0, 1]").step("shard")["output"]["uri"])
-    assert shelf.arno("gc").json["items"] == []
+    assert {item["state"] for item in shelf.arno("gc", "--give-up", "last").json["items"]} == {"unneeded"}
+    assert out.exists()
 
-    def states(*words):
-        return {item["state"] for item in shelf.arno("gc", "--keep-days", 0, *words).json["items"]}
-
-    assert (states(), states("--delete"), states("--delete"), out.exists()) == (
-        {"unneeded"},
-        {"marked"},
-        {"marked"},
-        True,
-    )
-    assert (states("--delete", "--grace-hours", 0), out.exists()) == ({"deleted"}, False)
+    assert {item["state"] for item in shelf.arno("gc", "--give-up", "last", "--delete").json["items"]} == {"deleted"}
+    assert not out.exists()
     assert shelf.arno("verify", "last").json["counts"]["collected"] == 2
     assert [node["state"] for node in shelf.arno("lineage", "last").json["nodes"]].count("collected") == 2
     with pytest.raises(arno.ArnoError, match="was collected"):
@@ -81,19 +75,14 @@ def test_gc_shows_then_marks_then_deletes_and_keeps_the_records(shelf):
     assert "damaged" in shelf.text("verify", "last", expect=1).out
 
 
-def test_gc_spares_what_a_run_takes_up_while_it_works(shelf, monkeypatch):
+def test_gc_spares_what_a_run_takes_up_while_it_works(shelf):
     shelf.run("--numbers", "[0, 1]")
-    needed, looks = gc.needed, []
+    collector = gc.Collector(shelf.workspace, Wishes(keep_seconds=0, gives_up_old=True))
+    assert len(collector.garbage) == 2
 
-    def overtaken(archive, keep_seconds):
-        found = needed(archive, keep_seconds)
-        if not looks:
-            looks.append(shelf.start("run", "flow.py:main", "--numbers", "[0, 1]", "--name", "r").wait())
-        return found
-
-    monkeypatch.setattr(gc, "needed", overtaken)
-    assert shelf.arno(*NOW).json["items"] == []
-    assert set(looks[0].states) == {"reused"}
+    assert set(shelf.run("--numbers", "[0, 1]", "--name", "r").states) == {"reused"}
+    collector.delete(grace_seconds=0)
+    assert collector.garbage == {}
     assert shelf.arno("verify", "r").json["counts"].keys() == {"ok"}
 
 

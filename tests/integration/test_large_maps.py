@@ -185,7 +185,7 @@ def test_gc_and_withdrawal_take_single_calls_out_of_a_shared_job(lab):
         return [step["item"] for step in answer.steps if Path(step["output"]["uri"], "copy").exists()]
 
     assert left() == [n for n in range(25) if n != 7]
-    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old")
     assert left() == [8]
     assert lab.arno("verify", "kept").json["counts"].keys() == {"ok"}
 

@@ -68,7 +68,7 @@ def test_a_failed_attempts_files_are_kept_within_the_limit_never_reused_and_coll
         ["huge", "link"],
         "PLANTED",
     )
-    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
+    lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old")
     assert (holders(lab.home / "namespace"), "they were collected" in lab.text("get", "last", expect=2).err) == (
         [],
         True,

@@ -6,9 +6,10 @@ from typing import Any
 
 from arno.catalog import projects
 from arno.catalog.archive import Archive
-from arno.catalog.gc import collect
+from arno.catalog.gc import Collector
+from arno.catalog.retention import Wishes
 from arno.cli import output
-from arno.errors import ArnoError, Refused
+from arno.errors import ArnoError, Refused, some
 from arno.values import show_size
 
 
@@ -24,7 +25,11 @@ def _pin(archive: Archive, arguments: argparse.Namespace) -> None:
 
 def gc(arguments: argparse.Namespace) -> int:
     archive = Archive(arguments.site)
+    if arguments.give_up and arguments.all_projects:
+        raise Refused("A run is given up in its own project: leave out --all-projects.")
     if arguments.pin or arguments.unpin:
+        if arguments.give_up or arguments.give_up_old:
+            raise Refused("Pinning a run and giving runs up are two commands: leave one out.")
         if arguments.all_projects:
             raise Refused("A run is pinned in its own project: leave out --all-projects.")
         _pin(archive, arguments)
@@ -60,21 +65,38 @@ def _in_all_projects(own: Archive, arguments: argparse.Namespace) -> int:
 
 
 def _collect(archive: Archive, arguments: argparse.Namespace) -> list[dict[str, Any]]:
-    found = collect(archive, arguments.keep_days * 86400, arguments.grace_hours * 3600, arguments.delete)
+    given_up = frozenset(archive.index.run(name).id for name in arguments.give_up)
+    collector = Collector(archive, Wishes(arguments.keep_days * 86400, given_up, arguments.give_up_old))
+    if arguments.delete:
+        collector.delete(arguments.grace_hours * 3600)
+    if given_up and collector.holders:
+        output.warning(
+            f"Some files of what you give up stay, since they also belong to {some(sorted(collector.holders))}."
+        )
+    project = archive.site.project
     return [
-        asdict(each) | {"uri": archive.storage.uri(each.address), "project": archive.site.project} for each in found
+        asdict(each) | {"uri": archive.storage.uri(each.address), "project": project}
+        for each in collector.garbage.values()
     ]
 
 
 def _print(items: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
+    gives_up = bool(arguments.give_up or arguments.give_up_old)
     if not items:
-        return print("Everything that is stored is needed.")
-    output.table(
-        ("Of", "Size", "State", "Where"), [(e["name"], show_size(e["size"]), e["state"], e["uri"]) for e in items]
-    )
-    deleted, waiting = (sum(e["size"] for e in items if (e["state"] == "deleted") == gone) for gone in (True, False))
-    if not arguments.delete:
+        advice = "" if gives_up else " To see what giving up a run would free: arno gc --give-up RUN"
+        return print(f"Everything that is stored is needed, or could not be made again.{advice}")
+    rows = [(item["name"], show_size(item["size"]), item["state"], item["uri"]) for item in items]
+    output.table(("Of", "Size", "State", "Where"), rows)
+    deleted = sum(item["size"] for item in items if item["state"] == "deleted")
+    waiting = sum(item["size"] for item in items if item["state"] != "deleted")
+    if not arguments.delete and gives_up:
+        print(f"{show_size(waiting)} would go. With --delete, what you give up is deleted at once.")
+    elif not arguments.delete:
         print(f"{show_size(waiting)} is not needed. To mark it, and later delete it: arno gc --delete")
+    elif waiting:
+        print(
+            f"{show_size(deleted)} was deleted. {show_size(waiting)} is marked: "
+            f"run this again in {arguments.grace_hours:g} hours."
+        )
     else:
-        later = f" {show_size(waiting)} is marked: run this again in {arguments.grace_hours:g} hours."
-        print(f"{show_size(deleted)} was deleted.{later if waiting else ''}")
+        print(f"{show_size(deleted)} was deleted.")

@@ -146,12 +146,16 @@ def build() -> Parser:
         "--format", choices=("openlineage", "rocrate"), default="openlineage", help="what to write (openlineage)"
     )
     sub.add_argument("--to", metavar="PATH", help="the file or folder to write")
-    sub = command("gc", "gc:gc", "show, and on request delete, the files that nothing needs")
+    sub = command("gc", "gc:gc", "show, and on request delete, the files that can be made again or are given up")
     action = sub.add_mutually_exclusive_group()
     action.add_argument("--delete", action="store_true", help="mark them, and delete those marked long enough ago")
     action.add_argument("--pin", metavar="RUN", help="keep a run's files for good")
     action.add_argument("--unpin", metavar="RUN", help="undo that")
-    sub.add_argument("--keep-days", type=float, default=30, help="how long a run counts as recent (30)")
+    sub.add_argument(
+        "--give-up", action="append", default=[], metavar="RUN", help="let this run's results go too; may be repeated"
+    )
+    sub.add_argument("--give-up-old", action="store_true", help="give up every unpinned run that is past --keep-days")
+    sub.add_argument("--keep-days", type=float, default=30, help="how long all that a run used or made is kept (30)")
     sub.add_argument("--grace-hours", type=float, default=24, help="between marking and deleting (24)")
     sub.add_argument("--all-projects", action="store_true", help="act on every project that you may write")
     sub = command("withdraw", "withdraw:withdraw", "erase data and all that was made from it, and keep it out")

@@ -122,9 +122,8 @@ SAVER = """
         for _ in range(int(10 * seconds)):
             print("a line", file=open("outputs/a.log", "a"))
             time.sleep(0.1)
-    Path("outputs/frozen").write_bytes(bytes(1000))
     for text in sys.argv[2].split():
-        state.write_text(text)
+        Path("outputs/frozen").write_bytes(bytes(1000)) if text == "frozen" else state.write_text(text)
         count = len(list(folder.parent.glob("home/**/checkpoints/*/manifest.json")))
         while len(list(folder.parent.glob("home/**/checkpoints/*/manifest.json"))) == count: log(0.2)
     with state.open("w") as half:
@@ -134,7 +133,7 @@ SAVER = """
 """
 
 
-@pytest.mark.parametrize(("saves", "number"), [("one two", signal.SIGTERM), ("", signal.SIGKILL)])
+@pytest.mark.parametrize(("saves", "number"), [("frozen one two", signal.SIGTERM), ("", signal.SIGKILL)])
 def test_what_has_settled_is_saved_beside_a_busy_log_and_half_a_file_never_is(lab, saves, number):
     lab.write("train.py", SAVER)
     driver = lab.start("exec", "--checkpoints", "outputs", "--", "python", "train.py", lab.folder, saves)
@@ -144,7 +143,7 @@ def test_what_has_settled_is_saved_beside_a_busy_log_and_half_a_file_never_is(la
     assert ("restored two True" if saves else "restored False False") in answer.err
     assert ("train STARTS AGAIN FROM ZERO" in answer.err) == (not saves)
     # What did not change was not sent again.
-    assert [file.stat().st_nlink for file in lab.home.rglob("checkpoints/*/out/frozen")] == [2, 2] * bool(saves)
+    assert [file.stat().st_nlink for file in lab.home.rglob("checkpoints/*/out/frozen")] == [3, 3, 3] * bool(saves)
 
 
 def test_a_file_that_is_saved_too_often_to_settle_is_kept_only_when_whole(lab):

@@ -44,6 +44,7 @@ def test_a_release_outlives_its_source_and_the_catalog(lab):
     assert lab.arno("get", "notes").json["folder"] == str(lab.folder / "notes-1")
     assert [(lab.folder / "notes-1" / name).read_text() for name in ("copy/text", "raw/data.txt")] == ["A", "A"]
     assert "is there already" in lab.text("get", "notes", expect=2).err
+    lab.text("catalog", "rebuild")
     assert published(lab, "B").result == "notes@2"
 
 

@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -59,10 +61,11 @@ def test_files_that_a_value_refers_to_count_too(lab):
     assert lab.run().result == "whole"
 
 
-def test_a_lost_catalog_writes_over_nothing(lab):
+def test_a_catalog_that_is_behind_the_storage_writes_over_nothing(lab):
     lab.code(WRITER)
     first = lab.run().result
-    (lab.home / "catalog.db").unlink()
+    with closing(sqlite3.connect(lab.home / "catalog.db")) as catalog:
+        catalog.executescript("DELETE FROM calls; DELETE FROM attempts; DELETE FROM generations")
     assert lab.run().result["uri"] != first["uri"]
     assert Path(first["uri"], "a.txt").read_text() == "whole"
 

@@ -171,7 +171,7 @@ class Retention:
     def _keep_all(self, run: Run, calls: list[Call]) -> None:
         holder = f"run {run.id}"
         refs = [ref for call in calls for ref in (call.output, *call.inputs) if ref]
-        refs += refs_in(self.archive.start(run.id).parameters)
+        refs += refs_in(self.archive.start(run.id, clearance="restricted").parameters)
         if result := self._result(run):
             refs += [*refs_in(result.value), *(pin.ref for pin in result.sources)]
         self._keep(refs, holder)
@@ -226,7 +226,7 @@ class Retention:
         published = self._published[run.id]
         if not published or any(release.withdrawn or release.label not in self._ended_labels for release in published):
             return False
-        flow = self.archive.start(run.id).function
+        flow = self.archive.start(run.id, clearance="restricted").function
         return flow is not None and flow.module.startswith("arno.flows.")
 
     def _can_resume_from_checkpoint(self, run: Run, calls: list[Call]) -> bool:

@@ -99,6 +99,17 @@ def test_a_commands_outputs_stay_until_every_run_that_has_them_is_given_up(lab):
     assert taken(lab.arno("gc", "--delete", "--give-up", first, "--give-up", second)) == ["sh"]
 
 
+@pytest.mark.long
+def test_the_working_files_of_a_collection_go_with_the_version_that_they_made(lab, tiny_model):
+    lab.write("docs/a.txt", "first")
+    first = lab.arno("run", "index", "--name", "c", "--source", "docs", "--model", tiny_model, "--keep", 0)
+    lab.write("docs/a.txt", "second")
+    lab.arno("run", "index", "--name", "c")
+    lab.arno(*MONTHS_LATER)
+    assert not out_of(first, "extract").exists()
+    assert lab.arno("verify", "c").json["ok"]
+
+
 def test_a_pinned_run_cannot_be_given_up(chain):
     chain.run()
     chain.text("gc", "--pin", "last")

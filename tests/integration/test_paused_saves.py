@@ -30,7 +30,9 @@ def resumed_from(lab, script):
     return lab.arno("logs", "last").json["logs"][-1]["text"].splitlines()[-1]
 
 
-@pytest.mark.parametrize("ending", [KILLED, EXITS_AT_TERM], ids=["killed", "exits at TERM"])
+@pytest.mark.parametrize(
+    "ending", [KILLED, pytest.param(EXITS_AT_TERM, marks=pytest.mark.long)], ids=["killed", "exits at TERM"]
+)
 def test_a_script_that_is_stopped_within_a_save_resumes_from_the_pair_before(lab, ending):
     script = f"""
     save(1, model, optim), pause()

@@ -100,13 +100,14 @@ def test_a_commands_outputs_stay_until_every_run_that_has_them_is_given_up(lab):
 
 
 @pytest.mark.long
-def test_the_working_files_of_a_collection_go_with_the_version_that_they_made(lab, tiny_model):
+def test_a_version_past_its_keep_goes_but_for_the_layers_that_the_next_one_shares(lab, tiny_model):
     lab.write("docs/a.txt", "first")
     first = lab.arno("run", "index", "--name", "c", "--source", "docs", "--model", tiny_model, "--keep", 0)
     lab.write("docs/a.txt", "second")
     lab.arno("run", "index", "--name", "c")
     lab.arno(*MONTHS_LATER)
-    assert not out_of(first, "extract").exists()
+    assert not out_of(first, "update").exists()
+    assert out_of(first, "extract").exists()
     assert lab.arno("verify", "c").json["ok"]
 
 

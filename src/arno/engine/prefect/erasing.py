@@ -14,7 +14,6 @@ from prefect import get_client
 from prefect.exceptions import PrefectException
 from prefect.logging.handlers import APILogWorker
 
-from arno import host
 from arno.engine.prefect import server
 from arno.errors import ArnoError
 from arno.namespace.history import Run
@@ -30,7 +29,7 @@ def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
     """From the configured server and this user's own. Gives what is left there, and the runs that are elsewhere."""
     runs, left = [run for run in runs if run.prefect_id], []
     elsewhere = {run.id: run for run in runs if run.prefect_server}
-    database = host.home() / "prefect" / "prefect.db"
+    database = server.folder() / "prefect.db"
     for private in [False] * bool(server.configured_url()) + [True] * database.exists() if runs else []:
         try:
             with server.connected(0, private), get_client(sync_client=True) as client:

@@ -78,8 +78,9 @@ def random_command(generator, word, salt):
 def kill_workers_here(lab):
     """Kill this run's workers on the desk, each by the id that its attempt has recorded."""
     for attempt in lab.live():
-        if attempt.target == "gb10" and attempt.handle and host.is_alive(attempt.handle):
-            worker = int(attempt.handle.partition(":")[0])
+        token = (attempt.handle or "").rpartition("/")[2]
+        if attempt.target == "gb10" and token and host.is_alive(token):
+            worker = int(token.partition(":")[0])
             for process in [worker, *host.descendants(worker)]:
                 with suppress(ProcessLookupError):
                     os.kill(process, signal.SIGKILL)

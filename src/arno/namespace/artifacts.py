@@ -109,7 +109,8 @@ class Artifacts:
             else:
                 logging.getLogger("arno").warning(_CANNOT_RUN, ref)
         if not folder:
-            executables.mark(folder := self.cache.folder(base, files), runnable)
+            folder = self.cache.folder(base, files, is_restricted=ref.sensitivity == "restricted")
+            executables.mark(folder, runnable)
         return folder / self.inner(ref)
 
     def executable(self, ref: Ref) -> list[str]:

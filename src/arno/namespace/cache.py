@@ -1,5 +1,6 @@
 """The bounded local copy of artifacts, on a host that has no mount."""
 
+import atexit
 import fcntl
 import os
 import shutil
@@ -51,10 +52,13 @@ class LocalCache:
         self.held: dict[str, None] = {}  # in the order that they were taken
         self._lease: IO[str] | None = None
 
-    def folder(self, location: str, files: Sequence[File]) -> Path:
+    def folder(self, location: str, files: Sequence[File], is_restricted: bool = False) -> Path:
+        """Return a local copy of some files. A restricted copy stays only for as long as a process is using it."""
         entry = self.root / fingerprint("cache", [self.storage.uri(location), list(files)])[:32]
         if entry.name not in self.held:
             self._reserve(entry, sum(file.size for file in files))
+            if is_restricted:
+                self._mark_restricted(entry)
             origin = {"location": self.storage.uri(location), "contents": [file.sha256 for file in files]}
             self.storage.write(str(entry / "origin.json"), canonical(origin))
         with locked(entry / "filled") as marker:
@@ -84,6 +88,31 @@ class LocalCache:
             above = accumulate(origin["location"].split("/"), "{}/{}".format) if origin else ()
             if not origin or places.intersection(above) or any(sha256 in contents for sha256 in origin["contents"]):
                 self.storage.remove(str(entry / "files"))
+
+    def drop_restricted(self) -> None:
+        """Delete the restricted copies that no process is using, including those of processes that were killed."""
+        if not (markers := list(self.root.glob("restricted/*"))):
+            return
+        with suppress(OSError), locked(self.root / "lock"):  # What cannot go now goes the next time.
+            in_use = self._in_use()
+            for marker in (marker for marker in markers if marker.name not in in_use):
+                self.storage.remove(str(self.root / marker.name))
+                marker.unlink(missing_ok=True)
+            (self.root / "total").unlink(missing_ok=True)  # It is added up again when it is next needed.
+
+    def _mark_restricted(self, entry: Path) -> None:
+        (self.root / "restricted").mkdir(exist_ok=True)
+        (self.root / "restricted" / entry.name).touch()
+        atexit.unregister(self._release)
+        atexit.register(self._release, os.getpid())
+
+    def _release(self, process: int) -> None:
+        """Give up all that this process holds, as it exits. A child that was forked from it gives up nothing."""
+        if self._lease and os.getpid() == process:
+            self._lease.close()
+            self._lease = None
+            self.held.clear()
+            self.drop_restricted()
 
     def _reserve(self, entry: Path, size: int) -> None:
         self.root.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -20,6 +20,7 @@ from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, is_disk_full
 from arno.namespace import executables, trees
 from arno.namespace.access import Access
+from arno.namespace.cache import LocalCache
 from arno.namespace.documents import Incompatible, read_json
 from arno.namespace.jobs import (
     DISK_FULL,
@@ -36,7 +37,7 @@ from arno.namespace.jobs import (
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
 from arno.waiting import Away
-from arno.worker import gpu_memory, partial_output, preloading, step_process
+from arno.worker import gpu_memory, partial_output, preloading, restricted_copies, step_process
 from arno.worker.errors import GPU_FULL, by_status, describe_status
 from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
 from arno.worker.observing.supervision import Supervision
@@ -63,6 +64,8 @@ def main(argv: list[str]) -> int:
             return TOO_OLD
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return os.EX_TEMPFAIL if isinstance(error, Away) else 1
+    finally:
+        LocalCache(Storage(Access.model_validate_json(access))).drop_restricted()
 
 
 class Supervisor:
@@ -74,6 +77,7 @@ class Supervisor:
         self.job: Job | None = None
         self.looked = time.monotonic()
         self.writes_in_place = True
+        self.has_cleared_up = False
 
     def run(self) -> int:
         spec = self._job_spec()
@@ -122,7 +126,12 @@ class Supervisor:
         """Whether it delivered a result."""
         spec = Spec.load(self.storage, attempt.spec, self.access.visibility_seconds)
         self.job = job = Job.create(self.access, spec, self.name, self.folder.neighbourhood, self.writes_in_place)
+        held = ExitStack()
         try:
+            held.enter_context(restricted_copies.marked(job))
+            if not self.has_cleared_up:
+                restricted_copies.discard_abandoned(job.work.parent)
+                self.has_cleared_up = True
             job.unpack(self.snapshot(spec.code) if spec.code else None)
             reporter = Reporter(job, self.storage, self.folder.stop)
             if job_format == 1:
@@ -151,6 +160,7 @@ class Supervisor:
             return bool(manifest)
         finally:
             self.job = None
+            held.close()
             trees.discard(job.work)
 
     def _discard_output(self, attempt: AttemptFolder, outcome: Outcome) -> None:

@@ -10,7 +10,7 @@ from secrets import token_hex
 from arno.catalog.database import batches
 from arno.catalog.index import Index
 from arno.errors import Damaged
-from arno.namespace import layout
+from arno.namespace import layout, withheld
 from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.audit import Trail
@@ -76,7 +76,15 @@ class Archive:
         )
 
     def result(self, run: Run) -> Result:
-        """Empty while the run has none, or where this user may not read it."""
+        """Return what a run's flow gave. It is empty while there is none, or if it is withdrawn or may not be read."""
+        stored = self._stored_result(run)
+        held = withheld.now(self.storage)
+        if not held.covers_run(run.id):
+            return stored
+        kept = tuple(pin for pin in stored.sources if not held.covers_address(pin.ref.address))
+        return Result(sources=kept, withdrawn=True)
+
+    def _stored_result(self, run: Run) -> Result:
         if run.state != "running":
             with suppress(Damaged, PermissionError):
                 return peek(self.storage, layout.run_result(self.root(run.sensitivity), run.id), Result)

@@ -25,6 +25,27 @@ COLUMNS = (
     *("time", "user", "action", "what", "detail", "query", "outcome", "run", "zone", "signed_by", "trusted", "project"),
     *("route", "tool", "token", "conversation", "host", "releases", "digests", "chain", "number"),
 )
+ACTIONS = (
+    *("start", "run", "resume", "cancel", "search", "get", "read", "request", "approve", "refuse"),
+    *("declassify", "publish", "withdraw", "lift", "collect"),
+)
+
+
+@dataclass(frozen=True)
+class Traces:
+    """What events have in place of a file's name."""
+
+    files: frozenset[str] = frozenset()  # The digests of its versions, and of the sources that held it.
+    results: frozenset[str] = frozenset()  # The digests of what was made from it.
+    runs: frozenset[str] = frozenset()  # The runs that used it.
+
+    def are_in(self, row: dict[str, Any]) -> bool:
+        """Tell whether an event gave someone the file, or a copy of something that was made from it."""
+        if not self.files.isdisjoint(row["digests"]):
+            return True
+        if row["action"] in ("get", "publish") and row["digests"]:
+            return not self.results.isdisjoint(row["digests"])
+        return row["action"] in ("get", "run", "resume") and row["what"] in self.runs
 
 
 @dataclass(frozen=True)
@@ -34,8 +55,14 @@ class Listing:
     closed: list[Level]  # the zones that this user may not read
 
 
-def listing(archive: Archive, since: float = -math.inf, user: str | None = None, what: str | None = None) -> Listing:
-    """The oldest first."""
+def listing(
+    archive: Archive,
+    since: float = -math.inf,
+    user: str | None = None,
+    what: str | None = None,
+    traces: Traces | None = None,
+) -> Listing:
+    """Return the events, the oldest first. If `what` is a file, its `traces` tell which events are about it."""
     reading = audit_chains.read(archive.trail, since)
     known = {(entry.event.action, entry.event.what) for entry in reading.entries}
     entries = sorted([*reading.entries, *_unchained(archive, known, since)], key=lambda entry: entry.event.time)
@@ -48,7 +75,7 @@ def listing(archive: Archive, since: float = -math.inf, user: str | None = None,
             | _signer(archive, entry.key_id)
         )
         row["what"] = name_of(row["what"]) if row["what"].startswith("arno://") else row["what"]
-        if what is None or _is_about(row, what):
+        if what is None or _is_about(row, what) or (traces and traces.are_in(row)):
             rows.append({name: row[name] for name in COLUMNS})
     return Listing(rows, reading.faults, [level for level in archive.storage.closed_zones() if level != "public"])
 

@@ -13,7 +13,7 @@ from arno.catalog.archive import Archive
 from arno.catalog.database import BATCH, batches
 from arno.catalog.index import attempts_of_run, parsed, select
 from arno.errors import ArnoError
-from arno.namespace import layout
+from arno.namespace import layout, withheld
 from arno.namespace.history import Attempt, Call
 from arno.text import titled
 
@@ -33,20 +33,32 @@ def rows(archive: Archive, runs: Sequence[str] = (), keep: Callable[[list[Row]],
     # For a whole project, one pass over the table is quicker than its index, which an expression does not use.
     query = sa.select(_CALLS.run, _CALLS.facts).where(_CALLS.run.in_(runs) if runs else _CALLS.run.concat("").in_(own))
     incomplete: set[str] = set()
+    held = withheld.now(archive.storage)
+
+    def choose(found: list[Row]) -> list[Row]:
+        if held.holds:
+            found = [_without_data(row) if held.covers_run(row["run"]) else row for row in found]
+        return keep(found)
 
     def scan(connection: sa.Connection) -> list[Row]:
         found = []
         for batch in connection.execute(query).partitions(BATCH):
             incomplete.update(run for run, text in batch if text is None)
-            found += keep(parsed([text for _, text in batch if text]))
+            found += choose(parsed([text for _, text in batch if text]))
         return [row for row in found if row["run"] not in incomplete]
 
     stored = archive.index.read(scan)
-    return stored + keep([row for run in incomplete for row in _completed(archive, run).values()])
+    return stored + choose([row for run in incomplete for row in _completed(archive, run).values()])
+
+
+def _without_data(row: Row) -> Row:
+    """Return the row of a call whose run is being withdrawn, without the cells that may quote the data."""
+    return row | {"label": row["step"], "arguments": None, "value": None, "metrics": {}}
 
 
 def labelled_calls(archive: Archive, run: str, wanted: str | None = None) -> list[tuple[Call, str]]:
     """A run's calls in order, each with its label. `wanted` is a step's name or a label, and selects among them."""
+    withheld.now(archive.storage).refuse_run(run)
     calls = archive.index.calls(run)
     missing = {} if all(call.title for call in calls) else labels_of(archive, run)
     pairs = [(call, call.title or missing.get((call.key, call.occurrence), call.name)) for call in calls]

@@ -9,7 +9,7 @@ from arno.catalog.archive import Archive
 from arno.code import snapshots
 from arno.encoding import canonical, decode, encode
 from arno.errors import Damaged
-from arno.namespace import layout
+from arno.namespace import layout, withheld
 from arno.namespace.history import Call, Record, Run, numbered
 from arno.ref import Ref
 from arno.values import Value
@@ -48,6 +48,9 @@ def _changed(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[tu
 
 
 def diff(archive: Archive, first: Run, second: Run) -> list[Difference]:
+    held = withheld.now(archive.storage)
+    held.refuse_run(first.id)
+    held.refuse_run(second.id)
     starts = [archive.start(run.id) for run in (first, second)]
     found = [
         Difference(kind="parameter", name=name, a=_shown(a), b=_shown(b))

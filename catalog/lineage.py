@@ -14,13 +14,14 @@ from arno.catalog.database import BATCH, batches
 from arno.catalog.naming import Subject
 from arno.encoding import decode, refs_in
 from arno.errors import Damaged
-from arno.namespace import approvals, layout, tombstones
+from arno.namespace import approvals, layout, tombstones, withheld
 from arno.namespace.approvals import Approval, Declassification
 from arno.namespace.history import Record
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
 from arno.namespace.observations import Finding
 from arno.namespace.signing import glance, peek
+from arno.namespace.withheld import Withheld
 from arno.ref import Ref
 from arno.values import Level, Value
 
@@ -80,7 +81,8 @@ def _indexed(archive: Archive, addresses: Sequence[str]) -> dict[str, tuple[str,
 
 def graph(archive: Archive, subject: Subject, down: bool = False) -> Graph:
     found = outline(archive, subject, down)
-    return found.model_copy(update={"nodes": tuple(archive.storage.each(partial(describe, archive), found.nodes))})
+    describe_one = partial(describe, archive, held=withheld.now(archive.storage))
+    return found.model_copy(update={"nodes": tuple(archive.storage.each(describe_one, found.nodes))})
 
 
 def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
@@ -106,7 +108,7 @@ def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
             )
         )
     named = archive.index.releases() if down else [subject.release] if subject.release else []
-    for release in named:
+    for release in map(withheld.now(archive.storage).describable, named):
         if parts := [
             address for address in dict.fromkeys(ref.address for ref in release.parts.values()) if address in inputs
         ]:
@@ -133,9 +135,12 @@ def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
     return Graph(subject=subject.label, direction="down" if down else "up", roots=tuple(roots), nodes=tuple(nodes))
 
 
-def describe(archive: Archive, node: Node) -> Node:
+def describe(archive: Archive, node: Node, held: Withheld) -> Node:
+    """Complete a node from the namespace. One that is withheld is described as its tombstone will describe it."""
     if node.kind == "release":
         return node
+    if held.covers_address(node.id):
+        return node.model_copy(update={"state": "withdrawn", "name": "source" if node.kind == "source" else node.name})
     ref, read = Ref(node.id, node.digest or ""), _source if node.kind == "source" else _step
     fields: dict[str, Any] = {"name": "?", "state": "unreadable"}
     with suppress(Damaged, PermissionError):

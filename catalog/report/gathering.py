@@ -18,7 +18,7 @@ from arno.catalog.report.timing import Step, Timeline, each
 from arno.encoding import Json, decode
 from arno.errors import ArnoError
 from arno.labels import leaves
-from arno.namespace import layout, releases
+from arno.namespace import layout, releases, withheld
 from arno.namespace.history import Release, Run
 from arno.namespace.jobs import Spec
 from arno.namespace.layout import AttemptFolder, Folder
@@ -71,6 +71,7 @@ class Report:
 
 
 def of_release(archive: Archive, release: Release) -> Report:
+    withheld.now(archive.storage).refuse_release(release)
     run = archive.index.run(release.run) if release.run else None
     steps = timing.steps(archive, run, release.sensitivity) if run else []
     # The page is first written while its run is under way, which would not stay true.
@@ -83,10 +84,11 @@ def of_run(archive: Archive, run: Run) -> Report:
     labels = [release.label for release in archive.index.releases(run.id)]
     if not run.rerun_of:  # a rerun is told the labels of the original, and publishes nothing
         labels += archive.result(run).published.values()
+    held = withheld.now(archive.storage)
     published = []
     for label in dict.fromkeys(labels):
         with suppress(ArnoError, OSError):  # it may be in a zone that this user cannot read
-            published.append(releases.load(archive.storage, label, withdrawn_too=True))
+            published.append(held.describable(releases.load(archive.storage, label, withdrawn_too=True)))
     level = highest([run.sensitivity, *(s.call.sensitivity for s in steps), *(r.sensitivity for r in published)])
     return _gather(archive, f"Run {run.id}", level, run, archive.index.state(run), steps, published)
 

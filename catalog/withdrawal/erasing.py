@@ -4,7 +4,6 @@ import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 
-from arno import host
 from arno.catalog.index import store
 from arno.catalog.report import gathering
 from arno.catalog.withdrawal.reach import Reach
@@ -12,14 +11,14 @@ from arno.catalog.withdrawal.survey import Survey
 from arno.errors import ArnoError, Damaged
 from arno.namespace import layout, sources
 from arno.namespace.access import Access
-from arno.namespace.cache import LocalCache
 from arno.namespace.documents import Document
 from arno.namespace.history import Call, Calls, Release, Result, Run
 from arno.namespace.jobs import Status
 from arno.namespace.layout import AttemptFolder, Folder
-from arno.namespace.storage import Storage
 from arno.namespace.tombstones import Tombstone
+from arno.namespace.withheld import as_withdrawn
 from arno.ref import Ref
+from arno.worker.copies import Copies, purge_cache, purge_scratch
 
 _SILENT_SECONDS = 120
 _ERASED = "withdrawn"
@@ -40,6 +39,12 @@ def users(survey: Survey, found: Reach) -> list[str]:
                 status = Status.load(archive.storage, folder.status)
                 busy += [survey.attempts[address].run] * (time.time() - status.beat < _SILENT_SECONDS)
     return busy
+
+
+def copies_of(survey: Survey, found: Reach) -> Copies:
+    """Return what each machine that worked on the data is to delete."""
+    jobs = frozenset(survey.attempts[address].job for address in found.addresses & survey.attempts.keys())
+    return Copies(addresses=frozenset(found.addresses), contents=frozenset(survey.contents), jobs=jobs)
 
 
 def _erased(call: Call) -> Call:
@@ -107,8 +112,7 @@ class Eraser:
         self._delete_drafts(address)
 
     def _release(self, address: str, release: Release) -> None:
-        parts = {name: ref.whole() for name, ref in release.parts.items()}
-        erased = release.model_copy(update={"withdrawn": True, "scores": None, "parts": parts})
+        erased = as_withdrawn(release)
         self._replace(address, release, erased)
         self._delete_with_drafts(layout.bundle(address))
         with self._trying(f"The catalog's row of {release.label}"):
@@ -187,13 +191,10 @@ class Eraser:
         """This machine's caches, and the scratch folders of workers that were killed here."""
         site = self.archive.site
         desks = [target for target in site.targets.values() if target.here]
-        places = [self.storage.uri(address) for address in self.found.addresses]
+        copies = copies_of(self.survey, self.found)
         for access in [self.archive.access, *(Access.of(site, desk, patient=False) for desk in desks)]:
-            cache = LocalCache(Storage(access))
-            with self._trying(str(cache.root)):
-                cache.erase(places, self.survey.contents)
-        jobs = {self.survey.attempts[address].job for address in self.found.addresses & self.survey.attempts.keys()}
+            with self._trying("This machine's cache"):
+                purge_cache(access, copies)
         for desk in desks:
-            for scratch in host.work_folder(desk.workdir).glob("scratch/*"):
-                if "-".join(scratch.name.split("-")[:3]) in jobs:
-                    self._delete(str(scratch))
+            with self._trying("This machine's scratch folders"):
+                purge_scratch(self.archive.access, desk.workdir, copies)

@@ -1,22 +1,23 @@
-"""A withdrawal in one project: ordering it, recording its end, and lifting it."""
+"""A withdrawal in one project: ordering it, erasing what it reaches, and recording its end."""
 
-import secrets
 import time
 from collections.abc import Container
 from contextlib import suppress
 
 from arno.catalog.archive import Archive
-from arno.catalog.withdrawal import subject as subjects
-from arno.catalog.withdrawal.erasing import Eraser, users
+from arno.catalog.withdrawal import holding
+from arno.catalog.withdrawal.erasing import Eraser, copies_of, users
 from arno.catalog.withdrawal.reach import reach
 from arno.catalog.withdrawal.subject import Subject
 from arno.catalog.withdrawal.survey import Survey
 from arno.errors import Damaged, Refused, some
-from arno.namespace import layout, sources, tombstones, withdrawals
+from arno.namespace import layout
 from arno.namespace.audit import Event
-from arno.namespace.layout import Folder
-from arno.namespace.withdrawals import Completion, Lift, Withdrawal
+from arno.namespace.history import Attempt, Run
+from arno.namespace.signing import signer_of
+from arno.namespace.withdrawals import Completion, Withdrawal
 from arno.values import Level, counted, highest
+from arno.worker.copies import Copies
 
 
 class Order:
@@ -56,14 +57,41 @@ class Order:
         runs = [run for order in self.orders for run in order.runs]
         self.found = reach(survey, seeds, runs, () if self.is_new else self.ids)
 
-    def give(self, reason: str) -> None:
-        """From here on the contents are kept out, and `verify` fails until `complete` is called."""
+    @property
+    def copies(self) -> Copies:
+        return copies_of(self.survey, self.found)
+
+    def account_of(self, attempt: Attempt) -> str:
+        """Return whose cache an attempt used. For a run that was served, that is not the person who asked for it."""
+        recorded = (order.accounts[attempt.run] for order in self.orders if attempt.run in order.accounts)
+        run = self.survey.runs.get(attempt.run)
+        return next(recorded, attempt.user or (run.user if run else self.archive.user))
+
+    def _account_of_run(self, run: Run) -> str:
+        """Return the holder of the key that signed a run, or its user if that key is not known."""
+        archive, keyring = self.archive, self.archive.keyring
+        with suppress(Damaged):
+            key_id = signer_of(archive.storage, layout.run_entry(archive.root("internal"), run.id))
+            if key_id == keyring.key_id:
+                return archive.user
+            if key_id in keyring.site_keys:
+                return keyring.person(key_id)
+        return run.user
+
+    def require_unused(self) -> None:
         if busy := users(self.survey, self.found):
-            raise Refused(f"Run {busy[0]} is still using it. First: arno cancel {busy[0]}")
+            raise Refused(f"Run {busy[0]} is still using it. First: {self._cancelling(busy[0])}")
+
+    def _cancelling(self, run_id: str) -> str:
+        return f"arno cancel {run_id} --project {self.archive.site.project}"
+
+    def give(self, reason: str, withdrawal_id: str, in_every_project: bool) -> None:
+        """From here on nobody reads the data or brings it in again, and `verify` fails until `complete` is called."""
+        self._place_holds()
         if not self.needs_giving:
             return
         order = Withdrawal(
-            id=secrets.token_hex(6),
+            id=withdrawal_id,
             subject=self.subject.name,
             contents=tuple(sorted(self.contents)),
             artifacts=tuple(sorted(self.artifacts)),
@@ -73,12 +101,20 @@ class Order:
             time=time.time(),
             reason="" if self.level == "restricted" else reason,  # then only the tombstones and the event have it
             approval=self.approval,
+            in_every_project=in_every_project,
+            accounts={run.id: self._account_of_run(run) for run in self.found.runs},
         )
+        holding.place_hold(self.archive, order, self.found, self.contents, self.artifacts)
         self._save(order.id, "order", order)
         self.archive.trail.record(self._event(order.model_copy(update={"reason": reason})), self.level)
         self.orders.append(order)
         self.unfinished.append(order)
         self.is_new = False
+
+    def _place_holds(self) -> None:
+        """Bring the holds of the unfinished orders up to what was last found."""
+        for order in self.unfinished:
+            holding.place_hold(self.archive, order, self.found, self.contents, self.artifacts)
 
     def _event(self, order: Withdrawal) -> Event:
         """With what it reaches, so that it can be matched with the reads and the releases before it."""
@@ -91,52 +127,21 @@ class Order:
 
     def erase(self, reason: str, spared: Container[str]) -> list[str]:
         """Gives what is left. It looks again first, for what a run made before it could see the order."""
+        found_before = self.found
         self.look()
+        if self.found != found_before:
+            self._place_holds()
         if busy := users(self.survey, self.found):
-            return [f"All of it, as run {busy[0]} is still using it. First: arno cancel {busy[0]}"]
+            return [f"All of it, as run {busy[0]} is still using it. First: {self._cancelling(busy[0])}"]
         eraser = Eraser(self.survey, self.found, self.ids, reason or self.orders[0].reason)
         return [*self.survey.unread, *eraser.erase(spared)]
 
     def complete(self) -> None:
+        """Record that all is erased. The holds go first, so that none outlives its withdrawal."""
+        holding.release_holds(self.archive, self.unfinished)
         for order in self.unfinished:
             self._save(order.id, "done", Completion(withdrawal=order.id, user=self.archive.user, time=time.time()))
 
     def _save(self, withdrawal_id: str, name: str, document: Withdrawal | Completion) -> None:
         address = layout.withdrawal(self.archive.root("internal"), withdrawal_id, name)
         self.archive.keyring.save(self.archive.storage, address, document)
-
-
-def lift(archive: Archive, what: str, reason: str) -> list[str]:
-    """Let in again what a file or a folder now holds, or else all of a withdrawal. Gives the ids of those concerned."""
-    storage, save, root = archive.storage, archive.keyring.save, archive.root("internal")
-    location = sources.normalise(what, archive.access)
-    present = subjects.present(archive, location, folder_too=True)
-    standings = withdrawals.everything(storage, archive.keyring)
-    concerned = [(each, each.barred & present) for each in standings if each.barred & present]
-    concerned = concerned or [(each, each.barred) for each in subjects.named(archive, what).earlier]
-    if doubtful := [each.order.id for each, _ in concerned if not each.finished and each.has_untrusted]:
-        raise Refused(
-            f"Withdrawal {doubtful[0]} was ended by a key that you do not trust. See: docs/guides/governance.md"
-        )
-    if unfinished := [each.order.id for each, _ in concerned if not each.finished]:
-        raise Refused(f"Withdrawal {unfinished[0]} is unfinished. First: arno withdraw {unfinished[0]} --yes")
-    pins = subjects.erased_by_format_1(archive, location)
-    pins += [address for each, _ in concerned for address in each.order.addresses if layout.is_source(address)]
-    lifted = [each.order.id for each, _ in concerned]
-    for address in pins:  # one that holds other withdrawn contents too is still refused for those
-        with suppress(Damaged):
-            if (tombstone := tombstones.find(storage, address)) and tombstone.kind == "withdrawn":
-                word = f"{archive.user}: {reason}"
-                save(storage, Folder(address).tombstone, tombstone.model_copy(update={"lifted": word}))
-                lifted += [] if concerned else [address.rpartition("/")[2][:12]]
-    for each, contents in concerned:
-        document = Lift(
-            withdrawal=each.order.id,
-            contents=tuple(sorted(contents)),
-            user=archive.user,
-            time=time.time(),
-            reason=reason,
-        )
-        save(storage, layout.withdrawal(root, each.order.id, f"lift-{secrets.token_hex(4)}"), document)
-        archive.trail.record(document.event)
-    return lifted

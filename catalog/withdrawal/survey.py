@@ -4,7 +4,7 @@ import hashlib
 import io
 import zipfile
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 import sqlalchemy as sa
@@ -13,6 +13,7 @@ from arno.catalog import naming, schema
 from arno.catalog.archive import Archive
 from arno.catalog.found_files import files_read_by
 from arno.catalog.index import select
+from arno.catalog.withdrawal import rules
 from arno.encoding import refs_in
 from arno.errors import Damaged
 from arno.namespace.approvals import Declassification
@@ -24,12 +25,11 @@ from arno.namespace.signing import peek
 from arno.namespace.tombstones import Tombstone
 from arno.ref import Ref
 
-# How deep the documents lie under each folder. What lies deeper is an artifact's own.
-_DEPTHS = {"runs": 3, "steps": 4, "jobs": 2, "sources": 3, "releases": 2, "code": 1}
+_SNAPSHOTS = ".snapshot"  # The storage's own, which nobody can change.
 
 
 class Survey:
-    def __init__(self, archive: Archive, contents: Container[str]) -> None:
+    def __init__(self, archive: Archive, contents: Collection[str]) -> None:
         self.archive, self.storage, self.contents = archive, archive.storage, contents
         self.runs: dict[str, Run] = {}
         self.results: defaultdict[str, dict[str, Result]] = defaultdict(dict)  # by run, and by address
@@ -44,8 +44,7 @@ class Survey:
         self.holders: dict[str, list[str]] = {}  # the files with the contents, by their pin, artifact or snapshot
         self.unread: list[str] = []
         for level in archive.site.zones:
-            for folder, depth in _DEPTHS.items():
-                self._read_folder(f"{archive.root(level)}/{folder}", depth)
+            self._read_zone(archive.root(level))
         self._read_unfinished_copies()
         self._read_catalog()
 
@@ -59,12 +58,23 @@ class Survey:
             cause = error.strerror if isinstance(error, OSError) else "it is damaged, so restore or delete it"
             self.unread.append(f"{self.storage.uri(address)} could not be searched: {cause}.")
 
-    def _read_folder(self, top: str, depth: int) -> None:
-        with self._reading(top):
-            for path in sorted(self.storage.walk(top, enters=lambda inner: inner.count("/") < depth - 1)):
-                if path.count("/") < depth and not path.rpartition("/")[2].startswith("."):
-                    with self._reading(address := f"{top}/{path}"):
-                        self._read(address)
+    def _read_zone(self, root: str) -> None:
+        with self._reading(root):
+            for top in self.storage.names(root):
+                if top != _SNAPSHOTS:
+                    self._read_folder(root, top)
+
+    def _read_folder(self, root: str, top: str) -> None:
+        with self._reading(f"{root}/{top}"):
+            listing = rules.list_folder(self.storage, root, top)
+            for path in listing.unknown:
+                self.unread.append(
+                    f"{self.storage.uri(f'{root}/{path}')} is of a kind that Arno does not know, so it may hold the "
+                    "data. Move it out of the zone, or upgrade Arno if a later version wrote it."
+                )
+            for path in listing.documents:
+                with self._reading(address := f"{root}/{path}"):
+                    self._read(address)
 
     def _read(self, address: str) -> None:
         storage, folder = self.storage, Folder(address).parent

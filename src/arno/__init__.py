@@ -75,7 +75,14 @@ def _artifacts_of_the_site() -> Any:
     return artifacts.of_site()
 
 
+def _require_readable(ref: "Ref") -> None:
+    from arno.engine import readable
+
+    readable.require_readable(ref)
+
+
 resolver.fallback = _artifacts_of_the_site
+resolver.require_readable = _require_readable
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ class Kind:
     needs_address: bool = False
     reached_by: str = "ssh"  # the key of the site file that says where it is
     containers: tuple[str, ...] = ("apptainer", "podman")  # what may run its images; with none, it does so itself
+    keeps_home: bool = True  # what a job leaves in its home folder is still there for the next
     spans_nodes: bool = True  # a job may have several
     names_memory: bool = False  # a job must say how much it takes
     has_sbatch: bool = False  # it takes options for that, and a job must name its time
@@ -43,6 +44,7 @@ KINDS = {
         (20, 300),
         reached_by="kubernetes",
         containers=(),
+        keeps_home=False,
         spans_nodes=False,
         names_memory=True,
     ),

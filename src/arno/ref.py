@@ -117,6 +117,7 @@ class Ref:
         text, artifacts = f"<b>{escape(repr(self))}</b>", self._artifacts()
         if self.sensitivity == "restricted":
             return text
+        resolver.require_readable(self)
         files = artifacts.files(self)
         facts = {
             "Value": shorten(repr(artifacts.value(self)), 300),
@@ -129,6 +130,8 @@ class Ref:
         return f"{text}<table>{''.join(rows)}</table>"
 
     def _read(self) -> Resolver:
+        if self.digest:  # While planning, a result that is yet to be computed has none.
+            resolver.require_readable(self)
         announce_read(self)
         return self._artifacts()
 

@@ -8,6 +8,8 @@ from typing import Any
 active: ContextVar[Any] = ContextVar("resolver", default=None)
 # The package sets this to the site's. A worker replaces it, since every thread of a step must see the step's own.
 fallback: Callable[[], Any]
+# The package sets this to the function that is given a Ref before it is opened, and raises if it was withdrawn.
+require_readable: Callable[[Any], None]
 
 
 def current() -> Any:

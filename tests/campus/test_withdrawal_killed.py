@@ -27,9 +27,10 @@ def test_a_withdrawal_that_is_killed_anywhere_and_repeated_leaves_the_word_nowhe
     until(lambda: in_prefect(word))
     assert site == "lab" or holders(lab.home / "cache", word)
     kills, point = 0, 0
+    project = lab.workspace.site.project  # The testbed also has the projects of all the earlier tests.
     while True:
         monkeypatch.setenv("ARNO_TEST_DIE_AT", str(point := point + generator.randint(2, 10)))
-        status = lab.start("withdraw", "notes/patient.txt", "--yes").wait(expect=None).status
+        status = lab.start("withdraw", "notes/patient.txt", "--yes", "--project", project).wait(expect=None).status
         if not status:
             break
         assert status == -signal.SIGKILL

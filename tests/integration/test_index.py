@@ -317,8 +317,10 @@ def test_a_passing_fault_in_a_withdrawal_does_not_take_the_collection_from_its_r
     for number in range(2):
         lab.write(f"docs/{number}.txt", sentence(number))
     index()
-    monkeypatch.setattr("arno.cli.withdrawn_collections.RETRY_SECONDS", [0])
-    monkeypatch.setattr("arno.cli.withdrawn_collections.require_stack", Mock(side_effect=[OSError(28, "Full"), None]))
+    monkeypatch.setattr("arno.governance.withdrawal.pruning.RETRY_SECONDS", [0])
+    monkeypatch.setattr(
+        "arno.governance.withdrawal.pruning.require_stack", Mock(side_effect=[OSError(28, "Full"), None])
+    )
     assert "tried again" in lab.text("withdraw", "docs/0.txt", "--yes").err
     assert [hit.id for hit in arno.search("c", "bapa")] == ["1.txt"]
 
@@ -329,7 +331,7 @@ def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_
         lab.write(f"docs/{number}.txt", sentence(number))
     built = index().step("update")["output"]["uri"]
     with monkeypatch.context() as patch:
-        patch.setattr("arno.cli.withdrawn_collections.require_stack", Mock(side_effect=arno.Refused("No stack.")))
+        patch.setattr("arno.governance.withdrawal.pruning.require_stack", Mock(side_effect=arno.Refused("No stack.")))
         assert "as the rest could not be kept: No stack" in lab.text("withdraw", "docs/0.txt", "--yes", expect=1).out
     assert "c@1 was withdrawn" in lab.text("search", "c", "bapa", expect=2).err
     lab.text("withdraw", "docs/0.txt", "--yes")

@@ -11,6 +11,7 @@ import pytest
 
 import arno
 from arno.catalog.withdrawal.orders import Order
+from arno.portal import pages, tools
 from support import browser, portals
 from support.indexing import index as index
 from support.lab import until
@@ -116,7 +117,9 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         "c@1",
         "vampiri",
     ]
-    assert record["digests"] == [hashlib.sha256(hit["text"].encode()).hexdigest() for hit in by_command]
+    passages = [hashlib.sha256(hit["text"].encode()).hexdigest() for hit in by_command]
+    files = [hashlib.sha256((lab.folder / "docs" / hit["source"]).read_bytes()).hexdigest() for hit in by_command]
+    assert record["digests"] == passages + files
     for wrong in (
         {"k": 201},
         {"k": "many"},
@@ -208,8 +211,8 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
 
     seen, give = [], Order.give
 
-    def give_and_look(order, reason):
-        give(order, reason)
+    def give_and_look(order, *arguments):
+        give(order, *arguments)
         seen.extend([search("parolawithdrawn").json()["hits"], len(search("parolastays").json()["hits"])])
         seen.extend(
             api.get(address).status_code for address in ("/collections/c/original?source=withdrawn.txt", "/reports/c/2")
@@ -252,6 +255,45 @@ def test_an_earlier_version_shows_no_document_that_was_excluded_or_removed(lab, 
     assert copied.get("/api/collections").status_code == 200
     browser.post("/sign-out")
     assert copied.get("/api/collections").status_code == 401
+
+
+@pytest.mark.slow
+def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_version_whole(lab, index):
+    lab.write("docs/stays.txt", "parola stays")
+    lab.write("docs/scan.pdf", "").write_bytes(pdf([(20, 200, "parola embargoed")]))
+    run = index("--language", "none").json["id"]
+    index("--language", "none", "--exclude", "scan.pdf")
+    base, link = portals.start(lab)
+    token = link.partition("token=")[2]
+    api = portals.client(base, token)
+
+    searches = ("q=parola", "q=parola&mode=vector", "q=embarg*&operators=true&passages=true", "where=source=scan.pdf")
+    asked = {
+        "/api/collections/{name}/search": searches,
+        "/collections/{name}": (*searches, "document=scan.pdf"),
+        "/api/collections/{name}/document": ("id=scan.pdf",),
+        "/collections/{name}/document": ("id=scan.pdf", "id=scan.pdf&text=0"),
+        "/collections/{name}/original": ("source=scan.pdf",),
+        "/collections/{name}/page": ("source=scan.pdf&page=1",),
+    }
+    paths = {route.split()[1] for route in tools.TOOLS if route.startswith("GET")}
+    paths |= {route.path for route in pages.routes(None).routes}
+    assert paths >= asked.keys()
+    for path in paths:
+        address = path.format(name="c" if "{version}" in path else "c@1", version=1, run=run, of="c@1")
+        for query in asked.get(path, [""]):
+            answer = api.get(f"{address}?{query}", follow_redirects=True)
+            assert b"embargoed" not in answer.content, answer.url
+            assert answer.status_code in ((404, 410) if query.startswith(("id=", "source=")) else (200,)), answer.url
+
+    calls = [("search", {"name": "c@1", "q": "parola"}), ("read_document", {"name": "c@1", "id": "scan.pdf"})]
+    _, (found, document) = portals.call_tools(calls, base, token)
+    assert [hit["id"] for hit in found["hits"]] == ["stays.txt"]
+    assert "has no such document" in document
+
+    assert [hit.id for hit in arno.search("c@1", "embargoed", mode="keyword")] == ["scan.pdf"]
+    assert "embargoed" in lab.text("search", "c@1", "embargoed").out
+    assert arno.search("c", "embargoed", mode="keyword") == []
 
 
 PAUSING_FLOW = """

@@ -13,6 +13,7 @@ import pytest
 
 import arno
 from arno import host
+from arno.namespace.storage import Storage
 from support.lab import holders, until
 from support.withdrawing import everywhere, in_prefect, with_artifact_event
 from support.withdrawing import word as word
@@ -39,7 +40,7 @@ def test_the_text_leaves_prefect_too_and_a_release_from_before_the_read_stays(la
     assert (answer["releases"], answer["left"], everywhere(lab, word)) == (["after@1"], [], [])
     assert arno.release("before")["it"].value == "harmless"
     assert lab.arno("verify", "before").json["counts"].keys() == {"ok"}
-    assert "Only project default was searched" in answer["limits"][0]
+    assert answer["limits"][0] == "Searched project default."
 
 
 @pytest.mark.slow
@@ -111,7 +112,8 @@ def test_a_withdrawal_that_stops_half_way_says_what_is_left_and_can_be_repeated(
 @pytest.mark.slow
 def test_a_deletion_that_reports_success_and_deletes_nothing_is_noticed(lab, word, monkeypatch):
     lab.run()
-    monkeypatch.setattr("arno.namespace.storage._remove_folder", lambda path: None)
+    remove = Storage.remove
+    monkeypatch.setattr(Storage, "remove", lambda storage, at: None if at.endswith("/out") else remove(storage, at))
     assert "out: It is still there" in lab.text("withdraw", "notes/patient.txt", "--yes", expect=1).out
 
 
@@ -139,20 +141,49 @@ def test_it_goes_by_the_namespace_when_the_catalog_lacks_the_run(lab, word):
 
 
 @pytest.mark.slow
-def test_other_projects_are_covered_on_request_and_those_that_cannot_be_written_are_named(lab, word):
+def test_every_project_that_may_be_written_is_covered_and_the_others_are_named(lab, word):
     for project in ("default", "theirs", "closed"):
         shutil.copytree("notes", project)
         lab.run("--folder", project, "--project", project)
     shutil.rmtree("default")
     namespace = lab.home / "namespace/internal"
-    assert "--all-projects" in lab.text("withdraw", "default/patient.txt", "--yes").out
-    assert holders(namespace / "theirs", word)
     with unwritable(namespace / "closed"):
-        assert (
-            "may not write project closed" in lab.text("withdraw", "default/patient.txt", "--yes", "--all-projects").out
-        )
+        assert "may not write project closed" in lab.text("withdraw", "default/patient.txt", "--yes").out
     assert {file.relative_to(namespace).parts[0] for file in holders(namespace, word)} == {"closed"}
     assert "withdrew this source" in lab.run("--project", "theirs", expect=2).err
+
+    lab.text("withdraw", "notes/patient.txt", "--lift", "--reason", "consent was given again")
+    lab.run("--project", "theirs")
+
+
+@pytest.mark.slow
+def test_a_withdrawal_in_one_named_project_stays_there_until_all_projects_are_asked_for(lab, word):
+    lab.run()
+    lab.run("--project", "theirs")
+    theirs = lab.home / "namespace/internal/theirs"
+    [name] = lab.arno("withdraw", "notes/patient.txt", "--yes", "--project", "default").json["ids"]
+    lab.text("withdraw", name, "--yes")
+    assert holders(theirs, word)
+    lab.text("withdraw", name, "--yes", "--all-projects")
+    assert everywhere(lab, word) == []
+
+
+@pytest.mark.slow
+def test_a_file_of_an_unknown_kind_keeps_a_withdrawal_unfinished(lab, word):
+    run = lab.run().json["id"]
+    zone = lab.home / "namespace/internal/default"
+    lab.write(zone / "answers/1/text.json", word)
+    lab.write(zone / f"runs/{run}/notes.txt", word)
+    left = lab.arno("withdraw", "notes/patient.txt", "--yes", expect=1).json["left"]
+    assert [line.partition(" is of a kind that Arno does not know")[0] for line in left] == [
+        f"{zone}/answers",
+        f"{zone}/runs/{run}/notes.txt",
+    ]
+    assert lab.arno("withdraw").json["withdrawals"][0]["state"] == "unfinished"
+
+    shutil.rmtree(zone / "answers")
+    (zone / f"runs/{run}/notes.txt").unlink()
+    assert lab.arno("withdraw", "notes/patient.txt", "--yes").json["erased"]
 
 
 @pytest.mark.slow
@@ -236,6 +267,8 @@ def test_a_collection_stays_whole_through_a_withdrawal_that_is_killed_again_and_
         print(answer := lab.start("withdraw", "notes/patient.txt", "--yes").wait(expect=None))
         status = answer.status
         assert status in (0, -signal.SIGKILL)
-        assert "other.txt" in [hit.id for hit in arno.search("c", "ordinary")]
+        found = [hit.id for hit in arno.search("c", "ordinary")]
+        is_ordered = bool(lab.arno("withdraw").json["withdrawals"])
+        assert found == (["other.txt"] if is_ordered else ["other.txt", "patient.txt"])
     assert ([hit.id for hit in arno.search("c", "ordinary")], everywhere(lab, word)) == (["other.txt"], [])
     assert lab.arno("verify", "c").json["ok"]

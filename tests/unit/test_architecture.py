@@ -9,6 +9,7 @@ from support.lab import REPOSITORY, SOURCE_FOLDERS
 LAYERS = [
     "cli",
     "portal",
+    "governance",
     "flows",
     "tasks",
     "retrieval",

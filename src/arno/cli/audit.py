@@ -10,6 +10,7 @@ from arno.catalog import audit as trail
 from arno.catalog.archive import Archive
 from arno.cli import output, spreadsheet, times
 from arno.errors import Refused
+from arno.governance import readers
 from arno.values import counted
 
 _VERBS = {
@@ -34,7 +35,8 @@ def audit(arguments: argparse.Namespace) -> int:
     if arguments.csv and arguments.json:
         raise Refused("Give --csv or --json, and not both.")
     (archive := Archive(arguments.site)).require_member()
-    found = trail.listing(archive, times.since(arguments.since), arguments.user, arguments.what)
+    traces = readers.traces_of(archive, arguments.what) if arguments.what else None
+    found = trail.listing(archive, times.since(arguments.since), arguments.user, arguments.what, traces)
     if arguments.to:
         is_private = any(event["zone"] == "restricted" for event in found.events)
         output.save(spreadsheet.csv_file(arguments.to), _as_csv(found.events), is_private)

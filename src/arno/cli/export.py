@@ -9,12 +9,14 @@ from arno.catalog.archive import Archive
 from arno.catalog.export import crate, openlineage
 from arno.cli import output
 from arno.errors import Refused
+from arno.namespace import withheld
 from arno.namespace.audit import Event
 
 
 def export(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     run = naming.run_of(archive, arguments.run)
+    withheld.now(archive.storage).refuse_run(run.id)
     path = Path(arguments.to or f"{run.id}{'.jsonl' if arguments.format == 'openlineage' else '-crate'}").absolute()
     if path.exists():
         raise Refused(f"{path} is there already. Give another name with --to.")

@@ -14,7 +14,7 @@ from arno.catalog.archive import Archive
 from arno.catalog.calls import attempts_by_call, labelled_calls
 from arno.cli import output
 from arno.errors import ArnoError, Refused, some
-from arno.namespace import bundles, executables, tombstones
+from arno.namespace import bundles, executables, tombstones, withheld
 from arno.namespace.audit import Event
 from arno.namespace.cache import fetch
 from arno.namespace.history import Attempt, Call
@@ -37,8 +37,12 @@ def get(arguments: argparse.Namespace) -> None:
     run = archive.index.run(arguments.name)
     if not (pairs := labelled_calls(archive, run.id, arguments.part)):
         raise Refused(f"Run {run.id} called no step, so it has no files.")
-    folder = output.new_folder(arguments.to or _file_name(f"{run.id}-{arguments.part or run.flow}"))
     calls = [call for call, _ in pairs]
+    attempts_of_calls = attempts_by_call(archive, run.id, calls)
+    held = withheld.now(archive.storage)
+    for attempt in (attempt for attempts in attempts_of_calls for attempt in attempts):
+        held.refuse_address(attempt.address, attempt.step)  # Another run may have made the attempt.
+    folder = output.new_folder(arguments.to or _file_name(f"{run.id}-{arguments.part or run.flow}"))
     is_private = any(call.sensitivity == "restricted" for call in calls)
     digests = tuple(call.output.digest for call in calls if call.output)
     event = Event.now("get", run.id, run=run.id, detail=f"the files of {counted(len(calls), 'call')}", digests=digests)
@@ -46,9 +50,7 @@ def get(arguments: argparse.Namespace) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     found: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory(dir=folder if folder.exists() else folder.parent, prefix=".arriving-") as draft:
-        for number, ((call, label), attempts) in enumerate(
-            zip(pairs, attempts_by_call(archive, run.id, calls), strict=True)
-        ):
+        for number, ((call, label), attempts) in enumerate(zip(pairs, attempts_of_calls, strict=True)):
             name = _file_name(label) if len(pairs) > 1 else ""
             name += f"-{number}" * bool(name and Path(draft, name).exists())
             facts = _copy(archive, call, attempts, Path(draft, name))

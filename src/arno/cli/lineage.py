@@ -11,6 +11,7 @@ from arno.catalog import lineage as lineages
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph, Node
 from arno.cli import output
+from arno.namespace import withheld
 from arno.text import printable
 from arno.values import counted, show_size
 
@@ -76,13 +77,14 @@ def _tree(archive: Archive, graph: Graph) -> list[str]:
                 found.append(f"and {total[step] - _SAMPLES:,} more of {step}, which --json lists")
         return found
 
+    held = withheld.now(archive.storage)
     stack = [(root, "", "") for root in reversed(few(graph.roots))]
     while stack:
         name, branch, indent = stack.pop()
         if name not in nodes:
             lines.append(branch + name)
             continue
-        node, below = lineages.describe(archive, nodes[name]), few(children[name])
+        node, below = lineages.describe(archive, nodes[name], held), few(children[name])
         marks = [
             (node.digest or "")[:12],
             node.sensitivity,

@@ -11,7 +11,7 @@ from arno.catalog.index import attempts_of_run, select
 from arno.cli import output
 from arno.cli.run_view import MOST_ROWS
 from arno.errors import Refused
-from arno.namespace import tombstones
+from arno.namespace import tombstones, withheld
 from arno.namespace.history import Attempt, Call
 from arno.namespace.layout import AttemptFolder
 from arno.text import printable
@@ -26,9 +26,12 @@ def logs(arguments: argparse.Namespace) -> None:
     for attempt in archive.index.read(lambda c: select(c, Attempt, *attempts_of_run(run.id))):
         attempts[attempt.key, attempt.generation].append(attempt)
 
+    held = withheld.now(archive.storage)
+
     def log_of(subject: tuple[Call, str, Attempt]) -> dict[str, Any]:
         call, label, attempt = subject
         address, text = AttemptFolder(attempt.address).log, ""
+        held.refuse_address(attempt.address, label)  # Another run may have made the attempt.
         with suppress(FileNotFoundError):
             text = archive.storage.read(address).decode(errors="replace")
         if not text and (tombstone := tombstones.find(archive.storage, attempt.address)):

@@ -8,7 +8,7 @@ from arno import resolver
 from arno.cli import output
 from arno.encoding import decode
 from arno.errors import some
-from arno.namespace import artifacts
+from arno.namespace import artifacts, withheld
 from arno.namespace import releases as stored
 from arno.namespace.access import Access
 from arno.namespace.history import Release
@@ -53,8 +53,9 @@ def releases(arguments: argparse.Namespace) -> None:
     if arguments.name:
         stored.locate(storage, arguments.name)
     keyring = Keyring(arguments.site.trusted_keys)
+    held = withheld.now(storage)
     found: list[dict[str, Any]] = [
-        release_view(release) | {"trusted": stored.is_trusted(storage, keyring, address)}
+        release_view(held.describable(release)) | {"trusted": stored.is_trusted(storage, keyring, address)}
         for address, release in stored.everything(storage, arguments.name and arguments.name.partition("@")[0]).items()
     ]
     if arguments.json:

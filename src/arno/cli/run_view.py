@@ -14,6 +14,7 @@ from arno.cli import output
 from arno.cli.results import print_result
 from arno.encoding import decode
 from arno.errors import Damaged, some
+from arno.namespace import withheld
 from arno.namespace.history import Attempt, Call, Run
 from arno.namespace.layout import AttemptFolder
 from arno.text import printable, titled
@@ -25,11 +26,15 @@ _NOT_OF_ATTEMPT = {"format", "project", "key", "generation", "address", "step", 
 
 
 def summary(archive: Archive, run: Run) -> dict[str, Any]:
-    return run.model_dump(exclude={"format", "reads"}) | {"state": archive.index.state(run)}
+    found = run.model_dump(exclude={"format", "reads"}) | {"state": archive.index.state(run)}
+    if run.error and withheld.now(archive.storage).covers_run(run.id):
+        found["error"] = "withdrawn"
+    return found
 
 
 def view(archive: Archive, run: Run) -> dict[str, Any]:
     """As strict JSON. It is made from the catalog's rows as they are, since there may be tens of thousands."""
+    withheld.now(archive.storage).refuse_run(run.id)
     result = archive.result(run)
     found = summary(archive, run) | {"result": decode(result.value)}
     found |= {"summary": result.summary, "attention": result.attention, "published": list(result.published.values())}

@@ -12,6 +12,7 @@ from arno.cli.parser import pairs
 from arno.cli.releases import opened
 from arno.documents.rows import as_text
 from arno.namespace import releases as stored
+from arno.namespace import withheld
 from arno.retrieval.filters import field_name
 from arno.retrieval.hits import Hit, Hits
 from arno.retrieval.search import Searcher
@@ -78,7 +79,8 @@ def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace)
 
 
 def search(arguments: argparse.Namespace) -> None:
-    release = stored.checked(opened(arguments).storage, arguments.name, warn=output.warning)
+    with withheld.ignored():  # The searcher leaves out what is withheld, and shows the rest of a collection.
+        release = stored.checked(opened(arguments).storage, arguments.name, warn=output.warning)
     where = dict[str, list[str]]()
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)

@@ -17,7 +17,7 @@ from arno.catalog.archive import Archive
 from arno.code import snapshots
 from arno.encoding import Json
 from arno.errors import Refused
-from arno.namespace import tombstones
+from arno.namespace import tombstones, withheld
 from arno.namespace.history import Attempt, Call
 from arno.namespace.jobs import Snapshot, Spec
 from arno.namespace.layout import AttemptFolder
@@ -42,6 +42,7 @@ def desk_for(site: Site, call: Call) -> Target | None:
 @contextmanager
 def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_checkpoint: bool) -> Iterator[Job]:
     """A job like the attempt's, with its recorded code."""
+    withheld.now(archive.storage).refuse_address(attempt.address, "The call")
     if (tombstone := tombstones.find(archive.storage, attempt.address)) and tombstone.kind == "withdrawn":
         raise Refused("The call was withdrawn, so it cannot be repeated.")
     spec = Spec.load(archive.storage, AttemptFolder(attempt.address).spec)

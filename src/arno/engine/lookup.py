@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache, partial
 
 from arno.catalog import facts
 from arno.catalog.claims import Claim, Generation
@@ -16,6 +17,7 @@ from arno.engine.futures import resolve
 from arno.engine.inquiries import Inquiries
 from arno.engine.keys import Keys
 from arno.engine.labelling import Labelling
+from arno.engine.readable import withheld_from
 from arno.engine.replicates import Replicates
 from arno.engine.reuse import NOT_YET, Reuse
 from arno.engine.run import ActiveRun
@@ -42,12 +44,15 @@ class Lookup:
     def key(self, works: Sequence[Work]) -> None:
         """Of calls whose arguments are all there."""
         candidates, available = {}, self.run.variables.available() if works else {}
+        withheld = cache(partial(withheld_from, self.run))
         for work in works:
             with self.board.failing(work):
                 group = work.group
                 resolve(work.given[0])  # raises if a call that it waits for has failed
                 work.arguments = arguments.encoded(group.step, resolve(work.given[1]))
                 work.inputs = arguments.inputs_of(self.run, group.definition, work.arguments)
+                if work.inputs:
+                    withheld().refuse_refs(work.inputs)
                 work.sensitivity = arguments.sensitivity_of(work.inputs, group.floor)
                 work.variables = arguments.variables_of(self.run, group.definition, work.arguments, available)
                 candidates[work] = self._candidates(work)
@@ -144,9 +149,12 @@ class Lookup:
     def _reuse_what_can_be(self, works: Sequence[Work], generations: dict[str, list[Generation]]) -> list[Work]:
         """Gives the rest."""
         reuse, rest = self.reuse, []
+        withdrawn = self._withheld_outputs(generations)
 
         def assess(pair: tuple[Work, Generation]) -> Record | str | Exception:
             work, generation = pair
+            if generation.output and generation.output.address in withdrawn:
+                return "it was withdrawn"
             try:
                 verdict = reuse.assess(generation, work.row.key, work.group.definition, work.arguments)
                 if isinstance(verdict, Record):
@@ -164,6 +172,11 @@ class Lookup:
             verdicts = self.workspace.storage.each(assess, pairs)
             works = [pair[0] for pair, verdict in zip(pairs, verdicts, strict=True) if self._rejects(*pair, verdict)]
         return rest
+
+    def _withheld_outputs(self, generations: dict[str, list[Generation]]) -> set[str]:
+        """Return the addresses of the recorded results that an unfinished withdrawal is to erase."""
+        outputs = [each.output.address for of_key in generations.values() for each in of_key if each.output]
+        return set(filter(withheld_from(self.run).covers_address, outputs)) if outputs else set()
 
     def _rejects(self, work: Work, generation: Generation, verdict: Record | str | Exception) -> bool:
         if isinstance(verdict, Exception):

@@ -20,7 +20,7 @@ from arno.engine.tracebacks import users_code
 from arno.engine.variables import as_recorded
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused
-from arno.namespace import layout
+from arno.namespace import layout, withheld
 from arno.namespace.history import Record, Result, Run, Start, numbered
 from arno.patterns import Choice
 
@@ -100,6 +100,7 @@ def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Repla
     storage, load = workspace.storage, workspace.keyring.load
     if run.state == "running":
         raise Refused(f"Run {run.id} has not ended. See: arno resume {run.id}")
+    withheld.now(storage).refuse_run(run.id)
     signed = (call for address in workspace.call_files(run.id) for call in workspace.calls_in(address, trusted=True))
     stored = {(call.key, call.occurrence): call for call in signed}
     if any((call.key, call.occurrence) not in stored for call in workspace.index.calls(run.id)):

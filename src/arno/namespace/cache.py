@@ -84,6 +84,8 @@ class LocalCache:
             above = accumulate(origin["location"].split("/"), "{}/{}".format) if origin else ()
             if not origin or places.intersection(above) or any(sha256 in contents for sha256 in origin["contents"]):
                 self.storage.remove(str(entry / "files"))
+                if (entry / "files").exists():
+                    raise ArnoError(f"{entry / 'files'} is still there after it was deleted")
 
     def _reserve(self, entry: Path, size: int) -> None:
         self.root.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -12,6 +12,7 @@ FORMATS = {
     "declassification": 1,
     "edits": 1,
     "event": 1,
+    "hold": 1,
     "installed": 1,
     "job": 3,  # a list of attempts, which are to be observed; in format 1 a job was the `spec` of its one attempt
     "lift": 1,

@@ -227,8 +227,17 @@ def withdrawals(root: str) -> str:
 
 
 def withdrawal(root: str, withdrawal_id: str, name: str = "order") -> str:
-    """`name` is `order`, `done`, or `lift-` and a number."""
+    """`name` is `order`, `done`, or `lift-` or `purged-` and a number."""
     return f"{withdrawals(root)}/{withdrawal_id}/{name}.json"
+
+
+def holds(root: str) -> str:
+    return f"{root}/withheld"
+
+
+def hold(root: str, subject: str, withdrawal_id: str) -> str:
+    """Return where an unfinished withdrawal says what it reaches. `subject` is the hash of what was named."""
+    return f"{holds(root)}/{subject[:16]}-{withdrawal_id}.json"
 
 
 def numbered(names: list[str]) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from arno.errors import Damaged, NoSuchRelease, Refused, Withdrawn, choices
-from arno.namespace import layout
+from arno.namespace import layout, withheld
 from arno.namespace.history import Release
 from arno.namespace.manifests import require_safe
 from arno.namespace.signing import Keyring, Retired, Untrusted, peek, signer_of
@@ -78,6 +78,8 @@ def checked(
     """A release to use, with its signature checked. Someone who has no key to check it with is warned."""
     keyring, address = Keyring(storage.access.trusted_keys), locate(storage, label)
     found = _at(storage, address, withdrawn_too)
+    if not found.withdrawn:
+        withheld.now(storage).refuse_release(found)
     try:
         return keyring.load(storage, address, Release)
     except Retired as error:

@@ -36,6 +36,12 @@ def refuse_if_gone(storage: Storage, address: str) -> None:
         raise Damaged(f"{storage.uri(address)} was {tombstone.kind}. See: arno lineage")
 
 
+def refuse_if_withdrawn(storage: Storage, address: str) -> None:
+    tombstone = find(storage, address)
+    if tombstone and tombstone.kind == "withdrawn":
+        raise Damaged(f"{storage.uri(address)} was withdrawn. See: arno lineage")
+
+
 def require_pinnable(storage: Storage, ref: Ref) -> None:
     if not (tombstone := find(storage, ref.address)) or tombstone.kind != "withdrawn":
         return

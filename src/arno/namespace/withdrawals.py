@@ -31,6 +31,8 @@ class Withdrawal(Document):
     time: float
     reason: str
     approval: str | None = None  # the address of the petition's folder
+    in_every_project: bool = False  # whether it was meant for each project that its user may write
+    accounts: dict[str, str] = {}  # for each run, the account whose caches it used, since erasing signs the run anew
 
     @property
     def event(self) -> Event:

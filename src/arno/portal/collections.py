@@ -111,7 +111,7 @@ def _views(visit: Visit, version: Version, hits: list[Hit]) -> list[dict[str, An
         url = visit.base + citing.path_of(hit, file and file.sha256)
         cited = {"digest": citing.digest_of(hit.text), "url": url, "citation": citing.plain(hit, url)}
         views.append(vars(hit) | cited)
-    visit.digests = [view["digest"] for view in views]
+    visit.digests = list(version.digests_of(hits))
     return views
 
 
@@ -193,8 +193,7 @@ class Changed(Gone):
 
 def follow(visit: Visit, label: str, id: str, source: str | None, text: str, file: str) -> dict[str, Any]:
     """For a link into a version that is no longer there: the same passage in the newest."""
-    barred = (sha256 for order in visit.service.library.orders() for sha256 in order.contents)
-    was_withdrawn = len(file) >= 8 and any(sha256.startswith(file) for sha256 in barred)
+    was_withdrawn = len(file) >= 8 and visit.service.library.was_withdrawn(file)
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:
         hits = alike = searcher.passages(id, source or id)

@@ -10,7 +10,7 @@ from pydantic import Field
 from arno.catalog import lineage, naming, table
 from arno.encoding import decode
 from arno.errors import Damaged, Refused
-from arno.namespace import layout, releases
+from arno.namespace import layout, releases, withheld
 from arno.namespace.history import Release, Run
 from arno.portal import collections, starting
 from arno.portal.library import is_searchable
@@ -146,7 +146,7 @@ def get_run(visit: Visit, run: RunId) -> dict[str, Any]:
     # Until a run has ended, it may yet read restricted data, which its parameters would then name.
     parameters = _parameters(visit, entry) if is_own or _has_its_final_sensitivity(visit, entry) else {}
     found = _summary(visit, entry) | {"parameters": parameters, "calls": calls, "error": entry.error}
-    if any(entry.id in order.runs for order in visit.service.library.orders()):  # its words may quote the data
+    if result.withdrawn or entry.id in visit.service.library.withdrawn_runs():  # its words may quote the data
         return plain(found | {"error": None, "withdrawn": True})
     found |= {"result": decode(result.value), "summary": result.summary, "attention": result.attention}
     return plain(found | {"published": list(result.published.values())})
@@ -167,7 +167,7 @@ def query_calls(
         raise Refused(f"Give at most 20 conditions and columns, of {collections.MOST_CHARACTERS:,} characters in all.")
     workspace = visit.service.workspace
     runs = [_run(visit, run)] if run else [each for each in workspace.index.runs() if _is_shown(visit, each)]
-    shown = {each.id for each in runs}.difference(*(order.runs for order in visit.service.library.orders()))
+    shown = {each.id for each in runs} - visit.service.library.withdrawn_runs()
     visit.query = " and ".join(where) or None
 
     def is_shown(row: dict[str, Any]) -> bool:
@@ -195,15 +195,15 @@ def get_lineage(
     else:
         subject = naming.resolve(workspace, visit.find(of).label)
     graph = lineage.outline(workspace, subject)
-    withdrawn = {address for order in visit.service.library.orders() for address in order.addresses}
+    held = withheld.now(workspace.storage)
 
     def view(node: lineage.Node) -> dict[str, Any]:
         if node.sensitivity == "restricted" and node.kind != "release":  # even a reader of the release is told no more
             node = node.model_copy(update={"name": "restricted", "state": "restricted"})
         else:
-            node = lineage.describe(workspace, node)
+            node = lineage.describe(workspace, node, held)
         found = {name: getattr(node, name) for name in ("id", "kind", "name", "digest", "state", "inputs")}
-        details = {} if node.id in withdrawn else node.details
+        details = node.details
         return found | {name: details[name] for name in ("run", "user", "target", "arguments") if name in details}
 
     nodes = graph.nodes[-MOST_ROWS:]

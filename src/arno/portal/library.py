@@ -4,26 +4,21 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
 from typing import Any, TypeVar
 
 from arno import resolver
 from arno.catalog.archive import Archive
-from arno.documents.beside import candidates
-from arno.encoding import decode
-from arno.errors import ArnoError, Damaged, Refused, Withdrawn
-from arno.namespace import layout, releases, tombstones, withdrawals
+from arno.errors import ArnoError, Refused, Withdrawn
+from arno.namespace import layout, releases, tombstones, withdrawals, withheld
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.history import Release
 from arno.namespace.storage import join
 from arno.namespace.withdrawals import Withdrawal
+from arno.namespace.withheld import BeingWithdrawn
 from arno.portal.refusals import Gone, NotFound
-from arno.ref import File, Ref
-from arno.retrieval import annotations
 from arno.retrieval.hits import Hit
+from arno.retrieval.origins import Origins
 from arno.retrieval.search import Searcher
-from arno.tasks.collection import inventory
 from arno.values import is_name
 
 T = TypeVar("T")
@@ -42,78 +37,40 @@ class _Searcher(Searcher):
         """The portal records each visit, in its reader's name."""
 
 
-class Version:
-    """A searchable release, with the files that it was made from."""
+class Version(Origins):
+    """A searchable release as the portal keeps it open, with the files that it was made from."""
 
     def __init__(self, archive: Archive, release: Release) -> None:
-        self.archive, self.release, self.built = archive, release, release.parts["index"].whole()
-        self.store = Artifacts(archive.access)  # its own, so that its hold on the local cache ends with it
+        # It has a store of its own, so that its lease on the local cache ends with it.
+        super().__init__(Artifacts(archive.access), release)
+        self.archive = archive
         self.notes: dict[str, Any] = {}  # what others have worked out about it
-        self._searchers: dict[tuple[str, ...], Searcher] = {}
-        self._within_newest: tuple[tuple[Any, ...], Searcher] | None = None
+        self._searcher: Searcher | None = None
+        self._within_newest: tuple[str, Searcher] | None = None
         self._lock = threading.Lock()
-
-    def _within(self, work: Callable[[], T]) -> T:
-        token = resolver.active.set(self.store)
-        try:
-            return work()
-        finally:
-            resolver.active.reset(token)
-
-    @cached_property
-    def facts(self) -> dict[str, Any]:
-        return self.store.value(self.built)
-
-    @cached_property
-    def source(self) -> Ref | None:
-        with suppress(Damaged):
-            arguments = self.archive.record(self.built).spec.arguments
-            if "corpus" in arguments:  # of the research flow
-                arguments = self.archive.record(decode(arguments["corpus"])).spec.arguments
-            found = decode(arguments.get("documents") or arguments.get("source"))
-            return found if isinstance(found, Ref) and self.store.manifest(found) else None
-        return None
-
-    @cached_property
-    def stale(self) -> set[str]:
-        """The files whose text is an earlier one than the source had."""
-        if not self.facts.get("stale"):
-            return set()
-        entries = self._within(lambda: inventory.read(self.built / "collection/files.parquet", troubled=True))
-        return {entry.path for entry in entries if entry.stale}
-
-    @cached_property
-    def files(self) -> dict[str, File]:
-        listed = self.store.files(self.source) if self.source else ()
-        return {file.path: file for file in listed if file.sha256 and file.path not in self.stale}
 
     def location(self, path: str) -> str:
         assert self.source
         return join(self.store.base(self.source), path)
 
-    def searcher(self, orders: list[Withdrawal]) -> Searcher:
-        """From the moment that a withdrawal is ordered, and before the next version is made, its files are left out,
-        and so are the annotations that it reaches."""
-        labels = {ref.address for ref in annotations.among(self.release.parts).values()}
-        reaching = [order for order in orders if not {self.built.address, *labels}.isdisjoint(order.addresses)]
+    def searcher(self) -> Searcher:
+        """Return the searcher of this version, which by itself leaves out what is being withdrawn."""
         with self._lock:
-            if () not in self._searchers:
-                self._searchers[()] = self._within(lambda: _Searcher(self.release))
-            if (key := tuple(order.id for order in reaching)) not in self._searchers:
-                of_index = [order for order in reaching if self.built.address in order.addresses]
-                reached = {address for order in reaching for address in order.addresses}
-                self._searchers[key] = self._searchers[()].without(
-                    self._withdrawn_by(of_index) if of_index else (), reached
-                )
-            return self._searchers[key]
+            if not self._searcher:
+                token = resolver.active.set(self.store)
+                try:
+                    self._searcher = _Searcher(self.release)
+                finally:
+                    resolver.active.reset(token)
+            return self._searcher
 
-    def searcher_within(self, newest: "Version", orders: list[Withdrawal]) -> Searcher:
+    def searcher_within(self, newest: "Version") -> Searcher:
         """Return a searcher of this earlier version, less the documents that the newest version no longer has."""
-        whole, key = self.searcher(orders), (newest.built.address, *(order.id for order in orders))
+        whole = self.searcher()
         known = self._within_newest
-        if not known or known[0] != key:
-            removed = self._removed_from(newest, whole._document_versions(), newest.searcher([])._document_versions())
-            known = self._within_newest = key, whole._without_documents(removed)
+        if not known or known[0] != newest.built.address:
+            removed = self._removed_from(newest, whole._document_versions(), newest.searcher()._document_versions())
+            known = self._within_newest = newest.built.address, whole._without_documents(removed)
         return known[1]
 
     def _removed_from(self, newest: "Version", then: DocumentVersions, now: DocumentVersions) -> set[tuple[str, str]]:
@@ -131,23 +88,6 @@ class Version:
             return True
 
         return {document for document in then if not is_still_there(*document)}
-
-    def _withdrawn_by(self, orders: list[Withdrawal]) -> set[str]:
-        contents = {sha256 for order in orders for sha256 in order.contents}
-        paths = {path for path, file in self.files.items() if file.sha256 in contents}
-        reached = {address for order in orders for address in order.addresses}
-        sheet = self.facts.get("settings", {}).get("sheet")
-        has_a_rest = (
-            "collection" in self.release.parts  # a tuned model has learnt from all its documents
-            and self.source
-            and all(order.contents and all(map(layout.is_source, order.artifacts)) for order in orders)
-            and self.release.parts["model"].address not in reached
-            and not any(address.endswith(f"/{sheet}") for address in reached)
-        )
-        if not has_a_rest:
-            raise Withdrawn(f"{self.release.label} was withdrawn.")
-        near = candidates(self.files).items()
-        return paths | self.stale | {path for path, beside in near if any(other in paths for _, other in beside)}
 
 
 class Library:
@@ -177,17 +117,24 @@ class Library:
                 return releases.load(self.storage, label, withdrawn_too=True)
         raise NotFound(f"There is nothing named {label[:120]} that you may read.")
 
-    def orders(self) -> list[Withdrawal]:
-        """Looked for at each request, so that a withdrawal takes effect at once."""
+    def _past_orders(self) -> list[Withdrawal]:
+        """Return every order that the project has had. They are read again only when there is a new one."""
         ids = self.storage.names(layout.withdrawals(self.storage.access.root("internal")))
         if not self._orders.keys() >= set(ids):
             standings = withdrawals.everything(self.storage, self.archive.keyring)
             self._orders = {standing.order.id: standing.order for standing in standings}
         return list(self._orders.values())
 
+    def was_withdrawn(self, digest_prefix: str) -> bool:
+        """Tell whether any withdrawal names a file whose SHA-256 starts like this."""
+        return any(sha256.startswith(digest_prefix) for order in self._past_orders() for sha256 in order.contents)
+
+    def withdrawn_runs(self) -> set[str]:
+        """Return the runs that any withdrawal has reached. The portal's catalog may not be the one that it erased."""
+        return {run for order in self._past_orders() for run in order.runs}
+
     def is_being_withdrawn(self, release: Release) -> bool:
-        addresses = {ref.address for ref in release.parts.values()}
-        return release.withdrawn or any(not addresses.isdisjoint(order.addresses) for order in self.orders())
+        return release.withdrawn or withheld.now(self.storage).covers_release(release)
 
     def version(self, release: Release) -> Version:
         if release.withdrawn:
@@ -200,7 +147,8 @@ class Library:
                 self._open[key] = known
                 return known
         try:
-            releases.checked(self.storage, release.label)
+            with withheld.ignored():  # Its searcher leaves out what is withheld.
+                releases.checked(self.storage, release.label)
         except releases.UntrustedRelease as error:
             raise ArnoError(str(error)) from None
         with self._lock:
@@ -214,25 +162,29 @@ class Library:
         """Return a searcher that shows nothing which has since been withdrawn, excluded or removed."""
         release, newest = version.release, self.newest(version.release.name)
         if newest.version <= release.version:
-            return version.searcher(self.orders())
+            return version.searcher()
         if newest.withdrawn or not is_searchable(newest):
-            version.searcher(self.orders())  # which says so if this version was withdrawn too
+            version.searcher()._require_present()  # which says so if this version was withdrawn too
             raise Gone(f"{release.label} is no longer served, since {newest.label} cannot be searched.")
-        return version.searcher_within(self.version(newest), self.orders())
+        return version.searcher_within(self.version(newest))
 
     def using(self, release: Release, work: Callable[[Version, Searcher], T]) -> T:
         """Its files may be erased or collected at any moment, which is then said in so many words."""
         try:
             version = self.version(release)
             return work(version, self._searcher(version))
+        except BeingWithdrawn:  # Its message tells a member of the project how to finish the withdrawal.
+            raise Withdrawn(f"{release.label} was withdrawn.") from None
         except Refused:
             raise
         except Exception:
-            tombstone = tombstones.find(self.storage, release.parts["index"].address)
-            if not (tombstone or self.is_being_withdrawn(release)):  # which erases this machine's copies too
+            is_being_withdrawn = self.is_being_withdrawn(release)  # which erases this machine's copies too
+            found = (tombstones.find(self.storage, part.address) for part in release.parts.values())
+            kinds = {tombstone.kind for tombstone in found if tombstone}
+            if not (kinds or is_being_withdrawn):
                 raise
         with self._lock:
             self._open.pop((release.label, release.created), None)
-        if not tombstone or tombstone.kind == "withdrawn":
+        if is_being_withdrawn or "withdrawn" in kinds:
             raise Withdrawn(f"{release.label} was withdrawn.")
         raise Gone(f"{release.label} is no longer kept. The newest version is under the name {release.name}.")

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse, PlainTextResponse, Response
 
 from arno.catalog.archive import Archive
 from arno.errors import Withdrawn
-from arno.namespace import layout, releases
+from arno.namespace import layout, releases, withheld
 from arno.namespace.history import Release
 from arno.portal import refusals
 from arno.portal.library import Library
@@ -29,6 +29,8 @@ _HEADERS = {
 def report(library: Library, release: Release) -> Response:
     if library.is_being_withdrawn(release):
         raise Withdrawn(f"{release.label} was withdrawn.")
+    if withheld.now(library.storage).covers_run(release.run):  # A report shows the whole of its run.
+        raise Withdrawn(f"The run that published {release.label} used data that was withdrawn.")
     try:
         page = library.storage.read(layout.report(releases.locate(library.storage, release.label)))
     except FileNotFoundError:

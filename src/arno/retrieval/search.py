@@ -1,24 +1,24 @@
 """`Searcher` and `search`: querying a release, which takes only the right to read the namespace."""
 
-import hashlib
 import json
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 from weakref import WeakValueDictionary
 
 from arno.engine.inputs import look_up, record_read
 from arno.errors import Damaged, Refused, choices
-from arno.namespace import artifacts, tombstones
+from arno.namespace import artifacts, tombstones, withheld
 from arno.namespace.history import Release
 from arno.ref import Ref, announce_read
 from arno.retrieval import annotations, filters, models, reranking
 from arno.retrieval.annotations import Annotation
 from arno.retrieval.filters import quoted
 from arno.retrieval.hits import Hit, Hits, label_at
+from arno.retrieval.origins import LeftOut, Origins
+from arno.worker import job
 
 if TYPE_CHECKING:
     from arno.retrieval.queries import Query
@@ -45,8 +45,7 @@ def search(
 
     The index and the model stay loaded between calls.
     """
-    release = look_up(name)
-    assert release
+    release = _release_to_search(name)
     options: dict[str, Any] = {"operators": operators, "passages": passages, "offset": offset, "facets": facets}
     return _kept(release).search(query, k, where, mode, rerank=rerank, **options)
 
@@ -58,21 +57,26 @@ class Searcher:
     """
 
     def __init__(self, name: str | Release) -> None:
-        release = look_up(name) if isinstance(name, str) else name
-        assert release
+        release = _release_to_search(name) if isinstance(name, str) else name
         self._release = release
         self.release, self._parts, self._store = release.label, release.parts, artifacts.current()
         if not {"model", "index"} <= self._parts.keys():
             listed = ", ".join(self._parts)
             raise Refused(f"{self.release} has no model and index to search. Its parts are: {listed}. See: arno get")
+        self._origins = Origins(self._store, release)
+        self._withdrawn = LeftOut()
+        self._honouring = threading.Lock()
+        self._honour_withdrawals()
         tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)
         models.require_stack()
         from arno.retrieval.open_index import OpenIndex
 
-        facts = self._parts["index"].value
+        announce_read(self._parts["index"])
+        facts = self._origins.facts
         self.language: str | None = (facts.get("language") or {}).get("name")
         self._index: OpenIndex = OpenIndex(self._intact(self._parts["index"]), facts)
         self._model: models.Model | None = None
+        self._opened_annotations: dict[tuple[tuple[str, Ref], ...], dict[str, tuple[Annotation, str]]] = {}
         self._left_out: frozenset[str] = frozenset()
         self._hidden: dict[str, list[str]] = {}  # the ids of other documents that are left out, by their source
         self.size = self._index.size
@@ -85,11 +89,21 @@ class Searcher:
         """The fields that a model gave, each with its `model`, `revision` and `prompt`."""
         return {field: dict(annotation.provenance) for field, (annotation, _) in self._labelled.items()}
 
-    @cached_property
+    @property
     def _labelled(self) -> dict[str, tuple[Annotation, str]]:
         """For each such field: its annotation, and its name there."""
+        shown = tuple(self._shown_annotations().items())
+        if shown not in self._opened_annotations:
+            self._opened_annotations[shown] = self._open_annotations(dict(shown))
+        return self._opened_annotations[shown]
+
+    def _shown_annotations(self) -> dict[str, Ref]:
+        parts = annotations.among(self._parts).items()
+        return {name: part for name, part in parts if part.address not in self._withdrawn.annotations}
+
+    def _open_annotations(self, parts: dict[str, Ref]) -> dict[str, tuple[Annotation, str]]:
         found: dict[str, tuple[Annotation, str]] = {}
-        for name, part in annotations.among(self._parts).items() if self.size else ():
+        for name, part in parts.items() if self.size else ():
             facts, cut_as = self._store.value(part), self._store.value(self._parts["index"])["settings"]["passages"]
             if facts["request"]["per"] != "passage" or facts["passages"] == cut_as:
                 annotation = Annotation(self._intact(part / annotations.ANSWERS), facts, self._index)
@@ -194,8 +208,8 @@ class Searcher:
         return Hits(hits, len(places))
 
     def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
-        digests = tuple(hashlib.sha256(hit.text.encode()).hexdigest() for hit in hits)
-        record_read(action, self._release, digests=digests, **more)
+        if not job.in_worker:  # A worker has no key to sign an event with.
+            record_read(action, self._release, digests=self._origins.digests_of(hits), **more)
 
     def without(self, sources: Collection[str], labels: Collection[str] = ()) -> "Searcher":
         """The same, but for the documents of some files, and the annotations whose parts have these addresses."""
@@ -205,7 +219,6 @@ class Searcher:
             annotations.PREFIX + name for name, ref in annotations.among(self._parts).items() if ref.address in labels
         ]:
             other._parts = {part: ref for part, ref in self._parts.items() if part not in gone}
-            vars(other).pop("_labelled", None)
         return other
 
     def _document_versions(self) -> dict[tuple[str, str], str | None]:
@@ -225,11 +238,13 @@ class Searcher:
     def has_source(self, path: str) -> bool:
         """Whether a file gave any of its documents."""
         self._require_present()
-        return path not in self._left_out and path not in self._hidden and self._index.has_source(path)
+        is_hidden = path in self._left_out or path in self._hidden or path in self._withdrawn.paths
+        return not is_hidden and self._index.has_source(path)
 
     @property
     def _conditions(self) -> list[str]:
-        conditions = [f"source NOT IN ({', '.join(map(quoted, sorted(self._left_out)))})"] if self._left_out else []
+        left_out = sorted(self._left_out | self._withdrawn.paths)
+        conditions = [f"source NOT IN ({', '.join(map(quoted, left_out))})"] if left_out else []
         # One list for all files, since a condition for each would nest too deeply for the index's parser.
         names = [quoted(f"{source}\n{id}") for source, ids in self._hidden.items() for id in ids]
         if names:
@@ -237,9 +252,15 @@ class Searcher:
         return conditions
 
     def _require_present(self) -> None:
-        for part in (self._parts["index"], *annotations.among(self._parts).values()):
+        self._honour_withdrawals()
+        for part in (self._parts["index"], *self._shown_annotations().values()):
             tombstones.refuse_if_gone(self._store.storage, part.address)
             announce_read(part)
+
+    def _honour_withdrawals(self) -> None:
+        held = withheld.now(self._store.storage)
+        with self._honouring:
+            self._withdrawn = self._origins.left_out(held, self._withdrawn)
 
     def _hit(self, at: int, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
         spans = query.spans(row["text"], self._index.language) if query else ()
@@ -269,6 +290,13 @@ class Searcher:
         if not self._store.is_intact(part):
             raise Damaged(f"{self._store.uri(part)} is not as it was published. See: arno verify")
         return folder
+
+
+def _release_to_search(label: str) -> Release:
+    with withheld.ignored():  # A searcher leaves out what is withheld, and shows the rest of a collection.
+        release = look_up(label)
+    assert release
+    return release
 
 
 def _check(query: str, k: int, where: Any, mode: str | None, offset: int, facets: list[str]) -> None:

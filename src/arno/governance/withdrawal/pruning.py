@@ -4,20 +4,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from arno.catalog.withdrawal.orders import Order
-from arno.cli import output, running
 from arno.encoding import decode
 from arno.engine import releasing
-from arno.engine.run import Launch
+from arno.engine.run import Launch, launch
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Damaged, Refused
+from arno.governance.withdrawal.outcomes import Listener
 from arno.namespace import layout, listings, releases, withdrawals
 from arno.namespace.history import Release
 from arno.ref import Ref
 from arno.retrieval import annotations
 from arno.retrieval.models import require_stack
+from arno.retrieval.origins import Origins
 from arno.values import counted
 
 T = TypeVar("T")
@@ -33,13 +34,13 @@ class Collection:
     labels: dict[str, Ref] = field(default_factory=dict)  # the parts that are annotations, and whose rest can be kept
 
 
-def concerned(workspace: Workspace, order: Order) -> list[Collection]:
-    """Those whose newest version the withdrawal reaches."""
+def concerned(workspace: Workspace, order: Order, listener: Listener) -> list[Collection]:
+    """Return the collections whose newest version the withdrawal reaches."""
     by_version = sorted(order.survey.releases.items(), key=lambda each: each[1].version)
     newest = {release.name: address for address, release in by_version}
     found = (order.found.releases[address] for address in newest.values() if address in order.found.releases)
     return [
-        _examine(workspace, order, release)
+        _examine(workspace, order, release, listener)
         for release in found
         if {part for part in release.parts if not part.startswith(annotations.PREFIX)}
         == {"model", "index", "collection"}
@@ -47,7 +48,8 @@ def concerned(workspace: Workspace, order: Order) -> list[Collection]:
     ]
 
 
-def _examine(workspace: Workspace, order: Order, release: Release) -> Collection:
+def _examine(workspace: Workspace, order: Order, release: Release, listener: Listener) -> Collection:
+    """Return what the rest of a collection can be made from, or why none can be kept."""
     built, reached = release.parts["collection"].whole(), order.found.addresses
     labels = {annotations.PREFIX + name: ref for name, ref in annotations.among(release.parts).items()}
     if labels and reached.isdisjoint([built.address, release.parts["model"].address]):
@@ -56,12 +58,15 @@ def _examine(workspace: Workspace, order: Order, release: Release) -> Collection
         ):
             return Collection(release, obstacle="it is not signed by a key that you trust")
         return Collection(release, labels={part: ref for part, ref in labels.items() if ref.address not in reached})
+    source = Origins(workspace.artifacts, release).source
+    if source and source.address in order.artifacts:
+        return Collection(release, obstacle="its whole source is withdrawn")
     if not order.contents or any(not layout.is_source(address) for address in order.artifacts):
         return Collection(release, obstacle="what is withdrawn is an artifact, and not some of its documents")
     if release.parts["model"].address in reached:
         return Collection(release, obstacle="its model is withdrawn too")
     try:
-        releases.checked(workspace.storage, release.label, withdrawn_too=True, warn=output.warning)
+        releases.checked(workspace.storage, release.label, withdrawn_too=True, warn=listener.warn)
         sheet = built.value["settings"].get("sheet")
         if sheet and any(address.endswith(f"/{sheet}") for address in reached):
             raise Damaged("its catalogue sheet is withdrawn")
@@ -81,17 +86,20 @@ def _examine(workspace: Workspace, order: Order, release: Release) -> Collection
 
 
 def _has_a_rest(workspace: Workspace, order: Order, annotation: Ref) -> bool:
-    """Not if its model was tuned on what is withdrawn, since any of its labels may then tell of that."""
+    """Tell whether some labels can be kept. Any label of a model that was tuned on the data may tell of it."""
     if annotation.address in order.survey.tombstones or not workspace.artifacts.is_intact(annotation):
         return False
     model = annotation.value["model"]
     return not (model and model.address in order.found.addresses)
 
 
-def keep_rest(workspace: Workspace, collection: Collection) -> str:
-    """Publish the next version, with the same model and settings and without what is withdrawn. Gives its label."""
-    old, listed = collection.release, collection.documents
-    parts, run = _patiently(partial(_pruned, workspace, collection, listed)) if listed else (collection.labels, None)
+def keep_rest(workspace: Workspace, collection: Collection, listener: Listener) -> str:
+    """Publish the next version, with the same model and settings and without what is withdrawn. Return its label."""
+    old = collection.release
+    if collection.documents:
+        parts, run = _patiently(partial(_pruned, workspace, collection, collection.documents, listener), listener)
+    else:
+        parts, run = collection.labels, None
     changes = {
         "parts": {part: old.parts[part] for part in ("model", "index", "collection")} | parts,
         "run": run,
@@ -103,23 +111,23 @@ def keep_rest(workspace: Workspace, collection: Collection) -> str:
     return releasing.append(workspace, old.model_copy(update=changes)).label
 
 
-def _patiently(work: Callable[[], T]) -> T:
-    """A passing fault would otherwise leave readers with no collection. The erasing does not wait for longer."""
+def _patiently(work: Callable[[], T], listener: Listener) -> T:
+    """Try some work a few times, since a passing fault would otherwise leave readers with no collection."""
     for pause in RETRY_SECONDS:
         try:
             return work()
         except (Refused, Cancelled):
             raise
         except (ArnoError, OSError):
-            output.warning(f"The rest of the collection could not be kept. It is tried again in {pause} s.")
+            listener.warn(f"The rest of the collection could not be kept. It is tried again in {pause} s.")
             time.sleep(pause)
     return work()
 
 
-def _pruned(workspace: Workspace, collection: Collection, listed: Ref) -> tuple[dict[str, Ref], str | None]:
-    """The new parts, and the run that made them."""
-    from arno.flows.prune_flow import prune
-
+def _pruned(
+    workspace: Workspace, collection: Collection, listed: Ref, listener: Listener
+) -> tuple[dict[str, Ref], str | None]:
+    """Run the flow that prunes a collection, and return the new parts and the id of that run."""
     require_stack()
     old, standings = collection.release, withdrawals.everything(workspace.storage, workspace.keyring)
     barred = set().union(*(each.barred for each in standings))
@@ -133,10 +141,25 @@ def _pruned(workspace: Workspace, collection: Collection, listed: Ref) -> tuple[
         "labels": collection.labels,
     }
     if stale := old.parts["collection"].value.get("stale"):
-        output.warning(
+        listener.warn(
             f"{old.label} kept the earlier text of {counted(stale, 'file')} that its source has lost or damaged. "
             "Those leave the collection too, until they can be read again."
         )
-    if error := running.execute(prune, values, options):
-        raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(repr(error))
+    _run_prune(values, options, listener)
     return decode(workspace.result(workspace.index.run(str(options.run_id))).value), options.run_id
+
+
+def _run_prune(values: dict[str, Any], options: Launch, listener: Listener) -> None:
+    from arno.engine.prefect.flow import STOPS  # These import Prefect, which takes seconds.
+    from arno.flows.prune_flow import prune
+
+    token = launch.set(options)
+    try:
+        with listener.display() as options.progress:
+            prune(**values)
+    except (ArnoError, KeyboardInterrupt):
+        raise
+    except (Exception, *STOPS) as error:
+        raise ArnoError(repr(error)) from error
+    finally:
+        launch.reset(token)

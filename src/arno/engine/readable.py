@@ -1,0 +1,25 @@
+"""Refusing to open a Ref that a withdrawal has reached, in a flow or outside one."""
+
+from arno.engine import run as runs
+from arno.namespace import artifacts, tombstones, withheld
+from arno.namespace.withheld import Withheld
+from arno.ref import Ref
+from arno.worker import job
+
+
+def require_readable(ref: Ref) -> None:
+    """Raise if a Ref is withheld or was erased, whatever this process or this machine's cache still holds of it."""
+    if job.in_worker or any(_may_read_unchecked(run, ref) for run in runs.concerned()):
+        return  # The driver has checked a step's inputs, and no withdrawal is ordered while a run uses the data.
+    storage = artifacts.current().storage
+    withheld.now(storage).refuse_refs([ref])
+    tombstones.refuse_if_withdrawn(storage, ref.address)
+
+
+def withheld_from(run: runs.ActiveRun) -> Withheld:
+    """Return what a run may neither reuse nor pass to a step. The run that prunes a collection must read all of it."""
+    return Withheld() if run.options.withdrawals else withheld.now(run.workspace.storage)
+
+
+def _may_read_unchecked(run: runs.ActiveRun, ref: Ref) -> bool:
+    return ref.address in run.outputs or bool(run.options.withdrawals)

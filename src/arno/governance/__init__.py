@@ -1,0 +1,1 @@
+"""The use cases of a data steward, each whole and callable from Python."""

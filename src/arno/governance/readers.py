@@ -1,0 +1,52 @@
+"""Who was given a file: what the events of the audit trail have in place of its name."""
+
+from arno.catalog.archive import Archive
+from arno.catalog.audit import ACTIONS, Traces
+from arno.catalog.withdrawal.orders import Order
+from arno.catalog.withdrawal.subject import Subject
+from arno.governance.known_files import Name, known_files, present_contents
+from arno.namespace import layout, releases, withdrawals
+from arno.retrieval.origins import digest_of_name
+
+
+def traces_of(archive: Archive, word: str) -> Traces:
+    """Return the traces of a file or a folder, given its path, its name in a collection, or its SHA-256.
+
+    An action or a release goes before a file of the same name, which `./NAME` then stands for.
+    """
+    if word in ACTIONS or word.partition("@")[0] in releases.names(archive.storage):
+        return Traces()
+    name = Name.parse(word, archive.access)
+    known = known_files([archive], name)
+    # A hit names its file by the path within the collection's source, which is the end of the whole path.
+    files = [*known.named, *known.in_folder, *(file for file in known.elsewhere if file.path.endswith(f"/{word}"))]
+    contents = {file.sha256 for file in files} | present_contents(archive, name.location)
+
+    # A withdrawal erases the pins, and keeps the digests under a hash of the name.
+    standings = withdrawals.everything(archive.storage, archive.keyring)
+    for order in (standing.order for standing in standings):
+        contents.update(sha256 for sha256 in order.contents if order.subject == name.hash or name.abbreviates(sha256))
+    names = {digest_of_name(ending) for path in {word, *(file.path for file in files)} for ending in _endings(path)}
+    if not contents:
+        return Traces(files=frozenset(names))
+    earlier = [standing for standing in standings if contents.issuperset(standing.order.contents or [""])]
+    return _with_what_was_made(Order(archive, Subject(name.hash, contents, earlier=earlier)), names)
+
+
+def _with_what_was_made(order: Order, names: set[str]) -> Traces:
+    """Return the traces of what a withdrawal of the contents would reach, or has reached. No order is given."""
+    survey = order.survey
+    digests = {address: stone.output.digest for address, stone in survey.tombstones.items() if stone.output}
+    digests |= survey.digests
+    reached = {address: digests[address] for address in order.found.addresses if address in digests}
+    pins = {digest for address, digest in reached.items() if layout.is_source(address)}
+    return Traces(
+        files=frozenset(order.contents | names | pins),
+        results=frozenset(reached.values()),
+        runs=frozenset(run.id for run in order.found.runs),
+    )
+
+
+def _endings(path: str) -> list[str]:
+    names = path.split("/")
+    return ["/".join(names[start:]) for start in range(len(names))]

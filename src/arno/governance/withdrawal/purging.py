@@ -1,0 +1,172 @@
+"""Having each target that worked on withdrawn data delete the copies in its cache and its scratch folders."""
+
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from arno.backends.protocol import Barred
+from arno.catalog.withdrawal.orders import Order
+from arno.encoding import fingerprint
+from arno.engine.errands import ErrandEnd, run_errand
+from arno.engine.purge import purge_copies
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Damaged
+from arno.governance.withdrawal.outcomes import Listener, ProjectOutcome
+from arno.namespace import layout
+from arno.namespace.access import Access
+from arno.namespace.history import Attempt
+from arno.namespace.signing import Untrusted
+from arno.namespace.storage import Storage
+from arno.namespace.withdrawals import Completion
+from arno.needs import Needs
+from arno.placement.load import share
+from arno.placement.policy import Request
+from arno.site import Target
+from arno.values import Level, counted
+
+_JOB_MINUTES = 5
+_LEAST_PATIENCE_SECONDS = 120
+
+
+def other_targets(workspace: Workspace, order: Order) -> list[str]:
+    """Return the site's targets, other than this machine, that may hold a copy."""
+    targets = workspace.site.targets
+    used = [name for name in _attempts_by_target(order) if name in targets]
+    return [name for name in used if _keeps_files(targets[name]) and not targets[name].here]
+
+
+def purge_targets(workspace: Workspace, order: Order, outcome: ProjectOutcome, listener: Listener) -> None:
+    """Purge each target as far as this user can, and add to the outcome which are done and what is left."""
+    for name, attempts in _attempts_by_target(order).items():
+        target = workspace.site.targets.get(name)
+        if not target:
+            outcome.limits.append(f"Target {name} worked on it, and is not in the site file, so it was not purged.")
+        elif _keeps_files(target):
+            _purge_target(workspace, order, name, attempts, outcome, listener)
+
+
+def _attempts_by_target(order: Order) -> dict[str, list[Attempt]]:
+    """Return the attempts that were given the data, among them those that pruned it out of a collection."""
+    reached = order.found.addresses
+    found = defaultdict(list)
+    for address, attempt in order.survey.attempts.items():
+        if attempt.state != "unstarted" and (address in reached or order.survey.inputs[address] & reached):
+            found[attempt.target].append(attempt)
+    return dict(sorted(found.items()))
+
+
+def _keeps_files(target: Target) -> bool:
+    return target.traits.keeps_home or bool(target.cache.folder or target.workdir)
+
+
+def _purge_target(
+    workspace: Workspace, order: Order, name: str, attempts: list[Attempt], outcome: ProjectOutcome, listener: Listener
+) -> None:
+    target = workspace.site.targets[name]
+    accounts = {order.account_of(attempt) for attempt in attempts}
+    # Ray runs everyone's jobs under one account, so they share a cache unless the site gives each user a folder.
+    has_one_cache = target.traits.has_actors and workspace.user not in (target.cache.folder or "")
+    colleagues = set() if has_one_cache else accounts - {workspace.user}
+    if has_one_cache or workspace.user in accounts:
+        try:
+            if not target.here:  # The eraser has purged this machine.
+                listener.say(f"Asking {name} to delete its copies")
+                _purge_nodes(workspace, order, name, attempts)
+                outcome.targets.append(name)
+            if colleagues:
+                _save_receipt(workspace, order, name)
+        except (ArnoError, OSError) as error:
+            outcome.left.append(f"The copies on {name}: {error}")
+    if _reads_through_cache(workspace, order, target):
+        for colleague in sorted(each for each in colleagues if not _has_receipt(workspace, order, name, each)):
+            command = f"arno withdraw {order.ids[-1]} --yes --project {workspace.site.project}"
+            outcome.left.append(f"The copies in the cache of {colleague} on {name}. Ask {colleague} to run: {command}")
+
+
+def _reads_through_cache(workspace: Workspace, order: Order, target: Target) -> bool:
+    storage = Storage(Access.of(workspace.site, target))
+    return not all(map(storage.local, order.found.addresses))
+
+
+def _purge_nodes(workspace: Workspace, order: Order, name: str, attempts: list[Attempt]) -> None:
+    """Send the jobs that purge a target, and raise unless they have covered each node that may hold a copy."""
+    target = workspace.site.targets[name]
+    environments = [attempt.env for attempt in attempts if attempt.env in target.envs]
+    env = "default" if "default" in target.envs or not environments else environments[-1]
+    used_nodes = {node for attempt in attempts for node in attempt.nodes}
+    if target.traits.has_actors:
+        _require_every_node(target, attempts, used_nodes, _send_purge(workspace, order, name, env))
+    elif target.cache.folder and used_nodes and not target.traits.one_machine:  # That may be on each node's own disk.
+        for node in sorted(used_nodes):
+            _send_purge(_confined_to(workspace, name, node), order, name, env)
+    else:
+        _send_purge(workspace, order, name, env)
+
+
+def _require_every_node(target: Target, attempts: list[Attempt], used_nodes: set[str], purged: list[str]) -> None:
+    """Raise if a node is down that may have been used. An attempt records only its first node, under a passing id."""
+    are_all_known = all(attempt.nodes and share(attempt.needs, target).nodes == 1 for attempt in attempts)
+    if len(purged) < target.nodes and not (are_all_known and used_nodes <= set(purged)):
+        raise ArnoError(
+            f"only {len(purged)} of its {counted(target.nodes, 'node')} answered. "
+            "Start the others, or lower `nodes` in the site file if they are gone for good."
+        )
+
+
+def _confined_to(workspace: Workspace, name: str, node: str) -> Workspace:
+    """Return the same project on a site whose target takes jobs on just one node. Each backend reads its own key."""
+    site, target = workspace.site, workspace.site.targets[name]
+    selector = target.kubernetes.node_selector | {"kubernetes.io/hostname": node}
+    changes = {
+        "sbatch": (*target.sbatch, f"--nodelist={node}"),
+        "kubernetes": target.kubernetes.model_copy(update={"node_selector": selector}),
+    }
+    return Workspace(site.model_copy(update={"targets": site.targets | {name: target.model_copy(update=changes)}}))
+
+
+def _send_purge(workspace: Workspace, order: Order, name: str, env: str) -> list[str]:
+    """Run one job that purges, and return the nodes that it has covered."""
+    target = workspace.site.targets[name]
+    if down := workspace.backend(name).load().down:
+        raise ArnoError(down)
+    level: Level = "public" if target.clearance == "public" else "internal"
+    arguments = {"copies": order.copies.model_dump(mode="json"), "on_every_node": target.traits.has_actors}
+    seconds = max(_LEAST_PATIENCE_SECONDS, 60 * workspace.site.policy.outage_minutes)
+
+    def send(gpus: int) -> ErrandEnd:
+        request = Request(Needs(minutes=_JOB_MINUTES, gpus=gpus), level, env)
+        return run_errand(workspace, name, purge_copies, arguments, request, seconds)
+
+    try:
+        end = send(gpus=0)
+    except Barred:
+        if not target.gpus:
+            raise
+        end = send(gpus=1)  # Some partitions take no job without a GPU.
+    if end.delivery:
+        return end.delivery.value
+    if end.state.phase != "ended":
+        raise ArnoError(f"its job was still {end.state.phase} after {seconds / 60:g} minutes.")
+    if end.outcome:
+        raise ArnoError(f"its job failed: {end.outcome.message}")
+    raise ArnoError("its job did not start. See: arno site check")
+
+
+def _receipts(workspace: Workspace, order: Order, target: str, account: str) -> dict[str, str]:
+    """Return where, for each unfinished withdrawal, someone signs that they have purged their own cache on a target."""
+    name = f"purged-{fingerprint('purged', [target, account])[:16]}"
+    return {each.id: layout.withdrawal(workspace.root("internal"), each.id, name) for each in order.unfinished}
+
+
+def _save_receipt(workspace: Workspace, order: Order, target: str) -> None:
+    for withdrawal_id, address in _receipts(workspace, order, target, workspace.user).items():
+        receipt = Completion(withdrawal=withdrawal_id, user=workspace.user, time=time.time())
+        workspace.keyring.save(workspace.storage, address, receipt)
+
+
+def _has_receipt(workspace: Workspace, order: Order, target: str, account: str) -> bool:
+    with suppress(Damaged, Untrusted):
+        receipts = _receipts(workspace, order, target, account).items()
+        load = workspace.keyring.load
+        return all(load(workspace.storage, address, Completion).withdrawal == name for name, address in receipts)
+    return False

@@ -1,0 +1,68 @@
+"""Deleting what one machine has kept of withdrawn data: copies in its cache, and the scratch of killed workers."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from arno import host
+from arno.errors import ArnoError, Damaged
+from arno.namespace.access import Access
+from arno.namespace.cache import LocalCache
+from arno.namespace.documents import read_json
+from arno.namespace.storage import Storage
+from arno.values import Value
+
+_NODE_ID_CHARACTERS = 12  # As many as an attempt records.
+
+
+class Copies(Value):
+    """What a withdrawal asks a machine to delete. It holds only addresses and digests."""
+
+    addresses: frozenset[str]
+    contents: frozenset[str]
+    jobs: frozenset[str]
+
+
+def purge_cache(access: Access, copies: Copies) -> None:
+    storage = Storage(access)
+    LocalCache(storage).erase(map(storage.uri, copies.addresses), copies.contents)
+
+
+def purge_scratch(access: Access, workdir: str | None, copies: Copies) -> None:
+    storage = Storage(access)
+    for folder in host.work_folder(workdir).glob("scratch/*"):
+        job = "-".join(folder.name.split("-")[:3])
+        if job in copies.jobs or _attempt_in(storage, folder) in copies.addresses:
+            storage.remove(str(folder))
+            if folder.exists():
+                raise ArnoError(f"{folder} is still there after it was deleted.")
+
+
+def purge_this_node(access: Access, workdir: str | None, copies: Copies) -> None:
+    purge_cache(access, copies)
+    purge_scratch(access, workdir, copies)
+
+
+def purge_ray_nodes(access: Access, workdir: str | None, copies: Copies) -> list[str]:
+    """Purge each live node of the Ray cluster that this job runs on, and return the ids of those nodes."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    ray.init("auto", logging_level="WARNING", runtime_env={"py_executable": sys.executable})
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+    purge = ray.remote(purge_this_node)
+    tasks = []
+    for node in nodes:
+        # It asks for no core, so that it runs on a node that is busy too.
+        on_node = purge.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
+        tasks.append(on_node.remote(access, workdir, copies))
+    ray.get(tasks)
+    return [node[:_NODE_ID_CHARACTERS] for node in nodes]
+
+
+def _attempt_in(storage: Storage, folder: Path) -> str | None:
+    """Return the address of the attempt that a scratch folder was made for. That of a Ray actor has no job's name."""
+    with suppress(Damaged, PermissionError, NotADirectoryError):
+        if job := read_json(storage, str(folder / "job.json")):
+            return job["spec"]["address"]
+    return None

@@ -13,7 +13,7 @@ from arno.catalog.withdrawal.survey import Survey
 from arno.errors import Damaged, Refused, some
 from arno.namespace import layout
 from arno.namespace.audit import Event
-from arno.namespace.history import Attempt, Run
+from arno.namespace.history import Run
 from arno.namespace.signing import signer_of
 from arno.namespace.withdrawals import Completion, Withdrawal
 from arno.values import Level, counted, highest
@@ -61,11 +61,11 @@ class Order:
     def copies(self) -> Copies:
         return copies_of(self.survey, self.found)
 
-    def account_of(self, attempt: Attempt) -> str:
-        """Return whose cache an attempt used. For a run that was served, that is not the person who asked for it."""
-        recorded = (order.accounts[attempt.run] for order in self.orders if attempt.run in order.accounts)
-        run = self.survey.runs.get(attempt.run)
-        return next(recorded, attempt.user or (run.user if run else self.archive.user))
+    def account_of(self, run_id: str) -> str:
+        """Return whose caches a run used. For a run that was served, that is not the person who asked for it."""
+        recorded = (order.accounts[run_id] for order in self.orders if run_id in order.accounts)
+        run = self.survey.runs.get(run_id)
+        return next(recorded, run.user if run else self.archive.user)
 
     def _account_of_run(self, run: Run) -> str:
         """Return the holder of the key that signed a run, or its user if that key is not known."""

@@ -20,6 +20,13 @@ FLOW = """
     def run(ctx, program): ctx.path(program)
     @flow
     def main(): run(read(source("notes")))
+    def say(data): print((data.path() / "patient.txt").read_text(), flush=True)
+    @step
+    def spread(ctx, data): ctx.map(say, [data])
+    @flow
+    def mapping(): spread(source("notes"))
+    @flow
+    def opening(): read(source("notes")).path()
 """
 
 
@@ -35,8 +42,8 @@ def on_ray_nodes(campus, word):
     return holders(campus.folder / "home/.arno", word) + holders(campus.folder / "ray/session_latest/logs", word)
 
 
-def test_rays_nodes_delete_their_copies(site_lab, on_campus, word, project):
-    site_lab.run("--on", "read=xe7745")
+def test_rays_nodes_delete_their_copies_and_what_was_printed(site_lab, on_campus, word, project):
+    site_lab.arno("run", "flow.py:mapping", "--on", "spread=xe7745")
     assert on_ray_nodes(on_campus, word)
     assert site_lab.arno("withdraw", "notes/patient.txt", *project).json["targets"] == ["xe7745"]
 
@@ -83,9 +90,8 @@ def test_the_cache_of_a_colleague_keeps_a_withdrawal_unfinished_until_they_have_
     for name in (ADA, BEN):
         with group.acting(name) as lab:
             lab.write("notes/patient.txt", word)
-            lab.write("notes/own.txt", name)
             lab.code(FLOW)
-            lab.run()
+            lab.arno("run", "flow.py:opening")
             assert holders(lab.home / "cache", word)
 
     with group.acting(BEN) as lab:

@@ -5,7 +5,7 @@ from typing import Any
 from arno import host
 from arno.engine.step import step
 from arno.worker.context import Context
-from arno.worker.copies import Copies, purge_ray_nodes, purge_this_node
+from arno.worker.copies import Copies, purge_this_node
 
 
 @step(version=1, reuse=False)
@@ -14,6 +14,8 @@ def purge_copies(ctx: Context, copies: dict[str, Any], on_every_node: bool) -> l
     access = ctx._job.access
     workdir = ctx._job.spec.allocation.workdir
     if on_every_node:
+        from arno.worker.copies_on_ray import purge_ray_nodes  # Only a Ray target has Ray.
+
         return purge_ray_nodes(access, workdir, Copies.model_validate(copies))
     purge_this_node(access, workdir, Copies.model_validate(copies))
     return [host.name()]

@@ -1,6 +1,5 @@
 """Deleting what one machine has kept of withdrawn data: copies in its cache, and the scratch of killed workers."""
 
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from arno.namespace.cache import LocalCache
 from arno.namespace.documents import read_json
 from arno.namespace.storage import Storage
 from arno.values import Value
-
-_NODE_ID_CHARACTERS = 12  # As many as an attempt records.
 
 
 class Copies(Value):
@@ -41,23 +38,6 @@ def purge_scratch(access: Access, workdir: str | None, copies: Copies) -> None:
 def purge_this_node(access: Access, workdir: str | None, copies: Copies) -> None:
     purge_cache(access, copies)
     purge_scratch(access, workdir, copies)
-
-
-def purge_ray_nodes(access: Access, workdir: str | None, copies: Copies) -> list[str]:
-    """Purge each live node of the Ray cluster that this job runs on, and return the ids of those nodes."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    ray.init("auto", logging_level="WARNING", runtime_env={"py_executable": sys.executable})
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
-    purge = ray.remote(purge_this_node)
-    tasks = []
-    for node in nodes:
-        # It asks for no core, so that it runs on a node that is busy too.
-        on_node = purge.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False))
-        tasks.append(on_node.remote(access, workdir, copies))
-    ray.get(tasks)
-    return [node[:_NODE_ID_CHARACTERS] for node in nodes]
 
 
 def _attempt_in(storage: Storage, folder: Path) -> str | None:

@@ -14,7 +14,7 @@ from arno.errors import ArnoError, Damaged
 from arno.governance.withdrawal.outcomes import Listener, ProjectOutcome
 from arno.namespace import layout
 from arno.namespace.access import Access
-from arno.namespace.history import Attempt
+from arno.namespace.history import Attempt, Run
 from arno.namespace.signing import Untrusted
 from arno.namespace.storage import Storage
 from arno.namespace.withdrawals import Completion
@@ -37,7 +37,8 @@ def other_targets(workspace: Workspace, order: Order) -> list[str]:
 
 def purge_targets(workspace: Workspace, order: Order, outcome: ProjectOutcome, listener: Listener) -> None:
     """Purge each target as far as this user can, and add to the outcome which are done and what is left."""
-    for name, attempts in _attempts_by_target(order).items():
+    desks = {name: list[Attempt]() for name, target in workspace.site.targets.items() if target.here}
+    for name, attempts in (desks | _attempts_by_target(order)).items():
         target = workspace.site.targets.get(name)
         if not target:
             outcome.limits.append(f"Target {name} worked on it, and is not in the site file, so it was not purged.")
@@ -63,7 +64,9 @@ def _purge_target(
     workspace: Workspace, order: Order, name: str, attempts: list[Attempt], outcome: ProjectOutcome, listener: Listener
 ) -> None:
     target = workspace.site.targets[name]
-    accounts = {order.account_of(attempt) for attempt in attempts}
+    accounts = {order.account_of(attempt.run) for attempt in attempts}
+    if target.here:  # A flow that opens a result leaves a copy too, even if all its steps were reused.
+        accounts.update(order.account_of(run.id) for run in order.found.runs if _has_opened_a_copy(order, run))
     # Ray runs everyone's jobs under one account, so they share a cache unless the site gives each user a folder.
     has_one_cache = target.traits.has_actors and workspace.user not in (target.cache.folder or "")
     colleagues = set() if has_one_cache else accounts - {workspace.user}
@@ -81,6 +84,10 @@ def _purge_target(
         for colleague in sorted(each for each in colleagues if not _has_receipt(workspace, order, name, each)):
             command = f"arno withdraw {order.ids[-1]} --yes --project {workspace.site.project}"
             outcome.left.append(f"The copies in the cache of {colleague} on {name}. Ask {colleague} to run: {command}")
+
+
+def _has_opened_a_copy(order: Order, run: Run) -> bool:
+    return not order.found.addresses.isdisjoint(run.reads)
 
 
 def _reads_through_cache(workspace: Workspace, order: Order, target: Target) -> bool:

@@ -56,6 +56,7 @@ class Eraser:
         self.survey, self.found, self.withdrawals, self.reason = survey, found, withdrawals, reason
         self.archive, self.storage = survey.archive, survey.storage
         self.left: list[str] = []
+        self.has_local_copies = True
 
     def erase(self, spared: Container[str]) -> list[str]:
         """Gives what is left, each with the reason."""
@@ -71,7 +72,9 @@ class Eraser:
         for address in sorted(self.found.addresses, key=lambda address: (layout.is_source(address), address)):
             if address not in spared:
                 self._delete_with_drafts(address) if layout.is_code(address) else self._folder(address)
+        faults_before = len(self.left)
         self._local_copies()
+        self.has_local_copies = len(self.left) > faults_before
         with self._trying("The catalog's journal"):
             self.archive.index.database.purge()
         for release in beside.values() if not self.left else ():

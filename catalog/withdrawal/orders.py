@@ -32,6 +32,7 @@ class Order:
         self.contents, self.artifacts = subject.contents | earlier_contents, subject.artifacts | earlier_artifacts
         self.is_new = (self.contents, self.artifacts) != (earlier_contents, earlier_artifacts)
         self.approval: str | None = None
+        self.has_local_copies = True  # Until this machine is known to have deleted them.
         self.look()
 
     @property
@@ -134,7 +135,9 @@ class Order:
         if busy := users(self.survey, self.found):
             return [f"All of it, as run {busy[0]} is still using it. First: {self._cancelling(busy[0])}"]
         eraser = Eraser(self.survey, self.found, self.ids, reason or self.orders[0].reason)
-        return [*self.survey.unread, *eraser.erase(spared)]
+        left = eraser.erase(spared)
+        self.has_local_copies = eraser.has_local_copies
+        return [*self.survey.unread, *left]
 
     def complete(self) -> None:
         """Record that all is erased. The holds go first, so that none outlives its withdrawal."""

@@ -5,13 +5,18 @@ import os
 import sys
 import threading
 from collections import Counter
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import pytest
 
 import arno
 from arno.catalog.withdrawal.orders import Order
+from arno.namespace.audit import Unrecorded
 from arno.portal import pages, tools
+from arno.portal.readers import Reader
+from arno.portal.visits import Service, Visit
+from arno.portal_settings import OWNER
 from support import browser, portals
 from support.indexing import index as index
 from support.lab import until
@@ -294,6 +299,16 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
     assert [hit.id for hit in arno.search("c@1", "embargoed", mode="keyword")] == ["scan.pdf"]
     assert "embargoed" in lab.text("search", "c@1", "embargoed").out
     assert arno.search("c", "embargoed", mode="keyword") == []
+
+
+def test_a_restricted_read_that_cannot_be_recorded_is_not_served(lab, monkeypatch):
+    service = Service(arno.Site.load())
+    monkeypatch.setattr(service.workspace.trail, "record", Mock(side_effect=PermissionError(13, "Permission denied")))
+    owner = Reader.known("owner", [OWNER])
+    with Visit(service, owner, "api").recorded("search"):
+        pass
+    with pytest.raises(Unrecorded), Visit(service, owner, "api", level="restricted").recorded("search"):
+        pass
 
 
 PAUSING_FLOW = """

@@ -135,6 +135,25 @@ def test_the_portal_shows_nothing_of_a_run_that_used_the_data(lab, word):
     assert api.get("/reports/before/1").status_code == 410
 
 
+def test_someone_who_may_read_only_the_public_zone_is_refused_too(lab, monkeypatch):
+    lab.write("poem.txt", "PLANTED")
+    lab.code("""
+        @flow
+        def main(): publish("poem", {"it": source("poem.txt", "public")})
+    """)
+    lab.run()
+    order_and_stop(lab, "poem.txt")
+    do = Storage._do
+
+    def only_public(storage, location, *actions):
+        if location.startswith(("arno://default/internal", "arno://default/restricted")):
+            raise PermissionError(13, "Permission denied")
+        return do(storage, location, *actions)
+
+    monkeypatch.setattr(Storage, "_do", only_public)
+    assert "poem@1 was withdrawn" in lab.text("get", "poem", expect=2).err
+
+
 def test_a_command_that_died_before_its_order_has_withdrawn_nothing(lab, word, monkeypatch):
     lab.run()
     with monkeypatch.context() as patch:

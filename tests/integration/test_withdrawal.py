@@ -257,6 +257,27 @@ def test_the_private_prefect_server_keeps_no_byte_of_it(lab, word):
 
 
 @pytest.mark.long
+def test_a_colleagues_private_prefect_server_keeps_a_withdrawal_unfinished_until_they_clear_it(lab, word, tmp_path):
+    zones = "\n".join(f'zones.{level} = "{tmp_path}/{level}"' for level in ("public", "internal"))
+    site = lab.write("site.toml", f'trusted_keys = "{tmp_path}/keys"\n{zones}')
+    (tmp_path / "keys").mkdir()
+
+    def as_user(name, *words, expect=0):
+        env = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_API")}
+        env |= {"LOGNAME": name, "ARNO_HOME": str(tmp_path / name), "ARNO_SITE": str(site)}
+        env["ARNO_PREFECT_IDLE_MINUTES"] = "0.5"
+        return lab.spawn(sys.executable, "-m", "arno", *words, "--json", env=env).wait(expect).json
+
+    shutil.copy(as_user("ada", "site", "key")["file"], tmp_path / "keys/ada-laptop.pub")
+    as_user("ada", "run", "flow.py:main")
+    until(lambda: holders(tmp_path / "ada/prefect", word))
+    [left] = as_user("ben", "withdraw", "notes/patient.txt", "--yes", expect=1)["left"]
+    assert left.startswith("The logs in the Prefect server of ada-laptop. Ask")
+    assert as_user("ada", *left.partition("to run: arno ")[2].split())["erased"]
+    assert holders(tmp_path / "ada", word) == []
+
+
+@pytest.mark.long
 def test_a_collection_stays_whole_through_a_withdrawal_that_is_killed_again_and_again(
     lab, word, tiny_model, monkeypatch
 ):

@@ -117,6 +117,8 @@ class Visit:
         except refusals.FAILURES as error:
             self.service.unrecorded.inc()
             log.error("A call of %s could not be recorded: %s", tool, error)
+            if self.level == "restricted":
+                raise Unrecorded("Each read of restricted data is recorded, and this could not be.") from None
             if self.service.site.require_audit:
                 raise Unrecorded("The site requires a record of each read.") from None
 

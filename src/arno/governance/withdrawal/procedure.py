@@ -8,7 +8,7 @@ from arno import resolver
 from arno.catalog.withdrawal.orders import Order
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, some
-from arno.governance.withdrawal import pruning, purging, second_person, subjects
+from arno.governance.withdrawal import pruning, purging, receipts, second_person, subjects
 from arno.governance.withdrawal.outcomes import Listener, ProjectOutcome, WithdrawalOutcome, still_stored
 from arno.governance.withdrawal.scope import Breadth, scope_of
 from arno.namespace import withheld
@@ -17,6 +17,7 @@ _BEYOND = (
     "Arno does not reach the source itself, copies made with arno get or export, backups, "
     "or the events of a shared Prefect server."
 )
+_PREFECT = "Prefect"
 Plan = list[tuple[Workspace, Order]]
 
 
@@ -146,9 +147,17 @@ def _erase_from_prefect(order: Order, outcome: ProjectOutcome) -> None:
 
     left, elsewhere = erasing.erase(order.found.runs)
     outcome.left += left
-    for server in sorted({str(run.prefect_server) for run in elsewhere}):
-        runs = some(run.id for run in elsewhere if run.prefect_server == server)
+    try:
+        if not left:
+            receipts.sign(order, _PREFECT, (order.account_of(run.id) for run in order.found.runs))
+    except (ArnoError, OSError) as error:
+        outcome.left.append(f"The record that your Prefect server is cleared: {error}")
+    for colleague in receipts.awaited(order, _PREFECT, (order.account_of(run.id) for run in elsewhere)):
+        outcome.left.append(f"The logs in the Prefect server of {colleague}. {receipts.request_to(order, colleague)}")
+    own_runs = [run for run in elsewhere if order.account_of(run.id) in receipts.own_accounts(order)]
+    for server in sorted({str(run.prefect_server) for run in own_runs}):
+        runs = some(run.id for run in own_runs if run.prefect_server == server)
         outcome.limits.append(
-            f"The logs of run {runs} went to {server}, which is not yours. "
-            f"Whoever uses it must run: arno withdraw {order.ids[-1]} --yes"
+            f"The logs of run {runs} went to {server}, which you do not use here. "
+            f"Where it is used, run: arno withdraw {order.ids[-1]} --yes"
         )

@@ -1,23 +1,18 @@
 """Having each target that worked on withdrawn data delete the copies in its cache and its scratch folders."""
 
-import time
 from collections import defaultdict
-from contextlib import suppress
 
 from arno.backends.protocol import Barred
 from arno.catalog.withdrawal.orders import Order
-from arno.encoding import fingerprint
 from arno.engine.errands import ErrandEnd, run_errand
 from arno.engine.purge import purge_copies
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, Damaged
+from arno.errors import ArnoError
+from arno.governance.withdrawal import receipts
 from arno.governance.withdrawal.outcomes import Listener, ProjectOutcome
-from arno.namespace import layout
 from arno.namespace.access import Access
 from arno.namespace.history import Attempt, Run
-from arno.namespace.signing import Untrusted
 from arno.namespace.storage import Storage
-from arno.namespace.withdrawals import Completion
 from arno.needs import Needs
 from arno.placement.load import share
 from arno.placement.policy import Request
@@ -69,21 +64,21 @@ def _purge_target(
         accounts.update(order.account_of(run.id) for run in order.found.runs if _has_opened_a_copy(order, run))
     # Ray runs everyone's jobs under one account, so they share a cache unless the site gives each user a folder.
     has_one_cache = target.traits.has_actors and workspace.user not in (target.cache.folder or "")
-    colleagues = set() if has_one_cache else accounts - {workspace.user}
-    if has_one_cache or workspace.user in accounts:
+    place = f"target {name}"
+    if has_one_cache or accounts & receipts.own_accounts(order):
         try:
             if not target.here:  # The eraser has purged this machine.
                 listener.say(f"Asking {name} to delete its copies")
                 _purge_nodes(workspace, order, name, attempts)
                 outcome.targets.append(name)
-            if colleagues:
-                _save_receipt(workspace, order, name)
+            if not (target.here and order.has_local_copies):
+                receipts.sign(order, place, accounts)
         except (ArnoError, OSError) as error:
             outcome.left.append(f"The copies on {name}: {error}")
-    if _reads_through_cache(workspace, order, target):
-        for colleague in sorted(each for each in colleagues if not _has_receipt(workspace, order, name, each)):
-            command = f"arno withdraw {order.ids[-1]} --yes --project {workspace.site.project}"
-            outcome.left.append(f"The copies in the cache of {colleague} on {name}. Ask {colleague} to run: {command}")
+    if not has_one_cache and _reads_through_cache(workspace, order, target):
+        for colleague in receipts.awaited(order, place, accounts):
+            request = receipts.request_to(order, colleague)
+            outcome.left.append(f"The copies in the cache of {colleague} on {name}. {request}")
 
 
 def _has_opened_a_copy(order: Order, run: Run) -> bool:
@@ -157,23 +152,3 @@ def _send_purge(workspace: Workspace, order: Order, name: str, env: str) -> list
     if end.outcome:
         raise ArnoError(f"its job failed: {end.outcome.message}")
     raise ArnoError("its job did not start. See: arno site check")
-
-
-def _receipts(workspace: Workspace, order: Order, target: str, account: str) -> dict[str, str]:
-    """Return where, for each unfinished withdrawal, someone signs that they have purged their own cache on a target."""
-    name = f"purged-{fingerprint('purged', [target, account])[:16]}"
-    return {each.id: layout.withdrawal(workspace.root("internal"), each.id, name) for each in order.unfinished}
-
-
-def _save_receipt(workspace: Workspace, order: Order, target: str) -> None:
-    for withdrawal_id, address in _receipts(workspace, order, target, workspace.user).items():
-        receipt = Completion(withdrawal=withdrawal_id, user=workspace.user, time=time.time())
-        workspace.keyring.save(workspace.storage, address, receipt)
-
-
-def _has_receipt(workspace: Workspace, order: Order, target: str, account: str) -> bool:
-    with suppress(Damaged, Untrusted):
-        receipts = _receipts(workspace, order, target, account).items()
-        load = workspace.keyring.load
-        return all(load(workspace.storage, address, Completion).withdrawal == name for name, address in receipts)
-    return False

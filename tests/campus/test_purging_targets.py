@@ -72,6 +72,7 @@ def test_a_ray_node_that_is_down_leaves_the_withdrawal_unfinished(site_lab, on_c
     site_lab.text("withdraw", "notes/patient.txt", "--yes", *project)
 
 
+@pytest.mark.long
 def test_each_slurm_node_that_was_used_deletes_its_copies(site_lab, on_campus, word, project):
     cache = site_lab.folder.parent / "cache of a node"
     site_lab.overlay(f'[targets.xe9640]\ncache.folder = "{cache}"')

@@ -3,6 +3,8 @@
 import getpass
 import hashlib
 
+import pytest
+
 import arno
 from support import portals
 from support.indexing import index as index
@@ -14,6 +16,7 @@ def readings(lab, what):
     return [(event["action"], event["query"], event["route"]) for event in events if event["user"] == getpass.getuser()]
 
 
+@pytest.mark.slow
 def test_the_readers_of_a_document_of_several_passages_are_found_before_and_after_its_withdrawal(lab, index):
     letter = lab.write("docs/letters/long.txt", " ".join(["Vampiro.", *map(sentence, range(4))]))
     lab.write("docs/other.txt", "meridiana")
@@ -42,3 +45,17 @@ def test_the_readers_of_a_document_of_several_passages_are_found_before_and_afte
     lab.text("get", "c", "--to", "the rest")
     for name in ("docs/letters/long.txt", digest):
         assert readings(lab, name) == [*expected, ("withdraw", None, None)], name
+
+
+@pytest.mark.slow
+def test_those_who_fetched_a_file_are_found_after_its_whole_folder_is_withdrawn(lab):
+    lab.write("notes/a.txt", "first")
+    lab.write("notes/b.txt", "second")
+    lab.code("""
+        @flow
+        def main(): publish("copy", {"it": source("notes")})
+    """)
+    lab.run()
+    lab.text("get", "copy")
+    lab.text("withdraw", "notes", "--yes")
+    assert [action for action, _, _ in readings(lab, "notes/a.txt")] == ["run", "publish", "get", "withdraw"]

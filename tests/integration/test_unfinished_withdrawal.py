@@ -61,6 +61,7 @@ def test_no_command_shows_or_copies_the_data(lab, word):
     assert "harmless" in lab.text("get", "before").out
 
 
+@pytest.mark.slow
 def test_python_opens_no_ref_or_release_of_the_data_even_if_it_has_opened_it_before(lab, word):
     run = lab.run().json["id"]
     catalog = arno.Catalog()
@@ -102,6 +103,7 @@ def test_a_new_run_neither_reuses_the_data_nor_passes_it_to_a_step(lab):
     assert first.result not in passing.err
 
 
+@pytest.mark.slow
 def test_every_search_gives_the_rest_of_a_collection_and_nothing_of_the_document(lab, index):
     lab.write("docs/letter.txt", "parola PLANTED")
     lab.write("docs/other.txt", "parola ordinary")
@@ -154,6 +156,7 @@ def test_someone_who_may_read_only_the_public_zone_is_refused_too(lab, monkeypat
     assert "poem@1 was withdrawn" in lab.text("get", "poem", expect=2).err
 
 
+@pytest.mark.slow
 def test_a_command_that_died_before_its_order_has_withdrawn_nothing(lab, word, monkeypatch):
     lab.run()
     with monkeypatch.context() as patch:

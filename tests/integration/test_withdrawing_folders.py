@@ -33,6 +33,7 @@ def folders(lab):
     lab.run("--folder", "ours")
 
 
+@pytest.mark.slow
 def test_a_folder_with_the_same_licence_stays_and_a_copy_goes(lab, folders):
     shutil.copytree("ours", "backup")
     lab.write("backup/README", "A copy, with one more file.")
@@ -61,6 +62,7 @@ def test_naming_the_shared_file_itself_takes_it_from_every_folder(lab, folders):
     assert sorted(lab.arno("withdraw", "ours/LICENSE").json["releases"]) == ["ours@1", "theirs@1"]
 
 
+@pytest.mark.slow
 def test_the_results_of_a_folder_go_even_if_each_of_its_files_is_shared(lab, folders):
     lab.write("third/data.txt", "PLANTED")
     lab.write("third/more.txt", "more")

@@ -73,8 +73,11 @@ def _as_json(outcome: WithdrawalOutcome, was_carried_out: bool) -> dict[str, Any
 
 def _print(outcome: WithdrawalOutcome, was_carried_out: bool) -> None:
     projects = outcome.projects
-    for project in [each for each in projects if not each.is_empty] or projects[:1]:
+    shown = [project for project in projects if not project.is_empty] or projects[:1]
+    for project in shown:
         _print_project(project, was_carried_out)
+        if len(shown) > 1:
+            print()
     if outcome.shared_files:
         print(
             printable(f"These files stay, since other folders have them too: {some(outcome.shared_files, _MOST_FILES)}")

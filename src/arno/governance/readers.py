@@ -29,11 +29,11 @@ def traces_of(archive: Archive, word: str) -> Traces:
     names = {digest_of_name(ending) for path in {word, *(file.path for file in files)} for ending in _endings(path)}
     if not contents:
         return Traces(files=frozenset(names))
-    earlier = [standing for standing in standings if contents.issuperset(standing.order.contents or [""])]
-    return _with_what_was_made(Order(archive, Subject(name.hash, contents, earlier=earlier)), names)
+    earlier = [standing for standing in standings if not contents.isdisjoint(standing.order.contents)]
+    return _with_what_was_made(Order(archive, Subject(name.hash, contents, earlier=earlier)), contents | names)
 
 
-def _with_what_was_made(order: Order, names: set[str]) -> Traces:
+def _with_what_was_made(order: Order, files: set[str]) -> Traces:
     """Return the traces of what a withdrawal of the contents would reach, or has reached. No order is given."""
     survey = order.survey
     digests = {address: stone.output.digest for address, stone in survey.tombstones.items() if stone.output}
@@ -41,7 +41,7 @@ def _with_what_was_made(order: Order, names: set[str]) -> Traces:
     reached = {address: digests[address] for address in order.found.addresses if address in digests}
     pins = {digest for address, digest in reached.items() if layout.is_source(address)}
     return Traces(
-        files=frozenset(order.contents | names | pins),
+        files=frozenset(files | pins),
         results=frozenset(reached.values()),
         runs=frozenset(run.id for run in order.found.runs),
     )

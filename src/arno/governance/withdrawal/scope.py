@@ -41,8 +41,8 @@ def _every_writable(own: Workspace, breadth: Breadth) -> Scope:
         own.require_member()
     found = projects.find(own, lambda other: (other is own and breadth == "default") or projects.may_write(other))
     is_unlisted = own not in found.usable and own.site.project not in found.closed
-    if is_unlisted and (breadth == "default" or projects.may_write(own)):
-        found.usable.insert(0, own)  # It has no data yet.
+    if is_unlisted and (_has_data(own) or not found.usable) and (breadth == "default" or projects.may_write(own)):
+        found.usable.insert(0, own)  # The zones cannot be listed, or the site has no data at all.
     if not found.usable:
         raise Refused("You may write none of the site's projects.")
     limits = [f"Searched project {some((each.site.project for each in found.usable), _MOST_NAMED)}."]

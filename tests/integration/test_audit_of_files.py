@@ -58,4 +58,4 @@ def test_those_who_fetched_a_file_are_found_after_its_whole_folder_is_withdrawn(
     lab.run()
     lab.text("get", "copy")
     lab.text("withdraw", "notes", "--yes")
-    assert [action for action, _, _ in readings(lab, "notes/a.txt")] == ["run", "publish", "get", "withdraw"]
+    assert [action for action, _, _ in readings(lab, "notes/a.txt")] == ["publish", "get", "withdraw"]

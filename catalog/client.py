@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from arno.encoding import decode
 from arno.errors import Refused
 from arno.namespace import layout
+from arno.namespace.audit import Event
 from arno.namespace.history import Run
 from arno.ref import Ref, announce_read
 from arno.site import Site
@@ -53,6 +54,8 @@ class Catalog:
     def _read(self, name: str) -> Run:
         """A flow that takes values from another run has read data of that run's sensitivity."""
         run = self._run(name)
+        if run.sensitivity == "restricted" and not self._archive.storage.is_closed(self._archive.root("restricted")):
+            self._archive.trail.record_read(Event.now("read", run.id, run=run.id, detail="from Python"), "restricted")
         announce_read(Ref(layout.run(self._archive.root(run.sensitivity), run.id), ""))
         return run
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 
-from arno import host
 from arno.catalog.index import store
 from arno.catalog.report import gathering
 from arno.catalog.withdrawal.reach import Reach
@@ -12,14 +11,14 @@ from arno.catalog.withdrawal.survey import Survey
 from arno.errors import ArnoError, Damaged
 from arno.namespace import layout, sources
 from arno.namespace.access import Access
-from arno.namespace.cache import LocalCache
 from arno.namespace.documents import Document
 from arno.namespace.history import Call, Calls, Release, Result, Run
 from arno.namespace.jobs import Status
 from arno.namespace.layout import AttemptFolder, Folder
-from arno.namespace.storage import Storage
 from arno.namespace.tombstones import Tombstone
+from arno.namespace.withheld import as_withdrawn
 from arno.ref import Ref
+from arno.worker.copies import Copies, purge_cache, purge_scratch
 
 _SILENT_SECONDS = 120
 _ERASED = "withdrawn"
@@ -42,6 +41,12 @@ def users(survey: Survey, found: Reach) -> list[str]:
     return busy
 
 
+def copies_of(survey: Survey, found: Reach) -> Copies:
+    """Return what each machine that worked on the data is to delete."""
+    jobs = frozenset(survey.attempts[address].job for address in found.addresses & survey.attempts.keys())
+    return Copies(addresses=frozenset(found.addresses), contents=frozenset(survey.contents), jobs=jobs)
+
+
 def _erased(call: Call) -> Call:
     return call.model_copy(update={"error": call.error and _ERASED, "title": None})
 
@@ -51,6 +56,7 @@ class Eraser:
         self.survey, self.found, self.withdrawals, self.reason = survey, found, withdrawals, reason
         self.archive, self.storage = survey.archive, survey.storage
         self.left: list[str] = []
+        self.has_local_copies = True
 
     def erase(self, spared: Container[str]) -> list[str]:
         """Gives what is left, each with the reason."""
@@ -66,7 +72,9 @@ class Eraser:
         for address in sorted(self.found.addresses, key=lambda address: (layout.is_source(address), address)):
             if address not in spared:
                 self._delete_with_drafts(address) if layout.is_code(address) else self._folder(address)
+        faults_before = len(self.left)
         self._local_copies()
+        self.has_local_copies = len(self.left) > faults_before
         with self._trying("The catalog's journal"):
             self.archive.index.database.purge()
         for release in beside.values() if not self.left else ():
@@ -107,8 +115,7 @@ class Eraser:
         self._delete_drafts(address)
 
     def _release(self, address: str, release: Release) -> None:
-        parts = {name: ref.whole() for name, ref in release.parts.items()}
-        erased = release.model_copy(update={"withdrawn": True, "scores": None, "parts": parts})
+        erased = as_withdrawn(release)
         self._replace(address, release, erased)
         self._delete_with_drafts(layout.bundle(address))
         with self._trying(f"The catalog's row of {release.label}"):
@@ -187,13 +194,10 @@ class Eraser:
         """This machine's caches, and the scratch folders of workers that were killed here."""
         site = self.archive.site
         desks = [target for target in site.targets.values() if target.here]
-        places = [self.storage.uri(address) for address in self.found.addresses]
+        copies = copies_of(self.survey, self.found)
         for access in [self.archive.access, *(Access.of(site, desk, patient=False) for desk in desks)]:
-            cache = LocalCache(Storage(access))
-            with self._trying(str(cache.root)):
-                cache.erase(places, self.survey.contents)
-        jobs = {self.survey.attempts[address].job for address in self.found.addresses & self.survey.attempts.keys()}
+            with self._trying("This machine's cache"):
+                purge_cache(access, copies)
         for desk in desks:
-            for scratch in host.work_folder(desk.workdir).glob("scratch/*"):
-                if "-".join(scratch.name.split("-")[:3]) in jobs:
-                    self._delete(str(scratch))
+            with self._trying("This machine's scratch folders"):
+                purge_scratch(self.archive.access, desk.workdir, copies)

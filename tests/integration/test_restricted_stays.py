@@ -154,3 +154,15 @@ def test_writers_that_add_and_merge_in_any_order_lose_nothing(lab, seed):
     reader = Restrictions(storage)
     assert [reader.holds_file("/elsewhere", file) for file in files] == [False] * 10 + [True] * 70
     assert len(storage.names(f"{lab.workspace.root('internal')}/restricted")) < 25
+
+
+def test_what_arno_get_copies_out_of_the_zone_stays_restricted(lab, notes):
+    lab.code("""
+        @step
+        def extract(ctx, data): (ctx.out / "extract.txt").write_text("made from the notes")
+        @flow
+        def main(): extract(source("notes"))
+    """)
+    lab.run()
+    lab.arno("get", "last", "--to", "fetched")
+    assert arno.source("fetched/extract.txt").sensitivity == "restricted"

@@ -11,6 +11,7 @@ from arno.cli import output
 from arno.encoding import decode
 from arno.engine import debugging
 from arno.errors import Refused, choices
+from arno.governance import restricted_reads
 from arno.namespace.history import Call
 from arno.site import Environment
 from arno.text import printable
@@ -25,6 +26,9 @@ def debug(arguments: argparse.Namespace) -> int:
     if not (attempts := attempts_by_call(archive, run.id, [call])[0]):
         raise Refused(f"{label} was never sent to a target, so there is nothing to repeat. {call.error or ''}".strip())
     folder = output.new_folder(arguments.to) if arguments.to else None
+    restricted_reads.record(archive, [run], f"the inputs of {call.name}, in a debugger")
+    if folder and call.sensitivity == "restricted":
+        restricted_reads.mark_copy(archive.storage, folder)
     with debugging.prepared(archive, attempts[-1], desk, arguments.from_checkpoint) as job:
         roots = debugging.use_present_code(archive, run.id, job) if arguments.present_code else []
         if not (env := debugging.environment_for(job, desk)) and job.spec.env != "default":

@@ -6,11 +6,13 @@ from arno.catalog import naming
 from arno.catalog.archive import Archive
 from arno.catalog.diff import diff as differences
 from arno.cli import output
+from arno.governance import restricted_reads
 
 
 def diff(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     first, second = (naming.run_of(archive, name) for name in (arguments.a, arguments.b))
+    restricted_reads.record(archive, [first, second], "how it differs from another run")
     found = differences(archive, first, second)
     if arguments.json:
         output.document({"a": first.id, "b": second.id, "differences": found})

@@ -9,6 +9,7 @@ from pathlib import Path
 from arno.cli import output
 from arno.cli.releases import opened, release_view
 from arno.errors import Damaged, Refused, choices
+from arno.governance import restricted_reads
 from arno.namespace import bundles, layout
 from arno.namespace import releases as stored
 from arno.namespace.audit import Event, Trail
@@ -33,6 +34,8 @@ def get(arguments: argparse.Namespace) -> None:
     digests = tuple(sorted({ref.digest for ref in parts.values()}))
     event = Event.now("get", release.label, detail=f"the parts {', '.join(parts)}", digests=digests)
     Trail(store.storage).record_read(event, release.sensitivity, output.warning)
+    if release.sensitivity == "restricted":
+        restricted_reads.mark_copy(store.storage, folder)
     folder.mkdir(parents=True, exist_ok=True, mode=0o700 if release.sensitivity == "restricted" else 0o777)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".arriving-") as draft:
         for name, ref in parts.items():

@@ -11,6 +11,8 @@ from arno.catalog import lineage as lineages
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph, Node
 from arno.cli import output
+from arno.governance import restricted_reads
+from arno.namespace import withheld
 from arno.text import printable
 from arno.values import counted, show_size
 
@@ -20,11 +22,12 @@ _MOST_ALIKE, _SAMPLES = 20, 3
 def lineage(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     subject = naming.resolve(archive, arguments.what)
-    if not arguments.svg and not arguments.json:
-        lines = _tree(archive, lineages.outline(archive, subject, arguments.down))
-        print(printable("\n".join(lines) or f"{subject.label} made nothing."))
+    is_for_terminal = not arguments.svg and not arguments.json
+    graph = (lineages.outline if is_for_terminal else lineages.graph)(archive, subject, arguments.down)
+    restricted_reads.record_lineage(archive, subject.label, (node.sensitivity for node in graph.nodes))
+    if is_for_terminal:
+        print(printable("\n".join(_tree(archive, graph)) or f"{subject.label} made nothing."))
         return
-    graph = lineages.graph(archive, subject, arguments.down)
     if arguments.svg:
         from arno.catalog.lineage_svg import svg
 
@@ -76,13 +79,14 @@ def _tree(archive: Archive, graph: Graph) -> list[str]:
                 found.append(f"and {total[step] - _SAMPLES:,} more of {step}, which --json lists")
         return found
 
+    held = withheld.now(archive.storage)
     stack = [(root, "", "") for root in reversed(few(graph.roots))]
     while stack:
         name, branch, indent = stack.pop()
         if name not in nodes:
             lines.append(branch + name)
             continue
-        node, below = lineages.describe(archive, nodes[name]), few(children[name])
+        node, below = lineages.describe(archive, nodes[name], held), few(children[name])
         marks = [
             (node.digest or "")[:12],
             node.sensitivity,

@@ -11,7 +11,8 @@ from arno.catalog.index import attempts_of_run, select
 from arno.cli import output
 from arno.cli.run_view import MOST_ROWS
 from arno.errors import Refused
-from arno.namespace import tombstones
+from arno.governance import restricted_reads
+from arno.namespace import tombstones, withheld
 from arno.namespace.history import Attempt, Call, Result
 from arno.namespace.layout import AttemptFolder
 from arno.text import printable
@@ -22,13 +23,17 @@ def logs(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.run)
     calls = labelled_calls(archive, run.id, arguments.step or None)
+    restricted_reads.record(archive, [run], "its logs")
     attempts = defaultdict(list)
     for attempt in archive.index.read(lambda c: select(c, Attempt, *attempts_of_run(run.id))):
         attempts[attempt.key, attempt.generation].append(attempt)
 
+    held = withheld.now(archive.storage)
+
     def log_of(subject: tuple[Call, str, Attempt]) -> dict[str, Any]:
         call, label, attempt = subject
         address, text = AttemptFolder(attempt.address).log, ""
+        held.refuse_address(attempt.address, label)  # Another run may have made the attempt.
         with suppress(FileNotFoundError):
             text = archive.storage.read(address).decode(errors="replace")
         if not text and (tombstone := tombstones.find(archive.storage, attempt.address)):

@@ -10,6 +10,7 @@ from arno.cli import output
 from arno.cli.run_view import print_run, summary, view
 from arno.cli.table import as_json, print_rows
 from arno.errors import Refused
+from arno.governance import restricted_reads
 from arno.namespace.history import Release, Run
 from arno.text import printable
 
@@ -23,6 +24,7 @@ def show(arguments: argparse.Namespace) -> None:
         raise Refused(f"{release.label} was published outside a run. See: arno show {release.label} --html")
     name = release.run if release else arguments.run
     run = None if name is None else archive.index.run(name)
+    restricted_reads.record(archive, [run] if run else [], "its result")
     written = {} if arguments.html is None else {"html": _write_report(archive, release or run, arguments.html)}
     if arguments.json:
         output.document((view(archive, run) if run else {}) | written, is_plain=True)
@@ -48,6 +50,7 @@ def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
     from arno.catalog.report import comparison
 
     runs = list({run.id: run for run in (run_of(archive, name) for name in [arguments.run, *arguments.more])}.values())
+    restricted_reads.record(archive, runs, "its result")
     written = {}
     if arguments.html is not None:
         file, page = arguments.html or f"{'-'.join(run.id for run in runs[:4])}.html", comparison.of_runs(archive, runs)

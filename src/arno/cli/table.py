@@ -14,6 +14,7 @@ from arno.catalog.conditions import FIELDS
 from arno.cli import output, spreadsheet
 from arno.encoding import decode
 from arno.errors import ArnoError, Refused
+from arno.governance import restricted_reads
 from arno.labels import short
 from arno.namespace import layout
 from arno.namespace.layout import Folder
@@ -32,10 +33,13 @@ def table(arguments: argparse.Namespace) -> None:
     sort = [f"-{column}" if arguments.descending else column for column in arguments.sort]
     rows = tables.chosen(archive, arguments.runs, arguments.step, arguments.where, sort)
     rows = (rows[::-1] if arguments.descending and not sort else rows)[: arguments.n]
+    restricted_runs = dict.fromkeys(row["run"] for row in rows if row["sensitivity"] == "restricted")
+    restricted_reads.record(archive, map(archive.index.run, restricted_runs), "its table of calls")
     if arguments.to:
         write = spreadsheet.as_csv if suffix == ".csv" else _as_parquet
-        is_private = any(row["sensitivity"] == "restricted" for row in rows)
-        output.save(arguments.to, write(tables.columns(archive, rows)), is_private)
+        if restricted_runs:
+            restricted_reads.mark_copy(archive.storage, arguments.to)
+        output.save(arguments.to, write(tables.columns(archive, rows)), bool(restricted_runs))
     if arguments.json:
         output.document({"rows": [as_json(archive, row) for row in rows]}, is_plain=True)
     elif arguments.to:

@@ -88,6 +88,8 @@ class LocalCache:
             above = accumulate(origin["location"].split("/"), "{}/{}".format) if origin else ()
             if not origin or places.intersection(above) or any(sha256 in contents for sha256 in origin["contents"]):
                 self.storage.remove(str(entry / "files"))
+                if (entry / "files").exists():
+                    raise ArnoError(f"{entry / 'files'} is still there after it was deleted")
 
     def drop_restricted(self) -> None:
         """Delete the restricted copies that no process is using, including those of processes that were killed."""

@@ -12,7 +12,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from arno import host
+from arno.system import host
 from infra.testbed import isolation
 
 NAMES = (

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from arno.retrieval.hub import download
+from arno.models.hub import download
 from arno.tasks.annotation.schemas import of_fields
 from benchmarks.models import CHAT
 from benchmarks.timing import HERE, arno, command, settle

@@ -7,7 +7,7 @@ from benchmarks import contenders as tools
 from benchmarks.timing import command, in_turn, ratios
 
 REPEATS, STEPS = 5, 20
-_ARNOS_IMPORTS = "from prefect import flow_engine; import arno.cli.running; from arno import flow, step"
+_ARNOS_IMPORTS = "from prefect import flow_engine; import arno.cli.running.launching; from arno import flow, step"
 
 
 def run(folder: Path, repeats: int) -> None:

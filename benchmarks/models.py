@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from arno.collection.search import reranking
 from arno.documents import Reader, Reading
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
-from arno.retrieval import models, reranking
-from arno.retrieval.hub import download
-from arno.tasks import evaluation, judgments
+from arno.models import embedding_models
+from arno.models.hub import download
 from arno.tasks.collection.planning import DEFAULT_MODEL
-from arno.tasks.queries import Query
+from arno.tasks.research import evaluation, judgments
+from arno.tasks.research.queries import Query
 from benchmarks import scifact
 
 REPEATS, ABSTRACTS = 1, 1000
@@ -56,9 +57,12 @@ def english() -> Task:
 def run(folder: Path, repeats: int) -> None:
     tasks = {"Italian": italian(folder), "English": english()}
     for name in MODELS:
-        model = models.load(download(name))
+        model = embedding_models.load(download(name))
         for language, (passages, queries) in tasks.items():
-            scores = models.encode(model, list(queries), "query") @ models.encode(model, passages, "document").T
+            scores = (
+                embedding_models.encode(model, list(queries), "query")
+                @ embedding_models.encode(model, passages, "document").T
+            )
             asked = [
                 Query(str(number), text, dict.fromkeys(map(str, right), 1))
                 for number, (text, right) in enumerate(queries.items())

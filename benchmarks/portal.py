@@ -22,9 +22,9 @@ from typing import Any
 import httpx
 
 import arno as library
-from arno.retrieval import index as search_index
-from arno.retrieval import models
-from arno.retrieval.ranking import NEAR
+from arno.collection.search import passage_table as search_index
+from arno.collection.search.ranking import NEAR
+from arno.models import embedding_models
 from benchmarks.timing import ARNO, HERE, arno, command, seconds_of
 from tests.support.corpora import WORDS
 
@@ -50,7 +50,7 @@ def build(folder: Path) -> None:
     arno("run", "index", "--source", folder / "docs", "--name", "large", *flags)
 
 
-def _bare(table: Any, model: models.Model, probes: int, mode: str, query: str) -> None:
+def _bare(table: Any, model: embedding_models.Model, probes: int, mode: str, query: str) -> None:
     """What a script would ask of LanceDB for the same answer. Fusion needs the best hundred of each kind."""
     columns, count = ["id", "text", "source", "metadata"], NEAR if mode == "hybrid" else 10
     if mode != "vector":
@@ -63,11 +63,11 @@ def _bare(table: Any, model: models.Model, probes: int, mode: str, query: str) -
 def measure() -> None:
     import lancedb
 
-    from arno.retrieval.words import Language
+    from arno.collection.search.words import Language
 
     parts, generator, terms = library.release("large"), random.Random(1), Language("italian").terms
     table = lancedb.connect(parts["index"].path()).open_table(search_index.TABLE)
-    model, probes = models.kept(parts["model"]), parts["index"].value["approximate"]["probes"]
+    model, probes = embedding_models.kept(parts["model"]), parts["index"].value["approximate"]["probes"]
     queries, token = [words(generator, 4) for _ in range(QUERIES)], os.urandom(16).hex()
     portal = subprocess.Popen([*ARNO, "portal", "--port", "8499"], env=os.environ | {"ARNO_PORTAL_TOKEN": token})
     client = httpx.Client(base_url="http://127.0.0.1:8499", headers={"Authorization": f"Bearer {token}"}, timeout=60)

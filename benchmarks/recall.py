@@ -4,9 +4,9 @@ import statistics
 from pathlib import Path
 
 import arno as library
+from arno.collection.search import passage_table as search_index
 from arno.flows.research_flow import DEFAULT_MODEL
-from arno.retrieval import index as search_index
-from arno.retrieval import models
+from arno.models import embedding_models
 from benchmarks import scifact
 from benchmarks.timing import arno
 
@@ -28,6 +28,6 @@ def run(folder: Path, repeats: int) -> None:
 
     recall = statistics.mean(
         len(top(vector, None) & top(vector, facts["approximate"]["probes"])) / 10
-        for vector in models.kept(parts["model"]).encode(claims, "query")
+        for vector in embedding_models.kept(parts["model"]).encode(claims, "query")
     )
     print(f"{facts['passages']:,} passages, {facts['approximate']}\nRecall@10 on {len(claims)} claims: {recall:.3f}")

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import numpy as np
 
 import arno as library
-from arno.retrieval import ranking
-from arno.tasks import judgments, measures
+from arno.collection.search import ranking
+from arno.tasks.research import judgments, measures
 from benchmarks import scifact
 from benchmarks.timing import arno, seconds_of
 

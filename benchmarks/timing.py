@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from arno import host
+from arno.system import host
 from infra.testbed.campus import Campus
 
 HERE = Path(__file__).parent

@@ -19,7 +19,7 @@ from arno.namespace.history import Attempt, Call, Calls, Record, Result, Run, St
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.signing import Keyring, peek
 from arno.ref import Ref
-from arno.site import Site
+from arno.site.site_file import Site
 from arno.values import Level
 
 

@@ -11,7 +11,7 @@ from arno.namespace import layout
 from arno.namespace.audit import Event
 from arno.namespace.history import Run
 from arno.ref import Ref, announce_read
-from arno.site import Site
+from arno.site.site_file import Site
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
 from arno.catalog import revisions, schema, sqlite_file
 from arno.errors import ArnoError, Refused
-from arno.waiting import outlast
+from arno.system.waiting import outlast
 
 T = TypeVar("T")
 BATCH = 500

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from pydantic_core import from_json
 
-from arno import host
 from arno.catalog import roles, schema, stored_runs
 from arno.catalog.database import Database, NotAMember, batches, put
 from arno.errors import Refused, some
 from arno.namespace.documents import Document
 from arno.namespace.history import Attempt, Call, Release, Run
-from arno.site import Site
+from arno.site.site_file import Site
+from arno.system import host
 
 D = TypeVar("D", bound=Document)
 SILENT_SECONDS = 120

@@ -12,11 +12,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from arno import network_folders
 from arno.catalog import revisions
 from arno.errors import Refused, is_disk_full
-from arno.host import locked
 from arno.namespace.permissions import NoAccess, Rights, described
+from arno.system import network_folders
+from arno.system.host import locked
 
 _JOURNALS = ("-wal", "-shm", "-journal")
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from arno.catalog import sqlite_file
 from arno.errors import ArnoError, Damaged
-from arno.host import home
 from arno.namespace import audit, layout
 from arno.namespace.access import Access
 from arno.namespace.history import Result, Run
 from arno.namespace.signing import Keyring, peek, signer_of
 from arno.namespace.storage import Storage
-from arno.site import Site
+from arno.site.site_file import Site
+from arno.system.host import home
 
 
 class CatalogLacksRuns(ArnoError):

@@ -7,9 +7,10 @@ from pydantic import Field
 import arno
 from arno.flows import fields
 from arno.flows.fields import Optional, remembered
-from arno.tasks import annotation, speech
+from arno.tasks import annotation
 from arno.tasks.collection import outcome, planning, publishing, stages
 from arno.tasks.collection.settings import Settings
+from arno.tasks.shared import speech
 from arno.values import NAME_RULE
 
 _SOURCE = "a folder, a file or an s3:// URI of documents; unset keeps the collection's"

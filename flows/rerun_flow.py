@@ -6,10 +6,10 @@ from pydantic import Field
 
 from arno import ArnoError
 from arno.catalog.verdicts import TOLERANCE
-from arno.engine.judging import Conclusion, Judgement
 from arno.engine.prefect.flow import current_page, unrecorded
-from arno.engine.rerun import Rerun
-from arno.engine.summary import Summary, bounded
+from arno.engine.reruns.judging import Conclusion, Judgement
+from arno.engine.reruns.rerun import Rerun
+from arno.engine.runs.summary import Summary, bounded
 from arno.engine.workspace import Workspace
 from arno.errors import some
 from arno.flows import fields

@@ -7,7 +7,7 @@ from pydantic import Field
 import arno
 from arno import Ref, tasks
 from arno.flows import fields
-from arno.tasks import packaging
+from arno.tasks.research import packaging
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

@@ -8,8 +8,9 @@ import arno
 from arno import tasks
 from arno.flows import fields
 from arno.flows.fields import Count, Optional
-from arno.tasks import language, models
+from arno.tasks import language
 from arno.tasks.language.training import Method
+from arno.tasks.shared import models
 
 
 @arno.flow

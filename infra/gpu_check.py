@@ -15,14 +15,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arno import Context, Needs, Ref, StepFailed, host, source, step
-from arno.cli import output
-from arno.engine import recording
-from arno.engine.page import Page
+from arno import Context, Needs, Ref, StepFailed, source, step
+from arno.cli.printing import output
+from arno.engine.runs import recording
+from arno.engine.runs.page import Page
 from arno.engine.workspace import Workspace
-from arno.retrieval import models
-from arno.tasks import training
-from arno.tasks.models import device
+from arno.models import embedding_models
+from arno.system import host
+from arno.tasks.research import training
+from arno.tasks.shared.models import device
 from arno.version import __version__
 from infra.gpu_check_language import tune_and_annotate
 
@@ -65,10 +66,10 @@ def time_embedding(ctx: Context, model: Ref, count: int) -> dict[str, Any]:
         start = time.perf_counter()
         return encode(passages), count / (time.perf_counter() - start)
 
-    plain, usual = timed(partial(models.load(ctx.path(model), device(ctx)).encode, normalize_embeddings=True))
-    for precision in models.PRECISIONS:
-        loaded = models.load(ctx.path(model), device(ctx), precision)
-        vectors, speed = timed(partial(models.encode, loaded, role="document"))
+    plain, usual = timed(partial(embedding_models.load(ctx.path(model), device(ctx)).encode, normalize_embeddings=True))
+    for precision in embedding_models.PRECISIONS:
+        loaded = embedding_models.load(ctx.path(model), device(ctx), precision)
+        vectors, speed = timed(partial(embedding_models.encode, loaded, role="document"))
         found[precision] = speed, speed / usual, float((vectors * plain).sum(1).min())
     name = torch.cuda.get_device_name() if ctx.gpus else "no GPU"
     return {"machine": f"{name}, {platform.machine()}, torch {torch.__version__}", "precisions": found}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from arno import Context, Ref
-from arno.tasks.queries import Query
+from arno.tasks.research.queries import Query
 
 
 def shard_name(number: int) -> str:

@@ -28,7 +28,7 @@ FOLDER = Path(tempfile.mkdtemp(prefix="arno-"))  # short, because Ray puts socke
 
 def pytest_configure(config):
     # The one download, made while there is still a network.
-    fetch = f"from arno.retrieval.hub import download; download({REAL_MODEL!r})"
+    fetch = f"from arno.models.hub import download; download({REAL_MODEL!r})"
     config.has_real_model = not subprocess.run([sys.executable, "-c", fetch], capture_output=True).returncode
     config.isolated = isolation.enter_private()
     if config.isolated:

@@ -46,7 +46,7 @@ def main(work: str, folder: str, salt: int, unobserved: bool = False, calls: int
     if unobserved:  # Arno has no switch for this.
         from unittest.mock import patch
 
-        patch("arno.engine.watching.Watching.watch", return_value=None).start()
+        patch("arno.engine.scheduler.watching.Watching.watch", return_value=None).start()
     if work == "trivial":
         trivial.map(range(salt * calls, (salt + 1) * calls)).result()
     elif work in UPDATES:

@@ -13,14 +13,15 @@ from typing import Any
 
 import lancedb
 
-from arno import Ref, Site, host
+from arno import Ref, Site
 from arno.catalog import schema
 from arno.engine.workspace import Workspace
 from arno.namespace.history import Attempt, Record
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import faults as wrong_files
 from arno.namespace.releases import load as load_release
-from arno.waiting import pauses
+from arno.system import host
+from arno.system.waiting import pauses
 from infra.chaos.faults import FAULTS, RUNS_ON
 from infra.chaos.flow import CALLS, PLACES
 from infra.chaos.library import Library, is_disk_full

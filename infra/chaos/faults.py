@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from arno import host
 from arno.namespace.history import Attempt
+from arno.system import host
 from infra.testbed import kubernetes
 from infra.testbed.campus import Campus
 from infra.testbed.users import as_root

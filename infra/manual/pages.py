@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, get_overloads
 
 import arno
-from arno import flows, site, tasks
-from arno.cli import exec as exec_command
-from arno.cli import parameters, parser, place
+from arno import flows, tasks
+from arno.cli import parser
+from arno.cli.running import exec as exec_command
+from arno.cli.running import flow_flags, place
+from arno.collection.search.hits import Hit, Hits
 from arno.engine.step import Step
-from arno.retrieval.hits import Hit, Hits
+from arno.site import site_file
 from arno.values import Settings, show_size
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -77,15 +79,16 @@ def _commands() -> Iterator[str]:
     common = {action.dest for action in top._actions}
     yield _flags(top, {"help", "version"})
     for name, command in _leaves(top):
+        command.load_flags()
         if name in ("place", "exec"):
             command = (place if name == "place" else exec_command).flags()
         elif name in ("run", "plan"):
-            parameters.add_launch_flags(command, name)
+            flow_flags.add_launch_flags(command, name)
         yield f"## arno {name}{' FLOW' * (name in ('run', 'plan'))}"
         yield _sentence(command.description)
         yield _flags(command, common)
         for flow in (getattr(flows, each) for each in flows.__all__ if name == "run"):
-            parameters.add_flags(own := argparse.ArgumentParser(), flow.body)
+            flow_flags.add_flags(own := argparse.ArgumentParser(), flow.body)
             yield from (f"## arno run {flow.name}", flow.description, _flags(own, common))
 
 
@@ -167,7 +170,7 @@ def _doc(thing: Any) -> str:
 
 
 def _site_file() -> Iterator[str]:
-    for table, model in site.TABLES.items():
+    for table, model in site_file.TABLES.items():
         yield f"## `[{table}]`" if table else "## Above the first table"
         yield _keys(model, "Key")
 
@@ -179,6 +182,6 @@ def _keys(model: type[Settings], heading: str) -> str:
         if key.endswith("limit") or key == "default_memory":
             default = show_size(default).replace(" ", "")
         shown = f"`{json.dumps(default)}`" if default or default is False else ""
-        is_required = field.is_required() and model is not site.Site
+        is_required = field.is_required() and model is not site_file.Site
         rows.append((f"`{key}`", "required" if is_required else shown, _sentence(field.description)))
     return _table((heading, "Default", "Meaning"), rows)

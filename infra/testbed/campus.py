@@ -16,7 +16,7 @@ from string import Template
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
-from arno import host
+from arno.system import host
 
 from . import accounting, releases, users
 from .daemons import Daemons

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from arno import host
-from arno.waiting import pauses
+from arno.system import host
+from arno.system.waiting import pauses
 
 from .users import as_root
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from arno import host
+from arno.system import host
 
 from . import registry, users
 from .campus import HERE, SERVERS, Campus

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from arno import host
+from arno.system import host
 
 from .campus import HERE, SERVERS, Campus
 from .users import as_root

@@ -8,6 +8,7 @@ from arno.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from arno.catalog.client import Catalog
+    from arno.collection.search.searcher import Searcher, search
     from arno.engine.flow import flow
     from arno.engine.inputs import listing, recorded_source, release, source
     from arno.engine.publishing import declassify, publish, summarize
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
     from arno.errors import ArnoError, Refused, StepFailed, Superseded
     from arno.needs import Needs
     from arno.ref import File, Ref
-    from arno.retrieval.search import Searcher, search
-    from arno.site import Site
+    from arno.site.site_file import Site
     from arno.worker.context import Context
 
 # Names load on first use: a worker has no Prefect, and `arno --help` has no time for it.
@@ -28,8 +28,8 @@ _HOMES = {
     "Needs": "needs",
     "Ref": "ref",
     "Refused": "errors",
-    "Searcher": "retrieval.search",
-    "Site": "site",
+    "Searcher": "collection.search.searcher",
+    "Site": "site.site_file",
     "StepFailed": "errors",
     "Superseded": "errors",
     "declassify": "engine.publishing",
@@ -38,7 +38,7 @@ _HOMES = {
     "publish": "engine.publishing",
     "recorded_source": "engine.inputs",
     "release": "engine.inputs",
-    "search": "retrieval.search",
+    "search": "collection.search.searcher",
     "source": "engine.inputs",
     "step": "engine.step",
     "summarize": "engine.publishing",

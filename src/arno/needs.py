@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from arno.errors import Refused
-from arno.sbatch_options import SbatchOptions
+from arno.site.sbatch_options import SbatchOptions
 from arno.values import Arch, Settings, Size, explain
 
 

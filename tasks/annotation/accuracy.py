@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from arno.documents.rows import as_text, folded
+from arno.documents.tables.rows import as_text, folded
 from arno.errors import some
 from arno.tasks.annotation import schemas
 from arno.values import counted

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from arno import ArnoError, Refused
-from arno.site import Inference
+from arno.models.inference_server import InferenceServer, Rejected
+from arno.site.site_file import Inference
 from arno.tasks.annotation import prompting, schemas
 from arno.tasks.annotation.recipe import Outcome, Question, Recipe
-from arno.tasks.inference_server import InferenceServer, Rejected
 from arno.tasks.language import thinking
 from arno.tasks.language.generating import Answer
 

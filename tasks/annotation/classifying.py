@@ -7,7 +7,7 @@ from typing import Any
 from arno import Context, Ref
 from arno.tasks.annotation.recipe import Outcome, Question, Recipe, entity_field
 from arno.tasks.language import loading
-from arno.tasks.models import device
+from arno.tasks.shared.models import device
 
 _TASKS = {
     "classifier": "text-classification",

@@ -5,8 +5,9 @@ from collections import Counter
 from typing import Any
 
 from arno import Context, Needs, Ref, step
-from arno.documents.rows import as_text
-from arno.retrieval import annotations, filters
+from arno.collection import annotations
+from arno.collection.search import filters
+from arno.documents.tables.rows import as_text
 from arno.tasks import tables
 from arno.tasks.annotation import gathering, schemas
 from arno.tasks.annotation.accuracy import Tally, field_for

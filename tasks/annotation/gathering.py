@@ -7,15 +7,15 @@ from itertools import islice
 from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
-from arno.documents.rows import as_text
-from arno.retrieval import annotations
+from arno.collection import annotations
+from arno.documents.tables.rows import as_text
 from arno.tasks import tables
 from arno.tasks.annotation import items
 from arno.tasks.annotation.items import Item
 from arno.tasks.collection import layers
 from arno.tasks.language import wording
-from arno.tasks.records import plain
-from arno.tasks.sizing import GB
+from arno.tasks.shared.records import plain
+from arno.tasks.shared.sizing import GB
 
 MOST_COLUMNS = 200
 

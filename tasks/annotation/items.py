@@ -7,15 +7,16 @@ from itertools import groupby
 from typing import Any
 
 from arno import Context, Ref, Refused
-from arno.documents import Unreadable, page_image
-from arno.documents.rows import ID_FIELDS, TEXT_FIELDS, as_text, folded
+from arno.collection.search import passage_table as search_index
+from arno.documents import Unreadable
+from arno.documents.scans import page_image
+from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, as_text, folded
 from arno.documents.values import SCAN_SUFFIXES
 from arno.errors import some
-from arno.retrieval import index as search_index
-from arno.tasks import records
 from arno.tasks.collection.inventory import suffix
 from arno.tasks.language import wording
-from arno.tasks.records import Record, plain
+from arno.tasks.shared import records
+from arno.tasks.shared.records import Record, plain
 
 CHANGED = "It changed while it was read."
 _ONE_PAGE = (".png", ".jpg", ".jpeg")

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 
 from arno import Context, Needs, Ref, step
-from arno.documents import Unreadable, page_image
+from arno.documents import Unreadable
+from arno.documents.scans import page_image
+from arno.models.inference_server import require_clearance
 from arno.tasks import tables
 from arno.tasks.annotation.chat_server import ChatServer
 from arno.tasks.annotation.classifying import Classifier
@@ -15,7 +17,6 @@ from arno.tasks.annotation.items import CHANGED
 from arno.tasks.annotation.prompting import Prompter
 from arno.tasks.annotation.recipe import PROMPTED, Outcome, Question, Recipe
 from arno.tasks.collection.inventory import suffix
-from arno.tasks.inference_server import require_clearance
 from arno.tasks.language import generating, sizing
 
 _PICTURES_AT_A_TIME = 64

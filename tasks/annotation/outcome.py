@@ -6,8 +6,8 @@ from typing import Any
 
 import arno
 from arno import Ref, Superseded
-from arno.documents.rows import as_text
-from arno.retrieval import annotations
+from arno.collection import annotations
+from arno.documents.tables.rows import as_text
 from arno.tasks.annotation import planning
 from arno.tasks.annotation.collecting import TABLE, collect
 from arno.tasks.annotation.gathering import gather

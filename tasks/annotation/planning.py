@@ -8,18 +8,21 @@ from typing import Any
 
 import arno
 from arno import Ref, Refused
+from arno.collection import annotations
+from arno.collection.search import filters
 from arno.documents.values import SCAN_SUFFIXES
-from arno.retrieval import annotations, filters, hub
-from arno.tasks import language, records
+from arno.models import hub
+from arno.models.inference_server import server_named
+from arno.tasks import language
 from arno.tasks.annotation import keeping, schemas
 from arno.tasks.annotation import recipe as recipes
 from arno.tasks.annotation.recipe import Recipe
 from arno.tasks.annotation.request import Request
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.settings import Settings
-from arno.tasks.inference_server import server_named
 from arno.tasks.language import merging
-from arno.tasks.models import pin_model
+from arno.tasks.shared import records
+from arno.tasks.shared.models import pin_model
 from arno.values import as_name
 
 DEFAULT_VISION_MODEL = "HuggingFaceTB/SmolVLM-Instruct"  # under Apache 2.0, and needs no more libraries

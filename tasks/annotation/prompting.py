@@ -10,7 +10,7 @@ from arno.tasks.annotation import schemas
 from arno.tasks.annotation.recipe import Outcome, Question, Recipe
 from arno.tasks.language import generating, loading, thinking, turns
 from arno.tasks.language.generating import Answer, Writer
-from arno.tasks.models import device
+from arno.tasks.shared.models import device
 
 TRIES = 3
 _PICTURES_A_BATCH = {"cpu": 1, "cuda": 8}

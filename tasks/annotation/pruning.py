@@ -3,7 +3,7 @@
 from typing import Any
 
 from arno import Context, Needs, Ref, step
-from arno.retrieval import annotations
+from arno.collection import annotations
 from arno.tasks import tables
 from arno.tasks.annotation.collecting import TABLE
 from arno.tasks.collection import inventory

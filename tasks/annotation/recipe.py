@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from arno import Ref, Refused
-from arno.tasks import models
 from arno.tasks.annotation import schemas
 from arno.tasks.annotation.request import Request
 from arno.tasks.annotation.schemas import Schema
 from arno.tasks.collection import layers
 from arno.tasks.language import loading, merging, wording
+from arno.tasks.shared import models
 
 PROMPTED = ("chat", "vision", "server")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from arno.tasks.parameters import Parameters
+from arno.tasks.shared.parameters import Parameters
 
 
 @dataclass(frozen=True)

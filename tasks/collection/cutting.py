@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from arno import Context, Ref, step
+from arno.collection.search.passage_table import PRELOAD
 from arno.documents import Document, Mark
-from arno.retrieval.index import PRELOAD
-from arno.tasks import sizing, tables
+from arno.tasks import tables
 from arno.tasks.collection import inventory, layers
-from arno.tasks.passages import Cutter
+from arno.tasks.shared import sizing
+from arno.tasks.shared.passages import Cutter
 
 
 @step(id="arno.tasks.collection.cutting.cut", version=2, needs=sizing.for_cut, preload=PRELOAD)

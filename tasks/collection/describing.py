@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from arno import Context, Needs, Ref, step
-from arno.documents import Reading, catalogue
-from arno.retrieval.index import PRELOAD
+from arno.collection.search.passage_table import PRELOAD
+from arno.documents import Reading
+from arno.documents.tables import catalogue
 from arno.tasks.collection import inventory, layers
-from arno.tasks.reading import metadata_text
+from arno.tasks.shared.reading import metadata_text
 
 
 @step(id="arno.tasks.collection.describing.describe", version=1, needs=Needs(memory="1GB"), preload=PRELOAD)

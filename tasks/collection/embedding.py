@@ -3,10 +3,11 @@
 from typing import Any
 
 from arno import Context, Ref, step
-from arno.retrieval.index import PRELOAD
-from arno.tasks import sizing, tables
+from arno.collection.search.passage_table import PRELOAD
+from arno.tasks import tables
 from arno.tasks.collection import inventory, layers
-from arno.tasks.encoders import Encoder
+from arno.tasks.shared import sizing
+from arno.tasks.shared.encoders import Encoder
 
 
 @step(id="arno.tasks.collection.embedding.embed", version=1, needs=sizing.for_new_vectors, preload=PRELOAD)

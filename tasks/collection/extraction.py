@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arno import ArnoError, Context, File, Ref, step
-from arno.documents import NOTES, TRANSCRIPTION, UNREAD, Document, Reader, Reading, Unreadable, mended_readers, scans
-from arno.retrieval.index import PRELOAD
-from arno.tasks import reading_tools, sizing
+from arno.collection.search.passage_table import PRELOAD
+from arno.documents import NOTES, TRANSCRIPTION, UNREAD, Document, Reader, Reading, Unreadable, mended_readers
+from arno.documents.scans import image_files
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.missing_tools import READ_WITHOUT
-from arno.tasks.reading import metadata_text
+from arno.tasks.shared import reading_tools, sizing
+from arno.tasks.shared.reading import metadata_text
 
 _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
 Read = Callable[[Path, str, list[tuple[str, Path]]], Iterable[Document]]  # as `Reader.read`
@@ -111,7 +112,7 @@ def _was_read_without_tesseract(path: str, notes: dict[str, Any], reading: Readi
     """Tell whether Tesseract might have found more in a file, as in the pictures on a printed page."""
     if TRANSCRIPTION in notes or reading_tools.TESSERACT not in reading_tools.used_for([path]):
         return False
-    return bool(scans.lacking(reading.ocr_language))
+    return bool(image_files.lacking(reading.ocr_language))
 
 
 def _or_none(value: Any) -> str | None:

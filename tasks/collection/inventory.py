@@ -11,7 +11,7 @@ from arno.documents import Reading
 from arno.documents.beside import candidates
 from arno.tasks import tables
 from arno.tasks.collection import layers
-from arno.tasks.reading import transcription_used
+from arno.tasks.shared.reading import transcription_used
 
 CHANGING, WITHDRAWN, TRANSCRIBES, VANISHED = "changing", "withdrawn", "transcription", "vanished"
 NOT_TRANSCRIBED = "not transcribed"

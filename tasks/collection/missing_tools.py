@@ -5,10 +5,10 @@ from typing import Any
 
 from arno import Ref
 from arno.documents import LEFT_OUT, UNREAD
-from arno.tasks import reading_tools, sizing
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
-from arno.tasks.reading_tools import TESSERACT
+from arno.tasks.shared import reading_tools, sizing
+from arno.tasks.shared.reading_tools import TESSERACT
 
 READ_WITHOUT = "read_without"  # the note on a text that lists the tools which were missing when it was read
 Notes = Mapping[bytes, Mapping[str, Any]]

@@ -5,11 +5,11 @@ from typing import Any
 
 import arno
 from arno import Ref
-from arno.documents import scans
-from arno.tasks import languages
+from arno.documents.scans import image_files
 from arno.tasks.collection import findings, inventory
 from arno.tasks.collection.planning import Plan
 from arno.tasks.collection.publishing import Published
+from arno.tasks.shared import languages
 from arno.values import counted
 
 _IN_RESULT = 20
@@ -32,7 +32,7 @@ def conclude(version: Published, built: Ref, plan: Plan, embedded: int) -> dict[
     ]
     attention = [*lost, *plan.announcements, *findings.held_back(troubled), *findings.kept(troubled)]
     if partly_read := value.get("partly_read", value["partial"]):
-        attention.append(f"{scans.unread(partly_read)} The next run then reads them.")
+        attention.append(f"{image_files.unread(partly_read)} The next run then reads them.")
     attention += [*findings.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
     published = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
     lines = [published if is_new or lost else f"{label} is up to date."]

@@ -9,14 +9,14 @@ import arno
 from arno import Ref, Refused
 from arno.documents import Reading
 from arno.errors import Withdrawn
-from arno.retrieval import hub
-from arno.tasks import languages, reading_tools
+from arno.models import hub
+from arno.models.inference_server import server_named
 from arno.tasks.collection import compaction, inventory, layers, missing_tools
 from arno.tasks.collection import settings as remembering
 from arno.tasks.collection.layers import Layers
 from arno.tasks.collection.settings import Settings
-from arno.tasks.inference_server import server_named
-from arno.tasks.models import pin_model
+from arno.tasks.shared import languages, reading_tools
+from arno.tasks.shared.models import pin_model
 from arno.values import within
 
 # Trained for retrieval in Italian and English among others, with a 512-token window, under Apache 2.0.

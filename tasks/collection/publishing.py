@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import arno
 from arno import Ref, Superseded
-from arno.retrieval import annotations
+from arno.collection import annotations
 from arno.tasks.collection.planning import Plan
 
 

@@ -12,8 +12,8 @@ from arno import ArnoError, Ref, Refused
 from arno.documents import Reading, mended_readers
 from arno.errors import some
 from arno.patterns import Choice
-from arno.tasks.parameters import Parameters
-from arno.tasks.reading import CLUTTER
+from arno.tasks.shared.parameters import Parameters
+from arno.tasks.shared.reading import CLUTTER
 from arno.values import counted
 
 NO_SHEET = "none"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import arno
 from arno import Ref, Refused
-from arno.tasks import reading_tools, speech
 from arno.tasks.collection import cutting, describing, embedding, extraction, inventory, layers, transcription, updating
 from arno.tasks.collection.planning import Plan
-from arno.tasks.models import pin_model
+from arno.tasks.shared import reading_tools, speech
+from arno.tasks.shared.models import pin_model
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 from arno import Context
+from arno.collection.search import passage_table as search_index
 from arno.documents import Document
-from arno.retrieval import index as search_index
 from arno.tasks import tables
 from arno.tasks.collection import layers
 from arno.tasks.collection.describing import overriding
 from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.layers import Shard
-from arno.tasks.reading import metadata_text
+from arno.tasks.shared.reading import metadata_text
 
 
 def document_table(rows: list[dict[str, Any]]) -> Any:

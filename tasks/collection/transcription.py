@@ -5,9 +5,9 @@ from typing import Any
 
 from arno import Context, File, Ref, step
 from arno.documents import Reading
-from arno.tasks import sizing, speech
 from arno.tasks.collection import extraction
-from arno.tasks.models import device
+from arno.tasks.shared import sizing, speech
+from arno.tasks.shared.models import device
 
 
 @step(id="arno.tasks.collection.transcription.transcribe", version=1, needs=sizing.for_transcribe)

@@ -7,14 +7,16 @@ from itertools import compress
 from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
-from arno.documents import Reading, scans
-from arno.retrieval.index import PRELOAD
-from arno.tasks import indexes, languages, sections, tables
+from arno.collection.search.passage_table import PRELOAD
+from arno.documents import Reading
+from arno.documents.scans import image_files
+from arno.tasks import tables
 from arno.tasks.collection import describing, extraction, fates, findings, inventory, layers, missing_tools
 from arno.tasks.collection.inventory import Entry
 from arno.tasks.collection.layers import Layers, Shard
 from arno.tasks.collection.settings import Settings
 from arno.tasks.collection.staging import Staged, document_table
+from arno.tasks.shared import indexes, languages, sections
 
 
 @step(id="arno.tasks.collection.updating.update", version=3, needs=Needs(memory="2GB"), preload=PRELOAD)
@@ -179,7 +181,7 @@ def _report(ctx: Context, aside: list[Entry], facts: dict[str, Any], partial: in
             f" Its vector search is approximate, with a recall@10 of {approximate['recall']:.3f} when it was trained."
         )
     if partial:
-        print(f"Warning: {(advice := scans.unread(partial))}")
+        print(f"Warning: {(advice := image_files.unread(partial))}")
         text += f" {advice}"
     counts = facts["changes"] | {"skipped": len(aside)}
     section = {"title": "Documents", "text": text, "columns": list(counts), "rows": [list(counts.values())]}

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from arno import Context, Ref, Refused
-from arno.documents.rows import as_text
+from arno.documents.tables.rows import as_text
 from arno.errors import some
-from arno.tasks import records
 from arno.tasks.language import wording
-from arno.tasks.records import Record, plain
+from arno.tasks.shared import records
+from arno.tasks.shared.records import Record, plain
 
 Message = dict[str, str]
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}

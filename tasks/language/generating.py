@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from arno import Context, Ref, Refused
 from arno.tasks.language import loading, sizing
-from arno.tasks.models import device
+from arno.tasks.shared.models import device
 
 _TOKENS_A_BATCH = {"cpu": 8192, "cuda": 32768}
 _ROWS_A_BATCH = {"cpu": 32, "cuda": 256}

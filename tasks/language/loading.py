@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from arno import Ref, Refused
-from arno.retrieval.hub import quiet
+from arno.models.hub import quiet
 
 Kind = Literal["chat", "vision", "classifier", "entities", "image classifier"]
 _KINDS: dict[str, Kind] = {

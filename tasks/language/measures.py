@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from arno.tasks import measures
+from arno.tasks.research import measures
 
 TITLES = {"loss": "Loss", "exact_match": "Exact match", "chrf": "chrF", "bleu": "BLEU"}
 RESAMPLES = 1000

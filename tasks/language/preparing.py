@@ -8,9 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
-from arno.tasks import records, tables
+from arno.tasks import tables
 from arno.tasks.language import chats, loading, thinking, turns, wording
 from arno.tasks.language.chats import Chat, Form
+from arno.tasks.shared import records
 
 IGNORED = -100  # the label of a token that takes no loss
 TEST_SHARE, MOST_TEST_PROMPTS = 0.1, 500

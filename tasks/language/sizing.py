@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from arno import Needs, Ref, Site
-from arno.tasks.sizing import GB, cores
+from arno.tasks.shared.sizing import GB, cores
 
 ONE_GPU = 64 * GB  # what a model and its training may take of a GPU of 80 GB, or of a GB10
 TOKENS_A_PASS = 8192  # in one forward pass of training

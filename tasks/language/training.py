@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from arno import Context, Ref, Refused, step
 from arno.tasks.language import loading, sizing
-from arno.tasks.models import device, hub_origin
-from arno.tasks.parameters import Parameters
+from arno.tasks.shared.models import device, hub_origin
+from arno.tasks.shared.parameters import Parameters
 
 Method = Literal["lora", "qlora", "full"]
 _LEAST_STEPS = 100  # a small data set is gone through more often, unless the epochs are given

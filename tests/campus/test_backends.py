@@ -10,7 +10,7 @@ import pytest
 from arno import Needs, Refused, Site, backends
 from arno.backends.protocol import Busy, JobId, Submission
 from arno.placement.load import is_busy, share
-from arno.site import Environment
+from arno.site.site_file import Environment
 from infra.testbed import kubernetes
 from support.lab import until
 

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from arno import Site, backends, host
+from arno import Site, backends
 from arno.backends.protocol import JobId
+from arno.system import host
 from infra.testbed import registry
 from infra.testbed.campus import SERVERS
 from infra.testbed.registry import ADDRESS

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import arno
-from arno.retrieval import models
-from arno.tasks.encoders import Encoder
+from arno.models import embedding_models
+from arno.tasks.shared.encoders import Encoder
 from support.indexing import assert_same, sentence
 from support.indexing import index as index
 
@@ -17,7 +17,7 @@ from support.indexing import index as index
 @pytest.fixture
 def inference(lab, tiny_model, monkeypatch):
     """An OpenAI-compatible server of the tiny model, which first gives the statuses in `faults`."""
-    model, state = models.load(tiny_model), SimpleNamespace(faults=[], sizes=[], sign=1)
+    model, state = embedding_models.load(tiny_model), SimpleNamespace(faults=[], sizes=[], sign=1)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):

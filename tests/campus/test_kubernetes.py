@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from arno import Needs, Site, backends
-from arno.cli import site_check
+from arno.cli.administration import site_check
 from arno.placement.load import is_busy, share
 from infra.testbed import kubernetes, registry
 from infra.testbed.kubernetes import NODE, apply, kubectl, listed

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import arno
-from arno.retrieval.hub import download
+from arno.models.hub import download
 from arno.tasks.language import turns
 from arno.tasks.language.generating import Writer
 from infra.testbed.campus import SERVERS

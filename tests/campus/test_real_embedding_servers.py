@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import arno
-from arno.retrieval import models
-from arno.retrieval.hub import download
-from arno.tasks.encoders import Encoder
+from arno.models import embedding_models
+from arno.models.hub import download
+from arno.tasks.shared.encoders import Encoder
 from infra.testbed.campus import SERVERS
 from infra.testbed.daemons import Daemons
 from support.lab import REAL_MODEL, unavailable
@@ -59,7 +59,7 @@ def test_a_real_server_gives_the_local_vectors_even_past_the_window(lab, server)
     model = arno.source(download(REAL_MODEL))
     settings, texts = arno.tasks.server_named("campus", model), [*TOPICS, LONG] * 20
     served = Encoder.of(model, "float32", settings, model).encode(None, texts)
-    own = models.encode(models.load(model.path()), texts, "document")
+    own = embedding_models.encode(embedding_models.load(model.path()), texts, "document")
     assert np.sum(served * own, axis=1).min() > 0.999
     uncut = httpx.post(f"{server}/v1/embeddings", json={"model": "mini", "input": [LONG]}, timeout=60)
     assert uncut.is_error or np.dot(uncut.json()["data"][0]["embedding"], own[3]) < 0.99

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import arno
-from arno import host
+from arno.system import host
 from infra.testbed.users import ADA, as_root
 from support import portals
 from support.lab import holders, opened, until

@@ -4,7 +4,7 @@ import boto3
 import pytest
 
 from arno import Site
-from arno.cli import site_check
+from arno.cli.administration import site_check
 
 
 def test_check_makes_a_round_trip_through_each_zone_and_target(site_lab, campus):

@@ -12,7 +12,7 @@ from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.s3 import PART
 from arno.namespace.storage import Storage
-from arno.site import Cache
+from arno.site.site_file import Cache
 from support.lab import until
 
 

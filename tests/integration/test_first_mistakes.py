@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 import arno
-from arno.retrieval import hub
+from arno.models import hub
 
 SCRIPT = """
     import argparse, json, pathlib

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from arno import host
+from arno.system import host
 from support.lab import REPOSITORY
 
 DESK = 'targets.gb10 = {kind = "process", cpus = 2, memory = "8GB", gpus = 1, unified_memory = true}'

@@ -14,11 +14,12 @@ import pyarrow as pa
 import pytest
 
 import arno
+from arno.collection.search import passage_table as search_index
 from arno.documents import values
-from arno.retrieval import index as search_index
-from arno.retrieval import models
-from arno.tasks import indexes, tables
+from arno.models import embedding_models
+from arno.tasks import tables
 from arno.tasks.collection import extraction, planning
+from arno.tasks.shared import indexes
 from support.indexing import assert_same, contents, sentence
 from support.indexing import index as index
 from support.lab import holders
@@ -348,7 +349,7 @@ def test_e5_gets_its_prefixes_and_a_collection_without_them_is_never_mixed(lab, 
     lab.write("docs/a.txt", "bapa ceqe")
     lab.arno("run", "index", "--source", "docs", "--name", "c", "--model", "./plain")
     done = lab.arno("run", "index", "--name", "c", "--model", "./e5-small-v2")
-    plain = models.Model(Path("plain").resolve())
+    plain = embedding_models.Model(Path("plain").resolve())
 
     for label, query, passage in (("c@1", "", ""), ("c@2", "query: ", "passage: ")):
         asked, stored = plain.encode([f"{query}bapa", f"{passage}bapa ceqe"], "query")

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from arno import Refused, source
-from arno.tasks import ingestion
+from arno.tasks.research import ingestion
 from support.pdfs import RECORD, pdf
 
 

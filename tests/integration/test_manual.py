@@ -12,7 +12,7 @@ import arno
 import arno.flows
 from arno.cli import parser
 from arno.engine.prefect import schedules
-from arno.retrieval import hub
+from arno.models import hub
 from infra.manual import pages as reference
 from support.corpora import write_beir
 from support.lab import PRELUDE, REPOSITORY, SOURCE_FOLDERS, unavailable

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import arno
-from arno.documents import page_image
+from arno.documents.scans import page_image
 from support.corpora import write_beir
 from support.indexing import contents, sentence
 from support.indexing import index as index

@@ -5,7 +5,7 @@ import pytest
 from nbclient import NotebookClient
 
 import arno
-from arno.engine.definitions import Definitions
+from arno.engine.keys.definitions import Definitions
 from support.kernels import CELLS
 from support.kernels import kernel as kernel
 from support.lab import REPOSITORY

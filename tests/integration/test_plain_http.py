@@ -3,11 +3,12 @@
 import pytest
 
 import arno
-from arno import Ref, Refused, Site, transport
+from arno import Ref, Refused, Site
 from arno.backends.ray import RayBackend
 from arno.engine.prefect import project_server
-from arno.site import Target
-from arno.tasks.inference_server import server_named
+from arno.models.inference_server import server_named
+from arno.site.site_file import Target
+from arno.system import transport
 
 RESTRICTED, INTERNAL = (Ref(f"arno://default/{level}/steps/x", "x") for level in ("restricted", "internal"))
 

@@ -16,7 +16,7 @@ from arno.namespace.audit import Unrecorded
 from arno.portal import pages, tools
 from arno.portal.readers import Reader
 from arno.portal.visits import Service, Visit
-from arno.portal_settings import OWNER
+from arno.site.portal_settings import OWNER
 from support import browser, portals
 from support.indexing import index as index
 from support.lab import until

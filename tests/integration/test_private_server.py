@@ -10,8 +10,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from arno import ArnoError, host
+from arno import ArnoError
 from arno.engine.prefect import server
+from arno.system import host
 from support.disks import show_as_network_mount
 from support.lab import until
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from arno.engine import floats
+from arno.engine.keys import floats
 from support.lab import holders, until
 
 

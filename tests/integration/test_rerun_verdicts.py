@@ -9,7 +9,7 @@ import pytest
 from prefect import get_client
 
 from arno import ArnoError
-from arno.engine.library_changes import LibraryChanges
+from arno.engine.reruns.library_changes import LibraryChanges
 from arno.namespace.jobs import Image
 from support.indexing import index as index
 from support.indexing import sentence

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import arno
-from arno.retrieval import models
+from arno.models import embedding_models
 from support.corpora import WORDS, write_beir
 from support.lab import REAL_MODEL, unavailable
 
@@ -130,12 +130,12 @@ def test_training_that_continues_from_a_checkpoint_ends_with_the_same_weights(la
 
 
 def test_batches_by_token_budget_give_the_librarys_vectors(tiny_model, monkeypatch):
-    monkeypatch.setattr(models, "_BLOCK", 16)
-    monkeypatch.setattr(models, "_TOKENS_A_BATCH", (100, 100))
-    model, texts = models.load(tiny_model), [" ".join(WORDS[: n * 7 % 60]) for n in range(50)]
+    monkeypatch.setattr(embedding_models, "_BLOCK", 16)
+    monkeypatch.setattr(embedding_models, "_TOKENS_A_BATCH", (100, 100))
+    model, texts = embedding_models.load(tiny_model), [" ".join(WORDS[: n * 7 % 60]) for n in range(50)]
     expected = model.encode_query(texts, normalize_embeddings=True)
-    np.testing.assert_allclose(models.encode(model, texts, "query"), expected, atol=1e-5)
-    assert models.encode(model, [], "query").shape == (0, 32)
+    np.testing.assert_allclose(embedding_models.encode(model, texts, "query"), expected, atol=1e-5)
+    assert embedding_models.encode(model, [], "query").shape == (0, 32)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_a_real_model_from_the_hub_ranks_real_abstracts(lab, shared_data, reques
 
 
 def test_the_demo_splits_by_module(tmp_path):
-    from arno.cli.demo import write_corpus
+    from arno.cli.running.demo import write_corpus
 
     write_corpus(tmp_path)
     records = map(json.loads, (tmp_path / "corpus.jsonl").read_text().splitlines())

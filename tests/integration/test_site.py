@@ -4,7 +4,7 @@ import re
 import pytest
 
 from arno import Refused, Site
-from arno.site import Policy, Target
+from arno.site.site_file import Policy, Target
 from support.lab import REPOSITORY
 
 CAMPUS = REPOSITORY / "infra/sites/campus.toml"

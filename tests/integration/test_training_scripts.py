@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from arno import host
+from arno.system import host
 from support.lab import until
 
 START = """

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno.catalog import usage
-from arno.engine.poll import Poller
+from arno.engine.scheduler.poll import Poller
 
 DESK = """
     [targets.{}]

@@ -13,8 +13,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 import arno
-from arno import host
 from arno.namespace.storage import Storage
+from arno.system import host
 from support.lab import holders, until
 from support.withdrawing import everywhere, in_prefect, with_artifact_event
 from support.withdrawing import word as word

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from arno import network_folders
+from arno.system import network_folders
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Needs, Ref
-from arno.engine import call as events
-from arno.engine.call import FINAL, Call, State, advance
-from arno.engine.retry import MAX_ATTEMPTS, Limits
+from arno.engine.scheduler import call_states as events
+from arno.engine.scheduler.call_states import FINAL, Call, State, advance
+from arno.engine.scheduler.retry import MAX_ATTEMPTS, Limits
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import CheckpointNote
 from arno.placement.policy import Request

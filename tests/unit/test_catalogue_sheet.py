@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from arno import Refused
-from arno.documents.catalogue import describe
+from arno.documents.tables.catalogue import describe
 
 PATHS = ["a/Senso.pdf", unicodedata.normalize("NFD", "b/Senilità.txt")]
 SHEET = """File,Titolo,AUTHOR,Data,Acquired,Pages,Price,Shelf,Lent

@@ -37,10 +37,10 @@ from arno.documents import (
     facts,
     lines,
     recordings,
-    scans,
     subtitles,
     unicode,
 )
+from arno.documents.scans import image_files
 from arno.errors import ArnoError
 from support.lab import unavailable, until
 from support.pdfs import RECORD, pdf
@@ -181,7 +181,7 @@ def test_an_image_is_read_in_the_chosen_language(read):
 
 def test_a_scan_without_tesseract_says_so(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "Tesseract is not installed" in scans.lacking.__wrapped__("eng")
+    assert "Tesseract is not installed" in image_files.lacking.__wrapped__("eng")
 
 
 def test_a_list_of_images_is_not_followed(read, tmp_path):

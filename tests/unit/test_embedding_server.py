@@ -9,9 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from arno import Refused, backends, tls
-from arno.site import Inference, Target
-from arno.tasks.embedding_server import EmbeddingServer
+from arno import Refused, backends
+from arno.models.embedding_server import EmbeddingServer
+from arno.site.site_file import Inference, Target
+from arno.system import tls
 
 
 @contextmanager

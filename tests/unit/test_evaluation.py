@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
-from arno.tasks import evaluation, ingestion, judgments, measures, passages, queries
-from arno.tasks.judgments import Judgment
-from arno.tasks.queries import Query
+from arno.tasks.research import evaluation, ingestion, judgments, measures, queries
+from arno.tasks.research.judgments import Judgment
+from arno.tasks.research.queries import Query
+from arno.tasks.shared import passages
 from support.corpora import WORDS, write_beir
 
 NAMES = [f"d{number}" for number in range(30)]

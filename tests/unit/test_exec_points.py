@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
-from arno.cli.exec_points import as_format, points
+from arno.cli.running.exec_points import as_format, points
 from arno.flows.exec_flow import at_point, typed
 
 CLEAN = [{"name": "città", "lr": "0.001"}, {"name": "007", "lr": "3e-4"}]

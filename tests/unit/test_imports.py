@@ -23,7 +23,7 @@ def test_every_public_name_loads_and_the_engine_needs_no_model_stack():
 
 def test_the_built_in_steps_that_load_a_model_share_one_warm_parent(home):
     from arno import tasks
-    from arno.engine.definitions import Definitions
+    from arno.engine.keys.definitions import Definitions
     from arno.engine.workspace import Workspace
     from arno.tasks.collection import cutting, describing, embedding, extraction, updating
     from arno.worker.preloading import modules_for

@@ -180,7 +180,7 @@ def test_the_pyxis_example_has_the_options_that_arno_passes(site):
 @pytest.mark.parametrize("name", ["arno-serve.service", "arno-gc.service", "arno-portal.service"])
 def test_a_unit_starts_a_command_that_arno_has(name):
     program, *words = shlex.split(unit(name)["Service"]["ExecStart"])
-    assert Path(program).name == "arno" and parse(words).command.endswith(f":{words[0]}")
+    assert Path(program).name == "arno" and parse(words).command.name == words[0]
 
 
 @pytest.mark.parametrize("name", ["arno-serve.service", "arno-worker.service"])

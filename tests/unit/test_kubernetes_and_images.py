@@ -19,8 +19,8 @@ from arno.backends.protocol import JobId, Submission
 from arno.backends.slurm import sbatch
 from arno.placement.load import Room, share
 from arno.placement.policy import Request, obstacle
-from arno.site import Environment, Target
-from arno.waiting import Away
+from arno.site.site_file import Environment, Target
+from arno.system.waiting import Away
 
 LONG_AGO, DIGEST = "2020-01-01T00:00:00Z", "sha256:" + "a" * 64
 SIZES = {"cpus": 8, "memory": "64GB", "gpus": 2, "gpu_memory": "80GB"}

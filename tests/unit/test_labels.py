@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from arno import Ref, Refused
 from arno.encoding import encode
-from arno.engine import floats
+from arno.engine.keys import floats
 from arno.labels import Labels, select
 
 VALUES = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(), st.text(), st.lists(st.integers()))

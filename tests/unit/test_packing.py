@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Needs
-from arno.kinds import KINDS
 from arno.placement.load import Load, Room, share
 from arno.placement.packing import MOST_CALLS_PER_JOB, calls_per_job, may_pass
-from arno.site import Target
+from arno.site.kinds import KINDS
+from arno.site.site_file import Target
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from arno.placement import learning
 from arno.placement.load import Load, Room
 from arno.placement.policy import Request, place
 from arno.placement.topology import Topology, expand
-from arno.site import Target
+from arno.site.site_file import Target
 from arno.values import LEVELS
 from support.sites import CAMPUS
 

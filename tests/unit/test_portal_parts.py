@@ -7,10 +7,10 @@ import pytest
 
 import arno.portal
 from arno import Refused, Site
+from arno.collection.search.hits import Hit
 from arno.portal import citing, readers, rendering, sign_in
 from arno.portal.readers import Reader, Tokens
-from arno.portal_settings import Portal
-from arno.retrieval.hits import Hit
+from arno.site.portal_settings import Portal
 
 READERS = {"open": ["anyone"], "c-*": ["signed-in"], "c-own": ["staff"], "secret": ["staff", "anyone"], "s*": ["other"]}
 PEOPLE = {"nobody": Reader()} | {name: Reader.known(name, [name]) for name in ("staff", "other", "owner")}

@@ -11,11 +11,11 @@ from arno.catalog import lineage_svg
 from arno.catalog.archive import Archive
 from arno.catalog.report import boxes, metrics, rendering, timing
 from arno.catalog.report.tables import Section
-from arno.cli.results import print_result
+from arno.cli.printing.results import print_result
 from arno.namespace.history import Attempt, Call
 from arno.ref import Ref
-from arno.tasks import evaluation, packaging
-from arno.tasks.queries import Query
+from arno.tasks.research import evaluation, packaging
+from arno.tasks.research.queries import Query
 
 
 def log(rows):

@@ -9,7 +9,9 @@ import pytest
 from lxml import etree
 from PIL import ExifTags, Image, ImageFilter, PngImagePlugin
 
-from arno.documents import Reading, Unreadable, broken_words, lines, ocr, ocr_xml, pdf, scans, transcriptions
+from arno.documents import Reading, Unreadable, lines
+from arno.documents.pdf import broken_words, pdf_file
+from arno.documents.scans import image_files, ocr, ocr_xml, transcriptions
 from arno.documents.values import DOUBTFUL, TRANSCRIPTION, UNREAD, Mark
 from support.lab import unavailable
 from support.pdfs import drawn_pdf
@@ -56,7 +58,7 @@ def flat(document):
 def read(tmp_path):
     def read(data, **options):
         (file := tmp_path / "file").write_bytes(data)
-        return (pdf if data.startswith(b"%PDF") else scans).read(file, Reading(**options), lambda: None)
+        return (pdf_file if data.startswith(b"%PDF") else image_files).read(file, Reading(**options), lambda: None)
 
     return read
 

@@ -10,7 +10,7 @@ from arno.backends.slurm import SlurmBackend, discovery, queue, reasons, sbatch
 from arno.backends.slurm.states import job_state
 from arno.backends.slurm.submit_limit import SubmitLimit
 from arno.placement.load import share
-from arno.site import Environment, Target
+from arno.site.site_file import Environment, Target
 
 
 def cluster(**keys):

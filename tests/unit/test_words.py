@@ -11,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
+from arno.collection.search import filters, query_syntax, words
+from arno.collection.search.words import Language
 from arno.documents import Mark
-from arno.retrieval import filters, hub, models, queries, words
-from arno.retrieval.plain_bert import PlainBert
-from arno.retrieval.words import Language
-from arno.tasks import languages, passages
+from arno.models import embedding_models, hub
+from arno.models.plain_bert import PlainBert
 from arno.tasks.collection.planning import DEFAULT_MODEL
+from arno.tasks.shared import languages, passages
 from support.corpora import WORDS
 from support.lab import REAL_MODEL, unavailable
 
@@ -24,7 +25,7 @@ ITALIAN = Language("italian", ["il", "la", "dell", "di", "essere", "o", "non"])
 
 
 def found(query, text, operators=False, language=ITALIAN):
-    return [text[start:end] for start, end in queries.parse(query, language, operators).spans(text, language)]
+    return [text[start:end] for start, end in query_syntax.parse(query, language, operators).spans(text, language)]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def found(query, text, operators=False, language=ITALIAN):
 def test_words_match_as_the_language_has_it(query, text, matches):
     assert found(query, text) == matches
     terms = set(ITALIAN.terms(text).split())
-    assert any(terms & set(ITALIAN.terms_of(word).split()) for word in queries.parse(query, ITALIAN, False).words)
+    assert any(terms & set(ITALIAN.terms_of(word).split()) for word in query_syntax.parse(query, ITALIAN, False).words)
 
 
 def test_operators():
@@ -52,11 +53,11 @@ def test_operators():
     assert found('"citta vecchia"', text, True) == ["città, vecchia"]
     assert found("«città vecchie» vamp*", text, True) == ["città vecchie", "vampirismo"]
     assert found("in-utile -vecchia", text, True) == ["in", "utile"]
-    asked = queries.parse('notte -giorno -"a b" -lun*', ITALIAN, True)
+    asked = query_syntax.parse('notte -giorno -"a b" -lun*', ITALIAN, True)
     assert (asked.meaning, asked.excluded_words, len(asked.excluded_patterns)) == ("notte", ("giorno",), 2)
     for query, message in (('"open', "does not close"), ("-only", "nothing to look for"), ("a*", "too short")):
         with pytest.raises(Refused, match=message):
-            queries.parse(query, ITALIAN, True)
+            query_syntax.parse(query, ITALIAN, True)
 
 
 @given(st.lists(st.text("aàÈßœ東ж1", min_size=1, max_size=4), min_size=1, max_size=3), st.sampled_from(["NFC", "NFD"]))
@@ -117,7 +118,7 @@ def test_a_passage_has_the_labels_that_hold_within_it():
 def test_numpy_gives_the_vectors_of_the_library(name, tiny_model, request):
     if name != "tiny" and not request.config.has_real_model:
         unavailable(f"{name} could not be downloaded")
-    model = models.Model(tiny_model if name == "tiny" else hub.download(name))
+    model = embedding_models.Model(tiny_model if name == "tiny" else hub.download(name))
     texts = ["", " Città  però\n", " ".join(WORDS * 3), "東京 ﬁn\u200b \xa0x "]
     assert model._plain
     for role in ("query", "document"):

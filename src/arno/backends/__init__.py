@@ -3,7 +3,7 @@
 from pkgutil import resolve_name
 
 from arno.backends.protocol import Backend
-from arno.site import Target
+from arno.site.site_file import Target
 
 
 def connect(name: str, target: Target) -> Backend:

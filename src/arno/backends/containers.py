@@ -10,7 +10,7 @@ from arno.backends import registry, shell
 from arno.backends.protocol import Submission
 from arno.namespace.jobs import IN_IMAGE
 from arno.namespace.observations import IMAGE_STAMP
-from arno.site import Target
+from arno.site.site_file import Target
 
 # The job's variables pass into the container, and these name files of the host: its authorities, and the keys to S3.
 _MOUNT_NAMED_FILES = """\

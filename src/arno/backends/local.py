@@ -18,8 +18,8 @@ from arno.backends.ssh import LoginNeeded
 from arno.code import libraries
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room
-from arno.site import Environment, Target
-from arno.waiting import Away
+from arno.site.site_file import Environment, Target
+from arno.system.waiting import Away
 
 
 class ForkServer:

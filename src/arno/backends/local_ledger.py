@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from arno import host
 from arno.namespace import trees
+from arno.system import host
 
 Spawn = Callable[[dict[str, str], Path, Path], str | None]  # starts a worker in place of a script
 _KEPT_SECONDS = 7 * 86400

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from arno.errors import ArnoError
 from arno.namespace.jobs import Ending
 from arno.placement.load import Load, Share
-from arno.site import Environment
+from arno.site.site_file import Environment
 
 
 @dataclass(frozen=True)

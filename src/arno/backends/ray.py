@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import httpx
 
-from arno import tls, transport
 from arno.backends import containers, shell
 from arno.backends.protocol import JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room
-from arno.site import Target
-from arno.waiting import Away
+from arno.site.site_file import Target
+from arno.system import tls, transport
+from arno.system.waiting import Away
 
 T = TypeVar("T")
 _MOST_JOBS = 64  # each has a process on the head, even while it waits

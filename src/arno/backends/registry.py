@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from arno import tls
 from arno.errors import Refused
 from arno.namespace.jobs import Image
-from arno.waiting import Away
+from arno.system import tls
+from arno.system.waiting import Away
 
 _LISTS = ("application/vnd.oci.image.index.v1+json", "application/vnd.docker.distribution.manifest.list.v2+json")
 _SINGLE = ("application/vnd.oci.image.manifest.v1+json", "application/vnd.docker.distribution.manifest.v2+json")

@@ -11,8 +11,8 @@ from arno.backends.ssh import Connection, LoginNeeded
 from arno.code.variables import SET_BY_SETUP
 from arno.errors import ArnoError
 from arno.placement.load import Load
-from arno.site import Environment, Target
-from arno.waiting import Away
+from arno.site.site_file import Environment, Target
+from arno.system.waiting import Away
 
 TIMEOUT_SECONDS = 30.0
 _WITHHELD = (

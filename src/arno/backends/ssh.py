@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property
 
-from arno import host
-from arno.waiting import Away
+from arno.system import host
+from arno.system.waiting import Away
 
 # Sites commonly lock an account after three to five failures in ten or fifteen minutes.
 RETRY_LOGIN_SECONDS = 600

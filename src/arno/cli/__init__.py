@@ -1,24 +1,24 @@
-"""The `arno` command. Each command's module is imported only when it is used, so that `--help` is quick."""
+"""The `arno` command."""
 
 import argparse
 import atexit
+import gc
 import io
 import os
 import signal
 import sys
-from gc import freeze, set_threshold  # not `gc`, which here is the command
-from importlib import import_module
 
-from arno.cli import output
+from arno.cli.commands import Command
 from arno.cli.parser import own_words, parse
-from arno.engine import interrupts
+from arno.cli.printing import output
+from arno.engine.runs import interrupts
 from arno.errors import ArnoError, Refused
 
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
-    set_threshold(50_000)  # most of a short command is imports, which make little garbage
-    atexit.register(freeze)
+    gc.set_threshold(50_000)  # most of a short command is imports, which make little garbage
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 gets escapes, not a crash
         sys.stdout.reconfigure(errors="backslashreplace")
     with output.reserved(as_json := "--json" in own_words(words)):
@@ -39,12 +39,11 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _carry_out(arguments: argparse.Namespace) -> int:
-    module, function = arguments.command.split(":")
-    command = getattr(import_module(f"arno.cli.{module}"), function)
-    if module in ("site", "ui"):  # they work without a site file, and with one that is wrong
-        return command(arguments) or 0
-    from arno.site import Site
+    command: Command = arguments.command
+    if not command.needs_site:
+        return command.function(arguments) or 0
+    from arno.site.site_file import Site
 
     arguments.site = Site.load(arguments.site_file, arguments.project)
     with arguments.site.in_use(), interrupts.counting():
-        return command(arguments) or 0
+        return command.function(arguments) or 0

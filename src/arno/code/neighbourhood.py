@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from arno.namespace.observations import Entry
-from arno.secret_shapes import has_secret_file_name, holds_secret
+from arno.system.secret_shapes import has_secret_file_name, holds_secret
 
 MOST_NAMES = 10_000
 _LOOKED_AT_BYTES = 65_536

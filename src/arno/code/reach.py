@@ -188,7 +188,7 @@ class Reach:
 def _packages_of(module: str) -> tuple[str, ...]:
     """How far an installed step is followed."""
     if module.startswith("arno.tasks."):
-        return "arno.tasks", "arno.retrieval", "arno.documents"
+        return "arno.tasks", "arno.collection", "arno.models", "arno.documents"
     return (module.rpartition(".")[0] or module,)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 
-from arno.secret_shapes import looks_secret
+from arno.system.secret_shapes import looks_secret
 
 LARGEST_SCANNED = 1_000_000
 SET_BY_SETUP = "ARNO_SET_UP"  # A job's script lists here the variables that the environment's setup has set.

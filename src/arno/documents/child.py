@@ -14,24 +14,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from arno.documents import (
-    archives,
-    articles,
-    grids,
-    mail,
-    pdf,
-    plain,
-    reader,
-    recordings,
-    rows,
-    scans,
-    spool,
-    subtitles,
-    transcriptions,
-    web,
-    word,
-)
+from arno.documents import archives, mail, reader, recordings, spool, subtitles
+from arno.documents.markup import articles, plain, web, word
 from arno.documents.members import Allowance
+from arno.documents.pdf import pdf_file
+from arno.documents.scans import image_files, transcriptions
+from arno.documents.tables import grids, rows
 from arno.documents.unicode import composed
 from arno.documents.values import (
     CONTAINER_SUFFIXES,
@@ -123,7 +111,7 @@ def _parse(
         return rows.documents(lambda: grids.rows(file, suffix, reading, progress), reading)
     if suffix in SCAN_SUFFIXES:
         transcribed = transcriptions.of_scan(file, suffix, beside) if beside else None
-        return [transcribed or (pdf if suffix == ".pdf" else scans).read(file, reading, progress)]
+        return [transcribed or (pdf_file if suffix == ".pdf" else image_files).read(file, reading, progress)]
     if suffix in RECORDING_SUFFIXES:
         return [recordings.read(file, beside)]
     if suffix in SUBTITLE_SUFFIXES:

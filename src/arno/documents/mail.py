@@ -11,7 +11,8 @@ from email.message import Message
 from pathlib import Path
 from typing import Any
 
-from arno.documents import facts, members, plain, web
+from arno.documents import facts, members
+from arno.documents.markup import plain, web
 from arno.documents.members import Allowance, Member
 from arno.documents.values import SUFFIXES, Document, Unreadable
 

@@ -14,7 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
-from arno.documents import containers, plain, spool
+from arno.documents import containers, spool
+from arno.documents.markup import plain
 from arno.documents.members import Allowance, Member
 from arno.documents.unicode import composed
 from arno.documents.values import (

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable
 
-from arno.documents import plain
+from arno.documents.markup import plain
 from arno.documents.unicode import composed
 from arno.documents.values import Document, Mark, Unreadable
 

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from arno.catalog.claims import link
 from arno.encoding import refs_in
 from arno.engine import futures
-from arno.engine.page import Page
-from arno.engine.run import ActiveRun
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.runs.page import Page
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Damaged, Refused
 from arno.namespace import approvals, layout, sources
@@ -16,8 +16,8 @@ from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
 from arno.namespace.signing import Untrusted
 from arno.ref import Ref
+from arno.system.waiting import pauses
 from arno.values import as_level, highest, within
-from arno.waiting import pauses
 
 
 def approved(

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from arno.backends.protocol import Barred, Busy, JobId, JobState
 from arno.encoding import Json
-from arno.engine.definitions import Definitions
+from arno.engine.keys.definitions import Definitions
+from arno.engine.scheduler.submit import spec_for, submission_for
 from arno.engine.step import Step
-from arno.engine.submit import spec_for, submission_for
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
 from arno.namespace import layout
 from arno.namespace.jobs import REPORTED, Delivery, JobSpec, Outcome
 from arno.placement.policy import Request
-from arno.waiting import pauses
+from arno.system.waiting import pauses
 from arno.worker.preloading import modules_for
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from arno.engine import pinning
-from arno.engine import run as runs
 from arno.engine.pinning import PinRequest
+from arno.engine.runs import active_run as runs
 from arno.errors import Refused
 from arno.namespace import artifacts, releases, sources
 from arno.namespace.access import Access, beneath
@@ -15,7 +15,7 @@ from arno.namespace.history import Pinned, Release
 from arno.namespace.sensitivity import of_place
 from arno.patterns import Choice
 from arno.ref import Ref
-from arno.site import Site
+from arno.site.site_file import Site
 from arno.text import trimmed
 from arno.values import as_level, highest
 from arno.worker import job, tracking

@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from arno import transport
-from arno.engine.run import ActiveRun
+from arno.engine.runs.active_run import ActiveRun
 from arno.errors import some
 from arno.namespace import layout, sources, withdrawals
 from arno.namespace.access import beneath
@@ -15,7 +14,8 @@ from arno.namespace.sources import Scan
 from arno.namespace.storage import Storage, join
 from arno.patterns import Choice
 from arno.ref import Ref, announce_read
-from arno.site import Site
+from arno.site.site_file import Site
+from arno.system import transport
 from arno.values import Level, highest
 
 _FILE_TIME_SLACK_SECONDS = 0.05  # A file's time comes from a coarser clock than a run's.

@@ -6,9 +6,9 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from arno import host
 from arno.engine.step import step
 from arno.namespace.observations import Finding
+from arno.system import host
 from arno.version import __version__
 from arno.worker.context import Context
 from arno.worker.observing.states import Checker, Digests

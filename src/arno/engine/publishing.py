@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from arno.encoding import encode
 from arno.engine import futures
-from arno.engine import run as runs
+from arno.engine.runs import active_run as runs
 from arno.errors import Refused, some
 from arno.namespace import sources, storable
 from arno.namespace.history import Release

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from arno import host
 from arno.engine.step import step
+from arno.system import host
 from arno.worker.context import Context
 from arno.worker.copies import Copies, purge_this_node
 

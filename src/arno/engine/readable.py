@@ -1,6 +1,6 @@
 """Refusing to open a Ref that a withdrawal has reached, in a flow or outside one."""
 
-from arno.engine import run as runs
+from arno.engine.runs import active_run as runs
 from arno.namespace import artifacts, tombstones, withheld
 from arno.namespace.withheld import Withheld
 from arno.ref import Ref

@@ -10,8 +10,8 @@ from dataclasses import dataclass, fields, replace
 from types import FunctionType
 from typing import Any, Protocol, overload
 
-from arno.engine import floats
 from arno.engine.futures import StepFuture, StepFutures, Whole
+from arno.engine.keys import floats
 from arno.errors import Refused, choices
 from arno.needs import Needs
 from arno.ref import Ref

@@ -7,10 +7,10 @@ from arno import backends
 from arno.backends.protocol import Backend
 from arno.catalog.archive import Archive
 from arno.catalog.claims import Claims
-from arno.engine.images import Images
+from arno.engine.keys.images import Images
 from arno.namespace.restrictions import Restrictions
 from arno.namespace.sensitivity import RestrictedPlaces, ruled_restricted
-from arno.site import Site
+from arno.site.site_file import Site
 from arno.worker.observing.states import Digests
 
 

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
-from arno import transport
 from arno.catalog import roles
 from arno.catalog.database import Database
 from arno.errors import Refused
-from arno.site import Site
+from arno.site.site_file import Site
+from arno.system import transport
 
 _FIRST_PORT = 4201
 _SUFFIX = ".prefect-env"

@@ -17,7 +17,7 @@ from arno.governance.project_prefect import ProjectPrefect
 from arno.namespace import sharing
 from arno.namespace.access import Access
 from arno.namespace.storage import Storage
-from arno.site import Site, project_file
+from arno.site.site_file import Site, project_file
 from arno.values import Level
 
 _MODES = {"public": 0o2775, "internal": 0o2770, "restricted": 0o2770}

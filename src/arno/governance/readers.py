@@ -4,9 +4,9 @@ from arno.catalog.archive import Archive
 from arno.catalog.audit import ACTIONS, Traces
 from arno.catalog.withdrawal.orders import Order
 from arno.catalog.withdrawal.subject import Subject
+from arno.collection.origins import digest_of_name
 from arno.governance.known_files import Name, known_files, present_contents
 from arno.namespace import layout, releases, withdrawals
-from arno.retrieval.origins import digest_of_name
 
 
 def traces_of(archive: Archive, word: str) -> Traces:

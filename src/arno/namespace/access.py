@@ -4,7 +4,7 @@ import os
 from typing import cast
 
 from arno.errors import Refused
-from arno.site import S3, Cache, Site, Target
+from arno.site.site_file import S3, Cache, Site, Target
 from arno.values import Level, Value
 
 

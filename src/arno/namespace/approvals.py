@@ -10,9 +10,9 @@ from arno.namespace.documents import Document
 from arno.namespace.layout import level_of
 from arno.namespace.signing import Keyring, Untrusted
 from arno.namespace.storage import Storage
-from arno.periods import Period
 from arno.ref import Ref
-from arno.site import Site
+from arno.site.periods import Period
+from arno.site.site_file import Site
 
 
 class NotApproved(ArnoError):

@@ -17,8 +17,8 @@ from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest, Staged, faults
 from arno.namespace.storage import Storage, join
 from arno.ref import File, Ref
-from arno.site import Site
-from arno.waiting import pauses
+from arno.site.site_file import Site
+from arno.system.waiting import pauses
 
 _CANNOT_RUN = (
     "The programs in %r cannot be run: its mount keeps no executable bits, and it is over cache.limit. "

@@ -21,10 +21,10 @@ from pydantic import ValidationError
 
 from arno.encoding import fingerprint
 from arno.errors import ArnoError
-from arno.host import home
 from arno.namespace.documents import Document, read_bytes
 from arno.namespace.signing import Keyring
 from arno.namespace.storage import Storage
+from arno.system.host import home
 from arno.values import Level, Value, highest
 
 log = logging.getLogger("arno")

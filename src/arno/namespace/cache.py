@@ -13,12 +13,12 @@ from typing import IO
 
 from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged
-from arno.host import home, locked
 from arno.namespace.documents import read_json
 from arno.namespace.manifests import faults
 from arno.namespace.s3 import PARALLEL
 from arno.namespace.storage import Storage, join
 from arno.ref import File
+from arno.system.host import home, locked
 from arno.values import show_size
 
 

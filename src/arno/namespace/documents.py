@@ -9,9 +9,9 @@ from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged
 from arno.namespace.formats import FORMATS
 from arno.namespace.storage import Storage
+from arno.system.waiting import pauses
 from arno.values import Value
 from arno.version import __version__
-from arno.waiting import pauses
 
 
 class Incompatible(ArnoError):

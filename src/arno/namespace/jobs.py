@@ -5,10 +5,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from arno.encoding import Json
-from arno.kinds import KINDS, Kind
 from arno.namespace.documents import Document
 from arno.namespace.manifests import Manifest
 from arno.namespace.observations import Lack, Observed, Watch
+from arno.site.kinds import KINDS, Kind
 from arno.values import Level, Value
 
 Ending = Literal[

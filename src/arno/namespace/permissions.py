@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from arno.errors import ArnoError
-from arno.host import home
+from arno.system.host import home
 
 _OPENING_SECONDS = 2  # between a colleague's making a folder and their giving it its access
 

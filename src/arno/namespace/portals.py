@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from arno import host
 from arno.encoding import Json, fingerprint
 from arno.errors import ArnoError, Damaged
 from arno.namespace.audit import Event
 from arno.namespace.documents import Document
 from arno.namespace.storage import Storage
+from arno.system import host
+from arno.system.waiting import pauses
 from arno.values import Level
-from arno.waiting import pauses
 
 REQUEST_KEY = "arno-request-"  # with a request's id, the idempotency key of its flow run in Prefect
 _SHOWING_SECONDS = 5

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
-from arno.site import S3
+from arno.site.site_file import S3
 
 T = TypeVar("T")
 PART = 16 * 2**20

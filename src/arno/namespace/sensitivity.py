@@ -12,7 +12,7 @@ from arno.namespace.access import Access, beneath
 from arno.namespace.restrictions import Restrictions
 from arno.namespace.sources import normalise
 from arno.ref import File
-from arno.site import Site
+from arno.site.site_file import Site
 from arno.values import Level, highest
 
 _MOST_LINKS = 40  # as in Linux

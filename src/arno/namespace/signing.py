@@ -15,13 +15,13 @@ from pydantic_core import from_json
 
 from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged, Refused
-from arno.host import home, locked
 from arno.namespace import trusted_keys
 from arno.namespace.documents import Document, check_format, read_bytes
 from arno.namespace.formats import ENVELOPE, FORMATS
 from arno.namespace.storage import Storage
 from arno.namespace.trusted_keys import TrustedKey, load_library
-from arno.periods import in_utc
+from arno.site.periods import in_utc
+from arno.system.host import home, locked
 
 if TYPE_CHECKING:
     from securesystemslib.signer import CryptoSigner, SSlibKey

@@ -13,7 +13,6 @@ from urllib.parse import quote, urlsplit
 
 from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, Refused, some
-from arno.host import home, locked
 from arno.namespace import executables, layout, tombstones
 from arno.namespace.access import Access, beneath
 from arno.namespace.artifacts import Artifacts
@@ -24,6 +23,7 @@ from arno.namespace.s3 import PARALLEL, PART
 from arno.namespace.storage import Stat, Storage, join
 from arno.patterns import Choice
 from arno.ref import File, Ref
+from arno.system.host import home, locked
 from arno.values import Level
 
 # File times are coarse: a file this fresh can be written again without its stamp changing.

@@ -19,8 +19,8 @@ from arno.namespace import permissions, s3, trees
 from arno.namespace.access import Access
 from arno.namespace.permissions import NoAccess, Rights
 from arno.namespace.s3 import PART
+from arno.system.waiting import outlast, pauses
 from arno.values import Level
-from arno.waiting import outlast, pauses
 
 S = TypeVar("S")
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter, ValidationError
 
 from arno.errors import Refused, choices
-from arno.periods import Period
-from arno.site import read_toml
+from arno.site.periods import Period
+from arno.site.site_file import read_toml
 from arno.values import explain
 
 if TYPE_CHECKING:

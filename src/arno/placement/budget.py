@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from arno.placement.load import Share
-from arno.site import Budget
+from arno.site.site_file import Budget
 
 
 @dataclass(frozen=True)

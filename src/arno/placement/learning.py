@@ -6,7 +6,7 @@ from dataclasses import replace
 from arno.namespace.history import Attempt
 from arno.placement.load import share
 from arno.placement.policy import Request, place
-from arno.site import Site, Target
+from arno.site.site_file import Site, Target
 
 _MARGIN = 1.2
 _NOTABLE = 10**9  # below this a step fits anywhere, and its peak says little about the next run's

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from arno.needs import Needs
-from arno.site import Target
+from arno.site.site_file import Target
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from arno.kinds import Kind
 from arno.placement.load import Load, Room, Share, is_busy
+from arno.site.kinds import Kind
 
 MOST_CALLS_PER_JOB = 500
 

@@ -8,7 +8,7 @@ from arno.namespace.history import Decision, Verdict
 from arno.needs import Needs
 from arno.placement.budget import Balance, Rate
 from arno.placement.load import Load, is_busy, share
-from arno.site import Site, Target
+from arno.site.site_file import Site, Target
 from arno.values import Level, counted, show_size, within
 
 OVER_BUDGET = "over budget"

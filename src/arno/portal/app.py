@@ -23,7 +23,7 @@ from arno.portal import pages, refusals, rendering, sign_in, tools
 from arno.portal.readers import Reader, Tokens
 from arno.portal.refusals import NotFound, NotSignedIn
 from arno.portal.visits import Service, Visit
-from arno.portal_settings import ANYONE
+from arno.site.portal_settings import ANYONE
 from arno.version import __version__
 
 MOST_BODY_BYTES = 200_000

@@ -6,7 +6,7 @@ import unicodedata
 from typing import Any
 from urllib.parse import urlencode
 
-from arno.retrieval.hits import Hit
+from arno.collection.search.hits import Hit
 
 _IN_LINK = 16  # characters of a digest
 _LATEX = {mark: f"\\{mark}" for mark in "&%$#_"} | {

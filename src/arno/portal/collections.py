@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from arno.collection.search.hits import Hit
+from arno.collection.search.searcher import Searcher
 from arno.documents import DOUBTFUL, TRANSCRIPTION, UNREAD
 from arno.documents.values import FORMATS, RECORDING_SUFFIXES, SCAN_SUFFIXES
 from arno.errors import ArnoError, Damaged, Refused, Withdrawn
@@ -16,8 +18,6 @@ from arno.portal import citing
 from arno.portal.library import Version, is_searchable
 from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
-from arno.retrieval.hits import Hit
-from arno.retrieval.search import Searcher
 from arno.tasks.collection.inventory import suffix
 
 MOST_CHARACTERS, MOST_HITS, MOST_OFFSET, MOST_FILTERS, MOST_PASSAGES = 2000, 200, 10_000, 50, 50

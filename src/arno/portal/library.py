@@ -8,6 +8,9 @@ from typing import Any, TypeVar
 
 from arno import resolver
 from arno.catalog.archive import Archive
+from arno.collection.origins import Origins
+from arno.collection.search.hits import Hit
+from arno.collection.search.searcher import Searcher
 from arno.errors import ArnoError, Refused, Withdrawn
 from arno.namespace import layout, releases, tombstones, withdrawals, withheld
 from arno.namespace.artifacts import Artifacts
@@ -16,9 +19,6 @@ from arno.namespace.storage import join
 from arno.namespace.withdrawals import Withdrawal
 from arno.namespace.withheld import BeingWithdrawn
 from arno.portal.refusals import Gone, NotFound
-from arno.retrieval.hits import Hit
-from arno.retrieval.origins import Origins
-from arno.retrieval.search import Searcher
 from arno.values import is_name
 
 T = TypeVar("T")

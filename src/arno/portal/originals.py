@@ -8,7 +8,8 @@ from urllib.parse import quote
 
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
-from arno.documents.page_image import draw
+from arno.collection.search.searcher import Searcher
+from arno.documents.scans.page_image import draw
 from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES, Unreadable
 from arno.errors import ArnoError
 from arno.namespace.storage import Stat, Storage
@@ -16,7 +17,6 @@ from arno.portal.library import Version
 from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
 from arno.ref import File
-from arno.retrieval.search import Searcher
 from arno.tasks.collection.inventory import suffix
 
 VIDEO = {".mp4": "video/mp4", ".mov": "video/mp4", ".mkv": "video/webm", ".webm": "video/webm"}

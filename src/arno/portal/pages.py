@@ -11,6 +11,9 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import BaseModel, Field
 
+from arno.collection.search import words
+from arno.collection.search.hits import Hit
+from arno.collection.search.searcher import Searcher
 from arno.documents import NOTES
 from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES
 from arno.errors import Refused, Withdrawn
@@ -18,9 +21,6 @@ from arno.portal import citing, collections, history, originals, refusals, rende
 from arno.portal.library import Version
 from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
-from arno.retrieval import words
-from arno.retrieval.hits import Hit
-from arno.retrieval.search import Searcher
 from arno.tasks.collection.inventory import suffix
 
 PAGE, ROWS, FACETS = 10, 50, 4

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from arno.errors import Refused
 from arno.portal.refusals import NotSignedIn
-from arno.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
+from arno.site.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
 from arno.values import Level, within
 
 TOKEN_VARIABLE = "ARNO_PORTAL_TOKEN"

@@ -9,11 +9,11 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.concurrency import run_in_threadpool
 
-from arno import tls
 from arno.errors import ArnoError
 from arno.portal.readers import Reader, Tokens, secret_in
 from arno.portal.refusals import NotSignedIn
-from arno.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
+from arno.site.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
+from arno.system import tls
 
 _CLOCKS_DIFFER_SECONDS = 120  # between the portal and its provider
 log = logging.getLogger("arno")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from arno.encoding import encode
-from arno.engine.placing import decide
+from arno.engine.scheduler.placing import decide
 from arno.errors import Refused, choices
 from arno.namespace import portals
 from arno.namespace.signing import peek

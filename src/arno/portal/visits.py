@@ -12,6 +12,7 @@ from limits.storage import MemoryStorage
 from limits.strategies import SlidingWindowCounterRateLimiter
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from arno.collection.search.searcher import Searcher
 from arno.engine.workspace import Workspace
 from arno.errors import Withdrawn
 from arno.namespace.audit import Event, Unrecorded
@@ -22,9 +23,8 @@ from arno.portal.library import Library, Version
 from arno.portal.readers import Reader
 from arno.portal.refusals import Forbidden, Gone, NotFound, NotSignedIn, TooOften
 from arno.portal.sessions import Sessions
-from arno.portal_settings import ANYONE, OWNER
-from arno.retrieval.search import Searcher
-from arno.site import Site
+from arno.site.portal_settings import ANYONE, OWNER
+from arno.site.site_file import Site
 from arno.values import Level, highest
 
 T = TypeVar("T")

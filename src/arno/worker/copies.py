@@ -3,12 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
-from arno import host
 from arno.errors import ArnoError, Damaged
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
 from arno.namespace.documents import read_json
 from arno.namespace.storage import Storage
+from arno.system import host
 from arno.values import Value
 
 

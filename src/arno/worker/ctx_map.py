@@ -15,10 +15,10 @@ from typing import Any
 
 from arno.encoding import Json, encode, fingerprint
 from arno.errors import Damaged, Refused
-from arno.host import gpu_names
 from arno.namespace.jobs import IN_IMAGE, Outcome
 from arno.namespace.manifests import faults, require_safe
 from arno.namespace.storage import join
+from arno.system.host import gpu_names
 from arno.worker.ctx_map_item import Shard, prepare_process, run_item
 from arno.worker.errors import Ended, ProgramFailed
 from arno.worker.job import Job, die_with_parent

@@ -10,9 +10,9 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from arno.encoding import Json
-from arno.host import gpu_names
 from arno.namespace import trees
 from arno.namespace.jobs import Ending, Outcome
+from arno.system.host import gpu_names
 from arno.worker.ctx_map_item import Shard, prepare_process, run_item
 from arno.worker.job import Events, Job
 from arno.worker.step_state import StepState

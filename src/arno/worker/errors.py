@@ -8,7 +8,7 @@ from arno.errors import ArnoError, Refused, is_disk_full
 from arno.namespace.jobs import Ending, Outcome
 from arno.namespace.observations import Lack
 from arno.namespace.sources import SourceChanged
-from arno.waiting import Away
+from arno.system.waiting import Away
 from arno.worker.job import Job
 from arno.worker.observing.originals import Lacking
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from arno import host
 from arno.namespace import executables, storable
 from arno.namespace.layout import Folder
 from arno.namespace.storage import Stat, join
 from arno.ref import File
+from arno.system import host
 from arno.worker.checkpoints import KEPT, Checkpoints
 from arno.worker.lockstep import Lockstep
 from arno.worker.settling import STILL_SECONDS, Choice, Settling

@@ -11,7 +11,7 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from arno import host
+from arno.system import host
 from arno.worker import preloading, supervisor
 
 

@@ -8,8 +8,8 @@ import threading
 from collections import Counter
 from contextlib import suppress
 
-from arno import host
 from arno.code import libraries
+from arno.system import host
 from arno.worker.job import Job
 
 _SETTINGS = "PYTORCH_CUDA_ALLOC_CONF"

@@ -11,14 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from arno import host
 from arno.code import functions, snapshots
 from arno.namespace.access import Access
 from arno.namespace.jobs import Spec
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.storage import Storage
+from arno.system import host
+from arno.system.waiting import pauses
 from arno.values import Value
-from arno.waiting import pauses
 
 VARIABLE = "ARNO_JOB"
 _KILLING_SECONDS = 10  # a process that waits on a dead mount cannot be killed

@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
-from arno import host
 from arno.code import libraries
 from arno.namespace.access import Access
 from arno.namespace.jobs import Delivery, Installed, JobSpec, Outcome, Spec, Status
 from arno.namespace.manifests import Manifest
 from arno.namespace.observations import Observed
+from arno.system import host
 from arno.worker import tracking
 from arno.worker.job import Job
 from arno.worker.observing import places, seccomp

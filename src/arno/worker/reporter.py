@@ -7,10 +7,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from arno import host
 from arno.errors import ArnoError
 from arno.namespace.jobs import CheckpointNote, Progress, Status
 from arno.namespace.storage import Storage
+from arno.system import host
 from arno.worker.job import Events, Job
 
 MAX_LOG_BYTES = 20_000_000

@@ -5,7 +5,6 @@ import os
 import socket
 from typing import Any
 
-from arno import host
 from arno.code import libraries
 from arno.encoding import decode, encode_result, refs_in
 from arno.errors import Refused
@@ -13,6 +12,7 @@ from arno.namespace import executables
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import join
+from arno.system import host
 from arno.values import Value, within
 from arno.version import __version__
 from arno.worker import gpu_memory, programs, tracking, unkept

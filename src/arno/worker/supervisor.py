@@ -14,7 +14,6 @@ from contextlib import ExitStack, suppress
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from arno import host
 from arno.code import libraries, snapshots
 from arno.encoding import canonical
 from arno.errors import ArnoError, Damaged, is_disk_full
@@ -36,7 +35,8 @@ from arno.namespace.jobs import (
 )
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
-from arno.waiting import Away
+from arno.system import host
+from arno.system.waiting import Away
 from arno.worker import gpu_memory, partial_output, preloading, restricted_copies, step_process
 from arno.worker.errors import GPU_FULL, by_status, describe_status
 from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants

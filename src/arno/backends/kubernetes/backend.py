@@ -11,8 +11,8 @@ from arno.backends.kubernetes.manifest import JOB_LABEL, name_of
 from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room, Share
-from arno.site import Target
-from arno.waiting import Away
+from arno.site.site_file import Target
+from arno.system.waiting import Away
 
 _MOST_JOBS = 100  # whose names fit in one selector
 _LIVE = "status.phase!=Succeeded,status.phase!=Failed"

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from arno import transport
 from arno.errors import ArnoError, Refused
-from arno.kubernetes_settings import Kubernetes
-from arno.waiting import Away
+from arno.site.kubernetes_settings import Kubernetes
+from arno.system import transport
+from arno.system.waiting import Away
 
 Json = dict[str, Any]
 _TIMEOUT = (5, 30)

@@ -9,7 +9,7 @@ from typing import Any
 from arno.backends import shell
 from arno.backends.kubernetes.cluster import Json
 from arno.backends.protocol import Submission
-from arno.site import Target
+from arno.site.site_file import Target
 
 JOB_LABEL, QUEUE_LABEL = "arno/job", "kueue.x-k8s.io/queue-name"
 _HOME = "/arno-home"

@@ -23,8 +23,8 @@ from arno.errors import ArnoError, Refused
 from arno.namespace.jobs import REPORTED
 from arno.placement.load import Load
 from arno.placement.topology import Topology
-from arno.site import Target
-from arno.waiting import Away
+from arno.site.site_file import Target
+from arno.system.waiting import Away
 
 _NO_CONTROLLER = re.compile(r"Unable to contact|timed out|Zero Bytes|Connection re|temporarily|try again|standby", re.I)
 _MOST_JOBS = 1000

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from arno.backends import shell
 from arno.errors import Refused
-from arno.waiting import Away
+from arno.system.waiting import Away
 
 _SCRUB = (
     "for v in ${!SLURM_@} ${!SBATCH_@} ${!SQUEUE_@} ${!SACCT_@} ${!SINFO_@} ${!SCANCEL_@}; do "

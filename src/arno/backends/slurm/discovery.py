@@ -12,7 +12,7 @@ from arno.backends.slurm.commands import Commands, rows
 from arno.backends.slurm.nodes import gpus_in
 from arno.errors import Refused
 from arno.placement.topology import expand
-from arno.waiting import Away
+from arno.system.waiting import Away
 
 # Slurm knows a GPU's type, and not its memory. Where a type comes in several sizes, this is the least.
 _GPU_GIGABYTES = {"b200": 180, "h200": 141, "h100": 80, "a100": 40, "l40": 48, "a40": 48, "a30": 24, "v100": 16}

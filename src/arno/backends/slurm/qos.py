@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from arno.backends.slurm.commands import Commands, rows
 from arno.errors import Refused
-from arno.waiting import Away
+from arno.system.waiting import Away
 
 _LIMITS = ("MaxWall", "MinTRES", "MaxTRES", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESMins")
 _SHOWN = ("partition", "account", "qos", "reservation", "constraint", "nodes", "cpus-per-task", "mem", "gres", "time")

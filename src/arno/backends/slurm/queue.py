@@ -9,7 +9,7 @@ from arno.backends.protocol import JobState
 from arno.backends.slurm import reasons
 from arno.backends.slurm.commands import Commands, rows
 from arno.backends.slurm.states import job_state
-from arno.waiting import Away
+from arno.system.waiting import Away
 
 _FIELDS = "JobArrayID:40|,State:30|,NodeList:4000|,exit_code:20|,Reason:200|,STDOUT:1000|,Name:200"
 _QUERY = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", f"--Format={_FIELDS}"]

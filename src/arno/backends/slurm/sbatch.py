@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from arno.backends import containers, shell
 from arno.backends.protocol import Submission
-from arno.secret_shapes import looks_secret
-from arno.site import Target
+from arno.site.site_file import Target
+from arno.system.secret_shapes import looks_secret
 
 
 def not_inherited(target: Target) -> list[str]:

@@ -21,7 +21,7 @@ from arno.engine.prefect import forms, notices, restarts, server, summaries
 from arno.engine.prefect.flow import ArnoFlow
 from arno.engine.prefect.schedules import Collection
 from arno.engine.workspace import Workspace
-from arno.site import Site
+from arno.site.site_file import Site
 from arno.values import counted
 
 # A firing that finds the last one still running is dropped. The next one does its work.

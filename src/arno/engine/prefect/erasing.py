@@ -17,7 +17,7 @@ from prefect.logging.handlers import APILogWorker
 from arno.engine.prefect import server
 from arno.errors import ArnoError
 from arno.namespace.history import Run
-from arno.waiting import pauses
+from arno.system.waiting import pauses
 
 # Prefect writes a run's last tasks and events in batches, up to five seconds after they happen.
 SETTLE_SECONDS = 6.0

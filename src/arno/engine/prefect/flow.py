@@ -21,17 +21,17 @@ from prefect.logging.handlers import APILogHandler
 from prefect.utilities.callables import get_call_parameters, parameters_to_args_kwargs
 from pydantic import ValidationError
 
-from arno import host
 from arno.code import functions
 from arno.encoding import too_deep
-from arno.engine import detaching, interrupts, overrides, recording
-from arno.engine.page import WITHHELD
 from arno.engine.prefect import forms, requests, server
 from arno.engine.prefect.page import PrefectPage
-from arno.engine.run import Launch, current, launch
+from arno.engine.runs import detaching, interrupts, overrides, recording
+from arno.engine.runs.active_run import Launch, current, launch
+from arno.engine.runs.page import WITHHELD
 from arno.errors import ArnoError, Refused, is_disk_full
 from arno.namespace.portals import REQUEST_KEY
-from arno.site import Site
+from arno.site.site_file import Site
+from arno.system import host
 from arno.values import explain, show_size
 
 MAX_PARAMETER_DEPTH = 100  # Prefect walks them with several frames for each level

@@ -5,8 +5,8 @@ import logging
 from prefect.logging.handlers import APILogHandler
 from prefect.logging.loggers import get_logger
 
-from arno.engine import run as runs
 from arno.engine.prefect.summaries import PREFECT
+from arno.engine.runs import active_run as runs
 
 # The `extra` of Arno's own log records, which hold no restricted text.
 ARNOS_OWN = {"is_arnos_own": True}

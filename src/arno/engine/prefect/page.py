@@ -24,10 +24,10 @@ from prefect.utilities.engine import emit_task_run_state_change_event
 
 from arno import errors
 from arno.engine.futures import StepFuture, StepFutures
-from arno.engine.page import WITHHELD, Page, Task, withheld_message
 from arno.engine.prefect import flow_logs, forms, server, summaries
 from arno.engine.prefect.futures import PrefectStepFuture, PrefectStepFutures
-from arno.engine.summary import Summary
+from arno.engine.runs.page import WITHHELD, Page, Task, withheld_message
+from arno.engine.runs.summary import Summary
 from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Progress
 from arno.namespace.portals import REQUEST_KEY

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from prefect import settings
 
-from arno import transport
 from arno.errors import Refused
-from arno.site import Site
+from arno.site.site_file import Site
+from arno.system import transport
 
 
 @dataclass(frozen=True)

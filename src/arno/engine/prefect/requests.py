@@ -7,8 +7,8 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 
-from arno.engine.page import WITHHELD
 from arno.engine.prefect import server
+from arno.engine.runs.page import WITHHELD
 from arno.errors import Refused
 
 

@@ -13,13 +13,13 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Completed, Failed, Scheduled
 
-from arno import host
 from arno.catalog import schema
-from arno.engine.cancel import cancel
 from arno.engine.prefect import server
 from arno.engine.prefect.schedules import Collection
+from arno.engine.runs.cancel import cancel
 from arno.engine.workspace import Workspace
 from arno.namespace.history import Run
+from arno.system import host
 
 AWAITING = "AwaitingServe"
 _FRESH = timedelta(hours=24)  # a run whose driver died before that is left to `arno resume`

@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, ValidationError, create_model, field_val
 
 from arno.engine.parameters import declared
 from arno.errors import Refused, choices
-from arno.site import read_toml
+from arno.site.site_file import read_toml
 from arno.values import Settings, as_name, explain
 
 _LEAST_WAIT = timedelta(seconds=10)  # that Prefect takes

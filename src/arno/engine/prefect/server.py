@@ -19,11 +19,11 @@ import certifi
 import httpx
 from prefect import settings
 
-from arno import host, network_folders
 from arno.engine.prefect import project_server
 from arno.errors import ArnoError
-from arno.site import Site
-from arno.waiting import outlast, pauses
+from arno.site.site_file import Site
+from arno.system import host, network_folders
+from arno.system.waiting import outlast, pauses
 
 log = logging.getLogger("arno")
 STALLED_SECONDS = 60  # for which a server that is starting may do no work at all

@@ -13,7 +13,7 @@ from prefect.events import emit_event
 from prefect.logging.handlers import APILogHandler
 from prefect.logging.loggers import flow_run_logger
 
-from arno.engine.summary import Summary
+from arno.engine.runs.summary import Summary
 from arno.namespace.portals import report_path
 
 PREFECT = os.path.dirname(prefect.__file__)

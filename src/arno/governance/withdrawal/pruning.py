@@ -7,18 +7,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 from arno.catalog.withdrawal.orders import Order
+from arno.collection import annotations
+from arno.collection.origins import Origins
 from arno.encoding import decode
 from arno.engine import releasing
-from arno.engine.run import Launch, launch
+from arno.engine.runs.active_run import Launch, launch
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Damaged, Refused
 from arno.governance.withdrawal.outcomes import Listener
+from arno.models.embedding_models import require_stack
 from arno.namespace import layout, listings, releases, withdrawals
 from arno.namespace.history import Release
 from arno.ref import Ref
-from arno.retrieval import annotations
-from arno.retrieval.models import require_stack
-from arno.retrieval.origins import Origins
 from arno.values import counted
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from arno.namespace.storage import Storage
 from arno.needs import Needs
 from arno.placement.load import share
 from arno.placement.policy import Request
-from arno.site import Target
+from arno.site.site_file import Target
 from arno.values import Level, counted
 
 _JOB_MINUTES = 5

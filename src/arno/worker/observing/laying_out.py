@@ -4,7 +4,7 @@ import os
 
 from arno.errors import Refused, some
 from arno.namespace.observations import Lack
-from arno.secret_shapes import has_secret_file_name
+from arno.system.secret_shapes import has_secret_file_name
 from arno.values import show_size
 from arno.worker.observing.mirror import LINKED_FROM_BYTES, Mirror
 from arno.worker.observing.originals import Lacking

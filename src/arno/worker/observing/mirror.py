@@ -11,9 +11,9 @@ import zlib
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from arno import host
 from arno.namespace.observations import ABSENT, FOLDER, Entry, Finding, FindingKind, Lack
-from arno.secret_shapes import has_secret_file_name
+from arno.system import host
+from arno.system.secret_shapes import has_secret_file_name
 from arno.worker.job import Job
 from arno.worker.observing import places, states
 from arno.worker.observing.originals import Lacking, Originals

@@ -12,10 +12,10 @@ import threading
 from collections import ChainMap
 from collections.abc import Mapping
 
-from arno import host
 from arno.code import variables
 from arno.namespace.observations import Finding, Lack, Observed
 from arno.namespace.storage import Storage
+from arno.system import host
 from arno.worker.job import Job
 from arno.worker.observing import messages, seccomp
 from arno.worker.observing.conclusion import hashed_in_haste

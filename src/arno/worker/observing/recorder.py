@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
 
-from arno import host
 from arno.code import libraries, variables
 from arno.errors import Refused
 from arno.namespace.observations import Finding, FindingKind, Lack, Observed, Watch
 from arno.namespace.restrictions import Restrictions
 from arno.namespace.sensitivity import RestrictedPlaces
 from arno.namespace.storage import Storage
+from arno.system import host
 from arno.values import Level, within
 from arno.worker.job import Job
 from arno.worker.observing import places, states

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from arno import host
 from arno.code import libraries
 from arno.encoding import fingerprint
 from arno.namespace.observations import ABSENT, CONTENT_KINDS, FOLDER, IMAGE_STAMP, Finding
-from arno.secret_shapes import has_secret_file_name
+from arno.system import host
+from arno.system.secret_shapes import has_secret_file_name
 from arno.worker.observing.places import is_beneath
 
 UNREADABLE = "unreadable"

@@ -5,7 +5,7 @@ import socket
 from arno.namespace.jobs import Outcome
 from arno.namespace.observations import Lack, Observed
 from arno.namespace.storage import Storage
-from arno.waiting import pauses
+from arno.system.waiting import pauses
 from arno.worker.errors import lacking_outcome, outcome_of
 from arno.worker.job import Job
 from arno.worker.observing.conclusion import Conclusion

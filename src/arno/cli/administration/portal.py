@@ -1,0 +1,110 @@
+"""`arno portal`."""
+
+import argparse
+import fnmatch
+import logging
+import os
+import socket
+import sys
+import threading
+from contextlib import suppress
+
+import uvicorn
+
+from arno.cli.printing import output
+from arno.errors import ArnoError, Refused
+from arno.namespace import portals
+from arno.portal import app, collections, tools
+from arno.portal.readers import TOKEN_VARIABLE, Reader, Tokens
+from arno.portal.visits import Service, Visit
+from arno.site.portal_settings import OWNER, Portal, public_address
+from arno.system import transport
+
+DEFAULT_PORT = 8400
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_WARMED = 4  # collections
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, help="where to listen (8400, or a free port if that is taken)")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen at (127.0.0.1)")
+    parser.add_argument("--url", help="the address that readers reach it at, in place of the site's portal.url")
+    parser.add_argument("--stdio", action="store_true", help="serve the MCP tools to the program that starts this one")
+
+
+def portal(arguments: argparse.Namespace) -> None:
+    # Readers' queries are small and many, and a pool of threads for each would only contend.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    service = Service(arguments.site)
+    try:
+        url = public_address(arguments.url) if arguments.url else service.settings.url
+    except ValueError as error:
+        raise Refused(f"--url: {error}") from None
+    owner = Reader.known(service.workspace.user, [OWNER], OWNER)
+    if arguments.stdio:
+        base = url or portals.running(service.workspace.storage) or ""
+        tools.mcp(lambda _, route: Visit(service, owner, route, base, conversation=tools.conversation_of(None))).run()
+        return
+
+    tokens = Tokens(service.settings, owner.name)
+    if arguments.host not in _LOOPBACK and tokens.is_made_up:
+        if not service.settings.tokens and not service.settings.readers:
+            raise Refused(f"Beyond loopback, the portal needs {TOKEN_VARIABLE}, or [portal] in the site file.")
+        tokens.is_made_up = False  # it stays unknown, since a service's output is logged
+    _require_tls_beyond_loopback(service.settings, arguments.host, url)
+    with _listen(arguments.host, arguments.port) as listener:
+        host = socket.getfqdn() if arguments.host in ("0.0.0.0", "::") else arguments.host
+        address = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _warn_of_mistakes(service, tokens, arguments.host)
+        built = app.build(service, tokens, url)
+        threading.Thread(target=_warm, args=[Visit(service, owner, "api")], daemon=True).start()
+        link = f"{address}/?token={tokens.own}" if tokens.is_made_up else f"{address}/"
+        if arguments.json:
+            output.document({"url": address, "link": link, "port": listener.getsockname()[1]})
+        print(f"The portal is at {link}", flush=True)
+        if tokens.own and not tokens.is_made_up and os.environ.get(TOKEN_VARIABLE):
+            print(f"To sign in, add ?token= and the value of {TOKEN_VARIABLE}.", file=sys.stderr)
+        # With no log of requests, since an address holds the reader's query.
+        config = uvicorn.Config(built, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
+        with portals.announced(service.workspace.storage, address), suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _require_tls_beyond_loopback(settings: Portal, host: str, url: str | None) -> None:
+    """Refuse to let tokens, sessions or restricted text cross a network in the clear."""
+    has_secrets = settings.tokens or settings.oidc or os.environ.get(TOKEN_VARIABLE) or transport.is_loopback(host)
+    is_plain = transport.is_exposed(url) or not (transport.is_loopback(host) or (url or "").startswith("https://"))
+    if is_plain and (has_secrets or settings.clearance == "restricted"):
+        raise Refused(
+            "Beyond loopback, the portal's tokens and texts would cross the network as plain HTTP. "
+            "Put a TLS proxy before it, and give that proxy's https:// address as portal.url or --url."
+        )
+
+
+def _warn_of_mistakes(service: Service, tokens: Tokens, host: str) -> None:
+    if host not in _LOOPBACK and tokens.own and len(tokens.own) < 16:
+        output.warning(f"{TOKEN_VARIABLE} is short enough to guess. Make one with: openssl rand -hex 24")
+    with suppress(ArnoError, OSError):  # the storage may come up later
+        names = service.library.names()
+        for line in (line for line in service.settings.readers if not fnmatch.filter(names, line)):
+            output.warning(f"portal.readers names {line}, and there is no such release yet.")
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
+    except (OSError, OverflowError) as error:
+        if port is None:
+            return _listen(host, 0)
+        raise Refused(f"The portal cannot listen at {host}:{port}: {error}. Give another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _warm(visit: Visit) -> None:
+    """So that the first reader does not wait for the libraries and the model."""
+    with suppress(Exception):  # a reader will be told
+        for each in collections.list_collections(visit)["collections"][:_WARMED]:
+            collections.search(visit, each["name"], "Arno")

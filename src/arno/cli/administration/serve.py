@@ -1,0 +1,90 @@
+"""`arno serve`."""
+
+import argparse
+import re
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+from arno import flows
+from arno.catalog.archive import Archive
+from arno.cli.printing import output
+from arno.cli.running import launching
+from arno.engine.prefect import deployments, schedules, server
+from arno.errors import Refused
+from arno.flows.rerun_flow import rerun
+from arno.portal.reports import serving
+from arno.system import transport
+
+_LOOPBACK = "127.0.0.1"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="FILE", help="the collections to keep indexed")
+    parser.add_argument("--flow", action="append", default=[], metavar="FILE.py:FLOW", help="serve this flow too")
+    parser.add_argument("--limit", type=int, default=4, help="how many runs at once (4)")
+    parser.add_argument(
+        "--leave-jobs", action="store_true", help="on TERM, leave the runs for the next start to take up"
+    )
+    parser.add_argument(
+        "--reports", metavar="[HOST:]PORT", help="with no portal, where to serve the reports (on loopback)"
+    )
+    parser.add_argument("--reports-url", metavar="URL", help="the address that readers reach them at, behind a proxy")
+
+
+def serve(arguments: argparse.Namespace) -> None:
+    if arguments.limit < 1:
+        raise Refused("--limit must be at least 1.")
+    collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}
+    built_in = [*map(launching.find_flow, launching.BUILT_IN), rerun]
+    own = list(map(launching.find_flow, arguments.flow))
+
+    def announce(url: str, reports: str, names: list[str]) -> None:
+        if arguments.json:
+            output.document({"url": url, "reports": reports, "deployments": names})
+        print(f"Serving {', '.join(names)}\nStart them at {url}, under Deployments", file=sys.stderr)
+        print(f"A run's page links to its reports, which are served at {reports}", file=sys.stderr)
+
+    reports = partial(_reports, arguments)
+    limit, leaves_jobs = arguments.limit, arguments.leave_jobs
+    deployments.serve(arguments.site, built_in, own, flows.index, collections, limit, leaves_jobs, reports, announce)
+
+
+@contextmanager
+def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[str]:
+    if arguments.site.portal.url and not (arguments.reports or arguments.reports_url):
+        yield arguments.site.portal.url
+        return
+    name, _, port = (arguments.reports or "").rpartition(":")
+    name = name or _LOOPBACK
+    if arguments.reports and not (port.isdecimal() and int(port) < 2**16):
+        raise Refused(f"--reports takes PORT or HOST:PORT, not {arguments.reports!r}.")
+    if name not in (_LOOPBACK, "localhost") and not password:
+        raise Refused("Prefect has no password, so the reports are served only on loopback. Put a proxy before them.")
+    if arguments.reports_url and not re.fullmatch(r"https?://[\w.:/~%-]+", arguments.reports_url):
+        raise Refused("--reports-url takes an address with no password or query, as in https://reports.example.org")
+    is_behind_tls = (arguments.reports_url or "").startswith("https://")
+    if transport.is_exposed(arguments.reports_url) or not (transport.is_loopback(name) or is_behind_tls):
+        raise Refused(
+            "Beyond loopback, the reports' password would cross the network as plain HTTP. "
+            "Put a TLS proxy before them, and give its https:// address with --reports-url."
+        )
+    archive = Archive(arguments.site)
+    # The same port as last time, if it is free, so that the links of earlier runs still open.
+    remembered = server.folder() / f"reports-{arguments.site.project}.port"
+    earlier = [int(remembered.read_text() or 0)] if remembered.exists() else []
+    with ExitStack() as stack:
+        for wanted in [int(port)] if port else [*earlier, 0]:
+            try:
+                bound = stack.enter_context(serving(archive, (name, wanted), password))
+                break
+            except OSError as error:
+                cause = error.strerror
+        else:
+            raise Refused(f"The reports cannot be served at {name}:{wanted}: {cause}.")
+        remembered.write_text(str(bound))
+        shown = socket.getfqdn() if name == "0.0.0.0" else name
+        yield (arguments.reports_url or f"http://{shown}:{bound}").rstrip("/")

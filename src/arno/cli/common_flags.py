@@ -1,0 +1,39 @@
+"""The flags and the help texts that several commands share."""
+
+import argparse
+
+from arno.errors import Refused
+
+RUN = "a run's id, a unique prefix of one, its name in Prefect, or last"
+STEP = "only this step, or the call with a label such as 'solve[re=2000]'"
+RELEASE = "a release, by default its newest version"
+SINCE = "only from a day or a time, as in 2026-03-01, or a span, as in 12h or 30d"
+ADMINISTRATOR = "the catalog's URL with the administrator's login, in place of the site's"
+SUBJECT = "a run, NAME[@VERSION], a digest, an artifact's URI, or a source's location"
+
+
+def add_overrides(parser: argparse.ArgumentParser, on: str = "STEP=TARGET") -> None:
+    """Add the flags that change one run: where its steps go, what they need, and who asked for it."""
+    parser.add_argument(
+        "--on", action="append", default=[], metavar=on, help="send a step to a target; may be repeated"
+    )
+    parser.add_argument(
+        "--needs",
+        action="append",
+        default=[],
+        metavar="STEP.FIELD=VALUE",
+        help="change what a step needs; may be repeated",
+    )
+    parser.add_argument("--conversation", metavar="ID", help="record the conversation that asked for the run")
+    parser.add_argument("--tool", metavar="NAME", help="record the tool that asked for the run")
+
+
+def pairs(words: list[str], flag: str, form: str) -> list[tuple[str, str]]:
+    """Split each `NAME=VALUE` that was given to a flag. `form` shows the right spelling in a refusal."""
+    found = []
+    for word in words:
+        name, has_value, value = word.partition("=")
+        if not (name and has_value):
+            raise Refused(f"{flag} takes {form}, not {word!r}.")
+        found.append((name, value))
+    return found

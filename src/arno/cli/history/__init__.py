@@ -1,0 +1,1 @@
+"""The commands that show and fetch what runs have made."""

@@ -1,0 +1,63 @@
+"""`arno get`. For a release, it needs only to read the namespace."""
+
+import argparse
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from arno.cli import common_flags
+from arno.cli.history.releases import opened, release_view
+from arno.cli.printing import output
+from arno.errors import Damaged, Refused, choices
+from arno.governance import restricted_reads
+from arno.namespace import bundles, layout
+from arno.namespace import releases as stored
+from arno.namespace.audit import Event, Trail
+from arno.text import printable
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME[@VERSION]|RUN", help=f"{common_flags.RELEASE}; or a run")
+    parser.add_argument("part", nargs="?", metavar="PART|STEP", help=f"only this part; of a run, {common_flags.STEP}")
+    parser.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION, or RUN-STEP)")
+
+
+def get(arguments: argparse.Namespace) -> None:
+    store = opened(arguments)
+    if "@" not in arguments.name and arguments.name not in stored.names(store.storage):
+        from arno.cli.history import get_calls
+
+        if get_calls.names_a_run(arguments):
+            return get_calls.get(arguments)
+    release = stored.checked(store.storage, arguments.name, warn=output.warning)
+    if arguments.part and arguments.part not in release.parts:
+        raise Refused(f"{release.label} has no part named {arguments.part}. {choices(arguments.part, release.parts)}")
+    folder = output.new_folder(arguments.to or f"{release.name}-{release.version}")
+    parts = {name: ref for name, ref in release.parts.items() if arguments.part in (None, name)}
+    signature = store.storage.read(layout.bundle(stored.locate(store.storage, release.label)))
+    if hashlib.sha256(signature).hexdigest() != release.bundle:
+        raise Damaged(f"The {bundles.SIGNATURE} of {release.label} is not the one that was signed for.")
+    digests = tuple(sorted({ref.digest for ref in parts.values()}))
+    event = Event.now("get", release.label, detail=f"the parts {', '.join(parts)}", digests=digests)
+    Trail(store.storage).record_read(event, release.sensitivity, output.warning)
+    if release.sensitivity == "restricted":
+        restricted_reads.mark_copy(store.storage, folder)
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700 if release.sensitivity == "restricted" else 0o777)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".arriving-") as draft:
+        for name, ref in parts.items():
+            bundles.copy(store, ref, Path(draft, name))
+        for name in parts:
+            os.replace(Path(draft, name), folder / name)
+    if not arguments.part:
+        (folder / bundles.SIGNATURE).write_bytes(signature)
+    if arguments.json:
+        paths = {
+            name: output.plain(ref) | {"path": str(folder / name), "value": ref.value} for name, ref in parts.items()
+        }
+        output.document(release_view(release) | {"folder": str(folder), "parts": paths})
+    else:
+        print(f"{release.label} is in {folder}: {', '.join(parts)}")
+        for name, ref in parts.items():
+            if not store.files(ref):
+                print(printable(f"{name} has no files. Its value, which --json gives whole, is {ref.value!r:.1000}"))

@@ -1,0 +1,100 @@
+"""`arno get RUN STEP`: the files of calls, whether they gave a result or failed."""
+
+import argparse
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from arno.catalog import naming
+from arno.catalog.archive import Archive
+from arno.catalog.calls import attempts_by_call, labelled_calls
+from arno.cli.printing import output
+from arno.errors import ArnoError, Refused, some
+from arno.governance import restricted_reads
+from arno.namespace import bundles, executables, tombstones, withheld
+from arno.namespace.audit import Event
+from arno.namespace.cache import fetch
+from arno.namespace.history import Attempt, Call
+from arno.namespace.layout import AttemptFolder
+from arno.namespace.manifests import Partial
+from arno.text import printable
+from arno.values import counted
+
+NOTICE = "PARTIAL.txt"
+
+
+def names_a_run(arguments: argparse.Namespace) -> bool:
+    with suppress(ArnoError):  # someone who only fetches releases may have no catalog
+        return naming.names_a_run(Archive(arguments.site), arguments.name)
+    return False
+
+
+def get(arguments: argparse.Namespace) -> None:
+    archive = Archive(arguments.site)
+    run = archive.index.run(arguments.name)
+    if not (pairs := labelled_calls(archive, run.id, arguments.part)):
+        raise Refused(f"Run {run.id} called no step, so it has no files.")
+    calls = [call for call, _ in pairs]
+    attempts_of_calls = attempts_by_call(archive, run.id, calls)
+    held = withheld.now(archive.storage)
+    for attempt in (attempt for attempts in attempts_of_calls for attempt in attempts):
+        held.refuse_address(attempt.address, attempt.step)  # Another run may have made the attempt.
+    folder = output.new_folder(arguments.to or _file_name(f"{run.id}-{arguments.part or run.flow}"))
+    is_private = any(call.sensitivity == "restricted" for call in calls)
+    digests = tuple(call.output.digest for call in calls if call.output)
+    event = Event.now("get", run.id, run=run.id, detail=f"the files of {counted(len(calls), 'call')}", digests=digests)
+    archive.trail.record_read(event, "restricted" if is_private else "internal", output.warning)
+    if is_private:
+        restricted_reads.mark_copy(archive.storage, folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    found: list[dict[str, Any]] = []
+    with tempfile.TemporaryDirectory(dir=folder if folder.exists() else folder.parent, prefix=".arriving-") as draft:
+        for number, ((call, label), attempts) in enumerate(zip(pairs, attempts_of_calls, strict=True)):
+            name = _file_name(label) if len(pairs) > 1 else ""
+            name += f"-{number}" * bool(name and Path(draft, name).exists())
+            facts = _copy(archive, call, attempts, Path(draft, name))
+            found.append({"step": call.name, "label": label, "state": call.state, "path": str(folder / name)} | facts)
+        if all(each["missing"] for each in found):
+            raise Refused(f"{found[0]['label']} has no files to fetch: {found[0]['missing']}.")
+        folder.mkdir(exist_ok=True, mode=0o700 if is_private else 0o777)
+        for name in os.listdir(draft):
+            os.replace(Path(draft, name), folder / name)
+    if arguments.json:
+        return output.document({"id": run.id, "folder": str(folder), "calls": found})
+    print(printable("\n".join(map(_account, found))))
+
+
+def _copy(archive: Archive, call: Call, attempts: Sequence[Attempt], folder: Path) -> dict[str, Any]:
+    storage, facts = archive.storage, {"files": 0, "partial": False, "left_out": (), "missing": None}
+    for attempt in reversed(attempts):
+        if tombstone := tombstones.find(storage, attempt.address):
+            return facts | {"missing": f"they were {tombstone.kind}"}
+        if call.output:
+            bundles.copy(archive.artifacts, call.output, folder)
+            return facts | {"files": len(archive.artifacts.files(call.output))}
+        place = AttemptFolder(attempt.address).partial
+        if kept := Partial.find(storage, place.manifest):
+            fetch(storage, place.out, kept.files, folder)
+            executables.mark(folder, kept.executable)
+            lines = [f"These files are from attempt {attempt.number} of a call that gave no result ({attempt.state})."]
+            lines += [f"Not kept: {name}" for name in kept.left_out]
+            with suppress(FileExistsError), (folder / NOTICE).open("x") as notice:
+                notice.write("\n".join(lines) + "\n")
+            return facts | {"files": len(kept.files), "partial": True, "left_out": kept.left_out}
+    return facts | {"missing": f"its state is {call.state}, and no attempt left any in its folder of outputs"}
+
+
+def _account(call: dict[str, Any]) -> str:
+    if call["missing"]:
+        return f"{call['label']} has no files: {call['missing']}"
+    kind = f", PARTIAL, since its state is {call['state']}" if call["partial"] else ""
+    lacking = f"\n  Not kept, as links or over policy.partial_limit: {some(call['left_out'])}" * bool(call["left_out"])
+    return f"{call['label']} is in {call['path']}: {counted(call['files'], 'file')}{kind}{lacking}"
+
+
+def _file_name(label: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "-", label).strip("-.")[:100] or "call"

@@ -1,0 +1,128 @@
+"""`arno search`. It needs only to read the namespace."""
+
+import argparse
+import re
+import sys
+import textwrap
+from collections.abc import Collection
+from dataclasses import asdict
+
+from arno.cli import common_flags
+from arno.cli.common_flags import pairs
+from arno.cli.history.releases import opened
+from arno.cli.printing import output
+from arno.collection.search.filters import field_name
+from arno.collection.search.hits import Hit, Hits
+from arno.collection.search.searcher import Searcher
+from arno.documents.tables.rows import as_text
+from arno.namespace import releases as stored
+from arno.namespace import withheld
+from arno.text import printable
+from arno.values import counted
+
+_WIDTH, _LEAD = 110, 40  # of an excerpt, and of what comes before its first match
+_FACET_VALUES = 20
+_MATCHED = {"words": "by words", "meaning": "by meaning", "both": "by words and meaning"}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME[@VERSION]", help=common_flags.RELEASE)
+    parser.add_argument("query", metavar="QUERY", help="the words or the question to look for")
+    parser.add_argument("-k", type=int, default=10, help="how many hits (10)")
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="FIELD=VALUE",
+        help="keep the documents with a value, a range such as 1860..1890, or a pattern such as letters/*",
+    )
+    parser.add_argument(
+        "--mode", choices=("vector", "keyword", "hybrid"), help="unset is hybrid for a collection, and else vector"
+    )
+    parser.add_argument("--operators", action="store_true", help='read "exact phrases", prefix* and -excluded')
+    parser.add_argument("--passages", action="store_true", help="give every passage with the words, and their total")
+    parser.add_argument("--offset", type=int, default=0, metavar="N", help="pass over the first N hits")
+    parser.add_argument(
+        "--facet", action="append", default=[], metavar="FIELD", help="count the hits by a field's values"
+    )
+    parser.add_argument(
+        "--rerank",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="MODEL",
+        help="order the first 20 hits again with a cross-encoder: the default one, or a hub name or a folder",
+    )
+
+
+def excerpt(hit: Hit, bold: bool) -> str:
+    first = hit.spans[0] if hit.spans else (0, 0)
+    start = 0 if first[1] < _WIDTH - _LEAD else hit.text.rfind(" ", 0, max(0, first[0] - _LEAD)) + 1
+    start = max(start, first[0] - 2 * _LEAD)
+    text = " ".join(printable(hit.text[start:]).split())
+    shown = textwrap.shorten(text, _WIDTH, placeholder=" …", break_on_hyphens=False)
+    shown = "… " * bool(start) + (shown if len(shown) > min(_LEAD, len(text) - 1) else f"{text[:_WIDTH]} …")
+    if bold and hit.spans:
+        found = sorted({" ".join(hit.text[start:end].split()) for start, end in hit.spans}, key=len, reverse=True)
+        shown = re.sub(rf"\b({'|'.join(map(re.escape, found))})\b", "\x1b[1m\\1\x1b[0m", shown)
+    return shown
+
+
+def _place(hit: Hit) -> str:
+    where = (
+        ""
+        if not hit.label
+        else f", at {hit.label}"
+        if re.fullmatch(r"\d+:\d\d:\d\d", hit.label)
+        else f", page {hit.label}"
+    )
+    return hit.id + where + f"  ({hit.source})" * (hit.source not in hit.id)
+
+
+def print_hits(hits: list[Hit], offset: int = 0) -> None:
+    for number, hit in enumerate(hits, offset + 1):
+        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED.get(hit.matched or '', '')}".rstrip()))
+        print(f"    {excerpt(hit, sys.stdout.isatty())}")
+        if labels := "; ".join(f"{field}={as_text(each['value'])}" for field, each in hit.annotations.items()):
+            print(f"    Model-labelled: {textwrap.shorten(printable(labels), _WIDTH, placeholder=' …')}")
+
+
+def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace) -> None:
+    shown = hits if arguments.query.strip() or not arguments.facet else []
+    print_hits(shown, arguments.offset)
+    unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
+    if not shown:
+        print(f"{counted(hits.total, unit).capitalize()} in all." if hits.total else f"No {unit} matches.")
+    elif arguments.passages and hits.ranked:
+        more = f" For the next: --offset {last}" if last < hits.ranked else ""
+        if hits.ranked == hits.total:
+            print(f"{arguments.offset + 1} to {last} of {counted(hits.ranked, unit)}.{more}")
+        else:
+            print(f"With the query's words: {counted(hits.total or 0, unit)}. Others are near in meaning.{more}")
+    elif hits.mode == "hybrid" and all(hit.matched == "meaning" for hit in hits):
+        print("None of these has the query's words. They are only the nearest in meaning, and may be far from it.")
+    for field, counts in hits.facets.items():
+        print()
+        heading = field + " (model-labelled)" * (field_name(field) in labelled)
+        output.table((heading, f"{unit}s".capitalize()), list(counts.items())[:_FACET_VALUES])
+        if len(counts) > _FACET_VALUES:
+            print(f"and {len(counts) - _FACET_VALUES:,} more, which --json lists")
+
+
+def search(arguments: argparse.Namespace) -> None:
+    with withheld.ignored():  # The searcher leaves out what is withheld, and shows the rest of a collection.
+        release = stored.checked(opened(arguments).storage, arguments.name, warn=output.warning)
+    where = dict[str, list[str]]()
+    for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
+        where.setdefault(field, []).append(value)
+    from arno.collection.search import quick_lancedb  # noqa: F401 - late, since `arno demo` imports this module
+
+    searcher = Searcher(release)
+    options = {name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank")}
+    hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)
+    if arguments.json:
+        found = {"hits": list(map(asdict, hits)), "total": hits.total, "facets": hits.facets, "mode": hits.mode}
+        found["ranked"] = hits.ranked
+        output.document({"release": release.label} | found | {"model_labelled": searcher.model_labelled()})
+    else:
+        _print(hits, searcher.model_labelled(), arguments)

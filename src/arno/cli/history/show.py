@@ -1,0 +1,74 @@
+"""`arno show`."""
+
+import argparse
+import os
+
+from arno.catalog import calls, table
+from arno.catalog.archive import Archive
+from arno.catalog.naming import release_named, run_of
+from arno.cli import common_flags
+from arno.cli.history.table import as_json, print_rows
+from arno.cli.printing import output
+from arno.cli.printing.run_view import print_run, summary, view
+from arno.errors import Refused
+from arno.governance import restricted_reads
+from arno.namespace.history import Release, Run
+from arno.text import printable
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=f"{common_flags.RUN}; or a release")
+    parser.add_argument("more", nargs="*", metavar="OTHER", help="runs to compare it with")
+    parser.add_argument("--html", nargs="?", const="", metavar="FILE", help="write its report as one page")
+
+
+def show(arguments: argparse.Namespace) -> None:
+    archive = Archive(arguments.site)
+    if arguments.more:
+        return _compare(archive, arguments)
+    release = release_named(archive, arguments.run)
+    if release and not release.run and arguments.html is None:
+        raise Refused(f"{release.label} was published outside a run. See: arno show {release.label} --html")
+    name = release.run if release else arguments.run
+    run = None if name is None else archive.index.run(name)
+    restricted_reads.record(archive, [run] if run else [], "its result")
+    written = {} if arguments.html is None else {"html": _write_report(archive, release or run, arguments.html)}
+    if arguments.json:
+        output.document((view(archive, run) if run else {}) | written, is_plain=True)
+    elif written:
+        print(printable(f"Wrote {written['html']}"))
+    elif run:
+        print_run(view(archive, run))
+
+
+def _write_report(archive: Archive, subject: Release | Run | None, file: str) -> str:
+    from arno.catalog.report import gathering
+
+    if isinstance(subject, Release):
+        found, file = gathering.of_release(archive, subject), file or f"{subject.name}-{subject.version}.html"
+    else:
+        assert subject
+        found, file = gathering.of_run(archive, subject), file or f"{subject.id}.html"
+    output.save(file, found.html, found.sensitivity == "restricted")
+    return os.path.abspath(file)
+
+
+def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
+    from arno.catalog.report import comparison
+
+    runs = list({run.id: run for run in (run_of(archive, name) for name in [arguments.run, *arguments.more])}.values())
+    restricted_reads.record(archive, runs, "its result")
+    written = {}
+    if arguments.html is not None:
+        file, page = arguments.html or f"{'-'.join(run.id for run in runs[:4])}.html", comparison.of_runs(archive, runs)
+        output.save(file, page.html, page.sensitivity == "restricted")
+        written["html"] = os.path.abspath(file)
+        if not arguments.json:
+            return print(printable(f"Wrote {written['html']}"))
+    rows = table.in_order(calls.rows(archive, [run.id for run in runs]))
+    if arguments.json:
+        found = {"runs": [summary(archive, run) for run in runs], "rows": [as_json(archive, row) for row in rows]}
+        output.document(found | written)
+    else:
+        print_rows(rows)
+        print(f"For differences in code, files and libraries: arno diff {runs[0].id} {runs[-1].id}")

@@ -1,0 +1,121 @@
+"""`arno table`."""
+
+import argparse
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from arno.catalog import table as tables
+from arno.catalog.archive import Archive
+from arno.catalog.calls import Row
+from arno.catalog.conditions import FIELDS
+from arno.cli import common_flags
+from arno.cli.printing import output, spreadsheet
+from arno.encoding import decode
+from arno.errors import ArnoError, Refused
+from arno.governance import restricted_reads
+from arno.labels import short
+from arno.namespace import layout
+from arno.namespace.layout import Folder
+from arno.ref import Ref
+from arno.values import counted
+
+SHOWN_ROWS, SHOWN_COLUMNS = 50, 10
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="only these runs, and not all of the project's")
+    parser.add_argument("--step", metavar="NAME", help=common_flags.STEP)
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="CONDITION", help="as in 're > 500 and converged'"
+    )
+    parser.add_argument("--sort", action="append", default=[], metavar="COLUMN", help="lowest first; may be repeated")
+    parser.add_argument("--descending", action="store_true", help="highest first")
+    parser.add_argument("-n", type=int, help="how many rows (50 on the terminal, and otherwise all)")
+    parser.add_argument("--to", metavar="FILE", help="write every column to a .csv or .parquet file")
+
+
+def table(arguments: argparse.Namespace) -> None:
+    archive, suffix = Archive(arguments.site), Path(arguments.to or "").suffix.lower()
+    if arguments.to is not None and suffix not in (".csv", ".parquet"):
+        raise Refused(f"--to takes a file that ends in .csv or .parquet, not {arguments.to!r}.")
+    if arguments.n is not None and arguments.n < 1:
+        raise Refused(f"-n is {arguments.n}. Give the number of rows, 1 or more.")
+    sort = [f"-{column}" if arguments.descending else column for column in arguments.sort]
+    rows = tables.chosen(archive, arguments.runs, arguments.step, arguments.where, sort)
+    rows = (rows[::-1] if arguments.descending and not sort else rows)[: arguments.n]
+    restricted_runs = dict.fromkeys(row["run"] for row in rows if row["sensitivity"] == "restricted")
+    restricted_reads.record(archive, map(archive.index.run, restricted_runs), "its table of calls")
+    if arguments.to:
+        write = spreadsheet.as_csv if suffix == ".csv" else _as_parquet
+        if restricted_runs:
+            restricted_reads.mark_copy(archive.storage, arguments.to)
+        output.save(arguments.to, write(tables.columns(archive, rows)), bool(restricted_runs))
+    if arguments.json:
+        output.document({"rows": [as_json(archive, row) for row in rows]}, is_plain=True)
+    elif arguments.to:
+        print(f"Wrote {counted(len(rows), 'row')} to {Path(arguments.to).absolute()}")
+    else:
+        print_rows(rows, arguments.n or SHOWN_ROWS)
+
+
+def as_json(archive: Archive, row: Row) -> dict[str, Any]:
+    def of_ref(ref: Ref) -> dict[str, str]:
+        uri = f"{archive.storage.uri(Folder(ref.address).out)}/{ref.subpath}".rstrip("/")
+        if layout.is_source(ref.address):
+            with suppress(ArnoError, OSError):
+                uri = archive.artifacts.uri(ref)
+        return {"uri": uri, "digest": ref.digest, "sensitivity": ref.sensitivity}
+
+    def plain(data: Any) -> Any:
+        is_flat = type(data) is dict and "$" not in "".join(data) and {list, dict}.isdisjoint(map(type, data.values()))
+        return data if is_flat else decode(data, of_ref, lambda _: None)
+
+    made = row["output"] and of_ref(Ref(*row["output"]))
+    own = {"arguments": plain(row["arguments"]), "value": plain(row["value"]), "metrics": row["metrics"]}
+    return {name: row[name] for name in FIELDS} | own | {"output": made}
+
+
+def print_rows(rows: Sequence[Row], most: int = SHOWN_ROWS) -> None:
+    """Without the arguments that are the same in every row, or too long for a terminal, or whole Refs."""
+    if not (shown := rows[:most]):
+        return print("No call matches.")
+    arguments, value, metrics = tables.own_columns(shown, lambda ref: ref.subpath or None).values()
+    varying = [name for name, cells in arguments.items() if len({*map(repr, cells)}) > 1 or len(shown) == 1]
+    columns = arguments | value | metrics
+    given, results = ([name for name in names if _fits(columns[name])] for names in (varying, [*value, *metrics]))
+    room = max(SHOWN_COLUMNS // 2, SHOWN_COLUMNS - len(results))
+    names = [*given[:room], *results, *given[room:]]
+    fields = ["run"] * (len({row["run"] for row in shown}) > 1) + ["label", "state", "target"]
+    lines = [
+        [
+            *(row[field] for field in fields),
+            output.took(0, row["seconds"]),
+            *(_brief(columns[name][number]) for name in names[:SHOWN_COLUMNS]),
+        ]
+        for number, row in enumerate(shown)
+    ]
+    headers = [field.replace("label", "call").capitalize() for field in fields]
+    output.table([*headers, "Time", *names[:SHOWN_COLUMNS]], lines)
+    more = {"row": len(rows) - len(shown), "column": len(names) - SHOWN_COLUMNS}
+    if left_out := [counted(count, f"more {noun}") for noun, count in more.items() if count > 0]:
+        print(f"And {' and '.join(left_out)}. For all: --to FILE.csv")
+
+
+def _fits(cells: list[Any]) -> bool:
+    return any(cell is not None for cell in cells) and tables.is_plain(cells)
+
+
+def _brief(cell: Any) -> str | None:
+    if isinstance(cell, str):
+        return " ".join((cell if len(cell) <= 40 else f"{cell[:39]}…").split())
+    return None if cell is None else short(cell)
+
+
+def _as_parquet(columns: dict[str, list[Any]]) -> bytes:
+    import pyarrow.parquet as pq
+
+    pq.write_table(tables.as_arrow(columns), file := io.BytesIO())
+    return file.getvalue()

@@ -1,0 +1,50 @@
+"""`arno verify`."""
+
+import argparse
+from collections import Counter
+
+from arno.catalog import naming
+from arno.catalog.archive import Archive
+from arno.catalog.verify import Verification
+from arno.cli import common_flags
+from arno.cli.printing import output, times
+from arno.errors import Refused
+from arno.text import printable
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", nargs="?", metavar="WHAT", help=f"{common_flags.SUBJECT}; with none, the audit trail")
+    parser.add_argument("--since", metavar="WHEN", help=f"of the audit trail, {common_flags.SINCE}")
+
+
+def verify(arguments: argparse.Namespace) -> int:
+    archive = Archive(arguments.site)
+    if arguments.what is None:
+        archive.require_member()
+        if archive.site.project != "default" and not archive.storage.names(archive.root("internal")):
+            raise Refused(f"Project {archive.site.project} has no data, and so no audit trail. Is that its name?")
+        label = f"The audit trail of project {archive.site.project}"
+        findings = Verification(archive).of_trail(times.since(arguments.since))
+    elif arguments.since:
+        raise Refused("--since is for the audit trail, so it takes no WHAT.")
+    else:
+        subject = naming.resolve(archive, arguments.what)
+        label, findings = subject.label, Verification(archive).of(subject)
+    holds, counts = not any(finding.fails for finding in findings), Counter(finding.state for finding in findings)
+    notable = list(dict.fromkeys(finding for finding in findings if finding.state != "ok"))
+    if arguments.json:
+        output.document(
+            {
+                "subject": label,
+                "ok": holds,
+                "counts": dict(counts),
+                "findings": notable,
+            }
+        )
+    else:
+        for finding in notable:
+            detail = finding.detail if finding.uri in finding.detail else f"{finding.uri}  {finding.detail}"
+            print(printable(f"{finding.state:<10} {finding.what}: {detail}".rstrip()))
+        summary = ", ".join(f"{count} {state}" for state, count in counts.items())
+        print(f"{label} {'verifies' if holds else 'does not verify'}: {summary or 'it is empty'}")
+    return 0 if holds else 1

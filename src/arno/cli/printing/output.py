@@ -1,0 +1,134 @@
+"""The terminal. With `--json`, standard output gets one document and nothing else."""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from arno.errors import Refused, is_disk_full
+from arno.text import printable
+
+_reserved: IO[str] | None = None
+_written = False
+
+
+@contextmanager
+def reserved(for_json: bool) -> Iterator[None]:
+    """Send to standard error whatever else is printed, by a flow or by a program that it starts."""
+    global _reserved, _written
+    if not for_json:
+        yield
+        return
+    sys.stdout.flush()
+    with open(os.dup(1), "w") as _reserved, redirect_stdout(sys.stderr):
+        _written = False
+        os.dup2(2, 1)
+        try:
+            yield
+        finally:
+            os.dup2(_reserved.fileno(), 1)
+    _reserved = None
+
+
+def _simple(value: Any) -> Any:
+    from arno.ref import Ref
+
+    if isinstance(value, Ref):
+        return {"uri": value.uri, "digest": value.digest, "sensitivity": value.sensitivity}
+    return dict(value)
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON for values, documents and Refs."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return {key: plain(item) for key, item in (value if isinstance(value, dict) else _simple(value)).items()}
+
+
+def document(value: Any, is_plain: bool = False) -> None:
+    """With `is_plain`, the caller vouches that it is strict JSON already, which spares a walk over a large one."""
+    global _written
+    if _written:
+        return
+    from pydantic_core import PydanticSerializationError, to_json
+
+    data = value if is_plain else plain(value)
+    try:
+        text = to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode()
+    except (PydanticSerializationError, TypeError):  # a text that is not valid Unicode, or an earlier pydantic
+        text = json.dumps(data, indent=2)
+    print(text, file=_reserved, flush=True)
+    _written = bool(_reserved)
+
+
+def new_folder(name: str) -> Path:
+    """For `--to`. It is not made yet."""
+    folder = Path(os.path.abspath(name))
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Refused(f"{folder} is there already. Give a new or empty folder with --to.")
+    return folder
+
+
+def save(file: str, content: bytes, is_private: bool) -> None:
+    """A private file is readable by its owner alone."""
+    with open(file, "wb", opener=partial(os.open, mode=0o600 if is_private else 0o666)) as sink:
+        if is_private and os.path.isfile(file):
+            os.fchmod(sink.fileno(), 0o600)  # it may have been there before
+        sink.write(content)
+
+
+def warning(text: str) -> None:
+    print(printable(f"Warning: {text}"), file=sys.stderr)
+
+
+def failure(error: BaseException) -> None:
+    text = str(error) or "interrupted"
+    if isinstance(error, OSError) and is_disk_full(error):
+        from arno.system import host
+
+        text = host.no_space(error)
+    lines = [*getattr(error, "__notes__", []), f"arno: {text}"]
+    print(printable("\n".join(lines)), file=sys.stderr)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for number, header in enumerate(headers, 1):
+        grid.add_column(Text(printable(header)), no_wrap=number < len(headers), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 400)
+    with console.capture() as captured:
+        console.print(grid)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def took(start: float | None, end: float | None) -> str:
+    if start is None or end is None:
+        return ""
+    seconds = end - start
+    return (
+        f"{seconds:.1f} s"
+        if seconds < 100
+        else f"{seconds / 60:.0f} min"
+        if seconds < 6000
+        else f"{seconds / 3600:.1f} h"
+    )

@@ -1,0 +1,36 @@
+"""A run's result on the terminal: in the flow's own words if it gave some, and otherwise as JSON."""
+
+import json
+from typing import Any
+
+from arno.cli.printing import output
+from arno.text import printable
+
+_SCORED = {"release", "scores", "winner", "differences", "queries", "synthetic"}
+_MOST_ATTENTION = 25
+
+
+def print_result(run: dict[str, Any], brief: bool) -> None:
+    result, attention = run["result"], run["attention"]
+    if run["flow"] in ("research", "sweep") and isinstance(result, dict) and result.keys() >= _SCORED:
+        _print_scores(result)
+    if not run["summary"]:
+        print(json.dumps(result, indent=2, ensure_ascii=False))
+    for line in run["summary"]:
+        print(printable(line))
+    shown = attention[:_MOST_ATTENTION] if brief else attention
+    if attention:
+        print(printable("\n  ".join(["Needs attention:", *shown])))
+    if len(shown) < len(attention):
+        print(f"  For the rest: arno show {run['id']}")
+
+
+def _print_scores(result: dict[str, Any]) -> None:
+    from arno.tasks.research.evaluation import MEASURES
+
+    scores = {name: found for name, found in result["scores"].items() if found}
+    tuned = [name for name in scores if name not in ("base", "bm25")]
+    rows = [
+        (n, *(f"{scores[n][measure]:.4f}" for measure in MEASURES)) for n in ("base", *tuned, "bm25") if n in scores
+    ]
+    output.table(("Synthetic scores" if result["synthetic"] else "Scores", *MEASURES), rows)

@@ -1,0 +1,171 @@
+"""A run as `--json` gives it, and as the terminal shows it."""
+
+import json
+from collections import Counter, defaultdict
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any
+
+from arno.catalog import schema
+from arno.catalog.archive import Archive
+from arno.catalog.calls import labels_of
+from arno.catalog.index import attempts_of_run
+from arno.cli.printing import output
+from arno.cli.printing.results import print_result
+from arno.encoding import decode
+from arno.errors import Damaged, some
+from arno.namespace import withheld
+from arno.namespace.history import Attempt, Call, Run
+from arno.namespace.layout import AttemptFolder
+from arno.text import printable, titled
+from arno.values import counted, show_size
+
+MOST_ROWS = 20  # a step with more calls is shown as one row
+_OF_CALL = ("name", "target", "key", "generation", "sensitivity", "error", "started", "ended")
+_NOT_OF_ATTEMPT = {"format", "project", "key", "generation", "address", "step", "shape", "decision", "sealed_by"}
+
+
+def summary(archive: Archive, run: Run) -> dict[str, Any]:
+    found = run.model_dump(exclude={"format", "reads"}) | {"state": archive.index.state(run)}
+    if run.error and withheld.now(archive.storage).covers_run(run.id):
+        found["error"] = "withdrawn"
+    return found
+
+
+def view(archive: Archive, run: Run) -> dict[str, Any]:
+    """As strict JSON. It is made from the catalog's rows as they are, since there may be tens of thousands."""
+    withheld.now(archive.storage).refuse_run(run.id)
+    result = archive.result(run)
+    found = summary(archive, run) | {"result": decode(result.value)}
+    found |= {"summary": result.summary, "attention": result.attention, "published": list(result.published.values())}
+    with suppress(Damaged):
+        start = archive.start(run.id, clearance="restricted")
+        found |= {"parameters": {name: decode(value) for name, value in start.parameters.items()}, "git": start.git}
+    attempts = defaultdict(list)
+    for attempt in sorted(archive.index.documents(Attempt, *attempts_of_run(run.id)), key=itemgetter("number")):
+        attempts[attempt["key"], attempt["generation"]].append(attempt)
+    calls = sorted(archive.index.documents(Call, schema.calls.c.run == run.id), key=itemgetter("position", "started"))
+    gone = found["state"] == "interrupted"
+    if not all(call.get("title") for call in calls):
+        labels = labels_of(archive, run.id)
+        calls = [call | {"title": labels.get((call["key"], call["occurrence"]), call["name"])} for call in calls]
+    steps = [_step(archive, call, attempts[call["key"], call["generation"]], gone) for call in calls]
+    return output.plain(found) | {"steps": steps}
+
+
+def _step(archive: Archive, call: dict[str, Any], attempts: list[dict[str, Any]], gone: bool) -> dict[str, Any]:
+    made, uri = call["output"], archive.storage.uri
+    return {
+        **{name: call[name] for name in _OF_CALL},
+        "item": call.get("item"),
+        "label": call["title"],
+        "state": "interrupted" if gone and call["state"] == "running" else call["state"],
+        "output": made
+        and {
+            "uri": uri(AttemptFolder(made["address"]).out),
+            "digest": made["digest"],
+            "sensitivity": call["sensitivity"],
+        },
+        "decision": attempts[-1]["decision"] if attempts else None,
+        "attempts": [_attempt(archive, attempt) for attempt in attempts],
+    }
+
+
+def _attempt(archive: Archive, attempt: dict[str, Any]) -> dict[str, Any]:
+    uri = archive.storage.uri
+    notes = [
+        {name: value for name, value in note.items() if name != "address"} | {"uri": uri(note["address"])}
+        for note in attempt["checkpoints"]
+    ]
+    shown = {name: value for name, value in attempt.items() if name not in _NOT_OF_ATTEMPT}
+    return shown | {"log": uri(AttemptFolder(attempt["address"]).log), "checkpoints": notes}
+
+
+def print_run(run: dict[str, Any], brief: bool = False) -> None:
+    name, took = printable(titled(run["id"], run["name"])), output.took(run["started"], run["ended"])
+    print(f"\nRun {name} of {run['flow']}: {run['state']}  {took}".rstrip())
+    if not brief:
+        print(f"Started {output.when(run['started'])} by {run['user']}, in project {run['project']}")
+        parameters = run.get("parameters", {})
+        if is_command(run):
+            print(printable(f"Command: {parameters['command_line']}\n"))
+        else:
+            print(f"Parameters: {json.dumps(parameters, ensure_ascii=False):.2000}\n")
+    groups = grouped(run["steps"])
+    if rows := [_row(steps, brief) for steps in groups]:
+        columns = 5 if any(row[4] for row in rows) else 4
+        output.table(("Step", "State", "Target", "Time", "Why")[:columns], [row[:columns] for row in rows])
+    for steps in [] if brief else groups:
+        _print_attempts(steps[0]) if len(steps) == 1 else _print_failures(steps, run["id"])
+    if (run["result"] is not None and not is_command(run)) or run["summary"]:
+        print()
+        print_result(run, brief)
+    if run["published"] and not run["rerun_of"]:
+        print(f"For the report: arno show {run['published'][-1]} --html")
+    if run["error"] and not brief:
+        print(f"\n{printable(run['error'])}")
+
+
+def is_command(run: dict[str, Any]) -> bool:
+    """Whether `arno exec` made it."""
+    return run["flow"] == "exec" and "command_line" in run.get("parameters", {})
+
+
+def grouped(steps: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Each call alone, but for those of a step with many."""
+    counts, groups = Counter(step["name"] for step in steps), defaultdict(list)
+    for number, step in enumerate(steps):
+        groups[step["name"] if counts[step["name"]] > MOST_ROWS else number].append(step)
+    return list(groups.values())
+
+
+def title(steps: list[dict[str, Any]]) -> str:
+    return steps[0]["label" if len(steps) == 1 else "name"]
+
+
+def tally(steps: list[dict[str, Any]], field: str) -> str:
+    counts = Counter(step[field] for step in steps if step[field])
+    if len(steps) == 1 or (field == "target" and len(counts) == 1):
+        return next(iter(counts), "")
+    return ", ".join(f"{count:,} {value}" for value, count in counts.most_common())
+
+
+def _row(steps: list[dict[str, Any]], brief: bool) -> tuple[str, ...]:
+    ends = [step["ended"] for step in steps]
+    took = output.took(min(step["started"] for step in steps), None if None in ends else max(ends))
+    decision = next((step["decision"] for step in steps if step["decision"]), {"considered": ()})
+    why = next((each["reason"] for each in decision["considered"] if each["target"] == decision["target"]), "")
+    if all(step["state"] == "reused" and step["attempts"] for step in steps):
+        why = f"computed by run {some(dict.fromkeys(step['attempts'][-1]['run'] for step in steps), 3)}"
+    elif brief and len(decision["considered"]) == 1:  # there was no choice to explain
+        why = ""
+    return title(steps), tally(steps, "state"), tally(steps, "target"), took, why
+
+
+def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
+    name, failed = steps[0]["name"], [(n, step) for n, step in enumerate(steps) if step["state"] == "failed"]
+    jobs = {attempt["job"] for step in steps for attempt in step["attempts"] if attempt["run"] == run_id}
+    print(printable(f"\n{name}: {len(steps):,} calls in {counted(len(jobs), 'job')}. For each: arno table {run_id}"))
+    for number, step in failed[:MOST_ROWS]:
+        error = str(step["error"]).partition("\n")[0]
+        print(printable(f"  item {number if step['item'] is None else step['item']}: {error}"))
+    if failed[MOST_ROWS:]:
+        print(f"  and {len(failed) - MOST_ROWS:,} more failed")
+    if failed:
+        print(f"  For what they printed: arno logs {run_id} --failed")
+
+
+def _print_attempts(step: dict[str, Any]) -> None:
+    print(printable(f"\n{step['label']}: {step['output']['uri'] if step['output'] else 'no output'}"))
+    for attempt in step["attempts"]:
+        facts = [
+            attempt["state"],
+            output.took(attempt["started"], attempt["ended"]),
+            attempt["nodes"] and f"host {','.join(attempt['nodes'])}",
+            attempt["span"],
+        ]
+        facts += [attempt["peak_memory"] and f"peak {show_size(attempt['peak_memory'])}", attempt["detail"]]
+        print(printable(f"  attempt {attempt['number']} on {attempt['target']}: {', '.join(filter(None, facts))}"))
+        for note in attempt["checkpoints"]:
+            what = counted(note["number"], "shard") if note["kind"] == "shards" else str(note["number"])
+            print(f"    checkpoint {what}: {show_size(note['size'])}, {output.when(note['created'])}")

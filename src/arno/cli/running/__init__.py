@@ -1,0 +1,1 @@
+"""The commands that start, continue and stop runs."""

@@ -1,0 +1,73 @@
+"""`arno debug`."""
+
+import argparse
+import json
+import shutil
+import sys
+
+from arno.catalog.archive import Archive
+from arno.catalog.calls import attempts_by_call, labelled_calls
+from arno.cli import common_flags
+from arno.cli.printing import output
+from arno.encoding import decode
+from arno.engine.runs import debugging
+from arno.errors import Refused, choices
+from arno.governance import restricted_reads
+from arno.namespace.history import Call
+from arno.site.site_file import Environment
+from arno.text import printable
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=common_flags.RUN)
+    parser.add_argument(
+        "step", nargs="?", metavar="STEP", help="a step or a label; by default the first call that failed"
+    )
+    parser.add_argument("--present-code", action="store_true", help="use the code as it is now, and not as recorded")
+    parser.add_argument("--from-checkpoint", action="store_true", help="let it restore the call's newest checkpoint")
+    parser.add_argument("--to", metavar="FOLDER", help="keep the files that it writes, in a new or empty folder")
+
+
+def debug(arguments: argparse.Namespace) -> int:
+    archive = Archive(arguments.site)
+    run = archive.index.run(arguments.run)
+    archive.start(run.id, trusted=True)  # its code is about to run with this user's rights
+    call, label = _one_of(labelled_calls(archive, run.id, arguments.step), run.id)
+    desk = debugging.desk_for(archive.site, call)
+    if not (attempts := attempts_by_call(archive, run.id, [call])[0]):
+        raise Refused(f"{label} was never sent to a target, so there is nothing to repeat. {call.error or ''}".strip())
+    folder = output.new_folder(arguments.to) if arguments.to else None
+    restricted_reads.record(archive, [run], f"the inputs of {call.name}, in a debugger")
+    if folder and call.sensitivity == "restricted":
+        restricted_reads.mark_copy(archive.storage, folder)
+    with debugging.prepared(archive, attempts[-1], desk, arguments.from_checkpoint) as job:
+        roots = debugging.use_present_code(archive, run.id, job) if arguments.present_code else []
+        if not (env := debugging.environment_for(job, desk)) and job.spec.env != "default":
+            output.warning(f"This machine has no environment named {job.spec.env}, so the call runs in Arno's own.")
+        code = "present" if arguments.present_code else "recorded"
+        print(
+            printable(f"Repeating {label} of run {run.id} with its {code} code. Nothing is recorded."), file=sys.stderr
+        )
+        has_returned, value = debugging.carry_out(job, env or Environment(python=sys.executable), roots)
+        if folder and job.out.is_dir():
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700 if call.sensitivity == "restricted" else 0o777)
+            for entry in job.out.iterdir():
+                shutil.move(entry, folder)
+    shown = output.plain(decode(value))
+    if arguments.json:
+        found = {"id": run.id, "label": label, "ok": has_returned, "value": shown, "folder": folder and str(folder)}
+        output.document(found)
+    else:
+        ending = f"returned {json.dumps(shown, ensure_ascii=False):.2000}" if has_returned else "gave no result"
+        ending = "ran to its end" if has_returned and shown is None else ending
+        print(printable(f"{label} {ending}" + (f"\nIts files are in {folder}" if folder else "")))
+    return 0 if has_returned else 1
+
+
+def _one_of(calls: list[tuple[Call, str]], run: str) -> tuple[Call, str]:
+    """The first that failed, or the only one."""
+    failed = [pair for pair in calls if pair[0].state == "failed"]
+    if not failed and len(calls) != 1:
+        labels = [label for _, label in calls]
+        raise Refused(f"Name one call of run {run}, since none of these failed. {choices('', labels)}")
+    return (failed or calls)[0]

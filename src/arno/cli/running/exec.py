@@ -1,0 +1,191 @@
+"""`arno exec`."""
+
+import argparse
+import os
+import re
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from arno.cli.common_flags import add_overrides, pairs
+from arno.cli.parser import Parser
+from arno.cli.printing import output
+from arno.cli.running import exec_files, exec_points, exec_stdin, launching, place
+from arno.cli.running.exec_points import BUILT_IN, Point, as_format
+from arno.code import commands, functions
+from arno.code.programs import program_of
+from arno.engine.runs.active_run import Launch
+from arno.engine.workspace import Workspace
+from arno.errors import Refused, some
+from arno.namespace import releases
+from arno.system.secret_shapes import looks_secret
+from arno.values import as_name
+
+
+def flags() -> Parser:
+    parser = Parser(
+        prog="arno exec",
+        usage="arno exec [FLAG ...] -- COMMAND ...",
+        description="Run one command as a step, with no flow. In the command, which follows --, {out} is the folder "
+        "for its results, {cpus} and {gpus} are what it was given, and {NAME} is an input or a value of the point.",
+    )
+
+    def repeated(flag: str, metavar: str, text: str) -> None:
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=f"{text}; may be repeated")
+
+    repeated("--input", "NAME=PLACE", "data to read: a file, a folder, a URI or RELEASE[@VERSION][/PART]")
+    parser.add_argument(
+        "--files", action="extend", nargs="+", default=[], metavar="FILE", help="more to keep with the run, for reruns"
+    )
+    repeated("--grid", "NAME=VALUE,...", "run it for each of these values")
+    parser.add_argument("--points", metavar="FILE", help="run it for each row of a CSV file")
+    parser.add_argument("--checkpoints", metavar="FOLDER", help="the folder that it saves to and resumes from")
+    repeated("--metrics", "PATH", "its CSV, JSONL or TensorBoard log")
+    parser.add_argument("--launcher", choices=("torchrun", "mpi"), help="start a process for each rank")
+    repeated("--env", "NAME|VARIABLE=VALUE", "the site's environment to run in, or a variable to set")
+    parser.add_argument("--publish", metavar="NAME", help="make a release of the results")
+    parser.add_argument("--name", help="what to call the step (the script's name)")
+    parser.add_argument("--retries", type=int, default=0, metavar="N", help="how often to repeat it if it fails (0)")
+    parser.add_argument("--timeout-minutes", type=float, metavar="MINUTES", help="stop an attempt that runs longer")
+    parser.add_argument("--no-reuse", action="store_true", help="run it even if its result is recorded")
+    place.add_needs(parser)
+    add_overrides(parser, "[STEP=]TARGET")
+    return parser
+
+
+def execute_command(arguments: argparse.Namespace) -> int:
+    parser = flags()
+    given, stray = parser.parse_known_args(arguments.rest, arguments)
+    if not arguments.program:
+        parser.error("give the command after --, as in: arno exec -- python train.py")
+    if stray:
+        parser.error(f"unrecognized arguments: {' '.join(stray)}")
+    words, workspace = [_relative_script(word) for word in arguments.program], Workspace(arguments.site)
+    points = exec_points.points(given.grid, given.points)
+    at_each = [[exec_points.filled(word, point) for word in words] for point in points]
+    name, settings = given.name or _name_of(at_each[0]), _settings(given, words, points)
+    settings["inputs"] = {key: _located(workspace, at, points[0]) for key, at in settings["inputs"].items()}
+    given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
+    options = launching.overrides(given, Launch(site=workspace.site))
+    options.restricts_calls = given.sensitivity == "restricted" or _names_restricted_data(workspace, given, at_each)
+    if options.restricts_calls and given.sensitivity != "restricted":
+        output.warning(
+            "The command names restricted data, so it runs as restricted. For what it prints: arno logs last"
+        )
+    with tempfile.TemporaryDirectory(prefix="arno-code-") as folder:
+        written = [re.sub(r"\{(?!out\})[\w-]+\}", "*", text) for text in (given.checkpoints, *given.metrics) if text]
+        own_places = [*written, *settings["options"]["links"]]
+        copy = exec_files.make(
+            workspace, at_each, given, own_places, settings["inputs"].values(), Path(folder).resolve()
+        )
+        if clash := set(settings["options"]["links"]).intersection(copy.files):
+            raise Refused(f"{some(clash)} is both an input and one of the command's own files. Rename the input.")
+        settings["step"] |= {"files": copy.files, "command": own_places}
+        settings["options"] |= {"roots": copy.roots, "script": copy.script_digest}
+        settings["stdin"] = exec_stdin.taken(workspace, given.sensitivity or "internal", bool(given.launcher))
+        settings["options"] = {key: value for key, value in settings["options"].items() if value}
+        options.code_folder, options.copied_from = os.path.realpath(folder), str(copy.original)
+        flow = functions.import_file(copy.flow.stem, copy.flow).run_command
+        values = {"name": name, "command_line": shlex.join(words), "points": points, "settings": settings}
+        error = launching.execute(flow, values, options)
+    if error and given.publish:
+        output.warning(f"{given.publish} is not published, since not every point has a result.")
+    return launching.report(arguments, workspace, options, error)
+
+
+def _names_restricted_data(workspace: Workspace, given: argparse.Namespace, commands_run: list[list[str]]) -> bool:
+    """Tell whether the table of points, or a file that the command names, is restricted.
+
+    The command's words would otherwise be stored as internal before it is seen to open such a file.
+    """
+    words = {word for each in commands_run for word in each}
+    named = {*words, *(word.partition("=")[2] for word in words), *given.grid, *given.files, given.points or ""}
+    paths = (os.path.abspath(os.path.expanduser(text)) for text in named if text and "\0" not in text)
+    return any(os.path.exists(path) and workspace.restricted_places.holds(path) for path in paths)
+
+
+def _located(workspace: Workspace, place: str, point: Point) -> str:
+    """A release gets its version, so that the run is resumed with the same. A typing mistake makes no run."""
+    first = place.format_map(point)
+    if "://" in first or os.path.lexists(first):
+        return place
+    name, slash, rest = place.partition("/")
+    if name.partition("@")[0] not in releases.names(workspace.storage):
+        raise Refused(f"The input {first} is no file, folder or release.")
+    return f"{releases.load(workspace.storage, name).label}{slash}{rest}"
+
+
+def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) -> dict[str, Any]:
+    named = pairs(given.input, "--input", "NAME=PLACE")
+    inputs = dict(named)
+    variables = dict(pairs([text for text in given.env if "=" in text], "--env", "NAME or VARIABLE=VALUE"))
+    environments = [text for text in given.env if "=" not in text]
+    names = [*(name for name, _ in named), *points[0]]
+    for name in names:
+        exec_points.require_name(name)
+        if names.count(name) > 1:
+            raise Refused(f"{name} is given twice, as an input or a value of the points.")
+    if len(environments) > 1:
+        raise Refused(f"--env names the environments {some(environments)}. Give one, and variables as NAME=VALUE.")
+    _refuse_secrets(words, variables)
+    texts = [*words, *variables.values(), *inputs.values(), given.checkpoints or "", *given.metrics]
+    used, known = set().union(*map(exec_points.names_in, texts)), [*names, *BUILT_IN]
+    _require_used(given.grid, points, used)
+    needs = place.needs_of(given)
+    return {
+        "words": [as_format(word, known) for word in words],
+        "inputs": {name: as_format(os.path.expanduser(at), points[0]) for name, at in inputs.items()},
+        "options": {
+            "links": sorted(inputs.keys() - used),
+            "variables": {name: as_format(value, known) for name, value in variables.items()},
+            "checkpoints": as_format(given.checkpoints or "", known),
+            "metrics": [as_format(path, known) for path in given.metrics],
+            "launcher": given.launcher,
+        },
+        "needs": needs.but(resumable=needs.resumable or bool(given.checkpoints)).model_dump(exclude_defaults=True),
+        "step": {
+            "env": environments[0] if environments else "default",
+            "retries": given.retries,
+            "timeout_minutes": given.timeout_minutes,
+            "reuse": not given.no_reuse,
+        },
+        "sensitivity": given.sensitivity,
+        "publish": given.publish and as_name(given.publish, "release"),
+    }
+
+
+def _require_used(grids: list[str], points: list[Point], used: set[str]) -> None:
+    """A table may have columns of notes, but some column must make a difference."""
+    asked = [grid.partition("=")[0].strip() for grid in grids if "=" in grid]
+    columns = [name for name in points[0] if name not in asked]
+    if unused := [name for name in asked if name not in used] + columns * used.isdisjoint(columns):
+        raise Refused(f"The command has no {{{unused[0]}}}, so every point would do the same. Put it in the command.")
+    for number, point in enumerate(points, 1):
+        if empty := [name for name, text in point.items() if name in used and not text]:
+            raise Refused(f"Point {number} has no value for {empty[0]}. Fill that cell, or take the row out.")
+
+
+def _refuse_secrets(words: list[str], variables: dict[str, str]) -> None:
+    found = [name for name, value in variables.items() if looks_secret(name, value)]
+    found += [
+        "A word of the command" for word in words if looks_secret("", word) or looks_secret("", word.partition("=")[2])
+    ]
+    if found:
+        raise Refused(
+            f"{found[0]} looks like a secret, and the whole command is recorded. Have the program read it from a "
+            "file in your home folder, or set it in the environment's setup in the site file."
+        )
+
+
+def _relative_script(word: str) -> str:
+    """A script is sent with the command, so it is named from the working folder."""
+    if not (os.path.isabs(word) and word.endswith((".py", ".sh")) and os.path.isfile(word)):
+        return word
+    return os.path.join(".", os.path.relpath(word))
+
+
+def _name_of(words: list[str]) -> str:
+    program = (commands.module_run_by(words) or "").rpartition(".")[2] or program_of(words)
+    stem = Path(words[0] if program.startswith("-") else program).stem
+    return re.sub(r"\W+", "_", stem).strip("_") or "command"

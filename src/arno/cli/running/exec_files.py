@@ -1,0 +1,99 @@
+"""The copy of a command's files that `arno exec` runs from."""
+
+import argparse
+import glob
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from arno.code import commands, mentions
+from arno.code.neighbourhood import looks_like_secret_file
+from arno.code.programs import program_of
+from arno.code.project import Project
+from arno.engine.workspace import Workspace
+from arno.errors import Refused
+from arno.namespace import withdrawals
+from arno.system import host
+
+FLOW = "_arno_exec.py"
+
+
+@dataclass(frozen=True)
+class Copy:
+    original: Path  # the folder that its top stands for
+    flow: Path
+    files: list[str]  # to declare, from the flow's folder
+    roots: list[str]
+    script_digest: str  # of the script that every point runs, which is sure to be read and so is part of the key
+
+
+def make(
+    workspace: Workspace,
+    commands_run: Sequence[Sequence[str]],
+    flags: argparse.Namespace,
+    own_places: Sequence[str],
+    inputs: Iterable[str],
+    to: Path,
+) -> Copy:
+    """Copy the files that a command is likely to need, so that an edit made while it waits does not reach it.
+
+    `commands_run` has the words at each point. At `own_places` the command must not find the user's files.
+    """
+    project, here, first = Project(), Path.cwd(), commands_run[0]
+    words = list(dict.fromkeys([*first, *(word for each in commands_run for word in each)]))
+    restricted = workspace.restricted_places
+    hidden = _matches(own_places)
+    apart = [*hidden, *_matches(re.sub(r"\{[\w-]+\}", "*", place) for place in inputs), host.home()]
+
+    def is_left_out(path: str) -> bool:
+        return restricted.holds(path) or any(Path(path).is_relative_to(place) for place in apart)
+
+    def may_be_kept(file: Path) -> bool:
+        """A file that is not kept is still found, where the command may read it."""
+        is_hidden = any(file.is_relative_to(place) for place in hidden)
+        return not (is_hidden or restricted.holds(str(file)) or looks_like_secret_file(str(file)))
+
+    try:
+        named = project.declared(here, flags.files, "of the command", left_out=hidden)
+        files, roots = commands.needed(project, [*first, *words], filter(may_be_kept, named), may_be_kept)
+        if flags.sensitivity not in ("public", "restricted"):  # A guess is kept as internal.
+            guessed = mentions.mentioned_files(project, words, files, is_left_out)
+            barred = withdrawals.barred(workspace.storage, workspace.keyring) if guessed else {}
+            files += [file for file in guessed if _digest(project, file) not in barred]
+        contents = {file: project.read(file) for file in files}
+    except Refused as error:
+        message = str(error).replace("Step of the command declares the file", "--files names")
+        raise Refused(message.replace("through source() instead of files=", "with --input")) from None
+    top = Path(os.path.commonpath([here, *(file.parent for file in files)]))
+    (folder := to / here.relative_to(top)).mkdir(parents=True, exist_ok=True)
+    for file, content in contents.items():
+        (copy := to / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(content.data)
+        copy.chmod(0o755 if content.executable else 0o644)
+    names = sorted({_first_part(os.path.relpath(file)) for file in files})
+    flows = find_spec("arno.flows")  # which is not imported, as that would define every built-in flow
+    assert flows and flows.origin
+    shutil.copyfile(Path(flows.origin).with_name("exec_flow.py"), folder / FLOW)
+    scripts = {Path(os.path.abspath(program_of(each))) for each in commands_run}
+    script_digest = _digest(project, scripts.pop()) if len(scripts) == 1 and scripts <= contents.keys() else ""
+    return Copy(top, folder / FLOW, names, [os.path.relpath(root) for root in roots], script_digest)
+
+
+def _digest(project: Project, file: Path) -> str:
+    return hashlib.sha256(project.read(file).data).hexdigest()
+
+
+def _matches(patterns: Iterable[str]) -> list[Path]:
+    """Return what exists of some patterns, but for the working folder and those above it."""
+    paths = (Path(os.path.abspath(match)) for pattern in patterns for match in glob.glob(pattern))
+    return [path for path in paths if not Path.cwd().is_relative_to(path)]
+
+
+def _first_part(path: str) -> str:
+    """Of a file below the working folder. One that lies above it is named whole, as its folder holds the flow."""
+    return path if path.startswith("..") else path.partition("/")[0]

@@ -1,0 +1,98 @@
+"""A flow's parameters as flags."""
+
+import argparse
+import inspect
+import json
+import types
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from arno.cli.common_flags import add_overrides
+from arno.engine.parameters import declared
+from arno.errors import Refused, choices
+from arno.values import explain
+
+
+def _is_list(kind: Any) -> bool:
+    return list in (kind, typing.get_origin(kind)) or (
+        typing.get_origin(kind) in (typing.Annotated, typing.Union, types.UnionType)
+        and _is_list(typing.get_args(kind)[0])
+    )
+
+
+def _is_switch(kind: Any) -> bool:
+    """Tell whether a parameter is a bool, optional or not, whose flag then needs no value."""
+    is_wrapped = typing.get_origin(kind) in (typing.Annotated, typing.Union, types.UnionType)
+    return kind is bool or (is_wrapped and _is_switch(typing.get_args(kind)[0]))
+
+
+def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None:
+    for name, (kind, default) in declared(body).items():
+        notes = [extra.description for extra in getattr(kind, "__metadata__", ()) if isinstance(extra, FieldInfo)]
+        required = default is inspect.Parameter.empty
+        text = " ".join(filter(None, [*notes, "" if required or default is None else f"({default})"])).replace(
+            "%", "%%"
+        )
+        flags = list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
+        options: dict[str, Any] = {"dest": f"parameter.{name}", "default": argparse.SUPPRESS, "metavar": name.upper()}
+        if _is_switch(kind):
+            options |= {"nargs": "?", "const": "true"}
+        elif _is_list(kind):
+            options |= {"action": "extend", "nargs": "+"}
+        if name in ("json", "site", "project", "on", "needs", "conversation", "tool", "detach", "help"):
+            flags = [f"--flow-{name}"]  # the plain flag is Arno's own
+        parser.add_argument(flags[0], help=text, required=required and len(flags) == 1, **options)
+        for spelling in flags[1:]:
+            parser.add_argument(spelling, help=argparse.SUPPRESS, **options)
+
+
+def add_launch_flags(parser: argparse.ArgumentParser, verb: str) -> None:
+    """Those that `arno run` and `arno plan` take for any flow."""
+    add_overrides(parser)
+    if verb == "run":
+        parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
+
+
+def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str, Any]:
+    found = {}
+    for name, (kind, default) in declared(body).items():
+        flag = f"--{name.replace('_', '-')}"
+        if (text := getattr(arguments, f"parameter.{name}", None)) is not None:
+            found[name] = convert(text, kind, flag)
+        elif default is inspect.Parameter.empty:
+            raise Refused(f"The flow needs {flag}.")
+    return found
+
+
+def changed(body: Callable[..., Any], given: list[tuple[str, str]]) -> dict[str, Any]:
+    known, found = declared(body), {}
+    for flag, text in given:
+        if (name := flag.replace("-", "_")) not in known:
+            raise Refused(f"The flow has no parameter {flag}. {choices(name, known)}")
+        found[name] = convert(text, known[name][0], name)
+    return found
+
+
+def convert(text: str | list[str], kind: Any, flag: str) -> Any:
+    """Text stays text if the type allows it. Otherwise it is read as JSON. A list is its items, or one word of JSON."""
+    if _is_list(kind):
+        words = [text] if isinstance(text, str) else text
+        with suppress(ValueError):
+            if len(words) == 1 and isinstance(items := json.loads(words[0]), list | None):
+                words = items  # type: ignore[assignment]
+        text = words
+    try:
+        adapter = TypeAdapter(kind)
+        return adapter.validate_python(text)
+    except ValidationError as error:
+        with suppress(ValueError, TypeError):
+            return adapter.validate_python(json.loads(text))  # type: ignore[arg-type]
+        hint = ". Put spaces between a list's items, not commas." * (isinstance(text, list) and "," in str(text[:1]))
+        raise Refused(f"{flag} cannot be {text!r}: {explain(error)}{hint}") from None
+    except PydanticUserError:
+        raise Refused(f"{flag} has a type that cannot be given on the command line.") from None

@@ -1,0 +1,142 @@
+"""Finding a flow, running it with its progress on the terminal, and showing how it ended."""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from arno.backends.local import fork_server
+from arno.catalog import calls, table
+from arno.cli.common_flags import add_overrides
+from arno.cli.history.table import print_rows
+from arno.cli.parser import Parser
+from arno.cli.printing import output, run_view
+from arno.cli.running import flow_flags
+from arno.code import functions
+from arno.code.scripts import may_hold_flow
+from arno.collection.search import passage_table as search_index
+from arno.engine.runs import overrides as overriding
+from arno.engine.runs.active_run import Launch, launch
+from arno.engine.runs.tracebacks import own_traceback, users_code
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Refused, choices
+from arno.worker.preloading import modules_for
+
+BUILT_IN = ("research", "index", "sweep", "tune", "annotate")
+_NO_FLOW = "{file} has no arno.flow, so it was not run. To run it as it is: arno exec -- python {word}"
+
+
+def find_flow(name: str) -> Any:
+    if name in BUILT_IN:
+        from arno import flows
+
+        return getattr(flows, name)
+    text, _, function = name.rpartition(":") if ".py:" in name else (name, "", "")
+    if not text.endswith(".py"):
+        raise Refused(f"{name} is not a built-in flow or FILE.py:FLOW. {choices(name, BUILT_IN)}")
+    if not (file := Path(os.path.abspath(text))).is_file():
+        raise Refused(f"The file {text} does not exist.")
+    # A module of a package is imported as one, so that its relative imports work.
+    root, parts = file.parent, [file.stem.replace(".", "_")]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    sys.path[:0] = dict.fromkeys([str(root), str(file.parent), os.getcwd()])
+    if not may_hold_flow(file):
+        raise Refused(_NO_FLOW.format(file=text, word=shlex.quote(text)))
+    words, sys.argv = sys.argv, [text]  # Arno's arguments are not for a script's own parser
+    try:
+        with users_code(f"{text} cannot be imported"):
+            module = functions.import_file(".".join(parts), file)
+    finally:
+        sys.argv = words
+    found = {key: value for key, value in vars(module).items() if type(value).__name__ == "ArnoFlow"}
+    if not function and len(found) == 1:
+        return found.popitem()[1]
+    if not function and found:
+        raise Refused(f"{text} has several flows. Name one, as in {text}:{min(found)}. {choices('', found)}")
+    if function not in found:
+        raise Refused(f"{text} has no arno.flow named {function!r}. {choices(function, found)}")
+    return found[function]
+
+
+def overrides(arguments: argparse.Namespace, options: Launch) -> Launch:
+    options.conversation, options.tool = arguments.conversation, arguments.tool
+    return overriding.apply(options, arguments.site, arguments.on, arguments.needs)
+
+
+def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, dict[str, Any], Launch]:
+    words = arguments.rest
+    if not words or words[0].startswith("-"):
+        parser = Parser(prog=f"arno {verb}", epilog=f"For a flow's own flags: arno {verb} FLOW --help")
+        parser.add_argument("flow", metavar="FLOW", help=f"{', '.join(BUILT_IN)}, or FILE.py:FLOW")
+        add_overrides(parser)
+        parser.parse_args(words)
+        parser.error("the flow must come before its flags")
+    workspace = Workspace(arguments.site)
+    if (
+        verb == "run"
+        and words[0] not in ("research", "sweep", "tune", "annotate")
+        and any(each.here for each in workspace.site.targets.values())
+    ):
+        # It starts while Prefect is imported.
+        fork_server(modules_for((), real_gpu=False, chosen=search_index.PRELOAD if words[0] == "index" else None))
+    flow = find_flow(words[0])
+    parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
+    flow_flags.add_flags(parser, flow.body)
+    flow_flags.add_launch_flags(parser, verb)
+    parsed = parser.parse_args(words[1:], arguments)
+    return workspace, flow, flow_flags.values(parsed, flow.body), overrides(parsed, Launch(site=workspace.site))
+
+
+def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException | None:
+    """Run a flow with its progress on the terminal, and give the error that ended it."""
+    from arno.engine.prefect.flow import STOPS
+    from arno.engine.prefect.terminal import display
+
+    launch.set(options)
+    with display() as options.progress:
+        try:
+            flow(**values)
+        except (Exception, *STOPS) as error:
+            return error
+    return None
+
+
+def _print_commands(workspace: Workspace, run: dict[str, Any]) -> None:
+    """A command returns nothing, so its row of the table stands for its result."""
+    print(f"\nRun {run['id']} of exec: {run['state']}  {output.took(run['started'], run['ended'])}")
+    if rows := table.in_order(calls.rows(workspace, [run["id"]])):
+        print_rows(rows)
+    for line in run["summary"]:
+        print(line)
+    if any(row["output"] for row in rows):
+        print(f"For the files: arno get {run['id']}")
+
+
+def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch, error: BaseException | None) -> int:
+    """Show a run that has ended, and give the exit status."""
+    if error and not options.run_id:
+        raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(own_traceback(error))
+    ended = workspace.index.run(str(options.run_id))
+    try:
+        view = run_view.view(workspace, ended)
+        if arguments.json:
+            output.document(view, is_plain=True)
+        elif run_view.is_command(view):
+            _print_commands(workspace, view)
+        else:
+            run_view.print_run(view, brief=True)
+    finally:
+        if ended.state == "cancelled":
+            print(
+                f"Run {ended.id} was cancelled. Its results and any saved checkpoints are kept. "
+                f"To continue: arno resume {ended.id}",
+                file=sys.stderr,
+            )
+        elif error:
+            output.failure(
+                error if isinstance(error, ArnoError) else ArnoError(f"The flow failed.\n{own_traceback(error)}")
+            )
+    return 0 if not error else 2 if isinstance(error, Refused) and ended.state != "cancelled" else 1

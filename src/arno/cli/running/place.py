@@ -1,0 +1,52 @@
+"""`arno place`."""
+
+import argparse
+
+from arno.cli.parser import Parser
+from arno.cli.printing import output
+from arno.engine.scheduler.placing import decide, with_budgets
+from arno.engine.workspace import Workspace
+from arno.errors import Refused
+from arno.needs import Needs
+from arno.placement import policy
+from arno.values import LEVELS, counted
+
+
+def add_needs(parser: argparse.ArgumentParser) -> None:
+    for name, field in Needs.model_fields.items():
+        action = "store_true" if field.annotation is bool else "store"
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", action=action, default=argparse.SUPPRESS, help=field.description
+        )
+    parser.add_argument("--sensitivity", choices=LEVELS, default="internal", help="of its data (internal)")
+
+
+def needs_of(given: argparse.Namespace) -> Needs:
+    return Needs(**{name: value for name, value in vars(given).items() if name in Needs.model_fields})
+
+
+def flags() -> Parser:
+    parser = Parser(prog="arno place", description="Say where a step with these needs would run, and why.")
+    add_needs(parser)
+    parser.add_argument("--env", default="default", help="the environment that it runs in")
+    parser.add_argument("--offline", action="store_true", help="ask no target, and take each to be idle")
+    return parser
+
+
+def place(arguments: argparse.Namespace) -> None:
+    given = flags().parse_args(arguments.rest)
+    needs = needs_of(given)
+    request, workspace = policy.Request(needs, given.sensitivity, given.env), Workspace(arguments.site)
+    decision = (
+        policy.place(with_budgets(workspace, request), workspace.site) if given.offline else decide(workspace, request)
+    )
+    if arguments.json:
+        output.document(decision)
+    if not decision.target:
+        raise Refused(policy.refusal("The step", request, workspace.site, decision))
+    if not arguments.json:
+        print(f"{decision.target}, {counted(decision.nodes, 'node')}\n")
+        marks = [
+            ("chosen" if v.target == decision.target else "yes" if v.eligible else "no", v) for v in decision.considered
+        ]
+        output.table(("Target", "Eligible", "Reason"), [(v.target, mark, v.reason) for mark, v in marks])

@@ -1,0 +1,27 @@
+"""`arno plan`."""
+
+import argparse
+
+from arno.cli.printing import output, run_view
+from arno.cli.running.launching import prepare
+from arno.engine.runs.plan import plan as plan_of
+from arno.engine.runs.tracebacks import users_code
+
+
+def plan(arguments: argparse.Namespace) -> int:
+    workspace, flow, values, options = prepare(arguments, "plan")
+    with users_code("The flow failed"):
+        steps, complete = plan_of(workspace, flow.name, lambda: flow.body(**values), options)
+    if arguments.json:
+        output.document({"flow": flow.name, "steps": steps, "complete": complete})
+    else:
+        output.table(
+            ("Step", "State", "Target", "Reason"),
+            [
+                (run_view.title(each), run_view.tally(each, "state"), run_view.tally(each, "target"), each[0]["reason"])
+                for each in run_view.grouped(steps)
+            ],
+        )
+        if not complete:
+            print("The rest of the flow depends on the result of a step that has not run.")
+    return 2 if any(step["state"] == "refused" for step in steps) else 0

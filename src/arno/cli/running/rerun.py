@@ -1,0 +1,103 @@
+"""`arno rerun`."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from arno.catalog.verdicts import TOLERANCE
+from arno.cli import common_flags
+from arno.cli.common_flags import pairs
+from arno.cli.printing import output, run_view
+from arno.cli.running import flow_flags, launching
+from arno.engine.reruns.judging import Conclusion
+from arno.engine.reruns.library_changes import LibraryChanges
+from arno.engine.reruns.rerun import Rerun
+from arno.engine.workspace import Workspace
+from arno.namespace.history import Record, Start
+from arno.system import host
+from arno.text import printable
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=f"{common_flags.RUN}; or a release")
+    parser.add_argument("--from", dest="first", metavar="STEP", help="keep the recorded outputs of the steps before it")
+    parser.add_argument("--set", action="append", default=[], metavar="PARAMETER=VALUE", help="change a parameter")
+    parser.add_argument("--tolerance", type=float, help="how far numbers may differ and be equivalent (0.0001)")
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="PATTERN", help="files not to compare, such as '*.pdf'"
+    )
+    parser.add_argument("--requirements", metavar="FILE", help="where to write the recorded library versions")
+    common_flags.add_overrides(parser)
+
+
+def _write_requirements(file: Path, start: Start, records: list[Record]) -> None:
+    """The driver's environment, with the versions that the steps themselves imported laid over it."""
+    versions = start.libraries | {
+        name: version for record in records for name, version in record.outcome.libraries.items()
+    }
+    lines = [f"# Run {start.id}, on Python {versions.pop('python')}."]
+    lines.append("# Arno is not on PyPI: install this version of it from its repository first.")
+    lines += [f"{name}=={versions[name]}" for name in sorted(versions, key=lambda name: (name != "arno", name))]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("\n".join(lines) + "\n")
+
+
+def rerun(arguments: argparse.Namespace) -> int:
+    workspace = Workspace(arguments.site)
+    again = Rerun(workspace, arguments.run, arguments.first, arguments.ignore)
+    run, options = again.earlier, launching.overrides(arguments, again.options)
+    requirements = Path(arguments.requirements or host.home() / "reruns" / f"{run.id}-requirements.txt").absolute()
+    _write_requirements(requirements, again.start, again.records)
+
+    def execute(flow: Any, values: dict[str, Any]) -> int:
+        values |= flow_flags.changed(flow.body, pairs(arguments.set, "--set", "PARAMETER=VALUE"))
+        error = launching.execute(flow, values, options)
+        return launching.report(arguments, workspace, options, error) if error else 0
+
+    status = again.run(execute)
+    libraries = again.library_changes()
+    for line in libraries.differences():
+        print(printable(line), file=sys.stderr)
+    # A rerun that failed has no record of its last calls, so their libraries were not compared.
+    reassurance = "" if status else libraries.reassurance()
+    print(f"{reassurance} The recorded versions are in {requirements}".lstrip(), file=sys.stderr)
+    if status:
+        return status
+
+    conclusion = again.conclusion(TOLERANCE if arguments.tolerance is None else arguments.tolerance)
+    view = run_view.view(workspace, workspace.index.run(str(options.run_id)))
+    for step, judgement in zip(view["steps"], conclusion.judgements, strict=False):
+        step["verdict"] = judgement.finding.verdict
+        step["divergence"] = judgement.finding.divergence
+        step["set_aside"] = {what: list(files) for what, files in judgement.finding.set_aside.items()}
+        step["left_out"] = list(judgement.finding.left_out)
+    if arguments.json:
+        output.document(view | _fields(conclusion, libraries) | {"requirements": str(requirements)}, is_plain=True)
+    else:
+        _print_verdicts(view, conclusion)
+    return 0 if conclusion.holds else 1
+
+
+def _fields(conclusion: Conclusion, libraries: LibraryChanges) -> dict[str, Any]:
+    return {
+        "holds": conclusion.holds,
+        "conclusion": conclusion.sentence(),
+        "notes": conclusion.notes(),
+        "divergence": conclusion.divergence,
+        "built_by": [builder._asdict() for builder in conclusion.builders],
+        "libraries": [change._asdict() for change in libraries.changes],
+        "unmatched_libraries": list(libraries.unmatched),
+    }
+
+
+def _print_verdicts(view: dict[str, Any], conclusion: Conclusion) -> None:
+    print(f"\nRun {view['id']} repeats {view['rerun_of']}")
+    rows = [
+        (run_view.title(steps), *(run_view.tally(steps, field) for field in ("state", "target", "verdict")))
+        for steps in run_view.grouped(view["steps"])
+    ]
+    if rows:
+        output.table(("Step", "State", "Target", "Verdict"), rows)
+    for line in (*conclusion.notes(), conclusion.sentence()):
+        print(printable(line))

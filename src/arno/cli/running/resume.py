@@ -1,0 +1,30 @@
+"""`arno resume`."""
+
+import argparse
+
+from arno.cli import common_flags
+from arno.cli.running.launching import execute, overrides, report
+from arno.encoding import decode
+from arno.engine.reruns.rerun import launch_like, recorded_flow
+from arno.engine.runs.active_run import Launch
+from arno.engine.workspace import Workspace
+from arno.errors import Refused
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=common_flags.RUN)
+    common_flags.add_overrides(parser)
+
+
+def resume(arguments: argparse.Namespace) -> int:
+    workspace = Workspace(arguments.site)
+    earlier = workspace.index.run(arguments.run)
+    if earlier.rerun_of and earlier.state != "done":
+        raise Refused(f"Run {earlier.id} is a rerun, which starts afresh: arno rerun {earlier.rerun_of}")
+    if earlier.state == "done":
+        return report(arguments, workspace, Launch(run_id=earlier.id), None)
+    start = workspace.start(earlier.id, trusted=True)
+    options = overrides(arguments, launch_like(workspace, start))
+    with recorded_flow(workspace, options, start) as flow:
+        error = execute(flow, {name: decode(value) for name, value in start.parameters.items()}, options)
+        return report(arguments, workspace, options, error)

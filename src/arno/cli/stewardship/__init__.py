@@ -1,0 +1,1 @@
+"""The commands that approve, withdraw, audit and delete data."""

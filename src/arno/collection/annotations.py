@@ -1,0 +1,100 @@
+"""A collection's model-labelled fields. They are parts of its release, which search lays over the index."""
+
+import json
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from arno.collection.search import filters
+from arno.ref import Ref
+
+if TYPE_CHECKING:
+    from arno.collection.search.open_index import OpenIndex
+
+PREFIX = "labels."  # of a part's name
+ANSWERS = "answers.parquet"
+
+
+def among(parts: Mapping[str, Ref]) -> dict[str, Ref]:
+    """Each annotation of a collection, by its name."""
+    found = {part.removeprefix(PREFIX): ref for part, ref in sorted(parts.items()) if part.startswith(PREFIX)}
+    return found if "collection" in parts else {}
+
+
+def free_name(field: str, annotation: str, taken: Collection[str]) -> str:
+    """A model's labels are never mixed with a field that the collection has from elsewhere."""
+    return filters.field_name(f"{annotation}.{field}") if field in taken else field
+
+
+def texts_of(value: Any) -> list[str]:
+    values = (each for each in (value if isinstance(value, list) else [value]) if each not in (None, ""))
+    return list(dict.fromkeys(unicodedata.normalize("NFC", filters.as_text(each)) for each in values))
+
+
+class Annotation:
+    """A label is of one version of a document, so it does not outlive a change to that."""
+
+    def __init__(self, file: Path, facts: Mapping[str, Any], index: "OpenIndex") -> None:
+        self._file, self._index, self.per = file, index, facts["request"]["per"]
+        self.provenance: dict[str, Any] = facts["provenance"]
+        self._values: dict[str, dict[str, list[int]]] = {}
+
+    @cached_property
+    def _answers(self) -> tuple[Any, list[Any]]:
+        """For each passage, the number of its answer. Then the distinct answers, of which the last is empty."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+        import pyarrow.parquet as pq
+
+        def names(table: Any) -> Any:
+            if self.per == "document":
+                return table["document"]
+            return pc.binary_join_element_wise(table["document"], table[self.per].fill_null(1).cast(pa.string()), " ")
+
+        table = pq.read_table(self._file, columns=["document", "passage", "page", "answer"])
+        answers = table["answer"].combine_chunks().dictionary_encode()
+        numbers = answers.indices.take(pc.index_in(names(self._index.versions), names(table).combine_chunks()))
+        distinct: list[Any] = [*map(json.loads, answers.dictionary.to_pylist()), {}]
+        return numbers.fill_null(len(distinct) - 1).to_numpy(), distinct
+
+    def answer_at(self, place: int) -> dict[str, Any]:
+        numbers, answers = self._answers
+        return answers[numbers[place]]
+
+    def _answers_with(self, field: str) -> dict[str, list[int]]:
+        if field not in self._values:
+            found = defaultdict(list)
+            for number, answer in enumerate(self._answers[1]):
+                for text in texts_of(answer.get(field)):
+                    found[text].append(number)
+            self._values[field] = dict(found)
+        return self._values[field]
+
+    def meeting(self, field: str, value: Any) -> Any:
+        """Whether each passage has one of the values."""
+        import numpy as np
+
+        known = self._answers_with(field)
+        accepted = filters.accepted(filters.wanted_texts(field, value), known)
+        return np.isin(self._answers[0], [number for text in accepted for number in known[text]])
+
+    def counts(self, field: str, places: Any, allowed: Any) -> dict[str, int]:
+        """How many of these passages have each value, the commonest first. Where they stand for documents, `allowed`
+        says which of their passages to look at."""
+        import numpy as np
+
+        (numbers, answers), documents = self._answers, self._index.documents
+        if allowed is None or self.per == "document":
+            each = np.bincount(numbers[places], minlength=len(answers))
+            found = {text: int(each[own].sum()) for text, own in self._answers_with(field).items()}
+        else:
+            within, owners = np.isin(documents, documents[places]) & allowed, defaultdict(set)
+            for number, document in zip(numbers[within].tolist(), documents[within].tolist(), strict=True):
+                owners[number].add(document)
+            found = {
+                text: len(set().union(*(owners[n] for n in own))) for text, own in self._answers_with(field).items()
+            }
+        return {text: count for text, count in sorted(found.items(), key=lambda each: (-each[1], each[0])) if count}

@@ -1,0 +1,1 @@
+"""Searching a release by words, by meaning, or by both."""

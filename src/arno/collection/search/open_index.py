@@ -1,0 +1,187 @@
+"""An index that is open for reading. A passage is known here by its place in the order of LanceDB's row ids."""
+
+import json
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from arno.collection.search import filters, passage_table
+from arno.collection.search.words import Language
+from arno.errors import Refused
+
+_COLUMNS = ("id", "source")  # the fields that are not among the tags
+_FEW_DOCUMENTS = 2000
+
+
+class OpenIndex:
+    """It never changes, so threads share it. What it keeps in memory is loaded when first needed."""
+
+    def __init__(self, folder: Path, facts: Mapping[str, Any]) -> None:
+        import lancedb
+
+        self.table = lancedb.connect(folder).open_table(passage_table.TABLE)
+        self._names = self.table.schema.names
+        self._probes = (facts.get("approximate") or {}).get("probes")
+        language = facts.get("language") or {}
+        self.language = Language(language.get("name"), language.get("stop_words", ()))
+        self.size: int = self.table.count_rows()
+        self._values: dict[str, dict[str, list[str]]] = {}
+
+    def _scan(self, columns: Sequence[str], condition: str | None = None) -> Any:
+        query = self.table.search().select(list(columns)).with_row_id(True).limit(None)
+        return (query.where(condition) if condition else query).to_arrow()
+
+    @cached_property
+    def _rows(self) -> Any:
+        return self._scan(_COLUMNS).sort_by("_rowid")
+
+    @cached_property
+    def _row_ids(self) -> Any:
+        return self._rows["_rowid"].to_numpy()
+
+    def _places(self, found: Any) -> Any:
+        return np.searchsorted(self._row_ids, found["_rowid"].to_numpy())
+
+    @cached_property
+    def documents(self) -> Any:
+        """A number for the document of each passage."""
+        import pyarrow.compute as pc
+
+        names = pc.binary_join_element_wise(self._rows["source"], self._rows["id"], "\0")
+        return names.combine_chunks().dictionary_encode().indices.to_numpy()
+
+    @cached_property
+    def versions(self) -> Any:
+        """For each passage of a collection: the version of its `document`, its number and its page."""
+        return self._scan(["document", "passage", "page"]).sort_by("_rowid")
+
+    def document_versions(self) -> dict[tuple[str, str], str | None]:
+        """Return the source and id of each document, with its version if the index records one."""
+        columns = [name for name in ("source", "id", "document") if name in self._names]
+        rows = self._scan(columns).group_by(columns).aggregate([]).to_pylist()
+        return {(row["source"], row["id"]): row.get("document") for row in rows}
+
+    def narrowing(self, allowed: Any) -> list[str]:
+        """A condition that all these passages meet, if they are so few that a search might not reach them."""
+        if len(versions := self.versions["document"].filter(allowed).unique()) > _FEW_DOCUMENTS:
+            return []
+        return [f"document IN ({', '.join(map(filters.quoted, versions.to_pylist()))})" if len(versions) else "false"]
+
+    def scored(self, words: Iterable[str], condition: str | None = None, count: int | None = None) -> Any:
+        """The BM25 score of each passage: 0 if it has none of the words, or is not among the `count` best."""
+        from lancedb.query import MatchQuery
+
+        if "terms" in self._names:
+            text, column = " ".join(map(self.language.terms_of, words)), "terms"
+        else:  # of format 1
+            text, column = " ".join(words), "text"
+        scores = np.zeros(self.size, "float32")
+        if text.strip():
+            query = (
+                self.table.search(MatchQuery(text, column))
+                .select(["_score"])
+                .with_row_id(True)
+                .limit(count or self.size)
+            )
+            found = (query.where(condition, prefilter=True) if condition else query).to_arrow()
+            scores[self._places(found)] = found["_score"].to_numpy()
+        return scores
+
+    def meeting(self, condition: str | None) -> Any:
+        """Whether each passage meets a condition."""
+        mask = np.full(self.size, not condition)
+        if condition:
+            mask[self._places(self._scan(["passage"], condition))] = True
+        return mask
+
+    def nearest(self, vector: Any, count: int, condition: str | None) -> tuple[Any, Any]:
+        """The places and the similarities of the nearest passages, in order."""
+        # What a filter keeps may lie in any partition, so a filtered search is exact.
+        query = passage_table.nearest(self.table, vector, None if condition else self._probes)
+        query = query.select(["_distance"]).with_row_id(True).limit(count)
+        found = (query.where(condition, prefilter=True) if condition else query).to_arrow()
+        return self._places(found), 1 - found["_distance"].to_numpy()
+
+    def read(self, places: Any) -> list[dict[str, Any]]:
+        if not len(places):
+            return []
+        columns = [name for name in passage_table.schema().names if name in self._names and name != "tags"]
+        ids = self._row_ids[places].tolist()
+        rows = {row["_rowid"]: row for row in self.table.take_row_ids(ids).select(columns).with_row_id().to_list()}
+        return [rows[each] for each in ids]
+
+    def in_order(self, condition: str) -> Any:
+        """The places of the passages that meet a condition, by their files and their numbers."""
+        order = [("source", "ascending"), ("passage", "ascending")]
+        return self._places(self._scan(["source", "passage"], condition).sort_by(order))
+
+    def has_source(self, path: str) -> bool:
+        return path in self._stored("source").get(unicodedata.normalize("NFC", path), ())
+
+    @cached_property
+    def _tags(self) -> tuple[Any, Any, list[str]]:
+        """For each tag of each passage, the passage's place and the tag's number. Then the distinct tags."""
+        import pyarrow.compute as pc
+
+        found = self._scan(["tags"])
+        lists = found["tags"].combine_chunks()
+        encoded = lists.flatten().dictionary_encode()
+        places = self._places(found)[pc.list_parent_indices(lists).to_numpy()]
+        return places, encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+
+    @cached_property
+    def _tags_by_field(self) -> dict[str, dict[int, str]]:
+        """The value of each of a field's tags, by the tag's number."""
+        found = defaultdict[str, dict[int, str]](dict)
+        for number, (field, value) in enumerate(json.loads(f"[{','.join(self._tags[2])}]")):
+            found[filters.field_name(field)][number] = unicodedata.normalize("NFC", value)
+        return dict(found)
+
+    def fields(self) -> list[str]:
+        return sorted({*_COLUMNS, *self._tags_by_field})
+
+    def _field(self, field: str) -> str:
+        name = filters.field_name(str(field))
+        return name if name in _COLUMNS else filters.known_field(field, self.fields())
+
+    def _stored(self, field: str) -> dict[str, list[str]]:
+        """Each of a field's values, with the ways in which the table has it."""
+        if field not in self._values:
+            found = defaultdict[str, list[str]](list)
+            if field in _COLUMNS:
+                for value in self._rows[field].unique().to_pylist():
+                    found[unicodedata.normalize("NFC", value)].append(value)
+            else:
+                for number, value in self._tags_by_field[field].items():
+                    found[value].append(self._tags[2][number])
+            self._values[field] = dict(found)
+        return self._values[field]
+
+    def condition(self, field: str, value: Any) -> str:
+        wanted, name = filters.wanted_texts(field, value), self._field(field)
+        stored = self._stored(name)
+        if name == "year" and (dashed := [t for t in wanted if t not in stored and re.fullmatch(r"\d{3,4}-\d{4}", t)]):
+            raise Refused(f"Write a range of years with two dots, as in {dashed[0].replace('-', '..')}.")
+        listed = ", ".join(filters.quoted(text) for each in filters.accepted(wanted, stored) for text in stored[each])
+        if not listed:
+            return "false"
+        return f"{name} IN ({listed})" if name in _COLUMNS else f"array_has_any(tags, [{listed}])"
+
+    def counts(self, field: str, places: Any) -> dict[str, int]:
+        """How many of these passages have each value of a field, the commonest first."""
+        found = defaultdict[str, int](int)
+        if (name := self._field(field)) in _COLUMNS:
+            for each in self._rows[name].take(places).value_counts().to_pylist():
+                found[each["values"]] = each["counts"]
+        else:
+            owners, numbers, tags = self._tags
+            counted = np.bincount(numbers[np.isin(owners, places)], minlength=len(tags))
+            for number, value in self._tags_by_field[name].items():
+                found[value] += int(counted[number])
+        return {value: count for value, count in sorted(found.items(), key=lambda each: (-each[1], each[0])) if count}

@@ -1,0 +1,37 @@
+"""The LanceDB table of a release, as both its writers and its readers know it."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from arno.collection.search.filters import as_text
+
+TABLE = "passages"
+# For all the steps of a collection, which then share one warm parent.
+PRELOAD = ("arno.collection.search.quick_lancedb", "lancedb", "pyarrow.parquet")
+
+
+def schema() -> Any:
+    """Without the vector and the terms."""
+    import pyarrow as pa
+
+    fields = {"id": pa.string(), "passage": pa.int64(), "page": pa.int32()}
+    fields |= dict.fromkeys(("labels", "text", "source", "metadata"), pa.string())
+    return pa.schema(fields | {"tags": pa.list_(pa.string())})
+
+
+def tag(field: str, value: Any) -> str:
+    """How the index holds one value of metadata, so that any field can be filtered on."""
+    return json.dumps([field.strip().casefold(), as_text(value)], ensure_ascii=False)
+
+
+@lru_cache(maxsize=16)
+def tags(metadata: str) -> list[str]:
+    fields = json.loads(metadata).items()
+    return [tag(field, item) for field, value in fields for item in (value if isinstance(value, list) else [value])]
+
+
+def nearest(table: Any, vector: Any, probes: int | None) -> Any:
+    """A query that is exact unless it is given the number of partitions to probe."""
+    query = table.search(vector).distance_type("dot")
+    return query.nprobes(probes) if probes else query.bypass_vector_index()

@@ -1,0 +1,135 @@
+"""Putting passages or documents in order: by words, by meaning, or by both."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arno.collection.search.filters import quoted
+from arno.collection.search.open_index import OpenIndex
+from arno.collection.search.query_syntax import Query
+
+NEAR = 100  # so many passages match by meaning in a hybrid search
+WORDS_SHARE = 0.55  # of a hybrid score. benchmarks/search_quality.py compares it with others
+
+
+@dataclass(frozen=True)
+class Ranking:
+    places: Any  # the best first
+    scores: Any  # of every passage, by its place
+    near: Any  # the places of those that match by meaning
+    matching: Any  # the places of all that have the query's words, or None if they were not all looked for
+
+
+def fused(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
+    """A passage scores by how far it stands out, by words and by meaning. Among many that are alike, none does."""
+    scores, best = np.zeros(len(bm25)), worded[:NEAR]
+    floor = bm25[best[-1]] if len(best) == NEAR else 0
+    scores[best] = WORDS_SHARE * _of_unit_length(bm25[best] - floor)
+    if len(nearest := similarities[:NEAR]):
+        scores[near[:NEAR]] += (1 - WORDS_SHARE) * _of_unit_length(nearest - nearest[-1])
+    return scores
+
+
+def _of_unit_length(excess: Any) -> Any:
+    return excess / (np.linalg.norm(excess) or 1)
+
+
+class Ranker:
+    """For one query. It ranks at least `wanted`, and with `is_counting` all that match.
+
+    `allowed` says of each passage whether it meets what the `conditions` cannot express.
+    """
+
+    def __init__(
+        self,
+        index: OpenIndex,
+        query: Query,
+        conditions: list[str],
+        passages: bool,
+        wanted: int,
+        is_counting: bool,
+        allowed: Any = True,
+    ) -> None:
+        self.index, self.query, self.passages = index, query, passages
+        self.wanted, self.is_counting = wanted, is_counting
+        self.conditions = [*conditions, *map(_has, query.phrases)]
+        self.condition = " AND ".join(self.conditions) or None
+        self.excluded = self._excluded() | np.logical_not(allowed)
+
+    def _excluded(self) -> Any:
+        found = self.index.scored(self.query.excluded_words) > 0
+        if self.query.excluded_patterns:
+            found |= self.index.meeting(" OR ".join(map(_has, self.query.excluded_patterns)))
+        if self.passages or not found.any():
+            return found
+        return np.isin(self.index.documents, self.index.documents[found])
+
+    def _kept(self, places: Any) -> Any:
+        """In the same order. Unless passages are asked for, a document keeps its first."""
+        places = places[~self.excluded[places]]
+        if self.passages:
+            return places
+        return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
+
+    def _bm25(self, at_least: int = 0) -> tuple[Any, Any, bool]:
+        """The scores, the places of those that have one in order, and whether those are all."""
+        words = [*self.query.words, *self.query.in_phrases]
+        needs_all = self.is_counting or self.query.prefixes or self.excluded.any()
+        first = max(at_least, 4 * self.wanted)
+        for count in () if needs_all else (first, 16 * first):
+            scores = self.index.scored(words, self.condition, count)
+            if len(worded := _descending(np.flatnonzero(scores), scores)) < count:
+                return scores, worded, True
+            # Those that tie for the last place may be any, and would differ from one page to the next.
+            if len(self._kept(worded[scores[worded] > scores[worded[-1]]])) >= self.wanted:
+                return scores, worded, False
+        scores = self.index.scored(words, self.condition)
+        for prefix in self.query.prefixes:  # it scores as one occurrence of a word that is as rare
+            has = self.index.meeting(" AND ".join([*self.conditions, _has(prefix)]))
+            scores[has] += np.log1p(self.index.size / max(1, has.sum()))
+        scores[self.excluded] = 0
+        return scores, _descending(np.flatnonzero(scores), scores), True
+
+    def everything(self) -> Ranking:
+        places = self._kept(np.flatnonzero(self.index.meeting(self.condition)))
+        return Ranking(places, np.zeros(self.index.size), places[:0], places)
+
+    def by_words(self) -> Ranking:
+        scores, worded, is_whole = self._bm25()
+        places = self._kept(worded)
+        return Ranking(places, scores, worded[:0], places if is_whole else None)
+
+    def by_meaning(self, vector: Any) -> Ranking:
+        count = self.wanted if self.passages else 4 * self.wanted
+        while True:
+            near, similarities = self.index.nearest(vector, count, self.condition)
+            if len(places := self._kept(near)) >= self.wanted or len(near) < count:
+                break
+            count *= 4
+        scores = np.zeros(self.index.size)
+        scores[near] = similarities
+        if not self.is_counting:
+            return Ranking(places, scores, near, None)
+        places = self._kept(np.r_[places, np.setdiff1d(self.everything().places, places)])
+        return Ranking(places, scores, near, self.by_words().matching)
+
+    def by_both(self, vector: Any) -> Ranking:
+        """Passages beyond the nearest are added only to fill the page, so that they change no earlier one."""
+        (bm25, worded, is_whole), count = self._bm25(NEAR), NEAR
+        while True:
+            near, similarities = self.index.nearest(vector, count, self.condition)
+            scores = fused(bm25, worded, near, similarities)
+            places = self._kept(_descending(np.r_[worded, near[bm25[near] == 0]], scores))
+            if len(places) >= self.wanted or len(near) < count:
+                matching = self._kept(worded) if is_whole else None
+                return Ranking(places, scores, np.r_[near[:NEAR], near[bm25[near] == 0]], matching)
+            count *= 4
+
+
+def _descending(places: Any, scores: Any) -> Any:
+    return places[np.argsort(-scores[places], kind="stable")]
+
+
+def _has(pattern: str) -> str:
+    return f"regexp_like(text, {quoted(pattern)})"

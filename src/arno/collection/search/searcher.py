@@ -1,0 +1,331 @@
+"""`Searcher` and `search`: querying a release, which takes only the right to read the namespace."""
+
+import json
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from weakref import WeakValueDictionary
+
+from arno.collection import annotations
+from arno.collection.annotations import Annotation
+from arno.collection.origins import LeftOut, Origins
+from arno.collection.search import filters, reranking
+from arno.collection.search.filters import quoted
+from arno.collection.search.hits import Hit, Hits, label_at
+from arno.engine.inputs import look_up, record_read
+from arno.errors import Damaged, Refused, choices
+from arno.models import embedding_models
+from arno.namespace import artifacts, tombstones, withheld
+from arno.namespace.history import Release
+from arno.ref import Ref, announce_read
+from arno.worker import job
+
+if TYPE_CHECKING:
+    from arno.collection.search.query_syntax import Query
+
+Mode = Literal["vector", "keyword", "hybrid"]
+MAX_HITS = 10_000
+MAX_QUERY_CHARACTERS = 100_000
+
+
+def search(
+    name: str,
+    query: str,
+    k: int = 10,
+    where: Mapping[str, Any] | None = None,
+    mode: Mode | None = None,
+    *,
+    operators: bool = False,
+    passages: bool = False,
+    offset: int = 0,
+    facets: Sequence[str] = (),
+    rerank: bool | str = False,
+) -> Hits:
+    """The `k` best documents of release `name` or `name@3`, as `Searcher.search` gives them.
+
+    The index and the model stay loaded between calls.
+    """
+    release = _release_to_search(name)
+    options: dict[str, Any] = {"operators": operators, "passages": passages, "offset": offset, "facets": facets}
+    return _kept(release).search(query, k, where, mode, rerank=rerank, **options)
+
+
+class Searcher:
+    """One version of a release, given as `name` or `name@3`, with its index and its model open. Threads may share it.
+
+    `release` is the version's label, `size` its number of passages, and `language` that of its keyword index.
+    """
+
+    def __init__(self, name: str | Release) -> None:
+        release = _release_to_search(name) if isinstance(name, str) else name
+        self._release = release
+        self.release, self._parts, self._store = release.label, release.parts, artifacts.current()
+        if not {"model", "index"} <= self._parts.keys():
+            listed = ", ".join(self._parts)
+            raise Refused(f"{self.release} has no model and index to search. Its parts are: {listed}. See: arno get")
+        self._origins = Origins(self._store, release)
+        self._withdrawn = LeftOut()
+        self._honouring = threading.Lock()
+        self._honour_withdrawals()
+        tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)
+        embedding_models.require_stack()
+        from arno.collection.search.open_index import OpenIndex
+
+        announce_read(self._parts["index"])
+        facts = self._origins.facts
+        self.language: str | None = (facts.get("language") or {}).get("name")
+        self._index: OpenIndex = OpenIndex(self._intact(self._parts["index"]), facts)
+        self._model: embedding_models.Model | None = None
+        self._opened_annotations: dict[tuple[tuple[str, Ref], ...], dict[str, tuple[Annotation, str]]] = {}
+        self._left_out: frozenset[str] = frozenset()
+        self._hidden: dict[str, list[str]] = {}  # the ids of other documents that are left out, by their source
+        self.size = self._index.size
+
+    def fields(self) -> list[str]:
+        """The names that `where` and `facets` take."""
+        return sorted({*self._index.fields(), *self._labelled})
+
+    def model_labelled(self) -> dict[str, dict[str, Any]]:
+        """The fields that a model gave, each with its `model`, `revision` and `prompt`."""
+        return {field: dict(annotation.provenance) for field, (annotation, _) in self._labelled.items()}
+
+    @property
+    def _labelled(self) -> dict[str, tuple[Annotation, str]]:
+        """For each such field: its annotation, and its name there."""
+        shown = tuple(self._shown_annotations().items())
+        if shown not in self._opened_annotations:
+            self._opened_annotations[shown] = self._open_annotations(dict(shown))
+        return self._opened_annotations[shown]
+
+    def _shown_annotations(self) -> dict[str, Ref]:
+        parts = annotations.among(self._parts).items()
+        return {name: part for name, part in parts if part.address not in self._withdrawn.annotations}
+
+    def _open_annotations(self, parts: dict[str, Ref]) -> dict[str, tuple[Annotation, str]]:
+        found: dict[str, tuple[Annotation, str]] = {}
+        for name, part in parts.items() if self.size else ():
+            facts, cut_as = self._store.value(part), self._store.value(self._parts["index"])["settings"]["passages"]
+            if facts["request"]["per"] != "passage" or facts["passages"] == cut_as:
+                annotation = Annotation(self._intact(part / annotations.ANSWERS), facts, self._index)
+                for field, own in facts["fields"].items():
+                    found[annotations.free_name(field, name, {*self._index.fields(), *found})] = annotation, own
+        return found
+
+    def search(
+        self,
+        query: str,
+        k: int = 10,
+        where: Mapping[str, Any] | None = None,
+        mode: Mode | None = None,
+        *,
+        operators: bool = False,
+        passages: bool = False,
+        offset: int = 0,
+        facets: Sequence[str] = (),
+        rerank: bool | str = False,
+    ) -> Hits:
+        """The `k` best documents after the first `offset`, each with its best passage.
+
+        - `where`: maps `id`, `source` or a field of the metadata or of an annotation to a value, a list, a range such
+          as `"1860..1890"`, or a pattern such as `"letters/*"`.
+        - `mode`: hybrid for a collection, vector for a research release, and keyword for `passages`, by default.
+        - `operators`: the query may have `"exact phrases"`, `prefix*` and `-excluded`.
+        - `passages`: give every passage that matches, and not each document once.
+        - `facets`: fields whose values are counted over all that has the query's words, in every mode.
+        - With `where` or `facets`, an empty query matches every document.
+        - `rerank`: order the first 20 by a cross-encoder. True takes the default, and a text names a model or a folder.
+        """
+        from arno.collection.search import query_syntax
+        from arno.collection.search.ranking import Ranker
+
+        fields = [facets] if isinstance(facets, str) else list(facets)
+        _check(query, k, where, mode, offset, fields)
+        self._require_present()
+        if not (index := self._index).size:
+            return Hits(facets={field: {} for field in fields})
+        asked = query_syntax.parse(query, index.language, operators and bool(query.strip()))
+        conditions, allowed = self._filter(where or {})
+        end = max(offset + k, reranking.DEPTH * bool(rerank))
+        ranker = Ranker(index, asked, conditions, passages, end, passages or bool(fields), allowed)
+        mode = mode or ("keyword" if passages else "hybrid" if "collection" in self._parts else "vector")
+        if not query.strip():
+            ranking, rerank = ranker.everything(), False
+        elif mode == "keyword" or (mode == "hybrid" and asked.is_literal):
+            ranking, mode = ranker.by_words(), "keyword"
+        else:
+            ranking = (ranker.by_meaning if mode == "vector" else ranker.by_both)(self._encoded(asked.meaning))
+
+        places, hits = ranking.places[0 if rerank else offset : end], []
+        near = set(ranking.near.tolist())
+        for place, row in zip(places.tolist(), index.read(places), strict=True):
+            hit = self._hit(place, row, None if mode == "vector" else asked, float(ranking.scores[place]))
+            if query.strip():
+                hit = replace(hit, matched="words" if place not in near else "both" if hit.spans else "meaning")
+            hits.append(hit)
+        if rerank:
+            hits = reranking.reranked(rerank, asked.meaning, hits)[offset : offset + k]
+        self._record("search", hits, query=query)
+        if ranking.matching is None:
+            return Hits(hits, None, mode=mode)
+        counts = {field: self._counts(field, ranking.matching, None if passages else allowed) for field in fields}
+        return Hits(hits, len(ranking.matching), counts, mode, ranked=len(ranking.places))
+
+    def _labels_of(self, field: str) -> tuple[Annotation, str] | None:
+        return self._labelled.get(filters.known_field(field, self.fields())) if self._labelled else None
+
+    def _filter(self, where: Mapping[str, Any]) -> tuple[list[str], Any]:
+        """Conditions on the index, and whether each passage has the labels that are asked for."""
+        conditions, allowed = list(self._conditions), True
+        for field, value in where.items():
+            if labels := self._labels_of(field):
+                allowed = allowed & labels[0].meeting(labels[1], value)
+            else:
+                conditions.append(self._index.condition(field, value))
+        return conditions + ([] if allowed is True else self._index.narrowing(allowed)), allowed
+
+    def _counts(self, field: str, places: Any, allowed: Any) -> dict[str, int]:
+        labels = self._labels_of(field)
+        return labels[0].counts(labels[1], places, allowed) if labels else self._index.counts(field, places)
+
+    def passages(
+        self, id: str, source: str | None = None, first: int = 0, count: int | None = None, query: str = ""
+    ) -> Hits:
+        """The passages of one document in order, or `count` of them from `first`. Their spans are those of `query`.
+
+        `source` is needed if several files have a document with that id.
+        """
+        from arno.collection.search import query_syntax
+
+        self._require_present()
+        named = [f"{field} = {quoted(value)}" for field, value in (("id", id), ("source", source)) if value is not None]
+        places = self._index.in_order(" AND ".join([*self._conditions, *named]))
+        if len(set(self._index.documents[places].tolist())) > 1:
+            raise Refused(f"Several files have a document with the id {id}. Give its source too.")
+        asked = query_syntax.parse(query, self._index.language, True) if query.strip() else None
+        shown = places[first:][:count]
+        hits = [self._hit(place, row, asked, 0.0) for place, row in zip(shown, self._index.read(shown), strict=True)]
+        self._record("read", hits)
+        return Hits(hits, len(places))
+
+    def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
+        if not job.in_worker:  # A worker has no key to sign an event with.
+            record_read(action, self._release, digests=self._origins.digests_of(hits), **more)
+
+    def without(self, sources: Collection[str], labels: Collection[str] = ()) -> "Searcher":
+        """The same, but for the documents of some files, and the annotations whose parts have these addresses."""
+        other = copy(self)
+        other._left_out = self._left_out | set(sources)
+        if gone := [
+            annotations.PREFIX + name for name, ref in annotations.among(self._parts).items() if ref.address in labels
+        ]:
+            other._parts = {part: ref for part, ref in self._parts.items() if part not in gone}
+        return other
+
+    def _document_versions(self) -> dict[tuple[str, str], str | None]:
+        return self._index.document_versions() if self.size else {}
+
+    def _without_documents(self, hidden: Collection[tuple[str, str]]) -> Self:
+        """Return the same, but for the documents that have these sources and ids."""
+        other = copy(self)
+        still_shown = {source for source, id in self._document_versions() if (source, id) not in hidden}
+        other._left_out = self._left_out | {source for source, _ in hidden if source not in still_shown}
+        other._hidden = {}
+        for source, id in sorted(hidden):
+            if source in still_shown:
+                other._hidden.setdefault(source, []).append(id)
+        return other
+
+    def has_source(self, path: str) -> bool:
+        """Whether a file gave any of its documents."""
+        self._require_present()
+        is_hidden = path in self._left_out or path in self._hidden or path in self._withdrawn.paths
+        return not is_hidden and self._index.has_source(path)
+
+    @property
+    def _conditions(self) -> list[str]:
+        left_out = sorted(self._left_out | self._withdrawn.paths)
+        conditions = [f"source NOT IN ({', '.join(map(quoted, left_out))})"] if left_out else []
+        # One list for all files, since a condition for each would nest too deeply for the index's parser.
+        names = [quoted(f"{source}\n{id}") for source, ids in self._hidden.items() for id in ids]
+        if names:
+            conditions.append(f"concat(source, '\n', id) NOT IN ({', '.join(names)})")
+        return conditions
+
+    def _require_present(self) -> None:
+        self._honour_withdrawals()
+        for part in (self._parts["index"], *self._shown_annotations().values()):
+            tombstones.refuse_if_gone(self._store.storage, part.address)
+            announce_read(part)
+
+    def _honour_withdrawals(self) -> None:
+        held = withheld.now(self._store.storage)
+        with self._honouring:
+            self._withdrawn = self._origins.left_out(held, self._withdrawn)
+
+    def _hit(self, at: int, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
+        spans = query.spans(row["text"], self._index.language) if query else ()
+        place: dict[str, Any] = {
+            "label": label_at(row, spans[0][0] if spans else 0),
+            "passage": row.get("passage", 0),
+            "spans": spans,
+        }
+        place["annotations"] = {
+            field: {"value": value, **annotation.provenance}
+            for field, (annotation, own) in self._labelled.items()
+            if (value := annotation.answer_at(at).get(own)) not in (None, [])
+        }
+        metadata = json.loads(row["metadata"])
+        return Hit(row["id"], score, row["text"], row["source"], metadata, row.get("page"), self.release, **place)
+
+    def _encoded(self, query: str) -> Any:
+        if not self._model:
+            with _loading:  # the versions of a collection share one
+                part = self._parts["model"]
+                self._model = _models[part] = _models.get(part) or embedding_models.Model(self._intact(part))
+        return self._model.encode([query], "query")[0]
+
+    def _intact(self, part: Ref) -> Any:
+        """On a mount the files are used in place, where nothing else would notice a change."""
+        folder = self._store.path(part)  # says what is missing
+        if not self._store.is_intact(part):
+            raise Damaged(f"{self._store.uri(part)} is not as it was published. See: arno verify")
+        return folder
+
+
+def _release_to_search(label: str) -> Release:
+    with withheld.ignored():  # A searcher leaves out what is withheld, and shows the rest of a collection.
+        release = look_up(label)
+    assert release
+    return release
+
+
+def _check(query: str, k: int, where: Any, mode: str | None, offset: int, facets: list[str]) -> None:
+    if not (query.strip() or facets or where):
+        raise Refused("The query is empty.")
+    if len(query) > MAX_QUERY_CHARACTERS:
+        raise Refused(f"The query has {len(query):,} characters, and the limit is {MAX_QUERY_CHARACTERS:,}.")
+    if not 1 <= k <= MAX_HITS:
+        raise Refused(f"k is {k}; give a number from 1 to {MAX_HITS}.")
+    if not isinstance(offset, int) or offset < 0:
+        raise Refused(f"offset is {offset!r}; give the number of hits to pass over, from 0.")
+    if not isinstance(where, Mapping | None):
+        raise Refused("where maps fields to values, as in where={'year': [2020, 2021]}.")
+    if mode not in (None, *get_args(Mode)):
+        raise Refused(f"{mode!r} is not a mode of search. {choices(str(mode), get_args(Mode))}")
+
+
+_recent: dict[tuple[Any, ...], Searcher] = {}
+_models = WeakValueDictionary[Ref, embedding_models.Model]()
+_opening, _loading = threading.Lock(), threading.Lock()
+
+
+def _kept(release: Release) -> Searcher:
+    """One of the last few that were used."""
+    key = release.label, release.created, *release.parts.items()
+    with _opening:
+        _recent[key] = searcher = _recent.pop(key, None) or Searcher(release)
+        if len(_recent) > 4:
+            del _recent[next(iter(_recent))]
+    return searcher

@@ -1,0 +1,1 @@
+"""Reading text, Markdown, HTML, XML and DOCX."""

@@ -1,0 +1,137 @@
+"""TEI and JATS XML."""
+
+from typing import Any
+
+from arno.documents import facts
+from arno.documents.markup import page_breaks, prose
+from arno.documents.markup.prose import Role
+from arno.documents.scans import ocr_xml
+from arno.documents.values import Document, Unreadable
+
+_TEI = prose.roles(
+    block="ab abstract argument back body byline castList closer dateline div div1 div2 div3 docAuthor docTitle entry "
+    "epigraph figDesc figure front head lg list listBibl opener p salute signed sp table text titlePart trailer u",
+    line="biblStruct castItem item l row speaker",
+    cell="cell",
+    word="cb forename gap label lb pb space stage surname",
+    note="note",
+    skip="del facsimile fw rdg standOff teiHeader",
+)
+_JATS = prose.roles(
+    block="abstract ack app article-title boxed-text caption def-list disp-formula disp-quote fn list p sec "
+    "subtitle table title trans-abstract verse-group",
+    line="def-item list-item tr verse-line",
+    cell="td th",
+    word="break label term",
+    verbatim="code preformat",
+    note="fig fig-group table-wrap",
+    skip="annotation front front-stub object-id processing-meta ref-list",
+)
+_PARTS_OF_A_NAME = ("addName", "forename", "genName", "nameLink", "roleName", "surname")
+_ABOUT_AN_AUTHOR = ("address", "affiliation", "contrib-group", "email", "idno", "note", "xref")
+
+
+def read(data: bytes) -> Document:
+    from lxml import etree
+
+    try:
+        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True))
+    except etree.XMLSyntaxError as error:
+        raise Unreadable(
+            "damaged", f"Line {error.lineno} is not well-formed XML ({error.msg}).", f"Line {error.lineno}"
+        ) from None
+    declared = root.getroottree().docinfo.internalDTD
+    entities = {entity.name: entity.content for entity in declared.iterentities()} if declared is not None else {}
+    if prose.name(root) in ("TEI", "TEI.2", "teiCorpus"):
+        return _tei(root, entities)
+    if prose.name(root) in ocr_xml.ROOTS:
+        return ocr_xml.read(root)
+    if prose.name(root) == "pmc-articleset" and len(articles := root.findall("{*}article")) == 1:
+        root = articles[0]
+    if prose.name(root) == "article":
+        return _jats(root, entities)
+    raise Unreadable(
+        "unsupported", f"It is XML whose root is <{prose.name(root)}>. Only TEI, JATS, ALTO and PAGE are read."
+    )
+
+
+def _all(root: Any, *paths: str) -> list[Any]:
+    """The elements at these paths, in any namespace."""
+    anywhere = ("/".join(step if step in ("", ".") else "{*}" + step for step in path.split("/")) for path in paths)
+    return [element for path in anywhere for element in root.iterfind(path)]
+
+
+def _tei(root: Any, entities: dict[str, str]) -> Document:
+    def texts(*paths: str) -> list[str]:
+        return [prose.text(element, _tei_role, entities) for element in _all(root, *paths)]
+
+    # The work's date comes before that of its digital edition.
+    dates = _all(
+        root,
+        "teiHeader//sourceDesc//bibl[@type='firstEdition']//date",
+        "teiHeader//creation//date",
+        "teiHeader//sourceDesc//bibl[@type='printSource']//date",
+        "teiHeader//sourceDesc//date",
+        "teiHeader//publicationStmt//date",
+    )
+    date = next(filter(facts.dated, (date.get("when") or "".join(date.itertext()) for date in dates)), None)
+    title = next(iter(texts("teiHeader//titleStmt/title")), None)
+    credited = _all(root, "teiHeader//titleStmt/author") or _all(root, "teiHeader//sourceDesc//author")
+    authors = [prose.text(author, _name_role, entities) for author in credited]
+    labels = page_breaks.plant(root)
+    text, marks = page_breaks.lift("\n\n".join(filter(None, texts("teiHeader//abstract", "."))), labels)
+    return Document(pages=((None, text),), metadata=facts.stated(title, date, authors), marks=marks)
+
+
+def _name_role(element: Any) -> Role:
+    name = prose.name(element)
+    if name in _ABOUT_AN_AUTHOR:
+        return Role.SKIP
+    # Parts of a name often have nothing between them, but a comma keeps its place.
+    return Role.WORD if name in _PARTS_OF_A_NAME and not element.tail else Role.INLINE
+
+
+def _tei_role(element: Any) -> Role:
+    name, parent = prose.name(element), prose.name(element.getparent())
+    if element.get("break") == "no":
+        return Role.JOIN
+    if parent == "choice" and name in ("sic", "orig", "abbr") and len(element.getparent()) > 1:
+        return Role.SKIP
+    return _TEI.get(name, Role.WORD if parent in ("analytic", "monogr", "imprint") else Role.INLINE)
+
+
+def _jats(root: Any, entities: dict[str, str]) -> Document:
+    def texts(*paths: str) -> list[str]:
+        return [prose.text(element, _jats_role, entities) for element in _all(root, *paths)]
+
+    titles = texts("front/article-meta/title-group/article-title")
+    rest = texts("front/article-meta/abstract", "front/article-meta/trans-abstract", "body", "back", "floats-group")
+    dates = [
+        "-".join(part.strip().zfill(2) for unit in ("year", "month", "day") if (part := date.findtext("{*}" + unit)))
+        for date in _all(root, "front/article-meta/pub-date")
+        if date.get("pub-type") != "pmc-release"
+    ]
+    authors = [
+        _jats_name(contributor, entities)
+        for contributor in _all(root, "front/article-meta/contrib-group/contrib")
+        if contributor.get("contrib-type", contributor.getparent().get("content-type", "author")).startswith("author")
+    ]
+    metadata = facts.stated(next(iter(titles), None), max(dates, key=len, default=None), authors)
+    return Document(pages=((None, "\n\n".join(filter(None, titles + rest))),), metadata=metadata)
+
+
+def _jats_name(contributor: Any, entities: dict[str, str]) -> str:
+    for name in _all(contributor, "name", "string-name", "name-alternatives/name", "collab"):
+        parts = _all(name, "given-names", "surname", "suffix") or [name]
+        return " ".join(prose.text(part, _name_role, entities) for part in parts)
+    return ""
+
+
+def _jats_role(element: Any) -> Role:
+    name, parent = prose.name(element), element.getparent()
+    if name == "tex-math" and parent.find("{*}math") is not None:  # the same formula twice
+        return Role.SKIP
+    role = _JATS.get(name, Role.INLINE)
+    if prose.name(parent) in ("element-citation", "name", "person-group"):  # fields with nothing between them
+        return Role.WORD
+    return Role.BLOCK if role is Role.NOTE and prose.name(parent) != "p" else role

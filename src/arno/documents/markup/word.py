@@ -1,0 +1,70 @@
+"""DOCX: paragraphs, tables, text boxes, equations, notes and comments, with tracked changes accepted."""
+
+from pathlib import Path
+from typing import Any
+
+from arno.documents import facts, office
+from arno.documents.markup import prose
+from arno.documents.markup.prose import Role
+from arno.documents.values import Document, Reading
+
+_MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
+_ROLES = prose.roles(
+    block="p tbl",
+    line="br cr tr",
+    cell="tc",
+    word="fName oMath ptab tab",
+    note="txbxContent",
+    # A Fallback repeats its Choice for older programs. Those from align on hold a drawing's place as text.
+    skip="Fallback del instrText moveFrom pPr rt sdtPr align pctHeight pctWidth posOffset pctPosVOffset pctPosHOffset",
+)
+
+
+def read(file: Path, reading: Reading) -> Document:
+    import docx
+    from docx.oxml import parse_xml
+
+    with office.opened(file, reading) as stream:
+        document = docx.Document(stream)
+    related = [link for link in document.part.rels.values() if not link.is_external]
+    trees = [document.element] + [
+        parse_xml(link.target_part.blob)
+        for kind in ("footnotes", "endnotes", "header", "footer", "comments")
+        for link in related
+        if link.reltype.endswith(f"/{kind}")
+    ]
+    body, *rest = (prose.text(_plain(tree), _role) for tree in trees)
+    text = "\n\n".join(dict.fromkeys(part for part in [body, *(part for part in rest if not part.isdigit())] if part))
+    metadata = {}
+    # python-docx makes up the properties of a file that has none.
+    if any(link.reltype.endswith("/core-properties") for link in document.part.package.rels.values()):
+        stated = document.core_properties
+        date = stated.created.date().isoformat() if stated.created else None
+        metadata = facts.stated(stated.title, date, stated.author.split(";"))
+    return Document(pages=((None, text),), metadata=metadata)
+
+
+def _plain(tree: Any) -> Any:
+    """The tree as bare XML, since python-docx's elements give their children's text as their own."""
+    from lxml import etree
+
+    tree = etree.fromstring(etree.tostring(tree), etree.XMLParser(resolve_entities=False, recover=True))
+    for hyphen in tree.iter("{*}noBreakHyphen"):
+        hyphen.text = "-"
+    for tag, mark in (("den", "/"), ("sup", "^"), ("sub", "_")):
+        for part in tree.iter(_MATH + tag):
+            part.text = mark if "".join(part.itertext()) else None
+    for total in tree.iter(_MATH + "nary"):
+        total.text = _sign(total, "naryPr", "chr", "∫")
+    for brackets in tree.iter(_MATH + "d"):
+        brackets.text, brackets.tail = _sign(brackets, "dPr", "begChr", "("), _sign(brackets, "dPr", "endChr", ")")
+    return tree
+
+
+def _sign(element: Any, properties: str, name: str, usual: str) -> str:
+    stated = element.find(f"{_MATH}{properties}/{_MATH}{name}")
+    return usual if stated is None else stated.get(_MATH + "val", usual)
+
+
+def _role(element: Any) -> Role:
+    return _ROLES.get(prose.name(element), Role.INLINE)

@@ -1,0 +1,155 @@
+"""The pages of a PDF that are pictures: telling them from the rest, and reading them."""
+
+import ctypes
+import math
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any
+
+from arno.documents.scans import ocr, pictures
+
+_DPI = 300
+_MOST_PIXELS = 40_000_000
+_FEW = 200  # characters: so few may be a stamp wherever they stand, and even if they are hidden
+_LONGEST_STAMP = 1500  # characters, outside the margins
+_MARGIN = 0.2  # of the page, above and below; half as much at the sides
+
+
+class Kind(Enum):
+    PRINTED = auto()  # born digital, or blank
+    UNWRITTEN = auto()  # something is drawn, and none of it is text
+    STAMPED = auto()  # a picture with a few words, or with text only in its margins
+    LAYERED = auto()  # a picture with hidden text
+    OVERPRINTED = auto()  # a picture with text across it: a background, or a scan with a notice in the middle
+
+
+def kind(page: Any, text: str) -> Kind:
+    if not text.strip():
+        # Letters may be drawn as outlines, too.
+        return Kind.PRINTED if next(page.get_objects(), None) is None else Kind.UNWRITTEN
+    if not _is_picture(page):
+        return Kind.PRINTED
+    if len(text) <= _FEW:
+        return Kind.STAMPED
+    hidden, central, marginal = _characters(page)
+    if hidden > _FEW / 2:
+        return Kind.LAYERED
+    if marginal >= central:
+        return Kind.STAMPED
+    return Kind.OVERPRINTED if len(text) <= _LONGEST_STAMP else Kind.PRINTED
+
+
+def recognise(page: Any, language: str, progress: Callable[[], None]) -> ocr.Page:
+    """All that the page shows."""
+    return _tesseract(page, language, progress).upright(_rendered(page))
+
+
+def under_text(page: Any, text: str, found: Kind, language: str, progress: Callable[[], None]) -> ocr.Page | None:
+    """The reading of a page that has both text and a picture, or None if the picture adds nothing to the text."""
+    tesseract = _tesseract(page, language, progress)
+    whole = None
+    if len(text) <= _FEW:
+        whole = tesseract.once(_rendered(page))
+        layered = _characters(page)[0] > 0
+        if layered and whole.reads_well and len(whole.text) < 2 * len(text):
+            return None
+        if len(whole.text) <= len(text):
+            whole = None
+        elif _beyond(whole, text).reads_well:
+            return whole
+    image = _rendered_without_text(page)
+    paper = pictures.is_paper(image)
+    if found is Kind.OVERPRINTED and (not paper or _is_letterhead(image)):
+        return None
+    picture = tesseract.upright(image)
+    added = _beyond(picture, text)
+    enough = 1 if whole else 2  # words: one alone is more often a logo or a watermark
+    legible = (added.is_prose and (paper or whole)) or (len(added.sure_words) >= enough and not added.doubtful)
+    if not legible or len(added.words) < len(picture.words) / 2:
+        return None
+    if found is Kind.OVERPRINTED and not added.is_prose:
+        return None
+    if whole and not picture.turned:
+        return whole
+    return replace(picture, text=f"{picture.text}\n\n{text}")
+
+
+def _beyond(page: ocr.Page, text: str) -> ocr.Page:
+    """The words that are not in the text."""
+    known = set(re.findall(r"\w+", text.lower()))
+    new = (word for word in page.words if not known.issuperset(re.findall(r"\w+", word.text.lower())))
+    return ocr.Page(words=tuple(new))
+
+
+def _is_letterhead(image: Any) -> bool:
+    margin = round(image.height * _MARGIN / 2)
+    return pictures.is_blank(image.crop((0, margin, image.width, image.height - margin)))
+
+
+def _is_picture(page: Any) -> bool:
+    import pypdfium2.raw as raw
+
+    return sum(map(_area, page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))) > math.prod(page.get_size()) / 2
+
+
+def _area(drawn: Any) -> float:
+    """On the page: programs that stamp a page often wrap it in a form, which has its own scale."""
+    left, bottom, right, top = drawn.get_bounds()
+    area = (right - left) * (top - bottom)
+    while (drawn := drawn.container) is not None:
+        matrix = drawn.get_matrix()
+        area *= abs(matrix.a * matrix.d - matrix.b * matrix.c)
+    return area
+
+
+def _characters(page: Any) -> tuple[int, int, int]:
+    """How many are hidden, how many show in the middle of the page, and how many in its margins."""
+    import pypdfium2.raw as raw
+
+    drawn: set[int] = set()
+    covered: set[int] = set()
+    for each in page.get_objects([raw.FPDF_PAGEOBJ_TEXT, raw.FPDF_PAGEOBJ_IMAGE]):
+        if each.type == raw.FPDF_PAGEOBJ_TEXT:
+            drawn.add(ctypes.addressof(each.raw.contents))
+        elif _area(each) > math.prod(page.get_size()) / 2:
+            covered |= drawn
+    left, bottom, right, top = page.get_bbox()
+    characters = page.get_textpage()
+    hidden = central = marginal = 0
+    for index in range(characters.count_chars()):
+        if not (owner := raw.FPDFText_GetTextObject(characters, index)):
+            continue
+        x, y, _, _ = characters.get_charbox(index)
+        places = (x - left) / (right - left or 1), (y - bottom) / (top - bottom or 1)
+        invisible = raw.FPDFTextObj_GetTextRenderMode(owner) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
+        if invisible or ctypes.addressof(owner.contents) in covered:
+            hidden += 1
+        elif _MARGIN / 2 < places[0] < 1 - _MARGIN / 2 and _MARGIN < places[1] < 1 - _MARGIN:
+            central += 1
+        else:
+            marginal += 1
+    return hidden, central, marginal
+
+
+def _scale(page: Any) -> float:
+    return min(_DPI / 72, math.sqrt(_MOST_PIXELS / math.prod(page.get_size())))
+
+
+def _tesseract(page: Any, language: str, progress: Callable[[], None]) -> ocr.Tesseract:
+    return ocr.Tesseract(language, progress, max(70, round(72 * _scale(page))))
+
+
+def _rendered(page: Any, annotated: bool = True) -> Any:
+    bitmap = page.render(scale=_scale(page), grayscale=True, may_draw_forms=False, draw_annots=annotated)
+    return bitmap.to_pil().copy()
+
+
+def _rendered_without_text(page: Any) -> Any:
+    """A stamp would hide the words under it, and be upright where the scan is not."""
+    import pypdfium2.raw as raw
+
+    for each in page.get_objects([raw.FPDF_PAGEOBJ_TEXT]):
+        raw.FPDFPageObj_SetIsActive(each, False)
+    return _rendered(page, annotated=False)

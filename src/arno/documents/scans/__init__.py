@@ -1,0 +1,1 @@
+"""Reading pictures of pages, and photographs."""

@@ -1,0 +1,110 @@
+"""Image files: scans of pages, and photographs."""
+
+import functools
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from arno.documents import lines
+from arno.documents.pdf import broken_words
+from arno.documents.scans import captions, ocr, pictures
+from arno.documents.values import DOUBTFUL, UNREAD, Document, Reading, Unreadable
+
+_SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+_ORIENTATION = 0x0112  # EXIF's tag
+
+
+def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
+    with _opened(file) as image:
+        caption = captions.read(image)
+        if why := lacking(reading.ocr_language):
+            if not caption.text:
+                raise Unreadable("empty", why)
+            unread = [number for number, frame in enumerate(_frames(image), 1) if pictures.is_paper(frame)]
+            return Document(
+                pages=((1, caption.text),), metadata=caption.metadata | ({UNREAD: unread} if unread else {})
+            )
+        pages = list(_recognised(file, image, ocr.Tesseract(reading.ocr_language, progress), bool(caption.text)))
+    texts = lines.mended(broken_words.joined([page.text for page in pages]))
+    texts[0] = "\n\n".join(filter(None, (caption.text, texts[0])))
+    if not any(texts):
+        raise Unreadable(
+            "empty", f"It has no caption, and Tesseract found no text in it, reading it as {reading.ocr_language}."
+        )
+    doubtful = [number for number, page in enumerate(pages, 1) if page.doubtful]
+    metadata = caption.metadata | ({DOUBTFUL: doubtful} if doubtful else {})
+    return Document(pages=tuple(enumerate(texts, 1)), metadata=metadata)
+
+
+def outline(file: Path) -> Document:
+    """Its metadata, and its pages with no text."""
+    with _opened(file) as image:
+        metadata = captions.read(image).metadata
+        return Document(pages=tuple((at + 1, "") for at in range(_count(image))), metadata=metadata)
+
+
+def _opened(file: Path) -> Any:
+    from PIL import Image, UnidentifiedImageError
+
+    # Tesseract takes whatever is not an image for a list of files and addresses to fetch.
+    with file.open("rb") as data:
+        if len(start := data.read(16)) < 16 or not start.startswith(_SIGNATURES):
+            raise Unreadable("damaged", "It is not a PNG, JPEG or TIFF image. Save it as one.")
+    Image.MAX_IMAGE_PIXELS = None  # maps are larger, and this process has a limit on its memory
+    try:
+        return Image.open(file, formats=("PNG", "JPEG", "TIFF"))
+    except UnidentifiedImageError:
+        raise Unreadable("damaged", "The image cannot be decoded. Save or scan it again.") from None
+
+
+def _count(image: Any) -> int:
+    return image.n_frames if image.format == "TIFF" else 1  # the other formats' frames are previews or animation
+
+
+def _frames(image: Any) -> Iterator[Any]:
+    """Each page in grey, as a viewer shows it."""
+    from PIL import ImageOps
+
+    for at in range(_count(image)):
+        image.seek(at)
+        yield pictures.grey(ImageOps.exif_transpose(image))
+
+
+def _recognised(file: Path, image: Any, tesseract: ocr.Tesseract, captioned: bool) -> Iterator[ocr.Page]:
+    first: dict[int, ocr.Page] = {}
+    # Tesseract does best with the file's own colours and resolution, but it heeds the orientation only of a TIFF.
+    if image.format == "TIFF" or image.getexif().get(_ORIENTATION) not in range(2, 9):
+        with file.open("rb", buffering=0) as data:
+            first = dict(enumerate(tesseract.pages(data)))
+    for at, frame in enumerate(_frames(image)):
+        page = tesseract.upright(frame, first.get(at))
+        yield _without_noise(page) if captioned or not pictures.is_paper(frame) else page
+        tesseract.progress()
+
+
+def _without_noise(page: ocr.Page) -> ocr.Page:
+    """Tesseract finds letters in leaves and brickwork. Of such a picture, only a clear word, as on a sign, is kept."""
+    if page.is_prose or (page.sure_words and not page.doubtful):
+        return page
+    return ocr.Page(" ".join(page.sure_words))
+
+
+@functools.cache
+def lacking(language: str) -> str | None:
+    """Why scans cannot be read in this language, if they cannot."""
+    if not shutil.which("tesseract"):
+        return "It is a scan with no text, and Tesseract is not installed. Install it to read scans."
+    listed = subprocess.run(["tesseract", "--list-langs"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    known = listed.stdout.splitlines()[1:]
+    if absent := [code for code in language.split("+") if code not in known]:
+        return (
+            f"It is a scan with no text, and Tesseract lacks the language {', '.join(absent)}. "
+            f"Install that, or set ocr_language to one of: {', '.join(code for code in known if code != 'osd')}."
+        )
+    return None
+
+
+def unread(files: int) -> str:
+    return f"{files} PDF(s) have scanned pages that were not read. Install Tesseract, with the language of the scans."

@@ -1,0 +1,74 @@
+"""The text of a scan, taken from a file that lies beside it."""
+
+import re
+from pathlib import Path
+
+from arno.documents.markup import plain
+from arno.documents.pdf import pdf_file
+from arno.documents.scans import image_files, ocr_xml
+from arno.documents.values import TRANSCRIPTION, Document, Mark, Unreadable
+
+_ROOT = re.compile(rf"<([\w.-]+:)?({'|'.join(ocr_xml.ROOTS)})\b".encode())
+
+
+def of_scan(file: Path, suffix: str, candidates: list[tuple[str, Path]]) -> Document | None:
+    """None if the file is no scan, or none of the candidates, each an ending and a path, is a transcription."""
+    if not candidates:
+        return None
+    scan = pdf_file.outline_of_scan(file) if suffix == ".pdf" else image_files.outline(file)
+    if scan is None:
+        return None
+    for ending, path in candidates:
+        try:
+            found = _xml(path.read_bytes(), ending) if ending.lower().endswith(".xml") else _text(path.read_bytes())
+        except Unreadable as error:
+            detail = f"Its transcription, the {ending} file beside it, cannot be read. {error.detail}"
+            raise Unreadable(error.reason, detail) from None
+        if found and found.text.strip():
+            return _matched(scan, found, ending)
+    return None
+
+
+def _xml(data: bytes, ending: str) -> Document | None:
+    from lxml import etree
+
+    if not data.strip():
+        return None
+    try:
+        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True))
+    except etree.XMLSyntaxError as error:
+        if ending.lower() == ".xml" and not _ROOT.search(data[:4000]):
+            return None
+        raise Unreadable("damaged", f"It is not well-formed XML ({error.msg}). Mend it or remove it.") from None
+    return ocr_xml.read(root) if root.tag.rpartition("}")[2] in ocr_xml.ROOTS else None
+
+
+def _text(data: bytes) -> Document:
+    return Document(pages=tuple(enumerate(ocr_xml.running_text(plain.decode(data).split("\f")), 1)))
+
+
+def _matched(scan: Document, transcription: Document, ending: str) -> Document:
+    metadata = {**scan.metadata, TRANSCRIPTION: ending}
+    printed = {mark.page: mark.label for mark in transcription.marks}
+    pages = list(transcription.pages)
+    while len(pages) > len(scan.pages) and not pages[-1][1]:  # a form feed may follow the last page, too
+        pages.pop()
+    if len(pages) != len(scan.pages):
+        return _unnumbered([(printed.get(number), text) for number, text in pages if text], metadata)
+    labels = {at: printed[number] for at, (number, _) in enumerate(pages, 1) if number in printed}
+    return Document(
+        pages=tuple((at, text) for at, (_, text) in enumerate(pages, 1)),
+        metadata=metadata,
+        marks=scan.marks or tuple(Mark(at, 0, label) for at, label in labels.items()),
+    )
+
+
+def _unnumbered(pages: list[tuple[str | None, str]], metadata: dict[str, object]) -> Document:
+    """The transcription's own labels still hold, unless a page lacks one and would be cited by that of another."""
+    marks, offset = [], 0
+    for label, text in pages:
+        if label:
+            marks.append(Mark(None, offset, label))
+        offset += len(text) + 2
+    whole = "\n\n".join(text for _, text in pages)
+    return Document(pages=((None, whole),), metadata=metadata, marks=tuple(marks) if len(marks) == len(pages) else ())

@@ -1,0 +1,1 @@
+"""Reading tables, both as documents and as catalogue sheets."""

@@ -1,0 +1,140 @@
+"""A catalogue's cells as metadata that is the same however the sheet was saved."""
+
+import datetime
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from arno.documents import facts
+from arno.documents.tables import rows
+from arno.documents.tables.rows import Row, folded
+from arno.documents.unicode import nfc
+
+_ENGLISH = ("title", "author", "date", "year")
+_ITALIAN = dict(zip(("titolo", "autore", "data", "anno"), _ENGLISH, strict=True))
+_TRUTHS = {"true": True, "false": False, "VERO": True, "FALSO": False}
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_FRACTION = re.compile(r"\d+[.,]\d+")
+_SERIAL_DAY = re.compile(r"\d{5}")  # a spreadsheet's count of days, from 1900 or from 1904
+_NUMERIC_DATE = r"\d{1,4}[-/.]\d{1,4}[-/.]\d{1,4}"
+_DATE = re.compile(
+    rf"(?P<day>{_NUMERIC_DATE}|\w+\W+\w+\W+\d{{4}})"
+    r"(?:[ T](?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:\.0+)?)? ?(?P<half>[AP]M)?)?"
+)
+
+
+def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], list[str]]:
+    """Each row's fields but for one column, and a sentence for each column whose values cannot be settled."""
+    cells: dict[str, list[tuple[int, Any]]] = defaultdict(list)
+    without = folded(without)
+    for index, row in enumerate(table):
+        for header, value in row.cells.items():
+            if value != "" and folded(header) != without:
+                cells[header].append((index, _uniform(value)))
+    fields: list[dict[str, Any]] = [{} for _ in table]
+    problems = []
+    for header in sorted(cells, key=_precedence):
+        column = _Column(nfc(header), [value for _, value in cells[header]], table[0].decimal_marks)
+        fields_of = functools.cache(column.fields)
+        for index, value in cells[header]:
+            fields[index] |= fields_of(value)
+        for kind, unsettled, fix in (
+            ("dates", column.unsettled_dates, "Write them as YYYY-MM-DD."),
+            ("numbers", column.unsettled_numbers, "Save them as numbers in XLSX, or with no mark of thousands."),
+        ):
+            if unsettled:
+                index, value = next(cell for cell in cells[header] if cell[1] in unsettled)
+                problems.append(
+                    f"The column {header} has {kind} that can be read in more than one way, such as {value} in "
+                    f"{table[index].place}. They are kept as written. {fix}"
+                )
+    return fields, problems
+
+
+def _precedence(header: str) -> tuple[bool, bool]:
+    """Later columns win: a stated year over a date's, and an English header over an Italian one."""
+    name = folded(header)
+    return _ITALIAN.get(name, name) == "year", name in _ENGLISH
+
+
+def _uniform(value: Any) -> str | float:
+    """A cell as a CSV file would hold it. A fraction stays a number, since its text might be read as thousands."""
+    if isinstance(value, float) and not value.is_integer():
+        return float(f"{value:.15g}")
+    text = value if isinstance(value, str) else rows.as_text(rows.as_json(value))
+    return nfc(text.replace("_x000D_", "").replace("\r\n", "\n"))
+
+
+class _Column:
+    """What a value means may depend on the others: the order of day and month, and the decimal mark."""
+
+    def __init__(self, header: str, values: list[str | float], decimal_marks: str) -> None:
+        self._header, self._name = header, folded(header)
+        self._meaning = _ITALIAN.get(self._name, self._name)
+        texts = {value for value in values if isinstance(value, str) and self._meaning not in ("title", "author")}
+        self._decimal_marks = _decimal_mark(texts) or decimal_marks
+        self.unsettled_numbers = {
+            text for text in filter(_GROUPED.fullmatch, texts) if rows.number_in(text, self._decimal_marks) == text
+        }
+        fractions = [rows.number_in(text, self._decimal_marks) for text in filter(_FRACTION.fullmatch, texts)]
+        self._holds_codes = len(set(fractions)) < len(fractions)  # as the shelf marks 12.1 and 12.10
+        shaped = list(filter(None, map(_DATE.fullmatch, texts)))
+        self._order = facts.order_of(texts if self._meaning == "date" else (match["day"] for match in shaped))
+        self._dates = {match[0]: iso for match in shaped if (iso := _iso(match, self._order))}
+        numeric = [match for match in shaped if match[0] not in self._dates and re.match(_NUMERIC_DATE, match[0])]
+        self.unsettled_dates = {match[0] for match in numeric if _may_be_a_date(match["day"])}
+        codes = len(numeric) - len(self.unsettled_dates)
+        if self._meaning == "date":
+            self.unsettled_dates |= set(filter(_SERIAL_DAY.fullmatch, texts))
+        elif codes >= len(self._dates) + len(self.unsettled_dates):  # shelf marks, such as 40.17.1203
+            self._dates, self.unsettled_dates = {}, set()
+
+    def fields(self, value: str | float) -> dict[str, Any]:
+        if self._meaning in ("title", "author"):
+            text = rows.as_text(value)
+            return {self._meaning: text} if self._name in _ENGLISH else {self._header: text, self._meaning: text}
+        typed = self._typed(value)
+        own = {} if self._name in _ENGLISH else {self._header: typed}
+        if self._meaning == "date":
+            return own | rows.date_fields(rows.as_text(typed), self._order)
+        if self._meaning == "year":
+            return own | rows.year_fields(typed)
+        return own
+
+    def _typed(self, value: str | float) -> Any:
+        if not isinstance(value, str):
+            return value
+        if value in self._dates:
+            return self._dates[value]
+        if (truth := _TRUTHS.get(value, _TRUTHS.get(value.lower()))) is not None:
+            return truth
+        is_number = value[-1:].isdigit() and not self._holds_codes
+        number = rows.number_in(value, self._decimal_marks) if is_number else value
+        return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _decimal_mark(texts: set[str]) -> str | None:
+    """The only one among the numbers where it cannot be a mark of thousands."""
+    fraction = re.compile(r"-?\d+([.,])(\d\d?|\d{4,})")
+    marks = {match[1] for match in map(fraction.fullmatch, texts) if match}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _may_be_a_date(text: str) -> bool:
+    """Whether it is one but for the order of day and month, or for its century."""
+    short_year = re.fullmatch(r"(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)(\d\d)", text)
+    return bool(facts.days(f"{short_year[1]}20{short_year[2]}" if short_year else text))
+
+
+def _iso(match: re.Match[str], order: facts.Order | None) -> str | None:
+    day = facts.dated(match["day"], order).get("date")
+    if not day or not match["hour"]:
+        return day
+    hour = int(match["hour"]) % 12 + 12 * (match["half"] == "PM") if match["half"] else int(match["hour"])
+    try:
+        time = datetime.time(hour, int(match["minute"]), int(match["second"] or 0))
+    except ValueError:
+        return None
+    return f"{day}T{time}".removesuffix("T00:00:00")

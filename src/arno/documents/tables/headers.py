@@ -1,0 +1,103 @@
+"""Finding the row that names a table's columns."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, folded, lacks
+from arno.documents.values import Reading, Unreadable
+
+_SAMPLE = 50
+
+
+def split(
+    lines: Iterable[tuple[int, list[Any]]], reading: Reading, ragged: bool
+) -> tuple[list[str], Iterator[tuple[int, dict[str, Any]]]]:
+    """The columns' names and the rows below them. Unless `ragged`, a cell beyond the header is a mistake."""
+    filled = ((number, cells) for number, cells in lines if _count(cells))
+    if not (start := list(itertools.islice(filled, _SAMPLE))):
+        return [], iter(())
+    at = _header([cells for _, cells in start], reading, ragged)
+    header = [""] * max(len(cells) for _, cells in start) if at is None else start[at][1]
+    columns = _names(header)
+
+    def body() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, cells in itertools.chain(start[0 if at is None else at + 1 :], filled):
+            if cells == header:  # tables that were joined repeat it
+                continue
+            extra = {f"column {n}": cell for n, cell in enumerate(cells, 1) if n > len(columns) and cell != ""}
+            if extra and not ragged:
+                raise Unreadable(
+                    "ambiguous",
+                    f"Line {number} has {len(cells)} cells, and the header has {len(columns)}. "
+                    "Put quotation marks around a cell that holds the separator.",
+                    f"Line {number}",
+                )
+            yield number, dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False)) | extra
+
+    return columns, body()
+
+
+def check(columns: list[str], reading: Reading) -> None:
+    have, named = {folded(column) for column in columns}, _named(reading)
+    if absent := [name for name in named if folded(name) not in have]:
+        raise lacks(absent, columns)
+    prose = list(reading.text_columns) or [field for field in TEXT_FIELDS if field in have][:1]
+    ids = [field for field in ID_FIELDS if field in have][:1] if prose and not reading.id_column else []
+    for name in (*named, *prose, *ids):
+        if f"{folded(name)} (2)" in have:
+            raise Unreadable("ambiguous", f"It has two columns named {name}. Rename one.")
+
+
+def _named(reading: Reading) -> list[str]:
+    return [name for name in (reading.id_column, *reading.text_columns) if name]
+
+
+def _count(cells: list[Any]) -> int:
+    return sum(cell != "" for cell in cells)
+
+
+def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None:
+    """Titles and notes above a header fill fewer cells than the table's rows do."""
+    labels = [{folded(str(cell)) for cell in cells} for cells in rows]
+    if named := {*map(folded, _named(reading))}:
+        for at, found in enumerate(labels):
+            if named <= found:
+                return at
+    counts = Counter(count for cells in rows if (count := _count(cells)) > 1)
+    usual = max(counts, key=lambda count: (counts[count], count), default=1)
+    full = next(at for at, cells in enumerate(rows) if _count(cells) >= usual)
+    for least in (2,) if ragged else (2, 1):
+        for at in range(full + 1):
+            if labels[at] & {*TEXT_FIELDS} and _count(rows[at]) >= least and are_names(rows[at]):
+                return at
+    # Some columns may have no name, as when pandas writes its index.
+    above = rows[full - 1] if full else []
+    if (
+        _count(above) > usual / 2
+        and are_names(above)
+        and (above[0] == "" != rows[full][0] or not are_names(rows[full]))
+    ):
+        return full - 1
+    if usual == 1:  # one column, where a title looks like a header: only a known name tells them apart
+        return next((at for at, found in enumerate(labels[:5]) if found & {*TEXT_FIELDS}), 0)
+    return full if are_names(rows[full]) else None
+
+
+def are_names(cells: list[Any]) -> bool:
+    """Whether no cell is a number, unless the numbers are in order, as years or doses across a table are."""
+    numbers = [str(cell) for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", str(cell))]
+    if len(numbers) == 1:
+        return bool(re.fullmatch(r"(19|20)\d\d", numbers[0]))
+    return all(map(str.isdigit, numbers)) and all(0 < int(b) - int(a) <= 10 for a, b in itertools.pairwise(numbers))
+
+
+def _names(header: list[Any]) -> list[str]:
+    names, seen = [], Counter[str]()
+    for number, cell in enumerate(header, 1):
+        name = " ".join(str(cell).split()).removesuffix(" 00:00:00") or f"column {number}"
+        seen[folded(name)] += 1
+        names.append(name if seen[folded(name)] == 1 else f"{name} ({seen[folded(name)]})")
+    return names

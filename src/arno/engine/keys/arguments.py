@@ -1,0 +1,70 @@
+"""What follows from a call's arguments: its inputs, its sensitivity, and what it asks of a target."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from arno import labels, ref
+from arno.code import variables
+from arno.encoding import Json, decode, encode, fingerprint, refs_in
+from arno.engine.keys.definitions import Definition
+from arno.engine.keys.run_variables import texts_in
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.step import Step
+from arno.namespace.history import Attempt
+from arno.placement import learning
+from arno.placement.policy import Request
+from arno.ref import Ref
+from arno.values import Level, highest
+
+
+def encoded(step: Step, arguments: dict[str, Any]) -> dict[str, Json]:
+    return {name: encode(value, f"Argument {name} of {step.name}") for name, value in arguments.items()}
+
+
+def inputs_of(run: ActiveRun, definition: Definition, arguments: dict[str, Json]) -> tuple[Ref, ...]:
+    found = tuple(refs_in([list(arguments.values()), list(definition.function.closure.values())]))
+    for each in found:
+        run.workspace.storage.uri(each.address)  # refuses a Ref of another project
+    return found
+
+
+def variables_of(
+    run: ActiveRun, definition: Definition, arguments: dict[str, Json], available: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the variables that a call's code or its arguments name, and that are set."""
+    if definition.is_built_in:
+        return {}
+    in_arguments = variables.named_in_texts(texts_in(arguments), available)
+    in_code = run.definitions.variables_named(definition, available)
+    return run.variables.use(in_arguments | in_code | variables.OF_EVERY_PROGRAM, available)
+
+
+def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:
+    return highest([floor, *(each.sensitivity for each in inputs)] if inputs else [floor, "internal"])
+
+
+def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level, label: str = "") -> Request:
+    """What the step declares, with the command line's overrides."""
+    quiet = ref.on_read.set(lambda _: None)  # sizing a step from its inputs tells the flow nothing
+    try:
+        needs = step.needs_for({name: decode(value) for name, value in arguments.items()})
+    finally:
+        ref.on_read.reset(quiet)
+    on, options = step.options.on, run.options
+    for word in sorted({*options.needs, *options.on}, key=len):  # a label goes before its step's name
+        if labels.fits(word, step.name, label or step.title, arguments):
+            run.step_names.add(word)
+            on = options.on.get(word, on)
+            if changes := options.needs.get(word):
+                needs = needs.but(**changes)
+    return Request(needs, level, step.options.env, on)
+
+
+def refined(
+    run: ActiveRun, step: Step, definition: Definition, request: Request, input_bytes: int | None = None
+) -> tuple[Request, str, list[Attempt]]:
+    """Raised by what earlier attempts of the same shape took. Also gives that shape and those attempts."""
+    site, module = run.workspace.site, definition.id.rpartition(".")[0]
+    shape = fingerprint("shape", [site.project, module, step.name, request.needs.model_dump()])
+    history = run.workspace.index.history(shape)
+    return learning.refine(request, site, history, input_bytes), shape, history

@@ -1,0 +1,262 @@
+"""A step's code as one run sees it."""
+
+import hashlib
+import inspect
+import logging
+import os
+import threading
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from arno.code import functions, snapshots, variables
+from arno.code.notebooks import Notebook
+from arno.code.project import Module, Project, is_installed
+from arno.code.reach import Reach
+from arno.encoding import Json, encode, fingerprint, identity
+from arno.engine.keys import edits
+from arno.engine.step import Step
+from arno.errors import Refused
+from arno.namespace import withdrawals
+from arno.namespace.jobs import Function, Snapshot
+from arno.namespace.sensitivity import of_place
+
+if TYPE_CHECKING:  # a worker imports this module, and has no database library
+    from arno.engine.workspace import Workspace
+
+log = logging.getLogger("arno")
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    home: Module
+    function: Function
+    files: tuple[Path, ...]
+    imports: tuple[str, ...]
+    digests: tuple[str, ...]  # of the code and the declared files; with a version, also of the code's earlier edits
+    format_1_digest: str
+    id: str  # whatever its module is called
+    strings: tuple[str, ...] = ()  # those in the code that it reaches, any of which may name a variable
+    is_command: bool = False
+    has_restricted_files: bool = False  # among those that it declares
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the step is Arno's own. Its version stands for all that it depends on, so it is not observed."""
+        return self.home.name.startswith("arno.")
+
+    @property
+    def digest(self) -> str:
+        return self.digests[0]
+
+
+def _kind(value: Any) -> str:
+    return "step" if isinstance(value, Step) else "flow" if type(value).__name__ in ("ArnoFlow", "Flow") else ""
+
+
+def _of_built_in(step: Step, home: Module, function: Function) -> Definition:
+    """It is keyed by its version and names its libraries, so the seconds of reading its code are spared."""
+    module, _, name = str(step.options.id).rpartition(".")
+    digest = _digest(fingerprint("version", [module, name, step.version]), name, function, {})
+    return Definition(home, function, (), (), (digest,), digest, str(step.options.id))
+
+
+def _digest(code: str, name: str, function: Function, files: Json, *more: Json) -> str:
+    return fingerprint("definition", [code, name, identity(function.closure), files, *more])
+
+
+class Definitions:
+    """Analyses and snapshots each step once in a run."""
+
+    def __init__(self, workspace: "Workspace", from_snapshot: bool = False) -> None:
+        self.workspace = workspace
+        self.storage = workspace.storage
+        self.keyring = workspace.keyring
+        self.project = Project()
+        self.from_snapshot = from_snapshot
+        self.declared: set[Path] = set()
+        self._known: dict[Any, Definition] = {}
+        self._snapshots: dict[tuple[Any, ...], Snapshot | None] = {}
+        self._variables: dict[tuple[Definition, frozenset[str]], frozenset[str]] = {}
+        self._flows: dict[Callable[..., Any], Notebook | None] = {}
+        self._lock = threading.RLock()
+
+    def of(self, step: Step) -> Definition:
+        with self._lock:
+            body = inspect.unwrap(step.body)
+            if home := self.project.home_of(body):
+                function, live = functions.address(home, step.body), body.__globals__  # type: ignore[arg-type]
+            else:
+                try:
+                    notebook = Notebook(step.body, _kind)
+                except Refused as error:
+                    raise Refused(f"Step {step.name} cannot be sent to a worker. {error}") from None
+                home, live = notebook.module, notebook.bound
+                function = Function(module=home.name, name=notebook.name)
+            known = (step.body, home, step.files, step.version, step.options.id, function.model_dump_json())
+            if known not in self._known:
+                self._known[known] = self._analyse(step, home, function, live)
+            return self._known[known]
+
+    def _analyse(self, step: Step, home: Module, function: Function, live: Mapping[str, Any]) -> Definition:
+        if home.name.startswith("arno.tasks.") and step.options.preload and step.options.id and not step.files:
+            return _of_built_in(step, home, function)
+        reach = Reach(self.project, home, live, _kind)
+        if function.ordinal is None:
+            reach.add_name(function.name)
+        else:
+            modules = [value for kind, value in function.closure.values() if kind == "module"]
+            reach.add_nested(functions.definitions(home, function.name)[function.ordinal], modules)
+        paths = self.project.declared(home.path.parent, step.files, step.name)
+        has_restricted_files = self._check_declared_files(step, home, paths)
+        self.declared.update(paths)
+        files, is_command = {}, step.options.command is not None
+        for path in paths:
+            content = self.project.read(path)
+            if is_command:  # Only what the command is seen to read counts.
+                continue
+            files[os.path.relpath(path, home.path.parent)] = [
+                hashlib.sha256(content.data).hexdigest(),
+                content.executable,
+            ]
+            with suppress(Refused):  # a declared script need not be valid for this Python
+                script = Module("script", path, content.data)
+                reach.libraries.update(loaded.partition(".")[0] for _, _, loaded in script.imports(script.tree))
+        refs = encode(reach.refs(), f"The globals of step {step.name}")
+        step_id = step.options.id or f"{home.name}.{function.name}"
+        module, _, name = step_id.rpartition(".") if step.options.id else (home.name, ".", function.name)
+        installed = is_installed(home.name, str(home.path))
+
+        def digest(code: str, *more: Json) -> str:
+            return _digest(code, name, function, files, *more)
+
+        if step.version is None:
+            digests = [first := digest(reach.digest(check=not installed))]
+        else:
+            first = digest(named := fingerprint("version", [module, name, step.version]))
+            codes = [named] if step.options.id or installed else self._edits(step, home, function, reach)
+            digests = [digest(code, *([identity(refs)] if refs else [])) for code in codes]
+        if refs:  # as with those of a closure, they are inputs, and bring their sensitivity
+            function = function.model_copy(update={"closure": function.closure | {"<globals>": ["value", refs]}})
+        return Definition(
+            home=home,
+            function=function,
+            files=tuple(paths),
+            imports=tuple(sorted(reach.libraries)),
+            digests=tuple(digests),
+            format_1_digest=first,
+            id=step_id,
+            strings=() if is_command or home.name.startswith("arno.") else reach.strings(),
+            is_command=is_command,
+            has_restricted_files=has_restricted_files,
+        )
+
+    def variables_named(self, definition: Definition, known: Collection[str]) -> frozenset[str]:
+        """Return the `known` variables that a step's code or its declared files name."""
+        with self._lock:
+            if (asked := (definition, frozenset(known))) not in self._variables:
+                names = variables.named_in_texts(definition.strings, known)
+                for path in definition.files:
+                    names |= variables.named_in_file(path, self.project.read(path).data, known)
+                self._variables[asked] = frozenset(names)
+            return self._variables[asked]
+
+    def variables_named_anywhere(self, known: Collection[str]) -> set[str]:
+        """Return the `known` variables that any of the user's files names which the run has read so far."""
+        with self._lock:
+            contents = self.project.contents.items()
+            return {name for path, each in contents for name in variables.named_in_file(path, each.data, known)}
+
+    def sent_paths(self, definition: Definition) -> list[Path]:
+        with self._lock:
+            return [*definition.files, *(module.path for module in self.project.closure(definition.home))]
+
+    def _check_declared_files(self, step: Step, home: Module, paths: list[Path]) -> bool:
+        """Refuse the files that may not go with a step's code, and tell whether any of the others is restricted.
+
+        Only a step that itself lies in a restricted place, or a command, may declare restricted files.
+        """
+        if not paths:
+            return False
+        barred = withdrawals.barred(self.storage, self.keyring)
+        for path in paths:
+            if hashlib.sha256(self.project.read(path).data).hexdigest() in barred:
+                raise Refused(f"Step {step.name} declares {path}, whose contents were withdrawn. Take it out.")
+        if not any(map(self._is_restricted, paths)):
+            return False
+        if step.options.command is None and not self.from_snapshot and not self._is_restricted(home.path):
+            raise Refused(f"Step {step.name} declares a file from a restricted place. Pass it with source().")
+        return True
+
+    def _is_restricted(self, path: Path) -> bool:
+        ruled = of_place(str(path), self.workspace.site, self.storage.access)
+        return ruled == "restricted" or self.workspace.restricted_places.holds(str(path))
+
+    @property
+    def has_restricted_files(self) -> bool:
+        """Whether any step that has been analysed declares a restricted file."""
+        with self._lock:
+            return any(definition.has_restricted_files for definition in self._known.values())
+
+    def _edits(self, step: Step, home: Module, function: Function, reach: Reach) -> list[str]:
+        live = inspect.unwrap(step.body).__globals__
+        notebook = live.get("__session__") or live.get("__vsc_ipynb_file__")  # a folder may hold several
+        named = [function.name, step.version]
+        place = [os.path.realpath(home.path), str(notebook or ""), function.ordinal, *named]
+        code = fingerprint("versioned code", [reach.digest(check=False), *named])
+        return edits.history(self.storage, self.keyring, code, None if self.from_snapshot else place)
+
+    def snapshot(self, definition: Definition, root: str) -> Snapshot | None:
+        with self._lock:
+            if (known := (definition.home, definition.files, root)) not in self._snapshots:
+                self._snapshots[known], _ = snapshots.store(
+                    self.storage, root, self.project, definition.home, definition.files
+                )
+            return self._snapshots[known]
+
+    def read_flow(self, body: Callable[..., Any]) -> tuple[Function | None, Module | None]:
+        """Read a flow's modules and the files that its steps declare, so that a later edit does not reach the run.
+
+        Return how to find the flow, and its module.
+        """
+        with self._lock:
+            function, live = None, inspect.unwrap(body).__globals__
+            if home := self.project.home_of(inspect.unwrap(body)):
+                with suppress(Refused):  # it runs all the same, but cannot be started again from the record
+                    function = functions.address(home, body)  # type: ignore[arg-type]
+            elif notebook := self._notebook_of(body):
+                home, live = notebook.module, notebook.bound
+                function = Function(module=home.name, name=notebook.name)
+            else:
+                return None, None
+            for step in list(live.values()):
+                if isinstance(step, Step) and step.files:
+                    with suppress(Refused):  # it is refused if it is called
+                        self.of(step)
+            if not is_installed(home.name, str(home.path)):
+                self.project.closure(home)
+            return function, home
+
+    def of_flow(self, body: Callable[..., Any], root: str) -> tuple[Function | None, Snapshot | None, Path | None]:
+        """Store a flow, with every module and declared file that the run has used or is likely to."""
+        with self._lock:
+            function, home = self.read_flow(body)
+            if not home:
+                return None, None, None
+            snapshot, top = snapshots.store(self.storage, root, self.project, home, sorted(self.declared))
+            return function, snapshot, top
+
+    def _notebook_of(self, flow: Callable[..., Any]) -> Notebook | None:
+        """As it was when the run began, since a flow may change the notebook's globals."""
+        if flow not in self._flows:
+            self._flows[flow] = None
+            try:
+                notebook = Notebook(flow, _kind)
+                if any(ref.subpath and ref.sensitivity == "restricted" for ref in notebook.refs):
+                    raise Refused("A global names a restricted file. Keep the whole Ref there instead.")
+                self._flows[flow] = notebook
+            except Refused as error:
+                log.warning("Flow %s runs, but cannot be resumed or rerun from its record. %s", flow.__name__, error)
+        return self._flows[flow]

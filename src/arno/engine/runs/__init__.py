@@ -1,0 +1,1 @@
+"""A run from its start to its end: its state, its records and what it tells people."""

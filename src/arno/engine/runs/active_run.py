@@ -1,0 +1,238 @@
+"""The state that the steps of a run in progress share."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from arno import ref, resolver
+from arno.code.project import is_installed
+from arno.encoding import Json
+from arno.engine import step
+from arno.engine.keys.definitions import Definition, Definitions
+from arno.engine.keys.run_variables import Variables
+from arno.engine.runs import summary
+from arno.engine.runs.page import Page
+from arno.engine.runs.private_text import ParameterTexts
+from arno.engine.step import Caller
+from arno.errors import Cancelled, Refused
+from arno.namespace.access import beneath
+from arno.namespace.audit import Event
+from arno.namespace.history import Call, Pinned, Run, Start
+from arno.namespace.jobs import Progress
+from arno.namespace.sensitivity import RestrictedPlaces
+from arno.ref import Ref
+from arno.site.site_file import Site
+from arno.values import Level, highest
+
+if TYPE_CHECKING:  # a worker imports this module, and has no database library
+    from arno.engine.reruns.replay import Replay
+    from arno.engine.workspace import Workspace
+
+
+@dataclass
+class Launch:
+    """How the command line wants the next run to go. `run_id` is filled in when it starts."""
+
+    site: Site | None = None  # None for the user's own
+    on: dict[str, str] = field(default_factory=dict)
+    needs: dict[str, dict[str, Json]] = field(default_factory=dict)
+    recorded: Start | None = None  # of the run that is resumed or rerun
+    replay: "Replay | None" = None
+    code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
+    copied_from: str | None = None  # for `arno exec`: the folder that `code_folder` holds copies from
+    progress: Callable[[str, str, Progress | None], None] | None = None
+    expected_calls: int | None = None  # if that is known, the terminal counts them off
+    planning: bool = False  # nothing is computed or published
+    conversation: str | None = None
+    tool: str | None = None
+    served: bool = False  # for someone in Prefect's UI
+    name: str | None = None  # that they chose for it
+    withdrawals: tuple[str, ...] = ()  # those whose data the run takes out of a collection
+    restricts_calls: bool = False  # every call is restricted, whatever its inputs
+    run_id: str | None = None
+
+    @property
+    def resumes(self) -> Start | None:
+        return None if self.replay else self.recorded
+
+
+launch: ContextVar[Launch | None] = ContextVar("launch", default=None)
+current: ContextVar["ActiveRun | None"] = ContextVar("run", default=None)
+
+
+under_way: list["ActiveRun"] = []
+
+
+def concerned() -> list["ActiveRun"]:
+    """The run of this thread. A thread that a flow starts is not told its run, so it may be that of any."""
+    return [run] if (run := current.get()) else list(under_way)
+
+
+def find() -> "ActiveRun | None":
+    if len(runs := concerned()) > 1:
+        raise Refused(
+            "Several flows are running in this process, and this thread belongs to none. "
+            "Start it with contextvars.copy_context().run."
+        )
+    return runs[0] if runs else None
+
+
+def require(what: str) -> "ActiveRun":
+    if not (run := current.get()):
+        raise Refused(f"{what} was called outside a flow. Call it within a function decorated with arno.flow.")
+    return run
+
+
+class ActiveRun:
+    def __init__(self, workspace: "Workspace", entry: Run, options: Launch, page: Page) -> None:
+        self.page = page
+        self.workspace, self.entry, self.options, self.id = workspace, entry, options, entry.id
+        self.definitions = Definitions(workspace, bool(options.recorded))
+        self.variables = Variables()
+        self.record_start_in: Callable[[Level], None] = lambda level: None
+        self.parameter_texts = ParameterTexts()
+        self.has_touched_restricted_data = False  # since it was started or resumed
+        self.logged: list[str] = []  # what the flow has logged since the run became restricted
+        self.floor: Level = "public"  # the most sensitive data that the flow itself has read
+        self.sources: list[Pinned] = []
+        self.published: dict[str, str] = {}
+        self.reports: dict[str, bool] = {}  # the label of each release that it published, and whether it is restricted
+        self.summary: list[str] = []
+        self.attention: list[str] = []
+        self.failures: list[str] = []  # a line for each call that has failed
+        self.releases: dict[str, str | None] = {}
+        self.reads = dict(entry.reads)
+        self.step_names: set[str] = set()
+        self.results = 0  # how many of its calls have given one
+        self.outputs: set[str] = set()  # the addresses that its calls gave
+        self.cancelled = threading.Event()
+        self.closed = False
+        self.lock = threading.RLock()
+        self._unsaved: dict[tuple[str, int], Call] = {}
+        self._process = os.getpid()
+
+    @property
+    def restricted_places(self) -> RestrictedPlaces:
+        return self.workspace.restricted_places
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether the run's parameters, errors and result belong in the restricted zone."""
+        return self.entry.sensitivity == "restricted"
+
+    def restrict(self) -> None:
+        """Note that the run touches restricted data. This must come before anything is done with that data."""
+        with self.lock:
+            is_recorded = not (self.options.planning or self.closed or os.getpid() != self._process)
+            if is_recorded and not self.has_touched_restricted_data:
+                self.record_start_in("restricted")
+            self.has_touched_restricted_data = True
+            self.page.is_restricted = True
+            if not self.is_restricted:
+                self.entry = self.entry.model_copy(update={"sensitivity": "restricted"})
+                if is_recorded:
+                    self._save_entry()
+
+    def keep_logged(self, line: str) -> None:
+        """Keep a line of the flow's log for the run's result, which has room for only so many."""
+        if len(self.logged) < summary.MOST_LINES:
+            self.logged.append(line)
+        elif len(self.logged) == summary.MOST_LINES:
+            self.logged[-1] = "The later lines were not kept."
+
+    def record_start(self) -> None:
+        """Bring the record from which the run can be started again up to date."""
+        with self.lock:
+            self.record_start_in("restricted" if self.is_restricted else "internal")
+
+    def least_level_of(self, definition: Definition, arguments: Any) -> Level:
+        """Return how sensitive some calls of a step are, before their inputs are taken into account."""
+        if self.options.restricts_calls or definition.has_restricted_files:
+            return "restricted"
+        if self.has_touched_restricted_data and self.parameter_texts.occur_in(arguments):
+            return "restricted"
+        return self.floor
+
+    def original_of(self, path: os.PathLike[str]) -> str:
+        """Return where the user keeps a file of the run's code, which may be running from a copy."""
+        options = self.options
+        original_top = options.recorded.code_folder if options.recorded else options.copied_from
+        rest = beneath(os.fspath(path), options.code_folder) if options.code_folder else None
+        return os.fspath(path) if rest is None or not original_top else os.path.normpath(f"{original_top}/.{rest}")
+
+    def original_folder(self, definition: Definition) -> str | None:
+        """Return the folder that a step was written in, or that its command was typed in. None if it is installed."""
+        home = definition.home
+        return None if is_installed(home.name, str(home.path)) else self.original_of(home.path.parent)
+
+    def note(self, calls: Iterable[Call]) -> None:
+        """Of calls as they now stand. They go into the namespace with the next `save_calls`."""
+        with self.lock:
+            self._unsaved |= {(call.key, call.occurrence): call for call in calls}
+
+    def save_calls(self) -> None:
+        with self.lock:
+            if self._unsaved:
+                self.workspace.save_calls(self.id, list(self._unsaved.values()))
+                self._unsaved.clear()
+
+    def record(self, action: str, what: str, level: Level = "internal", **more: Any) -> None:
+        """In the audit trail."""
+        own = self.entry.model_dump(include={"user", "conversation", "tool"})
+        event = Event.now(action, what, run=self.id, **own | more)
+        if not self.options.planning:
+            self.workspace.trail.record(event, level)
+
+    def has_read(self, ref: Ref) -> None:
+        if os.getpid() != self._process:
+            if ref.sensitivity == "restricted" and self.floor != "restricted":
+                raise Refused(f"{ref!r} was read in a process that the flow forked. Read it in the flow, or in a step.")
+            return
+        with self.lock:
+            self.floor = highest([self.floor, ref.sensitivity])
+            if ref.sensitivity == "restricted":
+                self.restrict()
+            if ref.address in self.reads:
+                return
+            self.reads[ref.address] = time.time()
+            # A run that is killed is taken to have read its own outputs. Of the rest, a withdrawal must find word.
+            if ref.address not in self.outputs and not self.options.planning and not self.closed:
+                self._save_entry()
+
+    def _save_entry(self) -> None:
+        entry = self.entry.model_copy(update={"reads": dict(self.reads)})
+        self.workspace.save_run(entry)
+        self.workspace.index.save(entry)
+
+    @property
+    def cancellation(self) -> Cancelled:
+        return Cancelled(summary.cancelled(self.id))
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise self.cancellation
+
+
+@contextmanager
+def entered(run: ActiveRun, calls: Caller) -> Iterator[None]:
+    """Make a run that of the flow's own code, which names none as it calls a step, `source` or `publish`."""
+    with ExitStack() as stack:
+        variables: Any = {
+            current: run,
+            step.caller: calls,
+            resolver.active: run.workspace.artifacts,
+            ref.on_read: run.has_read,
+        }
+        for variable, value in variables.items():
+            stack.callback(variable.reset, variable.set(value))
+        stack.enter_context(run.workspace.site.in_use())
+        under_way.append(run)
+        stack.callback(under_way.remove, run)
+        ref.listeners.append(run.has_read)
+        stack.callback(ref.listeners.remove, run.has_read)
+        yield

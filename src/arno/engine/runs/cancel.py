@@ -1,0 +1,103 @@
+"""Giving up leases, and stopping the jobs that no other run needs."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from arno.backends.protocol import JobId
+from arno.engine.scheduler import worker_reports
+from arno.engine.scheduler.board import Delivered
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Refused
+from arno.namespace.audit import Event
+from arno.namespace.history import Attempt, Call, Run, presumed_reads
+from arno.namespace.layout import JobFolder
+from arno.system.waiting import pauses
+
+log = logging.getLogger("arno")
+Stopped = tuple[str, JobId, JobFolder]  # with its target first
+
+
+def _by_target(jobs: Sequence[Stopped]) -> dict[str, list[JobId]]:
+    found = defaultdict(list)
+    for target, job, _ in jobs:
+        found[target].append(job)
+    return found
+
+
+def stop_jobs(workspace: Workspace, jobs: Sequence[Stopped]) -> None:
+    """By both routes: the marker reaches a worker that its scheduler has lost, or has not started yet."""
+    for target, ids in _by_target(jobs).items():
+        try:
+            workspace.backend(target).cancel(ids)
+        except ArnoError as error:
+            log.warning("Job %s will stop by itself, as it could not be cancelled: %s", ids[0].name, error)
+    workspace.storage.each(lambda job: workspace.storage.write(job[2].stop, b""), jobs)
+
+
+def release(workspace: Workspace, calls: Sequence[Call]) -> tuple[list[Attempt], list[Stopped]]:
+    """End calls in the catalog, and stop the jobs that they alone held. Gives the attempts and the jobs."""
+    attempts = workspace.claims.release(calls)
+    wanted = workspace.claims.live_jobs() if attempts else set()
+    jobs = {each.job: (each.target, JobId(each.job, each.handle), each.job_folder) for each in attempts}
+    stop_jobs(workspace, stopped := [job for name, job in jobs.items() if name not in wanted])
+    return attempts, stopped
+
+
+def wait_for_checkpoints(
+    workspace: Workspace, attempts: list[Attempt], jobs: list[Stopped], impatient: Callable[[], bool] = bool
+) -> None:
+    """Give stopped jobs the time to save, and record what they have saved."""
+    deadline = time.monotonic() + workspace.site.policy.stop_seconds + 10
+    for target, ids in _by_target(jobs).items():
+        with suppress(Refused):
+            for _ in pauses(deadline - time.monotonic(), longest=0.5):
+                if impatient() or not any(
+                    s.phase in ("queued", "running") for s in workspace.backend(target).poll(ids)
+                ):
+                    break
+                time.sleep(workspace.backend(target).poll_pause(len(ids), 0) / 4)
+
+    def record(attempt: Attempt) -> Attempt:
+        word = worker_reports.last_word(workspace.storage, attempt)
+        outcome = word.outcome if isinstance(word, Delivered) else word
+        figures = worker_reports.figures(
+            None if outcome else worker_reports.status_of(workspace.storage, attempt), outcome
+        )
+        workspace.save_attempt(attempt := attempt.model_copy(update=figures))
+        return attempt
+
+    for attempt in workspace.storage.each(record, attempts):
+        if attempt.started:
+            workspace.index.save(attempt)
+
+
+def release_leases(workspace: Workspace, run_id: str, impatient: Callable[[], bool] = bool) -> None:
+    ending = {"state": "cancelled", "ended": time.time(), "output": None}
+    calls = workspace.index.calls(run_id)
+    running = [call.model_copy(update=ending) for call in calls if call.state == "running"]
+    attempts, jobs = release(workspace, running)
+    # All of them, since a driver that was killed may have left its last ones only in the catalog.
+    workspace.save_calls(run_id, [*(call for call in calls if call.state != "running"), *running])
+    wait_for_checkpoints(workspace, attempts, jobs, impatient)
+
+
+def cancel(workspace: Workspace, run: Run) -> Run:
+    """Cancel a run from outside. Its driver does the work if it can, and otherwise this process does."""
+    index = workspace.index
+    if run.state != "running":
+        return run
+    # First, so that only someone who may write the project's storage can do it.
+    workspace.trail.record(Event.now("cancel", run.id, run=run.id, detail=f"flow {run.flow}, of {run.user}"))
+    index.touch(run.id, cancel=True)
+    for _ in pauses(workspace.site.policy.stop_seconds + 15, longest=0.3):
+        if not index.is_alive(run.id):
+            break
+    if (run := index.run(run.id)).state == "running":
+        release_leases(workspace, run.id)
+        reads = presumed_reads(run, index.calls(run.id))
+        workspace.save_run(run := run.model_copy(update={"state": "cancelled", "ended": time.time(), "reads": reads}))
+        index.save(run)
+    return run

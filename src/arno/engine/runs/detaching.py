@@ -1,0 +1,93 @@
+"""Runs that a serving account carries out for someone else.
+
+Prefect has one password for a whole project, so it cannot say who asked for a run, and it is no place for parameters
+that may be restricted. A signed request in the namespace holds both.
+"""
+
+import logging
+import os
+import time
+from typing import Any
+
+from arno.encoding import decode, encode, refs_in
+from arno.engine.runs.page import WITHHELD, Page
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Refused
+from arno.namespace import portals
+from arno.namespace.signing import peek
+from arno.site.site_file import Site
+
+
+def vouch(site: Site, request_id: str, deployment: str, deployment_id: str, parameters: dict[str, Any]) -> bool:
+    """Sign and store this user's request for a run. Return whether it could be stored."""
+    workspace = Workspace(site)
+    encoded = {name: encode(value, name) for name, value in parameters.items()}
+    is_restricted = encoded.get("sensitivity") == "restricted"
+    is_restricted |= any(ref.sensitivity == "restricted" for ref in refs_in(encoded))
+    request = portals.Request(
+        id=request_id,
+        user=workspace.user,
+        time=time.time(),
+        conversation=os.environ.get("ARNO_CONVERSATION") or None,
+        deployment=deployment,
+        deployment_id=deployment_id,
+        parameters=encoded,
+        is_own=True,
+    )
+    try:
+        address = portals.request_at(workspace.storage, request_id, "restricted" if is_restricted else "internal")
+        workspace.keyring.save(workspace.storage, address, request)
+        workspace.trail.record(request.event)
+    except (ArnoError, OSError) as error:
+        if site.require_audit or is_restricted:
+            raise
+        logging.getLogger("arno").warning(
+            "Your request cannot be stored, so the run will be like one from Prefect's form, with no name and with "
+            "its parameters on its page: %s",
+            error,
+        )
+        return False
+    return True
+
+
+def withheld_parameters(site: Site, page: Page) -> dict[str, Any]:
+    """Return the real values of those of a served run's parameters that Prefect was not told."""
+    names = [name for name, value in page.parameters.items() if value == WITHHELD]
+    if not (names and page.request):
+        return {}
+    storage = Workspace(site, patient=True).storage
+    request = peek(storage, portals.find_request(storage, page.request[0]), portals.Request)
+    if (request.id, request.deployment_id) != page.request or not request.parameters.keys() >= set(names):
+        raise Refused("The run's parameters are not in the request that it names. Start it again.")
+    return {name: decode(request.parameters[name]) for name in names}
+
+
+def move_request_to_restricted_zone(workspace: Workspace, run_id: str) -> None:
+    """Take the request for a run, which has its parameters, out of the internal zone."""
+    storage = workspace.storage
+    address = portals.request_at(storage, run_id)
+    if storage.stat(address) and peek(storage, address, portals.Request).is_own:
+        storage.write(portals.request_at(storage, run_id, "restricted"), storage.read(address))
+        storage.remove(address)
+
+
+def asker(workspace: Workspace, page: Page) -> dict[str, Any]:
+    """Return the fields of the run's entry that a request settles.
+
+    Anyone who may use Prefect can name a request or edit a waiting run. So a request counts only with a trusted
+    signature, only for the parameters that were signed, and only once.
+    """
+    if not page.request or workspace.index.runs_named(request_id := page.request[0]):
+        return {}
+    try:
+        address = portals.find_request(workspace.storage, request_id)
+        request, key_id = workspace.keyring.load_signed(workspace.storage, address, portals.Request)
+        if (request.id, request.deployment_id) != page.request:
+            return {}
+        if request.parameters != {name: encode(value, name) for name, value in page.parameters.items()}:
+            raise ArnoError("its parameters are not those that were asked for.")
+    except ArnoError as error:
+        page.warn(f"Who started this run cannot be verified: {error}")
+        return {"id": request_id}
+    how = {"starter_key": key_id} if request.is_own else {"tool": "start_run"}
+    return {"id": request.id, "user": request.user, "conversation": request.conversation} | how

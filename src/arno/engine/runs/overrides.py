@@ -1,0 +1,35 @@
+"""What a person changes for one run: `--on` and `--needs`, or the same two fields of a form."""
+
+import re
+from collections.abc import Iterable
+
+from arno.engine.runs.active_run import Launch
+from arno.errors import Refused
+from arno.needs import Needs
+from arno.site.site_file import Site
+
+
+def _split(text: str) -> tuple[str, str, str]:
+    """At the first `=` that is not within the brackets of a label."""
+    match = re.fullmatch(r"((?:[^=\[]|\[[^\]]*\])*)(=?)(.*)", text, re.S)
+    assert match
+    return match[1].strip(), match[2], match[3].strip()
+
+
+def apply(options: Launch, site: Site, on: Iterable[str], needs: Iterable[str]) -> Launch:
+    for text in on:
+        step, is_set, target = _split(text)
+        if not (step and is_set):
+            raise Refused(f"--on takes STEP=TARGET, not {text!r}.")
+        site.target(target)
+        options.on[step] = target
+    for text in needs:
+        name, is_set, value = _split(text)
+        step, _, field = name.replace("-", "_").rpartition(".")
+        if not (step and is_set):
+            raise Refused(f"--needs takes STEP.FIELD=VALUE, not {text!r}.")
+        read = Needs(**{field: value})
+        options.needs.setdefault(name[: len(step)], {})[field] = (
+            list(read.sbatch) if field == "sbatch" else getattr(read, field)
+        )
+    return options

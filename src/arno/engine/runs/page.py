@@ -1,0 +1,139 @@
+"""Where a run tells people how it goes. This page only logs, and that in `prefect/` also fills Prefect's.
+
+Nothing restricted may come here, and nothing here fails a run.
+"""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from arno.engine.futures import StepFuture, StepFutures, listed
+from arno.engine.runs.summary import Summary
+from arno.errors import Cancelled
+from arno.namespace.history import Attempt, Decision
+from arno.namespace.jobs import Progress
+
+log = logging.getLogger("arno")
+WITHHELD = "(shown when the run ends, unless it is restricted)"  # Prefect has this in place of a parameter
+_MOST_NOTICES = 250
+
+
+def is_safe_to_show(error: BaseException) -> bool:
+    """Tell whether an error is a step's or a cancel's, which has been freed of restricted text already."""
+    return isinstance(error, Cancelled) or bool(getattr(error, "step", None))
+
+
+def withheld_message(error: BaseException, run_id: str) -> str:
+    """Return what may be said outside the restricted zone of an error that may quote restricted text."""
+    return f"{type(error).__name__} in a flow that uses restricted data. See: arno logs {run_id}"
+
+
+class Task:
+    """One call as people see it, or all the calls of a large map."""
+
+    computed_by: str | None = None  # the run whose result it has reused
+
+    def __init__(self, page: "Page", name: str) -> None:
+        self.name, self._warnings = name, page.warnings
+        self._said: set[str] = set()
+
+    def start(self, after: Iterable["Task"]) -> None:
+        pass
+
+    def end(self, error: BaseException | None) -> None:
+        pass
+
+    def say(self, text: str, level: int = logging.INFO) -> None:
+        log.log(level, "%s", text)
+
+    def say_once(self, text: str, level: int = logging.INFO) -> None:
+        """The calls of a large map would say the same thousands of times."""
+        if text not in self._said and len(self._said) < _MOST_NOTICES:
+            self._said.add(text)
+            self.say(text, level)
+
+    def warn(self, text: str) -> None:
+        self._warnings[text] = None
+        self.say_once(text, logging.WARNING)
+
+    def has_warned(self, text: str) -> bool:
+        return text in self._warnings
+
+    def progress(self, progress: Progress) -> None:
+        pass
+
+    def failed(self, failures: dict[int, BaseException]) -> None:
+        """The items of a large map."""
+        self.say("\n".join([f"These calls of {self.name} failed:", *listed(failures)]), logging.WARNING)
+
+    def placed(self, decision: Decision, name: str) -> None:
+        """`name` is that of the call, or of its step if the whole map is placed."""
+        self.say(f"{name} → {decision.target}" + (f": {decision.reason}" if decision.considered[1:] else ""))
+
+    def reused(self, attempt: Attempt) -> None:
+        """The one that computed the result."""
+        self.computed_by = attempt.run
+
+
+class Page:
+    name: str | None = None  # of the flow, if it is not that of its function
+    identity: dict[str, Any] = {}  # the fields of the run's entry that name this page
+    chosen_name: str | None = None  # of the run, if someone gave it one
+    served = False  # whether someone whom Arno cannot name asked for the run
+    shows_parameters = False  # whether they were typed into the page's own form, or sent to it as they are
+    is_nested = False  # whether another Prefect flow called it, and will report its error
+    most_calls: int | None = None  # how many the flow lets be under way at once
+
+    def __init__(self) -> None:
+        self.warnings: dict[str, None] = {}  # in the order that they were given
+        self.summary: Summary | None = None  # once the run has ended
+        self.request: tuple[str, str] | None = None  # the ids of a signed request for the run, and of its deployment
+        self.parameters: dict[str, Any] = {}  # as they were asked for
+        self.is_repeated = False  # whether this page has had a run before
+        self.is_restricted = False  # whether the run has touched restricted data
+        self.pending_name: str | None = (
+            None  # one that is made from parameters, which the run gets if it is not restricted
+        )
+        self.notifies = False  # whether the summary is also for a schedule's `notify`
+
+    def open(self, run_id: str, project: str, name: str | None = None) -> None:
+        pass
+
+    def withholds(self, error: BaseException) -> bool:
+        """Tell whether an error may quote parameters that must stay off this page. A form's are on it already."""
+        return self.is_restricted and not self.shows_parameters and not is_safe_to_show(error)
+
+    def task(self, name: str) -> Task:
+        return Task(self, name)
+
+    def future(self, task: Task) -> StepFuture:
+        return StepFuture()
+
+    def futures(self, futures: Iterable[StepFuture]) -> StepFutures:
+        return StepFutures(futures)
+
+    def say(self, text: str, level: int = logging.INFO) -> None:
+        log.log(level, "%s", text)
+
+    def trace(self, traceback: str) -> None:
+        """Of the error that ended the run. Whoever started it gets the error itself."""
+
+    def warn(self, text: str) -> None:
+        """Once."""
+        if text not in self.warnings:
+            self.warnings[text] = None
+            self.say(text, logging.WARNING)
+
+    def scored(self, label: str, scores: Any) -> None:
+        pass
+
+    def send(self) -> None:
+        """Pass on what is new since the last time."""
+
+    def is_cancelled(self) -> bool:
+        """Whether someone has cancelled the run from its page."""
+        return False
+
+    def is_stop(self, error: BaseException) -> bool:
+        """Whether an exception is a request to stop the run."""
+        return isinstance(error, KeyboardInterrupt)

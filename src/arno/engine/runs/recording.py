@@ -1,0 +1,263 @@
+"""The beginning and the end of a run."""
+
+import inspect
+import itertools
+import os
+import secrets
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any
+
+from arno import labels
+from arno.catalog import schema
+from arno.encoding import Json, encode_result, refs_in
+from arno.engine import futures
+from arno.engine.runs import cancel, detaching, interrupts, summary
+from arno.engine.runs.active_run import ActiveRun, Launch, current, entered, launch
+from arno.engine.runs.interrupts import Interrupts
+from arno.engine.runs.page import Page, is_safe_to_show, withheld_message
+from arno.engine.runs.private_text import ParameterTexts
+from arno.engine.runs.starts import StartRecorder
+from arno.engine.runs.tracebacks import own_traceback
+from arno.engine.scheduler.loop import Scheduler
+from arno.engine.workspace import Workspace
+from arno.errors import ArnoError, Cancelled, Refused, choices
+from arno.namespace import layout, portals
+from arno.namespace.history import Result, Run, RunState, presumed_reads
+
+HEARTBEAT_SECONDS = 10
+
+
+def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page) -> Any:
+    """Run a flow's body as a recorded run. A flow that another calls is part of the caller's run."""
+    if outer := current.get():
+        return _subflow(outer, lambda: body(*args, **kwargs))
+    run, is_restricted = _open(body, args, kwargs, page)
+    scheduler = Scheduler(run)
+    with interrupts.counting() as presses, entered(run, scheduler), _watched(run):
+        try:
+            page.say(f"Run {run.id} of {run.entry.flow}, in project {run.entry.project}")
+            if is_restricted:
+                run.restrict()
+            try:
+                result = futures.resolve(body(*args, **kwargs))
+                value = encode_result(result, "The flow's return value")
+            except Exception as error:
+                if not isinstance(error, TimeoutError):
+                    scheduler.settle(quietly=True)  # what is under way may finish, and is kept
+                raise
+            scheduler.settle(quietly=False)
+            run.check()
+            scheduler.close()
+            run.save_calls()
+            run.record_start()
+            if page.is_repeated:  # its earlier self may have begun calls that the data no longer needs
+                cancel.release_leases(run.workspace, run.id)
+        except BaseException as error:
+            with interrupts.ignoring_term():
+                failure = _fail(run, scheduler, presses, error)
+        else:
+            _warn_of_unused_overrides(run)
+            page.warnings |= dict.fromkeys(run.failures)
+            said, attention = summary.bounded(run.summary), summary.bounded(run.attention)
+            _close(run, "done", Result(value=value, summary=said, attention=attention))
+            return result
+    raise failure  # outside the handler, so that a restricted error is not chained to it
+
+
+def _warn_of_unused_overrides(run: ActiveRun) -> None:
+    if not (unused := (run.options.on.keys() | run.options.needs.keys()) - run.step_names):
+        return
+    calls = [(call.name, call.title or call.name) for call in run.workspace.index.calls(run.id)]
+    for word in sorted(unused):
+        if not any(labels.fits(word, *call) for call in calls):  # one that was reused has asked for no place
+            known = {label for name, label in calls if word.startswith(f"{name}[")} or {name for name, _ in calls}
+            run.page.warn(f"--on or --needs names {word}, and the run had no such step. {choices(word, known)}")
+
+
+def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
+    try:
+        return body()
+    except Exception as error:
+        if run.floor != "restricted" or is_safe_to_show(error):
+            raise
+        failure = ArnoError(f"{type(error).__name__} in a subflow that has read restricted data.")
+        failure.withheld = "".join(traceback.format_exception(error))  # type: ignore[attr-defined]
+    raise failure
+
+
+def _open(
+    body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page
+) -> tuple[ActiveRun, bool]:
+    """Record that a run has begun. Also tell whether it is restricted from its start."""
+    options = launch.get() or Launch()
+    workspace = Workspace(options.site, patient=True)
+    earlier = workspace.index.run(options.resumes.id) if options.resumes else _left_by_serve(workspace, page)
+    if earlier:
+        entry = _continued(workspace, earlier, workspace.user if options.resumes else earlier.user)
+    else:
+        entry = Run(
+            id=secrets.token_hex(6),
+            project=workspace.site.project,
+            flow=page.name or body.__name__,
+            name=options.name or page.chosen_name,
+            user="unauthenticated" if options.served or page.served else workspace.user,
+            started=time.time(),
+            conversation=options.conversation or os.environ.get("ARNO_CONVERSATION") or None,
+            tool=options.tool or os.environ.get("ARNO_TOOL") or None,
+            rerun_of=options.replay.run if options.replay else None,
+            withdrawals=options.withdrawals,
+            sensitivity="restricted" if options.recorded and options.recorded.is_restricted else "internal",
+        )
+        entry = entry.model_copy(update=detaching.asker(workspace, page))
+    entry = entry.model_copy(update=page.identity)
+    page.open(entry.id, entry.project, entry.name)
+    page.is_restricted = entry.sensitivity == "restricted"
+    run = ActiveRun(workspace, entry, options, page)
+    recorder = _start_recorder(run, body, inspect.signature(body).bind(*args, **kwargs))
+    workspace.index.start(entry)
+    workspace.save_run(entry)
+    options.run_id = entry.id
+    if not earlier:
+        workspace.trail.record(entry.event)
+    elif options.resumes:
+        run.record("resume", entry.id, detail=f"flow {entry.flow}, of {earlier.user}")
+    else:
+        run.record("resume", entry.id, user=workspace.user, detail=f"flow {entry.flow}, taken up by arno serve")
+    return run, _is_plainly_restricted(run, recorder.parameters)
+
+
+def _continued(workspace: Workspace, entry: Run, user: str) -> Run:
+    reads = entry.reads if entry.ended else presumed_reads(entry, workspace.index.calls(entry.id))
+    pages = tuple(dict.fromkeys([*entry.earlier_prefect_ids, *filter(None, [entry.prefect_id])]))
+    changes = {"state": "running", "ended": None, "error": None, "reads": reads, "earlier_prefect_ids": pages}
+    if user != entry.user:
+        changes |= {"user": user, "earlier_users": (*entry.earlier_users, entry.user)}
+    return entry.model_copy(update=changes)
+
+
+def _left_by_serve(workspace: Workspace, page: Page) -> Run | None:
+    """The run that this page had when `arno serve` was stopped."""
+    if not (page.served and page.is_repeated):
+        return None
+    runs = workspace.index.runs(None, schema.runs.c.state == "running")
+    return next((run for run in runs if run.prefect_id == page.identity["prefect_id"] and not run.rerun_of), None)
+
+
+def _start_recorder(run: ActiveRun, body: Callable[..., Any], bound: inspect.BoundArguments) -> StartRecorder:
+    defaults = {name: parameter.default for name, parameter in bound.signature.parameters.items()}
+    given = [value for name, value in bound.arguments.items() if not _is_default(value, defaults[name])]
+    run.parameter_texts = ParameterTexts(given)
+    bound.apply_defaults()
+    recorder = StartRecorder(run, body, dict(bound.arguments))
+    run.record_start_in = recorder.record
+    recorder.begin()
+    return recorder
+
+
+def _is_plainly_restricted(run: ActiveRun, parameters: dict[str, Json]) -> bool:
+    """Tell whether a run's parameters or its declared files show that it is restricted, before it has done anything."""
+    if parameters.get("sensitivity") == "restricted" or run.options.restricts_calls:
+        return True
+    return run.definitions.has_restricted_files or any(ref.sensitivity == "restricted" for ref in refs_in(parameters))
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return isinstance(value, str) and isinstance(default, str) and value == default
+
+
+@contextmanager
+def _watched(run: ActiveRun) -> Iterator[None]:
+    """Keep the run's heartbeat, and notice a cancel from the command line or from Prefect's UI."""
+    over, index = threading.Event(), run.workspace.index
+
+    def from_catalog() -> None:
+        beat = time.monotonic()
+        while not over.wait(0.5):
+            with suppress(ArnoError):
+                if index.cancel_asked(run.id):
+                    run.cancelled.set()
+                if time.monotonic() - beat > HEARTBEAT_SECONDS:
+                    index.touch(run.id, heartbeat=time.time())
+                    beat = time.monotonic()
+
+    def from_page() -> None:
+        for pause in itertools.chain([0.5], itertools.repeat(2)):
+            if over.wait(pause):
+                return
+            run.page.send()
+            if run.page.is_cancelled():
+                run.cancelled.set()
+
+    for watch in (from_catalog, from_page):  # apart, since either service may be away
+        threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+        run.page.send()
+
+
+def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: BaseException) -> BaseException:
+    """End a run that raised, and give what Prefect may see of the error."""
+    presses.stopping()
+    cancelled = run.page.is_stop(error) or isinstance(error, Cancelled) or run.cancelled.is_set()
+    run.cancelled.set()
+    if cancelled:
+        run.page.say("Cancelling: stopping the run's jobs")
+    scheduler.close()
+    with suppress(ArnoError, OSError):  # the first error is the one to report
+        cancel.release_leases(run.workspace, run.id, presses.are_repeated)
+    text = "".join(traceback.format_exception(error)) + getattr(error, "withheld", "")
+    message = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
+    is_from_step = bool(getattr(error, "step", None))
+    is_private = run.page.withholds(error) or (run.floor == "restricted" and not is_safe_to_show(error))
+    if is_private and not cancelled:
+        message = withheld_message(error, run.id)
+        if run.floor == "restricted" or run.page.is_nested:  # Otherwise it can only quote what its caller gave it.
+            error = (Refused if isinstance(error, Refused) else ArnoError)(message)
+            error.step = "the flow"
+    with suppress(ArnoError, OSError):
+        run.record_start()
+    with suppress(ArnoError, OSError):
+        if cancelled:
+            _close(run, "cancelled", Result())
+            if not run.workspace.index.cancel_asked(run.id):  # `arno cancel` has recorded who asked
+                user = run.entry.user if run.page.is_stop(error) and not run.page.served else "unauthenticated"
+                run.record("cancel", run.id, user=user, detail=f"flow {run.entry.flow}, by a signal or from Prefect")
+        else:
+            _close(run, "failed", Result(error=None if is_from_step else text), message[:2000])
+    if not (cancelled or is_private) and (trace := _traceback_of(error)):
+        run.page.trace(trace)
+    return error
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Arno's own errors have none, except that of a step's code, in a note."""
+    return "\n".join(getattr(error, "__notes__", [])) if isinstance(error, ArnoError) else own_traceback(error)
+
+
+def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
+    workspace = run.workspace
+    if any(ref.sensitivity == "restricted" for ref in refs_in(result.value)):
+        run.restrict()
+    with run.lock:
+        run.closed = True
+    level = run.entry.sensitivity
+    found = {"sources": tuple(run.sources), "published": run.published, "releases": run.releases}
+    result = result.model_copy(update=found | {"logged": summary.bounded(run.logged)})
+    name = run.entry.name or (None if run.is_restricted else run.page.pending_name)
+    entry = run.entry.model_copy(
+        update={"state": state, "ended": time.time(), "name": name, "error": error, "reads": dict(run.reads)}
+    )
+    workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
+    workspace.save_run(entry)
+    workspace.index.save(entry)
+    said = summary.of_run(entry, result, list(run.page.warnings), run.reports)
+    portal = None if level == "restricted" else workspace.site.portal.url or portals.running(workspace.storage)
+    run.page.summary = replace(said, portal=portal, run=run.id)

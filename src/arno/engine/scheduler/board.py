@@ -1,0 +1,173 @@
+"""The calls of one run, sorted by what is to be done with each next."""
+
+import heapq
+import itertools
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from arno.catalog.claims import Mode
+from arno.catalog.facts import Facts
+from arno.encoding import Json
+from arno.engine.futures import StepFuture
+from arno.engine.keys.definitions import Definition
+from arno.engine.keys.replicates import Replicate
+from arno.engine.runs.page import Task
+from arno.engine.scheduler.call_states import FINAL, Call, Event, Failed, State, advance
+from arno.engine.scheduler.retry import Limits
+from arno.engine.step import Step
+from arno.namespace import history
+from arno.namespace.history import Attempt, Decision
+from arno.namespace.jobs import Outcome
+from arno.namespace.manifests import Manifest
+from arno.placement.policy import Request
+from arno.ref import Ref
+from arno.values import Level, within
+
+LARGE = 20  # a map of more calls is shown as one task
+
+
+@dataclass(eq=False)
+class Group:
+    """The calls of one `map`, or a single call."""
+
+    step: Step
+    definition: Definition
+    floor: Level  # the most sensitive data that the flow had read when it made them
+    mode: Mode
+    limits: Limits
+    size: int
+    is_map: bool
+    task: Task | None = None  # of a large map
+    decision: Decision | None = None  # of a map, which is placed once
+    durations: deque[float] = field(default_factory=lambda: deque(maxlen=50))  # of its latest calls, in seconds
+    ended: defaultdict[State, int] = field(default_factory=lambda: defaultdict(int))
+    failures: dict[int, BaseException] = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """What a worker wrote of a result."""
+
+    outcome: Outcome
+    manifest: Manifest
+    sha256: str  # of the manifest's file
+    deadline: float  # until which its files may take to show
+
+
+@dataclass(eq=False, slots=True)
+class Work:
+    """A call, with all that the scheduler knows of it beside its state."""
+
+    group: Group
+    item: int
+    position: int  # in the order that the flow made its calls
+    given: Any  # its arguments and what it waits for, with futures in them
+    task: Task
+    future: StepFuture
+    call: Call = Call()  # noqa: RUF009 - it is frozen
+    after: Sequence[Task] = ()
+    arguments: dict[str, Json] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # those that its code or its arguments name
+    replicate: Replicate | None = None  # its place among equal calls, unless those share one result
+    inputs: tuple[Ref, ...] = ()
+    sensitivity: Level = "internal"
+    entry: history.Call | None = None  # its row, from when it has a key
+    rejected: frozenset[int] = frozenset()  # the generations that it cannot use
+    followed_until: float = 0  # a record that another run writes for it may take until then to show
+    delivered: Delivered | None = None
+    request: Request | None = None
+    shape: str = ""
+    number: int = 0  # among the run's calls of its step
+    facts: Facts | None = None  # once it has a result
+
+    @property
+    def name(self) -> str:
+        return self.group.step.name
+
+    @property
+    def label(self) -> str:
+        return (self.entry and self.entry.title) or self.group.step.title
+
+    def warn(self, text: str) -> None:
+        """The text goes on from the call's name. It is left out if it has been said of the whole step."""
+        if not self.task.has_warned(f"{self.group.step.title} {text}"):
+            self.task.warn(f"{self.task.name} {text}")
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(ref.size for ref in self.inputs)
+
+    @property
+    def row(self) -> history.Call:
+        assert self.entry
+        return self.entry
+
+    @property
+    def attempt(self) -> Attempt:
+        assert self.call.attempt
+        return self.call.attempt
+
+    def raise_to(self, level: Level) -> None:
+        """Make the call as sensitive as some data that its step was found to read."""
+        if not within(level, self.sensitivity):
+            self.sensitivity = level
+            self.amend_row(sensitivity=level)
+            self.request = None
+            if self.call.request:
+                self.call = replace(self.call, request=replace(self.call.request, sensitivity=level))
+
+    def amend_row(self, **changes: Any) -> history.Call:
+        self.entry = self.row.model_copy(update=changes)
+        return self.entry
+
+
+class Board:
+    """Only the scheduler's thread touches it. Each stage takes the calls that have come into its state."""
+
+    def __init__(self) -> None:
+        self.unfinished: set[Work] = set()
+        self._arrived: defaultdict[State, list[Work]] = defaultdict(list)
+        self._paused: list[tuple[float, int, Work, Call]] = []
+        self._order = itertools.count()
+
+    def move(self, work: Work, event: Event) -> None:
+        work.call = advance(work.call, event, work.group.limits)
+        if work.call.state in FINAL:
+            self.unfinished.discard(work)
+        self.put_back(work, work.call.pause)
+
+    def put_back(self, work: Work, pause: float) -> None:
+        """For the stage of its state to take again."""
+        if pause:
+            heapq.heappush(self._paused, (time.monotonic() + pause, next(self._order), work, work.call))
+        else:
+            self._arrived[work.call.state].append(work)
+
+    def take(self, *states: State) -> list[Work]:
+        while self._paused and self._paused[0][0] <= time.monotonic():
+            _, _, work, call = heapq.heappop(self._paused)
+            if work.call is call:
+                self._arrived[call.state].append(work)
+        return [work for state in states for work in self._arrived.pop(state, ()) if work.call.state is state]
+
+    @property
+    def next_due(self) -> float:
+        """When a stage will next have something to take."""
+        if any(self._arrived.values()):
+            return 0
+        return self._paused[0][0] if self._paused else float("inf")
+
+    @contextmanager
+    def failing(self, *works: Work) -> Iterator[None]:
+        """An error within fails just these calls."""
+        try:
+            yield
+        except Exception as error:
+            for work in works:
+                if work.call.state not in FINAL:
+                    self.move(work, Failed(error))

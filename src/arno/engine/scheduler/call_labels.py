@@ -1,0 +1,41 @@
+"""Giving each call of a run its label, and an earlier call a longer one when more arguments turn out to vary."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.scheduler.board import Work
+from arno.labels import Labels
+from arno.namespace.history import Call
+
+
+class Labelling:
+    def __init__(self, run: ActiveRun) -> None:
+        self.run = run
+        self.labels: dict[str, Labels] = {}
+        self.works: defaultdict[str, dict[int, Work | Call]] = defaultdict(dict)  # only its row, once it has ended
+
+    def label(self, works: Sequence[Work]) -> None:
+        """Of calls that have just been keyed."""
+        fresh: defaultdict[str, dict[int, Work]] = defaultdict(dict)
+        for work in works:
+            fresh[work.group.step.title][work.number] = work
+        renamed = []
+        for name, added in fresh.items():
+            self.works[name] |= added
+            shown = {n: None if work.sensitivity == "restricted" else work.arguments for n, work in added.items()}
+            for number, label in self.labels.setdefault(name, Labels(name)).add(shown).items():
+                known = self.works[name][number]
+                if isinstance(known, Work):
+                    known.amend_row(title=label)
+                    known.task.name = known.task.name if known.group.task else label
+                elif known.title != label:
+                    self.works[name][number] = row = known.model_copy(update={"title": label})
+                    renamed.append(row)
+        self.run.note(renamed)
+        self.run.workspace.index.save_calls(renamed)
+
+    def release(self, work: Work) -> None:
+        """A large map's finished calls would otherwise stay in memory whole."""
+        if work.entry and work.entry.ended:
+            self.works[work.group.step.title][work.number] = work.entry

@@ -1,0 +1,106 @@
+"""Calls that have reached a final state: their rows, what people are told, and their futures."""
+
+import time
+from contextlib import suppress
+
+from arno.catalog import facts
+from arno.engine.futures import listed
+from arno.engine.runs import cancel
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.scheduler.board import LARGE, Board, Group, Work
+from arno.engine.scheduler.call_states import FINAL, State
+from arno.engine.scheduler.failure import failure_of, safe_to_show
+from arno.errors import ArnoError, StepFailed
+from arno.namespace.jobs import Progress
+
+
+def finish(run: ActiveRun, board: Board) -> list[Work]:
+    """A cancelled call keeps its lease, as its run gives all of those up at once."""
+    works = sorted(board.take(*FINAL), key=lambda work: work.position)
+    errors = {work: _error_of(run, work) for work in works if not work.call.output}
+    for work in works:
+        if work.entry and work.call.state is not State.CANCELLED:
+            error = str(errors[work])[:2000] if work in errors else None
+            work.amend_row(state=work.call.state.name.lower(), output=work.call.output, error=error, ended=time.time())
+    try:
+        if any(work.call.output and work.sensitivity == "restricted" for work in works):
+            run.restrict()  # A result that is reused may be more sensitive than the call's inputs.
+        _record(run, [work for work in works if work.entry and work.entry.ended])
+    except (ArnoError, OSError) as error:  # a result that the run cannot account for is not passed on
+        errors = {work: errors.get(work) or safe_to_show(error, work.name, work.sensitivity) for work in works}
+    try:
+        for work in works:
+            _tell(run, work, errors.get(work))
+        for group in {work.group for work in works if work.group.task}:
+            _summarise(run, group)
+    finally:  # these calls have left the board, so nothing else would end the flow's wait for them
+        for work in works:
+            _end_future(run, work, errors.get(work))
+    return works
+
+
+def _end_future(run: ActiveRun, work: Work, error: BaseException | None) -> None:
+    if error:
+        work.future.outcome.set_exception(error)
+    elif work.call.output:
+        run.outputs.add(work.call.output.address)
+        work.future.reused = work.call.state is State.REUSED
+        work.future.outcome.set_result(work.call.output)
+
+
+def _error_of(run: ActiveRun, work: Work) -> BaseException:
+    if error := work.call.error:
+        is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
+        return safe_to_show(error, work.label, work.sensitivity) if is_own else error
+    with suppress(ArnoError, OSError):
+        is_command = work.group.definition.is_command
+        return failure_of(run.workspace, work.attempt, work.sensitivity, work.label, run.id, is_command)
+    return StepFailed(f"{work.label} failed on {work.attempt.target} ({work.attempt.state}).")
+
+
+def _record(run: ActiveRun, works: list[Work]) -> None:
+    run.note(work.row for work in works)
+    results = [work for work in works if work.call.output]
+    run.workspace.index.save_calls([work.row for work in results], [facts.stored(w.row, w.facts) for w in results])
+    attempts, _ = cancel.release(run.workspace, [work.row for work in works if not work.call.output])
+    run.workspace.storage.each(run.workspace.save_attempt, attempts)
+
+
+def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
+    group, state = work.group, work.call.state
+    if isinstance(error, ArnoError) and work.entry and state is State.FAILED:
+        error.label, error.step = work.label, work.name
+    group.ended[State.FAILED if error and state is not State.CANCELLED else state] += 1
+    if error and state is not State.CANCELLED:
+        group.failures[work.item] = error
+    if state is State.FAILED and work.entry and len(group.failures) <= LARGE:  # in case the flow goes on regardless
+        run.failures.append(str(error).partition("\n")[0])
+    if group.task:
+        return
+    if not error:
+        run.results += 1
+        took, origin = time.time() - work.row.started, work.task.computed_by
+        how = f"done in {took:.1f} s" if state is State.DONE else f"reused from run {origin}"
+        total = run.options.expected_calls
+        work.task.say(f"{work.task.name}: {how}" + (f" ({run.results}/{total} steps)" if total else ""))
+    work.task.end(error)
+
+
+def _summarise(run: ActiveRun, group: Group) -> None:
+    """Of a large map: its progress, and at its end what became of its calls."""
+    assert group.task
+    name, ended = group.task.name, sum(group.ended.values())
+    counts = ", ".join(f"{group.ended[state]:,} {state.name.lower()}" for state in State if group.ended.get(state))
+    progress = Progress(done=ended, total=group.size, message=f"calls ({counts})")
+    group.task.progress(progress)
+    if run.options.progress:
+        run.options.progress(str(id(group)), name, progress if ended < group.size else None)
+    if ended < group.size:
+        return
+    summary = f"{name}: {group.size:,} calls in {time.time() - group.started:.1f} s: {counts}"
+    group.task.say(summary)
+    if group.failures:
+        group.task.failed(group.failures)
+        run.failures.append(summary)
+    failure = StepFailed("\n".join([summary, *listed(group.failures)])) if group.failures else None
+    group.task.end(run.cancellation if group.ended.get(State.CANCELLED) else failure)

@@ -1,0 +1,231 @@
+"""The one loop that serves a run. On each pass it takes every call that can move one state further, in batches."""
+
+import itertools
+import os
+import threading
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any
+
+from arno.catalog.claims import Mode
+from arno.catalog.database import BATCH
+from arno.engine.futures import StepFuture, StepFutures, resolve
+from arno.engine.keys.inquiries import Inquiries
+from arno.engine.keys.replicates import Replicates
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.runs.page import Task
+from arno.engine.runs.private_text import without_computed_label
+from arno.engine.scheduler.board import LARGE, Board, Group, Work
+from arno.engine.scheduler.call_states import Cancelled, Event, Failed
+from arno.engine.scheduler.commit import Committer
+from arno.engine.scheduler.finish import finish
+from arno.engine.scheduler.live_jobs import Job
+from arno.engine.scheduler.lookup import Lookup
+from arno.engine.scheduler.placing import Placing
+from arno.engine.scheduler.poll import Poller
+from arno.engine.scheduler.retry import Limits
+from arno.engine.scheduler.staging import Staging
+from arno.engine.scheduler.submit import Submitter
+from arno.engine.step import Step
+from arno.ref import Ref
+from arno.system import host
+
+_LONGEST_WAIT = 0.25  # so that a cancel is noticed
+_SAVING_SECONDS = 2.0
+
+
+class Scheduler:
+    def __init__(self, run: ActiveRun) -> None:
+        self.run, self.board = run, Board()
+        self.jobs: dict[str, Job] = {}
+        staging = Staging(run, self._look_again)
+        self.inquiries = Inquiries(run.workspace, self._look_again)
+        self.replicates = Replicates(run.workspace)
+        self.lookup = Lookup(run, self.board, self.inquiries, self.replicates)
+        self.placing = Placing(run, self.board, self.jobs, staging)
+        self.submitter = Submitter(run, self.board, self.jobs, staging)
+        self.poller = Poller(run, self.board, self.jobs)
+        self.committer = Committer(run, self.board, self.lookup.freshness)
+        self.futures: list[StepFuture] = []
+        self._ready: deque[Work] = deque()  # the only way in for other threads
+        self._makers: dict[Any, Task] = {}  # of each future, and of the address of each output
+        self._positions = itertools.count()
+        self._numbers: Counter[str] = Counter()
+        self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._may_have_room = self._closing = False
+        self._thread: threading.Thread | None = None
+
+    # In the flow's threads.
+
+    def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
+        run, page = self.run, self.run.page
+        run.check()
+        mode: Mode = "fresh" if run.options.replay else "shared" if step.options.reuse else "own"
+        limits = Limits(step.options.retries, run.workspace.site.policy.max_interruptions)
+        definition = run.definitions.of(step)
+        floor = run.least_level_of(definition, calls)
+        if floor == "restricted":
+            run.restrict()
+        if run.is_restricted:
+            step = without_computed_label(step)
+        task = page.task(step.title) if len(calls) > LARGE else None
+        group = Group(step, definition, floor, mode, limits, len(calls), is_map, task)
+        run.step_names.add(step.name)
+        run.record_start()
+        with run.lock:
+            first = self._numbers[step.title]
+            self._numbers[step.title] += len(calls)
+        works = []
+        for item, arguments in enumerate(calls):
+            own = task or page.task(step.title)
+            work = Work(group, item, next(self._positions), None, own, page.future(own), number=first + item)
+            self._makers[id(work.future)] = own
+            works.append((work, self._hold(work, wait_for, arguments)))
+        with run.lock:
+            self.futures += (work.future for work, _ in works)
+            self._ready.extend([work for work, awaited in works if not awaited])
+            if not self._thread:
+                self._thread = threading.Thread(target=copy_context().run, args=[self._loop], daemon=True)
+                self._thread.start()
+        for work, awaited in works:
+            if awaited:
+                self._admit_after(work, awaited)
+        self._nudge()
+        return page.futures(work.future for work, _ in works)
+
+    def _hold(self, work: Work, wait_for: Any, arguments: dict[str, Any]) -> list[Any]:
+        """Gives the futures that it waits for. Containers are copied, as the flow may change them meanwhile."""
+        awaited: list[Any] = []
+
+        def note(future: Any) -> Any:
+            awaited.extend(future if isinstance(future, list) else [future])
+            return future
+
+        work.given = resolve(wait_for, note), resolve(arguments, note)
+        work.after = [maker for future in awaited if (maker := self._makers.get(id(future)))]
+        return awaited
+
+    def _admit_after(self, work: Work, awaited: list[Any]) -> None:
+        left = itertools.count(len(awaited) - 1, -1)
+
+        def one_less(_: Any) -> None:
+            if not next(left):
+                self._ready.append(work)
+                self._nudge()
+
+        for future in awaited:
+            future.add_done_callback(one_less)
+
+    def _nudge(self) -> None:
+        with suppress(BlockingIOError), self.run.lock:
+            if not self._closing:
+                os.write(self._wake, b".")
+
+    def _look_again(self) -> None:
+        self._may_have_room = True
+        self._nudge()
+
+    def settle(self, quietly: bool) -> None:
+        """Wait for every call that was submitted. A failure that the flow never looked at is raised."""
+        for future in self.futures:
+            future.wait()
+        if not quietly:
+            StepFutures(future for future in self.futures if not future.seen).result()
+
+    def close(self) -> None:
+        """End the loop. What is unfinished by then is cancelled."""
+        with self.run.lock:
+            was_closing, self._closing = self._closing, True
+        if was_closing:
+            return
+        if self._thread:
+            with suppress(BlockingIOError):
+                os.write(self._wake, b".")
+            self._thread.join()
+        self.inquiries.close()
+        for descriptor in (self._woken, self._wake):
+            os.close(descriptor)
+
+    # In the scheduler's own thread.
+
+    def _loop(self) -> None:
+        saved, a_process_ended = time.monotonic(), False
+        while not (self._closing or self.run.cancelled.is_set()):
+            try:
+                self._pass(a_process_ended)
+                if time.monotonic() - saved > _SAVING_SECONDS:
+                    self.run.save_calls()
+                    saved = time.monotonic()
+                a_process_ended = self._wait()
+            except BaseException as error:  # of the storage, the catalog or a target, and past all patience
+                if not self.run.cancelled.is_set():
+                    self._end_all(Failed(error))
+        with suppress(Exception):
+            self.poller.tidy(closing=True)
+        while self._ready or self.board.unfinished or not self._closing:
+            self._end_all(Cancelled(self.run.cancellation))
+            if not self._closing:  # the flow may yet submit, or wait for, another
+                self._wait()
+
+    def _pass(self, a_process_ended: bool) -> None:
+        self._admit()
+        has_news, self._may_have_room = self._may_have_room, False
+        if has_news:
+            self.lookup.look_again()
+        self.lookup.look_up()
+        if self.poller.poll(a_process_ended) or has_news:
+            self.placing.look_again()
+        self.submitter.submit(self.placing.place())
+        self.poller.tidy()  # here, so that it is done while the next step runs
+        self.committer.commit()
+        self._finish()
+
+    @property
+    def _admissible(self) -> int:
+        most = self.run.page.most_calls
+        return min(len(self._ready), 4 * BATCH if most is None else most - len(self.board.unfinished))
+
+    def _admit(self) -> None:
+        works = [self._ready.popleft() for _ in range(self._admissible)]
+        self.board.unfinished.update(works)
+        self.lookup.key(works)
+        self._restrict_run_for(works)
+        for work in works:
+            work.task.start(
+                [*work.after, *(self._makers[ref.address] for ref in work.inputs if ref.address in self._makers)]
+            )
+
+    def _restrict_run_for(self, works: list[Work]) -> None:
+        restricted = [work for work in works if work.sensitivity == "restricted"]
+        if restricted:
+            with self.board.failing(*restricted):
+                self.run.restrict()
+
+    def _finish(self) -> None:
+        for work in finish(self.run, self.board):
+            self.lookup.labelling.release(work)
+            if work.replicate:
+                self.replicates.ended(work.replicate, work.call.output)
+            if isinstance(output := work.call.output, Ref):
+                self._makers[output.address] = work.task
+
+    def _end_all(self, event: Event) -> None:
+        while self._ready:
+            self.board.unfinished.add(self._ready.popleft())
+        for work in list(self.board.unfinished):
+            self.board.move(work, event)
+        self.jobs.clear()
+        self.poller.followed.clear()
+        self._finish()
+
+    def _wait(self) -> bool:
+        """Until there is something to do. Whether a worker of this machine has ended."""
+        stages = (self.board, self.placing, self.submitter, self.poller)
+        due = 0 if self._admissible > 0 else min(stage.next_due for stage in stages)
+        seconds = _LONGEST_WAIT if self.run.cancelled.is_set() else min(_LONGEST_WAIT, due - time.monotonic())
+        ended = host.await_any(self.poller.processes(), max(0, seconds), self._woken)
+        with suppress(BlockingIOError):
+            os.read(self._woken, 2**16)
+        return ended

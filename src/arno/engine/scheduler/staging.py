@@ -1,0 +1,88 @@
+"""Copying into the namespace what a target cannot reach, while the scheduler goes on."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
+
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.scheduler.board import Work
+from arno.engine.scheduler.watching import Watching
+from arno.namespace import layout, sources
+from arno.namespace.access import Access
+from arno.namespace.jobs import Outcome
+from arno.namespace.layout import AttemptFolder
+from arno.ref import Ref
+
+_AT_ONCE = 4
+
+
+class Staging:
+    def __init__(self, run: ActiveRun, wake: Callable[[], None]) -> None:
+        self.workspace = workspace = run.workspace
+        self.wake = wake
+        self.watching = Watching(run, wake)
+        self.copies: dict[Ref, Future[None]] = {}
+        self.turns = threading.Semaphore(_AT_ONCE)
+        self.access = cache(lambda name: Access.of(workspace.site, workspace.site.target(name)))
+        self._unreachable = cache(self._find_unreachable)
+
+    def is_ready(self, work: Work, target: str) -> bool:
+        """Starts the copies that it lacks, and raises what one that it needs has raised."""
+        copies = {ref: self._copy(ref) for ref in self._needed(work, target)}
+        if not all(copy.done() for copy in copies.values()):
+            return False
+        if not self.watching.is_ready(work.group.definition, work.sensitivity):
+            return False
+        direct = {ref.whole() for ref in work.inputs}
+        for ref, copy in copies.items():
+            # A source that is only named in an input's value may well have changed, and matters only if it is read.
+            if (error := copy.exception()) and (ref in direct or not isinstance(error, sources.SourceChanged)):
+                raise error
+        return True
+
+    def provide(self, work: Work) -> None:
+        """Arrange for a call's next attempt to have what its last one lacked."""
+        folder = AttemptFolder(work.attempt.address)
+        lack = Outcome.load(self.workspace.storage, folder.outcome).lack
+        assert lack
+        if lack.sensitivity:
+            work.raise_to(lack.sensitivity)
+            if lack.sensitivity == "restricted":
+                self.watching.run.restrict()
+            news = f"reads {lack.sensitivity} data, so it starts again as {lack.sensitivity}"
+        else:
+            definition, target = work.group.definition, work.attempt.target
+            news = self.watching.provide(definition, work.sensitivity, lack, target, work.input_bytes)
+        work.task.say_once(f"{work.task.name} {news}")
+
+    def staged(self, work: Work, target: str) -> tuple[str, ...]:
+        """Once it is ready: the addresses of the sources that its worker is to read from their copies."""
+        return tuple(ref.address for ref in self._needed(work, target) if not self.copies[ref].exception())
+
+    def _needed(self, work: Work, target: str) -> list[Ref]:
+        return list(dict.fromkeys(each for ref in work.inputs for each in self._unreachable(ref.whole(), target)))
+
+    def _find_unreachable(self, given: Ref, name: str) -> list[Ref]:
+        artifacts, target, found = self.workspace.artifacts, self.workspace.site.target(name), []
+        for ref in dict.fromkeys(each.whole() for each in artifacts.reachable([given])):
+            if layout.is_source(ref.address) and (location := artifacts.manifest(ref).location):
+                direct = target.s3 if location.startswith("s3://") else target.here and location.startswith("/")
+                found += [] if direct or self.access(name).mounted(location) else [ref]
+        return found
+
+    def _copy(self, ref: Ref) -> Future[None]:
+        def copy() -> None:
+            with self.turns:
+                try:
+                    sources.stage(self.workspace.artifacts, ref)
+                except Exception as error:
+                    self.copies[ref].set_exception(error)
+                else:
+                    self.copies[ref].set_result(None)
+            self.wake()
+
+        if ref not in self.copies:
+            self.copies[ref] = Future()
+            threading.Thread(target=copy, daemon=True).start()  # a cancelled run does not wait for it
+        return self.copies[ref]

@@ -1,0 +1,323 @@
+"""The third stage: record each attempt, write its spec, and hand its job to a backend."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from arno.backends.protocol import Barred, Busy, Submission
+from arno.code import variables
+from arno.encoding import fingerprint
+from arno.engine.keys.definitions import Definition
+from arno.engine.keys.run_variables import texts_in
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.scheduler.board import Board, Work
+from arno.engine.scheduler.call_states import Overtaken, Placed, State, Submitted
+from arno.engine.scheduler.endings import end_attempt
+from arno.engine.scheduler.live_jobs import Followed, Job
+from arno.engine.scheduler.placing import Launch
+from arno.engine.scheduler.staging import Staging
+from arno.engine.step import Step
+from arno.errors import ArnoError
+from arno.namespace import layout
+from arno.namespace.access import Access
+from arno.namespace.history import Attempt, Decision
+from arno.namespace.jobs import Allocation, Image, JobSpec, Spec
+from arno.namespace.layout import AttemptFolder, JobFolder
+from arno.needs import Needs
+from arno.placement.load import share
+from arno.placement.policy import Request
+from arno.site.site_file import Site, Target
+from arno.system.host import home
+from arno.system.waiting import Away
+from arno.values import within
+from arno.version import __version__
+from arno.worker.preloading import modules_for
+
+
+def spec_for(site: Site, name: str, step: Step, definition: Definition, request: Request, image: Image | None) -> Spec:
+    """For target `name`, as yet without an address, arguments or code."""
+    target, policy, minutes = site.target(name), site.policy, step.options.timeout_minutes
+    given = share(request.needs, target)
+    return Spec(
+        arno=__version__,
+        address="",
+        step=step.name,
+        sensitivity=request.sensitivity,
+        function=definition.function,
+        code_digest=definition.digest,
+        version=step.version,
+        imports=definition.imports,
+        env=request.env,
+        image=image,
+        allocation=Allocation(
+            target=name,
+            kind=target.kind,
+            nodes=given.nodes,
+            cpus=int(given.each.cpus),
+            gpus=given.gpus,
+            gpus_per_node=int(given.each.gpus),
+            nominal_gpus=target.nominal_gpus,
+            ranks=request.needs.ranks,
+            mpi=target.mpi,
+            workdir=target.workdir,
+            unified_memory=target.unified_memory,
+            gpu_memory=request.needs.gpu_memory if target.unified_memory else 0,
+        ),
+        resumable=request.needs.resumable,
+        checkpoint_seconds=policy.checkpoint_minutes * 60,
+        stop_seconds=policy.stop_seconds,
+        timeout_seconds=minutes and minutes * 60,
+        partial_bytes=policy.partial_limit,
+    )
+
+
+def submission_for(
+    site: Site,
+    spec: Spec,
+    job: str,
+    folder: JobFolder,
+    needs: Needs,
+    preload: tuple[str, ...],
+    sources: Iterable[str] = (),
+    named_keys: Collection[str] = (),
+) -> Submission:
+    """`named_keys` are the variables with servers' keys that the job's code or its arguments name."""
+    allocation = spec.allocation
+    target = site.target(allocation.target)
+    access, env = Access.of(site, target), target.envs.get(spec.env)
+    zones = (url for level, url in site.zones.items() if within(level, spec.sensitivity))
+    paths = (*zones, *sources, *access.mounts.values(), access.cache.folder or "", str(home()) * target.here)
+    return Submission(
+        name=job,
+        arguments=(job, folder.address, access.model_dump_json()),
+        environment=env.model_copy(update={"image": spec.image.pinned}) if env and spec.image else env,
+        folders=tuple(dict.fromkeys(path for path in paths if path.startswith("/"))),
+        share=share(needs, target),
+        ranks=needs.ranks,
+        minutes=needs.minutes,
+        resumable=needs.resumable,
+        stop_seconds=spec.stop_seconds,
+        sbatch=needs.sbatch,
+        preload=preload,
+        unneeded_keys=tuple(name for name in key_variables(site) if _is_unneeded(name, named_keys, target)),
+    )
+
+
+def key_variables(site: Site) -> list[str]:
+    """Return the names of the variables that hold the keys of the site's inference servers."""
+    return sorted({server.key_variable for server in site.inference.values() if server.key_variable})
+
+
+def _is_unneeded(key_variable: str, named_keys: Collection[str], target: Target) -> bool:
+    is_for_every_job = any(fnmatchcase(key_variable, pattern) for pattern in target.variables)
+    return key_variable not in named_keys and not is_for_every_job
+
+
+@dataclass(frozen=True)
+class _Unsent:
+    job: Job
+    submission: Submission
+    works: list[Work]
+
+
+class Submitter:
+    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job], staging: Staging) -> None:
+        self.run, self.board, self.jobs, self.staging = run, board, jobs, staging
+        self.workspace, self.site = run.workspace, run.workspace.site
+        self.unsent: list[_Unsent] = []
+        self.next_due = float("inf")
+        self.refused_since: float | None = None
+
+    def submit(self, launches: Sequence[Launch]) -> None:
+        planned = [(launch, self._attempts(launch)) for launch in launches if self._has_image(launch)]
+        pairs = [pair for _, jobs in planned for job in jobs for pair in job]
+        # The intent comes first: only the call that wins an attempt's number may write under its prefix.
+        rows = [(attempt, work.row.model_copy(update={"target": attempt.target})) for work, attempt in pairs]
+        for (work, attempt), (_, row), won in zip(pairs, rows, self.workspace.claims.begin(rows), strict=True):
+            work.entry = row
+            self.board.move(work, Placed(attempt) if won else Overtaken())
+        self.board.take(State.PLACED)
+        self.run.note(work.row for work, _ in pairs if work.call.state is State.PLACED)
+        if pairs:
+            self.run.save_calls()
+        for launch, jobs in planned:
+            works = [[work for work, _ in job if work.call.state is State.PLACED] for job in jobs]
+            if works := [job for job in works if job]:
+                with self.board.failing(*(work for job in works for work in job)):
+                    self._prepare(str(launch.decision.target), works)
+        if self.unsent and (pairs or time.monotonic() >= self.next_due):
+            self._hand_over()
+
+    def _has_image(self, launch: Launch) -> bool:
+        """One that is missing or not signed is refused before any attempt is recorded."""
+        with self.board.failing(*(work for job in launch.jobs for work in job)):
+            self._image(str(launch.decision.target), launch.jobs[0][0])
+            return True
+        return False
+
+    def _attempts(self, launch: Launch) -> list[list[tuple[Work, Attempt]]]:
+        backend, found = self.workspace.backend(str(launch.decision.target)), []
+        most = backend.most_alike() if len(launch.jobs) > 1 else 1
+        for start in range(0, len(launch.jobs), most):
+            alike = launch.jobs[start : start + most]
+            first = alike[0][0]
+            label = re.sub(r"[^A-Za-z0-9]+", "_", first.name)[:24]
+            name = f"arno-{label}-{fingerprint('job', [self._address(first), self.run.id, first.row.occurrence])[:16]}"
+            for index, works in enumerate(alike):
+                job = f"{name}_{index}" if len(alike) > 1 else name
+                found.append([(work, self._attempt(work, launch.decision, job, n)) for n, work in enumerate(works)])
+        return found
+
+    def _address(self, work: Work) -> str:
+        generation = layout.generation(self.workspace.root(work.sensitivity), work.row.key, work.row.generation or 0)
+        return layout.attempt(generation, work.attempt.number + 1 if work.call.attempt else 1).address
+
+    def _attempt(self, work: Work, decision: Decision, job: str, slot: int) -> Attempt:
+        assert work.request and work.row.generation
+        return Attempt(
+            project=work.row.project,
+            key=work.row.key,
+            generation=work.row.generation,
+            number=work.attempt.number + 1 if work.call.attempt else 1,
+            address=self._address(work),
+            job=job,
+            slot=slot,
+            step=work.name,
+            shape=work.shape,
+            run=self.run.id,
+            user=self.run.entry.user,
+            env=work.request.env,
+            target=str(decision.target),
+            needs=work.request.needs,
+            decision=decision,
+            private=work.group.mode != "shared",
+            submitted=time.time(),
+            input_bytes=work.input_bytes,
+        )
+
+    def _prepare(self, target: str, jobs: list[list[Work]]) -> None:
+        """Write what the workers of some jobs that are alike will read."""
+        first, storage = jobs[0][0], self.workspace.storage
+        assert first.request
+        group, root = first.group, self.workspace.root(first.sensitivity)
+        code = self.run.definitions.snapshot(group.definition, root)
+        common = spec_for(self.site, target, group.step, group.definition, first.request, self._image(target, first))
+        minutes = max(sum(work.attempt.needs.minutes or 0 for work in works) for works in jobs)
+        needs, unsent = first.request.needs.model_copy(update={"minutes": minutes or None}), []
+        real_gpu = bool(common.allocation.gpus and not common.allocation.nominal_gpus)
+        # Importing the step's module brings in its `loads`, whether or not the step uses them.
+        preload = modules_for([*common.imports, *group.definition.home.loads], real_gpu, group.step.options.preload)
+        watching, definition, level = self.staging.watching, group.definition, first.sensitivity
+        watch = watching.watch(group.step, definition, level, target)
+        neighbourhood = watching.neighbourhood(definition, level, watch) if watch else None
+        sources = self._sources(target, [work for works in jobs for work in works])
+        for works in jobs:
+            name, folder = works[0].attempt.job, works[0].attempt.job_folder
+            named_keys = self._named_keys(works)
+            submission = submission_for(self.site, common, name, folder, needs, preload, sources, named_keys)
+            unsent.append(_Unsent(Job(name, target, folder, None, share=submission.share), submission, works))
+
+        def write_job(each: _Unsent) -> None:
+            attempts = tuple(work.attempt.to_json() for work in each.works)
+            preload = each.submission.preload if len(attempts) > 1 else ()
+            JobSpec.model_construct(attempts=attempts, preload=preload).save(storage, each.job.folder.spec)
+            if neighbourhood:
+                neighbourhood.save(storage, each.job.folder.neighbourhood)
+
+        def write_spec(work: Work) -> None:
+            own: dict[str, object] = {
+                "address": work.attempt.address,
+                "key": work.row.key,
+                "code": code,
+                "arguments": work.arguments,
+            }
+            own["watch"] = watch and watching.with_variables(watch, definition, level, work.variables)
+            spec = common.model_copy(update=own | {"staged": self.staging.staged(work, target)})
+            spec.save(storage, AttemptFolder(spec.address).spec)
+
+        storage.each(write_job, unsent)  # first, or a withdrawal could find a spec and not its run
+        storage.each(write_spec, [work for works in jobs for work in works])
+        self.unsent += unsent
+
+    def _named_keys(self, works: list[Work]) -> set[str]:
+        """Return the variables with servers' keys that some calls of one step name in their code or arguments."""
+        if not (known := key_variables(self.site)):
+            return set()
+        in_arguments = variables.named_in_texts(texts_in([work.arguments for work in works]), known)
+        return in_arguments | self.run.definitions.variables_named(works[0].group.definition, known)
+
+    def _image(self, target: str, work: Work) -> Image | None:
+        assert work.request
+        replay, env = self.run.options.replay, work.request.env
+        return self.workspace.images.of(target, env, replay.image(work.name, env, target) if replay else None)
+
+    def _sources(self, target: str, works: list[Work]) -> list[str]:
+        """Where the sources are that a job in an image reads in place."""
+        env = works[0].request and self.site.targets[target].envs.get(works[0].request.env)
+        if not (env and env.image and self.site.targets[target].here):
+            return []
+        pinned = {
+            ref
+            for work in works
+            for ref in self.workspace.artifacts.reachable(work.inputs)
+            if layout.is_source(ref.address)
+        }
+        return sorted(map(self.workspace.artifacts.base, pinned))
+
+    def _hand_over(self) -> None:
+        by_target, changes = defaultdict(list), []
+        answered: list[tuple[_Unsent, str | ArnoError]] = []
+        for each in self.unsent:
+            if any(work.call.state is State.PLACED for work in each.works):
+                by_target[each.job.target].append(each)
+        self.unsent = []
+        for target, jobs in by_target.items():
+            self.run.check()
+            answered += zip(
+                jobs, self.workspace.backend(target).submit([each.submission for each in jobs]), strict=True
+            )
+        for each, answer in answered:
+            if isinstance(answer, Busy):
+                self.unsent.append(each)
+                if time.monotonic() - (self.refused_since or time.monotonic()) > 10:
+                    each.works[0].task.say_once(f"{each.works[0].task.name} waits: {answer}")
+            elif isinstance(answer, str | Away):
+                changes += self._follow(each, answer)
+            else:
+                self._give_up(each, answer)
+        self.workspace.claims.amend(self.run.id, changes)
+        is_stuck = self.refused_since and len(self.unsent) == len(answered)
+        self.refused_since = (self.refused_since if is_stuck else time.monotonic()) if self.unsent else None
+        waited = time.monotonic() - (self.refused_since or 0)
+        self.next_due = time.monotonic() + min(5, 0.2 + waited / 4) if self.unsent else float("inf")
+
+    def _follow(self, each: _Unsent, answer: str | Away) -> list[tuple[Attempt, dict[str, str]]]:
+        """A job whose submission got no answer is looked up by its name."""
+        job = self.jobs[each.job.name] = each.job
+        job.since = job.heard = time.monotonic()
+        if isinstance(answer, Away):
+            each.works[0].task.warn(f"{each.works[0].task.name}: {answer}; finding out whether the job was accepted")
+        else:
+            job.handle = answer
+        for work in each.works:
+            attempt = work.attempt.model_copy(update={"handle": job.handle})
+            self.board.move(work, Submitted(attempt))
+            job.pending.append(Followed(attempt, [work]))
+        # The others of a job are found through its name, and get the handle as they end.
+        return [(each.works[0].attempt, {"handle": job.handle})] if job.handle else []
+
+    def _give_up(self, each: _Unsent, error: ArnoError) -> None:
+        state, detail = ("barred", str(error)) if isinstance(error, Barred) else ("unfit", type(error).__name__)
+        ending = {"state": state, "detail": detail, "ended": time.time()}
+        attempts = self.workspace.claims.amend(self.run.id, [(work.attempt, ending) for work in each.works])
+        for work, attempt in zip(each.works, attempts, strict=True):
+            with suppress(ArnoError, OSError):
+                self.workspace.save_attempt(attempt)
+            with self.board.failing(work):
+                if not isinstance(error, Barred):
+                    raise error
+                end_attempt(self.run, self.board, work, attempt)

@@ -1,0 +1,1 @@
+"""Fetching and loading models, and the clients of model servers."""

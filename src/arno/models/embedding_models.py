@@ -1,0 +1,134 @@
+"""Loading an embedding model, and encoding with its own prompts."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+from arno.errors import Refused
+from arno.models import hub
+from arno.models.plain_bert import PlainBert
+from arno.ref import Ref
+
+Role = Literal["query", "document"]
+PRECISIONS = ("float32", "bfloat16", "float16")
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+_BLOCK = 512
+_TOKENS_A_BATCH = (512, 32768)  # on a CPU, whose cache a small batch stays in, and on a GPU
+
+
+def require_stack() -> None:
+    if not find_spec("sentence_transformers"):
+        raise Refused("This needs the model stack: install Arno with its ml extra.")
+
+
+def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    hub.quiet()
+    try:
+        options = {"dtype": (dtype := getattr(torch, precision))}  # and not that of the stored weights
+        return SentenceTransformer(str(folder), device=on, local_files_only=True, model_kwargs=options).to(dtype)
+    except (OSError, ValueError) as error:
+        raise Refused(f"The model in {folder} cannot be loaded: {error}") from None
+
+
+class Model:
+    """An embedding model, to cut and encode with. It imports the library only if it must. Threads may share it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._plain = folder, PlainBert.load(folder)
+        self._loaded: dict[tuple[str, str], Any] = {}
+        self._lock = threading.RLock()  # the library sets its tokenizer's options at each call
+        settings = self._plain or self.library()
+        self.prompts = {role: prompt(settings, role) for role in ("query", "document")}
+        self.is_cosine, self.window = is_cosine(settings), settings.max_seq_length
+
+    def library(self, on: str = "cpu", precision: str = "float32") -> Any:
+        """As a SentenceTransformer."""
+        with self._lock:
+            if (on, precision) not in self._loaded:
+                self._loaded[on, precision] = load(self._folder, on, precision)
+            return self._loaded[on, precision]
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Of the library `tokenizers`. It neither pads nor truncates."""
+        if self._plain:
+            return self._plain.tokenizer
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_str(self.library().tokenizer.backend_tokenizer.to_str())
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+    def encode(self, texts: Sequence[str], role: Role, on: str | None = None, precision: str = "float32") -> Any:
+        """Vectors whose dot product is the model's similarity. Large work names a device, and gets the library."""
+        if self._plain and not on:
+            return self._plain.encode([self.prompts[role] + text for text in texts])
+        with self._lock:
+            return encode(self.library(on or "cpu", precision), texts, role)
+
+
+@lru_cache(maxsize=2)
+def kept(model: Ref) -> Model:
+    """A model that stays loaded in this process."""
+    return Model(model.path())
+
+
+def prompt(model: Any, role: Role) -> str:
+    names = (*_PROMPT_NAMES[role], model.default_prompt_name)
+    return next(filter(None, map(model.prompts.get, names)), "")
+
+
+def is_cosine(model: Any) -> bool:
+    return model.similarity_fn_name != "dot"
+
+
+def encode(model: Any, texts: Sequence[str], role: Role) -> Any:
+    """Vectors whose dot product is the model's similarity."""
+    import torch
+    from sentence_transformers.util import batch_to_device
+
+    order = sorted(range(len(texts)), key=lambda row: -len(texts[row]))
+    blocks = [order[start : start + _BLOCK] for start in range(0, len(order), _BLOCK)]
+    rows, found, budget = [], [], _TOKENS_A_BATCH[model.device.type != "cpu"]
+
+    def tokenised(block: list[int]) -> list[tuple[list[int], Any]]:
+        features = model.preprocess([texts[row] for row in block], prompt=prompt(model, role), task=role)
+        return list(_batches(block, features, budget))
+
+    model.eval()
+    with ThreadPoolExecutor(1) as pool, torch.inference_mode():
+        ahead = [pool.submit(tokenised, block) for block in blocks[:1]]
+        for number in range(len(blocks)):  # the next block is tokenised while the model runs
+            ahead += [pool.submit(tokenised, block) for block in blocks[number + 1 : number + 2]]
+            for chosen, features in ahead.pop(0).result():
+                rows += chosen
+                found.append(model(batch_to_device(features, model.device), task=role)["sentence_embedding"].clone())
+        if not found:
+            return torch.empty(0, model.get_embedding_dimension()).numpy()
+        vectors = torch.cat(found)[:, : model.truncate_dim].float().cpu()[torch.tensor(rows).argsort()]
+        return (torch.nn.functional.normalize(vectors, dim=1) if is_cosine(model) else vectors).numpy()
+
+
+def _batches(block: list[int], features: Any, budget: int) -> Iterator[tuple[list[int], Any]]:
+    """Texts of like length in tokens, so many at a time as fit the budget, without the padding that none needs."""
+    mask = features.get("attention_mask")
+    if mask is None or mask.dim() != 2:  # a model that pads nothing
+        yield block, features
+        return
+    lengths, order = mask.sum(1).sort(descending=True, stable=True)
+    start = 0
+    while start < len(block):
+        chosen = order[start : (start := start + max(1, budget // max(1, int(lengths[start]))))]
+        columns = mask[chosen].any(0)
+        yield (
+            [block[row] for row in chosen.tolist()],
+            {k: v[chosen][:, columns] if getattr(v, "shape", None) == mask.shape else v for k, v in features.items()},
+        )

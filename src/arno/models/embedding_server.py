@@ -1,0 +1,43 @@
+"""Asking a server for vectors, through OpenAI's `/v1/embeddings`."""
+
+from typing import Any
+
+from arno import ArnoError, Refused
+from arno.models.inference_server import InferenceServer, Rejected
+
+
+class EmbeddingServer(InferenceServer):
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
+        self.batch = settings["batch"]
+
+    def vectors(self, texts: list[str]) -> Any:
+        """A batch that is rejected is halved, until the server takes it or has rejected a passage alone."""
+        import numpy as np
+
+        options = {"encoding_format": "float"}
+        if input_type := self.settings.get("input_type"):
+            options["input_type"] = input_type
+        rows, done = [], 0
+        with self.client() as client:
+            while batch := texts[done : done + self.batch]:
+                try:
+                    rows.append(self._read(self.post(client, "embeddings", {"input": batch, **options}), len(batch)))
+                    done += len(batch)
+                except Rejected as rejection:
+                    if len(batch) == 1:
+                        raise Refused(str(rejection)) from None
+                    self.batch = len(batch) // 2
+        return np.concatenate(rows)
+
+    def _read(self, answer: Any, count: int) -> Any:
+        import numpy as np
+
+        try:
+            found = {row["index"]: row["embedding"] for row in answer.json()["data"]}
+            vectors = np.array([found[index] for index in range(count)], "float32")
+            if vectors.ndim == 2 and np.isfinite(vectors).all():
+                return vectors
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise ArnoError(f"{self.title} did not give one finite vector for each of {count} passages.")

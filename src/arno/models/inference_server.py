@@ -1,0 +1,91 @@
+"""One of the site's inference servers: its clearance, and requests to it that outlast a passing fault."""
+
+import os
+import random
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from arno import ArnoError, Ref, Refused, Site
+from arno.errors import choices
+from arno.system import tls, transport
+from arno.values import highest, within
+
+PATIENCE_SECONDS = 600.0
+_PASSING = (408, 429, 502, 503, 504)
+_NOT_THE_INPUT = (401, 403, 404, 405, 407, 501)
+
+
+def server_named(name: str | None, *data: Ref) -> dict[str, Any] | None:
+    """For a flow: the settings of one of the site's servers, if it is cleared for the data."""
+    if not name:
+        return None
+    if name not in (servers := Site.load().inference):
+        raise Refused(f"The site has no inference server named {name}. {choices(name, servers)}")
+    require_clearance(server := servers[name].model_dump() | {"name": name}, data)
+    return server
+
+
+def require_clearance(server: dict[str, Any], data: Iterable[Ref]) -> None:
+    if not within(level := highest(ref.sensitivity for ref in data), server["clearance"]):
+        raise Refused(
+            f"The inference server {server['name']} is cleared for {server['clearance']} data, and this is {level}. "
+            "Do without it, or have the site clear it."
+        )
+    title = f"The inference server {server['name']}"
+    if level == "restricted":
+        transport.require_protected(server["url"], title, "the restricted text")
+    if server["key_variable"]:
+        transport.require_protected(server["url"], title, "its key")
+
+
+class Rejected(Exception):
+    """The server will not take this input."""
+
+
+class InferenceServer:
+    """`settings` are those of the site's `[inference.NAME]`, with its name."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings, self.title = settings, f"The inference server {settings['name']}"
+        self.key = os.environ.get(variable := settings["key_variable"] or "", "").strip()
+        if variable and not self.key:
+            raise Refused(f"{self.title} needs a key in {variable}, where the step runs.")
+
+    def client(self) -> Any:
+        import httpx
+
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+        return httpx.Client(headers=headers, timeout=300, verify=tls.authorities(), limits=limits)
+
+    def post(self, client: Any, route: str, body: dict[str, Any]) -> Any:
+        import httpx
+
+        deadline, pause, errors = time.monotonic() + PATIENCE_SECONDS, 0.25, 0
+        while True:
+            try:
+                answer = client.post(f"{self.settings['url']}/{route}", json={"model": self.settings["model"], **body})
+            except httpx.TransportError as error:
+                if tls.is_untrusted(error):
+                    raise Refused(
+                        f"{self.title} has a certificate that is not trusted ({error}). "
+                        "Install its authority on the machine that runs the step, or name it in SSL_CERT_FILE."
+                    ) from None
+                cause, asked = type(error).__name__, ""
+            else:
+                if answer.is_success:
+                    return answer
+                said = (answer.text.replace(self.key, "[key]") if self.key else answer.text).strip()[:300]
+                cause, asked = f"status {answer.status_code}: {said}", answer.headers.get("Retry-After", "")
+                errors += answer.status_code not in _PASSING
+                if answer.status_code in _NOT_THE_INPUT:
+                    raise Refused(f"{self.title} refused with {cause}")
+                # 500 may be a stumble, or the server's way to say no: it gets one more try.
+                if errors > (answer.status_code == 500):
+                    raise Rejected(f"{self.title} refused with {cause}")
+            wait = int(asked) if asked.isdecimal() else random.uniform(pause / 2, pause)
+            if time.monotonic() + wait > deadline:
+                raise ArnoError(f"{self.title} does not answer ({cause}). Finished shards are kept.")
+            time.sleep(wait)
+            pause = min(30, 2 * pause)

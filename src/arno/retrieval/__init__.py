@@ -1,1 +1,0 @@
-"""Searching a release: queries, the index, and the model that encodes both. `arno.search` is its entry."""

@@ -1,0 +1,1 @@
+"""The site file, with a module for each of its larger tables."""

@@ -1,0 +1,226 @@
+"""The ingest step: documents in, sharded passages and split queries out."""
+
+import hashlib
+import json
+import os
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from arno import ArnoError, Context, Ref, Refused, step
+from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, mended_readers
+from arno.documents.beside import candidates
+from arno.documents.scans import image_files
+from arno.documents.values import RECORD_SUFFIXES
+from arno.patterns import Choice
+from arno.tasks import tables
+from arno.tasks.research import judgments, queries
+from arno.tasks.research.queries import Query
+from arno.tasks.shared import reading_tools, sizing
+from arno.tasks.shared.passages import Cutter
+from arno.tasks.shared.reading import CLUTTER, metadata_text, transcription_used
+
+_QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
+_UNLIMITED = Reading(max_megabytes=10**9, max_seconds=10**9)
+_VERSION = " ".join(["2", *(f"{name} {version}" for name, version in mended_readers().items())])
+
+
+def shard_rows(number: int) -> int:
+    """The first shards are small, so that even a small corpus spreads over an allocation and resumes finely."""
+    return 128 if number < 64 else 4096
+
+
+@step(id="arno.tasks.ingestion.ingest", version=_VERSION, needs=sizing.for_ingest)
+def ingest(
+    ctx: Context,
+    source: Ref,
+    model: Ref,
+    chunk_tokens: int | None = None,
+    id_column: str | None = None,
+    text_columns: Sequence[str] = (),
+    ocr_language: str = "eng",
+    tools: Ref | None = None,
+) -> dict[str, Any]:
+    """Read a BEIR folder, a folder of documents, or one file.
+
+    Passages have at most `chunk_tokens` tokens: by default what the model's window holds. 0 keeps documents whole.
+    `tools` is what `tools_for_ingest` returns. Without it, a result that lacked Tesseract is never reused.
+    """
+    import pyarrow as pa
+
+    reading = Reading(id_column, text_columns, ocr_language)
+    if tools:
+        _require_tools(source, ocr_language, tools)
+    elif missing := reading_tools.missing_here((file.path for file in source.files()), ocr_language):
+        ctx.forbid_reuse(f"it was made without {' and '.join(missing)}, which may be installed later")
+    root, cutter = ctx.path(source), Cutter(model, chunk_tokens)
+    seen: dict[str, tuple[bytes, str]] = {}
+    sampler, rows, skipped = queries.Sampler(), list[dict[str, Any]](), dict[str, Unreadable]()
+    fields = {"id": pa.string(), "passage": pa.int64(), "page": pa.int32()}
+    fields |= dict.fromkeys(("text", "source", "metadata"), pa.string())
+    counts = dict.fromkeys(("documents", "passages", "tokens", "shards"), 0)
+    partial = 0
+
+    def flush() -> None:
+        # With no labels, a corpus has the digest that it had in format 1, and its vectors are reused.
+        schema = pa.schema(fields | ({"labels": pa.string()} if any(row["labels"] for row in rows) else {}))
+        tables.write(ctx.out / "passages" / tables.shard_name(counts["shards"]), pa.Table.from_pylist(rows, schema))
+        counts["shards"] += 1
+        rows.clear()
+
+    for name, document in _distinct(_documents(root, reading, ctx.scratch, skipped), seen):
+        shared = {"id": document.id(name), "source": name, "metadata": metadata_text(document.metadata)}
+        for passage in cutter.passages(document):
+            rows.append(shared | passage._asdict())
+            sampler.offer(shared["id"], passage.text)
+            counts["passages"] += 1
+            counts["tokens"] += passage.tokens
+            if len(rows) == shard_rows(counts["shards"]):
+                flush()
+        counts["documents"] += 1
+        partial += UNREAD in document.metadata
+        ctx.progress(counts["documents"], message="documents")
+    if not counts["documents"]:
+        why = next((error.about(name) for name, error in skipped.items()), "Give a BEIR folder, or documents.")
+        raise Refused(f"{root.name} holds no text. {why}")
+    _warn(len(skipped), "file(s) are set aside and listed in skipped.json", next(iter(skipped), None))
+    if partial:
+        print(f"Warning: {image_files.unread(partial)}")
+    listed = [{"path": name, "reason": error.reason, "detail": error.detail} for name, error in skipped.items()]
+    (ctx.out / "skipped.json").write_text(json.dumps(listed, indent=1))
+    if rows:
+        flush()
+    splits = queries.split(_judged(root, seen, ctx.scratch), sampler.queries())
+    for name, chosen in splits.items():
+        tables.write_queries(ctx.out / "queries" / f"{name}.parquet", chosen)
+    return counts | {
+        "skipped": len(skipped),
+        "queries": {name: len(chosen) for name, chosen in splits.items()},
+        "synthetic": {name: any(query.synthetic for query in chosen) for name, chosen in splits.items()},
+    }
+
+
+def tools_for_ingest(source: Ref, model: Ref, ocr_language: str = "eng") -> Ref | None:
+    """Find out, for the argument `tools` of `ingest`, whether its target lacks a tool that the source is read with.
+
+    This runs a short step each time, unless no file of the source is read with Tesseract or PyAV.
+    """
+    if not reading_tools.used_for(file.path for file in source.files()):
+        return None
+    return reading_tools.ask_target("ingest", sizing.for_ingest(model), source, ocr_language)
+
+
+def _require_tools(source: Ref, ocr_language: str, tools: Ref) -> None:
+    """Stop if a tool that was found is missing here, since the result would be reused as one that was made with it."""
+    missing = reading_tools.missing_here((file.path for file in source.files()), ocr_language)
+    if lost := [tool for tool in missing if tool not in tools.value["missing"]]:
+        raise ArnoError(
+            f"This machine lacks {' and '.join(lost)}, unlike the one that was asked for its tools. "
+            "Install the same on both, or choose one target with --on ingest=TARGET."
+        )
+
+
+def _warn(count: int, what: str, example: object) -> None:
+    if count:
+        print(f"Warning: {count} {what}, such as {example}")
+
+
+def _beir(root: Path, stem: str) -> Path | None:
+    names = [stem + suffix for suffix in RECORD_SUFFIXES]
+    return next((file for file in sorted(root.iterdir()) if file.name.lower() in names), None)
+
+
+def _documents(
+    root: Path, reading: Reading, scratch: Path, skipped: dict[str, Unreadable]
+) -> Iterator[tuple[str, Document]]:
+    """Each document, after the name of its file."""
+    if root.is_dir() and (corpus := _beir(root, "corpus")) and (_beir(root, "queries") or (root / "qrels").is_dir()):
+        unlimited = replace(_UNLIMITED, id_column=reading.id_column, text_columns=reading.text_columns)
+        yield from _records(corpus, unlimited, scratch)
+        return
+    with Reader(reading, scratch) as reader:
+        files, used = _files(root), set()
+        near = candidates(files)
+        last = {path for beside in near.values() for _, path in beside}  # once it is known which are transcriptions
+        for name in sorted(files, key=lambda name: (name in last, name)):
+            file, beside = files[name], near.get(name, [])
+            if name in used:
+                continue
+            try:
+                for document in reader.read(file, file.suffix, [(ending, files[path]) for ending, path in beside]):
+                    used.add(transcription_used(document.metadata, beside))
+                    yield name, document
+            except Unreadable as error:
+                if root.is_file() or (error.places and file.suffix.lower() in RECORD_SUFFIXES):
+                    raise Refused(error.about(name)) from None
+                skipped[name] = error.with_traceback(None)
+
+
+def _files(root: Path) -> dict[str, Path]:
+    if root.is_file():
+        return {root.name: root}
+    found = (Path(top, name) for top, _, names in os.walk(root, followlinks=True) for name in names)
+    named = {os.fsencode(file.relative_to(root)).decode(errors="backslashreplace"): file for file in found}
+    choice = Choice(exclude=CLUTTER)
+    return {name: file for name, file in named.items() if file.is_file() and choice.takes(name)}
+
+
+def _records(file: Path, reading: Reading, scratch: Path) -> Iterator[tuple[str, Document]]:
+    """A file of a BEIR folder, without which there is no run."""
+    with Reader(reading, scratch) as reader:
+        try:
+            documents = reader.read(file, file.suffix)
+        except Unreadable as error:
+            raise Refused(error.about(file.name)) from None
+    for document in documents:
+        if document.record is None:
+            raise Refused(f"{_place(file.name, document)} has no text field or no id. BEIR's are text and _id.")
+        yield file.name, document
+
+
+def _place(name: str, document: Document) -> str:
+    unit = "row" if name.lower().endswith((".parquet", ".xlsx")) else "line"
+    return name if document.row is None else f"{name}, {unit} {document.row}"
+
+
+def _distinct(
+    documents: Iterable[tuple[str, Document]], seen: dict[str, tuple[bytes, str]]
+) -> Iterator[tuple[str, Document]]:
+    for name, document in documents:
+        key, place = document.id(name), _place(name, document)
+        digest = hashlib.sha256(document.text.encode()).digest()[:12]
+        if key not in seen:
+            seen[key] = digest, place
+            yield name, document
+        elif seen[key][0] != digest:
+            raise Refused(f"The id {key} has two different texts: in {seen[key][1]} and in {place}.")
+
+
+def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, list[Query]]:
+    found = sorted(root.glob("qrels/[!.]*"))
+    files = {file: _QRELS[file.stem.lower()] for file in found if file.stem.lower() in _QRELS}
+    if len(set(files.values())) < len(files):
+        raise Refused(f"qrels/ has two files for one split: {', '.join(file.name for file in files)}")
+    other = [file.name for file in found if file not in files]
+    _warn(len(other), "file(s) in qrels/ are not named train, dev or test and are left out", other and other[0])
+    if not files:
+        return {}
+    if not (listing := _beir(root, "queries")):
+        raise Refused(f"{root.name} has judgments in qrels/, and no queries.jsonl.")
+    texts = {query.id(name): query.text for name, query in _records(listing, _UNLIMITED, scratch)}
+    judged = {}
+    for file, split in files.items():
+        rows = list(judgments.judgments(file, name := f"qrels/{file.name}"))
+        dangling = [row.document for row in rows if row.document not in documents]
+        unasked = [row.query for row in rows if row.query not in texts]
+        if len(rows) in (len(dangling), len(unasked)):
+            raise Refused(f"No judgment in {name} names both a known query and a known document. Do the ids match?")
+        _warn(len(dangling), f"judgment(s) in {name} point at no document", dangling and dangling[0])
+        _warn(len(unasked), f"judgment(s) in {name} point at no query and are left out", unasked and unasked[0])
+        relevant: dict[str, dict[str, int]] = {}
+        for row in rows:
+            if row.query in texts:
+                relevant.setdefault(row.query, {})[row.document] = row.score
+        judged[split] = [Query(key, texts[key], scores) for key, scores in relevant.items() if max(scores.values()) > 0]
+    return judged

@@ -1,0 +1,1 @@
+"""What the steps of several built-in flows have in common."""

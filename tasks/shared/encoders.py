@@ -1,0 +1,84 @@
+"""What turns passages into vectors in a step: the model itself, or one of the site's inference servers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from arno import Context, Ref, Refused
+from arno.models import embedding_models
+from arno.models.embedding_server import EmbeddingServer
+from arno.models.inference_server import require_clearance
+from arno.models.plain_bert import MOST_TOKENS, PlainBert
+from arno.tasks import tables
+from arno.tasks.shared.models import device
+
+_AGREEMENT = 0.98  # the least cosine, which leaves room for a quantised copy
+_PROBE = "The Arno flows through Pisa. L'Arno attraversa Pisa."
+
+
+@dataclass(frozen=True)
+class Encoder:
+    model: Ref
+    precision: str
+    server: dict[str, Any] | None = None
+    is_small: bool = False  # the work is done sooner without the library
+
+    @classmethod
+    def of(cls, model: Ref, precision: str, server: dict[str, Any] | None, *data: Ref) -> "Encoder":
+        """A server must agree with the model, since that is what will encode the queries."""
+        import numpy as np
+
+        if precision not in embedding_models.PRECISIONS:
+            raise Refused(f"precision is {precision!r}; choose from {', '.join(embedding_models.PRECISIONS)}.")
+        encoder = cls(model, precision, server)
+        if not server:
+            return encoder
+        require_clearance(server, data)
+        [own], [served] = embedding_models.kept(model).encode([_PROBE], "document"), encoder._ask(server, [_PROBE])
+        if own.shape != served.shape or own @ served < _AGREEMENT * np.linalg.norm(own) * np.linalg.norm(served):
+            raise Refused(
+                f"The inference server {server['name']} gives other vectors than this model does. "
+                f"It serves {server['model']}: give that as --model."
+            )
+        return encoder
+
+    def spread(self, ctx: Context, write: Callable[..., Any], items: Iterable[Any], tokens: float) -> list[Any]:
+        """`ctx.map` of `write(encoder, item)`, for work of about so many tokens."""
+        encoder = self
+        if not (self.server or ctx.gpus):
+            plain = PlainBert.load(ctx.path(self.model)) if tokens <= MOST_TOKENS else None
+            encoder = replace(
+                self, is_small=bool(plain and self.precision == "float32" and plain.is_quicker_for(tokens))
+            )
+            if not encoder.is_small:
+                import sentence_transformers  # noqa: F401 - once, for all the processes of the map
+        return ctx.map(partial(write, encoder), items)
+
+    def vectors(self, ctx: Context, passages: Any) -> Any:
+        """The column of vectors for a table of passages."""
+        return tables.vector_column(self.encode(ctx, passages["text"].to_pylist()))
+
+    def encode(self, ctx: Context, texts: list[str]) -> Any:
+        if self.server:
+            return self._ask(self.server, texts)
+        return embedding_models.kept(self.model).encode(
+            texts, "document", None if self.is_small else device(ctx), self.precision
+        )
+
+    def _ask(self, server: dict[str, Any], texts: list[str]) -> Any:
+        import numpy as np
+
+        model = embedding_models.kept(self.model)
+        inputs = [_within_window(model, model.prompts["document"] + text) for text in texts]
+        vectors = EmbeddingServer(server).vectors(inputs)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if model.is_cosine else vectors
+
+
+def _within_window(model: embedding_models.Model, text: str) -> str:
+    """A text as far as the model would read it here. A server may refuse the rest, or read it too."""
+    room = model.window - model.tokenizer.num_special_tokens_to_add(False)
+    # Again, since the start of a word may take more tokens than it did within the word.
+    while len(spans := model.tokenizer.encode(text, add_special_tokens=False).offsets) > room:
+        text = text[: min(spans[room - 1][1], len(text) - 1)]
+    return text

@@ -1,0 +1,92 @@
+"""The rows of the tables in a source, for steps that want their cells and not documents."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from arno import Context, Ref, Refused
+from arno.documents import ROW_SUFFIXES, Reading, Unreadable, values
+from arno.documents.tables import grids
+from arno.documents.tables.rows import Row, as_json, folded, lacks
+from arno.documents.unicode import nfc
+from arno.patterns import Choice
+from arno.tasks.shared.reading import CLUTTER
+
+SUFFIXES = (*ROW_SUFFIXES, ".json")
+
+
+class Record:
+    """One row. A column's name matches whatever its case and spacing."""
+
+    def __init__(self, file: str, row: Row) -> None:
+        self.file, self.number, self.place = file, row.number, f"{file}, {row.place}"
+        self.cells: dict[str, Any] = {name: as_json(value) for name, value in row.cells.items()}
+        self._names = {folded(name): name for name in self.cells}
+        try:
+            json.dumps(self.cells, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise self.fault("it is not valid Unicode. Save the file as UTF-8.") from None
+
+    def __contains__(self, column: str) -> bool:
+        return folded(column) in self._names
+
+    def get(self, column: str) -> Any:
+        return self.cells.get(self._names.get(folded(column), column))
+
+    def fault(self, cause: str) -> Refused:
+        return Refused(f"{self.place}: {cause}")
+
+
+def plain(text: str) -> str:
+    """The same, whichever program saved it."""
+    return nfc(text).replace("\r\n", "\n").strip()
+
+
+def paths_with(source: Ref, suffixes: Sequence[str]) -> list[str]:
+    paths = filter(Choice(exclude=CLUTTER).reaches, (file.path for file in source.files()))
+    return sorted(path for path in paths if Path(path).suffix.lower() in suffixes)
+
+
+def require_tables(source: Ref) -> list[str]:
+    if not (paths := paths_with(source, SUFFIXES)):
+        raise Refused(
+            f"The source holds no table. Give a file that ends in {', '.join(SUFFIXES)}, or a folder of them."
+        )
+    return paths
+
+
+def read(ctx: Context, source: Ref, columns: Iterable[str] = ()) -> Iterator[Record]:
+    """Each file must have the `columns`, though a record of JSON may leave one out."""
+    reading, top = Reading(text_columns=list(dict.fromkeys(columns))), ctx.path(source)
+    for path in require_tables(source):
+        file, absent, seen = top / path if top.is_dir() else top, list(reading.text_columns), dict[str, None]()
+        try:
+            values.check_size(file.stat().st_size, reading)
+            for row in _rows(file, Path(path).suffix.lower(), reading):
+                record = Record(path, row)
+                if absent := [column for column in absent if column not in record]:
+                    seen |= dict.fromkeys(row.cells)
+                yield record
+            if absent and seen:
+                raise lacks(absent, seen)
+        except Unreadable as error:
+            raise Refused(error.about(path)) from None
+        except (ValueError, OSError) as error:  # as from a Parquet file that was cut short
+            raise Refused(f"{path} cannot be read (damaged). {error}") from None
+
+
+def _rows(file: Path, suffix: str, reading: Reading) -> Iterator[Row]:
+    if suffix != ".json":
+        return grids.rows(file, suffix, reading, lambda: None)
+    try:
+        whole = json.loads(file.read_bytes())
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":  # it has a record on each line
+            return grids.rows(file, ".jsonl", reading, lambda: None)
+        raise Unreadable("damaged", f"Line {error.lineno} is not JSON ({error.msg}).", f"Line {error.lineno}") from None
+    listed = whole if isinstance(whole, list) else [whole]
+    for number, record in enumerate(listed, 1):
+        if not isinstance(record, dict):
+            raise Unreadable("damaged", f"Record {number} is a {type(record).__name__}.", f"Record {number}")
+    return (Row(number, f"record {number}", record) for number, record in enumerate(listed, 1))

@@ -1,0 +1,78 @@
+"""The words of a recording with their times, by Whisper."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from arno import Refused
+from arno.documents import Document, Unreadable, recordings, subtitles
+from arno.models import hub
+
+DEFAULT_MODEL = "openai/whisper-small"
+_RATE = 16_000
+_SILENCE = 1e-3  # of full scale. Whisper makes up words where there are none
+
+
+@lru_cache(maxsize=1)
+def _loaded(folder: Path, on: str) -> tuple[Any, Any]:
+    import torch
+    from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
+
+    hub.quiet()
+    if (kind := AutoConfig.from_pretrained(folder).model_type) != "whisper":
+        raise Refused(
+            f"--speech-model names a model of the type {kind}. Give a Whisper model, such as {DEFAULT_MODEL}."
+        )
+    precision = torch.float32 if on == "cpu" else torch.float16
+    model = WhisperForConditionalGeneration.from_pretrained(folder, dtype=precision)
+    return WhisperProcessor.from_pretrained(folder), model.to(on)
+
+
+def transcribe(file: Path, folder: Path, on: str) -> Document:
+    import torch
+
+    processor, model = _loaded(folder, on)
+    window, sound, cues, start = processor.feature_extractor.n_samples, _sound(file), [], 0
+    while start < len(sound):
+        piece, advance = sound[start : start + window], window
+        if abs(piece).max() > _SILENCE:
+            features = processor(piece, sampling_rate=_RATE, return_tensors="pt").input_features.to(on, model.dtype)
+            with torch.inference_mode():
+                [segments] = model.generate(features, return_timestamps=True, return_segments=True)["segments"]
+            segments = [each for each in segments if each["start"] * _RATE < len(piece)]
+            # The window's end may cut the last sentence short, so the next window starts with it.
+            if start + window < len(sound) and len(segments) > 1 and segments[-1]["start"] * _RATE > window / 4:
+                advance = int(segments.pop()["start"] * _RATE)
+            for each in segments:
+                words = processor.decode(each["tokens"], skip_special_tokens=True)
+                first, end = (int(each[edge] * _RATE) for edge in ("start", "end"))
+                cues.append(((start + first + _pause(piece[first : max(end, first + 1)])) / _RATE, words))
+        start += advance
+    if not (document := subtitles.timed(cues)).pages:
+        raise Unreadable("empty", "Whisper hears no words in it.")
+    return document
+
+
+def _pause(sound: Any) -> int:
+    """The samples before the voice begins. Whisper counts a pause as part of the sentence after it."""
+    return int((abs(sound) >= abs(sound).max() / 10).argmax())
+
+
+def _sound(file: Path) -> Any:
+    import numpy as np
+
+    def frames() -> Iterator[Any]:
+        import av
+
+        resample = av.AudioResampler("flt", "mono", _RATE).resample
+        with recordings.opened(file) as container:
+            for frame in container.decode(audio=0):
+                frame.pts = None
+                yield from resample(frame)
+        yield from resample(None)
+
+    try:
+        return np.concatenate([np.empty(0, "float32"), *(frame.to_ndarray()[0] for frame in frames())])
+    except ValueError as error:  # its format changes midway
+        raise Unreadable("damaged", f"Its sound cannot be decoded ({error}). Save it again.") from None

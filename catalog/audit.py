@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from arno.address import is_address
 from arno.catalog.archive import Archive
 from arno.errors import ArnoError, Damaged
 from arno.namespace import approvals, audit_chains, layout, releases, withdrawals
@@ -74,7 +75,7 @@ def listing(
             | {"zone": entry.zone, "project": archive.site.project}
             | _signer(archive, entry.key_id)
         )
-        row["what"] = name_of(row["what"]) if row["what"].startswith("arno://") else row["what"]
+        row["what"] = name_of(row["what"]) if is_address(row["what"]) else row["what"]
         if what is None or _is_about(row, what) or (traces and traces.are_in(row)):
             rows.append({name: row[name] for name in COLUMNS})
     return Listing(rows, reading.faults, [level for level in archive.storage.closed_zones() if level != "public"])

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from arno.address import Address
 from arno.catalog import schema, sqlite_file
 from arno.catalog.archive import Archive
 from arno.catalog.claims import link
@@ -27,7 +28,7 @@ _BATCH = 500
 
 def _kind(address: str) -> type[Document] | None:
     """Signed documents are known by their place, so an artifact's own file is never taken for one."""
-    match address.split("/")[4:]:
+    match Address.parse(address).path:
         case ["runs", _, "run.json"]:
             return Run
         case ["runs", _, "calls", name] if not name.startswith("."):
@@ -120,7 +121,7 @@ def _restore_all(archive: Archive, documents: list[Any], connection: sa.Connecti
 
 def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None:
     def commit(output: Ref, inputs: list[str]) -> None:
-        key, number = output.address.split("/")[5:7]
+        _, key, number, *_ = Address.parse(output.address).path
         row = {"key": key, "generation": int(number), "project": archive.site.project}
         known = connection.scalar(sa.select(schema.generations.c.private).filter_by(**row))
         put(

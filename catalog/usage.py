@@ -12,6 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from arno.address import Address
 from arno.catalog import schema
 from arno.catalog.archive import Archive
 from arno.errors import ArnoError
@@ -132,7 +133,7 @@ def add_up(archive: Archive, totals: Totals, since: float = -math.inf) -> None:
             saved = {"saved_gpu_hours": hours * span.rate.gpus, "saved_core_hours": hours * span.rate.cores}
             add((user_of(call["run"]), target), call["started"], reused_calls=1, **saved)
     for address, size, modified in _stored(archive):
-        add(makers.get("/".join(address.split("/")[:8]), (None, None)), modified, stored_bytes=size)
+        add(makers.get(Address.parse(address).ancestor(4), (None, None)), modified, stored_bytes=size)
 
 
 def _stored(archive: Archive) -> Iterator[tuple[str, int, float]]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from arno.address import Address
 from arno.catalog.withdrawal.survey import Survey
 from arno.encoding import refs_in
 from arno.namespace.history import Attempt, Release, Run, presumed_reads
@@ -67,8 +68,8 @@ def _reads(survey: Survey, run: Run) -> dict[str, float]:
 
 def _run_at(address: str) -> str | None:
     """A flow that reads another run's result is recorded as reading that run's folder."""
-    kind, name = address.split("/")[4:6]
-    return name if kind == "runs" else None
+    section, name, *_ = Address.parse(address).path
+    return name if section == "runs" else None
 
 
 def _names_any(survey: Survey, run: str, addresses: set[str]) -> bool:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from arno.address import Address, prefix_of
 from arno.catalog import naming, schema
 from arno.catalog.archive import Archive
 from arno.catalog.found_files import files_read_by
@@ -78,7 +79,7 @@ class Survey:
 
     def _read(self, address: str) -> None:
         storage, folder = self.storage, Folder(address).parent
-        match address.split("/")[4:]:
+        match Address.parse(address).path:
             case ["runs", run, "run.json"]:
                 self.runs[run] = peek(storage, address, Run)
             case ["runs", run, "result.json"]:
@@ -160,6 +161,6 @@ class Survey:
         attempts = index.read(lambda c: select(c, Attempt, schema.attempts.c.project == project))
         self.catalogued_attempts = {attempt.address: attempt for attempt in attempts}
         self.attempts = self.catalogued_attempts | self.attempts
-        edges = sa.select(schema.edges).where(schema.edges.c.output.startswith(f"arno://{project}/", autoescape=True))
+        edges = sa.select(schema.edges).where(schema.edges.c.output.startswith(prefix_of(project), autoescape=True))
         for output, origin in index.read(lambda c: c.execute(edges).all()):
             self.inputs[output].add(origin)

@@ -14,7 +14,6 @@ class ArnoError(Exception):
     """
 
     label: str | None = None
-    step: str | None = None  # set once the error has been made safe to show outside that step's zone
 
 
 class Refused(ArnoError):
@@ -41,12 +40,34 @@ class StepFailed(ArnoError):
     """A step ended without a result."""
 
 
-class Cancelled(ArnoError):
+class Shareable(ArnoError):
+    """An error whose text is free of restricted data, and so may be shown in Prefect and kept in the catalog."""
+
+
+class ShareableRefusal(Shareable, Refused):
+    """A refusal that may leave the restricted zone, such as that of a call."""
+
+
+class CallFailed(Shareable, StepFailed):
+    """The failure of a call, in words that may leave the call's zone."""
+
+
+class Cancelled(Shareable):
     """The run was cancelled."""
 
 
 class Damaged(ArnoError):
     """Stored bytes are missing, or are not what was recorded."""
+
+
+def as_shareable(error: ArnoError) -> Shareable:
+    """Return an error that is known to quote no restricted data as one that may leave the zone."""
+    if isinstance(error, Shareable):
+        return error
+    shareable = (ShareableRefusal if isinstance(error, Refused) else CallFailed)(str(error))
+    for note in getattr(error, "__notes__", ()):
+        shareable.add_note(note)
+    return shareable
 
 
 def is_disk_full(error: BaseException) -> bool:

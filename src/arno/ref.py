@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path, PurePosixPath
 from textwrap import shorten
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 from arno import resolver
+from arno.address import Address
 from arno.errors import Refused, some
 from arno.values import Level, show_size
 
@@ -60,7 +61,7 @@ class Ref:
     @property
     def sensitivity(self) -> Level:
         """`public`, `internal` or `restricted`."""
-        return cast(Level, self.address.split("/")[3])
+        return Address.parse(self.address).level
 
     @property
     def uri(self) -> str:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from arno.engine.keys import floats
 from support.lab import holders, until
 
 
@@ -31,16 +30,14 @@ def test_a_case_folder_is_run_in_a_copy_and_its_own_script_makes_the_step_reusab
     assert [os.access(f"got/{name}", os.X_OK) for name in ("Allrun", "system/control")] == [True, False]
 
 
-def test_a_whole_number_for_a_float_is_one_call_and_finds_what_was_stored_under_either(lab, monkeypatch):
+def test_a_whole_number_for_a_float_is_one_call(lab):
     lab.code("""
         @step
         def solve(re: float, dt: float, n: int): return repr((re, dt, n))
         @flow
         def main(given: str): return [solve(*each).value for each in json.loads(given)]
     """)
-    with monkeypatch.context() as first_release:
-        first_release.setattr(floats, "parameters", lambda signature: frozenset())
-        lab.run("--given", "[[100, 1.0, 1], [200.0, 2.0, 1]]")
+    lab.run("--given", "[[100, 1.0, 1], [200.0, 2.0, 1]]")
     answer = lab.run("--given", "[[100.0, 1, 1], [200, 2, 1], [300, 3, 1], [300.0, 3.0, 1], [300, 3, 1.0]]")
     assert answer.states == ["reused", "reused", "done", "done", "done"]
     assert answer.result[2:] == ["(300.0, 3.0, 1)", "(300.0, 3.0, 1)", "(300.0, 3.0, 1.0)"]

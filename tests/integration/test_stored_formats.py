@@ -82,7 +82,6 @@ def test_a_cancelled_run_of_format_1_verifies_and_resumes_from_its_checkpoint(la
 def test_results_of_format_1_are_computed_once_more_since_nothing_says_what_they_read(lab, cancelled):
     same = lab.arno("run", "flow.py:quick")
     assert (same.result, same.states) == (["file", 42], ["done", "done"])
-    assert "nothing is known of what it read" in same.err
     lab.write("other/flow.py", (lab.folder / "flow.py").read_text().replace("2 * n", "3 * n").replace("d/a.txt", "d"))
     assert lab.arno("run", "other/flow.py:quick").result == ["folder", 63]
     assert lab.arno("run", "flow.py:quick").states == ["reused", "reused"]

@@ -9,7 +9,7 @@ from arno.engine import futures
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.runs.page import Page
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, Damaged, Refused
+from arno.errors import Damaged, Refused, Shareable, ShareableRefusal
 from arno.namespace import approvals, layout, sources
 from arno.namespace.approvals import Declassification, NotApproved, Petition
 from arno.namespace.layout import Folder
@@ -45,12 +45,10 @@ def approved(
     others = approvals.others_than(petition.askers(keyring), workspace.site, keyring)
     if len(others) < petition.approvers_needed:
         assert run
-        refusal = Refused(
+        raise ShareableRefusal(
             f"To {action} takes two approvers when nobody has signed for the run, and the site has one. "
             f"To sign for it, continue it from a terminal: arno resume {run.id}"
         )
-        refusal.step = action
-        raise refusal
     wanted = "an approval" if petition.approvers_needed == 1 else "two approvals, since nobody has signed for the run"
     level = highest([run.floor if run else "public", *(ref.sensitivity for ref in subjects.values())])
     folder, said = layout.approval(workspace.root(level), petition.id), ""
@@ -69,11 +67,9 @@ def approved(
     assert answer
     if not answer.granted:
         # The approver's reason is about the data, and stays in its zone.
-        denial = ArnoError(
+        raise Shareable(
             f"{answer.approver} refused to {action}. For the reason: arno approve {petition.id[:12]} --show"
         )
-        denial.step = action
-        raise denial
     say(f"{answer.approver} approved: {action} {petition.id[:12]}")
     return folder
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from arno.encoding import MAX_DEPTH
-from arno.errors import Cancelled, Refused, StepFailed
+from arno.errors import ArnoError, Cancelled, Refused, Shareable, StepFailed, as_shareable
 from arno.ref import Ref
 
 _LISTED = 20
@@ -59,8 +59,9 @@ class StepFutures(list[Any]):
         kind = Refused if all(isinstance(error, Refused) for error in failures.values()) else StepFailed
         headline = f"{len(failures)} of {len(results)} items failed"
         headline += "; the others are kept." if len(failures) < len(results) else "."
-        error = kind("\n".join([headline, *listed(failures)]))
-        error.step = getattr(first, "step", None)
+        error: ArnoError = kind("\n".join([headline, *listed(failures)]))
+        if all(isinstance(failure, Shareable) for failure in failures.values()):
+            error = as_shareable(error)
         error.add_note("\n".join(["The first failure:", str(first), *getattr(first, "__notes__", [])]))
         raise error
 

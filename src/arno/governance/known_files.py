@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from arno.address import is_address
 from arno.catalog import naming
 from arno.catalog.archive import Archive
 from arno.catalog.found_files import every_file_read
@@ -132,6 +133,6 @@ def _sort_file(found: KnownFiles, archive: Archive, name: Name, file: KnownFile)
 
 def _is_a_users_file(archive: Archive, path: str) -> bool:
     """Tell whether a path lies outside the namespace, where Arno keeps only copies and results."""
-    if path.startswith("arno://") or not (path.startswith("/") or "://" in path):
+    if is_address(path) or not (path.startswith("/") or "://" in path):
         return False
     return "/out/" not in path or not naming.address_at(archive, path)

@@ -1,8 +1,8 @@
 """How one host reaches the namespace. It holds no secret, so it can travel on a command line."""
 
 import os
-from typing import cast
 
+from arno.address import Address, is_address
 from arno.errors import Refused
 from arno.site.site_file import S3, Cache, Site, Target
 from arno.values import Level, Value
@@ -58,15 +58,15 @@ class Access(Value):
         """The address of this project in a zone. Stored documents hold addresses, so a namespace can be moved."""
         if level not in self.zones:
             raise Refused(f"The site has no zone for {level} data. Add zones.{level} to the site file.")
-        return f"arno://{self.project}/{level}"
+        return str(Address(self.project, level))
 
     def uri(self, location: str) -> str:
         """The URL or path, valid across the site, of an address."""
-        if not location.startswith("arno://"):
+        if not is_address(location):
             return location
-        _, _, project, level, *rest = location.split("/", 4)
+        project, level, path = Address.parse(location)
         if project == self.project and level in self.zones:
-            return "/".join([self.zones[cast(Level, level)].removesuffix("/"), *rest])
+            return "/".join([self.zones[level].removesuffix("/"), *path])
         raise Refused(
             f"A Ref into the {level} zone of project {project} cannot be used in project {self.project} of this site. "
             "Projects share data only through source()."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from arno import resolver
+from arno.address import is_address
 from arno.encoding import decode, refs_in
 from arno.errors import Damaged, Refused, choices, some
 from arno.namespace import executables, layout, listings, tombstones
@@ -138,7 +139,7 @@ class Artifacts:
         for _ in pauses(self.wait if wait is None else wait):
             if not (missing := faults(self.storage, base, files)):
                 return
-            if base.startswith("arno://"):
+            if is_address(base):
                 tombstones.refuse_if_gone(self.storage, Folder(base).parent)
         raise Damaged(f"In {self.storage.uri(base)}, these are missing or not as recorded: {some(missing)}")
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
+from arno.address import Address
 from arno.encoding import Json, refs_in
 from arno.namespace import layout
 from arno.namespace.audit import Event
@@ -218,7 +219,7 @@ class Attempt(Document):
 
     @property
     def job_folder(self) -> JobFolder:
-        root = self.address.rsplit("/", 4)[0]
+        root = Address.parse(self.address).root
         return JobFolder(self.address) if self.slot is None else layout.job(root, self.job)
 
 

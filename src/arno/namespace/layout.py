@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from arno.address import Address
 from arno.encoding import fingerprint
 from arno.values import Level, as_level
 
@@ -154,15 +155,15 @@ def stamps(source: str) -> str:
 
 
 def level_of(address: str) -> Level:
-    return as_level(address.split("/")[3])
+    return as_level(Address.parse(address).level)
 
 
 def is_source(address: str) -> bool:
-    return address.split("/")[4] == "sources"
+    return Address.parse(address).section == "sources"
 
 
 def is_code(address: str) -> bool:
-    return address.split("/")[4] == "code"
+    return Address.parse(address).section == "code"
 
 
 def code(root: str, digest: str) -> str:

@@ -39,7 +39,7 @@ class Request(Document):
         return Event(time=self.time, user=self.user, action="start", what=self.id, **asked)
 
 
-class Address(Document):
+class PortalAddress(Document):
     type_name = "portal"
     url: str
     process: str
@@ -78,19 +78,19 @@ def _own_address(storage: Storage) -> str:
 @contextmanager
 def announced(storage: Storage, url: str) -> Iterator[None]:
     """While it lasts, the pages of this user's runs link to the portal."""
-    own = Address(url=url, process=host.process_token(os.getpid()) or "0:0")
+    own = PortalAddress(url=url, process=host.process_token(os.getpid()) or "0:0")
     with suppress(ArnoError, OSError):  # one who may only read can serve all the same
         own.save(storage, _own_address(storage))
     try:
         yield
     finally:
         with suppress(ArnoError, OSError):
-            if Address.find(storage, _own_address(storage)) == own:
+            if PortalAddress.find(storage, _own_address(storage)) == own:
                 storage.remove(_own_address(storage))
 
 
 def running(storage: Storage) -> str | None:
     with suppress(ArnoError, OSError):
-        if (found := Address.find(storage, _own_address(storage))) and host.is_alive(found.process):
+        if (found := PortalAddress.find(storage, _own_address(storage))) and host.is_alive(found.process):
             return found.url
     return None

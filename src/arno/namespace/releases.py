@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from arno.address import Address
 from arno.errors import Damaged, NoSuchRelease, Refused, Withdrawn, choices
 from arno.namespace import layout, withheld
 from arno.namespace.history import Release
@@ -58,7 +59,7 @@ def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
 
 def _at(storage: Storage, address: str, withdrawn_too: bool = True) -> Release:
     found = peek(storage, address, Release)
-    if address != layout.release(f"arno://{found.project}/{found.sensitivity}", found.name, found.version):
+    if address != layout.release(Address(found.project, found.sensitivity).root, found.name, found.version):
         raise Damaged(f"{storage.uri(address)} holds another release: {found.label} of project {found.project}.")
     require_safe([*found.parts, *(ref.subpath for ref in found.parts.values() if ref.subpath)], storage.uri(address))
     if found.withdrawn and not withdrawn_too:

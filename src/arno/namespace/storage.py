@@ -14,6 +14,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import IO, Any, TypeVar
 
+from arno.address import Address, is_address
 from arno.errors import Refused
 from arno.namespace import permissions, s3, trees
 from arno.namespace.access import Access
@@ -47,7 +48,7 @@ def join(location: str, name: str) -> str:
 
 
 def _root(address: str) -> str:
-    return "/".join(address.split("/", 4)[:4])
+    return Address.parse(address).root
 
 
 class Storage:
@@ -67,9 +68,9 @@ class Storage:
 
     def rights(self, location: str) -> Rights | None:
         """Those that a file at an address gets. None on S3, and for a place outside the namespace."""
-        if not location.startswith("arno://") or not (root := self._path(_root(location))):
+        if not is_address(location) or not (root := self._path(_root(location))):
             return None
-        return Rights.of_zone(root, is_restricted=location.split("/")[3] == "restricted")
+        return Rights.of_zone(root, is_restricted=Address.parse(location).level == "restricted")
 
     def make_folder(self, location: str) -> None:
         """Where this host sees the location as files."""
@@ -296,14 +297,14 @@ class Storage:
                     return self._on_object(location, on_object)
                 return outlast(lambda: on_path(path), "The storage", _passing, self.access.outage_seconds)
             except PermissionError as error:
-                if isinstance(error, NoAccess) or not location.startswith("arno://"):
+                if isinstance(error, NoAccess) or not is_address(location):
                     raise
                 if path and str(error.filename).startswith("/") and not self._is_on_the_way(error.filename, location):
                     raise
                 denied = path and str(error.filename or path)
                 if not (denied and permissions.is_being_opened(denied, str(self._path(_root(location))))):
                     break
-        level, root = location.split("/")[3], str(self._path(_root(location)))
+        level, root = Address.parse(location).level, str(self._path(_root(location)))
         raise permissions.denial(self.access.project, level, denied or self.uri(location), root)
 
     def _is_on_the_way(self, path: str, location: str) -> bool:

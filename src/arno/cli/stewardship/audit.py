@@ -35,7 +35,7 @@ _VERBS = {
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", metavar="WHEN", help=common_flags.SINCE)
     parser.add_argument("--user", metavar="NAME", help="only what this person did")
-    parser.add_argument("--what", metavar="WHAT", help="only of a release's name, a run, a request or an action")
+    parser.add_argument("--what", metavar="WHAT", help="only of a file, a release, a run, a request or an action")
     parser.add_argument("--csv", action="store_true", help="print CSV")
     parser.add_argument("--to", metavar="FILE", help="write CSV to a file")
 

@@ -30,7 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--reason", default="", help="recorded and signed")
     parser.add_argument("--yes", action="store_true", help="erase; without it, only show what would go")
-    parser.add_argument("--all-projects", action="store_true", help="act on every project that you may write")
+    parser.add_argument("--all-projects", action="store_true", help="cover every project, even with --project")
     parser.add_argument("--lift", action="store_true", help="let withdrawn contents in again; it takes a reason")
 
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from arno.catalog.claims import Generation
 from arno.encoding import Json, decode, fingerprint, identity
-from arno.engine.keys import floats
 from arno.engine.keys.definitions import Definition, Definitions
 from arno.engine.step import Step
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged
+from arno.namespace.history import Call
 from arno.namespace.jobs import Function, Spec
 from arno.namespace.layout import AttemptFolder
 from arno.ref import Ref
@@ -17,7 +17,7 @@ from arno.values import Level
 
 
 class Keys:
-    """One for each run."""
+    """Gives the calls of one run their keys."""
 
     def __init__(self, workspace: Workspace, definitions: Definitions, resumed: Collection[str] = ()) -> None:
         """`resumed` holds the keys that the run had before it was resumed."""
@@ -26,40 +26,38 @@ class Keys:
 
     def candidates(
         self, step: Step, definition: Definition, level: Level, given: dict[str, Json], variables: Mapping[str, str]
-    ) -> dict[str, bool]:
-        """The key of the present code, those of its earlier edits, and that of format 1. Each with whether it is sure
-        to be this call's."""
-        named = [{"variables": variables}] if variables else []
-        present = {name: identity(value) for name, value in given.items()}
-        forms, found = self._forms(definition.function, given), dict[str, bool]()
+    ) -> list[str]:
+        """Return the key of a call with its present code, and then its keys with the earlier edits of that code."""
+        inputs = {name: identity(value) for name, value in given.items()}
+        extras: list[Json] = []
+        if forms := self._forms(definition.function, given):
+            extras.append(forms)
+        if variables:
+            extras.append({"variables": variables})
+        project, env = self.workspace.site.project, step.options.env
+        return [fingerprint("key", [project, level, digest, env, inputs, *extras]) for digest in definition.digests]
 
-        def key(digest: str, inputs: dict[str, Json], *more: Json) -> str:
-            parts = [self.workspace.site.project, level, digest, step.options.env, inputs]
-            return fingerprint("key", [*parts, *more, *named])
-
-        for inputs in (present, *floats.earlier_spellings(present, step.floats)):
-            found |= {key(digest, inputs, *([forms] if forms else [])): True for digest in definition.digests}
-            if forms or definition.format_1_digest != definition.digest:
-                found.setdefault(key(definition.format_1_digest, inputs), False)
-        return found
-
-    def choose(
-        self,
-        candidates: dict[str, bool],
-        generations: Mapping[str, list[Generation]],
-        definition: Definition,
-        arguments: dict[str, Json],
-    ) -> str:
-        """The first, unless the call is known under another."""
+    def choose(self, candidates: list[str], generations: Mapping[str, list[Generation]]) -> str:
+        """Return the first of a call's keys, unless the call has been begun or computed under another."""
 
         def rank(key: str) -> tuple[bool, bool, bool]:
             shared = [generation for generation in generations[key] if not generation.private]
             return key not in self.resumed, not shared, not any(generation.output for generation in shared)
 
-        for key in sorted((key for key in candidates if key in generations), key=rank):
-            if candidates[key] or any(self.fitting(key, generations[key], definition, arguments).values()):
-                return key
-        return next(iter(candidates))
+        return min((key for key in candidates if key in generations), key=rank, default=candidates[0])
+
+    def of_format_1_checkpoint(
+        self, earlier: Call, definition: Definition, arguments: dict[str, Json], level: Level
+    ) -> str | None:
+        """Return the key under which format 1 stored the checkpoints of this very call of a resumed run, if it did."""
+        attempts = self.workspace.index.attempts(earlier.key, earlier.generation)
+        if not attempts or attempts[0].slot is not None or earlier.sensitivity != level:
+            return None
+        with suppress(Damaged):
+            spec = Spec.load(self.workspace.storage, AttemptFolder(attempts[0].address).spec)
+            if identity(spec.arguments) == identity(arguments) and self.same_call(spec, definition, arguments):
+                return earlier.key
+        return None
 
     def fitting(
         self, key: str, generations: Iterable[Generation], definition: Definition, arguments: dict[str, Json]
@@ -77,7 +75,7 @@ class Keys:
         return found
 
     def same_call(self, spec: Spec, definition: Definition, arguments: dict[str, Json]) -> bool:
-        """A key of format 1 told neither a file from its folder, nor two namesakes with one version apart."""
+        """Tell whether a stored spec is that of a call with this code and these arguments."""
         if self._forms(spec.function, spec.arguments) != self._forms(definition.function, arguments):
             return False
         return spec.code_digest in definition.digests or self._has_snapshot(spec, definition)

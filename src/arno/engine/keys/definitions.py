@@ -36,7 +36,6 @@ class Definition:
     files: tuple[Path, ...]
     imports: tuple[str, ...]
     digests: tuple[str, ...]  # of the code and the declared files; with a version, also of the code's earlier edits
-    format_1_digest: str
     id: str  # whatever its module is called
     strings: tuple[str, ...] = ()  # those in the code that it reaches, any of which may name a variable
     is_command: bool = False
@@ -60,7 +59,7 @@ def _of_built_in(step: Step, home: Module, function: Function) -> Definition:
     """It is keyed by its version and names its libraries, so the seconds of reading its code are spared."""
     module, _, name = str(step.options.id).rpartition(".")
     digest = _digest(fingerprint("version", [module, name, step.version]), name, function, {})
-    return Definition(home, function, (), (), (digest,), digest, str(step.options.id))
+    return Definition(home=home, function=function, files=(), imports=(), digests=(digest,), id=str(step.options.id))
 
 
 def _digest(code: str, name: str, function: Function, files: Json, *more: Json) -> str:
@@ -133,9 +132,9 @@ class Definitions:
             return _digest(code, name, function, files, *more)
 
         if step.version is None:
-            digests = [first := digest(reach.digest(check=not installed))]
+            digests = [digest(reach.digest(check=not installed))]
         else:
-            first = digest(named := fingerprint("version", [module, name, step.version]))
+            named = fingerprint("version", [module, name, step.version])
             codes = [named] if step.options.id or installed else self._edits(step, home, function, reach)
             digests = [digest(code, *([identity(refs)] if refs else [])) for code in codes]
         if refs:  # as with those of a closure, they are inputs, and bring their sensitivity
@@ -146,7 +145,6 @@ class Definitions:
             files=tuple(paths),
             imports=tuple(sorted(reach.libraries)),
             digests=tuple(digests),
-            format_1_digest=first,
             id=step_id,
             strings=() if is_command or home.name.startswith("arno.") else reach.strings(),
             is_command=is_command,

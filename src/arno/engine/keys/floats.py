@@ -1,15 +1,10 @@
 """Where a step's parameter is annotated `float`, 100 and 100.0 are one argument."""
 
-import itertools
 import re
-from collections.abc import Collection, Iterator
 from inspect import Signature
 from numbers import Integral
 from typing import Any
 
-from arno.encoding import Json
-
-_MOST_COMBINED = 6
 # By its text, which is all that a postponed annotation is.
 _CONTAINERS = r"(?i)\b(typing\.|collections\.abc\.)?(optional|union|list|tuple|sequence|iterable|none|nonetype)\b"
 
@@ -36,20 +31,3 @@ def widened(value: Any, depth: int = 4) -> Any:
     if depth and type(value) is dict:
         return {key: widened(item, depth - 1) for key, item in value.items()}
     return value
-
-
-def earlier_spellings(arguments: dict[str, Json], names: Collection[str]) -> Iterator[dict[str, Json]]:
-    """The same arguments with whole numbers as integers, under which Arno's first release may have stored a result."""
-    narrow = {name: _narrowed(arguments[name]) for name in sorted(names)}
-    differing = [name for name in narrow if repr(narrow[name]) != repr(arguments[name])]
-    sizes = range(1, len(differing) + 1) if len(differing) <= _MOST_COMBINED else [len(differing)]
-    for chosen in (chosen for size in sizes for chosen in itertools.combinations(differing, size)):
-        yield arguments | {name: narrow[name] for name in chosen}
-
-
-def _narrowed(data: Json) -> Json:
-    if isinstance(data, list):
-        return [_narrowed(item) for item in data]
-    if isinstance(data, dict):
-        return {key: _narrowed(item) for key, item in data.items()}
-    return int(data) if isinstance(data, float) and data.is_integer() else data

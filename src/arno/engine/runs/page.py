@@ -9,18 +9,13 @@ from typing import Any
 
 from arno.engine.futures import StepFuture, StepFutures, listed
 from arno.engine.runs.summary import Summary
-from arno.errors import Cancelled
+from arno.errors import Shareable
 from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Progress
 
 log = logging.getLogger("arno")
 WITHHELD = "(shown when the run ends, unless it is restricted)"  # Prefect has this in place of a parameter
 _MOST_NOTICES = 250
-
-
-def is_safe_to_show(error: BaseException) -> bool:
-    """Tell whether an error is a step's or a cancel's, which has been freed of restricted text already."""
-    return isinstance(error, Cancelled) or bool(getattr(error, "step", None))
 
 
 def withheld_message(error: BaseException, run_id: str) -> str:
@@ -101,7 +96,7 @@ class Page:
 
     def withholds(self, error: BaseException) -> bool:
         """Tell whether an error may quote parameters that must stay off this page. A form's are on it already."""
-        return self.is_restricted and not self.shows_parameters and not is_safe_to_show(error)
+        return self.is_restricted and not self.shows_parameters and not isinstance(error, Shareable)
 
     def task(self, name: str) -> Task:
         return Task(self, name)

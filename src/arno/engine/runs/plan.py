@@ -101,13 +101,13 @@ class Planner:
         """Return the record that a call would reuse, or why its newest does not serve, or None if it has none."""
         variables = arguments.variables_of(self.run, definition, values, self.run.variables.available())
         candidates = self.keys.candidates(step, definition, level, values, variables)
-        replicate = None if definition.is_built_in else self.replicates.next_of(next(iter(candidates)))
+        replicate = None if definition.is_built_in else self.replicates.next_of(candidates[0])
         if replicate:
             if shared := self.replicates.shared_result(replicate):
                 return shared
-            candidates = {replicate.key(key): is_sure for key, is_sure in candidates.items()}
-        generations = self.workspace.claims.generations(list(candidates))
-        key = self.keys.choose(candidates, generations, definition, values)
+            candidates = [replicate.key(key) for key in candidates]
+        generations = self.workspace.claims.generations(candidates)
+        key = self.keys.choose(candidates, generations)
         first_reason = None
         for generation in (each for each in generations.get(key, ()) if each.output and not each.private):
             while (verdict := self.reuse.assess(generation, key, definition, values)) is ASKING:

@@ -20,17 +20,25 @@ from arno.engine import futures
 from arno.engine.runs import cancel, detaching, interrupts, summary
 from arno.engine.runs.active_run import ActiveRun, Launch, current, entered, launch
 from arno.engine.runs.interrupts import Interrupts
-from arno.engine.runs.page import Page, is_safe_to_show, withheld_message
+from arno.engine.runs.page import Page, withheld_message
 from arno.engine.runs.private_text import ParameterTexts
 from arno.engine.runs.starts import StartRecorder
 from arno.engine.runs.tracebacks import own_traceback
 from arno.engine.scheduler.loop import Scheduler
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, Cancelled, Refused, choices
+from arno.errors import ArnoError, Cancelled, Refused, Shareable, ShareableRefusal, choices
 from arno.namespace import layout, portals
 from arno.namespace.history import Result, Run, RunState, presumed_reads
 
 HEARTBEAT_SECONDS = 10
+
+
+class _SubflowFailed(ArnoError):
+    """Stands for the error of a subflow that has read restricted data, since Prefect would quote the real one."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(f"{type(error).__name__} in a subflow that has read restricted data.")
+        self.restricted_traceback = "".join(traceback.format_exception(error))
 
 
 def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], page: Page) -> Any:
@@ -84,10 +92,9 @@ def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
     try:
         return body()
     except Exception as error:
-        if run.floor != "restricted" or is_safe_to_show(error):
+        if run.floor != "restricted" or isinstance(error, Shareable):
             raise
-        failure = ArnoError(f"{type(error).__name__} in a subflow that has read restricted data.")
-        failure.withheld = "".join(traceback.format_exception(error))  # type: ignore[attr-defined]
+        failure = _SubflowFailed(error)
     raise failure
 
 
@@ -213,15 +220,16 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
     scheduler.close()
     with suppress(ArnoError, OSError):  # the first error is the one to report
         cancel.release_leases(run.workspace, run.id, presses.are_repeated)
-    text = "".join(traceback.format_exception(error)) + getattr(error, "withheld", "")
+    text = "".join(traceback.format_exception(error))
+    if isinstance(error, _SubflowFailed):
+        text += error.restricted_traceback
     message = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
-    is_from_step = bool(getattr(error, "step", None))
-    is_private = run.page.withholds(error) or (run.floor == "restricted" and not is_safe_to_show(error))
+    is_from_step = isinstance(error, Shareable)
+    is_private = run.page.withholds(error) or (run.floor == "restricted" and not isinstance(error, Shareable))
     if is_private and not cancelled:
         message = withheld_message(error, run.id)
         if run.floor == "restricted" or run.page.is_nested:  # Otherwise it can only quote what its caller gave it.
-            error = (Refused if isinstance(error, Refused) else ArnoError)(message)
-            error.step = "the flow"
+            error = (ShareableRefusal if isinstance(error, Refused) else Shareable)(message)
     with suppress(ArnoError, OSError):
         run.record_start()
     with suppress(ArnoError, OSError):

@@ -4,7 +4,18 @@ import shlex
 from contextlib import suppress
 
 from arno.engine.workspace import Workspace
-from arno.errors import ArnoError, BadResult, Damaged, Refused, StepFailed, is_disk_full
+from arno.errors import (
+    ArnoError,
+    BadResult,
+    CallFailed,
+    Damaged,
+    Refused,
+    Shareable,
+    ShareableRefusal,
+    StepFailed,
+    as_shareable,
+    is_disk_full,
+)
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome
 from arno.namespace.layout import AttemptFolder
@@ -64,8 +75,7 @@ def failure_of(
         lines.append(f"To repeat it here, in a debugger: arno debug {run} {shlex.quote(label)}")
     if (log or outcome) and not (refused and shown):
         lines.append(f"Its log: {workspace.storage.uri(folder.log)}")
-    error = (Refused if refused else StepFailed)("\n".join(lines))
-    error.step = attempt.step
+    error = (ShareableRefusal if refused else CallFailed)("\n".join(lines))
     if (
         shown
         and shown.traceback
@@ -77,8 +87,8 @@ def failure_of(
 
 
 def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseException:
-    """Outside the step's zone."""
-    if getattr(error, "step", None) or not (sensitivity == "restricted" or isinstance(error, OSError)):
+    """Return what may be said of a call's error outside the zone of that call."""
+    if isinstance(error, Shareable) or not (sensitivity == "restricted" or isinstance(error, OSError)):
         safe = error
     elif isinstance(error, OSError) and is_disk_full(error):
         full = OSError() if sensitivity == "restricted" else error  # the file's name may be restricted
@@ -89,6 +99,4 @@ def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseExc
         safe = error  # these name no restricted file or value
     else:
         safe = StepFailed(f"{step} failed with {type(error).__name__}; the details are restricted.")
-    if isinstance(safe, ArnoError):
-        safe.step = safe.step or step
-    return safe
+    return as_shareable(safe) if isinstance(safe, ArnoError) else safe

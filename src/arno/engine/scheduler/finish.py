@@ -10,7 +10,7 @@ from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler.board import LARGE, Board, Group, Work
 from arno.engine.scheduler.call_states import FINAL, State
 from arno.engine.scheduler.failure import failure_of, safe_to_show
-from arno.errors import ArnoError, StepFailed
+from arno.errors import ArnoError, CallFailed, StepFailed
 from arno.namespace.jobs import Progress
 
 
@@ -55,7 +55,7 @@ def _error_of(run: ActiveRun, work: Work) -> BaseException:
     with suppress(ArnoError, OSError):
         is_command = work.group.definition.is_command
         return failure_of(run.workspace, work.attempt, work.sensitivity, work.label, run.id, is_command)
-    return StepFailed(f"{work.label} failed on {work.attempt.target} ({work.attempt.state}).")
+    return CallFailed(f"{work.label} failed on {work.attempt.target} ({work.attempt.state}).")
 
 
 def _record(run: ActiveRun, works: list[Work]) -> None:
@@ -69,7 +69,7 @@ def _record(run: ActiveRun, works: list[Work]) -> None:
 def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
     group, state = work.group, work.call.state
     if isinstance(error, ArnoError) and work.entry and state is State.FAILED:
-        error.label, error.step = work.label, work.name
+        error.label = work.label
     group.ended[State.FAILED if error and state is not State.CANCELLED else state] += 1
     if error and state is not State.CANCELLED:
         group.failures[work.item] = error

@@ -33,6 +33,7 @@ class Lookup:
         self.run, self.board, self.workspace = run, board, run.workspace
         earlier = run.workspace.index.calls(run.id) if run.options.resumes else []
         self.earlier = {(call.key, call.occurrence): call for call in earlier}
+        self.unfinished = {(call.position, call.name): call for call in earlier if not call.output}
         self.keys = Keys(run.workspace, run.definitions, {call.key for call in earlier})
         self.occurrences: Counter[str] = Counter()
         self.labelling = Labelling(run)
@@ -62,21 +63,24 @@ class Lookup:
         generations = self.workspace.claims.generations(doubtful)
         for work, keys in candidates.items():
             with self.board.failing(work):
-                work.entry = self._entry(
-                    work, self.keys.choose(keys, generations, work.group.definition, work.arguments)
-                )
+                work.entry = self._entry(work, self.keys.choose(keys, generations))
                 self.board.move(work, Keyed())
                 if self.run.options.replay:
                     self._replay(work)
         self.labelling.label([work for work in candidates if work.entry])
 
-    def _candidates(self, work: Work) -> dict[str, bool]:
+    def _candidates(self, work: Work) -> list[str]:
         step, definition = work.group.step, work.group.definition
         keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables)
+        unfinished = self.unfinished.get((work.position, work.name))
+        if unfinished and unfinished.key not in keys:
+            stored = self.keys.of_format_1_checkpoint(unfinished, definition, work.arguments, work.sensitivity)
+            if stored:
+                return [stored]
         if definition.is_built_in or not step.options.reuse:
             return keys
-        work.replicate = self.replicates.next_of(next(iter(keys)))
-        return {work.replicate.key(key): is_sure for key, is_sure in keys.items()}
+        work.replicate = self.replicates.next_of(keys[0])
+        return [work.replicate.key(key) for key in keys]
 
     def _entry(self, work: Work, key: str) -> history.Call:
         self.occurrences[key] += 1
@@ -214,7 +218,7 @@ class Lookup:
 
         claims = []
         for work, stored in zip(works, workspace.storage.each(highest_stored, works), strict=True):
-            # Under a key of format 1 there may be another call's checkpoints, which are not to be continued.
+            # A generation that was begun with other files or other code is not to be continued.
             begun = [each for each in generations.get(work.row.key, ()) if not each.output and each.number <= stored]
             if begun := [each for each in begun if work.group.mode == "shared" or each.number == work.row.generation]:
                 fitting = self.keys.fitting(work.row.key, begun, work.group.definition, work.arguments)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from arno.address import prefix_of
 from arno.catalog import naming
 from arno.catalog.archive import Archive
 from arno.catalog.withdrawal.subject import Subject
@@ -66,7 +67,7 @@ def _files(archives: Sequence[Archive], name: Name, standings: list[list[Standin
     pins = [address for address, pinned in known.pins_within.items() if pinned & staying]
     subjects = []
     for archive, of_project in zip(archives, standings, strict=True):
-        own_pins = {address for address in pins if address.startswith(f"arno://{archive.site.project}/")}
+        own_pins = {address for address in pins if address.startswith(prefix_of(archive.site.project))}
         own_pins.update(erased_by_format_1(archive, name.location))
         subjects.append(_subject(name.hash, contents, own_pins, of_project))
     return Subjects(subjects, sorted({file.path for file in shared}))

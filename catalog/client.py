@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from arno.encoding import decode
 from arno.errors import Refused
-from arno.namespace import layout
+from arno.namespace import layout, withheld
 from arno.namespace.audit import Event
 from arno.namespace.history import Run
 from arno.ref import Ref, announce_read
@@ -107,7 +107,8 @@ class Catalog:
 
     def releases(self) -> "pa.Table":
         """A row for each version of each release."""
-        rows = (dict(release) | {"parts": sorted(release.parts)} for release in self._archive.index.releases())
+        releases = map(withheld.now(self._archive.storage).describable, self._archive.index.releases())
+        rows = (dict(release) | {"parts": sorted(release.parts)} for release in releases)
         return _table("name version run user created sensitivity withdrawn parts scores", rows)
 
     def parameters(self, run: str) -> dict[str, Any]:

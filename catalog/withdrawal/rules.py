@@ -50,7 +50,8 @@ RULES = (
     Rule(f"{_ATTEMPT}/checkpoints/**", Fate.ERASED, "manifest"),
     Rule(f"{_ATTEMPT}/shards/**", Fate.ERASED, "shard"),
     Rule(f"{_ATTEMPT}/observed/**", Fate.ERASED, "observed"),
-    Rule(f"{_ATTEMPT}/partial/**", Fate.ERASED, "partial"),
+    Rule(f"{_ATTEMPT}/partial/manifest.json", Fate.ERASED, "partial"),
+    Rule(f"{_ATTEMPT}/partial/out/**", Fate.ERASED),
     Rule(f"{_ATTEMPT}/marked.json", Fate.ERASED, "mark"),
     Rule(f"{_ATTEMPT}/installed.json", Fate.ERASED, "installed"),  # In format 1, a job had its attempt's folder.
     Rule(f"{_ATTEMPT}/stop", Fate.ERASED),

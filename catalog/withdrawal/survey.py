@@ -20,7 +20,7 @@ from arno.errors import Damaged
 from arno.namespace.approvals import Declassification
 from arno.namespace.history import Attempt, Call, Record, Release, Result, Run
 from arno.namespace.jobs import JobSpec, Spec
-from arno.namespace.layout import AttemptFolder, Folder
+from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest, Partial
 from arno.namespace.signing import peek
 from arno.namespace.tombstones import Tombstone
@@ -102,10 +102,10 @@ class Survey:
                 self._note_found(folder, files_read_by(storage, spec))
             case ["steps", _, _, _, "manifest.json"] | ["sources", _, _, "manifest.json"]:
                 self._read_manifest(folder, Manifest.load(storage, address))
-            case ["steps", _, _, _, "outcome.json"]:  # a failed attempt's files may be a copy of the contents
-                partial = AttemptFolder(folder).partial
-                if kept := Partial.find(storage, partial.manifest):
-                    self._note(folder, storage.uri(partial.out), ((file.path, file.sha256) for file in kept.files))
+            case ["steps", _, _, _, "partial", "manifest.json"]:  # these files may be a copy of the contents
+                partial = Folder(folder)
+                digests = ((file.path, file.sha256) for file in Partial.load(storage, address).files)
+                self._note(partial.parent, storage.uri(partial.out), digests)
             case ["steps", _, _, _, "gone.json"] | ["sources", _, _, "gone.json"]:
                 self.tombstones[folder] = tombstone = peek(storage, address, Tombstone)
                 self.inputs[folder].update(tombstone.inputs)
@@ -115,8 +115,8 @@ class Survey:
                 self.releases[address] = peek(storage, address, Release)
             case ["code", _]:
                 with zipfile.ZipFile(io.BytesIO(storage.read(address))) as snapshot:
-                    digests = {name: hashlib.sha256(snapshot.read(name)).hexdigest() for name in snapshot.namelist()}
-                self._note(address, "the code of a run", digests.items())
+                    members = {name: hashlib.sha256(snapshot.read(name)).hexdigest() for name in snapshot.namelist()}
+                self._note(address, "the code of a run", members.items())
 
     def _link(self, address: str, inputs: Iterable[Ref]) -> None:
         self.inputs[address].update(ref.address for ref in inputs)

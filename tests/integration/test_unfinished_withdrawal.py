@@ -75,6 +75,7 @@ def test_python_opens_no_ref_or_release_of_the_data_even_if_it_has_opened_it_bef
         with pytest.raises(Withdrawn):
             reading()
     assert catalog.result(run) is None
+    assert word not in str(catalog.releases().to_pylist())
     assert word not in str([catalog.calls().to_pylist(), catalog.lineage("after").to_pylist()])
 
     lab.text("withdraw", "notes/patient.txt", "--yes")

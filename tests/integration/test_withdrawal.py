@@ -65,16 +65,12 @@ def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, wo
         def main(): return gather(listing("backup")).value, listing("backup").value
         @flow
         def shipped(): declared()
-        @flow
-        def secret(): source("backup", "restricted")
         """,
         "other.py",
     )
     fetched = {"other.txt": True, "renamed.dat": False}
     assert lab.arno("run", "other.py:main").result == [fetched, {"withdrawn": ["renamed.dat"]}]
     assert "patient.txt, whose contents were withdrawn" in lab.text("run", "other.py:shipped", expect=2).err
-    assert "renamed.dat" not in lab.arno("run", "other.py:secret", expect=2).json["error"]
-    assert "renamed.dat" in lab.text("logs", "last").out
     assert holders(lab.home, word) == []
 
     assert "add --reason" in lab.text("withdraw", "notes/patient.txt", "--lift", expect=2).err
@@ -91,6 +87,16 @@ def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, wo
 
     (lab.home / "keys").rename(lab.home / "keys of a stranger")
     assert "withdrew this source's patient.txt" in lab.run(expect=2).err
+
+
+def test_the_refusal_of_a_restricted_source_names_the_withdrawn_file_only_in_the_logs(lab, word):
+    lab.code("""
+        @flow
+        def main(): source("notes", "restricted")
+    """)
+    lab.text("withdraw", "notes/patient.txt", "--yes", "--all-projects")
+    assert "patient.txt" not in lab.run(expect=2).json["error"]
+    assert "patient.txt" in lab.text("logs", "last").out
 
 
 @pytest.mark.slow

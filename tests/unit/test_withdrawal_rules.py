@@ -23,7 +23,7 @@ def addresses_in(folder):
 def has_a_rule(address):
     """Tell whether a rule covers a file, or all that a folder holds."""
     path = address.removeprefix(f"{ROOT}/")
-    return bool(rule_for(path) or rule_for(f"{path}/any/file"))
+    return bool(rule_for(path) or rule_for(f"{path}/out/file"))
 
 
 def test_every_kind_of_stored_document_has_a_rule():

@@ -7,7 +7,7 @@ from prefect import get_client
 
 import arno
 from support.lab import holders, until
-from support.leaks import outside_the_zone
+from support.leaks import in_prefect, outside_the_zone
 
 FLOW = """
     import prefect
@@ -159,4 +159,26 @@ def test_the_files_of_a_step_that_lies_in_a_restricted_place_stay_in_the_zone(la
     lab.write("codes.txt", word)
     lab.code("@step(files='codes.txt')\ndef go(): print(Path('codes.txt').read_text())\n@flow\ndef main(): go()")
     assert lab.run().step("go")["sensitivity"] == "restricted"
+    assert outside_the_zone(lab, word) == []
+
+
+def test_a_parameter_that_is_logged_before_the_run_turns_restricted_stays_out_of_prefect(lab, word):
+    write_flow(lab, options="(log_prints=True)")
+    lab.edit("flow.py", "notes = source(", "print('seeing', patient); notes = source(")
+    lab.run("--patient", word)
+    assert f"seeing {word}" in lab.text("logs", "last").out
+    assert outside_the_zone(lab, word) == []
+
+
+def test_a_logged_parameter_reaches_prefect_once_the_run_has_ended_unrestricted(lab, word):
+    write_flow(lab, "print('seeing', patient)", "(log_prints=True)")
+    lab.run("--patient", word, "--level", "internal")
+    until(lambda: "Prefect's logs" in in_prefect(f"seeing {word}"))
+
+
+def test_a_mistyped_path_in_a_project_with_restricted_data_exposes_no_parameter(lab, word):
+    arno.source("notes.txt", "restricted")
+    write_flow(lab)
+    lab.edit("flow.py", "notes.txt", "ntoes.txt")
+    assert "ntoes.txt does not exist" in lab.run("--patient", word, "--level", "internal", expect=2).err
     assert outside_the_zone(lab, word) == []

@@ -149,7 +149,7 @@ def test_writers_that_add_and_merge_in_any_order_lose_nothing(lab, seed):
         writer = generator.choice(writers)
         if generator.random() < 0.5:
             writer.refresh()
-        writer.add(None, [file])
+        writer.add([], [file])
     writers[0].declassify(files[:10])
     reader = Restrictions(storage)
     assert [reader.holds_file("/elsewhere", file) for file in files] == [False] * 10 + [True] * 70
@@ -165,4 +165,18 @@ def test_what_arno_get_copies_out_of_the_zone_stays_restricted(lab, notes):
     """)
     lab.run()
     lab.arno("get", "last", "--to", "fetched")
+    shutil.copy("fetched/extract.txt", "renamed.txt")
+    assert arno.source("renamed.txt").sensitivity == "restricted"
+    lab.write("fetched/extract.txt", "edited")
     assert arno.source("fetched/extract.txt").sensitivity == "restricted"
+
+
+def test_the_data_of_a_restricted_command_stays_restricted_and_its_script_does_not(lab):
+    for name in ("named.csv", "opened.csv", "folder/note.txt", "unused.csv"):
+        lab.write(name, f"what {name} holds")
+    lab.write("cohort.csv", "patient\nfirst\n")
+    lab.write("look.sh", "cat opened.csv")
+    command = ["sh", "look.sh", "named.csv", "--notes=folder", ".", "{patient}"]
+    lab.text("exec", "--sensitivity", "restricted", "--points", "cohort.csv", "--", *command)
+    names = ["named.csv", "opened.csv", "folder/note.txt", "cohort.csv", "look.sh", "unused.csv"]
+    assert [name for name in names if arno.source(name).sensitivity == "internal"] == ["look.sh", "unused.csv"]

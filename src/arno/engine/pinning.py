@@ -140,6 +140,6 @@ def _remember(
         return any(beneath(join(request.location, inner), place) is not None for place in ruled.locations)
 
     if is_whole or is_ruled(""):
-        restrictions.add(None if request.copy_of else request.location, found.files)
+        restrictions.add([] if request.copy_of else [request.location], found.files)
     else:
-        restrictions.add(None, (file for file in found.files if file.path in found.recent_paths or is_ruled(file.path)))
+        restrictions.add([], (file for file in found.files if file.path in found.recent_paths or is_ruled(file.path)))

@@ -9,6 +9,7 @@ from arno.namespace.audit import Event
 from arno.namespace.history import Run
 from arno.namespace.restrictions import Restrictions
 from arno.namespace.storage import Storage
+from arno.patterns import Choice
 
 if TYPE_CHECKING:  # Fetching a release needs no database library.
     from arno.catalog.archive import Archive
@@ -33,4 +34,11 @@ def record_lineage(archive: "Archive", subject: str, levels: Iterable[str]) -> N
 
 def mark_copy(storage: Storage, place: str | os.PathLike[str]) -> None:
     """Make a file or a folder restricted for the project, before restricted data is copied there."""
-    Restrictions(storage).add(sources.normalise(place, storage.access), files=())
+    Restrictions(storage).add([sources.normalise(place, storage.access)], files=())
+
+
+def mark_copied_contents(storage: Storage, place: str | os.PathLike[str]) -> None:
+    """Make the files that were just copied to a marked place restricted under any other name too."""
+    location = sources.normalise(place, storage.access)
+    found = sources.scan(storage, location, ["restricted"], choice=Choice())
+    Restrictions(storage).add_outputs(found.files)

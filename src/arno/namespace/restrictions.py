@@ -20,6 +20,7 @@ from arno.ref import File
 
 _MOST_PARTS = 16
 _HASH_DIGITS = 32
+_TINY_BYTES = 8
 
 
 class RestrictionsPart(Document):
@@ -103,13 +104,25 @@ class Restrictions:
             return False
         return self._holds_contents(file) or self.holds_place(join(folder.removesuffix("/"), file.path) or "/")
 
-    def add(self, location: str | None, files: Iterable[File]) -> None:
-        """Record that some files, and the location that holds them if it is given, were pinned as restricted."""
-        places = (_hash_of_place(location),) if location and not self.holds_place(location) else ()
+    def add(self, locations: Iterable[str], files: Iterable[File]) -> None:
+        """Record that some locations, and the contents of some files, were pinned as restricted."""
+        places = tuple(sorted(_hash_of_place(location) for location in locations if not self.holds_place(location)))
         contents = _by_size(file for file in files if not self._holds_contents(file))
         # Even an empty part says that the earlier pins need not be searched.
         if places or contents or not self._stored_names:
             self._store(RestrictionsPart(places=places, contents=contents))
+
+    def add_outputs(self, files: Iterable[File]) -> None:
+        """Record the contents of restricted outputs that have been copied out of their zone.
+
+        A file that a lower zone has pinned too, such as a base model's tokenizer, is left out. So is a tiny one, since
+        other files would have the same contents by chance.
+        """
+        access = self._storage.access
+        pins = [*self._pins_in(access.root("internal")), *self._pins_in(access.root("public"))]
+        manifests = self._storage.each(lambda pin: Manifest.find(self._storage, pin.manifest), pins)
+        ordinary = {file.sha256 for manifest in manifests if manifest for file in manifest.files}
+        self.add((), (file for file in files if file.size > _TINY_BYTES and file.sha256 not in ordinary))
 
     def declassify(self, files: Iterable[File]) -> None:
         """Record that an approver has let some files out, wherever they lie from now on."""

@@ -188,6 +188,7 @@ class PrefectPage(Page):
     def _reveal(self) -> None:
         """Show the parameters and the names that were held back, now that the run has ended and is not restricted."""
         self.title = self.flow_run.name = self.pending_name or self.title
+        flow_logs.release(self.held_records)
         for each in self.withheld:
             with suppress(Exception):
                 self.context.client.update_flow_run(each.flow_run, parameters=each.parameters, name=each.name)

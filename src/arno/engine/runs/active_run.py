@@ -133,6 +133,8 @@ class ActiveRun:
                 self.record_start_in("restricted")
             self.has_touched_restricted_data = True
             self.page.is_restricted = True
+            while self.page.held_records:
+                self.keep_logged(self.page.held_records.pop(0).getMessage())
             if not self.is_restricted:
                 self.entry = self.entry.model_copy(update={"sensitivity": "restricted"})
                 if is_recorded:

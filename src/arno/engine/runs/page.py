@@ -89,6 +89,7 @@ class Page:
         self.pending_name: str | None = (
             None  # one that is made from parameters, which the run gets if it is not restricted
         )
+        self.held_records: list[logging.LogRecord] = []  # what the flow has logged of its parameters so far
         self.notifies = False  # whether the summary is also for a schedule's `notify`
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:

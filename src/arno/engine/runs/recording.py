@@ -224,6 +224,8 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
     if isinstance(error, _SubflowFailed):
         text += error.restricted_traceback
     message = str(error) if isinstance(error, ArnoError) else f"{type(error).__name__}: {error}"
+    if not cancelled:
+        _restrict_if_it_may_have_missed_restricted_data(run)
     is_from_step = isinstance(error, Shareable)
     is_private = run.page.withholds(error) or (run.floor == "restricted" and not isinstance(error, Shareable))
     if is_private and not cancelled:
@@ -243,6 +245,14 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
     if not (cancelled or is_private) and (trace := _traceback_of(error)):
         run.page.trace(trace)
     return error
+
+
+def _restrict_if_it_may_have_missed_restricted_data(run: ActiveRun) -> None:
+    """Restrict a run that has failed before its first step, as on a mistyped path, if its project has such data."""
+    if not (run.step_names or run.page.shows_parameters):
+        with suppress(ArnoError, OSError):  # This user may have no right to that zone.
+            if not run.workspace.restrictions.is_empty:
+                run.restrict()
 
 
 def _traceback_of(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """What is said to Slurm, and how its answers are read."""
 
 import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

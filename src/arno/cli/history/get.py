@@ -49,6 +49,8 @@ def get(arguments: argparse.Namespace) -> None:
             bundles.copy(store, ref, Path(draft, name))
         for name in parts:
             os.replace(Path(draft, name), folder / name)
+    if release.sensitivity == "restricted":
+        restricted_reads.mark_copied_contents(store.storage, folder)
     if not arguments.part:
         (folder / bundles.SIGNATURE).write_bytes(signature)
     if arguments.json:

@@ -63,6 +63,8 @@ def get(arguments: argparse.Namespace) -> None:
         folder.mkdir(exist_ok=True, mode=0o700 if is_private else 0o777)
         for name in os.listdir(draft):
             os.replace(Path(draft, name), folder / name)
+    if is_private:
+        restricted_reads.mark_copied_contents(archive.storage, folder)
     if arguments.json:
         return output.document({"id": run.id, "folder": str(folder), "calls": found})
     print(printable("\n".join(map(_account, found))))

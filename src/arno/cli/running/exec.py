@@ -18,6 +18,7 @@ from arno.code.programs import program_of
 from arno.engine.runs.active_run import Launch
 from arno.engine.workspace import Workspace
 from arno.errors import Refused, some
+from arno.governance import restricted_commands
 from arno.namespace import releases
 from arno.system.secret_shapes import looks_secret
 from arno.values import as_name
@@ -68,8 +69,11 @@ def execute_command(arguments: argparse.Namespace) -> int:
     settings["inputs"] = {key: _located(workspace, at, points[0]) for key, at in settings["inputs"].items()}
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
     options = launching.overrides(given, Launch(site=workspace.site))
-    options.restricts_calls = given.sensitivity == "restricted" or _names_restricted_data(workspace, given, at_each)
-    if options.restricts_calls and given.sensitivity != "restricted":
+    named_paths = _named_paths(given, at_each)
+    is_declared_restricted = given.sensitivity == "restricted"
+    # Otherwise the command's words would be stored as internal before it is seen to open a restricted file.
+    options.restricts_calls = is_declared_restricted or any(map(workspace.restricted_places.holds, named_paths))
+    if options.restricts_calls and not is_declared_restricted:
         output.warning(
             "The command names restricted data, so it runs as restricted. For what it prints: arno logs last"
         )
@@ -88,21 +92,22 @@ def execute_command(arguments: argparse.Namespace) -> int:
         options.code_folder, options.copied_from = os.path.realpath(folder), str(copy.original)
         flow = functions.import_file(copy.flow.stem, copy.flow).run_command
         values = {"name": name, "command_line": shlex.join(words), "points": points, "settings": settings}
+        if is_declared_restricted:
+            restricted_commands.remember_named(workspace, named_paths, programs=map(program_of, at_each))
         error = launching.execute(flow, values, options)
+    if is_declared_restricted and options.run_id:
+        restricted_commands.remember_found(workspace, options.run_id)
     if error and given.publish:
         output.warning(f"{given.publish} is not published, since not every point has a result.")
     return launching.report(arguments, workspace, options, error)
 
 
-def _names_restricted_data(workspace: Workspace, given: argparse.Namespace, commands_run: list[list[str]]) -> bool:
-    """Tell whether the table of points, or a file that the command names, is restricted.
-
-    The command's words would otherwise be stored as internal before it is seen to open such a file.
-    """
+def _named_paths(given: argparse.Namespace, commands_run: list[list[str]]) -> list[str]:
+    """Return the absolute paths of the table of points, and of the files and folders that the command names."""
     words = {word for each in commands_run for word in each}
-    named = {*words, *(word.partition("=")[2] for word in words), *given.grid, *given.files, given.points or ""}
-    paths = (os.path.abspath(os.path.expanduser(text)) for text in named if text and "\0" not in text)
-    return any(os.path.exists(path) and workspace.restricted_places.holds(path) for path in paths)
+    texts = {*words, *(word.partition("=")[2] for word in words), *given.grid, *given.files, given.points or ""}
+    paths = (os.path.abspath(os.path.expanduser(text)) for text in texts if text and "\0" not in text)
+    return list(filter(os.path.exists, paths))
 
 
 def _located(workspace: Workspace, place: str, point: Point) -> str:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -10,13 +9,10 @@ from arno.catalog.archive import Archive
 from arno.catalog.withdrawal.orders import Order
 from arno.catalog.withdrawal.subject import Subject
 from arno.cli.printing import output
-from arno.errors import ArnoError, Refused, some
-from arno.namespace import approvals
-from arno.namespace.approvals import Approval, Petition
-from arno.namespace.layout import level_of
-from arno.namespace.signing import peek
+from arno.errors import ArnoError, some
 from arno.governance import answering
 from arno.governance.answering import Case
+from arno.namespace.approvals import Petition
 from arno.ref import Ref
 from arno.text import printable
 from arno.values import counted, show_size

@@ -62,13 +62,13 @@ class Database:
         is_shared = not self.file or sqlite_file.is_shared(self.file)
         if not checks_revision:
             return
-        (found := self.read(revisions.of)).require_usable()
-        if found.reached and found.reached < schema.REVISION and is_shared:
+        found = self.read(revisions.current)
+        if found and found != schema.REVISION and is_shared:
             raise ArnoError(
-                f"The shared catalog at {url} is of an earlier Arno, which can go on using it after its "
-                "administrator has run: arno catalog migrate"
+                f"The shared catalog at {url} has the tables of an earlier version of Arno. "
+                "Its administrator must run: arno catalog migrate"
             )
-        if found.reached < schema.REVISION:
+        if found != schema.REVISION:
             self.write("migrations", revisions.migrate)
 
     def read(self, query: Callable[[sa.Connection], T]) -> T:

@@ -71,7 +71,7 @@ def _grant(connection: sa.Connection, role: str) -> None:
     _run(connection, "GRANT CONNECT ON DATABASE {} TO {}", str(connection.engine.url.database), role)
     for table in schema.metadata.tables:
         _run(connection, "GRANT SELECT, INSERT, UPDATE, DELETE ON {} TO {}", table, role)
-    for table in ("project_roles", revisions.OWN_TABLE, revisions.OLDEST_TABLE):
+    for table in ("project_roles", revisions.TABLE):
         if sa.inspect(connection).has_table(table):
             _run(connection, "GRANT SELECT ON {} TO {}", table, role)
 
@@ -139,6 +139,4 @@ def take_over(connection: sa.Connection) -> None:
         _run(connection, "ALTER DATABASE {} OWNER TO SESSION_USER", database)
     for table in sa.inspect(connection).get_table_names():
         _run(connection, "ALTER TABLE {} OWNER TO SESSION_USER", table)
-    if connection.scalar(sa.text("SELECT to_regproc('forget_facts')")):  # or its owner could make it copy rows
-        _run(connection, "ALTER FUNCTION forget_facts OWNER TO SESSION_USER")
     _run(connection, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")

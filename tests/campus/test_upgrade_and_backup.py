@@ -1,10 +1,8 @@
 """What an administrator does to a shared catalog and its store."""
 
-import json
 import os
 import shutil
 import subprocess
-import sys
 from importlib import import_module
 
 import pytest
@@ -15,11 +13,9 @@ from alembic.operations import Operations
 from arno import Site
 from arno.catalog.database import Database
 from infra.testbed.users import ADA, BEN, MEMBERS, OUTSIDER, as_root
-from support.counting import COUNTER
 from support.group import ADDRESS
 from support.group import bare_group as bare_group
 from support.group import group as group
-from support.lab import REPOSITORY, until
 from support.manual import blocks
 
 FLOW = """
@@ -58,14 +54,12 @@ def test_a_shared_catalog_is_migrated_by_a_command_and_then_divided(one_role):
     with group.acting(ADA) as lab:
         assert "arno catalog migrate" in lab.text("runs", expect=1).err
     migrated = group.administer("catalog", "migrate").json
-    assert (migrated["was"], migrated["now"], migrated["isolated"]) == ("0001", "0002", False)
+    assert (migrated["was"], migrated["now"], migrated["isolated"]) == ("0001", "0003", False)
     with group.acting(ADA) as lab:
         lab.code(FLOW)
         lab.run()
         assert lab.arno("table").json["rows"][0]["value"] == 1
-    assert group.sql("SELECT version_num FROM alembic_version", login=BEN) == "0001\n"
-    as_the_first_release = "UPDATE calls SET document = document::jsonb - 'error'"
-    assert group.sql(as_the_first_release, "SELECT count(facts) FROM calls", login=BEN) == "0\n"
+    assert group.sql("SELECT version_num FROM alembic_version", login=BEN) == "0003\n"
 
     assert group.sql("SELECT count(*) FROM runs", login=OUTSIDER) == "1\n"
     assert group.administer("catalog", "migrate", "--isolate").json["isolated"]
@@ -74,57 +68,25 @@ def test_a_shared_catalog_is_migrated_by_a_command_and_then_divided(one_role):
     with group.acting(ADA) as lab:
         Database(Site.load().catalog, 0, checks_revision=False).engine.dispose()  # its sessions act as the old role
         assert lab.run().states == ["reused"]
-        group.sql("UPDATE arno_version SET version_num = '0003'")
-        assert len(lab.arno("runs").json["runs"]) == 2
-        group.sql("UPDATE alembic_version SET version_num = '0003'")
+        group.sql("UPDATE alembic_version SET version_num = '0004'")
         assert "Upgrade Arno" in lab.text("runs", expect=1).err
 
 
-@pytest.mark.long
-def test_the_first_release_goes_on_after_a_migration_and_its_queued_job_is_collected(one_role, campus):
-    """It needs the project's history."""
-    group, old = one_role, one_role.folder / "first"
-    with as_root():
-        old.mkdir()
-        subprocess.run(f"git archive 4d39ad0 src flows tasks catalog | tar -x -C {old}", shell=True, cwd=REPOSITORY)
-        for name in ("flows", "tasks", "catalog"):
-            (old / name).rename(old / "src/arno" / name)
-        (group.store / "internal").mkdir()
-        shutil.chown(group.store / "internal", ADA)
-        group.site.write_text(group.site.read_text().replace("poll_seconds = 0.2\n", ""))
-    group.trust_everyone()
-
-    def first(lab, *words):
-        return lab.spawn(sys.executable, "-m", "arno", *words, "--json", env=os.environ | {"PYTHONPATH": f"{old}/src"})
-
-    blocker = campus.run("sbatch", "--parsable", "-N4", "--exclusive", "-o", "/dev/null", "--wrap", "sleep 600").strip()
-    try:
-        with group.acting(ADA) as lab:
-            lab.code(FLOW)
-            lab.code(COUNTER, "slow.py")
-            driver = first(lab, "run", "flow.py:main", "--on", "work=xe9640")
-            until(lambda: campus.run("squeue", "-hu", ADA).strip() or driver.process.poll() is not None)
-            assert driver.process.poll() is None, driver.err
-            driver.kill()
-        group.set_project_up()
-        assert group.administer("catalog", "migrate", "--isolate").json["was"] == "0001"
-    finally:
-        campus.run("scancel", blocker)
-    until(lambda: not campus.run("squeue", "-h").strip())
-    with group.acting(BEN) as lab:
-        resumed = lab.arno("resume", "last")
-        assert (resumed.result, resumed.endings("work")) == ("result@1", ["done"])
-        assert [(e["action"], e["user"]) for e in lab.arno("audit").json["events"]][:2] == [
-            ("run", ADA),
-            ("resume", BEN),
-        ]
+def test_a_catalog_of_format_2_loses_its_second_version_table_and_keeps_its_rows(group):
     with group.acting(ADA) as lab:
-        slow = lab.start("run", "slow.py:main")
-        until(lambda: "counting from" in slow.err)
-        assert [run["state"] for run in first(lab, "runs").wait().json["runs"]] == ["running", "done"]
-        first(lab, "cancel", "last").wait()
-        assert json.loads(slow.wait(expect=1).out)["state"] == "cancelled"
-        assert first(lab, "run", "flow.py:main", "--n", 5).wait().result == "result@2"
+        lab.code(FLOW)
+        lab.run()
+    group.sql(
+        "UPDATE alembic_version SET version_num = '0001'",
+        "CREATE TABLE arno_version AS SELECT '0002' AS version_num",
+        "CREATE FUNCTION forget_facts() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.facts = NULL; RETURN NEW; END'",
+        "CREATE TRIGGER forget_facts BEFORE UPDATE OF document ON calls FOR EACH ROW EXECUTE FUNCTION forget_facts()",
+        login=group.admin,
+    )
+    assert group.administer("catalog", "migrate").json["now"] == "0003"
+    assert group.sql("SELECT to_regclass('arno_version'), to_regproc('forget_facts')") == "|\n"
+    with group.acting(ADA) as lab:
+        assert lab.run().states == ["reused"]
 
 
 def test_the_guide_to_backup_restore_and_upgrade_works(group):

@@ -121,7 +121,7 @@ def _change_role(site: Site, catalog: Database, joining: list[str], leaving: Seq
         return Membership(role=None, members=joining, new_logins=[], bypassing=[])
 
     def change(connection: sa.Connection) -> Membership:
-        if not revisions.of(connection).reached:
+        if not revisions.current(connection):
             revisions.migrate(connection)
         roles.install(connection)
         role = roles.role_of(connection, site.project)

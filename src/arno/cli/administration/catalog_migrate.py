@@ -34,8 +34,8 @@ def migrate(arguments: argparse.Namespace) -> None:
 
     def change(connection: sa.Connection) -> dict[str, Any]:
         found: dict[str, Any] = {
-            "was": revisions.migrate(connection).reached or None,
-            "now": revisions.of(connection).reached,
+            "was": revisions.migrate(connection),
+            "now": revisions.current(connection),
         }
         if database.embedded or not (arguments.isolate or roles.has_policies(connection)):
             return found | {"isolated": False, "bypassing": [], "without_role": []}
@@ -55,7 +55,7 @@ def migrate(arguments: argparse.Namespace) -> None:
     if found["was"] == found["now"]:
         print(f"The catalog is at revision {found['now']} already.")
     else:
-        print(f"The catalog is now at revision {schema.REVISION}. Earlier versions of Arno can still use it.")
+        print(f"The catalog is now at revision {schema.REVISION}. Everyone who uses it needs this version of Arno.")
     if found["isolated"]:
         print("Each login sees only its own projects.")
     if found["bypassing"]:

@@ -259,7 +259,7 @@ def test_sensitivity_follows_the_data(lab):
 
 def test_the_site_sets_a_floor_for_a_path_and_for_what_holds_it(lab):
     lab.write("data/clinical/a", "x")
-    lab.write("other/a", "x")
+    lab.write("other/a", "y")
     (lab.folder / "linked").mkdir()
     (lab.folder / "linked/notes").symlink_to(lab.folder / "data/clinical")
     lab.overlay(f'sensitivity."{lab.folder}/data/clinical" = "restricted"')

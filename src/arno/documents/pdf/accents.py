@@ -31,21 +31,24 @@ _REACH = 120  # characters: PDFium may put a capital's accent at the end of the 
 
 
 def composed(text: str, cell: Boxes, ink: Boxes) -> list[tuple[int, str]]:
-    """The characters, each with its index in `text`. An accent joins only a letter that it stands over or under.
+    """Return the characters with their accents joined on, each with its index in `text`.
 
-    `cell` gives the room that the character at an index takes in its line, and `ink` what it covers.
+    An accent joins only a letter that it stands over or under.
+    `cell` gives the room that the character at an index takes in its line, and `ink` gives what the character covers.
     """
     characters = list(text)
     for match in _ACCENT.finditer(text):
         at = match.start()
         if found := _letter(characters, at, cell, ink):
-            index, characters[index] = found
+            index, accented = found
+            characters[index] = accented
             characters[at] = ""
             _close_gap(characters, at, cell)
     return [(index, character) for index, character in enumerate(characters) if character]
 
 
 def _letter(characters: list[str], at: int, cell: Boxes, ink: Boxes) -> tuple[int, str] | None:
+    """Find the nearest letter that the accent at `at` belongs to, and return its index and its accented form."""
     accent = characters[at]
     reach = 3 if accent == "." else _REACH
     middle = (cell(at)[0] + cell(at)[2]) / 2
@@ -65,14 +68,15 @@ def _letter(characters: list[str], at: int, cell: Boxes, ink: Boxes) -> tuple[in
             letter += _BELOW[accent]
         else:
             continue
-        # Where Unicode has no such letter, it is a formula's.
-        if len(letter := unicodedata.normalize("NFC", letter)) == 1:
+        # Where Unicode has no such letter, the accent is part of a formula, and stays apart.
+        letter = unicodedata.normalize("NFC", letter)
+        if len(letter) == 1:
             return index, letter
     return None
 
 
 def _close_gap(characters: list[str], at: int, cell: Boxes) -> None:
-    """PDFium takes the jump to an accent and back for a space or a new line."""
+    """Remove the space or new line that PDFium made of the jump to an accent and back. A real gap keeps one space."""
     before = next((i for i in range(at, -1, -1) if characters[i].strip()), None)
     after = next((i for i in range(at, len(characters)) if characters[i].strip()), None)
     if before is None or after is None:

@@ -18,6 +18,7 @@ class _Line(NamedTuple):
 
     @property
     def pattern(self) -> str:
+        """The text with each number as 0, so that a running head is the same on every page."""
         return re.sub(r"\d+", "0", self.text)
 
 
@@ -29,12 +30,16 @@ def joined(pages: list[str]) -> list[str]:
     repeated = {pattern for pattern, count in counts.items() if count > 1}
     for at in range(len(pages) - 1):
         page, following = pages[at : at + 2]
-        above, below = _lines(page), _lines(following)
+        above = _lines(page)
+        below = _lines(following)
         width = max((len(line.text) for line in above + below), default=0)
-        last, first = _broken_line(above, repeated), _continuing_line(below, repeated, width)
+        last = _broken_line(above, repeated)
+        first = _continuing_line(below, repeated, width)
         if last and first:
-            rest, end = first.text.split()[0], last.start + len(last.text)
-            pages[at] = page[: end - 1] + BREAK + rest + "\n" * last.text.endswith(BREAK) + page[end:]
+            rest = first.text.split()[0]
+            end = last.start + len(last.text)
+            line_ending = "\n" if last.text.endswith(BREAK) else ""  # BREAK stood for the line ending too
+            pages[at] = page[: end - 1] + BREAK + rest + line_ending + page[end:]
             pages[at + 1] = following[: first.start] + following[first.start + len(rest) :].lstrip()
     return pages
 
@@ -45,9 +50,10 @@ def _lines(page: str) -> list[_Line]:
 
 
 def _broken_line(lines: list[_Line], repeated: set[str]) -> _Line | None:
-    """The last line of the page's body, if that ends in a hyphen."""
+    """Return the last line of the page's body, if that line ends in a hyphen."""
     for at in reversed(range(len(lines))):
-        line, under = lines[at], lines[at + 1 :]
+        line = lines[at]
+        under = lines[at + 1 :]
         if not _HYPHEN.search(line.text[-2:]):
             continue
         if all(_NUMBER.fullmatch(each.text) for each in under):
@@ -62,7 +68,7 @@ def _broken_line(lines: list[_Line], repeated: set[str]) -> _Line | None:
 
 
 def _continuing_line(lines: list[_Line], repeated: set[str], width: int) -> _Line | None:
-    """The first line of the page's body, if that starts in lower case."""
+    """Return the first line of the page's body, if that line starts in lower case."""
     for line in lines[: _FURNITURE + 1]:
         running = line.pattern in repeated or bool(re.search(r"^\d|\d$", line.text))
         short = len(line.text) < 0.8 * width

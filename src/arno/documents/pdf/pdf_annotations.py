@@ -6,7 +6,10 @@ from typing import Any
 
 
 def read(page: Any) -> list[str]:
-    """A paragraph for each. The document's forms must have been initialised before the page was loaded."""
+    """Return a paragraph for each filled field and each comment on the page.
+
+    The document's forms must have been initialised before the page was loaded.
+    """
     import pypdfium2.raw as raw
 
     unwritten = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)  # a pop-up repeats its comment
@@ -25,6 +28,7 @@ def read(page: Any) -> list[str]:
 
 
 def _field(form: Any, widget: Any) -> str:
+    """Return a field's value, after its label if it has one. A password or an unticked box gives an empty string."""
     import pypdfium2.raw as raw
 
     if not form:  # as when pages were copied out of a form
@@ -53,6 +57,7 @@ def _field(form: Any, widget: Any) -> str:
 
 
 def _string(function: Callable[..., int], *arguments: Any) -> str:
+    """Return the string that a PDFium function gives: one call asks for the size, and a second fills a buffer."""
     size = function(*arguments, None, 0)
     buffer = (ctypes.c_ushort * (size // 2))()
     function(*arguments, buffer, size)

@@ -15,8 +15,9 @@ from arno.documents.values import DOUBTFUL, UNREAD, Document, Mark, Reading, Unr
 
 
 def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
-    texts, remarks = [], []
-    noted: dict[str, list[int]] = {}
+    texts = []
+    remarks = []
+    noted: dict[str, list[int]] = {}  # the numbers of the pages that are unread, and of those that are doubtful
     with closing(_opened(file)) as pdf:
         pdf.init_forms()
         for number in range(1, len(pdf) + 1):
@@ -27,7 +28,8 @@ def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document
             if note:
                 noted.setdefault(note, []).append(number)
             progress()
-        metadata, marks = _metadata(pdf), _marks(pdf)
+        metadata = _metadata(pdf)
+        marks = _marks(pdf)
     bodies = lines.without_running_heads(lines.mended(broken_words.joined(texts)))
     pages = ["\n\n".join(filter(None, [body, *added])) for body, added in zip(bodies, remarks, strict=True)]
     if not any(pages):
@@ -37,7 +39,10 @@ def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document
 
 
 def outline_of_scan(file: Path) -> Document | None:
-    """Its metadata, its labels, and its pages with no text, if most of the pages that show anything are scanned."""
+    """Return a scanned PDF's metadata and labels, with pages that have no text.
+
+    Return None unless at least half of the pages that show anything are scanned.
+    """
     with closing(_opened(file)) as pdf:
         scanned = printed = 0
         for index in range(len(pdf)):
@@ -65,7 +70,7 @@ def _opened(file: Path) -> Any:
 
 
 def _page(page: Any, reading: Reading, progress: Callable[[], None]) -> tuple[str, str | None]:
-    """Its text, and the field of the metadata that is to list it, if any."""
+    """Return a page's text, by OCR if need be, and the metadata field that must list the page, if any."""
     text = _text(page)
     kind = pdf_scans.kind(page, text)
     whole = reading.force_ocr or kind is Kind.UNWRITTEN
@@ -78,32 +83,39 @@ def _page(page: Any, reading: Reading, progress: Callable[[], None]) -> tuple[st
         found = pdf_scans.recognise(page, reading.ocr_language, progress)
     else:
         found = pdf_scans.under_text(page, text, kind, reading.ocr_language, progress)
-    return (found.text, DOUBTFUL if found.doubtful else None) if found else (text, None)
+    if not found:
+        return text, None
+    return found.text, DOUBTFUL if found.doubtful else None
 
 
 def _metadata(pdf: Any) -> dict[str, Any]:
     made = re.match(r"(?:D:)?(\d{4})(\d\d)?(\d\d)?", _entry(pdf.get_metadata_value, "CreationDate"))
-    date = made and "-".join(filter(None, made.groups()))
-    return facts.stated(
-        _entry(pdf.get_metadata_value, "Title"), date, _authors(_entry(pdf.get_metadata_value, "Author"))
-    )
+    date = "-".join(filter(None, made.groups())) if made else None
+    title = _entry(pdf.get_metadata_value, "Title")
+    authors = _authors(_entry(pdf.get_metadata_value, "Author"))
+    return facts.stated(title, date, authors)
 
 
 def _authors(entry: str) -> list[str]:
-    """A comma parts two full names, but not a surname from the given names."""
+    """Split a PDF's Author entry into names. A comma parts two full names, but not a surname from the given names."""
     names: list[str] = []
     for part in re.split(r";" if ";" in entry else r",? (?:and|&) (?=\S+ \S)", entry):
         pieces = part.split(",")
-        names += pieces if ";" not in entry and all(len(piece.split()) > 1 for piece in pieces) else [part]
+        if ";" not in entry and all(len(piece.split()) > 1 for piece in pieces):
+            names += pieces
+        else:
+            names.append(part)
     return [name.strip() for name in names if name.strip().lower() not in ("", "anonymous", "unknown")]
 
 
 def _marks(pdf: Any) -> tuple[Mark, ...]:
+    """Return a mark for each page that has a label, such as its printed number."""
     labels = (_entry(pdf.get_page_label, index).strip() for index in range(len(pdf)))
     return tuple(Mark(number, 0, label) for number, label in enumerate(labels, 1) if label)
 
 
 def _entry(look_up: Callable[[Any], str], key: str | int) -> str:
+    """Return a metadata entry or a page's label, or "" if it cannot be decoded."""
     try:
         return look_up(key).replace("\0", "")
     except UnicodeError:
@@ -111,17 +123,20 @@ def _entry(look_up: Callable[[Any], str], key: str | int) -> str:
 
 
 def _text(page: Any) -> str:
+    """Return the text that the page itself holds, in reading order and with accents joined to their letters."""
     import pypdfium2.raw as raw
 
-    characters, box = page.get_textpage(), raw.FS_RECTF()
+    characters = page.get_textpage()
+    box = raw.FS_RECTF()
 
     @functools.cache
     def cell(index: int) -> accents.Edges:
         raw.FPDFText_GetLooseCharBox(characters.raw, index, box)
         return box.left, box.bottom, box.right, box.top
 
-    # One at a time, since the places in PDFium's whole text are not those of its boxes.
+    # Characters are fetched one at a time, since the indexes of PDFium's whole text are not those of its boxes.
     codes = (raw.FPDFText_GetUnicode(characters.raw, index) for index in range(characters.count_chars()))
+    # PDFium gives the code 2 for a hyphen at the end of a line.
     drawn = "".join(lines.BREAK if code == 2 else chr(code) if code <= 0x10FFFF else " " for code in codes)
     kept = accents.composed(drawn, cell, characters.get_charbox)
     text = "".join(character for _, character in kept)
@@ -130,7 +145,8 @@ def _text(page: Any) -> str:
         if match[0] != "\n":
             left, bottom, _, top = cell(kept[match.start()][0])
             word = match[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            found[-1].append(reading_order.Box(word, left, bottom, cell(kept[match.end() - 1][0])[2], top))
+            right = cell(kept[match.end() - 1][0])[2]
+            found[-1].append(reading_order.Box(word, left, bottom, right, top))
         if match[0].endswith(("\n", lines.BREAK)):
             found.append([])
     return reading_order.text([line for line in found if line])

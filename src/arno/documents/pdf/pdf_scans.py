@@ -26,6 +26,7 @@ class Kind(Enum):
 
 
 def kind(page: Any, text: str) -> Kind:
+    """Tell what kind of page this is, given the `text` that the page itself holds."""
     if not text.strip():
         # Letters may be drawn as outlines, too.
         return Kind.PRINTED if next(page.get_objects(), None) is None else Kind.UNWRITTEN
@@ -42,17 +43,18 @@ def kind(page: Any, text: str) -> Kind:
 
 
 def recognise(page: Any, language: str, progress: Callable[[], None]) -> ocr.Page:
-    """All that the page shows."""
+    """Read by OCR all that the page shows."""
     return _tesseract(page, language, progress).upright(_rendered(page))
 
 
 def under_text(page: Any, text: str, found: Kind, language: str, progress: Callable[[], None]) -> ocr.Page | None:
-    """The reading of a page that has both text and a picture, or None if the picture adds nothing to the text."""
+    """Read by OCR a page that has both text and a picture. Return None if the picture adds nothing to the text."""
     tesseract = _tesseract(page, language, progress)
     whole = None
     if len(text) <= _FEW:
         whole = tesseract.once(_rendered(page))
-        layered = _characters(page)[0] > 0
+        hidden, _, _ = _characters(page)
+        layered = hidden > 0
         if layered and whole.reads_well and len(whole.text) < 2 * len(text):
             return None
         if len(whole.text) <= len(text):
@@ -77,25 +79,30 @@ def under_text(page: Any, text: str, found: Kind, language: str, progress: Calla
 
 
 def _beyond(page: ocr.Page, text: str) -> ocr.Page:
-    """The words that are not in the text."""
+    """Return a page with only those of the recognised words that are not in `text`."""
     known = set(re.findall(r"\w+", text.lower()))
     new = (word for word in page.words if not known.issuperset(re.findall(r"\w+", word.text.lower())))
     return ocr.Page(words=tuple(new))
 
 
 def _is_letterhead(image: Any) -> bool:
+    """Tell whether the picture is blank between its top and bottom margins."""
     margin = round(image.height * _MARGIN / 2)
     return pictures.is_blank(image.crop((0, margin, image.width, image.height - margin)))
 
 
 def _is_picture(page: Any) -> bool:
+    """Tell whether the page's images add up to more than half of its area."""
     import pypdfium2.raw as raw
 
     return sum(map(_area, page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))) > math.prod(page.get_size()) / 2
 
 
 def _area(drawn: Any) -> float:
-    """On the page: programs that stamp a page often wrap it in a form, which has its own scale."""
+    """Return the area that an object takes on the page.
+
+    Programs that stamp a page often wrap the page in a form, which has its own scale.
+    """
     left, bottom, right, top = drawn.get_bounds()
     area = (right - left) * (top - bottom)
     while (drawn := drawn.container) is not None:
@@ -105,7 +112,7 @@ def _area(drawn: Any) -> float:
 
 
 def _characters(page: Any) -> tuple[int, int, int]:
-    """How many are hidden, how many show in the middle of the page, and how many in its margins."""
+    """Count the characters that are hidden, those that show in the middle of the page, and those in its margins."""
     import pypdfium2.raw as raw
 
     drawn: set[int] = set()
@@ -122,11 +129,12 @@ def _characters(page: Any) -> tuple[int, int, int]:
         if not (owner := raw.FPDFText_GetTextObject(characters, index)):
             continue
         x, y, _, _ = characters.get_charbox(index)
-        places = (x - left) / (right - left or 1), (y - bottom) / (top - bottom or 1)
+        across = (x - left) / (right - left or 1)
+        up = (y - bottom) / (top - bottom or 1)
         invisible = raw.FPDFTextObj_GetTextRenderMode(owner) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
         if invisible or ctypes.addressof(owner.contents) in covered:
             hidden += 1
-        elif _MARGIN / 2 < places[0] < 1 - _MARGIN / 2 and _MARGIN < places[1] < 1 - _MARGIN:
+        elif _MARGIN / 2 < across < 1 - _MARGIN / 2 and _MARGIN < up < 1 - _MARGIN:
             central += 1
         else:
             marginal += 1
@@ -134,11 +142,12 @@ def _characters(page: Any) -> tuple[int, int, int]:
 
 
 def _scale(page: Any) -> float:
+    """Return the pixels per point at which to draw the page: the usual resolution, or less for a very large page."""
     return min(_DPI / 72, math.sqrt(_MOST_PIXELS / math.prod(page.get_size())))
 
 
 def _tesseract(page: Any, language: str, progress: Callable[[], None]) -> ocr.Tesseract:
-    return ocr.Tesseract(language, progress, max(70, round(72 * _scale(page))))
+    return ocr.Tesseract(language, progress, dpi=max(70, round(72 * _scale(page))))
 
 
 def _rendered(page: Any, annotated: bool = True) -> Any:
@@ -147,7 +156,7 @@ def _rendered(page: Any, annotated: bool = True) -> Any:
 
 
 def _rendered_without_text(page: Any) -> Any:
-    """A stamp would hide the words under it, and be upright where the scan is not."""
+    """Draw the page without its text. A stamp would hide the words under it, and be upright where the scan is not."""
     import pypdfium2.raw as raw
 
     for each in page.get_objects([raw.FPDF_PAGEOBJ_TEXT]):

@@ -27,6 +27,7 @@ Line = list[Box]
 
 
 def text(lines: list[Line]) -> str:
+    """Return a page's text in reading order, with an empty line between paragraphs."""
     boxes = [_joined(line) for line in _ordered(lines)]
     gaps = [above.bottom - below.top for above, below in itertools.pairwise(boxes)]
     usual = statistics.median(gaps or [0])
@@ -41,23 +42,31 @@ def text(lines: list[Line]) -> str:
         elif re.search(r"[^\W\d]-$", above.text) and below.text[0].isalpha() and not apart:  # ends the left column
             parts[-1:] = [above.text[:-1], BREAK, below.text]
         else:
-            parts += ["\n\n" if apart or indented or (resized and below.text[0].isupper()) else "\n", below.text]
+            new_paragraph = apart or indented or (resized and below.text[0].isupper())
+            parts += ["\n\n" if new_paragraph else "\n", below.text]
     return "".join(parts)
 
 
 def _joined(line: Line) -> Box:
+    """Return one box for all the words of a line."""
     level = max(line, key=lambda word: len(word.text))  # not a raised or lowered mark
     return Box(" ".join(word.text for word in line), line[0].left, level.bottom, line[-1].right, level.top)
 
 
 def _ordered(lines: list[Line]) -> Iterator[Line]:
-    """Most programs draw one column and then the next, and that order is kept. Some draw straight across both."""
+    """Yield the lines in reading order.
+
+    Most programs draw one column and then the next, and that order is kept. Some draw straight across both columns,
+    or draw the right one first, and those lines are sorted into columns.
+    """
     words = [word for line in lines for word in line]
-    if len(lines) < 4 or any(re.search("[\u0590-\u08ff]", word.text) for word in words):  # read from the right
+    # Hebrew, Arabic and the scripts near them are read from the right, so their order is left alone.
+    if len(lines) < 4 or any(re.search("[\u0590-\u08ff]", word.text) for word in words):
         yield from lines
         return
-    left, right = min(word.left for word in words), max(word.right for word in words)
-    crossings = [0] * 101
+    left = min(word.left for word in words)
+    right = max(word.right for word in words)
+    crossings = [0] * 101  # how many words cross each hundredth of the width
     for word in words:
         start, end = (round(100 * (edge - left) / (right - left or 1)) for edge in (word.left, word.right))
         for step in range(max(start, 0), min(end, 100) + 1):
@@ -76,6 +85,7 @@ def _ordered(lines: list[Line]) -> Iterator[Line]:
 
 
 def _split(line: Line, gutter: float) -> list[Line]:
+    """Split a line in two if it has a wide gap at the gutter between the columns."""
     for at, (before, after) in enumerate(itertools.pairwise(line), 1):
         if before.right <= gutter <= after.left and after.left - before.right > 0.7 * before.height:
             return [line[:at], line[at:]]
@@ -83,7 +93,7 @@ def _split(line: Line, gutter: float) -> list[Line]:
 
 
 def _is_prose(column: list[Line]) -> bool:
-    """A table is read across. Its cells are short, or far apart."""
+    """Tell whether a column is prose, and not part of a table, whose cells are short or far apart."""
     full = [
         line
         for line in column
@@ -93,5 +103,5 @@ def _is_prose(column: list[Line]) -> bool:
 
 
 def _starts_late(columns: list[list[Line]], right_first: bool) -> bool:
-    """Whether the left column is drawn after the right one, which stands beside it."""
+    """Tell whether the left column is drawn after the right one, although the two stand side by side."""
     return right_first and columns[0][0][0].top > columns[1][-1][0].top

@@ -55,7 +55,7 @@ class Caption(NamedTuple):
 
 
 def read(image: Any) -> Caption:
-    """Programs copy a caption into several places, so each wording is given once."""
+    """Return an image's caption and metadata. Programs copy a caption into several places, so repeats are dropped."""
     sources: list[Fields] = []
     for source in (_png, _exif, _iptc, _xmp):  # a PNG's XMP may be known only once its text has been read
         # A fault in one block is no reason to lose the picture or the other blocks.
@@ -64,12 +64,17 @@ def read(image: Any) -> Caption:
     device = {word for fields in sources for value in fields.get("device", ()) for word in _words(value)}
 
     def values(name: str, separator: str = "\0") -> list[str]:
+        """Return a field's values from every source, without boilerplate and without the names of the device."""
         parts = (part for fields in sources for value in fields.get(name, ()) for part in re.split(separator, value))
         tidy = (" ".join(part.replace("\0", " ").split()) for part in parts)
         return [value for value in tidy if not _BOILERPLATE.fullmatch(value) and not _words(value) <= device]
 
-    titles, keywords = values("title"), dict.fromkeys(values("keywords", "[;,]"))
-    text = "\n\n".join(_distinct([*titles, *values("description")]) + [", ".join(keywords)] * bool(keywords))
+    titles = values("title")
+    keywords = dict.fromkeys(values("keywords", "[;,]"))
+    paragraphs = _distinct([*titles, *values("description")])
+    if keywords:
+        paragraphs.append(", ".join(keywords))
+    text = "\n\n".join(paragraphs)
     dates = (re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", date) for date in values("date"))
     date = next(filter(facts.dated, dates), None)
     return Caption(text, facts.stated(next(iter(titles), None), date, _distinct(values("creator", ";"))))
@@ -84,7 +89,7 @@ def _distinct(values: Iterable[str]) -> list[str]:
 
 
 def _decoded(value: bytes | str) -> str:
-    """These fields are meant to be ASCII or Latin-1, and often hold UTF-8."""
+    """Decode a field as UTF-8 if possible. These fields are meant to be ASCII or Latin-1, and often hold UTF-8."""
     with suppress(UnicodeError):
         return (value.encode("latin-1") if isinstance(value, str) else value).decode()
     return value if isinstance(value, str) else value.decode("windows-1252", "replace")
@@ -138,13 +143,17 @@ def _exif(image: Any) -> Fields:
 
 
 def _user_comment(value: bytes) -> str:
-    """Eight bytes name its encoding. Without them it is a camera's own data."""
-    encoding, data = value[:8].rstrip(b"\0"), value[8:]
+    """Return the text of EXIF's UserComment, or "" if it holds a camera's own data or settings.
+
+    The first eight bytes name the encoding of a real comment.
+    """
+    encoding = value[:8].rstrip(b"\0")
+    data = value[8:]
     if encoding == b"UNICODE":  # in either byte order, whatever the file's
         return data.decode("utf-16-be" if data[::2].count(0) > data[1::2].count(0) else "utf-16-le", "replace")
     text = _decoded(data.rstrip(b"\0")) if encoding == b"ASCII" else ""
-    settings = len(re.findall(r"\w[:=] ?[-\d(]", text)) > 2
-    return "" if settings else text
+    lists_settings = len(re.findall(r"\w[:=] ?[-\d(]", text)) > 2
+    return "" if lists_settings else text
 
 
 def _png(image: Any) -> Fields:

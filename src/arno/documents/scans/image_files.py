@@ -17,6 +17,7 @@ _ORIENTATION = 0x0112  # EXIF's tag
 
 
 def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
+    """Read an image's caption, and its pages by OCR. Without Tesseract, only the caption is read."""
     with _opened(file) as image:
         caption = captions.read(image)
         if why := lacking(reading.ocr_language):
@@ -26,7 +27,8 @@ def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document
             return Document(
                 pages=((1, caption.text),), metadata=caption.metadata | ({UNREAD: unread} if unread else {})
             )
-        pages = list(_recognised(file, image, ocr.Tesseract(reading.ocr_language, progress), bool(caption.text)))
+        tesseract = ocr.Tesseract(reading.ocr_language, progress)
+        pages = list(_recognised(file, image, tesseract, captioned=bool(caption.text)))
     texts = lines.mended(broken_words.joined([page.text for page in pages]))
     texts[0] = "\n\n".join(filter(None, (caption.text, texts[0])))
     if not any(texts):
@@ -39,7 +41,7 @@ def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document
 
 
 def outline(file: Path) -> Document:
-    """Its metadata, and its pages with no text."""
+    """Return an image's metadata, with pages that have no text."""
     with _opened(file) as image:
         metadata = captions.read(image).metadata
         return Document(pages=tuple((at + 1, "") for at in range(_count(image))), metadata=metadata)
@@ -50,7 +52,8 @@ def _opened(file: Path) -> Any:
 
     # Tesseract takes whatever is not an image for a list of files and addresses to fetch.
     with file.open("rb") as data:
-        if len(start := data.read(16)) < 16 or not start.startswith(_SIGNATURES):
+        start = data.read(16)
+        if len(start) < 16 or not start.startswith(_SIGNATURES):
             raise Unreadable("damaged", "It is not a PNG, JPEG or TIFF image. Save it as one.")
     Image.MAX_IMAGE_PIXELS = None  # maps are larger, and this process has a limit on its memory
     try:
@@ -60,11 +63,12 @@ def _opened(file: Path) -> Any:
 
 
 def _count(image: Any) -> int:
+    """Return the number of pages in an image."""
     return image.n_frames if image.format == "TIFF" else 1  # the other formats' frames are previews or animation
 
 
 def _frames(image: Any) -> Iterator[Any]:
-    """Each page in grey, as a viewer shows it."""
+    """Yield each page in grey, turned as a viewer shows it."""
     from PIL import ImageOps
 
     for at in range(_count(image)):
@@ -73,6 +77,7 @@ def _frames(image: Any) -> Iterator[Any]:
 
 
 def _recognised(file: Path, image: Any, tesseract: ocr.Tesseract, captioned: bool) -> Iterator[ocr.Page]:
+    """Yield Tesseract's best reading of each page of an image."""
     first: dict[int, ocr.Page] = {}
     # Tesseract does best with the file's own colours and resolution, but it heeds the orientation only of a TIFF.
     if image.format == "TIFF" or image.getexif().get(_ORIENTATION) not in range(2, 9):
@@ -85,7 +90,10 @@ def _recognised(file: Path, image: Any, tesseract: ocr.Tesseract, captioned: boo
 
 
 def _without_noise(page: ocr.Page) -> ocr.Page:
-    """Tesseract finds letters in leaves and brickwork. Of such a picture, only a clear word, as on a sign, is kept."""
+    """Keep only a photograph's clear words, as on a sign, unless it holds prose or is read with confidence.
+
+    Tesseract finds letters in leaves and brickwork.
+    """
     if page.is_prose or (page.sure_words and not page.doubtful):
         return page
     return ocr.Page(" ".join(page.sure_words))
@@ -93,7 +101,7 @@ def _without_noise(page: ocr.Page) -> ocr.Page:
 
 @functools.cache
 def lacking(language: str) -> str | None:
-    """Why scans cannot be read in this language, if they cannot."""
+    """Return the reason why scans cannot be read in this language, or None if they can."""
     if not shutil.which("tesseract"):
         return "It is a scan with no text, and Tesseract is not installed. Install it to read scans."
     listed = subprocess.run(["tesseract", "--list-langs"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -107,4 +115,5 @@ def lacking(language: str) -> str | None:
 
 
 def unread(files: int) -> str:
+    """Return the warning that this many PDFs have scanned pages that were not read."""
     return f"{files} PDF(s) have scanned pages that were not read. Install Tesseract, with the language of the scans."

@@ -26,7 +26,10 @@ class Word(NamedTuple):
 
     @property
     def is_long(self) -> bool:
-        """Specks and textures are read as marks and scraps of a few letters. Chinese words are short, too."""
+        """Whether the word has at least four letters or digits, or a character of a script such as Chinese.
+
+        Specks and textures are read as marks and scraps of a few letters, but real Chinese words are short too.
+        """
         return sum(4 if letter >= "\u3040" else 1 for letter in self.text if letter.isalnum()) >= 4
 
 
@@ -38,7 +41,7 @@ class Page:
 
     @property
     def confidence(self) -> float:
-        """The mean over its characters."""
+        """Tesseract's mean confidence in the page's characters, out of 100."""
         length = sum(len(word.text) for word in self.words)
         return sum(len(word.text) * word.confidence for word in self.words) / (length or 1)
 
@@ -52,7 +55,7 @@ class Page:
 
     @property
     def sideways(self) -> bool:
-        """Tesseract reads lines that run down the page, but not in their order."""
+        """Whether most words run down the page. Tesseract reads such lines, but not in their order."""
         tall = [word.tall for word in self.words if len(word.text) >= 4]
         return sum(tall) > len(tall) / 2
 
@@ -62,7 +65,7 @@ class Page:
 
     @property
     def is_prose(self) -> bool:
-        """Whether it has the shape of writing, however badly that was read."""
+        """Whether the page has enough long words to be writing, however badly they were read."""
         long = sum(word.is_long for word in self.words)
         return long >= max(6, 0.4 * len(self.words))
 
@@ -74,7 +77,7 @@ class Tesseract:
     dpi: int | None = None
 
     def pages(self, image: IO[bytes]) -> list[Page]:
-        """One pass over each page of an image file."""
+        """Read each page of an image file once, as it lies."""
         with tempfile.TemporaryDirectory() as folder:
             outputs = ["-c", "tessedit_create_txt=1", "-c", "tessedit_create_tsv=1"]
             command = ["tesseract", "stdin", f"{folder}/out", "-l", self.language, *self._resolution, *outputs]
@@ -83,7 +86,7 @@ class Tesseract:
                 for line in process.stderr or ():
                     if line.startswith(b"Page "):
                         self.progress()
-                    # It exits with 0 on a bad TIFF.
+                    # Tesseract exits with 0 on a bad TIFF.
                     failed |= bool(re.match(rb"Error in (pixRead|tiff|fopenTiff)", line))
             if process.returncode or failed:
                 raise Unreadable("damaged", "Tesseract cannot read the image. Save or scan it again.")
@@ -92,17 +95,23 @@ class Tesseract:
         return [Page(lines.broken(page), tuple(words.get(at, ()))) for at, page in enumerate(text.split("\f"), 1)]
 
     def once(self, image: Any) -> Page:
+        """Read a picture once, as it lies."""
         if pictures.is_blank(image):
             return Page()
         with _saved(image) as file:
             return self.pages(file)[0]
 
     def upright(self, image: Any, first: Page | None = None) -> Page:
-        """The best reading of a grey picture. `first` is its reading as it lies, if that has been made."""
-        best = first = first or self.once(image)
+        """Return the best reading of a grey picture, levelling and turning the picture if need be.
+
+        `first` is the reading of the picture as it lies, if that has already been made.
+        """
+        first = first or self.once(image)
+        best = first
         if pictures.is_blank(image):
             return first
-        if abs(skew := pictures.skew(image)) > _HARMLESS_SKEW:
+        skew = pictures.skew(image)
+        if abs(skew) > _HARMLESS_SKEW:
             image = _levelled(image, skew)
             best = _better(first, self.once(image))
         if best.reads_well:
@@ -114,7 +123,10 @@ class Tesseract:
         return best
 
     def _turns(self, image: Any, page: Page) -> list[int]:
-        """The turns worth a pass, anticlockwise. Tesseract can tell the right one only from several lines of print."""
+        """Return the turns that are worth trying, in degrees anticlockwise, with the likeliest first.
+
+        Tesseract is asked only about a page with several lines of print, since it cannot tell from fewer.
+        """
         turns = [90, 270, 180] if page.sideways or not page.words else [180, 90, 270]
         if len(page.words) < 30:
             return turns
@@ -124,9 +136,10 @@ class Tesseract:
         found = re.search(rb"Orientation in degrees: (\d+).*Orientation confidence: ([\d.]+)", said, re.S)
         if not found:
             return turns
-        if int(found[1]) == 0 and float(found[2]) >= _SURE_OF_TURN:
+        degrees = int(found[1])
+        if degrees == 0 and float(found[2]) >= _SURE_OF_TURN:
             return []
-        return sorted(turns, key=lambda turn: turn != int(found[1]))
+        return sorted(turns, key=lambda turn: turn != degrees)
 
     @property
     def _resolution(self) -> list[str]:
@@ -134,7 +147,7 @@ class Tesseract:
 
 
 def _better(kept: Page, turned: Page) -> Page:
-    """A turned page must be clearly better, since chance alone moves the scores of a poor one."""
+    """Return the turned reading only if it is clearly better, since chance alone moves the scores of a poor page."""
     before, after = (sum(map(len, page.sure_words)) for page in (kept, turned))
     if turned.sideways:
         wins = False
@@ -156,6 +169,7 @@ def _levelled(image: Any, angle: int) -> Any:
 
 
 def _words(table: str) -> dict[int, list[Word]]:
+    """Return the words in Tesseract's TSV output, by page number."""
     words: dict[int, list[Word]] = {}
     for row in table.split("\n"):
         if row.startswith("5\t"):  # the level of words
@@ -167,6 +181,7 @@ def _words(table: str) -> dict[int, list[Word]]:
 
 @contextmanager
 def _saved(image: Any) -> Iterator[IO[bytes]]:
+    """Give a temporary file that holds the picture, ready to be Tesseract's input."""
     with tempfile.TemporaryFile() as file:
         image.save(file, "PPM")
         file.flush()

@@ -13,7 +13,7 @@ _ALTO_SPACES = {"TopMargin": 0, "PrintSpace": 1}  # the file has all four margin
 
 
 def read(root: Any) -> Document:
-    """Blank pages are given too, so that the pages can be matched to a scan's."""
+    """Read an ALTO or PAGE tree. Blank pages are given too, so that the pages can be matched to a scan's."""
     if not (pages := list(root.iter("{*}Page"))):
         raise Unreadable("damaged", f"Its <{_name(root)}> holds no <Page>. Export it again.")
     if _name(root) == "alto":
@@ -31,7 +31,7 @@ def read(root: Any) -> Document:
 
 
 def running_text(pages: list[str]) -> list[str]:
-    """Of pages transcribed line by line, where the sign of a broken word may be one of older print."""
+    """Join the lines and broken words of pages transcribed line by line, which may use the hyphens of older print."""
     pages = [re.sub(r"(?m)(?<=[^\W\d])[-\xad\u2010\xac\u2e17][ \t]*$", "-", page) for page in pages]
     pages = [lines.broken(re.sub(r"(?m)^[ \t]+", "", page)) for page in pages]
     return lines.mended(broken_words.joined(pages))
@@ -42,7 +42,7 @@ def _name(element: Any) -> str:
 
 
 def _numbers(pages: list[Any]) -> list[int]:
-    """A file may hold some pages of a volume, and say which."""
+    """Return the numbers that the pages state, as in a file with only part of a volume, or else count from 1."""
     stated = [int(number) for page in pages if (number := page.get("PHYSICAL_IMG_NR", "")).isdecimal()]
     if len(stated) == len(pages) and stated == sorted(set(stated) - {0}):
         return stated
@@ -65,7 +65,7 @@ def _join_alto_words(root: Any) -> None:
             first.set("CONTENT", first.get("CONTENT").removesuffix(punctuation) + punctuation)
             string.set("CONTENT", "")
             first = None
-        elif part == "HypPart2" and whole:  # it starts in the file of the page before
+        elif part == "HypPart2" and whole:  # the word starts in the file of the page before
             string.set("CONTENT", whole)
 
 
@@ -83,13 +83,16 @@ def _alto_line(line: Any) -> str:
 
 
 def _paragraphs(blocks: list[str]) -> str:
-    """A word may be broken at the foot of a column."""
+    """Join blocks as paragraphs, except where a word is broken at the foot of a column."""
     text = "\n\n".join(filter(None, blocks))
     return re.sub(r"(?<=\w[-\xac\u2e17])\n\n(?=(\w))", lambda match: "\n" if match[1].islower() else match[0], text)
 
 
 def _regions(page: Any) -> list[Any]:
-    """In their stated order, and then the others. A region within another, such as a cell, follows that one."""
+    """Return a page's regions in their stated order, and then the others.
+
+    A region within another, such as a cell, follows the one that holds it.
+    """
     order = [name for group in page.iterfind("{*}ReadingOrder") for name in _references(group)]
     ranks = {name: rank for rank, name in enumerate(order)}
 
@@ -101,6 +104,7 @@ def _regions(page: Any) -> list[Any]:
 
 
 def _references(group: Any) -> Iterator[str]:
+    """Yield the ids of the regions that a group of PAGE's reading order names, in order."""
     if name := group.get("regionRef"):
         yield name
     for member in sorted(group.iterchildren("{*}*"), key=_index):
@@ -108,11 +112,12 @@ def _references(group: Any) -> Iterator[str]:
 
 
 def _index(element: Any) -> int:
-    return int(index) if re.fullmatch(r"-?\d+", index := element.get("index", "")) else 0
+    index = element.get("index", "")
+    return int(index) if re.fullmatch(r"-?\d+", index) else 0
 
 
 def _region_text(region: Any) -> str:
-    """A region, its lines and their words may each hold the same text."""
+    """Return a region's text only once, although the region, its lines and their words may each hold it."""
     found = (
         _own_text(line) or " ".join(map(_own_text, line.iterfind("{*}Word"))).strip()
         for line in sorted(region.iterfind("{*}TextLine"), key=_index)
@@ -123,7 +128,7 @@ def _region_text(region: Any) -> str:
 
 
 def _own_text(element: Any) -> str:
-    """Of several readings, that with the lowest index is the main one."""
+    """Return the element's own text. Of several readings, the one with the lowest index is the main one."""
     readings = sorted(element.iterfind("{*}TextEquiv"), key=_index)
     texts = (reading.findtext("{*}Unicode") or reading.findtext("{*}PlainText") or "" for reading in readings)
     return next(texts, "").strip()

@@ -14,6 +14,7 @@ _LACKS_A_LIBRARY = 69  # the child's exit status when the machine is at fault, a
 
 
 def draw(file: Path, suffix: str, page: int) -> bytes:
+    """Return a page as JPEG. Pages are counted from 1."""
     return _in_a_child(file, suffix, page)
 
 
@@ -35,22 +36,25 @@ def _in_a_child(file: Path, suffix: str, page: int) -> bytes:
 
 
 def _main(file: str, suffix: str, page: int) -> None:
-    """Page 0 asks for the number of pages."""
+    """Write a page to standard output as JPEG or, if `page` is 0, print the number of pages."""
     from PIL import Image, ImageOps
 
     if suffix == ".pdf":
         import pypdfium2
 
-        (pdf := pypdfium2.PdfDocument(file)).init_forms()
+        pdf = pypdfium2.PdfDocument(file)
+        pdf.init_forms()
         if not page:
-            return print(len(pdf))
+            print(len(pdf))
+            return
         sheet = pdf[page - 1]
         image = sheet.render(scale=LONGEST_SIDE / max(sheet.get_size())).to_pil()
     else:
         Image.MAX_IMAGE_PIXELS = 300_000_000
         image = Image.open(file, formats=["PNG", "JPEG", "TIFF"])
         if not page:
-            return print(getattr(image, "n_frames", 1))
+            print(getattr(image, "n_frames", 1))
+            return
         image.seek(page - 1)
         image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16"):

@@ -6,7 +6,7 @@ _MOST_SKEW = 15  # degrees
 
 
 def grey(image: Any) -> Any:
-    """In 256 greys, with white behind what is transparent."""
+    """Return the picture in 256 greys, with white behind whatever is transparent."""
     from PIL import Image
 
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255
@@ -26,19 +26,20 @@ def is_blank(image: Any) -> bool:
 
 
 def is_paper(image: Any) -> bool:
-    """Whether most of it is of one light shade, as a page is and a photograph seldom is."""
+    """Tell whether most of a grey picture is of one light shade, as a page is and a photograph seldom is."""
     counts = image.histogram()
     return max(sum(counts[shade : shade + 48]) for shade in range(120, 256)) > 0.65 * sum(counts)
 
 
 def skew(image: Any) -> int:
-    """The turn, in degrees anticlockwise, that makes its lines level, or plumb if it lies on its side."""
+    """Return the turn, in degrees anticlockwise, that makes a page's lines level, or upright if it lies on its side."""
     from PIL import Image, ImageChops, ImageFilter
 
     small = image.reduce(max(1, max(image.size) // 500))
     ink = ImageChops.subtract(small.filter(ImageFilter.BoxBlur(8)), small).convert("F")
 
     def sharpness(angle: int) -> float:
+        """Measure how sharply the rows or columns of ink differ from their neighbours after this turn."""
         turned = ink.rotate(angle, Image.Resampling.BILINEAR)
         profiles = (turned.resize(size, Image.Resampling.BOX) for size in ((1, ink.height), (ink.width, 1)))
         sums = (memoryview(profile.tobytes()).cast("f").tolist() for profile in profiles)

@@ -12,7 +12,10 @@ _ROOT = re.compile(rf"<([\w.-]+:)?({'|'.join(ocr_xml.ROOTS)})\b".encode())
 
 
 def of_scan(file: Path, suffix: str, candidates: list[tuple[str, Path]]) -> Document | None:
-    """None if the file is no scan, or none of the candidates, each an ending and a path, is a transcription."""
+    """Return a scan's text from the first of the candidates, each an ending and a path, that is a transcription.
+
+    Return None if the file is not a scan, or if no candidate is a transcription.
+    """
     if not candidates:
         return None
     scan = pdf_file.outline_of_scan(file) if suffix == ".pdf" else image_files.outline(file)
@@ -30,6 +33,7 @@ def of_scan(file: Path, suffix: str, candidates: list[tuple[str, Path]]) -> Docu
 
 
 def _xml(data: bytes, ending: str) -> Document | None:
+    """Read ALTO or PAGE, and return None for an empty file or any other XML."""
     from lxml import etree
 
     if not data.strip():
@@ -44,10 +48,12 @@ def _xml(data: bytes, ending: str) -> Document | None:
 
 
 def _text(data: bytes) -> Document:
+    """Read a transcription in plain text, whose pages are parted by form feeds."""
     return Document(pages=tuple(enumerate(ocr_xml.running_text(plain.decode(data).split("\f")), 1)))
 
 
 def _matched(scan: Document, transcription: Document, ending: str) -> Document:
+    """Give the transcription the scan's metadata, and the scan's page numbers if both have as many pages."""
     metadata = {**scan.metadata, TRANSCRIPTION: ending}
     printed = {mark.page: mark.label for mark in transcription.marks}
     pages = list(transcription.pages)
@@ -64,8 +70,12 @@ def _matched(scan: Document, transcription: Document, ending: str) -> Document:
 
 
 def _unnumbered(pages: list[tuple[str | None, str]], metadata: dict[str, object]) -> Document:
-    """The transcription's own labels still hold, unless a page lacks one and would be cited by that of another."""
-    marks, offset = [], 0
+    """Join pages, each a label and a text, into one text with no page numbers.
+
+    The labels are kept only if every page has one, since a page without would be cited by the label of another.
+    """
+    marks = []
+    offset = 0
     for label, text in pages:
         if label:
             marks.append(Mark(None, offset, label))

@@ -32,6 +32,7 @@ _ABOUT_AN_AUTHOR = ("address", "affiliation", "contrib-group", "email", "idno", 
 
 
 def read(data: bytes) -> Document:
+    """Read XML as TEI, JATS, ALTO or PAGE, according to its root element."""
     from lxml import etree
 
     try:
@@ -46,8 +47,10 @@ def read(data: bytes) -> Document:
         return _tei(root, entities)
     if prose.name(root) in ocr_xml.ROOTS:
         return ocr_xml.read(root)
-    if prose.name(root) == "pmc-articleset" and len(articles := root.findall("{*}article")) == 1:
-        root = articles[0]
+    if prose.name(root) == "pmc-articleset":
+        articles = root.findall("{*}article")
+        if len(articles) == 1:
+            root = articles[0]
     if prose.name(root) == "article":
         return _jats(root, entities)
     raise Unreadable(
@@ -56,7 +59,7 @@ def read(data: bytes) -> Document:
 
 
 def _all(root: Any, *paths: str) -> list[Any]:
-    """The elements at these paths, in any namespace."""
+    """Return the elements at these paths, in any XML namespace."""
     anywhere = ("/".join(step if step in ("", ".") else "{*}" + step for step in path.split("/")) for path in paths)
     return [element for path in anywhere for element in root.iterfind(path)]
 
@@ -79,11 +82,13 @@ def _tei(root: Any, entities: dict[str, str]) -> Document:
     credited = _all(root, "teiHeader//titleStmt/author") or _all(root, "teiHeader//sourceDesc//author")
     authors = [prose.text(author, _name_role, entities) for author in credited]
     labels = page_breaks.plant(root)
-    text, marks = page_breaks.lift("\n\n".join(filter(None, texts("teiHeader//abstract", "."))), labels)
+    tagged = "\n\n".join(filter(None, texts("teiHeader//abstract", ".")))
+    text, marks = page_breaks.lift(tagged, labels)
     return Document(pages=((None, text),), metadata=facts.stated(title, date, authors), marks=marks)
 
 
 def _name_role(element: Any) -> Role:
+    """Return the role of an element within an author's name."""
     name = prose.name(element)
     if name in _ABOUT_AN_AUTHOR:
         return Role.SKIP
@@ -92,7 +97,8 @@ def _name_role(element: Any) -> Role:
 
 
 def _tei_role(element: Any) -> Role:
-    name, parent = prose.name(element), prose.name(element.getparent())
+    name = prose.name(element)
+    parent = prose.name(element.getparent())
     if element.get("break") == "no":
         return Role.JOIN
     if parent == "choice" and name in ("sic", "orig", "abbr") and len(element.getparent()) > 1:
@@ -128,7 +134,8 @@ def _jats_name(contributor: Any, entities: dict[str, str]) -> str:
 
 
 def _jats_role(element: Any) -> Role:
-    name, parent = prose.name(element), element.getparent()
+    name = prose.name(element)
+    parent = element.getparent()
     if name == "tex-math" and parent.find("{*}math") is not None:  # the same formula twice
         return Role.SKIP
     role = _JATS.get(name, Role.INLINE)

@@ -7,6 +7,7 @@ from arno.documents.values import Document, Unreadable
 
 
 def decode(data: bytes, declared: str = "utf-8") -> str:
+    """Decode text, trying UTF-8 before the `declared` encoding and Windows-1252, and make line endings uniform."""
     from bs4 import UnicodeDammit
 
     text = UnicodeDammit(data, user_encodings=["utf-8", declared, "windows-1252"]).unicode_markup or ""
@@ -19,6 +20,7 @@ def decode(data: bytes, declared: str = "utf-8") -> str:
 
 
 def read(data: bytes, suffix: str) -> Document:
+    """Read text or Markdown. Front matter gives Markdown its metadata, and a heading at the top may give a title."""
     if not (text := decode(data).strip()):
         raise Unreadable("empty", "It holds no text.")
     if suffix == ".txt":
@@ -26,8 +28,10 @@ def read(data: bytes, suffix: str) -> Document:
     front = re.match(r"---\n(.*?\n)(---|\.\.\.)\n", text[:10_000], re.S)
     fields = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^(\w+):(.*)", front[1] if front else "")}
     title = re.sub(r"""^(["'])(.*)\1$|^[>|][-+]?$""", r"\2", fields.get("title", ""))
-    if not title and (heading := re.match(r"# (.+)|(.+)\n=+\n", text[front.end() if front else 0 :].lstrip()[:1000])):
-        title = heading[1] or heading[2]
+    if not title:
+        body_start = front.end() if front else 0
+        if heading := re.match(r"# (.+)|(.+)\n=+\n", text[body_start:].lstrip()[:1000]):
+            title = heading[1] or heading[2]
     authors = _authors(front[1], fields) if front and fields.keys() & {"author", "authors"} else []
     return Document(pages=((None, text),), metadata=facts.stated(title, fields.get("date", "").strip("\"'"), authors))
 

@@ -8,6 +8,8 @@ from typing import Any
 
 
 class Role(Enum):
+    """What an element does to the text within it."""
+
     INLINE = auto()
     BLOCK = auto()  # a paragraph of its own
     LINE = auto()
@@ -24,17 +26,21 @@ _MARKS = {Role.BLOCK: "\n\n", Role.LINE: "\n", Role.WORD: " ", Role.JOIN: _GLUE}
 
 
 def roles(**names: str) -> dict[str, Role]:
+    """Map names of elements to roles, given keywords such as `cell="td th"`."""
     return {name: Role[role.upper()] for role, listed in names.items() for name in listed.split()}
 
 
 def name(element: Any) -> str:
+    """Return an element's name without its XML namespace, or "" for a comment or an entity."""
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
 
 
 def text(root: Any, role_of: Callable[[Any], Role], entities: Mapping[str, str] | None = None) -> str:
+    """Return the text within `root`, laid out by each element's role. `entities` are those that the file declares."""
     from lxml import etree
 
     def within(element: Any, notes: list[str]) -> str:
+        """Return the text inside an element. Notes that await the end of the paragraph are added to `notes`."""
         parts = [_spaced(element.text)]
         for child in element:
             if child.tag is etree.Entity:  # the document's own plain text or a standard character; never a file
@@ -48,15 +54,16 @@ def text(root: Any, role_of: Callable[[Any], Role], entities: Mapping[str, str] 
         return "".join(parts)
 
     def whole(element: Any, notes: list[str]) -> str:
+        """Return an element's text with the breaks or spaces that its role puts around it."""
         role = role_of(element)
         if role is Role.SKIP:
             return ""
         if role is Role.VERBATIM:
             return f"\n\n{''.join(element.itertext())}\n\n"
-        own: list[str] = [] if role is Role.BLOCK else notes
-        inner = within(element, own)
+        own_notes: list[str] = [] if role is Role.BLOCK else notes
+        inner = within(element, own_notes)
         if role is Role.BLOCK:
-            inner = "\n\n".join([inner, *own])
+            inner = "\n\n".join([inner, *own_notes])
         elif role is Role.NOTE:
             notes.append(inner)
             return ""
@@ -66,11 +73,13 @@ def text(root: Any, role_of: Callable[[Any], Role], entities: Mapping[str, str] 
             return f"\n{inner.strip().removesuffix(' |')}\n" if inner.strip() else "\n"
         return _MARKS.get(role, "") + inner + _MARKS.get(role, "")
 
-    left: list[str] = []
-    found = "\n\n".join([within(root, left), *left])
+    last_notes: list[str] = []  # those that are in no paragraph
+    body = within(root, last_notes)
+    found = "\n\n".join([body, *last_notes])
     if _GLUE in found:
         found = re.sub(rf"-?\s*{_GLUE}[\s{_GLUE}]*", "", found)
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(" ".join(line.split()) for line in found.split("\n"))).strip()
+    trimmed = "\n".join(" ".join(line.split()) for line in found.split("\n"))
+    return re.sub(r"\n{3,}", "\n\n", trimmed).strip()
 
 
 def _ends_line(parts: list[str]) -> bool:
@@ -78,4 +87,5 @@ def _ends_line(parts: list[str]) -> bool:
 
 
 def _spaced(text: str | None) -> str:
+    """Return the text without soft hyphens, and with one space for each run of white space."""
     return re.sub(r"\s+", " ", text.replace("\xad", "")) if text else ""

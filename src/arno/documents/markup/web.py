@@ -48,7 +48,8 @@ def read(data: bytes) -> Document:
             f"Line {error.line}",
         )
     mains = root.xpath("//main[not(@hidden)] | //*[@role='main']")
-    text = (mains and prose.text(mains[0], _role)) or prose.text(root, _role)
+    main_text = prose.text(mains[0], _role) if mains else ""
+    text = main_text or prose.text(root, _role)
     meta = {_name(tag): tag.get("content") for tag in root.iter("meta")}
     title = meta.get("citation_title") or root.findtext("head/title") or root.xpath("string(//h1)")
     date = next(filter(None, map(meta.get, _DATES)), None)
@@ -60,9 +61,11 @@ def _name(meta: Any) -> str:
 
 
 def _authors(root: Any) -> list[str]:
+    """Return the names in the first kind of <meta> tag that gives any, leaving out links."""
     for field in _AUTHORS:
         stated = (tag.get("content", "") for tag in root.iter("meta") if _name(tag) == field)
-        if names := [name for each in stated for name in each.split(";") if name.strip() and "://" not in name]:
+        names = [name for each in stated for name in each.split(";") if name.strip() and "://" not in name]
+        if names:
             return names
     return []
 

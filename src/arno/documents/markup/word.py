@@ -15,7 +15,7 @@ _ROLES = prose.roles(
     cell="tc",
     word="fName oMath ptab tab",
     note="txbxContent",
-    # A Fallback repeats its Choice for older programs. Those from align on hold a drawing's place as text.
+    # A Fallback repeats its Choice for older programs. `align` and the names after it hold a drawing's place as text.
     skip="Fallback del instrText moveFrom pPr rt sdtPr align pctHeight pctWidth posOffset pctPosVOffset pctPosHOffset",
 )
 
@@ -34,7 +34,8 @@ def read(file: Path, reading: Reading) -> Document:
         if link.reltype.endswith(f"/{kind}")
     ]
     body, *rest = (prose.text(_plain(tree), _role) for tree in trees)
-    text = "\n\n".join(dict.fromkeys(part for part in [body, *(part for part in rest if not part.isdigit())] if part))
+    parts = [body, *(part for part in rest if not part.isdigit())]  # a footer may be only a page number
+    text = "\n\n".join(dict.fromkeys(part for part in parts if part))
     metadata = {}
     # python-docx makes up the properties of a file that has none.
     if any(link.reltype.endswith("/core-properties") for link in document.part.package.rels.values()):
@@ -45,7 +46,10 @@ def read(file: Path, reading: Reading) -> Document:
 
 
 def _plain(tree: Any) -> Any:
-    """The tree as bare XML, since python-docx's elements give their children's text as their own."""
+    """Return the tree as bare XML, with the signs of equations written as text.
+
+    python-docx's own elements will not do, since they give their children's text as their own.
+    """
     from lxml import etree
 
     tree = etree.fromstring(etree.tostring(tree), etree.XMLParser(resolve_entities=False, recover=True))
@@ -57,11 +61,13 @@ def _plain(tree: Any) -> Any:
     for total in tree.iter(_MATH + "nary"):
         total.text = _sign(total, "naryPr", "chr", "∫")
     for brackets in tree.iter(_MATH + "d"):
-        brackets.text, brackets.tail = _sign(brackets, "dPr", "begChr", "("), _sign(brackets, "dPr", "endChr", ")")
+        brackets.text = _sign(brackets, "dPr", "begChr", "(")
+        brackets.tail = _sign(brackets, "dPr", "endChr", ")")
     return tree
 
 
 def _sign(element: Any, properties: str, name: str, usual: str) -> str:
+    """Return the character that an equation's element states in its properties, or `usual` if it states none."""
     stated = element.find(f"{_MATH}{properties}/{_MATH}{name}")
     return usual if stated is None else stated.get(_MATH + "val", usual)
 

@@ -27,11 +27,15 @@ class Descriptions:
 
 
 def describe(sheet: Path, paths: Sequence[str], column: str | None = None) -> Descriptions:
-    """`paths` are relative to the collection. With no `column`, the one that names the most files is taken."""
+    """Return the metadata that a catalogue gives each file, and the problems found in matching rows to files.
+
+    `paths` are relative to the collection. With no `column`, the column that names the most files is taken.
+    """
     files = Files(paths)
     try:
         sheets = _read(sheet)
-        column = column if column and column.strip() else _best_column(sheet, sheets, files, paths)
+        if not column or not column.strip():
+            column = _best_column(sheet, sheets, files, paths)
         table = list(grids.below_headers(sheets, Reading(id_column=column)))
     except Unreadable as error:
         raise Refused(f"The catalogue {sheet} cannot be read. {error.detail}") from None
@@ -50,6 +54,7 @@ def describe(sheet: Path, paths: Sequence[str], column: str | None = None) -> De
 
 
 def _read(sheet: Path) -> list[Grid]:
+    """Load every sheet of the catalogue into memory, without its empty rows."""
     suffix = sheet.suffix.lower()
     if suffix not in GRID_SUFFIXES:
         raise Unreadable("unsupported", "Save it as CSV, TSV or XLSX.")
@@ -79,6 +84,7 @@ def _read(sheet: Path) -> list[Grid]:
 
 
 def _best_column(sheet: Path, sheets: list[Grid], files: Files, paths: Sequence[str]) -> str:
+    """Return the header of the column that best names the files."""
     scored = [
         (_score(cells, files), grid, position)
         for grid in sheets
@@ -96,14 +102,15 @@ def _best_column(sheet: Path, sheets: list[Grid], files: Files, paths: Sequence[
     # A header such as File may happen to name file.pdf, but it is a bare word.
     if not names or (files.named(names[0]) and not names[0].isalpha()):
         raise Refused(f"The catalogue {sheet} has no header above its files. Add a row that names the columns.")
-    above = filled[: next((at for at in range(1, len(names)) if files.named(names[at])), None)]
+    first_file = next((at for at in range(1, len(names)) if files.named(names[at])), None)
+    above = filled[:first_file]
     # Titles and notes fill fewer cells than a header does, and the rows of missing files come after it.
     header = max(above, key=lambda cells: (headers.are_names(cells), len(cells) - cells.count("")))
     return rows.as_text(header[position])
 
 
 def _score(cells: Sequence[Any], files: Files) -> tuple[int, int, int]:
-    """The files that a column tells apart, then its values that have a suffix, then all that fit any file."""
+    """Score a column by the files that it tells apart, then its matches that have a suffix, then all its matches."""
     texts = {rows.as_text(cell) for cell in set(cells)} - {""}
     fitting = {text: found for text in texts if (found := files.named(text))}
     single = {found[0] for found in fitting.values() if len(found) == 1}
@@ -111,10 +118,12 @@ def _score(cells: Sequence[Any], files: Files) -> tuple[int, int, int]:
 
 
 def _naming(row: Row, column: str) -> str:
+    """Return the text of the cell in which a row names its file."""
     return next(rows.as_text(value) for header, value in row.cells.items() if folded(header) == folded(column))
 
 
 def _passed_over(sheets: list[Grid], table: list[Row], files: Files, column: str) -> list[str]:
+    """Return a problem for each sheet that names files but was not read, because it lacks the column."""
     read = {row.sheet for row in table}
     return [
         f"The sheet {grid.sheet} names files but has no column {column}, so it is not applied."
@@ -126,6 +135,7 @@ def _passed_over(sheets: list[Grid], table: list[Row], files: Files, column: str
 def _join(
     table: list[Row], cells: list[str], fields: list[dict[str, Any]], files: Files, paths: Sequence[str]
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """Return each file's fields, and a problem for each row or file that has no clear match or whose rows disagree."""
     problems = []
     claims: dict[str, list[tuple[Row, dict[str, Any]]]] = defaultdict(list)
     for row, cell, own in zip(table, cells, fields, strict=True):
@@ -135,15 +145,18 @@ def _join(
         elif found:
             examples = ", ".join(found[:3]) + (" and others" if len(found) > 3 else "")
             problems.append(f"{row.subject} names {cell}, which matches {len(found)} files: {examples}. Give its path.")
+        elif cell:
+            problems.append(f"{row.subject} names {cell}, which matches no file.")
         else:
-            problems.append(f"{row.subject} names {f'{cell}, which matches no file' if cell else 'no file'}.")
+            problems.append(f"{row.subject} names no file.")
     described = {}
     for path in dict.fromkeys(paths):
         if path not in claims:
             problems.append(f"No row describes {path}.")
             continue
         united = {name: value for _, own in claims[path] for name, value in own.items()}
-        if disputed := {name for _, own in claims[path] for name, value in own.items() if united[name] != value}:
+        disputed = {name for _, own in claims[path] for name, value in own.items() if united[name] != value}
+        if disputed:
             places = some(row.place for row, _ in claims[path])
             problems.append(f"The rows for {path} ({places}) disagree on {some(sorted(disputed))}, so none is applied.")
         else:

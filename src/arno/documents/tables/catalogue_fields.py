@@ -26,7 +26,7 @@ _DATE = re.compile(
 
 
 def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], list[str]]:
-    """Each row's fields but for one column, and a sentence for each column whose values cannot be settled."""
+    """Return each row's fields, except the column `without`, and a problem for each column with ambiguous values."""
     cells: dict[str, list[tuple[int, Any]]] = defaultdict(list)
     without = folded(without)
     for index, row in enumerate(table):
@@ -54,13 +54,13 @@ def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], l
 
 
 def _precedence(header: str) -> tuple[bool, bool]:
-    """Later columns win: a stated year over a date's, and an English header over an Italian one."""
+    """Rank columns, of which the later wins: a stated year over a date's, and an English header over an Italian one."""
     name = folded(header)
     return _ITALIAN.get(name, name) == "year", name in _ENGLISH
 
 
 def _uniform(value: Any) -> str | float:
-    """A cell as a CSV file would hold it. A fraction stays a number, since its text might be read as thousands."""
+    """Return a cell as CSV would hold it. A fraction stays a number, since its text might be read as thousands."""
     if isinstance(value, float) and not value.is_integer():
         return float(f"{value:.15g}")
     text = value if isinstance(value, str) else rows.as_text(rows.as_json(value))
@@ -68,10 +68,11 @@ def _uniform(value: Any) -> str | float:
 
 
 class _Column:
-    """What a value means may depend on the others: the order of day and month, and the decimal mark."""
+    """Reads a column's values, in the order of day and month and with the decimal mark that the whole column shows."""
 
     def __init__(self, header: str, values: list[str | float], decimal_marks: str) -> None:
-        self._header, self._name = header, folded(header)
+        self._header = header
+        self._name = folded(header)
         self._meaning = _ITALIAN.get(self._name, self._name)
         texts = {value for value in values if isinstance(value, str) and self._meaning not in ("title", "author")}
         self._decimal_marks = _decimal_mark(texts) or decimal_marks
@@ -89,9 +90,11 @@ class _Column:
         if self._meaning == "date":
             self.unsettled_dates |= set(filter(_SERIAL_DAY.fullmatch, texts))
         elif codes >= len(self._dates) + len(self.unsettled_dates):  # shelf marks, such as 40.17.1203
-            self._dates, self.unsettled_dates = {}, set()
+            self._dates = {}
+            self.unsettled_dates = set()
 
     def fields(self, value: str | float) -> dict[str, Any]:
+        """Return the metadata that one of this column's values gives."""
         if self._meaning in ("title", "author"):
             text = rows.as_text(value)
             return {self._meaning: text} if self._name in _ENGLISH else {self._header: text, self._meaning: text}
@@ -104,11 +107,13 @@ class _Column:
         return own
 
     def _typed(self, value: str | float) -> Any:
+        """Return a value as the ISO date, truth value or number that it stands for, or else as it is."""
         if not isinstance(value, str):
             return value
         if value in self._dates:
             return self._dates[value]
-        if (truth := _TRUTHS.get(value, _TRUTHS.get(value.lower()))) is not None:
+        truth = _TRUTHS.get(value, _TRUTHS.get(value.lower()))
+        if truth is not None:
             return truth
         is_number = value[-1:].isdigit() and not self._holds_codes
         number = rows.number_in(value, self._decimal_marks) if is_number else value
@@ -116,23 +121,28 @@ class _Column:
 
 
 def _decimal_mark(texts: set[str]) -> str | None:
-    """The only one among the numbers where it cannot be a mark of thousands."""
+    """Return the decimal mark of the numbers in which it cannot mark thousands, or None unless there is just one."""
     fraction = re.compile(r"-?\d+([.,])(\d\d?|\d{4,})")
     marks = {match[1] for match in map(fraction.fullmatch, texts) if match}
     return marks.pop() if len(marks) == 1 else None
 
 
 def _may_be_a_date(text: str) -> bool:
-    """Whether it is one but for the order of day and month, or for its century."""
+    """Tell whether a text would be a date if the order of day and month, or the century, were known."""
     short_year = re.fullmatch(r"(\d\d?[-/]\d\d?[-/]|\d\d\.\d\d\.)(\d\d)", text)
     return bool(facts.days(f"{short_year[1]}20{short_year[2]}" if short_year else text))
 
 
 def _iso(match: re.Match[str], order: facts.Order | None) -> str | None:
+    """Return a match of `_DATE` in ISO form, with any time but midnight, or None if it is uncertain or impossible."""
     day = facts.dated(match["day"], order).get("date")
     if not day or not match["hour"]:
         return day
-    hour = int(match["hour"]) % 12 + 12 * (match["half"] == "PM") if match["half"] else int(match["hour"])
+    hour = int(match["hour"])
+    if match["half"]:
+        hour %= 12
+        if match["half"] == "PM":
+            hour += 12
     try:
         time = datetime.time(hour, int(match["minute"]), int(match["second"] or 0))
     except ValueError:

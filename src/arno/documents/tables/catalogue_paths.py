@@ -9,6 +9,8 @@ from arno.documents.unicode import nfc
 
 
 class Files:
+    """An index of a collection's paths, by each way in which a catalogue may write one."""
+
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = set(paths)
         # Whole paths and their ends, each with and without the suffix.
@@ -28,7 +30,7 @@ class Files:
                 self._top_folders.add(key.partition("/")[0])
 
     def named(self, cell: str) -> list[str]:
-        """Those that fit best: one, if the cell is of any use."""
+        """Return the paths that fit a cell best. A cell is of use only if there is exactly one."""
         if cell in self._paths:
             return [cell]
         if cell in self._found:
@@ -44,16 +46,21 @@ class Files:
         return found
 
     def _fitting(self, written: str) -> list[str]:
+        """Return the paths that match with their suffix or, failing that, without it. Case only settles a tie."""
         if _folded(written.rpartition("/")[2].strip()) not in self._names:
             return []
         written = _tidy(written)
         key = _folded(written)
         for whole, ends in zip(self._whole, self._ends, strict=True):
-            if found := whole.get(key) or ends.get(key) or self._after_prefix(key, whole):
-                return found if len(found) == 1 else _same_case(written, found) or found
+            found = whole.get(key) or ends.get(key) or self._after_prefix(key, whole)
+            if len(found) == 1:
+                return found
+            if found:
+                return _same_case(written, found) or found
         return []
 
     def _after_prefix(self, key: str, whole: dict[str, list[str]]) -> list[str]:
+        """Return the paths that match once leading folders are dropped from `key`, as from an absolute path."""
         parts = key.split("/")
         for start in range(1, len(parts)):
             if found := whole.get("/".join(parts[start:])):
@@ -72,6 +79,7 @@ def _folded(path: str) -> str:
 
 
 def _ends(path: str) -> list[str]:
+    """Return what is left of a path as each leading folder is dropped: `b/c` and `c`, for `a/b/c`."""
     ends = []
     while path := path.partition("/")[2]:
         ends.append(path)
@@ -79,6 +87,8 @@ def _ends(path: str) -> list[str]:
 
 
 def _same_case(written: str, paths: list[str]) -> list[str]:
+    """Return those of the paths that match `written` in upper and lower case too."""
+
     def agrees(form: str) -> bool:
         return f"/{form}".endswith(f"/{written}") or written.endswith(f"/{form}")
 

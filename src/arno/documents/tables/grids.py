@@ -31,15 +31,17 @@ class Grid(NamedTuple):
 
 
 def grids(file: Path, suffix: str, reading: Reading) -> Iterator[Grid]:
-    """Each must be gone through before the next is asked for."""
+    """Return the sheets of a CSV, TSV or XLSX file. Each must be gone through before the next is asked for."""
     return _workbook(file, reading) if suffix == ".xlsx" else _separated(file, "\t" if suffix == ".tsv" else ",")
 
 
 def rows(file: Path, suffix: str, reading: Reading, progress: Callable[[], None]) -> Iterator[Row]:
     if suffix in GRID_SUFFIXES:
         found = below_headers(grids(file, suffix, reading), reading)
+    elif suffix == ".parquet":
+        found = _parquet(file)
     else:
-        found = _parquet(file) if suffix == ".parquet" else _json_lines(file)
+        found = _json_lines(file)
     for count, row in enumerate(found, 1):
         if count % 1000 == 0:
             progress()
@@ -47,23 +49,34 @@ def rows(file: Path, suffix: str, reading: Reading, progress: Callable[[], None]
 
 
 def below_headers(grids: Iterable[Grid], reading: Reading) -> Iterator[Row]:
+    """Yield the rows below each sheet's header. A workbook's sheet that has none of the chosen columns is skipped."""
     chosen = reading.text_columns or ([reading.id_column] if reading.id_column else [])
-    before, passed, read = 0, list[str](), False
+    rows_before = 0  # a workbook's rows are numbered on through its sheets
+    skipped_columns: list[str] = []
+    any_read = False
     for grid in grids:
         in_workbook = grid.sheet is not None
         columns, body = headers.split(grid.lines, reading, ragged=in_workbook)
         if not columns:
             continue
         if in_workbook and chosen and {*map(folded, chosen)}.isdisjoint(map(folded, columns)):  # a sheet of notes, say
-            passed += columns
+            skipped_columns += columns
             continue
         headers.check(columns, reading)
-        number, read = 0, True
+        any_read = True
+        number = 0
         for number, record in body:
-            yield Row(before + number, grid.place(number), record, False, grid.decimal_marks, grid.sheet)
-        before += number
-    if passed and not read:
-        raise lacks(chosen, dict.fromkeys(passed))
+            yield Row(
+                number=rows_before + number,
+                place=grid.place(number),
+                cells=record,
+                typed=False,
+                decimal_marks=grid.decimal_marks,
+                sheet=grid.sheet,
+            )
+        rows_before += number
+    if skipped_columns and not any_read:
+        raise lacks(chosen, dict.fromkeys(skipped_columns))
 
 
 def _json_lines(file: Path) -> Iterator[Row]:
@@ -71,7 +84,8 @@ def _json_lines(file: Path) -> Iterator[Row]:
         encoding = json.detect_encoding(start.read(4))
     with file.open(encoding=encoding, errors="surrogateescape") as lines:
         for number, line in enumerate(lines, 1):
-            if not (line := line.lstrip("\ufeff").strip()):  # files that were joined keep their marks
+            line = line.lstrip("\ufeff").strip()  # files that were joined keep their byte-order marks
+            if not line:
                 continue
             try:
                 record = json.loads(line)
@@ -110,14 +124,17 @@ def _workbook(file: Path, reading: Reading) -> Iterator[Grid]:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
             cells = ([_cell(value) for value in row] for row in sheet.iter_rows(values_only=True))
-            yield Grid(merged.filled(enumerate(cells, 1), sheet), ".,", sheet.title)
+            yield Grid(merged.filled(enumerate(cells, 1), sheet), decimal_marks=".,", sheet=sheet.title)
 
 
 def _cell(value: Any) -> Any:
-    return value.strip() if isinstance(value, str) else "" if value is None else value
+    if isinstance(value, str):
+        return value.strip()
+    return "" if value is None else value
 
 
 def _separated(file: Path, usual: str) -> Iterator[Grid]:
+    """Yield the one grid of a CSV or TSV file. `usual` is the separator to take if the file shows no other."""
     csv.field_size_limit(2**31 - 1)
     with file.open(encoding=_encoding(file), errors="surrogateescape") as stream:
         start = list(itertools.islice((line for line in stream if line.strip()), 200))
@@ -127,13 +144,15 @@ def _separated(file: Path, usual: str) -> Iterator[Grid]:
         separator = stated[1] if stated else _separator(start, usual)
         # Programs that write tabs often quote nothing, so that a cell may start with a quotation mark of its own.
         quoted = separator != "\t" or _is_quoted(stream)
-        lines = itertools.islice(_cells(stream, separator, quoted), bool(stated), None)
-        yield Grid(lines, "." if separator == "," else ".,")
+        lines = itertools.islice(_cells(stream, separator, quoted), 1 if stated else 0, None)  # skips "sep=;"
+        yield Grid(lines, decimal_marks="." if separator == "," else ".,")
 
 
 def _encoding(file: Path) -> str:
+    """Guess a file's encoding from its first bytes, or else from its first line that is not ASCII."""
     with file.open("rb") as stream:
-        if (marked := json.detect_encoding(stream.read(4))) != "utf-8":
+        marked = json.detect_encoding(stream.read(4))
+        if marked != "utf-8":
             return marked
         stream.seek(0)
         sample = b"".join(itertools.islice((line for line in stream if not line.isascii()), 1))
@@ -145,9 +164,10 @@ def _encoding(file: Path) -> str:
 
 
 def _separator(lines: list[str], usual: str) -> str:
-    """The one that gives the most rows the same number of cells."""
+    """Return the separator that gives the most rows the same number of cells, or `usual` if none fits."""
 
     def fit(mark: str) -> tuple[int, int]:
+        """Return how many rows have the commonest width above 1, and that width, or zeros if too few rows split."""
         widths = Counter(len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True))
         count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
         return (count, width) if count >= min(2, widths.total()) and 2 * widths[1] <= widths.total() + 4 else (0, 0)
@@ -165,6 +185,7 @@ def _separator(lines: list[str], usual: str) -> str:
 
 
 def _is_quoted(stream: TextIO) -> bool:
+    """Tell whether a whole file of tabs can be read by the rules of quoting."""
     try:
         return all(True for _ in _cells(stream, "\t", quoted=True))
     except Unreadable:
@@ -172,9 +193,11 @@ def _is_quoted(stream: TextIO) -> bool:
 
 
 def _cells(stream: TextIO, separator: str, quoted: bool) -> Iterable[tuple[int, list[str]]]:
+    """Yield each row from the start of the file, with the number of the line on which the row begins."""
     stream.seek(0)
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader, line = csv.reader(stream, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True), 1
+    reader = csv.reader(stream, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    line = 1
     try:
         for cells in reader:
             if cells:

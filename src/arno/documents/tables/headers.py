@@ -15,9 +15,10 @@ _SAMPLE = 50
 def split(
     lines: Iterable[tuple[int, list[Any]]], reading: Reading, ragged: bool
 ) -> tuple[list[str], Iterator[tuple[int, dict[str, Any]]]]:
-    """The columns' names and the rows below them. Unless `ragged`, a cell beyond the header is a mistake."""
+    """Return the columns' names and the rows below them. Unless `ragged`, a cell beyond the header is a mistake."""
     filled = ((number, cells) for number, cells in lines if _count(cells))
-    if not (start := list(itertools.islice(filled, _SAMPLE))):
+    start = list(itertools.islice(filled, _SAMPLE))
+    if not start:
         return [], iter(())
     at = _header([cells for _, cells in start], reading, ragged)
     header = [""] * max(len(cells) for _, cells in start) if at is None else start[at][1]
@@ -25,7 +26,7 @@ def split(
 
     def body() -> Iterator[tuple[int, dict[str, Any]]]:
         for number, cells in itertools.chain(start[0 if at is None else at + 1 :], filled):
-            if cells == header:  # tables that were joined repeat it
+            if cells == header:  # tables that were joined repeat the header
                 continue
             extra = {f"column {n}": cell for n, cell in enumerate(cells, 1) if n > len(columns) and cell != ""}
             if extra and not ragged:
@@ -41,7 +42,9 @@ def split(
 
 
 def check(columns: list[str], reading: Reading) -> None:
-    have, named = {folded(column) for column in columns}, _named(reading)
+    """Raise Unreadable if a chosen column is missing, or if a column for the id or the text appears twice."""
+    have = {folded(column) for column in columns}
+    named = _named(reading)
     if absent := [name for name in named if folded(name) not in have]:
         raise lacks(absent, columns)
     prose = list(reading.text_columns) or [field for field in TEXT_FIELDS if field in have][:1]
@@ -52,15 +55,20 @@ def check(columns: list[str], reading: Reading) -> None:
 
 
 def _named(reading: Reading) -> list[str]:
+    """Return the columns that the user chose for the id and the text."""
     return [name for name in (reading.id_column, *reading.text_columns) if name]
 
 
 def _count(cells: list[Any]) -> int:
+    """Count the cells that are not empty."""
     return sum(cell != "" for cell in cells)
 
 
 def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None:
-    """Titles and notes above a header fill fewer cells than the table's rows do."""
+    """Return the index of the header among a table's first rows, or None if the table has no header.
+
+    Titles and notes above a header fill fewer cells than the table's rows do.
+    """
     labels = [{folded(str(cell)) for cell in cells} for cells in rows]
     if named := {*map(folded, _named(reading))}:
         for at, found in enumerate(labels):
@@ -78,7 +86,7 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
     if (
         _count(above) > usual / 2
         and are_names(above)
-        and (above[0] == "" != rows[full][0] or not are_names(rows[full]))
+        and ((above[0] == "" and rows[full][0] != "") or not are_names(rows[full]))
     ):
         return full - 1
     if usual == 1:  # one column, where a title looks like a header: only a known name tells them apart
@@ -87,7 +95,7 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
 
 
 def are_names(cells: list[Any]) -> bool:
-    """Whether no cell is a number, unless the numbers are in order, as years or doses across a table are."""
+    """Tell whether cells may be a header: any numbers must be one year, or rise in small steps as years or doses do."""
     numbers = [str(cell) for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", str(cell))]
     if len(numbers) == 1:
         return bool(re.fullmatch(r"(19|20)\d\d", numbers[0]))
@@ -95,7 +103,9 @@ def are_names(cells: list[Any]) -> bool:
 
 
 def _names(header: list[Any]) -> list[str]:
-    names, seen = [], Counter[str]()
+    """Return a distinct name for each column: `column 3` for a blank, and `name (2)` for a repeat."""
+    names = []
+    seen = Counter[str]()
     for number, cell in enumerate(header, 1):
         name = " ".join(str(cell).split()).removesuffix(" 00:00:00") or f"column {number}"
         seen[folded(name)] += 1

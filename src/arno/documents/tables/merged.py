@@ -9,7 +9,7 @@ _RANGE = re.compile(rb"""<(?:\w{1,20}:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}
 
 
 def filled(lines: Iterable[tuple[int, list[Any]]], sheet: Any) -> Iterator[tuple[int, list[Any]]]:
-    """Gives a merged cell's value to the rows below it, in its first column.
+    """Yield the rows, with each merged cell's value copied to the lower rows that it covers, in its first column.
 
     A row with nothing of its own stays empty: it is the lower half of a tall title, header or record.
     """
@@ -28,7 +28,10 @@ def filled(lines: Iterable[tuple[int, list[Any]]], sheet: Any) -> Iterator[tuple
 
 
 def _ranges(sheet: Any) -> dict[int, dict[int, int]]:
-    """By first row and column, the last row. They follow the cells in the file, and a streamed sheet omits them."""
+    """Return the last row of each merged range, by its first row and column.
+
+    The ranges are found in the sheet's XML, since they follow the cells there, and a streamed sheet omits them.
+    """
     from openpyxl.utils import column_index_from_string
 
     starts: dict[int, dict[int, int]] = defaultdict(dict)
@@ -36,7 +39,9 @@ def _ranges(sheet: Any) -> dict[int, dict[int, int]]:
         window = b""
         while chunk := source.read(2**20):
             window = window[-200:] + chunk
-            for column, first, last in _RANGE.findall(window) if b"mergeCell" in window else ():
+            if b"mergeCell" not in window:
+                continue
+            for column, first, last in _RANGE.findall(window):
                 if int(last) > int(first):
                     starts[int(first)][column_index_from_string(column.decode()) - 1] = int(last)
     return starts

@@ -34,34 +34,44 @@ class Row:
 
     @property
     def subject(self) -> str:
+        """The row's place with a capital letter, to start a sentence."""
         return self.place[0].upper() + self.place[1:]
 
 
 @functools.lru_cache(4096)
 def folded(column: str) -> str:
+    """Return the form in which columns' names are compared, which ignores case and spacing."""
     return nfc(" ".join(column.split()).casefold())
 
 
 def lacks(absent: Iterable[str], columns: Iterable[str]) -> Unreadable:
+    """Return the error for a table that lacks the `absent` columns."""
     return Unreadable("unsupported", f"It has no column {', '.join(absent)}. It has: {some(columns, 50)}.")
 
 
 def documents(rows: Callable[[], Iterable[Row]], reading: Reading) -> Iterator[Document]:
-    """The rows are gone through a second time if a date needs the rest of its column to be understood."""
+    """Yield a document for each row that has text, skipping a row that repeats an earlier id and text.
+
+    `rows` is called a second time if a date needs the rest of its column to be understood.
+    """
     orders = functools.cache(lambda: _orders(rows()))
     wanted = {folded(name): name for name in (reading.id_column, *reading.text_columns) if name}
-    absent, columns, first = dict(wanted), dict[str, None](), None
+    absent = dict(wanted)  # the wanted columns that no row has had so far
+    columns: dict[str, None] = {}  # those seen, for the error
+    first: Row | None = None  # the first row of the present sheet
     with closing(sqlite3.connect("")) as seen:  # a temporary file, so that memory does not grow with the ids
         seen.execute("create table ids (id text primary key, digest blob, place text) without rowid")
         for row in rows():
             keys = {folded(key): key for key in row.cells}
             if absent:
                 absent = {key: name for key, name in absent.items() if key not in keys}
-                columns |= dict.fromkeys(row.cells if len(columns) < 1000 else ())
+                if len(columns) < 1000:
+                    columns |= dict.fromkeys(row.cells)
             if first is None or row.sheet != first.sheet:
-                first, prose = row, _text_key(keys) is not None
-            if not reading.text_columns and prose != (_text_key(keys) is not None):
-                bare = row if prose else first
+                first = row
+                first_has_text = _text_key(keys) is not None
+            if not reading.text_columns and first_has_text != (_text_key(keys) is not None):
+                bare = row if first_has_text else first
                 raise Unreadable(
                     "damaged",
                     f"{bare.subject} has no text field ({', '.join(TEXT_FIELDS)}). It has: {some(bare.cells, 50)}.",
@@ -70,13 +80,15 @@ def documents(rows: Callable[[], Iterable[Row]], reading: Reading) -> Iterator[D
             if reading.id_column and folded(reading.id_column) in absent:
                 raise lacks(absent.values(), columns)
             order = orders()[row.sheet] if facts.is_ambiguous(_date(row)) else None
-            if (document := _document(row, keys, reading, order)) and _is_new(document, row.place, seen):
+            document = _document(row, keys, reading, order)
+            if document and _is_new(document, row.place, seen):
                 yield document
     if absent and first:
         raise lacks(absent.values(), columns)
 
 
 def _orders(rows: Iterable[Row]) -> dict[str | None, facts.Order | None]:
+    """Return, for each sheet, the order of day and month that its dates prove."""
     sheets = itertools.groupby(rows, lambda row: row.sheet)
     return {sheet: facts.order_of(map(_date, within)) for sheet, within in sheets}
 
@@ -88,6 +100,7 @@ def _date(row: Row) -> str:
 
 
 def _is_new(document: Document, place: str, seen: sqlite3.Connection) -> bool:
+    """Note a document's id, and tell whether it is new. An id that comes again with another text is an error."""
     if document.record is None:
         return True
     digest = hashlib.sha256(nfc(document.text).encode()).digest()[:12]
@@ -110,6 +123,7 @@ def _text_key(keys: Mapping[str, str]) -> str | None:
 
 
 def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.Order | None) -> Document | None:
+    """Return a row's document, or None if the row has no text. `keys` maps folded names to the row's own."""
     cells = {key: as_json(value) for key, value in row.cells.items()}
     try:
         json.dumps(cells, ensure_ascii=False).encode()
@@ -127,9 +141,11 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
                 "damaged", f"{row.subject}: {key} must be a string, not a {type(row.cells[key]).__name__}.", row.subject
             )
         title = as_text(cells[keys["title"]]) if "title" in keys else ""
-        text_keys, text = [key], f"{title} {as_text(cells[key])}".strip()
+        text_keys = [key]
+        text = f"{title} {as_text(cells[key])}".strip()
     else:  # in a table of data, a column named id often repeats
-        id_key, text_keys = None, []
+        id_key = None
+        text_keys = []
         text = "\n".join(f"{key.strip()}: {written}" for key, value in cells.items() if (written := as_text(value)))
     if not text:
         return None
@@ -145,7 +161,7 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
             )
         record = nfc(as_text(value))
     rest = {key: value for key, value in cells.items() if folded(key) == "title" or key not in (id_key, *text_keys)}
-    return Document(record, row.number, ((None, text),), _metadata(rest, row, order))
+    return Document(record=record, row=row.number, pages=((None, text),), metadata=_metadata(rest, row, order))
 
 
 def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dict[str, Any]:
@@ -161,25 +177,30 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
             metadata = date_fields(value, order) | metadata
         elif name == "year":
             metadata |= year_fields(value)
+        elif row.decimal_marks and isinstance(value, str):
+            metadata[key.strip()] = number_in(value, row.decimal_marks)
         else:
-            metadata[key.strip()] = (
-                number_in(value, row.decimal_marks) if row.decimal_marks and isinstance(value, str) else value
-            )
+            metadata[key.strip()] = value
     return metadata
 
 
 def date_fields(value: Any, order: facts.Order | None) -> dict[str, Any]:
+    """Return the metadata for a date. One that is not certain is kept as `date_as_written`."""
     known = facts.dated(as_text(value), order)
     return known if "date" in known else known | {"date_as_written": value}
 
 
 def year_fields(value: Any) -> dict[str, Any]:
+    """Return the metadata for a year. Anything but a whole number of up to four digits is kept as `year_as_written`."""
     whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", as_text(value))
     return {"year": int(whole[1])} if whole else {"year_as_written": value}
 
 
 def number_in(text: str, marks: str) -> str | int | float:
-    """Codes such as 007 stay text, and so does 1.234 where the point may mark thousands."""
+    """Return the number that a text stands for, given the possible decimal `marks`, or else the text itself.
+
+    Codes such as 007 stay text, and so does 1.234 where the point may mark thousands.
+    """
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})", text):
         return int(text)
     if grouped := re.fullmatch(r"(-?[1-9]\d{0,2}(?:([.,\s'])\d{3})(?:\2\d{3}){0,3})(?!\2)[.,](\d+)", text):
@@ -192,6 +213,7 @@ def number_in(text: str, marks: str) -> str | int | float:
 
 
 def as_json(value: Any) -> Any:
+    """Return a cell as a value that JSON can hold. Bytes, infinities and NaN become None."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float | decimal.Decimal):

@@ -12,12 +12,15 @@ from arno.documents.members import Allowance, Member
 from arno.documents.values import Reading, Unreadable, check_size, check_suffix
 
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
-_ENCRYPTED, _UTF8 = 0x1, 0x800
+# Flags of a zip entry.
+_ENCRYPTED = 0x1
+_UTF8 = 0x800
 
 
 def unpack(
     file: Path, folder: Path, allowance: Allowance, reading: Reading, progress: Callable[[], None]
 ) -> list[Member]:
+    """Unpack each member into `folder`, under its number, and list the members, with the fault of any that failed."""
     with zipfile.ZipFile(file) as archive:
         named = ((_name(entry), entry) for entry in archive.infolist() if not entry.filename.endswith(("/", "\\")))
         entries = [(name, entry) for name, entry in named if not _is_clutter(name)]
@@ -53,6 +56,7 @@ def _extract(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, folder: Path, num
 
 
 def _name(entry: zipfile.ZipInfo) -> str:
+    """Return the entry's name, decoded and tidied."""
     if entry.flag_bits & _UTF8:
         return members.tidy(entry.filename)
     try:  # macOS and Linux write UTF-8 without saying so
@@ -62,4 +66,5 @@ def _name(entry: zipfile.ZipInfo) -> str:
 
 
 def _is_clutter(name: str) -> bool:
+    """Tell whether a member is hidden, is Office's lock file, or is one that Windows or macOS adds to folders."""
     return any(part.startswith((".", "~$")) or part.lower() in _CLUTTER for part in name.split("/"))

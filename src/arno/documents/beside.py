@@ -1,4 +1,4 @@
-"""Which files may hold the text of the scan or the recording that they lie beside."""
+"""Finding the files that lie beside a scan or a recording and may hold its text."""
 
 import posixpath
 from collections import defaultdict
@@ -12,7 +12,10 @@ _ENDINGS = dict.fromkeys(SCAN_SUFFIXES, _SCAN_ENDINGS) | dict.fromkeys(RECORDING
 
 
 def candidates(paths: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
-    """For each scan or recording that has any, the ending and path of its candidates, best first."""
+    """Map each scan or recording to the files that may hold its text, as (ending, path) with the best first.
+
+    A scan or recording that has no such file is left out.
+    """
     originals: list[str] = []
     texts: dict[tuple[str, str], list[str]] = defaultdict(list)
     for path in paths:
@@ -38,5 +41,6 @@ def candidates(paths: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
 
 
 def _key(name: str) -> str:
+    """Return the form in which names are matched: NFC, with the suffix of a scan or a recording in lower case."""
     stem, suffix = posixpath.splitext(nfc(name))
     return stem + (suffix.lower() if suffix.lower() in _ENDINGS else suffix)

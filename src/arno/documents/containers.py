@@ -19,6 +19,10 @@ Unpack = Callable[[Path, str, Path, Allowance], tuple[Iterable[Document], list[M
 
 
 def read(file: Path, suffix: str, reading: Reading, scratch: Path, unpack: Unpack, read: Read) -> Iterator[Document]:
+    """Return the documents of an archive or a mail, or raise Unreadable if there are none.
+
+    The first document's metadata lists the members that could not be read.
+    """
     out = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
     try:
         contents = _Contents(reading, scratch, unpack, read, out)
@@ -43,18 +47,23 @@ class _Contents:
     """Writes the documents of one file, however deep they lie, to a spool."""
 
     def __init__(self, reading: Reading, scratch: Path, unpack: Unpack, read: Read, out: IO[bytes]) -> None:
-        self._reading, self._scratch, self._unpack, self._read, self._out = reading, scratch, unpack, read, out
+        self._reading = reading
+        self._scratch = scratch
+        self._unpack = unpack
+        self._read = read
+        self._out = out
         self._allowance = Allowance(reading.max_unpacked_bytes)
         self._uses = Counter[str]()
         self.faults: list[tuple[str, Unreadable]] = []
 
     def add_container(self, file: Path, suffix: str, name: str | None, level: int) -> None:
+        """Write a container's own text and its members' documents. The outermost has `level` 1, and no `name`."""
         if level > MOST_LEVELS:
             raise Unreadable("too large", f"Archives and mails are read only {MOST_LEVELS} deep. Unpack it.")
         with tempfile.TemporaryDirectory(dir=self._scratch, prefix="members-") as temporary:
             folder = Path(temporary)
-            own, listed = self._unpack(file, suffix, folder, self._allowance)
-            self._write(own, name)
+            own_documents, listed = self._unpack(file, suffix, folder, self._allowance)
+            self._write(own_documents, name)
             names = [self._distinct(posixpath.join(name or "", member.name)) for member in listed]
             faults = {name: member.fault for name, member in zip(names, listed, strict=True) if member.fault}
             self.faults += [(name, Unreadable(*fault)) for name, fault in faults.items()]
@@ -62,12 +71,15 @@ class _Contents:
             self._add_members(files, level)
 
     def _add_members(self, files: dict[str, Path], level: int) -> None:
+        """Read each member, except those that gave the text of a scan or a recording."""
         near = beside.candidates(files)
         transcriptions: set[str] = set()
-        for name in sorted(files, key=lambda name: name not in near):  # a transcription is known by its original
+        # Scans and recordings come first, since only reading one shows which file is its transcription.
+        for name in sorted(files, key=lambda name: name not in near):
             if name in transcriptions:
                 continue
-            suffix, candidates = members.suffix(name), near.get(name, [])
+            suffix = members.suffix(name)
+            candidates = near.get(name, [])
             try:
                 if suffix in CONTAINER_SUFFIXES:
                     self.add_container(files[name], suffix, name, level + 1)
@@ -82,6 +94,7 @@ class _Contents:
                 transcriptions.update(used[:1])
 
     def _write(self, documents: Iterable[Document], name: str | None) -> None:
+        """Append the documents of the member `name` to the spool: all of them or, if one is unreadable, none."""
         start = self._out.tell()
         try:
             spool.write((replace(document, member=name) for document in documents), self._out, self._reading)
@@ -90,6 +103,7 @@ class _Contents:
             raise
 
     def _distinct(self, name: str) -> str:
+        """Return `name`, with a number added if an earlier member has that name, as in `notes (2).txt`."""
         stem, suffix = posixpath.splitext(name)
         free = name
         while self._uses[free]:

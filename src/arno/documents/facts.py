@@ -25,14 +25,19 @@ _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?!\d)")
 
 
 def stated(title: str | None, date: str | None, authors: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the metadata for the title, date and authors that a file states, without those that are blank."""
     title = " ".join((title or "").split())
     names = list(dict.fromkeys(filter(None, (" ".join(author.split()) for author in authors))))
-    author = {"author": names if len(names) > 1 else names[0]} if names else {}
-    return ({"title": title} if title else {}) | author | dated(date or "")
+    metadata: dict[str, Any] = {}
+    if title:
+        metadata["title"] = title
+    if names:
+        metadata["author"] = names if len(names) > 1 else names[0]
+    return metadata | dated(date or "")
 
 
 def days(text: str) -> dict[Order, datetime.date]:
-    """The days that a date such as 01/02/2024 can stand for."""
+    """Return the day that a date such as 01/02/2024 stands for, in each order of day and month that is valid."""
     if not (match := _YEAR_LAST.match(text.strip())):
         return {}
     first, second, year = map(int, match.groups())
@@ -44,17 +49,18 @@ def days(text: str) -> dict[Order, datetime.date]:
 
 
 def is_ambiguous(text: str) -> bool:
+    """Tell whether a date gives two different days, depending on whether the day or the month comes first."""
     return len(set(days(text).values())) > 1
 
 
 def order_of(column: Iterable[str]) -> Order | None:
-    """The order that some of these dates must have, unless others must have the other."""
+    """Return the order of day and month that a column's dates prove, or None if they prove neither or both."""
     orders = {order for readings in map(days, column) if len(readings) == 1 for order in readings}
     return orders.pop() if len(orders) == 1 else None
 
 
 def dated(text: str, order: Order | None = None) -> dict[str, Any]:
-    """As much of `date` and `year` as is certain: with no order, 01/02/2024 has a year and no date."""
+    """Return as much of `date` and `year` as is certain. With no `order`, 01/02/2024 has a year and no date."""
     text = text.strip()
     if match := re.fullmatch(r"([12]\d{3})(-(0[1-9]|1[0-2]))?", text):
         return {"date": text, "year": int(match[1])}
@@ -65,7 +71,8 @@ def dated(text: str, order: Order | None = None) -> dict[str, Any]:
     else:
         worded = filter(None, (form.fullmatch(text.lower()) for form in _WORDED))
         possible = [_day(int(each["year"]), _MONTHS.get(each["month"], 0), int(each["day"])) for each in worded]
-    if len(certain := {day for day in possible if day}) == 1:
+    certain = {day for day in possible if day}
+    if len(certain) == 1:
         return {"date": min(certain).isoformat(), "year": min(certain).year}
     years = set(re.findall(r"(?<!\d)[12]\d{3}(?!\d)", text))
     return {"year": int(years.pop())} if len(years) == 1 else {}

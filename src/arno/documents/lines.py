@@ -8,7 +8,7 @@ BREAK = "\ufffe"  # PDFium's mark for a hyphen at the end of a line
 
 
 def broken(text: str) -> str:
-    """With BREAK in the place of each hyphen and line ending that come within a word."""
+    """Return the text with BREAK in place of each hyphen and line ending that come within a word."""
     return re.sub(r"(?<=[^\W\d])-\n(?=[^\W\d])", BREAK, text)
 
 
@@ -20,8 +20,11 @@ def mended(pages: list[str]) -> list[str]:
     pieces = {piece for word in words for piece in word.split("-")} | {"to", "of", "the", "and", "by"}
 
     def whole(match: re.Match[str]) -> str:
-        left, right = match[1].lower(), match[2].lower()
-        last, first = left.rpartition("-")[2], right.partition("-")[0]
+        """Return the two halves of a broken word joined, with a hyphen if one belongs between them."""
+        left = match[1].lower()
+        right = match[2].lower()
+        last = left.rpartition("-")[2]  # the two pieces that touch the break
+        first = right.partition("-")[0]
         belongs = last + first not in words and (
             f"{left}-{right}" in words
             or (len(last) > 3 and last in prefixes and len(first) > 3)
@@ -29,7 +32,8 @@ def mended(pages: list[str]) -> list[str]:
             or (match[2][0].isupper() and not match[1].isupper())
             or first[:1].isdigit()
         )
-        return match[1] + "-" * belongs + match[2]
+        hyphen = "-" if belongs else ""
+        return match[1] + hyphen + match[2]
 
     def mend(page: str) -> str:
         page = re.sub(rf"(?<![\w-])([\w-]+){BREAK}([\w-]+)", whole, page).replace(BREAK, "-")
@@ -44,12 +48,14 @@ def without_running_heads(pages: list[str]) -> list[str]:
     """Drop the repeats of a short first or last paragraph that, numbers aside, is on a third of the pages."""
 
     def ends(page: str) -> dict[int, str]:
+        """Return a long page's first and last paragraphs, if they are short, by position and with numbers as 0."""
         paragraphs = page.split("\n\n")
         short = [at for at in (0, len(paragraphs) - 1) if len(paragraphs[at]) < 200 and len(page) > 600]
         return {at: re.sub(r"\d+", "0", paragraphs[at]) for at in short}
 
     counts = Counter(end for page in pages for end in set(ends(page).values()))
-    kept, seen = [], {"0"}
+    kept = []
+    seen = {"0"}  # so that a bare page number is dropped even the first time
     for page in pages:
         running = {at: end for at, end in ends(page).items() if counts[end] >= max(3, len(pages) / 3)}
         kept.append("\n\n".join(part for at, part in enumerate(page.split("\n\n")) if running.get(at) not in seen))

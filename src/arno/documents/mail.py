@@ -23,6 +23,7 @@ _POLICY = email.policy.default.clone(refold_source="none")
 
 
 def unpack(file: Path, folder: Path, allowance: Allowance) -> tuple[Document, list[Member]]:
+    """Write a mail's attachments into `folder`, and return the mail's own text and the list of attachments."""
     data = file.read_bytes()
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         data = plain.decode(data).encode()
@@ -32,16 +33,18 @@ def unpack(file: Path, folder: Path, allowance: Allowance) -> tuple[Document, li
     if message.get_content_type() in _SEALED:
         raise Unreadable("encrypted", "It is sealed with S/MIME or PGP. Save a copy that is not.")
     subject = " ".join(_decoded(_header(message, "subject")).split())
-    texts, found = [subject], list[Member]()
+    texts = [subject]
+    attachments: list[Member] = []
     for part in _parts(message):
         if _is_body(part):
             texts.append(_body(part))
         elif part.get_content_type() not in _SIGNATURES:
             contents = _contents(part)
             allowance.spend(1, len(contents))
-            members.place(folder, len(found)).write_bytes(contents)
-            found.append(Member(_name(part)))
-    return Document(pages=((None, "\n\n".join(filter(None, texts))),), metadata=_facts(message, subject)), found
+            members.place(folder, len(attachments)).write_bytes(contents)
+            attachments.append(Member(_name(part)))
+    text = "\n\n".join(filter(None, texts))
+    return Document(pages=((None, text),), metadata=_facts(message, subject)), attachments
 
 
 def _facts(message: Message, subject: str) -> dict[str, Any]:
@@ -53,16 +56,18 @@ def _facts(message: Message, subject: str) -> dict[str, Any]:
 
 
 def _header(message: Message, name: str) -> str:
-    """As written, since old mails have bare Windows-1252 there, which the library would replace."""
+    """Return a header from its raw bytes. Old mails have bare Windows-1252 there, which the library would replace."""
     written = next((value for key, value in message.raw_items() if key.lower() == name), "")
     return " ".join(plain.decode(written.encode(errors="surrogateescape")).split())
 
 
 def _decoded(header: str) -> str:
+    """Decode the encoded words of a header, such as `=?utf-8?q?...?=`."""
     return str(_POLICY.header_factory("subject", header))
 
 
 def _parts(part: Any) -> Iterator[Any]:
+    """Yield a mail's bodies and attachments. Of alternative bodies, only the one with the most words is given."""
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
     elif part.get_content_subtype() == "alternative":
@@ -83,6 +88,7 @@ def _is_body(part: Any) -> bool:
 
 
 def _body(part: Any) -> str:
+    """Return a body as plain text, without HTML's markup or the soft line breaks of flowed text."""
     text = _text(part)
     if part.get_content_subtype() == "html":
         return web.read(text.encode("utf-8-sig")).text if re.search(r"\w", text) else ""
@@ -92,7 +98,8 @@ def _body(part: Any) -> str:
 
 
 def _text(part: Any) -> str:
-    data, charset = part.get_payload(decode=True) or b"", part.get_content_charset("utf-8")
+    data = part.get_payload(decode=True) or b""
+    charset = part.get_content_charset("utf-8")
     if charset.startswith(("iso-2022", "utf-7", "utf-16")):  # these would pass for UTF-8
         with suppress(LookupError, UnicodeError):
             data = data.decode(charset).encode()
@@ -100,18 +107,22 @@ def _text(part: Any) -> str:
 
 
 def _contents(part: Any) -> bytes:
+    """Return the bytes to save for an attachment. Text with a declared charset is converted to UTF-8."""
     if part.is_multipart():
         return b"\n".join(inner.as_bytes() for inner in part.get_payload())
     if part.get_content_type() in ("text/plain", "text/csv", "text/html") and part.get_content_charset():
-        with suppress(Unreadable):  # its own reader will say so
-            return _text(part).encode("utf-8-sig")  # the mark outranks a charset that HTML declares
+        with suppress(Unreadable):  # the attachment's own reader will report the fault
+            return _text(part).encode("utf-8-sig")  # a byte-order mark outranks a charset that HTML declares
     return part.get_payload(decode=True) or b""
 
 
 def _name(part: Any) -> str:
+    """Return a name for an attachment, adding the suffix that will choose its reader if that is missing."""
     forwarded = part.get_content_type() == "message/rfc822"
     name = members.tidy(part.get_filename() or "") or ("forwarded" if forwarded else "attachment")
     if forwarded:
         return name if members.suffix(name) == ".eml" else f"{name}.eml"
     usual = mimetypes.guess_extension(part.get_content_type())
-    return name + usual if usual and usual in SUFFIXES and not members.suffix(name) else name
+    if usual and usual in SUFFIXES and not members.suffix(name):
+        return name + usual
+    return name

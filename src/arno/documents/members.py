@@ -20,7 +20,7 @@ class Member(NamedTuple):
 
 @dataclass
 class Allowance:
-    """What is left for one file, with everything that is nested in it."""
+    """How many more bytes and members one file may unpack to, counting everything that is nested in it."""
 
     size: float
     members: int = MOST_MEMBERS
@@ -35,6 +35,7 @@ class Allowance:
 
 
 def place(folder: Path, number: int) -> Path:
+    """Return the path of the file that holds the member with this number."""
     return folder / str(number)
 
 
@@ -44,7 +45,7 @@ def store(contents: IO[bytes], folder: Path, number: int) -> None:
 
 
 def tidy(name: str) -> str:
-    """The name as part of an id: relative, and with no character that cannot be shown."""
+    """Return a member's name as it goes into an id: relative, and with no character that cannot be shown."""
     shown = "".join(character if character.isprintable() else " " for character in nfc(name))
     return "/".join(part for part in shown.replace("\\", "/").split("/") if part not in ("", ".", ".."))
 

@@ -1,4 +1,4 @@
-"""The container of DOCX and XLSX."""
+"""Opening the zip container of a DOCX or XLSX file."""
 
 import mmap
 import zipfile
@@ -14,6 +14,7 @@ _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # holds both Office 97 docum
 
 @contextmanager
 def opened(file: Path, reading: Reading) -> Iterator[BinaryIO]:
+    """Open a DOCX or XLSX file, refusing one that is encrypted, in the old format, or too large when unpacked."""
     locked = Unreadable("encrypted", "It needs a password. Save a copy without one.")
     with file.open("rb") as stream:
         if stream.read(8) == _COMPOUND_FILE:

@@ -14,6 +14,7 @@ _SELF_CONTAINED = {"format_whitelist": "wav,w64,mp3,mov,flac,ogg,aac,matroska", 
 
 
 def read(file: Path, beside: Sequence[tuple[str, Path]]) -> Document:
+    """Return a recording's text from the subtitles beside it. With none, raise Unreadable to say what is needed."""
     for ending, path in beside:
         if ending not in SUBTITLE_SUFFIXES:
             continue
@@ -31,7 +32,7 @@ def read(file: Path, beside: Sequence[tuple[str, Path]]) -> Document:
 
 @contextmanager
 def opened(file: Path) -> Iterator[Any]:
-    """PyAV's container, which can reach nothing but this file."""
+    """Open a recording as a PyAV container that can reach nothing but this file."""
     try:
         import av
     except ImportError:

@@ -10,8 +10,10 @@ from arno.documents.values import Document, Mark, Unreadable
 
 
 def timed(cues: Iterable[tuple[float, str]]) -> Document:
-    """One running text from (start in seconds, words). With no words at all, it has no pages."""
-    parts, marks, offset = [], [], 0
+    """Join cues, each (start in seconds, words), into one text marked with times. With no words, it has no pages."""
+    parts = []
+    marks = []
+    offset = 0
     for start, words in cues:
         if words := " ".join(words.split()):
             minutes, seconds = divmod(max(0, int(start)), 60)
@@ -35,7 +37,10 @@ def read(data: bytes) -> Document:
 
 
 def _cues_only(text: str) -> str:
-    """pysubs2 takes WebVTT's notes, names of cues and times of single words for speech, and drops the speakers."""
+    """Return WebVTT with only its cues, and with each speaker's name written before the words.
+
+    pysubs2 would take notes, names of cues and times of single words for speech, and would drop the speakers.
+    """
     blocks = (re.search(r"(?ms)^[^\n]*-->.*", block) for block in re.split(r"\n\n+", text))
     cues = "\n\n".join(block[0] for block in blocks if block)
     return re.sub(r"<v(?:\.\S+)? +([^<>\n]+)>", r"\1: ", re.sub(r"<[\d:.]+>", "", cues))

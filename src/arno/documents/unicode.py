@@ -12,6 +12,7 @@ def nfc(text: str) -> str:
 
 
 def composed(document: Document) -> Document:
+    """Return the document with all its strings in NFC, and its marks moved to match."""
     return Document(
         record=_within(document.record),
         row=document.row,
@@ -23,6 +24,7 @@ def composed(document: Document) -> Document:
 
 
 def _within(value: Any) -> Any:
+    """Return a value with every string in it in NFC, however deeply nested."""
     if isinstance(value, str):
         return nfc(value)
     if isinstance(value, list | tuple):
@@ -33,6 +35,7 @@ def _within(value: Any) -> Any:
 
 
 def _moved(document: Document) -> Iterator[Mark]:
+    """Yield each mark with the offset that it has once its page is in NFC."""
     texts = dict(document.pages)
     reached: dict[int | None, tuple[int, int]] = {}  # each page's last offset, before and after composing
     for page, offset, label in document.marks:

@@ -30,10 +30,11 @@ DATA_CHANGED = "STARTS AGAIN FROM ZERO: a file or a variable that it had read be
 
 class Checkpoints:
     def __init__(self, job: Job, storage: Storage) -> None:
-        self.job, self.storage = job, storage
-        self.latest: str | None = None  # the address of the one that this process last saved or restored
+        self.job = job
+        self.storage = storage
+        self.latest: str | None = None  # the address of the checkpoint that this process last saved or restored
         self.latest_files: tuple[File, ...] = ()
-        self.restored_history: Json = None  # of the order in which a watched program wrote those files
+        self.restored_history: Json = None  # the order in which a watched program wrote the restored files
 
     def save(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -44,7 +45,7 @@ class Checkpoints:
         self.commit(number, files, executables.among(folder, (file.path for file in files)))
 
     def next_number(self) -> int:
-        """Any of the job's processes may save, so numbers are taken by making a file."""
+        """Reserve the next checkpoint's number. Any of the job's processes may save, so a file is made to claim it."""
         taken = self.job.work / "checkpoint-numbers"
         taken.mkdir(exist_ok=True)
         while True:
@@ -54,6 +55,7 @@ class Checkpoints:
                 return number
 
     def commit(self, number: int, files: list[File], executable: tuple[str, ...], history: Json = None) -> None:
+        """Make a checkpoint of files that are already stored, by writing its manifest, and delete the oldest ones."""
         attempt = self.job.attempt
         if not messages.pass_findings_on(is_durable=True):
             raise Stopping
@@ -62,7 +64,8 @@ class Checkpoints:
         size = sum(file.size for file in files)
         note = CheckpointNote(number=number, address=attempt.checkpoint(number).address, size=size, created=time.time())
         self.job.emit("checkpoint", note.model_dump())
-        self.latest, self.latest_files = note.address, tuple(files)
+        self.latest = note.address
+        self.latest_files = tuple(files)
         numbers = layout.numbered(self.storage.names(attempt.checkpoints))
         whole = [n for n in numbers if n == number or self.storage.stat(attempt.checkpoint(n).manifest)]
         for old in whole[:-KEPT]:
@@ -72,16 +75,20 @@ class Checkpoints:
         """Delete one of this attempt's checkpoints."""
         checkpoint = self.job.attempt.checkpoint(number)
         self.storage.remove(checkpoint.manifest)
-        with suppress(OSError):  # no reason to end the step: `arno gc` takes it
+        with suppress(OSError):  # no reason to end the step: `arno gc` deletes what is left
             self.storage.remove(checkpoint.address)
         self.job.emit("pruned", number)
 
     def restore(self) -> Path | None:
-        lineage = (AttemptFolder(recorded) if (recorded := self.job.restores_from) else self.job.attempt).lineage()
+        """Fetch the newest whole checkpoint of this attempt or an earlier one, and return its folder, or None."""
+        recorded = self.job.restores_from
+        newest = AttemptFolder(recorded) if recorded else self.job.attempt
+        lineage = newest.lineage()
         outdated = self.job.outdated_attempts
         for attempt in (each for each in lineage if each.address not in outdated):
             for number in reversed(layout.numbered(self.storage.names(attempt.checkpoints))):
-                checkpoint, folder = attempt.checkpoint(number), self.job.temporary()
+                checkpoint = attempt.checkpoint(number)
+                folder = self.job.temporary()
                 try:
                     manifest = Manifest.load(self.storage, checkpoint.manifest)
                     fetch(self.storage, checkpoint.out, manifest.files, folder)
@@ -91,7 +98,8 @@ class Checkpoints:
                     continue
                 print(f"Restored checkpoint {number} of attempt {attempt.address.rpartition('/')[2]}", flush=True)
                 executables.mark(folder, manifest.executable)
-                self.latest, self.latest_files = checkpoint.address, manifest.files
+                self.latest = checkpoint.address
+                self.latest_files = manifest.files
                 self.restored_history = manifest.value
                 return folder
         if outdated:
@@ -101,7 +109,10 @@ class Checkpoints:
         return None
 
     def _has_lost_work(self, attempt: AttemptFolder) -> bool:
-        """An attempt that never left the queue has lost nothing, and one that lacked something has said why."""
+        """Tell whether an earlier attempt did work that is now lost.
+
+        An attempt that never left the queue has lost nothing, and one that lacked something has already said why.
+        """
         if not any(map(self.storage.stat, (attempt.status, attempt.log))):
             return False
         with suppress(Damaged):

@@ -39,36 +39,45 @@ _PATIENCE_SECONDS = 300
 
 
 class FolderWatch:
+    """Restores a program's folder, and then saves a checkpoint whenever the folder holds a new, whole save."""
+
     def __init__(self, checkpoints: Checkpoints, folder: Path, logs: Sequence[Path]) -> None:
-        """`logs` are files or patterns. A folder among them says nothing, as it may hold checkpoints too."""
-        self.checkpoints, self.storage, self.job = checkpoints, checkpoints.storage, checkpoints.job
+        """`logs` are files or patterns. A folder among them marks no file as a log, as it may hold checkpoints too."""
+        self.checkpoints = checkpoints
+        self.storage = checkpoints.storage
+        self.job = checkpoints.job
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder = folder.resolve()
+        folder = folder.resolve()
+        self.folder = folder
         if restored := checkpoints.restore():
             shutil.copytree(restored, folder, dirs_exist_ok=True)
             shutil.rmtree(restored)
-        self.saved, self.logs = self._files(), [os.path.realpath(log) for log in logs]
+        self.saved = self._files()
+        self.logs = [os.path.realpath(log) for log in logs]
         self.settling = Settling(self.saved, self._is_named_log, self._is_text)
         state = {name: stat for name, stat in self.saved.items() if not self.settling.is_log(name)}
         self.lockstep = Lockstep(state, checkpoints.restored_history if restored else None)
         self.awaited: list[str] = []  # the files that the program's present save still lacks
         self.turns_awaited = 0
         self.first_checkpoints: list[int] = []  # those that were kept before any file had been written twice
-        # Each file that is in the namespace: how it was here, and where its copy is.
+        # For each file that is in the namespace: its stat when it was sent, its entry, and the checkpoint that has it.
         self.sent: dict[str, tuple[Stat, File, str]] = {}
-        for file in checkpoints.latest_files if restored else ():
-            self.sent[file.path] = self.saved[file.path], file, str(checkpoints.latest)
+        if restored:
+            for file in checkpoints.latest_files:
+                self.sent[file.path] = self.saved[file.path], file, str(checkpoints.latest)
         if restored and all(map(self.settling.is_log, self.sent)):
             self.job.warn(_ONLY_LOGS)
         if restored and not all(Path(log).is_relative_to(folder) for log in self.logs):
             self.job.warn(_LOG_ELSEWHERE)
         self.draft: int | None = None  # the number of a checkpoint whose files changed as they were sent
-        self.saved_at, self.still_at = float("-inf"), time.monotonic()
+        self.saved_at = float("-inf")
+        self.still_at = time.monotonic()
         self.warn_if_empty_at = self.still_at + _PATIENCE_SECONDS
-        self.was_saving = False  # when it was told to stop
-        self.open: set[str] = set()
+        self.was_saving = False  # whether the program was in the middle of a save when it was told to stop
+        self.open: set[str] = set()  # the files that the program has open for writing
 
     def look(self) -> None:
+        """Look at the folder once. Save a checkpoint if one is ready, or warn if none has been for too long."""
         self._observe()
         if choice := self.settling.choose():
             self.still_at = time.monotonic()
@@ -86,10 +95,14 @@ class FolderWatch:
             self.job.warn(_NEVER_STILL)
 
     def hear_stop(self) -> None:
+        """Note whether the program is writing anything but logs at the moment when it is told to stop."""
         self.was_saving |= not all(map(self.settling.is_log, self._being_written()))
 
     def last_look(self, status: int) -> None:
-        """The program has ended, and not with its work done. What it wrote last is believed if it chose to end."""
+        """Save what can be saved of a program that has ended with its work undone.
+
+        The files that the program wrote last are trusted only if it chose to end.
+        """
         self._observe(has_ended=True)
         choice = self.settling.choose(all_is_whole=True)
         assert choice
@@ -101,10 +114,12 @@ class FolderWatch:
             is_whole = self._is_whole_save(choice) or has_answered
             if is_whole and (choice.state or choice.logs) and choice.state | choice.logs != self.saved:
                 self._save(choice)
-        elif (settled := self.settling.choose()) and self._is_whole_save(settled) and self._is_news(settled):
-            self._save(settled)
-        elif not settled:
+            return
+        settled = self.settling.choose()
+        if not settled:
             self._save_restless(pause=0)
+        elif self._is_whole_save(settled) and self._is_news(settled):
+            self._save(settled)
 
     def _observe(self, has_ended: bool = False) -> None:
         if not has_ended:  # what a dead program had open stays unfinished
@@ -153,7 +168,10 @@ class FolderWatch:
         return False
 
     def _is_news(self, choice: Choice) -> bool:
-        """Deleting files is not, as a program may delete its old checkpoint before it writes the new."""
+        """Tell whether the folder has changed enough since the last checkpoint to deserve another.
+
+        Deleting files does not count, as a program may delete its old checkpoint before it writes the new.
+        """
         if any(stat != self.saved.get(name) for name, stat in choice.state.items()):
             return True
         changed = [name for name, stat in choice.logs.items() if stat != self.saved.get(name)]
@@ -163,7 +181,14 @@ class FolderWatch:
         return bool(changed) and is_due and not lost_state and not any(map(self.settling.is_busy, changed))
 
     def _save_restless(self, pause: float = STILL_SECONDS) -> bool:
-        if time.monotonic() - self.saved_at < pause or not (found := self.settling.choose_around_a_restless_file()):
+        """Save a folder in which one file is rewritten too often to be still, and tell whether that file was sent.
+
+        The file is sent only if a copy of it proves whole, and no sooner than `pause` seconds after the last save.
+        """
+        if time.monotonic() - self.saved_at < pause:
+            return False
+        found = self.settling.choose_around_a_restless_file()
+        if not found:
             return False
         choice, name = found
         if name in self.open or not self._is_whole_save(choice, restless=name):
@@ -179,12 +204,15 @@ class FolderWatch:
 
     @property
     def _checkpoint(self) -> Folder:
-        """The one that is being put together."""
+        """The checkpoint that is being put together. The first use reserves its number."""
         self.draft = self.draft or self.checkpoints.next_number()
         return self.job.attempt.checkpoint(self.draft)
 
     def _save(self, choice: Choice, also: Mapping[str, Stat] = {}) -> None:
-        """`also` has files that have been sent already."""
+        """Send the chosen files and commit them as a checkpoint, unless the state changes while it is sent.
+
+        `also` has further files of the checkpoint, which have been sent already.
+        """
         with suppress(FileNotFoundError):
             for name, stat in choice.state.items():
                 self._send(name, stat, self.folder / name)
@@ -193,23 +221,29 @@ class FolderWatch:
             for name, stat in choice.logs.items():
                 with suppress(FileNotFoundError):
                     self._send_log(name, stat)
-            everything, checkpoint = {**choice.state, **choice.logs, **also}, self._checkpoint
+            everything = {**choice.state, **choice.logs, **also}
+            checkpoint = self._checkpoint
             for name, (_, _, holder) in list(self.sent.items()):
                 if name not in everything or holder != checkpoint.address:
                     del self.sent[name]
                 if name not in everything and holder == checkpoint.address:
                     self.storage.remove(join(checkpoint.out, name))
             files = sorted(file for _, file, _ in self.sent.values())
-            number, history = self.draft or 0, self.lockstep.history(everything)
+            number = self.draft or 0
+            history = self.lockstep.history(everything)
             self.checkpoints.commit(number, files, executables.among(self.folder, self.sent), history)
             self.first_checkpoints = [] if self.lockstep.rewritten else [*self.first_checkpoints[-KEPT:], number]
-            self.saved, self.saved_at, self.draft = everything, time.monotonic(), None
+            self.saved = everything
+            self.saved_at = time.monotonic()
+            self.draft = None
 
     def _send(self, name: str, stat: Stat, origin: Path) -> None:
-        checkpoint, known = self._checkpoint, self.sent.pop(name, None)
+        """Put a file in the checkpoint. One that is unchanged since it was sent is duplicated in the namespace."""
+        checkpoint = self._checkpoint
+        known = self.sent.pop(name, None)
         destination = join(checkpoint.out, name)
         if known and known[0] == stat:
-            file, holder = known[1:]
+            _, file, holder = known
             if holder != checkpoint.address:
                 self.storage.duplicate(join(Folder(holder).out, name), destination, file.size)
         else:
@@ -218,13 +252,16 @@ class FolderWatch:
         self.sent[name] = stat, file, checkpoint.address
 
     def _send_log(self, name: str, stat: Stat) -> None:
-        """As far as it has been written, which in a busy text is the end of a line."""
+        """Send a log as far as it has been written. A text that is still being written is cut at its last line end."""
         known = self.sent.get(name)
         if known and known[0] == stat:
-            return self._send(name, stat, self.folder / name)
+            self._send(name, stat, self.folder / name)
+            return
         copy = self._copy(name)
         if name in self.settling.unnamed_logs and self._may_be_torn(name, stat, copy):
-            return self._send(name, known[0], copy) if known else None  # as it was when it was last whole
+            if known:
+                self._send(name, known[0], copy)  # keeps the version that was sent when the file was last whole
+            return
         with copy.open("r+b") as file:
             if self.settling.is_busy(name) and self._is_text(name) and not name.endswith(".json"):
                 start = file.seek(max(0, min(stat.size, copy.stat().st_size) - 65536))
@@ -233,8 +270,12 @@ class FolderWatch:
         self._send(name, stat, copy)
 
     def _may_be_torn(self, name: str, stat: Stat, copy: Path) -> bool:
-        """A file that is always busy may be state that is written over and over, and no log."""
-        verdict, has_changed = _is_whole(copy, name), self.storage.stat(str(self.folder / name)) != stat
+        """Tell whether the copy of a supposed log may have been made in the middle of a write.
+
+        A file that is always busy may be no log, but state that is written over and over.
+        """
+        verdict = _is_whole(copy, name)
+        has_changed = self.storage.stat(str(self.folder / name)) != stat
         if verdict is None:
             return self.settling.seen[name].was_rewritten and (has_changed or name in self.open or not stat.size)
         return has_changed or not verdict
@@ -244,7 +285,10 @@ class FolderWatch:
 
 
 def _is_whole(file: Path, name: str) -> bool | None:
-    """None unless its format shows that. PyTorch and NumPy save zip files, which end with their own index."""
+    """Tell whether a zip or JSON file is complete, and return None for a format that cannot show this.
+
+    PyTorch and NumPy save zip files, which end with their own index.
+    """
     with file.open("rb") as stream:
         if stream.read(4) == b"PK\x03\x04":
             return zipfile.is_zipfile(stream)

@@ -78,8 +78,9 @@ class Lockstep:
         return {part: f"{writes.turns:x}" for part, writes in self._writes.items() if part in parts}
 
     def _lags(self, part: str, leader: str) -> bool:
-        """Whether `part` is still of the save before the one that `leader` was last written for."""
-        behind, ahead = self._writes[part], self._writes[leader]
+        """Tell whether `part` still belongs to the save before the one that `leader` was last written for."""
+        behind = self._writes[part]
+        ahead = self._writes[leader]
         if (ahead.last, ahead.modified) <= (behind.last, behind.modified):
             return False
         if behind.first < ahead.first:  # A save would have written it first, as it did before.
@@ -105,14 +106,14 @@ def _is_note(name: str) -> bool:
 
 
 def _is_one_of_a_series(part: str, writes: _Writes, leader: _Writes) -> bool:
-    """Whether a file, such as `sample_7.png`, has a number and came only after the first save."""
+    """Tell whether a file, such as `sample_7.png`, has a number and came only after the first save."""
     leaders_turns_until_then = leader.turns & ((2 << writes.first) - 1)
     return any(map(str.isdigit, part)) and leaders_turns_until_then.bit_count() > 1
 
 
 @lru_cache(maxsize=1024)
 def _take_turns(one: int, other: int, since: int) -> bool:
-    """Whether neither of two files has been written twice without the other, after a turn."""
+    """Tell whether, after the turn `since`, neither of two files has been written twice without the other."""
     turns = range(since + 1, (one | other).bit_length())
     writers = ((one >> turn & 1, other >> turn & 1) for turn in turns)
-    return not any(earlier == later != (1, 1) for earlier, later in pairwise(filter(any, writers)))
+    return not any(earlier == later and later != (1, 1) for earlier, later in pairwise(filter(any, writers)))

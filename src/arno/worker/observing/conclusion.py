@@ -21,7 +21,8 @@ def checker_for(job: Job, environment: Mapping[str, str]) -> Checker:
 
 def hashed_in_haste(job: Job, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Yield some findings, with the digests of as many of their files as there is time for."""
-    digests, room = Digests.shared(job.spec.allocation.workdir), _MOST_HASHED_AT_A_CHECKPOINT
+    digests = Digests.shared(job.spec.allocation.workdir)
+    room = _MOST_HASHED_AT_A_CHECKPOINT
     for finding in findings:
         if finding.kind == "file" and not finding.state and os.path.isabs(finding.name):
             with suppress(OSError):
@@ -44,11 +45,15 @@ class Conclusion:
         self.libraries: dict[str, str] = {}
 
     def draw(self, imported: Iterable[str], module_files: Iterable[str]) -> Observed:
-        """`imported` names the libraries of the step's own process, and `module_files` the files that it loaded."""
+        """Merge and hash the findings of all the parts, and return them as the attempt's.
+
+        `imported` names the libraries of the step's own process, and `module_files` the files that it loaded.
+        """
         findings = [finding for part in self.parts for finding in part.findings]
         library_files = {*module_files, *(finding.name for finding in findings if finding.kind == "library")}
         others = [finding for finding in findings if finding.kind != "library"]
-        settled = self._with_lookups(self._hashed(self._merged([*others, *self._libraries(imported, library_files)])))
+        merged = self._merged([*others, *self._libraries(imported, library_files)])
+        settled = self._with_lookups(self._hashed(merged))
         if IMAGE_STAMP in self.checker.environment:
             settled.append(self._image())
         return Observed.model_construct(
@@ -61,7 +66,8 @@ class Conclusion:
 
     def _libraries(self, imported: Iterable[str], files: set[str]) -> list[Finding]:
         """Return a finding for each library, and one for each file of theirs that differs from what was installed."""
-        names, findings = set(imported), []
+        names = set(imported)
+        findings = []
         for path in files:
             folder = places.library_folder(path)
             owners = libraries.owners(path[len(folder) + 1 :]) if folder else None
@@ -85,7 +91,8 @@ class Conclusion:
             known = merged.setdefault(subject, finding)
             if known is finding:
                 continue
-            strength, known_strength = STRENGTH.get(finding.kind, 2), STRENGTH.get(known.kind, 2)
+            strength = STRENGTH.get(finding.kind, 2)
+            known_strength = STRENGTH.get(known.kind, 2)
             if (min(strength, known_strength) > 1 and not _agree(known, finding)) or (
                 known.state == ABSENT and strength > 1 and finding.kind != "written" and finding != known
             ):
@@ -98,12 +105,16 @@ class Conclusion:
         return [self._hash(finding) if finding.kind in CONTENT_KINDS else finding for finding in findings]
 
     def _hash(self, finding: Finding) -> Finding:
+        """Return the finding with its file's digest, or marked as changed if the file is not as the step saw it."""
         if finding.state:  # The copy was hashed, and the original may have changed meanwhile.
             return finding._replace(stamp="")
         watch = self.job.spec.watch
         path = finding.name if finding.name[0] == "/" else f"{watch and watch.folder_here}/{finding.name}"
         status = states.look_at(path)
-        if isinstance(status, str) or (stamp := states.stamp_of(status)) != (finding.stamp or stamp):
+        if isinstance(status, str):
+            return self._changed(finding)
+        stamp = states.stamp_of(status)
+        if finding.stamp and finding.stamp != stamp:
             return self._changed(finding)
         was_settled = states.is_settled(stamp)
         try:
@@ -116,6 +127,7 @@ class Conclusion:
         return Finding(finding.kind, finding.name, digest, stamp if was_settled else "")
 
     def _changed(self, finding: Finding) -> Finding:
+        """Return the finding marked as changed, and note the blind spot, which keeps the result from being reused."""
         self.blind_spot = self.blind_spot or changed_meanwhile(self.job, finding.name)
         return finding._replace(state="changed", stamp="")
 

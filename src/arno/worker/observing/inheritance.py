@@ -16,7 +16,8 @@ _DATA_KINDS = ("file", "variable")
 
 def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
     """Give the observer the findings of earlier attempts. Return the addresses of those that are out of date."""
-    job, outdated = observer.job, []
+    job = observer.job
+    outdated = []
     for attempt in job.attempt.lineage()[1:]:
         try:
             parts = saved_parts(storage, attempt)
@@ -39,8 +40,9 @@ def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
 
 
 def _holds(observer: Observer, finding: Finding) -> bool:
-    """Whether a file or a variable is as it was. A change to anything else only keeps the result from being reused."""
-    job, recorder = observer.job, observer.recorder
+    """Tell whether a file or a variable is as it was. Any other change only keeps the result from being reused."""
+    job = observer.job
+    recorder = observer.recorder
     is_own_code = finding.kind == "code" and not os.path.isabs(finding.name) and job.spec.version is None
     if finding.kind not in _DATA_KINDS and not is_own_code:
         return True
@@ -69,7 +71,7 @@ def _outside_file_holds(observer: Observer, finding: Finding) -> bool:
 
 
 def _with_present_stamp(finding: Finding) -> Finding:
-    """A file that holds may have been touched or copied anew since."""
+    """Return the finding with its file's present stamp. An unchanged file may have been touched or copied anew."""
     if finding.kind != "file" or not os.path.isabs(finding.name):
         return finding
     status = states.look_at(finding.name)

@@ -19,7 +19,8 @@ def lay_out(mirror: Mirror, is_whole: bool) -> None:
     Raises `Lacking` for all that the driver has yet to send.
     """
     unsent: list[str] = []
-    for path in dict.fromkeys([*(_files_of_working_folder(mirror) if is_whole else ()), *mirror.placeholders()]):
+    whole_folder = _files_of_working_folder(mirror) if is_whole else []
+    for path in dict.fromkeys([*whole_folder, *mirror.placeholders()]):
         try:
             mirror.visit(Use.READ, mirror.root + path)
         except Lacking as error:
@@ -32,12 +33,15 @@ def lay_out(mirror: Mirror, is_whole: bool) -> None:
 
 def _files_of_working_folder(mirror: Mirror) -> list[str]:
     """Return all the files but those in hidden folders and in Python environments."""
-    folders, files, copied = [mirror.folder], [], {}
+    folders = [mirror.folder]
+    files = []
+    copied = {}  # The bytes that must be copied for each file.
     for folder in folders:
         mirror.visit(Use.PROBE, mirror.root + folder)
         for name in mirror.originals.names(folder):
             path = os.path.join(folder, name)
-            entry, is_in_place = mirror.originals.entry(path), bool(mirror.originals.place_here(path))
+            entry = mirror.originals.entry(path)
+            is_in_place = bool(mirror.originals.place_here(path))
             if not entry or mirror.is_kept_empty(path) or path in mirror.sent:
                 continue
             if entry.is_restricted or (has_secret_file_name(name) and not is_in_place):

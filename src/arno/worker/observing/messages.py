@@ -31,6 +31,7 @@ def watch_python() -> None:
 
 
 def with_hooks(python_path: str) -> str:
+    """Return a value of PYTHONPATH with the folder of hooks first, if this Python is being watched."""
     if not _is_watching_python:
         return python_path
     others = [entry for entry in python_path.split(os.pathsep) if entry and entry != _HOOKS]
@@ -56,6 +57,7 @@ def starts_empty(pattern: str | os.PathLike[str]) -> None:
 
 
 def _tell_for_good(subject: str, text: str) -> None:
+    """Tell the observer, and remember the message for any observer that starts later."""
     _standing.append((subject, text))
     tell(subject, text)
 
@@ -67,6 +69,7 @@ def repeat_standing() -> None:
 
 
 def standing_in(work: Path) -> list[tuple[str, str]]:
+    """Return the standing messages that `launching` has saved in a job's work folder."""
     file = work / _STANDING_FILE
     return json.loads(file.read_bytes()) if file.exists() else []
 

@@ -96,6 +96,7 @@ class Mirror:
         return None
 
     def _use(self, use: Use, path: str) -> None:
+        """Prepare the copy of a path that has been reached, and note what this use tells the step about it."""
         if use in (Use.REPLACE, Use.APPEND):
             self.written.add(path)
         if use in (Use.REMOVE, Use.MOVE, Use.REPLACE):
@@ -141,9 +142,16 @@ class Mirror:
         if path in self._frame or self.is_kept_empty(path):
             return
         entry = None if is_absent else self._entries.get(path)
-        self._note(Finding("presence", path, ABSENT if not entry else FOLDER if entry.is_folder else "present"))
+        if not entry:
+            state = ABSENT
+        elif entry.is_folder:
+            state = FOLDER
+        else:
+            state = "present"
+        self._note(Finding("presence", path, state))
 
     def _note_sent(self, path: str, use: Use) -> None:
+        """Note a command's use of a file that was sent with it. Any other step's key already covers such files."""
         known = self.found.get(path)
         if not self.counts_sent or (known and known.kind not in ("presence", "metadata")):
             return
@@ -200,7 +208,8 @@ class Mirror:
         if not self.counts_sent or is_on_the_way or not (path in self.sent or path in self._frame):
             return
         with suppress(Lacking, FileNotFoundError):
-            entry, copy = self.originals.entry(path), os.stat(self.root + path)
+            entry = self.originals.entry(path)
+            copy = os.stat(self.root + path)
             if not entry or not (entry.is_folder or entry.size == copy.st_size):
                 return
             self._dated[path] = entry
@@ -209,10 +218,12 @@ class Mirror:
                 self._enter_in_ledger(path)
 
     def _dress(self, copy: str, entry: Entry, mark: int = 0) -> None:
+        """Give a copy the time and mode of its original, always writable, and with the extra mode bit `mark`."""
         os.chmod(copy, entry.mode & 0o777 | 0o600 | mark)
         os.utime(copy, ns=(entry.modified_ns, entry.modified_ns))
 
     def _enter_in_ledger(self, path: str) -> None:
+        """Record that Arno put this file in the mirror, for `placed_by_arno`."""
         with open(self.job.work / f"placed-{host.name()}-{os.getpid()}", "a") as ledger:
             ledger.write(identity_of(self.root + path) + "\n")
 
@@ -275,6 +286,7 @@ class Mirror:
         return digest.hexdigest()
 
     def _show_folder(self, path: str) -> list[str]:
+        """Place all that the user's folder holds, and return the names."""
         entry = self._entries.get(path)
         if entry and entry.is_restricted:
             raise Lacking(Lack(sensitivity="restricted"))
@@ -309,7 +321,8 @@ class Mirror:
             return bool(self.modules[folder].get(module))
         present = []
         for name in states.module_files([module]):
-            self._place(candidate := os.path.join(folder, name))
+            candidate = os.path.join(folder, name)
+            self._place(candidate)
             if self._entries[candidate] or candidate in self.sent or candidate in self._frame:
                 present.append(name)
         if self.counts_sent or not any(os.path.join(folder, name) in self.sent for name in present):

@@ -106,7 +106,8 @@ class Observer:
         has_call = [(listener.descriptor, select.POLLIN)]
         try:
             while waiting.poll() == has_call:
-                if not (call := listener.receive()):
+                call = listener.receive()
+                if not call:
                     continue
                 ticket, uses = call
                 if len(uses) == 1 and reads_input(*uses[0]):  # A step may do this a million times.
@@ -117,6 +118,7 @@ class Observer:
             listener.close()
 
     def _serve(self, listener: seccomp.Listener, ticket: int, uses: list[tuple[Use, str]]) -> None:
+        """Record one system call's uses, and let the call go on, answer it, or leave it waiting to be killed."""
         self.calls += 1
         try:
             for use, path in uses:
@@ -136,7 +138,8 @@ class Observer:
             self.fault = self.fault or error
         else:
             return listener.let_go_on(ticket)
-        return listener.answer(ticket, errno.EACCES) if self.denies else None
+        if self.denies:
+            listener.answer(ticket, errno.EACCES)
 
     def hear(self, subject: str, text: str = "") -> bool:
         """Take one of the messages of `messages.py`, and return whether it is accepted."""
@@ -167,6 +170,7 @@ class Observer:
             self._pass_on(is_durable=self.job.spec.resumable and not is_last, is_last=is_last)
 
     def _pass_on(self, is_durable: bool, is_last: bool = False) -> None:
+        """Store the new findings if `is_durable`, and send them to the supervisor if this observer is a watcher."""
         if self.job.is_debugged or not (is_durable or self.denies):
             return
         observed = self.recorder.so_far(None if is_last else self._journal_passed_on)

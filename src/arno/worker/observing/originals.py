@@ -54,7 +54,8 @@ class InPlace:
         return os.path.normpath(os.path.join(self.folder_here, os.path.relpath(path, self.folder)))
 
     def entry(self, path: str) -> Entry | None:
-        status = states.look_at(place := self.place_here(path))
+        place = self.place_here(path)
+        status = states.look_at(place)
         if isinstance(status, str) or not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
             return None
         return Entry.of(status, self.is_restricted(place))
@@ -100,6 +101,7 @@ class Sent:
         return list(self._listing(folder))
 
     def _listing(self, folder: str) -> dict[str, Entry]:
+        """Return a folder's entries by name, or raise `Lacking` if the driver has yet to describe the folder."""
         if folder in self._folders:
             return self._folders[folder]
         nearest, name = os.path.split(folder)

@@ -37,6 +37,7 @@ class OutsideFiles:
         return finding
 
     def _look(self, use: Use, path: str, is_data: bool) -> Finding | None:
+        """Record and return a finding about the path, unless this use tells the step nothing new that matters."""
         known = self.found.get(path)
         was_absent = known is not None and known.state == ABSENT
         if known and not was_absent and STRENGTH[known.kind] >= _NEEDED[use]:
@@ -69,6 +70,7 @@ class OutsideFiles:
         return Finding(kind, path, "", states.stamp_of(status))
 
     def _is_in_created_folder(self, path: str, only_vanished: bool = False) -> bool:
+        """Tell whether the step made a folder above the path. With `only_vanished`, that folder must be gone again."""
         while self.created and (path := path.rpartition("/")[0]):
             if path in self.created and not (only_vanished and os.path.lexists(path)):
                 return True

@@ -79,7 +79,7 @@ def is_cache_or_login(path: str) -> bool:
 
 
 def is_code(path: str) -> bool:
-    """Whether a file is a script or part of an installation, over which a step's `version` has the say."""
+    """Tell whether a file is a script or part of an installation, over which a step's `version` has the say."""
     return bool(_CODE.match(path)) or path.startswith(_installations())
 
 
@@ -96,10 +96,10 @@ def library_folder(path: str) -> str | None:
 
 
 def is_beneath(path: str, folder: str) -> bool:
-    """Whether a path is a folder itself, or lies in it."""
+    """Tell whether a path is `folder` itself, or lies in it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def is_installed(path: str) -> bool:
-    """Whether a file is part of a Python installation or of one of its packages."""
+    """Tell whether a file is part of a Python installation or of one of its packages."""
     return path.startswith(_installations()) or bool(library_folder(path))

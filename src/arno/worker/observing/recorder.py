@@ -74,10 +74,11 @@ class Recorder:
         return self._mirror
 
     def reads_input(self, use: Use, path: str) -> bool:
-        """Whether a use only looks at a file in a folder that is known to be an input, and so needs no noting."""
+        """Tell whether a use only looks at a file in a folder that is known to be an input, and so needs no noting."""
         return use in _LOOKS and path.rpartition("/")[0] in self._input_folders
 
     def note(self, use: Use, path: str) -> None:
+        """Record one use of a path, following any links that lead out of the mirror."""
         if use in _LOOKS and path.startswith(self._never_counted) and "-packages" not in path:
             return None
         folder, _, name = path.rpartition("/")
@@ -91,7 +92,9 @@ class Recorder:
             if not self._is_in_mirror(path):
                 return self._note_outside(use, path)
             if not (linked := self.mirror.visit(use, path)):
-                return self._note_opened(use, path) if use in _OPENS and self._counts_in_mirror(path) else None
+                if use in _OPENS and self._counts_in_mirror(path):
+                    self._note_opened(use, path)
+                return None
             path = linked
 
     def _is_in_mirror(self, path: str) -> bool:
@@ -111,6 +114,7 @@ class Recorder:
             self.blind_spot = "it starts a program whose use of files Arno cannot observe"
 
     def _note_outside(self, use: Use, path: str) -> None:
+        """Record a use of a path outside the mirror, unless the path is the job's, the system's, Arno's or a cache."""
         path = os.path.realpath(path) if "/.." in path and not path.startswith("/proc/") else _tidy(path)
         if self._is_in_mirror(path):
             return self.note(use, path)
@@ -150,7 +154,7 @@ class Recorder:
         return None
 
     def _keep_to_one_file(self, use: Use, path: str) -> None:
-        """A command may reach one of the user's files by its absolute path, and its copy by a relative one."""
+        """Keep a command from seeing two versions of a file: the user's by absolute path, the copy by relative path."""
         watch = self.watch
         if not (watch.is_command and watch.folder and watch.folder == watch.folder_here):
             return
@@ -172,7 +176,8 @@ class Recorder:
     def _is_input(self, path: str) -> bool:
         if path in self.inputs:
             return True
-        own_folder = folder = path.rpartition("/")[0]
+        own_folder = path.rpartition("/")[0]
+        folder = own_folder
         while folder and self.inputs:
             if folder in self.inputs:
                 self._input_folders.add(own_folder)
@@ -189,7 +194,10 @@ class Recorder:
             raise Lacking(Lack(copies_inputs=True))
 
     def _is_installed_module(self, use: Use, path: str) -> bool:
-        """Whether a path is part of a package of this Python, which counts by its build and not file by file."""
+        """Tell whether a path is part of a package of this Python, which counts by its build and not file by file.
+
+        If so, and the file is opened, it is noted among the library files.
+        """
         folder = places.library_folder(path)
         if not folder or folder not in self._library_folders:
             return False
@@ -198,6 +206,7 @@ class Recorder:
         return True
 
     def _before_start(self, path: str) -> None:
+        """Deal with a program that works elsewhere, compares the times of files, or is setuid, before it starts."""
         self._has_started_programs = True
         name = os.path.basename(path)
         if name in _DELEGATES and os.path.exists(path) and not self.is_launching:
@@ -266,6 +275,7 @@ class Recorder:
         self.inputs.update((_tidy(path), os.path.realpath(path)))
 
     def _require_clearance(self, use: Use, path: str) -> None:
+        """Raise `Lacking` if this use would show restricted data to a step that is not restricted."""
         if self._is_restricted(path) and os.path.lexists(path):
             is_only_the_place = use in (Use.STAT, Use.PROBE) and os.path.isdir(path)
             if not is_only_the_place or self._is_restricted(os.path.dirname(os.path.realpath(path))):
@@ -276,7 +286,7 @@ class Recorder:
             raise Lacking(Lack(sensitivity=level))
 
     def _is_restricted(self, path: str) -> bool:
-        """Whether a path, or the place that it leads to, is restricted and the step is not."""
+        """Tell whether a path, or the place that it leads to, is restricted and the step is not."""
         if not (self.watch.restricted_places or self.watch.has_restrictions):
             return False
         # A restricted folder may hold a copy of a library, which does not make the installed one restricted.
@@ -287,7 +297,7 @@ class Recorder:
         return any(places.is_beneath(path, zone) for zone, own_level in self._zones.items() if own_level == level)
 
     def _is_arnos_own(self, use: Use, path: str) -> bool:
-        """Whether a path is one of Arno's documents or working files. The files of an artifact are not."""
+        """Tell whether a path is one of Arno's documents or working files. The files of an artifact are not."""
         for zone in self._zones:
             if places.is_beneath(path, zone):
                 within_zone = f"{path[len(zone) :]}/"
@@ -337,7 +347,8 @@ class Recorder:
     def _variable_findings(self) -> list[Finding]:
         found = []
         settings = list(_SEARCH_PATHS) if self._has_started_programs else []
-        settings += ["LOADEDMODULES"] if "LOADEDMODULES" in self._set_by_setup else []
+        if "LOADEDMODULES" in self._set_by_setup:
+            settings.append("LOADEDMODULES")
         for name in sorted({*self.variables, *settings}):
             value = self.environment.get(name)
             if not variables.can_count(name, value):
@@ -378,6 +389,7 @@ class Recorder:
 
 
 def changed_meanwhile(job: Job, name: str) -> str:
+    """Return the blind spot for a file that changed while the step ran. A restricted step's file is not named."""
     shown = "a file that it read" if job.spec.sensitivity == "restricted" else name
     return f"{shown} changed while it ran"
 

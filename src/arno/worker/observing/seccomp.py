@@ -100,19 +100,23 @@ _ARCHITECTURE = 0xC00000B7 if _IS_ARM else 0xC000003E
 _SECCOMP = 277 if _IS_ARM else 317
 _NUMBERS = {name: number for name, (x86, arm, _) in _CALLS.items() if (number := arm if _IS_ARM else x86) is not None}
 _PATHS = {number: _CALLS[name][2] for name, number in _NUMBERS.items()}
-_OPENAT2, _GETRANDOM, _IO_URING = _NUMBERS["openat2"], _NUMBERS["getrandom"], 425
+_OPENAT2 = _NUMBERS["openat2"]
+_GETRANDOM = _NUMBERS["getrandom"]
+_IO_URING = 425
 
-_OPENAT, _READ = _NUMBERS["openat"], Use.READ
+_OPENAT = _NUMBERS["openat"]
+_READ = Use.READ
 _MORE_THAN_READING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_PATH
-_SIGACTION, _SETITIMER = 134 if _IS_ARM else 13, _NUMBERS["setitimer"]
+_SIGACTION = 134 if _IS_ARM else 13
+_SETITIMER = _NUMBERS["setitimer"]
 _UNASKED_SIGNALS = (signal.SIGCHLD, signal.SIGWINCH, signal.SIGURG, signal.SIGPROF, signal.SIGVTALRM)
 _SA_RESTART = 0x10000000
 _AT_FDCWD = 0xFFFFFF9C
 _AT_EMPTY_PATH = 0x1000
-_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-_LOAD, _IF_EQUAL, _IF_BITS, _RETURN = 0x20, 0x15, 0x45, 0x06
-_NO_SPECULATION_PENALTY, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000  # What a filter may return.
+_LOAD, _IF_EQUAL, _IF_BITS, _RETURN = 0x20, 0x15, 0x45, 0x06  # Instructions of BPF.
+_NO_SPECULATION_PENALTY, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32  # Flags for installing a filter.
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104  # Requests of `ioctl` on a listener.
 _NOTICE = struct.Struct("QIIiIQ6Q")
 _ANSWER = struct.Struct("QqiI")
 _EMPTY_NOTICE = bytes(_NOTICE.size)
@@ -181,6 +185,7 @@ def let_read_memory(pid: int) -> None:
 
 
 def _use_of(flags: int) -> Use:
+    """Return the use of a file that is opened with these flags."""
     if flags & os.O_PATH or flags & os.O_TMPFILE == os.O_TMPFILE:
         return Use.PROBE
     if flags & os.O_CREAT and flags & os.O_EXCL:
@@ -221,11 +226,8 @@ class Listener:
             return ticket, self._uses(pid, number, arguments)
         except PermissionError:
             return ticket, [(Use.UNREADABLE, "")]
-        except (
-            OSError,
-            OverflowError,
-            struct.error,
-        ):  # The caller has died, or gave a bad address or descriptor, so its call fails.
+        except (OSError, OverflowError, struct.error):
+            # The caller has died, or gave a bad address or descriptor, so its call fails.
             return ticket, []
 
     def _uses(self, pid: int, number: int, arguments: list[int]) -> list[tuple[Use, str]]:
@@ -266,6 +268,7 @@ class Listener:
                 os.pwrite(memory.fileno(), struct.pack("Q", flags | _SA_RESTART), action + 8)
 
     def _text(self, pid: int, address: int) -> str:
+        """Return the C string at an address in a process's memory."""
         text, end, _ = self._read(pid, address, 256).partition(b"\0")
         if not end:
             text = self._read(pid, address, 4096).partition(b"\0")[0]

@@ -42,10 +42,12 @@ def look_at(path: str) -> os.stat_result | str:
 
 
 def stamp_of(status: os.stat_result) -> str:
+    """Return a file's stamp: its size and its times of modification and change, which any write alters."""
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
 def is_settled(stamp: str) -> bool:
+    """Tell whether a stamp is old enough that another write is sure to change it."""
     return int(stamp.rpartition("-")[2]) < time.time_ns() - _SETTLED_NS
 
 
@@ -60,6 +62,7 @@ def metadata_of(size: int, modified_ns: int) -> str:
 
 
 def listing_of(names: Iterable[str]) -> str:
+    """Return a digest of the names in a folder, without `__pycache__`."""
     return fingerprint("names", sorted(name for name in names if name != "__pycache__"))[:32]
 
 

@@ -16,13 +16,14 @@ from arno.worker.step_process import Report
 
 
 class Supervision:
-    """Make one before the step's process is forked, and hand that process the `channel`."""
+    """Observes an attempt. Make one before the step's process is forked, and hand that process the `channel`."""
 
     def __init__(self, job: Job, storage: Storage) -> None:
         self.job = job
         self.observer: Observer | None = None
         self.channel: socket.socket | None = None
-        if not (watch := job.spec.watch):
+        watch = job.spec.watch
+        if not watch:
             return
         self.environment = environment_of(job)
         self.observer = Observer(job, self.environment)
@@ -38,7 +39,7 @@ class Supervision:
             self.observer.start(self._own_end)
 
     def must_end(self, reporter: Reporter) -> bool:
-        """Whether the step waits in a call that will never be answered, and is to be killed."""
+        """Tell whether the step waits in a call that will never be answered, and is to be killed."""
         return bool(self.observer and (self.observer.fault or self._lack(reporter)))
 
     def _lack(self, reporter: Reporter) -> Lack | None:
@@ -48,7 +49,8 @@ class Supervision:
 
     def conclude(self, report: Report, reporter: Reporter) -> Report:
         """Return the step's report with the findings, or one that says what the step lacked."""
-        if not (observer := self.observer):
+        observer = self.observer
+        if not observer:
             reporter.settle()
             return report
         observer.stop()
@@ -66,7 +68,10 @@ class Supervision:
         return report
 
     def _with_findings(self, observer: Observer, report: Report, reporter: Reporter) -> Report:
-        """The reporter goes on meanwhile, since large files may take long to hash."""
+        """Return the report with the findings in its outcome, unless the job was told to stop.
+
+        The reporter must still be running, since large files may take long to hash.
+        """
         parts = [observer.so_far(), *self._from_watchers(observer, reporter, is_needed=bool(report.manifest))]
         if report.drew_random:
             parts.append(Observed(drew_random=True))
@@ -82,11 +87,16 @@ class Supervision:
         return report.model_copy(update={"outcome": outcome})
 
     def _from_watchers(self, observer: Observer, reporter: Reporter, is_needed: bool) -> list[Observed]:
-        """A mount may take a while to show what the watchers on other nodes have written."""
+        """Return what the watchers on other nodes have found, with a blind spot if one of them has not reported.
+
+        With `is_needed`, wait for them, since a mount may take a while to show what they have written.
+        """
         is_whole = False
         for _ in pauses(self.job.access.visibility_seconds if is_needed else 0):
             reporter.take_events()
-            if is_whole := sum(kind == "watched" for kind, _ in reporter.from_watchers) >= observer.expected_watchers:
+            finished_watchers = sum(kind == "watched" for kind, _ in reporter.from_watchers)
+            is_whole = finished_watchers >= observer.expected_watchers
+            if is_whole:
                 break
         parts = [Observed.model_validate(data) for kind, data in reporter.from_watchers if kind == "observed"]
         return parts if is_whole else [*parts, Observed(blind_spot="not all of its ranks said what they had read")]

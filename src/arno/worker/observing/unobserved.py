@@ -17,7 +17,10 @@ def start() -> None:
 
 
 def run(action: Callable[[], T]) -> T:
-    """Return what an action gives. The step's other threads do it themselves, so that they wait for nobody."""
+    """Run an action in the unobserved thread, and return its result.
+
+    A caller other than the main thread runs the action itself, so that it waits for nobody.
+    """
     thread = _threads.get(os.getpid())
     if not thread or threading.current_thread() is not threading.main_thread():
         return action()

@@ -67,7 +67,8 @@ def run_observed(job: Job, child_main: Callable[[socket.socket], int]) -> tuple[
     for subject, text in messages.standing_in(job.work):
         observer.hear(subject, text)
     observer.start(ours)
-    ending, calls_passed_on = os.pidfd_open(child), 0
+    ending = os.pidfd_open(child)
+    calls_passed_on = 0
     while not select.select([ending], [], [], _PASSING_SECONDS)[0]:
         if observer.calls != calls_passed_on:
             calls_passed_on = observer.calls
@@ -82,6 +83,8 @@ def run_observed(job: Job, child_main: Callable[[socket.socket], int]) -> tuple[
 
 
 def _run_rank(job: Job, argv: list[str]) -> int:
+    """Run one rank's program, under an observer of its own if it needs one, and return the exit status."""
+
     def become_program(channel: socket.socket | None) -> int:
         if channel:
             submit(channel)

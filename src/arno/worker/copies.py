@@ -26,6 +26,7 @@ def purge_cache(access: Access, copies: Copies) -> None:
 
 
 def purge_scratch(access: Access, workdir: str | None, copies: Copies) -> None:
+    """Delete the scratch folders of the jobs and the attempts that `copies` names."""
     storage = Storage(access)
     for folder in host.work_folder(workdir).glob("scratch/*"):
         job = "-".join(folder.name.split("-")[:3])
@@ -41,7 +42,7 @@ def purge_this_node(access: Access, workdir: str | None, copies: Copies) -> None
 
 
 def _attempt_in(storage: Storage, folder: Path) -> str | None:
-    """Return the address of the attempt that a scratch folder was made for. That of a Ray actor has no job's name."""
+    """Return the address of the attempt that a scratch folder was made for. A Ray actor's folder names no job."""
     with suppress(Damaged, PermissionError, NotADirectoryError):
         if job := read_json(storage, str(folder / "job.json")):
             return job["spec"]["address"]

@@ -19,7 +19,7 @@ VALUE = "value.json"
 
 
 def main(job: Job) -> int:
-    """The observer is there only to show the step the user's folder."""
+    """Run the call and return its exit status. An observer is used only to show the step the user's folder."""
     if not job.spec.watch or job.spec.watch.unobservable:
         return _run_step(job, None)
     status, observer = watcher.run_observed(job, partial(_run_step_and_flush, job))

@@ -45,15 +45,19 @@ class Ended(Exception):
 
 
 def describe_status(status: int) -> str:
-    return (
-        f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    )
+    if status < 0:
+        return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
 
 
 def by_status(status: int) -> Ending:
-    """A shell or a launcher reports a signal as 128 plus its number."""
-    killer = -status if status < 0 else status - 128
-    return "lost" if killer == signal.SIGKILL else "interrupted" if killer == signal.SIGTERM else "error"
+    """Return the ending that an exit status stands for. A shell or launcher reports a signal as 128 plus its number."""
+    signal_number = -status if status < 0 else status - 128
+    if signal_number == signal.SIGKILL:
+        return "lost"
+    if signal_number == signal.SIGTERM:
+        return "interrupted"
+    return "error"
 
 
 def lacking_outcome(lack: Lack) -> Outcome:
@@ -62,11 +66,13 @@ def lacking_outcome(lack: Lack) -> Outcome:
 
 
 def outcome_of(error: BaseException, job: Job) -> Outcome:
+    """Return the outcome of a step that has raised `error`."""
     if isinstance(error, Lacking):
         return lacking_outcome(error.lack)
     if isinstance(error, Ended):
         return error.outcome
-    message, spec = str(error).replace(str(job.mirror), "")[:4000], job.spec
+    message = str(error).replace(str(job.mirror), "")[:4000]
+    spec = job.spec
     ending: Ending = "error"
     if isinstance(error, Stopping | Away):
         ending = "interrupted"
@@ -91,7 +97,7 @@ def outcome_of(error: BaseException, job: Job) -> Outcome:
 
 
 def _traceback(error: BaseException, job: Job) -> str | None:
-    """The user's own frames, with paths as they are in the project."""
+    """Return the traceback without the worker's own frames, and with paths as they are in the project."""
     if isinstance(error, Stopping):
         return None
     report = traceback.TracebackException.from_exception(error)

@@ -29,6 +29,7 @@ def main(modules: list[str]) -> None:
 
 
 def _work(argv: list[str], environment: dict[str, Any], log: str, exit_file: str) -> NoReturn:
+    """Become a worker in the forked child, and write the exit status to `exit_file` at the end."""
     status = 1
     try:
         os.setsid()

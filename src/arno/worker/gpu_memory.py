@@ -20,7 +20,10 @@ _PAUSE_SECONDS = 2.0
 
 
 def limit(job: Job) -> int | None:
-    """Where the GPU shares the host's memory, which it can exhaust until the host hangs."""
+    """Return the bytes of GPU memory that the step may use, or None if it needs no limit.
+
+    Only a GPU that shares the host's memory needs one, since it can exhaust that memory until the host hangs.
+    """
     allocation = job.spec.allocation
     if not (allocation.gpus and allocation.unified_memory):
         return None
@@ -30,40 +33,46 @@ def limit(job: Job) -> int | None:
 def cap(job: Job) -> None:
     """Have torch raise its out-of-memory error at the limit, in this process and in each that it starts."""
     version = tuple(map(int, re.findall(r"\d+", libraries.installed().get("torch", "0.0"))[:2]))
-    if (most := limit(job)) and version >= _READS_CAP_FROM:
+    most = limit(job)
+    if most and version >= _READS_CAP_FROM:
         given = os.environ.get(_SETTINGS) or os.environ.get("PYTORCH_ALLOC_CONF")
         fraction = min(1, most / host.memory("MemTotal"))
-        os.environ[_SETTINGS] = ",".join([*filter(None, [given]), f"per_process_memory_fraction:{fraction:.5f}"])
+        setting = f"per_process_memory_fraction:{fraction:.5f}"
+        os.environ[_SETTINGS] = f"{given},{setting}" if given else setting
 
 
 def report_own(job: Job) -> None:
-    """Torch's count for this process, which misses no moment."""
+    """Report the peak that torch has counted in this process. Unlike sampling, that count misses no moment."""
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         job.emit("gpu_memory", torch.cuda.max_memory_reserved())
 
 
 def in_use(pids: set[int]) -> int:
-    """By these processes together, on the GPU where that is most."""
+    """Return the bytes that these processes use together, on the GPU where they use the most."""
     by_gpu: Counter[str] = Counter()
     with suppress(OSError, subprocess.TimeoutExpired):
         answer = subprocess.run(_QUERY, capture_output=True, text=True, timeout=10).stdout
         for pid, gpu, megabytes in re.findall(r"(?m)^(\d+), (\S+), (\d+)$", answer):
-            by_gpu[gpu] += int(megabytes) * 2**20 * (int(pid) in pids)
+            if int(pid) in pids:
+                by_gpu[gpu] += int(megabytes) * 2**20
     return max(by_gpu.values(), default=0)
 
 
 class Watch:
-    """Asks the driver what this process's descendants use, whichever library they use it through."""
+    """Samples the GPU memory of this process's descendants with nvidia-smi, which sees every library's use."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.peak, self.over = job, 0, threading.Event()
+        self.job = job
+        self.peak = 0
+        self.over = threading.Event()
         self.thread = threading.Thread(target=self._sample, daemon=True)
         if job.spec.allocation.gpus and not job.spec.allocation.nominal_gpus:
             self.thread.start()
 
     def _sample(self) -> None:
         while not self.over.wait(_PAUSE_SECONDS):
-            if (now := in_use(set(host.descendants(os.getpid())))) > self.peak:
+            now = in_use(set(host.descendants(os.getpid())))
+            if now > self.peak:
                 self.peak = now
                 with suppress(OSError):
                     self.job.emit("gpu_memory", now)

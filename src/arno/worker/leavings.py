@@ -18,7 +18,7 @@ _LONGEST_LINE = 2**20
 
 
 class Leavings:
-    """Make one before the program starts, and call `keep` when it has ended."""
+    """Gathers a program's files and output. Make one before the program starts, and call `keep` when it has ended."""
 
     def __init__(self, job: Job, folder: Path, names: Mapping[str, str]) -> None:
         """`names` gives a lasting name for each path that differs from run to run, for use in what is printed."""
@@ -31,7 +31,8 @@ class Leavings:
         self._has_ended = threading.Event()
         self._copier: threading.Thread | None = None
         if not job.is_debugged:  # A debugger needs the terminal itself.
-            (output, to_output), (errors, to_errors) = os.pipe(), os.pipe()
+            output, to_output = os.pipe()
+            errors, to_errors = os.pipe()
             self.streams = to_output, to_errors
             self._copier = threading.Thread(target=self._copy_streams, args=[output, errors], daemon=True)
             self._copier.start()
@@ -62,7 +63,10 @@ class Leavings:
                     os.close(pipe)
 
     def keep(self, out: Path, has_succeeded: bool) -> None:
-        """Move it all to `out`. What a program that failed has printed is in its log."""
+        """Move the files that the program wrote to `out`, along with what it printed if it succeeded.
+
+        What a failed program printed is in its log.
+        """
         self._has_ended.set()
         for stream in filter(None, self.streams):
             os.close(stream)
@@ -75,15 +79,17 @@ class Leavings:
         _replace_links([*written, *(out / name for name in in_out)])
         special = [file for file in written if file.exists() and not file.is_file()]
         unkept.announce_special_files(self.job, [os.path.relpath(file, self.folder) for file in special])
-        # Those of the working folder go first, so that they keep their names if two files have the same.
+        # The working folder's files go first, so that they keep their names if two files have the same name.
         for file in sorted(written, key=lambda file: (not file.is_relative_to(self.folder), file)):
             if file.is_file():
                 self._move(file, out)
-        for name in PRINTED_FILES if has_succeeded and self._copier else ():
-            if (self.printed / name).stat().st_size:
-                self._keep_printed(self.printed / name, out / name)
+        if has_succeeded and self._copier:
+            for name in PRINTED_FILES:
+                if (self.printed / name).stat().st_size:
+                    self._keep_printed(self.printed / name, out / name)
 
     def _move(self, file: Path, out: Path) -> None:
+        """Move a file to `out` under its relative name, or into a `working-folder` there if that name is taken."""
         parts = Path(os.path.relpath(file, self.folder)).parts
         name = Path(*(part for part in parts if part != ".."))
         place = out / name
@@ -93,6 +99,7 @@ class Leavings:
         shutil.move(f"{UNSEEN}{file}", place)
 
     def _keep_printed(self, printed: Path, place: Path) -> None:
+        """Copy what was printed to `place`, with lasting names instead of the paths that differ from run to run."""
         longest_first = sorted(self.names.items(), key=lambda pair: -len(pair[0]))
         replacements = [(os.fsencode(path), os.fsencode(name)) for path, name in longest_first]
         with printed.open("rb") as lines, place.open("wb") as kept:

@@ -13,19 +13,25 @@ from arno.namespace import trees
 from arno.worker.job import Job
 
 Row = dict[str, float]
-_TABLES, _JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
+_TABLES = (".csv", ".tsv")
+_JSON_LINES = (".jsonl", ".ndjson")
 _NO_ROWS = "logged no metrics: no file that was named for them got a row of numbers, as CSV, JSONL or TensorBoard."
 _NO_TENSORBOARD = "has a TensorBoard log that is not read, since its environment lacks the package tensorboard."
 
 
 class MetricsFiles:
     def __init__(self, job: Job, places: Sequence[Path]) -> None:
-        """Each place is a file, a folder or a pattern. What they hold already was restored, and has been passed on."""
-        self.job, self.places = job, [os.path.realpath(place) for place in places]
+        """Follow the logs at `places`, each of which is a file, a folder or a pattern.
+
+        Rows that are there already are skipped: they were restored, and an earlier attempt has passed them on.
+        """
+        self.job = job
+        self.places = [os.path.realpath(place) for place in places]
         self.logs: dict[str, TextLog | TensorBoardLog] = {}
         self.has_rows = bool(list(self._rows(is_last=False)))
 
     def look(self, is_last: bool = False) -> None:
+        """Pass on the rows that are new. With `is_last`, a last line counts even without a line ending."""
         for row in self._rows(is_last):
             self.job.emit("metrics", row)
             self.has_rows = True
@@ -43,12 +49,13 @@ class MetricsFiles:
                 yield from filter(None, self.logs[path].fresh(is_last))
             except ImportError:
                 self.job.warn(_NO_TENSORBOARD)
-            except OSError:  # it is being replaced
+            except OSError:  # the file is being replaced
                 continue
 
     def _files(self) -> Iterator[str]:
         for place in self.places:
-            for match in [place] if os.path.exists(place) else sorted(glob.glob(place, recursive=True)):
+            matches = [place] if os.path.exists(place) else sorted(glob.glob(place, recursive=True))
+            for match in matches:
                 if os.path.isfile(match):
                     yield match
                 else:
@@ -65,32 +72,42 @@ def _logs_in(folder: str) -> list[str]:
 
 
 class TextLog:
-    """A program may append to it, or write it anew with the earlier rows in it."""
+    """A log in CSV, TSV or JSONL, which a program may append to, or write anew with the earlier rows in it."""
 
     def __init__(self, path: str) -> None:
-        self.path, self.offset, self.end = path, 0, b""
+        self.path = path
+        self.offset = 0
+        self.end = b""  # the last bytes that were read, which show whether the file has been written anew
         self.header: list[str] = []
-        self.separator, self.has_rows = ",", False
+        self.separator = ","
+        self.has_rows = False
         self.given: set[int] = set()  # the hash of each row
-        self.repeated: set[int] = set()
+        self.repeated: set[int] = set()  # the hashes of the rows that were given before the file was written anew
 
     def fresh(self, is_last: bool) -> Iterator[Row]:
+        """Yield the numbers of each line that is new since the last call. A line with none gives an empty row."""
         with open(self.path, "rb") as file:
             file.seek(self.offset - len(self.end))
             if file.read(len(self.end)) != self.end:
-                self.offset, self.end, self.repeated = file.seek(0), b"", set(self.given)
-                self.header, self.has_rows = [], False
+                self.offset = file.seek(0)
+                self.end = b""
+                self.repeated = set(self.given)
+                self.header = []
+                self.has_rows = False
             data = file.read()
-        data = data if is_last else data[: data.rfind(b"\n") + 1]
+        if not is_last:
+            data = data[: data.rfind(b"\n") + 1]
         self.offset += len(data)
         self.end = (self.end + data)[-256:]
         for line in data.decode("utf-8-sig", errors="replace").splitlines():
             row = self._parse(line.strip(" \r"))
-            if (mark := hash(repr(sorted(row.items())))) not in self.repeated:
-                self.given.add(mark)
+            row_hash = hash(repr(sorted(row.items())))
+            if row_hash not in self.repeated:
+                self.given.add(row_hash)
                 yield row
 
     def _parse(self, line: str) -> Row:
+        """Return the numbers in a line by name. A line that names the columns is remembered, and gives no numbers."""
         if line.startswith("{"):
             with suppress(ValueError):
                 return dict(_numbers(json.loads(line.removesuffix(","))))
@@ -104,10 +121,12 @@ class TextLog:
             # A line with no number names the columns, unless it is a row of units or a remark.
             separator = max(",;\t", key=line.count)
             names = [name.strip() for name in next(csv.reader([line.lstrip("# ")], delimiter=separator))]
-            old, new = set(self.header) - {""}, set(names) - {""}
+            old = set(self.header) - {""}
+            new = set(names) - {""}
             is_header = old & new if self.has_rows else len(new) > len(old)
             if is_header and all(_number(name) is None for name in names):
-                self.header, self.separator = names, separator
+                self.header = names
+                self.separator = separator
         return {}
 
     def _row(self, line: str) -> Row:
@@ -127,7 +146,10 @@ class TensorBoardLog:
 
         for event in self.loader.Load():
             for value in event.summary.value:
-                if not value.tensor.tensor_shape.dim and (number := make_ndarray(value.tensor)).dtype.kind in "fiu":
+                if value.tensor.tensor_shape.dim:  # not a scalar
+                    continue
+                number = make_ndarray(value.tensor)
+                if number.dtype.kind in "fiu":
                     yield {"step": float(event.step), value.tag: float(number)}
 
 
@@ -138,6 +160,7 @@ def _number(text: str) -> float | None:
 
 
 def _numbers(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """Yield the name and value of each number in a record. Nested names are joined with dots."""
     for name, value in record.items():
         if isinstance(value, dict):
             yield from _numbers(value, f"{prefix}{name}.")

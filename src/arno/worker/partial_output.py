@@ -16,7 +16,7 @@ MOST_FILES = 10_000
 
 
 def keep(job: Job, storage: Storage, outcome: Outcome) -> None:
-    """The smallest files first, so that a log is not crowded out by a model."""
+    """Store as much of the output as there is room for, smallest first, so that no model crowds out a log."""
     # A job that is told to stop has only seconds left. What was made from a changed source has no known origin.
     if (
         outcome.ending in ("interrupted", "cancelled", "disk", "lacking")
@@ -24,7 +24,9 @@ def keep(job: Job, storage: Storage, outcome: Outcome) -> None:
     ):
         return
     with suppress(OSError, ArnoError):  # the outcome matters more
-        out, partial, room = job.out.resolve(), job.attempt.partial, job.spec.partial_bytes
+        out = job.out.resolve()
+        partial = job.attempt.partial
+        room = job.spec.partial_bytes
         files: list[File] = []
         left_out = []
         for size, name in sorted((stat.size, name) for name, stat in storage.walk(str(out)).items()):
@@ -41,5 +43,5 @@ def keep(job: Job, storage: Storage, outcome: Outcome) -> None:
 
 
 def _is_plain(name: str, path: str) -> bool:
-    """Whether a file can be stored as it is. A link may lead anywhere."""
+    """Tell whether a file can be stored as it is. A link cannot, since it may lead anywhere."""
     return name.isprintable() and not storable.is_too_deep(name) and os.path.realpath(path) == path

@@ -12,6 +12,7 @@ _OWN = ("<frozen runpy>", os.path.dirname(__file__))
 
 
 def examine(error: BaseException) -> None:
+    """Print an error's traceback, starting at the user's own code, and open pdb where the error was raised."""
     trace: TracebackType | None = error.__traceback__
     while trace and trace.tb_next and trace.tb_frame.f_code.co_filename.startswith(_OWN):
         trace = trace.tb_next
@@ -21,7 +22,8 @@ def examine(error: BaseException) -> None:
 
 
 def main(words: list[str]) -> None:
-    words = words[1:] if words[:1] == ["-u"] else words
+    if words[:1] == ["-u"]:
+        words = words[1:]
     if not words or (words[0].startswith("-") and words[0] != "-m"):  # an option that only Python itself can honour
         os.execv(sys.executable, [sys.executable, *words])
     try:
@@ -29,7 +31,8 @@ def main(words: list[str]) -> None:
             sys.argv = words[1:]
             runpy.run_module(words[1], run_name="__main__", alter_sys=True)
         else:
-            sys.argv, sys.path[0] = words, os.path.dirname(os.path.abspath(words[0]))
+            sys.argv = words
+            sys.path[0] = os.path.dirname(os.path.abspath(words[0]))
             runpy.run_path(words[0], run_name="__main__")
     except BdbQuit:
         raise SystemExit(1) from None

@@ -27,16 +27,22 @@ _ARNO = ("arno.engine.flow", "arno.engine.inputs", "arno.engine.publishing", "ar
 
 
 def modules_for(imports: Iterable[str], real_gpu: bool, chosen: Iterable[str] | None = None) -> tuple[str, ...]:
-    """The first of the heavy libraries that a step imports brings most of the others. One may touch CUDA."""
+    """Return the modules that a warm parent should import for a step with these `imports`.
+
+    The first heavy library that the step imports brings most of the others, so only that one is taken, unless `chosen`
+    names the libraries. With a real GPU none is taken, since importing one may touch CUDA.
+    """
     wanted = set(imports)
     heavy = [name for name in _LIBRARIES if name in wanted and not real_gpu][:1]
     if chosen is not None and not real_gpu:
         heavy = list(chosen)
     # A flow's module imports Prefect for `unmapped`, which would take each call of its map most of a second.
-    return (*_ARNO, *heavy, *["prefect.main"] * ("prefect" in wanted))
+    prefect = ["prefect.main"] if "prefect" in wanted else []
+    return (*_ARNO, *heavy, *prefect)
 
 
 def preload(modules: Iterable[str]) -> None:
+    """Import these modules, and do the other start-up work that each forked child would repeat."""
     gc.disable()  # imports make little garbage
     for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Manifest, Delivery, Job, Report, Observed):
         model.model_rebuild()
@@ -56,7 +62,7 @@ def preload(modules: Iterable[str]) -> None:
 
 
 def reseed() -> None:
-    """In a child, or all of them would draw the same "random" numbers."""
+    """Seed NumPy and torch anew in a forked child, or all the children would draw the same "random" numbers."""
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     if "torch" in sys.modules:

@@ -22,29 +22,35 @@ _METRICS_SECONDS = 10.0
 
 class Reporter:
     def __init__(self, job: Job, storage: Storage, stop_marker: str) -> None:
-        self.stop_marker, self.created = stop_marker, time.monotonic()
-        self.job, self.storage, self.events = job, storage, Events(job)
+        self.stop_marker = stop_marker
+        self.created = time.monotonic()
+        self.job = job
+        self.storage = storage
+        self.events = Events(job)
         self.status = Status(started=time.time(), beat=time.time(), host=host.name())
         self.saved: Status | None = None
         self.peak_gpu_memory = 0
         self.from_watchers: list[tuple[str, Any]] = []  # what the observers on other nodes have said
-        self.log, self.tail, self.metrics = bytearray(), b"", bytearray()
+        self.log = bytearray()
+        self.tail = b""
+        self.metrics = bytearray()
         self.sent = {job.attempt.log: 0, job.attempt.metrics: 0}
         self.sent_at = dict.fromkeys(self.sent, float("-inf"))
         self.checkpoints: dict[int, CheckpointNote] = {}
-        self.finished, self.stop_asked = threading.Event(), threading.Event()
+        self.finished = threading.Event()
+        self.stop_asked = threading.Event()
         self._taking = threading.RLock()
         self.thread = threading.Thread(target=self._keep_reporting, daemon=True)
 
     def write(self, output: bytes) -> None:
-        """Past the limit, only the end is kept, and it is added when the step ends."""
+        """Add output to the log. Past the limit only the last of it is kept, which is added when the step ends."""
         if len(self.log) < MAX_LOG_BYTES:
             self.log += output
         else:
             self.tail = (self.tail + output)[-_TAIL_BYTES:]
 
     def start_when_due(self) -> None:
-        """A step that ends sooner needs no thread, and no status."""
+        """Start the reporting thread once the step has run for a moment. A shorter step needs no thread or status."""
         if not self.thread.ident and time.monotonic() - self.created > _FIRST_SECONDS:
             self.thread.start()
 
@@ -94,7 +100,8 @@ class Reporter:
                 finite = {name: value for name, value in data.items() if abs(value) < float("inf")}
                 self.metrics += json.dumps(dict.fromkeys(data) | finite).encode() + b"\n"
                 earlier = {name: value for name, value in self.status.metrics.items() if name not in data}
-                self._update(metrics=earlier | finite)  # a number from before it diverged would pass for its last
+                # A metric that has diverged is dropped, or its last finite value would pass for its latest.
+                self._update(metrics=earlier | finite)
             elif kind == "checkpoint":
                 self.checkpoints[data["number"]] = CheckpointNote(**data)
                 self.sent_at[self.job.attempt.metrics] = float("-inf")  # a later attempt goes on from here
@@ -118,6 +125,7 @@ class Reporter:
         self._update(checkpoints=tuple(self.checkpoints.values()))
 
     def _flush(self, last: bool) -> None:
+        """Write the log and the metrics, if they have grown. Unless this is the `last` time, each waits its turn."""
         # An object cannot be appended to, so a long file is rewritten less often. The status has the newest metrics.
         attempt = self.job.attempt
         for address, content, pause in (
@@ -125,6 +133,8 @@ class Reporter:
             (attempt.metrics, self.metrics, _METRICS_SECONDS + len(self.metrics) / 50_000),
         ):
             if len(content) != self.sent[address] and (last or time.monotonic() - self.sent_at[address] >= pause):
-                self.storage.write(address, copy := bytes(content))
-                self.sent[address], self.sent_at[address] = len(copy), time.monotonic()
+                copy = bytes(content)
+                self.storage.write(address, copy)
+                self.sent[address] = len(copy)
+                self.sent_at[address] = time.monotonic()
         self._update(log_size=self.sent[self.job.attempt.log])

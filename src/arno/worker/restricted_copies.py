@@ -32,7 +32,7 @@ def marked(job: Job) -> Iterator[None]:
 def discard_abandoned(scratch: Path) -> None:
     """Delete the scratch folders of the restricted jobs that were killed on this machine."""
     for path in scratch.glob(f"*/{_MARKER}"):
-        with suppress(OSError):  # It is in use, or has just been deleted.
+        with suppress(OSError):  # The folder is in use, or has just been deleted.
             with path.open("r+") as marker:
                 if marker.read() != socket.gethostname():  # A lock may not show on another machine.
                     continue

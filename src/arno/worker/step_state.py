@@ -1,4 +1,4 @@
-"""What a process of a step knows of it. `Context` adds what the step's code can do with that."""
+"""What each of a step's processes knows about the step. `Context` adds what the step's code can do with that."""
 
 import time
 from collections import Counter
@@ -19,7 +19,7 @@ from arno.worker.observing import messages, unobserved
 
 
 class GuardedArtifacts(Artifacts):
-    """Has each source watched from the first time that the step reads it, by whichever call."""
+    """Artifacts that have each source watched for changes from the step's first read of it, by whichever method."""
 
     def __init__(self, job: Job, part: bool) -> None:
         super().__init__(job.access, job.spec.staged, job.access.visibility_seconds)
@@ -28,7 +28,8 @@ class GuardedArtifacts(Artifacts):
         self._announced: set[Ref] = set()
 
     def manifest(self, ref: Ref) -> Manifest:
-        if ref.sensitivity == "restricted" != self.sensitivity:  # such as a part of a release that it looked up
+        # The step may have found the Ref by itself, as a part of a release that it looked up.
+        if ref.sensitivity == "restricted" and self.sensitivity != "restricted":
             raise Refused(f"The step is {self.sensitivity}, and reads restricted data. Pass that as an argument.")
         return super().manifest(ref)
 
@@ -36,8 +37,10 @@ class GuardedArtifacts(Artifacts):
         """Tell the observer that a Ref's files are an input, before any of them is looked at."""
         if self._announced.isdisjoint((ref, ref.whole())):
             self._announced.add(ref)
-            if not self.manifest(ref).changing and (place := self.storage.local(self.locate(ref))):
-                messages.input_lies_at(place)
+            if not self.manifest(ref).changing:
+                place = self.storage.local(self.locate(ref))
+                if place:
+                    messages.input_lies_at(place)
 
     def path(self, ref: Ref) -> Path:
         self.announce(ref)
@@ -83,8 +86,12 @@ class StepState:
 
     @classmethod
     def _install(cls, job: Job, part: bool) -> Self:
-        """`part` is true in a process that runs only part of the step, whose arguments are watched elsewhere."""
-        StepState._current = state = cls(job, part)
+        """Make this process's state of the step, and have Refs resolved through it.
+
+        `part` is true in a process that runs only part of the step, whose arguments are watched elsewhere.
+        """
+        state = cls(job, part)
+        StepState._current = state
         resolver.fallback = lambda: state._artifacts
         return state
 

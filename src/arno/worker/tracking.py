@@ -18,6 +18,7 @@ read_release = False
 
 
 def begin(job: Job) -> None:
+    """Note which libraries are loaded before the step, and start watching for programs that its own code starts."""
     global baseline
     baseline = baseline or libraries.loaded()
     code = str(job.code)
@@ -36,6 +37,7 @@ def begin(job: Job) -> None:
 
 
 def imported() -> set[str]:
+    """Return the libraries that have been loaded beyond Arno's own baseline."""
     return libraries.loaded() - (baseline or set())
 
 
@@ -59,7 +61,7 @@ def generator_states() -> list[Any]:
 
 
 def unkeyed() -> str | None:
-    """Return why this result must not be reused, if so."""
+    """Return the reason why this result must not be reused, or None if it may be."""
     if read_release:
         return "it looks a release up by itself; call release() in the flow, and pass it the parts"
     return None

@@ -18,7 +18,7 @@ _OWN_PLACES = "own-places"
 
 
 def _listed(job: Job, names: Sequence[str], kind: str) -> str:
-    """Return some names for a warning. Those of a restricted step stay in its log."""
+    """Return a few of the names for a warning. A restricted step's names stay in its log, and only `kind` is given."""
     if job.spec.sensitivity == "restricted":
         return f"{kind} that its log names"
     return some(storable.shown(name)[:200] for name in names)

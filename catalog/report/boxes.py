@@ -16,11 +16,13 @@ from arno.namespace.signing import peek
 from arno.ref import Ref
 from arno.values import Level, highest, within
 
-MAX_STEPS, MAX_INPUTS, MAX_ALIKE = 20, 8, 4
+MAX_STEPS = 20
+MAX_INPUTS = 8
+MAX_ALIKE = 4
 
 
 def graph(archive: Archive, steps: Sequence[Step], releases: Sequence[Release], level: Level) -> Graph:
-    """What is above `level` is drawn as a pointer."""
+    """Return the graph to draw on a report. An input that is more sensitive than `level` is drawn without its name."""
     boxes = _boxes(steps)
     box_of = {step.call.output.address: box for box, group in boxes.items() for step in group if step.call.output}
     used = {box: [ref for step in group for ref in step.call.inputs] for box, group in boxes.items()}
@@ -29,9 +31,10 @@ def graph(archive: Archive, steps: Sequence[Step], releases: Sequence[Release], 
     outside = [ref for ref, _ in uses.most_common()]
     shown = outside if len(outside) <= MAX_INPUTS else outside[: MAX_ALIKE - 1]
     nodes = {ref.address: _input(archive, ref, level, box_of) for ref in shown}
-    if rest := outside[len(shown) :]:
-        most = highest(ref.sensitivity for ref in rest)
-        nodes["inputs"] = Node(id="inputs", kind="source", name=f"{len(rest):,} more inputs", sensitivity=most)
+    rest = outside[len(shown) :]
+    if rest:
+        sensitivity = highest(ref.sensitivity for ref in rest)
+        nodes["inputs"] = Node(id="inputs", kind="source", name=f"{len(rest):,} more inputs", sensitivity=sensitivity)
     box_of |= {ref.address: ref.address for ref in shown} | {ref.address: "inputs" for ref in rest}
     inputs = {box: tuple(dict.fromkeys(box_of[ref.address] for ref in refs)) for box, refs in used.items()}
     nodes |= {box: _step(box, group, inputs[box]) for box, group in boxes.items()}
@@ -48,7 +51,7 @@ def graph(archive: Archive, steps: Sequence[Step], releases: Sequence[Release], 
 
 
 def _boxes(steps: Sequence[Step]) -> dict[str, list[Step]]:
-    """Many steps of one name share a box, and so do the middle ones of too many boxes."""
+    """Return the steps of each box. Many steps of one name share a box, and of too many boxes the middle ones merge."""
     uses = Counter(step.call.name for step in steps)
     boxes: defaultdict[str, list[Step]] = defaultdict(list)
     for number, step in enumerate(steps):
@@ -62,8 +65,10 @@ def _boxes(steps: Sequence[Step]) -> dict[str, list[Step]]:
 
 
 def _step(box: str, group: list[Step], inputs: tuple[str, ...]) -> Node:
+    """Return the node for a box that holds one step or several."""
     calls = [step.call for step in group]
-    names, targets = {call.name for call in calls}, {call.target for call in calls if call.target}
+    names = {call.name for call in calls}
+    targets = {call.target for call in calls if call.target}
     many = f"{calls[0].name} ({len(calls):,} steps)" if len(names) == 1 else f"{len(calls):,} more steps"
     return Node(
         id=box,
@@ -78,7 +83,9 @@ def _step(box: str, group: list[Step], inputs: tuple[str, ...]) -> Node:
 
 
 def _input(archive: Archive, ref: Ref, level: Level, box_of: dict[str, str]) -> Node:
-    is_source, storage = layout.is_source(ref.address), archive.storage
+    """Return the node for an input that no step of this run made."""
+    is_source = layout.is_source(ref.address)
+    storage = archive.storage
     node = Node(
         id=ref.address,
         kind="source" if is_source else "step",
@@ -92,8 +99,9 @@ def _input(archive: Archive, ref: Ref, level: Level, box_of: dict[str, str]) -> 
                 return node.model_copy(update={"state": tombstone.kind})
             if not is_source:
                 return node.model_copy(update={"name": f"earlier {archive.record(ref).spec.step}"})
-            if storage.stat(at := Folder(ref.address).origin):
-                origin = box_of.get(peek(storage, at, Declassification).input.address)
+            origin_file = Folder(ref.address).origin
+            if storage.stat(origin_file):
+                origin = box_of.get(peek(storage, origin_file, Declassification).input.address)
                 inputs = (origin,) if origin else ()
                 return node.model_copy(update={"kind": "declassified", "name": "declassify", "inputs": inputs})
             name = archive.artifacts.manifest(ref).copy_of or storage.uri(archive.artifacts.locate(ref))
@@ -102,10 +110,11 @@ def _input(archive: Archive, ref: Ref, level: Level, box_of: dict[str, str]) -> 
 
 
 def _ordered(nodes: dict[str, Node]) -> tuple[Node, ...]:
-    """Each after its inputs. Sharing boxes can make a loop, whose line back is left out."""
+    """Return the nodes with each after its inputs. Sharing boxes can make a loop, whose line back is left out."""
     placed: dict[str, Node] = {}
     while waiting := [node for node in nodes.values() if node.id not in placed]:
         ready = (node for node in waiting if set(node.inputs) <= {node.id, *placed})
         node = next(ready, waiting[0])
-        placed[node.id] = node.model_copy(update={"inputs": tuple(i for i in node.inputs if i in placed)})
+        inputs = tuple(origin for origin in node.inputs if origin in placed)
+        placed[node.id] = node.model_copy(update={"inputs": inputs})
     return tuple(placed.values())

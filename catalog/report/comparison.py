@@ -36,8 +36,9 @@ def of_runs(archive: Archive, runs: Sequence[Run]) -> Comparison:
         (run.id, titled(run.flow, run.name), archive.index.state(run), run.user, _took(run), _result(archive, run))
         for run in runs
     ]
-    given = [gathering.parameters_of(archive, run, run.sensitivity) for run in runs]
-    values = {name: [own.get(name) for own in given] for own in given for name in own}
+    parameters = [gathering.parameters_of(archive, run, run.sensitivity) for run in runs]
+    names = dict.fromkeys(name for of_run in parameters for name in of_run)
+    values = {name: [of_run.get(name) for of_run in parameters] for name in names}
     differing = tuple((name, *row) for name, row in values.items() if len(set(row)) > 1)
     return Comparison(
         title=f"{len(runs)} runs compared",
@@ -54,6 +55,7 @@ def _took(run: Run) -> str | None:
 
 
 def _result(archive: Archive, run: Run) -> str | None:
+    """Return a run's summary, or else its value as text, unless the value is None or holds a Ref."""
     result = archive.result(run)
     is_plain = result.value is not None and not any(refs_in(result.value))
     return " ".join(result.summary) or (gathering.as_text(result.value) if is_plain else None)

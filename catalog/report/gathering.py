@@ -25,7 +25,11 @@ from arno.namespace.layout import AttemptFolder, Folder
 from arno.ref import Ref
 from arno.values import Level, counted, highest, show_size, within
 
-MAX_ARTIFACTS, MAX_CHARTS, MAX_METRICS, MAX_RELEASES, MAX_STUDIES = 8, 12, 6, 5, 6
+MAX_ARTIFACTS = 8
+MAX_CHARTS = 12
+MAX_METRICS = 6
+MAX_RELEASES = 5
+MAX_STUDIES = 6
 
 
 @dataclass(frozen=True)
@@ -74,27 +78,32 @@ def of_release(archive: Archive, release: Release) -> Report:
     withheld.now(archive.storage).refuse_release(release)
     run = archive.index.run(release.run) if release.run else None
     steps = timing.steps(archive, run, release.sensitivity) if run else []
-    # The page is first written while its run is under way, which would not stay true.
+    # The page is first written while its run is under way, and the state `running` would not stay true.
     state = run.state if run and run.ended else None
-    return _gather(archive, release.label, release.sensitivity, run, state, steps, [release])
+    return _gather(
+        archive, title=release.label, level=release.sensitivity, run=run, state=state, steps=steps, published=[release]
+    )
 
 
 def of_run(archive: Archive, run: Run) -> Report:
     steps = timing.steps(archive, run)
     labels = [release.label for release in archive.index.releases(run.id)]
-    if not run.rerun_of:  # a rerun is told the labels of the original, and publishes nothing
+    if not run.rerun_of:  # A rerun is told the labels of the original, and publishes nothing.
         labels += archive.result(run).published.values()
     held = withheld.now(archive.storage)
     published = []
     for label in dict.fromkeys(labels):
-        with suppress(ArnoError, OSError):  # it may be in a zone that this user cannot read
+        with suppress(ArnoError, OSError):  # The release may be in a zone that this user cannot read.
             published.append(held.describable(releases.load(archive.storage, label, withdrawn_too=True)))
-    level = highest([run.sensitivity, *(s.call.sensitivity for s in steps), *(r.sensitivity for r in published)])
-    return _gather(archive, f"Run {run.id}", level, run, archive.index.state(run), steps, published)
+    level = highest(
+        [run.sensitivity, *(step.call.sensitivity for step in steps), *(release.sensitivity for release in published)]
+    )
+    state = archive.index.state(run)
+    return _gather(archive, title=f"Run {run.id}", level=level, run=run, state=state, steps=steps, published=published)
 
 
 def keep(archive: Archive, release: Release) -> None:
-    """Write a release's page beside it, unless it is there."""
+    """Write a release's HTML page beside the release, unless the page is already there."""
     address = layout.report(layout.release(archive.root(release.sensitivity), release.name, release.version))
     if not archive.storage.stat(address):
         archive.storage.write(address, of_release(archive, release).html)
@@ -109,15 +118,18 @@ def _gather(
     steps: list[Step],
     published: list[Release],
 ) -> Report:
+    """Return the report of some steps and releases. What is above `level`, or has no room, is named as omitted."""
     open_steps = [step for step in steps if within(step.call.sensitivity, level)]
-    shown, offers = published[:MAX_RELEASES], _offers(archive, open_steps, published)
+    shown = published[:MAX_RELEASES]
+    offers = _offers(archive, open_steps, published)
     has_repeats = len({step.call.name for step in open_steps}) < len(open_steps)
     studies = study.studies(archive, open_steps, calls.rows(archive, [run.id])) if run and has_repeats else []
     studied = {each.step for each in studies[:MAX_STUDIES]}
     charts, uncharted = _charts(archive, [step for step in open_steps if step.call.name not in studied])
-    sections = [s for offer in offers[:MAX_ARTIFACTS] for s in tables.of_artifact(archive, *offer)]
+    sections = [section for offer in offers[:MAX_ARTIFACTS] for section in tables.of_artifact(archive, *offer)]
     # A run's parameters and the texts of its errors are kept in the internal zone.
     internal = run if within("internal", level) else None
+    # Each omission that a report can have, with a value that is true if this report has it.
     omissions = {
         f"the metrics and inputs of {counted(len(steps) - len(open_steps), 'step')} above {level}": steps != open_steps,
         "the run's parameters, which are internal": run and not internal,
@@ -135,7 +147,9 @@ def _gather(
         state=state,
         parameters=parameters_of(archive, internal, level) if internal else {},
         errors=_errors(internal, steps) if internal else {},
-        releases=tuple(Published(r, _parts(archive, r, steps), tables.of_scores(r.scores)) for r in shown),
+        releases=tuple(
+            Published(release, _parts(archive, release, steps), tables.of_scores(release.scores)) for release in shown
+        ),
         sections=tuple(sorted(sections, key=lambda section: isinstance(section, tables.LeftOut))),
         studies=tuple(studies[:MAX_STUDIES]),
         charts=charts,
@@ -147,16 +161,20 @@ def _gather(
 
 
 def _size(archive: Archive, address: str) -> int:
+    """Return the size of a file, or 0 if the file is missing or cannot be read."""
     with suppress(ArnoError, OSError):
-        return stat.size if (stat := archive.storage.stat(address)) else 0
+        stat = archive.storage.stat(address)
+        return stat.size if stat else 0
     return 0
 
 
 def _offers(archive: Archive, steps: Sequence[Step], published: Sequence[Release]) -> list[tuple[Ref, str]]:
-    """The artifacts that have sections for the page, each with a name for it."""
+    """Return the artifacts that have sections for the page, each with the name under which to show it."""
     found = {step.call.output: step.label for step in steps if step.call.output}
     if published:
-        parts = [(ref.whole(), name) for r in published if not r.withdrawn for name, ref in r.parts.items()]
+        parts = [
+            (ref.whole(), name) for release in published if not release.withdrawn for name, ref in release.parts.items()
+        ]
         # A source's files are not a step's, unless it is a declassified copy.
         found = {
             ref: found.get(ref, name)
@@ -168,11 +186,13 @@ def _offers(archive: Archive, steps: Sequence[Step], published: Sequence[Release
 
 
 def _charts(archive: Archive, steps: Sequence[Step]) -> tuple[tuple[Chart, ...], int]:
-    """With the number of steps that there is no room for."""
-    steps = list({(step.call.key, step.call.generation): step for step in reversed(steps)}.values())[::-1]
+    """Return the charts of the steps that logged metrics, and the number of such steps that there is no room for."""
+    # Of several calls that share a generation, only the first is charted.
+    by_generation = {(step.call.key, step.call.generation): step for step in reversed(steps)}
+    steps = list(by_generation.values())[::-1]
     files = [AttemptFolder(attempt.address).metrics for step in steps for attempt in step.attempts]
     sizes = dict(zip(files, each(lambda file: _size(archive, file), files), strict=True))
-    logged = [step for step in steps if any(sizes[AttemptFolder(a.address).metrics] for a in step.attempts)]
+    logged = [step for step in steps if any(sizes[AttemptFolder(attempt.address).metrics] for attempt in step.attempts)]
     charts = []
     for step in logged[:MAX_CHARTS]:
         arguments = _arguments(archive, step)
@@ -181,7 +201,7 @@ def _charts(archive: Archive, steps: Sequence[Step]) -> tuple[tuple[Chart, ...],
 
 
 def _arguments(archive: Archive, step: Step) -> str:
-    """Those that tell one training from another."""
+    """Return a step's plain arguments as one line of text, which tells one training from another."""
     with suppress(ArnoError, OSError):
         given = Spec.load(archive.storage, AttemptFolder(step.attempts[-1].address).spec).arguments
         return ", ".join(
@@ -196,12 +216,14 @@ def as_text(data: Json) -> str:
 
 
 def parameters_of(archive: Archive, run: Run, level: Level) -> dict[str, str]:
+    """Return a run's parameters as texts, or none if they are above `level` or cannot be read."""
     with suppress(ArnoError, OSError):
         return {name: as_text(value) for name, value in leaves(archive.start(run.id, clearance=level).parameters)}
     return {}
 
 
 def _errors(run: Run, steps: Sequence[Step]) -> dict[str, str]:
+    """Return the error of each failed call by its label, after the flow's own error if that is another."""
     errors = {step.label: step.call.error for step in steps if step.call.error}
     return ({"The flow": run.error} if run.error and run.error not in errors.values() else {}) | errors
 

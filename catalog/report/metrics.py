@@ -35,11 +35,16 @@ class Curve:
 
 
 def read(lines: Iterable[bytes], size: int) -> Log:
-    """Of a long file, an even sample of each kind of row, so that a metric which is seldom logged survives."""
-    stride, seen = size // _PARSED_BYTES + 1, Counter[bytes]()
-    kept, last = {}, {}
+    """Return the rows of a metrics file of `size` bytes.
+
+    A long file gives an even sample of each kind of row, so that a metric which is seldom logged survives.
+    """
+    stride = size // _PARSED_BYTES + 1
+    seen = Counter[bytes]()
+    kept = {}
+    last = {}
     for number, line in enumerate(lines, 1):
-        kind = line.translate(None, b"0123456789.+-e")
+        kind = line.translate(None, b"0123456789.+-e")  # Rows of one kind differ only in their numbers.
         if seen[kind] < POINTS or seen[kind] % stride == 0:
             kept[number] = line
         seen[kind] += 1
@@ -52,17 +57,21 @@ def read(lines: Iterable[bytes], size: int) -> Log:
 
 
 def curves(logs: Sequence[Log], most: int) -> list[Curve]:
-    """One for each metric, given the log of each attempt in order."""
+    """Return a curve for each of up to `most` metrics, given the log of each attempt in order."""
     names = list(dict.fromkeys(name for log in logs for _, row in log for name in row))
     return [curve for metric in by_interest(names)[:most] if (curve := _curve(logs, metric))]
 
 
 def by_interest(names: Sequence[str]) -> list[str]:
-    return sorted((name for name in names if name not in AXES), key=lambda name: "loss" not in name) or list(names)
+    """Return the names with losses first, and without those of axes, unless there are no others."""
+    measured = [name for name in names if name not in AXES]
+    return sorted(measured, key=lambda name: "loss" not in name) or list(names)
 
 
 def _curve(logs: Sequence[Log], metric: str) -> Curve | None:
-    logs = [own for log in logs if (own := [(number, row) for number, row in log if metric in row])]
+    """Return one metric's curve through all the attempts, or None if the metric has no finite value."""
+    logs = [[(number, row) for number, row in log if metric in row] for log in logs]
+    logs = [log for log in logs if log]
     axis = next((name for name in AXES if name != metric and all(_rises(log, name) for log in logs)), "row")
     series: list[tuple[float, float | None]] = []
     resumed: list[float] = []
@@ -70,17 +79,30 @@ def _curve(logs: Sequence[Log], metric: str) -> Curve | None:
         before = series[-1][0] if series else 0
         more = [(before + number if axis == "row" else row[axis] or 0, row[metric]) for number, row in log]
         # What an attempt did after its last checkpoint was done again by the next.
-        series = [point for point in series if point[0] < more[0][0]]
-        resumed = [x for x in resumed if x < more[0][0]] + [more[0][0]] * bool(series)
+        first_x = more[0][0]
+        series = [point for point in series if point[0] < first_x]
+        resumed = [x for x in resumed if x < first_x]
+        if series:
+            resumed.append(first_x)
         series += more
-    if not (finite := [(x, y) for x, y in series if y is not None]):
+    finite = [(x, y) for x, y in series if y is not None]
+    if not finite:
         return None
     width = math.ceil(len(finite) / POINTS)
     points = tuple(_point(finite[start : start + width]) for start in range(0, len(finite), width))
-    return Curve(metric, axis, points, finite[-1][1], width > 1, tuple(resumed), len(finite) < len(series))
+    return Curve(
+        metric=metric,
+        axis=axis,
+        points=points,
+        last=finite[-1][1],
+        averaged=width > 1,
+        resumed=tuple(resumed),
+        diverged=len(finite) < len(series),
+    )
 
 
 def _rises(log: Log, axis: str) -> bool:
+    """Tell whether every row has a value for `axis`, and each value is greater than the one before."""
     values = [value for _, row in log if (value := row.get(axis)) is not None]
     return len(values) == len(log) and all(a < b for a, b in pairwise(values))
 

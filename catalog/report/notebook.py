@@ -31,18 +31,21 @@ class Placement:
 
 class Decisions(tuple[Placement, ...]):
     def alike(self) -> list[tuple[list[str], Placement]]:
-        """Each distinct decision, with the steps that got it."""
+        """Return each distinct decision, with the labels of the steps that got that decision."""
         found: dict[object, tuple[list[str], Placement]] = {}
-        for each in self:
-            found.setdefault((each.target, each.considered), ([], each))[0].append(each.step)
+        for placement in self:
+            steps, _ = found.setdefault((placement.target, placement.considered), ([], placement))
+            steps.append(placement.step)
         return list(found.values())
 
     def __repr__(self) -> str:
         lines = []
-        for steps, placement in (groups := self.alike())[:MAX_LINES]:
+        groups = self.alike()
+        for steps, placement in groups[:MAX_LINES]:
             lines.append(f"{some(steps)}: on {placement.target}")
             lines += [f"  {verdict.target}: {verdict.reason}" for verdict in placement.considered]
-        lines += [f"and {len(groups) - MAX_LINES} more"] * (len(groups) > MAX_LINES)
+        if len(groups) > MAX_LINES:
+            lines.append(f"and {len(groups) - MAX_LINES} more")
         return legible("\n".join(lines)) or "No step was placed."
 
     def _repr_html_(self) -> str:
@@ -54,7 +57,7 @@ class StepSummary:
     name: str
     state: str
     target: str | None
-    seconds: float | None  # that this run's attempts of it were queued and ran
+    seconds: float | None  # how long this run's attempts at the call were queued and ran
     reason: str
 
 
@@ -69,11 +72,15 @@ class RunSummary:
     decisions: Decisions
 
     def __repr__(self) -> str:
-        rows = [(s.name, s.state, s.target or "", _took(s.seconds), s.reason) for s in self.steps[:MAX_LINES]]
+        rows = [
+            (step.name, step.state, step.target or "", _took(step.seconds), step.reason)
+            for step in self.steps[:MAX_LINES]
+        ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [f"Run {self.id} of {self.flow}: {self.state}  {_took(self.seconds)}"]
         lines += ["  " + "  ".join(map(str.ljust, row, widths)) for row in rows]
-        lines += [f"  and {len(self.steps) - MAX_LINES} more steps"] * (len(self.steps) > MAX_LINES)
+        if len(self.steps) > MAX_LINES:
+            lines.append(f"  and {len(self.steps) - MAX_LINES} more steps")
         return legible("\n".join(line.rstrip() for line in [*lines, self.error or ""]).rstrip())
 
     def _repr_html_(self) -> str:
@@ -85,19 +92,35 @@ def _took(seconds: float | None) -> str:
 
 
 def decisions(steps: Sequence[Step]) -> Decisions:
-    return Decisions(Placement(s.label, s.decision.target, s.decision.considered) for s in steps if s.decision)
+    return Decisions(
+        Placement(step.label, step.decision.target, step.decision.considered) for step in steps if step.decision
+    )
 
 
 def summary(archive: Archive, run: Run) -> RunSummary:
-    steps, state = timing.steps(archive, run), archive.index.state(run)
+    steps = timing.steps(archive, run)
+    state = archive.index.state(run)
+
+    def own_seconds(step: Step) -> float:
+        own = (attempt for attempt in step.attempts if attempt.run == run.id)
+        return sum(attempt.ended - attempt.submitted for attempt in own if attempt.ended)
+
     rows = tuple(
         StepSummary(
             name=step.label,
             state=state if step.call.state == "running" and state == "interrupted" else step.call.state,
             target=step.call.target,
-            seconds=sum(a.ended - a.submitted for a in step.attempts if a.ended and a.run == run.id) or None,
+            seconds=own_seconds(step) or None,
             reason=step.decision.reason if step.decision else "",
         )
         for step in steps
     )
-    return RunSummary(run.id, run.flow, state, run.ended and run.ended - run.started, run.error, rows, decisions(steps))
+    return RunSummary(
+        id=run.id,
+        flow=run.flow,
+        state=state,
+        seconds=run.ended and run.ended - run.started,
+        error=run.error,
+        steps=rows,
+        decisions=decisions(steps),
+    )

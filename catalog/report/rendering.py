@@ -13,7 +13,7 @@ from arno.catalog.report.scales import ticks
 from arno.errors import some
 from arno.values import counted
 
-_TIME_UNITS = ((7200, 3600, "h"), (120, 60, "min"), (0, 1, "s"))
+_TIME_UNITS = ((7200, 3600, "h"), (120, 60, "min"), (0, 1, "s"))  # from how many seconds, its size, and its name
 
 
 def number(value: float) -> str:
@@ -32,18 +32,20 @@ def duration(seconds: float) -> str:
 
 
 def _clock(seconds: float) -> list[tuple[float, str]]:
+    """Return the marks of a time axis that is `seconds` long, each as a time and its label."""
     size, unit = next((size, unit) for least, size, unit in _TIME_UNITS if seconds >= least)
     return [(tick * size, f"{tick:g} {unit}") for tick in ticks(0, seconds / size)]
 
 
 def _percent(value: float, low: float, high: float) -> str:
-    """How far a value is from one end to the other."""
+    """Return how far a value lies from `low` towards `high`, as a percentage between 0 and 100."""
     share = (value - low) / (high - low) if high != low else 0.5
     return f"{100 * min(1, max(0, share)):.2f}"
 
 
 def _brief(value: Any, most: int) -> str:
-    return text if len(text := str(value)) <= most else f"{text[: most - 1]}…"
+    text = str(value)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def _final(value: Any) -> Any:
@@ -75,4 +77,5 @@ def _macros() -> Any:
 
 
 def render(macro: str, value: Any) -> str:
+    """Return the HTML that one macro of `page.jinja` makes of a value."""
     return str(getattr(_macros(), macro)(value))

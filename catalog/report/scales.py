@@ -8,7 +8,7 @@ _LOGARITHMIC_FROM = 30  # the ratio of the highest value to the lowest
 
 
 def ticks(low: float, high: float, most: int = 5) -> list[float]:
-    """Round numbers between two others."""
+    """Return evenly spaced round numbers from `low` to `high`, with at most `most` steps between them."""
     if not 1e-300 < high - low < 1e300:
         return [low]
     power = 10.0 ** math.floor(math.log10((high - low) / most))
@@ -26,11 +26,13 @@ class Scale:
 
     @classmethod
     def of(cls, name: str, values: Sequence[float], may_be_logarithmic: bool = True) -> "Scale":
-        low, high = min(values), max(values)
-        return cls(name, low, high, may_be_logarithmic and low > 0 and high >= 0.99 * _LOGARITHMIC_FROM * low)
+        low = min(values)
+        high = max(values)
+        is_logarithmic = may_be_logarithmic and low > 0 and high >= 0.99 * _LOGARITHMIC_FROM * low
+        return cls(name, low, high, is_logarithmic)
 
     def share(self, value: float | str) -> float:
-        """From 0 to 100, with a margin at each end."""
+        """Return where a value lies along the axis, from 0 to 100, leaving a margin at each end."""
         if isinstance(value, str):
             return round(100 * (self.categories.index(value) + 0.5) / len(self.categories), 2)
         value = min(self.high, max(self.low, value))
@@ -39,6 +41,7 @@ class Scale:
 
     @property
     def marks(self) -> list[tuple[float, str]]:
+        """The place and the label of each mark on the axis."""
         if self.categories:
             return [(self.share(name), name) for name in self.categories]
         if not self.is_logarithmic:
@@ -47,4 +50,5 @@ class Scale:
         factors = (1, 3) if len(powers) <= 3 else (1,)
         round_numbers = (factor * 10.0**power for power in powers for factor in factors)
         found = [number for number in round_numbers if 0.999 * self.low <= number <= 1.001 * self.high]
-        return [(self.share(number), f"{number:g}") for number in found[:: -(-len(found) // 6) or 1]]
+        stride = math.ceil(len(found) / 6) or 1
+        return [(self.share(number), f"{number:g}") for number in found[::stride]]

@@ -22,7 +22,11 @@ from arno.labels import short
 from arno.namespace.layout import AttemptFolder
 
 T = TypeVar("T")
-MAX_PARAMETERS, MAX_RESULTS, MAX_POINTS, MAX_CATEGORIES, MAX_LINES = 3, 4, 300, 8, 12
+MAX_PARAMETERS = 3
+MAX_RESULTS = 4
+MAX_POINTS = 300
+MAX_CATEGORIES = 8
+MAX_LINES = 12
 _BLOWN_UP = 1e7
 
 
@@ -52,7 +56,7 @@ class Study:
 
 
 def studies(archive: Archive, steps: Sequence[Step], rows: Sequence[Row], of_runs: bool = False) -> list[Study]:
-    """One for each step whose calls differ in a plain argument. With `of_runs`, one for every step."""
+    """Return a study for each step whose calls differ in a plain argument, or with `of_runs` for every step."""
     by_place = {(row["run"], row["position"], row["step"]): row for row in rows}
     groups = defaultdict(list)
     for step in steps:
@@ -69,10 +73,13 @@ def studies(archive: Archive, steps: Sequence[Step], rows: Sequence[Row], of_run
         results |= {column: logged[column] for column in metrics.by_interest(measured)}
         if of_runs or (varying and any("=" in step.label for step, _ in pairs)):
             names = [f"{row['run']} {step.label}" if of_runs else step.label for step, row in pairs]
-            own = [row for _, row in pairs]
-            legend, overlays = _overlays(archive, [step for step, _ in pairs], names, own)
-            plots = _plots(names, own, varying, results)
-            found.append(Study(name, len(own), _table(names, own, varying | results), plots, legend, overlays))
+            step_rows = [row for _, row in pairs]
+            legend, overlays = _overlays(archive, [step for step, _ in pairs], names, step_rows)
+            plots = _plots(names, step_rows, varying, results)
+            section = _table(names, step_rows, varying | results)
+            found.append(
+                Study(step=name, calls=len(step_rows), table=section, plots=plots, legend=legend, overlays=overlays)
+            )
     return found
 
 
@@ -91,6 +98,7 @@ def _is_number(cell: Any) -> bool:
 
 
 def _sample(items: Sequence[T], most: int) -> Sequence[T]:
+    """Return at most `most` of the items, evenly spaced."""
     return items[:: math.ceil(len(items) / most) or 1]
 
 
@@ -99,8 +107,13 @@ def _table(names: list[str], rows: list[Row], columns: dict[str, list[Any]]) -> 
         return cell if cell is None or isinstance(cell, str) else short(cell)
 
     lines = [
-        (name, row["state"], row["seconds"] and duration(row["seconds"]), *(text(c[n]) for c in columns.values()))
-        for n, (name, row) in enumerate(zip(names, rows, strict=True))
+        (
+            name,
+            row["state"],
+            row["seconds"] and duration(row["seconds"]),
+            *(text(cells[number]) for cells in columns.values()),
+        )
+        for number, (name, row) in enumerate(zip(names, rows, strict=True))
     ]
     return Section.model_construct(title="", columns=("Call", "State", "Time", *columns), rows=tuple(lines))
 
@@ -108,6 +121,7 @@ def _table(names: list[str], rows: list[Row], columns: dict[str, list[Any]]) -> 
 def _plots(
     names: list[str], rows: list[Row], parameters: dict[str, list[Any]], results: dict[str, list[Any]]
 ) -> tuple[Plot, ...]:
+    """Return a plot of each numeric result against each parameter, up to the limits on both."""
     numeric = {name: cells for name, cells in results.items() if any(map(_is_number, cells))}
     axes = [axis for name, cells in parameters.items() if (axis := _axis(name, cells))]
     plots = []
@@ -115,7 +129,8 @@ def _plots(
         for x, places in axes[:MAX_PARAMETERS]:
             placed = [n for n, place in enumerate(places) if place is not None]
             failed = [n for n in placed if rows[n]["state"] == "failed"]
-            if good := [n for n in placed if rows[n]["state"] != "failed" and _is_number(heights[n])]:
+            good = [n for n in placed if rows[n]["state"] != "failed" and _is_number(heights[n])]
+            if good:
                 y = Scale.of(result, [heights[n] for n in good])
                 points = ((x.share(places[n]), y.share(heights[n]), names[n]) for n in _sample(good, MAX_POINTS))
                 failures = ((x.share(places[n]), names[n]) for n in _sample(failed, MAX_POINTS))
@@ -124,7 +139,7 @@ def _plots(
 
 
 def _axis(name: str, cells: list[Any]) -> tuple[Scale, list[Any]] | None:
-    """With each call's place on it."""
+    """Return a parameter's scale with each call's value on that scale, or None if the values make no usable axis."""
     given = [cell for cell in cells if cell is not None]
     if given and all(map(_is_number, given)):
         return Scale.of(name, given), cells
@@ -136,6 +151,7 @@ def _axis(name: str, cells: list[Any]) -> tuple[Scale, list[Any]] | None:
 def _overlays(
     archive: Archive, steps: list[Step], names: list[str], rows: list[Row]
 ) -> tuple[tuple[str, ...], tuple[Overlay, ...]]:
+    """Return a legend, and for each metric one plot that holds the curves of a sample of the calls."""
     chosen = _sample([n for n, row in enumerate(rows) if row["metrics"]], MAX_LINES)
     by_metric = defaultdict(list)
     for place, curves in enumerate(each(lambda n: curves_of(archive, steps[n], MAX_RESULTS), chosen)):

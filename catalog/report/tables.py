@@ -41,14 +41,14 @@ class Section(Value):
         return not any(isinstance(row[column], str) for row in self.rows)
 
     def scale(self, column: int) -> tuple[float, float]:
-        """What the intervals of a column are drawn against. It holds zero, so that a difference can be judged."""
+        """Return the range in which a column's intervals are drawn. It holds zero, so a difference can be judged."""
         cells = [cell for row in self.rows if isinstance(cell := row[column], Interval)]
         ends = [0.0, *(end for cell in cells for end in (cell.low, cell.mean, cell.high) if abs(end) < 1e300)]
         return min(ends), max(ends)
 
 
 class LeftOut(Section):
-    """Stands for sections that cannot be shown."""
+    """A section that says why an artifact's own sections cannot be shown."""
 
 
 class _File(Value):
@@ -57,7 +57,7 @@ class _File(Value):
 
 
 def of_artifact(archive: Archive, ref: Ref, maker: str) -> tuple[Section, ...]:
-    """The sections that an artifact offers, or one that says why they are left out."""
+    """Return the sections that an artifact offers, or one section that says why they are left out."""
     try:
         file = next((file for file in archive.artifacts.manifest(ref).files if file.path == FILE), None)
         if not file:
@@ -78,14 +78,15 @@ def of_artifact(archive: Archive, ref: Ref, maker: str) -> tuple[Section, ...]:
 
 
 def of_scores(scores: Json) -> Section | None:
-    """Scores are any JSON. A dict of dicts has a row for each outer key."""
+    """Return a release's scores, which may be any JSON, as a table. A dict of dicts has a row for each outer key."""
     scores = decode(scores, lambda ref: repr(ref.whole()))
     if scores is None or scores == {}:
         return None
     if not isinstance(scores, dict):
         return Section(title="Scores", columns=("Score",), rows=((_cell(scores),),))
     if not all(isinstance(row, dict) and not _interval(row) for row in scores.values()):
-        return Section(title="Scores", columns=("Name", "Score"), rows=tuple((n, _cell(v)) for n, v in scores.items()))
+        score_rows = tuple((name, _cell(score)) for name, score in scores.items())
+        return Section(title="Scores", columns=("Name", "Score"), rows=score_rows)
     columns = list(dict.fromkeys(column for row in scores.values() for column in row))[:100]
     rows = tuple((name, *(_cell(row.get(column)) for column in columns)) for name, row in scores.items())
     return Section(title="Scores", columns=("", *columns), rows=rows)

@@ -46,17 +46,17 @@ class Cost:
         real = [cost.gpu_hours for cost in costs if cost.gpu_hours is not None]
         nominal = [cost.nominal_hours for cost in costs if cost.nominal_hours is not None]
         return cls(
-            sum(cost.queued for cost in costs),
-            sum(cost.ran for cost in costs),
-            sum(real) if real else None,
-            sum(nominal) if nominal else None,
-            any(cost.unknown for cost in costs),
+            queued=sum(cost.queued for cost in costs),
+            ran=sum(cost.ran for cost in costs),
+            gpu_hours=sum(real) if real else None,
+            nominal_hours=sum(nominal) if nominal else None,
+            unknown=any(cost.unknown for cost in costs),
         )
 
 
 @dataclass(frozen=True)
 class Bar:
-    """One attempt, in seconds from the run's start. One that another run paid for is a moment."""
+    """One attempt on the timeline, in seconds from the run's start. An attempt of another run has no length."""
 
     step: Step
     attempt: Attempt
@@ -66,7 +66,8 @@ class Bar:
 
     @property
     def end(self) -> float:
-        return self.at + (self.cost.queued + self.cost.ran) * self.own
+        length = self.cost.queued + self.cost.ran if self.own else 0.0
+        return self.at + length
 
 
 @dataclass(frozen=True)
@@ -88,33 +89,41 @@ class Timeline:
 
 
 def each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Several at once, since each may be a request to an object store."""
+    """Call a function on each item, several at once, since each call may be a request to an object store."""
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(function, items))
 
 
 def steps(archive: Archive, run: Run, level: Level = "restricted") -> list[Step]:
-    """A label holds arguments, so a call above `level` is told from the others by its number alone."""
+    """Return a run's calls in order, each with its label and its attempts.
+
+    A label holds arguments, so a call that is more sensitive than `level` is labelled by its name and number alone.
+    """
     pairs = labelled_calls(archive, run.id)
     calls = [call for call, _ in pairs]
-    uses, found = Counter(call.name for call in calls), []
-    for (name, use), (call, label), attempts in zip(
-        numbered(calls), pairs, attempts_by_call(archive, run.id, calls), strict=True
-    ):
+    uses = Counter(call.name for call in calls)
+    attempts_of_calls = attempts_by_call(archive, run.id, calls)
+    found = []
+    for (name, use), (call, label), attempts in zip(numbered(calls), pairs, attempts_of_calls, strict=True):
         plain = f"{name}[#{use - 1}]" if uses[name] > 1 else name
         found.append(Step(label if within(call.sensitivity, level) else plain, call, tuple(attempts)))
     return found
 
 
 def _cost(archive: Archive, attempt: Attempt) -> Cost:
-    folder, started, ended = AttemptFolder(attempt.address), attempt.started, attempt.ended
+    """Return how long an attempt was queued and ran, and how many GPU hours it used."""
+    folder = AttemptFolder(attempt.address)
+    started = attempt.started
+    ended = attempt.ended
     if ended is None:
         ended = time.time() if archive.index.is_alive(attempt.run) else started or attempt.submitted
         with suppress(ArnoError, OSError):
             status = Status.load(archive.storage, folder.status)
-            started, ended = status.started, status.beat
-    # The two ends are read from the clocks of two hosts.
-    queued, ran = max(0, (started or ended) - attempt.submitted), max(0, ended - (started or ended))
+            started = status.started
+            ended = status.beat
+    # The two ends are read from the clocks of two hosts, so a difference may be negative.
+    queued = max(0, (started or ended) - attempt.submitted)
+    ran = max(0, ended - (started or ended))
     if not attempt.needs.gpus:
         return Cost(queued, ran)
     try:
@@ -132,26 +141,30 @@ def timeline(archive: Archive, run: Run, steps: Sequence[Step]) -> Timeline:
         step, attempt = pair
         own = attempt.run == run.id
         at = attempt.submitted if own else step.call.started
-        return Bar(step, attempt, own, max(0, at - run.started), _cost(archive, attempt))
+        return Bar(step=step, attempt=attempt, own=own, at=max(0, at - run.started), cost=_cost(archive, attempt))
 
     return arrange(each(bar, made.values()))
 
 
 def arrange(bars: Sequence[Bar]) -> Timeline:
-    """A row for each attempt; if those are too many, for each step's name; and the rest share one."""
+    """Return the timeline of some bars, with a row for each attempt.
+
+    If that makes too many rows, each of the steps that ran longest gets one row, and the other steps share one.
+    """
     groups: defaultdict[tuple[str, bool, str, str], list[Bar]] = defaultdict(list)
     bars = sorted(bars, key=lambda bar: (bar.at, bar.attempt.number))
-    hours: defaultdict[str, float] = defaultdict(float)
+    seconds_by_step: defaultdict[str, float] = defaultdict(float)
     for bar in bars:
-        hours[bar.attempt.step] += bar.cost.ran
-    named = set(sorted(hours, key=lambda name: -hours[name])[: MAX_ROWS // 2])
+        seconds_by_step[bar.attempt.step] += bar.cost.ran
+    named = set(sorted(seconds_by_step, key=lambda name: -seconds_by_step[name])[: MAX_ROWS // 2])
     for bar in bars:
         name = bar.step.call.name if bar.attempt.step in named else "other steps"
         key = (bar.step.label, bar.attempt.address) if len(bars) <= MAX_ROWS else (name, "")
         groups[bar.attempt.target, bar.own, *key].append(bar)
     targets: defaultdict[str, tuple[Row, ...]] = defaultdict(tuple)
     for (target, own, label, _), group in groups.items():
-        targets[target] += (Row(label, _note(group), own, _lanes(group), Cost.of([bar.cost for bar in group])),)
+        cost = Cost.of([bar.cost for bar in group])
+        targets[target] += (Row(label=label, note=_note(group), own=own, lanes=_lanes(group), cost=cost),)
     inherited = [bar.cost for bar in bars if not bar.own]
     return Timeline(
         seconds=max((bar.end for bar in bars), default=0),
@@ -163,21 +176,32 @@ def arrange(bars: Sequence[Bar]) -> Timeline:
 
 
 def _note(group: list[Bar]) -> str:
-    step, attempt, own = group[0].step, group[0].attempt, group[0].own
+    """Return the words beside a row's label: how many attempts it has, how they ended, and whether they were reused."""
+    step = group[0].step
+    attempt = group[0].attempt
+    own = group[0].own
     if len(group) > 1:
         endings = Counter(bar.attempt.state for bar in group if bar.attempt.state != "done")
         notes = [counted(len(group), "attempt"), *(f"{number} {state}" for state, number in endings.items())]
         return ", ".join(notes if own else ["reused", *notes])
-    notes = [] if own else [f"{'reused from' if step.call.state == 'reused' else 'in'} run {attempt.run}"]
-    notes += [f"attempt {attempt.number}"] * (len(step.attempts) > 1)
-    return ", ".join(notes + [attempt.state] * (attempt.state != "done"))
+    notes = []
+    if not own:
+        relation = "reused from" if step.call.state == "reused" else "in"
+        notes.append(f"{relation} run {attempt.run}")
+    if len(step.attempts) > 1:
+        notes.append(f"attempt {attempt.number}")
+    if attempt.state != "done":
+        notes.append(attempt.state)
+    return ", ".join(notes)
 
 
 def _lanes(group: list[Bar]) -> tuple[tuple[Bar, ...], ...]:
+    """Spread a row's bars over at most `LANES` lanes, so that they overlap as little as possible."""
     lanes: list[list[Bar]] = []
     for bar in group:
         lane = min(lanes, key=lambda lane: lane[-1].end, default=None)
         if lane is None or (lane[-1].end > bar.at and len(lanes) < LANES):
-            lanes.append(lane := [])
+            lane = []
+            lanes.append(lane)
         lane.append(bar)
     return tuple(map(tuple, lanes))

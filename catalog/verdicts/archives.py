@@ -18,7 +18,7 @@ DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2
 
 
 def is_zip(file: Path) -> bool:
-    """Many formats are zip files under another suffix: .npz, .xlsx, .docx and the checkpoints of torch."""
+    """Tell whether a file starts as a zip file does, as .npz, .xlsx, .docx and the checkpoints of torch all do."""
     with file.open("rb") as stream:
         return stream.read(4) == b"PK\x03\x04"
 
@@ -42,7 +42,7 @@ def _by_name(openers: list[tuple[str, Opener]]) -> dict[str, Opener]:
 
 
 def _open_in_tar(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> IO[bytes]:
-    """A folder or a link has no contents, so its type and its target stand for them."""
+    """Open a member of a tar file. A folder or a link has no contents, so its type and target stand for them."""
     contents = archive.extractfile(entry) if entry.isfile() else None
     return contents or BytesIO(b"\0" + entry.type + entry.linkname.encode(errors="surrogateescape"))
 

@@ -11,7 +11,8 @@ _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 def read(path: Path, suffix: str) -> Iterator[tuple[str, Any]]:
     """Yield each array of a .npy or .safetensors file, or each piece of a table's columns, with a label for it."""
-    return {".npy": _array, ".safetensors": _tensors}.get(suffix, _columns)(path)
+    reader = {".npy": _array, ".safetensors": _tensors}.get(suffix, _columns)
+    return reader(path)
 
 
 def _array(file: Path) -> Iterator[tuple[str, Any]]:
@@ -21,7 +22,7 @@ def _array(file: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _tensors(file: Path) -> Iterator[tuple[str, Any]]:
-    """Read directly, since the library's numpy reader refuses bfloat16."""
+    """Yield each tensor of a .safetensors file. It is read directly, as the library's numpy reader refuses bfloat16."""
     import numpy as np
 
     data = np.memmap(file, mode="r")
@@ -50,8 +51,8 @@ def _columns(path: Path) -> Iterator[tuple[str, Any]]:
     for batch in batches:
         for name in batch.column_names:
             column = batch[name].combine_chunks()
-            vectors = pa.types.is_fixed_size_list(column.type) and pa.types.is_floating(column.type.value_type)
-            if vectors or pa.types.is_floating(column.type):
-                yield f"column {name}", (column.flatten() if vectors else column).to_numpy(zero_copy_only=False)
+            is_vectors = pa.types.is_fixed_size_list(column.type) and pa.types.is_floating(column.type.value_type)
+            if is_vectors or pa.types.is_floating(column.type):
+                yield f"column {name}", (column.flatten() if is_vectors else column).to_numpy(zero_copy_only=False)
             else:
                 yield f"column {name}", column.to_pylist()

@@ -56,7 +56,8 @@ def without_clock_readings(old: str, new: str, occasions: Occasions, only_announ
 
     With `only_announced`, a date must also follow words such as "generated on", or be a part of a path.
     """
-    old_dates, new_dates = _dates_in(old), _dates_in(new)
+    old_dates = _dates_in(old)
+    new_dates = _dates_in(new)
     if len(old_dates) != len(new_dates):
         return old, new
     for was, now in zip(reversed(old_dates), reversed(new_dates), strict=True):
@@ -80,7 +81,8 @@ def _dates_in(text: str) -> list[re.Match[str]]:
     taken: set[int] = set()
     for form in _FORMS:
         for match in form.finditer(text):
-            if taken.isdisjoint(places := range(*match.span())):
+            places = range(*match.span())
+            if taken.isdisjoint(places):
                 found.append(match)
                 taken.update(places)
     return sorted(found, key=lambda match: match.start())
@@ -101,18 +103,20 @@ def _are_clock_readings(was: re.Match[str], now: re.Match[str], occasions: Occas
 
 
 def _is_during(date: re.Match[str], occasion: Occasion, offset: int | None = None) -> bool:
-    """Whether a clock showed this date while a call ran. With no `offset`, the clock keeps UTC or the local time."""
+    """Tell whether a clock showed this date while a call ran. With no `offset`, it keeps UTC or the local time."""
     fields = {name: text for name, text in date.groupdict().items() if text}
     stated = _stated_offset(fields)
     given = offset if stated is None else stated
     for start, end in occasion.periods:
-        for each in {0, time.localtime(start).tm_gmtoff} if given is None else {given}:
-            if _is_between(fields, start + each - _SKEW_SECONDS, end + each + _SKEW_SECONDS):
+        offsets = {0, time.localtime(start).tm_gmtoff} if given is None else {given}
+        for shift in offsets:
+            if _is_between(fields, start + shift - _SKEW_SECONDS, end + shift + _SKEW_SECONDS):
                 return True
     return False
 
 
 def _stated_offset(fields: dict[str, str]) -> int | None:
+    """Return the offset from UTC that a date itself states, in seconds, or None if it states none."""
     if "epoch" in fields or fields.get("zone") == "Z":
         return 0
     if "zone" not in fields:
@@ -143,7 +147,8 @@ def _midnights(fields: dict[str, str], earliest: float, latest: float) -> Iterat
     day = int(fields["day"])
     years = {int(fields["year"])} if "year" in fields else {time.gmtime(earliest).tm_year, time.gmtime(latest).tm_year}
     for year in years:
-        for month_and_day in {(month, day), (day, month)} if _may_start_with_the_day(fields) else {(month, day)}:
+        readings = {(month, day), (day, month)} if _may_start_with_the_day(fields) else {(month, day)}
+        for month_and_day in readings:
             with suppress(ValueError):  # the digits are no date
                 yield datetime(year, *month_and_day, tzinfo=UTC).timestamp()
 

@@ -23,7 +23,7 @@ def pdf_contents(data: bytes) -> bytes:
 
 
 def svg_contents(text: str) -> str:
-    """Matplotlib gives its markers and clipping paths random ids, which are numbered here in their order."""
+    """Return an SVG without its notes, and with the random ids that Matplotlib gives numbered in their order."""
     numbers: dict[str, int] = {}
 
     def numbered(match: re.Match[str]) -> str:
@@ -33,8 +33,9 @@ def svg_contents(text: str) -> str:
 
 
 def png_contents(data: bytes) -> list[bytes]:
-    """Return each chunk that is no such note, and then the pixels, which may have been compressed in another way."""
-    chunks, pixels = [], []
+    """Return a PNG's chunks without its notes, and then its pixels, decompressed since their compression may vary."""
+    chunks = []
+    pixels = []
     place = 8
     while place < len(data):
         length, kind = struct.unpack_from(">I4s", data, place)

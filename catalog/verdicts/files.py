@@ -49,9 +49,8 @@ class FileComparison:
         """Yield at least one observation. The format is that of `suffix`, or else that of the suffix of `name`."""
         is_explained = False
         try:
-            for observation in self._by_format(
-                old, new, name, PurePosixPath(name).suffix if suffix is None else suffix
-            ):
+            format_suffix = PurePosixPath(name).suffix if suffix is None else suffix
+            for observation in self._by_format(old, new, name, format_suffix):
                 is_explained = True
                 yield observation
         except _UNREADABLE:
@@ -61,7 +60,8 @@ class FileComparison:
                 yield SetAside(LAYOUT, name)
 
     def _by_format(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
-        match suffix := suffix.lower():
+        suffix = suffix.lower()
+        match suffix:
             case ".json":
                 yield from self._json(old, new, name)
             case ".parquet" | ".lance" | ".safetensors" | ".npy":
@@ -83,8 +83,9 @@ class FileComparison:
 
     def _json(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
         try:
-            was, now = json.loads(old.read_bytes()), json.loads(new.read_bytes())
-        except ValueError:  # it may hold one document a line
+            was = json.loads(old.read_bytes())
+            now = json.loads(new.read_bytes())
+        except ValueError:  # The file may hold one document on each line.
             yield from self._texts(old, new, name)
         else:
             yield from self.values.observe(was, now, name, name)
@@ -138,6 +139,7 @@ class FileComparison:
         open_new: archives.Opener,
         compare: Callable[[Path, Path], Iterator[Observation]],
     ) -> Iterator[Observation]:
+        """Unpack two members into temporary files, and yield what `compare` finds if their bytes differ."""
         self.scratch.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(prefix="unpacked-", dir=self.scratch) as folder:
             old, new = Path(folder, "old"), Path(folder, "new")
@@ -148,7 +150,10 @@ class FileComparison:
 
 
 def _office_part(old: Path, new: Path, name: str, part: str) -> Iterator[Observation]:
-    """A spreadsheet stores a date as a number of days, so no tolerance applies: it would hide some seconds."""
+    """Compare one XML part of two Office files exactly, apart from the notes on when they were saved.
+
+    A spreadsheet stores a date as a number of days, so a tolerance would hide a difference of some seconds.
+    """
     if part in figures.OFFICE_PROPERTIES:
         yield _apart_from_notes(figures.office_properties, old, new, name)
     else:
@@ -157,6 +162,7 @@ def _office_part(old: Path, new: Path, name: str, part: str) -> Iterator[Observa
 
 
 def _apart_from_notes(contents: Callable[[bytes], object], old: Path, new: Path, name: str) -> Observation:
+    """Compare two files by what `contents` keeps of each, which leaves out the notes on how they were saved."""
     if contents(old.read_bytes()) == contents(new.read_bytes()):
         return SetAside(NOTES, name)
     return Divergence(f"{name} has other contents")
@@ -172,5 +178,5 @@ def _is_text(file: Path) -> bool:
 
 
 def _open_text(file: Path) -> IO[str]:
-    """Any encoding will do that agrees with ASCII. A carriage return stays where it is."""
+    """Open a text in any encoding that agrees with ASCII. A carriage return stays where it is."""
     return file.open(encoding="utf-8", errors="surrogateescape", newline="\n")

@@ -11,7 +11,7 @@ DATED_NAMES = "the date of the run in the name"
 
 
 class Pairing:
-    """Names that differ only in the dates of their runs are paired in their order."""
+    """The pairs of recorded and new names. Names that differ only in the dates of their runs are paired in order."""
 
     def __init__(self, recorded: Collection[str], rerun: Collection[str], occasions: Occasions) -> None:
         self.pairs = {name: name for name in recorded if name in rerun}  # from the recorded name to the new one

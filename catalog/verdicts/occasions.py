@@ -14,7 +14,9 @@ _OUTPUT_FOLDER = re.compile(_PARENTS + r"/steps/(?P<name>\w+/\d+/\d+)/out\b")
 
 @dataclass(frozen=True)
 class Occasion:
-    periods: tuple[tuple[float, float], ...] = ()  # in which any call ran, in order and without overlaps
+    """The periods, jobs and attempts of one run's calls."""
+
+    periods: tuple[tuple[float, float], ...] = ()  # when any call was running, in order and without overlaps
     jobs: frozenset[str] = frozenset()
     attempts: frozenset[str] = frozenset()  # each as the key, generation and number that end its address
 

@@ -53,11 +53,13 @@ class Comparison:
         left_out = {_unit(path) for path in paths if not self.choice.reaches(_unit(path))}
         yield from map(LeftOut, sorted(left_out))
         yield from self.values.observe(self.artifacts.value(recorded), self.artifacts.value(new), "value", "its value")
-        old_files, new_files = self._units(recorded, left_out), self._units(new, left_out)
+        old_files = self._units(recorded, left_out)
+        new_files = self._units(new, left_out)
         pairing = Pairing(old_files, new_files, self.occasions)
         yield from pairing.observe()
         for was, now in sorted(pairing.pairs.items()):
-            old_file, new_file = old_files[was], new_files[now]
+            old_file = old_files[was]
+            new_file = new_files[now]
             if not (old_file and new_file and old_file.sha256 == new_file.sha256):
                 old_path = self.artifacts.path(recorded.whole() / was)
                 new_path = self.artifacts.path(new.whole() / now)
@@ -74,6 +76,9 @@ def _are_identical(recorded: Ref, new: Ref) -> bool:
 
 
 def _unit(path: str) -> str:
-    """Two builds of a LanceDB table share few files, so its folder counts as one thing, and is compared by its rows."""
+    """Return the path under which a file is compared: that of its LanceDB table if it is in one, or else its own.
+
+    Two builds of a LanceDB table share few files, so its folder counts as one thing, and is compared by its rows.
+    """
     head, found, _ = path.partition(".lance/")
     return head + found.rstrip("/")

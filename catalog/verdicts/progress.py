@@ -27,9 +27,12 @@ def lasting_text(line: str) -> list[str]:
 
 
 def _last_piece(piece: str, was_redrawn: bool) -> str:
-    if not (bar := _TQDM_BAR.search(piece)):
+    """Return what counts of the last text on a line: a bar's final state without its drawing, or what follows a bar."""
+    bar = _TQDM_BAR.search(piece)
+    if not bar:
         return piece
     rest = piece[bar.end() :]
     is_inner_bar = _CURSOR_UP in rest
-    is_interrupted = was_redrawn and bool(_CONTROLS.sub("", rest).strip())  # by a message, at whatever state it was in
+    # A message may interrupt a bar at whatever state the bar is in.
+    is_interrupted = was_redrawn and bool(_CONTROLS.sub("", rest).strip())
     return rest.lstrip() if is_inner_bar or is_interrupted else _TQDM_DRAWING.sub("", piece, count=1)

@@ -47,7 +47,7 @@ class _Line(NamedTuple):
 
 
 class TextComparison:
-    """Compares the two forms of the file `name`. It holds one line of each at a time."""
+    """A comparison of the recorded and the new form of the file `name`. It holds one line of each at a time."""
 
     def __init__(self, name: str, kind: TextKind, tolerance: float, occasions: Occasions) -> None:
         self.name = name
@@ -105,13 +105,14 @@ class TextComparison:
         return timings.without_timings(old, new, self.occasions) if self.kind is TextKind.LOG else (old, new)
 
     def _agree_within_tolerance(self, old: str, new: str) -> bool:
-        old_parts, new_parts = _NUMBER.split(old), _NUMBER.split(new)
+        old_parts = _NUMBER.split(old)
+        new_parts = _NUMBER.split(new)
         if old_parts[::2] != new_parts[::2]:
             return False
         return all(self._numbers_agree(*pair) for pair in zip(old_parts[1::2], new_parts[1::2], strict=True))
 
     def _numbers_agree(self, old: str, new: str) -> bool:
-        """Two whole numbers may be counts or codes, so they must be the same to the digit."""
+        """Tell whether two numbers are close. Whole numbers may be counts or codes, so they must be the same."""
         if old == new:
             return True
         if old.lstrip("-").isdigit() and new.lstrip("-").isdigit():
@@ -122,7 +123,8 @@ class TextComparison:
 def quoted_difference(old: str, new: str) -> str:
     """Return the words that quote two texts. Long ones are quoted from a little before their first difference."""
     if old.rstrip("\r\n") != new.rstrip("\r\n"):
-        old, new = old.rstrip("\r\n"), new.rstrip("\r\n")
+        old = old.rstrip("\r\n")
+        new = new.rstrip("\r\n")
     start = 0
     if max(len(old), len(new)) > _LONGEST_QUOTE:
         differing = (place for place, pair in enumerate(zip_longest(old, new)) if pair[0] != pair[1])

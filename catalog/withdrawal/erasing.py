@@ -25,19 +25,23 @@ _ERASED = "withdrawn"
 
 
 def users(survey: Survey, found: Reach) -> list[str]:
-    """The runs that are still at work on it."""
+    """Return the ids of the runs that are still at work on what a withdrawal reaches. An id may be repeated."""
     archive = survey.archive
     busy = [run.id for run in found.runs if archive.index.is_alive(run.id)]
     for address in found.addresses & survey.attempts.keys():
-        attempt, folder = survey.catalogued_attempts.get(address), AttemptFolder(address)
+        attempt = survey.catalogued_attempts.get(address)
+        folder = AttemptFolder(address)
         if attempt:
-            busy += [attempt.run] * (attempt.state == "live")
-        elif survey.attempts[address].state == "live" and not any(
-            map(archive.storage.stat, (folder.outcome, folder.manifest))
-        ):
-            with suppress(Damaged):  # another catalog knows of this job, which only its worker can speak for
+            if attempt.state == "live":
+                busy.append(attempt.run)
+        elif survey.attempts[address].state == "live":
+            if archive.storage.stat(folder.outcome) or archive.storage.stat(folder.manifest):
+                continue
+            # The job is in another catalog, so only its worker's heartbeat tells whether it is still running.
+            with suppress(Damaged):
                 status = Status.load(archive.storage, folder.status)
-                busy += [survey.attempts[address].run] * (time.time() - status.beat < _SILENT_SECONDS)
+                if time.time() - status.beat < _SILENT_SECONDS:
+                    busy.append(survey.attempts[address].run)
     return busy
 
 
@@ -48,43 +52,58 @@ def copies_of(survey: Survey, found: Reach) -> Copies:
 
 
 def _erased(call: Call) -> Call:
+    """Return a call without its label and the text of its error, since both may quote the data."""
     return call.model_copy(update={"error": call.error and _ERASED, "title": None})
 
 
 class Eraser:
     def __init__(self, survey: Survey, found: Reach, withdrawals: tuple[str, ...], reason: str) -> None:
-        self.survey, self.found, self.withdrawals, self.reason = survey, found, withdrawals, reason
-        self.archive, self.storage = survey.archive, survey.storage
+        self.survey = survey
+        self.found = found
+        self.withdrawals = withdrawals
+        self.reason = reason
+        self.archive = survey.archive
+        self.storage = survey.storage
         self.left: list[str] = []
         self.has_local_copies = True
 
     def erase(self, spared: Container[str]) -> list[str]:
-        """Gives what is left, each with the reason."""
+        """Erase all that was found, except the `spared` addresses. Return what could not be erased, with reasons."""
         # A report shows the whole of its run, so it may quote the data even where its release was not made from it.
         runs = {run.id for run in self.found.runs}
-        beside = {at: r for at, r in self.survey.releases.items() if r.run in runs and at not in self.found.releases}
-        for address in [*self.found.releases, *beside]:
+        other_releases = {
+            address: release
+            for address, release in self.survey.releases.items()
+            if release.run in runs and address not in self.found.releases
+        }
+        for address in [*self.found.releases, *other_releases]:
             self._delete_with_drafts(layout.report(address))
         for address, release in self.found.releases.items():
             self._release(address, release)
         for run in self.found.runs:
             self._messages(run)
         for address in sorted(self.found.addresses, key=lambda address: (layout.is_source(address), address)):
-            if address not in spared:
-                self._delete_with_drafts(address) if layout.is_code(address) else self._folder(address)
+            if address in spared:
+                continue
+            if layout.is_code(address):
+                self._delete_with_drafts(address)
+            else:
+                self._folder(address)
         faults_before = len(self.left)
         self._local_copies()
         self.has_local_copies = len(self.left) > faults_before
         with self._trying("The catalog's journal"):
             self.archive.index.database.purge()
-        for release in beside.values() if not self.left else ():
-            if not release.withdrawn:
-                with suppress(ArnoError, OSError):  # `arno show --html` makes it at any time
-                    gathering.keep(self.archive, release)
+        if not self.left:
+            for release in other_releases.values():
+                if not release.withdrawn:
+                    with suppress(ArnoError, OSError):  # `arno show --html` makes the report at any time.
+                        gathering.keep(self.archive, release)
         return list(dict.fromkeys(self.left))
 
     @contextmanager
     def _trying(self, what: str) -> Iterator[None]:
+        """Note an error in the block as something that is left, and go on."""
         try:
             yield
         except (ArnoError, OSError) as error:
@@ -101,10 +120,12 @@ class Eraser:
         self._delete_drafts(address)
 
     def _delete_drafts(self, address: str) -> None:
-        """What a process that was killed had begun to write there, or anywhere in a folder that ends with `/`."""
+        """Delete what a killed process had begun to write at an address, or in a folder if the address ends in `/`."""
         folder, _, name = address.rpartition("/")
         with self._trying(folder):
-            for draft in self.storage.names(folder) if self.storage.local(folder) else ():
+            if not self.storage.local(folder):
+                return
+            for draft in self.storage.names(folder):
                 if draft.startswith(f".{name}." if name else "."):
                     self._delete(f"{folder}/{draft}")
 
@@ -115,6 +136,7 @@ class Eraser:
         self._delete_drafts(address)
 
     def _release(self, address: str, release: Release) -> None:
+        """Mark a release as withdrawn, in the namespace and in the catalog, and delete its bundle."""
         erased = as_withdrawn(release)
         self._replace(address, release, erased)
         self._delete_with_drafts(layout.bundle(address))
@@ -122,8 +144,9 @@ class Eraser:
             self.archive.index.write(f"release {release.project}/{release.name}", lambda c: store(c, erased))
 
     def _messages(self, run: Run) -> None:
-        """A run's result, the text of its errors and the labels of its calls may quote the data."""
-        root, index = self.archive.root("internal"), self.archive.index
+        """Erase a run's result, the texts of its errors and the labels of its calls, which may all quote the data."""
+        root = self.archive.root("internal")
+        index = self.archive.index
         for address, result in self.survey.results[run.id].items():
             kept = tuple(pin for pin in result.sources if pin.ref.address not in self.found.addresses)
             self._replace(address, result, Result(sources=kept, withdrawn=True))
@@ -141,18 +164,24 @@ class Eraser:
             with self._trying(f"The catalog's rows of run {run.id}"):
                 if catalogued.error not in (None, _ERASED):
                     index.save(catalogued.model_copy(update={"error": _ERASED}))
-                index.save_calls([_erased(call) for call in index.calls(run.id)])  # which empties their facts
+                index.save_calls([_erased(call) for call in index.calls(run.id)])  # Saving also empties their facts.
 
     def _folder(self, address: str) -> None:
-        """Of a pin or an attempt. The tombstone comes first: it keeps the lineage, and tells readers why."""
-        survey, folder = self.survey, AttemptFolder(address)
+        """Empty the folder of a pin or an attempt, except for a tombstone and the attempt's entry.
+
+        The tombstone is written first: it keeps the lineage, and tells readers why the files are gone.
+        """
+        survey = self.survey
+        folder = AttemptFolder(address)
         with self._trying(folder.tombstone):
             earlier = survey.tombstones.get(address)
             if not earlier or earlier.kind != "withdrawn" or earlier.lifted:
                 self.archive.keyring.save(self.storage, folder.tombstone, self._tombstone(address))
-        if attempt := survey.attempts.get(address):  # first, since the record may be its only copy
+        # The attempt is saved before the record is deleted, since the record may hold its only copy.
+        if attempt := survey.attempts.get(address):
             with self._trying(folder.entry):
-                erased = attempt.model_copy(update={"detail": attempt.detail and _ERASED})  # a job's last words
+                # The detail holds a job's last words, which may quote the data.
+                erased = attempt.model_copy(update={"detail": attempt.detail and _ERASED})
                 if erased != attempt or self.storage.stat(layout.record(folder.parent)):
                     self.archive.save_attempt(erased)
         if layout.is_source(address):
@@ -161,7 +190,8 @@ class Eraser:
             self._delete_drafts(layout.stamps(folder.parent))
         elif not self._has_another_result(folder):
             self._delete_with_drafts(layout.record(folder.parent))
-        if (row := survey.catalogued_attempts.get(address)) and row.detail not in (None, _ERASED):
+        row = survey.catalogued_attempts.get(address)
+        if row and row.detail not in (None, _ERASED):
             with self._trying(f"The catalog's row of job {row.job}"):
                 self.archive.index.save(row.model_copy(update={"detail": _ERASED}))
         with self._trying(address):
@@ -170,13 +200,17 @@ class Eraser:
                     self._delete(f"{address}/{name}")
 
     def _has_another_result(self, folder: Folder) -> bool:
-        """A generation whose attempts were withdrawn may have been completed later."""
+        """Tell whether an attempt's generation has a result that the withdrawal does not reach.
+
+        A generation whose attempts were withdrawn may have been completed later.
+        """
         numbers = layout.numbered(self.storage.names(folder.parent))
         others = (layout.attempt(folder.parent, number).address for number in numbers)
         return any(other in self.survey.digests and other not in self.found.addresses for other in others)
 
     def _tombstone(self, address: str) -> Tombstone:
-        attempt, digest = self.survey.attempts.get(address), self.survey.digests.get(address)
+        attempt = self.survey.attempts.get(address)
+        digest = self.survey.digests.get(address)
         committed = digest and (not attempt or self.storage.stat(layout.record(Folder(address).parent)))
         return Tombstone(
             kind="withdrawn",
@@ -191,7 +225,7 @@ class Eraser:
         )
 
     def _local_copies(self) -> None:
-        """This machine's caches, and the scratch folders of workers that were killed here."""
+        """Delete the copies in this machine's caches, and in the scratch folders of workers that were killed here."""
         site = self.archive.site
         desks = [target for target in site.targets.values() if target.here]
         copies = copies_of(self.survey, self.found)

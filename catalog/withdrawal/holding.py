@@ -37,10 +37,13 @@ def place_hold(archive: Archive, order: Withdrawal, found: Reach, contents: set[
 
 def release_holds(archive: Archive, orders: Iterable[Withdrawal]) -> None:
     """Delete the holds of some orders, and those of the same subjects whose command died before it gave its order."""
-    storage, internal = archive.storage, archive.root("internal")
+    storage = archive.storage
+    internal = archive.root("internal")
     for order in orders:
         for root in (archive.root(level) for level in ("public", "internal") if level in archive.site.zones):
-            for name in [] if storage.is_closed(root) else storage.names(layout.holds(root)):
+            if storage.is_closed(root):
+                continue
+            for name in storage.names(layout.holds(root)):
                 withdrawal_id = name.removesuffix(".json").rpartition("-")[2]
                 address = f"{layout.holds(root)}/{name}"
                 if address != layout.hold(root, order.subject, withdrawal_id):

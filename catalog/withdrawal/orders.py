@@ -21,16 +21,18 @@ from arno.worker.copies import Copies
 
 
 class Order:
-    """The subject, with each earlier withdrawal of it. `found` is what they reach."""
+    """The withdrawal of one subject, together with each earlier withdrawal of it. `found` is all that they reach."""
 
     def __init__(self, archive: Archive, subject: Subject) -> None:
-        self.archive, self.subject = archive, subject
+        self.archive = archive
+        self.subject = subject
         self.orders = [each.order for each in subject.earlier]
         self.unfinished = [each.order for each in subject.earlier if not each.finished]
         earlier_contents = set().union(*(each.barred for each in subject.earlier))
         earlier_artifacts = {address for order in self.orders for address in order.artifacts}
-        self.contents, self.artifacts = subject.contents | earlier_contents, subject.artifacts | earlier_artifacts
-        self.is_new = (self.contents, self.artifacts) != (earlier_contents, earlier_artifacts)
+        self.contents = subject.contents | earlier_contents
+        self.artifacts = subject.artifacts | earlier_artifacts
+        self.is_new = self.contents != earlier_contents or self.artifacts != earlier_artifacts
         self.approval: str | None = None
         self.has_local_copies = True  # Until this machine is known to have deleted them.
         self.look()
@@ -41,22 +43,27 @@ class Order:
 
     @property
     def needs_giving(self) -> bool:
+        """Whether a new order is needed: the subject has grown, or its data came back after the earlier orders."""
         came_back = self.survey.holders and not self.unfinished
         return bool(self.is_new or came_back)
 
     @property
     def level(self) -> Level:
-        """Where its reason may lie."""
+        """The sensitivity of the zone in which the withdrawal's reason may be stored."""
         return highest(["internal", *map(layout.level_of, self.found.addresses)])
 
     def look(self) -> None:
-        self.survey = survey = Survey(self.archive, self.contents)
-        buried = {at for at, each in survey.tombstones.items() if set(each.withdrawals) & set(self.ids)}
-        lifted = {at for at, each in survey.tombstones.items() if each.lifted}
-        seeds = survey.holders.keys() | self.artifacts | buried - lifted
+        """Survey the namespace, and set `found` to what the withdrawal reaches now."""
+        survey = Survey(self.archive, self.contents)
+        self.survey = survey
+        buried = {
+            address for address, tombstone in survey.tombstones.items() if set(tombstone.withdrawals) & set(self.ids)
+        }
+        lifted = {address for address, tombstone in survey.tombstones.items() if tombstone.lifted}
+        seeds = survey.holders.keys() | self.artifacts | (buried - lifted)
         seeds.update(address for order in self.unfinished for address in order.addresses)
         runs = [run for order in self.orders for run in order.runs]
-        self.found = reach(survey, seeds, runs, () if self.is_new else self.ids)
+        self.found = reach(survey, seeds, known_runs=runs, withdrawals=() if self.is_new else self.ids)
 
     @property
     def copies(self) -> Copies:
@@ -70,7 +77,8 @@ class Order:
 
     def _account_of_run(self, run: Run) -> str:
         """Return the holder of the key that signed a run, or its user if that key is not known."""
-        archive, keyring = self.archive, self.archive.keyring
+        archive = self.archive
+        keyring = archive.keyring
         with suppress(Damaged):
             key_id = signer_of(archive.storage, layout.run_entry(archive.root("internal"), run.id))
             if key_id == keyring.key_id:
@@ -87,7 +95,10 @@ class Order:
         return f"arno cancel {run_id} --project {self.archive.site.project}"
 
     def give(self, reason: str, withdrawal_id: str, in_every_project: bool) -> None:
-        """From here on nobody reads the data or brings it in again, and `verify` fails until `complete` is called."""
+        """Place the holds, and record the order if a new one is needed.
+
+        From here on nobody reads the data or brings it in again, and `verify` fails until `complete` is called.
+        """
         self._place_holds()
         if not self.needs_giving:
             return
@@ -100,7 +111,8 @@ class Order:
             runs=tuple(run.id for run in self.found.runs),
             user=self.archive.user,
             time=time.time(),
-            reason="" if self.level == "restricted" else reason,  # then only the tombstones and the event have it
+            # A restricted reason is kept only in the tombstones and the audit event.
+            reason="" if self.level == "restricted" else reason,
             approval=self.approval,
             in_every_project=in_every_project,
             accounts={run.id: self._account_of_run(run) for run in self.found.runs},
@@ -118,16 +130,20 @@ class Order:
             holding.place_hold(self.archive, order, self.found, self.contents, self.artifacts)
 
     def _event(self, order: Withdrawal) -> Event:
-        """With what it reaches, so that it can be matched with the reads and the releases before it."""
+        """Return an order's audit event, with what it reaches, so that earlier reads and releases can be matched."""
         pins = tuple(address.rpartition("/")[2] for address in sorted(self.survey.holders) if layout.is_source(address))
         labels = tuple(release.label for release in self.found.releases.values())
         erased = [f"release {label}" for label in labels] + [f"the results of {counted(len(order.runs), 'run')}"]
         detail = f"{order.event.detail}; this erases {some(erased, 20)}"
-        detail += f"; it was read as {some(digest[:12] for digest in pins)}" * bool(pins)
+        if pins:
+            detail += f"; it was read as {some(digest[:12] for digest in pins)}"
         return order.event.model_copy(update={"detail": detail, "releases": labels, "digests": order.contents + pins})
 
     def erase(self, reason: str, spared: Container[str]) -> list[str]:
-        """Gives what is left. It looks again first, for what a run made before it could see the order."""
+        """Erase what the withdrawal reaches, and return what is left, each with the reason.
+
+        The namespace is surveyed again first, to find what a run made before it could see the order.
+        """
         found_before = self.found
         self.look()
         if self.found != found_before:

@@ -19,11 +19,18 @@ class Reach:
 
 
 def reach(survey: Survey, seeds: set[str], known_runs: Collection[str], withdrawals: Collection[str]) -> Reach:
-    """The runs that took the data of all the `withdrawals` out of a collection are free of it."""
+    """Return the addresses, runs and releases that follow from the `seeds` and the `known_runs`.
+
+    A run that took the data of all the `withdrawals` out of a collection is free of that data, and is not followed.
+    """
     runs = {
         run.id: run for run in survey.runs.values() if not (withdrawals and set(withdrawals) <= set(run.withdrawals))
     }
-    free = {at for at, attempt in survey.attempts.items() if attempt.run in survey.runs and attempt.run not in runs}
+    free = {
+        address
+        for address, attempt in survey.attempts.items()
+        if attempt.run in survey.runs and attempt.run not in runs
+    }
     users = defaultdict(list)
     for address, inputs in survey.inputs.items():
         for origin in inputs:
@@ -35,12 +42,14 @@ def reach(survey: Survey, seeds: set[str], known_runs: Collection[str], withdraw
 
     found: set[str] = set()
     touched = set(known_runs) & runs.keys()
-    read_at: dict[str, float] = {}
-    fresh, growing = list(seeds), True
+    read_at: dict[str, float] = {}  # when each run first read any of the data
+    fresh = list(seeds)
+    growing = True
     while growing:
         runs_before = len(touched)
         while fresh:
-            if (address := fresh.pop()) not in found and address not in free:
+            address = fresh.pop()
+            if address not in found and address not in free:
                 found.add(address)
                 fresh += users[address]
         for run in runs:
@@ -49,8 +58,9 @@ def reach(survey: Survey, seeds: set[str], known_runs: Collection[str], withdraw
                 read_at[run] = min(times)
             if times or _names_any(survey, run, found):
                 touched.add(run)
-        fresh = [at for at in survey.attempts.keys() - found - free if _after(survey.attempts[at], callers, read_at)]
-        touched |= {survey.attempts[at].run for at in found & survey.attempts.keys()} & runs.keys()
+        remaining = survey.attempts.keys() - found - free
+        fresh = [address for address in remaining if _after(survey.attempts[address], callers, read_at)]
+        touched |= {survey.attempts[address].run for address in found & survey.attempts.keys()} & runs.keys()
         growing = bool(fresh) or len(touched) > runs_before
     releases = {
         address: release
@@ -62,24 +72,29 @@ def reach(survey: Survey, seeds: set[str], known_runs: Collection[str], withdraw
 
 
 def _reads(survey: Survey, run: Run) -> dict[str, float]:
+    """Return when a run first read each address. The reads of a run that did not end properly are presumed."""
     said_all = run.ended and survey.results[run.id]
     return run.reads if said_all else presumed_reads(run, survey.calls[run.id].values())
 
 
 def _run_at(address: str) -> str | None:
-    """A flow that reads another run's result is recorded as reading that run's folder."""
+    """Return the id of the run in whose folder an address lies, or None.
+
+    A flow that reads another run's result is recorded as reading that run's folder.
+    """
     section, name, *_ = Address.parse(address).path
     return name if section == "runs" else None
 
 
 def _names_any(survey: Survey, run: str, addresses: set[str]) -> bool:
+    """Tell whether any of the addresses is an input or an output of a run's calls, or is in the run's result."""
     refs = [ref for call in survey.calls[run].values() for ref in (*call.inputs, call.output) if ref]
     refs += [ref for result in survey.results[run].values() for ref in refs_in(result.value)]
     return any(ref.address in addresses for ref in refs)
 
 
 def _callers(survey: Survey) -> dict[tuple[str, int | None], dict[str, float]]:
-    """For each generation, when each run first called it."""
+    """Return, for each generation, when each run first called it."""
     found: defaultdict[tuple[str, int | None], dict[str, float]] = defaultdict(dict)
     for run, calls in survey.calls.items():
         for call in calls.values():
@@ -91,6 +106,9 @@ def _callers(survey: Survey) -> dict[tuple[str, int | None], dict[str, float]]:
 def _after(
     attempt: Attempt, callers: dict[tuple[str, int | None], dict[str, float]], read_at: dict[str, float]
 ) -> bool:
-    """Whether its arguments may hold the data. They do not if any run gave the same ones before it had read any."""
+    """Tell whether an attempt's arguments may hold the data, since each run that made the call had read some.
+
+    The arguments are free of the data if any run gave the same ones before it had read any.
+    """
     called = {attempt.run: attempt.submitted} | callers.get((attempt.key, attempt.generation), {})
     return all(when >= read_at.get(run, math.inf) for run, when in called.items())

@@ -89,7 +89,10 @@ _DRAFT_SUFFIX = len(".") + 32  # A file is written as `.NAME.RANDOM`, and then r
 def rule_for(path: str) -> Rule | None:
     """Return the rule for a file, given its path within a zone. A draft goes by the rule of the file it was to be."""
     *folders, name = path.split("/")
-    return _rule_for([*folders, name]) or (_rule_for([*folders, name[1:-_DRAFT_SUFFIX]]) if name[0] == "." else None)
+    rule = _rule_for([*folders, name])
+    if rule is None and name[0] == ".":
+        return _rule_for([*folders, name[1:-_DRAFT_SUFFIX]])
+    return rule
 
 
 def _rule_for(names: list[str]) -> Rule | None:
@@ -122,11 +125,13 @@ def list_folder(storage: Storage, root: str, top: str) -> ZoneListing:
     unknown: set[str] = set()
 
     def enters(inner: str) -> bool:
+        """Tell whether a rule names something within a folder, and note a folder that no rule covers."""
         folder = f"{top}/{inner}"
         rules = _rules_beneath(folder)
         if not rules:
             unknown.add(folder)
-        return any(len(rule.names) > folder.count("/") + 1 + (rule.names[-1] == "**") for rule in rules)
+        depth = folder.count("/") + 1
+        return any(len(rule.names) > (depth + 1 if rule.names[-1] == "**" else depth) for rule in rules)
 
     documents = []
     for path in sorted(f"{top}/{inner}" for inner in storage.walk(f"{root}/{top}", enters=enters)):

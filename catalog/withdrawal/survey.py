@@ -30,8 +30,12 @@ _SNAPSHOTS = ".snapshot"  # The storage's own, which nobody can change.
 
 
 class Survey:
+    """What a project's namespace and catalog hold, and which of it has a file whose SHA-256 is in `contents`."""
+
     def __init__(self, archive: Archive, contents: Collection[str]) -> None:
-        self.archive, self.storage, self.contents = archive, archive.storage, contents
+        self.archive = archive
+        self.storage = archive.storage
+        self.contents = contents
         self.runs: dict[str, Run] = {}
         self.results: defaultdict[str, dict[str, Result]] = defaultdict(dict)  # by run, and by address
         self.calls: defaultdict[str, dict[tuple[str, int], Call]] = defaultdict(dict)  # by run
@@ -51,6 +55,7 @@ class Survey:
 
     @contextmanager
     def _reading(self, address: str) -> Iterator[None]:
+        """Note in `unread` why an address could not be read, and go on. A file that is gone is no fault."""
         try:
             yield
         except FileNotFoundError:
@@ -74,23 +79,26 @@ class Survey:
                     "data. Move it out of the zone, or upgrade Arno if a later version wrote it."
                 )
             for path in listing.documents:
-                with self._reading(address := f"{root}/{path}"):
+                address = f"{root}/{path}"
+                with self._reading(address):
                     self._read(address)
 
     def _read(self, address: str) -> None:
-        storage, folder = self.storage, Folder(address).parent
+        storage = self.storage
+        folder = Folder(address).parent
         match Address.parse(address).path:
             case ["runs", run, "run.json"]:
                 self.runs[run] = peek(storage, address, Run)
             case ["runs", run, "result.json"]:
                 self.results[run][address] = peek(storage, address, Result)
             case ["runs", run, "calls", _]:
-                self.call_files[run][address] = calls = self.archive.calls_in(address)
+                calls = self.archive.calls_in(address)
+                self.call_files[run][address] = calls
                 self.calls[run] |= {(call.key, call.occurrence): call for call in calls}
             case ["jobs", _, "spec.json"]:
                 for data in JobSpec.load(storage, address).attempts:
                     self.attempts.setdefault(data["address"], Attempt.parse(data, storage.uri(address)))
-            case ["steps", _, _, "record.json"]:  # it is read after the attempts beneath it, and has the last word
+            case ["steps", _, _, "record.json"]:  # A record is read after the attempts beneath it, and overrides them.
                 attempt = peek(storage, address, Record).attempt
                 self.attempts[attempt.address] = attempt
             case ["steps", _, _, _, "attempt.json"]:
@@ -98,7 +106,8 @@ class Survey:
             case ["steps", _, _, _, "spec.json"]:
                 spec = Spec.load(storage, address)
                 self._link(folder, refs_in([list(spec.arguments.values()), list(spec.function.closure.values())]))
-                self.code |= {folder: spec.code.address} if spec.code else {}
+                if spec.code:
+                    self.code[folder] = spec.code.address
                 self._note_found(folder, files_read_by(storage, spec))
             case ["steps", _, _, _, "manifest.json"] | ["sources", _, _, "manifest.json"]:
                 self._read_manifest(folder, Manifest.load(storage, address))
@@ -107,7 +116,8 @@ class Survey:
                 if kept := Partial.find(storage, partial.manifest):
                     self._note(folder, storage.uri(partial.out), ((file.path, file.sha256) for file in kept.files))
             case ["steps", _, _, _, "gone.json"] | ["sources", _, _, "gone.json"]:
-                self.tombstones[folder] = tombstone = peek(storage, address, Tombstone)
+                tombstone = peek(storage, address, Tombstone)
+                self.tombstones[folder] = tombstone
                 self.inputs[folder].update(tombstone.inputs)
             case ["sources", _, _, "origin.json"]:
                 self._link(folder, [peek(storage, address, Declassification).input])
@@ -139,21 +149,27 @@ class Survey:
         )
 
     def _read_unfinished_copies(self) -> None:
-        """A source that is copied gets its manifest last."""
+        """Search the copies of sources that have no manifest yet, since a copy gets its manifest last."""
         for ref in naming.pins(self.archive):
             if ref.address not in self.digests:
-                with self._reading(out := Folder(ref.address).out):
+                out = Folder(ref.address).out
+                with self._reading(out):
                     files = self.storage.walk(out).items()
                     digests = ((name, self.storage.sha256(f"{out}/{name}", stat.size)) for name, stat in files)
                     self._note(ref.address, self.storage.uri(out), digests)
 
     def _note(self, address: str, folder: str, digests: Iterable[tuple[str, str]]) -> None:
+        """Note an address as a holder if any of its files, each given as a name and a SHA-256, has the contents."""
         if names := [f"{folder}/{name}" for name, sha256 in digests if sha256 in self.contents]:
             self.holders[address] = names
 
     def _read_catalog(self) -> None:
-        """It is ahead of the namespace where a driver died between the two, and it alone knows what is live."""
-        index, project = self.archive.index, self.archive.site.project
+        """Add the runs, calls, attempts and edges that the catalog has.
+
+        The catalog is ahead of the namespace where a driver died between the two, and it alone knows what is live.
+        """
+        index = self.archive.index
+        project = self.archive.site.project
         self.catalogued = {run.id: run for run in index.runs()}
         self.runs = self.catalogued | self.runs
         for run in self.catalogued:

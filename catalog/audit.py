@@ -34,7 +34,7 @@ ACTIONS = (
 
 @dataclass(frozen=True)
 class Traces:
-    """What events have in place of a file's name."""
+    """The digests and run ids that stand for a file in the audit trail, whose events hold no names of files."""
 
     files: frozenset[str] = frozenset()  # The digests of its versions, and of the sources that held it.
     results: frozenset[str] = frozenset()  # The digests of what was made from it.
@@ -69,19 +69,23 @@ def listing(
     entries = sorted([*reading.entries, *_unchained(archive, known, since)], key=lambda entry: entry.event.time)
     name_of = cache(lambda address: _name_of_source(archive, address))
     rows = []
-    for entry in (each for each in entries if each.event.time >= since and user in (None, each.event.user)):
+    wanted = (entry for entry in entries if entry.event.time >= since and user in (None, entry.event.user))
+    for entry in wanted:
         row = (
             entry.event.to_json()
             | {"zone": entry.zone, "project": archive.site.project}
             | _signer(archive, entry.key_id)
         )
-        row["what"] = name_of(row["what"]) if is_address(row["what"]) else row["what"]
+        if is_address(row["what"]):
+            row["what"] = name_of(row["what"])
         if what is None or _is_about(row, what) or (traces and traces.are_in(row)):
             rows.append({name: row[name] for name in COLUMNS})
-    return Listing(rows, reading.faults, [level for level in archive.storage.closed_zones() if level != "public"])
+    closed = [level for level in archive.storage.closed_zones() if level != "public"]
+    return Listing(events=rows, faults=reading.faults, closed=closed)
 
 
 def _is_about(row: dict[str, Any], word: str) -> bool:
+    """Tell whether a word is an event's action, one of the names in the event, or the start of an id or digest."""
     names = {row["action"]} | {
         name for each in (row["what"], *row["releases"]) for name in (each, each.partition("@")[0])
     }
@@ -90,6 +94,7 @@ def _is_about(row: dict[str, Any], word: str) -> bool:
 
 
 def _signer(archive: Archive, key_id: str | None) -> dict[str, Any]:
+    """Return the `signed_by` and `trusted` cells for an event that was signed with a key, or with none."""
     keyring = archive.keyring
     if not key_id:
         return {"signed_by": None, "trusted": False}
@@ -98,7 +103,10 @@ def _signer(archive: Archive, key_id: str | None) -> dict[str, Any]:
 
 
 def _name_of_source(archive: Archive, address: str) -> str:
-    """An event holds only the address, so that it keeps no name of a file that is withdrawn."""
+    """Return the path of a pinned source, or the start of its digest if the path is withdrawn or unknown.
+
+    An event holds only the address, so that the trail keeps no name of a file that is withdrawn.
+    """
     with suppress(ArnoError, OSError):
         manifest = Manifest.load(archive.storage, Folder(address).manifest)
         if manifest.location and not manifest.withdrawn:
@@ -107,22 +115,30 @@ def _name_of_source(archive: Archive, address: str) -> str:
 
 
 def _unchained(archive: Archive, known: set[tuple[str, str]], since: float) -> Iterator[Entry]:
-    """An earlier Arno wrote no events, and may still be in use."""
+    """Yield the events that signed documents imply and that are not among the `known` events of the trail.
+
+    Versions of Arno that have no audit trail write only the documents, and may still be in use.
+    """
     storage = archive.storage
     for address, kind in _documents(archive, known):
-        if not (stat := storage.stat(address)) or stat.modified < since - CLOCK_SLACK:
+        stat = storage.stat(address)
+        if not stat or stat.modified < since - CLOCK_SLACK:
             continue
-        with suppress(Damaged):  # which `arno verify` of that run or release reports
+        with suppress(Damaged):  # `arno verify` of that run or release reports the damage.
             try:
                 document, key_id = archive.keyring.load_signed(storage, address, kind)
             except Untrusted:
-                document, key_id = peek(storage, address, kind), None
-            if ((event := _event_of(archive, address, document)).action, event.what) not in known:
+                document = peek(storage, address, kind)
+                key_id = None
+            event = _event_of(archive, address, document)
+            if (event.action, event.what) not in known:
                 yield Entry(event, key_id, layout.level_of(address))
 
 
 def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[str, type[Document]]]:
-    storage, root = archive.storage, archive.root("internal")
+    """Yield the address and the kind of each document that implies an event, except known runs and releases."""
+    storage = archive.storage
+    root = archive.root("internal")
     if storage.is_closed(root):
         return
     for run_id in storage.names(f"{root}/runs"):
@@ -135,7 +151,8 @@ def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[
     kinds: dict[str, type[Document]] = {"petition": Petition, "answer": Approval}
     kinds |= {"order": withdrawals.Withdrawal, "lift": withdrawals.Lift}
     for address in [*archive.listed("approvals"), *archive.listed("withdrawals")]:
-        if kind := kinds.get(address.rpartition("/")[2].removesuffix(".json").partition("-")[0]):
+        name = address.rpartition("/")[2].removesuffix(".json")
+        if kind := kinds.get(name.partition("-")[0]):
             yield address, kind
 
 

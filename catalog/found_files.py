@@ -25,12 +25,12 @@ def files_read_by(storage: Storage, spec: Spec) -> list[tuple[str, str]]:
     outcome = delivery.get("outcome") if delivery else read_json(storage, folder.outcome)
     if outcome and outcome.get("observed"):
         parts = [Observed.parse(outcome["observed"], storage.uri(folder.address))]
-    else:  # It was stopped, and its checkpoints may hold what it had read.
+    else:  # The attempt was stopped, and its checkpoints may hold what it had read.
         parts = saved_parts(storage, folder)
     files = []
     for name, state in (content for part in parts for content in part.contents()):
         path = os.path.normpath(os.path.join(spec.watch.folder or "/", name))
-        if not state and (present := storage.stat(path)):  # There was no time to hash it then.
+        if not state and (present := storage.stat(path)):  # The attempt had no time to hash the file.
             state = storage.sha256(path, present.size)
         if len(state) == len(_EMPTY) and state != _EMPTY:
             files.append((path, state))
@@ -38,7 +38,7 @@ def files_read_by(storage: Storage, spec: Spec) -> list[tuple[str, str]]:
 
 
 def every_file_read(archive: Archive) -> Iterator[tuple[str, str]]:
-    """Yield the same for all the attempts of a project."""
+    """Yield the path and the SHA-256 of each file that any attempt of a project was seen to read."""
     storage = archive.storage
     specs = storage.open_zones(lambda root: storage.walk(f"{root}/steps", enters=lambda inner: inner.count("/") < 3))
     for root, names in specs.items():

@@ -18,12 +18,16 @@ from arno.values import counted, show_size
 
 
 class Mark(Document):
+    """A note of when some files were first found to be garbage. Their grace period starts then."""
+
     type_name = "mark"
     time: float
 
 
 @dataclass(frozen=True)
 class Garbage:
+    """The files of one attempt, or of one copy of a source, that nothing needs."""
+
     address: str
     name: str
     size: int
@@ -32,6 +36,7 @@ class Garbage:
 
 
 def _bulk(address: str) -> tuple[str, ...]:
+    """Return the addresses of the large parts of an attempt or a source, which are what collection deletes."""
     folder = AttemptFolder(address)
     if layout.is_source(address):
         return folder.staged, folder.out
@@ -51,7 +56,7 @@ class Collector:
         self.holders: set[str] = set()  # The releases and runs for which files of the runs that are given up stay.
         self._outdated_marks: list[str] = []
         self._unannounced: list[str] = []  # What was deleted while there was no room for its tombstone.
-        self._unrecorded: list[str] = []  # The same, for its event in the audit trail.
+        self._unrecorded: list[str] = []  # What was deleted while there was no room for its audit event.
         names = {attempt.address: attempt.step for attempt in attempts_of_project(archive)}
         names |= {ref.address: "copy of a source" for ref in pins(archive)}
         for address, name in sorted(names.items()):
@@ -68,23 +73,27 @@ class Collector:
                 raise Refused(f"Run {run.id} is under way. To give it up, first: arno cancel {run.id}")
 
     def _look_at(self, address: str, name: str) -> None:
+        """Note an address as garbage if its files may go. Otherwise note any outdated mark, and who holds the files."""
         retention = self.retention
         is_given_up = address in retention.given_up
         sizes = self._sizes(address) if is_given_up or address not in retention.needed else []
         if sizes and not self._is_being_withdrawn(address) and retention.may_take(address):
             marked = self._marked_at(address)
-            self.garbage[address] = Garbage(address, name, sum(sizes), "marked" if marked else "unneeded", marked)
+            state: Literal["marked", "unneeded"] = "marked" if marked else "unneeded"
+            self.garbage[address] = Garbage(address=address, name=name, size=sum(sizes), state=state, marked=marked)
             return
         if self.storage.stat(AttemptFolder(address).mark):
             self._outdated_marks.append(address)
-        if sizes and is_given_up and (holder := retention.needed.get(address) or retention.used.get(address)):
-            self.holders.add(holder)
+        if sizes and is_given_up:
+            holder = retention.needed.get(address) or retention.used.get(address)
+            if holder:
+                self.holders.add(holder)
 
     def _sizes(self, address: str) -> list[int]:
         return [stat.size for part in _bulk(address) for stat in self.storage.walk(part).values()]
 
     def _is_being_withdrawn(self, address: str) -> bool:
-        """The tombstone of an unfinished withdrawal must not be written over."""
+        """Tell whether an address has a withdrawal's tombstone, which collection must not write over."""
         tombstone = tombstones.find(self.storage, address)
         return tombstone is not None and tombstone.kind == "withdrawn"
 
@@ -105,6 +114,7 @@ class Collector:
         _remove_job_folders(self.archive, self.wishes.keep_seconds)
 
     def _left(self) -> list[Garbage]:
+        """Return the garbage that has not been deleted yet."""
         return [each for each in self.garbage.values() if each.state != "deleted"]
 
     def _delete_due(self, grace_seconds: float) -> None:
@@ -118,9 +128,10 @@ class Collector:
             self._delete(due)
 
     def _delete(self, addresses: list[str]) -> None:
-        """A run records its use of an artifact, and then looks for a tombstone.
+        """Delete the files at these addresses, except those that a run has meanwhile come to need.
 
-        Here the order is the reverse, so of a run and a collection that meet, at least one sees the other.
+        A run records its use of an artifact, and then looks for a tombstone. This writes the tombstone, and then looks
+        for uses. So if a run and this deletion overlap, at least one of them sees the other.
         """
         announced: set[str] = set()
         try:
@@ -150,11 +161,11 @@ class Collector:
             self.storage.remove(folder.mark)
 
     def _is_taken_up(self, address: str, now: Retention) -> bool:
-        """Whether a run has come to need some garbage since it was found."""
+        """Tell whether a run has come to need some garbage since the garbage was found."""
         return address in now.needed or (self.retention.is_given_up(address) and not now.is_given_up(address))
 
     def _mark(self) -> None:
-        """On a full disk no mark can be written. The largest garbage then goes at once, until there is room."""
+        """Mark all the unmarked garbage. If the disk is too full for a mark, delete the largest garbage at once."""
         while unmarked := [each for each in self._left() if each.marked is None]:
             for each in unmarked:
                 mark = Mark(time=time.time())
@@ -174,7 +185,9 @@ class Collector:
                 self._make_room()
 
     def _make_room(self) -> None:
-        if not (left := self._left()):
+        """Delete the largest garbage that is left, or raise an error if there is none."""
+        left = self._left()
+        if not left:
             freed = show_size(sum(each.size for each in self.garbage.values()))
             raise ArnoError(
                 f"{freed} was deleted, and the disk is still too full to record that. "
@@ -183,6 +196,7 @@ class Collector:
         self._delete([max(left, key=lambda each: each.size).address])
 
     def _record_if_room(self, addresses: list[str]) -> bool:
+        """Write the audit event of a deletion, and return False if the disk is too full for it."""
         if not addresses:
             return True
         size = sum(self.garbage[address].size for address in addresses)
@@ -190,6 +204,7 @@ class Collector:
         return _if_room(self.archive.trail.record, Event.now("collect", self.archive.site.project, detail=detail))
 
     def _write_tombstone(self, address: str) -> bool:
+        """Write the tombstone of a collected address, and return False if the disk is too full for it."""
         place = AttemptFolder(address).tombstone
         tombstone = Tombstone(kind="collected", address=address, user=self.archive.user, time=time.time())
         return _if_room(self.storage.write, place, self.archive.keyring.sign(place, tombstone))
@@ -207,8 +222,12 @@ def _if_room(write: Callable[..., None], *arguments: object) -> bool:
 
 
 def _remove_job_folders(archive: Archive, keep_seconds: float) -> None:
-    """Those of jobs that were stopped or lost stay a while, for a worker that comes back to find."""
-    jobs, live = set(), set()
+    """Delete the folders of the jobs that ended more than `keep_seconds` ago, and at least a day ago.
+
+    The folder of a job that was stopped or lost stays that long for a worker that comes back to find.
+    """
+    jobs = set()
+    live = set()
     for attempt in attempts_of_project(archive):
         jobs.add(attempt.job_folder.address)
         if attempt.state == "live" or (attempt.ended or attempt.submitted) > time.time() - max(keep_seconds, 86400):

@@ -27,7 +27,10 @@ _BATCH = 500
 
 
 def _kind(address: str) -> type[Document] | None:
-    """Signed documents are known by their place, so an artifact's own file is never taken for one."""
+    """Return the kind of document that lies at an address, or None if a rebuild has no use for the file.
+
+    A document is known by its place, so an artifact's own file is never taken for one.
+    """
     match Address.parse(address).path:
         case ["runs", _, "run.json"]:
             return Run
@@ -49,9 +52,13 @@ def _kind(address: str) -> type[Document] | None:
 
 
 def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
-    """How many documents of each kind were indexed, and those that could not be read. Trust is checked on use."""
+    """Index the namespace's documents again. Their signatures are not checked here, but when they are used.
+
+    Return how many documents of each kind were indexed, and a message for each that could not be read.
+    """
     index = archive.index = Index(archive.site, archive.patient, is_being_rebuilt=True)
-    if live := [run.id for run in index.runs(None, schema.runs.c.state == "running") if index.is_alive(run.id)]:
+    live = [run.id for run in index.runs(None, schema.runs.c.state == "running") if index.is_alive(run.id)]
+    if live:
         raise Refused(f"Run {live[0]} is under way. Wait for it, or cancel it, before the catalog is rebuilt.")
     order: list[type[Document]] = [Run, Call, Calls, JobSpec, Attempt, Record, Tombstone, Declassification, Release]
     listed = (
@@ -102,7 +109,10 @@ def _documents_under(archive: Archive, top: str) -> list[str]:
 
 
 def _read(archive: Archive, address: str, kind: type[Document], damaged: list[str]) -> Any:
-    """A record comes with the Refs that its artifact's value holds. If those are unknown, `damaged` gets the reason."""
+    """Return the document at an address. A record comes in a pair with the Refs that its artifact's value holds.
+
+    If those Refs cannot be read and the artifact has no tombstone, the reason is added to `damaged`.
+    """
     document = JobSpec.load(archive.storage, address) if kind is JobSpec else peek(archive.storage, address, kind)
     if not isinstance(document, Record):
         return document
@@ -120,6 +130,8 @@ def _restore_all(archive: Archive, documents: list[Any], connection: sa.Connecti
 
 
 def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None:
+    """Write the catalog's rows for one document, given as `_read` returns it."""
+
     def commit(output: Ref, inputs: list[str]) -> None:
         _, key, number, *_ = Address.parse(output.address).path
         row = {"key": key, "generation": int(number), "project": archive.site.project}
@@ -137,8 +149,9 @@ def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None
             commit(record.output, [ref.address for ref in [*record.inputs, *held]])
         case Call() | Calls():
             calls = document.calls if isinstance(document, Calls) else (document,)
+            # A call belongs to its run, and PostgreSQL refuses a call whose run is not there.
             if calls and connection.scalar(sa.select(schema.runs.c.id).filter_by(id=calls[0].run)):
-                store(connection, *calls)  # a call is its run's, and PostgreSQL refuses one whose run is not there
+                store(connection, *calls)
         case JobSpec():
             for attempt in document.attempts:
                 _restore(connection, archive, Attempt.parse(attempt, "A job's spec"))
@@ -150,8 +163,7 @@ def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None
             link(connection, document.output.address, [document.input.address])
         case Attempt():
             store(connection, document)
-            put(
-                connection, schema.generations, document.model_dump(include={"key", "generation", "project", "private"})
-            )
+            generation = document.model_dump(include={"key", "generation", "project", "private"})
+            put(connection, schema.generations, generation)
         case _:
             store(connection, document)

@@ -28,13 +28,13 @@ class Remaking:
         self._sha256 = cache(self.storage.sha256)
 
     def can_copy_again(self, address: str) -> bool:
-        """Whether Arno's copy of a source is unfinished, or its original is still as it was pinned."""
+        """Tell whether Arno's copy of a source is unfinished, or the original is still as it was pinned."""
         if not Manifest.find(self.storage, Folder(address).manifest):
             return not self.storage.stat(Folder(address).staged)
         return self._original_holds(Ref(address, address.rpartition("/")[2]))
 
     def can_compute_again(self, output: Ref) -> bool:
-        """Whether a step's output follows from what stays, perhaps through other outputs that are gone."""
+        """Tell whether a step's output follows from what stays, perhaps through other outputs that are gone."""
         waiting = [output.whole()]
         seen = set(waiting)
         while waiting:
@@ -73,10 +73,12 @@ class Remaking:
         return tombstone is not None and tombstone.kind == "withdrawn"
 
     def _is_repeatable(self, record: Record) -> bool:
-        spec, observed = record.spec, record.outcome.observed
+        """Tell whether a call's code is still stored, and all that went into the call is known and can be had again."""
+        spec = record.spec
+        observed = record.outcome.observed
         if record.outcome.unkeyed or (spec.code and not self.storage.stat(spec.code.address)):
             return False
-        if not spec.watch or not observed:  # Of a user's step that went unobserved, nobody knows what it read.
+        if not spec.watch or not observed:  # Nobody knows what a user's step read if it went unobserved.
             return spec.function.module.startswith("arno.tasks.")
         if spec.watch.is_command or observed.drew_random:
             return False
@@ -84,7 +86,7 @@ class Remaking:
         return all(self._is_as_read(finding, spec.watch.folder or "/") for finding in files)
 
     def _is_as_read(self, finding: Finding, folder: str) -> bool:
-        """Whether a file that a step found by itself still has the same contents, and is not Arno's to delete."""
+        """Tell whether a file that a step found by itself still has the same contents, and is not Arno's to delete."""
         path = os.path.normpath(os.path.join(folder, finding.name))
         try:
             stat = self.storage.stat(path)
@@ -95,12 +97,13 @@ class Remaking:
             return False
 
     def _find_whether_it_stays(self, ref: Ref) -> bool:
-        """Whether an input is there now, and will be deleted only if it can be made again itself."""
+        """Tell whether an input is there now, and will be deleted only if it can be made again itself."""
         if self.archive.artifacts.manifest(ref).location:
             return self._original_holds(ref)
         return not self.is_let_go(ref.address) and self.archive.artifacts.is_intact(ref)
 
     def _find_whether_original_holds(self, source: Ref) -> bool:
+        """Tell whether a source's original lies outside Arno's own folders, and is still as it was pinned."""
         artifacts = self.archive.artifacts
         location = artifacts.manifest(source).location
         if not location or naming.address_at(self.archive, location):

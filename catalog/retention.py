@@ -28,9 +28,9 @@ class CannotTell(Damaged):
 class Wishes:
     """What the user has said about the runs."""
 
-    keep_seconds: float  # For so long, all that a run used or made is kept.
+    keep_seconds: float  # For this long after a run ends, all that it used or made is kept.
     given_up: frozenset[str] = frozenset()  # The ids of runs whose results may go too.
-    gives_up_old: bool = False  # The same holds for every run that is past `keep_seconds`.
+    gives_up_old: bool = False  # Whether every run that is past `keep_seconds` is given up as well.
 
 
 def attempts_of_project(archive: Archive) -> list[Attempt]:
@@ -39,6 +39,7 @@ def attempts_of_project(archive: Archive) -> list[Attempt]:
 
 @contextmanager
 def _reading_needs_of(what: str, way_out: str) -> Iterator[None]:
+    """Turn damage in the block into `CannotTell`. `way_out` ends the message, with its own punctuation."""
     try:
         yield
     except Damaged as damage:
@@ -56,7 +57,7 @@ class Retention:
         self.storage = archive.storage
         self.wishes = wishes
         self.needed: dict[str, str] = {}  # For each address, a release or a run that needs it.
-        self.used: dict[str, str] = {}  # The same for what a run made or pinned, unless that run is given up.
+        self.used: dict[str, str] = {}  # For each address, an old run that made or pinned it and is not given up.
         self.given_up: set[str] = set()  # What belongs to the runs that the user gives up now.
         self._outlived: set[str] = set()  # What belongs to built-in runs whose releases are past their `keep`.
         self._expired_parts: set[str] = set()
@@ -79,7 +80,7 @@ class Retention:
         self._remaking = Remaking(archive, self._is_let_go)
 
     def may_take(self, address: str) -> bool:
-        """Whether the files of an attempt, or Arno's copy of a source, may be deleted."""
+        """Tell whether the files of an attempt, or Arno's copy of a source, may be deleted."""
         if address in self.needed:
             return False
         if self._is_let_go(address):
@@ -92,20 +93,22 @@ class Retention:
         return self._is_superseded(address)
 
     def is_given_up(self, address: str) -> bool:
+        """Tell whether an address belongs to a run that is given up, and nothing else needs or has used it."""
         return address in self.given_up and address not in self.needed and address not in self.used
 
     def is_at_work(self, run: Run) -> bool:
+        """Tell whether a run has a live attempt or a live driver."""
         return run.id in self._busy_runs or (run.state == "running" and self.archive.index.is_alive(run.id))
 
     def _is_let_go(self, address: str) -> bool:
-        """Whether a user has given an address up, by a flag or by the `keep` of a release."""
+        """Tell whether a user has given an address up, by a flag or by the `keep` of a release."""
         if address in self.needed:
             return False
         is_outlived = address in self._outlived and address not in self.used
         return is_outlived or address in self._expired_parts or self.is_given_up(address)
 
     def _is_superseded(self, address: str) -> bool:
-        """Whether an attempt gave no result, and another attempt at the same call did."""
+        """Tell whether an attempt gave no result, and another attempt at the same call did."""
         attempt = self._attempts.get(address)
         if not attempt or attempt.state in ("live", "done"):
             return False
@@ -125,7 +128,9 @@ class Retention:
             stored = releases.everything(self.storage)
         # Only a version that is trusted may say how many of the others are kept.
         trusted = [
-            release for at, release in stored.items() if releases.is_trusted(self.storage, self.archive.keyring, at)
+            release
+            for address, release in stored.items()
+            if releases.is_trusted(self.storage, self.archive.keyring, address)
         ]
         expired = releases.expired(trusted)
         ended = set()
@@ -150,6 +155,7 @@ class Retention:
             return {ref.address for ref in release.parts.values()}
 
     def _consider(self, run: Run) -> None:
+        """Decide how much of one run stays: everything, only its results, or nothing."""
         calls = self.archive.index.calls(run.id)
         holder = f"run {run.id}"
         is_old = (run.ended or run.started) <= time.time() - self.wishes.keep_seconds
@@ -169,6 +175,7 @@ class Retention:
             self._keep_results(run, calls)
 
     def _keep_all(self, run: Run, calls: list[Call]) -> None:
+        """Keep all that a run was given, used or made, with every attempt of its calls."""
         holder = f"run {run.id}"
         refs = [ref for call in calls for ref in (call.output, *call.inputs) if ref]
         refs += refs_in(self.archive.start(run.id, clearance="restricted").parameters)
@@ -215,14 +222,17 @@ class Retention:
         return self._attempt_addresses(calls) | {ref.address for ref in refs if layout.is_source(ref.address)}
 
     def _sources_as_far_as_known(self, run: Run) -> tuple[Pinned, ...]:
-        """A run that is given up needs nothing, so its result may be damaged."""
+        """Return the sources that a run pinned, or none if the run's result cannot be read.
+
+        A run that is given up needs nothing, so damage to its result must not stop the collection.
+        """
         try:
             return stored_runs.result_of(self.storage, run).sources
         except (Damaged, PermissionError):
             return ()
 
     def _is_outlived(self, run: Run) -> bool:
-        """Whether a run of a built-in flow has published only versions that are past their `keep`."""
+        """Tell whether a run of a built-in flow has published only versions that are past their `keep`."""
         published = self._published[run.id]
         if not published or any(release.withdrawn or release.label not in self._ended_labels for release in published):
             return False
@@ -249,6 +259,7 @@ class Retention:
                 waiting += self._referred_to(ref)
 
     def _referred_to(self, ref: Ref) -> list[Ref]:
+        """Return what an artifact's value refers to, and for a source, any artifact in whose folder it lies."""
         if not ref.digest:
             return self._linked_in_catalog(ref)
         try:

@@ -40,35 +40,37 @@ class Finding(Value):
 
     @property
     def fails(self) -> bool:
-        """What was deleted on purpose is no fault, and nor is a change to a source, which is not Arno's."""
+        """Whether this finding fails the check. A deliberate deletion does not, nor a change to a user's source."""
         return self.state in ("damaged", "untrusted", "unreadable", "unfinished")
 
 
 class Verification:
     def __init__(self, archive: Archive) -> None:
-        self.archive, self.storage, self.keyring = archive, archive.storage, archive.keyring
+        self.archive = archive
+        self.storage = archive.storage
+        self.keyring = archive.keyring
         self.findings: list[Finding] = []
         self.queue: list[Ref] = []
         self.snapshots: set[str] = set()
         self.manifests: set[tuple[str, str]] = set()
 
     def of(self, subject: Subject) -> list[Finding]:
+        """Check a subject and all that it was made from, and return the findings."""
         self.queue += subject.refs
         if subject.run:
             self._run(subject.run)
         if subject.release:
             self._release(releases.locate(self.storage, subject.release.label))
         seen = set()
-        for ref in self.queue:
+        for ref in self.queue:  # Checking an artifact adds its inputs to the queue.
             if ref.whole() not in seen:
                 seen.add(ref.whole())
                 self._artifact(ref.whole())
         for address, sha256 in sorted(self.manifests):
             data = read_bytes(self.storage, address)
             if data is not None and hashlib.sha256(data).hexdigest() != sha256:
-                self._note(
-                    "manifest", address, "damaged", f"{self.storage.uri(address)} is not the one that was signed for."
-                )
+                detail = f"{self.storage.uri(address)} is not the one that was signed for."
+                self._note("manifest", address, "damaged", detail)
         self._withdrawals({ref.address for ref in seen} | self.snapshots, subject.run)
         if subject.run:
             self._trail_between(subject.run.started, subject.run.ended or math.inf)
@@ -77,8 +79,12 @@ class Verification:
         return self.findings
 
     def of_trail(self, since: float) -> list[Finding]:
-        """A reader's key is often not the site's. Their chain is whole all the same, and is named as unknown."""
-        reading, trusted = audit_chains.read(self.archive.trail, since), self.keyring.trusted
+        """Check the audit trail since a given time, and return the findings.
+
+        A reader's key is often not among the site's. Such a chain is whole all the same, and is reported as `unknown`.
+        """
+        reading = audit_chains.read(self.archive.trail, since)
+        trusted = self.keyring.trusted
         self._note_faults(reading.faults)
         for entry in (entry for entry in reading.entries if entry.event.time >= since):
             chain = audit.chain_at(self.archive.root(entry.zone), str(entry.event.chain))
@@ -92,7 +98,7 @@ class Verification:
         return self.findings
 
     def _trail_between(self, start: float, end: float) -> None:
-        with suppress(PermissionError):  # a reader of releases alone
+        with suppress(PermissionError):  # This user may be allowed to read only releases.
             self._note_faults(audit_chains.read(self.archive.trail, start, end, "work").faults)
 
     def _note_faults(self, faults: list[audit_chains.Fault]) -> None:
@@ -101,45 +107,52 @@ class Verification:
 
     @cached_property
     def standings(self) -> list[Standing]:
-        with suppress(PermissionError):  # a reader of the public zone alone
+        with suppress(PermissionError):  # This user may be allowed to read only the public zone.
             return withdrawals.everything(self.storage, self.keyring)
         return []
 
     def _withdrawals(self, addresses: set[str], run: Run | None) -> None:
-        for order, untrusted in ((each.order, each.has_untrusted) for each in self.standings if not each.finished):
+        """Note each unfinished withdrawal that reaches the run, or any of the addresses."""
+        for standing in self.standings:
+            if standing.finished:
+                continue
+            order = standing.order
             if addresses.intersection(order.addresses) or (run and run.id in order.runs):
-                detail = f"Some of the data may still be stored. To finish: arno withdraw {order.id} --yes"
-                detail = "Its end is signed by a key that you do not trust." if untrusted else detail
-                self._note(
-                    "withdrawal", layout.withdrawal(self.archive.root("internal"), order.id), "unfinished", detail
-                )
+                if standing.has_untrusted:
+                    detail = "Its end is signed by a key that you do not trust."
+                else:
+                    detail = f"Some of the data may still be stored. To finish: arno withdraw {order.id} --yes"
+                address = layout.withdrawal(self.archive.root("internal"), order.id)
+                self._note("withdrawal", address, "unfinished", detail)
 
     def _note(self, what: str, address: str, state: State, detail: str = "") -> None:
         self.findings.append(Finding(what=what, uri=self.storage.uri(address), state=state, detail=detail))
 
     @contextmanager
     def _checking(self, what: str, address: str) -> Iterator[None]:
+        """Turn an error in the block into a finding. If the block leads to no finding, note the address as `ok`."""
         before = len(self.findings)
         try:
             yield
         except PermissionError:
             self._note(what, address, "unreadable", "You may not read it.")
         except ArnoError as error:
-            self._note(
-                what, address, "untrusted" if isinstance(error, Untrusted | NotApproved) else "damaged", str(error)
-            )
+            state: State = "untrusted" if isinstance(error, Untrusted | NotApproved) else "damaged"
+            self._note(what, address, state, str(error))
         if len(self.findings) == before:
             self._note(what, address, "ok")
 
     def _run(self, run: Run) -> None:
-        root, load = self.archive.root("internal"), self.keyring.load
+        """Check a run's own documents and its releases, and queue the artifacts that they name."""
+        root = self.archive.root("internal")
+        load = self.keyring.load
         with self._checking("start of the run", layout.run_start(root, run.id)):
             self._snapshot(self.archive.start(run.id, trusted=True).code)
-        with self._checking("run", address := layout.run_entry(root, run.id)):
+        address = layout.run_entry(root, run.id)
+        with self._checking("run", address):
             run = load(self.storage, address, Run)
-        if (address := layout.run_result(self.archive.root(run.sensitivity), run.id)) and (
-            run.state == "done" or self.storage.stat(address)
-        ):
+        address = layout.run_result(self.archive.root(run.sensitivity), run.id)
+        if run.state == "done" or self.storage.stat(address):
             with self._checking("result", address):
                 self.queue += refs_in(load(self.storage, address, Result).value)
         stored: dict[tuple[str, int], Call] = {}
@@ -148,13 +161,15 @@ class Verification:
                 stored |= {(call.key, call.occurrence): call for call in self.archive.calls_in(address, trusted=True)}
         self.queue += [ref for call in stored.values() for ref in (call.output, *call.inputs) if ref]
         ended = {(call.key, call.occurrence) for call in self.archive.index.calls(run.id) if call.ended}
-        if run.ended and (missing := ended - {name for name, call in stored.items() if call.ended}):
+        missing = ended - {name for name, call in stored.items() if call.ended}
+        if run.ended and missing:
             detail = f"It lacks the ending of {counted(len(missing), 'call')}."
             self._note("calls", layout.calls(root, run.id), "damaged", detail)
         for release in self.archive.index.releases(run.id):
             self._release(releases.locate(self.storage, release.label))
 
     def _release(self, address: str) -> None:
+        """Check a release, its bundle and its approval, and queue its parts."""
         with self._checking("release", address):
             release = self.keyring.load(self.storage, address, Release)
             self.queue += release.parts.values()
@@ -164,13 +179,12 @@ class Verification:
                 self._note("release", address, "withdrawn")
                 return
             self._require_uncollected(release)
-            if (
-                hashlib.sha256(read_bytes(self.storage, bundle := layout.bundle(address)) or b"").hexdigest()
-                != release.bundle
-            ):
+            bundle = layout.bundle(address)
+            if hashlib.sha256(read_bytes(self.storage, bundle) or b"").hexdigest() != release.bundle:
                 raise Damaged(f"{self.storage.uri(bundle)} is missing, or is not the one that was signed for.")
             if release.approval:
-                while release.replaces and release.replaces < release.version:  # it holds less than was approved
+                # A replacement holds less than was approved, so the approval is of the version that it replaces.
+                while release.replaces and release.replaces < release.version:
                     earlier = releases.locate(self.storage, f"{release.name}@{release.replaces}")
                     release = self.keyring.load(self.storage, earlier, Release)
                 self._approval(str(release.approval), [ref.digest for ref in release.parts.values()])
@@ -178,9 +192,10 @@ class Verification:
     def _require_uncollected(self, release: Release) -> None:
         """Note as damage each collected part of a release that is still to be kept, and what such a part refers to."""
         collected = [ref for ref in self._held_by(release) if self._was_collected(ref)]
-        if collected and release.label not in releases.expired(
-            releases.everything(self.storage, release.name).values()
-        ):
+        if not collected:
+            return
+        expired = releases.expired(releases.everything(self.storage, release.name).values())
+        if release.label not in expired:
             for ref in collected:
                 self._note("artifact", ref.address, "damaged", f"It was collected, though {release.label} needs it.")
 
@@ -195,6 +210,7 @@ class Verification:
             return []
 
     def _approval(self, folder: str, digests: list[str]) -> None:
+        """Raise an error unless a folder holds a trusted approval of exactly these digests."""
         petition = peek(self.storage, approvals.petition_at(folder), Petition)
         answer = approvals.answer(self.storage, self.keyring, self.archive.site, folder, petition)
         self.keyring.load(self.storage, approvals.petition_at(folder), Petition)
@@ -213,13 +229,13 @@ class Verification:
                 snapshots.open_checked(self.storage, snapshot).close()
 
     def _artifact(self, ref: Ref) -> None:
-        folder, what = AttemptFolder(ref.address), "source" if layout.is_source(ref.address) else "artifact"
+        """Check an artifact or a pinned source, and queue what it was made from or refers to."""
+        folder = AttemptFolder(ref.address)
+        what = "source" if layout.is_source(ref.address) else "artifact"
         with self._checking(what, ref.address):
-            tombstone = (
-                self.keyring.load(self.storage, folder.tombstone, Tombstone)
-                if self.storage.stat(folder.tombstone)
-                else None
-            )
+            tombstone: Tombstone | None = None
+            if self.storage.stat(folder.tombstone):
+                tombstone = self.keyring.load(self.storage, folder.tombstone, Tombstone)
             if tombstone and tombstone.address != ref.address:
                 raise Damaged(f"{self.storage.uri(folder.tombstone)} belongs to something else.")
             if tombstone:
@@ -240,13 +256,13 @@ class Verification:
                 raise Damaged(f"{self.storage.uri(folder.origin)} is missing.")
             if not tombstone and (not manifest.location or self.storage.stat(folder.staged)):
                 self._files(folder, manifest)
-            if manifest.location and not manifest.is_listing:  # of which only selections are read
-                for path, how in sources.differences(
-                    self.archive.artifacts, ref, sources.look(self.archive.artifacts, ref), True
-                ).items():
+            if manifest.location and not manifest.is_listing:  # Only selections of a listing are ever read.
+                present = sources.look(self.archive.artifacts, ref)
+                for path, how in sources.differences(self.archive.artifacts, ref, present, read_all=True).items():
                     self._note("source", join(manifest.location, path), "changed", how)
 
     def _record(self, ref: Ref, folder: AttemptFolder) -> None:
+        """Check an artifact's record, and the documents and code that the record names. Queue the record's inputs."""
         with self._checking("record", layout.record(folder.parent)):
             record = self.archive.record(ref, trusted=True)
             self.queue += record.inputs
@@ -264,7 +280,10 @@ class Verification:
                     self._note("artifact", ref.address, "unfinished", f"It was made from withdrawn data. {_REPEAT}")
 
     def _same(self, address: str, signed: Document) -> None:
-        """It may lack fields that a later Arno, which signed it, has filled in with their defaults."""
+        """Raise `Damaged` unless the document at an address agrees with the copy in a signed record.
+
+        The stored one may lack fields that a later version of Arno filled in with their defaults when it signed.
+        """
         stored = signed.load(self.storage, address)
         is_as_written = read_bytes(self.storage, address) == canonical(
             stored.model_dump(mode="json", exclude_unset=True)
@@ -273,6 +292,7 @@ class Verification:
             raise Damaged(f"{self.storage.uri(address)} is not what its record holds.")
 
     def _files(self, folder: Folder, manifest: Manifest) -> None:
+        """Note each file that is missing, does not match its SHA-256, or is not in the manifest."""
         for path in faults(self.storage, folder.out, manifest.files, hash_after=-1):
             self._note("file", join(folder.out, path), "damaged", "It is missing, or does not match its SHA-256.")
         for path in sorted(self.storage.walk(folder.out).keys() - {file.path for file in manifest.files}):

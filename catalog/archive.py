@@ -25,24 +25,31 @@ from arno.values import Level
 
 class Archive:
     def __init__(self, site: Site | None = None, patient: bool = False) -> None:
-        """A run is `patient`: it waits out an outage, where a command reports it."""
-        self.site, self.patient = site or Site.load(), patient
+        """A `patient` archive waits out an outage, as a run must. Any other reports the outage, as a command should."""
+        self.site = site or Site.load()
+        self.patient = patient
         self.user = getpass.getuser()
         self.access = Access.of(self.site, patient=patient)
         self.artifacts = Artifacts(self.access)
-        self.storage, self.root = self.artifacts.storage, self.access.root
+        self.storage = self.artifacts.storage
+        self.root = self.access.root
         self.keyring = Keyring(self.site.trusted_keys)
         self.trail = Trail(self.storage, self.keyring)
         self._batches: dict[str, Iterator[int]] = {}
 
     @cached_property
     def index(self) -> Index:
-        if self.storage.local(root := self.root("internal")):  # a catalog that does not keep projects apart would tell
+        root = self.root("internal")
+        if self.storage.local(root):
+            # Listing the folder refuses an outsider, whom a catalog that does not keep projects apart would answer.
             self.storage.names(root)
         return Index(self.site, self.patient)
 
     def require_member(self) -> None:
-        """For a command that needs no catalog, and would tell an outsider that there is nothing."""
+        """Raise an error if this user is not a member of the project.
+
+        A command that needs no catalog calls this, since it would otherwise tell an outsider that there is nothing.
+        """
         if not self.storage.names(self.root("internal")):
             _ = self.index
 
@@ -50,24 +57,26 @@ class Archive:
         self.keyring.save(self.storage, layout.run_entry(self.root("internal"), run.id), run)
 
     def call_files(self, run_id: str) -> list[str]:
-        """The addresses of the documents that hold a run's calls, the latest last."""
+        """Return the addresses of the documents that hold a run's calls, the latest last."""
         folder = layout.calls(self.root("internal"), run_id)
         return [f"{folder}/{name}" for name in self.storage.names(folder) if not name.startswith(".")]
 
     def calls_in(self, address: str, trusted: bool = False) -> tuple[Call, ...]:
+        """Return the calls that one document holds. With `trusted`, the document's signature is checked."""
         load = self.keyring.load if trusted else peek
         if layout.is_call_batch(address):
             return load(self.storage, address, Calls).calls
         return (load(self.storage, address, Call),)
 
     def save_calls(self, run_id: str, calls: Sequence[Call]) -> None:
-        """In the namespace, as the run's next batch."""
+        """Store calls in the namespace, as the run's next batch or batches."""
         if run_id not in self._batches:
-            earlier = [int(at.split("-")[-2]) for at in self.call_files(run_id) if layout.is_call_batch(at)]
+            batch_files = [address for address in self.call_files(run_id) if layout.is_call_batch(address)]
+            earlier = [int(address.split("-")[-2]) for address in batch_files]
             self._batches[run_id] = itertools.count(max(earlier, default=0) + 1)
-        for some in batches(calls):
+        for batch in batches(calls):
             address = layout.call_batch(self.root("internal"), run_id, next(self._batches[run_id]), token_hex(4))
-            self.keyring.save(self.storage, address, Calls.model_construct(calls=tuple(some)))
+            self.keyring.save(self.storage, address, Calls.model_construct(calls=tuple(batch)))
 
     def save_attempt(self, attempt: Attempt) -> None:
         self.keyring.save(self.storage, AttemptFolder(attempt.address).entry, attempt)
@@ -81,7 +90,8 @@ class Archive:
         load = self.keyring.load if trusted else peek
         start = load(self.storage, layout.run_start(self.root("internal"), run_id), Start)
         if start.is_restricted and (trusted or clearance == "restricted"):
-            with suppress(*([] if trusted else [PermissionError])):
+            tolerated = [] if trusted else [PermissionError]
+            with suppress(*tolerated):
                 return load(self.storage, layout.run_start(self.root("restricted"), run_id), Start)
         return start
 
@@ -100,6 +110,7 @@ class Archive:
         return Result()
 
     def record(self, output: Ref, trusted: bool = False, wait: float = 0) -> Record:
+        """Return the record of how an artifact was made. With `trusted`, the record's signature is checked."""
         address = layout.record(Folder(output.address).parent)
         record = (self.keyring.load if trusted else peek)(self.storage, address, Record, wait)
         if record.output != output.whole():
@@ -107,6 +118,6 @@ class Archive:
         return record
 
     def listed(self, folder: str) -> list[str]:
-        """The addresses of the files under one of the project's folders, in each zone that this user may read."""
+        """Return the addresses of the files under one of the project's folders, in each zone open to this user."""
         zones = self.storage.open_zones(lambda root: self.storage.walk(f"{root}/{folder}"))
         return [f"{root}/{folder}/{name}" for root, names in zones.items() for name in sorted(names)]

@@ -31,7 +31,10 @@ _TABLES: dict[type[Document], sa.Table] = {
 
 
 def store(connection: sa.Connection, *documents: Document, facts: Sequence[str | None] = (), **more: Any) -> None:
-    """Of one kind. `facts` go with calls."""
+    """Insert or update documents, which are all of one kind. For calls, `facts` holds the facts of each.
+
+    The row of a restricted release leaves out the release's scores and the paths of its parts.
+    """
     rows = []
     for document, known in zip_longest(documents, facts):
         data = document.to_json()
@@ -50,7 +53,7 @@ def select(
 
 
 def parsed(texts: Sequence[str]) -> list[dict[str, Any]]:
-    """Many JSON objects at once."""
+    """Parse many JSON objects in one go, which is quicker than parsing each."""
     try:
         return from_json(f"[{','.join(texts)}]")
     except ValueError:  # a text that is not valid Unicode
@@ -58,18 +61,20 @@ def parsed(texts: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def attempts_of_run(run_id: str) -> tuple[Any, ...]:
-    """A condition that holds for the attempts of the generations that a run has called."""
-    calls, attempts = schema.calls.c, schema.attempts.c
+    """Return the SQL conditions that select the attempts of the generations that a run has called."""
+    calls = schema.calls.c
+    attempts = schema.attempts.c
     called = sa.select(calls.key, calls.generation).where(calls.run == run_id)
     return (sa.tuple_(attempts.key, attempts.generation).in_(called),)
 
 
 def this_driver() -> str:
+    """Return the name by which the catalog knows this process as a driver."""
     return f"{socket.gethostname()}/{host.process_token(os.getpid())}"
 
 
 def alive(connection: sa.Connection, run_id: str) -> bool:
-    """Whether a run's driver is there: by its process on this machine, and by its heartbeat on another."""
+    """Tell whether a run's driver is alive: by its process if that is on this machine, and else by its heartbeat."""
     row = connection.execute(sa.select(schema.runs).where(schema.runs.c.id == run_id)).first()
     if not row or row.state != "running" or not row.driver:
         return False
@@ -80,10 +85,13 @@ def alive(connection: sa.Connection, run_id: str) -> bool:
 
 
 class Index:
+    """One project's rows in the catalog. Opening it refuses an outsider, and a catalog that has lost its runs."""
+
     def __init__(self, site: Site, patient: bool = True, is_being_rebuilt: bool = False) -> None:
         self.project = site.project
         self.database = Database(site.catalog, site.policy.outage_minutes * 60 if patient else 0)
-        self.read, self.write = self.database.read, self.database.write
+        self.read = self.database.read
+        self.write = self.database.write
         if not self.database.embedded and self.read(lambda c: roles.is_outside(c, self.project)):
             raise NotAMember(
                 f"You are not a member of a project named {self.project}. Name yours with --project, or have the "
@@ -99,6 +107,8 @@ class Index:
         return self.read(lambda c: c.scalar(any_run)) is not None
 
     def start(self, run: Run) -> None:
+        """Store a run with this process as its driver, and refuse if another driver of the run is alive."""
+
         def start(connection: sa.Connection) -> None:
             driver = connection.scalar(sa.select(schema.runs.c.driver).where(schema.runs.c.id == run.id))
             if driver != this_driver() and alive(connection, run.id):
@@ -108,18 +118,20 @@ class Index:
         self.write(run.id, start)
 
     def save(self, document: Run | Call | Attempt) -> None:
-        self.write(document.id if isinstance(document, Run) else document.key, lambda c: store(c, document))
+        subject = document.id if isinstance(document, Run) else document.key
+        self.write(subject, lambda c: store(c, document))
 
     def save_calls(self, calls: Sequence[Call], facts: Sequence[str | None] = ()) -> None:
         for some_calls, known in zip_longest(batches(calls), batches(facts), fillvalue=()):
             self.write((call.key for call in some_calls), lambda c: store(c, *some_calls, facts=known))  # noqa: B023
 
     def documents(self, kind: type[Document], *where: Any) -> list[dict[str, Any]]:
-        """As plain JSON, which is several times quicker for those who describe thousands."""
+        """Return the matching documents as plain JSON, which for thousands is several times quicker than `select`."""
         query = sa.select(sa.cast(_TABLES[kind].c.document, sa.Text)).where(*where)
         return parsed(self.read(lambda c: c.scalars(query).all()))
 
     def touch(self, run_id: str, **values: Any) -> None:
+        """Set columns of a run's row, such as `heartbeat` or `cancel`."""
         self.write(run_id, lambda c: c.execute(schema.runs.update().where(schema.runs.c.id == run_id), values))
 
     def cancel_asked(self, run_id: str) -> bool:
@@ -129,30 +141,40 @@ class Index:
         return self.read(lambda c: alive(c, run_id))
 
     def state(self, run: Run) -> str:
+        """Return a run's state, which is `interrupted` if the run is stored as running and its driver is gone."""
         return "interrupted" if run.state == "running" and not self.is_alive(run.id) else run.state
 
     def runs(self, limit: int | None = None, *where: Any) -> list[Run]:
-        """The newest first."""
-        own, order = schema.runs.c.project == self.project, [schema.runs.c.started.desc()]
-        return self.read(lambda c: select(c, Run, own, *where, order=order, limit=limit))
+        """Return the project's runs that meet some conditions, the newest first."""
+        in_project = schema.runs.c.project == self.project
+        order = [schema.runs.c.started.desc()]
+        return self.read(lambda c: select(c, Run, in_project, *where, order=order, limit=limit))
 
     def runs_named(self, name: str) -> list[Run]:
-        """Some that answer to an id, a prefix of one, `last`, or a name that Prefect's UI shows."""
-        if (name := name.strip()) in ("last", ""):
-            return self.runs(1) if name else []
-        runs, shown = schema.runs.c, re.fullmatch(r"(?:.+-)?([0-9a-f]{12})", name)
+        """Return up to six runs that answer to an id, a prefix of one, `last`, or a name that Prefect's UI shows."""
+        name = name.strip()
+        if not name:
+            return []
+        if name == "last":
+            return self.runs(1)
+        runs = schema.runs.c
+        shown = re.fullmatch(r"(?:.+-)?([0-9a-f]{12})", name)
         if shown and (found := self.runs(1, runs.id == shown[1])):
             return found
         return self.runs(6, runs.id.startswith(name, autoescape=True) | (runs.document["name"].as_string() == name))
 
     def run(self, name: str) -> Run:
-        if not (found := self.runs_named(name)):
-            raise Refused(f"Project {self.project} has no run{'s' if name == 'last' else f' {name!r}'}. See: arno runs")
+        """Return the one run that answers to a name, and refuse if none or several do."""
+        found = self.runs_named(name)
+        if not found:
+            what = "runs" if name == "last" else f"run {name!r}"
+            raise Refused(f"Project {self.project} has no {what}. See: arno runs")
         if len(found) > 1:
             raise Refused(f"Several runs answer to {name}. Give one's id: {some(run.id for run in found)}")
         return found[0]
 
     def calls(self, run_id: str) -> list[Call]:
+        """Return a run's calls in the order in which the flow made them."""
         return sorted(
             self.read(lambda c: select(c, Call, schema.calls.c.run == run_id)),
             key=lambda call: (call.position, call.started),
@@ -168,7 +190,7 @@ class Index:
         return self.read(lambda c: select(c, Attempt, *where, order=[schema.attempts.c.number]))
 
     def releases(self, run_id: str | None = None) -> list[Release]:
-        """All of the project's, or those that one run made."""
+        """Return all of the project's releases, or those that one run made."""
         table = schema.releases
         found = self.read(
             lambda c: select(c, Release, table.c.project == self.project, order=[table.c.name, table.c.version])
@@ -176,5 +198,6 @@ class Index:
         return [release for release in found if run_id in (None, release.run)]
 
     def history(self, shape: str) -> list[Attempt]:
+        """Return the ten newest attempts of the steps that share a shape, which is a name and declared needs."""
         newest = [schema.attempts.c.submitted.desc()]
         return self.read(lambda c: select(c, Attempt, schema.attempts.c.shape == shape, order=newest, limit=10))

@@ -20,6 +20,8 @@ from arno.ref import Ref
 
 @dataclass(frozen=True)
 class Subject:
+    """What a user named: its artifacts and sources, and the run or the release if it is one."""
+
     label: str
     refs: tuple[Ref, ...]
     run: Run | None = None
@@ -27,6 +29,7 @@ class Subject:
 
 
 def resolve(archive: Archive, what: str | Ref) -> Subject:
+    """Return what a word or a Ref names. A word is tried as a release, a run, an artifact and a source, in turn."""
     if isinstance(what, Ref):
         return Subject(repr(what), (what.whole(),))
     if "/" not in what and (release := release_named(archive, what)):
@@ -46,31 +49,40 @@ def names_a_run(archive: Archive, what: str) -> bool:
 
 
 def release_named(archive: Archive, what: str) -> Release | None:
-    """A release is named on purpose, so it goes before a run whose id happens to start the same way."""
+    """Return the release that a word names, or None.
+
+    A release is named on purpose, so it goes before a run whose id happens to start the same way.
+    """
     is_label = "@" in what and (what.partition("@")[2].isdecimal() or not archive.index.runs_named(what))
     named = is_label or (what != "last" and what in releases.names(archive.storage))
     return releases.load(archive.storage, what, withdrawn_too=True) if named else None
 
 
 def of_run(archive: Archive, run: Run) -> Subject:
+    """Return a run as a subject, with the outputs and the inputs of all its calls."""
     calls = sorted(archive.index.documents(Call, schema.calls.c.run == run.id), key=itemgetter("position", "started"))
-    named = [*(call["output"] for call in calls if call["output"]), *(ref for call in calls for ref in call["inputs"])]
-    refs = (Ref(**ref) for ref in named)
+    outputs = [call["output"] for call in calls if call["output"]]
+    inputs = [ref for call in calls for ref in call["inputs"]]
+    refs = (Ref(**ref) for ref in [*outputs, *inputs])
     return Subject(f"run {run.id}", tuple(dict.fromkeys(refs)), run=run)
 
 
 def address_at(archive: Archive, location: str) -> str | None:
-    """Of the attempt, or the copy of a source, that a location in one of the project's zones lies in."""
+    """Return the address of the attempt, or of the copy of a source, that a location lies in, or else None."""
     for level, url in archive.site.zones.items():
-        if (rest := beneath(location, sources.normalise(url, archive.access))) is not None:
+        rest = beneath(location, sources.normalise(url, archive.access))
+        if rest is not None:
             parts = rest.split("/")
-            length = {"steps": 5, "sources": 4}.get("".join(parts[1:2]))
-            return archive.root(level) + "/".join(parts[:length]) if length and len(parts) >= length else None
+            section = parts[1] if len(parts) > 1 else ""
+            length = {"steps": 5, "sources": 4}.get(section)
+            if not length or len(parts) < length:
+                return None
+            return archive.root(level) + "/".join(parts[:length])
     return None
 
 
 def artifacts_named(archive: Archive, what: str) -> list[Ref]:
-    """By a digest or its first characters, or by the URI of the artifact or of anything in it."""
+    """Return the artifacts that a digest or its first characters name, or the URI of an artifact or a file in it."""
     table = schema.generations
     where = table.c.digest.startswith(what, autoescape=True) if len(what) >= 8 else sa.false()
     if what and (address := address_at(archive, sources.normalise(what, archive.access))):
@@ -83,16 +95,24 @@ def artifacts_named(archive: Archive, what: str) -> list[Ref]:
 
 
 def pins(archive: Archive) -> list[Ref]:
+    """Return a Ref for each pinned version of each source, in the zones that this user may read."""
+
     def in_zone(root: str) -> list[Ref]:
         folders = (f"{root}/sources/{source}" for source in archive.storage.names(f"{root}/sources"))
-        return [Ref(f"{at}/{name}", name) for at in folders for name in archive.storage.names(at) if "." not in name]
+        return [
+            Ref(f"{folder}/{name}", name)
+            for folder in folders
+            for name in archive.storage.names(folder)
+            if "." not in name
+        ]
 
     return [ref for refs in archive.storage.open_zones(in_zone).values() for ref in refs]
 
 
 def _sources(archive: Archive, what: str) -> list[Ref]:
-    """Every pin that holds a file at or under a location, or that has this digest."""
-    location, found = sources.normalise(what, archive.access), []
+    """Return every pin that holds a file at or under the location `what`, or whose digest starts with `what`."""
+    location = sources.normalise(what, archive.access)
+    found = []
     for ref in pins(archive):
         matches = len(what) >= 8 and ref.digest.startswith(what)
         with suppress(Damaged):
@@ -100,7 +120,9 @@ def _sources(archive: Archive, what: str) -> list[Ref]:
             base = manifest.location or str(manifest.copy_of)
             withdrawn = set(manifest.withdrawn)
             matches |= base.partition("@")[0] == location or any(
-                beneath(join(base, f.path), location) is not None for f in manifest.files if f.path not in withdrawn
+                beneath(join(base, file.path), location) is not None
+                for file in manifest.files
+                if file.path not in withdrawn
             )
         if matches or Folder(ref.address).parent == layout.source(archive.root(ref.sensitivity), location):
             found.append(ref)
@@ -108,6 +130,7 @@ def _sources(archive: Archive, what: str) -> list[Ref]:
 
 
 def run_of(archive: Archive, what: str) -> Run:
+    """Return the run that a word names, or the run that published the release that the word names."""
     subject = resolve(archive, what)
     if subject.release and subject.release.run:
         return archive.index.run(subject.release.run)

@@ -21,13 +21,15 @@ A = TypeVar("A", bound=Archive)
 @dataclass
 class Projects(Generic[A]):
     usable: list[A] = field(default_factory=list)
-    closed: list[str] = field(default_factory=list)  # whose folders this user sees, and may not use
-    unlisted: list[str] = field(default_factory=list)  # the places that they may not list
+    closed: list[str] = field(default_factory=list)  # the projects whose folders this user sees, and may not use
+    unlisted: list[str] = field(default_factory=list)  # the folders that this user may not list
 
 
 def names(own: Archive) -> tuple[set[str], list[str]]:
-    """With the places that could not be listed."""
-    found, unlisted, marker = set(), [], f"p{secrets.token_hex(8)}"
+    """Return the names of the site's projects, and the folders that could not be listed in search of them."""
+    found = set()
+    unlisted = []
+    marker = f"p{secrets.token_hex(8)}"  # A made-up project shows where a project's name goes in each zone's URL.
     for url in own.site.of_project(marker).zones.values():
         before, _, after = url.partition(marker)
         folder, _, prefix = before.rpartition("/")
@@ -43,12 +45,15 @@ def names(own: Archive) -> tuple[set[str], list[str]]:
 
 
 def find(own: A, may: Callable[[Archive], bool]) -> Projects[A]:
-    """This user's own project comes first."""
+    """Return the site's projects, divided by whether `may` accepts them. This user's own project comes first."""
     listed, unlisted = names(own)
     found = Projects[A](unlisted=unlisted)
     for name in sorted(listed, key=lambda name: (name != own.site.project, name)):
         other = own if name == own.site.project else type(own)(own.site.of_project(name))
-        found.usable.append(other) if may(other) else found.closed.append(name)
+        if may(other):
+            found.usable.append(other)
+        else:
+            found.closed.append(name)
     return found
 
 
@@ -62,6 +67,7 @@ def may_read(archive: Archive) -> bool:
 
 
 def may_write(archive: Archive) -> bool:
+    """Tell whether this user may write a project, by writing an empty file there. A full disk counts as yes."""
     probe = f"{archive.root('internal')}/.may-write-{secrets.token_hex(4)}"
     try:
         if not may_read(archive):

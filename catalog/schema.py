@@ -32,7 +32,7 @@ calls = Table(
     Index("calls_by_generation", "key", "generation"),
 )
 
-# A key includes its project, so these need no column for it in their primary keys.
+# A key includes its project, so `generations` and `attempts` need no project in their primary keys.
 generations = Table(
     "generations",
     metadata,

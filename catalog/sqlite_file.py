@@ -35,7 +35,7 @@ def named_by(url: str) -> Path | None:
 
 
 def is_shared(file: Path) -> bool:
-    """Whether the catalog lies in a group's folder."""
+    """Tell whether the catalog lies in a group's folder."""
     if not file.parent.exists():
         return False
     rights = Rights.of(str(file.parent))
@@ -48,7 +48,8 @@ def open_engine(file: Path) -> sa.Engine:
         try:
             _create(file)
         except OSError as error:
-            if not (error.errno in (errno.EROFS, errno.EACCES) or is_disk_full(error)) or is_shared(file):
+            cannot_write = error.errno in (errno.EROFS, errno.EACCES) or is_disk_full(error)
+            if not cannot_write or is_shared(file):
                 raise
             return _empty_engine()
     elif is_shared(file) and not os.access(file, os.W_OK):
@@ -99,7 +100,7 @@ def _create(file: Path) -> None:
         if file.exists():
             return
         _engine(file).dispose()
-        for leftover in _JOURNALS:  # of a catalog that was deleted
+        for leftover in _JOURNALS:  # A catalog that was deleted may have left its journals.
             Path(f"{file}{leftover}").unlink(missing_ok=True)
         if is_shared(file):  # SQLite gives its journals the access of the file.
             rights = Rights.of(str(file.parent))
@@ -123,7 +124,7 @@ def _engine(file: Path) -> sa.Engine:
 
 @cache
 def _empty_engine() -> sa.Engine:
-    """Return a catalog with no rows that takes none, for someone who has none and cannot make one."""
+    """Return an empty, read-only catalog in memory, for someone who has no catalog and cannot make one."""
     engine = sa.create_engine("sqlite://", connect_args=_OPTIONS, poolclass=sa.StaticPool)
     with engine.begin() as connection:
         revisions.migrate(connection)
@@ -132,6 +133,7 @@ def _empty_engine() -> sa.Engine:
 
 
 def _connect(file: Path) -> sqlite3.Connection:
+    """Open the catalog for writing if that is possible, and otherwise for one read."""
     mount = network_folders.mount_of(file.parent)
     if mount and not mount.shares_locks:
         _require_only_machine(file, mount.kind)
@@ -148,8 +150,12 @@ def _connect(file: Path) -> sqlite3.Connection:
 
 
 def _connect_to_write(file: Path, is_on_network: bool) -> sqlite3.Connection:
-    """A write-ahead log needs memory that all its users share, so on a network the catalog has a rollback journal."""
-    journal_mode, synchronous = ("delete", "FULL") if is_on_network else ("wal", "NORMAL")
+    """Open the catalog for writing, with the kind of journal that is safe where the file lies.
+
+    A write-ahead log needs memory that all its users share, so on a network the catalog has a rollback journal.
+    """
+    journal_mode = "delete" if is_on_network else "wal"
+    synchronous = "FULL" if is_on_network else "NORMAL"
     connection = sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, **_OPTIONS)
     try:
         if connection.execute("PRAGMA journal_mode").fetchone() != (journal_mode,):
@@ -179,6 +185,7 @@ def _change_journal_mode(connection: sqlite3.Connection, file: Path, journal_mod
 
 
 def _require_only_machine(file: Path, kind: str) -> None:
+    """Claim the catalog for this machine, and refuse if another machine has claimed it."""
     claim = file.with_name(f"{file.name}.machine")
     machine = socket.gethostname()
     with suppress(OSError):  # Someone who cannot write here cannot harm the catalog either.

@@ -19,6 +19,7 @@ class CatalogLacksRuns(ArnoError):
 
 
 def lacking(site: Site, run_id: str) -> CatalogLacksRuns:
+    """Return the error for a catalog that lacks a run which is in the storage."""
     return CatalogLacksRuns(
         f"The catalog at {site.catalog} lacks runs that are in the storage, such as {run_id}. It may have been deleted "
         f"or replaced. To fill it from the storage: arno catalog rebuild --project {site.project}"
@@ -26,7 +27,7 @@ def lacking(site: Site, run_id: str) -> CatalogLacksRuns:
 
 
 def run_ids(storage: Storage) -> Iterator[str]:
-    """Yield the runs in the storage. Each was put in its catalog before it was stored."""
+    """Yield the id of each run in the storage. Each run was put in its catalog before it was stored."""
     root = storage.access.root("internal")
     for name in storage.names(f"{root}/runs"):
         if storage.stat(layout.run_entry(root, name)):
@@ -34,7 +35,7 @@ def run_ids(storage: Storage) -> Iterator[str]:
 
 
 def result_of(storage: Storage, run: Run) -> Result:
-    """Return a run's result, which is empty only if it has none. One that cannot be read raises."""
+    """Return a run's result, which is empty only if the run has none. Raise an error if it cannot be read."""
     address = layout.run_result(storage.access.root(run.sensitivity), run.id)
     if run.state == "done" or (run.state != "running" and storage.stat(address)):
         return peek(storage, address, Result)
@@ -50,13 +51,14 @@ def one_that_belongs_in_catalog(site: Site) -> str | None:
 
 
 def _has_personal_catalog(site: Site, storage: Storage) -> bool:
-    """Whether the catalog is in this user's home and the storage is not, so that it never had colleagues' runs."""
+    """Tell whether the catalog is in this user's home and the storage is not, so it never had colleagues' runs."""
     file = sqlite_file.named_by(site.catalog)
     zone = storage.local(storage.access.root("internal"))
     return bool(file and file.is_relative_to(home())) and not (zone and zone.is_relative_to(home()))
 
 
 def _own_run(site: Site, storage: Storage) -> str | None:
+    """Return the id of a stored run that this user's key signed, if the user has worked in this zone."""
     root = storage.access.root("internal")
     keyring = Keyring(site.trusted_keys)
     has_worked = any(head.zone == storage.uri(root) and head.chain.startswith("work-") for head in audit.own_heads())

@@ -25,13 +25,15 @@ _FILL = schema.calls.update().where(
 
 
 def rows(archive: Archive, runs: Sequence[str] = (), keep: Callable[[list[Row]], list[Row]] = list) -> list[Row]:
-    """Of some runs, or of all, in no order. What the catalog lacks is read from the namespace, and stored.
+    """Return a row for each call of some runs, or of all runs, in no order.
 
-    `keep` chooses among them, a batch at a time: holding them all at once would take half as long again.
+    What the catalog lacks is read from the namespace, and stored. `keep` chooses among the rows a batch at a time,
+    since holding them all at once would take half as long again.
     """
-    own = sa.select(schema.runs.c.id).where(schema.runs.c.project == archive.site.project)
+    project_runs = sa.select(schema.runs.c.id).where(schema.runs.c.project == archive.site.project)
     # For a whole project, one pass over the table is quicker than its index, which an expression does not use.
-    query = sa.select(_CALLS.run, _CALLS.facts).where(_CALLS.run.in_(runs) if runs else _CALLS.run.concat("").in_(own))
+    is_wanted = _CALLS.run.in_(runs) if runs else _CALLS.run.concat("").in_(project_runs)
+    query = sa.select(_CALLS.run, _CALLS.facts).where(is_wanted)
     incomplete: set[str] = set()
     held = withheld.now(archive.storage)
 
@@ -57,27 +59,27 @@ def _without_data(row: Row) -> Row:
 
 
 def labelled_calls(archive: Archive, run: str, wanted: str | None = None) -> list[tuple[Call, str]]:
-    """A run's calls in order, each with its label. `wanted` is a step's name or a label, and selects among them."""
+    """Return a run's calls in order, each with its label. `wanted` selects among them, by a step's name or a label."""
     withheld.now(archive.storage).refuse_run(run)
     calls = archive.index.calls(run)
     missing = {} if all(call.title for call in calls) else labels_of(archive, run)
     pairs = [(call, call.title or missing.get((call.key, call.occurrence), call.name)) for call in calls]
     if wanted is None:
         return pairs
-    return [pairs[n] for n in labels.select(wanted, [(call.name, label) for call, label in pairs], f"Run {run}")]
+    numbers = labels.select(wanted, [(call.name, label) for call, label in pairs], f"Run {run}")
+    return [pairs[number] for number in numbers]
 
 
 def labels_of(archive: Archive, run: str) -> dict[tuple[str, int], str]:
-    """By key and occurrence, for a run whose calls do not hold theirs."""
+    """Return the labels of a run's calls by key and occurrence, working out any that the calls do not hold."""
     return {place: row["label"] for place, row in _completed(archive, run).items()}
 
 
 def attempts_by_call(archive: Archive, run: str, calls: Sequence[Call]) -> list[list[Attempt]]:
-    """Without those of a later run that went on with what this one left unfinished."""
+    """Return the attempts of each call, without those by which a later run continued what this run left unfinished."""
     found = defaultdict(list)
-    for attempt in archive.index.read(
-        lambda c: select(c, Attempt, *attempts_of_run(run), order=[schema.attempts.c.number])
-    ):
+    attempts = archive.index.read(lambda c: select(c, Attempt, *attempts_of_run(run), order=[schema.attempts.c.number]))
+    for attempt in attempts:
         found[attempt.key, attempt.generation].append(attempt)
     return [
         [
@@ -90,16 +92,19 @@ def attempts_by_call(archive: Archive, run: str, calls: Sequence[Call]) -> list[
 
 
 def forget(archive: Archive, run: str) -> None:
+    """Delete the catalog's copy of the arguments, values and metrics of a run's calls."""
     archive.index.write(run, lambda c: c.execute(schema.calls.update().where(_CALLS.run == run), {"facts": None}))
 
 
 def _completed(archive: Archive, run: str) -> dict[tuple[str, int], Row]:
+    """Return the rows of a run's calls by key and occurrence, filling the catalog's gaps from the namespace."""
     index = archive.index
     query = sa.select(_CALLS.key, _CALLS.occurrence, _CALLS.facts).where(_CALLS.run == run, _CALLS.facts.is_not(None))
     stored = index.read(lambda c: c.execute(query).all())
     found = dict(zip((tuple(row[:2]) for row in stored), parsed([row.facts for row in stored]), strict=True))
     lacking = index.read(lambda c: select(c, Call, _CALLS.run == run, _CALLS.facts.is_(None)))
-    if not (lacking := [call for call in lacking if (call.key, call.occurrence) not in found]):
+    lacking = [call for call in lacking if (call.key, call.occurrence) not in found]
+    if not lacking:
         return found
     withdrawals = _withdrawals(archive)
     pairs = list(zip(lacking, attempts_by_call(archive, run, lacking), strict=True))
@@ -109,45 +114,64 @@ def _completed(archive: Archive, run: str) -> dict[tuple[str, int], Row]:
     if not all(call.title for call in lacking):
         _label(index.calls(run), found)
     texts = [
-        facts.stored(c, known, found[c.key, c.occurrence]["label"]) for c, known in zip(lacking, read, strict=True)
+        facts.stored(call, known, found[call.key, call.occurrence]["label"])
+        for call, known in zip(lacking, read, strict=True)
     ]
-    # What could not be read may be readable to another user, or once a mount shows it.
+    # A call whose arguments could not be read is not stored: another user may read them, or a mount show them later.
     whole = [
-        (c, text) for c, known, text in zip(lacking, read, texts, strict=True) if text and known.arguments is not None
+        (call, text)
+        for call, known, text in zip(lacking, read, texts, strict=True)
+        if text and known.arguments is not None
     ]
     if whole and withdrawals is not None:
-        with suppress(ArnoError):  # this user may only read the catalog
+        with suppress(ArnoError):  # This user may be allowed only to read the catalog.
             _keep(archive, whole)
             if _withdrawals(archive) != withdrawals:
                 forget(archive, run)
     if any(call.state == "running" for call in lacking) and not index.is_alive(run):
         for row in found.values():
-            row["state"] = "interrupted" if row["state"] == "running" else row["state"]
+            if row["state"] == "running":
+                row["state"] = "interrupted"
     return found
 
 
 def _label(calls: Sequence[Call], found: dict[tuple[str, int], Row]) -> None:
+    """Give a label to each row in `found` that has none. The arguments of a restricted call stay out of the labels."""
     steps = defaultdict(list)
     for call in calls:
         if row := found.get((call.key, call.occurrence)):
             steps[titled(call.name, call.label)].append(row)
-    for name, own in steps.items():
-        shown = {n: None if row["sensitivity"] == "restricted" else row["arguments"] for n, row in enumerate(own)}
+    for name, step_rows in steps.items():
+        shown = {
+            number: None if row["sensitivity"] == "restricted" else row["arguments"]
+            for number, row in enumerate(step_rows)
+        }
         for number, label in labels.Labels(name).add(shown).items():
-            own[number]["label"] = own[number]["label"] or label
+            step_rows[number]["label"] = step_rows[number]["label"] or label
 
 
 def _withdrawals(archive: Archive) -> set[str] | None:
-    """None while one is under way, since it may have passed the catalog and not yet the files."""
+    """Return the names of the files that record the project's withdrawals, or None while one is unfinished.
+
+    An unfinished withdrawal may have erased the catalog's rows, and not yet the files that would fill them again.
+    """
     names = set(archive.storage.walk(layout.withdrawals(archive.root("internal"))))
-    begun, ended = ({name.split("/")[0] for name in names if f"/{stage}" in name} for stage in ("order", "done"))
+    begun = {name.split("/")[0] for name in names if "/order" in name}
+    ended = {name.split("/")[0] for name in names if "/done" in name}
     return None if begun - ended else names
 
 
 def _keep(archive: Archive, texts: Sequence[tuple[Call, str]]) -> None:
-    for some in batches(texts):
+    """Store the facts of calls in the catalog, except for a call whose state has changed since it was read."""
+    for batch in batches(texts):
         changes = [
-            {"its_run": c.run, "its_key": c.key, "its_occurrence": c.occurrence, "its_state": c.state, "facts": text}
-            for c, text in some
+            {
+                "its_run": call.run,
+                "its_key": call.key,
+                "its_occurrence": call.occurrence,
+                "its_state": call.state,
+                "facts": text,
+            }
+            for call, text in batch
         ]
-        archive.index.write((call.key for call, _ in some), lambda c: c.execute(_FILL, changes))  # noqa: B023
+        archive.index.write((call.key for call, _ in batch), lambda c: c.execute(_FILL, changes))  # noqa: B023

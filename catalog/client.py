@@ -22,10 +22,14 @@ _TIMES = ("started", "ended", "created")
 
 
 def _table(columns: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
-    """Columns are text unless they are named here, and what is not text goes into them as JSON."""
+    """Return an Arrow table of the rows. `columns` holds the names of the columns, separated by spaces.
+
+    A column is text unless it is given a type below. A value that is not text goes into a text column as JSON.
+    """
     import pyarrow as pa
 
-    types = dict.fromkeys(_TIMES, pa.timestamp("ms", "UTC")) | dict.fromkeys(("pinned", "withdrawn"), pa.bool_())
+    types = dict.fromkeys(_TIMES, pa.timestamp("ms", "UTC"))
+    types |= dict.fromkeys(("pinned", "withdrawn"), pa.bool_())
     types |= dict.fromkeys(("version", "generation", "attempt", "number", "size"), pa.int64())
     types |= dict.fromkeys(("inputs", "parts"), pa.list_(pa.string()))
 
@@ -39,10 +43,11 @@ def _table(columns: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
 
 
 class Catalog:
-    """One project's history. A run is given by its id, a prefix of that, its name, `last`, or a release of it."""
+    """One project's history. Name a run by its id, a prefix of the id, its name, `last`, or a release that it made."""
 
     def __init__(self, site: Site | None = None) -> None:
-        from arno.catalog.archive import Archive  # late, as a worker may import this class and has no database library
+        # The import is late, since a worker may import this class and has no database library.
+        from arno.catalog.archive import Archive
 
         self._archive = Archive(site)
 
@@ -52,7 +57,10 @@ class Catalog:
         return run_of(self._archive, name)
 
     def _read(self, name: str) -> Run:
-        """A flow that takes values from another run has read data of that run's sensitivity."""
+        """Return the named run, and note that its data was read. A read of a restricted run goes in the audit trail.
+
+        A flow that takes values from another run has read data of that run's sensitivity.
+        """
         run = self._run(name)
         if run.sensitivity == "restricted" and not self._archive.storage.is_closed(self._archive.root("restricted")):
             self._archive.trail.record_read(Event.now("read", run.id, run=run.id, detail="from Python"), "restricted")
@@ -60,19 +68,19 @@ class Catalog:
         return run
 
     def runs(self, limit: int | None = None) -> "pa.Table":
-        """The newest first."""
+        """Return a row for each run, the newest first."""
         index = self._archive.index
         rows = (dict(run) | {"state": index.state(run)} for run in index.runs(limit))
         return _table("id flow state user started ended pinned rerun_of conversation tool", rows)
 
     def show(self, run: str) -> "RunSummary":
-        """The run's state, steps and placement decisions, to display in a notebook."""
+        """Return the run's state, steps and placement decisions, to display in a notebook."""
         from arno.catalog.report.notebook import summary
 
         return summary(self._archive, self._run(run))
 
     def steps(self, run: str) -> "pa.Table":
-        """A row for each call of a run, with its state, target and digest."""
+        """Return a row for each call of a run, with its state, target and digest."""
         calls = self._archive.index.calls(self._run(run).id)
         rows = (dict(call) | {"digest": call.output and call.output.digest} for call in calls)
         return _table("name state target digest sensitivity key generation started ended", rows)
@@ -80,21 +88,22 @@ class Catalog:
     def calls(
         self, *runs: str, step: str | None = None, where: str | Sequence[str] = (), sort: str | Sequence[str] = ()
     ) -> "pa.Table":
-        """A row for each call of some runs, or of all, as `arno table` gives them.
+        """Return a row for each call of some runs, or of all, as `arno table` gives them.
 
         Each argument, each member of the returned value and each last metric has a column. `step` is a name or a label,
         `where` has conditions such as `"re > 500 and converged"`, and `sort` has columns, with `-` for highest first.
         """
         from arno.catalog import table
 
-        where, sort = ([each] if isinstance(each, str) else each for each in (where, sort))
+        where = [where] if isinstance(where, str) else where
+        sort = [sort] if isinstance(sort, str) else sort
         rows = table.chosen(self._archive, runs, step, where, sort)
         for run, level in dict.fromkeys((row["run"], row["sensitivity"]) for row in rows):
             announce_read(Ref(layout.run(self._archive.root(level), run), ""))
         return table.as_arrow(table.columns(self._archive, rows))
 
     def checkpoints(self, run: str) -> "pa.Table":
-        """A row for each checkpoint of a run's steps, with its size and URI."""
+        """Return a row for each checkpoint of a run's steps, with its size and URI."""
         archive = self._archive
         calls = archive.index.calls(self._run(run).id)
         rows = (
@@ -106,50 +115,53 @@ class Catalog:
         return _table("step attempt kind number size created uri", rows)
 
     def releases(self) -> "pa.Table":
-        """A row for each version of each release."""
+        """Return a row for each version of each release."""
         rows = (dict(release) | {"parts": sorted(release.parts)} for release in self._archive.index.releases())
         return _table("name version run user created sensitivity withdrawn parts scores", rows)
 
     def parameters(self, run: str) -> dict[str, Any]:
-        """What the flow was given, as far as that is JSON."""
+        """Return the parameters that the run's flow was given, as far as they are JSON."""
         start = self._archive.start(self._run(run).id, clearance="restricted")
         if start.is_restricted and not start.is_stand_in:
             self._read(start.id)
         return {name: decode(value) for name, value in start.parameters.items()}
 
     def result(self, run: str) -> Any:
-        """What the flow returned."""
+        """Return the value that the run's flow returned."""
         from arno.catalog.stored_runs import result_of
 
         found = self._read(run)
-        result_of(self._archive.storage, found)  # It raises for one that cannot be read, which must not pass for None.
+        # This raises for a result that cannot be read, which must not pass for None.
+        result_of(self._archive.storage, found)
         return decode(self._archive.result(found).value)
 
     def output(self, run: str, step: str) -> Ref:
-        """The Ref of the run's last call of a step, or of the call with a label such as `solve[re=2000]`."""
+        """Return the Ref of the run's last call of a step, or of the call with a label such as `solve[re=2000]`."""
         from arno.catalog.calls import labelled_calls
 
         calls = labelled_calls(self._archive, self._run(run).id, step)
-        if not (outputs := [call.output for call, _ in calls if call.output]):
+        outputs = [call.output for call, _ in calls if call.output]
+        if not outputs:
             raise Refused(f"The run has no output of {step}: its state is {calls[-1][0].state}.")
         return outputs[-1]
 
     def lineage(self, what: str | Ref, down: bool = False) -> "pa.Table":
-        """A row for each node, after its inputs. `details` is JSON."""
+        """Return a row for each node of a lineage, with each node after its inputs. The column `details` is JSON."""
         from arno.catalog import lineage, naming
 
         graph = lineage.graph(self._archive, naming.resolve(self._archive, what), down)
-        for node in graph.nodes:  # their details hold the steps' arguments
+        for node in graph.nodes:  # The details of a step hold its arguments, so they count as a read.
             if node.kind == "step":
                 announce_read(Ref(node.id, node.digest or ""))
         return _table("id kind name digest uri sensitivity state inputs details", map(dict, graph.nodes))
 
     def diff(self, a: str, b: str) -> "pa.Table":
-        """A row for each difference between two runs or releases."""
+        """Return a row for each difference between two runs or releases."""
         from arno.catalog import diff
 
         runs = self._read(a), self._read(b)
-        for call in (call for run in runs for call in self._archive.index.calls(run.id)):
-            if call.output:  # its arguments are compared
-                announce_read(call.output)
+        for run in runs:
+            for call in self._archive.index.calls(run.id):
+                if call.output:  # The call's arguments are compared, which counts as a read.
+                    announce_read(call.output)
         return _table("kind step name a b", map(dict, diff.diff(self._archive, *runs)))

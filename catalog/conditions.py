@@ -30,22 +30,26 @@ _FORM = "Write conditions such as re>500, state=failed, converged or 'not conver
 
 
 def cells(row: Row) -> Iterator[tuple[str, str, Any]]:
-    """The section, the name and the encoded value of each of a call's own cells."""
+    """Yield the section, the name and the encoded value of each of a call's arguments, results and metrics."""
     for section in SECTIONS:
-        for name, value in leaves({section: row[section]}) if row[section] not in (None, {}) else ():
-            yield section, name.removeprefix(f"{section}."), value
+        if row[section] not in (None, {}):
+            for name, value in leaves({section: row[section]}):
+                yield section, name.removeprefix(f"{section}."), value
 
 
 def meanings(column: str) -> list[tuple[str, str]]:
-    """The sections and the names that a column may stand for. The first that any row has holds for all the rows."""
+    """Return the sections and names that a column may stand for. The first that any row has holds for all rows."""
     head, _, rest = column.partition(".")
     if column in FIELDS:
         return [("", column)]
-    return [(section, column) for section in SECTIONS] + [(head, rest)] * (head in SECTIONS)
+    found = [(section, column) for section in SECTIONS]
+    if head in SECTIONS:
+        found.append((head, rest))
+    return found
 
 
 def reader(section: str, name: str) -> Callable[[Row], Any]:
-    """Gives a row's value, or `ABSENT`."""
+    """Return a function that gives a row's value in one column, or `ABSENT` if the row has none."""
 
     def read(row: Row) -> Any:
         found = _member(row[section], name)
@@ -55,6 +59,7 @@ def reader(section: str, name: str) -> Callable[[Row], Any]:
 
 
 def _member(data: Any, name: str) -> Any:
+    """Return the member of nested dicts that a dotted name leads to, or `ABSENT`."""
     if not name:
         return ABSENT if data is None else data
     if type(data) is not dict:
@@ -71,10 +76,11 @@ class Filter:
     def __init__(self, conditions: Iterable[str], other_columns: Iterable[str] = ()) -> None:
         self.tests = [_parse(part) for text in conditions for part in _AND.split(text)]
         self.columns = {*(column for column, _, _ in self.tests), *other_columns}
-        self.meaning: dict[str, tuple[str, str]] = {}  # of each column that has been seen
+        self.meaning: dict[str, tuple[str, str]] = {}  # the section and name of each column that some row has had
         self.must_start_again = False  # a column has come to mean something else than it did for earlier rows
 
     def __call__(self, rows: list[Row]) -> list[Row]:
+        """Return the rows of one batch that meet the conditions, and note what each column stands for."""
         for column in self.columns:
             for meaning in takewhile(lambda each: each != self.meaning.get(column), meanings(column)):  # noqa: B023
                 if any(cell is not ABSENT for cell in map(reader(*meaning), rows)):
@@ -89,31 +95,42 @@ class Filter:
         return rows
 
     def ordered(self, rows: list[Row], columns: Sequence[str]) -> list[Row]:
-        """A `-` before a column gives the highest first."""
-        for column in reversed(columns) if rows else ():
-            rows = _sorted(rows, reader(*self.meaning[column.removeprefix("-")]), column.startswith("-"))
+        """Return the rows sorted by some columns. A `-` before a column gives the highest first."""
+        if not rows:
+            return rows
+        for column in reversed(columns):
+            read = reader(*self.meaning[column.removeprefix("-")])
+            rows = _sorted(rows, read, is_falling=column.startswith("-"))
         return rows
 
 
 def unknown(column: str, rows: Sequence[Row]) -> Refused:
+    """Return the error for a column that no row has, with the columns that the user may have meant."""
     known = {*FIELDS, *(name for row in rows for _, name, _ in cells(row))}
     return Refused(f"No call has a column {column}. {choices(column, known)}")
 
 
 def _parse(condition: str) -> tuple[str, Callable[[Any], bool], bool]:
-    """Its column, its test, and what that must give."""
-    if not (match := _CONDITION.fullmatch(condition)) or re.search(r"\sor\s[^\"']*$", condition):
+    """Return a condition's column, the test of that column's value, and the answer that the test must give."""
+    match = _CONDITION.fullmatch(condition)
+    if not match or re.search(r"\sor\s[^\"']*$", condition):
         raise Refused(f"{condition!r} is not a condition. {_FORM}")
     negation, column, sign, text = match.groups()
-    if column == "state" and sign and text.strip("\"'") not in (states := [*get_args(CallState), "interrupted"]):
-        raise Refused(f"{text} is not a state. {choices(text, states)}")
-    return column, _test(condition, sign, text) if sign else bool, not negation
+    if column == "state" and sign:
+        states = [*get_args(CallState), "interrupted"]
+        if text.strip("\"'") not in states:
+            raise Refused(f"{text} is not a state. {choices(text, states)}")
+    test: Callable[[Any], bool] = _test(condition, sign, text) if sign else bool
+    return column, test, not negation
 
 
 def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:
-    compare, is_order = _COMPARISONS[sign], sign[0] in "<>"
+    """Return a function that compares a value with `text`, as a number or as a word, according to the value's type."""
+    compare = _COMPARISONS[sign]
+    is_order = sign[0] in "<>"
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
-    word, number = text[1:-1] if is_quoted else text, None
+    word = text[1:-1] if is_quoted else text
+    number: float | None = None
     with suppress(ValueError):
         number = int(text) if text.lstrip("-").isdecimal() else float(text)
     if not is_quoted and (not text or text[0] in "<>=!"):
@@ -134,10 +151,16 @@ def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:
 
 
 def _sorted(rows: list[Row], read: Callable[[Row], Any], is_falling: bool) -> list[Row]:
-    """Numbers come before texts, and what has neither comes last."""
-    numbers, texts, rest = list[Row](), list[Row](), list[Row]()
+    """Return the rows sorted by one value. Numbers come before texts, and rows that have neither come last."""
+    numbers: list[Row] = []
+    texts: list[Row] = []
+    rest: list[Row] = []
     for row in rows:
         value = read(row)
-        is_number = isinstance(value, int | float) and value == value  # which NaN is not
-        (numbers if is_number else texts if isinstance(value, str) else rest).append(row)
+        if isinstance(value, int | float) and value == value:  # NaN does not equal itself.
+            numbers.append(row)
+        elif isinstance(value, str):
+            texts.append(row)
+        else:
+            rest.append(row)
     return [*sorted(numbers, key=read, reverse=is_falling), *sorted(texts, key=read, reverse=is_falling), *rest]

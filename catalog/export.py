@@ -31,35 +31,40 @@ def _time(moment: float) -> str:
 
 
 def _uri(archive: Archive, ref: Ref) -> str:
-    """An export leaves the zone, so a restricted source is named by its pin, and not by its own path."""
-    named = (
+    """Return the URI by which an export names an artifact or a source.
+
+    An export leaves the zone, so a restricted source is named by its pin, and not by its own path.
+    """
+    has_own_path = (
         layout.is_source(ref.address)
         and ref.sensitivity != "restricted"
         and archive.storage.stat(Folder(ref.address).manifest)
     )
-    uri = archive.storage.uri(archive.artifacts.locate(ref) if named else Folder(ref.address).out)
+    uri = archive.storage.uri(archive.artifacts.locate(ref) if has_own_path else Folder(ref.address).out)
     return Path(uri).as_uri() if uri.startswith("/") else uri
 
 
 def _require_ended(run: Run) -> float:
+    """Return the time at which a run ended, and refuse a run that has not ended."""
     if run.ended is None:
         raise Refused(f"Run {run.id} has not ended. Resume or cancel it first.")
     return run.ended
 
 
 def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
-    """A START and a final event for the run, and for each step that it computed."""
+    """Return a START event and a final event for the run, and for each call that the run did not reuse."""
     from openlineage.client import event_v2 as events
     from openlineage.client.facet_v2 import dataset_version_dataset, parent_run
     from openlineage.client.serde import Serde
 
     def dataset(kind: Any, ref: Ref) -> Any:
         parts = urlsplit(_uri(archive, ref))
-        namespace, name = (
-            ("file", unquote(parts.path))
-            if parts.scheme == "file"
-            else (f"{parts.scheme}://{parts.netloc}", parts.path[1:])
-        )
+        if parts.scheme == "file":
+            namespace = "file"
+            name = unquote(parts.path)
+        else:
+            namespace = f"{parts.scheme}://{parts.netloc}"
+            name = parts.path[1:]
         return kind(
             namespace,
             name,
@@ -69,64 +74,66 @@ def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
     def pair(
         entry: Run | Call, identity: str, name: str, facets: dict[str, Any], inputs: Any = (), outputs: Any = ()
     ) -> list[Any]:
-        last = {"failed": events.RunState.FAIL, "cancelled": events.RunState.ABORT}.get(
-            entry.state, events.RunState.COMPLETE
-        )
+        """Return the START event and the final event of a run or a call."""
+        endings = {"failed": events.RunState.FAIL, "cancelled": events.RunState.ABORT}
+        last = endings.get(entry.state, events.RunState.COMPLETE)
         return [
             events.RunEvent(
                 eventType=state,
                 eventTime=_time(moment),
                 producer=_PRODUCER,
                 run=events.Run(identity, facets),
-                job=events.Job(space, name),
+                job=events.Job(job_namespace, name),
                 inputs=[dataset(events.InputDataset, ref) for ref in inputs],
                 outputs=[dataset(events.OutputDataset, ref) for ref in outputs if ref and state is last],
             )
             for state, moment in ((events.RunState.START, entry.started), (last, entry.ended or ended))
         ]
 
-    ended, space, own = (
-        _require_ended(run),
-        f"arno://{run.project}",
-        uuid.uuid5(uuid.NAMESPACE_URL, f"arno://{run.project}/{run.id}"),
-    )
+    ended = _require_ended(run)
+    job_namespace = f"arno://{run.project}"
+    run_uuid = uuid.uuid5(uuid.NAMESPACE_URL, f"arno://{run.project}/{run.id}")
     parent = {
         "parent": parent_run.ParentRunFacet(
-            parent_run.Run(str(own)), parent_run.Job(space, run.flow), producer=_PRODUCER
+            parent_run.Run(str(run_uuid)), parent_run.Job(job_namespace, run.flow), producer=_PRODUCER
         )
     }
     calls = archive.index.calls(run.id)
     sources = dict.fromkeys(ref for call in calls for ref in call.inputs if layout.is_source(ref.address))
-    start, end = pair(run, str(own), run.flow, {}, sources, dict.fromkeys(call.output for call in calls))
+    outputs = dict.fromkeys(call.output for call in calls)
+    start, end = pair(run, identity=str(run_uuid), name=run.flow, facets={}, inputs=sources, outputs=outputs)
     steps = [
         event
         for call in calls
         if call.state != "reused"
         for event in pair(
             call,
-            str(uuid.uuid5(own, f"{call.key}-{call.occurrence}")),
-            f"{run.flow}.{call.name}",
-            parent,
-            call.inputs,
-            [call.output],
+            identity=str(uuid.uuid5(run_uuid, f"{call.key}-{call.occurrence}")),
+            name=f"{run.flow}.{call.name}",
+            facets=parent,
+            inputs=call.inputs,
+            outputs=[call.output],
         )
     ]
     return [json.loads(Serde.to_json(event)) for event in (start, *steps, end)]
 
 
 def crate(archive: Archive, run: Run, folder: Path) -> None:
-    """The code and the metadata. Data is referred to by URI and digest, and not copied."""
+    """Write a run's code and metadata to a folder as an RO-Crate. Data is named by URI and digest, and not copied."""
     from rocrate.model import ComputerLanguage, ContextEntity, DataEntity
     from rocrate.rocrate import ROCrate
 
-    ended, start, package = _require_ended(run), archive.start(run.id), ROCrate(version="1.1")
+    ended = _require_ended(run)
+    start = archive.start(run.id)
+    package = ROCrate(version="1.1")
 
     def add(identifier: str, kind: Any, /, **properties: Any) -> Any:
         return package.get(identifier) or package.add(ContextEntity(package, identifier, {"@type": kind, **properties}))
 
     def data(ref: Ref) -> Any:
         properties = {"@type": "Dataset", "name": ref.digest[:12], "identifier": f"urn:arno:digest:{ref.digest}"}
-        return package.get(uri := f"{_uri(archive, ref)}/") or package.add(DataEntity(package, uri, properties))
+        uri = f"{_uri(archive, ref)}/"
+        return package.get(uri) or package.add(DataEntity(package, uri, properties))
 
     def action(identifier: str, entry: Run | Call, **properties: Any) -> Any:
         status = f"http://schema.org/{'Completed' if entry.state in ('done', 'reused') else 'Failed'}ActionStatus"
@@ -137,14 +144,15 @@ def crate(archive: Archive, run: Run, folder: Path) -> None:
             actionStatus=status,
             agent=agent,
             **times,
-            **{k: v for k, v in properties.items() if v},
+            **{name: value for name, value in properties.items() if value},
         )
 
-    package.name, package.datePublished = f"Run {run.id} of {run.flow}", _time(ended)
+    package.name = f"Run {run.id} of {run.flow}"
+    package.datePublished = _time(ended)
     package.description = f"A run of the Arno flow {run.flow}, in project {run.project}."
     package.license = "Not stated by the run. Ask its owner."
     package.root_dataset["conformsTo"] = [
-        add(uri, "CreativeWork", name=n, version=v) for uri, (n, v) in _PROFILES.items()
+        add(uri, "CreativeWork", name=title, version=version) for uri, (title, version) in _PROFILES.items()
     ]
     agent = add(f"#user-{uuid.uuid5(uuid.NAMESPACE_OID, run.user)}", "Person", name=run.user)
     python = {"name": "Python", "version": start.libraries["python"]}
@@ -155,20 +163,19 @@ def crate(archive: Archive, run: Run, folder: Path) -> None:
             main = start.code.main
         else:
             name = f"{start.function.module}.{start.function.name}" if start.function else run.flow
-            Path(code, main := "flow.py").write_text(
-                f"# The flow is {name!r}, as installed with Arno {start.libraries['arno']}.\n"
-            )
+            main = "flow.py"
+            Path(code, main).write_text(f"# The flow is {name!r}, as installed with Arno {start.libraries['arno']}.\n")
         for file in sorted(path for path in Path(code).rglob("*") if path.is_file() and path != Path(code, main)):
             package.add_file(file, f"code/{file.relative_to(code)}")
         workflow = package.add_workflow(
             Path(code, main), f"code/{main}", main=True, lang=language, properties={"name": run.flow}
         )
-        calls, given = archive.index.calls(run.id), []
+        calls = archive.index.calls(run.id)
+        given = []
         for name, value in start.parameters.items():
             kind = {bool: "Boolean", int: "Integer", float: "Float"}.get(type(value), "Text")
-            workflow.append_to(
-                "input", formal := add(f"#parameter-{name}", "FormalParameter", name=name, additionalType=kind)
-            )
+            formal = add(f"#parameter-{name}", "FormalParameter", name=name, additionalType=kind)
+            workflow.append_to("input", formal)
             text = value if isinstance(value, str) else json.dumps(decode(value, lambda ref: ref.digest, str))
             given.append(add(f"#value-{name}", "PropertyValue", name=name, value=text, exampleOfWork=formal))
         actions = []
@@ -176,10 +183,8 @@ def crate(archive: Archive, run: Run, folder: Path) -> None:
             tool = add(f"#tool-{number}", "SoftwareApplication", name=call.name, identifier=f"urn:arno:key:{call.key}")
             made = [data(call.output)] if call.output else []
             for each in made:
-                workflow.append_to(
-                    "output",
-                    formal := add(f"#output-{number}", "FormalParameter", name=call.name, additionalType="Dataset"),
-                )
+                formal = add(f"#output-{number}", "FormalParameter", name=call.name, additionalType="Dataset")
+                workflow.append_to("output", formal)
                 each.append_to("exampleOfWork", formal)
             description = f"{call.state} on {call.target}"
             actions.append(

@@ -1,6 +1,6 @@
 """A call's arguments, value and last metrics: read from its folder, and in the form that the catalog keeps them.
 
-The catalog keeps none of a restricted call, and a withdrawal empties those of every run that it reaches.
+The catalog keeps no facts of a restricted call, and a withdrawal empties the facts of every run that it reaches.
 """
 
 import json
@@ -17,7 +17,8 @@ from arno.namespace.jobs import Outcome, Spec, Status
 from arno.namespace.layout import AttemptFolder
 from arno.values import show_size
 
-LARGEST_MEMBER, LARGEST_DICT = 1_000, 20_000  # bytes of JSON
+LARGEST_MEMBER = 1_000  # bytes of JSON
+LARGEST_DICT = 20_000  # bytes of JSON
 
 
 class Facts(NamedTuple):
@@ -28,35 +29,45 @@ class Facts(NamedTuple):
 
 
 def of_record(record: Record, value: Json) -> Facts | None:
-    """None if earlier attempts have their part in them."""
+    """Return a call's facts from its record, or None if the record has no status or earlier attempts add to them."""
     status = record.outcome.status
     if not status or record.attempt.number > 1:
         return None
-    return Facts(_arguments(record.spec), _small(value), status.metrics, status.beat - status.started)
+    return Facts(
+        arguments=_arguments(record.spec),
+        value=_small(value),
+        metrics=status.metrics,
+        seconds=status.beat - status.started,
+    )
 
 
 def read(archive: Archive, call: Call, attempts: Sequence[Attempt]) -> Facts:
-    """What is erased, or in a zone that this user may not read, is left out."""
-    storage, arguments, value = archive.storage, None, None
+    """Read a call's facts from the folders of its attempts, without what is erased or closed to this user."""
+    storage = archive.storage
+    arguments: dict[str, Json] | None = None
+    value: Json = None
     statuses: list[Status | None] = []
     for attempt in attempts:
         folder = AttemptFolder(attempt.address)
         with suppress(Damaged, PermissionError):
             if call.output and call.output.address == attempt.address:
                 record = archive.record(call.output)
+                # One assignment, so that neither is set if the manifest cannot be read.
                 arguments, value = _arguments(record.spec), _small(archive.artifacts.manifest(call.output).value)
                 statuses.append(record.outcome.status)
             else:
-                arguments = _arguments(Spec.load(storage, folder.spec)) if arguments is None else arguments
+                if arguments is None:
+                    arguments = _arguments(Spec.load(storage, folder.spec))
                 outcome = Outcome.find(storage, folder.outcome)
                 statuses.append((outcome and outcome.status) or Status.find(storage, folder.status))
     known = [status for status in statuses if status]
     metrics = {name: number for status in known for name, number in status.metrics.items()}
-    return Facts(arguments, value, metrics, sum(status.beat - status.started for status in known) if known else None)
+    seconds = sum(status.beat - status.started for status in known) if known else None
+    return Facts(arguments, value, metrics, seconds)
 
 
 def row(call: Call, label: str | None, facts: Facts) -> dict[str, Any]:
-    """As `arno table` needs it, with its values encoded."""
+    """Return a call's row as `arno table` needs it, with the values still encoded."""
     return {
         "run": call.run,
         "step": call.name,
@@ -75,6 +86,7 @@ def row(call: Call, label: str | None, facts: Facts) -> dict[str, Any]:
 
 
 def stored(call: Call, facts: Facts | None, label: str | None = None) -> str | None:
+    """Return a call's row as the JSON text that the catalog keeps, or None if the catalog is to keep none."""
     if not facts or call.sensitivity == "restricted" or call.state == "running":
         return None
     return json.dumps(row(call, label or call.title, facts), separators=(",", ":"))
@@ -85,8 +97,11 @@ def _arguments(spec: Spec) -> dict[str, Json]:
 
 
 def _small(data: Json) -> Json:
-    """A member that is too large for a table's cell is replaced with its size."""
-    if not isinstance(data, str | list | dict) or (size := len(canonical(data))) <= LARGEST_MEMBER:
+    """Return the data, with its size in place of each member that is too large for a table's cell."""
+    if not isinstance(data, str | list | dict):
+        return data
+    size = len(canonical(data))
+    if size <= LARGEST_MEMBER:
         return data
     if isinstance(data, dict) and not any(key.startswith("$") for key in data):
         kept = {key: _small(member) for key, member in data.items()}

@@ -26,10 +26,11 @@ def worth_showing(findings: Iterable[Finding], variables: Mapping[str, str]) -> 
 
 
 def short_states(record: Record) -> dict[str, str]:
-    """Return the state of each thing that a call found, by a name that tells a variable from a file."""
+    """Return a short form of the state of each thing that a call found, by name. A variable's name starts with `$`."""
     findings = record.outcome.observed.findings if record.outcome.observed else ()
+    variables = record.spec.watch.variables if record.spec.watch else {}
     states = {}
-    for finding in worth_showing(findings, record.spec.watch.variables if record.spec.watch else {}):
+    for finding in worth_showing(findings, variables):
         if finding.kind in ("variable", "setting"):
             states[f"${finding.name}"] = "not set" if finding.state == ABSENT else finding.state[1:]
         elif finding.kind == "time":
@@ -44,7 +45,9 @@ def sentences(findings: Sequence[Mapping[str, str]]) -> list[str]:
     """Return a line for each thing that a step did, from the `found` of its node in a lineage."""
     names = defaultdict(list)
     for finding in findings:
-        kind, name, state = finding["kind"], finding["name"], finding["state"]
+        kind = finding["kind"]
+        name = finding["name"]
+        state = finding["state"]
         if kind in ("variable", "setting") and state != ABSENT:
             names["had"].append(f"{name}{state:.60}")
         elif kind == "presence" and state == ABSENT and "/." not in name:

@@ -46,19 +46,21 @@ class Graph(Value):
 
 
 def edges(archive: Archive, addresses: set[str], down: bool) -> set[tuple[str, str]]:
-    """Every (output, input) that is reached from some addresses."""
+    """Return every edge (output, input) that is reached from some addresses: towards inputs, or `down` to outputs."""
     table = schema.edges
 
     def walk(connection: sa.Connection) -> set[tuple[str, str]]:
         found: set[tuple[str, str]] = set()
-        seen, frontier = set(addresses), sorted(addresses)
+        seen = set(addresses)
+        frontier = sorted(addresses)
         while frontier:
-            batch, frontier = frontier[:BATCH], frontier[BATCH:]
-            for output, origin in connection.execute(
-                sa.select(table).where(table.c["input" if down else "output"].in_(batch))
-            ):
+            batch = frontier[:BATCH]
+            frontier = frontier[BATCH:]
+            query = sa.select(table).where(table.c["input" if down else "output"].in_(batch))
+            for output, origin in connection.execute(query):
                 found.add((output, origin))
-                if (further := output if down else origin) not in seen:
+                further = output if down else origin
+                if further not in seen:
                     seen.add(further)
                     frontier.append(further)
         return found
@@ -67,33 +69,37 @@ def edges(archive: Archive, addresses: set[str], down: bool) -> set[tuple[str, s
 
 
 def _indexed(archive: Archive, addresses: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """The step and the digest that the catalog has for each address."""
-    made, tried = schema.generations.c, schema.attempts.c
+    """Return the step's name and the digest that the catalog has for each address. A source is named by its address."""
+    generations = schema.generations.c
+    attempts = schema.attempts.c
     found = {address: (address, address.rpartition("/")[2]) for address in addresses if layout.is_source(address)}
-    query = sa.select(made.address, tried.document["step"].as_string(), made.digest).outerjoin(
-        schema.attempts, (tried.key == made.key) & (tried.generation == made.generation)
+    query = sa.select(generations.address, attempts.document["step"].as_string(), generations.digest).outerjoin(
+        schema.attempts, (attempts.key == generations.key) & (attempts.generation == generations.generation)
     )
-    for some in batches([address for address in addresses if address not in found]):
-        rows = archive.index.read(lambda c: c.execute(query.where(made.address.in_(some))).all())  # noqa: B023
+    for batch in batches([address for address in addresses if address not in found]):
+        rows = archive.index.read(lambda c: c.execute(query.where(generations.address.in_(batch))).all())  # noqa: B023
         found.update({address: (step or address, digest) for address, step, digest in rows})
     return found
 
 
 def graph(archive: Archive, subject: Subject, down: bool = False) -> Graph:
+    """Return what a subject was made from, or with `down` what was made from it, with each node described in full."""
     found = outline(archive, subject, down)
     describe_one = partial(describe, archive, held=withheld.now(archive.storage))
     return found.model_copy(update={"nodes": tuple(archive.storage.each(describe_one, found.nodes))})
 
 
 def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
-    """The graph as the catalog alone has it, which is quick. `describe` completes a node from the namespace."""
+    """Return the graph as the catalog alone has it, which is quick. `describe` completes a node from the namespace."""
     start = {ref.address for ref in subject.refs}
     links = edges(archive, start, down)
     inputs: dict[str, list[str]] = {address: [] for address in sorted(start.union(*links))}
     for output, origin in sorted(links):
         inputs[output].append(origin)
     order = list(TopologicalSorter(inputs).static_order())
-    indexed, digests, nodes = _indexed(archive, order), {ref.address: ref.digest for ref in subject.refs}, []
+    indexed = _indexed(archive, order)
+    digests = {ref.address: ref.digest for ref in subject.refs}
+    nodes = []
     for address in order:
         name, digest = indexed.get(address, (address, ""))
         ref = Ref(address, digests.get(address, digest))
@@ -107,11 +113,12 @@ def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
                 inputs=tuple(inputs[address]),
             )
         )
-    named = archive.index.releases() if down else [subject.release] if subject.release else []
+    own_release = [subject.release] if subject.release else []
+    named = archive.index.releases() if down else own_release
     for release in map(withheld.now(archive.storage).describable, named):
-        if parts := [
-            address for address in dict.fromkeys(ref.address for ref in release.parts.values()) if address in inputs
-        ]:
+        addresses = dict.fromkeys(ref.address for ref in release.parts.values())
+        parts = [address for address in addresses if address in inputs]
+        if parts:
             details = {
                 "run": release.run,
                 "user": release.user,
@@ -130,8 +137,11 @@ def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
                     details=details,
                 )
             )
-    used = {origin for node in nodes for origin in node.inputs}
-    roots = [node.id for node in nodes if (node.id in start and not node.inputs if down else node.id not in used)]
+    if down:
+        roots = [node.id for node in nodes if node.id in start and not node.inputs]
+    else:
+        used = {origin for node in nodes for origin in node.inputs}
+        roots = [node.id for node in nodes if node.id not in used]
     return Graph(subject=subject.label, direction="down" if down else "up", roots=tuple(roots), nodes=tuple(nodes))
 
 
@@ -141,7 +151,8 @@ def describe(archive: Archive, node: Node, held: Withheld) -> Node:
         return node
     if held.covers_address(node.id):
         return node.model_copy(update={"state": "withdrawn", "name": "source" if node.kind == "source" else node.name})
-    ref, read = Ref(node.id, node.digest or ""), _source if node.kind == "source" else _step
+    ref = Ref(node.id, node.digest or "")
+    read = _source if node.kind == "source" else _step
     fields: dict[str, Any] = {"name": "?", "state": "unreadable"}
     with suppress(Damaged, PermissionError):
         if tombstone := tombstones.find(archive.storage, ref.address):
@@ -151,7 +162,9 @@ def describe(archive: Archive, node: Node, held: Withheld) -> Node:
 
 
 def _source(archive: Archive, ref: Ref) -> dict[str, Any]:
-    storage, folder = archive.storage, Folder(ref.address)
+    """Return the fields of the node of a source, or of a declassified copy."""
+    storage = archive.storage
+    folder = Folder(ref.address)
     manifest = Manifest.load(storage, folder.manifest)
     uri = storage.uri(archive.artifacts.locate(ref))
     details: dict[str, Any] = {"files": len(manifest.files), "size": sum(file.size for file in manifest.files)}
@@ -159,17 +172,19 @@ def _source(archive: Archive, ref: Ref) -> dict[str, Any]:
         return {"name": manifest.copy_of or uri, "uri": uri, "details": details}
     origin = peek(storage, folder.origin, Declassification)
     with suppress(Damaged, PermissionError):
-        details["approval"] = peek(storage, approvals.answer_at(origin.approval), Approval).model_dump(
-            exclude={"format"}
-        )
+        approval = peek(storage, approvals.answer_at(origin.approval), Approval)
+        details["approval"] = approval.model_dump(exclude={"format"})
     return {"kind": "declassified", "name": "declassify", "uri": uri, "details": details | {"user": origin.user}}
 
 
 def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
-    record, uri = glance(archive.storage, layout.record(Folder(ref.address).parent), Record), archive.storage.uri
+    """Return the fields of the node of a step's output, from the output's record."""
+    record = glance(archive.storage, layout.record(Folder(ref.address).parent), Record)
+    uri = archive.storage.uri
     if record["output"]["address"] != ref.address:
         raise Damaged(f"{uri(ref.address)} has the record of another artifact.")
-    spec, attempt = record["spec"], record["attempt"]
+    spec = record["spec"]
+    attempt = record["attempt"]
     attempts = [attempt]
     if attempt["number"] > 1:
         attempts = [each.to_json() for each in archive.index.attempts(attempt["key"], attempt["generation"])]

@@ -6,13 +6,20 @@ from html import escape
 
 from arno.catalog.lineage import Graph, Node
 
-_WIDTH, _HEIGHT, _GAP, _LANE, _DOWN = 196, 44, 18, 16, 80
+_WIDTH = 196  # of a box
+_HEIGHT = 44  # of a box
+_GAP = 18  # between two boxes of a row
+_LANE = 16  # the room for a line that passes through a row
+_DOWN = 80  # from the top of one row to the top of the next
 _FILLS = {"source": "#e8f0e3", "step": "#e4edf8", "declassified": "#fbeed5", "release": "#efe4f6"}
 _ILLEGIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def legible(text: str) -> str:
-    """XML has no way to hold a control character, and one that turns the direction of text can disguise it."""
+    """Return the text with a replacement character in place of each character that is unsafe to show.
+
+    XML has no way to hold a control character, and a character that turns the direction of text can disguise it.
+    """
     return _ILLEGIBLE.sub("\ufffd", text)
 
 
@@ -27,6 +34,7 @@ def _caption(node: Node) -> str:
 
 
 def _levels(graph: Graph, across: int | None) -> dict[str, int]:
+    """Return the row of each node: the first row below all its inputs that holds fewer than `across` boxes."""
     levels: dict[str, int] = {}
     filled: defaultdict[int, int] = defaultdict(int)
     for node in graph.nodes:
@@ -39,7 +47,7 @@ def _levels(graph: Graph, across: int | None) -> dict[str, int]:
 
 
 def _columns(graph: Graph, levels: dict[str, int]) -> dict[tuple[str, int], float]:
-    """Where each box is in its row, and where its line passes between the boxes of the rows that it skips."""
+    """Return the x of each box in its row, and of the box's line in each row that the line skips, by id and row."""
     rows: defaultdict[int, dict[str, tuple[str, ...]]] = defaultdict(dict)
     for node in graph.nodes:
         rows[levels[node.id]][node.id] = node.inputs
@@ -48,7 +56,11 @@ def _columns(graph: Graph, levels: dict[str, int]) -> dict[tuple[str, int], floa
                 rows[level][origin] = (origin,)
     columns: dict[tuple[str, int], float] = {}
     for level, row in sorted(rows.items()):
-        pull = {name: sum(columns[o, level - 1] for o in above) / max(1, len(above)) for name, above in row.items()}
+        # A row is ordered by the mean x of what leads to each member, so that few lines cross.
+        pull = {
+            name: sum(columns[origin, level - 1] for origin in above) / max(1, len(above))
+            for name, above in row.items()
+        }
         widths = {name: _WIDTH + _GAP if levels[name] == level else _LANE for name in row}
         left = -sum(widths.values()) / 2
         for name in sorted(row, key=pull.__getitem__):
@@ -58,14 +70,16 @@ def _columns(graph: Graph, levels: dict[str, int]) -> dict[tuple[str, int], floa
 
 
 def _bend(start: float, end: float, level: int) -> str:
-    """From under the row above to the top of this one."""
-    top, bottom = (level - 1) * _DOWN + _HEIGHT, level * _DOWN
+    """Return the SVG path of a curve from x = `start` under the row above to x = `end` at the top of row `level`."""
+    top = (level - 1) * _DOWN + _HEIGHT
+    bottom = level * _DOWN
     return f"M{start:g},{top} C{start:g},{top + 20} {end:g},{bottom - 26} {end:g},{bottom}"
 
 
 def _box(node: Node, x: float, level: int) -> str:
     name = re.sub(r"@[0-9a-f]{40}$", "", node.name)  # a model's revision is left to the tooltip
-    name = name if len(name) <= 24 else f"…{name[-23:]}"
+    if len(name) > 24:
+        name = f"…{name[-23:]}"
     squeeze = f' textLength="{_WIDTH - 10}" lengthAdjust="spacingAndGlyphs"' if len(_caption(node)) > 34 else ""
     return (
         f'<g transform="translate({x:g},{level * _DOWN})"><title>{escape(legible(node.name))}</title>'
@@ -77,7 +91,7 @@ def _box(node: Node, x: float, level: int) -> str:
 
 
 def svg(graph: Graph, across: int | None = None) -> str:
-    """A row holds at most `across` boxes."""
+    """Return the graph drawn as SVG, with at most `across` boxes in a row."""
     levels = _levels(graph, across)
     columns = _columns(graph, levels)
     lines = [
@@ -87,13 +101,15 @@ def svg(graph: Graph, across: int | None = None) -> str:
     ]
     for node in graph.nodes:
         level = levels[node.id]
-        starts, x = sorted(columns[origin, level - 1] for origin in node.inputs), columns[node.id, level]
+        starts = sorted(columns[origin, level - 1] for origin in node.inputs)
+        x = columns[node.id, level]
         for number, start in enumerate(starts):
             end = x + (number - (len(starts) - 1) / 2) * min(28, (_WIDTH - 20) / len(starts))
             lines.append(f'<path d="{_bend(start, end, level)}" marker-end="url(#tip)"/>')
     boxes = [_box(node, columns[node.id, levels[node.id]], levels[node.id]) for node in graph.nodes]
     edges = (abs(x) + (_WIDTH / 2 if level == levels[name] else 0) for (name, level), x in columns.items())
-    half, height = max(edges, default=0) + 8, max(levels.values(), default=0) * _DOWN + _HEIGHT + 16
+    half = max(edges, default=0) + 8
+    height = max(levels.values(), default=0) * _DOWN + _HEIGHT + 16
     size = f'width="{2 * half:g}" height="{height}"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="{-half:g} -8 {2 * half:g} {height}" '

@@ -28,30 +28,35 @@ def chosen(
     sort: Sequence[str],
     is_shown: Callable[[Row], bool] | None = None,
 ) -> list[Row]:
-    """In the order that they were made, unless sorted. Not even a refusal tells of a row that is not shown."""
+    """Return the rows of the calls that match, in the order in which they were made unless `sort` gives another.
+
+    A row that `is_shown` rejects is left out of everything, even of the choices that an error offers.
+    """
     ids = [naming.run_of(archive, name).id for name in runs]
-    meeting = conditions.Filter(where, (column.removeprefix("-") for column in sort))
+    row_filter = conditions.Filter(where, (column.removeprefix("-") for column in sort))
     fits = lru_cache(4096)(partial(labels.fits, step or ""))
 
     def of_step(rows: list[Row]) -> list[Row]:
-        rows = list(filter(is_shown, rows)) if is_shown else rows
+        if is_shown:
+            rows = list(filter(is_shown, rows))
         return rows if step is None else [row for row in rows if fits(row["step"], row["label"])]
 
-    found = calls.rows(archive, ids, lambda rows: meeting(of_step(rows)))
-    if meeting.must_start_again:
-        found = calls.rows(archive, ids, lambda rows: meeting(of_step(rows)))
-    unseen = meeting.columns - meeting.meaning.keys()
-    if unseen or (step is not None and not found):  # a name may be misspelt, and the refusal gives the others
+    found = calls.rows(archive, ids, lambda rows: row_filter(of_step(rows)))
+    if row_filter.must_start_again:
+        found = calls.rows(archive, ids, lambda rows: row_filter(of_step(rows)))
+    unseen = row_filter.columns - row_filter.meaning.keys()
+    if unseen or (step is not None and not found):  # A name may be misspelt, and the refusal lists the valid ones.
         rows = list(filter(is_shown, calls.rows(archive, ids)))
         if step is not None:
             subject = f"Run {ids[0]}" if len(ids) == 1 else f"Project {archive.site.project}"
             labels.select(step, [(row["step"], row["label"]) for row in rows], subject)
         if rows and unseen:
             raise conditions.unknown(min(unseen), of_step(rows))
-    return meeting.ordered(in_order(found), sort)
+    return row_filter.ordered(in_order(found), sort)
 
 
 def in_order(rows: list[Row]) -> list[Row]:
+    """Return the rows run by run, the earliest run first, and within a run in the order of its calls."""
     began: dict[str, float] = {}
     for row in rows:
         began[row["run"]] = min(row["started"], began.get(row["run"], math.inf))
@@ -59,9 +64,10 @@ def in_order(rows: list[Row]) -> list[Row]:
 
 
 def own_columns(rows: Sequence[Row], ref: Callable[[Ref], Any] | None = None) -> dict[str, dict[str, list[Any]]]:
-    """For each section, its columns of decoded values. By default a Ref stands as its digest, with any path within it.
+    """Return the columns of decoded values in each section: the arguments, the value and the metrics.
 
-    A name that an earlier section has is given with its own, as in `metrics.step`.
+    `ref` turns a Ref into a cell. By default a Ref stands as its short digest, with any path within it.
+    A name that is already taken gets its section as a prefix, as in `metrics.step`.
     """
     sections: dict[str, dict[str, list[Any]]] = {section: {} for section in SECTIONS}
     for number, row in enumerate(rows):
@@ -78,10 +84,12 @@ def own_columns(rows: Sequence[Row], ref: Callable[[Ref], Any] | None = None) ->
 
 
 def is_plain(cells: list[Any]) -> bool:
+    """Tell whether a column holds no list and no dict."""
     return not any(isinstance(cell, list | dict) for cell in cells)
 
 
 def columns(archive: Archive, rows: Sequence[Row]) -> dict[str, list[Any]]:
+    """Return all the columns of a table of calls by name, with the digest and the URI of each output last."""
     found = {name: [row[name] for row in rows] for name in FIELDS}
     found["started"] = [datetime.fromtimestamp(moment, UTC) for moment in found["started"]]
     found |= {name: cells for section in own_columns(rows).values() for name, cells in section.items()}
@@ -92,7 +100,7 @@ def columns(archive: Archive, rows: Sequence[Row]) -> dict[str, list[Any]]:
 
 
 def as_arrow(table: dict[str, list[Any]]) -> "pa.Table":
-    """A column of mixed types is text."""
+    """Return the columns as an Arrow table. A column of mixed types becomes text."""
     import pyarrow as pa
 
     def array(name: str, cells: list[Any]) -> "pa.Array":
@@ -109,6 +117,7 @@ def as_arrow(table: dict[str, list[Any]]) -> "pa.Table":
 
 
 def as_text(cell: Any) -> str:
+    """Return a cell as valid Unicode text. Whatever is not a string is given as JSON."""
     text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()
 

@@ -36,20 +36,24 @@ def month_of(moment: float) -> str:
 
 
 def bounds(month: str) -> tuple[float, float]:
+    """Return the times at which a month such as `2027-01` starts and ends, in UTC."""
     start = datetime.strptime(month, "%Y-%m").replace(tzinfo=UTC)
-    return start.timestamp(), start.replace(start.year + start.month // 12, start.month % 12 + 1).timestamp()
+    end = start.replace(year=start.year + start.month // 12, month=start.month % 12 + 1)
+    return start.timestamp(), end.timestamp()
 
 
 def hours_by_month(start: float, end: float) -> Iterator[tuple[str, float]]:
+    """Yield each month that a period touches, with the hours of the period that fall in that month."""
     while start < end:
-        until = min(end, bounds(month := month_of(start))[1])
+        month = month_of(start)
+        until = min(end, bounds(month)[1])
         yield month, (until - start) / 3600
         start = until
 
 
 @dataclass(frozen=True)
 class _Span:
-    """When an attempt held its share of a target."""
+    """The period in which an attempt held its share of a target, and the size of that share."""
 
     start: float
     end: float
@@ -63,18 +67,23 @@ def _outcome(storage: Storage, folder: AttemptFolder, is_format_1: bool) -> Outc
 
 
 def _span(archive: Archive, attempt: dict[str, Any]) -> _Span:
-    """One that no driver has seen end is believed only as far as its worker's last word."""
-    start, end, outcome = attempt["started"], attempt["ended"], None
-    if is_live := attempt["state"] == "live":
+    """Return when an attempt ran. One that no driver has seen end counts only up to its worker's last heartbeat."""
+    start = attempt["started"]
+    end = attempt["ended"]
+    outcome = None
+    is_live = attempt["state"] == "live"
+    if is_live:
         folder = AttemptFolder(attempt["address"])
         with suppress(ArnoError, OSError):
             outcome = _outcome(archive.storage, folder, is_format_1=attempt.get("slot") is None)
         with suppress(ArnoError, OSError):
-            if status := (outcome and outcome.status) or Status.find(archive.storage, folder.status):
-                start, end = status.started, status.beat
+            status = (outcome and outcome.status) or Status.find(archive.storage, folder.status)
+            if status:
+                start = status.started
+                end = status.beat
     target = archive.site.targets.get(attempt["target"])
     rate = Rate.of(attempt["needs"], attempt["decision"]["nodes"], has_gpus=not target or bool(target.gpus))
-    return _Span(start or 0, (end or start) if start else 0, rate, is_under_way=is_live and not outcome)
+    return _Span(start=start or 0, end=(end or start) if start else 0, rate=rate, is_under_way=is_live and not outcome)
 
 
 def _attempts(archive: Archive, *where: Any) -> list[dict[str, Any]]:
@@ -82,12 +91,15 @@ def _attempts(archive: Archive, *where: Any) -> list[dict[str, Any]]:
 
 
 def balances(archive: Archive) -> tuple[Balance, ...]:
-    """Of each budget, this month. What is under way counts for at least the minutes that it is expected to take."""
-    if not (budgets := archive.site.budgets):
+    """Return each budget's balance for this month. An attempt under way counts for at least its expected minutes."""
+    budgets = archive.site.budgets
+    if not budgets:
         return ()
-    columns, (start, end) = schema.attempts.c, bounds(month := month_of(time.time()))
+    columns = schema.attempts.c
+    month = month_of(time.time())
+    start, end = bounds(month)
     recent = (columns.submitted >= start) | (columns.state == "live") | (columns.document["ended"].as_float() >= start)
-    used = {name: [0.0, 0.0] for name in budgets}
+    used = {name: [0.0, 0.0] for name in budgets}  # GPU hours and core hours
     for attempt in _attempts(archive, columns.document["target"].as_string().in_(budgets), recent):
         span = _span(archive, attempt)
         hours = max(0, min(span.end, end) - max(span.start, start)) / 3600
@@ -99,35 +111,37 @@ def balances(archive: Archive) -> tuple[Balance, ...]:
 
 
 def add_up(archive: Archive, totals: Totals, since: float = -math.inf) -> None:
-    """By `KEYS`."""
-    project, attempts = archive.site.project, _attempts(archive)
+    """Add a project's `FIGURES` since a given time to `totals`, which has an entry for each combination of `KEYS`."""
+    project = archive.site.project
+    attempts = _attempts(archive)
     runs = {run.id: run for run in archive.index.runs()}
 
     def user_of(run_id: str) -> str | None:
-        return run.first_user if (run := runs.get(run_id)) else None
+        run = runs.get(run_id)
+        return run.first_user if run else None
 
     def add(key: tuple[Any, ...], moment: float, **figures: float) -> None:
-        for name, figure in figures.items() if moment >= since else ():
-            totals[project, *key, month_of(moment)][name] += figure
+        if moment >= since:
+            for name, figure in figures.items():
+                totals[project, *key, month_of(moment)][name] += figure
 
-    makers, results = {}, {}
+    makers = {}  # the user and the target of each attempt, by its address
+    results = {}  # the target and the span of each generation that has a result
     for attempt in attempts:
-        key, span = (attempt.get("user") or user_of(attempt["run"]), attempt["target"]), _span(archive, attempt)
+        key = (attempt.get("user") or user_of(attempt["run"]), attempt["target"])
+        span = _span(archive, attempt)
         makers[attempt["address"]] = key
-        is_first = not attempt.get("slot")  # the others of a job wait for it, and not for the target
-        add(
-            key,
-            attempt["submitted"],
-            attempts=1,
-            queue_hours=is_first * max(0, span.start - attempt["submitted"]) / 3600,
-        )
+        is_first = not attempt.get("slot")  # The later attempts of a job wait for the first, and not for the target.
+        queue_hours = max(0, span.start - attempt["submitted"]) / 3600 if is_first else 0.0
+        add(key, attempt["submitted"], attempts=1, queue_hours=queue_hours)
         for month, hours in hours_by_month(max(span.start, since), span.end):
             add(key, max(bounds(month)[0], since), gpu_hours=hours * span.rate.gpus, core_hours=hours * span.rate.cores)
         if attempt["state"] == "done":
             results[attempt["key"], attempt["generation"]] = attempt["target"], span
     own_runs = sa.select(schema.runs.c.id).where(schema.runs.c.project == project)
     for call in archive.index.documents(Call, schema.calls.c.state == "reused", schema.calls.c.run.in_(own_runs)):
-        if (result := results.get((call["key"], call["generation"]))) is not None:
+        result = results.get((call["key"], call["generation"]))
+        if result is not None:
             target, span = result
             hours = (span.end - span.start) / 3600
             saved = {"saved_gpu_hours": hours * span.rate.gpus, "saved_core_hours": hours * span.rate.cores}
@@ -137,13 +151,16 @@ def add_up(archive: Archive, totals: Totals, since: float = -math.inf) -> None:
 
 
 def _stored(archive: Archive) -> Iterator[tuple[str, int, float]]:
-    """Each file's address, size and time, in the zones that this user may read. Hard links count once."""
-    storage, seen = archive.storage, set()
+    """Yield each file's address, size and time, in the zones that this user may read. Hard links count once."""
+    storage = archive.storage
+    seen: set[tuple[int, int]] = set()
     for root in storage.open_zones(storage.names):
-        if not (folder := storage.local(root)):
+        folder = storage.local(root)
+        if not folder:
             yield from ((f"{root}/{name}", stat.size, stat.modified) for name, stat in storage.walk(root).items())
             continue
         for path, found in entries(str(folder)):
             if S_ISREG(found.st_mode) and (found.st_nlink == 1 or (found.st_dev, found.st_ino) not in seen):
-                seen.update([(found.st_dev, found.st_ino)] * (found.st_nlink > 1))
+                if found.st_nlink > 1:
+                    seen.add((found.st_dev, found.st_ino))
                 yield root + path.removeprefix(str(folder)), found.st_size, found.st_mtime

@@ -28,21 +28,25 @@ def read(ctx: Context, file: Ref) -> Any:
 
 
 def shards(ctx: Context, artifact: Ref, folder: str) -> Iterator[Any]:
+    """Yield the table of each shard in a folder of an artifact, whose value says how many shards there are."""
     for number in range(artifact.value["shards"]):
         yield read(ctx, artifact / folder / shard_name(number))
 
 
 def vector_column(vectors: Any) -> Any:
+    """Return a NumPy matrix as an Arrow column with one vector in each row."""
     import pyarrow as pa
 
     return pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), vectors.shape[1])
 
 
 def matrix(table: Any) -> Any:
+    """Return a table's `vector` column as a NumPy matrix."""
     return table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
 
 
 def write_queries(file: Path, queries: list[Query]) -> None:
+    """Write queries as a table with a row for each query and each document that is judged for that query."""
     import pyarrow as pa
 
     text = pa.string()
@@ -56,7 +60,9 @@ def write_queries(file: Path, queries: list[Query]) -> None:
 
 
 def read_queries(ctx: Context, corpus: Ref, split: str) -> list[Query]:
+    """Return the queries of one split of a corpus, as `write_queries` wrote them."""
     found: dict[tuple[str, str, bool], dict[str, int]] = {}
     for row in read(ctx, corpus / "queries" / f"{split}.parquet").to_pylist():
-        found.setdefault((row["query_id"], row["query"], row["synthetic"]), {})[row["id"]] = row["score"]
+        scores = found.setdefault((row["query_id"], row["query"], row["synthetic"]), {})
+        scores[row["id"]] = row["score"]
     return [Query(query_id, text, relevant, synthetic) for (query_id, text, synthetic), relevant in found.items()]

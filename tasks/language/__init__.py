@@ -5,7 +5,8 @@ from arno.tasks.language.preparing import prepare
 from arno.tasks.language.scoring import answer, compare, summarize
 from arno.tasks.language.training import Settings, train
 
-# Instruction-tuned in many languages, Italian among them. It is under Apache 2.0, is not gated, and fits a desk's GPU.
+# This model is instruction-tuned in many languages, Italian among them. It is under Apache 2.0, is not gated, and fits
+# a desk's GPU.
 DEFAULT_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
 
 __all__ = ["DEFAULT_MODEL", "Settings", "answer", "compare", "merge", "prepare", "summarize", "train"]

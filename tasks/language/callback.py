@@ -11,18 +11,22 @@ from arno import Context, Refused
 
 
 class Reporting(TrainerCallback):
-    """Give it to any Trainer within a step, with `resume_from_checkpoint=ctx.restore()`."""
+    """A callback that reports a Trainer's loss and progress to its step, and saves checkpoints when they are due.
+
+    Give it to any Trainer within a step, and train with `resume_from_checkpoint=ctx.restore()`.
+    """
 
     def __init__(self, ctx: Context) -> None:
         self.ctx = ctx
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.ctx.checkpoint_due  # noqa: B018 - once it is asked, TERM waits for a checkpoint
+        self.ctx.checkpoint_due  # noqa: B018 - once this has been read, TERM leaves the step time for a checkpoint
         if state.global_step and state.is_world_process_zero:
             print(f"Continuing after step {state.global_step}")
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
-        if (loss := logs.get("loss")) is None:
+        loss = logs.get("loss")
+        if loss is None:
             return
         if not math.isfinite(loss):
             raise Refused(f"The loss is {loss} at step {state.global_step}. Try a lower learning rate.")
@@ -31,10 +35,9 @@ class Reporting(TrainerCallback):
             self.ctx.progress(state.global_step, state.max_steps, f"loss {loss:.3f}")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        """The first rank keeps the time and the checkpoints, and all must save together."""
-        due = torch.tensor(
-            [state.is_world_process_zero and self.ctx.checkpoint_due], dtype=torch.int, device=args.device
-        )
+        """Ask the trainer to save if a checkpoint is due. The first rank decides, since all must save together."""
+        is_due_here = state.is_world_process_zero and self.ctx.checkpoint_due
+        due = torch.tensor([is_due_here], dtype=torch.int, device=args.device)
         if args.world_size > 1:
             torch.distributed.all_reduce(due)
         control.should_save = bool(due) and state.global_step < state.max_steps

@@ -8,15 +8,19 @@ from arno.values import counted
 
 
 def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any], summary: dict[str, Any]) -> str:
+    """Return the model card in Markdown: how the model was tuned, how it scores, and how to prompt it."""
     method = {"lora": "LoRA", "qlora": "QLoRA", "full": "full tuning"}[training["method"]]
-    rank = f" of rank {training['rank']}" * (training["method"] != "full")
+    rank = f" of rank {training['rank']}" if training["method"] != "full" else ""
     taught = data["tuned_for"]
-    rows = [
-        f"| {title} | {summary['scores']['base'][m]:.3f} | {summary['scores']['tuned'][m]:.3f} | "
-        f"{gap['low']:+.3f} to {gap['high']:+.3f} | {measures.finding(m, gap)} |"
-        for m, title in measures.TITLES.items()
-        if (gap := summary["differences"][m])
-    ]
+    rows: list[str] = []
+    for measure, title in measures.TITLES.items():
+        if gap := summary["differences"][measure]:
+            base = summary["scores"]["base"][measure]
+            tuned = summary["scores"]["tuned"][measure]
+            rows.append(
+                f"| {title} | {base:.3f} | {tuned:.3f} | "
+                f"{gap['low']:+.3f} to {gap['high']:+.3f} | {measures.finding(measure, gap)} |"
+            )
     lines = [
         "# Model card",
         "",
@@ -39,7 +43,7 @@ def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any],
         "",
         "## Asking it",
         "",
-        "Apply its chat template." + " It was taught to answer in JSON." * (taught["answers"] != "text"),
+        "Apply its chat template." + (" It was taught to answer in JSON." if taught["answers"] != "text" else ""),
         *_quoted("Give it this system message:", taught["system"]),
         *_quoted(
             f"Word the user's message like this, where {{text}} stands for {taught['column'] or 'the prompt'}:",
@@ -50,4 +54,5 @@ def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any],
 
 
 def _quoted(lead: str, words: str | None) -> list[str]:
+    """Return the lines of `lead` followed by `words` as an indented block, or no lines if there are no words."""
     return ["", lead, "", *(f"    {line}" for line in words.splitlines())] if words else []

@@ -1,4 +1,4 @@
-"""Conversations from records: `messages`, ShareGPT, Alpaca, or two columns of a table."""
+"""Reading conversations from records, in the forms `messages`, ShareGPT, Alpaca, or two columns of a table."""
 
 import json
 from collections.abc import Iterator
@@ -18,23 +18,28 @@ _PAIRS = (("prompt", "completion"), ("prompt", "response"), ("prompt", "answer")
 
 
 class Chat(NamedTuple):
-    place: str
-    messages: list[Message]  # the last is an answer
-    unanswered: bool = False  # it ended with a question, which was left off
+    """One conversation to train or test on."""
+
+    place: str  # Where the record is in the source.
+    messages: list[Message]  # The last message is an answer.
+    unanswered: bool = False  # Whether the record ended with a question, which was left off.
 
     def prompts(self) -> list[tuple[str, ...]]:
-        """What each answer replies to: the user's turns so far, whatever their case and spacing."""
+        """Return, for each answer, the user's turns up to that answer, with their case and spacing normalised."""
         asked = [" ".join(each["content"].casefold().split()) for each in self.messages if each["role"] == "user"]
         return [tuple(asked[:count]) for count in range(1, len(asked) + 1)]
 
 
 class Form(NamedTuple):
+    """The user's choices of how a record becomes a chat."""
+
     prompt_column: str | None = None
     answer_column: str | None = None
     prompt: str | None = None
     system: str | None = None
 
     def columns(self) -> list[str]:
+        """Return the columns that a table must have: the prompt's, the answer's, and any that `prompt` names."""
         if bool(self.prompt_column) != bool(self.answer_column):
             raise Refused("Give both --prompt-column and --answer-column, or neither.")
         others = [name for name in wording.placeholders(wording.template(self.prompt)) if name != wording.TEXT]
@@ -42,6 +47,7 @@ class Form(NamedTuple):
 
 
 def read(ctx: Context, source: Ref, form: Form) -> Iterator[Chat]:
+    """Yield a chat for each record of `source`. One that has no system message gets the form's, if there is one."""
     for record in records.read(ctx, source, form.columns()):
         turns = _turns(record, form)
         if form.system and turns[0]["role"] != "system":
@@ -50,6 +56,7 @@ def read(ctx: Context, source: Ref, form: Form) -> Iterator[Chat]:
 
 
 def _turns(record: Record, form: Form) -> list[Message]:
+    """Return a record's messages, in whichever of the known forms the record has them."""
     if form.prompt_column and form.answer_column:
         return _pair(record, form, _cell(record, form.prompt_column), form.answer_column)
     for name in ("messages", "conversations", "conversation"):
@@ -73,6 +80,7 @@ def _turns(record: Record, form: Form) -> list[Message]:
 
 
 def _cell(record: Record, column: str) -> str:
+    """Return a cell as text, with a list written as JSON. Refuse a cell that is empty or missing."""
     value = record.get(column)
     text = json.dumps(value, ensure_ascii=False) if value and isinstance(value, list) else as_text(value)
     if not text:
@@ -81,10 +89,16 @@ def _cell(record: Record, column: str) -> str:
 
 
 def _system(record: Record) -> list[Message]:
-    return [{"role": "system", "content": text}] if (text := plain(as_text(record.get("system")))) else []
+    """Return the record's `system` column as a list of one message, or an empty list if there is none."""
+    text = plain(as_text(record.get("system")))
+    return [{"role": "system", "content": text}] if text else []
 
 
 def _pair(record: Record, form: Form, text: str, answer_column: str) -> list[Message]:
+    """Return the question, which is the form's prompt filled with `text`, and the answer in `answer_column`.
+
+    The record's own system message comes first, unless the user named the columns.
+    """
     question = wording.fill(
         wording.template(form.prompt), lambda name: text if name == wording.TEXT else plain(as_text(record.get(name)))
     )
@@ -93,16 +107,22 @@ def _pair(record: Record, form: Form, text: str, answer_column: str) -> list[Mes
 
 
 def _history(record: Record) -> list[Message]:
+    """Return the earlier turns of an Alpaca record, whose `history` holds pairs of a question and an answer."""
     pairs = record.get("history") or []
     if not (isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)):
         raise record.fault("history must be a list of pairs, each a question and its answer.")
     roles = ("user", "assistant")
-    return [{"role": r, "content": plain(as_text(t))} for pair in pairs for r, t in zip(roles, pair, strict=True)]
+    return [
+        {"role": role, "content": plain(as_text(text))}
+        for pair in pairs
+        for role, text in zip(roles, pair, strict=True)
+    ]
 
 
 def _listed(record: Record, name: str) -> list[Message]:
+    """Return the messages that the column `name` holds, as a list or as the JSON text of a list."""
     turns = record.get(name)
-    if isinstance(turns, str):  # as a spreadsheet holds them
+    if isinstance(turns, str):  # A spreadsheet holds the messages as JSON text.
         try:
             turns = json.loads(turns)
         except ValueError:
@@ -113,7 +133,9 @@ def _listed(record: Record, name: str) -> list[Message]:
 
 
 def _message(record: Record, number: int, turn: dict[str, Any]) -> Message:
-    role, content = str(turn.get("role") or turn.get("from")).lower(), turn.get("content", turn.get("value"))
+    """Return one turn, in OpenAI's form or ShareGPT's, as a role and a text. Refuse a turn that is not text."""
+    role = str(turn.get("role") or turn.get("from")).lower()
+    content = turn.get("content", turn.get("value"))
     if turn.get("tool_calls"):
         raise record.fault(f"message {number} calls a tool, and tuning takes only text.")
     if role not in _ROLES:
@@ -126,13 +148,19 @@ def _message(record: Record, number: int, turn: dict[str, Any]) -> Message:
 
 
 def _checked(record: Record, turns: list[Message]) -> Chat:
-    opening = int(turns[0]["role"] == "system")
-    for number, turn in enumerate(turns[opening:]):
-        if turn["role"] != (expected := "assistant" if number % 2 else "user"):
+    """Return the turns as a chat, after checking that the user and the assistant alternate and neither is silent.
+
+    A last question that has no answer is left off, and so is an empty system message.
+    """
+    dialogue = turns[1:] if turns[0]["role"] == "system" else turns
+    for number, turn in enumerate(dialogue):
+        expected = "assistant" if number % 2 else "user"
+        if turn["role"] != expected:
             raise record.fault(f"turn {number + 1} is the {turn['role']}'s, where the {expected}'s is due.")
         if not turn["content"]:
             raise record.fault(f"turn {number + 1}, the {expected}'s, is empty.")
-    if len(turns) - opening < 2:
+    if len(dialogue) < 2:
         raise record.fault("it has no answer of the assistant to learn from.")
     unanswered = turns[-1]["role"] == "user"
-    return Chat(record.place, [turn for turn in turns[: len(turns) - unanswered] if turn["content"]], unanswered)
+    answered = turns[:-1] if unanswered else turns
+    return Chat(record.place, [turn for turn in answered if turn["content"]], unanswered)

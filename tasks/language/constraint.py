@@ -8,10 +8,10 @@ from llguidance import LLMatcher
 
 
 class Constraint:
-    """For one batch. `mask` is its logits processor, and `advance` its stopping criterion.
+    """Holds one batch of `generate` to a grammar. `mask` is the logits processor, `advance` the stopping criterion.
 
-    What the grammar leaves no choice in is not asked of the model: `opening` joins the prompt, and a row ends as soon
-    as the rest of its answer is forced.
+    The model is not asked for tokens that the grammar leaves no choice in: `opening` joins the prompt, and a row ends
+    as soon as the rest of its answer is forced.
     """
 
     def __init__(self, fresh: LLMatcher, rows: int) -> None:
@@ -23,6 +23,7 @@ class Constraint:
         self.ended = [False] * rows
 
     def mask(self, ids: Any, scores: Any) -> Any:
+        """Return the scores with minus infinity for each token that the grammar does not allow next."""
         allowed = np.ones(scores.shape, bool)
         for row, matcher in enumerate(self.matchers):
             if not self.ended[row]:
@@ -31,18 +32,24 @@ class Constraint:
         return scores.masked_fill(torch.from_numpy(~allowed).to(scores.device), -torch.inf)
 
     def advance(self, ids: Any, scores: Any, **_: Any) -> Any:
+        """Give each row's newest token to the row's matcher, and return which rows have ended."""
         for row, token in enumerate(ids[:, -1].tolist()):
             if self.ended[row]:
                 continue
-            (matcher := self.matchers[row]).consume_token(token)
+            matcher = self.matchers[row]
+            matcher.consume_token(token)
             self.written[row].append(token)
-            if rest := [] if matcher.is_stopped() else matcher.compute_ff_tokens():
-                (ahead := matcher.deep_copy()).consume_tokens(rest)
-                if ahead.is_stopped():
-                    self.matchers[row], matcher = ahead, ahead
-                    self.written[row] += rest
+            forced = [] if matcher.is_stopped() else matcher.compute_ff_tokens()
+            if forced:
+                ahead = matcher.deep_copy()
+                ahead.consume_tokens(forced)
+                if ahead.is_stopped():  # The forced tokens finish the answer, so the model need not write them.
+                    matcher = ahead
+                    self.matchers[row] = ahead
+                    self.written[row] += forced
             self.ended[row] = matcher.is_stopped()
         return torch.tensor(self.ended, device=ids.device)
 
     def is_whole(self, row: int) -> bool:
+        """Tell whether a row's answer has ended without breaking the grammar."""
         return self.ended[row] and not self.matchers[row].is_error()

@@ -20,7 +20,7 @@ _KINDS: dict[str, Kind] = {
     "ForTokenClassification": "entities",
     "ForImageClassification": "image classifier",
 }
-# For a model that was never taught to chat.
+# The chat template for a model that has none, since it was never taught to chat.
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}"
     "{{ '### ' + message['role'] | capitalize + '\n' + message['content'] }}"
@@ -30,6 +30,7 @@ PLAIN_TEMPLATE = (
 
 
 def kind_of(model: Ref) -> Kind:
+    """Return the kind of a model, from the architecture in its `config.json`. Refuse any other architecture."""
     try:
         config = json.loads((model / "config.json").path().read_bytes())
     except ValueError as error:
@@ -37,8 +38,9 @@ def kind_of(model: Ref) -> Kind:
     built_as = next(iter(config.get("architectures") or ()), "model of no stated architecture")
     if "vision_config" in config and built_as.endswith(("ForConditionalGeneration", "ForCausalLM")):
         return "vision"
-    if kind := next((kind for ending, kind in _KINDS.items() if built_as.endswith(ending)), None):
-        return kind
+    for ending, kind in _KINDS.items():
+        if built_as.endswith(ending):
+            return kind
     raise Refused(
         f"The model is a {built_as}. Give a causal language model, such as HuggingFaceTB/SmolLM2-135M-Instruct, or "
         "for annotation a vision model, a classifier or an NER model."
@@ -46,6 +48,7 @@ def kind_of(model: Ref) -> Kind:
 
 
 def dtype_for(precision: str, on: str) -> Any:
+    """Return the torch dtype that `precision` names. "auto" is bfloat16 if the hardware has it, or else float32."""
     import torch
 
     if precision != "auto":
@@ -56,7 +59,7 @@ def dtype_for(precision: str, on: str) -> Any:
 
 
 def opened(load: Callable[..., Any], folder: Path, **options: Any) -> Any:
-    """Code that comes with a model is never run."""
+    """Call a `from_pretrained` function on a local folder. Code that comes with a model is never run."""
     quiet()
     try:
         return load(folder, local_files_only=True, trust_remote_code=False, **options)
@@ -65,6 +68,7 @@ def opened(load: Callable[..., Any], folder: Path, **options: Any) -> Any:
 
 
 def tokenizer_of(folder: Path) -> Any:
+    """Load a model's tokenizer, and give it a chat template and a padding token if it lacks them."""
     from transformers import AutoTokenizer
 
     tokenizer = opened(AutoTokenizer.from_pretrained, folder)
@@ -74,12 +78,14 @@ def tokenizer_of(folder: Path) -> Any:
 
 
 def causal(folder: Path, dtype: Any, **options: Any) -> Any:
+    """Load a causal language model from the safetensors files in `folder`."""
     from transformers import AutoModelForCausalLM
 
     return opened(AutoModelForCausalLM.from_pretrained, folder, dtype=dtype, use_safetensors=True, **options)
 
 
 def window_of(config: Any) -> int:
+    """Return how many tokens a model can attend to, or a huge number if its config states no limit."""
     return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**31
 
 
@@ -94,12 +100,15 @@ def count_parameters(folder: Path) -> int:
 
 @lru_cache(maxsize=4)
 def _control_tokens(tokenizer: Any) -> re.Pattern[str]:
-    words = {*tokenizer.all_special_tokens, *(t.content for t in tokenizer.added_tokens_decoder.values() if t.special)}
-    return re.compile("|".join(map(re.escape, sorted(word for word in words if len(word) > 1))) or "(?!)")
+    """Return a pattern that matches each special token of more than one character."""
+    words = set(tokenizer.all_special_tokens)
+    words.update(token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
+    pattern = "|".join(map(re.escape, sorted(word for word in words if len(word) > 1)))
+    return re.compile(pattern or "(?!)")  # "(?!)" matches nothing.
 
 
 def as_plain_text(text: str, tokenizer: Any) -> str:
-    """A space of no width breaks up what the tokenizer would take for a control token, such as the end of a turn."""
+    """Put a space of no width into whatever the tokenizer would take for a control token, such as a turn's end."""
     return _control_tokens(tokenizer).sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
 

@@ -12,7 +12,7 @@ Interval = dict[str, float]
 
 
 def _statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, tuple[Any, Callable[[Any], float]]]:
-    """For each measure, the counts of each prompt, and the score of a sum of such counts."""
+    """Return, for each measure, an array of counts for each prompt, and a function that scores a sum of counts."""
     import numpy as np
     from sacrebleu.metrics import BLEU, CHRF
 
@@ -23,7 +23,7 @@ def _statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, tuple[Any, Calla
         return sums[0] / sums[1]
 
     def of_sacrebleu(metric: Any) -> tuple[Any, Callable[[Any], float]]:
-        """As its own paired tests do."""
+        """Split a sacrebleu metric into counts and a scoring function, as sacrebleu's own paired tests do."""
         streams = list(zip_longest(*(row["references"] for row in rows)))
         counts = metric._extract_corpus_statistics([row["answer"] for row in rows], streams)
         return np.array(counts), lambda sums: metric._compute_score_from_stats(sums.tolist()).score
@@ -39,15 +39,18 @@ def _statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, tuple[Any, Calla
 def compare(
     base: Sequence[Mapping[str, Any]], tuned: Sequence[Mapping[str, Any]], seed: int
 ) -> dict[str, dict[str, Interval]]:
-    """Each measure of `base`, of `tuned` and of their `difference`, with a 95% interval."""
+    """Return each measure of `base`, of `tuned` and of their `difference`, with a 95% bootstrap interval."""
     import numpy as np
 
-    count, draws = len(base), {}
+    count = len(base)
+    draws: dict[str, dict[str, Any]] = {}
     weights = np.random.default_rng(seed).multinomial(count, [1 / count] * count, RESAMPLES)
-    weights = np.vstack([np.ones(count, int), weights])  # the first is the test set itself
+    weights = np.vstack([np.ones(count, int), weights])  # The first row of weights is the test set itself.
     for name, rows in (("base", base), ("tuned", tuned)):
-        found = _statistics(rows).items()
-        draws[name] = {m: np.array([score(sums) for sums in weights @ counts]) for m, (counts, score) in found}
+        draws[name] = {
+            measure: np.array([score(sums) for sums in weights @ counts])
+            for measure, (counts, score) in _statistics(rows).items()
+        }
     draws["difference"] = {measure: draws["tuned"][measure] - draws["base"][measure] for measure in TITLES}
 
     def interval(values: Any) -> Interval:
@@ -58,4 +61,5 @@ def compare(
 
 
 def finding(measure: str, difference: Interval) -> str:
+    """Return in words what the interval of a difference shows. For the loss, lower is better."""
     return measures.finding(difference, lower_is_better=measure == "loss")

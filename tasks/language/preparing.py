@@ -1,4 +1,4 @@
-"""The prepare step: chats split by prompt, and turned into tokens with labels on the answers alone."""
+"""The prepare step, which splits chats by prompt and turns them into tokens with labels on the answers alone."""
 
 import hashlib
 import json
@@ -14,10 +14,13 @@ from arno.tasks.language.chats import Chat, Form
 from arno.tasks.shared import records
 
 IGNORED = -100  # the label of a token that takes no loss
-TEST_SHARE, MOST_TEST_PROMPTS = 0.1, 500
-CUT, NO_ROOM = "its end was cut", "left out, since its prompt alone fills --max-tokens"
-UNANSWERED, IN_TEST = "its last question has no answer, and was left off", "left out, since its prompt is in --test"
-Cuts = list[tuple[str, str]]
+TEST_SHARE = 0.1
+MOST_TEST_PROMPTS = 500
+CUT = "its end was cut"
+NO_ROOM = "left out, since its prompt alone fills --max-tokens"
+UNANSWERED = "its last question has no answer, and was left off"
+IN_TEST = "left out, since its prompt is in --test"
+Cuts = list[tuple[str, str]]  # The place of each record that was cut or left out, and what became of the record.
 
 
 @step(id="arno.tasks.language.preparing.prepare", version=2, needs=Needs(memory="3GB"))
@@ -37,18 +40,22 @@ def prepare(
     """Write `train.parquet`, `test.parquet` with all the references of each prompt, and `cuts.parquet`."""
     import pyarrow as pa
 
-    if (kind := loading.kind_of(model)) not in ("chat", "vision"):
+    kind = loading.kind_of(model)
+    if kind not in ("chat", "vision"):
         raise Refused(f"Tuning takes a causal language model, and this one is of the kind: {kind}.")
-    form, cuts = Form(prompt_column, answer_column, prompt, system), Cuts()
+    form = Form(prompt_column=prompt_column, answer_column=answer_column, prompt=prompt, system=system)
+    cuts: Cuts = []
     given = list(chats.read(ctx, source, form))
     held = list(chats.read(ctx, test, form)) if test else None
     cuts += [(chat.place, UNANSWERED) for chat in (*given, *(held or ())) if chat.unanswered]
-    taught, asked = split(given, held, test_prompts, seed, cuts)
+    taught, asked = split(given, held, count=test_prompts, seed=seed, cuts=cuts)
 
     from transformers import AutoConfig
 
-    config = loading.opened(AutoConfig.from_pretrained, folder := ctx.path(model))
-    tokenizer, room = loading.tokenizer_of(folder), min(max_tokens, loading.window_of(config))
+    folder = ctx.path(model)
+    config = loading.opened(AutoConfig.from_pretrained, folder)
+    tokenizer = loading.tokenizer_of(folder)
+    room = min(max_tokens, loading.window_of(config))
     examples = [example for chat in taught for example in _examples(chat, tokenizer, room, cuts)]
     questions = list(filter(None, (_question(alike, tokenizer, room, cuts) for alike in asked)))
     if not (examples and questions):
@@ -56,11 +63,11 @@ def prepare(
     tables.write(ctx.out / "train.parquet", pa.Table.from_pylist(examples))
     tables.write(ctx.out / "test.parquet", pa.Table.from_pylist(questions))
     listed = [{"place": place, "what": what} for place, what in cuts]
-    tables.write(
-        ctx.out / "cuts.parquet", pa.Table.from_pylist(listed, pa.schema({"place": "string", "what": "string"}))
-    )
+    cuts_schema = pa.schema({"place": "string", "what": "string"})
+    tables.write(ctx.out / "cuts.parquet", pa.Table.from_pylist(listed, cuts_schema))
 
-    lengths, sizes = [len(example["input_ids"]) for example in examples], config.get_text_config()
+    lengths = [len(example["input_ids"]) for example in examples]
+    sizes = config.get_text_config()
     return {
         "examples": len(examples),
         "tokens": sum(lengths),
@@ -81,7 +88,11 @@ def prepare(
 def split(
     given: list[Chat], held: list[Chat] | None, count: int | None, seed: int, cuts: Cuts
 ) -> tuple[list[Chat], list[list[Chat]]]:
-    """The chats to train on, and those of each test prompt. No turn that is trained on answers a test prompt."""
+    """Return the chats to train on, and the chats of each test prompt.
+
+    The test prompts come from `held`, or from `given` if nothing is held. No turn that is trained on answers a test
+    prompt, and a chat that is left out for that reason is noted in `cuts`.
+    """
     by_prompt = defaultdict(list)
     for chat in given if held is None else held:
         by_prompt[chat.prompts()[-1]].append(chat)
@@ -90,9 +101,12 @@ def split(
     order = sorted(by_prompt, key=lambda prompt: hashlib.sha256(json.dumps([seed, prompt]).encode()).digest())
     usual = len(order) if held else min(MOST_TEST_PROMPTS, max(1, round(TEST_SHARE * len(order))))
     chosen = order[: count or usual]
-    barred, tested, taught = set(order if held else chosen), set(chosen), []
+    barred = set(order if held else chosen)
+    tested = set(chosen)
+    taught: list[Chat] = []
     for chat in given:
-        if barred.isdisjoint(prompts := chat.prompts()):
+        prompts = chat.prompts()
+        if barred.isdisjoint(prompts):
             taught.append(chat)
         elif held or prompts[-1] not in tested:
             cuts.append((chat.place, IN_TEST if held else "left out, since it starts with a test prompt"))
@@ -103,7 +117,7 @@ def split(
 
 
 def _turn(chat: Chat, end: int, tokenizer: Any) -> tuple[list[int], int]:
-    """The tokens up to an answer's end, and where that answer starts."""
+    """Return the tokens of a chat's first `end` messages, and the position at which the last answer starts."""
     try:
         return turns.answered_tokens(tokenizer, chat.messages[:end])
     except Refused as error:
@@ -111,13 +125,17 @@ def _turn(chat: Chat, end: int, tokenizer: Any) -> tuple[list[int], int]:
 
 
 def _examples(chat: Chat, tokenizer: Any, room: int, cuts: Cuts) -> Iterator[dict[str, list[int]]]:
-    """One for a whole chat, unless the template rewrites earlier turns: each of those is then one of its own."""
-    found: list[tuple[list[int], list[int]]] = []
+    """Return a chat's training examples, cut to `room` tokens, and note in `cuts` if anything was lost.
+
+    A whole chat is one example, unless the template rewrites earlier turns. Each of those is then an example too.
+    """
+    found: list[tuple[list[int], list[int]]] = []  # The tokens and the labels of each example.
     for end in range(len(chat.messages), 1, -2):
         ids, start = _turn(chat, end, tokenizer)
         if not found or found[-1][0][: len(ids)] != ids:
             found.append((ids, [IGNORED] * len(ids)))
-        found[-1][1][start : len(ids)] = ids[start:]
+        _, labels = found[-1]
+        labels[start : len(ids)] = ids[start:]
     kept = [(ids, labels) for ids, labels in found if max(labels[:room]) != IGNORED]
     if any(len(ids) > room for ids, _ in found):
         cuts.append((chat.place, CUT if kept else NO_ROOM))
@@ -125,6 +143,10 @@ def _examples(chat: Chat, tokenizer: Any, room: int, cuts: Cuts) -> Iterator[dic
 
 
 def _question(alike: list[Chat], tokenizer: Any, room: int, cuts: Cuts) -> dict[str, Any] | None:
+    """Return the test row for chats that share a prompt, with each chat's answer as a reference.
+
+    Return None if the prompt alone fills `room` tokens. Whatever is cut or left out is noted in `cuts`.
+    """
     *asked, _ = alike[0].messages
     answered = [_turn(chat._replace(messages=[*asked, chat.messages[-1]]), len(asked) + 1, tokenizer) for chat in alike]
     start = min(start for _, start in answered)
@@ -144,9 +166,13 @@ def _question(alike: list[Chat], tokenizer: Any, room: int, cuts: Cuts) -> dict[
 
 
 def _habits(taught: list[Chat]) -> dict[str, Any]:
-    """What annotation must know in order to ask the tuned model as it was taught."""
+    """Return the chats' common system message and the form of their answers.
+
+    Annotation needs both in order to ask the tuned model as the model was taught.
+    """
     systems = {chat.messages[0]["content"] if chat.messages[0]["role"] == "system" else None for chat in taught}
-    answers, form = [chat.messages[-1]["content"] for chat in taught], "text"
+    answers = [chat.messages[-1]["content"] for chat in taught]
+    form = "text"
     with suppress(ValueError):
         if all(isinstance(json.loads(answer), dict) for answer in answers):
             form = "json" if '": ' in answers[0] else "compact json"

@@ -1,6 +1,7 @@
 """The answer and compare steps: what the base and the tuned model say to the test prompts, and how good it is."""
 
 import json
+import math
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -12,26 +13,39 @@ from arno.tasks.language import card, generating, measures, sizing
 from arno.tasks.language.measures import TITLES
 from arno.values import counted
 
-_EXAMPLES, _LISTED, _CHARACTERS = 10, 200, 600
+_EXAMPLES = 10  # The report shows the answers to this many prompts.
+_LISTED = 200  # It lists at most this many records that were cut.
+_CHARACTERS = 600  # It shows this much of each prompt and answer.
 
 
 @step(id="arno.tasks.language.scoring.answer", version=1, needs=sizing.for_answer)
 def answer(ctx: Context, data: Ref, model: Ref, precision: str = "auto") -> dict[str, float]:
-    """Greedy answers, each at most a quarter longer than the longest reference, and the loss on every reference."""
-    count, most = data.value["test_prompts"], data.value["longest_answer"] * 5 // 4 + 2
-    size = max(8, min(64, -(-count // 2)))
-    work = partial(_answer_some, data / "test.parquet", model, precision, most, size)
-    sums = generating.spread(ctx, model, partial(generating.kept, model, precision), work, range(-(-count // size)))
+    """Write the model's greedy answers to the test prompts, and return its loss per token on all the references.
+
+    An answer may be about a quarter longer than the longest reference.
+    """
+    count = data.value["test_prompts"]
+    most_tokens = data.value["longest_answer"] * 5 // 4 + 2
+    shard_size = max(8, min(64, math.ceil(count / 2)))
+    work = partial(_answer_some, data / "test.parquet", model, precision, most_tokens, shard_size)
+    load = partial(generating.kept, model, precision)
+    sums = generating.spread(ctx, model, load, work, range(math.ceil(count / shard_size)))
     return {"loss": sum(loss for loss, _ in sums) / sum(tokens for _, tokens in sums)}
 
 
 def _answer_some(test: Ref, model: Ref, precision: str, most: int, size: int, number: int) -> tuple[float, int]:
+    """Answer shard `number` of the test prompts, write the answers, and return the sums of loss and of tokens.
+
+    A shard has `size` prompts, and an answer at most `most` tokens.
+    """
     import pyarrow as pa
 
-    ctx, writer = Context.current(), generating.kept(model, precision)
+    ctx = Context.current()
+    writer = generating.kept(model, precision)
     rows = tables.read(ctx, test).slice(number * size, size).to_pylist()
     answers = writer.answers([row["prompt_ids"] for row in rows], most)
-    losses = iter(writer.losses([(row["prompt_ids"][: row["start"]], a) for row in rows for a in row["answer_ids"]]))
+    pairs = [(row["prompt_ids"][: row["start"]], reference) for row in rows for reference in row["answer_ids"]]
+    losses = iter(writer.losses(pairs))
     found: list[dict[str, Any]] = [
         {
             "answer": text,
@@ -55,10 +69,12 @@ def compare(ctx: Context, data: Ref, base: Ref, tuned: Ref, training: Ref, origi
         rows = (row for file in sorted(answers.files()) for row in tables.read(ctx, answers / file.path).to_pylist())
         return [question | row for question, row in zip(asked, rows, strict=True)]
 
-    before, after = answered(base), answered(tuned)
+    before = answered(base)
+    after = answered(tuned)
     found = measures.compare(before, after, training.value["seed"])
     side_by_side = [
-        q | {"base": b["answer"], "tuned": a["answer"]} for q, b, a in zip(asked, before, after, strict=True)
+        question | {"base": of_base["answer"], "tuned": of_tuned["answer"]}
+        for question, of_base, of_tuned in zip(asked, before, after, strict=True)
     ]
     cuts = tables.read(ctx, data / "cuts.parquet")
     summary = {
@@ -77,6 +93,7 @@ def compare(ctx: Context, data: Ref, base: Ref, tuned: Ref, training: Ref, origi
 
 
 def _sections(found: Any, answers: list[dict[str, Any]], cuts: list[dict[str, str]], sizes: Any) -> list[Any]:
+    """Return the report's sections: the scores, their differences, some examples, and any records that were cut."""
     scores = {
         "title": "Scores",
         "text": f"On {counted(sizes['test_prompts'], 'test prompt')} with "
@@ -106,12 +123,16 @@ def _sections(found: Any, answers: list[dict[str, Any]], cuts: list[dict[str, st
         "columns": ["Record", "What became of it"],
         "rows": [[row["place"], row["what"]] for row in cuts],
     }
-    return [scores, differences, examples, *[cut] * bool(cuts)]
+    sections: list[Any] = [scores, differences, examples]
+    if cuts:
+        sections.append(cut)
+    return sections
 
 
 def summarize(label: str, data: Ref, scores: Ref) -> None:
-    """For a flow: what tuning changed, and what was cut."""
-    sizes, summary = data.value, scores.value
+    """Give the current run a summary of what tuning changed and what was cut. A flow calls this."""
+    sizes = data.value
+    summary = scores.value
     lines = [
         f"Release {label} holds the model, tuned on {counted(sizes['examples'], 'example')}. "
         f"On {counted(sizes['test_prompts'], 'test prompt')}, with the 95% interval of each change:"
@@ -121,7 +142,8 @@ def summarize(label: str, data: Ref, scores: Ref) -> None:
         if measure == "bleu" and not (before or after):
             lines.append("BLEU is 0 for both, as it always is for answers of under four words.")
             continue
-        gap, digits = summary["differences"][measure], 1 if measure in ("chrf", "bleu") else 3
+        gap = summary["differences"][measure]
+        digits = 1 if measure in ("chrf", "bleu") else 3
         change = f"{gap['low']:+.{digits}f} to {gap['high']:+.{digits}f}"
         lines.append(f"{title}: {before:.{digits}f} → {after:.{digits}f} ({change}), {measures.finding(measure, gap)}.")
     attention = [

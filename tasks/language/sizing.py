@@ -17,16 +17,21 @@ _MINUTES_A_GPU = 120  # work beyond this is spread over more of them
 
 
 def state_bytes(parameters: int, method: str) -> int:
+    """Return the GPU memory that the weights and the optimiser's state take under a method of tuning."""
     return int(parameters * _BYTES_A_PARAMETER[method])
 
 
 def minutes_for(parameters: float, tokens: float) -> float:
-    """Of forward passes on one GPU, at two operations for each weight and each token."""
+    """Return the minutes that forward passes take on one GPU, at two operations for each weight and each token."""
     return 2 * parameters * tokens / _OPERATIONS_A_MINUTE
 
 
 def gpus_for(minutes: float, linked: bool) -> int:
-    """A power of two, and no more than a node of the site has that is open to all work."""
+    """Return how many GPUs to spread so many minutes of work over.
+
+    The number is a power of two, and no more than a node has on the site's targets that are not premium. With
+    `linked`, only targets with an interconnect count.
+    """
     targets = [each for each in Site.load().targets.values() if (each.interconnect or not linked) and not each.premium]
     wanted = min(minutes / _MINUTES_A_GPU, max((each.gpus for each in targets), default=1))
     return 2 ** int(math.log2(max(1, wanted)))
@@ -35,7 +40,8 @@ def gpus_for(minutes: float, linked: bool) -> int:
 def for_train(data: Ref, settings: dict[str, Any]) -> Needs:
     sizes = data.value
     state = state_bytes(sizes["parameters"], settings["method"])
-    loaded = state if settings["method"] == "qlora" else 4 * sizes["parameters"]  # by one rank, on its way to the GPU
+    # One rank holds this many bytes in main memory while the model is on its way to the GPU.
+    loaded = state if settings["method"] == "qlora" else 4 * sizes["parameters"]
     passes = min(settings["epochs"], (settings["max_steps"] or math.inf) * settings["batch_size"] / sizes["examples"])
     minutes = 3 * minutes_for(sizes["parameters"], passes * sizes["tokens"])
     shards = 2 ** math.ceil(math.log2(max(1, state / ONE_GPU)))
@@ -58,12 +64,14 @@ def for_merge(model: Ref, tuned: Ref) -> Needs:
 
 
 def is_split(model: Ref) -> bool:
-    """Whether its layers must be laid over several GPUs."""
+    """Tell whether a model is so large that its layers must be laid over several GPUs."""
     return model.size > ONE_GPU
 
 
 def for_generating(model: Ref, tokens: float, gpus: int | None = None) -> Needs:
-    minutes, least = minutes_for(model.size / 2, tokens), math.ceil(model.size / ONE_GPU)
+    """Return the needs of a step in which `model` reads and writes about so many tokens."""
+    minutes = minutes_for(model.size / 2, tokens)
+    least = math.ceil(model.size / ONE_GPU)
     gpus = max(least, gpus or (1 if is_split(model) else gpus_for(4 * minutes, linked=False)))
     return Needs(
         cpus=cores(),

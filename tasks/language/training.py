@@ -1,4 +1,4 @@
-"""The train step: TRL's SFTTrainer, in one process or as each rank under torchrun."""
+"""The train step, which runs TRL's SFTTrainer in one process, or as each rank under torchrun."""
 
 import json
 import math
@@ -32,7 +32,10 @@ class Settings(Parameters):
     seed: int = 0
 
     def for_data(self, data: Ref) -> dict[str, Any]:
-        """The argument of `train`. LoRA wants ten times the rate of full tuning, and a small model a higher one."""
+        """Return the `settings` for `train`, with any missing epochs and learning rate chosen to suit the data.
+
+        LoRA wants ten times the learning rate of full tuning, and a small model wants a higher rate than a large one.
+        """
         sizes = data.value
         rate = (1e-3 if sizes["parameters"] < 10**9 else 2e-4) / (10 if self.method == "full" else 1)
         passes = math.ceil((self.max_steps or _LEAST_STEPS) * self.batch_size / sizes["examples"])
@@ -42,7 +45,7 @@ class Settings(Parameters):
 
 @step(id="arno.tasks.language.training.train", version=1, needs=sizing.for_train)
 def train(ctx: Context, data: Ref, model: Ref, settings: dict[str, Any]) -> dict[str, Any]:
-    """Give a PEFT adapter, or after full tuning all the weights."""
+    """Tune the model, and write a PEFT adapter, or after full tuning all the weights."""
     if settings["method"] == "qlora" and not find_spec("bitsandbytes"):
         raise Refused("QLoRA needs bitsandbytes where the step runs: install Arno with its qlora extra.")
     is_spread = ctx.nodes > 1 or ctx.gpus > 1
@@ -50,14 +53,14 @@ def train(ctx: Context, data: Ref, model: Ref, settings: dict[str, Any]) -> dict
         "model": str(ctx.path(model)),
         "examples": str(ctx.path(data / "train.parquet")),
         "longest": data.value["longest"],
-        "checkpoint": str(ctx.restore() or ""),  # once, so that every rank starts from the same
+        "checkpoint": str(ctx.restore() or ""),  # Restored once, so that all ranks start from the same checkpoint.
         "sharded": is_spread and sizing.state_bytes(data.value["parameters"], settings["method"]) > sizing.ONE_GPU,
     }
     if is_spread:
         ctx.run(["-m", "arno.tasks.language.rank", json.dumps(plan)], launcher="torchrun")
     else:
         fit(ctx, plan)
-    # Saved aside and copied, since a mount may not offer all that the libraries do to files.
+    # The model is saved in scratch and then copied, since a mount may not support all that the libraries do to files.
     for file in (ctx.scratch / "tuned").iterdir():
         if file.name == "adapter_config.json":
             _write_adapter_settings(file, ctx.out / file.name, model)
@@ -67,7 +70,10 @@ def train(ctx: Context, data: Ref, model: Ref, settings: dict[str, Any]) -> dict
 
 
 def _write_adapter_settings(saved: Path, to: Path, model: Ref) -> None:
-    """PEFT notes where this host keeps the base model, which no other host could use."""
+    """Copy an adapter's settings, naming the base model as the Hub does, or not at all if it is not from there.
+
+    PEFT notes the path at which this host keeps the base model, which no other host could use.
+    """
     name, commit = hub_origin(model) or (None, None)
     base = {"base_model_name_or_path": name, "revision": commit}
     settings = json.loads(saved.read_text()) | base
@@ -75,12 +81,15 @@ def _write_adapter_settings(saved: Path, to: Path, model: Ref) -> None:
 
 
 def arguments(plan: dict[str, Any], folder: Path, on: str, ranks: int) -> dict[str, Any]:
-    """For SFTConfig. A step of the optimiser takes `batch_size` examples, on however many GPUs."""
+    """Return the keywords for SFTConfig. A step of the optimiser takes `batch_size` examples, on however many GPUs."""
     import torch
 
-    each = math.ceil(plan["batch_size"] / ranks)
+    per_rank = math.ceil(plan["batch_size"] / ranks)
+    # One pass takes the largest even share of a rank's examples that fits, and at least one example.
     at_once = max(
-        n for n in range(1, each + 1) if n == 1 or (each % n == 0 and n * plan["longest"] <= sizing.TOKENS_A_PASS)
+        count
+        for count in range(1, per_rank + 1)
+        if count == 1 or (per_rank % count == 0 and count * plan["longest"] <= sizing.TOKENS_A_PASS)
     )
     recomputes = on != "cpu" or at_once * plan["longest"] > 2048
     sharding = {"fsdp": True, "fsdp_config": {"activation_checkpointing": True, "cpu_ram_efficient_loading": True}}
@@ -91,7 +100,7 @@ def arguments(plan: dict[str, Any], folder: Path, on: str, ranks: int) -> dict[s
         "learning_rate": plan["learning_rate"],
         "warmup_steps": 0.05,
         "per_device_train_batch_size": at_once,
-        "gradient_accumulation_steps": each // at_once,
+        "gradient_accumulation_steps": per_rank // at_once,
         "activation_checkpointing": recomputes and not plan["sharded"],
         "bf16": loading.dtype_for(plan["precision"], on) == torch.bfloat16,
         "use_cpu": on == "cpu",
@@ -111,6 +120,7 @@ def arguments(plan: dict[str, Any], folder: Path, on: str, ranks: int) -> dict[s
 
 
 def fit(ctx: Context, plan: dict[str, Any]) -> None:
+    """Train in this process, alone or as one rank, and leave `tuned` and `steps` in the scratch folder."""
     import pyarrow.parquet as pq
     from datasets import Dataset
     from peft import LoraConfig
@@ -119,7 +129,8 @@ def fit(ctx: Context, plan: dict[str, Any]) -> None:
 
     from arno.tasks.language.callback import Reporting
 
-    on, ranks = device(ctx), int(os.environ.get("WORLD_SIZE", 1))
+    on = device(ctx)
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
     config = SFTConfig(**arguments(plan, ctx.scratch / "trainer", on, ranks))
     adapter = LoraConfig(
         task_type="CAUSAL_LM", r=plan["rank"], lora_alpha=2 * plan["rank"], target_modules="all-linear"
@@ -135,7 +146,9 @@ def fit(ctx: Context, plan: dict[str, Any]) -> None:
     trainer.remove_callback(PrinterCallback)
     loading.quiet()
     if trainer.is_world_process_zero():
-        how = f", {'sharded' if plan['sharded'] else 'data-parallel'} on {ranks} ranks" * (ranks > 1)
+        how = ""
+        if ranks > 1:
+            how = f", {'sharded' if plan['sharded'] else 'data-parallel'} on {ranks} ranks"
         print(f"Training on {on} in {'bfloat16' if config.bf16 else 'float32'}{how}", file=sys.stderr)
     trainer.train(resume_from_checkpoint=plan["checkpoint"] or None)
     trainer.save_model(str(ctx.scratch / "tuned"))
@@ -144,10 +157,12 @@ def fit(ctx: Context, plan: dict[str, Any]) -> None:
 
 
 def _base_model(plan: dict[str, Any], on: str) -> Any:
+    """Load the model to be tuned: in four bits for QLoRA, in float32 for full tuning, or in the plan's precision."""
     import torch
     from transformers import BitsAndBytesConfig
 
-    folder, dtype = Path(plan["model"]), loading.dtype_for(plan["precision"], on)
+    folder = Path(plan["model"])
+    dtype = loading.dtype_for(plan["precision"], on)
     if plan["method"] != "qlora":  # weights that are trained stay in float32, or small updates would be rounded away
         return loading.causal(folder, torch.float32 if plan["method"] == "full" else dtype)
     four_bits = BitsAndBytesConfig(

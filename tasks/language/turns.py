@@ -22,12 +22,13 @@ def answered_tokens(tokenizer: Any, messages: Messages) -> tuple[list[int], int]
     The answer follows the very prompt that the model is later asked with. A template's layout of the whole
     conversation may not: Mistral's drops the system message, and DeepSeek's drops the opening of the thinking.
     """
-    prompt, whole = _laid_out(tokenizer, messages[:-1]), _laid_out(tokenizer, messages)
+    prompt = _laid_out(tokenizer, messages[:-1])
+    whole = _laid_out(tokenizer, messages)
     if not whole.startswith(prompt):
         answer = _answer_as_laid_out(tokenizer, messages)
         closing = "" if thinking.CLOSING in answer else thinking.closing_for(prompt)
         whole = prompt + closing + answer
-    if not _marks_the_end(tokenizer, str(tokenizer.chat_template)):  # the model would not learn to stop
+    if not _marks_the_end(tokenizer, str(tokenizer.chat_template)):  # Without an end, the model never learns to stop.
         whole += tokenizer.eos_token or ""
     tokens = _tokens(tokenizer, whole)
     return tokens, loading.shared_length([tokens, _tokens(tokenizer, prompt)])
@@ -47,6 +48,7 @@ def _answer_as_laid_out(tokenizer: Any, messages: Messages) -> str:
 
 
 def _laid_out(tokenizer: Any, messages: Messages) -> str:
+    """Return messages as the chat template writes them, with any control tokens in their text made harmless."""
     from jinja2 import TemplateError
 
     plain = [each | {"content": loading.as_plain_text(each["content"], tokenizer)} for each in messages]
@@ -79,6 +81,7 @@ def _marks_the_end(tokenizer: Any, template: str) -> bool:
 
 
 def _rendered(tokenizer: Any, messages: list[dict[str, Any]], as_parts: bool) -> str:
+    """Apply the chat template. If the last message is the user's, the text ends with the opening of an answer."""
     if as_parts:
         messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
     is_question = messages[-1]["role"] == "user"

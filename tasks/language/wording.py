@@ -8,7 +8,7 @@ _PLACEHOLDER = re.compile(r"\{(\w(?:[\w .-]*\w)?)\}")  # the braces of a JSON ex
 
 
 def template(prompt: str | None) -> str:
-    """A prompt with no placeholder is followed by the text."""
+    """Return a prompt as a template. A prompt that has no placeholder gets `{text}` at its end."""
     if prompt and _PLACEHOLDER.search(prompt):
         return prompt
     return f"{prompt}\n\n{{{TEXT}}}" if prompt else f"{{{TEXT}}}"
@@ -19,5 +19,5 @@ def placeholders(template: str) -> list[str]:
 
 
 def fill(template: str, value_of: Callable[[str], str]) -> str:
-    """In one pass, so that braces in the data stay text."""
+    """Replace each placeholder with `value_of(name)`, in one pass, so that braces in the data stay text."""
     return _PLACEHOLDER.sub(lambda match: value_of(match[1]), template)

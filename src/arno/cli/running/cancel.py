@@ -1,4 +1,4 @@
-"""`arno cancel`."""
+"""`arno cancel` stops a run and its jobs, and keeps the results and checkpoints for `arno resume`."""
 
 import argparse
 

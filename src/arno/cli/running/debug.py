@@ -1,4 +1,4 @@
-"""`arno debug`."""
+"""`arno debug` repeats one call of a run in this terminal, with a debugger, and records no result."""
 
 import argparse
 import json
@@ -31,10 +31,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def debug(arguments: argparse.Namespace) -> int:
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.run)
-    archive.start(run.id, trusted=True)  # its code is about to run with this user's rights
+    archive.start(run.id, trusted=True)  # The run's code is about to be executed with this user's rights.
     call, label = _one_of(labelled_calls(archive, run.id, arguments.step), run.id)
     desk = debugging.desk_for(archive.site, call)
-    if not (attempts := attempts_by_call(archive, run.id, [call])[0]):
+    attempts = attempts_by_call(archive, run.id, [call])[0]
+    if not attempts:
         raise Refused(f"{label} was never sent to a target, so there is nothing to repeat. {call.error or ''}".strip())
     folder = output.new_folder(arguments.to) if arguments.to else None
     restricted_reads.record(archive, [run], f"the inputs of {call.name}, in a debugger")
@@ -42,7 +43,8 @@ def debug(arguments: argparse.Namespace) -> int:
         restricted_reads.mark_copy(archive.storage, folder)
     with debugging.prepared(archive, attempts[-1], desk, arguments.from_checkpoint) as job:
         roots = debugging.use_present_code(archive, run.id, job) if arguments.present_code else []
-        if not (env := debugging.environment_for(job, desk)) and job.spec.env != "default":
+        env = debugging.environment_for(job, desk)
+        if not env and job.spec.env != "default":
             output.warning(f"This machine has no environment named {job.spec.env}, so the call runs in Arno's own.")
         code = "present" if arguments.present_code else "recorded"
         print(
@@ -58,14 +60,18 @@ def debug(arguments: argparse.Namespace) -> int:
         found = {"id": run.id, "label": label, "ok": has_returned, "value": shown, "folder": folder and str(folder)}
         output.document(found)
     else:
-        ending = f"returned {json.dumps(shown, ensure_ascii=False):.2000}" if has_returned else "gave no result"
-        ending = "ran to its end" if has_returned and shown is None else ending
+        if not has_returned:
+            ending = "gave no result"
+        elif shown is None:
+            ending = "ran to its end"
+        else:
+            ending = f"returned {json.dumps(shown, ensure_ascii=False):.2000}"
         print(printable(f"{label} {ending}" + (f"\nIts files are in {folder}" if folder else "")))
     return 0 if has_returned else 1
 
 
 def _one_of(calls: list[tuple[Call, str]], run: str) -> tuple[Call, str]:
-    """The first that failed, or the only one."""
+    """Return the first call that failed, or else the only call, with its label. Refuse if there is neither."""
     failed = [pair for pair in calls if pair[0].state == "failed"]
     if not failed and len(calls) != 1:
         labels = [label for _, label in calls]

@@ -1,4 +1,4 @@
-"""`arno demo`: code search over this Python's own standard library."""
+"""`arno demo` runs the research flow for code search over this Python's own standard library."""
 
 import argparse
 import ast
@@ -29,27 +29,46 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _functions() -> Iterator[tuple[str, str, str, str]]:
-    """Module, qualified name, the docstring's summary, and the code without its docstring."""
+    """Yield the short, documented functions of the standard library.
+
+    Each is given as its module, its qualified name, its docstring's summary, and its code without the docstring.
+    """
     library = Path(sysconfig.get_path("stdlib"))
     packages = ("asyncio", "email", "http", "importlib", "logging", "multiprocessing", "unittest", "urllib")
-    for file in sorted([*library.glob("[a-z]*.py"), *(f for name in packages for f in library.glob(f"{name}/*.py"))]):
-        module, tree = ".".join(file.relative_to(library).with_suffix("").parts), ast.parse(file.read_bytes())
+    files = list(library.glob("[a-z]*.py"))
+    for package in packages:
+        files.extend(library.glob(f"{package}/*.py"))
+    for file in sorted(files):
+        module = ".".join(file.relative_to(library).with_suffix("").parts)
+        tree = ast.parse(file.read_bytes())
         scopes = [
             ("", tree.body),
             *((f"{node.name}.", node.body) for node in tree.body if isinstance(node, ast.ClassDef)),
         ]
         for prefix, scope in scopes:
             for node in scope:
-                if isinstance(node, ast.FunctionDef) and len(node.body) > 1 and (docstring := ast.get_docstring(node)):
-                    summary, node.body = " ".join(docstring.partition("\n\n")[0].split()), node.body[1:]
-                    if 4 <= len(summary.split()) <= 25 and 60 <= len(code := ast.unparse(node)) <= _MOST_CHARACTERS:
-                        yield module, f"{module}.{prefix}{node.name}", summary, code
+                if not isinstance(node, ast.FunctionDef) or len(node.body) <= 1:
+                    continue
+                docstring = ast.get_docstring(node)
+                if not docstring:
+                    continue
+                summary = " ".join(docstring.partition("\n\n")[0].split())
+                node.body = node.body[1:]
+                if not 4 <= len(summary.split()) <= 25:
+                    continue
+                code = ast.unparse(node)
+                if 60 <= len(code) <= _MOST_CHARACTERS:
+                    yield module, f"{module}.{prefix}{node.name}", summary, code
 
 
 def write_corpus(folder: Path) -> None:
-    """In BEIR's layout. A module falls wholly in one split, so tuning never sees a test module's docstrings."""
+    """Write the demo's corpus, queries and judgements to `folder`, in BEIR's layout.
+
+    A module falls wholly in one split, so tuning never sees a test module's docstrings.
+    """
     unique = {name: (module, summary, code) for module, name, summary, code in _functions()}
     chosen: dict[str, list[str]] = {split: [] for split in _SIZES}
+    # The answer to SAMPLE_QUERY comes first, so that it is sure to be chosen.
     for name in sorted(unique, key=lambda name: (name != "calendar.isleap", _hash(name))):
         split = ("train", "test", "train", "dev", "train", "test")[_hash(unique[name][0]) % 6]
         if len(chosen[split]) < _SIZES[split]:
@@ -65,7 +84,8 @@ def write_corpus(folder: Path) -> None:
     (folder / "qrels").mkdir(parents=True, exist_ok=True)
     for name, lines in files.items():
         text = "\n".join(lines) + "\n"
-        if not (folder / name).exists() or (folder / name).read_text() != text:  # another demo may be reading it
+        # An unchanged file is left alone, since another demo may be reading it.
+        if not (folder / name).exists() or (folder / name).read_text() != text:
             (folder / name).write_text(text)
 
 
@@ -74,12 +94,13 @@ def _hash(text: str) -> int:
 
 
 def _command() -> str:
-    """`make demo` leaves Arno in an environment that is not on the PATH."""
+    """Return what the user must type to run Arno, since `make demo` installs it in a folder off the PATH."""
     return "arno" if shutil.which("arno") else os.path.relpath(Path(sys.executable).with_name("arno"))
 
 
 def demo(arguments: argparse.Namespace) -> int:
-    workspace, folder = Workspace(arguments.site), host.home() / "demo"
+    workspace = Workspace(arguments.site)
+    folder = host.home() / "demo"
     print("Code search over Python's standard library: a docstring's summary is the query, its function the answer.")
     print(
         f"In {_STEPS} steps, Arno reads {sum(_SIZES.values())} functions, embeds them, tunes the model,\n"
@@ -90,9 +111,8 @@ def demo(arguments: argparse.Namespace) -> int:
     write_corpus(folder)
     options = launching.overrides(arguments, Launch(site=workspace.site, expected_calls=_STEPS))
     values = {"source": str(folder), "name": "demo", "sensitivity": "public"}
-    status = launching.report(
-        arguments, workspace, options, launching.execute(launching.find_flow("research"), values, options)
-    )
+    error = launching.execute(launching.find_flow("research"), values, options)
+    status = launching.report(arguments, workspace, options, error)
     if not status and not arguments.json:
         from arno.collection.search.searcher import search
 

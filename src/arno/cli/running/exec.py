@@ -1,4 +1,4 @@
-"""`arno exec`."""
+"""`arno exec` runs one command as a step, once or at each of many points, without the user writing a flow."""
 
 import argparse
 import os
@@ -24,6 +24,7 @@ from arno.values import as_name
 
 
 def flags() -> Parser:
+    """Return the parser for the flags that come before `--`."""
     parser = Parser(
         prog="arno exec",
         usage="arno exec [FLAG ...] -- COMMAND ...",
@@ -61,31 +62,42 @@ def execute_command(arguments: argparse.Namespace) -> int:
         parser.error("give the command after --, as in: arno exec -- python train.py")
     if stray:
         parser.error(f"unrecognized arguments: {' '.join(stray)}")
-    words, workspace = [_relative_script(word) for word in arguments.program], Workspace(arguments.site)
+    words = [_relative_script(word) for word in arguments.program]
+    workspace = Workspace(arguments.site)
     points = exec_points.points(given.grid, given.points)
-    at_each = [[exec_points.filled(word, point) for word in words] for point in points]
-    name, settings = given.name or _name_of(at_each[0]), _settings(given, words, points)
-    settings["inputs"] = {key: _located(workspace, at, points[0]) for key, at in settings["inputs"].items()}
+    commands_run = [[exec_points.filled(word, point) for word in words] for point in points]
+    name = given.name or _name_of(commands_run[0])
+    settings = _settings(given, words, points)
+    settings["inputs"] = {key: _located(workspace, where, points[0]) for key, where in settings["inputs"].items()}
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
     options = launching.overrides(given, Launch(site=workspace.site))
-    options.restricts_calls = given.sensitivity == "restricted" or _names_restricted_data(workspace, given, at_each)
-    if options.restricts_calls and given.sensitivity != "restricted":
+    is_declared_restricted = given.sensitivity == "restricted"
+    options.restricts_calls = is_declared_restricted or _names_restricted_data(workspace, given, commands_run)
+    if options.restricts_calls and not is_declared_restricted:
         output.warning(
             "The command names restricted data, so it runs as restricted. For what it prints: arno logs last"
         )
     with tempfile.TemporaryDirectory(prefix="arno-code-") as folder:
+        # These are glob patterns for where the command writes: each placeholder but {out} becomes a wildcard.
         written = [re.sub(r"\{(?!out\})[\w-]+\}", "*", text) for text in (given.checkpoints, *given.metrics) if text]
         own_places = [*written, *settings["options"]["links"]]
         copy = exec_files.make(
-            workspace, at_each, given, own_places, settings["inputs"].values(), Path(folder).resolve()
+            workspace,
+            commands_run,
+            flags=given,
+            own_places=own_places,
+            inputs=settings["inputs"].values(),
+            to=Path(folder).resolve(),
         )
         if clash := set(settings["options"]["links"]).intersection(copy.files):
             raise Refused(f"{some(clash)} is both an input and one of the command's own files. Rename the input.")
         settings["step"] |= {"files": copy.files, "command": own_places}
         settings["options"] |= {"roots": copy.roots, "script": copy.script_digest}
-        settings["stdin"] = exec_stdin.taken(workspace, given.sensitivity or "internal", bool(given.launcher))
+        sensitivity = given.sensitivity or "internal"
+        settings["stdin"] = exec_stdin.taken(workspace, sensitivity, has_launcher=bool(given.launcher))
         settings["options"] = {key: value for key, value in settings["options"].items() if value}
-        options.code_folder, options.copied_from = os.path.realpath(folder), str(copy.original)
+        options.code_folder = os.path.realpath(folder)
+        options.copied_from = str(copy.original)
         flow = functions.import_file(copy.flow.stem, copy.flow).run_command
         values = {"name": name, "command_line": shlex.join(words), "points": points, "settings": settings}
         error = launching.execute(flow, values, options)
@@ -106,7 +118,10 @@ def _names_restricted_data(workspace: Workspace, given: argparse.Namespace, comm
 
 
 def _located(workspace: Workspace, place: str, point: Point) -> str:
-    """A release gets its version, so that the run is resumed with the same. A typing mistake makes no run."""
+    """Return the place of an input, with the version added if it is a release, so that a resumed run reads the same.
+
+    An input that does not exist at `point` is refused here, so that a typing mistake makes no run.
+    """
     first = place.format_map(point)
     if "://" in first or os.path.lexists(first):
         return place
@@ -117,6 +132,7 @@ def _located(workspace: Workspace, place: str, point: Point) -> str:
 
 
 def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) -> dict[str, Any]:
+    """Check the flags against the command and its points, and return the `settings` that the exec flow takes."""
     named = pairs(given.input, "--input", "NAME=PLACE")
     inputs = dict(named)
     variables = dict(pairs([text for text in given.env if "=" in text], "--env", "NAME or VARIABLE=VALUE"))
@@ -130,12 +146,13 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
         raise Refused(f"--env names the environments {some(environments)}. Give one, and variables as NAME=VALUE.")
     _refuse_secrets(words, variables)
     texts = [*words, *variables.values(), *inputs.values(), given.checkpoints or "", *given.metrics]
-    used, known = set().union(*map(exec_points.names_in, texts)), [*names, *BUILT_IN]
+    used = {name for text in texts for name in exec_points.names_in(text)}
+    known = [*names, *BUILT_IN]
     _require_used(given.grid, points, used)
     needs = place.needs_of(given)
     return {
         "words": [as_format(word, known) for word in words],
-        "inputs": {name: as_format(os.path.expanduser(at), points[0]) for name, at in inputs.items()},
+        "inputs": {name: as_format(os.path.expanduser(where), points[0]) for name, where in inputs.items()},
         "options": {
             "links": sorted(inputs.keys() - used),
             "variables": {name: as_format(value, known) for name, value in variables.items()},
@@ -156,10 +173,16 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
 
 
 def _require_used(grids: list[str], points: list[Point], used: set[str]) -> None:
-    """A table may have columns of notes, but some column must make a difference."""
+    """Refuse points whose values the command never uses, or that leave a used value empty.
+
+    The command must use the name of each grid. A table may have columns of notes, but some column must be used.
+    """
     asked = [grid.partition("=")[0].strip() for grid in grids if "=" in grid]
     columns = [name for name in points[0] if name not in asked]
-    if unused := [name for name in asked if name not in used] + columns * used.isdisjoint(columns):
+    unused = [name for name in asked if name not in used]
+    if used.isdisjoint(columns):
+        unused += columns
+    if unused:
         raise Refused(f"The command has no {{{unused[0]}}}, so every point would do the same. Put it in the command.")
     for number, point in enumerate(points, 1):
         if empty := [name for name, text in point.items() if name in used and not text]:
@@ -167,6 +190,7 @@ def _require_used(grids: list[str], points: list[Point], used: set[str]) -> None
 
 
 def _refuse_secrets(words: list[str], variables: dict[str, str]) -> None:
+    """Refuse a command or a variable that seems to hold a secret, since both are recorded."""
     found = [name for name, value in variables.items() if looks_secret(name, value)]
     found += [
         "A word of the command" for word in words if looks_secret("", word) or looks_secret("", word.partition("=")[2])
@@ -179,13 +203,17 @@ def _refuse_secrets(words: list[str], variables: dict[str, str]) -> None:
 
 
 def _relative_script(word: str) -> str:
-    """A script is sent with the command, so it is named from the working folder."""
+    """Make a script's absolute path relative to the working folder, since the script is sent with the command.
+
+    Any other word is returned as it is.
+    """
     if not (os.path.isabs(word) and word.endswith((".py", ".sh")) and os.path.isfile(word)):
         return word
     return os.path.join(".", os.path.relpath(word))
 
 
 def _name_of(words: list[str]) -> str:
+    """Return the step's default name, which comes from the module, script or program that the command runs."""
     program = (commands.module_run_by(words) or "").rpartition(".")[2] or program_of(words)
     stem = Path(words[0] if program.startswith("-") else program).stem
     return re.sub(r"\W+", "_", stem).strip("_") or "command"

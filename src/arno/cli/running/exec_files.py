@@ -25,11 +25,14 @@ FLOW = "_arno_exec.py"
 
 @dataclass(frozen=True)
 class Copy:
-    original: Path  # the folder that its top stands for
-    flow: Path
-    files: list[str]  # to declare, from the flow's folder
-    roots: list[str]
-    script_digest: str  # of the script that every point runs, which is sure to be read and so is part of the key
+    """Where the copy of a command's files is, and what it holds."""
+
+    original: Path  # The user's folder that the top of the copy stands for.
+    flow: Path  # The file of the exec flow, within the copy.
+    files: list[str]  # The paths that the step declares, relative to the flow's folder.
+    roots: list[str]  # The folders to put on PYTHONPATH, relative to the flow's folder.
+    # The digest of the script that every point runs, or "". That script is sure to be read, so it is part of the key.
+    script_digest: str
 
 
 def make(
@@ -44,7 +47,9 @@ def make(
 
     `commands_run` has the words at each point. At `own_places` the command must not find the user's files.
     """
-    project, here, first = Project(), Path.cwd(), commands_run[0]
+    project = Project()
+    here = Path.cwd()
+    first = commands_run[0]
     words = list(dict.fromkeys([*first, *(word for each in commands_run for word in each)]))
     restricted = workspace.restricted_places
     hidden = _matches(own_places)
@@ -54,14 +59,15 @@ def make(
         return restricted.holds(path) or any(Path(path).is_relative_to(place) for place in apart)
 
     def may_be_kept(file: Path) -> bool:
-        """A file that is not kept is still found, where the command may read it."""
+        """Tell whether a file may be copied. One that is not is still found, if the command may read it."""
         is_hidden = any(file.is_relative_to(place) for place in hidden)
         return not (is_hidden or restricted.holds(str(file)) or looks_like_secret_file(str(file)))
 
     try:
         named = project.declared(here, flags.files, "of the command", left_out=hidden)
         files, roots = commands.needed(project, [*first, *words], filter(may_be_kept, named), may_be_kept)
-        if flags.sensitivity not in ("public", "restricted"):  # A guess is kept as internal.
+        # A file that is only guessed to be needed is kept as internal, so other sensitivities get no guesses.
+        if flags.sensitivity not in ("public", "restricted"):
             guessed = mentions.mentioned_files(project, words, files, is_left_out)
             barred = withdrawals.barred(workspace.storage, workspace.keyring) if guessed else {}
             files += [file for file in guessed if _digest(project, file) not in barred]
@@ -70,18 +76,26 @@ def make(
         message = str(error).replace("Step of the command declares the file", "--files names")
         raise Refused(message.replace("through source() instead of files=", "with --input")) from None
     top = Path(os.path.commonpath([here, *(file.parent for file in files)]))
-    (folder := to / here.relative_to(top)).mkdir(parents=True, exist_ok=True)
+    folder = to / here.relative_to(top)
+    folder.mkdir(parents=True, exist_ok=True)
     for file, content in contents.items():
-        (copy := to / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
+        copy = to / file.relative_to(top)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content.data)
         copy.chmod(0o755 if content.executable else 0o644)
     names = sorted({_first_part(os.path.relpath(file)) for file in files})
-    flows = find_spec("arno.flows")  # which is not imported, as that would define every built-in flow
+    flows = find_spec("arno.flows")  # Importing the package would define every built-in flow.
     assert flows and flows.origin
     shutil.copyfile(Path(flows.origin).with_name("exec_flow.py"), folder / FLOW)
     scripts = {Path(os.path.abspath(program_of(each))) for each in commands_run}
     script_digest = _digest(project, scripts.pop()) if len(scripts) == 1 and scripts <= contents.keys() else ""
-    return Copy(top, folder / FLOW, names, [os.path.relpath(root) for root in roots], script_digest)
+    return Copy(
+        original=top,
+        flow=folder / FLOW,
+        files=names,
+        roots=[os.path.relpath(root) for root in roots],
+        script_digest=script_digest,
+    )
 
 
 def _digest(project: Project, file: Path) -> str:
@@ -89,11 +103,14 @@ def _digest(project: Project, file: Path) -> str:
 
 
 def _matches(patterns: Iterable[str]) -> list[Path]:
-    """Return what exists of some patterns, but for the working folder and those above it."""
+    """Return the existing paths that match glob patterns, except the working folder and the folders above it."""
     paths = (Path(os.path.abspath(match)) for pattern in patterns for match in glob.glob(pattern))
     return [path for path in paths if not Path.cwd().is_relative_to(path)]
 
 
 def _first_part(path: str) -> str:
-    """Of a file below the working folder. One that lies above it is named whole, as its folder holds the flow."""
+    """Return the entry of the working folder that a relative path lies in.
+
+    A path that starts with `..` is returned whole, since declaring `..` would take in the flow's own file too.
+    """
     return path if path.startswith("..") else path.partition("/")[0]

@@ -16,7 +16,7 @@ _PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w-]*)\}\}|(?<!\$)\{([^\W\d][\w-]*)\}")
 
 
 def points(grids: Sequence[str], table: str | None) -> list[Point]:
-    """Every combination of the table's rows and the grids' values."""
+    """Return every combination of the table's rows and the grids' values. A grid may also name a table's file."""
     factors = [_rows(Path(table))] if table else []
     for grid in grids:
         name, is_set, values = grid.partition("=")
@@ -30,12 +30,14 @@ def points(grids: Sequence[str], table: str | None) -> list[Point]:
     names = [name for factor in factors for name in factor[0]]
     if twice := [name for name in names if names.count(name) > 1]:
         raise Refused(f"The points give {twice[0]} twice. Give all its values in one --grid.")
-    if (count := math.prod(map(len, factors))) > MOST_POINTS:
+    count = math.prod(map(len, factors))
+    if count > MOST_POINTS:
         raise Refused(f"That makes {count:,} points, and the limit is {MOST_POINTS:,}. For more, write a flow.")
     return [{name: text for part in parts for name, text in part.items()} for parts in itertools.product(*factors)]
 
 
 def require_name(name: str) -> None:
+    """Refuse a name that Arno itself uses, or that cannot be written as a placeholder."""
     if name in _TAKEN:
         raise Refused(f"{name} cannot name an input or a value of a point, since Arno uses it. Choose another name.")
     if not re.fullmatch(r"[^\W\d][\w-]*", name):
@@ -43,7 +45,10 @@ def require_name(name: str) -> None:
 
 
 def as_format(text: str, known: Collection[str]) -> str:
-    """A format string in which only its placeholders are fields, so that `${HOME}` and JSON stay as they are."""
+    """Return `text` as a format string in which only the placeholders are fields.
+
+    Other braces are doubled, so `${HOME}` and JSON stay as they are. A placeholder that is not `known` is refused.
+    """
 
     def convert(match: re.Match[str]) -> str:
         name = match[2]
@@ -57,18 +62,22 @@ def as_format(text: str, known: Collection[str]) -> str:
 
 
 def names_in(text: str) -> set[str]:
+    """Return the names of the placeholders in `text`, without those that are escaped as `{{NAME}}`."""
     return {name for _, name in _PLACEHOLDER.findall(text) if name}
 
 
 def filled(text: str, point: Point) -> str:
+    """Replace the placeholders that `point` has values for, and leave the others as they are."""
     return _PLACEHOLDER.sub(lambda match: point.get(match[2], match[0]), text)
 
 
 def _rows(file: Path) -> list[Point]:
+    """Read a CSV or TSV file as points, one for each row. Columns that are empty or have no name are left out."""
     from arno.documents import Reading, Unreadable
     from arno.documents.tables import grids
 
-    if not file.is_file() or (suffix := file.suffix.lower()) not in (".csv", ".tsv"):
+    suffix = file.suffix.lower()
+    if not file.is_file() or suffix not in (".csv", ".tsv"):
         raise Refused(f"The points must be in a .csv or .tsv file, and {file} is not one.")
     found = []
     try:
@@ -77,8 +86,11 @@ def _rows(file: Path) -> list[Point]:
             found.append((where, {name: _plain(text, row.decimal_marks, where) for name, text in row.cells.items()}))
     except Unreadable as error:
         raise Refused(error.about(str(file))) from None
-    columns = [name for name in (found[0][1] if found else ()) if any(cells[name] for _, cells in found)]
-    if not (named := [name for name in columns if not re.fullmatch(r"column \d+", name)]):
+    headers = list(found[0][1]) if found else []
+    columns = [name for name in headers if any(cells[name] for _, cells in found)]
+    # The reader calls a column without a name "column N", and adds " (2)" to a name that is repeated.
+    named = [name for name in columns if not re.fullmatch(r"column \d+", name)]
+    if not named:
         raise Refused(f"{file} needs a row of names, and below it a row for each point.")
     _refuse_other_rows(found)
     for name in named:
@@ -88,16 +100,20 @@ def _rows(file: Path) -> list[Point]:
 
 
 def _refuse_other_rows(rows: list[tuple[str, Point]]) -> None:
-    """A sheet may have a row of units below its names, or one of totals at its end."""
-    (first, units), (last, totals) = rows[0], rows[-1]
-    if rows[1:] and all(re.fullmatch(r"-?|\(\D*\)|\[\D*\]", text) for text in units.values()):
+    """Refuse a table that has a row of units below its names, or a row of totals at its end."""
+    first, units = rows[0]
+    last, totals = rows[-1]
+    if len(rows) > 1 and all(re.fullmatch(r"-?|\(\D*\)|\[\D*\]", text) for text in units.values()):
         raise Refused(f"{first} looks like a row of units, and would be run as a point. Take it out.")
-    if rows[1:] and re.fullmatch(r"(?i)total[es]?:?", next(filter(None, totals.values()))):
+    if len(rows) > 1 and re.fullmatch(r"(?i)total[es]?:?", next(filter(None, totals.values()))):
         raise Refused(f"{last} looks like a row of totals, and would be run as a point. Take it out.")
 
 
 def _plain(text: str, decimal_marks: str, where: str) -> str:
-    """A number as programs read it, whatever the language of the spreadsheet."""
+    """Return a cell's text, with a number written as programs read it, whatever the language of the spreadsheet.
+
+    A spreadsheet's error is refused, and so is a number that may have a mark for thousands.
+    """
     if re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", text):
         raise Refused(f"{where} holds the spreadsheet's error {text}. Mend that cell.")
     text = re.sub(r"^\N{MINUS SIGN}(?=\d)", "-", text)

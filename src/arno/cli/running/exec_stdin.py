@@ -18,17 +18,18 @@ from arno.namespace.sensitivity import of_place
 from arno.values import Level, highest
 
 _STDIN = 0
-_PATIENCE_MS = 500  # for the program before a pipe, once it has begun to write
+_PATIENCE_MS = 500  # How long to wait for the program that feeds a pipe to finish, once it has begun to write.
 
 
 def taken(workspace: Workspace, sensitivity: Level, has_launcher: bool) -> str | dict[str, Any] | bool | None:
-    """Return the input's path, or the fields of a Ref to a copy. None if there is none, and False if it is not whole.
+    """Return the path of the file on standard input, or else the fields of a Ref to a copy of the input.
 
+    Return None if there is no input, and False if the input cannot be had whole, as from a pipe that is still open.
     Nothing is consumed, so a shell loop that reads its own input around `arno exec` loses none of it.
     """
     try:
         mode = os.fstat(_STDIN).st_mode
-    except OSError:  # It is closed.
+    except OSError:  # Standard input is closed.
         return None
     if not (stat.S_ISREG(mode) or stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
         return None
@@ -61,14 +62,17 @@ def taken(workspace: Workspace, sensitivity: Level, has_launcher: bool) -> str |
 
 
 def _has_events(wanted: int, milliseconds: int) -> bool:
-    """Whether standard input has one of the wanted events. With none wanted, whether its other end has closed."""
+    """Tell whether standard input gets one of the `wanted` poll events within the time given.
+
+    If `wanted` is 0, tell whether the other end has closed.
+    """
     waiting = select.poll()
     waiting.register(_STDIN, wanted)
     return any(events & (wanted or select.POLLHUP) for _, events in waiting.poll(milliseconds))
 
 
 def _peek() -> bytes:
-    """Return all that the pipe holds, and leave it in there."""
+    """Return all that the pipe on standard input holds, without consuming it."""
     size = fcntl.fcntl(_STDIN, fcntl.F_GETPIPE_SZ)
     reading, writing = os.pipe()
     with open(reading, "rb") as copy:

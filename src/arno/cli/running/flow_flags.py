@@ -1,4 +1,4 @@
-"""A flow's parameters as flags."""
+"""Turning a flow's parameters into flags, and the flags' text back into values."""
 
 import argparse
 import inspect
@@ -19,10 +19,12 @@ from arno.values import explain
 
 
 def _is_list(kind: Any) -> bool:
-    return list in (kind, typing.get_origin(kind)) or (
-        typing.get_origin(kind) in (typing.Annotated, typing.Union, types.UnionType)
-        and _is_list(typing.get_args(kind)[0])
-    )
+    """Tell whether a parameter is a list, optional or not, whose flag then takes several values."""
+    origin = typing.get_origin(kind)
+    if list in (kind, origin):
+        return True
+    is_wrapped = origin in (typing.Annotated, typing.Union, types.UnionType)
+    return is_wrapped and _is_list(typing.get_args(kind)[0])
 
 
 def _is_switch(kind: Any) -> bool:
@@ -32,12 +34,13 @@ def _is_switch(kind: Any) -> bool:
 
 
 def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None:
+    """Add a flag for each parameter of a flow's function, spelt with hyphens or with underscores."""
     for name, (kind, default) in declared(body).items():
         notes = [extra.description for extra in getattr(kind, "__metadata__", ()) if isinstance(extra, FieldInfo)]
         required = default is inspect.Parameter.empty
-        text = " ".join(filter(None, [*notes, "" if required or default is None else f"({default})"])).replace(
-            "%", "%%"
-        )
+        if not required and default is not None:
+            notes.append(f"({default})")
+        text = " ".join(filter(None, notes)).replace("%", "%%")  # argparse reads % in a help text as a format
         flags = list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
         options: dict[str, Any] = {"dest": f"parameter.{name}", "default": argparse.SUPPRESS, "metavar": name.upper()}
         if _is_switch(kind):
@@ -52,17 +55,19 @@ def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None
 
 
 def add_launch_flags(parser: argparse.ArgumentParser, verb: str) -> None:
-    """Those that `arno run` and `arno plan` take for any flow."""
+    """Add the flags that `arno run` or `arno plan`, as `verb` says, takes for any flow."""
     add_overrides(parser)
     if verb == "run":
         parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
 
 
 def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str, Any]:
+    """Return the flow's parameters that were given as flags, in their declared types. Refuse if one is missing."""
     found = {}
     for name, (kind, default) in declared(body).items():
         flag = f"--{name.replace('_', '-')}"
-        if (text := getattr(arguments, f"parameter.{name}", None)) is not None:
+        text = getattr(arguments, f"parameter.{name}", None)
+        if text is not None:
             found[name] = convert(text, kind, flag)
         elif default is inspect.Parameter.empty:
             raise Refused(f"The flow needs {flag}.")
@@ -70,16 +75,22 @@ def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str,
 
 
 def changed(body: Callable[..., Any], given: list[tuple[str, str]]) -> dict[str, Any]:
-    known, found = declared(body), {}
+    """Return the parameters that pairs of a name and a text set, in their declared types. Refuse an unknown name."""
+    known = declared(body)
+    found: dict[str, Any] = {}
     for flag, text in given:
-        if (name := flag.replace("-", "_")) not in known:
+        name = flag.replace("-", "_")
+        if name not in known:
             raise Refused(f"The flow has no parameter {flag}. {choices(name, known)}")
         found[name] = convert(text, known[name][0], name)
     return found
 
 
 def convert(text: str | list[str], kind: Any, flag: str) -> Any:
-    """Text stays text if the type allows it. Otherwise it is read as JSON. A list is its items, or one word of JSON."""
+    """Convert a flag's text to a value of the type `kind`.
+
+    The text is tried as it is, and then as JSON. A list may be given as its items, or as one word of JSON.
+    """
     if _is_list(kind):
         words = [text] if isinstance(text, str) else text
         with suppress(ValueError):
@@ -92,7 +103,8 @@ def convert(text: str | list[str], kind: Any, flag: str) -> Any:
     except ValidationError as error:
         with suppress(ValueError, TypeError):
             return adapter.validate_python(json.loads(text))  # type: ignore[arg-type]
-        hint = ". Put spaces between a list's items, not commas." * (isinstance(text, list) and "," in str(text[:1]))
+        has_commas = isinstance(text, list) and "," in str(text[:1])
+        hint = ". Put spaces between a list's items, not commas." if has_commas else ""
         raise Refused(f"{flag} cannot be {text!r}: {explain(error)}{hint}") from None
     except PydanticUserError:
         raise Refused(f"{flag} has a type that cannot be given on the command line.") from None

@@ -1,4 +1,4 @@
-"""`arno plan`."""
+"""`arno plan` shows which calls a run would reuse, and where the others would go, without running any."""
 
 import argparse
 
@@ -15,13 +15,11 @@ def plan(arguments: argparse.Namespace) -> int:
     if arguments.json:
         output.document({"flow": flow.name, "steps": steps, "complete": complete})
     else:
-        output.table(
-            ("Step", "State", "Target", "Reason"),
-            [
-                (run_view.title(each), run_view.tally(each, "state"), run_view.tally(each, "target"), each[0]["reason"])
-                for each in run_view.grouped(steps)
-            ],
-        )
+        rows = [
+            (run_view.title(calls), run_view.tally(calls, "state"), run_view.tally(calls, "target"), calls[0]["reason"])
+            for calls in run_view.grouped(steps)
+        ]
+        output.table(("Step", "State", "Target", "Reason"), rows)
         if not complete:
             print("The rest of the flow depends on the result of a step that has not run.")
     return 2 if any(step["state"] == "refused" for step in steps) else 0

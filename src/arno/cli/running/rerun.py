@@ -1,4 +1,4 @@
-"""`arno rerun`."""
+"""`arno rerun` runs a run's recorded code on its recorded inputs, and compares the results with the original's."""
 
 import argparse
 import sys
@@ -32,11 +32,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _write_requirements(file: Path, start: Start, records: list[Record]) -> None:
-    """The driver's environment, with the versions that the steps themselves imported laid over it."""
+    """Write a requirements file of a run's library versions.
+
+    The versions are the driver's, except where a step itself imported another.
+    """
     versions = start.libraries | {
         name: version for record in records for name, version in record.outcome.libraries.items()
     }
-    lines = [f"# Run {start.id}, on Python {versions.pop('python')}."]
+    python = versions.pop("python")
+    lines = [f"# Run {start.id}, on Python {python}."]
     lines.append("# Arno is not on PyPI: install this version of it from its repository first.")
     lines += [f"{name}=={versions[name]}" for name in sorted(versions, key=lambda name: (name != "arno", name))]
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +50,8 @@ def _write_requirements(file: Path, start: Start, records: list[Record]) -> None
 def rerun(arguments: argparse.Namespace) -> int:
     workspace = Workspace(arguments.site)
     again = Rerun(workspace, arguments.run, arguments.first, arguments.ignore)
-    run, options = again.earlier, launching.overrides(arguments, again.options)
+    run = again.earlier
+    options = launching.overrides(arguments, again.options)
     requirements = Path(arguments.requirements or host.home() / "reruns" / f"{run.id}-requirements.txt").absolute()
     _write_requirements(requirements, again.start, again.records)
 
@@ -80,6 +85,7 @@ def rerun(arguments: argparse.Namespace) -> int:
 
 
 def _fields(conclusion: Conclusion, libraries: LibraryChanges) -> dict[str, Any]:
+    """Return the fields that `--json` adds to the view of a run that is a rerun."""
     return {
         "holds": conclusion.holds,
         "conclusion": conclusion.sentence(),

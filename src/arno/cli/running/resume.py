@@ -1,4 +1,4 @@
-"""`arno resume`."""
+"""`arno resume` continues a run from its recorded code and parameters."""
 
 import argparse
 

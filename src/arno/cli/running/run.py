@@ -1,4 +1,4 @@
-"""`arno run`."""
+"""`arno run` runs a flow here, or with `--detach` hands the run to the flow's Prefect deployment."""
 
 import argparse
 
@@ -10,8 +10,10 @@ def run(arguments: argparse.Namespace) -> int:
     workspace, flow, values, options = prepare(arguments, "run")
     if arguments.detach:
         url = flow.detach(**values, arno_on=arguments.on, arno_needs=arguments.needs)
-        output.document({"url": url}) if arguments.json else print(
-            f"Handed over. Once it starts, `arno runs` lists it. Follow it at {url}"
-        )
+        if arguments.json:
+            output.document({"url": url})
+        else:
+            print(f"Handed over. Once it starts, `arno runs` lists it. Follow it at {url}")
         return 0
-    return report(arguments, workspace, options, execute(flow, values, options))
+    error = execute(flow, values, options)
+    return report(arguments, workspace, options, error)

@@ -1,4 +1,4 @@
-"""`arno diff`."""
+"""`arno diff` lists what differs between two runs or releases."""
 
 import argparse
 
@@ -24,13 +24,14 @@ def diff(arguments: argparse.Namespace) -> None:
     elif not found:
         print(f"Runs {first.id} and {second.id} do not differ.")
     else:
-        rows = [
-            (
-                d.label,
-                d.kind,
-                d.name,
-                *("-" if v is None else f"{v:.6g}" if isinstance(v, float) else f"{v!s:.60}" for v in (d.a, d.b)),
-            )
-            for d in found
-        ]
+        rows = [(each.label, each.kind, each.name, _cell(each.a), _cell(each.b)) for each in found]
         output.table(("Step", "What", "Name", first.id, second.id), rows)
+
+
+def _cell(value: object) -> str:
+    """Return one side of a difference as text that is short enough for a table."""
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"{value!s:.60}"

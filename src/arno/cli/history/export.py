@@ -1,4 +1,4 @@
-"""`arno export`."""
+"""`arno export` writes a run as a file of OpenLineage events, or as an RO-Crate folder."""
 
 import argparse
 import json
@@ -26,7 +26,8 @@ def export(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     run = naming.run_of(archive, arguments.run)
     withheld.now(archive.storage).refuse_run(run.id)
-    path = Path(arguments.to or f"{run.id}{'.jsonl' if arguments.format == 'openlineage' else '-crate'}").absolute()
+    ending = ".jsonl" if arguments.format == "openlineage" else "-crate"
+    path = Path(arguments.to or f"{run.id}{ending}").absolute()
     if path.exists():
         raise Refused(f"{path} is there already. Give another name with --to.")
     event = Event.now("get", run.id, run=run.id, detail=f"as {arguments.format}")
@@ -35,4 +36,7 @@ def export(arguments: argparse.Namespace) -> None:
         path.write_text("".join(json.dumps(event) + "\n" for event in openlineage(archive, run)))
     else:
         crate(archive, run, path)
-    output.document({"id": run.id, "path": str(path)}) if arguments.json else print(f"Wrote {path}")
+    if arguments.json:
+        output.document({"id": run.id, "path": str(path)})
+    else:
+        print(f"Wrote {path}")

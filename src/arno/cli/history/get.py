@@ -1,4 +1,7 @@
-"""`arno get`. For a release, it needs only to read the namespace."""
+"""`arno get` copies a release's parts to a folder, for which it needs the namespace and no catalog.
+
+If the name is a run's, `get_calls.py` copies the files of the run's calls.
+"""
 
 import argparse
 import hashlib
@@ -29,7 +32,8 @@ def get(arguments: argparse.Namespace) -> None:
         from arno.cli.history import get_calls
 
         if get_calls.names_a_run(arguments):
-            return get_calls.get(arguments)
+            get_calls.get(arguments)
+            return
     release = stored.checked(store.storage, arguments.name, warn=output.warning)
     if arguments.part and arguments.part not in release.parts:
         raise Refused(f"{release.label} has no part named {arguments.part}. {choices(arguments.part, release.parts)}")

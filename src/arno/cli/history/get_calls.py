@@ -1,4 +1,4 @@
-"""`arno get RUN STEP`: the files of calls, whether they gave a result or failed."""
+"""`arno get RUN STEP` copies the files of a run's calls to a folder, whether the calls gave a result or failed."""
 
 import argparse
 import os
@@ -36,13 +36,15 @@ def names_a_run(arguments: argparse.Namespace) -> bool:
 def get(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.name)
-    if not (pairs := labelled_calls(archive, run.id, arguments.part)):
+    pairs = labelled_calls(archive, run.id, arguments.part)
+    if not pairs:
         raise Refused(f"Run {run.id} called no step, so it has no files.")
     calls = [call for call, _ in pairs]
     attempts_of_calls = attempts_by_call(archive, run.id, calls)
     held = withheld.now(archive.storage)
-    for attempt in (attempt for attempts in attempts_of_calls for attempt in attempts):
-        held.refuse_address(attempt.address, attempt.step)  # Another run may have made the attempt.
+    for attempts in attempts_of_calls:
+        for attempt in attempts:
+            held.refuse_address(attempt.address, attempt.step)  # Another run may have made the attempt.
     folder = output.new_folder(arguments.to or _file_name(f"{run.id}-{arguments.part or run.flow}"))
     is_private = any(call.sensitivity == "restricted" for call in calls)
     digests = tuple(call.output.digest for call in calls if call.output)
@@ -55,7 +57,8 @@ def get(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(dir=folder if folder.exists() else folder.parent, prefix=".arriving-") as draft:
         for number, ((call, label), attempts) in enumerate(zip(pairs, attempts_of_calls, strict=True)):
             name = _file_name(label) if len(pairs) > 1 else ""
-            name += f"-{number}" * bool(name and Path(draft, name).exists())
+            if name and Path(draft, name).exists():
+                name += f"-{number}"
             facts = _copy(archive, call, attempts, Path(draft, name))
             found.append({"step": call.name, "label": label, "state": call.state, "path": str(folder / name)} | facts)
         if all(each["missing"] for each in found):
@@ -64,12 +67,18 @@ def get(arguments: argparse.Namespace) -> None:
         for name in os.listdir(draft):
             os.replace(Path(draft, name), folder / name)
     if arguments.json:
-        return output.document({"id": run.id, "folder": str(folder), "calls": found})
-    print(printable("\n".join(map(_account, found))))
+        output.document({"id": run.id, "folder": str(folder), "calls": found})
+    else:
+        print(printable("\n".join(map(_account, found))))
 
 
 def _copy(archive: Archive, call: Call, attempts: Sequence[Attempt], folder: Path) -> dict[str, Any]:
-    storage, facts = archive.storage, {"files": 0, "partial": False, "left_out": (), "missing": None}
+    """Copy a call's output to `folder`, or else the files of the newest attempt that left any.
+
+    Return how many files were copied, whether they are partial, which were not kept, and why if there are none.
+    """
+    storage = archive.storage
+    facts: dict[str, Any] = {"files": 0, "partial": False, "left_out": (), "missing": None}
     for attempt in reversed(attempts):
         if tombstone := tombstones.find(storage, attempt.address):
             return facts | {"missing": f"they were {tombstone.kind}"}
@@ -89,12 +98,16 @@ def _copy(archive: Archive, call: Call, attempts: Sequence[Attempt], folder: Pat
 
 
 def _account(call: dict[str, Any]) -> str:
+    """Return the words that tell the user where one call's files are, or why there are none."""
     if call["missing"]:
         return f"{call['label']} has no files: {call['missing']}"
     kind = f", PARTIAL, since its state is {call['state']}" if call["partial"] else ""
-    lacking = f"\n  Not kept, as links or over policy.partial_limit: {some(call['left_out'])}" * bool(call["left_out"])
+    lacking = ""
+    if call["left_out"]:
+        lacking = f"\n  Not kept, as links or over policy.partial_limit: {some(call['left_out'])}"
     return f"{call['label']} is in {call['path']}: {counted(call['files'], 'file')}{kind}{lacking}"
 
 
 def _file_name(label: str) -> str:
+    """Turn a label into a file name of at most 100 safe characters."""
     return re.sub(r"[^\w.=+-]+", "-", label).strip("-.")[:100] or "call"

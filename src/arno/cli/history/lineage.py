@@ -1,4 +1,4 @@
-"""`arno lineage`."""
+"""`arno lineage` shows what something was made from, or what was made from it, as a tree, a drawing or JSON."""
 
 import argparse
 import json
@@ -17,7 +17,8 @@ from arno.namespace import withheld
 from arno.text import printable
 from arno.values import counted, show_size
 
-_MOST_ALIKE, _SAMPLES = 20, 3
+_MOST_ALIKE = 20  # The tree lists up to this many calls of one step side by side.
+_SAMPLES = 3  # If there are more, it lists only this many.
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,8 @@ def lineage(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     subject = naming.resolve(archive, arguments.what)
     is_for_terminal = not arguments.svg and not arguments.json
-    graph = (lineages.outline if is_for_terminal else lineages.graph)(archive, subject, arguments.down)
+    make_graph = lineages.outline if is_for_terminal else lineages.graph
+    graph = make_graph(archive, subject, arguments.down)
     restricted_reads.record_lineage(archive, subject.label, (node.sensitivity for node in graph.nodes))
     if is_for_terminal:
         print(printable("\n".join(_tree(archive, graph)) or f"{subject.label} made nothing."))
@@ -46,6 +48,7 @@ def lineage(arguments: argparse.Namespace) -> None:
 
 
 def _facts(node: Node) -> list[str]:
+    """Return the lines that describe a node beneath its name in the tree."""
     details = node.details
     if node.kind == "source":
         return [f"{counted(details['files'], 'file')}, {show_size(details['size'])}"] if details else []
@@ -53,33 +56,46 @@ def _facts(node: Node) -> list[str]:
         return [f"approved by {approval['approver']}: {approval['reason']}"]
     if node.kind != "step" or not details:
         return []
-    code, decision = details["code"], details["decision"]
+    code = details["code"]
+    decision = details["decision"]
     reason = next(verdict["reason"] for verdict in decision["considered"] if verdict["target"] == details["target"])
     plain = {name: value for name, value in details["arguments"].items() if name not in details["ref_arguments"]}
-    return [
+    facts = [
         f"run {details['run']} by {details['user']}, {output.when(details['committed'])}",
         f"on {details['target']}: {reason}",
         f"code {code['function']}, " + (f"version {code['version']}" if code["version"] else code["digest"][:12]),
-        *([f"in {details['image']}"] if details["image"] else []),
-        *([f"with {json.dumps(plain, ensure_ascii=False):.200}"] if plain else []),
-        *findings.sentences(details["found"]),
-        *([counted(len(details["checkpoints"]), "checkpoint")] if details["checkpoints"] else []),
     ]
+    if details["image"]:
+        facts.append(f"in {details['image']}")
+    if plain:
+        facts.append(f"with {json.dumps(plain, ensure_ascii=False):.200}")
+    facts.extend(findings.sentences(details["found"]))
+    if details["checkpoints"]:
+        facts.append(counted(len(details["checkpoints"]), "checkpoint"))
+    return facts
 
 
 def _tree(archive: Archive, graph: Graph) -> list[str]:
-    """Of an outline. Only the nodes that are shown are read from the namespace."""
-    nodes, lines, shown = {node.id: node for node in graph.nodes}, [], set()
+    """Return the lines that draw a graph's outline as a tree. Only the nodes shown are read from the namespace."""
+    nodes = {node.id: node for node in graph.nodes}
+    lines: list[str] = []
+    shown: set[str] = set()
     children: dict[str, list[str]] = {node.id: [] for node in graph.nodes}
     for node in graph.nodes:
         for origin in node.inputs:
-            children[origin].append(node.id) if graph.direction == "down" else children[node.id].append(origin)
+            if graph.direction == "down":
+                children[origin].append(node.id)
+            else:
+                children[node.id].append(origin)
 
     def few(names: Sequence[str]) -> list[str]:
-        """Of many calls of one step, only the first. In place of the rest comes a line that counts them."""
-        total, seen, found = Counter(nodes[name].name for name in names), Counter[str](), []
+        """Return the nodes' ids, but of a step with many calls only the first few, and a line that counts the rest."""
+        total = Counter(nodes[name].name for name in names)
+        seen: Counter[str] = Counter()
+        found: list[str] = []
         for name in names:
-            seen[step := nodes[name].name] += 1
+            step = nodes[name].name
+            seen[step] += 1
             if total[step] <= _MOST_ALIKE or seen[step] <= _SAMPLES:
                 found.append(name)
             elif seen[step] == _SAMPLES + 1:
@@ -90,10 +106,11 @@ def _tree(archive: Archive, graph: Graph) -> list[str]:
     stack = [(root, "", "") for root in reversed(few(graph.roots))]
     while stack:
         name, branch, indent = stack.pop()
-        if name not in nodes:
+        if name not in nodes:  # This is the line from `few` that counts the rest.
             lines.append(branch + name)
             continue
-        node, below = lineages.describe(archive, nodes[name], held), few(children[name])
+        node = lineages.describe(archive, nodes[name], held)
+        below = few(children[name])
         marks = [
             (node.digest or "")[:12],
             node.sensitivity,
@@ -105,5 +122,8 @@ def _tree(archive: Archive, graph: Graph) -> list[str]:
             shown.add(name)
             lines += [f"{indent}{'│' if below else ' '}   {fact}" for fact in _facts(node)]
             for number, child in enumerate(reversed(below)):
-                stack.append((child, indent + ("├─ " if number else "└─ "), indent + ("│  " if number else "   ")))
+                if number == 0:  # The last child goes on the stack first.
+                    stack.append((child, indent + "└─ ", indent + "   "))
+                else:
+                    stack.append((child, indent + "├─ ", indent + "│  "))
     return lines

@@ -1,4 +1,4 @@
-"""`arno logs`."""
+"""`arno logs` prints what the attempts of a run's calls printed, and what the flow itself logged."""
 
 import argparse
 from collections import defaultdict
@@ -33,19 +33,22 @@ def logs(arguments: argparse.Namespace) -> None:
     calls = labelled_calls(archive, run.id, arguments.step or None)
     restricted_reads.record(archive, [run], "its logs")
     attempts = defaultdict(list)
-    for attempt in archive.index.read(lambda c: select(c, Attempt, *attempts_of_run(run.id))):
+    for attempt in archive.index.read(lambda connection: select(connection, Attempt, *attempts_of_run(run.id))):
         attempts[attempt.key, attempt.generation].append(attempt)
 
     held = withheld.now(archive.storage)
 
     def log_of(subject: tuple[Call, str, Attempt]) -> dict[str, Any]:
         call, label, attempt = subject
-        address, text = AttemptFolder(attempt.address).log, ""
+        address = AttemptFolder(attempt.address).log
+        text = ""
         held.refuse_address(attempt.address, label)  # Another run may have made the attempt.
         with suppress(FileNotFoundError):
             text = archive.storage.read(address).decode(errors="replace")
-        if not text and (tombstone := tombstones.find(archive.storage, attempt.address)):
-            text = "(it was withdrawn)" if tombstone.kind == "withdrawn" else ""
+        if not text:
+            tombstone = tombstones.find(archive.storage, attempt.address)
+            if tombstone and tombstone.kind == "withdrawn":
+                text = "(it was withdrawn)"
         uri = archive.storage.uri(address)
         which = {"step": call.name, "label": label, "item": call.item, "attempt": attempt.number}
         return which | {"uri": uri, "text": text}

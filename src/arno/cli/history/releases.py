@@ -1,4 +1,4 @@
-"""`arno releases`."""
+"""`arno releases` lists the project's releases with their parts and scores."""
 
 import argparse
 from collections.abc import Iterator
@@ -20,12 +20,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def opened(arguments: argparse.Namespace) -> artifacts.Artifacts:
-    """The namespace alone, with no catalog."""
-    resolver.active.set(found := artifacts.Artifacts(Access.of(arguments.site, patient=False)))
+    """Open the site's namespace without the catalog, and make it the place from which Refs are read."""
+    found = artifacts.Artifacts(Access.of(arguments.site, patient=False))
+    resolver.active.set(found)
     return found
 
 
 def release_view(release: Release) -> dict[str, Any]:
+    """Return a release's fields as `--json` gives them, with its label and its decoded scores."""
     return {key: value for key, value in release if key != "format"} | {
         "release": release.label,
         "scores": decode(release.scores),
@@ -33,7 +35,10 @@ def release_view(release: Release) -> dict[str, Any]:
 
 
 def _figures(scores: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
-    """Each number or text, after the keys that lead to it. Retrieval scores are known by their nDCG@10."""
+    """Yield each number or text in `scores`, after the keys that lead to it.
+
+    Of a system's retrieval scores, only nDCG@10 is given.
+    """
     if isinstance(scores, dict) and "ndcg@10" in scores and names:
         yield from _figures(scores["ndcg@10"], names)
     elif isinstance(scores, dict):
@@ -47,9 +52,10 @@ def _figures(scores: Any, names: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _headline(scores: Any) -> str:
+    """Return the first few of a release's scores in one line, with a mark if any of them are synthetic."""
     systems = scores.values() if isinstance(scores, dict) else ()
     synthetic = any(isinstance(each, dict) and each.get("synthetic") for each in systems)
-    return some(_figures(scores), 6) + " (synthetic)" * synthetic
+    return some(_figures(scores), 6) + (" (synthetic)" if synthetic else "")
 
 
 def releases(arguments: argparse.Namespace) -> None:
@@ -58,24 +64,25 @@ def releases(arguments: argparse.Namespace) -> None:
         stored.locate(storage, arguments.name)
     keyring = Keyring(arguments.site.trusted_keys)
     held = withheld.now(storage)
+    name = arguments.name and arguments.name.partition("@")[0]
     found: list[dict[str, Any]] = [
         release_view(held.describable(release)) | {"trusted": stored.is_trusted(storage, keyring, address)}
-        for address, release in stored.everything(storage, arguments.name and arguments.name.partition("@")[0]).items()
+        for address, release in stored.everything(storage, name).items()
     ]
     if arguments.json:
         output.document({"releases": found})
     elif not found:
         print(f"Project {storage.access.project} has no releases{stored.caveat(storage)}.")
     else:
-        rows = [
-            (
-                r["release"] + " (withdrawn)" * r["withdrawn"] + " (untrusted)" * (not r["trusted"]),
-                output.when(r["created"]),
-                r["run"],
-                r["sensitivity"],
-                ", ".join(r["parts"]),
-                _headline(r["scores"]),
-            )
-            for r in found
-        ]
+        rows = [_row(view) for view in found]
         output.table(("Release", "Published", "Run", "Sensitivity", "Parts", "Scores"), rows)
+
+
+def _row(view: dict[str, Any]) -> tuple[Any, ...]:
+    label = view["release"]
+    if view["withdrawn"]:
+        label += " (withdrawn)"
+    if not view["trusted"]:
+        label += " (untrusted)"
+    published = output.when(view["created"])
+    return label, published, view["run"], view["sensitivity"], ", ".join(view["parts"]), _headline(view["scores"])

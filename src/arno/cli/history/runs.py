@@ -1,4 +1,4 @@
-"""`arno runs`."""
+"""`arno runs` lists the project's latest runs."""
 
 import argparse
 
@@ -22,13 +22,13 @@ def runs(arguments: argparse.Namespace) -> None:
     else:
         rows = [
             (
-                r["id"],
-                titled(r["flow"], r["name"]),
-                r["state"],
-                output.when(r["started"]),
-                output.took(r["started"], r["ended"]),
-                r["user"],
+                run["id"],
+                titled(run["flow"], run["name"]),
+                run["state"],
+                output.when(run["started"]),
+                output.took(run["started"], run["ended"]),
+                run["user"],
             )
-            for r in found
+            for run in found
         ]
         output.table(("Run", "Flow", "State", "Started", "Time", "User"), rows)

@@ -1,4 +1,4 @@
-"""`arno show`."""
+"""`arno show` prints a run's steps, attempts and result, compares several runs, or writes a report in HTML."""
 
 import argparse
 import os
@@ -25,7 +25,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def show(arguments: argparse.Namespace) -> None:
     archive = Archive(arguments.site)
     if arguments.more:
-        return _compare(archive, arguments)
+        _compare(archive, arguments)
+        return
     release = release_named(archive, arguments.run)
     if release and not release.run and arguments.html is None:
         raise Refused(f"{release.label} was published outside a run. See: arno show {release.label} --html")
@@ -42,29 +43,36 @@ def show(arguments: argparse.Namespace) -> None:
 
 
 def _write_report(archive: Archive, subject: Release | Run | None, file: str) -> str:
+    """Write the HTML report of a release or a run, and return its path. An empty `file` means the default name."""
     from arno.catalog.report import gathering
 
     if isinstance(subject, Release):
-        found, file = gathering.of_release(archive, subject), file or f"{subject.name}-{subject.version}.html"
+        report = gathering.of_release(archive, subject)
+        file = file or f"{subject.name}-{subject.version}.html"
     else:
         assert subject
-        found, file = gathering.of_run(archive, subject), file or f"{subject.id}.html"
-    output.save(file, found.html, found.sensitivity == "restricted")
+        report = gathering.of_run(archive, subject)
+        file = file or f"{subject.id}.html"
+    output.save(file, report.html, is_private=report.sensitivity == "restricted")
     return os.path.abspath(file)
 
 
 def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
+    """Show the calls of several runs in one table, or write a page that compares the runs."""
     from arno.catalog.report import comparison
 
-    runs = list({run.id: run for run in (run_of(archive, name) for name in [arguments.run, *arguments.more])}.values())
+    named = [run_of(archive, name) for name in [arguments.run, *arguments.more]]
+    runs = list({run.id: run for run in named}.values())  # Two names may mean the same run.
     restricted_reads.record(archive, runs, "its result")
     written = {}
     if arguments.html is not None:
-        file, page = arguments.html or f"{'-'.join(run.id for run in runs[:4])}.html", comparison.of_runs(archive, runs)
-        output.save(file, page.html, page.sensitivity == "restricted")
+        file = arguments.html or f"{'-'.join(run.id for run in runs[:4])}.html"
+        page = comparison.of_runs(archive, runs)
+        output.save(file, page.html, is_private=page.sensitivity == "restricted")
         written["html"] = os.path.abspath(file)
         if not arguments.json:
-            return print(printable(f"Wrote {written['html']}"))
+            print(printable(f"Wrote {written['html']}"))
+            return
     rows = table.in_order(calls.rows(archive, [run.id for run in runs]))
     if arguments.json:
         found = {"runs": [summary(archive, run) for run in runs], "rows": [as_json(archive, row) for row in rows]}

@@ -1,4 +1,4 @@
-"""`arno table`."""
+"""`arno table` lists calls with their arguments, values and last metrics, or writes them as CSV or Parquet."""
 
 import argparse
 import io
@@ -22,7 +22,8 @@ from arno.namespace.layout import Folder
 from arno.ref import Ref
 from arno.values import counted
 
-SHOWN_ROWS, SHOWN_COLUMNS = 50, 10
+SHOWN_ROWS = 50
+SHOWN_COLUMNS = 10
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -38,21 +39,24 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def table(arguments: argparse.Namespace) -> None:
-    archive, suffix = Archive(arguments.site), Path(arguments.to or "").suffix.lower()
+    archive = Archive(arguments.site)
+    suffix = Path(arguments.to or "").suffix.lower()
     if arguments.to is not None and suffix not in (".csv", ".parquet"):
         raise Refused(f"--to takes a file that ends in .csv or .parquet, not {arguments.to!r}.")
     if arguments.n is not None and arguments.n < 1:
         raise Refused(f"-n is {arguments.n}. Give the number of rows, 1 or more.")
     sort = [f"-{column}" if arguments.descending else column for column in arguments.sort]
     rows = tables.chosen(archive, arguments.runs, arguments.step, arguments.where, sort)
-    rows = (rows[::-1] if arguments.descending and not sort else rows)[: arguments.n]
+    if arguments.descending and not sort:
+        rows = rows[::-1]
+    rows = rows[: arguments.n]
     restricted_runs = dict.fromkeys(row["run"] for row in rows if row["sensitivity"] == "restricted")
     restricted_reads.record(archive, map(archive.index.run, restricted_runs), "its table of calls")
     if arguments.to:
         write = spreadsheet.as_csv if suffix == ".csv" else _as_parquet
         if restricted_runs:
             restricted_reads.mark_copy(archive.storage, arguments.to)
-        output.save(arguments.to, write(tables.columns(archive, rows)), bool(restricted_runs))
+        output.save(arguments.to, write(tables.columns(archive, rows)), is_private=bool(restricted_runs))
     if arguments.json:
         output.document({"rows": [as_json(archive, row) for row in rows]}, is_plain=True)
     elif arguments.to:
@@ -62,6 +66,8 @@ def table(arguments: argparse.Namespace) -> None:
 
 
 def as_json(archive: Archive, row: Row) -> dict[str, Any]:
+    """Return a call's row as strict JSON data, in which each Ref is given by its URI, digest and sensitivity."""
+
     def of_ref(ref: Ref) -> dict[str, str]:
         uri = f"{archive.storage.uri(Folder(ref.address).out)}/{ref.subpath}".rstrip("/")
         if layout.is_source(ref.address):
@@ -70,6 +76,7 @@ def as_json(archive: Archive, row: Row) -> dict[str, Any]:
         return {"uri": uri, "digest": ref.digest, "sensitivity": ref.sensitivity}
 
     def plain(data: Any) -> Any:
+        """Decode stored data. A flat dict with no "$" in its keys holds nothing encoded, and is returned as it is."""
         is_flat = type(data) is dict and "$" not in "".join(data) and {list, dict}.isdisjoint(map(type, data.values()))
         return data if is_flat else decode(data, of_ref, lambda _: None)
 
@@ -79,16 +86,26 @@ def as_json(archive: Archive, row: Row) -> dict[str, Any]:
 
 
 def print_rows(rows: Sequence[Row], most: int = SHOWN_ROWS) -> None:
-    """Without the arguments that are the same in every row, or too long for a terminal, or whole Refs."""
-    if not (shown := rows[:most]):
-        return print("No call matches.")
+    """Print the first `most` rows as a table, and say how many rows and columns did not fit.
+
+    Arguments that are the same in each of several rows are left out. So are columns that hold lists or dicts, which
+    are too long for a terminal, and columns of whole Refs.
+    """
+    shown = rows[:most]
+    if not shown:
+        print("No call matches.")
+        return
     arguments, value, metrics = tables.own_columns(shown, lambda ref: ref.subpath or None).values()
     varying = [name for name, cells in arguments.items() if len({*map(repr, cells)}) > 1 or len(shown) == 1]
     columns = arguments | value | metrics
-    given, results = ([name for name in names if _fits(columns[name])] for names in (varying, [*value, *metrics]))
+    given = [name for name in varying if _fits(columns[name])]
+    results = [name for name in [*value, *metrics] if _fits(columns[name])]
+    # The arguments come first. They may take half of the columns, and more if the results leave room.
     room = max(SHOWN_COLUMNS // 2, SHOWN_COLUMNS - len(results))
     names = [*given[:room], *results, *given[room:]]
-    fields = ["run"] * (len({row["run"] for row in shown}) > 1) + ["label", "state", "target"]
+    fields = ["label", "state", "target"]
+    if len({row["run"] for row in shown}) > 1:
+        fields.insert(0, "run")
     lines = [
         [
             *(row[field] for field in fields),
@@ -100,22 +117,27 @@ def print_rows(rows: Sequence[Row], most: int = SHOWN_ROWS) -> None:
     headers = [field.replace("label", "call").capitalize() for field in fields]
     output.table([*headers, "Time", *names[:SHOWN_COLUMNS]], lines)
     more = {"row": len(rows) - len(shown), "column": len(names) - SHOWN_COLUMNS}
-    if left_out := [counted(count, f"more {noun}") for noun, count in more.items() if count > 0]:
+    left_out = [counted(count, f"more {noun}") for noun, count in more.items() if count > 0]
+    if left_out:
         print(f"And {' and '.join(left_out)}. For all: --to FILE.csv")
 
 
 def _fits(cells: list[Any]) -> bool:
+    """Tell whether a column suits a terminal: it has some value, and no list or dict."""
     return any(cell is not None for cell in cells) and tables.is_plain(cells)
 
 
 def _brief(cell: Any) -> str | None:
+    """Return a cell as one short line of text, or None if the cell is None."""
     if isinstance(cell, str):
-        return " ".join((cell if len(cell) <= 40 else f"{cell[:39]}…").split())
+        clipped = cell if len(cell) <= 40 else f"{cell[:39]}…"
+        return " ".join(clipped.split())
     return None if cell is None else short(cell)
 
 
 def _as_parquet(columns: dict[str, list[Any]]) -> bytes:
     import pyarrow.parquet as pq
 
-    pq.write_table(tables.as_arrow(columns), file := io.BytesIO())
+    file = io.BytesIO()
+    pq.write_table(tables.as_arrow(columns), file)
     return file.getvalue()

@@ -1,4 +1,4 @@
-"""`arno usage`."""
+"""`arno usage` adds up the hours and the storage that were used, and shows how much of each budget is spent."""
 
 import argparse
 import re
@@ -32,16 +32,15 @@ def usage(arguments: argparse.Namespace) -> None:
         raise Refused(f"--by cannot take {unknown[0]!r}. {choices(unknown[0], used.KEYS)}")
     if arguments.month and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", arguments.month):
         raise Refused(f"--month takes a year and a month, as in 2026-03, not {arguments.month!r}.")
-    file, since, own = (
-        arguments.to and spreadsheet.csv_file(arguments.to),
-        times.since(arguments.since),
-        Archive(arguments.site),
-    )
+    file = arguments.to and spreadsheet.csv_file(arguments.to)
+    since = times.since(arguments.since)
+    own = Archive(arguments.site)
     archives = projects.find(own, projects.may_read).usable if arguments.all_projects else [own]
     totals: used.Totals = defaultdict(_zeros)
     for archive in archives:
         used.add_up(archive, totals, since)
-    rows, budgets = _grouped(totals, keys, arguments.month), [each for one in archives for each in _budgets(one)]
+    rows = _grouped(totals, keys, arguments.month)
+    budgets = [budget for archive in archives for budget in _budgets(archive)]
     if file:
         columns = {name: [row[name] for row in rows] for name in (*keys, *used.FIGURES)}
         columns |= {name: [f"{hours:.6f}" for hours in columns[name]] for name in used.FIGURES if "hours" in name}
@@ -60,9 +59,11 @@ def _zeros() -> dict[str, float]:
 
 
 def _grouped(totals: used.Totals, keys: list[str], month: str | None) -> list[dict[str, Any]]:
+    """Add up the totals that agree in `keys`, and return the sums as sorted rows. `month` keeps only that month."""
     groups: used.Totals = defaultdict(_zeros)
     for key, figures in totals.items():
-        if month in (None, (named := dict(zip(used.KEYS, key, strict=True)))["month"]):
+        named = dict(zip(used.KEYS, key, strict=True))
+        if month is None or named["month"] == month:
             for name, figure in figures.items():
                 groups[tuple(named[each] for each in keys)][name] += figure
     in_order = sorted(groups, key=lambda key: [(part is None, part or "") for part in key])
@@ -70,6 +71,7 @@ def _grouped(totals: used.Totals, keys: list[str], month: str | None) -> list[di
 
 
 def _budgets(archive: Archive) -> list[dict[str, Any]]:
+    """Return a row for each limit in a project's budgets, with how much is used and how much is left."""
     return [
         {"project": archive.site.project, "target": each.target, "month": each.month}
         | {"unit": unit, "limit": limit, "used": spent, "left": max(0, limit - spent)}
@@ -85,8 +87,10 @@ def _print(rows: list[dict[str, Any]], keys: list[str], budgets: list[dict[str, 
         return [*(row[key] or "-" for key in keys), *(shown.get(name) or f"{row[name]:,}" for name in used.FIGURES)]
 
     if rows:
-        total = dict.fromkeys(keys, " ") | {keys[0]: "All"} | {n: sum(row[n] for row in rows) for n in used.FIGURES}
-        output.table([*map(str.capitalize, keys), *_HEADERS], map(cells, rows + [total] * (len(rows) > 1)))
+        sums = {name: sum(row[name] for row in rows) for name in used.FIGURES}
+        total: dict[str, Any] = {**dict.fromkeys(keys, " "), keys[0]: "All", **sums}
+        listed = [*rows, total] if len(rows) > 1 else rows
+        output.table([*map(str.capitalize, keys), *_HEADERS], map(cells, listed))
     else:
         print("Nothing was used.")
     for each in budgets:

@@ -1,4 +1,4 @@
-"""`arno verify`."""
+"""`arno verify` checks the bytes and signatures of something and of all its ancestors, or checks the audit trail."""
 
 import argparse
 from collections import Counter
@@ -29,8 +29,10 @@ def verify(arguments: argparse.Namespace) -> int:
         raise Refused("--since is for the audit trail, so it takes no WHAT.")
     else:
         subject = naming.resolve(archive, arguments.what)
-        label, findings = subject.label, Verification(archive).of(subject)
-    holds, counts = not any(finding.fails for finding in findings), Counter(finding.state for finding in findings)
+        label = subject.label
+        findings = Verification(archive).of(subject)
+    holds = not any(finding.fails for finding in findings)
+    counts = Counter(finding.state for finding in findings)
     notable = list(dict.fromkeys(finding for finding in findings if finding.state != "ok"))
     if arguments.json:
         output.document(

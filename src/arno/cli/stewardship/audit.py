@@ -1,4 +1,4 @@
-"""`arno audit`."""
+"""`arno audit` lists who did what in the project, and when, as a table, CSV or JSON."""
 
 import argparse
 import sys
@@ -43,9 +43,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def audit(arguments: argparse.Namespace) -> int:
     if arguments.csv and arguments.json:
         raise Refused("Give --csv or --json, and not both.")
-    (archive := Archive(arguments.site)).require_member()
+    archive = Archive(arguments.site)
+    archive.require_member()
     traces = readers.traces_of(archive, arguments.what) if arguments.what else None
-    found = trail.listing(archive, times.since(arguments.since), arguments.user, arguments.what, traces)
+    since = times.since(arguments.since)
+    found = trail.listing(archive, since, user=arguments.user, what=arguments.what, traces=traces)
     if arguments.to:
         is_private = any(event["zone"] == "restricted" for event in found.events)
         output.save(spreadsheet.csv_file(arguments.to), _as_csv(found.events), is_private)
@@ -61,8 +63,8 @@ def audit(arguments: argparse.Namespace) -> int:
         headers = ("When", "Who", "Did", "What", "Signed by", "Details")
         output.table(headers, map(_in_words, found.events))
     else:
-        asked = arguments.since or arguments.user or arguments.what
-        print(f"Project {archive.site.project} has no {'such ' * bool(asked)}events.")
+        such = "such " if arguments.since or arguments.user or arguments.what else ""
+        print(f"Project {archive.site.project} has no {such}events.")
     for level in found.closed:
         output.warning(f"You may not read the {level} zone, so its events are left out.")
     if found.faults:
@@ -71,6 +73,7 @@ def audit(arguments: argparse.Namespace) -> int:
 
 
 def _details(event: dict[str, Any]) -> str:
+    """Return, in one line, what an event records besides who did what and when."""
     details = [
         event["detail"],
         event["query"] and f'for "{" ".join(event["query"].split())}"',
@@ -83,17 +86,21 @@ def _details(event: dict[str, Any]) -> str:
 
 
 def _in_words(event: dict[str, Any]) -> tuple[str, ...]:
-    signer = (event["signed_by"] or "a key") + " (unknown)" * (not event["trusted"])
+    """Return an event's row in the table for the terminal."""
+    signer = event["signed_by"] or "a key"
+    if not event["trusted"]:
+        signer += " (unknown)"
     return output.when(event["time"]), event["user"], event["action"], event["what"], signer, _details(event)
 
 
 def _sentence(event: dict[str, Any]) -> str:
-    """For a reader who does not know Arno."""
-    verb = "fetched the files of run" if (event["action"], event["what"]) == ("get", event["run"]) else None
-    said, details = (
-        f"{event['user']} {verb or _VERBS.get(event['action'], event['action'])} {event['what']}",
-        _details(event),
-    )
+    """Return an event as a sentence for a reader who does not know Arno."""
+    if event["action"] == "get" and event["what"] == event["run"]:
+        verb = "fetched the files of run"
+    else:
+        verb = _VERBS.get(event["action"], event["action"])
+    said = f"{event['user']} {verb} {event['what']}"
+    details = _details(event)
     return f"{said} ({details})." if details else f"{said}."
 
 

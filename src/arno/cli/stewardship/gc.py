@@ -1,4 +1,4 @@
-"""`arno gc`."""
+"""`arno gc` shows, and on request deletes, the files that can be made again or are given up. It also pins runs."""
 
 import argparse
 from dataclasses import asdict
@@ -30,13 +30,17 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _pin(archive: Archive, arguments: argparse.Namespace) -> None:
+    """Pin or unpin a run that has ended, in both the namespace and the catalog."""
     run = archive.index.run(arguments.pin or arguments.unpin)
     if archive.index.is_alive(run.id):
         raise Refused(f"Run {run.id} is under way, and kept for that. Pin it when it has ended.")
-    archive.save_run(run := run.model_copy(update={"pinned": bool(arguments.pin)}))
+    run = run.model_copy(update={"pinned": bool(arguments.pin)})
+    archive.save_run(run)
     archive.index.save(run)
-    said = f"Run {run.id} is {'pinned' if run.pinned else 'no longer pinned'}."
-    output.document({"id": run.id, "pinned": run.pinned}) if arguments.json else print(said)
+    if arguments.json:
+        output.document({"id": run.id, "pinned": run.pinned})
+    else:
+        print(f"Run {run.id} is {'pinned' if run.pinned else 'no longer pinned'}.")
 
 
 def gc(arguments: argparse.Namespace) -> int:
@@ -55,18 +59,27 @@ def gc(arguments: argparse.Namespace) -> int:
     if arguments.all_projects:
         return _in_all_projects(archive, arguments)
     items = _collect(archive, arguments)
-    output.document({"items": items}) if arguments.json else _print(items, arguments)
+    if arguments.json:
+        output.document({"items": items})
+    else:
+        _print(items, arguments)
     return 0
 
 
 def _in_all_projects(own: Archive, arguments: argparse.Namespace) -> int:
-    """A project that fails does not keep the others from their turn."""
-    found, items, failed = projects.find(own, projects.may_write), [], {}
+    """Collect in each project that the user may write, and return the exit status.
+
+    A failure in one project does not stop the others.
+    """
+    found = projects.find(own, projects.may_write)
+    items: list[dict[str, Any]] = []
+    failed: dict[str, str] = {}
     for archive in found.usable:
         print(f"Project {archive.site.project}")
         try:
-            items += (more := _collect(archive, arguments))
-            _print(more, arguments)
+            project_items = _collect(archive, arguments)
+            items += project_items
+            _print(project_items, arguments)
         except (ArnoError, OSError) as error:
             failed[archive.site.project] = str(error)
             output.failure(error)
@@ -81,8 +94,10 @@ def _in_all_projects(own: Archive, arguments: argparse.Namespace) -> int:
 
 
 def _collect(archive: Archive, arguments: argparse.Namespace) -> list[dict[str, Any]]:
+    """Find a project's unneeded files, mark or delete them if `--delete` is given, and return them as rows."""
     given_up = frozenset(archive.index.run(name).id for name in arguments.give_up)
-    collector = Collector(archive, Wishes(arguments.keep_days * 86400, given_up, arguments.give_up_old))
+    wishes = Wishes(keep_seconds=arguments.keep_days * 86400, given_up=given_up, gives_up_old=arguments.give_up_old)
+    collector = Collector(archive, wishes)
     if arguments.delete:
         collector.delete(arguments.grace_hours * 3600)
     if given_up and collector.holders:
@@ -100,7 +115,8 @@ def _print(items: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
     gives_up = bool(arguments.give_up or arguments.give_up_old)
     if not items:
         advice = "" if gives_up else " To see what giving up a run would free: arno gc --give-up RUN"
-        return print(f"Everything that is stored is needed, or could not be made again.{advice}")
+        print(f"Everything that is stored is needed, or could not be made again.{advice}")
+        return
     rows = [(item["name"], show_size(item["size"]), item["state"], item["uri"]) for item in items]
     output.table(("Of", "Size", "State", "Where"), rows)
     deleted = sum(item["size"] for item in items if item["state"] == "deleted")

@@ -1,4 +1,7 @@
-"""`arno withdraw`."""
+"""`arno withdraw` erases data and all that was made from it, and keeps that data out from then on.
+
+Without `--yes` it only shows what would go. It also lists withdrawals, and lifts them.
+"""
 
 import argparse
 import sys
@@ -58,6 +61,7 @@ def withdraw(arguments: argparse.Namespace) -> int:
 
 
 def _breadth(arguments: argparse.Namespace) -> Breadth:
+    """Return which projects the withdrawal covers, according to `--all-projects` and `--project`."""
     if arguments.all_projects:
         return "all"
     return "own" if arguments.project else "default"
@@ -122,14 +126,15 @@ def _print_project(outcome: ProjectOutcome, was_carried_out: bool) -> None:
         if items:
             print(printable(f"{heading}: {items}"))
     print(_in_a_sentence(outcome, was_carried_out))
-    for each in outcome.collections:
-        if each["obstacle"]:
-            print(printable(f"Nothing of {each['was']} can be kept: {each['obstacle']}."))
-        elif each["now"] or not was_carried_out:
-            print(f"The rest of {each['was']} stays searchable, as {each['now'] or 'a new version'}.")
+    for collection in outcome.collections:
+        if collection["obstacle"]:
+            print(printable(f"Nothing of {collection['was']} can be kept: {collection['obstacle']}."))
+        elif collection["now"] or not was_carried_out:
+            print(f"The rest of {collection['was']} stays searchable, as {collection['now'] or 'a new version'}.")
 
 
 def _in_a_sentence(outcome: ProjectOutcome, was_carried_out: bool) -> str:
+    """Return one sentence that counts what a withdrawal erased, or would erase, in one project."""
     if outcome.is_empty:
         kept_out = " Its contents are kept out." if outcome.ids else ""
         return f"Project {outcome.project} stores nothing of it.{kept_out}"
@@ -154,7 +159,10 @@ def _list(workspace: Workspace, as_json: bool) -> None:
     standings = withdrawals.everything(workspace.storage, workspace.keyring)
     if as_json:
         fields = {"id", "user", "time", "reason", "contents"}
-        rows = [s.order.model_dump(include=fields) | {"state": s.state, "lifts": s.lifts} for s in standings]
+        rows = [
+            standing.order.model_dump(include=fields) | {"state": standing.state, "lifts": standing.lifts}
+            for standing in standings
+        ]
         output.document({"withdrawals": rows})
     elif not standings:
         print(f"Project {workspace.site.project} has no withdrawals. To see what one would erase: arno withdraw FILE")

@@ -16,16 +16,18 @@ from arno.errors import ArnoError, Refused
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Carry out a command line, by default this process's own, and return the exit status."""
     words = sys.argv[1:] if argv is None else argv
     gc.set_threshold(50_000)  # most of a short command is imports, which make little garbage
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that is not UTF-8 gets escapes, not a crash
         sys.stdout.reconfigure(errors="backslashreplace")
-    with output.reserved(as_json := "--json" in own_words(words)):
+    as_json = "--json" in own_words(words)
+    with output.reserved(as_json):
         try:
             arguments = parse(words)
             return _carry_out(arguments)
-        except BrokenPipeError:
+        except BrokenPipeError:  # The reader has gone, as `head` does, so the rest of the output is discarded.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 0
         except (ArnoError, OSError, KeyboardInterrupt) as error:
@@ -34,11 +36,13 @@ def main(argv: list[str] | None = None) -> int:
                 output.document({"error": str(error) or type(error).__name__})
             return 2 if isinstance(error, Refused) else 1
         finally:
-            if argv is None:  # all is recorded, and Ctrl-C while Prefect's logs are sent is no reason for a traceback
+            # Everything is recorded by now, so Ctrl-C while Prefect's logs are sent should give no traceback.
+            if argv is None:
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _carry_out(arguments: argparse.Namespace) -> int:
+    """Load the site if the command needs one, call the command's function, and return the exit status."""
     command: Command = arguments.command
     if not command.needs_site:
         return command.function(arguments) or 0

@@ -28,7 +28,10 @@ class Command:
         return getattr(self.module, self.function_name)
 
     def add_flags(self, parser: argparse.ArgumentParser) -> None:
-        if not self.parses_own_flags and (add := getattr(self.module, "add_flags", None)):
+        """Add the command's flags to `parser`, unless the command parses its own flags or has none."""
+        if self.parses_own_flags:
+            return
+        if add := getattr(self.module, "add_flags", None):
             add(parser)
 
 

@@ -63,6 +63,7 @@ def own_words(words: list[str]) -> list[str]:
     if "--" not in words:
         return words
     before = words[: words.index("--")]
+    # The command's name is the first word that is neither a flag nor a flag's value.
     for previous, word in zip(["", *before], before, strict=False):
         if not word.startswith("-") and previous not in _FLAGS_WITH_A_VALUE:
             return before if word == "exec" else words

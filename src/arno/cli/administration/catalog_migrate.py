@@ -1,4 +1,4 @@
-"""`arno catalog migrate`."""
+"""`arno catalog migrate` brings a shared catalog's tables up to this version, and can keep projects apart."""
 
 import argparse
 from typing import Any
@@ -21,6 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def as_administrator(arguments: argparse.Namespace, site: Site) -> Database:
+    """Open the catalog at `--catalog`, or else the site's own, whatever the revision of its tables."""
     try:
         return Database(catalog_url(arguments.catalog or site.catalog), 0, checks_revision=False)
     except ValueError as error:
@@ -51,7 +52,8 @@ def migrate(arguments: argparse.Namespace) -> None:
 
     found = database.write("migrations", change)
     if arguments.json:
-        return output.document(found)
+        output.document(found)
+        return
     if found["was"] == found["now"]:
         print(f"The catalog is at revision {found['now']} already.")
     else:

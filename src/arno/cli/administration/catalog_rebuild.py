@@ -1,4 +1,4 @@
-"""`arno catalog rebuild`."""
+"""`arno catalog rebuild` restores a project's part of the catalog from the namespace."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""`arno site key`."""
+"""`arno site key` prints the path of the user's public key, which belongs in the site's trusted_keys folder."""
 
 import argparse
 
@@ -10,4 +10,7 @@ def site_key(arguments: argparse.Namespace) -> None:
 
     keyring = Keyring(None)
     found = {"id": keyring.key_id, "file": str(keyring.public_file)}
-    output.document(found) if arguments.json else print(found["file"])
+    if arguments.json:
+        output.document(found)
+    else:
+        print(found["file"])

@@ -1,4 +1,4 @@
-"""`arno site project`."""
+"""`arno site project` sets up a project's folders, catalog role, members and settings."""
 
 import argparse
 import shlex
@@ -56,7 +56,9 @@ def _as_json(name: str, project: Project) -> dict[str, Any]:
 
 
 def _lines(name: str, project: Project) -> list[str]:
-    membership, prefect = project.membership, project.prefect
+    """Return the lines that describe a project, and say what the administrator must still do."""
+    membership = project.membership
+    prefect = project.prefect
     lines = [f"Project {name} has the members: {', '.join(membership.members) or 'none'}"]
     lines += [f"Folder    {each.path} (group {each.group}, mode {each.mode})" for each in project.folders]
     lines.append(f"Role      {membership.role or 'none, since SQLite cannot keep projects apart'}")
@@ -77,5 +79,6 @@ def _lines(name: str, project: Project) -> list[str]:
 
 
 def _start(prefect: ProjectPrefect) -> str:
+    """Return the shell command that starts a project's Prefect server."""
     words = ["docker", "compose", "--file", "infra/server/prefect.yaml", "--project-name", f"prefect-{prefect.port}"]
     return shlex.join([*words, "--env-file", str(prefect.variables_file), "up", "--detach", "--wait"])

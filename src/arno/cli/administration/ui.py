@@ -1,4 +1,4 @@
-"""`arno ui`."""
+"""`arno ui` gives the address of the Prefect UI, and the password to sign in with."""
 
 import argparse
 import sys
@@ -28,7 +28,7 @@ def ui(arguments: argparse.Namespace) -> None:
         output.document({"url": url, "password_file": password_file and str(password_file)})
     else:
         print(f"The Prefect UI is at {url}")
-        if password_file and sys.stdout.isatty():  # It goes to a person's screen, and never into a file or a log.
+        if password_file and sys.stdout.isatty():  # The password goes to a screen, and never into a file or a log.
             print(f"Sign in with {password_file.read_text().strip()}")
         elif password_file:
             print(f"Sign in with the line in {password_file}")

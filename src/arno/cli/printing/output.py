@@ -1,4 +1,7 @@
-"""The terminal. With `--json`, standard output gets one document and nothing else."""
+"""Printing on the terminal, and writing the files that a command is asked for.
+
+With `--json`, standard output gets one document and nothing else.
+"""
 
 import json
 import math
@@ -14,13 +17,16 @@ from typing import IO, Any
 from arno.errors import Refused, is_disk_full
 from arno.text import printable
 
-_reserved: IO[str] | None = None
-_written = False
+_reserved: IO[str] | None = None  # The real standard output, while it is kept for the JSON document.
+_written = False  # Whether the document has been printed there.
 
 
 @contextmanager
 def reserved(for_json: bool) -> Iterator[None]:
-    """Send to standard error whatever else is printed, by a flow or by a program that it starts."""
+    """Keep standard output for the JSON document, if `for_json` is true.
+
+    Whatever else is printed, by a flow or by a program that the flow starts, goes to standard error.
+    """
     global _reserved, _written
     if not for_json:
         yield
@@ -37,6 +43,7 @@ def reserved(for_json: bool) -> Iterator[None]:
 
 
 def _simple(value: Any) -> Any:
+    """Return a Ref's URI, digest and sensitivity, or the fields of any other document, as a dict."""
     from arno.ref import Ref
 
     if isinstance(value, Ref):
@@ -45,18 +52,22 @@ def _simple(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """Strict JSON for values, documents and Refs."""
+    """Convert a value, a document or a Ref to strict JSON data, in which NaN and the infinities become None."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return {key: plain(item) for key, item in (value if isinstance(value, dict) else _simple(value)).items()}
+    fields = value if isinstance(value, dict) else _simple(value)
+    return {key: plain(item) for key, item in fields.items()}
 
 
 def document(value: Any, is_plain: bool = False) -> None:
-    """With `is_plain`, the caller vouches that it is strict JSON already, which spares a walk over a large one."""
+    """Print `value` as the command's JSON document, unless one was already printed under `--json`.
+
+    With `is_plain`, the caller vouches that the value is strict JSON already, which spares a walk over a large value.
+    """
     global _written
     if _written:
         return
@@ -65,14 +76,14 @@ def document(value: Any, is_plain: bool = False) -> None:
     data = value if is_plain else plain(value)
     try:
         text = to_json(data, indent=2, ensure_ascii=True, inf_nan_mode="null").decode()
-    except (PydanticSerializationError, TypeError):  # a text that is not valid Unicode, or an earlier pydantic
+    except (PydanticSerializationError, TypeError):  # A text is not valid Unicode, or pydantic lacks these options.
         text = json.dumps(data, indent=2)
     print(text, file=_reserved, flush=True)
     _written = bool(_reserved)
 
 
 def new_folder(name: str) -> Path:
-    """For `--to`. It is not made yet."""
+    """Return the absolute path of a folder given with `--to`, without making it. Refuse one that is in use."""
     folder = Path(os.path.abspath(name))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Refused(f"{folder} is there already. Give a new or empty folder with --to.")
@@ -80,10 +91,10 @@ def new_folder(name: str) -> Path:
 
 
 def save(file: str, content: bytes, is_private: bool) -> None:
-    """A private file is readable by its owner alone."""
+    """Write `content` to a file. A private file is readable by its owner alone."""
     with open(file, "wb", opener=partial(os.open, mode=0o600 if is_private else 0o666)) as sink:
         if is_private and os.path.isfile(file):
-            os.fchmod(sink.fileno(), 0o600)  # it may have been there before
+            os.fchmod(sink.fileno(), 0o600)  # The file may have existed already, with a wider mode.
         sink.write(content)
 
 
@@ -92,6 +103,7 @@ def warning(text: str) -> None:
 
 
 def failure(error: BaseException) -> None:
+    """Print an error on standard error, after any notes that were added to the error."""
     text = str(error) or "interrupted"
     if isinstance(error, OSError) and is_disk_full(error):
         from arno.system import host
@@ -102,6 +114,7 @@ def failure(error: BaseException) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print rows in aligned columns, of which only the last may wrap. A cell that is None is left empty."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -118,17 +131,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def when(moment: float) -> str:
+    """Return a Unix time as the local date and time, to the minute."""
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
 def took(start: float | None, end: float | None) -> str:
+    """Return the time from `start` to `end` in seconds, minutes or hours, or "" if either is unknown."""
     if start is None or end is None:
         return ""
     seconds = end - start
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 100
-        else f"{seconds / 60:.0f} min"
-        if seconds < 6000
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

@@ -11,7 +11,9 @@ _MOST_ATTENTION = 25
 
 
 def print_result(run: dict[str, Any], brief: bool) -> None:
-    result, attention = run["result"], run["attention"]
+    """Print a run's result and the notes that need attention. With `brief`, a long list of notes is cut short."""
+    result = run["result"]
+    attention = run["attention"]
     if run["flow"] in ("research", "sweep") and isinstance(result, dict) and result.keys() >= _SCORED:
         _print_scores(result)
     if not run["summary"]:
@@ -26,11 +28,11 @@ def print_result(run: dict[str, Any], brief: bool) -> None:
 
 
 def _print_scores(result: dict[str, Any]) -> None:
+    """Print a table of retrieval scores: the base model first, then the tuned models, then BM25."""
     from arno.tasks.research.evaluation import MEASURES
 
     scores = {name: found for name, found in result["scores"].items() if found}
     tuned = [name for name in scores if name not in ("base", "bm25")]
-    rows = [
-        (n, *(f"{scores[n][measure]:.4f}" for measure in MEASURES)) for n in ("base", *tuned, "bm25") if n in scores
-    ]
+    systems = [name for name in ("base", *tuned, "bm25") if name in scores]
+    rows = [(name, *(f"{scores[name][measure]:.4f}" for measure in MEASURES)) for name in systems]
     output.table(("Synthetic scores" if result["synthetic"] else "Scores", *MEASURES), rows)

@@ -26,6 +26,7 @@ _NOT_OF_ATTEMPT = {"format", "project", "key", "generation", "address", "step", 
 
 
 def summary(archive: Archive, run: Run) -> dict[str, Any]:
+    """Return a run's own fields with its present state. The error of a run that was withdrawn is hidden."""
     found = run.model_dump(exclude={"format", "reads"}) | {"state": archive.index.state(run)}
     if run.error and withheld.now(archive.storage).covers_run(run.id):
         found["error"] = "withdrawn"
@@ -33,7 +34,10 @@ def summary(archive: Archive, run: Run) -> dict[str, Any]:
 
 
 def view(archive: Archive, run: Run) -> dict[str, Any]:
-    """As strict JSON. It is made from the catalog's rows as they are, since there may be tens of thousands."""
+    """Return a run with its result, calls and attempts, as strict JSON data.
+
+    The catalog's rows are used as they are, without building a model for each, since there may be tens of thousands.
+    """
     withheld.now(archive.storage).refuse_run(run.id)
     result = archive.result(run)
     found = summary(archive, run) | {"result": decode(result.value)}
@@ -54,7 +58,9 @@ def view(archive: Archive, run: Run) -> dict[str, Any]:
 
 
 def _step(archive: Archive, call: dict[str, Any], attempts: list[dict[str, Any]], gone: bool) -> dict[str, Any]:
-    made, uri = call["output"], archive.storage.uri
+    """Return the view of one call. `gone` means that the run was interrupted, so no call is still running."""
+    made = call["output"]
+    uri = archive.storage.uri
     return {
         **{name: call[name] for name in _OF_CALL},
         "item": call.get("item"),
@@ -72,6 +78,7 @@ def _step(archive: Archive, call: dict[str, Any], attempts: list[dict[str, Any]]
 
 
 def _attempt(archive: Archive, attempt: dict[str, Any]) -> dict[str, Any]:
+    """Return the view of one attempt, with URIs for its log and its checkpoints."""
     uri = archive.storage.uri
     notes = [
         {name: value for name, value in note.items() if name != "address"} | {"uri": uri(note["address"])}
@@ -82,7 +89,9 @@ def _attempt(archive: Archive, attempt: dict[str, Any]) -> dict[str, Any]:
 
 
 def print_run(run: dict[str, Any], brief: bool = False) -> None:
-    name, took = printable(titled(run["id"], run["name"])), output.took(run["started"], run["ended"])
+    """Print a run as `view` gives it. `brief` leaves out the start, the parameters, the attempts and the error."""
+    name = printable(titled(run["id"], run["name"]))
+    took = output.took(run["started"], run["ended"])
     print(f"\nRun {name} of {run['flow']}: {run['state']}  {took}".rstrip())
     if not brief:
         print(f"Started {output.when(run['started'])} by {run['user']}, in project {run['project']}")
@@ -95,8 +104,12 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
     if rows := [_row(steps, brief) for steps in groups]:
         columns = 5 if any(row[4] for row in rows) else 4
         output.table(("Step", "State", "Target", "Time", "Why")[:columns], [row[:columns] for row in rows])
-    for steps in [] if brief else groups:
-        _print_attempts(steps[0]) if len(steps) == 1 else _print_failures(steps, run["id"])
+    if not brief:
+        for steps in groups:
+            if len(steps) == 1:
+                _print_attempts(steps[0])
+            else:
+                _print_failures(steps, run["id"])
     if (run["result"] is not None and not is_command(run)) or run["summary"]:
         print()
         print_result(run, brief)
@@ -107,23 +120,30 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
 
 
 def is_command(run: dict[str, Any]) -> bool:
-    """Whether `arno exec` made it."""
+    """Tell whether `arno exec` made the run."""
     return run["flow"] == "exec" and "command_line" in run.get("parameters", {})
 
 
 def grouped(steps: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
-    """Each call alone, but for those of a step with many."""
-    counts, groups = Counter(step["name"] for step in steps), defaultdict(list)
+    """Group calls into the rows of a table: one for each call, or one for a step with over `MOST_ROWS` calls."""
+    counts = Counter(step["name"] for step in steps)
+    groups: dict[str | int, list[dict[str, Any]]] = defaultdict(list)
     for number, step in enumerate(steps):
-        groups[step["name"] if counts[step["name"]] > MOST_ROWS else number].append(step)
+        has_many_calls = counts[step["name"]] > MOST_ROWS
+        groups[step["name"] if has_many_calls else number].append(step)
     return list(groups.values())
 
 
 def title(steps: list[dict[str, Any]]) -> str:
+    """Return the heading of a group of calls: the label of a single call, or else the step's name."""
     return steps[0]["label" if len(steps) == 1 else "name"]
 
 
 def tally(steps: list[dict[str, Any]], field: str) -> str:
+    """Count the values of a field in a group of calls, as in "30 done, 2 failed".
+
+    The value of a single call, or a target that is the only one, is given without a count.
+    """
     counts = Counter(step[field] for step in steps if step[field])
     if len(steps) == 1 or (field == "target" and len(counts) == 1):
         return next(iter(counts), "")
@@ -131,6 +151,7 @@ def tally(steps: list[dict[str, Any]], field: str) -> str:
 
 
 def _row(steps: list[dict[str, Any]], brief: bool) -> tuple[str, ...]:
+    """Return the cells Step, State, Target, Time and Why for a group of calls."""
     ends = [step["ended"] for step in steps]
     took = output.took(min(step["started"] for step in steps), None if None in ends else max(ends))
     decision = next((step["decision"] for step in steps if step["decision"]), {"considered": ()})
@@ -143,19 +164,22 @@ def _row(steps: list[dict[str, Any]], brief: bool) -> tuple[str, ...]:
 
 
 def _print_failures(steps: list[dict[str, Any]], run_id: str) -> None:
-    name, failed = steps[0]["name"], [(n, step) for n, step in enumerate(steps) if step["state"] == "failed"]
+    """Print how many calls and jobs a step with many calls had, and the errors of the first that failed."""
+    name = steps[0]["name"]
+    failed = [(number, step) for number, step in enumerate(steps) if step["state"] == "failed"]
     jobs = {attempt["job"] for step in steps for attempt in step["attempts"] if attempt["run"] == run_id}
     print(printable(f"\n{name}: {len(steps):,} calls in {counted(len(jobs), 'job')}. For each: arno table {run_id}"))
     for number, step in failed[:MOST_ROWS]:
         error = str(step["error"]).partition("\n")[0]
         print(printable(f"  item {number if step['item'] is None else step['item']}: {error}"))
-    if failed[MOST_ROWS:]:
+    if len(failed) > MOST_ROWS:
         print(f"  and {len(failed) - MOST_ROWS:,} more failed")
     if failed:
         print(f"  For what they printed: arno logs {run_id} --failed")
 
 
 def _print_attempts(step: dict[str, Any]) -> None:
+    """Print where one call's output is, and then each attempt with its checkpoints."""
     print(printable(f"\n{step['label']}: {step['output']['uri'] if step['output'] else 'no output'}"))
     for attempt in step["attempts"]:
         facts = [
@@ -163,8 +187,9 @@ def _print_attempts(step: dict[str, Any]) -> None:
             output.took(attempt["started"], attempt["ended"]),
             attempt["nodes"] and f"host {','.join(attempt['nodes'])}",
             attempt["span"],
+            attempt["peak_memory"] and f"peak {show_size(attempt['peak_memory'])}",
+            attempt["detail"],
         ]
-        facts += [attempt["peak_memory"] and f"peak {show_size(attempt['peak_memory'])}", attempt["detail"]]
         print(printable(f"  attempt {attempt['number']} on {attempt['target']}: {', '.join(filter(None, facts))}"))
         for note in attempt["checkpoints"]:
             what = counted(note["number"], "shard") if note["kind"] == "shards" else str(note["number"])

@@ -80,7 +80,7 @@ def listing(
             row["what"] = name_of(row["what"])
         if what is None or _is_about(row, what) or (traces and traces.are_in(row)):
             rows.append({name: row[name] for name in COLUMNS})
-    closed = [level for level in archive.storage.closed_zones() if level != "public"]
+    closed: list[Level] = [level for level in archive.storage.closed_zones() if level != "public"]
     return Listing(events=rows, faults=reading.faults, closed=closed)
 
 
@@ -107,6 +107,8 @@ def _name_of_source(archive: Archive, address: str) -> str:
 
     An event holds only the address, so that the trail keeps no name of a file that is withdrawn.
     """
+    if not layout.is_source(address):  # The address is that of the call which opened the files by itself.
+        return "files that a step opened"
     with suppress(ArnoError, OSError):
         manifest = Manifest.load(archive.storage, Folder(address).manifest)
         if manifest.location and not manifest.withdrawn:

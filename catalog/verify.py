@@ -194,7 +194,8 @@ class Verification:
         collected = [ref for ref in self._held_by(release) if self._was_collected(ref)]
         if not collected:
             return
-        expired = releases.expired(releases.everything(self.storage, release.name).values())
+        versions = releases.everything(self.storage, release.name).items()
+        expired = releases.expired(each for at, each in versions if releases.is_trusted(self.storage, self.keyring, at))
         if release.label not in expired:
             for ref in collected:
                 self._note("artifact", ref.address, "damaged", f"It was collected, though {release.label} needs it.")

@@ -87,9 +87,11 @@ def of_scores(scores: Json) -> Section | None:
     if not all(isinstance(row, dict) and not _interval(row) for row in scores.values()):
         score_rows = tuple((name, _cell(score)) for name, score in scores.items())
         return Section(title="Scores", columns=("Name", "Score"), rows=score_rows)
-    columns = list(dict.fromkeys(column for row in scores.values() for column in row))[:100]
+    columns = list(dict.fromkeys(column for row in scores.values() for column in row))
+    title = "Scores" if len(columns) <= 100 else f"Scores (the first 100 of {len(columns):,} columns)"
+    columns = columns[:100]
     rows = tuple((name, *(_cell(row.get(column)) for column in columns)) for name, row in scores.items())
-    return Section(title="Scores", columns=("", *columns), rows=rows)
+    return Section(title=title, columns=("", *columns), rows=rows)
 
 
 def _interval(value: Any) -> Interval | None:

@@ -14,6 +14,7 @@ from arno.errors import Refused
 from arno.governance import restricted_reads
 from arno.namespace.history import Release, Run
 from arno.text import printable
+from arno.values import Level
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +54,7 @@ def _write_report(archive: Archive, subject: Release | Run | None, file: str) ->
         assert subject
         report = gathering.of_run(archive, subject)
         file = file or f"{subject.id}.html"
-    output.save(file, report.html, is_private=report.sensitivity == "restricted")
+    _save(archive, file, report.html, report.sensitivity)
     return os.path.abspath(file)
 
 
@@ -68,7 +69,7 @@ def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
     if arguments.html is not None:
         file = arguments.html or f"{'-'.join(run.id for run in runs[:4])}.html"
         page = comparison.of_runs(archive, runs)
-        output.save(file, page.html, is_private=page.sensitivity == "restricted")
+        _save(archive, file, page.html, page.sensitivity)
         written["html"] = os.path.abspath(file)
         if not arguments.json:
             print(printable(f"Wrote {written['html']}"))
@@ -80,3 +81,9 @@ def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
     else:
         print_rows(rows)
         print(f"For differences in code, files and libraries: arno diff {runs[0].id} {runs[-1].id}")
+
+
+def _save(archive: Archive, file: str, html: bytes, level: Level) -> None:
+    if level == "restricted":
+        restricted_reads.mark_copy(archive.storage, file)
+    output.save(file, html, is_private=level == "restricted")

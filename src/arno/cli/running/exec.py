@@ -21,7 +21,7 @@ from arno.errors import Refused, some
 from arno.governance import restricted_commands
 from arno.namespace import releases
 from arno.system.secret_shapes import looks_secret
-from arno.values import as_name
+from arno.values import Level, as_name
 
 
 def flags() -> Parser:
@@ -96,7 +96,7 @@ def execute_command(arguments: argparse.Namespace) -> int:
             raise Refused(f"{some(clash)} is both an input and one of the command's own files. Rename the input.")
         settings["step"] |= {"files": copy.files, "command": own_places}
         settings["options"] |= {"roots": copy.roots, "script": copy.script_digest}
-        sensitivity = given.sensitivity or "internal"
+        sensitivity: Level = given.sensitivity or "internal"
         settings["stdin"] = exec_stdin.taken(workspace, sensitivity, has_launcher=bool(given.launcher))
         settings["options"] = {key: value for key, value in settings["options"].items() if value}
         options.code_folder = os.path.realpath(folder)

@@ -53,7 +53,8 @@ def _main(file: str, suffix: str, page: int) -> None:
         Image.MAX_IMAGE_PIXELS = 300_000_000
         image = Image.open(file, formats=["PNG", "JPEG", "TIFF"])
         if not page:
-            print(getattr(image, "n_frames", 1))
+            is_paged = image.format == "TIFF"  # The other formats' frames are previews or animation.
+            print(getattr(image, "n_frames", 1) if is_paged else 1)
             return
         image.seek(page - 1)
         image = ImageOps.exif_transpose(image)

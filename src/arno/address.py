@@ -8,7 +8,7 @@ _SCHEME = "arno://"
 
 
 class Address(NamedTuple):
-    """An address taken apart. Stored documents hold addresses as text, which `str` gives back."""
+    """An address, split into its parts. Stored documents hold addresses as text, which `str` gives back."""
 
     project: str
     level: Level
@@ -29,16 +29,16 @@ class Address(NamedTuple):
 
     @property
     def section(self) -> str:
-        """The folder at the top of the zone that this lies in, such as `steps`, `sources` or `runs`."""
+        """The folder at the top of the zone that holds this address, such as `steps`, `sources` or `runs`."""
         return self.path[0] if self.path else ""
 
     def ancestor(self, depth: int) -> str:
-        """Return the address of the folder on the way here that lies `depth` names deep in the zone."""
+        """Return this address, cut to the first `depth` names of its path within the zone."""
         return str(Address(self.project, self.level, self.path[:depth]))
 
 
 def is_address(location: str) -> bool:
-    """Tell an address from a path or a URI."""
+    """Tell whether a location is an `arno://` address, as opposed to a path or another URI."""
     return location.startswith(_SCHEME)
 
 

@@ -22,22 +22,24 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=F
 
 
 def canonical(data: Json) -> bytes:
+    """Return data as compact JSON with sorted keys, so that equal data always gives the same bytes."""
     return _CANONICAL.encode(data).encode()
 
 
 def fingerprint(kind: str, data: Json) -> str:
+    """Return the SHA-256 of some data. `kind` is hashed too, so that hashes for different purposes never collide."""
     return hashlib.sha256(f"arno:{kind}\0".encode() + canonical(data)).hexdigest()
 
 
 def encode(value: Any, what: str) -> Json:
-    """JSON for a value made of JSON and Refs. `what` names it in a refusal."""
+    """Encode a value that is made of JSON values and Refs. `what` names the value in a refusal."""
     return _within_limit(_Encoder(what).encode(value), what)
 
 
 def encode_result(value: Any, what: str, out: Path | None = None) -> Json:
-    """For what a flow or a step returns, once its work is done: whatever has one clear meaning is accepted.
+    """Encode what a flow or a step returned. `out` is the step's folder of outputs.
 
-    `out` is a step's folder of outputs.
+    The work is already done, so this accepts more than `encode` does: whatever has one clear meaning.
     """
     try:
         return _within_limit(_ResultEncoder(what, out).encode(value), what)
@@ -46,6 +48,7 @@ def encode_result(value: Any, what: str, out: Path | None = None) -> Json:
 
 
 def _within_limit(data: Json, what: str) -> Json:
+    """Return encoded data unchanged, or refuse it if its JSON is larger than `MAX_VALUE_BYTES`."""
     if isinstance(data, str | list | dict) and (size := len(canonical(data))) > MAX_VALUE_BYTES:
         raise Refused(
             f"{what} is {show_size(size)} of JSON, and the limit is {show_size(MAX_VALUE_BYTES)}. "
@@ -55,21 +58,25 @@ def _within_limit(data: Json, what: str) -> Json:
 
 
 def too_deep(what: str, most: int = MAX_DEPTH) -> Refused:
+    """Return the refusal of a value that is nested more than `most` levels deep."""
     return Refused(f"{what} contains itself, or is nested too deeply: the limit is {most} levels.")
 
 
 def _scalar(value: Any) -> Any:
+    """Turn a NumPy scalar into the plain Python value, and return any other value unchanged."""
     return value.item() if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0 else value
 
 
 class _Encoder:
-    for_data = "Save it to a file, and pass source(path)."
+    """Turns a value into JSON. The keys in `_TAGS` mark the values that JSON cannot hold directly."""
+
+    for_data = "Save it to a file, and pass source(path)."  # The advice for an array, a table or another large value.
 
     def __init__(self, what: str) -> None:
         self.what = what
 
     def encode(self, value: Any, depth: int = 0, place: tuple[Any, ...] = ()) -> Json:
-        """`place` has the keys that lead to the value."""
+        """Return the JSON form of a value. `place` holds the keys that lead to the value, to be shown in a refusal."""
         value = _scalar(value)
         if value is None or isinstance(value, bool | int | str):
             return value
@@ -85,17 +92,19 @@ class _Encoder:
             return self.encode(self.convert(value, place), depth, place)
         value = {_scalar(key): item for key, item in value.items()}
         is_numbered = bool(value) and all(type(key) is int for key in value)
-        if not is_numbered and (odd := [key for key in value if not isinstance(key, str)]):
+        wrong_keys = [] if is_numbered else [key for key in value if not isinstance(key, str)]
+        if wrong_keys:
             raise self.refusal(
-                f"a dict key of type {type(odd[0]).__name__}", place, "Keys must be all texts, or all integers."
+                f"a dict key of type {type(wrong_keys[0]).__name__}", place, "Keys must be all texts, or all integers."
             )
-        # Sorted, so that a step cannot depend on an order that its key ignores.
         as_pairs = is_numbered or any(tag in value for tag in _TAGS)
-        items = {key: self.encode(value[key], depth + (3 if as_pairs else 1), (*place, key)) for key in sorted(value)}
+        inner_depth = depth + (3 if as_pairs else 1)
+        # The items are sorted, so that a step cannot depend on an order that the call's key ignores.
+        items = {key: self.encode(value[key], inner_depth, (*place, key)) for key in sorted(value)}
         return {"$dict": [list(item) for item in items.items()]} if as_pairs else items
 
     def convert(self, value: Any, place: tuple[Any, ...]) -> Any:
-        """A value that is not JSON."""
+        """Refuse a value that is not JSON, with advice for its type. A subclass converts some such values instead."""
         if isinstance(value, PurePath):
             raise self.refusal("a Path", place, "Arno cannot follow its contents. Pass source(path).")
         if any(hasattr(type(value), name) for name in ("__array__", "__arrow_c_stream__", "__dataframe__")):
@@ -116,6 +125,8 @@ class _Encoder:
 
 
 class _ResultEncoder(_Encoder):
+    """Also accepts the paths, dataclasses, pydantic models and failures of calls that a result may hold."""
+
     for_data = "Save it in a step's ctx.out. For a few numbers, use .tolist()."
 
     def __init__(self, what: str, out: Path | None) -> None:
@@ -126,10 +137,12 @@ class _ResultEncoder(_Encoder):
         if isinstance(value, PurePath):
             if not self.out:
                 return str(value)
-            if (path := Path(value).resolve()).is_relative_to(out := self.out.resolve()):
+            path = Path(value).resolve()
+            out = self.out.resolve()
+            if path.is_relative_to(out):
                 return path.relative_to(out).as_posix()
             raise self.refusal(f"the Path {value}", place, "Only files in ctx.out are kept, so write it there.")
-        if isinstance(value, ArnoError) and value.label:  # a failure that the flow took as a value
+        if isinstance(value, ArnoError) and value.label:  # The flow took the failure of a call as a value.
             return {"failed": value.label, "error": str(value).partition("\n")[0]}
         if is_dataclass(value) and not isinstance(value, type):
             return {field.name: getattr(value, field.name) for field in fields(value)}
@@ -137,6 +150,10 @@ class _ResultEncoder(_Encoder):
 
 
 def decode(data: Json, ref: Callable[[Ref], Any] = lambda ref: ref, number: Callable[[str], Any] = float) -> Any:
+    """Turn encoded data back into a value.
+
+    Each Ref is replaced by what `ref` returns for it. `number` reads the text of each float that is not finite.
+    """
     if isinstance(data, list):
         return [decode(item, ref, number) for item in data]
     if not isinstance(data, dict):
@@ -149,11 +166,12 @@ def decode(data: Json, ref: Callable[[Ref], Any] = lambda ref: ref, number: Call
 
 
 def identity(data: Json) -> Json:
-    """Encoded data with the addresses taken out of its Refs, so that its hash does not depend on location."""
+    """Return encoded data without the addresses of its Refs, so that its hash does not depend on location."""
     return _Encoder("a value").encode(decode(data, lambda ref: Ref("", ref.digest, ref.subpath)), -MAX_DEPTH)
 
 
 def refs_in(data: Json) -> Iterator[Ref]:
+    """Return each Ref that some encoded data holds, once, in the order of first appearance."""
     found: list[Ref] = []
     decode(data, found.append)
     return iter(dict.fromkeys(found))

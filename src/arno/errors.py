@@ -64,19 +64,23 @@ def as_shareable(error: ArnoError) -> Shareable:
     """Return an error that is known to quote no restricted data as one that may leave the zone."""
     if isinstance(error, Shareable):
         return error
-    shareable = (ShareableRefusal if isinstance(error, Refused) else CallFailed)(str(error))
+    error_type = ShareableRefusal if isinstance(error, Refused) else CallFailed
+    shareable = error_type(str(error))
     for note in getattr(error, "__notes__", ()):
         shareable.add_note(note)
     return shareable
 
 
 def is_disk_full(error: BaseException) -> bool:
-    """Libraries that wrap the system's error, and S3, leave only its words."""
+    """Tell whether an error means that a disk or a quota is full.
+
+    The message is searched too, because S3, and libraries that wrap the system's error, give no error number.
+    """
     return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(s in str(error) for s in _NO_SPACE)
 
 
 def choices(wrong: str, valid: Iterable[str]) -> str:
-    """The end of a message about a name that does not exist."""
+    """Return the sentence that ends a message about an unknown name: the closest valid name, or a list of them."""
     names = sorted(valid)
     if close := get_close_matches(wrong, names, n=1):
         return f"Did you mean {close[0]}?"
@@ -84,5 +88,6 @@ def choices(wrong: str, valid: Iterable[str]) -> str:
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
+    """Join the first `most` names with commas, and say how many more there are."""
     listed = list(names)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

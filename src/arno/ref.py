@@ -20,8 +20,10 @@ listeners: list[Callable[["Ref"], None]] = []
 
 
 def announce_read(ref: "Ref") -> None:
-    own = on_read.get()
-    for listener in [own] if own else list(listeners):
+    """Tell the current run that a Ref was read. In a thread that has no current run, tell every run of the process."""
+    current_listener = on_read.get()
+    to_tell = [current_listener] if current_listener else list(listeners)
+    for listener in to_tell:
         listener(ref)
 
 
@@ -30,10 +32,12 @@ class File(NamedTuple):
 
     path: str
     size: int
-    sha256: str  # in a listing, empty if the file was not read
+    sha256: str  # In a listing, this is empty if the file was not read.
 
 
 class Resolver(Protocol):
+    """What a Ref needs from a host in order to reach its files. `Artifacts` implements this."""
+
     def uri(self, ref: "Ref") -> str: ...
     def origin(self, ref: "Ref") -> str | None: ...
     def value(self, ref: "Ref") -> Any: ...
@@ -44,7 +48,7 @@ class Resolver(Protocol):
 
 
 class Unknown(BaseException):
-    """While planning: the flow needs the result of a step that has not run."""
+    """Raised while a run is only being planned, when the flow needs the result of a step that has not run."""
 
 
 @dataclass(frozen=True)
@@ -60,43 +64,46 @@ class Ref:
 
     @property
     def sensitivity(self) -> Level:
-        """`public`, `internal` or `restricted`."""
+        """The sensitivity of the data: `public`, `internal` or `restricted`."""
         return Address.parse(self.address).level
 
     @property
     def uri(self) -> str:
-        """Where other programs find the files."""
+        """The location where other programs find the files."""
         return self._artifacts().uri(self)
 
     @property
     def origin(self) -> str | None:
-        """What a copied source is a copy of, as in `hf://NAME@REVISION`."""
+        """For a copied source, the place that it was copied from, as in `hf://NAME@REVISION`."""
         return self._artifacts().origin(self)
 
     @property
     def value(self) -> Any:
-        """What the step returned."""
+        """The value that the step returned."""
         return self._read().value(self)
 
     @property
     def size(self) -> int:
-        """The bytes in its files."""
+        """The total size of the files, in bytes."""
         return sum(file.size for file in self._artifacts().files(self))
 
     def path(self) -> Path:
-        """The files on this host: in place on a mount, and otherwise in the local cache."""
+        """Return the path of the files on this host: in place on a mount, and otherwise in the local cache."""
         return self._read().path(self)
 
     def files(self) -> list[File]:
-        """The `path`, `size` and `sha256` of each file, as they were recorded."""
+        """Return the `path`, `size` and `sha256` of each file, as they were recorded."""
         return self._read().files(self)
 
     def is_intact(self) -> bool:
-        """Whether the files are still there as they were recorded. Only those touched since are read."""
+        """Tell whether the files are still there as they were recorded. Only files touched since then are read."""
         return self._artifacts().is_intact(self)
 
     def only(self, paths: Iterable[str]) -> "Ref":
-        """Some files of a listing. They are copied for a target that cannot reach them, as a whole listing is not."""
+        """Return a Ref to some files of a listing.
+
+        These files are copied for a target that cannot reach them, whereas a whole listing is never copied.
+        """
         return self._artifacts().select(self, paths)
 
     def __truediv__(self, subpath: str) -> "Ref":
@@ -106,7 +113,7 @@ class Ref:
         return replace(self, subpath="/".join(PurePosixPath(self.subpath, inner).parts))
 
     def whole(self) -> "Ref":
-        """The artifact that this is a part of."""
+        """Return the Ref of the whole artifact that this Ref is a part of."""
         return replace(self, subpath="")
 
     def __repr__(self) -> str:
@@ -114,8 +121,9 @@ class Ref:
         return f"Ref({self.digest[:12]}, {self.sensitivity}){inner}"
 
     def _repr_html_(self) -> str:
-        """For Jupyter. A notebook is saved and shared, so nothing restricted is shown."""
-        text, artifacts = f"<b>{escape(repr(self))}</b>", self._artifacts()
+        """Show the Ref in Jupyter. A notebook is saved and shared, so nothing restricted is shown."""
+        text = f"<b>{escape(repr(self))}</b>"
+        artifacts = self._artifacts()
         if self.sensitivity == "restricted":
             return text
         resolver.require_readable(self)
@@ -131,6 +139,7 @@ class Ref:
         return f"{text}<table>{''.join(rows)}</table>"
 
     def _read(self) -> Resolver:
+        """Check that the data may be read, announce the read, and return the resolver that does the reading."""
         if self.digest:  # While planning, a result that is yet to be computed has none.
             resolver.require_readable(self)
         announce_read(self)

@@ -1,12 +1,13 @@
-"""What a Ref asks for its files. A Ref is only a name, and each host resolves it in its own way."""
+"""The resolver, which finds a Ref's files. A Ref is only a name, and each host resolves it in its own way."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-# These hold an `arno.namespace.artifacts.Artifacts`. A run or a command sets `active`.
+# A resolver is an `arno.namespace.artifacts.Artifacts`. A run or a command sets `active`.
 active: ContextVar[Any] = ContextVar("resolver", default=None)
-# The package sets this to the site's. A worker replaces it, since every thread of a step must see the step's own.
+# This gives the resolver when none is active. The package sets it to give the site's resolver. A worker replaces it,
+# since every thread of a step must see the step's own resolver.
 fallback: Callable[[], Any]
 # The package sets this to the function that is given a Ref before it is opened, and raises if it was withdrawn.
 require_readable: Callable[[Any], None]

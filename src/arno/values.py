@@ -29,6 +29,7 @@ def highest(levels: Iterable[Level]) -> Level:
 
 
 def within(level: Level, clearance: Level) -> bool:
+    """Tell whether `level` is no more sensitive than `clearance`."""
     return LEVELS.index(level) <= LEVELS.index(clearance)
 
 
@@ -39,13 +40,15 @@ def as_level(text: str) -> Level:
 
 
 def _bytes(size: Any) -> Any:
+    """Turn a size such as `4GB` or `4G` into bytes. A bare number that probably lacks its unit is an error."""
     if isinstance(size, int | float) and 0 < size < 10**5:
         raise ValueError(f"{size} would be bytes; give a unit, as in '{size}GB'")
     if not isinstance(size, str):
         return size
     if size.strip().replace(".", "", 1).isdigit():
         raise ValueError(f"{size} needs a unit, as in {size}GB")
-    return int(TypeAdapter(ByteSize).validate_python(re.sub(r"(?i)(?<=\d)\s*([kmgt])$", r"\1B", size.strip())))
+    with_whole_unit = re.sub(r"(?i)(?<=\d)\s*([kmgt])$", r"\1B", size.strip())
+    return int(TypeAdapter(ByteSize).validate_python(with_whole_unit))
 
 
 Size = Annotated[int, BeforeValidator(_bytes), Field(ge=0)]
@@ -59,15 +62,20 @@ def show_size(size: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
+    """Return a number with its noun, as in `1 file` or `2 batches`."""
+    if number == 1:
+        return f"{number} {noun}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{number} {noun}{ending}"
 
 
 def is_name(text: str) -> bool:
-    """Whether it is safe as one folder on every protocol of the namespace."""
+    """Tell whether some text is safe as the name of one folder on every protocol of the namespace."""
     return isinstance(text, str) and bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text))
 
 
 def as_name(text: str, what: str) -> str:
+    """Return the text if it is a valid name, and otherwise refuse it as the name of a `what`."""
     if not is_name(text):
         raise Refused(f"{text!r} cannot name a {what}: use {NAME_RULE}.")
     return text
@@ -76,7 +84,7 @@ def as_name(text: str, what: str) -> str:
 def explain(error: ValidationError, valid: Iterable[str] | Callable[[tuple[Any, ...]], str] = ()) -> str:
     """Name each wrong key and its fault, without echoing values, which may be secrets.
 
-    `valid` is the known keys, or gives the advice for the path of an unknown one.
+    `valid` is either the known keys, or a function that takes the path of an unknown key and returns advice.
     """
     faults = []
     for fault in error.errors():

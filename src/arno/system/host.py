@@ -15,6 +15,7 @@ from typing import IO
 
 
 def home() -> Path:
+    """Return Arno's own folder for this user: `ARNO_HOME`, or by default `~/.arno`."""
     return Path(os.environ.get("ARNO_HOME") or "~/.arno").expanduser().absolute()
 
 
@@ -23,6 +24,7 @@ def work_folder(configured: str | None) -> Path:
 
 
 def name() -> str:
+    """Return this machine's name, as Slurm knows it if this is a Slurm job."""
     return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
@@ -31,24 +33,31 @@ def arch() -> str:
 
 
 def cores() -> int:
+    """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0))
 
 
 def _counter(file: str, key: str) -> int:
+    """Return the number that follows `key` at the start of a line in a file of /proc, or 0 if there is none."""
     found = re.search(rf"\n{key}:? +(\d+)", "\n" + Path(file).read_text())
     return int(found[1]) if found else 0
 
 
 def memory(key: str) -> int:
+    """Return a figure of /proc/meminfo, such as `MemAvailable`, in bytes."""
     return _counter("/proc/meminfo", key) * 1024
 
 
 def oom_kills() -> int:
+    """Return how many processes the kernel has killed for lack of memory since the machine started."""
     return _counter("/proc/vmstat", "oom_kill")
 
 
 def gpu_sizes() -> list[int]:
-    """The memory of each GPU that this process may use, or 0 where it is shared with the host, as on a GB10."""
+    """Return the bytes of memory of each GPU that this process may use.
+
+    A GPU that shares the host's memory, as on a GB10, has 0.
+    """
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
@@ -56,22 +65,27 @@ def gpu_sizes() -> list[int]:
     rows = [] if answer.returncode else answer.stdout.split()
     sizes = [int(row) * 2**20 if row.isdigit() else 0 for row in rows]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return sizes if visible is None else sizes[: len([gpu for gpu in visible.split(",") if gpu not in ("", "-1")])]
+    if visible is None:
+        return sizes
+    visible_gpus = [gpu for gpu in visible.split(",") if gpu not in ("", "-1")]
+    return sizes[: len(visible_gpus)]
 
 
 def gpu_names(count: int) -> list[str]:
-    """The first GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    """Return the first `count` GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (listed.split(",") if listed else [str(index) for index in range(count)])[:count]
+    names = listed.split(",") if listed else [str(index) for index in range(count)]
+    return names[:count]
 
 
 def process_token(pid: int) -> str | None:
-    """The id of a live process with its start time, which a later process with that id cannot match."""
+    """Return `PID:START_TIME` for a live process, or None. A later process with the same id gets another token."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:
         return None
-    return None if fields[0] in "ZX" else f"{pid}:{fields[19]}"
+    has_ended = fields[0] in "ZX"  # The state is zombie or dead.
+    return None if has_ended else f"{pid}:{fields[19]}"
 
 
 def is_alive(token: str) -> bool:
@@ -79,7 +93,7 @@ def is_alive(token: str) -> bool:
 
 
 def is_hidden(token: str) -> bool:
-    """Whether another user has a process with that id, on a machine that shows each user only their own."""
+    """Tell whether another user has a process with the token's id, on a machine that hides others' processes."""
     pid = int(token.partition(":")[0])
     try:
         os.kill(pid, 0)
@@ -89,23 +103,27 @@ def is_hidden(token: str) -> bool:
 
 
 def work_done(token: str) -> list[str]:
-    """Counters of a process that change whenever it runs: its page faults and its CPU time."""
+    """Return the counters that change whenever a process runs: its page faults and its CPU time."""
     with suppress(OSError):
         return Path(f"/proc/{token.partition(':')[0]}/stat").read_text().rpartition(")")[2].split()[7:15]
     return []
 
 
 def await_any(tokens: Iterable[str], seconds: float, readable: int) -> bool:
-    """Pause until one of these processes ends, a descriptor can be read, or `seconds` pass. True if one has ended."""
+    """Pause until one of some processes ends, the descriptor `readable` can be read, or `seconds` pass.
+
+    Return True if a process has ended.
+    """
     with ExitStack() as stack:
         ends = select.poll()
         ends.register(readable, select.POLLIN)
         for token in tokens:
             try:
-                ends.register(descriptor := os.pidfd_open(int(token.partition(":")[0])))
+                descriptor = os.pidfd_open(int(token.partition(":")[0]))
+                ends.register(descriptor)
             except ProcessLookupError:
                 return True
-            except (OSError, AttributeError):  # before Linux 5.3
+            except (OSError, AttributeError):  # Linux before 5.3 has no `pidfd_open`, so the pause is kept short.
                 seconds = min(seconds, 0.01)
             else:
                 stack.callback(os.close, descriptor)
@@ -122,19 +140,19 @@ def descendants(pid: int) -> list[int]:
 
 
 def open_for_writing(pid: int) -> set[str]:
-    """The files that a process's descendants are writing."""
+    """Return the paths that a process's descendants have open for writing."""
     found = set()
     for child in descendants(pid):
         with suppress(OSError), os.scandir(f"/proc/{child}/fd") as links:
             for link in links:
                 with suppress(OSError):
-                    if link.stat(follow_symlinks=False).st_mode & 0o200:  # the link's mode is that of the descriptor
+                    if link.stat(follow_symlinks=False).st_mode & 0o200:  # The link has the descriptor's mode.
                         found.add(os.readlink(link))
     return found
 
 
 def tree_memory(pid: int) -> int:
-    """The memory held by a process's descendants, with shared pages counted once."""
+    """Return the bytes of memory that a process's descendants hold, with shared pages counted once."""
     total = 0
     for child in descendants(pid):
         with suppress(OSError):
@@ -144,13 +162,14 @@ def tree_memory(pid: int) -> int:
 
 @contextmanager
 def locked(path: Path) -> Iterator[IO[str]]:
-    """Exclude this machine's other processes and threads."""
+    """Open a file for appending and lock it, which excludes this machine's other processes and threads."""
     with path.open("a") as handle:
         fcntl.flock(handle, fcntl.LOCK_EX)
         yield handle
 
 
 def no_space(error: OSError) -> str:
+    """Return the message for an error that says that a disk or a quota is full."""
     place = error.filename or f"Arno's files, such as {home()}"
     advice = "Free some space there, or set scratch in the site file, or ARNO_HOME, to another place."
     return f"The disk or the quota that holds {place} is full. {advice}"

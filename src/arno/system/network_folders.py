@@ -46,5 +46,5 @@ def claim(file: Path) -> str:
     for _ in pauses(_CLAIMING_SECONDS):  # Another machine may have made the file a moment ago.
         if name := file.read_text().strip():
             return name
-    file.write_text(socket.gethostname())  # Its maker was killed, or found the disk full.
+    file.write_text(socket.gethostname())  # The process that made the file was killed, or found the disk full.
     return socket.gethostname()

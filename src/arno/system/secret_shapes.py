@@ -25,15 +25,16 @@ _CONTENTS = re.compile(
 
 
 def looks_secret(name: str, value: str) -> bool:
+    """Tell whether the name or the value of a variable suggests a secret."""
     has_secret_name = bool(_NAME.search(name)) and not _SETTING.fullmatch(name)
     return has_secret_name or bool(_VALUE.search(value))
 
 
 def has_secret_file_name(name: str) -> bool:
-    """Whether a file is named like one that holds keys or passwords. A Python module never counts as one."""
+    """Tell whether a file is named like one that holds keys or passwords. A Python module never counts as one."""
     return bool(_FILE_NAME.search(name)) and not name.endswith((".py", ".pyc"))
 
 
 def holds_secret(start: bytes) -> bool:
-    """Whether the first part of a file shows a private key, a token or a password."""
+    """Tell whether the first bytes of a file show a private key, a token or a password."""
     return bool(_CONTENTS.search(start.decode("latin-1")))

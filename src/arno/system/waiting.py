@@ -23,14 +23,18 @@ def pauses(seconds: float = float("inf"), longest: float = 2.0) -> Iterator[floa
     """Yield the time waited so far: at once, then after pauses that grow with it, until `seconds` have passed."""
     start = time.monotonic()
     while True:
-        yield (waited := time.monotonic() - start)
+        waited = time.monotonic() - start
+        yield waited
         if waited >= seconds:
             return
         time.sleep(min(longest, 0.004 + waited / 25))
 
 
 def outlast(action: Callable[[], T], service: str, passing: Callable[[Exception], bool], seconds: float) -> T:
-    """Repeat an idempotent action while it fails in a way that may pass."""
+    """Repeat an idempotent action until it succeeds, and raise `Away` if it still fails after `seconds`.
+
+    `passing` tells whether an error is temporary. Any other error is raised at once.
+    """
     cause = ""
     for _ in pauses(seconds):
         try:

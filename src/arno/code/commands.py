@@ -17,7 +17,7 @@ _LARGEST_NAMED = 20_000_000
 
 
 def paths_in(words: Iterable[str]) -> list[Path]:
-    """What exists of the words, or of their pieces, as in `--config=a.yaml` or a line for a shell."""
+    """Return the existing paths that some words name, whole or in a piece, as in `--config=a.yaml` or a shell line."""
     pieces = (piece for word in words for piece in (word, *re.split(r"""[\s=;,|&<>()"']+""", word)))
     return [Path(piece) for piece in dict.fromkeys(pieces) if piece.strip("./") and os.path.exists(piece)]
 
@@ -25,19 +25,22 @@ def paths_in(words: Iterable[str]) -> list[Path]:
 def needed(
     project: Project, words: Sequence[str], declared: Iterable[Path], may_be_kept: Callable[[Path], bool]
 ) -> tuple[list[Path], list[Path]]:
-    """The files to send, and any folders to import from that Python would not look in by itself."""
+    """Return the files to send with a command, and the folders to import from that Python would not look in itself."""
     files = [*declared, *filter(may_be_kept, _own_files(words))]
     for file in files:
         if file.stat().st_size < _LONGEST_SCRIPT and _is_shell_script(file, project.read(file).data):
             lines = project.read(file).data.decode(errors="replace").splitlines()
             named = _own_files(line for line in lines if line[:1] != "#")
             files += [each for each in named if each not in files and may_be_kept(each)]
-    here, found, roots = Path.cwd(), set(files), set[Path]()
-    for script in (file for file in files if file.suffix == ".py" or b"python" in project.read(file).data[:80]):
-        with _importing_from(project, script.parent, here), suppress(Refused):  # it may be for another Python
-            modules = project.closure(
-                Module(script.stem.replace(".", "_"), script.with_suffix(".py"), project.read(script).data)
-            )[1:]
+    here = Path.cwd()
+    found = set(files)
+    roots: set[Path] = set()
+    python_scripts = (file for file in files if file.suffix == ".py" or b"python" in project.read(file).data[:80])
+    for script in python_scripts:
+        # A script that cannot be parsed here may be meant for another Python.
+        with _importing_from(project, script.parent, here), suppress(Refused):
+            as_module = Module(script.stem.replace(".", "_"), script.with_suffix(".py"), project.read(script).data)
+            modules = project.closure(as_module)[1:]
             found.update(module.path for module in modules)
             roots.update(module.root for module in modules if module.root != script.parent)
     if name := module_run_by(words):
@@ -50,13 +53,16 @@ def needed(
 
 
 def module_run_by(words: Sequence[str]) -> str | None:
-    """As in `python -m lab.train`."""
+    """Return the module that a command such as `python -m lab.train` runs, or None for any other command."""
     rest = [word for word in words[1:] if word != "-u"]
     return rest[1] if is_python(words[0]) and len(rest) > 1 and rest[0] == "-m" else None
 
 
 def _own_files(words: Iterable[str]) -> list[Path]:
-    """A large file is data, which is fetched if it is read."""
+    """Return the small files that some words name by relative paths.
+
+    A large file is taken to be data, which is fetched only if the command reads it.
+    """
     files = (path for path in paths_in(words) if not path.is_absolute() and path.is_file())
     return [Path(os.path.abspath(path)) for path in files if path.stat().st_size <= _LARGEST_NAMED]
 
@@ -67,6 +73,7 @@ def _is_shell_script(file: Path, data: bytes) -> bool:
 
 @contextmanager
 def _importing_from(project: Project, *folders: Path) -> Iterator[None]:
+    """Put some folders first on `sys.path` for a while, and make the project look for its modules afresh."""
     before = list(sys.path)
     sys.path[:0] = map(str, folders)
     project.modules.clear()

@@ -14,17 +14,19 @@ Stamp = tuple[tuple[str, int], ...]
 
 
 def stamp() -> Stamp:
-    """Changes whenever something is installed or removed."""
+    """Return the folders of packages with their times, which change whenever something is installed or removed."""
     added = _python_path()
     folders = [path for path in sys.path if path.endswith("-packages") or path in added]
     return tuple((path, os.stat(path).st_mtime_ns) for path in dict.fromkeys(folders) if os.path.isdir(path))
 
 
 def _python_path() -> list[str]:
+    """Return the entries of PYTHONPATH as absolute paths."""
     return [_AT_START.get(path) or os.path.abspath(path) for path in _named()]
 
 
 def _named() -> list[str]:
+    """Return the entries of PYTHONPATH as they are written."""
     return list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
 
 
@@ -34,16 +36,19 @@ _AT_START = {path: os.path.abspath(path) for path in _named()}
 
 @lru_cache(maxsize=2)
 def _distributions(state: Stamp) -> dict[str, tuple[str, Path]]:
+    """Return the version and the metadata folder of each installed library, by the library's normalised name."""
     found: dict[str, tuple[str, Path]] = {}
     for folder, _ in state:
         for entry in sorted(os.listdir(folder)):
             if match := re.fullmatch(r"([^-]+)-([^-]+)(-.*)?\.(dist|egg)-info", entry):
-                found.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), (match[2], Path(folder, entry)))
+                name = re.sub(r"[_.]+", "-", match[1]).lower()
+                found.setdefault(name, (match[2], Path(folder, entry)))
     return found
 
 
 @lru_cache(maxsize=2)
 def _providers(state: Stamp) -> dict[str, set[str]]:
+    """Return the libraries that provide each top-level module, by the module's name."""
     providers: dict[str, set[str]] = {}
     for name, (_, info) in _distributions(state).items():
         listing = next((file for file in (info / "top_level.txt", info / "RECORD") if file.is_file()), None)
@@ -60,11 +65,12 @@ def _versions(state: Stamp) -> dict[str, str]:
 
 
 def installed() -> dict[str, str]:
+    """Return the version of each installed library, and of Python itself."""
     return dict(_versions(stamp()))
 
 
 def providing(modules: Iterable[str]) -> dict[str, str]:
-    """The versions of the libraries that these top-level modules belong to."""
+    """Return the versions of Python and of the libraries, other than Arno, that provide some top-level modules."""
     state = stamp()
     versions, providers = _versions(state), _providers(state)
     names = {name for module in modules for name in providers.get(module, ())} - {"arno"}
@@ -72,13 +78,14 @@ def providing(modules: Iterable[str]) -> dict[str, str]:
 
 
 def loaded() -> set[str]:
+    """Return the names of the top-level modules that this process has imported."""
     return {name.partition(".")[0] for name in list(sys.modules)}
 
 
 def owners(inner_path: str) -> set[str] | None:
     """Return the libraries that a path within a folder of packages belongs to, or None if it is no library's code."""
     top = inner_path.partition("/")[0]
-    if top.startswith("__editable__"):  # It says where a package of the user's own lies.
+    if top.startswith("__editable__"):  # Such a file says where a package of the user's own lies.
         return None if re.search(r"_[._]arno[-_]", top) else set()
     if top.endswith(("-info", ".pth")) or top.startswith(("__pycache__", "_virtualenv", "_distutils_hack")):
         return None
@@ -87,7 +94,7 @@ def owners(inner_path: str) -> set[str] | None:
 
 
 def installed_at(name: str) -> float:
-    """Return the time of a library's installation. A file of its own that is newer has been edited."""
+    """Return the time when a library was installed. Any file of the library that is newer has been edited."""
     return _installed_at(stamp(), name)
 
 
@@ -106,7 +113,9 @@ def state(name: str) -> str | None:
 def _state(installation: Stamp, name: str) -> str | None:
     if not (rows := _record_of(installation, name)):
         return _versions(installation).get(name)
-    return f"{_versions(installation)[name]} {hashlib.sha256(''.join(sorted(rows)).encode()).hexdigest()[:12]}"
+    version = _versions(installation)[name]
+    build = hashlib.sha256("".join(sorted(rows)).encode()).hexdigest()[:12]
+    return f"{version} {build}"
 
 
 def _record_of(installation: Stamp, name: str) -> list[str]:
@@ -126,9 +135,11 @@ class Edits:
     def latest(self, name: str) -> float:
         """Return when a file of a library was last edited, or 0 if none was."""
         if name not in self._latest:
-            installation, newest = stamp(), 0.0
+            installation = stamp()
+            newest = 0.0
             for path, *_ in csv.reader(_record_of(installation, name)):
                 with suppress(OSError):
-                    newest = max(newest, os.stat(f"{_distributions(installation)[name][1].parent}/{path}").st_mtime)
+                    packages_folder = _distributions(installation)[name][1].parent
+                    newest = max(newest, os.stat(f"{packages_folder}/{path}").st_mtime)
             self._latest[name] = newest if newest and newest > installed_at(name) else 0
         return self._latest[name]

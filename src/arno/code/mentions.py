@@ -54,7 +54,7 @@ def mentioned_files(
 
 
 def _is_mentioned(file: Path, words: set[str], patterns: list[str]) -> bool:
-    """A file in a subfolder counts only if that folder's name is mentioned too."""
+    """Tell whether a word or a pattern names a file. A file in a subfolder counts only if that folder is named too."""
     if file.parent != Path.cwd() and file.parent.name not in words:
         return False
     if file.name in words or (file.suffix in _SETTINGS and file.stem in words):

@@ -16,7 +16,7 @@ _NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
 
 
 def list_around(tops: Iterable[str], is_restricted: Callable[[str], bool]) -> dict[str, dict[str, Entry]]:
-    """Return what each of some folders holds, and what those beneath hold, the nearest first.
+    """Return the entries of some folders and of the folders beneath them, the nearest first, by each folder's path.
 
     Hidden folders, restricted ones and Python environments are named and not entered.
     """
@@ -45,7 +45,7 @@ def list_folder(folder: str, is_restricted: Callable[[str], bool]) -> dict[str, 
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
         for entry in entries:
             with suppress(OSError, UnicodeEncodeError):
-                entry.name.encode()
+                entry.name.encode()  # This raises for a name that is not UTF-8.
                 status = entry.stat()
                 if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
                     found[entry.name] = Entry.of(status, is_restricted(entry.path))
@@ -53,7 +53,7 @@ def list_folder(folder: str, is_restricted: Callable[[str], bool]) -> dict[str, 
 
 
 def looks_like_secret_file(path: str) -> bool:
-    """Whether a file's name, its folder or its first bytes suggest a secret. One that cannot be read counts as such."""
+    """Tell whether a file's name, folder or first bytes suggest a secret. An unreadable file counts as a secret."""
     if has_secret_file_name(os.path.basename(path)) or _LOGIN_FOLDERS.intersection(path.split("/")):
         return True
     try:

@@ -12,7 +12,7 @@ def is_python(program: str) -> bool:
 
 
 def program_of(words: Sequence[str]) -> str:
-    """The first word, or the script that it interprets."""
+    """Return the program that a command runs: the first word, or the script if the first word is an interpreter."""
     if _INTERPRETER.fullmatch(os.path.basename(words[0])):
         return next((word for word in words[1:] if word not in ("-u", "-e", "-x", "-O", "-B")), words[0])
     return words[0]

@@ -21,8 +21,9 @@ _STDLIB = tuple({sysconfig.get_path("stdlib") + "/", os.path.dirname(os.__file__
 
 
 def is_installed(name: str, file: str) -> bool:
-    libraries = "/site-packages/" in file or "/dist-packages/" in file
-    return libraries or file.startswith(_STDLIB) or name.partition(".")[0] == "arno"
+    """Tell whether a module belongs to a library, to Python or to Arno, as opposed to the user's own code."""
+    is_in_library = "/site-packages/" in file or "/dist-packages/" in file
+    return is_in_library or file.startswith(_STDLIB) or name.partition(".")[0] == "arno"
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,9 @@ class Module:
 
     @property
     def root(self) -> Path:
-        """The folder on sys.path that it is imported from."""
-        return self.path.parents[self.name.count(".") + self.is_package]
+        """The folder on `sys.path` that the module is imported from."""
+        depth = self.name.count(".") + (1 if self.is_package else 0)
+        return self.path.parents[depth]
 
     @cached_property
     def tree(self) -> ast.Module:
@@ -55,12 +57,15 @@ class Module:
 
     @cached_property
     def loads(self) -> set[str]:
-        """The top-level packages that its own import brings in."""
+        """The top-level packages that the import statements at the top level of this module bring in."""
         statements = (node for node in self.tree.body if isinstance(node, ast.Import | ast.ImportFrom))
         return {loaded.partition(".")[0] for node in statements for _, _, loaded in self.imports(node)}
 
     def imports(self, node: ast.AST) -> Iterator[tuple[str, str, str]]:
-        """For each import within a node: the name that it binds, what that stands for, and what is loaded."""
+        """Yield three names for each import within a node: the name bound, what it stands for, and what is loaded.
+
+        For example, `import os.path` gives `("os", "os", "os.path")`.
+        """
         for child in ast.walk(node):
             if isinstance(child, ast.Import):
                 for alias in child.names:
@@ -69,7 +74,7 @@ class Module:
             elif isinstance(child, ast.ImportFrom):
                 package = self.name if self.is_package else self.name.rpartition(".")[0]
                 if child.level and child.level > len(package.split(".") if package else []):
-                    continue  # it fails when it runs, and says why
+                    continue  # Such an import fails when it runs, and says why.
                 base = resolve_name("." * child.level + (child.module or ""), package)
                 for alias in child.names:
                     full = base if alias.name == "*" else f"{base}.{alias.name}"
@@ -79,6 +84,7 @@ class Module:
 
 
 def literal_import(node: ast.AST) -> str | None:
+    """Return the module that a call such as `import_module("lab.train")` names, or None for any other node."""
     match node:
         case ast.Call(
             ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"), [ast.Constant(str(name))]
@@ -88,13 +94,16 @@ def literal_import(node: ast.AST) -> str | None:
 
 
 class Project:
+    """Finds and reads the user's modules and files, and remembers each as it was first read."""
+
     def __init__(self) -> None:
         self.contents: dict[Path, Content] = {}
         self.modules: dict[str, Module | None] = {}
 
     def read(self, path: Path) -> Content:
         if path not in self.contents:
-            if (size := path.stat().st_size + sum(len(c.data) for c in self.contents.values())) > MAX_CODE_BYTES:
+            size = path.stat().st_size + sum(len(content.data) for content in self.contents.values())
+            if size > MAX_CODE_BYTES:
                 raise Refused(
                     f"With {path}, the run's code and declared files come to {show_size(size)}, and the limit is "
                     f"{show_size(MAX_CODE_BYTES)}. Pass data through source() instead of files=."
@@ -103,16 +112,19 @@ class Project:
         return self.contents[path]
 
     def home_of(self, function: FunctionType) -> Module | None:
-        """The module that defines a function, whether it is installed, imported or run as a script."""
-        file, spec = function.__globals__.get("__file__"), function.__globals__.get("__spec__")
+        """Return the module that defines a function, be it installed, imported or a script. None if it has no file."""
+        file = function.__globals__.get("__file__")
+        spec = function.__globals__.get("__spec__")
         if not file or not os.path.isfile(file):
             return None
         path = Path(os.path.abspath(file))
         name = spec.name if spec else path.stem
-        if (path.parent.name if path.stem == "__init__" else path.stem) != name.rpartition(".")[2] or (
-            "." in name and path.parents[path.stem == "__init__"].name != name.split(".")[-2]
-        ):
-            name = path.stem.replace(".", "_")  # it was loaded by path, under a name that no import finds
+        is_package = path.stem == "__init__"
+        name_on_disk = path.parent.name if is_package else path.stem
+        folder_above = path.parent.parent if is_package else path.parent
+        name_parts = name.split(".")
+        if name_on_disk != name_parts[-1] or (len(name_parts) > 1 and folder_above.name != name_parts[-2]):
+            name = path.stem.replace(".", "_")  # The module was loaded by path, under a name that no import finds.
         if is_installed(name, str(path)):
             return Module(name, path, path.read_bytes())
         known = self.modules.get(name)
@@ -123,25 +135,27 @@ class Project:
         return module
 
     def find(self, name: str, packages: tuple[str, ...] = ()) -> Module | None:
-        """One of the user's modules, or one of some installed `packages`. Nothing is imported to find it."""
+        """Return the module of this name if it is the user's own or is in one of `packages`. Nothing is imported."""
         if any(f"{name}.".startswith(f"{package}.") for package in packages):
             path = _locate(name)
             return Module(name, path, path.read_bytes()) if path else None
         if name not in self.modules:
             path = None if name.partition(".")[0] == "arno" else _locate(name)
-            own = path and not is_installed(name, str(path))
-            self.modules[name] = Module(name, path, self.read(path).data) if path and own else None
+            if path and not is_installed(name, str(path)):
+                self.modules[name] = Module(name, path, self.read(path).data)
+            else:
+                self.modules[name] = None
         return self.modules[name]
 
     def along(self, dotted: str, packages: tuple[str, ...] = ()) -> Iterator[tuple[Module, list[str]]]:
-        """Each module on the way to a dotted name, with the rest of that name."""
+        """Yield each module that `find` gives on the way to a dotted name, with the parts of the name that follow."""
         parts = dotted.split(".")
         for length in range(1, len(parts) + 1):
             if module := self.find(".".join(parts[:length]), packages):
                 yield module, parts[length:]
 
     def closure(self, start: Module) -> list[Module]:
-        """A module, and the user's modules that it may import."""
+        """Return a module, followed by all the user's modules that it may import, directly or through others."""
         found = [start]
         for module in found:
             for dotted in [module.name, *(loaded for _, _, loaded in module.imports(module.tree))]:
@@ -149,18 +163,26 @@ class Project:
         return found
 
     def declared(self, folder: Path, entries: Iterable[str], step: str, left_out: Iterable[Path] = ()) -> list[Path]:
-        """The files that `files=` names: files, folders or patterns, from the folder of the step's module."""
+        """Read and return the files that a step's `files=` names.
+
+        Each entry is a file, a folder or a pattern, relative to `folder`, which holds the step's module.
+        """
         found: set[Path] = set()
         for entry in entries:
             exact = Path(os.path.abspath(folder / entry))
-            matches = (
-                [exact] if exact.exists() else [folder / m for m in glob.glob(entry, root_dir=folder, recursive=True)]
-            )
+            if exact.exists():
+                matches = [exact]
+            else:
+                matches = [folder / name for name in glob.glob(entry, root_dir=folder, recursive=True)]
             if not matches:
                 raise Refused(f"Step {step} declares the file {entry}, which is not in {folder}.")
             for match in matches:
-                inside = (p for p in match.rglob("*") if not {"__pycache__", ".git"} & set(p.relative_to(match).parts))
-                found.update(Path(os.path.abspath(p)) for p in (match, *inside) if p.is_file())
+                inside = (
+                    path
+                    for path in match.rglob("*")
+                    if {"__pycache__", ".git"}.isdisjoint(path.relative_to(match).parts)
+                )
+                found.update(Path(os.path.abspath(path)) for path in (match, *inside) if path.is_file())
         for place in left_out:
             found = {path for path in found if not path.is_relative_to(place)}
         for path in found:
@@ -169,16 +191,19 @@ class Project:
 
 
 def _folders(package: str) -> list[str]:
+    """Return the folders that hold a package's modules, without importing the package."""
     if loaded := sys.modules.get(package):
         return list(getattr(loaded, "__path__", []))
     parent, _, last = package.rpartition(".")
     if parent:
-        return [path for folder in _folders(parent) if os.path.isdir(path := os.path.join(folder, last))]
+        candidates = (os.path.join(folder, last) for folder in _folders(parent))
+        return [path for path in candidates if os.path.isdir(path)]
     spec = find_spec(package)
     return list(spec.submodule_search_locations or []) if spec else []
 
 
 def _locate(name: str) -> Path | None:
+    """Return the file of a module, without importing the module or its packages. None if there is no such file."""
     parent, _, last = name.rpartition(".")
     files: list[str | None]
     if loaded := sys.modules.get(name):
@@ -187,5 +212,6 @@ def _locate(name: str) -> Path | None:
         names = [f"{last}/__init__.py", *(last + suffix for suffix in all_suffixes())]
         files = [os.path.join(folder, file) for folder in _folders(parent) for file in names]
     else:
-        files = [spec.origin if (spec := find_spec(name)) and spec.has_location else None]
+        spec = find_spec(name)
+        files = [spec.origin if spec and spec.has_location else None]
     return next((Path(os.path.abspath(file)) for file in files if file and os.path.isfile(file)), None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def may_hold_flow(file: Path, name: str | None = None, seen: set[tuple[Path, str | None]] | None = None) -> bool:
-    """Whether it uses `arno.flow`, or imports `name`, by default anything, from a module that does."""
+    """Tell whether a file uses `arno.flow`, or imports `name` (by default, anything) from a module that does."""
     seen = set() if seen is None else seen
     if (file, name) in seen:
         return False
@@ -16,38 +16,45 @@ def may_hold_flow(file: Path, name: str | None = None, seen: set[tuple[Path, str
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
     except (SyntaxError, ValueError, OSError):
-        return is_script  # importing it says what is wrong, and runs nothing
+        return is_script  # Importing the script will say what is wrong, and will run nothing.
     if _uses_flow(nodes):
         return True
     for node in nodes:
         if isinstance(node, ast.ImportFrom):
-            for alias in (each for each in node.names if name in (None, each.asname or each.name) or each.name == "*"):
+            for alias in node.names:
+                is_wanted = name in (None, alias.asname or alias.name) or alias.name == "*"
+                if not is_wanted:
+                    continue
                 origin = _locate(node.module or "", node.level, file)
                 if origin and may_hold_flow(origin, name if alias.name == "*" else alias.name, seen):
                     return True
-        elif isinstance(node, ast.Import) and is_script:  # as in `main = lab.make_flow()`
-            beside = (each for alias in node.names if (each := _locate(alias.name, 1, file)))
-            if any(may_hold_flow(each, None, seen) for each in beside):
+        elif isinstance(node, ast.Import) and is_script:  # The script may go on with `main = lab.make_flow()`.
+            neighbours = (_locate(alias.name, level=1, importer=file) for alias in node.names)
+            if any(may_hold_flow(neighbour, None, seen) for neighbour in neighbours if neighbour):
                 return True
     return False
 
 
 def _uses_flow(nodes: list[ast.AST]) -> bool:
+    """Tell whether a module, given as all its syntax nodes, uses Arno's `flow` or `flows`."""
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     for node in nodes:
         if isinstance(node, ast.Import) and any(alias.name.partition(".")[0] == "arno" for alias in node.names):
             if attributes & {"flow", "flows"}:
                 return True
-        elif isinstance(node, ast.ImportFrom) and (module := (node.module or "").split("."))[0] == "arno":
+        elif isinstance(node, ast.ImportFrom):
+            module_parts = (node.module or "").split(".")
+            if module_parts[0] != "arno":
+                continue
             names = {alias.asname or "flow" for alias in node.names if alias.name in ("flow", "*")}
-            if names & used or "flows" in (*module, *(alias.name for alias in node.names)):
+            if names & used or "flows" in (*module_parts, *(alias.name for alias in node.names)):
                 return True
     return False
 
 
 def _locate(module: str, level: int, importer: Path) -> Path | None:
-    """A module's source. No package is imported on the way."""
+    """Return the source file of a module that `importer` imports with `level` leading dots. Nothing is imported."""
     if not level and module.partition(".")[0] in sys.stdlib_module_names:
         return None
     folders = [str(importer.parents[level - 1])] if 0 < level <= len(importer.parents) else sys.path

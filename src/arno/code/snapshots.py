@@ -19,7 +19,10 @@ from arno.namespace.storage import Storage
 def store(
     storage: Storage, root: str, project: Project, home: Module, files: Sequence[Path]
 ) -> tuple[Snapshot, Path] | tuple[None, None]:
-    """Keep a module, the user's modules that it imports and some files. Also gives the folder they were under."""
+    """Store the module `home`, the user's modules that it imports and some other files as one zip.
+
+    Return the snapshot and the local folder that its paths start from. Both are None if there is nothing to store.
+    """
     modules = [] if is_installed(home.name, str(home.path)) else project.closure(home)
     paths = sorted({*files, *(module.path for module in modules)})
     if not paths:
@@ -30,23 +33,27 @@ def store(
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for path in paths:
-            content, entry = written.get(path) or project.read(path), zipfile.ZipInfo(str(path.relative_to(top)))
+            content = written.get(path) or project.read(path)
+            entry = zipfile.ZipInfo(str(path.relative_to(top)))
             entry.external_attr = (0o100755 if content.executable else 0o100644) << 16
             archive.writestr(entry, content.data, zipfile.ZIP_DEFLATED)
     data = buffer.getvalue()
-    address = layout.code(root, sha256 := hashlib.sha256(data).hexdigest())
+    sha256 = hashlib.sha256(data).hexdigest()
+    address = layout.code(root, sha256)
     if read_bytes(storage, address) != data:
         storage.write(address, data)
-    return Snapshot(
+    snapshot = Snapshot(
         address=address,
         sha256=sha256,
         roots=tuple(str(folder.relative_to(top)) for folder in roots),
         main=str(home.path.relative_to(top)) if modules else None,
         folder=str(home.path.parent.relative_to(top)),
-    ), top
+    )
+    return snapshot, top
 
 
 def read(storage: Storage, snapshot: Snapshot, wait: float = 0) -> bytes:
+    """Return the bytes of a snapshot's zip, checked against its SHA-256. The zip may take `wait` seconds to appear."""
     data = read_bytes(storage, snapshot.address, wait)
     if data is None or hashlib.sha256(data).hexdigest() != snapshot.sha256:
         fault = "is missing" if data is None else "does not match its SHA-256"

@@ -18,15 +18,17 @@ _DYNAMIC_ATTRIBUTES = {"import_module", "__subclasses__", "__globals__", "f_glob
 
 @dataclass(frozen=True, eq=False)
 class Statement:
+    """One top-level statement of a module, with what the statement defines and depends on."""
+
     node: ast.stmt
-    text: str  # without comments, layout, docstrings or Arno's own decorators
+    text: str  # The source without comments, layout, docstrings or Arno's own decorators.
     binds: frozenset[str]
-    rebinds: frozenset[str]  # through `global`, when it is called
-    uses: frozenset[str]  # dotted names that start at a global or at an import
+    rebinds: frozenset[str]  # The names that its functions assign through `global` when they are called.
+    uses: frozenset[str]  # The dotted names that start at a global or at an import.
     imports: tuple[tuple[str, str, str], ...]
-    calls: frozenset[str]  # what it calls, decorates with or derives from as the module is imported
-    acts: bool  # it may do more than bind names
-    dynamic: bool
+    calls: frozenset[str]  # The names that it calls or decorates with while the module is imported.
+    acts: bool  # Whether it may do more than bind names.
+    dynamic: bool  # Whether it may use names that its text does not show, as `eval` does.
 
 
 def is_main_guard(node: ast.stmt) -> bool:
@@ -36,29 +38,33 @@ def is_main_guard(node: ast.stmt) -> bool:
 
 @lru_cache(maxsize=512)
 def statements(module: Module) -> tuple[Statement, ...]:
-    """What runs when the module is imported, with each imported name as a statement of its own."""
+    """Return the statements that run when a module is imported. Each imported name gets a statement of its own."""
     nodes: list[ast.stmt] = []
     for node in module.tree.body:
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
-                nodes.append(single := copy.copy(node))
+                single = copy.copy(node)
                 single.names = [alias]
+                nodes.append(single)
         elif isinstance(node, ast.If) and is_main_guard(node):
             nodes += node.orelse
-        elif not (_is_text(node) and b"__doc__" not in module.source):
+        elif not _is_text(node) or b"__doc__" in module.source:
             nodes.append(node)
     return tuple(describe(module, node) for node in nodes)
 
 
 def describe(module: Module, original: ast.stmt) -> Statement:
+    """Work out which names one statement of a module binds, uses and calls."""
     node = _stripped(module, original)
-    text, imports = ast.unparse(node), tuple(module.imports(node))
+    text = ast.unparse(node)
+    imports = tuple(module.imports(node))
     binds, rebinds, names = _scope(node, text)
     names |= {alias for alias, _, _ in imports}
     evaluated = [*node.decorator_list] if isinstance(node, Definition) else _calls(node)
     match node:
         case ast.Assign(targets):
-            acts = any(isinstance(n, ast.Attribute | ast.Subscript) for t in targets for n in ast.walk(t))
+            target_parts = (part for assigned in targets for part in ast.walk(assigned))
+            acts = any(isinstance(part, ast.Attribute | ast.Subscript) for part in target_parts)
         case ast.AnnAssign(target) | ast.AugAssign(target):
             acts = not isinstance(target, ast.Name) or isinstance(node, ast.AugAssign)
         case ast.Import() | ast.ImportFrom():
@@ -79,6 +85,7 @@ def describe(module: Module, original: ast.stmt) -> Statement:
 
 
 def _is_text(node: ast.stmt) -> bool:
+    """Tell whether a statement is a bare constant, such as a docstring."""
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
@@ -88,7 +95,7 @@ def _calls(node: ast.AST) -> list[ast.expr]:
 
 @lru_cache(maxsize=512)
 def _decorators(module: Module) -> frozenset[str]:
-    """The spellings of `step` and `flow` in a module."""
+    """Return the names by which a module refers to Arno's `step` and `flow`."""
     names = set()
     for alias, meaning, _ in module.imports(module.tree):
         if meaning in ("arno.step", "arno.flow"):
@@ -99,39 +106,57 @@ def _decorators(module: Module) -> frozenset[str]:
 
 
 def _stripped(module: Module, original: ast.stmt) -> ast.stmt:
-    node, ours = copy.deepcopy(original), _decorators(module)
+    """Return a copy of a statement without Arno's decorators and their options.
+
+    Docstrings are removed too, unless the module may read them.
+    """
+    node = copy.deepcopy(original)
+    arno_decorators = _decorators(module)
     for child in ast.walk(node):
         if isinstance(child, Definition):
-            child.decorator_list = [d for d in child.decorator_list if ast.unparse(getattr(d, "func", d)) not in ours]
+            child.decorator_list = [
+                decorator
+                for decorator in child.decorator_list
+                if ast.unparse(getattr(decorator, "func", decorator)) not in arno_decorators
+            ]
             if _is_text(child.body[0]) and b"__doc__" not in module.source and b"getdoc" not in module.source:
                 child.body = child.body[1:] or [ast.Pass()]
-        elif isinstance(child, ast.Call) and ast.unparse(child.func) in ours:
+        elif isinstance(child, ast.Call) and ast.unparse(child.func) in arno_decorators:
             child.keywords = []
     return node
 
 
 def _scope(node: ast.stmt, text: str) -> tuple[set[str], set[str], set[str]]:
-    """The globals that a statement assigns and reads. A local that shares a global's name is neither."""
+    """Return the globals that a statement binds, those that it rebinds through `global`, and those that it reads.
+
+    A function's local variable that shares a global's name is in none of the three sets.
+    """
     try:
         tables = [symtable.symtable(text, "<statement>", "exec")]
-    except SyntaxError:  # a nested function with `nonlocal`, taken out of its parent
+    except SyntaxError:  # This is a nested function with `nonlocal`, taken out of its parent.
         return set(), set(), {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
-    binds, rebinds, reads = set[str](), set[str](), set[str]()
+    binds: set[str] = set()
+    rebinds: set[str] = set()
+    reads: set[str] = set()
     for table in tables:
         tables += table.get_children()
         for symbol in table.get_symbols():
-            top = table is tables[0]
-            if (top or symbol.is_declared_global()) and (symbol.is_assigned() or symbol.is_imported()):
-                (binds if top else rebinds).add(symbol.get_name())
+            is_top_level = table is tables[0]
+            if symbol.is_assigned() or symbol.is_imported():
+                if is_top_level:
+                    binds.add(symbol.get_name())
+                elif symbol.is_declared_global():
+                    rebinds.add(symbol.get_name())
             # A class body reads the global until it has assigned its own.
-            if top or symbol.is_global() or isinstance(table, symtable.Class):
+            if is_top_level or symbol.is_global() or isinstance(table, symtable.Class):
                 reads.add(symbol.get_name())
     return binds, rebinds, reads
 
 
 def chains(node: ast.AST) -> Iterator[str]:
-    """The longest dotted name at each place where a name is used."""
-    parts, inner = [], node
+    """Yield the longest dotted name, such as `np.linalg.norm`, at each place within a node where a name is used."""
+    parts: list[str] = []
+    inner = node
     while isinstance(inner, ast.Attribute):
         parts.append(inner.attr)
         inner = inner.value
@@ -143,6 +168,7 @@ def chains(node: ast.AST) -> Iterator[str]:
 
 
 def _is_dynamic(node: ast.stmt, names: set[str]) -> bool:
+    """Tell whether a statement may reach code that its text does not name, as through `eval` or `sys.modules`."""
     resolved = {id(call.func) for call in ast.walk(node) if isinstance(call, ast.Call) and literal_import(call)}
     for child in ast.walk(node):
         match child:

@@ -38,7 +38,7 @@ _SCRIPTS_AND_SETTINGS = re.compile(
 
 
 def can_count(name: str, value: str | None) -> bool:
-    """Whether a variable can be part of what a result depends on. A secret never is."""
+    """Tell whether a variable can be part of what a result depends on. A secret never is."""
     return not _OF_THE_JOB.fullmatch(name) and not looks_secret(name, value or "")
 
 
@@ -56,7 +56,7 @@ def sendable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def may_name_variables(path: PurePath, start: bytes) -> bool:
-    """Whether a file with these first bytes is a program or its settings, as opposed to data."""
+    """Tell whether a file with these first bytes is a program or a file of settings, as opposed to data."""
     is_named_so = _SCRIPTS_AND_SETTINGS.fullmatch(path.suffix) or path.name.lower() in ("makefile", "gnumakefile")
     return bool(is_named_so) or start.startswith((b"#!", b"\x7fELF"))
 

@@ -28,8 +28,10 @@ _CANNOT_RUN = (
 
 
 class Artifacts:
+    """Finds, checks and reads the files and the values that Refs stand for."""
+
     def __init__(self, access: Access, staged: Iterable[str] = (), wait: float = 0) -> None:
-        """`staged` holds the addresses of sources to read from their copies. Files may take `wait` s to show."""
+        """`staged` holds the addresses of sources to read from their copies. Files get `wait` seconds to appear."""
         self.storage = Storage(access)
         self.cache = LocalCache(self.storage)
         self.staged = frozenset(staged)
@@ -43,6 +45,7 @@ class Artifacts:
         return self._manifest(ref.whole())
 
     def _load(self, ref: Ref) -> Manifest:
+        """Read the manifest of a Ref from the storage, and check it against the Ref's digest."""
         address = Folder(ref.address).manifest
         if not (manifest := Manifest.find(self.storage, address)):
             tombstones.refuse_if_gone(self.storage, ref.address)
@@ -59,7 +62,7 @@ class Artifacts:
         return decode(self.manifest(ref).value)
 
     def files(self, ref: Ref) -> list[File]:
-        """The files that a Ref covers, with paths from the top of its artifact."""
+        """Return the files that a Ref covers, with paths from the top of its artifact."""
         if not (inner := ref.subpath):
             return list(self.manifest(ref).files)
         files = self._sorted(ref.whole())
@@ -67,19 +70,22 @@ class Artifacts:
         def between(first: str, after: str) -> list[File]:
             return files[bisect_left(files, (first,)) : bisect_left(files, (after,))]
 
-        if not (covered := between(inner, f"{inner}\0") or between(f"{inner}/", f"{inner}0")):  # 0 follows /
+        # Take the file with this very path, or else the files beneath it. "0" is the character that follows "/".
+        covered = between(inner, f"{inner}\0") or between(f"{inner}/", f"{inner}0")
+        if not covered:
             if ref.sensitivity == "restricted":
                 raise Refused(f"{ref!r} has nothing at the path asked for.")
             raise Refused(f"{ref.whole()!r} has nothing at {inner}. {choices(inner, (f.path for f in files))}")
         return covered
 
     def base(self, ref: Ref) -> str:
-        """The folder that the manifest's paths start from."""
+        """Return the location of the folder that the paths in a Ref's manifest start from."""
         if layout.is_source(ref.address) and ref.address not in self.staged:
             return self.manifest(ref).location or Folder(ref.address).out
         return Folder(ref.address).out
 
     def inner(self, ref: Ref) -> str:
+        """Return the path within `base` that a Ref stands for, which is empty for a whole folder."""
         single = layout.is_source(ref.address) and self.manifest(ref).single
         return ref.subpath or (self.manifest(ref).files[0].path if single else "")
 
@@ -93,18 +99,20 @@ class Artifacts:
         return listings.select(self.storage, ref, self.manifest(ref), paths)
 
     def _fixed(self, ref: Ref) -> list[File]:
+        """Return the files of a Ref, but refuse a listing, whose files may change."""
         if self.manifest(ref).changing:
             raise Refused(f"{ref!r} is a listing, whose files may change. In a step, read each with ctx.fetch.")
         return self.files(ref)
 
     def path(self, ref: Ref) -> Path:
-        base, files = self.base(ref), self._fixed(ref)
+        base = self.base(ref)
+        files = self._fixed(ref)
         if ref not in self._seen:
             self.await_files(base, files)
             self._seen.add(ref)
         folder = self.storage.local(base) if files else None
         runnable = self.executable(ref)
-        if folder and not executables.mark(folder, runnable):  # such a mount is a view of S3
+        if folder and not executables.mark(folder, runnable):  # A mount that drops the bits is a view of S3.
             if sum(file.size for file in files) <= self.cache.limit:
                 folder = None
             else:
@@ -115,7 +123,7 @@ class Artifacts:
         return folder / self.inner(ref)
 
     def executable(self, ref: Ref) -> list[str]:
-        """Those of a Ref's files that are recorded as programs. A source that is read in place has its own bits."""
+        """Return the paths of a Ref's files that are recorded as programs. A source read in place has its own bits."""
         listed = self._executable(ref.whole())
         return [file.path for file in self.files(ref) if file.path in listed] if listed else []
 
@@ -134,17 +142,22 @@ class Artifacts:
         return self.storage.open(self.locate(ref))
 
     def await_files(self, base: str, files: Iterable[File], wait: float | None = None) -> None:
-        """A mount may show a manifest before the files that it lists."""
-        files, missing = list(files), []
+        """Wait until some files are in `base` as recorded, and raise `Damaged` if they do not appear in time.
+
+        A mount may show a manifest before the files that the manifest lists.
+        """
+        files = list(files)
+        missing: list[str] = []
         for _ in pauses(self.wait if wait is None else wait):
-            if not (missing := faults(self.storage, base, files)):
+            missing = faults(self.storage, base, files)
+            if not missing:
                 return
             if is_address(base):
                 tombstones.refuse_if_gone(self.storage, Folder(base).parent)
         raise Damaged(f"In {self.storage.uri(base)}, these are missing or not as recorded: {some(missing)}")
 
     def reachable(self, refs: Iterable[Ref]) -> list[Ref]:
-        """The Refs, and those that their values hold."""
+        """Return some Refs, followed by all the Refs that their values hold, directly or through others."""
         found = list(dict.fromkeys(refs))
         known = set(found)
         for ref in found:
@@ -154,7 +167,7 @@ class Artifacts:
         return found
 
     def is_whole(self, ref: Ref) -> bool:
-        """Whether an artifact, and each that it refers to, still has just the files that were committed."""
+        """Tell whether an artifact, and each that it refers to, still has exactly the files that were committed."""
         found = [ref.whole()]
         known = set(found)
         for each in found:
@@ -166,17 +179,18 @@ class Artifacts:
         return True
 
     def is_intact(self, ref: Ref) -> bool:
-        """The same, of just the files that a Ref covers."""
+        """Tell whether the files that a Ref covers are still as committed. Refs within its value are not followed."""
         return bool(self._intact(ref))
 
     def _intact(self, ref: Ref) -> Manifest | None:
+        """Return the manifest of a Ref if the files that the Ref covers are as recorded, and otherwise None."""
         folder = Folder(ref.address)
         try:
             manifest = self._load(ref)
         except Damaged:
             return None
         if manifest.location:
-            return manifest  # its files are not Arno's, and are checked when a step reads them
+            return manifest  # The files of such a source are not Arno's, and are checked when a step reads them.
         sealed = self.storage.stat(folder.staged if layout.is_source(ref.address) else layout.record(folder.parent))
         if not sealed or self.storage.stat(folder.tombstone):
             return None
@@ -191,9 +205,11 @@ def current() -> Artifacts:
 
 
 def of_site() -> Artifacts:
+    """Return the resolver for the project that the site file names."""
     return _for(Access.of(Site.load()).model_dump_json())
 
 
 @lru_cache(maxsize=8)
 def _for(access: str) -> Artifacts:
+    """Return the one resolver for an `Access`, which is given as JSON so that it can be the key of a cache."""
     return Artifacts(Access.model_validate_json(access))

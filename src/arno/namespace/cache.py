@@ -36,20 +36,25 @@ def fetch(storage: Storage, location: str, files: Sequence[File], folder: Path) 
 
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(PARALLEL) as pool:
-        list((pool.map if len(files) > 1 else map)(one, files))
+        if len(files) > 1:
+            list(pool.map(one, files))
+        else:
+            for file in files:
+                one(file)
 
 
 class LocalCache:
-    """Each entry has a `size` file, whose time gives the order of eviction, and `total` has the sum of them.
+    """Keeps local copies of files within a limit, and evicts the copies that were used longest ago.
 
-    A process names the entries that it uses in a file of its own under `leases`, and holds a lock on that.
+    Each entry has a `size` file, whose time gives the order of eviction. The file `total` has the sum of the sizes.
+    A process names the entries that it uses in a file of its own under `leases`, and holds a lock on that file.
     """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.limit = storage.access.cache.limit
         self.root = Path(storage.access.cache.folder or home() / "cache").expanduser()
-        self.held: dict[str, None] = {}  # in the order that they were taken
+        self.held: dict[str, None] = {}  # The entries that this process uses, in the order that they were taken.
         self._lease: IO[str] | None = None
 
     def folder(self, location: str, files: Sequence[File], is_restricted: bool = False) -> Path:
@@ -78,7 +83,8 @@ class LocalCache:
             yield
         finally:
             while len(self.held) > before:
-                self._note(f"-{self.held.popitem()[0]}")
+                name, _ = self.held.popitem()
+                self._note(f"-{name}")
 
     def erase(self, places: Iterable[str], contents: Container[str]) -> None:
         """Delete the copies of some folders or contents, even those in use, and any whose origin is not recorded."""
@@ -117,6 +123,7 @@ class LocalCache:
             self.drop_restricted()
 
     def _reserve(self, entry: Path, size: int) -> None:
+        """Make room for an entry if it is new, and record that this process is using the entry."""
         self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with locked(self.root / "lock"):
             if not (entry / "size").exists():
@@ -130,10 +137,14 @@ class LocalCache:
             self._note(f"+{entry.name}")
 
     def _make_room(self, size: int) -> int:
-        """Gives the size of what stays. It frees a tenth more than is needed, so that it is seldom called."""
+        """Evict unused entries until `size` more bytes fit, and return the size of what stays.
+
+        A tenth of the limit is freed beyond what is needed, so that this is seldom called.
+        """
         sizes = {file.parent: _number(file) or 0 for file in sorted(self.root.glob("*/size"), key=os.path.getmtime)}
-        total, in_use = sum(sizes.values()), self._in_use()
-        if total + size > self.limit >= size:
+        total = sum(sizes.values())
+        in_use = self._in_use()
+        if total + size > self.limit and size <= self.limit:
             for entry in (entry for entry in sizes if entry.name not in in_use):
                 if total + size > 0.9 * self.limit:
                     shutil.rmtree(entry, ignore_errors=True)
@@ -146,14 +157,16 @@ class LocalCache:
         return total
 
     def _note(self, line: str) -> None:
+        """Add a line to this process's lease: `+ENTRY` when it takes an entry, and `-ENTRY` when it gives one up."""
         if not self._lease:
             (self.root / "leases").mkdir(exist_ok=True)
-            self._in_use()  # clears away those of processes that have ended
+            self._in_use()  # This clears away the leases of processes that have ended.
             self._lease = (self.root / "leases" / os.urandom(8).hex()).open("a", buffering=1)
             fcntl.flock(self._lease, fcntl.LOCK_SH)
         self._lease.write(f"{line}\n")
 
     def _in_use(self) -> set[str]:
+        """Return the entries that live processes are using, and delete the leases of processes that have ended."""
         found: set[str] = set()
         for lease in self.root.glob("leases/*"):
             with lease.open("r+") as handle:

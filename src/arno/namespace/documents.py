@@ -15,7 +15,7 @@ from arno.version import __version__
 
 
 class Incompatible(ArnoError):
-    """A later Arno wrote the document."""
+    """The document has a newer format than this version of Arno can read."""
 
 
 def check_format(data: Any, uri: str, newest: int) -> None:
@@ -28,7 +28,7 @@ def check_format(data: Any, uri: str, newest: int) -> None:
 
 
 class Document(Value):
-    type_name: ClassVar[str]  # its row in `FORMATS`
+    type_name: ClassVar[str]  # The key of this kind of document in `FORMATS`.
     format: int = 1
 
     def to_json(self) -> dict[str, Any]:
@@ -47,18 +47,20 @@ class Document(Value):
 
     @classmethod
     def find(cls, storage: Storage, address: str, wait: float = 0) -> Self | None:
-        """The document, or None. One that another host has just written may take `wait` seconds to show."""
+        """Return the document at an address, or None. A document from another host gets `wait` seconds to appear."""
         data = read_json(storage, address, wait)
         return None if data is None else cls.parse(data, storage.uri(address))
 
     @classmethod
     def load(cls, storage: Storage, address: str, wait: float = 0) -> Self:
+        """Return the document at an address as `find` does, but raise `Damaged` if the document is missing."""
         if (document := cls.find(storage, address, wait)) is None:
             raise Damaged(f"{storage.uri(address)} is missing.")
         return document
 
 
 def read_bytes(storage: Storage, address: str, wait: float = 0) -> bytes | None:
+    """Return the bytes at an address, or None if no file has appeared there after `wait` seconds."""
     for _ in pauses(wait):
         try:
             return storage.read(address)

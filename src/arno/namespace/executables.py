@@ -8,17 +8,19 @@ from typing import Annotated
 
 from pydantic import Field
 
-# Left out of a document when it is empty, so that the others are stored as they always were.
+# An empty list is left out, so that a document without programs has the same bytes with or without this field.
 Executables = Annotated[tuple[str, ...], Field(exclude_if=lambda paths: not paths)]
 
 
 def among(folder: Path, paths: Iterable[str]) -> tuple[str, ...]:
+    """Pick out the executable files from some paths within a folder, and return their paths in order."""
     return tuple(sorted(path for path in paths if _is_executable(f"{folder}/{path}")))
 
 
 def mark(folder: Path, paths: Iterable[str]) -> bool:
-    """Let those who can read some files run them. Whether they all can be run now."""
-    lacking = [file for path in paths if not _can_run(file := folder / path)]
+    """Make some files executable for all who can read them, and tell whether they can all be run now."""
+    files = (folder / path for path in paths)
+    lacking = [file for file in files if not _can_run(file)]
     for file in lacking:
         with suppress(OSError):
             mode = file.stat().st_mode
@@ -27,7 +29,7 @@ def mark(folder: Path, paths: Iterable[str]) -> bool:
 
 
 def are_kept_beside(file: Path) -> bool:
-    """Whether the file system of a file that is this user's own keeps the bit."""
+    """Tell whether a file system keeps executable bits, by setting them on a file of this user's that has none."""
     with suppress(OSError):
         mode = file.stat().st_mode
         if not mode & 0o100:
@@ -36,7 +38,11 @@ def are_kept_beside(file: Path) -> bool:
 
 
 def _can_run(file: Path) -> bool:
-    """A view of S3 grants every access that it is asked about, and then refuses to run what has no bit."""
+    """Tell whether this user can run a file.
+
+    The bit is checked too, because a view of S3 grants every access that it is asked about, and then refuses to run
+    a file that has no bit.
+    """
     return _is_executable(str(file)) and os.access(file, os.X_OK)
 
 

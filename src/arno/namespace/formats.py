@@ -7,16 +7,16 @@ FORMATS = {
     "approval": 1,
     "attempt": 1,
     "call": 1,
-    "calls": 2,  # many calls in one file; format 1 had a `call` for each
+    "calls": 2,  # One file holds many calls. Format 1 has a `call` file for each.
     "completion": 1,
     "declassification": 1,
     "edits": 1,
     "event": 1,
     "hold": 1,
     "installed": 1,
-    "job": 3,  # a list of attempts, which are to be observed; in format 1 a job was the `spec` of its one attempt
+    "job": 3,  # A job lists attempts, which are to be observed. In format 1, a job is the `spec` of its one attempt.
     "lift": 1,
-    "manifest": 2,  # that of a step holds its outcome; those of sources and checkpoints are still written as 1
+    "manifest": 2,  # A step's manifest holds its outcome. Sources and checkpoints are written in format 1.
     "mark": 1,
     "neighbourhood": 1,
     "observed": 1,
@@ -24,14 +24,14 @@ FORMATS = {
     "partial": 1,
     "petition": 1,
     "portal": 1,
-    "record": 3,  # it holds what the step was seen to read; format 1 had the attempt and the outcome beside it too
+    "record": 3,  # A record holds what the step was seen to read. Format 1 has attempt and outcome files beside it.
     "release": 1,
     "request": 1,
     "restrictions": 1,
     "result": 1,
     "run": 1,
     "shard": 1,
-    "spec": 2,  # it says how the attempt is to be observed
+    "spec": 2,  # A spec says how the attempt is to be observed.
     "staged": 1,
     "stamps": 1,
     "start": 1,
@@ -39,4 +39,4 @@ FORMATS = {
     "tombstone": 1,
     "withdrawal": 1,
 }
-ENVELOPE = 1  # of the signature around a document
+ENVELOPE = 1  # The format of the signature around a document.

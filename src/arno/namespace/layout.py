@@ -12,7 +12,7 @@ PRINTED_FILES = ("arno-stdout.log", "arno-stderr.log")
 
 @dataclass(frozen=True)
 class Folder:
-    """Holds one artifact, source or checkpoint: its files, and the manifest that is written after them."""
+    """The folder of one artifact, source or checkpoint. It holds the files, and the manifest written after them."""
 
     address: str
 
@@ -26,14 +26,17 @@ class Folder:
 
     @property
     def staged(self) -> str:
+        """The document that says that a source has been copied here whole."""
         return f"{self.address}/staged.json"
 
     @property
     def origin(self) -> str:
+        """The document that says where a declassified copy came from."""
         return f"{self.address}/origin.json"
 
     @property
     def mark(self) -> str:
+        """The document with which `arno gc` marks this folder for deletion."""
         return f"{self.address}/marked.json"
 
     @property
@@ -85,20 +88,21 @@ class AttemptFolder(Folder):
 
     @property
     def partial(self) -> Folder:
-        """What it had written, if it failed."""
+        """The folder that keeps what the attempt had written, if the attempt failed."""
         return Folder(f"{self.address}/partial")
 
     def checkpoint(self, number: int) -> Folder:
         return Folder(f"{self.checkpoints}/{number}")
 
     def lineage(self) -> list["AttemptFolder"]:
-        """This attempt and the earlier ones of its generation, newest first."""
-        return [attempt(self.parent, n) for n in range(int(self.address.rpartition("/")[2]), 0, -1)]
+        """Return this attempt and the earlier attempts of its generation, newest first."""
+        own_number = int(self.address.rpartition("/")[2])
+        return [attempt(self.parent, number) for number in range(own_number, 0, -1)]
 
 
 @dataclass(frozen=True)
 class JobFolder:
-    """What the attempts of one job share. It is deleted when they have all been recorded."""
+    """The folder that the attempts of one job share. It is deleted when they have all been recorded."""
 
     address: str
 
@@ -108,7 +112,7 @@ class JobFolder:
 
     @property
     def installed(self) -> str:
-        """The worker writes it first, so it also shows that the job has started."""
+        """The file that the worker writes first, which therefore also shows that the job has started."""
         return f"{self.address}/installed.json"
 
     @property
@@ -117,12 +121,12 @@ class JobFolder:
 
     @property
     def stop(self) -> str:
-        """Tells the worker to end now."""
+        """The file that tells the worker to end now."""
         return f"{self.address}/stop"
 
     @property
     def drain(self) -> str:
-        """Tells the worker to begin no further attempt."""
+        """The file that tells the worker to begin no further attempt."""
         return f"{self.address}/drain"
 
 
@@ -171,6 +175,7 @@ def code(root: str, digest: str) -> str:
 
 
 def edits(root: str, subject: object) -> str:
+    """Return the address of the document that lists the code that a versioned step has had."""
     return f"{root}/edits/{fingerprint('edits', subject)[:32]}.json"
 
 
@@ -195,7 +200,7 @@ def calls(root: str, run_id: str) -> str:
 
 
 def call_batch(root: str, run_id: str, number: int, token: str) -> str:
-    """Its name sorts after those of format 1, which start with a key."""
+    """Return the address of a batch of a run's calls. Its name sorts after format 1's, which start with a key."""
     return f"{calls(root, run_id)}/group-{number:06}-{token}.json"
 
 
@@ -228,7 +233,7 @@ def withdrawals(root: str) -> str:
 
 
 def withdrawal(root: str, withdrawal_id: str, name: str = "order") -> str:
-    """`name` is `order`, `done`, or `lift-` or `purged-` and a number."""
+    """Return the address of a withdrawal's document. `name` is `order`, `done`, `lift-NUMBER` or `purged-NUMBER`."""
     return f"{withdrawals(root)}/{withdrawal_id}/{name}.json"
 
 
@@ -242,5 +247,6 @@ def hold(root: str, subject: str, withdrawal_id: str) -> str:
 
 
 def numbered(names: list[str]) -> list[int]:
-    """The numbers among a folder's names, in order."""
-    return sorted(int(stem) for name in names if (stem := name.removesuffix(".json")).isdigit())
+    """Return the numbers among a folder's names, with or without `.json`, in ascending order."""
+    stems = (name.removesuffix(".json") for name in names)
+    return sorted(int(stem) for stem in stems if stem.isdigit())

@@ -11,6 +11,7 @@ from arno.ref import Ref
 
 
 def select(storage: Storage, ref: Ref, whole: Manifest, paths: Iterable[str]) -> Ref:
+    """Pin some files of a listing, whose manifest is `whole`, and return the Ref of that selection."""
     wanted = set(paths)
     if not whole.changing:
         raise Refused(f"{ref!r} is not a listing. For a part of it, use ref / 'path'.")
@@ -21,12 +22,13 @@ def select(storage: Storage, ref: Ref, whole: Manifest, paths: Iterable[str]) ->
 
 
 def without(storage: Storage, ref: Ref, whole: Manifest, contents: Container[str]) -> Ref:
-    """A listing as it would have been without the files that have some SHA-256."""
+    """Pin a listing again without the files whose SHA-256 is in `contents`, and return the new Ref."""
     files = tuple(file for file in whole.files if file.sha256 not in contents)
     return _pin_beside(storage, ref, whole.model_copy(update={"files": files, "single": whole.single and bool(files)}))
 
 
 def _pin_beside(storage: Storage, ref: Ref, manifest: Manifest) -> Ref:
+    """Store a manifest as another pin of the source that `ref` belongs to, and return the new Ref."""
     digest = manifest.digest
     pinned = Ref(f"{Folder(ref.address).parent}/{digest}", digest)
     tombstones.require_pinnable(storage, pinned)

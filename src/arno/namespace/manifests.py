@@ -22,6 +22,7 @@ class UnsafePath(Damaged, Refused):
 
 
 def is_safe(path: str) -> bool:
+    """Tell whether a path stays within its folder: it is relative, and has no part that is empty, `.` or `..`."""
     return not {"", ".", ".."} & set(path.split("/"))
 
 
@@ -36,10 +37,10 @@ class Manifest(Document):
     type_name = "manifest"
     files: tuple[File, ...]
     value: Json = None
-    location: str | None = None  # of a source: the folder that holds its files
-    single: bool = False  # the source is one file of that folder
-    copy_of: str | None = None  # what the source is a copy of, when only the namespace keeps it
-    executable: Executables = ()  # of a step's output or a checkpoint; those of a source's copy are in `Staged`
+    location: str | None = None  # For a source, the folder that holds its files.
+    single: bool = False  # Whether the source is one file of that folder.
+    copy_of: str | None = None  # Where the source was copied from, if only the namespace keeps its files.
+    executable: Executables = ()  # The programs in a step's output or a checkpoint. For a source, see `Staged`.
 
     @property
     def digest(self) -> str:
@@ -47,6 +48,7 @@ class Manifest(Document):
 
     @property
     def changing(self) -> bool:
+        """Whether the files may change after they were pinned, as those of a listing or of a selection from one may."""
         return self.is_listing or (bool(self.location) and self.value == SELECTION)
 
     @property
@@ -55,7 +57,7 @@ class Manifest(Document):
 
     @property
     def withdrawn(self) -> list[str]:
-        """The files that a listing sets aside for their contents."""
+        """The paths that a listing sets aside because their contents were withdrawn."""
         return self.value["withdrawn"] if self.location and isinstance(self.value, dict) else []
 
     @classmethod
@@ -66,7 +68,7 @@ class Manifest(Document):
 
 
 class Staged(Document):
-    """A source's copy is whole."""
+    """Says that a source has been copied into the namespace whole."""
 
     type_name = "staged"
     executable: Executables = ()
@@ -80,9 +82,9 @@ class Partial(Manifest):
 
 
 def deliver(storage: Storage, folder: Path, destination: str, known: Container[str] = ()) -> list[File]:
-    """Hash a local folder's files, but for the `known` ones, and put them at an address if they are not there.
+    """Hash the files of a local folder, and copy them to `destination` unless the folder is that very place.
 
-    The caller has checked the folder with `storable.special_files`.
+    The files named in `known` are left out. The caller has checked the folder with `storable.special_files`.
     """
     if not os.listdir(folder):
         return []
@@ -97,18 +99,23 @@ def deliver(storage: Storage, folder: Path, destination: str, known: Container[s
         if name in known:
             continue
         path = str(folder / name)
-        digest = (
-            storage.sha256(path, stat.size) if in_place else storage.transfer(path, join(destination, name), stat.size)
-        )
+        if in_place:
+            digest = storage.sha256(path, stat.size)
+        else:
+            digest = storage.transfer(path, join(destination, name), stat.size)
         files.append(File(name, stat.size, digest))
     return files
 
 
 def faults(storage: Storage, location: str, files: Iterable[File], hash_after: float = float("inf")) -> list[str]:
-    """The listed files that are missing or differ. Those modified since `hash_after` are read to make sure."""
+    """Return the paths of the `files` that are missing at a location, or that differ from their record.
+
+    Sizes are always compared. A file is hashed only if it was modified after the time `hash_after`.
+    """
     files = list(files)
     if len(files) == 1:
-        found = {files[0].path: stat} if (stat := storage.stat(join(location, files[0].path))) else {}
+        stat = storage.stat(join(location, files[0].path))
+        found = {files[0].path: stat} if stat else {}
     else:
         top = os.path.commonpath([os.path.dirname(file.path) for file in files]) if files else ""
         walked = storage.walk(join(location, top)) if files else {}

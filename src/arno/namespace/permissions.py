@@ -15,7 +15,7 @@ from typing import IO
 from arno.errors import ArnoError
 from arno.system.host import home
 
-_OPENING_SECONDS = 2  # between a colleague's making a folder and their giving it its access
+_OPENING_SECONDS = 2  # How long a colleague's process may take to give a new folder its rights.
 
 
 class NoAccess(ArnoError, PermissionError):
@@ -24,7 +24,7 @@ class NoAccess(ArnoError, PermissionError):
 
 @dataclass(frozen=True)
 class Rights:
-    """Those of one folder, to be given to what is made beneath it."""
+    """The mode, the owner and the group of one folder, which are to be given to all that is made beneath it."""
 
     root: str
     mode: int
@@ -51,13 +51,18 @@ class Rights:
             os.makedirs(root, 0o700 if is_restricted else 0o777, exist_ok=True)
         else:
             model.make_folder(os.path.dirname(root))
-            closed_to = 0 if not is_restricted else 0o007 if model.has_chosen_group else 0o077
+            closed_to = 0
+            if is_restricted:
+                closed_to = 0o007 if model.has_chosen_group else 0o077
             replace(model, mode=model.mode & ~closed_to).make_folder(root)
         return cls.of(root)
 
     @classmethod
     def _of_existing_zone(cls, root: str, is_restricted: bool) -> "Rights":
-        """The restricted zone in a user's own Arno home is closed to others, however it was made."""
+        """Return the rights of a root that exists.
+
+        A restricted zone in the user's own Arno home is first closed to others, unless someone chose its group.
+        """
         rights = cls.of(root)
         is_open = rights.mode & 0o077 and not rights.has_chosen_group
         if is_restricted and is_open and rights.owner == os.geteuid() and Path(root).is_relative_to(home()):
@@ -80,29 +85,37 @@ class Rights:
         return bool(self.mode & stat.S_IWGRP)
 
     def mode_for(self, found: os.stat_result) -> int:
+        """Return the mode that a file or a folder should have. A program may be run by all who may read it."""
         if stat.S_ISDIR(found.st_mode):
             return self.mode
-        return self.mode & 0o666 | ((self.mode & 0o444) >> 2 if found.st_mode & stat.S_IXUSR else 0)
+        execute_bits = (self.mode & 0o444) >> 2 if found.st_mode & stat.S_IXUSR else 0
+        return (self.mode & 0o666) | execute_bits
 
     def are_held_by(self, found: os.stat_result) -> bool:
+        """Tell whether a file or a folder already has the mode and the group that these rights would give."""
         return (stat.S_IMODE(found.st_mode), found.st_gid) == (self.mode_for(found), self.group)
 
     def give(self, to: str | int) -> None:
-        """To a file or a folder that is this user's. A view of S3 may refuse, since it has rules of its own."""
+        """Give these rights to a file or a folder of this user's, by path or by descriptor.
+
+        A refusal is not an error, since a view of S3 has rules of its own.
+        """
         found = os.stat(to)
-        mode, owner = self.mode_for(found), found.st_uid if os.geteuid() else self.owner
+        mode = self.mode_for(found)
+        owner = self.owner if os.geteuid() == 0 else found.st_uid  # Only the superuser can give a file away.
         if (found.st_uid, found.st_gid) != (owner, self.group):
             try:
                 os.chown(to, owner, self.group)
             except OSError:
                 if found.st_gid != self.group and not self._has_default_acl():
-                    mode = mode & ~0o2070 | (mode & 0o007) << 3  # to the root, this other group is anyone
+                    # The file stays in another group, which must get no more than the root gives to anyone.
+                    mode = (mode & ~0o2070) | ((mode & 0o007) << 3)
         if stat.S_IMODE(found.st_mode) != mode:
             with suppress(OSError):
                 os.chmod(to, mode)
 
     def _has_default_acl(self) -> bool:
-        """Then the group's bits are the limit on all whom it names."""
+        """Tell whether the root has a default ACL. If so, a file's group bits limit everyone whom the ACL names."""
         with suppress(OSError):
             return bool(os.getxattr(self.root, "system.posix_acl_default"))
         return False
@@ -128,21 +141,28 @@ class Rights:
         return open(descriptor, "wb")
 
     def give_to_tree(self, folder: str) -> None:
-        """To what a step has written."""
+        """Give these rights to everything beneath a folder, such as one that a step has written."""
         for path, found in entries(folder):
             if not self.are_held_by(found):
                 self.give_to_entry(path, found)
 
     def give_to_entry(self, path: str, found: os.stat_result) -> None:
-        """A hard link may be to a file elsewhere, which must stay as it is."""
+        """Give these rights to one file or folder.
+
+        A file with hard links is first replaced by a copy, because the file under its other names must not change.
+        """
         if stat.S_ISREG(found.st_mode) and found.st_nlink > 1:
-            shutil.copy2(path, draft := f"{os.path.dirname(path)}/.{os.urandom(16).hex()}")
+            draft = f"{os.path.dirname(path)}/.{os.urandom(16).hex()}"
+            shutil.copy2(path, draft)
             os.replace(draft, path)
         self.give(path)
 
 
 def entries(folder: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The files and folders beneath one, the nearest first, without links and without what cannot be entered."""
+    """Yield the path and the status of each file and folder beneath a folder, the nearest first.
+
+    Links, a file server's snapshots and the contents of folders that cannot be entered are left out.
+    """
     folders = [folder]
     for each in folders:
         with suppress(OSError):
@@ -150,28 +170,31 @@ def entries(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                 with suppress(FileNotFoundError):
                     if entry.name != ".snapshot" and not entry.is_symlink():
                         yield entry.path, entry.stat()
-                        folders += [entry.path] * entry.is_dir()
+                        if entry.is_dir():
+                            folders.append(entry.path)
 
 
 def _in_the_way(path: str) -> tuple[Path, os.stat_result]:
-    """The last part of a path that this user can see, which is the one that denied them."""
+    """Return the part of a path that denied this user, which is the last part that they can see, with its status."""
     for part in (Path(path), *Path(path).parents):
         with suppress(OSError):
             found = part.stat()
-            is_open = os.access(part, os.R_OK | (os.W_OK | os.X_OK) * part.is_dir(), effective_ids=True)
+            needed = os.R_OK | os.W_OK | os.X_OK if part.is_dir() else os.R_OK
+            is_open = os.access(part, needed, effective_ids=True)
             if not is_open or part != Path(path):
                 break
     return part, found
 
 
 def is_being_opened(path: str, root: str) -> bool:
-    """Whether what denied this user is a folder that a colleague has only just made."""
+    """Tell whether this user was denied by a folder that a colleague has just made, and has yet to give its rights."""
     part, found = _in_the_way(path)
     is_new = abs(time.time() - found.st_ctime) < _OPENING_SECONDS and found.st_uid != os.geteuid()
     return is_new and part.is_relative_to(root) and stat.S_ISDIR(found.st_mode) and found.st_mode & 0o2020 == 0o2000
 
 
 def described(path: str | Path, found: os.stat_result) -> str:
+    """Return a clause that gives the owner, the group and the mode of a path, for a message."""
     owner, group = str(found.st_uid), str(found.st_gid)
     with suppress(KeyError):
         owner = pwd.getpwuid(found.st_uid).pw_name
@@ -181,12 +204,17 @@ def described(path: str | Path, found: os.stat_result) -> str:
 
 
 def denial(project: str, level: str, uri: str, root: str) -> NoAccess:
-    """It names nothing within an artifact, since a file's name may be restricted."""
-    cause, advice = "the store refuses your S3 keys", "If you should be a member, ask the administrator."
+    """Return the error that says why this user was denied a place in a zone.
+
+    The message names nothing within an artifact, since a file's name may be restricted.
+    """
+    cause = "the store refuses your S3 keys"
+    advice = "If you should be a member, ask the administrator."
     if uri.startswith("/"):
         part, found = _in_the_way(uri)
         top, within, _ = str(part).rpartition("/out/")
         cause = described(f"something in {top}/out" if within else part, found)
-        advice = "See: arno site check" if Path(root) in part.parents and os.access(root, os.W_OK) else advice
+        if Path(root) in part.parents and os.access(root, os.W_OK):
+            advice = "See: arno site check"
     zone = f"the {level} zone of project {project}"
     return NoAccess(f"You have no right to do this in {zone}: {cause}. {advice}")

@@ -22,7 +22,7 @@ def filesystem(settings: S3) -> Any:
 
 
 def overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """`map` on a few threads, which takes an item only when there is room for it."""
+    """Yield a function's result for each item, in order, from a few threads. An item is taken only when one is free."""
     with ThreadPoolExecutor(PARALLEL) as pool:
         ahead: deque[Future[T]] = deque()
         for item in items:
@@ -34,14 +34,18 @@ def overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
 
 
 def upload(fs: Any, path: str, parts: Iterable[bytes]) -> None:
-    """s3fs reads a batch of parts and then sends it. Here the next are read and hashed while others are sent."""
+    """Upload an object in parts, reading and hashing the next parts while earlier ones are being sent.
+
+    s3fs itself would read a whole batch of parts, and only then send the batch.
+    """
     bucket, _, key = path.partition("/")
     which = {"Bucket": bucket, "Key": key}
     which["UploadId"] = fs.call_s3("create_multipart_upload", **which)["UploadId"]
 
     def send(part: tuple[int, bytes]) -> dict[str, Any]:
-        answer = fs.call_s3("upload_part", **which, PartNumber=part[0], Body=io.BytesIO(part[1]))
-        return {"PartNumber": part[0], "ETag": answer["ETag"]}
+        number, data = part
+        answer = fs.call_s3("upload_part", **which, PartNumber=number, Body=io.BytesIO(data))
+        return {"PartNumber": number, "ETag": answer["ETag"]}
 
     try:
         sent = list(overlapped(send, enumerate(parts, 1)))
@@ -53,7 +57,7 @@ def upload(fs: Any, path: str, parts: Iterable[bytes]) -> None:
 
 
 def s3_options() -> dict[str, Any]:
-    """For botocore."""
+    """Return the settings for botocore's `Config`, and stop botocore from looking for keys in a cloud's metadata."""
     # Without this, a host with no keys asks a cloud's metadata address for some.
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     return {
@@ -67,7 +71,7 @@ def s3_options() -> dict[str, Any]:
 
 @cache
 def _session(profile: str | None, keys: tuple[str | None, ...]) -> Any:
-    """Shared with forked children, which then need not read the description of S3 again."""
+    """Return a session that forked children share, so that they need not read the description of S3 again."""
     from aiobotocore.session import AioSession
 
     return AioSession(profile=profile)
@@ -75,7 +79,10 @@ def _session(profile: str | None, keys: tuple[str | None, ...]) -> Any:
 
 @cache
 def _filesystem(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
-    """One client for each process. A forked child keeps its parent's alive, as closing it would break the parent's."""
+    """Return the client of one process. `pid` and `keys` only tell the cache when a new client is needed.
+
+    A forked child keeps its parent's client alive, because closing that client would break it for the parent.
+    """
     from s3fs import S3FileSystem
 
     fs = S3FileSystem(
@@ -86,5 +93,5 @@ def _filesystem(s3: S3, pid: int, keys: tuple[str | None, ...]) -> Any:
         client_kwargs={"region_name": s3.region},
         config_kwargs=s3_options(),
     )
-    fs.retries = 1  # `outlast` does the waiting
+    fs.retries = 1  # `outlast` does the waiting.
     return fs

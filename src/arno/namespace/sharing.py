@@ -11,16 +11,22 @@ LOOKED_AT = 20_000
 
 
 def _is_usable(rights: Rights, found: os.stat_result) -> bool:
-    """A file is replaced and never changed, so it need only be read."""
+    """Tell whether colleagues can use a file or a folder as the zone's root allows.
+
+    A file is replaced and never changed, so it need only be readable.
+    """
     wanted = rights.mode & (0o075 if stat.S_ISDIR(found.st_mode) else 0o044)
-    return found.st_mode & wanted == wanted and (found.st_gid == rights.group or not wanted >> 3 & ~wanted & 0o7)
+    group_only_bits = (wanted >> 3) & ~wanted & 0o7  # What the group needs, and others do not get anyway.
+    return found.st_mode & wanted == wanted and (found.st_gid == rights.group or not group_only_bits)
 
 
 def fault_of(root: str) -> tuple[str, str] | None:
-    """What keeps the root's group from working in a zone, and how to mend it."""
+    """Return what keeps the root's group from working in a zone and how to mend that, or None if nothing does."""
     if not os.path.isdir(root):
         return None
-    rights, above, quoted = Rights.of(root), Rights.of(os.path.dirname(root)), shlex.quote(root)
+    rights = Rights.of(root)
+    above = Rights.of(os.path.dirname(root))
+    quoted = shlex.quote(root)
     inherits = rights.mode & above.mode & stat.S_ISGID and rights.group == above.group
     if inherits and above.is_shared and not above.mode & stat.S_ISVTX and not rights.is_shared:
         detail = f"{described(root, os.stat(root))}, though it lies in a folder that the whole group may write"
@@ -32,7 +38,7 @@ def fault_of(root: str) -> tuple[str, str] | None:
         return f"{root} is sticky, so nobody can collect a colleague's files", f"Its owner runs: chmod -t {quoted}"
     if not rights.mode & (stat.S_IWGRP | stat.S_ISGID):
         return None
-    closed = [each for each in islice(entries(root), LOOKED_AT) if not _is_usable(rights, each[1])]
+    closed = [(path, found) for path, found in islice(entries(root), LOOKED_AT) if not _is_usable(rights, found)]
     if not closed:
         return None
     return (
@@ -42,10 +48,11 @@ def fault_of(root: str) -> tuple[str, str] | None:
 
 
 def mend(root: str) -> int:
-    """Give the root's access to all that this user owns beneath it. Gives how many changed."""
+    """Give the root's rights to all that this user owns beneath the root, and return how many entries were changed."""
     if not os.path.isdir(root):
         return 0
-    rights, count = Rights.of(root), 0
+    rights = Rights.of(root)
+    count = 0
     for path, found in entries(root):
         if os.geteuid() in (0, found.st_uid) and not rights.are_held_by(found):
             rights.give_to_entry(path, found)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from arno.encoding import canonical
+from arno.encoding import Json, canonical
 from arno.errors import ArnoError, Damaged, Refused, some
 from arno.namespace import executables, layout, tombstones
 from arno.namespace.access import Access, beneath
@@ -28,7 +28,7 @@ from arno.values import Level
 
 # File times are coarse: a file this fresh can be written again without its stamp changing.
 _SETTLED_SECONDS = 2.0
-_NFS_LEFTOVER = re.compile(r"(^|/)\.nfs\w{4,}$")  # what NFS makes of a file that is deleted while it is open
+_NFS_LEFTOVER = re.compile(r"(^|/)\.nfs\w{4,}$")  # NFS gives such a name to a file that is deleted while it is open.
 
 
 class SourceChanged(ArnoError):
@@ -40,14 +40,14 @@ class HoldsWithdrawn(Refused):
 
 
 class Stamps(Document):
-    """What each file looked like when it was last hashed: path to (stamp, SHA-256)."""
+    """The stamp and the SHA-256 that each file of a source had when it was last hashed, by the file's path."""
 
     type_name = "stamps"
     files: dict[str, tuple[str, str]] = {}
 
 
 def normalise(location: str | os.PathLike[str], access: Access) -> str:
-    """One name for a location, whichever host or link it is reached through."""
+    """Return the one name that a location has, whichever host or link the location is reached through."""
     text = os.fspath(location).removeprefix("file://")
     if not text:
         raise Refused("The source is an empty string. Give a folder, a file or a URI.")
@@ -61,8 +61,10 @@ def normalise(location: str | os.PathLike[str], access: Access) -> str:
 
 
 def _listing(storage: Storage, location: str, choice: Choice | None = None) -> dict[str, Stat]:
-    own = [home(), *(storage.local(url) for url in storage.access.zones.values())]
-    skip = frozenset(real for path in own if path and beneath(real := os.path.realpath(path), location))
+    """Return the state of each chosen file beneath a location, leaving out Arno's own folders and NFS's leftovers."""
+    arno_folders = [home(), *(storage.local(url) for url in storage.access.zones.values())]
+    real_paths = (os.path.realpath(path) for path in arno_folders if path)
+    skip = frozenset(path for path in real_paths if beneath(path, location))
     found = storage.walk(location, skip, choice.enters) if choice else storage.walk(location, skip)
     found = {name: stat for name, stat in found.items() if not _NFS_LEFTOVER.search(name)}
     if not choice:
@@ -79,10 +81,17 @@ def _listing(storage: Storage, location: str, choice: Choice | None = None) -> d
 def _hashed(
     storage: Storage, folder: str, listing: Mapping[str, Stat], known: Stamps, choice: Choice | None = None
 ) -> list[File]:
+    """Return the files of a listing with their SHA-256. Only those whose stamps differ from `known` are read.
+
+    With a `choice`, a file that is too large or cannot be read gets an empty SHA-256.
+    """
+
     def file(name: str) -> File:
         size = listing[name].size
-        with suppress(*([OSError] if choice else [])):
-            if not (choice and choice.largest is not None and size > choice.largest):
+        if not choice:
+            return File(name, size, storage.sha256(join(folder, name), size))
+        if choice.largest is None or size <= choice.largest:
+            with suppress(OSError):
                 return File(name, size, storage.sha256(join(folder, name), size))
         return File(name, size, "")
 
@@ -101,6 +110,7 @@ def _hashed(
 
 
 def _stamps(storage: Storage, source: str) -> Stamps:
+    """Return the stored stamps of a source, which are empty if their document is missing or damaged."""
     with suppress(Damaged):
         return Stamps.load(storage, layout.stamps(source))
     return Stamps()
@@ -114,7 +124,7 @@ class Scan:
     folder: str  # The location itself, or the folder above it if it is one file.
     files: list[File]
     stamps: Stamps
-    read_stamps: dict[Level, Stamps]  # Those that were stored for the location, in the zone that had any.
+    read_stamps: dict[Level, Stamps]  # The stamps that were stored for the location, by the zone that had any.
     recent_paths: frozenset[str]  # The files that were modified after the time that was asked about.
 
     @property
@@ -141,9 +151,11 @@ def scan(
     try:
         if single := storage.stat(location):
             folder, _, name = location.rpartition("/")
-            folder, listing = folder or "/", {name: single}
+            folder = folder or "/"
+            listing = {name: single}
         else:
-            folder, listing = location, _listing(storage, location, choice)
+            folder = location
+            listing = _listing(storage, location, choice)
         files = _hashed(storage, folder, listing, known, choice)
         if not files and not storage.exists(location):
             raise Refused(f"The source {location} does not exist.")
@@ -155,9 +167,11 @@ def scan(
     if not all(is_safe(file.path) for file in files):
         raise Refused(f"The source {location} holds an object with '..' or '//' in its key, which no file can have.")
     stamps = {
-        f.path: (listing[f.path].stamp, f.sha256) for f in files if f.sha256 and listing[f.path].modified < settled
+        file.path: (listing[file.path].stamp, file.sha256)
+        for file in files
+        if file.sha256 and listing[file.path].modified < settled
     }
-    if choice:  # another choice of the same folder keeps its stamps
+    if choice:  # Keep the stamps of the files that only another choice of the same folder takes.
         stamps |= {name: known.files[name] for name in known.files.keys() - listing.keys() if not choice.takes(name)}
     return Scan(
         location=location,
@@ -170,6 +184,7 @@ def scan(
 
 
 def _first_stamps(storage: Storage, levels: Sequence[Level], location: str) -> dict[Level, Stamps]:
+    """Return the first of some zones that has stamps for a location, with those stamps. It is empty if none has any."""
     for level in levels:
         with suppress(PermissionError):
             stamps = _stamps(storage, layout.source(storage.access.root(level), location))
@@ -200,26 +215,36 @@ def pin(
             f"contents. What is withdrawn stays out, so take it out of {found.location}. See: arno withdraw"
         )
     stamps_are_stored = found.stamps.files == found.read_stamps.get(level, Stamps()).files
-    if found.files and not stamps_are_stored:  # a mount that has dropped will be back
+    # An empty folder may be a mount that has dropped and will be back, so its stored stamps are kept.
+    if found.files and not stamps_are_stored:
         found.stamps.save(storage, layout.stamps(source))
+    value: Json = None
+    if withdrawn:
+        value = {"withdrawn": withdrawn_paths}
+    elif is_listing:
+        value = LISTING
     manifest = Manifest.model_construct(
         files=tuple(file._replace(sha256="") if file.sha256 in barred else file for file in found.files),
-        value={"withdrawn": withdrawn_paths} if withdrawn else LISTING if is_listing else None,
+        value=value,
         location=None if copy_of else found.folder,
         single=found.is_one_file,
         copy_of=copy_of,
     )
-    ref = Ref(f"{source}/{(digest := manifest.digest)}", digest)
+    digest = manifest.digest
+    ref = Ref(f"{source}/{digest}", digest)
     tombstones.require_pinnable(storage, ref)
     if copy_of:
         copy(storage, found.folder, manifest, ref)
-    if read_bytes(storage, address := Folder(ref.address).manifest) != (data := canonical(manifest.to_json())):
+    address = Folder(ref.address).manifest
+    stored = read_bytes(storage, address)
+    data = canonical(manifest.to_json())
+    if stored != data:
         storage.write(address, data)
     return ref
 
 
 def forget(storage: Storage, source: str, contents: Container[str]) -> None:
-    """Take the files with some contents out of a location's stamps. The others need not be hashed again."""
+    """Drop the stamps of the files whose SHA-256 is in `contents`. The other files need not be hashed again."""
     known = _stamps(storage, source).files
     if kept := {name: stamp for name, stamp in known.items() if stamp[1] not in contents}:
         Stamps.model_construct(files=kept).save(storage, layout.stamps(source))
@@ -230,22 +255,22 @@ def forget(storage: Storage, source: str, contents: Container[str]) -> None:
 def stage(artifacts: Artifacts, ref: Ref) -> None:
     """Copy a source into its zone, once."""
     manifest = artifacts.manifest(ref)
-    if manifest.location and not manifest.is_listing:  # of which only a selection is worth copying
+    if manifest.location and not manifest.is_listing:  # Of a listing, only a selection is worth copying.
         copy(artifacts.storage, manifest.location, manifest, ref)
 
 
 def keep(artifacts: Artifacts, ref: Ref) -> Ref:
-    """A Ref with the same digest that no later change to a source can touch."""
-    manifest, storage = artifacts.manifest(ref), artifacts.storage
+    """Return a Ref with the same digest that no later change to a source can affect, copying the source if need be."""
+    manifest = artifacts.manifest(ref)
+    storage = artifacts.storage
     if not manifest.location:
         return ref
     origin = join(manifest.location, manifest.files[0].path if manifest.single else "")
     source = layout.source(storage.access.root(ref.sensitivity), f"copy of {origin}")
     kept = replace(ref, address=f"{source}/{ref.digest}")
     copy(storage, manifest.location, manifest, kept)
-    manifest.model_copy(update={"location": None, "copy_of": manifest.location}).save(
-        storage, Folder(kept.address).manifest
-    )
+    kept_manifest = manifest.model_copy(update={"location": None, "copy_of": manifest.location})
+    kept_manifest.save(storage, Folder(kept.address).manifest)
     return kept
 
 
@@ -254,18 +279,22 @@ def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable
 
     `executable` names the files that may be run, where their origin does not show it.
     """
-    paths, local = [file.path for file in manifest.files], storage.local(origin)
-    runnable = {*executable, *(executables.among(local, paths) if local else ())}
-    # Or a second run would write over files that the first one's step is already reading.
-    (locks := home() / "locks").mkdir(parents=True, exist_ok=True)
+    local = storage.local(origin)
+    runnable = set(executable)
+    if local:
+        runnable.update(executables.among(local, [file.path for file in manifest.files]))
+    # Without the lock, a second run would write over files that the first one's step is already reading.
+    locks = home() / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
     with locked(locks / ref.digest[:2]):
         _copy(storage, origin, manifest, ref, runnable)
 
 
 def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: set[str]) -> None:
+    """Copy the files that a pin's folder lacks, and mark the pin as staged if they all arrived."""
     folder = Folder(ref.address)
     tombstones.require_pinnable(storage, ref)
-    for sign in (folder.mark, folder.tombstone):  # it is wanted again
+    for sign in (folder.mark, folder.tombstone):  # The pin is wanted again, so undo what `gc` has said about it.
         storage.remove(sign)
     marker = storage.stat(folder.staged)
     wanted = set(faults(storage, folder.out, manifest.files, marker.modified if marker else 0))
@@ -279,27 +308,32 @@ def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executabl
         with suppress(FileNotFoundError):
             if storage.transfer(join(origin, file.path), join(folder.out, file.path), file.size) == file.sha256:
                 return True
-            storage.remove(join(folder.out, file.path))  # no manifest says what these bytes are
+            storage.remove(join(folder.out, file.path))  # No manifest says what these bytes are.
         if manifest.changing:
-            return False  # the step finds that out as it fetches the file
+            return False  # The step learns of the change when it fetches the file.
         raise SourceChanged(_changed(ref, origin, [file.path]))
 
     with ThreadPoolExecutor(PARALLEL) as pool:
-        if all(list(pool.map(one, [file for file in manifest.files if file.path in wanted and file.sha256]))):
+        to_copy = [file for file in manifest.files if file.path in wanted and file.sha256]
+        arrived = list(pool.map(one, to_copy))
+        if all(arrived):
             if local := storage.local(folder.out):
                 executables.mark(local, executable | known)
             Staged(executable=tuple(sorted(executable | known))).save(storage, folder.staged)
 
 
 def _changed(ref: Ref, location: str, names: list[str]) -> str:
+    """Return the message that a source changed after it was pinned. For a restricted source, it names no path."""
     what = repr(ref) if ref.sensitivity == "restricted" else f"{location} ({some(names)})"
     return f"The source {what} changed after it was pinned. Run the flow again to use it as it is now."
 
 
 def look(artifacts: Artifacts, ref: Ref) -> dict[str, Stat]:
-    """The present state of the part of a source that a Ref covers."""
-    storage, base, inner = artifacts.storage, artifacts.base(ref), artifacts.inner(ref)
-    if artifacts.manifest(ref).changing:  # what has been added since is none of its business
+    """Return the present state of each file in the part of a source that a Ref covers."""
+    storage = artifacts.storage
+    base = artifacts.base(ref)
+    inner = artifacts.inner(ref)
+    if artifacts.manifest(ref).changing:  # Files that were added after a listing was pinned do not matter.
         found = ((file.path, storage.stat(join(base, file.path))) for file in artifacts.files(ref) if file.sha256)
         return {name: stat for name, stat in found if stat}
     if inner and (stat := storage.stat(join(base, inner))):
@@ -308,15 +342,22 @@ def look(artifacts: Artifacts, ref: Ref) -> dict[str, Stat]:
 
 
 def differences(artifacts: Artifacts, ref: Ref, listing: Mapping[str, Stat], read_all: bool = False) -> dict[str, str]:
-    """How a source differs from its pin: path to `added`, `changed` or `removed`."""
+    """Return `added`, `changed` or `removed` for each path at which a source differs from its pin.
+
+    `listing` is the source's present state, from `look`. With `read_all`, stamps are ignored and every file is hashed.
+    """
     known = Stamps() if read_all else _stamps(artifacts.storage, Folder(ref.address).parent)
     now = {file.path: file for file in _hashed(artifacts.storage, artifacts.base(ref), listing, known)}
     then = {file.path: file for file in artifacts.files(ref) if file.sha256}
-    return {
-        path: "added" if path not in then else "removed" if path not in now else "changed"
-        for path in sorted(now.keys() | then.keys())
-        if now.get(path) != then.get(path)
-    }
+    changes: dict[str, str] = {}
+    for path in sorted(now.keys() | then.keys()):
+        if path not in then:
+            changes[path] = "added"
+        elif path not in now:
+            changes[path] = "removed"
+        elif now[path] != then[path]:
+            changes[path] = "changed"
+    return changes
 
 
 class SourceGuard:
@@ -329,6 +370,7 @@ class SourceGuard:
         self.watched: dict[Ref, dict[str, Stat]] = {}
 
     def watch(self, ref: Ref) -> None:
+        """Check that a source that is read in place still matches its pin, and remember its state for `check`."""
         if not layout.is_source(ref.address) or self.artifacts.base(ref) == Folder(ref.address).out:
             return
         if {ref, ref.whole()} & (self.watched.keys() | self.elsewhere):
@@ -338,6 +380,7 @@ class SourceGuard:
             self._require(ref, list(differences(self.artifacts, ref, self.watched[ref])))
 
     def check(self) -> None:
+        """Raise `SourceChanged` if any watched source has been touched since `watch`, or differs from its pin."""
         for ref, before in self.watched.items():
             now = look(self.artifacts, ref)
             touched = sorted(name for name in now.keys() | before.keys() if now.get(name) != before.get(name))

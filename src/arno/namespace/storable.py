@@ -29,7 +29,7 @@ def require_shallow(names: Iterable[str]) -> None:
 
 
 def require_utf8(names: Iterable[str], holder: str) -> None:
-    """`holder` is what takes only such names, as in `a release`."""
+    """Refuse any name that is not UTF-8. For the message, `holder` says what needs such names, as in `a release`."""
     for name in names:
         if shown(name) != name:
             raise Refused(f"The name of {shown(name)} is not UTF-8, so {holder} cannot hold that file. Rename it.")

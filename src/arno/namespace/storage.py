@@ -33,10 +33,11 @@ _PASSING_TYPES = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientP
 class Stat:
     size: int
     modified: float
-    stamp: str  # changes when the contents do; empty where the store offers nothing of the kind
+    stamp: str  # This changes when the contents do. It is empty where the store offers nothing of the kind.
 
 
 def _passing(error: Exception) -> bool:
+    """Tell whether an error means that the storage is away for now, so that trying again may help."""
     if isinstance(error, FileNotFoundError):
         return False
     names = {kind.__name__ for kind in type(error).__mro__}
@@ -52,42 +53,49 @@ def _root(address: str) -> str:
 
 
 class Storage:
+    """Reads and writes locations, each of which is an address in the namespace, a local path or a URI."""
+
     def __init__(self, access: Access) -> None:
         self.access = access
         self.uri = access.uri
         self._is_local = all(url.startswith("/") for url in access.zones.values())
 
     def local(self, location: str) -> Path | None:
-        """The path of a location, if this host sees it as files."""
+        """Return the path of a location, or None if this host does not see the location as files."""
         return Path(path) if (path := self._path(location)) else None
 
     def _path(self, location: str) -> str | None:
-        """As text, since making a Path costs as much as reading a small file."""
+        """Do what `local` does, but return text, since making a Path costs as much as reading a small file."""
         path = self.access.mounted(location) or self.uri(location)
         return path if path.startswith("/") else None
 
     def rights(self, location: str) -> Rights | None:
-        """Those that a file at an address gets. None on S3, and for a place outside the namespace."""
-        if not is_address(location) or not (root := self._path(_root(location))):
+        """Return the rights that a file at an address gets. None on S3, and for a place outside the namespace."""
+        root = self._path(_root(location)) if is_address(location) else None
+        if not root:
             return None
         return Rights.of_zone(root, is_restricted=Address.parse(location).level == "restricted")
 
     def make_folder(self, location: str) -> None:
-        """Where this host sees the location as files."""
+        """Make a folder and its parents. Nothing is done where this host does not see the location as files."""
 
         def make(path: str) -> None:
-            rights.make_folder(path) if (rights := self.rights(location)) else os.makedirs(path, exist_ok=True)
+            if rights := self.rights(location):
+                rights.make_folder(path)
+            else:
+                os.makedirs(path, exist_ok=True)
 
         self._do(location, make, lambda fs, key: None)
 
     def _create(self, location: str, path: str) -> IO[bytes]:
+        """Open a new file at `path` for writing, with the rights of `location` and with the folders that it needs."""
         if rights := self.rights(location):
             return rights.create(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return open(path, "wb")
 
     def each(self, function: Callable[[S], T], items: Sequence[S]) -> list[T]:
-        """`map`, for a function that waits on the storage: side by side, unless every zone is a local folder."""
+        """Apply a function that waits on the storage to each item: in threads, unless every zone is a local folder."""
         if len(items) < 2 or self._is_local:
             return list(map(function, items))
         with ThreadPoolExecutor(min(len(items), 4 * s3.PARALLEL)) as pool:
@@ -108,7 +116,7 @@ class Storage:
         return self._do(location, read_file, read_object)
 
     def write(self, location: str, data: bytes) -> None:
-        """Readers see the whole of `data` or none of it."""
+        """Write a file in such a way that readers see the whole of `data` or none of it."""
 
         def write_file(path: str, retries: int = 2) -> None:
             folder, name = os.path.split(path)
@@ -119,7 +127,8 @@ class Storage:
                     file.flush()
                     if self.access.mounted(location):
                         os.fsync(file.fileno())
-                    os.replace(draft, path)  # while open: a view of S3 uploads on close, and would race with the rename
+                    # Rename while the file is open: a view of S3 uploads on close, which would race with the rename.
+                    os.replace(draft, path)
             except OSError as error:
                 with suppress(OSError):
                     os.unlink(draft)
@@ -134,25 +143,26 @@ class Storage:
         return self._do(location, lambda path: open(path, "rb"), lambda fs, key: fs.open(key, "rb", block_size=PART))
 
     def stat(self, location: str) -> Stat | None:
-        """The state of one file; None for a folder or for nothing."""
+        """Return the state of one file, or None if the location is a folder or does not exist."""
 
         def stat_object(fs: Any, key: str) -> Stat | None:
             info = fs.info(key)
             return _object_stat(info) if info["type"] == "file" else None
 
         def stat_file(path: str) -> Stat | None:
-            return _file_stat(found) if S_ISREG((found := os.stat(path)).st_mode) else None
+            found = os.stat(path)
+            return _file_stat(found) if S_ISREG(found.st_mode) else None
 
         with suppress(FileNotFoundError, NotADirectoryError):
             return self._do(location, stat_file, stat_object)
         return None
 
     def exists(self, location: str) -> bool:
-        """Whether there is a file or a folder. On S3, a folder exists while it holds something, or has a marker."""
+        """Tell whether a file or a folder exists. On S3, a folder exists while it holds something, or has a marker."""
         return self._do(location, os.path.exists, lambda fs, key: fs.exists(key))
 
     def names(self, location: str) -> list[str]:
-        """What a folder holds directly."""
+        """Return the sorted names of the files and folders directly in a folder. A missing folder has none."""
 
         def list_objects(fs: Any, key: str) -> list[str]:
             return [name.rstrip("/").rpartition("/")[2] for name in fs.ls(key, detail=False) if name.rstrip("/") != key]
@@ -162,7 +172,7 @@ class Storage:
         return []
 
     def is_closed(self, root: str) -> bool:
-        """Whether this user may not look into a zone at all."""
+        """Tell whether this user is forbidden to look into a zone at all."""
         try:
             self.names(root)
         except PermissionError:
@@ -173,13 +183,16 @@ class Storage:
         return [level for level in self.access.zones if self.is_closed(self.access.root(level))]
 
     def open_zones(self, look: Callable[[str], T]) -> dict[str, T]:
-        """What `look` finds from the root of each zone that is not closed to this user, who must have one."""
+        """Call `look` with the root of each zone that is open to this user, and return the answers by root.
+
+        If every zone is closed, the last `PermissionError` is raised.
+        """
         found = {}
         for root in map(self.access.root, self.access.zones):
             try:
                 found[root] = look(root)
             except PermissionError as error:
-                if not self.is_closed(root):  # then the answer would be short, and look whole
+                if not self.is_closed(root):  # Leaving out an open zone would make a partial answer look whole.
                     raise
                 denied = error
         if not found:
@@ -189,7 +202,7 @@ class Storage:
     def walk(
         self, location: str, skip: frozenset[str] = frozenset(), enters: Callable[[str], bool] = bool
     ) -> dict[str, Stat]:
-        """Every file beneath a folder, by relative path.
+        """Return the state of every file beneath a folder, by the file's relative path.
 
         On a mount, a folder is not opened if its real path is in `skip`, or if `enters` is false of its relative path.
         """
@@ -209,7 +222,7 @@ class Storage:
         return {}
 
     def remove(self, location: str) -> None:
-        """Delete a file, or a folder with all that it holds. What can go goes, and then a fault is raised."""
+        """Delete a file or a whole folder. Of a local folder, as much as possible goes before an error is raised."""
         if (path := self.local(location)) and path.is_symlink():
             return path.unlink()
         if path and path.is_dir():
@@ -219,7 +232,7 @@ class Storage:
                 self._do(join(location, name), os.unlink, lambda fs, key: fs.rm_file(key))
 
     def chunks(self, location: str, size: int) -> Iterator[bytes]:
-        """A file's bytes in order, in bounded memory. From S3, several parts are fetched at once."""
+        """Yield a file's bytes in order, in bounded memory. From S3, several parts are fetched at once."""
         if self.local(location) or not self.uri(location).startswith("s3://"):
             with self.open(location) as file:
                 yield from iter(lambda: file.read(2**20), b"")
@@ -241,7 +254,7 @@ class Storage:
         return digest.hexdigest()
 
     def transfer(self, origin: str, destination: str, size: int) -> str:
-        """Stream a file from any location to any other, and give the SHA-256 of what passed."""
+        """Stream a file from any location to any other, and return the SHA-256 of the bytes that were copied."""
 
         def pour(sink: IO[bytes]) -> str:
             digest = hashlib.sha256()
@@ -252,21 +265,22 @@ class Storage:
             return digest.hexdigest()
 
         def to_file(name: str) -> str:
-            Path(name).unlink(missing_ok=True)  # it may be a hard link into another artifact
+            Path(name).unlink(missing_ok=True)  # The old file may be a hard link into another artifact.
             return pour(self._create(destination, name))
 
         def to_object(fs: Any, key: str) -> str:
-            digest, part = hashlib.sha256(), max(PART, -(-size // 10_000))  # an object has at most 10,000 parts
+            digest = hashlib.sha256()
+            part_size = max(PART, (size + 9_999) // 10_000)  # An object has at most 10,000 parts.
             if not self.local(origin):
-                return pour(fs.open(key, "wb", block_size=part))
+                return pour(fs.open(key, "wb", block_size=part_size))
 
             def parts() -> Iterator[bytes]:
                 with self.open(origin) as file:
-                    for data in iter(lambda: file.read(part), b""):
+                    for data in iter(lambda: file.read(part_size), b""):
                         digest.update(data)
                         yield data
 
-            if size > part:
+            if size > part_size:
                 s3.upload(fs, key, parts())
             else:
                 fs.pipe_file(key, b"".join(parts()))
@@ -280,7 +294,8 @@ class Storage:
         if old and new:
             self.make_folder(destination.rpartition("/")[0])
             with suppress(OSError):
-                if not (rights := self.rights(destination)) or rights.are_held_by(old.stat()):
+                rights = self.rights(destination)
+                if not rights or rights.are_held_by(old.stat()):
                     os.link(old, new)
                     return
         elif not old and not new:
@@ -290,6 +305,11 @@ class Storage:
         self.transfer(origin, destination, size)
 
     def _do(self, location: str, on_path: Callable[[str], T], on_object: Callable[[Any, str], T]) -> T:
+        """Call `on_path` if this host sees the location as files, and otherwise `on_object` with a file system and key.
+
+        An outage is waited out, and so is a folder that a colleague has just made and is about to open to the group.
+        Any other denial within the namespace is raised as a `NoAccess` that explains the cause.
+        """
         path = self._path(location)
         for _ in pauses():
             try:
@@ -304,11 +324,12 @@ class Storage:
                 denied = path and str(error.filename or path)
                 if not (denied and permissions.is_being_opened(denied, str(self._path(_root(location))))):
                     break
-        level, root = Address.parse(location).level, str(self._path(_root(location)))
+        level = Address.parse(location).level
+        root = str(self._path(_root(location)))
         raise permissions.denial(self.access.project, level, denied or self.uri(location), root)
 
     def _is_on_the_way(self, path: str, location: str) -> bool:
-        """A copy may fail at its other end."""
+        """Tell whether a denied path lies in the location's zone or above it. A copy may fail at its other end."""
         root = Path(str(self._path(_root(location))))
         return Path(path).is_relative_to(root) or root.is_relative_to(path)
 
@@ -317,8 +338,9 @@ class Storage:
         return outlast(lambda: action(*self._filesystem(uri)), "The storage", _passing, self.access.outage_seconds)
 
     def _filesystem(self, uri: str) -> tuple[Any, str]:
+        """Return the fsspec file system that serves a URI, and the URI's key within that file system."""
         if not uri.startswith("s3://"):
-            import fsspec  # not at the top: a worker on a mount starts faster without it
+            import fsspec  # This is imported late, because a worker on a mount starts faster without it.
 
             try:
                 return fsspec.url_to_fs(uri, use_listings_cache=False)
@@ -335,11 +357,12 @@ def _file_stat(stat: os.stat_result) -> Stat:
 def _object_stat(info: dict[str, Any]) -> Stat:
     modified = info["LastModified"].timestamp() if "LastModified" in info else 0.0
     etag = info.get("ETag", "").strip('"')
-    return Stat(info["size"] or 0, modified, etag and f"{info['size']}-{etag}")
+    stamp = f"{info['size']}-{etag}" if etag else ""
+    return Stat(info["size"] or 0, modified, stamp)
 
 
 def _files(folder: str, skip: frozenset[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, Stat]]:
     for name, entry in trees.walk(folder, skip, enters):
-        with suppress(FileNotFoundError):  # deleted since it was listed
+        with suppress(FileNotFoundError):  # The file may have been deleted since it was listed.
             if entry.is_file():
                 yield name, _file_stat(entry.stat())

@@ -75,7 +75,7 @@ def _open_in_pieces(path: str) -> int:
 
 
 def remove(folder: str | os.PathLike[str]) -> None:
-    """Delete a folder with all that it holds. What can go goes, and then the first fault is raised."""
+    """Delete a folder with all that it holds. As much as possible is deleted before the first error is raised."""
     faults: list[OSError] = []
 
     def note(_: Any, name: str, raised: Any) -> None:

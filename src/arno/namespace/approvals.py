@@ -16,40 +16,45 @@ from arno.site.site_file import Site
 
 
 class NotApproved(ArnoError):
-    """An answer that does not count."""
+    """An answer to a petition does not count."""
 
 
 class Petition(Document):
+    """A request for an approval."""
+
     type_name = "petition"
     action: Literal["declassify", "publish", "withdraw"]
     subjects: dict[str, Ref]
-    to: str  # the lower sensitivity, the name to publish under, or a hash of what is to be withdrawn
+    to: str  # The lower sensitivity, the name to publish under, or a hash of what is to be withdrawn.
     reason: str
     requester: str
     requester_key: str
     run: str | None
     created: float
-    starter_key: str | None = None  # of the person who had a serving account start the run
-    contents: tuple[str, ...] = ()  # to withdraw, as in its order
+    starter_key: str | None = None  # The key of the person who had a serving account start the run.
+    contents: tuple[str, ...] = ()  # This and `artifacts` say what is to be withdrawn, as in `Withdrawal`.
     artifacts: tuple[str, ...] = ()
-    approvers_needed: int = 1  # 2 if no key says who started the run, since that may have been an approver
+    approvers_needed: int = 1  # This is 2 if no key says who started the run, since that may have been an approver.
 
     def askers(self, keyring: Keyring) -> set[str]:
-        """Those who may not answer it."""
+        """Return the people who made this request, and who therefore may not answer it."""
         return {keyring.person(key_id) for key_id in (self.requester_key, self.starter_key) if key_id}
 
     @property
     def id(self) -> str:
-        """Binds an answer to these very bytes, this action and this requester."""
+        """A hash that binds an answer to these very bytes, this action and this requester."""
         subjects = {name: [ref.digest, ref.subpath, ref.sensitivity] for name, ref in self.subjects.items()}
-        shown = [self.contents, self.artifacts] * (self.action == "withdraw")  # the approver judges by these
-        quorum = [self.approvers_needed] if self.approvers_needed > 1 else []
-        return fingerprint(
-            "petition", [self.action, subjects, self.to, self.reason, self.requester_key, *map(list, shown), *quorum]
-        )
+        hashed: list[object] = [self.action, subjects, self.to, self.reason, self.requester_key]
+        if self.action == "withdraw":  # The approver judges a withdrawal by these two lists.
+            hashed += [list(self.contents), list(self.artifacts)]
+        if self.approvers_needed > 1:
+            hashed.append(self.approvers_needed)
+        return fingerprint("petition", hashed)
 
 
 class Approval(Document):
+    """An approver's answer to a petition, which may be a refusal."""
+
     type_name = "approval"
     petition: str
     granted: bool
@@ -65,14 +70,15 @@ class Declassification(Document):
     type_name = "declassification"
     output: Ref
     input: Ref
-    approval: str  # the address of the petition's folder
+    approval: str  # The address of the petition's folder.
     user: str
     created: float
 
 
 def approvers(site: Site, keyring: Keyring, moment: float) -> dict[str, str]:
-    """The name of each who could approve at a time, by the ids of the keys that they had then."""
-    if not (periods := dict.fromkeys(site.approvers, Period()) | site.approver_periods):
+    """Return the names of the people who could approve at some moment, by the id of each key that they had then."""
+    periods = dict.fromkeys(site.approvers, Period()) | site.approver_periods
+    if not periods:
         raise Refused("This takes an approval, and the site names no approvers. See docs/guides/governance.md.")
     names = {name for name, period in periods.items() if period.holds(moment)}
     if keyless := sorted(names - {each.person for each in keyring.site_keys.values()}):
@@ -82,10 +88,12 @@ def approvers(site: Site, keyring: Keyring, moment: float) -> dict[str, str]:
 
 
 def others_than(askers: set[str], site: Site, keyring: Keyring) -> list[str]:
-    """Who could answer a request now."""
-    if not (present := set(approvers(site, keyring, time.time()).values())):
+    """Return the names of the present approvers who are not among the `askers`, and refuse if there are none."""
+    present = set(approvers(site, keyring, time.time()).values())
+    if not present:
         raise Refused("This takes an approval, and the period of each of the site's approvers or their keys is over.")
-    if not (others := sorted(present - askers)):
+    others = sorted(present - askers)
+    if not others:
         raise Refused("This takes an approval from someone else, and you are the site's only approver.")
     return others
 
@@ -109,8 +117,9 @@ def stored_answers(storage: Storage, folder: str) -> list[str]:
 
 
 def answers(storage: Storage, keyring: Keyring, site: Site, folder: str, petition: Petition) -> list[Approval]:
-    """Return the latest answer of each approver. If none counts, raise why the last of those that do not is ignored."""
-    counting, fault = [], None
+    """Return the latest answer of each approver. If there are answers and none counts, raise the last one's fault."""
+    counting: list[Approval] = []
+    fault: ArnoError | None = None
     for address in stored_answers(storage, folder):
         try:
             counting.append(_checked_answer(storage, keyring, site, address, petition))
@@ -118,7 +127,8 @@ def answers(storage: Storage, keyring: Keyring, site: Site, folder: str, petitio
             fault = error
     if fault and not counting:
         raise fault
-    return list({each.approver: each for each in sorted(counting, key=lambda each: each.created)}.values())
+    latest = {each.approver: each for each in sorted(counting, key=lambda each: each.created)}
+    return list(latest.values())
 
 
 def answer(storage: Storage, keyring: Keyring, site: Site, folder: str, petition: Petition) -> Approval | None:
@@ -136,6 +146,7 @@ def joined(given: list[Approval]) -> Approval:
 
 
 def _checked_answer(storage: Storage, keyring: Keyring, site: Site, address: str, petition: Petition) -> Approval:
+    """Read an answer, and raise unless it is to this petition and is signed by an approver who did not ask."""
     approval, signer = keyring.load_signed(storage, address, Approval)
     uri = storage.uri(address)
     if approval.petition != petition.id:
@@ -156,15 +167,18 @@ def ask(trail: Trail, folder: str, petition: Petition) -> None:
 
 
 def event_of(petition: Petition, answer: Approval | None = None) -> Event:
-    """Of the asking, or of the answer."""
+    """Return the audit event of a petition, or of the answer to the petition if one is given."""
     wish = "withdraw" if petition.action == "withdraw" else f"{petition.action} as {petition.to}"
     reason = answer.reason if answer else petition.reason
+    action = "request"
+    if answer:
+        action = "approve" if answer.granted else "refuse"
     return Event(
         time=(answer or petition).created,
         user=answer.approver if answer else petition.requester,
-        action="request" if not answer else "approve" if answer.granted else "refuse",
+        action=action,
         what=petition.id[:12],
-        detail=f"to {wish}" + f": {reason}" * bool(reason),
+        detail=f"to {wish}: {reason}" if reason else f"to {wish}",
         run=petition.run,
         digests=(*(ref.digest for ref in petition.subjects.values()), *petition.contents),
     )

@@ -43,36 +43,39 @@ class Event(Document):
     user: str
     action: str
     what: str
-    outcome: str = "ok"  # or the kind of a portal's refusal
+    outcome: str = "ok"  # If a portal refused, this is the kind of the refusal.
     detail: str = ""
     run: str | None = None
     query: str | None = None
     digests: tuple[str, ...] = ()
-    releases: tuple[str, ...] = ()  # that a withdrawal erased
+    releases: tuple[str, ...] = ()  # The releases that a withdrawal erased.
     conversation: str | None = None
     tool: str | None = None
-    route: str | None = None  # through a portal: page, api or mcp
-    token: str | None = None  # the name of the site's token that it came with
+    route: str | None = None  # How a request reached a portal: page, api or mcp.
+    token: str | None = None  # The name of the site's token that the request came with.
     host: str | None = None
     chain: str | None = None
     number: int = 0
-    previous: str | None = None  # the SHA-256 of the stored event before it
+    previous: str | None = None  # The SHA-256 of the stored event before this one.
 
     @classmethod
     def now(cls, action: str, what: str, **more: Any) -> "Event":
-        """Of this user."""
+        """Return an event for something that this user is doing now. `more` sets other fields."""
         asked = {name: os.environ.get(f"ARNO_{name.upper()}") or None for name in ("conversation", "tool")}
         known = {"time": time.time(), "user": getpass.getuser(), "action": action, "what": what}
         return cls.model_validate(known | asked | more)
 
 
 class Head(Value):
+    """The number and the SHA-256 of the last event in a chain, as the chain's writer remembers them."""
+
     zone: str
     chain: str
     number: int = 0
     sha256: str | None = None
 
     def after(self, stored: bytes) -> "Head":
+        """Return the head as it is once one more event has been stored."""
         return self.model_copy(update={"number": self.number + 1, "sha256": hashlib.sha256(stored).hexdigest()})
 
 
@@ -89,8 +92,9 @@ def event_at(root: str, chain: str, number: int) -> str:
 
 
 def own_heads() -> list[Head]:
-    """How far this user's chains go, in every zone that they have written."""
-    return [head for file in (home() / "audit").glob("*.json") if (head := _head_in(file.read_text()))]
+    """Return the heads of this user's chains, in every zone that the user has written to."""
+    heads = (_head_in(file.read_text()) for file in (home() / "audit").glob("*.json"))
+    return [head for head in heads if head]
 
 
 def _head_in(text: str) -> Head | None:
@@ -101,7 +105,7 @@ def _head_in(text: str) -> Head | None:
 
 @contextmanager
 def _free_head(folder: Path, name: str) -> Iterator[IO[str]]:
-    """A writer that finds a head taken takes the next, so that none waits for another."""
+    """Open and lock the file of a head. If another writer has one, take the next, so that no writer waits."""
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     for lane in itertools.count():
         with open(os.open(folder / f"{name}-{lane}.json", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
@@ -114,27 +118,35 @@ def _free_head(folder: Path, name: str) -> Iterator[IO[str]]:
 
 
 class Trail:
+    """Writes this user's events to a project's audit trail."""
+
     def __init__(self, storage: Storage, keyring: Keyring | None = None) -> None:
-        self.storage, self.keyring = storage, keyring or Keyring(storage.access.trusted_keys)
-        self._seen: set[str] = set()  # the chains that are known to be in the namespace
+        self.storage = storage
+        self.keyring = keyring or Keyring(storage.access.trusted_keys)
+        self._seen: set[str] = set()  # The chains that are known to be in the namespace.
 
     def record(self, event: Event, level: Level = "internal", series: Series = "work") -> None:
-        """In the zone of what it is about, and never in the public one."""
-        storage, machine = self.storage, socket.gethostname()
+        """Sign an event and append it to a chain in the zone of `level`. Public events go to the internal zone."""
+        storage = self.storage
+        machine = socket.gethostname()
         root = storage.access.root(highest(["internal", level]))
         name = fingerprint("head", [storage.uri(root), self.keyring.key_id, machine, series])[:24]
         with _free_head(home() / "audit", name) as file:
             head = self._continued(root, _head_in(file.read())) or self._begin(root, series)
             place = {"host": machine, "chain": head.chain, "number": head.number + 1, "previous": head.sha256}
             address = event_at(root, head.chain, head.number + 1)
-            storage.write(address, stored := self.keyring.sign(address, event.model_copy(update=place)))
+            stored = self.keyring.sign(address, event.model_copy(update=place))
+            storage.write(address, stored)
             file.seek(0)
             file.write(head.after(stored).model_dump_json())
             file.truncate()
             file.flush()
 
     def _continued(self, root: str, head: Head | None) -> Head | None:
-        """With any event that was written by a process that died before it moved the head."""
+        """Return the true end of a head's chain, or None if there is no head or the chain is gone.
+
+        The chain is longer than the head says if a process died after writing an event and before moving the head.
+        """
         if not head:
             return None
         if head.chain not in self._seen and not self.storage.stat(key_at(root, head.chain)):
@@ -146,6 +158,7 @@ class Trail:
         return head
 
     def _begin(self, root: str, series: Series) -> Head:
+        """Start a new chain by storing this user's public key in it, and return the chain's head."""
         self.keyring.require_in_force()
         chain = f"{series}-{self.keyring.key_id[:16]}-{secrets.token_hex(4)}"
         self.storage.write(key_at(root, chain), self.keyring.public_pem)

@@ -20,14 +20,14 @@ from arno.values import Level
 if TYPE_CHECKING:
     from securesystemslib.signer import SSlibKey
 
-CLOCK_SLACK = 86400  # between a writer's clock and the storage's
+CLOCK_SLACK = 86400  # The seconds by which a writer's clock may differ from the storage's.
 _AT_ONCE = 200
 
 
 @dataclass(frozen=True)
 class Entry:
     event: Event
-    key_id: str | None  # None if the signature of the document that it was taken from does not count
+    key_id: str | None  # None if the event was taken from a document whose signature does not count.
     zone: Level
 
 
@@ -45,34 +45,43 @@ class Reading:
 
 
 def read(trail: Trail, since: float = -math.inf, until: float = math.inf, series: str = "") -> Reading:
-    """The faults between two times, and at least the events between them, in each zone that this user may read."""
-    storage, heads, found = trail.storage, audit.own_heads(), Reading()  # the heads first, since the chains grow
+    """Return the faults and the events between two times, from each zone that this user may read.
+
+    Some events from outside that period may be included too.
+    """
+    storage = trail.storage
+    heads = audit.own_heads()  # The heads are read before the chains, since the chains may grow meanwhile.
+    found = Reading()
     for root, chains in storage.open_zones(lambda root: storage.names(f"{root}/audit")).items():
-        own = {head.chain: head for head in heads if head.zone == storage.uri(root)}
-        for chain in sorted(name for name in {*chains, *own} if name.startswith(series) and name[0] != "."):
-            _Chain(trail, root, chain, since, until, found).read(own.get(chain))
+        own_heads = {head.chain: head for head in heads if head.zone == storage.uri(root)}
+        for chain in sorted(name for name in {*chains, *own_heads} if name.startswith(series) and name[0] != "."):
+            _Chain(trail, root, name=chain, since=since, until=until, found=found).read(own_heads.get(chain))
     return found
 
 
 @dataclass
 class _Chain:
+    """Reads one chain, and adds its events and its faults to `found`."""
+
     trail: Trail
     root: str
     name: str
     since: float
     until: float
     found: Reading
-    last_time: float = -math.inf  # of the latest event that was whole
-    unplaced: list[Fault] = field(default_factory=list)  # since then
+    last_time: float = -math.inf  # The time of the latest event that was whole.
+    unplaced: list[Fault] = field(default_factory=list)  # The faults that have been met since that event.
 
     def read(self, head: Head | None) -> None:
+        """Check the chain's events in order. `head` says how far the chain should go, if it is this user's own."""
         numbers, expected = self._numbers()
         previous = None
         for number, stored in self._stored(numbers):
             if number != expected:
                 self._missing(expected, number - 1)
                 previous = None
-            event, expected = self._event(number, stored, previous), number + 1
+            event = self._event(number, stored, previous)
+            expected = number + 1
             previous = hashlib.sha256(stored).hexdigest() if event else None
             if event:
                 self._place(event.time)
@@ -83,7 +92,10 @@ class _Chain:
         self._place(math.inf)
 
     def _numbers(self) -> tuple[list[int], int]:
-        """From the last event that is surely too early, with the number that should come first."""
+        """Return the numbers of the events to read, and the number that should come first.
+
+        Reading starts at the last event that is surely earlier than `since`, or else at event 1.
+        """
         files = self.trail.storage.walk(audit.chain_at(self.root, self.name))
         stems = {path.rpartition("/")[2].removesuffix(".json"): stat for path, stat in files.items()}
         times = {int(stem): stat.modified for stem, stat in stems.items() if stem.isdecimal()}
@@ -92,12 +104,14 @@ class _Chain:
 
     def _stored(self, numbers: list[int]) -> Iterator[tuple[int, bytes]]:
         storage = self.trail.storage
-        for some in (numbers[start : start + _AT_ONCE] for start in range(0, len(numbers), _AT_ONCE)):
-            stored = storage.each(lambda n: read_bytes(storage, audit.event_at(self.root, self.name, n)), some)
-            yield from ((number, data) for number, data in zip(some, stored, strict=True) if data is not None)
+        for start in range(0, len(numbers), _AT_ONCE):
+            batch = numbers[start : start + _AT_ONCE]
+            stored = storage.each(lambda n: read_bytes(storage, audit.event_at(self.root, self.name, n)), batch)
+            yield from ((number, data) for number, data in zip(batch, stored, strict=True) if data is not None)
 
     @cached_property
     def _key(self) -> "SSlibKey | None":
+        """The chain's public key, or None if the stored key is missing or does not match the chain's name."""
         pem = read_bytes(self.trail.storage, audit.key_at(self.root, self.name)) or b""
         with suppress(ValueError):
             key = key_from(pem)
@@ -105,7 +119,12 @@ class _Chain:
         return None
 
     def _event(self, number: int, stored: bytes, previous: str | None) -> Event | None:
-        uri = self.trail.storage.uri(address := audit.event_at(self.root, self.name, number))
+        """Check a stored event and add it to `found`. If the event does not count, note a fault and return None.
+
+        `previous` is the SHA-256 of the stored event before this one, if that is known.
+        """
+        address = audit.event_at(self.root, self.name, number)
+        uri = self.trail.storage.uri(address)
         if not (key := self._key):
             self.unplaced.append(Fault(audit.key_at(self.root, self.name), "It is missing, or is not the chain's key."))
             return None
@@ -130,7 +149,11 @@ class _Chain:
         self.unplaced.append(Fault(audit.chain_at(self.root, self.name), detail))
 
     def _place(self, moment: float) -> None:
-        """A fault has no time that can be believed, but lies between those of its neighbours."""
+        """Report the faults met since the last whole event, if they may lie in the period that was asked about.
+
+        A fault has no time that can be believed, but it lies between the last whole event and `moment`.
+        """
         if moment > self.since and self.last_time < self.until:
             self.found.faults += dict.fromkeys(self.unplaced)
-        self.last_time, self.unplaced = moment, []
+        self.last_time = moment
+        self.unplaced = []

@@ -15,27 +15,31 @@ SIGNATURE = "model.sig"
 
 
 def contents(artifacts: Artifacts, ref: Ref) -> tuple[str, list[File]]:
-    """Where a part's files are, and their paths within the part's own folder."""
-    inner, files = artifacts.inner(ref), artifacts.files(ref)
-    top = inner.rpartition("/")[0] if [file.path for file in files] == [inner] else inner
+    """Return the location of a release's part, and the part's files with their paths relative to that location."""
+    inner = artifacts.inner(ref)
+    files = artifacts.files(ref)
+    is_one_file = [file.path for file in files] == [inner]
+    top = inner.rpartition("/")[0] if is_one_file else inner
     return join(artifacts.base(ref), top), [file._replace(path=file.path.removeprefix(f"{top}/")) for file in files]
 
 
 def copy(artifacts: Artifacts, ref: Ref, folder: Path) -> None:
-    """To a local folder, checking each file against its digest."""
-    (location, files), executable = contents(artifacts, ref), set(artifacts.executable(ref))
+    """Copy a release's part to a local folder, checking each file against its digest."""
+    location, files = contents(artifacts, ref)
+    executable = set(artifacts.executable(ref))
     fetch(artifacts.storage, location, files, folder)
     pairs = zip(files, artifacts.files(ref), strict=True)
     executables.mark(folder, (file.path for file, recorded in pairs if recorded.path in executable))
 
 
 def listing(artifacts: Artifacts, parts: Mapping[str, Ref]) -> Iterator[tuple[str, str]]:
+    """Yield the path within the release's folder, and the SHA-256, of each file of each part."""
     for name, ref in parts.items():
         yield from ((f"{name}/{file.path}", file.sha256) for file in contents(artifacts, ref)[1])
 
 
 def sign(artifacts: Artifacts, name: str, parts: Mapping[str, Ref], key: Path) -> bytes:
-    """From the recorded digests, so that no file is read."""
+    """Return the signature of a release's folder. It is made from the recorded digests, so that no file is read."""
     from model_signing import hashing, manifest, signing
     from model_signing._hashing.hashing import Digest
 

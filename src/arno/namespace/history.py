@@ -21,6 +21,8 @@ CallState = Literal["running", "done", "reused", "failed", "cancelled"]
 
 
 class Verdict(Value):
+    """Whether one target could take a step, and why the target was or was not chosen."""
+
     target: str
     eligible: bool
     reason: str
@@ -52,22 +54,24 @@ class Start(Document):
     flow: str
     function: Function | None
     code: Snapshot | None
-    folder: str  # the working directory, for parameters that are relative paths
-    code_folder: str | None  # where the snapshot's files were
+    folder: str  # The working directory, for parameters that are relative paths.
+    code_folder: str | None  # The folder that the snapshot's files were taken from.
     parameters: dict[str, Json]
-    unrecorded: tuple[str, ...] = ()  # parameters that are not JSON
+    unrecorded: tuple[str, ...] = ()  # The names of the parameters that are not JSON.
     on: dict[str, str] = {}
     needs: dict[str, dict[str, Json]] = {}
     libraries: dict[str, str]
-    variables: dict[str, str] | None = None  # those that its code names, and that were set
+    variables: dict[str, str] | None = None  # The variables that the flow's code names, and that were set.
     git: Git | None
-    restricts_calls: bool = False  # whether every call is restricted, whatever its inputs
-    is_restricted: bool = False  # whether the start lies in the restricted zone
-    is_stand_in: bool = False  # whether this only holds the place of the start in the internal zone
+    restricts_calls: bool = False  # Whether every call is restricted, whatever its inputs.
+    is_restricted: bool = False  # Whether the start lies in the restricted zone.
+    is_stand_in: bool = False  # Whether this only holds the place of the start in the internal zone.
 
 
 class Pinned(Value):
-    given: str  # as the flow wrote it
+    """A source that a run pinned."""
+
+    given: str  # The location as the flow wrote it.
     location: str
     ref: Ref
 
@@ -78,12 +82,12 @@ class Result(Document):
     type_name = "result"
     value: Json = None
     error: str | None = None
-    summary: tuple[str, ...] = ()  # in the flow's own words
+    summary: tuple[str, ...] = ()  # The outcome in the flow's own words.
     attention: tuple[str, ...] = ()
     sources: tuple[Pinned, ...] = ()
     published: dict[str, str] = {}
-    releases: dict[str, str | None] = {}  # the version that each name had when the flow read it
-    logged: tuple[str, ...] = ()  # what the flow of a restricted run logged, which Prefect does not get
+    releases: dict[str, str | None] = {}  # The version that each name had when the flow read it.
+    logged: tuple[str, ...] = ()  # What the flow of a restricted run logged, which Prefect does not get.
     withdrawn: bool = False
 
 
@@ -92,26 +96,25 @@ class Run(Document):
     id: str
     project: str
     flow: str
-    name: str | None = None  # if someone chose one in Prefect
+    name: str | None = None  # The run's name, if someone chose one in Prefect.
     state: RunState = "running"
-    user: str  # who started it, or last resumed it
+    user: str  # Who started the run, or last resumed it.
     earlier_users: tuple[str, ...] = ()
-    starter_key: str | None = None  # with which that user asked a serving account for it
+    starter_key: str | None = None  # The key with which that user asked a serving account for the run.
     started: float
     ended: float | None = None
     sensitivity: Level = "internal"
     error: str | None = None
     prefect_id: str | None = None
-    earlier_prefect_ids: tuple[str, ...] = ()  # from before it was resumed
+    earlier_prefect_ids: tuple[str, ...] = ()  # The ids that the run had before it was resumed.
     prefect_server: str | None = None
     conversation: str | None = None
     tool: str | None = None
     rerun_of: str | None = None
     pinned: bool = False
-    reads: dict[str, float] = {}  # when the flow itself first read each artifact, by address
-    withdrawals: tuple[
-        str, ...
-    ] = ()  # those whose data it took out of a collection, so that its results are free of it
+    reads: dict[str, float] = {}  # When the flow itself first read each artifact, by address.
+    # The withdrawals whose data this run took out of a collection. The run's results are free of that data.
+    withdrawals: tuple[str, ...] = ()
 
     @property
     def first_user(self) -> str:
@@ -119,13 +122,16 @@ class Run(Document):
 
     @property
     def event(self) -> Event:
-        """Of its first start."""
+        """The audit event of the run's first start."""
+        detail = f"flow {self.flow}"
+        if self.rerun_of:
+            detail += f", as a rerun of {self.rerun_of}"
         return Event(
             time=self.started,
             user=self.first_user,
             action="run",
             what=self.id,
-            detail=f"flow {self.flow}" + f", as a rerun of {self.rerun_of}" * bool(self.rerun_of),
+            detail=detail,
             run=self.id,
             conversation=self.conversation,
             tool=self.tool,
@@ -139,12 +145,12 @@ class Call(Document):
     run: str
     key: str
     occurrence: int
-    position: int = 0  # in the order that the flow made its calls
-    item: int | None = None  # its number in a map
+    position: int = 0  # The call's place in the order that the flow made its calls.
+    item: int | None = None  # The call's number within a map.
     project: str
     name: str
-    label: str | None = None  # that the flow gave it
-    title: str | None = None  # its whole label, as in `solve[re=2000]`; none in format 1, or after a withdrawal
+    label: str | None = None  # The label that the flow gave the call.
+    title: str | None = None  # The whole label, as in `solve[re=2000]`. None in format 1, or after a withdrawal.
     state: CallState = "running"
     sensitivity: Level
     inputs: tuple[Ref, ...]
@@ -157,7 +163,7 @@ class Call(Document):
 
 
 class Calls(Document):
-    """Some calls of a run as they stood. A later batch supersedes an earlier one."""
+    """A batch of a run's calls, in the state that they had when it was written. A later batch supersedes this one."""
 
     type_name = "calls"
     format: int = 2
@@ -165,7 +171,10 @@ class Calls(Document):
 
 
 def presumed_reads(run: Run, calls: Iterable[Call]) -> dict[str, float]:
-    """A run that was killed did not say which of its own outputs it read, so it is taken to have read each at once."""
+    """Return when a killed run is taken to have first read each artifact, by address.
+
+    Such a run did not record which of its own outputs it read, so it is taken to have read each as soon as it existed.
+    """
     reads = dict(run.reads)
     for call in calls:
         if call.output:
@@ -174,7 +183,7 @@ def presumed_reads(run: Run, calls: Iterable[Call]) -> dict[str, float]:
 
 
 def numbered(calls: list[Call]) -> dict[tuple[str, int], Call]:
-    """Each call by its name and which use of that name it is. Two runs of a flow are matched by this."""
+    """Return each call by its name and by which use of that name it is, from 1. This matches the calls of two runs."""
     uses: Counter[str] = Counter()
     found = {}
     for call in calls:
@@ -194,15 +203,15 @@ class Attempt(Document):
     address: str
     job: str
     step: str
-    shape: str  # steps with the same name and declared needs share a history
+    shape: str  # Steps with the same name and declared needs have one shape, and share a history.
     run: str
-    user: str | None = None  # who submitted it; an earlier Arno left that to the run
+    user: str | None = None  # Who submitted the attempt. In a document that lacks this, the run says who did.
     env: str
     target: str
     needs: Needs
     decision: Decision
-    private: bool = False  # made for one run, and never offered to others
-    state: str = "live"  # then `done`, or one of the endings in `jobs.Ending`
+    private: bool = False  # Whether the result is made for one run, and is never offered to others.
+    state: str = "live"  # Later it is `done`, or one of the endings in `jobs.Ending`.
     handle: str | None = None
     detail: str | None = None
     nodes: tuple[str, ...] = ()
@@ -214,8 +223,8 @@ class Attempt(Document):
     peak_gpu_memory: int = 0
     input_bytes: int | None = None
     checkpoints: tuple[CheckpointNote, ...] = ()
-    slot: int | None = None  # its turn in its job; None in format 1, where the job had the attempt's own folder
-    sealed_by: str | None = None  # the run that is writing its record
+    slot: int | None = None  # The attempt's turn in its job. None in format 1, where the job uses the attempt's folder.
+    sealed_by: str | None = None  # The run that is writing the attempt's record.
 
     @property
     def job_folder(self) -> JobFolder:
@@ -233,8 +242,9 @@ class Record(Document):
     committed: float
     conversation: str | None = None
     tool: str | None = None
-    route: tuple[str, ...] = ()  # each downloaded input, such as a model's revision, and the target that it ran on
-    manifests: dict[str, str] = {}  # the SHA-256 of the stored manifest of the output and of each source read
+    # Each downloaded input, such as a model's revision, and the target that the step ran on.
+    route: tuple[str, ...] = ()
+    manifests: dict[str, str] = {}  # The SHA-256 of the stored manifest of the output and of each source read.
     spec: Spec
     attempt: Attempt
     outcome: Outcome
@@ -255,10 +265,10 @@ class Release(Document):
     run: str | None
     user: str
     created: float
-    bundle: str = ""  # the SHA-256 of the signature that `model_signing` checks
+    bundle: str = ""  # The SHA-256 of the signature that `model_signing` checks.
     approval: str | None = None
-    replaces: int | None = None  # the version that this is, less what was withdrawn
-    keep: int | None = None  # how many earlier versions `gc` spares while this is the newest; None for all
+    replaces: int | None = None  # The version that this one repeats without the withdrawn data.
+    keep: int | None = None  # How many earlier versions `gc` spares while this is the newest. None spares all.
     withdrawn: bool = False
 
     @property

@@ -65,7 +65,7 @@ def saved_parts(storage: Storage, attempt: AttemptFolder) -> list[Observed]:
 
 
 class Lack(Value):
-    """What an attempt found that it needs. The next attempt gets it."""
+    """What an attempt turned out to need and did not have. The next attempt is given these things."""
 
     files: tuple[str, ...] = ()  # Absolute paths on the machine that runs the flow.
     folders: tuple[str, ...] = ()  # The same, for folders whose names were not sent.
@@ -104,9 +104,9 @@ class Watch(Value):
     folder_here: str | None = None  # Where the target sees that folder, if it does.
     supplies: tuple[Ref, ...] = ()  # Copies of the files that earlier attempts lacked.
     variables: dict[str, str] = {}
-    unsent_variables: tuple[str, ...] = ()  # The names of the others that the flow has and the target does not get.
+    unsent_variables: tuple[str, ...] = ()  # The names of the flow's variables that the target does not get.
     inherits_variables: bool = False  # The worker starts with all the variables of the flow.
-    restricted_places: tuple[str, ...] = ()  # Those that the site rules restricted.
+    restricted_places: tuple[str, ...] = ()  # The locations that the site rules restricted.
     has_restrictions: bool = False  # Whether the project's list of restricted pins must be consulted too.
     environment: str = ""  # A hash of the environment's settings in the site file.
     is_command: bool = False

@@ -16,12 +16,12 @@ from arno.system import host
 from arno.system.waiting import pauses
 from arno.values import Level
 
-REQUEST_KEY = "arno-request-"  # with a request's id, the idempotency key of its flow run in Prefect
+REQUEST_KEY = "arno-request-"  # This and a request's id make the idempotency key of its flow run in Prefect.
 _SHOWING_SECONDS = 5
 
 
 class Request(Document):
-    """The signed word of a portal, or of a user themselves, that they asked for a run. The run takes its id."""
+    """A statement that a user asked for a run, signed by a portal or by that user. The run takes the request's id."""
 
     type_name = "request"
     id: str
@@ -30,8 +30,8 @@ class Request(Document):
     conversation: str | None
     deployment: str
     deployment_id: str
-    parameters: dict[str, Json]  # with those of the deployment
-    is_own: bool = False  # the user signed it themselves
+    parameters: dict[str, Json]  # These include the deployment's own parameters.
+    is_own: bool = False  # Whether the user signed the request, as opposed to a portal.
 
     @property
     def event(self) -> Event:
@@ -70,16 +70,16 @@ def folder(storage: Storage) -> str:
 
 
 def _own_address(storage: Storage) -> str:
-    """One on loopback is of use only to this user on this machine."""
+    """Return where a portal's URL is stored. A URL on loopback is of use only to this user on this machine."""
     name = fingerprint("portal", [getpass.getuser(), socket.gethostname()])[:16]
     return f"{folder(storage)}/{name}.json"
 
 
 @contextmanager
 def announced(storage: Storage, url: str) -> Iterator[None]:
-    """While it lasts, the pages of this user's runs link to the portal."""
+    """Store a portal's URL while the block runs, so that the pages of this user's runs link to the portal."""
     own = PortalAddress(url=url, process=host.process_token(os.getpid()) or "0:0")
-    with suppress(ArnoError, OSError):  # one who may only read can serve all the same
+    with suppress(ArnoError, OSError):  # Someone who may only read can serve a portal all the same.
         own.save(storage, _own_address(storage))
     try:
         yield
@@ -90,7 +90,9 @@ def announced(storage: Storage, url: str) -> Iterator[None]:
 
 
 def running(storage: Storage) -> str | None:
+    """Return the URL of this user's portal on this machine, or None if no such portal is running."""
     with suppress(ArnoError, OSError):
-        if (found := PortalAddress.find(storage, _own_address(storage))) and host.is_alive(found.process):
+        found = PortalAddress.find(storage, _own_address(storage))
+        if found and host.is_alive(found.process):
             return found.url
     return None

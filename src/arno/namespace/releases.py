@@ -17,14 +17,14 @@ log = logging.getLogger("arno")
 
 
 def _listed(storage: Storage, name: str = "") -> dict[str, str]:
-    """The entries under `name` in each zone that this user may read, with the zone's root."""
+    """Map each name of a release, or each file of the release `name`, to the root of the readable zone that has it."""
     zones = storage.open_zones(lambda root: storage.names(layout.releases(root, name)))
     return {entry: root for root, entries in zones.items() for entry in entries}
 
 
 def caveat(storage: Storage) -> str:
-    """For a message that something is not there."""
-    return " that you may read" * bool(storage.closed_zones())
+    """Return the words to add to a message that a release is missing, if some zone is closed to this user."""
+    return " that you may read" if storage.closed_zones() else ""
 
 
 def names(storage: Storage) -> list[str]:
@@ -32,13 +32,13 @@ def names(storage: Storage) -> list[str]:
 
 
 def versions(storage: Storage, name: str) -> dict[int, str]:
-    """The address of each version of a name, in order."""
+    """Return the address of each version of a release, by version, the oldest first."""
     listed = _listed(storage, as_name(name, "release"))
     return {n: layout.release(listed[f"{n}.json"], name, n) for n in layout.numbered(list(listed))}
 
 
 def locate(storage: Storage, label: str) -> str:
-    """The address of `name@version`, or of the newest version of `name`."""
+    """Return the address of `name@version`, or of the newest version of `name`."""
     name, at, version = label.partition("@")
     if not (known := versions(storage, name)):
         lack = f"Project {storage.access.project} has no release named {name}{caveat(storage)}"
@@ -53,11 +53,12 @@ class UntrustedRelease(Untrusted, Refused):
 
 
 def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
-    """To describe it. Whoever uses its parts calls `checked`."""
+    """Return a release without checking its signature, to describe it. Whoever uses its parts must call `checked`."""
     return _at(storage, locate(storage, label), withdrawn_too)
 
 
 def _at(storage: Storage, address: str, withdrawn_too: bool = True) -> Release:
+    """Read the release at an address without checking its signature, and make sure that it belongs at that address."""
     found = peek(storage, address, Release)
     if address != layout.release(Address(found.project, found.sensitivity).root, found.name, found.version):
         raise Damaged(f"{storage.uri(address)} holds another release: {found.label} of project {found.project}.")
@@ -76,8 +77,12 @@ def is_trusted(storage: Storage, keyring: Keyring, address: str) -> bool:
 def checked(
     storage: Storage, label: str, withdrawn_too: bool = False, warn: Callable[[str], None] = log.warning
 ) -> Release:
-    """A release to use, with its signature checked. Someone who has no key to check it with is warned."""
-    keyring, address = Keyring(storage.access.trusted_keys), locate(storage, label)
+    """Return a release for use, with its signature checked.
+
+    A user who has no key to check it with gets the release and a warning, unless the site says to refuse.
+    """
+    keyring = Keyring(storage.access.trusted_keys)
+    address = locate(storage, label)
     found = _at(storage, address, withdrawn_too)
     if not found.withdrawn:
         withheld.now(storage).refuse_release(found)
@@ -100,19 +105,19 @@ def checked(
 
 
 def everything(storage: Storage, only: str | None = None) -> dict[str, Release]:
-    """Every version of every name, or of one, by its address."""
-    addresses = (
-        address for name in ([only] if only else names(storage)) for address in versions(storage, name).values()
-    )
+    """Return every version of every release, or of the release named `only`, by address. No signature is checked."""
+    wanted_names = [only] if only else names(storage)
+    addresses = (address for name in wanted_names for address in versions(storage, name).values())
     return {address: peek(storage, address, Release) for address in addresses}
 
 
 def expired(among: Iterable[Release]) -> set[str]:
-    """The labels of versions that are older than the newest of their name keeps."""
+    """Return the labels of the versions that are too old to keep, according to the `keep` of the newest version."""
     found = sorted(among, key=lambda release: release.version)
     newest = {release.name: release for release in found}
-    return {
-        release.label
-        for release in found
-        if (keep := newest[release.name].keep) is not None and release.version < newest[release.name].version - keep
-    }
+    labels: set[str] = set()
+    for release in found:
+        latest = newest[release.name]
+        if latest.keep is not None and release.version < latest.version - latest.keep:
+            labels.add(release.label)
+    return labels

@@ -133,7 +133,8 @@ class Restrictions:
     def _holds_folder(self, folder: str) -> bool:
         if not folder:
             return False
-        if (is_held := self._known_folders.get(folder)) is None:
+        is_held = self._known_folders.get(folder)
+        if is_held is None:
             is_held = self._known_folders[folder] = self.holds_place(folder)
         return is_held
 
@@ -171,7 +172,8 @@ class Restrictions:
     def _list_earlier_pins(self) -> None:
         """Make the list from the pins themselves, for a project that has restricted pins and no list yet."""
         access = self._storage.access
-        if "restricted" not in access.zones or not (pins := self._pins_in(access.root("restricted"))):
+        pins = self._pins_in(access.root("restricted")) if "restricted" in access.zones else []
+        if not pins:
             return
         places: set[str] = set()
         files: list[File] = []

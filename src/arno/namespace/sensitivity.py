@@ -15,39 +15,47 @@ from arno.ref import File
 from arno.site.site_file import Site
 from arno.values import Level, highest
 
-_MOST_LINKS = 40  # as in Linux
+_MOST_LINKS = 40  # Linux follows no more links than this in one path.
 
 
 def of_place(given: str, site: Site, access: Access, enters: Callable[[str], bool] = bool) -> Level:
-    """The least sensitivity of a source. A folder in it is looked into if `enters` is true of its relative path."""
+    """Return the lowest sensitivity that the site's rules allow for a source, wherever its links lead.
+
+    A folder within the source is searched for links only if `enters` is true of the folder's relative path.
+    """
     location = normalise(given, access)
     path = access.mounted(location) or (location if location.startswith("/") else None)
-    passed, reached = {location}, set[str]()
+    passed = {location}  # The source, the links on the way, and the ends of links that stay within the source.
+    reached: set[str] = set()  # The places outside the source that links lead to.
     if path:
         spelt = path if "://" in given.removeprefix("file://") else os.path.expanduser(given.removeprefix("file://"))
         for link in [os.path.join(os.getcwd(), spelt), *_links(path, "", enters, set())]:
             *hops, end = map(access.unmounted, _hops(link))
             passed.update(hops)
-            (passed if beneath(end, location) is not None else reached).add(end)
+            if beneath(end, location) is not None:
+                passed.add(end)
+            else:
+                reached.add(end)
     zones = {url.removesuffix(f"/{site.project}"): level for level, url in site.zones.items()}
     levels: list[Level] = ["public"]
     for prefix, level in [*site.sensitivity.items(), *zones.items()]:
         ruled = normalise(prefix, access)
         # Arno's own zones are left out of a folder that holds them, and not out of one that a link leads to.
-        holders = reached | ({location} if prefix in site.sensitivity or ruled.startswith("s3://") else set())
-        if any(beneath(place, ruled) is not None for place in passed | reached) or any(
-            beneath(ruled, place) is not None for place in holders
-        ):
+        holders = set(reached)
+        if prefix in site.sensitivity or ruled.startswith("s3://"):
+            holders.add(location)
+        lies_in_ruled_place = any(beneath(place, ruled) is not None for place in passed | reached)
+        if lies_in_ruled_place or any(beneath(ruled, place) is not None for place in holders):
             levels.append(level)
     return highest(levels)
 
 
 def _links(folder: str, prefix: str, enters: Callable[[str], bool], seen: set[str]) -> Iterator[str]:
-    """Those beneath a folder, and beneath the folders that they lead to."""
+    """Yield the symbolic links beneath a folder, and beneath the folders that those links lead to."""
     if (real := os.path.realpath(folder)) in seen:
         return
     seen.add(real)
-    with suppress(OSError), os.scandir(real) as entries:  # pinning it says what cannot be read
+    with suppress(OSError), os.scandir(real) as entries:  # Pinning the source will report what cannot be read.
         for entry in entries:
             if entry.is_symlink():
                 yield entry.path
@@ -57,9 +65,10 @@ def _links(folder: str, prefix: str, enters: Callable[[str], bool], seen: set[st
 
 
 def _hops(path: str) -> list[str]:
-    """Where each link on the way to an absolute path lies, and last where the way ends."""
+    """Follow an absolute path, and return the place of each link on the way, and last the place where the way ends."""
     hops: list[str] = []
-    here, ahead = "/", list(PurePosixPath(path).parts)
+    here = "/"
+    ahead = list(PurePosixPath(path).parts)
     while ahead:
         there = os.path.normpath(os.path.join(here, ahead.pop(0)))
         if os.path.islink(there) and len(hops) < _MOST_LINKS:
@@ -85,7 +94,8 @@ class RestrictedPlaces:
         """`locations` are those that the site rules restricted."""
         self.locations = tuple(locations)
         self.restrictions = restrictions
-        paths = [path for location in locations if (path := access.mounted(location) or location).startswith("/")]
+        as_seen_here = (access.mounted(location) or location for location in locations)
+        paths = [path for path in as_seen_here if path.startswith("/")]
         self._paths = {*paths, *map(os.path.realpath, paths)}
         self._real_folder = lru_cache(maxsize=4096)(os.path.realpath)
         self._location_of_folder = lru_cache(maxsize=4096)(access.unmounted)
@@ -107,6 +117,7 @@ class RestrictedPlaces:
         return bool(has_pins) and any(self._was_pinned(each, by_contents) for each in {own, real})
 
     def _was_pinned(self, path: str, by_contents: bool) -> bool:
+        """Tell whether an earlier pin makes a path restricted. A file that has been declassified is not restricted."""
         assert self.restrictions
         folder, name = os.path.split(path)
         location = self._location_of_folder(folder)

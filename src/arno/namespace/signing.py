@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 D = TypeVar("D", bound=Document)
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
-_REREAD_SECONDS = 5  # a portal, or a long run, must learn that a key is retired
+_REREAD_SECONDS = 5  # A portal, or a long run, must learn that a key has been retired.
 
 
 class Untrusted(ArnoError):
@@ -44,23 +44,27 @@ def _predicate_type(kind: type[Document]) -> str:
 
 
 def _recoded(text: str) -> str:
+    """Return base64 text in its one standard spelling."""
     return base64.b64encode(base64.b64decode(text)).decode()
 
 
 def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], dict[str, Any]]:
-    uri, stored = storage.uri(address), read_bytes(storage, address, wait)
+    """Read a signed document, and return its envelope and its statement. The signature is not verified."""
+    uri = storage.uri(address)
+    stored = read_bytes(storage, address, wait)
     if stored is None:
         raise Damaged(f"{uri} is missing.")
     return _parsed(stored, uri)
 
 
 def _signed_at(statement: dict[str, Any]) -> float | None:
-    """An earlier Arno did not say, but most documents have a time of their own."""
+    """Return when a statement was signed. Without `signedAt`, the document's own time is taken, which most have."""
     own = (statement["predicate"].get(name) for name in ("ended", "committed", "created", "time", "started"))
     return next((each for each in (statement.get("signedAt"), *own) if isinstance(each, int | float)), None)
 
 
 def _parsed(stored: bytes, uri: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the envelope and the statement in some stored bytes, which must be exactly as Arno writes them."""
     try:
         data = json.loads(stored)
         check_format(data, uri, ENVELOPE)
@@ -87,18 +91,20 @@ def peek(storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
 
 
 def glance(storage: Storage, address: str, kind: type[Document]) -> dict[str, Any]:
-    """The same as plain JSON, which is several times quicker for those who describe thousands."""
+    """Read a signed document as `peek` does, but as plain JSON, which is several times quicker for thousands."""
     try:
         predicate = from_json(base64.b64decode(from_json(storage.read(address))["payload"]))["predicate"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
-        predicate = peek(storage, address, kind).to_json()  # which says what is wrong, or reads what `from_json` cannot
+        # `peek` either says what is wrong, or reads what `from_json` cannot.
+        predicate = peek(storage, address, kind).to_json()
     check_format(predicate, address, FORMATS[kind.type_name])
     return predicate
 
 
 def signer_of(storage: Storage, address: str) -> str:
-    """The id of the key that a document says it is signed by."""
-    return _open(storage, address, 0)[0]["signatures"][0]["keyid"]
+    """Return the id of the key that a document claims to be signed with. The claim is not verified."""
+    envelope, _ = _open(storage, address, wait=0)
+    return envelope["signatures"][0]["keyid"]
 
 
 class Keyring:
@@ -128,11 +134,12 @@ class Keyring:
         from cryptography.hazmat.primitives import serialization
         from cryptography.hazmat.primitives.asymmetric import ec
 
-        key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
+        key = ec.generate_private_key(ec.SECP256R1())
+        pem = serialization.Encoding.PEM
         self.public_file.write_bytes(
             key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
         )
-        self.public_file.chmod(0o644)  # so that a copy in trusted_keys can be read
+        self.public_file.chmod(0o644)  # Others must be able to read a copy of this file in trusted_keys.
         draft = self.private_file.with_suffix(".new")
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
@@ -153,11 +160,14 @@ class Keyring:
         return self._read[1]
 
     def person(self, key_id: str) -> str:
-        """Whose a key is, as far as the site knows. One person may have several."""
-        return known.person if (known := self.site_keys.get(key_id)) else f"key {key_id[:16]}"
+        """Return the name of a key's owner, as far as the site knows. One person may have several keys."""
+        known = self.site_keys.get(key_id)
+        return known.person if known else f"key {key_id[:16]}"
 
     def require_in_force(self) -> None:
-        if (own := self.site_keys.get(self.key_id)) and not own.period.holds(time.time()):
+        """Refuse to go on if the site gives this user's key a period that does not include the present."""
+        own = self.site_keys.get(self.key_id)
+        if own and not own.period.holds(time.time()):
             raise Refused(
                 f"Your key counts only {own.period}, so it signs nothing now. For a new one, move "
                 f"{self.private_file.parent} aside, and have what `arno site key` names put in trusted_keys."
@@ -165,7 +175,7 @@ class Keyring:
 
     @property
     def trusted(self) -> dict[str, "SSlibKey"]:
-        """Someone who has only read so far has no key of their own, and none is made for this."""
+        """The site's keys and this user's own, by id. No key is made here for a user who does not have one yet."""
         own = [self.signer.public_key] if "signer" in vars(self) or self.private_file.exists() else []
         return {key.keyid: key for key in [*own, *(each.key for each in self.site_keys.values())]}
 
@@ -195,16 +205,17 @@ class Keyring:
         return self.load_signed(storage, address, kind, wait)[0]
 
     def load_signed(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> tuple[D, str]:
-        """The same, with the id of that key."""
+        """Read a document that a trusted key signed, and return the document with the id of that key."""
         return self._checked(*_open(storage, address, wait), storage.uri(address), kind, self.trusted)
 
     def check(self, stored: bytes, uri: str, kind: type[D], key: "SSlibKey") -> D:
-        """A document that this very key signed, whether the site knows it or not."""
+        """Return the document in some stored bytes, which `key` must have signed. The site need not know that key."""
         return self._checked(*_parsed(stored, uri), uri, kind, {key.keyid: key})[0]
 
     def _checked(
         self, data: dict[str, Any], statement: dict[str, Any], uri: str, kind: type[D], trusted: dict[str, "SSlibKey"]
     ) -> tuple[D, str]:
+        """Verify the envelope `data` with one of the `trusted` keys, and return the document and that key's id."""
         signers = [each["keyid"] for each in data["signatures"]]
         keys = [trusted[key_id] for key_id in signers if key_id in trusted]
         if not keys:
@@ -223,8 +234,10 @@ class Keyring:
             raise Damaged(f"{uri} does not match its signature.") from None
         if statement["predicateType"] != _predicate_type(kind):
             raise Damaged(f"{uri} is signed, but is not a {kind.type_name}.")
-        document, known = kind.parse(statement["predicate"], uri), self.site_keys.get(keys[0].keyid)
-        if known and (moment := _signed_at(statement)) is not None and not known.period.holds(moment):
+        document = kind.parse(statement["predicate"], uri)
+        known = self.site_keys.get(keys[0].keyid)
+        moment = _signed_at(statement) if known else None
+        if known and moment is not None and not known.period.holds(moment):
             raise Retired(
                 f"{uri} was signed on {in_utc(moment)} with a key of {known.person} that counts only {known.period}."
             )

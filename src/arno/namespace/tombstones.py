@@ -1,4 +1,4 @@
-"""The signed word that files were deleted on purpose, which is what tells that from damage."""
+"""Tombstones: signed statements that files were deleted on purpose, so that their absence is not taken for damage."""
 
 from typing import Literal
 
@@ -21,8 +21,8 @@ class Tombstone(Document):
     output: Ref | None = None
     step: str | None = None
     inputs: tuple[str, ...] = ()
-    withdrawals: tuple[str, ...] = ()  # none in those of Arno's first release
-    lifted: str = ""  # who let the source be pinned again, and why
+    withdrawals: tuple[str, ...] = ()  # The withdrawals that erased the files. A tombstone may lack this field.
+    lifted: str = ""  # Who let the source be pinned again, and why.
 
 
 def find(storage: Storage, address: str) -> Tombstone | None:
@@ -43,7 +43,9 @@ def refuse_if_withdrawn(storage: Storage, address: str) -> None:
 
 
 def require_pinnable(storage: Storage, ref: Ref) -> None:
-    if not (tombstone := find(storage, ref.address)) or tombstone.kind != "withdrawn":
+    """Refuse to pin a source that was withdrawn. If the withdrawal has been lifted, remove the tombstone instead."""
+    tombstone = find(storage, ref.address)
+    if not tombstone or tombstone.kind != "withdrawn":
         return
     if not tombstone.lifted:
         raise Refused(

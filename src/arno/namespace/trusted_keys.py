@@ -21,7 +21,7 @@ PERIODS = "periods.toml"
 
 
 class KeyPeriod(Period):
-    person: str | None = None  # by default the file's name
+    person: str | None = None  # By default, the person is named by the key's file.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ class TrustedKey:
 
 @cache
 def load_library() -> None:
-    """Without the signer that it has for a cloud's keys, which would import boto3: half a second of every run."""
+    """Import securesystemslib while hiding boto3 from it.
+
+    Its signer for a cloud's keys would import boto3, which would add half a second to every run.
+    """
     if "boto3" not in sys.modules:
         sys.modules["boto3"] = None  # type: ignore[assignment]
         try:
@@ -60,25 +63,27 @@ def _key_in(file: Path) -> "SSlibKey":
 
 
 def _periods(file: Path, names: list[str]) -> dict[str, KeyPeriod]:
+    """Read the period of each key from `periods.toml`. `names` are the names of the keys' files, without `.pub`."""
     if not file.exists():
         return {}
     try:
         periods = TypeAdapter(dict[str, KeyPeriod]).validate_python(read_toml(file, "The file of periods"))
     except ValidationError as error:
         raise Refused(f"In {file}: {explain(error, KeyPeriod.model_fields)}") from None
-    if unknown := sorted(periods.keys() - set(names)):  # a slip would leave a retired key in force
+    if unknown := sorted(periods.keys() - set(names)):  # A mistyped name would leave a retired key in force.
         raise Refused(f"{file} names {unknown[0]}, and there is no {unknown[0]}.pub. {choices(unknown[0], names)}")
     return periods
 
 
 def read(folder: str | None) -> dict[str, TrustedKey]:
-    """By the id of each key. Of a key that is there twice, the copy that has a period counts."""
+    """Return the trusted keys of a folder, by id. If a key is there twice, the copy that has a period counts."""
     if not folder:
         return {}
     files = sorted(Path(folder).expanduser().glob("*.pub"))
     periods = _periods(Path(folder).expanduser() / PERIODS, [file.stem for file in files])
     found = {}
     for file in sorted(files, key=lambda file: file.stem in periods):
-        key, period = _key_in(file), periods.get(file.stem) or KeyPeriod.model_construct()
+        key = _key_in(file)
+        period = periods.get(file.stem) or KeyPeriod.model_construct()
         found[key.keyid] = TrustedKey(key, period.person or file.stem, period)
     return found

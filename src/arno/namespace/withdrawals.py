@@ -18,33 +18,40 @@ from arno.values import counted
 
 
 class Withdrawal(Document):
-    """Written before anything is erased, so that the work can be taken up again from any point."""
+    """The order to erase some data. It is written first, so that the erasing can be taken up again from any point."""
 
     type_name = "withdrawal"
     id: str
-    subject: str  # a hash of what was named
-    contents: tuple[str, ...]  # the SHA-256 of each file
-    artifacts: tuple[str, ...]  # the addresses that were named, if it is not of files
-    addresses: tuple[str, ...]  # all that it reached at first
+    subject: str  # A hash of what was named.
+    contents: tuple[str, ...]  # The SHA-256 of each withdrawn file.
+    artifacts: tuple[str, ...]  # The addresses that were named, if artifacts are withdrawn and not files.
+    addresses: tuple[str, ...]  # Every address that the withdrawal reached when it was ordered.
     runs: tuple[str, ...]
     user: str
     time: float
     reason: str
-    approval: str | None = None  # the address of the petition's folder
-    in_every_project: bool = False  # whether it was meant for each project that its user may write
-    accounts: dict[str, str] = {}  # for each run, the account whose caches it used, since erasing signs the run anew
+    approval: str | None = None  # The address of the petition's folder.
+    in_every_project: bool = False  # Whether the order was meant for each project that its user may write.
+    # For each run, the account whose caches the run used. This is kept here because erasing signs the run anew.
+    accounts: dict[str, str] = {}
 
     @property
     def event(self) -> Event:
         what = counted(len(self.contents), "file") if self.contents else counted(len(self.artifacts), "artifact")
-        approved = self.approval and f"approved as request {self.approval.rpartition('/')[2][:12]}"
-        detail = "; ".join(filter(None, [what, self.reason and f"because: {self.reason}", approved]))
+        clauses = [what]
+        if self.reason:
+            clauses.append(f"because: {self.reason}")
+        if self.approval:
+            clauses.append(f"approved as request {self.approval.rpartition('/')[2][:12]}")
+        detail = "; ".join(clauses)
         return Event(
             time=self.time, user=self.user, action="withdraw", what=self.id, detail=detail, digests=self.contents
         )
 
 
 class Completion(Document):
+    """Says that a withdrawal has finished erasing."""
+
     type_name = "completion"
     withdrawal: str
     user: str
@@ -52,6 +59,8 @@ class Completion(Document):
 
 
 class Lift(Document):
+    """Lets some contents that were withdrawn be used again."""
+
     type_name = "lift"
     withdrawal: str
     contents: tuple[str, ...]
@@ -73,24 +82,32 @@ class Lift(Document):
 
 @dataclass(frozen=True)
 class Standing:
+    """A withdrawal's order, and what has become of it."""
+
     order: Withdrawal
     finished: bool
     lifts: tuple[Lift, ...]
-    has_untrusted: bool  # an end or a lift that does not count
+    has_untrusted: bool  # Whether a completion or a lift is stored that does not count.
 
     @property
     def barred(self) -> set[str]:
+        """The SHA-256 of each withdrawn file that no lift has let back in."""
         return set(self.order.contents).difference(*(lift.contents for lift in self.lifts))
 
     @property
     def state(self) -> str:
         if not self.finished:
             return "ended by an untrusted key" if self.has_untrusted else "unfinished"
-        return "finished" if not self.lifts else "partly lifted" if self.barred else "lifted"
+        if not self.lifts:
+            return "finished"
+        return "partly lifted" if self.barred else "lifted"
 
 
 def everything(storage: Storage, keyring: Keyring) -> list[Standing]:
-    """The oldest first. An order counts whoever signed it, and what ends or lifts one only under a trusted key."""
+    """Return the standing of each of the project's withdrawals, the oldest first.
+
+    An order counts whoever signed it. A completion or a lift counts only if a trusted key signed it.
+    """
     root = storage.access.root("internal")
     stored: dict[str, dict[str, Stat]] = {}
     for path, stat in storage.walk(layout.withdrawals(root)).items():
@@ -107,18 +124,21 @@ def everything(storage: Storage, keyring: Keyring) -> list[Standing]:
     standings = []
     for folder, names in stored.items():
         if "order" in names:
-            ends, lifts = trusted(folder, "done", Completion), trusted(folder, "lift-", Lift)
+            ends = trusted(folder, "done", Completion)
+            lifts = trusted(folder, "lift-", Lift)
             written = sum(name.startswith(("done", "lift-")) for name in names)
             order = _order(storage, layout.withdrawal(root, folder), names["order"])
-            standings.append(Standing(order, bool(ends), lifts, written > len(ends) + len(lifts)))
+            has_untrusted = written > len(ends) + len(lifts)
+            standings.append(Standing(order, finished=bool(ends), lifts=lifts, has_untrusted=has_untrusted))
     return sorted(standings, key=lambda standing: standing.order.time)
 
 
 def barred(storage: Storage, keyring: Keyring) -> dict[str, str]:
-    """Who withdrew each of the contents that stay out, by SHA-256."""
+    """Return the user who withdrew each file that is still barred, by the file's SHA-256."""
     return {sha256: each.order.user for each in everything(storage, keyring) for sha256 in each.barred}
 
 
 @lru_cache(maxsize=4096)
 def _order(storage: Storage, address: str, stat: Stat) -> Withdrawal:
+    """Read an order without checking who signed it. `stat` makes a changed file be read again."""
     return peek(storage, address, Withdrawal)

@@ -44,6 +44,7 @@ def as_withdrawn(release: Release) -> Release:
 
 
 def release_digest(release: Release) -> str:
+    """Return the hash by which a hold refers to a release without naming the release."""
     return fingerprint("withheld", [release.label, release.created])
 
 
@@ -85,6 +86,7 @@ class BeingWithdrawn(Withdrawn):
 
 
 def _refuse(what: str, holds: list[Hold]) -> None:
+    """Raise `BeingWithdrawn` if there are any holds. `what` is the first sentence of the message."""
     if holds:
         command = f"arno withdraw {holds[0].withdrawal} --yes"
         raise BeingWithdrawn(f"{what} The withdrawal is unfinished. If it has stopped, finish it with: {command}")

@@ -22,6 +22,7 @@ def encoded(step: Step, arguments: dict[str, Any]) -> dict[str, Json]:
 
 
 def inputs_of(run: ActiveRun, definition: Definition, arguments: dict[str, Json]) -> tuple[Ref, ...]:
+    """Return the Refs among a call's arguments and in the closure of its function."""
     found = tuple(refs_in([list(arguments.values()), list(definition.function.closure.values())]))
     for each in found:
         run.workspace.storage.uri(each.address)  # refuses a Ref of another project
@@ -40,18 +41,21 @@ def variables_of(
 
 
 def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:
+    """Return the highest of `floor` and the levels of a call's inputs. A call with no inputs is at least internal."""
     return highest([floor, *(each.sensitivity for each in inputs)] if inputs else [floor, "internal"])
 
 
 def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level, label: str = "") -> Request:
-    """What the step declares, with the command line's overrides."""
-    quiet = ref.on_read.set(lambda _: None)  # sizing a step from its inputs tells the flow nothing
+    """Return the request that a step declares for a call, with the command line's overrides applied."""
+    token = ref.on_read.set(lambda _: None)  # Reading inputs to size a step tells the flow nothing about them.
     try:
         needs = step.needs_for({name: decode(value) for name, value in arguments.items()})
     finally:
-        ref.on_read.reset(quiet)
-    on, options = step.options.on, run.options
-    for word in sorted({*options.needs, *options.on}, key=len):  # a label goes before its step's name
+        ref.on_read.reset(token)
+    on = step.options.on
+    options = run.options
+    # The longest word comes last, so that an override for a label wins over one for the step's name.
+    for word in sorted({*options.needs, *options.on}, key=len):
         if labels.fits(word, step.name, label or step.title, arguments):
             run.step_names.add(word)
             on = options.on.get(word, on)
@@ -63,8 +67,9 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
 def refined(
     run: ActiveRun, step: Step, definition: Definition, request: Request, input_bytes: int | None = None
 ) -> tuple[Request, str, list[Attempt]]:
-    """Raised by what earlier attempts of the same shape took. Also gives that shape and those attempts."""
-    site, module = run.workspace.site, definition.id.rpartition(".")[0]
+    """Return the request, raised by what earlier attempts of the same shape took, with the shape and the attempts."""
+    site = run.workspace.site
+    module = definition.id.rpartition(".")[0]
     shape = fingerprint("shape", [site.project, module, step.name, request.needs.model_dump()])
     history = run.workspace.index.history(shape)
     return learning.refine(request, site, history, input_bytes), shape, history

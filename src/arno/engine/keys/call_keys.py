@@ -1,4 +1,4 @@
-"""The key of a call, and the earlier keys whose results are also its own."""
+"""The key of a call, and the keys of earlier edits of its code, whose results the call may also reuse."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -21,7 +21,9 @@ class Keys:
 
     def __init__(self, workspace: Workspace, definitions: Definitions, resumed: Collection[str] = ()) -> None:
         """`resumed` holds the keys that the run had before it was resumed."""
-        self.workspace, self.definitions, self.resumed = workspace, definitions, resumed
+        self.workspace = workspace
+        self.definitions = definitions
+        self.resumed = resumed
         self._known_forms: dict[Ref, str] = {}
 
     def candidates(
@@ -34,7 +36,8 @@ class Keys:
             extras.append(forms)
         if variables:
             extras.append({"variables": variables})
-        project, env = self.workspace.site.project, step.options.env
+        project = self.workspace.site.project
+        env = step.options.env
         return [fingerprint("key", [project, level, digest, env, inputs, *extras]) for digest in definition.digests]
 
     def choose(self, candidates: list[str], generations: Mapping[str, list[Generation]]) -> str:
@@ -62,7 +65,7 @@ class Keys:
     def fitting(
         self, key: str, generations: Iterable[Generation], definition: Definition, arguments: dict[str, Json]
     ) -> dict[int, bool]:
-        """For each of some generations that has been begun, whether it is of this very call."""
+        """Tell, for the number of each given generation that has an attempt, whether that attempt is of this call."""
         found = {}
         for attempt in self.workspace.claims.newest([(key, each.number) for each in generations]).values():
             with suppress(Damaged, PermissionError):
@@ -81,15 +84,20 @@ class Keys:
         return spec.code_digest in definition.digests or self._has_snapshot(spec, definition)
 
     def _has_snapshot(self, spec: Spec, definition: Definition) -> bool:
+        """Tell whether a stored spec has the same snapshot of code that the definition has now."""
         snapshot = self.definitions.snapshot(definition, self.workspace.root(spec.sensitivity))
         return bool(snapshot and spec.code and snapshot.sha256 == spec.code.sha256)
 
     def _forms(self, function: Function, arguments: dict[str, Json]) -> list[str]:
+        """Return the forms of the Refs among a call's arguments and in its closure. See `_forms_in`."""
         given = [arguments[name] for name in sorted(arguments)]
         return self._forms_in([*given, *(function.closure[name] for name in sorted(function.closure))])
 
     def _forms_in(self, data: Json) -> list[str]:
-        """Which of its Refs are single files or hold programs, which a digest does not say. Empty if none does."""
+        """Return the form of each Ref in some data, or an empty list if no Ref has one.
+
+        A form says what a digest does not: whether the Ref is a single file, and which of its files are programs.
+        """
         forms: list[str] = []
         decode(data, lambda ref: forms.append(self._form(ref)))
         return forms if any(forms) else []
@@ -98,9 +106,12 @@ class Keys:
         if ref not in self._known_forms:
             try:
                 manifest = self.workspace.artifacts.manifest(ref)
-            except Damaged:  # the step says so, if it reads it
+            except Damaged:  # The step will report the damage, if it reads this input.
                 return ""
             held = [*self._forms_in(manifest.value), *manifest.executable]
             is_file = manifest.single and not manifest.changing and not ref.subpath
-            self._known_forms[ref] = "file" if is_file else fingerprint("forms", held) if held else ""
+            if is_file:
+                self._known_forms[ref] = "file"
+            else:
+                self._known_forms[ref] = fingerprint("forms", held) if held else ""
         return self._known_forms[ref]

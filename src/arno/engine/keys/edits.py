@@ -1,8 +1,8 @@
-"""Which code a step that declares a version has had, so that it takes its own results and no stranger's.
+"""The history of edits of a step that declares a version, so that the step reuses its own results and no stranger's.
 
-A step goes on from the code that was last seen in its file, and from whatever its present code went on from when
-someone first ran that. So an edit in place and a copy keep their results, and two copies that are edited apart share
-only what was computed before they parted.
+A step inherits the history of the code that was last seen in its file, and the history that its present code had when
+someone first ran that code. So a step keeps its results when it is edited in place or copied, and two copies that are
+edited separately share only what was computed before they parted.
 """
 
 import socket
@@ -22,10 +22,13 @@ class Edits(Document):
 
 
 def history(storage: Storage, keyring: Keyring, code: str, place: Sequence[object] | None) -> list[str]:
-    """The digest `code`, and then those that it was edited from. `place` names the step's file, name and version."""
+    """Return the digest `code`, and then the digests of the code that it was edited from. Store the history too.
+
+    `place` names the step's file, name and version.
+    """
     root = storage.access.root("internal")
     of_code = layout.edits(root, code)
-    # One path may be two files, if neither the machine nor the person is the same.
+    # The history is kept both by machine and by person, since one path may be two files if neither is the same.
     of_place = [layout.edits(root, [owner, *place]) for owner in (socket.gethostname(), keyring.key_id) if place]
     stored = {address: _codes(storage, keyring, address) for address in (*of_place, of_code)}
     codes = list(dict.fromkeys([code, *(each for known in stored.values() for each in known)]))
@@ -36,6 +39,6 @@ def history(storage: Storage, keyring: Keyring, code: str, place: Sequence[objec
 
 
 def _codes(storage: Storage, keyring: Keyring, address: str) -> tuple[str, ...]:
-    with suppress(Damaged, Untrusted):  # the step is then computed again
+    with suppress(Damaged, Untrusted):  # Without its history, the step is only computed again.
         return keyring.load(storage, address, Edits).codes
     return ()

@@ -5,12 +5,12 @@ from inspect import Signature
 from numbers import Integral
 from typing import Any
 
-# By its text, which is all that a postponed annotation is.
+# An annotation is judged by its text, because a postponed annotation is nothing but text.
 _CONTAINERS = r"(?i)\b(typing\.|collections\.abc\.)?(optional|union|list|tuple|sequence|iterable|none|nonetype)\b"
 
 
 def parameters(signature: Signature) -> frozenset[str]:
-    """Those that hold floats and no other numbers: alone, optionally, or in lists and dicts."""
+    """Return the names of the parameters that hold floats and nothing else: alone, optionally, or in containers."""
     return frozenset(name for name, each in signature.parameters.items() if _holds_floats(each.annotation))
 
 
@@ -24,6 +24,7 @@ def _holds_floats(annotation: Any) -> bool:
 
 
 def widened(value: Any, depth: int = 4) -> Any:
+    """Return a value with its integers turned into floats, except those too large for a float to hold exactly."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         return float(value) if abs(int(value)) <= 2**53 else value
     if depth and type(value) in (list, tuple):

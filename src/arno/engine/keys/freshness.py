@@ -23,7 +23,7 @@ _NOUNS |= {"variable": "the variable ", "setting": "the variable "}
 
 
 class Freshness:
-    """One for each run. It looks at files anew each time, since a flow may change them between its steps."""
+    """Checks the records of one run. It looks at files anew each time, since a flow may change them between steps."""
 
     def __init__(self, run: ActiveRun, inquiries: Inquiries) -> None:
         self.run = run
@@ -43,35 +43,43 @@ class Freshness:
             return change
         if self._has_become_restricted(record, definition):
             return "a file that it read is now restricted"
-        own, targets = self._split(record)
+        own, on_target = self._split(record)
         states = [self._state_here(finding, record, definition) for finding in own]
         if change := _described(record, own, states):
             return change
-        answers = self._states_there(record, targets)
+        answers = self._states_there(record, on_target)
         if isinstance(answers, list):
-            return _described(record, targets, answers)
-        return f"{record.attempt.target} cannot say whether what it used is unchanged: {answers}" if answers else ASKING
+            return _described(record, on_target, answers)
+        if not answers:
+            return ASKING
+        return f"{record.attempt.target} cannot say whether what it used is unchanged: {answers}"
 
     def changes_here(self, record: Record, definition: Definition) -> str | None:
-        """Like `change_since`, of the user's own files alone."""
+        """Return how the files that this process can check have changed since a record, or None if they have not.
+
+        Unlike `change_since`, this asks no target, and passes over libraries and the step's variables.
+        """
         own = [finding for finding in self._split(record)[0] if finding.kind not in ("library", "variable")]
         return _described(record, own, [self._state_here(finding, record, definition) for finding in own])
 
     def _change_of_environment(self, record: Record) -> str | None:
-        target, env = place = record.attempt.target, record.attempt.env
-        if image := self.run.workspace.images.of(*place):
+        """Return how the image or the settings that a record was computed with have changed, or None if neither has."""
+        target = record.attempt.target
+        env = record.attempt.env
+        if image := self.run.workspace.images.of(target, env):
             was, now = (each.pinned.partition("@sha256:")[2] if each else "none" for each in (record.spec.image, image))
             if was != now:
                 return f"its image changed ({was[:12]} → {now[:12]})"
-        elif self.run.workspace.images.is_in_registry(*place):
+        elif self.run.workspace.images.is_in_registry(target, env):
             return "its image's registry cannot say whether the tag has moved"
         if target not in self.site.targets:
             return f"the site no longer has the target {target}, where what it used could be checked"
-        if record.spec.watch and record.spec.watch.environment != environment_digest(self.site, *place):
+        if record.spec.watch and record.spec.watch.environment != environment_digest(self.site, target, env):
             return f"the settings of the environment {env} on {target} changed"
         return None
 
     def _has_become_restricted(self, record: Record, definition: Definition) -> bool:
+        """Tell whether a call that was not restricted read a file or a folder that is restricted now."""
         if record.spec.sensitivity == "restricted" or not record.outcome.observed:
             return False
         folder = self.run.original_folder(definition) or "/"
@@ -81,7 +89,7 @@ class Freshness:
     def _split(self, record: Record) -> tuple[list[Finding], list[Finding]]:
         """Return the findings that count: those that this process can check, and those that need the target."""
         own: list[Finding] = []
-        targets: list[Finding] = []
+        on_target: list[Finding] = []
         is_this_process = self._is_this_process((record.attempt.target, record.attempt.env))
         for finding in record.outcome.observed.findings if record.outcome.observed else ():
             is_users = _is_in_users_folder(finding)
@@ -89,11 +97,14 @@ class Freshness:
                 continue
             if record.spec.image and finding.kind == "library":  # The image's digest vouches for those.
                 continue
-            (own if is_this_process or is_users or finding.kind == "variable" else targets).append(finding)
-        return own, targets
+            if is_this_process or is_users or finding.kind == "variable":
+                own.append(finding)
+            else:
+                on_target.append(finding)
+        return own, on_target
 
     def _is_this_process(self, place: Place) -> bool:
-        """Whether a job there sees the files, the libraries and the variables that this process does."""
+        """Tell whether a job at a place sees the same files, libraries and variables as this process."""
         target = self.site.targets.get(place[0])
         if not (target and target.here):
             return False
@@ -101,6 +112,7 @@ class Freshness:
         return not env or (env.python == sys.executable and not (env.setup or env.image))
 
     def _state_here(self, finding: Finding, record: Record, definition: Definition) -> str:
+        """Return the present state of a finding's subject, as this process sees it."""
         if finding.kind == "variable":
             value = self.run.variables.use([finding.name], self.run.variables.available()).get(finding.name)
             return variable_state(value)
@@ -116,6 +128,7 @@ class Freshness:
         return self.checker.state(finding._replace(name=os.path.normpath(os.path.join(folder, finding.name))))
 
     def _states_there(self, record: Record, findings: list[Finding]) -> list[str] | str | None:
+        """Return the states of some findings on the record's target, or why it cannot say, or None if not yet known."""
         place = record.attempt.target, record.attempt.env
         if not findings:
             return []
@@ -129,7 +142,8 @@ class Freshness:
 
     def _ask_ahead(self, earlier_run: str, place: Place) -> None:
         """Add the questions of the steps that are likely to follow, so that one job answers for the whole run."""
-        workspace, taken = self.run.workspace, Counter[str]()
+        workspace = self.run.workspace
+        taken = Counter[str]()
         for call in workspace.index.calls(earlier_run):
             taken[call.name] += 1
             if call.output and call.target == place[0] and taken[call.name] <= _MOST_READ_AHEAD:
@@ -141,7 +155,7 @@ class Freshness:
 
 
 def _is_in_users_folder(finding: Finding) -> bool:
-    """Whether a finding is about a path that starts at the step's own folder."""
+    """Tell whether a finding is about a path that is relative to the step's own folder."""
     is_path = finding.kind not in ("lookup", "library", "variable", "setting", "image")
     return is_path and not finding.name.startswith("/")
 
@@ -168,7 +182,10 @@ def _described(record: Record, findings: list[Finding], states: list[str]) -> st
     if record.spec.sensitivity == "restricted":
         return "something that it read has changed"
     changed.sort(key=lambda pair: pair[0].kind not in CONTENT_KINDS)
-    return _change(*changed[0]) + (f", with {len(changed) - 1:,} more" if changed[1:] else "")
+    description = _change(*changed[0])
+    if len(changed) > 1:
+        description += f", with {len(changed) - 1:,} more"
+    return description
 
 
 def _library_change(finding: Finding, state: str) -> str:

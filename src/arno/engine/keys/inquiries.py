@@ -22,6 +22,8 @@ _MINUTES = 5
 
 
 class Question(NamedTuple):
+    """A finding whose present state a target is to report."""
+
     finding: Finding
     since: float  # When the step began, if the finding is of a library.
     home: str
@@ -58,6 +60,7 @@ class Inquiries:
         self._abandoned = threading.Event()
 
     def is_first(self, place: Place) -> bool:
+        """Tell whether nothing has been asked about a place yet."""
         with self._lock:
             inquiry = self._inquiries[place]
             return not (inquiry.answers or inquiry.waiting or inquiry.asked or inquiry.failure)
@@ -82,7 +85,8 @@ class Inquiries:
             places = [place for place, each in self._inquiries.items() if each.waiting and not each.asked]
             for place in places:
                 inquiry = self._inquiries[place]
-                questions, inquiry.waiting = inquiry.waiting, {}
+                questions = inquiry.waiting
+                inquiry.waiting = {}
                 inquiry.asked = set(questions)
                 arguments = (place, list(questions), highest(questions.values()))
                 inquiry.thread = threading.Thread(target=self._ask, args=arguments, daemon=True)
@@ -107,6 +111,7 @@ class Inquiries:
         self.wait()
 
     def _ask(self, place: Place, questions: list[Question], level: Level) -> None:
+        """Put some questions to a place, keep the answers or the failure, and wake whoever waits."""
         changed: dict[int, str] = {}
         failure = None
         try:
@@ -116,13 +121,16 @@ class Inquiries:
         with self._lock:
             inquiry = self._inquiries[place]
             if failure:
-                inquiry.failure, inquiry.waiting = failure, {}
+                inquiry.failure = failure
+                inquiry.waiting = {}
             else:
-                inquiry.answers |= {each: changed.get(n, each.finding.state) for n, each in enumerate(questions)}
+                for number, question in enumerate(questions):
+                    inquiry.answers[question] = changed.get(number, question.finding.state)
             inquiry.asked = set()
         self.wake()
 
     def _changes(self, place: Place, questions: list[Question], level: Level) -> Iterable[tuple[int, str]]:
+        """Run a job at a place, and return the number and the new state of each question whose subject has changed."""
         target, env = place
         if down := self.workspace.backend(target).load().down:
             raise ArnoError(down)

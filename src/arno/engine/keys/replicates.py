@@ -40,6 +40,7 @@ class Replicates:
         self._series: defaultdict[str, _Series] = defaultdict(_Series)
 
     def next_of(self, first_key: str) -> Replicate:
+        """Number a new call among the equal calls that have `first_key`. A failed call's number is used again."""
         series = self._series[first_key]
         if series.free:
             return Replicate(first_key, series.free.pop())
@@ -57,6 +58,7 @@ class Replicates:
             series.first_two[replicate.number] = output
 
     def should_wait(self, replicate: Replicate) -> bool:
+        """Tell whether a third or later call should still wait to see if the first two agree."""
         series = self._series[replicate.series]
         return replicate.number > 2 and len(series.first_two) < 2 and time.monotonic() < series.began + WAITING_SECONDS
 

@@ -11,7 +11,8 @@ from arno.namespace import tombstones
 from arno.namespace.history import Record
 from arno.namespace.signing import Untrusted
 
-NOT_YET = "its record is missing or damaged"  # which it also seems to be while a mount does not show it yet
+# A record also seems to be missing while a mount does not show it yet.
+NOT_YET = "its record is missing or damaged"
 
 
 class Reuse:
@@ -26,10 +27,10 @@ class Reuse:
         """Return the record of a committed generation, or why it cannot be used, or `freshness.ASKING`."""
         assert generation.output
         verdict = self._assess(generation, key, definition, arguments)
-        if isinstance(verdict, str) and (
-            tombstone := tombstones.find(self.workspace.storage, generation.output.address)
-        ):
-            return f"it was {tombstone.kind}"
+        if isinstance(verdict, str):
+            tombstone = tombstones.find(self.workspace.storage, generation.output.address)
+            if tombstone:
+                return f"it was {tombstone.kind}"
         return verdict
 
     def _assess(

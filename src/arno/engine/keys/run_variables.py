@@ -17,13 +17,14 @@ class Variables:
 
     def available(self) -> Mapping[str, str]:
         """Return the variables of this process that can count. A flow may set one between two steps."""
-        if (now := dict(os.environ)) != self._environment:
+        now = dict(os.environ)
+        if now != self._environment:
             self._environment = now
             self._sendable = variables.sendable(now)
         return self._sendable
 
     def use(self, names: Iterable[str], available: Mapping[str, str]) -> dict[str, str]:
-        """Return the values of those of some variables that are set, and remember them for the run's record."""
+        """Return the value of each named variable that is set, and remember these values for the run's record."""
         values = {name: available[name] for name in sorted(names) if name in available}
         if values.keys() - self.named.keys():
             self.named = values | self.named

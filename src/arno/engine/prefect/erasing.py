@@ -26,17 +26,25 @@ _PAGE = 200
 
 
 def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
-    """From the configured server and this user's own. Gives what is left there, and the runs that are elsewhere."""
-    runs, left = [run for run in runs if run.prefect_id], []
+    """Erase the pages of some runs from the configured server and from this user's private one.
+
+    Return a line for each server that could not be cleared, and the runs whose pages are on some other server.
+    """
+    runs = [run for run in runs if run.prefect_id]
+    left: list[str] = []
     elsewhere = {run.id: run for run in runs if run.prefect_server}
     database = server.folder() / "prefect.db"
-    for private in [False] * bool(server.configured_url()) + [True] * database.exists() if runs else []:
+    servers: list[bool] = []  # For each server to visit, whether it is the private one.
+    if runs and server.configured_url():
+        servers.append(False)
+    if runs and database.exists():
+        servers.append(True)
+    for private in servers:
         try:
             with server.connected(0, private), get_client(sync_client=True) as client:
-                APILogWorker.drain_all(timeout=20)  # of runs in this very process
-                time.sleep(
-                    min(SETTLE_SECONDS, max(0, *((run.ended or 0) + SETTLE_SECONDS - time.time() for run in runs)))
-                )
+                APILogWorker.drain_all(timeout=20)  # Runs in this very process may still have logs to send.
+                unsettled_seconds = max(0, *((run.ended or 0) + SETTLE_SECONDS - time.time() for run in runs))
+                time.sleep(min(SETTLE_SECONDS, unsettled_seconds))
                 pages = []
                 for run in runs:
                     found = _pages(client, run)
@@ -44,7 +52,7 @@ def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
                     if found or run.prefect_server == server.name():
                         elsewhere.pop(run.id, None)
                 pages = list(dict.fromkeys(pages))
-                if private:  # first too, since the pages of subflows cannot be found once they are deleted
+                if private:  # Purge before deleting too, since a subflow's page cannot be found once it is deleted.
                     _purge(str(database), pages, rewrite=False)
                 _delete(client, pages)
                 if private:
@@ -52,7 +60,7 @@ def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
                     _purge(str(database), pages, rewrite=True)
         except (ArnoError, PrefectException, httpx.HTTPError, sqlite3.Error) as error:
             left.append(f"The runs' logs and artifacts in Prefect: {error}")
-            elsewhere.clear()  # it is not known
+            elsewhere.clear()  # After an error, it is not known which runs are elsewhere.
     return left, list(elsewhere.values())
 
 
@@ -61,6 +69,8 @@ def _recorded_pages(run: Run) -> list[str]:
 
 
 def _find(client: Any, kind: str, **filters: Any) -> list[dict[str, Any]]:
+    """Return all of Prefect's objects of one kind that pass some filters, however many requests that takes."""
+
     def page(offset: int) -> list[dict[str, Any]]:
         return client.request("POST", f"/{kind}/filter", json=filters | {"limit": _PAGE, "offset": offset}).json()
 
@@ -68,11 +78,16 @@ def _find(client: Any, kind: str, **filters: Any) -> list[dict[str, Any]]:
 
 
 def _pages(client: Any, run: Run) -> list[str]:
-    """The ids of the flows that called the run, of its subflows, and last of its own, by which those are found."""
+    """Return the ids of the flow runs that called a run, then of its subflows, and then of the run's own pages.
+
+    The run's own pages come last because the others are found through them.
+    """
     own = _find(client, "flow_runs", flow_runs={"id": {"any_": _recorded_pages(run)}})
     # A run that format 1 resumed has the id of only its last page.
     own += _find(client, "flow_runs", flow_runs={"name": {"like_": f"-{run.id}"}})
-    above, below = list(own), list(own)
+    above = list(own)
+    below = list(own)
+    # Each list grows while it is walked, until it holds every ancestor or every descendant.
     for page in above:
         if task := page["parent_task_run_id"]:
             above += _find(client, "flow_runs", task_runs={"id": {"any_": [task]}})
@@ -82,6 +97,8 @@ def _pages(client: Any, run: Run) -> list[str]:
 
 
 def _delete(client: Any, pages: list[str]) -> None:
+    """Delete some flow runs with their artifacts and tasks, and wait until the server holds nothing of them."""
+
     def held(page: str) -> list[tuple[str, str]]:
         of_page = {"flow_run_id": {"any_": [page]}}
         filters = {"artifacts": of_page, "task_runs": of_page, "flow_runs": {"id": {"any_": [page]}}}
@@ -93,23 +110,29 @@ def _delete(client: Any, pages: list[str]) -> None:
 
     for _ in pauses(_DELETING_SECONDS):  # the server deletes logs in its own time
         found = {page: held(page) for page in pages}
-        if not (pages := [page for page in pages if found[page] or has_logs(page)]):
+        pages = [page for page in pages if found[page] or has_logs(page)]
+        if not pages:
             return
-        # Deleting an artifact makes an event that quotes it, or the one that had its key before.
+        # Artifacts are blanked first: deleting one makes an event that quotes it, or the one that had its key before.
         for row in (row for page in pages for kind, row in found[page] if kind == "artifacts"):
             with suppress(httpx.HTTPStatusError):
                 client.request("PATCH", f"/artifacts/{row}", json={"data": None, "description": None})
         for page in pages:
             # Tasks go with their flow run, unless they came after it had gone.
-            whole = ("flow_runs", page) in found[page]
-            for kind, row in (each for each in found[page] if not (whole and each[0] == "task_runs")):
-                with suppress(httpx.HTTPStatusError):  # the next look tells
+            has_flow_run = ("flow_runs", page) in found[page]
+            for kind, row in found[page]:
+                if has_flow_run and kind == "task_runs":
+                    continue
+                with suppress(httpx.HTTPStatusError):  # The next pass shows whether the row is still there.
                     client.request("DELETE", f"/{kind}/{row}")
     raise ArnoError(f"{server.name()} still holds some of flow run {pages[0]}.")
 
 
 def _await_events(client: Any, page: str) -> None:
-    """The server writes events in order but late. Once it has written a new one, no earlier one is still to come."""
+    """Wait until the server has written all the events that it has been sent.
+
+    The server writes events in order but late. Once it has written a new one, no earlier one is still to come.
+    """
     marker = str(uuid.uuid4())
     event = {"id": marker, "event": "arno.erased", "resource": {"prefect.resource.id": f"prefect.flow-run.{page}"}}
     client.request("POST", "/events", json=[event | {"occurred": datetime.now(UTC).isoformat()}])
@@ -120,7 +143,11 @@ def _await_events(client: Any, page: str) -> None:
 
 
 def _purge(database: str, pages: list[str], rewrite: bool) -> None:
-    """Events quote failures and artifacts, and no API deletes them. And SQLite keeps deleted rows in its file."""
+    """Delete the events and logs of some pages straight from the private server's database.
+
+    Events quote failures and artifacts, and no API deletes them. SQLite keeps deleted rows in its file, so with
+    `rewrite` the file is written anew and its journal is emptied.
+    """
     of_page = "SELECT event_id FROM event_resources WHERE resource_id = 'prefect.flow-run.' || ?"
     with closing(sqlite3.connect(database, timeout=60)) as connection:
         with connection:

@@ -41,6 +41,8 @@ _held_stops: ContextVar[list[BaseException]] = ContextVar("stops")
 
 
 class ArnoFlow(Flow[Any, Any]):
+    """A Prefect flow that carries out its body as a recorded run of Arno's."""
+
     body: Callable[..., Any]
     options: dict[str, Any]
 
@@ -75,8 +77,9 @@ class ArnoFlow(Flow[Any, Any]):
         return self.wrapping(self.body, self.options | hooks | given)
 
     def _require_small(self, parameters: dict[str, Any]) -> None:
-        """Before Prefect walks them, sends them, and quotes them whole in its refusal."""
-        most, size = settings.get_current_settings().server.api.max_parameter_size or math.inf, 0
+        """Refuse parameters that are too large or too deep, before Prefect walks, sends and quotes them whole."""
+        most = settings.get_current_settings().server.api.max_parameter_size or math.inf
+        size = 0
         for name, given in parameters.items():
             unseen = [(given, 0)]
             while unseen and size <= most:
@@ -85,8 +88,9 @@ class ArnoFlow(Flow[Any, Any]):
                     if depth >= MAX_PARAMETER_DEPTH:
                         raise too_deep(f"The parameter {name}", MAX_PARAMETER_DEPTH)
                     size += 2 + len(value)
-                    inner = [*value, *value.values()] if isinstance(value, dict) and size <= most else value
-                    unseen += ((each, depth + 1) for each in (inner if size <= most else ()))
+                    if size <= most:
+                        inner = [*value, *value.values()] if isinstance(value, dict) else value
+                        unseen += ((each, depth + 1) for each in inner)
                 else:
                     size += len(value) if isinstance(value, str | bytes) else 1
         if size > most or len(json.dumps(self.as_json(parameters), separators=(",", ":"))) > most:
@@ -108,7 +112,8 @@ class ArnoFlow(Flow[Any, Any]):
         return name, name == naming
 
     def as_json(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        with suppress(TypeError, ValueError):  # Prefect's own way imports FastAPI, which is a third of a second
+        """Return the parameters as JSON values, with nothing withheld."""
+        with suppress(TypeError, ValueError):  # Prefect's own way imports FastAPI, which takes a third of a second.
             return json.loads(json.dumps(parameters, allow_nan=False))
         return super().serialize_parameters(parameters)
 
@@ -116,13 +121,17 @@ class ArnoFlow(Flow[Any, Any]):
         """Hand a run to this flow's deployment for the project, and give the address of its page."""
         site = Site.load()
         self._require_small(parameters)
-        changes = {name: given for name in forms.OVERRIDES if (given := parameters.pop(name, None))}
+        changes: dict[str, Any] = {}
+        for override in forms.OVERRIDES:
+            if given := parameters.pop(override, None):
+                changes[override] = given
         try:
             inspect.signature(self.body).bind(**parameters)
             checked = self.as_json(_checked(self, parameters))
         except TypeError as error:
             raise Refused(f"Flow {self.name} cannot take these parameters: {error}") from None
-        name, request_id = f"{self.name}/{site.project}", secrets.token_hex(6)
+        name = f"{self.name}/{site.project}"
+        request_id = secrets.token_hex(6)
         vouch = functools.partial(detaching.vouch, site, request_id, name)
         url, is_served = requests.start(name, checked | changes, REQUEST_KEY + request_id, vouch)
         if not is_served:
@@ -138,7 +147,8 @@ class ArnoFlow(Flow[Any, Any]):
         if FlowRunContext.get():
             with _passing_on_stops():
                 return super().__call__(*args, **kwargs)
-        site = (options.site if (options := launch.get()) else None) or Site.load()
+        options = launch.get()
+        site = (options.site if options else None) or Site.load()
         try:
             with (
                 interrupts.counting(),
@@ -161,7 +171,7 @@ class ArnoFlow(Flow[Any, Any]):
 
 @contextmanager
 def _passing_on_stops() -> Iterator[None]:
-    """Ctrl-C or TERM is held back from Prefect, which would call it a crash, and is raised once the run has ended."""
+    """Hold Ctrl-C or TERM back from Prefect, which would call it a crash, and raise it once the run has ended."""
     stops: list[BaseException] = []
     token = _held_stops.set(stops)
     try:
@@ -173,13 +183,16 @@ def _passing_on_stops() -> Iterator[None]:
 
 
 def unrecorded(body: Callable[..., Any]) -> Flow[Any, Any]:
-    """A Prefect flow that is no run of Arno's, but starts one. It finds its page in `current_page`."""
+    """Return a Prefect flow that is not itself a run of Arno's, but starts one. Its page is in `current_page`."""
     carry_out = _on_a_page(body, lambda page, args, kwargs: body(*args, **kwargs), checks=True)
     return Flow(carry_out, persist_result=False, validate_parameters=False)
 
 
 def _on_a_page(body: Callable[..., Any], work: Callable[..., Any], checks: bool) -> Callable[..., Any]:
-    """The function that Prefect runs. `serve` pickles it with the globals that it names, so it names only one."""
+    """Return the function that Prefect runs, which calls `work` with a page for the flow run.
+
+    Prefect's `serve` pickles the function with the globals that it names, so it names only `_carry_out`.
+    """
 
     @functools.wraps(body)
     def carry_out(*args: Any, **kwargs: Any) -> Any:
@@ -191,7 +204,10 @@ def _on_a_page(body: Callable[..., Any], work: Callable[..., Any], checks: bool)
 def _carry_out(
     body: Callable[..., Any], work: Callable[..., Any], checks: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """Gives a state in place of raising, from which Prefect raises the error."""
+    """Make the flow run's page, settle the parameters, call `work`, and return its result.
+
+    After any error but a timeout, return a state in place of raising. Prefect raises the error from that state.
+    """
     run = current.get()
     is_subflow = run is not None
     page = PrefectPage(run.page if run and isinstance(run.page, PrefectPage) else None)
@@ -200,19 +216,21 @@ def _carry_out(
         if page.served and not page.shows_parameters:
             withheld = detaching.withheld_parameters(Site.load(), page)
             page.parameters = page.parameters | withheld
-            args, kwargs = (), page.parameters.copy()
+            args = ()
+            kwargs = page.parameters.copy()
         on, needs = (filter(str.strip, kwargs.pop(name, None) or ()) for name in forms.OVERRIDES)
         if page.served and not is_subflow and not launch.get():
             launch.set(overrides.apply(Launch(), Site.load(), on, needs))
         if checks or (page.served and not page.shows_parameters):
             given = get_call_parameters(body, args, kwargs, apply_defaults=False)
             args, kwargs = parameters_to_args_kwargs(body, _checked(page.context.flow, given))
-        if isinstance(flow := page.context.flow, ArnoFlow):
+        flow = page.context.flow
+        if isinstance(flow, ArnoFlow):
             parameters = get_call_parameters(body, args, kwargs)
             shown = page.parameters if page.served else flow.as_json(parameters)
             page.describe(shown, *flow.run_name(parameters))
         result = work(page, args, kwargs)
-    except TimeoutError as error:  # which Prefect has a state of its own for
+    except TimeoutError as error:  # Prefect has a state of its own for a timeout.
         page.close(error, is_subflow)
         raise
     except (Exception, *STOPS) as error:
@@ -227,8 +245,9 @@ def _carry_out(
 
 
 def _take_overrides(function: Any) -> None:
-    """Prefect passes a function only the parameters of its signature."""
-    signature, kind = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    """Add the form's override fields to a function's signature, since Prefect passes only the parameters in that."""
+    signature = inspect.signature(function)
+    kind = inspect.Parameter.KEYWORD_ONLY
     added = [inspect.Parameter(name, kind, default=None, annotation=Any) for name in forms.OVERRIDES]
     parameters = sorted([*signature.parameters.values(), *added], key=lambda parameter: parameter.kind)
     function.__signature__ = signature.replace(parameters=parameters)
@@ -236,6 +255,7 @@ def _take_overrides(function: Any) -> None:
 
 
 def _checked(flow: Flow[Any, Any], parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters as Prefect validates them, without the overrides, or refuse them in Arno's words."""
     try:
         checked = flow.validate_parameters(parameters)
         return {name: value for name, value in checked.items() if name not in forms.OVERRIDES}
@@ -245,8 +265,9 @@ def _checked(flow: Flow[Any, Any], parameters: dict[str, Any]) -> dict[str, Any]
 
 
 def _plainly(error: BaseException) -> BaseException:
+    """Return an error that explains a full disk, if that is the cause, and otherwise the same error."""
     return ArnoError(host.no_space(error)) if isinstance(error, OSError) and is_disk_full(error) else error
 
 
-# It would repeat a refusal, with every parameter, on the terminal.
+# Prefect's validation would log a refusal again, with every parameter, on the terminal.
 logging.getLogger("prefect.flows").addFilter(lambda record: record.funcName != "validate_parameters")

@@ -32,6 +32,7 @@ def release(records: list[logging.LogRecord]) -> None:
 
 
 def _may_reach_prefect(record: logging.LogRecord) -> bool:
+    """Tell whether a log record may go to Prefect now. One that may not is kept for the run's result, or held back."""
     if getattr(record, "is_arnos_own", False) or getattr(record, "is_shown_by_command", False):
         return True
     concerned = runs.concerned()

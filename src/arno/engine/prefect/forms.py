@@ -8,14 +8,14 @@ from coolname.data import config as word_lists
 
 from arno.engine.parameters import declared
 
-# The form comes filled in with one of these and an animal of up to six letters.
+# Prefect's form proposes a name for the run: one of these words, and an animal of up to six letters.
 _PROPOSED = re.compile(
     "(Awesome|Rustic|Small|Gorgeous|Fantastic|Sleek|Intelligent|Unbranded|Refined|Licensed|Generic|Practical"
     "|Ergonomic|Handcrafted|Tasty|Handmade|Incredible)-[A-Z][A-Za-z' -]{1,5}"
 )
 
 
-# What `--on` and `--needs` are to the command line. `arno serve` adds them to each form.
+# The fields that do in a form what `--on` and `--needs` do on the command line. `arno serve` adds them to each form.
 OVERRIDES = {
     "arno_on": ("Targets", "send a step to a target, as in finetune=xe9640"),
     "arno_needs": ("Needs", "change a step's needs, as in finetune.gpus=2 or finetune.sbatch=--constraint=a100"),
@@ -23,6 +23,7 @@ OVERRIDES = {
 
 
 def override_fields(position: int) -> dict[str, Any]:
+    """Return the schemas of the override fields, placed in the form from `position` on."""
     shape = {"type": "array", "items": {"type": "string"}}
     return {
         name: shape | {"title": title, "description": description, "position": position + number}
@@ -31,16 +32,21 @@ def override_fields(position: int) -> dict[str, Any]:
 
 
 def is_random_name(name: str) -> bool:
-    """Prefect does not say whether a run's name was typed. Its own are an adjective and an animal."""
+    """Tell whether a run's name looks like one that Prefect made up: an adjective and an animal.
+
+    Prefect does not say whether a name was typed.
+    """
     lists: dict[str, Any] = word_lists
     known = {kind: entry.get("words", ()) for kind, entry in lists.items()}
     animals = {word for kind, words in known.items() if kind.startswith("animal") for word in words}
     first, _, second = name.partition("-")
-    return bool(_PROPOSED.fullmatch(name)) or (second in animals and any(first in words for words in known.values()))
+    if _PROPOSED.fullmatch(name):
+        return True
+    return second in animals and any(first in words for words in known.values())
 
 
 def with_plain_box(field: dict[str, Any]) -> dict[str, Any]:
-    """The schema of a parameter like `note: str | None = None`. As it is, the UI offers a choice of types.
+    """Simplify the schema of a parameter like `note: str | None = None`, so that the UI offers no choice of types.
 
     Prefect's server accepts null for an optional field that has no default, so programs can still send that.
     """
@@ -51,14 +57,20 @@ def with_plain_box(field: dict[str, Any]) -> dict[str, Any]:
 
 
 def naming_fields(text: str, flow: Callable[..., Any]) -> str:
-    """A message that names a parameter by its flag, as in `--confirm-removals`, for someone who has a form."""
+    """Reword a message for someone who has a form, so that it names fields and not flags like `--confirm-removals`."""
     defaults = {name: default for name, (_, default) in declared(flow).items()}
 
     def field(flag: re.Match[str]) -> str:
-        name, number = flag[1].replace("-", "_"), flag[2]
+        name = flag[1].replace("-", "_")
+        number = flag[2]
         if name not in defaults:
             return flag[0]
-        setting = f" set to{number}" if number else " turned on" if defaults[name] is False else ""
+        if number:
+            setting = f" set to{number}"
+        elif defaults[name] is False:
+            setting = " turned on"
+        else:
+            setting = ""
         return f"the field {name}{setting}"
 
     return re.sub(r"(?<= )--([a-z][a-z0-9-]*)( \d+(?:\.\d+)?)?(?=[.,;]?(?:\s|$))", field, text)

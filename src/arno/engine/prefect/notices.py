@@ -1,4 +1,4 @@
-"""What a collection's `notify` is sent. The server sends it, so it also goes out when no process of Arno's is left."""
+"""The notices that go to a collection's `notify`. Prefect's server sends them, so they need no process of Arno's."""
 
 from datetime import timedelta
 from typing import Any
@@ -25,6 +25,7 @@ _NOTICES = {
 
 
 def block_named(client: Any, slug: str) -> Any:
+    """Return the id of the Prefect block that is named as `type/name`, or refuse if there is none."""
     kind, _, name = slug.partition("/")
     try:
         return client.read_block_document_by_name(name, kind, include_secrets=False).id
@@ -33,11 +34,12 @@ def block_named(client: Any, slug: str) -> Any:
 
 
 def arrange(client: Any, deployment: str, name: str, block: Any, overdue: timedelta | None) -> None:
-    """With no `block`, the deployment's notices end."""
+    """Create or update the automations that send a deployment's notices to `block`. With no block, delete them."""
     related: Any = {"prefect.resource.id": f"prefect.deployment.{deployment}"}
     wanted: dict[str, tuple[EventTrigger, str] | None] = dict.fromkeys([*_NOTICES, "is overdue"])
-    for ending, (events, text) in _NOTICES.items() if block else ():
-        wanted[ending] = EventTrigger(expect=events, match_related=related, posture=Posture.Reactive), text
+    if block:
+        for ending, (events, text) in _NOTICES.items():
+            wanted[ending] = EventTrigger(expect=events, match_related=related, posture=Posture.Reactive), text
     if block and overdue:
         silence = EventTrigger(
             after=_COMPLETED, expect=_COMPLETED, match_related=related, posture=Posture.Proactive, within=overdue
@@ -49,7 +51,7 @@ def arrange(client: Any, deployment: str, name: str, block: Any, overdue: timede
         action = notice and SendNotification(block_document_id=block, subject=title, body=notice[1])
         is_there = False
         for earlier in client.read_automations_by_name(title):
-            # One that is made again forgets how long it has waited.
+            # An unchanged automation is kept, since one that is made again forgets how long it has waited.
             if notice and not is_there and _same(earlier.trigger, notice[0]) and earlier.actions == [action]:
                 is_there = True
             else:
@@ -59,4 +61,5 @@ def arrange(client: Any, deployment: str, name: str, block: Any, overdue: timede
 
 
 def _same(stored: Any, wanted: EventTrigger) -> bool:
+    """Tell whether a stored trigger has the value of every field that the wanted trigger sets."""
     return all(getattr(stored, name, None) == getattr(wanted, name) for name in wanted.model_fields_set)

@@ -44,29 +44,37 @@ class Withheld(NamedTuple):
 
 
 class PrefectTask(Task):
+    """A call, or a large map, that is shown as a task run in Prefect."""
+
     def __init__(self, page: "PrefectPage", name: str) -> None:
         super().__init__(page, name)
-        self.page, self.id, self.tags = page, uuid4(), list(TagsContext.get().current_tags)
-        context = FlowRunContext.get()  # which may be a subflow's
+        self.page = page
+        self.id = uuid4()
+        self.tags = list(TagsContext.get().current_tags)
+        context = FlowRunContext.get()  # This may be the context of a subflow.
         self.flow_run: Any = context.flow_run if context else page.flow_run
         self.started: Any = None
         self.after: list[Any] = []
-        self.state: State[Any] | None = None  # as Prefect was last told
+        self.state: State[Any] | None = None  # The state that Prefect was last told of.
         self.percent: float | None = None
-        self.bar: tuple[Any, float] | None = None  # its artifact, and what that shows
+        self.bar: tuple[Any, float] | None = None  # The id of the progress bar's artifact, and the percentage shown.
 
     def start(self, after: Iterable[Task]) -> None:
         if not self.started:
-            self.started, self.after = datetime.now(UTC), [task.id for task in after if isinstance(task, PrefectTask)]
+            self.started = datetime.now(UTC)
+            self.after = [task.id for task in after if isinstance(task, PrefectTask)]
             self.page.open_tasks[self] = None
 
     def end(self, error: BaseException | None) -> None:
         state: State[Any]
         if not error:
-            is_reused = self.computed_by and self.percent is None  # a large map has progress, and many origins
+            # A large map, which has progress, may have reused results from many runs, so it names none.
+            is_reused = self.computed_by and self.percent is None
             state = Completed(message=f"Reused from run {self.computed_by}." if is_reused else None)
+        elif isinstance(error, errors.Cancelled):
+            state = Cancelled(message=self.page.in_words(error))
         else:
-            state = (Cancelled if isinstance(error, errors.Cancelled) else Failed)(message=self.page.in_words(error))
+            state = Failed(message=self.page.in_words(error))
         with self.page.lock:
             if not error and self.percent is not None:
                 self.percent = 100.0
@@ -75,6 +83,7 @@ class PrefectTask(Task):
                 self.page.open_tasks.pop(self, None)
 
     def report(self, state: State[Any]) -> None:
+        """Tell Prefect of the task's new state, by the event that its own engine would send."""
         with suppress(Exception):
             started: Any = self.started or state.timestamp
             task_run = TaskRun(
@@ -91,14 +100,17 @@ class PrefectTask(Task):
             )
             if state.is_final():
                 ended: Any = state.timestamp
-                task_run.end_time, task_run.total_run_time = ended, ended - started
+                task_run.end_time = ended
+                task_run.total_run_time = ended - started
             with self.page.context_of(self.flow_run):
                 emit_task_run_state_change_event(task_run, self.state, state)
         self.state = state
 
     def say(self, text: str, level: int = logging.INFO) -> None:
-        known: dict[str, Any] = {"task_run_id": str(self.id), "task_run_name": self.name, "task_name": self.name}
-        known |= {
+        known: dict[str, Any] = {
+            "task_run_id": str(self.id),
+            "task_run_name": self.name,
+            "task_name": self.name,
             "flow_run_id": str(self.flow_run.id),
             "flow_run_name": self.flow_run.name,
             "flow_name": self.page.name,
@@ -119,7 +131,8 @@ class PrefectTask(Task):
         super().placed(decision, name)
         chosen, *others = sorted(decision.considered, key=lambda verdict: verdict.target != decision.target)
         rows = [{"Step": name, "Target": chosen.target, "Why": chosen.reason}]
-        self.page.add_placement(rows + [{"Step": "", "Target": f"not {v.target}", "Why": v.reason} for v in others])
+        rows += [{"Step": "", "Target": f"not {verdict.target}", "Why": verdict.reason} for verdict in others]
+        self.page.add_placement(rows)
         placement = PrefectTask(self.page, f"place {name}")
         placement.flow_run = self.flow_run
         placement.report(Completed(message=f"{decision.target}: {decision.reason}"))
@@ -127,12 +140,13 @@ class PrefectTask(Task):
     def failed(self, failures: dict[int, BaseException]) -> None:
         super().failed(failures)
         rows = [
-            {"Step": getattr(error, "label", None) or self.name, "Item": n, "Error": str(error).partition("\n")[0]}
-            for n, error in sorted(failures.items())
+            {"Step": getattr(error, "label", None) or self.name, "Item": item, "Error": str(error).partition("\n")[0]}
+            for item, error in sorted(failures.items())
         ]
         self.page.add("failures", f"The failed calls of Arno run {self.page.run_id}", rows)
 
     def send_bar(self, client: Any) -> None:
+        """Create the task's progress bar in Prefect, or update it if the percentage has changed."""
         if self.percent is not None and not self.bar:
             place: dict[str, Any] = {"flow_run_id": self.flow_run.id, "task_run_id": self.id}
             bar = ArtifactCreate(type="progress", description=self.name, data=self.percent, **place)
@@ -143,7 +157,7 @@ class PrefectTask(Task):
 
 
 class PrefectPage(Page):
-    """Made within a flow run."""
+    """The page of one Prefect flow run. It must be made within that flow run's context."""
 
     def __init__(self, outer: "PrefectPage | None" = None) -> None:
         """`outer` is the page of the run, if this is the page of one of its subflows."""
@@ -152,17 +166,21 @@ class PrefectPage(Page):
         self.outer = outer
         self.withheld: list[Withheld] = []  # of this flow run and of its subflows
         context: Any = FlowRunContext.get()
-        self.context, self.flow_run = context, context.flow_run
+        self.context = context
+        self.flow_run = context.flow_run
         self.contexts = {self.flow_run.id: context}
-        self.name, self.run_id = context.flow.name, ""
-        self.project, self.title = "", self.flow_run.name
-        summaries.ended.discard(str(self.flow_run.id))  # a flow may have retries
+        self.name = context.flow.name
+        self.run_id = ""
+        self.project = ""
+        self.title = self.flow_run.name
+        summaries.ended.discard(str(self.flow_run.id))  # A flow with retries may have ended once before.
         self.identity = {"prefect_id": str(self.flow_run.id), "prefect_server": server.name()}
         # Prefect's server has one password for everyone, so it cannot say who asked for a deployment's run.
         self.served = bool(self.flow_run.deployment_id)
         asked = re.fullmatch(f"{REQUEST_KEY}([0-9a-f]{{12}})", self.flow_run.idempotency_key or "")
         self.request = (asked[1], str(self.flow_run.deployment_id)) if asked else None
-        self.parameters, self.is_repeated = self.flow_run.parameters, self.flow_run.run_count > 1
+        self.parameters = self.flow_run.parameters
+        self.is_repeated = self.flow_run.run_count > 1
         self.shows_parameters = self.served and WITHHELD not in self.parameters.values()
         was_typed = self.served and not self.flow_run.auto_scheduled and not forms.is_random_name(self.title)
         self.chosen_name = self.title.strip() if was_typed else None
@@ -170,10 +188,12 @@ class PrefectPage(Page):
         self.open_tasks: dict[PrefectTask, None] = {}
         self.tables: dict[str, tuple[str, list[dict[str, Any]]]] = {}
         self.sent: dict[str, tuple[Any, int]] = {}  # each table's artifact, and how many rows it has
-        self.lock, self.sending = threading.Lock(), threading.Lock()
+        self.lock = threading.Lock()
+        self.sending = threading.Lock()
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:
-        self.run_id, self.project = run_id, project
+        self.run_id = run_id
+        self.project = project
         self.title = self.chosen_name or name or f"{self.name}-{run_id}"
 
     def describe(self, parameters: dict[str, Any], name: str | None, is_name_fixed: bool) -> None:
@@ -194,23 +214,38 @@ class PrefectPage(Page):
                 self.context.client.update_flow_run(each.flow_run, parameters=each.parameters, name=each.name)
 
     def in_words(self, error: BaseException) -> str:
+        """Return the message that the page may show for an error."""
         if self.withholds(error) or (self.outer and self.outer.withholds(error)):
             return withheld_message(error, (self.outer or self).run_id)
         if isinstance(error, errors.Refused):
             return forms.naming_fields(str(error)[:5000], self.context.flow.fn)
-        return (str(error) if isinstance(error, errors.ArnoError) else f"{type(error).__name__}: {error}")[:5000]
+        message = str(error) if isinstance(error, errors.ArnoError) else f"{type(error).__name__}: {error}"
+        return message[:5000]
 
     def close(self, error: BaseException | None, is_subflow: bool = False) -> State[Any] | None:
-        """Show the summary. If there is an error, gives the state to end in: Prefect's own would bury the message."""
+        """Show the run's summary. If there is an error, return the state to end in, and otherwise None.
+
+        The state that Prefect would make of the error would bury its message.
+        """
         is_cancel = bool(error and self.is_stop(error)) or isinstance(error, errors.Cancelled)
-        message = "" if not error else "The run was cancelled." if is_cancel else self.in_words(error)
+        if not error:
+            message = ""
+        elif is_cancel:
+            message = "The run was cancelled."
+        else:
+            message = self.in_words(error)
         summary = self.summary or Summary(message)
         if is_cancel:
             message = summary.headline
         elif isinstance(error, errors.Refused):
             summary = replace(summary, headline=message)
         attention = tuple(forms.naming_fields(line, self.context.flow.fn) for line in summary.attention)
-        level = logging.ERROR if error and not is_cancel else logging.WARNING if error or attention else logging.INFO
+        if error and not is_cancel:
+            level = logging.ERROR
+        elif error or attention:
+            level = logging.WARNING
+        else:
+            level = logging.INFO
         self.send()
         if not is_subflow:
             if self.summary and not self.is_restricted:
@@ -219,18 +254,18 @@ class PrefectPage(Page):
             if self.notifies and not error:
                 summaries.notify(self.flow_run, replace(summary, attention=attention))
         summaries.ended.add(str(self.flow_run.id))
-        if is_cancel:  # Prefect raises it in its event loop, which a KeyboardInterrupt would end
+        if is_cancel:  # Prefect raises the state's `data` in its event loop, which a KeyboardInterrupt would end.
             return Cancelled(message=message, data=errors.Cancelled(message))
         return Failed(message=message, data=error) if error else None
 
     def context_of(self, flow_run: Any) -> Any:
-        """An event belongs to the flow run in whose context it is sent."""
-        return (
-            nullcontext() if FlowRunContext.get() is (context := self.contexts[flow_run.id]) else context.model_copy()
-        )
+        """Return a context manager within which events are sent as those of `flow_run`."""
+        context = self.contexts[flow_run.id]
+        return nullcontext() if FlowRunContext.get() is context else context.model_copy()
 
     def task(self, name: str) -> Task:
-        if (context := FlowRunContext.get()) and context.flow_run:
+        context = FlowRunContext.get()
+        if context and context.flow_run:
             self.contexts.setdefault(context.flow_run.id, context)
         return PrefectTask(self, name)
 
@@ -248,6 +283,7 @@ class PrefectPage(Page):
         flow_run_logger(self.flow_run, self.context.flow).error("%s", traceback, extra={"is_shown_by_command": True})
 
     def add(self, key: str, description: str, rows: list[dict[str, Any]]) -> None:
+        """Add rows to the table `key`, up to `MAX_ROWS` in all. The next `send` passes them on to Prefect."""
         known = self.tables.setdefault(key, (description, []))[1]
         known += rows[: MAX_ROWS - len(known)]
 
@@ -259,7 +295,10 @@ class PrefectPage(Page):
             return
         nested = all(isinstance(each, dict) for each in scores.values())
         rows = [{"System": name, **each} for name, each in scores.items()] if nested else [scores]
-        shown = [{k: f"{v:.4f}" if isinstance(v, float) else str(v) for k, v in row.items()} for row in rows]
+        shown = [
+            {column: f"{score:.4f}" if isinstance(score, float) else str(score) for column, score in row.items()}
+            for row in rows
+        ]
         self.add("scores", f"The scores of {label}", shown)
 
     def send(self) -> None:
@@ -276,9 +315,10 @@ class PrefectPage(Page):
                 task.send_bar(client)
                 if has_ended:
                     self.open_tasks.pop(task, None)
-            for key, (description, rows) in list(self.tables.items()):
+            for key, (description, growing_rows) in list(self.tables.items()):
                 artifact, count = self.sent.get(key, (None, 0))
-                if count == len(rows := list(rows)):
+                rows = list(growing_rows)
+                if count == len(rows):
                     continue
                 if artifact:
                     client.update_artifact(artifact, ArtifactUpdate(data=json.dumps(rows)))

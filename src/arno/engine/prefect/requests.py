@@ -1,4 +1,4 @@
-"""Starting a deployment's run for someone else, and asking after it."""
+"""Starting a deployment's run for someone else, and asking Prefect for its state."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from arno.errors import Refused
 def start(
     name: str, parameters: dict[str, Any], key: str, vouch: Callable[[str, dict[str, Any]], bool | None]
 ) -> tuple[str, bool]:
-    """Gives the address of the run's page, and whether anything is serving it.
+    """Ask for a run of a deployment. Return the address of the run's page, and whether anything is serving it.
 
     `vouch` is given the deployment's id and all the parameters, before the run can begin. If it returns True, it has
     stored the parameters for the run to find, and Prefect is not told their values.
@@ -39,12 +39,13 @@ def start(
 
 
 def state_of(key: str) -> tuple[str, str | None]:
-    """Of a run that Arno has not recorded, with the cause if it never will."""
+    """Return Prefect's state of a requested run that Arno has not recorded, with the cause if it ended badly."""
     with server.connected(0), get_client(sync_client=True) as client:
         wanted: Any = {"any_": [key]}
         found = client.read_flow_runs(flow_run_filter=FlowRunFilter(idempotency_key=wanted))
-    if not (found and (state := found[0].state)):
+    state = found[0].state if found else None
+    if not state:
         return "failed", "Prefect has no such run."
     if state.is_final() and not state.is_completed():
-        return "cancelled" if state.is_cancelled() else "failed", state.message
-    return "done" if state.is_completed() else "scheduled", None
+        return ("cancelled" if state.is_cancelled() else "failed"), state.message
+    return ("done" if state.is_completed() else "scheduled"), None

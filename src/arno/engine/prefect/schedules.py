@@ -17,7 +17,7 @@ from arno.errors import Refused, choices
 from arno.site.site_file import read_toml
 from arno.values import Settings, as_name, explain
 
-_LEAST_WAIT = timedelta(seconds=10)  # that Prefect takes
+_LEAST_WAIT = timedelta(seconds=10)  # Prefect accepts no shorter wait for an event.
 
 
 class Collection(Settings):
@@ -28,7 +28,7 @@ class Collection(Settings):
     parameters: dict[str, Any]
 
     def firings(self, start: datetime, count: int) -> list[datetime]:
-        """As Prefect's server reckons them."""
+        """Return the first `count` times from `start` at which the schedule fires, as Prefect's server reckons them."""
         from prefect.server.schemas import schedules
 
         schedule: Any = schedules.CronSchedule(cron=self.cron, timezone=self.timezone)
@@ -36,7 +36,10 @@ class Collection(Settings):
 
     @property
     def overdue(self) -> timedelta:
-        """By default the longest time between two firings, and half as much again, or an hour if that is more."""
+        """How long the collection may go without an update before a notice is sent.
+
+        By default this is the longest gap between two firings, plus half of that gap or an hour, whichever is more.
+        """
         if self.overdue_hours:
             return timedelta(hours=self.overdue_hours)
         # A fixed year, so that the answer is the same at each start. A weekend is found from the hours of one week.
@@ -64,14 +67,15 @@ class Collection(Settings):
 
 
 def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
-    """Each table's other keys are parameters of `flow`."""
+    """Read the file of collections. The keys of a table that are not about its schedule are parameters of `flow`."""
     data = read_toml(file, "The file of collections")
     if data.keys() != {"collections"} or not isinstance(data["collections"], dict):
         raise Refused(f"{file} must hold tables named [collections.NAME], and nothing else.")
     # A schedule that confirmed every removal would empty the index whenever a mount dropped.
     fields: Any = {name: kind for name, kind in declared(flow).items() if name not in ("name", "confirm_removals")}
     fields["source"] = Annotated[str, Field(min_length=1)], ...
-    model, found = create_model("Parameters", __config__=ConfigDict(extra="forbid"), **fields), {}
+    model = create_model("Parameters", __config__=ConfigDict(extra="forbid"), **fields)
+    found: dict[str, Collection] = {}
     own = Collection.model_fields.keys() - {"parameters"}
     for name, table in data["collections"].items():
         if not isinstance(table, dict):

@@ -26,7 +26,7 @@ from arno.system import host, network_folders
 from arno.system.waiting import outlast, pauses
 
 log = logging.getLogger("arno")
-STALLED_SECONDS = 60  # for which a server that is starting may do no work at all
+STALLED_SECONDS = 60  # A server that is starting may do no work at all for this long.
 _NOTICE_SECONDS = 30
 
 
@@ -55,12 +55,15 @@ def configured_url() -> str | None:
 
 
 def ui_url() -> str:
-    """Within `connected`."""
+    """Return the address of the server's UI. Call this within `connected`."""
     return str(settings.PREFECT_API_URL.value()).rstrip("/").removesuffix("/api")
 
 
 def name() -> str:
-    """Within `connected`: how a run's record names its server. A private one may change its port."""
+    """Return the name by which a run's record knows its server. Call this within `connected`.
+
+    A private server is named by its folder and its machine, since it may change its port.
+    """
     url = urlsplit(ui_url())
     state_file = folder() / "server.json"
     port = json.loads(state_file.read_text() or "{}").get("port") if state_file.exists() else None
@@ -95,7 +98,11 @@ def connected(outage_seconds: float, private: bool = False, site: Site | None = 
 
 @contextmanager
 def _reached(url: str, outage_seconds: float) -> Iterator[None]:
-    """Prefect's client outlasts a restart only if it has had an answer, so the one that got it does the rest."""
+    """Wait for the server at `url` to answer, for up to `outage_seconds`.
+
+    Prefect's client outlasts a restart of the server only once it has had an answer. So, unless `outage_seconds` is 0,
+    the client that got this answer is shared for the rest of the block.
+    """
     from prefect.context import SyncClientContext
 
     shared = SyncClientContext.get() or SyncClientContext()
@@ -111,33 +118,42 @@ def _reached(url: str, outage_seconds: float) -> Iterator[None]:
 
 
 def _one_certificate() -> str:
-    """Each of Prefect's clients loads a bundle of them, for a tenth of a second, even where there is no TLS."""
-    if not (file := folder() / "unused.pem").exists():
+    """Return the path of a file that holds a single certificate.
+
+    Each of Prefect's clients otherwise loads a whole bundle, which takes a tenth of a second, even with no TLS.
+    """
+    file = folder() / "unused.pem"
+    if not file.exists():
         first = "".join(Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----")[:2])
-        (draft := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(first)
+        draft = file.with_suffix(f".{secrets.token_hex(4)}")
+        draft.write_text(first)
         draft.replace(file)
     return str(file)
 
 
 def local() -> Server:
-    """This user's server, started if it is not running."""
+    """Return this user's private server, after starting it if it is not running."""
     with host.locked(folder() / "lock"):
-        state_file, password = folder() / "server.json", folder() / "password"
+        state_file = folder() / "server.json"
+        password = folder() / "password"
         if not password.exists():
             with open(os.open(password, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
                 file.write(f"arno:{secrets.token_urlsafe(24)}")
         state = json.loads(state_file.read_text() or "{}") if state_file.exists() else {}
         if not host.is_alive(state.get("process") or "0:0"):
             log.info("Starting a local Prefect server, which stays for later commands")
-            state_file.write_text(json.dumps(state := _start(state.get("port", 0), password.read_text())))
+            state = _start(state.get("port", 0), password.read_text())
+            state_file.write_text(json.dumps(state))
         server = Server(f"http://127.0.0.1:{state['port']}", password.read_text())
         await_answer(server.url, state["process"] or "0:0")
         return server
 
 
 def await_answer(url: str, process: str) -> None:
-    """For as long as the process is at work. On a busy machine, its start may take many minutes."""
-    work, worked_at, notices = None, 0.0, 0
+    """Wait for a server to answer, as long as its process is at work. On a busy machine that may be many minutes."""
+    last_work: list[str] | None = None
+    worked_at = 0.0
+    notices = 0
     with httpx.Client(trust_env=False, verify=False, timeout=10) as client:  # plain HTTP
         for waited in pauses(longest=0.2):
             with suppress(httpx.TransportError):
@@ -145,7 +161,9 @@ def await_answer(url: str, process: str) -> None:
                     return
             if not host.is_alive(process):
                 raise ArnoError(f"The local Prefect server ended as it started. Its log is {folder() / 'server.log'}")
-            if work != (work := host.work_done(process)):
+            work = host.work_done(process)
+            if work != last_work:
+                last_work = work
                 worked_at = waited
             elif waited - worked_at > STALLED_SECONDS:
                 raise ArnoError(
@@ -158,6 +176,7 @@ def await_answer(url: str, process: str) -> None:
 
 
 def _start(port: int, auth: str) -> dict[str, object]:
+    """Start the private server, on `port` if that is free, and return what `server.json` keeps of it."""
     # The socket is bound here and handed over, so that no other program can take the port in between.
     with socket.socket() as listener, (folder() / "server.log").open("wb") as output:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

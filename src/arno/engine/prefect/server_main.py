@@ -19,7 +19,10 @@ _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 
 
 async def _answer(app: Any, scope: Any, receive: Any, send: Any) -> None:
-    """On SQLite, Prefect answers 503 to a request that meets another's write, and its UI does not ask again."""
+    """Answer a request, and try it again for a while if the database is busy.
+
+    On SQLite, Prefect answers 503 to a request that meets another's write, and its UI does not ask again.
+    """
     with suppress(ClientDisconnect):
         body = await Request(scope, receive).body()
         for pause in _PAUSES:
@@ -30,14 +33,18 @@ async def _answer(app: Any, scope: Any, receive: Any, send: Any) -> None:
 
 
 async def _answered(app: Any, scope: Any, body: bytes, receive: Any, send: Any, last: bool) -> bool:
-    unread, busy = [{"type": "http.request", "body": body}], False
+    """Try a request once, and tell whether the client was answered. A 503 is passed on only on the `last` try."""
+    unread = [{"type": "http.request", "body": body}]
+    busy = False
 
     async def again() -> Any:
         return unread.pop() if unread else await receive()
 
     async def unless_busy(message: Any) -> None:
         nonlocal busy
-        if not (busy := busy or (message.get("status") == 503 and not last)):
+        if not busy and message.get("status") == 503 and not last:
+            busy = True
+        if not busy:
             await send(message)
 
     try:
@@ -50,8 +57,9 @@ async def _answered(app: Any, scope: Any, body: bytes, receive: Any, send: Any, 
 
 def main(descriptor: int) -> None:
     idle_seconds = float(os.environ.get("ARNO_PREFECT_IDLE_MINUTES", "60")) * 60
-    app, last_request = create_app(final=True), float("inf")
-    gc.freeze()  # or each full collection walks all of Prefect's modules and schemas
+    app = create_app(final=True)
+    last_request = float("inf")
+    gc.freeze()  # Otherwise each full garbage collection walks all of Prefect's modules and schemas.
 
     async def timed(scope: Any, receive: Any, send: Any) -> None:
         nonlocal last_request
@@ -70,11 +78,11 @@ def main(descriptor: int) -> None:
             time.sleep(min(5, idle_seconds / 4))
             try:
                 fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:  # a run may be silent for hours
+            except BlockingIOError:  # A run is using the server, and may be silent for hours.
                 last_request = time.monotonic()
                 continue
             if server.started and time.monotonic() - last_request > idle_seconds:
-                break  # with the lock held, so that a new run waits and then starts another server
+                break  # The lock stays held, so that a new run waits and then starts another server.
             fcntl.flock(lease, fcntl.LOCK_UN)
         server.should_exit = True
 

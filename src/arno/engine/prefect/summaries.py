@@ -19,23 +19,25 @@ from arno.namespace.portals import report_path
 PREFECT = os.path.dirname(prefect.__file__)
 NEEDS_ATTENTION = "arno.run.needs-attention"
 _LONGEST_NOTICE = 20_000
-ended: set[str] = set()  # the flow runs that have their last word
+ended: set[str] = set()  # The ids of the flow runs whose pages are closed, and to whose logs Prefect may not add.
 
 
 def reports_variable(project: str) -> str:
-    """The Prefect variable in which `arno serve` says where it serves a project's reports."""
+    """Return the name of the Prefect variable in which `arno serve` says where it serves a project's reports."""
     return f"arno-reports-{hashlib.sha256(project.encode()).hexdigest()[:16]}"
 
 
 def show(context: Any, summary: Summary, level: int, project: str) -> None:
-    flow_run, reports = context.flow_run, _reports(context.client, summary, project)
+    """Put a summary on a flow run's page, with links to the reports of its releases."""
+    flow_run = context.flow_run
+    reports = _reports(context.client, summary, project)
     text = "\n".join([summary.text(), *(f"{words} {url}".rstrip() for words, url in reports)])
     logger = flow_run_logger(flow_run, context.flow)
     with suppress(Exception):
         links = [f"[{_as_text(words.rstrip(':'))}]({url})" if url else _as_text(words) for words, url in reports]
         paragraphs = [*map(_as_text, [summary.headline, *summary.lines]), *links]
         attention = "\n".join(f"- {_as_text(line)}" for line in summary.attention)
-        data = "\n\n".join([*paragraphs, *["### Needs attention", attention] * bool(attention)])
+        data = "\n\n".join([*paragraphs, "### Needs attention", attention] if attention else paragraphs)
         fields: Any = {"type": "markdown", "description": "\n\n".join(paragraphs[:2]), "data": data}
         context.client.create_artifact(ArtifactCreate(key="summary", flow_run_id=flow_run.id, **fields))
     if level < logging.ERROR or reports:  # after a mere refusal, the log is short enough
@@ -46,7 +48,7 @@ def show(context: Any, summary: Summary, level: int, project: str) -> None:
 
 
 def notify(flow_run: Any, summary: Summary) -> None:
-    """The automation that `arno serve` made for the run's deployment hears this."""
+    """Emit the event that makes the automation of the run's deployment, which `arno serve` made, send the summary."""
     if flow_run.deployment_id:
         deployment = {"prefect.resource.id": f"prefect.deployment.{flow_run.deployment_id}"}
         with suppress(Exception):
@@ -59,26 +61,36 @@ def notify(flow_run: Any, summary: Summary) -> None:
 
 
 def _reports(client: Any, summary: Summary, project: str) -> list[tuple[str, str]]:
-    """Words for each release's report and for the run, with its address if it is served."""
-    base, found = summary.portal, []
-    with suppress(Exception):
-        base = base or (client.read_variable_by_name(reports_variable(project)).value if summary.reports else None)
+    """Return the words and the address of a link to each release's report, and of one to the run in the portal.
+
+    The address of a report that is not served is empty.
+    """
+    base = summary.portal
+    found: list[tuple[str, str]] = []
+    if not base and summary.reports:
+        with suppress(Exception):
+            base = client.read_variable_by_name(reports_variable(project)).value
     for label, is_restricted in summary.reports.items():
         if base and not is_restricted:
             found.append((f"Open the report of {label}:", base + report_path(label)))
         else:
             why = "is restricted" if is_restricted else "opens from here while arno portal runs"
             found.append((f"The report of {label} {why}. To save it: arno show {label} --html", ""))
-    return found + [("Open the run in the portal:", f"{summary.portal}/runs/{summary.run}")] * bool(summary.portal)
+    if summary.portal:
+        found.append(("Open the run in the portal:", f"{summary.portal}/runs/{summary.run}"))
+    return found
 
 
 def _as_text(text: str) -> str:
-    """In Markdown, whatever a file's name or a result holds."""
+    """Escape a text and put it on one line, so that Markdown shows a file's name or a result literally."""
     return re.sub(r"[\\`*_\[\]<>#|~&!$]|^[-+=]|(?<=:)/(?=/)|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
-    """Prefect's own account of an ending would come after the summary, and calls a cancel a crash."""
+    """Tell whether to keep a log record. What Prefect itself logs after a page is closed is dropped.
+
+    Prefect's account of the ending would come after the summary, and it calls a cancel a crash.
+    """
     return not (record.pathname.startswith(PREFECT) and getattr(record, "flow_run_id", None) in ended)
 
 

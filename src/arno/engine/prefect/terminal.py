@@ -20,7 +20,7 @@ _PLAIN_SECONDS = 15
 
 class _Terminal(Console):
     def on_broken_pipe(self) -> None:
-        """Its reader has gone, as `head` does. The run goes on, and is recorded."""
+        """Stop printing, since the reader has gone, as `head` does. The run goes on, and is recorded."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
@@ -41,12 +41,13 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def _without_lost_events() -> Iterator[None]:
-    """While its server is away, Prefect prints each event and batch of logs that it loses. Its warning is enough."""
+    """Keep Prefect from printing each event and batch of logs that it loses in an outage. Its warning is enough."""
 
     def is_kept(record: logging.LogRecord) -> bool:
         return "failed to process item" not in str(record.msg)
 
-    services, raises = logging.getLogger("prefect._internal.concurrency"), logging.raiseExceptions
+    services = logging.getLogger("prefect._internal.concurrency")
+    raises = logging.raiseExceptions
     services.addFilter(is_kept)
     logging.raiseExceptions = False
     try:
@@ -58,10 +59,14 @@ def _without_lost_events() -> Iterator[None]:
 
 @contextmanager
 def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
-    """Gives the function that a run reports progress to. Off a terminal, that is a line now and then."""
+    """Show logging on the terminal, and yield the function that a run reports its progress to.
+
+    On a terminal, progress is shown as bars. Anywhere else, it is a line now and then.
+    """
     console = _Terminal(stderr=True)
     root = logging.getLogger()
-    handlers, root.handlers = root.handlers, [_Notices(console)]
+    handlers = root.handlers
+    root.handlers = [_Notices(console)]
     logging.getLogger("arno").setLevel(logging.INFO)
     columns = (
         bars.TextColumn("{task.description}", markup=False),
@@ -70,18 +75,18 @@ def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
         bars.TimeElapsedColumn(),
     )
     board = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False)
-    shown: dict[str, Any] = {}
+    shown: dict[str, Any] = {}  # For each job, its bar on a terminal, and elsewhere the time when its next line is due.
 
     def report(job: str, step: str, progress: Progress | None) -> None:
         if not progress:
             if job in shown and console.is_terminal:
                 board.remove_task(shown.pop(job))
             return
-        note = printable(
-            f"{progress.done:,g}{f'/{progress.total:,g}' if progress.total else ''} {progress.message}"
-        ).strip()
+        total = f"/{progress.total:,g}" if progress.total else ""
+        note = printable(f"{progress.done:,g}{total} {progress.message}").strip()
         if console.is_terminal:
-            shown[job] = shown[job] if job in shown else board.add_task(step, total=None, note=note)
+            if job not in shown:
+                shown[job] = board.add_task(step, total=None, note=note)
             board.update(shown[job], completed=progress.done, total=progress.total, note=note)
         elif progress.done and time.monotonic() >= shown.setdefault(job, time.monotonic() + _PLAIN_SECONDS / 5):
             shown[job] = time.monotonic() + _PLAIN_SECONDS

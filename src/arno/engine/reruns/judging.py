@@ -26,6 +26,7 @@ class Judgement:
     lacks_printed_text: bool = False  # it is a command, and its record does not hold what it printed
 
     def set_aside(self) -> list[str]:
+        """Return a phrase for each kind of thing that the comparison set aside, with the files that had it."""
         return [f"{what} ({some(files)})" if files else what for what, files in self.finding.set_aside.items()]
 
     def without_restricted_text(self) -> "Judgement":
@@ -56,7 +57,8 @@ class Conclusion:
 
     @property
     def divergence(self) -> str | None:
-        if not (first := self.first_different):
+        first = self.first_different
+        if not first:
             return None
         return f"{first.step}: {first.finding.divergence}" if first.finding.divergence else first.step
 
@@ -88,6 +90,7 @@ class Conclusion:
         return lines
 
     def sentence(self) -> str:
+        """Return the verdict on the whole rerun, in one sentence."""
         if self.holds is False:
             return f"The first divergence is in {self.divergence}"
         if not self.judgements:
@@ -137,7 +140,7 @@ def _judge(comparison: Comparison, old: Call | None, call: Call) -> Judgement:
 
 
 def _lacks_printed_text(archive: Archive, old: Call, call: Call) -> bool:
-    """Whether a command printed something that is in neither output, as with a run of an earlier Arno."""
+    """Tell whether a command printed something that is in neither output, because its result has no files for that."""
     if not (old.output and call.output) or old.output == call.output:
         return False
     if any(file.path in layout.PRINTED_FILES for file in archive.artifacts.files(call.output)):
@@ -147,6 +150,7 @@ def _lacks_printed_text(archive: Archive, old: Call, call: Call) -> bool:
 
 
 def _builders(archive: Archive, replay: Replay) -> list[Builder]:
+    """Return the runs that built the releases which a run published or, if it published none, which it read."""
     labels = replay.labels.values() or filter(None, replay.releases.values())
     return [Builder(label, run) for label in labels for run in _runs_that_built(archive, label)]
 

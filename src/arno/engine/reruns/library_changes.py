@@ -28,7 +28,8 @@ class LibraryChanges:
         named: set[tuple[str, str]] = set()
         compared: set[tuple[str, str]] = set()
         for old, new in pairs:
-            was, now = _versions(old), _versions(new)
+            was = _versions(old)
+            now = _versions(new)
             shared = was.keys() & now.keys()
             changes.update(LibraryChange(name, was[name], now[name]) for name in shared if was[name] != now[name])
             named.update((old.spec.env, name) for name in was.keys() | now.keys())
@@ -51,5 +52,6 @@ class LibraryChanges:
 
 
 def _versions(record: Record) -> dict[str, str]:
+    """Return the version of each library that a call imported, and those of Arno and of the call's image."""
     image = record.spec.image.pinned if record.spec.image else "none"
     return record.outcome.libraries | {"arno": record.spec.arno, "image": image}

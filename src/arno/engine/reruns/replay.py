@@ -18,18 +18,18 @@ class Replay:
     calls: list[Call]
     pinned: list[Pinned]
     first: int | None = None  # the position to start from; the calls before it give their recorded outputs
-    labels: dict[str, str] = field(default_factory=dict)  # what the run published
-    releases: dict[str, str | None] = field(default_factory=dict)  # what it read
+    labels: dict[str, str] = field(default_factory=dict)  # the label of each release that the run published, by name
+    releases: dict[str, str | None] = field(default_factory=dict)  # the version that it got for each label it read
     from_form: bool = False  # it was asked for in Prefect's UI
-    specs: list[Spec] = field(default_factory=list)  # of those of its calls that ran in an image
+    specs: list[Spec] = field(default_factory=list)  # the specs of the calls that ran in an image
 
     def image(self, step: str, env: str, target: str) -> Image | None:
-        """The one that the step ran in, on that target if it did run there."""
+        """Return the image that a step ran in, preferring the one on `target`, or None if the step ran in no image."""
         found = [spec for spec in self.specs if (spec.step, spec.env) == (step, env)]
         return max(found, key=lambda spec: spec.allocation.target == target).image if found else None
 
     def source(self, *names: str) -> Pinned | None:
-        """The recorded pin of a source. One that was pinned several times gives each in turn."""
+        """Return the recorded pin of a source. A source that was pinned several times gives each pin in turn."""
         found = [pin for pin in self.pinned if pin.given in names or pin.location in names]
         if len(found) > 1:
             self.pinned.remove(found[0])
@@ -44,7 +44,7 @@ class Replay:
         return {(call.name, call.position): call.output for call in self.calls}
 
     def kept(self, name: str, position: int) -> Call | None:
-        """The recorded call that stands for this one, if it comes before the first step to run again."""
+        """Return the recorded call at a position, if that comes before the first step to run again, and else None."""
         if position >= (self.first or 0):
             return None
         call = next((call for call in self.calls if (call.position, call.name) == (position, name)), None)
@@ -65,7 +65,9 @@ class Replay:
                 self._require_source(archive, ref, name, position)
 
     def _require_source(self, archive: Archive, ref: Ref, name: str, position: int) -> None:
-        if not (changes := sources.differences(archive.artifacts, ref, sources.look(archive.artifacts, ref))):
+        """Refuse a source whose files differ from the record, and name the first step that can do without it."""
+        changes = sources.differences(archive.artifacts, ref, sources.look(archive.artifacts, ref))
+        if not changes:
             return
         users = [call.position for call in self.calls if ref.whole() in call.inputs]
         earlier = {call.name for call in self.calls if call.position <= max([position, *users])}
@@ -78,7 +80,8 @@ class Replay:
                 f"To list them: arno verify {self.run}{advice}"
             )
         lines = [f"\n  {change}: {path}" for path, change in changes.items()]
-        lines[100:] = [f"\n  and {len(lines) - 100} more: arno verify {self.run}"] * (len(lines) > 100)
+        if len(lines) > 100:
+            lines[100:] = [f"\n  and {len(lines) - 100} more: arno verify {self.run}"]
         raise Refused(
             f"The source {archive.artifacts.base(ref)} is not as run {self.run} read it:{''.join(lines)}{advice}"
         )

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Rerun:
-    """For the command and for the deployment alike. Making one checks the record, and computes nothing."""
+    """A rerun, whether the command or the deployment asks for it. Making one checks the record and computes nothing."""
 
     def __init__(self, workspace: Workspace, name: str, first: str | None, ignore: Sequence[str] = ()) -> None:
         """`first` is the step to start from, and `ignore` holds patterns of the files not to compare."""
@@ -42,7 +42,7 @@ class Rerun:
         self.options.replay = self.replay
 
     def run(self, execute: Callable[[Any, dict[str, Any]], T]) -> T:
-        """`execute` is given the recorded flow and its parameters."""
+        """Load the recorded flow, call `execute` with the flow and its parameters, and return what that returns."""
         with recorded_flow(self.workspace, self.options, self.start) as flow:
             launch.set(self.options)
             return execute(flow, {name: decode(value) for name, value in self.start.parameters.items()})
@@ -59,7 +59,8 @@ class Rerun:
         """Compare what the calls of the rerun, which has ended, imported with what the recorded calls did."""
         recorded = numbered(self.replay.calls)
         records = {record.output: record for record in self.records}
-        old_records, new_outputs = [], []
+        old_records = []
+        new_outputs = []
         for use, call in numbered(self.workspace.index.calls(str(self.options.run_id))).items():
             old = recorded.get(use)
             if old and old.output and call.output and old.output != call.output:
@@ -70,7 +71,7 @@ class Rerun:
 
 
 def launch_like(workspace: Workspace, start: Start) -> Launch:
-    """A target that the run was sent to may be gone by now, and then the policy chooses."""
+    """Return the options that a recorded run was started with. Where a named target is gone, the policy chooses."""
     on = {step: to for step, to in start.on.items() if to in workspace.site.targets}
     needs = {step: dict(fields) for step, fields in start.needs.items()}
     return Launch(site=workspace.site, on=on, needs=needs, recorded=start, restricts_calls=start.restricts_calls)
@@ -78,7 +79,7 @@ def launch_like(workspace: Workspace, start: Start) -> Launch:
 
 @contextmanager
 def recorded_flow(workspace: Workspace, options: Launch, start: Start) -> Iterator[Any]:
-    """A run's flow, from its snapshot, in the folder that the run was started in."""
+    """Yield a run's flow, loaded from its snapshot, after changing to the folder that the run was started in."""
     if start.is_stand_in:
         raise Refused(f"Run {start.id} was killed before its first step, so nothing is lost. Start the flow again.")
     if not start.function or start.unrecorded:
@@ -93,12 +94,15 @@ def recorded_flow(workspace: Workspace, options: Launch, start: Start) -> Iterat
         with as_recorded(start.variables, Path(options.code_folder), start.parameters):
             with users_code(f"The recorded code of run {start.id} cannot be imported"):
                 flow = functions.load(start.function, start.code, Path(options.code_folder))
-            yield (flow if hasattr(flow, "body") else decorate(flow)).with_options(name=start.flow)
+            if not hasattr(flow, "body"):
+                flow = decorate(flow)
+            yield flow.with_options(name=start.flow)
 
 
 def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Replay, list[Record]]:
-    """Everything that the rerun relies on is checked against its signature here."""
-    storage, load = workspace.storage, workspace.keyring.load
+    """Return what a rerun takes from a run, and the records of the run's calls, all checked against signatures."""
+    storage = workspace.storage
+    keyring = workspace.keyring
     if run.state == "running":
         raise Refused(f"Run {run.id} has not ended. See: arno resume {run.id}")
     withheld.now(storage).refuse_run(run.id)
@@ -109,11 +113,18 @@ def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Repla
     calls = sorted(stored.values(), key=lambda call: (call.position, call.started))
     position = min(call.position for call, _ in labelled_calls(workspace, run.id, first)) if first else None
     address = layout.run_result(workspace.root(run.sensitivity), run.id)
-    result = load(storage, address, Result) if run.state == "done" or storage.stat(address) else Result()
+    result = keyring.load(storage, address, Result) if run.state == "done" or storage.stat(address) else Result()
     if result.withdrawn:
         raise Refused(f"Run {run.id} used data that was withdrawn, so it cannot be run again.")
     records = [workspace.record(call.output, trusted=True) for call in calls if call.output]
-    replay = Replay(run.id, calls, list(result.sources), position, dict(result.published), dict(result.releases))
-    contained = (record.spec for record in records if record.spec.image)
-    replay.specs = list({(spec.step, spec.env, spec.allocation.target): spec for spec in contained}.values())
+    replay = Replay(
+        run=run.id,
+        calls=calls,
+        pinned=list(result.sources),
+        first=position,
+        labels=dict(result.published),
+        releases=dict(result.releases),
+    )
+    in_images = (record.spec for record in records if record.spec.image)
+    replay.specs = list({(spec.step, spec.env, spec.allocation.target): spec for spec in in_images}.values())
     return replay, records

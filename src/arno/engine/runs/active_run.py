@@ -50,14 +50,15 @@ class Launch:
     planning: bool = False  # nothing is computed or published
     conversation: str | None = None
     tool: str | None = None
-    served: bool = False  # for someone in Prefect's UI
-    name: str | None = None  # that they chose for it
-    withdrawals: tuple[str, ...] = ()  # those whose data the run takes out of a collection
+    served: bool = False  # the run is carried out for someone in Prefect's UI
+    name: str | None = None  # the name that this person chose for the run
+    withdrawals: tuple[str, ...] = ()  # the withdrawals whose data the run takes out of a collection
     restricts_calls: bool = False  # every call is restricted, whatever its inputs
     run_id: str | None = None
 
     @property
     def resumes(self) -> Start | None:
+        """The start of the run that is being resumed, or None for a new run or a rerun."""
         return None if self.replay else self.recorded
 
 
@@ -69,12 +70,17 @@ under_way: list["ActiveRun"] = []
 
 
 def concerned() -> list["ActiveRun"]:
-    """The run of this thread. A thread that a flow starts is not told its run, so it may be that of any."""
+    """Return the runs that this thread may belong to: its own run if it has one, and otherwise all that are under way.
+
+    A thread that a flow starts is not told its run.
+    """
     return [run] if (run := current.get()) else list(under_way)
 
 
 def find() -> "ActiveRun | None":
-    if len(runs := concerned()) > 1:
+    """Return the run that this thread belongs to, or None outside a flow. Refuse if it could be any of several."""
+    runs = concerned()
+    if len(runs) > 1:
         raise Refused(
             "Several flows are running in this process, and this thread belongs to none. "
             "Start it with contextvars.copy_context().run."
@@ -83,7 +89,9 @@ def find() -> "ActiveRun | None":
 
 
 def require(what: str) -> "ActiveRun":
-    if not (run := current.get()):
+    """Return the current run, or refuse the call of the function `what` outside a flow."""
+    run = current.get()
+    if not run:
         raise Refused(f"{what} was called outside a flow. Call it within a function decorated with arno.flow.")
     return run
 
@@ -91,7 +99,10 @@ def require(what: str) -> "ActiveRun":
 class ActiveRun:
     def __init__(self, workspace: "Workspace", entry: Run, options: Launch, page: Page) -> None:
         self.page = page
-        self.workspace, self.entry, self.options, self.id = workspace, entry, options, entry.id
+        self.workspace = workspace
+        self.entry = entry
+        self.options = options
+        self.id = entry.id
         self.definitions = Definitions(workspace, bool(options.recorded))
         self.variables = Variables()
         self.record_start_in: Callable[[Level], None] = lambda level: None
@@ -108,7 +119,7 @@ class ActiveRun:
         self.releases: dict[str, str | None] = {}
         self.reads = dict(entry.reads)
         self.step_names: set[str] = set()
-        self.results = 0  # how many of its calls have given one
+        self.results = 0  # how many of its calls have given a result
         self.outputs: set[str] = set()  # the addresses that its calls gave
         self.cancelled = threading.Event()
         self.closed = False
@@ -173,7 +184,7 @@ class ActiveRun:
         return None if is_installed(home.name, str(home.path)) else self.original_of(home.path.parent)
 
     def note(self, calls: Iterable[Call]) -> None:
-        """Of calls as they now stand. They go into the namespace with the next `save_calls`."""
+        """Remember the present state of these calls, to be saved in the namespace by the next `save_calls`."""
         with self.lock:
             self._unsaved |= {(call.key, call.occurrence): call for call in calls}
 
@@ -184,13 +195,14 @@ class ActiveRun:
                 self._unsaved.clear()
 
     def record(self, action: str, what: str, level: Level = "internal", **more: Any) -> None:
-        """In the audit trail."""
+        """Record an event of this run in the audit trail, unless the run is only being planned."""
         own = self.entry.model_dump(include={"user", "conversation", "tool"})
         event = Event.now(action, what, run=self.id, **own | more)
         if not self.options.planning:
             self.workspace.trail.record(event, level)
 
     def has_read(self, ref: Ref) -> None:
+        """Note that the flow itself has read a Ref, which raises the run's floor to the Ref's sensitivity."""
         if os.getpid() != self._process:
             if ref.sensitivity == "restricted" and self.floor != "restricted":
                 raise Refused(f"{ref!r} was read in a process that the flow forked. Read it in the flow, or in a step.")
@@ -202,7 +214,8 @@ class ActiveRun:
             if ref.address in self.reads:
                 return
             self.reads[ref.address] = time.time()
-            # A run that is killed is taken to have read its own outputs. Of the rest, a withdrawal must find word.
+            # A run that is killed is presumed to have read its own outputs. Any other read is saved at once, so that a
+            # withdrawal finds it.
             if ref.address not in self.outputs and not self.options.planning and not self.closed:
                 self._save_entry()
 
@@ -216,13 +229,14 @@ class ActiveRun:
         return Cancelled(summary.cancelled(self.id))
 
     def check(self) -> None:
+        """Raise `Cancelled` if the run has been cancelled."""
         if self.cancelled.is_set():
             raise self.cancellation
 
 
 @contextmanager
 def entered(run: ActiveRun, calls: Caller) -> Iterator[None]:
-    """Make a run that of the flow's own code, which names none as it calls a step, `source` or `publish`."""
+    """Make `run` the current run, so that steps, `source` and `publish` find it. `calls` takes the steps' calls."""
     with ExitStack() as stack:
         variables: Any = {
             current: run,

@@ -77,7 +77,10 @@ def asker(workspace: Workspace, page: Page) -> dict[str, Any]:
     Anyone who may use Prefect can name a request or edit a waiting run. So a request counts only with a trusted
     signature, only for the parameters that were signed, and only once.
     """
-    if not page.request or workspace.index.runs_named(request_id := page.request[0]):
+    if not page.request:
+        return {}
+    request_id = page.request[0]
+    if workspace.index.runs_named(request_id):
         return {}
     try:
         address = portals.find_request(workspace.storage, request_id)

@@ -8,6 +8,8 @@ from typing import Any
 
 
 class Interrupts:
+    """A handler of SIGINT that counts the presses of Ctrl-C, and raises `KeyboardInterrupt` only for the first."""
+
     def __init__(self) -> None:
         self.count = 0
 
@@ -17,7 +19,7 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def stopping(self) -> None:
-        """The run is being stopped, for whatever reason, and that must not be cut short."""
+        """Note that the run is being stopped, for whatever reason, so that no Ctrl-C cuts that short."""
         self.count = max(self.count, 1)
 
     def are_repeated(self) -> bool:
@@ -26,7 +28,7 @@ class Interrupts:
 
 @contextmanager
 def ignoring_term() -> Iterator[None]:
-    """While a run is being stopped. Prefect sends TERM for a cancel that the run may have noticed by itself."""
+    """Ignore TERM while a run is being stopped. Prefect sends it for a cancel that the run may have noticed already."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -39,13 +41,14 @@ def ignoring_term() -> Iterator[None]:
 
 @contextmanager
 def counting() -> Iterator[Interrupts]:
-    """It leaves alone a handler that the program has set."""
+    """Count the presses of Ctrl-C, and yield the counter. A handler that the program has set is left alone."""
     handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or handler is not signal.default_int_handler:
-        is_main = threading.current_thread() is threading.main_thread()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or handler is not signal.default_int_handler:
         yield handler if isinstance(handler, Interrupts) and is_main else Interrupts()
         return
-    signal.signal(signal.SIGINT, interrupts := Interrupts())
+    interrupts = Interrupts()
+    signal.signal(signal.SIGINT, interrupts)
     try:
         yield interrupts
     finally:

@@ -1,4 +1,4 @@
-"""Where a run tells people how it goes. This page only logs, and that in `prefect/` also fills Prefect's.
+"""Where a run tells people how it goes. `Page` only logs, and `PrefectPage` also fills the run's page in Prefect.
 
 Nothing restricted may come here, and nothing here fails a run.
 """
@@ -29,7 +29,8 @@ class Task:
     computed_by: str | None = None  # the run whose result it has reused
 
     def __init__(self, page: "Page", name: str) -> None:
-        self.name, self._warnings = name, page.warnings
+        self.name = name
+        self._warnings = page.warnings
         self._said: set[str] = set()
 
     def start(self, after: Iterable["Task"]) -> None:
@@ -42,7 +43,7 @@ class Task:
         log.log(level, "%s", text)
 
     def say_once(self, text: str, level: int = logging.INFO) -> None:
-        """The calls of a large map would say the same thousands of times."""
+        """Say a text unless this task has said it before. The calls of a large map would say it thousands of times."""
         if text not in self._said and len(self._said) < _MOST_NOTICES:
             self._said.add(text)
             self.say(text, level)
@@ -58,26 +59,29 @@ class Task:
         pass
 
     def failed(self, failures: dict[int, BaseException]) -> None:
-        """The items of a large map."""
+        """Report the items of a large map that have failed, given by their indexes."""
         self.say("\n".join([f"These calls of {self.name} failed:", *listed(failures)]), logging.WARNING)
 
     def placed(self, decision: Decision, name: str) -> None:
-        """`name` is that of the call, or of its step if the whole map is placed."""
-        self.say(f"{name} → {decision.target}" + (f": {decision.reason}" if decision.considered[1:] else ""))
+        """Report which target was chosen. `name` is that of the call, or of its step if the whole map is placed."""
+        reason = f": {decision.reason}" if len(decision.considered) > 1 else ""
+        self.say(f"{name} → {decision.target}{reason}")
 
     def reused(self, attempt: Attempt) -> None:
-        """The one that computed the result."""
+        """Note that the call has reused the result which `attempt` computed."""
         self.computed_by = attempt.run
 
 
 class Page:
-    name: str | None = None  # of the flow, if it is not that of its function
+    """A whole run as people see it."""
+
+    name: str | None = None  # the flow's name, if it is not that of its function
     identity: dict[str, Any] = {}  # the fields of the run's entry that name this page
-    chosen_name: str | None = None  # of the run, if someone gave it one
+    chosen_name: str | None = None  # the run's name, if someone gave it one
     served = False  # whether someone whom Arno cannot name asked for the run
-    shows_parameters = False  # whether they were typed into the page's own form, or sent to it as they are
+    shows_parameters = False  # whether the parameters were typed into Prefect's form, or sent to Prefect openly
     is_nested = False  # whether another Prefect flow called it, and will report its error
-    most_calls: int | None = None  # how many the flow lets be under way at once
+    most_calls: int | None = None  # how many calls the flow lets be under way at once
 
     def __init__(self) -> None:
         self.warnings: dict[str, None] = {}  # in the order that they were given
@@ -86,9 +90,8 @@ class Page:
         self.parameters: dict[str, Any] = {}  # as they were asked for
         self.is_repeated = False  # whether this page has had a run before
         self.is_restricted = False  # whether the run has touched restricted data
-        self.pending_name: str | None = (
-            None  # one that is made from parameters, which the run gets if it is not restricted
-        )
+        # A name that is made from the parameters. The run gets it at its end, unless the run is restricted.
+        self.pending_name: str | None = None
         self.held_records: list[logging.LogRecord] = []  # what the flow has logged of its parameters so far
         self.notifies = False  # whether the summary is also for a schedule's `notify`
 
@@ -112,10 +115,10 @@ class Page:
         log.log(level, "%s", text)
 
     def trace(self, traceback: str) -> None:
-        """Of the error that ended the run. Whoever started it gets the error itself."""
+        """Show the traceback of the error that ended the run. Whoever started the run gets the error itself."""
 
     def warn(self, text: str) -> None:
-        """Once."""
+        """Give a warning, unless the run has given it before."""
         if text not in self.warnings:
             self.warnings[text] = None
             self.say(text, logging.WARNING)
@@ -127,9 +130,9 @@ class Page:
         """Pass on what is new since the last time."""
 
     def is_cancelled(self) -> bool:
-        """Whether someone has cancelled the run from its page."""
+        """Tell whether someone has cancelled the run from its page."""
         return False
 
     def is_stop(self, error: BaseException) -> bool:
-        """Whether an exception is a request to stop the run."""
+        """Tell whether an exception is a request to stop the run."""
         return isinstance(error, KeyboardInterrupt)

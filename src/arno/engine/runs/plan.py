@@ -30,7 +30,7 @@ _ASKING_SECONDS = 120
 def plan(
     workspace: Workspace, flow: str, body: Callable[[], Any], options: Launch
 ) -> tuple[list[dict[str, Any]], bool]:
-    """A row for each call, and whether the flow could be followed to its end."""
+    """Return a row for each call that a flow would make, and whether the flow could be followed to its end."""
     options.planning = True
     entry = Run(id="plan", project=workspace.site.project, flow=flow, user=workspace.user, started=0)
     planner = Planner(ActiveRun(workspace, entry, options, Page()))
@@ -44,7 +44,8 @@ class Planner:
     """Takes a flow's calls in place of a scheduler."""
 
     def __init__(self, run: ActiveRun) -> None:
-        self.run, self.workspace = run, run.workspace
+        self.run = run
+        self.workspace = run.workspace
         self.keys = Keys(run.workspace, run.definitions)
         self.inquiries = Inquiries(run.workspace, lambda: None, _ASKING_SECONDS)
         self.reuse = Reuse(run.workspace, self.keys, Freshness(run, self.inquiries))
@@ -61,7 +62,9 @@ class Planner:
         return futures
 
     def _plan(self, step: Step, given: dict[str, Any]) -> Ref:
-        run, definition = self.run, self.run.definitions.of(step)
+        """Add the row of one call. Return its recorded output if that is reused, and otherwise a Ref with no digest."""
+        run = self.run
+        definition = run.definitions.of(step)
         row: dict[str, Any] = {"name": step.name, "state": "run", "target": None, "reason": "", "output": None}
         self.rows.append(row)
         values = arguments.encoded(step, resolve(given))
@@ -89,7 +92,9 @@ class Planner:
                 decision = decide(self.workspace, arguments.refined(run, step, definition, request)[0])
                 reasons = "; ".join(f"{verdict.target}: {verdict.reason}" for verdict in decision.considered)
                 placement = {"target": decision.target, "reason": decision.reason or reasons}
-                self.placements[step.name, request] = placement | ({} if decision.target else {"state": "refused"})
+                if not decision.target:
+                    placement["state"] = "refused"
+                self.placements[step.name, request] = placement
             row |= self.placements[step.name, request]
         if change:
             row["reason"] = f"{change}; {row['reason']}".removesuffix("; ")

@@ -38,7 +38,8 @@ class ParameterTexts:
 
 def without_computed_label(step: Step) -> Step:
     """Return a step without its label, unless the code that is calling it spells that label out."""
-    label, frame = step.options.label, inspect.currentframe()
+    label = step.options.label
+    frame = inspect.currentframe()
     while label and frame:
         if label in _literals_of(frame.f_code):
             return step

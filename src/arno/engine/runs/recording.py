@@ -57,14 +57,14 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
                 value = encode_result(result, "The flow's return value")
             except Exception as error:
                 if not isinstance(error, TimeoutError):
-                    scheduler.settle(quietly=True)  # what is under way may finish, and is kept
+                    scheduler.settle(quietly=True)  # The calls that are under way may finish, and are kept.
                 raise
             scheduler.settle(quietly=False)
             run.check()
             scheduler.close()
             run.save_calls()
             run.record_start()
-            if page.is_repeated:  # its earlier self may have begun calls that the data no longer needs
+            if page.is_repeated:  # Before it was restarted, the run may have begun calls that it no longer needs.
                 cancel.release_leases(run.workspace, run.id)
         except BaseException as error:
             with interrupts.ignoring_term():
@@ -72,23 +72,27 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
         else:
             _warn_of_unused_overrides(run)
             page.warnings |= dict.fromkeys(run.failures)
-            said, attention = summary.bounded(run.summary), summary.bounded(run.attention)
+            said = summary.bounded(run.summary)
+            attention = summary.bounded(run.attention)
             _close(run, "done", Result(value=value, summary=said, attention=attention))
             return result
     raise failure  # outside the handler, so that a restricted error is not chained to it
 
 
 def _warn_of_unused_overrides(run: ActiveRun) -> None:
-    if not (unused := (run.options.on.keys() | run.options.needs.keys()) - run.step_names):
+    """Warn of each word of `--on` or `--needs` that names no step of the run."""
+    unused = (run.options.on.keys() | run.options.needs.keys()) - run.step_names
+    if not unused:
         return
     calls = [(call.name, call.title or call.name) for call in run.workspace.index.calls(run.id)]
     for word in sorted(unused):
-        if not any(labels.fits(word, *call) for call in calls):  # one that was reused has asked for no place
+        if not any(labels.fits(word, *call) for call in calls):  # A reused call fits without having been placed.
             known = {label for name, label in calls if word.startswith(f"{name}[")} or {name for name, _ in calls}
             run.page.warn(f"--on or --needs names {word}, and the run had no such step. {choices(word, known)}")
 
 
 def _subflow(run: ActiveRun, body: Callable[[], Any]) -> Any:
+    """Run the body of a subflow. Once the run has read restricted data, hide the text of an error from Prefect."""
     try:
         return body()
     except Exception as error:
@@ -140,6 +144,7 @@ def _open(
 
 
 def _continued(workspace: Workspace, entry: Run, user: str) -> Run:
+    """Return the entry of an earlier run as it is when `user` continues that run."""
     reads = entry.reads if entry.ended else presumed_reads(entry, workspace.index.calls(entry.id))
     pages = tuple(dict.fromkeys([*entry.earlier_prefect_ids, *filter(None, [entry.prefect_id])]))
     changes = {"state": "running", "ended": None, "error": None, "reads": reads, "earlier_prefect_ids": pages}
@@ -149,7 +154,7 @@ def _continued(workspace: Workspace, entry: Run, user: str) -> Run:
 
 
 def _left_by_serve(workspace: Workspace, page: Page) -> Run | None:
-    """The run that this page had when `arno serve` was stopped."""
+    """Return the run that this page had when `arno serve` was stopped, if there is one."""
     if not (page.served and page.is_repeated):
         return None
     runs = workspace.index.runs(None, schema.runs.c.state == "running")
@@ -157,6 +162,7 @@ def _left_by_serve(workspace: Workspace, page: Page) -> Run | None:
 
 
 def _start_recorder(run: ActiveRun, body: Callable[..., Any], bound: inspect.BoundArguments) -> StartRecorder:
+    """Give the run its parameters' texts and the recorder of its start, and begin that record."""
     defaults = {name: parameter.default for name, parameter in bound.signature.parameters.items()}
     given = [value for name, value in bound.arguments.items() if not _is_default(value, defaults[name])]
     run.parameter_texts = ParameterTexts(given)
@@ -181,7 +187,8 @@ def _is_default(value: Any, default: Any) -> bool:
 @contextmanager
 def _watched(run: ActiveRun) -> Iterator[None]:
     """Keep the run's heartbeat, and notice a cancel from the command line or from Prefect's UI."""
-    over, index = threading.Event(), run.workspace.index
+    over = threading.Event()
+    index = run.workspace.index
 
     def from_catalog() -> None:
         beat = time.monotonic()
@@ -201,7 +208,7 @@ def _watched(run: ActiveRun) -> Iterator[None]:
             if run.page.is_cancelled():
                 run.cancelled.set()
 
-    for watch in (from_catalog, from_page):  # apart, since either service may be away
+    for watch in (from_catalog, from_page):  # Each has its own thread, since either service may be away.
         threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()
     try:
         yield
@@ -211,7 +218,7 @@ def _watched(run: ActiveRun) -> Iterator[None]:
 
 
 def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: BaseException) -> BaseException:
-    """End a run that raised, and give what Prefect may see of the error."""
+    """End a run that raised, and return the error that Prefect may see."""
     presses.stopping()
     cancelled = run.page.is_stop(error) or isinstance(error, Cancelled) or run.cancelled.is_set()
     run.cancelled.set()
@@ -256,11 +263,12 @@ def _restrict_if_it_may_have_missed_restricted_data(run: ActiveRun) -> None:
 
 
 def _traceback_of(error: BaseException) -> str:
-    """Arno's own errors have none, except that of a step's code, in a note."""
+    """Return the traceback to show for an error. Arno's own errors have none, except a step's, in a note."""
     return "\n".join(getattr(error, "__notes__", [])) if isinstance(error, ArnoError) else own_traceback(error)
 
 
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
+    """Store the result and the last state of a run, and give its page the summary."""
     workspace = run.workspace
     if any(ref.sensitivity == "restricted" for ref in refs_in(result.value)):
         run.restrict()
@@ -277,5 +285,7 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
     workspace.save_run(entry)
     workspace.index.save(entry)
     said = summary.of_run(entry, result, list(run.page.warnings), run.reports)
-    portal = None if level == "restricted" else workspace.site.portal.url or portals.running(workspace.storage)
+    portal: str | None = None
+    if level != "restricted":
+        portal = workspace.site.portal.url or portals.running(workspace.storage)
     run.page.summary = replace(said, portal=portal, run=run.id)

@@ -79,7 +79,9 @@ class StartRecorder:
             self._covered = len(run.definitions.declared), len(run.variables.named)
 
     def _present(self, level: Level) -> Start:
-        run, available = self.run, self.available_variables
+        """Return the run's start as it stands now, and store the flow's code in the zone of `level`."""
+        run = self.run
+        available = self.available_variables
         function, snapshot, top = run.definitions.of_flow(self.body, run.workspace.root(level))
         named = run.definitions.variables_named_anywhere(available)
         run.variables.use(named | variables.named_in_texts(texts_in(self.parameters), available), available)
@@ -132,9 +134,11 @@ def _code_folder(options: Launch, top: Path | None) -> str | None:
 
 
 def _git(folder: Path) -> Git | None:
+    """Return the commit that a folder has checked out and whether tracked files have changed, or None without one."""
     with suppress(OSError, subprocess.SubprocessError):
         query = ["git", "-C", str(folder), "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
         lines = subprocess.run(query, capture_output=True, errors="replace", check=True, timeout=10).stdout.splitlines()
-        if (commit := lines[0].split()[-1]) != "(initial)":
+        commit = lines[0].split()[-1]
+        if commit != "(initial)":
             return Git(commit=commit, dirty=any(not line.startswith("#") for line in lines))
     return None

@@ -17,7 +17,7 @@ class Summary:
     lines: tuple[str, ...] = ()
     attention: tuple[str, ...] = ()
     reports: Mapping[str, bool] = field(default_factory=dict)  # each release's label, and whether it is restricted
-    portal: str | None = None  # the address of one that shows the run
+    portal: str | None = None  # the address of a portal that shows the run
     run: str | None = None
 
     def text(self) -> str:
@@ -26,12 +26,16 @@ class Summary:
 
 
 def bounded(lines: list[str]) -> tuple[str, ...]:
+    """Return at most `MOST_LINES` lines, each cut short if it is too long, and then a count of those left out."""
     kept = [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…" for line in lines[:MOST_LINES]]
     return (*kept, f"and {len(lines) - MOST_LINES:,} more") if len(lines) > MOST_LINES else tuple(kept)
 
 
 def of_run(run: Run, result: Result, warnings: list[str], reports: Mapping[str, bool]) -> Summary:
-    """Of one that has ended. Its error and its warnings have been made safe to show, and its result has not."""
+    """Return the summary of a run that has ended.
+
+    The run's error and the warnings have been made safe to show already. The result has not.
+    """
     if run.state == "cancelled":
         return Summary(cancelled(run.id), reports=reports)
     if run.state == "failed":
@@ -40,10 +44,11 @@ def of_run(run: Run, result: Result, warnings: list[str], reports: Mapping[str, 
     if run.sensitivity == "restricted":
         lines = (f"Its result is restricted. To see it: arno show {run.id}",)
         return Summary(headline, lines, bounded(warnings), reports)
-    if result.summary:  # which names its releases itself
+    if result.summary:  # A flow's own summary names its releases itself.
         return Summary(f"Run {run.id} is done.", result.summary, bounded([*result.attention, *warnings]), reports)
     value = json.dumps(decode(result.value), ensure_ascii=False, default=repr)
-    return Summary(headline, bounded([f"Result: {value}"] * (result.value is not None)), bounded(warnings), reports)
+    result_lines = [] if result.value is None else [f"Result: {value}"]
+    return Summary(headline, bounded(result_lines), bounded(warnings), reports)
 
 
 def cancelled(run_id: str) -> str:

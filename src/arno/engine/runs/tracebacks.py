@@ -9,6 +9,7 @@ from arno.errors import ArnoError, Refused
 
 
 def own_traceback(error: BaseException) -> str:
+    """Return the traceback of an error, with only the frames of the user's own code and its libraries."""
     report = traceback.TracebackException.from_exception(error)
     machinery = (str(Path(__file__).parents[2]), "/prefect/", "/contextlib.py", "<frozen ")
     report.stack[:] = [frame for frame in report.stack if not any(part in frame.filename for part in machinery)]
@@ -17,6 +18,7 @@ def own_traceback(error: BaseException) -> str:
 
 @contextmanager
 def users_code(what: str) -> Iterator[None]:
+    """Turn an error in the user's code into a refusal that starts with `what` and shows the traceback."""
     try:
         yield
     except ArnoError:

@@ -2,6 +2,6 @@
 
 import os
 
-# Before anything here imports Prefect, whose client reports usage otherwise.
+# These must be set before anything here imports Prefect, whose client would otherwise report its usage.
 os.environ.setdefault("DO_NOT_TRACK", "1")
 os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")

@@ -28,8 +28,10 @@ def approved(
     to: str,
     reason: str,
 ) -> str:
-    """Wait, however long, for an approver's yes. Gives the address of the petition's folder."""
-    storage, keyring, say = workspace.storage, workspace.keyring, (run.page if run else Page()).say
+    """Ask for an approval, wait however long it takes, and return the address of the petition's folder."""
+    storage = workspace.storage
+    keyring = workspace.keyring
+    page = run.page if run else Page()
     petition = Petition(
         action=action,
         subjects=subjects,
@@ -51,7 +53,8 @@ def approved(
         )
     wanted = "an approval" if petition.approvers_needed == 1 else "two approvals, since nobody has signed for the run"
     level = highest([run.floor if run else "public", *(ref.sensitivity for ref in subjects.values())])
-    folder, said = layout.approval(workspace.root(level), petition.id), ""
+    folder = layout.approval(workspace.root(level), petition.id)
+    last_news = ""
     approvals.ask(workspace.trail, folder, petition)
     for _ in pauses(longest=15):
         if run:
@@ -62,35 +65,40 @@ def approved(
                 break
         except (NotApproved, Untrusted, Damaged) as error:
             news = f"An answer is ignored: {error}"
-        if news != said:
-            say(said := news)
+        if news != last_news:
+            last_news = news
+            page.say(news)
     assert answer
     if not answer.granted:
         # The approver's reason is about the data, and stays in its zone.
         raise Shareable(
             f"{answer.approver} refused to {action}. For the reason: arno approve {petition.id[:12]} --show"
         )
-    say(f"{answer.approver} approved: {action} {petition.id[:12]}")
+    page.say(f"{answer.approver} approved: {action} {petition.id[:12]}")
     return folder
 
 
 def _is_starter_known(run: ActiveRun) -> bool:
-    """Tell whether a key says who started a run: that of this process, or that of a signed request to a serving one."""
+    """Tell whether a key shows who started a run: this process's key, or that of a served run's signed request."""
     is_served = run.page.served or run.options.served
     return not is_served or bool(run.entry.starter_key)
 
 
 def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
-    ref, level, workspace = futures.resolve(ref), as_level(to), run.workspace
+    """Copy an artifact into the lower zone `to` once that has been approved, and return the Ref of the copy."""
+    ref = futures.resolve(ref)
+    level = as_level(to)
+    workspace = run.workspace
     if not isinstance(ref, Ref) or not isinstance(reason, str) or not reason.strip():
         raise Refused("declassify takes a Ref, the lower sensitivity, and a reason for the approver.")
     if within(ref.sensitivity, level):
         raise Refused(f"{ref!r} is no more sensitive than {level} already.")
     if not ref.digest:  # while planning
         return Ref(f"{workspace.root(level)}/unknown", "")
-    artifacts, storage = workspace.artifacts, workspace.storage
+    artifacts = workspace.artifacts
+    storage = workspace.storage
     whole = artifacts.manifest(ref)
-    # Of a path within an artifact, only the files are let through: the value may speak of the rest.
+    # For a path within an artifact only the files are copied, because the value may reveal the rest of the artifact.
     value = None if ref.subpath else whole.value
     if not all(within(inner.sensitivity, level) for inner in refs_in(value)):
         raise Refused(f"The value of {ref!r} holds Refs above {level}. Declassify each of those, or a path within it.")
@@ -102,9 +110,9 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
         copy.digest,
         ref.subpath,
     )
-    at = Folder(output.address).origin
-    # These very bytes are in the lower zone already, so there is nothing left to approve.
-    origin = workspace.keyring.load(storage, at, Declassification) if storage.stat(at) else None
+    origin_address = Folder(output.address).origin
+    # If the copy has an origin, these very bytes are in the lower zone already, and nothing is left to approve.
+    origin = workspace.keyring.load(storage, origin_address, Declassification) if storage.stat(origin_address) else None
     if run.options.planning:
         return output if origin else Ref(output.address, "")
     if ref.sensitivity == "restricted":
@@ -112,19 +120,19 @@ def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
     origin = origin or Declassification(
         output=output.whole(),
         input=ref.whole(),
-        approval=approved(workspace, run, "declassify", {"data": ref}, level, reason),
+        approval=approved(workspace, run, "declassify", subjects={"data": ref}, to=level, reason=reason),
         user=run.entry.user,
         created=time.time(),
     )
     if ref.sensitivity == "restricted":
         workspace.restrictions.declassify(copy.files)
     sources.copy(storage, artifacts.base(ref), copy, output, artifacts.executable(ref))
-    if not storage.stat(at):
+    if not storage.stat(origin_address):
         copy.save(storage, Folder(output.address).manifest)
-        workspace.keyring.save(storage, at, origin, {output.address: output.digest})
+        workspace.keyring.save(storage, origin_address, origin, {output.address: output.digest})
         detail = f"to {level}, approved as request {origin.approval.rpartition('/')[2][:12]}"
         run.record(
             "declassify", output.digest[:12], ref.sensitivity, detail=detail, digests=(ref.digest, output.digest)
         )
-    workspace.index.write(output.address, lambda c: link(c, output.address, [origin.input.address]))
+    workspace.index.write(output.address, lambda connection: link(connection, output.address, [origin.input.address]))
     return output

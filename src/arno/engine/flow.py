@@ -16,6 +16,8 @@ R = TypeVar("R")
 
 
 class InertFlow:
+    """What `@flow` returns in a worker. It lets the flow's module be imported, and refuses to be called."""
+
     def __init__(self, body: Callable[..., Any]) -> None:
         functools.update_wrapper(self, body)
 

@@ -1,4 +1,4 @@
-"""What `submit` and `map` give, and finding such things in a step's arguments."""
+"""The futures that `submit` and `map` return, and replacing futures in a step's arguments with their results."""
 
 from abc import ABC
 from collections.abc import Callable
@@ -13,11 +13,11 @@ _LISTED = 20
 
 
 class Pending(ABC):  # noqa: B024
-    """Something with `result` and `add_done_callback`. Prefect's own futures are registered as such."""
+    """Any future that has `result` and `add_done_callback`. Prefect's own futures are registered as subclasses."""
 
 
 class Whole(ABC):  # noqa: B024
-    """An argument of `map` that every call gets whole, by its `unwrap`. Prefect's `unmapped` is registered as such."""
+    """An argument of `map` whose `unwrap()` every call gets whole. Prefect's `unmapped` is registered as a subclass."""
 
 
 class StepFuture(Pending):
@@ -27,7 +27,7 @@ class StepFuture(Pending):
         self.reused = False  # once it has ended: whether the result is a recorded one, and nothing was computed
 
     def wait(self, timeout: float | None = None) -> None:
-        # In short waits, since a flow's time limit cannot reach a thread that is blocked.
+        # The waits are short, since a flow's time limit cannot interrupt a thread that is blocked.
         while not self.outcome.done() and not wait([self.outcome], 0.5 if timeout is None else timeout).done:
             if timeout is not None:
                 return
@@ -35,7 +35,8 @@ class StepFuture(Pending):
     def result(self, timeout: float | None = None, raise_on_failure: bool = True) -> Any:
         self.seen = True
         self.wait(timeout)
-        if (error := self.outcome.exception(0)) and raise_on_failure:
+        error = self.outcome.exception(0)
+        if error and raise_on_failure:
             raise error
         return error or self.outcome.result()
 
@@ -67,24 +68,30 @@ class StepFutures(list[Any]):
 
 
 def _gist(error: object) -> str:
-    """Its first line, with the next if the first only leads up to it."""
+    """Return the first line of an error, together with the second if the first ends in a colon."""
     first, _, rest = str(error).partition("\n")
     return f"{first} {rest.strip().splitlines()[0]}" if first.endswith(":") and rest.strip() else first
 
 
 def listed(failures: dict[int, Any]) -> list[str]:
-    """A line for each of the first few failed items."""
+    """Return a line for each of the first few failed items, and one that counts the rest."""
     lines = [f"  item {index}: {_gist(error)}" for index, error in sorted(failures.items())]
-    lines[_LISTED:] = [f"  and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
+    if len(lines) > _LISTED:
+        return [*lines[:_LISTED], f"  and {len(lines) - _LISTED} more"]
     return lines
 
 
 def resolve(value: Any, future: Callable[[Any], Any] = lambda future: future.result(), depth: int = 0) -> Any:
-    """A copy of a value with each future in it replaced, by default with its result."""
-    if value is None or isinstance(value, int | float | str | Ref) or depth > MAX_DEPTH + 1:  # `encode` refuses that
+    """Return a copy of a value with each future replaced by what `future` makes of it: by default, its result."""
+    if value is None or isinstance(value, int | float | str | Ref):
+        return value
+    if depth > MAX_DEPTH + 1:  # `encode` will refuse a value that is nested so deeply.
         return value
     if isinstance(value, StepFutures | Pending):
         return future(value)
     if isinstance(value, list) or type(value) is tuple:
-        return (tuple if isinstance(value, tuple) else list)([resolve(item, future, depth + 1) for item in value])
-    return {key: resolve(item, future, depth + 1) for key, item in value.items()} if type(value) is dict else value
+        items = [resolve(item, future, depth + 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if type(value) is dict:
+        return {key: resolve(item, future, depth + 1) for key, item in value.items()}
+    return value

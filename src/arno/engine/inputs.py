@@ -32,7 +32,7 @@ def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, 
     `copy_of` names the origin of a download, as `origin@revision`: the files are then copied into the namespace, once,
     under that name.
     """
-    return _pin(location, sensitivity, copy_of, None)
+    return _pin(location, sensitivity, copy_of, choice=None)
 
 
 def listing(
@@ -48,23 +48,25 @@ def listing(
     Patterns are those of .gitignore. A file that cannot be read, has over `largest` bytes or was withdrawn is listed
     with no digest.
     """
-    patterns = ([each] if isinstance(each, str) else list(each) for each in (include, exclude))
-    return _pin(location, sensitivity, None, Choice(next(patterns), next(patterns), largest))
+    included = [include] if isinstance(include, str) else list(include)
+    excluded = [exclude] if isinstance(exclude, str) else list(exclude)
+    return _pin(location, sensitivity, copy_of=None, choice=Choice(included, excluded, largest))
 
 
 def release(label: str, missing_ok: bool = False) -> dict[str, Ref]:
-    """The parts of a release, given as `name@3`, or as `name` for the newest. A rerun gets the version that was read.
+    """Return the parts of a release: `name@3`, or `name` for the newest. A rerun gets the version that was read.
 
     With `missing_ok`, a name that has no release, or whose newest was withdrawn, has no parts.
     """
     found = look_up(label, missing_ok)
-    if found and (found.sensitivity == "restricted" or not runs.concerned()):  # a run's record has the others
+    # Within a run, the run's own record is enough for a release that is not restricted.
+    if found and (found.sensitivity == "restricted" or not runs.concerned()):
         record_read("get", found, digests=found.digests)
     return dict(found.parts) if found else {}
 
 
 def record_read(action: str, found: Release, **more: Any) -> None:
-    """In the audit trail. A worker has no key to sign with."""
+    """Record in the audit trail that a release was read. A worker records nothing, since it has no key to sign with."""
     if job.in_worker:
         return
     if run := runs.find():
@@ -73,14 +75,20 @@ def record_read(action: str, found: Release, **more: Any) -> None:
 
 
 def look_up(label: str, missing_ok: bool = False) -> Release | None:
-    run, storage = runs.find(), artifacts.current().storage
+    """Return the release that a label names, and note it in the current run. Return None if there is none to read."""
+    run = runs.find()
+    storage = artifacts.current().storage
     tracking.read_release = job.in_worker
+    # A rerun reads the version that the first run read. That is None if the first run found no release.
     exact = run.options.replay.releases.get(label, label) if run and run.options.replay else label
     found = None
-    if exact is not None and not (missing_ok and "@" not in exact and not releases.versions(storage, exact)):
-        warn = run.page.warn if run else releases.log.warning
-        found = releases.checked(storage, exact, missing_ok and exact == label, warn)
-    found = None if found and found.withdrawn else found
+    if exact is not None:
+        is_allowed_absence = missing_ok and "@" not in exact and not releases.versions(storage, exact)
+        if not is_allowed_absence:
+            warn = run.page.warn if run else releases.log.warning
+            found = releases.checked(storage, exact, missing_ok and exact == label, warn)
+    if found and found.withdrawn:
+        found = None
     if run and found and found.sensitivity == "restricted":
         run.restrict()
     if run:
@@ -93,10 +101,14 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
         raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
     if not isinstance(location, str | os.PathLike):
         raise Refused(f"source() takes a folder, a file or a URI, not a {type(location).__name__}.")
-    location = trimmed(location) if isinstance(location, str) else location
-    run, store = runs.find(), artifacts.current()
-    site, access = run.workspace.site if run else Site.load(), store.storage.access
-    given, where = os.fspath(location), _located(location, access)
+    if isinstance(location, str):
+        location = trimmed(location)
+    run = runs.find()
+    store = artifacts.current()
+    site = run.workspace.site if run else Site.load()
+    access = store.storage.access
+    given = os.fspath(location)
+    where = _located(location, access)
     origin = (copy_of or "").rpartition("@")[0]
     if ref := recorded_source(given, where, origin):
         return ref
@@ -117,26 +129,32 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
 
 
 def recorded_source(*names: str) -> Ref | None:
-    """In a rerun, the pin that the first run made of a location, or of a download without its `@revision`.
+    """In a rerun, return the pin that the first run made of a location, or of a download without its `@revision`.
 
     A flow that asks this first need not download anything again. Outside a rerun it gives None.
     """
     run = runs.find()
-    if run and run.options.replay and (pin := run.options.replay.source(*names)):
-        pinning.check_recorded_pin(run, pin.ref)
-        _note_source(run, pin)
-        return pin.ref
-    return None
+    if not (run and run.options.replay):
+        return None
+    pin = run.options.replay.source(*names)
+    if not pin:
+        return None
+    pinning.check_recorded_pin(run, pin.ref)
+    _note_source(run, pin)
+    return pin.ref
 
 
 def _note_source(run: runs.ActiveRun, pin: Pinned) -> None:
+    """Add a pin to the run's sources. The first pin of a restricted source also goes into the audit trail."""
     if pin.ref.sensitivity == "restricted" and all(each.ref.address != pin.ref.address for each in run.sources):
         run.record("read", pin.ref.address, "restricted", digests=(pin.ref.digest,))
     run.sources.append(pin)
 
 
 def _located(location: str | os.PathLike[str], access: Access) -> str:
-    where, run = sources.normalise(location, access), runs.find()
+    """Return the normal form of the location that a flow means."""
+    where = sources.normalise(location, access)
+    run = runs.find()
     if run and run.options.recorded and run.options.code_folder:
         # A recorded flow runs from a copy, and what it names beside its own file is beside the original.
         rest = beneath(where, run.options.code_folder)

@@ -14,8 +14,9 @@ def _hints(body: Callable[..., Any]) -> dict[str, Any]:
 
 
 def declared(body: Callable[..., Any]) -> dict[str, tuple[Any, Any]]:
-    """Each one's type and default. One with no annotation takes the type of its default."""
-    hints, found = _hints(body), {}
+    """Return the type and the default of each parameter. A parameter with no annotation has the type of its default."""
+    hints = _hints(body)
+    found: dict[str, tuple[Any, Any]] = {}
     for name, parameter in inspect.signature(body).parameters.items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             guess = str if parameter.default in (parameter.empty, None) else type(parameter.default)

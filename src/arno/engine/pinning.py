@@ -34,7 +34,7 @@ class PinRequest:
 
 
 def pin(site: Site, storage: Storage, run: ActiveRun | None, request: PinRequest) -> Ref:
-    """Pin a source. It is restricted if the request says so, if the flow is, or if it holds data that was before."""
+    """Pin a source. It is restricted if the request or the flow is, or if it holds data that was pinned so before."""
     restrictions = run.workspace.restrictions if run else Restrictions(storage)
     restrictions.refresh()
     floor: Level = run.floor if run else "public"
@@ -78,6 +78,7 @@ def check_recorded_pin(run: ActiveRun, ref: Ref) -> None:
 
 
 def _require_protected(site: Site, storage: Storage, location: str) -> None:
+    """Refuse a remote source whose restricted data would travel unprotected."""
     if not storage.local(location):
         url = site.s3.endpoint_in_use if location.startswith("s3://") else location
         transport.require_protected(url, "The source", "its restricted data")
@@ -86,6 +87,7 @@ def _require_protected(site: Site, storage: Storage, location: str) -> None:
 def _scan(
     storage: Storage, run: ActiveRun | None, request: PinRequest, level: Level, restrictions: Restrictions
 ) -> Scan:
+    """List and hash the files of a source."""
     levels: list[Level] = [level]
     if level != "restricted" and not restrictions.is_empty and "restricted" in storage.access.zones:
         levels = ["restricted", level] if restrictions.holds_place(request.location) else [level, "restricted"]
@@ -113,6 +115,7 @@ def _known_as_restricted(found: Scan, request: PinRequest, restrictions: Restric
 
 
 def _restrict_for(run: ActiveRun, found: Scan, known: list[str]) -> None:
+    """Restrict a run because a source holds the `known` restricted files, and warn the user."""
     run.restrict()
     news = "A source is restricted, because it holds data that was pinned as restricted before."
     if len(known) < len(found.files):

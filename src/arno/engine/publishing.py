@@ -37,12 +37,15 @@ def publish(
     from arno.engine import releasing
     from arno.engine.workspace import Workspace
 
-    name = as_name(name.strip() if isinstance(name, str) else name, "release")
+    if isinstance(name, str):
+        name = name.strip()
+    name = as_name(name, "release")
     if keep is not None and keep < 0:
         raise Refused(f"keep is {keep}; give the number of earlier versions to keep.")
     run = runs.find()
     if run:
-        parts = futures.resolve(dict(parts)) if isinstance(parts, Mapping) else parts
+        if isinstance(parts, Mapping):
+            parts = futures.resolve(dict(parts))
         run.check()
         run.save_calls()
     if not isinstance(parts, Mapping) or not all(isinstance(ref, Ref) for ref in parts.values()):
@@ -51,7 +54,7 @@ def publish(
         raise Refused(f"There is nothing to publish as {name}: publish was given no parts.")
     if run and run.options.planning:
         return name
-    if run and run.options.replay:  # a rerun never moves a name
+    if run and run.options.replay:  # A rerun never makes a new version of a release.
         return run.published.setdefault(name, run.options.replay.labels.get(name, name))
     workspace = run.workspace if run else Workspace(patient=True)
     for part, ref in parts.items():
@@ -82,7 +85,8 @@ def publish(
 
         if run:
             run.restrict()
-        draft = draft.model_copy(update={"approval": approved(workspace, run, "publish", draft.parts, name, "")})
+        approval = approved(workspace, run, "publish", subjects=draft.parts, to=name, reason="")
+        draft = draft.model_copy(update={"approval": approval})
     label = releasing.append(workspace, draft, replacing).label
     if run:
         run.published[name] = label
@@ -120,7 +124,8 @@ def summarize(text: str, attention: Iterable[str] = (), notify: bool = False) ->
     lines = [attention] if isinstance(attention, str) else list(attention)
     if not all(isinstance(each, str) for each in (text, *lines)):
         raise Refused("summarize takes a text, and a list of texts for what needs attention.")
-    if not (run := runs.find()):
+    run = runs.find()
+    if not run:
         raise Refused("summarize was called outside a flow. Call it within a function decorated with arno.flow.")
     run.summary += text.splitlines()
     run.attention += lines

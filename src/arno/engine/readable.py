@@ -22,4 +22,5 @@ def withheld_from(run: runs.ActiveRun) -> Withheld:
 
 
 def _may_read_unchecked(run: runs.ActiveRun, ref: Ref) -> bool:
+    """Tell whether a Ref is one of the run's own outputs, or the run is one that prunes withdrawn data."""
     return ref.address in run.outputs or bool(run.options.withdrawals)

@@ -18,7 +18,8 @@ from arno.namespace import bundles, layout, releases
 from arno.namespace.history import Release
 from arno.ref import Ref
 
-_WRITING_SECONDS = 60  # a version that has had its number for so long and is not written belongs to a run that died
+# A version that has had its number for this long, and is still not written, belongs to a run that died.
+_WRITING_SECONDS = 60
 
 
 class _BeingWritten(Exception):
@@ -40,7 +41,7 @@ def append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] | 
 
 
 def _is_written_soon(workspace: Workspace, name: str, version: int) -> bool:
-    """Wait for a version that has its number, for as long as the run that publishes it may still write it."""
+    """Wait for a numbered version while the run that publishes it may still write it, and tell whether it did."""
     run = next((each.run for each in workspace.index.releases() if each.label == f"{name}@{version}"), None)
     deadline = time.monotonic() + _WRITING_SECONDS
     while version not in releases.versions(workspace.storage, name):
@@ -51,6 +52,7 @@ def _is_written_soon(workspace: Workspace, name: str, version: int) -> bool:
 
 
 def _require_newest(workspace: Workspace, name: str, version: int, expected: Mapping[str, Ref]) -> None:
+    """Raise `Superseded` unless `version` of a release has the expected parts. Version 0 stands for no release."""
     newest = releases.load(workspace.storage, f"{name}@{version}", withdrawn_too=True) if version else None
     parts = newest.parts if newest and not newest.withdrawn else {}
     if parts != dict(expected):
@@ -61,9 +63,15 @@ def _require_newest(workspace: Workspace, name: str, version: int, expected: Map
 
 
 def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] | None, abandoned: int) -> Release:
-    """The catalog gives out the number, and the namespace is written after that transaction."""
-    storage, table, name = workspace.storage, schema.releases, f"release {draft.project}/{draft.name}"
-    _ = workspace.keyring.signer  # made on first use
+    """Try once to publish a draft, and return the release. If the newest version is the same, return that instead.
+
+    The catalog gives out the number, and the namespace is written after that transaction. `abandoned` is a version
+    that was numbered and never written, and is not waited for again.
+    """
+    storage = workspace.storage
+    table = schema.releases
+    name = f"release {draft.project}/{draft.name}"
+    _ = workspace.keyring.signer  # The signing key is made on first use.
     stored = releases.versions(storage, draft.name)
     trusted = stored and releases.is_trusted(storage, workspace.keyring, stored[max(stored)])
     release = releases.load(storage, f"{draft.name}@{max(stored)}", withdrawn_too=True) if trusted else None
@@ -74,7 +82,7 @@ def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] |
         draft = draft.model_copy(update={"bundle": hashlib.sha256(bundle).hexdigest()})
 
         def number(connection: sa.Connection) -> Release:
-            """Either the namespace or the catalog may know of the newest version."""
+            """Number the draft and index it. Either the namespace or the catalog may know of the newest version."""
             where = table.c.project == draft.project, table.c.name == draft.name
             indexed = next(iter(select(connection, Release, *where, order=[table.c.version.desc()], limit=1)), None)
             is_unwritten = indexed and indexed.version > max(stored, default=0)
@@ -85,7 +93,8 @@ def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] |
                 raise _BeingWritten(indexed.version)
             else:
                 version = max([indexed.version if indexed else 0, *stored]) + 1
-            store(connection, numbered := draft.model_copy(update={"version": version}))
+            numbered = draft.model_copy(update={"version": version})
+            store(connection, numbered)
             return numbered
 
         release = workspace.index.write(name, number)
@@ -95,10 +104,10 @@ def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] |
             workspace.keyring.save(storage, address, release, {part: ref.digest for part, ref in release.parts.items()})
             workspace.trail.record(release.event, release.sensitivity)
     found = release
-    workspace.index.write(name, lambda c: store(c, found))
+    workspace.index.write(name, lambda connection: store(connection, found))
     try:
         gathering.keep(workspace, release)
-    except Exception as error:  # the release is made, and the error's text may be restricted
+    except Exception as error:  # The release stands. Only the error's type is logged, as its text may be restricted.
         logging.getLogger("arno").warning(
             "%s has no report (%s). See: arno show %s --html", release.label, type(error).__name__, release.label
         )
@@ -111,17 +120,20 @@ def _says_the_same(old: Release, new: Release) -> bool:
 
 
 def _same(workspace: Workspace, old: Release, new: Release) -> bool:
+    """Tell whether an existing release can stand for a new one, so that no other version is needed."""
+
     def contents(release: Release) -> Any:
         return release.sensitivity, {part: (ref.digest, ref.subpath) for part, ref in release.parts.items()}
 
     def paths(release: Release) -> dict[str, str]:
-        """A digest does not tell a file from a folder that holds only that file."""
+        """Return each part's inner path. A digest does not tell a file from a folder that holds only that file."""
         return {part: workspace.artifacts.inner(ref) for part, ref in release.parts.items()}
 
     if not _says_the_same(old, new):
         return False
+    if contents(old) != contents(new):
+        return False
+    if old.parts == new.parts:
+        return True
     # Parts that were computed again because the old files are gone make a new version, or the name would serve nothing.
-    return contents(old) == contents(new) and (
-        old.parts == new.parts
-        or (all(map(workspace.artifacts.is_whole, old.parts.values())) and paths(old) == paths(new))
-    )
+    return all(map(workspace.artifacts.is_whole, old.parts.values())) and paths(old) == paths(new)

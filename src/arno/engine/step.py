@@ -52,7 +52,8 @@ class Step:
             raise Refused(f"needs of step {options.name} must be a Needs, or a function that gives one.")
         if options.id is not None and (options.version is None or not isinstance(options.id, str) or not options.id):
             raise Refused(f"The id of step {options.name} must be a text, as in 'lab.train', and go with a version.")
-        minutes, calls = options.timeout_minutes, options.calls_per_job
+        minutes = options.timeout_minutes
+        calls = options.calls_per_job
         if minutes is not None and (type(minutes) not in (int, float) or not 0 < minutes < math.inf):
             raise Refused(f"timeout_minutes of step {options.name} is {minutes!r}. Give a number above 0.")
         if calls is not None and (type(calls) is not int or calls < 1):
@@ -64,24 +65,30 @@ class Step:
         functools.update_wrapper(self, body, updated=())
         files = [options.files] if isinstance(options.files, str | os.PathLike) else options.files
         self.files = tuple(os.fspath(file) for file in files)
-        self.body, self.options, self.name = body, replace(options, files=self.files), options.name
+        self.body = body
+        self.options = replace(options, files=self.files)
+        self.name = options.name
         self.title = titled(options.name, options.label)
         self.version = None if options.version is None else str(options.version)
         signature = inspect.signature(body)
-        self.signature = signature.replace(parameters=list(signature.parameters.values())[takes_context(signature) :])
+        parameters = list(signature.parameters.values())
+        if takes_context(signature):  # The worker passes the context, so the flow does not.
+            parameters = parameters[1:]
+        self.signature = signature.replace(parameters=parameters)
         self.floats = floats.parameters(self.signature)
 
     def __repr__(self) -> str:
         return f"<step {self.name}{self.signature}>"
 
     def with_options(self, **changes: Any) -> "Step":
-        """The same step with other options of `@step`.
+        """Return the same step with other options of `@step`.
 
         `on="TARGET"` sends it to that target. `label="base model"` is shown beside its name, to tell its calls apart.
         """
         known = [field.name for field in fields(Options)]
         if unknown := changes.keys() - known:
-            raise Refused(f"A step has no option {(name := unknown.pop())}. {choices(name, known)}")
+            name = unknown.pop()
+            raise Refused(f"A step has no option {name}. {choices(name, known)}")
         return Step(self.body, replace(self.options, **changes))
 
     def __call__(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> Ref:
@@ -100,23 +107,26 @@ class Step:
         return self._caller().submit(self, self._items(args, kwargs), wait_for, is_map=True)
 
     def bind(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a call's arguments by name, with defaults filled in, and with integers as floats where declared."""
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise Refused(f"Step {self.name}{self.signature} cannot take these arguments: {error}") from None
         bound.apply_defaults()
-        return {name: floats.widened(it) if name in self.floats else it for name, it in bound.arguments.items()}
+        return {
+            name: floats.widened(value) if name in self.floats else value for name, value in bound.arguments.items()
+        }
 
     def needs_for(self, arguments: dict[str, Any]) -> Needs:
-        """A function of the arguments may name just those that it wants."""
+        """Return what a call needs. If `needs` is a function, it may take just those arguments that it wants."""
         needs = self.options.needs
         if needs is None or isinstance(needs, Needs):
             return needs or Needs()
         wanted = inspect.signature(needs).parameters.values()
-        named = [p.name for p in wanted if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        named = [each.name for each in wanted if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
         if len(named) == len(wanted) and set(named) <= arguments.keys():
             answer = needs(**{name: arguments[name] for name in named})
-        elif any(p.kind == p.VAR_KEYWORD for p in wanted) and set(named) <= arguments.keys():
+        elif any(each.kind == each.VAR_KEYWORD for each in wanted) and set(named) <= arguments.keys():
             answer = needs(**arguments)
         else:
             bound = inspect.BoundArguments(self.signature, arguments)
@@ -130,14 +140,15 @@ class Step:
             raise Refused(
                 f"Step {self.name} was called within a step. Call it from the flow, or share a plain function."
             )
-        if not (found := caller.get()):
+        found = caller.get()
+        if not found:
             raise Refused(
                 f"Step {self.name} was called outside a flow. Call it within a function decorated with arno.flow."
             )
         return found
 
     def _items(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """The arguments of each call of a map."""
+        """Return the arguments of each call of a map."""
         given = {name: _unwrapped(value) for name, value in [*enumerate(args), *kwargs.items()]}
         lengths = {len(items) for mapped, items in given.values() if mapped}
         if len(lengths) != 1:
@@ -146,16 +157,19 @@ class Step:
         calls = []
         for index in range(lengths.pop()):
             values = {name: items[index] if mapped else items for name, (mapped, items) in given.items()}
-            calls.append(self.bind([values[n] for n in range(len(args))], {name: values[name] for name in kwargs}))
+            positional = [values[position] for position in range(len(args))]
+            keywords = {name: values[name] for name in kwargs}
+            calls.append(self.bind(positional, keywords))
         return calls
 
 
 def _unwrapped(value: Any) -> tuple[bool, Any]:
-    """Whether an argument is mapped over, as Prefect decides it, and its items or its value."""
+    """Return True and the items of an argument that is mapped over, or else False and its value, as Prefect decides."""
     if isinstance(value, Whole):
         return False, value.unwrap()  # type: ignore[attr-defined]
-    mapped = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    return mapped, list(value) if mapped else value
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        return True, list(value)
+    return False, value
 
 
 class Caller(Protocol):

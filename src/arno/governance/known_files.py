@@ -36,10 +36,11 @@ class Name(NamedTuple):
 
     @property
     def hash(self) -> str:
-        """What a withdrawal keeps of the name, in order to be found again when the file and its pins are gone."""
+        """The hash that a withdrawal keeps of the name, so that it can be found when the file and its pins are gone."""
         return fingerprint("withdrawn", self.word if self.is_digest else self.location)
 
     def abbreviates(self, digest: str) -> bool:
+        """Tell whether the name is the start of a digest, and is long enough to stand for it."""
         return self.is_digest and len(self.word) >= SHORTEST_DIGEST and digest.startswith(self.word)
 
 
@@ -79,9 +80,12 @@ def known_files(archives: Iterable[Archive], name: Name) -> KnownFiles:
 
 
 def present_contents(archive: Archive, location: str, folder_too: bool = False) -> set[str]:
-    """Return the SHA-256 that a file has now. Empty files are all alike, and are never withdrawn."""
+    """Return the SHA-256 that a file has now or, with `folder_too`, that of each file in a folder.
+
+    Empty files are left out: they are all alike, and are never withdrawn.
+    """
     storage = archive.storage
-    if location.startswith("hf://"):  # Only its copy is Arno's concern.
+    if location.startswith("hf://"):  # Only the copy of a download is Arno's concern.
         return set()
     with suppress(PermissionError):
         if stat := storage.stat(location):
@@ -92,6 +96,7 @@ def present_contents(archive: Archive, location: str, folder_too: bool = False) 
 
 
 def _sort_pin(found: KnownFiles, archive: Archive, name: Name, pin: Ref) -> None:
+    """Add the files of one pinned source to `found`, each according to whether the name covers it."""
     manifest = Manifest.load(archive.storage, Folder(pin.address).manifest)
     base = manifest.location or str(manifest.copy_of)
     files = {KnownFile(join(base, file.path), file.sha256): file.path for file in manifest.files if file.size}
@@ -122,6 +127,7 @@ def _sort_pin(found: KnownFiles, archive: Archive, name: Name, pin: Ref) -> None
 
 
 def _sort_file(found: KnownFiles, archive: Archive, name: Name, file: KnownFile) -> None:
+    """Add one file to `found`: as the named file, as a file in the named folder, or as a user's file elsewhere."""
     path_within = beneath(file.path, name.location)
     if path_within == "" or name.abbreviates(file.sha256):
         found.named.add(file)

@@ -1,4 +1,4 @@
-"""Who was given a file: what the events of the audit trail have in place of its name."""
+"""Finding who was given a file, by the digests that the events of the audit trail have in place of its name."""
 
 from arno.catalog.archive import Archive
 from arno.catalog.audit import ACTIONS, Traces
@@ -12,7 +12,7 @@ from arno.namespace import layout, releases, withdrawals
 def traces_of(archive: Archive, word: str) -> Traces:
     """Return the traces of a file or a folder, given its path, its name in a collection, or its SHA-256.
 
-    An action or a release goes before a file of the same name, which `./NAME` then stands for.
+    A word that names an action or a release is not taken for a file. `./NAME` stands for a file of such a name.
     """
     if word in ACTIONS or word.partition("@")[0] in releases.names(archive.storage):
         return Traces()
@@ -48,5 +48,6 @@ def _with_what_was_made(order: Order, files: set[str]) -> Traces:
 
 
 def _endings(path: str) -> list[str]:
+    """Return every ending of a path: `a/b/c`, `b/c` and `c` for `a/b/c`."""
     names = path.split("/")
     return ["/".join(names[start:]) for start in range(len(names))]

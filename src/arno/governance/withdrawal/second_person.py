@@ -16,7 +16,10 @@ class AwaitsApproval(ArnoError):
 
 
 def _scope(order: Order) -> str:
-    """With the earlier withdrawals of it, so that one approval is not used again after a lift."""
+    """Return a fingerprint of what an order withdraws, which is what the approver agrees to.
+
+    It includes the earlier withdrawals of the same data, so that one approval cannot be used again after a lift.
+    """
     orders = (each.order for each in withdrawals.everything(order.archive.storage, order.archive.keyring))
     named = order.contents | order.artifacts
     earlier = [each.id for each in orders if named.intersection([*each.contents, *each.artifacts])]
@@ -24,8 +27,9 @@ def _scope(order: Order) -> str:
 
 
 def require(order: Order, reason: str) -> None:
-    """Note in the order who approved it, or ask for that and raise."""
-    archive, keyring = order.archive, order.archive.keyring
+    """Note an order's approval in the order, if the site requires one. Without it, ask and raise `AwaitsApproval`."""
+    archive = order.archive
+    keyring = archive.keyring
     if not (archive.site.approve_withdrawals and order.needs_giving):
         return
     if not reason.strip():
@@ -43,7 +47,8 @@ def require(order: Order, reason: str) -> None:
         artifacts=tuple(sorted(order.artifacts)),
     )
     others = approvals.others_than(petition.askers(keyring), archive.site, keyring)
-    folder, answer = layout.approval(archive.root(order.level), petition.id), None
+    folder = layout.approval(archive.root(order.level), petition.id)
+    answer = None
     if not archive.storage.stat(approvals.petition_at(folder)):
         approvals.ask(archive.trail, folder, petition)
     with suppress(NotApproved, Untrusted, Damaged):

@@ -20,7 +20,8 @@ from arno.namespace.withdrawals import Standing
 
 @dataclass(frozen=True)
 class Subjects:
-    by_project: list[Subject]  # In the order of the archives that were given. One that is false names nothing there.
+    # These are in the order of the archives that were given. A subject is false if the word names nothing there.
+    by_project: list[Subject]
     shared_files: list[str] = field(default_factory=list)  # Files of a folder that stay, since other folders have them.
 
 
@@ -42,6 +43,7 @@ def named(archives: Sequence[Archive], what: str, widen: bool = False) -> Subjec
 
 
 def _in_force(archive: Archive) -> list[Standing]:
+    """Return the withdrawals of a project that have not been lifted."""
     return [each for each in withdrawals.everything(archive.storage, archive.keyring) if each.state != "lifted"]
 
 
@@ -56,7 +58,11 @@ def _of_withdrawal(named_one: Standing, standings: list[Standing], widen: bool) 
 
 
 def _files(archives: Sequence[Archive], name: Name, standings: list[list[Standing]]) -> Subjects:
-    """A file that is gone is known only by its pins, and those of one project may tell of a copy in another."""
+    """Return the subject of withdrawing a file or a folder, for each project.
+
+    The projects are searched together: a file that is gone is known only by its pins, and the pins of one project may
+    tell of a copy in another.
+    """
     known = known_files(archives, name)
     earlier = [each for of_project in standings for each in of_project if each.order.subject == name.hash]
     withdrawn = set().union(*(each.barred for each in earlier))
@@ -74,6 +80,8 @@ def _files(archives: Sequence[Archive], name: Name, standings: list[list[Standin
 
 
 def _subject(name: str, contents: set[str], artifacts: set[str], standings: list[Standing]) -> Subject:
+    """Return a subject, together with those of a project's withdrawals that concern the same data."""
+
     def is_of_the_same_data(standing: Standing) -> bool:
         order = standing.order
         if order.subject == name and (standing.barred or not order.contents):
@@ -84,6 +92,7 @@ def _subject(name: str, contents: set[str], artifacts: set[str], standings: list
 
 
 def _refuse_several(archive: Archive, what: str) -> None:
+    """Refuse a word that names a release or a run, since each holds several Refs."""
     if "/" in what or os.path.exists(what):
         return
     with suppress(Damaged):

@@ -249,4 +249,4 @@ def hold(root: str, subject: str, withdrawal_id: str) -> str:
 def numbered(names: list[str]) -> list[int]:
     """Return the numbers among a folder's names, with or without `.json`, in ascending order."""
     stems = (name.removesuffix(".json") for name in names)
-    return sorted(int(stem) for stem in stems if stem.isdigit())
+    return sorted(int(stem) for stem in stems if stem.isdecimal())

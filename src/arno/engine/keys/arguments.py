@@ -55,7 +55,7 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
     on = step.options.on
     options = run.options
     # The longest word comes last, so that an override for a label wins over one for the step's name.
-    for word in sorted({*options.needs, *options.on}, key=len):
+    for word in sorted({*options.needs, *options.on}, key=lambda word: (len(word), word)):
         if labels.fits(word, step.name, label or step.title, arguments):
             run.step_names.add(word)
             on = options.on.get(word, on)

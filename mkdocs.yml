@@ -49,6 +49,7 @@ nav:
       - guides/audit.md
       - guides/keys.md
   - For administrators:
+      - guides/checklist.md
       - guides/site.md
       - guides/install.md
       - guides/kubernetes.md
@@ -61,6 +62,10 @@ nav:
       - guides/storage.md
       - guides/gpus.md
       - guides/testbed.md
+  - For developers:
+      - Add a flow or a reader: guides/extending.md
+      - Add a backend: guides/extending-backends.md
+      - architecture.md
   - Reference:
       - reference/python.md
       - reference/commands.md
@@ -68,13 +73,11 @@ nav:
       - reference/portal.md
       - reference/site-file.md
       - reference/documents.md
-      - reference/scans.md
       - reference/formats.md
       - reference/limits.md
       - reference/benchmarks.md
+      - reference/tested.md
   - Explanation:
       - explanation/glossary.md
-      - explanation/placement.md
       - explanation/trust.md
       - explanation/comparison.md
-      - architecture.md

@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any, get_overloads
 
@@ -16,7 +16,7 @@ from arno.cli.running import exec as exec_command
 from arno.cli.running import flow_flags, place
 from arno.collection.search.hits import Hit, Hits
 from arno.engine.step import Step
-from arno.site import site_file
+from arno.site import kinds, site_file
 from arno.values import Settings, show_size
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -173,11 +173,21 @@ def _site_file() -> Iterator[str]:
     for table, model in site_file.TABLES.items():
         yield f"## `[{table}]`" if table else "## Above the first table"
         yield _keys(model, "Key")
+    for kind in kinds.built_in():
+        for table, model in site_file.tables_of(kind).items():
+            if table != "targets.NAME":
+                yield f"## `[{table}]`"
+                yield _keys(model, "Key")
+            elif model is not site_file.Target:
+                yield f'## `[{table}]` with `kind = "{kind}"`'
+                yield _keys(model, "Key", but=site_file.Target.model_fields)
 
 
-def _keys(model: type[Settings], heading: str) -> str:
+def _keys(model: type[Settings], heading: str, but: Container[str] = ()) -> str:
     rows = []
     for key, field in model.model_fields.items():
+        if key in but:
+            continue
         default = "" if field.is_required() or isinstance(field.default, Settings) else field.default
         if key.endswith("limit") or key == "default_memory":
             default = show_size(default).replace(" ", "")

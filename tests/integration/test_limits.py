@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from arno.backends.local import LocalBackend
+from arno.backends.local.backend import LocalBackend
 from arno.namespace.storage import Storage
 
 FLOW = """

@@ -4,10 +4,10 @@ import pytest
 
 import arno
 from arno import Ref, Refused, Site
-from arno.backends.ray import RayBackend
+from arno.backends.ray.backend import RayBackend
+from arno.backends.ray.settings import RayTarget
 from arno.engine.prefect import project_server
 from arno.models.inference_server import server_named
-from arno.site.site_file import Target
 from arno.system import transport
 
 RESTRICTED, INTERNAL = (Ref(f"arno://default/{level}/steps/x", "x") for level in ("restricted", "internal"))
@@ -46,7 +46,7 @@ def test_ray_on_plain_http_gets_no_token(monkeypatch):
     monkeypatch.delenv("RAY_AUTH_MODE", raising=False)
     monkeypatch.setenv("RAY_AUTH_TOKEN", "made-up")
     with pytest.raises(Refused, match="could read Ray's token"):
-        RayBackend("pool", Target(kind="ray", address="http://ray.example.org:8265", cpus=1, memory="1GB"))
+        RayBackend("pool", RayTarget(kind="ray", address="http://ray.example.org:8265", cpus=1, memory="1GB"))
 
 
 def test_prefect_on_plain_http_gets_no_password(home, monkeypatch):

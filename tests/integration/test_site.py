@@ -4,7 +4,8 @@ import re
 import pytest
 
 from arno import Refused, Site
-from arno.site.site_file import Policy, Target
+from arno.site import kinds
+from arno.site.site_file import Policy, settings_of
 from support.lab import REPOSITORY
 
 CAMPUS = REPOSITORY / "infra/sites/campus.toml"
@@ -43,7 +44,8 @@ def test_the_file_that_init_writes_works_and_shows_every_key(lab):
     assert lab.arno("site", "check", "--site", "site.toml").json["ok"]
     text = (lab.folder / "site.toml").read_text()
     assert Site.load("site.toml").policy == Policy()
-    assert all(re.search(rf"\b{key}\b", text) for model in (Site, Target) for key in model.model_fields)
+    models = [Site, *map(settings_of, kinds.built_in())]
+    assert all(re.search(rf"\b{key}\b", text) for model in models for key in model.model_fields)
     lab.write("full.toml", re.sub(r"(?m)^# (?=\[|[\w.\"/:-]+ =)", "", text))
     assert list(Site.load("full.toml").targets) == ["gb10", "xe7745", "xe9640", "pool"]
     assert "is there already" in lab.text("site", "init", expect=2).err

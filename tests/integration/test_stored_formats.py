@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import arno
-from arno.namespace.jobs import REPEATED
+from arno.namespace.jobs import TOO_OLD
 from support.lab import holders
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -95,7 +95,7 @@ def test_a_withdrawal_that_format_1_left_half_done_is_found_and_finished(lab, ca
     assert lab.arno("verify", cancelled["private"]).json["counts"]["withdrawn"] == 2
 
 
-def test_a_job_that_format_1_queued_runs_after_the_upgrade_and_is_collected(lab):
+def test_a_job_that_format_1_queued_is_refused_and_its_run_resumes(lab):
     """Its driver died as it submitted the job, whose command line is in arguments.json."""
     stored = FIXTURE.with_name("queued-1")
     shutil.copytree(stored / "namespace", lab.home / "namespace")
@@ -103,9 +103,9 @@ def test_a_job_that_format_1_queued_runs_after_the_upgrade_and_is_collected(lab)
     with closing(sqlite3.connect(lab.home / "catalog.db")) as database:
         database.executescript((stored / "catalog.sql").read_text())
     arguments = json.loads((stored / "arguments.json").read_text().replace("/tmp/study/home", str(lab.home)))
-    for status in (0, REPEATED):
-        lab.spawn(sys.executable, "-m", "arno.worker", *arguments).wait(expect=status)
+    refusal = lab.spawn(sys.executable, "-m", "arno.worker", *arguments).wait(expect=TOO_OLD)
+    assert "is a job of format 1, which this Arno does not run. See: arno resume" in refusal.err
     resumed = lab.arno("resume", "last")
-    [attempt] = resumed.step("double")["attempts"]
-    assert (resumed.result, attempt["job"], attempt["state"]) == (42, arguments[0], "done")
+    assert resumed.result == 42
+    assert resumed.endings("double") == ["lost", "done"]
     assert lab.arno("verify", "last").json["ok"]

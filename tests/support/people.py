@@ -6,7 +6,7 @@ import shutil
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from arno.backends import local
+from arno.backends.local import backend as local
 from infra.testbed import users
 
 _fork_servers = {}  # each user's workers must be forked from a process of their own

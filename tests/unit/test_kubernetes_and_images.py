@@ -15,8 +15,10 @@ import pytest
 from arno import Needs, Refused, Site, backends
 from arno.backends import containers, registry
 from arno.backends.kubernetes import capacity, manifest, states
+from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import JobId, Submission
 from arno.backends.slurm import sbatch
+from arno.backends.slurm.settings import SlurmTarget
 from arno.placement.load import Room, share
 from arno.placement.policy import Request, obstacle
 from arno.site.site_file import Environment, Target
@@ -27,7 +29,7 @@ SIZES = {"cpus": 8, "memory": "64GB", "gpus": 2, "gpu_memory": "80GB"}
 
 
 def pods(**settings):
-    return Target(
+    return KubernetesTarget(
         kind="kubernetes", nodes=2, arch="arm64", envs={"default": {"image": "h.org/a:1"}}, kubernetes=settings, **SIZES
     )
 
@@ -221,7 +223,7 @@ def test_what_podman_and_pyxis_are_given(tmp_path):
     assert [each for each in options if each.startswith("--mount")] == [
         f'--mount=type=bind,"source={folder}","destination={folder}"'
     ]
-    slurm = Target(kind="slurm", **SIZES)
+    slurm = SlurmTarget(kind="slurm", **SIZES)
     assert f"--container-image=h.org#a:{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)
 
 
@@ -234,7 +236,7 @@ def podman_on_slurm(folder, visible):
     for name, script in stand_ins.items():
         (folder / name).write_text(f"#!/bin/bash\n{script}")
         (folder / name).chmod(0o755)
-    target = Target(kind="slurm", container="podman", **SIZES)
+    target = SlurmTarget(kind="slurm", container="podman", **SIZES)
     script = sbatch.script(job_on(target, f"h.org/a@{DIGEST}", gpus=2), target)
     env = {"PATH": f"{folder}:/usr/bin:/bin", "HOME": "/home/me", "CUDA_VISIBLE_DEVICES": visible}
     return subprocess.run(["bash", "-c", script], env=env, text=True, capture_output=True)
@@ -264,7 +266,7 @@ def test_python_in_an_image_takes_no_library_from_the_home_folder_or_the_host(tm
     for name, script in {container: 'exec bash -c "${@: -1}"', "python3": f"exec {python} -c '{probe}'"}.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{script}")
         (tmp_path / name).chmod(0o755)
-    target = Target(kind="slurm", container=container, **SIZES)
+    target = SlurmTarget(kind="slurm", container=container, **SIZES)
     script = sbatch.script(job_on(target, f"h.org/a@{DIGEST}"), target)
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": str(tmp_path), "PYTHONPATH": "/host/libraries"}
     assert subprocess.check_output(["bash", "-c", script], env=env, text=True) == "False None\n"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from arno import Needs
 from arno.placement.load import Load, Room, share
 from arno.placement.packing import MOST_CALLS_PER_JOB, calls_per_job, may_pass
-from arno.site.kinds import KINDS
+from arno.site import kinds
 from arno.site.site_file import Target
 
 
@@ -24,10 +24,15 @@ from arno.site.site_file import Target
     ],
 )
 def test_short_calls_share_a_job_and_long_or_unknown_ones_do_not(kind, waiting, seconds, slots, expected):
-    assert calls_per_job(waiting, seconds, slots, KINDS[kind]) == expected
+    assert calls_per_job(waiting, seconds, slots, kinds.find(kind)) == expected
 
 
-@given(st.sampled_from(list(KINDS.values())), st.integers(1, 10**6), st.floats(0, 10**5), st.integers(0, 10**4))
+@given(
+    st.sampled_from(list(map(kinds.find, kinds.built_in()))),
+    st.integers(1, 10**6),
+    st.floats(0, 10**5),
+    st.integers(0, 10**4),
+)
 def test_a_shared_job_stays_short(kind, waiting, seconds, slots):
     count = calls_per_job(waiting, seconds, slots, kind)
     assert 1 <= count <= MOST_CALLS_PER_JOB

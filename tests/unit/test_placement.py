@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Needs
+from arno.backends.slurm.topology import Topology, expand
 from arno.namespace.history import Attempt
 from arno.placement import learning
 from arno.placement.load import Load, Room
 from arno.placement.policy import Request, place
-from arno.placement.topology import Topology, expand
 from arno.site.site_file import Target
 from arno.values import LEVELS
 from support.sites import CAMPUS

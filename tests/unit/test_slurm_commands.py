@@ -6,15 +6,17 @@ from hypothesis import strategies as st
 
 from arno import Needs, Refused
 from arno.backends.protocol import JobId, Submission
-from arno.backends.slurm import SlurmBackend, discovery, queue, reasons, sbatch
+from arno.backends.slurm import discovery, queue, reasons, sbatch
+from arno.backends.slurm.backend import SlurmBackend
+from arno.backends.slurm.settings import SlurmTarget
 from arno.backends.slurm.states import job_state
 from arno.backends.slurm.submit_limit import SubmitLimit
 from arno.placement.load import share
-from arno.site.site_file import Environment, Target
+from arno.site.site_file import Environment
 
 
 def cluster(**keys):
-    return Target(kind="slurm", cpus=8, memory="20GB", gpus=1, gpu_memory="80GB", **keys)
+    return SlurmTarget(kind="slurm", cpus=8, memory="20GB", gpus=1, gpu_memory="80GB", **keys)
 
 
 def options(needs, **keys):
@@ -155,7 +157,7 @@ def test_time_limits_are_read():
 
 def test_the_options_of_a_job():
     keys = {"partition": "p", "account": "a b", "qos": "q", "reservation": "r", "gres": "gpu:h100", "max_minutes": 60}
-    target = Target(
+    target = SlurmTarget(
         kind="slurm", nodes=4, cpus=96, memory="1TB", gpus=4, gpu_memory="80GB", mounts={"s3://b": "/vast"}, **keys
     )
     needs = Needs(gpus=8, cpus=8, memory="1GiB")
@@ -167,7 +169,7 @@ def test_the_options_of_a_job():
     } <= set(sbatch.options(job, target))
     apptainer = target.model_copy(update={"container": "apptainer"})
     script = sbatch.script(job, apptainer)
-    assert 'exec apptainer --quiet exec --nv "${mounts[@]}" docker://harbor/a/b:1 bash -c' in script
+    assert 'exec apptainer --quiet exec --nv "${options[@]}" docker://harbor/a/b:1 bash -c' in script
     assert "--mount=type=bind,source=/vast,destination=/vast" in script
 
 

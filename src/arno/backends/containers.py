@@ -73,7 +73,7 @@ def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
         start = _podman(target, has_gpus=has_gpus, is_local=is_local)
         end = [image]
         lines.append('options+=("--volume=$HOME:$HOME")')  # Apptainer shows the home folder by itself.
-        if has_gpus and target.kind == "slurm":
+        if has_gpus and target.traits.confines_jobs:
             lines.append(_GPUS_BY_UUID)
     start += target.container_options
     script = "\n".join([f"export {IN_IMAGE}=1", *inner])
@@ -93,9 +93,9 @@ def _podman(target: Target, has_gpus: bool, is_local: bool) -> list[str]:
     words = ["podman", "run", "--rm", "--quiet", "--init", "--network=host", "--ipc=host", "--userns=keep-id"]
     words += ["--group-add=keep-groups", "--security-opt=label=disable", "--entrypoint=bash"]
     variables = ["HOME", "USER", "CUDA_VISIBLE_DEVICES", "AWS_*", "ARNO_*", "SSL_CERT_FILE", *target.variables]
-    if target.kind == "slurm":
+    variables += target.traits.job_variables
+    if target.traits.confines_jobs:
         words.append("--cgroups=disabled")  # Or the container leaves the job's cgroup, and with it the job's limits.
-        variables.append("SLURM*")
     elif has_gpus:
         words.append("--device=nvidia.com/gpu=all")
     if is_local:

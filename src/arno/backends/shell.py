@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-import sys
 from collections.abc import Sequence
 
 from arno.backends.protocol import JobState
@@ -54,9 +53,7 @@ def path(text: str) -> str:
 
 
 def default_environment(target: Target) -> Environment:
-    return target.envs.get("default") or Environment(
-        python="python3" if target.ssh or target.address else sys.executable
-    )
+    return target.envs.get("default") or Environment(python=target.default_python)
 
 
 def worker_lines(env: Environment, arguments: str, module: str = "arno.worker") -> list[str]:

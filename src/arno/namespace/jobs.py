@@ -8,7 +8,6 @@ from arno.encoding import Json
 from arno.namespace.documents import Document
 from arno.namespace.manifests import Manifest
 from arno.namespace.observations import Lack, Observed, Watch
-from arno.site.kinds import KINDS, Kind
 from arno.values import Level, Value
 
 Ending = Literal[
@@ -70,10 +69,6 @@ class Allocation(Value):
     workdir: str | None
     unified_memory: bool = False
     gpu_memory: int = 0  # what is reserved for it, where the memory is unified
-
-    @property
-    def traits(self) -> Kind:
-        return KINDS[self.kind]
 
 
 class Image(Value):

@@ -166,8 +166,7 @@ def _caveats(request: Request, site: Site, name: str) -> list[str]:
         notes.append("it has no GPU, and a CPU will do")
     for balance in (each for each in request.balances if each.target == name):
         notes += filter(None, [balance.in_words(Rate.of_share(share(needs, target)), needs.minutes)])
-    if needs.sbatch and not target.traits.has_sbatch:
-        notes.append("the step's options for sbatch do not apply there")
+    notes += target.ignored_needs(needs)
     if target.nodes_per_switch and (switches := -(-share(needs, target).nodes // target.nodes_per_switch)) > 1:
         notes.append(f"it spans {'two switches' if switches == 2 else counted(switches, 'switch')}")
     if request.sensitivity == "restricted" and not request.on:

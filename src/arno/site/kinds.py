@@ -1,51 +1,68 @@
-"""What sets the kinds of target apart. Code outside a backend asks these questions, and never for a kind's name."""
+"""The kinds of target. Each backend describes its own kind, and is found through the entry points `arno.backends`."""
 
 from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
 from typing import Literal
 
+from arno.errors import Refused
+
+ENTRY_POINTS = "arno.backends"
 Tier = Literal["desk", "pool", "batch"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kind:
-    backend: str  # MODULE:CLASS
-    tier: Tier  # its place in the policy
-    job_seconds: tuple[float, float]  # the least work that is worth a job of its own, and the most to put in one
-    keeps_queue: bool = True  # a job may be submitted before there is room for it
-    one_machine: bool = False
-    needs_address: bool = False
-    reached_by: str = "ssh"  # the key of the site file that says where it is
-    containers: tuple[str, ...] = ("apptainer", "podman")  # what may run its images; with none, it does so itself
-    keeps_home: bool = True  # what a job leaves in its home folder is still there for the next
-    spans_nodes: bool = True  # a job may have several
-    names_memory: bool = False  # a job must say how much it takes
-    has_sbatch: bool = False  # it takes options for that, and a job must name its time
-    has_srun: bool = False
-    has_actors: bool = False
+    """What an entry point of `arno.backends` gives: where a backend's classes are, and how its targets behave.
+
+    The classes are named as `MODULE:CLASS`, so that each is imported only by a process that uses it.
+    """
+
+    backend: str  # This class meets `arno.backends.protocol.Backend`.
+    settings: str = "arno.site.site_file:Target"  # A subclass of `Target` adds the kind's own keys and checks.
+    worker_side: str = "arno.worker.worker_side:WorkerSide"  # A subclass changes what a worker does on the target.
+
+    tier: Tier  # Where the placement policy ranks such a target.
+    job_seconds: tuple[float, float]  # The least work that is worth a job of its own, and the most to put in one.
+    keeps_queue: bool = True  # A job may be submitted before there is room for it.
+    one_machine: bool = False  # A target is a single machine: the flow's own, unless it has `ssh`.
+    spans_nodes: bool = True  # A job may have several nodes.
+    names_memory: bool = False  # A job must say how much memory it takes.
+    reached_by: str = "ssh"  # The key of the site file that says where a target is.
+
+    containers: tuple[str, ...] = ("apptainer", "podman")  # What may run images. With none, the target does so itself.
+    confines_jobs: bool = False  # The scheduler holds a job to its cores and GPUs, and a container must stay within.
+    job_variables: tuple[str, ...] = ()  # Patterns for the scheduler's variables that a container must be given.
+
+    keeps_home: bool = True  # What a job leaves in its home folder is still there for the next job.
+    one_account: bool = False  # Everyone's jobs run under the same account.
+    purges_every_node: bool = False  # One call of `WorkerSide.purge` covers all the nodes that are up.
 
 
-KINDS = {
-    "process": Kind("arno.backends.local:LocalBackend", "desk", (0, 1), keeps_queue=False, one_machine=True),
-    "ray": Kind(
-        "arno.backends.ray:RayBackend", "pool", (10, 120), needs_address=True, reached_by="address", has_actors=True
-    ),
-    "slurm": Kind(
-        "arno.backends.slurm:SlurmBackend",
-        "batch",
-        (20, 300),
-        containers=("pyxis", "apptainer", "podman"),
-        names_memory=True,
-        has_sbatch=True,
-        has_srun=True,
-    ),
-    "kubernetes": Kind(
-        "arno.backends.kubernetes:KubernetesBackend",
-        "pool",
-        (20, 300),
-        reached_by="kubernetes",
-        containers=(),
-        keeps_home=False,
-        spans_nodes=False,
-        names_memory=True,
-    ),
-}
+@cache
+def built_in() -> dict[str, metadata.EntryPoint]:
+    """Return Arno's own entry points. Reading only these is much quicker than reading those of every package."""
+    return {entry.name: entry for entry in metadata.distribution("arno").entry_points.select(group=ENTRY_POINTS)}
+
+
+def installed() -> dict[str, metadata.EntryPoint]:
+    """Return the entry point of every kind, by name. A plug-in cannot replace a built-in kind."""
+    others = {entry.name: entry for entry in metadata.entry_points(group=ENTRY_POINTS) if entry.name not in built_in()}
+    return built_in() | dict(sorted(others.items()))
+
+
+@cache
+def find(name: str) -> Kind:
+    """Return the kind with this name, importing only the module that describes it."""
+    entry = built_in().get(name) or installed().get(name)
+    if not entry:
+        if not built_in():
+            raise Refused("Arno's own backends are not registered; install Arno again")
+        raise Refused(f"give one of {', '.join(installed())}, or install the package that provides {name!r}")
+    try:
+        kind = entry.load()
+    except Exception as error:
+        raise Refused(f"the backend {name} ({entry.value}) cannot be loaded: {type(error).__name__}: {error}") from None
+    if not isinstance(kind, Kind):
+        raise Refused(f"the backend {name} ({entry.value}) is not an arno.site.kinds.Kind")
+    return kind

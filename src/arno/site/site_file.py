@@ -2,23 +2,24 @@
 
 import getpass
 import os
+import sys
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
-from typing import Any, Literal
+from pkgutil import resolve_name
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, field_validator, model_validator
 
 from arno.errors import Refused, choices
-from arno.site.kinds import KINDS, Kind
-from arno.site.kubernetes_settings import Kubernetes
+from arno.needs import Needs
+from arno.site import kinds
 from arno.site.periods import Period
 from arno.site.portal_settings import Deployment, Oidc, Portal, Token, public_address
-from arno.site.sbatch_options import SbatchOptions
 from arno.system import host, transport
 from arno.system.host import home
 from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
@@ -70,7 +71,9 @@ class Environment(Settings):
 
 
 class Target(Settings):
-    kind: str = Field(description="`process` for one machine, `ray`, `slurm` or `kubernetes`")
+    """The keys that every target has. A backend adds its own keys and checks in a subclass."""
+
+    kind: str = Field(description="`process` for one machine, `ray`, `slurm`, `kubernetes`, or that of a plug-in")
     clearance: Level = Field(default="internal", description="the most sensitive data that it may compute on")
     arch: Arch = Field(default="amd64", description="`amd64` or `arm64`")
     nodes: int = Field(default=1, ge=1, description="how many nodes it has")
@@ -97,22 +100,11 @@ class Target(Settings):
     cache: Cache = Field(default=Cache(), description="see `[targets.NAME.cache]`")
     envs: dict[str, Environment] = Field(default={}, description="see `[targets.NAME.envs.NAME]`")
 
-    address: str | None = Field(default=None, description="the address of Ray's Jobs API")
-    kubernetes: Kubernetes = Field(default=Kubernetes(), description="see `[targets.NAME.kubernetes]`")
-
-    partition: str | None = Field(default=None, description="the Slurm partition")
-    account: str | None = Field(default=None, description="the Slurm account")
-    qos: str | None = Field(default=None, description="the Slurm QOS")
-    reservation: str | None = Field(default=None, description="the Slurm reservation")
-    gres: str = Field(default="gpu", description="the name of its GPUs in Slurm, as in `gpu:h100`; the count is added")
-    sbatch: SbatchOptions = Field(default=(), description="more options for each job, as in `--constraint=a100`")
-    default_minutes: int = Field(default=60, ge=1, description="the time limit on Slurm of a step with no `minutes`")
     default_memory: Size = Field(
         default=4 * 10**9,
         gt=0,
         description="on Slurm and Kubernetes, the memory for each core of a step with no `memory`",
     )
-    poll_seconds: float = Field(default=5, ge=0, description="the least time between two looks at Slurm's queue")
     variables: tuple[str, ...] = Field(
         default=(), description="the tokens and keys that `sbatch` on this machine may pass on, as in `AWS_*`"
     )
@@ -120,16 +112,14 @@ class Target(Settings):
         default="pyxis", description="what runs images: `apptainer`, `podman`, or on Slurm `pyxis`"
     )
     container_options: tuple[str, ...] = Field(default=(), description="more options for Apptainer or Podman")
-    mpi: tuple[str, ...] = Field(
-        default=("srun", "--ntasks={ranks}", "--cpus-per-task={threads}"),
-        description="the command that starts an MPI program on Slurm",
-    )
 
     @field_validator("kind")
     @classmethod
     def _known(cls, kind: str) -> str:
-        if kind not in KINDS:
-            raise ValueError(f"give one of {', '.join(KINDS)}")
+        try:
+            kinds.find(kind)
+        except Refused as error:
+            raise ValueError(str(error)) from None
         return kind
 
     @field_validator("ssh", mode="before")
@@ -139,28 +129,73 @@ class Target(Settings):
 
     @model_validator(mode="after")
     def _coherent(self) -> "Target":
-        if self.traits.needs_address and not self.address:
-            raise ValueError(f"a {self.kind} target needs the address of its Jobs API, as in https://ray.example.org")
         if self.traits.one_machine and self.nodes > 1:
             raise ValueError(f"a {self.kind} target is one machine, so nodes must be 1")
         if self.gpus and not (self.gpu_memory or self.unified_memory):
             raise ValueError("a target with GPUs needs gpu_memory, or unified_memory = true")
-        images, runners = [env.image for env in self.envs.values()], self.traits.containers
+        images = [env.image for env in self.envs.values()]
+        runners = self.traits.containers
         if runners and any(images) and self.container not in runners:
             raise ValueError(f"say what runs its images, with container = {' or '.join(map(repr, runners))}")
         if not runners and not (all(images) and "default" in self.envs):
             raise ValueError(f"a {self.kind} target needs envs.default, and an image in each environment")
-        without_secret(self.address or "")
         return self
 
     @property
-    def traits(self) -> Kind:
-        return KINDS[self.kind]
+    def traits(self) -> kinds.Kind:
+        return kinds.find(self.kind)
 
     @property
     def here(self) -> bool:
         """Whether its workers are processes on the machine that runs the flow."""
         return self.traits.one_machine and not self.ssh
+
+    @property
+    def default_python(self) -> str:
+        """The interpreter of its workers, where the site file gives no `envs.default`."""
+        return "python3" if self.ssh else sys.executable
+
+    @property
+    def mpi_template(self) -> tuple[str, ...]:
+        """The site's command for MPI programs, which the worker's side finds in `Allocation.mpi`."""
+        return ()
+
+    def ignored_needs(self, needs: Needs) -> list[str]:
+        """Return a note on each of a step's needs that means nothing on this target."""
+        return ["the step's options for sbatch do not apply there"] if needs.sbatch else []
+
+    def confined_to(self, node: str) -> Self:
+        """Return this target with settings that send every job to one node, so that a withdrawal can purge it."""
+        raise Refused(f"a {self.kind} target cannot send a job to the node {node}.")
+
+
+def settings_of(kind: str) -> type[Target]:
+    """Return the class that holds the keys of one kind of target."""
+    return resolve_name(kinds.find(kind).settings)
+
+
+def _built_in_keys() -> set[str]:
+    return {key for kind in kinds.built_in() for key in settings_of(kind).model_fields}
+
+
+def _as_its_kind(keys: Any) -> Any:
+    """Read a target's table with the class of its kind.
+
+    A key of another built-in kind is passed over, since a user's file may change the kind of a site's target.
+    """
+    if not isinstance(keys, dict):
+        return keys
+    try:
+        model = settings_of(str(keys.get("kind")))
+    except Refused:
+        model = Target  # Its own check says what is wrong with the kind.
+    if unknown := keys.keys() - model.model_fields.keys():
+        passed_over = unknown & _built_in_keys()
+        keys = {key: value for key, value in keys.items() if key not in passed_over}
+    return model.model_validate(keys)
+
+
+AnyTarget = Annotated[SerializeAsAny[Target], BeforeValidator(_as_its_kind)]
 
 
 class Inference(Settings):
@@ -271,7 +306,9 @@ class Site(Settings):
     policy: Policy = Field(default=Policy(), description="see `[policy]`")
     inference: dict[str, Inference] = Field(default={}, description="see `[inference.NAME]`")
     portal: Portal = Field(default=Portal(), description="see `[portal]`")
-    targets: dict[str, Target] = Field(min_length=1, description="see `[targets.NAME]`; by default this machine alone")
+    targets: dict[str, AnyTarget] = Field(
+        min_length=1, description="see `[targets.NAME]`; by default this machine alone"
+    )
     _file: str | None = None
 
     @field_validator("catalog")
@@ -385,10 +422,12 @@ class Site(Settings):
             data["scratch"] = scratch.rstrip("/") + "/{user}"
         if "targets" not in data:
             data["targets"] = {"local": _this_machine()}
+        data = _fill(data, {"{user}": getpass.getuser(), "{project}": project})
         try:
-            site = cls.model_validate(_fill(data, {"{user}": getpass.getuser(), "{project}": project}))
+            site = cls.model_validate(data)
         except ValidationError as error:
-            raise Refused(f"In {' with '.join(map(str, files))}: {explain(error, _advice_on_key)}") from None
+            faults = explain(error, partial(_advice_on_key, data))
+            raise Refused(f"In {' with '.join(map(str, files))}: {faults}") from None
         site._file = os.path.abspath(files[0]) if path else None
         return site._with_scratch(site.scratch) if site.scratch else site
 
@@ -423,18 +462,39 @@ TABLES: dict[str, type[Settings]] = {
     "targets.NAME": Target,
     "targets.NAME.cache": Cache,
     "targets.NAME.envs.NAME": Environment,
-    "targets.NAME.kubernetes": Kubernetes,
 }
 
 
-def _advice_on_key(path: tuple[Any, ...]) -> str:
-    """From the keys of its own table, unless it is spelt right and has only strayed from another."""
+def tables_of(kind: str) -> dict[str, type[Settings]]:
+    """Return the tables of the site file that one kind of target defines, by their headings."""
+    model = settings_of(kind)
+    tables: dict[str, type[Settings]] = {"targets.NAME": model}
+    for key, field in model.model_fields.items():
+        if key not in Target.model_fields and isinstance(field.default, Settings):
+            tables[f"targets.NAME.{key}"] = type(field.default)
+    return tables
+
+
+def _known_keys(kind: Any) -> dict[str, set[str]]:
+    """Return the keys of each table, with those of the built-in kinds of target and of one more `kind`."""
+    known = {table: set(model.model_fields) for table, model in TABLES.items()}
+    for each in (*kinds.built_in(), str(kind)):
+        with suppress(Refused):  # An unknown kind has no keys, and is reported by itself.
+            for table, model in tables_of(each).items():
+                known.setdefault(table, set()).update(model.model_fields)
+    return known
+
+
+def _advice_on_key(data: dict[str, Any], path: tuple[Any, ...]) -> str:
+    """Suggest a key of the same table for an unknown one, or the right table for a key that has strayed."""
     *parents, key = path
+    is_of_target = len(parents) > 1 and parents[0] == "targets"
+    known = _known_keys(data["targets"][parents[1]].get("kind") if is_of_target else None)
     table = ""
     for name in parents:
-        table = f"{table}.NAME" if f"{table}.NAME" in TABLES else f"{table}.{name}".lstrip(".")
-    own = TABLES[table].model_fields
-    homes = [f"in [{name}]" if name else "above the first table" for name, m in TABLES.items() if key in m.model_fields]
+        table = f"{table}.NAME" if f"{table}.NAME" in known else f"{table}.{name}".lstrip(".")
+    own = known.get(table, set())
+    homes = [f"in [{name}]" if name else "above the first table" for name, keys in known.items() if key in keys]
     if homes and not get_close_matches(key, own, cutoff=0.8):
         return f"It belongs {' or '.join(homes)}."
     return choices(key, own)

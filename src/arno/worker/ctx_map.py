@@ -3,7 +3,6 @@
 import hashlib
 import io
 import multiprocessing
-import os
 import pickle
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from typing import Any
 
 from arno.encoding import Json, encode, fingerprint
 from arno.errors import Damaged, Refused
-from arno.namespace.jobs import IN_IMAGE, Outcome
+from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import faults, require_safe
 from arno.namespace.storage import join
 from arno.system.host import gpu_names
@@ -23,6 +22,7 @@ from arno.worker.ctx_map_item import Shard, prepare_process, run_item
 from arno.worker.errors import Ended, ProgramFailed
 from arno.worker.job import Job, die_with_parent
 from arno.worker.step_state import StepState
+from arno.worker.worker_side import MapRunner, worker_side
 
 
 def _digest_of(function: Callable[[Any], Any]) -> str:
@@ -60,14 +60,9 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
     if done:
         print(f"Kept {len(done)} of {len(names)} shards from earlier attempts", flush=True)
     todo = [(packed, name, item) for name, item in zip(names, data, strict=True) if name not in done]
-    if job.is_debugged:
-        runner = _in_this_process
-    elif (
-        job.spec.allocation.traits.has_actors and IN_IMAGE not in os.environ
-    ):  # Ray's actors would be outside the image
-        from arno.worker.ctx_map_ray import on_ray as runner
-    else:
-        runner = _in_processes
+    runner: MapRunner = _in_this_process
+    if not job.is_debugged:
+        runner = worker_side(job.spec.allocation).map_runner() or _in_processes
     ctx.progress(len(done), len(names), "parts")
     for name, result in runner(type(ctx), job, todo) if todo else ():
         if isinstance(result, Outcome):

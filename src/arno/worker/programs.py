@@ -22,9 +22,8 @@ from arno.worker.job import Job, die_with_parent
 from arno.worker.metrics_files import MetricsFiles
 from arno.worker.observing import messages, watcher
 from arno.worker.standard_input import UnsentInput
+from arno.worker.worker_side import worker_side
 
-# srun tells each node its number and where the first one is, and torchrun reads its options from PET_* variables.
-_ON_EACH_NODE = 'PET_NODE_RANK=$SLURM_NODEID PET_MASTER_ADDR=$SLURM_LAUNCH_NODE_IPADDR exec "$@"'
 _RANK = Path(__file__).with_name("rank.sh")
 _WITNESS_SECONDS = 0.5
 
@@ -49,15 +48,16 @@ def command(
     told_to_stop: Path,
     watched: Sequence[str] = (),
 ) -> tuple[list[str], int]:
-    """The command that starts `argv`, and the threads that each of its processes may use.
+    """Return the command that starts `argv`, and the threads that each of its processes may use.
 
-    `watched` is put before each process that Slurm starts, which does not descend from this one.
+    `watched` is put before each process that a scheduler starts, which does not descend from this one.
     """
     if launcher is None:
         return argv, allocation.cpus
     if launcher not in ("torchrun", "mpi"):
         raise Refused(f"ctx.run knows the launchers 'torchrun' and 'mpi', not {launcher!r}.")
-    if allocation.nodes > 1 and not allocation.traits.has_srun:
+    side = worker_side(allocation)
+    if allocation.nodes > 1 and not side.launches_across_nodes:
         raise Unfit(
             f"{launcher} across {allocation.nodes} nodes needs Slurm, and {allocation.target} is not a Slurm target. "
             "Give the step Needs(interconnect=True)."
@@ -65,17 +65,9 @@ def command(
     ranks = _ranks(allocation)
     per_node = -(-ranks // allocation.nodes)
     threads = max(1, allocation.cpus // per_node)
+    as_rank = ["bash", str(_RANK), str(told_to_stop)]
     if launcher == "mpi":
-        template = allocation.mpi if allocation.traits.has_srun else ("mpiexec", "-n", "{ranks}")
-        words = [word.replace("{ranks}", str(ranks)).replace("{threads}", str(threads)) for word in template]
-        return [
-            *words,
-            *(watched if allocation.traits.has_srun else ()),
-            "bash",
-            str(_RANK),
-            str(told_to_stop),
-            *argv,
-        ], threads
+        return [*side.mpi_launcher(ranks, threads, watched), *as_rank, *argv], threads
     if ranks % allocation.nodes:
         raise Refused(f"torchrun cannot share {ranks} ranks evenly among {allocation.nodes} nodes.")
     if is_python(argv[0]):
@@ -86,10 +78,9 @@ def command(
     torchrun += [f"--nproc-per-node={per_node}", f"--master-port={port}", *argv]
     if allocation.nodes == 1:
         return torchrun, threads
-    srun = ["srun", f"--ntasks={allocation.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={allocation.cpus}"]
     if watched:  # The script passes one TERM on, however many the watcher forwards.
-        torchrun = [*watched, "bash", str(_RANK), str(told_to_stop), *torchrun]
-    return [*srun, "--kill-on-bad-exit", "sh", "-c", _ON_EACH_NODE, "sh", *torchrun], threads
+        torchrun = [*watched, *as_rank, *torchrun]
+    return side.on_each_node(torchrun), threads
 
 
 def _ranks(allocation: Allocation) -> int:
@@ -98,7 +89,9 @@ def _ranks(allocation: Allocation) -> int:
 
 def run(program: Program, job: Job) -> None:
     argv, launcher, watch, metrics = program.argv, program.launcher, program.checkpoints, program.metrics
-    allocation, beside = job.spec.allocation, program.folder / argv[0]
+    allocation = job.spec.allocation
+    side = worker_side(allocation)
+    beside = program.folder / argv[0]
     if (
         "/" not in argv[0]
         and not shutil.which(argv[0], path=program.variables.get("PATH"))
@@ -157,10 +150,7 @@ def run(program: Program, job: Job) -> None:
             witness.wait(_WITNESS_SECONDS)
         if witness.returncode == -signal.SIGTERM:
             return
-        if os.path.basename(words[0]) == "srun":  # srun would answer TERM by killing its tasks outright
-            subprocess.run(["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]], check=False, timeout=30)
-        else:
-            process.terminate()
+        side.stop_program(process, os.path.basename(words[0]))
 
     with on_stop(forward):
         while process.returncode is None:
@@ -175,7 +165,7 @@ def run(program: Program, job: Job) -> None:
         witness.kill()
         witness.wait()
         messages.launch_ended()
-        if job.told_to_stop.exists() or (not launcher and is_preempted(allocation)):
+        if job.told_to_stop.exists() or (not launcher and side.is_preempted()):
             stopped.set()
         if metrics:
             metrics.finish(has_succeeded=not process.returncode and not stopped.is_set())
@@ -190,16 +180,6 @@ def run(program: Program, job: Job) -> None:
         raise Stopping
     if process.returncode:
         raise ProgramFailed(name, process.returncode)
-
-
-def is_preempted(allocation: Allocation) -> bool:
-    """With `GraceTime`, Slurm first tells only the tasks of srun, which a program may have started by itself."""
-    if not allocation.traits.has_srun or not os.path.isabs(squeue := messages.own_program("squeue")):
-        return False
-    query = [squeue, "--noheader", "--jobs", os.environ["SLURM_JOB_ID"], "--Format=PreemptTime:40"]
-    with suppress(subprocess.TimeoutExpired):
-        return subprocess.run(query, capture_output=True, text=True, timeout=30).stdout[:1].isdigit()
-    return False
 
 
 @contextmanager

@@ -15,13 +15,14 @@ from arno.namespace.storage import join
 from arno.system import host
 from arno.values import Value, within
 from arno.version import __version__
-from arno.worker import gpu_memory, programs, tracking, unkept
+from arno.worker import gpu_memory, tracking, unkept
 from arno.worker.context import Context
 from arno.worker.errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.job import Job, end_descendants, use_threads
 from arno.worker.observing import messages, observer, unobserved
 from arno.worker.observing.laying_out import lay_out
 from arno.worker.observing.recorder import Recorder
+from arno.worker.worker_side import worker_side
 
 
 class Report(Value):
@@ -44,7 +45,7 @@ def execute(job: Job, channel: socket.socket | None) -> Report:
     except BaseException as error:
         report = Report(outcome=outcome_of(error, job), program_failed=isinstance(error, ProgramFailed))
     gpu_memory.report_own(job)
-    if tracking.started_directly and programs.is_preempted(job.spec.allocation):
+    if tracking.started_directly and worker_side(job.spec.allocation).is_preempted():
         job.told_to_stop.touch()
     return report
 

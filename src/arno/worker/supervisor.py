@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from arno.code import libraries, snapshots
 from arno.encoding import canonical
-from arno.errors import ArnoError, Damaged, is_disk_full
+from arno.errors import ArnoError, Damaged, Refused, is_disk_full
 from arno.namespace import executables, trees
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
@@ -35,6 +35,7 @@ from arno.namespace.jobs import (
 )
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
+from arno.site import kinds
 from arno.system import host
 from arno.system.waiting import Away
 from arno.worker import gpu_memory, partial_output, preloading, restricted_copies, step_process
@@ -82,8 +83,7 @@ class Supervisor:
     def run(self) -> int:
         spec = self._job_spec()
         # A job runs once: a scheduler that starts it again must not write over the first start.
-        markers = (self.folder.installed, self.folder.stop, AttemptFolder(self.folder.address).status)
-        if any(map(self.storage.stat, markers[: 3 if spec.format == 1 else 2])):
+        if self.storage.stat(self.folder.installed) or self.storage.stat(self.folder.stop):
             return REPEATED
         for number in _STOPS:
             signal.signal(number, self._hear)
@@ -98,7 +98,7 @@ class Supervisor:
             if slot and self._must_end():
                 Outcome(ending="unstarted").save(self.storage, attempt.outcome)  # which goes for the rest too
                 return REPORTED
-            if not self._attempt(attempt, spec.format):
+            if not self._attempt(attempt):
                 status = REPORTED
         return status
 
@@ -106,8 +106,8 @@ class Supervisor:
         uri = self.storage.uri(self.folder.spec)
         if (data := read_json(self.storage, self.folder.spec, self.access.visibility_seconds)) is None:
             raise Damaged(f"{uri} is missing.")
-        if isinstance(data, dict) and data.get("format") == 1:  # it waited in a queue while Arno was upgraded
-            return JobSpec(format=1, attempts=({"address": self.folder.address},))
+        if isinstance(data, dict) and data.get("format") == 1:
+            raise Incompatible(f"{uri} is a job of format 1, which this Arno does not run. See: arno resume")
         return JobSpec.parse(data, uri)
 
     def _hear(self, number: int, _: Any) -> None:
@@ -122,10 +122,13 @@ class Supervisor:
         self.looked = time.monotonic()
         return bool(self.storage.stat(self.folder.stop) or self.storage.stat(self.folder.drain))
 
-    def _attempt(self, attempt: AttemptFolder, job_format: int) -> bool:
-        """Whether it delivered a result."""
+    def _attempt(self, attempt: AttemptFolder) -> bool:
+        """Make one attempt, and return whether it delivered a result."""
         spec = Spec.load(self.storage, attempt.spec, self.access.visibility_seconds)
         self.job = job = Job.create(self.access, spec, self.name, self.folder.neighbourhood, self.writes_in_place)
+        # The backend is looked up here, since the search through installed packages must not count as the step's reads.
+        with suppress(Refused):  # A step that needs the backend's side reports this as its own failure.
+            kinds.find(spec.allocation.kind)
         held = ExitStack()
         try:
             held.enter_context(restricted_copies.marked(job))
@@ -134,8 +137,6 @@ class Supervisor:
                 self.has_cleared_up = True
             job.unpack(self.snapshot(spec.code) if spec.code else None)
             reporter = Reporter(job, self.storage, self.folder.stop)
-            if job_format == 1:
-                reporter.status.save(self.storage, attempt.status)
             supervision = Supervision(job, self.storage)
             stray_files = StrayFiles(job, self.storage)
             report, peak = self._oversee(job, reporter, supervision)
@@ -150,13 +151,13 @@ class Supervisor:
                 reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
             last = reporter.finish(peak)
             outcome = outcome.model_copy(update={"status": last, "peak_gpu_memory": reporter.peak_gpu_memory})
-            if not report.manifest or job_format == 1:
-                outcome.save(self.storage, attempt.outcome)
             if manifest := report.manifest:
-                whole = Delivery.model_construct(
+                delivery = Delivery.model_construct(
                     files=manifest.files, value=manifest.value, executable=manifest.executable, outcome=outcome
                 )
-                (manifest if job_format == 1 else whole).save(self.storage, attempt.manifest)
+                delivery.save(self.storage, attempt.manifest)
+            else:
+                outcome.save(self.storage, attempt.outcome)
             return bool(manifest)
         finally:
             self.job = None

@@ -1,5 +1,15 @@
-"""Kubernetes: each job is a Job of one pod."""
+"""The kind `kubernetes`: each job is a Job of one pod."""
 
-from arno.backends.kubernetes.backend import KubernetesBackend
+from arno.site.kinds import Kind
 
-__all__ = ["KubernetesBackend"]
+KIND = Kind(
+    backend="arno.backends.kubernetes.backend:KubernetesBackend",
+    settings="arno.backends.kubernetes.settings:KubernetesTarget",
+    tier="pool",
+    job_seconds=(20, 300),
+    spans_nodes=False,
+    names_memory=True,
+    reached_by="kubernetes",
+    containers=(),
+    keeps_home=False,
+)

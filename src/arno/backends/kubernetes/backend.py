@@ -8,10 +8,10 @@ from arno.backends import shell
 from arno.backends.kubernetes import capacity, manifest, states
 from arno.backends.kubernetes.cluster import Cluster, Json, NotSignedIn, Rejected
 from arno.backends.kubernetes.manifest import JOB_LABEL, name_of
+from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room, Share
-from arno.site.site_file import Target
 from arno.system.waiting import Away
 
 _MOST_JOBS = 100  # whose names fit in one selector
@@ -19,7 +19,7 @@ _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class KubernetesBackend:
-    def __init__(self, name: str, target: Target) -> None:
+    def __init__(self, name: str, target: KubernetesTarget) -> None:
         self.name, self.target, self.settings = name, target, target.kubernetes
         self.cluster = Cluster(name, self.settings)
         self._seen_running: set[str] = set()

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from arno.backends.kubernetes.settings import Kubernetes
 from arno.errors import ArnoError, Refused
-from arno.site.kubernetes_settings import Kubernetes
 from arno.system import transport
 from arno.system.waiting import Away
 

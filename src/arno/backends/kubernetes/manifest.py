@@ -8,8 +8,8 @@ from typing import Any
 
 from arno.backends import shell
 from arno.backends.kubernetes.cluster import Json
+from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import Submission
-from arno.site.site_file import Target
 
 JOB_LABEL, QUEUE_LABEL = "arno/job", "kueue.x-k8s.io/queue-name"
 _HOME = "/arno-home"
@@ -21,7 +21,7 @@ def name_of(job: str) -> str:
     return job.lower().replace("_", "-")
 
 
-def job_for(job: Submission, target: Target) -> Json:
+def job_for(job: Submission, target: KubernetesTarget) -> Json:
     settings, name = target.kubernetes, name_of(job.name)
     labels = settings.labels | {"app.kubernetes.io/managed-by": "arno", JOB_LABEL: name}
     about = {"labels": labels, "annotations": settings.annotations}
@@ -45,7 +45,7 @@ def _overlaid(own: Any, given: Any) -> Any:
     return own + given if isinstance(own, list) and isinstance(given, list) else given
 
 
-def _pod(job: Submission, target: Target) -> Json:
+def _pod(job: Submission, target: KubernetesTarget) -> Json:
     """It meets the `restricted` security level, and writes to shared volumes as the user who submitted it."""
     settings, gpus = target.kubernetes, int(job.share.each.gpus)
     volumes: dict[str, Json] = {_HOME: {"emptyDir": {}}, "/dev/shm": {"emptyDir": {"medium": "Memory"}}}
@@ -79,7 +79,7 @@ def _pod(job: Submission, target: Target) -> Json:
     return {key: value for key, value in pod.items() if value is not None}
 
 
-def _container(job: Submission, target: Target) -> Json:
+def _container(job: Submission, target: KubernetesTarget) -> Json:
     env, room = job.environment or shell.default_environment(target), job.share.each
     gpus, script = int(room.gpus), "\n".join(shell.worker_lines(env, shlex.join(job.arguments)))
     resources = {"cpu": str(int(room.cpus)), "memory": str(int(room.memory))}

@@ -16,14 +16,14 @@ from arno.backends.slurm import nodes, reasons, sbatch
 from arno.backends.slurm.commands import Commands, rows
 from arno.backends.slurm.qos import Figures
 from arno.backends.slurm.queue import Queue, name_of
+from arno.backends.slurm.settings import SlurmTarget
 from arno.backends.slurm.states import job_state
 from arno.backends.slurm.submit_limit import SubmitLimit
+from arno.backends.slurm.topology import Topology
 from arno.backends.ssh import LoginNeeded
 from arno.errors import ArnoError, Refused
 from arno.namespace.jobs import REPORTED
 from arno.placement.load import Load
-from arno.placement.topology import Topology
-from arno.site.site_file import Target
 from arno.system.waiting import Away
 
 _NO_CONTROLLER = re.compile(r"Unable to contact|timed out|Zero Bytes|Connection re|temporarily|try again|standby", re.I)
@@ -31,7 +31,7 @@ _MOST_JOBS = 1000
 
 
 class SlurmBackend:
-    def __init__(self, name: str, target: Target) -> None:
+    def __init__(self, name: str, target: SlurmTarget) -> None:
         self.name, self.target, self.commands = name, target, Commands(name, target.ssh)
         self.queue, self.limit = Queue(self.commands, target.poll_seconds), SubmitLimit()
         self.logs = shell.path(f"{target.workdir or '~/.arno/work'}/logs")

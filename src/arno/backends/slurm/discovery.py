@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from arno.backends.slurm.commands import Commands, rows
 from arno.backends.slurm.nodes import gpus_in
+from arno.backends.slurm.topology import expand
 from arno.errors import Refused
-from arno.placement.topology import expand
 from arno.system.waiting import Away
 
 # Slurm knows a GPU's type, and not its memory. Where a type comes in several sizes, this is the least.

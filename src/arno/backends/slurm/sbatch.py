@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 
 from arno.backends import containers, shell
 from arno.backends.protocol import Submission
-from arno.site.site_file import Target
+from arno.backends.slurm.settings import SlurmTarget
 from arno.system.secret_shapes import looks_secret
 
 
-def not_inherited(target: Target) -> list[str]:
+def not_inherited(target: SlurmTarget) -> list[str]:
     """The variables of this process that a job must not get. Slurm keeps a job's environment on its controller."""
     return [
         name
@@ -27,7 +27,7 @@ def array_of(name: str) -> tuple[str, int | None]:
     return (match[1], int(match[2])) if match else (name, None)
 
 
-def script(job: Submission, target: Target) -> str:
+def script(job: Submission, target: SlurmTarget) -> str:
     """For a task of an array it is that of all the tasks, whose arguments differ only in the job's name."""
     base, index = array_of(job.name)
     name = shlex.quote(base) + ("" if index is None else '_"$SLURM_ARRAY_TASK_ID"')
@@ -36,7 +36,7 @@ def script(job: Submission, target: Target) -> str:
     return "\n".join(lines) + "\n"
 
 
-def options(job: Submission, target: Target) -> list[str]:
+def options(job: Submission, target: SlurmTarget) -> list[str]:
     room, nodes = job.share.each, job.share.nodes
     tasks = -(-job.ranks // nodes) if job.ranks else 1
     base, index = array_of(job.name)

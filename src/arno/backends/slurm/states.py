@@ -4,8 +4,8 @@ import re
 
 from arno.backends.protocol import JobState
 from arno.backends.slurm import reasons
+from arno.backends.slurm.topology import expand
 from arno.namespace.jobs import Ending
-from arno.placement.topology import expand
 
 # Any state that is not listed counts as alive, so one that a later Slurm adds cannot end a job.
 _ENDED: dict[str, Ending | None] = {

@@ -62,7 +62,7 @@ def spec_for(site: Site, name: str, step: Step, definition: Definition, request:
             gpus_per_node=int(given.each.gpus),
             nominal_gpus=target.nominal_gpus,
             ranks=request.needs.ranks,
-            mpi=target.mpi,
+            mpi=target.mpi_template,
             workdir=target.workdir,
             unified_memory=target.unified_memory,
             gpu_memory=request.needs.gpu_memory if target.unified_memory else 0,

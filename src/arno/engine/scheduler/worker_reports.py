@@ -13,7 +13,6 @@ from arno.namespace.documents import read_bytes
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import DISK_FULL, TOO_OLD, Delivery, Outcome, Status
 from arno.namespace.layout import AttemptFolder
-from arno.namespace.manifests import Manifest
 from arno.namespace.storage import Storage
 
 # With these and no sign of life in the namespace, the worker itself could not be started.
@@ -22,18 +21,16 @@ _MAX_RELAYED_LINES = 200  # at one look; the rest stay in the log
 
 
 def last_word(storage: Storage, attempt: Attempt) -> Delivered | Outcome | None:
-    """Its result, or the outcome of its failure."""
-    folder, deadline = AttemptFolder(attempt.address), time.monotonic() + storage.access.visibility_seconds
-    with suppress(Damaged, ValueError):  # a mount may show a file while it is being written
-        stored = read_bytes(storage, folder.manifest)
-        if stored and attempt.slot is not None:
+    """Return an attempt's result or the outcome of its failure, or None if its worker has written neither."""
+    folder = AttemptFolder(attempt.address)
+    deadline = time.monotonic() + storage.access.visibility_seconds
+    with suppress(Damaged, ValueError):  # A mount may show a file while it is being written.
+        if stored := read_bytes(storage, folder.manifest):
             delivery = Delivery.parse(json.loads(stored), storage.uri(folder.manifest))
             return Delivered(delivery.outcome, delivery, hashlib.sha256(stored).hexdigest(), deadline)
-        if (outcome := Outcome.find(storage, folder.outcome)) and outcome.ending != "done":
+        outcome = Outcome.find(storage, folder.outcome)
+        if outcome and outcome.ending != "done":  # Only a delivery counts as a result.
             return outcome
-        if stored and outcome:  # of a job of format 1
-            manifest = Manifest.parse(json.loads(stored), storage.uri(folder.manifest))
-            return Delivered(outcome, manifest, hashlib.sha256(stored).hexdigest(), deadline)
     return None
 
 
@@ -44,7 +41,7 @@ def status_of(storage: Storage, attempt: Attempt) -> Status | None:
 
 
 def figures(status: Status | None, outcome: Outcome | None = None) -> dict[str, Any]:
-    """What an attempt's entry takes from its worker."""
+    """Return the fields that an attempt's entry takes from its worker's reports."""
     status = (outcome and outcome.status) or status
     found: dict[str, Any] = {}
     if status:
@@ -62,7 +59,7 @@ def never_started(storage: Storage, attempt: Attempt, job: JobState) -> bool:
 
 
 def diagnose(attempt: Attempt, job: JobState | None, outcome: Outcome | None, secret: bool) -> dict[str, Any]:
-    """The state and the detail of an attempt with no result. `job` is given if its end is the attempt's."""
+    """Return the state and the detail of an attempt with no result. `job` is given if both ended together."""
     if job and job.status == DISK_FULL:
         return {"state": "disk", "detail": None}
     # When the scheduler ends a job, whatever the step then died of is only a symptom.
@@ -77,7 +74,7 @@ def diagnose(attempt: Attempt, job: JobState | None, outcome: Outcome | None, se
 
 
 def new_lines(storage: Storage, attempt: Attempt, start: int, outcome: Outcome | None) -> tuple[list[str], int]:
-    """Of its log, with how far that has now been read. The traceback at its end is left for the error to show."""
+    """Return the new lines of an attempt's log, and how far it has been read. The error shows its last traceback."""
     try:
         data = storage.read(AttemptFolder(attempt.address).log, start)
     except FileNotFoundError:

@@ -62,8 +62,8 @@ def _purge_target(
     accounts = {order.account_of(attempt.run) for attempt in attempts}
     if target.here:  # A flow that opens a result leaves a copy too, even if all its steps were reused.
         accounts.update(order.account_of(run.id) for run in order.found.runs if _has_opened_a_copy(order, run))
-    # Ray runs everyone's jobs under one account, so they share a cache unless the site gives each user a folder.
-    has_one_cache = target.traits.has_actors and workspace.user not in (target.cache.folder or "")
+    # Jobs that all run under one account share a cache unless the site gives each user a folder.
+    has_one_cache = target.traits.one_account and workspace.user not in (target.cache.folder or "")
     place = f"target {name}"
     if has_one_cache or accounts & receipts.own_accounts(order):
         try:
@@ -96,7 +96,7 @@ def _purge_nodes(workspace: Workspace, order: Order, name: str, attempts: list[A
     environments = [attempt.env for attempt in attempts if attempt.env in target.envs]
     env = "default" if "default" in target.envs or not environments else environments[-1]
     used_nodes = {node for attempt in attempts for node in attempt.nodes}
-    if target.traits.has_actors:
+    if target.traits.purges_every_node:
         _require_every_node(target, attempts, used_nodes, _send_purge(workspace, order, name, env))
     elif target.cache.folder and used_nodes and not target.traits.one_machine:  # That may be on each node's own disk.
         for node in sorted(used_nodes):
@@ -116,14 +116,10 @@ def _require_every_node(target: Target, attempts: list[Attempt], used_nodes: set
 
 
 def _confined_to(workspace: Workspace, name: str, node: str) -> Workspace:
-    """Return the same project on a site whose target takes jobs on just one node. Each backend reads its own key."""
-    site, target = workspace.site, workspace.site.targets[name]
-    selector = target.kubernetes.node_selector | {"kubernetes.io/hostname": node}
-    changes = {
-        "sbatch": (*target.sbatch, f"--nodelist={node}"),
-        "kubernetes": target.kubernetes.model_copy(update={"node_selector": selector}),
-    }
-    return Workspace(site.model_copy(update={"targets": site.targets | {name: target.model_copy(update=changes)}}))
+    """Return the same project on a site whose target takes jobs on just one node."""
+    site = workspace.site
+    targets = site.targets | {name: site.targets[name].confined_to(node)}
+    return Workspace(site.model_copy(update={"targets": targets}))
 
 
 def _send_purge(workspace: Workspace, order: Order, name: str, env: str) -> list[str]:
@@ -132,7 +128,7 @@ def _send_purge(workspace: Workspace, order: Order, name: str, env: str) -> list
     if down := workspace.backend(name).load().down:
         raise ArnoError(down)
     level: Level = "public" if target.clearance == "public" else "internal"
-    arguments = {"copies": order.copies.model_dump(mode="json"), "on_every_node": target.traits.has_actors}
+    arguments = {"copies": order.copies.model_dump(mode="json")}
     seconds = max(_LEAST_PATIENCE_SECONDS, 60 * workspace.site.policy.outage_minutes)
 
     def send(gpus: int) -> ErrandEnd:

@@ -1,10 +1,11 @@
-"""The table `[targets.NAME.kubernetes]` of the site file."""
+"""The keys of a Kubernetes target in the site file, which are the table `[targets.NAME.kubernetes]`."""
 
 import re
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, field_validator
 
+from arno.site.site_file import Target
 from arno.values import Settings
 
 
@@ -42,3 +43,11 @@ class Kubernetes(Settings):
             ):
                 raise ValueError('give an absolute path and what it holds, as in "/vast" = "claim:vast"')
         return volumes
+
+
+class KubernetesTarget(Target):
+    kubernetes: Kubernetes = Field(default=Kubernetes(), description="see `[targets.NAME.kubernetes]`")
+
+    def confined_to(self, node: str) -> Self:
+        selector = self.kubernetes.node_selector | {"kubernetes.io/hostname": node}
+        return self.model_copy(update={"kubernetes": self.kubernetes.model_copy(update={"node_selector": selector})})

@@ -11,9 +11,9 @@ import httpx
 
 from arno.backends import containers, shell
 from arno.backends.protocol import JobId, JobState, Submission
+from arno.backends.ray.settings import RayTarget
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room
-from arno.site.site_file import Target
 from arno.system import tls, transport
 from arno.system.waiting import Away
 
@@ -30,7 +30,7 @@ def _token() -> str | None:
 
 
 class RayBackend:
-    def __init__(self, name: str, target: Target) -> None:
+    def __init__(self, name: str, target: RayTarget) -> None:
         self.name, self.target = name, target
         headers = {"Authorization": f"Bearer {token}"} if (token := _token()) else {}
         address, timeout = str(target.address), httpx.Timeout(30, connect=5)

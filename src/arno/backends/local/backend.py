@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from arno.backends import containers, shell
-from arno.backends.local_ledger import Ledger
+from arno.backends.local.ledger import Ledger
 from arno.backends.protocol import Busy, JobId, JobState, Submission
 from arno.backends.ssh import LoginNeeded
 from arno.code import libraries
@@ -152,7 +152,7 @@ class LocalBackend:
         env = Environment() if env.image else env  # the ledger is of the host's processes
         # The set-up lines may print, and may not read the request.
         setup = shlex.quote("\n".join(env.setup))
-        script = f"eval {setup} </dev/null >&2; {shell.path(env.python)} -P -m arno.backends.local_ledger"
+        script = f"eval {setup} </dev/null >&2; {shell.path(env.python)} -P -m arno.backends.local.ledger"
         done = self.shell.run(script, json.dumps([self.desk, method, arguments]))
         if done.returncode:
             raise Refused(f"The default environment of {self.name} cannot run Arno: {shell.last_line(done.stderr)}")

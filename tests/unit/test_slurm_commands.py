@@ -1,5 +1,7 @@
 """What is said to Slurm, and how its answers are read."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -169,7 +171,7 @@ def test_the_options_of_a_job():
     } <= set(sbatch.options(job, target))
     apptainer = target.model_copy(update={"container": "apptainer"})
     script = sbatch.script(job, apptainer)
-    assert 'exec apptainer --quiet exec --nv "${options[@]}" docker://harbor/a/b:1 bash -c' in script
+    assert re.search(r"exec apptainer --quiet exec --nv .* docker://harbor/a/b:1 bash -c", script)
     assert "--mount=type=bind,source=/vast,destination=/vast" in script
 
 

@@ -4,9 +4,11 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from arno.backends.protocol import JobId, JobState
+from arno.backends.protocol import JobId
+from arno.engine.scheduler import job_states
 from arno.engine.scheduler.board import Work
 from arno.engine.scheduler.call_states import State
+from arno.engine.scheduler.job_states import HeldFailure, JobEvent, Phase, Standing
 from arno.engine.scheduler.live_curve import LiveCurve
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome, Status
@@ -21,9 +23,9 @@ class Followed:
     attempt: Attempt
     works: list[Work]
     status: Status | None = None
-    relayed: int = 0  # bytes of its log
-    outcome: Outcome | None = None  # a failure, while the scheduler may still give its cause
-    reported: float = 0  # when that was seen
+    relayed: int = 0  # How many bytes of its log have been shown.
+    outcome: Outcome | None = None  # Its failure, while the scheduler may still give the cause.
+    reported: float = 0  # When that failure was seen.
     curve: LiveCurve = field(default_factory=LiveCurve)
 
     @property
@@ -33,38 +35,44 @@ class Followed:
 
 @dataclass(eq=False)
 class Job:
+    """A job and its attempts. The submitter makes it, only the poller changes it, and placing only reads it."""
+
     name: str
     target: str
     folder: JobFolder
-    submitter: str | None  # the run that judges it while that lives; None if this driver submitted it
+    submitter: str | None = None  # Another run that judges the job for as long as that run lives.
     handle: str | None = None
-    share: Share | None = None
-    pending: deque[Followed] = field(default_factory=deque)  # in their turns; the first may be running
-    failed: list[Followed] = field(default_factory=list)
-    delivered: list[Work] = field(default_factory=list)
-    state: JobState | None = None
+    share: Share | None = None  # What it takes of its target, if this driver submitted it.
     since: float = field(default_factory=time.monotonic)
-    turn_since: float | None = None  # when the first pending attempt was first seen running
-    heard: float = field(default_factory=time.monotonic)  # the last sign that it is there
-    ended: float | None = None  # when that was seen, or when it had delivered its last
-    next_look: float = 0  # for results
-    next_status: float = 0
-    stopped: bool = False  # its folder has a marker that its worker may yet need
-    drained: bool = False
+    standing: Standing = field(default_factory=lambda: Standing(heard=time.monotonic()))
+    pending: deque[Followed] = field(default_factory=deque)  # In the order of their turns; the first may be running.
+    failed: Followed | None = None  # An attempt whose failure is not yet recorded.
+    delivered: list[Work] = field(default_factory=list)
+    next_look: float = 0  # When to look for results.
+    next_status: float = 0  # When to read the worker's status.
+
+    def advance(self, event: JobEvent) -> None:
+        self.standing = job_states.advance(self.standing, event, time.monotonic())
 
     @property
     def id(self) -> JobId:
         return JobId(self.name, self.handle)
 
     @property
-    def phase(self) -> str:
-        return self.state.phase if self.state else "queued"
+    def phase(self) -> Phase:
+        return self.standing.phase
 
     @property
     def is_over(self) -> bool:
-        return self.phase in ("ended", "absent")
+        return self.standing.is_over
 
     @property
     def is_finishing(self) -> bool:
-        """It has delivered all, and will give its room up in a moment."""
+        """Whether the job has delivered everything, and will give its room up in a moment."""
         return not self.pending and not self.is_over
+
+    @property
+    def held_failure(self) -> HeldFailure | None:
+        if self.failed and self.failed.outcome:
+            return HeldFailure(self.failed.outcome.ending, self.failed.reported)
+        return None

@@ -13,6 +13,7 @@ from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler.board import Board, Group, Work
 from arno.engine.scheduler.budgets import Budgets
 from arno.engine.scheduler.call_states import State
+from arno.engine.scheduler.job_states import Phase
 from arno.engine.scheduler.live_jobs import Job
 from arno.engine.scheduler.staging import Staging
 from arno.engine.workspace import Workspace
@@ -35,7 +36,7 @@ def with_budgets(workspace: Workspace, request: Request) -> Request:
 
 
 def decide(workspace: Workspace, request: Request, loads: dict[str, Load] | None = None) -> Decision:
-    """Asks no more targets for their load than the decision needs, and adds their answers to `loads`."""
+    """Choose a target, asking no more targets for their load than that needs. Their answers are added to `loads`."""
     loads = {} if loads is None else loads
     request = request if request.balances else with_budgets(workspace, request)
     while (decision := policy.place(request, workspace.site, loads)).target and decision.target not in loads:
@@ -44,8 +45,8 @@ def decide(workspace: Workspace, request: Request, loads: dict[str, Load] | None
 
 
 @dataclass(frozen=True)
-class Launch:
-    """Jobs that are alike, each given as its calls."""
+class JobBatch:
+    """Jobs that are alike and go to one target together. Each job is given as the list of its calls."""
 
     decision: Decision
     jobs: list[list[Work]]
@@ -68,8 +69,12 @@ class _Queue:
 
 class Placing:
     def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job], staging: Staging) -> None:
-        self.run, self.board, self.jobs, self.staging = run, board, jobs, staging
-        self.workspace, self.site = run.workspace, run.workspace.site
+        self.run = run
+        self.board = board
+        self.jobs = jobs
+        self.staging = staging
+        self.workspace = run.workspace
+        self.site = run.workspace.site
         self.queues: dict[Any, _Queue] = {}
         self.budgets = Budgets(run.workspace)
         self.refined: dict[tuple[Group, Request, int], tuple[Request, str]] = {}
@@ -82,22 +87,25 @@ class Placing:
         return min((queue.next_try for queue in self.queues.values()), default=float("inf"))
 
     def look_again(self) -> None:
-        """Something has ended, so there may be room, or something to learn from."""
+        """Make every queue due, since a job that has ended may have left room or a duration to learn from."""
         for queue in self.queues.values():
             queue.next_try = 0
 
-    def place(self) -> list[Launch]:
+    def place(self) -> list[JobBatch]:
         for work in self.board.take(State.CLAIMED):
             with self.board.failing(work):
                 self._enqueue(work)
-        self.loads, self.given, self.reserved, launches = {}, {}, set(), []
+        self.loads = {}
+        self.given = {}
+        self.reserved = set()
+        batches = []
         is_due = self.next_due <= time.monotonic()  # then all are looked at, in the order that they came
         if is_due:
             self.budgets.refresh()
         for name, queue in list(self.queues.items()) if is_due else ():
             try:
                 while self._has_work(queue) and (more := self._turn(queue)):
-                    launches += more
+                    batches += more
                     queue.since = time.monotonic()
             except Refused as error:
                 with self.board.failing(*queue.works):
@@ -105,7 +113,7 @@ class Placing:
             queue.next_try = time.monotonic() + min(5, 0.2 + (time.monotonic() - queue.since) / 25)
             if not self._has_work(queue):
                 del self.queues[name]
-        return launches
+        return batches
 
     def _has_work(self, queue: _Queue) -> bool:
         while queue.works and queue.works[0].call.state is not State.CLAIMED:
@@ -135,21 +143,21 @@ class Placing:
         queue.works.append(work)
         queue.next_try = 0
 
-    def _turn(self, queue: _Queue) -> list[Launch]:
-        """Give out what there is room for now."""
+    def _turn(self, queue: _Queue) -> list[JobBatch]:
+        """Return the jobs of a queue that there is room for now."""
         if queue.decision and not self._affords(queue, str(queue.decision.target)):
             queue.decision = None
         if not (decision := queue.decision or self._decide(queue)):
             return []
         queue.decision, name = decision, str(decision.target)
         if not queue.group:
-            launches = self._launch(queue, decision, min(1, self._room(queue, name)), 1)
-            queue.decision = None if launches else decision
+            batches = self._batch(queue, decision, min(1, self._room(queue, name)), 1)
+            queue.decision = None if batches else decision
         else:
-            launches = self._of_map(queue, decision)
-        if not launches and not self.site.targets[name].traits.keeps_queue:
+            batches = self._of_map(queue, decision)
+        if not batches and not self.site.targets[name].traits.keeps_queue:
             self._wait_for_room(queue, name)
-        return launches
+        return batches
 
     def _affords(self, queue: _Queue, name: str) -> bool:
         return self.budgets.affords(name, queue.works[0].request or queue.request)
@@ -183,7 +191,7 @@ class Placing:
         return decision
 
     def _envelope(self, queue: _Queue) -> Request:
-        """The least that covers all the waiting calls of a map, if any target has that."""
+        """Return the least request that covers all the waiting calls of a map, or this queue's if no target has it."""
         own = self.budgets.on(_covering(queue.works))
         others = (_covering(each.works) for each in self.queues.values() if each.group is queue.group and each.works)
         requests = [request for request in others if policy.eligible(request, self.site)]
@@ -202,15 +210,15 @@ class Placing:
         return share(queue.request.needs, self.site.targets[name])
 
     def _free(self, queue: _Queue, name: str) -> int:
-        """How many of its jobs could start there at once."""
+        """Return how many of a queue's jobs could start on a target at once."""
         if name in self.reserved:
             return 0
-        queued = sum(job.target == name and job.phase == "queued" for job in self.jobs.values())
+        queued = sum(job.target == name and job.phase is Phase.QUEUED for job in self.jobs.values())
         waiting = queued if self.site.targets[name].traits.keeps_queue else 0
         return max(0, slots(self._share(queue, name), self._load(name)) - waiting)
 
     def _room(self, queue: _Queue, name: str) -> int:
-        """How many of its jobs it may be given."""
+        """Return how many of a queue's jobs a target may be given now."""
         if not self.site.targets[name].traits.keeps_queue:
             return self._free(queue, name)
         there = sum(job.target == name and bool(job.pending) for job in self.jobs.values()) + self.given.get(name, 0)
@@ -227,7 +235,7 @@ class Placing:
         if time.monotonic() - queue.since > 10 and queue.decision:
             queue.works[0].task.say_once(f"{queue.works[0].task.name} waits for free cores, memory or GPUs on {name}")
 
-    def _of_map(self, queue: _Queue, decision: Decision) -> list[Launch]:
+    def _of_map(self, queue: _Queue, decision: Decision) -> list[JobBatch]:
         assert queue.group
         name, waiting, options = str(decision.target), len(queue.works), queue.group.step.options
         traits, room = self.site.targets[name].traits, self._room(queue, name)
@@ -235,24 +243,24 @@ class Placing:
         if traits.keeps_queue and pace is None and waiting > _PROBED_FROM and not options.calls_per_job:
             if queue.probed is None:
                 queue.probed = time.monotonic()
-                return self._launch(queue, decision, min(room, _PROBES), 1)
+                return self._batch(queue, decision, min(room, _PROBES), 1)
             if time.monotonic() - queue.probed < _PROBE_SECONDS:
                 return []
         if not traits.keeps_queue:
-            return self._launch(queue, decision, room, self._per_job(queue, name)) or self._spill(queue, decision)
+            return self._batch(queue, decision, room, self._per_job(queue, name)) or self._spill(queue, decision)
         if room and (spilled := self._spill(queue, decision)):
             return spilled
-        return self._launch(queue, decision, room, self._per_job(queue, name)) if room else []
+        return self._batch(queue, decision, room, self._per_job(queue, name)) if room else []
 
     def _pace(self, queue: _Queue) -> float | None:
-        """The seconds that a call takes: as declared, or as the latest took."""
+        """Return the seconds that a call of a map takes, as declared or else as the latest calls took."""
         assert queue.group
         declared = queue.works[0].request and queue.works[0].request.needs.minutes
         return 60 * declared if declared else statistics.fmean(queue.group.durations) if queue.group.durations else None
 
     def _lanes(self, queue: _Queue, name: str) -> int:
-        """How many of its jobs run there side by side, or could."""
-        own = (job for job in self.jobs.values() if job.target == name and job.phase == "running" and job.pending)
+        """Return how many of a queue's jobs run side by side on a target, or could start there now."""
+        own = (job for job in self.jobs.values() if job.target == name and job.phase is Phase.RUNNING and job.pending)
         return self._free(queue, name) + sum(job.pending[0].works[0].group is queue.group for job in own)
 
     def _per_job(self, queue: _Queue, name: str) -> int:
@@ -263,33 +271,38 @@ class Placing:
             return 1
         return packing.calls_per_job(len(queue.works), pace, self._lanes(queue, name), self.site.targets[name].traits)
 
-    def _spill(self, queue: _Queue, decision: Decision) -> list[Launch]:
+    def _spill(self, queue: _Queue, decision: Decision) -> list[JobBatch]:
         """Send to the next targets, as far as they have room now, the calls that would wait long at the first."""
         home, now = str(decision.target), time.monotonic()
         if now < queue.next_spill or len(policy.eligible(queue.request, self.site)) < 2:
             return []
         own = (job for job in self.jobs.values() if job.pending and job.pending[0].works[0].group is queue.group)
-        pace = self._pace(queue) or max((now - job.turn_since for job in own if job.turn_since), default=0)
+        turns = [job.standing.turn_since for job in own if job.standing.turn_since]
+        pace = self._pace(queue) or now - min(turns, default=now)
         lanes = max(1, self._lanes(queue, home))
         excess = len(queue.works) - self._free(queue, home) * self._per_job(queue, home)
         if excess <= 0 or excess * pace / lanes < _SPILL_SECONDS:
             return []
-        queue.next_spill, request, launches = now + _SPILL_PAUSE, self.budgets.on(_covering(queue.works)), []
+        queue.next_spill = now + _SPILL_PAUSE
+        request = self.budgets.on(_covering(queue.works))
+        batches = []
         for name in (name for name in policy.eligible(request, self.site) if name != home):
             if excess > 0 and (room := min(self._free(queue, name), self._room(queue, name))) > 0:
                 busy = dict.fromkeys(set(self.site.targets) - {name}, Load())
                 elsewhere, per_job = policy.place(request, self.site, busy), self._per_job(queue, name)
                 task, step = queue.works[0].task, queue.works[0].group.step.title
-                if not (spilled := self._launch(queue, elsewhere, min(room, -(-excess // per_job)), per_job)):
+                if not (spilled := self._batch(queue, elsewhere, min(room, -(-excess // per_job)), per_job)):
                     queue.next_spill = 0  # once its sources are copied there
                     break
                 task.placed(elsewhere, name=step)
                 excess -= sum(map(len, spilled[0].jobs))
-                launches += spilled
-        return launches
+                batches += spilled
+        return batches
 
-    def _launch(self, queue: _Queue, decision: Decision, jobs: int, per_job: int) -> list[Launch]:
-        name, chosen = str(decision.target), []
+    def _batch(self, queue: _Queue, decision: Decision, jobs: int, per_job: int) -> list[JobBatch]:
+        """Take calls from the front of a queue for up to `jobs` jobs, and count the room that those will use."""
+        name = str(decision.target)
+        chosen = []
         for work in list(islice(queue.works, max(0, jobs) * per_job)):
             with self.board.failing(work):
                 if work.call.state is State.CLAIMED:
@@ -297,7 +310,8 @@ class Placing:
                         break
                     self.budgets.take(name, work.request or queue.request)
             queue.works.popleft()
-            chosen += [work] * (work.call.state is State.CLAIMED)
+            if work.call.state is State.CLAIMED:
+                chosen.append(work)
         if not chosen:
             return []
         count = -(-len(chosen) // per_job)
@@ -308,7 +322,7 @@ class Placing:
             self.loads[name] = less(self.loads[name], taken)
         self.given[name] = self.given.get(name, 0) + count
         size = -(-len(chosen) // count)
-        return [Launch(decision, [chosen[start : start + size] for start in range(0, len(chosen), size)])]
+        return [JobBatch(decision, [chosen[start : start + size] for start in range(0, len(chosen), size)])]
 
 
 def seconds_of(attempt: Attempt) -> float | None:
@@ -321,5 +335,5 @@ def _without_minutes(request: Request) -> Request:
 
 
 def _covering(works: deque[Work]) -> Request:
-    """Calls of one queue differ only in their minutes."""
+    """Return the longest request of a queue, which covers the others since they differ only in their minutes."""
     return max((work.request for work in works if work.request), key=lambda request: request.needs.minutes or 0)

@@ -11,25 +11,28 @@ from typing import Any
 from arno.backends.protocol import JobState
 from arno.engine.runs import cancel
 from arno.engine.runs.active_run import ActiveRun
-from arno.engine.scheduler import worker_reports
+from arno.engine.scheduler import job_states, worker_reports
 from arno.engine.scheduler.board import Board, Delivered, Work
 from arno.engine.scheduler.call_states import Ended, Overtaken, State
 from arno.engine.scheduler.endings import end_attempt
+from arno.engine.scheduler.job_states import Action, Beat, Drained, Emptied, Halted, Phase, Polled, TurnEnded
 from arno.engine.scheduler.live_jobs import Followed, Job
 from arno.errors import ArnoError
 from arno.namespace.history import Attempt
-from arno.namespace.jobs import REPORTED, Outcome, Status
+from arno.namespace.jobs import Outcome, Status
 from arno.values import counted
 
-_CAUSE_SECONDS = 3  # how long a scheduler gets to say why a job ended, once its worker has
-_FINISHING_SECONDS = 30
-_HELD_UP_SECONDS = 5  # and ten times its map's pace: a call that takes longer no longer keeps those behind it
+_LEAST_PATIENCE_SECONDS = 120  # A target may be silent for at least this long before its jobs are given up.
 
 
 class Poller:
     def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job]) -> None:
-        self.run, self.board, self.jobs = run, board, jobs
-        self.workspace, self.storage, self.site = run.workspace, run.workspace.storage, run.workspace.site
+        self.run = run
+        self.board = board
+        self.jobs = jobs
+        self.workspace = run.workspace
+        self.storage = run.workspace.storage
+        self.site = run.workspace.site
         self.followed: dict[str, Followed] = {}  # by the attempt's address
         self.next_poll: defaultdict[str, float] = defaultdict(float)
         self.changed: dict[str, float] = {}  # when each target's jobs last did anything
@@ -42,7 +45,7 @@ class Poller:
         return min((min(job.next_look, job.next_status) for job in self.jobs.values()), default=float("inf"))
 
     def processes(self) -> list[str]:
-        """Those of this machine, whose end is to wake the scheduler."""
+        """Return the tokens of the jobs that are processes of this machine, whose end wakes the scheduler."""
         by_target = defaultdict(list)
         for job in self.jobs.values():
             if job.target in self.site.targets and not job.is_over and not job.submitter:
@@ -50,12 +53,14 @@ class Poller:
         return [token for target, ids in by_target.items() for token in self.workspace.backend(target).processes(ids)]
 
     def poll(self, a_process_ended: bool) -> bool:
-        """Whether anything has ended."""
+        """Look at the jobs that are due, and return whether any job or attempt has ended."""
         self._attach(self.board.take(State.SUBMITTED))
-        now, is_alive = time.monotonic(), cache(self.workspace.index.is_alive)
+        now = time.monotonic()
+        is_alive = cache(self.workspace.index.is_alive)
         for job in self.jobs.values():
             if job.submitter and job.next_look <= now and (job.submitter == self.run.id or not is_alive(job.submitter)):
-                job.submitter, job.share = None, None  # it is this run's to judge now
+                job.submitter = None  # The job is this run's to judge now.
+                job.share = None
         ended = self._ask_backends(a_process_ended)
         due = [job for job in self.jobs.values() if min(job.next_look, job.next_status) <= now]
         self._reload([job for job in due if job.submitter or 0 < job.next_status <= now])
@@ -66,21 +71,25 @@ class Poller:
         return ended
 
     def _attach(self, works: list[Work]) -> None:
+        """Start to follow the attempts of newly submitted calls, whether this run or another began their jobs."""
         for work in works:
             attempt = work.attempt
             work.followed_until = 0
             job = self.jobs.get(attempt.job)
             if job and not job.submitter and job.share and attempt.address not in self.followed:
                 self.followed |= {each.attempt.address: each for each in job.pending}  # it has just been submitted
-                self.changed[job.target], self.next_poll[job.target] = time.monotonic(), 0
+                self.changed[job.target] = time.monotonic()
+                self.next_poll[job.target] = 0
             if followed := self.followed.get(attempt.address):
-                followed.works += [work] * (work not in followed.works)
+                if work not in followed.works:
+                    followed.works.append(work)
                 continue
             if attempt.run == self.run.id and job and job.share:  # it has ended since the claim
                 self.board.move(work, Overtaken())
                 continue
             job = self.jobs.setdefault(attempt.job, Job(attempt.job, attempt.target, attempt.job_folder, attempt.run))
-            job.handle, job.next_look = job.handle or attempt.handle, 0
+            job.handle = job.handle or attempt.handle
+            job.next_look = 0
             self.followed[attempt.address] = followed = Followed(attempt, [work])
             job.pending.append(followed)
             self.run.note([work.amend_row(target=attempt.target)])
@@ -89,8 +98,10 @@ class Poller:
             job.pending = deque(sorted(job.pending, key=lambda each: each.attempt.slot or 0))
 
     def _ask_backends(self, a_process_ended: bool) -> bool:
-        """One request to each target that is due. Whether any job has ended."""
-        now, by_target, ended = time.monotonic(), defaultdict(list), False
+        """Send one request to each target that is due, and return whether any job has ended."""
+        now = time.monotonic()
+        ended = False
+        by_target = defaultdict(list)
         for job in self.jobs.values():
             if not job.submitter and not job.is_over:
                 by_target[job.target].append(job)
@@ -98,11 +109,12 @@ class Poller:
             if self.next_poll[target] > now or not (a_process_ended or any(job.next_look <= now for job in jobs)):
                 continue
             if target not in self.site.targets:
-                states, pause = [JobState("unknown", detail="this site has no such target")] * len(jobs), 1.0
+                states = [JobState("unknown", detail="this site has no such target")] * len(jobs)
+                pause = 1.0
             else:
                 backend = self.workspace.backend(target)
                 states = backend.poll([job.id for job in jobs])
-                if any(job.phase != state.phase for job, state in zip(jobs, states, strict=True)):
+                if any(job.phase is not Phase(state.phase) for job, state in zip(jobs, states, strict=True)):
                     self.changed[target] = now
                 pause = backend.poll_pause(len(jobs), now - self.changed.setdefault(target, now))
             self.next_poll[target] = time.monotonic() + pause
@@ -111,29 +123,25 @@ class Poller:
                 ended |= job.is_over
         return ended
 
-    def _note(self, job: Job, state: JobState) -> None:
-        now = time.monotonic()
-        if state.awaits_login:
-            job.heard = now
-        if state.phase == "unknown" and now - job.heard > max(120, self.workspace.access.outage_seconds):
-            state = JobState("absent", detail=state.detail)
-        job.state = state
-        job.heard = job.heard if state.phase == "unknown" else now
-        if state.handle and not job.handle and job.pending:
-            self.amendments.append((job.pending[0], {"handle": state.handle}))
-        job.handle = job.handle or state.handle
+    def _note(self, job: Job, report: JobState) -> None:
+        """Take in what a target says of a job, and tell the user why a job has not started."""
+        job.advance(Polled(report, patience=max(_LEAST_PATIENCE_SECONDS, self.workspace.access.outage_seconds)))
+        if report.handle and not job.handle:
+            job.handle = report.handle
+            if job.pending:
+                self.amendments.append((job.pending[0], {"handle": report.handle}))
         if job.is_over:
-            job.ended, job.next_look = now, 0
-        elif state.phase == "running":
-            job.turn_since = job.turn_since or now
-        elif job.pending and state.awaits_login:
-            job.pending[0].works[0].task.warn(state.detail)
-        elif job.pending and now - job.since > 5:
-            first, news = job.pending[0].works[0], f"{state.phase} ({state.detail})" if state.detail else state.phase
-            first.task.say_once(f"{first.task.name} on {job.target} is {news}")
+            job.next_look = 0
+        elif job.pending and job.phase is not Phase.RUNNING:
+            task = job.pending[0].works[0].task
+            if report.awaits_login:
+                task.warn(report.detail)
+            elif time.monotonic() - job.since > 5:
+                news = f"{report.phase} ({report.detail})" if report.detail else report.phase
+                task.say_once(f"{task.name} on {job.target} is {news}")
 
     def _reload(self, jobs: list[Job]) -> None:
-        """Another run may have committed an attempt, given it up or cancelled it."""
+        """Read pending attempts from the catalog, since another run may have committed, given up or cancelled them."""
         pairs = [(job, each) for job in jobs for each in islice(job.pending, None if job.submitter else 1)]
         for (job, followed), stored in zip(
             pairs, self.workspace.claims.reload([f.attempt for _, f in pairs]), strict=True
@@ -144,9 +152,9 @@ class Poller:
                 self._conclude(followed, stored)
 
     def _read(self, job: Job) -> tuple[list[Delivered | Outcome], Status | None]:
-        """The last words of its next attempts, and the status of the one after those. This only reads."""
+        """Return the last words of a job's next attempts, and the status of the one after. This changes nothing."""
         words: list[Delivered | Outcome] = []
-        if not job.submitter and job.phase == "queued":
+        if not job.submitter and job.phase is Phase.QUEUED:
             return words, None
         for followed in () if job.submitter else job.pending:
             if not (word := worker_reports.last_word(self.storage, followed.attempt)):
@@ -156,7 +164,7 @@ class Poller:
         return words, worker_reports.status_of(self.storage, job.pending[len(words)].attempt) if wanted else None
 
     def _look(self, job: Job, words: list[Delivered | Outcome], status: Status | None) -> bool:
-        """Whether it has delivered anything."""
+        """Act on what a job's worker has written, set the next look, and return whether an attempt has ended."""
         now = time.monotonic()
         for word in words:
             self._take(job, word)
@@ -164,7 +172,7 @@ class Poller:
             self._update(job, job.pending[0], status)
         if not job.submitter:
             self._judge(job)
-        age = now - (job.turn_since or job.since)
+        age = now - (job.standing.turn_since or job.since)
         if job.next_status <= now:
             job.next_status = now + min(5, 0.5 + (now - job.since) / 60)
         awaited = job.target in self.site.targets and self.workspace.backend(job.target).processes([job.id])
@@ -178,20 +186,21 @@ class Poller:
         if not job.pending:  # they went with one that was never started
             return
         followed = job.pending.popleft()
-        job.heard = job.turn_since = time.monotonic()
+        job.advance(TurnEnded())
         if isinstance(word, Outcome) and word.ending == "unstarted":
             job.pending.appendleft(followed)
-            return self._take_back(job, 0)
-        for earlier in job.failed:  # the job went on, so its end has nothing to do with theirs
-            self._end(job, earlier, None)
-        job.failed.clear()
+            self._take_back(job, kept=0)
+            return
+        self._end_failed(job, cause=None)  # The job went on, so its end has nothing to do with an earlier failure.
         outcome = word if isinstance(word, Outcome) else word.outcome
         self._relay(followed, outcome)
         if outcome.status and outcome.ending in ("done", "error"):
             followed.works[0].group.durations.append(outcome.status.beat - outcome.status.started)
         if isinstance(word, Outcome):
-            followed.outcome, followed.reported = word, time.monotonic()
-            return job.failed.append(followed)
+            followed.outcome = word
+            followed.reported = time.monotonic()
+            job.failed = followed
+            return
         self._forget(followed)
         attempt = followed.attempt.model_copy(update=self._figures(job, followed, outcome) | {"state": "done"})
         for work in followed.waiting:
@@ -202,7 +211,8 @@ class Poller:
     def _update(self, job: Job, followed: Followed, status: Status) -> None:
         if status == followed.status:
             return
-        followed.status, job.heard = status, time.monotonic()
+        followed.status = status
+        job.advance(Beat())
         attempt, work = followed.attempt, followed.works[0]
         if not job.submitter and (status.checkpoints != attempt.checkpoints or not attempt.started):
             self.amendments.append((followed, worker_reports.figures(status) | {"handle": job.handle}))
@@ -221,61 +231,78 @@ class Poller:
             )
 
     def _judge(self, job: Job) -> None:
-        now = time.monotonic()
-        # A worker that exited in good order has written its outcomes, which a mount may be slow to show.
-        in_order = job.state and job.state.status in (0, REPORTED)
-        if (
-            job.is_over
-            and job.pending
-            and in_order
-            and now - (job.ended or now) < self.workspace.access.visibility_seconds
-        ):
-            return
-        if job.failed and (job.is_over or job.phase == "unknown" or now - job.failed[0].reported > _CAUSE_SECONDS):
-            was_last = job.is_over and (not job.pending or job.failed[0].outcome.ending != "error")  # type: ignore[union-attr]
-            self._end(job, job.failed.pop(), job.state if was_last else None)
-            if not job.pending and not job.is_over:
-                self.stopping.append(job)
-        if job.is_over and job.pending:
-            assert job.state
-            self.stopping.append(job)  # a node that was given up for lost may be running it still
-            if worker_reports.never_started(self.storage, job.pending[0].attempt, job.state):
-                detail = job.state.detail.strip()[-1000:] or f"exit status {job.state.status}"
-                ending = {
-                    "state": "barred" if job.state.ending == "barred" else "unfit",
-                    "detail": detail,
-                    "ended": time.time(),
-                }
-                self.endings += [(each, ending) for each in job.pending]
-                return job.pending.clear()
-            self._relay(first := job.pending.popleft(), None)
-            self._end(job, first, job.state)
-            self._take_back(job, 0)
-        elif len(job.pending) > 1 and job.turn_since and job.share:
-            self._free_those_held_up(job, now - job.turn_since)
-        elif not job.pending and not job.is_over:
-            job.ended = job.ended or now
-            self.stopping += [job] * (job.drained and not job.stopped)
+        """Carry out what `job_states.judge` decides about a job."""
+        if job.is_finishing:
+            job.advance(Emptied())
+        actions = job_states.judge(
+            job.standing,
+            pending=len(job.pending),
+            failure=job.held_failure,
+            now=time.monotonic(),
+            visibility_seconds=self.workspace.access.visibility_seconds,
+        )
+        for action in actions:
+            match action:
+                case Action.RECORD_FAILURE:
+                    self._end_failed(job, cause=None)
+                case Action.RECORD_FAILURE_WITH_CAUSE:
+                    self._end_failed(job, cause=job.standing.report)
+                case Action.STOP:
+                    self.stopping.append(job)
+                case Action.END_PENDING:
+                    self._end_pending(job)
+                case Action.CHECK_PACE:
+                    self._free_those_held_up(job)
 
-    def _free_those_held_up(self, job: Job, seconds: float) -> None:
+    def _end_failed(self, job: Job, cause: JobState | None) -> None:
+        if job.failed:
+            self._end(job, job.failed, cause)
+            job.failed = None
+
+    def _end_pending(self, job: Job) -> None:
+        """End the attempts of a job that is over: all alike if its worker never ran, and else only the first."""
+        report = job.standing.report
+        assert report
+        if worker_reports.never_started(self.storage, job.pending[0].attempt, report):
+            ending = {
+                "state": "barred" if report.ending == "barred" else "unfit",
+                "detail": report.detail.strip()[-1000:] or f"exit status {report.status}",
+                "ended": time.time(),
+            }
+            self.endings += [(each, ending) for each in job.pending]
+            job.pending.clear()
+            return
+        first = job.pending.popleft()
+        self._relay(first, None)
+        self._end(job, first, report)
+        self._take_back(job, kept=0)
+
+    def _free_those_held_up(self, job: Job) -> None:
+        """If the running call of a job that this driver submitted is slow, move the calls behind it to other jobs."""
+        if not (job.share and job.standing.turn_since):
+            return
+        seconds = time.monotonic() - job.standing.turn_since
         work = job.pending[0].works[0]
-        durations, declared = work.group.durations, 60 * (work.attempt.needs.minutes or 0)
+        durations = work.group.durations
+        declared = 60 * (work.attempt.needs.minutes or 0)
         pace = max(declared, statistics.median(durations) if durations else 0)
-        if seconds > _HELD_UP_SECONDS + 10 * pace and (pace or not work.group.step.options.calls_per_job):
-            durations.append(seconds)
-            self.storage.write(job.folder.drain, b"")
-            job.drained = True
-            work.task.say_once(
-                f"{work.task.name}: a call is slow, so Arno moves the {counted(len(job.pending) - 1, 'call')} behind it"
-            )
-            self._take_back(job, 1)
+        if not job_states.is_held_up(seconds, pace, has_chosen_packing=bool(work.group.step.options.calls_per_job)):
+            return
+        durations.append(seconds)
+        self.storage.write(job.folder.drain, b"")
+        job.advance(Drained())
+        behind = counted(len(job.pending) - 1, "call")
+        work.task.say_once(f"{work.task.name}: a call is slow, so Arno moves the {behind} behind it")
+        self._take_back(job, kept=1)
 
     def _take_back(self, job: Job, kept: int) -> None:
+        """End as unstarted all but the first `kept` pending attempts of a job, so that they are placed again."""
         while len(job.pending) > kept:
             self.endings.append((job.pending.pop(), {"state": "unstarted", "ended": time.time()}))
 
     def _figures(self, job: Job, followed: Followed, outcome: Outcome | None) -> dict[str, Any]:
-        where = {"nodes": job.state.nodes, "span": job.state.span} if job.state else {}
+        report = job.standing.report
+        where = {"nodes": report.nodes, "span": report.span} if report else {}
         return where | {"handle": job.handle, "ended": time.time()} | worker_reports.figures(followed.status, outcome)
 
     def _end(self, job: Job, followed: Followed, cause: JobState | None) -> None:
@@ -287,16 +314,19 @@ class Poller:
         self.endings.append((followed, changes | diagnosis))
 
     def _record(self) -> None:
-        amendments, endings, self.amendments, self.endings = self.amendments, self.endings, [], []
+        """Store this pass's changes to attempts, stop the jobs that are to stop, and then move the calls on."""
+        amendments, self.amendments = self.amendments, []
+        endings, self.endings = self.endings, []
         ending = {followed for followed, _ in endings}
         changes = [each for each in amendments if each[0] not in ending] + endings
         stored = self.workspace.claims.amend(self.run.id, [(followed.attempt, fields) for followed, fields in changes])
         worth_keeping = [each for each in stored if each.state != "done" and (each.checkpoints or each.state != "live")]
         self.storage.each(self.workspace.save_attempt, worth_keeping)
-        stopping, self.stopping = [job for job in dict.fromkeys(self.stopping) if not job.stopped], []
+        stopping = [job for job in dict.fromkeys(self.stopping) if not job.standing.is_stopped]
+        self.stopping = []
         cancel.stop_jobs(self.workspace, [(job.target, job.id, job.folder) for job in stopping])
         for job in stopping:
-            job.stopped = True
+            job.advance(Halted())
         for (followed, _), attempt in zip(changes, stored, strict=True):
             followed.attempt = attempt
             if followed in ending:
@@ -318,6 +348,7 @@ class Poller:
             self.run.options.progress(followed.attempt.address, followed.works[0].name, None)
 
     def _relay(self, followed: Followed, outcome: Outcome | None) -> None:
+        """Show an attempt's warnings, and its progress and new log lines unless it is restricted or part of a map."""
         work, last = followed.works[0], outcome.status if outcome else None
         for warning in last.warnings if last else ():
             work.warn(warning)
@@ -334,13 +365,15 @@ class Poller:
 
     def tidy(self, closing: bool = False) -> None:
         """Forget the jobs that nothing is left of, and delete the folders of those that ended in good order."""
-        now, spent, over = time.monotonic(), [], defaultdict(list)
+        spent = []
+        over = defaultdict(list)
         for job in list(self.jobs.values()):
             if job.pending or job.failed or any(work.call.state is State.DELIVERED for work in job.delivered):
                 continue
-            if job.is_over or job.submitter or closing or now - (job.ended or now) > _FINISHING_SECONDS:
+            if job.is_over or job.submitter or closing or job_states.has_lingered(job.standing, time.monotonic()):
                 del self.jobs[job.name]
-                spent += [job.folder.address] * bool(job.share and not job.stopped and not job.drained)
+                if job.share and not job.standing.is_stopped and not job.standing.is_drained:
+                    spent.append(job.folder.address)
                 if not job.submitter and (job.is_over or job.share) and job.target in self.site.targets:
                     over[job.target].append(job.id)
         for target, ids in over.items():

@@ -18,7 +18,7 @@ from arno.engine.scheduler.board import Board, Work
 from arno.engine.scheduler.call_states import Overtaken, Placed, State, Submitted
 from arno.engine.scheduler.endings import end_attempt
 from arno.engine.scheduler.live_jobs import Followed, Job
-from arno.engine.scheduler.placing import Launch
+from arno.engine.scheduler.placing import JobBatch
 from arno.engine.scheduler.staging import Staging
 from arno.engine.step import Step
 from arno.errors import ArnoError
@@ -39,7 +39,7 @@ from arno.worker.preloading import modules_for
 
 
 def spec_for(site: Site, name: str, step: Step, definition: Definition, request: Request, image: Image | None) -> Spec:
-    """For target `name`, as yet without an address, arguments or code."""
+    """Return the spec of a step on the target `name`, as yet without an address, arguments or code."""
     target, policy, minutes = site.target(name), site.policy, step.options.timeout_minutes
     given = share(request.needs, target)
     return Spec(
@@ -85,12 +85,17 @@ def submission_for(
     sources: Iterable[str] = (),
     named_keys: Collection[str] = (),
 ) -> Submission:
-    """`named_keys` are the variables with servers' keys that the job's code or its arguments name."""
+    """Return what a backend needs to start a job.
+
+    `named_keys` are the variables with servers' keys that the job's code or its arguments name.
+    """
     allocation = spec.allocation
     target = site.target(allocation.target)
     access, env = Access.of(site, target), target.envs.get(spec.env)
     zones = (url for level, url in site.zones.items() if within(level, spec.sensitivity))
-    paths = (*zones, *sources, *access.mounts.values(), access.cache.folder or "", str(home()) * target.here)
+    paths = [*zones, *sources, *access.mounts.values(), access.cache.folder or ""]
+    if target.here:
+        paths.append(str(home()))
     return Submission(
         name=job,
         arguments=(job, folder.address, access.model_dump_json()),
@@ -119,21 +124,28 @@ def _is_unneeded(key_variable: str, named_keys: Collection[str], target: Target)
 
 @dataclass(frozen=True)
 class _Unsent:
-    job: Job
+    """A job whose specs are written, and which no backend has taken yet."""
+
+    target: str
+    folder: JobFolder
     submission: Submission
     works: list[Work]
 
 
 class Submitter:
     def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job], staging: Staging) -> None:
-        self.run, self.board, self.jobs, self.staging = run, board, jobs, staging
-        self.workspace, self.site = run.workspace, run.workspace.site
+        self.run = run
+        self.board = board
+        self.jobs = jobs
+        self.staging = staging
+        self.workspace = run.workspace
+        self.site = run.workspace.site
         self.unsent: list[_Unsent] = []
         self.next_due = float("inf")
         self.refused_since: float | None = None
 
-    def submit(self, launches: Sequence[Launch]) -> None:
-        planned = [(launch, self._attempts(launch)) for launch in launches if self._has_image(launch)]
+    def submit(self, batches: Sequence[JobBatch]) -> None:
+        planned = [(batch, self._attempts(batch)) for batch in batches if self._has_image(batch)]
         pairs = [pair for _, jobs in planned for job in jobs for pair in job]
         # The intent comes first: only the call that wins an attempt's number may write under its prefix.
         rows = [(attempt, work.row.model_copy(update={"target": attempt.target})) for work, attempt in pairs]
@@ -144,32 +156,32 @@ class Submitter:
         self.run.note(work.row for work, _ in pairs if work.call.state is State.PLACED)
         if pairs:
             self.run.save_calls()
-        for launch, jobs in planned:
+        for batch, jobs in planned:
             works = [[work for work, _ in job if work.call.state is State.PLACED] for job in jobs]
             if works := [job for job in works if job]:
                 with self.board.failing(*(work for job in works for work in job)):
-                    self._prepare(str(launch.decision.target), works)
+                    self._prepare(str(batch.decision.target), works)
         if self.unsent and (pairs or time.monotonic() >= self.next_due):
             self._hand_over()
 
-    def _has_image(self, launch: Launch) -> bool:
-        """One that is missing or not signed is refused before any attempt is recorded."""
-        with self.board.failing(*(work for job in launch.jobs for work in job)):
-            self._image(str(launch.decision.target), launch.jobs[0][0])
+    def _has_image(self, batch: JobBatch) -> bool:
+        """Return whether a batch's image can be used. If it cannot, its calls fail before any attempt is recorded."""
+        with self.board.failing(*(work for job in batch.jobs for work in job)):
+            self._image(str(batch.decision.target), batch.jobs[0][0])
             return True
         return False
 
-    def _attempts(self, launch: Launch) -> list[list[tuple[Work, Attempt]]]:
-        backend, found = self.workspace.backend(str(launch.decision.target)), []
-        most = backend.most_alike() if len(launch.jobs) > 1 else 1
-        for start in range(0, len(launch.jobs), most):
-            alike = launch.jobs[start : start + most]
+    def _attempts(self, batch: JobBatch) -> list[list[tuple[Work, Attempt]]]:
+        backend, found = self.workspace.backend(str(batch.decision.target)), []
+        most = backend.most_alike() if len(batch.jobs) > 1 else 1
+        for start in range(0, len(batch.jobs), most):
+            alike = batch.jobs[start : start + most]
             first = alike[0][0]
             label = re.sub(r"[^A-Za-z0-9]+", "_", first.name)[:24]
             name = f"arno-{label}-{fingerprint('job', [self._address(first), self.run.id, first.row.occurrence])[:16]}"
             for index, works in enumerate(alike):
                 job = f"{name}_{index}" if len(alike) > 1 else name
-                found.append([(work, self._attempt(work, launch.decision, job, n)) for n, work in enumerate(works)])
+                found.append([(work, self._attempt(work, batch.decision, job, n)) for n, work in enumerate(works)])
         return found
 
     def _address(self, work: Work) -> str:
@@ -219,14 +231,14 @@ class Submitter:
             name, folder = works[0].attempt.job, works[0].attempt.job_folder
             named_keys = self._named_keys(works)
             submission = submission_for(self.site, common, name, folder, needs, preload, sources, named_keys)
-            unsent.append(_Unsent(Job(name, target, folder, None, share=submission.share), submission, works))
+            unsent.append(_Unsent(target, folder, submission, works))
 
         def write_job(each: _Unsent) -> None:
             attempts = tuple(work.attempt.to_json() for work in each.works)
             preload = each.submission.preload if len(attempts) > 1 else ()
-            JobSpec.model_construct(attempts=attempts, preload=preload).save(storage, each.job.folder.spec)
+            JobSpec.model_construct(attempts=attempts, preload=preload).save(storage, each.folder.spec)
             if neighbourhood:
-                neighbourhood.save(storage, each.job.folder.neighbourhood)
+                neighbourhood.save(storage, each.folder.neighbourhood)
 
         def write_spec(work: Work) -> None:
             own: dict[str, object] = {
@@ -256,7 +268,7 @@ class Submitter:
         return self.workspace.images.of(target, env, replay.image(work.name, env, target) if replay else None)
 
     def _sources(self, target: str, works: list[Work]) -> list[str]:
-        """Where the sources are that a job in an image reads in place."""
+        """Return the paths of the sources that a job in an image reads in place."""
         env = works[0].request and self.site.targets[target].envs.get(works[0].request.env)
         if not (env and env.image and self.site.targets[target].here):
             return []
@@ -273,7 +285,7 @@ class Submitter:
         answered: list[tuple[_Unsent, str | ArnoError]] = []
         for each in self.unsent:
             if any(work.call.state is State.PLACED for work in each.works):
-                by_target[each.job.target].append(each)
+                by_target[each.target].append(each)
         self.unsent = []
         for target, jobs in by_target.items():
             self.run.check()
@@ -296,9 +308,12 @@ class Submitter:
         self.next_due = time.monotonic() + min(5, 0.2 + waited / 4) if self.unsent else float("inf")
 
     def _follow(self, each: _Unsent, answer: str | Away) -> list[tuple[Attempt, dict[str, str]]]:
-        """A job whose submission got no answer is looked up by its name."""
-        job = self.jobs[each.job.name] = each.job
-        job.since = job.heard = time.monotonic()
+        """Hand a submitted job to the poller, and return the change that records its handle.
+
+        A job whose submission got no answer has no handle yet, and is looked up by its name.
+        """
+        job = Job(each.submission.name, each.target, each.folder, share=each.submission.share)
+        self.jobs[job.name] = job
         if isinstance(answer, Away):
             each.works[0].task.warn(f"{each.works[0].task.name}: {answer}; finding out whether the job was accepted")
         else:

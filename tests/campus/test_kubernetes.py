@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from arno import Needs, Site, backends
-from arno.cli.administration import site_check
+from arno.engine import site_checks
 from arno.placement.load import is_busy, share
 from infra.testbed import kubernetes, registry
 from infra.testbed.kubernetes import NODE, apply, kubectl, listed
@@ -120,8 +120,8 @@ def test_a_job_that_cannot_start_fails_with_the_cause(lab, pods, old, new, cause
 
 def test_site_check_points_at_the_table_that_names_an_absent_secret(lab):
     lab.overlay(lab.settings.replace('["s3-keys"]', '["absent"]'))
-    with pytest.raises(site_check.Fault, match='secret "absent" not found') as fault:
-        site_check._target(lab.workspace, "pods", "default")
+    with pytest.raises(site_checks.Fault, match='secret "absent" not found') as fault:
+        site_checks.check_target(lab.workspace, "pods", "default")
     assert "targets.pods.kubernetes" in fault.value.mend
 
 

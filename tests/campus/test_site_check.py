@@ -4,7 +4,7 @@ import boto3
 import pytest
 
 from arno import Site
-from arno.cli.administration import site_check
+from arno.engine import site_checks
 
 
 def test_check_makes_a_round_trip_through_each_zone_and_target(site_lab, campus):
@@ -24,8 +24,8 @@ def test_check_makes_a_round_trip_through_each_zone_and_target(site_lab, campus)
 )
 def test_check_judges_what_a_gpu_job_reports(on_campus, found, message):
     target = Site.load().targets["dgx"].model_copy(update={"nominal_gpus": False})
-    with pytest.raises(site_check.Fault, match=message):
-        site_check._gpu("dgx", target, found)
+    with pytest.raises(site_checks.Fault, match=message):
+        site_checks.check_gpu("dgx", target, found)
 
 
 def test_check_finds_a_versioned_bucket(site_lab):
@@ -33,8 +33,8 @@ def test_check_finds_a_versioned_bucket(site_lab):
     client.create_bucket(Bucket="versioned")
     client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
     site_lab.overlay('zones.public = "s3://versioned"')
-    with pytest.raises(site_check.Fault, match="is versioned"):
-        site_check._round_trip(site_lab.workspace, "public")
+    with pytest.raises(site_checks.Fault, match="is versioned"):
+        site_checks.round_trip(site_lab.workspace, "public")
 
 
 def test_check_says_how_to_mend_what_fails(site_lab, campus):

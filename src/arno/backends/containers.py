@@ -40,20 +40,21 @@ export CUDA_VISIBLE_DEVICES=$(IFS=,; echo "${uuids[*]}")\
 
 
 def _folders(job: Submission, target: Target) -> list[str]:
-    """Those of the host that a container must see, under the same paths."""
+    """Return the folders of the host that a container must see, under the same paths."""
     paths = (*target.mounts.values(), target.workdir, target.cache.folder, *job.folders)
     return list(dict.fromkeys(path for path in paths if path and path.startswith("/")))
 
 
 def for_pyxis(image: str) -> str:
-    """Enroot takes a digest in the place of a tag, and its older versions in no other."""
+    """Return an image's name for Enroot, whose older versions take a digest only in the place of a tag."""
     if not ((name := registry.parse(image)) and "@" in image):
         return image
-    return f"{name.host}#" * (name.host != "docker.io") + f"{name.path}:{name.version}"
+    host = "" if name.host == "docker.io" else f"{name.host}#"
+    return f"{host}{name.path}:{name.version}"
 
 
 def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
-    """Bash that becomes the worker. Pyxis is not started here, but by options of the job."""
+    """Return the lines of bash that become a job's worker. Pyxis is not started here, but by options of the job."""
     env = job.environment or shell.default_environment(target)
     if not env.image:
         return shell.worker_lines(env, arguments)
@@ -130,7 +131,7 @@ def _stamp_image(image: str) -> list[str]:
 
 
 def _mount(path: str) -> str:
-    """Both read this as a line of CSV, so a path may hold a comma or a colon."""
+    """Return the option that mounts a path. Both runtimes read it as CSV, so the path may hold a comma or a colon."""
     csv.writer(line := io.StringIO(), lineterminator="").writerow(
         ["type=bind", f"source={path}", f"destination={path}"]
     )

@@ -12,6 +12,8 @@ from arno.site.site_file import Environment
 
 @dataclass(frozen=True)
 class Submission:
+    """All that a backend needs in order to start one job."""
+
     name: str  # unique, and the same each time that it is submitted; jobs that are alike may be NAME_0, NAME_1, ...
     arguments: tuple[str, ...]  # for `python -m arno.worker`
     environment: Environment | None  # None: the target's default
@@ -55,10 +57,10 @@ class Barred(ArnoError):
 
 class Backend(Protocol):
     def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
-        """Start jobs. Gives each a handle, `Busy`, `Barred`, `Refused`, or `Away` if it may or may not have started."""
+        """Start jobs, and return for each its handle, `Busy`, `Barred`, `Refused`, or `Away` if it may have started."""
 
     def poll(self, jobs: Sequence[JobId]) -> list[JobState]:
-        """The state of each job, found by its name where it has no handle."""
+        """Return the state of each job. A job with no handle is found by its name."""
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
         """Ask jobs to stop, if they still run."""
@@ -66,16 +68,17 @@ class Backend(Protocol):
     def forget(self, jobs: Sequence[JobId]) -> None:
         """Remove what the target keeps of jobs that will not be asked about again."""
 
-    def load(self) -> Load: ...
+    def load(self) -> Load:
+        """Return the free room on each node, or why the target cannot be reached."""
 
     def most_jobs(self) -> int:
-        """How many jobs one run may have there at a time."""
+        """Return how many jobs one run may have on the target at a time."""
 
     def most_alike(self) -> int:
-        """How many jobs may be numbered under one name, as the tasks of an array."""
+        """Return how many jobs may be numbered under one name, as the tasks of an array."""
 
     def poll_pause(self, jobs: int, quiet_seconds: float) -> float:
-        """How long to leave it alone between polls, when nothing has changed for a while."""
+        """Return the seconds until the next poll of so many jobs, none of which has changed for `quiet_seconds`."""
 
     def processes(self, jobs: Sequence[JobId]) -> list[str]:
-        """The tokens of those that are processes of this machine, whose end can be waited for."""
+        """Return the tokens of the jobs that are processes of this machine, whose end the scheduler can wait for."""

@@ -42,7 +42,7 @@ class Name(NamedTuple):
 
 
 def parse(image: str) -> Name | None:
-    """None for a file, or anything else that no registry holds. Pyxis writes `#` after the host."""
+    """Split an image's name, or return None if no registry holds it. Pyxis writes `#` after the host."""
     if image.endswith((".sif", ".sqsh")) or not (match := _NAME.fullmatch(image)):
         return None
     host, path = match["host"] or "docker.io", match["path"]
@@ -51,7 +51,7 @@ def parse(image: str) -> Name | None:
 
 
 def resolve(name: Name, arch: str) -> Image:
-    """Raises `Away` if the registry will not say. Each digest is computed here, from the bytes."""
+    """Return the digests that a name stands for, computed from the bytes. A silent registry raises `Away`."""
     with _Repository(name) as repository:
         listed, found = repository.read("manifests", name.version)
         if "manifests" in found:
@@ -85,15 +85,14 @@ class _Repository(httpx.Client):
                 raise Refused(f"The image {self.name} was altered: the registry gives other bytes for {version}.")
             return digest, json.loads(answer.content)
         except httpx.HTTPStatusError as error:
-            advice = f" Log in to it, as with `docker login {self.name.host}`." * (
-                error.response.status_code in (401, 403)
-            )
+            needs_login = error.response.status_code in (401, 403)
+            advice = f" Log in to it, as with `docker login {self.name.host}`." if needs_login else ""
             raise Away(f"The registry answers {error.response.status_code} for {self.name}.{advice}") from None
         except (httpx.TransportError, ValueError) as error:
             raise Away(f"The registry of {self.name} does not answer: {type(error).__name__}.") from None
 
     def _log_in(self, challenge: str) -> None:
-        """As the user of `~/.docker/config.json`, where cosign looks too, or else as nobody."""
+        """Log in as the user of `~/.docker/config.json`, where cosign looks too, or else as nobody."""
         from docker.auth import load_config
 
         known = {key.lower(): value for key, value in (load_config().resolve_authconfig(self.name.host) or {}).items()}
@@ -107,10 +106,11 @@ class _Repository(httpx.Client):
 
 
 def require_signed(name: Name, image: Image, key: str) -> None:
-    """A signature on the list of all architectures covers each of them, and either of cosign's formats counts."""
+    """Refuse an image unless it, or its list of architectures, is signed with `key` in either of cosign's formats."""
     if not shutil.which("cosign"):
         raise Refused("The site requires signed images, and cosign is not installed on this machine.")
-    key, said = os.path.expanduser(key), ""
+    key = os.path.expanduser(key)
+    said = ""
     if "://" not in key and not os.access(key, os.R_OK):
         raise Refused(f"The site's cosign_key, {key}, cannot be read.")
     for is_new in ("false", "true"):
@@ -125,5 +125,5 @@ def require_signed(name: Name, image: Image, key: str) -> None:
             said = said or next((line for line in done.stderr.splitlines() if line.startswith("Error")), "")
             if "loading public key" in said:
                 raise Refused(f"The site's cosign_key, {key}, is not a public key. Name the file that ends in .pub.")
-    now = f", which is now {image.listed}," * (str(name) != image.listed)
+    now = f", which is now {image.listed}," if str(name) != image.listed else ""
     raise Refused(f"The image {name}{now} is not signed with the site's key, {key}. {said[:200]}".strip())

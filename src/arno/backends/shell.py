@@ -37,7 +37,7 @@ _AFTER_SETUP = (
 
 
 def withheld() -> set[str]:
-    """This process's variables that would change a job, or hand it the driver's secrets."""
+    """Return the names of this process's variables that would change a job, or hand it the driver's secrets."""
     names = {name for name in os.environ if name.startswith(_WITHHELD) and name.isidentifier()}
     return names - {"SLURM_CONF", "SLURM_CONF_SERVER"}
 
@@ -48,7 +48,7 @@ def environment() -> dict[str, str]:
 
 
 def path(text: str) -> str:
-    """A path for a script, in which only a leading `~` is expanded."""
+    """Quote a path for a script, so that only a leading `~` is expanded."""
     return '"$HOME"' + shlex.quote(text[1:]) if text.startswith("~/") else shlex.quote(text)
 
 
@@ -57,9 +57,9 @@ def default_environment(target: Target) -> Environment:
 
 
 def worker_lines(env: Environment, arguments: str, module: str = "arno.worker") -> list[str]:
-    """Bash that sets an environment up and becomes the worker. -P keeps the working folder off sys.path.
+    """Return the lines of bash that set an environment up and become the worker.
 
-    `arguments` is already quoted.
+    `arguments` is already quoted. Python's `-P` keeps the working folder off `sys.path`.
     """
     worker = f"exec {path(env.python)} -P -m {module} {arguments}"
     setup = [_BEFORE_SETUP, "set -e", *env.setup, "set +e", _AFTER_SETUP] if env.setup else []
@@ -68,10 +68,11 @@ def worker_lines(env: Environment, arguments: str, module: str = "arno.worker") 
 
 class Shell:
     def __init__(self, name: str, ssh: Sequence[str]) -> None:
-        self.name, self.connection = name, Connection(name, ssh, self._execute) if ssh else None
+        self.name = name
+        self.connection = Connection(name, ssh, self._execute) if ssh else None
 
     def run(self, script: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
-        """Raises `Away` if there is no answer; the command may have run all the same."""
+        """Run a bash script. With no answer this raises `Away`, though the script may have run."""
         return self.connection.run(script, stdin) if self.connection else self._execute(["bash", "-c", script], stdin)
 
     def _execute(self, argv: list[str], stdin: str) -> subprocess.CompletedProcess[str]:
@@ -91,12 +92,12 @@ class Shell:
 
 
 def unknown(error: ArnoError) -> JobState:
-    """The state of a job that could not be asked about."""
+    """Return the state of a job that could not be asked about."""
     return JobState("unknown", detail=str(error), awaits_login=isinstance(error, LoginNeeded))
 
 
 def unreachable(error: ArnoError) -> Load:
-    """The load of a target that could not be asked."""
+    """Return the load of a target that could not be asked."""
     return Load(down=error.fault, login=str(error)) if isinstance(error, LoginNeeded) else Load(down=str(error))
 
 

@@ -25,7 +25,9 @@ class LoginNeeded(Away):
 
 class Connection:
     def __init__(self, name: str, words: Sequence[str], execute: Callable[[list[str], str], Done]) -> None:
-        self.name, self.words, self.execute = name, words, execute
+        self.name = name
+        self.words = words
+        self.execute = execute
         (folder := host.home() / "ssh").mkdir(parents=True, exist_ok=True, mode=0o700)
         # A file, so that all of the user's commands keep the pause together.
         self.denied = folder / f"{hashlib.sha256(shlex.join(words).encode()).hexdigest()[:16]}.denied"
@@ -33,8 +35,9 @@ class Connection:
 
     @cached_property
     def _socket(self) -> list[str]:
-        """Arno's own, unless the user has one: an option on the command line would hide theirs."""
-        settings, folder = self.execute(["ssh", "-G", *self.words], "").stdout, self.denied.parent
+        """The options for Arno's own control socket. There are none if the user has one, which they would hide."""
+        settings = self.execute(["ssh", "-G", *self.words], "").stdout
+        folder = self.denied.parent
         fits = len(bytes(folder)) < 48 and " " not in str(folder)  # a socket's path holds about 104 bytes
         return ["-o", f"ControlPath={folder}/%C"] if fits and not re.search(r"(?m)^controlpath ", settings) else []
 
@@ -58,7 +61,7 @@ class Connection:
         return done
 
     def _run(self, script: str, stdin: str) -> Done:
-        """The login shell, which may be tcsh, sees only `bash -s`."""
+        """Send a script over standard input, so that the login shell, which may be tcsh, sees only `bash -s`."""
         options = ["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=10"]
         options += ["-o", "RemoteCommand=none"]
         if self._socket:
@@ -75,7 +78,7 @@ class Connection:
         return None
 
     def _is_open(self) -> bool:
-        """This asks a local socket, and not the server."""
+        """Return whether a shared connection is open. This asks a local socket, and not the server."""
         return not self.execute(["ssh", "-O", "check", *self._socket, *self.words], "").returncode
 
     def _login_needed(self, why: str) -> LoginNeeded:

@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
-from arno.backends.protocol import Barred, Busy, JobId, JobState
+from arno.backends.protocol import Backend, Barred, Busy, JobId, JobState, Submission
 from arno.encoding import Json
 from arno.engine.keys.definitions import Definitions
 from arno.engine.scheduler.submit import spec_for, submission_for
@@ -17,6 +17,8 @@ from arno.namespace.jobs import REPORTED, Delivery, JobSpec, Outcome
 from arno.placement.policy import Request
 from arno.system.waiting import pauses
 from arno.worker.preloading import modules_for
+
+_ABSENT_SECONDS = 30  # A target may take this long to list a job that it has accepted.
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ def run_errand(
     abandoned: threading.Event | None = None,
 ) -> ErrandEnd:
     """Run a built-in step as a job, and wait for it. After `seconds`, or once it is `abandoned`, it is cancelled."""
-    storage, backend, token = workspace.storage, workspace.backend(target), secrets.token_hex(8)
+    storage = workspace.storage
+    backend = workspace.backend(target)
+    token = secrets.token_hex(8)
     name = f"arno-check-{token}"
     shared = layout.JobFolder(f"{workspace.root(request.sensitivity)}/checks/{token}")
     folder = layout.attempt(shared.address, 1)
@@ -45,22 +49,10 @@ def run_errand(
     spec = spec_for(workspace.site, target, step, definition, request, workspace.images.of(target, request.env))
     spec = spec.model_copy(update={"address": folder.address, "arguments": arguments})
     submission = submission_for(workspace.site, spec, name, shared, request.needs, modules_for((), real_gpu=False))
-    abandoned = abandoned or threading.Event()
-    handle = None
     try:
         spec.save(storage, folder.spec)
         JobSpec(attempts=({"address": folder.address},)).save(storage, shared.spec)
-        for waited in pauses(seconds):
-            answer = handle or backend.submit([submission])[0]
-            if not isinstance(answer, str | Busy):
-                raise answer
-            handle = answer if isinstance(answer, str) else None
-            state = backend.poll([JobId(name, handle)])[0]
-            is_over = state.phase == "ended" or (state.phase == "absent" and handle and waited > 30)
-            if is_over or state.ending == "barred" or abandoned.wait(backend.poll_pause(1, waited)):
-                break
-        if state.phase != "ended" or state.ending == "barred":
-            backend.cancel([JobId(name, handle)])
+        state = _see_through(backend, submission, seconds, abandoned or threading.Event())
         if state.ending == "barred":
             raise Barred(state.detail)
         patience = workspace.access.visibility_seconds
@@ -73,3 +65,24 @@ def run_errand(
             backend.forget([JobId(name, None)])
         with suppress(OSError):
             storage.remove(shared.address)
+
+
+def _see_through(backend: Backend, submission: Submission, seconds: float, abandoned: threading.Event) -> JobState:
+    """Submit a job once there is room, and return its last state. A job that has not ended by then is cancelled."""
+    handle = None
+    for waited in pauses(seconds):
+        if not handle:
+            [answer] = backend.submit([submission])
+            if isinstance(answer, str):
+                handle = answer
+            elif not isinstance(answer, Busy):
+                raise answer
+        [state] = backend.poll([JobId(submission.name, handle)])
+        has_vanished = state.phase == "absent" and handle and waited > _ABSENT_SECONDS
+        if state.phase == "ended" or has_vanished or state.ending == "barred":
+            break
+        if abandoned.wait(backend.poll_pause(1, waited)):
+            break
+    if state.phase != "ended" or state.ending == "barred":
+        backend.cancel([JobId(submission.name, handle)])
+    return state

@@ -48,7 +48,7 @@ def is_busy(wanted: Share, load: Load) -> bool:
 
 
 def slots(wanted: Share, load: Load) -> int:
-    """How many jobs of a share fit in what is free."""
+    """Return how many jobs of a share fit in what is free."""
 
     def on_node(room: Room) -> int:
         pairs = ((room.cpus, wanted.each.cpus), (room.memory, wanted.each.memory), (room.gpus, wanted.each.gpus))
@@ -60,7 +60,7 @@ def slots(wanted: Share, load: Load) -> int:
 
 
 def less(load: Load, taken: Share) -> Load:
-    """What is free once one more job has started."""
+    """Return what is free once one more job has started."""
     free, nodes = [], taken.nodes
     for room in load.free:
         if nodes and room.holds(taken.each):

@@ -10,7 +10,7 @@ MOST_CALLS_PER_JOB = 500
 
 
 def calls_per_job(waiting: int, seconds_each: float | None, free_slots: int, kind: Kind) -> int:
-    """As few as keep every slot busy, and enough to be worth a job. With no duration known, one."""
+    """Return a number of calls that keeps every slot busy and is worth a job, or 1 if their duration is unknown."""
     if seconds_each is None:
         return 1
     seconds_each = max(seconds_each, 0.001)

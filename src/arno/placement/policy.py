@@ -64,13 +64,13 @@ def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decis
 
 
 def eligible(request: Request, site: Site) -> list[str]:
-    """The targets that can serve a request, the best first."""
+    """Return the targets that can serve a request, the best first."""
     names = (name for name, target in site.targets.items() if not obstacle(request, name, target))
     return sorted((name for name in names if request.on in (None, name)), key=lambda name: _rank(request, site, name))
 
 
 def obstacle(request: Request, name: str, target: Target) -> str | None:
-    """Why a target cannot serve a request, if so."""
+    """Return why a target cannot serve a request, or None if it can."""
     needs, wanted = request.needs, share(request.needs, target)
     if not within(request.sensitivity, target.clearance):
         return f"not cleared for {request.sensitivity} data"
@@ -112,7 +112,7 @@ def _is_long(needs: Needs, site: Site) -> bool:
 
 
 def _rank(request: Request, site: Site, name: str) -> tuple[int, ...]:
-    """Lower is better. Ties keep the order of the site file."""
+    """Return a target's sort key for a request. Lower is better, and ties keep the order of the site file."""
     needs, target = request.needs, site.targets[name]
     without_gpu = bool(needs.gpus and not target.gpus)
     idle_gpus = bool(target.gpus and not needs.gpus)
@@ -161,7 +161,9 @@ def _merit(request: Request, site: Site, name: str) -> str:
 
 
 def _caveats(request: Request, site: Site, name: str) -> list[str]:
-    needs, target, notes = request.needs, site.targets[name], []
+    needs = request.needs
+    target = site.targets[name]
+    notes = []
     if needs.gpus and not target.gpus:
         notes.append("it has no GPU, and a CPU will do")
     for balance in (each for each in request.balances if each.target == name):
@@ -177,7 +179,7 @@ def _caveats(request: Request, site: Site, name: str) -> list[str]:
 
 
 def refusal(step: str, request: Request, site: Site, decision: Decision) -> str:
-    """What to say when no target is eligible."""
+    """Return the message for a step that no target can serve."""
     shown = [verdict for verdict in decision.considered if request.on in (None, verdict.target)]
     advice = (
         "De-identify the data and have that approved, or have a target cleared for it."

@@ -20,7 +20,9 @@ _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 class KubernetesBackend:
     def __init__(self, name: str, target: KubernetesTarget) -> None:
-        self.name, self.target, self.settings = name, target, target.kubernetes
+        self.name = name
+        self.target = target
+        self.settings = target.kubernetes
         self.cluster = Cluster(name, self.settings)
         self._seen_running: set[str] = set()
         self._failing_since: dict[str, float] = {}
@@ -94,7 +96,7 @@ class KubernetesBackend:
         return max(events, key=lambda event: event.get("lastTimestamp") or "", default={}).get("message")
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
-        """Its pod gets TERM and its grace period, and is found by its label until it has gone."""
+        """Delete each Job. Its pod gets TERM and its grace period, and is found by its label until it has gone."""
         for job in jobs:
             try:
                 self.cluster.ask(

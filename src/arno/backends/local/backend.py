@@ -35,10 +35,11 @@ class ForkServer:
             text=True,
             start_new_session=True,
         )
-        self.lock, self.ready = threading.Lock(), False
+        self.lock = threading.Lock()
+        self.ready = False
 
     def ask(self, request: dict[str, Any] | None) -> str:
-        """A worker's token; with no request, just wait until the server is up."""
+        """Have a worker forked, and return its token. With no request, only wait until the server is up."""
         assert self.process.stdin and self.process.stdout
         with self.lock:
             try:
@@ -61,7 +62,7 @@ _lock = threading.Lock()
 
 
 def fork_server(preload: tuple[str, ...], environment: dict[str, str] | None = None) -> ForkServer:
-    """One for each set of preloaded libraries, replaced when what it has loaded may be out of date."""
+    """Return the server for a set of preloaded libraries, starting a new one if those may be out of date."""
     environment = environment or shell.environment() | {"PYTHONHASHSEED": "0"}
     state = libraries.stamp(), environment.get("PYTHONPATH")
     with _lock:
@@ -75,7 +76,9 @@ def fork_server(preload: tuple[str, ...], environment: dict[str, str] | None = N
 
 class LocalBackend:
     def __init__(self, name: str, target: Target) -> None:
-        self.name, self.target, self.shell = name, target, shell.Shell(name, target.ssh)
+        self.name = name
+        self.target = target
+        self.shell = shell.Shell(name, target.ssh)
         self.desk: dict[str, Any] = {
             "workdir": target.workdir,
             "cpus": target.cpus,
@@ -96,7 +99,8 @@ class LocalBackend:
         return [handle or Busy(f"{self.name} has no room now") for handle in handles]
 
     def _request(self, job: Submission) -> dict[str, Any]:
-        room, env = job.share.each, job.environment or shell.default_environment(self.target)
+        room = job.share.each
+        env = job.environment or shell.default_environment(self.target)
         request = {"name": job.name, "cpus": room.cpus, "memory": room.memory, "gpus": room.gpus}
         if not (self.target.here and not (env.setup or env.image) and env.python == sys.executable):
             unset = [f"unset {name}" for name in sorted(shell.withheld())] if self.target.here else []

@@ -22,7 +22,7 @@ _MOST_JOBS = 64  # each has a process on the head, even while it waits
 
 
 def _token() -> str | None:
-    """From where Ray's own client takes it."""
+    """Return the cluster's token, from the places where Ray's own client looks."""
     if os.environ.get("RAY_AUTH_MODE") == "disabled":
         return None
     file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
@@ -31,16 +31,18 @@ def _token() -> str | None:
 
 class RayBackend:
     def __init__(self, name: str, target: RayTarget) -> None:
-        self.name, self.target = name, target
+        self.name = name
+        self.target = target
         headers = {"Authorization": f"Bearer {token}"} if (token := _token()) else {}
-        address, timeout = str(target.address), httpx.Timeout(30, connect=5)
+        address = str(target.address)
+        timeout = httpx.Timeout(30, connect=5)
         if token:
             transport.require_protected(address, f"The target {name}", "Ray's token")
         trusted = address.startswith("https:") and tls.authorities()
         self.http = httpx.Client(base_url=address, headers=headers, timeout=timeout, verify=trusted or True)
 
     def _request(self, method: str, path: str, body: Any = None) -> Any:
-        """The answer, or None if there is no such job."""
+        """Return the answer of the Jobs API, or None if there is no such job."""
         try:
             response = self.http.request(method, path, json=body)
         except httpx.TransportError as error:
@@ -55,7 +57,7 @@ class RayBackend:
         return response.json()
 
     def _each(self, function: Callable[[Any], T], jobs: Sequence[Any]) -> list[T]:
-        """The Jobs API takes one job a request, and its list of jobs is the cluster's whole history."""
+        """Ask about jobs side by side. The API takes one a request, and its list is the cluster's whole history."""
         with ThreadPoolExecutor(8) as pool:
             return list((pool.map if len(jobs) > 1 else map)(function, jobs))
 
@@ -90,7 +92,8 @@ class RayBackend:
         return []
 
     def _submit(self, job: Submission) -> str:
-        lines, room = containers.worker_lines(job, self.target, shlex.join(job.arguments)), job.share.each
+        lines = containers.worker_lines(job, self.target, shlex.join(job.arguments))
+        room = job.share.each
         body = {
             "submission_id": job.name,
             "entrypoint": "exec " + shlex.join(["bash", "-c", "\n".join(lines)]),

@@ -32,10 +32,14 @@ _MOST_JOBS = 1000
 
 class SlurmBackend:
     def __init__(self, name: str, target: SlurmTarget) -> None:
-        self.name, self.target, self.commands = name, target, Commands(name, target.ssh)
-        self.queue, self.limit = Queue(self.commands, target.poll_seconds), SubmitLimit()
+        self.name = name
+        self.target = target
+        self.commands = Commands(name, target.ssh)
+        self.queue = Queue(self.commands, target.poll_seconds)
+        self.limit = SubmitLimit()
         self.logs = shell.path(f"{target.workdir or '~/.arno/work'}/logs")
-        self.last_load, self.loaded = Load(), -math.inf
+        self.last_load = Load()
+        self.loaded = -math.inf
         self.figures = Figures(self.commands)
         self.flags: dict[str, list[str]] = {}  # of each job or array that was submitted from here
 
@@ -100,8 +104,9 @@ class SlurmBackend:
         return [answers.get(job.name, later) for job in jobs]
 
     def _submit(self, jobs: list[Submission]) -> dict[str, str]:
-        """One job, or some tasks of one array. Gives their handles, or none if they are too many."""
-        job, (base, index) = jobs[0], sbatch.array_of(jobs[0].name)
+        """Submit one job, or some tasks of one array. Return their handles by name, or none if they are too many."""
+        job = jobs[0]
+        base, index = sbatch.array_of(job.name)
         flags = sbatch.options(job, self.target)
         if job.share.nodes > 1:
             flags[:0] = self._layout[0].flags(job.share.nodes, *self._layout[1:])
@@ -114,7 +119,8 @@ class SlurmBackend:
         done = self.commands.run(
             folder + shlex.join(["env", *unset, "sbatch", *flags]), sbatch.script(job, self.target)
         )
-        handle, said = shell.last_line(done.stdout).partition(";")[0], done.stderr.strip()[-500:]
+        handle = shell.last_line(done.stdout).partition(";")[0]
+        said = done.stderr.strip()[-500:]
         if done.returncode == 0 and handle.isdigit():
             handles = {each.name: handle + each.name.removeprefix(base) for each in jobs}
             for name, own in handles.items():
@@ -143,7 +149,7 @@ class SlurmBackend:
         ]
 
     def _completed(self, job: JobId, state: JobState | None) -> JobState:
-        """With what squeue does not say."""
+        """Return a job's state with what squeue leaves out: the limit that bars it, its last output or its span."""
         try:
             state = state or self._unlisted(*job)
             if state.ending == "barred":
@@ -157,7 +163,7 @@ class SlurmBackend:
             return shell.unknown(error)
 
     def _unlisted(self, name: str, handle: str | None) -> JobState:
-        """Silence from squeue proves nothing: it may be a colleague's, so the controller must say that it has none."""
+        """Ask the controller about a job that squeue does not list, as it may not for a colleague's job."""
         if not handle:
             return JobState("absent")
         done = self.commands.run(f"scontrol --all show job {shlex.quote(handle)}")
@@ -178,7 +184,7 @@ class SlurmBackend:
         return JobState("absent")
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
-        """By their present ids, since Slurm may have given a recorded one to another job."""
+        """Cancel jobs by their present ids, since Slurm may have given a recorded one to another job."""
         self.queue.refresh(now=bool(self.queue.failure) or any(job.name not in self.queue.jobs for job in jobs))
         states = (self.queue.jobs[job.name] for job in jobs if job.name in self.queue.jobs)
         if handles := [str(state.handle) for state in states if state.phase != "ended" or state.ending == "barred"]:

@@ -15,7 +15,8 @@ _SCRUB = (
 
 class Commands:
     def __init__(self, name: str, ssh: Sequence[str]) -> None:
-        self.name, self.shell = name, shell.Shell(name, ssh)
+        self.name = name
+        self.shell = shell.Shell(name, ssh)
 
     def run(self, script: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         done = self.shell.run(_SCRUB + script, stdin)
@@ -31,6 +32,6 @@ class Commands:
 
 
 def rows(text: str, columns: int) -> list[list[str]]:
-    """Of cells that are divided by `|`. The last may hold that character too."""
+    """Split each line into cells at `|`. The last cell may hold that character too."""
     found = ([cell.strip() for cell in line.split("|", columns - 1)] for line in text.splitlines())
     return [row for row in found if len(row) == columns]

@@ -13,7 +13,7 @@ from arno.system.secret_shapes import looks_secret
 
 
 def not_inherited(target: SlurmTarget) -> list[str]:
-    """The variables of this process that a job must not get. Slurm keeps a job's environment on its controller."""
+    """Return this process's variables that a job must not get, since Slurm's controller keeps a job's environment."""
     return [
         name
         for name, value in os.environ.items()
@@ -22,13 +22,13 @@ def not_inherited(target: SlurmTarget) -> list[str]:
 
 
 def array_of(name: str) -> tuple[str, int | None]:
-    """The name of a job or of its array, and its index if it is a task of one."""
+    """Return the name of a job or of its array, and its index if it is a task of one."""
     match = re.fullmatch(r"(.*-[0-9a-f]+)_(\d+)", name)
     return (match[1], int(match[2])) if match else (name, None)
 
 
 def script(job: Submission, target: SlurmTarget) -> str:
-    """For a task of an array it is that of all the tasks, whose arguments differ only in the job's name."""
+    """Return a job's batch script. The tasks of an array share one, as their arguments differ only in the name."""
     base, index = array_of(job.name)
     name = shlex.quote(base) + ("" if index is None else '_"$SLURM_ARRAY_TASK_ID"')
     arguments = " ".join(name.join(map(shlex.quote, word.split(job.name))) for word in job.arguments)
@@ -37,7 +37,8 @@ def script(job: Submission, target: SlurmTarget) -> str:
 
 
 def options(job: Submission, target: SlurmTarget) -> list[str]:
-    room, nodes = job.share.each, job.share.nodes
+    room = job.share.each
+    nodes = job.share.nodes
     tasks = -(-job.ranks // nodes) if job.ranks else 1
     base, index = array_of(job.name)
     flags = ["--parsable", "--no-requeue", f"--job-name={base}", f"--nodes={nodes}"]
@@ -49,12 +50,14 @@ def options(job: Submission, target: SlurmTarget) -> list[str]:
     if room.memory:
         flags.append(f"--mem={math.ceil(room.memory / 2**20)}M")
     own = [*target.sbatch, *job.sbatch]
-    resources = [f"{target.gres}:{room.gpus}"] * bool(room.gpus)
-    if resources := resources + [option.removeprefix("--gres=") for option in own if option.startswith("--gres=")]:
+    resources = [f"{target.gres}:{room.gpus}"] if room.gpus else []
+    resources += [option.removeprefix("--gres=") for option in own if option.startswith("--gres=")]
+    if resources:
         flags.append(f"--gres={','.join(resources)}")
     # The minutes are an estimate, so the job gets room to overrun it.
     minutes = math.ceil(job.minutes * 1.5 + 10) if job.minutes else target.default_minutes
-    flags.append(f"--time={(minutes := min(minutes, target.max_minutes or minutes))}")
+    minutes = min(minutes, target.max_minutes or minutes)
+    flags.append(f"--time={minutes}")
     if job.resumable and minutes >= 10:  # Slurm may warn 60 s early, which a short job cannot spare
         flags.append(f"--signal=B:USR1@{math.ceil(job.stop_seconds) + 60}")
     env = job.environment or shell.default_environment(target)

@@ -28,7 +28,7 @@ def _by_target(jobs: Sequence[Stopped]) -> dict[str, list[JobId]]:
 
 
 def stop_jobs(workspace: Workspace, jobs: Sequence[Stopped]) -> None:
-    """By both routes: the marker reaches a worker that its scheduler has lost, or has not started yet."""
+    """Cancel jobs, and leave each a marker, which reaches a worker that its scheduler has lost or not yet started."""
     for target, ids in _by_target(jobs).items():
         try:
             workspace.backend(target).cancel(ids)
@@ -38,7 +38,7 @@ def stop_jobs(workspace: Workspace, jobs: Sequence[Stopped]) -> None:
 
 
 def release(workspace: Workspace, calls: Sequence[Call]) -> tuple[list[Attempt], list[Stopped]]:
-    """End calls in the catalog, and stop the jobs that they alone held. Gives the attempts and the jobs."""
+    """End calls in the catalog, and stop the jobs that they alone held. Return the attempts and the jobs."""
     attempts = workspace.claims.release(calls)
     wanted = workspace.claims.live_jobs() if attempts else set()
     jobs = {each.job: (each.target, JobId(each.job, each.handle), each.job_folder) for each in attempts}

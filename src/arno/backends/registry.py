@@ -45,7 +45,8 @@ def parse(image: str) -> Name | None:
     """Split an image's name, or return None if no registry holds it. Pyxis writes `#` after the host."""
     if image.endswith((".sif", ".sqsh")) or not (match := _NAME.fullmatch(image)):
         return None
-    host, path = match["host"] or "docker.io", match["path"]
+    host = match["host"] or "docker.io"
+    path = match["path"]
     path = f"library/{path}" if host == "docker.io" and "/" not in path else path
     return Name(host, path, match["digest"] or match["tag"] or "latest")
 

@@ -9,7 +9,7 @@ from arno.values import Level, Value
 
 
 def beneath(location: str, prefix: str) -> str | None:
-    """The rest of a location after a prefix that ends at a folder, with its leading slash."""
+    """Return the rest of a location after a prefix that ends at a folder, with its leading slash."""
     prefix = prefix.removesuffix("/")  # "s3://" is the prefix of every bucket
     return location[len(prefix) :] if location == prefix or location.startswith(prefix + "/") else None
 
@@ -35,7 +35,7 @@ class Access(Value):
 
     @classmethod
     def of(cls, site: Site, target: Target | None = None, patient: bool = True) -> "Access":
-        """For a target's workers, or for this machine. A `patient` one waits out an outage."""
+        """Return the access of a target's workers, or of this machine. A `patient` one waits out an outage."""
         mounts = {url: path for url, path in site.mounts.items() if os.path.isdir(path)}
         cache = site.cache
         if target:
@@ -55,13 +55,13 @@ class Access(Value):
         )
 
     def root(self, level: Level) -> str:
-        """The address of this project in a zone. Stored documents hold addresses, so a namespace can be moved."""
+        """Return this project's address in a zone. Stored documents hold addresses, so a namespace can be moved."""
         if level not in self.zones:
             raise Refused(f"The site has no zone for {level} data. Add zones.{level} to the site file.")
         return str(Address(self.project, level))
 
     def uri(self, location: str) -> str:
-        """The URL or path, valid across the site, of an address."""
+        """Return the URL or path, valid across the site, of an address."""
         if not is_address(location):
             return location
         project, level, path = Address.parse(location)
@@ -76,5 +76,5 @@ class Access(Value):
         return _translate(self.uri(location), self.mounts) if self.mounts else None
 
     def unmounted(self, path: str) -> str:
-        """The name that other hosts know a path by."""
+        """Return the name by which other hosts know a path."""
         return _translate(path, {os.path.realpath(folder): url for url, folder in self.mounts.items()}) or path

@@ -17,7 +17,7 @@ class Rate:
 
     @classmethod
     def of(cls, needs: Mapping[str, Any], nodes: int, has_gpus: bool) -> "Rate":
-        """From a recorded attempt."""
+        """Return the rate of a recorded attempt."""
         nodes = max(1, nodes)
         cores = max(needs["cpus"], -(-(needs.get("ranks") or 1) // nodes))
         return cls(-(-needs["gpus"] // nodes) * nodes * has_gpus, cores * nodes)
@@ -40,27 +40,27 @@ class Balance:
     core_hours: float
 
     def limits(self, rate: Rate = Rate(1, 1)) -> Iterator[tuple[str, float, float, float]]:
-        """The unit, the limit, what is used and the rate, of each that binds a job."""
+        """Give the unit, the limit, what is used and the rate, for each limit that binds a job."""
         if self.budget.gpu_hours is not None and rate.gpus:
             yield "GPU-hours", self.budget.gpu_hours, self.gpu_hours, rate.gpus
         if self.budget.core_hours is not None:
             yield "core-hours", self.budget.core_hours, self.core_hours, rate.cores
 
     def affords(self, rate: Rate, minutes: float | None) -> bool:
-        """A call of unknown length may start for as long as anything is left."""
+        """Return whether a call may start. One of unknown length may for as long as anything is left."""
         return all(
             used < limit and (not minutes or (limit - used) / (each * minutes / 60) + 1e-9 >= 1)
             for _, limit, used, each in self.limits(rate)
         )
 
     def after(self, rate: Rate, minutes: float) -> "Balance":
-        gpu_hours, core_hours = self.gpu_hours + rate.gpus * minutes / 60, self.core_hours + rate.cores * minutes / 60
+        gpu_hours = self.gpu_hours + rate.gpus * minutes / 60
+        core_hours = self.core_hours + rate.cores * minutes / 60
         return replace(self, gpu_hours=gpu_hours, core_hours=core_hours)
 
     def in_words(self, rate: Rate, minutes: float | None) -> str:
-        parts = [
-            f"{show_hours(used)} of its {show_hours(limit)} {unit}"
-            + f" (the step would take {show_hours(each * (minutes or 0) / 60)})" * bool(minutes)
-            for unit, limit, used, each in self.limits(rate)
-        ]
+        parts = []
+        for unit, limit, used, each in self.limits(rate):
+            expected = f" (the step would take {show_hours(each * minutes / 60)})" if minutes else ""
+            parts.append(f"{show_hours(used)} of its {show_hours(limit)} {unit}{expected}")
         return f"the project has used {' and '.join(parts)} there in {self.month}" if parts else ""

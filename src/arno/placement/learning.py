@@ -29,7 +29,8 @@ def _took(attempt: Attempt, field: str, history: Sequence[Attempt]) -> float:
     """Its peak with a margin. Where a peak was not seen, or proved too little, what it had to ask for."""
     if field == "minutes":
         return _minutes(attempt)
-    peak, asked = getattr(attempt, f"peak_{field}"), getattr(attempt.needs, field)
+    peak = getattr(attempt, f"peak_{field}")
+    asked = getattr(attempt.needs, field)
     ran_out = any(each.state == field and each.key == attempt.key for each in history)
     return max(peak * _MARGIN if peak > _NOTABLE else 0, asked if ran_out or not peak else 0)
 
@@ -54,14 +55,15 @@ def _expected(history: Sequence[Attempt], field: str, input_bytes: int | None) -
 def refine(request: Request, site: Site, history: Sequence[Attempt], input_bytes: int | None = None) -> Request:
     """Raise declared needs to what the step is now expected to take, where a target has that. The newest is first."""
     for field in _FIELDS:
-        declared, expected = getattr(request.needs, field), _expected(history, field, input_bytes)
+        declared = getattr(request.needs, field)
+        expected = _expected(history, field, input_bytes)
         if expected > (declared or (site.policy.long_minutes if field == "minutes" else 0)):
             request = _raised(request, site, field, expected) or request
     return request
 
 
 def after(request: Request, site: Site, attempt: Attempt) -> Request | None:
-    """What to ask for after an attempt that its target could not hold, or None if no target can do better."""
+    """Return what to ask for after an attempt that its target could not hold, or None if no target can do better."""
     if attempt.state != "barred":
         return escalate(request, site, attempt)
     elsewhere = replace(request, barred=(*request.barred, attempt.target))
@@ -70,7 +72,8 @@ def after(request: Request, site: Site, attempt: Attempt) -> Request | None:
 
 def escalate(request: Request, site: Site, attempt: Attempt) -> Request | None:
     """More of whatever an attempt ran out of, or None if no target has more."""
-    needs, target = attempt.needs, site.targets.get(attempt.target)
+    needs = attempt.needs
+    target = site.targets.get(attempt.target)
     request = replace(request, needs=needs)
     if attempt.state == "gpu_memory" and target and target.unified_memory:
         return _more_of_shared(request, site, attempt, target)

@@ -61,7 +61,8 @@ def slots(wanted: Share, load: Load) -> int:
 
 def less(load: Load, taken: Share) -> Load:
     """Return what is free once one more job has started."""
-    free, nodes = [], taken.nodes
+    free = []
+    nodes = taken.nodes
     for room in load.free:
         if nodes and room.holds(taken.each):
             nodes -= 1

@@ -20,7 +20,7 @@ def calls_per_job(waiting: int, seconds_each: float | None, free_slots: int, kin
 
 
 def may_pass(wanted: Share, load: Load, passed: Iterable[Share]) -> bool:
-    """Whether a step that waits on one machine would still have to wait if those that have `passed` it had ended.
+    """Return whether a step that waits on one machine would still wait if those that `passed` it had ended.
 
     Until then a smaller step may take the room. After that none does, so the wait has an end.
     """

@@ -71,7 +71,8 @@ def eligible(request: Request, site: Site) -> list[str]:
 
 def obstacle(request: Request, name: str, target: Target) -> str | None:
     """Return why a target cannot serve a request, or None if it can."""
-    needs, wanted = request.needs, share(request.needs, target)
+    needs = request.needs
+    wanted = share(request.needs, target)
     if not within(request.sensitivity, target.clearance):
         return f"not cleared for {request.sensitivity} data"
     if name in request.barred:
@@ -113,7 +114,8 @@ def _is_long(needs: Needs, site: Site) -> bool:
 
 def _rank(request: Request, site: Site, name: str) -> tuple[int, ...]:
     """Return a target's sort key for a request. Lower is better, and ties keep the order of the site file."""
-    needs, target = request.needs, site.targets[name]
+    needs = request.needs
+    target = site.targets[name]
     without_gpu = bool(needs.gpus and not target.gpus)
     idle_gpus = bool(target.gpus and not needs.gpus)
     if needs.interconnect or needs.premium:
@@ -132,7 +134,8 @@ def _rank(request: Request, site: Site, name: str) -> tuple[int, ...]:
 
 
 def _merit(request: Request, site: Site, name: str) -> str:
-    needs, target = request.needs, site.targets[name]
+    needs = request.needs
+    target = site.targets[name]
     if request.on:
         return "it was asked for"
     if len(site.targets) == 1:

@@ -46,7 +46,7 @@ _REFUSALS = {
 
 
 def checked(given: Any) -> Any:
-    """Each option as one word, `--name` or `--name=value`, from a line or a list as `sbatch` would take it."""
+    """Return each option as one word, `--name` or `--name=value`, from a line or a list as `sbatch` takes it."""
     if not isinstance(given, str | list | tuple) or not all(isinstance(word, str) for word in given):
         return given
     options: list[str] = []

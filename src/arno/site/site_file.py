@@ -389,7 +389,7 @@ class Site(Settings):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """For a flow's own code, which names no site as it calls `source` or reads a Ref, in whichever thread."""
+        """Make this the site that `source` and Refs use in a flow's own code, in whichever thread."""
         _in_use.append(self)
         try:
             yield
@@ -501,7 +501,7 @@ def _advice_on_key(data: dict[str, Any], path: tuple[Any, ...]) -> str:
 
 
 def project_file(site_file: str | Path, project: str) -> Path:
-    """The settings of one project, which are laid over the site's."""
+    """Return the file with the settings of one project, which are laid over the site's."""
     return Path(site_file).with_suffix(".d") / f"{project}.toml"
 
 

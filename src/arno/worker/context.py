@@ -96,7 +96,8 @@ class Context(StepState):
 
     def carry(self, earlier: Ref, paths: Iterable[str]) -> None:
         """Make files of an earlier artifact part of this one, at the same paths, by hard link or server-side copy."""
-        base, wanted = self._artifacts.base(_as_ref(earlier)), set(paths)
+        base = self._artifacts.base(_as_ref(earlier))
+        wanted = set(paths)
         files = [file for file in self._artifacts.files(earlier.whole()) if file.path in wanted]
         if layout.is_source(earlier.address) or len(files) < len(wanted):
             raise Refused(f"ctx.carry takes a step's output and paths among its files(). {earlier!r} lacks some.")
@@ -170,7 +171,8 @@ class Context(StepState):
 
     def copy(self, ref: Ref, to: StrPath | None = None) -> Path:
         """A copy of a Ref's files that may be changed, in the folder `to` or else in `scratch`. Gives its path."""
-        origin, folder = self._artifacts.path(_as_ref(ref)), Path(to or tempfile.mkdtemp(dir=self.scratch)).absolute()
+        origin = self._artifacts.path(_as_ref(ref))
+        folder = Path(to or tempfile.mkdtemp(dir=self.scratch)).absolute()
         top = origin.parent if origin.is_file() else origin
         folder.mkdir(parents=True, exist_ok=True)
         for name in (file.path for file in bundles.contents(self._artifacts, ref)[1]):
@@ -216,7 +218,8 @@ class Context(StepState):
         def text(word: Any) -> str:
             return str(self.path(word) if isinstance(word, Ref) else word)
 
-        words, variables = list(map(text, argv)), {name: text(value) for name, value in (env or {}).items()}
+        words = list(map(text, argv))
+        variables = {name: text(value) for name, value in (env or {}).items()}
         places = [folder / place for place in ([metrics] if isinstance(metrics, str | os.PathLike) else metrics)]
         for place in [*places, *([folder / checkpoints] if checkpoints else [])]:
             messages.starts_empty(place)

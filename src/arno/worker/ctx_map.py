@@ -26,7 +26,7 @@ from arno.worker.worker_side import MapRunner, worker_side
 
 
 def _digest_of(function: Callable[[Any], Any]) -> str:
-    """Of its name and its bound arguments. Equal ones that pickle differently cost only some work done twice."""
+    """Digest a function's name and bound arguments. Equal ones that pickle differently only repeat some work."""
     pickler = pickle.Pickler(described := io.BytesIO())
     pickler.fast = True  # or it would matter whether two equal values are one object
     try:
@@ -37,7 +37,7 @@ def _digest_of(function: Callable[[Any], Any]) -> str:
 
 
 def _name_of_map(ctx: StepState, function: Callable[[Any], Any]) -> str:
-    """What a later attempt knows a map by: its function and arguments, and the point that the step has reached.
+    """Return the name by which a later attempt knows a map: from its function, and how far the step has come.
 
     A step that restores a checkpoint leaves out the maps before it, so they are counted from the last checkpoint.
     """
@@ -54,7 +54,8 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
         raise Refused(
             "ctx.map takes a function from the top level of a module, or a functools.partial of one."
         ) from None
-    data, of_map = [encode(item, "An item of ctx.map") for item in items], _name_of_map(ctx, function)
+    data = [encode(item, "An item of ctx.map") for item in items]
+    of_map = _name_of_map(ctx, function)
     names = [fingerprint("item of a map", [of_map, index, item])[:32] for index, item in enumerate(data)]
     done = _adopt(ctx, set(names)) if job.spec.resumable else {}
     if done:
@@ -76,7 +77,9 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
 
 def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, Shard]:
     """Bring the whole shards of this generation's earlier attempts into this one."""
-    job, storage, done = ctx._job, ctx._artifacts.storage, {}
+    job = ctx._job
+    storage = ctx._artifacts.storage
+    done = {}
     outdated = job.outdated_attempts
     for earlier in (each for each in job.attempt.lineage()[1:] if each.address not in outdated):
         for file, marker in storage.walk(earlier.shards).items():
@@ -103,14 +106,14 @@ def _start_process(
 def _in_this_process(
     context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
 ) -> Iterator[tuple[str, Shard | Outcome]]:
-    """Which has the terminal, for a debugger."""
+    """Run the items in this process, which has the terminal that a debugger needs."""
     return (run_item(*item) for item in todo)
 
 
 def _in_processes(
     context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
 ) -> Iterator[tuple[str, Shard | Outcome]]:
-    """One process for each GPU, or else for each core, of the first node."""
+    """Run the items in one process for each GPU, or else for each core, of the first node."""
     allocation = job.spec.allocation
     width = min(len(todo), allocation.gpus_per_node or allocation.cpus)
     forked = not allocation.gpus or allocation.nominal_gpus  # CUDA does not survive a fork
@@ -121,7 +124,8 @@ def _in_processes(
         gpus.put(gpu)
     threads = max(1, allocation.cpus // width) if allocation.gpus else 1
     pool = ProcessPoolExecutor(width, processes, partial(_start_process, context, job, threads, gpus, forked))
-    waiting, children = iter(todo), set()
+    waiting = iter(todo)
+    children = set()
     running: set[Future[tuple[str, Shard | Outcome]]] = set()
     try:
         while running := running | {pool.submit(run_item, *item) for item in islice(waiting, 2 * width - len(running))}:

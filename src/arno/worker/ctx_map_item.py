@@ -31,8 +31,10 @@ class Shard(Document):
 def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome]:
     ctx = StepState._current
     assert ctx
-    job, storage = ctx._job, ctx._artifacts.storage
-    own, out = ctx._out, job.temporary()
+    job = ctx._job
+    storage = ctx._artifacts.storage
+    own = ctx._out
+    out = job.temporary()
     ctx._out = out
     try:
         with ctx._artifacts.cache.borrowing():

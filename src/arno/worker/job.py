@@ -136,7 +136,7 @@ class Job(Value):
             file.write(json.dumps([kind, data]) + "\n")
 
     def warn(self, text: str) -> None:
-        """For the terminal and the run's summary. The text goes on from the step's name, and holds none of its data."""
+        """Warn in the terminal and the run's summary. The text follows the step's name, and holds none of its data."""
         self.emit("warning", text)
         if self.is_debugged:
             print(f"{self.spec.step} {text}", file=sys.stderr)
@@ -168,7 +168,7 @@ def die_with_parent(how: int = signal.SIGKILL) -> None:
 
 
 def adopt_orphans() -> None:
-    """So that a process that leaves its parent or its session is still among this one's descendants."""
+    """Keep a process that leaves its parent or its session among this process's descendants."""
     _libc.prctl(36, 1)  # PR_SET_CHILD_SUBREAPER
 
 

@@ -88,7 +88,10 @@ def _ranks(allocation: Allocation) -> int:
 
 
 def run(program: Program, job: Job) -> None:
-    argv, launcher, watch, metrics = program.argv, program.launcher, program.checkpoints, program.metrics
+    argv = program.argv
+    launcher = program.launcher
+    watch = program.checkpoints
+    metrics = program.metrics
     allocation = job.spec.allocation
     side = worker_side(allocation)
     beside = program.folder / argv[0]
@@ -136,7 +139,8 @@ def run(program: Program, job: Job) -> None:
             f"{words[0]} cannot be started on {allocation.target}: {error.strerror}. "
             "Check that it is installed there, or lies in your own folder and is executable."
         ) from None
-    stopped, forwarded = threading.Event(), threading.Event()
+    stopped = threading.Event()
+    forwarded = threading.Event()
 
     def forward() -> None:
         stopped.set()

@@ -51,7 +51,8 @@ def execute(job: Job, channel: socket.socket | None) -> Report:
 
 
 def _execute(job: Job, channel: socket.socket | None) -> Report:
-    spec, allocation = job.spec, job.spec.allocation
+    spec = job.spec
+    allocation = job.spec.allocation
     if allocation.gpus and not allocation.nominal_gpus and not host.gpu_sizes():
         raise Unfit(f"It was given {allocation.gpus} GPU(s) on {allocation.target}, and nvidia-smi shows none there.")
     use_threads(allocation.cpus)

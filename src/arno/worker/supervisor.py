@@ -71,7 +71,9 @@ def main(argv: list[str]) -> int:
 
 class Supervisor:
     def __init__(self, name: str, folder: JobFolder, access: Access) -> None:
-        self.name, self.folder, self.access = name, folder, access
+        self.name = name
+        self.folder = folder
+        self.access = access
         self.storage = Storage(access)
         self.snapshot = lru_cache(1)(lambda code: snapshots.read(self.storage, code, access.visibility_seconds))
         self.signals: list[int] = []
@@ -170,18 +172,22 @@ class Supervisor:
                 self.storage.remove(attempt.out)
 
     def _oversee(self, job: Job, reporter: Reporter, supervision: Supervision) -> tuple[Report, int]:
-        (output, to_output), (result, to_result) = os.pipe(), os.pipe()
-        kills, answer = host.oom_kills(), bytearray()
+        (output, to_output) = os.pipe()
+        (result, to_result) = os.pipe()
+        kills = host.oom_kills()
+        answer = bytearray()
         if not (child := os.fork()):
             _be_the_step(job, to_output, to_result, supervision.channel)
         supervision.start()
         os.close(to_output)
         os.close(to_result)
-        gpus, gpu_limit = gpu_memory.Watch(job), gpu_memory.limit(job)
+        gpus = gpu_memory.Watch(job)
+        gpu_limit = gpu_memory.limit(job)
         sinks: dict[int, Callable[[bytes], None]] = {output: reporter.write, result: answer.extend}
         overdue_at = time.monotonic() + (job.spec.timeout_seconds or float("inf"))
         stopped_for: Ending | None = None
-        kill_at, ended = float("inf"), 0
+        kill_at = float("inf")
+        ended = 0
         while not ended:
             _pump(sinks, 0.1 if result in sinks else 0.001)
             reporter.start_when_due()
@@ -195,7 +201,8 @@ class Supervisor:
             elif time.monotonic() > kill_at:
                 os.kill(child, signal.SIGKILL)
             if gpu_limit and gpus.peak > gpu_limit + _GPU_ALLOWANCE:  # by a library that knows no cap
-                stopped_for, kill_at = "gpu_memory", 0
+                stopped_for = "gpu_memory"
+                kill_at = 0
             if supervision.must_end(reporter):
                 kill_at = 0
             leaving = answer and result not in sinks  # it has said all, and only exits now

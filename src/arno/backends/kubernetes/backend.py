@@ -71,7 +71,8 @@ class KubernetesBackend:
             found = self.cluster.ask(api, method, label_selector=selector)["items"]
             return {each["metadata"]["labels"][JOB_LABEL]: each for each in found}
 
-        stored, pods = by_name("BatchV1Api", "list_namespaced_job"), by_name("CoreV1Api", "list_namespaced_pod")
+        stored = by_name("BatchV1Api", "list_namespaced_job")
+        pods = by_name("CoreV1Api", "list_namespaced_pod")
         nodes = cache(partial(self.cluster.items, "CoreV1Api", "list_node"))
         around = states.Surroundings(self.settings.patience_seconds, self._warning, nodes, self._failing_since)
 
@@ -118,7 +119,8 @@ class KubernetesBackend:
             return Load(down=str(error))
 
     def _free(self) -> list[Room]:
-        target, gpu = self.target, self.settings.gpu_resource
+        target = self.target
+        gpu = self.settings.gpu_resource
         whole = Room(target.cpus, target.memory, target.gpus)
         # Asked first, since the target is down for a user who may not even list these.
         own_pods = self.cluster.ask("CoreV1Api", "list_namespaced_pod", field_selector=_LIVE)["items"]

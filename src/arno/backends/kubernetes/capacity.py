@@ -17,7 +17,7 @@ def amounts(stated: Json | None) -> dict[str, float]:
 
 
 def requested(spec: Json) -> Counter[str]:
-    """By the containers of a pod."""
+    """Return the room that the containers of a pod request."""
     found = Counter[str]()
     for container in spec["containers"]:
         found.update(amounts(container.get("resources", {}).get("requests")))
@@ -25,7 +25,7 @@ def requested(spec: Json) -> Counter[str]:
 
 
 def suits(node: Json, spec: Json) -> bool:
-    """By its labels, and by those of its taints that will not pass."""
+    """Return whether a node suits a pod, by the node's labels and by those of its taints that will not pass."""
 
     def is_tolerated(taint: Json) -> bool:
         return any(
@@ -58,13 +58,14 @@ def free_on(nodes: Iterable[Json], pods: list[Json], gpu: str) -> list[Room]:
     found = []
     for node in nodes:
         if _is_ready(node) and not node["spec"].get("unschedulable"):
-            has, taken = amounts(node["status"].get("allocatable")), used.get(node["metadata"]["name"], Counter())
+            has = amounts(node["status"].get("allocatable"))
+            taken = used.get(node["metadata"]["name"], Counter())
             found.append(Room(*(has.get(name, 0) - taken[name] for name in ("cpu", "memory", gpu))))
     return found
 
 
 def quota_left(quotas: list[Json], gpu: str, if_unused: bool = False) -> Room:
-    """The least that any of a namespace's quotas leaves. One with scopes may not apply, and is passed over."""
+    """Return the least that any of a namespace's quotas leaves. One with scopes may not apply, and is passed over."""
     left = dict.fromkeys(("cpu", "memory", gpu), math.inf)
     for quota in (each for each in quotas if not {"scopes", "scopeSelector"} & each["spec"].keys()):
         used = {} if if_unused else amounts(quota.get("status", {}).get("used"))
@@ -77,7 +78,7 @@ def quota_left(quotas: list[Json], gpu: str, if_unused: bool = False) -> Room:
 
 
 def within(rooms: list[Room], quota: Room) -> list[Room]:
-    """The nodes with the most to give get the quota first."""
+    """Cut the nodes' free room down to a quota. The nodes with the most to give get the quota first."""
     found = []
     for room in sorted(rooms, key=lambda room: (-room.gpus, -room.cpus)):
         given = Room(*(max(0, min(*pair)) for pair in zip(vars(room).values(), vars(quota).values(), strict=True)))

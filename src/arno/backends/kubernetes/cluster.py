@@ -31,7 +31,8 @@ class Rejected(ArnoError):
 
 class Cluster:
     def __init__(self, name: str, settings: Kubernetes) -> None:
-        self.name, self.settings = name, settings
+        self.name = name
+        self.settings = settings
 
     @cached_property
     def _connection(self) -> tuple[Any, str]:
@@ -41,7 +42,8 @@ class Cluster:
             raise NotSignedIn(
                 f"{self.name} needs Kubernetes' client: install Arno with its kubernetes extra."
             ) from None
-        file, wanted = os.environ.get("KUBECONFIG") or "~/.kube/config", self.settings.context
+        file = os.environ.get("KUBECONFIG") or "~/.kube/config"
+        wanted = self.settings.context
         options = client.Configuration()
         options.retries = 0
         try:
@@ -68,12 +70,15 @@ class Cluster:
         arguments |= {"namespace": self.namespace} if "_namespaced_" in method else {}
         try:
             answer = call(**arguments, _preload_content=False, _request_timeout=_TIMEOUT)
-            status, body = answer.status, answer.data
+            status = answer.status
+            body = answer.data
         except client.ApiException as error:
-            status, body = error.status, error.body or error.reason
+            status = error.status
+            body = error.body or error.reason
         except ValidationError as error:  # the client checks a body by itself
             fault = error.errors()[0]
-            status, body = 400, f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+            status = 400
+            body = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
         except (HTTPError, OSError) as error:
             raise Away(f"The API server of {self.name} does not answer: {type(error).__name__}") from None
         if status and status < 300:
@@ -88,7 +93,7 @@ class Cluster:
         raise Rejected(status, f"{body!s:.600}")
 
     def items(self, api: str, method: str, **arguments: Any) -> list[Json] | None:
-        """None if the user may not list them, as ordinary users often may not."""
+        """Return the objects of a list, or None if the user may not list them, as ordinary users often may not."""
         try:
             return self.ask(api, method, **arguments)["items"]
         except Rejected:

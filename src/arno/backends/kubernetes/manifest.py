@@ -11,7 +11,8 @@ from arno.backends.kubernetes.cluster import Json
 from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import Submission
 
-JOB_LABEL, QUEUE_LABEL = "arno/job", "kueue.x-k8s.io/queue-name"
+JOB_LABEL = "arno/job"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _HOME = "/arno-home"
 _KEPT_SECONDS = 600  # after its end, if no driver is there to delete it
 _LOST_NODE_SECONDS = 60  # Kubernetes would wait five minutes
@@ -22,7 +23,8 @@ def name_of(job: str) -> str:
 
 
 def job_for(job: Submission, target: KubernetesTarget) -> Json:
-    settings, name = target.kubernetes, name_of(job.name)
+    settings = target.kubernetes
+    name = name_of(job.name)
     labels = settings.labels | {"app.kubernetes.io/managed-by": "arno", JOB_LABEL: name}
     about = {"labels": labels, "annotations": settings.annotations}
     queue = {QUEUE_LABEL: settings.queue} if settings.queue else {}
@@ -46,8 +48,9 @@ def _overlaid(own: Any, given: Any) -> Any:
 
 
 def _pod(job: Submission, target: KubernetesTarget) -> Json:
-    """It meets the `restricted` security level, and writes to shared volumes as the user who submitted it."""
-    settings, gpus = target.kubernetes, int(job.share.each.gpus)
+    """Return a pod's spec, which meets the `restricted` security level and writes as the user who submitted it."""
+    settings = target.kubernetes
+    gpus = int(job.share.each.gpus)
     volumes: dict[str, Json] = {_HOME: {"emptyDir": {}}, "/dev/shm": {"emptyDir": {"medium": "Memory"}}}
     volumes |= {path: _volume(what) for path, what in settings.volumes.items()}
     mounts = [
@@ -68,7 +71,7 @@ def _pod(job: Submission, target: KubernetesTarget) -> Json:
         | (settings.gpu_node_selector if gpus else {}),
         "tolerations": [
             *({"key": f"node.kubernetes.io/{state}", **lost} for state in ("not-ready", "unreachable")),
-            *[{"key": settings.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}] * bool(gpus),
+            *([{"key": settings.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}] if gpus else []),
         ],
         "securityContext": (user | {"runAsNonRoot": True} if os.getuid() else {})
         | {"seccompProfile": {"type": "RuntimeDefault"}},
@@ -80,8 +83,10 @@ def _pod(job: Submission, target: KubernetesTarget) -> Json:
 
 
 def _container(job: Submission, target: KubernetesTarget) -> Json:
-    env, room = job.environment or shell.default_environment(target), job.share.each
-    gpus, script = int(room.gpus), "\n".join(shell.worker_lines(env, shlex.join(job.arguments)))
+    env = job.environment or shell.default_environment(target)
+    room = job.share.each
+    gpus = int(room.gpus)
+    script = "\n".join(shell.worker_lines(env, shlex.join(job.arguments)))
     resources = {"cpu": str(int(room.cpus)), "memory": str(int(room.memory))}
     resources |= {target.kubernetes.gpu_resource: str(gpus)} if gpus else {}
     variables = {"HOME": _HOME, "USER": getpass.getuser(), "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}

@@ -38,7 +38,7 @@ def _condition(of: Json, kind: str, status: str = "True") -> Json | None:
 
 
 def of_job(job: Json, around: Surroundings) -> JobState:
-    """Of one that has no pod."""
+    """Return the state of a Job that has no pod."""
     name = job["metadata"]["name"]
     if _condition(job, "Complete"):
         return JobState("ended", name, 0)
@@ -56,12 +56,14 @@ def of_job(job: Json, around: Surroundings) -> JobState:
 
 
 def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
-    status, node = pod.get("status", {}), pod["spec"].get("nodeName")
+    status = pod.get("status", {})
+    node = pod["spec"].get("nodeName")
     state = JobState("ended", name, nodes=(node,) if node else ())
     container: Json = next(
         (each["state"] for each in status.get("containerStatuses", ()) if each["name"] == "worker"), {}
     )
-    ended, deadline = container.get("terminated", {}), pod["metadata"].get("deletionTimestamp")
+    ended = container.get("terminated", {})
+    deadline = pod["metadata"].get("deletionTimestamp")
     disruption = _condition(pod, "DisruptionTarget") or {}
     if ended.get("reason") == "OOMKilled" or "container init was OOM-killed" in ended.get("message", ""):
         return replace(state, ending="memory")
@@ -90,8 +92,10 @@ def _refused_by_runtime(state: JobState, message: str) -> JobState:
 
 
 def _of_waiting(state: JobState, pod: Json, waiting: Json, around: Surroundings) -> JobState:
-    reason, started = waiting.get("reason", ""), pod["status"].get("startTime")
-    said, has_failed_long = f"{reason}: {waiting.get('message', '')}", False
+    reason = waiting.get("reason", "")
+    started = pod["status"].get("startTime")
+    said = f"{reason}: {waiting.get('message', '')}"
+    has_failed_long = False
     if reason in _MAY_YET_START:  # counted from the first failure, since a large image takes long to get that far
         first = around.failing_since.setdefault(str(state.handle), time.monotonic())
         has_failed_long = time.monotonic() - first > around.patience

@@ -27,7 +27,10 @@ class Ledger:
     def __init__(self, workdir: str | None, cpus: int, memory: int, gpus: int, shared_gpu: bool) -> None:
         self.root = host.work_folder(workdir)
         self.live, self.ended = (self.root / "jobs" / socket.gethostname() / name for name in ("live", "ended"))
-        self.cpus, self.memory, self.gpus, self.shared_gpu = cpus, memory, gpus, shared_gpu
+        self.cpus = cpus
+        self.memory = memory
+        self.gpus = gpus
+        self.shared_gpu = shared_gpu
         for folder in (self.live, self.ended):
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
 
@@ -64,7 +67,7 @@ class Ledger:
         return [cpus, memory, len(gpus)]
 
     def submit(self, jobs: list[dict[str, Any]]) -> list[str | None]:
-        """The handle of each job, or None if there is no room for it."""
+        """Start jobs, and return for each its handle, or None if there is no room for it."""
         with host.locked(self.live.with_name("lock")):
             running = self._running()
             entries = [self._entry(job["name"]) or self._start(running, **job) for job in jobs]
@@ -77,7 +80,8 @@ class Ledger:
         if cpus > free_cpus or memory > free_memory or gpus > len(free_gpus):
             return None
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(free_gpus[:gpus])}
-        log, exit_file = self.ended / f"{name}.log", self.ended / f"{name}.exit"
+        log = self.ended / f"{name}.log"
+        exit_file = self.ended / f"{name}.exit"
         token = (partial(_spawn, script) if isinstance(script, str) else script)(variables, log, exit_file)
         running.append(entry := {"token": token or "0:0", "cpus": cpus, "memory": memory, "gpus": free_gpus[:gpus]})
         (draft := self.ended / f"{name}.new").write_text(json.dumps(entry))

@@ -60,7 +60,9 @@ def on_ray(
         os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"
         variables = {"PYTHONHASHSEED": str(job.spec.hash_seed), "RAY_COLOR_PREFIX": "0"}
         ray.init("auto", logging_level="WARNING", runtime_env={"py_executable": sys.executable, "env_vars": variables})
-    actors, waiting, left = _actors(context, job, len(todo)), todo[::-1], len(todo)
+    actors = _actors(context, job, len(todo))
+    waiting = todo[::-1]
+    left = len(todo)
     # An actor gets work only once it is up, so one that waits for a GPU holds nothing back.
     pending = {actor.ready.remote(): actor for actor in actors}
     used = set()

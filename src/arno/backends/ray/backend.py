@@ -117,7 +117,8 @@ class RayBackend:
         except Away as error:
             return JobState("unknown", detail=str(error))
         nodes = (node[:12],) if (node := info.get("driver_node_id")) else ()
-        status, message = info.get("driver_exit_code"), info.get("message") or ""
+        status = info.get("driver_exit_code")
+        message = info.get("message") or ""
         match info["status"]:
             case "PENDING":
                 return JobState("queued", name, detail="resources")

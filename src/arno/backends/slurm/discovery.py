@@ -50,7 +50,7 @@ class Table:
 
 
 def minutes_in(limit: str) -> int | None:
-    """Of `[days-]hours:minutes:seconds`. Anything else is no limit."""
+    """Return the minutes in `[days-]hours:minutes:seconds`. Any other text means that there is no limit."""
     match = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", limit)
     return max(1, int(match[1] or 0) * 1440 + int(match[2]) * 60 + int(match[3])) if match else None
 
@@ -66,7 +66,8 @@ def _allows(partition: dict[str, str], kind: str, name: str) -> bool:
 
 class Cluster:
     def __init__(self, ssh: Sequence[str]) -> None:
-        self.ssh, commands = ssh, Commands(ssh[-1] if ssh else "this machine", ssh)
+        self.ssh = ssh
+        commands = Commands(ssh[-1] if ssh else "this machine", ssh)
         self.partitions = _records(commands.ask("scontrol --oneliner show partition"))
         self.nodes = {
             each["NodeName"]: Node(int(each["CPUTot"]), int(each["RealMemory"]), each["Gres"], each.get("Arch", ""))
@@ -89,10 +90,12 @@ class Cluster:
         self.qos = {name: (minutes_in(wall), least) for name, wall, least in limits}
 
     def targets(self) -> tuple[dict[str, Table], list[str]]:
-        """A target for each partition that the user can use, the default first, and a word on each of the others."""
-        tables, passed_over = {}, []
+        """Return a target for each usable partition, the default first, and a note on each of the others."""
+        tables = {}
+        passed_over = []
         for partition in sorted(self.partitions, key=lambda each: each["Default"] != "YES"):
-            name, nodes = partition["PartitionName"], [self.nodes.get(node) for node in expand(partition["Nodes"])]
+            name = partition["PartitionName"]
+            nodes = [self.nodes.get(node) for node in expand(partition["Nodes"])]
             usable = [
                 (each, qos)
                 for each in self.associations
@@ -110,7 +113,8 @@ class Cluster:
         return tables, passed_over
 
     def _table(self, partition: dict[str, str], kinds: Counter[Node], usable: list[tuple[Association, str]]) -> Table:
-        (node, count), (association, qos) = kinds.most_common(1)[0], usable[0] if usable else (None, None)
+        (node, count) = kinds.most_common(1)[0]
+        (association, qos) = usable[0] if usable else (None, None)
         walls = [minutes_in(partition["MaxTime"]), association and association.minutes]
         limits = [self.qos[name] for name in (qos, partition.get("QoS")) if name in self.qos]
         most_nodes, most_memory = (partition.get(key, "") for key in ("MaxNodes", "MaxMemPerNode"))

@@ -9,7 +9,7 @@ LOAD_FIELDS = "NodeList:200|,StateLong:40|,CPUsState:40|,Memory:20|,AllocMem:20|
 
 
 def free_rooms(text: str) -> tuple[Room, ...]:
-    """Of each node that is in service."""
+    """Return the free room of each node that is in service."""
     return tuple(
         {
             node: Room(int(cpus.split("/")[1]), (int(memory) - int(taken)) * 2**20, gpus_in(gres) - gpus_in(used))

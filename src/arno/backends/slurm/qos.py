@@ -18,11 +18,16 @@ class Figures:
         self.limits: dict[str, str] = {}  # by QOS
 
     def of(self, flags: Sequence[str]) -> str:
-        """The sentences that follow the reason, for a job that was submitted with these options."""
+        """Return the sentences that say what a job with these options asked for, and what its QOS allows."""
         options = dict(flag.removeprefix("--").partition("=")[::2] for flag in flags)
-        asked = ", ".join(f"{name}={options[name]}" + " min" * (name == "time") for name in _SHOWN if name in options)
+        if "time" in options:
+            options["time"] += " min"
+        asked = ", ".join(f"{name}={options[name]}" for name in _SHOWN if name in options)
         limits = self._limits_of(options["qos"]) if "qos" in options else ""
-        return f" It asked for {asked}." * bool(asked) + f" That QOS has {limits}." * bool(limits)
+        sentences = f" It asked for {asked}." if asked else ""
+        if limits:
+            sentences += f" That QOS has {limits}."
+        return sentences
 
     def _limits_of(self, qos: str) -> str:
         if qos not in self.limits:

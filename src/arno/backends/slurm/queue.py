@@ -18,13 +18,15 @@ _POLLS_ALONE = 30  # a reason may be out of date until Slurm's next full pass, w
 
 def name_of(handle: str, output: str, job_name: str) -> str:
     """Slurm's name for a job is the user's to choose, so Arno's is read from that of the job's output file."""
-    stem, index = output.rpartition("/")[2].removesuffix(".out").replace("%x", job_name), handle.partition("_")[2]
+    stem = output.rpartition("/")[2].removesuffix(".out").replace("%x", job_name)
+    index = handle.partition("_")[2]
     return re.sub(r"_(%a|\d+)$", f"_{index}", stem) if index else stem
 
 
 class Queue:
     def __init__(self, commands: Commands, poll_seconds: float) -> None:
-        self.commands, self.poll_seconds = commands, poll_seconds
+        self.commands = commands
+        self.poll_seconds = poll_seconds
         self.jobs: dict[str, JobState] = {}  # by the name that Arno gave each
         self.queued = 0  # Arno's or not, and running or not
         self.asked = self.last_running = -math.inf
@@ -35,7 +37,7 @@ class Queue:
         return max(0, self.asked + self.poll_seconds - time.monotonic())
 
     def refresh(self, now: bool = False) -> bool:
-        """Whether Slurm was asked. Raises `Away` for as long as its last answer was none."""
+        """Ask Slurm if that is due, and return whether it was asked. This raises `Away` until Slurm answers again."""
         is_due = now or not self.seconds_to_next
         if is_due:
             try:

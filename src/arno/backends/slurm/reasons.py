@@ -65,15 +65,17 @@ def _resource(name: str) -> str:
 
 def _barred(words: str, reason: str) -> str:
     problem, _, advice = words.partition(". ")
-    return f"Slurm will never start this job: {problem} ({reason})." + f" {advice}." * bool(advice)
+    message = f"Slurm will never start this job: {problem} ({reason})."
+    return f"{message} {advice}." if advice else message
 
 
 def never_starts(said: str) -> str | None:
-    """Why, from the reason of a pending job or from the refusal of `sbatch`."""
+    """Return why a job will never start, from the reason of a pending job or from the refusal of `sbatch`."""
     if limit := re.search(r"(QOS|Assoc)Max(\w+?)Per(Job|Node)\w*", said):
-        resource, each = _resource(limit[2]), "a job" if limit[3] == "Job" else "on one node"
+        resource = _resource(limit[2])
+        each = "a job" if limit[3] == "Job" else "on one node"
         words = f"it asks for more {resource} than the {_OWNERS[limit[1]]} allows {each}"
-        return _barred(words + f". {_TIME}" * (resource == "time"), limit[0])
+        return _barred(f"{words}. {_TIME}" if resource == "time" else words, limit[0])
     if limit := re.search(r"QOSMin(\w+)", said):
         words = f"the QOS takes only jobs that ask for more {_resource(limit[1])}"
         return _barred(f"{words}. Raise the step's needs, or use another QOS", limit[0])
@@ -82,14 +84,14 @@ def never_starts(said: str) -> str | None:
 
 
 def exceeds_users_share(said: str) -> str | None:
-    """Why it never starts, if this is said while none of the user's other jobs is running."""
+    """Return why a job will never start, if Slurm says this while no other job of the user's is running."""
     if limit := _SHARE_OF_USER.search(said):
         return _barred(f"it alone asks for more {_resource(limit[1])} than the QOS allows one user", limit[0])
     return None
 
 
 def submit_limit(said: str) -> str | None:
-    """The name of a limit on queued jobs, which clears as jobs end."""
+    """Return the name of the limit on queued jobs that Slurm cites. Such a limit clears as jobs end."""
     return limit[0] if (limit := _SUBMIT_LIMIT.search(said)) else None
 
 

@@ -22,8 +22,9 @@ _ENDED: dict[str, Ending | None] = {
 
 
 def job_state(handle: str, state: str, nodes: str, reason: str = "", code: str = "") -> JobState:
-    """From a row of squeue, whose code is a wait status, or of sacct, whose code is `status:signal`."""
-    word, given = state.split(" ")[0].rstrip("+"), () if nodes.startswith(("None", "(null)")) else tuple(expand(nodes))
+    """Return a job's state from squeue, whose code is a wait status, or sacct, whose code is `status:signal`."""
+    word = state.split(" ")[0].rstrip("+")
+    given = () if nodes.startswith(("None", "(null)")) else tuple(expand(nodes))
     if word == "PENDING" and (why := reasons.never_starts(reason)):
         return JobState("ended", handle, ending="barred", detail=why)
     if word not in _ENDED:

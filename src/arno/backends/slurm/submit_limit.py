@@ -16,11 +16,15 @@ class SubmitLimit:
 
     def room(self, queued: int, now: float) -> float:
         if self.ceiling < math.inf and now - self.refused_at > _TRUSTED_SECONDS:
-            self.ceiling, self.stride = math.inf, 1
+            self.ceiling = math.inf
+            self.stride = 1
         return max(0, min(self.stride, self.ceiling - queued))
 
     def accepted(self, sent: int) -> None:
         self.stride = max(self.stride, 2 * sent)
 
     def refused(self, name: str, queued: int, sent: int, now: float) -> None:
-        self.name, self.ceiling, self.stride, self.refused_at = name, queued + sent - 1, 1, now
+        self.name = name
+        self.ceiling = queued + sent - 1
+        self.stride = 1
+        self.refused_at = now

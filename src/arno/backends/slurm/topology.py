@@ -29,7 +29,7 @@ class Topology:
 
     @classmethod
     def parse(cls, text: str) -> "Topology":
-        """From the output of `scontrol show topology`."""
+        """Read the output of `scontrol show topology`."""
         rows = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.splitlines()]
         blocks = {row["BlockName"]: row["Nodes"] for row in rows if "BlockName" in row and "Nodes" in row}
         leaves = {row["SwitchName"]: row["Nodes"] for row in rows if row.get("Level") == "0" and "Nodes" in row}
@@ -37,7 +37,7 @@ class Topology:
         return cls("block" if blocks else "switch", groups)
 
     def flags(self, nodes: int, partition: Iterable[str], version: tuple[int, ...]) -> list[str]:
-        """The options of sbatch that ask for the fewest groups that can hold `nodes` of a partition's nodes."""
+        """Return the options of sbatch that ask for the fewest groups that can hold `nodes` of a partition's nodes."""
         usable = set(partition)
         sizes = sorted((len(group & usable) for group in self.groups.values()), reverse=True)
         if nodes < 2 or sum(sizes) < nodes:
@@ -50,7 +50,7 @@ class Topology:
         return [f"--segment={next(fitting)}"]
 
     def span(self, nodes: Iterable[str]) -> str | None:
-        """A note, if the nodes lie in more than one group."""
+        """Return a note if the nodes lie in more than one group."""
         given = set(nodes)
         touched = sorted(name for name, group in self.groups.items() if group & given)
         return f"spans {counted(len(touched), self.kind)}: {', '.join(touched)}" if len(touched) > 1 else None

@@ -20,7 +20,7 @@ class Images:
         self._lock = threading.Lock()
 
     def of(self, target: str, env: str, recorded: Image | None = None) -> Image | None:
-        """None if the environment has no image, or one that cannot be pinned. A rerun gives the `recorded` one."""
+        """Return an environment's pinned image, or None if it has none that can be pinned. A rerun gives `recorded`."""
         settings = self.site.targets.get(target)
         if not (settings and env in settings.envs and (given := settings.envs[env].image)):
             return None

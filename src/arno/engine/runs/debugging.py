@@ -28,7 +28,7 @@ from arno.worker.job import Job
 
 
 def desk_for(site: Site, call: Call) -> Target | None:
-    """The target that is this machine, if the site has one. A machine that it does not know counts as internal."""
+    """Return the target that is this machine, if the site has one. An unknown machine counts as internal."""
     desks = [target for target in site.targets.values() if target.here]
     cleared = [desk for desk in desks if within(call.sensitivity, desk.clearance)]
     if not cleared and (desks or call.sensitivity == "restricted"):
@@ -41,12 +41,13 @@ def desk_for(site: Site, call: Call) -> Target | None:
 
 @contextmanager
 def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_checkpoint: bool) -> Iterator[Job]:
-    """A job like the attempt's, with its recorded code."""
+    """Lay out a job like an attempt's on this machine, with its recorded code."""
     withheld.now(archive.storage).refuse_address(attempt.address, "The call")
     if (tombstone := tombstones.find(archive.storage, attempt.address)) and tombstone.kind == "withdrawn":
         raise Refused("The call was withdrawn, so it cannot be repeated.")
     spec = Spec.load(archive.storage, AttemptFolder(attempt.address).spec)
-    gpus, cores = min(spec.allocation.gpus, len(host.gpu_sizes())), len(os.sched_getaffinity(0))
+    gpus = min(spec.allocation.gpus, len(host.gpu_sizes()))
+    cores = len(os.sched_getaffinity(0))
     allocation = spec.allocation.model_copy(
         update={
             "target": "this machine",
@@ -75,7 +76,8 @@ def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_check
 
 def use_present_code(archive: Archive, run: str, job: Job) -> list[str]:
     """Replace each file of the job's code with the user's own. Gives the folders to import new modules from."""
-    start, code = archive.start(run, clearance="restricted"), job.spec.code
+    start = archive.start(run, clearance="restricted")
+    code = job.spec.code
     if not code:  # a built-in step is always the installed one
         return []
     top = _top_of(archive, code, start.code, start.code_folder)
@@ -95,7 +97,8 @@ def _top_of(archive: Archive, step: Snapshot, flow: Snapshot | None, flow_top: s
     if not flow or not flow_top:
         return None
     with snapshots.open_checked(archive.storage, flow) as outer, snapshots.open_checked(archive.storage, step) as inner:
-        known, names = set(outer.namelist()), inner.namelist()
+        known = set(outer.namelist())
+        names = inner.namelist()
     tops = sorted((name.removesuffix(names[0]) for name in known if f"/{name}".endswith(f"/{names[0]}")), key=len)
     return next((Path(flow_top, top) for top in tops if known.issuperset(top + name for name in names)), None)
 

@@ -94,7 +94,7 @@ class Work:
         return (self.entry and self.entry.title) or self.group.step.title
 
     def warn(self, text: str) -> None:
-        """The text goes on from the call's name. It is left out if it has been said of the whole step."""
+        """Warn of a call, with text that follows its name, unless that has been said of the whole step."""
         if not self.task.has_warned(f"{self.group.step.title} {text}"):
             self.task.warn(f"{self.task.name} {text}")
 
@@ -142,7 +142,7 @@ class Board:
         self.put_back(work, work.call.pause)
 
     def put_back(self, work: Work, pause: float) -> None:
-        """For the stage of its state to take again."""
+        """Have the stage of a call's state take the call again, after `pause` seconds."""
         if pause:
             heapq.heappush(self._paused, (time.monotonic() + pause, next(self._order), work, work.call))
         else:
@@ -164,7 +164,7 @@ class Board:
 
     @contextmanager
     def failing(self, *works: Work) -> Iterator[None]:
-        """An error within fails just these calls."""
+        """Make an error in the block fail just these calls."""
         try:
             yield
         except Exception as error:

@@ -10,17 +10,19 @@ from arno.placement.load import share
 from arno.placement.policy import Request
 
 # A run may spend this long on reading them, and a twentieth of its time. Past that it goes by the last reading.
-_FREE_SECONDS, _SHARE_OF_TIME = 5, 0.05
+_FREE_SECONDS = 5
+_SHARE_OF_TIME = 0.05
 
 
 class Budgets:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.balances: dict[str, Balance] = {}
-        self.began, self.spent = time.monotonic(), 0.0
+        self.began = time.monotonic()
+        self.spent = 0.0
 
     def refresh(self) -> None:
-        """When all that was given out is in the catalog."""
+        """Read the balances again. Call this only when all the work that was given out is in the catalog."""
         start = time.monotonic()
         if self.workspace.site.budgets and self.spent < _FREE_SECONDS + _SHARE_OF_TIME * (start - self.began):
             self.balances = {balance.target: balance for balance in usage.balances(self.workspace)}

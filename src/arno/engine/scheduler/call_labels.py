@@ -16,7 +16,7 @@ class Labelling:
         self.works: defaultdict[str, dict[int, Work | Call]] = defaultdict(dict)  # only its row, once it has ended
 
     def label(self, works: Sequence[Work]) -> None:
-        """Of calls that have just been keyed."""
+        """Give labels to calls that have just been keyed."""
         fresh: defaultdict[str, dict[int, Work]] = defaultdict(dict)
         for work in works:
             fresh[work.group.step.title][work.number] = work
@@ -36,6 +36,6 @@ class Labelling:
         self.run.workspace.index.save_calls(renamed)
 
     def release(self, work: Work) -> None:
-        """A large map's finished calls would otherwise stay in memory whole."""
+        """Let go of a finished call, since a large map's calls would otherwise stay in memory whole."""
         if work.entry and work.entry.ended:
             self.works[work.group.step.title][work.number] = work.entry

@@ -27,7 +27,10 @@ from arno.ref import Ref
 class Committer:
     def __init__(self, run: ActiveRun, board: Board, freshness: Freshness) -> None:
         self.freshness = freshness
-        self.run, self.board, self.workspace, self.storage = run, board, run.workspace, run.workspace.storage
+        self.run = run
+        self.board = board
+        self.workspace = run.workspace
+        self.storage = run.workspace.storage
         self.manifest_sha256 = cache(lambda address: self.storage.sha256(Folder(address).manifest, 0))
 
     def commit(self) -> None:
@@ -39,7 +42,8 @@ class Committer:
             self._commit(self._check([work for work in works if work.call.state is State.DELIVERED]))
 
     def _check(self, works: list[Work]) -> dict[Work, Record]:
-        records, lost = {}, []
+        records = {}
+        lost = []
         barred = cache(lambda: withdrawals.barred(self.storage, self.workspace.keyring))
         for work, record in zip(works, self.storage.each(self._record_of, works), strict=True):
             assert work.delivered
@@ -72,10 +76,13 @@ class Committer:
             raise
 
     def _record_of(self, work: Work) -> Record | Exception | None:
-        """None while its files are not as its manifest lists them."""
+        """Return the record of a delivered call, or None while its files are not as its manifest lists them."""
         assert work.delivered
-        outcome, manifest, entry = work.delivered.outcome, work.delivered.manifest, self.run.entry
-        folder, attempt = AttemptFolder(work.attempt.address), work.attempt
+        outcome = work.delivered.outcome
+        manifest = work.delivered.manifest
+        entry = self.run.entry
+        folder = AttemptFolder(work.attempt.address)
+        attempt = work.attempt
         try:
             if (digest := manifest.digest) != outcome.digest or faults(self.storage, folder.out, manifest.files):
                 return None
@@ -128,7 +135,7 @@ class Committer:
             self.board.move(work, Checked(record.output))
 
     def _serves(self, work: Work, record: Record, observed: Observed) -> bool:
-        """Whether a result is this call's. If another run began its job, that may have found other files."""
+        """Return whether a result is this call's. A job that another run began may have found other files."""
         if record.attempt.run == self.run.id:
             return True
         has_found_nothing = not observed.blind_spot and all(each.kind == "library" for each in observed.findings)

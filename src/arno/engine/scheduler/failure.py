@@ -39,7 +39,8 @@ _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lo
 def failure_of(
     workspace: Workspace, attempt: Attempt, sensitivity: Level, label: str, run: str, is_command: bool
 ) -> ArnoError:
-    folder, outcome = AttemptFolder(attempt.address), None
+    folder = AttemptFolder(attempt.address)
+    outcome = None
     with suppress(Damaged):
         outcome = Outcome.find(workspace.storage, folder.outcome)
     shown = outcome if sensitivity != "restricted" else None

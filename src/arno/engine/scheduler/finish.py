@@ -67,7 +67,8 @@ def _record(run: ActiveRun, works: list[Work]) -> None:
 
 
 def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
-    group, state = work.group, work.call.state
+    group = work.group
+    state = work.call.state
     if isinstance(error, ArnoError) and work.entry and state is State.FAILED:
         error.label = work.label
     group.ended[State.FAILED if error and state is not State.CANCELLED else state] += 1
@@ -79,7 +80,8 @@ def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
         return
     if not error:
         run.results += 1
-        took, origin = time.time() - work.row.started, work.task.computed_by
+        took = time.time() - work.row.started
+        origin = work.task.computed_by
         how = f"done in {took:.1f} s" if state is State.DONE else f"reused from run {origin}"
         total = run.options.expected_calls
         work.task.say(f"{work.task.name}: {how}" + (f" ({run.results}/{total} steps)" if total else ""))
@@ -87,9 +89,10 @@ def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
 
 
 def _summarise(run: ActiveRun, group: Group) -> None:
-    """Of a large map: its progress, and at its end what became of its calls."""
+    """Show the progress of a large map, and at its end what became of its calls."""
     assert group.task
-    name, ended = group.task.name, sum(group.ended.values())
+    name = group.task.name
+    ended = sum(group.ended.values())
     counts = ", ".join(f"{group.ended[state]:,} {state.name.lower()}" for state in State if group.ended.get(state))
     progress = Progress(done=ended, total=group.size, message=f"calls ({counts})")
     group.task.progress(progress)

@@ -20,7 +20,8 @@ class LiveCurve:
             self.latest = status.metrics
             self.values = [*(self.values[::2] if len(self.values) > 1000 else self.values), value]
         sample = self.values[:: -(-len(self.values) // _WIDTH)]
-        low, high = min(sample), max(sample)
+        low = min(sample)
+        high = max(sample)
         line = "".join(_BARS[round(7 * (each / 2 - low / 2) / (high / 2 - low / 2 or 1))] for each in sample)
         axis = next((name for name in AXES if name in status.metrics), "")
         own = status.progress or Progress(done=status.metrics.get(axis, len(self.values)))

@@ -30,7 +30,9 @@ from arno.ref import Ref
 
 class Lookup:
     def __init__(self, run: ActiveRun, board: Board, inquiries: Inquiries, replicates: Replicates) -> None:
-        self.run, self.board, self.workspace = run, board, run.workspace
+        self.run = run
+        self.board = board
+        self.workspace = run.workspace
         earlier = run.workspace.index.calls(run.id) if run.options.resumes else []
         self.earlier = {(call.key, call.occurrence): call for call in earlier}
         self.unfinished = {(call.position, call.name): call for call in earlier if not call.output}
@@ -44,8 +46,9 @@ class Lookup:
         self.asking: list[Work] = []  # These wait for a target to say whether their recorded results hold.
 
     def key(self, works: Sequence[Work]) -> None:
-        """Of calls whose arguments are all there."""
-        candidates, available = {}, self.run.variables.available() if works else {}
+        """Give keys to calls whose arguments are all there."""
+        candidates = {}
+        available = self.run.variables.available() if works else {}
         withheld = cache(partial(withheld_from, self.run))
         for work in works:
             with self.board.failing(work):
@@ -70,7 +73,8 @@ class Lookup:
         self.labelling.label([work for work in candidates if work.entry])
 
     def _candidates(self, work: Work) -> list[str]:
-        step, definition = work.group.step, work.group.definition
+        step = work.group.step
+        definition = work.group.definition
         keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables)
         unfinished = self.unfinished.get((work.position, work.name))
         if unfinished and unfinished.key not in keys:
@@ -135,7 +139,7 @@ class Lookup:
             self.board.put_back(work, 0)
 
     def _follows_equals(self, work: Work) -> bool:
-        """Whether a call waits for the first two of its equals, or has taken the result on which they agree."""
+        """Return whether a call waits for the first two of its equals, or has taken the result on which they agree."""
         if not work.replicate or work.call.attempt or work.row.generation:
             return False
         if self.replicates.should_wait(work.replicate):
@@ -152,8 +156,9 @@ class Lookup:
         return True
 
     def _reuse_what_can_be(self, works: Sequence[Work], generations: dict[str, list[Generation]]) -> list[Work]:
-        """Gives the rest."""
-        reuse, rest = self.reuse, []
+        """Give calls their earlier results where those can be reused, and return the other calls."""
+        reuse = self.reuse
+        rest = []
         withdrawn = self._withheld_outputs(generations)
 
         def assess(pair: tuple[Work, Generation]) -> Record | str | Exception:
@@ -232,7 +237,7 @@ class Lookup:
 
 
 def _candidate(work: Work, generations: list[Generation]) -> Generation | None:
-    """Its own generation if that has been committed, or else the newest that any run may use."""
+    """Choose a call's own generation if that has been committed, or else the newest that any run may use."""
     usable = [each for each in generations if each.output and each.number not in work.rejected]
     own = [each for each in usable if each.number == work.row.generation]
     return next(iter(own + [each for each in usable if not each.private and work.group.mode == "shared"]), None)

@@ -38,7 +38,8 @@ _SAVING_SECONDS = 2.0
 
 class Scheduler:
     def __init__(self, run: ActiveRun) -> None:
-        self.run, self.board = run, Board()
+        self.run = run
+        self.board = Board()
         self.jobs: dict[str, Job] = {}
         staging = Staging(run, self._look_again)
         self.inquiries = Inquiries(run.workspace, self._look_again)
@@ -60,7 +61,8 @@ class Scheduler:
     # In the flow's threads.
 
     def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
-        run, page = self.run, self.run.page
+        run = self.run
+        page = self.run.page
         run.check()
         mode: Mode = "fresh" if run.options.replay else "shared" if step.options.reuse else "own"
         limits = Limits(step.options.retries, run.workspace.site.policy.max_interruptions)
@@ -96,7 +98,7 @@ class Scheduler:
         return page.futures(work.future for work, _ in works)
 
     def _hold(self, work: Work, wait_for: Any, arguments: dict[str, Any]) -> list[Any]:
-        """Gives the futures that it waits for. Containers are copied, as the flow may change them meanwhile."""
+        """Keep a copy of a call's arguments, which the flow may change, and return the futures that it waits for."""
         awaited: list[Any] = []
 
         def note(future: Any) -> Any:
@@ -151,7 +153,8 @@ class Scheduler:
     # In the scheduler's own thread.
 
     def _loop(self) -> None:
-        saved, a_process_ended = time.monotonic(), False
+        saved = time.monotonic()
+        a_process_ended = False
         while not (self._closing or self.run.cancelled.is_set()):
             try:
                 self._pass(a_process_ended)
@@ -221,7 +224,7 @@ class Scheduler:
         self._finish()
 
     def _wait(self) -> bool:
-        """Until there is something to do. Whether a worker of this machine has ended."""
+        """Wait until there is something to do, and return whether a worker of this machine has ended."""
         stages = (self.board, self.placing, self.submitter, self.poller)
         due = 0 if self._admissible > 0 else min(stage.next_due for stage in stages)
         seconds = _LONGEST_WAIT if self.run.cancelled.is_set() else min(_LONGEST_WAIT, due - time.monotonic())

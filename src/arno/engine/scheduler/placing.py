@@ -26,7 +26,9 @@ from arno.placement.policy import Request
 from arno.values import highest
 
 # A map of unknown pace first sends a few calls to a target with a queue, and waits this long to learn from them.
-_PROBES, _PROBED_FROM, _PROBE_SECONDS = 2, 16, 20.0
+_PROBES = 2
+_PROBED_FROM = 16
+_PROBE_SECONDS = 20.0
 _SPILL_SECONDS = 10.0  # a map that its target would finish sooner than this stays there
 _SPILL_PAUSE = 5.0
 
@@ -149,7 +151,8 @@ class Placing:
             queue.decision = None
         if not (decision := queue.decision or self._decide(queue)):
             return []
-        queue.decision, name = decision, str(decision.target)
+        queue.decision = decision
+        name = str(decision.target)
         if not queue.group:
             batches = self._batch(queue, decision, min(1, self._room(queue, name)), 1)
             queue.decision = None if batches else decision
@@ -163,14 +166,16 @@ class Placing:
         return self.budgets.affords(name, queue.works[0].request or queue.request)
 
     def _decide(self, queue: _Queue) -> Decision | None:
-        first, group = queue.works[0], queue.group
+        first = queue.works[0]
+        group = queue.group
         request = self._envelope(queue) if group else self.budgets.on(queue.request)
         if group and (known := group.decision):
             name = str(known.target)
             if not policy.obstacle(request, name, self.site.targets[name]):
                 return known
             request = self.budgets.on(_covering(queue.works))
-        decision, ranked = decide(self.workspace, request, self.loads), policy.eligible(request, self.site)
+        decision = decide(self.workspace, request, self.loads)
+        ranked = policy.eligible(request, self.site)
         if not (name := decision.target or ""):
             title = group.step.title if group and len(queue.works) > 1 else first.task.name  # they all get this error
             raise Refused(policy.refusal(title, request, self.site, decision))
@@ -237,8 +242,11 @@ class Placing:
 
     def _of_map(self, queue: _Queue, decision: Decision) -> list[JobBatch]:
         assert queue.group
-        name, waiting, options = str(decision.target), len(queue.works), queue.group.step.options
-        traits, room = self.site.targets[name].traits, self._room(queue, name)
+        name = str(decision.target)
+        waiting = len(queue.works)
+        options = queue.group.step.options
+        traits = self.site.targets[name].traits
+        room = self._room(queue, name)
         pace = self._pace(queue)
         if traits.keeps_queue and pace is None and waiting > _PROBED_FROM and not options.calls_per_job:
             if queue.probed is None:
@@ -273,7 +281,8 @@ class Placing:
 
     def _spill(self, queue: _Queue, decision: Decision) -> list[JobBatch]:
         """Send to the next targets, as far as they have room now, the calls that would wait long at the first."""
-        home, now = str(decision.target), time.monotonic()
+        home = str(decision.target)
+        now = time.monotonic()
         if now < queue.next_spill or len(policy.eligible(queue.request, self.site)) < 2:
             return []
         own = (job for job in self.jobs.values() if job.pending and job.pending[0].works[0].group is queue.group)
@@ -289,8 +298,10 @@ class Placing:
         for name in (name for name in policy.eligible(request, self.site) if name != home):
             if excess > 0 and (room := min(self._free(queue, name), self._room(queue, name))) > 0:
                 busy = dict.fromkeys(set(self.site.targets) - {name}, Load())
-                elsewhere, per_job = policy.place(request, self.site, busy), self._per_job(queue, name)
-                task, step = queue.works[0].task, queue.works[0].group.step.title
+                elsewhere = policy.place(request, self.site, busy)
+                per_job = self._per_job(queue, name)
+                task = queue.works[0].task
+                step = queue.works[0].group.step.title
                 if not (spilled := self._batch(queue, elsewhere, min(room, -(-excess // per_job)), per_job)):
                     queue.next_spill = 0  # once its sources are copied there
                     break

@@ -179,7 +179,8 @@ class Poller:
         if awaited and not job.submitter and not job.is_over:  # its end wakes the scheduler
             job.next_look = job.next_status
         else:
-            job.next_look = now + min(1.0, 0.01 * len(self.jobs) + 0.1 * (len(job.pending) > 1) + age / 25)
+            gathering = 0.1 if len(job.pending) > 1 else 0  # Results of a shared job are taken several at a time.
+            job.next_look = now + min(1.0, 0.01 * len(self.jobs) + gathering + age / 25)
         return bool(words)
 
     def _take(self, job: Job, word: Delivered | Outcome) -> None:
@@ -213,7 +214,8 @@ class Poller:
             return
         followed.status = status
         job.advance(Beat())
-        attempt, work = followed.attempt, followed.works[0]
+        attempt = followed.attempt
+        work = followed.works[0]
         if not job.submitter and (status.checkpoints != attempt.checkpoints or not attempt.started):
             self.amendments.append((followed, worker_reports.figures(status) | {"handle": job.handle}))
         if status.log_size > followed.relayed:
@@ -349,7 +351,8 @@ class Poller:
 
     def _relay(self, followed: Followed, outcome: Outcome | None) -> None:
         """Show an attempt's warnings, and its progress and new log lines unless it is restricted or part of a map."""
-        work, last = followed.works[0], outcome.status if outcome else None
+        work = followed.works[0]
+        last = outcome.status if outcome else None
         for warning in last.warnings if last else ():
             work.warn(warning)
         if work.sensitivity == "restricted" or work.group.task:

@@ -28,7 +28,7 @@ class Again(NamedTuple):
 
 
 def continues(attempt: Attempt) -> bool:
-    """Whether one that met the scheduler's time limit can go on as it is: from a checkpoint, or in a job of its own."""
+    """Return whether an attempt that met the time limit can go on: from a checkpoint, or in a job of its own."""
     return attempt.state == "timeout" and bool((attempt.needs.resumable and attempt.checkpoints) or attempt.slot)
 
 

@@ -52,19 +52,22 @@ class Staging:
                 self.watching.run.restrict()
             news = f"reads {lack.sensitivity} data, so it starts again as {lack.sensitivity}"
         else:
-            definition, target = work.group.definition, work.attempt.target
+            definition = work.group.definition
+            target = work.attempt.target
             news = self.watching.provide(definition, work.sensitivity, lack, target, work.input_bytes)
         work.task.say_once(f"{work.task.name} {news}")
 
     def staged(self, work: Work, target: str) -> tuple[str, ...]:
-        """Once it is ready: the addresses of the sources that its worker is to read from their copies."""
+        """Return the addresses of the sources that a ready call's worker is to read from their copies."""
         return tuple(ref.address for ref in self._needed(work, target) if not self.copies[ref].exception())
 
     def _needed(self, work: Work, target: str) -> list[Ref]:
         return list(dict.fromkeys(each for ref in work.inputs for each in self._unreachable(ref.whole(), target)))
 
     def _find_unreachable(self, given: Ref, name: str) -> list[Ref]:
-        artifacts, target, found = self.workspace.artifacts, self.workspace.site.target(name), []
+        artifacts = self.workspace.artifacts
+        target = self.workspace.site.target(name)
+        found = []
         for ref in dict.fromkeys(each.whole() for each in artifacts.reachable([given])):
             if layout.is_source(ref.address) and (location := artifacts.manifest(ref).location):
                 direct = target.s3 if location.startswith("s3://") else target.here and location.startswith("/")

@@ -40,7 +40,9 @@ from arno.worker.preloading import modules_for
 
 def spec_for(site: Site, name: str, step: Step, definition: Definition, request: Request, image: Image | None) -> Spec:
     """Return the spec of a step on the target `name`, as yet without an address, arguments or code."""
-    target, policy, minutes = site.target(name), site.policy, step.options.timeout_minutes
+    target = site.target(name)
+    policy = site.policy
+    minutes = step.options.timeout_minutes
     given = share(request.needs, target)
     return Spec(
         arno=__version__,
@@ -91,7 +93,8 @@ def submission_for(
     """
     allocation = spec.allocation
     target = site.target(allocation.target)
-    access, env = Access.of(site, target), target.envs.get(spec.env)
+    access = Access.of(site, target)
+    env = target.envs.get(spec.env)
     zones = (url for level, url in site.zones.items() if within(level, spec.sensitivity))
     paths = [*zones, *sources, *access.mounts.values(), access.cache.folder or ""]
     if target.here:
@@ -172,7 +175,8 @@ class Submitter:
         return False
 
     def _attempts(self, batch: JobBatch) -> list[list[tuple[Work, Attempt]]]:
-        backend, found = self.workspace.backend(str(batch.decision.target)), []
+        backend = self.workspace.backend(str(batch.decision.target))
+        found = []
         most = backend.most_alike() if len(batch.jobs) > 1 else 1
         for start in range(0, len(batch.jobs), most):
             alike = batch.jobs[start : start + most]
@@ -213,22 +217,28 @@ class Submitter:
 
     def _prepare(self, target: str, jobs: list[list[Work]]) -> None:
         """Write what the workers of some jobs that are alike will read."""
-        first, storage = jobs[0][0], self.workspace.storage
+        first = jobs[0][0]
+        storage = self.workspace.storage
         assert first.request
-        group, root = first.group, self.workspace.root(first.sensitivity)
+        group = first.group
+        root = self.workspace.root(first.sensitivity)
         code = self.run.definitions.snapshot(group.definition, root)
         common = spec_for(self.site, target, group.step, group.definition, first.request, self._image(target, first))
         minutes = max(sum(work.attempt.needs.minutes or 0 for work in works) for works in jobs)
-        needs, unsent = first.request.needs.model_copy(update={"minutes": minutes or None}), []
+        needs = first.request.needs.model_copy(update={"minutes": minutes or None})
+        unsent = []
         real_gpu = bool(common.allocation.gpus and not common.allocation.nominal_gpus)
         # Importing the step's module brings in its `loads`, whether or not the step uses them.
         preload = modules_for([*common.imports, *group.definition.home.loads], real_gpu, group.step.options.preload)
-        watching, definition, level = self.staging.watching, group.definition, first.sensitivity
+        watching = self.staging.watching
+        definition = group.definition
+        level = first.sensitivity
         watch = watching.watch(group.step, definition, level, target)
         neighbourhood = watching.neighbourhood(definition, level, watch) if watch else None
         sources = self._sources(target, [work for works in jobs for work in works])
         for works in jobs:
-            name, folder = works[0].attempt.job, works[0].attempt.job_folder
+            name = works[0].attempt.job
+            folder = works[0].attempt.job_folder
             named_keys = self._named_keys(works)
             submission = submission_for(self.site, common, name, folder, needs, preload, sources, named_keys)
             unsent.append(_Unsent(target, folder, submission, works))
@@ -264,7 +274,8 @@ class Submitter:
 
     def _image(self, target: str, work: Work) -> Image | None:
         assert work.request
-        replay, env = self.run.options.replay, work.request.env
+        replay = self.run.options.replay
+        env = work.request.env
         return self.workspace.images.of(target, env, replay.image(work.name, env, target) if replay else None)
 
     def _sources(self, target: str, works: list[Work]) -> list[str]:
@@ -281,7 +292,8 @@ class Submitter:
         return sorted(map(self.workspace.artifacts.base, pinned))
 
     def _hand_over(self) -> None:
-        by_target, changes = defaultdict(list), []
+        by_target = defaultdict(list)
+        changes = []
         answered: list[tuple[_Unsent, str | ArnoError]] = []
         for each in self.unsent:
             if any(work.call.state is State.PLACED for work in each.works):

@@ -29,7 +29,8 @@ def require_sendable(wanted: Sequence[str], level: Level, target: str, is_restri
 
 def likely_next(wanted: Sequence[str], earlier: Collection[str], is_restricted: Callable[[str], bool]) -> list[str]:
     """Return the other files of one kind in one folder, once a step has asked for a second of them."""
-    found, room = [], _MOST_SIBLING_BYTES
+    found = []
+    room = _MOST_SIBLING_BYTES
     for folder, suffix in sorted(set(map(_kind_of, wanted)).intersection(map(_kind_of, earlier))):
         for name, entry in sorted(list_folder(folder, is_restricted).items()):
             path = os.path.join(folder, name)

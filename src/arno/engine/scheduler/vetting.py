@@ -15,7 +15,8 @@ class ReadWithdrawn(Refused):
 
 def require_acceptable(record: Record, barred: Callable[[], Mapping[str, str]], run_began: float) -> None:
     """`barred` gives who withdrew each of the contents that stay out, by SHA-256."""
-    observed, watch = record.outcome.observed, record.spec.watch
+    observed = record.outcome.observed
+    watch = record.spec.watch
     if not (observed and watch):
         return
 

@@ -57,7 +57,8 @@ class Watching:
         """Return what all the calls of a step on a target have in common. `with_variables` completes it for one."""
         if definition.is_built_in:
             return None
-        target, learnt = self.site.targets[target_name], self._learnt[definition, level]
+        target = self.site.targets[target_name]
+        learnt = self._learnt[definition, level]
         env = target.envs.get(step.options.env) or shell.default_environment(target)
         is_on_this_machine = target.here and not env.image
         folder = self.run.original_folder(definition)
@@ -105,7 +106,7 @@ class Watching:
         return (lambda _: False) if level == "restricted" else self.run.restricted_places.holds
 
     def is_ready(self, definition: Definition, level: Level) -> bool:
-        """Whether the files that the step has lacked are all in the namespace."""
+        """Return whether the files that the step has lacked are all in the namespace."""
         return all(supply.done() for supply in self._learnt[definition, level].supplies)
 
     def provide(self, definition: Definition, level: Level, lack: Lack, target: str, input_bytes: int) -> str:

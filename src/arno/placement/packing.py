@@ -10,7 +10,7 @@ MOST_CALLS_PER_JOB = 500
 
 
 def calls_per_job(waiting: int, seconds_each: float | None, free_slots: int, kind: Kind) -> int:
-    """As few as keep every slot busy, and enough to be worth a job. With no duration known, one."""
+    """Return a number of calls that keeps every slot busy and is worth a job, or 1 if their duration is unknown."""
     if seconds_each is None:
         return 1
     seconds_each = max(seconds_each, 0.001)
@@ -20,7 +20,7 @@ def calls_per_job(waiting: int, seconds_each: float | None, free_slots: int, kin
 
 
 def may_pass(wanted: Share, load: Load, passed: Iterable[Share]) -> bool:
-    """Whether a step that waits on one machine would still have to wait if those that have `passed` it had ended.
+    """Return whether a step that waits on one machine would still wait if those that `passed` it had ended.
 
     Until then a smaller step may take the room. After that none does, so the wait has an end.
     """

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from arno.code import libraries, snapshots
 from arno.encoding import canonical
-from arno.errors import ArnoError, Damaged, is_disk_full
+from arno.errors import ArnoError, Damaged, Refused, is_disk_full
 from arno.namespace import executables, trees
 from arno.namespace.access import Access
 from arno.namespace.cache import LocalCache
@@ -35,6 +35,7 @@ from arno.namespace.jobs import (
 )
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
+from arno.site import kinds
 from arno.system import host
 from arno.system.waiting import Away
 from arno.worker import gpu_memory, partial_output, preloading, restricted_copies, step_process
@@ -70,7 +71,9 @@ def main(argv: list[str]) -> int:
 
 class Supervisor:
     def __init__(self, name: str, folder: JobFolder, access: Access) -> None:
-        self.name, self.folder, self.access = name, folder, access
+        self.name = name
+        self.folder = folder
+        self.access = access
         self.storage = Storage(access)
         self.snapshot = lru_cache(1)(lambda code: snapshots.read(self.storage, code, access.visibility_seconds))
         self.signals: list[int] = []
@@ -82,8 +85,7 @@ class Supervisor:
     def run(self) -> int:
         spec = self._job_spec()
         # A job runs once: a scheduler that starts it again must not write over the first start.
-        markers = (self.folder.installed, self.folder.stop, AttemptFolder(self.folder.address).status)
-        if any(map(self.storage.stat, markers[: 3 if spec.format == 1 else 2])):
+        if self.storage.stat(self.folder.installed) or self.storage.stat(self.folder.stop):
             return REPEATED
         for number in _STOPS:
             signal.signal(number, self._hear)
@@ -98,7 +100,7 @@ class Supervisor:
             if slot and self._must_end():
                 Outcome(ending="unstarted").save(self.storage, attempt.outcome)  # which goes for the rest too
                 return REPORTED
-            if not self._attempt(attempt, spec.format):
+            if not self._attempt(attempt):
                 status = REPORTED
         return status
 
@@ -106,8 +108,8 @@ class Supervisor:
         uri = self.storage.uri(self.folder.spec)
         if (data := read_json(self.storage, self.folder.spec, self.access.visibility_seconds)) is None:
             raise Damaged(f"{uri} is missing.")
-        if isinstance(data, dict) and data.get("format") == 1:  # it waited in a queue while Arno was upgraded
-            return JobSpec(format=1, attempts=({"address": self.folder.address},))
+        if isinstance(data, dict) and data.get("format") == 1:
+            raise Incompatible(f"{uri} is a job of format 1, which this Arno does not run. See: arno resume")
         return JobSpec.parse(data, uri)
 
     def _hear(self, number: int, _: Any) -> None:
@@ -122,10 +124,13 @@ class Supervisor:
         self.looked = time.monotonic()
         return bool(self.storage.stat(self.folder.stop) or self.storage.stat(self.folder.drain))
 
-    def _attempt(self, attempt: AttemptFolder, job_format: int) -> bool:
-        """Whether it delivered a result."""
+    def _attempt(self, attempt: AttemptFolder) -> bool:
+        """Make one attempt, and return whether it delivered a result."""
         spec = Spec.load(self.storage, attempt.spec, self.access.visibility_seconds)
         self.job = job = Job.create(self.access, spec, self.name, self.folder.neighbourhood, self.writes_in_place)
+        # The backend is looked up here, since the search through installed packages must not count as the step's reads.
+        with suppress(Refused):  # A step that needs the backend's side reports this as its own failure.
+            kinds.find(spec.allocation.kind)
         held = ExitStack()
         try:
             held.enter_context(restricted_copies.marked(job))
@@ -134,8 +139,6 @@ class Supervisor:
                 self.has_cleared_up = True
             job.unpack(self.snapshot(spec.code) if spec.code else None)
             reporter = Reporter(job, self.storage, self.folder.stop)
-            if job_format == 1:
-                reporter.status.save(self.storage, attempt.status)
             supervision = Supervision(job, self.storage)
             stray_files = StrayFiles(job, self.storage)
             report, peak = self._oversee(job, reporter, supervision)
@@ -150,13 +153,13 @@ class Supervisor:
                 reporter.write((outcome.traceback or f"{outcome.message}\n").encode(errors="replace"))
             last = reporter.finish(peak)
             outcome = outcome.model_copy(update={"status": last, "peak_gpu_memory": reporter.peak_gpu_memory})
-            if not report.manifest or job_format == 1:
-                outcome.save(self.storage, attempt.outcome)
             if manifest := report.manifest:
-                whole = Delivery.model_construct(
+                delivery = Delivery.model_construct(
                     files=manifest.files, value=manifest.value, executable=manifest.executable, outcome=outcome
                 )
-                (manifest if job_format == 1 else whole).save(self.storage, attempt.manifest)
+                delivery.save(self.storage, attempt.manifest)
+            else:
+                outcome.save(self.storage, attempt.outcome)
             return bool(manifest)
         finally:
             self.job = None
@@ -169,18 +172,22 @@ class Supervisor:
                 self.storage.remove(attempt.out)
 
     def _oversee(self, job: Job, reporter: Reporter, supervision: Supervision) -> tuple[Report, int]:
-        (output, to_output), (result, to_result) = os.pipe(), os.pipe()
-        kills, answer = host.oom_kills(), bytearray()
+        (output, to_output) = os.pipe()
+        (result, to_result) = os.pipe()
+        kills = host.oom_kills()
+        answer = bytearray()
         if not (child := os.fork()):
             _be_the_step(job, to_output, to_result, supervision.channel)
         supervision.start()
         os.close(to_output)
         os.close(to_result)
-        gpus, gpu_limit = gpu_memory.Watch(job), gpu_memory.limit(job)
+        gpus = gpu_memory.Watch(job)
+        gpu_limit = gpu_memory.limit(job)
         sinks: dict[int, Callable[[bytes], None]] = {output: reporter.write, result: answer.extend}
         overdue_at = time.monotonic() + (job.spec.timeout_seconds or float("inf"))
         stopped_for: Ending | None = None
-        kill_at, ended = float("inf"), 0
+        kill_at = float("inf")
+        ended = 0
         while not ended:
             _pump(sinks, 0.1 if result in sinks else 0.001)
             reporter.start_when_due()
@@ -194,7 +201,8 @@ class Supervisor:
             elif time.monotonic() > kill_at:
                 os.kill(child, signal.SIGKILL)
             if gpu_limit and gpus.peak > gpu_limit + _GPU_ALLOWANCE:  # by a library that knows no cap
-                stopped_for, kill_at = "gpu_memory", 0
+                stopped_for = "gpu_memory"
+                kill_at = 0
             if supervision.must_end(reporter):
                 kill_at = 0
             leaving = answer and result not in sinks  # it has said all, and only exits now

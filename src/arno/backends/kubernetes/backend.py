@@ -8,10 +8,10 @@ from arno.backends import shell
 from arno.backends.kubernetes import capacity, manifest, states
 from arno.backends.kubernetes.cluster import Cluster, Json, NotSignedIn, Rejected
 from arno.backends.kubernetes.manifest import JOB_LABEL, name_of
+from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room, Share
-from arno.site.site_file import Target
 from arno.system.waiting import Away
 
 _MOST_JOBS = 100  # whose names fit in one selector
@@ -19,8 +19,10 @@ _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class KubernetesBackend:
-    def __init__(self, name: str, target: Target) -> None:
-        self.name, self.target, self.settings = name, target, target.kubernetes
+    def __init__(self, name: str, target: KubernetesTarget) -> None:
+        self.name = name
+        self.target = target
+        self.settings = target.kubernetes
         self.cluster = Cluster(name, self.settings)
         self._seen_running: set[str] = set()
         self._failing_since: dict[str, float] = {}
@@ -69,7 +71,8 @@ class KubernetesBackend:
             found = self.cluster.ask(api, method, label_selector=selector)["items"]
             return {each["metadata"]["labels"][JOB_LABEL]: each for each in found}
 
-        stored, pods = by_name("BatchV1Api", "list_namespaced_job"), by_name("CoreV1Api", "list_namespaced_pod")
+        stored = by_name("BatchV1Api", "list_namespaced_job")
+        pods = by_name("CoreV1Api", "list_namespaced_pod")
         nodes = cache(partial(self.cluster.items, "CoreV1Api", "list_node"))
         around = states.Surroundings(self.settings.patience_seconds, self._warning, nodes, self._failing_since)
 
@@ -94,7 +97,7 @@ class KubernetesBackend:
         return max(events, key=lambda event: event.get("lastTimestamp") or "", default={}).get("message")
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
-        """Its pod gets TERM and its grace period, and is found by its label until it has gone."""
+        """Delete each Job. Its pod gets TERM and its grace period, and is found by its label until it has gone."""
         for job in jobs:
             try:
                 self.cluster.ask(
@@ -116,7 +119,8 @@ class KubernetesBackend:
             return Load(down=str(error))
 
     def _free(self) -> list[Room]:
-        target, gpu = self.target, self.settings.gpu_resource
+        target = self.target
+        gpu = self.settings.gpu_resource
         whole = Room(target.cpus, target.memory, target.gpus)
         # Asked first, since the target is down for a user who may not even list these.
         own_pods = self.cluster.ask("CoreV1Api", "list_namespaced_pod", field_selector=_LIVE)["items"]

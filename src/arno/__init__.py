@@ -8,11 +8,12 @@ from arno.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from arno.catalog.client import Catalog
+    from arno.collection.search.hits import Hit, Hits
     from arno.collection.search.searcher import Searcher, search
     from arno.engine.flow import flow
     from arno.engine.inputs import listing, recorded_source, release, source
     from arno.engine.publishing import declassify, publish, summarize
-    from arno.engine.step import step
+    from arno.engine.step import Step, step
     from arno.errors import ArnoError, Refused, StepFailed, Superseded
     from arno.needs import Needs
     from arno.ref import File, Ref
@@ -25,11 +26,14 @@ _HOMES = {
     "Catalog": "catalog.client",
     "Context": "worker.context",
     "File": "ref",
+    "Hit": "collection.search.hits",
+    "Hits": "collection.search.hits",
     "Needs": "needs",
     "Ref": "ref",
     "Refused": "errors",
     "Searcher": "collection.search.searcher",
     "Site": "site.site_file",
+    "Step": "engine.step",
     "StepFailed": "errors",
     "Superseded": "errors",
     "declassify": "engine.publishing",
@@ -49,11 +53,14 @@ __all__ = [
     "Catalog",
     "Context",
     "File",
+    "Hit",
+    "Hits",
     "Needs",
     "Ref",
     "Refused",
     "Searcher",
     "Site",
+    "Step",
     "StepFailed",
     "Superseded",
     "declassify",

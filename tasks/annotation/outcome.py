@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 import arno
-from arno import Ref, Superseded
+from arno import Ref, Refused, Superseded
 from arno.collection import annotations
+from arno.collection.parts import ANNOTATION_PREFIX, Collection
 from arno.documents.tables.rows import as_text
 from arno.tasks.annotation import planning
 from arno.tasks.annotation.collecting import TABLE, collect
@@ -20,8 +21,10 @@ _SHOWN = 50
 
 
 def follow(parts: dict[str, Ref]) -> dict[str, Any]:
-    """For the index flow: bring each annotation of a collection up to date with it. Gives the result of each."""
-    if not (attached := annotations.among(parts)):
+    """Bring each annotation of a collection up to date with the collection, and return the result of each."""
+    collection = Collection.of(parts)
+    attached = collection.annotations if collection else {}
+    if not attached:
         arno.summarize("", ["The collection has no annotation to follow it yet. Make one with: arno run annotate"])
     results = {}
     for name, last in attached.items():
@@ -94,15 +97,19 @@ def _attach(plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]
 def _attach_to(
     parts: dict[str, Ref], plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]
 ) -> list[str]:
-    name, part = str(plan.request.collection), annotations.PREFIX + str(plan.request.name)
-    keep = _keep(parts["collection"].whole())
+    name = str(plan.request.collection)
+    part = ANNOTATION_PREFIX + str(plan.request.name)
+    collection = Collection.of(parts)
+    if not collection:
+        raise Refused(f"The release {name} is no longer a collection, so the labels cannot join it.")
+    keep = _keep(collection.built)
     if not plan.request.attach:
         if part in parts:
             others = {each: ref for each, ref in parts.items() if each != part}
             result["collection"] = arno.publish(name, others, keep=keep, replacing=parts)
             return [f"{result['collection']} no longer has these fields."]
         return []
-    if not within(table.sensitivity, level := parts["index"].sensitivity):
+    if not within(table.sensitivity, level := collection.index.sensitivity):
         attention.append(
             f"The labels are {table.sensitivity}, as their model or schema is, "
             f"so they do not join {name}, which is {level}."

@@ -8,7 +8,7 @@ from typing import Any
 
 import arno
 from arno import Ref, Refused
-from arno.collection import annotations
+from arno.collection.parts import ANNOTATION_PREFIX, Collection
 from arno.collection.search import filters
 from arno.documents.values import SCAN_SUFFIXES
 from arno.models import hub
@@ -27,7 +27,7 @@ from arno.values import as_name
 
 DEFAULT_VISION_MODEL = "HuggingFaceTB/SmolVLM-Instruct"  # under Apache 2.0, and needs no more libraries
 PART = "annotations"
-_LONGEST_NAME = 100 - len(annotations.PREFIX)
+_LONGEST_NAME = 100 - len(ANNOTATION_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,16 @@ def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: R
     if not (request.collection or request.source):
         lack = f"There is no annotation named {given.name} to repeat: see arno releases. " if given.name else ""
         raise Refused(f"{lack}Say what to label with --collection or --source.")
-    parts = _collection(request.collection, indexed) if request.collection else {}
-    data = parts["collection"].whole() if parts else arno.source(str(request.source), request.sensitivity)
+    collection = _collection(request.collection, indexed) if request.collection else None
+    attached = collection.annotations if collection else {}
+    data = collection.built if collection else arno.source(str(request.source), request.sensitivity)
     is_a_file = request.schema and not request.schema.startswith("{")
     schema_file = _schema_file(str(request.schema), data) if is_a_file else None
     server = server_named(request.server, data, schema_file or data)
     request = _with_unit(request, data)
-    pictures = None if request.per != "page" else _scans_of(data) if parts else data
+    pictures = None
+    if request.per == "page":
+        pictures = _scans_of(data) if collection else data
 
     schema = _schema(request, schema_file)
     if not server:
@@ -104,12 +107,12 @@ def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: R
         model=request.model if not model or hub.is_name(str(request.model)) else model.uri,
     )
     published = _own_release(name)
-    tables = [ref for ref in (published, parts.get(annotations.PREFIX + name)) if ref]
+    tables = [ref for ref in (published, attached.get(name)) if ref]
     earlier = [ref for ref in tables if ref.is_intact()]
     warnings = _warnings(recipe)
     if tables and not earlier:
         warnings.append(f"The last table of {name} is damaged or gone, so none of its labels was kept.")
-    others = (ref for part, ref in annotations.among(parts).items() if part != name)
+    others = (ref for part, ref in attached.items() if part != name)
     taken = sorted(field for ref in others for field in ref.value["fields"])
     previous = next((table for table in earlier if keeping.can_be_kept(table, recipe)), None)
     return Plan(request, recipe, data, pictures, previous, taken, warnings, published)
@@ -135,10 +138,11 @@ def _with_the_last(changes: dict[str, Any], last: Ref | None) -> tuple[Request, 
     return Request.among(last.value["request"]).changed_by(changes), model if model and model.is_intact() else None
 
 
-def _collection(label: str, indexed: dict[str, Ref] | None) -> dict[str, Ref]:
-    if "collection" not in (parts := indexed or arno.release(label)):
+def _collection(label: str, indexed: dict[str, Ref] | None) -> Collection:
+    collection = Collection.of(indexed or arno.release(label))
+    if not collection:
         raise Refused(f"The release {label} is not a collection. Make one with: arno run index")
-    return parts
+    return collection
 
 
 def _with_unit(request: Request, data: Ref) -> Request:

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arno import ArnoError, Context, File, Ref, step
+from arno import Context, File, Ref, step
 from arno.collection.search.passage_table import PRELOAD
-from arno.documents import NOTES, TRANSCRIPTION, UNREAD, Document, Reader, Reading, Unreadable, mended_readers
+from arno.documents import NOTES, TRANSCRIPTION, UNREAD, Document, Reader, Reading, Unreadable
 from arno.documents.scans import image_files
 from arno.tasks.collection import inventory, layers
 from arno.tasks.collection.inventory import Entry
@@ -28,8 +28,7 @@ class Job(NamedTuple):
 @step(id="arno.tasks.collection.extraction.extract", version=3, needs=sizing.for_extract, preload=PRELOAD)
 def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | None = None) -> dict[str, Any]:
     """`beside` has the files that may be transcriptions of these. The value names the tools that were missing."""
-    if reading.get("readers", {}) != mended_readers():
-        raise ArnoError("The Arno here has other versions of the readers than the flow's. Install the same in both.")
+    reading_tools.require_readers(reading.get("readers", {}), reading.get("added_suffixes", {}))
     near = inventory.beside(list({*files.files(), *(beside.files() if beside else ())}), Reading(**reading))
     jobs = [Job(file, near.get(file.path, [])) for file in files.files()]
     missing = reading_tools.missing_here((job.file.path for job in jobs), reading["ocr_language"])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from arno import File, Ref, documents
+from arno import File, Ref
 from arno.documents import Reading
 from arno.documents.beside import candidates
 from arno.tasks import tables
@@ -46,7 +46,7 @@ def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str,
 
 def keyer(reading: Reading) -> Callable[[File, Sequence[tuple[str, File]]], bytes]:
     """A key holds no name, so a renamed file is not read again."""
-    how = {kind: json.dumps([kind, reading.affecting(kind)], sort_keys=True) for kind in documents.SUFFIXES}
+    how = {kind: json.dumps([kind, reading.affecting(kind)], sort_keys=True) for kind in reading.suffixes}
     return lambda file, near: layers.key(file.sha256, how[suffix(file.path)], *(e + other.sha256 for e, other in near))
 
 
@@ -54,6 +54,7 @@ def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, An
     """As far as a listing tells. The `notes` of the texts also tell which files are the transcriptions of others."""
     files, value, key_of = listing.files(), listing.value, keyer(reading)
     near = beside(files, reading)
+    suffixes = reading.suffixes
     withdrawn = dict.fromkeys(value["withdrawn"] if isinstance(value, dict) else (), "Its contents were withdrawn.")
     withdrawn |= {file.path: f"It goes with {path}." for path in withdrawn for _, file in near.get(path, ())}
     found, used = [], {}
@@ -61,7 +62,7 @@ def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, An
         path = file.path
         if path in withdrawn:
             found.append(Entry(path, None, WITHDRAWN, f"{withdrawn[path]} See: arno withdraw"))
-        elif (kind := suffix(path)) not in documents.SUFFIXES:
+        elif (kind := suffix(path)) not in suffixes:
             found.append(Entry(path, None, "unsupported", f"No reader takes {kind or 'a file with no suffix'}."))
         elif file.size > reading.max_megabytes * 10**6:
             found.append(Entry(path, None, "too large", f"The limit is {reading.max_megabytes:g} MB."))

@@ -7,6 +7,7 @@ from typing import Any
 
 import arno
 from arno import Ref, Refused
+from arno.collection.parts import Collection
 from arno.documents import Reading
 from arno.errors import Withdrawn
 from arno.models import hub
@@ -72,9 +73,10 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
     if not name:
         raise Refused("The flow needs --name.")
     parts = arno.release(name, missing_ok=True)
-    if parts and "collection" not in parts:
+    published = Collection.of(parts)
+    if parts and not published:
         raise Refused(f"The release {name} is not a collection's index. Give this one another name.")
-    previous = parts["collection"].whole() if parts else None
+    previous = published.built if published else None
     before: Any = previous.value if previous else {"files": 0, "settings": {}}
 
     last = remembering.last_of(name, previous)
@@ -96,7 +98,7 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
     announcements += remembering.newly_taken(paths, chosen, last)
     if not found and not previous:
         raise Refused(f"The source {documents.uri} holds no file that the patterns take.")
-    if not parts and not model:
+    if not published and not model:
         _refuse_another_model(name)
     if 2 * len(found) < before["files"] and not confirmed:
         raise Refused(
@@ -106,12 +108,12 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
 
     # A collection keeps its model until it is given another, whatever the hub or a later Arno now prefers.
     last_model = before["settings"].get("model_name")
-    is_same = bool(parts) and (not model or (model == last_model and hub.is_name(model)))
+    is_same = not model or (model == last_model and hub.is_name(model))
     model = model or last_model or DEFAULT_MODEL
-    pinned = parts["model"] if is_same and parts["model"].is_intact() else pin_model(model)
-    if parts and pinned.digest != parts["model"].digest:
+    pinned = published.model if published and is_same and published.model.is_intact() else pin_model(model)
+    if published and pinned.digest != published.model.digest:
         announcements.append(f"The model was {last_model} in the last run, and is now another: {model}.")
-    elif parts:
+    elif published:
         model = model if hub.is_name(model) else last_model
     settings: dict[str, Any] = {
         "reading": reading.to_json(),
@@ -127,18 +129,33 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
     is_same_state = previous and (state, kept) == (before["state"], before["layers"])
     is_current = bool(previous and is_same_state and not has_more_to_do and previous.is_intact())
     unread = [] if is_current else _unread(found, kept, previous, settings, retry, installed)
-    inputs = chosen, announcements, documents, sheet, pinned, server
-    return Plan(*inputs, settings, state, previous, kept, confirmed, retry, installed, unread, is_current)
+    return Plan(
+        chosen=chosen,
+        announcements=announcements,
+        documents=documents,
+        sheet=sheet,
+        model=pinned,
+        server=server,
+        settings=settings,
+        state=state,
+        previous=previous,
+        layers=kept,
+        confirmed=confirmed,
+        retry=retry,
+        installed=installed,
+        unread=unread,
+        is_current=is_current,
+    )
 
 
 def plan_again(name: str, overtaken: Plan, changes: dict[str, Any], model: str | None) -> Plan:
     """Plan afresh, from the version that another run has published meanwhile and from the source as it is now."""
-    if "collection" in (parts := arno.release(name, missing_ok=True)):
+    if published := Collection.of(arno.release(name, missing_ok=True)):
         before = remembering.last_of(name, overtaken.previous)
-        now = remembering.last_of(name, parts["collection"].whole()) or Settings()
+        now = remembering.last_of(name, published.built) or Settings()
         flags = remembering.contested(changes, overtaken.chosen, before, now)
         last_model = overtaken.previous.value["settings"]["vectors"][0] if overtaken.previous else None
-        if model and parts["model"].digest not in (last_model, overtaken.model.digest):
+        if model and published.model.digest not in (last_model, overtaken.model.digest):
             flags.append("--model")
         if flags:
             raise Refused(
@@ -186,9 +203,12 @@ def _unread(
     """One path for each key that has no text, and has not been tried in vain."""
     given_up = []
     if previous and not retry and (previous / "collection").is_intact():
-        now, then = (each["reading"] | {"readers": None} for each in (settings, previous.value["settings"]))
+        ignored = {"readers": None, "added_suffixes": None}
+        now = settings["reading"] | ignored
+        then = previous.value["settings"]["reading"] | ignored
         again = [inventory.CHANGING, inventory.NOT_TRANSCRIBED, inventory.TRANSCRIBES]
-        again += ["too slow", "too large"] * (now != then)
+        if now != then:
+            again += ["too slow", "too large"]
         for entry in inventory.read(previous / "collection/files.parquet", troubled=True):
             key, reason = (entry.tried, entry.stale) if entry.stale else (entry.key, entry.reason)
             has_its_tool = installed & missing_tools.awaited_by(entry, {})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import arno
 from arno import Ref, Superseded
-from arno.collection import annotations
+from arno.collection.parts import Collection
 from arno.tasks.collection.planning import Plan
 
 
@@ -20,12 +20,14 @@ def publish(name: str, plan: Plan, built: Ref) -> Published | None:
     """Publish what was built, or return None if the collection is no longer the one that the plan started from."""
     while True:
         newest = arno.release(name, missing_ok=True)
-        collection = newest["collection"].whole() if "collection" in newest else None
-        if collection not in (plan.previous, built) or (newest and not collection):
+        current = Collection.of(newest)
+        if newest and not current:
             return None
-        attached = annotations.among(newest)
-        damaged = [each for each, table in attached.items() if not table.is_intact()]
-        parts = {"model": plan.model, "index": built / "index", "collection": built / "collection"}
-        parts |= {annotations.PREFIX + each: table for each, table in attached.items() if each not in damaged}
+        if (current.built if current else None) not in (plan.previous, built):
+            return None
+        attached = current.annotations if current else {}
+        intact = {each: table for each, table in attached.items() if table.is_intact()}
+        damaged = [each for each in attached if each not in intact]
+        parts = Collection.from_output(plan.model, built, intact).parts
         with suppress(Superseded):  # the next turn sees whether an annotation was attached, or the collection changed
             return Published(arno.publish(name, parts, keep=plan.chosen.keep, replacing=newest), parts, damaged)

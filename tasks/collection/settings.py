@@ -9,7 +9,7 @@ from typing import Any
 
 import arno
 from arno import ArnoError, Ref, Refused
-from arno.documents import Reading, mended_readers
+from arno.documents import Reading, file_formats
 from arno.errors import some
 from arno.patterns import Choice
 from arno.tasks.shared.parameters import Parameters
@@ -44,9 +44,17 @@ class Settings(Parameters):
 
     @property
     def reading(self) -> Reading:
-        limits = float(self.max_megabytes), float(self.max_seconds)
-        reading = Reading(self.id_column, self.text_columns or (), self.ocr_language, *limits, mended_readers())
-        return replace(reading, force_ocr=self.force_ocr, speech_model=self.speech_model)
+        return Reading(
+            id_column=self.id_column,
+            text_columns=self.text_columns or (),
+            ocr_language=self.ocr_language,
+            max_megabytes=float(self.max_megabytes),
+            max_seconds=float(self.max_seconds),
+            readers=file_formats.reader_versions(),
+            force_ocr=self.force_ocr,
+            speech_model=self.speech_model,
+            added_suffixes=file_formats.added_suffixes(),
+        )
 
     @property
     def choice(self) -> Choice:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from arno import ArnoError, Context, Ref, Refused, step
-from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, mended_readers
+from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, file_formats
 from arno.documents.beside import candidates
 from arno.documents.scans import image_files
 from arno.documents.values import RECORD_SUFFIXES
@@ -23,7 +23,7 @@ from arno.tasks.shared.reading import CLUTTER, metadata_text, transcription_used
 
 _QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
 _UNLIMITED = Reading(max_megabytes=10**9, max_seconds=10**9)
-_VERSION = " ".join(["2", *(f"{name} {version}" for name, version in mended_readers().items())])
+_VERSION = " ".join(["2", *(f"{name} {version}" for name, version in file_formats.reader_versions().items())])
 
 
 def shard_rows(number: int) -> int:
@@ -104,8 +104,11 @@ def ingest(
 def tools_for_ingest(source: Ref, model: Ref, ocr_language: str = "eng") -> Ref | None:
     """Find out, for the argument `tools` of `ingest`, whether its target lacks a tool that the source is read with.
 
-    This runs a short step each time, unless no file of the source is read with Tesseract or PyAV.
+    This runs a short step each time, unless no file of the source is read with Tesseract or PyAV. If a plug-in has
+    added a reader, another short step makes sure that the target has that reader too.
     """
+    if file_formats.added_suffixes():
+        reading_tools.require_plug_ins_on_target("ingest", sizing.for_ingest(model), source)
     if not reading_tools.used_for(file.path for file in source.files()):
         return None
     return reading_tools.ask_target("ingest", sizing.for_ingest(model), source, ocr_language)

@@ -3,10 +3,11 @@
 A file is set aside, or read in part, where its tool is missing. Such a result holds only until the tool is installed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 
-from arno import Needs, Ref, step
+from arno import ArnoError, Needs, Ref, step
+from arno.documents import file_formats
 from arno.documents.scans import image_files
 from arno.documents.values import CONTAINER_SUFFIXES, RECORDING_SUFFIXES, SCAN_SUFFIXES
 
@@ -54,3 +55,26 @@ def ask_target(reading_step: str, needs: Needs, files: Ref, ocr_language: str) -
     The call has that step's name, needs and files, so that placement and `--on` choose the same target for both.
     """
     return look_for_tools.with_options(name=reading_step, label="installed tools", needs=needs)(files, ocr_language)
+
+
+def require_readers(versions: Mapping[str, int], added_suffixes: Mapping[str, str]) -> None:
+    """Stop unless this machine has the same readers as the flow's, since the key of a result names those."""
+    here = file_formats.reader_versions()
+    if versions != here or added_suffixes != file_formats.added_suffixes():
+        differing = sorted(name for name in {*versions, *here} if versions.get(name) != here.get(name))
+        raise ArnoError(
+            f"The Arno here has other versions of the readers than the flow's ({', '.join(differing) or 'suffixes'}). "
+            "Install the same Arno and the same plug-ins in both."
+        )
+
+
+@step(id="arno.tasks.reading_tools.check_readers", version=1, reuse=False)
+def check_readers(files: Ref, versions: dict[str, int], added_suffixes: dict[str, str]) -> None:
+    """Fail if the target has other readers than the flow. `files` only decides which target that is."""
+    require_readers(versions, added_suffixes)
+
+
+def require_plug_ins_on_target(reading_step: str, needs: Needs, files: Ref) -> None:
+    """Make sure that the target where a step would read these files has the readers that plug-ins have added here."""
+    check = check_readers.with_options(name=reading_step, label="installed readers", needs=needs)
+    check(files, file_formats.reader_versions(), file_formats.added_suffixes())

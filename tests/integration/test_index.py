@@ -15,7 +15,7 @@ import pytest
 
 import arno
 from arno.collection.search import passage_table as search_index
-from arno.documents import values
+from arno.documents import file_formats, values
 from arno.models import embedding_models
 from arno.tasks import tables
 from arno.tasks.collection import extraction, planning
@@ -243,8 +243,12 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
     index()
     shutil.copytree(Path(arno.__file__).parent, mended := tmp_path / "site-packages/arno")
     for file, old, new in (
-        ("values.py", '"html": 2', '"html": 3'),
-        ("child.py", "web.read(file.read_bytes())", "web.read(file.read_bytes().replace(b'foso', b'gutu'))"),
+        ("built_in_formats.py", "_read_html, version=2", "_read_html, version=3"),
+        (
+            "built_in_formats.py",
+            "web.read(file.path.read_bytes())",
+            "web.read(file.path.read_bytes().replace(b'foso', b'gutu'))",
+        ),
     ):
         (path := mended / "documents" / file).write_text(path.read_text().replace(old, new))
     words = ["-m", "arno", "run", "index", "--source", "docs", "--name", "c", "--json"]
@@ -256,8 +260,7 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
 
 
 def test_every_suffix_has_a_reader_with_a_version():
-    assert sorted(suffix for each in values.FORMATS.values() for suffix in each) == sorted(values.SUFFIXES)
-    assert values.FORMATS.keys() == values.READER_VERSIONS.keys()
+    assert {name: each.suffixes for name, each in file_formats.installed().items()} == values.FORMATS
 
 
 @pytest.mark.slow

@@ -12,6 +12,14 @@ PINNED = {
     "8 embed": "d89cb5ae118d6f151d9019403650ec6a00e3c87a8acb53fc9593784eb9abe7f2",
     "9 update": "d40057ad21bc389cd398600ebacf249bc8849fe6ab6c34c397a9f30e38231ed9",
     "10 compact": "adb6400b93555e6f05709bfb3ab1adea91347d83ae01271054f5005597d11bb9",
+    "11 prepare": "2b476432c95444188aa51be622141e604b06d60d31b33518a74419bfb1a9da34",
+    "12 train": "5884c536d1e1d88211e104fbcef7fe9d2eab4ebd3112ea49e8d8ac4fe4ad73a4",
+    "13 merge": "f553687bd528384b03178eabb21ca6187e5286d5803fdbb9af1934793369657c",
+    "14 answer": "68e025256f2691514598c179a1bda5a5132dc38d58d5bba524680682f281bd47",
+    "15 compare": "c3a7181eeb16ddf6442ee3ee3daa463d1dec903bb467c105c874011460f14e28",
+    "16 gather": "bf3c66a28dff65a0c58a418787e821d0d41affdb0ae8aba489a2ffa3d59bf4b4",
+    "17 label": "25cb1889dfb987bab6eb353b543038d418846434b4e72679ece1f4ed02b17fdc",
+    "18 collect": "017201eee70a90d0490dd6d6e0ab7873ff9b67f2064f039916550c372ee70c88",
 }
 
 
@@ -19,6 +27,7 @@ def test_the_keys_of_the_built_in_steps_and_of_a_plain_step_stay_as_they_are(lab
     lab.write("texts/a.txt", "river")
     lab.code("""
         from arno import Refused, tasks
+        from arno.tasks import annotation, language
         from arno.tasks.collection import compaction, cutting, embedding, extraction, updating
 
         @step
@@ -29,6 +38,8 @@ def test_the_keys_of_the_built_in_steps_and_of_a_plain_step_stay_as_they_are(lab
         def main():
             steps = [plain, tasks.ingest, tasks.embed, tasks.finetune, tasks.evaluate, tasks.publish]
             steps += [extraction.extract, cutting.cut, embedding.embed, updating.update, compaction.compact]
+            steps += [language.prepare, language.train, language.merge, language.answer, language.compare]
+            steps += [annotation.gather, annotation.label, annotation.collect]
             for number, each in enumerate(steps):
                 required = [p for p in each.signature.parameters.values() if p.default is p.empty]
                 nowhere = each.with_options(needs=Needs(gpus=999), name=f"{number} {each.name}")

@@ -1,6 +1,7 @@
 """Someone with only a browser learns a run's outcome from its page."""
 
 import signal
+import socket
 import sys
 
 import httpx
@@ -11,7 +12,7 @@ from prefect.utilities.names import generate_slug
 import arno
 import arno.flows
 from arno.engine.prefect import forms
-from arno.portal.reports import serving
+from arno.portal import within_serve
 from support.counting import COUNTER
 from support.lab import until
 from support.pages import Page
@@ -157,14 +158,18 @@ def test_reports_are_served_behind_the_password_and_a_withdrawn_one_is_not(lab):
     lab.code("@flow\ndef main(): publish('notes', {'a': source('a.txt')})")
     lab.run()
     with (
-        serving(lab.workspace, ("127.0.0.1", 0), "arno:word") as port,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}/reports", trust_env=False) as client,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        within_serve.running(lab.workspace.site, listener, "arno:word"),
+        httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}/reports", trust_env=False) as client,
     ):
+        assert client.get("/notes/1").headers["WWW-Authenticate"].startswith("Basic ")
         assert [client.get("/notes/1", auth=auth).status_code for auth in (None, ("arno", "other"))] == [401, 401]
         client.auth = ("arno", "word")
         report = client.get("/notes/1")
         assert (report.status_code, "notes@1" in report.text) == (200, True)
         assert "sandbox" in report.headers["Content-Security-Policy"]
         assert {client.get(path).status_code for path in ("/notes/2", "/other/1", "/%2e%2e/1", "/notes")} == {404}
+        for path in ("/", "/releases/notes", "/runs", "/api/releases", "/metrics"):
+            assert client.get(client.base_url.join(path)).status_code == 404
         lab.arno("withdraw", "a.txt", "--yes")
         assert client.get("/notes/1").status_code == 410

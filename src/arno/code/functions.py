@@ -21,7 +21,7 @@ from arno.namespace.jobs import Function, Snapshot
 
 
 class FlowCalled(BaseException):
-    """Ends the import of a script at the point where it would start its flow."""
+    """This is raised to end the import of a script at the point where it would start its flow."""
 
 
 # Set while a module is imported only for the sake of its definitions.
@@ -29,6 +29,7 @@ importing = False
 
 
 def address(module: Module, function: FunctionType) -> Function:
+    """Return what `load` needs to find a function of this module again in another process."""
     inner = inspect.unwrap(function)
     on_import = {name for statement in statements(module) for name in statement.binds}
     for name in [inner.__name__, *inner.__globals__]:
@@ -56,6 +57,8 @@ def _first_line(node: ast.FunctionDef) -> int:
 
 
 def definitions(module: Module, qualified: str) -> list[ast.FunctionDef]:
+    """Return each `def` of a module that has this qualified name, in the order of the source."""
+
     def search(node: ast.AST, prefix: str) -> Iterator[ast.FunctionDef]:
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.FunctionDef) and prefix + child.name == qualified:
@@ -96,7 +99,12 @@ def load(function: Function, snapshot: Snapshot | None, folder: Path) -> Any:
         sys.path[:0] = [os.path.normpath(folder / root) for root in snapshot.roots]
         module = import_file(function.module, folder / snapshot.main)
     else:
-        module = importlib.import_module(function.module)
+        try:
+            module = importlib.import_module(function.module)
+        except ModuleNotFoundError as error:
+            if error.name != function.module or "." not in function.module:
+                raise
+            return _moved_step(function)
     if function.ordinal is None:
         if not hasattr(module, function.name):
             raise Refused(f"{function.module} does not define {function.name}. {choices(function.name, vars(module))}")
@@ -110,6 +118,19 @@ def load(function: Function, snapshot: Snapshot | None, folder: Path) -> Any:
     for kind, value in (function.closure[name] for name in code.co_freevars):
         cells.append(CellType(importlib.import_module(value) if kind == "module" else decode(value)))
     return FunctionType(code, vars(module), closure=tuple(cells))
+
+
+def _moved_step(function: Function) -> Any:
+    """Return the step whose id is the place that a function was recorded at, if its package still exports it."""
+    package = function.module.rpartition(".")[0]
+    recorded = f"{function.module}.{function.name}"
+    step = getattr(importlib.import_module(package), function.name, None)
+    if getattr(getattr(step, "options", None), "id", None) != recorded:
+        raise Refused(
+            f"{recorded} cannot be found: the {package} that is installed here has no module {function.module}, "
+            "and exports no step with that id. Install the version that the run was made with."
+        )
+    return step
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -16,7 +16,7 @@ from arno.ref import Ref
 
 
 class Reach:
-    """Follows names from a step through the user's modules.
+    """The code that is found by following names from a step through the user's modules.
 
     It errs towards too much: whatever a module does as it is imported is always included, and a module that
     looks names up at run time is included whole.
@@ -24,7 +24,10 @@ class Reach:
 
     def __init__(self, project: Project, home: Module, live: Mapping[str, Any], kind: Callable[[Any], str]) -> None:
         """`live` holds the home module's globals, and `kind` says whether an object is a `step` or a `flow`."""
-        self.project, self.home, self.live, self.kind = project, home, live, kind
+        self.project = project
+        self.home = home
+        self.live = live
+        self.kind = kind
         installed = is_installed(home.name, str(home.path))
         self.packages = _packages_of(home.name) if installed else ()
         self.reached: dict[Module, set[Statement]] = {}
@@ -62,7 +65,7 @@ class Reach:
         return tuple({string for text in texts for string in strings_in(ast.parse(text))})
 
     def refs(self) -> list[Ref]:
-        """Those that the globals reached hold."""
+        """Return the Refs that are held by the globals which the step reaches."""
         found: list[Ref] = []
         for module, reached in self.reached.items():
             live = self._globals(module)
@@ -75,7 +78,7 @@ class Reach:
         return self.live if module == self.home else getattr(sys.modules.get(module.name), "__dict__", {})
 
     def _body(self, module: Module) -> list[Statement]:
-        """Up to the first call of a flow, where a worker stops importing a script that has no main guard."""
+        """Return the statements of a module up to its first call of a flow, where a worker stops importing it."""
         if module not in self._bodies:
             live, body = self._globals(module), []
             for statement in statements(module):
@@ -102,7 +105,7 @@ class Reach:
             self._touch(module)
 
     def _runs_own_code(self, module: Module, statement: Statement) -> bool:
-        """Whether it may change something by calling the user's code, as a registering decorator does."""
+        """Tell whether a statement calls the user's code and so may change something, as a decorator may."""
         if any(self.kind(self._globals(module).get(name)) for name in statement.binds):
             return False
         heads = {call.partition(".")[0] for call in statement.calls}
@@ -170,7 +173,7 @@ class Reach:
                     self._follow(meaning)
 
     def _values(self, module: Module) -> dict[str, str]:
-        """The present values of the plain globals reached, which may have come from the environment or a file."""
+        """Return a digest of each plain global that is reached. Its value may come from a variable or a file."""
         values, live, reached = {}, self._globals(module), self.reached[module]
         for name in {name for statement in reached for name in statement.binds} & live.keys():
             touching = [s for s in reached if name in s.binds | s.rebinds or (s.acts and name in _heads(s))]
@@ -186,10 +189,17 @@ class Reach:
 
 
 def _packages_of(module: str) -> tuple[str, ...]:
-    """How far an installed step is followed."""
-    if module.startswith("arno.tasks."):
-        return "arno.tasks", "arno.collection", "arno.models", "arno.documents"
-    return (module.rpartition(".")[0] or module,)
+    """Return the installed packages through which the code of a step in this installed module is followed.
+
+    That is the module's own package, unless a package above the module lists others in `__arno_packages__`.
+    """
+    own = module.rpartition(".")[0] or module
+    package = own
+    while package:
+        if listed := getattr(sys.modules.get(package), "__dict__", {}).get("__arno_packages__"):
+            return tuple(listed)
+        package = package.rpartition(".")[0]
+    return (own,)
 
 
 def _heads(statement: Statement) -> set[str]:

@@ -9,19 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arno.collection.search import filters
-from arno.ref import Ref
 
 if TYPE_CHECKING:
     from arno.collection.search.open_index import OpenIndex
 
-PREFIX = "labels."  # of a part's name
 ANSWERS = "answers.parquet"
-
-
-def among(parts: Mapping[str, Ref]) -> dict[str, Ref]:
-    """Each annotation of a collection, by its name."""
-    found = {part.removeprefix(PREFIX): ref for part, ref in sorted(parts.items()) if part.startswith(PREFIX)}
-    return found if "collection" in parts else {}
 
 
 def free_name(field: str, annotation: str, taken: Collection[str]) -> str:

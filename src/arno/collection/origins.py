@@ -1,17 +1,17 @@
 """The files that a searchable release was made from, and which of them an unfinished withdrawal takes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from arno.collection import annotations
+from arno.collection.parts import Collection, Searchable
 from arno.collection.search.hits import Hit
 from arno.documents.beside import candidates
-from arno.encoding import decode, fingerprint
-from arno.errors import Damaged
+from arno.encoding import fingerprint
+from arno.errors import Damaged, Refused
 from arno.namespace import layout
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.history import Record, Release
@@ -36,12 +36,23 @@ def digest_of_name(path: str) -> str:
 
 
 class Origins:
-    """Each fact is read from the namespace when it is first wanted, and then kept."""
+    """What a searchable release was made from. Each fact is read when it is first wanted, and then kept."""
 
     def __init__(self, store: Artifacts, release: Release) -> None:
         self.store = store
         self.release = release
-        self.built = release.parts["index"].whole()
+        searchable = Searchable.of(release.parts)
+        if not searchable:
+            listed = ", ".join(release.parts)
+            raise Refused(f"{release.label} has no model and index to search. Its parts are: {listed}. See: arno get")
+        self.searchable = searchable
+        self.collection = Collection.of(release.parts)
+        self.built = searchable.index.whole()
+
+    @property
+    def annotations(self) -> Mapping[str, Ref]:
+        """The table of each annotation, by name. Only a collection has any."""
+        return self.collection.annotations if self.collection else {}
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -51,11 +62,8 @@ class Origins:
     def source(self) -> Ref | None:
         """The pin of the documents, or None if it is erased or no built-in flow made the index."""
         with suppress(Damaged, PermissionError):
-            arguments = self._arguments_of(self.built)
-            if "corpus" in arguments:  # The research flow indexes the output of an earlier step.
-                arguments = self._arguments_of(decode(arguments["corpus"]))
-            found = decode(arguments.get("documents") or arguments.get("source"))
-            return found if isinstance(found, Ref) and self.store.manifest(found) else None
+            found = self.searchable.documents(self._record_of)
+            return found if found and self.store.manifest(found) else None
         return None
 
     @cached_property
@@ -87,9 +95,9 @@ class Origins:
         if not fresh:
             return so_far
         of_index = [hold for hold in fresh if self.built.address in hold.addresses]
-        if "collection" not in self.release.parts or not all(map(self._leaves_a_rest, of_index)):
+        if not self.collection or not all(map(self._leaves_a_rest, of_index)):
             held.refuse_release(self.release)  # A tuned model, for one, has learnt from all its documents.
-        labels = (part.address for part in annotations.among(self.release.parts).values())
+        labels = (table.address for table in self.annotations.values())
         return LeftOut(
             paths=so_far.paths | self._withdrawn_paths(of_index),
             annotations=so_far.annotations | set(filter(held.covers_address, labels)),
@@ -111,10 +119,10 @@ class Origins:
             return False
         if not hold.contents or not all(map(layout.is_source, hold.artifacts)):
             return False
-        if self.release.parts["model"].address in hold.addresses:
+        if self.searchable.model.address in hold.addresses:
             return False
         sheet = self.facts.get("settings", {}).get("sheet")
         return not any(address.endswith(f"/{sheet}") for address in hold.addresses)
 
-    def _arguments_of(self, output: Ref) -> dict[str, Any]:
-        return peek(self.store.storage, layout.record(Folder(output.address).parent), Record).spec.arguments
+    def _record_of(self, output: Ref) -> Record:
+        return peek(self.store.storage, layout.record(Folder(output.address).parent), Record)

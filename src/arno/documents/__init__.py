@@ -1,5 +1,6 @@
 """Documents from the files that people have. Each library is imported when its format is met."""
 
+from arno.documents.file_formats import FileFormat, FileToRead
 from arno.documents.reader import Reader
 from arno.documents.values import (
     DOUBTFUL,
@@ -13,7 +14,6 @@ from arno.documents.values import (
     Mark,
     Reading,
     Unreadable,
-    mended_readers,
 )
 
 __all__ = [
@@ -25,9 +25,10 @@ __all__ = [
     "TRANSCRIPTION",
     "UNREAD",
     "Document",
+    "FileFormat",
+    "FileToRead",
     "Mark",
     "Reader",
     "Reading",
     "Unreadable",
-    "mended_readers",
 ]

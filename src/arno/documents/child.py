@@ -9,36 +9,23 @@ import signal
 import sqlite3
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from arno.documents import archives, mail, reader, recordings, spool, subtitles
-from arno.documents.markup import articles, plain, web, word
+from arno.documents import archives, file_formats, mail, reader, spool
+from arno.documents.file_formats import FileToRead
 from arno.documents.members import Allowance
-from arno.documents.pdf import pdf_file
-from arno.documents.scans import image_files, transcriptions
-from arno.documents.tables import grids, rows
 from arno.documents.unicode import composed
-from arno.documents.values import (
-    CONTAINER_SUFFIXES,
-    HTML_SUFFIXES,
-    RECORDING_SUFFIXES,
-    ROW_SUFFIXES,
-    SCAN_SUFFIXES,
-    SUBTITLE_SUFFIXES,
-    XML_SUFFIXES,
-    Document,
-    Reading,
-    Unreadable,
-)
+from arno.documents.values import CONTAINER_SUFFIXES, SUFFIXES, Reading, Unreadable
 from arno.errors import ArnoError
 
 MEMORY = 2 * 10**9  # and eight times the file's size
 
 
 def serve(lifeline: int) -> None:
+    """Answer the requests on standard input, one for each file, until the caller closes the pipe `lifeline`."""
     # The kernel kills this group, Tesseract too, when the caller's end of the pipe closes. A watching thread would
     # need the GIL, and PR_SET_PDEATHSIG fires when the thread that started us ends.
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
@@ -53,6 +40,8 @@ def serve(lifeline: int) -> None:
     def say(line: str = "") -> None:
         print(line, file=answers, flush=True)
 
+    with suppress(ArnoError):  # Each request is then answered with the error.
+        file_formats.installed()  # now, so that the time is not counted against the first file
     say("{}")
     for request in map(json.loads, sys.stdin):
         try:
@@ -67,7 +56,9 @@ def serve(lifeline: int) -> None:
 
 
 def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, object]:
-    file, suffix, reading = Path(request["file"]), request["suffix"], Reading(**request["reading"])
+    file = Path(request["file"])
+    suffix = request["suffix"]
+    reading = Reading(**request["reading"])
     with open(request["spool"], "wb") as out, _guarded(file, suffix):
         if suffix in CONTAINER_SUFFIXES:
             folder, allowance = Path(request["folder"]), Allowance(**request["allowance"])
@@ -78,7 +69,8 @@ def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, 
                 spool.write([composed(own)], out, reading)
             return {"members": members, "size": request["allowance"]["size"] - allowance.size}
         beside = [(ending, Path(path)) for ending, path in request["beside"]]
-        spool.write(map(composed, _parse(file, suffix, beside, reading, progress)), out, reading)
+        documents = file_formats.for_suffix(suffix).read(FileToRead(file, suffix, reading, progress, beside))
+        spool.write(map(composed, documents), out, reading)
         if not out.tell():
             raise Unreadable("empty", "It holds no text.")
         return {}
@@ -86,7 +78,7 @@ def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, 
 
 @contextmanager
 def _guarded(file: Path, suffix: str) -> Iterator[None]:
-    """Limits a parser's memory, and tells the file's faults from the machine's."""
+    """Limit the memory of a parser, and tell the faults of the file from those of the machine."""
     memory, most = MEMORY + 8 * file.stat().st_size, resource.getrlimit(resource.RLIMIT_DATA)[1]
     resource.setrlimit(resource.RLIMIT_DATA, (memory if most == resource.RLIM_INFINITY else min(memory, most), most))
     try:
@@ -94,6 +86,8 @@ def _guarded(file: Path, suffix: str) -> Iterator[None]:
     except (ArnoError, sqlite3.Error):
         raise
     except ImportError as error:
+        if suffix not in SUFFIXES:
+            raise ArnoError(f"The reader of {suffix} files lacks a library ({error}). Install it here.") from None
         raise ArnoError(reader.missing(error)) from None
     except MemoryError:
         raise Unreadable("too large", f"Reading it takes over {memory / 10**9:.1f} GB of memory. Split it.") from None
@@ -102,24 +96,3 @@ def _guarded(file: Path, suffix: str) -> Iterator[None]:
             raise ArnoError(f"Storage failed while a document was read ({error}). Mend it and run again.") from None
         cause = " ".join(str(error).replace(str(file), "it").split())[:200] or type(error).__name__
         raise Unreadable("damaged", f"It cannot be read as {suffix[1:].upper()} ({cause}). Save it again.") from None
-
-
-def _parse(
-    file: Path, suffix: str, beside: list[tuple[str, Path]], reading: Reading, progress: Callable[[], None]
-) -> Iterable[Document]:
-    if suffix in ROW_SUFFIXES:
-        return rows.documents(lambda: grids.rows(file, suffix, reading, progress), reading)
-    if suffix in SCAN_SUFFIXES:
-        transcribed = transcriptions.of_scan(file, suffix, beside) if beside else None
-        return [transcribed or (pdf_file if suffix == ".pdf" else image_files).read(file, reading, progress)]
-    if suffix in RECORDING_SUFFIXES:
-        return [recordings.read(file, beside)]
-    if suffix in SUBTITLE_SUFFIXES:
-        return [subtitles.read(file.read_bytes())]
-    if suffix == ".docx":
-        return [word.read(file, reading)]
-    if suffix in HTML_SUFFIXES:
-        return [web.read(file.read_bytes())]
-    if suffix in XML_SUFFIXES:
-        return [articles.read(file.read_bytes())]
-    return [plain.read(file.read_bytes(), suffix)]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from arno.documents import containers, spool
+from arno.documents.file_formats import check_suffix
 from arno.documents.markup import plain
 from arno.documents.members import Allowance, Member
 from arno.documents.unicode import composed
@@ -26,7 +27,6 @@ from arno.documents.values import (
     Reading,
     Unreadable,
     check_size,
-    check_suffix,
 )
 from arno.errors import ArnoError
 
@@ -42,7 +42,8 @@ class Reader:
     """Reads one file at a time, parsing in a child process that is started when first needed."""
 
     def __init__(self, reading: Reading, scratch: Path) -> None:
-        self.reading, self._scratch = reading, Path(scratch).absolute()
+        self.reading = reading
+        self._scratch = Path(scratch).absolute()
         self._child: _Child | None = None
 
     def __enter__(self) -> Self:
@@ -57,7 +58,7 @@ class Reader:
             self._child = None
 
     def read(self, file: Path, suffix: str, beside: Sequence[tuple[str, Path]] = ()) -> Iterator[Document]:
-        """At least one document, or Unreadable from this call. A file that cannot be opened is an OSError.
+        """Return at least one document, or raise Unreadable at once. A file that cannot be opened raises OSError.
 
         `beside` has the ending and path of each file that may be its transcription, best first.
         """
@@ -118,7 +119,10 @@ def missing(error: ImportError) -> str:
 
 
 class _Child:
-    """Takes a line of JSON for each file, and answers with an empty line for each sign of progress, then JSON."""
+    """The process that parses.
+
+    It takes a line of JSON for each file. It answers with an empty line for each sign of progress, and then with JSON.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self._log = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""What to read, what comes of it, and why a file is set aside."""
+"""The options for reading a file, the documents that come of it, and the reasons for setting a file aside."""
 
 import math
 import re
@@ -18,6 +18,8 @@ SUBTITLE_SUFFIXES = (".vtt", ".srt")
 RECORDING_SUFFIXES = (".wav", ".mp3", ".m4a", ".flac", ".ogg", ".opus", ".aac", ".mp4", ".mov", ".mkv", ".webm")
 SCAN_SUFFIXES = (".pdf", *IMAGE_SUFFIXES)
 CONTAINER_SUFFIXES = (".eml", ".zip")
+# Every stored `Reading` implies these formats, and keys list them in this order, so the table never changes.
+# A new format, even one of Arno's own, is only an entry point: see `file_formats.py`.
 FORMATS = {
     "text": TEXT_SUFFIXES,
     "pdf": (".pdf",),
@@ -35,24 +37,6 @@ FORMATS = {
     "zip": (".zip",),
 }
 SUFFIXES = tuple(suffix for suffixes in FORMATS.values() for suffix in suffixes)
-# Raise a reader's version with any change that makes it give other text, metadata or refusals for the same bytes.
-# Collections then read the files of that format again.
-READER_VERSIONS = {
-    "text": 2,
-    "pdf": 2,
-    "image": 2,
-    "docx": 2,
-    "html": 2,
-    "xml": 2,
-    "csv": 2,
-    "xlsx": 2,
-    "jsonl": 2,
-    "parquet": 2,
-    "subtitles": 1,
-    "recording": 1,
-    "mail": 1,
-    "zip": 1,
-}
 
 # Fields of the metadata that say how the reading went.
 UNREAD = "pages_not_read"  # the numbers of a PDF's scanned pages that no Tesseract could read
@@ -66,22 +50,20 @@ Reason = Literal[
 ]
 
 
-def mended_readers() -> dict[str, int]:
-    """Only the versions above 1 are recorded, so that what format 1 stored keeps its keys."""
-    return {name: version for name, version in READER_VERSIONS.items() if version > 1}
-
-
 @dataclass(frozen=True)
 class Reading:
+    """The options that files are read with. A collection stores them, and they count in its keys."""
+
     id_column: str | None = None
     text_columns: Sequence[str] = ()
     ocr_language: str = "eng"
     max_megabytes: float = 500
     max_seconds: float = 300  # for each page of a PDF or scan, each 1,000 rows, or the whole of any other file
-    readers: Mapping[str, int] = field(default_factory=dict)  # see `mended_readers`
+    readers: Mapping[str, int] = field(default_factory=dict)  # see `file_formats.reader_versions`
     force_ocr: bool = False
     speech_model: str | None = None
     ocr_round: int = 0  # a collection raises it to read its scans again, once Tesseract has been installed
+    added_suffixes: Mapping[str, str] = field(default_factory=dict)  # see `file_formats.added_suffixes`
 
     def __post_init__(self) -> None:
         def named(column: object) -> bool:
@@ -99,8 +81,16 @@ class Reading:
             if type(limit := getattr(self, name)) not in (int, float) or not 0 < limit < math.inf:
                 raise Refused(f"{name} is {limit!r}. Give a number above 0.")
 
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        """The suffixes of the files that a collection with these options reads."""
+        return (*SUFFIXES, *self.added_suffixes)
+
     def affecting(self, suffix: str) -> list[Any]:
-        """The values of the options that change what a file with this suffix yields, and its reader's version."""
+        """Return the options that change what a file with this suffix yields, and the version of its reader."""
+        if reader := self.added_suffixes.get(suffix):  # Nobody knows which options such a reader looks at.
+            options = [self.id_column, list(self.text_columns), self.ocr_language, self.force_ocr]
+            return [*options, {reader: self.readers.get(reader, 1)}]
         if suffix in CONTAINER_SUFFIXES:  # which may hold any of the others
             inner = (each for each in SUFFIXES if each not in (*CONTAINER_SUFFIXES, *RECORDING_SUFFIXES))
             return [dict(self.readers), *map(self.affecting, inner)]
@@ -117,7 +107,7 @@ class Reading:
 
     def to_json(self) -> dict[str, Any]:
         options = asdict(self) | {"text_columns": list(self.text_columns)}
-        later = ("readers", "force_ocr", "speech_model", "ocr_round")  # than format 1
+        later = ("readers", "force_ocr", "speech_model", "ocr_round", "added_suffixes")  # than format 1
         return {name: value for name, value in options.items() if value or name not in later}
 
     @property
@@ -135,9 +125,11 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
+    """One text that a reader found in a file: the whole file, or one row of a table."""
+
     record: str | None = None  # the id column's value
     row: int | None = None  # the line or row; a workbook's rows are numbered on through its sheets
-    pages: tuple[tuple[int | None, str], ...] = ()  # those with text
+    pages: tuple[tuple[int | None, str], ...] = ()  # the number, if any, and the text of each page that has text
     metadata: Mapping[str, Any] = field(default_factory=dict)
     marks: tuple[Mark, ...] = ()  # in order
     member: str | None = None  # its path within an archive or a mail
@@ -166,7 +158,7 @@ class Unreadable(Refused):
         return f"{self.reason}: {self.detail}"
 
     def about(self, name: str) -> str:
-        """The detail as a message about a file of this name."""
+        """Return the detail as a message about a file of this name."""
         if not self.places:
             return f"{name} cannot be read ({self.reason}). {self.detail}"
         spellings = "|".join(map(re.escape, self.places))
@@ -176,12 +168,6 @@ class Unreadable(Refused):
             self.detail,
             count=len(self.places),
         )
-
-
-def check_suffix(suffix: str) -> None:
-    if suffix not in SUFFIXES:
-        kind = f"Files that end in {suffix}" if suffix else "Files with no suffix"
-        raise Unreadable("unsupported", f"{kind} are not read. Save it as PDF, DOCX, HTML, text, CSV or XLSX.")
 
 
 def check_size(size: int, reading: Reading) -> None:

@@ -7,23 +7,30 @@ from collections.abc import Iterable
 from typing import Any
 
 from arno import ArnoError, Ref, Refused, Site
+from arno.engine.keys import locations
 from arno.errors import choices
 from arno.system import tls, transport
 from arno.values import highest, within
 
 PATIENCE_SECONDS = 600.0
+# These settings say how a server is reached and what may be sent there. They change no answer, so no key holds them.
+_OF_ITS_LOCATION = ("url", "key_variable", "batch", "concurrency", "clearance")
 _PASSING = (408, 429, 502, 503, 504)
 _NOT_THE_INPUT = (401, 403, 404, 405, 407, 501)
 
 
 def server_named(name: str | None, *data: Ref) -> dict[str, Any] | None:
-    """For a flow: the settings of one of the site's servers, if it is cleared for the data."""
+    """Return the settings of one of the site's servers, to pass to a step. Refuse if it is not cleared for the data.
+
+    The step's key holds the server's name, `model`, `revision` and `input_type`, and not where the server is.
+    """
     if not name:
         return None
     if name not in (servers := Site.load().inference):
         raise Refused(f"The site has no inference server named {name}. {choices(name, servers)}")
-    require_clearance(server := servers[name].model_dump() | {"name": name}, data)
-    return server
+    server = servers[name].model_dump() | {"name": name}
+    require_clearance(server, data)
+    return locations.marked(server, _OF_ITS_LOCATION)
 
 
 def require_clearance(server: dict[str, Any], data: Iterable[Ref]) -> None:
@@ -44,11 +51,13 @@ class Rejected(Exception):
 
 
 class InferenceServer:
-    """`settings` are those of the site's `[inference.NAME]`, with its name."""
+    """A client of one server. `settings` are those of the site's `[inference.NAME]`, with the server's name."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        self.settings, self.title = settings, f"The inference server {settings['name']}"
-        self.key = os.environ.get(variable := settings["key_variable"] or "", "").strip()
+        self.settings = settings
+        self.title = f"The inference server {settings['name']}"
+        variable = settings["key_variable"] or ""
+        self.key = os.environ.get(variable, "").strip()
         if variable and not self.key:
             raise Refused(f"{self.title} needs a key in {variable}, where the step runs.")
 

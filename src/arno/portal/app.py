@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from mcp.server.transport_security import TransportSecuritySettings
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
@@ -36,7 +36,8 @@ _HEADERS = {
 }
 
 
-def build(service: Service, tokens: Tokens, url: str | None) -> FastAPI:
+def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ...] = ()) -> FastAPI:
+    """Return the portal that readers reach at `url`. With `only`, it answers just the paths that start so."""
     prefix = urlsplit(url or "").path
 
     def base(request: Any) -> str:
@@ -63,7 +64,10 @@ def build(service: Service, tokens: Tokens, url: str | None) -> FastAPI:
 
     about: dict[str, Any] = {"title": "Arno", "version": __version__, "description": tools.INSTRUCTIONS}
     app = FastAPI(**about, root_path=prefix, docs_url=None, redoc_url=None, lifespan=lifespan, redirect_slashes=False)
-    app.state.prefix, app.state.base, app.state.service, app.state.tokens = prefix, base, service, tokens
+    app.state.prefix = prefix
+    app.state.base = base
+    app.state.service = service
+    app.state.tokens = tokens
     for router in (tools.api(visit_of), pages.routes(visit_of), sign_in.routes(service.settings), rendering.assets()):
         app.include_router(router)
 
@@ -87,7 +91,7 @@ def build(service: Service, tokens: Tokens, url: str | None) -> FastAPI:
     for kind in (*refusals.FAILURES, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _refusal)
     key = tokens.session_key()
-    app.add_middleware(_Guard)
+    app.add_middleware(_Guard, only=only)
     app.add_middleware(
         SessionMiddleware,
         secret_key=key,
@@ -107,17 +111,32 @@ def _refusal(request: Request, error: Exception) -> Response:
         status, error = 400, Refused(" ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()[:5]))
     elif isinstance(error, HTTPException):
         status, error = error.status_code, (NotFound if error.status_code == 404 else Refused)(f"{error.detail}.")
-    headers = _HEADERS | {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "60"}}.get(status, {})
+    headers = dict(_HEADERS)
+    if status == 401:
+        headers["WWW-Authenticate"] = request.app.state.tokens.challenge
+    elif status == 429:
+        headers["Retry-After"] = "60"
     if sign_in.local_path(request).startswith(("/api/", "/mcp", "/healthz")):
         return JSONResponse({"error": refusals.words_for(error)}, status, headers)
     return rendering.refusal(request, error, status, headers)
 
 
 class _Guard:
-    """Gives every answer its headers, refuses a large body, and takes a token from any page's address."""
+    """The middleware that adds the headers, refuses large bodies and closed paths, and takes a token from a link."""
 
-    def __init__(self, app: Any) -> None:
+    def __init__(self, app: Any, only: tuple[str, ...]) -> None:
         self.app = app
+        self.only = only
+
+    def _is_closed(self, scope: Any) -> bool:
+        if not self.only:
+            return False
+        # The router goes by this path too. That of `Request.url` could be bent by the Host header.
+        prefix = scope["app"].state.prefix
+        path = scope["path"]
+        if path.startswith(f"{prefix}/"):
+            path = path.removeprefix(prefix)
+        return not path.startswith(self.only)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         received = 0
@@ -136,7 +155,9 @@ class _Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        if scope["type"] == "http" and b"token=" in scope["query_string"] and "token" in Request(scope).query_params:
+        if scope["type"] == "http" and self._is_closed(scope):
+            await PlainTextResponse("Nothing is served at this address.", 404)(scope, receive, with_headers)
+        elif scope["type"] == "http" and b"token=" in scope["query_string"] and "token" in Request(scope).query_params:
             response = await run_in_threadpool(_by_link, Request(scope))
             await response(scope, receive, with_headers)
         else:

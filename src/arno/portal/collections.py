@@ -147,13 +147,14 @@ def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
     release, settings, kind = version.release, version.facts.get("settings", {}), suffix(hit.source)
     file, reading = version.files.get(hit.source), settings.get("reading", {})
     reader = next((name for name, suffixes in FORMATS.items() if kind in suffixes), None)
+    reader = reader or reading.get("added_suffixes", {}).get(kind)
     how = {"format": reader, "reader_version": reading.get("readers", {}).get(reader, 1) if reading else None}
     how |= {name: hit.metadata[name] for name in (TRANSCRIPTION, DOUBTFUL, UNREAD) if name in hit.metadata}
     if kind in SCAN_SUFFIXES and TRANSCRIPTION not in how:
         how["ocr_language"] = reading.get("ocr_language")
     if kind in RECORDING_SUFFIXES and TRANSCRIPTION not in how:
         how["speech_model"] = _public_name(reading.get("speech_model") or "Whisper")
-    model = release.parts["model"]
+    model = version.searchable.model
     origin = version.store.manifest(model).copy_of
     return {
         "file": file and {"path": file.path, "size": file.size, "sha256": file.sha256},

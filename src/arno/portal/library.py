@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from arno import resolver
 from arno.catalog.archive import Archive
 from arno.collection.origins import Origins
+from arno.collection.parts import Searchable
 from arno.collection.search.hits import Hit
 from arno.collection.search.searcher import Searcher
 from arno.errors import ArnoError, Refused, Withdrawn
@@ -29,7 +30,7 @@ _ROW_NUMBER = re.compile(r":\d+$")  # ends the id of a row that is known only by
 
 
 def is_searchable(release: Release) -> bool:
-    return {"model", "index"} <= release.parts.keys()
+    return Searchable.of(release.parts) is not None
 
 
 class _Searcher(Searcher):
@@ -92,7 +93,8 @@ class Version(Origins):
 
 class Library:
     def __init__(self, archive: Archive) -> None:
-        self.archive, self.storage = archive, archive.storage
+        self.archive = archive
+        self.storage = archive.storage
         self._newest: dict[str, tuple[float, Release]] = {}
         self._open: dict[tuple[str, float], Version] = {}
         self._orders: dict[str, Withdrawal] = {}
@@ -102,7 +104,7 @@ class Library:
         return list(filter(is_name, releases.names(self.storage)))
 
     def newest(self, name: str, afresh: bool = False) -> Release:
-        """To describe, and to judge its readers by. It may be withdrawn."""
+        """Return the newest version of a name, even a withdrawn one. Its sensitivity decides who reads any version."""
         seen, release = self._newest.get(name, (0, None))
         if afresh or not release or time.monotonic() - seen > FRESH_SECONDS:
             release = self.named(name)
@@ -169,7 +171,7 @@ class Library:
         return version.searcher_within(self.version(newest))
 
     def using(self, release: Release, work: Callable[[Version, Searcher], T]) -> T:
-        """Its files may be erased or collected at any moment, which is then said in so many words."""
+        """Do some work with a release's searcher. Raise Withdrawn or Gone if its files disappear meanwhile."""
         try:
             version = self.version(release)
             return work(version, self._searcher(version))

@@ -62,8 +62,13 @@ def secret_in(variable: str, what: str) -> str:
 class Tokens:
     """The owner's token, and those that the site lists."""
 
+    challenge = "Bearer"  # how a refusal asks for a token
+    takes_basic = False  # whether a browser's USER:PASSWORD counts as a token
+    visitor = Reader()  # whoever comes with no token and no session
+
     def __init__(self, settings: Portal, owner: str) -> None:
-        self._settings, self._owner = settings, owner
+        self._settings = settings
+        self._owner = owner
         self._listed = {name: secret_in(each.variable, f"the token {name}") for name, each in settings.tokens.items()}
         self.own = os.environ.get(TOKEN_VARIABLE, "").strip() or None
         self.is_made_up = not (self.own or settings.oidc)
@@ -71,6 +76,18 @@ class Tokens:
             self.own = secrets.token_urlsafe(24)
         if len({self.own, *self._listed.values()}) <= len(self._listed):
             raise Refused("Two of the portal's tokens are the same. Give each its own: openssl rand -hex 24")
+
+    @classmethod
+    def of_password(cls, password: str | None) -> "Tokens":
+        """Return tokens in which the owner's is Prefect's `USER:PASSWORD`. With no password, anyone is the owner."""
+        tokens = cls(Portal(), "token:prefect")
+        if password:
+            tokens.own = password
+            tokens.takes_basic = True
+            tokens.challenge = 'Basic realm="Arno reports", charset="UTF-8"'
+        else:
+            tokens.visitor = Reader.known("anonymous", [OWNER])
+        return tokens
 
     def reader(self, given: str, headers: Mapping[str, str]) -> Reader:
         if self.own and _is_same(given, self.own):

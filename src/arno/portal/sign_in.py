@@ -1,5 +1,6 @@
 """Signing in, by the owner's link or by OpenID Connect. A signed cookie names the reader and their session."""
 
+import base64
 import logging
 import time
 from typing import Any
@@ -20,16 +21,28 @@ log = logging.getLogger("arno")
 
 
 def reader_of(request: Any, tokens: Tokens) -> Reader:
-    """By a bearer token, or else by the session. A cookie alone changes nothing, so no other site can act with it."""
+    """Return who sent a request, by its token or else by its session.
+
+    A session counts only for requests that change nothing, so that no other site can act with its cookie.
+    """
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and token.strip():
         return tokens.reader(token.strip(), request.headers)
+    if scheme.lower() == "basic" and tokens.takes_basic:
+        return tokens.reader(_decoded(token), request.headers)
     if scheme and not token and scheme.lower() != "bearer":
         raise NotSignedIn("Send the token as Authorization: Bearer TOKEN.")
     session = request.session
     if request.method in ("GET", "HEAD") and request.app.state.service.sessions.is_open(session.get("id", "")):
         return Reader.known(session["name"], session["groups"], session.get("token"))
-    return Reader()
+    return tokens.visitor
+
+
+def _decoded(credentials: str) -> str:
+    try:
+        return base64.b64decode(credentials).decode()
+    except ValueError:
+        raise NotSignedIn("The user name and password cannot be read.") from None
 
 
 def remember(request: Request, reader: Reader) -> None:
@@ -45,20 +58,21 @@ def forget(request: Request) -> None:
 
 
 def by_link(request: Request, tokens: Tokens) -> Response:
-    """The token moves from the address, which is copied and logged, into the session."""
+    """Sign a reader in by the token in a link, and redirect without it, since addresses are copied and logged."""
     remember(request, tokens.reader(request.query_params["token"], {}))
     rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-    return RedirectResponse(request.app.state.prefix + own_path(local_path(request)) + f"?{rest}" * bool(rest), 303)
+    address = request.app.state.prefix + own_path(local_path(request))
+    return RedirectResponse(f"{address}?{rest}" if rest else address, 303)
 
 
 def local_path(request: Request) -> str:
-    """Without the prefix, which a proxy may or may not have taken off."""
+    """Return a request's path without the portal's prefix, which a proxy may or may not have taken off."""
     path, prefix = request.url.path, request.app.state.prefix
     return path.removeprefix(prefix) or "/" if f"{path}/".startswith(f"{prefix}/") else path
 
 
 def own_path(path: str) -> str:
-    """Never the address of another site."""
+    """Return the path, or "/" if a browser could take it for the address of another site."""
     return path if path.startswith("/") and not path.startswith(("//", "/\\")) and path.isprintable() else "/"
 
 

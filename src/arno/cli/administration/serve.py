@@ -5,18 +5,17 @@ import re
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from arno import flows
-from arno.catalog.archive import Archive
 from arno.cli.printing import output
 from arno.cli.running import launching
 from arno.engine.prefect import deployments, schedules, server
 from arno.errors import Refused
 from arno.flows.rerun_flow import rerun
-from arno.portal.reports import serving
+from arno.portal import within_serve
 from arno.system import transport
 
 _LOOPBACK = "127.0.0.1"
@@ -39,7 +38,7 @@ def serve(arguments: argparse.Namespace) -> None:
     if arguments.limit < 1:
         raise Refused("--limit must be at least 1.")
     collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}
-    built_in = [*map(launching.find_flow, launching.BUILT_IN), rerun]
+    installed = [*map(launching.find_flow, launching.installed_flows()), rerun]
     own = list(map(launching.find_flow, arguments.flow))
 
     def announce(url: str, reports: str, names: list[str]) -> None:
@@ -49,12 +48,14 @@ def serve(arguments: argparse.Namespace) -> None:
         print(f"A run's page links to its reports, which are served at {reports}", file=sys.stderr)
 
     reports = partial(_reports, arguments)
-    limit, leaves_jobs = arguments.limit, arguments.leave_jobs
-    deployments.serve(arguments.site, built_in, own, flows.index, collections, limit, leaves_jobs, reports, announce)
+    limit = arguments.limit
+    leaves_jobs = arguments.leave_jobs
+    deployments.serve(arguments.site, installed, own, flows.index, collections, limit, leaves_jobs, reports, announce)
 
 
 @contextmanager
 def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[str]:
+    """Yield the address of the reports, and serve them meanwhile unless the site's portal does."""
     if arguments.site.portal.url and not (arguments.reports or arguments.reports_url):
         yield arguments.site.portal.url
         return
@@ -72,19 +73,25 @@ def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[st
             "Beyond loopback, the reports' password would cross the network as plain HTTP. "
             "Put a TLS proxy before them, and give its https:// address with --reports-url."
         )
-    archive = Archive(arguments.site)
-    # The same port as last time, if it is free, so that the links of earlier runs still open.
-    remembered = server.folder() / f"reports-{arguments.site.project}.port"
-    earlier = [int(remembered.read_text() or 0)] if remembered.exists() else []
-    with ExitStack() as stack:
-        for wanted in [int(port)] if port else [*earlier, 0]:
-            try:
-                bound = stack.enter_context(serving(archive, (name, wanted), password))
-                break
-            except OSError as error:
-                cause = error.strerror
-        else:
-            raise Refused(f"The reports cannot be served at {name}:{wanted}: {cause}.")
-        remembered.write_text(str(bound))
+    url = arguments.reports_url and arguments.reports_url.rstrip("/")
+    with (
+        _listen(name, port, arguments.site.project) as listener,
+        within_serve.running(arguments.site, listener, password, url),
+    ):
         shown = socket.getfqdn() if name == "0.0.0.0" else name
-        yield (arguments.reports_url or f"http://{shown}:{bound}").rstrip("/")
+        yield url or f"http://{shown}:{listener.getsockname()[1]}"
+
+
+def _listen(host: str, port: str, project: str) -> socket.socket:
+    """Listen at a port. With none, take the last one again if it is free, so that earlier runs' links still open."""
+    remembered = server.folder() / f"reports-{project}.port"
+    earlier = [int(remembered.read_text() or 0)] if remembered.exists() else []
+    for wanted in [int(port)] if port else [*earlier, 0]:
+        try:
+            listener = socket.create_server((host, wanted))
+        except OSError as error:
+            cause = error.strerror
+        else:
+            remembered.write_text(str(listener.getsockname()[1]))
+            return listener
+    raise Refused(f"The reports cannot be served at {host}:{wanted}: {cause}.")

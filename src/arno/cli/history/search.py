@@ -115,8 +115,6 @@ def search(arguments: argparse.Namespace) -> None:
     where = dict[str, list[str]]()
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)
-    from arno.collection.search import quick_lancedb  # noqa: F401 - late, since `arno demo` imports this module
-
     searcher = Searcher(release)
     options = {name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank")}
     hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)

@@ -22,20 +22,38 @@ from arno.engine.runs.active_run import Launch, launch
 from arno.engine.runs.tracebacks import own_traceback, users_code
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices
+from arno.system import entry_points
 from arno.worker.preloading import modules_for
 
-BUILT_IN = ("research", "index", "sweep", "tune", "annotate")
 _NO_FLOW = "{file} has no arno.flow, so it was not run. To run it as it is: arno exec -- python {word}"
 
 
-def find_flow(name: str) -> Any:
-    if name in BUILT_IN:
-        from arno import flows
+def installed_flows() -> list[str]:
+    """Return the names of the flows that Arno and its plug-ins register. This imports none of them."""
+    return list(entry_points.registered(entry_points.FLOWS))
 
-        return getattr(flows, name)
+
+def _is_flow(value: object) -> bool:
+    return type(value).__name__ == "ArnoFlow"  # by name, since importing the class would import Prefect
+
+
+def _installed_flow(name: str) -> Any:
+    entry = entry_points.registered(entry_points.FLOWS)[name]
+    flow = entry_points.load(entry)
+    if not _is_flow(flow):
+        raise entry_points.unusable(entry, f"{entry.value} is not decorated with arno.flow")
+    if flow.name.replace("_", "-") != name.replace("_", "-"):  # Runs and deployments go by the flow's own name.
+        raise entry_points.unusable(entry, f"that flow is named {flow.name}, and the two names must be the same")
+    return flow
+
+
+def find_flow(name: str) -> Any:
+    """Import and return the flow that a name stands for: an installed one, FILE.py or FILE.py:FLOW."""
     text, _, function = name.rpartition(":") if ".py:" in name else (name, "", "")
     if not text.endswith(".py"):
-        raise Refused(f"{name} is not a built-in flow or FILE.py:FLOW. {choices(name, BUILT_IN)}")
+        if name in installed_flows():
+            return _installed_flow(name)
+        raise Refused(f"{name} is not an installed flow or FILE.py:FLOW. {choices(name, installed_flows())}")
     if not (file := Path(os.path.abspath(text))).is_file():
         raise Refused(f"The file {text} does not exist.")
     # A module of a package is imported as one, so that its relative imports work.
@@ -51,7 +69,7 @@ def find_flow(name: str) -> Any:
             module = functions.import_file(".".join(parts), file)
     finally:
         sys.argv = words
-    found = {key: value for key, value in vars(module).items() if type(value).__name__ == "ArnoFlow"}
+    found = {key: value for key, value in vars(module).items() if _is_flow(value)}
     if not function and len(found) == 1:
         return found.popitem()[1]
     if not function and found:
@@ -70,7 +88,7 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
     words = arguments.rest
     if not words or words[0].startswith("-"):
         parser = Parser(prog=f"arno {verb}", epilog=f"For a flow's own flags: arno {verb} FLOW --help")
-        parser.add_argument("flow", metavar="FLOW", help=f"{', '.join(BUILT_IN)}, or FILE.py:FLOW")
+        parser.add_argument("flow", metavar="FLOW", help=f"{', '.join(installed_flows())}, or FILE.py:FLOW")
         add_overrides(parser)
         parser.parse_args(words)
         parser.error("the flow must come before its flags")
@@ -91,7 +109,7 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
 
 
 def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException | None:
-    """Run a flow with its progress on the terminal, and give the error that ended it."""
+    """Run a flow with its progress on the terminal, and return the error that ended it."""
     from arno.engine.prefect.flow import STOPS
     from arno.engine.prefect.terminal import display
 
@@ -116,7 +134,7 @@ def _print_commands(workspace: Workspace, run: dict[str, Any]) -> None:
 
 
 def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch, error: BaseException | None) -> int:
-    """Show a run that has ended, and give the exit status."""
+    """Show a run that has ended, and return the exit status."""
     if error and not options.run_id:
         raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(own_traceback(error))
     ended = workspace.index.run(str(options.run_id))
@@ -139,4 +157,6 @@ def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch,
             output.failure(
                 error if isinstance(error, ArnoError) else ArnoError(f"The flow failed.\n{own_traceback(error)}")
             )
-    return 0 if not error else 2 if isinstance(error, Refused) and ended.state != "cancelled" else 1
+    if not error:
+        return 0
+    return 2 if isinstance(error, Refused) and ended.state != "cancelled" else 1

@@ -8,7 +8,7 @@ from arno.collection.search.filters import as_text
 
 TABLE = "passages"
 # For all the steps of a collection, which then share one warm parent.
-PRELOAD = ("arno.collection.search.quick_lancedb", "lancedb", "pyarrow.parquet")
+PRELOAD = ("lancedb", "pyarrow.parquet")
 
 
 def schema() -> Any:

@@ -61,22 +61,22 @@ class Searcher:
     def __init__(self, name: str | Release) -> None:
         release = _release_to_search(name) if isinstance(name, str) else name
         self._release = release
-        self.release, self._parts, self._store = release.label, release.parts, artifacts.current()
-        if not {"model", "index"} <= self._parts.keys():
-            listed = ", ".join(self._parts)
-            raise Refused(f"{self.release} has no model and index to search. Its parts are: {listed}. See: arno get")
+        self.release = release.label
+        self._store = artifacts.current()
         self._origins = Origins(self._store, release)
+        self._parts = self._origins.searchable
+        self._annotations = self._origins.annotations
         self._withdrawn = LeftOut()
         self._honouring = threading.Lock()
         self._honour_withdrawals()
-        tombstones.refuse_if_gone(self._store.storage, self._parts["index"].address)
+        tombstones.refuse_if_gone(self._store.storage, self._parts.index.address)
         embedding_models.require_stack()
         from arno.collection.search.open_index import OpenIndex
 
-        announce_read(self._parts["index"])
+        announce_read(self._parts.index)
         facts = self._origins.facts
         self.language: str | None = (facts.get("language") or {}).get("name")
-        self._index: OpenIndex = OpenIndex(self._intact(self._parts["index"]), facts)
+        self._index: OpenIndex = OpenIndex(self._intact(self._parts.index), facts)
         self._model: embedding_models.Model | None = None
         self._opened_annotations: dict[tuple[tuple[str, Ref], ...], dict[str, tuple[Annotation, str]]] = {}
         self._left_out: frozenset[str] = frozenset()
@@ -100,13 +100,13 @@ class Searcher:
         return self._opened_annotations[shown]
 
     def _shown_annotations(self) -> dict[str, Ref]:
-        parts = annotations.among(self._parts).items()
+        parts = self._annotations.items()
         return {name: part for name, part in parts if part.address not in self._withdrawn.annotations}
 
     def _open_annotations(self, parts: dict[str, Ref]) -> dict[str, tuple[Annotation, str]]:
         found: dict[str, tuple[Annotation, str]] = {}
         for name, part in parts.items() if self.size else ():
-            facts, cut_as = self._store.value(part), self._store.value(self._parts["index"])["settings"]["passages"]
+            facts, cut_as = self._store.value(part), self._store.value(self._parts.index)["settings"]["passages"]
             if facts["request"]["per"] != "passage" or facts["passages"] == cut_as:
                 annotation = Annotation(self._intact(part / annotations.ANSWERS), facts, self._index)
                 for field, own in facts["fields"].items():
@@ -149,7 +149,10 @@ class Searcher:
         conditions, allowed = self._filter(where or {})
         end = max(offset + k, reranking.DEPTH * bool(rerank))
         ranker = Ranker(index, asked, conditions, passages, end, passages or bool(fields), allowed)
-        mode = mode or ("keyword" if passages else "hybrid" if "collection" in self._parts else "vector")
+        if not mode and passages:
+            mode = "keyword"
+        elif not mode:
+            mode = "hybrid" if self._origins.collection else "vector"
         if not query.strip():
             ranking, rerank = ranker.everything(), False
         elif mode == "keyword" or (mode == "hybrid" and asked.is_literal):
@@ -217,10 +220,7 @@ class Searcher:
         """The same, but for the documents of some files, and the annotations whose parts have these addresses."""
         other = copy(self)
         other._left_out = self._left_out | set(sources)
-        if gone := [
-            annotations.PREFIX + name for name, ref in annotations.among(self._parts).items() if ref.address in labels
-        ]:
-            other._parts = {part: ref for part, ref in self._parts.items() if part not in gone}
+        other._annotations = {name: table for name, table in self._annotations.items() if table.address not in labels}
         return other
 
     def _document_versions(self) -> dict[tuple[str, str], str | None]:
@@ -255,7 +255,7 @@ class Searcher:
 
     def _require_present(self) -> None:
         self._honour_withdrawals()
-        for part in (self._parts["index"], *self._shown_annotations().values()):
+        for part in (self._parts.index, *self._shown_annotations().values()):
             tombstones.refuse_if_gone(self._store.storage, part.address)
             announce_read(part)
 
@@ -282,7 +282,7 @@ class Searcher:
     def _encoded(self, query: str) -> Any:
         if not self._model:
             with _loading:  # the versions of a collection share one
-                part = self._parts["model"]
+                part = self._parts.model
                 self._model = _models[part] = _models.get(part) or embedding_models.Model(self._intact(part))
         return self._model.encode([query], "query")[0]
 

@@ -44,19 +44,25 @@ class Definition:
     @property
     def is_built_in(self) -> bool:
         """Whether the step is Arno's own. Its version stands for all that it depends on, so it is not observed."""
-        return self.home.name.startswith("arno.")
+        return _is_part_of_arno(self.home)
 
     @property
     def digest(self) -> str:
         return self.digests[0]
 
 
+def _is_part_of_arno(module: Module) -> bool:
+    return module.name.startswith("arno.")
+
+
 def _kind(value: Any) -> str:
-    return "step" if isinstance(value, Step) else "flow" if type(value).__name__ in ("ArnoFlow", "Flow") else ""
+    if isinstance(value, Step):
+        return "step"
+    return "flow" if type(value).__name__ in ("ArnoFlow", "Flow") else ""
 
 
 def _of_built_in(step: Step, home: Module, function: Function) -> Definition:
-    """It is keyed by its version and names its libraries, so the seconds of reading its code are spared."""
+    """Define a built-in step that has a version and names its libraries, without the seconds of reading its code."""
     module, _, name = str(step.options.id).rpartition(".")
     digest = _digest(fingerprint("version", [module, name, step.version]), name, function, {})
     return Definition(home=home, function=function, files=(), imports=(), digests=(digest,), id=str(step.options.id))
@@ -67,7 +73,7 @@ def _digest(code: str, name: str, function: Function, files: Json, *more: Json) 
 
 
 class Definitions:
-    """Analyses and snapshots each step once in a run."""
+    """The definitions of one run's steps. Each step is analysed once, and its code is stored once."""
 
     def __init__(self, workspace: "Workspace", from_snapshot: bool = False) -> None:
         self.workspace = workspace
@@ -100,7 +106,7 @@ class Definitions:
             return self._known[known]
 
     def _analyse(self, step: Step, home: Module, function: Function, live: Mapping[str, Any]) -> Definition:
-        if home.name.startswith("arno.tasks.") and step.options.preload and step.options.id and not step.files:
+        if _is_part_of_arno(home) and step.options.preload and step.options.id and not step.files:
             return _of_built_in(step, home, function)
         reach = Reach(self.project, home, live, _kind)
         if function.ordinal is None:
@@ -146,7 +152,7 @@ class Definitions:
             imports=tuple(sorted(reach.libraries)),
             digests=tuple(digests),
             id=step_id,
-            strings=() if is_command or home.name.startswith("arno.") else reach.strings(),
+            strings=() if is_command or _is_part_of_arno(home) else reach.strings(),
             is_command=is_command,
             has_restricted_files=has_restricted_files,
         )
@@ -247,7 +253,7 @@ class Definitions:
             return function, snapshot, top
 
     def _notebook_of(self, flow: Callable[..., Any]) -> Notebook | None:
-        """As it was when the run began, since a flow may change the notebook's globals."""
+        """Return a flow's notebook as it was when the run began, since the flow may change the notebook's globals."""
         if flow not in self._flows:
             self._flows[flow] = None
             try:

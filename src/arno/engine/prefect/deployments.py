@@ -31,7 +31,8 @@ _ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyL
 class _Runner(Runner):
     def __init__(self, leaves_jobs: bool, **options: Any) -> None:
         super().__init__(**options)
-        self.leaves_jobs, self.deployments = leaves_jobs, list[UUID]()
+        self.leaves_jobs = leaves_jobs
+        self.deployments: list[UUID] = []
         self._tmp_dir = server.folder() / "runner" / uuid4().hex  # Prefect's is in a folder of /tmp that one user owns
 
     def handle_sigterm(self, *args: Any, **kwargs: Any) -> None:
@@ -61,7 +62,7 @@ class _Runner(Runner):
 
 def serve(
     site: Site,
-    built_in: Sequence[Any],
+    installed: Sequence[Any],
     own: Sequence[Any],
     index: Any,
     collections: Mapping[str, Collection],
@@ -70,14 +71,15 @@ def serve(
     reports: Callable[[str | None], AbstractContextManager[str]],
     announce: Callable[[str, str, list[str]], None],
 ) -> None:
-    """Until it is stopped. `index` is the collections' flow.
+    """Deploy some flows, and carry out their runs until this process is stopped.
 
-    `reports` is given the UI's password, and serves them at the address that it gives. `announce` gets the addresses of
-    the UI and of the reports, and the deployments' names.
+    Prefect finds the `installed` flows again by their modules, and the user's `own` by their files. `index` is the flow
+    that keeps the `collections` up to date. `reports` is given the UI's password, serves the reports, and yields their
+    address. `announce` is given the addresses of the UI and of the reports, and the names of the deployments.
     """
-    installed = EntrypointType.MODULE_PATH
+    by_module = EntrypointType.MODULE_PATH
     wanted: list[tuple[Any, Any, Any]]
-    wanted = [(flow, flow.to_deployment(site.project, entrypoint_type=installed), None) for flow in built_in]
+    wanted = [(flow, flow.to_deployment(site.project, entrypoint_type=by_module), None) for flow in installed]
     wanted += [(flow, flow.to_deployment(site.project), None) for flow in own]
     os.environ.update(site.variables)  # Prefect starts each run as a new program, and passes it nothing else
     with (
@@ -97,7 +99,7 @@ def serve(
                 parameters=collection.parameters,
                 concurrency_limit=_ONE_AT_A_TIME,
                 paused=False,
-                entrypoint_type=installed,
+                entrypoint_type=by_module,
             )
             wanted.append((index, deployment, collection))
         # After a cancel, the runner would say in the run's log, below its summary, that it loads the flow's hooks.

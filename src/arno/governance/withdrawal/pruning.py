@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from arno.catalog.withdrawal.orders import Order
-from arno.collection import annotations
 from arno.collection.origins import Origins
+from arno.collection.parts import Collection
 from arno.encoding import decode
 from arno.engine import releasing
 from arno.engine.runs.active_run import Launch, launch
@@ -26,63 +26,70 @@ RETRY_SECONDS = (3, 10, 30)
 
 
 @dataclass(frozen=True)
-class Collection:
+class Rest:
+    """What can be kept of a collection that a withdrawal reaches."""
+
     release: Release
+    collection: Collection
     documents: Ref | None = None  # the listing that it was built from, unless only its annotations are reached
     needed: frozenset[str] = frozenset()  # the addresses that its rest is made from
     obstacle: str | None = None  # why no rest can be kept
     labels: dict[str, Ref] = field(default_factory=dict)  # the parts that are annotations, and whose rest can be kept
 
 
-def concerned(workspace: Workspace, order: Order, listener: Listener) -> list[Collection]:
-    """Return the collections whose newest version the withdrawal reaches."""
+def concerned(workspace: Workspace, order: Order, listener: Listener) -> list[Rest]:
+    """Return what can be kept of each collection whose newest version the withdrawal reaches."""
     by_version = sorted(order.survey.releases.items(), key=lambda each: each[1].version)
     newest = {release.name: address for address, release in by_version}
     found = (order.found.releases[address] for address in newest.values() if address in order.found.releases)
-    return [
-        _examine(workspace, order, release, listener)
-        for release in found
-        if {part for part in release.parts if not part.startswith(annotations.PREFIX)}
-        == {"model", "index", "collection"}
-        and release.parts["collection"].address not in order.survey.tombstones
-    ]
+    rests = []
+    for release in found:
+        collection = Collection.of(release.parts)
+        if not collection or collection.inventory.address in order.survey.tombstones:
+            continue
+        if collection.parts.keys() == release.parts.keys():  # Nobody knows how to prune any other part.
+            rests.append(_examine(workspace, order, release, collection, listener))
+    return rests
 
 
-def _examine(workspace: Workspace, order: Order, release: Release, listener: Listener) -> Collection:
+def _examine(workspace: Workspace, order: Order, release: Release, collection: Collection, listener: Listener) -> Rest:
     """Return what the rest of a collection can be made from, or why none can be kept."""
-    built, reached = release.parts["collection"].whole(), order.found.addresses
-    labels = {annotations.PREFIX + name: ref for name, ref in annotations.among(release.parts).items()}
-    if labels and reached.isdisjoint([built.address, release.parts["model"].address]):
+    built = collection.built
+    reached = order.found.addresses
+    labels = collection.annotation_parts
+    if labels and reached.isdisjoint([built.address, collection.model.address]):
         if not releases.is_trusted(
             workspace.storage, workspace.keyring, releases.locate(workspace.storage, release.label)
         ):
-            return Collection(release, obstacle="it is not signed by a key that you trust")
-        return Collection(release, labels={part: ref for part, ref in labels.items() if ref.address not in reached})
+            return Rest(release, collection, obstacle="it is not signed by a key that you trust")
+        return Rest(
+            release, collection, labels={part: ref for part, ref in labels.items() if ref.address not in reached}
+        )
     source = Origins(workspace.artifacts, release).source
     if source and source.address in order.artifacts:
-        return Collection(release, obstacle="its whole source is withdrawn")
+        return Rest(release, collection, obstacle="its whole source is withdrawn")
     if not order.contents or any(not layout.is_source(address) for address in order.artifacts):
-        return Collection(release, obstacle="what is withdrawn is an artifact, and not some of its documents")
-    if release.parts["model"].address in reached:
-        return Collection(release, obstacle="its model is withdrawn too")
+        return Rest(release, collection, obstacle="what is withdrawn is an artifact, and not some of its documents")
+    if collection.model.address in reached:
+        return Rest(release, collection, obstacle="its model is withdrawn too")
     try:
         releases.checked(workspace.storage, release.label, withdrawn_too=True, warn=listener.warn)
         sheet = built.value["settings"].get("sheet")
         if sheet and any(address.endswith(f"/{sheet}") for address in reached):
             raise Damaged("its catalogue sheet is withdrawn")
-        documents = decode(workspace.record(built).spec.arguments.get("documents"))
-        if not isinstance(documents, Ref) or not workspace.artifacts.manifest(documents).is_listing:
+        documents = collection.documents(workspace.record)
+        if not documents or not workspace.artifacts.manifest(documents).is_listing:
             raise Damaged("the index flow did not make it")
         layers = [ref for ref in workspace.artifacts.reachable([built]) if ref != built]
-        if not all(map(workspace.artifacts.is_intact, [built / "collection", *layers])):
+        if not all(map(workspace.artifacts.is_intact, [collection.inventory, *layers])):
             raise Damaged("its stored passages are not whole")
     except (Damaged, releases.UntrustedRelease) as error:
-        return Collection(release, obstacle=str(error).rstrip("."))
+        return Rest(release, collection, obstacle=str(error).rstrip("."))
     if order.survey.inputs[documents.address] & reached:
-        return Collection(release, obstacle="all its documents were made from what is withdrawn")
+        return Rest(release, collection, obstacle="all its documents were made from what is withdrawn")
     labels = {part: ref for part, ref in labels.items() if _has_a_rest(workspace, order, ref)}
     needed = frozenset(ref.address for ref in (built, documents, *layers, *labels.values()))
-    return Collection(release, documents, needed, labels=labels)
+    return Rest(release, collection, documents, needed, labels=labels)
 
 
 def _has_a_rest(workspace: Workspace, order: Order, annotation: Ref) -> bool:
@@ -93,15 +100,15 @@ def _has_a_rest(workspace: Workspace, order: Order, annotation: Ref) -> bool:
     return not (model and model.address in order.found.addresses)
 
 
-def keep_rest(workspace: Workspace, collection: Collection, listener: Listener) -> str:
+def keep_rest(workspace: Workspace, rest: Rest, listener: Listener) -> str:
     """Publish the next version, with the same model and settings and without what is withdrawn. Return its label."""
-    old = collection.release
-    if collection.documents:
-        parts, run = _patiently(partial(_pruned, workspace, collection, collection.documents, listener), listener)
+    old = rest.release
+    if rest.documents:
+        parts, run = _patiently(partial(_pruned, workspace, rest, rest.documents, listener), listener)
     else:
-        parts, run = collection.labels, None
+        parts, run = rest.labels, None
     changes = {
-        "parts": {part: old.parts[part] for part in ("model", "index", "collection")} | parts,
+        "parts": replace(rest.collection, annotations={}).parts | parts,
         "run": run,
         "user": workspace.user,
         "created": time.time(),
@@ -124,23 +131,22 @@ def _patiently(work: Callable[[], T], listener: Listener) -> T:
     return work()
 
 
-def _pruned(
-    workspace: Workspace, collection: Collection, listed: Ref, listener: Listener
-) -> tuple[dict[str, Ref], str | None]:
+def _pruned(workspace: Workspace, rest: Rest, listed: Ref, listener: Listener) -> tuple[dict[str, Ref], str | None]:
     """Run the flow that prunes a collection, and return the new parts and the id of that run."""
     require_stack()
-    old, standings = collection.release, withdrawals.everything(workspace.storage, workspace.keyring)
+    old = rest.release
+    standings = withdrawals.everything(workspace.storage, workspace.keyring)
     barred = set().union(*(each.barred for each in standings))
     # An order that names a step's output is not met by leaving files out.
     met = [each.order for each in standings if each.barred and all(map(layout.is_source, each.order.artifacts))]
     options = Launch(site=workspace.site, withdrawals=tuple(order.id for order in met))
     values = {
-        "collection": old.parts["collection"].whole(),
+        "collection": rest.collection.built,
         "documents": listings.without(workspace.storage, listed, workspace.artifacts.manifest(listed), barred),
         "withdrawals": list(options.withdrawals),
-        "labels": collection.labels,
+        "labels": rest.labels,
     }
-    if stale := old.parts["collection"].value.get("stale"):
+    if stale := rest.collection.inventory.value.get("stale"):
         listener.warn(
             f"{old.label} kept the earlier text of {counted(stale, 'file')} that its source has lost or damaged. "
             "Those leave the collection too, until they can be read again."

@@ -1,0 +1,81 @@
+"""Arno's own file formats, which `pyproject.toml` registers. Each imports its parser when a file is first read."""
+
+from collections.abc import Iterable
+from typing import NoReturn
+
+from arno.documents.file_formats import FileFormat, FileToRead
+from arno.documents.values import FORMATS, Document
+
+
+def _read_text(file: FileToRead) -> list[Document]:
+    from arno.documents.markup import plain
+
+    return [plain.read(file.path.read_bytes(), file.suffix)]
+
+
+def _read_scan(file: FileToRead) -> list[Document]:
+    """Return the text of a PDF or a picture, from the transcription beside it if it has one."""
+    from arno.documents.pdf import pdf_file
+    from arno.documents.scans import image_files, transcriptions
+
+    if file.beside and (transcribed := transcriptions.of_scan(file.path, file.suffix, list(file.beside))):
+        return [transcribed]
+    if file.suffix == ".pdf":
+        return [pdf_file.read(file.path, file.reading, file.progress)]
+    return [image_files.read(file.path, file.reading, file.progress)]
+
+
+def _read_docx(file: FileToRead) -> list[Document]:
+    from arno.documents.markup import word
+
+    return [word.read(file.path, file.reading)]
+
+
+def _read_html(file: FileToRead) -> list[Document]:
+    from arno.documents.markup import web
+
+    return [web.read(file.path.read_bytes())]
+
+
+def _read_xml(file: FileToRead) -> list[Document]:
+    from arno.documents.markup import articles
+
+    return [articles.read(file.path.read_bytes())]
+
+
+def _read_rows(file: FileToRead) -> Iterable[Document]:
+    from arno.documents.tables import grids, rows
+
+    return rows.documents(lambda: grids.rows(file.path, file.suffix, file.reading, file.progress), file.reading)
+
+
+def _read_subtitles(file: FileToRead) -> list[Document]:
+    from arno.documents import subtitles
+
+    return [subtitles.read(file.path.read_bytes())]
+
+
+def _read_recording(file: FileToRead) -> list[Document]:
+    from arno.documents import recordings
+
+    return [recordings.read(file.path, list(file.beside))]
+
+
+def _read_container(file: FileToRead) -> NoReturn:
+    raise TypeError("An archive or a mail is not parsed whole. `Reader.read` unpacks it, and reads each member.")
+
+
+TEXT = FileFormat(FORMATS["text"], _read_text, version=2)
+PDF = FileFormat(FORMATS["pdf"], _read_scan, version=2)
+IMAGE = FileFormat(FORMATS["image"], _read_scan, version=2)
+DOCX = FileFormat(FORMATS["docx"], _read_docx, version=2)
+HTML = FileFormat(FORMATS["html"], _read_html, version=2)
+XML = FileFormat(FORMATS["xml"], _read_xml, version=2)
+CSV = FileFormat(FORMATS["csv"], _read_rows, version=2)
+XLSX = FileFormat(FORMATS["xlsx"], _read_rows, version=2)
+JSONL = FileFormat(FORMATS["jsonl"], _read_rows, version=2)
+PARQUET = FileFormat(FORMATS["parquet"], _read_rows, version=2)
+SUBTITLES = FileFormat(FORMATS["subtitles"], _read_subtitles, version=1)
+RECORDING = FileFormat(FORMATS["recording"], _read_recording, version=1)
+MAIL = FileFormat(FORMATS["mail"], _read_container, version=1)
+ZIP = FileFormat(FORMATS["zip"], _read_container, version=1)

@@ -9,7 +9,7 @@ from arno.tasks.collection import compaction, inventory, layers, planning, updat
 
 @arno.flow(validate_parameters=False)
 def prune(collection: Ref, documents: Ref, withdrawals: list[str], labels: dict[str, Ref]) -> dict[str, Ref]:
-    """The parts of a collection of only the listed documents, from its stored passages, vectors and labels."""
+    """Return the parts of a collection of only the listed documents, from its stored passages, vectors and labels."""
     settings = collection.value["settings"]
     state = planning.state_of(settings, inventory.listed(documents, Reading(**settings["reading"])))
     kept = compaction.prune(collection, documents, withdrawals)

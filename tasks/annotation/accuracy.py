@@ -13,7 +13,10 @@ _CONFUSIONS, _LABELS = 50, 200
 
 
 def field_for(schema: schemas.Schema, column: str, truths: set[str]) -> str:
-    """The one of the column's name, or else the first of those that allow the most of the true labels."""
+    """Return the field to score against a column of true labels.
+
+    That is the field with the column's name, or else the first of those that allow the most of the true labels.
+    """
 
     def fit(field: str) -> tuple[bool, int]:
         allowed = {folded(as_text(each)) for each in schemas.field(schema, field).get("enum", ())}
@@ -49,7 +52,7 @@ class Tally:
         return found
 
     def by_label(self) -> list[tuple[str, int, float, float, float]]:
-        """Its number of items, precision, recall and F1, for each that is true of some item or was given to one."""
+        """Return the number of items, precision, recall and F1 of each label that is true of an item or was given."""
         true, given = self.totals(0), self.totals(1)
         labels = sorted({*true, *given} - {NO_ANSWER}, key=lambda label: (-true[label], label))
         right = {label: self.pairs[label, label] for label in labels}
@@ -85,7 +88,9 @@ class Tally:
             return ["No item has a true label, so there are no scores."]
         allowed = {folded(as_text(each)) for each in self.allowed or ()}
         strange = sorted(label for label in self.totals(0) if folded(label) not in allowed) if allowed else []
-        return [f"The field {self.field} does not allow these true labels: {some(strange, 10)}."] * bool(strange)
+        if not strange:
+            return []
+        return [f"The field {self.field} does not allow these true labels: {some(strange, 10)}."]
 
     def sections(self) -> list[dict[str, Any]]:
         from scipy.stats import binomtest

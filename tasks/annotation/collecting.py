@@ -26,7 +26,7 @@ class Layout:
     def __init__(self, recipe: Recipe, request: dict[str, Any], source_columns: list[str]) -> None:
         import pyarrow as pa
 
-        used = ["id", "source", *["document"] * bool(request["collection"])]
+        used = ["id", "source", "document"] if request["collection"] else ["id", "source"]
         used += {"passage": ["passage", "page"], "page": ["page"]}.get(request["per"], [])
         self.own = {name: _PLACE[name] for name in used}
         self.own |= {"text": "string"} if request["collection"] and request["per"] != "page" else {}
@@ -94,7 +94,8 @@ def collect(
                 said = list(filter(None, ["The text was cut to --max-characters." * item["cut"], note]))
                 rows.append(layout.row(item | {"note": " ".join(said) or None}, answer))
                 notes.update(said)
-                failed += [{name: item[name] for name in ("id", "source", "passage", "page", "error")}] * bool(error)
+                if error:
+                    failed.append({name: item[name] for name in ("id", "source", "passage", "page", "error")})
                 for name, counter in counts.items():
                     counter.update(annotations.texts_of((answer or {}).get(name)))
                 if tally:

@@ -76,7 +76,7 @@ _QUESTION = {"text": "string", "path": "string", "page": "int32"}
 
 
 def answers_of(ctx: Context, previous: Ref | None) -> dict[bytes, tuple[str | None, str | None, str | None]]:
-    """The answer, the error and the note of each question that a table has."""
+    """Return the answer, the error and the note of each question in an earlier table."""
     if not previous:
         return {}
     table = tables.read(ctx, previous / annotations.ANSWERS)

@@ -35,7 +35,7 @@ class Item:
     error: str | None = None
 
     def value(self, name: str) -> Any:
-        """None if it has no such field."""
+        """Return the value of one of this item's fields, or None if the item has no such field."""
         own = {"id": self.id, "source": self.source} | {folded(key): value for key, value in self.fields.items()}
         return own.get(folded(name))
 
@@ -56,7 +56,7 @@ def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
 
 
 def _text_of(record: Record, chosen: list[str], hidden: set[str]) -> str:
-    """With no column of text, it is the whole row, but for its id and its true label."""
+    """Return the text of a row. With no chosen column, that is the whole row, less its id and its true label."""
     if columns := chosen or [name for name in TEXT_FIELDS if name in record and name not in hidden][:1]:
         return "\n\n".join(filter(None, (as_text(record.get(column)) for column in columns)))
     cells = {name: as_text(value) for name, value in record.cells.items() if folded(name) not in hidden}
@@ -64,7 +64,7 @@ def _text_of(record: Record, chosen: list[str], hidden: set[str]) -> str:
 
 
 def indexed(ctx: Context, built: Ref, columns: list[str]) -> Iterator[dict[str, Any]]:
-    """The rows of a collection's index, in the order of its documents."""
+    """Yield the rows of a collection's index, in the order of its documents."""
     import lancedb
 
     if built.value["passages"]:
@@ -104,7 +104,7 @@ def pages(ctx: Context, pictures: Ref, built: Ref | None) -> Iterator[Item]:
 
 
 def require_fields(reading: dict[str, Any], known: set[str]) -> None:
-    """A document may lack a field, and it is then empty. A field that none has is a mistake."""
+    """Refuse a field that no document has. A field that only some documents lack is empty in those."""
     named = [
         name for name in wording.placeholders(reading["prompt"]) if name != wording.TEXT or reading["per"] == "page"
     ]

@@ -27,7 +27,9 @@ def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int |
     sizes = items.value
     if recipe["server"]:
         return Needs(memory="2GB", minutes=round(1 + sizes["questions"] / 600, 1), resumable=True)
-    each = _TOKENS_AN_ANSWER * (recipe["kind"] in PROMPTED) + _TOKENS_A_PICTURE * bool(pictures)
+    each = _TOKENS_AN_ANSWER if recipe["kind"] in PROMPTED else 0
+    if pictures:
+        each += _TOKENS_A_PICTURE
     return sizing.for_generating(recipe["model"], sizes["characters"] / 3 + each * sizes["questions"], gpus)
 
 
@@ -35,7 +37,10 @@ def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int |
 def label(
     ctx: Context, items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None = None, timed: bool = False
 ) -> dict[str, Any]:
-    """Shard N answers shard N of the questions. With `timed`, it says what a question takes at full width."""
+    """Answer each shard of the questions in a shard with the same number.
+
+    With `timed`, the value also has the seconds that a question takes when all the workers are busy.
+    """
     shards, work = range(items.value["question_shards"]), partial(_label_shard, items, recipe, pictures, timed)
     if server := recipe["server"]:
         require_clearance(server, [items])
@@ -50,9 +55,9 @@ def label(
 
 def _labeller(argument: dict[str, Any]) -> ChatServer | Prompter | Classifier:
     recipe = Recipe.of_argument(argument)
-    return (
-        ChatServer(recipe) if recipe.server else Prompter.of(recipe) if recipe.kind in PROMPTED else Classifier(recipe)
-    )
+    if recipe.server:
+        return ChatServer(recipe)
+    return Prompter.of(recipe) if recipe.kind in PROMPTED else Classifier(recipe)
 
 
 def _label_shard(items: Ref, recipe: dict[str, Any], pictures: Ref | None, timed: bool, number: int) -> float:

@@ -40,7 +40,7 @@ def follow(parts: dict[str, Ref]) -> dict[str, Any]:
 
 
 def conclude(plan: Plan, table: Ref, items: Ref | None, sampled: Ref | None = None) -> dict[str, Any]:
-    """With `sampled`, which holds a sample's answers, nothing is published."""
+    """Publish a table of labels and return the flow's result. Given the answers of a sample, publish nothing."""
     value, sent = table.value, items.value["questions"] if items else 0
     result: dict[str, Any] = {"release": None, "collection": None, "table": (table / TABLE).uri, "sent": sent}
     result |= {name: value[name] for name in ("items", "failed", "failures", "scores", "confusions")}
@@ -117,18 +117,17 @@ def _attach_to(
         return []
     result["collection"] = arno.publish(name, parts | {part: table}, keep=keep, replacing=parts)
     result["fields"] = list(table.value["fields"])
-    return [f"{result['collection']} can be searched by: {', '.join(result['fields'])}."] * bool(result["fields"])
+    if not result["fields"]:
+        return []
+    return [f"{result['collection']} can be searched by: {', '.join(result['fields'])}."]
 
 
 def _place(row: dict[str, Any]) -> str:
-    within_it = (
-        f", passage {row['passage']}"
-        if row.get("passage") is not None
-        else f", page {row['page']}"
-        if row.get("page")
-        else ""
-    )
-    return row["id"] + within_it
+    if row.get("passage") is not None:
+        return f"{row['id']}, passage {row['passage']}"
+    if row.get("page"):
+        return f"{row['id']}, page {row['page']}"
+    return row["id"]
 
 
 def _of_sample(table: Ref, items: Ref, answers: Ref, result: dict[str, Any]) -> list[str]:
@@ -146,15 +145,17 @@ def _of_sample(table: Ref, items: Ref, answers: Ref, result: dict[str, Any]) -> 
     lines = []
     for each in result["sample"][:_SHOWN]:
         excerpt = " ".join(each["text"].split())
-        lines.append(_place(each) + f": {excerpt[:80]}{' …' * (len(excerpt) > 80)}" * bool(excerpt))
+        if len(excerpt) > 80:
+            excerpt = f"{excerpt[:80]} …"
+        lines.append(f"{_place(each)}: {excerpt}" if excerpt else _place(each))
         lines.append(f"→ {as_text(each['answer'])[:300] or 'no label'}")
     duration = (
         "under a minute" if minutes < 1 else f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"
     )
+    why_fewer = ", as the others are repeats, empty or already labelled" if pending < total else ""
     return [
         *lines,
         f"These {len(asked)} are model-labelled, and nothing was published. The whole job would send the model "
-        f"{pending:,} of {counted(total, 'item')}"
-        + ", as the others are repeats, empty or already labelled" * (pending < total)
-        + f". At this pace, on the same hardware, that takes {duration}.",
+        f"{pending:,} of {counted(total, 'item')}{why_fewer}. "
+        f"At this pace, on the same hardware, that takes {duration}.",
     ]

@@ -66,7 +66,10 @@ class Plan:
 
 
 def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: Ref | None = None) -> Plan:
-    """`indexed` has the parts of a collection that was just published, and `last` the annotation to repeat on it."""
+    """Work out what a run of the annotate flow has to do.
+
+    `indexed` has the parts of a collection that was just published, and `last` is the annotation to repeat on it.
+    """
     given = Request(**changes)
     if given.collection and given.source:
         raise Refused("Give --collection or --source, and not both.")
@@ -164,7 +167,7 @@ def _with_unit(request: Request, data: Ref) -> Request:
 
 
 def _scans_of(built: Ref) -> Ref:
-    """Those that are still as they were indexed, and those in which the index found no text."""
+    """Return a collection's pictures and PDFs that are still as they were indexed, even those that gave no text."""
     chosen = Settings.among(built.value["settings"].get("run", {}))
     if not chosen.source:
         raise Refused("The collection does not record its source. Index it once more.")

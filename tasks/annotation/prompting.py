@@ -17,7 +17,10 @@ _PICTURES_A_BATCH = {"cpu": 1, "cuda": 8}
 
 
 def messages(recipe: Recipe, content: Any) -> list[dict[str, Any]]:
-    return [*[{"role": "system", "content": recipe.system}] * bool(recipe.system), {"role": "user", "content": content}]
+    asked = {"role": "user", "content": content}
+    if not recipe.system:
+        return [asked]
+    return [{"role": "system", "content": recipe.system}, asked]
 
 
 def judged(recipe: Recipe, checker: schemas.Checker, reply: Answer, most: int) -> Outcome:
@@ -38,7 +41,7 @@ def unusable(cause: str, last_reply: str) -> Outcome:
 
 
 def grammar_of(recipe: Recipe) -> str:
-    """Keywords that llguidance cannot enforce are left to the check afterwards."""
+    """Return the grammar of a recipe's answers. Keywords that llguidance cannot enforce are checked afterwards."""
     from llguidance import LLMatcher
 
     schema = recipe.schema
@@ -66,7 +69,7 @@ class Prompter:
         return cls(recipe, generating.kept(recipe.model, recipe.precision))
 
     def label(self, questions: list[Question]) -> list[Outcome]:
-        """A second try has twice the room, and a third is drawn by chance too."""
+        """Return an outcome for each question. A second try has twice the room, and a third also samples at random."""
         found, prompts = dict[int, Outcome](), dict[int, Any](enumerate(questions))
         if not self.processor:
             for row, question in enumerate(questions):
@@ -111,7 +114,8 @@ class Prompter:
         *system, asked = (
             each | {"content": [part(each["content"])]} for each in messages(self.recipe, self._text(question))
         )
-        return [*system, asked | {"content": [{"type": "image"}] * bool(question.picture) + asked["content"]}]
+        picture = [{"type": "image"}] if question.picture else []
+        return [*system, asked | {"content": picture + asked["content"]}]
 
 
 @lru_cache(maxsize=1)

@@ -13,7 +13,10 @@ _OF_NO_DOCUMENT = ("request", "passages", "model", "provenance", "fields", "colu
 
 @step(id="arno.tasks.annotation.pruning.keep_labels", version=1, needs=Needs(memory="3GB"))
 def keep_labels(ctx: Context, annotation: Ref, collection: Ref, withdrawals: list[str]) -> dict[str, Any]:
-    """Its report and its scores go, since they may tell of what is withdrawn. The next run makes them again."""
+    """Write an annotation again with only the labels of what is still in the collection.
+
+    Its report and its scores are dropped, since they may tell of what is withdrawn. The next run makes them again.
+    """
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -69,7 +69,7 @@ class Recipe:
         return layers.key(json.dumps([who, *how], sort_keys=True)).hex()
 
     def to_argument(self) -> dict[str, Any]:
-        """The schema is text there, since the order of its fields counts."""
+        """Return this recipe as a step's argument. The schema becomes text, since the order of its fields counts."""
         return vars(self) | {"schema": json.dumps(self.schema)}
 
     @classmethod
@@ -114,8 +114,14 @@ def settle(request: Request, schema: Schema | None, model: Ref | None, server: d
         # A model that was taught on bare texts is less put off by an instruction in its system message.
         system, prompt = prompt.removesuffix(bare).strip(), bare
     return Recipe(
-        *(kind, model, server, origin, prompt, schema, answers),
-        preface=f"Answer in JSON that follows this schema:\n{shown}\n\n" * shows_schema,
+        kind=kind,
+        model=model,
+        server=server,
+        origin=origin,
+        prompt=prompt,
+        schema=schema,
+        answers=answers,
+        preface=f"Answer in JSON that follows this schema:\n{shown}\n\n" if shows_schema else "",
         system=system or None,
         max_tokens=request.max_tokens,
         precision=request.precision,

@@ -18,7 +18,7 @@ def of_fields(**properties: Schema) -> Schema:
 
 
 def load(given: str | Ref) -> Schema:
-    """From a file or from the JSON itself, as an object with at least one property."""
+    """Return the schema in a file or in a text of JSON. It must describe an object with at least one property."""
     from jsonschema import SchemaError
 
     if isinstance(given, Ref) and (len(given.files()) != 1 or given.size > MAX_BYTES):
@@ -74,7 +74,7 @@ def _resolved(schema: Schema, part: Any) -> Schema:
 
 
 def field(schema: Schema, name: str) -> Schema:
-    """Without the null that it may also be."""
+    """Return the schema of one field, without the null that the field may also be."""
     part = _resolved(schema, schema["properties"][name])
     others = [each for each in part.get("anyOf", ()) if each != {"type": "null"}]
     return _resolved(schema, others[0]) if len(others) == 1 else part
@@ -89,7 +89,7 @@ def _type_of(part: Schema) -> str | None:
 
 
 def column_types(schema: Schema) -> dict[str, str]:
-    """For each field: string, boolean, integer, number, a list of one of those as in `string[]`, or json."""
+    """Return each field's type: string, boolean, integer, number, a list of one of those as in `string[]`, or json."""
     found = {}
     for name in schema["properties"]:
         kind = _type_of(part := field(schema, name))
@@ -108,7 +108,7 @@ class Checker:
         self.only = next(iter(column_types(schema).items())) if bare else None
 
     def answer(self, reply: str) -> Any:
-        """Raises ValueError with the cause."""
+        """Return the answer in a reply, or raise ValueError with the reason why the reply will not do."""
         from jsonschema.exceptions import best_match
 
         if self.only:
@@ -121,7 +121,7 @@ class Checker:
 
 
 def _parsed(reply: str) -> Any:
-    """A server that ignores the schema may put its thoughts first, and a fence around the JSON."""
+    """Return the JSON in a reply. A server that ignores the schema may put its thoughts first, and add a fence."""
     inner = re.sub(r"^```\w*|```$", "", reply.rpartition("</think>")[2].strip())
     try:
         value = json.loads(inner, parse_int=_whole_number)

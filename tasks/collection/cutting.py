@@ -33,7 +33,7 @@ def cut(
 def uncut(
     documents: Ref, reading: dict[str, Any], texts: list[Ref], kept: list[Ref], earlier: Ref | None
 ) -> list[tuple[Ref, list[int]]]:
-    """The files of texts with rows that have no passages, and those rows."""
+    """Return each file of texts that has rows with no passages yet, together with those rows."""
     shards = layers.shards(texts, "texts")
     wanted = inventory.wanted(documents, reading, earlier, shards)
     wanted = wanted[~layers.among(wanted, layers.held(layers.shards(kept, "passages")))]

@@ -28,7 +28,7 @@ def write(ctx: Context, described: Mapping[str, str], problems: Sequence[str]) -
 
 
 def read(descriptions: Ref | None) -> tuple[dict[str, str], list[str]]:
-    """Each file's fields as JSON, and what did not match."""
+    """Return the fields of each described file as JSON, and a list of what did not match."""
     if not descriptions:
         return {}, []
     found = json.loads((descriptions / "described.json").path().read_bytes())
@@ -36,7 +36,10 @@ def read(descriptions: Ref | None) -> tuple[dict[str, str], list[str]]:
 
 
 def overriding(own: dict[str, Any], described: Mapping[str, Any]) -> dict[str, Any]:
-    """A year from the sheet also puts aside the file's own date, which is often that of its scanning."""
+    """Return a document's metadata with the catalogue sheet's fields laid over it.
+
+    A year from the sheet also puts aside the file's own date, which is often that of its scanning.
+    """
     replaced = {name.casefold() for name in described}
     if not replaced.isdisjoint(("year", "date", "year_as_written", "date_as_written")):
         replaced |= {"year", "date", "year_as_written", "date_as_written"}

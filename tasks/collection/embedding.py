@@ -32,7 +32,7 @@ def embed(
 def unembedded(
     documents: Ref, reading: dict[str, Any], passages: list[Ref], kept: list[Ref], earlier: Ref | None
 ) -> list[tuple[Ref, list[int]]]:
-    """The passages whose wording has no vector, in pieces of work: a file, and some of its rows."""
+    """Return the passages whose wording has no vector yet, in pieces of work: a file, and some of its rows."""
     import numpy as np
 
     live = inventory.wanted(documents, reading, earlier)

@@ -27,7 +27,10 @@ class Job(NamedTuple):
 
 @step(id="arno.tasks.collection.extraction.extract", version=3, needs=sizing.for_extract, preload=PRELOAD)
 def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | None = None) -> dict[str, Any]:
-    """`beside` has the files that may be transcriptions of these. The value names the tools that were missing."""
+    """Read the texts of some files. The value has the counts, and names the tools that were missing.
+
+    `beside` has the files that may be transcriptions of these.
+    """
     reading_tools.require_readers(reading.get("readers", {}), reading.get("added_suffixes", {}))
     near = inventory.beside(list({*files.files(), *(beside.files() if beside else ())}), Reading(**reading))
     jobs = [Job(file, near.get(file.path, [])) for file in files.files()]
@@ -41,7 +44,7 @@ def summed(counts: list[dict[str, int]]) -> dict[str, int]:
 
 
 def _batches(jobs: list[Job]) -> Iterator[list[Job]]:
-    """Small enough that even a few hundred files spread over an allocation."""
+    """Yield the files in batches, so small that even a few hundred files spread over an allocation."""
     batch, size, most = [], 0, min(_BATCH_FILES, max(8, len(jobs) // 32))
     for job in jobs:
         batch.append(job)

@@ -10,7 +10,10 @@ from arno.tasks.collection.inventory import CHANGING, TRANSCRIBES, VANISHED, WIT
 def of_listed(
     found: Sequence[Entry], old: Mapping[str, Entry], fresh: Iterable[Entry], is_held: Callable[[bytes | None], bool]
 ) -> Iterator[Entry]:
-    """`fresh` are the files that this run set aside, and `is_held` says whether a key has passages."""
+    """Yield what became of each listed file.
+
+    `fresh` are the files that this run set aside, and `is_held` says whether a key has passages.
+    """
     failures: dict[bytes | None, Entry]
     failures = {entry.tried: entry._replace(reason=entry.stale) for entry in old.values() if entry.tried}
     failures |= {entry.key: entry for entry in [*old.values(), *fresh] if entry.reason}

@@ -51,7 +51,7 @@ def sections(titled: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
     return [
         {
             "title": title,
-            "text": f"The first 1,000 of {len(lines):,}." * (len(lines) > 1000),
+            "text": f"The first 1,000 of {len(lines):,}." if len(lines) > 1000 else "",
             "columns": ["Finding"],
             "rows": [[line] for line in lines[:1000]],
         }

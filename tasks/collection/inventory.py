@@ -36,7 +36,7 @@ def suffix(path: str) -> str:
 
 
 def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str, File]]]:
-    """For each scan or recording, the files that may be its transcription, each after its ending."""
+    """Return, for each scan or recording, the ending and the file of each possible transcription."""
     if not reading.readers:  # those of format 1 knew of none
         return {}
     known = {file.path: file for file in files}
@@ -45,13 +45,16 @@ def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str,
 
 
 def keyer(reading: Reading) -> Callable[[File, Sequence[tuple[str, File]]], bytes]:
-    """A key holds no name, so a renamed file is not read again."""
+    """Return the function that gives a file its key. A key holds no name, so a renamed file is not read again."""
     how = {kind: json.dumps([kind, reading.affecting(kind)], sort_keys=True) for kind in reading.suffixes}
     return lambda file, near: layers.key(file.sha256, how[suffix(file.path)], *(e + other.sha256 for e, other in near))
 
 
 def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, Any]] = {}) -> list[Entry]:
-    """As far as a listing tells. The `notes` of the texts also tell which files are the transcriptions of others."""
+    """Return an entry for each file, with all that the listing alone tells about it.
+
+    The `notes` of the texts also tell which files are the transcriptions of others.
+    """
     files, value, key_of = listing.files(), listing.value, keyer(reading)
     near = beside(files, reading)
     suffixes = reading.suffixes
@@ -86,7 +89,7 @@ def live(found: Iterable[Entry]) -> Any:
 
 
 def wanted(listing: Ref, reading: dict[str, Any], earlier: Ref | None, texts: Sequence[layers.Shard] = ()) -> Any:
-    """The keys of the files that may be indexed: those of a listing, and those of an `earlier` list that may stay."""
+    """Return the keys of the files that may be indexed: those listed, and those of an `earlier` list that may stay."""
     return live([*listed(listing, Reading(**reading), layers.notes(texts)), *(read(earlier) if earlier else ())])
 
 
@@ -98,7 +101,10 @@ def write(file: Path, found: list[Entry]) -> None:
 
 
 def read(files: Ref, troubled: bool = False) -> list[Entry]:
-    """From a file that `write` wrote, or a folder of them. The `troubled` are those set aside, kept or held back."""
+    """Return the entries in a file that `write` wrote, or in a folder of such files.
+
+    With `troubled`, return only the files that were set aside, kept or held back.
+    """
     import pyarrow.parquet as pq
 
     found: list[Entry] = []

@@ -38,7 +38,7 @@ def joined(arrays: Iterable[Any]) -> Any:
 
 
 def distinct(arrays: Iterable[Any]) -> Any:
-    """Sorted, as `among` needs them."""
+    """Return the distinct keys of some arrays in sorted order, as `among` needs them."""
     import numpy as np
 
     found = np.sort(joined(arrays))
@@ -60,7 +60,7 @@ class Shard:
 
 
 def shards(artifacts: Sequence[Ref], name: str) -> list[Shard]:
-    """Only their keys are read."""
+    """Return the shards of one layer in some artifacts. Only their keys are read."""
     import pyarrow.parquet as pq
 
     found = []
@@ -86,7 +86,7 @@ def notes(texts: Sequence[Shard]) -> dict[bytes, dict[str, Any]]:
 
 
 def partial(texts: Sequence[Ref]) -> int:
-    """How many PDFs in them have scans that were not read."""
+    """Return how many PDFs in these artifacts of texts have scans that were not read."""
     return sum(ref.value["partial"] for ref in texts)
 
 
@@ -95,7 +95,7 @@ def held(found: Sequence[Shard]) -> Any:
 
 
 def rows(ctx: Context, found: Sequence[Shard], wanted: Any) -> Iterator[Any]:
-    """Tables of the rows with the wanted keys."""
+    """Yield tables of the rows that have the wanted keys."""
     for shard in found:
         if (mask := among(shard.key, wanted)).any():
             yield tables.read(ctx, shard.file).filter(mask)
@@ -109,7 +109,7 @@ def write(ctx: Context, name: str, number: int, part: int, table: Any) -> None:
 
 
 def write_rows(ctx: Context, name: str, number: int, schema: Any, found: Iterable[tuple[dict[str, Any], int]]) -> int:
-    """Stream rows, each given with its number of characters, into shards of bounded size. Gives how many there were."""
+    """Write rows, each given with its number of characters, into shards of bounded size. Return how many."""
     import pyarrow as pa
 
     def batches() -> Iterator[list[dict[str, Any]]]:

@@ -55,7 +55,7 @@ class Plan:
         return None
 
     def compacted(self) -> "Plan":
-        """With its layers written again, if most stored rows are dead or lie in many small artifacts."""
+        """Write the layers again if most stored rows are dead or lie in many small artifacts. Return the new plan."""
         before = self.previous.value if self.previous else None
         if not before or self.layers != before["layers"]:
             return self
@@ -176,7 +176,7 @@ def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref,
         return {layer: [] for layer in layers.NAMES}
 
     def usable(ref: Ref) -> bool:
-        """What was stored before the source's sensitivity was raised lies in the wrong zone."""
+        """Tell whether a layer can be kept. One from before the sensitivity was raised lies in the wrong zone."""
         return within(documents.sensitivity, ref.sensitivity) and ref.is_intact()
 
     before = previous.value
@@ -200,7 +200,7 @@ def _unread(
     retry: bool,
     installed: set[str],
 ) -> list[str]:
-    """One path for each key that has no text, and has not been tried in vain."""
+    """Return one path for each key that has no text yet, unless reading it has already been tried in vain."""
     given_up = []
     if previous and not retry and (previous / "collection").is_intact():
         ignored = {"readers": None, "added_suffixes": None}
@@ -228,7 +228,7 @@ def state_of(settings: dict[str, Any], found: list[inventory.Entry]) -> str:
 
 
 def _refuse_another_model(name: str) -> None:
-    """A collection whose newest version was withdrawn whole is built afresh, but not with a model that nobody chose."""
+    """Refuse to rebuild a collection that was withdrawn whole with a model that nobody chose."""
     try:
         arno.release(name)
     except Withdrawn:

@@ -63,7 +63,7 @@ class Settings(Parameters):
         return Choice(self.include or (), left_out, int(self.max_megabytes * 1e6))
 
     def to_json(self) -> dict[str, Any]:
-        """One spelling for each, so that only a real change makes a release."""
+        """Return the settings with one spelling for each value, so that only a real change makes a release."""
         lists = {name: list(getattr(self, name) or ()) or None for name in ("include", "exclude", "text_columns")}
         return (
             asdict(self) | lists | {"max_megabytes": float(self.max_megabytes), "max_seconds": float(self.max_seconds)}
@@ -71,7 +71,7 @@ class Settings(Parameters):
 
 
 def _sheet_within(source: str | None, sheet: str | None) -> list[str]:
-    """A pattern for it, if it lies in the source."""
+    """Return a list with the pattern of the catalogue sheet, or an empty one unless the sheet lies in the source."""
     if not (source and sheet and _resolved(sheet).startswith(folder := f"{_resolved(source)}/")):
         return []
     return ["/" + glob.escape(_resolved(sheet).removeprefix(folder))]
@@ -134,7 +134,7 @@ def newly_taken(paths: list[str], now: Settings, last: Settings | None) -> Itera
 
 
 def require_patterns_within(paths: list[str], now: Settings) -> None:
-    """One that starts with the source's own folder excludes nothing, though its author believes so."""
+    """Refuse a pattern that starts with the source's own folder, and so does not exclude what its author meant."""
     folder = str(now.source).rstrip("/").rpartition("/")[2]
     for pattern in now.exclude or ():
         _, found, rest = f"/{pattern}".rpartition(f"/{folder}/")

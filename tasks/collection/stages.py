@@ -52,7 +52,7 @@ def _transcribed(plan: Plan, recordings: Ref, model: Ref) -> Ref:
 
 
 def _speech_model(given: str | None) -> Ref | None:
-    """A model that nobody asked for is no reason to leave the other documents out."""
+    """Return the pinned speech model. If nobody named one and the default cannot be had, return None."""
     try:
         return pin_model(given or speech.DEFAULT_MODEL)
     except Refused as error:
@@ -82,7 +82,9 @@ def embed(plan: Plan, passages: Layer) -> Layer:
     if not embedding.unembedded(*arguments, plan.earlier):
         return Layer(kept, [])
     vectors = embedding.embed.submit(*arguments, plan.model, plan.chosen.precision, plan.server, plan.earlier)
-    return Layer(kept, [vectors.result()], vectors.result().value["rows"] * (not vectors.reused))
+    output = vectors.result()
+    rows = output.value["rows"]
+    return Layer(kept, [output], 0 if vectors.reused else rows)
 
 
 def update(plan: Plan, texts: Layer, passages: Layer, vectors: Layer, descriptions: Ref | None) -> Ref:

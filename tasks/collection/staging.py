@@ -64,7 +64,7 @@ class Staged:
 
 
 def _named(passages: list[dict[str, Any]], files: dict[Any, list[Entry]]) -> Iterator[list[dict[str, Any]]]:
-    """The index's rows for some passages: once for each file that has those contents."""
+    """Yield the index's rows for some passages, once for each file that has those contents."""
     rows = []
     for passage in passages:
         document = Document(passage["record"], passage["row"], member=passage.get("member"))

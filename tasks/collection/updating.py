@@ -108,7 +108,7 @@ def _language(ctx: Context, given: str | None, before: Any, passages: list[Shard
 
 
 def _can_be_updated(previous: Ref, settings: dict[str, Any], language: dict[str, Any], partial: int) -> bool:
-    """Or else the index is built again from the layers."""
+    """Tell whether the previous index can be updated. If not, the index is built again from the layers."""
     before = previous.value
     return bool(
         before["passages"]

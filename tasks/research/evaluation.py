@@ -108,7 +108,7 @@ def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query], language: dict
 
 
 def measure(queries: list[Query], rankings: list[Ranking]) -> Scores:
-    """Each measure for each query. A query with no hits scores 0."""
+    """Return each measure for each query. A query with no hits scores 0."""
     judged = [dict(query.relevant) for query in queries]
     orders = [measures.ranked(ranking) for ranking in rankings]
     first_ten = [measures.ranked(dict(list(ranking.items())[:10])) for ranking in rankings]
@@ -120,7 +120,7 @@ def measure(queries: list[Query], rankings: list[Ranking]) -> Scores:
 
 
 def interval(first: list[float], second: list[float], seed: int) -> dict[str, float]:
-    """The mean difference over the same queries, with a 95% bootstrap interval."""
+    """Return the mean difference of two scores over the same queries, with a 95% bootstrap interval."""
     import numpy as np
     from scipy.stats import bootstrap
 

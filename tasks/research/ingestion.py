@@ -27,7 +27,7 @@ _VERSION = " ".join(["2", *(f"{name} {version}" for name, version in file_format
 
 
 def shard_rows(number: int) -> int:
-    """The first shards are small, so that even a small corpus spreads over an allocation and resumes finely."""
+    """Return the size of a shard. The first are small, so that even a small corpus spreads over an allocation."""
     return 128 if number < 64 else 4096
 
 
@@ -137,7 +137,7 @@ def _beir(root: Path, stem: str) -> Path | None:
 def _documents(
     root: Path, reading: Reading, scratch: Path, skipped: dict[str, Unreadable]
 ) -> Iterator[tuple[str, Document]]:
-    """Each document, after the name of its file."""
+    """Yield the name of each document's file, and the document."""
     if root.is_dir() and (corpus := _beir(root, "corpus")) and (_beir(root, "queries") or (root / "qrels").is_dir()):
         unlimited = replace(_UNLIMITED, id_column=reading.id_column, text_columns=reading.text_columns)
         yield from _records(corpus, unlimited, scratch)
@@ -170,7 +170,7 @@ def _files(root: Path) -> dict[str, Path]:
 
 
 def _records(file: Path, reading: Reading, scratch: Path) -> Iterator[tuple[str, Document]]:
-    """A file of a BEIR folder, without which there is no run."""
+    """Yield the records in a file of a BEIR folder. Such a file is never set aside, since the run needs it."""
     with Reader(reading, scratch) as reader:
         try:
             documents = reader.read(file, file.suffix)

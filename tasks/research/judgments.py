@@ -20,7 +20,7 @@ class Judgment:
 
 
 def judgments(file: Path, name: str) -> Iterator[Judgment]:
-    """Rows of query id, document id and score, with or without a header, or TREC's four columns."""
+    """Yield the rows of query id, document id and score in a file, with or without a header, or in TREC's form."""
     try:
         lines = nfc(plain.decode(file.read_bytes())).split("\n")
     except Unreadable as error:

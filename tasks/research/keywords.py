@@ -37,6 +37,6 @@ class Keywords:
         return [" ".join(map(self.language.terms_of, self.language.telling(text))).split() for text in texts]
 
     def scores(self, query: str) -> Any:
-        """One for each passage, in order."""
+        """Return a query's score for each passage, in the order of the passages."""
         known = [self.vocabulary[word] for word in self._words([query])[0] if word and word in self.vocabulary]
         return self.index.get_scores_from_ids(known)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 
 def ranked(scores: Mapping[str, float]) -> list[str]:
-    """Of two documents that score alike, trec_eval puts the one with the later name first."""
+    """Return the documents, best first. Of two that score alike, the later name comes first, as in trec_eval."""
     return sorted(scores, key=lambda document: (scores[document], document), reverse=True)
 
 
@@ -28,7 +28,7 @@ def reciprocal_rank(documents: list[str], judged: Mapping[str, int]) -> float:
 
 
 def finding(difference: Mapping[str, float], lower_is_better: bool = False) -> str:
-    """What the interval of a difference says."""
+    """Return in words what the interval of a difference shows."""
     rose, fell = difference["low"] > 0, difference["high"] < 0
     better, worse = (fell, rose) if lower_is_better else (rose, fell)
     return "better" if better else "worse" if worse else "no clear difference"

@@ -38,7 +38,7 @@ def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model
 
 
 def verdict(evaluation: dict[str, Any]) -> str:
-    """Whether tuning helped, as the interval has it."""
+    """Say whether tuning helped, going by the interval of the difference."""
     gains = {name: gain for name, gain in evaluation["differences"].items() if name.endswith(" - base")}
     if len(gains) > 1 and evaluation["winner"] == "base":
         return "No tuned model beat the base model on the validation queries."
@@ -52,7 +52,7 @@ def verdict(evaluation: dict[str, Any]) -> str:
 
 
 def summarize(label: str, corpus: Ref, evaluation: dict[str, Any]) -> None:
-    """For a flow: which model won, and by how much."""
+    """Add to the flow's summary which model won, and by how much."""
     aside = json.loads((corpus / "skipped.json").path().read_bytes()) if corpus.value["skipped"] else []
     attention = [f"Set aside as {each['reason']}: {each['path']}. {each['detail']}" for each in aside]
     if evaluation["synthetic"]:

@@ -28,7 +28,7 @@ def _plain(text: str) -> str:
 
 
 def _apart(queries: Iterable[Query], held: list[Query]) -> list[Query]:
-    """Those that share neither an id nor a wording with a held-out query."""
+    """Return the queries that share neither an id nor a wording with a held-out query."""
     ids, texts = {query.id for query in held}, {_plain(query.text) for query in held}
     return [query for query in queries if query.id not in ids and _plain(query.text) not in texts]
 

@@ -45,7 +45,7 @@ def finetune(
 
 
 def _examples(ctx: Context, corpus: Ref) -> list[Example]:
-    """For each judgment, the document's passage that best matches the query, and a wrong one that BM25 ranks high."""
+    """Return, for each judgment, the document's best passage for the query, and a wrong one that BM25 ranks high."""
     import numpy as np
 
     queries = tables.read_queries(ctx, corpus, "train")

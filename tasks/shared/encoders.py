@@ -26,7 +26,7 @@ class Encoder:
 
     @classmethod
     def of(cls, model: Ref, precision: str, server: dict[str, Any] | None, *data: Ref) -> "Encoder":
-        """A server must agree with the model, since that is what will encode the queries."""
+        """Return an encoder for some data. Refuse a server that disagrees with the model, which encodes the queries."""
         import numpy as np
 
         if precision not in embedding_models.PRECISIONS:
@@ -44,7 +44,7 @@ class Encoder:
         return encoder
 
     def spread(self, ctx: Context, write: Callable[..., Any], items: Iterable[Any], tokens: float) -> list[Any]:
-        """`ctx.map` of `write(encoder, item)`, for work of about so many tokens."""
+        """Call `write(encoder, item)` for each item through `ctx.map`. `tokens` is about the size of all the work."""
         encoder = self
         if not (self.server or ctx.gpus):
             plain = PlainBert.load(ctx.path(self.model)) if tokens <= MOST_TOKENS else None
@@ -56,7 +56,7 @@ class Encoder:
         return ctx.map(partial(write, encoder), items)
 
     def vectors(self, ctx: Context, passages: Any) -> Any:
-        """The column of vectors for a table of passages."""
+        """Return the column of vectors for a table of passages."""
         return tables.vector_column(self.encode(ctx, passages["text"].to_pylist()))
 
     def encode(self, ctx: Context, texts: list[str]) -> Any:
@@ -76,7 +76,7 @@ class Encoder:
 
 
 def _within_window(model: embedding_models.Model, text: str) -> str:
-    """A text as far as the model would read it here. A server may refuse the rest, or read it too."""
+    """Return as much of a text as the model would read here. A server may refuse the rest, or read it too."""
     room = model.window - model.tokenizer.num_special_tokens_to_add(False)
     # Again, since the start of a word may take more tokens than it did within the word.
     while len(spans := model.tokenizer.encode(text, add_special_tokens=False).offsets) > room:

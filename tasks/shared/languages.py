@@ -35,7 +35,7 @@ def named(text: str) -> str:
 def choose(
     given: str | None, before: Mapping[str, Any] | None, passages: int, sample: Callable[[], list[str]]
 ) -> dict[str, Any]:
-    """What the index records of its language. One that was detected stands until the passages have doubled."""
+    """Return what the index records of its language. A detected language stands until the passages have doubled."""
     if not given and before and before["detected_on"] is not None and passages <= 2 * before["detected_on"]:
         return dict(before)
     name = given or _detected(sample())
@@ -57,7 +57,7 @@ def of_corpus(ctx: Context, corpus: Ref) -> dict[str, Any]:
 
 
 def _detected(texts: list[str]) -> str | None:
-    """The language of most of the text, if it has a stemmer."""
+    """Return the language of most of the text, or None unless that language has a stemmer."""
     import py3langid
 
     votes = Counter[str]()

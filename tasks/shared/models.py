@@ -46,7 +46,8 @@ def _downloaded(model: str) -> Ref:
     try:
         folder = hub.download(model)
     except Refused as error:
-        raise Refused(f"{error}" + "\nThe project has no release of that name either." * ("/" not in model)) from None
+        hint = "" if "/" in model else "\nThe project has no release of that name either."
+        raise Refused(f"{error}{hint}") from None
     origin = f"hf://{model.partition('@')[0]}@{folder.name}"
     if not prefixes.are_missing(model, folder):
         return source(folder, "public", copy_of=origin)
@@ -68,7 +69,7 @@ def _prefixed_origin(pinned: Ref) -> str:
 
 
 def hub_origin(model: Ref) -> tuple[str, str] | None:
-    """The name and the commit of a model that came from the hub."""
+    """Return the name and the commit of a model that came from the hub, or None for any other."""
     if not (origin := model.origin or "").startswith("hf://"):
         return None
     name, _, commit = origin.removeprefix("hf://").rpartition("@")
@@ -76,7 +77,7 @@ def hub_origin(model: Ref) -> tuple[str, str] | None:
 
 
 def describe(given: str, model: Ref) -> dict[str, str]:
-    """The `model` and its `revision`, to show to anyone: the hub's commit, or else the digest of its files."""
+    """Return a `model` and a `revision` that anyone may see: the hub's commit, or else the digest of the files."""
     name, revision = hub_origin(model) or (given.rstrip("/").rpartition("/")[2], model.digest)
     return {"model": name, "revision": revision}
 

@@ -49,10 +49,11 @@ class Cutter:
                 start += len(piece)
 
     def _whole(self, document: Document) -> Passage:
-        """Only a window's worth of it counts as its length."""
+        """Return a whole document as one passage, whose length counts only what fits the model's window."""
         marks, joined, start = _by_page(document.marks), [], 0
         for page, text in document.pages:
-            joined += [(start + offset, label) for offset, label in marks.get(page, [(0, str(page))] * bool(page))]
+            its_number = [(0, str(page))] if page else []
+            joined += [(start + offset, label) for offset, label in marks.get(page, its_number)]
             start += len(text) + 2
         page = document.pages[0][0] if len(document.pages) == 1 else None
         tokens = next(cut(document.text, self.tokenizer, self.limit))[1]
@@ -73,7 +74,7 @@ def _labels(marks: list[tuple[int, str]], start: int, end: int) -> str | None:
 
 
 def cut(text: str, tokenizer: Any, limit: int) -> Iterator[tuple[str, int]]:
-    """Passages of at most `limit` tokens, with their lengths. They end at a sentence if they can, else at a word."""
+    """Yield passages of at most `limit` tokens, with their lengths. Each ends at a sentence, or else at a word."""
 
     def offsets(piece: str) -> list[tuple[int, int]]:
         return tokenizer.encode(piece, add_special_tokens=False).offsets

@@ -14,5 +14,5 @@ def metadata_text(metadata: Mapping[str, object]) -> str:
 
 
 def transcription_used(metadata: Mapping[str, object], beside: Beside) -> str | None:
-    """The path of the file that gave a document its text, and is therefore no document of its own."""
+    """Return the path of the file that gave a document its text, and is therefore no document of its own."""
     return next((path for ending, path in beside if ending == metadata.get(TRANSCRIPTION)), None)

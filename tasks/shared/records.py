@@ -39,7 +39,7 @@ class Record:
 
 
 def plain(text: str) -> str:
-    """The same, whichever program saved it."""
+    """Return a text in a form that is the same whichever program saved it."""
     return nfc(text).replace("\r\n", "\n").strip()
 
 
@@ -57,7 +57,7 @@ def require_tables(source: Ref) -> list[str]:
 
 
 def read(ctx: Context, source: Ref, columns: Iterable[str] = ()) -> Iterator[Record]:
-    """Each file must have the `columns`, though a record of JSON may leave one out."""
+    """Yield the rows of a source's tables. Each file must have the `columns`, though a JSON record may lack one."""
     reading, top = Reading(text_columns=list(dict.fromkeys(columns))), ctx.path(source)
     for path in require_tables(source):
         file, absent, seen = top / path if top.is_dir() else top, list(reading.text_columns), dict[str, None]()

@@ -10,11 +10,13 @@ _LISTED = 1000
 
 
 def write(ctx: Context, sections: list[dict[str, Any]], aside: Sequence[Sequence[Any]], whole_list: str) -> None:
-    """`aside` has the path, the reason and the detail of each file that was set aside."""
+    """Write a step's sections of the report. `aside` has the path, reason and detail of each file set aside."""
     listing = {
         "title": "Files set aside",
         "text": f"{whole_list} lists them all.",
         "columns": ["File", "Reason", "Detail"],
         "rows": aside[:_LISTED],
     }
-    (ctx.out / "report.json").write_text(json.dumps({"format": 1, "sections": sections + [listing] * bool(aside)}))
+    if aside:
+        sections = [*sections, listing]
+    (ctx.out / "report.json").write_text(json.dumps({"format": 1, "sections": sections}))

@@ -17,7 +17,7 @@ def cores() -> int:
 
 
 def _minutes(model: Ref, tokens: float) -> float:
-    """A forward pass costs about two operations for each weight, of four bytes, and each token."""
+    """Estimate the minutes to encode some tokens, at about two operations for each four-byte weight and token."""
     return round(1 + model.size / 2 * tokens / _OPERATIONS_A_MINUTE, 1)
 
 
@@ -57,7 +57,7 @@ def _on_cores(seconds: float, memory: int) -> Needs:
 
 
 def for_extract(files: Ref) -> Needs:
-    """A core reads about a megabyte of mixed documents a second."""
+    """Return the needs of reading some files. A core reads about a megabyte of mixed documents a second."""
     return _on_cores(files.size / 1e6, 2 * GB)
 
 
@@ -67,18 +67,25 @@ def for_cut(texts: list[Ref], kept: list[Ref], model: Ref) -> Needs:
 
 
 def for_transcribe(files: Ref, model: Ref) -> Needs:
-    """A megabyte is at most a few minutes of compressed speech. An hour of decoded sound takes half a gigabyte."""
+    """Return the needs of transcribing some recordings.
+
+    A megabyte is at most a few minutes of compressed speech. An hour of decoded sound takes half a gigabyte.
+    """
     return _on_gpu(model, 2, round(1 + files.size / 1e7, 1), memory=2 * GB, resumable=True)
 
 
 def for_finetune(corpus: Ref, model: Ref, epochs: int, lora: bool) -> Needs:
-    """Weights, gradients and Adam's two moments, with activations; each pair is two passages, forward and back."""
+    """Return the needs of tuning a model.
+
+    Memory holds the weights, the gradients, Adam's two moments and the activations. Each pair is two passages, which go
+    forward and back.
+    """
     sizes = corpus.value
     tokens = epochs * sizes["queries"]["train"] * 2 * 3 * sizes["tokens"] / sizes["passages"]
     return _on_gpu(model, 6 if lora else 10, _minutes(model, tokens), memory=2 * GB + 4 * model.size, resumable=True)
 
 
 def for_evaluate(corpus: Ref, models: dict[str, Ref]) -> Needs:
-    """BM25's index is held in memory."""
+    """Return the needs of scoring some models, with BM25's index held in memory."""
     largest = max(models.values(), key=lambda model: model.size)
     return _on_gpu(largest, 3, _minutes(largest, 0), memory=40 * corpus.value["tokens"])

@@ -55,7 +55,7 @@ def transcribe(file: Path, folder: Path, on: str) -> Document:
 
 
 def _pause(sound: Any) -> int:
-    """The samples before the voice begins. Whisper counts a pause as part of the sentence after it."""
+    """Return the number of samples before the voice begins. Whisper counts a pause as part of the next sentence."""
     return int((abs(sound) >= abs(sound).max() / 10).argmax())
 
 

@@ -17,7 +17,7 @@ ANSWERS = "answers.parquet"
 
 
 def free_name(field: str, annotation: str, taken: Collection[str]) -> str:
-    """A model's labels are never mixed with a field that the collection has from elsewhere."""
+    """Return the name that an annotation's field is searched by, which is never that of a field from elsewhere."""
     return filters.field_name(f"{annotation}.{field}") if field in taken else field
 
 
@@ -66,7 +66,7 @@ class Annotation:
         return self._values[field]
 
     def meeting(self, field: str, value: Any) -> Any:
-        """Whether each passage has one of the values."""
+        """Return, for each passage, whether this field has one of the wanted values."""
         import numpy as np
 
         known = self._answers_with(field)

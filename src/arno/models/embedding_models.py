@@ -49,7 +49,7 @@ class Model:
         self.is_cosine, self.window = is_cosine(settings), settings.max_seq_length
 
     def library(self, on: str = "cpu", precision: str = "float32") -> Any:
-        """As a SentenceTransformer."""
+        """Return this model as a SentenceTransformer."""
         with self._lock:
             if (on, precision) not in self._loaded:
                 self._loaded[on, precision] = load(self._folder, on, precision)
@@ -68,7 +68,7 @@ class Model:
         return tokenizer
 
     def encode(self, texts: Sequence[str], role: Role, on: str | None = None, precision: str = "float32") -> Any:
-        """Vectors whose dot product is the model's similarity. Large work names a device, and gets the library."""
+        """Return vectors whose dot product is the model's similarity. With a device `on`, the library makes them."""
         if self._plain and not on:
             return self._plain.encode([self.prompts[role] + text for text in texts])
         with self._lock:
@@ -77,7 +77,7 @@ class Model:
 
 @lru_cache(maxsize=2)
 def kept(model: Ref) -> Model:
-    """A model that stays loaded in this process."""
+    """Return a model, which stays loaded in this process."""
     return Model(model.path())
 
 
@@ -91,7 +91,7 @@ def is_cosine(model: Any) -> bool:
 
 
 def encode(model: Any, texts: Sequence[str], role: Role) -> Any:
-    """Vectors whose dot product is the model's similarity."""
+    """Return vectors whose dot product is the model's similarity."""
     import torch
     from sentence_transformers.util import batch_to_device
 
@@ -118,7 +118,7 @@ def encode(model: Any, texts: Sequence[str], role: Role) -> Any:
 
 
 def _batches(block: list[int], features: Any, budget: int) -> Iterator[tuple[list[int], Any]]:
-    """Texts of like length in tokens, so many at a time as fit the budget, without the padding that none needs."""
+    """Yield batches of texts of like length, each within a budget of tokens and with no needless padding."""
     mask = features.get("attention_mask")
     if mask is None or mask.dim() != 2:  # a model that pads nothing
         yield block, features

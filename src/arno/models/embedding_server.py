@@ -12,7 +12,7 @@ class EmbeddingServer(InferenceServer):
         self.batch = settings["batch"]
 
     def vectors(self, texts: list[str]) -> Any:
-        """A batch that is rejected is halved, until the server takes it or has rejected a passage alone."""
+        """Return a vector for each text. A rejected batch is halved, until it is taken or is a single passage."""
         import numpy as np
 
         options = {"encoding_format": "float"}

@@ -18,7 +18,7 @@ def is_name(model: str) -> bool:
 
 
 def quiet() -> None:
-    """No progress bars in a log, and no report to the hub, which TRL would send as it starts."""
+    """Turn off the libraries' progress bars, and the report to the hub that TRL would send as it starts."""
     from huggingface_hub import constants
     from transformers.utils import logging
 

@@ -23,7 +23,7 @@ def digest_of(text: str) -> str:
 
 
 def path_of(hit: Hit, file_digest: str | None) -> str:
-    """The digests find the passage again in a later version, or tell that its file was withdrawn."""
+    """Return the link to a hit. Its digests find the passage in a later version, or tell that it was withdrawn."""
     fields = {"id": hit.id, "source": hit.source if hit.source != hit.id else None, "passage": hit.passage}
     fields |= {"text": digest_of(hit.text)[:_IN_LINK], "file": file_digest and file_digest[:_IN_LINK]}
     if hit.label and hit.spans:  # a passage may run over several printed pages, and the match decides which is cited

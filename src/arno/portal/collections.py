@@ -30,7 +30,7 @@ Source = Annotated[str | None, Field(description="The document's source, from th
 
 
 def readable(visit: Visit) -> Iterator[Release]:
-    """The newest version of each name."""
+    """Yield the newest version of each release that this visit's reader may read."""
     library = visit.service.library
     for name in library.names():
         with suppress(NotFound, Damaged):
@@ -169,7 +169,7 @@ def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
 
 
 def _public_name(model: str) -> str:
-    """A folder's path is not for readers."""
+    """Return a name for a model that readers may see, which a folder's path is not."""
     return (
         model.removeprefix("hf://") if model.startswith("hf://") or model.count("/") < 2 else model.rpartition("/")[2]
     )

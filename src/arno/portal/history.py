@@ -25,7 +25,7 @@ Offset = Annotated[int, Field(description="How many rows to pass over.")]
 
 
 def plain(value: Any) -> Any:
-    """Strict JSON, in which a Ref is its digest."""
+    """Return a value as strict JSON, in which a Ref is its digest."""
     if isinstance(value, Ref):
         return {"digest": value.digest}
     if isinstance(value, float):
@@ -89,7 +89,7 @@ def _has_used_restricted_data(visit: Visit, run: Run) -> bool:
 
 
 def _is_shown(visit: Visit, run: Run) -> bool:
-    """A run of restricted data is shown only to the readers of what it published."""
+    """Tell whether a reader may see a run. A restricted run is shown only to the readers of what it published."""
     library, given = visit.service.library, _parameters(visit, run)
     labels = [*visit.service.workspace.result(run).published.values(), str(given.get("name", ""))]
     named = []

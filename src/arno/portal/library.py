@@ -35,7 +35,7 @@ def is_searchable(release: Release) -> bool:
 
 class _Searcher(Searcher):
     def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
-        """The portal records each visit, in its reader's name."""
+        """Record nothing, since the portal records each visit in its reader's name."""
 
 
 class Version(Origins):

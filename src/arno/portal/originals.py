@@ -55,7 +55,7 @@ def _find(visit: Visit, name: str, path: str) -> tuple[str, File]:
 
 
 def original(visit: Visit, name: str, path: str) -> Response:
-    """Always as a download, which a browser does not run as a page of the portal."""
+    """Return a document's own file, always as a download, which a browser does not run as a page of the portal."""
     location, file = _find(visit, name, path)
     storage, kind = visit.service.workspace.storage, _TYPES.get(suffix(path), "application/octet-stream")
     headers = {

@@ -114,7 +114,7 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
             if visit.sees_runs and found.get("calls"):
                 try:
                     calls = history.query_calls(
-                        visit, run, None, [where] * bool(where), [sort] * bool(sort), ROWS, offset
+                        visit, run, None, [where] if where else [], [sort] if sort else [], ROWS, offset
                     )
                 except Refused as error:
                     trouble, visit.outcome = str(error), "refused"
@@ -144,7 +144,7 @@ def _table(calls: dict[str, Any]) -> dict[str, Any]:
 
 
 def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
-    """The year, the few other fields that divide the collection into groups, and a few such that a model gave."""
+    """Return the fields to narrow by: the year, a few others that form groups, and a few such that a model gave."""
     labelled = searcher.model_labelled()
     if "facets" not in version.notes:
         candidates = [name for name in searcher.fields() if name not in _NO_FACETS and name not in labelled][:40]
@@ -156,7 +156,7 @@ def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
             return len(values) > 1 and max(values.values()) > 1 and max(map(len, values)) < 120
 
         def is_label(name: str) -> bool:
-            """And not a score or a description."""
+            """Tell whether a field holds labels, and not scores or descriptions."""
             values = counts.get(name)
             return bool(values and all(len(value) < 60 and not re.fullmatch(r"-?\d+\.\d+", value) for value in values))
 

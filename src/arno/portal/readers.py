@@ -33,7 +33,10 @@ class Reader:
 
 
 def may_read(settings: Portal, reader: Reader, name: str, level: Level) -> bool:
-    """A release's own line in `readers` goes before the patterns. A restricted one needs a line that names groups."""
+    """Tell whether a reader may read the release with this name and sensitivity.
+
+    A release's own line in `readers` goes before the patterns. A restricted one needs a line that names groups.
+    """
     if not within(level, settings.clearance):
         return False
     if level == "restricted":
@@ -101,7 +104,7 @@ class Tokens:
         raise NotSignedIn("The portal does not know this token.")
 
     def session_key(self) -> str:
-        """Copies of the portal that have the same secrets accept each other's sessions."""
+        """Return the key that signs sessions. Copies of the portal that have the same secrets have the same key."""
         oidc = self._settings.oidc
         material = (
             f"{self.own}\0{secret_in(oidc.secret_variable, 'the secret of the portal at its provider') if oidc else ''}"

@@ -40,7 +40,7 @@ def kind_of(error: BaseException) -> tuple[int, str]:
 
 
 def words_for(error: BaseException) -> str:
-    """A failure's own words name paths and hosts, which are for the administrator's log."""
+    """Return what a reader is told of an error. A failure's own words name paths and hosts, and are left out."""
     if isinstance(error, Refused) and not isinstance(error, Damaged):
         return str(error)
     return "The portal cannot read this just now. Try again, and tell its administrator if that does not help."

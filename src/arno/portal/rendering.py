@@ -58,7 +58,7 @@ def marked(text: str, spans: Sequence[Sequence[int]], start: int = 0, end: int |
 
 
 def excerpt(text: str, spans: Sequence[Sequence[int]]) -> Markup:
-    """The part with the most matches."""
+    """Return the part of a text that has the most matches, with the matches marked."""
     best = max(
         spans, key=lambda span: sum(0 <= first - span[0] < _EXCERPT - _LEAD for first, _ in spans), default=(0, 0)
     )
@@ -68,11 +68,13 @@ def excerpt(text: str, spans: Sequence[Sequence[int]]) -> Markup:
     end = min(len(text), start + _EXCERPT)
     if end < len(text) and (space := text.rfind(" ", best[1], end)) >= 0:
         end = space
-    return "… " * bool(start) + marked(text, spans, start, end) + " …" * (end < len(text))
+    before = "… " if start else ""
+    after = " …" if end < len(text) else ""
+    return before + marked(text, spans, start, end) + after
 
 
 def context(text: str, spans: Sequence[Sequence[int]], is_before: bool) -> Markup:
-    """The end of the passage before, or the start of the one after."""
+    """Return the end of the passage before a hit, or the start of the passage after it."""
     if len(text) <= _CONTEXT:
         return marked(text, spans)
     if is_before:
@@ -90,7 +92,7 @@ def as_text(value: Any) -> str:
 
 @cache
 def messages(language: str) -> dict[str, str]:
-    """The translation of each English text."""
+    """Return the translation of each English text into a language."""
     return {} if language == "en" else tomllib.loads((files("arno.portal") / f"{language}.toml").read_text("utf-8"))
 
 
@@ -130,10 +132,10 @@ def page(request: Request, reader: Reader, template: str, status: int = 200, **v
     path = sign_in.own_path(sign_in.local_path(request))
 
     def here(add: Sequence[tuple[str, str]] = (), drop: Sequence[tuple[str, str]] = (), **changes: Any) -> str:
-        """This page's address, with other parameters."""
+        """Return this page's address, with other parameters."""
         kept = [pair for pair in given if pair[1] and pair[0] not in changes and pair not in drop]
         query = urlencode([*kept, *add, *((name, value) for name, value in changes.items() if value is not None)])
-        return state.prefix + path + f"?{query}" * bool(query)
+        return f"{state.prefix}{path}?{query}" if query else state.prefix + path
 
     settings = state.service.settings
     common = {"prefix": state.prefix, "here": here, "reader": reader, "settings": settings, "path": path}

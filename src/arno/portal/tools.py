@@ -49,14 +49,17 @@ def _parameters(tool: Tool) -> list[inspect.Parameter]:
 
 
 def _require_known(names: Iterable[str], tool: Tool) -> None:
-    """Both libraries would pass over a filter that a model has made up, and the answer would look filtered."""
+    """Refuse an argument that a tool does not take.
+
+    FastAPI and MCP would pass over a filter that a model has made up, and the answer would look filtered.
+    """
     known = [parameter.name for parameter in _parameters(tool)]
     if unknown := set(names).difference(known):
         raise Refused(f"{tool.__name__} has no parameter {min(unknown)[:50]}. It has: {', '.join(known) or 'none'}.")
 
 
 def _shaped(function: Any, tool: Tool, parameters: list[inspect.Parameter], returns: Any) -> Any:
-    """Both libraries read what a tool takes from its function's signature."""
+    """Give a function a tool's name, docstring and signature, which is where FastAPI and MCP read them."""
     function.__name__, function.__doc__ = tool.__name__, inspect.cleandoc(tool.__doc__ or "")
     function.__signature__ = inspect.Signature(parameters, return_annotation=returns)
     function.__annotations__ = {each.name: each.annotation for each in parameters} | {"return": returns}
@@ -88,7 +91,7 @@ def api(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
 
 
 def mcp(visit_of: Callable[[Any, str], Visit]) -> Any:
-    """`visit_of` is given the HTTP request, which over stdio is None."""
+    """Return the MCP server of the tools. `visit_of` is given the HTTP request, which over stdio is None."""
     from mcp.server.mcpserver import Context, MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
     from mcp.types import ToolAnnotations

@@ -77,7 +77,10 @@ class Visit:
 
     @contextmanager
     def recorded(self, tool: str) -> Iterator[None]:
-        """Those who are turned away at the door are counted, and leave no file that could fill the storage."""
+        """Admit the reader, and record the use of a tool in the audit trail when the block ends.
+
+        Those who are turned away at the door are only counted, and leave no file that could fill the storage.
+        """
         start = time.time()
         try:
             self.service.admit(self.reader, self.address)
@@ -133,7 +136,7 @@ class Visit:
             raise NotSignedIn("Sign in to see runs.")
 
     def may_read(self, release: Release) -> bool:
-        """A name that has become restricted is so in its earlier versions too."""
+        """Tell whether the reader may read a release. A name that is now restricted is so in its earlier versions."""
         level = highest([release.sensitivity, self.service.library.newest(release.name).sensitivity])
         return readers.may_read(self.service.settings, self.reader, release.name, level)
 

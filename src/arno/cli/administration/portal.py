@@ -104,7 +104,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 
 def _warm(visit: Visit) -> None:
-    """So that the first reader does not wait for the libraries and the model."""
+    """Search the first collections once, so that the first reader does not wait for the libraries and the model."""
     with suppress(Exception):  # a reader will be told
         for each in collections.list_collections(visit)["collections"][:_WARMED]:
             collections.search(visit, each["name"], "Arno")

@@ -61,7 +61,10 @@ def excerpt(hit: Hit, bold: bool) -> str:
     start = max(start, first[0] - 2 * _LEAD)
     text = " ".join(printable(hit.text[start:]).split())
     shown = textwrap.shorten(text, _WIDTH, placeholder=" …", break_on_hyphens=False)
-    shown = "… " * bool(start) + (shown if len(shown) > min(_LEAD, len(text) - 1) else f"{text[:_WIDTH]} …")
+    if len(shown) <= min(_LEAD, len(text) - 1):  # A very long word has left too little to show.
+        shown = f"{text[:_WIDTH]} …"
+    if start:
+        shown = f"… {shown}"
     if bold and hit.spans:
         found = sorted({" ".join(hit.text[start:end].split()) for start, end in hit.spans}, key=len, reverse=True)
         shown = re.sub(rf"\b({'|'.join(map(re.escape, found))})\b", "\x1b[1m\\1\x1b[0m", shown)
@@ -76,7 +79,9 @@ def _place(hit: Hit) -> str:
         if re.fullmatch(r"\d+:\d\d:\d\d", hit.label)
         else f", page {hit.label}"
     )
-    return hit.id + where + f"  ({hit.source})" * (hit.source not in hit.id)
+    if hit.source in hit.id:
+        return hit.id + where
+    return f"{hit.id}{where}  ({hit.source})"
 
 
 def print_hits(hits: list[Hit], offset: int = 0) -> None:
@@ -103,7 +108,7 @@ def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace)
         print("None of these has the query's words. They are only the nearest in meaning, and may be far from it.")
     for field, counts in hits.facets.items():
         print()
-        heading = field + " (model-labelled)" * (field_name(field) in labelled)
+        heading = f"{field} (model-labelled)" if field_name(field) in labelled else field
         output.table((heading, f"{unit}s".capitalize()), list(counts.items())[:_FACET_VALUES])
         if len(counts) > _FACET_VALUES:
             print(f"and {len(counts) - _FACET_VALUES:,} more, which --json lists")

@@ -123,7 +123,7 @@ def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException
 
 
 def _print_commands(workspace: Workspace, run: dict[str, Any]) -> None:
-    """A command returns nothing, so its row of the table stands for its result."""
+    """Print a run of `arno exec`. A command returns nothing, so its row of the table stands for its result."""
     print(f"\nRun {run['id']} of exec: {run['state']}  {output.took(run['started'], run['ended'])}")
     if rows := table.in_order(calls.rows(workspace, [run["id"]])):
         print_rows(rows)

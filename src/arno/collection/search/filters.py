@@ -42,7 +42,7 @@ def wanted_texts(field: str, value: Any) -> list[str]:
 
 
 def accepted(wanted: list[str], present: Mapping[str, Any]) -> list[str]:
-    """Those of a field's values that are wanted. One that is present is taken literally, whatever marks it has."""
+    """Return the wanted values among a field's. A value that is present is taken literally, whatever marks it has."""
     found = [text for text in wanted if text in present]
     for test in filter(None, (_test(text) for text in wanted if text not in present)):
         found += filter(test, present)

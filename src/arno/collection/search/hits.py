@@ -56,6 +56,6 @@ class Hits(list[Hit]):
 
 
 def label_at(row: Mapping[str, Any], offset: int) -> str | None:
-    """A passage may run over several printed pages."""
+    """Return the label that cites this offset of a passage, which may run over several printed pages."""
     earlier = [label for start, label in json.loads(row.get("labels") or "[]") if start <= offset]
     return (earlier[-1] or None) if earlier else str(row["page"]) if row.get("page") else None

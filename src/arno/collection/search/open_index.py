@@ -68,13 +68,13 @@ class OpenIndex:
         return {(row["source"], row["id"]): row.get("document") for row in rows}
 
     def narrowing(self, allowed: Any) -> list[str]:
-        """A condition that all these passages meet, if they are so few that a search might not reach them."""
+        """Return a condition that the allowed passages meet, if they are so few that a search might miss them."""
         if len(versions := self.versions["document"].filter(allowed).unique()) > _FEW_DOCUMENTS:
             return []
         return [f"document IN ({', '.join(map(filters.quoted, versions.to_pylist()))})" if len(versions) else "false"]
 
     def scored(self, words: Iterable[str], condition: str | None = None, count: int | None = None) -> Any:
-        """The BM25 score of each passage: 0 if it has none of the words, or is not among the `count` best."""
+        """Return each passage's BM25 score: 0 if it has none of the words, or is not among the `count` best."""
         from lancedb.query import MatchQuery
 
         if "terms" in self._names:
@@ -94,14 +94,14 @@ class OpenIndex:
         return scores
 
     def meeting(self, condition: str | None) -> Any:
-        """Whether each passage meets a condition."""
+        """Return, for each passage, whether it meets a condition."""
         mask = np.full(self.size, not condition)
         if condition:
             mask[self._places(self._scan(["passage"], condition))] = True
         return mask
 
     def nearest(self, vector: Any, count: int, condition: str | None) -> tuple[Any, Any]:
-        """The places and the similarities of the nearest passages, in order."""
+        """Return the places and the similarities of the passages that are nearest to a vector, best first."""
         # What a filter keeps may lie in any partition, so a filtered search is exact.
         query = passage_table.nearest(self.table, vector, None if condition else self._probes)
         query = query.select(["_distance"]).with_row_id(True).limit(count)
@@ -117,7 +117,7 @@ class OpenIndex:
         return [rows[each] for each in ids]
 
     def in_order(self, condition: str) -> Any:
-        """The places of the passages that meet a condition, by their files and their numbers."""
+        """Return the places of the passages that meet a condition, in the order of their files and numbers."""
         order = [("source", "ascending"), ("passage", "ascending")]
         return self._places(self._scan(["source", "passage"], condition).sort_by(order))
 
@@ -151,7 +151,7 @@ class OpenIndex:
         return name if name in _COLUMNS else filters.known_field(field, self.fields())
 
     def _stored(self, field: str) -> dict[str, list[str]]:
-        """Each of a field's values, with the ways in which the table has it."""
+        """Return each of a field's values, with the ways in which the table spells it."""
         if field not in self._values:
             found = defaultdict[str, list[str]](list)
             if field in _COLUMNS:
@@ -174,7 +174,7 @@ class OpenIndex:
         return f"{name} IN ({listed})" if name in _COLUMNS else f"array_has_any(tags, [{listed}])"
 
     def counts(self, field: str, places: Any) -> dict[str, int]:
-        """How many of these passages have each value of a field, the commonest first."""
+        """Return how many of these passages have each value of a field, the commonest first."""
         found = defaultdict[str, int](int)
         if (name := self._field(field)) in _COLUMNS:
             for each in self._rows[name].take(places).value_counts().to_pylist():

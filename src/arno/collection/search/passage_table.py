@@ -12,7 +12,7 @@ PRELOAD = ("lancedb", "pyarrow.parquet")
 
 
 def schema() -> Any:
-    """Without the vector and the terms."""
+    """Return the columns of the table, except for the vector and the terms."""
     import pyarrow as pa
 
     fields = {"id": pa.string(), "passage": pa.int64(), "page": pa.int32()}
@@ -21,7 +21,7 @@ def schema() -> Any:
 
 
 def tag(field: str, value: Any) -> str:
-    """How the index holds one value of metadata, so that any field can be filtered on."""
+    """Return one value of metadata as the index holds it, so that any field can be filtered on."""
     return json.dumps([field.strip().casefold(), as_text(value)], ensure_ascii=False)
 
 
@@ -32,6 +32,6 @@ def tags(metadata: str) -> list[str]:
 
 
 def nearest(table: Any, vector: Any, probes: int | None) -> Any:
-    """A query that is exact unless it is given the number of partitions to probe."""
+    """Return a query for the nearest passages. It is exact unless it is given a number of partitions to probe."""
     query = table.search(vector).distance_type("dot")
     return query.nprobes(probes) if probes else query.bypass_vector_index()

@@ -22,7 +22,7 @@ class Ranking:
 
 
 def fused(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
-    """A passage scores by how far it stands out, by words and by meaning. Among many that are alike, none does."""
+    """Score each passage by how far it stands out, by words and by meaning. Among many that are alike, none does."""
     scores, best = np.zeros(len(bm25)), worded[:NEAR]
     floor = bm25[best[-1]] if len(best) == NEAR else 0
     scores[best] = WORDS_SHARE * _of_unit_length(bm25[best] - floor)
@@ -66,14 +66,14 @@ class Ranker:
         return np.isin(self.index.documents, self.index.documents[found])
 
     def _kept(self, places: Any) -> Any:
-        """In the same order. Unless passages are asked for, a document keeps its first."""
+        """Return the places to show, in the same order. Unless passages are asked for, a document keeps its first."""
         places = places[~self.excluded[places]]
         if self.passages:
             return places
         return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
 
     def _bm25(self, at_least: int = 0) -> tuple[Any, Any, bool]:
-        """The scores, the places of those that have one in order, and whether those are all."""
+        """Return the BM25 scores, the places that have a score in order, and whether those places are all there are."""
         words = [*self.query.words, *self.query.in_phrases]
         needs_all = self.is_counting or self.query.prefixes or self.excluded.any()
         first = max(at_least, 4 * self.wanted)
@@ -115,7 +115,10 @@ class Ranker:
         return Ranking(places, scores, near, self.by_words().matching)
 
     def by_both(self, vector: Any) -> Ranking:
-        """Passages beyond the nearest are added only to fill the page, so that they change no earlier one."""
+        """Rank by words and by meaning.
+
+        Passages beyond the nearest are added only to fill the page, so that they change no earlier one.
+        """
         (bm25, worded, is_whole), count = self._bm25(NEAR), NEAR
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)

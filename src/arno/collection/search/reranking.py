@@ -16,7 +16,7 @@ _lock = threading.Lock()  # the library sets its tokenizer's options at each cal
 
 
 def reranked(model: bool | str, query: str, hits: list[Hit]) -> list[Hit]:
-    """The first hits get the model's score, from 0 to 1. Those after them keep their order, and score 0."""
+    """Return the hits with the first ones ranked by the model's score, from 0 to 1. The rest follow, and score 0."""
     import torch
 
     if not (first := hits[:DEPTH]):

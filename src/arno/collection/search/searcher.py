@@ -147,7 +147,7 @@ class Searcher:
             return Hits(facets={field: {} for field in fields})
         asked = query_syntax.parse(query, index.language, operators and bool(query.strip()))
         conditions, allowed = self._filter(where or {})
-        end = max(offset + k, reranking.DEPTH * bool(rerank))
+        end = max(offset + k, reranking.DEPTH) if rerank else offset + k
         ranker = Ranker(index, asked, conditions, passages, end, passages or bool(fields), allowed)
         if not mode and passages:
             mode = "keyword"
@@ -179,7 +179,7 @@ class Searcher:
         return self._labelled.get(filters.known_field(field, self.fields())) if self._labelled else None
 
     def _filter(self, where: Mapping[str, Any]) -> tuple[list[str], Any]:
-        """Conditions on the index, and whether each passage has the labels that are asked for."""
+        """Return the conditions on the index, and whether each passage has the labels that are asked for."""
         conditions, allowed = list(self._conditions), True
         for field, value in where.items():
             if labels := self._labels_of(field):
@@ -287,7 +287,7 @@ class Searcher:
         return self._model.encode([query], "query")[0]
 
     def _intact(self, part: Ref) -> Any:
-        """On a mount the files are used in place, where nothing else would notice a change."""
+        """Check a part's files and return their path. On a mount they are used in place, and may have changed."""
         folder = self._store.path(part)  # says what is missing
         if not self._store.is_intact(part):
             raise Damaged(f"{self._store.uri(part)} is not as it was published. See: arno verify")
@@ -322,7 +322,7 @@ _opening, _loading = threading.Lock(), threading.Lock()
 
 
 def _kept(release: Release) -> Searcher:
-    """One of the last few that were used."""
+    """Return a searcher of a release. Those of the last few releases that were used stay open."""
     key = release.label, release.created, *release.parts.items()
     with _opening:
         _recent[key] = searcher = _recent.pop(key, None) or Searcher(release)

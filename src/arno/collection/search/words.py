@@ -20,7 +20,7 @@ _PLAIN = dict.fromkeys(range(0x300, 0x370)) | str.maketrans({"æ": "ae", "œ": "
 
 
 def folded(word: str) -> str:
-    """Without case and accents."""
+    """Return a word without case and accents."""
     return unicodedata.normalize("NFKD", word).casefold().translate(_PLAIN)
 
 
@@ -38,7 +38,7 @@ def distinct(text: str) -> set[str]:
 
 
 def located(text: str) -> Iterator[tuple[str, Span]]:
-    """A word that is broken at the end of a line counts whole, and as its halves."""
+    """Yield each word with its span. A word that is broken at the end of a line counts whole, and as its halves."""
     yield from ((match[0], match.span()) for match in _WORD.finditer(text))
     if "\n" in text:
         yield from ((match[1] + match[2], match.span()) for match in _BROKEN.finditer(text))
@@ -53,7 +53,7 @@ def _spellings() -> dict[str, str]:
 
 
 def pattern(words: Iterable[str], is_prefix: bool = False) -> str:
-    """A regular expression for these words in a row, in any case and with any accents. LanceDB reads it too."""
+    """Return a regular expression for these words in a row, in any case and with any accents, fit for LanceDB."""
 
     def spelt(word: str) -> str:
         letters = (letter for letter in unicodedata.normalize("NFC", word) if folded(letter))
@@ -79,7 +79,7 @@ class Language:
         self.terms_of = lru_cache(maxsize=200_000)(self._terms_of)
 
     def _terms_of(self, word: str) -> str:
-        """One term, or two with a space between: a stemmer needs the accents, which people often do not type."""
+        """Return one term, or two with a space between: a stemmer needs the accents, which people often do not type."""
         if not self._stemmer:
             return folded(word)
         with self._lock:  # a stemmer has state
@@ -87,11 +87,11 @@ class Language:
         return " ".join(dict.fromkeys(map(folded, stems)))
 
     def terms(self, text: str) -> str:
-        """As the index holds them. Stop words stay, so that a query of nothing else can be answered."""
+        """Return the terms of a text as the index holds them. Stop words stay, so that a query of only those works."""
         return " ".join(map(self.terms_of, _with_broken_ones(text)))
 
     def telling(self, query: str) -> list[str]:
-        """A query's words without its stop words and elisions, as in l'acqua and Arno's."""
+        """Return a query's words without its stop words and its elisions, as in l'acqua and Arno's."""
 
         def tells(word: str, start: int, end: int) -> bool:
             is_elided = len(word) == 1 and (

@@ -9,7 +9,7 @@ from typing import Any
 
 import arno
 from arno import ArnoError, Ref, Refused
-from arno.documents import Reading, mended_readers
+from arno.documents import Reading, file_formats
 from arno.errors import some
 from arno.patterns import Choice
 from arno.tasks.shared.parameters import Parameters
@@ -44,9 +44,17 @@ class Settings(Parameters):
 
     @property
     def reading(self) -> Reading:
-        limits = float(self.max_megabytes), float(self.max_seconds)
-        reading = Reading(self.id_column, self.text_columns or (), self.ocr_language, *limits, mended_readers())
-        return replace(reading, force_ocr=self.force_ocr, speech_model=self.speech_model)
+        return Reading(
+            id_column=self.id_column,
+            text_columns=self.text_columns or (),
+            ocr_language=self.ocr_language,
+            max_megabytes=float(self.max_megabytes),
+            max_seconds=float(self.max_seconds),
+            readers=file_formats.reader_versions(),
+            force_ocr=self.force_ocr,
+            speech_model=self.speech_model,
+            added_suffixes=file_formats.added_suffixes(),
+        )
 
     @property
     def choice(self) -> Choice:
@@ -55,7 +63,7 @@ class Settings(Parameters):
         return Choice(self.include or (), left_out, int(self.max_megabytes * 1e6))
 
     def to_json(self) -> dict[str, Any]:
-        """One spelling for each, so that only a real change makes a release."""
+        """Return the settings with one spelling for each value, so that only a real change makes a release."""
         lists = {name: list(getattr(self, name) or ()) or None for name in ("include", "exclude", "text_columns")}
         return (
             asdict(self) | lists | {"max_megabytes": float(self.max_megabytes), "max_seconds": float(self.max_seconds)}
@@ -63,7 +71,7 @@ class Settings(Parameters):
 
 
 def _sheet_within(source: str | None, sheet: str | None) -> list[str]:
-    """A pattern for it, if it lies in the source."""
+    """Return a list with the pattern of the catalogue sheet, or an empty one unless the sheet lies in the source."""
     if not (source and sheet and _resolved(sheet).startswith(folder := f"{_resolved(source)}/")):
         return []
     return ["/" + glob.escape(_resolved(sheet).removeprefix(folder))]
@@ -126,7 +134,7 @@ def newly_taken(paths: list[str], now: Settings, last: Settings | None) -> Itera
 
 
 def require_patterns_within(paths: list[str], now: Settings) -> None:
-    """One that starts with the source's own folder excludes nothing, though its author believes so."""
+    """Refuse a pattern that starts with the source's own folder, and so does not exclude what its author meant."""
     folder = str(now.source).rstrip("/").rpartition("/")[2]
     for pattern in now.exclude or ():
         _, found, rest = f"/{pattern}".rpartition(f"/{folder}/")

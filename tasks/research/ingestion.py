@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from arno import ArnoError, Context, Ref, Refused, step
-from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, mended_readers
+from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, file_formats
 from arno.documents.beside import candidates
 from arno.documents.scans import image_files
 from arno.documents.values import RECORD_SUFFIXES
@@ -23,11 +23,11 @@ from arno.tasks.shared.reading import CLUTTER, metadata_text, transcription_used
 
 _QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
 _UNLIMITED = Reading(max_megabytes=10**9, max_seconds=10**9)
-_VERSION = " ".join(["2", *(f"{name} {version}" for name, version in mended_readers().items())])
+_VERSION = " ".join(["2", *(f"{name} {version}" for name, version in file_formats.reader_versions().items())])
 
 
 def shard_rows(number: int) -> int:
-    """The first shards are small, so that even a small corpus spreads over an allocation and resumes finely."""
+    """Return the size of a shard. The first are small, so that even a small corpus spreads over an allocation."""
     return 128 if number < 64 else 4096
 
 
@@ -104,8 +104,11 @@ def ingest(
 def tools_for_ingest(source: Ref, model: Ref, ocr_language: str = "eng") -> Ref | None:
     """Find out, for the argument `tools` of `ingest`, whether its target lacks a tool that the source is read with.
 
-    This runs a short step each time, unless no file of the source is read with Tesseract or PyAV.
+    This runs a short step each time, unless no file of the source is read with Tesseract or PyAV. If a plug-in has
+    added a reader, another short step makes sure that the target has that reader too.
     """
+    if file_formats.added_suffixes():
+        reading_tools.require_plug_ins_on_target("ingest", sizing.for_ingest(model), source)
     if not reading_tools.used_for(file.path for file in source.files()):
         return None
     return reading_tools.ask_target("ingest", sizing.for_ingest(model), source, ocr_language)
@@ -134,7 +137,7 @@ def _beir(root: Path, stem: str) -> Path | None:
 def _documents(
     root: Path, reading: Reading, scratch: Path, skipped: dict[str, Unreadable]
 ) -> Iterator[tuple[str, Document]]:
-    """Each document, after the name of its file."""
+    """Yield the name of each document's file, and the document."""
     if root.is_dir() and (corpus := _beir(root, "corpus")) and (_beir(root, "queries") or (root / "qrels").is_dir()):
         unlimited = replace(_UNLIMITED, id_column=reading.id_column, text_columns=reading.text_columns)
         yield from _records(corpus, unlimited, scratch)
@@ -167,7 +170,7 @@ def _files(root: Path) -> dict[str, Path]:
 
 
 def _records(file: Path, reading: Reading, scratch: Path) -> Iterator[tuple[str, Document]]:
-    """A file of a BEIR folder, without which there is no run."""
+    """Yield the records in a file of a BEIR folder. Such a file is never set aside, since the run needs it."""
     with Reader(reading, scratch) as reader:
         try:
             documents = reader.read(file, file.suffix)

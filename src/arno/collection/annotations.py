@@ -9,23 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arno.collection.search import filters
-from arno.ref import Ref
 
 if TYPE_CHECKING:
     from arno.collection.search.open_index import OpenIndex
 
-PREFIX = "labels."  # of a part's name
 ANSWERS = "answers.parquet"
 
 
-def among(parts: Mapping[str, Ref]) -> dict[str, Ref]:
-    """Each annotation of a collection, by its name."""
-    found = {part.removeprefix(PREFIX): ref for part, ref in sorted(parts.items()) if part.startswith(PREFIX)}
-    return found if "collection" in parts else {}
-
-
 def free_name(field: str, annotation: str, taken: Collection[str]) -> str:
-    """A model's labels are never mixed with a field that the collection has from elsewhere."""
+    """Return the name that an annotation's field is searched by, which is never that of a field from elsewhere."""
     return filters.field_name(f"{annotation}.{field}") if field in taken else field
 
 
@@ -74,7 +66,7 @@ class Annotation:
         return self._values[field]
 
     def meeting(self, field: str, value: Any) -> Any:
-        """Whether each passage has one of the values."""
+        """Return, for each passage, whether this field has one of the wanted values."""
         import numpy as np
 
         known = self._answers_with(field)

@@ -30,7 +30,7 @@ Source = Annotated[str | None, Field(description="The document's source, from th
 
 
 def readable(visit: Visit) -> Iterator[Release]:
-    """The newest version of each name."""
+    """Yield the newest version of each release that this visit's reader may read."""
     library = visit.service.library
     for name in library.names():
         with suppress(NotFound, Damaged):
@@ -147,13 +147,14 @@ def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
     release, settings, kind = version.release, version.facts.get("settings", {}), suffix(hit.source)
     file, reading = version.files.get(hit.source), settings.get("reading", {})
     reader = next((name for name, suffixes in FORMATS.items() if kind in suffixes), None)
+    reader = reader or reading.get("added_suffixes", {}).get(kind)
     how = {"format": reader, "reader_version": reading.get("readers", {}).get(reader, 1) if reading else None}
     how |= {name: hit.metadata[name] for name in (TRANSCRIPTION, DOUBTFUL, UNREAD) if name in hit.metadata}
     if kind in SCAN_SUFFIXES and TRANSCRIPTION not in how:
         how["ocr_language"] = reading.get("ocr_language")
     if kind in RECORDING_SUFFIXES and TRANSCRIPTION not in how:
         how["speech_model"] = _public_name(reading.get("speech_model") or "Whisper")
-    model = release.parts["model"]
+    model = version.searchable.model
     origin = version.store.manifest(model).copy_of
     return {
         "file": file and {"path": file.path, "size": file.size, "sha256": file.sha256},
@@ -168,7 +169,7 @@ def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
 
 
 def _public_name(model: str) -> str:
-    """A folder's path is not for readers."""
+    """Return a name for a model that readers may see, which a folder's path is not."""
     return (
         model.removeprefix("hf://") if model.startswith("hf://") or model.count("/") < 2 else model.rpartition("/")[2]
     )

@@ -43,7 +43,9 @@ def inference(lab, tiny_model, monkeypatch):
 
 def test_an_inference_server_gives_the_same_index(lab, index, inference, tiny_model, monkeypatch):
     lab.write("docs/a.txt", " ".join(map(sentence, range(7))))
-    assert "cleared for internal data" in index("--server", "campus", "--sensitivity", "restricted", expect=2).err
+    lab.write("notes/a.txt", "a clinical note")
+    refusal = index("--source", "notes", "--server", "campus", "--sensitivity", "restricted", expect=2)
+    assert "cleared for internal data" in refusal.err
     assert inference.sizes == []
     inference.faults = [429, 503]
     index("--server", "campus")

@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from arno import Refused, backends
+from arno.backends.ray.settings import RayTarget
 from arno.models.embedding_server import EmbeddingServer
-from arno.site.site_file import Inference, Target
+from arno.site.site_file import Inference
 from arno.system import tls
 
 
@@ -78,7 +79,7 @@ def test_the_systems_authorities_are_trusted_for_a_server_and_for_ray(tmp_path, 
     subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1", "-out", files[0], "-keyout", files[1]], check=True)
     request.addfinalizer(tls.authorities.cache_clear)
     with serving(lambda body: 200, files) as (url, _):
-        pool = Target(kind="ray", address=url, cpus=1, memory="1GB")
+        pool = RayTarget(kind="ray", address=url, cpus=1, memory="1GB")
         with pytest.raises(Refused, match="certificate that is not trusted"):
             vectors(url, ["a"])
         assert "CERTIFICATE_VERIFY_FAILED" in backends.connect("pool", pool).load().down

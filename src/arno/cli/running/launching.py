@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from arno.backends.local import fork_server
+from arno.backends.local.backend import fork_server
 from arno.catalog import calls, table
 from arno.cli.common_flags import add_overrides
 from arno.cli.history.table import print_rows

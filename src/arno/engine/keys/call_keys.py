@@ -6,6 +6,7 @@ from contextlib import suppress
 from arno.catalog.claims import Generation
 from arno.encoding import Json, decode, fingerprint, identity
 from arno.engine.keys.definitions import Definition, Definitions
+from arno.engine.keys.locations import identity_of_argument
 from arno.engine.step import Step
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged
@@ -30,7 +31,7 @@ class Keys:
         self, step: Step, definition: Definition, level: Level, given: dict[str, Json], variables: Mapping[str, str]
     ) -> list[str]:
         """Return the key of a call with its present code, and then its keys with the earlier edits of that code."""
-        inputs = {name: identity(value) for name, value in given.items()}
+        inputs = {name: identity_of_argument(value) for name, value in given.items()}
         extras: list[Json] = []
         if forms := self._forms(definition.function, given):
             extras.append(forms)

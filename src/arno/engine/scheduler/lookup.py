@@ -8,12 +8,12 @@ from functools import cache, partial
 from arno.catalog import facts
 from arno.catalog.claims import Claim, Generation
 from arno.catalog.database import batches
-from arno.encoding import identity
 from arno.engine.futures import resolve
 from arno.engine.keys import arguments
 from arno.engine.keys.call_keys import Keys
 from arno.engine.keys.freshness import ASKING, Freshness
 from arno.engine.keys.inquiries import Inquiries
+from arno.engine.keys.locations import identity_of_argument
 from arno.engine.keys.replicates import Replicates
 from arno.engine.keys.reuse import NOT_YET, Reuse
 from arno.engine.readable import withheld_from
@@ -113,7 +113,7 @@ class Lookup:
             return replay.require_inputs(self.workspace, work.name, work.position, work.inputs)
         work.amend_row(key=kept.key, occurrence=kept.occurrence)  # a later Arno may key it otherwise
         record = self.workspace.record(kept.output, trusted=True)
-        if identity(record.spec.arguments) != identity(work.arguments):
+        if identity_of_argument(record.spec.arguments) != identity_of_argument(work.arguments):
             raise Refused(f"{kept.name} would get other arguments, so the rerun cannot start after it.")
         self._reuse(work, record)
 

@@ -9,6 +9,7 @@ import textwrap
 import pytest
 
 from arno import Refused, Site
+from arno.site import kinds
 from support.lab import REPOSITORY
 
 TOY = 'targets.sandbox = {{kind = "toy", cpus = 2, memory = "4GB", {keys}}}'
@@ -64,6 +65,12 @@ def test_an_unknown_kind_is_refused_with_the_choices(lab):
     lab.overlay('targets.t = {kind = "slrm", cpus = 1, memory = "1GB", partition = "gpu"}')
     with pytest.raises(Refused, match=r"targets\.t\.kind: give one of .*slurm.* provides 'slrm'$"):
         Site.load()
+
+
+def test_the_built_in_kinds_are_the_same_where_arno_has_no_metadata(monkeypatch):
+    registered = kinds.built_in()
+    monkeypatch.setattr(kinds.metadata, "distributions", lambda name: [])
+    assert kinds.built_in.__wrapped__() == registered
 
 
 def test_a_key_of_another_built_in_kind_is_passed_over(lab):

@@ -8,6 +8,13 @@ from typing import Literal
 from arno.errors import Refused
 
 ENTRY_POINTS = "arno.backends"
+# A worker may have Arno's files without their metadata, as from a mount. These repeat the entries in pyproject.toml.
+_WITHOUT_METADATA = {
+    "process": "arno.backends.local:KIND",
+    "ray": "arno.backends.ray:KIND",
+    "slurm": "arno.backends.slurm:KIND",
+    "kubernetes": "arno.backends.kubernetes:KIND",
+}
 Tier = Literal["desk", "pool", "batch"]
 
 
@@ -42,7 +49,10 @@ class Kind:
 @cache
 def built_in() -> dict[str, metadata.EntryPoint]:
     """Return Arno's own entry points. Reading only these is much quicker than reading those of every package."""
-    return {entry.name: entry for entry in metadata.distribution("arno").entry_points.select(group=ENTRY_POINTS)}
+    for distribution in metadata.distributions(name="arno"):
+        if entries := distribution.entry_points.select(group=ENTRY_POINTS):
+            return {entry.name: entry for entry in entries}
+    return {name: metadata.EntryPoint(name, value, ENTRY_POINTS) for name, value in _WITHOUT_METADATA.items()}
 
 
 def installed() -> dict[str, metadata.EntryPoint]:
@@ -56,8 +66,6 @@ def find(name: str) -> Kind:
     """Return the kind with this name, importing only the module that describes it."""
     entry = built_in().get(name) or installed().get(name)
     if not entry:
-        if not built_in():
-            raise Refused("Arno's own backends are not registered; install Arno again")
         raise Refused(f"give one of {', '.join(installed())}, or install the package that provides {name!r}")
     try:
         kind = entry.load()

@@ -14,7 +14,7 @@ from arno.models import embedding_models
 from arno.models.hub import download
 from arno.tasks.collection.planning import DEFAULT_MODEL
 from arno.tasks.research import evaluation, judgments
-from arno.tasks.research.queries import Query
+from arno.tasks.research.queries import JudgedQuery
 from benchmarks import scifact
 
 REPEATS, ABSTRACTS = 1, 1000
@@ -64,7 +64,7 @@ def run(folder: Path, repeats: int) -> None:
                 @ embedding_models.encode(model, passages, "document").T
             )
             asked = [
-                Query(str(number), text, dict.fromkeys(map(str, right), 1))
+                JudgedQuery(str(number), text, dict.fromkeys(map(str, right), 1))
                 for number, (text, right) in enumerate(queries.items())
             ]
             rankings = [{str(place): float(row[place]) for place in np.argsort(-row)[:10]} for row in scores]

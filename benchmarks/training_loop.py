@@ -31,7 +31,7 @@ def run(folder: Path, repeats: int) -> None:
 
     def own() -> None:
         ctx = Mock(gpus=0, checkpoint_due=False, scratch=folder, out=folder / "out")
-        training.train(ctx, training.Plan(str(base), "", 1, False, 6e-5, BATCH, 0), examples)
+        training.train(ctx, training.TrainingPlan(str(base), "", 1, False, 6e-5, BATCH, 0), examples)
 
     def library() -> None:
         model = embedding_models.load(base)

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from arno import labels
-from arno.catalog import facts, schema
+from arno.catalog import call_facts, schema
 from arno.catalog.archive import Archive
 from arno.catalog.database import BATCH, batches
 from arno.catalog.index import attempts_of_run, parsed, select
@@ -108,13 +108,13 @@ def _completed(archive: Archive, run: str) -> dict[tuple[str, int], Row]:
         return found
     withdrawals = _withdrawals(archive)
     pairs = list(zip(lacking, attempts_by_call(archive, run, lacking), strict=True))
-    read = archive.storage.each(lambda pair: facts.read(archive, *pair), pairs)
+    read = archive.storage.each(lambda pair: call_facts.read(archive, *pair), pairs)
     for call, known in zip(lacking, read, strict=True):
-        found[call.key, call.occurrence] = facts.row(call, call.title, known)
+        found[call.key, call.occurrence] = call_facts.row(call, call.title, known)
     if not all(call.title for call in lacking):
         _label(index.calls(run), found)
     texts = [
-        facts.stored(call, known, found[call.key, call.occurrence]["label"])
+        call_facts.stored(call, known, found[call.key, call.occurrence]["label"])
         for call, known in zip(lacking, read, strict=True)
     ]
     # A call whose arguments could not be read is not stored: another user may read them, or a mount show them later.

@@ -11,13 +11,13 @@ from arno.catalog.retention import Retention, Wishes, attempts_of_project
 from arno.errors import ArnoError, Damaged, Refused, is_disk_full
 from arno.namespace import layout, tombstones
 from arno.namespace.audit import Event
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.tombstones import Tombstone
 from arno.values import counted, show_size
 
 
-class Mark(Document):
+class DeletionMark(StoredDocument):
     """A note of when some files were first found to be garbage. Their grace period starts then."""
 
     type_name = "mark"
@@ -99,7 +99,7 @@ class Collector:
 
     def _marked_at(self, address: str) -> float | None:
         try:
-            mark = Mark.find(self.storage, AttemptFolder(address).mark)
+            mark = DeletionMark.find(self.storage, AttemptFolder(address).mark)
         except Damaged:  # Its grace period starts again.
             return None
         return mark.time if mark else None
@@ -168,7 +168,7 @@ class Collector:
         """Mark all the unmarked garbage. If the disk is too full for a mark, delete the largest garbage at once."""
         while unmarked := [each for each in self._left() if each.marked is None]:
             for each in unmarked:
-                mark = Mark(time=time.time())
+                mark = DeletionMark(time=time.time())
                 if not _if_room(mark.save, self.storage, AttemptFolder(each.address).mark):
                     self._make_room()
                     self._announce()

@@ -15,14 +15,14 @@ from pydantic_core import from_json
 from arno.catalog import roles, schema, stored_runs
 from arno.catalog.database import Database, NotAMember, batches, put
 from arno.errors import Refused, some
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.history import Attempt, Call, Release, Run
 from arno.site.site_file import Site
 from arno.system import host
 
-D = TypeVar("D", bound=Document)
+D = TypeVar("D", bound=StoredDocument)
 SILENT_SECONDS = 120
-_TABLES: dict[type[Document], sa.Table] = {
+_TABLES: dict[type[StoredDocument], sa.Table] = {
     Run: schema.runs,
     Call: schema.calls,
     Attempt: schema.attempts,
@@ -30,7 +30,7 @@ _TABLES: dict[type[Document], sa.Table] = {
 }
 
 
-def store(connection: sa.Connection, *documents: Document, facts: Sequence[str | None] = (), **more: Any) -> None:
+def store(connection: sa.Connection, *documents: StoredDocument, facts: Sequence[str | None] = (), **more: Any) -> None:
     """Insert or update documents, which are all of one kind. For calls, `facts` holds the facts of each.
 
     The row of a restricted release leaves out the release's scores and the paths of its parts.
@@ -125,7 +125,7 @@ class Index:
         for some_calls, known in zip_longest(batches(calls), batches(facts), fillvalue=()):
             self.write((call.key for call in some_calls), lambda c: store(c, *some_calls, facts=known))  # noqa: B023
 
-    def documents(self, kind: type[Document], *where: Any) -> list[dict[str, Any]]:
+    def documents(self, kind: type[StoredDocument], *where: Any) -> list[dict[str, Any]]:
         """Return the matching documents as plain JSON, which for thousands is several times quicker than `select`."""
         query = sa.select(sa.cast(_TABLES[kind].c.document, sa.Text)).where(*where)
         return parsed(self.read(lambda c: c.scalars(query).all()))

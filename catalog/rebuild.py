@@ -16,7 +16,7 @@ from arno.encoding import refs_in
 from arno.errors import Damaged, Refused
 from arno.namespace import layout
 from arno.namespace.approvals import Declassification
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.history import Attempt, Call, Calls, Record, Release, Run
 from arno.namespace.jobs import JobSpec
 from arno.namespace.signing import peek
@@ -26,7 +26,7 @@ from arno.ref import Ref
 _BATCH = 500
 
 
-def _kind(address: str) -> type[Document] | None:
+def _kind(address: str) -> type[StoredDocument] | None:
     """Return the kind of document that lies at an address, or None if a rebuild has no use for the file.
 
     A document is known by its place, so an artifact's own file is never taken for one.
@@ -60,7 +60,17 @@ def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
     live = [run.id for run in index.runs(None, schema.runs.c.state == "running") if index.is_alive(run.id)]
     if live:
         raise Refused(f"Run {live[0]} is under way. Wait for it, or cancel it, before the catalog is rebuilt.")
-    order: list[type[Document]] = [Run, Call, Calls, JobSpec, Attempt, Record, Tombstone, Declassification, Release]
+    order: list[type[StoredDocument]] = [
+        Run,
+        Call,
+        Calls,
+        JobSpec,
+        Attempt,
+        Record,
+        Tombstone,
+        Declassification,
+        Release,
+    ]
     listed = (
         (kind, address)
         for top in ("runs", "jobs", "steps", "sources", "releases")
@@ -108,7 +118,7 @@ def _documents_under(archive: Archive, top: str) -> list[str]:
     return [f"{root}/{top}/{name}" for root, names in archive.storage.open_zones(listed).items() for name in names]
 
 
-def _read(archive: Archive, address: str, kind: type[Document], damaged: list[str]) -> Any:
+def _read(archive: Archive, address: str, kind: type[StoredDocument], damaged: list[str]) -> Any:
     """Return the document at an address. A record comes in a pair with the Refs that its artifact's value holds.
 
     If those Refs cannot be read and the artifact has no tombstone, the reason is added to `damaged`.

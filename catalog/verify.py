@@ -14,7 +14,7 @@ from arno.encoding import canonical, refs_in
 from arno.errors import ArnoError, Damaged
 from arno.namespace import approvals, audit, audit_chains, layout, releases, sources, tombstones, withdrawals
 from arno.namespace.approvals import Declassification, NotApproved, Petition
-from arno.namespace.documents import Document, read_bytes
+from arno.namespace.documents import StoredDocument, read_bytes
 from arno.namespace.history import Attempt, Call, Release, Result, Run
 from arno.namespace.jobs import Snapshot
 from arno.namespace.layout import AttemptFolder, Folder
@@ -32,7 +32,7 @@ State = Literal[
 _REPEAT = "Run that arno withdraw again."
 
 
-class Finding(Value):
+class CheckResult(Value):
     what: str
     uri: str
     state: State
@@ -49,12 +49,12 @@ class Verification:
         self.archive = archive
         self.storage = archive.storage
         self.keyring = archive.keyring
-        self.findings: list[Finding] = []
+        self.findings: list[CheckResult] = []
         self.queue: list[Ref] = []
         self.snapshots: set[str] = set()
         self.manifests: set[tuple[str, str]] = set()
 
-    def of(self, subject: Subject) -> list[Finding]:
+    def of(self, subject: Subject) -> list[CheckResult]:
         """Check a subject and all that it was made from, and return the findings."""
         self.queue += subject.refs
         if subject.run:
@@ -78,7 +78,7 @@ class Verification:
             self._trail_between(subject.release.created, subject.release.created)
         return self.findings
 
-    def of_trail(self, since: float) -> list[Finding]:
+    def of_trail(self, since: float) -> list[CheckResult]:
         """Check the audit trail since a given time, and return the findings.
 
         A reader's key is often not among the site's. Such a chain is whole all the same, and is reported as `unknown`.
@@ -101,7 +101,7 @@ class Verification:
         with suppress(PermissionError):  # This user may be allowed to read only releases.
             self._note_faults(audit_chains.read(self.archive.trail, start, end, "work").faults)
 
-    def _note_faults(self, faults: list[audit_chains.Fault]) -> None:
+    def _note_faults(self, faults: list[audit_chains.ChainFault]) -> None:
         for fault in faults:
             self._note("audit trail", fault.address, fault.state, fault.detail)
 
@@ -126,7 +126,7 @@ class Verification:
                 self._note("withdrawal", address, "unfinished", detail)
 
     def _note(self, what: str, address: str, state: State, detail: str = "") -> None:
-        self.findings.append(Finding(what=what, uri=self.storage.uri(address), state=state, detail=detail))
+        self.findings.append(CheckResult(what=what, uri=self.storage.uri(address), state=state, detail=detail))
 
     @contextmanager
     def _checking(self, what: str, address: str) -> Iterator[None]:
@@ -280,7 +280,7 @@ class Verification:
                 if not self.keyring.load(self.storage, maker, Run).withdrawals:
                     self._note("artifact", ref.address, "unfinished", f"It was made from withdrawn data. {_REPEAT}")
 
-    def _same(self, address: str, signed: Document) -> None:
+    def _same(self, address: str, signed: StoredDocument) -> None:
         """Raise `Damaged` unless the document at an address agrees with the copy in a signed record.
 
         The stored one may lack fields that a later version of Arno filled in with their defaults when it signed.

@@ -45,7 +45,7 @@ def annotate(
     reset: fields.Reset = None,
 ) -> dict[str, Any]:
     """Label each document, passage, page or row with a model, and publish the table."""
-    plan = annotation.plan(annotation.Request.changes_among(locals(), reset))
+    plan = annotation.plan(annotation.AnnotationRequest.changes_among(locals(), reset))
     if plan.previous and plan.is_current and not (sample or retry_failed):
         return annotation.conclude(plan, plan.previous, None)
 

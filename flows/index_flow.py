@@ -8,8 +8,8 @@ import arno
 from arno.flows import fields
 from arno.flows.fields import Optional, remembered
 from arno.tasks import annotation
-from arno.tasks.collection import outcome, planning, publishing, stages
-from arno.tasks.collection.settings import Settings
+from arno.tasks.collection import index_publishing, outcome, planning, stages
+from arno.tasks.collection.settings import IndexSettings
 from arno.tasks.shared import speech
 from arno.values import NAME_RULE
 
@@ -55,7 +55,7 @@ def index(
     reset: fields.Reset = None,
 ) -> dict[str, Any]:
     """Bring a collection's search index up to date. A setting that is not given stays as it was in the last run."""
-    changes = Settings.changes_among(locals(), reset)
+    changes = IndexSettings.changes_among(locals(), reset)
     plan = planning.plan(name, changes, model, confirm_removals, retry_skipped)
 
     while True:
@@ -67,7 +67,7 @@ def index(
             passages = stages.cut(plan, texts)
             vectors = stages.embed(plan, passages)
             built, embedded = stages.update(plan, texts, passages, vectors, descriptions), vectors.computed
-        if published := publishing.publish(str(name), plan, built):
+        if published := index_publishing.publish(str(name), plan, built):
             break
         plan = planning.plan_again(str(name), plan, changes, model)  # another run has published meanwhile
 

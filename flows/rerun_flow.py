@@ -6,8 +6,8 @@ from pydantic import Field
 
 from arno import ArnoError
 from arno.catalog.verdicts import TOLERANCE
-from arno.engine.prefect.flow import current_page, unrecorded
-from arno.engine.reruns.judging import Conclusion, Judgement
+from arno.engine.prefect.prefect_flow import current_page, unrecorded
+from arno.engine.reruns.judging import Judgement, RerunConclusion
 from arno.engine.reruns.rerun import Rerun
 from arno.engine.runs.summary import Summary, bounded
 from arno.engine.workspace import Workspace
@@ -27,7 +27,7 @@ def rerun(
     """Run the recorded code on the recorded inputs, and compare. It fails unless the result holds."""
     again, page = Rerun(Workspace(), run, from_step, ignore or ()), current_page.get()
     earlier, options = again.earlier, again.options
-    options.served, options.name = True, page.chosen_name
+    options.asker.served, options.asker.name = True, page.chosen_name
     again.replay.from_form = True
     again.run(lambda flow, parameters: flow(**parameters))
 
@@ -47,7 +47,7 @@ def rerun(
         raise ArnoError(finding)
 
 
-def _conclusion_for_prefect(again: Rerun, tolerance: float) -> Conclusion:
+def _conclusion_for_prefect(again: Rerun, tolerance: float) -> RerunConclusion:
     """A divergence quotes values, and an error may name files. Neither may reach Prefect from a restricted run."""
     repeated = again.workspace.index.run(str(again.options.run_id))
     if "restricted" not in (again.earlier.sensitivity, repeated.sensitivity):

@@ -91,7 +91,7 @@ def tune(ctx: Context, model: Ref, steps: int, stop: bool) -> dict[str, Any]:
 
     ctx.log_metrics = note  # type: ignore[method-assign, assignment]
     start = time.perf_counter()
-    training.train(ctx, training.Plan(str(ctx.path(model)), str(restored or ""), 1, False, 1e-4, 16, 0), pairs)
+    training.train(ctx, training.TrainingPlan(str(ctx.path(model)), str(restored or ""), 1, False, 1e-4, 16, 0), pairs)
     return {"losses": losses, "speed": len(losses) / (time.perf_counter() - start)}
 
 

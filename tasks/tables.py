@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from arno import Context, Ref
-from arno.tasks.research.queries import Query
+from arno.tasks.research.queries import JudgedQuery
 
 
 def shard_name(number: int) -> str:
@@ -45,7 +45,7 @@ def matrix(table: Any) -> Any:
     return table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
 
 
-def write_queries(file: Path, queries: list[Query]) -> None:
+def write_queries(file: Path, queries: list[JudgedQuery]) -> None:
     """Write queries as a table with a row for each query and each document that is judged for that query."""
     import pyarrow as pa
 
@@ -59,10 +59,10 @@ def write_queries(file: Path, queries: list[Query]) -> None:
     write(file, pa.Table.from_pylist(rows, schema))
 
 
-def read_queries(ctx: Context, corpus: Ref, split: str) -> list[Query]:
+def read_queries(ctx: Context, corpus: Ref, split: str) -> list[JudgedQuery]:
     """Return the queries of one split of a corpus, as `write_queries` wrote them."""
     found: dict[tuple[str, str, bool], dict[str, int]] = {}
     for row in read(ctx, corpus / "queries" / f"{split}.parquet").to_pylist():
         scores = found.setdefault((row["query_id"], row["query"], row["synthetic"]), {})
         scores[row["id"]] = row["score"]
-    return [Query(query_id, text, relevant, synthetic) for (query_id, text, synthetic), relevant in found.items()]
+    return [JudgedQuery(query_id, text, relevant, synthetic) for (query_id, text, synthetic), relevant in found.items()]

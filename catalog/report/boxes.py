@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph, Node
-from arno.catalog.report.timing import Step
+from arno.catalog.report.timing import ReportedCall
 from arno.errors import ArnoError
 from arno.namespace import layout, tombstones
 from arno.namespace.approvals import Declassification
@@ -21,7 +21,7 @@ MAX_INPUTS = 8
 MAX_ALIKE = 4
 
 
-def graph(archive: Archive, steps: Sequence[Step], releases: Sequence[Release], level: Level) -> Graph:
+def graph(archive: Archive, steps: Sequence[ReportedCall], releases: Sequence[Release], level: Level) -> Graph:
     """Return the graph to draw on a report. An input that is more sensitive than `level` is drawn without its name."""
     boxes = _boxes(steps)
     box_of = {step.call.output.address: box for box, group in boxes.items() for step in group if step.call.output}
@@ -50,10 +50,10 @@ def graph(archive: Archive, steps: Sequence[Step], releases: Sequence[Release], 
     return Graph(subject="report", direction="up", roots=(), nodes=_ordered(nodes))
 
 
-def _boxes(steps: Sequence[Step]) -> dict[str, list[Step]]:
+def _boxes(steps: Sequence[ReportedCall]) -> dict[str, list[ReportedCall]]:
     """Return the steps of each box. Many steps of one name share a box, and of too many boxes the middle ones merge."""
     uses = Counter(step.call.name for step in steps)
-    boxes: defaultdict[str, list[Step]] = defaultdict(list)
+    boxes: defaultdict[str, list[ReportedCall]] = defaultdict(list)
     for number, step in enumerate(steps):
         boxes[f"steps {step.call.name}" if uses[step.call.name] > MAX_ALIKE else f"step {number}"].append(step)
     if len(boxes) > MAX_STEPS:
@@ -64,7 +64,7 @@ def _boxes(steps: Sequence[Step]) -> dict[str, list[Step]]:
     return boxes
 
 
-def _step(box: str, group: list[Step], inputs: tuple[str, ...]) -> Node:
+def _step(box: str, group: list[ReportedCall], inputs: tuple[str, ...]) -> Node:
     """Return the node for a box that holds one step or several."""
     calls = [step.call for step in group]
     names = {call.name for call in calls}

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from arno.catalog import calls
 from arno.catalog.archive import Archive
-from arno.catalog.report import gathering, study, timing
+from arno.catalog.report import report_contents, study, timing
 from arno.catalog.report.rendering import duration, render
+from arno.catalog.report.report_tables import Section
 from arno.catalog.report.study import Study
-from arno.catalog.report.tables import Section
 from arno.encoding import refs_in
 from arno.namespace.history import Run
 from arno.text import titled
@@ -16,7 +16,7 @@ from arno.values import Level, highest
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonPage:
     title: str
     sensitivity: Level
     project: str
@@ -29,18 +29,18 @@ class Comparison:
         return render("comparison", self).encode()
 
 
-def of_runs(archive: Archive, runs: Sequence[Run]) -> Comparison:
+def of_runs(archive: Archive, runs: Sequence[Run]) -> ComparisonPage:
     ids = [run.id for run in runs]
     steps = [step for run in runs for step in timing.steps(archive, run)]
     facts = [
         (run.id, titled(run.flow, run.name), archive.index.state(run), run.user, _took(run), _result(archive, run))
         for run in runs
     ]
-    parameters = [gathering.parameters_of(archive, run, run.sensitivity) for run in runs]
+    parameters = [report_contents.parameters_of(archive, run, run.sensitivity) for run in runs]
     names = dict.fromkeys(name for of_run in parameters for name in of_run)
     values = {name: [of_run.get(name) for of_run in parameters] for name in names}
     differing = tuple((name, *row) for name, row in values.items() if len(set(row)) > 1)
-    return Comparison(
+    return ComparisonPage(
         title=f"{len(runs)} runs compared",
         sensitivity=highest([*(run.sensitivity for run in runs), *(step.call.sensitivity for step in steps)]),
         project=archive.site.project,
@@ -58,4 +58,4 @@ def _result(archive: Archive, run: Run) -> str | None:
     """Return a run's summary, or else its value as text, unless the value is None or holds a Ref."""
     result = archive.result(run)
     is_plain = result.value is not None and not any(refs_in(result.value))
-    return " ".join(result.summary) or (gathering.as_text(result.value) if is_plain else None)
+    return " ".join(result.summary) or (report_contents.as_text(result.value) if is_plain else None)

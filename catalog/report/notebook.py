@@ -7,7 +7,7 @@ from arno.catalog.archive import Archive
 from arno.catalog.lineage_svg import legible
 from arno.catalog.report import timing
 from arno.catalog.report.rendering import duration, render
-from arno.catalog.report.timing import Step
+from arno.catalog.report.timing import ReportedCall
 from arno.errors import some
 from arno.namespace.history import Run, Verdict
 
@@ -91,7 +91,7 @@ def _took(seconds: float | None) -> str:
     return "" if seconds is None else duration(seconds)
 
 
-def decisions(steps: Sequence[Step]) -> Decisions:
+def decisions(steps: Sequence[ReportedCall]) -> Decisions:
     return Decisions(
         Placement(step.label, step.decision.target, step.decision.considered) for step in steps if step.decision
     )
@@ -101,7 +101,7 @@ def summary(archive: Archive, run: Run) -> RunSummary:
     steps = timing.steps(archive, run)
     state = archive.index.state(run)
 
-    def own_seconds(step: Step) -> float:
+    def own_seconds(step: ReportedCall) -> float:
         own = (attempt for attempt in step.attempts if attempt.run == run.id)
         return sum(attempt.ended - attempt.submitted for attempt in own if attempt.ended)
 

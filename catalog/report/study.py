@@ -14,9 +14,9 @@ from arno.catalog.calls import Row
 from arno.catalog.report import metrics
 from arno.catalog.report.metrics import Curve
 from arno.catalog.report.rendering import duration
+from arno.catalog.report.report_tables import Section
 from arno.catalog.report.scales import Scale
-from arno.catalog.report.tables import Section
-from arno.catalog.report.timing import Step, each
+from arno.catalog.report.timing import ReportedCall, each
 from arno.errors import ArnoError
 from arno.labels import short
 from arno.namespace.layout import AttemptFolder
@@ -55,7 +55,7 @@ class Study:
     overlays: tuple[Overlay, ...]
 
 
-def studies(archive: Archive, steps: Sequence[Step], rows: Sequence[Row], of_runs: bool = False) -> list[Study]:
+def studies(archive: Archive, steps: Sequence[ReportedCall], rows: Sequence[Row], of_runs: bool = False) -> list[Study]:
     """Return a study for each step whose calls differ in a plain argument, or with `of_runs` for every step."""
     by_place = {(row["run"], row["position"], row["step"]): row for row in rows}
     groups = defaultdict(list)
@@ -83,7 +83,7 @@ def studies(archive: Archive, steps: Sequence[Step], rows: Sequence[Row], of_run
     return found
 
 
-def curves_of(archive: Archive, step: Step, most: int) -> list[Curve]:
+def curves_of(archive: Archive, step: ReportedCall, most: int) -> list[Curve]:
     logs = []
     for file in (AttemptFolder(attempt.address).metrics for attempt in step.attempts):
         with suppress(ArnoError, OSError):
@@ -149,7 +149,7 @@ def _axis(name: str, cells: list[Any]) -> tuple[Scale, list[Any]] | None:
 
 
 def _overlays(
-    archive: Archive, steps: list[Step], names: list[str], rows: list[Row]
+    archive: Archive, steps: list[ReportedCall], names: list[str], rows: list[Row]
 ) -> tuple[tuple[str, ...], tuple[Overlay, ...]]:
     """Return a legend, and for each metric one plot that holds the curves of a sample of the calls."""
     chosen = _sample([n for n, row in enumerate(rows) if row["metrics"]], MAX_LINES)

@@ -23,7 +23,7 @@ LANES = 8
 
 
 @dataclass(frozen=True)
-class Step:
+class ReportedCall:
     label: str
     call: Call
     attempts: tuple[Attempt, ...]
@@ -58,7 +58,7 @@ class Cost:
 class Bar:
     """One attempt on the timeline, in seconds from the run's start. An attempt of another run has no length."""
 
-    step: Step
+    step: ReportedCall
     attempt: Attempt
     own: bool
     at: float
@@ -71,7 +71,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Row:
+class TimelineRow:
     label: str
     note: str
     own: bool
@@ -82,7 +82,7 @@ class Row:
 @dataclass(frozen=True)
 class Timeline:
     seconds: float
-    targets: dict[str, tuple[Row, ...]]
+    targets: dict[str, tuple[TimelineRow, ...]]
     costs: dict[str, Cost]  # of this run's own attempts, by target
     spent: Cost
     inherited: Cost | None
@@ -94,7 +94,7 @@ def each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(function, items))
 
 
-def steps(archive: Archive, run: Run, level: Level = "restricted") -> list[Step]:
+def steps(archive: Archive, run: Run, level: Level = "restricted") -> list[ReportedCall]:
     """Return a run's calls in order, each with its label and its attempts.
 
     A label holds arguments, so a call that is more sensitive than `level` is labelled by its name and number alone.
@@ -106,7 +106,7 @@ def steps(archive: Archive, run: Run, level: Level = "restricted") -> list[Step]
     found = []
     for (name, use), (call, label), attempts in zip(numbered(calls), pairs, attempts_of_calls, strict=True):
         plain = f"{name}[#{use - 1}]" if uses[name] > 1 else name
-        found.append(Step(label if within(call.sensitivity, level) else plain, call, tuple(attempts)))
+        found.append(ReportedCall(label if within(call.sensitivity, level) else plain, call, tuple(attempts)))
     return found
 
 
@@ -134,10 +134,10 @@ def _cost(archive: Archive, attempt: Attempt) -> Cost:
     return Cost(queued, ran, nominal_hours=hours) if given.nominal_gpus else Cost(queued, ran, gpu_hours=hours)
 
 
-def timeline(archive: Archive, run: Run, steps: Sequence[Step]) -> Timeline:
+def timeline(archive: Archive, run: Run, steps: Sequence[ReportedCall]) -> Timeline:
     made = {attempt.address: (step, attempt) for step in reversed(steps) for attempt in step.attempts}
 
-    def bar(pair: tuple[Step, Attempt]) -> Bar:
+    def bar(pair: tuple[ReportedCall, Attempt]) -> Bar:
         step, attempt = pair
         own = attempt.run == run.id
         at = attempt.submitted if own else step.call.started
@@ -161,10 +161,10 @@ def arrange(bars: Sequence[Bar]) -> Timeline:
         name = bar.step.call.name if bar.attempt.step in named else "other steps"
         key = (bar.step.label, bar.attempt.address) if len(bars) <= MAX_ROWS else (name, "")
         groups[bar.attempt.target, bar.own, *key].append(bar)
-    targets: defaultdict[str, tuple[Row, ...]] = defaultdict(tuple)
+    targets: defaultdict[str, tuple[TimelineRow, ...]] = defaultdict(tuple)
     for (target, own, label, _), group in groups.items():
         cost = Cost.of([bar.cost for bar in group])
-        targets[target] += (Row(label=label, note=_note(group), own=own, lanes=_lanes(group), cost=cost),)
+        targets[target] += (TimelineRow(label=label, note=_note(group), own=own, lanes=_lanes(group), cost=cost),)
     inherited = [bar.cost for bar in bars if not bar.own]
     return Timeline(
         seconds=max((bar.end for bar in bars), default=0),

@@ -3,9 +3,9 @@
 `outputs.py` compares two artifacts. It passes each pair of files to `files.py`, which chooses how to compare them.
 """
 
-from arno.catalog.verdicts.findings import Finding, Verdict
+from arno.catalog.verdicts.assessments import Assessment, Verdict
 from arno.catalog.verdicts.occasions import Occasion
-from arno.catalog.verdicts.outputs import Comparison
-from arno.catalog.verdicts.values import TOLERANCE
+from arno.catalog.verdicts.outputs import OutputComparison
+from arno.catalog.verdicts.value_comparison import TOLERANCE
 
-__all__ = ["TOLERANCE", "Comparison", "Finding", "Occasion", "Verdict"]
+__all__ = ["TOLERANCE", "Assessment", "Occasion", "OutputComparison", "Verdict"]

@@ -15,11 +15,11 @@ from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from arno.catalog.verdicts import archives, arrays, figures, texts
-from arno.catalog.verdicts.findings import Divergence, Observation, SetAside
+from arno.catalog.verdicts import archive_comparison, arrays, figures, texts
+from arno.catalog.verdicts.assessments import Divergence, Observation, SetAside
 from arno.catalog.verdicts.names import Pairing
 from arno.catalog.verdicts.texts import TextComparison, TextKind
-from arno.catalog.verdicts.values import ValueComparison
+from arno.catalog.verdicts.value_comparison import ValueComparison
 
 NOTES = "when and with what it was saved"
 PACKING = "when and how it was packed"
@@ -76,7 +76,7 @@ class FileComparison:
                 yield from self._compressed(old, new, name, suffix)
             case ".tar" | ".tgz":
                 yield from self._archives(old, new, name)
-            case _ if archives.is_zip(old) and archives.is_zip(new):
+            case _ if archive_comparison.is_zip(old) and archive_comparison.is_zip(new):
                 yield from self._archives(old, new, name)
             case _:
                 yield from self._texts(old, new, name)
@@ -102,7 +102,7 @@ class FileComparison:
         if not (_is_text(old) and _is_text(new)):
             yield _other_bytes(name)
             return
-        is_compressed = PurePosixPath(name).suffix.lower() in archives.DECOMPRESSORS
+        is_compressed = PurePosixPath(name).suffix.lower() in archive_comparison.DECOMPRESSORS
         kind = TextKind.of(PurePosixPath(name).stem if is_compressed else name)
         with _open_text(old) as old_lines, _open_text(new) as new_lines:
             yield from self._text_comparison(name, kind).observe(old_lines, new_lines)
@@ -118,12 +118,12 @@ class FileComparison:
     def _compressed(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
         yield SetAside(PACKING, name)
         inner_suffix = PurePosixPath(PurePosixPath(name).stem).suffix
-        open_old, open_new = (partial(archives.DECOMPRESSORS[suffix], file) for file in (old, new))
+        open_old, open_new = (partial(archive_comparison.DECOMPRESSORS[suffix], file) for file in (old, new))
         yield from self._unpacked(open_old, open_new, partial(self.observe, name=name, suffix=inner_suffix))
 
     def _archives(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
         yield SetAside(PACKING, name)
-        with archives.members(old) as old_members, archives.members(new) as new_members:
+        with archive_comparison.members(old) as old_members, archive_comparison.members(new) as new_members:
             pairing = Pairing(old_members, new_members, self.values.occasions)
             yield from pairing.observe(f"{name}/")
             is_office_file = "[Content_Types].xml" in old_members or "META-INF/manifest.xml" in old_members
@@ -135,16 +135,16 @@ class FileComparison:
 
     def _unpacked(
         self,
-        open_old: archives.Opener,
-        open_new: archives.Opener,
+        open_old: archive_comparison.Opener,
+        open_new: archive_comparison.Opener,
         compare: Callable[[Path, Path], Iterator[Observation]],
     ) -> Iterator[Observation]:
         """Unpack two members into temporary files, and yield what `compare` finds if their bytes differ."""
         self.scratch.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(prefix="unpacked-", dir=self.scratch) as folder:
             old, new = Path(folder, "old"), Path(folder, "new")
-            archives.unpack(open_old, old)
-            archives.unpack(open_new, new)
+            archive_comparison.unpack(open_old, old)
+            archive_comparison.unpack(open_new, new)
             if not filecmp.cmp(old, new, shallow=False):
                 yield from compare(old, new)
 

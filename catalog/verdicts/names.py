@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from arno.catalog.verdicts import dates
-from arno.catalog.verdicts.findings import Divergence, Observation, SetAside
+from arno.catalog.verdicts.assessments import Divergence, Observation, SetAside
 from arno.catalog.verdicts.occasions import Occasions
 
 DATED_NAMES = "the date of the run in the name"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from arno.catalog.verdicts.assessments import Assessment, Divergence, IgnoredFile, Observation, finding_from
 from arno.catalog.verdicts.files import FileComparison
-from arno.catalog.verdicts.findings import Divergence, Finding, LeftOut, Observation, finding_from
 from arno.catalog.verdicts.names import Pairing
 from arno.catalog.verdicts.occasions import Occasion, Occasions
-from arno.catalog.verdicts.values import TOLERANCE, ValueComparison
+from arno.catalog.verdicts.value_comparison import TOLERANCE, ValueComparison
 from arno.namespace import tombstones
 from arno.namespace.artifacts import Artifacts
 from arno.patterns import Choice
@@ -16,7 +16,7 @@ from arno.ref import File, Ref
 _UNKNOWN = (Occasion(), Occasion())
 
 
-class Comparison:
+class OutputComparison:
     def __init__(
         self,
         artifacts: Artifacts,
@@ -31,12 +31,12 @@ class Comparison:
         self.values = ValueComparison(tolerance, occasions, self._observe)
         self.files = FileComparison(self.values, artifacts.cache.root)
 
-    def finding(self, recorded: Ref, new: Ref) -> Finding:
+    def finding(self, recorded: Ref, new: Ref) -> Assessment:
         """Judge two outputs. Those that hold no value and no file to compare are `unchecked`."""
         has_value = self.artifacts.manifest(new).value is not None
         files = self.artifacts.files(new)
         if _are_identical(recorded, new):
-            return Finding("identical" if has_value or files else "unchecked")
+            return Assessment("identical" if has_value or files else "unchecked")
         with self.artifacts.cache.borrowing():
             finding = finding_from(self._observe(recorded, new))
         if finding.verdict == "different" or has_value or self._units(new, set(finding.left_out)):
@@ -51,7 +51,7 @@ class Comparison:
             return
         paths = {file.path for ref in (recorded, new) for file in self.artifacts.files(ref)}
         left_out = {_unit(path) for path in paths if not self.choice.reaches(_unit(path))}
-        yield from map(LeftOut, sorted(left_out))
+        yield from map(IgnoredFile, sorted(left_out))
         yield from self.values.observe(self.artifacts.value(recorded), self.artifacts.value(new), "value", "its value")
         old_files = self._units(recorded, left_out)
         new_files = self._units(new, left_out)

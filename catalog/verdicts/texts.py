@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from arno.catalog.verdicts import dates, progress, timings
-from arno.catalog.verdicts.findings import Divergence, Observation, SetAside
+from arno.catalog.verdicts.assessments import Divergence, Observation, SetAside
 from arno.catalog.verdicts.occasions import Occasions
-from arno.catalog.verdicts.values import FOLDERS, ROUNDING, are_close
+from arno.catalog.verdicts.value_comparison import FOLDERS, ROUNDING, are_close
 
 DATES = "the date of the run"
 TIMINGS = "timings"

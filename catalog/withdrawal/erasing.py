@@ -5,13 +5,13 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 
 from arno.catalog.index import store
-from arno.catalog.report import gathering
-from arno.catalog.withdrawal.reach import Reach
+from arno.catalog.report import report_contents
 from arno.catalog.withdrawal.survey import Survey
+from arno.catalog.withdrawal.withdrawal_reach import WithdrawalReach
 from arno.errors import ArnoError, Damaged
 from arno.namespace import layout, sources
 from arno.namespace.access import Access
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.history import Call, Calls, Release, Result, Run
 from arno.namespace.jobs import Status
 from arno.namespace.layout import AttemptFolder, Folder
@@ -24,7 +24,7 @@ _SILENT_SECONDS = 120
 _ERASED = "withdrawn"
 
 
-def users(survey: Survey, found: Reach) -> list[str]:
+def users(survey: Survey, found: WithdrawalReach) -> list[str]:
     """Return the ids of the runs that are still at work on what a withdrawal reaches. An id may be repeated."""
     archive = survey.archive
     busy = [run.id for run in found.runs if archive.index.is_alive(run.id)]
@@ -45,7 +45,7 @@ def users(survey: Survey, found: Reach) -> list[str]:
     return busy
 
 
-def copies_of(survey: Survey, found: Reach) -> Copies:
+def copies_of(survey: Survey, found: WithdrawalReach) -> Copies:
     """Return what each machine that worked on the data is to delete."""
     jobs = frozenset(survey.attempts[address].job for address in found.addresses & survey.attempts.keys())
     return Copies(addresses=frozenset(found.addresses), contents=frozenset(survey.contents), jobs=jobs)
@@ -57,7 +57,7 @@ def _erased(call: Call) -> Call:
 
 
 class Eraser:
-    def __init__(self, survey: Survey, found: Reach, withdrawals: tuple[str, ...], reason: str) -> None:
+    def __init__(self, survey: Survey, found: WithdrawalReach, withdrawals: tuple[str, ...], reason: str) -> None:
         self.survey = survey
         self.found = found
         self.withdrawals = withdrawals
@@ -98,7 +98,7 @@ class Eraser:
             for release in other_releases.values():
                 if not release.withdrawn:
                     with suppress(ArnoError, OSError):  # `arno show --html` makes the report at any time.
-                        gathering.keep(self.archive, release)
+                        report_contents.keep(self.archive, release)
         return list(dict.fromkeys(self.left))
 
     @contextmanager
@@ -129,7 +129,7 @@ class Eraser:
                 if draft.startswith(f".{name}." if name else "."):
                     self._delete(f"{folder}/{draft}")
 
-    def _replace(self, address: str, old: Document, new: Document) -> None:
+    def _replace(self, address: str, old: StoredDocument, new: StoredDocument) -> None:
         with self._trying(address):
             if new != old:
                 self.archive.keyring.save(self.storage, address, new)

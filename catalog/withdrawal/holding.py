@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from arno.catalog.archive import Archive
-from arno.catalog.withdrawal.reach import Reach
+from arno.catalog.withdrawal.withdrawal_reach import WithdrawalReach
 from arno.namespace import layout
 from arno.namespace.withdrawals import Withdrawal
 from arno.namespace.withheld import Hold, release_digest
 
 
-def place_hold(archive: Archive, order: Withdrawal, found: Reach, contents: set[str], artifacts: set[str]) -> None:
+def place_hold(
+    archive: Archive, order: Withdrawal, found: WithdrawalReach, contents: set[str], artifacts: set[str]
+) -> None:
     """Tell every reader what an order reaches. Those who may read only the public zone are told its part there."""
     hold = Hold(
         withdrawal=order.id,

@@ -7,9 +7,9 @@ from contextlib import suppress
 from arno.catalog.archive import Archive
 from arno.catalog.withdrawal import holding
 from arno.catalog.withdrawal.erasing import Eraser, copies_of, users
-from arno.catalog.withdrawal.reach import reach
-from arno.catalog.withdrawal.subject import Subject
+from arno.catalog.withdrawal.subject import WithdrawalSubject
 from arno.catalog.withdrawal.survey import Survey
+from arno.catalog.withdrawal.withdrawal_reach import reach
 from arno.errors import Damaged, Refused, some
 from arno.namespace import layout
 from arno.namespace.audit import Event
@@ -23,7 +23,7 @@ from arno.worker.copies import Copies
 class Order:
     """The withdrawal of one subject, together with each earlier withdrawal of it. `found` is all that they reach."""
 
-    def __init__(self, archive: Archive, subject: Subject) -> None:
+    def __init__(self, archive: Archive, subject: WithdrawalSubject) -> None:
         self.archive = archive
         self.subject = subject
         self.orders = [each.order for each in subject.earlier]

@@ -6,7 +6,7 @@ from arno.namespace.withdrawals import Standing
 
 
 @dataclass
-class Subject:
+class WithdrawalSubject:
     name: str  # a hash, by which a repeated command finds its withdrawal when the file and its pins are gone
     contents: set[str] = field(default_factory=set)
     artifacts: set[str] = field(default_factory=set)  # addresses

@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: portal
-          image: harbor.example.org/arno/arno:0.1.0
+          image: harbor.example.org/arno/arno:0.3.0
           command: [arno, portal, --host, 0.0.0.0, --port, "8400"]
           securityContext:
             allowPrivilegeEscalation: false

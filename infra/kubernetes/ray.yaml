@@ -23,7 +23,7 @@ spec:
           seccompProfile: {type: RuntimeDefault}
         containers:
           - name: ray
-            image: &image harbor.example.org/arno/arno:0.1.0
+            image: &image harbor.example.org/arno/arno:0.3.0
             securityContext: &container-security
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}

@@ -1,7 +1,7 @@
 # The Prefect server of one project. `arno site project` writes its variables, and prints the command that starts it.
 services:
   prefect:
-    image: ${ARNO_IMAGE:-harbor.example.org/arno/arno:0.1.0}
+    image: ${ARNO_IMAGE:-harbor.example.org/arno/arno:0.3.0}
     restart: unless-stopped
     init: true
     command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]

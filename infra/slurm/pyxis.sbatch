@@ -4,7 +4,7 @@
 #SBATCH --partition=xe9640
 #SBATCH --gres=gpu:1
 #SBATCH --time=15
-#SBATCH --container-image="harbor.example.org#arno/arno:0.1.0"
+#SBATCH --container-image="harbor.example.org#arno/arno:0.3.0"
 #SBATCH --container-mounts=/vast/arno/public:/vast/arno/public,/vast/arno/internal:/vast/arno/internal
 set -e
 

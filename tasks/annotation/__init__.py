@@ -5,6 +5,6 @@ from arno.tasks.annotation.gathering import gather
 from arno.tasks.annotation.labelling import label
 from arno.tasks.annotation.outcome import conclude, follow
 from arno.tasks.annotation.planning import plan
-from arno.tasks.annotation.request import Request
+from arno.tasks.annotation.request import AnnotationRequest
 
-__all__ = ["Request", "collect", "conclude", "follow", "gather", "label", "plan"]
+__all__ = ["AnnotationRequest", "collect", "conclude", "follow", "gather", "label", "plan"]

@@ -11,7 +11,7 @@ from arno import ArnoError, Refused
 from arno.models.inference_server import InferenceServer, Rejected
 from arno.site.site_file import Inference
 from arno.tasks.annotation import prompting, schemas
-from arno.tasks.annotation.recipe import Outcome, Question, Recipe
+from arno.tasks.annotation.recipe import LabelOutcome, LabelQuestion, Recipe
 from arno.tasks.language import thinking
 from arno.tasks.language.generating import Answer
 
@@ -40,12 +40,12 @@ class ChatServer(InferenceServer):
     def __init__(self, recipe: Recipe) -> None:
         assert recipe.server
         super().__init__(recipe.server)
-        self.recipe, self.checker = recipe, schemas.Checker(recipe.schema, recipe.is_bare)
+        self.recipe, self.checker = recipe, schemas.AnswerChecker(recipe.schema, recipe.is_bare)
         self._thinking_off = _THINKING_OFF[0]
         self._starts_within_thinking: bool | None = None
         self._probing = threading.Lock()
 
-    def label(self, questions: list[Question]) -> list[Outcome]:
+    def label(self, questions: list[LabelQuestion]) -> list[LabelOutcome]:
         pool = ThreadPoolExecutor(self.settings.get("concurrency", Inference.model_fields["concurrency"].default))
         with self.client() as client:
             try:
@@ -53,7 +53,7 @@ class ChatServer(InferenceServer):
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _label(self, client: Any, question: Question) -> Outcome:
+    def _label(self, client: Any, question: LabelQuestion) -> LabelOutcome:
         thinking_off = self._thinking_off
         try:
             return self._try_to_label(client, question)
@@ -61,14 +61,14 @@ class ChatServer(InferenceServer):
             self._find_accepted_form(client, question)
             if self._thinking_off != thinking_off:
                 return self._label(client, question)
-            return Outcome(error=str(rejection))
+            return LabelOutcome(error=str(rejection))
 
-    def _try_to_label(self, client: Any, question: Question) -> Outcome:
+    def _try_to_label(self, client: Any, question: LabelQuestion) -> LabelOutcome:
         for attempt in range(prompting.TRIES):
             most = self.recipe.max_tokens * (2 if attempt else 1)
             reply = self._ask(client, question, most, attempt)
             if self._lost_part_of_the_prompt(client, question, reply):
-                return Outcome(
+                return LabelOutcome(
                     error=f"{self.title} has too small a context for this prompt and its answer, and left part of the "
                     "prompt out. Raise its context, which for Ollama is OLLAMA_CONTEXT_LENGTH, and run again with "
                     "--retry-failed. Or lower --max-characters."
@@ -77,7 +77,7 @@ class ChatServer(InferenceServer):
                 break
         return outcome
 
-    def _judged(self, client: Any, reply: Reply, most: int) -> Outcome:
+    def _judged(self, client: Any, reply: Reply, most: int) -> LabelOutcome:
         is_whole = reply.finish_reason in _WHOLE
         if not is_whole and reply.finish_reason != "length":
             return prompting.unusable(f"the server broke it off (finish_reason: {reply.finish_reason})", reply.text)
@@ -91,13 +91,13 @@ class ChatServer(InferenceServer):
         with self._probing:
             if self._starts_within_thinking is None:
                 try:
-                    greeting = self._ask(client, Question("Hello"), _TOKENS_FOR_A_GREETING, 0).text
+                    greeting = self._ask(client, LabelQuestion("Hello"), _TOKENS_FOR_A_GREETING, 0).text
                 except Rejected:  # its context is too small for a model that thinks
                     greeting = ""
                 self._starts_within_thinking = thinking.CLOSING in greeting and thinking.OPENING not in greeting
             return self._starts_within_thinking
 
-    def _lost_part_of_the_prompt(self, client: Any, question: Question, reply: Reply) -> bool:
+    def _lost_part_of_the_prompt(self, client: Any, question: LabelQuestion, reply: Reply) -> bool:
         """Tell whether the server cut the prompt to fit its context, which Ollama does without saying so.
 
         The prompt is sent again, longer by a word for each token of the answer. A server that has room counts them all.
@@ -108,12 +108,12 @@ class ChatServer(InferenceServer):
         if not (reply.prompt_tokens and is_long and is_suspect):
             return False
         words = reply.answer_tokens + 4
-        longer = self._ask(client, Question(question.text + " a" * words, question.picture), 1, 0)
+        longer = self._ask(client, LabelQuestion(question.text + " a" * words, question.picture), 1, 0)
         return longer.prompt_tokens - reply.prompt_tokens < words - 2  # tokens may merge where the words are joined on
 
-    def _find_accepted_form(self, client: Any, rejected: Question) -> None:
+    def _find_accepted_form(self, client: Any, rejected: LabelQuestion) -> None:
         """Settle on a form of request that the server accepts for the shortest question, or refuse if there is none."""
-        shortest = Question("Hello", rejected.picture and _blank_picture())
+        shortest = LabelQuestion("Hello", rejected.picture and _blank_picture())
         with self._probing:
             for thinking_off in _THINKING_OFF[_THINKING_OFF.index(self._thinking_off) :]:
                 try:
@@ -125,10 +125,10 @@ class ChatServer(InferenceServer):
                     return
         raise Refused(f"{cause}\nIt refuses even a short question of this form.")
 
-    def _ask(self, client: Any, question: Question, most: int, attempt: int) -> Reply:
+    def _ask(self, client: Any, question: LabelQuestion, most: int, attempt: int) -> Reply:
         return self._post(client, self._body(question, most, attempt) | self._thinking_off)
 
-    def _body(self, question: Question, most: int, attempt: int) -> dict[str, Any]:
+    def _body(self, question: LabelQuestion, most: int, attempt: int) -> dict[str, Any]:
         content: Any = self.recipe.preface + question.text
         if question.picture:
             url = f"data:image/jpeg;base64,{base64.b64encode(question.picture).decode()}"

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from arno import Context, Ref
-from arno.tasks.annotation.recipe import Outcome, Question, Recipe, entity_field
+from arno.tasks.annotation.recipe import LabelOutcome, LabelQuestion, Recipe, entity_field
 from arno.tasks.language import loading
 from arno.tasks.shared.models import device
 
@@ -23,7 +23,7 @@ class Classifier:
         self.pipeline = _pipeline(task, recipe.model, recipe.precision)
         self.size = 8 if self.pipeline.device.type == "cpu" else 64
 
-    def label(self, questions: list[Question]) -> list[Outcome]:
+    def label(self, questions: list[LabelQuestion]) -> list[LabelOutcome]:
         if self.recipe.kind == "image classifier":
             from PIL import Image
 
@@ -43,7 +43,7 @@ class Classifier:
         note = "The text was cut to the model's window."
         return [each._replace(note=note) if n > window else each for each, n in zip(found, lengths, strict=True)]
 
-    def _entities(self, text: str, found: list[dict[str, Any]]) -> Outcome:
+    def _entities(self, text: str, found: list[dict[str, Any]]) -> LabelOutcome:
         entities = [
             {"type": entity_field(each["entity_group"]), "text": text[each["start"] : each["end"]]}
             | {"start": int(each["start"]), "end": int(each["end"]), "score": round(float(each["score"]), 4)}
@@ -51,11 +51,11 @@ class Classifier:
         ]
         kinds = self.recipe.schema["properties"]
         lists = {kind: list(dict.fromkeys(each["text"] for each in entities if each["type"] == kind)) for kind in kinds}
-        return Outcome(lists | {"entities": entities})
+        return LabelOutcome(lists | {"entities": entities})
 
 
-def _best(label: str, score: float) -> Outcome:
-    return Outcome({"label": label, "score": round(float(score), 4)})
+def _best(label: str, score: float) -> LabelOutcome:
+    return LabelOutcome({"label": label, "score": round(float(score), 4)})
 
 
 @lru_cache(maxsize=1)

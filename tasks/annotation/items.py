@@ -9,14 +9,14 @@ from typing import Any
 from arno import Context, Ref, Refused
 from arno.collection.search import passage_table as search_index
 from arno.documents import Unreadable
+from arno.documents.document_types import SCAN_SUFFIXES
 from arno.documents.scans import page_image
 from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, as_text, folded
-from arno.documents.values import SCAN_SUFFIXES
 from arno.errors import some
 from arno.tasks.collection.inventory import suffix
 from arno.tasks.language import wording
 from arno.tasks.shared import records
-from arno.tasks.shared.records import Record, plain
+from arno.tasks.shared.records import TableRecord, plain
 
 CHANGED = "It changed while it was read."
 _ONE_PAGE = (".png", ".jpg", ".jpeg")
@@ -55,7 +55,7 @@ def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
         yield Item(name, record.file, plain(text), record.cells, error="It has no text." if is_empty else None)
 
 
-def _text_of(record: Record, chosen: list[str], hidden: set[str]) -> str:
+def _text_of(record: TableRecord, chosen: list[str], hidden: set[str]) -> str:
     """Return the text of a row. With no chosen column, that is the whole row, less its id and its true label."""
     if columns := chosen or [name for name in TEXT_FIELDS if name in record and name not in hidden][:1]:
         return "\n\n".join(filter(None, (as_text(record.get(column)) for column in columns)))

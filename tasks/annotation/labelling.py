@@ -15,7 +15,7 @@ from arno.tasks.annotation.chat_server import ChatServer
 from arno.tasks.annotation.classifying import Classifier
 from arno.tasks.annotation.items import CHANGED
 from arno.tasks.annotation.prompting import Prompter
-from arno.tasks.annotation.recipe import PROMPTED, Outcome, Question, Recipe
+from arno.tasks.annotation.recipe import PROMPTED, LabelOutcome, LabelQuestion, Recipe
 from arno.tasks.collection.inventory import suffix
 from arno.tasks.language import generating, sizing
 
@@ -67,10 +67,10 @@ def _label_shard(items: Ref, recipe: dict[str, Any], pictures: Ref | None, timed
     rows = tables.read(ctx, items / "questions" / tables.shard_name(number)).to_pylist()
     start, size, found = time.perf_counter(), _PICTURES_AT_A_TIME if pictures else len(rows), []
     for some in (rows[first : first + size] for first in range(0, len(rows), size)):
-        posed = list(_drawn(ctx, pictures, some, number)) if pictures else [Question(row["text"]) for row in some]
-        questions = [each for each in posed if isinstance(each, Question)]
+        posed = list(_drawn(ctx, pictures, some, number)) if pictures else [LabelQuestion(row["text"]) for row in some]
+        questions = [each for each in posed if isinstance(each, LabelQuestion)]
         answers = iter(labeller.label(questions) if questions else ())
-        found += [next(answers) if isinstance(each, Question) else each for each in posed]
+        found += [next(answers) if isinstance(each, LabelQuestion) else each for each in posed]
     answered = [
         {
             "key": row["key"],
@@ -80,12 +80,14 @@ def _label_shard(items: Ref, recipe: dict[str, Any], pictures: Ref | None, timed
         }
         for row, (answer, error, note) in zip(rows, found, strict=True)
     ]
-    schema = pa.schema({"key": pa.binary(16)} | dict.fromkeys(Outcome._fields, pa.string()))
+    schema = pa.schema({"key": pa.binary(16)} | dict.fromkeys(LabelOutcome._fields, pa.string()))
     tables.write(ctx.out / tables.shard_name(number), pa.Table.from_pylist(answered, schema))
     return time.perf_counter() - start if timed else 0
 
 
-def _drawn(ctx: Context, pictures: Ref, rows: list[dict[str, Any]], number: int) -> Iterator[Question | Outcome]:
+def _drawn(
+    ctx: Context, pictures: Ref, rows: list[dict[str, Any]], number: int
+) -> Iterator[LabelQuestion | LabelOutcome]:
     copy, held, is_there = ctx.scratch / f"picture-{number}", "", False
     files = {file.path: file for file in pictures.files()}
     for row in rows:
@@ -93,10 +95,10 @@ def _drawn(ctx: Context, pictures: Ref, rows: list[dict[str, Any]], number: int)
             held, is_there = row["path"], ctx.fetch(pictures, files[row["path"]], copy)
         try:
             yield (
-                Question(row["text"], page_image.draw(copy, suffix(held), row["page"]))
+                LabelQuestion(row["text"], page_image.draw(copy, suffix(held), row["page"]))
                 if is_there
-                else Outcome(error=CHANGED)
+                else LabelOutcome(error=CHANGED)
             )
         except Unreadable as error:
-            yield Outcome(error=error.detail)
+            yield LabelOutcome(error=error.detail)
     copy.unlink(missing_ok=True)

@@ -13,8 +13,8 @@ from arno.tasks.annotation import planning
 from arno.tasks.annotation.collecting import TABLE, collect
 from arno.tasks.annotation.gathering import gather
 from arno.tasks.annotation.labelling import label
-from arno.tasks.annotation.planning import PART, Plan
-from arno.tasks.collection.settings import Settings
+from arno.tasks.annotation.planning import PART, AnnotationPlan
+from arno.tasks.collection.settings import IndexSettings
 from arno.values import counted, within
 
 _SHOWN = 50
@@ -39,7 +39,7 @@ def follow(parts: dict[str, Ref]) -> dict[str, Any]:
     return results
 
 
-def conclude(plan: Plan, table: Ref, items: Ref | None, sampled: Ref | None = None) -> dict[str, Any]:
+def conclude(plan: AnnotationPlan, table: Ref, items: Ref | None, sampled: Ref | None = None) -> dict[str, Any]:
     """Publish a table of labels and return the flow's result. Given the answers of a sample, publish nothing."""
     value, sent = table.value, items.value["questions"] if items else 0
     result: dict[str, Any] = {"release": None, "collection": None, "table": (table / TABLE).uri, "sent": sent}
@@ -79,10 +79,10 @@ def conclude(plan: Plan, table: Ref, items: Ref | None, sampled: Ref | None = No
 
 def _keep(collection: Ref) -> int:
     """Return how many earlier versions a collection keeps."""
-    return Settings.among(collection.value["settings"].get("run", {})).keep
+    return IndexSettings.among(collection.value["settings"].get("run", {})).keep
 
 
-def _attach(plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]) -> list[str]:
+def _attach(plan: AnnotationPlan, table: Ref, result: dict[str, Any], attention: list[str]) -> list[str]:
     """Join the table to the collection's newest version, which another run may replace at any moment."""
     name = str(plan.request.collection)
     if "@" in name:
@@ -95,7 +95,7 @@ def _attach(plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]
 
 
 def _attach_to(
-    parts: dict[str, Ref], plan: Plan, table: Ref, result: dict[str, Any], attention: list[str]
+    parts: dict[str, Ref], plan: AnnotationPlan, table: Ref, result: dict[str, Any], attention: list[str]
 ) -> list[str]:
     name = str(plan.request.collection)
     part = ANNOTATION_PREFIX + str(plan.request.name)

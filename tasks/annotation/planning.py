@@ -10,16 +10,16 @@ import arno
 from arno import Ref, Refused
 from arno.collection.parts import ANNOTATION_PREFIX, Collection
 from arno.collection.search import filters
-from arno.documents.values import SCAN_SUFFIXES
+from arno.documents.document_types import SCAN_SUFFIXES
 from arno.models import hub
 from arno.models.inference_server import server_named
 from arno.tasks import language
 from arno.tasks.annotation import keeping, schemas
 from arno.tasks.annotation import recipe as recipes
 from arno.tasks.annotation.recipe import Recipe
-from arno.tasks.annotation.request import Request
+from arno.tasks.annotation.request import AnnotationRequest
 from arno.tasks.collection import inventory, layers
-from arno.tasks.collection.settings import Settings
+from arno.tasks.collection.settings import IndexSettings
 from arno.tasks.language import merging
 from arno.tasks.shared import records
 from arno.tasks.shared.models import pin_model
@@ -31,8 +31,8 @@ _LONGEST_NAME = 100 - len(ANNOTATION_PREFIX)
 
 
 @dataclass(frozen=True)
-class Plan:
-    request: Request  # with its name
+class AnnotationPlan:
+    request: AnnotationRequest  # with its name
     recipe: Recipe
     data: Ref  # a source, or what the index flow built
     pictures: Ref | None
@@ -65,12 +65,12 @@ class Plan:
         return bool(self.previous and self.previous.value["state"] == self.facts["state"])
 
 
-def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: Ref | None = None) -> Plan:
+def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: Ref | None = None) -> AnnotationPlan:
     """Work out what a run of the annotate flow has to do.
 
     `indexed` has the parts of a collection that was just published, and `last` is the annotation to repeat on it.
     """
-    given = Request(**changes)
+    given = AnnotationRequest(**changes)
     if given.collection and given.source:
         raise Refused("Give --collection or --source, and not both.")
     if given.model and given.server:
@@ -118,7 +118,7 @@ def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: R
     others = (ref for part, ref in attached.items() if part != name)
     taken = sorted(field for ref in others for field in ref.value["fields"])
     previous = next((table for table in earlier if keeping.can_be_kept(table, recipe)), None)
-    return Plan(request, recipe, data, pictures, previous, taken, warnings, published)
+    return AnnotationPlan(request, recipe, data, pictures, previous, taken, warnings, published)
 
 
 def _own_release(name: str) -> Ref | None:
@@ -128,7 +128,7 @@ def _own_release(name: str) -> Ref | None:
     return parts.get(PART)
 
 
-def _with_the_last(changes: dict[str, Any], last: Ref | None) -> tuple[Request, Ref | None]:
+def _with_the_last(changes: dict[str, Any], last: Ref | None) -> tuple[AnnotationRequest, Ref | None]:
     """Return the annotation's last request with the changes, and its last model unless another is given.
 
     The model is kept whatever has since been published under its name.
@@ -136,9 +136,11 @@ def _with_the_last(changes: dict[str, Any], last: Ref | None) -> tuple[Request, 
     if not last and changes.get("name"):
         last = _own_release(changes["name"])
     if not last:
-        return Request(**changes), None
+        return AnnotationRequest(**changes), None
     model = None if "model" in changes or changes.get("server") else last.value["model"]
-    return Request.among(last.value["request"]).changed_by(changes), model if model and model.is_intact() else None
+    return AnnotationRequest.among(last.value["request"]).changed_by(
+        changes
+    ), model if model and model.is_intact() else None
 
 
 def _collection(label: str, indexed: dict[str, Ref] | None) -> Collection:
@@ -148,7 +150,7 @@ def _collection(label: str, indexed: dict[str, Ref] | None) -> Collection:
     return collection
 
 
-def _with_unit(request: Request, data: Ref) -> Request:
+def _with_unit(request: AnnotationRequest, data: Ref) -> AnnotationRequest:
     if request.collection:
         if request.text_columns or request.id_column:
             raise Refused("--text-columns and --id-column are for a table. A collection has its texts and ids.")
@@ -168,7 +170,7 @@ def _with_unit(request: Request, data: Ref) -> Request:
 
 def _scans_of(built: Ref) -> Ref:
     """Return a collection's pictures and PDFs that are still as they were indexed, even those that gave no text."""
-    chosen = Settings.among(built.value["settings"].get("run", {}))
+    chosen = IndexSettings.among(built.value["settings"].get("run", {}))
     if not chosen.source:
         raise Refused("The collection does not record its source. Index it once more.")
     patterns: Any = {
@@ -196,7 +198,7 @@ def _schema_file(location: str, data: Ref) -> Ref:
         raise Refused(f"--schema takes a file, or JSON that starts with a brace. {error}") from None
 
 
-def _schema(request: Request, file: Ref | None) -> schemas.Schema | None:
+def _schema(request: AnnotationRequest, file: Ref | None) -> schemas.Schema | None:
     if request.schema and request.choices:
         raise Refused("Give --schema or --choices, and not both.")
     if request.choices:
@@ -209,7 +211,7 @@ def _schema(request: Request, file: Ref | None) -> schemas.Schema | None:
     return schema
 
 
-def _name(request: Request, recipe: Recipe) -> str:
+def _name(request: AnnotationRequest, recipe: Recipe) -> str:
     subject = request.collection.partition("@")[0] if request.collection else PurePosixPath(str(request.source)).stem
     field = "entities" if recipe.kind == "entities" else next(iter(recipe.schema["properties"]))
     name = request.name or re.sub(r"[^A-Za-z0-9._-]+", "-", f"{subject[:60]}-{field[:30]}").strip("._-") or "labels"

@@ -7,7 +7,7 @@ from typing import Any
 
 from arno import Context, Ref
 from arno.tasks.annotation import schemas
-from arno.tasks.annotation.recipe import Outcome, Question, Recipe
+from arno.tasks.annotation.recipe import LabelOutcome, LabelQuestion, Recipe
 from arno.tasks.language import generating, loading, thinking, turns
 from arno.tasks.language.generating import Answer, Writer
 from arno.tasks.shared.models import device
@@ -23,21 +23,23 @@ def messages(recipe: Recipe, content: Any) -> list[dict[str, Any]]:
     return [{"role": "system", "content": recipe.system}, asked]
 
 
-def judged(recipe: Recipe, checker: schemas.Checker, reply: Answer, most: int) -> Outcome:
+def judged(recipe: Recipe, checker: schemas.AnswerChecker, reply: Answer, most: int) -> LabelOutcome:
     """Make a label of a reply, less its thinking. Free text that reaches the limit is kept, with a note."""
     text = thinking.answer_in(reply.text)
     try:
         if recipe.answers == "free" and text:
-            return Outcome({schemas.ANSWER: text}, note=None if reply.is_whole else "The answer was cut.")
+            return LabelOutcome({schemas.ANSWER: text}, note=None if reply.is_whole else "The answer was cut.")
         if not (reply.is_whole and text):
             raise ValueError("it is empty" if reply.is_whole else f"it did not end within {most} tokens")
-        return Outcome(checker.answer(text))
+        return LabelOutcome(checker.answer(text))
     except ValueError as cause:
         return unusable(str(cause), reply.text)
 
 
-def unusable(cause: str, last_reply: str) -> Outcome:
-    return Outcome(error=f"No answer was usable in {TRIES} tries. As for the last, {cause}. It was: {last_reply[:200]}")
+def unusable(cause: str, last_reply: str) -> LabelOutcome:
+    return LabelOutcome(
+        error=f"No answer was usable in {TRIES} tries. As for the last, {cause}. It was: {last_reply[:200]}"
+    )
 
 
 def grammar_of(recipe: Recipe) -> str:
@@ -59,7 +61,7 @@ def grammar_of(recipe: Recipe) -> str:
 class Prompter:
     def __init__(self, recipe: Recipe, writer: Writer, processor: Any = None) -> None:
         self.recipe, self.writer, self.processor, self.grammar = recipe, writer, processor, grammar_of(recipe)
-        self.checker = schemas.Checker(recipe.schema, recipe.is_bare)
+        self.checker = schemas.AnswerChecker(recipe.schema, recipe.is_bare)
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Prompter":
@@ -68,14 +70,16 @@ class Prompter:
             return cls(recipe, *_vision_model(recipe.model, recipe.precision))
         return cls(recipe, generating.kept(recipe.model, recipe.precision))
 
-    def label(self, questions: list[Question]) -> list[Outcome]:
+    def label(self, questions: list[LabelQuestion]) -> list[LabelOutcome]:
         """Return an outcome for each question. A second try has twice the room, and a third also samples at random."""
-        found, prompts = dict[int, Outcome](), dict[int, Any](enumerate(questions))
+        found, prompts = dict[int, LabelOutcome](), dict[int, Any](enumerate(questions))
         if not self.processor:
             for row, question in enumerate(questions):
                 prompts[row] = turns.question_tokens(self.writer.tokenizer, messages(self.recipe, self._text(question)))
                 if (length := len(prompts[row])) + min(32, self.recipe.max_tokens) > self.writer.window:
-                    found[row] = Outcome(error=f"Its {length} tokens fill the model's window. Lower --max-characters.")
+                    found[row] = LabelOutcome(
+                        error=f"Its {length} tokens fill the model's window. Lower --max-characters."
+                    )
                     del prompts[row]
         ask = self._look if self.processor else self.writer.answers
         for attempt in range(TRIES):
@@ -85,7 +89,7 @@ class Prompter:
             prompts = {row: prompt for row, prompt in prompts.items() if found[row].error}
         return [found[row] for row in range(len(questions))]
 
-    def _text(self, question: Question) -> str:
+    def _text(self, question: LabelQuestion) -> str:
         return self.recipe.preface + question.text
 
     def _look(self, questions: Any, most: int, grammar: str, seed: int) -> list[Answer]:
@@ -107,7 +111,7 @@ class Prompter:
             found += self.writer.generate(inputs.to(network.device, network.dtype), most, constraint, seed)
         return found
 
-    def _turns(self, question: Question) -> list[dict[str, Any]]:
+    def _turns(self, question: LabelQuestion) -> list[dict[str, Any]]:
         def part(text: str) -> dict[str, str]:
             return {"type": "text", "text": loading.as_plain_text(text, self.writer.tokenizer)}
 

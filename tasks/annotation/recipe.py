@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from arno import Ref, Refused
 from arno.tasks.annotation import schemas
-from arno.tasks.annotation.request import Request
+from arno.tasks.annotation.request import AnnotationRequest
 from arno.tasks.annotation.schemas import Schema
 from arno.tasks.collection import layers
 from arno.tasks.language import loading, merging, wording
@@ -16,12 +16,12 @@ from arno.tasks.shared import models
 PROMPTED = ("chat", "vision", "server")
 
 
-class Question(NamedTuple):
+class LabelQuestion(NamedTuple):
     text: str
     picture: bytes | None = None  # as JPEG
 
 
-class Outcome(NamedTuple):
+class LabelOutcome(NamedTuple):
     answer: Any = None
     error: str | None = None
     note: str | None = None
@@ -84,7 +84,9 @@ def precision_of(kind: str, requested: str) -> str | None:
     return "float32" if requested == "auto" and kind not in PROMPTED else requested
 
 
-def settle(request: Request, schema: Schema | None, model: Ref | None, server: dict[str, Any] | None) -> Recipe:
+def settle(
+    request: AnnotationRequest, schema: Schema | None, model: Ref | None, server: dict[str, Any] | None
+) -> Recipe:
     if model:
         kind: str = loading.kind_of(model)
         origin, taught = models.describe(str(request.model), model), merging.tuned_for(model)
@@ -128,7 +130,7 @@ def settle(request: Request, schema: Schema | None, model: Ref | None, server: d
     )
 
 
-def _require_fit(request: Request, kind: str) -> None:
+def _require_fit(request: AnnotationRequest, kind: str) -> None:
     if request.per == "page" and kind not in ("vision", "image classifier", "server"):
         raise Refused(f"Pictures and pages need a vision model, and {request.model} reads only text.")
     if request.per != "page" and kind == "image classifier":

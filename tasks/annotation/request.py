@@ -7,7 +7,7 @@ from arno.tasks.shared.parameters import Parameters
 
 
 @dataclass(frozen=True)
-class Request(Parameters):
+class AnnotationRequest(Parameters):
     """Named as the flow's parameters, with the values that an annotation starts from."""
 
     collection: str | None = None
@@ -31,7 +31,7 @@ class Request(Parameters):
     sensitivity: Any = "internal"
     attach: bool = True
 
-    def changed_by(self, changes: dict[str, Any]) -> "Request":
+    def changed_by(self, changes: dict[str, Any]) -> "AnnotationRequest":
         """Return the request with these changes. Giving one of two alternatives drops the other."""
         dropped: dict[str, Any] = {}
         for alternatives in (("schema", "choices"), ("model", "server"), ("collection", "source")):

@@ -98,7 +98,7 @@ def column_types(schema: Schema) -> dict[str, str]:
     return found
 
 
-class Checker:
+class AnswerChecker:
     """With `bare`, a reply is the value of the schema's one field, and no JSON around it."""
 
     def __init__(self, schema: Schema, bare: bool) -> None:

@@ -7,7 +7,7 @@ from arno import Context, Needs, Ref, step
 from arno.documents import Reading
 from arno.tasks import tables
 from arno.tasks.collection import describing, inventory, layers
-from arno.tasks.collection.inventory import Entry
+from arno.tasks.collection.inventory import InventoryEntry
 
 
 @step(id="arno.tasks.collection.compaction.compact", version=1, needs=Needs(memory="2GB"))
@@ -21,7 +21,7 @@ def prune(ctx: Context, collection: Ref, documents: Ref, withdrawals: list[str])
     `describe`. An earlier text that the collection had kept is dropped, since it may be what is withdrawn.
     """
     known = {entry.path: entry for entry in inventory.read(collection / "collection/files.parquet")}
-    kept, aside = list[Entry](), list[Entry]()
+    kept, aside = list[InventoryEntry](), list[InventoryEntry]()
     for entry in inventory.listed(documents, Reading(**collection.value["settings"]["reading"])):
         if (old := known.get(entry.path)) and old.key == entry.key and not old.stale:
             (aside if old.reason else kept).append(old)
@@ -34,7 +34,7 @@ def prune(ctx: Context, collection: Ref, documents: Ref, withdrawals: list[str])
     return {**_rewrite(ctx, collection, kept), "withdrawals": withdrawals}
 
 
-def _rewrite(ctx: Context, collection: Ref, files: list[Entry]) -> dict[str, int]:
+def _rewrite(ctx: Context, collection: Ref, files: list[InventoryEntry]) -> dict[str, int]:
     found = {name: layers.shards(collection.value["layers"][name], name) for name in layers.NAMES}
     live = inventory.live(files)
     words = layers.distinct(shard.words[layers.among(shard.key, live)] for shard in found["passages"])

@@ -11,7 +11,7 @@ from arno.collection.search.passage_table import PRELOAD
 from arno.documents import NOTES, TRANSCRIPTION, UNREAD, Document, Reader, Reading, Unreadable
 from arno.documents.scans import image_files
 from arno.tasks.collection import inventory, layers
-from arno.tasks.collection.inventory import Entry
+from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.collection.missing_tools import READ_WITHOUT
 from arno.tasks.shared import reading_tools, sizing
 from arno.tasks.shared.reading import metadata_text
@@ -20,7 +20,7 @@ _BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
 Read = Callable[[Path, str, list[tuple[str, Path]]], Iterable[Document]]  # as `Reader.read`
 
 
-class Job(NamedTuple):
+class ReadingJob(NamedTuple):
     file: File
     beside: list[tuple[str, File]]  # what may be its transcription, after its ending
 
@@ -33,7 +33,7 @@ def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | Non
     """
     reading_tools.require_readers(reading.get("readers", {}), reading.get("added_suffixes", {}))
     near = inventory.beside(list({*files.files(), *(beside.files() if beside else ())}), Reading(**reading))
-    jobs = [Job(file, near.get(file.path, [])) for file in files.files()]
+    jobs = [ReadingJob(file, near.get(file.path, [])) for file in files.files()]
     missing = reading_tools.missing_here((job.file.path for job in jobs), reading["ocr_language"])
     counts = ctx.map(partial(extract_batch, files, beside, reading), enumerate(_batches(jobs)))
     return {**summed(counts), "missing_tools": missing}
@@ -43,7 +43,7 @@ def summed(counts: list[dict[str, int]]) -> dict[str, int]:
     return {name: sum(each[name] for each in counts) for name in ("rows", "characters", "partial")}
 
 
-def _batches(jobs: list[Job]) -> Iterator[list[Job]]:
+def _batches(jobs: list[ReadingJob]) -> Iterator[list[ReadingJob]]:
     """Yield the files in batches, so small that even a few hundred files spread over an allocation."""
     batch, size, most = [], 0, min(_BATCH_FILES, max(8, len(jobs) // 32))
     for job in jobs:
@@ -59,21 +59,27 @@ def extract_batch(
     listing: Ref, beside: Ref | None, options: dict[str, Any], item: tuple[int, list[Any]]
 ) -> dict[str, int]:
     ctx, reading, (number, batch) = Context.current(), Reading(**options), item
-    jobs = [Job(File(*file), [(ending, File(*other)) for ending, other in near]) for file, near in batch]
+    jobs = [ReadingJob(File(*file), [(ending, File(*other)) for ending, other in near]) for file, near in batch]
     with Reader(reading, ctx.scratch) as reader:
         return write_texts(ctx, number, jobs, listing, reading, reader.read, beside)
 
 
 def write_texts(
-    ctx: Context, number: int, jobs: list[Job], listing: Ref, reading: Reading, read: Read, beside: Ref | None = None
+    ctx: Context,
+    number: int,
+    jobs: list[ReadingJob],
+    listing: Ref,
+    reading: Reading,
+    read: Read,
+    beside: Ref | None = None,
 ) -> dict[str, int]:
     """Write one part of the layer of texts, and the list of the files that it set aside."""
     import pyarrow as pa
 
-    aside, counts, copy = list[Entry](), {"characters": 0, "partial": 0}, ctx.scratch / f"file-{number}"
+    aside, counts, copy = list[InventoryEntry](), {"characters": 0, "partial": 0}, ctx.scratch / f"file-{number}"
     key_of = inventory.keyer(reading)
 
-    def documents(job: Job, entry: Entry) -> Iterator[Document]:
+    def documents(job: ReadingJob, entry: InventoryEntry) -> Iterator[Document]:
         near = [(ending, copy.with_name(f"{copy.name}-{place}")) for place, (ending, _) in enumerate(job.beside)]
         fetched = (ctx.fetch(beside or listing, file, to) for (_, file), (_, to) in zip(job.beside, near, strict=True))
         if not (ctx.fetch(listing, job.file, copy) and all(fetched)):
@@ -87,7 +93,7 @@ def write_texts(
 
     def rows() -> Iterator[tuple[dict[str, Any], int]]:
         for job in jobs:
-            entry = Entry(job.file.path, key_of(*job))
+            entry = InventoryEntry(job.file.path, key_of(*job))
             for document in documents(job, entry):
                 metadata, size = metadata_text(document.metadata), sum(len(text) for _, text in document.pages)
                 notes = {name: document.metadata[name] for name in NOTES if name in document.metadata}
@@ -121,6 +127,6 @@ def _or_none(value: Any) -> str | None:
     return json.dumps(value) if value else None
 
 
-def set_aside(artifact: Ref) -> list[Entry]:
+def set_aside(artifact: Ref) -> list[InventoryEntry]:
     has_some = any(file.path.startswith("skipped/") for file in artifact.files())
     return inventory.read(artifact / "skipped") if has_some else []

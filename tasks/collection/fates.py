@@ -4,22 +4,25 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from arno.patterns import Choice
-from arno.tasks.collection.inventory import CHANGING, TRANSCRIBES, VANISHED, WITHDRAWN, Entry
+from arno.tasks.collection.inventory import CHANGING, TRANSCRIBES, VANISHED, WITHDRAWN, InventoryEntry
 
 
 def of_listed(
-    found: Sequence[Entry], old: Mapping[str, Entry], fresh: Iterable[Entry], is_held: Callable[[bytes | None], bool]
-) -> Iterator[Entry]:
+    found: Sequence[InventoryEntry],
+    old: Mapping[str, InventoryEntry],
+    fresh: Iterable[InventoryEntry],
+    is_held: Callable[[bytes | None], bool],
+) -> Iterator[InventoryEntry]:
     """Yield what became of each listed file.
 
     `fresh` are the files that this run set aside, and `is_held` says whether a key has passages.
     """
-    failures: dict[bytes | None, Entry]
+    failures: dict[bytes | None, InventoryEntry]
     failures = {entry.tried: entry._replace(reason=entry.stale) for entry in old.values() if entry.tried}
     failures |= {entry.key: entry for entry in [*old.values(), *fresh] if entry.reason}
     for entry in found:
         if not entry.reason and not is_held(entry.key):
-            failure = failures.get(entry.key, Entry("", None, "empty", "It has no text."))
+            failure = failures.get(entry.key, InventoryEntry("", None, "empty", "It has no text."))
             entry = entry._replace(reason=failure.reason, detail=failure.detail)
         last = old.get(entry.path)
         if entry.reason in (None, WITHDRAWN, TRANSCRIBES) or not last or last.reason or not is_held(last.key):
@@ -27,10 +30,12 @@ def of_listed(
         elif entry.reason == CHANGING:
             yield last
         else:
-            yield Entry(entry.path, last.key, None, entry.detail, entry.reason, entry.key)
+            yield InventoryEntry(entry.path, last.key, None, entry.detail, entry.reason, entry.key)
 
 
-def held_back(found: Sequence[Entry], old: Iterable[Entry], choice: Choice) -> Iterator[Entry]:
+def held_back(
+    found: Sequence[InventoryEntry], old: Iterable[InventoryEntry], choice: Choice
+) -> Iterator[InventoryEntry]:
     """The files of folders in which the source now has nothing at all, as when a share is not mounted.
 
     A file that has only moved, or that the patterns now leave out, is not among them.

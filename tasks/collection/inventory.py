@@ -17,7 +17,7 @@ CHANGING, WITHDRAWN, TRANSCRIBES, VANISHED = "changing", "withdrawn", "transcrip
 NOT_TRANSCRIBED = "not transcribed"
 
 
-class Entry(NamedTuple):
+class InventoryEntry(NamedTuple):
     path: str
     key: bytes | None  # of its contents as they are read; None if it was never opened
     reason: str | None = None  # why it is not in the index
@@ -50,7 +50,7 @@ def keyer(reading: Reading) -> Callable[[File, Sequence[tuple[str, File]]], byte
     return lambda file, near: layers.key(file.sha256, how[suffix(file.path)], *(e + other.sha256 for e, other in near))
 
 
-def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, Any]] = {}) -> list[Entry]:
+def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, Any]] = {}) -> list[InventoryEntry]:
     """Return an entry for each file, with all that the listing alone tells about it.
 
     The `notes` of the texts also tell which files are the transcriptions of others.
@@ -64,16 +64,18 @@ def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, An
     for file in files:
         path = file.path
         if path in withdrawn:
-            found.append(Entry(path, None, WITHDRAWN, f"{withdrawn[path]} See: arno withdraw"))
+            found.append(InventoryEntry(path, None, WITHDRAWN, f"{withdrawn[path]} See: arno withdraw"))
         elif (kind := suffix(path)) not in suffixes:
-            found.append(Entry(path, None, "unsupported", f"No reader takes {kind or 'a file with no suffix'}."))
+            found.append(
+                InventoryEntry(path, None, "unsupported", f"No reader takes {kind or 'a file with no suffix'}.")
+            )
         elif file.size > reading.max_megabytes * 10**6:
-            found.append(Entry(path, None, "too large", f"The limit is {reading.max_megabytes:g} MB."))
+            found.append(InventoryEntry(path, None, "too large", f"The limit is {reading.max_megabytes:g} MB."))
         elif not file.sha256:
             detail = "It cannot be opened. Check its permissions, and that its name is UTF-8."
-            found.append(Entry(path, None, "unreadable", detail))
+            found.append(InventoryEntry(path, None, "unreadable", detail))
         else:
-            found.append(Entry(path, key := key_of(file, near.get(path, ()))))
+            found.append(InventoryEntry(path, key := key_of(file, near.get(path, ()))))
             if key in notes:
                 used[transcription_used(notes[key], [(ending, f.path) for ending, f in near.get(path, ())])] = path
     return [
@@ -84,7 +86,7 @@ def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, An
     ]
 
 
-def live(found: Iterable[Entry]) -> Any:
+def live(found: Iterable[InventoryEntry]) -> Any:
     return layers.distinct([layers.keys(entry.key for entry in found if entry.key and not entry.reason)])
 
 
@@ -93,23 +95,25 @@ def wanted(listing: Ref, reading: dict[str, Any], earlier: Ref | None, texts: Se
     return live([*listed(listing, Reading(**reading), layers.notes(texts)), *(read(earlier) if earlier else ())])
 
 
-def write(file: Path, found: list[Entry]) -> None:
+def write(file: Path, found: list[InventoryEntry]) -> None:
     import pyarrow as pa
 
-    schema = pa.schema({name: pa.binary(16) if name in ("key", "tried") else pa.string() for name in Entry._fields})
+    schema = pa.schema(
+        {name: pa.binary(16) if name in ("key", "tried") else pa.string() for name in InventoryEntry._fields}
+    )
     tables.write(file, pa.table([[entry[n] for entry in found] for n in range(len(schema))], schema))
 
 
-def read(files: Ref, troubled: bool = False) -> list[Entry]:
+def read(files: Ref, troubled: bool = False) -> list[InventoryEntry]:
     """Return the entries in a file that `write` wrote, or in a folder of such files.
 
     With `troubled`, return only the files that were set aside, kept or held back.
     """
     import pyarrow.parquet as pq
 
-    found: list[Entry] = []
+    found: list[InventoryEntry] = []
     for file in sorted(path.iterdir()) if (path := files.path()).is_dir() else [path]:
         table = pq.ParquetFile(file).read(use_threads=False)
         table = table.filter(table["detail"].is_valid()) if troubled else table
-        found += map(Entry, *(column.to_pylist() for column in table.columns))
+        found += map(InventoryEntry, *(column.to_pylist() for column in table.columns))
     return found

@@ -6,7 +6,7 @@ from typing import Any
 from arno import Ref
 from arno.documents import LEFT_OUT, UNREAD
 from arno.tasks.collection import inventory, layers
-from arno.tasks.collection.inventory import Entry
+from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.shared import reading_tools, sizing
 from arno.tasks.shared.reading_tools import TESSERACT
 
@@ -14,7 +14,7 @@ READ_WITHOUT = "read_without"  # the note on a text that lists the tools which w
 Notes = Mapping[bytes, Mapping[str, Any]]
 
 
-def awaited_by(entry: Entry, notes: Notes) -> set[str]:
+def awaited_by(entry: InventoryEntry, notes: Notes) -> set[str]:
     """Return the tools that might give more of this file than the collection has."""
     if entry.stale == inventory.VANISHED:
         return set()
@@ -27,7 +27,7 @@ def awaited_by(entry: Entry, notes: Notes) -> set[str]:
     return tools.intersection(reading_tools.used_for([entry.path])) if tools else tools
 
 
-def count_partly_read(files: Iterable[Entry], notes: Notes) -> int:
+def count_partly_read(files: Iterable[InventoryEntry], notes: Notes) -> int:
     """Count the indexed files that have scanned pages which were not read."""
     return sum(UNREAD in notes.get(entry.key, {}) for entry in files if entry.key and not entry.reason)
 

@@ -6,16 +6,16 @@ from typing import Any
 import arno
 from arno import Ref
 from arno.documents.scans import image_files
-from arno.tasks.collection import findings, inventory
-from arno.tasks.collection.planning import Plan
-from arno.tasks.collection.publishing import Published
+from arno.tasks.collection import file_news, inventory
+from arno.tasks.collection.index_publishing import Published
+from arno.tasks.collection.planning import IndexPlan
 from arno.tasks.shared import languages
 from arno.values import counted
 
 _IN_RESULT = 20
 
 
-def conclude(version: Published, built: Ref, plan: Plan, embedded: int) -> dict[str, Any]:
+def conclude(version: Published, built: Ref, plan: IndexPlan, embedded: int) -> dict[str, Any]:
     label = version.label
     value, is_new = built.value, built != plan.previous
     untouched = {"added": 0, "changed": 0, "removed": 0, "unchanged": value["documents"]}
@@ -30,10 +30,10 @@ def conclude(version: Published, built: Ref, plan: Plan, embedded: int) -> dict[
         f"To make it again: arno run annotate --name {name}"
         for name in version.damaged
     ]
-    attention = [*lost, *plan.announcements, *findings.held_back(troubled), *findings.kept(troubled)]
+    attention = [*lost, *plan.announcements, *file_news.held_back(troubled), *file_news.kept(troubled)]
     if partly_read := value.get("partly_read", value["partial"]):
         attention.append(f"{image_files.unread(partly_read)} The next run then reads them.")
-    attention += [*findings.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
+    attention += [*file_news.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
     published = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
     lines = [published if is_new or lost else f"{label} is up to date."]
     lines.append(f"Documents: {', '.join(f'{count} {change}' for change, count in counts.items())}.")

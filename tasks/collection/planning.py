@@ -15,7 +15,7 @@ from arno.models.inference_server import server_named
 from arno.tasks.collection import compaction, inventory, layers, missing_tools
 from arno.tasks.collection import settings as remembering
 from arno.tasks.collection.layers import Layers
-from arno.tasks.collection.settings import Settings
+from arno.tasks.collection.settings import IndexSettings
 from arno.tasks.shared import languages, reading_tools
 from arno.tasks.shared.models import pin_model
 from arno.values import within
@@ -26,8 +26,8 @@ MAX_SHARED_ARTIFACTS = 64
 
 
 @dataclass(frozen=True)
-class Plan:
-    chosen: Settings
+class IndexPlan:
+    chosen: IndexSettings
     announcements: list[str]  # of how they differ from the last run's
     documents: Ref
     sheet: Ref | None
@@ -54,7 +54,7 @@ class Plan:
             return self.previous / "collection/files.parquet"
         return None
 
-    def compacted(self) -> "Plan":
+    def compacted(self) -> "IndexPlan":
         """Write the layers again if most stored rows are dead or lie in many small artifacts. Return the new plan."""
         before = self.previous.value if self.previous else None
         if not before or self.layers != before["layers"]:
@@ -69,7 +69,7 @@ class Plan:
         return replace(self, layers=kept, unread=unread)
 
 
-def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed: bool, retry: bool) -> Plan:
+def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed: bool, retry: bool) -> IndexPlan:
     if not name:
         raise Refused("The flow needs --name.")
     parts = arno.release(name, missing_ok=True)
@@ -129,7 +129,7 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
     is_same_state = previous and (state, kept) == (before["state"], before["layers"])
     is_current = bool(previous and is_same_state and not has_more_to_do and previous.is_intact())
     unread = [] if is_current else _unread(found, kept, previous, settings, retry, installed)
-    return Plan(
+    return IndexPlan(
         chosen=chosen,
         announcements=announcements,
         documents=documents,
@@ -148,11 +148,11 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
     )
 
 
-def plan_again(name: str, overtaken: Plan, changes: dict[str, Any], model: str | None) -> Plan:
+def plan_again(name: str, overtaken: IndexPlan, changes: dict[str, Any], model: str | None) -> IndexPlan:
     """Plan afresh, from the version that another run has published meanwhile and from the source as it is now."""
     if published := Collection.of(arno.release(name, missing_ok=True)):
         before = remembering.last_of(name, overtaken.previous)
-        now = remembering.last_of(name, published.built) or Settings()
+        now = remembering.last_of(name, published.built) or IndexSettings()
         flags = remembering.contested(changes, overtaken.chosen, before, now)
         last_model = overtaken.previous.value["settings"]["vectors"][0] if overtaken.previous else None
         if model and published.model.digest not in (last_model, overtaken.model.digest):
@@ -193,7 +193,7 @@ def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref,
 
 
 def _unread(
-    found: list[inventory.Entry],
+    found: list[inventory.InventoryEntry],
     kept: Layers,
     previous: Ref | None,
     settings: dict[str, Any],
@@ -220,7 +220,7 @@ def _unread(
     return sorted({entry.key: entry.path for entry, has in zip(readable, known, strict=True) if not has}.values())
 
 
-def state_of(settings: dict[str, Any], found: list[inventory.Entry]) -> str:
+def state_of(settings: dict[str, Any], found: list[inventory.InventoryEntry]) -> str:
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for entry in found:
         digest.update(entry.path.encode() + b"\0" + (entry.key or str(entry.reason).encode()))

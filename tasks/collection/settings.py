@@ -20,7 +20,7 @@ NO_SHEET = "none"
 
 
 @dataclass(frozen=True)
-class Settings(Parameters):
+class IndexSettings(Parameters):
     """Named as the flow's parameters, with the values that a collection starts from."""
 
     source: str | None = None
@@ -81,11 +81,11 @@ def _resolved(location: str) -> str:
     return location.rstrip("/") if "://" in location else os.path.realpath(os.path.expanduser(location))
 
 
-def last_of(name: str, previous: Ref | None) -> Settings | None:
+def last_of(name: str, previous: Ref | None) -> IndexSettings | None:
     if not previous:
         return None
     if remembered := previous.value["settings"].get("run"):
-        return Settings.among(remembered)
+        return IndexSettings.among(remembered)
     with suppress(ArnoError):  # a collection of format 1 has them only in the record of its run
         catalog = arno.Catalog()
         releases = [row for row in catalog.releases().to_pylist() if row["name"] == name and row["run"]]
@@ -94,13 +94,13 @@ def last_of(name: str, previous: Ref | None) -> Settings | None:
                 nodes = {node["id"]: node for node in catalog.lineage(previous).to_pylist()}
                 inputs = (nodes[address] for address in nodes[previous.address]["inputs"])
                 source = next((node["uri"] for node in inputs if node["kind"] == "source"), None)
-                return Settings.among(given | {"source": source})
+                return IndexSettings.among(given | {"source": source})
     return None
 
 
-def settle(name: str, changes: dict[str, Any], last: Settings | None) -> tuple[Settings, list[str]]:
+def settle(name: str, changes: dict[str, Any], last: IndexSettings | None) -> tuple[IndexSettings, list[str]]:
     """Return the last settings with this run's changes, and a sentence for each change that cannot be made."""
-    chosen, said = replace(last or Settings(), **changes), []
+    chosen, said = replace(last or IndexSettings(), **changes), []
     if not chosen.source:
         raise Refused(f"The collection {name} has no earlier run to repeat. Say what to index with --source.")
     if last and last.sensitivity == "restricted" and chosen.sensitivity != "restricted":
@@ -114,26 +114,28 @@ def settle(name: str, changes: dict[str, Any], last: Settings | None) -> tuple[S
     return chosen, said
 
 
-def contested(changes: dict[str, Any], wanted: Settings, before: Settings | None, now: Settings) -> list[str]:
+def contested(
+    changes: dict[str, Any], wanted: IndexSettings, before: IndexSettings | None, now: IndexSettings
+) -> list[str]:
     """Return the flags of this run that would undo what another run has changed since the settings were `before`."""
-    own, first, theirs = wanted.to_json(), (before or Settings()).to_json(), now.to_json()
+    own, first, theirs = wanted.to_json(), (before or IndexSettings()).to_json(), now.to_json()
     return [_flag(key) for key in changes if theirs[key] not in (first[key], own[key])]
 
 
-def differences(now: Settings, last: Settings | None) -> Iterator[str]:
+def differences(now: IndexSettings, last: IndexSettings | None) -> Iterator[str]:
     for key, before in last.to_json().items() if last else ():
         if (value := now.to_json()[key]) != before and (before or key != "source"):
             yield f"The setting {_flag(key)} was {_shown(before)} in the last run, and is now {_shown(value)}."
 
 
-def newly_taken(paths: list[str], now: Settings, last: Settings | None) -> Iterator[str]:
+def newly_taken(paths: list[str], now: IndexSettings, last: IndexSettings | None) -> Iterator[str]:
     if last and (now.include or None, now.exclude or None) != (last.include or None, last.exclude or None):
         before = last.choice
         if taken := [path for path in paths if not before.reaches(path)]:
             yield f"The last run left out {counted(len(taken), 'file')} that this one takes: {some(taken, 20)}"
 
 
-def require_patterns_within(paths: list[str], now: Settings) -> None:
+def require_patterns_within(paths: list[str], now: IndexSettings) -> None:
     """Refuse a pattern that starts with the source's own folder, and so does not exclude what its author meant."""
     folder = str(now.source).rstrip("/").rpartition("/")[2]
     for pattern in now.exclude or ():

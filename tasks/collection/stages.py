@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import arno
 from arno import Ref, Refused
 from arno.tasks.collection import cutting, describing, embedding, extraction, inventory, layers, transcription, updating
-from arno.tasks.collection.planning import Plan
+from arno.tasks.collection.planning import IndexPlan
 from arno.tasks.shared import reading_tools, speech
 from arno.tasks.shared.models import pin_model
 
@@ -21,7 +21,7 @@ class Layer:
         return [*self.kept, *self.new]
 
 
-def read(plan: Plan) -> Layer:
+def read(plan: IndexPlan) -> Layer:
     if not plan.unread:
         return Layer(plan.layers["texts"], [])
     documents, near = plan.documents, inventory.beside(plan.documents.files(), plan.chosen.reading)
@@ -33,7 +33,7 @@ def read(plan: Plan) -> Layer:
     return Layer(plan.layers["texts"], new)
 
 
-def _extracted(plan: Plan, files: Ref, beside: Ref | None) -> Ref:
+def _extracted(plan: IndexPlan, files: Ref, beside: Ref | None) -> Ref:
     """Read the files. A recorded result will not do if a tool was missing then, since the tool may be there now."""
     call = extraction.extract.with_options(reuse=not plan.retry).submit(files, plan.reading, beside)
     texts = call.result()
@@ -42,7 +42,7 @@ def _extracted(plan: Plan, files: Ref, beside: Ref | None) -> Ref:
     return texts
 
 
-def _transcribed(plan: Plan, recordings: Ref, model: Ref) -> Ref:
+def _transcribed(plan: IndexPlan, recordings: Ref, model: Ref) -> Ref:
     """Transcribe the recordings. A recorded result will not do if it set some aside for want of PyAV."""
     call = transcription.transcribe.submit(recordings, plan.reading, model)
     texts = call.result()
@@ -62,13 +62,13 @@ def _speech_model(given: str | None) -> Ref | None:
         return None
 
 
-def describe(plan: Plan, texts: Layer) -> Ref | None:
+def describe(plan: IndexPlan, texts: Layer) -> Ref | None:
     if not plan.sheet:
         return None
     return describing.describe(plan.documents, plan.reading, texts.whole, plan.sheet, plan.chosen.metadata_column)
 
 
-def cut(plan: Plan, texts: Layer) -> Layer:
+def cut(plan: IndexPlan, texts: Layer) -> Layer:
     kept = plan.layers["passages"]
     arguments = plan.documents, plan.reading, texts.whole, kept
     if not cutting.uncut(*arguments, plan.earlier):
@@ -76,7 +76,7 @@ def cut(plan: Plan, texts: Layer) -> Layer:
     return Layer(kept, [cutting.cut(*arguments, plan.model, plan.chosen.chunk_tokens, plan.earlier)])
 
 
-def embed(plan: Plan, passages: Layer) -> Layer:
+def embed(plan: IndexPlan, passages: Layer) -> Layer:
     kept = plan.layers["vectors"]
     arguments = plan.documents, plan.reading, passages.whole, kept
     if not embedding.unembedded(*arguments, plan.earlier):
@@ -87,7 +87,7 @@ def embed(plan: Plan, passages: Layer) -> Layer:
     return Layer(kept, [output], 0 if vectors.reused else rows)
 
 
-def update(plan: Plan, texts: Layer, passages: Layer, vectors: Layer, descriptions: Ref | None) -> Ref:
+def update(plan: IndexPlan, texts: Layer, passages: Layer, vectors: Layer, descriptions: Ref | None) -> Ref:
     shared = dict(zip(layers.NAMES, (texts.whole, passages.whole, vectors.whole), strict=True))
     arguments = plan.documents, plan.previous, shared, plan.settings, plan.state, plan.confirmed
     updated = updating.update(*arguments, texts.new, descriptions)

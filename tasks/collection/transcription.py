@@ -21,7 +21,7 @@ def transcribe_one(listing: Ref, reading: dict[str, Any], model: Ref, item: tupl
     return extraction.write_texts(
         ctx,
         number,
-        [extraction.Job(File(*file), [])],
+        [extraction.ReadingJob(File(*file), [])],
         listing,
         Reading(**reading),
         lambda copy, *_: [speech.transcribe(copy, ctx.path(model), device(ctx))],

@@ -11,11 +11,11 @@ from arno.collection.search.passage_table import PRELOAD
 from arno.documents import Reading
 from arno.documents.scans import image_files
 from arno.tasks import tables
-from arno.tasks.collection import describing, extraction, fates, findings, inventory, layers, missing_tools
-from arno.tasks.collection.inventory import Entry
+from arno.tasks.collection import describing, extraction, fates, file_news, inventory, layers, missing_tools
+from arno.tasks.collection.file_staging import StagedFiles, document_table
+from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.collection.layers import Layers, Shard
-from arno.tasks.collection.settings import Settings
-from arno.tasks.collection.staging import Staged, document_table
+from arno.tasks.collection.settings import IndexSettings
 from arno.tasks.shared import indexes, languages, sections
 
 
@@ -34,7 +34,7 @@ def update(
     """Write `index/`, and `collection/` with a row for each file and for each document."""
     known = previous if previous and (previous / "collection").is_intact() else None
     old = {entry.path: entry for entry in inventory.read(known / "collection/files.parquet")} if known else {}
-    before, chosen = known.value if known else {}, Settings.among(settings.get("run", {}))
+    before, chosen = known.value if known else {}, IndexSettings.among(settings.get("run", {}))
     passages, notes = (
         layers.shards(shared["passages"], "passages"),
         layers.notes(layers.shards(shared["texts"], "texts")),
@@ -58,21 +58,21 @@ def update(
     inventory.write(ctx.out / "collection/files.parquet", files)
 
     touched = [entry for entry in files if entry.path not in old or entry.key != old[entry.path].key]
-    removed = list(findings.removed(files, old.values(), chosen.choice))
+    removed = list(file_news.removed(files, old.values(), chosen.choice))
     news = {
         "removed": removed,
         "set_aside": sum(entry.is_set_aside for entry in touched),
-        "other": [*findings.of_reading(touched, notes), *unmatched],
+        "other": [*file_news.of_reading(touched, notes), *unmatched],
     }
     (ctx.out / "collection/news.json").write_text(json.dumps(news))
     listed = {
         "Removed": removed,
-        "Kept": [*findings.held_back(files), *findings.kept(files)],
-        "Read in part, or with low confidence": list(findings.of_reading(files, notes)),
+        "Kept": [*file_news.held_back(files), *file_news.kept(files)],
+        "Read in part, or with low confidence": list(file_news.of_reading(files, notes)),
         "The catalogue sheet": unmatched,
     }
     partly_read = missing_tools.count_partly_read(files, notes)
-    _report(ctx, aside, facts, partly_read, findings.sections(listed))
+    _report(ctx, aside, facts, partly_read, file_news.sections(listed))
     kept = {name: [ref for ref in refs if ref.value["rows"]] for name, refs in shared.items()}
     pending = {entry.key for entry in fresh if entry.reason in (inventory.CHANGING, inventory.NOT_TRANSCRIBED)}
     return facts | {
@@ -92,7 +92,7 @@ def update(
     }
 
 
-def _holder(passages: list[Shard], entries: list[Entry]) -> Callable[[bytes | None], bool]:
+def _holder(passages: list[Shard], entries: list[InventoryEntry]) -> Callable[[bytes | None], bool]:
     keys = [entry.key for entry in entries if entry.key]
     return set(compress(keys, layers.among(layers.keys(keys), layers.held(passages)))).__contains__
 
@@ -124,8 +124,8 @@ def _write_index(
     ctx: Context,
     previous: Ref | None,
     base: Ref | None,
-    old: dict[str, Entry],
-    files: list[Entry],
+    old: dict[str, InventoryEntry],
+    files: list[InventoryEntry],
     passages: list[Shard],
     shared: Layers,
     language: dict[str, Any],
@@ -142,7 +142,7 @@ def _write_index(
     for entry in files:
         if entry.path in touched and not entry.reason:
             incoming[entry.key].append(entry)
-    staged = Staged(ctx, passages, incoming, _distinct(outgoing, "version") if base else layers.keys([]))
+    staged = StagedFiles(ctx, passages, incoming, _distinct(outgoing, "version") if base else layers.keys([]))
 
     versions = layers.column_keys(outgoing["version"])
     gone = outgoing.filter(~layers.among(versions, _distinct(staged.documents, "version")))["version"].to_pylist()
@@ -154,7 +154,7 @@ def _write_index(
     return facts | {"documents": total, "changes": _changes(outgoing, staged.documents, total)}
 
 
-def _refuse_empty(aside: list[Entry], had_some: bool) -> None:
+def _refuse_empty(aside: list[InventoryEntry], had_some: bool) -> None:
     reasons = ", ".join(f"{count} {reason}" for reason, count in Counter(entry.reason for entry in aside).items())
     example = f" For one, {aside[0].path}: {aside[0].detail}" if aside else ""
     advice = " The index is left as it is. To empty it, run again with --confirm-removals." * had_some
@@ -174,7 +174,9 @@ def _changes(outgoing: Any, incoming: Any, total: int) -> dict[str, int]:
     return {"added": added, "changed": changed, "removed": len(outgoing) - stayed, "unchanged": total - added - changed}
 
 
-def _report(ctx: Context, aside: list[Entry], facts: dict[str, Any], partial: int, more: list[dict[str, Any]]) -> None:
+def _report(
+    ctx: Context, aside: list[InventoryEntry], facts: dict[str, Any], partial: int, more: list[dict[str, Any]]
+) -> None:
     text = f"The index holds {facts['passages']} passages. {languages.sentence(facts['language'])}"
     if approximate := facts["approximate"]:
         text += (

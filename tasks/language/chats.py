@@ -9,7 +9,7 @@ from arno.documents.tables.rows import as_text
 from arno.errors import some
 from arno.tasks.language import wording
 from arno.tasks.shared import records
-from arno.tasks.shared.records import Record, plain
+from arno.tasks.shared.records import TableRecord, plain
 
 Message = dict[str, str]
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
@@ -55,7 +55,7 @@ def read(ctx: Context, source: Ref, form: Form) -> Iterator[Chat]:
         yield _checked(record, turns)
 
 
-def _turns(record: Record, form: Form) -> list[Message]:
+def _turns(record: TableRecord, form: Form) -> list[Message]:
     """Return a record's messages, in whichever of the known forms the record has them."""
     if form.prompt_column and form.answer_column:
         return _pair(record, form, _cell(record, form.prompt_column), form.answer_column)
@@ -79,7 +79,7 @@ def _turns(record: Record, form: Form) -> list[Message]:
     )
 
 
-def _cell(record: Record, column: str) -> str:
+def _cell(record: TableRecord, column: str) -> str:
     """Return a cell as text, with a list written as JSON. Refuse a cell that is empty or missing."""
     value = record.get(column)
     text = json.dumps(value, ensure_ascii=False) if value and isinstance(value, list) else as_text(value)
@@ -88,13 +88,13 @@ def _cell(record: Record, column: str) -> str:
     return plain(text)
 
 
-def _system(record: Record) -> list[Message]:
+def _system(record: TableRecord) -> list[Message]:
     """Return the record's `system` column as a list of one message, or an empty list if there is none."""
     text = plain(as_text(record.get("system")))
     return [{"role": "system", "content": text}] if text else []
 
 
-def _pair(record: Record, form: Form, text: str, answer_column: str) -> list[Message]:
+def _pair(record: TableRecord, form: Form, text: str, answer_column: str) -> list[Message]:
     """Return the question, which is the form's prompt filled with `text`, and the answer in `answer_column`.
 
     The record's own system message comes first, unless the user named the columns.
@@ -106,7 +106,7 @@ def _pair(record: Record, form: Form, text: str, answer_column: str) -> list[Mes
     return turns if form.prompt_column else _system(record) + turns
 
 
-def _history(record: Record) -> list[Message]:
+def _history(record: TableRecord) -> list[Message]:
     """Return the earlier turns of an Alpaca record, whose `history` holds pairs of a question and an answer."""
     pairs = record.get("history") or []
     if not (isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)):
@@ -119,7 +119,7 @@ def _history(record: Record) -> list[Message]:
     ]
 
 
-def _listed(record: Record, name: str) -> list[Message]:
+def _listed(record: TableRecord, name: str) -> list[Message]:
     """Return the messages that the column `name` holds, as a list or as the JSON text of a list."""
     turns = record.get(name)
     if isinstance(turns, str):  # A spreadsheet holds the messages as JSON text.
@@ -132,7 +132,7 @@ def _listed(record: Record, name: str) -> list[Message]:
     return [_message(record, number, turn) for number, turn in enumerate(turns, 1)]
 
 
-def _message(record: Record, number: int, turn: dict[str, Any]) -> Message:
+def _message(record: TableRecord, number: int, turn: dict[str, Any]) -> Message:
     """Return one turn, in OpenAI's form or ShareGPT's, as a role and a text. Refuse a turn that is not text."""
     role = str(turn.get("role") or turn.get("from")).lower()
     content = turn.get("content", turn.get("value"))
@@ -147,7 +147,7 @@ def _message(record: Record, number: int, turn: dict[str, Any]) -> Message:
     return {"role": _ROLES[role], "content": plain(content)}
 
 
-def _checked(record: Record, turns: list[Message]) -> Chat:
+def _checked(record: TableRecord, turns: list[Message]) -> Chat:
     """Return the turns as a chat, after checking that the user and the assistant alternate and neither is silent.
 
     A last question that has no answer is left off, and so is an empty system message.

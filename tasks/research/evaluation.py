@@ -9,7 +9,7 @@ from arno.models import embedding_models as encoders
 from arno.tasks import tables
 from arno.tasks.research import measures
 from arno.tasks.research.keywords import Keywords
-from arno.tasks.research.queries import Query
+from arno.tasks.research.queries import JudgedQuery
 from arno.tasks.shared import languages, sizing
 from arno.tasks.shared.models import device
 
@@ -94,7 +94,7 @@ def nearest(queries: Any, shards: Iterable[Any]) -> list[Ranking]:
     return rankings
 
 
-def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query], language: dict[str, Any]) -> list[Ranking]:
+def _by_keywords(ctx: Context, corpus: Ref, queries: list[JudgedQuery], language: dict[str, Any]) -> list[Ranking]:
     ids: list[str] = []
 
     def texts() -> Iterable[list[str]]:
@@ -107,7 +107,7 @@ def _by_keywords(ctx: Context, corpus: Ref, queries: list[Query], language: dict
     return [{document: score for document, score in ranking.items() if score > 0} for ranking in rankings]
 
 
-def measure(queries: list[Query], rankings: list[Ranking]) -> Scores:
+def measure(queries: list[JudgedQuery], rankings: list[Ranking]) -> Scores:
     """Return each measure for each query. A query with no hits scores 0."""
     judged = [dict(query.relevant) for query in queries]
     orders = [measures.ranked(ranking) for ranking in rankings]
@@ -134,7 +134,7 @@ def interval(first: list[float], second: list[float], seed: int) -> dict[str, fl
     return {"mean": float(differences.mean()), "low": float(low), "high": float(high)}
 
 
-def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[Query], seed: int) -> list[Any]:
+def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[JudgedQuery], seed: int) -> list[Any]:
     """For the release's report. `each` has the base model first. Measured numbers stay out of the texts, where a
     rerun could not compare them within a tolerance."""
     base, *tuned = (name for name in each if name != "bm25")
@@ -169,7 +169,7 @@ def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[
     return [scores, differences, *(_movers(each, before, after, test, sign, label) for sign in (1, -1))]
 
 
-def _movers(each: Mapping[str, Scores], before: str, after: str, test: list[Query], sign: int, label: str) -> Any:
+def _movers(each: Mapping[str, Scores], before: str, after: str, test: list[JudgedQuery], sign: int, label: str) -> Any:
     pairs = zip(test, each[before]["ndcg@10"], each[after]["ndcg@10"], strict=True)
     moved = [(change, query, old, new) for query, old, new in pairs if (change := round(sign * (new - old), 6)) > 0]
     moved.sort(key=lambda row: (-row[0], row[1].id))

@@ -11,12 +11,12 @@ from typing import Any
 from arno import ArnoError, Context, Ref, Refused, step
 from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, file_formats
 from arno.documents.beside import candidates
+from arno.documents.document_types import RECORD_SUFFIXES
 from arno.documents.scans import image_files
-from arno.documents.values import RECORD_SUFFIXES
 from arno.patterns import Choice
 from arno.tasks import tables
 from arno.tasks.research import judgments, queries
-from arno.tasks.research.queries import Query
+from arno.tasks.research.queries import JudgedQuery
 from arno.tasks.shared import reading_tools, sizing
 from arno.tasks.shared.passages import Cutter
 from arno.tasks.shared.reading import CLUTTER, metadata_text, transcription_used
@@ -200,7 +200,7 @@ def _distinct(
             raise Refused(f"The id {key} has two different texts: in {seen[key][1]} and in {place}.")
 
 
-def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, list[Query]]:
+def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, list[JudgedQuery]]:
     found = sorted(root.glob("qrels/[!.]*"))
     files = {file: _QRELS[file.stem.lower()] for file in found if file.stem.lower() in _QRELS}
     if len(set(files.values())) < len(files):
@@ -225,5 +225,7 @@ def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, l
         for row in rows:
             if row.query in texts:
                 relevant.setdefault(row.query, {})[row.document] = row.score
-        judged[split] = [Query(key, texts[key], scores) for key, scores in relevant.items() if max(scores.values()) > 0]
+        judged[split] = [
+            JudgedQuery(key, texts[key], scores) for key, scores in relevant.items() if max(scores.values()) > 0
+        ]
     return judged

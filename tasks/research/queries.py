@@ -12,7 +12,7 @@ MAX_SYNTHETIC = 1500
 
 
 @dataclass(frozen=True)
-class Query:
+class JudgedQuery:
     id: str
     text: str
     relevant: Mapping[str, int]
@@ -27,13 +27,13 @@ def _plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def _apart(queries: Iterable[Query], held: list[Query]) -> list[Query]:
+def _apart(queries: Iterable[JudgedQuery], held: list[JudgedQuery]) -> list[JudgedQuery]:
     """Return the queries that share neither an id nor a wording with a held-out query."""
     ids, texts = {query.id for query in held}, {_plain(query.text) for query in held}
     return [query for query in queries if query.id not in ids and _plain(query.text) not in texts]
 
 
-def split(judged: Mapping[str, list[Query]], synthetic: list[Query]) -> dict[str, list[Query]]:
+def split(judged: Mapping[str, list[JudgedQuery]], synthetic: list[JudgedQuery]) -> dict[str, list[JudgedQuery]]:
     """Fill in the splits that are missing from the training queries, and keep the three disjoint."""
     pool = sorted(judged.get("train") or synthetic, key=lambda query: _order(query.text))
     size = max(1, int(len(pool) * HELD_OUT))
@@ -58,8 +58,8 @@ class Sampler:
         for entry in heapq.nlargest(3, ((_order(f"sample {text}"), text, document) for text in fitting)):
             (heapq.heappush if len(self.kept) < MAX_SYNTHETIC else heapq.heappushpop)(self.kept, entry)
 
-    def queries(self) -> list[Query]:
+    def queries(self) -> list[JudgedQuery]:
         found: dict[str, dict[str, int]] = {}
         for _, text, document in sorted(self.kept):
             found.setdefault(text, {})[document] = 1
-        return [Query(f"synthetic-{_order(text)[:12]}", text, relevant, True) for text, relevant in found.items()]
+        return [JudgedQuery(f"synthetic-{_order(text)[:12]}", text, relevant, True) for text, relevant in found.items()]

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from arno import Context
-from arno.tasks.research.training import Example, Plan, train
+from arno.tasks.research.training import Example, TrainingPlan, train
 
 
 def main(file: str) -> None:
@@ -20,7 +20,7 @@ def main(file: str) -> None:
     if rank == 0:
         print(f"Training on {ranks} ranks with {torch.distributed.get_backend()}")
     plan, examples = json.loads(Path(file).read_text())
-    train(ctx, Plan(**plan), [Example(*example) for example in examples], rank, ranks)
+    train(ctx, TrainingPlan(**plan), [Example(*example) for example in examples], rank, ranks)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 

@@ -28,7 +28,7 @@ class Example(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     model: str
     checkpoint: str
     epochs: int
@@ -38,7 +38,7 @@ class Plan:
     seed: int
 
 
-def batches(examples: list[Example], plan: Plan) -> list[list[Example]]:
+def batches(examples: list[Example], plan: TrainingPlan) -> list[list[Example]]:
     found = []
     for epoch in range(plan.epochs):
         order = random.Random(f"{plan.seed} {epoch}").sample(examples, len(examples))
@@ -46,7 +46,7 @@ def batches(examples: list[Example], plan: Plan) -> list[list[Example]]:
     return found
 
 
-def train(ctx: Context, plan: Plan, examples: list[Example], rank: int = 0, ranks: int = 1) -> None:
+def train(ctx: Context, plan: TrainingPlan, examples: list[Example], rank: int = 0, ranks: int = 1) -> None:
     import torch
 
     torch.manual_seed(plan.seed)
@@ -145,7 +145,7 @@ def _sum_gradients(weights: list[Any]) -> None:
         weight.grad = gradient.view_as(weight) if gradient.any() else None
 
 
-def _save(ctx: Context, weights: dict[str, Any], optimiser: Any, done: int, plan: Plan) -> None:
+def _save(ctx: Context, weights: dict[str, Any], optimiser: Any, done: int, plan: TrainingPlan) -> None:
     from safetensors.torch import save_file
 
     (folder := ctx.scratch / "checkpoint").mkdir(exist_ok=True)

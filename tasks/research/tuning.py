@@ -9,7 +9,7 @@ from arno import Context, Ref, Refused, step
 from arno.tasks import tables
 from arno.tasks.research import training
 from arno.tasks.research.keywords import Keywords
-from arno.tasks.research.training import Example, Plan
+from arno.tasks.research.training import Example, TrainingPlan
 from arno.tasks.shared import languages, sizing
 
 MAX_NEGATIVE_POOL = 200_000
@@ -35,7 +35,7 @@ def finetune(
         raise Refused(f"There are {len(examples)} training pairs, too few to tune on. Run with --epochs 0.")
     restored = ctx.restore()  # once, so that every rank starts from the same checkpoint
     rate = learning_rate or (5e-4 if lora else 6e-5)
-    plan = Plan(str(ctx.path(model)), str(restored or ""), epochs, lora, rate, batch_size, seed)
+    plan = TrainingPlan(str(ctx.path(model)), str(restored or ""), epochs, lora, rate, batch_size, seed)
     if ctx.nodes > 1 or ctx.gpus > 1:
         (file := ctx.scratch / "plan.json").write_text(json.dumps([asdict(plan), examples]))
         ctx.run(["-m", "arno.tasks.research.rank", file], launcher="torchrun")

@@ -8,8 +8,8 @@ from importlib import import_module
 
 from arno import ArnoError, Needs, Ref, step
 from arno.documents import file_formats
+from arno.documents.document_types import CONTAINER_SUFFIXES, RECORDING_SUFFIXES, SCAN_SUFFIXES
 from arno.documents.scans import image_files
-from arno.documents.values import CONTAINER_SUFFIXES, RECORDING_SUFFIXES, SCAN_SUFFIXES
 
 TESSERACT, PYAV = "Tesseract", "PyAV"
 _SUFFIXES = {TESSERACT: (*SCAN_SUFFIXES, *CONTAINER_SUFFIXES), PYAV: RECORDING_SUFFIXES}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from arno import Context, Ref, Refused
-from arno.documents import ROW_SUFFIXES, Reading, Unreadable, values
+from arno.documents import ROW_SUFFIXES, Reading, Unreadable, document_types
 from arno.documents.tables import grids
 from arno.documents.tables.rows import Row, as_json, folded, lacks
 from arno.documents.unicode import nfc
@@ -16,7 +16,7 @@ from arno.tasks.shared.reading import CLUTTER
 SUFFIXES = (*ROW_SUFFIXES, ".json")
 
 
-class Record:
+class TableRecord:
     """One row. A column's name matches whatever its case and spacing."""
 
     def __init__(self, file: str, row: Row) -> None:
@@ -56,15 +56,15 @@ def require_tables(source: Ref) -> list[str]:
     return paths
 
 
-def read(ctx: Context, source: Ref, columns: Iterable[str] = ()) -> Iterator[Record]:
+def read(ctx: Context, source: Ref, columns: Iterable[str] = ()) -> Iterator[TableRecord]:
     """Yield the rows of a source's tables. Each file must have the `columns`, though a JSON record may lack one."""
     reading, top = Reading(text_columns=list(dict.fromkeys(columns))), ctx.path(source)
     for path in require_tables(source):
         file, absent, seen = top / path if top.is_dir() else top, list(reading.text_columns), dict[str, None]()
         try:
-            values.check_size(file.stat().st_size, reading)
+            document_types.check_size(file.stat().st_size, reading)
             for row in _rows(file, Path(path).suffix.lower(), reading):
-                record = Record(path, row)
+                record = TableRecord(path, row)
                 if absent := [column for column in absent if column not in record]:
                     seen |= dict.fromkeys(row.cells)
                 yield record

@@ -30,7 +30,8 @@ def test_one_research_run_spans_the_campus(site_lab, tiny_model, monkeypatch):
     answer = site_lab.arno(*research, *placed)
     assert [step["target"] for step in answer.steps] == ["gb10", "xe7745", "xe9640", "xe7745", "gb10", "gb10"]
     [training] = answer.step("finetune")["attempts"]
-    assert (len(training["nodes"]), training["span"]) == (2, None)
+    assert len(training["nodes"]) == 2
+    assert training["span"] is None
     assert "Traceback" not in answer.err
     assert "Training on 2 ranks with gloo" in answer.err
     assert len(record(site_lab, answer, "finetune").spec.staged) == 1  # the model, which is a folder on the desk
@@ -49,7 +50,8 @@ def test_a_collection_is_parsed_and_embedded_on_ray_which_gets_only_the_changed_
     site_lab.arno(*index, "--on", "embed=xe7745")
     site_lab.write("docs/b.txt", "ceqe diri")
     answer = site_lab.arno(*index)
-    assert (answer.step("extract")["target"], answer.result["embedded"]) == ("xe7745", 1)
+    assert answer.step("extract")["target"] == "xe7745"
+    assert answer.result["embedded"] == 1
     [staged] = record(site_lab, answer, "extract").spec.staged
     assert list(site_lab.workspace.storage.walk(f"{staged}/out")) == ["b.txt"]
     assert [hit.id for hit in arno.search("c", "ceqe diri")] == ["b.txt", "a.txt"]
@@ -131,7 +133,8 @@ def test_an_artifact_passes_from_ray_to_slurm_and_never_through_the_driver(site_
     answer = site_lab.spawn("arno", "run", "flow.py:main", *placed, "--json").wait()
     path, size, same, growth = answer.result
     print(f"The driver's peak memory grew by {growth / 1e6:.1f} MB")
-    assert (size, same) == (megabytes * 10**6, True)
+    assert size == megabytes * 10**6
+    assert same
     assert growth < 50e6
     assert Path(path).is_relative_to(campus.mount)
     assert not list(Path.home().glob(".arno/cache/*/files/big"))
@@ -223,7 +226,8 @@ def test_an_mpi_program_runs_on_two_nodes(site_lab):
 def test_the_record_says_when_the_nodes_span_switches(site_lab):
     site_lab.code("@step(needs=Needs(gpus=16, interconnect=True))\ndef wide(): pass\n@flow\ndef main(): wide()")
     attempt = record(site_lab, site_lab.run(), "wide").attempt
-    assert (attempt.nodes, attempt.span) == (("xe1", "xe2", "xe3", "xe4"), "spans 2 switches: leaf1, leaf2")
+    assert attempt.nodes == ("xe1", "xe2", "xe3", "xe4")
+    assert attempt.span == "spans 2 switches: leaf1, leaf2"
 
 
 @pytest.mark.parametrize(
@@ -237,7 +241,8 @@ def test_an_environment_that_cannot_start_says_why(site_lab, setup, message):
     site_lab.overlay(f"targets.xe9640.envs.default.{setup}")
     site_lab.code("@step\ndef one(): pass\n@flow\ndef main(): one()")
     answer = site_lab.run("--on", "one=xe9640", expect=1)
-    assert (message in answer.err, answer.endings("one")) == (True, ["unfit"])
+    assert message in answer.err
+    assert answer.endings("one") == ["unfit"]
 
 
 def test_a_worker_that_is_too_old_says_so(site_lab, monkeypatch):
@@ -376,7 +381,8 @@ def test_a_restricted_string_stays_in_its_zone(site_lab, campus):
     until(lambda: f"See: arno logs {answer.json['id']}".encode() in prefect_database())
     assert planted.encode() not in prefect_database()
     catalog = campus.run("pg_dump", "-h", "127.0.0.1", "-p", 15432, "-U", "arno", "arno")
-    assert (answer.json["id"] in catalog, planted in catalog) == (True, False)
+    assert answer.json["id"] in catalog
+    assert planted not in catalog
     storage: Storage = site_lab.workspace.storage
     for level in ("public", "internal", "restricted"):
         root = storage.access.root(level)

@@ -79,9 +79,13 @@ def test_a_job_runs_once_in_its_environment_and_its_words_stay_text(bench):
     handle = bench.submit(job)
     assert bench.submit(job) == handle
     state = bench.end(job, handle)
-    assert (state.status, state.ending, len(state.nodes)) == (0, None, 1)
+    assert state.status == 0
+    assert state.ending is None
+    assert len(state.nodes) == 1
     setup, gpu, *words = (bench.folder / "said").read_text().split("\0")[:-1]
-    assert (setup, gpu.isdigit(), words) == ("yes", True, NASTY)
+    assert setup == "yes"
+    assert gpu.isdigit()
+    assert words == NASTY
 
 
 def test_a_failure_gives_its_status_and_its_last_words(bench):
@@ -106,7 +110,8 @@ def test_a_job_is_found_by_name_alone_and_cancelled_with_time_to_save(bench):
     until((bench.folder / "up").exists)
     until(lambda: bench.poll(job.name).phase != "queued")  # a kubelet reports a moment later
     found = bench.poll(job.name)
-    assert (found.phase, found.handle) == ("running", handle)
+    assert found.phase == "running"
+    assert found.handle == handle
     bench.cancel(job)
     assert bench.end(job, handle).status != 0
     until((bench.folder / "saved").exists, 15)

@@ -83,7 +83,8 @@ def test_of_two_live_attempts_exactly_one_is_committed(space):
         return space.claims.commit([Commit(done, Ref(each.address, "d"), [])]) == [True]
 
     won = race(commit, zip(others, [first, second] * 4, strict=True))
-    assert (sum(won[::2]), sum(won[1::2])) == (0, 1)
+    assert sum(won[::2]) == 0
+    assert sum(won[1::2]) == 1
     assert signed == [2]
     assert space.claims.generations([call.key])[call.key][0].output.address.endswith("/2")
 

@@ -59,15 +59,19 @@ def test_two_members_reuse_resume_cancel_and_collect_each_others_work(group, fir
         until(lambda: list((group.store / "internal" / group.project).glob("steps/*/1/1/checkpoints/*/manifest.json")))
         (gate / "gate").touch()
         resumed = lab.arno("resume", slow["id"])
-        assert (resumed.result > 0, resumed.endings("count")) == (True, ["cancelled", "done"])
-        assert (resumed.json["user"], resumed.json["earlier_users"]) == (second, [first])
+        assert resumed.result > 0
+        assert resumed.endings("count") == ["cancelled", "done"]
+        assert resumed.json["user"] == second
+        assert resumed.json["earlier_users"] == [first]
         lab.code(PUBLISHING)
-        assert (lab.run().states, lab.run("--n", 2).result) == (["reused"], "model@2")
+        assert lab.run().states == ["reused"]
+        assert lab.run("--n", 2).result == "model@2"
         lab.text("get", "model@1")
         items = lab.arno(
             "gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old", "--all-projects"
         ).json["items"]
-        assert ({item["state"] for item in items}, unneeded.exists()) == ({"deleted"}, False)
+        assert {item["state"] for item in items} == {"deleted"}
+        assert not unneeded.exists()
 
     with group.acting(first) as lab:
         assert all(lab.arno("verify", *what).json["ok"] for what in (["model@2"], [slow["id"]], []))
@@ -142,12 +146,14 @@ def test_a_group_folder_needs_no_setting_up_and_site_check_mends_what_was_closed
         assert lab.arno("site", "check").json["ok"]
         lab.code(PUBLISHING)
         lab.run()
-        assert ((folder / f"scratch/{BEN}/work").is_dir(), (lab.home / "work").exists()) == (True, False)
+        assert (folder / f"scratch/{BEN}/work").is_dir()
+        assert not (lab.home / "work").exists()
         (root / "releases").chmod(0o2700)  # as the first release left it
     with group.acting(ADA) as lab:
         assert f"belongs to {BEN}" in lab.text("releases", expect=1).err
         [failed] = (each for each in lab.arno("site", "check", expect=1).json["checks"] if not each["ok"])
-        assert (f"{root}/releases" in failed["detail"], "arno site check --mend" in failed["mend"]) == (True, True)
+        assert f"{root}/releases" in failed["detail"]
+        assert "arno site check --mend" in failed["mend"]
     with group.acting(BEN) as lab:
         assert "1 of its files and folders were mended" in lab.text("site", "check", "--mend").out
     with group.acting(ADA) as lab:
@@ -204,10 +210,8 @@ def test_the_clinical_example_ends_with_a_listing_for_an_ethics_committee(group,
         (BEN, "withdraw", "restricted"),
     ]
     assert all(row["signed_by"] == row["user"] for row in rows)
-    assert (rows[2]["what"], rows[4]["detail"]) == (
-        f"{clinic}/roster.txt",
-        "to declassify as internal: read every note",
-    )
+    assert rows[2]["what"] == f"{clinic}/roster.txt"
+    assert rows[4]["detail"] == "to declassify as internal: read every note"
     assert rows[-1]["in_words"].startswith(f"{BEN} withdrew data")
     assert f"erases release notes@1, the results of 1 run; it was read as {rows[1]['what']}" in rows[-1]["in_words"]
     assert "a.txt" not in str(rows)

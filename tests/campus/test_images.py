@@ -71,7 +71,8 @@ def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab,
 
     registry.push(name, "second")
     again = lab.run(*on)
-    assert again.result == "in second" and "its image changed" in again.err
+    assert again.result == "in second"
+    assert "its image changed" in again.err
     assert lab.arno("rerun", done.json["id"]).step("read")["verdict"] == "identical"
 
     registry.push(name, "third", arches=("riscv64",))
@@ -118,7 +119,8 @@ def test_term_and_checkpoints_pass_through_apptainer(site_lab, boxed, on_campus,
     [attempt] = lab.live("read")
     backends.connect(target, Site.load().targets[target]).cancel([JobId(attempt.job, attempt.handle)])
     done = driver.wait()
-    assert (done.result, done.endings("read")) == ("in kept", ["interrupted", "done"])
+    assert done.result == "in kept"
+    assert done.endings("read") == ["interrupted", "done"]
     assert "Restored checkpoint 1 of attempt 1" in done.err
 
 

@@ -52,7 +52,8 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     has_started(lab, driver := lab.start(), 1)
     [job], [pod] = listed(pods, "jobs"), listed(pods, "pods")
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "1", "memory": "500M", "nvidia.com/gpu": "1"}
-    assert "@sha256:" in pod["spec"]["containers"][0]["image"] and pods.secret not in json.dumps(job)
+    assert "@sha256:" in pod["spec"]["containers"][0]["image"]
+    assert pods.secret not in json.dumps(job)
     driver.kill()
     driver = lab.start("resume", "last")
     until(lambda: "attaches to job" in driver.err)
@@ -77,12 +78,11 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     kubectl(pods, "delete", "pod", "urgent")
     (lab.folder / "gate").touch()
     done = driver.wait()
-    assert (done.result, done.endings("count")) == (
-        [3, os.getuid(), "the default"],
-        ["interrupted", "interrupted", "done"],
-    )
+    assert done.result == [3, os.getuid(), "the default"]
+    assert done.endings("count") == ["interrupted", "interrupted", "done"]
     # In the pod's own words, or in Arno's if the pod had gone before the next poll.
-    assert "evict" in done.steps[0]["attempts"][0]["detail"].lower() and "│ 143" not in driver.err
+    assert "evict" in done.steps[0]["attempts"][0]["detail"].lower()
+    assert "│ 143" not in driver.err
 
 
 def test_a_lost_node_is_an_interruption(lab, pods):
@@ -115,12 +115,13 @@ def test_a_job_that_cannot_start_fails_with_the_cause(lab, pods, old, new, cause
         shutil.rmtree(pods.folder / "registry/docker/registry/v2/repositories/broken/_layers")
     lab.overlay(lab.settings.replace(old, new))
     failed = lab.run(expect=None)
-    assert failed.status and cause in failed.err
+    assert failed.status
+    assert cause in failed.err
 
 
 def test_site_check_points_at_the_table_that_names_an_absent_secret(lab):
     lab.overlay(lab.settings.replace('["s3-keys"]', '["absent"]'))
-    with pytest.raises(site_checks.Fault, match='secret "absent" not found') as fault:
+    with pytest.raises(site_checks.SiteFault, match='secret "absent" not found') as fault:
         site_checks.check_target(lab.workspace, "pods", "default")
     assert "targets.pods.kubernetes" in fault.value.mend
 
@@ -164,7 +165,8 @@ def test_what_is_sent_for_kueue_and_kuberay_fits_their_schemas_and_a_queued_job_
     def admit():
         until(lambda: any(job["metadata"]["name"] not in seen for job in listed(pods, "jobs")))
         [job] = [job for job in listed(pods, "jobs") if job["metadata"]["name"] not in seen]
-        assert job["spec"]["suspend"] and job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "arno"
+        assert job["spec"]["suspend"]
+        assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "arno"
         seen.add(name := job["metadata"]["name"])
         suspend(name, False)
         return name

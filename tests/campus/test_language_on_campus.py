@@ -136,5 +136,6 @@ def test_llama_cpp_and_ollama_serve_a_release_and_answer_as_transformers_does(la
         assert [answer["choices"][0]["message"]["content"] for answer in answers] == expected, kind
         words = ("--prompt", "Is {town} a town or a river?", "--choices", "town", "river", "--name", kind)
         done = lab.arno("run", "annotate", "--source", "towns.csv", "--server", "chat", *words).result
-        assert (done["labelled"], done["failed"]) == (len(towns), 0)
+        assert done["labelled"] == len(towns)
+        assert done["failed"] == 0
         daemons.stop("server")

@@ -111,7 +111,8 @@ def test_found_restricted_data_moves_the_call_to_a_target_that_is_cleared(site_l
     step = site_lab.run().step("count")
     assert [attempt["state"] for attempt in step["attempts"]] == ["lacking", "done"]
     assert step["attempts"][0]["target"] != "gb10"
-    assert (step["target"], step["sensitivity"]) == ("gb10", "restricted")
+    assert step["target"] == "gb10"
+    assert step["sensitivity"] == "restricted"
 
 
 def test_a_setuid_program_works_and_its_result_is_not_reused(site_lab, outside):

@@ -61,7 +61,8 @@ def test_an_unchanged_script_is_swept_on_slurm_preempted_and_compared(site_lab, 
     until(lambda: "ended (interrupted)" in driver.err)
     site_lab.write("gate", "")
     answer = driver.wait()
-    assert ({step["target"] for step in answer.steps}, '"began at": 100' in answer.err) == ({"xe9640"}, True)
+    assert {step["target"] for step in answer.steps} == {"xe9640"}
+    assert '"began at": 100' in answer.err
     rows = site_lab.arno("table", "--sort", "loss").json["rows"]
     assert [(row["arguments"]["lr"], round(row["metrics"]["loss"], 3)) for row in rows] == [
         (100, 2.085),
@@ -69,7 +70,9 @@ def test_an_unchanged_script_is_swept_on_slurm_preempted_and_compared(site_lab, 
         (1, 4.035),
     ]
     page = Path(site_lab.arno("show", "last", "--html").json["html"]).read_text()
-    assert (page.count("<polyline"), "<b>loss</b> by step" in page, "<b>loss</b> by lr" in page) == (3, True, True)
+    assert page.count("<polyline") == 3
+    assert "<b>loss</b> by step" in page
+    assert "<b>loss</b> by lr" in page
 
 
 @pytest.mark.long
@@ -80,7 +83,8 @@ def test_the_solvers_study_carries_on_past_diverged_points_and_a_preemption(site
     driver = site_lab.start("run", "study.py:study", "--re", 400, 800, 4000, "--on", "solve=xe9640")
     preempt_one(site_lab, campus, lambda attempt: attempt.checkpoints)
     answer = driver.wait()
-    assert (answer.states, "Continuing from iteration" in answer.err) == (["done", "done", "done", "failed"], True)
+    assert answer.states == ["done", "done", "done", "failed"]
+    assert "Continuing from iteration" in answer.err
     rows = site_lab.arno("table", "--where", "re > 300 and converged").json["rows"]
     assert [(row["label"], row["value"]["iterations"]) for row in rows] == [
         ("solve[re=400]", 480),
@@ -98,7 +102,8 @@ def test_the_solvers_search_continues_after_its_driver_is_killed(site_lab, campu
     until(lambda: driver.err.count(": done in") >= 4)
     driver.kill()
     resumed = site_lab.arno("resume", "last")
-    assert (len(resumed.steps), resumed.states.count("reused") >= 4) == (13, True)
+    assert len(resumed.steps) == 13
+    assert resumed.states.count("reused") >= 4
     best = site_lab.arno("table", "--step", "solve", "--sort", "iterations", "-n", 1).json["rows"][0]
     assert resumed.result["iterations"] == best["value"]["iterations"] < 480
     assert (

@@ -34,7 +34,9 @@ def signed_in(url, name):
     at_provider = browser.get("/sign-in?to=/releases").headers["Location"]
     assert "prompt=login" in at_provider
     back = browser.post(at_provider, data={"sub": name}, follow_redirects=True)
-    assert (back.status_code, str(back.url), f"{name}@example.org" in back.text) == (200, f"{url}/releases", True)
+    assert back.status_code == 200
+    assert str(back.url) == f"{url}/releases"
+    assert f"{name}@example.org" in back.text
     return browser
 
 
@@ -124,7 +126,8 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
         assert 'href="/arno/collections/theses"' in other.get(f"{prefix}/").text
     assert other.get("/api/collections/clinic/search?q=bapa").status_code == 404
     last = [other.get("/api/collections") for _ in range(45)][-1]
-    assert (last.status_code, "20 requests a minute" in last.json()["error"]) == (429, True)
+    assert last.status_code == 429
+    assert "20 requests a minute" in last.json()["error"]
     assert portals.client(uncleared).get("/api/collections").status_code == 200
     copied = portals.client(url, Cookie=other.headers["Cookie"])
     assert copied.get("/api/collections/clinic/search?q=bapa").status_code == 200
@@ -157,7 +160,9 @@ def test_an_agent_starts_only_what_is_listed_and_the_run_names_its_person(lab, m
     assert chat.get(f"/api/runs/{run}").json()["result"] == [42, "fixed"]
     assert script.get(f"/api/runs/{run}").status_code == 403
     shown = lab.arno("show", run).json
-    assert (shown["user"], shown["conversation"], shown["tool"]) == ("ada@example.org", "chat-7", "start_run")
+    assert shown["user"] == "ada@example.org"
+    assert shown["conversation"] == "chat-7"
+    assert shown["tool"] == "start_run"
     serving.process.send_signal(signal.SIGTERM)
     serving.wait(expect=None)
 

@@ -58,7 +58,8 @@ def test_projects_get_ports_passwords_and_databases_of_their_own(group, campus):
     give_address(group, "https://{project}.prefect.example.org")
     first = group.set_project_up().json["prefect"]
     second = group.administer("site", "project", "other", "--group", GROUP).json["prefect"]
-    assert (first["port"], second["port"]) == (4201, 4202)
+    assert first["port"] == 4201
+    assert second["port"] == 4202
     assert second["url"] == "https://other.prefect.example.org"
     own, others = variables_of(first), variables_of(second)
     assert own["PREFECT_SERVER_API_AUTH_STRING"] != others["PREFECT_SERVER_API_AUTH_STRING"]

@@ -12,7 +12,8 @@ from support.word_count import verdicts
 def test_a_rerun_may_move_to_another_target(site_lab, on_campus, request):
     request.getfixturevalue("first")
     again = site_lab.arno("rerun", "last", "--on", "count=xe9640")
-    assert ([step["target"] for step in again.steps], verdicts(again)) == (["gb10", "xe9640"], ["identical"] * 2)
+    assert [step["target"] for step in again.steps] == ["gb10", "xe9640"]
+    assert verdicts(again) == ["identical"] * 2
 
 
 def answers(lab):

@@ -28,7 +28,9 @@ def test_a_new_driver_attaches_to_the_live_job(site_lab, target):
     assert "is still running" in site_lab.text("resume", "last", expect=2).err
     site_lab.write("gate", "")
     answer = resumed.wait()
-    assert (answer.json["id"], answer.states, answer.endings("count")) == (run["id"], ["done", "done"], ["done"])
+    assert answer.json["id"] == run["id"]
+    assert answer.states == ["done", "done"]
+    assert answer.endings("count") == ["done"]
 
 
 def test_ctx_map_resumes_by_shard_on_another_target(site_lab):
@@ -47,7 +49,8 @@ def test_ctx_map_resumes_by_shard_on_another_target(site_lab):
             return done.value, "".join(path.read_text() for path in sorted(done.path().iterdir()))
     """)
     [note] = site_lab.run("--on", "spread=xe9640", expect=1).step("spread")["attempts"][0]["checkpoints"]
-    assert (note["kind"], note["number"]) == ("shards", 3)
+    assert note["kind"] == "shards"
+    assert note["number"] == 3
     site_lab.write("gate", "")
     assert site_lab.run("--on", "spread=xe7745").result == [[0, 1, 2, 3, 4], "01234"]
     assert (site_lab.folder / "ran").read_text() == "01234"
@@ -149,7 +152,9 @@ def test_cancel_stops_the_job_and_keeps_its_checkpoint(site_lab, target, cancel)
     assert "Traceback" not in driver.wait(expect=None).err
     assert site_lab.workspace.backend(target).poll([JobId(attempt.job, attempt.handle)])[0].phase == "ended"
     shown = site_lab.arno("show", "last")
-    assert (shown.json["state"], shown.states, shown.endings("count")) == ("cancelled", ["cancelled"], ["cancelled"])
+    assert shown.json["state"] == "cancelled"
+    assert shown.states == ["cancelled"]
+    assert shown.endings("count") == ["cancelled"]
     assert len(shown.step("count")["attempts"][0]["checkpoints"]) == 1
     if driver.process.returncode != -signal.SIGKILL:
         with get_client(sync_client=True) as client:
@@ -183,7 +188,8 @@ def test_a_full_disk_fails_the_step_and_commits_nothing(lab, campus, full):
         place = "out" if full == "namespace" else "scratch"
         lab.code(f"@step\ndef big(ctx): (ctx.{place} / 'x').write_bytes(b'x' * 5_000_000)\n@flow\ndef main(): big()")
         answer = lab.run(expect=1)
-        assert ("a disk is full" in answer.err, answer.endings("big")) == (True, ["disk"])
+        assert "a disk is full" in answer.err
+        assert answer.endings("big") == ["disk"]
         assert not [*lab.home.rglob("record.json"), *lab.home.rglob("x")]
     finally:
         campus.run("umount", "--lazy", folder)

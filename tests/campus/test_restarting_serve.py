@@ -32,7 +32,8 @@ def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, 
                 ):
                     until(lambda: any(attempt.started for attempt in ben.live()))
             [job], run = ada.live(), ada.workspace.index.run("last")
-        assert (first.process.returncode, "1 run will go on" in first.err) == (0, True)
+        assert first.process.returncode == 0
+        assert "1 run will go on" in first.err
         assert [each.state_name for each in runs_of(deployment("main"))] == ["AwaitingServe"]
         assert campus.run("squeue", "-hn", job.job, "-o", "%T").strip() == "RUNNING"
         with serving(ada, *words) as second:
@@ -46,7 +47,9 @@ def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, 
             until(lambda: runs_of(deployment("main"))[0].state.is_final())
         assert [each.state_name for each in runs_of(deployment("main"))] == ["Completed"]
         shown = ada.arno("show", "last")
-        assert (shown.json["id"], shown.json["user"], shown.endings("count")) == (run.id, BEN, ["done"])
+        assert shown.json["id"] == run.id
+        assert shown.json["user"] == BEN
+        assert shown.endings("count") == ["done"]
         events = [(each["action"], each["user"], each["signed_by"]) for each in ada.arno("audit").json["events"]]
         assert events == [("start", BEN, BEN), ("run", BEN, ADA), *[("resume", ADA, ADA)] * 2]
 

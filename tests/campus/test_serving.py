@@ -171,7 +171,8 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         address = submit("research", source=" data\n", name="papers\n", model=str(tiny_model), id_column=" ")
         assert ended("research") == "Completed"
         run = site_lab.workspace.index.run("last")
-        assert (run.state, run.user) == ("done", "unauthenticated")
+        assert run.state == "done"
+        assert run.user == "unauthenticated"
         assert site_lab.arno("show", run.id).step("evaluate")["attempts"][0]["needs"]["memory"] == 3 * 10**9
         assert "Tuning " in summary("research", "Release papers@1 holds the")
         with page.expect_popup() as opened:

@@ -24,7 +24,7 @@ def test_check_makes_a_round_trip_through_each_zone_and_target(site_lab, campus)
 )
 def test_check_judges_what_a_gpu_job_reports(on_campus, found, message):
     target = Site.load().targets["dgx"].model_copy(update={"nominal_gpus": False})
-    with pytest.raises(site_checks.Fault, match=message):
+    with pytest.raises(site_checks.SiteFault, match=message):
         site_checks.check_gpu("dgx", target, found)
 
 
@@ -33,7 +33,7 @@ def test_check_finds_a_versioned_bucket(site_lab):
     client.create_bucket(Bucket="versioned")
     client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
     site_lab.overlay('zones.public = "s3://versioned"')
-    with pytest.raises(site_checks.Fault, match="is versioned"):
+    with pytest.raises(site_checks.SiteFault, match="is versioned"):
         site_checks.round_trip(site_lab.workspace, "public")
 
 

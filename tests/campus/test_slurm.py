@@ -79,7 +79,8 @@ def test_inherited_variables_do_not_change_the_job(site_lab, wrap, monkeypatch):
     wrap("sbatch", 'echo $SLURM_CONF_SERVER >server; real "$@"')
     seen = site_lab.run().result
     assert (site_lab.folder / "server").read_text() == "127.0.0.1:16800\n"
-    assert (seen["SLURM_JOB_PARTITION"], seen["SLURM_CONF"]) == ("xe9640", os.environ["SLURM_CONF"])
+    assert seen["SLURM_JOB_PARTITION"] == "xe9640"
+    assert seen["SLURM_CONF"] == os.environ["SLURM_CONF"]
     assert not [
         name for name in seen if name.startswith(("SBATCH_", "PREFECT_API", "SLURM_ARRAY", "SLURM_MEM_PER_GPU"))
     ]

@@ -134,7 +134,8 @@ def test_an_ordinary_users_map_of_200_passes_a_limit_of_4_jobs_and_a_preemption(
     answer = driver.wait()
     assert answer.result == [[n * n, tester.folder.stat().st_uid] for n in range(200)]
     endings = [attempt["state"] for step in answer.steps for attempt in step["attempts"]]
-    assert ("interrupted" in endings, "lost" in endings) == (True, False)
+    assert "interrupted" in endings
+    assert "lost" not in endings
     assert 1 <= refusals(campus) - before <= (5 if per_job > 1 else 15)
 
 

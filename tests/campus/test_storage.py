@@ -52,7 +52,8 @@ def test_what_another_host_wrote_is_seen(on_campus):
     storage = Storage(access())
     root = storage.access.root("internal")
     storage.write(f"{root}/first", b"")
-    assert (storage.names(root), storage.stat(f"{root}/second")) == (["first"], None)
+    assert storage.names(root) == ["first"]
+    assert storage.stat(f"{root}/second") is None
     until((folder := on_campus.mount / storage.uri(root).removeprefix("s3://")).is_dir, 20)
     (folder / "second").write_text("x")
     until(lambda: storage.names(root) == ["first", "second"], 20)
@@ -113,7 +114,8 @@ def test_a_source_is_hashed_again_only_where_it_changed(request, where, home, tm
     for name in ("a", "b", ".snapshot/old"):
         storage.write(f"{top}/{name}", b"1")
     first = arno.source(top)
-    assert (arno.source(top), len(hashed)) == (first, 2)
+    assert arno.source(top) == first
+    assert len(hashed) == 2
     storage.write(f"{top}/b", b"22")
     assert arno.source(top).digest != first.digest
     assert hashed[2:] == [f"{top}/b"]
@@ -150,7 +152,8 @@ def test_a_write_through_a_mount_is_repeated_if_the_view_loses_its_draft(on_camp
 
     monkeypatch.setattr(os, "replace", forgetful)
     storage.write(address := f"{storage.access.root('internal')}/d/whole", b"all")
-    assert (storage.read(address), faults) == (b"all", [])
+    assert storage.read(address) == b"all"
+    assert faults == []
     faults += [1, 2, 3]
     with pytest.raises(FileNotFoundError):
         storage.write(address, b"other")

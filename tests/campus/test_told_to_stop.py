@@ -65,7 +65,8 @@ def test_a_preemption_with_grace_time_is_an_interruption(site_lab, campus, grace
     driver = solving(site_lab, "nodes=2, interconnect=True", start)
     faults.preempt(campus, campus.run("squeue", "-hj", site_lab.live()[0].handle, "-o", "%B").strip())
     answer = driver.wait()
-    assert (answer.result, answer.endings("solve")) == (result, ["interrupted", "done"])
+    assert answer.result == result
+    assert answer.endings("solve") == ["interrupted", "done"]
     if "torchrun" not in start:  # which passes on a TERM that Slurm has already given its ranks
         assert [file.read_text() for file in site_lab.folder.glob("term-*")] == ["TERM\n"] * 2
 
@@ -81,7 +82,8 @@ def test_a_program_on_one_node_gets_one_term_whichever_processes_slurm_signals(s
         for pid in (worker, *host.descendants(worker)):
             os.kill(pid, signal.SIGTERM)
     answer = driver.wait()
-    assert (answer.result, answer.endings("solve")) == ("whole after it saved", ["interrupted", "done"])
+    assert answer.result == "whole after it saved"
+    assert answer.endings("solve") == ["interrupted", "done"]
     assert [file.read_text() for file in site_lab.folder.glob("term-*")] == ["TERM\n"]
 
 
@@ -91,7 +93,8 @@ def test_a_term_to_the_ranks_parents_alone_reaches_each_rank_once_and_is_an_inte
     for parent in {int(file.name.split("-")[2]) for file in site_lab.folder.glob("up-*")}:
         os.kill(parent, signal.SIGTERM)
     answer = driver.wait()
-    assert (answer.result, answer.endings("solve")) == ("whole", ["interrupted", "done"])
+    assert answer.result == "whole"
+    assert answer.endings("solve") == ["interrupted", "done"]
     assert [file.read_text() for file in site_lab.folder.glob("term-*")] == ["TERM\n"] * 2
 
 

@@ -54,7 +54,9 @@ def test_a_shared_catalog_is_migrated_by_a_command_and_then_divided(one_role):
     with group.acting(ADA) as lab:
         assert "arno catalog migrate" in lab.text("runs", expect=1).err
     migrated = group.administer("catalog", "migrate").json
-    assert (migrated["was"], migrated["now"], migrated["isolated"]) == ("0001", "0003", False)
+    assert migrated["was"] == "0001"
+    assert migrated["now"] == "0003"
+    assert not migrated["isolated"]
     with group.acting(ADA) as lab:
         lab.code(FLOW)
         lab.run()
@@ -120,7 +122,8 @@ def test_the_guide_to_backup_restore_and_upgrade_works(group):
     assert "verifies" in follow(check, ADA)
     assert "already" in follow(upgrade)
     again = publish(2)
-    assert (again.result, again.states) == ("result@2", ["reused"])
+    assert again.result == "result@2"
+    assert again.states == ["reused"]
     with group.acting(ADA) as lab:
         assert lab.arno("verify", again.json["id"]).json["ok"]
         assert "Events 5 to 6 are missing" in lab.text("verify", expect=1).out

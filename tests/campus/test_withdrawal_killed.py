@@ -37,6 +37,7 @@ def test_a_withdrawal_that_is_killed_anywhere_and_repeated_leaves_the_word_nowhe
         kills += 1
         if lab.arno("withdraw").json["withdrawals"]:
             lab.text("verify", generator.choice(runs), expect=1)
-    assert (kills >= 3, everywhere(lab, word)) == (True, [])
+    assert kills >= 3
+    assert everywhere(lab, word) == []
     assert all(lab.arno("verify", run).json["ok"] for run in runs)
     assert arno.release("before")["it"].value == "harmless"

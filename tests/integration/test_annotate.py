@@ -59,7 +59,9 @@ def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, 
     words = ("run", "annotate", "--source", "rows.csv", *ASK, "--truth-column", "topic", "--max-characters", 50)
 
     tried = lab.arno(*words, "--sample", 3).result
-    assert (tried["release"], len(tried["sample"]), tried["estimate"]["to_send"]) == (None, 3, 6)
+    assert tried["release"] is None
+    assert len(tried["sample"]) == 3
+    assert tried["estimate"]["to_send"] == 6
     assert lab.arno("releases").json["releases"] == []
 
     done = lab.arno(*words)
@@ -70,7 +72,8 @@ def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, 
         True,
         "It has no text.",
     ]
-    assert (table[7]["note"], table[0]["words"]) == ("The text was cut to --max-characters.", ["river"])
+    assert table[7]["note"] == "The text was cut to --max-characters."
+    assert table[0]["words"] == ["river"]
     about = {name: table[0][name] for name in ("id", "source_model", "labelled_by", "model", "revision", "prompt")}
     assert list(about.values()) == ["r0", "Fiat", "model", "served", "r1", "What is it about?\n\n{text}"]
     assert [each["id"] for each in done.result["failures"]] == ["r4", "r5", "r6"]
@@ -83,7 +86,10 @@ def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, 
     assert lab.arno(*words).steps == []
     lab.write("rows.csv", "id,text,topic,model\nnew,river two,,\n" + "".join(rows))
     again = lab.arno("run", "annotate", "--name", "rows-topic").result
-    assert (again["release"], again["sent"], again["items"], len(server)) == ("rows-topic@2", 1, 9, 1)
+    assert again["release"] == "rows-topic@2"
+    assert again["sent"] == 1
+    assert again["items"] == 9
+    assert len(server) == 1
     assert lab.arno(*words, "--retry-failed").result["sent"] == 2
     lab.overlay((lab.home / "site.toml").read_text().replace("r1", "r2"))
     assert lab.arno(*words).result["sent"] == 7
@@ -127,7 +133,9 @@ def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdra
     lab.write("docs/c.txt", "<b>loaf</b> bapa")
     index()
     done = lab.arno("run", "annotate", "--collection", "c", *ASK).result
-    assert (done["release"], done["collection"], done["fields"]) == ("c-topic@1", "c@2", ["topic", "words"])
+    assert done["release"] == "c-topic@1"
+    assert done["collection"] == "c@2"
+    assert done["fields"] == ["topic", "words"]
     assert found(topic="river") == ["a.txt", "b.txt"]
     for mode in ("keyword", "vector", "hybrid"):
         assert [hit.id for hit in arno.search("c", "bapa", where={"Topic": "bread"}, mode=mode)] == ["c.txt"]
@@ -155,13 +163,17 @@ def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdra
     server.clear()
     lab.write("docs/d.txt", "<b>loaf</b> bapa cepa")
     followed = index("--annotate").result["annotations"]
-    assert ({name: each["sent"] for name, each in followed.items()}, len(server)) == ({"c-topic": 2, "fine": 2}, 4)
+    assert {name: each["sent"] for name, each in followed.items()} == {"c-topic": 2, "fine": 2}
+    assert len(server) == 4
     assert index("--annotate").steps == []
 
     base, link = portals.start(lab)
     api = portals.client(base, link.partition("token=")[2])
     page = api.get("/collections/c", params={"where": "topic=bread"}).text
-    assert "Model-labelled" in page and "&lt;b&gt;loaf" in page and "<b>loaf" not in page and "a.txt" not in page
+    assert "Model-labelled" in page
+    assert "&lt;b&gt;loaf" in page
+    assert "<b>loaf" not in page
+    assert "a.txt" not in page
     assert "What is it about?" in api.get("/collections/c/document", params={"id": "a.txt"}).text
 
     lab.arno("withdraw", "docs/b.txt", "--yes")
@@ -201,7 +213,8 @@ def test_pages_and_pictures_go_to_the_model_and_a_restricted_schema_does_not(lab
     lab.overlay(f'{settings}\nsensitivity."{lab.folder}/secret" = "restricted"')
     server.clear()
     refusal = lab.text("run", "annotate", "--collection", "c", *ASK, "--schema", "secret/schema.json", expect=2)
-    assert "cleared for internal data" in refusal.err and server == []
+    assert "cleared for internal data" in refusal.err
+    assert server == []
 
 
 @pytest.mark.slow

@@ -43,12 +43,15 @@ def test_what_was_done_is_listed_and_can_be_narrowed(lab):
     assert events(lab, "--what", "result@1") == [("publish", "result@1"), ("get", "result@1"), ("get", "result@1")]
     assert events(lab, "--what", first["id"][:6]) == [("run", first["id"]), ("publish", "result@1")]
     assert events(lab, "--what", "publish", "--since", second["started"]) == [("publish", "result@2")]
-    assert (len(events(lab, "--user", getpass.getuser(), "--since", "1h")), events(lab, "--user", "x")) == (7, [])
+    assert len(events(lab, "--user", getpass.getuser(), "--since", "1h")) == 7
+    assert events(lab, "--user", "x") == []
     assert "has no data" in lab.text("verify", "--project", "defualt", expect=2).err
     assert "--since takes" in lab.text("audit", "--since", "01/02/2026", expect=2).err
     lab.text("audit", "--to", "audit.csv")
     rows = list(csv.DictReader(io.StringIO(Path("audit.csv").read_text())))
-    assert (len(rows), rows[0]["conversation"], rows[0]["time"][-6:]) == (7, "'=HYPERLINK(1)", "+00:00")
+    assert len(rows) == 7
+    assert rows[0]["conversation"] == "'=HYPERLINK(1)"
+    assert rows[0]["time"][-6:] == "+00:00"
 
 
 def edited(stored):
@@ -99,7 +102,8 @@ def test_a_gap_fails_the_trail_and_only_the_runs_of_its_time(lab):
     assert "Event 4 is missing" in lab.text("verify", expect=1).out
     assert [lab.arno("verify", run, expect=None).json["ok"] for run in runs] == [True, False, True]
     listed = lab.arno("audit", "--what", "result@2", expect=1).json  # from the release itself
-    assert ([each["chain"] for each in listed["events"]], len(listed["faults"])) == ([None], 1)
+    assert [each["chain"] for each in listed["events"]] == [None]
+    assert len(listed["faults"]) == 1
 
 
 def test_writers_at_once_and_one_that_died_leave_whole_chains(home):
@@ -112,7 +116,8 @@ def test_writers_at_once_and_one_that_died_leave_whole_chains(home):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: trail.record(Event.now("get", str(n))), range(100)))
     reading = audit_chains.read(trail)
-    assert (len({entry.event.what for entry in reading.entries}), reading.faults) == (102, [])
+    assert len({entry.event.what for entry in reading.entries}) == 102
+    assert reading.faults == []
 
 
 def test_a_reader_who_cannot_write_is_served_unless_the_site_requires_the_record(lab, monkeypatch):
@@ -126,7 +131,8 @@ def test_a_reader_who_cannot_write_is_served_unless_the_site_requires_the_record
     assert "is not recorded" in lab.text("get", "result", "--to", "a").err
     lab.overlay("require_audit = true")
     assert "requires a record" in lab.text("get", "result", "--to", "b", expect=1).err
-    assert (Path("a/n").exists(), Path("b").exists()) == (True, False)
+    assert Path("a/n").exists()
+    assert not Path("b").exists()
 
 
 @pytest.mark.slow

@@ -15,7 +15,8 @@ from support.lab import REPOSITORY
 
 def test_the_example_files_are_valid(prefect_server):
     found = schedules.load(REPOSITORY / "deployments/collections.toml", flows.index.fn)
-    assert (found["theses"].timezone, found["catalogue"].parameters["keep"]) == ("Europe/Rome", 10)
+    assert found["theses"].timezone == "Europe/Rome"
+    assert found["catalogue"].parameters["keep"] == 10
     listed = yaml.safe_load((REPOSITORY / "deployments/prefect.yaml").read_text())["deployments"]
     names = {load_flow_from_entrypoint(each["entrypoint"], use_placeholder_flow=False).name for each in listed}
     assert names == {"research", "index", "sweep", "tune", "annotate", "rerun"}
@@ -44,5 +45,5 @@ def test_a_wrong_file_of_collections_is_refused(lab, old, new, message):
 
 @pytest.mark.parametrize(("cron", "hours"), [("30 2 * * *", 36), ("* * * * *", 1 + 1 / 60), ("0 2 * * 1-5", 108)])
 def test_a_collection_is_overdue_well_after_its_longest_pause(cron, hours):
-    collection = schedules.Collection(cron=cron, timezone="UTC", parameters={})
+    collection = schedules.ScheduledCollection(cron=cron, timezone="UTC", parameters={})
     assert collection.overdue.total_seconds() == pytest.approx(hours * 3600)

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import arno
-from arno.placement.policy import Request, place
+from arno.placement.policy import PlacementRequest, place
 from support.chats import write_chats
 from support.lab import REPOSITORY, until
 
@@ -97,5 +97,5 @@ def test_the_rules_leave_clinical_figures_alone(notes):
 def test_on_the_campus_notes_are_cleaned_on_the_desk_and_embedded_on_the_pool(notes, monkeypatch):
     monkeypatch.setenv("ARNO_SITE", str(REPOSITORY / "infra/sites/campus.toml"))
     site = arno.Site.load()
-    assert place(Request(notes["deidentify"].options.needs, "restricted"), site).target == "gb10"
-    assert place(Request(notes["ON_THE_POOL"], "internal"), site).target == "xe7745"
+    assert place(PlacementRequest(notes["deidentify"].options.needs, "restricted"), site).target == "gb10"
+    assert place(PlacementRequest(notes["ON_THE_POOL"], "internal"), site).target == "xe7745"

@@ -43,10 +43,8 @@ def test_a_script_is_swept_recorded_reused_and_repeated(trainer):
     rows = lab.arno("table").json["rows"]
     assert [(row["arguments"]["lr"], row["metrics"]["loss"]) for row in rows] == [(0.1, 0.4), (2, 8)]
     lab.text("get", "last", "train[lr=1e-1]", "--to", "got")
-    assert (sorted(os.listdir("got")), Path("got/seen").read_text()) == (
-        ["latest", "log.csv", "seen"],
-        "1e-1 noted m1e-1",
-    )
+    assert sorted(os.listdir("got")) == ["latest", "log.csv", "seen"]
+    assert Path("got/seen").read_text() == "1e-1 noted m1e-1"
     assert [node["kind"] for node in lab.arno("lineage", "tuned").json["nodes"]] == [
         "source",
         "step",
@@ -65,14 +63,15 @@ def test_a_script_is_swept_recorded_reused_and_repeated(trainer):
 
 def test_a_point_that_fails_keeps_its_files_and_can_be_debugged_with_the_present_code(trainer):
     failed = sweep(trainer, "1,7", expect=1)
-    assert (failed.states, "with status 1. It last printed: AssertionError: diverged" in failed.err) == (
-        ["done", "failed"],
-        True,
-    )
+    assert failed.states == ["done", "failed"]
+    assert "with status 1. It last printed: AssertionError: diverged" in failed.err
     [call] = trainer.arno("get", "last", "train[lr=7]", "--to", "got").json["calls"]
-    assert (call["partial"], sorted(os.listdir("got"))) == (True, ["PARTIAL.txt", "latest", "log.csv", "seen"])
+    assert call["partial"]
+    assert sorted(os.listdir("got")) == ["PARTIAL.txt", "latest", "log.csv", "seen"]
     status, shown = trainer.typing("p rate * 2\nq\n", "debug", "last")
-    assert (status, "AssertionError: diverged" in shown, "'77'" in shown) == (1, True, True)
+    assert status == 1
+    assert "AssertionError: diverged" in shown
+    assert "'77'" in shown
     trainer.edit("train.py", "< 5", "< 50")
     assert trainer.arno("debug", "last", "--present-code").json["ok"]
     assert not Path("log.csv").exists()
@@ -111,7 +110,8 @@ def test_mistakes_are_refused_before_anything_runs(trainer):
         "--gpus many -- echo": "gpus",
     }.items():
         assert message in trainer.text("exec", *words.split(), expect=2).err
-    assert (trainer.arno("runs").json["runs"], holders(trainer.home)) == ([], [])
+    assert trainer.arno("runs").json["runs"] == []
+    assert holders(trainer.home) == []
 
 
 def test_a_checkpoint_from_a_trial_by_hand_is_not_sent_and_a_release_serves_as_an_input(lab):

@@ -21,7 +21,8 @@ def test_a_script_with_no_flow_is_not_run_and_the_advice_works(lab):
     lab.write("train.py", SCRIPT.format(ran=str(ran := lab.folder / "ran")))
     lab.write("helper.py", "import arno\nRATE = '1'")
     refusal = lab.text("run", "train.py", "--lr", "0.1", expect=2).err
-    assert ("train.py has no arno.flow, so it was not run" in refusal, ran.exists()) == (True, False)
+    assert "train.py has no arno.flow, so it was not run" in refusal
+    assert not ran.exists()
 
     lab.text(*refusal.partition(": arno ")[2].split(), "--lr", "0.2")
     assert ran.read_text() == "0.2"

@@ -67,15 +67,14 @@ def test_declassifying_waits_for_another_approver_and_is_bound_to_the_digest(lab
 
     act_as("researcher")
     done = lab.arno("resume", "last")
-    assert (done.result["sensitivity"], arno.Catalog().result("last").value) == ("internal", "X is well")
+    assert done.result["sensitivity"] == "internal"
+    assert arno.Catalog().result("last").value == "X is well"
     nodes = lab.arno("lineage", "last").json["nodes"]
     assert [node["kind"] for node in nodes] == ["source", "step", "declassified", "step"]
     approval = nodes[2]["details"]["approval"]
-    assert (approval["approver"], approval["reason"], len(approval["approver_key"])) == (
-        "steward",
-        "read every line",
-        64,
-    )
+    assert approval["approver"] == "steward"
+    assert approval["reason"] == "read every line"
+    assert len(approval["approver_key"]) == 64
     assert lab.arno("verify", "last").json["counts"].keys() == {"ok"}
     assert lab.run().states == ["reused", "reused"]
     assert [step["verdict"] for step in lab.arno("rerun", "last").steps] == ["identical"] * 2
@@ -85,7 +84,8 @@ def test_declassifying_waits_for_another_approver_and_is_bound_to_the_digest(lab
     driver, other = waiting(lab)
     act_as("steward")
     lab.text("approve", other, "--refuse", "--reason", "a diagnosis remains")
-    assert (other != request, "steward refused" in driver.wait(expect=1).err) == (True, True)
+    assert other != request
+    assert "steward refused" in driver.wait(expect=1).err
 
 
 @pytest.mark.parametrize("forger", ["researcher", "colleague"])
@@ -193,11 +193,9 @@ def test_a_retired_key_signs_nothing_and_what_it_signs_all_the_same_is_refused(l
     )
     act_as("colleague")
     assert "counts only until" in lab.text("get", "r", expect=2).err
-    assert (arno.release("r@1")["n"].value, lab.run("--n", 1).states, lab.run("--n", 2).states) == (
-        1,
-        ["reused"],
-        ["done"],
-    )
+    assert arno.release("r@1")["n"].value == 1
+    assert lab.run("--n", 1).states == ["reused"]
+    assert lab.run("--n", 2).states == ["done"]
     assert lab.arno("verify", expect=1).json["counts"]["untrusted"] == 2
     for text, words in (
         ("reseacher.until = 2020-01-01", "Did you mean researcher"),

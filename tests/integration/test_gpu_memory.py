@@ -39,10 +39,8 @@ def test_a_steps_programs_inherit_its_cap_and_their_peak_is_recorded(desk, monke
     monkeypatch.setenv("PYTORCH_ALLOC_CONF", "expandable_segments:True")
     answer = desk.run("--megabytes", 900, "--seconds", 5)
     own, _, fraction = answer.result.partition(",per_process_memory_fraction:")
-    assert (own, float(fraction)) == (
-        "expandable_segments:True",
-        pytest.approx(1e9 / host.memory("MemTotal"), abs=1e-5),
-    )
+    assert own == "expandable_segments:True"
+    assert float(fraction) == pytest.approx(1e9 / host.memory("MemTotal"), abs=1e-5)
     assert answer.step("train")["attempts"][0]["peak_gpu_memory"] == 900 * 2**20
 
 

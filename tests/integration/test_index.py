@@ -15,7 +15,7 @@ import pytest
 
 import arno
 from arno.collection.search import passage_table as search_index
-from arno.documents import file_formats, values
+from arno.documents import document_types, file_formats
 from arno.models import embedding_models
 from arno.tasks import tables
 from arno.tasks.collection import extraction, planning
@@ -44,7 +44,10 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
     assert reasons == {"broken.pdf": "damaged", "huge.txt": "too large", "movie.mp4": "unsupported"}
     assert "broken.pdf" in (lab.home / "namespace/internal/default/releases/c/1.html").read_text()
     [hit] = lab.arno("search", "c", 'zebra "OR', "--mode", "keyword").json["hits"]
-    assert (hit["id"], hit["source"], hit["release"], hit["metadata"]["year"]) == ("b", "t.csv", "c@1", 2001)
+    assert hit["id"] == "b"
+    assert hit["source"] == "t.csv"
+    assert hit["release"] == "c@1"
+    assert hit["metadata"]["year"] == 2001
     assert [arno.search("c", sentence(2), 1, mode=mode)[0].id for mode in ("vector", None)] == ["2.txt"] * 2
     assert [hit.id for hit in arno.search("c", "bapa", where={"YEAR": 1999})] == ["a"]
     assert [hit.id for hit in arno.search("c", "bapa", where={"year": range(2000, 12_000)})] == ["b"]
@@ -55,7 +58,8 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
 
     monkeypatch.setattr("arno.namespace.sources._SETTLED_SECONDS", 0)
     again = index("--exclude", "drafts/")
-    assert (counts(again), again.result["release"]) == ({"unchanged": 6, "skipped": 3, "embedded": 0}, "c@1")
+    assert counts(again) == {"unchanged": 6, "skipped": 3, "embedded": 0}
+    assert again.result["release"] == "c@1"
 
     lab.edit("docs/0.txt", sentence(10), sentence(30))
     lab.edit("docs/t.csv", sentence(20), sentence(31))
@@ -118,7 +122,8 @@ def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, 
             answer = index("--confirm-removals", "--language", "it")
         steps |= {step["name"] for step in answer.steps}
         after, documents = {(row["source"], row["id"]) for row in contents("c")}, answer.result["documents"]
-        assert (documents["added"], documents["removed"]) == (len(after - before), len(before - after))
+        assert documents["added"] == len(after - before)
+        assert documents["removed"] == len(before - after)
         if round_ in (2, 4):
             assert index("--language", "it", name=f"fresh{round_}").result["skipped"] == answer.result["skipped"]
             assert_same("c", f"fresh{round_}")
@@ -136,14 +141,16 @@ def test_a_dropped_index_or_a_changed_setting_redoes_just_what_it_touches(lab, i
     assert len(contents("c")) == 2
 
     shorter = index("--chunk-tokens", 20)
-    assert (counts(shorter), len(contents("c"))) == ({"unchanged": 2, "embedded": 2}, 3)
+    assert counts(shorter) == {"unchanged": 2, "embedded": 2}
+    assert len(contents("c")) == 3
     assert [step["name"] for step in shorter.steps] == ["cut", "embed", "update"]
 
     shutil.copytree(tiny_model, "other")
     lab.edit("other/config_sentence_transformers.json", "p: ", "d: ")
     assert index("--chunk-tokens", 20, "--model", "other").result["embedded"] == 3
     unnamed = lab.arno("run", "index", "--source", "docs", "--name", "c", "--chunk-tokens", 20)
-    assert (unnamed.steps, unnamed.result["release"]) == ([], "c@4")
+    assert unnamed.steps == []
+    assert unnamed.result["release"] == "c@4"
 
 
 @pytest.mark.slow
@@ -163,7 +170,8 @@ def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, mon
     with monkeypatch.context() as patch:
         patch.setattr(extraction.extract, "with_options", meddle)
         during = index()
-    assert (counts(during), during.result["release"]) == ({"unchanged": 5, "embedded": 0}, "c@1")
+    assert counts(during) == {"unchanged": 5, "embedded": 0}
+    assert during.result["release"] == "c@1"
     lab.write("docs/0.txt", sentence(7))
     assert counts(index()) == {"changed": 1, "unchanged": 4, "embedded": 1}
 
@@ -173,7 +181,8 @@ def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, mon
     shutil.rmtree("docs")
     for flags in ((), ("--confirm-removals",)):
         refusal = index(*flags, expect=2).err
-        assert ("docs does not exist" in refusal, "confirm-removals" in refusal) == (True, False)
+        assert "docs does not exist" in refusal
+        assert "confirm-removals" not in refusal
     os.mkdir("docs")
     assert "--confirm-removals" in index(expect=2).err
     assert len(arno.search("c", "bapa")) == 5
@@ -260,7 +269,7 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
 
 
 def test_every_suffix_has_a_reader_with_a_version():
-    assert {name: each.suffixes for name, each in file_formats.installed().items()} == values.FORMATS
+    assert {name: each.suffixes for name, each in file_formats.installed().items()} == document_types.FORMATS
 
 
 @pytest.mark.slow
@@ -275,7 +284,8 @@ def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab
     assert "The rest of c@2 stays searchable" in lab.text("withdraw", "docs/secret.txt").out
 
     answer = lab.arno("withdraw", "docs/secret.txt", "--yes").json
-    assert (answer["releases"], answer["collections"]) == ([before], [{"was": "c@2", "now": "c@3", "obstacle": None}])
+    assert answer["releases"] == [before]
+    assert answer["collections"] == [{"was": "c@2", "now": "c@3", "obstacle": None}]
     assert [step["name"] for step in lab.arno("show", "c@3").steps] == ["prune", "update"]
     assert_same("c", "c@1")
     assert arno.search("c", sentence(1), 1)[0].id == "1.txt"
@@ -339,7 +349,8 @@ def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_
         assert "as the rest could not be kept: No stack" in lab.text("withdraw", "docs/0.txt", "--yes", expect=1).out
     assert "c@1 was withdrawn" in lab.text("search", "c", "bapa", expect=2).err
     lab.text("withdraw", "docs/0.txt", "--yes")
-    assert ({hit.id for hit in arno.search("c", "bapa")}, os.path.exists(built)) == ({"1.txt", "2.txt"}, False)
+    assert {hit.id for hit in arno.search("c", "bapa")} == {"1.txt", "2.txt"}
+    assert not os.path.exists(built)
 
     assert "Nothing of c@2 can be kept" in lab.text("withdraw", arno.release("c")["index"].uri, "--yes").out
     assert "name its model again" in lab.text("run", "index", "--source", "docs", "--name", "c", expect=2).err

@@ -26,7 +26,8 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, home, tiny_
     (data / "d.rar").write_text("other")
 
     value = ingestion.ingest.body(ctx, source(data), tiny_model, id_column="key", text_columns=["said"])
-    assert (value["documents"], value["skipped"]) == (61, 2)
+    assert value["documents"] == 61
+    assert value["skipped"] == 2
     table = pq.read_table(ctx.out / "passages")
     assert table.schema.field("page").type == pa.int32()
     assert [(row["id"], row["passage"], row["page"]) for row in table.to_pylist()[:3]] == [

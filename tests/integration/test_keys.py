@@ -185,7 +185,8 @@ def test_a_wrapped_script_is_recomputed_when_it_changes(lab):
         @flow
         def main(): return (wrap() / "said").path().read_text()
     """)
-    assert (lab.run().result, lab.run().states) == ("one", ["reused"])
+    assert lab.run().result == "one"
+    assert lab.run().states == ["reused"]
     lab.edit("scripts/tool.py", "one", "two")
     assert lab.run().result == "two"
 

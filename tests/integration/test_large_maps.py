@@ -27,14 +27,16 @@ def jobs_of(answer):
 def test_calls_that_share_a_job_keep_their_own_key_log_and_provenance(lab):
     lab.code(SQUARES)
     first = lab.run()
-    assert (first.result, len(jobs_of(first))) == ([n * n for n in range(40)], 4)
+    assert first.result == [n * n for n in range(40)]
+    assert len(jobs_of(first)) == 4
     assert len({step["key"] for step in first.steps}) == 40
     assert [Path(step["attempts"][0]["log"]).read_text() for step in first.steps] == [
         f"squaring {n}\n" for n in range(40)
     ]
     assert lab.arno("verify", "last").json["ok"]
     tree = lab.text("lineage", "last").out
-    assert (tree.count("code flow.square"), "and 37 more of square" in tree) == (3, True)
+    assert tree.count("code flow.square") == 3
+    assert "and 37 more of square" in tree
     assert lab.run("--count", 45).states == ["reused"] * 40 + ["done"] * 5
     assert "square[n=40] " in lab.text("diff", first.json["id"], "last").out
     (lab.home / "catalog.db").rename(lab.home / "lost.db")
@@ -97,15 +99,15 @@ def test_a_call_that_fails_hangs_or_is_killed_costs_only_itself(lab):
     assert sorted(map(int, (lab.folder / "begun").read_text().split())) == list(range(30))
     assert "26 done, 4 failed" in answer.err
     shown = lab.text("show", "last").out
-    assert ("26 done, 4 failed" in shown, "item 3: work[n=3] failed on local: ValueError: three is wrong" in shown) == (
-        True,
-        True,
-    )
+    assert "26 done, 4 failed" in shown
+    assert "item 3: work[n=3] failed on local: ValueError: three is wrong" in shown
     assert len(shown.splitlines()) < 40
     assert "work[n=3] failed on local: ValueError: three is wrong" in answer.err
     assert [log["item"] for log in lab.arno("logs", "last", "--failed").json["logs"]] == [3, 7, 11, 17]
     hung = lab.text("logs", "last", "--item", 11).out
-    assert ("past timeout_minutes=0.04" in hung, " in work\n" in hung, "three" in hung) == (True, True, False)
+    assert "past timeout_minutes=0.04" in hung
+    assert " in work\n" in hung
+    assert "three" not in hung
     assert "has an item 30" in lab.text("logs", "last", "--item", 30, expect=2).err
 
     with get_client(sync_client=True) as client:
@@ -123,7 +125,8 @@ def test_a_call_that_fails_hangs_or_is_killed_costs_only_itself(lab):
             60,
         )
         [failures] = (each["data"] for each in in_prefect("artifacts") if each["key"] == "failures")
-    assert (failures.count('"Item"'), "three is wrong" in failures) == (4, True)
+    assert failures.count('"Item"') == 4
+    assert "three is wrong" in failures
 
 
 def test_the_calls_behind_one_that_hangs_move_on(lab):
@@ -158,7 +161,9 @@ def test_a_map_that_loses_its_driver_repeats_no_finished_call(lab, how):
     lab.write("gate", "")
     assert lab.arno("resume", "last").result == 780
     ended = list(map(int, (lab.folder / "ended").read_text().split()))
-    assert (set(ended), ended.count(0), ended.count(4)) == (set(range(40)), 1, 1)
+    assert set(ended) == set(range(40))
+    assert ended.count(0) == 1
+    assert ended.count(4) == 1
     assert lab.arno("verify", "last").json["ok"]
 
 
@@ -210,4 +215,5 @@ def test_a_map_that_fits_nowhere_does_not_give_each_call_the_first_ones_label(la
             return [str(error) for error in fit.map([1, 2]).result(raise_on_failure=False)]
     """)
     first, second = lab.run().result
-    assert "cannot run anywhere" in first and "rate=1" not in second
+    assert "cannot run anywhere" in first
+    assert "rate=1" not in second

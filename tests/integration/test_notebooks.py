@@ -127,7 +127,8 @@ def test_a_step_runs_in_a_fresh_process_with_its_helpers_and_its_flow_can_be_rer
     shown = lab.arno("show", "last")
     assert shown.states == ["reused", "reused"]
     again = lab.arno("rerun", "last")
-    assert (again.result, [step["verdict"] for step in again.steps]) == (expected, ["identical"] * 2)
+    assert again.result == expected
+    assert [step["verdict"] for step in again.steps] == ["identical"] * 2
     assert again.steps[0]["key"] == shown.steps[0]["key"]  # so that a resume finds what has been done
 
 
@@ -139,7 +140,8 @@ def test_a_ref_in_a_global_is_an_input_and_a_flow_that_cannot_be_recorded_still_
         "@flow\ndef main(): return work()",
     )
     result = run("result = main()")["result"]
-    assert (result.value, result.sensitivity) == ("well", "restricted")
+    assert result.value == "well"
+    assert result.sensitivity == "restricted"
     assert lab.arno("rerun", "last").result["sensitivity"] == "restricted"
     assert [node["kind"] for node in lab.arno("lineage", "last").json["nodes"]] == ["source", "step"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from arno.worker.observing import states
+from arno.worker.observing import file_states
 from support.lab import holders
 
 
@@ -150,7 +150,7 @@ def test_a_file_that_changes_while_the_step_runs_keeps_the_result_from_being_reu
 def test_a_large_file_is_not_hashed_again_while_its_stamp_holds(tmp_path, monkeypatch):
     (file := tmp_path / "large").write_bytes(bytes(2_000_000))
     monkeypatch.setattr(time, "time_ns", lambda: 2**62)
-    digests = states.Digests(tmp_path / "digests")
+    digests = file_states.Digests(tmp_path / "digests")
     first = digests.of(str(file), status := file.stat())
     file.write_bytes(b"1" * 2_000_000)
     assert digests.of(str(file), status) == first

@@ -31,6 +31,7 @@ from support.sites import CAMPUS, FILE
 def test_the_campus_cases(lab, flags, target, nodes, said):
     answer = lab.arno("place", "--site", FILE, "--offline", *flags.split(), expect=0 if target else 2)
     reasons = {verdict["target"]: verdict["reason"] for verdict in answer.json["considered"]}
-    assert (answer.json["target"], answer.json["nodes"]) == (target, nodes)
+    assert answer.json["target"] == target
+    assert answer.json["nodes"] == nodes
     assert reasons.keys() == CAMPUS.targets.keys()
     assert said in (reasons[target] if target else answer.err)

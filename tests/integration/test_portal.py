@@ -14,7 +14,7 @@ import arno
 from arno.catalog.withdrawal.orders import Order
 from arno.namespace.audit import Unrecorded
 from arno.portal import pages, tools
-from arno.portal.readers import Reader
+from arno.portal.readers import PortalReader
 from arno.portal.visits import Service, Visit
 from arno.site.portal_settings import OWNER
 from support import browser, portals
@@ -62,10 +62,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
             page.wait_for_load_state()
             return sorted(page.locator(".hits h2").all_inner_texts())
 
-        assert (titles(), set(page.locator("mark").all_inner_texts())) == (
-            [HOSTILE, "La cripta"],
-            {"vampiro", "vampiri"},
-        )
+        assert titles() == [HOSTILE, "La cripta"]
+        assert set(page.locator("mark").all_inner_texts()) == {"vampiro", "vampiri"}
         page.get_by_label("From the year").fill("1880")
         with page.expect_navigation():
             page.get_by_role("button", name="Apply").click()
@@ -109,7 +107,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         assert page.goto(f'{base}/collections/c?q="open').status == 400
         assert "Non è possibile fare questa ricerca" in page.get_by_role("alert").inner_text()
         assert "refused" in {each["outcome"] for each in portals.records(lab.home / "namespace/internal/default")}
-        assert (hosts, dialogs) == ({urlsplit(base).netloc}, [])
+        assert hosts == {urlsplit(base).netloc}
+        assert dialogs == []
 
     asked = {"q": "vampiri", "k": 2, "where": "year=..1900"}
     found = api.get("/api/collections/c@1/search", params=asked, headers={"X-Arno-Conversation": "chat-1"}).json()
@@ -147,10 +146,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
 
     original = api.get("/collections/c/original", params={"source": "a&b #1.html"})
     assert original.content == (lab.folder / "docs/a&b #1.html").read_bytes()
-    assert (original.headers["Content-Type"], original.headers["Content-Disposition"][:10]) == (
-        "application/octet-stream",
-        "attachment",
-    )
+    assert original.headers["Content-Type"] == "application/octet-stream"
+    assert original.headers["Content-Disposition"][:10] == "attachment"
     assert {
         api.get("/collections/c/original", params={"source": path}).status_code
         for path in ("embargo.txt", "../sheet.csv")
@@ -172,9 +169,12 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
     for way in ({"base": base, "token": link.partition("token=")[2]}, {}):
         names, (hits, document, table, lineage, placed, followed, started, made_up) = portals.call_tools(calls, **way)
         assert sorted(names) == sorted(operations)
-        assert (hits["hits"][0]["label"], hits["hits"][0]["url"].startswith(base)) == ("2", True)
+        assert hits["hits"][0]["label"] == "2"
+        assert hits["hits"][0]["url"].startswith(base)
         assert [passage["passage"] for passage in document["passages"]] == [1, 2]
-        assert (table["total"], placed["target"], followed["state"]) == (1, "local", "done")
+        assert table["total"] == 1
+        assert placed["target"] == "local"
+        assert followed["state"] == "done"
         assert {"update", "c@1"} <= {node["name"] for node in lineage["nodes"]}
         assert "does not let you start" in started
         assert "has no parameter filter" in made_up
@@ -203,7 +203,8 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     assert api.get("/collections/c/original?source=edited.txt").status_code == 410
     run = lab.arno("run", "index", "--name", "c").json["id"]
     said = Page.of_last_run(lab).logs("Open the run in the portal")[-1]
-    assert (f"{base}/reports/c/2" in said, f"{base}/runs/{run}" in said) == (True, True)
+    assert f"{base}/reports/c/2" in said
+    assert f"{base}/runs/{run}" in said
     until(lambda: search("altro").json()["release"] == "c@2", 10)
     assert [f"parola{name}" in api.get(links[name]).text for name in names] == [True, True, False, True]
     assert "no longer in the collection" in api.get(links["removed"]).text
@@ -227,7 +228,9 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     lab.text("withdraw", "docs/withdrawn.txt", "--yes")
     assert seen == [[], 1, 404, 410]
     gone = api.get(links["withdrawn"])
-    assert (gone.status_code, "This was withdrawn" in gone.text, "parola" in gone.text) == (410, True, False)
+    assert gone.status_code == 410
+    assert "This was withdrawn" in gone.text
+    assert "parola" not in gone.text
     assert "parolastays" in api.get(links["stays"], follow_redirects=True).text
     assert api.get("/api/collections/c@2/search?q=parolawithdrawn").status_code == 410
     over.set()
@@ -304,7 +307,7 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
 def test_a_restricted_read_that_cannot_be_recorded_is_not_served(lab, monkeypatch):
     service = Service(arno.Site.load())
     monkeypatch.setattr(service.workspace.trail, "record", Mock(side_effect=PermissionError(13, "Permission denied")))
-    owner = Reader.known("owner", [OWNER])
+    owner = PortalReader.known("owner", [OWNER])
     with Visit(service, owner, "api").recorded("search"):
         pass
     with pytest.raises(Unrecorded), Visit(service, owner, "api", level="restricted").recorded("search"):

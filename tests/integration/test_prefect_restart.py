@@ -18,4 +18,5 @@ def test_a_run_starts_though_prefect_goes_away_just_after_its_first_answer(lab, 
     lab.code("@step\ndef one(ctx): return 1\n@flow\ndef main(): return one().value")
     monkeypatch.setattr(httpx.HTTPTransport, "handle_request", refuse_the_second)
     assert lab.arno("run", "flow.py:main").result == 1
-    assert asked[0] == "/api/health" and asked[1] == asked[2]
+    assert asked[0] == "/api/health"
+    assert asked[1] == asked[2]

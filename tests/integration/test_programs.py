@@ -24,7 +24,9 @@ def test_a_case_folder_is_run_in_a_copy_and_its_own_script_makes_the_step_reusab
             return (solved / "system/control").path().read_text()
     """)
     first, second = lab.run(), lab.run()
-    assert (first.result, second.states, "will not be reused" in first.err) == ("old\n3\n", ["reused"] * 2, False)
+    assert first.result == "old\n3\n"
+    assert second.states == ["reused"] * 2
+    assert "will not be reused" not in first.err
     assert Path("case/system/control").read_text() == "old\n"
     lab.text("get", "last", "solve", "--to", "got")
     assert [os.access(f"got/{name}", os.X_OK) for name in ("Allrun", "system/control")] == [True, False]
@@ -60,16 +62,12 @@ def test_a_failed_attempts_files_are_kept_within_the_limit_never_reused_and_coll
     for _ in range(2):
         assert "For the files that it had written: arno get" in lab.run(expect=1).err
     [call] = lab.arno("get", "last", "solve", "--to", "got").json["calls"]
-    assert (call["partial"], sorted(call["left_out"]), Path("got/why.log").read_text()) == (
-        True,
-        ["huge", "link"],
-        "PLANTED",
-    )
+    assert call["partial"]
+    assert sorted(call["left_out"]) == ["huge", "link"]
+    assert Path("got/why.log").read_text() == "PLANTED"
     lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old")
-    assert (holders(lab.home / "namespace"), "they were collected" in lab.text("get", "last", expect=2).err) == (
-        [],
-        True,
-    )
+    assert holders(lab.home / "namespace") == []
+    assert "they were collected" in lab.text("get", "last", expect=2).err
 
 
 DEBUGGED = """
@@ -98,11 +96,17 @@ def test_a_call_is_debugged_in_the_terminal_and_nothing_is_recorded(lab, monkeyp
     before = stored()
     lab.edit("flow.py", "(n - 1)", "n")
     status, shown = lab.typing("p n + 40\nq\n", "debug", "last")
-    assert (status, "ZeroDivisionError" in shown, "(Pdb) 41" in shown) == (1, True, True)
+    assert status == 1
+    assert "ZeroDivisionError" in shown
+    assert "(Pdb) 41" in shown
     status, shown = lab.typing("p n + 40\nc\n", "debug", "last", "solve[n=2]", "--to", "got")
-    assert (status, "(Pdb) 42" in shown, "returned [false, 6]" in shown) == (0, True, True)
+    assert status == 0
+    assert "(Pdb) 42" in shown
+    assert "returned [false, 6]" in shown
     assert lab.arno("debug", "last", "--present-code", "--from-checkpoint").json["value"] == [True, 6]
-    assert (Path("got/note").read_text(), stored() == before, len(lab.arno("runs").json["runs"])) == ("text", True, 1)
+    assert Path("got/note").read_text() == "text"
+    assert stored() == before
+    assert len(lab.arno("runs").json["runs"]) == 1
 
     lab.run("--level", "restricted", expect=1)
     lab.overlay('[targets.local]\nkind = "process"\ncpus = 2\nmemory = "1GB"\nclearance = "internal"')

@@ -15,7 +15,7 @@ import pytest
 import arno
 from arno.catalog import naming
 from arno.catalog.archive import Archive
-from arno.catalog.verdicts import Comparison
+from arno.catalog.verdicts import OutputComparison
 from arno.catalog.verify import Verification
 from support.corpora import write_beir
 from support.word_count import first as first
@@ -30,7 +30,9 @@ def test_a_run_is_rerun_from_the_namespace_alone(lab, first, monkeypatch):
     monkeypatch.chdir(lab.home)
     lab.text("catalog", "rebuild")
     again = lab.arno("rerun", first.json["id"])
-    assert (again.states, verdicts(again), again.result) == (["done"] * 2, ["identical"] * 2, first.result)
+    assert again.states == ["done"] * 2
+    assert verdicts(again) == ["identical"] * 2
+    assert again.result == first.result
     assert again.step("count")["output"]["uri"] != first.step("count")["output"]["uri"]
     assert f"arno=={arno.__version__}" in Path(again.json["requirements"]).read_text().splitlines()
     assert verdicts(lab.arno("rerun", "last")) == ["identical"] * 2
@@ -38,7 +40,8 @@ def test_a_run_is_rerun_from_the_namespace_alone(lab, first, monkeypatch):
 
 def test_a_rerun_may_change_a_parameter_and_never_moves_a_name_or_the_cache(lab, first):
     again = lab.arno("rerun", "survey", "--set", "word=sea", "--from", "count", expect=1)
-    assert (again.states, verdicts(again)) == (["reused", "done"], ["identical", "different"])
+    assert again.states == ["reused", "done"]
+    assert verdicts(again) == ["identical", "different"]
     assert again.json["divergence"] == "count: value.n was 2, and is 1"
     assert len(lab.arno("releases").json["releases"]) == 1
     assert "has no parameter" in lab.text("rerun", "survey", "--set", "wrd=sea", expect=2).err
@@ -92,7 +95,7 @@ def test_numbers_are_equivalent_within_the_tolerance(home, tmp_path, suffix, noi
             case "json":
                 file.write_text(json.dumps({"scores": array.tolist()}))
         refs.append(arno.source(file.parent))
-    assert Comparison(Archive().artifacts).finding(*refs).verdict == verdict
+    assert OutputComparison(Archive().artifacts).finding(*refs).verdict == verdict
 
 
 def test_one_flipped_byte_in_any_artifact_record_or_snapshot_is_named(lab, first):
@@ -138,13 +141,13 @@ def test_a_record_is_an_in_toto_statement_with_the_audit_trail(first):
     output = first.step("count")["output"]
     envelope = json.loads((Path(output["uri"]).parents[1] / "record.json").read_text())
     statement = json.loads(base64.b64decode(envelope["payload"]))
-    assert (envelope["payloadType"], statement["_type"]) == (
-        "application/vnd.in-toto+json",
-        "https://in-toto.io/Statement/v1",
-    )
+    assert envelope["payloadType"] == "application/vnd.in-toto+json"
+    assert statement["_type"] == "https://in-toto.io/Statement/v1"
     assert statement["subject"][0]["digest"] == {"arno": output["digest"]}
     record = statement["predicate"]
-    assert (record["conversation"], record["tool"], record["user"]) == ("c-42", "assistant", first.json["user"])
+    assert record["conversation"] == "c-42"
+    assert record["tool"] == "assistant"
+    assert record["user"] == first.json["user"]
     assert record["attempt"]["decision"]["considered"][0]["reason"] == "it is the only target"
 
 
@@ -171,7 +174,8 @@ def test_the_stock_verifier_accepts_a_release(lab, first):
 def test_lineage_up_and_down(lab, first):
     up = lab.arno("lineage", "survey").json["nodes"]
     assert [node["name"] for node in up] == [str(lab.folder / "texts"), "gather", "count", "survey@1"]
-    assert (len(up[1]["details"]["checkpoints"]), up[2]["details"]["arguments"]["word"]) == (1, "river")
+    assert len(up[1]["details"]["checkpoints"]) == 1
+    assert up[2]["details"]["arguments"]["word"] == "river"
     assert Path(up[2]["details"]["code"]["snapshot"]).is_file()
     lab.run("--word", "sea")
     down = [node["name"] for node in lab.arno("lineage", "texts/a.txt", "--down").json["nodes"]]
@@ -217,5 +221,6 @@ def test_exports(lab, first):
     action = crate.get(f"#run-{first.json['id']}")
     assert action["instrument"] is crate.mainEntity
     assert crate.mainEntity.source.read_text() == (lab.folder / "flow.py").read_text()
-    assert (action["object"][0]["value"], action["object"][0]["exampleOfWork"]["additionalType"]) == ("river", "Text")
+    assert action["object"][0]["value"] == "river"
+    assert action["object"][0]["exampleOfWork"]["additionalType"] == "Text"
     assert len(action["result"]) == 2

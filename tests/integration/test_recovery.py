@@ -37,7 +37,8 @@ def test_resume_works_from_each_step_and_repeats_none(lab, broken):
     lab.run(expect=1)
     flag.unlink()
     resumed_at, resumed = time.time(), lab.arno("resume", "last")
-    assert (resumed.json["state"], min(step["started"] for step in resumed.steps) > resumed_at) == ("done", True)
+    assert resumed.json["state"] == "done"
+    assert min(step["started"] for step in resumed.steps) > resumed_at
     assert (lab.folder / "ran").read_text() == "abc".replace(broken, broken * 2)
 
 
@@ -108,7 +109,8 @@ def test_retries_are_bounded(lab, body, message):
     lab.overlay('policy.max_interruptions = 2\ntargets.desk = {kind = "process", cpus = 1, memory = "4GB"}')
     lab.code(f"@step\ndef doomed(): {body}\n@flow\ndef main(): doomed()")
     answer = lab.run(expect=1)
-    assert (message in answer.err, len(answer.endings("doomed"))) == (True, 3)
+    assert message in answer.err
+    assert len(answer.endings("doomed")) == 3
 
 
 @pytest.mark.slow
@@ -145,4 +147,5 @@ def test_a_step_that_hears_term_and_returns_early_is_run_again(lab, listening):
         def main(): return count(os.path.abspath("marker")).value
     """)
     answer = lab.run()
-    assert (answer.result, answer.endings("count")) == ("whole", ["interrupted", "done"])
+    assert answer.result == "whole"
+    assert answer.endings("count") == ["interrupted", "done"]

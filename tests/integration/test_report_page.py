@@ -69,7 +69,8 @@ def test_the_page_of_a_release_and_of_a_run(lab):
     failed = lab.run("--fail", "true", expect=1).json["id"]
     lab.write(f"{failed}.html", "readable by all")
     written = lab.arno("show", "last", "--html").json
-    assert (written["state"], written["html"]) == ("failed", os.path.abspath(f"{failed}.html"))
+    assert written["state"] == "failed"
+    assert written["html"] == os.path.abspath(f"{failed}.html")
     assert stat.S_IMODE(os.stat(written["html"]).st_mode) == 0o600
 
     with browser.page(viewport={"width": 380, "height": 700}) as page:
@@ -102,14 +103,16 @@ def test_the_page_of_a_release_and_of_a_run(lab):
         for words in (f"ValueError: {SHOWN}", f"reused from run {run}", "secret_metric", "a parameter", "Findings"):
             assert words in text
         assert "report.json of aside is not shown, because it is malformed" in text
-        assert (requests, complaints) == ([stored.as_uri(), Path(written["html"]).as_uri()], [])
+        assert requests == [stored.as_uri(), Path(written["html"]).as_uri()]
+        assert complaints == []
 
     workspace = lab.workspace
     entry = workspace.index.run(run)
     steps = timing.steps(workspace, entry)
     seconds = sum(a.ended - a.started for step in steps if step.label == "train" for a in step.attempts)
     spent = timing.timeline(workspace, entry, steps).spent
-    assert (spent.gpu_hours, spent.nominal_hours) == (None, pytest.approx(2 * seconds / 3600))
+    assert spent.gpu_hours is None
+    assert spent.nominal_hours == pytest.approx(2 * seconds / 3600)
 
     shown = arno.Catalog().show(failed)
     assert {(step.state, step.target) for step in shown.steps} == {("reused", "desk")}

@@ -38,7 +38,8 @@ def test_from_documents_to_search(lab, tiny_model):
     assert tuned.result["scores"]["base"] == base.result["scores"]["base"]
     assert set(tuned.result["scores"]["tuned"]) == {"ndcg@10", "recall@100", "mrr@10"}
     again = research(lab, tiny_model)
-    assert (set(again.states), again.result["release"]) == ({"reused"}, "r@2")
+    assert set(again.states) == {"reused"}
+    assert again.result["release"] == "r@2"
 
     parts = arno.release("r")
     validation = parts["scores"].value["validation"]["ndcg@10"]
@@ -59,7 +60,8 @@ def test_from_documents_to_search(lab, tiny_model):
     hits = lab.arno("search", "r@1", texts["d5"], "-k", 3).json["hits"]
     assert [hit["id"] for hit in hits] == [f"d{row}" for row in np.argsort(-scores)[:3]]
     assert hits[0]["score"] == pytest.approx(scores.max(), abs=1e-4)
-    assert (hits[0]["text"], hits[0]["source"]) == (texts[hits[0]["id"]], "corpus.jsonl")
+    assert hits[0]["text"] == texts[hits[0]["id"]]
+    assert hits[0]["source"] == "corpus.jsonl"
 
     assert {hit.metadata["year"] for hit in arno.search("r", "bapa", 100, where={"year": [2001, 2002]})} == {2001, 2002}
     assert arno.search("r", "bapa", where={"id": "x' OR '1'='1"}) == []

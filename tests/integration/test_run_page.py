@@ -44,7 +44,8 @@ def test_the_summary_is_the_first_and_the_last_entry_and_an_artifact(lab):
     assert "arno show fits@1 --html" in logs[-1]
     [summary] = [each for each in page.artifacts if each.key == "summary"]
     assert r"- \[a\](http:\//b) \<i\>\*c\*" in summary.data
-    assert (terminal.out.count("has a slope"), "has a slope" in terminal.err) == (1, False)
+    assert terminal.out.count("has a slope") == 1
+    assert "has a slope" not in terminal.err
     assert "only target" not in terminal.out + terminal.err
 
     again = lab.text("run", "flow.py:main")
@@ -77,7 +78,8 @@ def test_a_refusal_is_one_plain_line_that_names_the_field(lab, where, prefix):
     """)
     assert f"arno: {prefix}It is empty. Run again with --go-on.\n" in lab.run("--where", where, expect=2).err
     page, plain = Page.of_last_run(lab), f"{prefix}It is empty. Run again with the field go_on turned on."
-    assert (page.run.state_name, page.run.state.message) == ("Failed", plain)
+    assert page.run.state_name == "Failed"
+    assert page.run.state.message == plain
     assert [entry for entry in page.logs(plain) if "It is empty" in entry] == [plain]
 
 
@@ -102,7 +104,8 @@ def test_a_cancel_ends_cancelled_and_says_how_to_continue(lab, how):
         lab.arno("cancel", f"main-{run.id}") if how == "command" else driver.signal(how)
     assert "checkpoints are kept" in driver.wait(expect=1).err
     assert not any("Crash" in entry for entry in page.logs(f"arno resume {run.id}"))
-    assert (page.run.state_name, "checkpoints are kept" in page.run.state.message) == ("Cancelled", True)
+    assert page.run.state_name == "Cancelled"
+    assert "checkpoints are kept" in page.run.state.message
     assert [state.name for state in page.tasks(1).values()] == ["Cancelled"]
 
 
@@ -142,7 +145,8 @@ def test_a_form_has_plain_boxes_and_trims_what_is_pasted(name):
     expected = dict(zip(given, ["papers/", "papers", "m", None, None], strict=True))
     given = {key: value for key, value in given.items() if key in fields}
     cleaned = flow.validate_parameters(given)
-    assert len(given) >= 3 and all(cleaned[key] == expected[key] for key in given)
+    assert len(given) >= 3
+    assert all(cleaned[key] == expected[key] for key in given)
 
 
 def test_a_name_that_breaks_the_rule_is_refused_in_words(lab):
@@ -166,7 +170,8 @@ def test_reports_are_served_behind_the_password_and_a_withdrawn_one_is_not(lab):
         assert [client.get("/notes/1", auth=auth).status_code for auth in (None, ("arno", "other"))] == [401, 401]
         client.auth = ("arno", "word")
         report = client.get("/notes/1")
-        assert (report.status_code, "notes@1" in report.text) == (200, True)
+        assert report.status_code == 200
+        assert "notes@1" in report.text
         assert "sandbox" in report.headers["Content-Security-Policy"]
         assert {client.get(path).status_code for path in ("/notes/2", "/other/1", "/%2e%2e/1", "/notes")} == {404}
         for path in ("/", "/releases/notes", "/runs", "/api/releases", "/metrics"):

@@ -12,8 +12,8 @@ import pytest
 
 import arno
 from arno.documents import DOUBTFUL
-from arno.tasks.collection import findings
-from arno.tasks.collection.inventory import Entry
+from arno.tasks.collection import file_news
+from arno.tasks.collection.inventory import InventoryEntry
 from support.indexing import contents, sentence
 from support.indexing import index as index
 from support.lab import holders
@@ -38,7 +38,9 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     assert [line for line in first.json["attention"] if "x.txt" in line] == first.json["attention"] != []
     a, b, c = "romanzi/a.txt", "romanzi/b.txt", "saggi/c.txt"
 
-    assert (ids("vampiri"), ids("l'acqua"), ids("la cripta")) == ([a, b, c], [c], [a])
+    assert ids("vampiri") == [a, b, c]
+    assert ids("l'acqua") == [c]
+    assert ids("la cripta") == [a]
     for query, expected in {'"notte dei"': [b], '"dei notte"': [], "vampiris*": [c], "vampiri -notte": [a]}.items():
         assert ids(query, operators=True) == expected
     assert ids("vampiri -notte") == [a, b, c]
@@ -57,7 +59,8 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     assert len({hit.passage for hit in hits}) == len(hits) == pages[0].total > 10
     assert [hit.text[start:end] for hit in hits for start, end in hit.spans] == ["cripta"] * 23
     answer = lab.arno("search", "c", "notte", "--mode", "keyword", "--facet", "author", "-k", 1).json
-    assert (answer["total"], answer["facets"]) == (2, {"author": {"Prima": 1, "Seconda": 1}})
+    assert answer["total"] == 2
+    assert answer["facets"] == {"author": {"Prima": 1, "Seconda": 1}}
     for mode in ("hybrid", "vector"):
         in_one = arno.search("c", "acqua", mode=mode, facets=["author"])
         assert in_one.total == 1
@@ -94,7 +97,8 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     book.active["C4"] = 1861
     book.save("sheet.xlsx")
     edited = index()
-    assert (steps(edited), edited.result["documents"]["changed"]) == (["describe", "update"], 1)
+    assert steps(edited) == ["describe", "update"]
+    assert edited.result["documents"]["changed"] == 1
     assert ids("vampiri", where={"year": 1861}) == [a]
     lab.text("withdraw", "docs/saggi/c.txt", "--yes")
     assert ids("vampiri", where={"year": "1861.."}) == [a, b]
@@ -126,7 +130,8 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
     report = (lab.home / "namespace/internal/default/releases/c/2.html").read_text()
     assert [words in report for words in ("folder share/", "damaged: t.jsonl", "has it: b.txt")] == [True] * 3
     quiet = lab.arno("run", "index", "--name", "c")
-    assert (steps(quiet), quiet.json["attention"]) == ([], night.json["attention"][:3])
+    assert steps(quiet) == []
+    assert quiet.json["attention"] == night.json["attention"][:3]
 
     forgetful = index("--chunk-tokens", 20, "--reset", "language")
     assert ids("worda worde wordg wordt") == ["a.txt", "share/x/e.txt", "t"]
@@ -136,7 +141,8 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
     ]
 
     confirmed = lab.arno("run", "index", "--name", "c", "--confirm-removals")
-    assert (steps(confirmed), ids("worda worde")) == (["update"], ["a.txt"])
+    assert steps(confirmed) == ["update"]
+    assert ids("worda worde") == ["a.txt"]
     lab.write("docs/a.txt", "mended")
     assert "Write it as /new/" in index("--exclude", "docs/new/", expect=2).err
     opened = index("--chunk-tokens", 20, "--exclude", "new/")
@@ -146,7 +152,9 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
 
 
 def test_ocr_of_low_confidence_is_reported_by_page():
-    said = findings.of_reading([Entry("a.pdf", b"a"), Entry("b.pdf", b"b")], {b"a": {DOUBTFUL: [2, 5]}})
+    said = file_news.of_reading(
+        [InventoryEntry("a.pdf", b"a"), InventoryEntry("b.pdf", b"b")], {b"a": {DOUBTFUL: [2, 5]}}
+    )
     assert list(said) == ["OCR has low confidence in a.pdf, on pages 2, 5."]
 
 
@@ -194,7 +202,8 @@ def test_every_awkward_file_is_found_and_both_flows_read_alike(lab, index, share
     assert any(line.endswith("corrected.txt. It gave the text of corrected.pdf.") for line in second.json["attention"])
     lab.write("docs/corrected.txt", "Emendata di nuovo")
     lab.arno("run", "index", "--name", "c")
-    assert (one("meridiana").page, one("meridiana").label) == (2, "137")
+    assert one("meridiana").page == 2
+    assert one("meridiana").label == "137"
     lab.arno(
         "run", "research", "--source", "docs", "--name", "r", "--model", tiny_model, "--epochs", 0, "--chunk-tokens", 30
     )
@@ -217,7 +226,8 @@ def test_recordings_are_transcribed_with_their_times(lab, index, shared_data):
     shutil.copyfile(clips[0], "docs/subtitled.wav")
     lab.write("docs/subtitled.srt", "1\n00:00:03,000 --> 00:00:05,000\nastrolabio\n")
     first = index("--speech-model", "openai/whisper-tiny")
-    assert (steps(first)[:2], first.result["skipped"]) == (["extract", "transcribe"], [])
+    assert steps(first)[:2] == ["extract", "transcribe"]
+    assert first.result["skipped"] == []
     times = [arno.search("c", word, mode="keyword")[0].label for word in ("leisure", "selfish", "respectable")]
     seconds = [60 * int(time[2:4]) + int(time[5:]) for time in times]
     assert [start - 1 <= found <= start + 7 for found, start in zip(seconds, (0, 40, 80), strict=True)] == [True] * 3, (

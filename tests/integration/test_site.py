@@ -14,7 +14,8 @@ CAMPUS = REPOSITORY / "infra/sites/campus.toml"
 def test_a_users_file_overlays_the_site(lab):
     lab.overlay('[targets.xe9640]\naccount = "physics"')
     site = Site.load(CAMPUS, "survey")
-    assert (site.targets["xe9640"].account, site.targets["dgx"].account) == ("physics", "survey")
+    assert site.targets["xe9640"].account == "physics"
+    assert site.targets["dgx"].account == "survey"
     assert site.targets["dgx"].workdir == f"/vast/scratch/{getpass.getuser()}/arno"
     assert site.zones["internal"] == "s3://arno-internal/survey"
     assert list(Site.load().targets) == ["local"]

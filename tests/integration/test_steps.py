@@ -43,7 +43,8 @@ def test_a_hit_whose_files_are_not_whole_is_recomputed(lab, damage):
     first = lab.run().result
     damage(Path(first["uri"]))
     again = lab.run()
-    assert (again.states, again.result["digest"]) == (["done"], first["digest"])
+    assert again.states == ["done"]
+    assert again.result["digest"] == first["digest"]
     assert Path(again.result["uri"], "a.txt").read_text() == "whole"
     assert lab.run().states == ["reused"]
 
@@ -82,7 +83,9 @@ def test_a_failing_step_shows_its_own_traceback_and_keeps_what_finished(lab):
         def main(): bad(good())
     """)
     failed = lab.start().wait(expect=1)
-    assert (failed.json["state"], failed.states, failed.endings("bad")) == ("failed", ["done", "failed"], ["error"])
+    assert failed.json["state"] == "failed"
+    assert failed.states == ["done", "failed"]
+    assert failed.endings("bad") == ["error"]
     assert 'File "flow.py", line 10, in bad\n    return 1 / 0' in failed.err
     assert failed.err.count("Traceback") == 1
     assert "prefect" not in failed.err
@@ -136,7 +139,8 @@ def test_map_finishes_and_keeps_the_other_items_and_is_placed_once(lab):
     assert "item 1: invert[x=0] failed on local: ZeroDivisionError" in failed.err
     assert failed.err.count("invert → local") == 1
     again = lab.run("--items", "[1, 2]")
-    assert (again.result, again.states) == ([7, 4], ["reused"] * 2)
+    assert again.result == [7, 4]
+    assert again.states == ["reused"] * 2
 
 
 def test_futures_are_arguments_and_an_ignored_failure_fails_the_run(lab):
@@ -209,7 +213,8 @@ def test_a_source_edited_before_its_step_starts_is_not_committed_under_the_old_d
     assert "(a.txt) changed after it was pinned" in lab.run("--before", expect=1).err
     lab.write("data/a.txt", "pinned")
     answer = lab.run()
-    assert (answer.states, answer.result) == (["done"], "pinned")
+    assert answer.states == ["done"]
+    assert answer.result == "pinned"
 
 
 def test_a_source_edited_while_its_step_runs_is_not_committed(lab):

@@ -45,12 +45,14 @@ def test_a_stored_collection_is_searched_and_brought_up_to_date_without_embeddin
     assert lab.arno("verify", "library").json["ok"]
     assert arno.search("library@1", "loxo muyu", 1)[0].id == "gone.txt"
     [old] = arno.search("library", '"foso" -nothing', operators=True, where={"year": "1990..2000"})
-    assert (old.id, [old.text[start:end] for start, end in old.spans]) == ("x", ["foso"])
+    assert old.id == "x"
+    assert [old.text[start:end] for start, end in old.spans] == ["foso"]
     assert "/docs does not exist" in lab.text("run", "index", "--name", "library", expect=2).err  # where it was made
     lab.write("docs/c.txt", "ceri diso")
     result = lab.arno("run", "index", "--source", "docs", "--name", "library", "--language", "it").result
     assert [hit.id for hit in arno.search("library", "cera", mode="keyword")] == ["c.txt"]
-    assert (result["release"], result["embedded"]) == ("library@3", 1)
+    assert result["release"] == "library@3"
+    assert result["embedded"] == 1
     assert result["documents"] == {"added": 1, "changed": 0, "removed": 0, "unchanged": 4, "skipped": 1}
     assert [hit.id for hit in arno.search("library", "foso", where={"year": 1999})] == ["x"]
 
@@ -75,13 +77,15 @@ def test_a_cancelled_run_of_format_1_verifies_and_resumes_from_its_checkpoint(la
     assert [lab.arno("verify", cancelled[flow]).json["ok"] for flow in ("quick", "main")] == [True, True]
     assert [step["verdict"] for step in lab.arno("rerun", "facts", "--from", "double").steps] == ["identical"] * 2
     resumed = lab.arno("resume", cancelled["main"])
-    assert (resumed.result, resumed.endings("train")) == ([2, {"first": 2}], ["cancelled", "done"])
+    assert resumed.result == [2, {"first": 2}]
+    assert resumed.endings("train") == ["cancelled", "done"]
     assert lab.arno("verify", cancelled["main"]).json["ok"]
 
 
 def test_results_of_format_1_are_computed_once_more_since_nothing_says_what_they_read(lab, cancelled):
     same = lab.arno("run", "flow.py:quick")
-    assert (same.result, same.states) == (["file", 42], ["done", "done"])
+    assert same.result == ["file", 42]
+    assert same.states == ["done", "done"]
     lab.write("other/flow.py", (lab.folder / "flow.py").read_text().replace("2 * n", "3 * n").replace("d/a.txt", "d"))
     assert lab.arno("run", "other/flow.py:quick").result == ["folder", 63]
     assert lab.arno("run", "flow.py:quick").states == ["reused", "reused"]

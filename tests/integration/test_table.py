@@ -48,7 +48,8 @@ def test_calls_are_filtered_sorted_and_written_across_runs(study):
         ("solve[re=2000]", "failed"),
         ("solve[re=600]", "reused"),
     ]
-    assert (rows[3]["metrics"], rows[3]["output"]) == ({"step": 2, "loss": 1000}, None)
+    assert rows[3]["metrics"] == {"step": 2, "loss": 1000}
+    assert rows[3]["output"] is None
     assert rows[0]["value"] == {"converged": True, "drag": {"mean": -0.01}, "field": "(3.9 kB, left out)"}
     assert rows[0]["output"] == first.steps[0]["output"]
     assert found(study, "--where", "re > 500 and converged") == [600, 600, 700]
@@ -66,13 +67,12 @@ def test_calls_are_filtered_sorted_and_written_across_runs(study):
     study.text("table", "--to", "calls.csv"), study.text("table", "--to", "calls.parquet")
     with open("calls.csv", encoding="utf-8-sig") as sheet:
         row = next(csv.DictReader(sheet))
-    assert (row["note"], row["drag.mean"]) == ("'=1+1 <b>è", "-0.01")
+    assert row["note"] == "'=1+1 <b>è"
+    assert row["drag.mean"] == "-0.01"
     table = arno.Catalog().calls()
-    assert (pq.read_table("calls.parquet") == table, table["re"].type, table["converged"].type) == (
-        True,
-        "double",
-        "bool",
-    )
+    assert pq.read_table("calls.parquet") == table
+    assert table["re"].type == "double"
+    assert table["converged"].type == "bool"
     assert arno.Catalog().calls("last", where="re>650")["label"].to_pylist() == ["solve[re=700]"]
 
     for file in study.home.glob("catalog.db*"):
@@ -89,7 +89,8 @@ def test_a_label_names_its_call_everywhere_and_selects_it(study):
     assert [(step["target"], step["attempts"][0]["needs"]["cpus"]) for step in answer.steps] == [
         ("local", 1), ("spare", 1), ("local", 2), ("local", 1)
     ]  # fmt: skip
-    assert ("solve[re=600] │ solving 600.0" in answer.err, "no such step" in answer.err) == (True, False)
+    assert "solve[re=600] │ solving 600.0" in answer.err
+    assert "no such step" not in answer.err
     assert study.text("logs", "last", "solve[re=900]").out == "── solve[re=900], attempt 1\nsolving 900.0\n"
     assert arno.Catalog().output("last", "solve[re=100]").value["drag"] == {"mean": -0.01}
     assert study.arno("rerun", "last", "--from", "solve[re=900]").states == ["reused", "reused", "done", "failed"]
@@ -106,13 +107,13 @@ def test_a_report_sets_calls_side_by_side_and_two_runs_are_compared(study):
     first, second = study.run().json["id"], study.run("--re", 300, "--note", "<i>").json["id"]
     study.text("show", first, "--html", "one.html"), study.text("show", first, second, "--html", "two.html")
     one, two = Path("one.html").read_text(), Path("two.html").read_text()
-    assert (one.count("<polyline"), one.count('class="point"'), one.count('class="failure"')) == (4, 6, 2)
-    assert (two.count("<polyline"), f"{second} solve" in two, "&lt;i&gt;" in two, "<i>" in two) == (
-        5,
-        True,
-        True,
-        False,
-    )
+    assert one.count("<polyline") == 4
+    assert one.count('class="point"') == 6
+    assert one.count('class="failure"') == 2
+    assert two.count("<polyline") == 5
+    assert f"{second} solve" in two
+    assert "&lt;i&gt;" in two
+    assert "<i>" not in two
 
 
 def test_restricted_arguments_stay_out_of_labels_and_the_catalog(study):
@@ -153,7 +154,9 @@ def test_runs_of_format_1_are_in_the_table(lab):
         database.executescript((stored / "catalog.sql").read_text())
     for _ in ("from the namespace", "from the catalog"):
         [row] = lab.arno("table", "--where", "value=42").json["rows"]
-        assert (row["label"], row["arguments"], row["seconds"] > 0) == ("double", {"n": 21}, True)
+        assert row["label"] == "double"
+        assert row["arguments"] == {"n": 21}
+        assert row["seconds"] > 0
 
 
 def test_a_name_means_one_thing_in_all_the_rows(lab, monkeypatch):

@@ -89,9 +89,12 @@ def test_training_continues_and_ends_as_if_undisturbed(lab, script, number):
         logs = lab.arno("logs", run).json["logs"]
         return [line for line in logs[-1]["text"].splitlines() if line.startswith(word)]
 
-    assert (len(answer.endings("train")), int(said(answer.json["id"], "began")[0].split()[-1]) >= 10) == (2, True)
+    assert len(answer.endings("train")) == 2
+    assert int(said(answer.json["id"], "began")[0].split()[-1]) >= 10
     assert said(answer.json["id"], "weights") == said("last", "weights") != []
     disturbed, plain = (row["metrics"] for row in lab.arno("table").json["rows"])
-    assert (disturbed["step"], disturbed["train/loss"]) == (100, plain["train/loss"])
+    assert disturbed["step"] == 100
+    assert disturbed["train/loss"] == plain["train/loss"]
     page = Path(lab.arno("show", answer.json["id"], "--html").json["html"]).read_text()
-    assert ('aria-label="train/loss by step"' in page, 'class="resumed"' in page) == (True, True)
+    assert 'aria-label="train/loss by step"' in page
+    assert 'class="resumed"' in page

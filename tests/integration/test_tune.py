@@ -54,8 +54,11 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
     assert done.endings("train") == ["interrupted", "done"]
     assert re.search(r"Continuing after step \d+", lab.text("logs", "last", "train").out)
     base, tuned = done.result["scores"]["base"], done.result["scores"]["tuned"]
-    assert (done.result["release"], set(base)) == ("colours@1", {"loss", "exact_match", "chrf", "bleu"})
-    assert base["exact_match"] == 0 and tuned["exact_match"] > 0.9 and tuned["loss"] < base["loss"] / 4
+    assert done.result["release"] == "colours@1"
+    assert set(base) == {"loss", "exact_match", "chrf", "bleu"}
+    assert base["exact_match"] == 0
+    assert tuned["exact_match"] > 0.9
+    assert tuned["loss"] < base["loss"] / 4
     assert "1 record: left out, since its prompt alone fills" in done.json["attention"][0]
 
     parts = arno.release("colours")

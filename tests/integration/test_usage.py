@@ -73,9 +73,12 @@ def test_placement_keeps_to_a_budget_and_says_so(lab):
     assert lab.run("--first", 10).step("work")["target"] == "first"
     assert lab.run("--first", 11).step("work")["target"] == "second"
     refusal = lab.run("--first", 12, "--on", "work=first", expect=2).err
-    assert ("over budget: the project has used" in refusal, "arno usage" in refusal) == (True, True)
+    assert "over budget: the project has used" in refusal
+    assert "arno usage" in refusal
     [budget] = lab.arno("usage").json["budgets"]
-    assert (budget["target"], budget["left"], budget["used"] > 0.2 / 3600) == ("first", 0, True)
+    assert budget["target"] == "first"
+    assert budget["left"] == 0
+    assert budget["used"] > 0.2 / 3600
     assert lab.run("--project", "other").step("work")["target"] == "first"
 
 
@@ -86,7 +89,8 @@ def test_a_map_moves_on_when_the_budget_runs_out_under_it_though_the_catalog_is_
     lab.overlay(DESKS + f"    [budgets.first]\n    gpu_hours = {0.1 / 3600}")
     lab.code(FLOW)
     targets = [step["target"] for step in lab.run("--count", 8).steps]
-    assert (targets[:2], targets[-2:]) == (["first"] * 2, ["second"] * 2)
+    assert targets[:2] == ["first"] * 2
+    assert targets[-2:] == ["second"] * 2
 
 
 @pytest.fixture

@@ -47,7 +47,8 @@ def test_a_step_past_its_timeout_is_stopped_and_retried_later(lab):
     assert answer.endings("hang") == ["overdue"] * 3
     assert "ran past its timeout_minutes" in answer.err
     pauses = [later["submitted"] - earlier["ended"] for earlier, later in pairwise(answer.step("hang")["attempts"])]
-    assert (pauses[0] >= 1, pauses[1] >= 2) == (True, True)
+    assert pauses[0] >= 1
+    assert pauses[1] >= 2
 
 
 @pytest.mark.slow
@@ -106,4 +107,5 @@ def test_a_second_ctrl_c_ends_the_wait_and_leaves_the_run_cancelled(lab):
     driver.signal(signal.SIGINT)
     until(lambda: driver.process.poll() is not None, 60)
     assert "Traceback" not in driver.wait(expect=1).err
-    assert (lab.arno("show", "last").json["state"], lab.arno("show", "last").states) == ("cancelled", ["cancelled"])
+    assert lab.arno("show", "last").json["state"] == "cancelled"
+    assert lab.arno("show", "last").states == ["cancelled"]

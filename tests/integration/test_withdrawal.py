@@ -38,7 +38,9 @@ def test_the_text_leaves_prefect_too_and_a_release_from_before_the_read_stays(la
     until(lambda: in_prefect(word) == ["logs", "artifacts", "flow_runs"])
     answer, event = with_artifact_event(lambda: lab.arno("withdraw", "notes/patient.txt", "--yes").json)
     assert word not in event.model_dump_json()
-    assert (answer["releases"], answer["left"], everywhere(lab, word)) == (["after@1"], [], [])
+    assert answer["releases"] == ["after@1"]
+    assert answer["left"] == []
+    assert everywhere(lab, word) == []
     assert arno.release("before")["it"].value == "harmless"
     assert lab.arno("verify", "before").json["counts"].keys() == {"ok"}
     assert answer["limits"][0] == "Searched project default."
@@ -79,11 +81,9 @@ def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, wo
     assert lab.run("--folder", "backup").result[0] == f"ordinary {word}"
     assert lab.arno("verify", "last").json["counts"].keys() == {"ok"}
     [listed] = lab.arno("withdraw").json["withdrawals"]
-    assert (listed["state"], listed["reason"], listed["lifts"][0]["reason"]) == (
-        "lifted",
-        "consent withdrawn",
-        "consent was given again",
-    )
+    assert listed["state"] == "lifted"
+    assert listed["reason"] == "consent withdrawn"
+    assert listed["lifts"][0]["reason"] == "consent was given again"
 
     (lab.home / "keys").rename(lab.home / "keys of a stranger")
     assert "withdrew this source's patient.txt" in lab.run(expect=2).err
@@ -106,13 +106,15 @@ def test_a_withdrawal_that_stops_half_way_says_what_is_left_and_can_be_repeated(
     with unwritable(attempt):
         for _ in range(2):
             answer = lab.arno("withdraw", "notes/patient.txt", "--yes", expect=1).json
-            assert (answer["erased"], f"{attempt}/log.txt" in str(answer["left"])) == (False, True)
+            assert not answer["erased"]
+            assert f"{attempt}/log.txt" in str(answer["left"])
             assert "unfinished" in lab.text("verify", run.json["id"], expect=1).out
         assert "is unfinished" in lab.text("withdraw", "notes/patient.txt", "--lift", "--reason", "x", expect=2).err
         assert set(map(str, holders(lab.home, word))) <= {f"{attempt}/{name}" for name in os.listdir(attempt)}
     shutil.rmtree("notes")
     assert lab.arno("withdraw", "notes/patient.txt", "--yes").json["erased"]
-    assert (everywhere(lab, word), lab.arno("verify", run.json["id"]).json["ok"]) == ([], True)
+    assert everywhere(lab, word) == []
+    assert lab.arno("verify", run.json["id"]).json["ok"]
     assert len(lab.arno("withdraw").json["withdrawals"]) == 1
 
 
@@ -144,7 +146,8 @@ def test_it_goes_by_the_namespace_when_the_catalog_lacks_the_run(lab, word):
     lab.run("--fail", expect=1)
     lab.overlay(f'catalog = "sqlite:///{lab.folder}/earlier.db"')
     assert len(lab.arno("withdraw", "notes/patient.txt", "--yes").json["runs"]) == 2
-    assert (holders(lab.home / "namespace", word), in_prefect(word)) == ([], [])
+    assert holders(lab.home / "namespace", word) == []
+    assert in_prefect(word) == []
     lab.overlay("")
     lab.text("withdraw", "notes/patient.txt", "--yes")
     assert everywhere(lab, word) == []
@@ -301,5 +304,6 @@ def test_a_collection_stays_whole_through_a_withdrawal_that_is_killed_again_and_
         found = [hit.id for hit in arno.search("c", "ordinary")]
         is_ordered = bool(lab.arno("withdraw").json["withdrawals"])
         assert found == (["other.txt"] if is_ordered else ["other.txt", "patient.txt"])
-    assert ([hit.id for hit in arno.search("c", "ordinary")], everywhere(lab, word)) == (["other.txt"], [])
+    assert [hit.id for hit in arno.search("c", "ordinary")] == ["other.txt"]
+    assert everywhere(lab, word) == []
     assert lab.arno("verify", "c").json["ok"]

@@ -13,7 +13,12 @@ from infra.testbed import users
 
 _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(
-    ["support.drivers", "arno.cli.running.launching", "arno.engine.prefect.terminal", "arno.engine.prefect.flow"]
+    [
+        "support.drivers",
+        "arno.cli.running.launching",
+        "arno.engine.prefect.terminal",
+        "arno.engine.prefect.prefect_flow",
+    ]
 )
 
 

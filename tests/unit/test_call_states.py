@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 from arno import Needs, Ref
 from arno.engine.scheduler import call_states as events
-from arno.engine.scheduler.call_states import FINAL, Call, State, advance
+from arno.engine.scheduler.call_states import FINAL, CallStatus, State, advance
 from arno.engine.scheduler.retry import MAX_ATTEMPTS, Limits
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import CheckpointNote
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 
 OUTPUT = Ref("arno://p/internal/steps/k/1/1", "digest")
 LIMITS = Limits(retries=2, interruptions=3)
-LARGER = Request(Needs(memory="2GB"), "internal", "default", None)
+LARGER = PlacementRequest(Needs(memory="2GB"), "internal", "default", None)
 SAVED = (CheckpointNote(number=1, address="a", size=1, created=1),)
 
 
@@ -22,7 +22,7 @@ def attempt(state="live", **fields):
     return Attempt.model_construct(state=state, **{"needs": Needs(), "slot": 0} | fields)
 
 
-def after(*happenings, call=Call()):  # noqa: B008
+def after(*happenings, call=CallStatus()):  # noqa: B008
     for event in happenings:
         call = advance(call, event, LIMITS)
     return call
@@ -50,7 +50,7 @@ EVENTS = {
     "checked": events.Checked(OUTPUT),
     "overtaken": events.Overtaken(),
     "failed": events.Failed(OSError()),
-    "cancelled": events.Cancelled(KeyboardInterrupt()),
+    "cancelled": events.RunCancelled(KeyboardInterrupt()),
 }
 TRANSITIONS = {
     "WAITING": {"keyed": "KEYED"},
@@ -73,7 +73,7 @@ def test_each_state_takes_just_these_events(state):
     found = {}
     for name, event in EVENTS.items():
         try:
-            found[name] = advance(Call(state), event, LIMITS).state.name
+            found[name] = advance(CallStatus(state), event, LIMITS).state.name
         except ValueError as error:
             assert state.name in str(error)
     ends = {"failed": "FAILED", "cancelled": "CANCELLED"}
@@ -112,11 +112,14 @@ def test_a_call_that_never_succeeds_fails_in_the_end(endings, saves):
         call = ending(call, endings[number % len(endings)], LARGER, checkpoints=SAVED * saves)
         if call.state is State.FAILED:
             break
-    assert (call.state, call.output) == (State.FAILED, None)
+    assert call.state == State.FAILED
+    assert call.output is None
     assert call.tries.errors <= LIMITS.retries
 
 
 def test_a_barred_job_is_placed_again_at_no_cost_while_another_target_is_left():
     again = ending(CLAIMED, "barred", LARGER)
-    assert (again.state, again.tries, again.request) == (State.CLAIMED, CLAIMED.tries, LARGER)
+    assert again.state == State.CLAIMED
+    assert again.tries == CLAIMED.tries
+    assert again.request == LARGER
     assert ending(again, "barred").state is State.FAILED

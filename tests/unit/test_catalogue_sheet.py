@@ -46,7 +46,9 @@ def exactly(fields):
 )
 def test_a_sheet_gives_the_same_fields_however_it_is_saved(described, data):
     found = described(data)
-    assert (exactly(found.fields), found.column, found.problems) == (exactly(FIELDS), "File", [])
+    assert exactly(found.fields) == exactly(FIELDS)
+    assert found.column == "File"
+    assert found.problems == []
 
 
 def test_a_workbook_gives_the_same_fields(tmp_path):
@@ -59,7 +61,8 @@ def test_a_workbook_gives_the_same_fields(tmp_path):
     sheet.append(["b/Senilità.txt", "Senilità", None, "21/02/1898", at(2020, 12, 25), 12, 2.5, None, False])
     book.save(tmp_path / "sheet.xlsx")
     found = describe(tmp_path / "sheet.xlsx", PATHS)
-    assert (exactly(found.fields), found.problems) == (exactly(FIELDS), [])
+    assert exactly(found.fields) == exactly(FIELDS)
+    assert found.problems == []
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,8 @@ def test_a_workbook_gives_the_same_fields(tmp_path):
 )
 def test_a_file_may_be_named_in_many_ways(described, cell):
     found = described(f"anno,where\n1898,{cell}\n")
-    assert (found.fields, found.column) == ({PATHS[1]: {"anno": 1898, "year": 1898}}, "where")
+    assert found.fields == {PATHS[1]: {"anno": 1898, "year": 1898}}
+    assert found.column == "where"
 
 
 def test_each_row_and_file_that_cannot_be_joined_is_named(described):

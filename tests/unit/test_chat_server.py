@@ -4,7 +4,7 @@ import pytest
 
 from arno.tasks.annotation import schemas
 from arno.tasks.annotation.chat_server import ChatServer
-from arno.tasks.annotation.recipe import Question, Recipe
+from arno.tasks.annotation.recipe import LabelQuestion, Recipe
 from support.chats import chat_server, completion
 
 FREE_TEXT = {"type": "object", "properties": {schemas.ANSWER: {"type": "string"}}}
@@ -15,7 +15,7 @@ def labels(reply, *texts):
     with chat_server(reply, whole_body=True) as (url, bodies):
         server = {"name": "campus", "url": url, "model": "m", "key_variable": None}
         recipe = Recipe("server", None, server, {}, "{text}", FREE_TEXT, answers="free")
-        return ChatServer(recipe).label([Question(text, None) for text in texts]), bodies
+        return ChatServer(recipe).label([LabelQuestion(text, None) for text in texts]), bodies
 
 
 def asked(body):

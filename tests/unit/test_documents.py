@@ -204,7 +204,8 @@ def test_two_columns_are_read_in_order_however_they_are_drawn(read, order):
     title = (100, 280, "A title that runs over both of the columns")
     [document] = read(pdf([], [title, *drawn[order]]), ".pdf")
     [(number, page)] = document.pages
-    assert (number, page.split()) == (2, " ".join(words for *_, words in [title, *left, *right]).split())
+    assert number == 2
+    assert page.split() == " ".join(words for *_, words in [title, *left, *right]).split()
 
 
 def test_a_table_in_a_pdf_is_read_across(read):
@@ -583,7 +584,8 @@ def test_word_gives_its_comments_and_authors(read):
     document.core_properties.author = "A; B"
     document.save(out)
     [found] = read(out.getvalue(), ".docx")
-    assert (found.text, found.metadata["author"]) == ("The leaf.\n\nA griffin.", ["A", "B"])
+    assert found.text == "The leaf.\n\nA griffin."
+    assert found.metadata["author"] == ["A", "B"]
 
 
 def test_tei_marks_its_printed_pages_and_keeps_its_text(read):
@@ -643,7 +645,8 @@ def silence():
 
 def test_a_recording_takes_its_text_from_subtitles_or_waits_for_it(read, tmp_path):
     [document] = read(silence(), ".wav", near=[(".vtt", "WEBVTT\n"), (".srt", SRT)], max_megabytes=0.001)
-    assert (document.text, document.metadata) == ("Però sì Ada: A & B", {TRANSCRIPTION: ".srt"})
+    assert document.text == "Però sì Ada: A & B"
+    assert document.metadata == {TRANSCRIPTION: ".srt"}
     with set_aside("damaged", "The .srt file beside it"):
         read(silence(), ".wav", near=[(".srt", "no times")])
     with set_aside("not transcribed"):

@@ -85,4 +85,5 @@ def test_the_systems_authorities_are_trusted_for_a_server_and_for_ray(tmp_path, 
         assert "CERTIFICATE_VERIFY_FAILED" in backends.connect("pool", pool).load().down
         monkeypatch.setattr(tls, "SYSTEM_BUNDLES", (files[0],))
         tls.authorities.cache_clear()
-        assert (vectors(url, ["a"]), backends.connect("pool", pool).load().down) == ([1], None)
+        assert vectors(url, ["a"]) == [1]
+        assert backends.connect("pool", pool).load().down is None

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from arno import Refused
 from arno.tasks.research import evaluation, ingestion, judgments, measures, queries
 from arno.tasks.research.judgments import Judgment
-from arno.tasks.research.queries import Query
+from arno.tasks.research.queries import JudgedQuery
 from arno.tasks.shared import passages
 from support.corpora import WORDS, write_beir
 
@@ -46,7 +46,9 @@ def test_passages_fit_the_window_and_lose_no_text(tokenizer, text, limit):
     assert all(length == len(tokenizer.encode(piece, add_special_tokens=False)) <= limit for piece, length in cut)
 
 
-some_queries = st.lists(st.builds(Query, st.text("123", max_size=2), st.text("aA b", max_size=3), st.just({"d": 1})))
+some_queries = st.lists(
+    st.builds(JudgedQuery, st.text("123", max_size=2), st.text("aA b", max_size=3), st.just({"d": 1}))
+)
 
 
 @given(st.fixed_dictionaries({}, optional=dict.fromkeys(queries.SPLITS, some_queries)), some_queries)
@@ -63,7 +65,11 @@ def test_test_queries_never_reach_training_or_validation(judged, synthetic):
 
 def test_measures_have_their_textbook_values():
     ranking = {f"d{n}": 1 / n for n in range(1, 21)}
-    asked = [Query("a", "", {"d3": 1}), Query("b", "", {"d11": 1, "absent": 1}), Query("c", "", {"d1": 1})]
+    asked = [
+        JudgedQuery("a", "", {"d3": 1}),
+        JudgedQuery("b", "", {"d11": 1, "absent": 1}),
+        JudgedQuery("c", "", {"d1": 1}),
+    ]
     scores = evaluation.measure(asked, [ranking, ranking, {}])
     assert scores == {"ndcg@10": [0.5, 0, 0], "recall@100": [1, 0.5, 0], "mrr@10": [pytest.approx(1 / 3), 0, 0]}
 

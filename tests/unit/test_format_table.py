@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 import arno.namespace
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.formats import FORMATS
 
 RELEASED = """approval attempt call declassification installed manifest mark outcome petition record
@@ -22,4 +22,4 @@ def test_the_table_names_every_stored_document_and_keeps_the_released_names():
             and "migrations" not in module.name
         ):
             importlib.import_module(module.name)
-    assert {kind.type_name for kind in kinds_of(Document)} == FORMATS.keys() >= set(RELEASED.split())
+    assert {kind.type_name for kind in kinds_of(StoredDocument)} == FORMATS.keys() >= set(RELEASED.split())

@@ -79,19 +79,23 @@ def test_the_image_gets_every_package_and_pins_versions_that_arno_allows(cluster
     pins = dict(re.findall(r"^(\w+)==(.*)", text("image/constraints.txt"), re.M))
     wanted = [*project["dependencies"], *(line for extra in extras for line in project["optional-dependencies"][extra])]
     allowed = {each.name: each.specifier for each in map(Requirement, wanted)}
-    assert pins["prefect"] in allowed["prefect"] and pins["ray"] in allowed["ray"]
+    assert pins["prefect"] in allowed["prefect"]
+    assert pins["ray"] in allowed["ray"]
     assert cluster["spec"]["rayVersion"] == pins["ray"]
 
 
 def test_the_image_reports_to_nobody_and_is_not_root(groups):
     recipe = text("image/Containerfile")
     variables = dict(re.findall(r"([A-Z\d_]+)=(\S+)", recipe.partition("\nENV ")[2]))
-    assert (variables["RAY_USAGE_STATS_ENABLED"], variables["PREFECT_SERVER_ANALYTICS_ENABLED"]) == ("0", "false")
-    assert (variables["DO_NOT_TRACK"], variables["AWS_EC2_METADATA_DISABLED"]) == ("1", "true")
+    assert variables["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert variables["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
+    assert variables["DO_NOT_TRACK"] == "1"
+    assert variables["AWS_EC2_METADATA_DISABLED"] == "true"
     assert urlsplit(variables["RAY_USAGE_STATS_REPORT_URL"]).hostname == "127.0.0.1"
     user = int(re.search(r"^USER (\d+)", recipe, re.M)[1])
     # Under any other user, Ray would miss the file in this one's home that stops its probes of cloud metadata.
-    assert user and {group["template"]["spec"]["securityContext"]["runAsUser"] for group in groups} == {user}
+    assert user
+    assert {group["template"]["spec"]["securityContext"]["runAsUser"] for group in groups} == {user}
 
 
 def test_every_file_names_this_version_of_the_image(groups, services, site):
@@ -104,17 +108,22 @@ def test_every_file_names_this_version_of_the_image(groups, services, site):
 def test_the_ray_cluster_is_the_one_that_the_site_describes(site, cluster, groups):
     head, workers = groups
     target, limits = site.targets[workers["groupName"]], container(workers)["resources"]["limits"]
-    assert (workers["replicas"], limits["cpu"], limits["nvidia.com/gpu"]) == (target.nodes, target.cpus, target.gpus)
+    assert workers["replicas"] == target.nodes
+    assert limits["cpu"] == target.cpus
+    assert limits["nvidia.com/gpu"] == target.gpus
     steps, store = (int(workers["rayStartParams"][key]) for key in ("memory", "object-store-memory"))
-    assert steps == target.memory and steps + store < amount(limits["memory"])
+    assert steps == target.memory
+    assert steps + store < amount(limits["memory"])
     assert head["rayStartParams"]["num-cpus"] == "0"
     [mount], [volume] = container(workers)["volumeMounts"], workers["template"]["spec"]["volumes"]
     assert Path(target.cache.folder).is_relative_to(mount["mountPath"])
     assert target.cache.limit < amount(volume["emptyDir"]["sizeLimit"])
-    assert not target.mounts and container(workers)["envFrom"] == [{"secretRef": {"name": "s3-keys"}}]
+    assert not target.mounts
+    assert container(workers)["envFrom"] == [{"secretRef": {"name": "s3-keys"}}]
     ingress = objects("Ingress")[0]["spec"]
     [rule] = ingress["rules"]
-    assert target.address == f"https://{rule['host']}" and ingress["tls"][0]["hosts"] == [rule["host"]]
+    assert target.address == f"https://{rule['host']}"
+    assert ingress["tls"][0]["hosts"] == [rule["host"]]
     assert rule["http"]["paths"][0]["backend"]["service"]["name"] == f"{cluster['metadata']['name']}-head-svc"
 
 
@@ -180,10 +189,13 @@ def test_the_pyxis_example_has_the_options_that_arno_passes(site):
 @pytest.mark.parametrize("name", ["arno-serve.service", "arno-gc.service", "arno-portal.service"])
 def test_a_unit_starts_a_command_that_arno_has(name):
     program, *words = shlex.split(unit(name)["Service"]["ExecStart"])
-    assert Path(program).name == "arno" and parse(words).command.name == words[0]
+    assert Path(program).name == "arno"
+    assert parse(words).command.name == words[0]
 
 
 @pytest.mark.parametrize("name", ["arno-serve.service", "arno-worker.service"])
 def test_steps_outlive_a_crash_of_their_service(name):
     service = unit(name)["Service"]
-    assert (service["KillMode"], service["OOMPolicy"], service.get("PrivateTmp")) == ("process", "continue", None)
+    assert service["KillMode"] == "process"
+    assert service["OOMPolicy"] == "continue"
+    assert service.get("PrivateTmp") is None

@@ -10,9 +10,9 @@ from arno.engine.scheduler.job_states import (
     Emptied,
     Halted,
     HeldFailure,
+    JobStanding,
     Phase,
     Polled,
-    Standing,
     TurnEnded,
     advance,
     has_lingered,
@@ -21,7 +21,7 @@ from arno.engine.scheduler.job_states import (
 )
 from arno.namespace.jobs import REPORTED
 
-SUBMITTED = Standing(heard=1)
+SUBMITTED = JobStanding(heard=1)
 
 
 def polled(standing, phase, now, **report):

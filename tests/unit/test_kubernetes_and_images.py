@@ -13,14 +13,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from arno import Needs, Refused, Site, backends
-from arno.backends import containers, registry
+from arno.backends import container_scripts, registry
 from arno.backends.kubernetes import capacity, manifest, states
 from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import JobId, Submission
 from arno.backends.slurm import sbatch
 from arno.backends.slurm.settings import SlurmTarget
 from arno.placement.load import Room, share
-from arno.placement.policy import Request, obstacle
+from arno.placement.policy import PlacementRequest, obstacle
 from arno.site.site_file import Environment, Target
 from arno.system.waiting import Away
 
@@ -123,21 +123,17 @@ def test_what_is_sent_for_volcano_with_the_sites_volumes_and_selectors():
     )
     with_gpu, without = (manifest.job_for(job_on(target, gpus=n), target) for n in (1, 0))
     pod = with_gpu["spec"]["template"]["spec"]
-    assert (with_gpu["metadata"]["name"], with_gpu["spec"]["suspend"], pod["schedulerName"]) == (
-        "arno-my-step-1",
-        False,
-        "volcano",
-    )
+    assert with_gpu["metadata"]["name"] == "arno-my-step-1"
+    assert not with_gpu["spec"]["suspend"]
+    assert pod["schedulerName"] == "volcano"
     assert pod["nodeSelector"] == {"kubernetes.io/arch": "arm64", "gpu": "l40"}
     assert pod["volumes"][2]["nfs"] == {"server": "vast.example.org", "path": "/arno"}
     assert [mount["readOnly"] for mount in pod["containers"][0]["volumeMounts"]] == [False, False, False, True]
     assert [each["key"] for each in pod["tolerations"]][-2:] == ["nvidia.com/gpu", "k"]
     pod = without["spec"]["template"]["spec"]
-    assert (
-        "gpu" not in pod["nodeSelector"]
-        and {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0]["env"]
-    )
-    assert "one node" in obstacle(Request(Needs(gpus=3)), "pods", target)
+    assert "gpu" not in pod["nodeSelector"]
+    assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0]["env"]
+    assert "one node" in obstacle(PlacementRequest(Needs(gpus=3)), "pods", target)
 
 
 def test_a_user_with_no_kubeconfig_finds_the_target_down(tmp_path, monkeypatch):
@@ -215,10 +211,11 @@ def test_what_podman_and_pyxis_are_given(tmp_path):
     (tmp_path / "podman").write_text('#!/bin/bash\nprintf "%s\\0" "$@"')
     (tmp_path / "podman").chmod(0o755)
     target = Target(kind="process", container="podman", mounts={"s3://a": str(folder), "s3://b": "/absent"}, **SIZES)
-    script = "\n".join(containers.worker_lines(job_on(target, f"h.org/a@{DIGEST}", gpus=1), target, "'x y'"))
+    script = "\n".join(container_scripts.worker_lines(job_on(target, f"h.org/a@{DIGEST}", gpus=1), target, "'x y'"))
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": "/home/me"}
     *options, image, flag, inner, _ = subprocess.check_output(["bash", "-c", script], env=env, text=True).split("\0")
-    assert (image, flag) == (f"h.org/a@{DIGEST}", "-c") and inner.endswith("-m arno.worker 'x y'")
+    assert (image, flag) == (f"h.org/a@{DIGEST}", "-c")
+    assert inner.endswith("-m arno.worker 'x y'")
     assert {"--device=nvidia.com/gpu=all", "--volume=/home/me:/home/me"} <= set(options)
     assert [each for each in options if each.startswith("--mount")] == [
         f'--mount=type=bind,"source={folder}","destination={folder}"'
@@ -253,7 +250,8 @@ def test_podman_on_slurm_stays_in_the_jobs_cgroup_and_gets_only_the_jobs_gpus(tm
 @pytest.mark.parametrize("visible", ["", "0,5"])
 def test_podman_is_not_started_if_the_jobs_gpus_cannot_be_named(tmp_path, visible):
     ended = podman_on_slurm(tmp_path, visible)
-    assert (ended.returncode, ended.stdout) == (1, "")
+    assert ended.returncode == 1
+    assert ended.stdout == ""
     assert "nvidia-smi gives no UUIDs" in ended.stderr
 
 
@@ -276,4 +274,5 @@ def test_an_eviction_is_an_interruption_in_the_clusters_words():
     evicted = {"type": "DisruptionTarget", "status": "True", "message": "Eviction API: evicting"}
     pod = {"metadata": {}, "spec": {}, "status": ended("Error", 143) | {"conditions": [evicted]}}
     found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, list, {}))
-    assert (found.ending, found.detail) == ("interrupted", "Eviction API: evicting")
+    assert found.ending == "interrupted"
+    assert found.detail == "Eviction API: evicting"

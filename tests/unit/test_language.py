@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import File, Refused, Site
-from arno.placement.policy import Request, place
+from arno.placement.policy import PlacementRequest, place
 from arno.tasks.annotation import schemas
 from arno.tasks.annotation.accuracy import Tally, field_for
 from arno.tasks.annotation.prompting import Prompter
-from arno.tasks.annotation.recipe import Question, Recipe
+from arno.tasks.annotation.recipe import LabelQuestion, Recipe
 from arno.tasks.language import Settings, chats, loading, measures, preparing, sizing, training, turns, wording
 from arno.tasks.language.chats import Chat, Form
 from arno.tasks.language.generating import Writer
@@ -130,7 +130,7 @@ def recipe(schema, **more):
     return Recipe("chat", None, None, {}, "{text}", schemas.load(json.dumps(schema)), **more)
 
 
-QUESTIONS = [Question(text) for text, _ in pairs(12)]
+QUESTIONS = [LabelQuestion(text) for text, _ in pairs(12)]
 
 
 @pytest.mark.parametrize("answers", ["json", "compact json"])
@@ -165,8 +165,9 @@ def test_a_model_that_was_taught_bare_labels_is_held_to_them(writer):
 
 def test_an_answer_that_cannot_end_and_a_text_past_the_window_are_listed(writer):
     how = recipe({"type": "string", "minLength": 400}, max_tokens=4)
-    endless, long = Prompter(how, writer).label([QUESTIONS[0], Question("x " * 600)])
-    assert "3 tries" in endless.error and "within 8 tokens" in endless.error
+    endless, long = Prompter(how, writer).label([QUESTIONS[0], LabelQuestion("x " * 600)])
+    assert "3 tries" in endless.error
+    assert "within 8 tokens" in endless.error
     assert "Lower --max-characters" in long.error
 
 
@@ -202,7 +203,8 @@ def test_the_scores_are_sacrebleus_over_all_references():
     answers = [row["answer"] for row in base]
     assert found["base"]["bleu"]["mean"] == pytest.approx(sacrebleu.corpus_bleu(answers, streams).score)
     assert found["base"]["chrf"]["mean"] == pytest.approx(sacrebleu.corpus_chrf(answers, streams).score)
-    assert (found["tuned"]["exact_match"]["mean"], found["tuned"]["loss"]["mean"]) == (1, 7.25)
+    assert found["tuned"]["exact_match"]["mean"] == 1
+    assert found["tuned"]["loss"]["mean"] == 7.25
     assert found["difference"]["loss"] == {"mean": 0, "low": 0, "high": 0}  # paired, though each varies
     assert measures.finding("bleu", found["difference"]["bleu"]) == "better"
 
@@ -238,7 +240,8 @@ def test_a_tuning_is_placed_by_its_size(home, billions, method, examples, target
     settings = Settings(method=method, epochs=1).for_data(data)
     with (site := Site.load(REPOSITORY / "infra/sites/campus.toml")).in_use():
         needs = sizing.for_train(data, settings)
-    assert (place(Request(needs), site).target, needs.gpus) == (target, gpus)
+    assert place(PlacementRequest(needs), site).target == target
+    assert needs.gpus == gpus
     assert (sizing.state_bytes(sizes["parameters"], method) > sizing.ONE_GPU) == sharded
     given = training.arguments(
         settings | {"longest": 4096, "sharded": sharded, "precision": "bfloat16"}, home, "cuda", gpus

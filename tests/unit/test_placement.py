@@ -7,7 +7,7 @@ from arno.backends.slurm.topology import Topology, expand
 from arno.namespace.history import Attempt
 from arno.placement import learning
 from arno.placement.load import Load, Room
-from arno.placement.policy import Request, place
+from arno.placement.policy import PlacementRequest, place
 from arno.site.site_file import Target
 from arno.values import LEVELS
 from support.sites import CAMPUS
@@ -19,29 +19,30 @@ BUSY, DOWN = Load((Room(0, 0, 0),)), Load(down="no answer")
 @pytest.mark.parametrize(
     ("request_", "loads", "target", "waiting"),
     [
-        (Request(Needs(gpus=1)), {"gb10": BUSY}, "xe7745", False),
-        (Request(Needs(minutes=600)), {"xe7745": DOWN}, "xe9640", False),
-        (Request(Needs(), "restricted"), {"gb10": BUSY}, "gb10", True),
-        (Request(Needs(), "restricted"), {"gb10": DOWN}, "gb10", True),
-        (Request(Needs(gpus=8)), {"xe7745": DOWN, "xe9640": BUSY}, "xe9640", True),
-        (Request(Needs(), on="dgx"), {}, "dgx", False),
-        (Request(Needs(), "restricted", on="xe7745"), {}, None, False),
-        (Request(Needs(arch="arm64", minutes=600)), {}, "gb10", False),
-        (Request(Needs(gpus=4, interconnect=True, minutes=9000)), {}, None, False),
-        (Request(Needs(gpus=4, interconnect=True, minutes=9000, resumable=True)), {}, "xe9640", False),
-        (Request(Needs(), env="cfd"), {}, None, False),
+        (PlacementRequest(Needs(gpus=1)), {"gb10": BUSY}, "xe7745", False),
+        (PlacementRequest(Needs(minutes=600)), {"xe7745": DOWN}, "xe9640", False),
+        (PlacementRequest(Needs(), "restricted"), {"gb10": BUSY}, "gb10", True),
+        (PlacementRequest(Needs(), "restricted"), {"gb10": DOWN}, "gb10", True),
+        (PlacementRequest(Needs(gpus=8)), {"xe7745": DOWN, "xe9640": BUSY}, "xe9640", True),
+        (PlacementRequest(Needs(), on="dgx"), {}, "dgx", False),
+        (PlacementRequest(Needs(), "restricted", on="xe7745"), {}, None, False),
+        (PlacementRequest(Needs(arch="arm64", minutes=600)), {}, "gb10", False),
+        (PlacementRequest(Needs(gpus=4, interconnect=True, minutes=9000)), {}, None, False),
+        (PlacementRequest(Needs(gpus=4, interconnect=True, minutes=9000, resumable=True)), {}, "xe9640", False),
+        (PlacementRequest(Needs(), env="cfd"), {}, None, False),
     ],
 )
 def test_load_overrides_and_limits(request_, loads, target, waiting):
     decision = place(request_, CAMPUS, loads)
-    assert (decision.target, decision.waiting) == (target, waiting)
+    assert decision.target == target
+    assert decision.waiting == waiting
     assert ("waits" in decision.reason) == waiting
 
 
 def test_mpi_prefers_a_cpu_partition():
     cpu = Target(kind="slurm", nodes=8, cpus=64, memory=256 * GB, interconnect=True)
     site = CAMPUS.model_copy(update={"targets": CAMPUS.targets | {"cpu": cpu}})
-    assert place(Request(Needs(nodes=2, interconnect=True)), site).target == "cpu"
+    assert place(PlacementRequest(Needs(nodes=2, interconnect=True)), site).target == "cpu"
 
 
 sizes = st.sampled_from([0, 8 * GB, 90 * GB, 1200 * GB])
@@ -58,7 +59,7 @@ needs = st.builds(
     **dict.fromkeys(("resumable", "interconnect", "interactive", "premium", "cpu_ok"), st.booleans()),
 ) | st.builds(Needs, gpus=st.integers(0, 2), gpu_memory=sizes)
 names = st.sampled_from(list(CAMPUS.targets))
-requests = st.builds(Request, needs, st.sampled_from(LEVELS), on=st.none() | names)
+requests = st.builds(PlacementRequest, needs, st.sampled_from(LEVELS), on=st.none() | names)
 loads = st.dictionaries(names, st.sampled_from([BUSY, DOWN]))
 
 
@@ -99,18 +100,20 @@ def attempt(**fields):
     [(attempt(), "gb10"), (attempt(peak_memory=95 * GB), "xe7745"), (attempt(ended=3600), "xe7745")],
 )
 def test_recorded_peaks_and_durations_move_a_step(earlier, target):
-    assert place(learning.refine(Request(Needs()), CAMPUS, [earlier]), CAMPUS).target == target
+    assert place(learning.refine(PlacementRequest(Needs()), CAMPUS, [earlier]), CAMPUS).target == target
 
 
 def test_running_out_of_gpu_memory_asks_for_a_larger_gpu_while_there_is_one():
     wanted = Needs(gpus=2)
-    raised = learning.escalate(Request(wanted), CAMPUS, attempt(state="gpu_memory", target="xe9640", needs=wanted))
+    raised = learning.escalate(
+        PlacementRequest(wanted), CAMPUS, attempt(state="gpu_memory", target="xe9640", needs=wanted)
+    )
     assert 80 * GB < raised.needs.gpu_memory <= 96 * GB
     assert learning.escalate(raised, CAMPUS, attempt(state="gpu_memory", target="xe7745", needs=raised.needs)) is None
 
 
 def learned(history, input_bytes):
-    return learning.refine(Request(Needs()), CAMPUS, history, input_bytes).needs.memory / GB
+    return learning.refine(PlacementRequest(Needs()), CAMPUS, history, input_bytes).needs.memory / GB
 
 
 def test_learned_memory_follows_the_size_of_the_input():
@@ -128,7 +131,7 @@ def test_learned_memory_falls_after_three_smaller_attempts():
 
 def test_a_step_that_outgrows_the_default_memory_of_slurm_asks_for_more_than_that():
     wanted = Needs(cpus=2, interconnect=True)
-    raised = learning.escalate(Request(wanted), CAMPUS, attempt(state="memory", target="xe9640", needs=wanted))
+    raised = learning.escalate(PlacementRequest(wanted), CAMPUS, attempt(state="memory", target="xe9640", needs=wanted))
     assert raised.needs.memory == 2 * 2 * 4 * GB
 
 
@@ -136,13 +139,14 @@ def test_a_step_that_outgrows_the_default_memory_of_slurm_asks_for_more_than_tha
 def test_unified_memory_is_tried_again_only_while_the_machine_has_more(reserved, peak, asked):
     desk = CAMPUS.targets["gb10"].model_copy(update={"memory": 90 * GB})
     site = CAMPUS.model_copy(update={"targets": CAMPUS.targets | {"gb10": desk}})
-    request, found = Request(Needs(gpus=1, gpu_memory=reserved * GB)), []
+    request, found = PlacementRequest(Needs(gpus=1, gpu_memory=reserved * GB)), []
     while True:
         ended = attempt(state="gpu_memory", needs=request.needs, peak_gpu_memory=peak * GB)
         if place(request := learning.escalate(request, site, ended), site).target != "gb10":
             break
         found.append(request.needs.gpu_memory / GB)
-    assert (found, place(request, site).target) == (asked, "xe7745")
+    assert found == asked
+    assert place(request, site).target == "xe7745"
 
 
 TREE = Topology.parse(
@@ -171,5 +175,6 @@ def test_topology_flags(topology, nodes, version, flags):
 
 
 def test_spans_and_host_lists():
-    assert (TREE.span(["n01", "n02"]), BLOCKS.span(["n18", "n19"])) == (None, "spans 2 blocks: r1, r2")
+    assert TREE.span(["n01", "n02"]) is None
+    assert BLOCKS.span(["n18", "n19"]) == "spans 2 blocks: r1, r2"
     assert expand("r[1-2]n[08-09,11],dgx1") == ["r1n08", "r1n09", "r1n11", "r2n08", "r2n09", "r2n11", "dgx1"]

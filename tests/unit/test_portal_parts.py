@@ -9,11 +9,11 @@ import arno.portal
 from arno import Refused, Site
 from arno.collection.search.hits import Hit
 from arno.portal import citing, readers, rendering, sign_in
-from arno.portal.readers import Reader, Tokens
+from arno.portal.readers import PortalReader, Tokens
 from arno.site.portal_settings import Portal
 
 READERS = {"open": ["anyone"], "c-*": ["signed-in"], "c-own": ["staff"], "secret": ["staff", "anyone"], "s*": ["other"]}
-PEOPLE = {"nobody": Reader()} | {name: Reader.known(name, [name]) for name in ("staff", "other", "owner")}
+PEOPLE = {"nobody": PortalReader()} | {name: PortalReader.known(name, [name]) for name in ("staff", "other", "owner")}
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,19 @@ from dataclasses import asdict, replace
 import pytest
 
 from arno import Refused, flows
-from arno.tasks.annotation.request import Request
-from arno.tasks.collection.settings import Settings, contested, settle
+from arno.tasks.annotation.request import AnnotationRequest
+from arno.tasks.collection.settings import IndexSettings, contested, settle
 
-LAST = Settings(source="/docs", sensitivity="public", ocr_language="ita", keep=100, force_ocr=True, exclude=["drafts/"])
+LAST = IndexSettings(
+    source="/docs", sensitivity="public", ocr_language="ita", keep=100, force_ocr=True, exclude=["drafts/"]
+)
 
 
 def repeated(last=LAST, reset=None, **given):
-    return settle("c", Settings.changes_among(given, reset), last)[0]
+    return settle("c", IndexSettings.changes_among(given, reset), last)[0]
 
 
-@pytest.mark.parametrize(("flow", "kind"), [(flows.index, Settings), (flows.annotate, Request)])
+@pytest.mark.parametrize(("flow", "kind"), [(flows.index, IndexSettings), (flows.annotate, AnnotationRequest)])
 def test_a_flow_can_tell_of_each_setting_that_it_was_not_given(flow, kind):
     parameters = inspect.signature(flow.body).parameters
     assert {parameters[name].default for name in asdict(kind())} == {None}
@@ -39,12 +41,14 @@ def test_a_setting_is_put_back_by_its_name():
 
 def test_what_is_restricted_stays_so():
     assert repeated(replace(LAST, sensitivity="restricted"), sensitivity="internal").sensitivity == "restricted"
-    assert Request(sensitivity="restricted").changed_by({"sensitivity": "internal"}).sensitivity == "restricted"
+    assert (
+        AnnotationRequest(sensitivity="restricted").changed_by({"sensitivity": "internal"}).sensitivity == "restricted"
+    )
 
 
 def test_an_annotation_follows_the_same_rule():
-    last = Request(collection="c", model="m", max_tokens=64, attach=False, system="Be brief.")
-    changes = Request.changes_among({"collection": "c", "max_tokens": 256, "server": "s"}, None)
+    last = AnnotationRequest(collection="c", model="m", max_tokens=64, attach=False, system="Be brief.")
+    changes = AnnotationRequest.changes_among({"collection": "c", "max_tokens": 256, "server": "s"}, None)
     assert last.changed_by(changes) == replace(last, max_tokens=256, model=None, server="s")
 
 

@@ -10,12 +10,12 @@ import arno
 from arno.catalog import lineage_svg
 from arno.catalog.archive import Archive
 from arno.catalog.report import boxes, metrics, rendering, timing
-from arno.catalog.report.tables import Section
+from arno.catalog.report.report_tables import Section
 from arno.cli.printing.results import print_result
 from arno.namespace.history import Attempt, Call
 from arno.ref import Ref
 from arno.tasks.research import evaluation, packaging
-from arno.tasks.research.queries import Query
+from arno.tasks.research.queries import JudgedQuery
 
 
 def log(rows):
@@ -26,16 +26,21 @@ def log(rows):
 def test_a_resumed_curve_drops_what_was_done_again():
     first, second = log({"step": n, "loss": 9.0} for n in (1, 2, 3)), log({"step": n, "loss": 1.0} for n in (3, 4))
     [curve] = metrics.curves([first, second], 6)
-    assert ([point[:2] for point in curve.points], curve.resumed) == ([(1, 9), (2, 9), (3, 1), (4, 1)], (3,))
+    assert [point[:2] for point in curve.points] == [(1, 9), (2, 9), (3, 1), (4, 1)]
+    assert curve.resumed == (3,)
     [curve] = metrics.curves([log([{"loss": 2.0}, {"loss": None}]), log([{"loss": 1.0}])], 6)
-    assert (curve.axis, [point[:2] for point in curve.points], curve.diverged) == ("row", [(1, 2), (3, 1)], True)
+    assert curve.axis == "row"
+    assert [point[:2] for point in curve.points] == [(1, 2), (3, 1)]
+    assert curve.diverged
 
 
 def test_a_long_series_is_thinned_and_a_rare_metric_survives():
     rows = [{"step": n, "loss": 1 / n} if n % 9999 else {"step": n, "accuracy": 0.5} for n in range(1, 40_001)]
     loss, accuracy = metrics.curves([sample := log(rows)], 6)
     assert len(sample) < len(rows)
-    assert (len(loss.points) <= 200, loss.points[0].high, loss.last) == (True, 1, 1 / 40_000)
+    assert len(loss.points) <= 200
+    assert loss.points[0].high == 1
+    assert loss.last == 1 / 40_000
     assert [point.x for point in accuracy.points] == [9999, 19998, 29997, 39996]
 
 
@@ -46,19 +51,21 @@ def test_a_thousand_steps_make_a_small_graph_and_timeline(home, names):
         name, inputs = f"s{n % names}", (Ref(f"arno://p/restricted/sources/s/{n}", "d"), *outputs[:n][-1:])
         call = Call.model_construct(name=name, state="done", sensitivity="internal", inputs=inputs, output=output)
         attempt = Attempt.model_construct(step=name, target="t", number=1, address=output.address, state="done")
-        steps.append(step := timing.Step(name, call, (attempt,)))
+        steps.append(step := timing.ReportedCall(name, call, (attempt,)))
         bars.append(timing.Bar(step, attempt, True, n, timing.Cost(1, 2, gpu_hours=0.5)))
     graph = boxes.graph(Archive(), steps, [], "internal")
     drawn = ElementTree.fromstring(lineage_svg.svg(graph, across=4))
-    assert (len(graph.nodes) <= 28, float(drawn.get("width")) < 1200) == (True, True)
+    assert len(graph.nodes) <= 28
+    assert float(drawn.get("width")) < 1200
     assert "997 more inputs" in drawn.itertext()
     timeline = timing.arrange(bars)
-    assert (len(timeline.targets["t"]), timeline.spent) == (min(names, 21), timing.Cost(1000, 2000, 500))
+    assert len(timeline.targets["t"]) == min(names, 21)
+    assert timeline.spent == timing.Cost(1000, 2000, 500)
     assert len(rendering.render("timeline", timeline)) < 300_000
 
 
 def evaluated(synthetic=False, **ndcg):
-    test = [Query(f"q{n}", f"query {n}", {}) for n in range(4)]
+    test = [JudgedQuery(f"q{n}", f"query {n}", {}) for n in range(4)]
     each = {name: dict.fromkeys(evaluation.MEASURES, values) for name, values in ndcg.items()}
     models = [name for name in ndcg if name != "bm25"]
     pairs = [(a, b) for a in models for b in ("base", "bm25") if a != b]
@@ -91,7 +98,8 @@ def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys, monkeypatc
         ("base", "bm25", "better"),
     ]
     assert gained.rows == (("query 1", 0.5, 1.0, 0.5, "q1"), ("query 0", 0.5, 0.75, 0.25, "q0"))
-    assert (lost.columns[1:3], lost.rows) == (("base", "lr 2"), (("query 3", 0.5, 0.0, -0.5, "q3"),))
+    assert lost.columns[1:3] == ("base", "lr 2")
+    assert lost.rows == (("query 3", 0.5, 0.0, -0.5, "q3"),)
     monkeypatch.setattr(arno, "summarize", lambda text, attention: print(text))
     packaging.summarize("r@1", SimpleNamespace(value={"skipped": 0}), summary)
     said = capsys.readouterr().out
@@ -102,13 +110,17 @@ def test_evaluate_compares_the_base_with_the_best_tuned_model(capsys, monkeypatc
 def test_an_untuned_model_is_compared_with_bm25_and_synthetic_scores_say_so():
     _, sections = evaluated(True, base=[0.5] * 4, bm25=[0.5, 0.5, 0.5, 1.0])
     assert all("synthetic" in section.title for section in sections)
-    assert (sections[2].rows, sections[3].columns[1:3], len(sections[3].rows)) == ((), ("bm25", "base"), 1)
+    assert sections[2].rows == ()
+    assert sections[3].columns[1:3] == ("bm25", "base")
+    assert len(sections[3].rows) == 1
 
 
 def test_a_result_is_printed_in_the_flows_words_or_else_as_json(capsys):
     aside = [f"Set aside as encrypted: {n}\x1b.pdf" for n in range(30)]
     lines = printed(capsys, "index", {"embedded": 7}, ["Documents: 3 added."], aside).splitlines()
-    assert (lines[:2], len(lines)) == (["Documents: 3 added.", "Needs attention:"], 28)
-    assert ("\x1b" in lines[2], lines[-1]) == (False, "  For the rest: arno show r")
+    assert lines[:2] == ["Documents: 3 added.", "Needs attention:"]
+    assert len(lines) == 28
+    assert "\x1b" not in lines[2]
+    assert lines[-1] == "  For the rest: arno show r"
     for flow, own in (("index", {"documents": 5}), ("research", {"differences": 1})):
         assert json.loads(printed(capsys, flow, own)) == own

@@ -10,9 +10,9 @@ from lxml import etree
 from PIL import ExifTags, Image, ImageFilter, PngImagePlugin
 
 from arno.documents import Reading, Unreadable, lines
+from arno.documents.document_types import DOUBTFUL, TRANSCRIPTION, UNREAD, Mark
 from arno.documents.pdf import broken_words, pdf_file
 from arno.documents.scans import image_files, ocr, ocr_xml, transcriptions
-from arno.documents.values import DOUBTFUL, TRANSCRIPTION, UNREAD, Mark
 from support.lab import unavailable
 from support.pdfs import drawn_pdf
 
@@ -77,7 +77,8 @@ def passes(monkeypatch):
 def test_an_upright_page_takes_one_pass(read, passes):
     for data in (saved(picture()), drawn_pdf(PICTURE, picture=picture())):
         document = read(data)
-        assert (flat(document), document.metadata) == (WORDS, {})
+        assert flat(document) == WORDS
+        assert document.metadata == {}
     assert len(passes) == 2
 
 
@@ -86,7 +87,8 @@ def test_an_upright_page_takes_one_pass(read, passes):
 )
 def test_a_turned_image_is_read(read, passes, angle):
     document = read(saved(picture().rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor=255)))
-    assert (flat(document), document.metadata) == (WORDS, {})
+    assert flat(document) == WORDS
+    assert document.metadata == {}
 
 
 def test_a_pdf_that_is_turned_wrongly_is_read(read, passes):
@@ -267,7 +269,8 @@ def test_page_xml_is_read_once_and_in_its_order():
         <TextRegion id="b"><TextLine><Word>{says("lan¬")}</Word>{says("Ian", 2)}{says("lan¬", 1)}</TextLine>
           <TextLine>{says("tern")}</TextLine>{says("lantern")}</TextRegion></Page></PcGts>""")
     )
-    assert (document.pages, document.marks) == (((1, "lantern\n\nonly words\n\n42"),), (Mark(1, 0, "42"),))
+    assert document.pages == ((1, "lantern\n\nonly words\n\n42"),)
+    assert document.marks == (Mark(1, 0, "42"),)
 
 
 @pytest.fixture
@@ -295,13 +298,15 @@ def test_a_transcription_takes_the_pages_and_metadata_of_its_scan(transcribed):
     assert document.metadata == {"title": "Annals", TRANSCRIPTION: ".txt"}
     assert [mark.label for mark in document.marks] == ["I", "II", "III"]
     document = transcribed(scanned(2), {".alto.xml": ALTO.format(""), ".txt": "worse"})
-    assert (document.pages[1], document.marks) == ((2, "more"), (Mark(1, 0, "iv"),))
+    assert document.pages[1] == (2, "more")
+    assert document.marks == (Mark(1, 0, "iv"),)
     assert transcribed(saved(photograph()), {".txt": "words"}).pages == ((1, "words"),)
 
 
 def test_pages_that_do_not_match_the_scan_are_not_numbered(transcribed):
     document = transcribed(scanned(3, catalog="/PageLabels<</Nums[0<</S/R>>]>>"), {".txt": "one\ftwo"})
-    assert (document.pages, document.marks) == (((None, "one\n\ntwo"),), ())
+    assert document.pages == ((None, "one\n\ntwo"),)
+    assert document.marks == ()
 
 
 def test_what_is_no_transcription_of_a_scan(transcribed):

@@ -34,7 +34,8 @@ class Folder:
 def test_a_busy_log_does_not_hold_a_checkpoint_back(log):
     folder = Folder(log)
     folder.write("model.pt")
-    assert (folder.wait(1), folder.wait(2)) == (None, {"model.pt"})
+    assert folder.wait(1) is None
+    assert folder.wait(2) == {"model.pt"}
     assert set(folder.settling.choose().logs) == {log}
 
 
@@ -74,7 +75,8 @@ def test_a_trainers_checkpoint_counts_once_its_last_file_is_there():
     folder.write(*first)
     assert folder.wait(3) == first
     folder.write("checkpoint-10/config.json")
-    assert (folder.wait(1), folder.wait(10)) == (first, first)
+    assert folder.wait(1) == first
+    assert folder.wait(10) == first
 
 
 def test_a_pointer_to_an_unfinished_checkpoint_is_not_saved():

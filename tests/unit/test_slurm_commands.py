@@ -41,9 +41,11 @@ def test_one_answer_of_squeue_serves_every_job_for_five_seconds(monkeypatch):
     monkeypatch.setattr(queue.time, "monotonic", lambda: now[0])
     assert phases("a") == ["running"]
     states["a"], now[0] = "COMPLETED", 104.9
-    assert (phases("bcaz"), len(asked)) == (["running", "running", "running", "unknown"], 1)
+    assert phases("bcaz") == ["running", "running", "running", "unknown"]
+    assert len(asked) == 1
     now[0] = 105
-    assert (phases("ca"), len(asked)) == (["running", "ended"], 2)
+    assert phases("ca") == ["running", "ended"]
+    assert len(asked) == 2
     assert "squeue --me --all " in asked[0]
 
 
@@ -130,7 +132,8 @@ def test_a_submit_limit_is_found_with_few_refusals_and_then_kept_full(most, othe
 def test_a_limit_that_others_had_used_up_is_tried_again():
     limit = SubmitLimit()
     limit.refused("AssocGrpSubmitJobsLimit", 0, 1, now=0)
-    assert (limit.room(0, 60), limit.room(0, 121)) == (0, 1)
+    assert limit.room(0, 60) == 0
+    assert limit.room(0, 121) == 1
 
 
 NEVER = """QOSMinCpuNotSatisfied QOSMinGRES QOSMinMemory QOSMinNode QOSMinBilling QOSNotAllowed AccountNotAllowed

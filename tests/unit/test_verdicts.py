@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno.catalog.verdicts import TOLERANCE, Occasion
+from arno.catalog.verdicts.assessments import finding_from
 from arno.catalog.verdicts.files import FileComparison
-from arno.catalog.verdicts.findings import finding_from
 from arno.catalog.verdicts.names import Pairing
 from arno.catalog.verdicts.texts import TextComparison, TextKind
-from arno.catalog.verdicts.values import ValueComparison
+from arno.catalog.verdicts.value_comparison import ValueComparison
 
 THEN = datetime(2027, 1, 4, 3, 4, 5, 678000, tzinfo=UTC)
 NOW = datetime(2027, 3, 17, 15, 26, 37, 123000, tzinfo=UTC)

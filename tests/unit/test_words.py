@@ -54,7 +54,9 @@ def test_operators():
     assert found("«città vecchie» vamp*", text, True) == ["città vecchie", "vampirismo"]
     assert found("in-utile -vecchia", text, True) == ["in", "utile"]
     asked = query_syntax.parse('notte -giorno -"a b" -lun*', ITALIAN, True)
-    assert (asked.meaning, asked.excluded_words, len(asked.excluded_patterns)) == ("notte", ("giorno",), 2)
+    assert asked.meaning == "notte"
+    assert asked.excluded_words == ("giorno",)
+    assert len(asked.excluded_patterns) == 2
     for query, message in (('"open', "does not close"), ("-only", "nothing to look for"), ("a*", "too short")):
         with pytest.raises(Refused, match=message):
             query_syntax.parse(query, ITALIAN, True)
@@ -95,7 +97,8 @@ def test_a_wrong_range_is_refused(wanted, message):
 
 def test_a_detected_language_stands_until_the_collection_has_doubled():
     first = languages.choose(None, None, 10, lambda: ["Nel mezzo del cammin di nostra vita mi ritrovai per una selva"])
-    assert (first["name"], "della" in first["stop_words"]) == ("italian", True)
+    assert first["name"] == "italian"
+    assert "della" in first["stop_words"]
     english = ["It was the best of times, it was the worst of times"].copy
     assert [languages.choose(None, first, count, english)["name"] for count in (20, 21)] == ["italian", "english"]
     assert [languages.named(text) for text in ("IT", "ita", "it_IT", "Italian")] == ["italian"] * 4

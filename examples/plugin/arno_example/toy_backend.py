@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from arno.backends import containers, shell
+from arno.backends import container_scripts, shell
 from arno.backends.protocol import JobId, JobState, Submission
 from arno.errors import ArnoError
 from arno.placement.load import Load, Room
@@ -45,7 +45,7 @@ class ToyBackend:
         if folder.exists():
             return job.name
         folder.mkdir(parents=True, mode=0o700)
-        worker = containers.worker_lines(job, self.target, shlex.join(job.arguments))
+        worker = container_scripts.worker_lines(job, self.target, shlex.join(job.arguments))
         (folder / "worker.sh").write_text("\n".join(worker))
         # The outer shell outlives a TERM, so that it can write the worker's exit status.
         script = "trap : TERM; bash worker.sh >log 2>&1; echo $? >status.new; mv status.new status"

@@ -24,7 +24,7 @@ _NAME = re.compile(
 _COSIGN_SECONDS = 120
 
 
-class Name(NamedTuple):
+class ImageName(NamedTuple):
     host: str
     path: str
     version: str  # a tag or a digest
@@ -41,17 +41,17 @@ class Name(NamedTuple):
         return str(self._replace(version=digest))
 
 
-def parse(image: str) -> Name | None:
+def parse(image: str) -> ImageName | None:
     """Split an image's name, or return None if no registry holds it. Pyxis writes `#` after the host."""
     if image.endswith((".sif", ".sqsh")) or not (match := _NAME.fullmatch(image)):
         return None
     host = match["host"] or "docker.io"
     path = match["path"]
     path = f"library/{path}" if host == "docker.io" and "/" not in path else path
-    return Name(host, path, match["digest"] or match["tag"] or "latest")
+    return ImageName(host, path, match["digest"] or match["tag"] or "latest")
 
 
-def resolve(name: Name, arch: str) -> Image:
+def resolve(name: ImageName, arch: str) -> Image:
     """Return the digests that a name stands for, computed from the bytes. A silent registry raises `Away`."""
     with _Repository(name) as repository:
         listed, found = repository.read("manifests", name.version)
@@ -66,7 +66,7 @@ def resolve(name: Name, arch: str) -> Image:
 
 
 class _Repository(httpx.Client):
-    def __init__(self, name: Name) -> None:
+    def __init__(self, name: ImageName) -> None:
         host = "registry-1.docker.io" if name.host == "docker.io" else name.host
         url = f"{'http' if name.is_local else 'https'}://{host}/v2/{name.path}/"
         accepted = {"Accept": ", ".join((*_LISTS, *_SINGLE))}
@@ -106,7 +106,7 @@ class _Repository(httpx.Client):
             self.headers["Authorization"] = f"Bearer {token.get('token') or token.get('access_token')}"
 
 
-def require_signed(name: Name, image: Image, key: str) -> None:
+def require_signed(name: ImageName, image: Image, key: str) -> None:
     """Refuse an image unless it, or its list of architectures, is signed with `key` in either of cosign's formats."""
     if not shutil.which("cosign"):
         raise Refused("The site requires signed images, and cosign is not installed on this machine.")

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from arno.code.project import Module
 from arno.code.statements import statements
+from arno.code.user_code import Module
 from arno.encoding import decode, encode
 from arno.errors import Refused, choices
 from arno.namespace.jobs import Function, Snapshot

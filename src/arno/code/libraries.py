@@ -126,7 +126,7 @@ def _record_of(installation: Stamp, name: str) -> list[str]:
     return []
 
 
-class Edits:
+class LibraryEdits:
     """Finds files of installed libraries that were changed afterwards. It looks at each library once."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from arno.code import neighbourhood, variables
-from arno.code.project import Project
+from arno.code.user_code import UserCode
 
 _LARGEST_FILE = 5_000_000
 _MOST_BYTES = 20_000_000
@@ -20,7 +20,7 @@ _SETTINGS = (".yaml", ".yml")  # Hydra and its like name these without their suf
 
 
 def mentioned_files(
-    project: Project, words: Sequence[str], sent: Iterable[Path], is_left_out: Callable[[str], bool]
+    project: UserCode, words: Sequence[str], sent: Iterable[Path], is_left_out: Callable[[str], bool]
 ) -> list[Path]:
     """Return the small files in and beneath the working folder that the command or a file that it gets may name."""
     folders = neighbourhood.list_around([os.getcwd()], is_left_out)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from arno.namespace.observations import Entry
+from arno.namespace.observations import FolderEntry
 from arno.system.secret_shapes import has_secret_file_name, holds_secret
 
 MOST_NAMES = 10_000
@@ -15,7 +15,7 @@ _LOGIN_FOLDERS = {".ssh", ".aws", ".kube", ".docker", ".gnupg", "secrets", "cred
 _NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
 
 
-def list_around(tops: Iterable[str], is_restricted: Callable[[str], bool]) -> dict[str, dict[str, Entry]]:
+def list_around(tops: Iterable[str], is_restricted: Callable[[str], bool]) -> dict[str, dict[str, FolderEntry]]:
     """Return the entries of some folders and of the folders beneath them, the nearest first, by each folder's path.
 
     Hidden folders, restricted ones and Python environments are named and not entered.
@@ -39,7 +39,7 @@ def list_around(tops: Iterable[str], is_restricted: Callable[[str], bool]) -> di
     return folders
 
 
-def list_folder(folder: str, is_restricted: Callable[[str], bool]) -> dict[str, Entry]:
+def list_folder(folder: str, is_restricted: Callable[[str], bool]) -> dict[str, FolderEntry]:
     """Return the files and folders that a folder holds. A name that is not UTF-8 cannot be sent, and is left out."""
     found = {}
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
@@ -48,7 +48,7 @@ def list_folder(folder: str, is_restricted: Callable[[str], bool]) -> dict[str, 
                 entry.name.encode()  # This raises for a name that is not UTF-8.
                 status = entry.stat()
                 if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
-                    found[entry.name] = Entry.of(status, is_restricted(entry.path))
+                    found[entry.name] = FolderEntry.of(status, is_restricted(entry.path))
     return found
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from arno.code.project import Module
 from arno.code.statements import chains
+from arno.code.user_code import Module
 from arno.encoding import MAX_VALUE_BYTES, encode
 from arno.errors import Refused
 from arno.needs import Needs

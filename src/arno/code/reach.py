@@ -7,22 +7,22 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from arno.code.project import Module, Project, is_installed
 from arno.code.statements import Statement, describe, is_main_guard, statements
+from arno.code.user_code import Module, UserCode, is_installed
 from arno.code.variables import strings_in
 from arno.encoding import canonical, encode, fingerprint, refs_in
 from arno.errors import Refused
 from arno.ref import Ref
 
 
-class Reach:
+class CodeReach:
     """The code that is found by following names from a step through the user's modules.
 
     It errs towards too much: whatever a module does as it is imported is always included, and a module that
     looks names up at run time is included whole.
     """
 
-    def __init__(self, project: Project, home: Module, live: Mapping[str, Any], kind: Callable[[Any], str]) -> None:
+    def __init__(self, project: UserCode, home: Module, live: Mapping[str, Any], kind: Callable[[Any], str]) -> None:
         """`live` holds the home module's globals, and `kind` says whether an object is a `step` or a `flow`."""
         self.project = project
         self.home = home

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from arno.code import notebooks
-from arno.code.project import Content, Module, Project, is_installed
+from arno.code.user_code import Content, Module, UserCode, is_installed
 from arno.errors import Damaged
 from arno.namespace import layout
 from arno.namespace.documents import read_bytes
@@ -17,7 +17,7 @@ from arno.namespace.storage import Storage
 
 
 def store(
-    storage: Storage, root: str, project: Project, home: Module, files: Sequence[Path]
+    storage: Storage, root: str, project: UserCode, home: Module, files: Sequence[Path]
 ) -> tuple[Snapshot, Path] | tuple[None, None]:
     """Store the module `home`, the user's modules that it imports and some other files as one zip.
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from arno.code.project import Module, literal_import
+from arno.code.user_code import Module, literal_import
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 

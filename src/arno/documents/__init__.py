@@ -1,8 +1,6 @@
 """Documents from the files that people have. Each library is imported when its format is met."""
 
-from arno.documents.file_formats import FileFormat, FileToRead
-from arno.documents.reader import Reader
-from arno.documents.values import (
+from arno.documents.document_types import (
     DOUBTFUL,
     LEFT_OUT,
     NOTES,
@@ -15,6 +13,8 @@ from arno.documents.values import (
     Reading,
     Unreadable,
 )
+from arno.documents.file_formats import FileFormat, FileToRead
+from arno.documents.reader import Reader
 
 __all__ = [
     "DOUBTFUL",

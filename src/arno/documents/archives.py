@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from arno.documents import members
+from arno.documents.document_types import Reading, Unreadable, check_size
 from arno.documents.file_formats import check_suffix
 from arno.documents.members import Allowance, Member
-from arno.documents.values import Reading, Unreadable, check_size
 
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 # Flags of a zip entry.

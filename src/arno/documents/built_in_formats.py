@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NoReturn
 
+from arno.documents.document_types import FORMATS, Document
 from arno.documents.file_formats import FileFormat, FileToRead
-from arno.documents.values import FORMATS, Document
 
 
 def _read_text(file: FileToRead) -> list[Document]:

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import archives, file_formats, mail, reader, spool
+from arno.documents.document_types import CONTAINER_SUFFIXES, SUFFIXES, Reading, Unreadable
 from arno.documents.file_formats import FileToRead
 from arno.documents.members import Allowance
 from arno.documents.unicode import composed
-from arno.documents.values import CONTAINER_SUFFIXES, SUFFIXES, Reading, Unreadable
 from arno.errors import ArnoError
 
 MEMORY = 2 * 10**9  # and eight times the file's size

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from arno.documents import beside, members, spool
+from arno.documents.document_types import CONTAINER_SUFFIXES, LEFT_OUT, TRANSCRIPTION, Document, Reading, Unreadable
 from arno.documents.members import MOST_LEVELS, Allowance, Member
-from arno.documents.values import CONTAINER_SUFFIXES, LEFT_OUT, TRANSCRIPTION, Document, Reading, Unreadable
 from arno.errors import some
 
 Read = Callable[[Path, str, Sequence[tuple[str, Path]]], Iterator[Document]]

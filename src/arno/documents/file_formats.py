@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
-from arno.documents.values import FORMATS, SUFFIXES, Document, Reading, Unreadable
-from arno.errors import Refused
+from arno.documents.document_types import FORMATS, SUFFIXES, Document, Reading, Unreadable
 from arno.system import entry_points
+
+_BUILT_IN = "arno.documents.built_in_formats"
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,9 @@ class FileFormat:
 @cache
 def installed() -> dict[str, FileFormat]:
     """Return each installed format by name. Those of `FORMATS` come first and in its order, which keys depend on."""
-    entries = entry_points.registered(entry_points.READERS)
-    if lacking := [name for name in FORMATS if name not in entries]:
-        raise Refused(f"Arno's own reader of {lacking[0]} is not registered. Install Arno here again, with pip.")
+    # A worker may have Arno's files without their metadata, as from a mount.
+    own = {name: EntryPoint(name, f"{_BUILT_IN}:{name.upper()}", entry_points.READERS) for name in FORMATS}
+    entries = own | entry_points.registered(entry_points.READERS, may_be_empty=True)
     formats: dict[str, FileFormat] = {}
     owners: dict[str, str] = {}
     for name in dict.fromkeys([*FORMATS, *entries]):

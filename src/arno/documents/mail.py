@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import facts, members
+from arno.documents.document_types import SUFFIXES, Document, Unreadable
 from arno.documents.markup import plain, web
 from arno.documents.members import Allowance, Member
-from arno.documents.values import SUFFIXES, Document, Unreadable
 
 _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
 _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from arno.documents.document_types import Reason, Unreadable
 from arno.documents.unicode import nfc
-from arno.documents.values import Reason, Unreadable
 
 MOST_MEMBERS = 10_000
 MOST_LEVELS = 5

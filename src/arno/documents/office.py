@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from arno.documents.values import Reading, Unreadable
+from arno.documents.document_types import Reading, Unreadable
 
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # holds both Office 97 documents and encrypted modern ones
 

@@ -15,11 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from arno.documents import containers, spool
-from arno.documents.file_formats import check_suffix
-from arno.documents.markup import plain
-from arno.documents.members import Allowance, Member
-from arno.documents.unicode import composed
-from arno.documents.values import (
+from arno.documents.document_types import (
     CONTAINER_SUFFIXES,
     RECORDING_SUFFIXES,
     TEXT_SUFFIXES,
@@ -28,6 +24,10 @@ from arno.documents.values import (
     Unreadable,
     check_size,
 )
+from arno.documents.file_formats import check_suffix
+from arno.documents.markup import plain
+from arno.documents.members import Allowance, Member
+from arno.documents.unicode import composed
 from arno.errors import ArnoError
 
 _SMALL_TEXT = 10**6

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import subtitles
-from arno.documents.values import SUBTITLE_SUFFIXES, TRANSCRIPTION, Document, Unreadable
+from arno.documents.document_types import SUBTITLE_SUFFIXES, TRANSCRIPTION, Document, Unreadable
 
 # FFmpeg goes by a file's contents, and a playlist would have it open other files and addresses.
 _SELF_CONTAINED = {"format_whitelist": "wav,w64,mp3,mov,flac,ogg,aac,matroska", "protocol_whitelist": "none"}

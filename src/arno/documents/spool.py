@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from arno.documents.values import Document, Mark, Reading, Unreadable
+from arno.documents.document_types import Document, Mark, Reading, Unreadable
 
 
 def write(documents: Iterable[Document], out: IO[bytes], reading: Reading) -> None:

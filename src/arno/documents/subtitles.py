@@ -4,9 +4,9 @@ import html
 import re
 from collections.abc import Iterable
 
+from arno.documents.document_types import Document, Mark, Unreadable
 from arno.documents.markup import plain
 from arno.documents.unicode import composed
-from arno.documents.values import Document, Mark, Unreadable
 
 
 def timed(cues: Iterable[tuple[float, str]]) -> Document:

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from arno.documents.values import Document, Mark
+from arno.documents.document_types import Document, Mark
 
 
 def nfc(text: str) -> str:

@@ -80,7 +80,7 @@ def approved(
 
 def _is_starter_known(run: ActiveRun) -> bool:
     """Tell whether a key shows who started a run: this process's key, or that of a served run's signed request."""
-    is_served = run.page.served or run.options.served
+    is_served = run.page.served or run.options.asker.served
     return not is_served or bool(run.entry.starter_key)
 
 

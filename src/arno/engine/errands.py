@@ -14,7 +14,7 @@ from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
 from arno.namespace import layout
 from arno.namespace.jobs import REPORTED, Delivery, JobSpec, Outcome
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.system.waiting import pauses
 from arno.worker.preloading import modules_for
 
@@ -34,7 +34,7 @@ def run_errand(
     target: str,
     step: Step,
     arguments: dict[str, Json],
-    request: Request,
+    request: PlacementRequest,
     seconds: float,
     abandoned: threading.Event | None = None,
 ) -> ErrandEnd:

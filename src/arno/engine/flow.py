@@ -51,6 +51,6 @@ def flow(body: Any = None, /, **options: Any) -> Any:
         return lambda body: flow(body, **options)
     if job.in_worker:
         return InertFlow(body)
-    from arno.engine.prefect.flow import ArnoFlow
+    from arno.engine.prefect.prefect_flow import ArnoFlow
 
     return ArnoFlow.wrapping(body, options)

@@ -11,13 +11,13 @@ from arno.namespace.observations import Finding
 from arno.system import host
 from arno.version import __version__
 from arno.worker.context import Context
-from arno.worker.observing.states import Checker, Digests
+from arno.worker.observing.file_states import Digests, FindingChecker
 
 
 @step(version=1, reuse=False)
 def compare_findings(questions: list[tuple[list[Any], float, str]], workdir: str | None) -> list[tuple[int, str]]:
     """Return the number and the present state of each finding that no longer holds here."""
-    checker = Checker(Digests.shared(workdir), os.environ)
+    checker = FindingChecker(Digests.shared(workdir), os.environ)
     changed = []
     for number, (fields, since, home) in enumerate(questions):
         finding = Finding(*fields)

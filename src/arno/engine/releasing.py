@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from arno.catalog import schema
 from arno.catalog.index import select, store
-from arno.catalog.report import gathering
+from arno.catalog.report import report_contents
 from arno.encoding import canonical
 from arno.engine.workspace import Workspace
 from arno.errors import Superseded
@@ -106,7 +106,7 @@ def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] |
     found = release
     workspace.index.write(name, lambda connection: store(connection, found))
     try:
-        gathering.keep(workspace, release)
+        report_contents.keep(workspace, release)
     except Exception as error:  # The release stands. Only the error's type is logged, as its text may be restricted.
         logging.getLogger("arno").warning(
             "%s has no report (%s). See: arno show %s --html", release.label, type(error).__name__, release.label

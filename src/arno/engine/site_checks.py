@@ -21,7 +21,7 @@ from arno.namespace.permissions import NoAccess
 from arno.namespace.s3 import s3_options
 from arno.namespace.storage import Storage
 from arno.needs import Needs
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.site.site_file import Site, Target
 from arno.system.waiting import Away
 from arno.text import printable
@@ -31,7 +31,7 @@ QUEUE_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Checked:
+class SiteCheck:
     """The result of one check. Its fields are those of `arno site check --json`."""
 
     check: str
@@ -40,7 +40,7 @@ class Checked:
     mend: str | None = None
 
 
-class Fault(Exception):
+class SiteFault(Exception):
     """A check has failed, and `mend` says what to do about it."""
 
     def __init__(self, detail: str, mend: str) -> None:
@@ -62,7 +62,7 @@ def _require_unversioned(site: Site, url: str) -> None:
         return  # A project's keys may not ask this, and the round trip shows any other fault.
     if versioning.get("Status") == "Enabled":
         why = "so what Arno deletes or withdraws stays, and VAST cannot serve it over NFS"
-        raise Fault(f"the bucket {bucket} is versioned, {why}", "Use an unversioned bucket.")
+        raise SiteFault(f"the bucket {bucket} is versioned, {why}", "Use an unversioned bucket.")
 
 
 def check_zone(workspace: Workspace, level: Level, mends: bool) -> str:
@@ -70,7 +70,7 @@ def check_zone(workspace: Workspace, level: Level, mends: bool) -> str:
     if root := workspace.storage.local(workspace.root(level)):
         mended = sharing.mend(str(root)) if mends else 0
         if fault := sharing.fault_of(str(root)):
-            raise Fault(*fault)
+            raise SiteFault(*fault)
     detail = round_trip(workspace, level)
     return f"{detail}; {mended:,} of its files and folders were mended" if mended else detail
 
@@ -86,20 +86,20 @@ def round_trip(workspace: Workspace, level: Level) -> str:
     try:
         direct.write(f"{address}/a", data)
         if direct.read(f"{address}/a") != data:
-            raise Fault(
+            raise SiteFault(
                 "what was read back is not what was written",
                 "The store may keep checksum trailers in objects; look for a proxy in between.",
             )
         if mount:
             wait = workspace.access.visibility_seconds
             if read_bytes(workspace.storage, f"{address}/a", wait) != data:
-                raise Fault(
+                raise SiteFault(
                     f"{mount} does not show what was written to the bucket",
                     "Correct [mounts]: the folder must be a view of that bucket.",
                 )
             workspace.storage.write(f"{address}/b", data[::-1])
             if read_bytes(direct, f"{address}/b", wait) != data[::-1]:
-                raise Fault(f"the bucket does not show what was written to {mount}", "Correct [mounts].")
+                raise SiteFault(f"the bucket does not show what was written to {mount}", "Correct [mounts].")
     finally:
         with suppress(Exception):
             direct.remove(address)
@@ -137,15 +137,15 @@ def check_target(workspace: Workspace, name: str, env: str) -> str:
     load = workspace.backend(name).load()
     if down := load.down:
         if load.login:
-            raise Fault(down, load.login.removeprefix(down).strip())
-        raise Fault(down, f"Check targets.{name}.{target.traits.reached_by}, and that the service is up.")
+            raise SiteFault(down, load.login.removeprefix(down).strip())
+        raise SiteFault(down, f"Check targets.{name}.{target.traits.reached_by}, and that the service is up.")
     levels = [level for level in LEVELS if level in workspace.site.zones and within(level, target.clearance)]
     if env != "default":  # The default environment has tried every zone already.
         levels = levels[-1:]
     with ThreadPoolExecutor() as pool:
         *_, found = pool.map(partial(_probe, workspace, name, env), levels)
     if found["arch"] != target.arch:
-        raise Fault(f"it is {found['arch']}, and the site file says {target.arch}", f"Set targets.{name}.arch.")
+        raise SiteFault(f"it is {found['arch']}, and the site file says {target.arch}", f"Set targets.{name}.arch.")
     ran = f"a job ran with Arno {found['arno']} on Python {found['python']}"
     return f"{ran}, {check_gpu(name, target, found)}" if target.gpus else ran
 
@@ -154,25 +154,27 @@ def check_gpu(name: str, target: Target, found: dict[str, Any]) -> str:
     if target.nominal_gpus:
         return f"and was given the nominal GPU {found['visible_gpus']}"
     if "cuda_fault" not in found:
-        raise Fault("its Arno is too old to check CUDA", "Upgrade Arno in that environment.")
+        raise SiteFault("its Arno is too old to check CUDA", "Upgrade Arno in that environment.")
     if found["cuda_fault"]:
-        raise Fault(found["cuda_fault"], "Load CUDA in the environment's setup, or install a build of torch for it.")
+        raise SiteFault(
+            found["cuda_fault"], "Load CUDA in the environment's setup, or install a build of torch for it."
+        )
     if (size := found["gpu_sizes"][0]) and target.gpu_memory > size * 1.05:
         said = f"its GPU has {show_size(size)}, and the site file says {show_size(target.gpu_memory)}"
-        raise Fault(said, f"Set targets.{name}.gpu_memory.")
+        raise SiteFault(said, f"Set targets.{name}.gpu_memory.")
     return f"and CUDA works on its GPU of {show_size(size)}" if size else "and CUDA works on its GPU"
 
 
 def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str, Any]:
     """Run the probe as a job in one zone, and return what it found."""
-    request = Request(Needs(minutes=2, gpus=min(1, workspace.site.target(name).gpus)), level, env)
+    request = PlacementRequest(Needs(minutes=2, gpus=min(1, workspace.site.target(name).gpus)), level, env)
     end = run_errand(workspace, name, probe, {}, request, QUEUE_SECONDS)
     state = end.state
     outcome = end.outcome
     if end.delivery:
         return end.delivery.value
     if state.phase != "ended":
-        raise Fault(
+        raise SiteFault(
             f"the job did not end in {QUEUE_SECONDS} s ({state.phase}: {state.detail})",
             "Try again when the target is less busy.",
         )
@@ -185,7 +187,7 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
     elif state.status not in (2, 126, 127):
         is_running = end.has_started or state.status != 1
         mend = f"It {zone}" if is_running else f"{mend} If that is right already, the job {zone}"
-    raise Fault(str(detail), mend)
+    raise SiteFault(str(detail), mend)
 
 
 def _how_to_start(name: str, target: Target, env: str) -> str:
@@ -198,21 +200,21 @@ def _how_to_start(name: str, target: Target, env: str) -> str:
     )
 
 
-def _try(what: str, check: Callable[[], str], usual_mend: str) -> Checked:
+def _try(what: str, check: Callable[[], str], usual_mend: str) -> SiteCheck:
     try:
-        return Checked(what, ok=True, detail=check())
+        return SiteCheck(what, ok=True, detail=check())
     except Exception as error:
-        return Checked(what, ok=False, detail=_detail_of(error), mend=_mend_for(error) or usual_mend)
+        return SiteCheck(what, ok=False, detail=_detail_of(error), mend=_mend_for(error) or usual_mend)
 
 
 def _detail_of(error: Exception) -> str:
     if isinstance(error, Away):
         return error.fault
-    return str(error) if isinstance(error, ArnoError | Fault) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, ArnoError | SiteFault) else f"{type(error).__name__}: {error}"
 
 
 def _mend_for(error: Exception) -> str | None:
-    if isinstance(error, Fault):
+    if isinstance(error, SiteFault):
         return error.mend
     if isinstance(error, Barred):
         return "Correct that in the site file."
@@ -221,7 +223,7 @@ def _mend_for(error: Exception) -> str | None:
     return None
 
 
-def check_site(workspace: Workspace, mends: bool = False) -> list[Checked]:
+def check_site(workspace: Workspace, mends: bool = False) -> list[SiteCheck]:
     """Make every check, several at a time. With `mends`, the user's files first get the access of their zone's root."""
     site = workspace.site
     storage_mend = (

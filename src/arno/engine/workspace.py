@@ -11,7 +11,7 @@ from arno.engine.keys.images import Images
 from arno.namespace.restrictions import Restrictions
 from arno.namespace.sensitivity import RestrictedPlaces, ruled_restricted
 from arno.site.site_file import Site
-from arno.worker.observing.states import Digests
+from arno.worker.observing.file_states import Digests
 
 
 class Workspace(Archive):

@@ -22,7 +22,7 @@ from arno.ref import Ref
 SHORTEST_DIGEST = 8
 
 
-class Name(NamedTuple):
+class DataName(NamedTuple):
     """A word from the command line that stands for some data."""
 
     word: str
@@ -30,7 +30,7 @@ class Name(NamedTuple):
     is_digest: bool
 
     @classmethod
-    def parse(cls, word: str, access: Access) -> "Name":
+    def parse(cls, word: str, access: Access) -> "DataName":
         is_digest = "/" not in word and not os.path.exists(word) and set(word) <= set("0123456789abcdef")
         return cls(word, sources.normalise(word, access), is_digest)
 
@@ -67,7 +67,7 @@ class KnownFiles:
         return {file.sha256 for file in (*self.named, *self.in_folder)}
 
 
-def known_files(archives: Iterable[Archive], name: Name) -> KnownFiles:
+def known_files(archives: Iterable[Archive], name: DataName) -> KnownFiles:
     """Return what the runs of some projects have pinned, and what their steps have read by themselves."""
     found = KnownFiles()
     for archive in archives:
@@ -95,7 +95,7 @@ def present_contents(archive: Archive, location: str, folder_too: bool = False) 
     return set()
 
 
-def _sort_pin(found: KnownFiles, archive: Archive, name: Name, pin: Ref) -> None:
+def _sort_pin(found: KnownFiles, archive: Archive, name: DataName, pin: Ref) -> None:
     """Add the files of one pinned source to `found`, each according to whether the name covers it."""
     manifest = Manifest.load(archive.storage, Folder(pin.address).manifest)
     base = manifest.location or str(manifest.copy_of)
@@ -126,7 +126,7 @@ def _sort_pin(found: KnownFiles, archive: Archive, name: Name, pin: Ref) -> None
         found.versions.append(contents)
 
 
-def _sort_file(found: KnownFiles, archive: Archive, name: Name, file: KnownFile) -> None:
+def _sort_file(found: KnownFiles, archive: Archive, name: DataName, file: KnownFile) -> None:
     """Add one file to `found`: as the named file, as a file in the named folder, or as a user's file elsewhere."""
     path_within = beneath(file.path, name.location)
     if path_within == "" or name.abbreviates(file.sha256):

@@ -6,7 +6,7 @@ from typing import Literal
 from arno.encoding import fingerprint
 from arno.errors import ArnoError, Damaged, Refused
 from arno.namespace.audit import Event, Trail
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.layout import level_of
 from arno.namespace.signing import Keyring, Untrusted
 from arno.namespace.storage import Storage
@@ -19,7 +19,7 @@ class NotApproved(ArnoError):
     """An answer to a petition does not count."""
 
 
-class Petition(Document):
+class Petition(StoredDocument):
     """A request for an approval."""
 
     type_name = "petition"
@@ -52,7 +52,7 @@ class Petition(Document):
         return fingerprint("petition", hashed)
 
 
-class Approval(Document):
+class Approval(StoredDocument):
     """An approver's answer to a petition, which may be a refusal."""
 
     type_name = "approval"
@@ -64,7 +64,7 @@ class Approval(Document):
     created: float
 
 
-class Declassification(Document):
+class Declassification(StoredDocument):
     """Where a declassified copy came from."""
 
     type_name = "declassification"

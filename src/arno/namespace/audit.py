@@ -21,7 +21,7 @@ from pydantic import ValidationError
 
 from arno.encoding import fingerprint
 from arno.errors import ArnoError
-from arno.namespace.documents import Document, read_bytes
+from arno.namespace.documents import StoredDocument, read_bytes
 from arno.namespace.signing import Keyring
 from arno.namespace.storage import Storage
 from arno.system.host import home
@@ -37,7 +37,7 @@ class Unrecorded(ArnoError):
     """A read must be recorded, and its record could not be written."""
 
 
-class Event(Document):
+class Event(StoredDocument):
     type_name = "event"
     time: float
     user: str

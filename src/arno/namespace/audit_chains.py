@@ -25,33 +25,33 @@ _AT_ONCE = 200
 
 
 @dataclass(frozen=True)
-class Entry:
+class ChainEntry:
     event: Event
     key_id: str | None  # None if the event was taken from a document whose signature does not count.
     zone: Level
 
 
 @dataclass(frozen=True)
-class Fault:
+class ChainFault:
     address: str
     detail: str
     state: Literal["damaged", "untrusted"] = "damaged"
 
 
 @dataclass
-class Reading:
-    entries: list[Entry] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
+class TrailReading:
+    entries: list[ChainEntry] = field(default_factory=list)
+    faults: list[ChainFault] = field(default_factory=list)
 
 
-def read(trail: Trail, since: float = -math.inf, until: float = math.inf, series: str = "") -> Reading:
+def read(trail: Trail, since: float = -math.inf, until: float = math.inf, series: str = "") -> TrailReading:
     """Return the faults and the events between two times, from each zone that this user may read.
 
     Some events from outside that period may be included too.
     """
     storage = trail.storage
     heads = audit.own_heads()  # The heads are read before the chains, since the chains may grow meanwhile.
-    found = Reading()
+    found = TrailReading()
     for root, chains in storage.open_zones(lambda root: storage.names(f"{root}/audit")).items():
         own_heads = {head.chain: head for head in heads if head.zone == storage.uri(root)}
         for chain in sorted(name for name in {*chains, *own_heads} if name.startswith(series) and name[0] != "."):
@@ -68,9 +68,9 @@ class _Chain:
     name: str
     since: float
     until: float
-    found: Reading
+    found: TrailReading
     last_time: float = -math.inf  # The time of the latest event that was whole.
-    unplaced: list[Fault] = field(default_factory=list)  # The faults that have been met since that event.
+    unplaced: list[ChainFault] = field(default_factory=list)  # The faults that have been met since that event.
 
     def read(self, head: Head | None) -> None:
         """Check the chain's events in order. `head` says how far the chain should go, if it is this user's own."""
@@ -126,27 +126,33 @@ class _Chain:
         address = audit.event_at(self.root, self.name, number)
         uri = self.trail.storage.uri(address)
         if not (key := self._key):
-            self.unplaced.append(Fault(audit.key_at(self.root, self.name), "It is missing, or is not the chain's key."))
+            self.unplaced.append(
+                ChainFault(audit.key_at(self.root, self.name), "It is missing, or is not the chain's key.")
+            )
             return None
         try:
             event = self.trail.keyring.check(stored, uri, Event, key)
         except (Damaged, Retired) as error:
-            self.unplaced.append(Fault(address, str(error), "untrusted" if isinstance(error, Retired) else "damaged"))
+            self.unplaced.append(
+                ChainFault(address, str(error), "untrusted" if isinstance(error, Retired) else "damaged")
+            )
             return None
         except Untrusted:
-            self.unplaced.append(Fault(address, "It is not signed with its chain's key."))
+            self.unplaced.append(ChainFault(address, "It is not signed with its chain's key."))
             return None
         if (event.chain, event.number) != (self.name, number):
-            self.unplaced.append(Fault(address, f"It belongs elsewhere: it is event {event.number} of {event.chain}."))
+            self.unplaced.append(
+                ChainFault(address, f"It belongs elsewhere: it is event {event.number} of {event.chain}.")
+            )
             return None
         if previous and event.previous != previous:
-            self.unplaced.append(Fault(audit.event_at(self.root, self.name, number - 1), "It has been replaced."))
-        self.found.entries.append(Entry(event, key.keyid, level_of(self.root)))
+            self.unplaced.append(ChainFault(audit.event_at(self.root, self.name, number - 1), "It has been replaced."))
+        self.found.entries.append(ChainEntry(event, key.keyid, level_of(self.root)))
         return event
 
     def _missing(self, first: int, last: int) -> None:
         detail = f"Event {first} is missing." if first == last else f"Events {first} to {last} are missing."
-        self.unplaced.append(Fault(audit.chain_at(self.root, self.name), detail))
+        self.unplaced.append(ChainFault(audit.chain_at(self.root, self.name), detail))
 
     def _place(self, moment: float) -> None:
         """Report the faults met since the last whole event, if they may lie in the period that was asked about.

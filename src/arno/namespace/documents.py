@@ -27,7 +27,7 @@ def check_format(data: Any, uri: str, newest: int) -> None:
         )
 
 
-class Document(Value):
+class StoredDocument(Value):
     type_name: ClassVar[str]  # The key of this kind of document in `FORMATS`.
     format: int = 1
 

@@ -9,7 +9,7 @@ from arno.address import Address
 from arno.encoding import Json, refs_in
 from arno.namespace import layout
 from arno.namespace.audit import Event
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.jobs import CheckpointNote, Function, Outcome, Snapshot, Spec
 from arno.namespace.layout import JobFolder
 from arno.needs import Needs
@@ -46,7 +46,7 @@ class Git(Value):
     dirty: bool
 
 
-class Start(Document):
+class Start(StoredDocument):
     """All that is needed to run a flow again."""
 
     type_name = "start"
@@ -76,7 +76,7 @@ class Pinned(Value):
     ref: Ref
 
 
-class Result(Document):
+class Result(StoredDocument):
     """What a flow returned or raised, kept in the zone of the most sensitive data that it read."""
 
     type_name = "result"
@@ -91,7 +91,7 @@ class Result(Document):
     withdrawn: bool = False
 
 
-class Run(Document):
+class Run(StoredDocument):
     type_name = "run"
     id: str
     project: str
@@ -138,7 +138,7 @@ class Run(Document):
         )
 
 
-class Call(Document):
+class Call(StoredDocument):
     """One use of a step by a run. While it is running, it is that run's lease on the generation."""
 
     type_name = "call"
@@ -162,7 +162,7 @@ class Call(Document):
     ended: float | None = None
 
 
-class Calls(Document):
+class Calls(StoredDocument):
     """A batch of a run's calls, in the state that they had when it was written. A later batch supersedes this one."""
 
     type_name = "calls"
@@ -192,7 +192,7 @@ def numbered(calls: list[Call]) -> dict[tuple[str, int], Call]:
     return found
 
 
-class Attempt(Document):
+class Attempt(StoredDocument):
     """One try at a call. It holds pointers and exception types only, so the catalog may keep it at any sensitivity."""
 
     type_name = "attempt"
@@ -232,7 +232,7 @@ class Attempt(Document):
         return JobFolder(self.address) if self.slot is None else layout.job(root, self.job)
 
 
-class Record(Document):
+class Record(StoredDocument):
     """How one artifact was made."""
 
     type_name = "record"
@@ -254,7 +254,7 @@ class Record(Document):
         return list(refs_in([list(self.spec.arguments.values()), list(self.spec.function.closure.values())]))
 
 
-class Release(Document):
+class Release(StoredDocument):
     type_name = "release"
     project: str
     name: str

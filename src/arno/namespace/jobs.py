@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from arno.encoding import Json
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.manifests import Manifest
 from arno.namespace.observations import Lack, Observed, Watch
 from arno.values import Level, Value
@@ -78,7 +78,7 @@ class Image(Value):
     listed: str  # what its tag stood for, which may be a list of several architectures
 
 
-class Spec(Document):
+class Spec(StoredDocument):
     type_name = "spec"
     format: int = 2
     arno: str
@@ -107,7 +107,7 @@ class Spec(Document):
     watch: Watch | None = None  # None for a built-in step, which is not observed
 
 
-class JobSpec(Document):
+class JobSpec(StoredDocument):
     """The attempts that one job makes, one after another. It holds nothing that a withdrawal would have to erase."""
 
     type_name = "job"
@@ -130,7 +130,7 @@ class Progress(Value):
     message: str = ""
 
 
-class Status(Document):
+class Status(StoredDocument):
     """Rewritten while the worker lives."""
 
     type_name = "status"
@@ -145,7 +145,7 @@ class Status(Document):
     warnings: tuple[str, ...] = ()  # each goes on from the step's name, and is safe to show outside its zone
 
 
-class Outcome(Document):
+class Outcome(StoredDocument):
     type_name = "outcome"
     ending: Ending
     digest: str | None = None
@@ -167,7 +167,7 @@ class Delivery(Manifest):
     outcome: Outcome
 
 
-class Installed(Document):
+class Installed(StoredDocument):
     """Every library in the worker's environment."""
 
     type_name = "installed"

@@ -8,7 +8,7 @@ from typing import Any, Self
 from arno.encoding import Json, fingerprint, identity
 from arno.errors import Damaged, Refused
 from arno.namespace import storable
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.executables import Executables
 from arno.namespace.storage import Storage, join
 from arno.ref import File
@@ -33,7 +33,7 @@ def require_safe(paths: Iterable[str], uri: str) -> None:
         )
 
 
-class Manifest(Document):
+class Manifest(StoredDocument):
     type_name = "manifest"
     files: tuple[File, ...]
     value: Json = None
@@ -67,7 +67,7 @@ class Manifest(Document):
         return manifest
 
 
-class Staged(Document):
+class Staged(StoredDocument):
     """Says that a source has been copied into the namespace whole."""
 
     type_name = "staged"

@@ -4,7 +4,7 @@ import os
 import stat
 from typing import Literal, NamedTuple
 
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.storage import Storage
 from arno.ref import Ref
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
     stamp: str = ""  # While a file keeps this stamp, it is not hashed again.
 
 
-class Observed(Document):
+class Observed(StoredDocument):
     """All that one attempt was seen to depend on, or the part of it that came before a checkpoint."""
 
     type_name = "observed"
@@ -75,7 +75,7 @@ class Lack(Value):
     unobservable: str | None = None  # What the step does that would not work while it is observed.
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """One file or folder of the user's, as a listing shows it."""
 
     is_folder: bool
@@ -85,16 +85,16 @@ class Entry(NamedTuple):
     is_restricted: bool = False
 
     @classmethod
-    def of(cls, status: os.stat_result, is_restricted: bool) -> "Entry":
+    def of(cls, status: os.stat_result, is_restricted: bool) -> "FolderEntry":
         is_folder = stat.S_ISDIR(status.st_mode)
         return cls(is_folder, status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode), is_restricted)
 
 
-class Neighbourhood(Document):
+class Neighbourhood(StoredDocument):
     """The names in the folders around a step's own, for a target that cannot see them."""
 
     type_name = "neighbourhood"
-    folders: dict[str, dict[str, Entry]]
+    folders: dict[str, dict[str, FolderEntry]]
 
 
 class Watch(Value):

@@ -10,7 +10,7 @@ from typing import Any
 from arno.encoding import Json, fingerprint
 from arno.errors import ArnoError, Damaged
 from arno.namespace.audit import Event
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.storage import Storage
 from arno.system import host
 from arno.system.waiting import pauses
@@ -20,7 +20,7 @@ REQUEST_KEY = "arno-request-"  # This and a request's id make the idempotency ke
 _SHOWING_SECONDS = 5
 
 
-class Request(Document):
+class RunRequest(StoredDocument):
     """A statement that a user asked for a run, signed by a portal or by that user. The run takes the request's id."""
 
     type_name = "request"
@@ -39,7 +39,7 @@ class Request(Document):
         return Event(time=self.time, user=self.user, action="start", what=self.id, **asked)
 
 
-class PortalAddress(Document):
+class PortalAddress(StoredDocument):
     type_name = "portal"
     url: str
     process: str

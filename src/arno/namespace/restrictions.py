@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from arno.encoding import fingerprint
 from arno.errors import Damaged
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
 from arno.namespace.storage import Storage, join
@@ -23,7 +23,7 @@ _HASH_DIGITS = 32
 _TINY_BYTES = 8
 
 
-class RestrictionsPart(Document):
+class RestrictionsPart(StoredDocument):
     """One addition to the list. The list is the union of its parts, so writers need no lock."""
 
     type_name = "restrictions"

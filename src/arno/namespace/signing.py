@@ -16,7 +16,7 @@ from pydantic_core import from_json
 from arno.encoding import canonical, fingerprint
 from arno.errors import ArnoError, Damaged, Refused
 from arno.namespace import trusted_keys
-from arno.namespace.documents import Document, check_format, read_bytes
+from arno.namespace.documents import StoredDocument, check_format, read_bytes
 from arno.namespace.formats import ENVELOPE, FORMATS
 from arno.namespace.storage import Storage
 from arno.namespace.trusted_keys import TrustedKey, load_library
@@ -26,7 +26,7 @@ from arno.system.host import home, locked
 if TYPE_CHECKING:
     from securesystemslib.signer import CryptoSigner, SSlibKey
 
-D = TypeVar("D", bound=Document)
+D = TypeVar("D", bound=StoredDocument)
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 _REREAD_SECONDS = 5  # A portal, or a long run, must learn that a key has been retired.
 
@@ -39,7 +39,7 @@ class Retired(Untrusted):
     """A document was signed outside the period of its key."""
 
 
-def _predicate_type(kind: type[Document]) -> str:
+def _predicate_type(kind: type[StoredDocument]) -> str:
     return f"urn:arno:{kind.type_name}"
 
 
@@ -90,7 +90,7 @@ def peek(storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
     return kind.parse(_open(storage, address, wait)[1]["predicate"], storage.uri(address))
 
 
-def glance(storage: Storage, address: str, kind: type[Document]) -> dict[str, Any]:
+def glance(storage: Storage, address: str, kind: type[StoredDocument]) -> dict[str, Any]:
     """Read a signed document as `peek` does, but as plain JSON, which is several times quicker for thousands."""
     try:
         predicate = from_json(base64.b64decode(from_json(storage.read(address))["payload"]))["predicate"]
@@ -179,11 +179,11 @@ class Keyring:
         own = [self.signer.public_key] if "signer" in vars(self) or self.private_file.exists() else []
         return {key.keyid: key for key in [*own, *(each.key for each in self.site_keys.values())]}
 
-    def save(self, storage: Storage, address: str, document: Document, subjects: Mapping[str, str] = {}) -> None:
+    def save(self, storage: Storage, address: str, document: StoredDocument, subjects: Mapping[str, str] = {}) -> None:
         """Sign and store a document. `subjects` maps the name of each thing that it vouches for to its digest."""
         storage.write(address, self.sign(address, document, subjects))
 
-    def sign(self, address: str, document: Document, subjects: Mapping[str, str] = {}) -> bytes:
+    def sign(self, address: str, document: StoredDocument, subjects: Mapping[str, str] = {}) -> bytes:
         self.require_in_force()
         from securesystemslib.dsse import Envelope
 

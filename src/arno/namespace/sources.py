@@ -16,7 +16,7 @@ from arno.errors import ArnoError, Damaged, Refused, some
 from arno.namespace import executables, layout, tombstones
 from arno.namespace.access import Access, beneath
 from arno.namespace.artifacts import Artifacts
-from arno.namespace.documents import Document, read_bytes
+from arno.namespace.documents import StoredDocument, read_bytes
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import LISTING, Manifest, Staged, faults, is_safe
 from arno.namespace.s3 import PARALLEL, PART
@@ -39,7 +39,7 @@ class HoldsWithdrawn(Refused):
     """A source holds contents that were withdrawn."""
 
 
-class Stamps(Document):
+class Stamps(StoredDocument):
     """The stamp and the SHA-256 that each file of a source had when it was last hashed, by the file's path."""
 
     type_name = "stamps"

@@ -3,14 +3,14 @@
 from typing import Literal
 
 from arno.errors import Damaged, Refused
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.layout import Folder
 from arno.namespace.signing import peek
 from arno.namespace.storage import Storage
 from arno.ref import Ref
 
 
-class Tombstone(Document):
+class Tombstone(StoredDocument):
     type_name = "tombstone"
     kind: Literal["collected", "withdrawn"]
     address: str

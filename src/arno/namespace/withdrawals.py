@@ -11,13 +11,13 @@ from typing import Any
 from arno.errors import Damaged
 from arno.namespace import layout
 from arno.namespace.audit import Event
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.signing import Keyring, Untrusted, peek
 from arno.namespace.storage import Stat, Storage
 from arno.values import counted
 
 
-class Withdrawal(Document):
+class Withdrawal(StoredDocument):
     """The order to erase some data. It is written first, so that the erasing can be taken up again from any point."""
 
     type_name = "withdrawal"
@@ -49,7 +49,7 @@ class Withdrawal(Document):
         )
 
 
-class Completion(Document):
+class Completion(StoredDocument):
     """Says that a withdrawal has finished erasing."""
 
     type_name = "completion"
@@ -58,7 +58,7 @@ class Completion(Document):
     time: float
 
 
-class Lift(Document):
+class Lift(StoredDocument):
     """Lets some contents that were withdrawn be used again."""
 
     type_name = "lift"

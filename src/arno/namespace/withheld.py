@@ -13,7 +13,7 @@ from functools import lru_cache
 from arno.encoding import fingerprint
 from arno.errors import Withdrawn
 from arno.namespace import layout
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.history import Release
 from arno.namespace.storage import Stat, Storage
 from arno.ref import Ref
@@ -21,7 +21,7 @@ from arno.ref import Ref
 _holds_are_ignored: ContextVar[bool] = ContextVar("holds_are_ignored", default=False)
 
 
-class Hold(Document):
+class Hold(StoredDocument):
     """What an unfinished withdrawal reaches. It is not signed, since it can only keep data from being read."""
 
     type_name = "hold"

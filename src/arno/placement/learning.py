@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from arno.namespace.history import Attempt
 from arno.placement.load import share
-from arno.placement.policy import Request, place
+from arno.placement.policy import PlacementRequest, place
 from arno.site.site_file import Site, Target
 
 _MARGIN = 1.2
@@ -20,7 +20,7 @@ def _minutes(attempt: Attempt) -> float:
     return (attempt.ended - attempt.started) / 60 if attempt.started and attempt.ended else 0
 
 
-def _raised(request: Request, site: Site, field: str, amount: float) -> Request | None:
+def _raised(request: PlacementRequest, site: Site, field: str, amount: float) -> PlacementRequest | None:
     raised = replace(request, needs=request.needs.but(**{field: amount if field == "minutes" else int(amount)}))
     return raised if place(raised, site).target else None
 
@@ -52,7 +52,9 @@ def _expected(history: Sequence[Attempt], field: str, input_bytes: int | None) -
     return max(smaller[1], scaled if field == "minutes" or scaled > _NOTABLE else 0)
 
 
-def refine(request: Request, site: Site, history: Sequence[Attempt], input_bytes: int | None = None) -> Request:
+def refine(
+    request: PlacementRequest, site: Site, history: Sequence[Attempt], input_bytes: int | None = None
+) -> PlacementRequest:
     """Raise declared needs to what the step is now expected to take, where a target has that. The newest is first."""
     for field in _FIELDS:
         declared = getattr(request.needs, field)
@@ -62,7 +64,7 @@ def refine(request: Request, site: Site, history: Sequence[Attempt], input_bytes
     return request
 
 
-def after(request: Request, site: Site, attempt: Attempt) -> Request | None:
+def after(request: PlacementRequest, site: Site, attempt: Attempt) -> PlacementRequest | None:
     """Return what to ask for after an attempt that its target could not hold, or None if no target can do better."""
     if attempt.state != "barred":
         return escalate(request, site, attempt)
@@ -70,7 +72,7 @@ def after(request: Request, site: Site, attempt: Attempt) -> Request | None:
     return elsewhere if place(elsewhere, site).target else None
 
 
-def escalate(request: Request, site: Site, attempt: Attempt) -> Request | None:
+def escalate(request: PlacementRequest, site: Site, attempt: Attempt) -> PlacementRequest | None:
     """More of whatever an attempt ran out of, or None if no target has more."""
     needs = attempt.needs
     target = site.targets.get(attempt.target)
@@ -88,7 +90,7 @@ def escalate(request: Request, site: Site, attempt: Attempt) -> Request | None:
     return next(filter(None, (_raised(request, site, field, had * factor) for factor in factors)), None)
 
 
-def _more_of_shared(request: Request, site: Site, attempt: Attempt, target: Target) -> Request | None:
+def _more_of_shared(request: PlacementRequest, site: Site, attempt: Attempt, target: Target) -> PlacementRequest | None:
     """One that met its cap gets far more at once. One that had all it can be given needs a larger machine."""
     most = int(target.memory * _MOST_SHARED) - attempt.needs.memory
     had = max(attempt.needs.gpu_memory or most, attempt.peak_gpu_memory)

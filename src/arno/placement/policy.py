@@ -15,7 +15,7 @@ OVER_BUDGET = "over budget"
 
 
 @dataclass(frozen=True)
-class Request:
+class PlacementRequest:
     needs: Needs
     sensitivity: Level = "internal"
     env: str = "default"
@@ -24,7 +24,7 @@ class Request:
     balances: tuple[Balance, ...] = ()  # of the project's budgets
 
 
-def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
+def place(request: PlacementRequest, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
     """Choose a target. One whose load is not given is taken to be idle."""
     if request.on:
         site.target(request.on)
@@ -63,13 +63,13 @@ def place(request: Request, site: Site, loads: Mapping[str, Load] = {}) -> Decis
     )
 
 
-def eligible(request: Request, site: Site) -> list[str]:
+def eligible(request: PlacementRequest, site: Site) -> list[str]:
     """Return the targets that can serve a request, the best first."""
     names = (name for name, target in site.targets.items() if not obstacle(request, name, target))
     return sorted((name for name in names if request.on in (None, name)), key=lambda name: _rank(request, site, name))
 
 
-def obstacle(request: Request, name: str, target: Target) -> str | None:
+def obstacle(request: PlacementRequest, name: str, target: Target) -> str | None:
     """Return why a target cannot serve a request, or None if it can."""
     needs = request.needs
     wanted = share(request.needs, target)
@@ -112,7 +112,7 @@ def _is_long(needs: Needs, site: Site) -> bool:
     return (needs.minutes or 0) > site.policy.long_minutes
 
 
-def _rank(request: Request, site: Site, name: str) -> tuple[int, ...]:
+def _rank(request: PlacementRequest, site: Site, name: str) -> tuple[int, ...]:
     """Return a target's sort key for a request. Lower is better, and ties keep the order of the site file."""
     needs = request.needs
     target = site.targets[name]
@@ -133,7 +133,7 @@ def _rank(request: Request, site: Site, name: str) -> tuple[int, ...]:
     return without_gpu, order.index(target.traits.tier), target.traits.tier == "batch" and idle_gpus
 
 
-def _merit(request: Request, site: Site, name: str) -> str:
+def _merit(request: PlacementRequest, site: Site, name: str) -> str:
     needs = request.needs
     target = site.targets[name]
     if request.on:
@@ -163,7 +163,7 @@ def _merit(request: Request, site: Site, name: str) -> str:
     return "it ranks first among those that can serve"
 
 
-def _caveats(request: Request, site: Site, name: str) -> list[str]:
+def _caveats(request: PlacementRequest, site: Site, name: str) -> list[str]:
     needs = request.needs
     target = site.targets[name]
     notes = []
@@ -175,13 +175,13 @@ def _caveats(request: Request, site: Site, name: str) -> list[str]:
     if target.nodes_per_switch and (switches := -(-share(needs, target).nodes // target.nodes_per_switch)) > 1:
         notes.append(f"it spans {'two switches' if switches == 2 else counted(switches, 'switch')}")
     if request.sensitivity == "restricted" and not request.on:
-        freely = place(Request(needs, "internal", request.env), site).target
+        freely = place(PlacementRequest(needs, "internal", request.env), site).target
         if freely and not within("restricted", site.targets[freely].clearance):
             notes.append(f"clearance costs it {freely}, where it would otherwise run, probably sooner")
     return notes
 
 
-def refusal(step: str, request: Request, site: Site, decision: Decision) -> str:
+def refusal(step: str, request: PlacementRequest, site: Site, decision: Decision) -> str:
     """Return the message for a step that no target can serve."""
     shown = [verdict for verdict in decision.considered if request.on in (None, verdict.target)]
     advice = (

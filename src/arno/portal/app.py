@@ -20,7 +20,7 @@ from starlette.routing import Route
 from arno.errors import Refused
 from arno.namespace import releases
 from arno.portal import pages, refusals, rendering, sign_in, tools
-from arno.portal.readers import Reader, Tokens
+from arno.portal.readers import PortalReader, Tokens
 from arno.portal.refusals import NotFound, NotSignedIn
 from arno.portal.visits import Service, Visit
 from arno.site.portal_settings import ANYONE
@@ -48,7 +48,7 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
         try:
             reader = sign_in.reader_of(request, tokens)
         except NotSignedIn:
-            service.admit(Reader(), address)  # so that tokens cannot be guessed at speed
+            service.admit(PortalReader(), address)  # so that tokens cannot be guessed at speed
             raise
         return Visit(service, reader, route, base(request), address, tools.conversation_of(request))
 
@@ -166,7 +166,7 @@ class _Guard:
 
 def _by_link(request: Request) -> Response:
     try:
-        request.app.state.service.admit(Reader(), request.client.host if request.client else "")
+        request.app.state.service.admit(PortalReader(), request.client.host if request.client else "")
         return sign_in.by_link(request, request.app.state.tokens)
     except Refused as error:
         return _refusal(request, error)

@@ -9,7 +9,7 @@ from pydantic import Field
 from arno.collection.search.hits import Hit
 from arno.collection.search.searcher import Searcher
 from arno.documents import DOUBTFUL, TRANSCRIPTION, UNREAD
-from arno.documents.values import FORMATS, RECORDING_SUFFIXES, SCAN_SUFFIXES
+from arno.documents.document_types import FORMATS, RECORDING_SUFFIXES, SCAN_SUFFIXES
 from arno.errors import ArnoError, Damaged, Refused, Withdrawn
 from arno.namespace import releases
 from arno.namespace.history import Release

@@ -15,9 +15,9 @@ from arno.collection.search import words
 from arno.collection.search.hits import Hit
 from arno.collection.search.searcher import Searcher
 from arno.documents import NOTES
-from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES
+from arno.documents.document_types import RECORDING_SUFFIXES, SCAN_SUFFIXES
 from arno.errors import Refused, Withdrawn
-from arno.portal import citing, collections, history, originals, refusals, rendering, reports
+from arno.portal import citing, collections, original_files, refusals, rendering, reports, run_history
 from arno.portal.library import Version
 from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
@@ -78,22 +78,22 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
     @router.get("/collections/{name}/original")
     def original(request: Request, name: str, source: str) -> Response:
         with visiting(request, "get_original") as visit:
-            return originals.original(visit, name, source)
+            return original_files.original(visit, name, source)
 
     @router.get("/collections/{name}/page")
     def page_image(request: Request, name: str, source: str, page: int) -> Response:
         with visiting(request, "get_page") as visit:
-            return originals.page_image(visit, name, source, page)
+            return original_files.page_image(visit, name, source, page)
 
     @router.get("/releases")
     def releases(request: Request) -> Response:
         with visiting(request, "list_releases") as visit:
-            return rendering.page(request, visit.reader, "releases", **history.list_releases(visit))
+            return rendering.page(request, visit.reader, "releases", **run_history.list_releases(visit))
 
     @router.get("/releases/{name}")
     def release(request: Request, name: str) -> Response:
         with visiting(request, "get_release") as visit:
-            return rendering.page(request, visit.reader, "release", release=history.get_release(visit, name))
+            return rendering.page(request, visit.reader, "release", release=run_history.get_release(visit, name))
 
     @router.get("/reports/{name}/{version}")
     def report(request: Request, name: str, version: str) -> Response:
@@ -105,15 +105,15 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
     @router.get("/runs")
     def runs(request: Request, offset: int = 0) -> Response:
         with visiting(request, "list_runs") as visit:
-            return rendering.page(request, visit.reader, "runs", **history.list_runs(visit, ROWS, offset))
+            return rendering.page(request, visit.reader, "runs", **run_history.list_runs(visit, ROWS, offset))
 
     @router.get("/runs/{run}")
     def one_run(request: Request, run: str, where: str = "", sort: str = "", offset: int = 0) -> Response:
         with visiting(request, "get_run") as visit:
-            found, calls, trouble = history.get_run(visit, run), {"total": 0, "rows": []}, None
+            found, calls, trouble = run_history.get_run(visit, run), {"total": 0, "rows": []}, None
             if visit.sees_runs and found.get("calls"):
                 try:
-                    calls = history.query_calls(
+                    calls = run_history.query_calls(
                         visit, run, None, [where] if where else [], [sort] if sort else [], ROWS, offset
                     )
                 except Refused as error:
@@ -213,12 +213,14 @@ def _document(request: Request, visit: Visit, name: str, link: DocumentLink) -> 
             raise
         return _moved(request, visit, name, link)
     kind, label = suffix(source), found["release"]
-    is_unchanged = visit.using(label, lambda version, _: originals.is_unchanged(version, source))
+    is_unchanged = visit.using(label, lambda version, _: original_files.is_unchanged(version, source))
     files = f"{request.app.state.prefix}/collections/{label}"
     view: dict[str, Any] = {"original": is_unchanged and f"{files}/original?{urlencode({'source': source})}"}
     is_scan = is_unchanged and kind in SCAN_SUFFIXES and own["page"]
     view["image"] = is_scan and f"{files}/page?{urlencode({'source': source, 'page': own['page']})}"
-    view["player"] = is_unchanged and kind in RECORDING_SUFFIXES and ("video" if kind in originals.VIDEO else "audio")
+    view["player"] = (
+        is_unchanged and kind in RECORDING_SUFFIXES and ("video" if kind in original_files.VIDEO else "audio")
+    )
     hours, minutes, seconds = map(int, own["label"].split(":")) if own["is_time"] else (0, 0, 0)
     newest = visit.service.library.newest(label.partition("@")[0])
     view |= {"seconds": 3600 * hours + 60 * minutes + seconds, "newest": newest, "notes": NOTES, "link": link}

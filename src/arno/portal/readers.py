@@ -18,13 +18,13 @@ TOKEN_VARIABLE = "ARNO_PORTAL_TOKEN"
 
 
 @dataclass(frozen=True)
-class Reader:
+class PortalReader:
     name: str = "anonymous"
     groups: frozenset[str] = frozenset({ANYONE})
     token: str | None = None  # the name of the token that they came with
 
     @classmethod
-    def known(cls, name: str, groups: Iterable[str], token: str | None = None) -> "Reader":
+    def known(cls, name: str, groups: Iterable[str], token: str | None = None) -> "PortalReader":
         return cls(name, frozenset({ANYONE, SIGNED_IN, *groups}), token)
 
     @property
@@ -32,7 +32,7 @@ class Reader:
         return SIGNED_IN in self.groups
 
 
-def may_read(settings: Portal, reader: Reader, name: str, level: Level) -> bool:
+def may_read(settings: Portal, reader: PortalReader, name: str, level: Level) -> bool:
     """Tell whether a reader may read the release with this name and sensitivity.
 
     A release's own line in `readers` goes before the patterns. A restricted one needs a line that names groups.
@@ -47,11 +47,11 @@ def may_read(settings: Portal, reader: Reader, name: str, level: Level) -> bool:
     return any(not reader.groups.isdisjoint(settings.readers[line]) for line in lines)
 
 
-def may_see_runs(settings: Portal, reader: Reader) -> bool:
+def may_see_runs(settings: Portal, reader: PortalReader) -> bool:
     return within("internal", settings.clearance) and not reader.groups.isdisjoint({OWNER, *settings.runs})
 
 
-def may_start(settings: Portal, reader: Reader, deployment: str) -> bool:
+def may_start(settings: Portal, reader: PortalReader, deployment: str) -> bool:
     listed = settings.deployments.get(deployment)
     return bool(listed and reader.is_known and not reader.groups.isdisjoint(listed.groups))
 
@@ -67,7 +67,7 @@ class Tokens:
 
     challenge = "Bearer"  # how a refusal asks for a token
     takes_basic = False  # whether a browser's USER:PASSWORD counts as a token
-    visitor = Reader()  # whoever comes with no token and no session
+    visitor = PortalReader()  # whoever comes with no token and no session
 
     def __init__(self, settings: Portal, owner: str) -> None:
         self._settings = settings
@@ -89,18 +89,18 @@ class Tokens:
             tokens.takes_basic = True
             tokens.challenge = 'Basic realm="Arno reports", charset="UTF-8"'
         else:
-            tokens.visitor = Reader.known("anonymous", [OWNER])
+            tokens.visitor = PortalReader.known("anonymous", [OWNER])
         return tokens
 
-    def reader(self, given: str, headers: Mapping[str, str]) -> Reader:
+    def reader(self, given: str, headers: Mapping[str, str]) -> PortalReader:
         if self.own and _is_same(given, self.own):
-            return Reader.known(self._owner, [OWNER], OWNER)
+            return PortalReader.known(self._owner, [OWNER], OWNER)
         for name, secret in self._listed.items():
             if _is_same(given, secret):
                 token = self._settings.tokens[name]
                 named = headers.get("x-openwebui-user-email") or unquote(headers.get("x-openwebui-user-name", ""))
                 user = named.strip()[:200] if token.forwards_user else ""
-                return Reader.known(user or f"token:{name}", set(token.groups) - {OWNER}, name)
+                return PortalReader.known(user or f"token:{name}", set(token.groups) - {OWNER}, name)
         raise NotSignedIn("The portal does not know this token.")
 
     def session_key(self) -> str:

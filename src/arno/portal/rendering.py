@@ -17,7 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from arno.portal import readers, refusals, sign_in
-from arno.portal.readers import Reader
+from arno.portal.readers import PortalReader
 from arno.portal.refusals import NotFound
 from arno.values import show_size
 
@@ -126,7 +126,7 @@ def _language(request: Request) -> str:
     return next((wish for wish in wishes if wish in LANGUAGES), LANGUAGES[0])
 
 
-def page(request: Request, reader: Reader, template: str, status: int = 200, **values: Any) -> Response:
+def page(request: Request, reader: PortalReader, template: str, status: int = 200, **values: Any) -> Response:
     state, language = request.app.state, _language(request)
     given = [(name, value) for name, value in request.query_params.multi_items() if name not in ("token", "lang")]
     path = sign_in.own_path(sign_in.local_path(request))
@@ -149,9 +149,9 @@ def page(request: Request, reader: Reader, template: str, status: int = 200, **v
 
 def refusal(request: Request, error: Exception, status: int, headers: Mapping[str, str]) -> Response:
     try:
-        reader = sign_in.reader_of(request, request.app.state.tokens) if "session" in request.scope else Reader()
+        reader = sign_in.reader_of(request, request.app.state.tokens) if "session" in request.scope else PortalReader()
     except refusals.FAILURES:
-        reader = Reader()
+        reader = PortalReader()
     kind, words = refusals.kind_of(error)[1], refusals.words_for(error)
     response = page(
         request, reader, "refusal", status, kind=kind, words=words, tried_token="token" in request.query_params

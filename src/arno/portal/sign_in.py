@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.concurrency import run_in_threadpool
 
 from arno.errors import ArnoError
-from arno.portal.readers import Reader, Tokens, secret_in
+from arno.portal.readers import PortalReader, Tokens, secret_in
 from arno.portal.refusals import NotSignedIn
 from arno.site.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
 from arno.system import tls
@@ -20,7 +20,7 @@ _CLOCKS_DIFFER_SECONDS = 120  # between the portal and its provider
 log = logging.getLogger("arno")
 
 
-def reader_of(request: Any, tokens: Tokens) -> Reader:
+def reader_of(request: Any, tokens: Tokens) -> PortalReader:
     """Return who sent a request, by its token or else by its session.
 
     A session counts only for requests that change nothing, so that no other site can act with its cookie.
@@ -34,7 +34,7 @@ def reader_of(request: Any, tokens: Tokens) -> Reader:
         raise NotSignedIn("Send the token as Authorization: Bearer TOKEN.")
     session = request.session
     if request.method in ("GET", "HEAD") and request.app.state.service.sessions.is_open(session.get("id", "")):
-        return Reader.known(session["name"], session["groups"], session.get("token"))
+        return PortalReader.known(session["name"], session["groups"], session.get("token"))
     return tokens.visitor
 
 
@@ -45,7 +45,7 @@ def _decoded(credentials: str) -> str:
         raise NotSignedIn("The user name and password cannot be read.") from None
 
 
-def remember(request: Request, reader: Reader) -> None:
+def remember(request: Request, reader: PortalReader) -> None:
     forget(request)
     session = request.app.state.service.sessions.open()
     request.session.update(id=session, name=reader.name, groups=sorted(reader.groups), token=reader.token)
@@ -152,7 +152,7 @@ def routes(settings: Portal) -> APIRouter:
         is_vouched_for = oidc.user_claim != "email" or claims.get("email_verified") is not False
         to = request.session.get("to", "/")
         name = str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"])
-        await run_in_threadpool(remember, request, Reader.known(name, groups))
+        await run_in_threadpool(remember, request, PortalReader.known(name, groups))
         return RedirectResponse(request.app.state.prefix + to, 303)
 
     return router

@@ -36,7 +36,9 @@ def place(
         visit.require_runs()
     sizes: dict[str, Any] = {"memory": memory or 0, "gpu_memory": gpu_memory or 0, "minutes": minutes}
     needs = Needs(cpus=cpus, gpus=gpus, nodes=nodes, interconnect=interconnect, interactive=interactive, **sizes)
-    return decide(visit.service.workspace, policy.Request(needs, sensitivity, "default")).model_dump(mode="json")
+    return decide(visit.service.workspace, policy.PlacementRequest(needs, sensitivity, "default")).model_dump(
+        mode="json"
+    )
 
 
 def _startable(visit: Visit) -> dict[str, tuple[str, ...]]:
@@ -67,7 +69,7 @@ def start_run(
     workspace, request_id = visit.service.workspace, secrets.token_hex(6)
 
     def vouch(deployment_id: str, all_parameters: dict[str, Any]) -> None:
-        request = portals.Request(
+        request = portals.RunRequest(
             id=request_id,
             user=visit.reader.name,
             time=time.time(),
@@ -84,14 +86,14 @@ def start_run(
     return {"id": request_id, "state": "scheduled", "url": f"{visit.base}/runs/{request_id}"} | note
 
 
-def request_of(visit: Visit, run_id: str) -> portals.Request | None:
+def request_of(visit: Visit, run_id: str) -> portals.RunRequest | None:
     storage = visit.service.workspace.storage
     if re.fullmatch(r"[0-9a-f]{12}", run_id) and storage.stat(address := portals.request_at(storage, run_id)):
-        return peek(storage, address, portals.Request)
+        return peek(storage, address, portals.RunRequest)
     return None
 
 
-def before_its_start(visit: Visit, request: portals.Request) -> dict[str, Any]:
+def before_its_start(visit: Visit, request: portals.RunRequest) -> dict[str, Any]:
     from arno.engine.prefect import requests
 
     visit.run = request.id

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Body, Path, Query, Request
 from fastapi.responses import JSONResponse
 
 from arno.errors import Refused
-from arno.portal import collections, history, refusals, starting
+from arno.portal import collections, refusals, run_history, starting
 from arno.portal.visits import Visit
 from arno.version import __version__
 
@@ -19,12 +19,12 @@ TOOLS: dict[str, Tool] = {
     "GET /api/collections": collections.list_collections,
     "GET /api/collections/{name}/search": collections.search,
     "GET /api/collections/{name}/document": collections.read_document,
-    "GET /api/releases": history.list_releases,
-    "GET /api/releases/{name}": history.get_release,
-    "GET /api/runs": history.list_runs,
-    "GET /api/runs/{run}": history.get_run,
-    "GET /api/calls": history.query_calls,
-    "GET /api/lineage/{of}": history.get_lineage,
+    "GET /api/releases": run_history.list_releases,
+    "GET /api/releases/{name}": run_history.get_release,
+    "GET /api/runs": run_history.list_runs,
+    "GET /api/runs/{run}": run_history.get_run,
+    "GET /api/calls": run_history.query_calls,
+    "GET /api/lineage/{of}": run_history.get_lineage,
     "GET /api/placement": starting.place,
     "GET /api/deployments": starting.list_deployments,
     "POST /api/runs": starting.start_run,

@@ -20,7 +20,7 @@ from arno.namespace.history import Release
 from arno.namespace.manifests import Manifest
 from arno.portal import readers, refusals
 from arno.portal.library import Library, Version
-from arno.portal.readers import Reader
+from arno.portal.readers import PortalReader
 from arno.portal.refusals import Forbidden, Gone, NotFound, NotSignedIn, TooOften
 from arno.portal.sessions import Sessions
 from arno.site.portal_settings import ANYONE, OWNER
@@ -49,7 +49,7 @@ class Service:
         self.unrecorded = Counter("arno_portal_unrecorded", "Calls that could not be recorded", registry=self.metrics)
         self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
 
-    def admit(self, reader: Reader, address: str) -> None:
+    def admit(self, reader: PortalReader, address: str) -> None:
         most = self.settings.requests_per_minute
         if most or OWNER not in reader.groups:
             limit = RateLimitItemPerMinute(most or REQUESTS_PER_MINUTE)
@@ -60,7 +60,7 @@ class Service:
 @dataclass
 class Visit:
     service: Service
-    reader: Reader
+    reader: PortalReader
     route: str  # page, api or mcp
     base: str = ""  # the portal's address, for links
     address: str = ""  # the reader's

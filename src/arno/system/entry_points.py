@@ -11,7 +11,7 @@ READERS = "arno.readers"
 
 
 @cache
-def registered(group: str) -> dict[str, metadata.EntryPoint]:
+def registered(group: str, may_be_empty: bool = False) -> dict[str, metadata.EntryPoint]:
     """Return the entry points of a group by name, in alphabetical order. This imports none of them."""
     found: dict[str, metadata.EntryPoint] = {}
     for entry in sorted(metadata.entry_points(group=group), key=lambda entry: entry.name):
@@ -21,7 +21,7 @@ def registered(group: str) -> dict[str, metadata.EntryPoint]:
                 f"The packages {package_of(other)} and {package_of(entry)} both register {entry.name} in {group}. "
                 "Uninstall one of them, or rename its entry point."
             )
-    if not found:
+    if not (found or may_be_empty):
         raise Refused(f"No package registers anything in {group}, not even Arno. Install Arno here with pip.")
     return found
 

@@ -16,9 +16,9 @@ from arno.namespace.manifests import Manifest, deliver
 from arno.namespace.storage import Storage
 from arno.ref import File
 from arno.worker import unkept
-from arno.worker.errors import Stopping
 from arno.worker.job import Job
 from arno.worker.observing import messages
+from arno.worker.step_errors import Stopping
 
 KEPT = 3
 NOTHING_RESTORED = (

@@ -21,12 +21,12 @@ from arno.namespace.storage import join
 from arno.ref import File, Ref
 from arno.worker import programs, unkept
 from arno.worker.ctx_map import spread
-from arno.worker.errors import Stopping
 from arno.worker.folder_watch import FolderWatch
 from arno.worker.job import VARIABLE, Job
 from arno.worker.leavings import Leavings
 from arno.worker.metrics_files import MetricsFiles
 from arno.worker.observing import messages, unobserved
+from arno.worker.step_errors import Stopping
 from arno.worker.step_state import StepState
 
 StrPath = str | os.PathLike[str]

@@ -18,9 +18,9 @@ from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import faults, require_safe
 from arno.namespace.storage import join
 from arno.system.host import gpu_names
-from arno.worker.ctx_map_item import Shard, prepare_process, run_item
-from arno.worker.errors import Ended, ProgramFailed
+from arno.worker.ctx_map_item import KeptItem, prepare_process, run_item
 from arno.worker.job import Job, die_with_parent
+from arno.worker.step_errors import ProgramFailed, StepEnded
 from arno.worker.step_state import StepState
 from arno.worker.worker_side import MapRunner, worker_side
 
@@ -46,7 +46,7 @@ def _name_of_map(ctx: StepState, function: Callable[[Any], Any]) -> str:
     return f"{kind}-{ctx._maps[kind]}"
 
 
-def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Shard]:
+def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any]) -> list[KeptItem]:
     job = ctx._job
     try:
         packed = pickle.dumps(function)  # by name, and only to the job's own processes
@@ -67,7 +67,7 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
     ctx.progress(len(done), len(names), "parts")
     for name, result in runner(type(ctx), job, todo) if todo else ():
         if isinstance(result, Outcome):
-            raise Ended(result)
+            raise StepEnded(result)
         done[name] = result
         if job.spec.resumable:
             job.emit("shard", sum(file.size for file in result.files))
@@ -75,7 +75,7 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
     return [done[name] for name in names]
 
 
-def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, Shard]:
+def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, KeptItem]:
     """Bring the whole shards of this generation's earlier attempts into this one."""
     job = ctx._job
     storage = ctx._artifacts.storage
@@ -86,7 +86,7 @@ def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, Shard]:
             if (name := file.removesuffix(".json")) not in wanted or name in done:
                 continue
             with suppress(Damaged, FileNotFoundError):
-                shard = Shard.load(storage, f"{earlier.shards}/{file}")
+                shard = KeptItem.load(storage, f"{earlier.shards}/{file}")
                 require_safe((each.path for each in shard.files), file)
                 if not any(faults(storage, earlier.out, [each], marker.modified) for each in shard.files):
                     for each in shard.files:
@@ -105,14 +105,14 @@ def _start_process(
 
 def _in_this_process(
     context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
-) -> Iterator[tuple[str, Shard | Outcome]]:
+) -> Iterator[tuple[str, KeptItem | Outcome]]:
     """Run the items in this process, which has the terminal that a debugger needs."""
     return (run_item(*item) for item in todo)
 
 
 def _in_processes(
     context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
-) -> Iterator[tuple[str, Shard | Outcome]]:
+) -> Iterator[tuple[str, KeptItem | Outcome]]:
     """Run the items in one process for each GPU, or else for each core, of the first node."""
     allocation = job.spec.allocation
     width = min(len(todo), allocation.gpus_per_node or allocation.cpus)
@@ -126,7 +126,7 @@ def _in_processes(
     pool = ProcessPoolExecutor(width, processes, partial(_start_process, context, job, threads, gpus, forked))
     waiting = iter(todo)
     children = set()
-    running: set[Future[tuple[str, Shard | Outcome]]] = set()
+    running: set[Future[tuple[str, KeptItem | Outcome]]] = set()
     try:
         while running := running | {pool.submit(run_item, *item) for item in islice(waiting, 2 * width - len(running))}:
             children |= set(multiprocessing.active_children())

@@ -5,19 +5,19 @@ import pickle
 
 from arno.encoding import Json, decode, encode
 from arno.namespace import executables, trees
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.executables import Executables
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import deliver
 from arno.ref import File
 from arno.worker import gpu_memory, tracking, unkept
-from arno.worker.errors import Stopping, outcome_of
 from arno.worker.job import Job, use_threads
 from arno.worker.observing import messages, observer, watcher
+from arno.worker.step_errors import Stopping, outcome_of
 from arno.worker.step_state import StepState
 
 
-class Shard(Document):
+class KeptItem(StoredDocument):
     """One finished item."""
 
     type_name = "shard"
@@ -28,7 +28,7 @@ class Shard(Document):
     executable: Executables = ()
 
 
-def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome]:
+def run_item(packed: bytes, name: str, item: Json) -> tuple[str, KeptItem | Outcome]:
     ctx = StepState._current
     assert ctx
     job = ctx._job
@@ -47,7 +47,7 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, Shard | Outcome
         unkept.leave_out_special_files(job, out)
         files = deliver(storage, out, job.attempt.out)
         unkeyed = tracking.unkeyed() or ctx._unkeyed
-        shard = Shard(
+        shard = KeptItem(
             files=tuple(files),
             value=value,
             modules=tuple(tracking.imported()),

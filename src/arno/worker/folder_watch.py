@@ -17,7 +17,7 @@ from arno.ref import File
 from arno.system import host
 from arno.worker.checkpoints import KEPT, Checkpoints
 from arno.worker.lockstep import Lockstep
-from arno.worker.settling import STILL_SECONDS, Choice, Settling
+from arno.worker.settling import STILL_SECONDS, ChosenSave, Settling
 
 _ONLY_LOGS = (
     "MAY START AGAIN FROM ZERO: the folder that was restored for it holds only logs and tables. "
@@ -131,7 +131,7 @@ class FolderWatch:
         storable.require_shallow(files)
         return files
 
-    def _is_whole_save(self, choice: Choice, restless: str | None = None) -> bool:
+    def _is_whole_save(self, choice: ChosenSave, restless: str | None = None) -> bool:
         """Take in a still state, and tell whether it is more than a pause between two files of one save."""
         if not self.lockstep.observe(choice.state):
             return not self.awaited
@@ -167,7 +167,7 @@ class FolderWatch:
             return b"\0" not in start and (b"\n" in start or len(start) < 4096)
         return False
 
-    def _is_news(self, choice: Choice) -> bool:
+    def _is_news(self, choice: ChosenSave) -> bool:
         """Tell whether the folder has changed enough since the last checkpoint to deserve another.
 
         Deleting files does not count, as a program may delete its old checkpoint before it writes the new.
@@ -208,7 +208,7 @@ class FolderWatch:
         self.draft = self.draft or self.checkpoints.next_number()
         return self.job.attempt.checkpoint(self.draft)
 
-    def _save(self, choice: Choice, also: Mapping[str, Stat] = {}) -> None:
+    def _save(self, choice: ChosenSave, also: Mapping[str, Stat] = {}) -> None:
         """Send the chosen files and commit them as a checkpoint, unless the state changes while it is sent.
 
         `also` has further files of the checkpoint, which have been sent already.

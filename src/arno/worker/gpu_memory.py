@@ -58,7 +58,7 @@ def in_use(pids: set[int]) -> int:
     return max(by_gpu.values(), default=0)
 
 
-class Watch:
+class GpuMemoryWatch:
     """Samples the GPU memory of this process's descendants with nvidia-smi, which sees every library's use."""
 
     def __init__(self, job: Job) -> None:

@@ -18,7 +18,7 @@ from arno.system import host
 from arno.worker import tracking
 from arno.worker.job import Job
 from arno.worker.observing import places, seccomp
-from arno.worker.step_process import Report
+from arno.worker.step_process import StepReport
 
 # Slow to import, and safe to fork once imported.
 _LIBRARIES = ("sentence_transformers", "peft", "transformers", "torch", "lancedb", "sklearn", "pandas", "numpy")
@@ -44,7 +44,7 @@ def modules_for(imports: Iterable[str], real_gpu: bool, chosen: Iterable[str] | 
 def preload(modules: Iterable[str]) -> None:
     """Import these modules, and do the other start-up work that each forked child would repeat."""
     gc.disable()  # imports make little garbage
-    for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Manifest, Delivery, Job, Report, Observed):
+    for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Manifest, Delivery, Job, StepReport, Observed):
         model.model_rebuild()
     libraries.providing([])
     places.prepare()

@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from arno.code.programs import is_python
+from arno.code.program_names import is_python
 from arno.errors import Refused
 from arno.namespace.jobs import Allocation
-from arno.worker.errors import ProgramFailed, Stopping, Unfit
 from arno.worker.folder_watch import FolderWatch
 from arno.worker.job import Job, die_with_parent
 from arno.worker.metrics_files import MetricsFiles
 from arno.worker.observing import messages, watcher
 from arno.worker.standard_input import UnsentInput
+from arno.worker.step_errors import ProgramFailed, Stopping, Unfit
 from arno.worker.worker_side import worker_side
 
 _RANK = Path(__file__).with_name("rank.sh")

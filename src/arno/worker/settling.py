@@ -39,7 +39,7 @@ class _Seen:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenSave:
     """The files that can go into a checkpoint now."""
 
     state: dict[str, Stat]  # these must stay as they are while they are copied
@@ -110,7 +110,7 @@ class Settling:
                 if seen.saves_outlasted >= (1 if self.is_text(name) else 2):
                     self.unnamed_logs.add(name)
 
-    def choose(self, all_is_whole: bool = False) -> Choice | None:
+    def choose(self, all_is_whole: bool = False) -> ChosenSave | None:
         """Return the files that can be saved now, or None while a save may be under way."""
         present = {name: seen.stat for name, seen in self.seen.items() if seen.stat}
         logs = {name: stat for name, stat in present.items() if self.is_log(name)}
@@ -118,9 +118,9 @@ class Settling:
         chosen = others if all_is_whole else self._whole(others)
         if chosen is None:
             return None
-        return Choice(state={name: present[name] for name in chosen if name in present}, logs=logs)
+        return ChosenSave(state={name: present[name] for name in chosen if name in present}, logs=logs)
 
-    def choose_around_a_restless_file(self) -> tuple[Choice, str] | None:
+    def choose_around_a_restless_file(self) -> tuple[ChosenSave, str] | None:
         """Return the other files that can be saved, and the name of the one file that is never still, or None.
 
         This is for a program whose saves are one file each, and come too close together for that file to settle.
@@ -141,7 +141,7 @@ class Settling:
         if rest is None:
             return None
         state = {name: choice.state[name] for name in rest if name in choice.state}
-        return Choice(state=state, logs=choice.logs), restless
+        return ChosenSave(state=state, logs=choice.logs), restless
 
     def _whole(self, names: list[str]) -> list[str] | None:
         """Return the names without those of unfinished numbered checkpoints, or None if nothing can be saved yet."""

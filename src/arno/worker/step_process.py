@@ -17,15 +17,15 @@ from arno.values import Value, within
 from arno.version import __version__
 from arno.worker import gpu_memory, tracking, unkept
 from arno.worker.context import Context
-from arno.worker.errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.job import Job, end_descendants, use_threads
 from arno.worker.observing import messages, observer, unobserved
 from arno.worker.observing.laying_out import lay_out
 from arno.worker.observing.recorder import Recorder
+from arno.worker.step_errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.worker_side import worker_side
 
 
-class Report(Value):
+class StepReport(Value):
     outcome: Outcome
     manifest: Manifest | None = None
     program_failed: bool = False
@@ -38,19 +38,19 @@ def takes_context(signature: inspect.Signature) -> bool:
     return first is not None and (first.name == "ctx" or first.annotation in (Context, "Context", "arno.Context"))
 
 
-def execute(job: Job, channel: socket.socket | None) -> Report:
+def execute(job: Job, channel: socket.socket | None) -> StepReport:
     """`channel` leads to the observer, if the step has one."""
     try:
         report = _execute(job, channel)
     except BaseException as error:
-        report = Report(outcome=outcome_of(error, job), program_failed=isinstance(error, ProgramFailed))
+        report = StepReport(outcome=outcome_of(error, job), program_failed=isinstance(error, ProgramFailed))
     gpu_memory.report_own(job)
     if tracking.started_directly and worker_side(job.spec.allocation).is_preempted():
         job.told_to_stop.touch()
     return report
 
 
-def _execute(job: Job, channel: socket.socket | None) -> Report:
+def _execute(job: Job, channel: socket.socket | None) -> StepReport:
     spec = job.spec
     allocation = job.spec.allocation
     if allocation.gpus and not allocation.nominal_gpus and not host.gpu_sizes():
@@ -102,7 +102,7 @@ def enter(job: Job, channel: socket.socket | None) -> Any:
     return command or job.enter()
 
 
-def _deliver(job: Job, ctx: Context, value: Any) -> Report:
+def _deliver(job: Job, ctx: Context, value: Any) -> StepReport:
     spec = job.spec
     storage = ctx._artifacts.storage
     unkept.leave_out_special_files(job, ctx._out)
@@ -119,7 +119,7 @@ def _deliver(job: Job, ctx: Context, value: Any) -> Report:
         libraries=libraries.providing({*tracking.imported(), *ctx._modules, *spec.imports}),
         unkeyed=tracking.unkeyed() or ctx._unkeyed,
     )
-    return Report(outcome=outcome, manifest=manifest)
+    return StepReport(outcome=outcome, manifest=manifest)
 
 
 def call(function: Any, ctx: Context, arguments: dict[str, Any]) -> Any:

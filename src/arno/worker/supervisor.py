@@ -39,11 +39,11 @@ from arno.site import kinds
 from arno.system import host
 from arno.system.waiting import Away
 from arno.worker import gpu_memory, partial_output, preloading, restricted_copies, step_process
-from arno.worker.errors import GPU_FULL, by_status, describe_status
 from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
 from arno.worker.observing.supervision import Supervision
 from arno.worker.reporter import Reporter
-from arno.worker.step_process import Report
+from arno.worker.step_errors import GPU_FULL, by_status, describe_status
+from arno.worker.step_process import StepReport
 from arno.worker.unkept import StrayFiles
 
 # TERM is a cancel or a preemption. USR1 is the warning that Arno asks Slurm for before the time limit.
@@ -171,7 +171,7 @@ class Supervisor:
             with suppress(OSError):  # the outcome matters more, and `arno gc` takes what stays
                 self.storage.remove(attempt.out)
 
-    def _oversee(self, job: Job, reporter: Reporter, supervision: Supervision) -> tuple[Report, int]:
+    def _oversee(self, job: Job, reporter: Reporter, supervision: Supervision) -> tuple[StepReport, int]:
         (output, to_output) = os.pipe()
         (result, to_result) = os.pipe()
         kills = host.oom_kills()
@@ -181,7 +181,7 @@ class Supervisor:
         supervision.start()
         os.close(to_output)
         os.close(to_result)
-        gpus = gpu_memory.Watch(job)
+        gpus = gpu_memory.GpuMemoryWatch(job)
         gpu_limit = gpu_memory.limit(job)
         sinks: dict[int, Callable[[bytes], None]] = {output: reporter.write, result: answer.extend}
         overdue_at = time.monotonic() + (job.spec.timeout_seconds or float("inf"))
@@ -235,22 +235,22 @@ class Supervisor:
         os.kill(child, signal.SIGTERM)
 
 
-def _report_of(answer: bytearray, status: int) -> Report:
+def _report_of(answer: bytearray, status: int) -> StepReport:
     if answer and not status:
-        return Report.model_validate(json.loads(answer))
+        return StepReport.model_validate(json.loads(answer))
     message = f"The step's process {describe_status(status)}."
-    return Report(outcome=Outcome(ending=by_status(status), error_type="Crash", message=message))
+    return StepReport(outcome=Outcome(ending=by_status(status), error_type="Crash", message=message))
 
 
-def _ended_as(report: Report, ending: Ending) -> Report:
-    return Report(outcome=report.outcome.model_copy(update={"ending": ending}))
+def _ended_as(report: StepReport, ending: Ending) -> StepReport:
+    return StepReport(outcome=report.outcome.model_copy(update={"ending": ending}))
 
 
-def _as_stopped(report: Report, ending: Ending) -> Report:
+def _as_stopped(report: StepReport, ending: Ending) -> StepReport:
     if not report.manifest and not (ending == "overdue" and report.outcome.error_type == "Crash"):
         return _ended_as(report, ending)
     message = "The step was told to stop before it ended, so what it gave is not taken as its result."
-    return Report(outcome=Outcome(ending=ending, error_type="Stopping", message=message))
+    return StepReport(outcome=Outcome(ending=ending, error_type="Stopping", message=message))
 
 
 def _pump(sinks: dict[int, Any], timeout: float) -> bool:

@@ -16,7 +16,7 @@ def main(told_to_stop: str, *arguments: str) -> None:
 
     job = Job.model_validate_json(Path(os.environ[VARIABLE]).read_text())
     if job.spec.allocation.nodes > 1:  # the supervisor sees only its own descendants
-        gpu_memory.Watch(job)
+        gpu_memory.GpuMemoryWatch(job)
     try:
         run.main(list(arguments))
     except SignalException:

@@ -12,15 +12,17 @@ from arno.namespace.jobs import Allocation, Outcome
 from arno.site import kinds
 from arno.system import host
 from arno.worker.copies import Copies, purge_this_node
-from arno.worker.errors import Unfit
+from arno.worker.step_errors import Unfit
 
 if TYPE_CHECKING:
-    from arno.worker.ctx_map_item import Shard
+    from arno.worker.ctx_map_item import KeptItem
     from arno.worker.job import Job
     from arno.worker.step_state import StepState
 
 # It takes each item of `ctx.map` with its function and its name, and gives each name with a result or a failure.
-MapRunner = Callable[["type[StepState]", "Job", list[tuple[bytes, str, Json]]], Iterator[tuple[str, "Shard | Outcome"]]]
+MapRunner = Callable[
+    ["type[StepState]", "Job", list[tuple[bytes, str, Json]]], Iterator[tuple[str, "KeptItem | Outcome"]]
+]
 
 
 class WorkerSide:

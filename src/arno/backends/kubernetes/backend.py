@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from arno.backends import shell
 from arno.backends.kubernetes import capacity, manifest, states
-from arno.backends.kubernetes.cluster import Cluster, Json, NotSignedIn, Rejected
+from arno.backends.kubernetes.cluster import Cluster, ClusterRejected, Json, NoClusterLogin
 from arno.backends.kubernetes.manifest import JOB_LABEL, name_of
 from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
@@ -50,7 +50,7 @@ class KubernetesBackend:
                 body=manifest.job_for(job, self.target),
                 field_validation="Strict",
             )
-        except Rejected as error:
+        except ClusterRejected as error:
             if "exceeded quota" in str(error) or "Operation cannot be fulfilled" in str(error):
                 raise Busy(f"{self.name} takes no more jobs now: {error}") from None
             if error.status != 409:  # which says that it is there already
@@ -61,8 +61,8 @@ class KubernetesBackend:
         try:
             batches = (jobs[start : start + _MOST_JOBS] for start in range(0, len(jobs), _MOST_JOBS))
             return [state for batch in batches for state in self._states(batch)]
-        except (Away, NotSignedIn, Rejected) as error:
-            return [JobState("unknown", detail=str(error), awaits_login=isinstance(error, NotSignedIn))] * len(jobs)
+        except (Away, NoClusterLogin, ClusterRejected) as error:
+            return [JobState("unknown", detail=str(error), awaits_login=isinstance(error, NoClusterLogin))] * len(jobs)
 
     def _states(self, jobs: Sequence[JobId]) -> list[JobState]:
         selector = f"{JOB_LABEL} in ({','.join(name_of(job.name) for job in jobs)})"
@@ -103,7 +103,7 @@ class KubernetesBackend:
                 self.cluster.ask(
                     "BatchV1Api", "delete_namespaced_job", name=name_of(job.name), propagation_policy="Background"
                 )
-            except Rejected as error:
+            except ClusterRejected as error:
                 if error.status != 404:
                     raise
 
@@ -113,9 +113,9 @@ class KubernetesBackend:
     def load(self) -> Load:
         try:
             return Load(tuple(self._free()))
-        except NotSignedIn as error:
+        except NoClusterLogin as error:
             return Load(down=str(error), login=str(error))
-        except (Away, Rejected) as error:
+        except (Away, ClusterRejected) as error:
             return Load(down=str(error))
 
     def _free(self) -> list[Room]:
@@ -148,7 +148,9 @@ class KubernetesBackend:
             with suppress(StopIteration):
                 own = next(each for each in queues if each["metadata"]["name"] == self.settings.queue)
                 return bool(own.get("status", {}).get("pendingWorkloads"))
-            raise Rejected(404, f"the namespace {self.cluster.namespace} has no LocalQueue named {self.settings.queue}")
+            raise ClusterRejected(
+                404, f"the namespace {self.cluster.namespace} has no LocalQueue named {self.settings.queue}"
+            )
         return False
 
     def most_jobs(self) -> int:

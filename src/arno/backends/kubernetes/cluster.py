@@ -17,11 +17,11 @@ Json = dict[str, Any]
 _TIMEOUT = (5, 30)
 
 
-class NotSignedIn(Refused):
+class NoClusterLogin(Refused):
     """The user has no way in to the cluster."""
 
 
-class Rejected(ArnoError):
+class ClusterRejected(ArnoError):
     """The API server said no."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -39,7 +39,7 @@ class Cluster:
         try:
             from kubernetes import client, config
         except ImportError:
-            raise NotSignedIn(
+            raise NoClusterLogin(
                 f"{self.name} needs Kubernetes' client: install Arno with its kubernetes extra."
             ) from None
         file = os.environ.get("KUBECONFIG") or "~/.kube/config"
@@ -51,7 +51,7 @@ class Cluster:
             connection = config.new_client_from_config(file, wanted, client_configuration=options)
         except Exception as error:
             cause = error if isinstance(error, config.ConfigException) else type(error).__name__  # it may quote a token
-            raise NotSignedIn(f"{self.name} needs a kubeconfig, and {file} will not do: {cause}") from None
+            raise NoClusterLogin(f"{self.name} needs a kubeconfig, and {file} will not do: {cause}") from None
         if options.api_key or options.username:
             transport.require_protected(options.host, f"The cluster {self.name}", "your token")
         context = next(each for each in contexts if each["name"] == (wanted or current["name"]))
@@ -87,14 +87,16 @@ class Cluster:
             body = json.loads(body)["message"]
         if status == 401:
             del self._connection  # the user may sign in again meanwhile
-            raise NotSignedIn(f"{self.name} does not accept the credentials in your kubeconfig. Sign in to it again.")
+            raise NoClusterLogin(
+                f"{self.name} does not accept the credentials in your kubeconfig. Sign in to it again."
+            )
         if not status or status == 429 or status >= 500:
             raise Away(f"The API server of {self.name} failed: {body!s:.300}")
-        raise Rejected(status, f"{body!s:.600}")
+        raise ClusterRejected(status, f"{body!s:.600}")
 
     def items(self, api: str, method: str, **arguments: Any) -> list[Json] | None:
         """Return the objects of a list, or None if the user may not list them, as ordinary users often may not."""
         try:
             return self.ask(api, method, **arguments)["items"]
-        except Rejected:
+        except ClusterRejected:
             return None

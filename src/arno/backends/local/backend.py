@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from arno.backends import containers, shell
+from arno.backends import container_scripts, shell
 from arno.backends.local.ledger import Ledger
 from arno.backends.protocol import Busy, JobId, JobState, Submission
 from arno.backends.ssh import LoginNeeded
@@ -105,7 +105,9 @@ class LocalBackend:
         if not (self.target.here and not (env.setup or env.image) and env.python == sys.executable):
             unset = [f"unset {name}" for name in sorted(shell.withheld())] if self.target.here else []
             return request | {
-                "script": "\n".join([*unset, *containers.worker_lines(job, self.target, shlex.join(job.arguments))])
+                "script": "\n".join(
+                    [*unset, *container_scripts.worker_lines(job, self.target, shlex.join(job.arguments))]
+                )
             }
         environment = shell.environment() | {"PYTHONHASHSEED": "0"}
         parent = fork_server(job.preload, environment)

@@ -13,7 +13,7 @@ from arno.encoding import Json
 from arno.namespace import trees
 from arno.namespace.jobs import Ending, Outcome
 from arno.system.host import gpu_names
-from arno.worker.ctx_map_item import Shard, prepare_process, run_item
+from arno.worker.ctx_map_item import KeptItem, prepare_process, run_item
 from arno.worker.job import Events, Job
 from arno.worker.step_state import StepState
 
@@ -30,7 +30,7 @@ class Actor:
     def ready(self) -> None:
         pass
 
-    def run(self, packed: bytes, name: str, item: Json) -> tuple[tuple[str, Shard | Outcome], list[tuple[str, Any]]]:
+    def run(self, packed: bytes, name: str, item: Json) -> tuple[tuple[str, KeptItem | Outcome], list[tuple[str, Any]]]:
         return run_item(packed, name, item), self.events.fresh()
 
     def tidy(self) -> None:
@@ -54,7 +54,7 @@ def _actors(context: type[StepState], job: Job, most: int) -> list[Any]:
 
 def on_ray(
     context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
-) -> Iterator[tuple[str, Shard | Outcome]]:
+) -> Iterator[tuple[str, KeptItem | Outcome]]:
     if not ray.is_initialized():
         os.environ["RAY_DEDUP_LOGS"] = "0"
         os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"

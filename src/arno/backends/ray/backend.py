@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from arno.backends import containers, shell
+from arno.backends import container_scripts, shell
 from arno.backends.protocol import JobId, JobState, Submission
 from arno.backends.ray.settings import RayTarget
 from arno.errors import ArnoError, Refused
@@ -92,7 +92,7 @@ class RayBackend:
         return []
 
     def _submit(self, job: Submission) -> str:
-        lines = containers.worker_lines(job, self.target, shlex.join(job.arguments))
+        lines = container_scripts.worker_lines(job, self.target, shlex.join(job.arguments))
         room = job.share.each
         body = {
             "submission_id": job.name,

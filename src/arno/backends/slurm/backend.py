@@ -13,10 +13,10 @@ from functools import cached_property
 from arno.backends import shell
 from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
 from arno.backends.slurm import nodes, reasons, sbatch
-from arno.backends.slurm.commands import Commands, rows
 from arno.backends.slurm.qos import Figures
 from arno.backends.slurm.queue import Queue, name_of
 from arno.backends.slurm.settings import SlurmTarget
+from arno.backends.slurm.slurm_commands import Commands, rows
 from arno.backends.slurm.states import job_state
 from arno.backends.slurm.submit_limit import SubmitLimit
 from arno.backends.slurm.topology import Topology

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from arno.backends.slurm.commands import Commands, rows
 from arno.backends.slurm.nodes import gpus_in
+from arno.backends.slurm.slurm_commands import Commands, rows
 from arno.backends.slurm.topology import expand
 from arno.errors import Refused
 from arno.system.waiting import Away
@@ -19,7 +19,7 @@ _GPU_GIGABYTES = {"b200": 180, "h200": 141, "h100": 80, "a100": 40, "l40": 48, "
 _UNKNOWN_GIGABYTES = 16
 
 
-class Node(NamedTuple):
+class DiscoveredNode(NamedTuple):
     cpus: int
     megabytes: int
     gres: str
@@ -64,13 +64,15 @@ def _allows(partition: dict[str, str], kind: str, name: str) -> bool:
     return name not in denied and (allowed in (["ALL"], [""]) or name in allowed)
 
 
-class Cluster:
+class DiscoveredCluster:
     def __init__(self, ssh: Sequence[str]) -> None:
         self.ssh = ssh
         commands = Commands(ssh[-1] if ssh else "this machine", ssh)
         self.partitions = _records(commands.ask("scontrol --oneliner show partition"))
         self.nodes = {
-            each["NodeName"]: Node(int(each["CPUTot"]), int(each["RealMemory"]), each["Gres"], each.get("Arch", ""))
+            each["NodeName"]: DiscoveredNode(
+                int(each["CPUTot"]), int(each["RealMemory"]), each["Gres"], each.get("Arch", "")
+            )
             for each in _records(commands.ask("scontrol --oneliner show node"))
         }
         self.associations: list[Association] = []
@@ -112,7 +114,9 @@ class Cluster:
                 tables[name] = self._table(partition, Counter(filter(None, nodes)), usable)
         return tables, passed_over
 
-    def _table(self, partition: dict[str, str], kinds: Counter[Node], usable: list[tuple[Association, str]]) -> Table:
+    def _table(
+        self, partition: dict[str, str], kinds: Counter[DiscoveredNode], usable: list[tuple[Association, str]]
+    ) -> Table:
         (node, count) = kinds.most_common(1)[0]
         (association, qos) = usable[0] if usable else (None, None)
         walls = [minutes_in(partition["MaxTime"]), association and association.minutes]

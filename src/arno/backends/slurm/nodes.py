@@ -2,7 +2,7 @@
 
 import re
 
-from arno.backends.slurm.commands import rows
+from arno.backends.slurm.slurm_commands import rows
 from arno.placement.load import Room
 
 LOAD_FIELDS = "NodeList:200|,StateLong:40|,CPUsState:40|,Memory:20|,AllocMem:20|,Gres:200|,GresUsed:200|,Available:10"

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
-from arno.backends.slurm.commands import Commands, rows
+from arno.backends.slurm.slurm_commands import Commands, rows
 from arno.errors import Refused
 from arno.system.waiting import Away
 

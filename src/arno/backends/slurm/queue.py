@@ -7,7 +7,7 @@ import time
 
 from arno.backends.protocol import JobState
 from arno.backends.slurm import reasons
-from arno.backends.slurm.commands import Commands, rows
+from arno.backends.slurm.slurm_commands import Commands, rows
 from arno.backends.slurm.states import job_state
 from arno.system.waiting import Away
 

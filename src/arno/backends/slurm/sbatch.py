@@ -6,7 +6,7 @@ import re
 import shlex
 from fnmatch import fnmatchcase
 
-from arno.backends import containers, shell
+from arno.backends import container_scripts, shell
 from arno.backends.protocol import Submission
 from arno.backends.slurm.settings import SlurmTarget
 from arno.system.secret_shapes import looks_secret
@@ -32,7 +32,7 @@ def script(job: Submission, target: SlurmTarget) -> str:
     base, index = array_of(job.name)
     name = shlex.quote(base) + ("" if index is None else '_"$SLURM_ARRAY_TASK_ID"')
     arguments = " ".join(name.join(map(shlex.quote, word.split(job.name))) for word in job.arguments)
-    lines = ["#!/bin/bash", "export SLURM_EXPORT_ENV=ALL", *containers.worker_lines(job, target, arguments)]
+    lines = ["#!/bin/bash", "export SLURM_EXPORT_ENV=ALL", *container_scripts.worker_lines(job, target, arguments)]
     return "\n".join(lines) + "\n"
 
 
@@ -62,7 +62,7 @@ def options(job: Submission, target: SlurmTarget) -> list[str]:
         flags.append(f"--signal=B:USR1@{math.ceil(job.stop_seconds) + 60}")
     env = job.environment or shell.default_environment(target)
     if env.image and target.container == "pyxis":
-        flags.append(f"--container-image={containers.for_pyxis(env.image)}")
+        flags.append(f"--container-image={container_scripts.for_pyxis(env.image)}")
         # Only those that are sure to be there, since Pyxis fails at one that is not.
         if folders := [path for path in (*target.mounts.values(), target.workdir) if path and path.startswith("/")]:
             flags.append("--container-mounts=" + ",".join(f"{path}:{path}" for path in folders))

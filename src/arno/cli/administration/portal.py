@@ -15,7 +15,7 @@ from arno.cli.printing import output
 from arno.errors import ArnoError, Refused
 from arno.namespace import portals
 from arno.portal import app, collections, tools
-from arno.portal.readers import TOKEN_VARIABLE, Reader, Tokens
+from arno.portal.readers import TOKEN_VARIABLE, PortalReader, Tokens
 from arno.portal.visits import Service, Visit
 from arno.site.portal_settings import OWNER, Portal, public_address
 from arno.system import transport
@@ -41,7 +41,7 @@ def portal(arguments: argparse.Namespace) -> None:
         url = public_address(arguments.url) if arguments.url else service.settings.url
     except ValueError as error:
         raise Refused(f"--url: {error}") from None
-    owner = Reader.known(service.workspace.user, [OWNER], OWNER)
+    owner = PortalReader.known(service.workspace.user, [OWNER], OWNER)
     if arguments.stdio:
         base = url or portals.running(service.workspace.storage) or ""
         tools.mcp(lambda _, route: Visit(service, owner, route, base, conversation=tools.conversation_of(None))).run()

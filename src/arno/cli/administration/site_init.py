@@ -37,11 +37,11 @@ def site_init(arguments: argparse.Namespace) -> None:
 
 
 def _with_slurm(template: str, login: str) -> tuple[str, list[str]]:
-    from arno.backends.slurm.discovery import Cluster
+    from arno.backends.slurm.discovery import DiscoveredCluster
 
     if login.endswith(".toml"):
         raise Refused(f"--from-slurm takes a host, so put the file first: arno site init {login} --from-slurm")
-    tables, passed_over = Cluster(shlex.split(login)).targets()
+    tables, passed_over = DiscoveredCluster(shlex.split(login)).targets()
     if not tables:
         raise Refused(" ".join(["Slurm shows no partition that you can use.", *passed_over]))
     notes = [

@@ -8,9 +8,9 @@ from typing import Any
 from arno.cli import common_flags
 from arno.cli.administration.catalog_migrate import BYPASSING, as_administrator
 from arno.cli.printing import output
-from arno.governance import projects
+from arno.governance import project_setup
 from arno.governance.project_prefect import ProjectPrefect
-from arno.governance.projects import Project
+from arno.governance.project_setup import Project
 from arno.text import printable
 
 
@@ -25,7 +25,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def site_project(arguments: argparse.Namespace) -> None:
     site = arguments.site.of_project(arguments.name)
-    project = projects.set_up(
+    project = project_setup.set_up(
         site,
         as_administrator(arguments, site),
         group_name=arguments.group,

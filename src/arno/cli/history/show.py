@@ -45,14 +45,14 @@ def show(arguments: argparse.Namespace) -> None:
 
 def _write_report(archive: Archive, subject: Release | Run | None, file: str) -> str:
     """Write the HTML report of a release or a run, and return its path. An empty `file` means the default name."""
-    from arno.catalog.report import gathering
+    from arno.catalog.report import report_contents
 
     if isinstance(subject, Release):
-        report = gathering.of_release(archive, subject)
+        report = report_contents.of_release(archive, subject)
         file = file or f"{subject.name}-{subject.version}.html"
     else:
         assert subject
-        report = gathering.of_run(archive, subject)
+        report = report_contents.of_run(archive, subject)
         file = file or f"{subject.id}.html"
     _save(archive, file, report.html, report.sensitivity)
     return os.path.abspath(file)

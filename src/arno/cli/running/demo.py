@@ -14,7 +14,7 @@ from pathlib import Path
 from arno.cli import common_flags
 from arno.cli.history.search import print_hits
 from arno.cli.running import launching
-from arno.engine.runs.active_run import Launch
+from arno.engine.runs.launch_options import Display, Launch
 from arno.engine.workspace import Workspace
 from arno.system import host
 
@@ -109,7 +109,7 @@ def demo(arguments: argparse.Namespace) -> int:
         flush=True,
     )
     write_corpus(folder)
-    options = launching.overrides(arguments, Launch(site=workspace.site, expected_calls=_STEPS))
+    options = launching.overrides(arguments, Launch(site=workspace.site, display=Display(expected_calls=_STEPS)))
     values = {"source": str(folder), "name": "demo", "sensitivity": "public"}
     error = launching.execute(launching.find_flow("research"), values, options)
     status = launching.report(arguments, workspace, options, error)

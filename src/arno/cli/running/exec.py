@@ -13,9 +13,9 @@ from arno.cli.parser import Parser
 from arno.cli.printing import output
 from arno.cli.running import exec_files, exec_points, exec_stdin, launching, place
 from arno.cli.running.exec_points import BUILT_IN, Point, as_format
-from arno.code import commands, functions
-from arno.code.programs import program_of
-from arno.engine.runs.active_run import Launch
+from arno.code import command_files, functions
+from arno.code.program_names import program_of
+from arno.engine.runs.launch_options import Launch
 from arno.engine.workspace import Workspace
 from arno.errors import Refused, some
 from arno.governance import restricted_commands
@@ -218,6 +218,6 @@ def _relative_script(word: str) -> str:
 
 def _name_of(words: list[str]) -> str:
     """Return the step's default name, which comes from the module, script or program that the command runs."""
-    program = (commands.module_run_by(words) or "").rpartition(".")[2] or program_of(words)
+    program = (command_files.module_run_by(words) or "").rpartition(".")[2] or program_of(words)
     stem = Path(words[0] if program.startswith("-") else program).stem
     return re.sub(r"\W+", "_", stem).strip("_") or "command"

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from arno.code import commands, mentions
+from arno.code import command_files, mentions
 from arno.code.neighbourhood import looks_like_secret_file
-from arno.code.programs import program_of
-from arno.code.project import Project
+from arno.code.program_names import program_of
+from arno.code.user_code import UserCode
 from arno.engine.workspace import Workspace
 from arno.errors import Refused
 from arno.namespace import withdrawals
@@ -47,7 +47,7 @@ def make(
 
     `commands_run` has the words at each point. At `own_places` the command must not find the user's files.
     """
-    project = Project()
+    project = UserCode()
     here = Path.cwd()
     first = commands_run[0]
     words = list(dict.fromkeys([*first, *(word for each in commands_run for word in each)]))
@@ -65,7 +65,7 @@ def make(
 
     try:
         named = project.declared(here, flags.files, "of the command", left_out=hidden)
-        files, roots = commands.needed(project, [*first, *words], filter(may_be_kept, named), may_be_kept)
+        files, roots = command_files.needed(project, [*first, *words], filter(may_be_kept, named), may_be_kept)
         # A file that is only guessed to be needed is kept as internal, so other sensitivities get no guesses.
         if flags.sensitivity not in ("public", "restricted"):
             guessed = mentions.mentioned_files(project, words, files, is_left_out)
@@ -98,7 +98,7 @@ def make(
     )
 
 
-def _digest(project: Project, file: Path) -> str:
+def _digest(project: UserCode, file: Path) -> str:
     return hashlib.sha256(project.read(file).data).hexdigest()
 
 

@@ -13,7 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from arno.cli.common_flags import add_overrides
-from arno.engine.parameters import declared
+from arno.engine.flow_parameters import declared
 from arno.errors import Refused, choices
 from arno.values import explain
 

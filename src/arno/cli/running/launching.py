@@ -18,7 +18,7 @@ from arno.code import functions
 from arno.code.scripts import may_hold_flow
 from arno.collection.search import passage_table as search_index
 from arno.engine.runs import overrides as overriding
-from arno.engine.runs.active_run import Launch, launch
+from arno.engine.runs.launch_options import Launch, launch
 from arno.engine.runs.tracebacks import own_traceback, users_code
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, choices
@@ -80,7 +80,7 @@ def find_flow(name: str) -> Any:
 
 
 def overrides(arguments: argparse.Namespace, options: Launch) -> Launch:
-    options.conversation, options.tool = arguments.conversation, arguments.tool
+    options.asker.conversation, options.asker.tool = arguments.conversation, arguments.tool
     return overriding.apply(options, arguments.site, arguments.on, arguments.needs)
 
 
@@ -110,11 +110,11 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
 
 def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException | None:
     """Run a flow with its progress on the terminal, and return the error that ended it."""
-    from arno.engine.prefect.flow import STOPS
+    from arno.engine.prefect.prefect_flow import STOPS
     from arno.engine.prefect.terminal import display
 
     launch.set(options)
-    with display() as options.progress:
+    with display() as options.display.progress:
         try:
             flow(**values)
         except (Exception, *STOPS) as error:

@@ -36,7 +36,7 @@ def flags() -> Parser:
 def place(arguments: argparse.Namespace) -> None:
     given = flags().parse_args(arguments.rest)
     needs = needs_of(given)
-    request = policy.Request(needs, given.sensitivity, given.env)
+    request = policy.PlacementRequest(needs, given.sensitivity, given.env)
     workspace = Workspace(arguments.site)
     decision = (
         policy.place(with_budgets(workspace, request), workspace.site) if given.offline else decide(workspace, request)

@@ -10,7 +10,7 @@ from arno.cli import common_flags
 from arno.cli.common_flags import pairs
 from arno.cli.printing import output, run_view
 from arno.cli.running import flow_flags, launching
-from arno.engine.reruns.judging import Conclusion
+from arno.engine.reruns.judging import RerunConclusion
 from arno.engine.reruns.library_changes import LibraryChanges
 from arno.engine.reruns.rerun import Rerun
 from arno.engine.workspace import Workspace
@@ -84,7 +84,7 @@ def rerun(arguments: argparse.Namespace) -> int:
     return 0 if conclusion.holds else 1
 
 
-def _fields(conclusion: Conclusion, libraries: LibraryChanges) -> dict[str, Any]:
+def _fields(conclusion: RerunConclusion, libraries: LibraryChanges) -> dict[str, Any]:
     """Return the fields that `--json` adds to the view of a run that is a rerun."""
     return {
         "holds": conclusion.holds,
@@ -97,7 +97,7 @@ def _fields(conclusion: Conclusion, libraries: LibraryChanges) -> dict[str, Any]
     }
 
 
-def _print_verdicts(view: dict[str, Any], conclusion: Conclusion) -> None:
+def _print_verdicts(view: dict[str, Any], conclusion: RerunConclusion) -> None:
     print(f"\nRun {view['id']} repeats {view['rerun_of']}")
     rows = [
         (run_view.title(steps), *(run_view.tally(steps, field) for field in ("state", "target", "verdict")))

@@ -6,7 +6,7 @@ from arno.cli import common_flags
 from arno.cli.running.launching import execute, overrides, report
 from arno.encoding import decode
 from arno.engine.reruns.rerun import launch_like, recorded_flow
-from arno.engine.runs.active_run import Launch
+from arno.engine.runs.launch_options import Launch
 from arno.engine.workspace import Workspace
 from arno.errors import Refused
 

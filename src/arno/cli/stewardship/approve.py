@@ -7,7 +7,7 @@ from typing import Any
 
 from arno.catalog.archive import Archive
 from arno.catalog.withdrawal.orders import Order
-from arno.catalog.withdrawal.subject import Subject
+from arno.catalog.withdrawal.subject import WithdrawalSubject
 from arno.cli.printing import output
 from arno.errors import ArnoError, some
 from arno.governance import answering
@@ -93,7 +93,7 @@ def _contents(archive: Archive, ref: Ref) -> list[str]:
 
 def _reach(archive: Archive, petition: Petition) -> list[str]:
     """Describe what a withdrawal would erase, as this user finds it and not as the requester says."""
-    order = Order(archive, Subject("", set(petition.contents), set(petition.artifacts)))
+    order = Order(archive, WithdrawalSubject("", set(petition.contents), set(petition.artifacts)))
     files = sorted({file for files in order.survey.holders.values() for file in files})
     releases = [release.label for release in order.found.releases.values() if not release.withdrawn]
     found = {"files": some(files, 50), "releases": some(releases, 50), "runs": some(run.id for run in order.found.runs)}

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from arno.catalog import audit as trail
+from arno.catalog import audit_listing as trail
 from arno.catalog.archive import Archive
 from arno.cli import common_flags
 from arno.cli.printing import output, spreadsheet, times
 from arno.errors import Refused
-from arno.governance import readers
+from arno.governance import file_readers
 from arno.values import counted
 
 _VERBS = {
@@ -45,7 +45,7 @@ def audit(arguments: argparse.Namespace) -> int:
         raise Refused("Give --csv or --json, and not both.")
     archive = Archive(arguments.site)
     archive.require_member()
-    traces = readers.traces_of(archive, arguments.what) if arguments.what else None
+    traces = file_readers.traces_of(archive, arguments.what) if arguments.what else None
     since = times.since(arguments.since)
     found = trail.listing(archive, since, user=arguments.user, what=arguments.what, traces=traces)
     if arguments.to:

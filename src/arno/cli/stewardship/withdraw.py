@@ -14,7 +14,7 @@ from arno.cli.printing import output
 from arno.engine.workspace import Workspace
 from arno.errors import Refused, some
 from arno.governance.withdrawal import lifting, procedure
-from arno.governance.withdrawal.outcomes import Listener, ProjectOutcome, WithdrawalOutcome
+from arno.governance.withdrawal.outcomes import ProjectOutcome, WithdrawalListener, WithdrawalOutcome
 from arno.governance.withdrawal.scope import Breadth
 from arno.namespace import withdrawals
 from arno.text import printable
@@ -49,7 +49,7 @@ def withdraw(arguments: argparse.Namespace) -> int:
         _print_lift(lifting.lift(workspace, arguments.what, arguments.reason, breadth), arguments)
         return 0
     if arguments.yes:
-        listener = Listener(say=_say, warn=output.warning, display=_display)
+        listener = WithdrawalListener(say=_say, warn=output.warning, display=_display)
         outcome = procedure.withdraw(workspace, arguments.what, arguments.reason, breadth, listener)
     else:
         outcome = procedure.preview(workspace, arguments.what, breadth)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from arno.documents import facts
+from arno.documents.document_types import Document, Unreadable
 from arno.documents.markup import page_breaks, prose
 from arno.documents.markup.prose import Role
 from arno.documents.scans import ocr_xml
-from arno.documents.values import Document, Unreadable
 
 _TEI = prose.roles(
     block="ab abstract argument back body byline castList closer dateline div div1 div2 div3 docAuthor docTitle entry "

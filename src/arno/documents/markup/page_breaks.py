@@ -7,8 +7,8 @@ the next letter, so the text is spaced and joined exactly as it is without tags.
 import re
 from typing import Any
 
+from arno.documents.document_types import Mark
 from arno.documents.markup import prose
-from arno.documents.values import Mark
 
 # These enclose a tag. Unicode keeps both characters for a program's inner use.
 _OPEN = "\ufdd0"

@@ -3,7 +3,7 @@
 import re
 
 from arno.documents import facts
-from arno.documents.values import Document, Unreadable
+from arno.documents.document_types import Document, Unreadable
 
 
 def decode(data: bytes, declared: str = "utf-8") -> str:

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from arno.documents import facts
+from arno.documents.document_types import Document, Unreadable
 from arno.documents.markup import plain, prose
 from arno.documents.markup.prose import Role
-from arno.documents.values import Document, Unreadable
 
 _ROLES = prose.roles(
     block="address article aside blockquote caption center details div dl fieldset figcaption figure footer form "

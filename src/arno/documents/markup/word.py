@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import facts, office
+from arno.documents.document_types import Document, Reading
 from arno.documents.markup import prose
 from arno.documents.markup.prose import Role
-from arno.documents.values import Document, Reading
 
 _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 _ROLES = prose.roles(

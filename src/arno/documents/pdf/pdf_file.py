@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import facts, lines
+from arno.documents.document_types import DOUBTFUL, UNREAD, Document, Mark, Reading, Unreadable
 from arno.documents.pdf import accents, broken_words, pdf_annotations, pdf_scans, reading_order
-from arno.documents.pdf.pdf_scans import Kind
+from arno.documents.pdf.pdf_scans import PageKind
 from arno.documents.scans import image_files, ocr
-from arno.documents.values import DOUBTFUL, UNREAD, Document, Mark, Reading, Unreadable
 
 
 def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
@@ -48,7 +48,7 @@ def outline_of_scan(file: Path) -> Document | None:
         for index in range(len(pdf)):
             with closing(pdf[index]) as page:
                 text = page.get_textpage().get_text_range()
-                if pdf_scans.kind(page, text) in (Kind.UNWRITTEN, Kind.STAMPED, Kind.LAYERED):
+                if pdf_scans.kind(page, text) in (PageKind.UNWRITTEN, PageKind.STAMPED, PageKind.LAYERED):
                     scanned += 1
                 elif text.strip():
                     printed += 1
@@ -73,12 +73,12 @@ def _page(page: Any, reading: Reading, progress: Callable[[], None]) -> tuple[st
     """Return a page's text, by OCR if need be, and the metadata field that must list the page, if any."""
     text = _text(page)
     kind = pdf_scans.kind(page, text)
-    whole = reading.force_ocr or kind is Kind.UNWRITTEN
-    if not whole and kind in (Kind.PRINTED, Kind.LAYERED):
+    whole = reading.force_ocr or kind is PageKind.UNWRITTEN
+    if not whole and kind in (PageKind.PRINTED, PageKind.LAYERED):
         return text, None
     if image_files.lacking(reading.ocr_language):
-        return text, UNREAD if whole or kind is Kind.STAMPED else None
-    found: ocr.Page | None
+        return text, UNREAD if whole or kind is PageKind.STAMPED else None
+    found: ocr.OcrPage | None
     if whole:
         found = pdf_scans.recognise(page, reading.ocr_language, progress)
     else:

@@ -17,7 +17,7 @@ _LONGEST_STAMP = 1500  # characters, outside the margins
 _MARGIN = 0.2  # of the page, above and below; half as much at the sides
 
 
-class Kind(Enum):
+class PageKind(Enum):
     PRINTED = auto()  # born digital, or blank
     UNWRITTEN = auto()  # something is drawn, and none of it is text
     STAMPED = auto()  # a picture with a few words, or with text only in its margins
@@ -25,29 +25,31 @@ class Kind(Enum):
     OVERPRINTED = auto()  # a picture with text across it: a background, or a scan with a notice in the middle
 
 
-def kind(page: Any, text: str) -> Kind:
+def kind(page: Any, text: str) -> PageKind:
     """Tell what kind of page this is, given the `text` that the page itself holds."""
     if not text.strip():
         # Letters may be drawn as outlines, too.
-        return Kind.PRINTED if next(page.get_objects(), None) is None else Kind.UNWRITTEN
+        return PageKind.PRINTED if next(page.get_objects(), None) is None else PageKind.UNWRITTEN
     if not _is_picture(page):
-        return Kind.PRINTED
+        return PageKind.PRINTED
     if len(text) <= _FEW:
-        return Kind.STAMPED
+        return PageKind.STAMPED
     hidden, central, marginal = _characters(page)
     if hidden > _FEW / 2:
-        return Kind.LAYERED
+        return PageKind.LAYERED
     if marginal >= central:
-        return Kind.STAMPED
-    return Kind.OVERPRINTED if len(text) <= _LONGEST_STAMP else Kind.PRINTED
+        return PageKind.STAMPED
+    return PageKind.OVERPRINTED if len(text) <= _LONGEST_STAMP else PageKind.PRINTED
 
 
-def recognise(page: Any, language: str, progress: Callable[[], None]) -> ocr.Page:
+def recognise(page: Any, language: str, progress: Callable[[], None]) -> ocr.OcrPage:
     """Read by OCR all that the page shows."""
     return _tesseract(page, language, progress).upright(_rendered(page))
 
 
-def under_text(page: Any, text: str, found: Kind, language: str, progress: Callable[[], None]) -> ocr.Page | None:
+def under_text(
+    page: Any, text: str, found: PageKind, language: str, progress: Callable[[], None]
+) -> ocr.OcrPage | None:
     """Read by OCR a page that has both text and a picture. Return None if the picture adds nothing to the text."""
     tesseract = _tesseract(page, language, progress)
     whole = None
@@ -63,7 +65,7 @@ def under_text(page: Any, text: str, found: Kind, language: str, progress: Calla
             return whole
     image = _rendered_without_text(page)
     paper = pictures.is_paper(image)
-    if found is Kind.OVERPRINTED and (not paper or _is_letterhead(image)):
+    if found is PageKind.OVERPRINTED and (not paper or _is_letterhead(image)):
         return None
     picture = tesseract.upright(image)
     added = _beyond(picture, text)
@@ -71,18 +73,18 @@ def under_text(page: Any, text: str, found: Kind, language: str, progress: Calla
     legible = (added.is_prose and (paper or whole)) or (len(added.sure_words) >= enough and not added.doubtful)
     if not legible or len(added.words) < len(picture.words) / 2:
         return None
-    if found is Kind.OVERPRINTED and not added.is_prose:
+    if found is PageKind.OVERPRINTED and not added.is_prose:
         return None
     if whole and not picture.turned:
         return whole
     return replace(picture, text=f"{picture.text}\n\n{text}")
 
 
-def _beyond(page: ocr.Page, text: str) -> ocr.Page:
+def _beyond(page: ocr.OcrPage, text: str) -> ocr.OcrPage:
     """Return a page with only those of the recognised words that are not in `text`."""
     known = set(re.findall(r"\w+", text.lower()))
     new = (word for word in page.words if not known.issuperset(re.findall(r"\w+", word.text.lower())))
-    return ocr.Page(words=tuple(new))
+    return ocr.OcrPage(words=tuple(new))
 
 
 def _is_letterhead(image: Any) -> bool:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import lines
+from arno.documents.document_types import DOUBTFUL, UNREAD, Document, Reading, Unreadable
 from arno.documents.pdf import broken_words
 from arno.documents.scans import captions, ocr, pictures
-from arno.documents.values import DOUBTFUL, UNREAD, Document, Reading, Unreadable
 
 _SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 _ORIENTATION = 0x0112  # EXIF's tag
@@ -76,9 +76,9 @@ def _frames(image: Any) -> Iterator[Any]:
         yield pictures.grey(ImageOps.exif_transpose(image))
 
 
-def _recognised(file: Path, image: Any, tesseract: ocr.Tesseract, captioned: bool) -> Iterator[ocr.Page]:
+def _recognised(file: Path, image: Any, tesseract: ocr.Tesseract, captioned: bool) -> Iterator[ocr.OcrPage]:
     """Yield Tesseract's best reading of each page of an image."""
-    first: dict[int, ocr.Page] = {}
+    first: dict[int, ocr.OcrPage] = {}
     # Tesseract does best with the file's own colours and resolution, but it heeds the orientation only of a TIFF.
     if image.format == "TIFF" or image.getexif().get(_ORIENTATION) not in range(2, 9):
         with file.open("rb", buffering=0) as data:
@@ -89,14 +89,14 @@ def _recognised(file: Path, image: Any, tesseract: ocr.Tesseract, captioned: boo
         tesseract.progress()
 
 
-def _without_noise(page: ocr.Page) -> ocr.Page:
+def _without_noise(page: ocr.OcrPage) -> ocr.OcrPage:
     """Keep only a photograph's clear words, as on a sign, unless it holds prose or is read with confidence.
 
     Tesseract finds letters in leaves and brickwork.
     """
     if page.is_prose or (page.sure_words and not page.doubtful):
         return page
-    return ocr.Page(" ".join(page.sure_words))
+    return ocr.OcrPage(" ".join(page.sure_words))
 
 
 @functools.cache

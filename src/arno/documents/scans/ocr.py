@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from arno.documents import lines
+from arno.documents.document_types import Unreadable
 from arno.documents.scans import pictures
-from arno.documents.values import Unreadable
 
 TRUSTED = 70  # of 100; print that is read well scores about 90, and print that is upside down about 35
 _SURE = 80
@@ -34,7 +34,7 @@ class Word(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Page:
+class OcrPage:
     text: str = ""  # in lines, as printed
     words: tuple[Word, ...] = ()
     turned: bool = False
@@ -76,7 +76,7 @@ class Tesseract:
     progress: Callable[[], None]
     dpi: int | None = None
 
-    def pages(self, image: IO[bytes]) -> list[Page]:
+    def pages(self, image: IO[bytes]) -> list[OcrPage]:
         """Read each page of an image file once, as it lies."""
         with tempfile.TemporaryDirectory() as folder:
             outputs = ["-c", "tessedit_create_txt=1", "-c", "tessedit_create_tsv=1"]
@@ -92,16 +92,16 @@ class Tesseract:
                 raise Unreadable("damaged", "Tesseract cannot read the image. Save or scan it again.")
             text, table = (Path(folder, name).read_bytes().decode(errors="replace") for name in ("out.txt", "out.tsv"))
         words = _words(table)
-        return [Page(lines.broken(page), tuple(words.get(at, ()))) for at, page in enumerate(text.split("\f"), 1)]
+        return [OcrPage(lines.broken(page), tuple(words.get(at, ()))) for at, page in enumerate(text.split("\f"), 1)]
 
-    def once(self, image: Any) -> Page:
+    def once(self, image: Any) -> OcrPage:
         """Read a picture once, as it lies."""
         if pictures.is_blank(image):
-            return Page()
+            return OcrPage()
         with _saved(image) as file:
             return self.pages(file)[0]
 
-    def upright(self, image: Any, first: Page | None = None) -> Page:
+    def upright(self, image: Any, first: OcrPage | None = None) -> OcrPage:
         """Return the best reading of a grey picture, levelling and turning the picture if need be.
 
         `first` is the reading of the picture as it lies, if that has already been made.
@@ -122,7 +122,7 @@ class Tesseract:
                 break
         return best
 
-    def _turns(self, image: Any, page: Page) -> list[int]:
+    def _turns(self, image: Any, page: OcrPage) -> list[int]:
         """Return the turns that are worth trying, in degrees anticlockwise, with the likeliest first.
 
         Tesseract is asked only about a page with several lines of print, since it cannot tell from fewer.
@@ -146,7 +146,7 @@ class Tesseract:
         return ["--dpi", str(self.dpi)] if self.dpi else []
 
 
-def _better(kept: Page, turned: Page) -> Page:
+def _better(kept: OcrPage, turned: OcrPage) -> OcrPage:
     """Return the turned reading only if it is clearly better, since chance alone moves the scores of a poor page."""
     before, after = (sum(map(len, page.sure_words)) for page in (kept, turned))
     if turned.sideways:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from arno.documents import lines
+from arno.documents.document_types import Document, Mark, Unreadable
 from arno.documents.pdf import broken_words
-from arno.documents.values import Document, Mark, Unreadable
 
 ROOTS = ("alto", "PcGts")
 _ALTO_SPACES = {"TopMargin": 0, "PrintSpace": 1}  # the file has all four margins first

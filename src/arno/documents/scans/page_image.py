@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from arno.documents.document_types import Unreadable
 from arno.documents.reader import missing
-from arno.documents.values import Unreadable
 from arno.errors import ArnoError
 
 LONGEST_SIDE = 1600

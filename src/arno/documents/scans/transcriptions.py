@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from arno.documents.document_types import TRANSCRIPTION, Document, Mark, Unreadable
 from arno.documents.markup import plain
 from arno.documents.pdf import pdf_file
 from arno.documents.scans import image_files, ocr_xml
-from arno.documents.values import TRANSCRIPTION, Document, Mark, Unreadable
 
 _ROOT = re.compile(rf"<([\w.-]+:)?({'|'.join(ocr_xml.ROOTS)})\b".encode())
 

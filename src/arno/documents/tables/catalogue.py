@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from arno.documents.document_types import Reading, Unreadable
 from arno.documents.tables import catalogue_fields, grids, headers, rows
 from arno.documents.tables.catalogue_paths import Files
 from arno.documents.tables.grids import GRID_SUFFIXES, Grid
 from arno.documents.tables.rows import Row, folded
 from arno.documents.unicode import nfc
-from arno.documents.values import Reading, Unreadable
 from arno.errors import Refused, some
 
 _HEADER_WITHIN = 50  # rows

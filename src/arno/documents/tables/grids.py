@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from arno.documents import office
+from arno.documents.document_types import Reading, Unreadable
 from arno.documents.tables import headers, merged
 from arno.documents.tables.rows import Row, folded, lacks
-from arno.documents.values import Reading, Unreadable
 
 GRID_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}

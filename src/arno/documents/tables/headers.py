@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from arno.documents.document_types import Reading, Unreadable
 from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, folded, lacks
-from arno.documents.values import Reading, Unreadable
 
 _SAMPLE = 50
 

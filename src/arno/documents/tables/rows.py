@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from arno.documents import facts
+from arno.documents.document_types import Document, Reading, Unreadable
 from arno.documents.unicode import nfc
-from arno.documents.values import Document, Reading, Unreadable
 from arno.errors import some
 
 ID_FIELDS = ("_id", "id", "doc_id", "docid")

@@ -12,7 +12,7 @@ from arno.engine.runs.active_run import ActiveRun
 from arno.engine.step import Step
 from arno.namespace.history import Attempt
 from arno.placement import learning
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.ref import Ref
 from arno.values import Level, highest
 
@@ -45,7 +45,7 @@ def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:
     return highest([floor, *(each.sensitivity for each in inputs)] if inputs else [floor, "internal"])
 
 
-def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level, label: str = "") -> Request:
+def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level, label: str = "") -> PlacementRequest:
     """Return the request that a step declares for a call, with the command line's overrides applied."""
     token = ref.on_read.set(lambda _: None)  # Reading inputs to size a step tells the flow nothing about them.
     try:
@@ -55,18 +55,18 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
     on = step.options.on
     options = run.options
     # The longest word comes last, so that an override for a label wins over one for the step's name.
-    for word in sorted({*options.needs, *options.on}, key=lambda word: (len(word), word)):
+    for word in sorted({*options.overrides.needs, *options.overrides.on}, key=lambda word: (len(word), word)):
         if labels.fits(word, step.name, label or step.title, arguments):
             run.step_names.add(word)
-            on = options.on.get(word, on)
-            if changes := options.needs.get(word):
+            on = options.overrides.on.get(word, on)
+            if changes := options.overrides.needs.get(word):
                 needs = needs.but(**changes)
-    return Request(needs, level, step.options.env, on)
+    return PlacementRequest(needs, level, step.options.env, on)
 
 
 def refined(
-    run: ActiveRun, step: Step, definition: Definition, request: Request, input_bytes: int | None = None
-) -> tuple[Request, str, list[Attempt]]:
+    run: ActiveRun, step: Step, definition: Definition, request: PlacementRequest, input_bytes: int | None = None
+) -> tuple[PlacementRequest, str, list[Attempt]]:
     """Return the request, raised by what earlier attempts of the same shape took, with the shape and the attempts."""
     site = run.workspace.site
     module = definition.id.rpartition(".")[0]

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from arno.code import functions, snapshots, variables
 from arno.code.notebooks import Notebook
-from arno.code.project import Module, Project, is_installed
-from arno.code.reach import Reach
+from arno.code.reach import CodeReach
+from arno.code.user_code import Module, UserCode, is_installed
 from arno.encoding import Json, encode, fingerprint, identity
 from arno.engine.keys import edits
 from arno.engine.step import Step
@@ -79,7 +79,7 @@ class Definitions:
         self.workspace = workspace
         self.storage = workspace.storage
         self.keyring = workspace.keyring
-        self.project = Project()
+        self.project = UserCode()
         self.from_snapshot = from_snapshot
         self.declared: set[Path] = set()
         self._known: dict[Any, Definition] = {}
@@ -108,7 +108,7 @@ class Definitions:
     def _analyse(self, step: Step, home: Module, function: Function, live: Mapping[str, Any]) -> Definition:
         if _is_part_of_arno(home) and step.options.preload and step.options.id and not step.files:
             return _of_built_in(step, home, function)
-        reach = Reach(self.project, home, live, _kind)
+        reach = CodeReach(self.project, home, live, _kind)
         if function.ordinal is None:
             reach.add_name(function.name)
         else:
@@ -204,7 +204,7 @@ class Definitions:
         with self._lock:
             return any(definition.has_restricted_files for definition in self._known.values())
 
-    def _edits(self, step: Step, home: Module, function: Function, reach: Reach) -> list[str]:
+    def _edits(self, step: Step, home: Module, function: Function, reach: CodeReach) -> list[str]:
         live = inspect.unwrap(step.body).__globals__
         notebook = live.get("__session__") or live.get("__vsc_ipynb_file__")  # a folder may hold several
         named = [function.name, step.version]

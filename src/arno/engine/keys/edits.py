@@ -11,12 +11,12 @@ from contextlib import suppress
 
 from arno.errors import Damaged
 from arno.namespace import layout
-from arno.namespace.documents import Document
+from arno.namespace.documents import StoredDocument
 from arno.namespace.signing import Keyring, Untrusted
 from arno.namespace.storage import Storage
 
 
-class Edits(Document):
+class Edits(StoredDocument):
     type_name = "edits"
     codes: tuple[str, ...]  # digests, the newest first
 

@@ -14,7 +14,7 @@ from arno.engine.scheduler.watching import environment_digest
 from arno.errors import ArnoError
 from arno.namespace.history import Record
 from arno.namespace.observations import ABSENT, CODE_KINDS, CONTENT_KINDS, Finding
-from arno.worker.observing.states import UNREADABLE, Checker, variable_state
+from arno.worker.observing.file_states import UNREADABLE, FindingChecker, variable_state
 
 ASKING = "its target has yet to be asked"
 _MOST_READ_AHEAD = 200  # records of one step
@@ -29,7 +29,7 @@ class Freshness:
         self.run = run
         self.site = run.workspace.site
         self.inquiries = inquiries
-        self.checker = Checker(run.workspace.digests, os.environ)
+        self.checker = FindingChecker(run.workspace.digests, os.environ)
 
     def change_since(self, record: Record, definition: Definition) -> str | None:
         """Return why a record is out of date, or `ASKING`, or None if it holds."""

@@ -13,9 +13,9 @@ from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
 from arno.namespace.observations import Finding
 from arno.needs import Needs
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.values import Level, highest, within
-from arno.worker.observing import states
+from arno.worker.observing import file_states
 
 Place = tuple[str, str]  # A target and an environment.
 _MINUTES = 5
@@ -32,8 +32,8 @@ class Question(NamedTuple):
 
 
 def question_about(finding: Finding, since: float, home: str) -> Question:
-    status = states.look_at(finding.name) if finding.name.startswith("/") else ""
-    stamp = status if isinstance(status, str) else states.stamp_of(status)
+    status = file_states.look_at(finding.name) if finding.name.startswith("/") else ""
+    stamp = status if isinstance(status, str) else file_states.stamp_of(status)
     return Question(finding, since if finding.kind == "library" else 0, home, stamp)
 
 
@@ -140,14 +140,14 @@ class Inquiries:
             "workdir": settings.workdir,
         }
         try:
-            return self._run(target, arguments, Request(Needs(minutes=_MINUTES), level, env))
+            return self._run(target, arguments, PlacementRequest(Needs(minutes=_MINUTES), level, env))
         except Barred:
             if not settings.gpus:
                 raise
             # Some partitions take no job without a GPU.
-            return self._run(target, arguments, Request(Needs(minutes=_MINUTES, gpus=1), level, env))
+            return self._run(target, arguments, PlacementRequest(Needs(minutes=_MINUTES, gpus=1), level, env))
 
-    def _run(self, target: str, arguments: dict[str, object], request: Request) -> list[tuple[int, str]]:
+    def _run(self, target: str, arguments: dict[str, object], request: PlacementRequest) -> list[tuple[int, str]]:
         end = run_errand(self.workspace, target, compare_findings, arguments, request, self.seconds, self._abandoned)
         if end.delivery:
             return [(number, state) for number, state in end.delivery.value]

@@ -18,8 +18,8 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.variables import Variable
 
 from arno.engine.prefect import forms, notices, restarts, server, summaries
-from arno.engine.prefect.flow import ArnoFlow
-from arno.engine.prefect.schedules import Collection
+from arno.engine.prefect.prefect_flow import ArnoFlow
+from arno.engine.prefect.schedules import ScheduledCollection
 from arno.engine.workspace import Workspace
 from arno.site.site_file import Site
 from arno.values import counted
@@ -65,7 +65,7 @@ def serve(
     installed: Sequence[Any],
     own: Sequence[Any],
     index: Any,
-    collections: Mapping[str, Collection],
+    collections: Mapping[str, ScheduledCollection],
     limit: int,
     leaves_jobs: bool,
     reports: Callable[[str | None], AbstractContextManager[str]],

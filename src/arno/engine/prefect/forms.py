@@ -6,7 +6,7 @@ from typing import Any
 
 from coolname.data import config as word_lists
 
-from arno.engine.parameters import declared
+from arno.engine.flow_parameters import declared
 
 # Prefect's form proposes a name for the run: one of these words, and an animal of up to six letters.
 _PROPOSED = re.compile(

@@ -15,7 +15,7 @@ from prefect.states import Cancelled, Completed, Failed, Scheduled
 
 from arno.catalog import schema
 from arno.engine.prefect import server
-from arno.engine.prefect.schedules import Collection
+from arno.engine.prefect.schedules import ScheduledCollection
 from arno.engine.runs.cancel import cancel
 from arno.engine.workspace import Workspace
 from arno.namespace.history import Run
@@ -92,7 +92,7 @@ def _goes_on(client: Any, workspace: Workspace, run: Run, flow_run: Any) -> bool
     return True
 
 
-def run_if_missed(client: Any, deployment_id: UUID, collection: Collection) -> bool:
+def run_if_missed(client: Any, deployment_id: UUID, collection: ScheduledCollection) -> bool:
     """Schedule one run in place of all those that fell due while nothing was serving. Tell whether one was made."""
     now = datetime.now(UTC)
     deployment = client.read_deployment(deployment_id)

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from prefect.client.schemas.schedules import CronSchedule
 from pydantic import ConfigDict, Field, ValidationError, create_model, field_validator
 
-from arno.engine.parameters import declared
+from arno.engine.flow_parameters import declared
 from arno.errors import Refused, choices
 from arno.site.site_file import read_toml
 from arno.values import Settings, as_name, explain
@@ -20,7 +20,7 @@ from arno.values import Settings, as_name, explain
 _LEAST_WAIT = timedelta(seconds=10)  # Prefect accepts no shorter wait for an event.
 
 
-class Collection(Settings):
+class ScheduledCollection(Settings):
     cron: str
     timezone: str
     notify: str | None = Field(default=None, pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")
@@ -66,7 +66,7 @@ class Collection(Settings):
             raise ValueError("give a name from the time zone database, as in Europe/Rome") from None
 
 
-def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
+def load(file: Path, flow: Callable[..., Any]) -> dict[str, ScheduledCollection]:
     """Read the file of collections. The keys of a table that are not about its schedule are parameters of `flow`."""
     data = read_toml(file, "The file of collections")
     if data.keys() != {"collections"} or not isinstance(data["collections"], dict):
@@ -75,8 +75,8 @@ def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
     fields: Any = {name: kind for name, kind in declared(flow).items() if name not in ("name", "confirm_removals")}
     fields["source"] = Annotated[str, Field(min_length=1)], ...
     model = create_model("Parameters", __config__=ConfigDict(extra="forbid"), **fields)
-    found: dict[str, Collection] = {}
-    own = Collection.model_fields.keys() - {"parameters"}
+    found: dict[str, ScheduledCollection] = {}
+    own = ScheduledCollection.model_fields.keys() - {"parameters"}
     for name, table in data["collections"].items():
         if not isinstance(table, dict):
             raise Refused(f"In {file}, collections.{name} must be a table. {choices(name, own)}")
@@ -86,7 +86,7 @@ def load(file: Path, flow: Callable[..., Any]) -> dict[str, Collection]:
             for key in ("source", "metadata"):
                 if parameters.get(key) not in (None, "none") and "://" not in parameters[key]:
                     parameters[key] = str(file.absolute().parent / os.path.expanduser(parameters[key]))
-            found[name] = Collection(parameters=parameters, **{key: table[key] for key in own & table.keys()})
+            found[name] = ScheduledCollection(parameters=parameters, **{key: table[key] for key in own & table.keys()})
         except ValidationError as error:
             raise Refused(f"In {file}, collection {name}: {explain(error, [*own, *fields])}") from None
     return found

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from arno.catalog.archive import Archive
 from arno.catalog.index import attempts_of_run
-from arno.catalog.verdicts import Comparison, Finding, Occasion
+from arno.catalog.verdicts import Assessment, Occasion, OutputComparison
 from arno.engine.reruns.replay import Replay
 from arno.errors import some
 from arno.namespace import layout, releases
@@ -21,7 +21,7 @@ class Judgement:
     """The verdict on one call."""
 
     step: str
-    finding: Finding
+    finding: Assessment
     is_compared: bool = True  # false for a call that was kept from the record, or that left nothing to compare
     lacks_printed_text: bool = False  # it is a command, and its record does not hold what it printed
 
@@ -33,7 +33,7 @@ class Judgement:
         """Return the judgement with no quoted value and no name of a file."""
         finding = self.finding
         left_out = (counted(len(finding.left_out), "file"),) if finding.left_out else ()
-        safe = Finding(finding.verdict, set_aside=dict.fromkeys(finding.set_aside, ()), left_out=left_out)
+        safe = Assessment(finding.verdict, set_aside=dict.fromkeys(finding.set_aside, ()), left_out=left_out)
         return replace(self, finding=safe)
 
 
@@ -45,7 +45,7 @@ class Builder(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conclusion:
+class RerunConclusion:
     """What a whole rerun has shown."""
 
     judgements: Sequence[Judgement]  # one for each call of the rerun, and then for each recorded call that it lacks
@@ -69,7 +69,7 @@ class Conclusion:
             return False
         return True if any(each.is_compared for each in self.judgements) else None
 
-    def without_restricted_text(self) -> "Conclusion":
+    def without_restricted_text(self) -> "RerunConclusion":
         return replace(self, judgements=[each.without_restricted_text() for each in self.judgements])
 
     def notes(self) -> list[str]:
@@ -107,10 +107,10 @@ class Conclusion:
 
 def conclude(
     archive: Archive, replay: Replay, rerun: str, *, tolerance: float, ignore: Sequence[str], is_command: bool
-) -> Conclusion:
+) -> RerunConclusion:
     """Compare each call of the run `rerun` with the recorded one. `is_command` says that `arno exec` made the run."""
     occasions = (_occasion(archive, replay.run), _occasion(archive, rerun))
-    comparison = Comparison(archive.artifacts, tolerance, ignore, occasions)
+    comparison = OutputComparison(archive.artifacts, tolerance, ignore, occasions)
     recorded = numbered(replay.calls)
     judgements = []
     for use, call in numbered(archive.index.calls(rerun)).items():
@@ -119,24 +119,24 @@ def conclude(
         if is_command and judgement.finding.verdict != "different" and old and _lacks_printed_text(archive, old, call):
             judgement = replace(judgement, lacks_printed_text=True)
         judgements.append(judgement)
-    judgements += [Judgement(name, Finding("different", "the rerun did not call it")) for name, _ in recorded]
-    return Conclusion(judgements, () if judgements else _builders(archive, replay))
+    judgements += [Judgement(name, Assessment("different", "the rerun did not call it")) for name, _ in recorded]
+    return RerunConclusion(judgements, () if judgements else _builders(archive, replay))
 
 
 def _occasion(archive: Archive, run: str) -> Occasion:
     return Occasion.of(map(Attempt.model_validate, archive.index.documents(Attempt, *attempts_of_run(run))))
 
 
-def _judge(comparison: Comparison, old: Call | None, call: Call) -> Judgement:
+def _judge(comparison: OutputComparison, old: Call | None, call: Call) -> Judgement:
     step = call.title or call.name
     if old and old.output and call.output:
         finding = comparison.finding(old.output, call.output)
         return Judgement(step, finding, is_compared=finding.verdict != "unchecked" and old.output != call.output)
     if old and old.state == call.state:  # a failure that the flow expects
-        finding = Finding("equivalent", set_aside={f"the error of a call that was {call.state} both times": ()})
+        finding = Assessment("equivalent", set_aside={f"the error of a call that was {call.state} both times": ()})
         return Judgement(step, finding, is_compared=False)
     was = old.state if old else "not called"
-    return Judgement(step, Finding("different", f"it was {was}, and is {call.state}"))
+    return Judgement(step, Assessment("different", f"it was {was}, and is {call.state}"))
 
 
 def _lacks_printed_text(archive: Archive, old: Call, call: Call) -> bool:

@@ -16,7 +16,7 @@ from arno.engine.keys.run_variables import as_recorded
 from arno.engine.reruns import judging
 from arno.engine.reruns.library_changes import LibraryChanges
 from arno.engine.reruns.replay import Replay
-from arno.engine.runs.active_run import Launch, launch
+from arno.engine.runs.launch_options import Launch, Overrides, launch
 from arno.engine.runs.tracebacks import users_code
 from arno.engine.workspace import Workspace
 from arno.errors import Damaged, Refused
@@ -47,7 +47,7 @@ class Rerun:
             launch.set(self.options)
             return execute(flow, {name: decode(value) for name, value in self.start.parameters.items()})
 
-    def conclusion(self, tolerance: float) -> judging.Conclusion:
+    def conclusion(self, tolerance: float) -> judging.RerunConclusion:
         """Compare the outputs of the rerun, which has ended, with the recorded ones."""
         is_command = self.start.flow == "exec" and "command_line" in self.start.parameters
         rerun = str(self.options.run_id)
@@ -74,7 +74,9 @@ def launch_like(workspace: Workspace, start: Start) -> Launch:
     """Return the options that a recorded run was started with. Where a named target is gone, the policy chooses."""
     on = {step: to for step, to in start.on.items() if to in workspace.site.targets}
     needs = {step: dict(fields) for step, fields in start.needs.items()}
-    return Launch(site=workspace.site, on=on, needs=needs, recorded=start, restricts_calls=start.restricts_calls)
+    return Launch(
+        site=workspace.site, overrides=Overrides(on, needs), recorded=start, restricts_calls=start.restricts_calls
+    )
 
 
 @contextmanager

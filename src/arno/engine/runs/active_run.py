@@ -6,63 +6,30 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from arno import ref, resolver
-from arno.code.project import is_installed
-from arno.encoding import Json
+from arno.code.user_code import is_installed
 from arno.engine import step
 from arno.engine.keys.definitions import Definition, Definitions
 from arno.engine.keys.run_variables import Variables
 from arno.engine.runs import summary
+from arno.engine.runs.launch_options import Launch
 from arno.engine.runs.page import Page
 from arno.engine.runs.private_text import ParameterTexts
 from arno.engine.step import Caller
 from arno.errors import Cancelled, Refused
 from arno.namespace.access import beneath
 from arno.namespace.audit import Event
-from arno.namespace.history import Call, Pinned, Run, Start
-from arno.namespace.jobs import Progress
+from arno.namespace.history import Call, Pinned, Run
 from arno.namespace.sensitivity import RestrictedPlaces
 from arno.ref import Ref
-from arno.site.site_file import Site
 from arno.values import Level, highest
 
 if TYPE_CHECKING:  # a worker imports this module, and has no database library
-    from arno.engine.reruns.replay import Replay
     from arno.engine.workspace import Workspace
 
 
-@dataclass
-class Launch:
-    """How the command line wants the next run to go. `run_id` is filled in when it starts."""
-
-    site: Site | None = None  # None for the user's own
-    on: dict[str, str] = field(default_factory=dict)
-    needs: dict[str, dict[str, Json]] = field(default_factory=dict)
-    recorded: Start | None = None  # of the run that is resumed or rerun
-    replay: "Replay | None" = None
-    code_folder: str | None = None  # where a recorded flow's snapshot was unpacked
-    copied_from: str | None = None  # for `arno exec`: the folder that `code_folder` holds copies from
-    progress: Callable[[str, str, Progress | None], None] | None = None
-    expected_calls: int | None = None  # if that is known, the terminal counts them off
-    planning: bool = False  # nothing is computed or published
-    conversation: str | None = None
-    tool: str | None = None
-    served: bool = False  # the run is carried out for someone in Prefect's UI
-    name: str | None = None  # the name that this person chose for the run
-    withdrawals: tuple[str, ...] = ()  # the withdrawals whose data the run takes out of a collection
-    restricts_calls: bool = False  # every call is restricted, whatever its inputs
-    run_id: str | None = None
-
-    @property
-    def resumes(self) -> Start | None:
-        """The start of the run that is being resumed, or None for a new run or a rerun."""
-        return None if self.replay else self.recorded
-
-
-launch: ContextVar[Launch | None] = ContextVar("launch", default=None)
 current: ContextVar["ActiveRun | None"] = ContextVar("run", default=None)
 
 

@@ -23,7 +23,7 @@ from arno.namespace.layout import AttemptFolder
 from arno.site.site_file import Environment, Site, Target
 from arno.system import host
 from arno.values import within
-from arno.worker.debugging import VALUE
+from arno.worker.debugged_call import VALUE
 from arno.worker.job import Job
 
 
@@ -115,7 +115,7 @@ def carry_out(job: Job, env: Environment, more_roots: list[str]) -> tuple[bool, 
     variables = shell.environment()
     if more_roots:
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*more_roots, variables.get("PYTHONPATH")]))
-    script = shell.worker_lines(env, shlex.quote(str(job.file)), "arno.worker.debugging")
+    script = shell.worker_lines(env, shlex.quote(str(job.file)), "arno.worker.debugged_call")
     with subprocess.Popen(["bash", "-c", "\n".join(script)], env=variables) as process:
         before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the debugger's
         try:

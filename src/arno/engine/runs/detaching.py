@@ -24,7 +24,7 @@ def vouch(site: Site, request_id: str, deployment: str, deployment_id: str, para
     encoded = {name: encode(value, name) for name, value in parameters.items()}
     is_restricted = encoded.get("sensitivity") == "restricted"
     is_restricted |= any(ref.sensitivity == "restricted" for ref in refs_in(encoded))
-    request = portals.Request(
+    request = portals.RunRequest(
         id=request_id,
         user=workspace.user,
         time=time.time(),
@@ -56,7 +56,7 @@ def withheld_parameters(site: Site, page: Page) -> dict[str, Any]:
     if not (names and page.request):
         return {}
     storage = Workspace(site, patient=True).storage
-    request = peek(storage, portals.find_request(storage, page.request[0]), portals.Request)
+    request = peek(storage, portals.find_request(storage, page.request[0]), portals.RunRequest)
     if (request.id, request.deployment_id) != page.request or not request.parameters.keys() >= set(names):
         raise Refused("The run's parameters are not in the request that it names. Start it again.")
     return {name: decode(request.parameters[name]) for name in names}
@@ -66,7 +66,7 @@ def move_request_to_restricted_zone(workspace: Workspace, run_id: str) -> None:
     """Take the request for a run, which has its parameters, out of the internal zone."""
     storage = workspace.storage
     address = portals.request_at(storage, run_id)
-    if storage.stat(address) and peek(storage, address, portals.Request).is_own:
+    if storage.stat(address) and peek(storage, address, portals.RunRequest).is_own:
         storage.write(portals.request_at(storage, run_id, "restricted"), storage.read(address))
         storage.remove(address)
 
@@ -84,7 +84,7 @@ def asker(workspace: Workspace, page: Page) -> dict[str, Any]:
         return {}
     try:
         address = portals.find_request(workspace.storage, request_id)
-        request, key_id = workspace.keyring.load_signed(workspace.storage, address, portals.Request)
+        request, key_id = workspace.keyring.load_signed(workspace.storage, address, portals.RunRequest)
         if (request.id, request.deployment_id) != page.request:
             return {}
         if request.parameters != {name: encode(value, name) for name, value in page.parameters.items()}:

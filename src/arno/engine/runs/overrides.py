@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from arno.engine.runs.active_run import Launch
+from arno.engine.runs.launch_options import Launch
 from arno.errors import Refused
 from arno.needs import Needs
 from arno.site.site_file import Site
@@ -23,7 +23,7 @@ def apply(options: Launch, site: Site, on: Iterable[str], needs: Iterable[str]) 
         if not (step and is_set):
             raise Refused(f"--on takes STEP=TARGET, not {text!r}.")
         site.target(target)  # This refuses a target that the site does not have.
-        options.on[step] = target
+        options.overrides.on[step] = target
     for text in needs:
         name, is_set, value = _split(text)
         step, _, field = name.replace("-", "_").rpartition(".")
@@ -31,6 +31,6 @@ def apply(options: Launch, site: Site, on: Iterable[str], needs: Iterable[str]) 
             raise Refused(f"--needs takes STEP.FIELD=VALUE, not {text!r}.")
         parsed = Needs(**{field: value})
         step_as_typed = name[: len(step)]
-        changes = options.needs.setdefault(step_as_typed, {})
+        changes = options.overrides.needs.setdefault(step_as_typed, {})
         changes[field] = list(parsed.sbatch) if field == "sbatch" else getattr(parsed, field)
     return options

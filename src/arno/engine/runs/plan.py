@@ -13,7 +13,8 @@ from arno.engine.keys.freshness import ASKING, Freshness
 from arno.engine.keys.inquiries import Inquiries
 from arno.engine.keys.replicates import Replicates
 from arno.engine.keys.reuse import Reuse
-from arno.engine.runs.active_run import ActiveRun, Launch, entered
+from arno.engine.runs.active_run import ActiveRun, entered
+from arno.engine.runs.launch_options import Launch
 from arno.engine.runs.page import Page
 from arno.engine.scheduler.placing import decide
 from arno.engine.step import Step

@@ -18,8 +18,9 @@ from arno.catalog import schema
 from arno.encoding import Json, encode_result, refs_in
 from arno.engine import futures
 from arno.engine.runs import cancel, detaching, interrupts, summary
-from arno.engine.runs.active_run import ActiveRun, Launch, current, entered, launch
+from arno.engine.runs.active_run import ActiveRun, current, entered
 from arno.engine.runs.interrupts import Interrupts
+from arno.engine.runs.launch_options import Launch, launch
 from arno.engine.runs.page import Page, withheld_message
 from arno.engine.runs.private_text import ParameterTexts
 from arno.engine.runs.starts import StartRecorder
@@ -81,7 +82,7 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 
 def _warn_of_unused_overrides(run: ActiveRun) -> None:
     """Warn of each word of `--on` or `--needs` that names no step of the run."""
-    unused = (run.options.on.keys() | run.options.needs.keys()) - run.step_names
+    unused = (run.options.overrides.on.keys() | run.options.overrides.needs.keys()) - run.step_names
     if not unused:
         return
     calls = [(call.name, call.title or call.name) for call in run.workspace.index.calls(run.id)]
@@ -116,11 +117,11 @@ def _open(
             id=secrets.token_hex(6),
             project=workspace.site.project,
             flow=page.name or body.__name__,
-            name=options.name or page.chosen_name,
-            user="unauthenticated" if options.served or page.served else workspace.user,
+            name=options.asker.name or page.chosen_name,
+            user="unauthenticated" if options.asker.served or page.served else workspace.user,
             started=time.time(),
-            conversation=options.conversation or os.environ.get("ARNO_CONVERSATION") or None,
-            tool=options.tool or os.environ.get("ARNO_TOOL") or None,
+            conversation=options.asker.conversation or os.environ.get("ARNO_CONVERSATION") or None,
+            tool=options.asker.tool or os.environ.get("ARNO_TOOL") or None,
             rerun_of=options.replay.run if options.replay else None,
             withdrawals=options.withdrawals,
             sensitivity="restricted" if options.recorded and options.recorded.is_restricted else "internal",

@@ -18,7 +18,8 @@ from arno.code import libraries, variables
 from arno.encoding import Json, encode
 from arno.engine.keys.run_variables import texts_in
 from arno.engine.runs import detaching
-from arno.engine.runs.active_run import ActiveRun, Launch
+from arno.engine.runs.active_run import ActiveRun
+from arno.engine.runs.launch_options import Launch
 from arno.errors import Refused
 from arno.namespace import layout
 from arno.namespace.history import Git, Start
@@ -95,8 +96,8 @@ class StartRecorder:
             code_folder=_code_folder(run.options, top),
             parameters=self.parameters,
             unrecorded=self.unrecorded,
-            on=run.options.on,
-            needs=run.options.needs,
+            on=run.options.overrides.on,
+            needs=run.options.overrides.needs,
             libraries=self.libraries,
             variables={name: available[name] for name in run.variables.named if name in available},
             git=_git(repository),

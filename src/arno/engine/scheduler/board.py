@@ -9,21 +9,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from arno.catalog.call_facts import Facts
 from arno.catalog.claims import Mode
-from arno.catalog.facts import Facts
 from arno.encoding import Json
 from arno.engine.futures import StepFuture
 from arno.engine.keys.definitions import Definition
 from arno.engine.keys.replicates import Replicate
 from arno.engine.runs.page import Task
-from arno.engine.scheduler.call_states import FINAL, Call, Event, Failed, State, advance
+from arno.engine.scheduler.call_states import FINAL, CallStatus, Event, Failed, State, advance
 from arno.engine.scheduler.retry import Limits
 from arno.engine.step import Step
 from arno.namespace import history
 from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.ref import Ref
 from arno.values import Level, within
 
@@ -60,7 +60,7 @@ class Delivered:
 
 
 @dataclass(eq=False, slots=True)
-class Work:
+class ScheduledCall:
     """A call, with all that the scheduler knows of it beside its state."""
 
     group: Group
@@ -69,7 +69,7 @@ class Work:
     given: Any  # its arguments and what it waits for, with futures in them
     task: Task
     future: StepFuture
-    call: Call = Call()  # noqa: RUF009 - it is frozen
+    call: CallStatus = CallStatus()  # noqa: RUF009 - it is frozen
     after: Sequence[Task] = ()
     arguments: dict[str, Json] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)  # those that its code or its arguments name
@@ -80,7 +80,7 @@ class Work:
     rejected: frozenset[int] = frozenset()  # the generations that it cannot use
     followed_until: float = 0  # a record that another run writes for it may take until then to show
     delivered: Delivered | None = None
-    request: Request | None = None
+    request: PlacementRequest | None = None
     shape: str = ""
     number: int = 0  # among the run's calls of its step
     facts: Facts | None = None  # once it has a result
@@ -130,25 +130,25 @@ class Board:
     """Only the scheduler's thread touches it. Each stage takes the calls that have come into its state."""
 
     def __init__(self) -> None:
-        self.unfinished: set[Work] = set()
-        self._arrived: defaultdict[State, list[Work]] = defaultdict(list)
-        self._paused: list[tuple[float, int, Work, Call]] = []
+        self.unfinished: set[ScheduledCall] = set()
+        self._arrived: defaultdict[State, list[ScheduledCall]] = defaultdict(list)
+        self._paused: list[tuple[float, int, ScheduledCall, CallStatus]] = []
         self._order = itertools.count()
 
-    def move(self, work: Work, event: Event) -> None:
+    def move(self, work: ScheduledCall, event: Event) -> None:
         work.call = advance(work.call, event, work.group.limits)
         if work.call.state in FINAL:
             self.unfinished.discard(work)
         self.put_back(work, work.call.pause)
 
-    def put_back(self, work: Work, pause: float) -> None:
+    def put_back(self, work: ScheduledCall, pause: float) -> None:
         """Have the stage of a call's state take the call again, after `pause` seconds."""
         if pause:
             heapq.heappush(self._paused, (time.monotonic() + pause, next(self._order), work, work.call))
         else:
             self._arrived[work.call.state].append(work)
 
-    def take(self, *states: State) -> list[Work]:
+    def take(self, *states: State) -> list[ScheduledCall]:
         while self._paused and self._paused[0][0] <= time.monotonic():
             _, _, work, call = heapq.heappop(self._paused)
             if work.call is call:
@@ -163,7 +163,7 @@ class Board:
         return self._paused[0][0] if self._paused else float("inf")
 
     @contextmanager
-    def failing(self, *works: Work) -> Iterator[None]:
+    def failing(self, *works: ScheduledCall) -> Iterator[None]:
         """Make an error in the block fail just these calls."""
         try:
             yield

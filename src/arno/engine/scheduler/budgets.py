@@ -7,7 +7,7 @@ from arno.catalog import usage
 from arno.engine.workspace import Workspace
 from arno.placement.budget import Balance, Rate
 from arno.placement.load import share
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 
 # A run may spend this long on reading them, and a twentieth of its time. Past that it goes by the last reading.
 _FREE_SECONDS = 5
@@ -28,17 +28,17 @@ class Budgets:
             self.balances = {balance.target: balance for balance in usage.balances(self.workspace)}
             self.spent += time.monotonic() - start
 
-    def on(self, request: Request) -> Request:
+    def on(self, request: PlacementRequest) -> PlacementRequest:
         return replace(request, balances=tuple(self.balances.values())) if self.balances else request
 
-    def affords(self, name: str, request: Request) -> bool:
+    def affords(self, name: str, request: PlacementRequest) -> bool:
         if name not in self.balances:
             return True
         return self.balances[name].affords(self._rate(name, request), request.needs.minutes)
 
-    def take(self, name: str, request: Request) -> None:
+    def take(self, name: str, request: PlacementRequest) -> None:
         if name in self.balances:
             self.balances[name] = self.balances[name].after(self._rate(name, request), request.needs.minutes or 0)
 
-    def _rate(self, name: str, request: Request) -> Rate:
+    def _rate(self, name: str, request: PlacementRequest) -> Rate:
         return Rate.of_share(share(request.needs, self.workspace.site.targets[name]))

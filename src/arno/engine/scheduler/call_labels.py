@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from arno.engine.runs.active_run import ActiveRun
-from arno.engine.scheduler.board import Work
+from arno.engine.scheduler.board import ScheduledCall
 from arno.labels import Labels
 from arno.namespace.history import Call
 
@@ -13,11 +13,13 @@ class Labelling:
     def __init__(self, run: ActiveRun) -> None:
         self.run = run
         self.labels: dict[str, Labels] = {}
-        self.works: defaultdict[str, dict[int, Work | Call]] = defaultdict(dict)  # only its row, once it has ended
+        self.works: defaultdict[str, dict[int, ScheduledCall | Call]] = defaultdict(
+            dict
+        )  # only its row, once it has ended
 
-    def label(self, works: Sequence[Work]) -> None:
+    def label(self, works: Sequence[ScheduledCall]) -> None:
         """Give labels to calls that have just been keyed."""
-        fresh: defaultdict[str, dict[int, Work]] = defaultdict(dict)
+        fresh: defaultdict[str, dict[int, ScheduledCall]] = defaultdict(dict)
         for work in works:
             fresh[work.group.step.title][work.number] = work
         renamed = []
@@ -26,7 +28,7 @@ class Labelling:
             shown = {n: None if work.sensitivity == "restricted" else work.arguments for n, work in added.items()}
             for number, label in self.labels.setdefault(name, Labels(name)).add(shown).items():
                 known = self.works[name][number]
-                if isinstance(known, Work):
+                if isinstance(known, ScheduledCall):
                     known.amend_row(title=label)
                     known.task.name = known.task.name if known.group.task else label
                 elif known.title != label:
@@ -35,7 +37,7 @@ class Labelling:
         self.run.note(renamed)
         self.run.workspace.index.save_calls(renamed)
 
-    def release(self, work: Work) -> None:
+    def release(self, work: ScheduledCall) -> None:
         """Let go of a finished call, since a large map's calls would otherwise stay in memory whole."""
         if work.entry and work.entry.ended:
             self.works[work.group.step.title][work.number] = work.entry

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from arno.engine.scheduler import retry
 from arno.engine.scheduler.retry import Limits, Tries
 from arno.namespace.history import Attempt
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.ref import Ref
 
 
@@ -35,10 +35,10 @@ FINAL = frozenset({State.DONE, State.REUSED, State.FAILED, State.CANCELLED})
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CallStatus:
     state: State = State.WAITING
     attempt: Attempt | None = None  # the newest of its generation
-    request: Request | None = None  # once an attempt has shown that it needs more than it declares
+    request: PlacementRequest | None = None  # once an attempt has shown that it needs more than it declares
     tries: Tries = Tries()  # noqa: RUF009 - it is frozen
     pause: float = 0  # in seconds, before anything is done about this state
     output: Ref | None = None
@@ -72,7 +72,7 @@ class Submitted:
 @dataclass(frozen=True)
 class Ended:
     attempt: Attempt
-    larger: Request | None = None  # with more of what it ran out of, or for another target, if that can help
+    larger: PlacementRequest | None = None  # with more of what it ran out of, or for another target, if that can help
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,19 @@ class Failed:
 
 
 @dataclass(frozen=True)
-class Cancelled:
+class RunCancelled:
     error: BaseException
 
 
-Event = Keyed | Found | Claimed | Placed | Submitted | Ended | Checked | Overtaken | Failed | Cancelled
+Event = Keyed | Found | Claimed | Placed | Submitted | Ended | Checked | Overtaken | Failed | RunCancelled
 
 
 def _is_well(attempt: Attempt) -> bool:
     return attempt.state in ("live", "done")
 
 
-def advance(call: Call, event: Event, limits: Limits) -> Call:
-    def to(state: State, pause: float = 0, **changes: object) -> Call:
+def advance(call: CallStatus, event: Event, limits: Limits) -> CallStatus:
+    def to(state: State, pause: float = 0, **changes: object) -> CallStatus:
         return replace(call, state=state, pause=pause, **changes)  # type: ignore[arg-type]
 
     match call.state, event:
@@ -130,6 +130,6 @@ def advance(call: Call, event: Event, limits: Limits) -> Call:
             return to(State.KEYED)
         case state, Failed(error) if state not in FINAL:
             return to(State.FAILED, error=error)
-        case state, Cancelled(error) if state not in FINAL:
+        case state, RunCancelled(error) if state not in FINAL:
             return to(State.CANCELLED, error=error)
     raise ValueError(f"A call that is {call.state.name} cannot be {type(event).__name__}.")

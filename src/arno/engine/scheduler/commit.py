@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from functools import cache
 
-from arno.catalog import facts
+from arno.catalog import call_facts
 from arno.catalog.claims import Commit
 from arno.catalog.database import batches
 from arno.encoding import refs_in
 from arno.engine.keys.freshness import Freshness
 from arno.engine.runs.active_run import ActiveRun
-from arno.engine.scheduler.board import Board, Work
+from arno.engine.scheduler.board import Board, ScheduledCall
 from arno.engine.scheduler.call_states import Checked, Overtaken, State
 from arno.engine.scheduler.poll import end_attempt
 from arno.engine.scheduler.vetting import ReadWithdrawn, require_acceptable
@@ -41,7 +41,7 @@ class Committer:
                     self.board.move(work, Overtaken())
             self._commit(self._check([work for work in works if work.call.state is State.DELIVERED]))
 
-    def _check(self, works: list[Work]) -> dict[Work, Record]:
+    def _check(self, works: list[ScheduledCall]) -> dict[ScheduledCall, Record]:
         records = {}
         lost = []
         barred = cache(lambda: withdrawals.barred(self.storage, self.workspace.keyring))
@@ -75,7 +75,7 @@ class Committer:
             self.storage.remove(record.output.address)
             raise
 
-    def _record_of(self, work: Work) -> Record | Exception | None:
+    def _record_of(self, work: ScheduledCall) -> Record | Exception | None:
         """Return the record of a delivered call, or None while its files are not as its manifest lists them."""
         assert work.delivered
         outcome = work.delivered.outcome
@@ -106,7 +106,7 @@ class Committer:
         except Exception as error:
             return error
 
-    def _commit(self, records: dict[Work, Record]) -> None:
+    def _commit(self, records: dict[ScheduledCall, Record]) -> None:
         """The seal comes first, since the attempts of a generation share the place of its record."""
         claims = self.workspace.claims
         seals = claims.seal(self.run.id, [record.attempt for record in records.values()])
@@ -131,10 +131,10 @@ class Committer:
                     continue
             if record.outcome.unkeyed:
                 work.warn(f"will not be reused: {record.outcome.unkeyed}")
-            work.facts = facts.of_record(record, delivered.manifest.value) if delivered else None
+            work.facts = call_facts.of_record(record, delivered.manifest.value) if delivered else None
             self.board.move(work, Checked(record.output))
 
-    def _serves(self, work: Work, record: Record, observed: Observed) -> bool:
+    def _serves(self, work: ScheduledCall, record: Record, observed: Observed) -> bool:
         """Return whether a result is this call's. A job that another run began may have found other files."""
         if record.attempt.run == self.run.id:
             return True

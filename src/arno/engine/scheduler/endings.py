@@ -3,14 +3,14 @@
 from arno.engine.keys import arguments
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler import retry
-from arno.engine.scheduler.board import Board, Work
+from arno.engine.scheduler.board import Board, ScheduledCall
 from arno.engine.scheduler.call_states import Ended, State
 from arno.namespace.history import Attempt
 from arno.placement import learning
 from arno.values import show_size
 
 
-def end_attempt(run: ActiveRun, board: Board, work: Work, attempt: Attempt) -> None:
+def end_attempt(run: ActiveRun, board: Board, work: ScheduledCall, attempt: Attempt) -> None:
     larger = None
     if attempt.state in (*retry.OUTGROWN, "barred") and not retry.continues(attempt):
         request = work.request or arguments.declared(run, work.group.step, work.arguments, work.sensitivity, work.label)

@@ -23,7 +23,7 @@ from arno.namespace.sources import SourceChanged
 from arno.system import host
 from arno.system.waiting import Away
 from arno.values import Level, counted, show_size
-from arno.worker.errors import ProgramFailed
+from arno.worker.step_errors import ProgramFailed
 
 _CAUSES = {
     "disk": "a disk is full, so nothing was committed. Free space in the zone or in the target's workdir",

@@ -3,18 +3,18 @@
 import time
 from contextlib import suppress
 
-from arno.catalog import facts
+from arno.catalog import call_facts
 from arno.engine.futures import listed
 from arno.engine.runs import cancel
 from arno.engine.runs.active_run import ActiveRun
-from arno.engine.scheduler.board import LARGE, Board, Group, Work
+from arno.engine.scheduler.board import LARGE, Board, Group, ScheduledCall
 from arno.engine.scheduler.call_states import FINAL, State
 from arno.engine.scheduler.failure import failure_of, safe_to_show
 from arno.errors import ArnoError, CallFailed, StepFailed
 from arno.namespace.jobs import Progress
 
 
-def finish(run: ActiveRun, board: Board) -> list[Work]:
+def finish(run: ActiveRun, board: Board) -> list[ScheduledCall]:
     """A cancelled call keeps its lease, as its run gives all of those up at once."""
     works = sorted(board.take(*FINAL), key=lambda work: work.position)
     errors = {work: _error_of(run, work) for work in works if not work.call.output}
@@ -39,7 +39,7 @@ def finish(run: ActiveRun, board: Board) -> list[Work]:
     return works
 
 
-def _end_future(run: ActiveRun, work: Work, error: BaseException | None) -> None:
+def _end_future(run: ActiveRun, work: ScheduledCall, error: BaseException | None) -> None:
     if error:
         work.future.outcome.set_exception(error)
     elif work.call.output:
@@ -48,7 +48,7 @@ def _end_future(run: ActiveRun, work: Work, error: BaseException | None) -> None
         work.future.outcome.set_result(work.call.output)
 
 
-def _error_of(run: ActiveRun, work: Work) -> BaseException:
+def _error_of(run: ActiveRun, work: ScheduledCall) -> BaseException:
     if error := work.call.error:
         is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
         return safe_to_show(error, work.label, work.sensitivity) if is_own else error
@@ -58,15 +58,15 @@ def _error_of(run: ActiveRun, work: Work) -> BaseException:
     return CallFailed(f"{work.label} failed on {work.attempt.target} ({work.attempt.state}).")
 
 
-def _record(run: ActiveRun, works: list[Work]) -> None:
+def _record(run: ActiveRun, works: list[ScheduledCall]) -> None:
     run.note(work.row for work in works)
     results = [work for work in works if work.call.output]
-    run.workspace.index.save_calls([work.row for work in results], [facts.stored(w.row, w.facts) for w in results])
+    run.workspace.index.save_calls([work.row for work in results], [call_facts.stored(w.row, w.facts) for w in results])
     attempts, _ = cancel.release(run.workspace, [work.row for work in works if not work.call.output])
     run.workspace.storage.each(run.workspace.save_attempt, attempts)
 
 
-def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
+def _tell(run: ActiveRun, work: ScheduledCall, error: BaseException | None) -> None:
     group = work.group
     state = work.call.state
     if isinstance(error, ArnoError) and work.entry and state is State.FAILED:
@@ -83,7 +83,7 @@ def _tell(run: ActiveRun, work: Work, error: BaseException | None) -> None:
         took = time.time() - work.row.started
         origin = work.task.computed_by
         how = f"done in {took:.1f} s" if state is State.DONE else f"reused from run {origin}"
-        total = run.options.expected_calls
+        total = run.options.display.expected_calls
         work.task.say(f"{work.task.name}: {how}" + (f" ({run.results}/{total} steps)" if total else ""))
     work.task.end(error)
 
@@ -96,8 +96,8 @@ def _summarise(run: ActiveRun, group: Group) -> None:
     counts = ", ".join(f"{group.ended[state]:,} {state.name.lower()}" for state in State if group.ended.get(state))
     progress = Progress(done=ended, total=group.size, message=f"calls ({counts})")
     group.task.progress(progress)
-    if run.options.progress:
-        run.options.progress(str(id(group)), name, progress if ended < group.size else None)
+    if run.options.display.progress:
+        run.options.display.progress(str(id(group)), name, progress if ended < group.size else None)
     if ended < group.size:
         return
     summary = f"{name}: {group.size:,} calls in {time.time() - group.started:.1f} s: {counts}"

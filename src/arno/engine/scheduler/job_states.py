@@ -30,7 +30,7 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class JobStanding:
     """What is known of a job at one moment."""
 
     heard: float  # When there was last a sign that the job exists.
@@ -85,7 +85,7 @@ class Halted:
 JobEvent = Polled | Beat | TurnEnded | Emptied | Drained | Halted
 
 
-def advance(standing: Standing, event: JobEvent, now: float) -> Standing:
+def advance(standing: JobStanding, event: JobEvent, now: float) -> JobStanding:
     """Return a job's standing after an event."""
     match event:
         case Polled(report, patience):
@@ -102,7 +102,7 @@ def advance(standing: Standing, event: JobEvent, now: float) -> Standing:
             return replace(standing, is_stopped=True)
 
 
-def _after_poll(standing: Standing, report: JobState, patience: float, now: float) -> Standing:
+def _after_poll(standing: JobStanding, report: JobState, patience: float, now: float) -> JobStanding:
     if Phase(report.phase) is Phase.SILENT and not report.awaits_login:
         if now - standing.heard <= patience:
             return replace(standing, report=report)
@@ -132,7 +132,7 @@ class Action(Enum):
 
 
 def judge(
-    standing: Standing, *, pending: int, failure: HeldFailure | None, now: float, visibility_seconds: float
+    standing: JobStanding, *, pending: int, failure: HeldFailure | None, now: float, visibility_seconds: float
 ) -> list[Action]:
     """Return what is to be done about a job, in order. `pending` attempts have had no last word from its worker."""
     if pending and _outcomes_may_yet_show(standing, now, visibility_seconds):
@@ -155,7 +155,7 @@ def judge(
     return actions
 
 
-def _outcomes_may_yet_show(standing: Standing, now: float, visibility_seconds: float) -> bool:
+def _outcomes_may_yet_show(standing: JobStanding, now: float, visibility_seconds: float) -> bool:
     """A worker that exited in good order has written its outcomes, which a mount may be slow to show."""
     if not (standing.is_over and standing.report and standing.report.status in (0, REPORTED)):
         return False
@@ -173,6 +173,6 @@ def is_held_up(seconds: float, pace: float, has_chosen_packing: bool) -> bool:
     return seconds > _HELD_UP_SECONDS + 10 * pace
 
 
-def has_lingered(standing: Standing, now: float) -> bool:
+def has_lingered(standing: JobStanding, now: float) -> bool:
     """Return whether a job with no attempts left has been slow to end, and need not be followed further."""
     return standing.ended is not None and now - standing.ended > FINISHING_SECONDS

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from arno.backends.protocol import JobId
 from arno.engine.scheduler import job_states
-from arno.engine.scheduler.board import Work
+from arno.engine.scheduler.board import ScheduledCall
 from arno.engine.scheduler.call_states import State
-from arno.engine.scheduler.job_states import HeldFailure, JobEvent, Phase, Standing
+from arno.engine.scheduler.job_states import HeldFailure, JobEvent, JobStanding, Phase
 from arno.engine.scheduler.live_curve import LiveCurve
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome, Status
@@ -21,7 +21,7 @@ class Followed:
     """One attempt, and the calls of this run that wait for it."""
 
     attempt: Attempt
-    works: list[Work]
+    works: list[ScheduledCall]
     status: Status | None = None
     relayed: int = 0  # How many bytes of its log have been shown.
     outcome: Outcome | None = None  # Its failure, while the scheduler may still give the cause.
@@ -29,12 +29,12 @@ class Followed:
     curve: LiveCurve = field(default_factory=LiveCurve)
 
     @property
-    def waiting(self) -> list[Work]:
+    def waiting(self) -> list[ScheduledCall]:
         return [work for work in self.works if work.call.state is State.SUBMITTED]
 
 
 @dataclass(eq=False)
-class Job:
+class LiveJob:
     """A job and its attempts. The submitter makes it, only the poller changes it, and placing only reads it."""
 
     name: str
@@ -44,10 +44,10 @@ class Job:
     handle: str | None = None
     share: Share | None = None  # What it takes of its target, if this driver submitted it.
     since: float = field(default_factory=time.monotonic)
-    standing: Standing = field(default_factory=lambda: Standing(heard=time.monotonic()))
+    standing: JobStanding = field(default_factory=lambda: JobStanding(heard=time.monotonic()))
     pending: deque[Followed] = field(default_factory=deque)  # In the order of their turns; the first may be running.
     failed: Followed | None = None  # An attempt whose failure is not yet recorded.
-    delivered: list[Work] = field(default_factory=list)
+    delivered: list[ScheduledCall] = field(default_factory=list)
     next_look: float = 0  # When to look for results.
     next_status: float = 0  # When to read the worker's status.
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
 
-from arno.catalog import facts
+from arno.catalog import call_facts
 from arno.catalog.claims import Claim, Generation
 from arno.catalog.database import batches
 from arno.engine.futures import resolve
@@ -19,7 +19,7 @@ from arno.engine.keys.reuse import NOT_YET, Reuse
 from arno.engine.readable import withheld_from
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler import printed
-from arno.engine.scheduler.board import Board, Work
+from arno.engine.scheduler.board import Board, ScheduledCall
 from arno.engine.scheduler.call_labels import Labelling
 from arno.engine.scheduler.call_states import Claimed, Found, Keyed, State
 from arno.errors import Refused
@@ -43,9 +43,9 @@ class Lookup:
         self.replicates = replicates
         self.freshness = Freshness(run, inquiries)
         self.reuse = Reuse(run.workspace, self.keys, self.freshness)
-        self.asking: list[Work] = []  # These wait for a target to say whether their recorded results hold.
+        self.asking: list[ScheduledCall] = []  # These wait for a target to say whether their recorded results hold.
 
-    def key(self, works: Sequence[Work]) -> None:
+    def key(self, works: Sequence[ScheduledCall]) -> None:
         """Give keys to calls whose arguments are all there."""
         candidates = {}
         available = self.run.variables.available() if works else {}
@@ -72,7 +72,7 @@ class Lookup:
                     self._replay(work)
         self.labelling.label([work for work in candidates if work.entry])
 
-    def _candidates(self, work: Work) -> list[str]:
+    def _candidates(self, work: ScheduledCall) -> list[str]:
         step = work.group.step
         definition = work.group.definition
         keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables)
@@ -86,7 +86,7 @@ class Lookup:
         work.replicate = self.replicates.next_of(keys[0])
         return [work.replicate.key(key) for key in keys]
 
-    def _entry(self, work: Work, key: str) -> history.Call:
+    def _entry(self, work: ScheduledCall, key: str) -> history.Call:
         self.occurrences[key] += 1
         earlier = self.earlier.get((key, self.occurrences[key]))
         return history.Call(
@@ -104,7 +104,7 @@ class Lookup:
             started=earlier.started if earlier and not earlier.ended else time.time(),  # its job may have run on
         )
 
-    def _replay(self, work: Work) -> None:
+    def _replay(self, work: ScheduledCall) -> None:
         """A rerun takes the recorded outputs of the steps before its first, and insists on the recorded inputs."""
         replay = self.run.options.replay
         assert replay
@@ -117,7 +117,7 @@ class Lookup:
             raise Refused(f"{kept.name} would get other arguments, so the rerun cannot start after it.")
         self._reuse(work, record)
 
-    def _warn_of_changed_findings(self, work: Work, output: Ref | None) -> None:
+    def _warn_of_changed_findings(self, work: ScheduledCall, output: Ref | None) -> None:
         """A file that a step found by itself is not kept, so a rerun gets it as it is now."""
         if output and not work.group.definition.is_built_in:
             record = self.workspace.record(output)
@@ -138,7 +138,7 @@ class Lookup:
         for work in asking:
             self.board.put_back(work, 0)
 
-    def _follows_equals(self, work: Work) -> bool:
+    def _follows_equals(self, work: ScheduledCall) -> bool:
         """Return whether a call waits for the first two of its equals, or has taken the result on which they agree."""
         if not work.replicate or work.call.attempt or work.row.generation:
             return False
@@ -151,24 +151,26 @@ class Lookup:
                 return False
             self.occurrences[record.spec.key] += 1
             work.amend_row(key=record.spec.key, occurrence=self.occurrences[record.spec.key])
-            work.facts = facts.of_record(record, self.workspace.artifacts.manifest(record.output).value)
+            work.facts = call_facts.of_record(record, self.workspace.artifacts.manifest(record.output).value)
             self._reuse(work, record)
         return True
 
-    def _reuse_what_can_be(self, works: Sequence[Work], generations: dict[str, list[Generation]]) -> list[Work]:
+    def _reuse_what_can_be(
+        self, works: Sequence[ScheduledCall], generations: dict[str, list[Generation]]
+    ) -> list[ScheduledCall]:
         """Give calls their earlier results where those can be reused, and return the other calls."""
         reuse = self.reuse
         rest = []
         withdrawn = self._withheld_outputs(generations)
 
-        def assess(pair: tuple[Work, Generation]) -> Record | str | Exception:
+        def assess(pair: tuple[ScheduledCall, Generation]) -> Record | str | Exception:
             work, generation = pair
             if generation.output and generation.output.address in withdrawn:
                 return "it was withdrawn"
             try:
                 verdict = reuse.assess(generation, work.row.key, work.group.definition, work.arguments)
                 if isinstance(verdict, Record):
-                    work.facts = facts.of_record(verdict, self.workspace.artifacts.manifest(verdict.output).value)
+                    work.facts = call_facts.of_record(verdict, self.workspace.artifacts.manifest(verdict.output).value)
                 return verdict
             except Exception as error:
                 return error
@@ -188,7 +190,7 @@ class Lookup:
         outputs = [each.output.address for of_key in generations.values() for each in of_key if each.output]
         return set(filter(withheld_from(self.run).covers_address, outputs)) if outputs else set()
 
-    def _rejects(self, work: Work, generation: Generation, verdict: Record | str | Exception) -> bool:
+    def _rejects(self, work: ScheduledCall, generation: Generation, verdict: Record | str | Exception) -> bool:
         if isinstance(verdict, Exception):
             with self.board.failing(work):
                 raise verdict
@@ -205,7 +207,7 @@ class Lookup:
             return True
         return False
 
-    def _reuse(self, work: Work, record: Record) -> None:
+    def _reuse(self, work: ScheduledCall, record: Record) -> None:
         work.amend_row(target=record.attempt.target, generation=record.attempt.generation)
         work.raise_to(record.spec.sensitivity)
         work.task.reused(record.attempt)
@@ -214,10 +216,10 @@ class Lookup:
                 work.task.say(f"{work.task.name} │ {line}")
         self.board.move(work, Found(record.output))
 
-    def _claim(self, works: list[Work], generations: dict[str, list[Generation]]) -> None:
+    def _claim(self, works: list[ScheduledCall], generations: dict[str, list[Generation]]) -> None:
         workspace = self.workspace
 
-        def highest_stored(work: Work) -> int:
+        def highest_stored(work: ScheduledCall) -> int:
             folder = layout.step(workspace.root(work.sensitivity), work.row.key)
             return max(layout.numbered(workspace.storage.names(folder)), default=0)
 
@@ -236,7 +238,7 @@ class Lookup:
             self.board.move(work, Claimed(newest))
 
 
-def _candidate(work: Work, generations: list[Generation]) -> Generation | None:
+def _candidate(work: ScheduledCall, generations: list[Generation]) -> Generation | None:
     """Choose a call's own generation if that has been committed, or else the newest that any run may use."""
     usable = [each for each in generations if each.output and each.number not in work.rejected]
     own = [each for each in usable if each.number == work.row.generation]

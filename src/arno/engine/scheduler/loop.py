@@ -17,11 +17,11 @@ from arno.engine.keys.replicates import Replicates
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.runs.page import Task
 from arno.engine.runs.private_text import without_computed_label
-from arno.engine.scheduler.board import LARGE, Board, Group, Work
-from arno.engine.scheduler.call_states import Cancelled, Event, Failed
+from arno.engine.scheduler.board import LARGE, Board, Group, ScheduledCall
+from arno.engine.scheduler.call_states import Event, Failed, RunCancelled
 from arno.engine.scheduler.commit import Committer
 from arno.engine.scheduler.finish import finish
-from arno.engine.scheduler.live_jobs import Job
+from arno.engine.scheduler.live_jobs import LiveJob
 from arno.engine.scheduler.lookup import Lookup
 from arno.engine.scheduler.placing import Placing
 from arno.engine.scheduler.poll import Poller
@@ -40,7 +40,7 @@ class Scheduler:
     def __init__(self, run: ActiveRun) -> None:
         self.run = run
         self.board = Board()
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, LiveJob] = {}
         staging = Staging(run, self._look_again)
         self.inquiries = Inquiries(run.workspace, self._look_again)
         self.replicates = Replicates(run.workspace)
@@ -50,7 +50,7 @@ class Scheduler:
         self.poller = Poller(run, self.board, self.jobs)
         self.committer = Committer(run, self.board, self.lookup.freshness)
         self.futures: list[StepFuture] = []
-        self._ready: deque[Work] = deque()  # the only way in for other threads
+        self._ready: deque[ScheduledCall] = deque()  # the only way in for other threads
         self._makers: dict[Any, Task] = {}  # of each future, and of the address of each output
         self._positions = itertools.count()
         self._numbers: Counter[str] = Counter()
@@ -82,7 +82,7 @@ class Scheduler:
         works = []
         for item, arguments in enumerate(calls):
             own = task or page.task(step.title)
-            work = Work(group, item, next(self._positions), None, own, page.future(own), number=first + item)
+            work = ScheduledCall(group, item, next(self._positions), None, own, page.future(own), number=first + item)
             self._makers[id(work.future)] = own
             works.append((work, self._hold(work, wait_for, arguments)))
         with run.lock:
@@ -97,7 +97,7 @@ class Scheduler:
         self._nudge()
         return page.futures(work.future for work, _ in works)
 
-    def _hold(self, work: Work, wait_for: Any, arguments: dict[str, Any]) -> list[Any]:
+    def _hold(self, work: ScheduledCall, wait_for: Any, arguments: dict[str, Any]) -> list[Any]:
         """Keep a copy of a call's arguments, which the flow may change, and return the futures that it waits for."""
         awaited: list[Any] = []
 
@@ -109,7 +109,7 @@ class Scheduler:
         work.after = [maker for future in awaited if (maker := self._makers.get(id(future)))]
         return awaited
 
-    def _admit_after(self, work: Work, awaited: list[Any]) -> None:
+    def _admit_after(self, work: ScheduledCall, awaited: list[Any]) -> None:
         left = itertools.count(len(awaited) - 1, -1)
 
         def one_less(_: Any) -> None:
@@ -168,7 +168,7 @@ class Scheduler:
         with suppress(Exception):
             self.poller.tidy(closing=True)
         while self._ready or self.board.unfinished or not self._closing:
-            self._end_all(Cancelled(self.run.cancellation))
+            self._end_all(RunCancelled(self.run.cancellation))
             if not self._closing:  # the flow may yet submit, or wait for, another
                 self._wait()
 
@@ -200,7 +200,7 @@ class Scheduler:
                 [*work.after, *(self._makers[ref.address] for ref in work.inputs if ref.address in self._makers)]
             )
 
-    def _restrict_run_for(self, works: list[Work]) -> None:
+    def _restrict_run_for(self, works: list[ScheduledCall]) -> None:
         restricted = [work for work in works if work.sensitivity == "restricted"]
         if restricted:
             with self.board.failing(*restricted):

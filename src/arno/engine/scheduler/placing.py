@@ -10,11 +10,11 @@ from typing import Any
 from arno.catalog import usage
 from arno.engine.keys import arguments
 from arno.engine.runs.active_run import ActiveRun
-from arno.engine.scheduler.board import Board, Group, Work
+from arno.engine.scheduler.board import Board, Group, ScheduledCall
 from arno.engine.scheduler.budgets import Budgets
 from arno.engine.scheduler.call_states import State
 from arno.engine.scheduler.job_states import Phase
-from arno.engine.scheduler.live_jobs import Job
+from arno.engine.scheduler.live_jobs import LiveJob
 from arno.engine.scheduler.staging import Staging
 from arno.engine.workspace import Workspace
 from arno.errors import Refused
@@ -22,7 +22,7 @@ from arno.namespace.history import Attempt, Decision
 from arno.needs import envelope
 from arno.placement import packing, policy
 from arno.placement.load import Load, Room, Share, less, share, slots
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.values import highest
 
 # A map of unknown pace first sends a few calls to a target with a queue, and waits this long to learn from them.
@@ -33,11 +33,11 @@ _SPILL_SECONDS = 10.0  # a map that its target would finish sooner than this sta
 _SPILL_PAUSE = 5.0
 
 
-def with_budgets(workspace: Workspace, request: Request) -> Request:
+def with_budgets(workspace: Workspace, request: PlacementRequest) -> PlacementRequest:
     return replace(request, balances=usage.balances(workspace))
 
 
-def decide(workspace: Workspace, request: Request, loads: dict[str, Load] | None = None) -> Decision:
+def decide(workspace: Workspace, request: PlacementRequest, loads: dict[str, Load] | None = None) -> Decision:
     """Choose a target, asking no more targets for their load than that needs. Their answers are added to `loads`."""
     loads = {} if loads is None else loads
     request = request if request.balances else with_budgets(workspace, request)
@@ -51,16 +51,16 @@ class JobBatch:
     """Jobs that are alike and go to one target together. Each job is given as the list of its calls."""
 
     decision: Decision
-    jobs: list[list[Work]]
+    jobs: list[list[ScheduledCall]]
 
 
 @dataclass(eq=False)
 class _Queue:
     """Calls that ask the same of a target: those of one map, or single calls of one step."""
 
-    request: Request
+    request: PlacementRequest
     group: Group | None
-    works: deque[Work] = field(default_factory=deque)
+    works: deque[ScheduledCall] = field(default_factory=deque)
     decision: Decision | None = None  # for the map, or for the first single call
     said: Decision | None = None
     since: float = field(default_factory=time.monotonic)  # when it last had room
@@ -70,7 +70,7 @@ class _Queue:
 
 
 class Placing:
-    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job], staging: Staging) -> None:
+    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, LiveJob], staging: Staging) -> None:
         self.run = run
         self.board = board
         self.jobs = jobs
@@ -79,7 +79,7 @@ class Placing:
         self.site = run.workspace.site
         self.queues: dict[Any, _Queue] = {}
         self.budgets = Budgets(run.workspace)
-        self.refined: dict[tuple[Group, Request, int], tuple[Request, str]] = {}
+        self.refined: dict[tuple[Group, PlacementRequest, int], tuple[PlacementRequest, str]] = {}
         self.loads: dict[str, Load] = {}  # of this pass, less what it has given out
         self.given: dict[str, int] = {}  # the jobs of this pass, by target
         self.reserved: set[str] = set()  # for a step that others have passed for long enough
@@ -122,7 +122,7 @@ class Placing:
             queue.works.popleft()
         return bool(queue.works)
 
-    def _enqueue(self, work: Work) -> None:
+    def _enqueue(self, work: ScheduledCall) -> None:
         group = work.group
         if work.call.tries.attempts and work.attempt.state == "lacking":
             self.staging.provide(work)
@@ -138,7 +138,7 @@ class Placing:
             work.request, work.shape = known
         work.request = request = work.call.request or work.request
         # A call that has failed goes alone, and may go elsewhere. So does one that `--on` names by its label.
-        is_singled_out = request.on != self.run.options.on.get(work.name, group.step.options.on)
+        is_singled_out = request.on != self.run.options.overrides.on.get(work.name, group.step.options.on)
         shared = group if group.is_map and not work.call.tries.attempts and not is_singled_out else None
         alike = _without_minutes(request) if shared else request
         queue = self.queues.setdefault((shared or work.name, alike), _Queue(request, shared))
@@ -195,7 +195,7 @@ class Placing:
             group.decision = decision
         return decision
 
-    def _envelope(self, queue: _Queue) -> Request:
+    def _envelope(self, queue: _Queue) -> PlacementRequest:
         """Return the least request that covers all the waiting calls of a map, or this queue's if no target has it."""
         own = self.budgets.on(_covering(queue.works))
         others = (_covering(each.works) for each in self.queues.values() if each.group is queue.group and each.works)
@@ -340,11 +340,11 @@ def seconds_of(attempt: Attempt) -> float | None:
     return attempt.ended - attempt.started if attempt.state == "done" and attempt.started and attempt.ended else None
 
 
-def _without_minutes(request: Request) -> Request:
+def _without_minutes(request: PlacementRequest) -> PlacementRequest:
     minutes = request.needs.minutes
     return replace(request, needs=request.needs.model_copy(update={"minutes": None})) if minutes else request
 
 
-def _covering(works: deque[Work]) -> Request:
+def _covering(works: deque[ScheduledCall]) -> PlacementRequest:
     """Return the longest request of a queue, which covers the others since they differ only in their minutes."""
     return max((work.request for work in works if work.request), key=lambda request: request.needs.minutes or 0)

@@ -12,11 +12,11 @@ from arno.backends.protocol import JobState
 from arno.engine.runs import cancel
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler import job_states, worker_reports
-from arno.engine.scheduler.board import Board, Delivered, Work
+from arno.engine.scheduler.board import Board, Delivered, ScheduledCall
 from arno.engine.scheduler.call_states import Ended, Overtaken, State
 from arno.engine.scheduler.endings import end_attempt
 from arno.engine.scheduler.job_states import Action, Beat, Drained, Emptied, Halted, Phase, Polled, TurnEnded
-from arno.engine.scheduler.live_jobs import Followed, Job
+from arno.engine.scheduler.live_jobs import Followed, LiveJob
 from arno.errors import ArnoError
 from arno.namespace.history import Attempt
 from arno.namespace.jobs import Outcome, Status
@@ -26,7 +26,7 @@ _LEAST_PATIENCE_SECONDS = 120  # A target may be silent for at least this long b
 
 
 class Poller:
-    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job]) -> None:
+    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, LiveJob]) -> None:
         self.run = run
         self.board = board
         self.jobs = jobs
@@ -38,7 +38,7 @@ class Poller:
         self.changed: dict[str, float] = {}  # when each target's jobs last did anything
         self.endings: list[tuple[Followed, dict[str, Any]]] = []
         self.amendments: list[tuple[Followed, dict[str, Any]]] = []
-        self.stopping: list[Job] = []
+        self.stopping: list[LiveJob] = []
 
     @property
     def next_due(self) -> float:
@@ -70,7 +70,7 @@ class Poller:
         self._record()
         return ended
 
-    def _attach(self, works: list[Work]) -> None:
+    def _attach(self, works: list[ScheduledCall]) -> None:
         """Start to follow the attempts of newly submitted calls, whether this run or another began their jobs."""
         for work in works:
             attempt = work.attempt
@@ -87,7 +87,9 @@ class Poller:
             if attempt.run == self.run.id and job and job.share:  # it has ended since the claim
                 self.board.move(work, Overtaken())
                 continue
-            job = self.jobs.setdefault(attempt.job, Job(attempt.job, attempt.target, attempt.job_folder, attempt.run))
+            job = self.jobs.setdefault(
+                attempt.job, LiveJob(attempt.job, attempt.target, attempt.job_folder, attempt.run)
+            )
             job.handle = job.handle or attempt.handle
             job.next_look = 0
             self.followed[attempt.address] = followed = Followed(attempt, [work])
@@ -123,7 +125,7 @@ class Poller:
                 ended |= job.is_over
         return ended
 
-    def _note(self, job: Job, report: JobState) -> None:
+    def _note(self, job: LiveJob, report: JobState) -> None:
         """Take in what a target says of a job, and tell the user why a job has not started."""
         job.advance(Polled(report, patience=max(_LEAST_PATIENCE_SECONDS, self.workspace.access.outage_seconds)))
         if report.handle and not job.handle:
@@ -140,7 +142,7 @@ class Poller:
                 news = f"{report.phase} ({report.detail})" if report.detail else report.phase
                 task.say_once(f"{task.name} on {job.target} is {news}")
 
-    def _reload(self, jobs: list[Job]) -> None:
+    def _reload(self, jobs: list[LiveJob]) -> None:
         """Read pending attempts from the catalog, since another run may have committed, given up or cancelled them."""
         pairs = [(job, each) for job in jobs for each in islice(job.pending, None if job.submitter else 1)]
         for (job, followed), stored in zip(
@@ -151,7 +153,7 @@ class Poller:
                 self._relay(followed, None)
                 self._conclude(followed, stored)
 
-    def _read(self, job: Job) -> tuple[list[Delivered | Outcome], Status | None]:
+    def _read(self, job: LiveJob) -> tuple[list[Delivered | Outcome], Status | None]:
         """Return the last words of a job's next attempts, and the status of the one after. This changes nothing."""
         words: list[Delivered | Outcome] = []
         if not job.submitter and job.phase is Phase.QUEUED:
@@ -163,7 +165,7 @@ class Poller:
         wanted = len(words) < len(job.pending) and (job.is_over or 0 < job.next_status <= time.monotonic())
         return words, worker_reports.status_of(self.storage, job.pending[len(words)].attempt) if wanted else None
 
-    def _look(self, job: Job, words: list[Delivered | Outcome], status: Status | None) -> bool:
+    def _look(self, job: LiveJob, words: list[Delivered | Outcome], status: Status | None) -> bool:
         """Act on what a job's worker has written, set the next look, and return whether an attempt has ended."""
         now = time.monotonic()
         for word in words:
@@ -183,7 +185,7 @@ class Poller:
             job.next_look = now + min(1.0, 0.01 * len(self.jobs) + gathering + age / 25)
         return bool(words)
 
-    def _take(self, job: Job, word: Delivered | Outcome) -> None:
+    def _take(self, job: LiveJob, word: Delivered | Outcome) -> None:
         if not job.pending:  # they went with one that was never started
             return
         followed = job.pending.popleft()
@@ -209,7 +211,7 @@ class Poller:
             job.delivered.append(work)
             self.board.move(work, Ended(attempt))
 
-    def _update(self, job: Job, followed: Followed, status: Status) -> None:
+    def _update(self, job: LiveJob, followed: Followed, status: Status) -> None:
         if status == followed.status:
             return
         followed.status = status
@@ -224,15 +226,15 @@ class Poller:
             work.warn(warning)
         if (status.progress or status.metrics) and work.sensitivity != "restricted" and not work.group.task:
             work.task.progress(progress := followed.curve.shown(status))
-            if self.run.options.progress:
-                self.run.options.progress(attempt.address, work.task.name, progress)
+            if self.run.options.display.progress:
+                self.run.options.display.progress(attempt.address, work.task.name, progress)
         if (minutes := attempt.needs.minutes) and status.beat - status.started > 2 * 60 * minutes + 5:
             work.task.warn(
                 f"{work.task.name} has run for over twice the {minutes:g} minutes that it was expected to take. "
                 "To end a step that hangs, give it timeout_minutes."
             )
 
-    def _judge(self, job: Job) -> None:
+    def _judge(self, job: LiveJob) -> None:
         """Carry out what `job_states.judge` decides about a job."""
         if job.is_finishing:
             job.advance(Emptied())
@@ -256,12 +258,12 @@ class Poller:
                 case Action.CHECK_PACE:
                     self._free_those_held_up(job)
 
-    def _end_failed(self, job: Job, cause: JobState | None) -> None:
+    def _end_failed(self, job: LiveJob, cause: JobState | None) -> None:
         if job.failed:
             self._end(job, job.failed, cause)
             job.failed = None
 
-    def _end_pending(self, job: Job) -> None:
+    def _end_pending(self, job: LiveJob) -> None:
         """End the attempts of a job that is over: all alike if its worker never ran, and else only the first."""
         report = job.standing.report
         assert report
@@ -279,7 +281,7 @@ class Poller:
         self._end(job, first, report)
         self._take_back(job, kept=0)
 
-    def _free_those_held_up(self, job: Job) -> None:
+    def _free_those_held_up(self, job: LiveJob) -> None:
         """If the running call of a job that this driver submitted is slow, move the calls behind it to other jobs."""
         if not (job.share and job.standing.turn_since):
             return
@@ -297,17 +299,17 @@ class Poller:
         work.task.say_once(f"{work.task.name}: a call is slow, so Arno moves the {behind} behind it")
         self._take_back(job, kept=1)
 
-    def _take_back(self, job: Job, kept: int) -> None:
+    def _take_back(self, job: LiveJob, kept: int) -> None:
         """End as unstarted all but the first `kept` pending attempts of a job, so that they are placed again."""
         while len(job.pending) > kept:
             self.endings.append((job.pending.pop(), {"state": "unstarted", "ended": time.time()}))
 
-    def _figures(self, job: Job, followed: Followed, outcome: Outcome | None) -> dict[str, Any]:
+    def _figures(self, job: LiveJob, followed: Followed, outcome: Outcome | None) -> dict[str, Any]:
         report = job.standing.report
         where = {"nodes": report.nodes, "span": report.span} if report else {}
         return where | {"handle": job.handle, "ended": time.time()} | worker_reports.figures(followed.status, outcome)
 
-    def _end(self, job: Job, followed: Followed, cause: JobState | None) -> None:
+    def _end(self, job: LiveJob, followed: Followed, cause: JobState | None) -> None:
         changes = self._figures(job, followed, followed.outcome)
         secret = followed.works[0].sensitivity == "restricted"
         diagnosis = worker_reports.diagnose(
@@ -346,8 +348,8 @@ class Poller:
 
     def _forget(self, followed: Followed) -> None:
         self.followed.pop(followed.attempt.address, None)
-        if self.run.options.progress and followed.status:
-            self.run.options.progress(followed.attempt.address, followed.works[0].name, None)
+        if self.run.options.display.progress and followed.status:
+            self.run.options.display.progress(followed.attempt.address, followed.works[0].name, None)
 
     def _relay(self, followed: Followed, outcome: Outcome | None) -> None:
         """Show an attempt's warnings, and its progress and new log lines unless it is restricted or part of a map."""

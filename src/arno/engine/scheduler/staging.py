@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import cache
 
 from arno.engine.runs.active_run import ActiveRun
-from arno.engine.scheduler.board import Work
+from arno.engine.scheduler.board import ScheduledCall
 from arno.engine.scheduler.watching import Watching
 from arno.namespace import layout, sources
 from arno.namespace.access import Access
@@ -27,7 +27,7 @@ class Staging:
         self.access = cache(lambda name: Access.of(workspace.site, workspace.site.target(name)))
         self._unreachable = cache(self._find_unreachable)
 
-    def is_ready(self, work: Work, target: str) -> bool:
+    def is_ready(self, work: ScheduledCall, target: str) -> bool:
         """Starts the copies that it lacks, and raises what one that it needs has raised."""
         copies = {ref: self._copy(ref) for ref in self._needed(work, target)}
         if not all(copy.done() for copy in copies.values()):
@@ -41,7 +41,7 @@ class Staging:
                 raise error
         return True
 
-    def provide(self, work: Work) -> None:
+    def provide(self, work: ScheduledCall) -> None:
         """Arrange for a call's next attempt to have what its last one lacked."""
         folder = AttemptFolder(work.attempt.address)
         lack = Outcome.load(self.workspace.storage, folder.outcome).lack
@@ -57,11 +57,11 @@ class Staging:
             news = self.watching.provide(definition, work.sensitivity, lack, target, work.input_bytes)
         work.task.say_once(f"{work.task.name} {news}")
 
-    def staged(self, work: Work, target: str) -> tuple[str, ...]:
+    def staged(self, work: ScheduledCall, target: str) -> tuple[str, ...]:
         """Return the addresses of the sources that a ready call's worker is to read from their copies."""
         return tuple(ref.address for ref in self._needed(work, target) if not self.copies[ref].exception())
 
-    def _needed(self, work: Work, target: str) -> list[Ref]:
+    def _needed(self, work: ScheduledCall, target: str) -> list[Ref]:
         return list(dict.fromkeys(each for ref in work.inputs for each in self._unreachable(ref.whole(), target)))
 
     def _find_unreachable(self, given: Ref, name: str) -> list[Ref]:

@@ -14,10 +14,10 @@ from arno.encoding import fingerprint
 from arno.engine.keys.definitions import Definition
 from arno.engine.keys.run_variables import texts_in
 from arno.engine.runs.active_run import ActiveRun
-from arno.engine.scheduler.board import Board, Work
+from arno.engine.scheduler.board import Board, ScheduledCall
 from arno.engine.scheduler.call_states import Overtaken, Placed, State, Submitted
 from arno.engine.scheduler.endings import end_attempt
-from arno.engine.scheduler.live_jobs import Followed, Job
+from arno.engine.scheduler.live_jobs import Followed, LiveJob
 from arno.engine.scheduler.placing import JobBatch
 from arno.engine.scheduler.staging import Staging
 from arno.engine.step import Step
@@ -29,7 +29,7 @@ from arno.namespace.jobs import Allocation, Image, JobSpec, Spec
 from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.needs import Needs
 from arno.placement.load import share
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.site.site_file import Site, Target
 from arno.system.host import home
 from arno.system.waiting import Away
@@ -38,7 +38,9 @@ from arno.version import __version__
 from arno.worker.preloading import modules_for
 
 
-def spec_for(site: Site, name: str, step: Step, definition: Definition, request: Request, image: Image | None) -> Spec:
+def spec_for(
+    site: Site, name: str, step: Step, definition: Definition, request: PlacementRequest, image: Image | None
+) -> Spec:
     """Return the spec of a step on the target `name`, as yet without an address, arguments or code."""
     target = site.target(name)
     policy = site.policy
@@ -132,11 +134,11 @@ class _Unsent:
     target: str
     folder: JobFolder
     submission: Submission
-    works: list[Work]
+    works: list[ScheduledCall]
 
 
 class Submitter:
-    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, Job], staging: Staging) -> None:
+    def __init__(self, run: ActiveRun, board: Board, jobs: dict[str, LiveJob], staging: Staging) -> None:
         self.run = run
         self.board = board
         self.jobs = jobs
@@ -174,7 +176,7 @@ class Submitter:
             return True
         return False
 
-    def _attempts(self, batch: JobBatch) -> list[list[tuple[Work, Attempt]]]:
+    def _attempts(self, batch: JobBatch) -> list[list[tuple[ScheduledCall, Attempt]]]:
         backend = self.workspace.backend(str(batch.decision.target))
         found = []
         most = backend.most_alike() if len(batch.jobs) > 1 else 1
@@ -188,11 +190,11 @@ class Submitter:
                 found.append([(work, self._attempt(work, batch.decision, job, n)) for n, work in enumerate(works)])
         return found
 
-    def _address(self, work: Work) -> str:
+    def _address(self, work: ScheduledCall) -> str:
         generation = layout.generation(self.workspace.root(work.sensitivity), work.row.key, work.row.generation or 0)
         return layout.attempt(generation, work.attempt.number + 1 if work.call.attempt else 1).address
 
-    def _attempt(self, work: Work, decision: Decision, job: str, slot: int) -> Attempt:
+    def _attempt(self, work: ScheduledCall, decision: Decision, job: str, slot: int) -> Attempt:
         assert work.request and work.row.generation
         return Attempt(
             project=work.row.project,
@@ -215,7 +217,7 @@ class Submitter:
             input_bytes=work.input_bytes,
         )
 
-    def _prepare(self, target: str, jobs: list[list[Work]]) -> None:
+    def _prepare(self, target: str, jobs: list[list[ScheduledCall]]) -> None:
         """Write what the workers of some jobs that are alike will read."""
         first = jobs[0][0]
         storage = self.workspace.storage
@@ -250,7 +252,7 @@ class Submitter:
             if neighbourhood:
                 neighbourhood.save(storage, each.folder.neighbourhood)
 
-        def write_spec(work: Work) -> None:
+        def write_spec(work: ScheduledCall) -> None:
             own: dict[str, object] = {
                 "address": work.attempt.address,
                 "key": work.row.key,
@@ -265,20 +267,20 @@ class Submitter:
         storage.each(write_spec, [work for works in jobs for work in works])
         self.unsent += unsent
 
-    def _named_keys(self, works: list[Work]) -> set[str]:
+    def _named_keys(self, works: list[ScheduledCall]) -> set[str]:
         """Return the variables with servers' keys that some calls of one step name in their code or arguments."""
         if not (known := key_variables(self.site)):
             return set()
         in_arguments = variables.named_in_texts(texts_in([work.arguments for work in works]), known)
         return in_arguments | self.run.definitions.variables_named(works[0].group.definition, known)
 
-    def _image(self, target: str, work: Work) -> Image | None:
+    def _image(self, target: str, work: ScheduledCall) -> Image | None:
         assert work.request
         replay = self.run.options.replay
         env = work.request.env
         return self.workspace.images.of(target, env, replay.image(work.name, env, target) if replay else None)
 
-    def _sources(self, target: str, works: list[Work]) -> list[str]:
+    def _sources(self, target: str, works: list[ScheduledCall]) -> list[str]:
         """Return the paths of the sources that a job in an image reads in place."""
         env = works[0].request and self.site.targets[target].envs.get(works[0].request.env)
         if not (env and env.image and self.site.targets[target].here):
@@ -324,7 +326,7 @@ class Submitter:
 
         A job whose submission got no answer has no handle yet, and is looked up by its name.
         """
-        job = Job(each.submission.name, each.target, each.folder, share=each.submission.share)
+        job = LiveJob(each.submission.name, each.target, each.folder, share=each.submission.share)
         self.jobs[job.name] = job
         if isinstance(answer, Away):
             each.works[0].task.warn(f"{each.works[0].task.name}: {answer}; finding out whether the job was accepted")

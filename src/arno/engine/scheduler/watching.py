@@ -16,7 +16,7 @@ from arno.engine.scheduler import supplies
 from arno.engine.step import Step
 from arno.errors import Refused, some
 from arno.namespace.access import Access
-from arno.namespace.observations import Entry, Lack, Neighbourhood, Watch
+from arno.namespace.observations import FolderEntry, Lack, Neighbourhood, Watch
 from arno.ref import Ref
 from arno.site.site_file import Site
 from arno.values import Level, show_size
@@ -39,7 +39,7 @@ class _Learnt:
     supplies: list[Future[Ref]] = field(default_factory=list)
     asked_for: dict[str, Future[Ref]] = field(default_factory=dict)  # Each file that was lacked, with its supply.
     guessed: set[str] = field(default_factory=set)  # The files that went along with those.
-    folders: dict[str, dict[str, Entry]] = field(default_factory=dict)
+    folders: dict[str, dict[str, FolderEntry]] = field(default_factory=dict)
     variables: set[str] = field(default_factory=set)
     copies_inputs: bool = False
     unobservable: str | None = None

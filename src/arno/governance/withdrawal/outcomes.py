@@ -13,7 +13,7 @@ log = logging.getLogger("arno")
 
 
 @dataclass(frozen=True)
-class Listener:
+class WithdrawalListener:
     """Where a withdrawal's words go while it works. `display` gives the function that a run reports progress to."""
 
     say: Callable[[str], None] = log.info

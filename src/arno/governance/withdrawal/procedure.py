@@ -9,7 +9,7 @@ from arno.catalog.withdrawal.orders import Order
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, some
 from arno.governance.withdrawal import pruning, purging, receipts, second_person, subjects
-from arno.governance.withdrawal.outcomes import Listener, ProjectOutcome, WithdrawalOutcome, still_stored
+from arno.governance.withdrawal.outcomes import ProjectOutcome, WithdrawalListener, WithdrawalOutcome, still_stored
 from arno.governance.withdrawal.scope import Breadth, scope_of
 from arno.namespace import withheld
 
@@ -31,7 +31,11 @@ def preview(own: Workspace, what: str, breadth: Breadth = "default") -> Withdraw
 
 
 def withdraw(
-    own: Workspace, what: str, reason: str = "", breadth: Breadth = "default", listener: Listener | None = None
+    own: Workspace,
+    what: str,
+    reason: str = "",
+    breadth: Breadth = "default",
+    listener: WithdrawalListener | None = None,
 ) -> WithdrawalOutcome:
     """Erase some data and all that was made from it, and keep it out. It is finished if the outcome has nothing left.
 
@@ -41,7 +45,7 @@ def withdraw(
     _give_orders([order for _, order in plan], reason, in_every_project=breadth != "own")
     for workspace, order in plan:
         with _working_in(workspace):
-            outcome.projects.append(_carry_out(workspace, order, reason, listener or Listener()))
+            outcome.projects.append(_carry_out(workspace, order, reason, listener or WithdrawalListener()))
     return outcome
 
 
@@ -106,7 +110,7 @@ def _give_orders(orders: list[Order], reason: str, in_every_project: bool) -> No
 
 def _preview_project(workspace: Workspace, order: Order) -> ProjectOutcome:
     outcome = still_stored(order)
-    for collection in pruning.concerned(workspace, order, Listener()):
+    for collection in pruning.concerned(workspace, order, WithdrawalListener()):
         outcome.collections.append({"was": collection.release.label, "now": None, "obstacle": collection.obstacle})
     if order.unfinished or not outcome.is_empty:
         outcome.targets = purging.other_targets(workspace, order)
@@ -114,7 +118,7 @@ def _preview_project(workspace: Workspace, order: Order) -> ProjectOutcome:
     return outcome
 
 
-def _carry_out(workspace: Workspace, order: Order, reason: str, listener: Listener) -> ProjectOutcome:
+def _carry_out(workspace: Workspace, order: Order, reason: str, listener: WithdrawalListener) -> ProjectOutcome:
     outcome = still_stored(order)
     spared = _keep_collections(workspace, order, outcome, listener)
     outcome.left += order.erase(reason, spared)
@@ -125,7 +129,9 @@ def _carry_out(workspace: Workspace, order: Order, reason: str, listener: Listen
     return outcome
 
 
-def _keep_collections(workspace: Workspace, order: Order, outcome: ProjectOutcome, listener: Listener) -> set[str]:
+def _keep_collections(
+    workspace: Workspace, order: Order, outcome: ProjectOutcome, listener: WithdrawalListener
+) -> set[str]:
     """Publish the rest of each collection. Return the addresses to spare for those where that has failed."""
     spared: set[str] = set()
     for collection in pruning.concerned(workspace, order, listener):
@@ -143,9 +149,9 @@ def _keep_collections(workspace: Workspace, order: Order, outcome: ProjectOutcom
 
 
 def _erase_from_prefect(order: Order, outcome: ProjectOutcome) -> None:
-    from arno.engine.prefect import erasing  # Prefect takes seconds to import, and a preview needs none of it.
+    from arno.engine.prefect import page_erasing  # Prefect takes seconds to import, and a preview needs none of it.
 
-    left, elsewhere = erasing.erase(order.found.runs)
+    left, elsewhere = page_erasing.erase(order.found.runs)
     outcome.left += left
     try:
         if not left:

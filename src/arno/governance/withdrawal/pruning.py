@@ -11,10 +11,10 @@ from arno.collection.origins import Origins
 from arno.collection.parts import Collection
 from arno.encoding import decode
 from arno.engine import releasing
-from arno.engine.runs.active_run import Launch, launch
+from arno.engine.runs.launch_options import Launch, launch
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Damaged, Refused
-from arno.governance.withdrawal.outcomes import Listener
+from arno.governance.withdrawal.outcomes import WithdrawalListener
 from arno.models.embedding_models import require_stack
 from arno.namespace import layout, listings, releases, withdrawals
 from arno.namespace.history import Release
@@ -37,7 +37,7 @@ class Rest:
     labels: dict[str, Ref] = field(default_factory=dict)  # the parts that are annotations, and whose rest can be kept
 
 
-def concerned(workspace: Workspace, order: Order, listener: Listener) -> list[Rest]:
+def concerned(workspace: Workspace, order: Order, listener: WithdrawalListener) -> list[Rest]:
     """Return what can be kept of each collection whose newest version the withdrawal reaches."""
     by_version = sorted(order.survey.releases.items(), key=lambda each: each[1].version)
     newest = {release.name: address for address, release in by_version}
@@ -52,7 +52,9 @@ def concerned(workspace: Workspace, order: Order, listener: Listener) -> list[Re
     return rests
 
 
-def _examine(workspace: Workspace, order: Order, release: Release, collection: Collection, listener: Listener) -> Rest:
+def _examine(
+    workspace: Workspace, order: Order, release: Release, collection: Collection, listener: WithdrawalListener
+) -> Rest:
     """Return what the rest of a collection can be made from, or why none can be kept."""
     built = collection.built
     reached = order.found.addresses
@@ -100,7 +102,7 @@ def _has_a_rest(workspace: Workspace, order: Order, annotation: Ref) -> bool:
     return not (model and model.address in order.found.addresses)
 
 
-def keep_rest(workspace: Workspace, rest: Rest, listener: Listener) -> str:
+def keep_rest(workspace: Workspace, rest: Rest, listener: WithdrawalListener) -> str:
     """Publish the next version, with the same model and settings and without what is withdrawn. Return its label."""
     old = rest.release
     if rest.documents:
@@ -118,7 +120,7 @@ def keep_rest(workspace: Workspace, rest: Rest, listener: Listener) -> str:
     return releasing.append(workspace, old.model_copy(update=changes)).label
 
 
-def _patiently(work: Callable[[], T], listener: Listener) -> T:
+def _patiently(work: Callable[[], T], listener: WithdrawalListener) -> T:
     """Try some work a few times, since a passing fault would otherwise leave readers with no collection."""
     for pause in RETRY_SECONDS:
         try:
@@ -131,7 +133,9 @@ def _patiently(work: Callable[[], T], listener: Listener) -> T:
     return work()
 
 
-def _pruned(workspace: Workspace, rest: Rest, listed: Ref, listener: Listener) -> tuple[dict[str, Ref], str | None]:
+def _pruned(
+    workspace: Workspace, rest: Rest, listed: Ref, listener: WithdrawalListener
+) -> tuple[dict[str, Ref], str | None]:
     """Run the flow that prunes a collection, and return the new parts and the id of that run."""
     require_stack()
     old = rest.release
@@ -155,13 +159,13 @@ def _pruned(workspace: Workspace, rest: Rest, listed: Ref, listener: Listener) -
     return decode(workspace.result(workspace.index.run(str(options.run_id))).value), options.run_id
 
 
-def _run_prune(values: dict[str, Any], options: Launch, listener: Listener) -> None:
-    from arno.engine.prefect.flow import STOPS  # These import Prefect, which takes seconds.
+def _run_prune(values: dict[str, Any], options: Launch, listener: WithdrawalListener) -> None:
+    from arno.engine.prefect.prefect_flow import STOPS  # These import Prefect, which takes seconds.
     from arno.flows.prune_flow import prune
 
     token = launch.set(options)
     try:
-        with listener.display() as options.progress:
+        with listener.display() as options.display.progress:
             prune(**values)
     except (ArnoError, KeyboardInterrupt):
         raise

@@ -9,13 +9,13 @@ from arno.engine.purge import purge_copies
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
 from arno.governance.withdrawal import receipts
-from arno.governance.withdrawal.outcomes import Listener, ProjectOutcome
+from arno.governance.withdrawal.outcomes import ProjectOutcome, WithdrawalListener
 from arno.namespace.access import Access
 from arno.namespace.history import Attempt, Run
 from arno.namespace.storage import Storage
 from arno.needs import Needs
 from arno.placement.load import share
-from arno.placement.policy import Request
+from arno.placement.policy import PlacementRequest
 from arno.site.site_file import Target
 from arno.values import Level, counted
 
@@ -30,7 +30,7 @@ def other_targets(workspace: Workspace, order: Order) -> list[str]:
     return [name for name in used if _keeps_files(targets[name]) and not targets[name].here]
 
 
-def purge_targets(workspace: Workspace, order: Order, outcome: ProjectOutcome, listener: Listener) -> None:
+def purge_targets(workspace: Workspace, order: Order, outcome: ProjectOutcome, listener: WithdrawalListener) -> None:
     """Purge each target as far as this user can, and add to the outcome which are done and what is left."""
     desks = {name: list[Attempt]() for name, target in workspace.site.targets.items() if target.here}
     for name, attempts in (desks | _attempts_by_target(order)).items():
@@ -56,7 +56,12 @@ def _keeps_files(target: Target) -> bool:
 
 
 def _purge_target(
-    workspace: Workspace, order: Order, name: str, attempts: list[Attempt], outcome: ProjectOutcome, listener: Listener
+    workspace: Workspace,
+    order: Order,
+    name: str,
+    attempts: list[Attempt],
+    outcome: ProjectOutcome,
+    listener: WithdrawalListener,
 ) -> None:
     target = workspace.site.targets[name]
     accounts = {order.account_of(attempt.run) for attempt in attempts}
@@ -132,7 +137,7 @@ def _send_purge(workspace: Workspace, order: Order, name: str, env: str) -> list
     seconds = max(_LEAST_PATIENCE_SECONDS, 60 * workspace.site.policy.outage_minutes)
 
     def send(gpus: int) -> ErrandEnd:
-        request = Request(Needs(minutes=_JOB_MINUTES, gpus=gpus), level, env)
+        request = PlacementRequest(Needs(minutes=_JOB_MINUTES, gpus=gpus), level, env)
         return run_errand(workspace, name, purge_copies, arguments, request, seconds)
 
     try:

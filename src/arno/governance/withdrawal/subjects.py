@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from arno.address import prefix_of
 from arno.catalog import naming
 from arno.catalog.archive import Archive
-from arno.catalog.withdrawal.subject import Subject
+from arno.catalog.withdrawal.subject import WithdrawalSubject
 from arno.errors import Damaged, Refused
-from arno.governance.known_files import SHORTEST_DIGEST, Name, known_files, present_contents
+from arno.governance.known_files import SHORTEST_DIGEST, DataName, known_files, present_contents
 from arno.governance.withdrawal.shared_files import shared_with_other_folders
 from arno.namespace import layout, tombstones, withdrawals
 from arno.namespace.layout import Folder
@@ -21,7 +21,7 @@ from arno.namespace.withdrawals import Standing
 @dataclass(frozen=True)
 class Subjects:
     # These are in the order of the archives that were given. A subject is false if the word names nothing there.
-    by_project: list[Subject]
+    by_project: list[WithdrawalSubject]
     shared_files: list[str] = field(default_factory=list)  # Files of a folder that stay, since other folders have them.
 
 
@@ -34,7 +34,7 @@ def named(archives: Sequence[Archive], what: str, widen: bool = False) -> Subjec
     if by_id := [each for of_project in standings for each in of_project if each.order.id == what]:
         return Subjects([_of_withdrawal(by_id[0], of_project, widen) for of_project in standings])
     _refuse_several(archives[0], what)
-    name = Name.parse(what, archives[0].access)
+    name = DataName.parse(what, archives[0].access)
     artifacts = [_artifacts(archive, name) for archive in archives]
     if any(artifacts):
         pairs = zip(artifacts, standings, strict=True)
@@ -47,17 +47,17 @@ def _in_force(archive: Archive) -> list[Standing]:
     return [each for each in withdrawals.everything(archive.storage, archive.keyring) if each.state != "lifted"]
 
 
-def _of_withdrawal(named_one: Standing, standings: list[Standing], widen: bool) -> Subject:
+def _of_withdrawal(named_one: Standing, standings: list[Standing], widen: bool) -> WithdrawalSubject:
     """Return a project's part in a withdrawal. The command may have been killed before it gave the order there."""
     order = named_one.order
     if own := [each for each in standings if each.order.id == order.id]:
-        return Subject(order.subject, earlier=own)
+        return WithdrawalSubject(order.subject, earlier=own)
     if order.in_every_project or widen:
         return _subject(order.subject, named_one.barred, set(), standings)
-    return Subject(order.subject)
+    return WithdrawalSubject(order.subject)
 
 
-def _files(archives: Sequence[Archive], name: Name, standings: list[list[Standing]]) -> Subjects:
+def _files(archives: Sequence[Archive], name: DataName, standings: list[list[Standing]]) -> Subjects:
     """Return the subject of withdrawing a file or a folder, for each project.
 
     The projects are searched together: a file that is gone is known only by its pins, and the pins of one project may
@@ -79,7 +79,7 @@ def _files(archives: Sequence[Archive], name: Name, standings: list[list[Standin
     return Subjects(subjects, sorted({file.path for file in shared}))
 
 
-def _subject(name: str, contents: set[str], artifacts: set[str], standings: list[Standing]) -> Subject:
+def _subject(name: str, contents: set[str], artifacts: set[str], standings: list[Standing]) -> WithdrawalSubject:
     """Return a subject, together with those of a project's withdrawals that concern the same data."""
 
     def is_of_the_same_data(standing: Standing) -> bool:
@@ -88,7 +88,7 @@ def _subject(name: str, contents: set[str], artifacts: set[str], standings: list
             return True
         return bool(standing.barred & contents or artifacts.intersection(order.artifacts))
 
-    return Subject(name, set(contents), artifacts, list(filter(is_of_the_same_data, standings)))
+    return WithdrawalSubject(name, set(contents), artifacts, list(filter(is_of_the_same_data, standings)))
 
 
 def _refuse_several(archive: Archive, what: str) -> None:
@@ -102,7 +102,7 @@ def _refuse_several(archive: Archive, what: str) -> None:
             )
 
 
-def _artifacts(archive: Archive, name: Name) -> set[str]:
+def _artifacts(archive: Archive, name: DataName) -> set[str]:
     """Return the address of a step's output that is named by its digest, or by the URI of anything in it."""
     if address := naming.address_at(archive, name.location):
         return {address} if archive.storage.names(address) else set()

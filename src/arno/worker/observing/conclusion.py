@@ -7,16 +7,16 @@ from contextlib import suppress
 from arno.code import libraries
 from arno.namespace.observations import ABSENT, CONTENT_KINDS, IMAGE_STAMP, Finding, Observed
 from arno.worker.job import Job
-from arno.worker.observing import places, states
+from arno.worker.observing import file_states, places
+from arno.worker.observing.file_states import Digests, FindingChecker
 from arno.worker.observing.outside import STRENGTH
 from arno.worker.observing.recorder import changed_meanwhile
-from arno.worker.observing.states import Checker, Digests
 
 _MOST_HASHED_AT_A_CHECKPOINT = 100_000_000  # In bytes. A job that has been told to stop has only seconds.
 
 
-def checker_for(job: Job, environment: Mapping[str, str]) -> Checker:
-    return Checker(Digests.shared(job.spec.allocation.workdir), environment)
+def checker_for(job: Job, environment: Mapping[str, str]) -> FindingChecker:
+    return FindingChecker(Digests.shared(job.spec.allocation.workdir), environment)
 
 
 def hashed_in_haste(job: Job, findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -28,13 +28,13 @@ def hashed_in_haste(job: Job, findings: Iterable[Finding]) -> Iterator[Finding]:
             with suppress(OSError):
                 status = os.stat(finding.name)
                 cost = max(status.st_size, 10_000)  # Opening a small file takes time too.
-                if cost <= room and states.stamp_of(status) == finding.stamp:
+                if cost <= room and file_states.stamp_of(status) == finding.stamp:
                     room -= cost
                     finding = finding._replace(state=digests.of(finding.name, status))
         yield finding
 
 
-class Conclusion:
+class AttemptFindings:
     """The findings of a whole attempt, in the form that its record keeps."""
 
     def __init__(self, job: Job, environment: Mapping[str, str], parts: Sequence[Observed]) -> None:
@@ -74,11 +74,11 @@ class Conclusion:
             if owners is None:  # It is Arno's own, or only describes a package.
                 continue
             names.update(owners)
-            status = states.look_at(path)
+            status = file_states.look_at(path)
             if isinstance(status, str) or not os.path.isfile(path):
                 continue
             if not owners or status.st_mtime > max(map(libraries.installed_at, owners)):
-                findings.append(Finding("code", path, "", states.stamp_of(status)))
+                findings.append(Finding("code", path, "", file_states.stamp_of(status)))
         installed = libraries.installed()
         self.libraries = {name: installed[name] for name in sorted(names) if name in installed}
         return [*findings, *(Finding("library", name, libraries.state(name) or ABSENT) for name in self.libraries)]
@@ -110,19 +110,19 @@ class Conclusion:
             return finding._replace(stamp="")
         watch = self.job.spec.watch
         path = finding.name if finding.name[0] == "/" else f"{watch and watch.folder_here}/{finding.name}"
-        status = states.look_at(path)
+        status = file_states.look_at(path)
         if isinstance(status, str):
             return self._changed(finding)
-        stamp = states.stamp_of(status)
+        stamp = file_states.stamp_of(status)
         if finding.stamp and finding.stamp != stamp:
             return self._changed(finding)
-        was_settled = states.is_settled(stamp)
+        was_settled = file_states.is_settled(stamp)
         try:
             digest = self.checker.digests.of(path, status)
         except PermissionError:
-            return Finding("metadata", finding.name, states.metadata_of(status.st_size, status.st_mtime_ns))
-        after = states.look_at(path)
-        if isinstance(after, str) or states.stamp_of(after) != stamp:
+            return Finding("metadata", finding.name, file_states.metadata_of(status.st_size, status.st_mtime_ns))
+        after = file_states.look_at(path)
+        if isinstance(after, str) or file_states.stamp_of(after) != stamp:
             return self._changed(finding)
         return Finding(finding.kind, finding.name, digest, stamp if was_settled else "")
 

@@ -5,7 +5,7 @@ import os
 from arno.errors import Damaged
 from arno.namespace.observations import IMAGE_STAMP, Finding, saved_parts
 from arno.namespace.storage import Storage
-from arno.worker.observing import states
+from arno.worker.observing import file_states
 from arno.worker.observing.conclusion import checker_for
 from arno.worker.observing.observer import Observer
 from arno.worker.observing.originals import Lacking
@@ -58,12 +58,12 @@ def _holds(observer: Observer, finding: Finding) -> bool:
 
 
 def _outside_file_holds(observer: Observer, finding: Finding) -> bool:
-    status = states.look_at(finding.name)
+    status = file_states.look_at(finding.name)
     if isinstance(status, str):
         return False
     if finding.state:
         return checker_for(observer.job, observer.recorder.environment).state(finding) == finding.state
-    stamp = states.stamp_of(status)
+    stamp = file_states.stamp_of(status)
     is_in_image = observer.job.spec.image or IMAGE_STAMP in observer.recorder.environment
     if is_in_image and status.st_dev == os.stat("/").st_dev:  # Each unpacking gives its files a new time of change.
         return stamp.rpartition("-")[0] == finding.stamp.rpartition("-")[0]
@@ -74,5 +74,5 @@ def _with_present_stamp(finding: Finding) -> Finding:
     """Return the finding with its file's present stamp. An unchanged file may have been touched or copied anew."""
     if finding.kind != "file" or not os.path.isabs(finding.name):
         return finding
-    status = states.look_at(finding.name)
-    return finding if isinstance(status, str) else finding._replace(stamp=states.stamp_of(status))
+    status = file_states.look_at(finding.name)
+    return finding if isinstance(status, str) else finding._replace(stamp=file_states.stamp_of(status))

@@ -11,11 +11,11 @@ import zlib
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from arno.namespace.observations import ABSENT, FOLDER, Entry, Finding, FindingKind, Lack
+from arno.namespace.observations import ABSENT, FOLDER, Finding, FindingKind, FolderEntry, Lack
 from arno.system import host
 from arno.system.secret_shapes import has_secret_file_name
 from arno.worker.job import Job
-from arno.worker.observing import places, states
+from arno.worker.observing import file_states, places
 from arno.worker.observing.originals import Lacking, Originals
 from arno.worker.observing.outside import STRENGTH
 from arno.worker.observing.seccomp import Use
@@ -54,8 +54,8 @@ class Mirror:
         self.is_entered_from_above = False
         self.is_building = False  # A program has been started that compares the times of files and of folders.
         self._times: dict[str, Finding] = {}  # What the step has been told about sizes and times.
-        self._dated: dict[str, Entry] = {}  # The originals of the sent files and their folders.
-        self._entries: dict[str, Entry | None] = {}  # What the user has at each path that has been placed.
+        self._dated: dict[str, FolderEntry] = {}  # The originals of the sent files and their folders.
+        self._entries: dict[str, FolderEntry | None] = {}  # What the user has at each path that has been placed.
         self.written: set[str] = set()  # The step has changed these in the copy, and the user's own are as before.
         self._linked: set[str] = set()
         self._listed: set[str] = set()
@@ -128,7 +128,7 @@ class Mirror:
             return self._fill(path, entry, use)
         return self._note(_metadata(path, entry))
 
-    def _note_time(self, path: str, entry: Entry | None) -> None:
+    def _note_time(self, path: str, entry: FolderEntry | None) -> None:
         if entry and not path.endswith(".py") and (self.is_building or not entry.is_folder):
             self._times.setdefault(path, _metadata(path, entry))
 
@@ -217,7 +217,7 @@ class Mirror:
                 os.utime(self.root + path, ns=(entry.modified_ns, entry.modified_ns))
                 self._enter_in_ledger(path)
 
-    def _dress(self, copy: str, entry: Entry, mark: int = 0) -> None:
+    def _dress(self, copy: str, entry: FolderEntry, mark: int = 0) -> None:
         """Give a copy the time and mode of its original, always writable, and with the extra mode bit `mark`."""
         os.chmod(copy, entry.mode & 0o777 | 0o600 | mark)
         os.utime(copy, ns=(entry.modified_ns, entry.modified_ns))
@@ -252,13 +252,13 @@ class Mirror:
             self._linked.discard(path)
             self._entries.pop(path, None)
 
-    def _fill(self, path: str, entry: Entry, use: Use) -> None:
+    def _fill(self, path: str, entry: FolderEntry, use: Use) -> None:
         """Put a file's contents in the place of its placeholder. A large one that is only read is linked to."""
         will_change = use in (Use.UPDATE, Use.MOVE, Use.APPEND)
         if not self._is_placeholder(path) and not (will_change and path in self._linked):
             return
         place = self.originals.place_here(path)
-        stamp = states.stamp_of(os.stat(place)) if place else ""
+        stamp = file_states.stamp_of(os.stat(place)) if place else ""
         if place and not will_change and entry.size >= LINKED_FROM_BYTES:
             draft = f"{self.job.work}/link-{host.name()}-{os.getpid()}"
             os.symlink(place, draft)
@@ -271,7 +271,7 @@ class Mirror:
         is_known_by_stamp = has_secret_file_name(os.path.basename(path))
         self._note(Finding(_kind_of(path, use), path, "" if is_known_by_stamp else digest, stamp))
 
-    def _copy(self, path: str, entry: Entry) -> str:
+    def _copy(self, path: str, entry: FolderEntry) -> str:
         """Write into the placeholder itself, since tools such as `cp` check that they open the file that they saw."""
         if path in self._linked:
             self._linked.remove(path)
@@ -301,7 +301,7 @@ class Mirror:
         if path not in self._listed and not self.is_kept_empty(path):
             names = self._show_folder(path)
             self._listed.add(path)
-            self._note(Finding("folder", path, states.listing_of(names)))
+            self._note(Finding("folder", path, file_states.listing_of(names)))
 
     def fill_tree(self, path: str) -> None:
         """Fill a whole folder, as before it is renamed."""
@@ -320,7 +320,7 @@ class Mirror:
         if module in self.modules.setdefault(folder, {}) or not os.path.isdir(self.root + folder):
             return bool(self.modules[folder].get(module))
         present = []
-        for name in states.module_files([module]):
+        for name in file_states.module_files([module]):
             candidate = os.path.join(folder, name)
             self._place(candidate)
             if self._entries[candidate] or candidate in self.sent or candidate in self._frame:
@@ -354,8 +354,8 @@ def module_findings(modules: dict[str, dict[str, list[str]]]) -> list[Finding]:
     return findings
 
 
-def _metadata(path: str, entry: Entry) -> Finding:
-    return Finding("metadata", path, states.metadata_of(entry.size, entry.modified_ns))
+def _metadata(path: str, entry: FolderEntry) -> Finding:
+    return Finding("metadata", path, file_states.metadata_of(entry.size, entry.modified_ns))
 
 
 def _kind_of(path: str, use: Use) -> FindingKind:

@@ -9,11 +9,11 @@ from typing import Protocol
 
 from arno.errors import Damaged
 from arno.namespace.artifacts import Artifacts
-from arno.namespace.observations import Entry, Lack, Neighbourhood
+from arno.namespace.observations import FolderEntry, Lack, Neighbourhood
 from arno.namespace.storage import join
 from arno.ref import File, Ref
 from arno.worker.job import Job
-from arno.worker.observing import states
+from arno.worker.observing import file_states
 
 
 class Lacking(Exception):
@@ -27,7 +27,7 @@ class Lacking(Exception):
 class Originals(Protocol):
     """Paths here are those of the machine that runs the flow."""
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> FolderEntry | None:
         """Return what is at a path, or None if nothing is."""
 
     def names(self, folder: str) -> list[str]:
@@ -53,15 +53,15 @@ class InPlace:
             return path
         return os.path.normpath(os.path.join(self.folder_here, os.path.relpath(path, self.folder)))
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> FolderEntry | None:
         place = self.place_here(path)
-        status = states.look_at(place)
+        status = file_states.look_at(place)
         if isinstance(status, str) or not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
             return None
-        return Entry.of(status, self.is_restricted(place))
+        return FolderEntry.of(status, self.is_restricted(place))
 
     def names(self, folder: str) -> list[str]:
-        return states.names_in(self.place_here(folder))
+        return file_states.names_in(self.place_here(folder))
 
     def contents(self, path: str) -> Iterator[bytes]:
         with open(self.place_here(path), "rb") as file:
@@ -77,7 +77,7 @@ class Sent:
         self.artifacts = Artifacts(job.access, wait=job.access.visibility_seconds)
 
     @cached_property
-    def _folders(self) -> dict[str, dict[str, Entry]]:
+    def _folders(self) -> dict[str, dict[str, FolderEntry]]:
         return Neighbourhood.load(self.artifacts.storage, self.job.neighbourhood, self.artifacts.wait).folders
 
     @cached_property
@@ -93,14 +93,14 @@ class Sent:
     def place_here(self, path: str) -> None:
         return None
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> FolderEntry | None:
         folder, name = os.path.split(path)
         return self._listing(folder).get(name)
 
     def names(self, folder: str) -> list[str]:
         return list(self._listing(folder))
 
-    def _listing(self, folder: str) -> dict[str, Entry]:
+    def _listing(self, folder: str) -> dict[str, FolderEntry]:
         """Return a folder's entries by name, or raise `Lacking` if the driver has yet to describe the folder."""
         if folder in self._folders:
             return self._folders[folder]

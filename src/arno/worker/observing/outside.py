@@ -4,7 +4,7 @@ import os
 import stat
 
 from arno.namespace.observations import ABSENT, Finding, FindingKind
-from arno.worker.observing import places, states
+from arno.worker.observing import file_states, places
 from arno.worker.observing.seccomp import Use
 
 WRITES = frozenset({Use.UPDATE, Use.MOVE, Use.APPEND, Use.REPLACE, Use.CREATE, Use.REMOVE})
@@ -42,7 +42,7 @@ class OutsideFiles:
         was_absent = known is not None and known.state == ABSENT
         if known and not was_absent and STRENGTH[known.kind] >= _NEEDED[use]:
             return None
-        finding = self._finding(use, path, states.look_at(path), is_data)
+        finding = self._finding(use, path, file_states.look_at(path), is_data)
         if finding.state == ABSENT and (known or places.is_code(path)):
             return None  # Loaders try many places for a library, and only the one that they take matters.
         if finding.kind == "presence" and places.is_installed(path):
@@ -55,19 +55,19 @@ class OutsideFiles:
 
     def _finding(self, use: Use, path: str, status: os.stat_result | str, is_data: bool) -> Finding:
         if isinstance(status, str) or use is Use.PROBE:
-            return Finding("presence", path, states.presence_of(status))
+            return Finding("presence", path, file_states.presence_of(status))
         if stat.S_ISDIR(status.st_mode) and use is Use.READ and os.access(path, os.R_OK):
-            return Finding("folder", path, states.listing_of(states.names_in(path)))
+            return Finding("folder", path, file_states.listing_of(file_states.names_in(path)))
         if not stat.S_ISREG(status.st_mode):
             if stat.S_ISFIFO(status.st_mode) and use is Use.READ:
                 self.pipe = path
-            return Finding("presence", path, states.presence_of(status))
+            return Finding("presence", path, file_states.presence_of(status))
         if use is Use.STAT:
-            return Finding("metadata", path, states.metadata_of(status.st_size, status.st_mtime_ns))
+            return Finding("metadata", path, file_states.metadata_of(status.st_size, status.st_mtime_ns))
         kind: FindingKind = "code" if not is_data and places.is_code(path) else "file"
         if use is Use.START and status.st_mode & 0o111:
             kind = "program"
-        return Finding(kind, path, "", states.stamp_of(status))
+        return Finding(kind, path, "", file_states.stamp_of(status))
 
     def _is_in_created_folder(self, path: str, only_vanished: bool = False) -> bool:
         """Tell whether the step made a folder above the path. With `only_vanished`, that folder must be gone again."""
@@ -87,10 +87,10 @@ class OutsideFiles:
             known = found.get(path)
             if known and STRENGTH[known.kind] > 1:
                 continue  # It read the file first. If it then changed it, that shows when the file is hashed.
-            status = states.look_at(path)
+            status = file_states.look_at(path)
             is_file = not isinstance(status, str) and stat.S_ISREG(status.st_mode)
             if is_file and (known or self.counts_written):
                 found[path] = Finding("written", path, "")
             elif known:
-                found[path] = Finding("presence", path, states.presence_of(status))
+                found[path] = Finding("presence", path, file_states.presence_of(status))
         return list(found.values())

@@ -16,7 +16,7 @@ from arno.namespace.storage import Storage
 from arno.system import host
 from arno.values import Level, within
 from arno.worker.job import Job
-from arno.worker.observing import places, states
+from arno.worker.observing import file_states, places
 from arno.worker.observing.laying_out import lay_out
 from arno.worker.observing.mirror import Mirror, module_findings
 from arno.worker.observing.originals import InPlace, Lacking, Sent
@@ -215,7 +215,7 @@ class Recorder:
                 lay_out(self.mirror, is_whole=self.watch.is_command)
         if name in _BUILDERS and os.path.exists(path):
             self._before_build()
-        status = states.look_at(path)
+        status = file_states.look_at(path)
         if not isinstance(status, str) and status.st_mode & (stat.S_ISUID | stat.S_ISGID) and os.geteuid():
             raise Lacking(Lack(unobservable=f"it starts {os.path.basename(path)}, which is setuid"))
 
@@ -257,7 +257,7 @@ class Recorder:
         if is_own or places.is_systems_own(path) or folder in self.outside.created:
             return False
         if module not in self.modules.setdefault(folder, {}):
-            candidates = states.module_files([module])
+            candidates = file_states.module_files([module])
             self.modules[folder][module] = [name for name in candidates if os.path.lexists(f"{folder}/{name}")]
         return False
 
@@ -330,7 +330,7 @@ class Recorder:
 
     @cached_property
     def _search_path(self) -> frozenset[str]:
-        return frozenset(states.search_path(self.environment))
+        return frozenset(file_states.search_path(self.environment))
 
     @cached_property
     def _library_folders(self) -> frozenset[str]:
@@ -356,7 +356,7 @@ class Recorder:
             is_targets = name in settings or variables.belongs_to_machine(name) or name in self._set_by_setup
             is_flows = value is None or name in self.watch.variables or self.watch.inherits_variables
             kind: FindingKind = "variable" if is_flows and not is_targets else "setting"
-            found.append(Finding(kind, name, states.variable_state(value)))
+            found.append(Finding(kind, name, file_states.variable_state(value)))
         return found
 
     def so_far(self, journal_from: int | None = None) -> Observed:

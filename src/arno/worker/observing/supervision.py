@@ -6,13 +6,13 @@ from arno.namespace.jobs import Outcome
 from arno.namespace.observations import Lack, Observed
 from arno.namespace.storage import Storage
 from arno.system.waiting import pauses
-from arno.worker.errors import lacking_outcome, outcome_of
 from arno.worker.job import Job
-from arno.worker.observing.conclusion import Conclusion
+from arno.worker.observing.conclusion import AttemptFindings
 from arno.worker.observing.inheritance import inherit
 from arno.worker.observing.observer import Observer, environment_of
 from arno.worker.reporter import Reporter
-from arno.worker.step_process import Report
+from arno.worker.step_errors import lacking_outcome, outcome_of
+from arno.worker.step_process import StepReport
 
 
 class Supervision:
@@ -47,7 +47,7 @@ class Supervision:
         lacks = (Lack.model_validate(data) for kind, data in reporter.from_watchers if kind == "lack")
         return self.observer.lack or next(lacks, None)
 
-    def conclude(self, report: Report, reporter: Reporter) -> Report:
+    def conclude(self, report: StepReport, reporter: Reporter) -> StepReport:
         """Return the step's report with the findings, or one that says what the step lacked."""
         observer = self.observer
         if not observer:
@@ -60,14 +60,14 @@ class Supervision:
             observer.fault = observer.fault or error
         reporter.settle()
         if lack := self._lack(reporter):
-            return Report(outcome=lacking_outcome(lack))
+            return StepReport(outcome=lacking_outcome(lack))
         if fault := observer.fault:
             outcome = outcome_of(fault, self.job)
             is_plain_error = outcome.ending == "error"  # It is not the step's own, so it is not retried as one.
-            return Report(outcome=outcome.model_copy(update={"ending": "unfit"}) if is_plain_error else outcome)
+            return StepReport(outcome=outcome.model_copy(update={"ending": "unfit"}) if is_plain_error else outcome)
         return report
 
-    def _with_findings(self, observer: Observer, report: Report, reporter: Reporter) -> Report:
+    def _with_findings(self, observer: Observer, report: StepReport, reporter: Reporter) -> StepReport:
         """Return the report with the findings in its outcome, unless the job was told to stop.
 
         The reporter must still be running, since large files may take long to hash.
@@ -77,7 +77,7 @@ class Supervision:
             parts.append(Observed(drew_random=True))
         if report.outcome.ending in ("interrupted", "timeout", "cancelled"):  # It has only seconds left.
             return report
-        conclusion = Conclusion(self.job, self.environment, parts)
+        conclusion = AttemptFindings(self.job, self.environment, parts)
         observed = conclusion.draw(report.outcome.libraries, report.module_files)
         changes = {"observed": observed}
         outcome: Outcome = report.outcome.model_copy(update=changes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import arno
 from arno import Ref, Superseded
 from arno.collection.parts import Collection
-from arno.tasks.collection.planning import Plan
+from arno.tasks.collection.planning import IndexPlan
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Published:
     damaged: list[str]  # the names of the annotations that could not be carried into this version
 
 
-def publish(name: str, plan: Plan, built: Ref) -> Published | None:
+def publish(name: str, plan: IndexPlan, built: Ref) -> Published | None:
     """Publish what was built, or return None if the collection is no longer the one that the plan started from."""
     while True:
         newest = arno.release(name, missing_ok=True)

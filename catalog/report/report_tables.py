@@ -47,7 +47,7 @@ class Section(Value):
         return min(ends), max(ends)
 
 
-class LeftOut(Section):
+class LeftOutSection(Section):
     """A section that says why an artifact's own sections cannot be shown."""
 
 
@@ -74,7 +74,7 @@ def of_artifact(archive: Archive, ref: Ref, maker: str) -> tuple[Section, ...]:
         fault = f"it is malformed ({explain(error).partition('; ')[0]})"
     except (ArnoError, OSError):
         fault = "its artifact is gone or cannot be read"
-    return (LeftOut(title=f"Left out: {maker}", text=f"The {FILE} of {maker} is not shown, because {fault}."),)
+    return (LeftOutSection(title=f"Left out: {maker}", text=f"The {FILE} of {maker} is not shown, because {fault}."),)
 
 
 def of_scores(scores: Json) -> Section | None:

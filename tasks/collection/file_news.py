@@ -7,11 +7,11 @@ from typing import Any
 from arno.documents import DOUBTFUL, LEFT_OUT
 from arno.errors import some
 from arno.patterns import Choice
-from arno.tasks.collection.inventory import VANISHED, Entry
+from arno.tasks.collection.inventory import VANISHED, InventoryEntry
 from arno.values import counted
 
 
-def removed(files: Iterable[Entry], old: Iterable[Entry], choice: Choice) -> Iterator[str]:
+def removed(files: Iterable[InventoryEntry], old: Iterable[InventoryEntry], choice: Choice) -> Iterator[str]:
     present = {entry.path for entry in files}
     for entry in old:
         if not entry.is_set_aside and entry.path not in present:
@@ -19,7 +19,7 @@ def removed(files: Iterable[Entry], old: Iterable[Entry], choice: Choice) -> Ite
             yield f"Removed, as {why}: {entry.path}" + (f". {entry.detail}" if entry.reason else "")
 
 
-def held_back(files: Iterable[Entry]) -> Iterator[str]:
+def held_back(files: Iterable[InventoryEntry]) -> Iterator[str]:
     for folder, count in Counter(entry.detail for entry in files if entry.stale == VANISHED).items():
         yield (
             f"Held back: the folder {folder}/ has gone from the source, and its {counted(count, 'file')} can still be "
@@ -27,17 +27,17 @@ def held_back(files: Iterable[Entry]) -> Iterator[str]:
         )
 
 
-def kept(files: Iterable[Entry]) -> Iterator[str]:
+def kept(files: Iterable[InventoryEntry]) -> Iterator[str]:
     for entry in files:
         if entry.stale and entry.stale != VANISHED:
             yield f"Kept with its last good text, as it is now {entry.stale}: {entry.path}. {entry.detail}"
 
 
-def set_aside(files: Iterable[Entry]) -> Iterator[str]:
+def set_aside(files: Iterable[InventoryEntry]) -> Iterator[str]:
     return (f"Set aside as {entry.reason}: {entry.path}. {entry.detail}" for entry in files if entry.is_set_aside)
 
 
-def of_reading(files: Iterable[Entry], notes: Mapping[bytes, Mapping[str, Any]]) -> Iterator[str]:
+def of_reading(files: Iterable[InventoryEntry], notes: Mapping[bytes, Mapping[str, Any]]) -> Iterator[str]:
     for entry in files:
         noted = notes.get(entry.key, {}) if entry.key and not entry.reason else {}
         if pages := noted.get(DOUBTFUL):

@@ -11,7 +11,7 @@ from arno.documents import Document
 from arno.tasks import tables
 from arno.tasks.collection import layers
 from arno.tasks.collection.describing import overriding
-from arno.tasks.collection.inventory import Entry
+from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.collection.layers import Shard
 from arno.tasks.shared.reading import metadata_text
 
@@ -24,10 +24,12 @@ def document_table(rows: list[dict[str, Any]]) -> Any:
     return pa.Table.from_pylist(rows, schema)
 
 
-class Staged:
+class StagedFiles:
     """The rows that the index lacks, on disk, while their vectors are gathered."""
 
-    def __init__(self, ctx: Context, passages: list[Shard], files: dict[Any, list[Entry]], present: Any) -> None:
+    def __init__(
+        self, ctx: Context, passages: list[Shard], files: dict[Any, list[InventoryEntry]], present: Any
+    ) -> None:
         import pyarrow as pa
 
         self.ctx, self.file = ctx, ctx.scratch / "rows.arrow"
@@ -63,7 +65,7 @@ class Staged:
                 yield batch.drop_columns("words").append_column("vector", tables.vector_column(vectors))
 
 
-def _named(passages: list[dict[str, Any]], files: dict[Any, list[Entry]]) -> Iterator[list[dict[str, Any]]]:
+def _named(passages: list[dict[str, Any]], files: dict[Any, list[InventoryEntry]]) -> Iterator[list[dict[str, Any]]]:
     """Yield the index's rows for some passages, once for each file that has those contents."""
     rows = []
     for passage in passages:

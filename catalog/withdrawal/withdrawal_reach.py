@@ -12,13 +12,15 @@ from arno.namespace.history import Attempt, Release, Run, presumed_reads
 
 
 @dataclass(frozen=True)
-class Reach:
+class WithdrawalReach:
     addresses: set[str]  # of pins, attempts and snapshots
     runs: list[Run]
     releases: dict[str, Release]
 
 
-def reach(survey: Survey, seeds: set[str], known_runs: Collection[str], withdrawals: Collection[str]) -> Reach:
+def reach(
+    survey: Survey, seeds: set[str], known_runs: Collection[str], withdrawals: Collection[str]
+) -> WithdrawalReach:
     """Return the addresses, runs and releases that follow from the `seeds` and the `known_runs`.
 
     A run that took the data of all the `withdrawals` out of a collection is free of that data, and is not followed.
@@ -68,7 +70,7 @@ def reach(survey: Survey, seeds: set[str], known_runs: Collection[str], withdraw
         if release.created >= read_at.get(release.run or "", math.inf)
         or any(ref.address in found for ref in release.parts.values())
     }
-    return Reach(found, sorted((runs[run] for run in touched), key=lambda run: -run.started), releases)
+    return WithdrawalReach(found, sorted((runs[run] for run in touched), key=lambda run: -run.started), releases)
 
 
 def _reads(survey: Survey, run: Run) -> dict[str, float]:

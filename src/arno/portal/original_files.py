@@ -9,8 +9,8 @@ from urllib.parse import quote
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
 from arno.collection.search.searcher import Searcher
+from arno.documents.document_types import RECORDING_SUFFIXES, SCAN_SUFFIXES, Unreadable
 from arno.documents.scans.page_image import draw
-from arno.documents.values import RECORDING_SUFFIXES, SCAN_SUFFIXES, Unreadable
 from arno.errors import ArnoError
 from arno.namespace.storage import Stat, Storage
 from arno.portal.library import Version

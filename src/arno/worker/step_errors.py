@@ -36,7 +36,7 @@ class ProgramFailed(ArnoError):
         self.status = status
 
 
-class Ended(Exception):
+class StepEnded(Exception):
     """Carries the outcome of a process that ran part of the step."""
 
     def __init__(self, outcome: Outcome) -> None:
@@ -69,7 +69,7 @@ def outcome_of(error: BaseException, job: Job) -> Outcome:
     """Return the outcome of a step that has raised `error`."""
     if isinstance(error, Lacking):
         return lacking_outcome(error.lack)
-    if isinstance(error, Ended):
+    if isinstance(error, StepEnded):
         return error.outcome
     message = str(error).replace(str(job.mirror), "")[:4000]
     spec = job.spec

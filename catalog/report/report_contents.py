@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from arno.catalog import calls
 from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph
-from arno.catalog.report import boxes, study, tables, timing
+from arno.catalog.report import boxes, report_tables, study, timing
 from arno.catalog.report.metrics import Curve
 from arno.catalog.report.notebook import Decisions, decisions
 from arno.catalog.report.rendering import render
+from arno.catalog.report.report_tables import Section
 from arno.catalog.report.study import Study
-from arno.catalog.report.tables import Section
-from arno.catalog.report.timing import Step, Timeline, each
+from arno.catalog.report.timing import ReportedCall, Timeline, each
 from arno.encoding import Json, decode
 from arno.errors import ArnoError
 from arno.labels import leaves
@@ -40,7 +40,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Published:
+class ReleaseSection:
     release: Release
     parts: Section
     scores: Section | None
@@ -55,7 +55,7 @@ class Report:
     state: str | None
     parameters: dict[str, str]
     errors: dict[str, str]
-    releases: tuple[Published, ...]
+    releases: tuple[ReleaseSection, ...]
     sections: tuple[Section, ...]
     studies: tuple[Study, ...]
     charts: tuple[Chart, ...]
@@ -115,7 +115,7 @@ def _gather(
     level: Level,
     run: Run | None,
     state: str | None,
-    steps: list[Step],
+    steps: list[ReportedCall],
     published: list[Release],
 ) -> Report:
     """Return the report of some steps and releases. What is above `level`, or has no room, is named as omitted."""
@@ -126,7 +126,7 @@ def _gather(
     studies = study.studies(archive, open_steps, calls.rows(archive, [run.id])) if run and has_repeats else []
     studied = {each.step for each in studies[:MAX_STUDIES]}
     charts, uncharted = _charts(archive, [step for step in open_steps if step.call.name not in studied])
-    sections = [section for offer in offers[:MAX_ARTIFACTS] for section in tables.of_artifact(archive, *offer)]
+    sections = [section for offer in offers[:MAX_ARTIFACTS] for section in report_tables.of_artifact(archive, *offer)]
     # A run's parameters and the texts of its errors are kept in the internal zone.
     internal = run if within("internal", level) else None
     # Each omission that a report can have, with a value that is true if this report has it.
@@ -148,9 +148,10 @@ def _gather(
         parameters=parameters_of(archive, internal, level) if internal else {},
         errors=_errors(internal, steps) if internal else {},
         releases=tuple(
-            Published(release, _parts(archive, release, steps), tables.of_scores(release.scores)) for release in shown
+            ReleaseSection(release, _parts(archive, release, steps), report_tables.of_scores(release.scores))
+            for release in shown
         ),
-        sections=tuple(sorted(sections, key=lambda section: isinstance(section, tables.LeftOut))),
+        sections=tuple(sorted(sections, key=lambda section: isinstance(section, report_tables.LeftOutSection))),
         studies=tuple(studies[:MAX_STUDIES]),
         charts=charts,
         omissions=tuple(what for what, applies in omissions.items() if applies),
@@ -168,7 +169,7 @@ def _size(archive: Archive, address: str) -> int:
     return 0
 
 
-def _offers(archive: Archive, steps: Sequence[Step], published: Sequence[Release]) -> list[tuple[Ref, str]]:
+def _offers(archive: Archive, steps: Sequence[ReportedCall], published: Sequence[Release]) -> list[tuple[Ref, str]]:
     """Return the artifacts that have sections for the page, each with the name under which to show it."""
     found = {step.call.output: step.label for step in steps if step.call.output}
     if published:
@@ -181,11 +182,11 @@ def _offers(archive: Archive, steps: Sequence[Step], published: Sequence[Release
             for ref, name in parts
             if not layout.is_source(ref.address) or _size(archive, Folder(ref.address).origin)
         }
-    sizes = each(lambda ref: _size(archive, f"{Folder(ref.address).out}/{tables.FILE}"), found)
+    sizes = each(lambda ref: _size(archive, f"{Folder(ref.address).out}/{report_tables.FILE}"), found)
     return [offer for offer, size in zip(found.items(), sizes, strict=True) if size]
 
 
-def _charts(archive: Archive, steps: Sequence[Step]) -> tuple[tuple[Chart, ...], int]:
+def _charts(archive: Archive, steps: Sequence[ReportedCall]) -> tuple[tuple[Chart, ...], int]:
     """Return the charts of the steps that logged metrics, and the number of such steps that there is no room for."""
     # Of several calls that share a generation, only the first is charted.
     by_generation = {(step.call.key, step.call.generation): step for step in reversed(steps)}
@@ -200,7 +201,7 @@ def _charts(archive: Archive, steps: Sequence[Step]) -> tuple[tuple[Chart, ...],
     return tuple(charts), len(logged[MAX_CHARTS:])
 
 
-def _arguments(archive: Archive, step: Step) -> str:
+def _arguments(archive: Archive, step: ReportedCall) -> str:
     """Return a step's plain arguments as one line of text, which tells one training from another."""
     with suppress(ArnoError, OSError):
         given = Spec.load(archive.storage, AttemptFolder(step.attempts[-1].address).spec).arguments
@@ -222,13 +223,13 @@ def parameters_of(archive: Archive, run: Run, level: Level) -> dict[str, str]:
     return {}
 
 
-def _errors(run: Run, steps: Sequence[Step]) -> dict[str, str]:
+def _errors(run: Run, steps: Sequence[ReportedCall]) -> dict[str, str]:
     """Return the error of each failed call by its label, after the flow's own error if that is another."""
     errors = {step.label: step.call.error for step in steps if step.call.error}
     return ({"The flow": run.error} if run.error and run.error not in errors.values() else {}) | errors
 
 
-def _parts(archive: Archive, release: Release, steps: Sequence[Step]) -> Section:
+def _parts(archive: Archive, release: Release, steps: Sequence[ReportedCall]) -> Section:
     makers = {step.call.output: step.label for step in steps}
 
     def size(ref: Ref) -> str | None:

@@ -11,9 +11,9 @@ from arno.errors import Damaged
 from arno.namespace.sources import SourceChanged
 from arno.worker import gpu_memory, post_mortem, step_process
 from arno.worker.context import Context
-from arno.worker.errors import ProgramFailed, Stopping, Unfit
 from arno.worker.job import Job, adopt_orphans, end_descendants, use_threads
 from arno.worker.observing import watcher
+from arno.worker.step_errors import ProgramFailed, Stopping, Unfit
 
 VALUE = "value.json"
 

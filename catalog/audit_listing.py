@@ -13,8 +13,8 @@ from arno.errors import ArnoError, Damaged
 from arno.namespace import approvals, audit_chains, layout, releases, withdrawals
 from arno.namespace.approvals import Approval, Petition
 from arno.namespace.audit import Event
-from arno.namespace.audit_chains import CLOCK_SLACK, Entry, Fault
-from arno.namespace.documents import Document
+from arno.namespace.audit_chains import CLOCK_SLACK, ChainEntry, ChainFault
+from arno.namespace.documents import StoredDocument
 from arno.namespace.history import Release, Run
 from arno.namespace.layout import Folder
 from arno.namespace.manifests import Manifest
@@ -52,7 +52,7 @@ class Traces:
 @dataclass(frozen=True)
 class Listing:
     events: list[dict[str, Any]]
-    faults: list[Fault]
+    faults: list[ChainFault]
     closed: list[Level]  # the zones that this user may not read
 
 
@@ -116,7 +116,7 @@ def _name_of_source(archive: Archive, address: str) -> str:
     return address.rpartition("/")[2][:12]
 
 
-def _unchained(archive: Archive, known: set[tuple[str, str]], since: float) -> Iterator[Entry]:
+def _unchained(archive: Archive, known: set[tuple[str, str]], since: float) -> Iterator[ChainEntry]:
     """Yield the events that signed documents imply and that are not among the `known` events of the trail.
 
     Versions of Arno that have no audit trail write only the documents, and may still be in use.
@@ -134,10 +134,10 @@ def _unchained(archive: Archive, known: set[tuple[str, str]], since: float) -> I
                 key_id = None
             event = _event_of(archive, address, document)
             if (event.action, event.what) not in known:
-                yield Entry(event, key_id, layout.level_of(address))
+                yield ChainEntry(event, key_id, layout.level_of(address))
 
 
-def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[str, type[Document]]]:
+def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[str, type[StoredDocument]]]:
     """Yield the address and the kind of each document that implies an event, except known runs and releases."""
     storage = archive.storage
     root = archive.root("internal")
@@ -150,7 +150,7 @@ def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[
         for number, address in releases.versions(storage, name).items():
             if ("publish", f"{name}@{number}") not in known:
                 yield address, Release
-    kinds: dict[str, type[Document]] = {"petition": Petition, "answer": Approval}
+    kinds: dict[str, type[StoredDocument]] = {"petition": Petition, "answer": Approval}
     kinds |= {"order": withdrawals.Withdrawal, "lift": withdrawals.Lift}
     for address in [*archive.listed("approvals"), *archive.listed("withdrawals")]:
         name = address.rpartition("/")[2].removesuffix(".json")
@@ -158,7 +158,7 @@ def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[
             yield address, kind
 
 
-def _event_of(archive: Archive, address: str, document: Document) -> Event:
+def _event_of(archive: Archive, address: str, document: StoredDocument) -> Event:
     match document:
         case Petition():
             return approvals.event_of(document)

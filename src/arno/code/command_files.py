@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from importlib import invalidate_caches
 from pathlib import Path
 
-from arno.code.programs import is_python
-from arno.code.project import Module, Project
+from arno.code.program_names import is_python
+from arno.code.user_code import Module, UserCode
 from arno.errors import Refused
 
 _LONGEST_SCRIPT = 100_000
@@ -23,7 +23,7 @@ def paths_in(words: Iterable[str]) -> list[Path]:
 
 
 def needed(
-    project: Project, words: Sequence[str], declared: Iterable[Path], may_be_kept: Callable[[Path], bool]
+    project: UserCode, words: Sequence[str], declared: Iterable[Path], may_be_kept: Callable[[Path], bool]
 ) -> tuple[list[Path], list[Path]]:
     """Return the files to send with a command, and the folders to import from that Python would not look in itself."""
     files = [*declared, *filter(may_be_kept, _own_files(words))]
@@ -72,7 +72,7 @@ def _is_shell_script(file: Path, data: bytes) -> bool:
 
 
 @contextmanager
-def _importing_from(project: Project, *folders: Path) -> Iterator[None]:
+def _importing_from(project: UserCode, *folders: Path) -> Iterator[None]:
     """Put some folders first on `sys.path` for a while, and make the project look for its modules afresh."""
     before = list(sys.path)
     sys.path[:0] = map(str, folders)

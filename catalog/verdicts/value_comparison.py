@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from arno.catalog.verdicts.findings import Divergence, Observation, SetAside
+from arno.catalog.verdicts.assessments import Divergence, Observation, SetAside
 from arno.catalog.verdicts.occasions import Occasions
 from arno.ref import Ref
 

@@ -24,9 +24,10 @@ from pydantic import ValidationError
 from arno.code import functions
 from arno.encoding import too_deep
 from arno.engine.prefect import forms, requests, server
-from arno.engine.prefect.page import PrefectPage
+from arno.engine.prefect.prefect_page import PrefectPage
 from arno.engine.runs import detaching, interrupts, overrides, recording
-from arno.engine.runs.active_run import Launch, current, launch
+from arno.engine.runs.active_run import current
+from arno.engine.runs.launch_options import Launch, launch
 from arno.engine.runs.page import WITHHELD
 from arno.errors import ArnoError, Refused, is_disk_full
 from arno.namespace.portals import REQUEST_KEY

@@ -1,11 +1,11 @@
 """Finding who was given a file, by the digests that the events of the audit trail have in place of its name."""
 
 from arno.catalog.archive import Archive
-from arno.catalog.audit import ACTIONS, Traces
+from arno.catalog.audit_listing import ACTIONS, Traces
 from arno.catalog.withdrawal.orders import Order
-from arno.catalog.withdrawal.subject import Subject
+from arno.catalog.withdrawal.subject import WithdrawalSubject
 from arno.collection.origins import digest_of_name
-from arno.governance.known_files import Name, known_files, present_contents
+from arno.governance.known_files import DataName, known_files, present_contents
 from arno.namespace import layout, releases, withdrawals
 
 
@@ -16,7 +16,7 @@ def traces_of(archive: Archive, word: str) -> Traces:
     """
     if word in ACTIONS or word.partition("@")[0] in releases.names(archive.storage):
         return Traces()
-    name = Name.parse(word, archive.access)
+    name = DataName.parse(word, archive.access)
     known = known_files([archive], name)
     # A hit names its file by the path within the collection's source, which is the end of the whole path.
     files = [*known.named, *known.in_folder, *(file for file in known.elsewhere if file.path.endswith(f"/{word}"))]
@@ -30,7 +30,9 @@ def traces_of(archive: Archive, word: str) -> Traces:
     if not contents:
         return Traces(files=frozenset(names))
     earlier = [standing for standing in standings if not contents.isdisjoint(standing.order.contents)]
-    return _with_what_was_made(Order(archive, Subject(name.hash, contents, earlier=earlier)), contents | names)
+    return _with_what_was_made(
+        Order(archive, WithdrawalSubject(name.hash, contents, earlier=earlier)), contents | names
+    )
 
 
 def _with_what_was_made(order: Order, files: set[str]) -> Traces:

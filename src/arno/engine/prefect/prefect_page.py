@@ -25,7 +25,7 @@ from prefect.utilities.engine import emit_task_run_state_change_event
 from arno import errors
 from arno.engine.futures import StepFuture, StepFutures
 from arno.engine.prefect import flow_logs, forms, server, summaries
-from arno.engine.prefect.futures import PrefectStepFuture, PrefectStepFutures
+from arno.engine.prefect.prefect_futures import PrefectStepFuture, PrefectStepFutures
 from arno.engine.runs.page import WITHHELD, Page, Task, withheld_message
 from arno.engine.runs.summary import Summary
 from arno.namespace.history import Attempt, Decision
@@ -35,7 +35,7 @@ from arno.namespace.portals import REQUEST_KEY
 MAX_ROWS = 400
 
 
-class Withheld(NamedTuple):
+class HeldParameters(NamedTuple):
     """What Prefect is told of a flow run only once the run is known not to be restricted."""
 
     flow_run: UUID
@@ -164,7 +164,7 @@ class PrefectPage(Page):
         super().__init__()
         flow_logs.guard()
         self.outer = outer
-        self.withheld: list[Withheld] = []  # of this flow run and of its subflows
+        self.withheld: list[HeldParameters] = []  # of this flow run and of its subflows
         context: Any = FlowRunContext.get()
         self.context = context
         self.flow_run = context.flow_run
@@ -203,7 +203,7 @@ class PrefectPage(Page):
         elif name:
             self.pending_name = name
         if not self.shows_parameters and (parameters or self.pending_name):
-            (self.outer or self).withheld.append(Withheld(self.flow_run.id, parameters, self.pending_name))
+            (self.outer or self).withheld.append(HeldParameters(self.flow_run.id, parameters, self.pending_name))
 
     def _reveal(self) -> None:
         """Show the parameters and the names that were held back, now that the run has ended and is not restricted."""

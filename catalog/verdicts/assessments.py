@@ -23,34 +23,34 @@ class SetAside:
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class IgnoredFile:
     """A file that the user asked not to compare."""
 
     file: str
 
 
-Observation = Divergence | SetAside | LeftOut
+Observation = Divergence | SetAside | IgnoredFile
 
 
 @dataclass(frozen=True)
-class Finding:
+class Assessment:
     verdict: Verdict
     divergence: str | None = None
     set_aside: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each phrase, with the files that had it
     left_out: tuple[str, ...] = ()
 
 
-def finding_from(observations: Iterable[Observation]) -> Finding:
+def finding_from(observations: Iterable[Observation]) -> Assessment:
     """Judge two outputs whose digests differ. No observation is read after the first divergence."""
     set_aside: dict[str, dict[str, None]] = {}
     left_out: list[str] = []
     for observation in observations:
         match observation:
             case Divergence(text):
-                return Finding("different", text, left_out=tuple(left_out))
+                return Assessment("different", text, left_out=tuple(left_out))
             case SetAside(what, file):
                 set_aside.setdefault(what, {})[file] = None
-            case LeftOut(file):
+            case IgnoredFile(file):
                 left_out.append(file)
     files_by_phrase = {what: tuple(files) for what, files in set_aside.items()}
-    return Finding("equivalent", set_aside=files_by_phrase, left_out=tuple(left_out))
+    return Assessment("equivalent", set_aside=files_by_phrase, left_out=tuple(left_out))

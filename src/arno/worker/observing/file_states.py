@@ -118,14 +118,14 @@ class Digests:
         return digest
 
 
-class Checker:
+class FindingChecker:
     """Says what state the subject of a finding is in now."""
 
     def __init__(self, digests: Digests, environment: Mapping[str, str]) -> None:
         self.digests = digests
         self.environment = environment
         self.home = os.path.expanduser("~")
-        self._edits = libraries.Edits()
+        self._edits = libraries.LibraryEdits()
 
     def state(self, finding: Finding, since: float = float("inf"), recorded_home: str = "") -> str:
         """Return the present state of a finding whose name, if it is a path, is absolute.

@@ -93,7 +93,7 @@ def literal_import(node: ast.AST) -> str | None:
     return None
 
 
-class Project:
+class UserCode:
     """Finds and reads the user's modules and files, and remembers each as it was first read."""
 
     def __init__(self) -> None:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from arno import resolver
 from arno.catalog.archive import Archive
 from arno.collection.origins import Origins
 from arno.collection.parts import Searchable
@@ -34,6 +33,15 @@ def is_searchable(release: Release) -> bool:
 
 
 class _Searcher(Searcher):
+    """A searcher that reads through the store of one of the portal's versions."""
+
+    def __init__(self, release: Release, store: Artifacts) -> None:
+        self._given_store = store
+        super().__init__(release)
+
+    def _find_store(self) -> Artifacts:
+        return self._given_store
+
     def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
         """Record nothing, since the portal records each visit in its reader's name."""
 
@@ -58,11 +66,7 @@ class Version(Origins):
         """Return the searcher of this version, which by itself leaves out what is being withdrawn."""
         with self._lock:
             if not self._searcher:
-                token = resolver.active.set(self.store)
-                try:
-                    self._searcher = _Searcher(self.release)
-                finally:
-                    resolver.active.reset(token)
+                self._searcher = _Searcher(self.release, self.store)
             return self._searcher
 
     def searcher_within(self, newest: "Version") -> Searcher:

@@ -62,7 +62,7 @@ class Searcher:
         release = _release_to_search(name) if isinstance(name, str) else name
         self._release = release
         self.release = release.label
-        self._store = artifacts.current()
+        self._store = self._find_store()
         self._origins = Origins(self._store, release)
         self._parts = self._origins.searchable
         self._annotations = self._origins.annotations
@@ -211,6 +211,10 @@ class Searcher:
         hits = [self._hit(place, row, asked, 0.0) for place, row in zip(shown, self._index.read(shown), strict=True)]
         self._record("read", hits)
         return Hits(hits, len(places))
+
+    def _find_store(self) -> artifacts.Artifacts:
+        """Return the store to read through, which is that of the present run or of the user's site."""
+        return artifacts.current()
 
     def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
         if not job.in_worker:  # A worker has no key to sign an event with.

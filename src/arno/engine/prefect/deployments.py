@@ -12,12 +12,11 @@ from uuid import UUID, uuid4
 from prefect import get_client, settings
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.exceptions import TerminationSignal
-from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from prefect.variables import Variable
 
-from arno.engine.prefect import forms, notices, restarts, server, summaries
+from arno.engine.prefect import forms, internals, notices, restarts, server, summaries
 from arno.engine.prefect.prefect_flow import ArnoFlow
 from arno.engine.prefect.schedules import ScheduledCollection
 from arno.engine.workspace import Workspace
@@ -28,12 +27,17 @@ from arno.values import counted
 _ONE_AT_A_TIME = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
 
 
-class _Runner(Runner):
+_CANCELLED = (
+    "The run was cancelled. Its results and checkpoints are kept. To continue, start it again with the same parameters."
+)
+
+
+class _Runner(internals.AdjustableRunner):
     def __init__(self, leaves_jobs: bool, **options: Any) -> None:
-        super().__init__(**options)
+        # Prefect's own working folder lies in a folder of /tmp that one user owns.
+        super().__init__(server.folder() / "runner" / uuid4().hex, _CANCELLED, **options)
         self.leaves_jobs = leaves_jobs
         self.deployments: list[UUID] = []
-        self._tmp_dir = server.folder() / "runner" / uuid4().hex  # Prefect's is in a folder of /tmp that one user owns
 
     def handle_sigterm(self, *args: Any, **kwargs: Any) -> None:
         """To leave the jobs, this process ends here, or the runner would call its drivers' end a crash."""
@@ -44,20 +48,14 @@ class _Runner(Runner):
                 settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 3}),
                 get_client(sync_client=True) as client,
             ):
-                count = restarts.leave(client, self.deployments, self._process_manager.flow_run_ids())
+                count = restarts.leave(client, self.deployments, self.running_flow_runs())
             print(f"Stopped. {counted(count, 'run')} will go on at the next start.", file=sys.stderr, flush=True)
         except Exception as error:  # the next start finds them all the same
             print(f"Stopped, and Prefect could not be told: {error}", file=sys.stderr, flush=True)
         finally:
             with suppress(OSError):
-                self._tmp_dir.rmdir()
+                self.working_folder.rmdir()
             os._exit(0)
-
-    async def _cancel_run(self, flow_run: Any, state_msg: str | None = None) -> None:
-        """The runner has the last word on a run that is cancelled from its page."""
-        kept = "The run was cancelled. Its results and checkpoints are kept. "
-        kept += "To continue, start it again with the same parameters."
-        await super()._cancel_run(flow_run, state_msg or kept)
 
 
 def serve(
@@ -120,7 +118,7 @@ def serve(
 
 
 def _with_form(deployment: Any, flow: Any) -> Any:
-    schema = deployment._parameter_openapi_schema
+    schema = internals.parameter_schema(deployment)
     schema.properties = {name: forms.with_plain_box(field) for name, field in schema.properties.items()}
     if isinstance(flow, ArnoFlow):
         schema.properties |= forms.override_fields(len(schema.properties))

@@ -4,7 +4,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count, takewhile
 from typing import Any
@@ -14,7 +14,7 @@ from prefect import get_client
 from prefect.exceptions import PrefectException
 from prefect.logging.handlers import APILogWorker
 
-from arno.engine.prefect import server
+from arno.engine.prefect import internals, server
 from arno.errors import ArnoError
 from arno.namespace.history import Run
 from arno.system.waiting import pauses
@@ -53,11 +53,11 @@ def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
                         elsewhere.pop(run.id, None)
                 pages = list(dict.fromkeys(pages))
                 if private:  # Purge before deleting too, since a subflow's page cannot be found once it is deleted.
-                    _purge(str(database), pages, rewrite=False)
+                    internals.purge_database(str(database), pages, rewrite=False)
                 _delete(client, pages)
                 if private:
                     _await_events(client, pages[0])
-                    _purge(str(database), pages, rewrite=True)
+                    internals.purge_database(str(database), pages, rewrite=True)
         except (ArnoError, PrefectException, httpx.HTTPError, sqlite3.Error) as error:
             left.append(f"The runs' logs and artifacts in Prefect: {error}")
             elsewhere.clear()  # After an error, it is not known which runs are elsewhere.
@@ -140,21 +140,3 @@ def _await_events(client: Any, page: str) -> None:
         if client.request("POST", "/events/filter", json={"filter": {"id": {"id": [marker]}}}).json()["events"]:
             return
     raise ArnoError(f"{server.name()} has not yet written the events of flow run {page}.")
-
-
-def _purge(database: str, pages: list[str], rewrite: bool) -> None:
-    """Delete the events and logs of some pages straight from the private server's database.
-
-    Events quote failures and artifacts, and no API deletes them. SQLite keeps deleted rows in its file, so with
-    `rewrite` the file is written anew and its journal is emptied.
-    """
-    of_page = "SELECT event_id FROM event_resources WHERE resource_id = 'prefect.flow-run.' || ?"
-    with closing(sqlite3.connect(database, timeout=60)) as connection:
-        with connection:
-            for table, column in (("events", "id"), ("event_resources", "event_id")):
-                connection.executemany(f"DELETE FROM {table} WHERE {column} IN ({of_page})", zip(pages))
-            connection.executemany("DELETE FROM log WHERE flow_run_id = ?", zip(pages))
-        if rewrite:
-            connection.execute("VACUUM")
-            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise ArnoError(f"{database} is in use, and its journal could not be emptied.")

@@ -23,7 +23,7 @@ from pydantic import ValidationError
 
 from arno.code import functions
 from arno.encoding import too_deep
-from arno.engine.prefect import forms, requests, server
+from arno.engine.prefect import forms, internals, requests, server
 from arno.engine.prefect.prefect_page import PrefectPage
 from arno.engine.runs import detaching, interrupts, overrides, recording
 from arno.engine.runs.active_run import current
@@ -51,7 +51,7 @@ class ArnoFlow(Flow[Any, Any]):
     def wrapping(cls, body: Callable[..., Any], options: dict[str, Any]) -> "ArnoFlow":
         if inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
             raise Refused("@flow takes a plain function. Use .submit and .map to run steps at the same time.")
-        most_calls = getattr(options.get("task_runner"), "_max_workers", sys.maxsize)
+        most_calls = internals.most_workers(options.get("task_runner"), unlimited=sys.maxsize)
 
         checks = options.get("validate_parameters", True)  # Prefect's own check would word the refusal itself.
 

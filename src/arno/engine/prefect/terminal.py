@@ -11,6 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
+from arno.engine.prefect import internals
 from arno.engine.prefect.summaries import PREFECT
 from arno.namespace.jobs import Progress
 from arno.text import printable
@@ -46,7 +47,7 @@ def _without_lost_events() -> Iterator[None]:
     def is_kept(record: logging.LogRecord) -> bool:
         return "failed to process item" not in str(record.msg)
 
-    services = logging.getLogger("prefect._internal.concurrency")
+    services = logging.getLogger(internals.SERVICES_LOGGER)
     raises = logging.raiseExceptions
     services.addFilter(is_kept)
     logging.raiseExceptions = False

@@ -19,8 +19,11 @@ assert all(name in Base.metadata.tables[table].c for table, names in columns.ite
 
 
 def test_the_runner_has_a_working_folder_and_knows_its_flow_runs(tmp_path):
+    class Adjusted(internals.AdjustableRunner, Runner):
+        pass
+
     assert "_tmp_dir" in vars(Runner())
-    runner = internals.AdjustableRunner(tmp_path, "It was cancelled.")
+    runner = Adjusted(tmp_path, "It was cancelled.")
     assert not runner.running_flow_runs()
 
 

@@ -12,6 +12,7 @@ from uuid import UUID, uuid4
 from prefect import get_client, settings
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.exceptions import TerminationSignal
+from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from prefect.variables import Variable
@@ -32,7 +33,7 @@ _CANCELLED = (
 )
 
 
-class _Runner(internals.AdjustableRunner):
+class _Runner(internals.AdjustableRunner, Runner):
     def __init__(self, leaves_jobs: bool, **options: Any) -> None:
         # Prefect's own working folder lies in a folder of /tmp that one user owns.
         super().__init__(server.folder() / "runner" / uuid4().hex, _CANCELLED, **options)

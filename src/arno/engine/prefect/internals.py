@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from prefect.runner import Runner
-
 from arno.errors import ArnoError
 
 # This logger reports each event and each batch of logs that Prefect loses while its server is away.
 SERVICES_LOGGER = "prefect._internal.concurrency"
 
 
-class AdjustableRunner(Runner):
-    """Prefect's runner, with a working folder and a message for cancelled runs that its user can choose."""
+class AdjustableRunner:
+    """A mixin for Prefect's `Runner`, with a working folder and a message for cancelled runs that one can choose.
+
+    It does not derive from that class, which every run would then have to import.
+    """
+
+    _process_manager: Any
 
     def __init__(self, working_folder: Path, cancel_message: str, **options: Any) -> None:
         super().__init__(**options)
@@ -32,7 +35,7 @@ class AdjustableRunner(Runner):
         return self._process_manager.flow_run_ids()
 
     async def _cancel_run(self, flow_run: Any, state_msg: str | None = None) -> None:
-        await super()._cancel_run(flow_run, state_msg or self.cancel_message)
+        await super()._cancel_run(flow_run, state_msg or self.cancel_message)  # type: ignore[misc]
 
 
 def parameter_schema(deployment: Any) -> Any:

@@ -8,8 +8,9 @@ import textwrap
 
 import pytest
 
-from arno import Refused, Site
+from arno import Refused, Site, backends
 from arno.site import kinds
+from arno.site.site_file import Target
 from support.lab import REPOSITORY
 
 TOY = 'targets.sandbox = {{kind = "toy", cpus = 2, memory = "4GB", {keys}}}'
@@ -97,3 +98,13 @@ def test_reading_a_site_and_a_workers_side_imports_no_backend_and_no_library_of_
     loaded = set(subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], text=True).split())
     assert not loaded & {"prefect", "sqlalchemy", "httpx", "ray", "kubernetes"}
     assert not [name for name in loaded if name.startswith("arno.backends.") and name.endswith(".backend")]
+
+
+def test_a_backend_that_lacks_methods_is_refused_with_all_their_names():
+    class Incomplete(Target):
+        @property
+        def traits(self):
+            return kinds.Kind(backend="builtins:object", tier="pool", job_seconds=(0, 1))
+
+    with pytest.raises(Refused, match=r"builtins:object, lacks these methods: submit, poll, .*, processes"):
+        backends.connect("polite", Incomplete(kind="process", cpus=1, memory="1GB"))

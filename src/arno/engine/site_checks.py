@@ -235,7 +235,7 @@ def check_site(workspace: Workspace, mends: bool = False) -> list[SiteCheck]:
     if site.trusted_keys:
         checks.append(("key", partial(check_key, workspace), "See docs/guides/keys.md."))
     for name, target in site.targets.items():
-        target_mend = f"Mend the zones first, then check targets.{name}."
+        target_mend = f"Check targets.{name}. If a zone has failed, mend that first."
         for env in dict.fromkeys(["default", *target.envs]):
             what = f"target {name}" if env == "default" else f"target {name}, environment {env}"
             checks.append((what, partial(check_target, workspace, name, env), target_mend))

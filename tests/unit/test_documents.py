@@ -175,6 +175,11 @@ def test_an_image_is_read_in_the_chosen_language(read):
     assert [document.pages for document in read(image, ".png")] == [((1, "The river runs to the sea"),)]
     with set_aside("empty", "lacks the language absent"):
         read(image, ".png", ocr_language="eng+absent")
+
+
+def test_an_image_that_is_cut_short_is_set_aside(read):
+    needs_tesseract()
+    image = png("The river runs to the sea")
     with set_aside("damaged"):
         read(image[:200], ".png")
 
@@ -243,6 +248,9 @@ def test_markdown_states_its_title_and_date(read):
         "date": "2021-05-06",
         "year": 2021,
     }
+
+
+def test_markdown_without_front_matter_takes_its_heading_as_its_title(read):
     assert next(read("# Other\nwords", ".md")).metadata == {"title": "Other"}
 
 
@@ -343,14 +351,26 @@ def test_parquet_gives_plain_json(read):
     assert rows(read(out.getvalue(), ".parquet")) == [("7", "Città però sì", metadata)]
 
 
-def test_every_sheet_is_read_and_its_rows_have_ids_of_their_own(read):
+def survey_workbook():
     first = [["Survey"], [], [None, "Site", "Seen"], [None, "Pisa", datetime.datetime(2020, 1, 2)]]
-    book = workbook(a=first, blank=[], b=[["Site", "Count"], ["Lucca", "3"]])
+    return workbook(a=first, blank=[], b=[["Site", "Count"], ["Lucca", "3"]])
+
+
+def test_every_sheet_is_read_and_its_rows_have_ids_of_their_own(read):
+    book = survey_workbook()
     assert rows(read(book, ".xlsx")) == [
         ("f:4", "Site: Pisa\nSeen: 2020-01-02", {"sheet": "a", "Site": "Pisa", "Seen": "2020-01-02"}),
         ("f:6", "Site: Lucca\nCount: 3", {"sheet": "b", "Site": "Lucca", "Count": 3}),
     ]
+
+
+def test_a_text_column_need_not_be_in_every_sheet(read):
+    book = survey_workbook()
     assert [document.text for document in read(book, ".xlsx", text_columns=["count"])] == ["3"]
+
+
+def test_a_workbook_is_set_aside_if_no_sheet_has_the_text_column(read):
+    book = survey_workbook()
     with set_aside("unsupported", "no column depth. It has: .*Site, Seen, Count"):
         read(book, ".xlsx", text_columns=["depth"])
 
@@ -362,12 +382,19 @@ def test_a_table_with_no_header_loses_no_row(read):
     ]
 
 
-@pytest.mark.parametrize(
-    ("data", "suffix"),
-    [("Code ,Q,A,zip\nk,why,so,007\n", ".csv"), ('{"Code ": "k", "Q": "why", "A": "so", "zip": "007"}', ".jsonl")],
-)
-def test_named_columns(read, data, suffix):
+CODED_TABLES = [
+    ("Code ,Q,A,zip\nk,why,so,007\n", ".csv"),
+    ('{"Code ": "k", "Q": "why", "A": "so", "zip": "007"}', ".jsonl"),
+]
+
+
+@pytest.mark.parametrize(("data", "suffix"), CODED_TABLES)
+def test_the_id_and_the_text_come_from_the_columns_that_are_named(read, data, suffix):
     assert rows(read(data, suffix, id_column="code", text_columns=[" a", "q"])) == [("k", "so\n\nwhy", {"zip": "007"})]
+
+
+@pytest.mark.parametrize(("data", "suffix"), CODED_TABLES)
+def test_a_table_that_lacks_a_named_column_is_set_aside(read, data, suffix):
     for options in ({"id_column": "key"}, {"text_columns": ["q", "key"]}):
         with set_aside("unsupported", "no column key. It has: Code ?, Q, A, zip"):
             read(data, suffix, **options)
@@ -512,15 +539,22 @@ def test_a_missing_library_is_no_fault_of_the_file(tmp_path, monkeypatch):
     assert not isinstance(caught.value, Refused)
 
 
-def test_options_round_trip_and_say_what_they_affect():
+def test_the_options_of_reading_survive_a_round_trip_through_json():
     reading = Reading("k", ["a"], "ita+eng", 1, 2)
     assert Reading(**json.loads(json.dumps(asdict(reading)))) == reading
+
+
+def test_each_format_is_affected_only_by_its_own_options():
+    reading = Reading("k", ["a"], "ita+eng", 1, 2)
     assert [reading.affecting(suffix) for suffix in (".csv", ".pdf", ".tif", ".md")] == [
         ["k", ["a"]],
         ["ita+eng"],
         ["ita+eng"],
         [],
     ]
+
+
+def test_a_bad_option_of_reading_is_refused_by_name():
     for name, value in {"id_column": " ", "text_columns": "a", "ocr_language": "-c x", "max_seconds": 0}.items():
         with pytest.raises(Refused, match=name):
             Reading(**{name: value})
@@ -578,13 +612,22 @@ def test_authors(read, data, suffix, author):
     assert next(read(data, suffix)).metadata["author"] == author
 
 
-def test_word_gives_its_comments_and_authors(read):
-    document, out = docx.Document(), io.BytesIO()
+def word_with_a_comment_and_authors():
+    document = docx.Document()
+    out = io.BytesIO()
     document.add_comment(document.add_paragraph("The leaf.").runs, "A griffin.")
     document.core_properties.author = "A; B"
     document.save(out)
-    [found] = read(out.getvalue(), ".docx")
+    return out.getvalue()
+
+
+def test_word_gives_its_comments_after_its_text(read):
+    [found] = read(word_with_a_comment_and_authors(), ".docx")
     assert found.text == "The leaf.\n\nA griffin."
+
+
+def test_word_gives_each_of_its_authors(read):
+    [found] = read(word_with_a_comment_and_authors(), ".docx")
     assert found.metadata["author"] == ["A", "B"]
 
 
@@ -643,14 +686,23 @@ def silence():
     return out.getvalue()
 
 
-def test_a_recording_takes_its_text_from_subtitles_or_waits_for_it(read, tmp_path):
+def test_a_recording_takes_its_text_from_the_subtitles_beside_it(read):
     [document] = read(silence(), ".wav", near=[(".vtt", "WEBVTT\n"), (".srt", SRT)], max_megabytes=0.001)
     assert document.text == "Però sì Ada: A & B"
     assert document.metadata == {TRANSCRIPTION: ".srt"}
+
+
+def test_a_recording_with_damaged_subtitles_is_set_aside(read):
     with set_aside("damaged", "The .srt file beside it"):
         read(silence(), ".wav", near=[(".srt", "no times")])
+
+
+def test_a_recording_without_subtitles_waits_to_be_transcribed(read):
     with set_aside("not transcribed"):
         read(silence(), ".wav")
+
+
+def test_a_recording_that_is_text_or_a_list_of_other_files_is_set_aside(read, tmp_path):
     (tmp_path / "other.wav").write_bytes(silence())
     for data in ("not sound", "ffconcat version 1.0\nfile other.wav\n"):
         with set_aside("unsupported", "cannot be decoded"):
@@ -720,17 +772,26 @@ def test_a_member_that_crashes_its_parser_costs_only_itself(tesseract, tmp_path)
     assert not list((tmp_path / "scratch").iterdir())
 
 
-def test_an_archive_past_a_limit_is_refused(read):
+def test_an_archive_with_too_many_members_is_set_aside(read):
     with set_aside("too large", "10,000 members"):
         read(zipped(*((f"{number}.txt", "") for number in range(10_001))), ".zip")
+
+
+def test_an_archive_that_unpacks_past_the_limit_of_size_is_set_aside(read):
     with set_aside("too large", "unpacks"):
         read(zipped(("a.txt", "x" * 200_000)), ".zip", max_megabytes=0.01)
+
+
+def test_archives_are_read_five_deep_and_no_deeper(read):
     nested = zipped(("a.txt", "deep"))
     for _ in range(4):
         nested = zipped(("z.zip", nested))
     assert text(read(nested, ".zip")) == "deep"
     with set_aside("too large", "only 5 deep"):
         read(zipped(("z.zip", nested)), ".zip")
+
+
+def test_an_archive_with_no_readable_member_is_set_aside(read):
     with set_aside("unsupported", "None of its members can be read. a.doc: Files that end in .doc"):
         read(zipped(("a.doc", "x")), ".zip")
 

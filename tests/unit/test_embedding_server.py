@@ -65,11 +65,15 @@ def test_an_error_that_will_not_pass_fails_at_once_in_the_servers_words(status, 
     assert len(bodies) == requests
 
 
-def test_input_type_is_sent_only_if_set_and_leaves_earlier_keys_alone():
+def test_input_type_is_sent_only_if_set():
     with serving(lambda body: 200) as (url, bodies):
         vectors(url, ["a"])
         vectors(url, ["a"], input_type="passage")
     assert [body.get("input_type") for body in bodies] == [None, "passage"]
+
+
+def test_an_unset_input_type_leaves_earlier_keys_alone():
+    url = "http://127.0.0.1:8000"  # nothing is sent to it
     assert list(Inference(url=url, model="m").model_dump()) == ["url", "model", "clearance", "key_variable", "batch"]
 
 

@@ -81,11 +81,17 @@ def test_the_interval_is_paired():
     assert gain["high"] < 0.02
 
 
-def test_judgments_are_found_in_any_case_and_an_empty_file_is_refused(tmp_path):
+def test_queries_and_judgments_are_found_under_names_in_any_case(tmp_path):
+    texts = write_beir(tmp_path)
+    (tmp_path / "queries.jsonl").rename(tmp_path / "Queries.JSONL")
+    (tmp_path / "qrels/test.tsv").rename(tmp_path / "qrels/TEST.TSV")
+    assert len(ingestion._judged(tmp_path, texts, tmp_path)["test"]) == 20
+
+
+def test_an_empty_file_of_judgments_is_refused(tmp_path):
     texts = write_beir(tmp_path)
     (tmp_path / "queries.jsonl").rename(tmp_path / "Queries.JSONL")
     file = (tmp_path / "qrels/test.tsv").rename(tmp_path / "qrels/TEST.TSV")
-    assert len(ingestion._judged(tmp_path, texts, tmp_path)["test"]) == 20
     file.write_text("")
     with pytest.raises(Refused, match=r"No judgment in qrels/TEST\.TSV"):
         ingestion._judged(tmp_path, texts, tmp_path)

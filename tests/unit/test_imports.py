@@ -18,6 +18,9 @@ def test_help_imports_nothing_heavy():
 def test_every_public_name_loads_and_the_engine_needs_no_model_stack():
     script = "import sys, arno, arno.flows\n[getattr(arno, n) for n in arno.__all__]\nprint('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_just_the_public_names_have_a_module_to_be_loaded_from():
     assert sorted(arno._HOMES) == sorted(arno.__all__)
 
 

@@ -68,23 +68,44 @@ def services():
     return postgres | prefect
 
 
-def test_the_image_gets_every_package_and_pins_versions_that_arno_allows(cluster):
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    recipe, project = text("image/Containerfile"), settings["project"]
-    for folder in settings["tool"]["setuptools"]["package-dir"].values():
+def pyproject():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def extras_of_the_image():
+    return re.search(r"ARG EXTRAS=(.*)", text("image/Containerfile"))[1].split(",")
+
+
+def pins_of_the_image():
+    return dict(re.findall(r"^(\w+)==(.*)", text("image/constraints.txt"), re.M))
+
+
+def test_the_image_gets_every_package():
+    recipe = text("image/Containerfile")
+    for folder in pyproject()["tool"]["setuptools"]["package-dir"].values():
         assert f"\nCOPY {folder.split('/')[0]} " in recipe
         assert f"!{folder}" in (ROOT / ".containerignore").read_text().split()
-    extras = re.search(r"ARG EXTRAS=(.*)", recipe)[1].split(",")
-    assert {*extras, "dev"} == project["optional-dependencies"].keys()
-    pins = dict(re.findall(r"^(\w+)==(.*)", text("image/constraints.txt"), re.M))
+
+
+def test_the_image_gets_every_extra_but_dev():
+    assert {*extras_of_the_image(), "dev"} == pyproject()["project"]["optional-dependencies"].keys()
+
+
+def test_the_image_pins_versions_that_arno_allows():
+    project = pyproject()["project"]
+    extras = extras_of_the_image()
+    pins = pins_of_the_image()
     wanted = [*project["dependencies"], *(line for extra in extras for line in project["optional-dependencies"][extra])]
     allowed = {each.name: each.specifier for each in map(Requirement, wanted)}
     assert pins["prefect"] in allowed["prefect"]
     assert pins["ray"] in allowed["ray"]
-    assert cluster["spec"]["rayVersion"] == pins["ray"]
 
 
-def test_the_image_reports_to_nobody_and_is_not_root(groups):
+def test_the_ray_cluster_names_the_version_of_ray_that_the_image_pins(cluster):
+    assert cluster["spec"]["rayVersion"] == pins_of_the_image()["ray"]
+
+
+def test_the_image_reports_to_nobody():
     recipe = text("image/Containerfile")
     variables = dict(re.findall(r"([A-Z\d_]+)=(\S+)", recipe.partition("\nENV ")[2]))
     assert variables["RAY_USAGE_STATS_ENABLED"] == "0"
@@ -92,6 +113,10 @@ def test_the_image_reports_to_nobody_and_is_not_root(groups):
     assert variables["DO_NOT_TRACK"] == "1"
     assert variables["AWS_EC2_METADATA_DISABLED"] == "true"
     assert urlsplit(variables["RAY_USAGE_STATS_REPORT_URL"]).hostname == "127.0.0.1"
+
+
+def test_the_image_and_every_ray_pod_run_as_one_user_who_is_not_root(groups):
+    recipe = text("image/Containerfile")
     user = int(re.search(r"^USER (\d+)", recipe, re.M)[1])
     # Under any other user, Ray would miss the file in this one's home that stops its probes of cloud metadata.
     assert user
@@ -105,21 +130,42 @@ def test_every_file_names_this_version_of_the_image(groups, services, site):
     assert site.targets["dgx"].envs["image"].image.endswith(f"/arno-{__version__}.sqsh")
 
 
-def test_the_ray_cluster_is_the_one_that_the_site_describes(site, cluster, groups):
-    head, workers = groups
-    target, limits = site.targets[workers["groupName"]], container(workers)["resources"]["limits"]
+def test_the_ray_workers_have_the_sizes_that_the_site_describes(site, groups):
+    _, workers = groups
+    target = site.targets[workers["groupName"]]
+    limits = container(workers)["resources"]["limits"]
     assert workers["replicas"] == target.nodes
     assert limits["cpu"] == target.cpus
     assert limits["nvidia.com/gpu"] == target.gpus
     steps, store = (int(workers["rayStartParams"][key]) for key in ("memory", "object-store-memory"))
     assert steps == target.memory
     assert steps + store < amount(limits["memory"])
+
+
+def test_the_ray_head_offers_no_cpus_to_steps(groups):
+    head, _ = groups
     assert head["rayStartParams"]["num-cpus"] == "0"
-    [mount], [volume] = container(workers)["volumeMounts"], workers["template"]["spec"]["volumes"]
+
+
+def test_the_cache_of_a_ray_worker_fits_within_its_volume(site, groups):
+    _, workers = groups
+    target = site.targets[workers["groupName"]]
+    [mount] = container(workers)["volumeMounts"]
+    [volume] = workers["template"]["spec"]["volumes"]
     assert Path(target.cache.folder).is_relative_to(mount["mountPath"])
     assert target.cache.limit < amount(volume["emptyDir"]["sizeLimit"])
+
+
+def test_the_ray_workers_reach_storage_with_keys_and_not_through_a_mount(site, groups):
+    _, workers = groups
+    target = site.targets[workers["groupName"]]
     assert not target.mounts
     assert container(workers)["envFrom"] == [{"secretRef": {"name": "s3-keys"}}]
+
+
+def test_the_address_in_the_site_leads_to_the_ray_head_over_tls(site, cluster, groups):
+    _, workers = groups
+    target = site.targets[workers["groupName"]]
     ingress = objects("Ingress")[0]["spec"]
     [rule] = ingress["rules"]
     assert target.address == f"https://{rule['host']}"
@@ -127,11 +173,16 @@ def test_the_ray_cluster_is_the_one_that_the_site_describes(site, cluster, group
     assert rule["http"]["paths"][0]["backend"]["service"]["name"] == f"{cluster['metadata']['name']}-head-svc"
 
 
-def test_kueue_has_quota_for_the_whole_cluster(cluster, groups):
-    [local], [queue] = objects("LocalQueue"), objects("ClusterQueue")
+def test_the_ray_cluster_joins_the_queues_of_kueue(cluster):
+    [local] = objects("LocalQueue")
+    [queue] = objects("ClusterQueue")
     assert cluster["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == local["metadata"]["name"]
     assert cluster["metadata"]["namespace"] == local["metadata"]["namespace"]
     assert local["spec"]["clusterQueue"] == queue["metadata"]["name"]
+
+
+def test_kueue_has_quota_for_the_whole_cluster(groups):
+    [queue] = objects("ClusterQueue")
     flavors = queue["spec"]["resourceGroups"][0]["flavors"]
     assert [each["name"] for each in flavors] == [each["metadata"]["name"] for each in objects("ResourceFlavor")]
     for group, flavor in zip(groups, flavors, strict=True):
@@ -148,14 +199,21 @@ def test_every_ray_pod_wants_a_token_that_is_not_in_the_repository(groups):
     assert not objects("Secret")
 
 
-def test_the_server_has_no_default_password_and_listens_on_loopback_unless_told(services):
+def test_the_server_has_no_default_password(services):
     variables = services["postgres"]["environment"] | services["prefect"]["environment"]
     secrets = {name: value for name, value in variables.items() if re.search("PASSWORD|AUTH", name)}
     assert {"POSTGRES_PASSWORD", "PREFECT_SERVER_API_AUTH_STRING"} <= secrets.keys()
     for value in secrets.values():
         assert re.fullmatch(r"(arno:)?\$\{\w+:\?[^}]+\}", value)
+
+
+def test_the_server_listens_on_loopback_unless_told_otherwise(services):
     for service in services.values():
         assert all(re.match(r"(\$\{\w+:-)?127\.0\.0\.1\b", port) for port in service["ports"])
+
+
+def test_the_server_sends_no_analytics(services):
+    variables = services["postgres"]["environment"] | services["prefect"]["environment"]
     assert variables["PREFECT_SERVER_ANALYTICS_ENABLED"] == "false"
 
 
@@ -164,9 +222,13 @@ def test_the_example_campus_gives_each_project_its_own_prefect(site):
     assert "PREFECT_API" not in text("gb10/arno.env")
 
 
-def test_postgresql_holds_both_databases_behind_tls_and_passwords(services, site):
+def test_postgresql_creates_the_catalog_that_the_site_names(site):
     catalog = urlsplit(site.catalog).path[1:]
     assert re.findall(r"CREATE DATABASE (\w+)", text("server/databases.sql")) == [catalog]
+
+
+def test_postgresql_holds_both_databases_behind_tls_and_passwords(services, site):
+    catalog = urlsplit(site.catalog).path[1:]
     rules = [line.split() for line in text("server/pg_hba.conf").splitlines() if not line.startswith(("#", "local"))]
     assert rules.pop(0) == ["host", "all", "postgres", "all", "reject"]
     assert {(rule[0], rule[1], rule[-1]) for rule in rules} == {

@@ -116,23 +116,48 @@ def test_a_quota_is_shared_among_the_nodes():
     assert rooms == [Room(8, 600, 2), Room(2, 424, 1)]
 
 
-def test_what_is_sent_for_volcano_with_the_sites_volumes_and_selectors():
+def volcano_target():
     volumes = {"/vast": "nfs:vast.example.org:/arno", "/ca": "configmap:ca:ro"}
-    target = pods(
+    return pods(
         scheduler="volcano", gpu_node_selector={"gpu": "l40"}, volumes=volumes, pod={"tolerations": [{"key": "k"}]}
     )
-    with_gpu, without = (manifest.job_for(job_on(target, gpus=n), target) for n in (1, 0))
-    pod = with_gpu["spec"]["template"]["spec"]
-    assert with_gpu["metadata"]["name"] == "arno-my-step-1"
-    assert not with_gpu["spec"]["suspend"]
-    assert pod["schedulerName"] == "volcano"
-    assert pod["nodeSelector"] == {"kubernetes.io/arch": "arm64", "gpu": "l40"}
+
+
+def volcano_job(gpus):
+    target = volcano_target()
+    return manifest.job_for(job_on(target, gpus=gpus), target)
+
+
+def test_a_job_gets_a_name_that_kubernetes_allows():
+    assert volcano_job(gpus=1)["metadata"]["name"] == "arno-my-step-1"
+
+
+def test_a_job_for_volcano_names_its_scheduler_and_is_not_suspended():
+    job = volcano_job(gpus=1)
+    assert not job["spec"]["suspend"]
+    assert job["spec"]["template"]["spec"]["schedulerName"] == "volcano"
+
+
+def test_a_pod_gets_the_sites_volumes():
+    pod = volcano_job(gpus=1)["spec"]["template"]["spec"]
     assert pod["volumes"][2]["nfs"] == {"server": "vast.example.org", "path": "/arno"}
     assert [mount["readOnly"] for mount in pod["containers"][0]["volumeMounts"]] == [False, False, False, True]
+
+
+def test_a_pod_with_a_gpu_gets_the_sites_selectors_and_tolerations():
+    pod = volcano_job(gpus=1)["spec"]["template"]["spec"]
+    assert pod["nodeSelector"] == {"kubernetes.io/arch": "arm64", "gpu": "l40"}
     assert [each["key"] for each in pod["tolerations"]][-2:] == ["nvidia.com/gpu", "k"]
-    pod = without["spec"]["template"]["spec"]
+
+
+def test_a_pod_without_a_gpu_neither_selects_nor_sees_one():
+    pod = volcano_job(gpus=0)["spec"]["template"]["spec"]
     assert "gpu" not in pod["nodeSelector"]
     assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0]["env"]
+
+
+def test_a_job_on_kubernetes_must_fit_on_one_node():
+    target = volcano_target()
     assert "one node" in obstacle(PlacementRequest(Needs(gpus=3)), "pods", target)
 
 
@@ -206,7 +231,7 @@ def test_a_registry_with_a_login_and_one_that_alters_an_image(tmp_path, monkeypa
         server.shutdown()
 
 
-def test_what_podman_and_pyxis_are_given(tmp_path):
+def test_podman_is_given_the_image_the_gpus_and_the_mounts_that_exist(tmp_path):
     (folder := tmp_path / "a, $(b)").mkdir()
     (tmp_path / "podman").write_text('#!/bin/bash\nprintf "%s\\0" "$@"')
     (tmp_path / "podman").chmod(0o755)
@@ -220,6 +245,9 @@ def test_what_podman_and_pyxis_are_given(tmp_path):
     assert [each for each in options if each.startswith("--mount")] == [
         f'--mount=type=bind,"source={folder}","destination={folder}"'
     ]
+
+
+def test_pyxis_is_given_a_pinned_image_in_its_own_notation():
     slurm = SlurmTarget(kind="slurm", **SIZES)
     assert f"--container-image=h.org#a:{DIGEST}" in sbatch.options(job_on(slurm, f"h.org/a@{DIGEST}"), slurm)
 

@@ -38,6 +38,10 @@ def test_each_label_selects_its_own_call_and_is_the_same_whether_calls_come_sing
 def test_a_part_of_a_label_selects_however_its_number_is_spelt():
     calls = [("f", "f[lr=0.0001,n=1]"), ("f", "f[lr=0.0001,n=2]"), ("g", "g")]
     assert [select(word, calls, "") for word in ("f", "f[lr=1e-4]", "f[n=2.0, lr=.0001]")] == [[0, 1], [0, 1], [1]]
+
+
+def test_a_label_that_selects_no_call_is_refused_with_the_choices():
+    calls = [("f", "f[lr=0.0001,n=1]"), ("f", "f[lr=0.0001,n=2]"), ("g", "g")]
     with pytest.raises(Refused, match=r"has no call f\[n=3\]. Choose from: f\[lr"):
         select("f[n=3]", calls, "Run 1")
 
@@ -57,4 +61,7 @@ def test_parameters_that_hold_only_floats_are_known_by_their_annotation():
     ): ...
 
     assert floats.parameters(inspect.signature(step)) == set("abcdef")
+
+
+def test_only_small_integers_are_widened_to_floats():
     assert repr(floats.widened([1, True, None, 2**60])) == repr([1.0, True, None, 2**60])

@@ -93,15 +93,26 @@ def writer(tiny_chat_model):
     return Writer.of(tiny_chat_model, "cpu", "float32")
 
 
-def test_the_loss_is_on_every_answer_and_on_nothing_else(writer, tiny_chat_model):
-    def learnt(tokenizer, room=99):
-        found = preparing._examples(chat("one", "red", "two <|end|>", "blue"), tokenizer, room, cuts := [])
-        return [tokenizer.decode([t for t in each["labels"] if t >= 0]) for each in found], [what for _, what in cuts]
+def learnt(tokenizer, room=99):
+    """Return the text that takes the loss in each example of a short chat, and the cuts that were reported."""
+    found = preparing._examples(chat("one", "red", "two <|end|>", "blue"), tokenizer, room, cuts := [])
+    return [tokenizer.decode([t for t in each["labels"] if t >= 0]) for each in found], [what for _, what in cuts]
 
+
+def test_the_loss_is_on_every_answer_and_on_nothing_else(writer):
     assert learnt(writer.tokenizer) == (["red<|end|>blue<|end|>"], [])
+
+
+def test_a_chat_that_does_not_fit_is_cut_or_left_out_and_reported(writer):
     assert learnt(writer.tokenizer, 20) == (["red<|end|>"], [preparing.CUT])
     assert learnt(writer.tokenizer, 4) == ([], [preparing.NO_ROOM])
+
+
+def test_special_tokens_within_a_message_stay_text(writer):
     assert turns.answered_tokens(writer.tokenizer, chat("a <|end|><|start|>b", "c").messages)[0].count(0) == 2
+
+
+def test_each_answer_is_its_own_example_if_the_template_rewrites_earlier_answers(tiny_chat_model):
     rewriting = loading.tokenizer_of(tiny_chat_model)  # as those of models that think before their last answer
     rewriting.chat_template = rewriting.chat_template.replace(
         "+ m['content']", "+ '!' * (loop.last and m.role != 'user') + m.content"
@@ -131,31 +142,36 @@ def recipe(schema, **more):
 
 
 QUESTIONS = [LabelQuestion(text) for text, _ in pairs(12)]
+MIXED_SCHEMA = {
+    "$defs": {"mood": {"enum": ["più", "più o meno", 'with "quotes"']}},
+    "properties": {
+        "mood": {"$ref": "#/$defs/mood"},
+        "sure": {"type": "boolean"},
+        "year": {"type": ["integer", "null"], "minimum": 1800, "maximum": 1900},
+        "tags": {"type": "array", "items": {"type": "string", "maxLength": 4}, "maxItems": 2},
+    },
+}
 
 
 @pytest.mark.parametrize("answers", ["json", "compact json"])
-def test_even_a_random_model_keeps_to_the_schema(writer, answers):
-    import jsonschema
-
-    schema = {
-        "$defs": {"mood": {"enum": ["più", "più o meno", 'with "quotes"']}},
-        "properties": {
-            "mood": {"$ref": "#/$defs/mood"},
-            "sure": {"type": "boolean"},
-            "year": {"type": ["integer", "null"], "minimum": 1800, "maximum": 1900},
-            "tags": {"type": "array", "items": {"type": "string", "maxLength": 4}, "maxItems": 2},
-        },
-    }
-    how = recipe(schema, answers=answers)
+def test_each_field_of_a_schema_gives_the_type_of_its_column(answers):
+    how = recipe(MIXED_SCHEMA, answers=answers)
     assert schemas.column_types(how.schema) == {
         "mood": "string",
         "sure": "boolean",
         "year": "integer",
         "tags": "string[]",
     }
+
+
+@pytest.mark.parametrize("answers", ["json", "compact json"])
+def test_even_a_random_model_keeps_to_the_schema(writer, answers):
+    import jsonschema
+
+    how = recipe(MIXED_SCHEMA, answers=answers)
     for outcome in Prompter(how, writer).label(QUESTIONS):
         assert list(outcome.answer) == ["mood", "sure", "year", "tags"]
-        jsonschema.validate(outcome.answer, schema)
+        jsonschema.validate(outcome.answer, MIXED_SCHEMA)
 
 
 def test_a_model_that_was_taught_bare_labels_is_held_to_them(writer):

@@ -174,7 +174,10 @@ def test_topology_flags(topology, nodes, version, flags):
     assert topology.flags(nodes, expand("n[01-36]"), version) == flags
 
 
-def test_spans_and_host_lists():
+def test_a_span_is_reported_only_for_nodes_that_are_apart():
     assert TREE.span(["n01", "n02"]) is None
     assert BLOCKS.span(["n18", "n19"]) == "spans 2 blocks: r1, r2"
+
+
+def test_a_list_of_hosts_is_expanded():
     assert expand("r[1-2]n[08-09,11],dgx1") == ["r1n08", "r1n09", "r1n11", "r2n08", "r2n09", "r2n11", "dgx1"]

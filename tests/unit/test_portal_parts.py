@@ -34,12 +34,21 @@ def test_who_may_read(name, level, clearance, allowed):
     assert [who for who, reader in PEOPLE.items() if readers.may_read(settings, reader, name, level)] == allowed.split()
 
 
-def test_a_token_that_the_site_names_must_be_set_and_its_own(monkeypatch):
+def test_a_token_that_the_site_names_must_be_set():
     settings = Portal(tokens={"a": {"variable": "TOKEN_A", "groups": ["owner"]}})
     with pytest.raises(Refused, match="TOKEN_A holds the token a"):
         Tokens(settings, "me")
+
+
+def test_a_token_that_the_site_names_cannot_join_the_owners_group(monkeypatch):
+    settings = Portal(tokens={"a": {"variable": "TOKEN_A", "groups": ["owner"]}})
     monkeypatch.setenv("TOKEN_A", "same")
     assert "owner" not in Tokens(settings, "me").reader("same", {}).groups
+
+
+def test_a_token_that_the_site_names_must_differ_from_the_owners_token(monkeypatch):
+    settings = Portal(tokens={"a": {"variable": "TOKEN_A", "groups": ["owner"]}})
+    monkeypatch.setenv("TOKEN_A", "same")
     monkeypatch.setenv("ARNO_PORTAL_TOKEN", "same")
     with pytest.raises(Refused, match="are the same"):
         Tokens(settings, "me")

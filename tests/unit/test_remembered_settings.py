@@ -35,6 +35,9 @@ def test_giving_the_source_changes_nothing_else():
 
 def test_a_setting_is_put_back_by_its_name():
     assert repeated(reset=["ocr-language", "exclude"]) == replace(LAST, ocr_language="eng", exclude=None)
+
+
+def test_a_misspelt_setting_to_put_back_is_refused_with_the_right_name():
     with pytest.raises(Refused, match="ocr-language"):
         repeated(reset=["ocr-languge"])
 

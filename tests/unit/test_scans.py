@@ -297,9 +297,15 @@ def test_a_transcription_takes_the_pages_and_metadata_of_its_scan(transcribed):
     assert document.pages == ((1, "a belltower"), (2, ""), (3, "three"))
     assert document.metadata == {"title": "Annals", TRANSCRIPTION: ".txt"}
     assert [mark.label for mark in document.marks] == ["I", "II", "III"]
+
+
+def test_the_first_of_two_transcriptions_is_used_with_its_own_page_labels(transcribed):
     document = transcribed(scanned(2), {".alto.xml": ALTO.format(""), ".txt": "worse"})
     assert document.pages[1] == (2, "more")
     assert document.marks == (Mark(1, 0, "iv"),)
+
+
+def test_the_transcription_of_an_image_is_its_one_page(transcribed):
     assert transcribed(saved(photograph()), {".txt": "words"}).pages == ((1, "words"),)
 
 

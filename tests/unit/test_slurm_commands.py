@@ -100,6 +100,9 @@ def test_an_option_that_would_break_tracking_is_refused_by_name(given, message):
 
 def test_needs_without_options_are_stored_as_they_always_were():
     assert "sbatch" not in Needs().model_dump()
+
+
+def test_the_options_in_needs_survive_storage():
     assert Needs(**Needs(sbatch="--exclusive").model_dump(mode="json")).sbatch == ("--exclusive",)
 
 
@@ -145,12 +148,23 @@ QOSMaxJobsPerUserLimit QOSMaxNodePerUserLimit QOSMaxGRESPerUser MaxNodePerAccoun
 AssocMaxJobsLimit JobArrayTaskLimit Constraints Prolog Cleaning AccountingPolicy QOSUsageThreshold OneOfALaterSlurm"""
 
 
+def pending_states():
+    return {reason: job_state("1", "PENDING", "", reason) for reason in f"{NEVER} {CLEARS}".split()}
+
+
 def test_only_the_reasons_that_never_clear_end_a_job():
-    states = {reason: job_state("1", "PENDING", "", reason) for reason in f"{NEVER} {CLEARS}".split()}
+    states = pending_states()
     assert [reason for reason, state in states.items() if state.ending == "barred"] == NEVER.split()
+
+
+def test_a_reason_is_named_and_explained_in_plain_words():
+    states = pending_states()
     assert all(f"({reason})" in states[reason].detail for reason in NEVER.split())
     assert "more GPUs than the QOS allows on one node" in states["QOSMaxGRESPerNode"].detail
     assert "allocation is used up" in states["AssocGrpBillingMinutes"].detail
+
+
+def test_only_limits_on_one_users_resources_count_as_exceeding_that_users_share():
     alone = [reason for reason in CLEARS.split() if reasons.exceeds_users_share(reason)]
     assert alone == ["QOSMaxNodePerUserLimit", "QOSMaxGRESPerUser"]
 
@@ -160,18 +174,28 @@ def test_time_limits_are_read():
     assert list(map(discovery.minutes_in, limits)) == [2910, 240, 1, None, None]
 
 
-def test_the_options_of_a_job():
+def job_in_an_image():
+    """Return a resumable job for two nodes that runs in an image, and the job's target."""
     keys = {"partition": "p", "account": "a b", "qos": "q", "reservation": "r", "gres": "gpu:h100", "max_minutes": 60}
     target = SlurmTarget(
         kind="slurm", nodes=4, cpus=96, memory="1TB", gpus=4, gpu_memory="80GB", mounts={"s3://b": "/vast"}, **keys
     )
     needs = Needs(gpus=8, cpus=8, memory="1GiB")
     job = Submission("n", ("x",), Environment(image="harbor#a/b:1"), share(needs, target), minutes=600, resumable=True)
+    return job, target
+
+
+def test_the_options_of_a_job_come_from_its_needs_and_its_target():
+    job, target = job_in_an_image()
     assert {
         *("--partition=p", "--account=a b", "--qos=q", "--reservation=r", "--gres=gpu:h100:4", "--nodes=2"),
         *("--mem=1024M", "--time=60", "--signal=B:USR1@85", "--no-requeue", "--cpus-per-task=8"),
         *("--container-image=harbor#a/b:1", "--container-mounts=/vast:/vast"),
     } <= set(sbatch.options(job, target))
+
+
+def test_apptainer_is_given_the_image_the_gpus_and_the_mounts():
+    job, target = job_in_an_image()
     apptainer = target.model_copy(update={"container": "apptainer"})
     script = sbatch.script(job, apptainer)
     assert re.search(r"exec apptainer --quiet exec --nv .* docker://harbor/a/b:1 bash -c", script)

@@ -48,15 +48,21 @@ def test_words_match_as_the_language_has_it(query, text, matches):
     assert any(terms & set(ITALIAN.terms_of(word).split()) for word in query_syntax.parse(query, ITALIAN, False).words)
 
 
-def test_operators():
+def test_phrases_prefixes_and_exclusions_decide_what_matches():
     text = "La città, vecchia; le città vecchie di un vampirismo in-utile"
     assert found('"citta vecchia"', text, True) == ["città, vecchia"]
     assert found("«città vecchie» vamp*", text, True) == ["città vecchie", "vampirismo"]
     assert found("in-utile -vecchia", text, True) == ["in", "utile"]
+
+
+def test_what_a_query_excludes_is_no_part_of_its_meaning():
     asked = query_syntax.parse('notte -giorno -"a b" -lun*', ITALIAN, True)
     assert asked.meaning == "notte"
     assert asked.excluded_words == ("giorno",)
     assert len(asked.excluded_patterns) == 2
+
+
+def test_a_query_that_misuses_an_operator_is_refused():
     for query, message in (('"open', "does not close"), ("-only", "nothing to look for"), ("a*", "too short")):
         with pytest.raises(Refused, match=message):
             query_syntax.parse(query, ITALIAN, True)
@@ -101,7 +107,13 @@ def test_a_detected_language_stands_until_the_collection_has_doubled():
     assert "della" in first["stop_words"]
     english = ["It was the best of times, it was the worst of times"].copy
     assert [languages.choose(None, first, count, english)["name"] for count in (20, 21)] == ["italian", "english"]
+
+
+def test_a_language_may_be_named_in_many_ways():
     assert [languages.named(text) for text in ("IT", "ita", "it_IT", "Italian")] == ["italian"] * 4
+
+
+def test_an_unknown_language_is_refused_with_the_fix():
     with pytest.raises(Refused, match="--language none"):
         languages.named("klingon")
 

@@ -1,4 +1,4 @@
-"""`@flow`. In a worker it imports no Prefect, so a step's module may define flows too."""
+"""The decorator `@flow`. In a worker this module imports no Prefect, so a step's module may define flows too."""
 
 import functools
 from collections.abc import Callable
@@ -44,8 +44,15 @@ def flow(**options: Any) -> Callable[[Callable[P, R]], "Flow[P, R]"]: ...
 def flow(body: Any = None, /, **options: Any) -> Any:
     """Make a function a Prefect flow whose runs Arno records. The options are those of `prefect.flow`.
 
-    What it returns, made of JSON and Refs, is the run's result. A flow that another calls is part of the caller's run.
-    `.detach(**parameters)` hands a run to the flow's deployment, and gives the address of its page.
+    The function's return value, made of JSON and Refs, is the run's result. A flow that another flow calls is part of
+    the caller's run. `.detach(**parameters)` hands a run to the flow's deployment, and returns the address of the run's
+    page.
+
+    ```python
+    @flow
+    def survey(file: str) -> int:
+        return count(source(file)).value  # `count` is a step
+    ```
     """
     if body is None:
         return lambda body: flow(body, **options)

@@ -22,15 +22,22 @@ from arno.worker import job, tracking
 
 
 def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, copy_of: str | None = None) -> Ref:
-    """Pin a folder, a file or a URI by its contents, without copying it.
+    """Pin a folder, a file or a URI by its contents, without copying it, and return a Ref to pass to steps.
 
-    It is `internal` unless `sensitivity` says otherwise, and never below what the site sets for its path. Data that the
-    project has pinned as restricted before stays so, under any name, until it is declassified.
-    Only files whose size, times or ETag have changed are hashed again. A step whose source changes before it ends
-    fails, and commits nothing.
+    The data is `internal` unless `sensitivity` says otherwise, and is never below the level that the site sets for its
+    path. Data that the project has pinned as restricted before stays restricted, under any name, until it is
+    declassified.
 
-    `copy_of` names the origin of a download, as `origin@revision`: the files are then copied into the namespace, once,
+    Only files whose size, times or ETag have changed are hashed again. If a source changes before a step that takes it
+    has ended, the step fails and commits nothing.
+
+    `copy_of` names the origin of a download, as `origin@revision`. The files are then copied into the namespace, once,
     under that name.
+
+    ```python
+    texts = source("examples/texts")
+    words = count(texts / "flood.txt")
+    ```
     """
     return _pin(location, sensitivity, copy_of, choice=None)
 
@@ -43,10 +50,15 @@ def listing(
     exclude: Sequence[str] = (),
     largest: int | None = None,
 ) -> Ref:
-    """Pin a collection that may change while it is read, or be empty. Steps read its files with `ctx.fetch`.
+    """Pin a folder that may be empty, or may change while it is read. Steps read the files with `ctx.fetch`.
 
-    Patterns are those of .gitignore. A file that cannot be read, has over `largest` bytes or was withdrawn is listed
-    with no digest.
+    `include` and `exclude` take patterns like those of .gitignore. A file that cannot be read, has over `largest` bytes
+    or was withdrawn is listed with no digest.
+
+    ```python
+    inbox = listing("/data/inbox", include=["*.pdf"], exclude=["drafts/"])
+    texts = read_all(inbox)  # `read_all` is a step
+    ```
     """
     included = [include] if isinstance(include, str) else list(include)
     excluded = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -54,9 +66,15 @@ def listing(
 
 
 def release(label: str, missing_ok: bool = False) -> dict[str, Ref]:
-    """Return the parts of a release: `name@3`, or `name` for the newest. A rerun gets the version that was read.
+    """Return the parts of a release: `name@3`, or `name` for the newest.
 
-    With `missing_ok`, a name that has no release, or whose newest was withdrawn, has no parts.
+    A rerun gets the version that the first run read. With `missing_ok`, the result is an empty dict if the name has no
+    release, or if its newest release was withdrawn.
+
+    ```python
+    model = release("papers@1")["model"]
+    print(model.path())
+    ```
     """
     found = look_up(label, missing_ok)
     # Within a run, the run's own record is enough for a release that is not restricted.
@@ -97,6 +115,7 @@ def look_up(label: str, missing_ok: bool = False) -> Release | None:
 
 
 def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str | None, choice: Choice | None) -> Ref:
+    """Pin a location for `source` or `listing`, and note it in the current run. Only a listing has a `choice`."""
     if job.in_worker:
         raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
     if not isinstance(location, str | os.PathLike):
@@ -131,7 +150,7 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
 def recorded_source(*names: str) -> Ref | None:
     """In a rerun, return the pin that the first run made of a location, or of a download without its `@revision`.
 
-    A flow that asks this first need not download anything again. Outside a rerun it gives None.
+    A flow that asks this first need not download anything again. Outside a rerun the result is None.
     """
     run = runs.find()
     if not (run and run.options.replay):

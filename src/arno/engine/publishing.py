@@ -29,10 +29,15 @@ def publish(
 
     `parts` names Refs, of which at least one must hold a file or a value. A source among them is copied. `scores` is
     JSON, which the report, the run's page and `arno releases` show. With `keep`, `arno gc` spares only that many
-    earlier versions. If the newest version has the same parts, scores and `keep`, no other is made.
+    earlier versions. If the newest version has the same parts, scores and `keep`, no new version is made.
 
-    A flow that builds on the newest version gives, as `replacing`, the parts that `release(name, missing_ok=True)` gave
-    it. If another run has published other parts since, nothing is published, and `Superseded` is raised.
+    A flow that builds on the newest version passes, as `replacing`, the parts that it got from `release(name,
+    missing_ok=True)`. If another run has published other parts since, nothing is published, and `Superseded` is raised.
+
+    ```python
+    model = train(source("examples/texts"))
+    label = publish("papers", {"model": model}, scores={"accuracy": 0.9})
+    ```
     """
     from arno.engine import releasing
     from arno.engine.workspace import Workspace
@@ -116,10 +121,15 @@ def _holds_something(artifacts: "Artifacts", ref: Ref) -> bool:
 
 
 def summarize(text: str, attention: Iterable[str] = (), notify: bool = False) -> None:
-    """Say what came of the run. Its page in Prefect and the terminal show this in place of the bare result.
+    """Say what came of the run. The terminal and the run's page in Prefect show this in place of the bare result.
 
     `attention` lists what someone should look into. A later call adds to an earlier one. The summary is stored with the
-    result, and stays out of Prefect if that is restricted. With `notify`, a schedule's `notify` is sent it too.
+    result, and stays out of Prefect if the result is restricted. With `notify`, the summary is also sent to a
+    schedule's `notify`.
+
+    ```python
+    summarize("Read 118 of 120 files.", attention=["Two files are damaged."])
+    ```
     """
     lines = [attention] if isinstance(attention, str) else list(attention)
     if not all(isinstance(each, str) for each in (text, *lines)):
@@ -133,7 +143,15 @@ def summarize(text: str, attention: Iterable[str] = (), notify: bool = False) ->
 
 
 def declassify(ref: Ref, to: str, reason: str) -> Ref:
-    """Copy an artifact to a lower zone, once one of the site's approvers has agreed. The run waits for that."""
+    """Copy an artifact to the less sensitive zone `to`, and return the Ref of the copy.
+
+    The run waits until one of the site's approvers has agreed.
+
+    ```python
+    scrubbed = scrub(source("/vast/clinical/notes"))
+    clean = declassify(scrubbed, "internal", "names and dates are removed")
+    ```
+    """
     from arno.engine import approving
 
     return approving.declassify(runs.require("declassify"), ref, to, reason)

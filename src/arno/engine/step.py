@@ -1,4 +1,4 @@
-"""`@step`. Workers import this too, so it knows of a run only as its `Caller`."""
+"""The decorator `@step`. Workers import this module too, so it knows a run only through the protocol `Caller`."""
 
 import functools
 import inspect
@@ -24,6 +24,8 @@ Files = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Options:
+    """The options of one step, as `@step` and `Step.with_options` set them."""
+
     name: str
     needs: Needs | Callable[..., Needs] | None = None
     files: Files = ()
@@ -43,7 +45,10 @@ class Options:
 
 
 class Step:
-    """What `@step` gives. Calling it within a flow runs the function on a target, waits, and gives a Ref."""
+    """A function that `@step` has decorated.
+
+    Calling a step within a flow runs the function on a target, waits for it to end, and returns a Ref.
+    """
 
     def __init__(self, body: Callable[..., Any], options: Options) -> None:
         if not isinstance(inspect.unwrap(body), FunctionType) or inspect.iscoroutinefunction(body):
@@ -95,10 +100,10 @@ class Step:
         return self.submit(*args, wait_for=wait_for, **kwargs).result()
 
     def submit(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> StepFuture:
-        """Start the step and go on. The future may be passed to other steps, and `.result()` gives the Ref.
+        """Start the step, and return a future at once.
 
-        Once it has ended, its `reused` says whether the result was a recorded one. A failure that the flow never looks
-        at fails the run.
+        The future may be passed to other steps, and `.result()` returns the Ref. Once the call has ended, the future's
+        `reused` tells whether the result was a recorded one. A failure that the flow never looks at fails the run.
         """
         return self._caller().submit(self, [self.bind(args, kwargs)], wait_for, is_map=False)[0]
 
@@ -173,7 +178,7 @@ def _unwrapped(value: Any) -> tuple[bool, Any]:
 
 
 class Caller(Protocol):
-    """What takes the calls that a flow makes: a run's scheduler, or a plan."""
+    """The object that receives a flow's calls. It is a run's scheduler, or a plan."""
 
     def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures: ...
 
@@ -201,19 +206,26 @@ def step(
 def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a step: it runs in a process of its own, on some target, and its result is recorded.
 
-    - `needs`: a `Needs`, or a function of the step's arguments that gives one.
+    ```python
+    @step(needs=Needs(cpus=2), retries=1)
+    def count(ctx: Context, text: Ref) -> int:
+        return len(ctx.path(text).read_text().split())
+    ```
+
+    - `needs`: a `Needs`, or a function of the step's arguments that returns one.
     - `files`: scripts, configuration or binaries to send with the step and to keep with the run, for reruns. They are
-      files, folders or patterns, named from the step's own folder. The step finds its other neighbours too.
+      files, folders or patterns, named from the step's own folder. The step can also read the other files near it.
     - `env`: the name of an environment in the site file.
-    - `version`, `id`: key the step on this version, and not on its code and libraries.
-    - `reuse`: with False, it runs at every call.
-    - `retries`: how often to repeat it after an error in its own code, or after its timeout. The pauses double, from
-      1 s to 5 minutes.
-    - `name`: what it is shown as, and what `--on` and `--needs` call it.
+    - `version`, `id`: reuse the step's results until this version changes, even if its code or libraries change. In a
+      project, all steps with the same `id` and `version` share their results.
+    - `reuse`: with False, the step runs at every call.
+    - `retries`: how often to repeat the step after an error in its own code, or after its timeout. The pauses double,
+      from 1 s to 5 minutes.
+    - `name`: the name that is shown for the step, and that `--on` and `--needs` use.
     - `timeout_minutes`: stop an attempt that runs longer than this, on any target. Time in a queue does not count.
     - `calls_per_job`: how many calls of a map share one job, in place of Arno's own choice.
-    - `preload`: the libraries that are imported once for all its calls on this machine, in place of those that Arno
-      finds in its code.
+    - `preload`: the libraries to import once for all the step's calls on this machine, in place of the libraries that
+      Arno finds in the step's code.
     """
 
     def decorate(body: Callable[..., Any]) -> Step:

@@ -1,4 +1,4 @@
-"""How one host reaches the namespace. It holds no secret, so it can travel on a command line."""
+"""How one host reaches the namespace, and how it translates between addresses, URLs and local paths."""
 
 import os
 
@@ -15,6 +15,7 @@ def beneath(location: str, prefix: str) -> str | None:
 
 
 def _translate(location: str, pairs: dict[str, str]) -> str | None:
+    """Replace the longest key of `pairs` that begins a location with its value. Return None if no key does."""
     for prefix in sorted(pairs, key=len, reverse=True):
         if (rest := beneath(location, prefix)) is not None:
             return pairs[prefix].removesuffix("/") + rest
@@ -22,6 +23,8 @@ def _translate(location: str, pairs: dict[str, str]) -> str | None:
 
 
 class Access(Value):
+    """The settings with which one host reaches the namespace. They hold no secret, so a command line can carry them."""
+
     project: str
     zones: dict[Level, str]
     s3: S3
@@ -35,7 +38,7 @@ class Access(Value):
 
     @classmethod
     def of(cls, site: Site, target: Target | None = None, patient: bool = True) -> "Access":
-        """Return the access of a target's workers, or of this machine. A `patient` one waits out an outage."""
+        """Return the access of a target's workers, or else of this machine. A `patient` access waits out an outage."""
         mounts = {url: path for url, path in site.mounts.items() if os.path.isdir(path)}
         cache = site.cache
         if target:
@@ -73,6 +76,7 @@ class Access(Value):
         )
 
     def mounted(self, location: str) -> str | None:
+        """Return the path at which this host's mounts show a location, or None if no mount covers the location."""
         return _translate(self.uri(location), self.mounts) if self.mounts else None
 
     def unmounted(self, path: str) -> str:

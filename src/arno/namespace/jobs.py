@@ -1,4 +1,4 @@
-"""What a driver and a worker say to each other, all through the namespace."""
+"""The documents that a driver and a worker exchange. All of them pass through the namespace."""
 
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from arno.values import Level, Value
 Ending = Literal[
     "done",
     "error",  # the step's own code raised
-    "refused",  # it refused its input
+    "refused",  # the step refused its input
     "unfit",  # the environment, the hardware or a source is not as it must be
     "barred",  # a limit of the scheduler rules its job out
     "disk",
@@ -22,16 +22,16 @@ Ending = Literal[
     "timeout",  # the scheduler's limit
     "overdue",  # the step's own `timeout_minutes`
     "interrupted",  # preempted, or told to stop by someone else
-    "lost",  # gone without a word
+    "lost",  # the job vanished, and left no outcome
     "cancelled",
-    "lacking",  # it found that it needs something, which the next attempt gets
-    "unstarted",  # its job ended, or was held up, before its turn came
+    "lacking",  # the step turned out to need something, which the next attempt gets
+    "unstarted",  # the job ended, or was held up, before this attempt's turn came
 ]
 
 # The worker's exit status, besides 0. Any other means that it left no outcome.
 REPORTED = 3
 REPEATED = 4
-TOO_OLD = 5  # for the format of its work
+TOO_OLD = 5  # The worker's Arno is too old for the format of the job.
 DISK_FULL = 28
 
 IN_IMAGE = "ARNO_IN_IMAGE"  # a variable of the workers that Arno itself starts in a container
@@ -68,14 +68,14 @@ class Allocation(Value):
     mpi: tuple[str, ...]
     workdir: str | None
     unified_memory: bool = False
-    gpu_memory: int = 0  # what is reserved for it, where the memory is unified
+    gpu_memory: int = 0  # the GPU memory that is reserved for the step, where the memory is unified
 
 
 class Image(Value):
     """A container image, as `repository@digest`."""
 
     pinned: str  # for one architecture
-    listed: str  # what its tag stood for, which may be a list of several architectures
+    listed: str  # what the tag stood for, which may be a list of several architectures
 
 
 class Spec(StoredDocument):
@@ -103,7 +103,7 @@ class Spec(StoredDocument):
     stop_seconds: float
     hash_seed: int = 0
     timeout_seconds: float | None = None
-    partial_bytes: int = 0  # how much of its output is kept if it fails
+    partial_bytes: int = 0  # how much of the output is kept if the attempt fails
     watch: Watch | None = None  # None for a built-in step, which is not observed
 
 
@@ -113,7 +113,7 @@ class JobSpec(StoredDocument):
     type_name = "job"
     format: int = 3
     attempts: tuple[dict[str, Any], ...]  # each a `history.Attempt`, of which the worker needs only the address
-    preload: tuple[str, ...] = ()  # modules that it imports once, for all of them
+    preload: tuple[str, ...] = ()  # modules that the worker imports once, for all the attempts
 
 
 class CheckpointNote(Value):
@@ -131,7 +131,7 @@ class Progress(Value):
 
 
 class Status(StoredDocument):
-    """Rewritten while the worker lives."""
+    """The state of a running attempt. The worker rewrites this document for as long as it lives."""
 
     type_name = "status"
     started: float
@@ -142,7 +142,8 @@ class Status(StoredDocument):
     progress: Progress | None = None
     metrics: dict[str, float] = {}
     checkpoints: tuple[CheckpointNote, ...] = ()
-    warnings: tuple[str, ...] = ()  # each goes on from the step's name, and is safe to show outside its zone
+    # Each warning is text to follow the step's name, and is safe to show outside the step's zone.
+    warnings: tuple[str, ...] = ()
 
 
 class Outcome(StoredDocument):
@@ -152,8 +153,8 @@ class Outcome(StoredDocument):
     error_type: str | None = None
     message: str | None = None
     traceback: str | None = None
-    libraries: dict[str, str] = {}  # those that the step imported
-    unkeyed: str | None = None  # why its key cannot vouch for the result, which is then not reused
+    libraries: dict[str, str] = {}  # the libraries that the step imported
+    unkeyed: str | None = None  # why the call's key cannot vouch for the result, which is then not reused
     observed: Observed | None = None
     lack: Lack | None = None
     peak_gpu_memory: int = 0

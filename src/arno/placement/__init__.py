@@ -1,1 +1,1 @@
-"""Where a step runs. Pure functions: the caller brings the load and the history."""
+"""The choice of where a step runs. These are pure functions, to which the caller brings the load and the history."""

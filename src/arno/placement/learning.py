@@ -21,12 +21,17 @@ def _minutes(attempt: Attempt) -> float:
 
 
 def _raised(request: PlacementRequest, site: Site, field: str, amount: float) -> PlacementRequest | None:
+    """Return the request with one need set to `amount`, or None if no target could then serve it."""
     raised = replace(request, needs=request.needs.but(**{field: amount if field == "minutes" else int(amount)}))
     return raised if place(raised, site).target else None
 
 
 def _took(attempt: Attempt, field: str, history: Sequence[Attempt]) -> float:
-    """Its peak with a margin. Where a peak was not seen, or proved too little, what it had to ask for."""
+    """Return how many minutes, or how much memory or GPU memory, an attempt is taken to have needed.
+
+    For memory this is the peak with a margin. If no peak was seen, or the call ever ran out, it is at least what the
+    attempt asked for.
+    """
     if field == "minutes":
         return _minutes(attempt)
     peak = getattr(attempt, f"peak_{field}")
@@ -36,7 +41,7 @@ def _took(attempt: Attempt, field: str, history: Sequence[Attempt]) -> float:
 
 
 def _expected(history: Sequence[Attempt], field: str, input_bytes: int | None) -> float:
-    """From the latest attempts whose input was of like size, or else from the nearest sizes on either side."""
+    """Estimate one need from the latest attempts with an input of like size, or else from the nearest sizes."""
 
     def ratio(attempt: Attempt) -> float:
         if input_bytes is None or attempt.input_bytes is None:
@@ -55,7 +60,10 @@ def _expected(history: Sequence[Attempt], field: str, input_bytes: int | None) -
 def refine(
     request: PlacementRequest, site: Site, history: Sequence[Attempt], input_bytes: int | None = None
 ) -> PlacementRequest:
-    """Raise declared needs to what the step is now expected to take, where a target has that. The newest is first."""
+    """Raise the declared needs to what the step is now expected to take, provided that some target has that much.
+
+    `history` lists earlier attempts, the newest first.
+    """
     for field in _FIELDS:
         declared = getattr(request.needs, field)
         expected = _expected(history, field, input_bytes)
@@ -73,7 +81,7 @@ def after(request: PlacementRequest, site: Site, attempt: Attempt) -> PlacementR
 
 
 def escalate(request: PlacementRequest, site: Site, attempt: Attempt) -> PlacementRequest | None:
-    """More of whatever an attempt ran out of, or None if no target has more."""
+    """Return a request for more of whatever an attempt ran out of, or None if no target has more."""
     needs = attempt.needs
     target = site.targets.get(attempt.target)
     request = replace(request, needs=needs)
@@ -91,7 +99,11 @@ def escalate(request: PlacementRequest, site: Site, attempt: Attempt) -> Placeme
 
 
 def _more_of_shared(request: PlacementRequest, site: Site, attempt: Attempt, target: Target) -> PlacementRequest | None:
-    """One that met its cap gets far more at once. One that had all it can be given needs a larger machine."""
+    """Return a request for more GPU memory, after an attempt ran out of it on a machine with unified memory.
+
+    An attempt that met its cap gets far more at once. One that had all that the machine can give needs a larger
+    machine.
+    """
     most = int(target.memory * _MOST_SHARED) - attempt.needs.memory
     had = max(attempt.needs.gpu_memory or most, attempt.peak_gpu_memory)
     return _raised(request, site, "gpu_memory", min(8 * had, most) if had < most else target.memory * 1.01)

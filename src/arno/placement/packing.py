@@ -20,9 +20,10 @@ def calls_per_job(waiting: int, seconds_each: float | None, free_slots: int, kin
 
 
 def may_pass(wanted: Share, load: Load, passed: Iterable[Share]) -> bool:
-    """Return whether a step that waits on one machine would still wait if those that `passed` it had ended.
+    """Tell whether smaller steps may still overtake a step that waits for room on one machine.
 
-    Until then a smaller step may take the room. After that none does, so the wait has an end.
+    They may for as long as the step would have to wait even if the steps that have `passed` it had ended. After that no
+    step overtakes it, so the wait has an end.
     """
     rooms = [*load.free, *(each.each for each in passed)]
     whole = Room(sum(r.cpus for r in rooms), sum(r.memory for r in rooms), sum(r.gpus for r in rooms))

@@ -20,12 +20,12 @@ class PlacementRequest:
     sensitivity: Level = "internal"
     env: str = "default"
     on: str | None = None  # overrides preference, never what a target can or may do
-    barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold it
+    barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold the step
     balances: tuple[Balance, ...] = ()  # of the project's budgets
 
 
 def place(request: PlacementRequest, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
-    """Choose a target. One whose load is not given is taken to be idle."""
+    """Choose a target for a request. A target whose load is not given is taken to be idle."""
     if request.on:
         site.target(request.on)
     needs = request.needs
@@ -134,6 +134,7 @@ def _rank(request: PlacementRequest, site: Site, name: str) -> tuple[int, ...]:
 
 
 def _merit(request: PlacementRequest, site: Site, name: str) -> str:
+    """Return, in words, why the target `name` is the best one for a request."""
     needs = request.needs
     target = site.targets[name]
     if request.on:
@@ -164,6 +165,7 @@ def _merit(request: PlacementRequest, site: Site, name: str) -> str:
 
 
 def _caveats(request: PlacementRequest, site: Site, name: str) -> list[str]:
+    """Return what the user should know about running a request on the target `name`."""
     needs = request.needs
     target = site.targets[name]
     notes = []

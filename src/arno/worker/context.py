@@ -33,15 +33,27 @@ StrPath = str | os.PathLike[str]
 
 
 class Context(StepState):
-    """A step's first argument, if it is named `ctx`.
+    """A running step's access to its inputs, its output and its machine.
 
-    `cpus`, `gpus` and `nodes` say what the step was given; nominal GPUs count as none. `scratch` is a folder that is
-    deleted afterwards.
+    A step gets the context as its first argument, if that is named `ctx`. `cpus`, `gpus` and `nodes` say what the step
+    was given; nominal GPUs count as none. `scratch` is a folder that is deleted afterwards.
+
+    ```python
+    @step
+    def shout(ctx: Context, text: Ref) -> None:
+        (ctx.out / "loud.txt").write_text(ctx.path(text).read_text().upper())
+    ```
     """
 
     @classmethod
     def current(cls) -> "Context":
-        """The running step's context, also within `ctx.map` and in a program that `ctx.run` started."""
+        """Return the running step's context. This also works within `ctx.map`, and in a program of `ctx.run`.
+
+        ```python
+        def save_square(n: int) -> None:
+            (Context.current().out / f"{n}.txt").write_text(str(n * n))
+        ```
+        """
         if StepState._current:
             return cast(Context, StepState._current)
         if VARIABLE not in os.environ:
@@ -53,6 +65,10 @@ class Context(StepState):
         """The folder that becomes the step's artifact. Symbolic links in it are refused.
 
         A file that the step writes by a relative path is no part of the artifact. Arno keeps a copy, and says where.
+
+        ```python
+        (ctx.out / "table.csv").write_text("word,count")
+        ```
         """
         self._out_used = True
         if not self._out.is_dir():
@@ -65,7 +81,14 @@ class Context(StepState):
         return self._out
 
     def path(self, ref: Ref) -> Path:
-        """A Ref's files on this host: in place on a mount, and otherwise in the local cache. Only read them."""
+        """Return the path of a Ref's files on this host. The step must only read them.
+
+        The files are read in place if a mount shows them, and otherwise from the local cache.
+
+        ```python
+        texts = [file.read_text() for file in ctx.path(notes).glob("*.txt")]
+        ```
+        """
         watch = self._job.spec.watch
         if not (watch and watch.copies_inputs):
             return self._artifacts.path(_as_ref(ref))
@@ -74,14 +97,30 @@ class Context(StepState):
         return self._copies[ref]
 
     def open(self, ref: Ref, mode: Literal["rb", "r"] = "rb") -> IO[Any]:
-        """Stream one file of a Ref, as bytes or as UTF-8 text, with no local copy."""
+        """Stream one file of a Ref, as bytes or as UTF-8 text, with no local copy.
+
+        ```python
+        with ctx.open(texts / "flood.txt", "r") as file:
+            lines = sum(1 for _ in file)
+        ```
+        """
         if mode not in ("rb", "r"):
             raise Refused(f"A Ref can only be read, so mode {mode!r} cannot be used. Write to ctx.out.")
         file = self._artifacts.open(_as_ref(ref))
         return io.TextIOWrapper(file, encoding="utf-8-sig") if mode == "r" else file
 
     def fetch(self, listing: Ref, file: File, to: StrPath) -> bool:
-        """Copy one of `listing.files()` to a path. False if it is no longer as listed: the step is then not reused."""
+        """Copy one of `listing.files()` to the path `to`, and tell whether that succeeded.
+
+        The result is False if the file is no longer as it was listed, and the step's result is then not reused. It is
+        also False for a file that was listed as withdrawn.
+
+        ```python
+        for file in inbox.files():
+            if ctx.fetch(inbox, file, ctx.scratch / "document"):
+                print(file.path, (ctx.scratch / "document").read_bytes()[:4])
+        ```
+        """
         origin = join(self._artifacts.base(_as_ref(listing)), file.path)
         if not file.sha256 and file.path in self._artifacts.manifest(listing).withdrawn:
             return False
@@ -90,12 +129,17 @@ class Context(StepState):
         with suppress(FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
             if self._artifacts.storage.transfer(origin, os.path.abspath(to), file.size) == file.sha256:
                 return True
-            os.unlink(to)  # whatever it now holds, no record would say that the step had it
+            os.unlink(to)  # No record would say that the step had read these other contents.
         self._unkeyed = "a file changed after it was listed"
         return False
 
     def carry(self, earlier: Ref, paths: Iterable[str]) -> None:
-        """Make files of an earlier artifact part of this one, at the same paths, by hard link or server-side copy."""
+        """Make files of an earlier artifact part of this one, at the same paths, by hard link or server-side copy.
+
+        ```python
+        ctx.carry(earlier, ["vocabulary.txt"])
+        ```
+        """
         base = self._artifacts.base(_as_ref(earlier))
         wanted = set(paths)
         files = [file for file in self._artifacts.files(earlier.whole()) if file.path in wanted]
@@ -114,14 +158,26 @@ class Context(StepState):
         self._unkeyed = str(reason)
 
     def log_metrics(self, metrics: Mapping[str, float] | None = None, /, **more: float) -> None:
-        """Add a row of numbers to the attempt's `metrics.jsonl`."""
+        """Add a row of numbers to the attempt's `metrics.jsonl`.
+
+        ```python
+        ctx.log_metrics(epoch=3, loss=0.3)
+        ```
+        """
         self._job.emit("metrics", {name: float(value) for name, value in {**(metrics or {}), **more}.items()})
 
     @property
     def checkpoint_due(self) -> bool:
-        """Whether the site's interval has passed, or the job has been told to stop.
+        """Whether it is time to save: the site's interval has passed, or the job has been told to stop.
 
-        A step that asks this is not ended at once by TERM: it gets the time to call `checkpoint`.
+        Once a step has read this property, the signal TERM no longer ends the step at once. The step gets time to call
+        `checkpoint`.
+
+        ```python
+        if ctx.checkpoint_due:
+            (ctx.scratch / "epoch").write_text(str(epoch))
+            ctx.checkpoint(ctx.scratch)
+        ```
         """
         in_main = threading.current_thread() is threading.main_thread()
         if in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
@@ -134,22 +190,45 @@ class Context(StepState):
             self._job.told_to_stop.touch()
 
     def checkpoint(self, folder: StrPath) -> None:
-        """Keep a copy of a folder for a later attempt. If the job has been told to stop, this then ends it."""
-        unobserved.run(self._guard.check)  # or a later attempt could continue from data that the key does not name
+        """Keep a copy of a folder for a later attempt. If the job has been told to stop, the step then ends.
+
+        ```python
+        (ctx.scratch / "epoch").write_text(str(epoch))
+        ctx.checkpoint(ctx.scratch)
+        ```
+        """
+        # Without this check, a later attempt could continue from data that the key does not name.
+        unobserved.run(self._guard.check)
         self._checkpoints.save(Path(folder).absolute())
         self._saved = time.monotonic()
         if self._stopping:
             raise Stopping
 
     def restore(self) -> Path | None:
-        """A local copy of the newest whole checkpoint of this generation, if there is one."""
+        """Return a local copy of the newest whole checkpoint of this generation, or None if there is none.
+
+        ```python
+        saved = ctx.restore()
+        first = int((saved / "epoch").read_text()) + 1 if saved else 1
+        ```
+        """
         return self._checkpoints.restore()
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        """Call a top-level function on each item, spread over the allocation, and give the results in order.
+        """Call a top-level function on each item, spread over the step's cores or GPUs. Return the results in order.
 
         Items and results are JSON values and Refs. What the function writes to `Context.current().out` joins the
         artifact. In a resumable step, a later attempt repeats only the unfinished items.
+
+        ```python
+        def square(n: int) -> int:
+            return n * n
+
+
+        @step(needs=Needs(cpus=4))
+        def total(ctx: Context) -> int:
+            return sum(ctx.map(square, range(100)))
+        ```
         """
         shards = spread(self, function, list(items))
         files: dict[str, File] = {}
@@ -170,7 +249,14 @@ class Context(StepState):
         return [decode(shard.value) for shard in shards]
 
     def copy(self, ref: Ref, to: StrPath | None = None) -> Path:
-        """A copy of a Ref's files that may be changed, in the folder `to` or else in `scratch`. Gives its path."""
+        """Copy a Ref's files to the folder `to`, or else into `scratch`, and return the path of the copy.
+
+        The step may change the copy.
+
+        ```python
+        ctx.run(["./Allrun"], cwd=ctx.copy(case))
+        ```
+        """
         origin = self._artifacts.path(_as_ref(ref))
         folder = Path(to or tempfile.mkdtemp(dir=self.scratch)).absolute()
         top = origin.parent if origin.is_file() else origin
@@ -193,19 +279,24 @@ class Context(StepState):
         stdin: StrPath | Ref | bool | None = None,
         keep: bool = False,
     ) -> None:
-        """Run a program to its end. No shell reads `argv`, and a Ref in it becomes its path.
+        """Run a program to its end. No shell reads `argv`, and each Ref in `argv` is replaced by the Ref's path.
+
+        ```python
+        ctx.run(["python", "train.py", data, ctx.out], env={"SEED": 1}, metrics="loss.csv")
+        ```
 
         - `launcher`: starts `Needs.ranks` processes, by default one for each GPU or node.
         - `checkpoints`: a folder that the program saves to and resumes from. Arno fills it from the newest checkpoint
           first, and keeps each save that has settled.
         - `metrics`: the program's own CSV, JSONL or TensorBoard logs, as files, folders or patterns. Their rows become
           the step's metrics as they are written.
-        - `cwd`: the folder to run in, from which those two are named. By default it is the copy of the step's folder.
-          A Ref is copied to `ctx.out`, and the program runs there.
-        - `env`: variables to add to its environment.
-        - `stdin`: a file for it to read as its standard input, which is otherwise empty. With False, the step is
-          refused if the program reads from there.
-        - `keep`: add to `ctx.out` what it prints, and each file that it makes or changes in or near the step's folder.
+        - `cwd`: the folder to run in, to which `checkpoints` and `metrics` are relative. By default it is the copy of
+          the step's folder. A Ref is copied to `ctx.out`, and the program runs there.
+        - `env`: variables to add to the program's environment.
+        - `stdin`: a file for the program to read as its standard input, which is otherwise empty. With False, the step
+          is refused if the program reads its standard input.
+        - `keep`: add to `ctx.out` what the program prints, and each file that it makes or changes in or near the step's
+          folder.
         """
         if isinstance(argv, str) or not argv:
             raise Refused("ctx.run takes a list of words, as in ['python', 'train.py'].")

@@ -26,9 +26,12 @@ from arno.worker.worker_side import MapRunner, worker_side
 
 
 def _digest_of(function: Callable[[Any], Any]) -> str:
-    """Digest a function's name and bound arguments. Equal ones that pickle differently only repeat some work."""
+    """Return a hash of a function's name and bound arguments.
+
+    Equal functions that pickle differently get different hashes, which only causes some work to be repeated.
+    """
     pickler = pickle.Pickler(described := io.BytesIO())
-    pickler.fast = True  # or it would matter whether two equal values are one object
+    pickler.fast = True  # Otherwise the hash would depend on whether two equal values are one object.
     try:
         pickler.dump(function)
     except (ValueError, RecursionError):  # an argument contains itself
@@ -47,6 +50,7 @@ def _name_of_map(ctx: StepState, function: Callable[[Any], Any]) -> str:
 
 
 def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any]) -> list[KeptItem]:
+    """Run a function on each item that no earlier attempt has finished, and return all the results in order."""
     job = ctx._job
     try:
         packed = pickle.dumps(function)  # by name, and only to the job's own processes
@@ -76,7 +80,7 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
 
 
 def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, KeptItem]:
-    """Bring the whole shards of this generation's earlier attempts into this one."""
+    """Copy into this attempt the wanted items that earlier attempts finished, and return the items by name."""
     job = ctx._job
     storage = ctx._artifacts.storage
     done = {}

@@ -1,4 +1,4 @@
-"""One item of `ctx.map`, in the process that runs it."""
+"""Running one item of `ctx.map`, in the process that was given the item."""
 
 import os
 import pickle
@@ -18,7 +18,7 @@ from arno.worker.step_state import StepState
 
 
 class KeptItem(StoredDocument):
-    """One finished item."""
+    """The files and the value of one finished item of `ctx.map`."""
 
     type_name = "shard"
     files: tuple[File, ...]
@@ -29,6 +29,7 @@ class KeptItem(StoredDocument):
 
 
 def run_item(packed: bytes, name: str, item: Json) -> tuple[str, KeptItem | Outcome]:
+    """Run the pickled function on one item. Return the item's name, with its result or the outcome of its failure."""
     ctx = StepState._current
     assert ctx
     job = ctx._job
@@ -40,7 +41,7 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, KeptItem | Outc
         with ctx._artifacts.cache.borrowing():
             value = encode(pickle.loads(packed)(decode(item)), "A result of ctx.map")
             ctx._guard.check()
-        if job.told_to_stop.exists():  # the function may have heard that too, and returned early
+        if job.told_to_stop.exists():  # the function may have got the signal too, and returned early
             raise Stopping
         if not messages.pass_findings_on(is_durable=job.spec.resumable):
             raise Stopping

@@ -45,6 +45,7 @@ class Job(Value):
         return job.laid_out()
 
     def laid_out(self) -> "Job":
+        """Create the job's working folders and its `job.json`, and return the job."""
         for folder in ("events", "scratch", "code"):
             (self.work / folder).mkdir()
         self.file.write_text(self.model_dump_json())
@@ -52,11 +53,15 @@ class Job(Value):
 
     @property
     def out(self) -> Path:
-        """Where the step writes."""
+        """The folder that the step writes to: in the namespace if a mount allows that, or else in the work folder."""
         return (self.writes_in_place and Storage(self.access).local(self.attempt.out)) or self.work / "out"
 
     def make_out(self) -> None:
-        """In a group's zone the step works under that zone's umask, so that colleagues can clear up if it is killed."""
+        """Create the step's output folder.
+
+        In a group's zone the step then works under that zone's umask, so that colleagues can clear up if the step is
+        killed.
+        """
         storage = Storage(self.access)
         if storage.local(self.attempt.out) != self.out:
             return self.out.mkdir(parents=True, exist_ok=True)
@@ -75,7 +80,7 @@ class Job(Value):
 
     @property
     def code(self) -> Path:
-        """Where the top of the snapshot lies."""
+        """The folder in which the top of the code snapshot is unpacked."""
         if not (self.spec.code and self.spec.watch and self.spec.watch.folder):
             return self.mirror
         parts = Path(self.spec.watch.folder).parts[1:]
@@ -83,7 +88,10 @@ class Job(Value):
 
     @property
     def told_to_stop(self) -> Path:
-        """Exists once any process of the job has been told to stop. Whatever ends after that is not finished."""
+        """A file that exists once any process of the job has been told to stop.
+
+        Work that ends after that does not count as finished.
+        """
         return self.work / "told-to-stop"
 
     @property
@@ -119,19 +127,20 @@ class Job(Value):
             (self.work / "outdated").write_text("\n".join(attempts))
 
     def enter(self) -> Any:
-        """Make this process the job's, and find the step in its snapshot."""
+        """Set this process up to run the job's step, and return the step, loaded from the code snapshot."""
         global in_worker
         in_worker = True
         os.environ[VARIABLE] = str(self.file)
         os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
         sys.argv = [self.spec.step]
         sys.dont_write_bytecode = True
-        gc.set_threshold(50_000)  # or a fifth of importing a model stack goes to collecting
+        # Otherwise a fifth of the time to import a model's libraries goes to collecting garbage.
+        gc.set_threshold(50_000)
         os.chdir(self.code / (self.spec.code.folder if self.spec.code else ""))
         return functions.load(self.spec.function, self.spec.code, self.code)
 
     def emit(self, kind: str, data: Any) -> None:
-        """Tell the supervisor. Each process has its own file, since appends from two hosts may collide."""
+        """Send an event to the supervisor. Each process has its own file, since appends from two hosts may collide."""
         with (self.work / "events" / f"{host.name()}-{os.getpid()}").open("a") as file:
             file.write(json.dumps([kind, data]) + "\n")
 
@@ -143,7 +152,7 @@ class Job(Value):
 
 
 class Events:
-    """Reads what the job's processes have emitted since the last look."""
+    """A reader of the events that the job's processes emit. Each `fresh` returns the events since the last one."""
 
     def __init__(self, job: Job) -> None:
         self.folder = job.work / "events"
@@ -188,5 +197,5 @@ def end_descendants() -> None:
 def use_threads(count: int) -> None:
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = str(count)
-    if torch := sys.modules.get("torch"):  # preloaded, so it has read the variables already
+    if torch := sys.modules.get("torch"):  # A preloaded torch has read the variables already.
         torch.set_num_threads(count)

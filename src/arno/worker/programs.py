@@ -36,8 +36,8 @@ class Program:
     variables: Mapping[str, str]
     checkpoints: FolderWatch | None
     metrics: MetricsFiles | None
-    stdin: Path | Literal[False] | None  # False if it must not be read
-    streams: tuple[int | None, int | None]  # for its output and its errors, if they are not the step's own
+    stdin: Path | Literal[False] | None  # False if the program must not read it
+    streams: tuple[int | None, int | None]  # for the program's output and errors, if they are not the step's own
 
 
 def command(
@@ -48,9 +48,10 @@ def command(
     told_to_stop: Path,
     watched: Sequence[str] = (),
 ) -> tuple[list[str], int]:
-    """Return the command that starts `argv`, and the threads that each of its processes may use.
+    """Return the command that starts `argv`, and the number of threads that each of its processes may use.
 
-    `watched` is put before each process that a scheduler starts, which does not descend from this one.
+    The words of `watched` are put before each process that a scheduler starts, since such a process does not descend
+    from this one.
     """
     if launcher is None:
         return argv, allocation.cpus
@@ -88,6 +89,7 @@ def _ranks(allocation: Allocation) -> int:
 
 
 def run(program: Program, job: Job) -> None:
+    """Run a program to its end, while keeping its checkpoints and metrics. Raise if it fails or is told to stop."""
     argv = program.argv
     launcher = program.launcher
     watch = program.checkpoints
@@ -102,7 +104,7 @@ def run(program: Program, job: Job) -> None:
     ):
         argv = [str(beside), *argv[1:]]
     name = os.path.basename(argv[0])
-    if job.is_debugged and not launcher and is_python(name) and name == argv[0]:  # another may not have Arno
+    if job.is_debugged and not launcher and is_python(name) and name == argv[0]:  # another Python may lack Arno
         argv = [argv[0], "-m", "arno.worker.post_mortem", *argv[1:]]
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -188,6 +190,7 @@ def run(program: Program, job: Job) -> None:
 
 @contextmanager
 def on_stop(action: Callable[[], None]) -> Iterator[None]:
+    """Within the block, call `action` when TERM arrives. Outside the main thread this does nothing."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -39,7 +39,7 @@ def takes_context(signature: inspect.Signature) -> bool:
 
 
 def execute(job: Job, channel: socket.socket | None) -> StepReport:
-    """`channel` leads to the observer, if the step has one."""
+    """Run the step, and return a report of how it ended. `channel` leads to the observer, if the step has one."""
     try:
         report = _execute(job, channel)
     except BaseException as error:
@@ -77,7 +77,7 @@ def _execute(job: Job, channel: socket.socket | None) -> StepReport:
     value = encode_result(returned, "The step's return value", ctx._out)
     if not all(within(ref.sensitivity, spec.sensitivity) for ref in refs_in(value)):
         raise Refused("The step returned a Ref that is more sensitive than any of its inputs.")
-    end_descendants()  # or one could still write to the artifact after it is hashed
+    end_descendants()  # Otherwise a leftover process could still write to the artifact after it is hashed.
     if not channel:
         return _deliver(job, ctx, value)
     messages.step_returned()
@@ -87,7 +87,7 @@ def _execute(job: Job, channel: socket.socket | None) -> StepReport:
 
 
 def enter(job: Job, channel: socket.socket | None) -> Any:
-    """Begin to be observed, and return the step. Importing its module is a part of what is observed."""
+    """Start the observation of this process, and return the step. The import of the step's module is observed too."""
     watch = job.spec.watch
     observer.set_variables(job)
     command = job.enter() if watch and watch.is_command else None
@@ -103,6 +103,7 @@ def enter(job: Job, channel: socket.socket | None) -> Any:
 
 
 def _deliver(job: Job, ctx: Context, value: Any) -> StepReport:
+    """Hash the step's files, store them in the namespace, and return the report with their manifest."""
     spec = job.spec
     storage = ctx._artifacts.storage
     unkept.leave_out_special_files(job, ctx._out)
@@ -123,6 +124,7 @@ def _deliver(job: Job, ctx: Context, value: Any) -> StepReport:
 
 
 def call(function: Any, ctx: Context, arguments: dict[str, Any]) -> Any:
+    """Call a step's function with its arguments, and with the context first if the function takes one."""
     signature = inspect.signature(function)
     if takes_context(signature) or (signature.parameters and next(iter(signature.parameters)) not in arguments):
         arguments = {next(iter(signature.parameters)): ctx, **arguments}

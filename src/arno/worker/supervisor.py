@@ -1,4 +1,4 @@
-"""The worker's entry point. It makes a job's attempts in turn, each in a child, so that it can report even a crash."""
+"""The worker's entry point. It runs each attempt of a job in a child process, so that it can report even a crash."""
 
 import faulthandler
 import json
@@ -50,7 +50,7 @@ from arno.worker.unkept import StrayFiles
 _SHOW_STACK = signal.SIGRTMAX - 1
 _STOPS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _GPU_ALLOWANCE = 2 * 10**9  # for what CUDA itself takes in each process
-_MARKER_SECONDS = 0.25  # between looks for a word from the driver
+_MARKER_SECONDS = 0.25  # between looks for the driver's markers to stop or drain the job
 
 
 def main(argv: list[str]) -> int:
@@ -83,6 +83,7 @@ class Supervisor:
         self.has_cleared_up = False
 
     def run(self) -> int:
+        """Make the job's attempts one after another, and return the worker's exit status."""
         spec = self._job_spec()
         # A job runs once: a scheduler that starts it again must not write over the first start.
         if self.storage.stat(self.folder.installed) or self.storage.stat(self.folder.stop):
@@ -98,7 +99,8 @@ class Supervisor:
         status = 0
         for slot, attempt in enumerate(AttemptFolder(each["address"]) for each in spec.attempts):
             if slot and self._must_end():
-                Outcome(ending="unstarted").save(self.storage, attempt.outcome)  # which goes for the rest too
+                # This stands for the later attempts too.
+                Outcome(ending="unstarted").save(self.storage, attempt.outcome)
                 return REPORTED
             if not self._attempt(attempt):
                 status = REPORTED
@@ -119,6 +121,7 @@ class Supervisor:
                 self.job.told_to_stop.touch()
 
     def _must_end(self) -> bool:
+        """Tell whether a signal, or a marker from the driver, forbids starting another attempt."""
         if self.signals or time.monotonic() - self.looked < _MARKER_SECONDS:
             return bool(self.signals)
         self.looked = time.monotonic()
@@ -167,11 +170,13 @@ class Supervisor:
             trees.discard(job.work)
 
     def _discard_output(self, attempt: AttemptFolder, outcome: Outcome) -> None:
+        """Delete a failed attempt's output, unless it holds finished items of `ctx.map` and the disk has room."""
         if outcome.ending == "disk" or not self.storage.names(attempt.shards):
             with suppress(OSError):  # the outcome matters more, and `arno gc` takes what stays
                 self.storage.remove(attempt.out)
 
     def _oversee(self, job: Job, reporter: Reporter, supervision: Supervision) -> tuple[StepReport, int]:
+        """Run the step in a child process, and stop it if need be. Return its report and its peak memory in bytes."""
         (output, to_output) = os.pipe()
         (result, to_result) = os.pipe()
         kills = host.oom_kills()
@@ -200,12 +205,12 @@ class Supervisor:
                 self._tell_to_stop(job, child)
             elif time.monotonic() > kill_at:
                 os.kill(child, signal.SIGKILL)
-            if gpu_limit and gpus.peak > gpu_limit + _GPU_ALLOWANCE:  # by a library that knows no cap
+            if gpu_limit and gpus.peak > gpu_limit + _GPU_ALLOWANCE:  # A library has ignored the cap.
                 stopped_for = "gpu_memory"
                 kill_at = 0
             if supervision.must_end(reporter):
                 kill_at = 0
-            leaving = answer and result not in sinks  # it has said all, and only exits now
+            leaving = answer and result not in sinks  # The child has sent its report, and is about to exit.
             ended, wait_status, usage = os.wait4(child, 0 if leaving else os.WNOHANG)
         gpus.close()
         end_descendants()
@@ -247,6 +252,7 @@ def _ended_as(report: StepReport, ending: Ending) -> StepReport:
 
 
 def _as_stopped(report: StepReport, ending: Ending) -> StepReport:
+    """Return the report of a step that was told to stop. Whatever the step delivered is not taken as its result."""
     if not report.manifest and not (ending == "overdue" and report.outcome.error_type == "Crash"):
         return _ended_as(report, ending)
     message = "The step was told to stop before it ended, so what it gave is not taken as its result."
@@ -254,6 +260,7 @@ def _as_stopped(report: StepReport, ending: Ending) -> StepReport:
 
 
 def _pump(sinks: dict[int, Any], timeout: float) -> bool:
+    """Pass what the pipes hold to their sinks, close the pipes that have ended, and tell whether any was ready."""
     ready, _, _ = select.select(list(sinks), [], [], timeout)
     for pipe in ready:
         if data := os.read(pipe, 2**16):
@@ -265,6 +272,7 @@ def _pump(sinks: dict[int, Any], timeout: float) -> bool:
 
 
 def _be_the_step(job: Job, output: int, result: int, channel: socket.socket | None) -> NoReturn:
+    """In the forked child, run the step, write its report to the pipe `result`, and exit."""
     try:
         os.setpgid(0, 0)
         die_with_parent()

@@ -36,13 +36,13 @@ class Group:
 
     step: Step
     definition: Definition
-    floor: Level  # the most sensitive data that the flow had read when it made them
+    floor: Level  # the level of the most sensitive data that the flow had read when it made these calls
     mode: Mode
     limits: Limits
     size: int
     is_map: bool
-    task: Task | None = None  # of a large map
-    decision: Decision | None = None  # of a map, which is placed once
+    task: Task | None = None  # the one task that shows a large map
+    decision: Decision | None = None  # the placement of a map, which is decided once
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=50))  # of its latest calls, in seconds
     ended: defaultdict[State, int] = field(default_factory=lambda: defaultdict(int))
     failures: dict[int, BaseException] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Delivered:
     outcome: Outcome
     manifest: Manifest
     sha256: str  # of the manifest's file
-    deadline: float  # until which its files may take to show
+    deadline: float  # until when the files may take to become visible
 
 
 @dataclass(eq=False, slots=True)
@@ -66,24 +66,25 @@ class ScheduledCall:
     group: Group
     item: int
     position: int  # in the order that the flow made its calls
-    given: Any  # its arguments and what it waits for, with futures in them
+    given: Any  # the call's arguments and what it waits for, with futures in them
     task: Task
     future: StepFuture
     call: CallStatus = CallStatus()  # noqa: RUF009 - it is frozen
     after: Sequence[Task] = ()
     arguments: dict[str, Json] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)  # those that its code or its arguments name
-    replicate: Replicate | None = None  # its place among equal calls, unless those share one result
+    # The environment variables that the call's code or arguments name.
+    variables: dict[str, str] = field(default_factory=dict)
+    replicate: Replicate | None = None  # the call's place among equal calls, unless they share one result
     inputs: tuple[Ref, ...] = ()
     sensitivity: Level = "internal"
-    entry: history.Call | None = None  # its row, from when it has a key
-    rejected: frozenset[int] = frozenset()  # the generations that it cannot use
-    followed_until: float = 0  # a record that another run writes for it may take until then to show
+    entry: history.Call | None = None  # the call's row in the catalog, once the call has a key
+    rejected: frozenset[int] = frozenset()  # the generations that the call cannot use
+    followed_until: float = 0  # until when a record that another run writes for the call may take to become visible
     delivered: Delivered | None = None
     request: PlacementRequest | None = None
     shape: str = ""
     number: int = 0  # among the run's calls of its step
-    facts: Facts | None = None  # once it has a result
+    facts: Facts | None = None  # set once the call has a result
 
     @property
     def name(self) -> str:
@@ -94,7 +95,7 @@ class ScheduledCall:
         return (self.entry and self.entry.title) or self.group.step.title
 
     def warn(self, text: str) -> None:
-        """Warn of a call, with text that follows its name, unless that has been said of the whole step."""
+        """Warn about this call, with text to follow its name, unless the same was said of the whole step."""
         if not self.task.has_warned(f"{self.group.step.title} {text}"):
             self.task.warn(f"{self.task.name} {text}")
 
@@ -127,7 +128,10 @@ class ScheduledCall:
 
 
 class Board:
-    """Only the scheduler's thread touches it. Each stage takes the calls that have come into its state."""
+    """The unfinished calls of a run, by state. Each stage takes the calls that have come into its state.
+
+    Only the scheduler's thread touches the board.
+    """
 
     def __init__(self) -> None:
         self.unfinished: set[ScheduledCall] = set()
@@ -149,6 +153,7 @@ class Board:
             self._arrived[work.call.state].append(work)
 
     def take(self, *states: State) -> list[ScheduledCall]:
+        """Return the calls that have come into these states since the last `take`, and whose pause is over."""
         while self._paused and self._paused[0][0] <= time.monotonic():
             _, _, work, call = heapq.heappop(self._paused)
             if work.call is call:

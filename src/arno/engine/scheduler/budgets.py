@@ -9,7 +9,8 @@ from arno.placement.budget import Balance, Rate
 from arno.placement.load import share
 from arno.placement.policy import PlacementRequest
 
-# A run may spend this long on reading them, and a twentieth of its time. Past that it goes by the last reading.
+# A run may spend this long on reading the balances, and a twentieth of its time besides. Past that, the run goes by the
+# last reading.
 _FREE_SECONDS = 5
 _SHARE_OF_TIME = 0.05
 
@@ -29,6 +30,7 @@ class Budgets:
             self.spent += time.monotonic() - start
 
     def on(self, request: PlacementRequest) -> PlacementRequest:
+        """Return the request with the present balances of the budgets added."""
         return replace(request, balances=tuple(self.balances.values())) if self.balances else request
 
     def affords(self, name: str, request: PlacementRequest) -> bool:
@@ -37,6 +39,7 @@ class Budgets:
         return self.balances[name].affords(self._rate(name, request), request.needs.minutes)
 
     def take(self, name: str, request: PlacementRequest) -> None:
+        """Subtract the expected cost of a request from the balance of the target `name`."""
         if name in self.balances:
             self.balances[name] = self.balances[name].after(self._rate(name, request), request.needs.minutes or 0)
 

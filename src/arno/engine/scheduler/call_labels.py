@@ -15,7 +15,7 @@ class Labelling:
         self.labels: dict[str, Labels] = {}
         self.works: defaultdict[str, dict[int, ScheduledCall | Call]] = defaultdict(
             dict
-        )  # only its row, once it has ended
+        )  # A call that has ended is kept as just its row.
 
     def label(self, works: Sequence[ScheduledCall]) -> None:
         """Give labels to calls that have just been keyed."""

@@ -19,12 +19,12 @@ from arno.ref import Ref
 
 
 class State(Enum):
-    WAITING = auto()  # for the calls that give it its arguments
-    KEYED = auto()  # it is to be looked up
-    CLAIMED = auto()  # it holds a lease on a generation, and needs a place
-    PLACED = auto()  # its attempt is recorded, and no backend has taken the job yet
+    WAITING = auto()  # The call waits for the calls that give it its arguments.
+    KEYED = auto()  # The call has a key, and is to be looked up.
+    CLAIMED = auto()  # The call holds a lease on a generation, and needs a target.
+    PLACED = auto()  # The attempt is recorded, and no backend has taken the job yet.
     SUBMITTED = auto()
-    DELIVERED = auto()  # the worker has written a manifest, which is to be checked
+    DELIVERED = auto()  # The worker has written a manifest, which is to be checked.
     DONE = auto()
     REUSED = auto()
     FAILED = auto()
@@ -37,12 +37,12 @@ FINAL = frozenset({State.DONE, State.REUSED, State.FAILED, State.CANCELLED})
 @dataclass(frozen=True, slots=True)
 class CallStatus:
     state: State = State.WAITING
-    attempt: Attempt | None = None  # the newest of its generation
-    request: PlacementRequest | None = None  # once an attempt has shown that it needs more than it declares
+    attempt: Attempt | None = None  # the newest attempt of the call's generation
+    request: PlacementRequest | None = None  # set once an attempt has shown that the call needs more than it declares
     tries: Tries = Tries()  # noqa: RUF009 - it is frozen
     pause: float = 0  # in seconds, before anything is done about this state
     output: Ref | None = None
-    error: BaseException | None = None  # None if its last attempt is why it failed
+    error: BaseException | None = None  # None if the call failed because its last attempt did
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Submitted:
 @dataclass(frozen=True)
 class Ended:
     attempt: Attempt
-    larger: PlacementRequest | None = None  # with more of what it ran out of, or for another target, if that can help
+    larger: PlacementRequest | None = None  # a request for more resources, or for another target, if that can help
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,8 @@ def _is_well(attempt: Attempt) -> bool:
 
 
 def advance(call: CallStatus, event: Event, limits: Limits) -> CallStatus:
+    """Return a call's status after an event. Raise ValueError if the event cannot happen in the call's state."""
+
     def to(state: State, pause: float = 0, **changes: object) -> CallStatus:
         return replace(call, state=state, pause=pause, **changes)  # type: ignore[arg-type]
 

@@ -37,11 +37,13 @@ class Committer:
         for works in batches(self.board.take(State.DELIVERED)):
             firsts = {work.attempt.address: work for work in reversed(works)}
             for work in works:
-                if firsts[work.attempt.address] is not work:  # an equal call, which then finds the result
+                # An equal call commits this attempt, and this call then finds the result.
+                if firsts[work.attempt.address] is not work:
                     self.board.move(work, Overtaken())
             self._commit(self._check([work for work in works if work.call.state is State.DELIVERED]))
 
     def _check(self, works: list[ScheduledCall]) -> dict[ScheduledCall, Record]:
+        """Return the records of the deliveries that may be committed. Other calls fail, wait or lose their attempt."""
         records = {}
         lost = []
         barred = cache(lambda: withdrawals.barred(self.storage, self.workspace.keyring))
@@ -69,6 +71,7 @@ class Committer:
         return records
 
     def _vet(self, record: Record, barred: Callable[[], dict[str, str]]) -> None:
+        """Refuse a result that may not be kept. If the step read withdrawn contents, delete its output too."""
         try:
             require_acceptable(record, barred, self.run.entry.started)
         except ReadWithdrawn:
@@ -107,7 +110,11 @@ class Committer:
             return error
 
     def _commit(self, records: dict[ScheduledCall, Record]) -> None:
-        """The seal comes first, since the attempts of a generation share the place of its record."""
+        """Sign and commit the records, and move their calls on.
+
+        Each attempt is sealed before its record is written, since all the attempts of a generation share one place for
+        the record.
+        """
         claims = self.workspace.claims
         seals = claims.seal(self.run.id, [record.attempt for record in records.values()])
         sealed = {work: record for (work, record), is_own in zip(records.items(), seals, strict=True) if is_own}
@@ -135,7 +142,7 @@ class Committer:
             self.board.move(work, Checked(record.output))
 
     def _serves(self, work: ScheduledCall, record: Record, observed: Observed) -> bool:
-        """Return whether a result is this call's. A job that another run began may have found other files."""
+        """Tell whether a result is valid for this call. A job that another run began may have found other files."""
         if record.attempt.run == self.run.id:
             return True
         has_found_nothing = not observed.blind_spot and all(each.kind == "library" for each in observed.findings)

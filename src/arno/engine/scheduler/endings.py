@@ -11,6 +11,7 @@ from arno.values import show_size
 
 
 def end_attempt(run: ActiveRun, board: Board, work: ScheduledCall, attempt: Attempt) -> None:
+    """Move a call on after an attempt that gave no result, and warn the user if the call is tried again."""
     larger = None
     if attempt.state in (*retry.OUTGROWN, "barred") and not retry.continues(attempt):
         request = work.request or arguments.declared(run, work.group.step, work.arguments, work.sensitivity, work.label)

@@ -97,7 +97,7 @@ def safe_to_show(error: BaseException, step: str, sensitivity: Level) -> BaseExc
     elif sensitivity != "restricted":
         safe = StepFailed(f"{step} failed: {error}")
     elif type(error) in (Refused, Away, SourceChanged):
-        safe = error  # these name no restricted file or value
+        safe = error  # These errors name no restricted file or value.
     else:
         safe = StepFailed(f"{step} failed with {type(error).__name__}; the details are restricted.")
     return as_shareable(safe) if isinstance(safe, ArnoError) else safe

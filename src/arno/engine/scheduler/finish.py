@@ -1,4 +1,4 @@
-"""Calls that have reached a final state: their rows, what people are told, and their futures."""
+"""Finishing calls that have reached a final state: saving their rows, telling the user, and ending their futures."""
 
 import time
 from contextlib import suppress
@@ -15,7 +15,10 @@ from arno.namespace.jobs import Progress
 
 
 def finish(run: ActiveRun, board: Board) -> list[ScheduledCall]:
-    """A cancelled call keeps its lease, as its run gives all of those up at once."""
+    """Record and report the calls that have reached a final state, end their futures, and return the calls.
+
+    A cancelled call keeps its lease, since its run gives up all such leases at once.
+    """
     works = sorted(board.take(*FINAL), key=lambda work: work.position)
     errors = {work: _error_of(run, work) for work in works if not work.call.output}
     for work in works:
@@ -50,7 +53,7 @@ def _end_future(run: ActiveRun, work: ScheduledCall, error: BaseException | None
 
 def _error_of(run: ActiveRun, work: ScheduledCall) -> BaseException:
     if error := work.call.error:
-        is_own = work.entry and work.call.state is State.FAILED  # and not that of a call before it
+        is_own = work.entry and work.call.state is State.FAILED  # The error is not that of an earlier call.
         return safe_to_show(error, work.label, work.sensitivity) if is_own else error
     with suppress(ArnoError, OSError):
         is_command = work.group.definition.is_command
@@ -67,6 +70,7 @@ def _record(run: ActiveRun, works: list[ScheduledCall]) -> None:
 
 
 def _tell(run: ActiveRun, work: ScheduledCall, error: BaseException | None) -> None:
+    """Count a finished call in its group, and show how it ended unless it is part of a large map."""
     group = work.group
     state = work.call.state
     if isinstance(error, ArnoError) and work.entry and state is State.FAILED:

@@ -156,7 +156,7 @@ def judge(
 
 
 def _outcomes_may_yet_show(standing: JobStanding, now: float, visibility_seconds: float) -> bool:
-    """A worker that exited in good order has written its outcomes, which a mount may be slow to show."""
+    """Tell whether a job that exited in good order may have written outcomes that a mount does not show yet."""
     if not (standing.is_over and standing.report and standing.report.status in (0, REPORTED)):
         return False
     return now - (standing.ended or now) < visibility_seconds

@@ -13,6 +13,7 @@ class LiveCurve:
         self.latest: dict[str, float] = {}
 
     def shown(self, status: Status) -> Progress:
+        """Add the status's first metric to the curve, and return the progress with the curve in its message."""
         if not (names := by_interest(list(status.metrics))):
             return status.progress or Progress(done=0)
         value = status.metrics[names[0]]

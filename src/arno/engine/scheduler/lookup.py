@@ -73,6 +73,7 @@ class Lookup:
         self.labelling.label([work for work in candidates if work.entry])
 
     def _candidates(self, work: ScheduledCall) -> list[str]:
+        """Return the keys under which a call's result may be recorded."""
         step = work.group.step
         definition = work.group.definition
         keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables)
@@ -105,7 +106,7 @@ class Lookup:
         )
 
     def _replay(self, work: ScheduledCall) -> None:
-        """A rerun takes the recorded outputs of the steps before its first, and insists on the recorded inputs."""
+        """In a rerun, give a call before the starting point its recorded output. Check the inputs of any other call."""
         replay = self.run.options.replay
         assert replay
         if not ((kept := replay.kept(work.name, work.position)) and kept.output):
@@ -118,13 +119,17 @@ class Lookup:
         self._reuse(work, record)
 
     def _warn_of_changed_findings(self, work: ScheduledCall, output: Ref | None) -> None:
-        """A file that a step found by itself is not kept, so a rerun gets it as it is now."""
+        """Warn if a file that the recorded call found by itself has changed.
+
+        Arno keeps no copy of such a file, so a rerun gets the file as it is now.
+        """
         if output and not work.group.definition.is_built_in:
             record = self.workspace.record(output)
             if change := self.freshness.changes_here(record, work.group.definition):
                 work.warn(f"does not find what the recorded run found: {change}")
 
     def look_up(self) -> None:
+        """Give each keyed call a recorded result, or else claim a generation in which to compute one."""
         for works in batches([work for work in self.board.take(State.KEYED) if not self._follows_equals(work)]):
             self.run.check()
             generations = self.workspace.claims.generations([work.row.key for work in works])
@@ -139,7 +144,10 @@ class Lookup:
             self.board.put_back(work, 0)
 
     def _follows_equals(self, work: ScheduledCall) -> bool:
-        """Return whether a call waits for the first two of its equals, or has taken the result on which they agree."""
+        """Tell whether a call is settled by the first two calls that equal it.
+
+        The call either waits for those two, or takes the result on which they agree.
+        """
         if not work.replicate or work.call.attempt or work.row.generation:
             return False
         if self.replicates.should_wait(work.replicate):
@@ -158,7 +166,7 @@ class Lookup:
     def _reuse_what_can_be(
         self, works: Sequence[ScheduledCall], generations: dict[str, list[Generation]]
     ) -> list[ScheduledCall]:
-        """Give calls their earlier results where those can be reused, and return the other calls."""
+        """Give calls their earlier results where these can be reused, and return the other calls."""
         reuse = self.reuse
         rest = []
         withdrawn = self._withheld_outputs(generations)
@@ -179,7 +187,7 @@ class Lookup:
             offers = {work: _candidate(work, generations.get(work.row.key, [])) for work in works}
             rest += [work for work in works if not offers[work]]
             pairs = [(work, generation) for work, generation in offers.items() if generation]
-            # Said before the files are looked at, so that a collection under way spares them.
+            # The outputs are noted before their files are looked at, so that an `arno gc` under way spares them.
             self.workspace.index.save_calls([work.row.model_copy(update={"output": g.output}) for work, g in pairs])
             verdicts = self.workspace.storage.each(assess, pairs)
             works = [pair[0] for pair, verdict in zip(pairs, verdicts, strict=True) if self._rejects(*pair, verdict)]
@@ -191,6 +199,7 @@ class Lookup:
         return set(filter(withheld_from(self.run).covers_address, outputs)) if outputs else set()
 
     def _rejects(self, work: ScheduledCall, generation: Generation, verdict: Record | str | Exception) -> bool:
+        """Act on the verdict about a recorded result, and return True if the call must look for another."""
         if isinstance(verdict, Exception):
             with self.board.failing(work):
                 raise verdict

@@ -50,15 +50,15 @@ class Scheduler:
         self.poller = Poller(run, self.board, self.jobs)
         self.committer = Committer(run, self.board, self.lookup.freshness)
         self.futures: list[StepFuture] = []
-        self._ready: deque[ScheduledCall] = deque()  # the only way in for other threads
-        self._makers: dict[Any, Task] = {}  # of each future, and of the address of each output
+        self._ready: deque[ScheduledCall] = deque()  # the only way for other threads to hand the scheduler a call
+        self._makers: dict[Any, Task] = {}  # the task behind each future, and behind the address of each output
         self._positions = itertools.count()
         self._numbers: Counter[str] = Counter()
         self._woken, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._may_have_room = self._closing = False
         self._thread: threading.Thread | None = None
 
-    # In the flow's threads.
+    # The methods below run in the flow's threads.
 
     def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
         run = self.run
@@ -110,6 +110,7 @@ class Scheduler:
         return awaited
 
     def _admit_after(self, work: ScheduledCall, awaited: list[Any]) -> None:
+        """Hand a call to the loop once all the futures that it waits for have ended."""
         left = itertools.count(len(awaited) - 1, -1)
 
         def one_less(_: Any) -> None:
@@ -121,6 +122,7 @@ class Scheduler:
             future.add_done_callback(one_less)
 
     def _nudge(self) -> None:
+        """Wake the loop if it is waiting."""
         with suppress(BlockingIOError), self.run.lock:
             if not self._closing:
                 os.write(self._wake, b".")
@@ -137,7 +139,7 @@ class Scheduler:
             StepFutures(future for future in self.futures if not future.seen).result()
 
     def close(self) -> None:
-        """End the loop. What is unfinished by then is cancelled."""
+        """End the loop, and cancel the calls that are still unfinished."""
         with self.run.lock:
             was_closing, self._closing = self._closing, True
         if was_closing:
@@ -150,7 +152,7 @@ class Scheduler:
         for descriptor in (self._woken, self._wake):
             os.close(descriptor)
 
-    # In the scheduler's own thread.
+    # The methods below run in the scheduler's own thread.
 
     def _loop(self) -> None:
         saved = time.monotonic()
@@ -162,7 +164,8 @@ class Scheduler:
                     self.run.save_calls()
                     saved = time.monotonic()
                 a_process_ended = self._wait()
-            except BaseException as error:  # of the storage, the catalog or a target, and past all patience
+            # The storage, the catalog or a target has failed, and waiting has not helped.
+            except BaseException as error:
                 if not self.run.cancelled.is_set():
                     self._end_all(Failed(error))
         with suppress(Exception):
@@ -187,6 +190,7 @@ class Scheduler:
 
     @property
     def _admissible(self) -> int:
+        """How many of the ready calls may be admitted in this pass."""
         most = self.run.page.most_calls
         return min(len(self._ready), 4 * BATCH if most is None else most - len(self.board.unfinished))
 

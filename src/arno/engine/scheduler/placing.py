@@ -38,7 +38,7 @@ def with_budgets(workspace: Workspace, request: PlacementRequest) -> PlacementRe
 
 
 def decide(workspace: Workspace, request: PlacementRequest, loads: dict[str, Load] | None = None) -> Decision:
-    """Choose a target, asking no more targets for their load than that needs. Their answers are added to `loads`."""
+    """Choose a target, and ask as few targets as possible for their load. Their answers are added to `loads`."""
     loads = {} if loads is None else loads
     request = request if request.balances else with_budgets(workspace, request)
     while (decision := policy.place(request, workspace.site, loads)).target and decision.target not in loads:
@@ -63,7 +63,7 @@ class _Queue:
     works: deque[ScheduledCall] = field(default_factory=deque)
     decision: Decision | None = None  # for the map, or for the first single call
     said: Decision | None = None
-    since: float = field(default_factory=time.monotonic)  # when it last had room
+    since: float = field(default_factory=time.monotonic)  # when a target last had room for this queue
     next_try: float = 0
     next_spill: float = 0
     probed: float | None = None
@@ -80,9 +80,9 @@ class Placing:
         self.queues: dict[Any, _Queue] = {}
         self.budgets = Budgets(run.workspace)
         self.refined: dict[tuple[Group, PlacementRequest, int], tuple[PlacementRequest, str]] = {}
-        self.loads: dict[str, Load] = {}  # of this pass, less what it has given out
+        self.loads: dict[str, Load] = {}  # each target's load in this pass, less what the pass has given out
         self.given: dict[str, int] = {}  # the jobs of this pass, by target
-        self.reserved: set[str] = set()  # for a step that others have passed for long enough
+        self.reserved: set[str] = set()  # targets held for a step that others have overtaken for long enough
 
     @property
     def next_due(self) -> float:
@@ -94,6 +94,7 @@ class Placing:
             queue.next_try = 0
 
     def place(self) -> list[JobBatch]:
+        """Queue the newly claimed calls, and return the jobs for which the targets have room now."""
         for work in self.board.take(State.CLAIMED):
             with self.board.failing(work):
                 self._enqueue(work)
@@ -101,7 +102,8 @@ class Placing:
         self.given = {}
         self.reserved = set()
         batches = []
-        is_due = self.next_due <= time.monotonic()  # then all are looked at, in the order that they came
+        # If one queue is due, all are looked at, in the order that they came.
+        is_due = self.next_due <= time.monotonic()
         if is_due:
             self.budgets.refresh()
         for name, queue in list(self.queues.items()) if is_due else ():
@@ -118,6 +120,7 @@ class Placing:
         return batches
 
     def _has_work(self, queue: _Queue) -> bool:
+        """Drop the calls at the front of a queue that no longer need a place, and tell whether any call is left."""
         while queue.works and queue.works[0].call.state is not State.CLAIMED:
             queue.works.popleft()
         return bool(queue.works)
@@ -166,6 +169,7 @@ class Placing:
         return self.budgets.affords(name, queue.works[0].request or queue.request)
 
     def _decide(self, queue: _Queue) -> Decision | None:
+        """Choose the target of a queue's calls, or return None if they should wait. Refuse if no target can serve."""
         first = queue.works[0]
         group = queue.group
         request = self._envelope(queue) if group else self.budgets.on(queue.request)
@@ -196,7 +200,10 @@ class Placing:
         return decision
 
     def _envelope(self, queue: _Queue) -> PlacementRequest:
-        """Return the least request that covers all the waiting calls of a map, or this queue's if no target has it."""
+        """Return the least request that covers all the waiting calls of a map.
+
+        If no target can serve that request, or the map is already placed, return the request of this queue alone.
+        """
         own = self.budgets.on(_covering(queue.works))
         others = (_covering(each.works) for each in self.queues.values() if each.group is queue.group and each.works)
         requests = [request for request in others if policy.eligible(request, self.site)]
@@ -231,6 +238,7 @@ class Placing:
         return most - there if there <= most * 0.9 or not queue.group else 0  # so that arrays stay large
 
     def _wait_for_room(self, queue: _Queue, name: str) -> None:
+        """Reserve a target for a queue that smaller jobs have overtaken long enough, and report a long wait."""
         if self.site.targets[name].traits.keeps_queue:
             return
         own = (job for job in self.jobs.values() if job.target == name and not job.is_over)
@@ -241,6 +249,7 @@ class Placing:
             queue.works[0].task.say_once(f"{queue.works[0].task.name} waits for free cores, memory or GPUs on {name}")
 
     def _of_map(self, queue: _Queue, decision: Decision) -> list[JobBatch]:
+        """Return the jobs of a map that can be submitted now, to the chosen target or spilled over to others."""
         assert queue.group
         name = str(decision.target)
         waiting = len(queue.works)
@@ -280,7 +289,7 @@ class Placing:
         return packing.calls_per_job(len(queue.works), pace, self._lanes(queue, name), self.site.targets[name].traits)
 
     def _spill(self, queue: _Queue, decision: Decision) -> list[JobBatch]:
-        """Send to the next targets, as far as they have room now, the calls that would wait long at the first."""
+        """Return jobs for the other targets that have room now, made of calls that would wait long at the first."""
         home = str(decision.target)
         now = time.monotonic()
         if now < queue.next_spill or len(policy.eligible(queue.request, self.site)) < 2:
@@ -303,7 +312,7 @@ class Placing:
                 task = queue.works[0].task
                 step = queue.works[0].group.step.title
                 if not (spilled := self._batch(queue, elsewhere, min(room, -(-excess // per_job)), per_job)):
-                    queue.next_spill = 0  # once its sources are copied there
+                    queue.next_spill = 0  # Try again as soon as the call's sources are copied there.
                     break
                 task.placed(elsewhere, name=step)
                 excess -= sum(map(len, spilled[0].jobs))
@@ -311,7 +320,7 @@ class Placing:
         return batches
 
     def _batch(self, queue: _Queue, decision: Decision, jobs: int, per_job: int) -> list[JobBatch]:
-        """Take calls from the front of a queue for up to `jobs` jobs, and count the room that those will use."""
+        """Take calls from the front of a queue for up to `jobs` jobs, and count the room that the jobs will use."""
         name = str(decision.target)
         chosen = []
         for work in list(islice(queue.works, max(0, jobs) * per_job)):
@@ -327,7 +336,7 @@ class Placing:
             return []
         count = -(-len(chosen) // per_job)
         taken = self._share(queue, name)
-        if self.site.targets[name].unified_memory:  # its one GPU is shared
+        if self.site.targets[name].unified_memory:  # the target's one GPU is shared
             taken = replace(taken, each=Room(taken.each.cpus, taken.each.memory, 0))
         for _ in range(count if name in self.loads else 0):
             self.loads[name] = less(self.loads[name], taken)

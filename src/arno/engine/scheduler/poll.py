@@ -77,14 +77,15 @@ class Poller:
             work.followed_until = 0
             job = self.jobs.get(attempt.job)
             if job and not job.submitter and job.share and attempt.address not in self.followed:
-                self.followed |= {each.attempt.address: each for each in job.pending}  # it has just been submitted
+                # The job has just been submitted.
+                self.followed |= {each.attempt.address: each for each in job.pending}
                 self.changed[job.target] = time.monotonic()
                 self.next_poll[job.target] = 0
             if followed := self.followed.get(attempt.address):
                 if work not in followed.works:
                     followed.works.append(work)
                 continue
-            if attempt.run == self.run.id and job and job.share:  # it has ended since the claim
+            if attempt.run == self.run.id and job and job.share:  # The attempt has ended since the claim.
                 self.board.move(work, Overtaken())
                 continue
             job = self.jobs.setdefault(
@@ -154,7 +155,10 @@ class Poller:
                 self._conclude(followed, stored)
 
     def _read(self, job: LiveJob) -> tuple[list[Delivered | Outcome], Status | None]:
-        """Return the last words of a job's next attempts, and the status of the one after. This changes nothing."""
+        """Return the final reports of a job's next attempts, and the status of the first attempt that has none.
+
+        This only reads, and changes nothing.
+        """
         words: list[Delivered | Outcome] = []
         if not job.submitter and job.phase is Phase.QUEUED:
             return words, None
@@ -178,7 +182,7 @@ class Poller:
         if job.next_status <= now:
             job.next_status = now + min(5, 0.5 + (now - job.since) / 60)
         awaited = job.target in self.site.targets and self.workspace.backend(job.target).processes([job.id])
-        if awaited and not job.submitter and not job.is_over:  # its end wakes the scheduler
+        if awaited and not job.submitter and not job.is_over:  # The end of the job's process wakes the scheduler.
             job.next_look = job.next_status
         else:
             gathering = 0.1 if len(job.pending) > 1 else 0  # Results of a shared job are taken several at a time.
@@ -186,7 +190,8 @@ class Poller:
         return bool(words)
 
     def _take(self, job: LiveJob, word: Delivered | Outcome) -> None:
-        if not job.pending:  # they went with one that was never started
+        """Act on the final report of a job's first pending attempt, which is a result or a failure."""
+        if not job.pending:  # The remaining attempts were taken back, along with one that was never started.
             return
         followed = job.pending.popleft()
         job.advance(TurnEnded())
@@ -212,6 +217,7 @@ class Poller:
             self.board.move(work, Ended(attempt))
 
     def _update(self, job: LiveJob, followed: Followed, status: Status) -> None:
+        """Take in a running attempt's new status, and show its log, warnings and progress."""
         if status == followed.status:
             return
         followed.status = status
@@ -264,7 +270,11 @@ class Poller:
             job.failed = None
 
     def _end_pending(self, job: LiveJob) -> None:
-        """End the attempts of a job that is over: all alike if its worker never ran, and else only the first."""
+        """End the attempts of a job that is over.
+
+        If the worker never ran, all the attempts end alike. Otherwise the first one ends with the job's cause, and the
+        others end as unstarted.
+        """
         report = job.standing.report
         assert report
         if worker_reports.never_started(self.storage, job.pending[0].attempt, report):
@@ -337,6 +347,7 @@ class Poller:
                 self._conclude(followed, attempt)
 
     def _conclude(self, followed: Followed, attempt: Attempt) -> None:
+        """Stop following an attempt, and move its calls on according to the state that the catalog holds for it."""
         self._forget(followed)
         for work in followed.waiting:
             if attempt.state in ("live", "done"):
@@ -352,7 +363,9 @@ class Poller:
             self.run.options.display.progress(followed.attempt.address, followed.works[0].name, None)
 
     def _relay(self, followed: Followed, outcome: Outcome | None) -> None:
-        """Show an attempt's warnings, and its progress and new log lines unless it is restricted or part of a map."""
+        """Show an attempt's warnings. Show its progress and new log lines too, unless it is restricted or in a large
+        map.
+        """
         work = followed.works[0]
         last = outcome.status if outcome else None
         for warning in last.warnings if last else ():
@@ -369,7 +382,7 @@ class Poller:
                 work.task.say(f"{work.task.name} │ {line}")
 
     def tidy(self, closing: bool = False) -> None:
-        """Forget the jobs that nothing is left of, and delete the folders of those that ended in good order."""
+        """Forget the jobs that have nothing left to do, and delete the folder of each that ended in good order."""
         spent = []
         over = defaultdict(list)
         for job in list(self.jobs.values()):
@@ -382,7 +395,7 @@ class Poller:
                 if not job.submitter and (job.is_over or job.share) and job.target in self.site.targets:
                     over[job.target].append(job.id)
         for target, ids in over.items():
-            with suppress(ArnoError):  # it forgets them by itself in time
+            with suppress(ArnoError):  # The target forgets the jobs by itself in time.
                 self.workspace.backend(target).forget(ids)
         with suppress(ArnoError, OSError):  # `arno gc` takes what stays
             self.storage.each(self.storage.remove, spent)

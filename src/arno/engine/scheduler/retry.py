@@ -33,14 +33,15 @@ def continues(attempt: Attempt) -> bool:
 
 
 def after(attempt: Attempt, tries: Tries, limits: Limits, can_grow: bool) -> Again | None:
+    """Return the new counts and the pause before the next attempt, or None if the call has failed for good."""
     if attempt.state == "unstarted":
         return Again(tries, 0)
-    if attempt.state == "barred":  # each time, one target less is left
+    if attempt.state == "barred":  # Each such attempt rules out one more target, so this ends.
         return Again(tries, 0) if can_grow else None
     tries = replace(tries, attempts=tries.attempts + 1)
     if tries.attempts >= MAX_ATTEMPTS:
         return None
-    if attempt.state == "lacking":  # each time, it gets what it lacked
+    if attempt.state == "lacking":  # The next attempt gets what this one lacked.
         return Again(tries, 0)
     if attempt.state in ("error", "overdue"):
         tries = replace(tries, errors=tries.errors + 1)

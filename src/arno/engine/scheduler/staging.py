@@ -28,7 +28,10 @@ class Staging:
         self._unreachable = cache(self._find_unreachable)
 
     def is_ready(self, work: ScheduledCall, target: str) -> bool:
-        """Starts the copies that it lacks, and raises what one that it needs has raised."""
+        """Tell whether all that a call needs on a target has been copied into the namespace.
+
+        This starts the copies that are missing, and raises the error of any needed copy that has failed.
+        """
         copies = {ref: self._copy(ref) for ref in self._needed(work, target)}
         if not all(copy.done() for copy in copies.values()):
             return False
@@ -65,6 +68,7 @@ class Staging:
         return list(dict.fromkeys(each for ref in work.inputs for each in self._unreachable(ref.whole(), target)))
 
     def _find_unreachable(self, given: Ref, name: str) -> list[Ref]:
+        """Return the sources, among a Ref and all that it refers to, that the target `name` cannot read in place."""
         artifacts = self.workspace.artifacts
         target = self.workspace.site.target(name)
         found = []

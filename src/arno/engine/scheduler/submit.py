@@ -177,6 +177,7 @@ class Submitter:
         return False
 
     def _attempts(self, batch: JobBatch) -> list[list[tuple[ScheduledCall, Attempt]]]:
+        """Return the calls of each job of a batch, each paired with its new attempt."""
         backend = self.workspace.backend(str(batch.decision.target))
         found = []
         most = backend.most_alike() if len(batch.jobs) > 1 else 1
@@ -218,7 +219,7 @@ class Submitter:
         )
 
     def _prepare(self, target: str, jobs: list[list[ScheduledCall]]) -> None:
-        """Write what the workers of some jobs that are alike will read."""
+        """Write the specs for some jobs that are alike, and add the jobs to those that wait for a backend."""
         first = jobs[0][0]
         storage = self.workspace.storage
         assert first.request
@@ -263,7 +264,8 @@ class Submitter:
             spec = common.model_copy(update=own | {"staged": self.staging.staged(work, target)})
             spec.save(storage, AttemptFolder(spec.address).spec)
 
-        storage.each(write_job, unsent)  # first, or a withdrawal could find a spec and not its run
+        # The jobs come first, or a withdrawal could find a spec and not the spec's run.
+        storage.each(write_job, unsent)
         storage.each(write_spec, [work for works in jobs for work in works])
         self.unsent += unsent
 
@@ -294,6 +296,7 @@ class Submitter:
         return sorted(map(self.workspace.artifacts.base, pinned))
 
     def _hand_over(self) -> None:
+        """Submit the unsent jobs to their backends. A job that a busy target turns away is tried again later."""
         by_target = defaultdict(list)
         changes = []
         answered: list[tuple[_Unsent, str | ArnoError]] = []
@@ -336,10 +339,11 @@ class Submitter:
             attempt = work.attempt.model_copy(update={"handle": job.handle})
             self.board.move(work, Submitted(attempt))
             job.pending.append(Followed(attempt, [work]))
-        # The others of a job are found through its name, and get the handle as they end.
+        # The job's other attempts are found through the job's name, and get the handle as they end.
         return [(each.works[0].attempt, {"handle": job.handle})] if job.handle else []
 
     def _give_up(self, each: _Unsent, error: ArnoError) -> None:
+        """End the attempts of a job that its backend refused. If a limit barred the job, the calls may go elsewhere."""
         state, detail = ("barred", str(error)) if isinstance(error, Barred) else ("unfit", type(error).__name__)
         ending = {"state": state, "detail": detail, "ended": time.time()}
         attempts = self.workspace.claims.amend(self.run.id, [(work.attempt, ending) for work in each.works])

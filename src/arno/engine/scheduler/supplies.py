@@ -1,4 +1,4 @@
-"""Sending a target the files of the user's that a step has tried to open there."""
+"""Sending a target the user's files that a step has tried to open there."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -16,6 +16,7 @@ _MOST_SIBLING_BYTES = 2_000_000_000
 
 
 def require_sendable(wanted: Sequence[str], level: Level, target: str, is_restricted: Callable[[str], bool]) -> None:
+    """Refuse to send a file that is gone, is restricted, or looks as if it holds a secret."""
     for path in wanted:
         name = "one of your files" if level == "restricted" else path
         if not os.path.isfile(path):
@@ -28,7 +29,10 @@ def require_sendable(wanted: Sequence[str], level: Level, target: str, is_restri
 
 
 def likely_next(wanted: Sequence[str], earlier: Collection[str], is_restricted: Callable[[str], bool]) -> list[str]:
-    """Return the other files of one kind in one folder, once a step has asked for a second of them."""
+    """Return the files that a step will probably ask for next.
+
+    Once a step has asked for a second file with one suffix in one folder, these are the others like it.
+    """
     found = []
     room = _MOST_SIBLING_BYTES
     for folder, suffix in sorted(set(map(_kind_of, wanted)).intersection(map(_kind_of, earlier))):

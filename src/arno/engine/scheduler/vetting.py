@@ -14,7 +14,10 @@ class ReadWithdrawn(Refused):
 
 
 def require_acceptable(record: Record, barred: Callable[[], Mapping[str, str]], run_began: float) -> None:
-    """`barred` gives who withdrew each of the contents that stay out, by SHA-256."""
+    """Refuse a result whose step read withdrawn contents, or whose command missed a file that exists only here.
+
+    `barred` returns who withdrew each of the withdrawn contents, by SHA-256.
+    """
     observed = record.outcome.observed
     watch = record.spec.watch
     if not (observed and watch):
@@ -38,10 +41,13 @@ def require_acceptable(record: Record, barred: Callable[[], Mapping[str, str]], 
 
 
 def _was_here(path: str, since: float) -> bool:
-    """A file that has appeared meanwhile would not have been found on this machine either."""
+    """Tell whether a path is a folder on this machine, or a file that was here before `since`.
+
+    A file that has appeared later would not have been found on this machine either.
+    """
     return os.path.exists(path) and (os.path.isdir(path) or os.path.getctime(path) < since)
 
 
 def _is_users_data(path: str) -> bool:
-    """Whether a path is neither part of an installation nor a hidden file of settings, in which machines differ."""
+    """Tell whether a path is the user's data. Installations and hidden settings, in which machines differ, are not."""
     return path.startswith("/") and "/." not in path and not places.is_code(path) and not path.startswith("/usr/")

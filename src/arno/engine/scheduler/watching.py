@@ -38,7 +38,7 @@ class _Learnt:
 
     supplies: list[Future[Ref]] = field(default_factory=list)
     asked_for: dict[str, Future[Ref]] = field(default_factory=dict)  # Each file that was lacked, with its supply.
-    guessed: set[str] = field(default_factory=set)  # The files that went along with those.
+    guessed: set[str] = field(default_factory=set)  # The files that were sent along, in case they are needed.
     folders: dict[str, dict[str, FolderEntry]] = field(default_factory=dict)
     variables: set[str] = field(default_factory=set)
     copies_inputs: bool = False
@@ -54,7 +54,10 @@ class Watching:
         self._surveyed: set[tuple[Definition, Level]] = set()
 
     def watch(self, step: Step, definition: Definition, level: Level, target_name: str) -> Watch | None:
-        """Return what all the calls of a step on a target have in common. `with_variables` completes it for one."""
+        """Return the watch that all the calls of a step on a target share, or None for a built-in step.
+
+        `with_variables` completes the watch for one call.
+        """
         if definition.is_built_in:
             return None
         target = self.site.targets[target_name]
@@ -92,7 +95,7 @@ class Watching:
         return watch.model_copy(update={"variables": sent, "unsent_variables": unsent})
 
     def neighbourhood(self, definition: Definition, level: Level, watch: Watch) -> Neighbourhood | None:
-        """Return the names in the user's folders, if the target cannot see those for itself."""
+        """Return the names in the user's folders, or None if the target can see those folders for itself."""
         if not watch.folder or watch.folder_here:
             return None
         learnt = self._learnt[definition, level]
@@ -110,7 +113,7 @@ class Watching:
         return all(supply.done() for supply in self._learnt[definition, level].supplies)
 
     def provide(self, definition: Definition, level: Level, lack: Lack, target: str, input_bytes: int) -> str:
-        """Arrange for later attempts to have what one lacked. Return what to tell the user, after the call's name."""
+        """Arrange for later attempts to have what an attempt lacked. Return a message to follow the call's name."""
         learnt = self._learnt[definition, level]
         if lack.variables:
             learnt.variables.update(lack.variables)

@@ -15,7 +15,7 @@ from arno.namespace.jobs import DISK_FULL, TOO_OLD, Delivery, Outcome, Status
 from arno.namespace.layout import AttemptFolder
 from arno.namespace.storage import Storage
 
-# With these and no sign of life in the namespace, the worker itself could not be started.
+# If a job exits with one of these statuses and has written nothing to the namespace, its worker could not be started.
 _NEVER_STARTED = (1, 2, 126, 127, 255)
 _MAX_RELAYED_LINES = 200  # at one look; the rest stay in the log
 
@@ -52,6 +52,7 @@ def figures(status: Status | None, outcome: Outcome | None = None) -> dict[str, 
 
 
 def never_started(storage: Storage, attempt: Attempt, job: JobState) -> bool:
+    """Tell whether a job ended before its worker could begin any attempt."""
     if job.ending == "barred" or job.status == TOO_OLD:
         return True
     signs = (attempt.job_folder.installed, AttemptFolder(attempt.address).status)
@@ -64,7 +65,7 @@ def diagnose(attempt: Attempt, job: JobState | None, outcome: Outcome | None, se
         return {"state": "disk", "detail": None}
     # When the scheduler ends a job, whatever the step then died of is only a symptom.
     ending = (job and job.ending) or (outcome.ending if outcome else "lost")
-    # Not every scheduler says that memory is why it did.
+    # Not every scheduler reports that it ended a job for using too much memory.
     if 0 < attempt.needs.memory < attempt.peak_memory and ending in ("interrupted", "lost"):
         return {"state": "memory", "detail": None}
     last_words = job.detail.strip()[-300:] if job and not secret else ""
@@ -74,7 +75,10 @@ def diagnose(attempt: Attempt, job: JobState | None, outcome: Outcome | None, se
 
 
 def new_lines(storage: Storage, attempt: Attempt, start: int, outcome: Outcome | None) -> tuple[list[str], int]:
-    """Return the new lines of an attempt's log, and how far it has been read. The error shows its last traceback."""
+    """Return the new lines of an attempt's log, and how far the log has been read.
+
+    The final traceback is left out, since the call's error shows it.
+    """
     try:
         data = storage.read(AttemptFolder(attempt.address).log, start)
     except FileNotFoundError:

@@ -48,7 +48,10 @@ def rerun(
 
 
 def _conclusion_for_prefect(again: Rerun, tolerance: float) -> RerunConclusion:
-    """A divergence quotes values, and an error may name files. Neither may reach Prefect from a restricted run."""
+    """Return a rerun's conclusion in a form that may be shown in Prefect.
+
+    A divergence quotes values, and an error may name files. Neither may reach Prefect from a restricted run.
+    """
     repeated = again.workspace.index.run(str(again.options.run_id))
     if "restricted" not in (again.earlier.sensitivity, repeated.sensitivity):
         return again.conclusion(tolerance)

@@ -1,4 +1,4 @@
-"""A backend submits, polls, cancels and reports load. It never retries a step.
+"""The backends. A backend submits, polls and cancels jobs, and reports its target's load. It never retries a step.
 
 Each kind of target has a folder here, with its settings, its backend and its worker's side.
 """

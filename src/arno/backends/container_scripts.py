@@ -54,7 +54,7 @@ def for_pyxis(image: str) -> str:
 
 
 def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
-    """Return the lines of bash that become a job's worker. Pyxis is not started here, but by options of the job."""
+    """Return the lines of bash that start a job's worker. Pyxis is not started here, but by options of the job."""
     env = job.environment or shell.default_environment(target)
     if not env.image:
         return shell.worker_lines(env, arguments)
@@ -113,18 +113,21 @@ def _mount_lines(job: Submission, target: Target) -> list[str]:
 
 
 def _hosts_library_variables(target: Target) -> list[str]:
-    """Return the variables that would lead to the host's libraries, but for those that the site passes on by choice."""
+    """Return the variables that would lead to the host's libraries, except any that the site chooses to pass on."""
     return [name for name in _LIBRARY_VARIABLES if not any(fnmatchcase(name, each) for each in target.variables)]
 
 
 def _unset_inherited_libraries(target: Target) -> list[str]:
-    """Return lines for within an image, where only its value tells the flow's variable from the image's own."""
+    """Return lines that unset, within an image, the library variables that were inherited from the flow.
+
+    Only its value tells an inherited variable from one that the image sets itself.
+    """
     inherited = {name: os.environ[name] for name in _hosts_library_variables(target) if name in os.environ}
     return [f'[ "${name}" != {shlex.quote(value)} ] || unset {name}' for name, value in inherited.items()]
 
 
 def _stamp_image(image: str) -> list[str]:
-    """Return the line that tells the worker which build its image is, if that is a file and so has no digest."""
+    """Return the line that tells the worker which build its image is, if the image is a file and so has no digest."""
     if registry.parse(image):
         return []
     return [f"export {IMAGE_STAMP}=$(stat -L -c '%s bytes of %y' -- {shell.path(image)} 2>/dev/null)"]

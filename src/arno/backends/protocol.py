@@ -1,4 +1,4 @@
-"""What every backend meets. `tests/campus/test_backends.py` holds the contract."""
+"""The protocol that every backend meets. `tests/campus/test_backends.py` holds the contract."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ from arno.site.site_file import Environment
 class Submission:
     """All that a backend needs in order to start one job."""
 
-    name: str  # unique, and the same each time that it is submitted; jobs that are alike may be NAME_0, NAME_1, ...
+    # The name is unique, and is the same each time that the job is submitted. Jobs that are alike may be named NAME_0,
+    # NAME_1 and so on.
+    name: str
     arguments: tuple[str, ...]  # for `python -m arno.worker`
-    environment: Environment | None  # None: the target's default
+    environment: Environment | None  # None stands for the target's default
     share: Share
     ranks: int | None = None
     minutes: float | None = None
@@ -25,17 +27,20 @@ class Submission:
     sbatch: tuple[str, ...] = ()  # the step's own options, for a target that is Slurm
     preload: tuple[str, ...] = ()  # modules that a warm parent may have imported
     folders: tuple[str, ...] = ()  # the zones and sources that are paths, which a container must be shown
-    unneeded_keys: tuple[str, ...] = ()  # the variables with the keys of the inference servers that it does not use
+    unneeded_keys: tuple[str, ...] = ()  # the variables with the keys of inference servers that the job does not use
 
 
 class JobId(NamedTuple):
     name: str
-    handle: str | None  # None if it was never learnt
+    handle: str | None  # None if the target's id for the job was never learnt
 
 
 @dataclass(frozen=True)
 class JobState:
-    """`absent` is the target's word that it has no such job; `unknown` is no word at all."""
+    """What a target reports of one job.
+
+    The phase `absent` means that the target says that it has no such job. `unknown` means that it gave no answer.
+    """
 
     phase: Literal["queued", "running", "ended", "absent", "unknown"]
     handle: str | None = None
@@ -44,7 +49,7 @@ class JobState:
     detail: str = ""
     nodes: tuple[str, ...] = ()
     span: str | None = None
-    awaits_login: bool = False  # it is `unknown` only until the user logs in, however long that takes
+    awaits_login: bool = False  # the phase is `unknown` only until the user logs in, however long that takes
 
 
 class Busy(ArnoError):
@@ -57,7 +62,10 @@ class Barred(ArnoError):
 
 class Backend(Protocol):
     def submit(self, jobs: Sequence[Submission]) -> list[str | ArnoError]:
-        """Start jobs, and return for each its handle, `Busy`, `Barred`, `Refused`, or `Away` if it may have started."""
+        """Start jobs, and return the handle of each, or else an error.
+
+        The error is `Busy`, `Barred` or `Refused`, or `Away` if the job may have started though no answer came.
+        """
 
     def poll(self, jobs: Sequence[JobId]) -> list[JobState]:
         """Return the state of each job. A job with no handle is found by its name."""

@@ -31,7 +31,7 @@ class ImageName(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        """A registry on this machine speaks plain HTTP, as container runtimes expect."""
+        """Whether the registry is on this machine. Container runtimes expect such a registry to speak plain HTTP."""
         return bool(re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", self.host))
 
     def __str__(self) -> str:
@@ -52,7 +52,10 @@ def parse(image: str) -> ImageName | None:
 
 
 def resolve(name: ImageName, arch: str) -> Image:
-    """Return the digests that a name stands for, computed from the bytes. A silent registry raises `Away`."""
+    """Return the digests that an image's name stands for, computed from the bytes that the registry sends.
+
+    Raise `Away` if the registry does not answer.
+    """
     with _Repository(name) as repository:
         listed, found = repository.read("manifests", name.version)
         if "manifests" in found:
@@ -93,7 +96,7 @@ class _Repository(httpx.Client):
             raise Away(f"The registry of {self.name} does not answer: {type(error).__name__}.") from None
 
     def _log_in(self, challenge: str) -> None:
-        """Log in as the user of `~/.docker/config.json`, where cosign looks too, or else as nobody."""
+        """Log in with the credentials in `~/.docker/config.json`, where cosign looks too, or else anonymously."""
         from docker.auth import load_config
 
         known = {key.lower(): value for key, value in (load_config().resolve_authconfig(self.name.host) or {}).items()}

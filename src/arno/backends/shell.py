@@ -1,4 +1,4 @@
-"""Commands here or over ssh. Every word is quoted, so a user's text stays text."""
+"""Running commands on this machine or over ssh. Every word is quoted, so a user's text stays text."""
 
 import os
 import shlex
@@ -28,7 +28,7 @@ _WITHHELD = (
     "ARNO_JOB",
     SET_BY_SETUP,
 )
-# These tell the worker which variables the setup has set. Those belong to the environment, and not to the flow.
+# These lines tell the worker which variables the setup has set, which belong to the environment and not to the flow.
 _BEFORE_SETUP = 'declare -A arno_was; for arno_name in $(compgen -e); do arno_was[$arno_name]="=${!arno_name}"; done'
 _AFTER_SETUP = (
     f"export {SET_BY_SETUP}=$(for arno_name in $(compgen -e); do "
@@ -43,6 +43,7 @@ def withheld() -> set[str]:
 
 
 def environment() -> dict[str, str]:
+    """Return this process's variables, without those that a job must not get."""
     hidden = withheld()
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
@@ -72,12 +73,12 @@ class Shell:
         self.connection = Connection(name, ssh, self._execute) if ssh else None
 
     def run(self, script: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
-        """Run a bash script. With no answer this raises `Away`, though the script may have run."""
+        """Run a bash script. If no answer comes, raise `Away`, though the script may have run."""
         return self.connection.run(script, stdin) if self.connection else self._execute(["bash", "-c", script], stdin)
 
     def _execute(self, argv: list[str], stdin: str) -> subprocess.CompletedProcess[str]:
         try:
-            # In a session of its own, so that Ctrl-C cannot cut a submission in half.
+            # The command gets a session of its own, so that Ctrl-C cannot cut a submission in half.
             return subprocess.run(
                 argv,
                 input=stdin,

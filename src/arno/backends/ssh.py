@@ -29,20 +29,20 @@ class Connection:
         self.words = words
         self.execute = execute
         (folder := host.home() / "ssh").mkdir(parents=True, exist_ok=True, mode=0o700)
-        # A file, so that all of the user's commands keep the pause together.
+        # The last denial is kept in a file, so that all of the user's commands observe the same pause.
         self.denied = folder / f"{hashlib.sha256(shlex.join(words).encode()).hexdigest()[:16]}.denied"
         self.has_worked = False
 
     @cached_property
     def _socket(self) -> list[str]:
-        """The options for Arno's own control socket. There are none if the user has one, which they would hide."""
+        """The options for Arno's own control socket, or none if the user has a socket, which they would hide."""
         settings = self.execute(["ssh", "-G", *self.words], "").stdout
         folder = self.denied.parent
         fits = len(bytes(folder)) < 48 and " " not in str(folder)  # a socket's path holds about 104 bytes
         return ["-o", f"ControlPath={folder}/%C"] if fits and not re.search(r"(?m)^controlpath ", settings) else []
 
     def run(self, script: str, stdin: str) -> Done:
-        # Until one has worked, logins are tried one at a time.
+        # Until one login has worked, logins are tried one at a time.
         with nullcontext() if self.has_worked else host.locked(self.denied.with_suffix(".lock")):
             if (why := self._recent_denial()) and not self._is_open():
                 raise self._login_needed(why)
@@ -68,7 +68,8 @@ class Connection:
             options += [*self._socket, "-o", "ControlMaster=auto", "-o", "ControlPersist=30"]
         mark = f"printf %s {shlex.quote(_MARK)}"
         line = f"{mark}; {mark} >&2; bash -c {shlex.quote(script)} < <(printf %s {shlex.quote(stdin)}); "
-        line += "exit $(($? == 255 ? 1 : $?))\n"  # 255 is how ssh says that it failed, and sbatch ends so too
+        # Ssh exits with 255 when it fails itself, and sbatch may exit with 255 too.
+        line += "exit $(($? == 255 ? 1 : $?))\n"
         return self.execute(["ssh", *options, *self.words, "bash -s"], line)
 
     def _recent_denial(self) -> str | None:

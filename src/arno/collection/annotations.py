@@ -27,7 +27,7 @@ def texts_of(value: Any) -> list[str]:
 
 
 class Annotation:
-    """A label is of one version of a document, so it does not outlive a change to that."""
+    """One annotation of an open index. A label belongs to one version of a document, and does not outlive a change."""
 
     def __init__(self, file: Path, facts: Mapping[str, Any], index: "OpenIndex") -> None:
         self._file, self._index, self.per = file, index, facts["request"]["per"]
@@ -36,7 +36,7 @@ class Annotation:
 
     @cached_property
     def _answers(self) -> tuple[Any, list[Any]]:
-        """For each passage, the number of its answer. Then the distinct answers, of which the last is empty."""
+        """The number of each passage's answer, and then the distinct answers, of which the last is empty."""
         import pyarrow as pa
         import pyarrow.compute as pc
         import pyarrow.parquet as pq
@@ -74,8 +74,10 @@ class Annotation:
         return np.isin(self._answers[0], [number for text in accepted for number in known[text]])
 
     def counts(self, field: str, places: Any, allowed: Any) -> dict[str, int]:
-        """How many of these passages have each value, the commonest first. Where they stand for documents, `allowed`
-        says which of their passages to look at."""
+        """Return how many of these passages have each value of a field, the commonest first.
+
+        Where the passages stand for whole documents, `allowed` says which passages of each document to look at.
+        """
         import numpy as np
 
         (numbers, answers), documents = self._answers, self._index.documents

@@ -60,7 +60,7 @@ class Origins:
 
     @cached_property
     def source(self) -> Ref | None:
-        """The pin of the documents, or None if it is erased or no built-in flow made the index."""
+        """The pin of the documents, or None if the pin is erased or no built-in flow made the index."""
         with suppress(Damaged, PermissionError):
             found = self.searchable.documents(self._record_of)
             return found if found and self.store.manifest(found) else None
@@ -68,7 +68,7 @@ class Origins:
 
     @cached_property
     def stale(self) -> set[str]:
-        """The paths of the files whose indexed text is an earlier one than the source had."""
+        """The paths of the files whose indexed text comes from an earlier version than the source had."""
         if not self.facts.get("stale"):
             return set()
         import pyarrow.parquet as pq
@@ -105,7 +105,10 @@ class Origins:
         )
 
     def _withdrawn_paths(self, holds: Sequence[Hold]) -> set[str]:
-        """Return the withdrawn files, those that go with them, and those whose indexed version is not known."""
+        """Return the paths of the withdrawn files, of their scans or transcriptions, and of the stale files.
+
+        The stale files are included because their indexed version is not known.
+        """
         if not holds:
             return set()
         paths = {path for path, file in self.files.items() if any(file.sha256 in hold.contents for hold in holds)}
@@ -115,6 +118,7 @@ class Origins:
         return paths | scans | transcriptions | self.stale
 
     def _leaves_a_rest(self, hold: Hold) -> bool:
+        """Tell whether a withdrawal takes only some documents, so that the rest of the collection may be shown."""
         if not self.source or self.source.address in hold.artifacts:
             return False
         if not hold.contents or not all(map(layout.is_source, hold.artifacts)):

@@ -1,4 +1,4 @@
-"""`Collection`, and the one place that knows it, and any other searchable release, by the names of its parts."""
+"""The type `Collection`. Only this module knows the names of the parts of a collection or other searchable release."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from arno.encoding import decode
 from arno.namespace.history import Record
 from arno.ref import Ref
 
-ANNOTATION_PREFIX = "labels."  # of the name of a part that is an annotation
+ANNOTATION_PREFIX = "labels."  # starts the name of each part that is an annotation
 ReadRecord = Callable[[Ref], Record]  # returns the record of the call that made an output
 
 

@@ -38,7 +38,10 @@ def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
 
 
 class Model:
-    """An embedding model, to cut and encode with. It imports the library only if it must. Threads may share it."""
+    """An embedding model, for cutting and encoding texts. Threads may share it.
+
+    It imports sentence-transformers only if it must.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._plain = folder, PlainBert.load(folder)
@@ -57,7 +60,7 @@ class Model:
 
     @cached_property
     def tokenizer(self) -> Any:
-        """Of the library `tokenizers`. It neither pads nor truncates."""
+        """The model's tokenizer, from the library `tokenizers`. It neither pads nor truncates."""
         if self._plain:
             return self._plain.tokenizer
         from tokenizers import Tokenizer
@@ -82,6 +85,7 @@ def kept(model: Ref) -> Model:
 
 
 def prompt(model: Any, role: Role) -> str:
+    """Return the text that a model wants before each query, or before each document."""
     names = (*_PROMPT_NAMES[role], model.default_prompt_name)
     return next(filter(None, map(model.prompts.get, names)), "")
 

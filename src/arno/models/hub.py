@@ -14,6 +14,7 @@ _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 
 
 def is_name(model: str) -> bool:
+    """Tell whether a model is given by its name on the hub, and not by a path or a URI."""
     return not ("://" in model or os.path.exists(model) or model.startswith(("/", ".", "~")))
 
 
@@ -28,6 +29,7 @@ def quiet() -> None:
 
 
 def download(model: str) -> Path:
+    """Download `NAME` or `NAME@REVISION`, and return its folder. If the hub fails, a cached copy will do."""
     from huggingface_hub import logging, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
@@ -61,5 +63,5 @@ def _file_by_file(name: str, revision: str | None) -> Path:
     paths = (file.rfilename for file in info.siblings or ())
     for path in filter_repo_objects(paths, allow_patterns=_NEEDED + _PAPERS, ignore_patterns=_OTHER_RUNTIMES):
         hf_hub_download(name, path, revision=info.sha)
-    # By the name that was given, which the cache then knows offline.
+    # Ask once more by the revision that was given, so that the cache knows that name offline.
     return Path(hf_hub_download(name, "config.json", revision=revision)).parent

@@ -1,4 +1,6 @@
-"""One of the site's inference servers: its clearance, and requests to it that outlast a passing fault."""
+"""The client of one of the site's inference servers. It checks the clearance, and repeats a request after a passing
+fault.
+"""
 
 import os
 import random
@@ -69,6 +71,9 @@ class InferenceServer:
         return httpx.Client(headers=headers, timeout=300, verify=tls.authorities(), limits=limits)
 
     def post(self, client: Any, route: str, body: dict[str, Any]) -> Any:
+        """Send a request, and return the successful response. Repeat it after a passing fault, for up to
+        ten minutes.
+        """
         import httpx
 
         deadline, pause, errors = time.monotonic() + PATIENCE_SECONDS, 0.25, 0
@@ -90,7 +95,7 @@ class InferenceServer:
                 errors += answer.status_code not in _PASSING
                 if answer.status_code in _NOT_THE_INPUT:
                     raise Refused(f"{self.title} refused with {cause}")
-                # 500 may be a stumble, or the server's way to say no: it gets one more try.
+                # A 500 may be a passing fault, or the server's way to say no, so it gets one more try.
                 if errors > (answer.status_code == 500):
                     raise Rejected(f"{self.title} refused with {cause}")
             wait = int(asked) if asked.isdecimal() else random.uniform(pause / 2, pause)

@@ -27,7 +27,7 @@ _NEUTRAL = {
 
 @dataclass(frozen=True)
 class PlainBert:
-    """Its public fields are named as those of a SentenceTransformer."""
+    """A BERT or XLM-RoBERTa model that runs in NumPy. Its public fields are named as a SentenceTransformer's are."""
 
     folder: Path
     config: dict[str, Any]
@@ -40,7 +40,7 @@ class PlainBert:
 
     @classmethod
     def load(cls, folder: Path) -> "PlainBert | None":
-        """None unless every setting of the model is understood."""
+        """Return the model in a folder, or None unless every one of its settings is understood."""
 
         def settings(name: str) -> Any:
             return json.loads((folder / name).read_bytes()) if (folder / name).is_file() else {}
@@ -81,13 +81,16 @@ class PlainBert:
         return cls(folder, config, _POOLINGS[modes[0]], "Normalize" in kinds, window, *prompts, similarity)
 
     def is_quicker_for(self, tokens: float) -> bool:
-        """Than importing the library, which then works about twice as fast."""
+        """Tell whether encoding so many tokens here is quicker than importing sentence-transformers.
+
+        Once imported, that library works about twice as fast.
+        """
         weights = 12 * self.config["num_hidden_layers"] * self.config["hidden_size"] ** 2
         return tokens <= MOST_TOKENS and tokens * weights <= 2e11
 
     @cached_property
     def tokenizer(self) -> Any:
-        """With the changes that transformers makes to the stored one."""
+        """The stored tokenizer, with the changes that transformers makes to it when loading."""
         from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
         tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
@@ -104,7 +107,10 @@ class PlainBert:
 
     @cached_property
     def _weights(self) -> dict[str, Any]:
-        """The table of words, which is most of the file, stays in the type that it was stored in."""
+        """The model's weights by name, as float32.
+
+        The table of words, which is most of the file, stays in the type that it was stored in.
+        """
         import numpy as np
         from safetensors import deserialize
 
@@ -130,6 +136,7 @@ class PlainBert:
         return vectors
 
     def _states(self, ids: list[int]) -> Any:
+        """Run the model on one text's token ids, and return the last layer's state for each token."""
         import numpy as np
 
         weights, heads = self._weights, self.config["num_attention_heads"]
@@ -160,12 +167,12 @@ class PlainBert:
 
 
 def _widened(array: Any) -> Any:
-    """As float32, of which a bfloat16 is the upper half."""
+    """Return an array as float32. An unsigned array holds bfloat16 values, each the upper half of a float32."""
     return (array.astype("<u4") << 16).view("<f4") if array.dtype.kind == "u" else array.astype("float32")
 
 
 def _gelu(x: Any) -> Any:
-    """By formula 7.1.26 of Abramowitz and Stegun, which is as exact as float32. SciPy's is slow to import."""
+    """Return GELU by formula 7.1.26 of Abramowitz and Stegun, which is as exact as float32. SciPy is slow to import."""
     import numpy as np
 
     t = 1 / (1 + 0.3275911 / 2**0.5 * np.abs(x))

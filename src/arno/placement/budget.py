@@ -10,7 +10,7 @@ from arno.site.site_file import Budget
 
 @dataclass(frozen=True)
 class Rate:
-    """What a job holds for each hour that it runs."""
+    """The GPUs and cores that a job holds, and so the hours of each that it uses in an hour."""
 
     gpus: float
     cores: float
@@ -33,6 +33,8 @@ def show_hours(hours: float) -> str:
 
 @dataclass(frozen=True)
 class Balance:
+    """A project's budget on one target for one month, with how much of it has been used."""
+
     target: str
     month: str
     budget: Budget
@@ -40,20 +42,21 @@ class Balance:
     core_hours: float
 
     def limits(self, rate: Rate = Rate(1, 1)) -> Iterator[tuple[str, float, float, float]]:
-        """Give the unit, the limit, what is used and the rate, for each limit that binds a job."""
+        """Yield the unit, the limit, the hours used and the rate, for each limit that applies to a job of this rate."""
         if self.budget.gpu_hours is not None and rate.gpus:
             yield "GPU-hours", self.budget.gpu_hours, self.gpu_hours, rate.gpus
         if self.budget.core_hours is not None:
             yield "core-hours", self.budget.core_hours, self.core_hours, rate.cores
 
     def affords(self, rate: Rate, minutes: float | None) -> bool:
-        """Return whether a call may start. One of unknown length may for as long as anything is left."""
+        """Tell whether a call may start. A call of unknown length may start as long as any of the budget is left."""
         return all(
             used < limit and (not minutes or (limit - used) / (each * minutes / 60) + 1e-9 >= 1)
             for _, limit, used, each in self.limits(rate)
         )
 
     def after(self, rate: Rate, minutes: float) -> "Balance":
+        """Return the balance once a job of this rate has run for so many minutes."""
         gpu_hours = self.gpu_hours + rate.gpus * minutes / 60
         core_hours = self.core_hours + rate.cores * minutes / 60
         return replace(self, gpu_hours=gpu_hours, core_hours=core_hours)

@@ -20,35 +20,41 @@ class Room:
 
 @dataclass(frozen=True)
 class Load:
+    """The free room on each node of a target, or the reason why the target cannot be reached."""
+
     free: tuple[Room, ...] = ()
-    down: str | None = None  # why it cannot be reached
-    login: str | None = None  # how to log in, if that is why
+    down: str | None = None  # why the target cannot be reached
+    login: str | None = None  # how to log in, if a login is what is missing
 
 
 @dataclass(frozen=True)
 class Share:
+    """What one job takes of a target: its nodes, its GPUs in all, and the room on `each` node."""
+
     nodes: int
     gpus: int
     each: Room
 
 
 def share(needs: Needs, target: Target) -> Share:
+    """Return what a job with these needs would take of a target."""
     gpus = needs.gpus if target.gpus else 0
     nodes = max(needs.nodes, -(-gpus // target.gpus) if gpus else 1)
     per_node = -(-gpus // nodes)
     cpus = max(needs.cpus, -(-(needs.ranks or 1) // nodes))
     memory = needs.memory + (needs.gpu_memory * per_node if target.unified_memory else 0)
-    if not memory and target.traits.names_memory:  # or the job might be given a whole node's
+    if not memory and target.traits.names_memory:  # Otherwise the job might be given a whole node's memory.
         memory = min(cpus * target.default_memory, target.memory)
     return Share(nodes, gpus, Room(cpus, memory, per_node))
 
 
 def is_busy(wanted: Share, load: Load) -> bool:
+    """Tell whether too few nodes have room for a job of this share."""
     return sum(room.holds(wanted.each) for room in load.free) < wanted.nodes
 
 
 def slots(wanted: Share, load: Load) -> int:
-    """Return how many jobs of a share fit in what is free."""
+    """Return how many jobs of this share fit in the free room."""
 
     def on_node(room: Room) -> int:
         pairs = ((room.cpus, wanted.each.cpus), (room.memory, wanted.each.memory), (room.gpus, wanted.each.gpus))
@@ -60,7 +66,7 @@ def slots(wanted: Share, load: Load) -> int:
 
 
 def less(load: Load, taken: Share) -> Load:
-    """Return what is free once one more job has started."""
+    """Return the load that is left once one more job has started."""
     free = []
     nodes = taken.nodes
     for room in load.free:

@@ -30,14 +30,14 @@ MOST_BODY_BYTES = 200_000
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "media-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "Cache-Control": "no-store",  # or a withdrawal would not reach it
+    "Cache-Control": "no-store",  # Otherwise a withdrawal would not reach a cached copy.
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
 
 
 def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ...] = ()) -> FastAPI:
-    """Return the portal that readers reach at `url`. With `only`, it answers just the paths that start so."""
+    """Return the portal that readers reach at `url`. With `only`, it serves just the paths with these prefixes."""
     prefix = urlsplit(url or "").path
 
     def base(request: Any) -> str:
@@ -96,7 +96,7 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
         SessionMiddleware,
         secret_key=key,
         session_cookie=f"arno-{hashlib.sha256(key.encode()).hexdigest()[:8]}",  # a browser shares cookies among ports
-        max_age=None,  # closing the browser drops it
+        max_age=None,  # closing the browser drops the cookie
         path=prefix or "/",
         https_only=(url or "").startswith("https://"),
     )
@@ -131,7 +131,7 @@ class _Guard:
     def _is_closed(self, scope: Any) -> bool:
         if not self.only:
             return False
-        # The router goes by this path too. That of `Request.url` could be bent by the Host header.
+        # The router goes by this path too. The path of `Request.url` could be bent by the Host header.
         prefix = scope["app"].state.prefix
         path = scope["path"]
         if path.startswith(f"{prefix}/"):

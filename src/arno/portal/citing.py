@@ -23,7 +23,9 @@ def digest_of(text: str) -> str:
 
 
 def path_of(hit: Hit, file_digest: str | None) -> str:
-    """Return the link to a hit. Its digests find the passage in a later version, or tell that it was withdrawn."""
+    """Return the link to a hit. The link's digests find the passage in a later version, or show that it was
+    withdrawn.
+    """
     fields = {"id": hit.id, "source": hit.source if hit.source != hit.id else None, "passage": hit.passage}
     fields |= {"text": digest_of(hit.text)[:_IN_LINK], "file": file_digest and file_digest[:_IN_LINK]}
     if hit.label and hit.spans:  # a passage may run over several printed pages, and the match decides which is cited
@@ -37,7 +39,7 @@ def is_time(label: str | None) -> bool:
 
 def title_of(hit: Hit) -> str:
     title = hit.metadata.get("title")
-    return _line(title if title and title != "untitled" else hit.id)  # which some programs write into each PDF
+    return _line(title if title and title != "untitled" else hit.id)  # Some programs write "untitled" into each PDF.
 
 
 def authors_of(hit: Hit) -> list[str]:
@@ -50,6 +52,7 @@ def _line(value: Any) -> str:
 
 
 def plain(hit: Hit, url: str) -> str:
+    """Return a citation of a hit in plain text."""
     year = f" ({hit.metadata['year']})" if "year" in hit.metadata else ""
     place = "" if not hit.label else f", {hit.label}" if is_time(hit.label) else f", p. {hit.label}"
     parts = ["; ".join(authors_of(hit)), f"{title_of(hit)}{year}{place}", hit.release]
@@ -61,7 +64,7 @@ def bibtex(hit: Hit, url: str) -> str:
         return "".join(_LATEX.get(mark, mark) for mark in _line(value))
 
     def name(author: str) -> str:
-        """BibTeX would take these apart."""
+        """Return an author's name, in braces if BibTeX would otherwise take it apart."""
         return f"{{{escaped(author)}}}" if " and " in author or author.count(",") > 1 else escaped(author)
 
     authors, year = authors_of(hit), hit.metadata.get("year", "")

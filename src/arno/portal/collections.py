@@ -1,4 +1,4 @@
-"""What a reader or an agent can ask of collections. A tool's docstring is what a model is told of it."""
+"""What a reader or an agent can ask of collections. A tool's docstring is the description that a model sees."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -105,6 +105,7 @@ def search(
 
 
 def _views(visit: Visit, version: Version, hits: list[Hit]) -> list[dict[str, Any]]:
+    """Return hits as JSON with their links and citations, and note their digests for the audit trail."""
     views = []
     for hit in hits:
         file = version.files.get(hit.source)
@@ -144,6 +145,7 @@ def read_document(
 
 
 def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
+    """Return where a hit comes from: its file, how the file was read, the model, the run and the signature."""
     release, settings, kind = version.release, version.facts.get("settings", {}), suffix(hit.source)
     file, reading = version.files.get(hit.source), settings.get("reading", {})
     reader = next((name for name, suffixes in FORMATS.items() if kind in suffixes), None)
@@ -169,7 +171,7 @@ def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
 
 
 def _public_name(model: str) -> str:
-    """Return a name for a model that readers may see, which a folder's path is not."""
+    """Return a name for a model that readers may see. Of a folder's path, they see only the last part."""
     return (
         model.removeprefix("hf://") if model.startswith("hf://") or model.count("/") < 2 else model.rpartition("/")[2]
     )
@@ -193,7 +195,7 @@ class Changed(Gone):
 
 
 def follow(visit: Visit, label: str, id: str, source: str | None, text: str, file: str) -> dict[str, Any]:
-    """For a link into a version that is no longer there: the same passage in the newest."""
+    """Return the passage of the newest version that a link into an older, missing version refers to."""
     was_withdrawn = len(file) >= 8 and visit.service.library.was_withdrawn(file)
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A document's own file, and pictures of its pages, as long as it is the file that was indexed."""
+"""Serving a document's own file, and pictures of its pages, as long as the file is the one that was indexed."""
 
 import tempfile
 import threading
@@ -31,6 +31,7 @@ def _sha256(storage: Storage, location: str, stat: Stat) -> str:
 
 
 def is_unchanged(version: Version, path: str) -> bool:
+    """Tell whether a document's file still has the contents that were indexed."""
     if not (file := version.files.get(path)):
         return False
     storage, location = version.archive.storage, version.location(path)

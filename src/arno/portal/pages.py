@@ -1,4 +1,4 @@
-"""The routes of the pages. They show what the tools give."""
+"""The routes of the portal's pages, which show what the tools return."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -34,7 +34,7 @@ class SearchForm(BaseModel):
     year_from: str = ""
     year_to: str = ""
     passages: bool = False
-    document: str = ""  # the id of the one to search within
+    document: str = ""  # the id of the document to search within
     source: str = ""
     page: int = Field(default=1, ge=1)
 
@@ -44,7 +44,7 @@ class DocumentLink(BaseModel):
     source: str = ""
     passage: int = Field(default=0, ge=0)
     text: str = ""  # the start of the passage's digest
-    file: str = ""  # and of its file's
+    file: str = ""  # the start of the digest of the passage's file
     mark: str = ""  # the words that were cited
     q: str = ""
     was: str = ""  # the version that the reader's link named
@@ -126,6 +126,7 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
 
 
 def _table(calls: dict[str, Any]) -> dict[str, Any]:
+    """Return the rows and columns of a table of calls, with a cell for each plain argument, value and metric."""
     rows = []
     for row in calls["rows"]:
         value = (
@@ -144,7 +145,7 @@ def _table(calls: dict[str, Any]) -> dict[str, Any]:
 
 
 def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
-    """Return the fields to narrow by: the year, a few others that form groups, and a few such that a model gave."""
+    """Return the fields to narrow a search by: year, author, a few that form groups, and a few that a model gave."""
     labelled = searcher.model_labelled()
     if "facets" not in version.notes:
         candidates = [name for name in searcher.fields() if name not in _NO_FACETS and name not in labelled][:40]
@@ -170,6 +171,7 @@ def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
 
 
 def _cited(view: dict[str, Any], visit: Visit, request: Request) -> dict[str, Any]:
+    """Return a hit's view with what a page needs to cite it: its title, its authors, its BibTeX and its link."""
     hit = Hit(**{field.name: view[field.name] for field in fields(Hit)})
     more = {"title": citing.title_of(hit), "authors": citing.authors_of(hit), "is_time": citing.is_time(hit.label)}
     path = request.app.state.prefix + view["url"].removeprefix(visit.base)
@@ -228,6 +230,7 @@ def _document(request: Request, visit: Visit, name: str, link: DocumentLink) -> 
 
 
 def _moved(request: Request, visit: Visit, name: str, link: DocumentLink) -> Response:
+    """Redirect a link whose passage is gone to the same passage in the newest version, or say that it has changed."""
     try:
         hit = collections.follow(visit, name, link.id, link.source, link.text, link.file)
     except collections.Changed:

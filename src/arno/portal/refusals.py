@@ -12,11 +12,11 @@ class Forbidden(Refused):
 
 
 class NotFound(Refused):
-    """Also of what the reader may not know to exist."""
+    """The thing does not exist, or the reader may not know that it does."""
 
 
 class Gone(Refused):
-    """It was collected, changed or removed."""
+    """The thing was collected, changed or removed."""
 
 
 class TooOften(Refused):
@@ -36,6 +36,7 @@ FAILURES = (ArnoError, OSError)
 
 
 def kind_of(error: BaseException) -> tuple[int, str]:
+    """Return an error's HTTP status, and its name in the audit trail."""
     return next((found for kind, found in _KINDS.items() if isinstance(error, kind)), (503, "failed"))
 
 

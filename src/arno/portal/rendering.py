@@ -23,7 +23,7 @@ from arno.values import show_size
 
 LANGUAGES = ("en", "it")
 _ASSETS = {"portal.css": "text/css", "portal.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_EXCERPT, _LEAD = 320, 110  # characters, and those before the first match
+_EXCERPT, _LEAD = 320, 110  # the characters of an excerpt, and how many of them precede the first match
 _CONTEXT = 300
 _MONTHS = {
     "en": "January February March April May June July August September October November December",
@@ -49,6 +49,7 @@ def assets() -> APIRouter:
 
 
 def marked(text: str, spans: Sequence[Sequence[int]], start: int = 0, end: int | None = None) -> Markup:
+    """Return a text from `start` to `end` as HTML, with the spans marked."""
     parts, end = [], len(text) if end is None else end
     for first, after in spans:
         if start <= first < end:

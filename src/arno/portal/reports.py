@@ -11,7 +11,7 @@ from arno.portal.refusals import NotFound
 # A report is not signed, so whoever may write the zone could have put a script in it.
 _HEADERS = {
     "Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "Cache-Control": "no-store",  # or a withdrawal would not reach it
+    "Cache-Control": "no-store",  # Otherwise a withdrawal would not reach a cached copy.
 }
 
 

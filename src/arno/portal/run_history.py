@@ -1,4 +1,4 @@
-"""What a reader or an agent can ask of releases and runs. A tool's docstring is what a model is told of it."""
+"""What a reader or an agent can ask of releases and runs. A tool's docstring is the description that a model sees."""
 
 import math
 import re
@@ -146,7 +146,8 @@ def get_run(visit: Visit, run: RunId) -> dict[str, Any]:
     # Until a run has ended, it may yet read restricted data, which its parameters would then name.
     parameters = _parameters(visit, entry) if is_own or _has_its_final_sensitivity(visit, entry) else {}
     found = _summary(visit, entry) | {"parameters": parameters, "calls": calls, "error": entry.error}
-    if result.withdrawn or entry.id in visit.service.library.withdrawn_runs():  # its words may quote the data
+    # The run's result and its error may quote the withdrawn data.
+    if result.withdrawn or entry.id in visit.service.library.withdrawn_runs():
         return plain(found | {"error": None, "withdrawn": True})
     found |= {"result": decode(result.value), "summary": result.summary, "attention": result.attention}
     return plain(found | {"published": list(result.published.values())})

@@ -1,4 +1,4 @@
-"""Which sessions are open. A cookie counts only while its session is, so signing out ends every copy of it."""
+"""The portal's open sessions. A cookie counts only while its session is open, so signing out ends every copy."""
 
 import hashlib
 import secrets
@@ -14,7 +14,7 @@ _PREFIX = "session-"
 
 
 class Sessions:
-    """Each open session is an empty file in the namespace, which all copies of the portal see.
+    """The set of open sessions. Each is an empty file in the namespace, which all copies of the portal see.
 
     A portal that may only read keeps its sessions in memory, where they end with its process.
     """

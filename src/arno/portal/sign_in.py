@@ -46,6 +46,7 @@ def _decoded(credentials: str) -> str:
 
 
 def remember(request: Request, reader: PortalReader) -> None:
+    """End the request's session, and open a new one for a reader who has just signed in."""
     forget(request)
     session = request.app.state.service.sessions.open()
     request.session.update(id=session, name=reader.name, groups=sorted(reader.groups), token=reader.token)
@@ -145,7 +146,7 @@ def routes(settings: Portal) -> APIRouter:
             log.warning("A sign-in failed: %s", error.error if isinstance(error, OAuthError) else type(error).__name__)
             raise NotSignedIn("The sign-in did not succeed. Try again, with cookies allowed.") from None
         groups = claims.get(oidc.groups_claim) or []
-        # Only those that matter, as a cookie is small.
+        # Keep only the groups that the settings name, since a cookie is small.
         groups = (settings.groups - {ANYONE, SIGNED_IN, OWNER}) & {
             *map(str, groups if isinstance(groups, list) else [groups])
         }

@@ -1,4 +1,4 @@
-"""What an agent can do about new work. A tool's docstring is what a model is told of it."""
+"""What an agent can do about new work. A tool's docstring is the description that a model sees."""
 
 import re
 import secrets
@@ -94,6 +94,7 @@ def request_of(visit: Visit, run_id: str) -> portals.RunRequest | None:
 
 
 def before_its_start(visit: Visit, request: portals.RunRequest) -> dict[str, Any]:
+    """Return what `get_run` says of a run that was requested, and has not started yet."""
     from arno.engine.prefect import requests
 
     visit.run = request.id

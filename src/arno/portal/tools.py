@@ -14,7 +14,7 @@ from arno.portal.visits import Visit
 from arno.version import __version__
 
 Tool = Callable[..., dict[str, Any]]
-# None of them approves, withdraws or deletes.
+# None of these tools approves, withdraws or deletes.
 TOOLS: dict[str, Tool] = {
     "GET /api/collections": collections.list_collections,
     "GET /api/collections/{name}/search": collections.search,

@@ -1,4 +1,4 @@
-"""One request: its reader, what they may see, and the record of what they saw."""
+"""One request to the portal: who the reader is, what they may see, and the record of what they saw."""
 
 import logging
 import time
@@ -40,7 +40,8 @@ class Service:
         self.site, self.settings, self.workspace = site, site.portal, Workspace(site)
         self.library = Library(self.workspace)
         self.sessions = Sessions(self.workspace.storage)
-        for kind in (Event, Release, Manifest):  # now, and not in several threads at once
+        # Build the models now, so that several threads do not build them at once.
+        for kind in (Event, Release, Manifest):
             kind.model_rebuild()
         self.metrics = CollectorRegistry()
         ProcessCollector(registry=self.metrics)
@@ -50,6 +51,7 @@ class Service:
         self._limiter = SlidingWindowCounterRateLimiter(MemoryStorage())
 
     def admit(self, reader: PortalReader, address: str) -> None:
+        """Count a request against its reader's limit, and raise `TooOften` if the limit is passed."""
         most = self.settings.requests_per_minute
         if most or OWNER not in reader.groups:
             limit = RateLimitItemPerMinute(most or REQUESTS_PER_MINUTE)
@@ -59,14 +61,16 @@ class Service:
 
 @dataclass
 class Visit:
+    """One request, with its reader and the facts that its audit event will record."""
+
     service: Service
     reader: PortalReader
     route: str  # page, api or mcp
     base: str = ""  # the portal's address, for links
-    address: str = ""  # the reader's
+    address: str = ""  # the reader's network address
     conversation: str | None = None
     has_found: bool = False  # a release was asked for that this reader may read
-    # For the record:
+    # These fields go into the audit event.
     level: Level = "internal"
     outcome: str = "ok"  # a page may show a refusal, and not raise it
     release: str | None = None
@@ -79,7 +83,8 @@ class Visit:
     def recorded(self, tool: str) -> Iterator[None]:
         """Admit the reader, and record the use of a tool in the audit trail when the block ends.
 
-        Those who are turned away at the door are only counted, and leave no file that could fill the storage.
+        A reader who is not signed in, or asks too often, is only counted, and leaves no file that could fill the
+        storage.
         """
         start = time.time()
         try:
@@ -112,7 +117,8 @@ class Visit:
             tool=tool,
             outcome=self.outcome,
             run=self.run,
-            query=self.query if self.release or tool != "search" else None,  # or it has no zone to lie in
+            # A search that found no release has no zone to keep its query in.
+            query=self.query if self.release or tool != "search" else None,
             digests=tuple(self.digests),
         )
         try:
@@ -136,11 +142,14 @@ class Visit:
             raise NotSignedIn("Sign in to see runs.")
 
     def may_read(self, release: Release) -> bool:
-        """Tell whether the reader may read a release. A name that is now restricted is so in its earlier versions."""
+        """Tell whether the reader may read a release. If a name is now restricted, so are its earlier versions."""
         level = highest([release.sensitivity, self.service.library.newest(release.name).sensitivity])
         return readers.may_read(self.service.settings, self.reader, release.name, level)
 
     def find(self, label: str, afresh: bool = False) -> Release:
+        """Return the release that a label names. A release that the reader may not read is refused as a
+        missing one is.
+        """
         library, found = self.service.library, None
         try:
             found = library.named(label) if "@" in label else library.newest(label, afresh)
@@ -158,9 +167,11 @@ class Visit:
         raise NotSignedIn("Sign in to see whether this is there for you.")
 
     def using(self, label: str, work: Callable[[Version, Searcher], T]) -> T:
+        """Call `work` with the release that a label names, opened for searching, and return its result."""
         try:
             return self.service.library.using(self.find(label), work)
         except (Gone, Withdrawn):
             if "@" in label:
                 raise
-        return self.service.library.using(self.find(label, afresh=True), work)  # it has only just been replaced
+        # The newest version has only just been replaced.
+        return self.service.library.using(self.find(label, afresh=True), work)

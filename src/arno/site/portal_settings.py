@@ -68,6 +68,6 @@ class Portal(Settings):
 
     @property
     def groups(self) -> set[str]:
-        """All that are given any right."""
+        """All the groups that the settings give any right to."""
         starters = (each.groups for each in self.deployments.values())
         return {group for groups in (*self.readers.values(), self.runs, *starters) for group in groups}

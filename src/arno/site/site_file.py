@@ -147,12 +147,12 @@ class Target(Settings):
 
     @property
     def here(self) -> bool:
-        """Whether its workers are processes on the machine that runs the flow."""
+        """Whether the target's workers are processes on the machine that runs the flow."""
         return self.traits.one_machine and not self.ssh
 
     @property
     def default_python(self) -> str:
-        """The interpreter of its workers, where the site file gives no `envs.default`."""
+        """The interpreter of the target's workers, if the site file gives no `envs.default`."""
         return "python3" if self.ssh else sys.executable
 
     @property
@@ -188,7 +188,7 @@ def _as_its_kind(keys: Any) -> Any:
     try:
         model = settings_of(str(keys.get("kind")))
     except Refused:
-        model = Target  # Its own check says what is wrong with the kind.
+        model = Target  # The validator of `Target` says what is wrong with the kind.
     if unknown := keys.keys() - model.model_fields.keys():
         passed_over = unknown & _built_in_keys()
         keys = {key: value for key, value in keys.items() if key not in passed_over}
@@ -376,7 +376,7 @@ class Site(Settings):
 
     @property
     def variables(self) -> dict[str, str]:
-        """What another Arno process needs in order to load this site."""
+        """The environment variables that another Arno process needs in order to load this site."""
         return {"ARNO_PROJECT": self.project} | ({"ARNO_SITE": self._file} if self._file else {})
 
     @property
@@ -404,11 +404,12 @@ class Site(Settings):
         layers = [read_toml(file, "The site file") for file in files]
         usual = next((layer["project"] for layer in reversed(layers) if "project" in layer), "default")
         project = as_name(project or os.environ.get("ARNO_PROJECT") or usual, "project")
-        if path and os.access(settings := project_file(files[0], project), os.R_OK):  # only its members may
+        # Only the project's members may read it.
+        if path and os.access(settings := project_file(files[0], project), os.R_OK):
             files.insert(1, settings)
             layers.insert(1, read_toml(settings, "The project's settings"))
         data: dict[str, Any] = reduce(_overlay, layers, {})
-        if not path:  # the overlay adds to a site's targets, which are not there without one
+        if not path:  # With no site file, the overlay's additions to the site's targets have nothing to add to.
             own = {name: keys for name, keys in data.pop("targets", {}).items() if "kind" in keys}
             data |= {"targets": own} if own else {}
         zones = data.get("zones") or {level: f"{home()}/namespace/{level}" for level in LEVELS}
@@ -432,6 +433,9 @@ class Site(Settings):
         return site._with_scratch(site.scratch) if site.scratch else site
 
     def _with_scratch(self, scratch: str) -> "Site":
+        """Return the site with its cache and its local targets' working folders under `scratch`, unless
+        they are set.
+        """
         desks = {
             name: target.model_copy(update={"workdir": f"{scratch}/work"})
             for name, target in self.targets.items()
@@ -486,7 +490,7 @@ def _known_keys(kind: Any) -> dict[str, set[str]]:
 
 
 def _advice_on_key(data: dict[str, Any], path: tuple[Any, ...]) -> str:
-    """Suggest a key of the same table for an unknown one, or the right table for a key that has strayed."""
+    """Suggest a similar key of the same table for an unknown key, or the right table for a misplaced key."""
     *parents, key = path
     is_of_target = len(parents) > 1 and parents[0] == "targets"
     known = _known_keys(data["targets"][parents[1]].get("kind") if is_of_target else None)
@@ -533,6 +537,7 @@ def _fill(data: Any, names: dict[str, str]) -> Any:
 
 @cache
 def _this_machine() -> dict[str, Any]:
+    """Return the keys of a target that is this machine."""
     gpus = host.gpu_sizes()
     return {
         "kind": "process",

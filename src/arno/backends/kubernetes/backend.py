@@ -14,7 +14,7 @@ from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room, Share
 from arno.system.waiting import Away
 
-_MOST_JOBS = 100  # whose names fit in one selector
+_MOST_JOBS = 100  # so that their names fit in one selector
 _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -53,7 +53,7 @@ class KubernetesBackend:
         except ClusterRejected as error:
             if "exceeded quota" in str(error) or "Operation cannot be fulfilled" in str(error):
                 raise Busy(f"{self.name} takes no more jobs now: {error}") from None
-            if error.status != 409:  # which says that it is there already
+            if error.status != 409:  # 409 says that the Job exists already.
                 raise Refused(f"{self.name} refused the job: {error}") from None
         return name_of(job.name)
 
@@ -97,7 +97,7 @@ class KubernetesBackend:
         return max(events, key=lambda event: event.get("lastTimestamp") or "", default={}).get("message")
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
-        """Delete each Job. Its pod gets TERM and its grace period, and is found by its label until it has gone."""
+        """Delete each Job. The pod gets TERM and its grace period, and is found by its label until it has gone."""
         for job in jobs:
             try:
                 self.cluster.ask(
@@ -122,7 +122,7 @@ class KubernetesBackend:
         target = self.target
         gpu = self.settings.gpu_resource
         whole = Room(target.cpus, target.memory, target.gpus)
-        # Asked first, since the target is down for a user who may not even list these.
+        # The user's own pods are asked for first, since the target is down for a user who may not even list them.
         own_pods = self.cluster.ask("CoreV1Api", "list_namespaced_pod", field_selector=_LIVE)["items"]
         if self._queue_is_waiting():
             return []
@@ -139,7 +139,7 @@ class KubernetesBackend:
         return self.cluster.items("CoreV1Api", "list_namespaced_resource_quota") or []
 
     def _queue_is_waiting(self) -> bool:
-        """Whether Kueue has work in the queue that it has no quota for."""
+        """Tell whether Kueue has work in the queue that it has no quota for."""
         kueue = {"group": "kueue.x-k8s.io", "version": "v1beta2", "plural": "localqueues"}
         if (
             self.settings.queue

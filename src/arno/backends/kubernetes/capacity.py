@@ -25,7 +25,7 @@ def requested(spec: Json) -> Counter[str]:
 
 
 def suits(node: Json, spec: Json) -> bool:
-    """Return whether a node suits a pod, by the node's labels and by those of its taints that will not pass."""
+    """Tell whether a node suits a pod, by the node's labels and by its lasting taints."""
 
     def is_tolerated(taint: Json) -> bool:
         return any(
@@ -41,7 +41,10 @@ def suits(node: Json, spec: Json) -> bool:
 
 
 def could_hold(node: Json, spec: Json) -> bool:
-    """If it were empty. A node that is not ready may have forgotten its GPUs, so it counts by its labels alone."""
+    """Tell whether a node could hold a pod if the node were empty.
+
+    A node that is not ready may have forgotten its GPUs, so its size is not checked.
+    """
     has = amounts(node["status"].get("allocatable"))
     fits = all(has.get(name, 0) >= amount for name, amount in requested(spec).items())
     return suits(node, spec) and (fits or not _is_ready(node))
@@ -52,6 +55,7 @@ def _is_ready(node: Json) -> bool:
 
 
 def free_on(nodes: Iterable[Json], pods: list[Json], gpu: str) -> list[Room]:
+    """Return the free room on each node that is ready and takes new pods."""
     used: dict[str, Counter[str]] = {}
     for pod in pods:
         used.setdefault(pod["spec"].get("nodeName"), Counter()).update(requested(pod["spec"]))
@@ -65,7 +69,10 @@ def free_on(nodes: Iterable[Json], pods: list[Json], gpu: str) -> list[Room]:
 
 
 def quota_left(quotas: list[Json], gpu: str, if_unused: bool = False) -> Room:
-    """Return the least that any of a namespace's quotas leaves. One with scopes may not apply, and is passed over."""
+    """Return the least room that any of a namespace's quotas leaves.
+
+    A quota with scopes may not apply to Arno's jobs, and is passed over.
+    """
     left = dict.fromkeys(("cpu", "memory", gpu), math.inf)
     for quota in (each for each in quotas if not {"scopes", "scopeSelector"} & each["spec"].keys()):
         used = {} if if_unused else amounts(quota.get("status", {}).get("used"))

@@ -50,7 +50,8 @@ class Cluster:
             contexts, current = config.list_kube_config_contexts(file)
             connection = config.new_client_from_config(file, wanted, client_configuration=options)
         except Exception as error:
-            cause = error if isinstance(error, config.ConfigException) else type(error).__name__  # it may quote a token
+            # Any other error's message may quote a token.
+            cause = error if isinstance(error, config.ConfigException) else type(error).__name__
             raise NoClusterLogin(f"{self.name} needs a kubeconfig, and {file} will not do: {cause}") from None
         if options.api_key or options.username:
             transport.require_protected(options.host, f"The cluster {self.name}", "your token")
@@ -62,6 +63,7 @@ class Cluster:
         return self._connection[1]
 
     def ask(self, api: str, method: str, **arguments: Any) -> Json:
+        """Call a method of one of the client's APIs, and return the answer as JSON."""
         connection = self._connection[0]
         from kubernetes import client
         from urllib3.exceptions import HTTPError

@@ -14,7 +14,7 @@ from arno.backends.protocol import Submission
 JOB_LABEL = "arno/job"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _HOME = "/arno-home"
-_KEPT_SECONDS = 600  # after its end, if no driver is there to delete it
+_KEPT_SECONDS = 600  # how long a Job is kept after its end, if no driver is there to delete it
 _LOST_NODE_SECONDS = 60  # Kubernetes would wait five minutes
 
 
@@ -34,7 +34,7 @@ def job_for(job: Submission, target: KubernetesTarget) -> Json:
         "metadata": about | {"name": name, "labels": labels | queue},
         "spec": {
             "backoffLimit": 0,  # Arno decides what is tried again
-            "suspend": bool(queue),  # until Kueue admits it
+            "suspend": bool(queue),  # until Kueue admits the Job
             "ttlSecondsAfterFinished": _KEPT_SECONDS,
             "template": {"metadata": about, "spec": _overlaid(_pod(job, target), settings.pod)},
         },
@@ -42,6 +42,7 @@ def job_for(job: Submission, target: KubernetesTarget) -> Json:
 
 
 def _overlaid(own: Any, given: Any) -> Any:
+    """Merge the site's fields into Arno's own: tables key by key, lists by joining, and other values by replacing."""
     if isinstance(own, dict) and isinstance(given, dict):
         return own | {key: _overlaid(own.get(key), value) for key, value in given.items()}
     return own + given if isinstance(own, list) and isinstance(given, list) else given
@@ -94,7 +95,8 @@ def _container(job: Submission, target: KubernetesTarget) -> Json:
     return {
         "name": "worker",
         "image": str(env.image).removeprefix("docker://").replace("#", "/"),
-        "command": ["bash", "-c", script.replace("$", "$$")],  # or Kubernetes would expand $(NAME)
+        # Doubling each `$` keeps Kubernetes from expanding $(NAME).
+        "command": ["bash", "-c", script.replace("$", "$$")],
         "workingDir": _HOME,
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "envFrom": [{"secretRef": {"name": name}} for name in target.kubernetes.secrets],

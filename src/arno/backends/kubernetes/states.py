@@ -1,4 +1,4 @@
-"""From what the API server says of a Job and its pod, to the state of a job."""
+"""Reading a job's state from what the API server says of its Job and its pod."""
 
 import re
 import time
@@ -13,17 +13,18 @@ from arno.backends.protocol import JobState
 CANNOT_START = 127  # as a shell says of a program that is not there
 _NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull")
 _MAY_YET_START = ("ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError", "CreateContainerError")
-# A runtime says this of a container that is wrong. With any other words it may only have been disturbed itself.
+# A runtime says this when the container itself is at fault. Any other message may mean that the runtime was only
+# disturbed.
 _OWN_FAULT = re.compile(r"exec: |exec format error|error mounting|chdir to cwd|permission denied")
 _LATE_SECONDS = 10  # past its grace period, a pod that is still there is on a node that no longer answers
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What is asked for only when a job is held up."""
+    """What helps to explain why a job is held up. The cluster is asked for these facts only when one is."""
 
     patience: float
-    warning: Callable[[Json, str], str | None]  # the newest event of an object for a reason
+    warning: Callable[[Json, str], str | None]  # returns an object's newest event with a given reason
     nodes: Callable[[], list[Json] | None]
     failing_since: dict[str, float]  # when each job was first seen failing to start, which this module fills in
 
@@ -56,6 +57,7 @@ def of_job(job: Json, around: Surroundings) -> JobState:
 
 
 def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
+    """Return the state of a job from the state of its pod."""
     status = pod.get("status", {})
     node = pod["spec"].get("nodeName")
     state = JobState("ended", name, nodes=(node,) if node else ())
@@ -92,6 +94,7 @@ def _refused_by_runtime(state: JobState, message: str) -> JobState:
 
 
 def _of_waiting(state: JobState, pod: Json, waiting: Json, around: Surroundings) -> JobState:
+    """Return the state of a job whose pod has a node, but whose container has not started."""
     reason = waiting.get("reason", "")
     started = pod["status"].get("startTime")
     said = f"{reason}: {waiting.get('message', '')}"
@@ -110,10 +113,12 @@ def _of_waiting(state: JobState, pod: Json, waiting: Json, around: Surroundings)
 
 
 def _of_unplaced(state: JobState, pod: Json, around: Surroundings) -> JobState:
+    """Return the state of a job whose pod has no node yet. The job is barred if no node could ever hold the pod."""
     said = (_condition(pod, "PodScheduled", "False") or {}).get("message", "")
     why = re.split(" no new claims to deallocate| preemption:", said)[0]  # the rest is what the scheduler then tried
     if why and _since(pod["metadata"]["creationTimestamp"]) > around.patience:
-        if (nodes := around.nodes()) is None:  # the scheduler's words are all there is
+        # The user may not list nodes, so the scheduler's message is the only evidence.
+        if (nodes := around.nodes()) is None:
             is_hopeless = "didn't match" in why and not any(
                 word in why for word in ("Insufficient", "taint", "unschedulable", "Too many")
             )

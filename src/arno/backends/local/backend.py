@@ -1,4 +1,4 @@
-"""A desk-side machine: a process here, or over ssh when the flow runs elsewhere."""
+"""The backend for a single machine. Each job is a process here, or over ssh when the flow runs elsewhere."""
 
 import json
 import shlex
@@ -62,7 +62,7 @@ _lock = threading.Lock()
 
 
 def fork_server(preload: tuple[str, ...], environment: dict[str, str] | None = None) -> ForkServer:
-    """Return the server for a set of preloaded libraries, starting a new one if those may be out of date."""
+    """Return the fork server for a set of preloaded libraries. Start a new one if the libraries may have changed."""
     environment = environment or shell.environment() | {"PYTHONHASHSEED": "0"}
     state = libraries.stamp(), environment.get("PYTHONPATH")
     with _lock:
@@ -111,7 +111,7 @@ class LocalBackend:
             }
         environment = shell.environment() | {"PYTHONHASHSEED": "0"}
         parent = fork_server(job.preload, environment)
-        parent.ask(None)  # now, and not under the ledger's lock
+        parent.ask(None)  # Wait for the server now, and not under the ledger's lock.
 
         def fork(variables: dict[str, str], log: Path, exit_file: Path) -> str:
             files = {"log": str(log), "exit_file": str(exit_file)}
@@ -130,7 +130,7 @@ class LocalBackend:
         self._call("cancel", names=[job.name for job in jobs])
 
     def forget(self, jobs: Sequence[JobId]) -> None:
-        """The ledger drops its entries after a week."""
+        """Do nothing, since the ledger drops its entries after a week."""
 
     def most_jobs(self) -> int:
         return self.target.cpus
@@ -152,10 +152,12 @@ class LocalBackend:
             return shell.unreachable(error)
 
     def _call(self, method: str, **arguments: Any) -> Any:
+        """Call a method of the machine's ledger, directly or over ssh."""
         if self.target.here:
             return getattr(self._ledger, method)(**arguments)
         env = shell.default_environment(self.target)
-        env = Environment() if env.image else env  # the ledger is of the host's processes
+        # The ledger tracks the host's processes, so it runs outside any image.
+        env = Environment() if env.image else env
         # The set-up lines may print, and may not read the request.
         setup = shlex.quote("\n".join(env.setup))
         script = f"eval {setup} </dev/null >&2; {shell.path(env.python)} -P -m arno.backends.local.ledger"

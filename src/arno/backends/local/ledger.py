@@ -19,7 +19,8 @@ from typing import Any
 from arno.namespace import trees
 from arno.system import host
 
-Spawn = Callable[[dict[str, str], Path, Path], str | None]  # starts a worker in place of a script
+# A function of this type starts a worker in place of a script.
+Spawn = Callable[[dict[str, str], Path, Path], str | None]
 _KEPT_SECONDS = 7 * 86400
 
 
@@ -41,6 +42,7 @@ class Ledger:
         return None
 
     def _running(self) -> list[dict[str, Any]]:
+        """Return the entries of the live workers, and clear up after the workers that have ended."""
         entries = []
         for file in self.live.iterdir():
             if host.is_alive((entry := json.loads(file.read_text()))["token"]):
@@ -58,6 +60,7 @@ class Ledger:
         return cpus, memory, [gpu for gpu in host.gpu_names(self.gpus) if gpu not in taken]
 
     def load(self) -> list[int]:
+        """Return the free cores, memory and number of GPUs. Once a day this also deletes old entries."""
         with host.locked(self.live.with_name("lock")):
             for file in self.ended.iterdir() if time.time() - self.ended.parent.stat().st_mtime > 86400 else ():
                 if time.time() - file.stat().st_mtime > _KEPT_SECONDS:

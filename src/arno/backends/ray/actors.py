@@ -22,7 +22,7 @@ class Actor:
     def __init__(self, context: type[StepState], job: Job, threads: int, gpu: str | None) -> None:
         self.job = Job.create(
             job.access, job.spec, "actor", job.neighbourhood
-        )  # its node may share no folder with the job's
+        )  # The actor's node may share no folder with the job's node.
         self.events = Events(self.job)
         self.job.unpack()
         prepare_process(context, self.job, threads, gpu)
@@ -38,7 +38,10 @@ class Actor:
 
 
 def _actors(context: type[StepState], job: Job, most: int) -> list[Any]:
-    """The job's entry point already holds its first node's share, so only actors beyond that ask Ray for more."""
+    """Start up to `most` actors, one for each GPU or else for each core of the allocation.
+
+    The job's entry point already holds the first node's share, so only the actors beyond that ask Ray for more.
+    """
     allocation = job.spec.allocation
     threads = max(1, allocation.cpus // allocation.gpus_per_node) if allocation.gpus else 1
     own: list[str | None] = [*gpu_names(allocation.gpus_per_node)] if allocation.gpus else [None] * allocation.cpus
@@ -55,6 +58,7 @@ def _actors(context: type[StepState], job: Job, most: int) -> list[Any]:
 def on_ray(
     context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
 ) -> Iterator[tuple[str, KeptItem | Outcome]]:
+    """Run the items of `ctx.map` on actors, and yield each item's name with its result as it ends."""
     if not ray.is_initialized():
         os.environ["RAY_DEDUP_LOGS"] = "0"
         os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"

@@ -1,4 +1,4 @@
-"""A Ray cluster, through its Jobs API. The driver needs no Ray of its own."""
+"""The backend for a Ray cluster, which it reaches through the Jobs API. The driver needs no Ray of its own."""
 
 import os
 import shlex
@@ -18,7 +18,7 @@ from arno.system import tls, transport
 from arno.system.waiting import Away
 
 T = TypeVar("T")
-_MOST_JOBS = 64  # each has a process on the head, even while it waits
+_MOST_JOBS = 64  # each job has a process on the head node, even while it waits
 
 
 def _token() -> str | None:
@@ -57,7 +57,10 @@ class RayBackend:
         return response.json()
 
     def _each(self, function: Callable[[Any], T], jobs: Sequence[Any]) -> list[T]:
-        """Ask about jobs side by side. The API takes one a request, and its list is the cluster's whole history."""
+        """Call a function for each job, side by side.
+
+        The API takes one job in each request, and its list of jobs is the cluster's whole history.
+        """
         with ThreadPoolExecutor(8) as pool:
             return list((pool.map if len(jobs) > 1 else map)(function, jobs))
 
@@ -77,7 +80,7 @@ class RayBackend:
         self._each(lambda job: self._request("POST", f"/api/jobs/{job.name}/stop"), jobs)
 
     def forget(self, jobs: Sequence[JobId]) -> None:
-        """Ray keeps its history for its dashboard."""
+        """Do nothing, since Ray keeps the history of jobs for its dashboard."""
 
     def most_jobs(self) -> int:
         return _MOST_JOBS
@@ -139,7 +142,7 @@ class RayBackend:
         except Away as error:
             return Load(down=str(error))
         usage = ((status or {}).get("loadMetricsReport") or {}).get("usageByNode")
-        if not usage:  # it answers but gives no figures, so Ray's own queue decides
+        if not usage:  # The cluster answers but gives no figures, so Ray's own queue decides.
             return Load((Room(self.target.cpus, self.target.memory, self.target.gpus),) * self.target.nodes)
         free = ({name: total - used for name, (used, total) in node.items()} for node in usage.values())
         return Load(tuple(Room(node.get("CPU", 0), node.get("memory", 0), node.get("GPU", 0)) for node in free))

@@ -24,7 +24,7 @@ def purge_ray_nodes(access: Access, workdir: str | None, copies: Copies) -> list
     for node in nodes:
         logs = Path(node["RayletSocketName"]).parent.with_name("logs")
         on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        # It asks for no core, so that it runs on a node that is busy too.
+        # The task asks for no core, so that it runs on a busy node too.
         purge = ray.remote(_purge_node).options(num_cpus=0, scheduling_strategy=on_node)
         tasks.append(purge.remote(access, workdir, copies, logs, log_patterns))
     ray.get(tasks)

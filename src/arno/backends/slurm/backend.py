@@ -41,7 +41,7 @@ class SlurmBackend:
         self.last_load = Load()
         self.loaded = -math.inf
         self.figures = Figures(self.commands)
-        self.flags: dict[str, list[str]] = {}  # of each job or array that was submitted from here
+        self.flags: dict[str, list[str]] = {}  # the options of each job or array that this process has submitted
 
     def _sinfo(self, fields: str) -> str:
         partition = ["--partition", self.target.partition] if self.target.partition else []
@@ -55,7 +55,7 @@ class SlurmBackend:
         return Topology.parse(topology), self._sinfo("NodeList:200").split(), numbers
 
     def forget(self, jobs: Sequence[JobId]) -> None:
-        """Slurm forgets by itself."""
+        """Do nothing, since Slurm forgets old jobs by itself."""
 
     def most_jobs(self) -> int:
         return _MOST_JOBS
@@ -67,7 +67,9 @@ class SlurmBackend:
 
     @cached_property
     def _largest_array(self) -> int:
-        """A task's index is below MaxArraySize, which is 0 where arrays are off."""
+        """The most tasks that one array may have. A task's index is below MaxArraySize, which is 0 if
+        arrays are off.
+        """
         config = self.commands.ask("scontrol show config")
         limits = re.findall(r"(?m)^MaxArraySize *= *(\d+)|\bmax_array_tasks=(\d+)", config)
         return max(1, min([_MOST_JOBS, *(int(size or tasks) for size, tasks in limits)]))
@@ -104,7 +106,10 @@ class SlurmBackend:
         return [answers.get(job.name, later) for job in jobs]
 
     def _submit(self, jobs: list[Submission]) -> dict[str, str]:
-        """Submit one job, or some tasks of one array. Return their handles by name, or none if they are too many."""
+        """Submit one job, or some tasks of one array, and return their handles by name.
+
+        The result is empty if Slurm's limit on queued jobs turns them away.
+        """
         job = jobs[0]
         base, index = sbatch.array_of(job.name)
         flags = sbatch.options(job, self.target)

@@ -35,7 +35,7 @@ class Association(NamedTuple):
 
 @dataclass
 class Table:
-    """One target's keys, and remarks on some of them."""
+    """The keys of one target for the site file, with remarks on some of them."""
 
     keys: dict[str, Any]
     remarks: dict[str, str] = field(default_factory=dict)
@@ -60,6 +60,7 @@ def _records(text: str) -> list[dict[str, str]]:
 
 
 def _allows(partition: dict[str, str], kind: str, name: str) -> bool:
+    """Tell whether a partition accepts an account or a QOS. `kind` is `Accounts` or `Qos`."""
     allowed, denied = (partition.get(f"{word}{kind}", "").split(",") for word in ("Allow", "Deny"))
     return name not in denied and (allowed in (["ALL"], [""]) or name in allowed)
 
@@ -76,7 +77,8 @@ class DiscoveredCluster:
             for each in _records(commands.ask("scontrol --oneliner show node"))
         }
         self.associations: list[Association] = []
-        self.qos: dict[str, tuple[int | None, str]] = {}  # each one's time limit, and the least that it takes
+        # The time limit of each QOS, and the smallest job that it takes.
+        self.qos: dict[str, tuple[int | None, str]] = {}
         with suppress(Away, Refused):  # accounting may be off
             self._read_accounting(commands)
 
@@ -92,7 +94,7 @@ class DiscoveredCluster:
         self.qos = {name: (minutes_in(wall), least) for name, wall, least in limits}
 
     def targets(self) -> tuple[dict[str, Table], list[str]]:
-        """Return a target for each usable partition, the default first, and a note on each of the others."""
+        """Return a target for each usable partition, the default first, and a note on each partition left out."""
         tables = {}
         passed_over = []
         for partition in sorted(self.partitions, key=lambda each: each["Default"] != "YES"):

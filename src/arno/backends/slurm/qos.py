@@ -13,6 +13,8 @@ _SHOWN = ("partition", "account", "qos", "reservation", "constraint", "nodes", "
 
 
 class Figures:
+    """A writer of the sentences that explain a barred job. It asks Slurm for the limits of each QOS only once."""
+
     def __init__(self, commands: Commands) -> None:
         self.commands = commands
         self.limits: dict[str, str] = {}  # by QOS

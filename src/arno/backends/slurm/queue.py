@@ -17,7 +17,7 @@ _POLLS_ALONE = 30  # a reason may be out of date until Slurm's next full pass, w
 
 
 def name_of(handle: str, output: str, job_name: str) -> str:
-    """Slurm's name for a job is the user's to choose, so Arno's is read from that of the job's output file."""
+    """Return Arno's name for a job. It is read from the output file's name, since a user may set Slurm's job name."""
     stem = output.rpartition("/")[2].removesuffix(".out").replace("%x", job_name)
     index = handle.partition("_")[2]
     return re.sub(r"_(%a|\d+)$", f"_{index}", stem) if index else stem
@@ -28,7 +28,7 @@ class Queue:
         self.commands = commands
         self.poll_seconds = poll_seconds
         self.jobs: dict[str, JobState] = {}  # by the name that Arno gave each
-        self.queued = 0  # Arno's or not, and running or not
+        self.queued = 0  # all the user's unfinished jobs, whether Arno's or not, and whether running or not
         self.asked = self.last_running = -math.inf
         self.failure: Away | None = None
 
@@ -37,11 +37,14 @@ class Queue:
         return max(0, self.asked + self.poll_seconds - time.monotonic())
 
     def refresh(self, now: bool = False) -> bool:
-        """Ask Slurm if that is due, and return whether it was asked. This raises `Away` until Slurm answers again."""
+        """Ask Slurm for the queue if that is due, and tell whether it was asked.
+
+        After a failed request, every call raises `Away` until Slurm answers again.
+        """
         is_due = now or not self.seconds_to_next
         if is_due:
             try:
-                # Its columns are padded with spaces, of which a full queue would send megabytes.
+                # squeue pads its columns with spaces, of which a full queue would send megabytes.
                 self._take(self.commands.ask(f"set -o pipefail; {shlex.join(_QUERY)} | tr -s ' '"))
                 self.failure = None
             except Away as error:
@@ -56,6 +59,7 @@ class Queue:
         self.queued += 1
 
     def _take(self, text: str) -> None:
+        """Take in the output of squeue. If nothing has run for long, bar the jobs that exceed the user's share."""
         listed = [
             (name_of(handle, output, name), job_state(handle, state, nodes, reason, code))
             for handle, state, nodes, code, reason, output, name in rows(text, 7)

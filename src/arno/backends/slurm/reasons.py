@@ -1,6 +1,6 @@
-"""Slurm's reasons for a job to wait or to be refused: which of them never clear, and each in words.
+"""Slurm's reasons for holding or refusing a job: which of them never clear, and what each means in plain words.
 
-The names are those of `src/common/job_state_reason.c`. One that is not known here is taken to clear.
+The names are those of Slurm's `src/common/job_state_reason.c`. A reason that is not known here is taken to clear.
 """
 
 import re
@@ -84,7 +84,10 @@ def never_starts(said: str) -> str | None:
 
 
 def exceeds_users_share(said: str) -> str | None:
-    """Return why a job will never start, if Slurm says this while no other job of the user's is running."""
+    """Return why a job will never start, if it exceeds the share of one user.
+
+    The answer holds only if Slurm said this while no other job of the user's was running.
+    """
     if limit := _SHARE_OF_USER.search(said):
         return _barred(f"it alone asks for more {_resource(limit[1])} than the QOS allows one user", limit[0])
     return None
@@ -96,5 +99,6 @@ def submit_limit(said: str) -> str | None:
 
 
 def waits(reason: str) -> str:
+    """Return Slurm's reason for a job to wait, with its meaning in words if that is known."""
     words = next((words for pattern, words in _WAITS.items() if re.match(pattern, reason)), None)
     return f"{reason}: {words}" if words else reason.replace("None", "")

@@ -22,13 +22,13 @@ def not_inherited(target: SlurmTarget) -> list[str]:
 
 
 def array_of(name: str) -> tuple[str, int | None]:
-    """Return the name of a job or of its array, and its index if it is a task of one."""
+    """Return the name of a job, with None, or else the name of the job's array, with the job's index in the array."""
     match = re.fullmatch(r"(.*-[0-9a-f]+)_(\d+)", name)
     return (match[1], int(match[2])) if match else (name, None)
 
 
 def script(job: Submission, target: SlurmTarget) -> str:
-    """Return a job's batch script. The tasks of an array share one, as their arguments differ only in the name."""
+    """Return a job's batch script. An array's tasks share one script, as their arguments differ only in the name."""
     base, index = array_of(job.name)
     name = shlex.quote(base) + ("" if index is None else '_"$SLURM_ARRAY_TASK_ID"')
     arguments = " ".join(name.join(map(shlex.quote, word.split(job.name))) for word in job.arguments)
@@ -37,6 +37,7 @@ def script(job: Submission, target: SlurmTarget) -> str:
 
 
 def options(job: Submission, target: SlurmTarget) -> list[str]:
+    """Return the options of `sbatch` for a job."""
     room = job.share.each
     nodes = job.share.nodes
     tasks = -(-job.ranks // nodes) if job.ranks else 1
@@ -63,7 +64,8 @@ def options(job: Submission, target: SlurmTarget) -> list[str]:
     env = job.environment or shell.default_environment(target)
     if env.image and target.container == "pyxis":
         flags.append(f"--container-image={container_scripts.for_pyxis(env.image)}")
-        # Only those that are sure to be there, since Pyxis fails at one that is not.
+        # Mount only the folders that are sure to exist, since Pyxis fails at one that does not.
         if folders := [path for path in (*target.mounts.values(), target.workdir) if path and path.startswith("/")]:
             flags.append("--container-mounts=" + ",".join(f"{path}:{path}" for path in folders))
-    return flags + [option for option in own if not option.startswith("--gres=")]  # of two alike, the later counts
+    # If an option is given twice, the later one counts.
+    return flags + [option for option in own if not option.startswith("--gres=")]

@@ -19,6 +19,7 @@ class Commands:
         self.shell = shell.Shell(name, ssh)
 
     def run(self, script: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        """Run a script with Slurm's variables unset. Refuse if one of its commands is not installed."""
         done = self.shell.run(_SCRUB + script, stdin)
         if done.returncode == 127:
             said = shell.last_line(done.stderr)
@@ -26,6 +27,7 @@ class Commands:
         return done
 
     def ask(self, script: str) -> str:
+        """Run a script and return its output. Raise `Away` if it fails."""
         if (done := self.run(script)).returncode:
             raise Away(f"{self.name}: {shell.last_line(done.stderr)}")
         return done.stdout

@@ -7,7 +7,7 @@ from arno.backends.slurm import reasons
 from arno.backends.slurm.topology import expand
 from arno.namespace.jobs import Ending
 
-# Any state that is not listed counts as alive, so one that a later Slurm adds cannot end a job.
+# A state that is not listed counts as alive, so a state that a later Slurm adds cannot end a job.
 _ENDED: dict[str, Ending | None] = {
     "COMPLETED": None,
     "FAILED": None,

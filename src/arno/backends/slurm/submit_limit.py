@@ -3,18 +3,19 @@
 import math
 from dataclasses import dataclass
 
-# A limit that a group shares moves with its other members' jobs, so what was found is tried again after this.
+# A limit that a group shares moves with the other members' jobs, so the ceiling is probed again after this long.
 _TRUSTED_SECONDS = 120
 
 
 @dataclass
 class SubmitLimit:
-    name: str = ""  # Slurm's, once it has refused
+    name: str = ""  # Slurm's name for the limit, once it has refused a job
     ceiling: float = math.inf  # the limit is no higher than this
     stride: float = math.inf  # the most to send at once: 1 after a refusal, and twice as many after each success
     refused_at: float = 0
 
     def room(self, queued: int, now: float) -> float:
+        """Return how many jobs may be submitted at once, while the user has `queued` jobs in the queue."""
         if self.ceiling < math.inf and now - self.refused_at > _TRUSTED_SECONDS:
             self.ceiling = math.inf
             self.stride = 1

@@ -9,7 +9,7 @@ from arno.values import counted
 
 
 def expand(hostlist: str) -> list[str]:
-    """`xe[1-2,07],dgx1` as single names."""
+    """Return the single names of the hosts in a list such as `xe[1-2,07],dgx1`."""
     names = []
     for item in re.findall(r"(?:[^,\[\s]|\[[^\]]*\])+", hostlist):
         if not (match := re.fullmatch(r"([^\[]*)\[([^\]]*)\](.*)", item)):

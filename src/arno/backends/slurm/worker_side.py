@@ -30,7 +30,10 @@ class SlurmWorkerSide(WorkerSide):
             process.terminate()
 
     def is_preempted(self) -> bool:
-        """With `GraceTime`, Slurm first tells only the tasks of srun, which a program may have started by itself."""
+        """Tell whether Slurm has begun to preempt this job.
+
+        With `GraceTime`, Slurm first signals only the tasks of srun, which a program may have started by itself.
+        """
         squeue = messages.own_program("squeue")
         if not os.path.isabs(squeue):
             return False

@@ -1,4 +1,4 @@
-"""`where`: from the values, ranges and patterns that a reader gives to a condition on the index."""
+"""Turning the values, ranges and patterns that a reader gives in `where` into conditions on the index."""
 
 import json
 import re
@@ -42,7 +42,10 @@ def wanted_texts(field: str, value: Any) -> list[str]:
 
 
 def accepted(wanted: list[str], present: Mapping[str, Any]) -> list[str]:
-    """Return the wanted values among a field's. A value that is present is taken literally, whatever marks it has."""
+    """Return the values of a field that the wanted texts select.
+
+    A text that is itself one of the values is taken literally, even if it looks like a pattern or a range.
+    """
     found = [text for text in wanted if text in present]
     for test in filter(None, (_test(text) for text in wanted if text not in present)):
         found += filter(test, present)
@@ -50,6 +53,7 @@ def accepted(wanted: list[str], present: Mapping[str, Any]) -> list[str]:
 
 
 def _test(text: str) -> Callable[[str], Any] | None:
+    """Return a test of values for a text that is a pattern, a folder or a range. Return None for any other text."""
     if "*" in text:
         return re.compile(translate(re.sub(r"[\[?]", r"[\g<0>]", text))).match
     if text.endswith("/"):  # a folder

@@ -1,4 +1,4 @@
-"""What a search gives."""
+"""The types that a search returns."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -12,10 +12,10 @@ Matched = Literal["words", "meaning", "both"]
 class Hit:
     """A passage that a search found.
 
-    `id`, `source` and `metadata` are its document's. It has its `text`, its `score`, its number `passage` within the
-    document, its `page` and its `release`. `label` is what to cite: the printed page, or the time in a recording.
-    `matched` is `words`, `meaning` or `both`, and `spans` has the start and end in `text` of each match.
-    `annotations` has each model-labelled field, with its `value`, `model`, `revision` and `prompt`.
+    `id`, `source` and `metadata` describe the passage's document. The hit also has the passage's `text`, its `score`,
+    its number `passage` within the document, its `page` and its `release`. `label` is what to cite: the printed page,
+    or the time in a recording. `matched` is `words`, `meaning` or `both`, and `spans` has the start and end in `text`
+    of each match. `annotations` has each model-labelled field, with its `value`, `model`, `revision` and `prompt`.
     """
 
     id: str
@@ -38,8 +38,9 @@ class Hit:
 class Hits(list[Hit]):
     """A list of hits, with the search's `mode`, the `facets` that were asked for, and two counts.
 
-    `total` counts what has the query's words, as the facets do. `ranked` counts the hits to page through, with those
-    that are only near in meaning. Counting takes time, so both may be None unless `passages` or `facets` was given.
+    `total` counts the documents or passages that have the query's words, as the facets do. `ranked` counts the hits to
+    page through, including the hits that are only near in meaning. Counting takes time, so both may be None unless
+    `passages` or `facets` was given.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ _FEW_DOCUMENTS = 2000
 
 
 class OpenIndex:
-    """It never changes, so threads share it. What it keeps in memory is loaded when first needed."""
+    """An index that is open for reading. It never changes, so threads share it. Each part is loaded at first use."""
 
     def __init__(self, folder: Path, facts: Mapping[str, Any]) -> None:
         import lancedb
@@ -50,7 +50,7 @@ class OpenIndex:
 
     @cached_property
     def documents(self) -> Any:
-        """A number for the document of each passage."""
+        """An array that gives, for each passage, a number that stands for its document."""
         import pyarrow.compute as pc
 
         names = pc.binary_join_element_wise(self._rows["source"], self._rows["id"], "\0")
@@ -58,7 +58,7 @@ class OpenIndex:
 
     @cached_property
     def versions(self) -> Any:
-        """For each passage of a collection: the version of its `document`, its number and its page."""
+        """A table that gives, for each passage of a collection, its `document` version, its number and its page."""
         return self._scan(["document", "passage", "page"]).sort_by("_rowid")
 
     def document_versions(self) -> dict[tuple[str, str], str | None]:
@@ -126,7 +126,7 @@ class OpenIndex:
 
     @cached_property
     def _tags(self) -> tuple[Any, Any, list[str]]:
-        """For each tag of each passage, the passage's place and the tag's number. Then the distinct tags."""
+        """The place and the tag's number for each tag of each passage, as two arrays, and then the distinct tags."""
         import pyarrow.compute as pc
 
         found = self._scan(["tags"])
@@ -164,6 +164,7 @@ class OpenIndex:
         return self._values[field]
 
     def condition(self, field: str, value: Any) -> str:
+        """Return the SQL condition that a field has one of the wanted values."""
         wanted, name = filters.wanted_texts(field, value), self._field(field)
         stored = self._stored(name)
         if name == "year" and (dashed := [t for t in wanted if t not in stored and re.fullmatch(r"\d{3,4}-\d{4}", t)]):

@@ -1,4 +1,4 @@
-"""The LanceDB table of a release, as both its writers and its readers know it."""
+"""The layout of a release's LanceDB table, which its writers and its readers share."""
 
 import json
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Any
 from arno.collection.search.filters import as_text
 
 TABLE = "passages"
-# For all the steps of a collection, which then share one warm parent.
+# All the steps of a collection preload these, so that they share one warm parent process.
 PRELOAD = ("lancedb", "pyarrow.parquet")
 
 

@@ -19,6 +19,8 @@ _PART = regex.compile(
 
 @dataclass(frozen=True)
 class Query:
+    """A parsed query: its words, its phrases, its prefixes, and what it excludes."""
+
     meaning: str  # the text for a model
     words: tuple[str, ...]  # any of them makes a match
     phrases: tuple[str, ...] = ()  # patterns that a passage must have
@@ -29,10 +31,11 @@ class Query:
 
     @property
     def is_literal(self) -> bool:
-        """Whether it has only phrases and prefixes, which nothing matches by meaning."""
+        """Whether the query has only phrases and prefixes, which nothing matches by meaning."""
         return not self.words and bool(self.phrases or self.prefixes)
 
     def spans(self, text: str, language: Language) -> tuple[Span, ...]:
+        """Return the start and the end of each match in a text, in order, with overlapping matches merged."""
         wanted = {term for word in self.words for term in language.terms_of(word).split()}
         matching = {word for word in words.distinct(text) if not wanted.isdisjoint(language.terms_of(word).split())}
         found = [span for word, span in words.located(text) if word in matching] if matching else []
@@ -48,6 +51,7 @@ class Query:
 
 
 def parse(text: str, language: Language, operators: bool) -> Query:
+    """Parse a query. With `operators`, read "phrases", prefix* and -excluded words in it."""
     text = unicodedata.normalize("NFC", text)
     if not operators:
         return Query(text, tuple(language.telling(text) or words.in_order(text)))

@@ -10,19 +10,22 @@ from arno.collection.search.open_index import OpenIndex
 from arno.collection.search.query_syntax import Query
 
 NEAR = 100  # so many passages match by meaning in a hybrid search
-WORDS_SHARE = 0.55  # of a hybrid score. benchmarks/search_quality.py compares it with others
+WORDS_SHARE = 0.55  # the share of words in a hybrid score; benchmarks/search_quality.py compares it with others
 
 
 @dataclass(frozen=True)
 class Ranking:
     places: Any  # the best first
     scores: Any  # of every passage, by its place
-    near: Any  # the places of those that match by meaning
-    matching: Any  # the places of all that have the query's words, or None if they were not all looked for
+    near: Any  # the places of the passages that match by meaning
+    matching: Any  # the places of all the passages with the query's words, or None if not all were looked for
 
 
 def fused(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
-    """Score each passage by how far it stands out, by words and by meaning. Among many that are alike, none does."""
+    """Score each passage by how far it stands out, by words and by meaning.
+
+    Among many passages that score alike, none stands out.
+    """
     scores, best = np.zeros(len(bm25)), worded[:NEAR]
     floor = bm25[best[-1]] if len(best) == NEAR else 0
     scores[best] = WORDS_SHARE * _of_unit_length(bm25[best] - floor)
@@ -36,9 +39,9 @@ def _of_unit_length(excess: Any) -> Any:
 
 
 class Ranker:
-    """For one query. It ranks at least `wanted`, and with `is_counting` all that match.
+    """The ranking of one query. It ranks at least `wanted` hits, and with `is_counting` all that match.
 
-    `allowed` says of each passage whether it meets what the `conditions` cannot express.
+    `allowed` tells, for each passage, whether it passes the filters that `conditions` cannot express.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Ranker:
         self.excluded = self._excluded() | np.logical_not(allowed)
 
     def _excluded(self) -> Any:
+        """Return, for each passage, whether the query excludes it. In a search by document, its whole document goes."""
         found = self.index.scored(self.query.excluded_words) > 0
         if self.query.excluded_patterns:
             found |= self.index.meeting(" OR ".join(map(_has, self.query.excluded_patterns)))
@@ -66,14 +70,14 @@ class Ranker:
         return np.isin(self.index.documents, self.index.documents[found])
 
     def _kept(self, places: Any) -> Any:
-        """Return the places to show, in the same order. Unless passages are asked for, a document keeps its first."""
+        """Return the places to show, in order. Unless passages are asked for, only a document's first is kept."""
         places = places[~self.excluded[places]]
         if self.passages:
             return places
         return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
 
     def _bm25(self, at_least: int = 0) -> tuple[Any, Any, bool]:
-        """Return the BM25 scores, the places that have a score in order, and whether those places are all there are."""
+        """Return the BM25 scores, the places that have a score with the best first, and whether that list is whole."""
         words = [*self.query.words, *self.query.in_phrases]
         needs_all = self.is_counting or self.query.prefixes or self.excluded.any()
         first = max(at_least, 4 * self.wanted)
@@ -81,11 +85,12 @@ class Ranker:
             scores = self.index.scored(words, self.condition, count)
             if len(worded := _descending(np.flatnonzero(scores), scores)) < count:
                 return scores, worded, True
-            # Those that tie for the last place may be any, and would differ from one page to the next.
+            # Which of the passages that tie for the last place are returned is arbitrary, and would differ from one
+            # page to the next.
             if len(self._kept(worded[scores[worded] > scores[worded[-1]]])) >= self.wanted:
                 return scores, worded, False
         scores = self.index.scored(words, self.condition)
-        for prefix in self.query.prefixes:  # it scores as one occurrence of a word that is as rare
+        for prefix in self.query.prefixes:  # A prefix scores like one occurrence of an equally rare word.
             has = self.index.meeting(" AND ".join([*self.conditions, _has(prefix)]))
             scores[has] += np.log1p(self.index.size / max(1, has.sum()))
         scores[self.excluded] = 0
@@ -117,7 +122,7 @@ class Ranker:
     def by_both(self, vector: Any) -> Ranking:
         """Rank by words and by meaning.
 
-        Passages beyond the nearest are added only to fill the page, so that they change no earlier one.
+        Passages beyond the nearest are added only to fill the page, so that they change the rank of no earlier hit.
         """
         (bm25, worded, is_whole), count = self._bm25(NEAR), NEAR
         while True:

@@ -29,6 +29,7 @@ def in_order(text: str) -> list[str]:
 
 
 def _with_broken_ones(text: str) -> list[str]:
+    """Return a text's words, and also the whole form of each word that is hyphenated at the end of a line."""
     whole = map("".join, _BROKEN.findall(text)) if "\n" in text else ()
     return [*_WORD.findall(text), *whole]
 
@@ -46,6 +47,7 @@ def located(text: str) -> Iterator[tuple[str, Span]]:
 
 @cache
 def _spellings() -> dict[str, str]:
+    """Return, for each folded letter, all the letters that fold to it."""
     found = defaultdict[str, str](str)
     for letter in filter(str.isalpha, map(chr, [*range(0x500), *range(0x1E00, 0x2000)])):
         found[folded(letter)] += letter
@@ -69,7 +71,7 @@ def pattern(words: Iterable[str], is_prefix: bool = False) -> str:
 
 
 class Language:
-    """Turns words into terms. With no name it only folds them."""
+    """The rules that turn one language's words into terms. With no language's name, words are only folded."""
 
     def __init__(self, name: str | None = None, stop_words: Iterable[str] = ()) -> None:
         import Stemmer
@@ -79,7 +81,10 @@ class Language:
         self.terms_of = lru_cache(maxsize=200_000)(self._terms_of)
 
     def _terms_of(self, word: str) -> str:
-        """Return one term, or two with a space between: a stemmer needs the accents, which people often do not type."""
+        """Return a word's term, or two terms with a space between them.
+
+        A stemmer needs the accents, which people often do not type, so the word is stemmed both with and without them.
+        """
         if not self._stemmer:
             return folded(word)
         with self._lock:  # a stemmer has state
@@ -87,7 +92,7 @@ class Language:
         return " ".join(dict.fromkeys(map(folded, stems)))
 
     def terms(self, text: str) -> str:
-        """Return the terms of a text as the index holds them. Stop words stay, so that a query of only those works."""
+        """Return a text's terms as the index holds them. Stop words stay, so that a query of only stop words works."""
         return " ".join(map(self.terms_of, _with_broken_ones(text)))
 
     def telling(self, query: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Have a model label a collection or a table, at the cost of what is new."""
+"""The annotate flow, which has a model label a collection or a table. A later run labels only what is new."""
 
 import warnings
 from typing import Annotated, Any, Literal

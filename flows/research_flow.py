@@ -1,4 +1,4 @@
-"""From documents to a searchable release, with a model tuned on them and the scores to judge it by."""
+"""The research flow, which turns documents into a searchable release, with a model tuned on them and its scores."""
 
 from typing import Annotated, Any
 

@@ -15,7 +15,7 @@ _CONFUSIONS, _LABELS = 50, 200
 def field_for(schema: schemas.Schema, column: str, truths: set[str]) -> str:
     """Return the field to score against a column of true labels.
 
-    That is the field with the column's name, or else the first of those that allow the most of the true labels.
+    That is the field with the column's name, or else the first field that allows the most of the true labels.
     """
 
     def fit(field: str) -> tuple[bool, int]:
@@ -26,8 +26,11 @@ def field_for(schema: schemas.Schema, column: str, truths: set[str]) -> str:
 
 
 class Tally:
-    """Labels match whatever their case and spacing. An item with no true label is not counted, and one with no answer
-    is wrong."""
+    """The counts of true labels against the model's labels, for one field.
+
+    Labels match whatever their case and spacing. An item with no true label is not counted, and an item with no answer
+    counts as wrong.
+    """
 
     def __init__(self, schema: schemas.Schema, field: str) -> None:
         self.field = field
@@ -46,6 +49,7 @@ class Tally:
             self.pairs[self._label(truth), self._label(answer and answer.get(self.field)) or NO_ANSWER] += 1
 
     def totals(self, side: int) -> Counter[str]:
+        """Return how often each label occurs, among the true labels for `side` 0, or among the model's for 1."""
         found = Counter[str]()
         for pair, count in self.pairs.items():
             found[pair[side]] += count

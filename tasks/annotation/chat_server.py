@@ -87,12 +87,14 @@ class ChatServer(InferenceServer):
         return prompting.judged(self.recipe, self.checker, Answer(reply.text, is_whole), most)
 
     def _replies_start_within_thinking(self, client: Any) -> bool:
-        """Tell whether the server's template opens the thinking, which a reply that is cut then shows no sign of."""
+        """Tell whether the server's template opens the model's thinking. A reply that is cut then shows no
+        sign of it.
+        """
         with self._probing:
             if self._starts_within_thinking is None:
                 try:
                     greeting = self._ask(client, LabelQuestion("Hello"), _TOKENS_FOR_A_GREETING, 0).text
-                except Rejected:  # its context is too small for a model that thinks
+                except Rejected:  # The server's context is too small for a model that thinks.
                     greeting = ""
                 self._starts_within_thinking = thinking.CLOSING in greeting and thinking.OPENING not in greeting
             return self._starts_within_thinking

@@ -1,4 +1,4 @@
-"""Labels from a model that has its own: a classifier of texts or pictures, or an NER model."""
+"""Labels from a model that has labels of its own: a classifier of texts or pictures, or an NER model."""
 
 import io
 from functools import lru_cache

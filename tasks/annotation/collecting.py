@@ -1,4 +1,4 @@
-"""The collect step: the table of every item with its labels, new or kept, and its report."""
+"""The collect step, which writes the table of every item with its labels, new or kept, and the table's report."""
 
 import json
 from collections import Counter
@@ -21,7 +21,7 @@ _IN_RESULT, _IN_REPORT, _VALUES = 20, 500, 15
 
 
 class Layout:
-    """The table's columns. One of the source, or of the schema, gives way to an earlier one of its name."""
+    """The table's columns. A column of the source or of the schema gets a prefix if an earlier column has its name."""
 
     def __init__(self, recipe: Recipe, request: dict[str, Any], source_columns: list[str]) -> None:
         import pyarrow as pa

@@ -1,4 +1,4 @@
-"""The gather step: a row for each item, and the distinct questions that have no answer yet."""
+"""The gather step, which writes a row for each item, and the distinct questions that have no answer yet."""
 
 import heapq
 import json
@@ -34,7 +34,7 @@ def gather(
     retry_failed: bool = False,
     sample: int | None = None,
 ) -> dict[str, Any]:
-    """Write `items/` and `questions/`. With `sample`, only of so many items, which are the same for any prompt."""
+    """Write `items/` and `questions/`. With `sample`, write only so many items, which are the same for any prompt."""
     import pyarrow as pa
 
     known = {key for key, (_, error, _) in answers_of(ctx, previous).items() if not (error and retry_failed)}
@@ -58,7 +58,7 @@ def gather(
     items.require_fields(reading, set(fields))
 
     asked = pending if chosen is None else {row["key"]: question for row, question in chosen if not row["error"]}
-    # Those of like length are batched together, and the pages of one file are drawn together.
+    # Questions of like length are batched together, and the pages of one file are drawn together.
     questions = sorted(asked.values(), key=lambda each: (each["path"] or "", -len(each["text"])))
     size = sample or min(1024, max(4 if pictures else 32, len(questions) // 16))
     return {
@@ -91,6 +91,7 @@ def _items(ctx: Context, data: Ref, pictures: Ref | None, reading: dict[str, Any
 
 
 def _describe(item: Item, reading: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return an item's row, and the question to put to the model about the item."""
     limit, is_cut = reading["max_characters"], False
 
     def value_of(name: str) -> str:
@@ -109,6 +110,7 @@ def _describe(item: Item, reading: dict[str, Any]) -> tuple[dict[str, Any], dict
 
 
 def _lot(pair: tuple[dict[str, Any], Any]) -> bytes:
+    """Return a hash of an item's place, by which a sample is drawn that is the same in every run."""
     return layers.key(*(str(pair[0][name]) for name in ("source", "id", "passage", "page")))
 
 

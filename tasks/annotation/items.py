@@ -104,7 +104,7 @@ def pages(ctx: Context, pictures: Ref, built: Ref | None) -> Iterator[Item]:
 
 
 def require_fields(reading: dict[str, Any], known: set[str]) -> None:
-    """Refuse a field that no document has. A field that only some documents lack is empty in those."""
+    """Refuse a field that no document has. If only some documents lack a field, it is empty for them."""
     named = [
         name for name in wording.placeholders(reading["prompt"]) if name != wording.TEXT or reading["per"] == "page"
     ]

@@ -9,7 +9,7 @@ from arno.values import within
 
 
 def can_be_kept(table: Ref, recipe: Recipe) -> bool:
-    """Tell whether the table's labels may stand for those that the recipe would give to the same questions.
+    """Tell whether a table's labels may stand for the labels that the recipe would give to the same questions.
 
     The key of each question already covers the model, its revision, the prompt and the schema.
     """
@@ -23,7 +23,7 @@ def can_be_kept(table: Ref, recipe: Recipe) -> bool:
 
 
 def _precisions_behind(table: Ref, recipe: Recipe) -> set[str | None]:
-    """Return each precision that the labels may have, in a table that an earlier Arno made.
+    """Return each precision that the labels may have been computed in, for a table that an earlier Arno made.
 
     Such a table records only its last request, and may hold labels from any run that published under its name.
     """

@@ -1,4 +1,4 @@
-"""The label step: the model's answer to each question, shard by shard."""
+"""The label step, which gets the model's answer to each question, shard by shard."""
 
 import json
 import time
@@ -20,7 +20,7 @@ from arno.tasks.collection.inventory import suffix
 from arno.tasks.language import generating, sizing
 
 _PICTURES_AT_A_TIME = 64
-_TOKENS_AN_ANSWER, _TOKENS_A_PICTURE = 200, 2000  # what they cost, in tokens of a prompt
+_TOKENS_AN_ANSWER, _TOKENS_A_PICTURE = 200, 2000  # the cost of each, in tokens of a prompt
 
 
 def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None) -> Needs:
@@ -37,7 +37,7 @@ def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int |
 def label(
     ctx: Context, items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None = None, timed: bool = False
 ) -> dict[str, Any]:
-    """Answer each shard of the questions in a shard with the same number.
+    """Answer the questions, and write each shard's answers to a shard with the same number.
 
     With `timed`, the value also has the seconds that a question takes when all the workers are busy.
     """
@@ -88,6 +88,7 @@ def _label_shard(items: Ref, recipe: dict[str, Any], pictures: Ref | None, timed
 def _drawn(
     ctx: Context, pictures: Ref, rows: list[dict[str, Any]], number: int
 ) -> Iterator[LabelQuestion | LabelOutcome]:
+    """Yield each row's question with its page drawn as a picture, or the error if the page cannot be drawn."""
     copy, held, is_there = ctx.scratch / f"picture-{number}", "", False
     files = {file.path: file for file in pictures.files()}
     for row in rows:

@@ -83,7 +83,10 @@ def _keep(collection: Ref) -> int:
 
 
 def _attach(plan: AnnotationPlan, table: Ref, result: dict[str, Any], attention: list[str]) -> list[str]:
-    """Join the table to the collection's newest version, which another run may replace at any moment."""
+    """Join the table to the collection's newest version, and return lines for the summary.
+
+    Another run may replace that version at any moment, and the table is then joined to the new one.
+    """
     name = str(plan.request.collection)
     if "@" in name:
         return [
@@ -131,6 +134,7 @@ def _place(row: dict[str, Any]) -> str:
 
 
 def _of_sample(table: Ref, items: Ref, answers: Ref, result: dict[str, Any]) -> list[str]:
+    """Add a sample's answers and an estimate for the whole job to `result`, and return lines for the summary."""
     import pyarrow.parquet as pq
 
     asked = pq.read_table((items / "items").path(), columns=["id", "passage", "page", "text"]).to_pylist()

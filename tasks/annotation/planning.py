@@ -32,22 +32,22 @@ _LONGEST_NAME = 100 - len(ANNOTATION_PREFIX)
 
 @dataclass(frozen=True)
 class AnnotationPlan:
-    request: AnnotationRequest  # with its name
+    request: AnnotationRequest  # with the annotation's name filled in
     recipe: Recipe
     data: Ref  # a source, or what the index flow built
     pictures: Ref | None
-    previous: Ref | None  # whose answers are kept
+    previous: Ref | None  # the earlier table whose answers are kept
     taken: list[str]  # the fields that the collection has from other annotations
     warnings: list[str]
     published: Ref | None  # the table that the annotation's name had when this was planned
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The argument of `gather`."""
+        """The argument `reading` of `gather`."""
         chosen = ("per", "text_columns", "id_column", "truth_column", "max_characters")
         settings = {name: getattr(self.request, name) for name in chosen}
         if self.recipe.kind == "entities":
-            settings["max_characters"] = None  # it reads a long text window by window
+            settings["max_characters"] = None  # An NER model reads a long text window by window.
         own = {"recipe": self.recipe.key, "prompt": self.recipe.prompt, "is_collection": bool(self.request.collection)}
         taught = merging.tuned_for(self.recipe.model) if self.recipe.model else None
         return settings | own | {"taught_column": taught and taught["column"]}
@@ -151,6 +151,7 @@ def _collection(label: str, indexed: dict[str, Ref] | None) -> Collection:
 
 
 def _with_unit(request: AnnotationRequest, data: Ref) -> AnnotationRequest:
+    """Return the request with `per` settled to suit the data. Refuse options that do not suit the data."""
     if request.collection:
         if request.text_columns or request.id_column:
             raise Refused("--text-columns and --id-column are for a table. A collection has its texts and ids.")

@@ -1,4 +1,4 @@
-"""Labels from a language or vision model in this process, held to the schema as it writes."""
+"""Labels from a language or vision model in this process. The model is held to the schema as it writes."""
 
 import io
 import json
@@ -24,7 +24,7 @@ def messages(recipe: Recipe, content: Any) -> list[dict[str, Any]]:
 
 
 def judged(recipe: Recipe, checker: schemas.AnswerChecker, reply: Answer, most: int) -> LabelOutcome:
-    """Make a label of a reply, less its thinking. Free text that reaches the limit is kept, with a note."""
+    """Return the label in a reply, without the model's thinking. Free text that was cut is kept, with a note."""
     text = thinking.answer_in(reply.text)
     try:
         if recipe.answers == "free" and text:
@@ -93,6 +93,7 @@ class Prompter:
         return self.recipe.preface + question.text
 
     def _look(self, questions: Any, most: int, grammar: str, seed: int) -> list[Answer]:
+        """Return the vision model's answer to each question with its picture."""
         from PIL import Image
         from torch import cat, tensor
 

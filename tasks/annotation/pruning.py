@@ -1,4 +1,4 @@
-"""The keep_labels step: an annotation without the documents that have left its collection."""
+"""The keep_labels step, which rewrites an annotation without the documents that have left its collection."""
 
 from typing import Any
 

@@ -29,6 +29,8 @@ class LabelOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
+    """Everything that decides how an item is labelled: the model or server, the prompt, and the answer's form."""
+
     kind: str  # `server`, or a kind of model
     model: Ref | None
     server: dict[str, Any] | None
@@ -64,7 +66,7 @@ class Recipe:
         """The digest of what decides an answer, except for the item's own prompt and the table's precision."""
         who = self.model.digest if self.model else self.origin
         how = [self.schema, self.answers, self.preface, self.system, self.answers == "free" and self.max_tokens]
-        if self.answers == "free":  # such a label that has no mark in its key may hold the model's thinking
+        if self.answers == "free":  # A free answer whose key lacks this mark may hold the model's thinking.
             how.append("without thinking")
         return layers.key(json.dumps([who, *how], sort_keys=True)).hex()
 
@@ -87,6 +89,7 @@ def precision_of(kind: str, requested: str) -> str | None:
 def settle(
     request: AnnotationRequest, schema: Schema | None, model: Ref | None, server: dict[str, Any] | None
 ) -> Recipe:
+    """Return the recipe for a request. What the request leaves open is taken from how the model was tuned."""
     if model:
         kind: str = loading.kind_of(model)
         origin, taught = models.describe(str(request.model), model), merging.tuned_for(model)
@@ -113,7 +116,7 @@ def settle(
     prompt = prompt if request.per == "page" else wording.template(prompt)
     system, bare = request.system or (taught and taught["system"]), wording.template(None)
     if taught and taught["prompt"] == bare and not system and not wording.placeholders(prompt.removesuffix(bare)):
-        # A model that was taught on bare texts is less put off by an instruction in its system message.
+        # A model that was tuned on bare texts is less disturbed by an instruction in its system message.
         system, prompt = prompt.removesuffix(bare).strip(), bare
     return Recipe(
         kind=kind,
@@ -140,6 +143,7 @@ def _require_fit(request: AnnotationRequest, kind: str) -> None:
 
 
 def _schema_of(model: Ref, kind: str, choices: list[str] | None) -> Schema:
+    """Return the schema of the answers of a classifier or an NER model."""
     labels = list(json.loads((model / "config.json").path().read_bytes()).get("id2label", {}).values())
     if choices and not (kind == "classifier" and any(label.lower().startswith("entail") for label in labels)):
         raise Refused("Among classifiers, only one for entailment takes --choices. The others have their own labels.")

@@ -1,4 +1,4 @@
-"""What an annotation is told by its flags, and remembers for its next run."""
+"""The settings that an annotation gets from its flags, and remembers for its next run."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +8,9 @@ from arno.tasks.shared.parameters import Parameters
 
 @dataclass(frozen=True)
 class AnnotationRequest(Parameters):
-    """Named as the flow's parameters, with the values that an annotation starts from."""
+    """An annotation's settings. The fields are named as the flow's parameters, and a new annotation has the
+    defaults.
+    """
 
     collection: str | None = None
     source: str | None = None
@@ -37,7 +39,7 @@ class AnnotationRequest(Parameters):
         for alternatives in (("schema", "choices"), ("model", "server"), ("collection", "source")):
             if any(changes.get(name) for name in alternatives):
                 dropped |= dict.fromkeys(alternatives)
-        if changes.get("collection") and self.source:  # these are a table's
+        if changes.get("collection") and self.source:  # The two columns apply only to a table.
             dropped |= {"text_columns": None, "id_column": None}
         changed = replace(self, **dropped | changes)
         return replace(changed, sensitivity="restricted") if self.sensitivity == "restricted" else changed

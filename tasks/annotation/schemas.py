@@ -8,7 +8,7 @@ from typing import Any
 from arno import Ref, Refused
 
 Schema = dict[str, Any]
-ANSWER = "answer"  # the field of an answer that is no object
+ANSWER = "answer"  # the field that holds an answer which is not an object
 MAX_BYTES = 100_000
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
@@ -99,12 +99,12 @@ def column_types(schema: Schema) -> dict[str, str]:
 
 
 class AnswerChecker:
-    """With `bare`, a reply is the value of the schema's one field, and no JSON around it."""
+    """A check of replies against a schema. With `bare`, a reply is just the value of the schema's one field."""
 
     def __init__(self, schema: Schema, bare: bool) -> None:
         from referencing import Registry
 
-        self.validator = _validator_class(schema)(schema, registry=Registry())  # which fetches nothing
+        self.validator = _validator_class(schema)(schema, registry=Registry())  # an empty registry fetches nothing
         self.only = next(iter(column_types(schema).items())) if bare else None
 
     def answer(self, reply: str) -> Any:

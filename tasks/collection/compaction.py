@@ -1,4 +1,6 @@
-"""The compact and prune steps: a collection's layers again, in one artifact and without the rows that no file needs."""
+"""The compact and prune steps, which rewrite a collection's layers as one artifact, without the rows that no file
+needs.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,20 +19,23 @@ def compact(ctx: Context, collection: Ref) -> dict[str, int]:
 
 @step(id="arno.tasks.collection.compaction.prune", version=2, needs=Needs(memory="2GB"))
 def prune(ctx: Context, collection: Ref, documents: Ref, withdrawals: list[str]) -> dict[str, Any]:
-    """The same, of only the files that are in a listing as the collection has them. It stands in for `extract` and
-    `describe`. An earlier text that the collection had kept is dropped, since it may be what is withdrawn.
+    """Compact a collection's layers, keeping only the files that are listed in `documents` and unchanged.
+
+    The output stands in for those of `extract` and `describe`. An earlier text that the collection had kept is dropped,
+    since it may be what is withdrawn.
     """
     known = {entry.path: entry for entry in inventory.read(collection / "collection/files.parquet")}
     kept, aside = list[InventoryEntry](), list[InventoryEntry]()
     for entry in inventory.listed(documents, Reading(**collection.value["settings"]["reading"])):
         if (old := known.get(entry.path)) and old.key == entry.key and not old.stale:
             (aside if old.reason else kept).append(old)
-        elif entry.key:  # the index had an earlier version of it, which may be the very one that is to go
+        elif entry.key:  # The index had an earlier version of the file, which may be the very one that is withdrawn.
             aside.append(entry._replace(reason=inventory.CHANGING, detail="The next run takes it up."))
     if aside := [entry for entry in aside if entry.key]:
         inventory.write(ctx.out / "skipped" / tables.shard_name(0), aside)
     describing.write(ctx, {entry.path: entry.described for entry in kept if entry.described}, [])
-    # With their ids in the digest, no later step reuses a result that an earlier withdrawal made and these erase.
+    # The withdrawals' ids go into the digest, so that no later step reuses a result that an earlier withdrawal made and
+    # that these withdrawals erase.
     return {**_rewrite(ctx, collection, kept), "withdrawals": withdrawals}
 
 
@@ -51,7 +56,7 @@ def _merged(pieces: Iterable[Any]) -> Iterator[Any]:
     for piece in pieces:
         held.append(piece)
         if sum(map(len, held)) >= layers.SHARD_ROWS or sum(each.nbytes for each in held) > layers.SHARD_CHARACTERS:
-            yield pa.concat_tables(held, promote_options="default")  # those of format 1 have fewer columns
+            yield pa.concat_tables(held, promote_options="default")  # pieces of format 1 have fewer columns
             held = []
     if held:
         yield pa.concat_tables(held, promote_options="default")

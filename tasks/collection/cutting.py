@@ -1,4 +1,4 @@
-"""The cut step: passages of the texts that have none at these settings."""
+"""The cut step, which makes passages of the texts that have none at these settings."""
 
 import json
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def cut(
 def uncut(
     documents: Ref, reading: dict[str, Any], texts: list[Ref], kept: list[Ref], earlier: Ref | None
 ) -> list[tuple[Ref, list[int]]]:
-    """Return each file of texts that has rows with no passages yet, together with those rows."""
+    """Return each file of texts that has rows with no passages yet, together with the numbers of those rows."""
     shards = layers.shards(texts, "texts")
     wanted = inventory.wanted(documents, reading, earlier, shards)
     wanted = wanted[~layers.among(wanted, layers.held(layers.shards(kept, "passages")))]
@@ -42,6 +42,7 @@ def uncut(
 
 
 def cut_shard(model: Ref, chunk_tokens: int | None, item: tuple[int, tuple[Ref, list[int]]]) -> tuple[int, int]:
+    """Cut some rows of one file of texts into passages, and return the numbers of passages and of tokens."""
     import pyarrow as pa
 
     ctx, cutter, tokens = Context.current(), Cutter(model, chunk_tokens), 0

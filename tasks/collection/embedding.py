@@ -1,4 +1,4 @@
-"""The embed step of a collection: a vector for each wording that has none."""
+"""The embed step of a collection, which makes a vector for each passage's text that has none."""
 
 from typing import Any
 

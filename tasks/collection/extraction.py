@@ -1,4 +1,4 @@
-"""The extract step: the texts of files that the collection has not seen."""
+"""The extract step, which reads the texts of the files that the collection has not seen."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -22,14 +22,14 @@ Read = Callable[[Path, str, list[tuple[str, Path]]], Iterable[Document]]  # as `
 
 class ReadingJob(NamedTuple):
     file: File
-    beside: list[tuple[str, File]]  # what may be its transcription, after its ending
+    beside: list[tuple[str, File]]  # the ending and the file of each possible transcription
 
 
 @step(id="arno.tasks.collection.extraction.extract", version=3, needs=sizing.for_extract, preload=PRELOAD)
 def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | None = None) -> dict[str, Any]:
-    """Read the texts of some files. The value has the counts, and names the tools that were missing.
+    """Read the texts of some files, and return the counts and the names of the tools that were missing.
 
-    `beside` has the files that may be transcriptions of these.
+    `beside` has the files that may be transcriptions of `files`.
     """
     reading_tools.require_readers(reading.get("readers", {}), reading.get("added_suffixes", {}))
     near = inventory.beside(list({*files.files(), *(beside.files() if beside else ())}), Reading(**reading))

@@ -1,4 +1,4 @@
-"""What becomes of each file in a run: it is indexed, set aside, or stands in the index as it last was."""
+"""What becomes of each file in a run: it is indexed, is set aside, or stays in the index as it last was."""
 
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,9 +13,9 @@ def of_listed(
     fresh: Iterable[InventoryEntry],
     is_held: Callable[[bytes | None], bool],
 ) -> Iterator[InventoryEntry]:
-    """Yield what became of each listed file.
+    """Yield an entry that says what became of each listed file.
 
-    `fresh` are the files that this run set aside, and `is_held` says whether a key has passages.
+    `fresh` has the files that this run set aside, and `is_held` tells whether a key has passages.
     """
     failures: dict[bytes | None, InventoryEntry]
     failures = {entry.tried: entry._replace(reason=entry.stale) for entry in old.values() if entry.tried}
@@ -36,7 +36,7 @@ def of_listed(
 def held_back(
     found: Sequence[InventoryEntry], old: Iterable[InventoryEntry], choice: Choice
 ) -> Iterator[InventoryEntry]:
-    """The files of folders in which the source now has nothing at all, as when a share is not mounted.
+    """Yield the indexed files whose whole folder has vanished from the source, as when a share is not mounted.
 
     A file that has only moved, or that the patterns now leave out, is not among them.
     """

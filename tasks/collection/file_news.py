@@ -12,6 +12,7 @@ from arno.values import counted
 
 
 def removed(files: Iterable[InventoryEntry], old: Iterable[InventoryEntry], choice: Choice) -> Iterator[str]:
+    """Yield a line for each file that was in the index and is no longer listed, with the reason."""
     present = {entry.path for entry in files}
     for entry in old:
         if not entry.is_set_aside and entry.path not in present:
@@ -20,6 +21,7 @@ def removed(files: Iterable[InventoryEntry], old: Iterable[InventoryEntry], choi
 
 
 def held_back(files: Iterable[InventoryEntry]) -> Iterator[str]:
+    """Yield a line for each folder that has vanished from the source, and whose files stay in the index."""
     for folder, count in Counter(entry.detail for entry in files if entry.stale == VANISHED).items():
         yield (
             f"Held back: the folder {folder}/ has gone from the source, and its {counted(count, 'file')} can still be "
@@ -28,6 +30,7 @@ def held_back(files: Iterable[InventoryEntry]) -> Iterator[str]:
 
 
 def kept(files: Iterable[InventoryEntry]) -> Iterator[str]:
+    """Yield a line for each file that cannot be read now, and keeps its last good text."""
     for entry in files:
         if entry.stale and entry.stale != VANISHED:
             yield f"Kept with its last good text, as it is now {entry.stale}: {entry.path}. {entry.detail}"
@@ -38,6 +41,7 @@ def set_aside(files: Iterable[InventoryEntry]) -> Iterator[str]:
 
 
 def of_reading(files: Iterable[InventoryEntry], notes: Mapping[bytes, Mapping[str, Any]]) -> Iterator[str]:
+    """Yield a line for each file with doubtful pages, and for each part of a file that was not read."""
     for entry in files:
         noted = notes.get(entry.key, {}) if entry.key and not entry.reason else {}
         if pages := noted.get(DOUBTFUL):

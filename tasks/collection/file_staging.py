@@ -17,7 +17,10 @@ from arno.tasks.shared.reading import metadata_text
 
 
 def document_table(rows: list[dict[str, Any]]) -> Any:
-    """`name` is the key of a document's source and id, and `version` of those with its contents."""
+    """Return a table of documents.
+
+    The column `name` is the key of a document's source and id. `version` is the key of that name with the contents.
+    """
     import pyarrow as pa
 
     schema = pa.schema({"source": pa.string(), "id": pa.string(), "name": pa.binary(16), "version": pa.binary(16)})
@@ -25,7 +28,7 @@ def document_table(rows: list[dict[str, Any]]) -> Any:
 
 
 class StagedFiles:
-    """The rows that the index lacks, on disk, while their vectors are gathered."""
+    """The rows that the index lacks. They wait on disk while their vectors are gathered."""
 
     def __init__(
         self, ctx: Context, passages: list[Shard], files: dict[Any, list[InventoryEntry]], present: Any
@@ -48,6 +51,7 @@ class StagedFiles:
         self.documents, self.words = pa.concat_tables(documents), layers.distinct(words)
 
     def with_vectors(self, shards: list[Shard]) -> Iterator[Any]:
+        """Yield the waiting rows in batches, each row with its vector."""
         import numpy as np
         import pyarrow as pa
 
@@ -61,7 +65,8 @@ class StagedFiles:
         with pa.OSFile(str(self.file)) as stream:
             for batch in filter(len, pa.ipc.open_stream(stream)):
                 rows = places[np.searchsorted(self.words, layers.column_keys(pa.chunked_array([batch["words"]])))]
-                vectors = np.memmap(file, "float32", "r").reshape(count, -1)[rows]  # mapped anew, so that pages go
+                # The file is mapped anew each time, so that its pages leave memory.
+                vectors = np.memmap(file, "float32", "r").reshape(count, -1)[rows]
                 yield batch.drop_columns("words").append_column("vector", tables.vector_column(vectors))
 
 

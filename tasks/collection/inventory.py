@@ -19,12 +19,12 @@ NOT_TRANSCRIBED = "not transcribed"
 
 class InventoryEntry(NamedTuple):
     path: str
-    key: bytes | None  # of its contents as they are read; None if it was never opened
-    reason: str | None = None  # why it is not in the index
+    key: bytes | None  # the key of the file's contents as they are read; None if it was never opened
+    reason: str | None = None  # why the file is not in the index
     detail: str | None = None
-    stale: str | None = None  # why the index has an earlier text of it, whose key is then `key`
+    stale: str | None = None  # why the index has an earlier text of the file, whose key is then `key`
     tried: bytes | None = None  # the key of the contents that could not replace that text
-    described: str | None = None  # its row of the catalogue sheet, as JSON
+    described: str | None = None  # the file's row of the catalogue sheet, as JSON
 
     @property
     def is_set_aside(self) -> bool:
@@ -37,7 +37,7 @@ def suffix(path: str) -> str:
 
 def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str, File]]]:
     """Return, for each scan or recording, the ending and the file of each possible transcription."""
-    if not reading.readers:  # those of format 1 knew of none
+    if not reading.readers:  # Settings of format 1 knew of no transcriptions.
         return {}
     known = {file.path: file for file in files}
     found = candidates(known).items()
@@ -87,11 +87,14 @@ def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, An
 
 
 def live(found: Iterable[InventoryEntry]) -> Any:
+    """Return the sorted keys of the files that are not set aside."""
     return layers.distinct([layers.keys(entry.key for entry in found if entry.key and not entry.reason)])
 
 
 def wanted(listing: Ref, reading: dict[str, Any], earlier: Ref | None, texts: Sequence[layers.Shard] = ()) -> Any:
-    """Return the keys of the files that may be indexed: those listed, and those of an `earlier` list that may stay."""
+    """Return the keys of the files that may be indexed: the listed files, and any in an `earlier` list that
+    may stay.
+    """
     return live([*listed(listing, Reading(**reading), layers.notes(texts)), *(read(earlier) if earlier else ())])
 
 

@@ -46,6 +46,7 @@ def distinct(arrays: Iterable[Any]) -> Any:
 
 
 def among(found: Any, known: Any) -> Any:
+    """Return a mask of the keys in `found` that are also in `known`, which must be sorted."""
     import numpy as np
 
     return known[np.searchsorted(known, found) % len(known)] == found if len(known) else np.zeros(len(found), bool)
@@ -54,7 +55,7 @@ def among(found: Any, known: Any) -> Any:
 @dataclass(frozen=True)
 class Shard:
     file: Ref
-    key: Any  # of each row
+    key: Any  # the key of each row
     words: Any  # for passages, the key of each row's vector
     notes: dict[bytes, dict[str, Any]]  # for texts, how the reading of some files went
 
@@ -82,6 +83,7 @@ def _notes(table: Any) -> dict[bytes, dict[str, Any]]:
 
 
 def notes(texts: Sequence[Shard]) -> dict[bytes, dict[str, Any]]:
+    """Return the notes on how each file was read, by the file's key."""
     return {key: noted for shard in texts for key, noted in shard.notes.items()}
 
 
@@ -91,6 +93,7 @@ def partial(texts: Sequence[Ref]) -> int:
 
 
 def held(found: Sequence[Shard]) -> Any:
+    """Return the distinct keys that some shards hold, sorted."""
     return distinct(shard.key for shard in found)
 
 

@@ -10,7 +10,7 @@ from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.shared import reading_tools, sizing
 from arno.tasks.shared.reading_tools import TESSERACT
 
-READ_WITHOUT = "read_without"  # the note on a text that lists the tools which were missing when it was read
+READ_WITHOUT = "read_without"  # the name of the note on a text that lists the tools that were missing
 Notes = Mapping[bytes, Mapping[str, Any]]
 
 

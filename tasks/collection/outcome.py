@@ -16,6 +16,7 @@ _IN_RESULT = 20
 
 
 def conclude(version: Published, built: Ref, plan: IndexPlan, embedded: int) -> dict[str, Any]:
+    """Write the run's summary, and return the result of the index flow."""
     label = version.label
     value, is_new = built.value, built != plan.previous
     untouched = {"added": 0, "changed": 0, "removed": 0, "unchanged": value["documents"]}
@@ -39,7 +40,8 @@ def conclude(version: Published, built: Ref, plan: IndexPlan, embedded: int) -> 
     lines.append(f"Documents: {', '.join(f'{count} {change}' for change, count in counts.items())}.")
     if not plan.previous or plan.previous.value.get("language") != value["language"]:
         lines.append(languages.sentence(value["language"]))
-    # What was set aside on earlier nights is no news. What may be out of date in the index is, each night.
+    # A file that was set aside in an earlier run is not worth a notification. An index that may be out of date is, in
+    # every run.
     is_urgent = lost or plan.announcements or value["stale"] or news.get("removed") or news.get("set_aside")
     arno.summarize("\n".join(lines), attention, notify=bool(is_urgent))
 

@@ -1,4 +1,4 @@
-"""What a run of the index flow has to do. This runs in the flow, on digests alone."""
+"""Planning what a run of the index flow has to do. This runs in the flow, on digests alone."""
 
 import hashlib
 import json
@@ -28,20 +28,20 @@ MAX_SHARED_ARTIFACTS = 64
 @dataclass(frozen=True)
 class IndexPlan:
     chosen: IndexSettings
-    announcements: list[str]  # of how they differ from the last run's
+    announcements: list[str]  # sentences on how this run's settings differ from the last run's
     documents: Ref
     sheet: Ref | None
     model: Ref
     server: dict[str, Any] | None
     settings: dict[str, Any]  # as the collection records them
-    state: str  # of the files and the settings
+    state: str  # a digest of the files and the settings
     previous: Ref | None
     layers: Layers  # what can be kept of the previous release
     confirmed: bool
     retry: bool
     installed: set[str]  # the tools that files have waited for, and that are there now
     unread: list[str]
-    is_current: bool  # the previous release is already of this state
+    is_current: bool  # the previous release already has this state
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -70,6 +70,7 @@ class IndexPlan:
 
 
 def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed: bool, retry: bool) -> IndexPlan:
+    """Settle the settings, pin the source and the model, and work out which files have to be read."""
     if not name:
         raise Refused("The flow needs --name.")
     parts = arno.release(name, missing_ok=True)
@@ -166,17 +167,21 @@ def plan_again(name: str, overtaken: IndexPlan, changes: dict[str, Any], model: 
 
 
 def _ocr_round(last_settings: dict[str, Any], installed: set[str]) -> int:
-    """Start a new round when Tesseract has been installed. Each file that it reads then has a new key."""
+    """Return the number of the OCR round, which rises by one when Tesseract has been installed.
+
+    In a new round, each file that Tesseract reads has a new key, and so is read again.
+    """
     last = last_settings.get("reading", {}).get("ocr_round", 0)
     return last + 1 if reading_tools.TESSERACT in installed else last
 
 
 def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref, retry: bool) -> Layers:
+    """Return the artifacts of each of the previous release's layers that still hold under these settings."""
     if not previous:
         return {layer: [] for layer in layers.NAMES}
 
     def usable(ref: Ref) -> bool:
-        """Tell whether a layer can be kept. One from before the sensitivity was raised lies in the wrong zone."""
+        """Tell whether an artifact can be kept. One made before the sensitivity was raised lies in the wrong zone."""
         return within(documents.sensitivity, ref.sensitivity) and ref.is_intact()
 
     before = previous.value
@@ -187,7 +192,8 @@ def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref,
         for layer in layers.NAMES
     }
     kept["texts"] = [ref for ref in kept["texts"] if not (retry and ref.value["partial"])]
-    if layers.partial(kept["texts"]) < before["partial"]:  # they may now give more, under the same keys
+    # The partly read files may now give more text, under the same keys.
+    if layers.partial(kept["texts"]) < before["partial"]:
         kept["passages"] = []
     return kept
 
@@ -221,6 +227,7 @@ def _unread(
 
 
 def state_of(settings: dict[str, Any], found: list[inventory.InventoryEntry]) -> str:
+    """Return a digest of the settings and the files, which changes whenever the index would have to."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for entry in found:
         digest.update(entry.path.encode() + b"\0" + (entry.key or str(entry.reason).encode()))

@@ -1,4 +1,4 @@
-"""What a collection is told by its flags, and remembers for its next run."""
+"""The settings that a collection gets from its flags, and remembers for its next run."""
 
 import glob
 import os
@@ -21,7 +21,7 @@ NO_SHEET = "none"
 
 @dataclass(frozen=True)
 class IndexSettings(Parameters):
-    """Named as the flow's parameters, with the values that a collection starts from."""
+    """A collection's settings. The fields are named as the flow's parameters, and a new collection has the defaults."""
 
     source: str | None = None
     sensitivity: Any = "internal"
@@ -58,7 +58,7 @@ class IndexSettings(Parameters):
 
     @property
     def choice(self) -> Choice:
-        """A catalogue sheet that lies among the documents is not one of them."""
+        """The choice of the source's files to index. It leaves out a catalogue sheet that lies among the documents."""
         left_out = [*CLUTTER, *(self.exclude or ()), *_sheet_within(self.source, self.metadata)]
         return Choice(self.include or (), left_out, int(self.max_megabytes * 1e6))
 
@@ -71,7 +71,7 @@ class IndexSettings(Parameters):
 
 
 def _sheet_within(source: str | None, sheet: str | None) -> list[str]:
-    """Return a list with the pattern of the catalogue sheet, or an empty one unless the sheet lies in the source."""
+    """Return a list with the catalogue sheet's pattern if the sheet lies in the source, and otherwise an empty list."""
     if not (source and sheet and _resolved(sheet).startswith(folder := f"{_resolved(source)}/")):
         return []
     return ["/" + glob.escape(_resolved(sheet).removeprefix(folder))]
@@ -82,11 +82,12 @@ def _resolved(location: str) -> str:
 
 
 def last_of(name: str, previous: Ref | None) -> IndexSettings | None:
+    """Return the settings of a collection's previous version, or None if they are not known."""
     if not previous:
         return None
     if remembered := previous.value["settings"].get("run"):
         return IndexSettings.among(remembered)
-    with suppress(ArnoError):  # a collection of format 1 has them only in the record of its run
+    with suppress(ArnoError):  # A collection of format 1 has its settings only in its run's record.
         catalog = arno.Catalog()
         releases = [row for row in catalog.releases().to_pylist() if row["name"] == name and row["run"]]
         for row in sorted(releases, key=lambda row: -row["version"]):
@@ -109,7 +110,8 @@ def settle(name: str, changes: dict[str, Any], last: IndexSettings | None) -> tu
     if chosen.metadata == NO_SHEET or ("metadata" in changes and not chosen.metadata):
         chosen = replace(chosen, metadata=None, metadata_column=None)
     former = _sheet_within(chosen.source, last.metadata) if last else []
-    if former != _sheet_within(chosen.source, chosen.metadata) and former:  # it may describe what is excluded
+    # The former sheet stays out of the index, since it may describe files that are excluded.
+    if former != _sheet_within(chosen.source, chosen.metadata) and former:
         chosen = replace(chosen, exclude=list(dict.fromkeys([*(chosen.exclude or ()), *former])))
     return chosen, said
 
@@ -123,12 +125,14 @@ def contested(
 
 
 def differences(now: IndexSettings, last: IndexSettings | None) -> Iterator[str]:
+    """Yield a sentence for each setting that differs from the last run's."""
     for key, before in last.to_json().items() if last else ():
         if (value := now.to_json()[key]) != before and (before or key != "source"):
             yield f"The setting {_flag(key)} was {_shown(before)} in the last run, and is now {_shown(value)}."
 
 
 def newly_taken(paths: list[str], now: IndexSettings, last: IndexSettings | None) -> Iterator[str]:
+    """Yield a sentence about the files that the last run's patterns left out, and that this run's patterns take."""
     if last and (now.include or None, now.exclude or None) != (last.include or None, last.exclude or None):
         before = last.choice
         if taken := [path for path in paths if not before.reaches(path)]:

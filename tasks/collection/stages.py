@@ -12,9 +12,11 @@ from arno.tasks.shared.models import pin_model
 
 @dataclass(frozen=True)
 class Layer:
+    """The artifacts of one layer: those kept from the previous release, and those that this run made."""
+
     kept: list[Ref]
     new: list[Ref]
-    computed: int = 0  # rows, unless they were reused
+    computed: int = 0  # how many rows were computed, and not reused
 
     @property
     def whole(self) -> list[Ref]:
@@ -22,6 +24,7 @@ class Layer:
 
 
 def read(plan: IndexPlan) -> Layer:
+    """Extract or transcribe the files that have no text yet, and return the layer of texts."""
     if not plan.unread:
         return Layer(plan.layers["texts"], [])
     documents, near = plan.documents, inventory.beside(plan.documents.files(), plan.chosen.reading)
@@ -63,12 +66,14 @@ def _speech_model(given: str | None) -> Ref | None:
 
 
 def describe(plan: IndexPlan, texts: Layer) -> Ref | None:
+    """Return what the catalogue sheet says of each file, or None if the collection has no sheet."""
     if not plan.sheet:
         return None
     return describing.describe(plan.documents, plan.reading, texts.whole, plan.sheet, plan.chosen.metadata_column)
 
 
 def cut(plan: IndexPlan, texts: Layer) -> Layer:
+    """Cut the texts that have no passages yet, and return the layer of passages."""
     kept = plan.layers["passages"]
     arguments = plan.documents, plan.reading, texts.whole, kept
     if not cutting.uncut(*arguments, plan.earlier):
@@ -77,6 +82,7 @@ def cut(plan: IndexPlan, texts: Layer) -> Layer:
 
 
 def embed(plan: IndexPlan, passages: Layer) -> Layer:
+    """Embed the passages that have no vector yet, and return the layer of vectors."""
     kept = plan.layers["vectors"]
     arguments = plan.documents, plan.reading, passages.whole, kept
     if not embedding.unembedded(*arguments, plan.earlier):
@@ -88,6 +94,7 @@ def embed(plan: IndexPlan, passages: Layer) -> Layer:
 
 
 def update(plan: IndexPlan, texts: Layer, passages: Layer, vectors: Layer, descriptions: Ref | None) -> Ref:
+    """Update the index, and return the new output. If nothing has changed, return the previous output."""
     shared = dict(zip(layers.NAMES, (texts.whole, passages.whole, vectors.whole), strict=True))
     arguments = plan.documents, plan.previous, shared, plan.settings, plan.state, plan.confirmed
     updated = updating.update(*arguments, texts.new, descriptions)

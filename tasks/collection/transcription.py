@@ -1,4 +1,4 @@
-"""The transcribe step: the texts of recordings that the collection has not heard."""
+"""The transcribe step, which makes the texts of the recordings that the collection has not transcribed yet."""
 
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from arno.tasks.shared.models import device
 
 @step(id="arno.tasks.collection.transcription.transcribe", version=1, needs=sizing.for_transcribe)
 def transcribe(ctx: Context, files: Ref, reading: dict[str, Any], model: Ref) -> dict[str, int]:
-    """Transcribe some recordings. After an interruption, only those that were in progress are heard again."""
+    """Transcribe some recordings. After an interruption, only the recordings that were in progress are done again."""
     return extraction.summed(ctx.map(partial(transcribe_one, files, reading, model), enumerate(files.files())))
 
 

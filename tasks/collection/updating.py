@@ -1,4 +1,4 @@
-"""The update step: the previous release's index, with the documents that differ replaced."""
+"""The update step, which takes the previous release's index and replaces the documents that differ."""
 
 import json
 from collections import Counter, defaultdict
@@ -93,6 +93,7 @@ def update(
 
 
 def _holder(passages: list[Shard], entries: list[InventoryEntry]) -> Callable[[bytes | None], bool]:
+    """Return a function that tells whether the key of one of the entries has passages."""
     keys = [entry.key for entry in entries if entry.key]
     return set(compress(keys, layers.among(layers.keys(keys), layers.held(passages)))).__contains__
 
@@ -130,6 +131,10 @@ def _write_index(
     shared: Layers,
     language: dict[str, Any],
 ) -> dict[str, Any]:
+    """Write the index and the table of documents, and return their counts.
+
+    With a `base`, only the documents of the files that changed are replaced in its index.
+    """
     import pyarrow as pa
     import pyarrow.compute as pc
 

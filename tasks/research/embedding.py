@@ -12,7 +12,11 @@ from arno.tasks.shared.encoders import Encoder
 def embed(
     ctx: Context, corpus: Ref, model: Ref, precision: str = "float32", server: dict[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Shard N of the vectors has the rows of shard N of the corpus, in the same order. See `server_named`."""
+    """Write a vector for each passage of a corpus.
+
+    Shard N of the vectors has the rows of shard N of the corpus, in the same order. `server` is what `server_named`
+    returns.
+    """
     encoder = Encoder.of(model, precision, server, corpus)
     sizes = encoder.spread(ctx, embed_shard, enumerate([corpus] * corpus.value["shards"]), corpus.value["tokens"])
     return {"shards": len(sizes), "passages": sum(rows for rows, _ in sizes), "dimensions": sizes[0][1]}

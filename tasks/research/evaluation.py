@@ -25,7 +25,10 @@ _TITLES = {"ndcg@10": "nDCG@10", "recall@100": "Recall@100", "mrr@10": "MRR@10"}
 def evaluate(
     ctx: Context, corpus: Ref, models: dict[str, Ref], vectors: dict[str, Ref], seed: int = 0
 ) -> dict[str, Any]:
-    """Score on the test queries. The winner is chosen on the validation queries alone, and a tie goes to `base`."""
+    """Score each model, and BM25, on the test queries.
+
+    The winner is chosen on the validation queries alone, and a tie goes to `base`.
+    """
     import pyarrow as pa
 
     if models.keys() != vectors.keys() or "bm25" in models:
@@ -87,6 +90,7 @@ def _best(scores: Any, ids: list[str], ranking: Ranking) -> Ranking:
 
 
 def nearest(queries: Any, shards: Iterable[Any]) -> list[Ranking]:
+    """Return, for each query's vector, the ranking of the documents with the nearest passages."""
     rankings: list[Ranking] = [{} for _ in queries]
     for shard in shards:
         ids, scores = shard["id"].to_pylist(), queries @ tables.matrix(shard).T
@@ -135,8 +139,10 @@ def interval(first: list[float], second: list[float], seed: int) -> dict[str, fl
 
 
 def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[JudgedQuery], seed: int) -> list[Any]:
-    """For the release's report. `each` has the base model first. Measured numbers stay out of the texts, where a
-    rerun could not compare them within a tolerance."""
+    """Return the sections of the release's report. `each` has the base model first.
+
+    Measured numbers stay out of the texts, where a rerun could not compare them within a tolerance.
+    """
     base, *tuned = (name for name in each if name != "bm25")
     chosen_by, zeros = summary["validation"]["ndcg@10"], [0.0] * len(test)
     kind, label = ("synthetic ", " (synthetic)") if summary["synthetic"] else ("", "")
@@ -170,6 +176,7 @@ def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[
 
 
 def _movers(each: Mapping[str, Scores], before: str, after: str, test: list[JudgedQuery], sign: int, label: str) -> Any:
+    """Return the report's section on the queries that gained most, for `sign` 1, or that lost most, for -1."""
     pairs = zip(test, each[before]["ndcg@10"], each[after]["ndcg@10"], strict=True)
     moved = [(change, query, old, new) for query, old, new in pairs if (change := round(sign * (new - old), 6)) > 0]
     moved.sort(key=lambda row: (-row[0], row[1].id))

@@ -1,4 +1,4 @@
-"""The ingest step: documents in, sharded passages and split queries out."""
+"""The ingest step, which reads documents, and writes shards of passages and the three splits of queries."""
 
 import hashlib
 import json
@@ -115,7 +115,7 @@ def tools_for_ingest(source: Ref, model: Ref, ocr_language: str = "eng") -> Ref 
 
 
 def _require_tools(source: Ref, ocr_language: str, tools: Ref) -> None:
-    """Stop if a tool that was found is missing here, since the result would be reused as one that was made with it."""
+    """Raise if this machine lacks a tool that `tools` found, since the result would be reused as one made with it."""
     missing = reading_tools.missing_here((file.path for file in source.files()), ocr_language)
     if lost := [tool for tool in missing if tool not in tools.value["missing"]]:
         raise ArnoError(
@@ -130,6 +130,7 @@ def _warn(count: int, what: str, example: object) -> None:
 
 
 def _beir(root: Path, stem: str) -> Path | None:
+    """Return the file of a BEIR folder with this stem, such as `corpus`, or None if there is none."""
     names = [stem + suffix for suffix in RECORD_SUFFIXES]
     return next((file for file in sorted(root.iterdir()) if file.name.lower() in names), None)
 
@@ -145,7 +146,8 @@ def _documents(
     with Reader(reading, scratch) as reader:
         files, used = _files(root), set()
         near = candidates(files)
-        last = {path for beside in near.values() for _, path in beside}  # once it is known which are transcriptions
+        # Possible transcriptions are read last, once it is known which of them gave another file its text.
+        last = {path for beside in near.values() for _, path in beside}
         for name in sorted(files, key=lambda name: (name in last, name)):
             file, beside = files[name], near.get(name, [])
             if name in used:
@@ -190,6 +192,7 @@ def _place(name: str, document: Document) -> str:
 def _distinct(
     documents: Iterable[tuple[str, Document]], seen: dict[str, tuple[bytes, str]]
 ) -> Iterator[tuple[str, Document]]:
+    """Yield each document once. Refuse an id that has two different texts."""
     for name, document in documents:
         key, place = document.id(name), _place(name, document)
         digest = hashlib.sha256(document.text.encode()).digest()[:12]
@@ -201,6 +204,7 @@ def _distinct(
 
 
 def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, list[JudgedQuery]]:
+    """Return the judged queries of each split, from the folder `qrels/` of a BEIR folder."""
     found = sorted(root.glob("qrels/[!.]*"))
     files = {file: _QRELS[file.stem.lower()] for file in found if file.stem.lower() in _QRELS}
     if len(set(files.values())) < len(files):

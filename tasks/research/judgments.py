@@ -1,4 +1,4 @@
-"""Relevance judgments from the files that people have."""
+"""Reading relevance judgments from the kinds of file that people keep them in."""
 
 import csv
 import re

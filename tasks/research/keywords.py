@@ -8,7 +8,10 @@ from arno.collection.search.words import Language
 
 class Keywords:
     def __init__(self, passages: Iterable[list[str]], language: dict[str, Any]) -> None:
-        """`passages` comes in batches, whose text is not kept. `language` is what `languages.choose` returns."""
+        """Index some passages, which come in batches whose text is not kept.
+
+        `language` is what `languages.choose` returns.
+        """
         import bm25s
 
         self.is_english = language["name"] == "english"
@@ -23,7 +26,7 @@ class Keywords:
         self.index.index((tokens, self.vocabulary), show_progress=False)
 
     def _words(self, texts: list[str]) -> list[list[str]]:
-        """Split English as bm25s does, so that its scores compare with published ones.
+        """Split texts into terms. English is split as bm25s does it, so that its scores compare with published ones.
 
         Any other language is split as the keyword index does it, since bm25s breaks words at their combining marks,
         and takes a sentence of Chinese for one word.

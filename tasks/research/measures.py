@@ -1,4 +1,4 @@
-"""nDCG, recall and reciprocal rank, as trec_eval defines them. Its Python package has no wheel for arm64."""
+"""nDCG, recall and reciprocal rank, as trec_eval defines them. trec_eval's Python package has no wheel for arm64."""
 
 import math
 from collections.abc import Iterable, Mapping

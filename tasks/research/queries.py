@@ -44,7 +44,7 @@ def split(judged: Mapping[str, list[JudgedQuery]], synthetic: list[JudgedQuery])
 
 
 class Sampler:
-    """Keeps an even, repeatable sample of the corpus's sentences, each to be a query for its own document."""
+    """An even, repeatable sample of the corpus's sentences. Each sentence is to be a query for its own document."""
 
     def __init__(self) -> None:
         self.kept: list[tuple[str, str, str]] = []

@@ -92,7 +92,10 @@ def _add_lora(model: Any) -> Any:
 
 
 def _backward(model: Any, batch: list[Example], rank: int, ranks: int) -> float:
-    """Each query against every passage of the batch. A rank encodes its share, and sees the others' vectors."""
+    """Compute the loss of each query against every passage of the batch, run the backward pass, and return the loss.
+
+    A rank encodes its own share of the texts, and sees the other ranks' vectors.
+    """
     import torch
 
     ids = [example.positive_id for example in batch] + [example.negative_id for example in batch]
@@ -116,6 +119,7 @@ def _backward(model: Any, batch: list[Example], rank: int, ranks: int) -> float:
 
 
 def _vectors(model: Any, texts: list[str], role: embedding_models.Role, rank: int, ranks: int) -> Any:
+    """Return the vectors of all the texts. Only those that this rank encoded carry gradients."""
     import torch
     from sentence_transformers.util import batch_to_device
 
@@ -161,6 +165,7 @@ def _save(ctx: Context, weights: dict[str, Any], optimiser: Any, done: int, plan
 
 
 def _restore(folder: Path, weights: dict[str, Any], optimiser: Any) -> int:
+    """Load a checkpoint into the weights and the optimiser, and return how many steps were done."""
     from safetensors.torch import load_file
 
     for name, value in load_file(folder / "weights.safetensors").items():

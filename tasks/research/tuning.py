@@ -27,7 +27,10 @@ def finetune(
     batch_size: int = 16,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Give a sentence-transformers folder; a LoRA adapter is merged into it. With several GPUs it is data-parallel."""
+    """Fine-tune a model on the training queries, and write it as a sentence-transformers folder.
+
+    A LoRA adapter is merged into the model. With several GPUs the training is data-parallel.
+    """
     if epochs < 1 or batch_size < 1 or not (learning_rate is None or learning_rate > 0):
         raise Refused("epochs, batch_size and learning_rate must be above 0.")
     examples = _examples(ctx, corpus)
@@ -68,7 +71,7 @@ def _examples(ctx: Context, corpus: Ref) -> list[Example]:
         wrong = [row for row in top if ids[row] not in right][: _NEGATIVE_RANK + 1]
         for document in right:
             positive = texts[max(rows[document], key=lambda row: scores[row])]
-            if query.synthetic:  # or the model would learn only to match a sentence with itself
+            if query.synthetic:  # Otherwise the model would learn only to match a sentence with itself.
                 positive = re.sub(r"\s+".join(map(re.escape, query.text.split())), "", positive).strip() or positive
             negative = (ids[wrong[-1]], texts[wrong[-1]]) if wrong else (document, positive)
             examples.append(Example(query.text, right, document, positive, *negative))

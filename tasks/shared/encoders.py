@@ -13,7 +13,7 @@ from arno.models.plain_bert import MOST_TOKENS, PlainBert
 from arno.tasks import tables
 from arno.tasks.shared.models import device
 
-_AGREEMENT = 0.98  # the least cosine, which leaves room for a quantised copy
+_AGREEMENT = 0.98  # the least cosine of a server's vector with the model's, leaving room for a quantised copy
 _PROBE = "The Arno flows through Pisa. L'Arno attraversa Pisa."
 
 
@@ -78,7 +78,7 @@ class Encoder:
 def _within_window(model: embedding_models.Model, text: str) -> str:
     """Return as much of a text as the model would read here. A server may refuse the rest, or read it too."""
     room = model.window - model.tokenizer.num_special_tokens_to_add(False)
-    # Again, since the start of a word may take more tokens than it did within the word.
+    # Cut again if need be, since the start of a word may take more tokens than it did within the word.
     while len(spans := model.tokenizer.encode(text, add_special_tokens=False).offsets) > room:
         text = text[: min(spans[room - 1][1], len(text) - 1)]
     return text

@@ -27,7 +27,10 @@ def update(
     approximate: dict[str, Any] | None,
     language: dict[str, Any],
 ) -> dict[str, Any]:
-    """Write `index/`: that of `base` without the `gone` documents, or else a new one, with the batches of rows."""
+    """Write `index/`, and return its facts.
+
+    The index is that of `base` without the `gone` documents, or else a new one. The batches of `rows` are added to it.
+    """
     import lancedb
     import pyarrow as pa
 
@@ -35,7 +38,7 @@ def update(
     rows = (
         batch.append_column("terms", pa.array(map(terms, batch["text"].to_pylist()), pa.string())) for batch in rows
     )
-    # Built aside: LanceDB commits by hard link or rename, which a mount may not offer.
+    # The index is built in scratch, since LanceDB commits by hard link or rename, which a mount may not offer.
     top, first = ctx.scratch / "lance", next(rows, None)
     batches = first and pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], rows))
     if base:
@@ -81,10 +84,11 @@ def _train(table: Any, count: int) -> dict[str, Any]:
     import pyarrow as pa
 
     partitions = max(1, int(math.sqrt(count) / 2))
-    # Not quantised: where vectors lie close together, that loses neighbours that no probing brings back.
+    # The vectors are not quantised. Where they lie close together, that would lose neighbours that no probing brings
+    # back.
     config = lancedb.index.IvfFlat(distance_type="dot", num_partitions=partitions, sample_rate=64)
     table.create_index("vector", config=config, replace=True)
-    # Queries lie between passages: a passage itself is too easy to find.
+    # The test queries lie between passages, since a passage itself is too easy to find.
     offsets = np.random.default_rng(0).choice(count, 2 * _PROBING_QUERIES, replace=False).tolist()
     sample = tables.matrix(table.take_offsets(sorted(offsets)).select(["vector"]).to_arrow())
     queries = (sample[:_PROBING_QUERIES] + sample[_PROBING_QUERIES:]) / 2

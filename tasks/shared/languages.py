@@ -10,7 +10,7 @@ from arno.tasks import tables
 
 NONE = "none"
 SAMPLE = 200  # passages
-# Each has a Snowball stemmer. With its codes in ISO 639-1 and 639-2, the second of which Tesseract uses.
+# The languages that have a Snowball stemmer, each with its codes in ISO 639-1 and 639-2. Tesseract uses the second.
 _CODES = {
     "arabic": "ar ara", "armenian": "hy hye", "basque": "eu eus", "catalan": "ca cat", "danish": "da dan",
     "dutch": "nl nld", "english": "en eng", "finnish": "fi fin", "french": "fr fra", "german": "de deu",
@@ -24,6 +24,7 @@ _NAMES |= {"italiano": "italian", NONE: NONE}
 
 
 def named(text: str) -> str:
+    """Return the English name of a language that is given by a name or a code. Refuse an unknown language."""
     if not (name := _NAMES.get(text.lower().replace("_", "-").partition("-")[0])):
         raise Refused(
             f"Keyword search does not know the language {text}. {choices(text.lower(), _CODES)} "
@@ -75,6 +76,7 @@ def _stop_words(name: str | None) -> list[str]:
 
 
 def sentence(language: Mapping[str, Any]) -> str:
+    """Return a sentence that tells the user which language keyword search is in."""
     if language["detected_on"] is None:
         return (
             f"Keyword search is in {language['name'].title()}."

@@ -11,9 +11,10 @@ from arno.values import is_name
 
 
 def pin_model(model: str) -> Ref:
-    """A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace.
+    """Pin a model, and return a Ref to pass to steps.
 
-    A release of the project, as `name` or `name@3`, gives its part `model`. An E5 model is copied, with the prefixes
+    A folder or URI is pinned where it is. A hub name, with an optional `@revision`, is copied to the namespace. A
+    release of the project, as `name` or `name@3`, gives its part `model`. An E5 model is copied, with the prefixes
     `query: ` and `passage: ` added to its configuration.
     """
     require_stack()
@@ -33,6 +34,7 @@ def pin_model(model: str) -> Ref:
 
 
 def _released(model: str) -> Ref | None:
+    """Return the model of the project's release with this name, or None if there is no such release."""
     name, at, version = model.partition("@")
     if is_name(name) and (version.isdecimal() or not at):
         with suppress(NoSuchRelease):
@@ -83,6 +85,7 @@ def describe(given: str, model: Ref) -> dict[str, str]:
 
 
 def device(ctx: Context) -> str:
+    """Return the torch device for a step: `cuda` if it was given a GPU, and otherwise `cpu`."""
     if not ctx.gpus:
         return "cpu"
     import torch

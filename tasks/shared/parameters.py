@@ -10,10 +10,11 @@ from arno.errors import choices
 
 @dataclass(frozen=True)
 class Parameters:
-    """The fields of a subclass are named as its flow's parameters."""
+    """A flow's parameters as one value. The fields of a subclass are named as the parameters of its flow."""
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
+        """Return an instance made from the entries of `values` that are named like its fields."""
         return cls(**{field.name: values[field.name] for field in fields(cls) if field.name in values})
 
     @classmethod

@@ -23,7 +23,10 @@ class Passage(NamedTuple):
 
 
 class Cutter:
-    """Passages have at most `chunk_tokens` tokens: by default what the model's window holds beside its prompt."""
+    """A cutter of documents into passages of at most `chunk_tokens` tokens.
+
+    By default that is as many tokens as the model's window holds beside the model's prompt.
+    """
 
     def __init__(self, model: Ref, chunk_tokens: int | None) -> None:
         loaded = embedding_models.kept(model)
@@ -96,6 +99,7 @@ def cut(text: str, tokenizer: Any, limit: int) -> Iterator[tuple[str, int]]:
 
 
 def _boundary(piece: str, end: int) -> int:
+    """Return where to cut a piece, at `end` or before: at a paragraph, or else a sentence, a line or a word."""
     for pattern in (r"\n\s*\n", r"(?<=[.!?])\s|(?<=[。！？])", r"\n", r"\s"):  # noqa: RUF001
         places = [match.start() for match in re.finditer(pattern, piece[: end + 1]) if end // 2 < match.start() <= end]
         if places:

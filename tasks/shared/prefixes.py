@@ -41,7 +41,7 @@ def _has_prompts(folder: Path) -> bool:
 
 @contextmanager
 def added_to(folder: Path) -> Iterator[Path]:
-    """Give a temporary folder that links to a model's files, and whose configuration has E5's prefixes."""
+    """Yield a temporary folder that links to a model's files, and whose configuration has E5's prefixes."""
     written: dict[str, Any] = {_SETTINGS: _read(folder / _SETTINGS) | {"prompts": _E5}}
     if not (folder / _MODULES).is_file():  # without it, sentence-transformers does not read the prompts
         written[_MODULES] = [

@@ -1,4 +1,4 @@
-"""Which files of a source are read, and in what form their documents are handed on. Both flows go by this."""
+"""Which files of a source are read, and in what form their documents are handed on, in the index and research flows."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -58,7 +58,7 @@ def ask_target(reading_step: str, needs: Needs, files: Ref, ocr_language: str) -
 
 
 def require_readers(versions: Mapping[str, int], added_suffixes: Mapping[str, str]) -> None:
-    """Stop unless this machine has the same readers as the flow's, since the key of a result names those."""
+    """Raise unless this machine has the same readers as the flow's machine, since a result's key names the readers."""
     here = file_formats.reader_versions()
     if versions != here or added_suffixes != file_formats.added_suffixes():
         differing = sorted(name for name in {*versions, *here} if versions.get(name) != here.get(name))

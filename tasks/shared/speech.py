@@ -11,7 +11,7 @@ from arno.models import hub
 
 DEFAULT_MODEL = "openai/whisper-small"
 _RATE = 16_000
-_SILENCE = 1e-3  # of full scale. Whisper makes up words where there are none
+_SILENCE = 1e-3  # A share of full scale. Quieter sound is skipped, since Whisper makes up words in silence.
 
 
 @lru_cache(maxsize=1)

@@ -56,6 +56,7 @@ class Origins:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
+        """The value of the step that built the index, which holds its settings and its counts."""
         return self.store.value(self.built)
 
     @cached_property

@@ -49,6 +49,7 @@ class SlurmBackend:
 
     @cached_property
     def _layout(self) -> tuple[Topology, list[str], tuple[int, ...]]:
+        """The cluster's topology, the names of the partition's nodes, and Slurm's version."""
         answer = self.commands.ask("sinfo --version && { scontrol show topology || true; }")
         version, _, topology = answer.partition("\n")
         numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))

@@ -87,8 +87,9 @@ class ChatServer(InferenceServer):
         return prompting.judged(self.recipe, self.checker, Answer(reply.text, is_whole), most)
 
     def _replies_start_within_thinking(self, client: Any) -> bool:
-        """Tell whether the server's template opens the model's thinking. A reply that is cut then shows no
-        sign of it.
+        """Tell whether the server's template opens the model's thinking.
+
+        If it does, a reply that is cut short shows no sign of being only thinking.
         """
         with self._probing:
             if self._starts_within_thinking is None:

@@ -8,9 +8,7 @@ from arno.tasks.shared.parameters import Parameters
 
 @dataclass(frozen=True)
 class AnnotationRequest(Parameters):
-    """An annotation's settings. The fields are named as the flow's parameters, and a new annotation has the
-    defaults.
-    """
+    """An annotation's settings, named as the flow's parameters. A new annotation starts from the defaults."""
 
     collection: str | None = None
     source: str | None = None

@@ -1,6 +1,4 @@
-"""The compact and prune steps, which rewrite a collection's layers as one artifact, without the rows that no file
-needs.
-"""
+"""The compact and prune steps, which rewrite a collection's layers as one artifact with only the rows in use."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -16,6 +16,7 @@ from arno.tasks.shared.reading import metadata_text
 def describe(
     ctx: Context, documents: Ref, reading: dict[str, Any], texts: list[Ref], sheet: Ref, column: str | None
 ) -> dict[str, Any]:
+    """Match the catalogue sheet's rows to the files, and write each file's fields to `described.json`."""
     found = inventory.listed(documents, Reading(**reading), layers.notes(layers.shards(texts, "texts")))
     paths = [entry.path for entry in found if entry.reason != inventory.TRANSCRIBES]
     described = catalogue.describe(ctx.path(sheet), paths, column)

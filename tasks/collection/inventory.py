@@ -92,9 +92,7 @@ def live(found: Iterable[InventoryEntry]) -> Any:
 
 
 def wanted(listing: Ref, reading: dict[str, Any], earlier: Ref | None, texts: Sequence[layers.Shard] = ()) -> Any:
-    """Return the keys of the files that may be indexed: the listed files, and any in an `earlier` list that
-    may stay.
-    """
+    """Return the keys of the files that may be indexed, from the listing and from an `earlier` list of files."""
     return live([*listed(listing, Reading(**reading), layers.notes(texts)), *(read(earlier) if earlier else ())])
 
 

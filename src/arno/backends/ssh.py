@@ -68,7 +68,7 @@ class Connection:
             options += [*self._socket, "-o", "ControlMaster=auto", "-o", "ControlPersist=30"]
         mark = f"printf %s {shlex.quote(_MARK)}"
         line = f"{mark}; {mark} >&2; bash -c {shlex.quote(script)} < <(printf %s {shlex.quote(stdin)}); "
-        # Ssh exits with 255 when it fails itself, and sbatch may exit with 255 too.
+        # Status 255 is how ssh says that it failed itself, and sbatch may exit with 255 too.
         line += "exit $(($? == 255 ? 1 : $?))\n"
         return self.execute(["ssh", *options, *self.words, "bash -s"], line)
 

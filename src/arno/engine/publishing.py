@@ -31,8 +31,8 @@ def publish(
     JSON, which the report, the run's page and `arno releases` show. With `keep`, `arno gc` spares only that many
     earlier versions. If the newest version has the same parts, scores and `keep`, no new version is made.
 
-    A flow that builds on the newest version passes, as `replacing`, the parts that it got from `release(name,
-    missing_ok=True)`. If another run has published other parts since, nothing is published, and `Superseded` is raised.
+    A flow that builds on the newest version reads it with `release(name, missing_ok=True)`, and passes those parts as
+    `replacing`. If another run has published other parts since, nothing is published, and `Superseded` is raised.
 
     ```python
     model = train(source("examples/texts"))

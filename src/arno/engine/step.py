@@ -216,8 +216,8 @@ def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     - `files`: scripts, configuration or binaries to send with the step and to keep with the run, for reruns. They are
       files, folders or patterns, named from the step's own folder. The step can also read the other files near it.
     - `env`: the name of an environment in the site file.
-    - `version`, `id`: reuse the step's results until this version changes, even if its code or libraries change. In a
-      project, all steps with the same `id` and `version` share their results.
+    - `version`, `id`: a new version makes the step run again, and a change to its code or libraries no longer does. In
+      a project, all steps with the same `id` and `version` share their results.
     - `reuse`: with False, the step runs at every call.
     - `retries`: how often to repeat the step after an error in its own code, or after its timeout. The pauses double,
       from 1 s to 5 minutes.

@@ -1,6 +1,4 @@
-"""The client of one of the site's inference servers. It checks the clearance, and repeats a request after a passing
-fault.
-"""
+"""The client of one of the site's inference servers, and the check of that server's clearance."""
 
 import os
 import random
@@ -71,8 +69,9 @@ class InferenceServer:
         return httpx.Client(headers=headers, timeout=300, verify=tls.authorities(), limits=limits)
 
     def post(self, client: Any, route: str, body: dict[str, Any]) -> Any:
-        """Send a request, and return the successful response. Repeat it after a passing fault, for up to
-        ten minutes.
+        """Send a request, and return the successful response.
+
+        After a passing fault the request is repeated, for up to `PATIENCE_SECONDS`.
         """
         import httpx
 

@@ -23,8 +23,9 @@ def digest_of(text: str) -> str:
 
 
 def path_of(hit: Hit, file_digest: str | None) -> str:
-    """Return the link to a hit. The link's digests find the passage in a later version, or show that it was
-    withdrawn.
+    """Return the link to a hit.
+
+    The digests in the link find the passage in a later version, or show that the passage was withdrawn.
     """
     fields = {"id": hit.id, "source": hit.source if hit.source != hit.id else None, "passage": hit.passage}
     fields |= {"text": digest_of(hit.text)[:_IN_LINK], "file": file_digest and file_digest[:_IN_LINK]}

@@ -147,8 +147,9 @@ class Visit:
         return readers.may_read(self.service.settings, self.reader, release.name, level)
 
     def find(self, label: str, afresh: bool = False) -> Release:
-        """Return the release that a label names. A release that the reader may not read is refused as a
-        missing one is.
+        """Return the release that a label names.
+
+        If the reader may not read the release, the refusal does not reveal that it exists.
         """
         library, found = self.service.library, None
         try:

@@ -20,8 +20,7 @@ Tier = Literal["desk", "pool", "batch"]
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """The description of one kind of target: where its backend's classes are, and how its targets behave. An entry
-    point of `arno.backends` gives one.
+    """One kind of target, as an entry point of `arno.backends` describes it: its classes, and how it behaves.
 
     The classes are named as `MODULE:CLASS`, so that each is imported only by a process that uses it.
     """
@@ -49,9 +48,7 @@ class Kind:
 
 @cache
 def built_in() -> dict[str, metadata.EntryPoint]:
-    """Return Arno's own entry points. Reading only these is much quicker than reading the entry points of every
-    package.
-    """
+    """Return Arno's own entry points, which is much quicker than reading the entry points of every package."""
     for distribution in metadata.distributions(name="arno"):
         if entries := distribution.entry_points.select(group=ENTRY_POINTS):
             return {entry.name: entry for entry in entries}

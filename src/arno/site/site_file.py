@@ -404,7 +404,7 @@ class Site(Settings):
         layers = [read_toml(file, "The site file") for file in files]
         usual = next((layer["project"] for layer in reversed(layers) if "project" in layer), "default")
         project = as_name(project or os.environ.get("ARNO_PROJECT") or usual, "project")
-        # Only the project's members may read it.
+        # Only the project's members may read its settings.
         if path and os.access(settings := project_file(files[0], project), os.R_OK):
             files.insert(1, settings)
             layers.insert(1, read_toml(settings, "The project's settings"))
@@ -433,9 +433,7 @@ class Site(Settings):
         return site._with_scratch(site.scratch) if site.scratch else site
 
     def _with_scratch(self, scratch: str) -> "Site":
-        """Return the site with its cache and its local targets' working folders under `scratch`, unless
-        they are set.
-        """
+        """Return the site with its cache and its local targets' working folders under `scratch` by default."""
         desks = {
             name: target.model_copy(update={"workdir": f"{scratch}/work"})
             for name, target in self.targets.items()

@@ -68,8 +68,9 @@ class SlurmBackend:
 
     @cached_property
     def _largest_array(self) -> int:
-        """The most tasks that one array may have. A task's index is below MaxArraySize, which is 0 if
-        arrays are off.
+        """The most tasks that one array may have.
+
+        A task's index must be below Slurm's MaxArraySize, which is 0 if arrays are off.
         """
         config = self.commands.ask("scontrol show config")
         limits = re.findall(r"(?m)^MaxArraySize *= *(\d+)|\bmax_array_tasks=(\d+)", config)

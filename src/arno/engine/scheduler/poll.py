@@ -363,8 +363,9 @@ class Poller:
             self.run.options.display.progress(followed.attempt.address, followed.works[0].name, None)
 
     def _relay(self, followed: Followed, outcome: Outcome | None) -> None:
-        """Show an attempt's warnings. Show its progress and new log lines too, unless it is restricted or in a large
-        map.
+        """Show an attempt's warnings, and also its progress and new log lines.
+
+        Only the warnings are shown for a call that is restricted, or is part of a large map.
         """
         work = followed.works[0]
         last = outcome.status if outcome else None

@@ -11,8 +11,8 @@ from arno.flows.fields import Count, Optional, remembered
 from arno.tasks import annotation, language
 from arno.values import NAME_RULE
 
-_MODEL = f"a language, vision, classifier or NER model, or a release; unset is {language.DEFAULT_MODEL}"
-_NAME = f"to publish under, or of the annotation to repeat: {NAME_RULE}"
+_MODEL = f"a language, vision, classifier or NER model, or a release; by default {language.DEFAULT_MODEL}"
+_NAME = f"the name to publish under, or that of the annotation to repeat: {NAME_RULE}"
 _Item = Literal["document", "passage", "page"]
 _Precision = Literal["auto", "float32", "bfloat16"]
 warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's models have an old method of that name
@@ -21,23 +21,37 @@ warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's models ha
 @arno.flow
 def annotate(
     collection: Annotated[Optional[str], Field(description="the collection to label")] = None,
-    source: Annotated[Optional[str], Field(description="or a table, or a folder of tables or of pictures")] = None,
+    source: Annotated[
+        Optional[str], Field(description="a table, or a folder of tables or of pictures, in place of a collection")
+    ] = None,
     prompt: Annotated[Optional[str], Field(description="what to ask; {text} and {COLUMN} are filled in")] = None,
     schema: Annotated[Optional[str], Field(description="a JSON schema for the answers: a file, or its text")] = None,
     choices: Annotated[fields.Patterns, Field(description="labels to choose one of, in place of a schema")] = None,
     model: Annotated[Optional[str], Field(description=_MODEL)] = None,
     server: Annotated[Optional[str], Field(description="an inference server of the site, in place of a model")] = None,
     name: Annotated[Optional[fields.Name], Field(description=_NAME)] = None,
-    sample: Annotated[Optional[Annotated[int, Field(ge=1, le=1000)]], Field(description="try so many items")] = None,
+    sample: Annotated[
+        Optional[Annotated[int, Field(ge=1, le=1000)]], Field(description="label only this many items, as a trial")
+    ] = None,
     per: Annotated[Optional[_Item], remembered("what one item is: document, passage or page", "document")] = None,
-    truth_column: Annotated[Optional[str], Field(description="true labels, to score the model's against")] = None,
+    truth_column: Annotated[
+        Optional[str], Field(description="the column of true labels, to score the model against")
+    ] = None,
     text_columns: fields.TextColumns = None,
     id_column: fields.IdColumn = None,
     system: Annotated[Optional[str], Field(description="a system message")] = None,
-    show_schema: Annotated[Optional[bool], Field(description="in the prompt; unset does, unless tuned")] = None,
-    max_characters: Annotated[Optional[Count], remembered("a longer text is cut, and marked", 8000)] = None,
-    max_tokens: Annotated[Optional[Count], remembered("the longest answer", 256)] = None,
-    precision: Annotated[Optional[_Precision], remembered("auto is bfloat16 where the hardware has it", "auto")] = None,
+    show_schema: Annotated[
+        Optional[bool],
+        Field(description="whether the prompt shows the schema; by default it does, unless the model was tuned"),
+    ] = None,
+    max_characters: Annotated[
+        Optional[Count], remembered("the most characters of an item; a longer one is cut, and marked", 8000)
+    ] = None,
+    max_tokens: Annotated[Optional[Count], remembered("the most tokens in an answer", 256)] = None,
+    precision: Annotated[
+        Optional[_Precision],
+        remembered("the precision to compute in; auto is bfloat16 where the hardware has it", "auto"),
+    ] = None,
     gpus: fields.Gpus = None,
     sensitivity: fields.RememberedSensitivity = None,
     attach: Annotated[Optional[bool], remembered("make the labels fields of the collection", "on")] = None,

@@ -38,37 +38,40 @@ Source = Annotated[Text, Field(description="a folder, a file or an s3:// URI of 
 Name = Annotated[Text, AfterValidator(_name), Field(description=f"the name to publish under: {NAME_RULE}")]
 Model = Annotated[Text, Field(description="a hub name, NAME@REVISION, a folder or a release")]
 Level = Literal["public", "internal", "restricted"]
-Sensitivity = Annotated[Level, Field(description="of the source: public, internal or restricted")]
+Sensitivity = Annotated[Level, Field(description="the sensitivity of the source: public, internal or restricted")]
 ChunkTokens = Annotated[
     Optional[Annotated[int, Field(ge=0)]],
-    Field(description="the longest passage; 0 keeps documents whole, and unset fills the model's window"),
+    Field(description="the most tokens in a passage, or 0 for whole documents; by default the model's window"),
 ]
 Precision = Annotated[
-    Literal["float32", "bfloat16", "float16"], Field(description="for embedding; bfloat16 and float16 suit a GPU")
+    Literal["float32", "bfloat16", "float16"],
+    Field(description="the precision to embed in; bfloat16 and float16 suit a GPU"),
 ]
 Server = Annotated[Optional[str], Field(description="an inference server of the site file, to embed with")]
 IdColumn = Annotated[Optional[str], Field(description="the column that names a row of a table")]
 TextColumns = Annotated[Optional[list[str]], Field(description="the columns that hold a row's text")]
 Patterns = Optional[list[Annotated[str, BeforeValidator(_trimmed)]]]
 Language = Annotated[
-    Text, AfterValidator(_languages), Field(description="of scans, as Tesseract names it: ita, or ita+eng")
+    Text, AfterValidator(_languages), Field(description="the language of scans, as Tesseract names it: ita, or ita+eng")
 ]
 Lora = Annotated[bool, Field(description="tune a low-rank adapter, not every weight")]
-Seed = Annotated[int, Field(description="for the order of training and its dropout")]
+Seed = Annotated[int, Field(description="the seed for the order of training and its dropout")]
 LanguagePrecision = Annotated[
     Literal["auto", "float32", "bfloat16"],
-    Field(description="to compute in; auto is bfloat16 where the hardware has it"),
+    Field(description="the precision to compute in; auto is bfloat16 where the hardware has it"),
 ]
 Count = Annotated[int, Field(ge=1)]
-Gpus = Annotated[Optional[Count], Field(description="how many to use; unset follows from the model and the work")]
+Gpus = Annotated[
+    Optional[Count], Field(description="how many GPUs to use; by default as many as the model and the work need")
+]
 Reset = Annotated[Patterns, Field(description="settings to put back to their defaults, such as id-column")]
 
 
 def remembered(what: str, first: object) -> Any:
     """Describe a setting that stays as it was in the last run, unless it is given."""
-    return Field(description=f"{what}; unset keeps the last, at first {first}")
+    return Field(description=f"{what}; by default as in the last run, or else {first}")
 
 
 RememberedSensitivity = Annotated[
-    Optional[Level], remembered("of the source: public, internal or restricted", "internal")
+    Optional[Level], remembered("the sensitivity of the source: public, internal or restricted", "internal")
 ]

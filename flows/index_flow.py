@@ -13,10 +13,10 @@ from arno.tasks.collection.settings import IndexSettings
 from arno.tasks.shared import speech
 from arno.values import NAME_RULE
 
-_SOURCE = "a folder, a file or an s3:// URI of documents; unset keeps the collection's"
-_SPEECH = f"the Whisper model that transcribes recordings; unset is {speech.DEFAULT_MODEL}"
+_SOURCE = "a folder, a file or an s3:// URI of documents; by default the collection's"
+_SPEECH = f"the Whisper model that transcribes recordings; by default {speech.DEFAULT_MODEL}"
 _MODEL = (
-    f"a hub name, NAME@REVISION, a folder or a release; unset keeps the collection's, at first {planning.DEFAULT_MODEL}"
+    f"a hub name, NAME@REVISION, a folder or a release; by default the collection's, or else {planning.DEFAULT_MODEL}"
 )
 _Precision = Literal["float32", "bfloat16", "float16"]
 _Positive = Annotated[float, Field(gt=0)]
@@ -35,18 +35,30 @@ def index(
     exclude: Annotated[fields.Patterns, Field(description="patterns of files to leave, such as drafts/")] = None,
     id_column: fields.IdColumn = None,
     text_columns: fields.TextColumns = None,
-    ocr_language: Annotated[Optional[fields.Language], remembered("of scans, as in ita or ita+eng", "eng")] = None,
+    ocr_language: Annotated[
+        Optional[fields.Language], remembered("the language of scans, as in ita or ita+eng", "eng")
+    ] = None,
     chunk_tokens: fields.ChunkTokens = None,
-    precision: Annotated[Optional[_Precision], remembered("for embedding; 16 bits suit a GPU", "float32")] = None,
+    precision: Annotated[
+        Optional[_Precision], remembered("the precision to embed in; 16 bits suit a GPU", "float32")
+    ] = None,
     server: fields.Server = None,
-    max_megabytes: Annotated[Optional[_Positive], remembered("a larger file is set aside", 500)] = None,
-    max_seconds: Annotated[Optional[_Positive], remembered("a file that stalls this long is set aside", 300)] = None,
+    max_megabytes: Annotated[Optional[_Positive], remembered("the size above which a file is set aside", 500)] = None,
+    max_seconds: Annotated[
+        Optional[_Positive], remembered("how long a file may stall before it is set aside", 300)
+    ] = None,
     keep: Annotated[Optional[_Versions], remembered("how many earlier versions stay searchable", 3)] = None,
     retry_skipped: Annotated[bool, Field(description="read again the files that were set aside")] = False,
-    confirm_removals: Annotated[bool, Field(description="let whole folders, or most files, go")] = False,
-    language: Annotated[Optional[str], Field(description="of keyword search, such as it; unset detects it")] = None,
+    confirm_removals: Annotated[
+        bool, Field(description="agree that whole folders, or most files, leave the collection")
+    ] = False,
+    language: Annotated[
+        Optional[str],
+        Field(description="the language of keyword search, such as it for Italian; by default it is detected"),
+    ] = None,
     metadata: Annotated[
-        Optional[str], Field(description="a catalogue sheet, in CSV or XLSX; none drops the last")
+        Optional[str],
+        Field(description="a catalogue sheet, in CSV or XLSX; the word none drops the collection's sheet"),
     ] = None,
     metadata_column: Annotated[Optional[str], Field(description="the sheet's column that names the files")] = None,
     force_ocr: Annotated[Optional[bool], remembered("read every page of a PDF as a scan", "off")] = None,

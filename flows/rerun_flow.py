@@ -19,7 +19,7 @@ from arno.flows import fields
 def rerun(
     run: Annotated[fields.Text, Field(description="a run's name or id, or a release such as papers@3")],
     from_step: Annotated[
-        fields.Optional[str], Field(description="keep the recorded outputs of the steps before it")
+        fields.Optional[str], Field(description="the step to start from; those before it keep their recorded outputs")
     ] = None,
     tolerance: Annotated[float, Field(description="how far numbers may differ and be equivalent", ge=0)] = TOLERANCE,
     ignore: Annotated[fields.Patterns, Field(description="patterns of files not to compare, such as *.pdf")] = None,

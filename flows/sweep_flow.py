@@ -12,15 +12,19 @@ from arno.flows.research_flow import DEFAULT_MODEL, publish_best
 
 MAX_GRID = 64
 
+_LearningRates = Annotated[list[PositiveFloat], Field(description="the learning rates to try", min_length=1)]
+_Epochs = Annotated[list[PositiveInt], Field(description="the numbers of epochs to try", min_length=1)]
+_BatchSizes = Annotated[list[PositiveInt], Field(description="the batch sizes to try", min_length=1)]
+
 
 @arno.flow
 def sweep(
     source: fields.Source,
     name: fields.Name,
     model: fields.Model = DEFAULT_MODEL,
-    learning_rates: Annotated[list[PositiveFloat], Field(description="to try", min_length=1)] = [2e-5, 6e-5],  # noqa: B006
-    epochs: Annotated[list[PositiveInt], Field(description="to try", min_length=1)] = [1],  # noqa: B006
-    batch_sizes: Annotated[list[PositiveInt], Field(description="to try", min_length=1)] = [16],  # noqa: B006
+    learning_rates: _LearningRates = [2e-5, 6e-5],  # noqa: B006
+    epochs: _Epochs = [1],  # noqa: B006
+    batch_sizes: _BatchSizes = [16],  # noqa: B006
     chunk_tokens: fields.ChunkTokens = None,
     sensitivity: fields.Sensitivity = "internal",
     lora: fields.Lora = False,

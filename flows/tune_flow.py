@@ -18,23 +18,39 @@ def tune(
     source: Annotated[fields.Text, Field(description="chats in JSONL or JSON, or a table, or a folder of them")],
     name: fields.Name,
     model: fields.Model = language.DEFAULT_MODEL,
-    prompt_column: Annotated[Optional[str], Field(description="of a table: the column that is asked")] = None,
-    answer_column: Annotated[Optional[str], Field(description="of a table: the column to answer with")] = None,
+    prompt_column: Annotated[Optional[str], Field(description="the column of a table that holds the prompts")] = None,
+    answer_column: Annotated[Optional[str], Field(description="the column of a table that holds the answers")] = None,
     prompt: Annotated[Optional[str], Field(description="words around each prompt, as in 'Translate: {text}'")] = None,
     system: Annotated[Optional[str], Field(description="the system message of each chat that has none")] = None,
-    test: Annotated[Optional[str], Field(description="records to evaluate on; unset holds out some prompts")] = None,
-    test_prompts: Annotated[Optional[Count], Field(description="how many; unset is a tenth, or all of --test")] = None,
+    test: Annotated[
+        Optional[str],
+        Field(description="the records to evaluate on; by default some prompts of the source are held out"),
+    ] = None,
+    test_prompts: Annotated[
+        Optional[Count],
+        Field(description="how many prompts to evaluate on; by default a tenth of the source, or all of --test"),
+    ] = None,
     method: Annotated[Method, Field(description="one of lora, qlora (a 4-bit model) and full")] = "lora",
-    epochs: Annotated[Optional[PositiveFloat], Field(description="unset is 1, or up to 5 with few examples")] = None,
-    max_steps: Annotated[Optional[Count], Field(description="updates of the weights, in place of epochs")] = None,
-    learning_rate: Annotated[Optional[PositiveFloat], Field(description="unset suits the method and model")] = None,
+    epochs: Annotated[
+        Optional[PositiveFloat],
+        Field(description="how many passes over the examples; by default 1, or up to 5 if there are few"),
+    ] = None,
+    max_steps: Annotated[
+        Optional[Count], Field(description="how many times to update the weights, in place of epochs")
+    ] = None,
+    learning_rate: Annotated[
+        Optional[PositiveFloat],
+        Field(description="the learning rate; by default one that suits the method and the model"),
+    ] = None,
     batch_size: Annotated[Count, Field(description="the examples in one update, over all GPUs")] = 8,
-    rank: Annotated[Count, Field(description="of the LoRA adapter")] = 16,
-    max_tokens: Annotated[Count, Field(description="a longer example is cut, and reported")] = 2048,
+    rank: Annotated[Count, Field(description="the rank of the LoRA adapter")] = 16,
+    max_tokens: Annotated[
+        Count, Field(description="the most tokens in an example; a longer one is cut, and reported")
+    ] = 2048,
     precision: fields.LanguagePrecision = "auto",
     gpus: fields.Gpus = None,
     sensitivity: fields.Sensitivity = "internal",
-    seed: Annotated[int, Field(description="for the split and the order of training", ge=0, lt=2**32)] = 0,
+    seed: Annotated[int, Field(description="the seed for the split and the order of training", ge=0, lt=2**32)] = 0,
 ) -> dict[str, Any]:
     """Tune a language model, compare it with the base on held-out prompts, and publish it."""
     settings = language.Settings.among(locals())

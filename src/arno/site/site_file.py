@@ -211,7 +211,7 @@ class Inference(Settings):
     input_type: str | None = Field(
         default=None,
         exclude_if=lambda given: given is None,  # these settings are an argument of steps, and so in their keys
-        description="sent with each request; NVIDIA's NIM wants `passage`",
+        description="the input type that each request names; NVIDIA's NIM wants `passage`",
     )
     concurrency: int = Field(
         default=16,
@@ -222,7 +222,7 @@ class Inference(Settings):
     revision: str | None = Field(
         default=None,
         exclude_if=lambda given: given is None,
-        description="of its model; labels are kept while it stays the same, and made again at each run without it",
+        description="the version of its model; labels are kept while it is the same, and never without one",
     )
 
     @field_validator("url")
@@ -247,7 +247,7 @@ class Policy(Settings):
         default=25, ge=0, description="the time to save a checkpoint after TERM; keep it below Slurm's `KillWait`"
     )
     max_interruptions: int = Field(
-        default=10, ge=0, description="how many in a row a step may suffer with no new checkpoint"
+        default=10, ge=0, description="how many interruptions in a row a step may have with no new checkpoint"
     )
     outage_minutes: float = Field(default=10, ge=0, description="how long to wait for storage, the catalog or Prefect")
     visibility_seconds: float = Field(

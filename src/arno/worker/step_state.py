@@ -96,7 +96,14 @@ class StepState:
         return state
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
-        """Move the step's bar, in the terminal and in Prefect."""
+        """Move the step's progress bar, in the terminal and in Prefect.
+
+        ```python
+        for done, page in enumerate(pages, 1):
+            transcribe(page)
+            ctx.progress(done, len(pages))
+        ```
+        """
         if done == total or time.monotonic() - self._reported > 0.1:
             self._reported = time.monotonic()
             total = None if total is None else float(total)

@@ -10,13 +10,17 @@ from arno.values import Settings
 
 
 class Kubernetes(Settings):
-    context: str | None = Field(default=None, description="of the user's kubeconfig; by default its current one")
+    context: str | None = Field(
+        default=None, description="a context of the user's kubeconfig; by default the current one"
+    )
     namespace: str | None = Field(default=None, description="where jobs run; by default the context's")
     queue: str | None = Field(default=None, description="Kueue's LocalQueue")
     scheduler: str | None = Field(default=None, description="another scheduler, as `volcano` or `runai-scheduler`")
     gpu_resource: str = Field(default="nvidia.com/gpu", description="the name of its GPUs as a resource")
     node_selector: dict[str, str] = Field(default={}, description="labels that a job's node must have")
-    gpu_node_selector: dict[str, str] = Field(default={}, description="more of them, for a job with GPUs")
+    gpu_node_selector: dict[str, str] = Field(
+        default={}, description="more labels that the node of a job with GPUs must have"
+    )
     secrets: tuple[str, ...] = Field(default=(), description="Secrets whose keys become variables of each job")
     pull_secrets: tuple[str, ...] = Field(default=(), description="Secrets that log in to registries")
     volumes: dict[str, str] = Field(
@@ -24,8 +28,8 @@ class Kubernetes(Settings):
         description="what each path holds: `claim:NAME`, `nfs:SERVER:/PATH`, `host:/PATH`, `secret:NAME` or "
         "`configmap:NAME`, and then `:ro` to keep it from change",
     )
-    labels: dict[str, str] = Field(default={}, description="for each job and its pod")
-    annotations: dict[str, str] = Field(default={}, description="for each job and its pod")
+    labels: dict[str, str] = Field(default={}, description="labels for each job and its pod")
+    annotations: dict[str, str] = Field(default={}, description="annotations for each job and its pod")
     pod: dict[str, Any] = Field(
         default={}, description="fields of the pod's spec, such as `tolerations`, which add to Arno's or replace them"
     )

@@ -38,13 +38,33 @@ class File(NamedTuple):
 class Resolver(Protocol):
     """What a Ref needs from a host in order to reach its files. `Artifacts` implements this."""
 
-    def uri(self, ref: "Ref") -> str: ...
-    def origin(self, ref: "Ref") -> str | None: ...
-    def value(self, ref: "Ref") -> Any: ...
-    def files(self, ref: "Ref") -> list[File]: ...
-    def path(self, ref: "Ref") -> Path: ...
-    def is_intact(self, ref: "Ref") -> bool: ...
-    def select(self, ref: "Ref", paths: Iterable[str]) -> "Ref": ...
+    def uri(self, ref: "Ref") -> str:
+        """Return the location where other programs find a Ref's files."""
+        ...
+
+    def origin(self, ref: "Ref") -> str | None:
+        """Return the place that a copied source was copied from, or None for any other Ref."""
+        ...
+
+    def value(self, ref: "Ref") -> Any:
+        """Return the value that the step which made the Ref returned."""
+        ...
+
+    def files(self, ref: "Ref") -> list[File]:
+        """Return the files that a Ref covers, as they were recorded."""
+        ...
+
+    def path(self, ref: "Ref") -> Path:
+        """Return the path of a Ref's files on this host, fetching the files into the local cache if need be."""
+        ...
+
+    def is_intact(self, ref: "Ref") -> bool:
+        """Tell whether a Ref's files are still there as they were recorded."""
+        ...
+
+    def select(self, ref: "Ref", paths: Iterable[str]) -> "Ref":
+        """Return a Ref to only the given files of a listing."""
+        ...
 
 
 class Unknown(BaseException):
@@ -146,6 +166,7 @@ class Ref:
         return self._artifacts()
 
     def _artifacts(self) -> Resolver:
+        """Return the current resolver. Raise `Unknown` if this Ref stands for the result of a step that has not run."""
         if not self.digest:
             raise Unknown
         return resolver.current()

@@ -14,4 +14,5 @@ require_readable: Callable[[Any], None]
 
 
 def current() -> Any:
+    """Return the resolver that a run or a command has made active, or else the one that `fallback` gives."""
     return active.get() or fallback()  # noqa: F821

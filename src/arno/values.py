@@ -25,6 +25,7 @@ class Settings(Value):
 
 
 def highest(levels: Iterable[Level]) -> Level:
+    """Return the most sensitive of the levels."""
     return max(levels, key=LEVELS.index)
 
 
@@ -34,6 +35,7 @@ def within(level: Level, clearance: Level) -> bool:
 
 
 def as_level(text: str) -> Level:
+    """Return the text as a sensitivity level, or raise `Refused` if no level has that name."""
     if text not in LEVELS:
         raise Refused(f"{text!r} is not a sensitivity. {choices(str(text), LEVELS)}")
     return cast(Level, text)
@@ -55,6 +57,7 @@ Size = Annotated[int, BeforeValidator(_bytes), Field(ge=0)]
 
 
 def show_size(size: float) -> str:
+    """Format a number of bytes in decimal units, as in `1.5 GB`."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{round(size / scale, 1):g} {unit}"

@@ -39,6 +39,7 @@ def reader_of(request: Any, tokens: Tokens) -> PortalReader:
 
 
 def _decoded(credentials: str) -> str:
+    """Return the text of base64-encoded credentials, or raise `NotSignedIn` if they cannot be decoded."""
     try:
         return base64.b64decode(credentials).decode()
     except ValueError:
@@ -82,11 +83,13 @@ class EarlierSignIn(Exception):
 
 
 def _require_fresh(claims: dict[str, Any], asked: float) -> None:
+    """Raise `EarlierSignIn` if the provider says that the reader signed in before `asked`, allowing for clock drift."""
     if claims.get("auth_time", asked) < asked - _CLOCKS_DIFFER_SECONDS:
         raise EarlierSignIn
 
 
 def routes(settings: Portal) -> APIRouter:
+    """Return the route for signing out and, if the portal has an OpenID Connect provider, the routes for signing in."""
     router = APIRouter(include_in_schema=False)
 
     def sign_out_here(request: Request) -> Response:

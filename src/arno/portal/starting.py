@@ -42,6 +42,7 @@ def place(
 
 
 def _startable(visit: Visit) -> dict[str, tuple[str, ...]]:
+    """Return the deployments that the reader may start, each with the parameters that the site lists for it."""
     settings = visit.service.settings
     listed = settings.deployments.items()
     return {name: each.parameters for name, each in listed if readers.may_start(settings, visit.reader, name)}
@@ -87,6 +88,7 @@ def start_run(
 
 
 def request_of(visit: Visit, run_id: str) -> portals.RunRequest | None:
+    """Return the stored request to start the run `run_id`, or None if there is no such request."""
     storage = visit.service.workspace.storage
     if re.fullmatch(r"[0-9a-f]{12}", run_id) and storage.stat(address := portals.request_at(storage, run_id)):
         return peek(storage, address, portals.RunRequest)

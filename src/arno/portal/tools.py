@@ -44,6 +44,7 @@ INSTRUCTIONS = (
 
 
 def _parameters(tool: Tool) -> list[inspect.Parameter]:
+    """Return a tool's parameters as keyword-only ones, without the first, which takes the visit."""
     own = list(inspect.signature(tool).parameters.values())[1:]
     return [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own]
 
@@ -67,6 +68,7 @@ def _shaped(function: Any, tool: Tool, parameters: list[inspect.Parameter], retu
 
 
 def api(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
+    """Return a router with one HTTP route for each tool. Each call is recorded in the audit trail."""
     router = APIRouter()
 
     def add(method: str, path: str, tool: Tool) -> None:
@@ -117,6 +119,7 @@ def mcp(visit_of: Callable[[Any, str], Visit]) -> Any:
 
 
 def conversation_of(request: Any) -> str | None:
+    """Return the id of the caller's conversation, from the request's headers or, with no request, the environment."""
     if request is None:
         return os.environ.get("ARNO_CONVERSATION") or None
     return request.headers.get("x-arno-conversation") or request.headers.get("x-openwebui-chat-id") or None

@@ -105,6 +105,10 @@ class Visit:
             self.service.seconds.labels(tool).observe(time.time() - start)
 
     def _record(self, tool: str, start: float) -> None:
+        """Write this visit's event to the audit trail.
+
+        A failure is logged, and raises `Unrecorded` if the data is restricted or the site requires an audit.
+        """
         event = Event(
             time=start,
             user=self.reader.name,
@@ -133,9 +137,11 @@ class Visit:
 
     @property
     def sees_runs(self) -> bool:
+        """Whether the site lets this visit's reader see runs."""
         return readers.may_see_runs(self.service.settings, self.reader)
 
     def require_runs(self) -> None:
+        """Raise `Forbidden`, or `NotSignedIn` for an unknown reader, unless the reader may see runs."""
         if not self.sees_runs and self.reader.is_known:
             raise Forbidden("The site does not let your groups see runs.")
         if not self.sees_runs:

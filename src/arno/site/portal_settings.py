@@ -11,6 +11,7 @@ ANYONE, SIGNED_IN, OWNER = "anyone", "signed-in", "owner"  # the groups that Arn
 
 
 def public_address(url: str) -> str:
+    """Return an HTTP or HTTPS URL with no final slash. Raise `ValueError` for other text, a password or a query."""
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~-]*)?", url, re.ASCII):
         raise ValueError("give an address with no password or query, as in https://portal.example.org/arno")
     return url.rstrip("/")
@@ -29,6 +30,7 @@ class Oidc(Settings):
     @field_validator("issuer")
     @classmethod
     def _protected(cls, url: str) -> str:
+        """Return the issuer's URL with no final slash. Refuse plain HTTP, unless the provider is on this machine."""
         parts = urlsplit(url := public_address(url))
         if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "localhost"):
             raise ValueError("the provider must be reached by https")
@@ -64,6 +66,7 @@ class Portal(Settings):
     @field_validator("url")
     @classmethod
     def _address(cls, url: str | None) -> str | None:
+        """Return the portal's URL with no final slash. Refuse a URL with a password or a query."""
         return url and public_address(url)
 
     @property

@@ -67,6 +67,7 @@ def checked(given: Any) -> Any:
 
 
 def _require_harmless(option: str) -> None:
+    """Raise `ValueError` if an option is malformed, asks for GPUs, or is one that Arno does not let anyone set."""
     name, _, value = option[2:].partition("=")
     if not re.fullmatch(r"[a-z][a-z0-9-]*", name) or not option.isprintable():
         raise ValueError(f"{option!r} is not an option; write it as in --constraint=a100")

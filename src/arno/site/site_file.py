@@ -26,6 +26,7 @@ from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
 
 
 def without_secret(url: str) -> str:
+    """Return the URL unchanged, or raise `ValueError` if the URL holds a password."""
     parts = urlsplit(url)
     if parts.password or "password=" in parts.query:
         raise ValueError("the URL holds a password; keep it in the environment or the usual credential file")
@@ -33,6 +34,7 @@ def without_secret(url: str) -> str:
 
 
 def catalog_url(url: str) -> str:
+    """Return the URL unchanged. Raise `ValueError` unless the URL is for SQLite or PostgreSQL and has no password."""
     if not url.startswith(("sqlite:///", "postgresql://", "postgresql+")):
         raise ValueError("give a URL that starts with sqlite:/// or postgresql://")
     return without_secret(url)
@@ -48,6 +50,7 @@ class S3(Settings):
     @field_validator("endpoint")
     @classmethod
     def _public(cls, url: str | None) -> str | None:
+        """Refuse an endpoint whose URL holds a password."""
         return url and without_secret(url)
 
     @property
@@ -116,6 +119,7 @@ class Target(Settings):
     @field_validator("kind")
     @classmethod
     def _known(cls, kind: str) -> str:
+        """Refuse a kind of target that Arno cannot find."""
         try:
             kinds.find(kind)
         except Refused as error:
@@ -125,10 +129,12 @@ class Target(Settings):
     @field_validator("ssh", mode="before")
     @classmethod
     def _host(cls, ssh: Any) -> Any:
+        """Accept `ssh` as one string as well as a list, and take an empty value to mean no SSH."""
         return (ssh,) if isinstance(ssh, str) and ssh else ssh or ()
 
     @model_validator(mode="after")
     def _coherent(self) -> "Target":
+        """Refuse a target whose nodes or images do not suit its kind, or that has GPUs and no memory for them."""
         if self.traits.one_machine and self.nodes > 1:
             raise ValueError(f"a {self.kind} target is one machine, so nodes must be 1")
         if self.gpus and not (self.gpu_memory or self.unified_memory):
@@ -143,6 +149,7 @@ class Target(Settings):
 
     @property
     def traits(self) -> kinds.Kind:
+        """The description of this kind of target, such as whether it is one machine and what runs its images."""
         return kinds.find(self.kind)
 
     @property
@@ -175,6 +182,7 @@ def settings_of(kind: str) -> type[Target]:
 
 
 def _built_in_keys() -> set[str]:
+    """Return every key that some built-in kind of target accepts."""
     return {key for kind in kinds.built_in() for key in settings_of(kind).model_fields}
 
 
@@ -228,6 +236,7 @@ class Inference(Settings):
     @field_validator("url")
     @classmethod
     def _http(cls, url: str) -> str:
+        """Return the server's base URL, ending in `/v1`. Refuse a URL that is not HTTP or has a query or password."""
         if not url.startswith(("http://", "https://")) or "?" in url:
             raise ValueError("give a URL with no query, as in https://embed.example.org/v1")
         return (
@@ -314,11 +323,13 @@ class Site(Settings):
     @field_validator("catalog")
     @classmethod
     def _database(cls, url: str) -> str:
+        """Refuse a catalog URL that is not for SQLite or PostgreSQL, or that holds a password."""
         return catalog_url(url)
 
     @field_validator("prefect_url")
     @classmethod
     def _prefect_address(cls, url: str | None) -> str | None:
+        """Return the Prefect server's URL without `/api`. Refuse a URL that would expose the server's password."""
         if transport.is_exposed(url):
             raise ValueError("the server takes a password, so give an https:// address")
         return url and public_address(url).removesuffix("/api")
@@ -326,6 +337,7 @@ class Site(Settings):
     @field_validator("scratch")
     @classmethod
     def _absolute(cls, folder: str | None) -> str | None:
+        """Refuse a scratch folder whose path starts with neither `/` nor `~`."""
         if folder is not None and not folder.startswith(("/", "~")):
             raise ValueError("give an absolute path")
         return folder
@@ -333,6 +345,7 @@ class Site(Settings):
     @field_validator("zones")
     @classmethod
     def _separate(cls, zones: dict[Level, str]) -> dict[Level, str]:
+        """Require a public and an internal zone, and each zone to be an S3 URL or absolute path outside the others."""
         if missing := {"public", "internal"} - zones.keys():
             raise ValueError(f"the {' and '.join(sorted(missing))} zone must be given")
         for level, url in zones.items():
@@ -344,6 +357,7 @@ class Site(Settings):
 
     @model_validator(mode="after")
     def _approvers_have_keys(self) -> "Site":
+        """Refuse a site that has approvers but no `trusted_keys` folder."""
         if (self.approvers or self.approver_periods) and not self.trusted_keys:
             raise ValueError(
                 "approvers are known by their keys, so trusted_keys must name the folder that holds NAME.pub"
@@ -352,12 +366,14 @@ class Site(Settings):
 
     @model_validator(mode="after")
     def _restricted_zone_is_protected(self) -> "Site":
+        """Refuse a restricted zone in a bucket whose S3 endpoint would be reached over a network without TLS."""
         if self.zones.get("restricted", "").startswith("s3://") and transport.is_exposed(self.s3.endpoint_in_use):
             raise ValueError("the restricted zone is a bucket, so s3.endpoint must be an https:// address")
         return self
 
     @model_validator(mode="after")
     def _budgets_have_targets(self) -> "Site":
+        """Refuse a budget for a target that the site does not have."""
         if unknown := sorted(self.budgets.keys() - self.targets.keys()):
             raise ValueError(f"budgets.{unknown[0]} names no target. {choices(unknown[0], self.targets)}")
         return self
@@ -385,6 +401,7 @@ class Site(Settings):
         return project_file(self._file or home() / "site.toml", self.project).with_suffix(".prefect-password")
 
     def of_project(self, project: str) -> "Site":
+        """Read the same site file again, and return the site as another project sees it."""
         return self._read(self._file, project)
 
     @contextmanager
@@ -398,6 +415,10 @@ class Site(Settings):
 
     @classmethod
     def _read(cls, path: str | os.PathLike[str] | None, project: str | None) -> "Site":
+        """Merge the site file, the project's settings and the user's own `site.toml`, and return the checked site.
+
+        Later files win, and defaults fill the gaps. Raise `Refused` if a file is unreadable or a setting is invalid.
+        """
         files = [Path(path).expanduser()] if path else []
         if (overlay := home() / "site.toml").exists() and not any(f.exists() and f.samefile(overlay) for f in files):
             files.append(overlay)
@@ -443,6 +464,7 @@ class Site(Settings):
         return self.model_copy(update={"cache": cache, "targets": self.targets | desks})
 
     def target(self, name: str) -> Target:
+        """Return the target with this name, or raise `Refused` if the site has none."""
         if name not in self.targets:
             raise Refused(f"The site has no target named {name}. {choices(name, self.targets)}")
         return self.targets[name]
@@ -508,6 +530,7 @@ def project_file(site_file: str | Path, project: str) -> Path:
 
 
 def read_toml(file: Path, what: str) -> dict[str, Any]:
+    """Return a TOML file's contents. Raise `Refused`, calling the file `what`, if it cannot be read or parsed."""
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -517,12 +540,14 @@ def read_toml(file: Path, what: str) -> dict[str, Any]:
 
 
 def _overlay(base: Any, over: Any) -> Any:
+    """Return `base` with `over` laid on top. Tables are merged key by key, and any other value is replaced."""
     if isinstance(base, dict) and isinstance(over, dict):
         return base | {key: _overlay(base.get(key), value) for key, value in over.items()}
     return over
 
 
 def _fill(data: Any, names: dict[str, str]) -> Any:
+    """Return a copy of nested data in which each placeholder in `names` is replaced, in every string and key."""
     if isinstance(data, dict):
         return {_fill(key, names): _fill(value, names) for key, value in data.items()}
     if isinstance(data, list):

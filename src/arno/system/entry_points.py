@@ -45,4 +45,5 @@ def unusable(entry: metadata.EntryPoint, cause: str) -> Refused:
 
 
 def package_of(entry: metadata.EntryPoint) -> str:
+    """Return the name of the package that registered an entry point or, failing that, the entry point's module."""
     return entry.dist.name if entry.dist else entry.module

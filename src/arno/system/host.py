@@ -20,6 +20,7 @@ def home() -> Path:
 
 
 def work_folder(configured: str | None) -> Path:
+    """Return the folder for workers' files: the configured one, or else `work` in Arno's home."""
     return Path(configured).expanduser() if configured else home() / "work"
 
 
@@ -29,6 +30,7 @@ def name() -> str:
 
 
 def arch() -> str:
+    """Return `arm64` on a 64-bit ARM machine, and `amd64` on any other."""
     return "arm64" if platform.machine() in ("aarch64", "arm64") else "amd64"
 
 
@@ -89,6 +91,7 @@ def process_token(pid: int) -> str | None:
 
 
 def is_alive(token: str) -> bool:
+    """Tell whether the process that a token from `process_token` names is still running."""
     return process_token(int(token.partition(":")[0])) == token
 
 
@@ -131,6 +134,7 @@ def await_any(tokens: Iterable[str], seconds: float, readable: int) -> bool:
 
 
 def descendants(pid: int) -> list[int]:
+    """Return the ids of a process's children, their children, and so on."""
     found: list[int] = []
     with suppress(OSError):
         for task in Path(f"/proc/{pid}/task").iterdir():

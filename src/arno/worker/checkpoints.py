@@ -37,6 +37,7 @@ class Checkpoints:
         self.restored_history: Json = None  # the order in which a watched program wrote the restored files
 
     def save(self, folder: Path) -> None:
+        """Store a folder's files as the attempt's next checkpoint. Raise `Refused` if the path is not a folder."""
         if not folder.is_dir():
             raise Refused(f"ctx.checkpoint takes a folder, and {folder} is not one.")
         unkept.announce_special_files(self.job, storable.special_files(folder, follow_links=True))

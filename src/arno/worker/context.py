@@ -186,6 +186,7 @@ class Context(StepState):
         return self._stopping or time.monotonic() - self._saved >= self._job.spec.checkpoint_seconds
 
     def _hear_stop(self, *_: Any) -> None:
+        """Handle a stop signal: mark this process as stopping, and tell the job's other processes through a file."""
         self._stopping = True
         with suppress(OSError):  # the signal may have reached this process alone
             self._job.told_to_stop.touch()
@@ -341,6 +342,7 @@ class Context(StepState):
 
 
 def _as_ref(ref: Any) -> Ref:
+    """Return the argument unchanged, or raise `Refused` if the argument is not a Ref."""
     if not isinstance(ref, Ref):
         raise Refused(f"A {type(ref).__name__} was given where a Ref is needed. In the flow, pass source(location).")
     return ref

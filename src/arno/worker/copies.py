@@ -21,6 +21,7 @@ class Copies(Value):
 
 
 def purge_cache(access: Access, copies: Copies) -> None:
+    """Delete from this machine's cache the addresses and the contents that `copies` names."""
     storage = Storage(access)
     LocalCache(storage).erase(map(storage.uri, copies.addresses), copies.contents)
 
@@ -37,6 +38,7 @@ def purge_scratch(access: Access, workdir: str | None, copies: Copies) -> None:
 
 
 def purge_this_node(access: Access, workdir: str | None, copies: Copies) -> None:
+    """Delete both the cached copies and the scratch folders that `copies` names from this machine."""
     purge_cache(access, copies)
     purge_scratch(access, workdir, copies)
 

@@ -102,6 +102,7 @@ def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, KeptItem]:
 def _start_process(
     context: type[StepState], job: Job, threads: int, gpus: "multiprocessing.SimpleQueue[str] | None", forked: bool
 ) -> None:
+    """Prepare a new process of the pool to run items and to die with its parent. With `gpus`, take one for it."""
     die_with_parent()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     prepare_process(context, job, threads, gpus.get() if gpus else None, forked=forked)

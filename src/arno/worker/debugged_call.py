@@ -29,6 +29,7 @@ def main(job: Job) -> int:
 
 
 def _run_step_and_flush(job: Job, channel: socket.socket) -> int:
+    """Run the job's step and return an exit status, flushing standard output however the step ends."""
     try:
         return _run_step(job, channel)
     finally:
@@ -36,6 +37,10 @@ def _run_step_and_flush(job: Job, channel: socket.socket) -> int:
 
 
 def _run_step(job: Job, channel: socket.socket | None) -> int:
+    """Run the job's step in this process, write its value in the working folder, and return an exit status.
+
+    An unexpected exception opens the debugger. Any process that the step has left running is ended.
+    """
     adopt_orphans()
     use_threads(job.spec.allocation.cpus)
     gpu_memory.cap(job)

@@ -122,11 +122,13 @@ class FolderWatch:
             self._save(settled)
 
     def _observe(self, has_ended: bool = False) -> None:
+        """Tell `settling` which files the folder holds now, and which of them are open for writing."""
         if not has_ended:  # what a dead program had open stays unfinished
             self.open = self._being_written()
         self.settling.observe(self._files(), self.open, time.monotonic())
 
     def _files(self) -> dict[str, Stat]:
+        """Return the status of each file in the folder, by relative path. Refuse a folder nested too deeply."""
         files = self.storage.walk(str(self.folder))
         storable.require_shallow(files)
         return files
@@ -154,14 +156,17 @@ class FolderWatch:
         self.first_checkpoints = []
 
     def _being_written(self) -> set[str]:
+        """Return the relative paths of the folder's files that the step's processes have open for writing."""
         top = f"{self.folder}/"
         return {path.removeprefix(top) for path in host.open_for_writing(os.getpid()) if path.startswith(top)}
 
     def _is_named_log(self, name: str) -> bool:
+        """Tell whether a file of the folder matches one of the paths or patterns that were given as logs."""
         path = f"{self.folder}/{name}"
         return any(path == log or fnmatchcase(path, log) for log in self.logs)
 
     def _is_text(self, name: str) -> bool:
+        """Tell whether a file of the folder looks like text in its first 4096 bytes. An unreadable file does not."""
         with suppress(OSError), (self.folder / name).open("rb") as file:
             start = file.read(4096)
             return b"\0" not in start and (b"\n" in start or len(start) < 4096)
@@ -281,6 +286,7 @@ class FolderWatch:
         return has_changed or not verdict
 
     def _copy(self, name: str) -> Path:
+        """Copy a file of the folder to the job's working folder, over the previous copy, and return the copy's path."""
         return Path(shutil.copyfile(self.folder / name, self.job.work / "file-being-saved"))
 
 

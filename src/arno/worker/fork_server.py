@@ -16,6 +16,7 @@ from arno.worker import preloading, supervisor
 
 
 def main(modules: list[str]) -> None:
+    """Import `modules`, answer `ready`, and then fork one worker for each line of standard input."""
     answers = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(2, 1)
     preloading.preload(modules)

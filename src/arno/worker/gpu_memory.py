@@ -70,6 +70,7 @@ class GpuMemoryWatch:
             self.thread.start()
 
     def _sample(self) -> None:
+        """Measure the GPU memory in use at intervals until `close`, and emit an event for each new peak."""
         while not self.over.wait(_PAUSE_SECONDS):
             now = in_use(set(host.descendants(os.getpid())))
             if now > self.peak:
@@ -78,6 +79,7 @@ class GpuMemoryWatch:
                     self.job.emit("gpu_memory", now)
 
     def close(self) -> None:
+        """Stop sampling, and wait for the sampling thread to end."""
         self.over.set()
         if self.thread.ident:
             self.thread.join()

@@ -38,6 +38,7 @@ class Job(Value):
 
     @classmethod
     def create(cls, access: Access, spec: Spec, name: str, neighbourhood: str, writes_in_place: bool = True) -> "Job":
+        """Return a new job, after making it a working folder in the target's scratch whose name starts with `name`."""
         scratch = host.work_folder(spec.allocation.workdir) / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
         work = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=os.path.realpath(scratch)))
@@ -71,6 +72,7 @@ class Job(Value):
 
     @property
     def file(self) -> Path:
+        """The path of `job.json`, from which the attempt's other processes load this job."""
         return self.work / "job.json"
 
     @property
@@ -96,12 +98,15 @@ class Job(Value):
 
     @property
     def attempt(self) -> AttemptFolder:
+        """The attempt's folder in the namespace."""
         return AttemptFolder(self.spec.address)
 
     def temporary(self) -> Path:
+        """Create an empty folder in the job's working folder, and return the path."""
         return Path(tempfile.mkdtemp(dir=self.work))
 
     def unpack(self, snapshot: bytes | None = None) -> None:
+        """Extract the step's code snapshot, if any, into `self.code`. Read the snapshot from storage unless given."""
         if code := self.spec.code:
             wait = self.access.visibility_seconds
             names = snapshots.extract(snapshot or snapshots.read(Storage(self.access), code, wait), code, self.code)
@@ -123,6 +128,7 @@ class Job(Value):
         return file.read_text().split() if file.exists() else []
 
     def note_outdated(self, attempts: tuple[str, ...]) -> None:
+        """Record which earlier attempts have checkpoints made from data that has changed, for `outdated_attempts`."""
         if attempts:
             (self.work / "outdated").write_text("\n".join(attempts))
 
@@ -159,6 +165,7 @@ class Events:
         self.offsets: dict[Path, int] = {}
 
     def fresh(self) -> list[tuple[str, Any]]:
+        """Return the kind and the data of each event that has been written in full since the last call."""
         events = []
         for path in (self.folder / name for name in sorted(os.listdir(self.folder))):
             with path.open("rb") as file:
@@ -173,6 +180,7 @@ _libc = ctypes.CDLL(None)
 
 
 def die_with_parent(how: int = signal.SIGKILL) -> None:
+    """Have Linux send this process the signal `how` when its parent ends."""
     _libc.prctl(1, int(how))  # PR_SET_PDEATHSIG
 
 
@@ -195,6 +203,7 @@ def end_descendants() -> None:
 
 
 def use_threads(count: int) -> None:
+    """Set the number of threads for OpenMP, MKL, OpenBLAS and torch, in this process and in later children."""
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[variable] = str(count)
     if torch := sys.modules.get("torch"):  # A preloaded torch has read the variables already.

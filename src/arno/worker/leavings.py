@@ -110,6 +110,7 @@ class Leavings:
 
 
 def _is_free(place: Path) -> bool:
+    """Tell whether a file could be put at a path: nothing is there, and no parent of the path is a file."""
     return not place.exists() and not any(folder.is_file() for folder in place.parents)
 
 

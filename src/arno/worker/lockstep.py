@@ -27,14 +27,17 @@ class _Writes:
 
     @property
     def count(self) -> int:
+        """The number of turns in which the file was written."""
         return self.turns.bit_count()
 
     @property
     def first(self) -> int:
+        """The first turn in which the file was written."""
         return (self.turns & -self.turns).bit_length() - 1
 
     @property
     def last(self) -> int:
+        """The latest turn in which the file was written."""
         return self.turns.bit_length() - 1
 
 
@@ -102,6 +105,7 @@ def _part_of(name: str) -> str:
 
 
 def _is_note(name: str) -> bool:
+    """Tell whether a file's name suggests a note, not saved state: no suffix, or that of JSON, text, YAML or TOML."""
     return os.path.splitext(name)[1] in _NOTE_SUFFIXES
 
 

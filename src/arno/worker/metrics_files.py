@@ -37,11 +37,13 @@ class MetricsFiles:
             self.has_rows = True
 
     def finish(self, has_succeeded: bool) -> None:
+        """Pass on the last rows after the program has ended, and warn if a successful program gave no rows at all."""
         self.look(is_last=has_succeeded)  # a program that was cut short may have left half a number
         if has_succeeded and not self.has_rows:
             self.job.warn(_NO_ROWS)
 
     def _rows(self, is_last: bool) -> Iterator[Row]:
+        """Yield the new rows of every log. Warn if a TensorBoard log is found and TensorBoard is not installed."""
         for path in self._files():
             try:
                 if path not in self.logs:
@@ -53,6 +55,7 @@ class MetricsFiles:
                 continue
 
     def _files(self) -> Iterator[str]:
+        """Yield the path of each log that exists now at the given files, folders or glob patterns."""
         for place in self.places:
             matches = [place] if os.path.exists(place) else sorted(glob.glob(place, recursive=True))
             for match in matches:
@@ -63,6 +66,7 @@ class MetricsFiles:
 
 
 def _logs_in(folder: str) -> list[str]:
+    """Return the sorted paths of the tables, JSON Lines files and TensorBoard logs at any depth in a folder."""
     logs = []
     with suppress(OSError):  # The program may be making or deleting the folder, and the next look tells.
         for name, entry in trees.walk(folder, follow_links=False):
@@ -130,6 +134,7 @@ class TextLog:
         return {}
 
     def _row(self, line: str) -> Row:
+        """Return the numbers in one line of a table, by column name. Cells that are not numbers are left out."""
         cells = next(csv.reader([line], delimiter=self.separator))
         numbers = (_number(cell if self.separator == "," else cell.replace(",", ".")) for cell in cells)
         return {name: number for name, number in zip(self.header, numbers, strict=False) if name and number is not None}
@@ -142,6 +147,7 @@ class TensorBoardLog:
         self.loader = EventFileLoader(path)
 
     def fresh(self, is_last: bool) -> Iterator[Row]:
+        """Yield one row, with the step's number, for each scalar that has been logged since the last call."""
         from tensorboard.util.tensor_util import make_ndarray
 
         for event in self.loader.Load():
@@ -154,6 +160,7 @@ class TensorBoardLog:
 
 
 def _number(text: str) -> float | None:
+    """Return the text as a float, or None if the text is not a number."""
     with suppress(ValueError):
         return float(text)
     return None

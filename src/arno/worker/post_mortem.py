@@ -22,6 +22,10 @@ def examine(error: BaseException) -> None:
 
 
 def main(words: list[str]) -> None:
+    """Run the script or `-m` module that `words` name. If that raises, open the debugger and then exit with 1.
+
+    For any other option but `-u`, replace this process with plain Python, which opens no debugger.
+    """
     if words[:1] == ["-u"]:
         words = words[1:]
     if not words or (words[0].startswith("-") and words[0] != "-m"):  # an option that only Python itself can honour

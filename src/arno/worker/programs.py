@@ -85,6 +85,7 @@ def command(
 
 
 def _ranks(allocation: Allocation) -> int:
+    """Return how many processes to start: the allocation's `ranks`, or else one for each GPU, or one for each node."""
     return allocation.ranks or (allocation.gpus_per_node or 1) * allocation.nodes
 
 

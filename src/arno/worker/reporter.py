@@ -55,6 +55,7 @@ class Reporter:
             self.thread.start()
 
     def _keep_reporting(self) -> None:
+        """Until the attempt ends, look twice a second for a request to stop, and save the log, metrics and status."""
         while True:
             with suppress(OSError, ArnoError):  # a report that is missed is made up for by the next
                 self._update(peak_memory=max(self.status.peak_memory, host.tree_memory(os.getpid())))
@@ -78,6 +79,7 @@ class Reporter:
         return self.status
 
     def _update(self, **changes: object) -> None:
+        """Change fields of the status in memory, under the lock. Nothing is saved."""
         with self._taking:
             self.status = self.status.model_copy(update=changes)
 
@@ -89,10 +91,12 @@ class Reporter:
         self.take_events()
 
     def take_events(self) -> None:
+        """Read the job's new events, and apply them to the status and the metrics in memory."""
         with self._taking:
             self._take(self.events.fresh())
 
     def _take(self, events: list[tuple[str, Any]]) -> None:
+        """Apply events to the status, metrics and checkpoints in memory, and keep what the watchers have reported."""
         for kind, data in events:
             if kind == "progress":
                 self._update(progress=Progress(**data))

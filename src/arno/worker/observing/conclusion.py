@@ -16,6 +16,7 @@ _MOST_HASHED_AT_A_CHECKPOINT = 100_000_000  # In bytes. A job that has been told
 
 
 def checker_for(job: Job, environment: Mapping[str, str]) -> FindingChecker:
+    """Return a `FindingChecker` for these variables that shares the file digests of the job's work folder."""
     return FindingChecker(Digests.shared(job.spec.allocation.workdir), environment)
 
 
@@ -102,6 +103,7 @@ class AttemptFindings:
         return list(merged.values())
 
     def _hashed(self, findings: list[Finding]) -> list[Finding]:
+        """Return the findings, with a digest or a mark of change in each that is about a file's contents."""
         return [self._hash(finding) if finding.kind in CONTENT_KINDS else finding for finding in findings]
 
     def _hash(self, finding: Finding) -> Finding:
@@ -144,6 +146,7 @@ class AttemptFindings:
         return [*others, *programs.values(), *lookups]
 
     def _image(self) -> Finding:
+        """Return the finding for the job's container image. Note a blind spot if the image's file cannot be seen."""
         finding = Finding("image", self.job.spec.env, self.checker.environment[IMAGE_STAMP])
         if not finding.state:
             self.blind_spot = (
@@ -153,6 +156,7 @@ class AttemptFindings:
 
 
 def _agree(first: Finding, second: Finding) -> bool:
+    """Tell whether two findings saw their subject alike, by state or else by stamp. A write agrees with anything."""
     if "written" in (first.kind, second.kind):
         return True
     if first.state and second.state:

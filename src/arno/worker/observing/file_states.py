@@ -52,12 +52,14 @@ def is_settled(stamp: str) -> bool:
 
 
 def presence_of(status: os.stat_result | str) -> str:
+    """Return the state of a `presence` finding: `FOLDER`, `present`, or the text that `look_at` gave for no status."""
     if isinstance(status, str):
         return status
     return FOLDER if stat.S_ISDIR(status.st_mode) else "present"
 
 
 def metadata_of(size: int, modified_ns: int) -> str:
+    """Return the state of a `metadata` finding, which is a file's size and time of modification as text."""
     return f"{size} bytes at {modified_ns}"
 
 
@@ -142,10 +144,12 @@ class FindingChecker:
         return self._state(finding)
 
     def _library(self, name: str, since: float) -> str:
+        """Return a library's version and build, or `ABSENT`, marked as edited if a file changed after `since`."""
         state = libraries.state(name) or ABSENT
         return f"{state}, edited" if self._edits.latest(name) > since else state
 
     def _state(self, finding: Finding) -> str:
+        """Return the present state of a finding's subject, or `UNREADABLE` if looking at the subject fails."""
         try:
             if finding.kind in CONTENT_KINDS:
                 return self._contents(finding)
@@ -154,6 +158,10 @@ class FindingChecker:
             return UNREADABLE
 
     def _contents(self, finding: Finding) -> str:
+        """Return the digest of the finding's file or, if the path is no longer such a file, what is there instead.
+
+        A file whose stamp is unchanged is not read again.
+        """
         status = look_at(finding.name)
         if isinstance(status, str) or not stat.S_ISREG(status.st_mode):
             return presence_of(status)
@@ -164,6 +172,7 @@ class FindingChecker:
         return self.digests.of(finding.name, status)
 
     def _other(self, finding: Finding) -> str:
+        """Return the present state for a finding that is not of a file's contents, such as a listing or a variable."""
         match finding.kind:
             case "presence":
                 return presence_of(look_at(finding.name))
@@ -183,8 +192,10 @@ class FindingChecker:
         return variable_state(self.environment.get(finding.name))
 
     def find_program(self, name: str) -> str | None:
+        """Return the path at which the checker's `PATH` finds a program, or None."""
         return shutil.which(name, path=os.pathsep.join(search_path(self.environment)))
 
 
 def variable_state(value: str | None) -> str:
+    """Return the state of a finding about an environment variable: `=VALUE`, or `ABSENT` if the variable is unset."""
     return ABSENT if value is None else f"={value}"

@@ -58,6 +58,7 @@ def _holds(observer: Observer, finding: Finding) -> bool:
 
 
 def _outside_file_holds(observer: Observer, finding: Finding) -> bool:
+    """Tell whether a file outside the step's folder is still as an earlier attempt found it, by digest or by stamp."""
     status = file_states.look_at(finding.name)
     if isinstance(status, str):
         return False

@@ -60,5 +60,6 @@ def _files_of_working_folder(mirror: Mirror) -> list[str]:
 
 
 def _refusal(mirror: Mirror, cause: str) -> Refused:
+    """Return the error which says that this target needs the whole folder, and that `cause` prevents that."""
     target = mirror.job.spec.allocation.target
     return Refused(f"On {target}, Arno cannot see which files it opens, so it needs the whole folder. But {cause}.")

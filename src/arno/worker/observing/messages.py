@@ -18,6 +18,7 @@ _standing: list[tuple[str, str]] = []  # The messages that a watcher which start
 
 
 def is_observed() -> bool:
+    """Tell whether an observer is listening to this process, by sending a greeting."""
     return tell("hello")
 
 
@@ -81,6 +82,7 @@ def launching(work: Path, watchers: int) -> None:
 
 
 def launch_ended() -> None:
+    """Tell the observer that the launch of a program's ranks is over."""
     tell("launched")
 
 
@@ -90,4 +92,5 @@ def pass_findings_on(is_durable: bool) -> bool:
 
 
 def step_returned() -> None:
+    """Tell the observer that the step's function has returned."""
     tell("returned")

@@ -129,16 +129,25 @@ class Mirror:
         return self._note(_metadata(path, entry))
 
     def _note_time(self, path: str, entry: FolderEntry | None) -> None:
+        """Remember the size and the time that the step was first shown for a path.
+
+        Python files are passed over, and so are folders unless a build tool has been started.
+        """
         if entry and not path.endswith(".py") and (self.is_building or not entry.is_folder):
             self._times.setdefault(path, _metadata(path, entry))
 
     def _note(self, finding: Finding) -> None:
+        """Keep a finding and add it to the journal, unless the path already has a finding that is as strong."""
         known = self.found.get(finding.name)
         if not known or STRENGTH[known.kind] < STRENGTH[finding.kind]:
             self.found[finding.name] = finding
             self.journal.append(self._relative(finding))
 
     def _note_presence(self, path: str, is_absent: bool = False) -> None:
+        """Record whether the user has a file, a folder or nothing at a path.
+
+        The folders that lead to the step's folder or to a sent file are passed over, as are paths that are kept empty.
+        """
         if path in self._frame or self.is_kept_empty(path):
             return
         entry = None if is_absent else self._entries.get(path)
@@ -163,6 +172,7 @@ class Mirror:
             self._note(Finding(_kind_of(path, use), path, hashlib.file_digest(file, "sha256").hexdigest()))
 
     def is_kept_empty(self, path: str) -> bool:
+        """Tell whether `keep_empty` has hidden the user's files at this path."""
         return any(fnmatchcase(path, pattern) or path.startswith(f"{pattern}/") for pattern in self.kept_empty)
 
     def keep_empty(self, pattern: str) -> None:
@@ -228,6 +238,7 @@ class Mirror:
             ledger.write(identity_of(self.root + path) + "\n")
 
     def _is_placeholder(self, path: str) -> bool:
+        """Tell whether the copy of a path is still a placeholder, which lacks the file's contents."""
         with suppress(FileNotFoundError):
             mode = os.lstat(self.root + path).st_mode
             return stat.S_ISREG(mode) and bool(mode & _PLACEHOLDER)
@@ -296,6 +307,10 @@ class Mirror:
         return names
 
     def _list(self, path: str) -> None:
+        """Show a folder's entries in the copy and record the listing as a finding, once for each folder.
+
+        A folder that is kept empty stays empty. So does one outside the step's folder, in a mirror entered from above.
+        """
         if self.is_entered_from_above and not places.is_beneath(path, self.folder):
             return
         if path not in self._listed and not self.is_kept_empty(path):
@@ -312,6 +327,7 @@ class Mirror:
                 self._use(Use.MOVE, inner)
 
     def placeholders(self) -> list[str]:
+        """Return the user's paths whose copies are still placeholders."""
         return [path for path, entry in self._entries.items() if entry and self._is_placeholder(path)]
 
     def seek_module(self, path: str) -> bool:
@@ -341,6 +357,7 @@ class Mirror:
         return list(map(self._relative, found))
 
     def sought_modules(self) -> list[Finding]:
+        """Return one finding for each folder of the mirror in which Python looked for modules."""
         return list(map(self._relative, module_findings(self.modules)))
 
 
@@ -355,14 +372,17 @@ def module_findings(modules: dict[str, dict[str, list[str]]]) -> list[Finding]:
 
 
 def _metadata(path: str, entry: FolderEntry) -> Finding:
+    """Return the finding that records the size and the time of modification of a path."""
     return Finding("metadata", path, file_states.metadata_of(entry.size, entry.modified_ns))
 
 
 def _kind_of(path: str, use: Use) -> FindingKind:
+    """Return `code` for a file that is run or that counts as code, and `file` for any other."""
     return "code" if use is Use.START or places.is_code(path) else "file"
 
 
 def _with_parents(folders: list[str]) -> set[str]:
+    """Return the absolute folders together with every folder above them, up to `/`."""
     found = {"/"}
     for folder in folders:
         while folder not in found:

@@ -38,6 +38,7 @@ def environment_of(job: Job) -> Mapping[str, str]:
 
 
 def set_variables(job: Job) -> None:
+    """Put the variables that the flow sent into `os.environ`, but for those that the environment's setup decides."""
     os.environ.update(_sent_variables(job))
 
 
@@ -77,13 +78,16 @@ class Observer:
 
     @property
     def must_end(self) -> bool:
+        """Whether the attempt cannot go on, because it lacks something or because observing has failed."""
         return bool(self.lack or self.fault)
 
     def start(self, channel: socket.socket) -> None:
+        """Start a thread that serves the system calls of the process that calls `submit` at the channel's other end."""
         self._thread = threading.Thread(target=self._listen, args=[channel], daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
+        """End the listening thread, wait for it, and close the pipe that wakes it."""
         os.write(self._wake, b".")
         if self._thread:
             self._thread.join()
@@ -91,6 +95,10 @@ class Observer:
         os.close(self._wake)
 
     def _listen(self, channel: socket.socket) -> None:
+        """Receive a seccomp listener over `channel`, and serve paused calls until `stop` or until no caller is left.
+
+        If the process sends no listener, record the reason as a blind spot.
+        """
         with channel:
             if channel.fileno() not in select.select([channel.fileno(), self._woken], [], [])[0]:
                 return
@@ -189,6 +197,7 @@ class Observer:
                 self.job.emit("lack", self.lack.model_dump())
 
     def so_far(self) -> Observed:
+        """Return what has been observed until now. This is safe to call while the listening thread runs."""
         with self._lock:
             return self.recorder.so_far()
 

@@ -78,6 +78,7 @@ class Sent:
 
     @cached_property
     def _folders(self) -> dict[str, dict[str, FolderEntry]]:
+        """The entries of the user's folders that the driver has described, by folder and name."""
         return Neighbourhood.load(self.artifacts.storage, self.job.neighbourhood, self.artifacts.wait).folders
 
     @cached_property
@@ -112,6 +113,7 @@ class Sent:
         raise Lacking(Lack(folders=(folder,)))
 
     def contents(self, path: str) -> Iterator[bytes]:
+        """Yield a sent file's bytes. Raise `Lacking` if the file was not sent, or `Damaged` if its digest is wrong."""
         if path not in self._supplied:
             raise Lacking(Lack(files=(path,)))
         base, file = self._supplied[path]

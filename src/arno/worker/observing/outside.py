@@ -54,6 +54,10 @@ class OutsideFiles:
         return finding
 
     def _finding(self, use: Use, path: str, status: os.stat_result | str, is_data: bool) -> Finding:
+        """Return the finding for one use of a path, with a stamp and no digest yet if the file's contents count.
+
+        If the step reads a named pipe, remember the path in `self.pipe`.
+        """
         if isinstance(status, str) or use is Use.PROBE:
             return Finding("presence", path, file_states.presence_of(status))
         if stat.S_ISDIR(status.st_mode) and use is Use.READ and os.access(path, os.R_OK):

@@ -60,6 +60,7 @@ def prepare() -> None:
 
 @cache
 def _installations() -> tuple[str, ...]:
+    """Return the folders of this Python and its virtual environment, but no shared prefix such as `/usr`."""
     prefixes = {sys.prefix, sys.base_prefix} - {"/usr", "/usr/local", "/"}
     return tuple(f"{prefix}/" for prefix in prefixes)
 
@@ -71,10 +72,12 @@ def named_by_variables() -> tuple[str, ...]:
 
 
 def is_systems_own(path: str) -> bool:
+    """Tell whether a path belongs to the operating system, to Python itself or to Arno."""
     return bool(_SYSTEM.match(path) or _PYTHONS_START.search(path)) or f"{path}/".startswith(of_python_and_arno())
 
 
 def is_cache_or_login(path: str) -> bool:
+    """Tell whether a path lies in a well-known cache, among Ray's own files, or where credentials are kept."""
     return bool(_ANYWHERE.search(path))
 
 

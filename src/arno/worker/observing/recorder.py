@@ -62,6 +62,7 @@ class Recorder:
 
     @property
     def mirror(self) -> Mirror:
+        """The copy of the user's folders that the step runs in, which is set up at first use."""
         if not self._mirror:  # Most steps never look into theirs.
             watch = self.watch
             assert watch.folder
@@ -101,9 +102,14 @@ class Recorder:
         return bool(self._mirror_root and path.startswith(self._mirror_root))
 
     def _counts_in_mirror(self, path: str) -> bool:
+        """Tell whether the mirror already has a finding for a path beneath the mirror's root."""
         return os.path.normpath(path)[len(self.mirror.root) :] in self.mirror.found
 
     def _note_pathless(self, use: Use) -> None:
+        """Record a use that names no file, as a draw of random numbers or as a blind spot.
+
+        Raise `Lacking` for a repeating alarm, with which the step cannot be observed.
+        """
         if use is Use.DRAW_RANDOM:
             self.drew_random = True
         elif use is Use.REPEAT_ALARM:
@@ -174,6 +180,7 @@ class Recorder:
             self.outside.note(Use.READ, path, is_data=True)
 
     def _is_input(self, path: str) -> bool:
+        """Tell whether a path is one of the step's inputs or lies beneath one. If beneath, remember its folder."""
         if path in self.inputs:
             return True
         own_folder = path.rpartition("/")[0]
@@ -186,6 +193,10 @@ class Recorder:
         return False
 
     def _note_input(self, use: Use, path: str) -> None:
+        """Handle a use of an input: record a program that is started, and guard the input against a command's writes.
+
+        Raise `Lacking` if a command is about to change an input of which it was not given its own copy.
+        """
         if use is Use.START:
             self._before_start(path)
             self._note_opened(use, path)
@@ -220,6 +231,7 @@ class Recorder:
             raise Lacking(Lack(unobservable=f"it starts {os.path.basename(path)}, which is setuid"))
 
     def _before_build(self) -> None:
+        """Prepare for a build tool such as `make`: let the times of files count, and the built-in rules' variables."""
         if self._mirror_root:
             self.mirror.is_building = True
         for name in variables.OF_BUILT_IN_RULES:
@@ -244,6 +256,7 @@ class Recorder:
                 self.note_variable(name)
 
     def note_variable(self, name: str) -> None:
+        """Record that the step read an environment variable. Raise `Lacking` if the driver has not sent the value."""
         if name in self.watch.unsent_variables and name not in self._set_by_setup:
             raise Lacking(Lack(variables=(name,)))
         self.variables.add(name)
@@ -262,6 +275,7 @@ class Recorder:
         return False
 
     def note_empty(self, pattern: str) -> None:
+        """Hide the user's files at the paths that match a pattern, if the pattern lies in the mirror."""
         if self._is_in_mirror(pattern):
             self.mirror.keep_empty(pattern)
 
@@ -271,6 +285,7 @@ class Recorder:
         self.journal += findings
 
     def note_input(self, path: str) -> None:
+        """Count a path, both as given and with links resolved, among the step's inputs."""
         self._kinds_of_data.clear()
         self.inputs.update((_tidy(path), os.path.realpath(path)))
 
@@ -282,6 +297,7 @@ class Recorder:
                 self._require_level("restricted")
 
     def _require_level(self, level: Level) -> None:
+        """Raise `Lacking` if `level` is more sensitive than the attempt's own sensitivity."""
         if not within(level, self.job.spec.sensitivity):
             raise Lacking(Lack(sensitivity=level))
 
@@ -294,6 +310,7 @@ class Recorder:
         return self._restricted_places.holds(path, by_contents=is_users)
 
     def _is_in_zone(self, path: str, level: Level) -> bool:
+        """Tell whether a path lies in a folder of the zone that has this sensitivity."""
         return any(places.is_beneath(path, zone) for zone, own_level in self._zones.items() if own_level == level)
 
     def _is_arnos_own(self, use: Use, path: str) -> bool:
@@ -317,11 +334,13 @@ class Recorder:
 
     @cached_property
     def _working_folders(self) -> tuple[str, ...]:
+        """Arno's own folders on this machine, each with a final slash: the jobs' scratch, the cache and Arno's home."""
         cache = os.path.expanduser(self.job.access.cache.folder or host.home() / "cache")
         return f"{self.job.work.parent}/", f"{cache}/", f"{host.home()}/"
 
     @cached_property
     def _restricted_places(self) -> RestrictedPlaces:
+        """The places whose files are restricted, with the recorded restrictions if this target may read them."""
         restrictions = None
         if self.watch.has_restrictions:
             with suppress(PermissionError):  # Such a target gets the user's files only from the driver, which checks.
@@ -330,21 +349,29 @@ class Recorder:
 
     @cached_property
     def _search_path(self) -> frozenset[str]:
+        """The folders in which the step's `PATH` looks for programs."""
         return frozenset(file_states.search_path(self.environment))
 
     @cached_property
     def _library_folders(self) -> frozenset[str]:
+        """The folders from which this Python imports installed packages."""
         return frozenset(folder for folder, _ in libraries.stamp())
 
     @cached_property
     def _named_by_variables(self) -> tuple[str, ...]:
+        """The caches and the files of logins that this process's variables point to."""
         return places.named_by_variables()
 
     @cached_property
     def _set_by_setup(self) -> list[str]:
+        """The names of the variables that the environment's setup has set."""
         return self.environment.get(variables.SET_BY_SETUP, "").split()
 
     def _variable_findings(self) -> list[Finding]:
+        """Return a finding for each environment variable that can affect the step's result.
+
+        The kind is `variable` if the value comes from the flow, and `setting` if the target decides the value.
+        """
         found = []
         settings = list(_SEARCH_PATHS) if self._has_started_programs else []
         if "LOADEDMODULES" in self._set_by_setup:
@@ -395,11 +422,13 @@ def changed_meanwhile(job: Job, name: str) -> str:
 
 
 def _can_be_recorded(finding: Finding) -> bool:
+    """Tell whether a finding's name and state can be written as UTF-8, which not every file name can."""
     text = finding.name + finding.state
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
 def _tidy(path: str) -> str:
+    """Return an absolute path without doubled or final slashes and without `.` or `..`. Links are not resolved."""
     if "//" in path or "/." in path or path.endswith("/"):
         return "/" + os.path.normpath(path).lstrip("/")
     return path

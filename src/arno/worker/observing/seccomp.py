@@ -150,6 +150,7 @@ def filter_program() -> bytes:
 
 @cache
 def require_kernel() -> None:
+    """Raise `Unavailable` unless this machine runs Linux 5.5 or later on x86-64 or 64-bit ARM."""
     if platform.machine() not in ("x86_64", "aarch64"):
         raise Unavailable(f"Arno cannot observe programs on {platform.machine()}")
     if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (5, 5):
@@ -157,6 +158,7 @@ def require_kernel() -> None:
 
 
 def is_supported() -> bool:
+    """Tell whether this machine's processor and version of Linux allow system calls to be observed."""
     try:
         require_kernel()
     except Unavailable:
@@ -231,6 +233,10 @@ class Listener:
             return ticket, []
 
     def _uses(self, pid: int, number: int, arguments: list[int]) -> list[tuple[Use, str]]:
+        """Decode a paused system call into its uses, each with an absolute path, or an empty one if no file is named.
+
+        A `sigaction` call has no uses, but its handler may be changed to ask that interrupted calls restart.
+        """
         if number == _SIGACTION:
             self._ask_for_restart(pid, arguments[1])
             return []
@@ -275,6 +281,7 @@ class Listener:
         return text.decode("utf-8", "surrogateescape")
 
     def _read(self, pid: int, address: int, size: int) -> bytes:
+        """Return up to `size` bytes from a process's memory, and keep that memory open for later reads."""
         if pid in self._memories and (data := os.pread(self._memories[pid], size, address)):
             return data
         self._forget(pid)  # The id has passed to another process or program.
@@ -284,10 +291,12 @@ class Listener:
         return os.pread(self._memories[pid], size, address)
 
     def _forget(self, pid: int) -> None:
+        """Close the descriptor that is kept for reading a process's memory, if there is one."""
         if pid in self._memories:
             os.close(self._memories.pop(pid))
 
     def let_go_on(self, ticket: int) -> None:
+        """Let a paused system call proceed. A caller that has died or been interrupted is ignored."""
         try:  # noqa: SIM105 - this runs for every call, and `suppress` is slow
             fcntl.ioctl(self.descriptor, _SEND, _ANSWER.pack(ticket, 0, 0, 1))
         except OSError:  # The caller has died or was interrupted meanwhile.
@@ -299,5 +308,6 @@ class Listener:
             fcntl.ioctl(self.descriptor, _SEND, _ANSWER.pack(ticket, 0, -error, 0))
 
     def close(self) -> None:
+        """Close the listener's descriptor, and those that are kept for reading the processes' memory."""
         for descriptor in (self.descriptor, *self._memories.values()):
             os.close(descriptor)

@@ -34,6 +34,7 @@ class Supervision:
             self._own_end, self.channel = socket.socketpair()
 
     def start(self) -> None:
+        """Start the observer, if there is one, and close this process's copy of `channel`. Call this after the fork."""
         if self.observer and self.channel:
             self.channel.close()
             self.observer.start(self._own_end)
@@ -43,6 +44,7 @@ class Supervision:
         return bool(self.observer and (self.observer.fault or self._lack(reporter)))
 
     def _lack(self, reporter: Reporter) -> Lack | None:
+        """Return what the attempt lacked, as this observer or else a watcher reported, or None."""
         assert self.observer
         lacks = (Lack.model_validate(data) for kind, data in reporter.from_watchers if kind == "lack")
         return self.observer.lack or next(lacks, None)

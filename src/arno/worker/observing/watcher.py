@@ -44,6 +44,7 @@ _running: list[subprocess.Popen[bytes]] = []  # Each watcher ends when the pipe 
 
 
 def _listen(job: Job, descriptor: int) -> int:
+    """Observe the process at the other end of the socket `descriptor` until standard input closes, and return 0."""
     observer = Observer(job, environment_of(job), denies=True)
     observer.start(socket.socket(fileno=descriptor))
     sys.stdin.buffer.read()
@@ -105,6 +106,7 @@ def _run_rank(job: Job, argv: list[str]) -> int:
 
 
 def main(job_file: str, *argv: str) -> int:
+    """Load the job, observe a Ray actor (with `--listen`) or one rank of a program, and return an exit status."""
     job = Job.model_validate_json(Path(job_file).read_bytes())
     return _listen(job, int(argv[1])) if argv[0] == "--listen" else _run_rank(job, list(argv))
 

@@ -20,11 +20,13 @@ def tell(subject, text=""):
 
 def _is_installed(path):
     # type: (str) -> bool
+    """Tell whether a path is in an installed package, the standard library or Arno, and so is not the user's code."""
     return "/site-packages" in path or "/dist-packages" in path or path.startswith((_STANDARD_LIBRARY, _ARNO))
 
 
 def _watch_variables():
     # type: () -> None
+    """Patch `os.environ` to tell the observer, once, of each variable that the user's own code reads by name."""
     environ_class = type(os.environ)
     plain_get = environ_class.__getitem__
     plain_iterate = environ_class.__iter__
@@ -53,6 +55,10 @@ def _watch_variables():
 
 def _watch_imports():
     # type: () -> None
+    """Patch Python's `FileFinder` to tell the observer which modules are sought in the user's folders.
+
+    The finder's own listing of such a folder is hidden from the observer.
+    """
     from importlib.machinery import FileFinder
 
     plain_find = FileFinder.find_spec
@@ -79,6 +85,7 @@ def _watch_imports():
 
 def watch():
     # type: () -> None
+    """Start telling the observer which variables this Python reads and which modules it seeks."""
     _watch_variables()
     _watch_imports()
 

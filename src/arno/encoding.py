@@ -120,6 +120,7 @@ class _Encoder:
         raise self.refusal(f"a {type(value).__name__}", place, f"Only JSON values and Refs travel between steps. {fix}")
 
     def refusal(self, found: str, place: tuple[Any, ...], fix: str) -> Refused:
+        """Return, without raising, the error that names what was `found` at `place` in the value and gives a `fix`."""
         at = " at " + "".join(f"[{key!r:.40}]" for key in place) if place else ""
         return Refused(f"{self.what} holds {found}{at}. {fix}")
 
@@ -134,6 +135,10 @@ class _ResultEncoder(_Encoder):
         self.out = out
 
     def convert(self, value: Any, place: tuple[Any, ...]) -> Any:
+        """Turn a path, a call's failure, a dataclass or a pydantic model into plain data.
+
+        With an output folder, a path is made relative to the folder, and a path outside the folder raises Refused.
+        """
         if isinstance(value, PurePath):
             if not self.out:
                 return str(value)

@@ -8,6 +8,7 @@ _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|perl|ruby|Rscript|julia|no
 
 
 def is_python(program: str) -> bool:
+    """Tell whether a program's file is named like a Python interpreter, such as `python` or `python3.12`."""
     return bool(re.fullmatch(r"python[\d.]*", os.path.basename(program)))
 
 

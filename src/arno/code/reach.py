@@ -40,9 +40,11 @@ class CodeReach:
         self._touch(home)
 
     def add_name(self, name: str) -> None:
+        """Add the statements that bind `name` in the step's own module, and all the code that they reach."""
         self._resolve(self.home, name)
 
     def add_nested(self, node: ast.stmt, modules: list[str]) -> None:
+        """Add a nested function's definition, the code that it reaches, and the `modules` in its closure."""
         statement = describe(self.home, node)
         self.nested.append(statement.text)
         self._follow_uses(self.home, statement)
@@ -50,6 +52,11 @@ class CodeReach:
             self._follow(name)
 
     def digest(self, check: bool = True) -> str:
+        """Return a hash of the code that was reached.
+
+        With `check`, the values of plain globals count too, and Refused is raised if a global no longer has the literal
+        value that the file gives it.
+        """
         parts = {}
         for module, reached in self.reached.items():
             texts = [s.text for s in self._body(module) if s in reached]
@@ -75,6 +82,7 @@ class CodeReach:
         return found
 
     def _globals(self, module: Module) -> Mapping[str, Any]:
+        """Return a module's globals in this process, which are empty if the module has not been imported."""
         return self.live if module == self.home else getattr(sys.modules.get(module.name), "__dict__", {})
 
     def _body(self, module: Module) -> list[Statement]:
@@ -91,6 +99,7 @@ class CodeReach:
         return self._bodies[module]
 
     def _touch(self, module: Module) -> None:
+        """Count a module as imported: load the modules that it imports, and include the statements with effects."""
         if module in self.reached:
             return
         self.reached[module] = set()
@@ -101,6 +110,7 @@ class CodeReach:
                 self._include(module, statement)
 
     def _load(self, dotted: str) -> None:
+        """Count as imported each of the user's modules along a dotted name, as `import a.b.c` would import them."""
         for module, _ in self.project.along(dotted, self.packages) if dotted else ():
             self._touch(module)
 
@@ -118,11 +128,16 @@ class CodeReach:
         )
 
     def _include(self, module: Module, statement: Statement) -> None:
+        """Add a statement of a module to the reached code, and follow what the statement uses, unless already added."""
         if statement not in self.reached[module]:
             self.reached[module].add(statement)
             self._follow_uses(module, statement)
 
     def _follow_uses(self, module: Module, statement: Statement) -> None:
+        """Add the code that a statement imports or names, and note the libraries that it imports.
+
+        A statement that looks names up dynamically brings in its whole module.
+        """
         for alias, meaning, loaded in statement.imports:
             self._load(loaded)
             self.libraries.add(loaded.partition(".")[0])
@@ -135,6 +150,7 @@ class CodeReach:
             self._include_whole(module)
 
     def _through_imports(self, statement: Statement, chain: str) -> None:
+        """Follow the dotted name `chain` into another module, if an import in the statement may bind its first part."""
         head, dot, rest = chain.partition(".")
         for alias, meaning, _ in statement.imports:
             if alias == head:
@@ -143,6 +159,10 @@ class CodeReach:
                 self._follow(f"{meaning}.{chain}")
 
     def _resolve(self, module: Module, chain: str) -> None:
+        """Include each statement of a module that may bind the first part of the dotted name `chain`.
+
+        Where such a statement is an import, follow the name into the imported module.
+        """
         if (module, chain) in self._asked or chain.count(".") > 20:  # import cycles can grow a name without end
             return
         self._asked.add((module, chain))
@@ -155,6 +175,7 @@ class CodeReach:
                 self._through_imports(statement, chain)
 
     def _follow(self, dotted: str) -> None:
+        """Include the code that a full dotted name stands for. A name that stands for a module brings in all of it."""
         for module, rest in self.project.along(dotted, self.packages):
             self._touch(module)
             if rest:
@@ -165,6 +186,7 @@ class CodeReach:
             self._include_whole(module)
 
     def _include_whole(self, module: Module) -> None:
+        """Include every statement of a module, and all that the module imports."""
         if module not in self._whole:
             self._whole.add(module)
             for statement in self._body(module):
@@ -203,10 +225,15 @@ def _packages_of(module: str) -> tuple[str, ...]:
 
 
 def _heads(statement: Statement) -> set[str]:
+    """Return the first part of each dotted name that a statement uses, such as `os` for `os.path.join`."""
     return {chain.partition(".")[0] for chain in statement.uses}
 
 
 def _require_unchanged(module: Module, name: str, written: Any, live: Any) -> None:
+    """Raise Refused if a global's `live` value differs from the literal that is `written` in the module's file.
+
+    An empty dict, list or set is taken for a cache and may change, unless the `__main__` block names the global.
+    """
     guards = (child for node in module.tree.body if is_main_guard(node) for child in ast.walk(node))
     is_cache = written in ({}, [], set()) and not any(isinstance(n, ast.Name) and n.id == name for n in guards)
     if written != live and not is_cache:

@@ -62,6 +62,7 @@ def read(storage: Storage, snapshot: Snapshot, wait: float = 0) -> bytes:
 
 
 def open_checked(storage: Storage, snapshot: Snapshot) -> zipfile.ZipFile:
+    """Open a snapshot's zip in memory. Raise Damaged if the zip is missing or does not match its SHA-256."""
     return zipfile.ZipFile(io.BytesIO(read(storage, snapshot)))
 
 
@@ -75,4 +76,5 @@ def extract(data: bytes, snapshot: Snapshot, folder: Path) -> list[str]:
 
 
 def unpack(storage: Storage, snapshot: Snapshot, folder: Path) -> None:
+    """Extract a stored snapshot into `folder`. Raise Damaged if the zip is missing or does not match its SHA-256."""
     extract(read(storage, snapshot), snapshot, folder)

@@ -32,6 +32,7 @@ class Statement:
 
 
 def is_main_guard(node: ast.stmt) -> bool:
+    """Tell whether a statement is `if __name__ == "__main__":`."""
     guards = ("__name__ == '__main__'", "'__main__' == __name__")
     return isinstance(node, ast.If) and ast.unparse(node.test) in guards
 
@@ -90,6 +91,7 @@ def _is_text(node: ast.stmt) -> bool:
 
 
 def _calls(node: ast.AST) -> list[ast.expr]:
+    """Return every call expression in a syntax tree, however deeply nested."""
     return [child for child in ast.walk(node) if isinstance(child, ast.Call)]
 
 

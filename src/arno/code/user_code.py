@@ -50,6 +50,7 @@ class Module:
 
     @cached_property
     def tree(self) -> ast.Module:
+        """The module's syntax tree, which is empty unless the file is `.py`. A syntax error raises Refused."""
         try:
             return ast.parse(self.source if self.path.suffix == ".py" else b"", self.path)
         except SyntaxError as error:
@@ -101,6 +102,10 @@ class UserCode:
         self.modules: dict[str, Module | None] = {}
 
     def read(self, path: Path) -> Content:
+        """Return a file's bytes and whether the file is executable, as they were when first read.
+
+        Raise Refused if the files read so far would together pass `MAX_CODE_BYTES`.
+        """
         if path not in self.contents:
             size = path.stat().st_size + sum(len(content.data) for content in self.contents.values())
             if size > MAX_CODE_BYTES:

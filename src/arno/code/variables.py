@@ -43,6 +43,7 @@ def can_count(name: str, value: str | None) -> bool:
 
 
 def belongs_to_machine(name: str) -> bool:
+    """Tell whether an environment variable describes the machine or the account, as HOME and CONDA_PREFIX do."""
     return bool(_OF_THE_MACHINE.fullmatch(name))
 
 
@@ -92,6 +93,7 @@ def named_in_file(path: PurePath, data: bytes, known: Collection[str]) -> set[st
 
 
 def strings_in(node: ast.AST) -> Iterator[str]:
+    """Yield every string literal in a syntax tree."""
     for child in ast.walk(node):
         if isinstance(child, ast.Constant) and isinstance(child.value, str):
             yield child.value

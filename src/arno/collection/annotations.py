@@ -22,6 +22,7 @@ def free_name(field: str, annotation: str, taken: Collection[str]) -> str:
 
 
 def texts_of(value: Any) -> list[str]:
+    """Return a label's value, or each item of a list, as distinct texts in NFC. None and "" are left out."""
     values = (each for each in (value if isinstance(value, list) else [value]) if each not in (None, ""))
     return list(dict.fromkeys(unicodedata.normalize("NFC", filters.as_text(each)) for each in values))
 
@@ -53,10 +54,12 @@ class Annotation:
         return numbers.fill_null(len(distinct) - 1).to_numpy(), distinct
 
     def answer_at(self, place: int) -> dict[str, Any]:
+        """Return the model's answer, field by field, for the passage at `place` in the index."""
         numbers, answers = self._answers
         return answers[numbers[place]]
 
     def _answers_with(self, field: str) -> dict[str, list[int]]:
+        """Map each text that a field takes to the numbers of the answers that give that text. The map is cached."""
         if field not in self._values:
             found = defaultdict(list)
             for number, answer in enumerate(self._answers[1]):

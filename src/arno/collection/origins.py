@@ -130,4 +130,5 @@ class Origins:
         return not any(address.endswith(f"/{sheet}") for address in hold.addresses)
 
     def _record_of(self, output: Ref) -> Record:
+        """Read the record of the call that made `output`, without asking who signed the record."""
         return peek(self.store.storage, layout.record(Folder(output.address).parent), Record)

@@ -81,5 +81,6 @@ class Collection(Searchable):
 
 
 def _ref_named(name: str, arguments: Mapping[str, Any]) -> Ref | None:
+    """Return the encoded argument `name` as a Ref, or None if the argument is absent or is not a Ref."""
     found = decode(arguments.get(name))
     return found if isinstance(found, Ref) else None

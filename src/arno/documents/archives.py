@@ -41,6 +41,10 @@ def unpack(
 
 
 def _extract(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, folder: Path, number: int) -> None:
+    """Unpack one entry of a zip into `folder`, as the member with this `number`.
+
+    Raise Unreadable if the entry is encrypted, a link, damaged, or compressed in an unsupported way.
+    """
     if entry.flag_bits & _ENCRYPTED:
         raise Unreadable("encrypted", "It needs a password. Save a copy without one.")
     if stat.S_ISLNK(entry.external_attr >> 16):

@@ -8,6 +8,7 @@ from arno.documents.file_formats import FileFormat, FileToRead
 
 
 def _read_text(file: FileToRead) -> list[Document]:
+    """Read a plain text or Markdown file as one document."""
     from arno.documents.markup import plain
 
     return [plain.read(file.path.read_bytes(), file.suffix)]
@@ -38,12 +39,14 @@ def _read_html(file: FileToRead) -> list[Document]:
 
 
 def _read_xml(file: FileToRead) -> list[Document]:
+    """Read an XML file, such as TEI or JATS, as one document."""
     from arno.documents.markup import articles
 
     return [articles.read(file.path.read_bytes())]
 
 
 def _read_rows(file: FileToRead) -> Iterable[Document]:
+    """Read a table, such as a CSV file or a workbook, as a document for each row."""
     from arno.documents.tables import grids, rows
 
     return rows.documents(lambda: grids.rows(file.path, file.suffix, file.reading, file.progress), file.reading)
@@ -56,12 +59,14 @@ def _read_subtitles(file: FileToRead) -> list[Document]:
 
 
 def _read_recording(file: FileToRead) -> list[Document]:
+    """Read a recording's text from the subtitles beside the file. Raise Unreadable if there are none."""
     from arno.documents import recordings
 
     return [recordings.read(file.path, list(file.beside))]
 
 
 def _read_container(file: FileToRead) -> NoReturn:
+    """Always raise TypeError, since `Reader.read` unpacks an archive or a mail and never parses one whole."""
     raise TypeError("An archive or a mail is not parsed whole. `Reader.read` unpacks it, and reads each member.")
 
 

@@ -56,6 +56,11 @@ def serve(lifeline: int) -> None:
 
 
 def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, object]:
+    """Parse the file that a request names, and write the documents to the request's spool file.
+
+    An archive or a mail is unpacked, and the answer gives the members and the bytes that they took. For any other file
+    the answer is empty, and Unreadable is raised if the file holds no text.
+    """
     file = Path(request["file"])
     suffix = request["suffix"]
     reading = Reading(**request["reading"])

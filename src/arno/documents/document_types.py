@@ -106,12 +106,14 @@ class Reading:
         return mended
 
     def to_json(self) -> dict[str, Any]:
+        """Return the options as JSON. Options added since format 1 are left out while unset, so old keys hold."""
         options = asdict(self) | {"text_columns": list(self.text_columns)}
         later = ("readers", "force_ocr", "speech_model", "ocr_round", "added_suffixes")  # than format 1
         return {name: value for name, value in options.items() if value or name not in later}
 
     @property
     def max_unpacked_bytes(self) -> float:
+        """The most bytes that one file may unpack to, which is ten times the limit on a file's size."""
         return 10 * self.max_megabytes * 10**6
 
 
@@ -136,9 +138,15 @@ class Document:
 
     @property
     def text(self) -> str:
+        """The text of all the pages, with a blank line between one page and the next."""
         return "\n\n".join(text for _, text in self.pages)
 
     def id(self, name: str) -> str:
+        """Return the document's id, given the `name` of the file that it came from.
+
+        The id is the record's own, if there is one, and otherwise `name` with any row's number. A member of an archive
+        or a mail adds the member's name.
+        """
         if self.record is not None:
             return self.record if self.member is None else f"{self.member}:{self.record}"
         name = name if self.member is None else f"{name}/{self.member}"
@@ -171,6 +179,7 @@ class Unreadable(Refused):
 
 
 def check_size(size: int, reading: Reading) -> None:
+    """Raise Unreadable if a file of `size` bytes is empty or is larger than `reading.max_megabytes`."""
     if not size:
         raise Unreadable("empty", "It has no bytes.")
     if size > (limit := reading.max_megabytes) * 10**6:

@@ -79,6 +79,7 @@ def dated(text: str, order: Order | None = None) -> dict[str, Any]:
 
 
 def _day(year: int, month: int, day: int) -> datetime.date | None:
+    """Return the date with this year, month and day, or None if the calendar has no such day."""
     try:
         return datetime.date(year, month, day)
     except ValueError:

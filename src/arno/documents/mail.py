@@ -48,6 +48,7 @@ def unpack(file: Path, folder: Path, allowance: Allowance) -> tuple[Document, li
 
 
 def _facts(message: Message, subject: str) -> dict[str, Any]:
+    """Return a mail's metadata: the subject as title, the date sent, and the senders as authors."""
     date = _header(message, "date")
     with suppress(ValueError, OverflowError):
         date = email.utils.parsedate_to_datetime(date).date().isoformat()
@@ -82,6 +83,7 @@ def _parts(part: Any) -> Iterator[Any]:
 
 
 def _is_body(part: Any) -> bool:
+    """Tell whether a MIME part is the mail's own text, plain or HTML, and not an attachment."""
     kind = part.get_content_type()
     unsplit = kind.startswith("multipart/")  # its boundary is missing
     return (unsplit or kind in ("text/plain", "text/html")) and not part.is_attachment() and not part.get_filename()
@@ -98,6 +100,7 @@ def _body(part: Any) -> str:
 
 
 def _text(part: Any) -> str:
+    """Return the content of a MIME part as text, decoded with the help of the charset that the part declares."""
     data = part.get_payload(decode=True) or b""
     charset = part.get_content_charset("utf-8")
     if charset.startswith(("iso-2022", "utf-7", "utf-16")):  # these would pass for UTF-8

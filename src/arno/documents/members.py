@@ -26,6 +26,7 @@ class Allowance:
     members: int = MOST_MEMBERS
 
     def spend(self, members: int, size: int) -> None:
+        """Deduct some members and `size` bytes from the allowance. Raise Unreadable if too little is left of either."""
         if members > self.members:
             raise Unreadable("too large", f"It passes the limit of {MOST_MEMBERS:,} members. Unpack it.")
         if size > self.size:
@@ -40,6 +41,7 @@ def place(folder: Path, number: int) -> Path:
 
 
 def store(contents: IO[bytes], folder: Path, number: int) -> None:
+    """Copy a member's contents to the file in `folder` that is named by the member's `number`."""
     with place(folder, number).open("wb") as out:
         shutil.copyfileobj(contents, out)
 
@@ -51,4 +53,5 @@ def tidy(name: str) -> str:
 
 
 def suffix(name: str) -> str:
+    """Return the last suffix of a member's name in lower case, such as ".pdf", or "" if there is none."""
     return posixpath.splitext(name)[1].lower()

@@ -53,6 +53,7 @@ class Reader:
         self.close()
 
     def close(self) -> None:
+        """End the child process, if there is one. Reading another file starts a new child."""
         if self._child:
             self._child.end()
             self._child = None
@@ -85,16 +86,25 @@ class Reader:
     def _unpack(
         self, file: Path, suffix: str, folder: Path, allowance: Allowance
     ) -> tuple[Iterator[Document], list[Member]]:
+        """Have the child unpack an archive or a mail into `folder`, and deduct the members from `allowance`.
+
+        Return the file's own documents, such as a mail's text, and the members.
+        """
         own, answer = self._parse(file, suffix, folder=str(folder), allowance=asdict(allowance))
         allowance.spend(len(answer["members"]), answer["size"])
         return own, [Member(*member) for member in answer["members"]]
 
     def _parse(self, file: Path, suffix: str, **request: object) -> tuple[Iterator[Document], dict[str, Any]]:
+        """Have the child parse a file. Return the documents, read lazily from a spool file, and the child's answer."""
         with tempfile.NamedTemporaryFile(dir=self._scratch, prefix="documents-") as out:
             answer = self._ask({"file": str(file.absolute()), "suffix": suffix, "spool": out.name, **request})
             return spool.read(open(out.name, "rb")), answer
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Send a request to the child, starting one if none is running, and return the answer.
+
+        Raise Unreadable if the file cannot be read, and ArnoError if the child fails for another reason.
+        """
         if self._child and self._child.process.poll() is not None:
             self.close()
         try:
@@ -115,6 +125,7 @@ class Reader:
 
 
 def missing(error: ImportError) -> str:
+    """Return the message that tells the user to install the library whose import failed."""
     return f"A library for reading documents is missing ({error}). Install Arno with its ml extra."
 
 
@@ -149,6 +160,7 @@ class _Child:
         self._poll.register(self._answers, select.POLLIN)
 
     def wait_until_ready(self) -> None:
+        """Wait for the process's first answer. Raise ArnoError, with the end of its log, if none comes."""
         try:
             self._answer(_START_SECONDS)
         except (TimeoutError, EOFError):
@@ -157,6 +169,10 @@ class _Child:
             raise ArnoError(f"The process that parses documents did not start. It said: {said or 'nothing'}") from None
 
     def ask(self, request: dict[str, Any], seconds: float) -> dict[str, Any]:
+        """Send a request to the process, and return the answer.
+
+        Raise Unreadable if the process crashes, or makes no progress for `seconds`.
+        """
         self._requests.write(json.dumps(request).encode() + b"\n")
         try:
             return self._answer(seconds)
@@ -170,6 +186,10 @@ class _Child:
             raise Unreadable("damaged", f"Its parser crashed ({cause}). Open it and save it again.") from None
 
     def _answer(self, seconds: float) -> dict[str, Any]:
+        """Wait for the next line of JSON from the process, and return the line parsed.
+
+        Any output starts the wait anew. Raise TimeoutError after `seconds` of silence, and EOFError if the pipe closes.
+        """
         heard, left = b"", seconds
         while not heard.endswith(b"\n"):
             # Waits are counted, and the clock is not read, so that a job's time in suspension is no file's fault.
@@ -182,6 +202,7 @@ class _Child:
         return json.loads(heard)
 
     def end(self) -> None:
+        """Kill the process and its whole group, close the pipes and the log, and delete the temporary folder."""
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()

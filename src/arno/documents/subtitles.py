@@ -24,6 +24,7 @@ def timed(cues: Iterable[tuple[float, str]]) -> Document:
 
 
 def read(data: bytes) -> Document:
+    """Make a document of the cues in a WebVTT or SubRip file. Raise Unreadable if there is text but no cue."""
     import pysubs2
 
     text = plain.decode(data).strip()

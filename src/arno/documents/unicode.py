@@ -49,4 +49,5 @@ def _moved(document: Document) -> Iterator[Mark]:
 
 
 def _continues_a_letter(character: str) -> bool:
+    """Tell whether a character joins the one before, as a combining mark or a Hangul vowel or final does."""
     return unicodedata.category(character).startswith("M") or "\u1160" <= character <= "\u11ff"  # Hangul's parts

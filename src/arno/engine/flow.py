@@ -27,6 +27,7 @@ class InertFlow:
         raise Refused("A flow cannot be started from within a step.")
 
     def with_options(self, **options: Any) -> "InertFlow":
+        """Return this flow unchanged, so that a module that calls Prefect's `with_options` imports in a worker."""
         return self
 
     def __getattr__(self, name: str) -> Any:

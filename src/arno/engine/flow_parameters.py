@@ -8,6 +8,7 @@ from typing import Any
 
 
 def _hints(body: Callable[..., Any]) -> dict[str, Any]:
+    """Return a function's type hints, with `Annotated` kept, or {} if any hint uses an undefined name."""
     with suppress(NameError):
         return typing.get_type_hints(body, include_extras=True)
     return {}

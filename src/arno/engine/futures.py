@@ -27,12 +27,17 @@ class StepFuture(Pending):
         self.reused = False  # once it has ended: whether the result is a recorded one, and nothing was computed
 
     def wait(self, timeout: float | None = None) -> None:
+        """Wait until the call ends or `timeout` seconds pass. Neither a failure nor a timeout raises an error."""
         # The waits are short, since a flow's time limit cannot interrupt a thread that is blocked.
         while not self.outcome.done() and not wait([self.outcome], 0.5 if timeout is None else timeout).done:
             if timeout is not None:
                 return
 
     def result(self, timeout: float | None = None, raise_on_failure: bool = True) -> Any:
+        """Wait for the call and return its result. Raise TimeoutError if `timeout` seconds pass first.
+
+        If the call failed, raise the error, or return the error if `raise_on_failure` is false.
+        """
         self.seen = True
         self.wait(timeout)
         error = self.outcome.exception(0)
@@ -46,6 +51,7 @@ class StepFuture(Pending):
 
 class StepFutures(list[Any]):
     def wait(self, timeout: float | None = None) -> None:
+        """Wait until all the calls end or `timeout` seconds pass. Neither a failure nor a timeout raises an error."""
         wait([future.outcome for future in self], timeout)
 
     def result(self, timeout: float | None = None, raise_on_failure: bool = True) -> list[Any]:

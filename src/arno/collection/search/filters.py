@@ -16,10 +16,12 @@ _DATE = r"\d{4}(?:-\d\d){0,2}"
 
 
 def field_name(field: str) -> str:
+    """Return a field's name in the form in which names are compared: in NFC, stripped and case-folded."""
     return unicodedata.normalize("NFC", field).strip().casefold()
 
 
 def known_field(field: object, known: Collection[str]) -> str:
+    """Return a field's normalized name. Raise Refused, with suggestions, unless the name is among `known`."""
     if (name := field_name(str(field))) not in known:
         guess = choices(name, known)
         listed = f" The fields are: {', '.join(sorted(known)[:50])}." * guess.startswith("Did")
@@ -28,10 +30,15 @@ def known_field(field: object, known: Collection[str]) -> str:
 
 
 def as_text(value: Any) -> str:
+    """Return a value as the text that filters compare: a string or a date plainly, and anything else as JSON."""
     return str(value) if isinstance(value, str | date) else json.dumps(value)
 
 
 def wanted_texts(field: str, value: Any) -> list[str]:
+    """Return the value or values that `where` gives for a field, as texts in NFC.
+
+    Raise Refused if there are too many values, or if one cannot be written as text.
+    """
     values = value if isinstance(value, list | tuple | set | range) else [value]
     if len(values) > MAX_VALUES:
         raise Refused(f"where gives {len(values):,} values for {field}, and the limit is {MAX_VALUES:,}.")
@@ -82,4 +89,5 @@ def _test(text: str) -> Callable[[str], Any] | None:
 
 
 def quoted(text: str) -> str:
+    """Return text as an SQL string literal."""
     return "'" + text.replace("'", "''") + "'"

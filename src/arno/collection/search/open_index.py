@@ -34,18 +34,22 @@ class OpenIndex:
         self._values: dict[str, dict[str, list[str]]] = {}
 
     def _scan(self, columns: Sequence[str], condition: str | None = None) -> Any:
+        """Return an Arrow table of `columns` and `_rowid` for the rows that meet an SQL condition, or for all rows."""
         query = self.table.search().select(list(columns)).with_row_id(True).limit(None)
         return (query.where(condition) if condition else query).to_arrow()
 
     @cached_property
     def _rows(self) -> Any:
+        """An Arrow table of every passage's document id, source and row id, in the order of the row ids."""
         return self._scan(_COLUMNS).sort_by("_rowid")
 
     @cached_property
     def _row_ids(self) -> Any:
+        """LanceDB's row id of each passage, as a sorted array that is indexed by the passage's place."""
         return self._rows["_rowid"].to_numpy()
 
     def _places(self, found: Any) -> Any:
+        """Return the place of each row of the Arrow table `found`, which must have the column `_rowid`."""
         return np.searchsorted(self._row_ids, found["_rowid"].to_numpy())
 
     @cached_property
@@ -109,6 +113,7 @@ class OpenIndex:
         return self._places(found), 1 - found["_distance"].to_numpy()
 
     def read(self, places: Any) -> list[dict[str, Any]]:
+        """Return the rows of the passages at `places`, in that order and without their tags."""
         if not len(places):
             return []
         columns = [name for name in passage_table.schema().names if name in self._names and name != "tags"]
@@ -122,6 +127,7 @@ class OpenIndex:
         return self._places(self._scan(["source", "passage"], condition).sort_by(order))
 
     def has_source(self, path: str) -> bool:
+        """Tell whether any passage comes from the file whose path is spelled exactly as `path`."""
         return path in self._stored("source").get(unicodedata.normalize("NFC", path), ())
 
     @cached_property
@@ -144,9 +150,11 @@ class OpenIndex:
         return dict(found)
 
     def fields(self) -> list[str]:
+        """Return the sorted names of the fields that can be filtered on: id, source and the fields of the metadata."""
         return sorted({*_COLUMNS, *self._tags_by_field})
 
     def _field(self, field: str) -> str:
+        """Return a field's normalized name. Raise Refused if no document has the field."""
         name = filters.field_name(str(field))
         return name if name in _COLUMNS else filters.known_field(field, self.fields())
 

@@ -27,6 +27,7 @@ def tag(field: str, value: Any) -> str:
 
 @lru_cache(maxsize=16)
 def tags(metadata: str) -> list[str]:
+    """Return a tag for each value in a document's metadata, given as JSON. A list gives a tag for each item."""
     fields = json.loads(metadata).items()
     return [tag(field, item) for field, value in fields for item in (value if isinstance(value, list) else [value])]
 

@@ -89,6 +89,7 @@ def parse(text: str, language: Language, operators: bool) -> Query:
 
 
 def _check(written: str, found: list[str], is_prefix: bool) -> None:
+    """Raise Refused if the phrase `written` is too long, or is a prefix whose last word has only one letter."""
     if len(written) > MAX_PHRASE_CHARACTERS:
         raise Refused(f"A phrase may have {MAX_PHRASE_CHARACTERS} characters, and one has {len(written)}.")
     if is_prefix and len(found[-1]) < 2:

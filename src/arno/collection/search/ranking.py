@@ -35,6 +35,7 @@ def fused(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
 
 
 def _of_unit_length(excess: Any) -> Any:
+    """Scale a vector of scores to a Euclidean length of 1. A vector of zeros stays as it is."""
     return excess / (np.linalg.norm(excess) or 1)
 
 
@@ -97,15 +98,18 @@ class Ranker:
         return scores, _descending(np.flatnonzero(scores), scores), True
 
     def everything(self) -> Ranking:
+        """Return all that meets the conditions, in the order of the index and with scores of zero."""
         places = self._kept(np.flatnonzero(self.index.meeting(self.condition)))
         return Ranking(places, np.zeros(self.index.size), places[:0], places)
 
     def by_words(self) -> Ranking:
+        """Rank the passages that have the query's words by their BM25 scores."""
         scores, worded, is_whole = self._bm25()
         places = self._kept(worded)
         return Ranking(places, scores, worded[:0], places if is_whole else None)
 
     def by_meaning(self, vector: Any) -> Ranking:
+        """Rank passages by their similarity to the query's `vector`, fetching more until enough hits are kept."""
         count = self.wanted if self.passages else 4 * self.wanted
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)
@@ -136,8 +140,10 @@ class Ranker:
 
 
 def _descending(places: Any, scores: Any) -> Any:
+    """Return `places` sorted by their scores, with the highest first. Ties keep their order."""
     return places[np.argsort(-scores[places], kind="stable")]
 
 
 def _has(pattern: str) -> str:
+    """Return the SQL condition that a passage's text matches the regular expression `pattern`."""
     return f"regexp_like(text, {quoted(pattern)})"

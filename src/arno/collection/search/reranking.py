@@ -32,6 +32,10 @@ def reranked(model: bool | str, query: str, hits: list[Hit]) -> list[Hit]:
 
 @lru_cache(maxsize=1)
 def _loaded(model: str) -> Any:
+    """Load a cross-encoder from a folder, or by its name on the hub, downloading the model if need be.
+
+    Raise Refused if the model cannot be loaded or does not give one score. The last model is kept in memory.
+    """
     folder = hub.download(model) if hub.is_name(model) else os.path.expanduser(model)
     from sentence_transformers import CrossEncoder
     from transformers import AutoConfig

@@ -100,10 +100,15 @@ class Searcher:
         return self._opened_annotations[shown]
 
     def _shown_annotations(self) -> dict[str, Ref]:
+        """Return the release's annotations by name, without any that a withdrawal takes."""
         parts = self._annotations.items()
         return {name: part for name, part in parts if part.address not in self._withdrawn.annotations}
 
     def _open_annotations(self, parts: dict[str, Ref]) -> dict[str, tuple[Annotation, str]]:
+        """Map each model-labelled field's name in search to the opened annotation and the field's name there.
+
+        An annotation of passages is left out if the passages were cut otherwise than the index's.
+        """
         found: dict[str, tuple[Annotation, str]] = {}
         for name, part in parts.items() if self.size else ():
             facts, cut_as = self._store.value(part), self._store.value(self._parts.index)["settings"]["passages"]
@@ -176,6 +181,7 @@ class Searcher:
         return Hits(hits, len(ranking.matching), counts, mode, ranked=len(ranking.places))
 
     def _labels_of(self, field: str) -> tuple[Annotation, str] | None:
+        """Return the annotation that holds a field and the field's name there, or None if no model labelled it."""
         return self._labelled.get(filters.known_field(field, self.fields())) if self._labelled else None
 
     def _filter(self, where: Mapping[str, Any]) -> tuple[list[str], Any]:
@@ -189,6 +195,7 @@ class Searcher:
         return conditions + ([] if allowed is True else self._index.narrowing(allowed)), allowed
 
     def _counts(self, field: str, places: Any, allowed: Any) -> dict[str, int]:
+        """Return the counts of a field's values at `places`, from the field's annotation or else from the index."""
         labels = self._labels_of(field)
         return labels[0].counts(labels[1], places, allowed) if labels else self._index.counts(field, places)
 
@@ -217,6 +224,7 @@ class Searcher:
         return artifacts.current()
 
     def _record(self, action: str, hits: list[Hit], **more: Any) -> None:
+        """Record in the audit trail that these hits were read from the release. A worker records nothing."""
         if not job.in_worker:  # A worker has no key to sign an event with.
             record_read(action, self._release, digests=self._origins.digests_of(hits), **more)
 
@@ -228,6 +236,7 @@ class Searcher:
         return other
 
     def _document_versions(self) -> dict[tuple[str, str], str | None]:
+        """Map the source and id of each document to its version, which is None if the index records none."""
         return self._index.document_versions() if self.size else {}
 
     def _without_documents(self, hidden: Collection[tuple[str, str]]) -> Self:
@@ -249,6 +258,7 @@ class Searcher:
 
     @property
     def _conditions(self) -> list[str]:
+        """The SQL conditions that keep out the files and documents that are left out, withdrawn or hidden."""
         left_out = sorted(self._left_out | self._withdrawn.paths)
         conditions = [f"source NOT IN ({', '.join(map(quoted, left_out))})"] if left_out else []
         # One list for all files, since a condition for each would nest too deeply for the index's parser.
@@ -258,17 +268,20 @@ class Searcher:
         return conditions
 
     def _require_present(self) -> None:
+        """Take note of new withdrawals, refuse if the index or a shown annotation is gone, and announce each read."""
         self._honour_withdrawals()
         for part in (self._parts.index, *self._shown_annotations().values()):
             tombstones.refuse_if_gone(self._store.storage, part.address)
             announce_read(part)
 
     def _honour_withdrawals(self) -> None:
+        """Read what is now withheld, and update the files and annotations that this searcher leaves out."""
         held = withheld.now(self._store.storage)
         with self._honouring:
             self._withdrawn = self._origins.left_out(held, self._withdrawn)
 
     def _hit(self, at: int, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
+        """Make a Hit of the index's `row` at the place `at`, with the spans that match and the model's labels."""
         spans = query.spans(row["text"], self._index.language) if query else ()
         place: dict[str, Any] = {
             "label": label_at(row, spans[0][0] if spans else 0),
@@ -284,6 +297,7 @@ class Searcher:
         return Hit(row["id"], score, row["text"], row["source"], metadata, row.get("page"), self.release, **place)
 
     def _encoded(self, query: str) -> Any:
+        """Return a query's embedding, loading the release's model at first use."""
         if not self._model:
             with _loading:  # the versions of a collection share one
                 part = self._parts.model
@@ -299,6 +313,7 @@ class Searcher:
 
 
 def _release_to_search(label: str) -> Release:
+    """Look up the release `name` or `name@3`, even if an unfinished withdrawal withholds part of the release."""
     with withheld.ignored():  # A searcher leaves out what is withheld, and shows the rest of a collection.
         release = look_up(label)
     assert release
@@ -306,6 +321,7 @@ def _release_to_search(label: str) -> Release:
 
 
 def _check(query: str, k: int, where: Any, mode: str | None, offset: int, facets: list[str]) -> None:
+    """Raise Refused if the query is too long, nothing is asked for, or `k`, `offset`, `where` or `mode` is invalid."""
     if not (query.strip() or facets or where):
         raise Refused("The query is empty.")
     if len(query) > MAX_QUERY_CHARACTERS:

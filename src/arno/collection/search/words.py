@@ -25,6 +25,7 @@ def folded(word: str) -> str:
 
 
 def in_order(text: str) -> list[str]:
+    """Return the words of a text in their order, with repeats."""
     return _WORD.findall(text)
 
 
@@ -35,6 +36,7 @@ def _with_broken_ones(text: str) -> list[str]:
 
 
 def distinct(text: str) -> set[str]:
+    """Return the set of a text's words, with the whole form of each word that is hyphenated at a line's end."""
     return set(_with_broken_ones(text))
 
 

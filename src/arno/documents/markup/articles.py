@@ -65,6 +65,8 @@ def _all(root: Any, *paths: str) -> list[Any]:
 
 
 def _tei(root: Any, entities: dict[str, str]) -> Document:
+    """Make a document of a TEI tree, with its abstract, text, page breaks, title, date and authors."""
+
     def texts(*paths: str) -> list[str]:
         return [prose.text(element, _tei_role, entities) for element in _all(root, *paths)]
 
@@ -97,6 +99,7 @@ def _name_role(element: Any) -> Role:
 
 
 def _tei_role(element: Any) -> Role:
+    """Return how a TEI element counts in the running text. Of a `choice`, the corrected or expanded form is kept."""
     name = prose.name(element)
     parent = prose.name(element.getparent())
     if element.get("break") == "no":
@@ -107,6 +110,8 @@ def _tei_role(element: Any) -> Role:
 
 
 def _jats(root: Any, entities: dict[str, str]) -> Document:
+    """Make a document of a JATS article: the title, abstracts, body and back matter, with the date and authors."""
+
     def texts(*paths: str) -> list[str]:
         return [prose.text(element, _jats_role, entities) for element in _all(root, *paths)]
 
@@ -127,6 +132,7 @@ def _jats(root: Any, entities: dict[str, str]) -> Document:
 
 
 def _jats_name(contributor: Any, entities: dict[str, str]) -> str:
+    """Return the name of a JATS contributor, with given names first, or "" if the element names nobody."""
     for name in _all(contributor, "name", "string-name", "name-alternatives/name", "collab"):
         parts = _all(name, "given-names", "surname", "suffix") or [name]
         return " ".join(prose.text(part, _name_role, entities) for part in parts)
@@ -134,6 +140,7 @@ def _jats_name(contributor: Any, entities: dict[str, str]) -> str:
 
 
 def _jats_role(element: Any) -> Role:
+    """Return how a JATS element counts in the running text. TeX that repeats a MathML formula is skipped."""
     name = prose.name(element)
     parent = element.getparent()
     if name == "tex-math" and parent.find("{*}math") is not None:  # the same formula twice

@@ -37,6 +37,7 @@ def read(data: bytes, suffix: str) -> Document:
 
 
 def _authors(front: str, fields: dict[str, str]) -> list[str]:
+    """Return the names under `author` or `authors` in the YAML front matter `front`."""
     import yaml
 
     key = "author" if "author" in fields else "authors"

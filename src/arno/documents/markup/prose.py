@@ -83,6 +83,7 @@ def text(root: Any, role_of: Callable[[Any], Role], entities: Mapping[str, str] 
 
 
 def _ends_line(parts: list[str]) -> bool:
+    """Tell whether the text gathered in `parts` ends with a newline, ignoring parts that are only spaces."""
     return next((part for part in reversed(parts) if part.strip(" ")), "").endswith("\n")
 
 

@@ -32,6 +32,10 @@ _AUTHORS = ("citation_author", "dc.creator", "dcterms.creator", "author", "artic
 
 
 def read(data: bytes) -> Document:
+    """Make a document of an HTML page's main text, title, date and authors.
+
+    Raise Unreadable if the page has no elements or cannot be parsed to the end.
+    """
     from bs4.dammit import EncodingDetector
     from lxml import etree
 
@@ -57,6 +61,7 @@ def read(data: bytes) -> Document:
 
 
 def _name(meta: Any) -> str:
+    """Return a `<meta>` tag's `name`, or else its `property`, in lower case."""
     return (meta.get("name") or meta.get("property") or "").lower()
 
 
@@ -71,6 +76,7 @@ def _authors(root: Any) -> list[str]:
 
 
 def _role(element: Any) -> Role:
+    """Return how an HTML element counts in the running text. Hidden elements, menus and the like are skipped."""
     tag = element.tag
     if tag not in ("html", "body") and (
         element.get("hidden") not in (None, "until-found")

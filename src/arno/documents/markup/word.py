@@ -21,6 +21,7 @@ _ROLES = prose.roles(
 
 
 def read(file: Path, reading: Reading) -> Document:
+    """Make a document of a DOCX file's body, notes, headers, footers and comments, with title, date and authors."""
     import docx
     from docx.oxml import parse_xml
 
@@ -73,4 +74,5 @@ def _sign(element: Any, properties: str, name: str, usual: str) -> str:
 
 
 def _role(element: Any) -> Role:
+    """Return how an element of Word's XML counts in the running text. An unknown element is inline."""
     return _ROLES.get(prose.name(element), Role.INLINE)

@@ -45,6 +45,7 @@ def joined(pages: list[str]) -> list[str]:
 
 
 def _lines(page: str) -> list[_Line]:
+    """Return the lines of a page that are not blank, each with its offset and whether it ends a paragraph."""
     found = re.finditer(rf"([^\s{BREAK}][^\n{BREAK}]*{BREAK}?)(\s*)", page)
     return [_Line(match[1].rstrip(), match.start(), match[2].count("\n") > 1) for match in found]
 

@@ -15,6 +15,11 @@ from arno.documents.scans import image_files, ocr
 
 
 def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
+    """Make a document of a PDF's pages and their annotations, reading scanned pages by OCR.
+
+    The metadata lists the pages that are unread or doubtful. Raise Unreadable if the PDF needs a password or no page
+    holds text.
+    """
     texts = []
     remarks = []
     noted: dict[str, list[int]] = {}  # the numbers of the pages that are unread, and of those that are doubtful
@@ -59,6 +64,7 @@ def outline_of_scan(file: Path) -> Document | None:
 
 
 def _opened(file: Path) -> Any:
+    """Open a PDF with PDFium, for the caller to close. Raise Unreadable if the file needs a password."""
     import pypdfium2 as pdfium
 
     try:
@@ -89,6 +95,7 @@ def _page(page: Any, reading: Reading, progress: Callable[[], None]) -> tuple[st
 
 
 def _metadata(pdf: Any) -> dict[str, Any]:
+    """Return the title, date of creation and authors that a PDF's properties state."""
     made = re.match(r"(?:D:)?(\d{4})(\d\d)?(\d\d)?", _entry(pdf.get_metadata_value, "CreationDate"))
     date = "-".join(filter(None, made.groups())) if made else None
     title = _entry(pdf.get_metadata_value, "Title")

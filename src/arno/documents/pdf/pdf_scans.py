@@ -149,10 +149,12 @@ def _scale(page: Any) -> float:
 
 
 def _tesseract(page: Any, language: str, progress: Callable[[], None]) -> ocr.Tesseract:
+    """Return a Tesseract that is set to the resolution at which this page is rendered, but at least 70 dpi."""
     return ocr.Tesseract(language, progress, dpi=max(70, round(72 * _scale(page))))
 
 
 def _rendered(page: Any, annotated: bool = True) -> Any:
+    """Draw a PDF's page as a greyscale PIL image, without form fields, and with annotations if `annotated`."""
     bitmap = page.render(scale=_scale(page), grayscale=True, may_draw_forms=False, draw_annots=annotated)
     return bitmap.to_pil().copy()
 

@@ -81,10 +81,12 @@ def read(image: Any) -> Caption:
 
 
 def _words(text: str) -> set[str]:
+    """Return the set of a text's words, in lower case."""
     return set(re.findall(r"\w+", text.lower()))
 
 
 def _distinct(values: Iterable[str]) -> list[str]:
+    """Return the values without repeats, in the order in which they first appear."""
     return list(dict.fromkeys(values))
 
 
@@ -96,6 +98,7 @@ def _decoded(value: bytes | str) -> str:
 
 
 def _xmp(image: Any) -> Fields:
+    """Return the values that an image's XMP packet gives for each field, or {} if there is no packet."""
     from lxml import etree
 
     if not (packet := image.info.get("xmp")):
@@ -114,6 +117,7 @@ def _xmp(image: Any) -> Fields:
 
 
 def _iptc(image: Any) -> Fields:
+    """Return the values that an image's IPTC records give for each field."""
     from PIL import IptcImagePlugin
 
     records = IptcImagePlugin.getiptcinfo(image) or {}
@@ -126,6 +130,7 @@ def _iptc(image: Any) -> Fields:
 
 
 def _exif(image: Any) -> Fields:
+    """Return the texts that an image's EXIF tags give for each field. A missing tag gives an empty text."""
     from PIL import ExifTags
 
     exif = image.getexif()
@@ -157,5 +162,6 @@ def _user_comment(value: bytes) -> str:
 
 
 def _png(image: Any) -> Fields:
+    """Return the values that a PNG's text chunks give for each field."""
     chunks = {key.lower(): value for key, value in getattr(image, "text", {}).items()}
     return {field: [_decoded(chunks[key]) for key in keys if key in chunks] for field, keys in _PNG.items()}

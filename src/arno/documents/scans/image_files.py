@@ -48,6 +48,10 @@ def outline(file: Path) -> Document:
 
 
 def _opened(file: Path) -> Any:
+    """Open a PNG, JPEG or TIFF file with PIL, and raise Unreadable for anything else.
+
+    This lifts PIL's limit on the number of pixels for the whole process.
+    """
     from PIL import Image, UnidentifiedImageError
 
     # Tesseract takes whatever is not an image for a list of files and addresses to fetch.

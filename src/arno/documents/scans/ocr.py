@@ -47,10 +47,12 @@ class OcrPage:
 
     @property
     def doubtful(self) -> bool:
+        """Whether words were found, but with too little confidence for the page to be trusted."""
         return bool(self.words) and self.confidence < TRUSTED
 
     @property
     def sure_words(self) -> list[str]:
+        """The long words that Tesseract read with high confidence."""
         return [word.text for word in self.words if word.is_long and word.confidence >= _SURE]
 
     @property
@@ -61,6 +63,7 @@ class OcrPage:
 
     @property
     def reads_well(self) -> bool:
+        """Whether the page has a long word that was read with confidence, and is neither doubtful nor sideways."""
         return bool(self.sure_words) and not self.doubtful and not self.sideways
 
     @property
@@ -143,6 +146,7 @@ class Tesseract:
 
     @property
     def _resolution(self) -> list[str]:
+        """The arguments that tell Tesseract the image's resolution, or none if the resolution is unknown."""
         return ["--dpi", str(self.dpi)] if self.dpi else []
 
 
@@ -163,6 +167,7 @@ def _better(kept: OcrPage, turned: OcrPage) -> OcrPage:
 
 
 def _levelled(image: Any, angle: int) -> Any:
+    """Return an image turned anticlockwise by `angle` degrees, with the new corners filled in its median shade."""
     from PIL import Image, ImageStat
 
     return image.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor=ImageStat.Stat(image).median[0])

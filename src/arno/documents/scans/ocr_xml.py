@@ -38,6 +38,7 @@ def running_text(pages: list[str]) -> list[str]:
 
 
 def _name(element: Any) -> str:
+    """Return an XML element's tag without the namespace."""
     return element.tag.rpartition("}")[2]
 
 
@@ -70,6 +71,7 @@ def _join_alto_words(root: Any) -> None:
 
 
 def _alto_text(page: Any, order: list[str]) -> str:
+    """Return the text of an ALTO page, with the blocks whose ids are in `order` first, in that order."""
     spaces = sorted(page.iterchildren("{*}*"), key=lambda space: _ALTO_SPACES.get(_name(space), 2))
     blocks = [block for space in spaces for block in space.iter("{*}TextBlock")]
     ranks = {name: rank for rank, name in enumerate(order)}
@@ -78,6 +80,7 @@ def _alto_text(page: Any, order: list[str]) -> str:
 
 
 def _alto_line(line: Any) -> str:
+    """Return the words of an ALTO `TextLine`, ending in one hyphen if the line has a `HYP` element."""
     text = " ".join(filter(None, (string.get("CONTENT") for string in line.iter("{*}String"))))
     return text.removesuffix("-") + "-" if text and line.find("{*}HYP") is not None else text
 
@@ -112,6 +115,7 @@ def _references(group: Any) -> Iterator[str]:
 
 
 def _index(element: Any) -> int:
+    """Return an element's `index` attribute as a number, or 0 if the attribute is missing or is not an integer."""
     index = element.get("index", "")
     return int(index) if re.fullmatch(r"-?\d+", index) else 0
 

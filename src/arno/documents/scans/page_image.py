@@ -19,10 +19,15 @@ def draw(file: Path, suffix: str, page: int) -> bytes:
 
 
 def count_pages(file: Path, suffix: str) -> int:
+    """Count the pages of a scan or a PDF in a child process. Raise Unreadable if the file cannot be opened in time."""
     return int(_in_a_child(file, suffix, 0))
 
 
 def _in_a_child(file: Path, suffix: str, page: int) -> bytes:
+    """Run this module in a child process, and return the page as JPEG or, for page 0, the number of pages as text.
+
+    Raise Unreadable if the child fails or takes too long, and ArnoError if a library is missing.
+    """
     command = [sys.executable, "-P", "-m", __name__, str(file), suffix, str(page)]
     try:
         done = subprocess.run(command, capture_output=True, timeout=SECONDS)

@@ -21,6 +21,7 @@ def grey(image: Any) -> Any:
 
 
 def is_blank(image: Any) -> bool:
+    """Tell whether a greyscale image is almost one shade throughout."""
     darkest, lightest = image.getextrema()
     return lightest - darkest < 8
 

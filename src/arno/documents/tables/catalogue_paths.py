@@ -70,11 +70,13 @@ class Files:
 
 
 def _tidy(path: str) -> str:
+    """Return a path in NFC with forward slashes, without spaces around its parts, and without empty or `.` parts."""
     parts = map(str.strip, nfc(path).replace("\\", "/").split("/"))
     return "/".join([part for part in parts if part not in ("", ".")])
 
 
 def _folded(path: str) -> str:
+    """Return a path case-folded and in NFC, so that paths can be compared whatever their case."""
     return nfc(path.casefold())
 
 

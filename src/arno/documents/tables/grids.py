@@ -27,6 +27,7 @@ class Grid(NamedTuple):
     sheet: str | None = None
 
     def place(self, number: int) -> str:
+        """Return how a message names the row with this number: "line 3", or "row 3 of sheet Sales"."""
         return f"line {number}" if self.sheet is None else f"row {number} of sheet {self.sheet}"
 
 
@@ -36,6 +37,7 @@ def grids(file: Path, suffix: str, reading: Reading) -> Iterator[Grid]:
 
 
 def rows(file: Path, suffix: str, reading: Reading, progress: Callable[[], None]) -> Iterator[Row]:
+    """Yield the rows of a table in the format that `suffix` names, and call `progress` at every thousandth row."""
     if suffix in GRID_SUFFIXES:
         found = below_headers(grids(file, suffix, reading), reading)
     elif suffix == ".parquet":
@@ -80,6 +82,7 @@ def below_headers(grids: Iterable[Grid], reading: Reading) -> Iterator[Row]:
 
 
 def _json_lines(file: Path) -> Iterator[Row]:
+    """Yield a row for each record of a JSONL file, skipping empty ones. Raise Unreadable at a line with no object."""
     with file.open("rb") as start:
         encoding = json.detect_encoding(start.read(4))
     with file.open(encoding=encoding, errors="surrogateescape") as lines:
@@ -104,6 +107,7 @@ def _json_lines(file: Path) -> Iterator[Row]:
 
 
 def _parquet(file: Path) -> Iterator[Row]:
+    """Yield the rows of a Parquet file, reading a few at a time. Raise Unreadable if the file is encrypted."""
     import pyarrow.parquet as pq
 
     with file.open("rb") as stream:
@@ -115,6 +119,7 @@ def _parquet(file: Path) -> Iterator[Row]:
 
 
 def _workbook(file: Path, reading: Reading) -> Iterator[Grid]:
+    """Yield a grid for each sheet of an XLSX file, with merged cells filled in and formulas as their saved values."""
     import openpyxl
 
     with (
@@ -128,6 +133,7 @@ def _workbook(file: Path, reading: Reading) -> Iterator[Grid]:
 
 
 def _cell(value: Any) -> Any:
+    """Return a workbook cell's value, with text stripped and an empty cell as ""."""
     if isinstance(value, str):
         return value.strip()
     return "" if value is None else value

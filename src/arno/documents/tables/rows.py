@@ -94,6 +94,7 @@ def _orders(rows: Iterable[Row]) -> dict[str | None, facts.Order | None]:
 
 
 def _date(row: Row) -> str:
+    """Return the text in a row's `date` cell, which may be nested under `metadata`, or "" if there is none."""
     nested = row.cells.get("metadata")
     cells = {**nested, **row.cells} if isinstance(nested, dict) else row.cells
     return next((value for key, value in cells.items() if isinstance(value, str) and folded(key) == "date"), "")
@@ -119,6 +120,7 @@ def _is_new(document: Document, place: str, seen: sqlite3.Connection) -> bool:
 
 
 def _text_key(keys: Mapping[str, str]) -> str | None:
+    """Return the column that holds a row's text: the first of `TEXT_FIELDS` that `keys` maps, or None."""
     return next((keys[field] for field in TEXT_FIELDS if field in keys), None)
 
 
@@ -165,6 +167,10 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
 
 
 def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dict[str, Any]:
+    """Turn a row's cells into metadata, leaving out empty cells and parsing dates, years and numbers.
+
+    A dict under `metadata` is removed from `cells`, and its entries count as cells.
+    """
     if isinstance(cells.get("metadata"), dict):
         cells = cells.pop("metadata") | cells
     metadata: dict[str, Any] = {} if row.sheet is None else {"sheet": row.sheet}
@@ -228,6 +234,7 @@ def as_json(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
+    """Return a cell's value as text: a list joined by commas, a dict as JSON, 3.0 as "3", and None as ""."""
     if isinstance(value, list):
         return ", ".join(filter(None, map(as_text, value)))
     if isinstance(value, dict):

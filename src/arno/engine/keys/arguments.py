@@ -18,6 +18,7 @@ from arno.values import Level, highest
 
 
 def encoded(step: Step, arguments: dict[str, Any]) -> dict[str, Json]:
+    """Return a call's arguments encoded as JSON. Raise Refused, naming the argument, if one cannot be encoded."""
     return {name: encode(value, f"Argument {name} of {step.name}") for name, value in arguments.items()}
 
 

@@ -104,6 +104,10 @@ class Keys:
         return forms if any(forms) else []
 
     def _form(self, ref: Ref) -> str:
+        """Return what a Ref's digest does not say: "file" for a single file, or a hash of its programs and inner forms.
+
+        Return "" if there is nothing to say, or if the manifest is damaged.
+        """
         if ref not in self._known_forms:
             try:
                 manifest = self.workspace.artifacts.manifest(ref)

@@ -48,6 +48,7 @@ class Definition:
 
     @property
     def digest(self) -> str:
+        """The digest of the step's code and declared files as they are now, not of an earlier edit."""
         return self.digests[0]
 
 
@@ -56,6 +57,7 @@ def _is_part_of_arno(module: Module) -> bool:
 
 
 def _kind(value: Any) -> str:
+    """Return "step" for a step, "flow" for a flow, and "" for any other value."""
     if isinstance(value, Step):
         return "step"
     return "flow" if type(value).__name__ in ("ArnoFlow", "Flow") else ""
@@ -69,6 +71,7 @@ def _of_built_in(step: Step, home: Module, function: Function) -> Definition:
 
 
 def _digest(code: str, name: str, function: Function, files: Json, *more: Json) -> str:
+    """Return the hash that identifies a definition, from a step's code, name, closure and declared files."""
     return fingerprint("definition", [code, name, identity(function.closure), files, *more])
 
 
@@ -89,6 +92,7 @@ class Definitions:
         self._lock = threading.RLock()
 
     def of(self, step: Step) -> Definition:
+        """Return a step's definition, analysing the code at first use. Raise Refused if the step cannot be sent."""
         with self._lock:
             body = inspect.unwrap(step.body)
             if home := self.project.home_of(body):
@@ -106,6 +110,10 @@ class Definitions:
             return self._known[known]
 
     def _analyse(self, step: Step, home: Module, function: Function, live: Mapping[str, Any]) -> Definition:
+        """Build a step's definition by following its code, reading its declared files and hashing both.
+
+        The declared files are added to `self.declared`. A step with a version may have its history of edits stored.
+        """
         if _is_part_of_arno(home) and step.options.preload and step.options.id and not step.files:
             return _of_built_in(step, home, function)
         reach = CodeReach(self.project, home, live, _kind)
@@ -174,6 +182,7 @@ class Definitions:
             return {name for path, each in contents for name in variables.named_in_file(path, each.data, known)}
 
     def sent_paths(self, definition: Definition) -> list[Path]:
+        """Return the paths of a step's declared files, its module, and the user's modules that the module imports."""
         with self._lock:
             return [*definition.files, *(module.path for module in self.project.closure(definition.home))]
 
@@ -195,6 +204,7 @@ class Definitions:
         return True
 
     def _is_restricted(self, path: Path) -> bool:
+        """Tell whether a local file is restricted, by the site's rules or by lying in a known restricted place."""
         ruled = of_place(str(path), self.workspace.site, self.storage.access)
         return ruled == "restricted" or self.workspace.restricted_places.holds(str(path))
 
@@ -205,6 +215,7 @@ class Definitions:
             return any(definition.has_restricted_files for definition in self._known.values())
 
     def _edits(self, step: Step, home: Module, function: Function, reach: CodeReach) -> list[str]:
+        """Return the digests of a versioned step's present code and earlier edits, and store that history."""
         live = inspect.unwrap(step.body).__globals__
         notebook = live.get("__session__") or live.get("__vsc_ipynb_file__")  # a folder may hold several
         named = [function.name, step.version]
@@ -213,6 +224,10 @@ class Definitions:
         return edits.history(self.storage, self.keyring, code, None if self.from_snapshot else place)
 
     def snapshot(self, definition: Definition, root: str) -> Snapshot | None:
+        """Store a step's code and declared files under `root`, once in a run, and return the snapshot.
+
+        Return None if there is nothing to store.
+        """
         with self._lock:
             if (known := (definition.home, definition.files, root)) not in self._snapshots:
                 self._snapshots[known], _ = snapshots.store(

@@ -39,6 +39,7 @@ def history(storage: Storage, keyring: Keyring, code: str, place: Sequence[objec
 
 
 def _codes(storage: Storage, keyring: Keyring, address: str) -> tuple[str, ...]:
+    """Return the digests in the history of edits at `address`, or () if the history is damaged or untrusted."""
     with suppress(Damaged, Untrusted):  # Without its history, the step is only computed again.
         return keyring.load(storage, address, Edits).codes
     return ()

@@ -15,6 +15,7 @@ def parameters(signature: Signature) -> frozenset[str]:
 
 
 def _holds_floats(annotation: Any) -> bool:
+    """Tell whether an annotation is `float`, or a container whose values can only be floats, as `list[float]` is."""
     if hasattr(annotation, "__metadata__"):
         return _holds_floats(annotation.__origin__)
     text = annotation.__name__ if type(annotation) is type else str(annotation)

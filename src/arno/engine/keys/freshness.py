@@ -161,14 +161,17 @@ def _is_in_users_folder(finding: Finding) -> bool:
 
 
 def _began(record: Record) -> float:
+    """Return when a recorded call's attempt started, or when it was submitted if no start was recorded."""
     return record.attempt.started or record.attempt.submitted
 
 
 def _home(record: Record) -> str:
+    """Return the home folder of the user who ran a recorded call, or "" if none was observed."""
     return record.outcome.observed.home if record.outcome.observed else ""
 
 
 def _questions(record: Record, findings: list[Finding]) -> list[Question]:
+    """Return, for each of a recorded call's findings, the question that asks a target for its present state."""
     return [question_about(finding, _began(record), _home(record)) for finding in findings]
 
 
@@ -189,11 +192,13 @@ def _described(record: Record, findings: list[Finding], states: list[str]) -> st
 
 
 def _library_change(finding: Finding, state: str) -> str:
+    """Describe how a library changed from a finding to its present `state`, as in "numpy 1.26 → 2.0"."""
     was, now = (each.replace(ABSENT, "none").split()[0].rstrip(",") for each in (finding.state, state))
     return f"{finding.name} {was} → {now}" if was != now else f"{finding.name} {was} was edited or built anew"
 
 
 def _change(finding: Finding, state: str) -> str:
+    """Describe for the user how a finding differs from its present `state`, as in "/data/a.csv is gone"."""
     if finding.kind == "image":
         return "its image was built anew"
     if finding.kind == "modules":

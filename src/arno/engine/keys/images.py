@@ -42,6 +42,11 @@ class Images:
         return bool(environment and environment.image and registry.parse(environment.image))
 
     def _pin(self, given: str, arch: str) -> Image | None:
+        """Look up an image's digest in its registry, and check the signature if the site requires signed images.
+
+        Return None if the image is in no registry, or is named by a tag in a registry that cannot be reached. Raise
+        Refused if a required signature cannot be checked.
+        """
         key = self.site.cosign_key
         if not (name := registry.parse(given)):
             if key:

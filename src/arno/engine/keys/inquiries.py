@@ -32,6 +32,7 @@ class Question(NamedTuple):
 
 
 def question_about(finding: Finding, since: float, home: str) -> Question:
+    """Return the question that asks a target for a finding's present state, stamped with how the path looks here."""
     status = file_states.look_at(finding.name) if finding.name.startswith("/") else ""
     stamp = status if isinstance(status, str) else file_states.stamp_of(status)
     return Question(finding, since if finding.kind == "library" else 0, home, stamp)
@@ -101,6 +102,7 @@ class Inquiries:
                 inquiry.answers = {question: state for question, state in answers if question.finding.name[0] != "/"}
 
     def wait(self) -> None:
+        """Wait until every inquiry that has been sent has ended."""
         for inquiry in list(self._inquiries.values()):
             if inquiry.thread:
                 inquiry.thread.join()
@@ -148,6 +150,10 @@ class Inquiries:
             return self._run(target, arguments, PlacementRequest(Needs(minutes=_MINUTES, gpus=1), level, env))
 
     def _run(self, target: str, arguments: dict[str, object], request: PlacementRequest) -> list[tuple[int, str]]:
+        """Run a job on `target` that compares findings, and return the pairs of number and state that it reports.
+
+        Raise ArnoError if the job delivers no answer.
+        """
         end = run_errand(self.workspace, target, compare_findings, arguments, request, self.seconds, self._abandoned)
         if end.delivery:
             return [(number, state) for number, state in end.delivery.value]

@@ -19,6 +19,7 @@ def identity_of_argument(data: Json) -> Json:
 
 
 def _without_locations(data: Json) -> Json:
+    """Return a copy of encoded data without the fields that are marked as locations, and without the marks."""
     if isinstance(data, list):
         return [_without_locations(item) for item in data]
     if not isinstance(data, dict):

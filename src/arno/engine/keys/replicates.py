@@ -31,6 +31,7 @@ class Replicate:
     number: int
 
     def key(self, first_key: str) -> str:
+        """Return this replicate's key: `first_key` for the first of the equal calls, and a derived key for the rest."""
         return first_key if self.number == 1 else fingerprint("replicate", [first_key, self.number])
 
 

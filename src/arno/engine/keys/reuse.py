@@ -36,6 +36,7 @@ class Reuse:
     def _assess(
         self, generation: Generation, key: str, definition: Definition, arguments: dict[str, Json]
     ) -> Record | str:
+        """Return a generation's record if its result may stand for this call, and otherwise the reason why not."""
         assert generation.output
         try:
             record = self.workspace.record(generation.output, trusted=True)

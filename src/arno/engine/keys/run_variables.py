@@ -65,6 +65,7 @@ def as_recorded(recorded: Mapping[str, str] | None, code: Path, parameters: Json
 
 
 def _set(values: Mapping[str, str | None]) -> None:
+    """Set these variables in this process's environment, and unset each whose value is None."""
     for name, value in values.items():
         if value is None:
             os.environ.pop(name, None)

@@ -119,6 +119,10 @@ def serve(
 
 
 def _with_form(deployment: Any, flow: Any) -> Any:
+    """Adapt a deployment's form for Prefect's UI in place, and return the deployment.
+
+    Optional parameters get plain boxes, and an Arno flow also gets the fields for overrides.
+    """
     schema = internals.parameter_schema(deployment)
     schema.properties = {name: forms.with_plain_box(field) for name, field in schema.properties.items()}
     if isinstance(flow, ArnoFlow):

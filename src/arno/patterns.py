@@ -24,6 +24,7 @@ class Choice:
 
     @cached_property
     def _patterns(self) -> list[Any]:
+        """The compiled `include` and `exclude` patterns, in that order. An invalid pattern raises `Refused`."""
         from pathspec import GitIgnoreSpec
 
         try:

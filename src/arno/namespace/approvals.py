@@ -99,10 +99,12 @@ def others_than(askers: set[str], site: Site, keyring: Keyring) -> list[str]:
 
 
 def petition_at(folder: str) -> str:
+    """Return the address of the petition that is stored in a folder."""
     return f"{folder}/petition.json"
 
 
 def answer_at(folder: str) -> str:
+    """Return the address of the answer in a petition's folder, for a petition that needs one approver."""
     return f"{folder}/answer.json"
 
 

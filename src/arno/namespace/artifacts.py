@@ -42,6 +42,7 @@ class Artifacts:
         self._seen: set[Ref] = set()
 
     def manifest(self, ref: Ref) -> Manifest:
+        """Return the manifest of the whole artifact that a Ref belongs to. Manifests are checked once, and cached."""
         return self._manifest(ref.whole())
 
     def _load(self, ref: Ref) -> Manifest:
@@ -56,9 +57,11 @@ class Artifacts:
         return manifest
 
     def origin(self, ref: Ref) -> str | None:
+        """Return where a source was copied from if only the namespace keeps the source's files, or else None."""
         return self.manifest(ref).copy_of
 
     def value(self, ref: Ref) -> Any:
+        """Return the decoded value that a Ref's manifest holds, such as what a step returned."""
         return decode(self.manifest(ref).value)
 
     def files(self, ref: Ref) -> list[File]:
@@ -90,12 +93,15 @@ class Artifacts:
         return ref.subpath or (self.manifest(ref).files[0].path if single else "")
 
     def locate(self, ref: Ref) -> str:
+        """Return the location of the file or folder that a Ref stands for, without checking that anything is there."""
         return join(self.base(ref), self.inner(ref))
 
     def uri(self, ref: Ref) -> str:
+        """Return the URI or the path of the file or folder that a Ref stands for."""
         return self.storage.uri(self.locate(ref))
 
     def select(self, ref: Ref, paths: Iterable[str]) -> Ref:
+        """Pin some files of a listing, and return the Ref of the selection. Refuse a path that the listing lacks."""
         return listings.select(self.storage, ref, self.manifest(ref), paths)
 
     def _fixed(self, ref: Ref) -> list[File]:
@@ -105,6 +111,10 @@ class Artifacts:
         return self.files(ref)
 
     def path(self, ref: Ref) -> Path:
+        """Return a local path to a Ref's file or folder, fetching into the cache what cannot be used in place.
+
+        Raise `Refused` for a listing, and `Damaged` if the files do not appear as recorded.
+        """
         base = self.base(ref)
         files = self._fixed(ref)
         if ref not in self._seen:
@@ -128,6 +138,7 @@ class Artifacts:
         return [file.path for file in self.files(ref) if file.path in listed] if listed else []
 
     def _load_executable(self, ref: Ref) -> frozenset[str]:
+        """Read the paths of an artifact's programs: from the manifest, or for a source from its `Staged` document."""
         if not layout.is_source(ref.address):
             return frozenset(self.manifest(ref).executable)
         folder = Folder(ref.address)
@@ -135,6 +146,7 @@ class Artifacts:
         return frozenset(staged.executable if staged else ())
 
     def open(self, ref: Ref) -> IO[bytes]:
+        """Open a Ref's one file to read bytes, without using the cache. Refuse a folder or a listing."""
         files = self._fixed(ref)
         if [file.path for file in files] != [self.inner(ref)]:
             raise Refused(f"{ref!r} is a folder. Name one of its files, as in ref / 'name'.")
@@ -201,6 +213,7 @@ class Artifacts:
 
 
 def current() -> Artifacts:
+    """Return the resolver of the active run, command or step, or else the resolver of the site's project."""
     return resolver.current()
 
 

@@ -80,14 +80,17 @@ class Head(Value):
 
 
 def chain_at(root: str, chain: str) -> str:
+    """Return the address of an audit chain's folder, in the zone at `root`."""
     return f"{root}/audit/{chain}"
 
 
 def key_at(root: str, chain: str) -> str:
+    """Return the address of the public key that checks an audit chain's events."""
     return f"{chain_at(root, chain)}/key.pub"
 
 
 def event_at(root: str, chain: str, number: int) -> str:
+    """Return the address of an audit chain's event. Events are kept in folders of a thousand."""
     return f"{chain_at(root, chain)}/{number // 1000}/{number}.json"
 
 
@@ -98,6 +101,7 @@ def own_heads() -> list[Head]:
 
 
 def _head_in(text: str) -> Head | None:
+    """Parse the text of a head's file, and return None if the text is empty or damaged."""
     with suppress(ValidationError):
         return Head.model_validate_json(text)
     return None

@@ -103,6 +103,7 @@ class _Chain:
         return sorted(number for number in times if number >= first), first
 
     def _stored(self, numbers: list[int]) -> Iterator[tuple[int, bytes]]:
+        """Yield the number and the stored bytes of each of these events that exists, reading in batches."""
         storage = self.trail.storage
         for start in range(0, len(numbers), _AT_ONCE):
             batch = numbers[start : start + _AT_ONCE]
@@ -151,6 +152,7 @@ class _Chain:
         return event
 
     def _missing(self, first: int, last: int) -> None:
+        """Note the fault that the events from `first` to `last` are missing, for `_place` to report."""
         detail = f"Event {first} is missing." if first == last else f"Events {first} to {last} are missing."
         self.unplaced.append(ChainFault(audit.chain_at(self.root, self.name), detail))
 

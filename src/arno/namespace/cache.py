@@ -109,6 +109,7 @@ class LocalCache:
             (self.root / "total").unlink(missing_ok=True)  # It is added up again when it is next needed.
 
     def _mark_restricted(self, entry: Path) -> None:
+        """Mark a cache entry as restricted, and arrange to drop unused restricted copies when this process exits."""
         (self.root / "restricted").mkdir(exist_ok=True)
         (self.root / "restricted" / entry.name).touch()
         atexit.unregister(self._release)
@@ -181,6 +182,7 @@ class LocalCache:
 
 
 def _number(file: Path) -> int | None:
+    """Return the integer that a file holds, or None if the file is missing or holds something else."""
     with suppress(FileNotFoundError, ValueError):
         return int(file.read_text())
     return None

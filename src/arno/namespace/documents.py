@@ -19,6 +19,7 @@ class Incompatible(ArnoError):
 
 
 def check_format(data: Any, uri: str, newest: int) -> None:
+    """Raise `Damaged` if a document has no format version, and `Incompatible` if the version is above `newest`."""
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise Damaged(f"{uri} is damaged: it has no format version.")
     if data["format"] > newest:
@@ -35,10 +36,12 @@ class StoredDocument(Value):
         return self.model_dump(mode="json")
 
     def save(self, storage: Storage, address: str) -> None:
+        """Write this document to an address as canonical JSON, with no signature."""
         storage.write(address, canonical(self.to_json()))
 
     @classmethod
     def parse(cls, data: Any, uri: str) -> Self:
+        """Return the document that some decoded JSON holds, or raise `Damaged` or `Incompatible`, naming `uri`."""
         check_format(data, uri, FORMATS[cls.type_name])
         try:
             return cls.model_validate(data)
@@ -70,6 +73,7 @@ def read_bytes(storage: Storage, address: str, wait: float = 0) -> bytes | None:
 
 
 def read_json(storage: Storage, address: str, wait: float = 0) -> Any:
+    """Return the decoded JSON at an address, or None if no file appears in time. Raise `Damaged` for invalid JSON."""
     data = read_bytes(storage, address, wait)
     try:
         return None if data is None else json.loads(data)

@@ -47,6 +47,7 @@ def _can_run(file: Path) -> bool:
 
 
 def _is_executable(path: str) -> bool:
+    """Tell whether a file has its owner's executable bit. The answer is False if the file cannot be examined."""
     with suppress(OSError):
         return bool(os.stat(path).st_mode & 0o100)
     return False

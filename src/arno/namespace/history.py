@@ -38,6 +38,7 @@ class Decision(Value):
 
     @property
     def reason(self) -> str:
+        """Why the chosen target was chosen, or an empty string if no target was."""
         return next((verdict.reason for verdict in self.considered if verdict.target == self.target), "")
 
 
@@ -118,6 +119,7 @@ class Run(StoredDocument):
 
     @property
     def first_user(self) -> str:
+        """The user who first started the run, whoever has resumed the run since."""
         return (*self.earlier_users, self.user)[0]
 
     @property
@@ -228,6 +230,7 @@ class Attempt(StoredDocument):
 
     @property
     def job_folder(self) -> JobFolder:
+        """The folder of the job that runs this attempt. In format 1, that is the attempt's own folder."""
         root = Address.parse(self.address).root
         return JobFolder(self.address) if self.slot is None else layout.job(root, self.job)
 
@@ -251,6 +254,7 @@ class Record(StoredDocument):
 
     @property
     def inputs(self) -> list[Ref]:
+        """The Refs in the step's arguments and in the closure of the step's function."""
         return list(refs_in([list(self.spec.arguments.values()), list(self.spec.function.closure.values())]))
 
 
@@ -273,10 +277,12 @@ class Release(StoredDocument):
 
     @property
     def label(self) -> str:
+        """The release's name and version, as in `papers@3`."""
         return f"{self.name}@{self.version}"
 
     @property
     def event(self) -> Event:
+        """The audit event that says that this release was published."""
         return Event(
             time=self.created,
             user=self.user,
@@ -289,4 +295,5 @@ class Release(StoredDocument):
 
     @property
     def digests(self) -> tuple[str, ...]:
+        """The digests of the release's parts, sorted and without repeats."""
         return tuple(sorted({ref.digest for ref in self.parts.values()}))

@@ -18,10 +18,12 @@ class Folder:
 
     @property
     def out(self) -> str:
+        """The address of the folder that holds the files themselves."""
         return f"{self.address}/out"
 
     @property
     def manifest(self) -> str:
+        """The address of the document that lists the files."""
         return f"{self.address}/manifest.json"
 
     @property
@@ -41,44 +43,54 @@ class Folder:
 
     @property
     def tombstone(self) -> str:
+        """The address of the document that says that the files were deleted on purpose."""
         return f"{self.address}/gone.json"
 
     @property
     def parent(self) -> str:
+        """The address of the folder above this one, such as an attempt's generation or a pin's source."""
         return self.address.rpartition("/")[0]
 
 
 class AttemptFolder(Folder):
     @property
     def spec(self) -> str:
+        """The address of the document that describes the call to the worker."""
         return f"{self.address}/spec.json"
 
     @property
     def entry(self) -> str:
+        """The address of the signed `Attempt`, which is stored if the attempt gave no result or saved a checkpoint."""
         return f"{self.address}/attempt.json"
 
     @property
     def status(self) -> str:
+        """The address of the document in which the worker reports the step's progress."""
         return f"{self.address}/status.json"
 
     @property
     def outcome(self) -> str:
+        """The address of the document that says how the attempt ended, if the attempt gave no result."""
         return f"{self.address}/outcome.json"
 
     @property
     def log(self) -> str:
+        """The address of the attempt's log."""
         return f"{self.address}/log.txt"
 
     @property
     def metrics(self) -> str:
+        """The address of the file of metrics that the step reported, in JSON Lines."""
         return f"{self.address}/metrics.jsonl"
 
     @property
     def checkpoints(self) -> str:
+        """The address of the folder that holds the attempt's numbered checkpoints."""
         return f"{self.address}/checkpoints"
 
     @property
     def shards(self) -> str:
+        """The address of the folder that keeps the finished items of `ctx.map`."""
         return f"{self.address}/shards"
 
     @property
@@ -92,6 +104,7 @@ class AttemptFolder(Folder):
         return Folder(f"{self.address}/partial")
 
     def checkpoint(self, number: int) -> Folder:
+        """Return the folder of the attempt's checkpoint with this number."""
         return Folder(f"{self.checkpoints}/{number}")
 
     def lineage(self) -> list["AttemptFolder"]:
@@ -108,6 +121,7 @@ class JobFolder:
 
     @property
     def spec(self) -> str:
+        """The address of the document that lists the job's attempts for the worker."""
         return f"{self.address}/spec.json"
 
     @property
@@ -117,6 +131,7 @@ class JobFolder:
 
     @property
     def neighbourhood(self) -> str:
+        """The address of the document that lists the names in the user's folders, for a target that cannot see them."""
         return f"{self.address}/neighbourhood.json"
 
     @property
@@ -131,46 +146,57 @@ class JobFolder:
 
 
 def job(root: str, name: str) -> JobFolder:
+    """Return the folder of the job with this name, in the zone at `root`."""
     return JobFolder(f"{root}/jobs/{name}")
 
 
 def step(root: str, key: str) -> str:
+    """Return the address of the folder that holds every generation of the call with this key."""
     return f"{root}/steps/{key}"
 
 
 def generation(root: str, key: str, number: int) -> str:
+    """Return the address of the folder that holds the attempts and the record of one generation of a call."""
     return f"{step(root, key)}/{number}"
 
 
 def attempt(generation: str, number: int) -> AttemptFolder:
+    """Return the folder of the attempt with this number, given the address of the attempt's generation."""
     return AttemptFolder(f"{generation}/{number}")
 
 
 def record(generation: str) -> str:
+    """Return the address of the signed record that says how a generation's artifact was made."""
     return f"{generation}/record.json"
 
 
 def source(root: str, location: str) -> str:
+    """Return the address of the folder that holds the pins of a location, in the zone at `root`."""
     return f"{root}/sources/{fingerprint('location', location)[:24]}"
 
 
 def stamps(source: str) -> str:
+    """Return the address of the document that keeps the stamp and the SHA-256 of each of a source's files."""
     return f"{source}/stamps.json"
 
 
 def level_of(address: str) -> Level:
+    """Return the sensitivity of the zone that an address lies in."""
     return as_level(Address.parse(address).level)
 
 
 def is_source(address: str) -> bool:
+    """Tell whether an address lies among a zone's pinned sources."""
     return Address.parse(address).section == "sources"
 
 
 def is_code(address: str) -> bool:
+    """Tell whether an address lies among a zone's snapshots of code."""
     return Address.parse(address).section == "code"
 
 
 def code(root: str, digest: str) -> str:
+    """Return the address of the zip file that holds the snapshot of code with this digest."""
     return f"{root}/code/{digest}.zip"
 
 
@@ -180,22 +206,27 @@ def edits(root: str, subject: object) -> str:
 
 
 def run(root: str, run_id: str) -> str:
+    """Return the address of a run's folder, in the zone at `root`."""
     return f"{root}/runs/{run_id}"
 
 
 def run_start(root: str, run_id: str) -> str:
+    """Return the address of a run's `Start`, which holds all that is needed to run the flow again."""
     return f"{run(root, run_id)}/start.json"
 
 
 def run_entry(root: str, run_id: str) -> str:
+    """Return the address of the `Run` document, which gives a run's user, state and times."""
     return f"{run(root, run_id)}/run.json"
 
 
 def run_result(root: str, run_id: str) -> str:
+    """Return the address of a run's `Result`, which holds what the flow returned or raised."""
     return f"{run(root, run_id)}/result.json"
 
 
 def calls(root: str, run_id: str) -> str:
+    """Return the address of the folder that holds the documents of a run's calls."""
     return f"{run(root, run_id)}/calls"
 
 
@@ -205,30 +236,37 @@ def call_batch(root: str, run_id: str, number: int, token: str) -> str:
 
 
 def is_call_batch(address: str) -> bool:
+    """Tell whether a document in a run's folder of calls is a batch, as opposed to a single call of format 1."""
     return address.rpartition("/")[2].startswith("group-")
 
 
 def releases(root: str, name: str = "") -> str:
+    """Return the address of the folder of a release's versions, or with no `name` the folder of all releases."""
     return f"{root}/releases/{name}".rstrip("/")
 
 
 def release(root: str, name: str, version: int) -> str:
+    """Return the address of the signed document of one version of a release."""
     return f"{releases(root, name)}/{version}.json"
 
 
 def bundle(release: str) -> str:
+    """Return the address of a release's signature for `model_signing`, given the address of the release."""
     return f"{release.removesuffix('.json')}.sig"
 
 
 def report(release: str) -> str:
+    """Return the address of a release's HTML report, given the address of the release."""
     return f"{release.removesuffix('.json')}.html"
 
 
 def approval(root: str, petition: str) -> str:
+    """Return the address of the folder that holds a petition and the answers to that petition."""
     return f"{root}/approvals/{petition}"
 
 
 def withdrawals(root: str) -> str:
+    """Return the address of the folder that holds a folder for each withdrawal."""
     return f"{root}/withdrawals"
 
 
@@ -238,6 +276,7 @@ def withdrawal(root: str, withdrawal_id: str, name: str = "order") -> str:
 
 
 def holds(root: str) -> str:
+    """Return the address of the folder in which unfinished withdrawals say what must not be read."""
     return f"{root}/withheld"
 
 

@@ -27,6 +27,7 @@ def is_safe(path: str) -> bool:
 
 
 def require_safe(paths: Iterable[str], uri: str) -> None:
+    """Raise `UnsafePath` unless every path stays within its folder. `uri` names the document that holds the paths."""
     if not all(map(is_safe, paths)):
         raise UnsafePath(
             f"{uri} is refused: it holds a path that is absolute or has '..', and leads out of its folder."
@@ -44,6 +45,7 @@ class Manifest(StoredDocument):
 
     @property
     def digest(self) -> str:
+        """The artifact's digest, which covers only the value and each file's path, size and SHA-256."""
         return fingerprint("artifact", [identity(self.value), sorted(self.files)])
 
     @property
@@ -53,6 +55,7 @@ class Manifest(StoredDocument):
 
     @property
     def is_listing(self) -> bool:
+        """Whether this pins a whole folder as a listing, whose files may change, and is not a selection from one."""
         return bool(self.location) and (self.value == LISTING or bool(self.withdrawn))
 
     @property
@@ -62,6 +65,7 @@ class Manifest(StoredDocument):
 
     @classmethod
     def parse(cls, data: Any, uri: str) -> Self:
+        """Return the manifest that some decoded JSON holds. Raise `UnsafePath` if a path leads out of the folder."""
         manifest = super().parse(data, uri)
         require_safe([*(file.path for file in manifest.files), *manifest.executable], uri)
         return manifest

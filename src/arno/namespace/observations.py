@@ -86,6 +86,7 @@ class FolderEntry(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result, is_restricted: bool) -> "FolderEntry":
+        """Return the entry for a file or a folder, given the result of `os.stat`."""
         is_folder = stat.S_ISDIR(status.st_mode)
         return cls(is_folder, status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode), is_restricted)
 

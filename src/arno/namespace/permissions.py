@@ -33,6 +33,7 @@ class Rights:
 
     @classmethod
     def of(cls, folder: str) -> "Rights":
+        """Return the rights that an existing folder has, with full access added for the owner."""
         found = os.stat(folder)
         return cls(folder, found.st_mode & 0o3777 | 0o700, found.st_uid, found.st_gid)
 
@@ -82,6 +83,7 @@ class Rights:
 
     @property
     def is_shared(self) -> bool:
+        """Whether the folder's group may write to the folder."""
         return bool(self.mode & stat.S_IWGRP)
 
     def mode_for(self, found: os.stat_result) -> int:
@@ -121,6 +123,7 @@ class Rights:
         return False
 
     def make_folder(self, path: str) -> None:
+        """Make a folder and any missing parents with these rights. A folder that exists is left unchanged."""
         with suppress(FileExistsError):
             try:
                 os.mkdir(path, self.mode & 0o777)

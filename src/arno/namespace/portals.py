@@ -35,6 +35,7 @@ class RunRequest(StoredDocument):
 
     @property
     def event(self) -> Event:
+        """The audit event that says that the user asked for this run."""
         asked: dict[str, Any] = {"detail": self.deployment, "run": self.id, "conversation": self.conversation}
         return Event(time=self.time, user=self.user, action="start", what=self.id, **asked)
 
@@ -46,10 +47,12 @@ class PortalAddress(StoredDocument):
 
 
 def report_path(label: str) -> str:
+    """Return the path at which a portal serves the report of the release `name@version`."""
     return f"/reports/{label.replace('@', '/')}"
 
 
 def request_at(storage: Storage, request_id: str, level: Level = "internal") -> str:
+    """Return the address of a request for a run, in the zone of `level`."""
     return f"{storage.access.root(level)}/requests/{request_id}.json"
 
 

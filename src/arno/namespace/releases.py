@@ -28,6 +28,7 @@ def caveat(storage: Storage) -> str:
 
 
 def names(storage: Storage) -> list[str]:
+    """Return the sorted names of the releases in the zones that this user may read."""
     return sorted(_listed(storage))
 
 
@@ -69,6 +70,7 @@ def _at(storage: Storage, address: str, withdrawn_too: bool = True) -> Release:
 
 
 def is_trusted(storage: Storage, keyring: Keyring, address: str) -> bool:
+    """Tell whether the release at an address is undamaged and is signed by a key that this user trusts."""
     with suppress(Untrusted, Damaged):
         return bool(keyring.load(storage, address, Release))
     return False

@@ -33,10 +33,12 @@ class RestrictionsPart(StoredDocument):
 
 
 def _hash_of_place(location: str) -> str:
+    """Return the hash that stands for a location in the list, so that the list reveals no name."""
     return hashlib.sha256(b"arno:place\0" + os.fsencode(location)).hexdigest()[:_HASH_DIGITS]
 
 
 def _hash_of_contents(sha256: str) -> str:
+    """Shorten a file's SHA-256 to the digits that the list keeps."""
     return sha256[:_HASH_DIGITS]
 
 
@@ -68,6 +70,7 @@ class Restrictions:
 
     @property
     def is_empty(self) -> bool:
+        """Whether no place and no contents are listed as restricted."""
         return not (self._places or self._contents or self._packed_contents)
 
     @property
@@ -131,12 +134,14 @@ class Restrictions:
             self._store(RestrictionsPart(declassified=tuple(sorted(hashes))))
 
     def _read_part(self, name: str) -> RestrictionsPart | None:
+        """Read one stored part of the list, or return None if the part is gone. Raise `Damaged` if it is damaged."""
         try:
             return RestrictionsPart.find(self._storage, f"{self._folder}/{name}")
         except Damaged as error:
             raise Damaged(f"{error} It says which data is restricted, so restore it from a backup.") from None
 
     def _include(self, part: RestrictionsPart) -> None:
+        """Add a part's places, contents and declassified files to the list in memory. Nothing is written."""
         self._places.update(part.places)
         self._declassified.update(part.declassified)
         for size, hashes in part.contents.items():
@@ -144,6 +149,7 @@ class Restrictions:
         self._known_folders = {}
 
     def _holds_folder(self, folder: str) -> bool:
+        """Tell whether a folder, or a folder above it, was pinned as restricted, and remember the answer."""
         if not folder:
             return False
         is_held = self._known_folders.get(folder)
@@ -152,9 +158,11 @@ class Restrictions:
         return is_held
 
     def _holds_contents(self, file: File) -> bool:
+        """Tell whether a file's size and hash are listed as restricted, even if the file has been declassified."""
         return self.has_file_of_size(file.size) and _hash_of_contents(file.sha256) in self._hashes_of_size(file.size)
 
     def _hashes_of_size(self, size: int) -> set[str]:
+        """Return the hashes of the restricted files of one size, unpacking any that are still packed."""
         hashes = self._contents.setdefault(size, set())
         for packed in self._packed_contents.get(size, ()):
             hashes.update(packed.split())
@@ -175,6 +183,7 @@ class Restrictions:
         self._stored_names = [name] if merged_names else [*self._stored_names, name]
 
     def _union(self) -> RestrictionsPart:
+        """Return the whole list in memory as one part, which can replace the stored parts."""
         sizes = {*self._contents, *self._packed_contents}
         return RestrictionsPart(
             places=tuple(sorted(self._places)),

@@ -17,6 +17,7 @@ PARALLEL = 4
 
 
 def filesystem(settings: S3) -> Any:
+    """Return this process's s3fs client for some settings. A new one is made after a fork or a change of keys."""
     keys = tuple(map(os.environ.get, ("AWS_ACCESS_KEY_ID", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE")))
     return _filesystem(settings, os.getpid(), keys)
 

@@ -40,6 +40,7 @@ class Retired(Untrusted):
 
 
 def _predicate_type(kind: type[StoredDocument]) -> str:
+    """Return the URN that names a kind of document in a signed in-toto statement."""
     return f"urn:arno:{kind.type_name}"
 
 
@@ -118,6 +119,7 @@ class Keyring:
 
     @cached_property
     def signer(self) -> "CryptoSigner":
+        """The signer that holds this user's private key. A key is generated and saved if the user has none."""
         from cryptography.hazmat.primitives import serialization
 
         load_library()
@@ -131,6 +133,7 @@ class Keyring:
         return CryptoSigner(serialization.load_pem_private_key(self.private_file.read_bytes(), None))
 
     def _generate(self) -> None:
+        """Generate a P-256 key pair, and write both files. Only this user may read the private key."""
         from cryptography.hazmat.primitives import serialization
         from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -147,14 +150,17 @@ class Keyring:
 
     @property
     def key_id(self) -> str:
+        """The id of this user's own key. A key is generated if the user has none."""
         return self.signer.public_key.keyid
 
     @property
     def public_pem(self) -> bytes:
+        """This user's public key in PEM form. A key is generated if the user has none."""
         return self.signer.public_key.keyval["public"].encode()
 
     @property
     def site_keys(self) -> dict[str, TrustedKey]:
+        """The keys in the site's trusted_keys folder, by id. The folder is read again after a few seconds."""
         if not self._read or time.monotonic() - self._read[0] > _REREAD_SECONDS:
             self._read = time.monotonic(), trusted_keys.read(self.trusted_folder)
         return self._read[1]
@@ -184,6 +190,10 @@ class Keyring:
         storage.write(address, self.sign(address, document, subjects))
 
     def sign(self, address: str, document: StoredDocument, subjects: Mapping[str, str] = {}) -> bytes:
+        """Return a document's signed envelope as bytes to store. Refuse if this user's key does not count now.
+
+        `subjects` is as in `save`. With no subjects, the statement vouches for the document itself, named by `address`.
+        """
         self.require_in_force()
         from securesystemslib.dsse import Envelope
 

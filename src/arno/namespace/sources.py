@@ -387,5 +387,6 @@ class SourceGuard:
             self._require(ref, touched or list(differences(self.artifacts, ref, now)))
 
     def _require(self, ref: Ref, changed: list[str]) -> None:
+        """Raise `SourceChanged` if `changed` names any file of the source `ref`."""
         if changed:
             raise SourceChanged(_changed(ref, self.artifacts.base(ref), changed))

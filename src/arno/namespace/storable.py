@@ -17,10 +17,12 @@ def shown(name: str) -> str:
 
 
 def is_too_deep(name: str) -> bool:
+    """Tell whether a relative path has more folders, or more bytes, than an artifact can hold."""
     return name.count("/") > DEEPEST or len(os.fsencode(name)) > LONGEST
 
 
 def require_shallow(names: Iterable[str]) -> None:
+    """Raise `Refused` if any of these relative paths has more folders, or more bytes, than an artifact can hold."""
     for name in filter(is_too_deep, names):
         raise Refused(
             f"{shown(name[:40])}... lies too deep to be stored: the limit is {DEEPEST} folders and {LONGEST:,} bytes "

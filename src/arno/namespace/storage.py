@@ -45,10 +45,12 @@ def _passing(error: Exception) -> bool:
 
 
 def join(location: str, name: str) -> str:
+    """Return the location of `name` within a folder, or the folder's own location if `name` is empty."""
     return f"{location}/{name}" if name else location
 
 
 def _root(address: str) -> str:
+    """Return the address of the root of the zone that an address lies in."""
     return Address.parse(address).root
 
 
@@ -102,6 +104,8 @@ class Storage:
             return list(pool.map(function, items))
 
     def read(self, location: str, start: int = 0) -> bytes:
+        """Return a file's bytes from the offset `start` to the end. Raise `FileNotFoundError` if there is no file."""
+
         def read_file(path: str) -> bytes:
             with open(path, "rb", buffering=0) as file:
                 if start:
@@ -140,6 +144,7 @@ class Storage:
         self._do(location, write_file, lambda fs, key: fs.pipe_file(key, data))
 
     def open(self, location: str) -> IO[bytes]:
+        """Open a file or an object to read bytes."""
         return self._do(location, lambda path: open(path, "rb"), lambda fs, key: fs.open(key, "rb", block_size=PART))
 
     def stat(self, location: str) -> Stat | None:
@@ -180,6 +185,7 @@ class Storage:
         return False
 
     def closed_zones(self) -> list[Level]:
+        """Return the levels of the zones that this user is forbidden to look into."""
         return [level for level in self.access.zones if self.is_closed(self.access.root(level))]
 
     def open_zones(self, look: Callable[[str], T]) -> dict[str, T]:
@@ -248,6 +254,7 @@ class Storage:
         yield from s3.overlapped(part, range(0, size, PART))
 
     def sha256(self, location: str, size: int) -> str:
+        """Read a file of `size` bytes in bounded memory, and return the file's SHA-256 in hexadecimal."""
         digest = hashlib.sha256()
         for chunk in self.chunks(location, size):
             digest.update(chunk)
@@ -334,6 +341,7 @@ class Storage:
         return Path(path).is_relative_to(root) or root.is_relative_to(path)
 
     def _on_object(self, location: str, action: Callable[[Any, str], T]) -> T:
+        """Call `action` with a location's fsspec file system and key, and try again while the storage is away."""
         uri = self.uri(location)
         return outlast(lambda: action(*self._filesystem(uri)), "The storage", _passing, self.access.outage_seconds)
 
@@ -350,11 +358,13 @@ class Storage:
 
 
 def _file_stat(stat: os.stat_result) -> Stat:
+    """Return the `Stat` of a local file, whose stamp is made of the size, the mtime and the ctime."""
     stamp = f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
     return Stat(stat.st_size, stat.st_mtime, stamp)
 
 
 def _object_stat(info: dict[str, Any]) -> Stat:
+    """Return the `Stat` of an object that fsspec describes. The stamp is empty if the object has no ETag."""
     modified = info["LastModified"].timestamp() if "LastModified" in info else 0.0
     etag = info.get("ETag", "").strip('"')
     stamp = f"{info['size']}-{etag}" if etag else ""
@@ -362,6 +372,7 @@ def _object_stat(info: dict[str, Any]) -> Stat:
 
 
 def _files(folder: str, skip: frozenset[str], enters: Callable[[str], bool]) -> Iterator[tuple[str, Stat]]:
+    """Yield the relative path and the `Stat` of each file beneath a local folder, as `trees.walk` finds the files."""
     for name, entry in trees.walk(folder, skip, enters):
         with suppress(FileNotFoundError):  # The file may have been deleted since it was listed.
             if entry.is_file():

@@ -26,17 +26,20 @@ class Tombstone(StoredDocument):
 
 
 def find(storage: Storage, address: str) -> Tombstone | None:
+    """Return the tombstone in the folder at an address, or None. The signature is not checked."""
     if not storage.stat(Folder(address).tombstone):
         return None
     return peek(storage, Folder(address).tombstone, Tombstone)
 
 
 def refuse_if_gone(storage: Storage, address: str) -> None:
+    """Raise `Damaged` if a tombstone says that the files at an address were collected or withdrawn."""
     if tombstone := find(storage, address):
         raise Damaged(f"{storage.uri(address)} was {tombstone.kind}. See: arno lineage")
 
 
 def refuse_if_withdrawn(storage: Storage, address: str) -> None:
+    """Raise `Damaged` if a tombstone says that the files at an address were withdrawn, and not just collected."""
     tombstone = find(storage, address)
     if tombstone and tombstone.kind == "withdrawn":
         raise Damaged(f"{storage.uri(address)} was withdrawn. See: arno lineage")

@@ -46,6 +46,7 @@ def walk(
 
 @contextmanager
 def _scanning(path: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Give a folder's entries as `os.scandir` does, even if the folder's path is too long for one system call."""
     if len(path) <= _LONGEST_PATH:
         with os.scandir(path) as entries:
             yield entries

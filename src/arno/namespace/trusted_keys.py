@@ -47,6 +47,7 @@ def load_library() -> None:
 
 @lru_cache(maxsize=4096)
 def key_from(pem: bytes) -> "SSlibKey":
+    """Parse a public key in PEM form. Raise `ValueError` if the bytes are not such a key."""
     from cryptography.hazmat.primitives import serialization
 
     load_library()
@@ -56,6 +57,7 @@ def key_from(pem: bytes) -> "SSlibKey":
 
 
 def _key_in(file: Path) -> "SSlibKey":
+    """Read the public key in a PEM file. Raise `Refused` if the file cannot be read or holds no such key."""
     try:
         return key_from(file.read_bytes())
     except (OSError, ValueError):

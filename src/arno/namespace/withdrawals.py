@@ -37,6 +37,7 @@ class Withdrawal(StoredDocument):
 
     @property
     def event(self) -> Event:
+        """The audit event that says that this withdrawal was ordered."""
         what = counted(len(self.contents), "file") if self.contents else counted(len(self.artifacts), "artifact")
         clauses = [what]
         if self.reason:
@@ -70,6 +71,7 @@ class Lift(StoredDocument):
 
     @property
     def event(self) -> Event:
+        """The audit event that says that these contents may be used again."""
         return Event(
             time=self.time,
             user=self.user,
@@ -96,6 +98,7 @@ class Standing:
 
     @property
     def state(self) -> str:
+        """How far the withdrawal has got, in words for the user, such as `unfinished` or `partly lifted`."""
         if not self.finished:
             return "ended by an untrusted key" if self.has_untrusted else "unfinished"
         if not self.lifts:

@@ -33,6 +33,7 @@ class Hold(StoredDocument):
     releases: frozenset[str]  # As `release_digest` gives them, since a release's name may be restricted.
 
     def covers_release(self, release: Release) -> bool:
+        """Tell whether this withdrawal reaches a release, or any of the release's parts."""
         parts = (ref.address for ref in release.parts.values())
         return release_digest(release) in self.releases or not self.addresses.isdisjoint(parts)
 
@@ -55,25 +56,32 @@ class Withheld:
     holds: tuple[Hold, ...] = ()
 
     def covers_address(self, address: str) -> bool:
+        """Tell whether an unfinished withdrawal is to erase what lies at exactly this address."""
         return any(address in hold.addresses for hold in self.holds)
 
     def covers_run(self, run_id: str | None) -> bool:
+        """Tell whether a run used data that an unfinished withdrawal is to erase."""
         return any(run_id in hold.runs for hold in self.holds)
 
     def covers_release(self, release: Release) -> bool:
+        """Tell whether an unfinished withdrawal reaches a release, or any of the release's parts."""
         return any(hold.covers_release(release) for hold in self.holds)
 
     def refuse_refs(self, refs: Iterable[Ref]) -> None:
+        """Raise `BeingWithdrawn` if an unfinished withdrawal is to erase the artifact of any of these Refs."""
         for ref in refs:
             self.refuse_address(ref.address, repr(ref.whole()))
 
     def refuse_address(self, address: str, shown_as: str) -> None:
+        """Raise `BeingWithdrawn` if an unfinished withdrawal reaches an address. The message names `shown_as`."""
         _refuse(f"{shown_as} was withdrawn.", [hold for hold in self.holds if address in hold.addresses])
 
     def refuse_run(self, run_id: str) -> None:
+        """Raise `BeingWithdrawn` if a run used data that an unfinished withdrawal is to erase."""
         _refuse(f"Run {run_id} used data that was withdrawn.", [hold for hold in self.holds if run_id in hold.runs])
 
     def refuse_release(self, release: Release) -> None:
+        """Raise `BeingWithdrawn` if an unfinished withdrawal reaches a release, or any of the release's parts."""
         _refuse(f"{release.label} was withdrawn.", [hold for hold in self.holds if hold.covers_release(release)])
 
     def describable(self, release: Release) -> Release:
@@ -119,6 +127,7 @@ def ignored() -> Iterator[None]:
 
 
 def _holds_in(storage: Storage, root: str) -> list[Hold]:
+    """Return the holds that are stored in the zone at `root`, even those whose order was never written."""
     folder = layout.holds(root)
     files = {name: stat for name, stat in storage.walk(folder).items() if not name.startswith(".")}
     holds = (_hold_at(storage, f"{folder}/{name}", stat) for name, stat in sorted(files.items()))

@@ -24,10 +24,12 @@ class Rate:
 
     @classmethod
     def of_share(cls, share: Share) -> "Rate":
+        """Return the rate of a job that takes this share of a target, counting all the job's nodes."""
         return cls(share.each.gpus * share.nodes, share.each.cpus * share.nodes)
 
 
 def show_hours(hours: float) -> str:
+    """Format a number of hours, with no unit: whole from 100 upwards, and otherwise to three significant digits."""
     return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.001 or not hours else "<0.001"
 
 
@@ -62,6 +64,10 @@ class Balance:
         return replace(self, gpu_hours=gpu_hours, core_hours=core_hours)
 
     def in_words(self, rate: Rate, minutes: float | None) -> str:
+        """Return a clause that says how much of the budget is used, and how much a step of `minutes` would take.
+
+        The clause is empty if no limit applies to a job of this rate.
+        """
         parts = []
         for unit, limit, used, each in self.limits(rate):
             expected = f" (the step would take {show_hours(each * minutes / 60)})" if minutes else ""

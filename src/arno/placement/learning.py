@@ -17,6 +17,7 @@ _FIELDS = ("memory", "gpu_memory", "minutes")
 
 
 def _minutes(attempt: Attempt) -> float:
+    """Return how many minutes an attempt ran, or 0 unless the attempt has both started and ended."""
     return (attempt.ended - attempt.started) / 60 if attempt.started and attempt.ended else 0
 
 

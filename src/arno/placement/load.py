@@ -15,6 +15,7 @@ class Room:
     gpus: float
 
     def holds(self, other: "Room") -> bool:
+        """Tell whether this room has at least as many cores, as much memory and as many GPUs as `other`."""
         return self.cpus >= other.cpus and self.memory >= other.memory and self.gpus >= other.gpus
 
 

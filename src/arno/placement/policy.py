@@ -109,6 +109,7 @@ def obstacle(request: PlacementRequest, name: str, target: Target) -> str | None
 
 
 def _is_long(needs: Needs, site: Site) -> bool:
+    """Tell whether a step is expected to take longer than the site's `long_minutes`. An unknown length is not long."""
     return (needs.minutes or 0) > site.policy.long_minutes
 
 

@@ -106,6 +106,7 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
 
 
 def _refusal(request: Request, error: Exception) -> Response:
+    """Return the response to an error: JSON for the API, MCP and the health check, and otherwise a page."""
     status = refusals.kind_of(error)[0]
     if isinstance(error, RequestValidationError):
         status, error = 400, Refused(" ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()[:5]))
@@ -129,6 +130,7 @@ class _Guard:
         self.only = only
 
     def _is_closed(self, scope: Any) -> bool:
+        """Tell whether a request's path lies outside the prefixes in `only`. With no prefixes, every path is open."""
         if not self.only:
             return False
         # The router goes by this path too. The path of `Request.url` could be bent by the Host header.
@@ -165,6 +167,7 @@ class _Guard:
 
 
 def _by_link(request: Request) -> Response:
+    """Sign a reader in by the token in a link, within the rate limit, and return a redirect or a refusal."""
     try:
         request.app.state.service.admit(PortalReader(), request.client.host if request.client else "")
         return sign_in.by_link(request, request.app.state.tokens)

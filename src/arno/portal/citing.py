@@ -19,6 +19,7 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_"} | {
 
 
 def digest_of(text: str) -> str:
+    """Return the SHA-256 of a passage's text, in hexadecimal."""
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -35,20 +36,24 @@ def path_of(hit: Hit, file_digest: str | None) -> str:
 
 
 def is_time(label: str | None) -> bool:
+    """Tell whether a hit's label is a time in a recording, as in `1:02:03`, and not a printed page."""
     return bool(re.fullmatch(r"\d+:\d\d:\d\d", label or ""))
 
 
 def title_of(hit: Hit) -> str:
+    """Return the title of a hit's document on one line, or the document's id if there is no title."""
     title = hit.metadata.get("title")
     return _line(title if title and title != "untitled" else hit.id)  # Some programs write "untitled" into each PDF.
 
 
 def authors_of(hit: Hit) -> list[str]:
+    """Return the names in the `author` field of a hit's metadata. The list is empty if there is no such field."""
     named = next((value for field, value in hit.metadata.items() if field.casefold() == "author"), None) or []
     return list(map(_line, named if isinstance(named, list) else [named]))
 
 
 def _line(value: Any) -> str:
+    """Return a value as one line of text, in which each run of white space is a single space."""
     return " ".join(str(value).split())
 
 
@@ -61,6 +66,8 @@ def plain(hit: Hit, url: str) -> str:
 
 
 def bibtex(hit: Hit, url: str) -> str:
+    """Return a citation of a hit as a BibTeX `@misc` entry that links to `url`."""
+
     def escaped(value: Any) -> str:
         return "".join(_LATEX.get(mark, mark) for mark in _line(value))
 

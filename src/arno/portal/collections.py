@@ -53,6 +53,7 @@ def list_collections(visit: Visit) -> dict[str, Any]:
 
 
 def _about(release: Release) -> dict[str, Any]:
+    """Return a release's name, label, version and time of creation, for the list of collections."""
     return {"name": release.name, "release": release.label, "version": release.version, "created": release.created}
 
 
@@ -178,6 +179,7 @@ def _public_name(model: str) -> str:
 
 
 def signature_of(visit: Visit, release: Release) -> dict[str, str]:
+    """Check a release's signature, and return the state (`verified`, `unknown key` or `invalid`) and the key's id."""
     workspace = visit.service.workspace
     address = releases.locate(workspace.storage, release.label)
     try:

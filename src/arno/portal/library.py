@@ -29,6 +29,7 @@ _ROW_NUMBER = re.compile(r":\d+$")  # ends the id of a row that is known only by
 
 
 def is_searchable(release: Release) -> bool:
+    """Tell whether a release has the parts that a search needs."""
     return Searchable.of(release.parts) is not None
 
 
@@ -59,6 +60,7 @@ class Version(Origins):
         self._lock = threading.Lock()
 
     def location(self, path: str) -> str:
+        """Return the location of an original file, given the file's path within this version's source."""
         assert self.source
         return join(self.store.base(self.source), path)
 
@@ -105,6 +107,7 @@ class Library:
         self._lock = threading.Lock()
 
     def names(self) -> list[str]:
+        """Return the sorted names of the project's releases, leaving out any that is not a valid name."""
         return list(filter(is_name, releases.names(self.storage)))
 
     def newest(self, name: str, afresh: bool = False) -> Release:
@@ -116,6 +119,10 @@ class Library:
         return release
 
     def named(self, label: str) -> Release:
+        """Return the release `name@version`, or the newest of `name`, even if withdrawn. Raise `NotFound` if none.
+
+        Neither the signature nor the reader's right to the release is checked.
+        """
         name, at, version = label.partition("@")
         if is_name(name) and (not at or (version.isascii() and version.isdecimal() and len(version) < 10)):
             known = releases.versions(self.storage, name)
@@ -140,9 +147,14 @@ class Library:
         return {run for order in self._past_orders() for run in order.runs}
 
     def is_being_withdrawn(self, release: Release) -> bool:
+        """Tell whether a release has been withdrawn already, or an unfinished withdrawal reaches the release."""
         return release.withdrawn or withheld.now(self.storage).covers_release(release)
 
     def version(self, release: Release) -> Version:
+        """Return a release as an open `Version`. Opening one checks the signature, and may close older ones.
+
+        Raise `Withdrawn` for a withdrawn release, `NotFound` for one with no index, and `ArnoError` if it is untrusted.
+        """
         if release.withdrawn:
             raise Withdrawn(f"{release.label} was withdrawn. Any later version is under the name {release.name}.")
         if not is_searchable(release):

@@ -27,6 +27,7 @@ _drawing = threading.Semaphore(2)
 
 @lru_cache(maxsize=4096)
 def _sha256(storage: Storage, location: str, stat: Stat) -> str:
+    """Return a file's SHA-256, which is cached for as long as the file's `stat` stays the same."""
     return storage.sha256(location, stat.size)
 
 
@@ -44,6 +45,11 @@ def is_unchanged(version: Version, path: str) -> bool:
 
 
 def _find(visit: Visit, name: str, path: str) -> tuple[str, File]:
+    """Return the location and the manifest's entry of an indexed file, and note the digest for the audit trail.
+
+    Raise `NotFound` if the collection `name` has no such file, and `Gone` if the file changed after it was indexed.
+    """
+
     def work(version: Version, searcher: Searcher) -> tuple[str, File]:
         if not searcher.has_source(path):  # the source's other files are not the collection's to give
             raise NotFound(f"{searcher.release} has no such file.")
@@ -71,6 +77,7 @@ def original(visit: Visit, name: str, path: str) -> Response:
 
 
 def page_image(visit: Visit, name: str, path: str, page: int) -> Response:
+    """Return a JPEG of one page of a document's file, counting from 1. Raise `NotFound` if there is no such page."""
     location, file = _find(visit, name, path)
     if suffix(path) not in SCAN_SUFFIXES or page < 1:
         raise NotFound("This file has no such page.")

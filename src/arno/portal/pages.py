@@ -51,6 +51,7 @@ class DocumentLink(BaseModel):
 
 
 def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
+    """Return the router of the portal's pages. `visit_of` makes the `Visit` that records each request."""
     router = APIRouter(include_in_schema=False)
 
     @contextmanager
@@ -179,6 +180,7 @@ def _cited(view: dict[str, Any], visit: Visit, request: Request) -> dict[str, An
 
 
 def _search(request: Request, visit: Visit, name: str, form: SearchForm) -> Response:
+    """Search the collection `name` as a form asks, and return the page of hits, or of what is wrong with the form."""
     facets, everything = visit.using(name, lambda version, searcher: (_facet_fields(version, searcher), searcher.size))
     filters, found, trouble = list(filter(None, form.where)), None, None
     if form.year_from or form.year_to:
@@ -202,6 +204,7 @@ def _search(request: Request, visit: Visit, name: str, form: SearchForm) -> Resp
 
 
 def _document(request: Request, visit: Visit, name: str, link: DocumentLink) -> Response:
+    """Return the page that shows a linked passage between its neighbours. If the passage is gone, see `_moved`."""
     source, first = link.source or link.id, max(0, link.passage - 1)
     marking = link.q or (f'"{" ".join(words.in_order(link.mark))}"' if words.in_order(link.mark) else "")
     try:

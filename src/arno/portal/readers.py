@@ -25,10 +25,12 @@ class PortalReader:
 
     @classmethod
     def known(cls, name: str, groups: Iterable[str], token: str | None = None) -> "PortalReader":
+        """Return a signed-in reader, who belongs to `groups` and also to the groups `ANYONE` and `SIGNED_IN`."""
         return cls(name, frozenset({ANYONE, SIGNED_IN, *groups}), token)
 
     @property
     def is_known(self) -> bool:
+        """Whether the reader has signed in, or has come with a token."""
         return SIGNED_IN in self.groups
 
 
@@ -48,15 +50,18 @@ def may_read(settings: Portal, reader: PortalReader, name: str, level: Level) ->
 
 
 def may_see_runs(settings: Portal, reader: PortalReader) -> bool:
+    """Tell whether a reader may see runs: the owner and the groups in `runs` may, unless the portal is public only."""
     return within("internal", settings.clearance) and not reader.groups.isdisjoint({OWNER, *settings.runs})
 
 
 def may_start(settings: Portal, reader: PortalReader, deployment: str) -> bool:
+    """Tell whether a reader is signed in, and is in a group that the site allows to start a deployment."""
     listed = settings.deployments.get(deployment)
     return bool(listed and reader.is_known and not reader.groups.isdisjoint(listed.groups))
 
 
 def secret_in(variable: str, what: str) -> str:
+    """Return the secret in an environment variable. If there is none, raise `Refused`, calling the secret `what`."""
     if not (secret := os.environ.get(variable, "").strip()):
         raise Refused(f"The site file says that {variable} holds {what}, and that variable is not set.")
     return secret
@@ -93,6 +98,10 @@ class Tokens:
         return tokens
 
     def reader(self, given: str, headers: Mapping[str, str]) -> PortalReader:
+        """Return the reader whom the token `given` stands for, or raise `NotSignedIn` if the token is unknown.
+
+        For a token with `forwards_user`, the reader's name comes from Open WebUI's `headers`.
+        """
         if self.own and _is_same(given, self.own):
             return PortalReader.known(self._owner, [OWNER], OWNER)
         for name, secret in self._listed.items():
@@ -113,4 +122,5 @@ class Tokens:
 
 
 def _is_same(given: str, secret: str) -> bool:
+    """Tell whether a given token equals a secret, comparing in constant time."""
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))

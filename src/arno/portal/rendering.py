@@ -33,10 +33,12 @@ _MONTHS = {
 
 @cache
 def _asset(name: str) -> bytes:
+    """Return the bytes of one of the static files that are packaged with the portal."""
     return (files("arno.portal") / "static" / name).read_bytes()
 
 
 def assets() -> APIRouter:
+    """Return the router that serves the portal's style sheet, script and icon under `/static`."""
     router = APIRouter(include_in_schema=False)
 
     @router.get("/static/{name}")
@@ -84,6 +86,7 @@ def context(text: str, spans: Sequence[Sequence[int]], is_before: bool) -> Marku
 
 
 def as_text(value: Any) -> str:
+    """Return a value as text for a page. None is empty, and the items of a flat list are joined by semicolons."""
     if isinstance(value, list) and not any(isinstance(each, list | dict) for each in value):
         return "; ".join(map(as_text, value))
     if isinstance(value, float):
@@ -99,6 +102,8 @@ def messages(language: str) -> dict[str, str]:
 
 @cache
 def _templates(language: str) -> Environment:
+    """Return the Jinja environment for a language, with the helpers that translate and format in that language."""
+
     def translated(text: str, **values: Any) -> str:
         return messages(language).get(text, text).format(**values)
 
@@ -122,12 +127,14 @@ def _templates(language: str) -> Environment:
 
 
 def _language(request: Request) -> str:
+    """Return a page's language: from the `lang` parameter, the cookie or `Accept-Language`, or else English."""
     accepted = re.findall(r"(?:^|,)\s*([a-z]{2})", request.headers.get("accept-language", "").lower())
     wishes = [request.query_params.get("lang"), request.cookies.get("arno-language"), *accepted]
     return next((wish for wish in wishes if wish in LANGUAGES), LANGUAGES[0])
 
 
 def page(request: Request, reader: PortalReader, template: str, status: int = 200, **values: Any) -> Response:
+    """Render a template with `values` as a page in the reader's language. A choice of `lang` is kept in a cookie."""
     state, language = request.app.state, _language(request)
     given = [(name, value) for name, value in request.query_params.multi_items() if name not in ("token", "lang")]
     path = sign_in.own_path(sign_in.local_path(request))
@@ -149,6 +156,7 @@ def page(request: Request, reader: PortalReader, template: str, status: int = 20
 
 
 def refusal(request: Request, error: Exception, status: int, headers: Mapping[str, str]) -> Response:
+    """Return the page that explains an error to the reader, with this HTTP status and these headers."""
     try:
         reader = sign_in.reader_of(request, request.app.state.tokens) if "session" in request.scope else PortalReader()
     except refusals.FAILURES:

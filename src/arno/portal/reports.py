@@ -16,6 +16,10 @@ _HEADERS = {
 
 
 def report(library: Library, release: Release) -> Response:
+    """Return a release's stored HTML report, with headers that keep scripts from running.
+
+    Raise `Withdrawn` if a withdrawal reaches the release or is erasing its run, and `NotFound` if there is no report.
+    """
     if library.is_being_withdrawn(release):
         raise Withdrawn(f"{release.label} was withdrawn.")
     if withheld.now(library.storage).covers_run(release.run):  # A report shows the whole of its run.

@@ -38,12 +38,14 @@ def plain(value: Any) -> Any:
 
 
 def _page(rows: list[Any], limit: int, offset: int) -> list[Any]:
+    """Return up to `limit` rows, starting at `offset`. Raise `Refused` if either number is out of range."""
     if not 1 <= limit <= MOST_ROWS or offset < 0:
         raise Refused(f"Give limit from 1 to {MOST_ROWS}, and offset from 0.")
     return rows[offset : offset + limit]
 
 
 def _release(visit: Visit, release: Release) -> dict[str, Any]:
+    """Return a release's description as JSON. The scores are left out if a withdrawal reaches the release."""
     is_withdrawn = visit.service.library.is_being_withdrawn(release)
     found = release.model_dump(include={"name", "version", "created", "user", "run", "sensitivity"})
     found |= {"release": release.label, "withdrawn": is_withdrawn, "searchable": is_searchable(release)}
@@ -67,6 +69,7 @@ def get_release(
 
 
 def _parameters(visit: Visit, run: Run) -> dict[str, Any]:
+    """Return the decoded parameters that a run started with, or none if the run's `Start` is missing or damaged."""
     with suppress(Damaged):
         return {name: decode(value) for name, value in visit.service.workspace.start(run.id).parameters.items()}
     return {}
@@ -83,6 +86,7 @@ def _has_its_final_sensitivity(visit: Visit, run: Run) -> bool:
 
 
 def _has_used_restricted_data(visit: Visit, run: Run) -> bool:
+    """Tell whether a run is marked as restricted, has read a restricted artifact or has made a restricted call."""
     if "restricted" in (run.sensitivity, *map(layout.level_of, run.reads)):
         return True
     return visit.service.workspace.index.has_restricted_calls(run.id)
@@ -105,11 +109,13 @@ def _is_shown(visit: Visit, run: Run) -> bool:
 
 
 def _summary(visit: Visit, run: Run) -> dict[str, Any]:
+    """Return a run's id, flow, user, times and state as JSON, without the run's parameters or result."""
     fields = {"id", "flow", "name", "user", "started", "ended", "conversation", "tool", "rerun_of"}
     return run.model_dump(include=fields) | {"state": visit.service.workspace.index.state(run)}
 
 
 def _run(visit: Visit, run_id: str) -> Run:
+    """Return the run with this whole id, and note the id on the visit. Raise `NotFound` unless the run may be shown."""
     found = visit.service.workspace.index.runs_named(run_id) if re.fullmatch(r"[0-9a-f]{12}", run_id) else []
     if not (found and _is_shown(visit, found[0])):
         raise NotFound(f"There is no run {run_id[:40]} that you may see.")

@@ -35,21 +35,25 @@ class Sessions:
         return session
 
     def is_open(self, session: str) -> bool:
+        """Tell whether a session was opened, and has neither been ended nor expired."""
         if _has_expired(session):
             return False
         return session in self._in_memory or bool(self._storage.stat(self._address(session)))
 
     def end(self, session: str) -> None:
+        """End a session, so that no copy of the session's cookie counts. Do nothing if the session is not open."""
         if session in self._in_memory:
             self._in_memory.discard(session)
         elif self.is_open(session):
             self._storage.remove(self._address(session))
 
     def _address(self, session: str) -> str:
+        """Return the address of a session's file, whose name holds the expiry and only a hash of the session's id."""
         expiry = session.partition("-")[0]
         return f"{self._folder}/{_PREFIX}{expiry}-{hashlib.sha256(session.encode()).hexdigest()[:32]}"
 
     def _forget_expired(self) -> None:
+        """Drop the expired sessions from memory, and delete their files where the storage allows."""
         self._in_memory.difference_update([session for session in list(self._in_memory) if _has_expired(session)])
         with suppress(*FAILURES):  # an expired session opens nothing, so its file may wait for the next sign-in
             for name in self._storage.names(self._folder):
@@ -58,5 +62,6 @@ class Sessions:
 
 
 def _has_expired(session: str) -> bool:
+    """Tell whether the time at the start of a session's id has passed. An id with no such time counts as expired."""
     expiry = session.partition("-")[0]
     return not expiry.isdecimal() or int(expiry) <= time.time()

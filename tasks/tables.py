@@ -13,6 +13,7 @@ def shard_name(number: int) -> str:
 
 
 def write(file: Path, table: Any) -> None:
+    """Write an Arrow table as a zstd-compressed Parquet file, making the file's folder if needed."""
     import pyarrow.parquet as pq
 
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -20,6 +21,7 @@ def write(file: Path, table: Any) -> None:
 
 
 def read(ctx: Context, file: Ref) -> Any:
+    """Read a whole Parquet file of an artifact into memory as an Arrow table."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

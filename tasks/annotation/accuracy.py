@@ -39,12 +39,14 @@ class Tally:
         self.pairs, self.spellings = Counter[tuple[str, str]](), dict[str, str]()
 
     def _label(self, value: Any) -> str:
+        """Return a value as a label, in the first spelling seen. In a boolean field, "yes" and "1" become "true"."""
         key = folded(text := as_text(value))
         if self.is_boolean:
             key = text = {"1": "true", "yes": "true", "0": "false", "no": "false"}.get(key, key)
         return self.spellings.setdefault(key, text)
 
     def add(self, truth: str | None, answer: dict[str, Any] | None) -> None:
+        """Count one item's true label against the model's answer. An item with no true label is not counted."""
         if truth:
             self.pairs[self._label(truth), self._label(answer and answer.get(self.field)) or NO_ANSWER] += 1
 
@@ -72,6 +74,7 @@ class Tally:
         ]
 
     def scores(self) -> dict[str, Any] | None:
+        """Return the accuracy, the macro-F1 and the commonest true label's share, or None if no item was counted."""
         if not (total := self.pairs.total()):
             return None
         labels = self.by_label()
@@ -84,10 +87,12 @@ class Tally:
         }
 
     def confusions(self) -> list[dict[str, Any]]:
+        """Return the commonest mistakes, each with the true label, the model's label and a count."""
         wrong = sorted((-count, true, given) for (true, given), count in self.pairs.items() if true != given)
         return [{"true": true, "labelled": given, "count": -count} for count, true, given in wrong[:_CONFUSIONS]]
 
     def warnings(self) -> list[str]:
+        """Return a warning if no item has a true label, or if the schema does not allow some of the true labels."""
         if not self.pairs:
             return ["No item has a true label, so there are no scores."]
         allowed = {folded(as_text(each)) for each in self.allowed or ()}
@@ -97,6 +102,7 @@ class Tally:
         return [f"The field {self.field} does not allow these true labels: {some(strange, 10)}."]
 
     def sections(self) -> list[dict[str, Any]]:
+        """Return the report's sections of scores, scores by label and confusions, or none without true labels."""
         from scipy.stats import binomtest
 
         if not (scores := self.scores()):

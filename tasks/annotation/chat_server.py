@@ -46,6 +46,7 @@ class ChatServer(InferenceServer):
         self._probing = threading.Lock()
 
     def label(self, questions: list[LabelQuestion]) -> list[LabelOutcome]:
+        """Ask the server the questions, many at a time, and return an outcome for each in the same order."""
         pool = ThreadPoolExecutor(self.settings.get("concurrency", Inference.model_fields["concurrency"].default))
         with self.client() as client:
             try:
@@ -54,6 +55,10 @@ class ChatServer(InferenceServer):
                 pool.shutdown(cancel_futures=True)
 
     def _label(self, client: Any, question: LabelQuestion) -> LabelOutcome:
+        """Label one question. If the server rejects the request, ask again in another form, or return the error.
+
+        Raise Refused if the server rejects even a short question in every form.
+        """
         thinking_off = self._thinking_off
         try:
             return self._try_to_label(client, question)
@@ -64,6 +69,7 @@ class ChatServer(InferenceServer):
             return LabelOutcome(error=str(rejection))
 
     def _try_to_label(self, client: Any, question: LabelQuestion) -> LabelOutcome:
+        """Ask one question until an answer is usable or the tries run out. Later tries may use twice the tokens."""
         for attempt in range(prompting.TRIES):
             most = self.recipe.max_tokens * (2 if attempt else 1)
             reply = self._ask(client, question, most, attempt)
@@ -78,6 +84,7 @@ class ChatServer(InferenceServer):
         return outcome
 
     def _judged(self, client: Any, reply: Reply, most: int) -> LabelOutcome:
+        """Return the labels in a reply, or an error that says why the reply is unusable. `most` is the token limit."""
         is_whole = reply.finish_reason in _WHOLE
         if not is_whole and reply.finish_reason != "length":
             return prompting.unusable(f"the server broke it off (finish_reason: {reply.finish_reason})", reply.text)
@@ -129,9 +136,11 @@ class ChatServer(InferenceServer):
         raise Refused(f"{cause}\nIt refuses even a short question of this form.")
 
     def _ask(self, client: Any, question: LabelQuestion, most: int, attempt: int) -> Reply:
+        """Send one question, with thinking turned off where the server allows that, and return the reply."""
         return self._post(client, self._body(question, most, attempt) | self._thinking_off)
 
     def _body(self, question: LabelQuestion, most: int, attempt: int) -> dict[str, Any]:
+        """Return the chat request for a question, with `most` as the token limit. Only a retry samples at random."""
         content: Any = self.recipe.preface + question.text
         if question.picture:
             url = f"data:image/jpeg;base64,{base64.b64encode(question.picture).decode()}"
@@ -146,6 +155,7 @@ class ChatServer(InferenceServer):
         return body
 
     def _post(self, client: Any, body: dict[str, Any]) -> Reply:
+        """Send a chat request and return the reply. Raise ArnoError if the response is not in OpenAI's form."""
         response = self.post(client, "chat/completions", body)
         try:
             answer = response.json()
@@ -162,6 +172,7 @@ class ChatServer(InferenceServer):
 
 
 def _blank_picture() -> bytes:
+    """Return a small white JPEG, with which to test whether a server takes pictures."""
     import io
 
     from PIL import Image

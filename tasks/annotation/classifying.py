@@ -24,6 +24,7 @@ class Classifier:
         self.size = 8 if self.pipeline.device.type == "cpu" else 64
 
     def label(self, questions: list[LabelQuestion]) -> list[LabelOutcome]:
+        """Return the best label, or the entities, for each question. A text that had to be cut gets a note."""
         if self.recipe.kind == "image classifier":
             from PIL import Image
 
@@ -44,6 +45,7 @@ class Classifier:
         return [each._replace(note=note) if n > window else each for each, n in zip(found, lengths, strict=True)]
 
     def _entities(self, text: str, found: list[dict[str, Any]]) -> LabelOutcome:
+        """Return the outcome for the entities found in `text`: the distinct names of each type, and every mention."""
         entities = [
             {"type": entity_field(each["entity_group"]), "text": text[each["start"] : each["end"]]}
             | {"start": int(each["start"]), "end": int(each["end"]), "score": round(float(each["score"]), 4)}
@@ -55,11 +57,13 @@ class Classifier:
 
 
 def _best(label: str, score: float) -> LabelOutcome:
+    """Return the outcome that holds a classifier's top label and the label's rounded score."""
     return LabelOutcome({"label": label, "score": round(float(score), 4)})
 
 
 @lru_cache(maxsize=1)
 def _pipeline(task: str, model: Ref, precision: str) -> Any:
+    """Load a model as a transformers pipeline on the step's device. The latest pipeline is cached."""
     from transformers import pipeline
 
     ctx = Context.current()

@@ -52,12 +52,14 @@ class Layout:
         self.constant = {"labelled_by": "model", **recipe.provenance}
 
     def row(self, item: dict[str, Any], answer: dict[str, Any] | None) -> dict[str, Any]:
+        """Return an item's row of the table: the item, the constant columns, the source's cells and the labels."""
         cells = json.loads(item["cells"] or "{}")
         row = item | self.constant | {column: as_text(cells.get(name)) or None for name, column in self.cells.items()}
         return row | {column: _cell((answer or {}).get(name), self.types[name]) for name, column in self.labels.items()}
 
 
 def _cell(value: Any, kind: str) -> Any:
+    """Convert a value of an answer to what a column of the type `kind` holds."""
     if value is None or kind == "json":
         return None if value is None else json.dumps(value, ensure_ascii=False)
     if kind.endswith("[]"):
@@ -127,6 +129,7 @@ def collect(
 
 
 def _about(recipe: Recipe, total: int, failed: int) -> dict[str, Any]:
+    """Return the report's section that counts the items, and names the model and the prompt that labelled them."""
     given = recipe.provenance
     return {
         "title": "Model-labelled items",
@@ -145,6 +148,7 @@ def _about(recipe: Recipe, total: int, failed: int) -> dict[str, Any]:
 
 
 def _sections(counts: dict[str, Counter[str]], failed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the report's sections on each field's commonest values and on failed items, omitting an empty one."""
     values = [
         [name, text[:200], n] for name, each in list(counts.items())[:30] for text, n in each.most_common(_VALUES)
     ]

@@ -21,6 +21,7 @@ MOST_COLUMNS = 200
 
 
 def _needs(data: Ref, pictures: Ref | None) -> Needs:
+    """Return the memory that the gather step needs, which grows with the data unless the data is the pictures."""
     return Needs(memory=2 * GB + (0 if data == pictures else 4 * data.size))
 
 
@@ -85,6 +86,7 @@ def answers_of(ctx: Context, previous: Ref | None) -> dict[bytes, tuple[str | No
 
 
 def _items(ctx: Context, data: Ref, pictures: Ref | None, reading: dict[str, Any]) -> Iterator[Item]:
+    """Return the items to label: pages if there are pictures, else a collection's texts or a table's rows."""
     if pictures:
         return items.pages(ctx, pictures, data if reading["is_collection"] else None)
     return items.texts(ctx, data, reading["per"]) if reading["is_collection"] else items.rows(ctx, data, reading)
@@ -115,6 +117,7 @@ def _lot(pair: tuple[dict[str, Any], Any]) -> bytes:
 
 
 def _write(ctx: Context, folder: str, rows: Iterable[dict[str, Any]], size: int, schema: Any = None) -> int:
+    """Write the rows to `folder` of the output in shards of `size` rows, and return the number of shards."""
     import pyarrow as pa
 
     types = dict.fromkeys(("id", "source", "document", "text", "error", "cells", "truth"), "string")

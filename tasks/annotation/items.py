@@ -41,6 +41,7 @@ class Item:
 
 
 def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
+    """Yield an item for each row of the source's tables. Raise Refused if the prompt would show the true labels."""
     chosen, id_column, truth = reading["text_columns"] or [], reading["id_column"], reading["truth_column"]
     named = [name for name in wording.placeholders(reading["prompt"]) if name not in (wording.TEXT, "id", "source")]
     has_text = wording.TEXT in wording.placeholders(reading["prompt"])
@@ -76,6 +77,7 @@ def indexed(ctx: Context, built: Ref, columns: list[str]) -> Iterator[dict[str, 
 
 
 def texts(ctx: Context, built: Ref, per: str) -> Iterator[Item]:
+    """Yield an item for each passage of a collection if `per` is "passage", and otherwise for each document."""
     for version, rows_of_one in groupby(indexed(ctx, built, ["text", "page"]), lambda row: row["document"]):
         passages = list(rows_of_one)
         named, metadata = (passages[0]["id"], passages[0]["source"]), json.loads(passages[0]["metadata"])
@@ -86,6 +88,10 @@ def texts(ctx: Context, built: Ref, per: str) -> Iterator[Item]:
 
 
 def pages(ctx: Context, pictures: Ref, built: Ref | None) -> Iterator[Item]:
+    """Yield an item for each page of the pictures and PDFs, with metadata from the collection `built`, if given.
+
+    A file whose pages cannot be counted gives one item, which holds the error.
+    """
     documents = {row["source"]: row for row in indexed(ctx, built, [])} if built else {}
     wanted, copy = set(records.paths_with(pictures, SCAN_SUFFIXES)), ctx.scratch / "counted"
     for file in sorted(file for file in pictures.files() if file.path in wanted):

@@ -24,6 +24,7 @@ _TOKENS_AN_ANSWER, _TOKENS_A_PICTURE = 200, 2000  # the cost of each, in tokens 
 
 
 def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None) -> Needs:
+    """Estimate what the label step needs to answer the questions, through a server or with a local model."""
     sizes = items.value
     if recipe["server"]:
         return Needs(memory="2GB", minutes=round(1 + sizes["questions"] / 600, 1), resumable=True)
@@ -54,6 +55,7 @@ def label(
 
 
 def _labeller(argument: dict[str, Any]) -> ChatServer | Prompter | Classifier:
+    """Return what labels items for the recipe in `argument`: a server, a prompted model or a classifier."""
     recipe = Recipe.of_argument(argument)
     if recipe.server:
         return ChatServer(recipe)
@@ -61,6 +63,7 @@ def _labeller(argument: dict[str, Any]) -> ChatServer | Prompter | Classifier:
 
 
 def _label_shard(items: Ref, recipe: dict[str, Any], pictures: Ref | None, timed: bool, number: int) -> float:
+    """Answer one shard of questions and write the answers. Return the seconds taken if `timed`, and otherwise 0."""
     import pyarrow as pa
 
     ctx, labeller = Context.current(), _labeller(recipe)

@@ -100,6 +100,11 @@ def _attach(plan: AnnotationPlan, table: Ref, result: dict[str, Any], attention:
 def _attach_to(
     parts: dict[str, Ref], plan: AnnotationPlan, table: Ref, result: dict[str, Any], attention: list[str]
 ) -> list[str]:
+    """Publish the collection `parts` with the labels attached, or with earlier ones removed if the request says so.
+
+    Return lines for the summary, and record the new release in `result`. Labels too sensitive for the collection are
+    not attached, and get a line in `attention`. Raise Refused if the release is no longer a collection.
+    """
     name = str(plan.request.collection)
     part = ANNOTATION_PREFIX + str(plan.request.name)
     collection = Collection.of(parts)
@@ -126,6 +131,7 @@ def _attach_to(
 
 
 def _place(row: dict[str, Any]) -> str:
+    """Name an item for a message: the id, followed by any passage or page number."""
     if row.get("passage") is not None:
         return f"{row['id']}, passage {row['passage']}"
     if row.get("page"):

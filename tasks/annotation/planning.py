@@ -62,6 +62,7 @@ class AnnotationPlan:
 
     @property
     def is_current(self) -> bool:
+        """Whether an earlier annotation exists and records the same state as this run would."""
         return bool(self.previous and self.previous.value["state"] == self.facts["state"])
 
 
@@ -122,6 +123,7 @@ def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: R
 
 
 def _own_release(name: str) -> Ref | None:
+    """Return the annotation last published as `name`, or None. Raise Refused if the release is of another kind."""
     parts = arno.release(name, missing_ok=True)
     if parts and PART not in parts:
         raise Refused(f"The release {name} is not an annotation. Give this one another --name.")
@@ -144,6 +146,7 @@ def _with_the_last(changes: dict[str, Any], last: Ref | None) -> tuple[Annotatio
 
 
 def _collection(label: str, indexed: dict[str, Ref] | None) -> Collection:
+    """Return the collection in the parts `indexed`, or else in the release `label`. Refuse any other release."""
     collection = Collection.of(indexed or arno.release(label))
     if not collection:
         raise Refused(f"The release {label} is not a collection. Make one with: arno run index")
@@ -193,6 +196,7 @@ def _scans_of(built: Ref) -> Ref:
 
 
 def _schema_file(location: str, data: Ref) -> Ref:
+    """Pin the file that --schema names, as a source that is as sensitive as `data`."""
     try:
         return arno.source(location, data.sensitivity)
     except Refused as error:
@@ -200,6 +204,10 @@ def _schema_file(location: str, data: Ref) -> Ref:
 
 
 def _schema(request: AnnotationRequest, file: Ref | None) -> schemas.Schema | None:
+    """Return the schema that --schema or --choices gives, or None with neither.
+
+    Raise Refused for both flags at once, for fewer than two choices, and for properties that differ only in case.
+    """
     if request.schema and request.choices:
         raise Refused("Give --schema or --choices, and not both.")
     if request.choices:
@@ -213,6 +221,10 @@ def _schema(request: AnnotationRequest, file: Ref | None) -> schemas.Schema | No
 
 
 def _name(request: AnnotationRequest, recipe: Recipe) -> str:
+    """Return the annotation's name: the one requested, or one made of the source's name and the first field.
+
+    Raise Refused if the name is too long or is not valid.
+    """
     subject = request.collection.partition("@")[0] if request.collection else PurePosixPath(str(request.source)).stem
     field = "entities" if recipe.kind == "entities" else next(iter(recipe.schema["properties"]))
     name = request.name or re.sub(r"[^A-Za-z0-9._-]+", "-", f"{subject[:60]}-{field[:30]}").strip("._-") or "labels"
@@ -222,6 +234,7 @@ def _name(request: AnnotationRequest, recipe: Recipe) -> str:
 
 
 def _warnings(recipe: Recipe) -> list[str]:
+    """Return a warning if the server states no revision, or if the model was tuned with another prompt."""
     if recipe.server and not recipe.is_repeatable:
         return [
             f"The server {recipe.server['name']} states no revision, so its model may have changed, and each run "

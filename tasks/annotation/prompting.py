@@ -17,6 +17,7 @@ _PICTURES_A_BATCH = {"cpu": 1, "cuda": 8}
 
 
 def messages(recipe: Recipe, content: Any) -> list[dict[str, Any]]:
+    """Return the chat messages that ask `content`, after the recipe's system message if there is one."""
     asked = {"role": "user", "content": content}
     if not recipe.system:
         return [asked]
@@ -37,6 +38,7 @@ def judged(recipe: Recipe, checker: schemas.AnswerChecker, reply: Answer, most: 
 
 
 def unusable(cause: str, last_reply: str) -> LabelOutcome:
+    """Return the failed outcome for a question that got no usable answer, quoting the start of the last reply."""
     return LabelOutcome(
         error=f"No answer was usable in {TRIES} tries. As for the last, {cause}. It was: {last_reply[:200]}"
     )
@@ -65,6 +67,7 @@ class Prompter:
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Prompter":
+        """Return a prompter with the recipe's language or vision model, which is loaded unless it is cached."""
         assert recipe.model
         if recipe.kind == "vision":
             return cls(recipe, *_vision_model(recipe.model, recipe.precision))
@@ -90,6 +93,7 @@ class Prompter:
         return [found[row] for row in range(len(questions))]
 
     def _text(self, question: LabelQuestion) -> str:
+        """Return the question's text, after the recipe's preface."""
         return self.recipe.preface + question.text
 
     def _look(self, questions: Any, most: int, grammar: str, seed: int) -> list[Answer]:
@@ -113,6 +117,8 @@ class Prompter:
         return found
 
     def _turns(self, question: LabelQuestion) -> list[dict[str, Any]]:
+        """Return a question as the messages that a vision model's chat template takes, with a slot for any picture."""
+
         def part(text: str) -> dict[str, str]:
             return {"type": "text", "text": loading.as_plain_text(text, self.writer.tokenizer)}
 
@@ -125,6 +131,7 @@ class Prompter:
 
 @lru_cache(maxsize=1)
 def _vision_model(model: Ref, precision: str) -> tuple[Writer, Any]:
+    """Load a vision model, and return a writer and the model's processor. The latest model is cached."""
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
     ctx = Context.current()

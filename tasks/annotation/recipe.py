@@ -45,6 +45,7 @@ class Recipe:
 
     @property
     def is_bare(self) -> bool:
+        """Whether the model answers in plain text, and not in JSON."""
         return self.answers in ("text", "free")
 
     @property
@@ -54,10 +55,12 @@ class Recipe:
 
     @property
     def computed_in(self) -> str | None:
+        """The precision that the model computes in, or None for a server."""
         return precision_of(self.kind, self.precision)
 
     @property
     def provenance(self) -> dict[str, str | None]:
+        """The model's origin and the whole prompt. The prompt is None for a model that takes none."""
         prompt = "\n\n".join(filter(None, (self.system, self.prompt)))
         return {**self.origin, "prompt": prompt if self.kind in PROMPTED else None}
 
@@ -76,6 +79,7 @@ class Recipe:
 
     @classmethod
     def of_argument(cls, argument: dict[str, Any]) -> "Recipe":
+        """Rebuild a recipe from a step's argument, in which the schema is JSON text."""
         return cls(**argument | {"schema": json.loads(argument["schema"])})
 
 
@@ -134,6 +138,7 @@ def settle(
 
 
 def _require_fit(request: AnnotationRequest, kind: str) -> None:
+    """Raise Refused unless a model of this kind can read the requested items and take the given prompt and schema."""
     if request.per == "page" and kind not in ("vision", "image classifier", "server"):
         raise Refused(f"Pictures and pages need a vision model, and {request.model} reads only text.")
     if request.per != "page" and kind == "image classifier":
@@ -155,4 +160,5 @@ def _schema_of(model: Ref, kind: str, choices: list[str] | None) -> Schema:
 
 
 def entity_field(label: str) -> str:
+    """Return the field name for an NER model's label, such as "per" for "B-PER"."""
     return re.sub(r"^[BIES]-", "", label).lower()

@@ -14,6 +14,7 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 def of_fields(**properties: Schema) -> Schema:
+    """Return the schema of an object that must have all of these properties and no others."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
@@ -47,12 +48,14 @@ def load(given: str | Ref) -> Schema:
 
 
 def _validator_class(schema: Schema) -> Any:
+    """Return the jsonschema validator class for the draft that the schema states, by default 2020-12."""
     from jsonschema import Draft202012Validator, validators
 
     return validators.validator_for(schema, Draft202012Validator)
 
 
 def _references(part: Any) -> Iterator[str]:
+    """Yield the target of every `$ref` in a part of a schema, at any depth."""
     if isinstance(part, dict) and isinstance(part.get("$ref"), str):
         yield part["$ref"]
     for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
@@ -60,6 +63,7 @@ def _references(part: Any) -> Iterator[str]:
 
 
 def _resolved(schema: Schema, part: Any) -> Schema:
+    """Return `part`, or what the part's `$ref` points to. Raise Refused if the target is not within `schema`."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
@@ -81,6 +85,7 @@ def field(schema: Schema, name: str) -> Schema:
 
 
 def _type_of(part: Schema) -> str | None:
+    """Return the one JSON type besides null that `part` states or its enum implies, or None without just one."""
     stated = part.get("type") or [
         _TYPES.get(type(value), "object") for value in part.get("enum", ()) if value is not None
     ]
@@ -132,6 +137,7 @@ def _parsed(reply: str) -> Any:
 
 
 def _whole_number(digits: str) -> int:
+    """Parse a JSON integer. Raise ValueError if the text is longer than 18 characters."""
     if len(digits) > 18:  # a column of 64 bits could not hold it
         raise ValueError
     return int(digits)

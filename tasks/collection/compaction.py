@@ -38,6 +38,7 @@ def prune(ctx: Context, collection: Ref, documents: Ref, withdrawals: list[str])
 
 
 def _rewrite(ctx: Context, collection: Ref, files: list[InventoryEntry]) -> dict[str, int]:
+    """Write each layer anew with only the rows that `files` still use, and return the new artifact's counts."""
     found = {name: layers.shards(collection.value["layers"][name], name) for name in layers.NAMES}
     live = inventory.live(files)
     words = layers.distinct(shard.words[layers.among(shard.key, live)] for shard in found["passages"])
@@ -48,6 +49,7 @@ def _rewrite(ctx: Context, collection: Ref, files: list[InventoryEntry]) -> dict
 
 
 def _merged(pieces: Iterable[Any]) -> Iterator[Any]:
+    """Join consecutive small tables, and yield tables of about a shard's size."""
     import pyarrow as pa
 
     held: list[Any] = []

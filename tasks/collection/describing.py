@@ -25,6 +25,7 @@ def describe(
 
 
 def write(ctx: Context, described: Mapping[str, str], problems: Sequence[str]) -> None:
+    """Write `described.json`, which holds what the catalogue sheet says of each file and the sheet's problems."""
     (ctx.out / "described.json").write_text(json.dumps({"files": described, "problems": problems}))
 
 

@@ -52,6 +52,7 @@ def unembedded(
 
 
 def embed_rows(encoder: Encoder, item: tuple[int, tuple[Ref, list[int]]]) -> None:
+    """Embed the chosen rows of one file of passages, and write a shard of the vectors layer."""
     import pyarrow as pa
 
     ctx, (number, (file, chosen)) = Context.current(), item

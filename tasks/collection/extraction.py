@@ -40,6 +40,7 @@ def extract(ctx: Context, files: Ref, reading: dict[str, Any], beside: Ref | Non
 
 
 def summed(counts: list[dict[str, int]]) -> dict[str, int]:
+    """Add up the batches' counts under "rows", "characters" and "partial"."""
     return {name: sum(each[name] for each in counts) for name in ("rows", "characters", "partial")}
 
 
@@ -58,6 +59,7 @@ def _batches(jobs: list[ReadingJob]) -> Iterator[list[ReadingJob]]:
 def extract_batch(
     listing: Ref, beside: Ref | None, options: dict[str, Any], item: tuple[int, list[Any]]
 ) -> dict[str, int]:
+    """Read one numbered batch of files, write the texts to the step's output, and return the batch's counts."""
     ctx, reading, (number, batch) = Context.current(), Reading(**options), item
     jobs = [ReadingJob(File(*file), [(ending, File(*other)) for ending, other in near]) for file, near in batch]
     with Reader(reading, ctx.scratch) as reader:
@@ -124,9 +126,11 @@ def _was_read_without_tesseract(path: str, notes: dict[str, Any], reading: Readi
 
 
 def _or_none(value: Any) -> str | None:
+    """Return `value` as JSON, or None if the value is empty."""
     return json.dumps(value) if value else None
 
 
 def set_aside(artifact: Ref) -> list[InventoryEntry]:
+    """Return the entries of the files that were set aside by the step that made `artifact`."""
     has_some = any(file.path.startswith("skipped/") for file in artifact.files())
     return inventory.read(artifact / "skipped") if has_some else []

@@ -50,6 +50,7 @@ def held_back(
 
 
 def _with_parents(folder: str) -> Iterator[str]:
+    """Yield a relative folder and then each folder above it, the nearest first."""
     while folder:
         yield folder
         folder = posixpath.dirname(folder)

@@ -37,6 +37,7 @@ def kept(files: Iterable[InventoryEntry]) -> Iterator[str]:
 
 
 def set_aside(files: Iterable[InventoryEntry]) -> Iterator[str]:
+    """Yield a line for each file that was set aside, with the reason."""
     return (f"Set aside as {entry.reason}: {entry.path}. {entry.detail}" for entry in files if entry.is_set_aside)
 
 
@@ -52,6 +53,7 @@ def of_reading(files: Iterable[InventoryEntry], notes: Mapping[bytes, Mapping[st
 
 
 def sections(titled: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
+    """Return a section of the report for each title that has findings, with the first 1,000 of them."""
     return [
         {
             "title": title,

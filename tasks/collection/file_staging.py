@@ -91,4 +91,5 @@ def _named(passages: list[dict[str, Any]], files: dict[Any, list[InventoryEntry]
 
 @lru_cache(maxsize=16)
 def _described(metadata: str, described: str) -> str:
+    """Return a document's metadata with the catalogue sheet's fields laid over it. All three are JSON text."""
     return metadata_text(overriding(json.loads(metadata), json.loads(described)))

@@ -28,10 +28,12 @@ class InventoryEntry(NamedTuple):
 
     @property
     def is_set_aside(self) -> bool:
+        """Whether the file is left out of the index. A transcript that gave another file's text does not count."""
         return self.reason not in (None, TRANSCRIBES)
 
 
 def suffix(path: str) -> str:
+    """Return a path's extension in lower case, with the dot."""
     return os.path.splitext(path)[1].lower()
 
 
@@ -97,6 +99,7 @@ def wanted(listing: Ref, reading: dict[str, Any], earlier: Ref | None, texts: Se
 
 
 def write(file: Path, found: list[InventoryEntry]) -> None:
+    """Write the entries to a Parquet file, one to a row."""
     import pyarrow as pa
 
     schema = pa.schema(

@@ -15,16 +15,19 @@ SHARD_ROWS, SHARD_CHARACTERS = 4096, 8_000_000
 
 
 def key(*parts: str) -> bytes:
+    """Return the 16-byte hash of these strings, taken in order."""
     return hashlib.blake2b("\0".join(parts).encode(), digest_size=16).digest()
 
 
 def keys(found: Iterable[bytes]) -> Any:
+    """Return 16-byte keys as a NumPy array."""
     import numpy as np
 
     return np.frombuffer(b"".join(found), "S16")
 
 
 def column_keys(column: Any) -> Any:
+    """Return an Arrow column of 16-byte keys as a NumPy array."""
     import numpy as np
 
     array = column.combine_chunks()
@@ -32,6 +35,7 @@ def column_keys(column: Any) -> Any:
 
 
 def joined(arrays: Iterable[Any]) -> Any:
+    """Concatenate arrays of keys. With no arrays, return an empty one."""
     import numpy as np
 
     return np.concatenate([keys([]), *arrays])
@@ -75,6 +79,7 @@ def shards(artifacts: Sequence[Ref], name: str) -> list[Shard]:
 
 
 def _notes(table: Any) -> dict[bytes, dict[str, Any]]:
+    """Return the parsed `notes` column by key. Where a key's rows disagree on a field, the earliest row wins."""
     found: dict[bytes, dict[str, Any]] = {}
     if "notes" in table.column_names and table["notes"].null_count < len(table):
         for row in table.filter(table["notes"].is_valid()).to_pylist():
@@ -105,6 +110,7 @@ def rows(ctx: Context, found: Sequence[Shard], wanted: Any) -> Iterator[Any]:
 
 
 def write(ctx: Context, name: str, number: int, part: int, table: Any) -> None:
+    """Write a shard of the layer `name` to the step's output, and a copy of the keys and notes under `keys/`."""
     file = f"part-{number:05}-{part:05}.parquet"
     small = [column for column in ("key", "words", "notes") if column in table.column_names]
     tables.write(ctx.out / name / file, table)

@@ -45,6 +45,7 @@ class IndexPlan:
 
     @property
     def reading(self) -> dict[str, Any]:
+        """The settings that decide how files are read, in the form that steps take."""
         return self.settings["reading"]
 
     @property

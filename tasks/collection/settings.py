@@ -44,6 +44,7 @@ class IndexSettings(Parameters):
 
     @property
     def reading(self) -> Reading:
+        """The settings that decide how files are read, with the readers' versions and added suffixes."""
         return Reading(
             id_column=self.id_column,
             text_columns=self.text_columns or (),
@@ -78,6 +79,7 @@ def _sheet_within(source: str | None, sheet: str | None) -> list[str]:
 
 
 def _resolved(location: str) -> str:
+    """Return a location in one spelling: a URL without a final slash, or a real absolute path."""
     return location.rstrip("/") if "://" in location else os.path.realpath(os.path.expanduser(location))
 
 
@@ -152,10 +154,12 @@ def require_patterns_within(paths: list[str], now: IndexSettings) -> None:
 
 
 def _flag(key: str) -> str:
+    """Return the command-line flag for a setting, such as `--id-column` for `id_column`."""
     return f"--{key.replace('_', '-')}"
 
 
 def _shown(value: Any) -> str:
+    """Return a setting's value as a message shows it, such as "on" or "not set"."""
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, float):

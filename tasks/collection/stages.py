@@ -20,6 +20,7 @@ class Layer:
 
     @property
     def whole(self) -> list[Ref]:
+        """All of the layer's artifacts, the kept ones before the new ones."""
         return [*self.kept, *self.new]
 
 

@@ -17,6 +17,7 @@ def transcribe(ctx: Context, files: Ref, reading: dict[str, Any], model: Ref) ->
 
 
 def transcribe_one(listing: Ref, reading: dict[str, Any], model: Ref, item: tuple[int, list[Any]]) -> dict[str, int]:
+    """Transcribe one numbered recording, write the text to the step's output, and return the counts."""
     ctx, (number, file) = Context.current(), item
     return extraction.write_texts(
         ctx,

@@ -99,6 +99,7 @@ def _holder(passages: list[Shard], entries: list[InventoryEntry]) -> Callable[[b
 
 
 def _language(ctx: Context, given: str | None, before: Any, passages: list[Shard], live: Any) -> dict[str, Any]:
+    """Return what the index records of its language, sampling the live passages if the language must be detected."""
     count = sum(int(layers.among(shard.key, live).sum()) for shard in passages)
 
     def sample() -> list[str]:
@@ -160,6 +161,7 @@ def _write_index(
 
 
 def _refuse_empty(aside: list[InventoryEntry], had_some: bool) -> None:
+    """Raise Refused because no file gives any text. `had_some` adds advice on emptying an existing index."""
     reasons = ", ".join(f"{count} {reason}" for reason, count in Counter(entry.reason for entry in aside).items())
     example = f" For one, {aside[0].path}: {aside[0].detail}" if aside else ""
     advice = " The index is left as it is. To empty it, run again with --confirm-removals." * had_some
@@ -167,10 +169,15 @@ def _refuse_empty(aside: list[InventoryEntry], had_some: bool) -> None:
 
 
 def _distinct(documents: Any, column: str) -> Any:
+    """Return the distinct keys in one column of a table of documents, as a sorted array."""
     return layers.distinct([layers.column_keys(documents[column])])
 
 
 def _changes(outgoing: Any, incoming: Any, total: int) -> dict[str, int]:
+    """Count the documents added, changed, removed and unchanged when `incoming` replaces `outgoing` in the index.
+
+    `total` is the number of documents after the update.
+    """
     stayed, same = (
         int(layers.among(layers.column_keys(incoming[column]), _distinct(outgoing, column)).sum())
         for column in ("name", "version")
@@ -182,6 +189,10 @@ def _changes(outgoing: Any, incoming: Any, total: int) -> dict[str, int]:
 def _report(
     ctx: Context, aside: list[InventoryEntry], facts: dict[str, Any], partial: int, more: list[dict[str, Any]]
 ) -> None:
+    """Write the step's report: the changes, the sections in `more`, and the files set aside.
+
+    Print a warning too if `partial`, the count of what was read only in part, is not 0.
+    """
     text = f"The index holds {facts['passages']} passages. {languages.sentence(facts['language'])}"
     if approximate := facts["approximate"]:
         text += (

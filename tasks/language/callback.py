@@ -20,11 +20,13 @@ class Reporting(TrainerCallback):
         self.ctx = ctx
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Tell Arno that this step saves checkpoints, and print where a resumed training continues."""
         self.ctx.checkpoint_due  # noqa: B018 - once this has been read, TERM leaves the step time for a checkpoint
         if state.global_step and state.is_world_process_zero:
             print(f"Continuing after step {state.global_step}")
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        """Report the loss and the progress from rank 0. Raise Refused if the loss is not finite."""
         loss = logs.get("loss")
         if loss is None:
             return
@@ -43,6 +45,7 @@ class Reporting(TrainerCallback):
         control.should_save = bool(due) and state.global_step < state.max_steps
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Wait until every rank has saved, and then have rank 0 keep the Trainer's folder as the step's checkpoint."""
         if args.world_size > 1:
             torch.distributed.barrier()
         if state.is_world_process_zero:

@@ -132,6 +132,7 @@ class Writer:
 
     @cached_property
     def _vocabulary(self) -> Any:
+        """The tokenizer in llguidance's form. Refused is raised if llguidance cannot use the tokenizer."""
         from llguidance.hf import from_tokenizer
 
         try:
@@ -140,6 +141,7 @@ class Writer:
             raise Refused(f"This model's tokenizer cannot be held to a schema: {error}") from None
 
     def _matcher_of(self, grammar: str) -> Any:
+        """Return a matcher that holds one answer to `grammar`. Raise Refused if llguidance rejects the grammar."""
         from llguidance import LLMatcher
 
         matcher = LLMatcher(self._vocabulary, grammar, log_level=0)

@@ -90,6 +90,7 @@ def window_of(config: Any) -> int:
 
 
 def count_parameters(folder: Path) -> int:
+    """Count the parameters in a folder's safetensors files without loading them. Raise Refused with no such file."""
     from safetensors import safe_open
 
     files = [safe_open(file, "np") for file in folder.glob("*.safetensors")]

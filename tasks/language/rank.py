@@ -8,6 +8,7 @@ from arno.tasks.language.training import fit
 
 
 def main(plan: str) -> None:
+    """Tune the model by the JSON `plan` as one rank, and then wait for the other ranks to finish."""
     import torch
 
     fit(Context.current(), json.loads(plan))

@@ -38,6 +38,7 @@ def gpus_for(minutes: float, linked: bool) -> int:
 
 
 def for_train(data: Ref, settings: dict[str, Any]) -> Needs:
+    """Estimate the GPUs, memory and minutes that tuning a model on `data` needs."""
     sizes = data.value
     state = state_bytes(sizes["parameters"], settings["method"])
     # One rank holds this many bytes in main memory while the model is on its way to the GPU.
@@ -60,6 +61,7 @@ def for_train(data: Ref, settings: dict[str, Any]) -> Needs:
 
 
 def for_merge(model: Ref, tuned: Ref) -> Needs:
+    """Estimate the memory and minutes that merging the tuned weights into the base model needs."""
     return Needs(memory=2 * GB + 2 * max(model.size, tuned.size), minutes=round(1 + model.size / (5 * GB), 1))
 
 
@@ -85,5 +87,6 @@ def for_generating(model: Ref, tokens: float, gpus: int | None = None) -> Needs:
 
 
 def for_answer(data: Ref, model: Ref) -> Needs:
+    """Estimate what the model needs to answer the test prompts of `data` and to score the reference answers."""
     sizes = data.value
     return for_generating(model, (sizes["test_references"] + 10 * sizes["test_prompts"]) * sizes["longest"])

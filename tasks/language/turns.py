@@ -91,4 +91,5 @@ def _rendered(tokenizer: Any, messages: list[dict[str, Any]], as_parts: bool) ->
 
 
 def _tokens(tokenizer: Any, text: str) -> list[int]:
+    """Return the token ids of `text`, with no special tokens added."""
     return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]

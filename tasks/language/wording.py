@@ -15,6 +15,7 @@ def template(prompt: str | None) -> str:
 
 
 def placeholders(template: str) -> list[str]:
+    """Return the distinct names of a template's placeholders, in order of first use."""
     return list(dict.fromkeys(_PLACEHOLDER.findall(template)))
 
 

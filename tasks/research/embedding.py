@@ -23,6 +23,7 @@ def embed(
 
 
 def embed_shard(encoder: Encoder, item: tuple[int, Ref]) -> tuple[int, int]:
+    """Write the vectors of one shard of a corpus's passages, and return the number of vectors and their dimension."""
     ctx, (number, corpus) = Context.current(), item
     passages = tables.read(ctx, corpus / "passages" / tables.shard_name(number))
     vectors = encoder.vectors(ctx, passages)

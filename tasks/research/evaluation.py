@@ -72,6 +72,7 @@ def evaluate(
 
 
 def _mean(values: list[float]) -> float:
+    """Return the mean, or 0.0 if there are no values."""
     return sum(values) / len(values) if values else 0.0
 
 
@@ -99,6 +100,7 @@ def nearest(queries: Any, shards: Iterable[Any]) -> list[Ranking]:
 
 
 def _by_keywords(ctx: Context, corpus: Ref, queries: list[JudgedQuery], language: dict[str, Any]) -> list[Ranking]:
+    """Rank the corpus's documents for each query by BM25, leaving out documents that score 0."""
     ids: list[str] = []
 
     def texts() -> Iterable[list[str]]:

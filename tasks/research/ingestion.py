@@ -125,6 +125,7 @@ def _require_tools(source: Ref, ocr_language: str, tools: Ref) -> None:
 
 
 def _warn(count: int, what: str, example: object) -> None:
+    """Print a warning with the count and an example, unless the count is 0."""
     if count:
         print(f"Warning: {count} {what}, such as {example}")
 
@@ -163,6 +164,7 @@ def _documents(
 
 
 def _files(root: Path) -> dict[str, Path]:
+    """Return the files at or under `root` by relative name, following links and leaving out clutter."""
     if root.is_file():
         return {root.name: root}
     found = (Path(top, name) for top, _, names in os.walk(root, followlinks=True) for name in names)
@@ -185,6 +187,7 @@ def _records(file: Path, reading: Reading, scratch: Path) -> Iterator[tuple[str,
 
 
 def _place(name: str, document: Document) -> str:
+    """Say where a document came from: the file's name, followed by any row or line number."""
     unit = "row" if name.lower().endswith((".parquet", ".xlsx")) else "line"
     return name if document.row is None else f"{name}, {unit} {document.row}"
 

@@ -42,6 +42,7 @@ def judgments(file: Path, name: str) -> Iterator[Judgment]:
 
 
 def _header(cells: list[str]) -> tuple[int, int, int] | None:
+    """Return the positions of the query, document and grade columns, or None unless the cells name all three."""
     names = (r"q(uery)?[-_ ]?id", r"(corpus|doc(ument)?|p)[-_ ]?id", r"score|rel(evance)?|label")
     found = [next((n for n, cell in enumerate(cells) if re.fullmatch(name, cell, re.I)), -1) for name in names]
     return (found[0], found[1], found[2]) if min(found) >= 0 else None

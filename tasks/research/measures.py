@@ -10,20 +10,24 @@ def ranked(scores: Mapping[str, float]) -> list[str]:
 
 
 def _discounted(gains: Iterable[int]) -> float:
+    """Return the discounted cumulative gain of grades in rank order. A negative grade counts as 0."""
     return sum(max(gain, 0) / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
 
 
 def ndcg(documents: list[str], judged: Mapping[str, int], depth: int) -> float:
+    """Return the nDCG of the first `depth` ranked documents, or 0.0 if no document is judged relevant."""
     ideal = _discounted(sorted(judged.values(), reverse=True)[:depth])
     return _discounted(judged.get(document, 0) for document in documents[:depth]) / ideal if ideal else 0.0
 
 
 def recall(documents: list[str], judged: Mapping[str, int], depth: int) -> float:
+    """Return the share of the relevant documents that are among the first `depth`, or 0.0 if none is relevant."""
     relevant = {document for document, grade in judged.items() if grade > 0}
     return len(relevant.intersection(documents[:depth])) / len(relevant) if relevant else 0.0
 
 
 def reciprocal_rank(documents: list[str], judged: Mapping[str, int]) -> float:
+    """Return one over the rank of the first relevant document, or 0.0 if no relevant document is ranked."""
     return next((1 / rank for rank, document in enumerate(documents, 1) if judged.get(document, 0) > 0), 0.0)
 
 

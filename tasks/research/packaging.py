@@ -68,6 +68,7 @@ def summarize(label: str, corpus: Ref, evaluation: dict[str, Any]) -> None:
 
 
 def card(base_model: str, corpus: dict[str, Any], evaluation: dict[str, Any]) -> str:
+    """Return the model card in Markdown: which model won, the index's size, the scores and whether tuning helped."""
     synthetic, winner = evaluation["synthetic"], evaluation["winner"]
     lines = [
         "# Model card",

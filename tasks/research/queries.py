@@ -20,10 +20,12 @@ class JudgedQuery:
 
 
 def _order(text: str) -> str:
+    """Return a hash of `text`, which gives texts an order that looks random and is the same in every run."""
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _plain(text: str) -> str:
+    """Return `text` with case and spacing evened out, for comparing queries."""
     return " ".join(text.casefold().split())
 
 
@@ -50,6 +52,10 @@ class Sampler:
         self.kept: list[tuple[str, str, str]] = []
 
     def offer(self, document: str, passage: str) -> None:
+        """Enter up to three sentences of a passage in the draw for the sample, as queries for `document`.
+
+        A passage with only one sentence, or with none of a fitting length, enters its opening words instead.
+        """
         sentences = [s for s in (" ".join(s.split()) for s in re.split(r"(?<=[.!?])\s+|\n\s*\n", passage)) if s]
         fitting = [sentence for sentence in sentences if 4 <= len(sentence.split()) <= 40]
         if len(sentences) < 2 or not fitting:
@@ -59,6 +65,7 @@ class Sampler:
             (heapq.heappush if len(self.kept) < MAX_SYNTHETIC else heapq.heappushpop)(self.kept, entry)
 
     def queries(self) -> list[JudgedQuery]:
+        """Return a synthetic query for each sampled sentence, with the documents that it came from as relevant."""
         found: dict[str, dict[str, int]] = {}
         for _, text, document in sorted(self.kept):
             found.setdefault(text, {})[document] = 1

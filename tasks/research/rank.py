@@ -10,6 +10,7 @@ from arno.tasks.research.training import Example, TrainingPlan, train
 
 
 def main(file: str) -> None:
+    """Join the other ranks, and train by the plan and on the examples in the JSON `file`."""
     import torch
 
     ctx = Context.current()

@@ -39,6 +39,7 @@ class TrainingPlan:
 
 
 def batches(examples: list[Example], plan: TrainingPlan) -> list[list[Example]]:
+    """Return the batches of all epochs in order. Each epoch is shuffled by the plan's seed and the epoch's number."""
     found = []
     for epoch in range(plan.epochs):
         order = random.Random(f"{plan.seed} {epoch}").sample(examples, len(examples))
@@ -47,6 +48,10 @@ def batches(examples: list[Example], plan: TrainingPlan) -> list[list[Example]]:
 
 
 def train(ctx: Context, plan: TrainingPlan, examples: list[Example], rank: int = 0, ranks: int = 1) -> None:
+    """Fine-tune the plan's embedding model on the examples, continuing from the plan's checkpoint if there is one.
+
+    Rank 0 reports the loss, saves checkpoints when they are due, and writes the tuned model to the step's output.
+    """
     import torch
 
     torch.manual_seed(plan.seed)
@@ -86,6 +91,7 @@ def train(ctx: Context, plan: TrainingPlan, examples: list[Example], rank: int =
 
 
 def _add_lora(model: Any) -> Any:
+    """Add LoRA adapters to the model's linear layers in place, and return the wrapper that can merge them."""
     from peft import LoraConfig, LoraModel
 
     return LoraModel(model.transformers_model, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"), "default")
@@ -141,6 +147,7 @@ def _vectors(model: Any, texts: list[str], role: embedding_models.Role, rank: in
 
 
 def _sum_gradients(weights: list[Any]) -> None:
+    """Replace each weight's gradient with the sum over all ranks, or with None where that sum is all zeros."""
     import torch
 
     flat = torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).reshape(-1) for w in weights])
@@ -150,6 +157,7 @@ def _sum_gradients(weights: list[Any]) -> None:
 
 
 def _save(ctx: Context, weights: dict[str, Any], optimiser: Any, done: int, plan: TrainingPlan) -> None:
+    """Save the weights, the optimiser's state and the number of steps done as the step's checkpoint."""
     from safetensors.torch import save_file
 
     (folder := ctx.scratch / "checkpoint").mkdir(exist_ok=True)

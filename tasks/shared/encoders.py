@@ -60,6 +60,7 @@ class Encoder:
         return tables.vector_column(self.encode(ctx, passages["text"].to_pylist()))
 
     def encode(self, ctx: Context, texts: list[str]) -> Any:
+        """Return a vector for each passage's text, from the server if there is one, and otherwise from the model."""
         if self.server:
             return self._ask(self.server, texts)
         return embedding_models.kept(self.model).encode(
@@ -67,6 +68,10 @@ class Encoder:
         )
 
     def _ask(self, server: dict[str, Any], texts: list[str]) -> Any:
+        """Return the server's vectors for the texts, which first get the model's prefix and are cut to its window.
+
+        The vectors are scaled to unit length if the model compares by cosine.
+        """
         import numpy as np
 
         model = embedding_models.kept(self.model)

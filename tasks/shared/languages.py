@@ -68,6 +68,7 @@ def _detected(texts: list[str]) -> str | None:
 
 
 def _stop_words(name: str | None) -> list[str]:
+    """Return the sorted stop words that bm25s has for a language, or none if the language is unknown."""
     if not name:
         return []
     from bm25s import stopwords

@@ -45,6 +45,7 @@ def _released(model: str) -> Ref | None:
 
 
 def _downloaded(model: str) -> Ref:
+    """Download a model from the hub and pin it as a public source, adding E5's prefixes where they are missing."""
     try:
         folder = hub.download(model)
     except Refused as error:
@@ -67,6 +68,7 @@ def _with_prefixes(location: str, pinned: Ref) -> Ref:
 
 
 def _prefixed_origin(pinned: Ref) -> str:
+    """Return the origin under which the copy of a pinned E5 model with prefixes added is recorded."""
     return f"E5 with prefixes, of {pinned.digest[:16]}"
 
 

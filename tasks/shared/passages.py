@@ -39,6 +39,7 @@ class Cutter:
         self.limit = chunk_tokens or window
 
     def passages(self, document: Document) -> Iterator[Passage]:
+        """Yield a document's numbered passages, cut page by page, or the whole document as one if `is_whole` is set."""
         if self.is_whole:
             yield self._whole(document)
             return
@@ -64,6 +65,7 @@ class Cutter:
 
 
 def _by_page(marks: Sequence[Mark]) -> dict[int | None, list[tuple[int, str]]]:
+    """Group a document's marks by page, as pairs of an offset and a label."""
     found: dict[int | None, list[tuple[int, str]]] = {}
     for page, offset, label in marks:
         found.setdefault(page, []).append((offset, label))
@@ -71,6 +73,7 @@ def _by_page(marks: Sequence[Mark]) -> dict[int | None, list[tuple[int, str]]]:
 
 
 def _labels(marks: list[tuple[int, str]], start: int, end: int) -> str | None:
+    """Return as JSON the marks in force from `start` to `end`, with offsets from `start`, or None with no marks."""
     first, last = (bisect_right(marks, offset, key=itemgetter(0)) for offset in (start, end - 1))
     within = [(max(0, offset - start), label) for offset, label in marks[max(0, first - 1) : last]]
     return json.dumps(within, ensure_ascii=False) if within else None

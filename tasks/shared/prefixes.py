@@ -36,6 +36,7 @@ def may_be_missing(name: str, model: Ref) -> bool:
 
 
 def _has_prompts(folder: Path) -> bool:
+    """Whether the model's own configuration states any prompt that is not empty."""
     return any((_read(folder / _SETTINGS).get("prompts") or {}).values())
 
 
@@ -63,4 +64,5 @@ def added_to(folder: Path) -> Iterator[Path]:
 
 
 def _read(file: Path) -> dict[str, Any]:
+    """Return the contents of a JSON file, or an empty dict if the file is missing."""
     return json.loads(file.read_bytes()) if file.is_file() else {}

@@ -10,6 +10,7 @@ Beside = Sequence[tuple[str, str]]  # the ending and the path of each file that 
 
 
 def metadata_text(metadata: Mapping[str, object]) -> str:
+    """Return metadata as JSON with sorted keys, so that equal metadata gives equal text."""
     return json.dumps(metadata, ensure_ascii=False, sort_keys=True)
 
 

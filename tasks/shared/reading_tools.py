@@ -34,6 +34,7 @@ def blamed_in(detail: str) -> list[str]:
 
 
 def _is_installed(tool: str, ocr_language: str) -> bool:
+    """Whether a tool works on this machine: Tesseract with the language `ocr_language`, or otherwise PyAV."""
     if tool == TESSERACT:
         return not image_files.lacking(ocr_language)
     try:

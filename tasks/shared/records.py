@@ -32,9 +32,11 @@ class TableRecord:
         return folded(column) in self._names
 
     def get(self, column: str) -> Any:
+        """Return the row's cell in a column, or None if the row has no such column."""
         return self.cells.get(self._names.get(folded(column), column))
 
     def fault(self, cause: str) -> Refused:
+        """Return, without raising, a refusal that gives this row's place and the cause."""
         return Refused(f"{self.place}: {cause}")
 
 
@@ -44,11 +46,13 @@ def plain(text: str) -> str:
 
 
 def paths_with(source: Ref, suffixes: Sequence[str]) -> list[str]:
+    """Return the sorted paths of the source's files that have one of these suffixes, leaving out clutter."""
     paths = filter(Choice(exclude=CLUTTER).reaches, (file.path for file in source.files()))
     return sorted(path for path in paths if Path(path).suffix.lower() in suffixes)
 
 
 def require_tables(source: Ref) -> list[str]:
+    """Return the paths of the source's tables. Raise Refused if there are none."""
     if not (paths := paths_with(source, SUFFIXES)):
         raise Refused(
             f"The source holds no table. Give a file that ends in {', '.join(SUFFIXES)}, or a folder of them."
@@ -77,6 +81,10 @@ def read(ctx: Context, source: Ref, columns: Iterable[str] = ()) -> Iterator[Tab
 
 
 def _rows(file: Path, suffix: str, reading: Reading) -> Iterator[Row]:
+    """Return the rows of a table's file. A `.json` file may hold one record, a list, or a record on each line.
+
+    Raise Unreadable if a `.json` file holds anything else.
+    """
     if suffix != ".json":
         return grids.rows(file, suffix, reading, lambda: None)
     try:

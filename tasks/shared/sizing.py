@@ -13,6 +13,7 @@ _OPERATIONS_A_MINUTE = 60 * 5e12
 
 
 def cores() -> int:
+    """Return the number of cores to ask for: as many as this process may use, up to 8."""
     return min(8, len(os.sched_getaffinity(0)))
 
 
@@ -22,6 +23,10 @@ def _minutes(model: Ref, tokens: float) -> float:
 
 
 def _on_gpu(model: Ref, copies: float, minutes: float, memory: int = 0, resumable: bool = False) -> Needs:
+    """Return the needs of a step that prefers one GPU, with room there for `copies` times the model's size.
+
+    `memory` is the bytes of main memory to add to what the model takes.
+    """
     return Needs(
         cpus=cores(),
         memory=2 * GB + 2 * model.size + memory,
@@ -34,10 +39,12 @@ def _on_gpu(model: Ref, copies: float, minutes: float, memory: int = 0, resumabl
 
 
 def for_ingest(model: Ref) -> Needs:
+    """Estimate the memory that the ingest step needs, from the model's size."""
     return Needs(memory=GB + 2 * model.size)
 
 
 def _for_vectors(model: Ref, tokens: int, server: Any) -> Needs:
+    """Estimate what embedding so many tokens needs: a few cores with a server, and otherwise a GPU if there is one."""
     minutes = _minutes(model, tokens)
     if server:
         return Needs(cpus=min(4, cores()), memory=GB + 2 * model.size, minutes=minutes, resumable=True)
@@ -45,14 +52,17 @@ def _for_vectors(model: Ref, tokens: int, server: Any) -> Needs:
 
 
 def for_embed(corpus: Ref, model: Ref, server: Any) -> Needs:
+    """Estimate what embedding all of a corpus's passages needs."""
     return _for_vectors(model, corpus.value["tokens"], server)
 
 
 def for_new_vectors(passages: list[Ref], kept: list[Ref], model: Ref, server: Any) -> Needs:
+    """Estimate what embedding a collection's passages needs. If vectors are `kept`, only the newest passages count."""
     return _for_vectors(model, sum(ref.value["tokens"] for ref in passages[-1 if kept else 0 :]), server)
 
 
 def _on_cores(seconds: float, memory: int) -> Needs:
+    """Return the needs of a resumable step that spreads `seconds` of one core's work over the cores."""
     return Needs(cpus=cores(), memory=memory, minutes=round(1 + seconds / 60 / cores(), 1), resumable=True)
 
 
@@ -62,6 +72,7 @@ def for_extract(files: Ref) -> Needs:
 
 
 def for_cut(texts: list[Ref], kept: list[Ref], model: Ref) -> Needs:
+    """Estimate what cutting texts into passages needs. If passages are `kept`, only the newest texts count."""
     characters = sum(ref.value["characters"] for ref in texts[-1 if kept else 0 :])
     return _on_cores(characters / 5e5, 2 * GB + 2 * model.size)
 

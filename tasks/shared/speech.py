@@ -16,6 +16,7 @@ _SILENCE = 1e-3  # A share of full scale. Quieter sound is skipped, since Whispe
 
 @lru_cache(maxsize=1)
 def _loaded(folder: Path, on: str) -> tuple[Any, Any]:
+    """Return Whisper's processor and model on the device `on`, cached. Raise Refused for another type of model."""
     import torch
     from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
 
@@ -30,6 +31,10 @@ def _loaded(folder: Path, on: str) -> tuple[Any, Any]:
 
 
 def transcribe(file: Path, folder: Path, on: str) -> Document:
+    """Return a recording's words and their times as a document, using the Whisper model in `folder` on device `on`.
+
+    Raise Unreadable if the sound cannot be decoded or holds no words.
+    """
     import torch
 
     processor, model = _loaded(folder, on)
@@ -60,6 +65,7 @@ def _pause(sound: Any) -> int:
 
 
 def _sound(file: Path) -> Any:
+    """Decode a recording to an array of mono samples at Whisper's rate. Raise Unreadable if decoding fails."""
     import numpy as np
 
     def frames() -> Iterator[Any]:

@@ -83,12 +83,14 @@ class Settling:
         self._find_unnamed_logs()
 
     def is_log(self, name: str) -> bool:
+        """Whether a file counts as a log. A table, such as a CSV file, counts until it is seen to be rewritten."""
         base = name.rpartition("/")[2]
         seen = self.seen.get(name)
         is_table = _TABLE.fullmatch(base) and not (seen and seen.was_rewritten)
         return bool(is_table or _LOG.fullmatch(base) or name in self.unnamed_logs or self.is_named_log(name))
 
     def is_busy(self, name: str) -> bool:
+        """Whether the file was changed or deleted too recently to count as still."""
         return self.seen[name].busy_until > self.now
 
     def _find_unnamed_logs(self) -> None:
@@ -174,6 +176,7 @@ class Settling:
         return [*plain, *(name for files in whole for name in files)]
 
     def _is_growing(self, name: str) -> bool:
+        """Whether the file exists and was changed too recently to count as still."""
         return bool(self.seen[name].stat) and self.is_busy(name)
 
 

@@ -16,6 +16,7 @@ class UnsentInput:
         os.close(writing)
 
     def refuse_if_read(self) -> None:
+        """Raise Refused if the program has read the empty line from the pipe."""
         if not any(fcntl.ioctl(self.descriptor, termios.FIONREAD, bytes(4))):
             raise Refused(
                 "It reads its standard input, which is a pipe that was still open when the run began. Save what comes "

@@ -45,6 +45,7 @@ class StepEnded(Exception):
 
 
 def describe_status(status: int) -> str:
+    """Say how a process ended, as in "exited with status 1". A negative status is the number of a signal."""
     if status < 0:
         return f"was ended by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"
@@ -61,6 +62,7 @@ def by_status(status: int) -> Ending:
 
 
 def lacking_outcome(lack: Lack) -> Outcome:
+    """Return the outcome of an attempt that was stopped because the step needs something that it was not given."""
     message = "The step was stopped before it used something that this attempt was not given."
     return Outcome(ending="lacking", error_type=Lacking.__name__, message=message, lack=lack)
 

@@ -34,6 +34,7 @@ class StepReport(Value):
 
 
 def takes_context(signature: inspect.Signature) -> bool:
+    """Whether a function's first parameter is named `ctx` or is annotated as a Context."""
     first = next(iter(signature.parameters.values()), None)
     return first is not None and (first.name == "ctx" or first.annotation in (Context, "Context", "arno.Context"))
 
@@ -51,6 +52,11 @@ def execute(job: Job, channel: socket.socket | None) -> StepReport:
 
 
 def _execute(job: Job, channel: socket.socket | None) -> StepReport:
+    """Set this process up for the job, call the step's function, deliver the result, and return the report.
+
+    Raise Unfit if the machine lacks the promised GPUs or has another version of the step. Raise Refused if the step
+    returns a Ref that is more sensitive than the step's inputs.
+    """
     spec = job.spec
     allocation = job.spec.allocation
     if allocation.gpus and not allocation.nominal_gpus and not host.gpu_sizes():

@@ -28,6 +28,7 @@ class GuardedArtifacts(Artifacts):
         self._announced: set[Ref] = set()
 
     def manifest(self, ref: Ref) -> Manifest:
+        """Return an artifact's manifest. Raise Refused if the artifact is restricted and the step is not."""
         # The step may have found the Ref by itself, as a part of a release that it looked up.
         if ref.sensitivity == "restricted" and self.sensitivity != "restricted":
             raise Refused(f"The step is {self.sensitivity}, and reads restricted data. Pass that as an argument.")
@@ -43,6 +44,7 @@ class GuardedArtifacts(Artifacts):
                     messages.input_lies_at(place)
 
     def path(self, ref: Ref) -> Path:
+        """Return a local path for `ref`, after announcing the read and having the guard watch for changes."""
         self.announce(ref)
         self.guard.watch(ref)
         resolve = partial(super().path, ref)
@@ -52,6 +54,7 @@ class GuardedArtifacts(Artifacts):
         return path
 
     def open(self, ref: Ref) -> IO[bytes]:
+        """Open a file for reading, after announcing the read and having the guard watch for changes."""
         self.announce(ref)
         self.guard.watch(ref)
         return super().open(ref)

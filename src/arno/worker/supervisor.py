@@ -54,6 +54,7 @@ _MARKER_SECONDS = 0.25  # between looks for the driver's markers to stop or drai
 
 
 def main(argv: list[str]) -> int:
+    """Run the job that `argv` names, and return the exit status. Restricted data is then dropped from the cache."""
     name, address, access = argv
     try:
         return Supervisor(name, JobFolder(address), Access.model_validate_json(access)).run()
@@ -107,6 +108,7 @@ class Supervisor:
         return status
 
     def _job_spec(self) -> JobSpec:
+        """Read the job's spec from storage. Raise Damaged if the file is missing, and Incompatible for format 1."""
         uri = self.storage.uri(self.folder.spec)
         if (data := read_json(self.storage, self.folder.spec, self.access.visibility_seconds)) is None:
             raise Damaged(f"{uri} is missing.")
@@ -115,6 +117,7 @@ class Supervisor:
         return JobSpec.parse(data, uri)
 
     def _hear(self, number: int, _: Any) -> None:
+        """Handle a signal: record the signal's number, and touch the file that tells the running step to stop."""
         self.signals.append(number)
         with suppress(OSError):
             if self.job:
@@ -230,17 +233,20 @@ class Supervisor:
         return report, usage.ru_maxrss * 1024
 
     def _reason_to_stop(self, reporter: Reporter, overdue_at: float) -> Ending | None:
+        """Return why the attempt must stop now ("timeout", "interrupted" or "overdue"), or None if it may go on."""
         if self.signals or reporter.stop_asked.is_set():
             return "timeout" if signal.SIGUSR1 in self.signals else "interrupted"
         return "overdue" if time.monotonic() > overdue_at else None
 
     def _tell_to_stop(self, job: Job, child: int) -> None:
+        """Touch the file that tells the step to stop, and send SIGTERM to the step's process."""
         with suppress(OSError):
             job.told_to_stop.touch()
         os.kill(child, signal.SIGTERM)
 
 
 def _report_of(answer: bytearray, status: int) -> StepReport:
+    """Return the report that the step's process sent, or a report of a crash if the process failed or sent none."""
     if answer and not status:
         return StepReport.model_validate(json.loads(answer))
     message = f"The step's process {describe_status(status)}."
@@ -248,6 +254,7 @@ def _report_of(answer: bytearray, status: int) -> StepReport:
 
 
 def _ended_as(report: StepReport, ending: Ending) -> StepReport:
+    """Return a report that holds only the outcome of `report`, with the ending replaced by `ending`."""
     return StepReport(outcome=report.outcome.model_copy(update={"ending": ending}))
 
 

@@ -10,6 +10,7 @@ from arno.worker.job import VARIABLE, Job
 
 
 def main(told_to_stop: str, *arguments: str) -> None:
+    """Run torchrun with `arguments`. If a signal stops the run, touch the file `told_to_stop` and exit with 143."""
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError

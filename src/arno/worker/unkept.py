@@ -64,6 +64,10 @@ class StrayFiles:
         self.before = set(self._identities().values())
 
     def _identities(self) -> dict[str, str]:
+        """Return the identity of each file in the copy of the user's folder, by path.
+
+        A file too deep to be copied has an empty identity. Only a user's Python step has any files listed.
+        """
         if not self.is_users_step:
             return {}
         top = str(self.job.mirror)
@@ -85,6 +89,7 @@ class StrayFiles:
         return sorted(path for path in written if not changed[path] or not self._is_copied_to(result, path))
 
     def _is_copied_to(self, result: Manifest, path: str) -> bool:
+        """Whether the step's result holds a file with the same contents as the file at `path`."""
         size = os.path.getsize(path)
         digests = {file.sha256 for file in result.files if file.size == size}
         return bool(digests) and self.storage.sha256(path, size) in digests
@@ -107,6 +112,10 @@ class StrayFiles:
         return ""
 
     def _store(self, paths: Sequence[str], top: str) -> None:
+        """Copy the files, named relative to `top`, to the attempt's partial output, and save a manifest there.
+
+        A file that lies too deep is left out, and is refused once the others are stored.
+        """
         place = self.job.attempt.partial
         names = [os.path.relpath(path, top) for path in paths]
         files = []
@@ -119,14 +128,17 @@ class StrayFiles:
 
 
 def _may_hold_results(folder: str) -> bool:
+    """Whether a folder is worth searching for stray files, as any but `__pycache__` is."""
     return os.path.basename(folder) != "__pycache__"
 
 
 def _can_be_copied(name: str) -> bool:
+    """Whether a relative path is shallow enough to be stored."""
     return not storable.is_too_deep(name)
 
 
 def _outside_own_places(job: Job, paths: list[str]) -> list[str]:
+    """Return the paths outside the places where the program keeps its checkpoints or its metrics."""
     patterns: list[str] = []
     with suppress(FileNotFoundError):
         patterns = os.fsdecode((job.work / _OWN_PLACES).read_bytes()).split("\0")[:-1]

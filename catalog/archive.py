@@ -39,6 +39,7 @@ class Archive:
 
     @cached_property
     def index(self) -> Index:
+        """The project's catalog, which is opened on first use. Opening the catalog refuses an outsider."""
         root = self.root("internal")
         if self.storage.local(root):
             # Listing the folder refuses an outsider, whom a catalog that does not keep projects apart would answer.
@@ -54,6 +55,7 @@ class Archive:
             _ = self.index
 
     def save_run(self, run: Run) -> None:
+        """Sign a run's entry and store the entry in the namespace. The catalog is not changed."""
         self.keyring.save(self.storage, layout.run_entry(self.root("internal"), run.id), run)
 
     def call_files(self, run_id: str) -> list[str]:
@@ -79,6 +81,7 @@ class Archive:
             self.keyring.save(self.storage, address, Calls.model_construct(calls=tuple(batch)))
 
     def save_attempt(self, attempt: Attempt) -> None:
+        """Sign an attempt's entry and store the entry in the attempt's folder. The catalog is not changed."""
         self.keyring.save(self.storage, AttemptFolder(attempt.address).entry, attempt)
 
     def start(self, run_id: str, trusted: bool = False, clearance: Level = "internal") -> Start:
@@ -105,6 +108,7 @@ class Archive:
         return Result(sources=kept, withdrawn=True)
 
     def _stored_result(self, run: Run) -> Result:
+        """Return a run's stored result, ignoring withdrawals, or an empty result if this user may not read it."""
         with suppress(PermissionError):
             return stored_runs.result_of(self.storage, run)
         return Result()

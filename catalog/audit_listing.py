@@ -159,6 +159,7 @@ def _documents(archive: Archive, known: set[tuple[str, str]]) -> Iterator[tuple[
 
 
 def _event_of(archive: Archive, address: str, document: StoredDocument) -> Event:
+    """Return the audit event that a stored petition, approval, run, release, withdrawal or lift implies."""
     match document:
         case Petition():
             return approvals.event_of(document)

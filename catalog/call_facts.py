@@ -93,6 +93,7 @@ def stored(call: Call, facts: Facts | None, label: str | None = None) -> str | N
 
 
 def _arguments(spec: Spec) -> dict[str, Json]:
+    """Return a call's arguments by name, with a note of the size in place of each value that is too large."""
     return {name: _small(value) for name, value in spliced(spec.arguments).items()}
 
 

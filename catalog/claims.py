@@ -66,6 +66,7 @@ class Commit(NamedTuple):
 
 
 def _generations(connection: sa.Connection, keys: Iterable[str]) -> defaultdict[str, list[Generation]]:
+    """Return the generations that the catalog has for each key, the newest first."""
     found = defaultdict(list)
     for row in connection.execute(_GENERATIONS, {"keys": list(set(keys))}):
         output = row.address and Ref(row.address, row.digest)
@@ -74,10 +75,12 @@ def _generations(connection: sa.Connection, keys: Iterable[str]) -> defaultdict[
 
 
 def _attempts(connection: sa.Connection, keys: Iterable[str]) -> list[dict[str, Any]]:
+    """Return every attempt at these keys as plain JSON, in the order of the attempts' numbers."""
     return list(connection.scalars(_ATTEMPTS, {"keys": list(set(keys))}))
 
 
 def _newest(connection: sa.Connection, places: Collection[Place]) -> dict[Place, Attempt]:
+    """Return the newest attempt of each of these generations that has an attempt."""
     found = {(data["key"], data["generation"]): data for data in _attempts(connection, (key for key, _ in places))}
     return {place: Attempt.parse(found[place], "The catalog") for place in places if place in found}
 
@@ -104,6 +107,10 @@ def link(connection: sa.Connection, output: str, inputs: Iterable[str]) -> None:
 
 
 def _claim(claims: Sequence[Claim], connection: sa.Connection) -> list[tuple[Call, Attempt | None]]:
+    """Store a lease for each call on a generation that fits the call's mode, opening a generation if none fits.
+
+    Return each call with the number of its generation, and that generation's newest attempt or None.
+    """
     generations = _generations(connection, (claim.call.key for claim in claims))
     own_keys = [claim.call.key for claim in claims if claim.mode == "own" and generations[claim.call.key]]
     holders = _holders(connection, own_keys) if own_keys else defaultdict(set)
@@ -137,6 +144,10 @@ def _claim(claims: Sequence[Claim], connection: sa.Connection) -> list[tuple[Cal
 
 
 def _begin(attempts: Sequence[tuple[Attempt, Call]], connection: sa.Connection) -> list[bool]:
+    """Store each attempt that may begin, with its call, and return for each attempt whether it may.
+
+    An attempt may begin if it is the first of its generation, or follows one that is neither live nor done.
+    """
     newest = _newest(connection, {(attempt.key, attempt.generation) for attempt, _ in attempts})
     won = []
     for attempt, _ in attempts:
@@ -152,6 +163,7 @@ def _begin(attempts: Sequence[tuple[Attempt, Call]], connection: sa.Connection) 
 
 
 def _amend(run_id: str, changes: Sequence[tuple[Attempt, dict[str, Any]]], connection: sa.Connection) -> list[Attempt]:
+    """Change the fields of each live attempt that no other living run has sealed, and return all as now stored."""
     found = _stored(connection, [attempt for attempt, _ in changes])
     changed = []
     is_alive = cache(partial(alive, connection))
@@ -165,6 +177,10 @@ def _amend(run_id: str, changes: Sequence[tuple[Attempt, dict[str, Any]]], conne
 
 
 def _commit(commits: Sequence[Commit], connection: sa.Connection) -> list[bool]:
+    """Store each attempt as its generation's result, with the edges to its inputs, and return which were stored.
+
+    An attempt is passed over if the catalog has it as neither live nor done.
+    """
     stored = {data["address"]: data for data in _attempts(connection, (each.attempt.key for each in commits))}
     won = [stored[each.attempt.address]["state"] in ("live", "done") for each in commits]
     winners = [each for each, has_won in zip(commits, won, strict=True) if has_won]
@@ -181,6 +197,7 @@ def _commit(commits: Sequence[Commit], connection: sa.Connection) -> list[bool]:
 
 
 def _release(calls: Sequence[Call], connection: sa.Connection) -> list[Attempt]:
+    """Store calls that have ended, cancel the live attempts that no call now holds, and return the cancelled ones."""
     store(connection, *calls)
     ended = {(call.key, call.generation): call.ended for call in calls}
     holders = _holders(connection, (call.key for call in calls))

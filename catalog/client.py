@@ -52,6 +52,7 @@ class Catalog:
         self._archive = Archive(site)
 
     def _run(self, name: str) -> Run:
+        """Return the run that a name means, or the run that published the named release. Refuse any other name."""
         from arno.catalog.naming import run_of
 
         return run_of(self._archive, name)

@@ -32,6 +32,7 @@ class CatalogDamaged(ArnoError):
 
 @cache
 def _postgres_engine(url: str) -> sa.Engine:
+    """Return this process's engine for a PostgreSQL URL, and refuse if psycopg is not installed."""
     try:
         return sa.create_engine(
             url.replace("postgresql://", "postgresql+psycopg://", 1),
@@ -45,6 +46,7 @@ def _postgres_engine(url: str) -> sa.Engine:
 
 
 def _passing(error: Exception) -> bool:
+    """Tell whether a database error is temporary, such as a lock or a lost connection, and so worth a retry."""
     if not isinstance(error, OperationalError | InterfaceError):
         return False
     cause = str(error.orig)
@@ -72,6 +74,11 @@ class Database:
             self.write("migrations", revisions.migrate)
 
     def read(self, query: Callable[[sa.Connection], T]) -> T:
+        """Run `query` in a transaction and return the result, trying again during an outage of up to `outage_seconds`.
+
+        An error of the database is raised as `NotAMember`, `CatalogDamaged` or a plain `ArnoError`.
+        """
+
         def attempt() -> T:
             with self.engine.begin() as connection:
                 return query(connection)

@@ -27,6 +27,7 @@ _PROFILES = {
 
 
 def _time(moment: float) -> str:
+    """Return a Unix time as ISO 8601 text in UTC, to the second."""
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
 
 

@@ -66,6 +66,7 @@ class Collector:
                 continue
 
     def _require_ended_and_unpinned(self) -> None:
+        """Refuse if any run that the user gives up is pinned or still under way."""
         for run in map(self.archive.index.run, sorted(self.wishes.given_up)):
             if run.pinned:
                 raise Refused(f"Run {run.id} is pinned. To give it up, first: arno gc --unpin {run.id}")
@@ -90,6 +91,7 @@ class Collector:
                 self.holders.add(holder)
 
     def _sizes(self, address: str) -> list[int]:
+        """Return the size in bytes of each file that collection would delete at an address."""
         return [stat.size for part in _bulk(address) for stat in self.storage.walk(part).values()]
 
     def _is_being_withdrawn(self, address: str) -> bool:
@@ -98,6 +100,7 @@ class Collector:
         return tombstone is not None and tombstone.kind == "withdrawn"
 
     def _marked_at(self, address: str) -> float | None:
+        """Return when an address was marked as garbage, or None if the mark is missing or damaged."""
         try:
             mark = DeletionMark.find(self.storage, AttemptFolder(address).mark)
         except Damaged:  # Its grace period starts again.
@@ -118,6 +121,7 @@ class Collector:
         return [each for each in self.garbage.values() if each.state != "deleted"]
 
     def _delete_due(self, grace_seconds: float) -> None:
+        """Delete the garbage whose grace period has passed, and the garbage of the runs that are given up."""
         now = time.time()
         due = [
             each.address

@@ -48,6 +48,7 @@ def store(connection: sa.Connection, *documents: StoredDocument, facts: Sequence
 def select(
     connection: sa.Connection, kind: type[D], *where: Any, order: Iterable[Any] = (), limit: int | None = None
 ) -> list[D]:
+    """Return the catalog's documents of one kind that meet the conditions, parsed into objects."""
     query = sa.select(_TABLES[kind].c.document).where(*where).order_by(*order).limit(limit)
     return [kind.parse(data, "The catalog") for data in connection.scalars(query)]
 
@@ -103,6 +104,7 @@ class Index:
                 raise stored_runs.lacking(site, stored)
 
     def _has_runs(self) -> bool:
+        """Tell whether the catalog holds any run of this project."""
         any_run = sa.select(schema.runs.c.id).where(schema.runs.c.project == self.project).limit(1)
         return self.read(lambda c: c.scalar(any_run)) is not None
 
@@ -118,10 +120,12 @@ class Index:
         self.write(run.id, start)
 
     def save(self, document: Run | Call | Attempt) -> None:
+        """Insert or update the catalog's row of a run, a call or an attempt."""
         subject = document.id if isinstance(document, Run) else document.key
         self.write(subject, lambda c: store(c, document))
 
     def save_calls(self, calls: Sequence[Call], facts: Sequence[str | None] = ()) -> None:
+        """Insert or update the rows of calls in batches, each with its entry of `facts`, or else with empty facts."""
         for some_calls, known in zip_longest(batches(calls), batches(facts), fillvalue=()):
             self.write((call.key for call in some_calls), lambda c: store(c, *some_calls, facts=known))  # noqa: B023
 
@@ -135,9 +139,11 @@ class Index:
         self.write(run_id, lambda c: c.execute(schema.runs.update().where(schema.runs.c.id == run_id), values))
 
     def cancel_asked(self, run_id: str) -> bool:
+        """Tell whether someone has asked for a run to be cancelled."""
         return bool(self.read(lambda c: c.scalar(sa.select(schema.runs.c.cancel).where(schema.runs.c.id == run_id))))
 
     def is_alive(self, run_id: str) -> bool:
+        """Tell whether a run is stored as running and the run's driver is still alive."""
         return self.read(lambda c: alive(c, run_id))
 
     def state(self, run: Run) -> str:
@@ -186,6 +192,7 @@ class Index:
         return bool(self.read(lambda c: select(c, Call, *where, limit=1)))
 
     def attempts(self, key: str, generation: int | None) -> list[Attempt]:
+        """Return the attempts at one generation of a key, the earliest first."""
         where = schema.attempts.c.key == key, schema.attempts.c.generation == generation
         return self.read(lambda c: select(c, Attempt, *where, order=[schema.attempts.c.number]))
 

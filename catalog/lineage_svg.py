@@ -24,6 +24,7 @@ def legible(text: str) -> str:
 
 
 def _caption(node: Node) -> str:
+    """Return the line under a node's name: the target, the short digest, the sensitivity and any unusual state."""
     facts = [
         node.details.get("target"),
         (node.digest or "")[:8],
@@ -77,6 +78,7 @@ def _bend(start: float, end: float, level: int) -> str:
 
 
 def _box(node: Node, x: float, level: int) -> str:
+    """Return the SVG of a node's box, with the name and the caption, centred on `x` in row `level`."""
     name = re.sub(r"@[0-9a-f]{40}$", "", node.name)  # a model's revision is left to the tooltip
     if len(name) > 24:
         name = f"…{name[-23:]}"

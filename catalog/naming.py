@@ -45,6 +45,7 @@ def resolve(archive: Archive, what: str | Ref) -> Subject:
 
 
 def names_a_run(archive: Archive, what: str) -> bool:
+    """Tell whether a word is `last`, or is the id, the start of the id or the name of any run in the project."""
     return what == "last" or bool(archive.index.runs_named(what))
 
 

@@ -58,6 +58,7 @@ def find(own: A, may: Callable[[Archive], bool]) -> Projects[A]:
 
 
 def may_read(archive: Archive) -> bool:
+    """Tell whether this user may open both a project's internal zone and the project's rows in the catalog."""
     try:
         return not archive.storage.is_closed(archive.root("internal")) and bool(archive.index)
     except (NotAMember, PermissionError):

@@ -135,6 +135,7 @@ def _read(archive: Archive, address: str, kind: type[StoredDocument], damaged: l
 
 
 def _restore_all(archive: Archive, documents: list[Any], connection: sa.Connection) -> None:
+    """Write the catalog's rows for a batch of documents, each given as `_read` returns it."""
     for document in documents:
         _restore(connection, archive, document)
 

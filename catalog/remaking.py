@@ -69,6 +69,7 @@ class Remaking:
         return found
 
     def _is_withdrawn(self, ref: Ref) -> bool:
+        """Tell whether an artifact or a source has the tombstone of a withdrawal."""
         tombstone = tombstones.find(self.storage, ref.address)
         return tombstone is not None and tombstone.kind == "withdrawn"
 

@@ -206,12 +206,14 @@ class Retention:
             return None
 
     def _note_intermediates(self, calls: list[Call]) -> None:
+        """Remember as intermediate each output that another of these calls took in and made a result from."""
         taken_in = _taken_in(calls)
         for call in calls:
             if call.output and call.output.address in taken_in:
                 self._intermediate[call.output.address] = call.output
 
     def _attempt_addresses(self, calls: list[Call]) -> set[str]:
+        """Return the address of every attempt at the generations that these calls used."""
         return {attempt.address for call in calls for attempt in self._generations[call.key, call.generation]}
 
     def _own_addresses(self, run: Run, calls: list[Call]) -> set[str]:
@@ -240,6 +242,10 @@ class Retention:
         return flow is not None and flow.module.startswith("arno.flows.")
 
     def _can_resume_from_checkpoint(self, run: Run, calls: list[Call]) -> bool:
+        """Tell whether a run is not done, and has a call with no output that left checkpoints or shards.
+
+        If this user may not look for the checkpoints, the answer is yes.
+        """
         if run.state == "done":
             return False
         folders = map(AttemptFolder, self._attempt_addresses([call for call in calls if not call.output]))

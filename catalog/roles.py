@@ -39,6 +39,7 @@ def _run(connection: sa.Connection, statement: str, *names: str) -> None:
 
 
 def _exists(connection: sa.Connection, role: str) -> bool:
+    """Tell whether the PostgreSQL server has a role or a login of this name."""
     return bool(connection.scalar(sa.text("SELECT count(*) FROM pg_roles WHERE rolname = :role"), {"role": role}))
 
 
@@ -49,6 +50,7 @@ def is_outside(connection: sa.Connection, project: str) -> bool:
 
 
 def has_policies(connection: sa.Connection) -> bool:
+    """Tell whether the catalog has been set up to keep projects apart, as `install` does."""
     return sa.inspect(connection).has_table("project_roles")
 
 
@@ -68,6 +70,7 @@ def install(connection: sa.Connection) -> None:
 
 
 def _grant(connection: sa.Connection, role: str) -> None:
+    """Let a project's role connect, read and write the catalog's tables, and read the tables of roles and revisions."""
     _run(connection, "GRANT CONNECT ON DATABASE {} TO {}", str(connection.engine.url.database), role)
     for table in schema.metadata.tables:
         _run(connection, "GRANT SELECT, INSERT, UPDATE, DELETE ON {} TO {}", table, role)
@@ -113,10 +116,12 @@ def make_own_database(engine: sa.Engine, name: str, password: str) -> None:
 
 
 def remove(connection: sa.Connection, role: str, user: str) -> None:
+    """Take a login out of a project's role. The login itself stays."""
     _run(connection, "REVOKE {} FROM {}", role, user)
 
 
 def members(connection: sa.Connection, role: str) -> list[str]:
+    """Return the logins that are in a project's role, except the role's administrators."""
     return list(connection.scalars(_MEMBERS, {"role": role}))
 
 

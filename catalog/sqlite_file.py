@@ -60,10 +60,12 @@ def open_engine(file: Path) -> sa.Engine:
 
 
 def shows_damage(error: BaseException | None) -> bool:
+    """Tell whether an error is SQLite's report that a file is corrupt or is not a database."""
     return isinstance(error, sqlite3.Error) and _code(error) & 0xFF in _DAMAGE
 
 
 def shows_no_way_to_write(error: BaseException | None) -> bool:
+    """Tell whether an error is SQLite's report that a file is read-only, cannot be opened or has no room to grow."""
     if not isinstance(error, sqlite3.Error):
         return False
     return _code(error) & 0xFF in _NO_WAY_TO_WRITE or _code(error) in _NO_ROOM_FOR_THE_LOG
@@ -81,19 +83,26 @@ def is_damaged(file: Path) -> bool:
 
 
 def delete(file: Path) -> None:
+    """Close this process's pooled connections to a catalog, and delete the catalog's file."""
     _engine(file).dispose()
     file.unlink()
 
 
 def _code(error: sqlite3.Error) -> int:
+    """Return the extended result code of a SQLite error, or 0 if the error has none."""
     return getattr(error, "sqlite_errorcode", 0)  # Errors of Python's own module have none.
 
 
 def _lock_of(file: Path) -> Path:
+    """Return the path of the lock file that is held while a catalog is made or its journal mode is changed."""
     return file.with_name(f"{file.name}.lock")
 
 
 def _create(file: Path) -> None:
+    """Make an empty file for a catalog, unless another process just has, and delete any leftover journals.
+
+    In a group's folder, the file gets the access that the folder gives.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     lock = _lock_of(file)
     with locked(lock):
@@ -112,6 +121,7 @@ def _create(file: Path) -> None:
 
 @cache
 def _engine(file: Path) -> sa.Engine:
+    """Return this process's engine for a catalog's file. The engine's pool never reuses a `_ReadOnce` connection."""
     engine = sa.create_engine(f"sqlite:///{file}", creator=partial(_connect, file), pool_timeout=None)
 
     @sa.event.listens_for(engine, "checkin")
@@ -170,6 +180,10 @@ def _connect_to_write(file: Path, is_on_network: bool) -> sqlite3.Connection:
 
 
 def _change_journal_mode(connection: sqlite3.Connection, file: Path, journal_mode: str) -> None:
+    """Set a catalog's journal mode, except that only an empty catalog is given a write-ahead log.
+
+    Refuse if other connections keep a catalog on a network from leaving the write-ahead log.
+    """
     if journal_mode == "wal" and connection.execute("PRAGMA page_count").fetchone() != (0,):
         return  # Another machine sees this very disk over the network, and has chosen the journal for that.
     try:

@@ -123,4 +123,5 @@ def as_text(cell: Any) -> str:
 
 
 def _ref_as_text(ref: Ref) -> str:
+    """Return the first 12 characters of a Ref's digest, followed by any path within the artifact."""
     return f"{ref.digest[:12]}/{ref.subpath}".rstrip("/")

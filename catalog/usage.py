@@ -32,6 +32,7 @@ Totals = defaultdict[tuple[Any, ...], dict[str, float]]
 
 
 def month_of(moment: float) -> str:
+    """Return the month of a Unix time in UTC, as in `2027-01`."""
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m}"
 
 
@@ -62,6 +63,7 @@ class _Span:
 
 
 def _outcome(storage: Storage, folder: AttemptFolder, is_format_1: bool) -> Outcome | None:
+    """Return the outcome that an attempt's worker has written, in the manifest or a file of its own, or else None."""
     delivery = None if is_format_1 else Delivery.find(storage, folder.manifest)
     return delivery.outcome if delivery else Outcome.find(storage, folder.outcome)
 
@@ -87,6 +89,7 @@ def _span(archive: Archive, attempt: dict[str, Any]) -> _Span:
 
 
 def _attempts(archive: Archive, *where: Any) -> list[dict[str, Any]]:
+    """Return the project's attempts that meet some SQL conditions, as plain JSON."""
     return archive.index.documents(Attempt, schema.attempts.c.project == archive.site.project, *where)
 
 

@@ -98,15 +98,18 @@ class Verification:
         return self.findings
 
     def _trail_between(self, start: float, end: float) -> None:
+        """Note the faults of the audit trail's chains of work in a period, if this user may read the trail."""
         with suppress(PermissionError):  # This user may be allowed to read only releases.
             self._note_faults(audit_chains.read(self.archive.trail, start, end, "work").faults)
 
     def _note_faults(self, faults: list[audit_chains.ChainFault]) -> None:
+        """Add a finding for each fault of the audit trail."""
         for fault in faults:
             self._note("audit trail", fault.address, fault.state, fault.detail)
 
     @cached_property
     def standings(self) -> list[Standing]:
+        """The standing of each of the project's withdrawals, or an empty list if this user may not read withdrawals."""
         with suppress(PermissionError):  # This user may be allowed to read only the public zone.
             return withdrawals.everything(self.storage, self.keyring)
         return []
@@ -126,6 +129,7 @@ class Verification:
                 self._note("withdrawal", address, "unfinished", detail)
 
     def _note(self, what: str, address: str, state: State, detail: str = "") -> None:
+        """Add a finding about an address to `findings`."""
         self.findings.append(CheckResult(what=what, uri=self.storage.uri(address), state=state, detail=detail))
 
     @contextmanager
@@ -201,10 +205,12 @@ class Verification:
                 self._note("artifact", ref.address, "damaged", f"It was collected, though {release.label} needs it.")
 
     def _was_collected(self, ref: Ref) -> bool:
+        """Tell whether `arno gc` has deleted an artifact's files, as a tombstone shows."""
         tombstone = tombstones.find(self.storage, ref.address)
         return tombstone is not None and tombstone.kind == "collected"
 
     def _held_by(self, release: Release) -> list[Ref]:
+        """Return a release's parts and all that the parts refer to, or an empty list if any cannot be read."""
         try:
             return self.archive.artifacts.reachable(ref.whole() for ref in release.parts.values())
         except (Damaged, PermissionError):  # The check of that artifact reports it.
@@ -221,6 +227,7 @@ class Verification:
             raise NotApproved(f"{self.storage.uri(folder)} holds no approval of these digests.")
 
     def _snapshot(self, snapshot: Snapshot | None) -> None:
+        """Check a snapshot of code unless the snapshot was checked before, and add a finding about it."""
         if snapshot and snapshot.address not in self.snapshots:
             self.snapshots.add(snapshot.address)
             withdrawn = any(snapshot.address in each.order.addresses for each in self.standings)

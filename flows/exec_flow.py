@@ -81,6 +81,10 @@ def typed(text: str) -> Any:
 
 
 def pinned(place: str, sensitivity: str) -> Ref:
+    """Return the Ref of an input: a part of a release, as in `NAME@3/PART/PATH`, or else a source, which is pinned.
+
+    An existing path goes before a release. Refuse an unknown part, or no part where the release has several.
+    """
     label, _, inner = place.partition("/")
     if not re.fullmatch(r"[\w.-]+@\d+", label) or os.path.lexists(place):
         return arno.source(place, sensitivity)
@@ -100,6 +104,7 @@ def standard_input(given: Any, sensitivity: str) -> Any:
 
 
 def part_names(points: list[dict[str, str]]) -> list[str]:
+    """Return a distinct name for each point's part of the release, made from the point's keys and values."""
     texts = ("_".join(f"{key}-{text}" for key, text in point.items()) for point in points)
     names = [re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:90] or "out" for text in texts]
     return names if len(set(names)) == len(names) else [f"{name}_{n}" for n, name in enumerate(names)]

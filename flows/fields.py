@@ -12,20 +12,24 @@ T = TypeVar("T")
 
 
 def _trimmed(value: Any) -> Any:
+    """Strip the space around a text, unless it is blank or an existing path. Return any other value unchanged."""
     return trimmed(value) if isinstance(value, str) else value
 
 
 def _trimmed_or_none(value: Any) -> Any:
+    """Return None for a blank text, and any other value as `_trimmed` gives it."""
     return None if isinstance(value, str) and not value.strip() else _trimmed(value)
 
 
 def _name(text: str) -> str:
+    """Return the text, and raise ValueError unless the text is a valid name to publish under."""
     if not is_name(text):
         raise ValueError(f"use {NAME_RULE}")
     return text
 
 
 def _languages(text: str) -> str:
+    """Return the text, and raise ValueError unless it has the form of Tesseract's language codes, such as ita+eng."""
     if not re.fullmatch(r"[\w+/]+", text):
         raise ValueError("give Tesseract's codes joined by +, as in ita+eng")
     return text

@@ -63,6 +63,7 @@ def _conclusion_for_prefect(again: Rerun, tolerance: float) -> RerunConclusion:
 
 
 def _row(judgement: Judgement) -> dict[str, str]:
+    """Return one step's row in the table of verdicts that Prefect shows."""
     return {
         "Step": judgement.step,
         "Verdict": judgement.finding.verdict,
@@ -73,5 +74,6 @@ def _row(judgement: Judgement) -> dict[str, str]:
 
 
 def _line(judgement: Judgement) -> str:
+    """Return one step's line in the rerun's summary: the step's name, the verdict and any divergence."""
     how = f" ({judgement.finding.divergence})" if judgement.finding.divergence else ""
     return f"{judgement.step}: {judgement.finding.verdict}{how}"

@@ -30,6 +30,7 @@ class ComparisonPage:
 
 
 def of_runs(archive: Archive, runs: Sequence[Run]) -> ComparisonPage:
+    """Return a page that compares runs: their outcomes, the parameters that differ, and a study of each step."""
     ids = [run.id for run in runs]
     steps = [step for run in runs for step in timing.steps(archive, run)]
     facts = [
@@ -51,6 +52,7 @@ def of_runs(archive: Archive, runs: Sequence[Run]) -> ComparisonPage:
 
 
 def _took(run: Run) -> str | None:
+    """Return how long a run took, as text, or None if the run has not ended."""
     return duration(run.ended - run.started) if run.ended else None
 
 

@@ -108,5 +108,6 @@ def _rises(log: Log, axis: str) -> bool:
 
 
 def _point(bucket: list[tuple[float, float]]) -> Point:
+    """Reduce consecutive (x, y) values to one point, with the last x and the mean, the lowest and the highest y."""
     values = [y for _, y in bucket]
     return Point(bucket[-1][0], sum(y / len(values) for y in values), min(values), max(values))

@@ -88,16 +88,19 @@ class RunSummary:
 
 
 def _took(seconds: float | None) -> str:
+    """Return a duration as text with a unit, or an empty text if the duration is None."""
     return "" if seconds is None else duration(seconds)
 
 
 def decisions(steps: Sequence[ReportedCall]) -> Decisions:
+    """Return where each step was placed and why, leaving out the steps that have no placement decision."""
     return Decisions(
         Placement(step.label, step.decision.target, step.decision.considered) for step in steps if step.decision
     )
 
 
 def summary(archive: Archive, run: Run) -> RunSummary:
+    """Return a run's state and duration, with a row and a placement decision for each of the run's calls."""
     steps = timing.steps(archive, run)
     state = archive.index.state(run)
 

@@ -17,6 +17,7 @@ _TIME_UNITS = ((7200, 3600, "h"), (120, 60, "min"), (0, 1, "s"))  # from how man
 
 
 def number(value: float) -> str:
+    """Format a number for a report, with a precision that suits its size and with a true minus sign."""
     if isinstance(value, int):
         text = f"{value:,}" if abs(value) >= 10_000 else str(value)
     elif not value or 1e-3 <= abs(value) < 1e3:
@@ -27,6 +28,7 @@ def number(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in seconds, minutes or hours, whichever suits its length, as in `2.5 min`."""
     size, unit = next((size, unit) for least, size, unit in _TIME_UNITS if max(0, seconds) >= least)
     return f"{seconds / size:,.1f} {unit}"
 
@@ -44,16 +46,19 @@ def _percent(value: float, low: float, high: float) -> str:
 
 
 def _brief(value: Any, most: int) -> str:
+    """Return a value as text of at most `most` characters, ending in an ellipsis if the text was cut."""
     text = str(value)
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def _final(value: Any) -> Any:
+    """Replace the characters that are unsafe to show in a value that the template prints, unless it is markup."""
     return value if isinstance(value, Markup) else lineage_svg.legible(str(value))
 
 
 @cache
 def _macros() -> Any:
+    """Load `page.jinja` with the report's filters, and return a module whose attributes are the template's macros."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

@@ -75,6 +75,7 @@ class Report:
 
 
 def of_release(archive: Archive, release: Release) -> Report:
+    """Return a release's report, with nothing above the release's sensitivity. Refuse a release that is withheld."""
     withheld.now(archive.storage).refuse_release(release)
     run = archive.index.run(release.run) if release.run else None
     steps = timing.steps(archive, run, release.sensitivity) if run else []
@@ -86,6 +87,7 @@ def of_release(archive: Archive, release: Release) -> Report:
 
 
 def of_run(archive: Archive, run: Run) -> Report:
+    """Return the report of a run and of the releases that the run published, at the highest sensitivity of any part."""
     steps = timing.steps(archive, run)
     labels = [release.label for release in archive.index.releases(run.id)]
     if not run.rerun_of:  # A rerun is told the labels of the original, and publishes nothing.
@@ -212,6 +214,7 @@ def _arguments(archive: Archive, step: ReportedCall) -> str:
 
 
 def as_text(data: Json) -> str:
+    """Return an encoded value as text to show: a string as it is, a Ref by its repr, and anything else as JSON."""
     value = decode(data, lambda ref: repr(ref.whole()))
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
@@ -230,6 +233,7 @@ def _errors(run: Run, steps: Sequence[ReportedCall]) -> dict[str, str]:
 
 
 def _parts(archive: Archive, release: Release, steps: Sequence[ReportedCall]) -> Section:
+    """Return the table of a release's parts, each with the step that made it, a path, a size and a digest."""
     makers = {step.call.output: step.label for step in steps}
 
     def size(ref: Ref) -> str | None:

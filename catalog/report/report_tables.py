@@ -33,11 +33,13 @@ class Section(Value):
 
     @model_validator(mode="after")
     def _rectangular(self) -> Self:
+        """Raise ValueError unless each row has one cell for each column."""
         if any(len(row) != len(self.columns) for row in self.rows):
             raise ValueError("each row needs one cell for each column")
         return self
 
     def is_numeric(self, column: int) -> bool:
+        """Tell whether a column holds no text, but only numbers, intervals and empty cells."""
         return not any(isinstance(row[column], str) for row in self.rows)
 
     def scale(self, column: int) -> tuple[float, float]:
@@ -95,12 +97,14 @@ def of_scores(scores: Json) -> Section | None:
 
 
 def _interval(value: Any) -> Interval | None:
+    """Return the interval that a dict of just the numbers `mean`, `low` and `high` gives, or None for other values."""
     if not isinstance(value, dict) or value.keys() != Interval.model_fields.keys():
         return None
     return Interval(**value) if all(type(end) in (int, float) for end in value.values()) else None
 
 
 def _cell(value: Any) -> Cell:
+    """Return a score as a table's cell. What is not None, a text, a number or an interval becomes JSON text."""
     if value is None or type(value) in (str, int, float):
         return value
     return _interval(value) or json.dumps(value, ensure_ascii=False)

@@ -26,6 +26,7 @@ class Scale:
 
     @classmethod
     def of(cls, name: str, values: Sequence[float], may_be_logarithmic: bool = True) -> "Scale":
+        """Return a scale that spans the values. It may be logarithmic for positive values that range widely."""
         low = min(values)
         high = max(values)
         is_logarithmic = may_be_logarithmic and low > 0 and high >= 0.99 * _LOGARITHMIC_FROM * low

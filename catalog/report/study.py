@@ -84,6 +84,7 @@ def studies(archive: Archive, steps: Sequence[ReportedCall], rows: Sequence[Row]
 
 
 def curves_of(archive: Archive, step: ReportedCall, most: int) -> list[Curve]:
+    """Return up to `most` curves of the metrics that a call's attempts logged, skipping logs that cannot be read."""
     logs = []
     for file in (AttemptFolder(attempt.address).metrics for attempt in step.attempts):
         with suppress(ArnoError, OSError):
@@ -94,6 +95,7 @@ def curves_of(archive: Archive, step: ReportedCall, most: int) -> list[Curve]:
 
 
 def _is_number(cell: Any) -> bool:
+    """Tell whether a cell is a number that can be plotted: not a bool, not NaN, and not infinite or nearly so."""
     return type(cell) in (int, float) and abs(cell) < 1e300
 
 
@@ -103,6 +105,8 @@ def _sample(items: Sequence[T], most: int) -> Sequence[T]:
 
 
 def _table(names: list[str], rows: list[Row], columns: dict[str, list[Any]]) -> Section:
+    """Return a table with a row for each call: the call's name, state and time, and then its cell of each column."""
+
     def text(cell: Any) -> str | None:
         return cell if cell is None or isinstance(cell, str) else short(cell)
 

@@ -30,6 +30,7 @@ class ReportedCall:
 
     @property
     def decision(self) -> Decision | None:
+        """The placement decision of the call's last attempt, or None if the call has no attempt."""
         return self.attempts[-1].decision if self.attempts else None
 
 
@@ -43,6 +44,7 @@ class Cost:
 
     @classmethod
     def of(cls, costs: Sequence["Cost"]) -> "Cost":
+        """Return the sum of some costs. A figure of GPU hours stays None if none of the costs has that figure."""
         real = [cost.gpu_hours for cost in costs if cost.gpu_hours is not None]
         nominal = [cost.nominal_hours for cost in costs if cost.nominal_hours is not None]
         return cls(
@@ -66,6 +68,7 @@ class Bar:
 
     @property
     def end(self) -> float:
+        """When the bar ends, in seconds from the run's start."""
         length = self.cost.queued + self.cost.ran if self.own else 0.0
         return self.at + length
 
@@ -135,6 +138,7 @@ def _cost(archive: Archive, attempt: Attempt) -> Cost:
 
 
 def timeline(archive: Archive, run: Run, steps: Sequence[ReportedCall]) -> Timeline:
+    """Return a run's timeline, with a bar and a cost for each distinct attempt of the run's calls."""
     made = {attempt.address: (step, attempt) for step in reversed(steps) for attempt in step.attempts}
 
     def bar(pair: tuple[ReportedCall, Attempt]) -> Bar:

@@ -35,6 +35,7 @@ def members(file: Path) -> Iterator[dict[str, Opener]]:
 
 
 def _by_name(openers: list[tuple[str, Opener]]) -> dict[str, Opener]:
+    """Return the openers of an archive's members by name, and raise ValueError if two members share a name."""
     found = dict(openers)
     if len(found) < len(openers):
         raise ValueError("Two members of the archive have the same name.")

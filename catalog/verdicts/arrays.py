@@ -16,6 +16,7 @@ def read(path: Path, suffix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _array(file: Path) -> Iterator[tuple[str, Any]]:
+    """Yield the one array of a .npy file, mapped into memory, with the label `array`."""
     import numpy as np
 
     yield "array", np.load(file, mmap_mode="r")
@@ -38,6 +39,10 @@ def _tensors(file: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _columns(path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield each column of a Parquet file or a LanceDB table with a label, 8,192 rows at a time.
+
+    A column of floats or of vectors of floats comes as a flat numpy array, and any other column as a list.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -77,6 +77,7 @@ def without_any_date(text: str) -> str:
 
 
 def _dates_in(text: str) -> list[re.Match[str]]:
+    """Return a match for each date or time of day in a text, from left to right and without overlaps."""
     found: list[re.Match[str]] = []
     taken: set[int] = set()
     for form in _FORMS:
@@ -89,10 +90,12 @@ def _dates_in(text: str) -> list[re.Match[str]]:
 
 
 def _is_announced(date: re.Match[str]) -> bool:
+    """Tell whether a date follows words such as "generated on", or is a part of a path."""
     return bool(_ANNOUNCEMENT.search(date.string, max(0, date.start() - 200), date.start()))
 
 
 def _are_clock_readings(was: re.Match[str], now: re.Match[str], occasions: Occasions) -> bool:
+    """Tell whether the date `was` falls within the recorded run and `now` within the rerun, in some time zone."""
     recorded, rerun = occasions
     if _is_during(was, recorded) and _is_during(now, rerun):
         return True
@@ -127,6 +130,7 @@ def _stated_offset(fields: dict[str, str]) -> int | None:
 
 
 def _is_between(fields: dict[str, str], earliest: float, latest: float) -> bool:
+    """Tell whether the fields of a date, read as UTC and allowing for their precision, may mean a time in a period."""
     if "epoch" in fields:
         return earliest <= int(fields["epoch"]) <= latest
     hour = int(fields.get("hour", 0))
@@ -154,4 +158,5 @@ def _midnights(fields: dict[str, str], earliest: float, latest: float) -> Iterat
 
 
 def _may_start_with_the_day(fields: dict[str, str]) -> bool:
+    """Tell whether a date starts with a month in digits, as 01/02/2027 does, so that the month may be the day."""
     return next(iter(fields)) == "month" and fields["month"].isdigit()

@@ -19,6 +19,7 @@ OFFICE_PROPERTIES = ("docProps/core.xml", "meta.xml")
 
 
 def pdf_contents(data: bytes) -> bytes:
+    """Return a PDF's bytes without the dates, the ids, the producer's name and the offsets of the objects."""
     return _PDF_NOTES.sub(b"", data)
 
 
@@ -50,4 +51,5 @@ def png_contents(data: bytes) -> list[bytes]:
 
 
 def office_properties(data: bytes) -> bytes:
+    """Return the XML of an Office file's properties without the dates of creation and modification."""
     return _OFFICE_NOTES.sub(b"", data)

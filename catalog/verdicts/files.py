@@ -60,6 +60,7 @@ class FileComparison:
                 yield SetAside(LAYOUT, name)
 
     def _by_format(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
+        """Yield what differs between two files, compared as the format of `suffix`, or else as zip files or text."""
         suffix = suffix.lower()
         match suffix:
             case ".json":
@@ -82,6 +83,7 @@ class FileComparison:
                 yield from self._texts(old, new, name)
 
     def _json(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        """Yield what differs between the values of two JSON files, or between their lines if either does not parse."""
         try:
             was = json.loads(old.read_bytes())
             now = json.loads(new.read_bytes())
@@ -91,6 +93,7 @@ class FileComparison:
             yield from self.values.observe(was, now, name, name)
 
     def _arrays(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
+        """Yield what differs between the arrays, the tensors or the columns of two files, taken in order."""
         pairs = zip_longest(arrays.read(old, suffix), arrays.read(new, suffix), fillvalue=("its end", None))
         for (old_label, was), (new_label, now) in pairs:
             if old_label != new_label:
@@ -99,6 +102,7 @@ class FileComparison:
                 yield from self.values.observe(was, now, f"{name}, {old_label}", name)
 
     def _texts(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        """Yield what differs between two files line by line, or a bare divergence if either file is not text."""
         if not (_is_text(old) and _is_text(new)):
             yield _other_bytes(name)
             return
@@ -108,6 +112,7 @@ class FileComparison:
             yield from self._text_comparison(name, kind).observe(old_lines, new_lines)
 
     def _svg(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        """Yield what differs between two SVG files, setting aside the notes on their saving and their random ids."""
         was, now = (figures.svg_contents(file.read_bytes().decode()).splitlines(keepends=True) for file in (old, new))
         yield SetAside(NOTES, name)
         yield from self._text_comparison(name, TextKind.DATA).observe(was, now)
@@ -116,12 +121,14 @@ class FileComparison:
         return TextComparison(name, kind, self.values.tolerance, self.values.occasions)
 
     def _compressed(self, old: Path, new: Path, name: str, suffix: str) -> Iterator[Observation]:
+        """Yield what differs between the contents of two .gz, .bz2 or .xz files, setting aside how they were packed."""
         yield SetAside(PACKING, name)
         inner_suffix = PurePosixPath(PurePosixPath(name).stem).suffix
         open_old, open_new = (partial(archive_comparison.DECOMPRESSORS[suffix], file) for file in (old, new))
         yield from self._unpacked(open_old, open_new, partial(self.observe, name=name, suffix=inner_suffix))
 
     def _archives(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
+        """Yield what differs in the names and contents of the members of two zip or tar files, packing aside."""
         yield SetAside(PACKING, name)
         with archive_comparison.members(old) as old_members, archive_comparison.members(new) as new_members:
             pairing = Pairing(old_members, new_members, self.values.occasions)
@@ -169,10 +176,12 @@ def _apart_from_notes(contents: Callable[[bytes], object], old: Path, new: Path,
 
 
 def _other_bytes(name: str) -> Divergence:
+    """Return the divergence for a file of which nothing more can be said than that the bytes differ."""
     return Divergence(f"{name} has other bytes")
 
 
 def _is_text(file: Path) -> bool:
+    """Tell whether a file looks like text, in that the first 8 KiB hold no unusual control characters."""
     with file.open("rb") as stream:
         return not _CONTROL_BYTES.search(stream.read(8192))
 

@@ -35,5 +35,6 @@ class Pairing:
 
 
 def _differ_by_the_clock(old: str, new: str, occasions: Occasions) -> bool:
+    """Tell whether two names differ only in dates that tell when the recorded run and the rerun took place."""
     old, new = dates.without_clock_readings(old, new, occasions)
     return old == new

@@ -22,6 +22,7 @@ class Occasion:
 
     @classmethod
     def of(cls, attempts: Iterable[Attempt]) -> "Occasion":
+        """Return the occasion of a run's attempts, with the periods of overlapping attempts merged."""
         in_order = sorted(attempts, key=lambda attempt: attempt.started or attempt.submitted)
         periods: list[tuple[float, float]] = []
         for attempt in in_order:

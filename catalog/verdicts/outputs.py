@@ -44,6 +44,7 @@ class OutputComparison:
         return replace(finding, verdict="unchecked")
 
     def _observe(self, recorded: Ref, new: Ref) -> Iterator[Observation]:
+        """Yield what differs in the values and the files of two artifacts, and each file that is ignored."""
         if _are_identical(recorded, new):
             return
         if tombstone := tombstones.find(self.artifacts.storage, recorded.address):
@@ -72,6 +73,7 @@ class OutputComparison:
 
 
 def _are_identical(recorded: Ref, new: Ref) -> bool:
+    """Tell whether two Refs have the same digest and the same path within the artifact, wherever they are stored."""
     return recorded.digest == new.digest and recorded.subpath == new.subpath
 
 

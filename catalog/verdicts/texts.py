@@ -35,6 +35,7 @@ class TextKind(Enum):
 
     @classmethod
     def of(cls, name: str) -> "TextKind":
+        """Return the kind of text that a file's name suggests. What is neither data nor a log is a document."""
         path = PurePosixPath(name)
         if path.suffix.lower() in _DATA_SUFFIXES:
             return cls.DATA
@@ -70,6 +71,7 @@ class TextComparison:
             yield SetAside(PROGRESS, self.name)
 
     def _lines(self, lines: Iterable[str]) -> Iterator[_Line]:
+        """Yield a text's lines with their numbers. Of a log, yield only the lasting text, and note any redrawn line."""
         for number, line in enumerate(lines, 1):
             if self.kind is TextKind.LOG:
                 self._has_redrawn_lines |= "\r" in line.rstrip()
@@ -94,17 +96,21 @@ class TextComparison:
         return [*reasons, ROUNDING] if self._agree_within_tolerance(*pair) else None
 
     def _without_folders(self, old: str, new: str) -> tuple[str, str]:
+        """Return both lines, with fixed names in place of the folders that Arno made for each run."""
         return self.occasions[0].without_folders(old), self.occasions[1].without_folders(new)
 
     def _without_dates(self, old: str, new: str) -> tuple[str, str]:
+        """Return both lines, with a mark in place of each date of the run that this kind of text may set aside."""
         if self.kind is TextKind.DATA:
             return old, new
         return dates.without_clock_readings(old, new, self.occasions, only_announced=self.kind is TextKind.DOCUMENT)
 
     def _without_timings(self, old: str, new: str) -> tuple[str, str]:
+        """Return both lines with a mark in place of each timing if the text is a log, and otherwise unchanged."""
         return timings.without_timings(old, new, self.occasions) if self.kind is TextKind.LOG else (old, new)
 
     def _agree_within_tolerance(self, old: str, new: str) -> bool:
+        """Tell whether two lines differ only in floating-point numbers that are close to each other."""
         old_parts = _NUMBER.split(old)
         new_parts = _NUMBER.split(new)
         if old_parts[::2] != new_parts[::2]:
@@ -133,6 +139,7 @@ def quoted_difference(old: str, new: str) -> str:
 
 
 def _described(old: _Line | None, new: _Line | None) -> str:
+    """Return the words that say where and how two lines differ, or that only one of the texts has the line."""
     if old and new:
         place = f"line {old.number}" if old.number == new.number else f"line {old.number} (now {new.number})"
         return f"{place} {quoted_difference(old.text, new.text)}"
@@ -142,6 +149,7 @@ def _described(old: _Line | None, new: _Line | None) -> str:
 
 
 def _quoted(line: str, start: int) -> str:
+    """Return a line in quotes from the position `start`, cut if it is long, with an ellipsis at each cut."""
     before = "…" if start else ""
     after = "…" if len(line) > start + _LONGEST_QUOTE else ""
     return repr(before + line[start : start + _LONGEST_QUOTE] + after)

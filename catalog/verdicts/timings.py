@@ -61,6 +61,8 @@ def without_timings(old: str, new: str, occasions: Occasions) -> tuple[str, str]
 
 
 def _without_timings(line: str, occasion: Occasion) -> str:
+    """Return a line with a mark in place of each speed, and of each measured duration that fits within the run."""
+
     def marked_if_plausible(match: re.Match[str]) -> str:
         return _marked(match) if _seconds(match["timing"]) <= occasion.seconds + _ROUNDING_SECONDS else match[0]
 
@@ -72,12 +74,14 @@ def _without_timings(line: str, occasion: Occasion) -> str:
 
 
 def _marked(match: re.Match[str]) -> str:
+    """Return the text of a match, with `<timing>` in place of the group `timing`."""
     before = match.string[match.start() : match.start("timing")]
     after = match.string[match.end("timing") : match.end()]
     return f"{before}<timing>{after}"
 
 
 def _seconds(duration: str) -> float:
+    """Return the number of seconds in a duration such as `1:02:03` or `2m 5s`. A bare number counts as seconds."""
     if ":" in duration:
         return sum(float(part) * 60**place for place, part in enumerate(reversed(duration.split(":"))))
     parts = re.findall(rf"({_NUMBER}) ?([^\W\d]*)", duration, re.IGNORECASE)
@@ -85,4 +89,5 @@ def _seconds(duration: str) -> float:
 
 
 def _seconds_in(unit: str) -> float:
+    """Return the number of seconds in a unit of time such as `ms`, or 1 if the unit is empty or unknown."""
     return next((seconds for names, seconds in _UNITS.items() if re.fullmatch(names, unit, re.IGNORECASE)), 1.0)

@@ -15,6 +15,7 @@ _RELATIVE = 0.01  # so that small numbers, such as p-values, are not all equival
 
 
 def are_close(old: float, new: float, tolerance: float) -> bool:
+    """Tell whether two numbers differ by at most `tolerance`, and also by at most 1% of the old number."""
     return abs(old - new) <= min(tolerance, _RELATIVE * abs(old))
 
 
@@ -50,11 +51,13 @@ class ValueComparison:
                 yield Divergence(f"{where} was {old!r:.60}, and is {new!r:.60}")
 
     def _differ_by_folders(self, old: Any, new: Any) -> bool:
+        """Tell whether two values are texts that differ only in the folders that Arno made for each run."""
         if not (isinstance(old, str) and isinstance(new, str)):
             return False
         return self.occasions[0].without_folders(old) == self.occasions[1].without_folders(new)
 
     def _arrays(self, old: Any, new: Any, where: str, file: str) -> Iterator[Observation]:
+        """Yield how two numpy arrays differ, if they do. Floats that are within the tolerance are set aside."""
         import numpy as np
 
         if old.shape != new.shape or old.dtype != new.dtype:

@@ -110,12 +110,14 @@ class Eraser:
             self.left.append(f"{self.storage.uri(what)}: {getattr(error, 'strerror', None) or error}")
 
     def _delete(self, address: str) -> None:
+        """Delete a file or a folder, and note in `left` if that fails or anything is still there."""
         with self._trying(address):
             self.storage.remove(address)
             if self.storage.stat(address) or self.storage.walk(address):
                 raise ArnoError("It is still there after it was deleted")
 
     def _delete_with_drafts(self, address: str) -> None:
+        """Delete a file and any half-written drafts of the file, and note in `left` what could not be deleted."""
         self._delete(address)
         self._delete_drafts(address)
 
@@ -130,6 +132,7 @@ class Eraser:
                     self._delete(f"{folder}/{draft}")
 
     def _replace(self, address: str, old: StoredDocument, new: StoredDocument) -> None:
+        """Sign and store `new` at an address unless it equals `old`, and delete any drafts. Note failures in `left`."""
         with self._trying(address):
             if new != old:
                 self.archive.keyring.save(self.storage, address, new)
@@ -209,6 +212,7 @@ class Eraser:
         return any(other in self.survey.digests and other not in self.found.addresses for other in others)
 
     def _tombstone(self, address: str) -> Tombstone:
+        """Return, without storing it, the tombstone of a withdrawn pin or attempt, with the reason and the lineage."""
         attempt = self.survey.attempts.get(address)
         digest = self.survey.digests.get(address)
         committed = digest and (not attempt or self.storage.stat(layout.record(Folder(address).parent)))

@@ -39,6 +39,7 @@ class Order:
 
     @property
     def ids(self) -> tuple[str, ...]:
+        """The ids of all the orders that have been given for this subject."""
         return tuple(order.id for order in self.orders)
 
     @property
@@ -67,6 +68,7 @@ class Order:
 
     @property
     def copies(self) -> Copies:
+        """What each machine that worked on the withdrawn data is to delete from its caches and scratch folders."""
         return copies_of(self.survey, self.found)
 
     def account_of(self, run_id: str) -> str:
@@ -88,10 +90,12 @@ class Order:
         return run.user
 
     def require_unused(self) -> None:
+        """Refuse if a run is still at work on anything that the withdrawal reaches."""
         if busy := users(self.survey, self.found):
             raise Refused(f"Run {busy[0]} is still using it. First: {self._cancelling(busy[0])}")
 
     def _cancelling(self, run_id: str) -> str:
+        """Return the command line that cancels a run, for a message to the user."""
         return f"arno cancel {run_id} --project {self.archive.site.project}"
 
     def give(self, reason: str, withdrawal_id: str, in_every_project: bool) -> None:
@@ -162,5 +166,6 @@ class Order:
             self._save(order.id, "done", Completion(withdrawal=order.id, user=self.archive.user, time=time.time()))
 
     def _save(self, withdrawal_id: str, name: str, document: Withdrawal | Completion) -> None:
+        """Sign a withdrawal's order or completion, and store the document under `name` in the withdrawal's folder."""
         address = layout.withdrawal(self.archive.root("internal"), withdrawal_id, name)
         self.archive.keyring.save(self.archive.storage, address, document)

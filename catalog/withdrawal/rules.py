@@ -23,6 +23,7 @@ class Rule:
 
     @cached_property
     def names(self) -> list[str]:
+        """The pattern, split at each slash."""
         return self.pattern.split("/")
 
 
@@ -97,6 +98,7 @@ def rule_for(path: str) -> Rule | None:
 
 
 def _rule_for(names: list[str]) -> Rule | None:
+    """Return the first rule whose pattern matches a path that is split at each slash, or None if no rule matches."""
     for rule in RULES:
         fits = len(names) >= len(rule.names) if rule.names[-1] == "**" else len(names) == len(rule.names)
         if fits and all(map(fnmatchcase, names, rule.names)):
@@ -145,5 +147,6 @@ def list_folder(storage: Storage, root: str, top: str) -> ZoneListing:
 
 
 def _folders_above(path: str) -> Iterator[str]:
+    """Yield the path of each folder that holds a path, the topmost first."""
     names = path.split("/")
     return ("/".join(names[:length]) for length in range(1, len(names)))

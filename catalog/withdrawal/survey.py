@@ -65,12 +65,14 @@ class Survey:
             self.unread.append(f"{self.storage.uri(address)} could not be searched: {cause}.")
 
     def _read_zone(self, root: str) -> None:
+        """Add every folder of a zone to the survey, except the storage's own snapshots."""
         with self._reading(root):
             for top in self.storage.names(root):
                 if top != _SNAPSHOTS:
                     self._read_folder(root, top)
 
     def _read_folder(self, root: str, top: str) -> None:
+        """Add the documents under one top folder of a zone to the survey, and note any unknown file in `unread`."""
         with self._reading(f"{root}/{top}"):
             listing = rules.list_folder(self.storage, root, top)
             for path in listing.unknown:
@@ -84,6 +86,7 @@ class Survey:
                     self._read(address)
 
     def _read(self, address: str) -> None:
+        """Add what one document or snapshot of code holds to the survey. The address tells which kind of file it is."""
         storage = self.storage
         folder = Folder(address).parent
         match Address.parse(address).path:
@@ -129,9 +132,11 @@ class Survey:
                 self._note(address, "the code of a run", members.items())
 
     def _link(self, address: str, inputs: Iterable[Ref]) -> None:
+        """Note that the artifact at an address was made from, or refers to, each of `inputs`."""
         self.inputs[address].update(ref.address for ref in inputs)
 
     def _read_manifest(self, address: str, manifest: Manifest) -> None:
+        """Note the digest and the inputs of an artifact or a pin, and which of its files have the contents sought."""
         self.digests[address] = manifest.digest
         self._link(address, refs_in(manifest.value))
         folder = manifest.location or manifest.copy_of or self.storage.uri(Folder(address).out)

@@ -77,12 +77,14 @@ __all__ = [
 
 
 def _artifacts_of_the_site() -> Any:
+    """Return the site's artifacts, through which a Ref is read when nothing else is set to resolve Refs."""
     from arno.namespace import artifacts
 
     return artifacts.of_site()
 
 
 def _require_readable(ref: "Ref") -> None:
+    """Raise an error if a Ref is withheld or was erased. The engine is imported only when this is first called."""
     from arno.engine import readable
 
     readable.require_readable(ref)

@@ -16,6 +16,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Address":
+        """Split the text of an `arno://` address into a project, a level and a path, without validating the parts."""
         project, level, *path = text.removeprefix(_SCHEME).split("/")
         return cls(project, cast(Level, level), tuple(path))
 

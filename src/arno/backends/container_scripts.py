@@ -82,6 +82,7 @@ def worker_lines(job: Submission, target: Target, arguments: str) -> list[str]:
 
 
 def _apptainer(has_gpus: bool, is_local: bool) -> list[str]:
+    """Return the first words of the `apptainer exec` command. With `is_local`, the registry is asked without HTTPS."""
     words = ["apptainer", "--quiet", "exec"]
     if has_gpus:
         words.append("--nv")
@@ -91,6 +92,7 @@ def _apptainer(has_gpus: bool, is_local: bool) -> list[str]:
 
 
 def _podman(target: Target, has_gpus: bool, is_local: bool) -> list[str]:
+    """Return the first words of the `podman run` command. With `is_local`, the registry's TLS is not verified."""
     words = ["podman", "run", "--rm", "--quiet", "--init", "--network=host", "--ipc=host", "--userns=keep-id"]
     words += ["--group-add=keep-groups", "--security-opt=label=disable", "--entrypoint=bash"]
     variables = ["HOME", "USER", "CUDA_VISIBLE_DEVICES", "AWS_*", "ARNO_*", "SSL_CERT_FILE", *target.variables]
@@ -105,6 +107,7 @@ def _podman(target: Target, has_gpus: bool, is_local: bool) -> list[str]:
 
 
 def _mount_lines(job: Submission, target: Target) -> list[str]:
+    """Return the lines of bash that make Arno's folders, and add a mount to `options` for each path the job needs."""
     own = [path for path in (target.workdir, target.cache.folder) if path and path.startswith("/")]
     lines = [f"mkdir -p {shlex.quote(path)}" for path in own]
     for path in _folders(job, target):

@@ -41,6 +41,10 @@ class KubernetesBackend:
         return list(map(answer, jobs))
 
     def _create(self, job: Submission) -> str:
+        """Create a submission's Job unless the Job exists already, and return the Job's name.
+
+        Raise `Busy` if a quota is used up, and `Refused` if no image is named or the cluster rejects the Job.
+        """
         if not (job.environment or shell.default_environment(self.target)).image:
             raise Refused(f"{self.name} runs images, and the step's environment names none.")
         try:
@@ -65,6 +69,7 @@ class KubernetesBackend:
             return [JobState("unknown", detail=str(error), awaits_login=isinstance(error, NoClusterLogin))] * len(jobs)
 
     def _states(self, jobs: Sequence[JobId]) -> list[JobState]:
+        """Return the state of each job in a batch, from the cluster's Jobs and pods. Remember which are running."""
         selector = f"{JOB_LABEL} in ({','.join(name_of(job.name) for job in jobs)})"
 
         def by_name(api: str, method: str) -> dict[str, Json]:
@@ -92,6 +97,7 @@ class KubernetesBackend:
         return list(map(state, jobs))
 
     def _warning(self, of: Json, reason: str) -> str | None:
+        """Return the message of the newest event with this reason about a Kubernetes object, or else None."""
         selector = f"involvedObject.uid={of['metadata']['uid']},reason={reason}"
         events = self.cluster.items("CoreV1Api", "list_namespaced_event", field_selector=selector) or ()
         return max(events, key=lambda event: event.get("lastTimestamp") or "", default={}).get("message")
@@ -119,6 +125,7 @@ class KubernetesBackend:
             return Load(down=str(error))
 
     def _free(self) -> list[Room]:
+        """Return the free room on each suitable node within the quotas, or none while work waits in Kueue's queue."""
         target = self.target
         gpu = self.settings.gpu_resource
         whole = Room(target.cpus, target.memory, target.gpus)
@@ -136,6 +143,7 @@ class KubernetesBackend:
         return capacity.within(rooms, capacity.quota_left(self._quotas(), gpu))
 
     def _quotas(self) -> list[Json]:
+        """Return the namespace's ResourceQuotas, or an empty list if the user may not list them."""
         return self.cluster.items("CoreV1Api", "list_namespaced_resource_quota") or []
 
     def _queue_is_waiting(self) -> bool:

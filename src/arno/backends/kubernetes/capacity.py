@@ -11,6 +11,7 @@ _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 
 
 def amounts(stated: Json | None) -> dict[str, float]:
+    """Return Kubernetes' quantities, such as `500m` or `2Gi`, as plain numbers by the name of each resource."""
     from kubernetes.utils import parse_quantity
 
     return {name: float(parse_quantity(value)) for name, value in (stated or {}).items()}
@@ -51,6 +52,7 @@ def could_hold(node: Json, spec: Json) -> bool:
 
 
 def _is_ready(node: Json) -> bool:
+    """Tell whether a node's `Ready` condition is true."""
     return any(each["type"] == "Ready" and each["status"] == "True" for each in node["status"].get("conditions", ()))
 
 

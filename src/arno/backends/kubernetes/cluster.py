@@ -36,6 +36,11 @@ class Cluster:
 
     @cached_property
     def _connection(self) -> tuple[Any, str]:
+        """The API client and the namespace to work in, from the user's kubeconfig.
+
+        Raise `NoClusterLogin` if the client library or a usable kubeconfig is missing, and refuse to send credentials
+        over an unprotected connection.
+        """
         try:
             from kubernetes import client, config
         except ImportError:
@@ -60,6 +65,7 @@ class Cluster:
 
     @property
     def namespace(self) -> str:
+        """The Kubernetes namespace that the site file names, or else that of the kubeconfig's context, or `default`."""
         return self._connection[1]
 
     def ask(self, api: str, method: str, **arguments: Any) -> Json:

@@ -19,10 +19,12 @@ _LOST_NODE_SECONDS = 60  # Kubernetes would wait five minutes
 
 
 def name_of(job: str) -> str:
+    """Return the name that Kubernetes knows a job by: Arno's name in lower case, with hyphens for underscores."""
     return job.lower().replace("_", "-")
 
 
 def job_for(job: Submission, target: KubernetesTarget) -> Json:
+    """Return the manifest of the Job that runs a submission, with the site's own pod settings merged in."""
     settings = target.kubernetes
     name = name_of(job.name)
     labels = settings.labels | {"app.kubernetes.io/managed-by": "arno", JOB_LABEL: name}
@@ -84,6 +86,7 @@ def _pod(job: Submission, target: KubernetesTarget) -> Json:
 
 
 def _container(job: Submission, target: KubernetesTarget) -> Json:
+    """Return the spec of the container that runs the worker, with the image, command, variables and resources."""
     env = job.environment or shell.default_environment(target)
     room = job.share.each
     gpus = int(room.gpus)
@@ -107,6 +110,7 @@ def _container(job: Submission, target: KubernetesTarget) -> Json:
 
 
 def _volume(what: str) -> Json:
+    """Return the source of a pod's volume for a site file's entry, such as `claim:NAME` or `nfs:SERVER:/PATH:ro`."""
     kind, _, name = what.removesuffix(":ro").partition(":")
     server, _, path = name.partition(":/")
     return {

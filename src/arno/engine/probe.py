@@ -40,6 +40,7 @@ def probe(ctx: Context) -> dict[str, object]:
 
 
 def _cuda_fault() -> str | None:
+    """Try the CUDA driver, and torch if installed. Return why the GPU cannot be used, or None if all is well."""
     try:
         if status := ctypes.CDLL("libcuda.so.1").cuInit(0):
             return f"the CUDA driver does not start (error {status})"

@@ -49,6 +49,7 @@ class SiteFault(Exception):
 
 
 def _require_unversioned(site: Site, url: str) -> None:
+    """Raise SiteFault if the S3 bucket of `url` has versioning on. Pass if the store will not say."""
     import boto3
     from botocore.config import Config
     from botocore.exceptions import ClientError
@@ -66,6 +67,10 @@ def _require_unversioned(site: Site, url: str) -> None:
 
 
 def check_zone(workspace: Workspace, level: Level, mends: bool) -> str:
+    """Check how a zone's folder is shared, try a round trip through the zone, and return a line for the report.
+
+    With `mends`, first correct the sharing of a local zone's files. Raise SiteFault if the sharing is still wrong.
+    """
     mended = 0
     if root := workspace.storage.local(workspace.root(level)):
         mended = sharing.mend(str(root)) if mends else 0
@@ -117,11 +122,13 @@ def _declared_mount(workspace: Workspace, level: Level) -> str | None:
 
 
 def check_catalog(workspace: Workspace) -> str:
+    """Write to the catalog to prove that writing works, and return a line for the report."""
     workspace.index.touch("site check", cancel=False)
     return f"{workspace.site.catalog} can be written"
 
 
 def check_key(workspace: Workspace) -> str:
+    """Refuse unless the user's signing key is in force and each approver has a key. Say if the key is trusted."""
     keyring = workspace.keyring
     keyring.require_in_force()
     if workspace.site.approvers or workspace.site.approver_periods:
@@ -151,6 +158,7 @@ def check_target(workspace: Workspace, name: str, env: str) -> str:
 
 
 def check_gpu(name: str, target: Target, found: dict[str, Any]) -> str:
+    """Return a phrase on the GPU that a probe `found`. Raise SiteFault if CUDA fails or the GPU is too small."""
     if target.nominal_gpus:
         return f"and was given the nominal GPU {found['visible_gpus']}"
     if "cuda_fault" not in found:
@@ -191,6 +199,7 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
 
 
 def _how_to_start(name: str, target: Target, env: str) -> str:
+    """Return advice on which settings to check when a job in a target's environment does not start."""
     if not (env in target.envs and target.envs[env].image):
         return f"Set targets.{name}.envs.{env}.python to a Python with this Arno: see docs/guides/site.md."
     table = "container_options" if target.traits.containers else target.traits.reached_by
@@ -201,6 +210,7 @@ def _how_to_start(name: str, target: Target, env: str) -> str:
 
 
 def _try(what: str, check: Callable[[], str], usual_mend: str) -> SiteCheck:
+    """Run one check and return the result. An error gives a failed result, with specific advice or `usual_mend`."""
     try:
         return SiteCheck(what, ok=True, detail=check())
     except Exception as error:
@@ -208,12 +218,14 @@ def _try(what: str, check: Callable[[], str], usual_mend: str) -> SiteCheck:
 
 
 def _detail_of(error: Exception) -> str:
+    """Return an error's text for the report, with the name of the type if the error is not one of Arno's."""
     if isinstance(error, Away):
         return error.fault
     return str(error) if isinstance(error, ArnoError | SiteFault) else f"{type(error).__name__}: {error}"
 
 
 def _mend_for(error: Exception) -> str | None:
+    """Return the advice that belongs to this kind of error, or None if there is none."""
     if isinstance(error, SiteFault):
         return error.mend
     if isinstance(error, Barred):

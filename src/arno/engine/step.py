@@ -141,6 +141,7 @@ class Step:
         return answer
 
     def _caller(self) -> "Caller":
+        """Return the scheduler or planner that takes this step's calls. Refuse within a step, or outside a flow."""
         if job.in_worker:
             raise Refused(
                 f"Step {self.name} was called within a step. Call it from the flow, or share a plain function."

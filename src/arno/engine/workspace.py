@@ -23,14 +23,17 @@ class Workspace(Archive):
 
     @cached_property
     def claims(self) -> Claims:
+        """The catalog's claims, which settle which run computes each result."""
         return Claims(self.index)
 
     @cached_property
     def restrictions(self) -> Restrictions:
+        """The places and the contents that the project has pinned as restricted."""
         return Restrictions(self.storage)
 
     @cached_property
     def restricted_places(self) -> RestrictedPlaces:
+        """The places that hold restricted data, whether by the site's rules or by an earlier pin."""
         return RestrictedPlaces(ruled_restricted(self.site, self.access), self.access, self.restrictions)
 
     @cached_property
@@ -40,6 +43,7 @@ class Workspace(Archive):
         return Digests.shared(workdir)
 
     def backend(self, target: str) -> Backend:
+        """Return a target's backend, connected on first use, which may pass the inference servers' keys to jobs."""
         with self._lock:
             if target not in self._backends:
                 settings = self.site.target(target)

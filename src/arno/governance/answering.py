@@ -24,6 +24,7 @@ class Case:
 
     @property
     def id(self) -> str:
+        """The short id by which people name the request: the first 12 characters of the petition's id."""
         return self.petition.id[:12]
 
     @property
@@ -89,11 +90,13 @@ def _name_as_approver(archive: Archive, petition: Petition, signer: str) -> str:
 
 
 def _folders(archive: Archive) -> list[str]:
+    """Return the address of each folder in the archive that holds a request for an approval."""
     petitions = (address for address in archive.listed("approvals") if address.endswith("/petition.json"))
     return [address.rpartition("/")[0] for address in petitions]
 
 
 def _case_at(archive: Archive, folder: str) -> Case:
+    """Read the request in a folder, with the answers so far. An answer that cannot be verified leaves no decision."""
     storage, keyring, site = archive.storage, archive.keyring, archive.site
     petition = peek(storage, approvals.petition_at(folder), Petition)
     with suppress(ArnoError):  # An answer that does not count leaves the request waiting.

@@ -35,6 +35,7 @@ class ProjectPrefect:
 
 
 def variables_file(site: Site) -> Path:
+    """Return the path of the file that holds the environment variables of the project's Prefect server."""
     return site.prefect_password_file.with_suffix(_SUFFIX)
 
 
@@ -65,6 +66,7 @@ def provide(site: Site, catalog: Database, group: grp.struct_group, renews_passw
 
 
 def _new_variables(site: Site, catalog: Database) -> dict[str, str]:
+    """Choose a new server's variables: a port and, unless the catalog is embedded, a PostgreSQL name and password."""
     variables = {_PORT: str(_port_for(site))}
     if catalog.embedded:  # The server then keeps a SQLite file of its own.
         return variables
@@ -91,6 +93,7 @@ def _port_for(site: Site) -> int:
 
 
 def _read_variables(file: Path) -> dict[str, str]:
+    """Read a file of `NAME=value` lines, skipping comments."""
     lines = (line.partition("=") for line in file.read_text().splitlines() if not line.startswith("#"))
     return {name: value for name, is_set, value in lines if is_set}
 

@@ -103,6 +103,7 @@ def set_up(
 
 
 def _group_named(name: str) -> grp.struct_group:
+    """Return the Unix group with this name. Refuse if there is none, or if the user is neither root nor a member."""
     try:
         group = grp.getgrnam(name)
     except KeyError:
@@ -113,10 +114,16 @@ def _group_named(name: str) -> grp.struct_group:
 
 
 def _users_of(group: grp.struct_group) -> list[str]:
+    """Return the sorted logins of a Unix group's members, including users whose primary group this is."""
     return sorted({*group.gr_mem, *(user.pw_name for user in pwd.getpwall() if user.pw_gid == group.gr_gid)})
 
 
 def _change_role(site: Site, catalog: Database, joining: list[str], leaving: Sequence[str]) -> Membership:
+    """Admit and remove members of the project's role in the catalog, and return the resulting membership.
+
+    Migrate the catalog and install the roles if need be. Refuse to remove someone who is not a member.
+    An embedded catalog has no roles, and is left as it is.
+    """
     if catalog.embedded:
         return Membership(role=None, members=joining, new_logins=[], bypassing=[])
 
@@ -161,6 +168,7 @@ def _make_passable(folder: Path) -> None:
 
 
 def _write_settings(site: Site, file: Path, group: grp.struct_group) -> None:
+    """Write the project's settings file unless one exists, and let only the owner and `group` read the file."""
     _make_passable(file.parent)
     if not file.exists():
         file.write_text(_SETTINGS.format(project=site.project, target=list(site.targets)[-1]))

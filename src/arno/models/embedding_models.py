@@ -21,11 +21,13 @@ _TOKENS_A_BATCH = (512, 32768)  # on a CPU, whose cache a small batch stays in, 
 
 
 def require_stack() -> None:
+    """Refuse unless sentence-transformers is installed."""
     if not find_spec("sentence_transformers"):
         raise Refused("This needs the model stack: install Arno with its ml extra.")
 
 
 def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
+    """Load the SentenceTransformer in a local folder onto the device `on`. Refuse a model that cannot be loaded."""
     import torch
     from sentence_transformers import SentenceTransformer
 
@@ -91,6 +93,7 @@ def prompt(model: Any, role: Role) -> str:
 
 
 def is_cosine(model: Any) -> bool:
+    """Tell whether a model's vectors are compared by cosine, as those of all but dot-product models are here."""
     return model.similarity_fn_name != "dot"
 
 

@@ -31,6 +31,7 @@ class EmbeddingServer(InferenceServer):
         return np.concatenate(rows)
 
     def _read(self, answer: Any, count: int) -> Any:
+        """Return a response's vectors as a matrix, in the passages' order. Raise unless all `count` are finite."""
         import numpy as np
 
         try:

@@ -56,6 +56,7 @@ def download(model: str) -> Path:
 
 
 def _file_by_file(name: str, revision: str | None) -> Path:
+    """Download a model's needed files one at a time into the hub's cache, and return the snapshot's folder."""
     from huggingface_hub import hf_hub_download, model_info
     from huggingface_hub.utils import filter_repo_objects
 

@@ -34,6 +34,7 @@ def server_named(name: str | None, *data: Ref) -> dict[str, Any] | None:
 
 
 def require_clearance(server: dict[str, Any], data: Iterable[Ref]) -> None:
+    """Refuse unless a server is cleared for the data, and any restricted text or key would travel protected."""
     if not within(level := highest(ref.sensitivity for ref in data), server["clearance"]):
         raise Refused(
             f"The inference server {server['name']} is cleared for {server['clearance']} data, and this is {level}. "
@@ -62,6 +63,7 @@ class InferenceServer:
             raise Refused(f"{self.title} needs a key in {variable}, where the step runs.")
 
     def client(self) -> Any:
+        """Return a new HTTP client that sends the server's key, if there is one. The caller closes the client."""
         import httpx
 
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}

@@ -123,6 +123,10 @@ class PlainBert:
         return weights
 
     def encode(self, texts: Sequence[str]) -> Any:
+        """Return a float32 vector for each text, cutting a text that is too long for the model.
+
+        The vectors have unit length, except those of a dot-product model that does not normalise.
+        """
         import numpy as np
 
         vectors = np.empty((len(texts), self.config["hidden_size"]), "float32")

@@ -65,6 +65,7 @@ def erase(runs: Sequence[Run]) -> tuple[list[str], list[Run]]:
 
 
 def _recorded_pages(run: Run) -> list[str]:
+    """Return the ids of the Prefect flow runs that a run's entry names, with the latest one last."""
     return [*run.earlier_prefect_ids, str(run.prefect_id)]
 
 

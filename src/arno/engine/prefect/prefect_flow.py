@@ -49,6 +49,7 @@ class ArnoFlow(Flow[Any, Any]):
 
     @classmethod
     def wrapping(cls, body: Callable[..., Any], options: dict[str, Any]) -> "ArnoFlow":
+        """Make the flow that runs `body` with Prefect's `options`. Refuse a coroutine function or a generator."""
         if inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
             raise Refused("@flow takes a plain function. Use .submit and .map to run steps at the same time.")
         most_calls = internals.most_workers(options.get("task_runner"), unlimited=sys.maxsize)
@@ -69,6 +70,7 @@ class ArnoFlow(Flow[Any, Any]):
         return flow
 
     def with_options(self, **options: Any) -> "ArnoFlow":
+        """Return a new flow with the same body and hooks, changed by each given option that is not None."""
         super().with_options(**options)  # which refuses what it does not know
         hooks = {
             name: list(getattr(self, f"{name}_hooks"))

@@ -27,6 +27,7 @@ class PrefectStepFuture(StepFuture, PrefectFuture[Ref]):
 
     @property
     def _final_state(self) -> State[Any] | None:  # type: ignore[override]
+        """The call's result or error as a Prefect state, or None while the call is unfinished."""
         if not self.outcome.done():
             return None
         details = StateDetails(task_run_id=self._task_run_id)
@@ -37,6 +38,7 @@ class PrefectStepFuture(StepFuture, PrefectFuture[Ref]):
 
     @property
     def state(self) -> State[Any]:
+        """The call's state in Prefect's terms. Reading the state marks the future as seen by the flow."""
         self.seen = True
         return self._final_state or Running()
 

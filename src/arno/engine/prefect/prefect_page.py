@@ -60,12 +60,14 @@ class PrefectTask(Task):
         self.bar: tuple[Any, float] | None = None  # The id of the progress bar's artifact, and the percentage shown.
 
     def start(self, after: Iterable[Task]) -> None:
+        """Note the task's first start and the tasks that came before. The page's next `send` tells Prefect."""
         if not self.started:
             self.started = datetime.now(UTC)
             self.after = [task.id for task in after if isinstance(task, PrefectTask)]
             self.page.open_tasks[self] = None
 
     def end(self, error: BaseException | None) -> None:
+        """Tell Prefect that the task has completed, or, given an error, has failed or was cancelled."""
         state: State[Any]
         if not error:
             # A large map, which has progress, may have reused results from many runs, so it names none.
@@ -107,6 +109,7 @@ class PrefectTask(Task):
         self.state = state
 
     def say(self, text: str, level: int = logging.INFO) -> None:
+        """Write a line to this task run's log in Prefect."""
         known: dict[str, Any] = {
             "task_run_id": str(self.id),
             "task_run_name": self.name,
@@ -118,16 +121,19 @@ class PrefectTask(Task):
         get_logger("prefect.task_runs").log(level, "%s", text, extra=known | flow_logs.ARNOS_OWN)
 
     def progress(self, progress: Progress) -> None:
+        """Note the percentage done, which the page's next `send` shows as a progress bar."""
         if progress.total:
             self.percent = min(100.0, 100 * progress.done / progress.total)
 
     def reused(self, attempt: Attempt) -> None:
+        """Note that a result was reused, and add a row to the placement table for the task's first such result."""
         if not self.computed_by:
             row = {"Step": self.name, "Target": attempt.target, "Why": f"reused from run {attempt.run}"}
             self.page.add_placement([row])
         super().reused(attempt)
 
     def placed(self, decision: Decision, name: str) -> None:
+        """Show the chosen target in the log and as a task run, and each target's verdict in the placement table."""
         super().placed(decision, name)
         chosen, *others = sorted(decision.considered, key=lambda verdict: verdict.target != decision.target)
         rows = [{"Step": name, "Target": chosen.target, "Why": chosen.reason}]
@@ -138,6 +144,7 @@ class PrefectTask(Task):
         placement.report(Completed(message=f"{decision.target}: {decision.reason}"))
 
     def failed(self, failures: dict[int, BaseException]) -> None:
+        """Log the items of a large map that have failed, and add each to the page's table of failures."""
         super().failed(failures)
         rows = [
             {"Step": getattr(error, "label", None) or self.name, "Item": item, "Error": str(error).partition("\n")[0]}
@@ -192,6 +199,7 @@ class PrefectPage(Page):
         self.sending = threading.Lock()
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:
+        """Tie the page to an Arno run, and choose the title that the next `send` gives the flow run."""
         self.run_id = run_id
         self.project = project
         self.title = self.chosen_name or name or f"{self.name}-{run_id}"
@@ -264,22 +272,27 @@ class PrefectPage(Page):
         return nullcontext() if FlowRunContext.get() is context else context.model_copy()
 
     def task(self, name: str) -> Task:
+        """Return a new task for a call, and remember the context of the flow or subflow that makes the call."""
         context = FlowRunContext.get()
         if context and context.flow_run:
             self.contexts.setdefault(context.flow_run.id, context)
         return PrefectTask(self, name)
 
     def future(self, task: Task) -> StepFuture:
+        """Return a new future for a call, which Prefect accepts as the future of `task`."""
         assert isinstance(task, PrefectTask)
         return PrefectStepFuture(task.id)
 
     def futures(self, futures: Iterable[StepFuture]) -> StepFutures:
+        """Gather the futures of a map into a list that Prefect accepts too."""
         return PrefectStepFutures(futures)
 
     def say(self, text: str, level: int = logging.INFO) -> None:
+        """Write a line to the flow run's log in Prefect."""
         flow_run_logger(self.flow_run, self.context.flow).log(level, "%s", text, extra=flow_logs.ARNOS_OWN)
 
     def trace(self, traceback: str) -> None:
+        """Write a traceback to the flow run's log in Prefect, marked so that the terminal leaves the traceback out."""
         flow_run_logger(self.flow_run, self.context.flow).error("%s", traceback, extra={"is_shown_by_command": True})
 
     def add(self, key: str, description: str, rows: list[dict[str, Any]]) -> None:
@@ -288,9 +301,11 @@ class PrefectPage(Page):
         known += rows[: MAX_ROWS - len(known)]
 
     def add_placement(self, rows: list[dict[str, Any]]) -> None:
+        """Add rows to the table that shows where the run's steps went."""
         self.add("placement", f"Where the steps of Arno run {self.run_id} went", rows)
 
     def scored(self, label: str, scores: Any) -> None:
+        """Add scores to the page's table, a row for each system. Ignore anything but a dict that has entries."""
         if not isinstance(scores, dict) or not scores:
             return
         nested = all(isinstance(each, dict) for each in scores.values())
@@ -302,6 +317,7 @@ class PrefectPage(Page):
         self.add("scores", f"The scores of {label}", shown)
 
     def send(self) -> None:
+        """Send Prefect the changes to the title, tasks, progress bars and tables. An error only ends the sending."""
         client = self.context.client
         with self.sending, suppress(Exception):
             if self.title != self.flow_run.name:
@@ -330,10 +346,12 @@ class PrefectPage(Page):
                 self.sent[key] = artifact, len(rows)
 
     def is_cancelled(self) -> bool:
+        """Ask Prefect whether the flow run is being cancelled or has been. Return False if the server is away."""
         with suppress(Exception):  # the server may be away
             state = self.context.client.read_flow_run(self.flow_run.id).state
             return state.is_cancelling() or state.is_cancelled()
         return False
 
     def is_stop(self, error: BaseException) -> bool:
+        """Tell whether an exception stands for Ctrl-C or for a signal to terminate."""
         return isinstance(error, KeyboardInterrupt | TerminationSignal)

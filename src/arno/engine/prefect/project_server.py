@@ -38,6 +38,7 @@ def login(site: Site) -> Login | None:
 
 
 def _password_of_project(site: Site) -> str:
+    """Read the password of the project's Prefect server, and refuse if the password's file cannot be read."""
     file = site.prefect_password_file
     try:
         return file.read_text().strip()

@@ -52,6 +52,7 @@ class ScheduledCollection(Settings):
     @field_validator("cron")
     @classmethod
     def _cron(cls, cron: str) -> str:
+        """Return a cron expression that Prefect accepts, or raise ValueError with an example."""
         try:
             return CronSchedule(cron=cron).cron
         except ValidationError:
@@ -60,6 +61,7 @@ class ScheduledCollection(Settings):
     @field_validator("timezone")
     @classmethod
     def _zone(cls, name: str) -> str:
+        """Return the name of a known time zone, or raise ValueError with an example."""
         try:
             return ZoneInfo(name).key
         except (KeyError, ValueError, OSError):

@@ -51,6 +51,7 @@ def folder() -> Path:
 
 
 def configured_url() -> str | None:
+    """Return the API address of the project's Prefect server, else of the one in Prefect's settings, else None."""
     return project_server.api_url(Site.load())
 
 

@@ -56,6 +56,7 @@ async def _answered(app: Any, scope: Any, body: bytes, receive: Any, send: Any, 
 
 
 def main(descriptor: int) -> None:
+    """Serve Prefect on the inherited socket `descriptor`, until long idle or until the file `in-use` is deleted."""
     idle_seconds = float(os.environ.get("ARNO_PREFECT_IDLE_MINUTES", "60")) * 60
     app = create_app(final=True)
     last_request = float("inf")

@@ -32,6 +32,7 @@ class _Notices(logging.Handler):
         self.console = console
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a log record, unless the command shows that text itself or the record is Prefect's routine news."""
         if getattr(record, "is_shown_by_command", False):
             return
         # Prefect's account of each state stays in its UI.

@@ -53,10 +53,12 @@ class RerunConclusion:
 
     @property
     def first_different(self) -> Judgement | None:
+        """The judgement of the first call whose verdict is "different", or None if there is no such call."""
         return next((each for each in self.judgements if each.finding.verdict == "different"), None)
 
     @property
     def divergence(self) -> str | None:
+        """The first step that differed, with where the outputs part if that is known, or None if no step differed."""
         first = self.first_different
         if not first:
             return None
@@ -70,6 +72,7 @@ class RerunConclusion:
         return True if any(each.is_compared for each in self.judgements) else None
 
     def without_restricted_text(self) -> "RerunConclusion":
+        """Return a copy whose judgements quote no value and name no file."""
         return replace(self, judgements=[each.without_restricted_text() for each in self.judgements])
 
     def notes(self) -> list[str]:
@@ -124,10 +127,12 @@ def conclude(
 
 
 def _occasion(archive: Archive, run: str) -> Occasion:
+    """Return the circumstances in which a run's attempts ran, from the catalog's records of the attempts."""
     return Occasion.of(map(Attempt.model_validate, archive.index.documents(Attempt, *attempts_of_run(run))))
 
 
 def _judge(comparison: OutputComparison, old: Call | None, call: Call) -> Judgement:
+    """Judge a call of the rerun against the recorded call `old`: by their outputs, or else by how each ended."""
     step = call.title or call.name
     if old and old.output and call.output:
         finding = comparison.finding(old.output, call.output)

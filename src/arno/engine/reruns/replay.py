@@ -41,6 +41,7 @@ class Replay:
 
     @cached_property
     def _outputs(self) -> dict[tuple[str, int], Ref | None]:
+        """The output of each recorded call, by the step's name and the call's position in the run."""
         return {(call.name, call.position): call.output for call in self.calls}
 
     def kept(self, name: str, position: int) -> Call | None:

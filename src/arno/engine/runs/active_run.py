@@ -156,6 +156,7 @@ class ActiveRun:
             self._unsaved |= {(call.key, call.occurrence): call for call in calls}
 
     def save_calls(self) -> None:
+        """Write to the storage the calls that have been noted since the last save."""
         with self.lock:
             if self._unsaved:
                 self.workspace.save_calls(self.id, list(self._unsaved.values()))
@@ -187,12 +188,14 @@ class ActiveRun:
                 self._save_entry()
 
     def _save_entry(self) -> None:
+        """Save the run's entry, with all that the run has read so far, to the storage and to the catalog."""
         entry = self.entry.model_copy(update={"reads": dict(self.reads)})
         self.workspace.save_run(entry)
         self.workspace.index.save(entry)
 
     @property
     def cancellation(self) -> Cancelled:
+        """A new error which says that the run was cancelled, and how to continue the run."""
         return Cancelled(summary.cancelled(self.id))
 
     def check(self) -> None:

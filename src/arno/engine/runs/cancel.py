@@ -21,6 +21,7 @@ Stopped = tuple[str, JobId, JobFolder]  # with its target first
 
 
 def _by_target(jobs: Sequence[Stopped]) -> dict[str, list[JobId]]:
+    """Group the ids of jobs by the name of each job's target."""
     found = defaultdict(list)
     for target, job, _ in jobs:
         found[target].append(job)
@@ -75,6 +76,10 @@ def wait_for_checkpoints(
 
 
 def release_leases(workspace: Workspace, run_id: str, impatient: Callable[[], bool] = bool) -> None:
+    """Record a run's running calls as cancelled, stop the jobs that no other run needs, and await checkpoints.
+
+    The wait ends early once `impatient` returns true.
+    """
     ending = {"state": "cancelled", "ended": time.time(), "output": None}
     calls = workspace.index.calls(run_id)
     running = [call.model_copy(update=ending) for call in calls if call.state == "running"]

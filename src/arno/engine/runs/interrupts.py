@@ -23,6 +23,7 @@ class Interrupts:
         self.count = max(self.count, 1)
 
     def are_repeated(self) -> bool:
+        """Tell whether Ctrl-C has been pressed more than once."""
         return self.count > 1
 
 

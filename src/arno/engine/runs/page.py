@@ -34,12 +34,15 @@ class Task:
         self._said: set[str] = set()
 
     def start(self, after: Iterable["Task"]) -> None:
+        """Show that the task has begun, and that the task follows those in `after`. A plain task shows nothing."""
         pass
 
     def end(self, error: BaseException | None) -> None:
+        """Show that the task has ended, with `error` unless all went well. A plain task shows nothing."""
         pass
 
     def say(self, text: str, level: int = logging.INFO) -> None:
+        """Log a line about this task."""
         log.log(level, "%s", text)
 
     def say_once(self, text: str, level: int = logging.INFO) -> None:
@@ -49,13 +52,16 @@ class Task:
             self.say(text, level)
 
     def warn(self, text: str) -> None:
+        """Add a warning to the run's warnings, and log the warning unless this task has done so before."""
         self._warnings[text] = None
         self.say_once(text, logging.WARNING)
 
     def has_warned(self, text: str) -> bool:
+        """Tell whether the run, or any task of the run, has given this warning."""
         return text in self._warnings
 
     def progress(self, progress: Progress) -> None:
+        """Show how far the task has come. A plain task shows nothing."""
         pass
 
     def failed(self, failures: dict[int, BaseException]) -> None:
@@ -96,6 +102,7 @@ class Page:
         self.notifies = False  # whether the summary is also for a schedule's `notify`
 
     def open(self, run_id: str, project: str, name: str | None = None) -> None:
+        """Tie the page to a run, which may bring a name for the page. A plain page does nothing."""
         pass
 
     def withholds(self, error: BaseException) -> bool:
@@ -103,15 +110,19 @@ class Page:
         return self.is_restricted and not self.shows_parameters and not isinstance(error, Shareable)
 
     def task(self, name: str) -> Task:
+        """Return a new task on this page, for one call or for a large map."""
         return Task(self, name)
 
     def future(self, task: Task) -> StepFuture:
+        """Return a new, unfinished future for a call that `task` shows."""
         return StepFuture()
 
     def futures(self, futures: Iterable[StepFuture]) -> StepFutures:
+        """Gather the futures of a map into the kind of list that suits this page."""
         return StepFutures(futures)
 
     def say(self, text: str, level: int = logging.INFO) -> None:
+        """Log a line about the whole run."""
         log.log(level, "%s", text)
 
     def trace(self, traceback: str) -> None:
@@ -124,6 +135,7 @@ class Page:
             self.say(text, logging.WARNING)
 
     def scored(self, label: str, scores: Any) -> None:
+        """Show the scores that were published under `label`. A plain page shows nothing."""
         pass
 
     def send(self) -> None:

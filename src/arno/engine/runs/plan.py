@@ -56,6 +56,7 @@ class Planner:
         self.placements: dict[Any, dict[str, Any]] = {}
 
     def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
+        """Add a row to the plan for each call, run none of the calls, and return futures that are already done."""
         futures = StepFutures(StepFuture() for _ in calls)
         for future, given in zip(futures, calls, strict=True):
             future.outcome.set_result(self._plan(step, given))

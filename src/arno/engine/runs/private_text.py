@@ -13,6 +13,7 @@ _SHORTEST_TEXT = 3  # A shorter text would be met by chance in other arguments.
 
 
 def _texts_in(value: Any) -> Iterator[str]:
+    """Yield each string and path in a value, looking into lists, tuples, sets and the values of mappings."""
     if isinstance(value, str | os.PathLike):
         yield os.fsdecode(value)
     elif isinstance(value, Mapping):
@@ -48,4 +49,5 @@ def without_computed_label(step: Step) -> Step:
 
 
 def _literals_of(code: CodeType) -> Iterator[str]:
+    """Yield the strings that are constants of a code object, but not those of functions nested in the code."""
     return _texts_in(code.co_consts)

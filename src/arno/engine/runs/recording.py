@@ -182,6 +182,7 @@ def _is_plainly_restricted(run: ActiveRun, parameters: dict[str, Json]) -> bool:
 
 
 def _is_default(value: Any, default: Any) -> bool:
+    """Tell whether a value is a string that equals its parameter's default. Any other type gives False."""
     return isinstance(value, str) and isinstance(default, str) and value == default
 
 

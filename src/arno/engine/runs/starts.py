@@ -105,6 +105,7 @@ class StartRecorder:
         )
 
     def _save_stand_in(self, is_restricted: bool) -> None:
+        """Save to the internal zone a start record that has no code, parameters or variables."""
         stand_in = Start(
             id=self.run.id,
             flow=self.run.entry.flow,
@@ -121,6 +122,7 @@ class StartRecorder:
         self._save("internal", stand_in)
 
     def _save(self, level: Level, start: Start) -> None:
+        """Sign a start record, and write the record to the zone of `level`."""
         workspace = self.run.workspace
         workspace.keyring.save(workspace.storage, layout.run_start(workspace.root(level), self.run.id), start)
 

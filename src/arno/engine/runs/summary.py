@@ -21,6 +21,7 @@ class Summary:
     run: str | None = None
 
     def text(self) -> str:
+        """Return the summary as plain lines: the headline, the details, and then whatever needs attention."""
         attention = ["Needs attention:", *(f"- {line}" for line in self.attention)] if self.attention else []
         return "\n".join([self.headline, *self.lines, *attention])
 
@@ -52,6 +53,7 @@ def of_run(run: Run, result: Result, warnings: list[str], reports: Mapping[str, 
 
 
 def cancelled(run_id: str) -> str:
+    """Return the message which says that a run was cancelled, and how to continue the run."""
     return (
         f"Run {run_id} was cancelled. Its results and any saved checkpoints are kept. "
         f"To continue from them, start the flow again with the same parameters, or run: arno resume {run_id}"

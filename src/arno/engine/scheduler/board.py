@@ -88,10 +88,12 @@ class ScheduledCall:
 
     @property
     def name(self) -> str:
+        """The name of the call's step."""
         return self.group.step.name
 
     @property
     def label(self) -> str:
+        """The name that people see for the call: the title in the call's row, or else the step's title."""
         return (self.entry and self.entry.title) or self.group.step.title
 
     def warn(self, text: str) -> None:
@@ -105,11 +107,13 @@ class ScheduledCall:
 
     @property
     def row(self) -> history.Call:
+        """The call's row in the run's history. Only a call that has been keyed has one."""
         assert self.entry
         return self.entry
 
     @property
     def attempt(self) -> Attempt:
+        """The call's latest attempt, which must exist."""
         assert self.call.attempt
         return self.call.attempt
 
@@ -123,6 +127,7 @@ class ScheduledCall:
                 self.call = replace(self.call, request=replace(self.call.request, sensitivity=level))
 
     def amend_row(self, **changes: Any) -> history.Call:
+        """Replace the call's row, in memory only, with a copy that has these changes, and return the copy."""
         self.entry = self.row.model_copy(update=changes)
         return self.entry
 
@@ -140,6 +145,7 @@ class Board:
         self._order = itertools.count()
 
     def move(self, work: ScheduledCall, event: Event) -> None:
+        """Advance a call's state by an event, and file the call under the new state, with any pause that is due."""
         work.call = advance(work.call, event, work.group.limits)
         if work.call.state in FINAL:
             self.unfinished.discard(work)

@@ -34,6 +34,7 @@ class Budgets:
         return replace(request, balances=tuple(self.balances.values())) if self.balances else request
 
     def affords(self, name: str, request: PlacementRequest) -> bool:
+        """Tell whether the budget for the target `name` can pay for a request. A target with no budget always can."""
         if name not in self.balances:
             return True
         return self.balances[name].affords(self._rate(name, request), request.needs.minutes)
@@ -44,4 +45,5 @@ class Budgets:
             self.balances[name] = self.balances[name].after(self._rate(name, request), request.needs.minutes or 0)
 
     def _rate(self, name: str, request: PlacementRequest) -> Rate:
+        """Return the GPU hours and core hours that a request would use in each hour on the target `name`."""
         return Rate.of_share(share(request.needs, self.workspace.site.targets[name]))

@@ -99,6 +99,7 @@ Event = Keyed | Found | Claimed | Placed | Submitted | Ended | Checked | Overtak
 
 
 def _is_well(attempt: Attempt) -> bool:
+    """Tell whether an attempt is still live or has succeeded."""
     return attempt.state in ("live", "done")
 
 

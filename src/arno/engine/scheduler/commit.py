@@ -34,6 +34,7 @@ class Committer:
         self.manifest_sha256 = cache(lambda address: self.storage.sha256(Folder(address).manifest, 0))
 
     def commit(self) -> None:
+        """Check and commit the delivered calls in batches. Of calls that share an attempt, only the first commits."""
         for works in batches(self.board.take(State.DELIVERED)):
             firsts = {work.attempt.address: work for work in reversed(works)}
             for work in works:
@@ -149,6 +150,7 @@ class Committer:
         return has_found_nothing or not self.freshness.change_since(record, work.group.definition)
 
     def _note_findings(self, record: Record, observed: Observed) -> None:
+        """Tell the run what a worker saw a call do: write outside, use variables, or read files while restricted."""
         if observed.wrote_outside:
             self.freshness.inquiries.forget_files()
         if names := [finding.name for finding in observed.findings if finding.kind == "variable"]:
@@ -158,6 +160,7 @@ class Committer:
             self.run.record("read", record.output.address, "restricted", digests=digests)
 
     def _sign(self, record: Record) -> None:
+        """Sign a result's record, together with the output's digest, and store the record beside the output."""
         output = record.output
         address = layout.record(Folder(output.address).parent)
         self.workspace.keyring.save(self.storage, address, record, {output.address: output.digest})

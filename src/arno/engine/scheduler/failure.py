@@ -39,6 +39,10 @@ _REPEATED = {"interrupted": "it was stopped", "cancelled": "it was stopped", "lo
 def failure_of(
     workspace: Workspace, attempt: Attempt, sensitivity: Level, label: str, run: str, is_command: bool
 ) -> ArnoError:
+    """Build the error for a failed attempt from the worker's outcome and log, with the commands that help next.
+
+    The error of a restricted call quotes neither the worker's message, nor the traceback, nor the log.
+    """
     folder = AttemptFolder(attempt.address)
     outcome = None
     with suppress(Damaged):

@@ -43,6 +43,7 @@ def finish(run: ActiveRun, board: Board) -> list[ScheduledCall]:
 
 
 def _end_future(run: ActiveRun, work: ScheduledCall, error: BaseException | None) -> None:
+    """Give a call's future the error, or else the output, which is also added to the run's outputs."""
     if error:
         work.future.outcome.set_exception(error)
     elif work.call.output:
@@ -52,6 +53,7 @@ def _end_future(run: ActiveRun, work: ScheduledCall, error: BaseException | None
 
 
 def _error_of(run: ActiveRun, work: ScheduledCall) -> BaseException:
+    """Return the error that a call without a result raises in the flow: one already known, or the attempt's."""
     if error := work.call.error:
         is_own = work.entry and work.call.state is State.FAILED  # The error is not that of an earlier call.
         return safe_to_show(error, work.label, work.sensitivity) if is_own else error
@@ -62,6 +64,7 @@ def _error_of(run: ActiveRun, work: ScheduledCall) -> BaseException:
 
 
 def _record(run: ActiveRun, works: list[ScheduledCall]) -> None:
+    """Save finished calls to the catalog. Release those with no result, and stop the jobs that only they held."""
     run.note(work.row for work in works)
     results = [work for work in works if work.call.output]
     run.workspace.index.save_calls([work.row for work in results], [call_facts.stored(w.row, w.facts) for w in results])

@@ -42,10 +42,12 @@ class JobStanding:
 
     @property
     def phase(self) -> Phase:
+        """The phase that the target last reported, or QUEUED before any report."""
         return Phase(self.report.phase) if self.report else Phase.QUEUED
 
     @property
     def is_over(self) -> bool:
+        """Whether the job has ended, or is gone from the target."""
         return self.phase in (Phase.ENDED, Phase.ABSENT)
 
 
@@ -103,6 +105,10 @@ def advance(standing: JobStanding, event: JobEvent, now: float) -> JobStanding:
 
 
 def _after_poll(standing: JobStanding, report: JobState, patience: float, now: float) -> JobStanding:
+    """Return a job's standing after a target's report.
+
+    A job that is silent for more than `patience` seconds counts as absent, unless the target awaits a login.
+    """
     if Phase(report.phase) is Phase.SILENT and not report.awaits_login:
         if now - standing.heard <= patience:
             return replace(standing, report=report)

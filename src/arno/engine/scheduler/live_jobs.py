@@ -30,6 +30,7 @@ class Followed:
 
     @property
     def waiting(self) -> list[ScheduledCall]:
+        """The calls that still wait for the attempt to end."""
         return [work for work in self.works if work.call.state is State.SUBMITTED]
 
 
@@ -52,6 +53,7 @@ class LiveJob:
     next_status: float = 0  # When to read the worker's status.
 
     def advance(self, event: JobEvent) -> None:
+        """Update the job's standing with an event that has just happened."""
         self.standing = job_states.advance(self.standing, event, time.monotonic())
 
     @property
@@ -64,6 +66,7 @@ class LiveJob:
 
     @property
     def is_over(self) -> bool:
+        """Whether the job has ended, or is gone from the target."""
         return self.standing.is_over
 
     @property
@@ -73,6 +76,7 @@ class LiveJob:
 
     @property
     def held_failure(self) -> HeldFailure | None:
+        """How and when the worker reported a failure that is not yet recorded, or None if there is no such failure."""
         if self.failed and self.failed.outcome:
             return HeldFailure(self.failed.outcome.ending, self.failed.reported)
         return None

@@ -88,6 +88,10 @@ class Lookup:
         return [work.replicate.key(key) for key in keys]
 
     def _entry(self, work: ScheduledCall, key: str) -> history.Call:
+        """Count one more occurrence of `key`, and return a new history row for the call.
+
+        The row keeps the generation that the same occurrence had before the run was resumed.
+        """
         self.occurrences[key] += 1
         earlier = self.earlier.get((key, self.occurrences[key]))
         return history.Call(
@@ -217,6 +221,7 @@ class Lookup:
         return False
 
     def _reuse(self, work: ScheduledCall, record: Record) -> None:
+        """Give a call the result in `record`, and show the last lines that an unrestricted command had printed."""
         work.amend_row(target=record.attempt.target, generation=record.attempt.generation)
         work.raise_to(record.spec.sensitivity)
         work.task.reused(record.attempt)
@@ -226,6 +231,7 @@ class Lookup:
         self.board.move(work, Found(record.output))
 
     def _claim(self, works: list[ScheduledCall], generations: dict[str, list[Generation]]) -> None:
+        """Claim a generation in the catalog for each call, passing over any begun with other files or code."""
         workspace = self.workspace
 
         def highest_stored(work: ScheduledCall) -> int:

@@ -61,6 +61,10 @@ class Scheduler:
     # The methods below run in the flow's threads.
 
     def submit(self, step: Step, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
+        """Queue the calls of a step, start the loop's thread if need be, and return a future for each call.
+
+        A call is admitted once the futures in `wait_for` and in the call's arguments have ended.
+        """
         run = self.run
         page = self.run.page
         run.check()
@@ -128,6 +132,7 @@ class Scheduler:
                 os.write(self._wake, b".")
 
     def _look_again(self) -> None:
+        """Wake the loop, and have the next pass try again the calls that wait to be looked up or placed."""
         self._may_have_room = True
         self._nudge()
 
@@ -155,6 +160,10 @@ class Scheduler:
     # The methods below run in the scheduler's own thread.
 
     def _loop(self) -> None:
+        """Make passes until the run closes or is cancelled, and then cancel every call that remains.
+
+        An error in a pass fails all unfinished calls, but does not end the loop.
+        """
         saved = time.monotonic()
         a_process_ended = False
         while not (self._closing or self.run.cancelled.is_set()):
@@ -176,6 +185,7 @@ class Scheduler:
                 self._wait()
 
     def _pass(self, a_process_ended: bool) -> None:
+        """Give each stage one turn: admit, look up, poll, place, submit, commit and finish."""
         self._admit()
         has_news, self._may_have_room = self._may_have_room, False
         if has_news:
@@ -195,6 +205,7 @@ class Scheduler:
         return min(len(self._ready), 4 * BATCH if most is None else most - len(self.board.unfinished))
 
     def _admit(self) -> None:
+        """Put as many ready calls on the board as are allowed, compute their keys, and start their tasks."""
         works = [self._ready.popleft() for _ in range(self._admissible)]
         self.board.unfinished.update(works)
         self.lookup.key(works)
@@ -205,12 +216,14 @@ class Scheduler:
             )
 
     def _restrict_run_for(self, works: list[ScheduledCall]) -> None:
+        """Make the run restricted if any of these calls is. An error in doing so fails the restricted calls."""
         restricted = [work for work in works if work.sensitivity == "restricted"]
         if restricted:
             with self.board.failing(*restricted):
                 self.run.restrict()
 
     def _finish(self) -> None:
+        """Finish the calls that have reached a final state, and remember which task made each output."""
         for work in finish(self.run, self.board):
             self.lookup.labelling.release(work)
             if work.replicate:
@@ -219,6 +232,7 @@ class Scheduler:
                 self._makers[output.address] = work.task
 
     def _end_all(self, event: Event) -> None:
+        """End every ready or unfinished call with `event`, and stop following all jobs."""
         while self._ready:
             self.board.unfinished.add(self._ready.popleft())
         for work in list(self.board.unfinished):

@@ -34,6 +34,7 @@ _SPILL_PAUSE = 5.0
 
 
 def with_budgets(workspace: Workspace, request: PlacementRequest) -> PlacementRequest:
+    """Return a copy of a request that carries what is now left of the project's budgets."""
     return replace(request, balances=usage.balances(workspace))
 
 
@@ -86,6 +87,7 @@ class Placing:
 
     @property
     def next_due(self) -> float:
+        """The monotonic time at which a queue is next to be tried, or infinity if there is no queue."""
         return min((queue.next_try for queue in self.queues.values()), default=float("inf"))
 
     def look_again(self) -> None:
@@ -126,6 +128,7 @@ class Placing:
         return bool(queue.works)
 
     def _enqueue(self, work: ScheduledCall) -> None:
+        """Work out what a call needs, and add the call to the queue of calls that are placed alike."""
         group = work.group
         if work.call.tries.attempts and work.attempt.state == "lacking":
             self.staging.provide(work)
@@ -166,6 +169,7 @@ class Placing:
         return batches
 
     def _affords(self, queue: _Queue, name: str) -> bool:
+        """Tell whether the budget for the target `name` can pay for the first call of a queue."""
         return self.budgets.affords(name, queue.works[0].request or queue.request)
 
     def _decide(self, queue: _Queue) -> Decision | None:
@@ -214,11 +218,13 @@ class Placing:
         return most if policy.eligible(most, self.site) else own
 
     def _load(self, name: str) -> Load:
+        """Return how busy the target `name` is, asking the backend only if no answer is remembered."""
         if name not in self.loads:
             self.loads[name] = self.workspace.backend(name).load()
         return self.loads[name]
 
     def _share(self, queue: _Queue, name: str) -> Share:
+        """Return how much of the target `name` one job of a queue would take."""
         return share(queue.request.needs, self.site.targets[name])
 
     def _free(self, queue: _Queue, name: str) -> int:
@@ -281,6 +287,7 @@ class Placing:
         return self._free(queue, name) + sum(job.pending[0].works[0].group is queue.group for job in own)
 
     def _per_job(self, queue: _Queue, name: str) -> int:
+        """Return how many of a map's calls go in one job: the step's own choice, or a number that fits their pace."""
         assert queue.group
         if chosen := queue.group.step.options.calls_per_job:
             return chosen
@@ -346,10 +353,12 @@ class Placing:
 
 
 def seconds_of(attempt: Attempt) -> float | None:
+    """Return how long a successful attempt ran, or None for any other attempt or for one that lacks times."""
     return attempt.ended - attempt.started if attempt.state == "done" and attempt.started and attempt.ended else None
 
 
 def _without_minutes(request: PlacementRequest) -> PlacementRequest:
+    """Return a request with no estimate of minutes, so that calls which differ only in that share a queue."""
     minutes = request.needs.minutes
     return replace(request, needs=request.needs.model_copy(update={"minutes": None})) if minutes else request
 

@@ -42,6 +42,7 @@ class Poller:
 
     @property
     def next_due(self) -> float:
+        """The monotonic time of the next look at any job's results or status, or infinity if there is no job."""
         return min((min(job.next_look, job.next_status) for job in self.jobs.values()), default=float("inf"))
 
     def processes(self) -> list[str]:
@@ -265,6 +266,7 @@ class Poller:
                     self._free_those_held_up(job)
 
     def _end_failed(self, job: LiveJob, cause: JobState | None) -> None:
+        """End the attempt whose failure a job has held back, if there is one, with the target's report as `cause`."""
         if job.failed:
             self._end(job, job.failed, cause)
             job.failed = None
@@ -315,11 +317,13 @@ class Poller:
             self.endings.append((job.pending.pop(), {"state": "unstarted", "ended": time.time()}))
 
     def _figures(self, job: LiveJob, followed: Followed, outcome: Outcome | None) -> dict[str, Any]:
+        """Return the fields to record for an attempt that ends now: the job's handle and nodes, and measurements."""
         report = job.standing.report
         where = {"nodes": report.nodes, "span": report.span} if report else {}
         return where | {"handle": job.handle, "ended": time.time()} | worker_reports.figures(followed.status, outcome)
 
     def _end(self, job: LiveJob, followed: Followed, cause: JobState | None) -> None:
+        """Diagnose why an attempt has ended, and add the attempt to the endings that are yet to be recorded."""
         changes = self._figures(job, followed, followed.outcome)
         secret = followed.works[0].sensitivity == "restricted"
         diagnosis = worker_reports.diagnose(
@@ -358,6 +362,7 @@ class Poller:
                     end_attempt(self.run, self.board, work, attempt)
 
     def _forget(self, followed: Followed) -> None:
+        """Stop following an attempt, and take the attempt's progress off the display."""
         self.followed.pop(followed.attempt.address, None)
         if self.run.options.display.progress and followed.status:
             self.run.options.display.progress(followed.attempt.address, followed.works[0].name, None)

@@ -57,4 +57,5 @@ def after(attempt: Attempt, tries: Tries, limits: Limits, can_grow: bool) -> Aga
 
 
 def _doubling(first: float, number: int, most: float) -> float:
+    """Return the pause for try `number`: `first` for try 1, doubled for each later try, and at most `most`."""
     return min(most, first * 2 ** (number - 1))

@@ -65,6 +65,7 @@ class Staging:
         return tuple(ref.address for ref in self._needed(work, target) if not self.copies[ref].exception())
 
     def _needed(self, work: ScheduledCall, target: str) -> list[Ref]:
+        """Return the sources behind a call's inputs that `target` cannot read in place, each once."""
         return list(dict.fromkeys(each for ref in work.inputs for each in self._unreachable(ref.whole(), target)))
 
     def _find_unreachable(self, given: Ref, name: str) -> list[Ref]:
@@ -79,6 +80,8 @@ class Staging:
         return found
 
     def _copy(self, ref: Ref) -> Future[None]:
+        """Start copying a source into the namespace on a thread, unless already begun, and return the copy's future."""
+
         def copy() -> None:
             with self.turns:
                 try:

@@ -123,6 +123,7 @@ def key_variables(site: Site) -> list[str]:
 
 
 def _is_unneeded(key_variable: str, named_keys: Collection[str], target: Target) -> bool:
+    """Tell whether a job can do without a key: neither `named_keys` nor the target's `variables` ask for the key."""
     is_for_every_job = any(fnmatchcase(key_variable, pattern) for pattern in target.variables)
     return key_variable not in named_keys and not is_for_every_job
 
@@ -150,6 +151,10 @@ class Submitter:
         self.refused_since: float | None = None
 
     def submit(self, batches: Sequence[JobBatch]) -> None:
+        """Record an attempt for each placed call, prepare the jobs, and hand over the jobs that are due.
+
+        A call is overtaken if another call has already taken the attempt's number.
+        """
         planned = [(batch, self._attempts(batch)) for batch in batches if self._has_image(batch)]
         pairs = [pair for _, jobs in planned for job in jobs for pair in job]
         # The intent comes first: only the call that wins an attempt's number may write under its prefix.
@@ -192,10 +197,12 @@ class Submitter:
         return found
 
     def _address(self, work: ScheduledCall) -> str:
+        """Return the address in the storage of a call's next attempt."""
         generation = layout.generation(self.workspace.root(work.sensitivity), work.row.key, work.row.generation or 0)
         return layout.attempt(generation, work.attempt.number + 1 if work.call.attempt else 1).address
 
     def _attempt(self, work: ScheduledCall, decision: Decision, job: str, slot: int) -> Attempt:
+        """Return an unsaved record of a call's next attempt, which takes position `slot` in the job named `job`."""
         assert work.request and work.row.generation
         return Attempt(
             project=work.row.project,
@@ -277,6 +284,7 @@ class Submitter:
         return in_arguments | self.run.definitions.variables_named(works[0].group.definition, known)
 
     def _image(self, target: str, work: ScheduledCall) -> Image | None:
+        """Return the container image for a call on a target, if there is one. A rerun asks for the recorded image."""
         assert work.request
         replay = self.run.options.replay
         env = work.request.env

@@ -47,6 +47,7 @@ def likely_next(wanted: Sequence[str], earlier: Collection[str], is_restricted: 
 
 
 def _kind_of(path: str) -> tuple[str, str]:
+    """Return a file's folder and suffix. Files that share both count as alike."""
     return os.path.dirname(path), os.path.splitext(path)[1]
 
 

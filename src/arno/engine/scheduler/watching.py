@@ -106,6 +106,7 @@ class Watching:
         return Neighbourhood.model_construct(folders=learnt.folders)
 
     def _is_hidden(self, level: Level) -> Callable[[str], bool]:
+        """Return a test for the paths that a call at `level` must not see: restricted ones, unless the call is too."""
         return (lambda _: False) if level == "restricted" else self.run.restricted_places.holds
 
     def is_ready(self, definition: Definition, level: Level) -> bool:
@@ -138,12 +139,17 @@ class Watching:
         return f"needs {shown}, so it starts again with that on {target}"
 
     def _add_folders(self, learnt: _Learnt, level: Level, folders: tuple[str, ...]) -> None:
+        """Add to `learnt` the listings of these folders, and of the folders beneath and above them."""
         learnt.folders = learnt.folders | neighbourhood.list_around(folders, self._is_hidden(level))
         for folder in folders:
             while (folder := os.path.dirname(folder)) not in learnt.folders:  # Tools look upwards for their settings.
                 learnt.folders[folder] = neighbourhood.list_folder(folder, self._is_hidden(level))
 
     def _add_files(self, learnt: _Learnt, level: Level, paths: tuple[str, ...], target: str) -> None:
+        """Start sending, on a thread, the files that an attempt lacked and any likely to be next, and tell `learnt`.
+
+        Refuse a file that may not be sent, and raise the error of an earlier sending of one of `paths` that failed.
+        """
         for earlier in (learnt.asked_for[path] for path in paths if path in learnt.asked_for):
             if earlier.done() and (error := earlier.exception()):
                 raise error

@@ -35,6 +35,7 @@ def last_word(storage: Storage, attempt: Attempt) -> Delivered | Outcome | None:
 
 
 def status_of(storage: Storage, attempt: Attempt) -> Status | None:
+    """Read the status that a worker last wrote for an attempt. Return None if the status is missing or damaged."""
     with suppress(Damaged):
         return Status.find(storage, AttemptFolder(attempt.address).status)
     return None

@@ -34,6 +34,7 @@ def lift(own: Workspace, what: str, reason: str, breadth: Breadth = "default") -
 
 
 def _concerned(archive: Archive, what: str, present: set[str]) -> Lifting:
+    """Return the withdrawals to lift: those that bar contents in `present`, or else all that `what` names, whole."""
     standings = withdrawals.everything(archive.storage, archive.keyring)
     if of_present_files := [(each, each.barred & present) for each in standings if each.barred & present]:
         return of_present_files
@@ -42,6 +43,7 @@ def _concerned(archive: Archive, what: str, present: set[str]) -> Lifting:
 
 
 def _require_finished(lifting: Lifting) -> None:
+    """Refuse if any of the withdrawals is unfinished, or was ended only by a key that the user does not trust."""
     for standing, _ in lifting:
         name = standing.order.id
         if not standing.finished and standing.has_untrusted:
@@ -51,6 +53,7 @@ def _require_finished(lifting: Lifting) -> None:
 
 
 def _lift(archive: Archive, location: str, lifting: Lifting, reason: str) -> list[str]:
+    """Allow the sources to be pinned again, sign and audit a lift of each withdrawal, and return the ids lifted."""
     pins = subjects.erased_by_format_1(archive, location)
     pins += [address for each, _ in lifting for address in each.order.addresses if layout.is_source(address)]
     # A pin that holds other withdrawn contents too is still refused for those.

@@ -35,6 +35,7 @@ class ProjectOutcome:
 
     @property
     def is_empty(self) -> bool:
+        """Whether the withdrawal reaches no artifact, release or run in this project, and has nothing left to do."""
         return not (self.artifacts or self.releases or self.runs or self.left)
 
 
@@ -46,6 +47,7 @@ class WithdrawalOutcome:
 
     @property
     def left(self) -> list[str]:
+        """A line for each thing, in any project, that keeps the withdrawal from being finished."""
         return [line for project in self.projects for line in project.left]
 
 
@@ -63,6 +65,7 @@ def still_stored(order: Order) -> ProjectOutcome:
 
 
 def _is_stored(order: Order, address: str) -> bool:
+    """Tell whether an address still holds anything to erase. An address that cannot be read gives False."""
     storage = order.archive.storage
     with suppress(OSError):  # The survey has reported that.
         if layout.is_code(address):
@@ -72,6 +75,7 @@ def _is_stored(order: Order, address: str) -> bool:
 
 
 def _describe_artifact(order: Order, address: str) -> dict[str, Any]:
+    """Return an artifact's row for the report: the name of the step or kind, the URI, and the files concerned."""
     name = None
     if attempt := order.survey.attempts.get(address):
         name = attempt.step

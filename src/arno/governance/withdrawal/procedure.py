@@ -109,6 +109,7 @@ def _give_orders(orders: list[Order], reason: str, in_every_project: bool) -> No
 
 
 def _preview_project(workspace: Workspace, order: Order) -> ProjectOutcome:
+    """Return what an order would erase in one project, and the collections and targets affected. Erase nothing."""
     outcome = still_stored(order)
     for collection in pruning.concerned(workspace, order, WithdrawalListener()):
         outcome.collections.append({"was": collection.release.label, "now": None, "obstacle": collection.obstacle})
@@ -119,6 +120,10 @@ def _preview_project(workspace: Workspace, order: Order) -> ProjectOutcome:
 
 
 def _carry_out(workspace: Workspace, order: Order, reason: str, listener: WithdrawalListener) -> ProjectOutcome:
+    """Carry out an order in one project: keep the rest of collections, erase, and clear Prefect and the targets.
+
+    Mark the order complete only if nothing is left to do.
+    """
     outcome = still_stored(order)
     spared = _keep_collections(workspace, order, outcome, listener)
     outcome.left += order.erase(reason, spared)
@@ -149,6 +154,10 @@ def _keep_collections(
 
 
 def _erase_from_prefect(order: Order, outcome: ProjectOutcome) -> None:
+    """Erase the affected runs' pages from the user's Prefect servers, and sign a receipt if that succeeds.
+
+    Add to `outcome` what failed, and which other servers are still to be cleared.
+    """
     from arno.engine.prefect import page_erasing  # Prefect takes seconds to import, and a preview needs none of it.
 
     left, elsewhere = page_erasing.erase(order.found.runs)

@@ -160,6 +160,7 @@ def _pruned(
 
 
 def _run_prune(values: dict[str, Any], options: Launch, listener: WithdrawalListener) -> None:
+    """Run the `prune` flow with `values` as parameters. Raise any failure but Ctrl-C as an ArnoError."""
     from arno.engine.prefect.prefect_flow import STOPS  # These import Prefect, which takes seconds.
     from arno.flows.prune_flow import prune
 

@@ -52,6 +52,7 @@ def _attempts_by_target(order: Order) -> dict[str, list[Attempt]]:
 
 
 def _keeps_files(target: Target) -> bool:
+    """Tell whether files can outlast a job on a target: in a home folder, a cache folder or a working folder."""
     return target.traits.keeps_home or bool(target.cache.folder or target.workdir)
 
 
@@ -63,6 +64,10 @@ def _purge_target(
     outcome: ProjectOutcome,
     listener: WithdrawalListener,
 ) -> None:
+    """Have the target `name` delete the copies that this user can reach, and sign a receipt for the deletion.
+
+    Add to `outcome` any failure, and each colleague who has yet to clear a cache of their own there.
+    """
     target = workspace.site.targets[name]
     accounts = {order.account_of(attempt.run) for attempt in attempts}
     if target.here:  # A flow that opens a result leaves a copy too, even if all its steps were reused.
@@ -87,10 +92,12 @@ def _purge_target(
 
 
 def _has_opened_a_copy(order: Order, run: Run) -> bool:
+    """Tell whether a run has itself read any artifact that the order erases."""
     return not order.found.addresses.isdisjoint(run.reads)
 
 
 def _reads_through_cache(workspace: Workspace, order: Order, target: Target) -> bool:
+    """Tell whether a target must copy any of the order's artifacts to a cache, having no local path to them."""
     storage = Storage(Access.of(workspace.site, target))
     return not all(map(storage.local, order.found.addresses))
 

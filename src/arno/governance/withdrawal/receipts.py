@@ -34,6 +34,7 @@ def awaited(order: Order, place: str, accounts: Iterable[str]) -> list[str]:
 
 
 def request_to(order: Order, colleague: str) -> str:
+    """Return the sentence that tells the user which command to ask a colleague to run."""
     return f"Ask {colleague} to run: arno withdraw {order.ids[-1]} --yes --project {order.archive.site.project}"
 
 
@@ -44,6 +45,7 @@ def _addresses(order: Order, place: str, account: str) -> dict[str, str]:
 
 
 def _has_signed(order: Order, place: str, account: str) -> bool:
+    """Tell whether an account has a trusted receipt for a place, for every unfinished withdrawal of the order."""
     archive = order.archive
     with suppress(Damaged, Untrusted):
         return all(

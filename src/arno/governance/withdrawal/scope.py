@@ -20,6 +20,7 @@ class Scope:
 
 
 def scope_of(own: Workspace, breadth: Breadth) -> Scope:
+    """Return the projects to search at this breadth. Refuse if none has any data, unless the breadth is `all`."""
     scope = _only_own(own) if breadth == "own" else _every_writable(own, breadth)
     if breadth != "all" and not any(map(_has_data, scope.workspaces)):
         project = own.site.project
@@ -28,15 +29,18 @@ def scope_of(own: Workspace, breadth: Breadth) -> Scope:
 
 
 def _has_data(workspace: Workspace) -> bool:
+    """Tell whether a project has any withdrawal, run or source in the storage."""
     return any(map(workspace.listed, ("withdrawals", "runs", "sources")))
 
 
 def _only_own(own: Workspace) -> Scope:
+    """Return the scope of the user's own project alone, with a sentence that says so."""
     limit = f"Only project {own.site.project} was searched. Without --project, each one that you may write is."
     return Scope([own], [limit])
 
 
 def _every_writable(own: Workspace, breadth: Breadth) -> Scope:
+    """Return the scope of all the projects that the user may write, saying what was missed. Refuse if none is."""
     if breadth == "default":
         own.require_member()
     found = projects.find(own, lambda other: (other is own and breadth == "default") or projects.may_write(other))

@@ -44,6 +44,7 @@ def _is_a_copy(contents: set[str], versions: list[set[str]]) -> bool:
 
 
 def _contents_under(folders: set[str], files: Iterable[KnownFile]) -> dict[str, set[str]]:
+    """Return, for each of the folders that has any, the digests of the known files at any depth below the folder."""
     found = defaultdict(set)
     for file in files if folders else ():
         for folder in folders.intersection(accumulate(file.path.split("/")[:-1], "{}/{}".format)):

@@ -109,7 +109,10 @@ class Database:
             raise ArnoError("The catalog is in use, and its journal could not be emptied")
 
     def write(self, subjects: str | Iterable[str], change: Callable[[sa.Connection], T]) -> T:
-        """A transaction that excludes all others on any of its subjects. It is repeated if the database was away."""
+        """Run `change` in a transaction that excludes all others on any of its subjects.
+
+        The transaction is repeated if the database was away.
+        """
         names = {subjects} if isinstance(subjects, str) else set(subjects)
 
         def exclusively(connection: sa.Connection) -> T:
@@ -126,7 +129,7 @@ class Database:
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """As many as one statement or transaction takes. PostgreSQL has room for some thousands of locks in all."""
+    """Split items into batches that fit one transaction, since PostgreSQL has room for only some thousands of locks."""
     return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
@@ -140,7 +143,7 @@ def put(connection: sa.Connection, table: sa.Table, *rows: Mapping[str, Any]) ->
 
 @cache
 def _upsert(table: sa.Table, names: tuple[str, ...], dialect: str) -> Any:
-    """Building one costs more than running it."""
+    """Build the statement that inserts or updates a row. It is cached, since building costs more than running."""
     insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     keys = table.primary_key.columns.keys()
     if changes := {name: insert.excluded[name] for name in names if name not in keys}:

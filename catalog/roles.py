@@ -30,7 +30,7 @@ _MEMBERS = sa.text(
 
 
 def _run(connection: sa.Connection, statement: str, *names: str) -> None:
-    """Each `{}` is a name, which is quoted."""
+    """Run a statement in which each `{}` stands for one of the names, which is quoted."""
     from psycopg import sql
 
     raw: Any = connection.connection.driver_connection
@@ -55,7 +55,7 @@ def has_policies(connection: sa.Connection) -> bool:
 
 
 def install(connection: sa.Connection) -> None:
-    """It can be repeated, and is after each migration. Whoever owns the tables notices nothing."""
+    """Add the row policies that keep projects apart. This is repeated after each migration, and spares the owner."""
     _run(connection, "SET LOCAL ROLE NONE")
     _run(connection, "CREATE TABLE IF NOT EXISTS project_roles (name text PRIMARY KEY, role text NOT NULL)")
     policies = _POLICIES | {"project_roles": "pg_has_role(to_regrole(quote_ident(role)), 'USAGE')"}
@@ -80,7 +80,7 @@ def _grant(connection: sa.Connection, role: str) -> None:
 
 
 def role_of(connection: sa.Connection, project: str) -> str:
-    """It is made if the project has none."""
+    """Return the name of a project's role, after making the role if need be and granting it the tables."""
     values = {"name": project, "role": f"arno_{secrets.token_hex(6)}"}
     connection.execute(sa.text("INSERT INTO project_roles VALUES (:name, :role) ON CONFLICT DO NOTHING"), values)
     role = connection.scalar(sa.text("SELECT role FROM project_roles WHERE name = :name"), {"name": project})
@@ -91,7 +91,7 @@ def role_of(connection: sa.Connection, project: str) -> str:
 
 
 def admit(connection: sa.Connection, role: str, users: Iterable[str]) -> list[str]:
-    """Gives those whose logins are new, and have no password yet."""
+    """Add users to a role, and return those whose logins had to be made and so have no password yet."""
     new = []
     for user in users:
         if not _exists(connection, user):
@@ -126,12 +126,12 @@ def members(connection: sa.Connection, role: str) -> list[str]:
 
 
 def bypassing(connection: sa.Connection) -> list[str]:
-    """The other logins that see every project."""
+    """Return the logins that see every project, other than superusers and the present one."""
     return list(connection.scalars(_BYPASSING))
 
 
 def without_role(connection: sa.Connection) -> list[str]:
-    """The projects that have runs, and that only the administrator can open."""
+    """Return the projects that have runs and no role, so that only the administrator can open them."""
     return list(connection.scalars(sa.text(f"SELECT DISTINCT project FROM runs WHERE NOT project {_OWN} ORDER BY 1")))
 
 

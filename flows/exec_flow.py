@@ -61,7 +61,7 @@ def run_command(name: str, command_line: str, points: list[dict[str, Any]], sett
 
 
 def at_point(template: Any, point: dict[str, str]) -> Any:
-    """With the point's own placeholders filled, and each text still a format string."""
+    """Return the template with the point's own placeholders filled. Each text is still a format string."""
 
     def fill(match: re.Match[str]) -> str:
         return point[match[1]].replace("{", "{{").replace("}", "}}") if match[1] in point else match[0]

@@ -40,7 +40,7 @@ class Needs(Settings):
             raise Refused(f"These needs cannot be used: {explain(error, Needs.model_fields)}") from None
 
     def but(self, **changes: Any) -> "Needs":
-        """The same needs with some fields changed."""
+        """Return the same needs with some fields changed."""
         return Needs(**{**dict(self), **changes})
 
 

@@ -43,7 +43,7 @@ def search(
     facets: Sequence[str] = (),
     rerank: bool | str = False,
 ) -> Hits:
-    """The `k` best documents of release `name` or `name@3`, as `Searcher.search` gives them.
+    """Return the `k` best documents of release `name` or `name@3`, as `Searcher.search` gives them.
 
     The index and the model stay loaded between calls.
     """
@@ -84,11 +84,11 @@ class Searcher:
         self.size = self._index.size
 
     def fields(self) -> list[str]:
-        """The names that `where` and `facets` take."""
+        """Return the names that `where` and `facets` take."""
         return sorted({*self._index.fields(), *self._labelled})
 
     def model_labelled(self) -> dict[str, dict[str, Any]]:
-        """The fields that a model gave, each with its `model`, `revision` and `prompt`."""
+        """Return the fields that a model gave, each with its `model`, `revision` and `prompt`."""
         return {field: dict(annotation.provenance) for field, (annotation, _) in self._labelled.items()}
 
     @property
@@ -131,7 +131,7 @@ class Searcher:
         facets: Sequence[str] = (),
         rerank: bool | str = False,
     ) -> Hits:
-        """The `k` best documents after the first `offset`, each with its best passage.
+        """Return the `k` best documents after the first `offset`, each with its best passage.
 
         - `where`: maps `id`, `source` or a field of the metadata or of an annotation to a value, a list, a range such
           as `"1860..1890"`, or a pattern such as `"letters/*"`.
@@ -202,7 +202,7 @@ class Searcher:
     def passages(
         self, id: str, source: str | None = None, first: int = 0, count: int | None = None, query: str = ""
     ) -> Hits:
-        """The passages of one document in order, or `count` of them from `first`. Their spans are those of `query`.
+        """Return a document's passages in order, or `count` of them from `first`, with the spans that match `query`.
 
         `source` is needed if several files have a document with that id.
         """
@@ -229,7 +229,7 @@ class Searcher:
             record_read(action, self._release, digests=self._origins.digests_of(hits), **more)
 
     def without(self, sources: Collection[str], labels: Collection[str] = ()) -> "Searcher":
-        """The same, but for the documents of some files, and the annotations whose parts have these addresses."""
+        """Return a searcher that leaves out the documents of some files, and the annotations at some addresses."""
         other = copy(self)
         other._left_out = self._left_out | set(sources)
         other._annotations = {name: table for name, table in self._annotations.items() if table.address not in labels}
@@ -251,7 +251,7 @@ class Searcher:
         return other
 
     def has_source(self, path: str) -> bool:
-        """Whether a file gave any of its documents."""
+        """Tell whether any of the collection's documents came from a file."""
         self._require_present()
         is_hidden = path in self._left_out or path in self._hidden or path in self._withdrawn.paths
         return not is_hidden and self._index.has_source(path)

@@ -41,7 +41,7 @@ class _Runner(internals.AdjustableRunner, Runner):
         self.deployments: list[UUID] = []
 
     def handle_sigterm(self, *args: Any, **kwargs: Any) -> None:
-        """To leave the jobs, this process ends here, or the runner would call its drivers' end a crash."""
+        """End at once if jobs are to be left running, since the runner would call its drivers' end a crash."""
         if not (self.leaves_jobs and self.started):
             return super().handle_sigterm(*args, **kwargs)
         try:

@@ -93,7 +93,7 @@ def use_present_code(archive: Archive, run: str, job: Job) -> list[str]:
 
 
 def _top_of(archive: Archive, step: Snapshot, flow: Snapshot | None, flow_top: str | None) -> Path | None:
-    """A step's snapshot may start further down than its flow's."""
+    """Return the folder at which a step's snapshot starts, which may be further down than its flow's."""
     if not flow or not flow_top:
         return None
     with snapshots.open_checked(archive.storage, flow) as outer, snapshots.open_checked(archive.storage, step) as inner:
@@ -104,14 +104,14 @@ def _top_of(archive: Archive, step: Snapshot, flow: Snapshot | None, flow_top: s
 
 
 def environment_for(job: Job, desk: Target | None) -> Environment | None:
-    """None if this machine has no environment of that name."""
+    """Return this machine's environment of the name that the job uses, or None if there is none."""
     if job.spec.env == "default":
         return shell.default_environment(desk) if desk else None
     return desk.envs.get(job.spec.env) if desk else None
 
 
 def carry_out(job: Job, env: Environment, more_roots: list[str]) -> tuple[bool, Json]:
-    """Whether the step returned, and what."""
+    """Run the call under the debugger. Return whether the step returned, and the value that it returned."""
     variables = shell.environment()
     if more_roots:
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*more_roots, variables.get("PYTHONPATH")]))

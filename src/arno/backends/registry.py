@@ -38,6 +38,7 @@ class ImageName(NamedTuple):
         return f"{self.host}/{self.path}{'@' if ':' in self.version else ':'}{self.version}"
 
     def at(self, digest: str) -> str:
+        """Return the image's full name, with `digest` in place of the present tag or digest."""
         return str(self._replace(version=digest))
 
 
@@ -78,6 +79,10 @@ class _Repository(httpx.Client):
         self.name = name
 
     def read(self, kind: str, version: str) -> tuple[str, Any]:
+        """Fetch a manifest or a blob, logging in if need be, and return its digest and its parsed JSON.
+
+        Raise `Refused` if it is missing or does not match the digest asked for, and `Away` if the registry fails.
+        """
         try:
             if (answer := self.get(f"{kind}/{version}")).status_code == 401:
                 self._log_in(answer.headers.get("WWW-Authenticate", ""))

@@ -54,6 +54,7 @@ def path(text: str) -> str:
 
 
 def default_environment(target: Target) -> Environment:
+    """Return the target's environment named "default", or else one that only names the target's default Python."""
     return target.envs.get("default") or Environment(python=target.default_python)
 
 
@@ -77,6 +78,7 @@ class Shell:
         return self.connection.run(script, stdin) if self.connection else self._execute(["bash", "-c", script], stdin)
 
     def _execute(self, argv: list[str], stdin: str) -> subprocess.CompletedProcess[str]:
+        """Run a command on this machine and capture the output, whatever the exit status. Raise `Away` on a timeout."""
         try:
             # The command gets a session of its own, so that Ctrl-C cannot cut a submission in half.
             return subprocess.run(

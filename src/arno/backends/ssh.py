@@ -42,6 +42,10 @@ class Connection:
         return ["-o", f"ControlPath={folder}/%C"] if fits and not re.search(r"(?m)^controlpath ", settings) else []
 
     def run(self, script: str, stdin: str) -> Done:
+        """Run a script on the login node, and return the result without what logging in printed.
+
+        Raise `LoginNeeded` if the login is denied, now or recently, and `Away` if ssh fails in another way.
+        """
         # Until one login has worked, logins are tried one at a time.
         with nullcontext() if self.has_worked else host.locked(self.denied.with_suffix(".lock")):
             if (why := self._recent_denial()) and not self._is_open():
@@ -73,6 +77,7 @@ class Connection:
         return self.execute(["ssh", *options, *self.words, "bash -s"], line)
 
     def _recent_denial(self) -> str | None:
+        """Return ssh's message if a login was denied in the last `RETRY_LOGIN_SECONDS`, and otherwise None."""
         with suppress(FileNotFoundError):
             if time.time() - self.denied.stat().st_mtime < RETRY_LOGIN_SECONDS:
                 return self.denied.read_text()
@@ -83,6 +88,7 @@ class Connection:
         return not self.execute(["ssh", "-O", "check", *self._socket, *self.words], "").returncode
 
     def _login_needed(self, why: str) -> LoginNeeded:
+        """Return the error that gives the user the ssh command to open a connection that Arno can share."""
         command = shlex.join(["ssh", "-fN", "-o", "ControlMaster=auto", *self._socket, *self.words])
         return LoginNeeded(
             f"{self.name} needs you to log in ({why.rstrip('.')}).",

@@ -20,6 +20,7 @@ class Command:
 
     @property
     def module(self) -> ModuleType:
+        """The module that holds the command, which is imported on first use."""
         return import_module(f"arno.cli.{self.module_name}")
 
     @property

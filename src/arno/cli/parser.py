@@ -24,14 +24,17 @@ class Parser(argparse.ArgumentParser):
             self.unloaded_command = None
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Import the command and add its flags, then parse as `argparse` does."""
         self.load_flags()
         return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:
+        """Raise `Refused` with a pointer to --help, where `argparse` would print the usage and exit."""
         raise Refused(f"{message}. See: {self.prog} --help")
 
 
 def _add_global_flags(parser: argparse.ArgumentParser) -> None:
+    """Add --json, --site and --project, which every command takes."""
     absent = argparse.SUPPRESS  # With no default, the flags work both before and after the command.
     parser.add_argument("--json", action="store_true", default=absent, help="print one JSON document")
     parser.add_argument("--site", dest="site_file", metavar="FILE", default=absent, help="the site file (or ARNO_SITE)")

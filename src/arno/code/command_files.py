@@ -68,6 +68,7 @@ def _own_files(words: Iterable[str]) -> list[Path]:
 
 
 def _is_shell_script(file: Path, data: bytes) -> bool:
+    """Whether a file ends in .sh or .bash, or starts with a `#!` line that names sh, bash, dash or zsh."""
     return file.suffix in (".sh", ".bash") or bool(re.match(rb"#!.*\b(ba|da|z)?sh\b", data))
 
 

@@ -49,10 +49,12 @@ def address(module: Module, function: FunctionType) -> Function:
 
 
 def _body(value: Any) -> Any:
+    """Return the function that a step or flow wraps, which is the attribute `body`, or None. No property is run."""
     return inspect.getattr_static(value, "body", None)
 
 
 def _first_line(node: ast.FunctionDef) -> int:
+    """Return the number of the line on which a function's definition starts, counting decorators."""
     return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
 
 
@@ -134,6 +136,7 @@ def _moved_step(function: Function) -> Any:
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code objects of all that is defined within `code`, at any depth."""
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant

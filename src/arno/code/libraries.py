@@ -60,6 +60,7 @@ def _providers(state: Stamp) -> dict[str, set[str]]:
 
 @lru_cache(maxsize=2)
 def _versions(state: Stamp) -> dict[str, str]:
+    """Return the version of each installed library by name, and Python's own under "python"."""
     versions = {name: version for name, (version, _) in _distributions(state).items()}
     return versions | {"python": "{}.{}".format(*sys.version_info)}
 
@@ -100,6 +101,7 @@ def installed_at(name: str) -> float:
 
 @lru_cache(maxsize=1024)
 def _installed_at(state: Stamp, name: str) -> float:
+    """Return when a library was installed: the time of its RECORD file, or else of its metadata folder."""
     info = _distributions(state)[name][1]
     return (info / "RECORD" if (info / "RECORD").is_file() else info).stat().st_mtime
 
@@ -111,6 +113,7 @@ def state(name: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _state(installation: Stamp, name: str) -> str | None:
+    """Return a library's version and a short hash of its RECORD, if it has one. Return None if it is not installed."""
     if not (rows := _record_of(installation, name)):
         return _versions(installation).get(name)
     version = _versions(installation)[name]

@@ -161,6 +161,7 @@ class Notebook:
         return ast.unparse(node)
 
     def _is_step(self, decorator: ast.expr) -> bool:
+        """Whether a decorator is named `step`, with or without arguments, or is the notebook's alias of `step`."""
         spelt = ast.unparse(getattr(decorator, "func", decorator))
         return getattr(self.live.get(spelt), "__name__", spelt).rpartition(".")[2] == "step"
 

@@ -40,6 +40,7 @@ class Kubernetes(Settings):
     @field_validator("volumes")
     @classmethod
     def _volumes(cls, volumes: dict[str, str]) -> dict[str, str]:
+        """Refuse a volume unless it maps an absolute path to a claim, secret, configmap, NFS share or host path."""
         for path, what in volumes.items():
             if not (
                 path.startswith("/")

@@ -30,10 +30,12 @@ class Surroundings:
 
 
 def _since(moment: str) -> float:
+    """Return the seconds that have passed since an ISO 8601 timestamp."""
     return time.time() - datetime.fromisoformat(moment).timestamp()
 
 
 def _condition(of: Json, kind: str, status: str = "True") -> Json | None:
+    """Return the condition of a Job or pod that has this type and status, or None if there is none."""
     found = (each for each in of.get("status", {}).get("conditions") or () if each["type"] == kind)
     return next((each for each in found if each["status"] == status), None)
 
@@ -88,6 +90,7 @@ def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
 
 
 def _refused_by_runtime(state: JobState, message: str) -> JobState:
+    """Return the state of a job whose container would not start: status 127 if the job is at fault, or else lost."""
     if _OWN_FAULT.search(message):
         return replace(state, status=CANNOT_START, detail=message)
     return replace(state, ending="lost", detail=f"its node could not start it: {message}")

@@ -99,6 +99,10 @@ class LocalBackend:
         return [handle or Busy(f"{self.name} has no room now") for handle in handles]
 
     def _request(self, job: Submission) -> dict[str, Any]:
+        """Return what the ledger needs to start a job: a name, resources, and a script or a function that forks.
+
+        If the job can be forked from this Python, start the fork server if need be, and wait until it is ready.
+        """
         room = job.share.each
         env = job.environment or shell.default_environment(self.target)
         request = {"name": job.name, "cpus": room.cpus, "memory": room.memory, "gpus": room.gpus}

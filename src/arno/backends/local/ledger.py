@@ -36,6 +36,7 @@ class Ledger:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
 
     def _entry(self, name: str) -> dict[str, Any] | None:
+        """Return the ledger's entry for a live or ended job, or None if there is none."""
         for folder in (self.live, self.ended):
             with suppress(FileNotFoundError):
                 return json.loads((folder / name).read_text())
@@ -54,6 +55,7 @@ class Ledger:
         return entries
 
     def _free(self, entries: list[dict[str, Any]]) -> tuple[int, int, list[str]]:
+        """Return the cores, the bytes of memory and the names of the GPUs that these running jobs leave free."""
         taken = set() if self.shared_gpu else {gpu for entry in entries for gpu in entry["gpus"]}
         memory = min(self.memory - sum(entry["memory"] for entry in entries), host.memory("MemAvailable"))
         cpus = self.cpus - sum(entry["cpus"] for entry in entries)
@@ -79,6 +81,7 @@ class Ledger:
     def _start(
         self, running: list[dict[str, Any]], name: str, cpus: int, memory: int, gpus: int, script: str | Spawn
     ) -> dict[str, Any] | None:
+        """Start a job and return its entry, which joins the ledger and `running`. With no room, return None."""
         free_cpus, free_memory, free_gpus = self._free(running)
         if cpus > free_cpus or memory > free_memory or gpus > len(free_gpus):
             return None
@@ -92,9 +95,11 @@ class Ledger:
         return entry
 
     def poll(self, jobs: Sequence[tuple[str, str | None]]) -> list[dict[str, Any]]:
+        """Return the fields of a `JobState` for each job, which is given as a name and a handle or None."""
         return [self._state(name, handle) for name, handle in jobs]
 
     def _state(self, name: str, handle: str | None) -> dict[str, Any]:
+        """Return the fields of one job's `JobState`, with the exit status and the end of the log once it has ended."""
         machine = socket.gethostname()
         if handle and handle.partition("/")[0] != machine:
             return {"phase": "unknown", "detail": f"it runs on {handle.partition('/')[0]}"}
@@ -112,6 +117,7 @@ class Ledger:
         return state
 
     def cancel(self, names: list[str]) -> None:
+        """Send TERM to the process group of each named job that still runs."""
         for entry in filter(None, map(self._entry, names)):
             if host.is_alive(entry["token"]):
                 with suppress(ProcessLookupError):
@@ -119,6 +125,10 @@ class Ledger:
 
 
 def _spawn(script: str, variables: dict[str, str], log: Path, exit_file: Path) -> str | None:
+    """Start a bash script in a new session, and return the token of the process, or None if that has already gone.
+
+    The script's output is appended to `log`, and its exit status is written to `exit_file`.
+    """
     # The outer shell outlasts TERM, to note how the worker ended.
     argv = ["bash", "-c", 'trap : TERM; bash -c "$1"; echo $? >"$2"', "arno", script, str(exit_file)]
     with log.open("ab") as output:

@@ -28,12 +28,15 @@ class Actor:
         prepare_process(context, self.job, threads, gpu)
 
     def ready(self) -> None:
+        """Do nothing. The caller waits for this call to learn that the actor has started."""
         pass
 
     def run(self, packed: bytes, name: str, item: Json) -> tuple[tuple[str, KeptItem | Outcome], list[tuple[str, Any]]]:
+        """Run the pickled function on one item. Return what `run_item` gives, and the events since the last call."""
         return run_item(packed, name, item), self.events.fresh()
 
     def tidy(self) -> None:
+        """Delete the actor's working folder."""
         trees.discard(self.job.work)
 
 

@@ -95,6 +95,7 @@ class RayBackend:
         return []
 
     def _submit(self, job: Submission) -> str:
+        """Submit one job and return its name, which is the handle. An outage is no error if Ray has the job anyway."""
         lines = container_scripts.worker_lines(job, self.target, shlex.join(job.arguments))
         room = job.share.each
         body = {
@@ -114,6 +115,7 @@ class RayBackend:
         return job.name
 
     def _state(self, name: str) -> JobState:
+        """Ask Ray for the state of the named job. The state is "unknown" if the cluster does not answer."""
         try:
             if not (info := self._request("GET", f"/api/jobs/{name}")):
                 return JobState("absent")

@@ -39,6 +39,7 @@ def _log_patterns(copies: Copies) -> list[str]:
 
 
 def _purge_node(access: Access, workdir: str | None, copies: Copies, logs: Path, log_patterns: list[str]) -> None:
+    """Delete this node's copies of withdrawn data, and empty Ray's log files that match `log_patterns`."""
     purge_this_node(access, workdir, copies)
     names = os.listdir(logs)
     for pattern in log_patterns:

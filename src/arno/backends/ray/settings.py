@@ -12,6 +12,7 @@ class RayTarget(Target):
 
     @model_validator(mode="after")
     def _has_address(self) -> Self:
+        """Refuse a target that has no address, or whose address holds a password."""
         if not self.address:
             raise ValueError("a ray target needs the address of its Jobs API, as in https://ray.example.org")
         without_secret(self.address)

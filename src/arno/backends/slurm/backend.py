@@ -44,6 +44,7 @@ class SlurmBackend:
         self.flags: dict[str, list[str]] = {}  # the options of each job or array that this process has submitted
 
     def _sinfo(self, fields: str) -> str:
+        """Return what `sinfo` prints of these fields for each node, within the target's partition if one is set."""
         partition = ["--partition", self.target.partition] if self.target.partition else []
         return self.commands.ask(shlex.join(["sinfo", "--noheader", "--Node", *partition, "--Format", fields]))
 
@@ -198,11 +199,13 @@ class SlurmBackend:
             self.commands.ask(shlex.join(["scancel", "--quiet", *handles]))
 
     def load(self) -> Load:
+        """Return the free room on each node, asking Slurm at most once in the target's `poll_seconds`."""
         if time.monotonic() - self.loaded >= self.target.poll_seconds:
             self.last_load, self.loaded = self._load(), time.monotonic()
         return self.last_load
 
     def _load(self) -> Load:
+        """Ask `sinfo` for the free room on each node, or say why there is none. Refuse an unknown partition."""
         try:
             text = self._sinfo(nodes.LOAD_FIELDS)
         except Away as error:

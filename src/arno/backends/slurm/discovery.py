@@ -41,6 +41,7 @@ class Table:
     remarks: dict[str, str] = field(default_factory=dict)
 
     def text(self, name: str) -> str:
+        """Return the TOML table `[targets.NAME]`, with the remarks as comments and without keys whose value is None."""
         lines = [f"[targets.{name if re.fullmatch(r'[A-Za-z0-9_-]+', name) else json.dumps(name)}]"]
         for key, value in self.keys.items():
             remark = f"  # {self.remarks[key]}" if key in self.remarks else ""
@@ -56,6 +57,7 @@ def minutes_in(limit: str) -> int | None:
 
 
 def _records(text: str) -> list[dict[str, str]]:
+    """Parse each line of `Key=value` pairs that `scontrol` prints into a dictionary."""
     return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.splitlines() if "=" in line]
 
 
@@ -83,6 +85,7 @@ class DiscoveredCluster:
             self._read_accounting(commands)
 
     def _read_accounting(self, commands: Commands) -> None:
+        """Ask `sacctmgr` for the user's associations, the default account first, and each QOS's limits. Keep both."""
         show = "sacctmgr --noheader --parsable2 show"
         preferred = commands.ask(f'{show} user "$(id -un)" format=DefaultAccount').strip()
         cluster = "cluster=$(scontrol show config | sed -n 's/^ClusterName *= *//p')"
@@ -119,6 +122,7 @@ class DiscoveredCluster:
     def _table(
         self, partition: dict[str, str], kinds: Counter[DiscoveredNode], usable: list[tuple[Association, str]]
     ) -> Table:
+        """Return a target for a partition, from the commonest kind of node and the first usable account and QOS."""
         (node, count) = kinds.most_common(1)[0]
         (association, qos) = usable[0] if usable else (None, None)
         walls = [minutes_in(partition["MaxTime"]), association and association.minutes]

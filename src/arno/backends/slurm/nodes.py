@@ -20,4 +20,5 @@ def free_rooms(text: str) -> tuple[Room, ...]:
 
 
 def gpus_in(gres: str) -> int:
+    """Return the number of GPUs in a list of Slurm's generic resources, such as 4 for "gpu:a100:4(S:0-1)"."""
     return sum(map(int, re.findall(r"gpu(?::[^:,]+)??:(\d+)(?=[(,]|$)", gres)))

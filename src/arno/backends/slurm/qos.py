@@ -32,6 +32,7 @@ class Figures:
         return sentences
 
     def _limits_of(self, qos: str) -> str:
+        """Return the limits of a QOS as text, or "" if Slurm gives none. Slurm is asked only once for each QOS."""
         if qos not in self.limits:
             self.limits[qos] = ""
             query = ["sacctmgr", "-nP", "show", "qos", f"name={qos}", f"format={','.join(_LIMITS)}"]

@@ -34,6 +34,7 @@ class Queue:
 
     @property
     def seconds_to_next(self) -> float:
+        """The seconds that must pass before Slurm may be asked for the queue again."""
         return max(0, self.asked + self.poll_seconds - time.monotonic())
 
     def refresh(self, now: bool = False) -> bool:
@@ -55,6 +56,7 @@ class Queue:
         return is_due
 
     def add(self, name: str, handle: str) -> None:
+        """Remember a job that was just submitted as queued, without asking Slurm."""
         self.jobs[name] = JobState("queued", handle)
         self.queued += 1
 

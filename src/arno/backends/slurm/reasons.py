@@ -60,10 +60,15 @@ _SHARE_OF_USER = re.compile(r"QOSMax(?!Jobs|Submit)(\w+)PerUser\w*")
 
 
 def _resource(name: str) -> str:
+    """Return plain words for a resource as Slurm names it in a limit, such as "GPUs" for "GRES"."""
     return next(words for start, words in _RESOURCES.items() if name.lower().startswith(start))
 
 
 def _barred(words: str, reason: str) -> str:
+    """Return the message for a job that Slurm will never start.
+
+    The first sentence of `words` is the problem, and any others are advice. `reason` is Slurm's own name for it.
+    """
     problem, _, advice = words.partition(". ")
     message = f"Slurm will never start this job: {problem} ({reason})."
     return f"{message} {advice}." if advice else message

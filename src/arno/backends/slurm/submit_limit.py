@@ -22,9 +22,11 @@ class SubmitLimit:
         return max(0, min(self.stride, self.ceiling - queued))
 
     def accepted(self, sent: int) -> None:
+        """Note that Slurm took `sent` jobs at once, so that twice as many may be sent next time."""
         self.stride = max(self.stride, 2 * sent)
 
     def refused(self, name: str, queued: int, sent: int, now: float) -> None:
+        """Note that the limit `name` refused `sent` jobs on top of `queued`: lower the ceiling, and send one next."""
         self.name = name
         self.ceiling = queued + sent - 1
         self.stride = 1

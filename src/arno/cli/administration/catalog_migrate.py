@@ -29,6 +29,7 @@ def as_administrator(arguments: argparse.Namespace, site: Site) -> Database:
 
 
 def migrate(arguments: argparse.Namespace) -> None:
+    """Bring the catalog's tables up to date and say what changed. With --isolate, also keep projects apart."""
     database = as_administrator(arguments, arguments.site)
     if arguments.isolate and database.embedded:
         raise Refused("Only PostgreSQL can keep projects apart, and this catalog is a SQLite file.")

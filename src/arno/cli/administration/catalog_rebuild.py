@@ -11,6 +11,7 @@ from arno.values import counted
 
 
 def rebuild(arguments: argparse.Namespace) -> int:
+    """Index the project's namespace again, replacing a damaged catalog. Return 1 if anything damaged was left out."""
     archive = Archive(arguments.site)
     if discard_if_damaged(archive):
         output.warning("The catalog was damaged, and is made anew. Rebuild each other project that it held, too.")

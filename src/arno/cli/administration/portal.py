@@ -33,6 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def portal(arguments: argparse.Namespace) -> None:
+    """Serve the portal over HTTP until interrupted, or with --stdio serve the portal's tools over MCP."""
     # Readers' queries are small and many, and a pool of threads for each would only contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -83,6 +84,7 @@ def _require_tls_beyond_loopback(settings: Portal, host: str, url: str | None) -
 
 
 def _warn_of_mistakes(service: Service, tokens: Tokens, host: str) -> None:
+    """Warn of a short token beyond loopback, and of each entry in `portal.readers` that matches no release."""
     if host not in _LOOPBACK and tokens.own and len(tokens.own) < 16:
         output.warning(f"{TOKEN_VARIABLE} is short enough to guess. Make one with: openssl rand -hex 24")
     with suppress(ArnoError, OSError):  # the storage may come up later
@@ -92,6 +94,7 @@ def _warn_of_mistakes(service: Service, tokens: Tokens, host: str) -> None:
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
+    """Return a listening socket. With no port given, take the default or else any. Refuse a given one that fails."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)

@@ -35,6 +35,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def serve(arguments: argparse.Namespace) -> None:
+    """Serve the installed flows, the flows given with --flow and any scheduled collections as Prefect deployments."""
     if arguments.limit < 1:
         raise Refused("--limit must be at least 1.")
     collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}

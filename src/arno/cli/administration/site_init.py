@@ -20,6 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def site_init(arguments: argparse.Namespace) -> None:
+    """Write a new site file from the template, with Slurm's partitions if asked. Refuse to overwrite a file."""
     file, text = Path(arguments.file).absolute(), Path(__file__).with_name("site.toml").read_text()
     if file.exists():
         raise Refused(f"{file} is there already, and is left as it is. Give another name.")
@@ -37,6 +38,10 @@ def site_init(arguments: argparse.Namespace) -> None:
 
 
 def _with_slurm(template: str, login: str) -> tuple[str, list[str]]:
+    """Return the template with a target added for each usable Slurm partition, and the names of the targets.
+
+    `login` holds the words for ssh, or is empty to ask Slurm on this machine. Refuse if no partition is usable.
+    """
     from arno.backends.slurm.discovery import DiscoveredCluster
 
     if login.endswith(".toml"):

@@ -6,6 +6,7 @@ from arno.cli.printing import output
 
 
 def site_key(arguments: argparse.Namespace) -> None:
+    """Print the path of the user's public key, first making the key if there is none."""
     from arno.namespace.signing import Keyring
 
     keyring = Keyring(None)

@@ -24,6 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def site_project(arguments: argparse.Namespace) -> None:
+    """Set up or update the named project, adding and removing members as asked, and print the outcome."""
     site = arguments.site.of_project(arguments.name)
     project = project_setup.set_up(
         site,
@@ -40,6 +41,7 @@ def site_project(arguments: argparse.Namespace) -> None:
 
 
 def _as_json(name: str, project: Project) -> dict[str, Any]:
+    """Return what `arno site project --json` prints: the members, settings, folders, buckets and Prefect server."""
     prefect = project.prefect and {
         "url": project.prefect.url,
         "port": project.prefect.port,

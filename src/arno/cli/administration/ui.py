@@ -14,6 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def ui(arguments: argparse.Namespace) -> None:
+    """Print the Prefect UI's address and how to sign in. Start the user's own server if no other is configured."""
     from arno.engine.prefect import project_server, server
 
     site = Site.load(arguments.site_file, arguments.project)

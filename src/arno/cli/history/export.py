@@ -23,6 +23,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
+    """Write a run as OpenLineage events or an RO-Crate, and record the read. Refuse a path that already exists."""
     archive = Archive(arguments.site)
     run = naming.run_of(archive, arguments.run)
     withheld.now(archive.storage).refuse_run(run.id)

@@ -27,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def get(arguments: argparse.Namespace) -> None:
+    """Check a release, record the read and copy the parts to a folder. If a run is named, copy that run's files."""
     store = opened(arguments)
     if "@" not in arguments.name and arguments.name not in stored.names(store.storage):
         from arno.cli.history import get_calls

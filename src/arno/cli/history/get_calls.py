@@ -28,12 +28,14 @@ NOTICE = "PARTIAL.txt"
 
 
 def names_a_run(arguments: argparse.Namespace) -> bool:
+    """Whether the name given to `arno get` is that of a run. The answer is False if the catalog cannot be read."""
     with suppress(ArnoError):  # someone who only fetches releases may have no catalog
         return naming.names_a_run(Archive(arguments.site), arguments.name)
     return False
 
 
 def get(arguments: argparse.Namespace) -> None:
+    """Copy the files of a run's calls to a folder, and record the read. Refuse if no call has files."""
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.name)
     pairs = labelled_calls(archive, run.id, arguments.part)

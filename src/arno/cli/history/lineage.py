@@ -28,6 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def lineage(arguments: argparse.Namespace) -> None:
+    """Print the ancestors of something, or with --down the descendants, as a tree or JSON, or draw them as SVG."""
     archive = Archive(arguments.site)
     subject = naming.resolve(archive, arguments.what)
     is_for_terminal = not arguments.svg and not arguments.json

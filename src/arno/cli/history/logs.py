@@ -28,6 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def logs(arguments: argparse.Namespace) -> None:
+    """Print the log of each attempt of the chosen calls, and the flow's own log if the whole run was asked for."""
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.run)
     calls = labelled_calls(archive, run.id, arguments.step or None)

@@ -59,6 +59,7 @@ def _headline(scores: Any) -> str:
 
 
 def releases(arguments: argparse.Namespace) -> None:
+    """List the project's releases, or the versions of one, and mark any that is withdrawn or untrusted."""
     storage = opened(arguments).storage
     if arguments.name:
         stored.locate(storage, arguments.name)
@@ -79,6 +80,7 @@ def releases(arguments: argparse.Namespace) -> None:
 
 
 def _row(view: dict[str, Any]) -> tuple[Any, ...]:
+    """Return the cells of one release's row in the table that `arno releases` prints."""
     label = view["release"]
     if view["withdrawn"]:
         label += " (withdrawn)"

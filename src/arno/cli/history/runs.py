@@ -13,6 +13,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def runs(arguments: argparse.Namespace) -> None:
+    """Print the project's latest runs, as a table or as JSON."""
     archive = Archive(arguments.site)
     found = [summary(archive, run) for run in archive.index.runs(max(0, arguments.n))]
     if arguments.json:

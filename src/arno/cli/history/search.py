@@ -56,6 +56,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def excerpt(hit: Hit, bold: bool) -> str:
+    """Return a short line of a hit's text around the first match. With `bold`, add terminal codes to each match."""
     first = hit.spans[0] if hit.spans else (0, 0)
     start = 0 if first[1] < _WIDTH - _LEAD else hit.text.rfind(" ", 0, max(0, first[0] - _LEAD)) + 1
     start = max(start, first[0] - 2 * _LEAD)
@@ -72,6 +73,7 @@ def excerpt(hit: Hit, bold: bool) -> str:
 
 
 def _place(hit: Hit) -> str:
+    """Return where a hit is from: the id, any page or time, and the source unless the id already holds that."""
     where = (
         ""
         if not hit.label
@@ -85,6 +87,7 @@ def _place(hit: Hit) -> str:
 
 
 def print_hits(hits: list[Hit], offset: int = 0) -> None:
+    """Print each hit's rank, score, place, excerpt and annotations. Ranks start at `offset` + 1."""
     for number, hit in enumerate(hits, offset + 1):
         print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED.get(hit.matched or '', '')}".rstrip()))
         print(f"    {excerpt(hit, sys.stdout.isatty())}")
@@ -93,6 +96,7 @@ def print_hits(hits: list[Hit], offset: int = 0) -> None:
 
 
 def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace) -> None:
+    """Print the hits, a note on how many match, and a table for each facet. `labelled` names model-labelled fields."""
     shown = hits if arguments.query.strip() or not arguments.facet else []
     print_hits(shown, arguments.offset)
     unit, last = "passage" if arguments.passages else "document", arguments.offset + len(hits)
@@ -115,6 +119,7 @@ def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace)
 
 
 def search(arguments: argparse.Namespace) -> None:
+    """Check a release, search it for the query, and print the hits and facets."""
     with withheld.ignored():  # The searcher leaves out what is withheld, and shows the rest of a collection.
         release = stored.checked(opened(arguments).storage, arguments.name, warn=output.warning)
     where = dict[str, list[str]]()

@@ -24,6 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def show(arguments: argparse.Namespace) -> None:
+    """Print a run, or the run that made a release. Compare runs if several are named, or with --html write a report."""
     archive = Archive(arguments.site)
     if arguments.more:
         _compare(archive, arguments)
@@ -84,6 +85,7 @@ def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
 
 
 def _save(archive: Archive, file: str, html: bytes, level: Level) -> None:
+    """Write an HTML report to a file. A restricted report is made private, and marked as a restricted copy."""
     if level == "restricted":
         restricted_reads.mark_copy(archive.storage, file)
     output.save(file, html, is_private=level == "restricted")

@@ -39,6 +39,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def table(arguments: argparse.Namespace) -> None:
+    """Print the chosen calls as a table or JSON, or with --to write them as CSV or Parquet."""
     archive = Archive(arguments.site)
     suffix = Path(arguments.to or "").suffix.lower()
     if arguments.to is not None and suffix not in (".csv", ".parquet"):
@@ -136,6 +137,7 @@ def _brief(cell: Any) -> str | None:
 
 
 def _as_parquet(columns: dict[str, list[Any]]) -> bytes:
+    """Return the bytes of a Parquet file that holds these columns."""
     import pyarrow.parquet as pq
 
     file = io.BytesIO()

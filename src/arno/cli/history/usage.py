@@ -27,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def usage(arguments: argparse.Namespace) -> None:
+    """Print the hours and storage used, grouped as --by asks, and the budgets. With --to, write the rows as CSV."""
     keys = [word.strip() for word in arguments.by.split(",")] if arguments.by else list(used.KEYS)
     if unknown := [word for word in keys if word not in used.KEYS]:
         raise Refused(f"--by cannot take {unknown[0]!r}. {choices(unknown[0], used.KEYS)}")
@@ -55,6 +56,7 @@ def usage(arguments: argparse.Namespace) -> None:
 
 
 def _zeros() -> dict[str, float]:
+    """Return a row of totals in which every figure of usage is 0."""
     return dict.fromkeys(used.FIGURES, 0)
 
 
@@ -81,6 +83,8 @@ def _budgets(archive: Archive) -> list[dict[str, Any]]:
 
 
 def _print(rows: list[dict[str, Any]], keys: list[str], budgets: list[dict[str, Any]]) -> None:
+    """Print the table of usage, with a total if there are several rows, and then how much of each budget is spent."""
+
     def cells(row: dict[str, Any]) -> list[str]:
         hours = {name: show_hours(row[name]) for name in used.FIGURES if name.endswith("_hours")}
         shown = hours | {"stored_bytes": show_size(row["stored_bytes"])}

@@ -18,6 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def verify(arguments: argparse.Namespace) -> int:
+    """Verify what is named, or else the audit trail, and print the findings. Return 1 if the verification fails."""
     archive = Archive(arguments.site)
     if arguments.what is None:
         archive.require_member()

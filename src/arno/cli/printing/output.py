@@ -99,6 +99,7 @@ def save(file: str, content: bytes, is_private: bool) -> None:
 
 
 def warning(text: str) -> None:
+    """Print "Warning: " and the text on standard error, made safe for a terminal."""
     print(printable(f"Warning: {text}"), file=sys.stderr)
 
 

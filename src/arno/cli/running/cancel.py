@@ -14,6 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def cancel(arguments: argparse.Namespace) -> None:
+    """Cancel the named run and its jobs, and say how to resume, or that the run had already ended."""
     workspace = Workspace(arguments.site, patient=True)
     run = cancel_run(workspace, workspace.index.run(arguments.run))
     if arguments.json:

@@ -29,6 +29,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def debug(arguments: argparse.Namespace) -> int:
+    """Repeat the last attempt of one call in this terminal, and record no result. Return 1 unless the call returns."""
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.run)
     archive.start(run.id, trusted=True)  # The run's code is about to be executed with this user's rights.

@@ -90,6 +90,7 @@ def write_corpus(folder: Path) -> None:
 
 
 def _hash(text: str) -> int:
+    """Return a 64-bit hash of a text, which is the same in every process."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
 
 
@@ -99,6 +100,7 @@ def _command() -> str:
 
 
 def demo(arguments: argparse.Namespace) -> int:
+    """Write the demo's corpus, run the research flow on it, and show a sample search. Return the run's exit status."""
     workspace = Workspace(arguments.site)
     folder = host.home() / "demo"
     print("Code search over Python's standard library: a docstring's summary is the query, its function the answer.")

@@ -57,6 +57,7 @@ def flags() -> Parser:
 
 
 def execute_command(arguments: argparse.Namespace) -> int:
+    """Run the command after `--` as a step at each point, from a copy of its files. Return the run's exit status."""
     parser = flags()
     given, stray = parser.parse_known_args(arguments.rest, arguments)
     if not arguments.program:

@@ -99,6 +99,7 @@ def make(
 
 
 def _digest(project: UserCode, file: Path) -> str:
+    """Return the SHA-256, in hexadecimal, of one of the user's files as `project` reads it."""
     return hashlib.sha256(project.read(file).data).hexdigest()
 
 

@@ -34,10 +34,12 @@ def installed_flows() -> list[str]:
 
 
 def _is_flow(value: object) -> bool:
+    """Whether a value is a function that was decorated with `arno.flow`."""
     return type(value).__name__ == "ArnoFlow"  # by name, since importing the class would import Prefect
 
 
 def _installed_flow(name: str) -> Any:
+    """Load the flow that a package registers under this name. Refuse anything but a flow of that same name."""
     entry = entry_points.registered(entry_points.FLOWS)[name]
     flow = entry_points.load(entry)
     if not _is_flow(flow):
@@ -80,11 +82,16 @@ def find_flow(name: str) -> Any:
 
 
 def overrides(arguments: argparse.Namespace, options: Launch) -> Launch:
+    """Put --on, --needs and the asker's conversation and tool into `options`, and return the options to launch with."""
     options.asker.conversation, options.asker.tool = arguments.conversation, arguments.tool
     return overriding.apply(options, arguments.site, arguments.on, arguments.needs)
 
 
 def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, dict[str, Any], Launch]:
+    """Parse the words after `arno run` or `arno plan`. Return the workspace, the flow, its values and the options.
+
+    `verb` is "run" or "plan". This imports the flow, and for a run may start the fork server early.
+    """
     words = arguments.rest
     if not words or words[0].startswith("-"):
         parser = Parser(prog=f"arno {verb}", epilog=f"For a flow's own flags: arno {verb} FLOW --help")

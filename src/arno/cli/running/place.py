@@ -13,6 +13,7 @@ from arno.values import LEVELS, counted
 
 
 def add_needs(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each field of `Needs`, and --sensitivity."""
     for name, field in Needs.model_fields.items():
         action = "store_true" if field.annotation is bool else "store"
         parser.add_argument(
@@ -22,10 +23,12 @@ def add_needs(parser: argparse.ArgumentParser) -> None:
 
 
 def needs_of(given: argparse.Namespace) -> Needs:
+    """Return the `Needs` that the parsed flags of `add_needs` describe."""
     return Needs(**{name: value for name, value in vars(given).items() if name in Needs.model_fields})
 
 
 def flags() -> Parser:
+    """Return the parser of the flags of `arno place`."""
     parser = Parser(prog="arno place", description="Say where a step with these needs would run, and why.")
     add_needs(parser)
     parser.add_argument("--env", default="default", help="the environment that it runs in")
@@ -34,6 +37,7 @@ def flags() -> Parser:
 
 
 def place(arguments: argparse.Namespace) -> None:
+    """Print where a step with the given needs would run, and each target's reason. Refuse if no target would do."""
     given = flags().parse_args(arguments.rest)
     needs = needs_of(given)
     request = policy.PlacementRequest(needs, given.sensitivity, given.env)

@@ -9,6 +9,7 @@ from arno.engine.runs.tracebacks import users_code
 
 
 def plan(arguments: argparse.Namespace) -> int:
+    """Print which calls a run would reuse and where the others would go. Return 2 if any call would be refused."""
     workspace, flow, values, options = prepare(arguments, "plan")
     with users_code("The flow failed"):
         steps, complete = plan_of(workspace, flow.name, lambda: flow.body(**values), options)

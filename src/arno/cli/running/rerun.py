@@ -48,6 +48,10 @@ def _write_requirements(file: Path, start: Start, records: list[Record]) -> None
 
 
 def rerun(arguments: argparse.Namespace) -> int:
+    """Repeat a run, write the recorded library versions to a file, and print how the results compare.
+
+    Return the new run's exit status if that run fails, 1 if the comparison does not hold, and otherwise 0.
+    """
     workspace = Workspace(arguments.site)
     again = Rerun(workspace, arguments.run, arguments.first, arguments.ignore)
     run = again.earlier
@@ -98,6 +102,7 @@ def _fields(conclusion: RerunConclusion, libraries: LibraryChanges) -> dict[str,
 
 
 def _print_verdicts(view: dict[str, Any], conclusion: RerunConclusion) -> None:
+    """Print a table of how each step of a rerun compares with the original, and then the conclusion."""
     print(f"\nRun {view['id']} repeats {view['rerun_of']}")
     rows = [
         (run_view.title(steps), *(run_view.tally(steps, field) for field in ("state", "target", "verdict")))

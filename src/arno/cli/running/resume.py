@@ -17,6 +17,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def resume(arguments: argparse.Namespace) -> int:
+    """Continue a run and return the exit status. Only report a run that is done, and refuse an unfinished rerun."""
     workspace = Workspace(arguments.site)
     earlier = workspace.index.run(arguments.run)
     if earlier.rerun_of and earlier.state != "done":

@@ -7,6 +7,7 @@ from arno.cli.running.launching import execute, prepare, report
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Run a flow and return the exit status, or with --detach hand the run to Prefect and print where to follow it."""
     workspace, flow, values, options = prepare(arguments, "run")
     if arguments.detach:
         url = flow.detach(**values, arno_on=arguments.on, arno_needs=arguments.needs)

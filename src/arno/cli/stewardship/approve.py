@@ -27,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def approve(arguments: argparse.Namespace) -> None:
+    """Grant, refuse or show the named request for an approval, or list the requests if none is named."""
     archive = Archive(arguments.site)
     archive.require_member()
     if not arguments.id:
@@ -42,6 +43,7 @@ def approve(arguments: argparse.Namespace) -> None:
 
 
 def _list(archive: Archive, arguments: argparse.Namespace) -> None:
+    """Print the requests that wait for an approval, or with --all every request."""
     cases = answering.cases(archive)
     waiting = [case for case in cases if case.state == "waiting"]
     shown = cases if arguments.all else waiting
@@ -54,11 +56,13 @@ def _list(archive: Archive, arguments: argparse.Namespace) -> None:
 
 
 def _as_json(case: Case) -> dict[str, Any]:
+    """Return the fields of a request for an approval, with its id, state, answer and approvers."""
     outcome = {"id": case.id, "state": case.state, "answer": case.decision, "approved_by": case.approved_by}
     return dict(case.petition) | outcome
 
 
 def _print(archive: Archive, case: Case, in_full: bool = False) -> None:
+    """Print who asks for what and why, and any answer. Add the data's contents if the request waits or `in_full`."""
     petition = case.petition
     is_waiting = case.state == "waiting"
     wish = "withdraw data" if petition.action == "withdraw" else f"{petition.action} as {petition.to}"

@@ -41,6 +41,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def audit(arguments: argparse.Namespace) -> int:
+    """Print or save the chosen events of the audit trail. Return 1 if the trail has faults."""
     if arguments.csv and arguments.json:
         raise Refused("Give --csv or --json, and not both.")
     archive = Archive(arguments.site)
@@ -112,6 +113,7 @@ def _sentence(event: dict[str, Any]) -> str:
 
 
 def _as_csv(events: list[dict[str, Any]]) -> bytes:
+    """Return audit events as the bytes of a CSV file, with times in UTC and a column that puts each event in words."""
     columns: dict[str, list[Any]] = {"time": [datetime.fromtimestamp(event["time"], UTC) for event in events]}
     columns["in_words"] = list(map(_sentence, events))
     for name in trail.COLUMNS[1:]:

@@ -44,6 +44,7 @@ def _pin(archive: Archive, arguments: argparse.Namespace) -> None:
 
 
 def gc(arguments: argparse.Namespace) -> int:
+    """List the stored files that are not needed, and with --delete mark or delete them; or else pin or unpin a run."""
     archive = Archive(arguments.site)
     if arguments.give_up and arguments.all_projects:
         raise Refused("A run is given up in its own project: leave out --all-projects.")
@@ -112,6 +113,7 @@ def _collect(archive: Archive, arguments: argparse.Namespace) -> list[dict[str, 
 
 
 def _print(items: list[dict[str, Any]], arguments: argparse.Namespace) -> None:
+    """Print a table of what is not needed, and how much was deleted, is marked or would go."""
     gives_up = bool(arguments.give_up or arguments.give_up_old)
     if not items:
         advice = "" if gives_up else " To see what giving up a run would free: arno gc --give-up RUN"

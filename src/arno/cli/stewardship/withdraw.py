@@ -38,6 +38,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def withdraw(arguments: argparse.Namespace) -> int:
+    """Preview a withdrawal, carry it out with --yes, or lift it with --lift. With nothing named, list withdrawals.
+
+    Return 1 if a withdrawal was carried out and left something unerased, and otherwise 0.
+    """
     workspace = Workspace(arguments.site)
     if arguments.what is None:
         if arguments.yes or arguments.lift:
@@ -68,16 +72,19 @@ def _breadth(arguments: argparse.Namespace) -> Breadth:
 
 
 def _say(text: str) -> None:
+    """Print a line of a withdrawal's progress on standard error."""
     print(printable(text), file=sys.stderr)
 
 
 def _display() -> AbstractContextManager[Any]:
+    """Return a context in which the progress of a flow that the withdrawal runs is shown on the terminal."""
     from arno.engine.prefect.terminal import display  # It imports Prefect, which takes seconds.
 
     return display()
 
 
 def _as_json(outcome: WithdrawalOutcome, was_carried_out: bool) -> dict[str, Any]:
+    """Return what `arno withdraw --json` prints: the lists of all projects joined, and each project's own outcome."""
     lists = {name: [each for project in outcome.projects for each in getattr(project, name)] for name in _LISTS}
     return lists | {
         "ids": list(dict.fromkeys(lists["ids"])),
@@ -89,6 +96,7 @@ def _as_json(outcome: WithdrawalOutcome, was_carried_out: bool) -> dict[str, Any
 
 
 def _print(outcome: WithdrawalOutcome, was_carried_out: bool) -> None:
+    """Print what a withdrawal erased or would erase in each project, what stays, and what the user should do next."""
     projects = outcome.projects
     shown = [project for project in projects if not project.is_empty] or projects[:1]
     for project in shown:
@@ -113,6 +121,7 @@ def _print(outcome: WithdrawalOutcome, was_carried_out: bool) -> None:
 
 
 def _print_project(outcome: ProjectOutcome, was_carried_out: bool) -> None:
+    """Print the files, results, releases, runs, targets and collections that a withdrawal reaches in one project."""
     files = sorted({file for item in outcome.artifacts for file in item["files"]})
     steps = Counter(item["name"] for item in outcome.artifacts if item["name"] != "source")
     rows = {
@@ -149,6 +158,7 @@ def _in_a_sentence(outcome: ProjectOutcome, was_carried_out: bool) -> str:
 
 
 def _print_lift(lifted: list[str], arguments: argparse.Namespace) -> None:
+    """Say that the named data may be used again. `lifted` holds the ids of the withdrawals that were lifted."""
     if arguments.json:
         output.document({"lifted": lifted})
     else:
@@ -156,6 +166,7 @@ def _print_lift(lifted: list[str], arguments: argparse.Namespace) -> None:
 
 
 def _list(workspace: Workspace, as_json: bool) -> None:
+    """Print the project's withdrawals with the state of each, as a table or as JSON."""
     standings = withdrawals.everything(workspace.storage, workspace.keyring)
     if as_json:
         fields = {"id", "user", "time", "reason", "contents"}
@@ -171,6 +182,7 @@ def _list(workspace: Workspace, as_json: bool) -> None:
 
 
 def _row(standing: withdrawals.Standing) -> tuple[Any, ...]:
+    """Return the cells of one withdrawal's row in the table that `arno withdraw` prints."""
     order = standing.order
     lifts = "".join(f" (lifted by {lift.user}: {lift.reason})" for lift in standing.lifts)
     return order.id, standing.state, output.when(order.time), order.user, len(order.contents), order.reason + lifts

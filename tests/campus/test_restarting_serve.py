@@ -71,7 +71,8 @@ def test_a_run_whose_parameters_were_edited_in_prefect_does_not_bear_the_askers_
     for n in (1, 2):
         site_lab.run("--detach", "--n", n)
     with get_client(sync_client=True) as client:
-        [edited] = (each for each in runs_of(deployment("main")) if each.parameters["n"] == 2)
+        _, edited = sorted(runs_of(deployment("main")), key=lambda each: each.created)
+        assert edited.parameters["n"] != 2  # Prefect is not told the value that was asked for.
         client.update_flow_run(edited.id, parameters={"n": 3})
     with serving(site_lab, "--flow", "flow.py:main"):
         until(lambda: all(each.state.is_final() for each in runs_of(deployment("main"))))

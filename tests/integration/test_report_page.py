@@ -100,7 +100,8 @@ def test_the_page_of_a_release_and_of_a_run(lab):
         assert {"train", "aside", "source", "r@1"} < set(page.locator(".graph text").all_text_contents())
 
         text = read(Path(written["html"]))
-        for words in (f"ValueError: {SHOWN}", f"reused from run {run}", "secret_metric", "a parameter", "Findings"):
+        withheld = f"ValueError in a flow that uses restricted data. See: arno logs {failed}"
+        for words in (withheld, f"reused from run {run}", "secret_metric", "a parameter", "Findings"):
             assert words in text
         assert "report.json of aside is not shown, because it is malformed" in text
         assert requests == [stored.as_uri(), Path(written["html"]).as_uri()]

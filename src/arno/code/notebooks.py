@@ -18,6 +18,7 @@ from types import FunctionType
 from typing import Any
 
 from arno.code.statements import chains
+from arno.code.syntax import parse_source
 from arno.code.user_code import Module
 from arno.encoding import MAX_VALUE_BYTES, encode
 from arno.errors import Refused
@@ -92,7 +93,7 @@ class Notebook:
             raise Refused(f"{name} has a % or ! line, which only IPython runs. Use plain Python, or ctx.run([...]).")
         for used in sorted(reads & scope.keys() - {name, "__name__"}):
             self._bind(used, scope[used])
-        for head, *rest in (chain.split(".") for chain in chains(ast.parse(text))):
+        for head, *rest in (chain.split(".") for chain in chains(parse_source(text))):
             package = scope.get(head)
             if head in reads and inspect.ismodule(package):
                 for length in range(1, len(rest) + 1):
@@ -254,7 +255,7 @@ def _cell(file: str) -> str:
 def _nodes(cell: str) -> tuple[ast.AST, ...]:
     """Return all the statements and lambdas of a cell, at any depth."""
     try:
-        return tuple(node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.stmt | ast.Lambda))
+        return tuple(node for node in ast.walk(parse_source(cell)) if isinstance(node, ast.stmt | ast.Lambda))
     except SyntaxError:  # Such a cell never ran.
         return ()
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from arno.code.statements import Statement, describe, is_main_guard, statements
+from arno.code.syntax import parse_source
 from arno.code.user_code import Module, UserCode, is_installed
 from arno.code.variables import strings_in
 from arno.encoding import canonical, encode, fingerprint, refs_in
@@ -69,7 +70,7 @@ class CodeReach:
     def strings(self) -> tuple[str, ...]:
         """Return the strings that the reached code spells out."""
         texts = [*self.nested, *(statement.text for reached in self.reached.values() for statement in reached)]
-        return tuple({string for text in texts for string in strings_in(ast.parse(text))})
+        return tuple({string for text in texts for string in strings_in(parse_source(text))})
 
     def refs(self) -> list[Ref]:
         """Return the Refs that are held by the globals which the step reaches."""

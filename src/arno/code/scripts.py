@@ -5,6 +5,8 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from arno.code.syntax import parse_source
+
 
 def may_hold_flow(file: Path, name: str | None = None, seen: set[tuple[Path, str | None]] | None = None) -> bool:
     """Tell whether a file uses `arno.flow`, or imports `name` (by default, anything) from a module that does."""
@@ -14,7 +16,7 @@ def may_hold_flow(file: Path, name: str | None = None, seen: set[tuple[Path, str
     is_script = not seen
     seen.add((file, name))
     try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+        nodes = list(ast.walk(parse_source(file.read_bytes())))
     except (SyntaxError, ValueError, OSError):
         return is_script  # Importing the script will say what is wrong, and will run nothing.
     if _uses_flow(nodes):

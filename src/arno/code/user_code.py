@@ -13,6 +13,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import FunctionType
 
+from arno.code.syntax import parse_source
 from arno.errors import Refused
 from arno.values import show_size
 
@@ -52,7 +53,7 @@ class Module:
     def tree(self) -> ast.Module:
         """The module's syntax tree, which is empty unless the file is `.py`. A syntax error raises Refused."""
         try:
-            return ast.parse(self.source if self.path.suffix == ".py" else b"", self.path)
+            return parse_source(self.source if self.path.suffix == ".py" else b"", self.path)
         except SyntaxError as error:
             raise Refused(f"{self.path}, line {error.lineno}: {error.msg}") from None
 

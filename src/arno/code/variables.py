@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 
+from arno.code.syntax import parse_source
 from arno.system.secret_shapes import looks_secret
 
 LARGEST_SCANNED = 1_000_000
@@ -87,7 +88,7 @@ def named_in_file(path: PurePath, data: bytes, known: Collection[str]) -> set[st
         return set()
     if path.suffix == ".py":
         with suppress(SyntaxError, ValueError):  # A script for another Python is read as plain text.
-            return named_in_texts(strings_in(ast.parse(data)), known)
+            return named_in_texts(strings_in(parse_source(data)), known)
     capitals = {word.decode() for word in re.findall(rb"\b[A-Z][A-Z0-9_]+\b", data)}
     return {name for name in capitals | referred_to(data) if name in known}
 

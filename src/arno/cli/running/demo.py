@@ -14,6 +14,7 @@ from pathlib import Path
 from arno.cli import common_flags
 from arno.cli.history.search import print_hits
 from arno.cli.running import launching
+from arno.code.syntax import parse_source
 from arno.engine.runs.launch_options import Display, Launch
 from arno.engine.workspace import Workspace
 from arno.system import host
@@ -40,7 +41,7 @@ def _functions() -> Iterator[tuple[str, str, str, str]]:
         files.extend(library.glob(f"{package}/*.py"))
     for file in sorted(files):
         module = ".".join(file.relative_to(library).with_suffix("").parts)
-        tree = ast.parse(file.read_bytes())
+        tree = parse_source(file.read_bytes())
         scopes = [
             ("", tree.body),
             *((f"{node.name}.", node.body) for node in tree.body if isinstance(node, ast.ClassDef)),

@@ -47,9 +47,10 @@ def search(
 
     The index and the model stay loaded between calls.
     """
-    release = _release_to_search(name)
-    options: dict[str, Any] = {"operators": operators, "passages": passages, "offset": offset, "facets": facets}
-    return _kept(release).search(query, k, where, mode, rerank=rerank, **options)
+    searcher = _kept(_release_to_search(name))
+    return searcher.search(
+        query, k, where, mode, operators=operators, passages=passages, offset=offset, facets=facets, rerank=rerank
+    )
 
 
 class Searcher:

@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from types import CodeType
 from typing import Any
 
@@ -29,12 +30,16 @@ class ParameterTexts:
     def __init__(self, values: Iterable[Any] = ()) -> None:
         self._texts = sorted({text for text in _texts_in(list(values)) if len(text.strip()) >= _SHORTEST_TEXT})
 
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        """The pattern that matches any of the texts as whole words. A run that never asks does not compile it."""
+        return re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, self._texts))})(?![^\W_])", re.IGNORECASE)
+
     def occur_in(self, arguments: Any) -> bool:
         """Tell whether any text among some arguments has one of the parameters in it as whole words."""
         if not self._texts:
             return False
-        pattern = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, self._texts))})(?![^\W_])", re.IGNORECASE)
-        return any(map(pattern.search, _texts_in(arguments)))
+        return any(map(self._pattern.search, _texts_in(arguments)))
 
 
 def without_computed_label(step: Step) -> Step:

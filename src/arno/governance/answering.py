@@ -101,6 +101,6 @@ def _case_at(archive: Archive, folder: str) -> Case:
     petition = peek(storage, approvals.petition_at(folder), Petition)
     with suppress(ArnoError):  # An answer that does not count leaves the request waiting.
         answers = approvals.answers(storage, keyring, site, folder, petition)
-        decision = approvals.answer(storage, keyring, site, folder, petition)
+        decision = approvals.decision_of(petition, answers)
         return Case(folder, petition, decision, [each.approver for each in answers if each.granted])
     return Case(folder, petition, decision=None, approved_by=[])

@@ -134,8 +134,12 @@ def answers(storage: Storage, keyring: Keyring, site: Site, folder: str, petitio
 
 
 def answer(storage: Storage, keyring: Keyring, site: Site, folder: str, petition: Petition) -> Approval | None:
+    """Read the answers to a petition, and return the decision that they make, or None while they make none."""
+    return decision_of(petition, answers(storage, keyring, site, folder, petition))
+
+
+def decision_of(petition: Petition, given: list[Approval]) -> Approval | None:
     """Return the decision on a petition: any refusal, or the approval of enough people. None while it has neither."""
-    given = answers(storage, keyring, site, folder, petition)
     if refusals := [each for each in given if not each.granted]:
         return refusals[0]
     return joined(given) if len(given) >= petition.approvers_needed else None

@@ -12,7 +12,7 @@ from arno.documents import Reader, Reading
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
 from arno.models import embedding_models
 from arno.models.hub import download
-from arno.tasks.collection.planning import DEFAULT_MODEL
+from arno.tasks.collection.index_plan import DEFAULT_MODEL
 from arno.tasks.research import evaluation, judgments
 from arno.tasks.research.queries import JudgedQuery
 from benchmarks import scifact

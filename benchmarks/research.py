@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from arno.cli.running.demo import write_corpus
+from arno.cli.running.demo_command import write_corpus
 from arno.flows.research_flow import DEFAULT_MODEL
 from benchmarks.timing import HERE, arno, command, in_turn, ratios
 

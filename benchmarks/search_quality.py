@@ -12,7 +12,7 @@ import numpy as np
 
 import arno as library
 from arno.collection.search import ranking
-from arno.tasks.research import judgments, measures
+from arno.tasks.research import judgments, ranking_measures
 from benchmarks import scifact
 from benchmarks.timing import arno, seconds_of
 
@@ -57,7 +57,7 @@ def measure(name: str) -> None:
 
     def score(what: str, find: Callable[[str], list[str]], queries: list[str]) -> None:
         found: list[float] = []
-        seconds = seconds_of(lambda: found.extend(measures.ndcg(find(texts[q]), judged[q], 10) for q in queries))
+        seconds = seconds_of(lambda: found.extend(ranking_measures.ndcg(find(texts[q]), judged[q], 10) for q in queries))
         print(f"  {what:32}{statistics.mean(found):.4f}  {1000 * seconds / len(queries):6.0f} ms a query", flush=True)
 
     def ours(**options: object) -> Callable[[str], list[str]]:

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from arno.tasks.collection.planning import DEFAULT_MODEL
+from arno.tasks.collection.index_plan import DEFAULT_MODEL
 from benchmarks.timing import HERE, arno, command, in_turn
 
 REPEATS = 3

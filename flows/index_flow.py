@@ -8,15 +8,15 @@ import arno
 from arno.flows import fields
 from arno.flows.fields import Optional, remembered
 from arno.tasks import annotation
-from arno.tasks.collection import index_publishing, outcome, planning, stages
-from arno.tasks.collection.settings import IndexSettings
+from arno.tasks.collection import index_publishing, index_outcome, index_plan, stages
+from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.shared import speech
 from arno.values import NAME_RULE
 
 _SOURCE = "a folder, a file or an s3:// URI of documents; by default the collection's"
 _SPEECH = f"the Whisper model that transcribes recordings; by default {speech.DEFAULT_MODEL}"
 _MODEL = (
-    f"a hub name, NAME@REVISION, a folder or a release; by default the collection's, or else {planning.DEFAULT_MODEL}"
+    f"a hub name, NAME@REVISION, a folder or a release; by default the collection's, or else {index_plan.DEFAULT_MODEL}"
 )
 _Precision = Literal["float32", "bfloat16", "float16"]
 _Positive = Annotated[float, Field(gt=0)]
@@ -68,7 +68,7 @@ def index(
 ) -> dict[str, Any]:
     """Bring a collection's search index up to date. A setting that is not given stays as it was in the last run."""
     changes = IndexSettings.changes_among(locals(), reset)
-    plan = planning.plan(name, changes, model, confirm_removals, retry_skipped)
+    plan = index_plan.plan(name, changes, model, confirm_removals, retry_skipped)
 
     while True:
         built, embedded = plan.previous, 0
@@ -81,7 +81,7 @@ def index(
             built, embedded = stages.update(plan, texts, passages, vectors, descriptions), vectors.computed
         if published := index_publishing.publish(str(name), plan, built):
             break
-        plan = planning.plan_again(str(name), plan, changes, model)  # another run has published meanwhile
+        plan = index_plan.plan_again(str(name), plan, changes, model)  # another run has published meanwhile
 
-    result = outcome.conclude(published, built, plan, embedded)
+    result = index_outcome.conclude(published, built, plan, embedded)
     return result | {"annotations": annotation.follow(published.parts)} if annotate else result

@@ -9,7 +9,7 @@ from arno import tasks
 from arno.flows import fields
 from arno.flows.fields import Count, Optional
 from arno.tasks import language
-from arno.tasks.language.training import Method
+from arno.tasks.language.supervised_tuning import Method
 from arno.tasks.shared import models
 
 
@@ -53,7 +53,7 @@ def tune(
     seed: Annotated[int, Field(description="the seed for the split and the order of training", ge=0, lt=2**32)] = 0,
 ) -> dict[str, Any]:
     """Tune a language model, compare it with the base on held-out prompts, and publish it."""
-    settings = language.Settings.among(locals())
+    settings = language.TuningSettings.among(locals())
     chats, held_out = arno.source(source, sensitivity), arno.source(test, sensitivity) if test else None
     base = tasks.pin_model(model)
     wording = prompt_column, answer_column, prompt, system

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from arno.catalog import calls
 from arno.catalog.archive import Archive
 from arno.catalog.report import report_contents, study, timing
-from arno.catalog.report.rendering import duration, render
+from arno.catalog.report.report_page import duration, render
 from arno.catalog.report.report_tables import Section
 from arno.catalog.report.study import Study
 from arno.encoding import refs_in

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from arno.catalog.archive import Archive
 from arno.catalog.lineage_svg import legible
 from arno.catalog.report import timing
-from arno.catalog.report.rendering import duration, render
+from arno.catalog.report.report_page import duration, render
 from arno.catalog.report.timing import ReportedCall
 from arno.errors import some
 from arno.namespace.history import Run, Verdict

@@ -11,7 +11,7 @@ from arno.catalog.lineage import Graph
 from arno.catalog.report import boxes, report_tables, study, timing
 from arno.catalog.report.metrics import Curve
 from arno.catalog.report.notebook import Decisions, decisions
-from arno.catalog.report.rendering import render
+from arno.catalog.report.report_page import render
 from arno.catalog.report.report_tables import Section
 from arno.catalog.report.study import Study
 from arno.catalog.report.timing import ReportedCall, Timeline, each

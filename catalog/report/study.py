@@ -13,7 +13,7 @@ from arno.catalog.archive import Archive
 from arno.catalog.calls import Row
 from arno.catalog.report import metrics
 from arno.catalog.report.metrics import Curve
-from arno.catalog.report.rendering import duration
+from arno.catalog.report.report_page import duration
 from arno.catalog.report.report_tables import Section
 from arno.catalog.report.scales import Scale
 from arno.catalog.report.timing import ReportedCall, each

@@ -12,8 +12,8 @@ from typing import Any, get_overloads
 import arno
 from arno import flows, tasks
 from arno.cli import parser
-from arno.cli.running import exec as exec_command
-from arno.cli.running import flow_flags, place
+from arno.cli.running import exec_command as exec_command
+from arno.cli.running import flow_flags, place_command
 from arno.collection.search.hits import Hit, Hits
 from arno.engine.step import Step
 from arno.site import kinds, site_file
@@ -81,7 +81,7 @@ def _commands() -> Iterator[str]:
     for name, command in _leaves(top):
         command.load_flags()
         if name in ("place", "exec"):
-            command = (place if name == "place" else exec_command).flags()
+            command = (place_command if name == "place" else exec_command).flags()
         elif name in ("run", "plan"):
             flow_flags.add_launch_flags(command, name)
         yield f"## arno {name}{' FLOW' * (name in ('run', 'plan'))}"

@@ -3,8 +3,8 @@
 from arno.tasks.annotation.collecting import collect
 from arno.tasks.annotation.gathering import gather
 from arno.tasks.annotation.labelling import label
-from arno.tasks.annotation.outcome import conclude, follow
-from arno.tasks.annotation.planning import plan
+from arno.tasks.annotation.annotation_outcome import conclude, follow
+from arno.tasks.annotation.annotation_plan import plan
 from arno.tasks.annotation.request import AnnotationRequest
 
 __all__ = ["AnnotationRequest", "collect", "conclude", "follow", "gather", "label", "plan"]

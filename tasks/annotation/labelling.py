@@ -17,7 +17,7 @@ from arno.tasks.annotation.items import CHANGED
 from arno.tasks.annotation.prompting import Prompter
 from arno.tasks.annotation.recipe import PROMPTED, LabelOutcome, LabelQuestion, Recipe
 from arno.tasks.collection.inventory import suffix
-from arno.tasks.language import generating, sizing
+from arno.tasks.language import generating, language_needs
 
 _PICTURES_AT_A_TIME = 64
 _TOKENS_AN_ANSWER, _TOKENS_A_PICTURE = 200, 2000  # the cost of each, in tokens of a prompt
@@ -31,7 +31,7 @@ def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int |
     each = _TOKENS_AN_ANSWER if recipe["kind"] in PROMPTED else 0
     if pictures:
         each += _TOKENS_A_PICTURE
-    return sizing.for_generating(recipe["model"], sizes["characters"] / 3 + each * sizes["questions"], gpus)
+    return language_needs.for_generating(recipe["model"], sizes["characters"] / 3 + each * sizes["questions"], gpus)
 
 
 @step(id="arno.tasks.annotation.labelling.label", version=2, needs=_needs)
@@ -48,7 +48,7 @@ def label(
         seconds, width = ctx.map(work, shards), 1
     else:
         seconds = generating.spread(ctx, recipe["model"], partial(_labeller, recipe), work, shards)
-        width = 1 if sizing.is_split(recipe["model"]) else ctx.gpus or ctx.cpus
+        width = 1 if language_needs.is_split(recipe["model"]) else ctx.gpus or ctx.cpus
     return {"shards": len(shards)} | (
         {"seconds": sum(seconds) / width / (items.value["questions"] or 1)} if timed else {}
     )

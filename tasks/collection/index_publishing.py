@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import arno
 from arno import Ref, Superseded
 from arno.collection.parts import Collection
-from arno.tasks.collection.planning import IndexPlan
+from arno.tasks.collection.index_plan import IndexPlan
 
 
 @dataclass(frozen=True)

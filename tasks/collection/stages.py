@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import arno
 from arno import Ref, Refused
-from arno.tasks.collection import cutting, describing, embedding, extraction, inventory, layers, transcription, updating
-from arno.tasks.collection.planning import IndexPlan
+from arno.tasks.collection import cutting, describing, passage_vectors, extraction, inventory, layers, transcription, updating
+from arno.tasks.collection.index_plan import IndexPlan
 from arno.tasks.shared import reading_tools, speech
 from arno.tasks.shared.models import pin_model
 
@@ -86,9 +86,9 @@ def embed(plan: IndexPlan, passages: Layer) -> Layer:
     """Embed the passages that have no vector yet, and return the layer of vectors."""
     kept = plan.layers["vectors"]
     arguments = plan.documents, plan.reading, passages.whole, kept
-    if not embedding.unembedded(*arguments, plan.earlier):
+    if not passage_vectors.unembedded(*arguments, plan.earlier):
         return Layer(kept, [])
-    vectors = embedding.embed.submit(*arguments, plan.model, plan.chosen.precision, plan.server, plan.earlier)
+    vectors = passage_vectors.embed.submit(*arguments, plan.model, plan.chosen.precision, plan.server, plan.earlier)
     output = vectors.result()
     rows = output.value["rows"]
     return Layer(kept, [output], 0 if vectors.reused else rows)

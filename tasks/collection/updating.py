@@ -15,7 +15,7 @@ from arno.tasks.collection import describing, extraction, fates, file_news, inve
 from arno.tasks.collection.file_staging import StagedFiles, document_table
 from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.collection.layers import Layers, Shard
-from arno.tasks.collection.settings import IndexSettings
+from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.shared import indexes, languages, sections
 
 

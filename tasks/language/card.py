@@ -3,7 +3,7 @@
 from typing import Any
 
 from arno.errors import some
-from arno.tasks.language import measures
+from arno.tasks.language import text_measures
 from arno.values import counted
 
 
@@ -13,13 +13,13 @@ def text(origin: dict[str, str], data: dict[str, Any], training: dict[str, Any],
     rank = f" of rank {training['rank']}" if training["method"] != "full" else ""
     taught = data["tuned_for"]
     rows: list[str] = []
-    for measure, title in measures.TITLES.items():
+    for measure, title in text_measures.TITLES.items():
         if gap := summary["differences"][measure]:
             base = summary["scores"]["base"][measure]
             tuned = summary["scores"]["tuned"][measure]
             rows.append(
                 f"| {title} | {base:.3f} | {tuned:.3f} | "
-                f"{gap['low']:+.3f} to {gap['high']:+.3f} | {measures.finding(measure, gap)} |"
+                f"{gap['low']:+.3f} to {gap['high']:+.3f} | {text_measures.finding(measure, gap)} |"
             )
     lines = [
         "# Model card",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arno import Context, Ref, Refused
-from arno.tasks.language import loading, sizing
+from arno.tasks.language import loading, language_needs
 from arno.tasks.shared.models import device
 
 _TOKENS_A_BATCH = {"cpu": 8192, "cuda": 32768}
@@ -26,7 +26,7 @@ def spread(ctx: Context, model: Ref, load: Callable[[], Any], work: Callable[[An
 
     A model that is split over several GPUs takes the items one after another, in this process.
     """
-    if sizing.is_split(model):
+    if language_needs.is_split(model):
         return list(map(work, items))
     if not ctx.gpus:
         load()  # The processes of the map then share the model's memory.

@@ -5,13 +5,13 @@ import shutil
 from typing import Any
 
 from arno import Context, Ref, step
-from arno.tasks.language import loading, sizing
+from arno.tasks.language import loading, language_needs
 
 TUNED_FOR = "tuned_for.json"
 _OF_THE_BASE = ("*token*", "vocab.*", "merges.txt", "*.model", "chat_template.*", "generation_config.json", "LICENSE*")
 
 
-@step(id="arno.tasks.language.merging.merge", version=1, needs=sizing.for_merge)
+@step(id="arno.tasks.language.merging.merge", version=1, needs=language_needs.for_merge)
 def merge(ctx: Context, model: Ref, tuned: Ref, data: Ref) -> None:
     """Write the tuned model whole, with any adapter merged into the base model's weights.
 

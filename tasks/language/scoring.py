@@ -9,8 +9,8 @@ from typing import Any
 import arno
 from arno import Context, Needs, Ref, step
 from arno.tasks import tables
-from arno.tasks.language import card, generating, measures, sizing
-from arno.tasks.language.measures import TITLES
+from arno.tasks.language import card, generating, text_measures, language_needs
+from arno.tasks.language.text_measures import TITLES
 from arno.values import counted
 
 _EXAMPLES = 10  # The report shows the answers to this many prompts.
@@ -18,7 +18,7 @@ _LISTED = 200  # It lists at most this many records that were cut.
 _CHARACTERS = 600  # It shows this much of each prompt and answer.
 
 
-@step(id="arno.tasks.language.scoring.answer", version=1, needs=sizing.for_answer)
+@step(id="arno.tasks.language.scoring.answer", version=1, needs=language_needs.for_answer)
 def answer(ctx: Context, data: Ref, model: Ref, precision: str = "auto") -> dict[str, float]:
     """Write the model's greedy answers to the test prompts, and return its loss per token on all the references.
 
@@ -71,7 +71,7 @@ def compare(ctx: Context, data: Ref, base: Ref, tuned: Ref, training: Ref, origi
 
     before = answered(base)
     after = answered(tuned)
-    found = measures.compare(before, after, training.value["seed"])
+    found = text_measures.compare(before, after, training.value["seed"])
     side_by_side = [
         question | {"base": of_base["answer"], "tuned": of_tuned["answer"]}
         for question, of_base, of_tuned in zip(asked, before, after, strict=True)
@@ -145,7 +145,7 @@ def summarize(label: str, data: Ref, scores: Ref) -> None:
         gap = summary["differences"][measure]
         digits = 1 if measure in ("chrf", "bleu") else 3
         change = f"{gap['low']:+.{digits}f} to {gap['high']:+.{digits}f}"
-        lines.append(f"{title}: {before:.{digits}f} → {after:.{digits}f} ({change}), {measures.finding(measure, gap)}.")
+        lines.append(f"{title}: {before:.{digits}f} → {after:.{digits}f} ({change}), {text_measures.finding(measure, gap)}.")
     attention = [
         f"{counted(count, 'record')}: {what}. The report says which." for what, count in summary["cuts"].items()
     ]

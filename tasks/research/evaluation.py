@@ -7,7 +7,7 @@ from typing import Any
 from arno import Context, Ref, Refused, step
 from arno.models import embedding_models as encoders
 from arno.tasks import tables
-from arno.tasks.research import measures
+from arno.tasks.research import ranking_measures
 from arno.tasks.research.keywords import Keywords
 from arno.tasks.research.queries import JudgedQuery
 from arno.tasks.shared import languages, sizing
@@ -116,12 +116,12 @@ def _by_keywords(ctx: Context, corpus: Ref, queries: list[JudgedQuery], language
 def measure(queries: list[JudgedQuery], rankings: list[Ranking]) -> Scores:
     """Return each measure for each query. A query with no hits scores 0."""
     judged = [dict(query.relevant) for query in queries]
-    orders = [measures.ranked(ranking) for ranking in rankings]
-    first_ten = [measures.ranked(dict(list(ranking.items())[:10])) for ranking in rankings]
+    orders = [ranking_measures.ranked(ranking) for ranking in rankings]
+    first_ten = [ranking_measures.ranked(dict(list(ranking.items())[:10])) for ranking in rankings]
     return {
-        "ndcg@10": [measures.ndcg(*pair, 10) for pair in zip(orders, judged, strict=True)],
-        "recall@100": [measures.recall(*pair, 100) for pair in zip(orders, judged, strict=True)],
-        "mrr@10": [measures.reciprocal_rank(*pair) for pair in zip(first_ten, judged, strict=True)],
+        "ndcg@10": [ranking_measures.ndcg(*pair, 10) for pair in zip(orders, judged, strict=True)],
+        "recall@100": [ranking_measures.recall(*pair, 100) for pair in zip(orders, judged, strict=True)],
+        "mrr@10": [ranking_measures.reciprocal_rank(*pair) for pair in zip(first_ten, judged, strict=True)],
     }
 
 
@@ -167,7 +167,7 @@ def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[
         "text": "In nDCG@10, paired over the same queries, with 95% bootstrap intervals. The tick marks zero.",
         "columns": ["System", "Against", "Difference", "Finding"],
         "rows": [
-            [name, other, {end: gap[end] for end in ("mean", "low", "high")}, measures.finding(gap)]
+            [name, other, {end: gap[end] for end in ("mean", "low", "high")}, ranking_measures.finding(gap)]
             for other in (base, "bm25")
             for name in (base, *tuned)
             if name != other and (gap := summary["differences"][f"{name} - {other}"])

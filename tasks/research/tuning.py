@@ -41,7 +41,7 @@ def finetune(
     plan = TrainingPlan(str(ctx.path(model)), str(restored or ""), epochs, lora, rate, batch_size, seed)
     if ctx.nodes > 1 or ctx.gpus > 1:
         (file := ctx.scratch / "plan.json").write_text(json.dumps([asdict(plan), examples]))
-        ctx.run(["-m", "arno.tasks.research.rank", file], launcher="torchrun")
+        ctx.run(["-m", "arno.tasks.research.training_rank", file], launcher="torchrun")
     else:
         training.train(ctx, plan, examples)
     return {"pairs": len(examples), "epochs": epochs, "lora": lora, "synthetic": corpus.value["synthetic"]["train"]}

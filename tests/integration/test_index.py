@@ -18,7 +18,7 @@ from arno.collection.search import passage_table as search_index
 from arno.documents import document_types, file_formats
 from arno.models import embedding_models
 from arno.tasks import tables
-from arno.tasks.collection import extraction, planning
+from arno.tasks.collection import extraction, index_plan
 from arno.tasks.shared import indexes
 from support.indexing import assert_same, contents, sentence
 from support.indexing import index as index
@@ -89,7 +89,7 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
 
 @pytest.mark.slow
 def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, monkeypatch):
-    monkeypatch.setattr(planning, "MAX_SHARED_ARTIFACTS", 2)
+    monkeypatch.setattr(index_plan, "MAX_SHARED_ARTIFACTS", 2)
     generator, steps = random.Random(seed := int(os.environ.get("ARNO_TEST_SEED", 0))), set()
     (docs := lab.folder / "docs").mkdir()
 

@@ -28,7 +28,7 @@ def test_the_keys_of_the_built_in_steps_and_of_a_plain_step_stay_as_they_are(lab
     lab.code("""
         from arno import Refused, tasks
         from arno.tasks import annotation, language
-        from arno.tasks.collection import compaction, cutting, embedding, extraction, updating
+        from arno.tasks.collection import compaction, cutting, passage_vectors, extraction, updating
 
         @step
         def plain(ctx, texts, word="river", options={"n": [1, 2.5]}):
@@ -37,7 +37,7 @@ def test_the_keys_of_the_built_in_steps_and_of_a_plain_step_stay_as_they_are(lab
         @flow
         def main():
             steps = [plain, tasks.ingest, tasks.embed, tasks.finetune, tasks.evaluate, tasks.publish]
-            steps += [extraction.extract, cutting.cut, embedding.embed, updating.update, compaction.compact]
+            steps += [extraction.extract, cutting.cut, passage_vectors.embed, updating.update, compaction.compact]
             steps += [language.prepare, language.train, language.merge, language.answer, language.compare]
             steps += [annotation.gather, annotation.label, annotation.collect]
             for number, each in enumerate(steps):

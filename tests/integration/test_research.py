@@ -181,7 +181,7 @@ def test_a_real_model_from_the_hub_ranks_real_abstracts(lab, shared_data, reques
 
 
 def test_the_demo_splits_by_module(tmp_path):
-    from arno.cli.running.demo import write_corpus
+    from arno.cli.running.demo_command import write_corpus
 
     write_corpus(tmp_path)
     records = map(json.loads, (tmp_path / "corpus.jsonl").read_text().splitlines())

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
-from arno.tasks.research import evaluation, ingestion, judgments, measures, queries
+from arno.tasks.research import evaluation, ingestion, judgments, ranking_measures, queries
 from arno.tasks.research.judgments import Judgment
 from arno.tasks.research.queries import JudgedQuery
 from arno.tasks.shared import passages
@@ -104,9 +104,9 @@ def test_an_empty_file_of_judgments_is_refused(tmp_path):
 def test_the_measures_are_those_of_trec_eval(judged, scores):
     pytrec_eval = pytest.importorskip("pytrec_eval", reason="it has no wheel for arm64")
     wanted = {"ndcg_cut.10", "recall.5", "recip_rank"}
-    order = measures.ranked(scores)
+    order = ranking_measures.ranked(scores)
     assert {
-        "ndcg_cut_10": measures.ndcg(order, judged, 10),
-        "recall_5": measures.recall(order, judged, 5),
-        "recip_rank": measures.reciprocal_rank(order, judged),
+        "ndcg_cut_10": ranking_measures.ndcg(order, judged, 10),
+        "recall_5": ranking_measures.recall(order, judged, 5),
+        "recip_rank": ranking_measures.reciprocal_rank(order, judged),
     } == pytest.approx(pytrec_eval.RelevanceEvaluator({"q": judged}, wanted).evaluate({"q": scores})["q"], abs=1e-9)

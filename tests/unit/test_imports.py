@@ -28,7 +28,7 @@ def test_the_built_in_steps_that_load_a_model_share_one_warm_parent(home):
     from arno import tasks
     from arno.engine.keys.definitions import Definitions
     from arno.engine.workspace import Workspace
-    from arno.tasks.collection import cutting, describing, embedding, extraction, updating
+    from arno.tasks.collection import cutting, describing, passage_vectors, extraction, updating
     from arno.worker.preloading import modules_for
 
     workspace = Workspace()
@@ -37,6 +37,6 @@ def test_the_built_in_steps_that_load_a_model_share_one_warm_parent(home):
     assert {modules_for(definitions.of(step).imports, real_gpu=False)[-1] for step in steps} == {
         "sentence_transformers"
     }
-    steps = (extraction.extract, describing.describe, cutting.cut, embedding.embed, updating.update)
+    steps = (extraction.extract, describing.describe, cutting.cut, passage_vectors.embed, updating.update)
     [shared] = {modules_for(definitions.of(step).imports, False, step.options.preload) for step in steps}
     assert "sentence_transformers" not in shared

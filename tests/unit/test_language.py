@@ -14,7 +14,7 @@ from arno.tasks.annotation import schemas
 from arno.tasks.annotation.accuracy import Tally, field_for
 from arno.tasks.annotation.prompting import Prompter
 from arno.tasks.annotation.recipe import LabelQuestion, Recipe
-from arno.tasks.language import Settings, chats, loading, measures, preparing, sizing, training, turns, wording
+from arno.tasks.language import TuningSettings, chats, loading, text_measures, preparing, language_needs, supervised_tuning, turns, wording
 from arno.tasks.language.chats import Chat, Form
 from arno.tasks.language.generating import Writer
 from support.chats import pairs
@@ -214,7 +214,7 @@ def test_the_scores_are_sacrebleus_over_all_references():
         [row | {"answer": sentence()} for row in asked],
         [row | {"answer": row["references"][-1]} for row in asked],
     )
-    found = measures.compare(base, tuned, 0)
+    found = text_measures.compare(base, tuned, 0)
     streams = [[[*row["references"], None, None][n] for row in asked] for n in range(3)]
     answers = [row["answer"] for row in base]
     assert found["base"]["bleu"]["mean"] == pytest.approx(sacrebleu.corpus_bleu(answers, streams).score)
@@ -222,7 +222,7 @@ def test_the_scores_are_sacrebleus_over_all_references():
     assert found["tuned"]["exact_match"]["mean"] == 1
     assert found["tuned"]["loss"]["mean"] == 7.25
     assert found["difference"]["loss"] == {"mean": 0, "low": 0, "high": 0}  # paired, though each varies
-    assert measures.finding("bleu", found["difference"]["bleu"]) == "better"
+    assert text_measures.finding("bleu", found["difference"]["bleu"]) == "better"
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from(["a", "b", "d", None])), min_size=1))
@@ -253,13 +253,13 @@ def test_accuracy_and_macro_f1_are_scikit_learns(rows):
 def test_a_tuning_is_placed_by_its_size(home, billions, method, examples, target, gpus, sharded):
     sizes = {"parameters": billions * 10**9, "examples": examples, "tokens": 400 * examples, "longest": 1024}
     data = SimpleNamespace(value=sizes | {"activations": 4096 * 32})
-    settings = Settings(method=method, epochs=1).for_data(data)
+    settings = TuningSettings(method=method, epochs=1).for_data(data)
     with (site := Site.load(REPOSITORY / "infra/sites/campus.toml")).in_use():
-        needs = sizing.for_train(data, settings)
+        needs = language_needs.for_train(data, settings)
     assert place(PlacementRequest(needs), site).target == target
     assert needs.gpus == gpus
-    assert (sizing.state_bytes(sizes["parameters"], method) > sizing.ONE_GPU) == sharded
-    given = training.arguments(
+    assert (language_needs.state_bytes(sizes["parameters"], method) > language_needs.ONE_GPU) == sharded
+    given = supervised_tuning.arguments(
         settings | {"longest": 4096, "sharded": sharded, "precision": "bfloat16"}, home, "cuda", gpus
     )
     assert given["per_device_train_batch_size"] * given["gradient_accumulation_steps"] * gpus == 8

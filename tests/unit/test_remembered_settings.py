@@ -7,7 +7,7 @@ import pytest
 
 from arno import Refused, flows
 from arno.tasks.annotation.request import AnnotationRequest
-from arno.tasks.collection.settings import IndexSettings, contested, settle
+from arno.tasks.collection.index_settings import IndexSettings, contested, settle
 
 LAST = IndexSettings(
     source="/docs", sensitivity="public", ocr_language="ita", keep=100, force_ocr=True, exclude=["drafts/"]

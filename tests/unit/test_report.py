@@ -9,7 +9,7 @@ import pytest
 import arno
 from arno.catalog import lineage_svg
 from arno.catalog.archive import Archive
-from arno.catalog.report import boxes, metrics, rendering, timing
+from arno.catalog.report import boxes, metrics, report_page, timing
 from arno.catalog.report.report_tables import Section
 from arno.cli.printing.results import print_result
 from arno.namespace.history import Attempt, Call
@@ -78,7 +78,7 @@ def test_a_thousand_steps_make_a_small_timeline(home, names):
     timeline = timing.arrange(bars)
     assert len(timeline.targets["t"]) == min(names, 21)
     assert timeline.spent == timing.Cost(1000, 2000, 500)
-    assert len(rendering.render("timeline", timeline)) < 300_000
+    assert len(report_page.render("timeline", timeline)) < 300_000
 
 
 def evaluated(synthetic=False, **ndcg):

@@ -16,7 +16,7 @@ from arno.collection.search.words import Language
 from arno.documents import Mark
 from arno.models import embedding_models, hub
 from arno.models.plain_bert import PlainBert
-from arno.tasks.collection.planning import DEFAULT_MODEL
+from arno.tasks.collection.index_plan import DEFAULT_MODEL
 from arno.tasks.shared import languages, passages
 from support.corpora import WORDS
 from support.lab import REAL_MODEL, unavailable

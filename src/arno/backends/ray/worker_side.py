@@ -17,6 +17,6 @@ class RayWorkerSide(WorkerSide):
         return on_ray
 
     def purge(self, access: Access, copies: Copies) -> list[str]:
-        from arno.backends.ray.purging import purge_ray_nodes
+        from arno.backends.ray.node_purging import purge_ray_nodes
 
         return purge_ray_nodes(access, self.allocation.workdir, copies)

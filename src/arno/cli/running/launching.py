@@ -10,7 +10,7 @@ from typing import Any
 from arno.backends.local.backend import fork_server
 from arno.catalog import calls, table
 from arno.cli.common_flags import add_overrides
-from arno.cli.history.table import print_rows
+from arno.cli.history.table_command import print_rows
 from arno.cli.parser import Parser
 from arno.cli.printing import output, run_view
 from arno.cli.running import flow_flags

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from arno.cli import common_flags
-from arno.cli.administration.catalog_migrate import BYPASSING, as_administrator
+from arno.cli.administration.catalog_migrate_command import BYPASSING, as_administrator
 from arno.cli.printing import output
 from arno.governance import project_setup
 from arno.governance.project_prefect import ProjectPrefect

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from arno.cli import common_flags
-from arno.cli.history.releases import opened, release_view
+from arno.cli.history.releases_command import opened, release_view
 from arno.cli.printing import output
 from arno.errors import Damaged, Refused, choices
 from arno.governance import restricted_reads

@@ -9,12 +9,12 @@ from arno import Ref, Refused, Superseded
 from arno.collection import annotations
 from arno.collection.parts import ANNOTATION_PREFIX, Collection
 from arno.documents.tables.rows import as_text
-from arno.tasks.annotation import planning
+from arno.tasks.annotation import annotation_plan
 from arno.tasks.annotation.collecting import TABLE, collect
 from arno.tasks.annotation.gathering import gather
 from arno.tasks.annotation.labelling import label
-from arno.tasks.annotation.planning import PART, AnnotationPlan
-from arno.tasks.collection.settings import IndexSettings
+from arno.tasks.annotation.annotation_plan import PART, AnnotationPlan
+from arno.tasks.collection.index_settings import IndexSettings
 from arno.values import counted, within
 
 _SHOWN = 50
@@ -28,7 +28,7 @@ def follow(parts: dict[str, Ref]) -> dict[str, Any]:
         arno.summarize("", ["The collection has no annotation to follow it yet. Make one with: arno run annotate"])
     results = {}
     for name, last in attached.items():
-        plan = planning.plan({}, parts, last)
+        plan = annotation_plan.plan({}, parts, last)
         table, items = plan.previous, None
         if not (table and plan.is_current):
             items, recipe = gather(plan.data, plan.pictures, plan.reading, plan.previous), plan.recipe.to_argument()

@@ -8,7 +8,7 @@ from arno import Ref
 from arno.documents.scans import image_files
 from arno.tasks.collection import file_news, inventory
 from arno.tasks.collection.index_publishing import Published
-from arno.tasks.collection.planning import IndexPlan
+from arno.tasks.collection.index_plan import IndexPlan
 from arno.tasks.shared import languages
 from arno.values import counted
 

@@ -4,7 +4,7 @@ import json
 import sys
 
 from arno import Context
-from arno.tasks.language.training import fit
+from arno.tasks.language.supervised_tuning import fit
 
 
 def main(plan: str) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from arno.cli import common_flags
-from arno.cli.history.search import print_hits
+from arno.cli.history.search_command import print_hits
 from arno.cli.running import launching
 from arno.code.syntax import parse_source
 from arno.engine.runs.launch_options import Display, Launch

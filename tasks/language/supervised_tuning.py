@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from arno import Context, Ref, Refused, step
-from arno.tasks.language import loading, sizing
+from arno.tasks.language import loading, language_needs
 from arno.tasks.shared.models import device, hub_origin
 from arno.tasks.shared.parameters import Parameters
 
@@ -20,7 +20,7 @@ _LEAST_STEPS = 100  # a small data set is gone through more often, unless the ep
 
 
 @dataclass(frozen=True)
-class Settings(Parameters):
+class TuningSettings(Parameters):
     method: Method = "lora"
     epochs: float | None = None
     max_steps: int | None = None
@@ -43,7 +43,7 @@ class Settings(Parameters):
         return asdict(self) | {"epochs": float(epochs), "learning_rate": self.learning_rate or rate}
 
 
-@step(id="arno.tasks.language.training.train", version=1, needs=sizing.for_train)
+@step(id="arno.tasks.language.training.train", version=1, needs=language_needs.for_train)
 def train(ctx: Context, data: Ref, model: Ref, settings: dict[str, Any]) -> dict[str, Any]:
     """Tune the model, and write a PEFT adapter, or after full tuning all the weights."""
     if settings["method"] == "qlora" and not find_spec("bitsandbytes"):
@@ -54,10 +54,10 @@ def train(ctx: Context, data: Ref, model: Ref, settings: dict[str, Any]) -> dict
         "examples": str(ctx.path(data / "train.parquet")),
         "longest": data.value["longest"],
         "checkpoint": str(ctx.restore() or ""),  # Restored once, so that all ranks start from the same checkpoint.
-        "sharded": is_spread and sizing.state_bytes(data.value["parameters"], settings["method"]) > sizing.ONE_GPU,
+        "sharded": is_spread and language_needs.state_bytes(data.value["parameters"], settings["method"]) > language_needs.ONE_GPU,
     }
     if is_spread:
-        ctx.run(["-m", "arno.tasks.language.rank", json.dumps(plan)], launcher="torchrun")
+        ctx.run(["-m", "arno.tasks.language.tuning_rank", json.dumps(plan)], launcher="torchrun")
     else:
         fit(ctx, plan)
     # The model is saved in scratch and then copied, since a mount may not support all that the libraries do to files.
@@ -89,7 +89,7 @@ def arguments(plan: dict[str, Any], folder: Path, on: str, ranks: int) -> dict[s
     at_once = max(
         count
         for count in range(1, per_rank + 1)
-        if count == 1 or (per_rank % count == 0 and count * plan["longest"] <= sizing.TOKENS_A_PASS)
+        if count == 1 or (per_rank % count == 0 and count * plan["longest"] <= language_needs.TOKENS_A_PASS)
     )
     recomputes = on != "cpu" or at_once * plan["longest"] > 2048
     sharding = {"fsdp": True, "fsdp_config": {"activation_checkpointing": True, "cpu_ram_efficient_loading": True}}

@@ -19,7 +19,7 @@ from arno.tasks.annotation import recipe as recipes
 from arno.tasks.annotation.recipe import Recipe
 from arno.tasks.annotation.request import AnnotationRequest
 from arno.tasks.collection import inventory, layers
-from arno.tasks.collection.settings import IndexSettings
+from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.language import merging
 from arno.tasks.shared import records
 from arno.tasks.shared.models import pin_model

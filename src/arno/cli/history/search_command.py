@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 from arno.cli import common_flags
 from arno.cli.common_flags import pairs
-from arno.cli.history.releases import opened
+from arno.cli.history.releases_command import opened
 from arno.cli.printing import output
 from arno.collection.search.filters import field_name
 from arno.collection.search.hits import Hit, Hits

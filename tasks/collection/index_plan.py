@@ -13,9 +13,9 @@ from arno.errors import Withdrawn
 from arno.models import hub
 from arno.models.inference_server import server_named
 from arno.tasks.collection import compaction, inventory, layers, missing_tools
-from arno.tasks.collection import settings as remembering
+from arno.tasks.collection import index_settings as remembering
 from arno.tasks.collection.layers import Layers
-from arno.tasks.collection.settings import IndexSettings
+from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.shared import languages, reading_tools
 from arno.tasks.shared.models import pin_model
 from arno.values import within

@@ -11,7 +11,7 @@ from typing import Any
 from arno.cli.common_flags import add_overrides, pairs
 from arno.cli.parser import Parser
 from arno.cli.printing import output
-from arno.cli.running import exec_files, exec_points, exec_stdin, launching, place
+from arno.cli.running import exec_files, exec_points, exec_stdin, launching, place_command
 from arno.cli.running.exec_points import BUILT_IN, Point, as_format
 from arno.code import command_files, functions
 from arno.code.program_names import program_of
@@ -51,7 +51,7 @@ def flags() -> Parser:
     parser.add_argument("--retries", type=int, default=0, metavar="N", help="how often to repeat it if it fails (0)")
     parser.add_argument("--timeout-minutes", type=float, metavar="MINUTES", help="stop an attempt that runs longer")
     parser.add_argument("--no-reuse", action="store_true", help="run it even if its result is recorded")
-    place.add_needs(parser)
+    place_command.add_needs(parser)
     add_overrides(parser, "[STEP=]TARGET")
     return parser
 
@@ -154,7 +154,7 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
     used = {name for text in texts for name in exec_points.names_in(text)}
     known = [*names, *BUILT_IN]
     _require_used(given.grid, points, used)
-    needs = place.needs_of(given)
+    needs = place_command.needs_of(given)
     return {
         "words": [as_format(word, known) for word in words],
         "inputs": {name: as_format(os.path.expanduser(where), points[0]) for name, where in inputs.items()},

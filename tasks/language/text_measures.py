@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from arno.tasks.research import measures
+from arno.tasks.research import ranking_measures
 
 TITLES = {"loss": "Loss", "exact_match": "Exact match", "chrf": "chrF", "bleu": "BLEU"}
 RESAMPLES = 1000
@@ -62,4 +62,4 @@ def compare(
 
 def finding(measure: str, difference: Interval) -> str:
     """Return in words what the interval of a difference shows. For the loss, lower is better."""
-    return measures.finding(difference, lower_is_better=measure == "loss")
+    return ranking_measures.finding(difference, lower_is_better=measure == "loss")

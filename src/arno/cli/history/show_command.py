@@ -7,7 +7,7 @@ from arno.catalog import calls, table
 from arno.catalog.archive import Archive
 from arno.catalog.naming import release_named, run_of
 from arno.cli import common_flags
-from arno.cli.history.table import as_json, print_rows
+from arno.cli.history.table_command import as_json, print_rows
 from arno.cli.printing import output
 from arno.cli.printing.run_view import print_run, summary, view
 from arno.errors import Refused

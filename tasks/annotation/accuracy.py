@@ -9,7 +9,8 @@ from arno.tasks.annotation import schemas
 from arno.values import counted
 
 NO_ANSWER = "(no answer)"
-_CONFUSIONS, _LABELS = 50, 200
+_CONFUSIONS = 50
+_LABELS = 200
 
 
 def field_for(schema: schemas.Schema, column: str, truths: set[str]) -> str:
@@ -19,6 +20,7 @@ def field_for(schema: schemas.Schema, column: str, truths: set[str]) -> str:
     """
 
     def fit(field: str) -> tuple[bool, int]:
+        """Return whether the field has the column's name, and how many of the true labels the field allows."""
         allowed = {folded(as_text(each)) for each in schemas.field(schema, field).get("enum", ())}
         return folded(field) == folded(column), len(allowed.intersection(map(folded, truths)))
 
@@ -36,19 +38,24 @@ class Tally:
         self.field = field
         self.allowed = schemas.field(schema, self.field).get("enum")
         self.is_boolean = schemas.column_types(schema)[self.field] == "boolean"
-        self.pairs, self.spellings = Counter[tuple[str, str]](), dict[str, str]()
+        self.pairs = Counter[tuple[str, str]]()
+        self.spellings: dict[str, str] = {}
 
     def _label(self, value: Any) -> str:
         """Return a value as a label, in the first spelling seen. In a boolean field, "yes" and "1" become "true"."""
-        key = folded(text := as_text(value))
+        text = as_text(value)
+        key = folded(text)
         if self.is_boolean:
-            key = text = {"1": "true", "yes": "true", "0": "false", "no": "false"}.get(key, key)
+            key = {"1": "true", "yes": "true", "0": "false", "no": "false"}.get(key, key)
+            text = key
         return self.spellings.setdefault(key, text)
 
     def add(self, truth: str | None, answer: dict[str, Any] | None) -> None:
         """Count one item's true label against the model's answer. An item with no true label is not counted."""
         if truth:
-            self.pairs[self._label(truth), self._label(answer and answer.get(self.field)) or NO_ANSWER] += 1
+            true_label = self._label(truth)
+            given_label = self._label(answer and answer.get(self.field)) or NO_ANSWER
+            self.pairs[true_label, given_label] += 1
 
     def totals(self, side: int) -> Counter[str]:
         """Return how often each label occurs, among the true labels for `side` 0, or among the model's for 1."""
@@ -58,20 +65,18 @@ class Tally:
         return found
 
     def by_label(self) -> list[tuple[str, int, float, float, float]]:
-        """Return the number of items, precision, recall and F1 of each label that is true of an item or was given."""
-        true, given = self.totals(0), self.totals(1)
+        """Return a row for each true or given label: the label, its number of items, precision, recall and F1."""
+        true = self.totals(0)
+        given = self.totals(1)
         labels = sorted({*true, *given} - {NO_ANSWER}, key=lambda label: (-true[label], label))
-        right = {label: self.pairs[label, label] for label in labels}
-        return [
-            (
-                each,
-                true[each],
-                hits / (given[each] or 1),
-                hits / (true[each] or 1),
-                2 * hits / (true[each] + given[each]),
-            )
-            for each, hits in right.items()
-        ]
+        rows = []
+        for label in labels:
+            hits = self.pairs[label, label]
+            precision = hits / (given[label] or 1)
+            recall = hits / (true[label] or 1)
+            f1 = 2 * hits / (true[label] + given[label])
+            rows.append((label, true[label], precision, recall, f1))
+        return rows
 
     def scores(self) -> dict[str, Any] | None:
         """Return the accuracy, the macro-F1 and the commonest true label's share, or None if no item was counted."""
@@ -107,9 +112,8 @@ class Tally:
 
         if not (scores := self.scores()):
             return []
-        low, high = binomtest(round(scores["accuracy"] * scores["items"]), scores["items"]).proportion_ci(
-            method="wilson"
-        )
+        right = round(scores["accuracy"] * scores["items"])
+        low, high = binomtest(right, scores["items"]).proportion_ci(method="wilson")
         accuracy = {"mean": scores["accuracy"], "low": float(low), "high": float(high)}
         return [
             {

@@ -10,10 +10,10 @@ from arno.collection import annotations
 from arno.collection.parts import ANNOTATION_PREFIX, Collection
 from arno.documents.tables.rows import as_text
 from arno.tasks.annotation import annotation_plan
+from arno.tasks.annotation.annotation_plan import PART, AnnotationPlan
 from arno.tasks.annotation.collecting import TABLE, collect
 from arno.tasks.annotation.gathering import gather
 from arno.tasks.annotation.labelling import label
-from arno.tasks.annotation.annotation_plan import PART, AnnotationPlan
 from arno.tasks.collection.index_settings import IndexSettings
 from arno.values import counted, within
 
@@ -29,11 +29,15 @@ def follow(parts: dict[str, Ref]) -> dict[str, Any]:
     results = {}
     for name, last in attached.items():
         plan = annotation_plan.plan({}, parts, last)
-        table, items = plan.previous, None
+        table = plan.previous
+        items = None
         if not (table and plan.is_current):
-            items, recipe = gather(plan.data, plan.pictures, plan.reading, plan.previous), plan.recipe.to_argument()
+            items = gather(plan.data, plan.pictures, plan.reading, plan.previous)
+            recipe = plan.recipe.to_argument()
             ask = label.with_options(reuse=plan.recipe.is_repeatable)
-            answers = ask(items, recipe, plan.pictures, plan.request.gpus) if items.value["questions"] else None
+            answers = None
+            if items.value["questions"]:
+                answers = ask(items, recipe, plan.pictures, plan.request.gpus)
             table = collect(items, answers, plan.previous, recipe, plan.facts)
         results[name] = conclude(plan, table, items)
     return results
@@ -41,14 +45,15 @@ def follow(parts: dict[str, Ref]) -> dict[str, Any]:
 
 def conclude(plan: AnnotationPlan, table: Ref, items: Ref | None, sampled: Ref | None = None) -> dict[str, Any]:
     """Publish a table of labels and return the flow's result. Given the answers of a sample, publish nothing."""
-    value, sent = table.value, items.value["questions"] if items else 0
+    value = table.value
+    sent = items.value["questions"] if items else 0
     result: dict[str, Any] = {"release": None, "collection": None, "table": (table / TABLE).uri, "sent": sent}
     result |= {name: value[name] for name in ("items", "failed", "failures", "scores", "confusions")}
     result |= {"labelled": value["items"] - value["failed"], "fields": [], "columns": list(value["columns"].values())}
     attention = [
         *plan.warnings,
         *value["warnings"],
-        *(f"{counted(n, 'item')}: {note}" for note, n in value["notes"].items()),
+        *(f"{counted(count, 'item')}: {note}" for note, count in value["notes"].items()),
     ]
     attention += [f"No label for {_place(each)}: {each['error']}" for each in value["failures"]]
     if sampled and items:
@@ -56,7 +61,9 @@ def conclude(plan: AnnotationPlan, table: Ref, items: Ref | None, sampled: Ref |
     else:
         keep = _keep(plan.data) if plan.request.collection else None
         last = {PART: plan.published} if plan.published else {}
-        result["release"] = arno.publish(str(plan.request.name), {PART: table}, value["scores"], keep, replacing=last)
+        result["release"] = arno.publish(
+            str(plan.request.name), {PART: table}, value["scores"], keep=keep, replacing=last
+        )
         lines = [
             f"{result['release']} has {counted(result['labelled'], 'model-labelled item')}, and {value['failed']} that "
             f"failed. This run sent the model {sent}. For the table: arno get {result['release']}"
@@ -117,7 +124,8 @@ def _attach_to(
             result["collection"] = arno.publish(name, others, keep=keep, replacing=parts)
             return [f"{result['collection']} no longer has these fields."]
         return []
-    if not within(table.sensitivity, level := collection.index.sensitivity):
+    level = collection.index.sensitivity
+    if not within(table.sensitivity, level):
         attention.append(
             f"The labels are {table.sensitivity}, as their model or schema is, "
             f"so they do not join {name}, which is {level}."
@@ -149,7 +157,8 @@ def _of_sample(table: Ref, items: Ref, answers: Ref, result: dict[str, Any]) -> 
         item | {"text": item["text"][:200], "answer": json.loads(row["answer"] or "null"), "error": row["error"]}
         for item, row in zip(asked, given, strict=True)
     ]
-    total, pending = items.value["items"], items.value["pending"]
+    total = items.value["items"]
+    pending = items.value["pending"]
     minutes = pending * answers.value["seconds"] / 60
     result["estimate"] = {"items": total, "to_send": pending, "minutes": minutes}
     lines = []
@@ -159,9 +168,12 @@ def _of_sample(table: Ref, items: Ref, answers: Ref, result: dict[str, Any]) -> 
             excerpt = f"{excerpt[:80]} …"
         lines.append(f"{_place(each)}: {excerpt}" if excerpt else _place(each))
         lines.append(f"→ {as_text(each['answer'])[:300] or 'no label'}")
-    duration = (
-        "under a minute" if minutes < 1 else f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"
-    )
+    if minutes < 1:
+        duration = "under a minute"
+    elif minutes < 120:
+        duration = f"{minutes:.0f} min"
+    else:
+        duration = f"{minutes / 60:.1f} hours"
     why_fewer = ", as the others are repeats, empty or already labelled" if pending < total else ""
     return [
         *lines,

@@ -32,6 +32,8 @@ _LONGEST_NAME = 100 - len(ANNOTATION_PREFIX)
 
 @dataclass(frozen=True)
 class AnnotationPlan:
+    """What a run of the annotate flow is to label, by which recipe, and which earlier answers it may keep."""
+
     request: AnnotationRequest  # with the annotation's name filled in
     recipe: Recipe
     data: Ref  # a source, or what the index flow built
@@ -43,7 +45,7 @@ class AnnotationPlan:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """The argument `reading` of `gather`."""
+        """The settings that decide how items are read and worded, as the argument `reading` of `gather`."""
         chosen = ("per", "text_columns", "id_column", "truth_column", "max_characters")
         settings = {name: getattr(self.request, name) for name in chosen}
         if self.recipe.kind == "entities":
@@ -54,8 +56,9 @@ class AnnotationPlan:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What the table records of how it was made."""
-        request, inputs = asdict(self.request), [self.data.digest, self.pictures and self.pictures.digest]
+        """The facts that the table records: the request, a digest of the inputs, the cutting and the taken fields."""
+        request = asdict(self.request)
+        inputs = [self.data.digest, self.pictures and self.pictures.digest]
         state = layers.key(json.dumps([inputs, self.reading, request, self.recipe.origin], sort_keys=True)).hex()
         cut_as = self.data.value["settings"]["passages"] if self.request.collection else None
         return {"request": request, "state": state, "passages": cut_as, "taken": self.taken}
@@ -119,7 +122,16 @@ def plan(changes: dict[str, Any], indexed: dict[str, Ref] | None = None, last: R
     others = (ref for part, ref in attached.items() if part != name)
     taken = sorted(field for ref in others for field in ref.value["fields"])
     previous = next((table for table in earlier if keeping.can_be_kept(table, recipe)), None)
-    return AnnotationPlan(request, recipe, data, pictures, previous, taken, warnings, published)
+    return AnnotationPlan(
+        request=request,
+        recipe=recipe,
+        data=data,
+        pictures=pictures,
+        previous=previous,
+        taken=taken,
+        warnings=warnings,
+        published=published,
+    )
 
 
 def _own_release(name: str) -> Ref | None:
@@ -140,9 +152,10 @@ def _with_the_last(changes: dict[str, Any], last: Ref | None) -> tuple[Annotatio
     if not last:
         return AnnotationRequest(**changes), None
     model = None if "model" in changes or changes.get("server") else last.value["model"]
-    return AnnotationRequest.among(last.value["request"]).changed_by(
-        changes
-    ), model if model and model.is_intact() else None
+    request = AnnotationRequest.among(last.value["request"]).changed_by(changes)
+    if model and model.is_intact():
+        return request, model
+    return request, None
 
 
 def _collection(label: str, indexed: dict[str, Ref] | None) -> Collection:
@@ -185,12 +198,13 @@ def _scans_of(built: Ref) -> Ref:
     listing = arno.listing(chosen.source, chosen.sensitivity, **patterns)
     known = {entry.path: entry.key for entry in inventory.read(built / "collection/files.parquet")}
     ocr_round = built.value["settings"]["reading"].get("ocr_round", 0)
-    same = (
+    unchanged = (
         entry.path
         for entry in inventory.listed(listing, replace(chosen.reading, ocr_round=ocr_round))
         if entry.key and entry.key == known.get(entry.path)
     )
-    if not (paths := [path for path in same if inventory.suffix(path) in SCAN_SUFFIXES]):
+    paths = [path for path in unchanged if inventory.suffix(path) in SCAN_SUFFIXES]
+    if not paths:
         raise Refused("The collection has no picture or PDF that is still as it was indexed.")
     return listing.only(paths)
 
@@ -211,7 +225,8 @@ def _schema(request: AnnotationRequest, file: Ref | None) -> schemas.Schema | No
     if request.schema and request.choices:
         raise Refused("Give --schema or --choices, and not both.")
     if request.choices:
-        if len(distinct := list(dict.fromkeys(request.choices))) < 2:
+        distinct = list(dict.fromkeys(request.choices))
+        if len(distinct) < 2:
             raise Refused("--choices takes at least two labels, with spaces between them.")
         return schemas.of_fields(label={"type": "string", "enum": distinct})
     schema = schemas.load(file or request.schema) if request.schema else None

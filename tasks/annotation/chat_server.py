@@ -29,6 +29,8 @@ _TOKENS_FOR_A_GREETING = 1024
 
 @dataclass(frozen=True)
 class Reply:
+    """A server's reply to one chat request."""
+
     text: str
     finish_reason: str | None
     prompt_tokens: int  # 0 if the server does not count them
@@ -37,10 +39,13 @@ class Reply:
 
 
 class ChatServer(InferenceServer):
+    """An inference server that labels questions by a recipe, through OpenAI's chat API."""
+
     def __init__(self, recipe: Recipe) -> None:
         assert recipe.server
         super().__init__(recipe.server)
-        self.recipe, self.checker = recipe, schemas.AnswerChecker(recipe.schema, recipe.is_bare)
+        self.recipe = recipe
+        self.checker = schemas.AnswerChecker(recipe.schema, recipe.is_bare)
         self._thinking_off = _THINKING_OFF[0]
         self._starts_within_thinking: bool | None = None
         self._probing = threading.Lock()
@@ -71,15 +76,16 @@ class ChatServer(InferenceServer):
     def _try_to_label(self, client: Any, question: LabelQuestion) -> LabelOutcome:
         """Ask one question until an answer is usable or the tries run out. Later tries may use twice the tokens."""
         for attempt in range(prompting.TRIES):
-            most = self.recipe.max_tokens * (2 if attempt else 1)
-            reply = self._ask(client, question, most, attempt)
+            max_tokens = self.recipe.max_tokens * (2 if attempt else 1)
+            reply = self._ask(client, question, max_tokens, attempt)
             if self._lost_part_of_the_prompt(client, question, reply):
                 return LabelOutcome(
                     error=f"{self.title} has too small a context for this prompt and its answer, and left part of the "
                     "prompt out. Raise its context, which for Ollama is OLLAMA_CONTEXT_LENGTH, and run again with "
                     "--retry-failed. Or lower --max-characters."
                 )
-            if not (outcome := self._judged(client, reply, most)).error:
+            outcome = self._judged(client, reply, max_tokens)
+            if not outcome.error:
                 break
         return outcome
 
@@ -101,7 +107,7 @@ class ChatServer(InferenceServer):
         with self._probing:
             if self._starts_within_thinking is None:
                 try:
-                    greeting = self._ask(client, LabelQuestion("Hello"), _TOKENS_FOR_A_GREETING, 0).text
+                    greeting = self._ask(client, LabelQuestion("Hello"), most=_TOKENS_FOR_A_GREETING, attempt=0).text
                 except Rejected:  # The server's context is too small for a model that thinks.
                     greeting = ""
                 self._starts_within_thinking = thinking.CLOSING in greeting and thinking.OPENING not in greeting
@@ -118,7 +124,7 @@ class ChatServer(InferenceServer):
         if not (reply.prompt_tokens and is_long and is_suspect):
             return False
         words = reply.answer_tokens + 4
-        longer = self._ask(client, LabelQuestion(question.text + " a" * words, question.picture), 1, 0)
+        longer = self._ask(client, LabelQuestion(question.text + " a" * words, question.picture), most=1, attempt=0)
         return longer.prompt_tokens - reply.prompt_tokens < words - 2  # tokens may merge where the words are joined on
 
     def _find_accepted_form(self, client: Any, rejected: LabelQuestion) -> None:
@@ -127,7 +133,7 @@ class ChatServer(InferenceServer):
         with self._probing:
             for thinking_off in _THINKING_OFF[_THINKING_OFF.index(self._thinking_off) :]:
                 try:
-                    self._post(client, self._body(shortest, 1, 0) | thinking_off)
+                    self._post(client, self._body(shortest, most=1, attempt=0) | thinking_off)
                 except Rejected as rejection:
                     cause = str(rejection)
                 else:
@@ -159,7 +165,8 @@ class ChatServer(InferenceServer):
         response = self.post(client, "chat/completions", body)
         try:
             answer = response.json()
-            choice, usage = answer["choices"][0], answer.get("usage") or {}
+            choice = answer["choices"][0]
+            usage = answer.get("usage") or {}
             return Reply(
                 text=(choice["message"].get("content") or "").encode(errors="replace").decode().strip(),
                 finish_reason=choice.get("finish_reason"),
@@ -177,5 +184,6 @@ def _blank_picture() -> bytes:
 
     from PIL import Image
 
-    Image.new("RGB", (64, 64), "white").save(stream := io.BytesIO(), "JPEG")
+    stream = io.BytesIO()
+    Image.new("RGB", (64, 64), "white").save(stream, "JPEG")
     return stream.getvalue()

@@ -17,8 +17,11 @@ _TASKS = {
 
 
 class Classifier:
+    """A labeller that runs a classifier or an NER model in this process."""
+
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.choices = recipe, recipe.schema["properties"].get("label", {}).get("enum")
+        self.recipe = recipe
+        self.choices = recipe.schema["properties"].get("label", {}).get("enum")
         task = "zero-shot-classification" if self.choices else _TASKS[recipe.kind]
         self.pipeline = _pipeline(task, recipe.model, recipe.precision)
         self.size = 8 if self.pipeline.device.type == "cpu" else 64
@@ -40,20 +43,31 @@ class Classifier:
             found = [_best(each["labels"][0], each["scores"][0]) for each in ranked]
         else:
             found = [_best(**each) for each in self.pipeline(texts, batch_size=self.size, truncation=True)]
-        lengths, window = map(len, tokenizer(texts, verbose=False)["input_ids"]), tokenizer.model_max_length
+        lengths = map(len, tokenizer(texts, verbose=False)["input_ids"])
+        window = tokenizer.model_max_length
         note = "The text was cut to the model's window."
-        return [each._replace(note=note) if n > window else each for each, n in zip(found, lengths, strict=True)]
+        return [
+            outcome._replace(note=note) if length > window else outcome
+            for outcome, length in zip(found, lengths, strict=True)
+        ]
 
     def _entities(self, text: str, found: list[dict[str, Any]]) -> LabelOutcome:
         """Return the outcome for the entities found in `text`: the distinct names of each type, and every mention."""
         entities = [
-            {"type": entity_field(each["entity_group"]), "text": text[each["start"] : each["end"]]}
-            | {"start": int(each["start"]), "end": int(each["end"]), "score": round(float(each["score"]), 4)}
+            {
+                "type": entity_field(each["entity_group"]),
+                "text": text[each["start"] : each["end"]],
+                "start": int(each["start"]),
+                "end": int(each["end"]),
+                "score": round(float(each["score"]), 4),
+            }
             for each in found
         ]
-        kinds = self.recipe.schema["properties"]
-        lists = {kind: list(dict.fromkeys(each["text"] for each in entities if each["type"] == kind)) for kind in kinds}
-        return LabelOutcome(lists | {"entities": entities})
+        names_by_type: dict[str, Any] = {}
+        for kind in self.recipe.schema["properties"]:
+            names = (entity["text"] for entity in entities if entity["type"] == kind)
+            names_by_type[kind] = list(dict.fromkeys(names))
+        return LabelOutcome(names_by_type | {"entities": entities})
 
 
 def _best(label: str, score: float) -> LabelOutcome:
@@ -69,6 +83,8 @@ def _pipeline(task: str, model: Ref, precision: str) -> Any:
     ctx = Context.current()
     options = {"device": device(ctx), "dtype": "float32" if precision == "auto" else precision}
     found = loading.opened(lambda folder, **_: pipeline(task, str(folder), **options), ctx.path(model))
-    if found.tokenizer and found.tokenizer.model_max_length > (window := loading.window_of(found.model.config)):
-        found.tokenizer.model_max_length = window - 2  # RoBERTa's first two positions are not for tokens
+    if found.tokenizer:
+        window = loading.window_of(found.model.config)
+        if found.tokenizer.model_max_length > window:
+            found.tokenizer.model_max_length = window - 2  # RoBERTa's first two positions are not for tokens
     return found

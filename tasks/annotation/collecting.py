@@ -17,7 +17,9 @@ TABLE = "annotations.parquet"
 _PLACE = {"id": "string", "source": "string", "document": "string", "passage": "int64", "page": "int32"}
 _ABOUT = dict.fromkeys(("error", "note", "labelled_by", "model", "revision", "prompt"), "string")
 _ARROW = {"string": "string", "boolean": "bool", "integer": "int64", "number": "float64", "json": "string"}
-_IN_RESULT, _IN_REPORT, _VALUES = 20, 500, 15
+_IN_RESULT = 20
+_IN_REPORT = 500
+_VALUES = 15
 
 
 class Layout:
@@ -29,20 +31,27 @@ class Layout:
         used = ["id", "source", "document"] if request["collection"] else ["id", "source"]
         used += {"passage": ["passage", "page"], "page": ["page"]}.get(request["per"], [])
         self.own = {name: _PLACE[name] for name in used}
-        self.own |= {"text": "string"} if request["collection"] and request["per"] != "page" else {}
-        self.own |= {"truth": "string"} if request["collection"] and request["truth_column"] else {}
-        taken, self.types = {*self.own, *_ABOUT}, schemas.column_types(recipe.schema)
+        if request["collection"] and request["per"] != "page":
+            self.own["text"] = "string"
+        if request["collection"] and request["truth_column"]:
+            self.own["truth"] = "string"
+        taken = {*self.own, *_ABOUT}
+        self.types = schemas.column_types(recipe.schema)
 
         def free(name: str, prefix: str) -> str:
+            """Take and return a column name that is still free, putting `prefix` before `name` as often as needed."""
             while name.casefold() in taken:
                 name = f"{prefix}_{name}"
             taken.add(name.casefold())
             return name
 
-        is_id = {request["id_column"] or "id"} & {"id"}
-        self.cells = {
-            name: free(name, "source") for name in source_columns if not request["collection"] and name not in is_id
-        }
+        self.cells: dict[str, str] = {}
+        if not request["collection"]:
+            id_column = request["id_column"] or "id"
+            for name in source_columns:
+                is_own_id = name == "id" and id_column == "id"  # The table already has this column.
+                if not is_own_id:
+                    self.cells[name] = free(name, "source")
         self.labels = {name: free(name, "predicted") for name in self.types}
         labels = {
             self.labels[name]: pa.list_(pa.type_for_alias(_ARROW[kind[:-2]])) if kind.endswith("[]") else _ARROW[kind]
@@ -54,14 +63,18 @@ class Layout:
     def row(self, item: dict[str, Any], answer: dict[str, Any] | None) -> dict[str, Any]:
         """Return an item's row of the table: the item, the constant columns, the source's cells and the labels."""
         cells = json.loads(item["cells"] or "{}")
-        row = item | self.constant | {column: as_text(cells.get(name)) or None for name, column in self.cells.items()}
-        return row | {column: _cell((answer or {}).get(name), self.types[name]) for name, column in self.labels.items()}
+        source_cells = {column: as_text(cells.get(name)) or None for name, column in self.cells.items()}
+        given = answer or {}
+        labels = {column: _cell(given.get(name), self.types[name]) for name, column in self.labels.items()}
+        return item | self.constant | source_cells | labels
 
 
 def _cell(value: Any, kind: str) -> Any:
     """Convert a value of an answer to what a column of the type `kind` holds."""
-    if value is None or kind == "json":
-        return None if value is None else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return None
+    if kind == "json":
+        return json.dumps(value, ensure_ascii=False)
     if kind.endswith("[]"):
         return [_cell(each, kind[:-2]) for each in value]
     return float(value) if kind == "number" else value
@@ -71,31 +84,45 @@ def _cell(value: Any, kind: str) -> Any:
 def collect(
     ctx: Context, items: Ref, answers: Ref | None, previous: Ref | None, recipe: dict[str, Any], facts: dict[str, Any]
 ) -> dict[str, Any]:
-    """Write `annotations.parquet` for people, and `answers.parquet` for search and for the next run."""
+    """Write `annotations.parquet` for people, and `answers.parquet` for search and for the next run.
+
+    Return how the table was made, its fields, the counts of items and failures, and any scores.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    how, request, known = Recipe.of_argument(recipe), facts["request"], gathering.answers_of(ctx, previous)
+    how = Recipe.of_argument(recipe)
+    request = facts["request"]
+    known = gathering.answers_of(ctx, previous)
     for shard in tables.shards(ctx, answers, "") if answers else ():
         known |= {row["key"]: (row["answer"], row["error"], row["note"]) for row in shard.to_pylist()}
-    layout, failed, notes = Layout(how, request, items.value["fields"]), list[dict[str, Any]](), Counter[str]()
+    layout = Layout(how, request, items.value["fields"])
+    failed: list[dict[str, Any]] = []
+    notes = Counter[str]()
     tally = None
     if column := request["truth_column"]:
         truths = set(filter(None, next(tables.shards(ctx, items, "items"))["truth"].to_pylist()))
         tally = Tally(how.schema, field_for(how.schema, column, truths))
     counts = {name: Counter[str]() for name, kind in layout.types.items() if kind not in ("json", "number")}
-    slim = pa.schema(_PLACE | {"key": pa.binary(16)} | dict.fromkeys(("answer", "error", "note"), "string"))
-    total, kept = 0, []
+    answers_schema = pa.schema(_PLACE | {"key": pa.binary(16)} | dict.fromkeys(("answer", "error", "note"), "string"))
+    total = 0
+    kept = []
     with pq.ParquetWriter(ctx.out / TABLE, layout.schema, compression="zstd") as writer:
         for shard in tables.shards(ctx, items, "items"):
-            rows, found = [], []
+            rows = []
+            answer_rows = []
             for item in shard.to_pylist():
                 text, error, note = known[item["key"]] if item["key"] else (None, item["error"], None)
-                found.append(item := item | {"answer": text, "error": error, "note": note})
+                item = item | {"answer": text, "error": error, "note": note}
+                answer_rows.append(item)
                 answer = json.loads(text) if text else None
-                said = list(filter(None, ["The text was cut to --max-characters." * item["cut"], note]))
-                rows.append(layout.row(item | {"note": " ".join(said) or None}, answer))
-                notes.update(said)
+                item_notes = []
+                if item["cut"]:
+                    item_notes.append("The text was cut to --max-characters.")
+                if note:
+                    item_notes.append(note)
+                rows.append(layout.row(item | {"note": " ".join(item_notes) or None}, answer))
+                notes.update(item_notes)
                 if error:
                     failed.append({name: item[name] for name in ("id", "source", "passage", "page", "error")})
                 for name, counter in counts.items():
@@ -103,10 +130,13 @@ def collect(
                 if tally:
                     tally.add(item["truth"], answer)
             writer.write_table(pa.Table.from_pylist(rows, layout.schema))
-            kept.append(pa.Table.from_pylist(found, slim))
+            kept.append(pa.Table.from_pylist(answer_rows, answers_schema))
             total += len(rows)
     tables.write(ctx.out / annotations.ANSWERS, pa.concat_tables(kept))
-    sections = [_about(how, total, len(failed)), *(tally.sections() if tally else ()), *_sections(counts, failed)]
+    sections = [_about(how, total, len(failed))]
+    if tally:
+        sections += tally.sections()
+    sections += _sections(counts, failed)
     (ctx.out / "report.json").write_text(json.dumps({"format": 1, "sections": sections}))
 
     taken = {*facts["taken"], "id", "source", *map(filters.field_name, items.value["fields"])}
@@ -149,9 +179,9 @@ def _about(recipe: Recipe, total: int, failed: int) -> dict[str, Any]:
 
 def _sections(counts: dict[str, Counter[str]], failed: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Return the report's sections on each field's commonest values and on failed items, omitting an empty one."""
-    values = [
-        [name, text[:200], n] for name, each in list(counts.items())[:30] for text, n in each.most_common(_VALUES)
-    ]
+    values = []
+    for name, counter in list(counts.items())[:30]:
+        values += [[name, text[:200], count] for text, count in counter.most_common(_VALUES)]
     failures = {
         "title": "Items with no label",
         "text": f"The column error of {TABLE} has them all.",

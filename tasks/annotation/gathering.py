@@ -35,13 +35,19 @@ def gather(
     retry_failed: bool = False,
     sample: int | None = None,
 ) -> dict[str, Any]:
-    """Write `items/` and `questions/`. With `sample`, write only so many items, which are the same for any prompt."""
+    """Write the items to `items/` and the unanswered questions to `questions/`, and return their counts.
+
+    With `sample`, write only so many items, which are the same for any prompt.
+    """
     import pyarrow as pa
 
     known = {key for key, (_, error, _) in answers_of(ctx, previous).items() if not (error and retry_failed)}
-    fields, pending, count = dict[str, None](), dict[bytes, dict[str, Any]](), 0
+    fields: dict[str, None] = {}  # the names of the items' fields, in order of first use
+    pending: dict[bytes, dict[str, Any]] = {}
+    count = 0
 
     def described() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+        """Yield each item's row and question, counting the items and noting their fields and pending questions."""
         nonlocal count
         for count, item in enumerate(_items(ctx, data, pictures, reading), 1):  # noqa: B007
             fields.update(dict.fromkeys(item.fields))
@@ -50,8 +56,9 @@ def gather(
                 pending.setdefault(row["key"], question)
             yield row, question
 
-    chosen = heapq.nsmallest(sample, described(), _lot) if sample else None
-    shards = _write(ctx, "items", (row for row, _ in (described() if chosen is None else chosen)), layers.SHARD_ROWS)
+    chosen = heapq.nsmallest(sample, described(), key=_lot) if sample else None
+    to_write = described() if chosen is None else chosen
+    shards = _write(ctx, "items", (row for row, _ in to_write), layers.SHARD_ROWS)
     if not count:
         raise Refused("There is nothing to label: the source has no rows.")
     if len(fields) > MOST_COLUMNS and not reading["is_collection"]:
@@ -61,7 +68,8 @@ def gather(
     asked = pending if chosen is None else {row["key"]: question for row, question in chosen if not row["error"]}
     # Questions of like length are batched together, and the pages of one file are drawn together.
     questions = sorted(asked.values(), key=lambda each: (each["path"] or "", -len(each["text"])))
-    size = sample or min(1024, max(4 if pictures else 32, len(questions) // 16))
+    fewest_in_a_shard = 4 if pictures else 32
+    size = sample or min(1024, max(fewest_in_a_shard, len(questions) // 16))
     return {
         "items": count,
         "shards": shards,
@@ -89,20 +97,25 @@ def _items(ctx: Context, data: Ref, pictures: Ref | None, reading: dict[str, Any
     """Return the items to label: pages if there are pictures, else a collection's texts or a table's rows."""
     if pictures:
         return items.pages(ctx, pictures, data if reading["is_collection"] else None)
-    return items.texts(ctx, data, reading["per"]) if reading["is_collection"] else items.rows(ctx, data, reading)
+    if reading["is_collection"]:
+        return items.texts(ctx, data, reading["per"])
+    return items.rows(ctx, data, reading)
 
 
 def _describe(item: Item, reading: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return an item's row, and the question to put to the model about the item."""
-    limit, is_cut = reading["max_characters"], False
+    limit = reading["max_characters"]
+    is_cut = False
 
     def value_of(name: str) -> str:
+        """Return the text for the placeholder `name`, cut to the limit, and note whether anything was cut."""
         nonlocal is_cut
         whole = item.text if name == wording.TEXT else plain(as_text(item.value(name)))
         is_cut |= len(whole[:limit]) < len(whole)
         return whole[:limit]
 
-    text, page = wording.fill(reading["prompt"], value_of), item.page if item.contents else None
+    text = wording.fill(reading["prompt"], value_of)
+    page = item.page if item.contents else None
     key = None if item.error else layers.key(reading["recipe"], text, item.contents, str(page))
     row = {name: getattr(item, name) for name in ("id", "source", "document", "passage", "page", "text", "error")}
     row["cells"] = None if reading["is_collection"] else json.dumps(item.fields)
@@ -113,7 +126,8 @@ def _describe(item: Item, reading: dict[str, Any]) -> tuple[dict[str, Any], dict
 
 def _lot(pair: tuple[dict[str, Any], Any]) -> bytes:
     """Return a hash of an item's place, by which a sample is drawn that is the same in every run."""
-    return layers.key(*(str(pair[0][name]) for name in ("source", "id", "passage", "page")))
+    row, _ = pair
+    return layers.key(*(str(row[name]) for name in ("source", "id", "passage", "page")))
 
 
 def _write(ctx: Context, folder: str, rows: Iterable[dict[str, Any]], size: int, schema: Any = None) -> int:
@@ -122,7 +136,8 @@ def _write(ctx: Context, folder: str, rows: Iterable[dict[str, Any]], size: int,
 
     types = dict.fromkeys(("id", "source", "document", "text", "error", "cells", "truth"), "string")
     schema = schema or pa.schema(types | {"passage": "int64", "page": "int32", "cut": "bool", "key": pa.binary(16)})
-    rest, count = iter(rows), 0
+    rest = iter(rows)
+    count = 0
     while batch := list(islice(rest, size)):
         tables.write(ctx.out / folder / tables.shard_name(count), pa.Table.from_pylist(batch, schema))
         count += 1

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
@@ -24,6 +24,8 @@ _ONE_PAGE = (".png", ".jpg", ".jpeg")
 
 @dataclass(frozen=True)
 class Item:
+    """One thing to label: a row, a document, a passage or a page."""
+
     id: str
     source: str
     text: str = ""
@@ -42,7 +44,9 @@ class Item:
 
 def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
     """Yield an item for each row of the source's tables. Raise Refused if the prompt would show the true labels."""
-    chosen, id_column, truth = reading["text_columns"] or [], reading["id_column"], reading["truth_column"]
+    chosen = reading["text_columns"] or []
+    id_column = reading["id_column"]
+    truth = reading["truth_column"]
     named = [name for name in wording.placeholders(reading["prompt"]) if name not in (wording.TEXT, "id", "source")]
     has_text = wording.TEXT in wording.placeholders(reading["prompt"])
     if truth and folded(truth) in map(folded, (*chosen, *named)):
@@ -50,18 +54,31 @@ def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
     for record in records.read(ctx, source, filter(None, (*chosen, *named, id_column, truth))):
         ids = [id_column] if id_column else [name for name in ID_FIELDS if name in record][:1]
         name = next((as_text(record.get(column)) for column in ids), "") or f"{record.file}:{record.number}"
-        taught = [column] if (column := reading["taught_column"]) and column != truth and column in record else []
-        text = _text_of(record, chosen or taught, {*map(folded, filter(None, (*ids, truth)))}) if has_text else ""
+        taught_column = reading["taught_column"]
+        has_taught_column = taught_column and taught_column != truth and taught_column in record
+        taught = [taught_column] if has_taught_column else []
+        text = ""
+        if has_text:
+            hidden = {folded(column) for column in (*ids, truth) if column}
+            text = _text_of(record, chosen or taught, hidden)
         is_empty = not (text or any(as_text(record.get(column)) for column in named))
-        yield Item(name, record.file, plain(text), record.cells, error="It has no text." if is_empty else None)
+        error = "It has no text." if is_empty else None
+        yield Item(id=name, source=record.file, text=plain(text), fields=record.cells, error=error)
 
 
 def _text_of(record: TableRecord, chosen: list[str], hidden: set[str]) -> str:
-    """Return the text of a row. With no chosen column, that is the whole row, less its id and its true label."""
-    if columns := chosen or [name for name in TEXT_FIELDS if name in record and name not in hidden][:1]:
+    """Return the text of a row, which is that of the `chosen` columns.
+
+    With none chosen, it is that of the first column with a usual name for text, or else the whole row. The `hidden`
+    columns, which hold the id and the true label, are then left out.
+    """
+    columns = chosen or [name for name in TEXT_FIELDS if name in record and name not in hidden][:1]
+    if columns:
         return "\n\n".join(filter(None, (as_text(record.get(column)) for column in columns)))
     cells = {name: as_text(value) for name, value in record.cells.items() if folded(name) not in hidden}
-    return next(iter(cells.values())) if len(cells) == 1 else "\n".join(f"{n}: {t}" for n, t in cells.items() if t)
+    if len(cells) == 1:
+        return next(iter(cells.values()))
+    return "\n".join(f"{name}: {text}" for name, text in cells.items() if text)
 
 
 def indexed(ctx: Context, built: Ref, columns: list[str]) -> Iterator[dict[str, Any]]:
@@ -80,11 +97,13 @@ def texts(ctx: Context, built: Ref, per: str) -> Iterator[Item]:
     """Yield an item for each passage of a collection if `per` is "passage", and otherwise for each document."""
     for version, rows_of_one in groupby(indexed(ctx, built, ["text", "page"]), lambda row: row["document"]):
         passages = list(rows_of_one)
-        named, metadata = (passages[0]["id"], passages[0]["source"]), json.loads(passages[0]["metadata"])
+        first = passages[0]
+        document = Item(id=first["id"], source=first["source"], fields=json.loads(first["metadata"]), document=version)
         if per == "passage":
-            yield from (Item(*named, row["text"], metadata, version, row["passage"], row["page"]) for row in passages)
+            for row in passages:
+                yield replace(document, text=row["text"], passage=row["passage"], page=row["page"])
         else:
-            yield Item(*named, "\n".join(row["text"] for row in passages), metadata, version)
+            yield replace(document, text="\n".join(row["text"] for row in passages))
 
 
 def pages(ctx: Context, pictures: Ref, built: Ref | None) -> Iterator[Item]:
@@ -93,9 +112,12 @@ def pages(ctx: Context, pictures: Ref, built: Ref | None) -> Iterator[Item]:
     A file whose pages cannot be counted gives one item, which holds the error.
     """
     documents = {row["source"]: row for row in indexed(ctx, built, [])} if built else {}
-    wanted, copy = set(records.paths_with(pictures, SCAN_SUFFIXES)), ctx.scratch / "counted"
+    wanted = set(records.paths_with(pictures, SCAN_SUFFIXES))
+    copy = ctx.scratch / "counted"
     for file in sorted(file for file in pictures.files() if file.path in wanted):
-        row, count, error = documents.get(file.path), 1, None
+        row = documents.get(file.path)
+        count = 1
+        error = None
         try:
             if suffix(file.path) not in _ONE_PAGE:
                 if ctx.fetch(pictures, file, copy):
@@ -104,16 +126,29 @@ def pages(ctx: Context, pictures: Ref, built: Ref | None) -> Iterator[Item]:
                     error = CHANGED
         except Unreadable as unreadable:
             error = unreadable.detail
-        metadata, version = (json.loads(row["metadata"]), row["document"]) if row else ({}, None)
+        metadata = json.loads(row["metadata"]) if row else {}
+        version = row["document"] if row else None
         for page in range(1, max(1, count) + 1):
-            yield Item(file.path, file.path, "", metadata, version, None, page, file.sha256, error)
+            yield Item(
+                id=file.path,
+                source=file.path,
+                fields=metadata,
+                document=version,
+                page=page,
+                contents=file.sha256,
+                error=error,
+            )
 
 
 def require_fields(reading: dict[str, Any], known: set[str]) -> None:
-    """Refuse a field that no document has. If only some documents lack a field, it is empty for them."""
+    """Raise Refused if the prompt or the truth column names a field that no item has.
+
+    `known` has the names of the items' fields. If only some items lack a field, it is empty for them.
+    """
     named = [
         name for name in wording.placeholders(reading["prompt"]) if name != wording.TEXT or reading["per"] == "page"
     ]
+    available = sorted({"id", "source", *known})
     for name in filter(None, (*named, reading["truth_column"])):
-        if folded(name) not in map(folded, have := sorted({"id", "source", *known})):
-            raise Refused(f"Nothing that is labelled has the field {name}. The fields are: {some(have, 50)}.")
+        if folded(name) not in map(folded, available):
+            raise Refused(f"Nothing that is labelled has the field {name}. The fields are: {some(available, 50)}.")

@@ -28,6 +28,7 @@ def keep_labels(ctx: Context, annotation: Ref, collection: Ref, withdrawals: lis
     for name in (TABLE, annotations.ANSWERS):
         table = tables.read(ctx, annotation / name)
         is_picture = pc.and_(table["document"].is_null(), pc.is_in(table["source"], pa.array(textless, pa.string())))
-        tables.write(ctx.out / name, table.filter(pc.or_(pc.is_in(table["document"], present), is_picture)))
+        is_present = pc.is_in(table["document"], present)
+        tables.write(ctx.out / name, table.filter(pc.or_(is_present, is_picture)))
     kept = {key: value for key, value in annotation.value.items() if key in _OF_NO_DOCUMENT}
     return kept | {"state": None, "withdrawals": withdrawals}

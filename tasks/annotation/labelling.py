@@ -20,7 +20,9 @@ from arno.tasks.collection.inventory import suffix
 from arno.tasks.language import generating, language_needs
 
 _PICTURES_AT_A_TIME = 64
-_TOKENS_AN_ANSWER, _TOKENS_A_PICTURE = 200, 2000  # the cost of each, in tokens of a prompt
+# The cost of an answer and of a picture, in tokens of a prompt.
+_TOKENS_AN_ANSWER = 200
+_TOKENS_A_PICTURE = 2000
 
 
 def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int | None) -> Needs:
@@ -28,10 +30,11 @@ def _needs(items: Ref, recipe: dict[str, Any], pictures: Ref | None, gpus: int |
     sizes = items.value
     if recipe["server"]:
         return Needs(memory="2GB", minutes=round(1 + sizes["questions"] / 600, 1), resumable=True)
-    each = _TOKENS_AN_ANSWER if recipe["kind"] in PROMPTED else 0
+    tokens_a_question = _TOKENS_AN_ANSWER if recipe["kind"] in PROMPTED else 0
     if pictures:
-        each += _TOKENS_A_PICTURE
-    return language_needs.for_generating(recipe["model"], sizes["characters"] / 3 + each * sizes["questions"], gpus)
+        tokens_a_question += _TOKENS_A_PICTURE
+    tokens = sizes["characters"] / 3 + tokens_a_question * sizes["questions"]
+    return language_needs.for_generating(recipe["model"], tokens, gpus)
 
 
 @step(id="arno.tasks.annotation.labelling.label", version=2, needs=_needs)
@@ -42,16 +45,19 @@ def label(
 
     With `timed`, the value also has the seconds that a question takes when all the workers are busy.
     """
-    shards, work = range(items.value["question_shards"]), partial(_label_shard, items, recipe, pictures, timed)
+    shards = range(items.value["question_shards"])
+    work = partial(_label_shard, items, recipe, pictures, timed)
     if server := recipe["server"]:
         require_clearance(server, [items])
-        seconds, width = ctx.map(work, shards), 1
+        seconds = ctx.map(work, shards)
+        workers = 1
     else:
         seconds = generating.spread(ctx, recipe["model"], partial(_labeller, recipe), work, shards)
-        width = 1 if language_needs.is_split(recipe["model"]) else ctx.gpus or ctx.cpus
-    return {"shards": len(shards)} | (
-        {"seconds": sum(seconds) / width / (items.value["questions"] or 1)} if timed else {}
-    )
+        workers = 1 if language_needs.is_split(recipe["model"]) else ctx.gpus or ctx.cpus
+    value: dict[str, Any] = {"shards": len(shards)}
+    if timed:
+        value["seconds"] = sum(seconds) / workers / (items.value["questions"] or 1)
+    return value
 
 
 def _labeller(argument: dict[str, Any]) -> ChatServer | Prompter | Classifier:
@@ -66,11 +72,19 @@ def _label_shard(items: Ref, recipe: dict[str, Any], pictures: Ref | None, timed
     """Answer one shard of questions and write the answers. Return the seconds taken if `timed`, and otherwise 0."""
     import pyarrow as pa
 
-    ctx, labeller = Context.current(), _labeller(recipe)
+    ctx = Context.current()
+    labeller = _labeller(recipe)
     rows = tables.read(ctx, items / "questions" / tables.shard_name(number)).to_pylist()
-    start, size, found = time.perf_counter(), _PICTURES_AT_A_TIME if pictures else len(rows), []
-    for some in (rows[first : first + size] for first in range(0, len(rows), size)):
-        posed = list(_drawn(ctx, pictures, some, number)) if pictures else [LabelQuestion(row["text"]) for row in some]
+    start = time.perf_counter()
+    size = _PICTURES_AT_A_TIME if pictures else len(rows)
+    found = []
+    for first in range(0, len(rows), size):
+        batch = rows[first : first + size]
+        posed: list[LabelQuestion | LabelOutcome]  # A page that cannot be drawn already has its outcome.
+        if pictures:
+            posed = list(_drawn(ctx, pictures, batch, number))
+        else:
+            posed = [LabelQuestion(row["text"]) for row in batch]
         questions = [each for each in posed if isinstance(each, LabelQuestion)]
         answers = iter(labeller.label(questions) if questions else ())
         found += [next(answers) if isinstance(each, LabelQuestion) else each for each in posed]
@@ -92,17 +106,19 @@ def _drawn(
     ctx: Context, pictures: Ref, rows: list[dict[str, Any]], number: int
 ) -> Iterator[LabelQuestion | LabelOutcome]:
     """Yield each row's question with its page drawn as a picture, or the error if the page cannot be drawn."""
-    copy, held, is_there = ctx.scratch / f"picture-{number}", "", False
+    copy = ctx.scratch / f"picture-{number}"
+    copied_path = ""
+    is_there = False
     files = {file.path: file for file in pictures.files()}
     for row in rows:
-        if row["path"] != held:
-            held, is_there = row["path"], ctx.fetch(pictures, files[row["path"]], copy)
+        if row["path"] != copied_path:
+            copied_path = row["path"]
+            is_there = ctx.fetch(pictures, files[copied_path], copy)
+        if not is_there:
+            yield LabelOutcome(error=CHANGED)
+            continue
         try:
-            yield (
-                LabelQuestion(row["text"], page_image.draw(copy, suffix(held), row["page"]))
-                if is_there
-                else LabelOutcome(error=CHANGED)
-            )
+            yield LabelQuestion(row["text"], page_image.draw(copy, suffix(copied_path), row["page"]))
         except Unreadable as error:
             yield LabelOutcome(error=error.detail)
     copy.unlink(missing_ok=True)

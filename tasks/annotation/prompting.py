@@ -25,7 +25,10 @@ def messages(recipe: Recipe, content: Any) -> list[dict[str, Any]]:
 
 
 def judged(recipe: Recipe, checker: schemas.AnswerChecker, reply: Answer, most: int) -> LabelOutcome:
-    """Return the label in a reply, without the model's thinking. Free text that was cut is kept, with a note."""
+    """Return the labels in a reply, without the model's thinking, or an error that says why the reply is unusable.
+
+    `most` is the token limit. Free text that was cut is kept, with a note.
+    """
     text = thinking.answer_in(reply.text)
     try:
         if recipe.answers == "free" and text:
@@ -45,7 +48,10 @@ def unusable(cause: str, last_reply: str) -> LabelOutcome:
 
 
 def grammar_of(recipe: Recipe) -> str:
-    """Return the grammar of a recipe's answers. Keywords that llguidance cannot enforce are checked afterwards."""
+    """Return the grammar of a recipe's answers, or an empty text if any answer will do.
+
+    Keywords that llguidance cannot enforce are checked afterwards.
+    """
     from llguidance import LLMatcher
 
     schema = recipe.schema
@@ -54,15 +60,21 @@ def grammar_of(recipe: Recipe) -> str:
         if kind == "string":
             labels = [json.dumps(label) for label in schemas.field(schema, name).get("enum", ()) if label]
             return LLMatcher.grammar_from_lark(f"start: {' | '.join(labels)}") if labels else ""
-        schema = {key: schema[key] for key in ("$defs", "definitions") if key in schema} | schemas.field(schema, name)
+        definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+        schema = definitions | schemas.field(schema, name)
     space = "" if recipe.answers == "compact json" else " "
     options: Any = {"whitespace_flexible": False, "item_separator": f",{space}", "key_separator": f":{space}"}
     return LLMatcher.grammar_from_json_schema(schema, overrides=options | {"lenient": True, "coerce_one_of": True})
 
 
 class Prompter:
+    """A labeller that prompts a language or vision model in this process. Only a vision model has a `processor`."""
+
     def __init__(self, recipe: Recipe, writer: Writer, processor: Any = None) -> None:
-        self.recipe, self.writer, self.processor, self.grammar = recipe, writer, processor, grammar_of(recipe)
+        self.recipe = recipe
+        self.writer = writer
+        self.processor = processor
+        self.grammar = grammar_of(recipe)
         self.checker = schemas.AnswerChecker(recipe.schema, recipe.is_bare)
 
     @classmethod
@@ -75,20 +87,24 @@ class Prompter:
 
     def label(self, questions: list[LabelQuestion]) -> list[LabelOutcome]:
         """Return an outcome for each question. A second try has twice the room, and a third also samples at random."""
-        found, prompts = dict[int, LabelOutcome](), dict[int, Any](enumerate(questions))
+        found: dict[int, LabelOutcome] = {}
+        prompts: dict[int, Any] = dict(enumerate(questions))  # those that still need an answer, by row
         if not self.processor:
             for row, question in enumerate(questions):
                 prompts[row] = turns.question_tokens(self.writer.tokenizer, messages(self.recipe, self._text(question)))
-                if (length := len(prompts[row])) + min(32, self.recipe.max_tokens) > self.writer.window:
+                length = len(prompts[row])
+                if length + min(32, self.recipe.max_tokens) > self.writer.window:
                     found[row] = LabelOutcome(
                         error=f"Its {length} tokens fill the model's window. Lower --max-characters."
                     )
                     del prompts[row]
         ask = self._look if self.processor else self.writer.answers
         for attempt in range(TRIES):
-            most = self.recipe.max_tokens * (2 if attempt else 1)
-            replies = ask(list(prompts.values()), most, self.grammar, max(0, attempt - 1))
-            found |= {row: judged(self.recipe, self.checker, r, most) for row, r in zip(prompts, replies, strict=True)}
+            max_tokens = self.recipe.max_tokens * (2 if attempt else 1)
+            seed = max(0, attempt - 1)
+            replies = ask(list(prompts.values()), max_tokens, self.grammar, seed)
+            for row, reply in zip(prompts, replies, strict=True):
+                found[row] = judged(self.recipe, self.checker, reply, max_tokens)
             prompts = {row: prompt for row, prompt in prompts.items() if found[row].error}
         return [found[row] for row in range(len(questions))]
 
@@ -101,17 +117,28 @@ class Prompter:
         from PIL import Image
         from torch import cat, tensor
 
-        size, found = _PICTURES_A_BATCH[self.writer.on], []
-        for batch in (questions[start : start + size] for start in range(0, len(questions), size)):
+        size = _PICTURES_A_BATCH[self.writer.on]
+        found = []
+        for start in range(0, len(questions), size):
+            batch = questions[start : start + size]
             pictures = [[Image.open(io.BytesIO(question.picture))] for question in batch if question.picture]
-            texts = [self.processor.apply_chat_template(self._turns(q), add_generation_prompt=True) for q in batch]
+            texts = [
+                self.processor.apply_chat_template(self._turns(question), add_generation_prompt=True)
+                for question in batch
+            ]
             texts = [text + thinking.closing_for(text) for text in texts]
             options = {"padding": True, "padding_side": "left", "add_special_tokens": False, "return_tensors": "pt"}
             inputs = self.processor(text=texts, images=pictures or None, **options)
-            if (constraint := self.writer.constraint(grammar, len(batch))) and (opening := constraint.opening):
-                shape, more = inputs["input_ids"].shape, {"input_ids": opening, "attention_mask": [1] * len(opening)}
-                for name in [name for name in inputs if getattr(inputs[name], "shape", None) == shape]:
-                    inputs[name] = cat([inputs[name], tensor([more.get(name, [0] * len(opening))] * len(batch))], 1)
+            constraint = self.writer.constraint(grammar, len(batch))
+            if constraint and constraint.opening:
+                # The tokens that the grammar forces join the prompt, so each input with an entry for each token grows.
+                opening = constraint.opening
+                shape = inputs["input_ids"].shape
+                additions = {"input_ids": opening, "attention_mask": [1] * len(opening)}
+                per_token = [name for name in inputs if getattr(inputs[name], "shape", None) == shape]
+                for name in per_token:
+                    addition = additions.get(name, [0] * len(opening))
+                    inputs[name] = cat([inputs[name], tensor([addition] * len(batch))], 1)
             network = self.writer.network
             found += self.writer.generate(inputs.to(network.device, network.dtype), most, constraint, seed)
         return found
@@ -120,6 +147,7 @@ class Prompter:
         """Return a question as the messages that a vision model's chat template takes, with a slot for any picture."""
 
         def part(text: str) -> dict[str, str]:
+            """Return a text as one part of a message, with any control tokens made harmless."""
             return {"type": "text", "text": loading.as_plain_text(text, self.writer.tokenizer)}
 
         *system, asked = (
@@ -135,7 +163,8 @@ def _vision_model(model: Ref, precision: str) -> tuple[Writer, Any]:
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
     ctx = Context.current()
-    folder, on = ctx.path(model), device(ctx)
+    folder = ctx.path(model)
+    on = device(ctx)
     options = {
         "dtype": loading.dtype_for(precision, on),
         "use_safetensors": True,

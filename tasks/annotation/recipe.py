@@ -17,11 +17,15 @@ PROMPTED = ("chat", "vision", "server")
 
 
 class LabelQuestion(NamedTuple):
+    """What a model is asked about one item."""
+
     text: str
     picture: bytes | None = None  # as JPEG
 
 
 class LabelOutcome(NamedTuple):
+    """The result of one question: an answer or an error, and perhaps a note for the user."""
+
     answer: Any = None
     error: str | None = None
     note: str | None = None
@@ -96,32 +100,48 @@ def settle(
     """Return the recipe for a request. What the request leaves open is taken from how the model was tuned."""
     if model:
         kind: str = loading.kind_of(model)
-        origin, taught = models.describe(str(request.model), model), merging.tuned_for(model)
+        origin = models.describe(str(request.model), model)
+        taught = merging.tuned_for(model)
     else:
         assert server
-        kind, origin, taught = (
-            "server",
-            {"model": server["model"], "revision": server.get("revision", "not stated")},
-            None,
-        )
+        kind = "server"
+        origin = {"model": server["model"], "revision": server.get("revision", "not stated")}
+        taught = None
     _require_fit(request, kind)
     if model and kind not in PROMPTED:
-        own = _schema_of(model, kind, request.choices)
-        return Recipe(kind, model, None, origin, wording.template(None), own, precision=request.precision)
-    if not (prompt := request.prompt or (taught and (taught["prompt"] or wording.template(None)))):
+        own_schema = _schema_of(model, kind, request.choices)
+        return Recipe(
+            kind=kind,
+            model=model,
+            server=None,
+            origin=origin,
+            prompt=wording.template(None),
+            schema=own_schema,
+            precision=request.precision,
+        )
+    prompt = request.prompt
+    if not prompt and taught:
+        prompt = taught["prompt"] or wording.template(None)
+    if not prompt:
         raise Refused("Say what the model is to do with --prompt, or name a classifier or an NER model with --model.")
     answers = taught["answers"] if taught else "json"
     if not schema:
-        schema, answers = schemas.of_fields(**{schemas.ANSWER: {"type": "string"}}), "free"
+        schema = schemas.of_fields(**{schemas.ANSWER: {"type": "string"}})
+        answers = "free"
     elif answers == "text" and len(schema["properties"]) > 1:
-        answers, taught = "json", None
-    shows_schema = answers != "free" and (not taught if request.show_schema is None else request.show_schema)
+        answers = "json"
+        taught = None
+    wants_schema = not taught if request.show_schema is None else request.show_schema
+    shows_schema = answers != "free" and wants_schema
     shown = json.dumps({key: value for key, value in schema.items() if key != "$schema"}, ensure_ascii=False)
-    prompt = prompt if request.per == "page" else wording.template(prompt)
-    system, bare = request.system or (taught and taught["system"]), wording.template(None)
+    if request.per != "page":
+        prompt = wording.template(prompt)
+    system = request.system or (taught and taught["system"])
+    bare = wording.template(None)
     if taught and taught["prompt"] == bare and not system and not wording.placeholders(prompt.removesuffix(bare)):
         # A model that was tuned on bare texts is less disturbed by an instruction in its system message.
-        system, prompt = prompt.removesuffix(bare).strip(), bare
+        system = prompt.removesuffix(bare).strip()
+        prompt = bare
     return Recipe(
         kind=kind,
         model=model,

@@ -42,9 +42,9 @@ def load(given: str | Ref) -> Schema:
     for reference in _references(schema):
         _resolved(schema, {"$ref": reference})
     # Unless it is told otherwise, a model must fill each field and may add none.
-    return {"type": "object", **schema, "required": schema.get("required", list(schema["properties"]))} | {
-        "additionalProperties": schema.get("additionalProperties", False)
-    }
+    required = schema.get("required", list(schema["properties"]))
+    additional = schema.get("additionalProperties", False)
+    return {"type": "object", **schema, "required": required, "additionalProperties": additional}
 
 
 def _validator_class(schema: Schema) -> Any:
@@ -56,10 +56,14 @@ def _validator_class(schema: Schema) -> Any:
 
 def _references(part: Any) -> Iterator[str]:
     """Yield the target of every `$ref` in a part of a schema, at any depth."""
-    if isinstance(part, dict) and isinstance(part.get("$ref"), str):
-        yield part["$ref"]
-    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
-        yield from _references(inner)
+    if isinstance(part, dict):
+        if isinstance(part.get("$ref"), str):
+            yield part["$ref"]
+        for inner in part.values():
+            yield from _references(inner)
+    elif isinstance(part, list):
+        for inner in part:
+            yield from _references(inner)
 
 
 def _resolved(schema: Schema, part: Any) -> Schema:
@@ -97,9 +101,16 @@ def column_types(schema: Schema) -> dict[str, str]:
     """Return each field's type: string, boolean, integer, number, a list of one of those as in `string[]`, or json."""
     found = {}
     for name in schema["properties"]:
-        kind = _type_of(part := field(schema, name))
-        inner = _type_of(_resolved(schema, part.get("items"))) if kind == "array" else kind
-        found[name] = f"{inner}{'[]' * (kind == 'array')}" if inner in _TYPES.values() else "json"
+        part = field(schema, name)
+        kind = _type_of(part)
+        is_list = kind == "array"
+        inner = _type_of(_resolved(schema, part.get("items"))) if is_list else kind
+        if inner not in _TYPES.values():
+            found[name] = "json"
+        elif is_list:
+            found[name] = f"{inner}[]"
+        else:
+            found[name] = str(inner)
     return found
 
 
@@ -117,7 +128,8 @@ class AnswerChecker:
         from jsonschema.exceptions import best_match
 
         if self.only:
-            value = {self.only[0]: reply.strip() if self.only[1] == "string" else _parsed(reply)}
+            name, kind = self.only
+            value = {name: reply.strip() if kind == "string" else _parsed(reply)}
         else:
             value = _parsed(reply)
         if error := best_match(self.validator.iter_errors(value)):

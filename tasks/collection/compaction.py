@@ -12,6 +12,7 @@ from arno.tasks.collection.inventory import InventoryEntry
 
 @step(id="arno.tasks.collection.compaction.compact", version=1, needs=Needs(memory="2GB"))
 def compact(ctx: Context, collection: Ref) -> dict[str, int]:
+    """Write a collection's layers again as one artifact with only the rows in use, and return its counts."""
     return _rewrite(ctx, collection, inventory.read(collection / "collection/files.parquet"))
 
 
@@ -23,13 +24,19 @@ def prune(ctx: Context, collection: Ref, documents: Ref, withdrawals: list[str])
     since it may be what is withdrawn.
     """
     known = {entry.path: entry for entry in inventory.read(collection / "collection/files.parquet")}
-    kept, aside = list[InventoryEntry](), list[InventoryEntry]()
+    kept: list[InventoryEntry] = []
+    aside: list[InventoryEntry] = []
     for entry in inventory.listed(documents, Reading(**collection.value["settings"]["reading"])):
-        if (old := known.get(entry.path)) and old.key == entry.key and not old.stale:
-            (aside if old.reason else kept).append(old)
+        old = known.get(entry.path)
+        if old and old.key == entry.key and not old.stale:
+            if old.reason:
+                aside.append(old)
+            else:
+                kept.append(old)
         elif entry.key:  # The index had an earlier version of the file, which may be the very one that is withdrawn.
             aside.append(entry._replace(reason=inventory.CHANGING, detail="The next run takes it up."))
-    if aside := [entry for entry in aside if entry.key]:
+    aside = [entry for entry in aside if entry.key]
+    if aside:
         inventory.write(ctx.out / "skipped" / tables.shard_name(0), aside)
     describing.write(ctx, {entry.path: entry.described for entry in kept if entry.described}, [])
     # The withdrawals' ids go into the digest, so that no later step reuses a result that an earlier withdrawal made and
@@ -43,8 +50,9 @@ def _rewrite(ctx: Context, collection: Ref, files: list[InventoryEntry]) -> dict
     live = inventory.live(files)
     words = layers.distinct(shard.words[layers.among(shard.key, live)] for shard in found["passages"])
     for name, shards in found.items():
-        for number, table in enumerate(_merged(layers.rows(ctx, shards, words if name == "vectors" else live))):
-            layers.write(ctx, name, number, 0, table)
+        wanted = words if name == "vectors" else live
+        for number, table in enumerate(_merged(layers.rows(ctx, shards, wanted))):
+            layers.write(ctx, name, number, part=0, table=table)
     return {"rows": collection.value["passages"], "tokens": 0, "characters": 0, "partial": collection.value["partial"]}
 
 

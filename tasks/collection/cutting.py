@@ -25,6 +25,7 @@ def cut(
     chunk_tokens: int | None,
     earlier: Ref | None = None,
 ) -> dict[str, int]:
+    """Cut the texts that have no passages in `kept`, and return the numbers of new passages and of their tokens."""
     items = uncut(documents, reading, texts, kept, earlier)
     counts = ctx.map(partial(cut_shard, model, chunk_tokens), enumerate(items))
     return {"rows": sum(rows for rows, _ in counts), "tokens": sum(tokens for _, tokens in counts)}
@@ -45,16 +46,20 @@ def cut_shard(model: Ref, chunk_tokens: int | None, item: tuple[int, tuple[Ref, 
     """Cut some rows of one file of texts into passages, and return the numbers of passages and of tokens."""
     import pyarrow as pa
 
-    ctx, cutter, tokens = Context.current(), Cutter(model, chunk_tokens), 0
+    ctx = Context.current()
+    cutter = Cutter(model, chunk_tokens)
+    tokens = 0
     number, (file, chosen) = item
 
     def rows() -> Iterator[tuple[dict[str, Any], int]]:
+        """Yield the row of each passage with its number of characters, and count the tokens."""
         nonlocal tokens
         for text in tables.read(ctx, file).take(chosen).to_pylist():
             pages = tuple((page["page"], page["text"]) for page in text.pop("pages"))
             marks = [text["marks"]] if text.get("marks") else []
             text["digest"] = layers.key(json.dumps(pages), text["metadata"], *marks)
-            document = Document(pages=pages, marks=tuple(Mark(*mark) for each in marks for mark in json.loads(each)))
+            parsed_marks = json.loads(text["marks"]) if marks else []
+            document = Document(pages=pages, marks=tuple(Mark(*mark) for mark in parsed_marks))
             for passage in cutter.passages(document):
                 tokens += passage.tokens
                 row = text | passage._asdict() | {"words": layers.key(passage.text)}

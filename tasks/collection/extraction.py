@@ -16,11 +16,14 @@ from arno.tasks.collection.missing_tools import READ_WITHOUT
 from arno.tasks.shared import reading_tools, sizing
 from arno.tasks.shared.reading import metadata_text
 
-_BATCH_FILES, _BATCH_BYTES = 2000, 16_000_000
+_BATCH_FILES = 2000
+_BATCH_BYTES = 16_000_000
 Read = Callable[[Path, str, list[tuple[str, Path]]], Iterable[Document]]  # as `Reader.read`
 
 
 class ReadingJob(NamedTuple):
+    """A file to be read, with the files beside it that may be its transcriptions."""
+
     file: File
     beside: list[tuple[str, File]]  # the ending and the file of each possible transcription
 
@@ -46,12 +49,16 @@ def summed(counts: list[dict[str, int]]) -> dict[str, int]:
 
 def _batches(jobs: list[ReadingJob]) -> Iterator[list[ReadingJob]]:
     """Yield the files in batches, so small that even a few hundred files spread over an allocation."""
-    batch, size, most = [], 0, min(_BATCH_FILES, max(8, len(jobs) // 32))
+    batch = []
+    size = 0
+    most_files = min(_BATCH_FILES, max(8, len(jobs) // 32))
     for job in jobs:
         batch.append(job)
-        if (size := size + job.file.size) > _BATCH_BYTES or len(batch) == most:
+        size += job.file.size
+        if size > _BATCH_BYTES or len(batch) == most_files:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
@@ -60,10 +67,15 @@ def extract_batch(
     listing: Ref, beside: Ref | None, options: dict[str, Any], item: tuple[int, list[Any]]
 ) -> dict[str, int]:
     """Read one numbered batch of files, write the texts to the step's output, and return the batch's counts."""
-    ctx, reading, (number, batch) = Context.current(), Reading(**options), item
-    jobs = [ReadingJob(File(*file), [(ending, File(*other)) for ending, other in near]) for file, near in batch]
+    ctx = Context.current()
+    reading = Reading(**options)
+    number, batch = item
+    jobs = []
+    for file, near in batch:
+        transcriptions = [(ending, File(*other)) for ending, other in near]
+        jobs.append(ReadingJob(File(*file), transcriptions))
     with Reader(reading, ctx.scratch) as reader:
-        return write_texts(ctx, number, jobs, listing, reading, reader.read, beside)
+        return write_texts(ctx, number, jobs, listing=listing, reading=reading, read=reader.read, beside=beside)
 
 
 def write_texts(
@@ -75,13 +87,16 @@ def write_texts(
     read: Read,
     beside: Ref | None = None,
 ) -> dict[str, int]:
-    """Write one part of the layer of texts, and the list of the files that it set aside."""
+    """Write one part of the layer of texts, and the list of the files that were set aside. Return the part's counts."""
     import pyarrow as pa
 
-    aside, counts, copy = list[InventoryEntry](), {"characters": 0, "partial": 0}, ctx.scratch / f"file-{number}"
+    aside: list[InventoryEntry] = []
+    counts = {"characters": 0, "partial": 0}
+    copy = ctx.scratch / f"file-{number}"
     key_of = inventory.keyer(reading)
 
     def documents(job: ReadingJob, entry: InventoryEntry) -> Iterator[Document]:
+        """Fetch a file and yield its documents, or set the file aside if it has changed or cannot be read."""
         near = [(ending, copy.with_name(f"{copy.name}-{place}")) for place, (ending, _) in enumerate(job.beside)]
         fetched = (ctx.fetch(beside or listing, file, to) for (_, file), (_, to) in zip(job.beside, near, strict=True))
         if not (ctx.fetch(listing, job.file, copy) and all(fetched)):
@@ -94,19 +109,29 @@ def write_texts(
             aside.append(entry._replace(reason=error.reason, detail=error.detail))
 
     def rows() -> Iterator[tuple[dict[str, Any], int]]:
+        """Yield the row of each document with its number of characters, and keep the counts."""
         for job in jobs:
             entry = InventoryEntry(job.file.path, key_of(*job))
             for document in documents(job, entry):
-                metadata, size = metadata_text(document.metadata), sum(len(text) for _, text in document.pages)
+                metadata = metadata_text(document.metadata)
+                size = sum(len(text) for _, text in document.pages)
                 notes = {name: document.metadata[name] for name in NOTES if name in document.metadata}
                 if _was_read_without_tesseract(job.file.path, notes, reading):
                     notes[READ_WITHOUT] = [reading_tools.TESSERACT]
                 counts["characters"] += size
-                counts["partial"] += UNREAD in notes
-                row: dict[str, Any]
-                row = {"key": entry.key, "record": document.record, "row": document.row, "member": document.member}
-                row |= {"metadata": metadata, "pages": list(document.pages), "marks": _or_none(document.marks)}
-                yield row | {"notes": _or_none(notes)}, size + len(metadata)
+                if UNREAD in notes:
+                    counts["partial"] += 1
+                row: dict[str, Any] = {
+                    "key": entry.key,
+                    "record": document.record,
+                    "row": document.row,
+                    "member": document.member,
+                    "metadata": metadata,
+                    "pages": list(document.pages),
+                    "marks": _or_none(document.marks),
+                    "notes": _or_none(notes),
+                }
+                yield row, size + len(metadata)
 
     fields = {"key": pa.binary(16), "record": pa.string(), "row": pa.int64()}
     fields["pages"] = pa.list_(pa.struct({"page": pa.int32(), "text": pa.string()}))

@@ -22,7 +22,7 @@ def of_listed(
     failures |= {entry.key: entry for entry in [*old.values(), *fresh] if entry.reason}
     for entry in found:
         if not entry.reason and not is_held(entry.key):
-            failure = failures.get(entry.key, InventoryEntry("", None, "empty", "It has no text."))
+            failure = failures.get(entry.key, InventoryEntry("", None, reason="empty", detail="It has no text."))
             entry = entry._replace(reason=failure.reason, detail=failure.detail)
         last = old.get(entry.path)
         if entry.reason in (None, WITHDRAWN, TRANSCRIBES) or not last or last.reason or not is_held(last.key):
@@ -30,7 +30,7 @@ def of_listed(
         elif entry.reason == CHANGING:
             yield last
         else:
-            yield InventoryEntry(entry.path, last.key, None, entry.detail, entry.reason, entry.key)
+            yield InventoryEntry(entry.path, last.key, detail=entry.detail, stale=entry.reason, tried=entry.key)
 
 
 def held_back(
@@ -40,7 +40,8 @@ def held_back(
 
     A file that has only moved, or that the patterns now leave out, is not among them.
     """
-    paths, keys = {entry.path for entry in found}, {entry.key for entry in found}
+    paths = {entry.path for entry in found}
+    keys = {entry.key for entry in found}
     missing = [entry for entry in old if not entry.reason and entry.path not in paths and entry.key not in keys]
     present = {folder for parent in set(map(posixpath.dirname, paths)) for folder in _with_parents(parent)}
     for entry in missing:

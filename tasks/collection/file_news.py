@@ -47,7 +47,8 @@ def of_reading(files: Iterable[InventoryEntry], notes: Mapping[bytes, Mapping[st
         noted = notes.get(entry.key, {}) if entry.key and not entry.reason else {}
         if pages := noted.get(DOUBTFUL):
             numbers = some(map(str, pages), 50)
-            yield f"OCR has low confidence in {entry.path}, on page{'s' * (len(pages) > 1)} {numbers}."
+            noun = "pages" if len(pages) > 1 else "page"
+            yield f"OCR has low confidence in {entry.path}, on {noun} {numbers}."
         for member in noted.get(LEFT_OUT, ()):
             yield f"Not read, within {entry.path}: {member}"
 

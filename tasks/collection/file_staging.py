@@ -35,36 +35,44 @@ class StagedFiles:
     ) -> None:
         import pyarrow as pa
 
-        self.ctx, self.file = ctx, ctx.scratch / "rows.arrow"
+        self.ctx = ctx
+        self.file = ctx.scratch / "rows.arrow"
         schema = (
             search_index.schema().append(pa.field("document", pa.string())).append(pa.field("words", pa.binary(16)))
         )
-        documents, words = [document_table([])], []
+        documents = [document_table([])]
+        words = []
         with pa.ipc.new_stream(self.file, schema) as writer:
             for table in layers.rows(ctx, passages, layers.distinct([layers.keys(files)])):
                 for rows in _named(table.to_pylist(), files):
                     documents.append(document_table([row for row in rows if not row["passage"]]))
                     batch = pa.Table.from_pylist(rows, schema)
-                    batch = batch.filter(~layers.among(layers.keys(row["version"] for row in rows), present))
+                    versions = layers.keys(row["version"] for row in rows)
+                    batch = batch.filter(~layers.among(versions, present))
                     words.append(layers.column_keys(batch["words"]).copy())
                     writer.write_table(batch)
-        self.documents, self.words = pa.concat_tables(documents), layers.distinct(words)
+        self.documents = pa.concat_tables(documents)
+        self.words = layers.distinct(words)
 
     def with_vectors(self, shards: list[Shard]) -> Iterator[Any]:
         """Yield the waiting rows in batches, each row with its vector."""
         import numpy as np
         import pyarrow as pa
 
-        places, count, file = np.full(len(self.words), -1), 0, self.ctx.scratch / "vectors"
+        places = np.full(len(self.words), -1)
+        count = 0
+        file = self.ctx.scratch / "vectors"
         with file.open("wb") as sink:
             for table in layers.rows(self.ctx, shards, self.words):
-                places[np.searchsorted(self.words, layers.column_keys(table["key"]))] = count + np.arange(len(table))
+                positions = np.searchsorted(self.words, layers.column_keys(table["key"]))
+                places[positions] = count + np.arange(len(table))
                 sink.write(tables.matrix(table).tobytes())
                 count += len(table)
         assert (places >= 0).all(), "the embed step gives every live passage a vector"
         with pa.OSFile(str(self.file)) as stream:
             for batch in filter(len, pa.ipc.open_stream(stream)):
-                rows = places[np.searchsorted(self.words, layers.column_keys(pa.chunked_array([batch["words"]])))]
+                words = layers.column_keys(pa.chunked_array([batch["words"]]))
+                rows = places[np.searchsorted(self.words, words)]
                 # The file is mapped anew each time, so that its pages leave memory.
                 vectors = np.memmap(file, "float32", "r").reshape(count, -1)[rows]
                 yield batch.drop_columns("words").append_column("vector", tables.vector_column(vectors))
@@ -76,8 +84,10 @@ def _named(passages: list[dict[str, Any]], files: dict[Any, list[InventoryEntry]
     for passage in passages:
         document = Document(passage["record"], passage["row"], member=passage.get("member"))
         for file in files[passage["key"]]:
-            name = layers.key(file.path, identifier := document.id(file.path))
-            metadata, described = passage["metadata"], [file.described] if file.described else []
+            identifier = document.id(file.path)
+            name = layers.key(file.path, identifier)
+            metadata = passage["metadata"]
+            described = [file.described] if file.described else []
             if file.described:
                 metadata = _described(metadata, file.described)
             version = layers.key(name.hex(), passage["digest"].hex(), *described)

@@ -7,8 +7,8 @@ import arno
 from arno import Ref
 from arno.documents.scans import image_files
 from arno.tasks.collection import file_news, inventory
-from arno.tasks.collection.index_publishing import Published
 from arno.tasks.collection.index_plan import IndexPlan
+from arno.tasks.collection.index_publishing import Published
 from arno.tasks.shared import languages
 from arno.values import counted
 
@@ -18,7 +18,8 @@ _IN_RESULT = 20
 def conclude(version: Published, built: Ref, plan: IndexPlan, embedded: int) -> dict[str, Any]:
     """Write the run's summary, and return the result of the index flow."""
     label = version.label
-    value, is_new = built.value, built != plan.previous
+    value = built.value
+    is_new = built != plan.previous
     untouched = {"added": 0, "changed": 0, "removed": 0, "unchanged": value["documents"]}
     changes = value["changes"] if is_new else untouched
     counts = {change: changes[change] for change in untouched} | {"skipped": value["skipped"]}
@@ -37,7 +38,8 @@ def conclude(version: Published, built: Ref, plan: IndexPlan, embedded: int) -> 
     attention += [*file_news.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
     published = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
     lines = [published if is_new or lost else f"{label} is up to date."]
-    lines.append(f"Documents: {', '.join(f'{count} {change}' for change, count in counts.items())}.")
+    change_counts = ", ".join(f"{count} {change}" for change, count in counts.items())
+    lines.append(f"Documents: {change_counts}.")
     if not plan.previous or plan.previous.value.get("language") != value["language"]:
         lines.append(languages.sentence(value["language"]))
     # A file that was set aside in an earlier run is not worth a notification. An index that may be out of date is, in

@@ -14,8 +14,8 @@ from arno.models import hub
 from arno.models.inference_server import server_named
 from arno.tasks.collection import compaction, inventory, layers, missing_tools
 from arno.tasks.collection import index_settings as remembering
-from arno.tasks.collection.layers import Layers
 from arno.tasks.collection.index_settings import IndexSettings
+from arno.tasks.collection.layers import Layers
 from arno.tasks.shared import languages, reading_tools
 from arno.tasks.shared.models import pin_model
 from arno.values import within
@@ -27,6 +27,8 @@ MAX_SHARED_ARTIFACTS = 64
 
 @dataclass(frozen=True)
 class IndexPlan:
+    """What a run of the index flow starts from, which settings it has, and which files it must read."""
+
     chosen: IndexSettings
     announcements: list[str]  # sentences on how this run's settings differ from the last run's
     documents: Ref
@@ -66,7 +68,7 @@ class IndexPlan:
         kept = {layer: [whole] for layer in self.layers}
         found = inventory.listed(self.documents, Reading(**self.reading))
         # A file that has come back may have lost its text just now.
-        unread = _unread(found, kept, self.previous, self.settings, self.retry, self.installed)
+        unread = _unread(found, kept, self.previous, self.settings, retry=self.retry, installed=self.installed)
         return replace(self, layers=kept, unread=unread)
 
 
@@ -83,7 +85,8 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
 
     last = remembering.last_of(name, previous)
     chosen, announcements = remembering.settle(name, changes, last)
-    language, choice = chosen.language and languages.named(chosen.language), chosen.choice
+    language = chosen.language and languages.named(chosen.language)
+    choice = chosen.choice
     patterns: Any = {"include": choice.include, "exclude": choice.exclude, "largest": choice.largest}
     documents = arno.listing(str(chosen.source), chosen.sensitivity, **patterns)
     sheet = arno.source(chosen.metadata, chosen.sensitivity) if chosen.metadata else None
@@ -96,7 +99,8 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
         announcements.append(f"{tool} is now installed, so the files that may need it are read again.")
     reading = replace(chosen.reading, ocr_round=_ocr_round(before["settings"], installed))
     found = inventory.listed(documents, reading)
-    remembering.require_patterns_within(paths := [entry.path for entry in found], chosen)
+    paths = [entry.path for entry in found]
+    remembering.require_patterns_within(paths, chosen)
     announcements += remembering.newly_taken(paths, chosen, last)
     if not found and not previous:
         raise Refused(f"The source {documents.uri} holds no file that the patterns take.")
@@ -126,11 +130,12 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
         "run": chosen.to_json(),
     }
 
-    state, kept = state_of(settings, found), _kept_layers(previous, settings, documents, retry)
+    state = state_of(settings, found)
+    kept = _kept_layers(previous, settings, documents, retry)
     has_more_to_do = retry or installed or (confirmed and before.get("stale"))
     is_same_state = previous and (state, kept) == (before["state"], before["layers"])
     is_current = bool(previous and is_same_state and not has_more_to_do and previous.is_intact())
-    unread = [] if is_current else _unread(found, kept, previous, settings, retry, installed)
+    unread = [] if is_current else _unread(found, kept, previous, settings, retry=retry, installed=installed)
     return IndexPlan(
         chosen=chosen,
         announcements=announcements,
@@ -151,7 +156,10 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
 
 
 def plan_again(name: str, overtaken: IndexPlan, changes: dict[str, Any], model: str | None) -> IndexPlan:
-    """Plan afresh, from the version that another run has published meanwhile and from the source as it is now."""
+    """Plan afresh, from the version that another run has published meanwhile and from the source as it is now.
+
+    Raise Refused if this run's settings would undo a change that the other run made.
+    """
     if published := Collection.of(arno.release(name, missing_ok=True)):
         before = remembering.last_of(name, overtaken.previous)
         now = remembering.last_of(name, published.built) or IndexSettings()
@@ -164,7 +172,7 @@ def plan_again(name: str, overtaken: IndexPlan, changes: dict[str, Any], model: 
                 f"Another run has published {name} meanwhile, with another {', '.join(flags)}. This run has "
                 "published nothing. If its settings are the ones to keep, run it again."
             )
-    return plan(name, changes, model, overtaken.confirmed, overtaken.retry)
+    return plan(name, changes, model, confirmed=overtaken.confirmed, retry=overtaken.retry)
 
 
 def _ocr_round(last_settings: dict[str, Any], installed: set[str]) -> int:
@@ -186,12 +194,10 @@ def _kept_layers(previous: Ref | None, settings: dict[str, Any], documents: Ref,
         return within(documents.sensitivity, ref.sensitivity) and ref.is_intact()
 
     before = previous.value
-    kept = {
-        layer: list(filter(usable, before["layers"][layer]))
-        if before["settings"].get(layer) == settings.get(layer)
-        else []
-        for layer in layers.NAMES
-    }
+    kept: Layers = {}
+    for layer in layers.NAMES:
+        has_same_settings = before["settings"].get(layer) == settings.get(layer)
+        kept[layer] = list(filter(usable, before["layers"][layer])) if has_same_settings else []
     kept["texts"] = [ref for ref in kept["texts"] if not (retry and ref.value["partial"])]
     # The partly read files may now give more text, under the same keys.
     if layers.partial(kept["texts"]) < before["partial"]:
@@ -217,14 +223,16 @@ def _unread(
         if now != then:
             again += ["too slow", "too large"]
         for entry in inventory.read(previous / "collection/files.parquet", troubled=True):
-            key, reason = (entry.tried, entry.stale) if entry.stale else (entry.key, entry.reason)
+            key = entry.tried if entry.stale else entry.key
+            reason = entry.stale or entry.reason
             has_its_tool = installed & missing_tools.awaited_by(entry, {})
             if key and reason not in again and not has_its_tool:
                 given_up.append(key)
     done = layers.distinct([layers.held(layers.shards(kept["texts"], "texts")), layers.keys(given_up)])
     readable = [entry for entry in found if entry.key]
     known = layers.among(layers.keys(entry.key or b"" for entry in readable), done)
-    return sorted({entry.key: entry.path for entry, has in zip(readable, known, strict=True) if not has}.values())
+    paths_by_key = {entry.key: entry.path for entry, is_known in zip(readable, known, strict=True) if not is_known}
+    return sorted(paths_by_key.values())
 
 
 def state_of(settings: dict[str, Any], found: list[inventory.InventoryEntry]) -> str:

@@ -11,6 +11,8 @@ from arno.tasks.collection.index_plan import IndexPlan
 
 @dataclass(frozen=True)
 class Published:
+    """A version of a collection that a run has published."""
+
     label: str
     parts: dict[str, Ref]
     damaged: list[str]  # the names of the annotations that could not be carried into this version
@@ -30,4 +32,5 @@ def publish(name: str, plan: IndexPlan, built: Ref) -> Published | None:
         damaged = [each for each in attached if each not in intact]
         parts = Collection.from_output(plan.model, built, intact).parts
         with suppress(Superseded):  # the next turn sees whether an annotation was attached, or the collection changed
-            return Published(arno.publish(name, parts, keep=plan.chosen.keep, replacing=newest), parts, damaged)
+            label = arno.publish(name, parts, keep=plan.chosen.keep, replacing=newest)
+            return Published(label, parts, damaged)

@@ -73,9 +73,13 @@ class IndexSettings(Parameters):
 
 def _sheet_within(source: str | None, sheet: str | None) -> list[str]:
     """Return a list with the catalogue sheet's pattern if the sheet lies in the source, and otherwise an empty list."""
-    if not (source and sheet and _resolved(sheet).startswith(folder := f"{_resolved(source)}/")):
+    if not (source and sheet):
         return []
-    return ["/" + glob.escape(_resolved(sheet).removeprefix(folder))]
+    folder = f"{_resolved(source)}/"
+    sheet_location = _resolved(sheet)
+    if not sheet_location.startswith(folder):
+        return []
+    return ["/" + glob.escape(sheet_location.removeprefix(folder))]
 
 
 def _resolved(location: str) -> str:
@@ -93,7 +97,8 @@ def last_of(name: str, previous: Ref | None) -> IndexSettings | None:
         catalog = arno.Catalog()
         releases = [row for row in catalog.releases().to_pylist() if row["name"] == name and row["run"]]
         for row in sorted(releases, key=lambda row: -row["version"]):
-            if "source" in (given := catalog.parameters(row["run"])):
+            given = catalog.parameters(row["run"])
+            if "source" in given:
                 nodes = {node["id"]: node for node in catalog.lineage(previous).to_pylist()}
                 inputs = (nodes[address] for address in nodes[previous.address]["inputs"])
                 source = next((node["uri"] for node in inputs if node["kind"] == "source"), None)
@@ -103,7 +108,8 @@ def last_of(name: str, previous: Ref | None) -> IndexSettings | None:
 
 def settle(name: str, changes: dict[str, Any], last: IndexSettings | None) -> tuple[IndexSettings, list[str]]:
     """Return the last settings with this run's changes, and a sentence for each change that cannot be made."""
-    chosen, said = replace(last or IndexSettings(), **changes), []
+    chosen = replace(last or IndexSettings(), **changes)
+    said = []
     if not chosen.source:
         raise Refused(f"The collection {name} has no earlier run to repeat. Say what to index with --source.")
     if last and last.sensitivity == "restricted" and chosen.sensitivity != "restricted":
@@ -122,14 +128,19 @@ def contested(
     changes: dict[str, Any], wanted: IndexSettings, before: IndexSettings | None, now: IndexSettings
 ) -> list[str]:
     """Return the flags of this run that would undo what another run has changed since the settings were `before`."""
-    own, first, theirs = wanted.to_json(), (before or IndexSettings()).to_json(), now.to_json()
+    own = wanted.to_json()
+    first = (before or IndexSettings()).to_json()
+    theirs = now.to_json()
     return [_flag(key) for key in changes if theirs[key] not in (first[key], own[key])]
 
 
 def differences(now: IndexSettings, last: IndexSettings | None) -> Iterator[str]:
     """Yield a sentence for each setting that differs from the last run's."""
-    for key, before in last.to_json().items() if last else ():
-        if (value := now.to_json()[key]) != before and (before or key != "source"):
+    if not last:
+        return
+    for key, before in last.to_json().items():
+        value = now.to_json()[key]
+        if value != before and (before or key != "source"):
             yield f"The setting {_flag(key)} was {_shown(before)} in the last run, and is now {_shown(value)}."
 
 
@@ -164,4 +175,6 @@ def _shown(value: Any) -> str:
         return "on" if value else "off"
     if isinstance(value, float):
         return f"{value:g}"
-    return "not set" if value is None else " ".join(value) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return " ".join(value)
+    return "not set" if value is None else str(value)

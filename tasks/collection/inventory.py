@@ -13,11 +13,16 @@ from arno.tasks import tables
 from arno.tasks.collection import layers
 from arno.tasks.shared.reading import transcription_used
 
-CHANGING, WITHDRAWN, TRANSCRIBES, VANISHED = "changing", "withdrawn", "transcription", "vanished"
+CHANGING = "changing"
+WITHDRAWN = "withdrawn"
+TRANSCRIBES = "transcription"
+VANISHED = "vanished"
 NOT_TRANSCRIBED = "not transcribed"
 
 
 class InventoryEntry(NamedTuple):
+    """One file of a collection, and what became of it."""
+
     path: str
     key: bytes | None  # the key of the file's contents as they are read; None if it was never opened
     reason: str | None = None  # why the file is not in the index
@@ -42,14 +47,22 @@ def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str,
     if not reading.readers:  # Settings of format 1 knew of no transcriptions.
         return {}
     known = {file.path: file for file in files}
-    found = candidates(known).items()
-    return {path: [(ending, known[other]) for ending, other in near if known[other].sha256] for path, near in found}
+    found = {}
+    for path, near in candidates(known).items():
+        found[path] = [(ending, known[other]) for ending, other in near if known[other].sha256]
+    return found
 
 
 def keyer(reading: Reading) -> Callable[[File, Sequence[tuple[str, File]]], bytes]:
     """Return the function that gives a file its key. A key holds no name, so a renamed file is not read again."""
     how = {kind: json.dumps([kind, reading.affecting(kind)], sort_keys=True) for kind in reading.suffixes}
-    return lambda file, near: layers.key(file.sha256, how[suffix(file.path)], *(e + other.sha256 for e, other in near))
+
+    def key_of(file: File, near: Sequence[tuple[str, File]]) -> bytes:
+        """Return the key of a file's contents, of how the file is read, and of its possible transcriptions."""
+        transcriptions = (ending + other.sha256 for ending, other in near)
+        return layers.key(file.sha256, how[suffix(file.path)], *transcriptions)
+
+    return key_of
 
 
 def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, Any]] = {}) -> list[InventoryEntry]:
@@ -57,29 +70,36 @@ def listed(listing: Ref, reading: Reading, notes: Mapping[bytes, Mapping[str, An
 
     The `notes` of the texts also tell which files are the transcriptions of others.
     """
-    files, value, key_of = listing.files(), listing.value, keyer(reading)
+    files = listing.files()
+    value = listing.value
+    key_of = keyer(reading)
     near = beside(files, reading)
     suffixes = reading.suffixes
     withdrawn = dict.fromkeys(value["withdrawn"] if isinstance(value, dict) else (), "Its contents were withdrawn.")
-    withdrawn |= {file.path: f"It goes with {path}." for path in withdrawn for _, file in near.get(path, ())}
-    found, used = [], {}
+    for path in list(withdrawn):
+        for _, file in near.get(path, ()):
+            withdrawn[file.path] = f"It goes with {path}."
+    found = []
+    used = {}  # for the path of each transcription, the path of the file that it gave its text
     for file in files:
         path = file.path
+        kind = suffix(path)
         if path in withdrawn:
             found.append(InventoryEntry(path, None, WITHDRAWN, f"{withdrawn[path]} See: arno withdraw"))
-        elif (kind := suffix(path)) not in suffixes:
-            found.append(
-                InventoryEntry(path, None, "unsupported", f"No reader takes {kind or 'a file with no suffix'}.")
-            )
+        elif kind not in suffixes:
+            detail = f"No reader takes {kind or 'a file with no suffix'}."
+            found.append(InventoryEntry(path, None, "unsupported", detail))
         elif file.size > reading.max_megabytes * 10**6:
             found.append(InventoryEntry(path, None, "too large", f"The limit is {reading.max_megabytes:g} MB."))
         elif not file.sha256:
             detail = "It cannot be opened. Check its permissions, and that its name is UTF-8."
             found.append(InventoryEntry(path, None, "unreadable", detail))
         else:
-            found.append(InventoryEntry(path, key := key_of(file, near.get(path, ()))))
+            key = key_of(file, near.get(path, ()))
+            found.append(InventoryEntry(path, key))
             if key in notes:
-                used[transcription_used(notes[key], [(ending, f.path) for ending, f in near.get(path, ())])] = path
+                transcriptions = [(ending, other.path) for ending, other in near.get(path, ())]
+                used[transcription_used(notes[key], transcriptions)] = path
     return [
         entry._replace(reason=TRANSCRIBES, detail=f"It gave the text of {used[entry.path]}.")
         if entry.path in used
@@ -95,7 +115,10 @@ def live(found: Iterable[InventoryEntry]) -> Any:
 
 def wanted(listing: Ref, reading: dict[str, Any], earlier: Ref | None, texts: Sequence[layers.Shard] = ()) -> Any:
     """Return the keys of the files that may be indexed, from the listing and from an `earlier` list of files."""
-    return live([*listed(listing, Reading(**reading), layers.notes(texts)), *(read(earlier) if earlier else ())])
+    found = listed(listing, Reading(**reading), layers.notes(texts))
+    if earlier:
+        found += read(earlier)
+    return live(found)
 
 
 def write(file: Path, found: list[InventoryEntry]) -> None:
@@ -105,7 +128,8 @@ def write(file: Path, found: list[InventoryEntry]) -> None:
     schema = pa.schema(
         {name: pa.binary(16) if name in ("key", "tried") else pa.string() for name in InventoryEntry._fields}
     )
-    tables.write(file, pa.table([[entry[n] for entry in found] for n in range(len(schema))], schema))
+    columns = [[entry[position] for entry in found] for position in range(len(schema))]
+    tables.write(file, pa.table(columns, schema))
 
 
 def read(files: Ref, troubled: bool = False) -> list[InventoryEntry]:
@@ -116,8 +140,11 @@ def read(files: Ref, troubled: bool = False) -> list[InventoryEntry]:
     import pyarrow.parquet as pq
 
     found: list[InventoryEntry] = []
-    for file in sorted(path.iterdir()) if (path := files.path()).is_dir() else [path]:
+    path = files.path()
+    paths = sorted(path.iterdir()) if path.is_dir() else [path]
+    for file in paths:
         table = pq.ParquetFile(file).read(use_threads=False)
-        table = table.filter(table["detail"].is_valid()) if troubled else table
+        if troubled:
+            table = table.filter(table["detail"].is_valid())
         found += map(InventoryEntry, *(column.to_pylist() for column in table.columns))
     return found

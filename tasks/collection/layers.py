@@ -11,7 +11,8 @@ from arno.tasks import tables
 
 Layers = dict[str, list[Ref]]  # the artifacts that hold each of `NAMES`
 NAMES = ("texts", "passages", "vectors")
-SHARD_ROWS, SHARD_CHARACTERS = 4096, 8_000_000
+SHARD_ROWS = 4096
+SHARD_CHARACTERS = 8_000_000
 
 
 def key(*parts: str) -> bytes:
@@ -31,7 +32,9 @@ def column_keys(column: Any) -> Any:
     import numpy as np
 
     array = column.combine_chunks()
-    return np.frombuffer(array.buffers()[1], "S16", len(array), 16 * array.offset) if len(array) else keys([])
+    if not len(array):
+        return keys([])
+    return np.frombuffer(array.buffers()[1], "S16", count=len(array), offset=16 * array.offset)
 
 
 def joined(arrays: Iterable[Any]) -> Any:
@@ -53,11 +56,16 @@ def among(found: Any, known: Any) -> Any:
     """Return a mask of the keys in `found` that are also in `known`, which must be sorted."""
     import numpy as np
 
-    return known[np.searchsorted(known, found) % len(known)] == found if len(known) else np.zeros(len(found), bool)
+    if not len(known):
+        return np.zeros(len(found), bool)
+    positions = np.searchsorted(known, found) % len(known)
+    return known[positions] == found
 
 
 @dataclass(frozen=True)
 class Shard:
+    """One Parquet file of a layer, with the keys of its rows."""
+
     file: Ref
     key: Any  # the key of each row
     words: Any  # for passages, the key of each row's vector
@@ -118,16 +126,20 @@ def write(ctx: Context, name: str, number: int, part: int, table: Any) -> None:
 
 
 def write_rows(ctx: Context, name: str, number: int, schema: Any, found: Iterable[tuple[dict[str, Any], int]]) -> int:
-    """Write rows, each given with its number of characters, into shards of bounded size. Return how many."""
+    """Write rows, each given with its number of characters, into shards of bounded size. Return the number of rows."""
     import pyarrow as pa
 
     def batches() -> Iterator[list[dict[str, Any]]]:
-        batch, size = [], 0
+        """Yield the rows in lists of a shard's size."""
+        batch = []
+        size = 0
         for row, characters in found:
             batch.append(row)
-            if (size := size + characters) > SHARD_CHARACTERS or len(batch) == SHARD_ROWS:
+            size += characters
+            if size > SHARD_CHARACTERS or len(batch) == SHARD_ROWS:
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
         if batch:
             yield batch
 

@@ -46,7 +46,10 @@ def installed_since(previous: Ref, documents: Ref, ocr_language: str) -> set[str
     texts = [ref for ref in previous.value["layers"]["texts"] if ref.is_intact()]
     notes = layers.notes(layers.shards(texts, "texts"))
     entries = [entry for entry in inventory.read(previous / "collection/files.parquet") if entry.path in listed]
-    waiting = {entry.path: tools for entry in entries if (tools := awaited_by(entry, notes))}
+    waiting = {}
+    for entry in entries:
+        if tools := awaited_by(entry, notes):
+            waiting[entry.path] = tools
     if not waiting:
         return set()
     files = documents.only(waiting)

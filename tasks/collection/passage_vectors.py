@@ -22,10 +22,13 @@ def embed(
     server: dict[str, Any] | None,
     earlier: Ref | None = None,
 ) -> dict[str, int]:
+    """Embed each wording of a passage that has no vector in `kept`, and return the number of new vectors."""
     items = unembedded(documents, reading, passages, kept, earlier)
-    rows, newest = sum(len(chosen) for _, chosen in items), passages[-1].value
+    rows = sum(len(chosen) for _, chosen in items)
+    newest = passages[-1].value
     tokens = rows * (newest["tokens"] / newest["rows"] if newest["tokens"] else 512)
-    Encoder.of(model, precision, server, documents, *passages).spread(ctx, embed_rows, enumerate(items), tokens)
+    encoder = Encoder.of(model, precision, server, documents, *passages)
+    encoder.spread(ctx, embed_rows, enumerate(items), tokens)
     return {"rows": rows}
 
 
@@ -41,11 +44,15 @@ def unembedded(
     lacking = layers.among(layers.joined(shard.key for shard in shards), live)
     lacking &= ~layers.among(words, layers.held(layers.shards(kept, "vectors")))
     rows = np.flatnonzero(lacking)
-    rows = np.sort(rows[np.unique(words[rows], return_index=True)[1]])  # the first with each wording
+    _, first_of_each_wording = np.unique(words[rows], return_index=True)
+    rows = np.sort(rows[first_of_each_wording])
 
-    size, items, start = min(layers.SHARD_ROWS, max(64, len(rows) // 64)), [], 0
+    size = min(layers.SHARD_ROWS, max(64, len(rows) // 64))
+    items = []
+    start = 0
     for shard in shards:
-        own = rows[slice(*np.searchsorted(rows, [start, start + len(shard.key)]))] - start
+        begin, end = np.searchsorted(rows, [start, start + len(shard.key)])
+        own = rows[begin:end] - start
         items += [(shard.file, own[first : first + size].tolist()) for first in range(0, len(own), size)]
         start += len(shard.key)
     return items
@@ -55,7 +62,8 @@ def embed_rows(encoder: Encoder, item: tuple[int, tuple[Ref, list[int]]]) -> Non
     """Embed the chosen rows of one file of passages, and write a shard of the vectors layer."""
     import pyarrow as pa
 
-    ctx, (number, (file, chosen)) = Context.current(), item
+    ctx = Context.current()
+    number, (file, chosen) = item
     table = tables.read(ctx, file).take(chosen)
     vectors = encoder.vectors(ctx, table)
-    layers.write(ctx, "vectors", number, 0, pa.table({"key": table["words"], "vector": vectors}))
+    layers.write(ctx, "vectors", number, part=0, table=pa.table({"key": table["words"], "vector": vectors}))

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 import arno
 from arno import Ref, Refused
-from arno.tasks.collection import cutting, describing, passage_vectors, extraction, inventory, layers, transcription, updating
+from arno.tasks.collection import (
+    cutting,
+    describing,
+    extraction,
+    inventory,
+    layers,
+    passage_vectors,
+    transcription,
+    updating,
+)
 from arno.tasks.collection.index_plan import IndexPlan
 from arno.tasks.shared import reading_tools, speech
 from arno.tasks.shared.models import pin_model
@@ -28,7 +37,8 @@ def read(plan: IndexPlan) -> Layer:
     """Extract or transcribe the files that have no text yet, and return the layer of texts."""
     if not plan.unread:
         return Layer(plan.layers["texts"], [])
-    documents, near = plan.documents, inventory.beside(plan.documents.files(), plan.chosen.reading)
+    documents = plan.documents
+    near = inventory.beside(plan.documents.files(), plan.chosen.reading)
     beside = [file.path for path in plan.unread for _, file in near.get(path, ())]
     new = [_extracted(plan, documents.only(plan.unread), documents.only(beside) if beside else None)]
     recordings = [entry.path for entry in extraction.set_aside(new[0]) if entry.reason == inventory.NOT_TRANSCRIBED]
@@ -38,7 +48,7 @@ def read(plan: IndexPlan) -> Layer:
 
 
 def _extracted(plan: IndexPlan, files: Ref, beside: Ref | None) -> Ref:
-    """Read the files. A recorded result will not do if a tool was missing then, since the tool may be there now."""
+    """Run the extract step, and return its texts. The step runs again if a reused result lacked a tool."""
     call = extraction.extract.with_options(reuse=not plan.retry).submit(files, plan.reading, beside)
     texts = call.result()
     if call.reused and texts.value.get("missing_tools"):
@@ -47,7 +57,7 @@ def _extracted(plan: IndexPlan, files: Ref, beside: Ref | None) -> Ref:
 
 
 def _transcribed(plan: IndexPlan, recordings: Ref, model: Ref) -> Ref:
-    """Transcribe the recordings. A recorded result will not do if it set some aside for want of PyAV."""
+    """Run the transcribe step, and return its texts. The step runs again if a reused result lacked PyAV."""
     call = transcription.transcribe.submit(recordings, plan.reading, model)
     texts = call.result()
     if call.reused and any(reading_tools.blamed_in(entry.detail or "") for entry in extraction.set_aside(texts)):
@@ -76,19 +86,35 @@ def describe(plan: IndexPlan, texts: Layer) -> Ref | None:
 def cut(plan: IndexPlan, texts: Layer) -> Layer:
     """Cut the texts that have no passages yet, and return the layer of passages."""
     kept = plan.layers["passages"]
-    arguments = plan.documents, plan.reading, texts.whole, kept
-    if not cutting.uncut(*arguments, plan.earlier):
+    if not cutting.uncut(plan.documents, plan.reading, texts.whole, kept, plan.earlier):
         return Layer(kept, [])
-    return Layer(kept, [cutting.cut(*arguments, plan.model, plan.chosen.chunk_tokens, plan.earlier)])
+    passages = cutting.cut(
+        documents=plan.documents,
+        reading=plan.reading,
+        texts=texts.whole,
+        kept=kept,
+        model=plan.model,
+        chunk_tokens=plan.chosen.chunk_tokens,
+        earlier=plan.earlier,
+    )
+    return Layer(kept, [passages])
 
 
 def embed(plan: IndexPlan, passages: Layer) -> Layer:
     """Embed the passages that have no vector yet, and return the layer of vectors."""
     kept = plan.layers["vectors"]
-    arguments = plan.documents, plan.reading, passages.whole, kept
-    if not passage_vectors.unembedded(*arguments, plan.earlier):
+    if not passage_vectors.unembedded(plan.documents, plan.reading, passages.whole, kept, plan.earlier):
         return Layer(kept, [])
-    vectors = passage_vectors.embed.submit(*arguments, plan.model, plan.chosen.precision, plan.server, plan.earlier)
+    vectors = passage_vectors.embed.submit(
+        documents=plan.documents,
+        reading=plan.reading,
+        passages=passages.whole,
+        kept=kept,
+        model=plan.model,
+        precision=plan.chosen.precision,
+        server=plan.server,
+        earlier=plan.earlier,
+    )
     output = vectors.result()
     rows = output.value["rows"]
     return Layer(kept, [output], 0 if vectors.reused else rows)
@@ -97,6 +123,14 @@ def embed(plan: IndexPlan, passages: Layer) -> Layer:
 def update(plan: IndexPlan, texts: Layer, passages: Layer, vectors: Layer, descriptions: Ref | None) -> Ref:
     """Update the index, and return the new output. If nothing has changed, return the previous output."""
     shared = dict(zip(layers.NAMES, (texts.whole, passages.whole, vectors.whole), strict=True))
-    arguments = plan.documents, plan.previous, shared, plan.settings, plan.state, plan.confirmed
-    updated = updating.update(*arguments, texts.new, descriptions)
+    updated = updating.update(
+        documents=plan.documents,
+        previous=plan.previous,
+        shared=shared,
+        settings=plan.settings,
+        state=plan.state,
+        confirmed=plan.confirmed,
+        new_texts=texts.new,
+        descriptions=descriptions,
+    )
     return plan.previous if plan.previous and updated.value["same"] else updated

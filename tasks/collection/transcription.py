@@ -18,12 +18,13 @@ def transcribe(ctx: Context, files: Ref, reading: dict[str, Any], model: Ref) ->
 
 def transcribe_one(listing: Ref, reading: dict[str, Any], model: Ref, item: tuple[int, list[Any]]) -> dict[str, int]:
     """Transcribe one numbered recording, write the text to the step's output, and return the counts."""
-    ctx, (number, file) = Context.current(), item
+    ctx = Context.current()
+    number, file = item
     return extraction.write_texts(
         ctx,
         number,
-        [extraction.ReadingJob(File(*file), [])],
-        listing,
-        Reading(**reading),
-        lambda copy, *_: [speech.transcribe(copy, ctx.path(model), device(ctx))],
+        jobs=[extraction.ReadingJob(File(*file), [])],
+        listing=listing,
+        reading=Reading(**reading),
+        read=lambda copy, *_: [speech.transcribe(copy, ctx.path(model), device(ctx))],
     )

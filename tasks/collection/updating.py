@@ -13,9 +13,9 @@ from arno.documents.scans import image_files
 from arno.tasks import tables
 from arno.tasks.collection import describing, extraction, fates, file_news, inventory, layers, missing_tools
 from arno.tasks.collection.file_staging import StagedFiles, document_table
+from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.collection.layers import Layers, Shard
-from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.shared import indexes, languages, sections
 
 
@@ -31,30 +31,36 @@ def update(
     new_texts: list[Ref],
     descriptions: Ref | None,
 ) -> dict[str, Any]:
-    """Write `index/`, and `collection/` with a row for each file and for each document."""
+    """Write `index/`, and `collection/` with a row for each file and for each document.
+
+    Return the collection's counts, layers and settings, with `same` true if nothing differs from `previous`.
+    """
     known = previous if previous and (previous / "collection").is_intact() else None
     old = {entry.path: entry for entry in inventory.read(known / "collection/files.parquet")} if known else {}
-    before, chosen = known.value if known else {}, IndexSettings.among(settings.get("run", {}))
-    passages, notes = (
-        layers.shards(shared["passages"], "passages"),
-        layers.notes(layers.shards(shared["texts"], "texts")),
-    )
+    before = known.value if known else {}
+    chosen = IndexSettings.among(settings.get("run", {}))
+    passages = layers.shards(shared["passages"], "passages")
+    notes = layers.notes(layers.shards(shared["texts"], "texts"))
     described, unmatched = describing.read(descriptions)
 
     found = inventory.listed(documents, Reading(**settings["reading"]), notes)
     fresh = [entry for artifact in new_texts for entry in extraction.set_aside(artifact)]
     is_held = _holder(passages, [*found, *old.values()])
-    files = [e._replace(described=described.get(e.path)) for e in fates.of_listed(found, old, fresh, is_held)]
+    files = [
+        entry._replace(described=described.get(entry.path)) for entry in fates.of_listed(found, old, fresh, is_held)
+    ]
     if not confirmed:
         files += (entry for entry in fates.held_back(found, old.values(), chosen.choice) if is_held(entry.key))
     aside = [entry for entry in files if entry.is_set_aside]
     if all(entry.reason for entry in files) and not confirmed:
-        _refuse_empty(aside, any(not entry.reason for entry in old.values()))
+        _refuse_empty(aside, had_some=any(not entry.reason for entry in old.values()))
 
     language = _language(ctx, chosen.language, before.get("language"), passages, inventory.live(files))
     partial = layers.partial(shared["texts"])
     base = known if known and _can_be_updated(known, settings, language, partial) else None
-    facts = _write_index(ctx, known, base, old, files, passages, shared, language)
+    facts = _write_index(
+        ctx, previous=known, base=base, old=old, files=files, passages=passages, shared=shared, language=language
+    )
     inventory.write(ctx.out / "collection/files.parquet", files)
 
     touched = [entry for entry in files if entry.path not in old or entry.key != old[entry.path].key]
@@ -103,6 +109,7 @@ def _language(ctx: Context, given: str | None, before: Any, passages: list[Shard
     count = sum(int(layers.among(shard.key, live).sum()) for shard in passages)
 
     def sample() -> list[str]:
+        """Return the texts of an even sample of the live passages."""
         stride = max(1, count // languages.SAMPLE)
         return [text for table in layers.rows(ctx, passages, live) for text in table["text"][::stride].to_pylist()]
 
@@ -139,22 +146,28 @@ def _write_index(
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    now, was = ({e.path: (e.key, e.described) for e in each if not e.reason} for each in (files, old.values()))
+    now = {entry.path: (entry.key, entry.described) for entry in files if not entry.reason}
+    was = {entry.path: (entry.key, entry.described) for entry in old.values() if not entry.reason}
     touched = {path for path in now.keys() | was.keys() if not base or now.get(path) != was.get(path)}
     listed = tables.read(ctx, previous / "collection/documents.parquet") if previous else document_table([])
     stale = pc.is_in(listed["source"], pa.array(touched, pa.string()))
-    outgoing, untouched = listed.filter(stale), listed.filter(pc.invert(stale))
+    outgoing = listed.filter(stale)
+    untouched = listed.filter(pc.invert(stale))
     incoming = defaultdict(list)
     for entry in files:
         if entry.path in touched and not entry.reason:
             incoming[entry.key].append(entry)
-    staged = StagedFiles(ctx, passages, incoming, _distinct(outgoing, "version") if base else layers.keys([]))
+    present = _distinct(outgoing, "version") if base else layers.keys([])
+    staged = StagedFiles(ctx, passages, incoming, present)
 
     versions = layers.column_keys(outgoing["version"])
-    gone = outgoing.filter(~layers.among(versions, _distinct(staged.documents, "version")))["version"].to_pylist()
+    is_staged = layers.among(versions, _distinct(staged.documents, "version"))
+    gone = outgoing.filter(~is_staged)["version"].to_pylist()
     rows = staged.with_vectors(layers.shards(shared["vectors"], "vectors"))
     approximate = base.value["approximate"] if base else None
-    facts = indexes.update(ctx, base, rows, [version.hex() for version in gone], approximate, language)
+    facts = indexes.update(
+        ctx, base, rows, gone=[version.hex() for version in gone], approximate=approximate, language=language
+    )
     tables.write(ctx.out / "collection/documents.parquet", pa.concat_tables([untouched, staged.documents]))
     total = len(untouched) + len(staged.documents)
     return facts | {"documents": total, "changes": _changes(outgoing, staged.documents, total)}
@@ -164,7 +177,7 @@ def _refuse_empty(aside: list[InventoryEntry], had_some: bool) -> None:
     """Raise Refused because no file gives any text. `had_some` adds advice on emptying an existing index."""
     reasons = ", ".join(f"{count} {reason}" for reason, count in Counter(entry.reason for entry in aside).items())
     example = f" For one, {aside[0].path}: {aside[0].detail}" if aside else ""
-    advice = " The index is left as it is. To empty it, run again with --confirm-removals." * had_some
+    advice = " The index is left as it is. To empty it, run again with --confirm-removals." if had_some else ""
     raise Refused(f"No file of the source gives any text ({reasons or 'there are none'}).{example}{advice}")
 
 
@@ -178,11 +191,15 @@ def _changes(outgoing: Any, incoming: Any, total: int) -> dict[str, int]:
 
     `total` is the number of documents after the update.
     """
-    stayed, same = (
-        int(layers.among(layers.column_keys(incoming[column]), _distinct(outgoing, column)).sum())
-        for column in ("name", "version")
-    )
-    added, changed = len(incoming) - stayed, stayed - same
+
+    def count_in_both(column: str) -> int:
+        """Count the incoming documents whose key in `column` an outgoing document has too."""
+        return int(layers.among(layers.column_keys(incoming[column]), _distinct(outgoing, column)).sum())
+
+    stayed = count_in_both("name")
+    same = count_in_both("version")
+    added = len(incoming) - stayed
+    changed = stayed - same
     return {"added": added, "changed": changed, "removed": len(outgoing) - stayed, "unchanged": total - added - changed}
 
 
@@ -199,8 +216,10 @@ def _report(
             f" Its vector search is approximate, with a recall@10 of {approximate['recall']:.3f} when it was trained."
         )
     if partial:
-        print(f"Warning: {(advice := image_files.unread(partial))}")
+        advice = image_files.unread(partial)
+        print(f"Warning: {advice}")
         text += f" {advice}"
     counts = facts["changes"] | {"skipped": len(aside)}
     section = {"title": "Documents", "text": text, "columns": list(counts), "rows": [list(counts.values())]}
-    sections.write(ctx, [section, *more], [(e.path, e.reason, e.detail) for e in aside], "collection/files.parquet")
+    aside_rows = [(entry.path, entry.reason, entry.detail) for entry in aside]
+    sections.write(ctx, [section, *more], aside_rows, "collection/files.parquet")

@@ -9,6 +9,7 @@ from arno.tasks.research.queries import JudgedQuery
 
 
 def shard_name(number: int) -> str:
+    """Return the file name of the shard with this number."""
     return f"part-{number:05}.parquet"
 
 

@@ -8,7 +8,9 @@ from llguidance import LLMatcher
 
 
 class Constraint:
-    """Holds one batch of `generate` to a grammar. `mask` is the logits processor, `advance` the stopping criterion.
+    """A constraint that holds one batch of `generate` to a grammar.
+
+    `mask` is the logits processor, and `advance` is the stopping criterion.
 
     The model is not asked for tokens that the grammar leaves no choice in: `opening` joins the prompt, and a row ends
     as soon as the rest of its answer is forced.

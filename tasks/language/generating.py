@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from arno import Context, Ref, Refused
-from arno.tasks.language import loading, language_needs
+from arno.tasks.language import language_needs, loading
 from arno.tasks.shared.models import device
 
 _TOKENS_A_BATCH = {"cpu": 8192, "cuda": 32768}
@@ -17,6 +17,8 @@ _SHORTEST_SHARED = 8
 
 
 class Answer(NamedTuple):
+    """The text that a model wrote for one prompt."""
+
     text: str
     is_whole: bool  # Whether the answer ended by itself, and not at the limit of tokens.
 

@@ -43,16 +43,19 @@ def for_train(data: Ref, settings: dict[str, Any]) -> Needs:
     state = state_bytes(sizes["parameters"], settings["method"])
     # One rank holds this many bytes in main memory while the model is on its way to the GPU.
     loaded = state if settings["method"] == "qlora" else 4 * sizes["parameters"]
-    passes = min(settings["epochs"], (settings["max_steps"] or math.inf) * settings["batch_size"] / sizes["examples"])
+    most_steps = settings["max_steps"] or math.inf
+    passes = min(settings["epochs"], most_steps * settings["batch_size"] / sizes["examples"])
     minutes = 3 * minutes_for(sizes["parameters"], passes * sizes["tokens"])
     shards = 2 ** math.ceil(math.log2(max(1, state / ONE_GPU)))
     gpus = settings["gpus"] or max(shards, gpus_for(minutes, linked=True))
     tokens = max(sizes["longest"], min(TOKENS_A_PASS, sizes["longest"] * settings["batch_size"]))
+    halves_in_memory = 1 + min(gpus, 4) if shards == 1 else 2
+    state_on_a_gpu = state // gpus if shards > 1 else state
     return Needs(
         cpus=cores(),
-        memory=4 * GB + loaded // 2 * (1 + min(gpus, 4) if shards == 1 else 2),
+        memory=4 * GB + loaded // 2 * halves_in_memory,
         gpus=gpus,
-        gpu_memory=3 * GB + state // (gpus if shards > 1 else 1) + 4 * tokens * sizes["activations"],
+        gpu_memory=3 * GB + state_on_a_gpu + 4 * tokens * sizes["activations"],
         interconnect=gpus > 1,
         cpu_ok=gpus == 1,
         minutes=round(1 + minutes / gpus, 1),
@@ -74,7 +77,9 @@ def for_generating(model: Ref, tokens: float, gpus: int | None = None) -> Needs:
     """Return the needs of a step in which `model` reads and writes about so many tokens."""
     minutes = minutes_for(model.size / 2, tokens)
     least = math.ceil(model.size / ONE_GPU)
-    gpus = max(least, gpus or (1 if is_split(model) else gpus_for(4 * minutes, linked=False)))
+    if not gpus:
+        gpus = 1 if is_split(model) else gpus_for(4 * minutes, linked=False)
+    gpus = max(least, gpus)
     return Needs(
         cpus=cores(),
         memory=4 * GB + 2 * model.size // least,

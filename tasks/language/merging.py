@@ -5,7 +5,7 @@ import shutil
 from typing import Any
 
 from arno import Context, Ref, step
-from arno.tasks.language import loading, language_needs
+from arno.tasks.language import language_needs, loading
 
 TUNED_FOR = "tuned_for.json"
 _OF_THE_BASE = ("*token*", "vocab.*", "merges.txt", "*.model", "chat_template.*", "generation_config.json", "LICENSE*")

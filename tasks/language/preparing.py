@@ -37,7 +37,10 @@ def prepare(
     test_prompts: int | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Write `train.parquet`, `test.parquet` with all the references of each prompt, and `cuts.parquet`."""
+    """Write `train.parquet`, `test.parquet` with all the references of each prompt, and `cuts.parquet`.
+
+    Return the sizes of the data and of the model, and how the prompts were worded.
+    """
     import pyarrow as pa
 
     kind = loading.kind_of(model)

@@ -9,7 +9,7 @@ from typing import Any
 import arno
 from arno import Context, Needs, Ref, step
 from arno.tasks import tables
-from arno.tasks.language import card, generating, text_measures, language_needs
+from arno.tasks.language import card, generating, language_needs, text_measures
 from arno.tasks.language.text_measures import TITLES
 from arno.values import counted
 
@@ -60,12 +60,13 @@ def _answer_some(test: Ref, model: Ref, precision: str, most: int, size: int, nu
 
 @step(id="arno.tasks.language.scoring.compare", version=1, needs=Needs(memory="2GB"))
 def compare(ctx: Context, data: Ref, base: Ref, tuned: Ref, training: Ref, origin: dict[str, str]) -> dict[str, Any]:
-    """Write `answers.parquet`, `scores.json`, the report's sections, and the card as `README.md`."""
+    """Write `answers.parquet`, `scores.json`, the report's sections, and the card as `README.md`. Return the scores."""
     import pyarrow as pa
 
     asked = tables.read(ctx, data / "test.parquet").select(["prompt", "references"]).to_pylist()
 
     def answered(answers: Ref) -> list[dict[str, Any]]:
+        """Return each test question joined with one model's answer and loss."""
         rows = (row for file in sorted(answers.files()) for row in tables.read(ctx, answers / file.path).to_pylist())
         return [question | row for question, row in zip(asked, rows, strict=True)]
 
@@ -145,7 +146,9 @@ def summarize(label: str, data: Ref, scores: Ref) -> None:
         gap = summary["differences"][measure]
         digits = 1 if measure in ("chrf", "bleu") else 3
         change = f"{gap['low']:+.{digits}f} to {gap['high']:+.{digits}f}"
-        lines.append(f"{title}: {before:.{digits}f} → {after:.{digits}f} ({change}), {text_measures.finding(measure, gap)}.")
+        lines.append(
+            f"{title}: {before:.{digits}f} → {after:.{digits}f} ({change}), {text_measures.finding(measure, gap)}."
+        )
     attention = [
         f"{counted(count, 'record')}: {what}. The report says which." for what, count in summary["cuts"].items()
     ]

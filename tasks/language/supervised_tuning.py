@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from arno import Context, Ref, Refused, step
-from arno.tasks.language import loading, language_needs
+from arno.tasks.language import language_needs, loading
 from arno.tasks.shared.models import device, hub_origin
 from arno.tasks.shared.parameters import Parameters
 
@@ -21,6 +21,8 @@ _LEAST_STEPS = 100  # a small data set is gone through more often, unless the ep
 
 @dataclass(frozen=True)
 class TuningSettings(Parameters):
+    """The settings of a language model's tuning, named as the parameters of the tune flow."""
+
     method: Method = "lora"
     epochs: float | None = None
     max_steps: int | None = None
@@ -37,7 +39,9 @@ class TuningSettings(Parameters):
         LoRA wants ten times the learning rate of full tuning, and a small model wants a higher rate than a large one.
         """
         sizes = data.value
-        rate = (1e-3 if sizes["parameters"] < 10**9 else 2e-4) / (10 if self.method == "full" else 1)
+        rate = 1e-3 if sizes["parameters"] < 10**9 else 2e-4
+        if self.method == "full":
+            rate /= 10
         passes = math.ceil((self.max_steps or _LEAST_STEPS) * self.batch_size / sizes["examples"])
         epochs = self.epochs or (passes if self.max_steps else min(5, passes))
         return asdict(self) | {"epochs": float(epochs), "learning_rate": self.learning_rate or rate}
@@ -45,16 +49,22 @@ class TuningSettings(Parameters):
 
 @step(id="arno.tasks.language.training.train", version=1, needs=language_needs.for_train)
 def train(ctx: Context, data: Ref, model: Ref, settings: dict[str, Any]) -> dict[str, Any]:
-    """Tune the model, and write a PEFT adapter, or after full tuning all the weights."""
+    """Tune the model, and write a PEFT adapter, or after full tuning all the weights.
+
+    Return the settings, with the number of `steps` taken.
+    """
     if settings["method"] == "qlora" and not find_spec("bitsandbytes"):
         raise Refused("QLoRA needs bitsandbytes where the step runs: install Arno with its qlora extra.")
     is_spread = ctx.nodes > 1 or ctx.gpus > 1
+    is_sharded = False
+    if is_spread:
+        is_sharded = language_needs.state_bytes(data.value["parameters"], settings["method"]) > language_needs.ONE_GPU
     plan = settings | {
         "model": str(ctx.path(model)),
         "examples": str(ctx.path(data / "train.parquet")),
         "longest": data.value["longest"],
         "checkpoint": str(ctx.restore() or ""),  # Restored once, so that all ranks start from the same checkpoint.
-        "sharded": is_spread and language_needs.state_bytes(data.value["parameters"], settings["method"]) > language_needs.ONE_GPU,
+        "sharded": is_sharded,
     }
     if is_spread:
         ctx.run(["-m", "arno.tasks.language.tuning_rank", json.dumps(plan)], launcher="torchrun")

@@ -17,6 +17,7 @@ def _statistics(rows: Sequence[Mapping[str, Any]]) -> dict[str, tuple[Any, Calla
     from sacrebleu.metrics import BLEU, CHRF
 
     def matches(row: Mapping[str, Any]) -> bool:
+        """Tell whether a row's answer has the same words as one of its references."""
         return row["answer"].split() in (reference.split() for reference in row["references"])
 
     def ratio(sums: Any) -> float:

@@ -1,6 +1,7 @@
 """Telling a model's answer from the thinking that some models write before it."""
 
-OPENING, CLOSING = "<think>", "</think>"
+OPENING = "<think>"
+CLOSING = "</think>"
 
 
 def answer_in(reply: str) -> str:

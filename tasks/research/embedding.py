@@ -18,13 +18,15 @@ def embed(
     returns.
     """
     encoder = Encoder.of(model, precision, server, corpus)
-    sizes = encoder.spread(ctx, embed_shard, enumerate([corpus] * corpus.value["shards"]), corpus.value["tokens"])
+    items = enumerate([corpus] * corpus.value["shards"])
+    sizes = encoder.spread(ctx, embed_shard, items, corpus.value["tokens"])
     return {"shards": len(sizes), "passages": sum(rows for rows, _ in sizes), "dimensions": sizes[0][1]}
 
 
 def embed_shard(encoder: Encoder, item: tuple[int, Ref]) -> tuple[int, int]:
     """Write the vectors of one shard of a corpus's passages, and return the number of vectors and their dimension."""
-    ctx, (number, corpus) = Context.current(), item
+    ctx = Context.current()
+    number, corpus = item
     passages = tables.read(ctx, corpus / "passages" / tables.shard_name(number))
     vectors = encoder.vectors(ctx, passages)
     tables.write(

@@ -35,38 +35,46 @@ def evaluate(
         raise Refused("models and vectors must have the same names, and bm25 is taken.")
     test, validation = (tables.read_queries(ctx, corpus, split) for split in ("test", "validation"))
     names = sorted(models, key=lambda name: name != "base")
-    each, chosen_by = {}, {}
+    test_scores = {}
+    chosen_by = {}
     for number, name in enumerate(names):
         ctx.progress(number, len(names) + 1, name)
         model = encoders.load(ctx.path(models[name]), device(ctx))
         asked = encoders.encode(model, [query.text for query in test + validation], "query")
         rankings = nearest(asked, tables.shards(ctx, vectors[name], "vectors"))
-        each[name] = measure(test, rankings[: len(test)])
+        test_scores[name] = measure(test, rankings[: len(test)])
         chosen_by[name] = _mean(measure(validation, rankings[len(test) :])["ndcg@10"])
     ctx.progress(len(names), len(names) + 1, "bm25")
     language = languages.of_corpus(ctx, corpus)
-    each["bm25"] = measure(test, _by_keywords(ctx, corpus, test, language))
+    test_scores["bm25"] = measure(test, _by_keywords(ctx, corpus, test, language))
 
     label = {"synthetic": True} if corpus.value["synthetic"]["test"] else {}
-    pairs = [(name, other) for name in names for other in (names[0], "bm25") if name != other]
+    means = {}
+    for name, scores in test_scores.items():
+        means[name] = {metric: _mean(scores[metric]) for metric in MEASURES} | label
+    differences = {}
+    for name in names:
+        for other in (names[0], "bm25"):
+            if name != other:
+                gap = interval(test_scores[name]["ndcg@10"], test_scores[other]["ndcg@10"], seed)
+                differences[f"{name} - {other}"] = gap | label
     summary = {
-        "scores": {name: {m: _mean(scores[m]) for m in MEASURES} | label for name, scores in each.items()},
-        "differences": {f"{a} - {b}": interval(each[a]["ndcg@10"], each[b]["ndcg@10"], seed) | label for a, b in pairs},
+        "scores": means,
+        "differences": differences,
         "validation": {"ndcg@10": chosen_by, "synthetic": corpus.value["synthetic"]["validation"]},
         "winner": max(names, key=lambda name: chosen_by[name]),
         "queries": {"test": len(test), "validation": len(validation)},
         "synthetic": bool(label),
         "bm25_language": language["name"],
     }
-    rows = [
-        {"system": name, "query_id": query.id, "query": query.text, "synthetic": query.synthetic}
-        | {m: scores[m][row] for m in MEASURES}
-        for name, scores in each.items()
-        for row, query in enumerate(test)
-    ]
+    rows = []
+    for name, scores in test_scores.items():
+        for row, query in enumerate(test):
+            about = {"system": name, "query_id": query.id, "query": query.text, "synthetic": query.synthetic}
+            rows.append(about | {metric: scores[metric][row] for metric in MEASURES})
     tables.write(ctx.out / "per_query.parquet", pa.Table.from_pylist(rows))
     (ctx.out / "scores.json").write_text(json.dumps(summary, indent=2) + "\n")
-    report = {"format": 1, "sections": sections(summary, each, test, seed)}
+    report = {"format": 1, "sections": sections(summary, test_scores, test, seed)}
     (ctx.out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
     return summary
 
@@ -77,11 +85,12 @@ def _mean(values: list[float]) -> float:
 
 
 def _best(scores: Any, ids: list[str], ranking: Ranking) -> Ranking:
-    """Merge passages' scores into a ranking of documents, each of which scores as its best passage."""
+    """Merge passages' scores into `ranking`, and return its best documents. Each scores as its best passage."""
     import numpy as np
 
     floor = min(ranking.values()) if len(ranking) == DEPTH else -np.inf
-    rows, seen = np.flatnonzero(scores > floor), set()
+    rows = np.flatnonzero(scores > floor)
+    seen = set()
     for row in rows[np.argsort(-scores[rows], kind="stable")]:
         ranking[ids[row]] = max(ranking.get(ids[row], -np.inf), float(scores[row]))
         seen.add(ids[row])
@@ -94,7 +103,8 @@ def nearest(queries: Any, shards: Iterable[Any]) -> list[Ranking]:
     """Return, for each query's vector, the ranking of the documents with the nearest passages."""
     rankings: list[Ranking] = [{} for _ in queries]
     for shard in shards:
-        ids, scores = shard["id"].to_pylist(), queries @ tables.matrix(shard).T
+        ids = shard["id"].to_pylist()
+        scores = queries @ tables.matrix(shard).T
         rankings = [_best(row, ids, ranking) for row, ranking in zip(scores, rankings, strict=True)]
     return rankings
 
@@ -104,6 +114,7 @@ def _by_keywords(ctx: Context, corpus: Ref, queries: list[JudgedQuery], language
     ids: list[str] = []
 
     def texts() -> Iterable[list[str]]:
+        """Yield the passages' texts shard by shard, and note each passage's document in `ids`."""
         for shard in tables.shards(ctx, corpus, "passages"):
             ids.extend(shard["id"].to_pylist())
             yield shard["text"].to_pylist()
@@ -141,13 +152,15 @@ def interval(first: list[float], second: list[float], seed: int) -> dict[str, fl
 
 
 def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[JudgedQuery], seed: int) -> list[Any]:
-    """Return the sections of the release's report. `each` has the base model first.
+    """Return the sections of the release's report. `each` has each system's scores, with the base model's first.
 
     Measured numbers stay out of the texts, where a rerun could not compare them within a tolerance.
     """
     base, *tuned = (name for name in each if name != "bm25")
-    chosen_by, zeros = summary["validation"]["ndcg@10"], [0.0] * len(test)
-    kind, label = ("synthetic ", " (synthetic)") if summary["synthetic"] else ("", "")
+    chosen_by = summary["validation"]["ndcg@10"]
+    zeros = [0.0] * len(test)
+    kind = "synthetic " if summary["synthetic"] else ""
+    label = " (synthetic)" if summary["synthetic"] else ""
     text = f"Means over {len(test)} {kind}test queries, with 95% bootstrap intervals."
     if tuned:
         text += (
@@ -159,28 +172,43 @@ def sections(summary: Mapping[str, Any], each: Mapping[str, Scores], test: list[
     scores = {
         "title": f"Scores{label}",
         "text": text,
-        "columns": ["System", *(_TITLES[m] for m in MEASURES)],
-        "rows": [[name, *(interval(found[m], zeros, seed) for m in MEASURES)] for name, found in each.items()],
+        "columns": ["System", *(_TITLES[metric] for metric in MEASURES)],
+        "rows": [
+            [name, *(interval(found[metric], zeros, seed) for metric in MEASURES)] for name, found in each.items()
+        ],
     }
+    difference_rows = []
+    for other in (base, "bm25"):
+        for name in (base, *tuned):
+            if name == other:
+                continue
+            if gap := summary["differences"][f"{name} - {other}"]:
+                shown = {end: gap[end] for end in ("mean", "low", "high")}
+                difference_rows.append([name, other, shown, ranking_measures.finding(gap)])
     differences = {
         "title": f"Differences{label}",
         "text": "In nDCG@10, paired over the same queries, with 95% bootstrap intervals. The tick marks zero.",
         "columns": ["System", "Against", "Difference", "Finding"],
-        "rows": [
-            [name, other, {end: gap[end] for end in ("mean", "low", "high")}, ranking_measures.finding(gap)]
-            for other in (base, "bm25")
-            for name in (base, *tuned)
-            if name != other and (gap := summary["differences"][f"{name} - {other}"])
-        ],
+        "rows": difference_rows,
     }
-    before, after = (base, max(tuned, key=chosen_by.__getitem__)) if tuned else ("bm25", base)
-    return [scores, differences, *(_movers(each, before, after, test, sign, label) for sign in (1, -1))]
+    if tuned:
+        before = base
+        after = max(tuned, key=lambda name: chosen_by[name])
+    else:
+        before = "bm25"
+        after = base
+    gained = _movers(each, before, after, test, sign=1, label=label)
+    lost = _movers(each, before, after, test, sign=-1, label=label)
+    return [scores, differences, gained, lost]
 
 
 def _movers(each: Mapping[str, Scores], before: str, after: str, test: list[JudgedQuery], sign: int, label: str) -> Any:
     """Return the report's section on the queries that gained most, for `sign` 1, or that lost most, for -1."""
-    pairs = zip(test, each[before]["ndcg@10"], each[after]["ndcg@10"], strict=True)
-    moved = [(change, query, old, new) for query, old, new in pairs if (change := round(sign * (new - old), 6)) > 0]
+    moved = []
+    for query, old, new in zip(test, each[before]["ndcg@10"], each[after]["ndcg@10"], strict=True):
+        change = round(sign * (new - old), 6)
+        if change > 0:
+            moved.append((change, query, old, new))
     moved.sort(key=lambda row: (-row[0], row[1].id))
     verb = "gained" if sign > 0 else "lost"
     return {

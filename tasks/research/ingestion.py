@@ -27,7 +27,10 @@ _VERSION = " ".join(["2", *(f"{name} {version}" for name, version in file_format
 
 
 def shard_rows(number: int) -> int:
-    """Return the size of a shard. The first are small, so that even a small corpus spreads over an allocation."""
+    """Return how many rows shard `number` holds.
+
+    The first shards are small, so that even a small corpus spreads over an allocation.
+    """
     return 128 if number < 64 else 4096
 
 
@@ -54,15 +57,19 @@ def ingest(
         _require_tools(source, ocr_language, tools)
     elif missing := reading_tools.missing_here((file.path for file in source.files()), ocr_language):
         ctx.forbid_reuse(f"it was made without {' and '.join(missing)}, which may be installed later")
-    root, cutter = ctx.path(source), Cutter(model, chunk_tokens)
+    root = ctx.path(source)
+    cutter = Cutter(model, chunk_tokens)
     seen: dict[str, tuple[bytes, str]] = {}
-    sampler, rows, skipped = queries.Sampler(), list[dict[str, Any]](), dict[str, Unreadable]()
+    sampler = queries.Sampler()
+    rows: list[dict[str, Any]] = []
+    skipped: dict[str, Unreadable] = {}
     fields = {"id": pa.string(), "passage": pa.int64(), "page": pa.int32()}
     fields |= dict.fromkeys(("text", "source", "metadata"), pa.string())
     counts = dict.fromkeys(("documents", "passages", "tokens", "shards"), 0)
     partial = 0
 
     def flush() -> None:
+        """Write the waiting rows as the next shard."""
         # With no labels, a corpus has the digest that it had in format 1, and its vectors are reused.
         schema = pa.schema(fields | ({"labels": pa.string()} if any(row["labels"] for row in rows) else {}))
         tables.write(ctx.out / "passages" / tables.shard_name(counts["shards"]), pa.Table.from_pylist(rows, schema))
@@ -79,7 +86,8 @@ def ingest(
             if len(rows) == shard_rows(counts["shards"]):
                 flush()
         counts["documents"] += 1
-        partial += UNREAD in document.metadata
+        if UNREAD in document.metadata:
+            partial += 1
         ctx.progress(counts["documents"], message="documents")
     if not counts["documents"]:
         why = next((error.about(name) for name, error in skipped.items()), "Give a BEIR folder, or documents.")
@@ -139,18 +147,21 @@ def _beir(root: Path, stem: str) -> Path | None:
 def _documents(
     root: Path, reading: Reading, scratch: Path, skipped: dict[str, Unreadable]
 ) -> Iterator[tuple[str, Document]]:
-    """Yield the name of each document's file, and the document."""
-    if root.is_dir() and (corpus := _beir(root, "corpus")) and (_beir(root, "queries") or (root / "qrels").is_dir()):
+    """Yield the name of each document's file, and the document. Record in `skipped` the files that are set aside."""
+    corpus = _beir(root, "corpus") if root.is_dir() else None
+    if corpus and (_beir(root, "queries") or (root / "qrels").is_dir()):
         unlimited = replace(_UNLIMITED, id_column=reading.id_column, text_columns=reading.text_columns)
         yield from _records(corpus, unlimited, scratch)
         return
     with Reader(reading, scratch) as reader:
-        files, used = _files(root), set()
+        files = _files(root)
+        used = set()
         near = candidates(files)
         # Possible transcriptions are read last, once it is known which of them gave another file its text.
         last = {path for beside in near.values() for _, path in beside}
         for name in sorted(files, key=lambda name: (name in last, name)):
-            file, beside = files[name], near.get(name, [])
+            file = files[name]
+            beside = near.get(name, [])
             if name in used:
                 continue
             try:
@@ -195,9 +206,10 @@ def _place(name: str, document: Document) -> str:
 def _distinct(
     documents: Iterable[tuple[str, Document]], seen: dict[str, tuple[bytes, str]]
 ) -> Iterator[tuple[str, Document]]:
-    """Yield each document once. Refuse an id that has two different texts."""
+    """Yield each document once, and record its id in `seen`. Refuse an id that has two different texts."""
     for name, document in documents:
-        key, place = document.id(name), _place(name, document)
+        key = document.id(name)
+        place = _place(name, document)
         digest = hashlib.sha256(document.text.encode()).digest()[:12]
         if key not in seen:
             seen[key] = digest, place
@@ -221,7 +233,8 @@ def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, l
     texts = {query.id(name): query.text for name, query in _records(listing, _UNLIMITED, scratch)}
     judged = {}
     for file, split in files.items():
-        rows = list(judgments.judgments(file, name := f"qrels/{file.name}"))
+        name = f"qrels/{file.name}"
+        rows = list(judgments.judgments(file, name))
         dangling = [row.document for row in rows if row.document not in documents]
         unasked = [row.query for row in rows if row.query not in texts]
         if len(rows) in (len(dangling), len(unasked)):

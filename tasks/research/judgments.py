@@ -14,6 +14,8 @@ from arno.documents.unicode import nfc
 
 @dataclass(frozen=True)
 class Judgment:
+    """A score for how relevant a document is to a query."""
+
     query: str
     document: str
     score: int
@@ -28,14 +30,20 @@ def judgments(file: Path, name: str) -> Iterator[Judgment]:
     sample = next((line for line in reversed(lines) if line.strip("\t;,| ")), "")
     delimiter = next((mark for mark in "\t;,|" if mark in sample), " ")
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    columns, begun = (0, -2, -1), False
+    query_column = 0
+    document_column = -2
+    score_column = -1
+    begun = False
     for row in rows:
-        if not (cells := [cell.strip() for cell in row if cell.strip()]):
+        cells = [cell.strip() for cell in row if cell.strip()]
+        if not cells:
             continue
         if not begun and (named := _header(cells)):
-            columns, begun = named, True
-        elif len(cells) in (3, 4) and re.fullmatch(r"-?\d+([.,]0+)?", cells[columns[2]]):
-            yield Judgment(cells[columns[0]], cells[columns[1]], int(re.split("[.,]", cells[columns[2]])[0]))
+            query_column, document_column, score_column = named
+            begun = True
+        elif len(cells) in (3, 4) and re.fullmatch(r"-?\d+([.,]0+)?", cells[score_column]):
+            score = int(re.split("[.,]", cells[score_column])[0])
+            yield Judgment(cells[query_column], cells[document_column], score)
             begun = True
         else:
             raise Refused(f"{name}, line {rows.line_num} is not a query id, a document id and a whole-number score.")
@@ -43,6 +51,9 @@ def judgments(file: Path, name: str) -> Iterator[Judgment]:
 
 def _header(cells: list[str]) -> tuple[int, int, int] | None:
     """Return the positions of the query, document and grade columns, or None unless the cells name all three."""
-    names = (r"q(uery)?[-_ ]?id", r"(corpus|doc(ument)?|p)[-_ ]?id", r"score|rel(evance)?|label")
-    found = [next((n for n, cell in enumerate(cells) if re.fullmatch(name, cell, re.I)), -1) for name in names]
+    patterns = (r"q(uery)?[-_ ]?id", r"(corpus|doc(ument)?|p)[-_ ]?id", r"score|rel(evance)?|label")
+    found = []
+    for pattern in patterns:
+        matching = (position for position, cell in enumerate(cells) if re.fullmatch(pattern, cell, re.I))
+        found.append(next(matching, -1))
     return (found[0], found[1], found[2]) if min(found) >= 0 else None

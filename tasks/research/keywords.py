@@ -7,6 +7,8 @@ from arno.collection.search.words import Language
 
 
 class Keywords:
+    """A BM25 index of passages, held in memory."""
+
     def __init__(self, passages: Iterable[list[str]], language: dict[str, Any]) -> None:
         """Index some passages, which come in batches whose text is not kept.
 
@@ -17,11 +19,11 @@ class Keywords:
         self.is_english = language["name"] == "english"
         self.language = Language(language["name"], language["stop_words"])
         self.vocabulary: dict[str, int] = {"": 0}
-        tokens = [
-            [self.vocabulary.setdefault(word, len(self.vocabulary)) for word in words] or [0]
-            for batch in passages
-            for words in self._words(batch)
-        ]
+        tokens = []
+        for batch in passages:
+            for words in self._words(batch):
+                numbers = [self.vocabulary.setdefault(word, len(self.vocabulary)) for word in words]
+                tokens.append(numbers or [0])
         self.index = bm25s.BM25()
         self.index.index((tokens, self.vocabulary), show_progress=False)
 

@@ -18,6 +18,7 @@ def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model
     import pyarrow as pa
 
     def batches() -> Iterator[Any]:
+        """Yield the index's rows in batches, each passage with its tags and its vector."""
         for passages, embedded in zip(
             tables.shards(ctx, corpus, "passages"), tables.shards(ctx, vectors, "vectors"), strict=True
         ):
@@ -28,23 +29,30 @@ def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model
             yield from rows.append_column("vector", embedded["vector"]).to_batches()
 
     language = languages.of_corpus(ctx, corpus)
-    facts = indexes.update(ctx, None, batches(), [], None, language)
+    facts = indexes.update(ctx, base=None, rows=batches(), gone=[], approximate=None, language=language)
     (ctx.out / "README.md").write_text(card(base_model, corpus.value, evaluation.value), encoding="utf-8")
     if corpus.value.get("skipped"):
-        aside = json.loads(listed := ctx.path(corpus / "skipped.json").read_bytes())
+        listed = ctx.path(corpus / "skipped.json").read_bytes()
+        aside = json.loads(listed)
         (ctx.out / "skipped.json").write_bytes(listed)
         sections.write(ctx, [], [(each["path"], each["reason"], each["detail"]) for each in aside], "skipped.json")
     return facts
 
 
 def verdict(evaluation: dict[str, Any]) -> str:
-    """Say whether tuning helped, going by the interval of the difference."""
+    """Return a sentence on whether tuning helped, going by the interval of the difference."""
     gains = {name: gain for name, gain in evaluation["differences"].items() if name.endswith(" - base")}
     if len(gains) > 1 and evaluation["winner"] == "base":
         return "No tuned model beat the base model on the validation queries."
-    if not (gain := gains.get(f"{evaluation['winner']} - base") or next(iter(gains.values()), None)):
+    gain = gains.get(f"{evaluation['winner']} - base") or next(iter(gains.values()), None)
+    if not gain:
         return "The model was not tuned."
-    finding = "helped" if gain["low"] > 0 else "did harm" if gain["high"] < 0 else "made no clear difference"
+    if gain["low"] > 0:
+        finding = "helped"
+    elif gain["high"] < 0:
+        finding = "did harm"
+    else:
+        finding = "made no clear difference"
     return (
         f"Tuning {finding}: nDCG@10 {gain['mean']:+.3f} (95% interval {gain['low']:+.3f} to {gain['high']:+.3f}) on "
         f"{evaluation['queries']['test']} {'synthetic ' if evaluation['synthetic'] else ''}test queries."
@@ -57,7 +65,8 @@ def summarize(label: str, corpus: Ref, evaluation: dict[str, Any]) -> None:
     attention = [f"Set aside as {each['reason']}: {each['path']}. {each['detail']}" for each in aside]
     if evaluation["synthetic"]:
         attention.insert(0, "The source has no judged test queries, so the scores say little about real searches.")
-    scores, winner = evaluation["scores"], evaluation["winner"]
+    scores = evaluation["scores"]
+    winner = evaluation["winner"]
     others = ", ".join(f"{name} {scores[name]['ndcg@10']:.4f}" for name in scores if name != winner)
     won = "which did best on the validation queries" if len(scores) > 2 else "the only one"
     arno.summarize(
@@ -69,7 +78,8 @@ def summarize(label: str, corpus: Ref, evaluation: dict[str, Any]) -> None:
 
 def card(base_model: str, corpus: dict[str, Any], evaluation: dict[str, Any]) -> str:
     """Return the model card in Markdown: which model won, the index's size, the scores and whether tuning helped."""
-    synthetic, winner = evaluation["synthetic"], evaluation["winner"]
+    synthetic = evaluation["synthetic"]
+    winner = evaluation["winner"]
     lines = [
         "# Model card",
         "",
@@ -84,7 +94,7 @@ def card(base_model: str, corpus: dict[str, Any], evaluation: dict[str, Any]) ->
         "| System | " + " | ".join(MEASURES) + " |",
         "|---|---|---|---|",
         *(
-            f"| {name} | " + " | ".join(f"{scores[m]:.4f}" for m in MEASURES) + " |"
+            f"| {name} | " + " | ".join(f"{scores[measure]:.4f}" for measure in MEASURES) + " |"
             for name, scores in evaluation["scores"].items()
         ),
         "",

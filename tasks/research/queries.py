@@ -13,6 +13,8 @@ MAX_SYNTHETIC = 1500
 
 @dataclass(frozen=True)
 class JudgedQuery:
+    """A query, with the score of each document that was judged for it."""
+
     id: str
     text: str
     relevant: Mapping[str, int]
@@ -31,12 +33,13 @@ def _plain(text: str) -> str:
 
 def _apart(queries: Iterable[JudgedQuery], held: list[JudgedQuery]) -> list[JudgedQuery]:
     """Return the queries that share neither an id nor a wording with a held-out query."""
-    ids, texts = {query.id for query in held}, {_plain(query.text) for query in held}
+    ids = {query.id for query in held}
+    texts = {_plain(query.text) for query in held}
     return [query for query in queries if query.id not in ids and _plain(query.text) not in texts]
 
 
 def split(judged: Mapping[str, list[JudgedQuery]], synthetic: list[JudgedQuery]) -> dict[str, list[JudgedQuery]]:
-    """Fill in the splits that are missing from the training queries, and keep the three disjoint."""
+    """Return three disjoint splits. One that `judged` lacks is drawn from the training or `synthetic` queries."""
     pool = sorted(judged.get("train") or synthetic, key=lambda query: _order(query.text))
     size = max(1, int(len(pool) * HELD_OUT))
     test = judged.get("test") or judged.get("validation") or pool[-size:]
@@ -56,17 +59,24 @@ class Sampler:
 
         A passage with only one sentence, or with none of a fitting length, enters its opening words instead.
         """
-        sentences = [s for s in (" ".join(s.split()) for s in re.split(r"(?<=[.!?])\s+|\n\s*\n", passage)) if s]
+        pieces = (" ".join(piece.split()) for piece in re.split(r"(?<=[.!?])\s+|\n\s*\n", passage))
+        sentences = [piece for piece in pieces if piece]
         fitting = [sentence for sentence in sentences if 4 <= len(sentence.split()) <= 40]
         if len(sentences) < 2 or not fitting:
             words = passage.split()
             fitting = [" ".join(words[: max(1, min(12, len(words) // 2))])[:200]]
         for entry in heapq.nlargest(3, ((_order(f"sample {text}"), text, document) for text in fitting)):
-            (heapq.heappush if len(self.kept) < MAX_SYNTHETIC else heapq.heappushpop)(self.kept, entry)
+            if len(self.kept) < MAX_SYNTHETIC:
+                heapq.heappush(self.kept, entry)
+            else:
+                heapq.heappushpop(self.kept, entry)
 
     def queries(self) -> list[JudgedQuery]:
         """Return a synthetic query for each sampled sentence, with the documents that it came from as relevant."""
         found: dict[str, dict[str, int]] = {}
         for _, text, document in sorted(self.kept):
             found.setdefault(text, {})[document] = 1
-        return [JudgedQuery(f"synthetic-{_order(text)[:12]}", text, relevant, True) for text, relevant in found.items()]
+        return [
+            JudgedQuery(f"synthetic-{_order(text)[:12]}", text, relevant, synthetic=True)
+            for text, relevant in found.items()
+        ]

@@ -33,6 +33,14 @@ def reciprocal_rank(documents: list[str], judged: Mapping[str, int]) -> float:
 
 def finding(difference: Mapping[str, float], lower_is_better: bool = False) -> str:
     """Return in words what the interval of a difference shows."""
-    rose, fell = difference["low"] > 0, difference["high"] < 0
-    better, worse = (fell, rose) if lower_is_better else (rose, fell)
-    return "better" if better else "worse" if worse else "no clear difference"
+    rose = difference["low"] > 0
+    fell = difference["high"] < 0
+    if lower_is_better:
+        is_better = fell
+        is_worse = rose
+    else:
+        is_better = rose
+        is_worse = fell
+    if is_better:
+        return "better"
+    return "worse" if is_worse else "no clear difference"

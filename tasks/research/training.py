@@ -19,6 +19,8 @@ _SCALE = 20.0
 
 
 class Example(NamedTuple):
+    """A training query with the ids of its relevant documents, a passage that answers it, and one that does not."""
+
     query: str
     relevant: list[str]
     positive_id: str
@@ -29,6 +31,8 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingPlan:
+    """The settings of a training. `model` and `checkpoint` are paths, and `checkpoint` is empty for a fresh start."""
+
     model: str
     checkpoint: str
     epochs: int
@@ -61,13 +65,13 @@ def train(ctx: Context, plan: TrainingPlan, examples: list[Example], rank: int =
     optimiser = torch.optim.AdamW(weights.values(), lr=plan.learning_rate, weight_decay=0.01)
     steps = batches(examples, plan)
     start = _restore(Path(plan.checkpoint), weights, optimiser) if plan.checkpoint else 0
-    warm = max(1, len(steps) // 10)
+    warmup_steps = max(1, len(steps) // 10)
     model.train()
     for number in range(start, len(steps)):
         torch.manual_seed(random.Random(f"{plan.seed} {number} {rank}").getrandbits(63))
-        optimiser.param_groups[0]["lr"] = plan.learning_rate * min(
-            (number + 1) / warm, (len(steps) - number) / max(1, len(steps) - warm)
-        )
+        rising = (number + 1) / warmup_steps
+        falling = (len(steps) - number) / max(1, len(steps) - warmup_steps)
+        optimiser.param_groups[0]["lr"] = plan.learning_rate * min(rising, falling)
         loss = _backward(model, steps[number], rank, ranks)
         due = torch.tensor([float(ctx.checkpoint_due)], device=model.device)
         if ranks > 1:
@@ -106,18 +110,16 @@ def _backward(model: Any, batch: list[Example], rank: int, ranks: int) -> float:
 
     ids = [example.positive_id for example in batch] + [example.negative_id for example in batch]
     texts = [example.positive for example in batch] + [example.negative for example in batch]
-    scores = (
-        _vectors(model, [example.query for example in batch], "query", rank, ranks)
-        @ _vectors(model, texts, "document", rank, ranks).T
-    )
+    query_vectors = _vectors(model, [example.query for example in batch], "query", rank, ranks)
+    passage_vectors = _vectors(model, texts, "document", rank, ranks)
+    scores = query_vectors @ passage_vectors.T
     # Another right answer in the batch is not a wrong one.
     right = [
         [column != row and name in example.relevant for column, name in enumerate(ids)]
         for row, example in enumerate(batch)
     ]
-    scores = (scores * (_SCALE if embedding_models.is_cosine(model) else 1)).masked_fill(
-        torch.tensor(right, device=scores.device), -1e4
-    )
+    scale = _SCALE if embedding_models.is_cosine(model) else 1
+    scores = (scores * scale).masked_fill(torch.tensor(right, device=scores.device), -1e4)
     loss = torch.nn.functional.cross_entropy(scores, torch.arange(len(batch), device=scores.device))
     if loss.requires_grad:  # a rank may have no share of a short last batch
         loss.backward()
@@ -133,7 +135,8 @@ def _vectors(model: Any, texts: list[str], role: embedding_models.Role, rank: in
     own = sorted(range(len(texts)), key=lambda row: len(texts[row]))[rank::ranks]
     size = 4 if model.device.type == "cpu" and role == "document" else 64
     vectors = torch.zeros(len(texts), model.get_embedding_dimension(), device=model.device)
-    for rows in (own[start : start + size] for start in range(0, len(own), size)):
+    for start in range(0, len(own), size):
+        rows = own[start : start + size]
         features = model.preprocess(
             [texts[row] for row in rows], prompt=embedding_models.prompt(model, role), task=role
         )
@@ -150,9 +153,11 @@ def _sum_gradients(weights: list[Any]) -> None:
     """Replace each weight's gradient with the sum over all ranks, or with None where that sum is all zeros."""
     import torch
 
-    flat = torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).reshape(-1) for w in weights])
+    gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
+    flat = torch.cat([gradient.reshape(-1) for gradient in gradients])
     torch.distributed.all_reduce(flat)
-    for weight, gradient in zip(weights, flat.split([w.numel() for w in weights]), strict=True):
+    sizes = [weight.numel() for weight in weights]
+    for weight, gradient in zip(weights, flat.split(sizes), strict=True):
         weight.grad = gradient.view_as(weight) if gradient.any() else None
 
 
@@ -160,7 +165,8 @@ def _save(ctx: Context, weights: dict[str, Any], optimiser: Any, done: int, plan
     """Save the weights, the optimiser's state and the number of steps done as the step's checkpoint."""
     from safetensors.torch import save_file
 
-    (folder := ctx.scratch / "checkpoint").mkdir(exist_ok=True)
+    folder = ctx.scratch / "checkpoint"
+    folder.mkdir(exist_ok=True)
     save_file({name: weight.detach().contiguous() for name, weight in weights.items()}, folder / "weights.safetensors")
     moments = {
         f"{name}/{key}": value

@@ -17,7 +17,8 @@ def main(file: str) -> None:
     if ctx.gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     torch.distributed.init_process_group("nccl" if ctx.gpus else "gloo")
-    rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+    rank = torch.distributed.get_rank()
+    ranks = torch.distributed.get_world_size()
     if rank == 0:
         print(f"Training on {ranks} ranks with {torch.distributed.get_backend()}")
     plan, examples = json.loads(Path(file).read_text())

@@ -38,9 +38,18 @@ def finetune(
         raise Refused(f"There are {len(examples)} training pairs, too few to tune on. Run with --epochs 0.")
     restored = ctx.restore()  # once, so that every rank starts from the same checkpoint
     rate = learning_rate or (5e-4 if lora else 6e-5)
-    plan = TrainingPlan(str(ctx.path(model)), str(restored or ""), epochs, lora, rate, batch_size, seed)
+    plan = TrainingPlan(
+        model=str(ctx.path(model)),
+        checkpoint=str(restored or ""),
+        epochs=epochs,
+        lora=lora,
+        learning_rate=rate,
+        batch_size=batch_size,
+        seed=seed,
+    )
     if ctx.nodes > 1 or ctx.gpus > 1:
-        (file := ctx.scratch / "plan.json").write_text(json.dumps([asdict(plan), examples]))
+        file = ctx.scratch / "plan.json"
+        file.write_text(json.dumps([asdict(plan), examples]))
         ctx.run(["-m", "arno.tasks.research.training_rank", file], launcher="torchrun")
     else:
         training.train(ctx, plan, examples)
@@ -67,12 +76,20 @@ def _examples(ctx: Context, corpus: Ref) -> list[Example]:
     for query in queries:
         scores = keywords.scores(query.text)
         right = [document for document, score in query.relevant.items() if score > 0 and document in rows]
-        top = np.argsort(-scores, kind="stable")[: _NEGATIVE_RANK + 1 + sum(len(rows[d]) for d in right)]
+        right_passages = sum(len(rows[document]) for document in right)
+        top = np.argsort(-scores, kind="stable")[: _NEGATIVE_RANK + 1 + right_passages]
         wrong = [row for row in top if ids[row] not in right][: _NEGATIVE_RANK + 1]
         for document in right:
             positive = texts[max(rows[document], key=lambda row: scores[row])]
             if query.synthetic:  # Otherwise the model would learn only to match a sentence with itself.
                 positive = re.sub(r"\s+".join(map(re.escape, query.text.split())), "", positive).strip() or positive
-            negative = (ids[wrong[-1]], texts[wrong[-1]]) if wrong else (document, positive)
-            examples.append(Example(query.text, right, document, positive, *negative))
+            example = Example(
+                query=query.text,
+                relevant=right,
+                positive_id=document,
+                positive=positive,
+                negative_id=ids[wrong[-1]] if wrong else document,
+                negative=texts[wrong[-1]] if wrong else positive,
+            )
+            examples.append(example)
     return examples

@@ -19,6 +19,8 @@ _PROBE = "The Arno flows through Pisa. L'Arno attraversa Pisa."
 
 @dataclass(frozen=True)
 class Encoder:
+    """A way to turn passages into vectors: by the model in this process, or by a server that has the same model."""
+
     model: Ref
     precision: str
     server: dict[str, Any] | None = None
@@ -35,7 +37,8 @@ class Encoder:
         if not server:
             return encoder
         require_clearance(server, data)
-        [own], [served] = embedding_models.kept(model).encode([_PROBE], "document"), encoder._ask(server, [_PROBE])
+        [own] = embedding_models.kept(model).encode([_PROBE], "document")
+        [served] = encoder._ask(server, [_PROBE])
         if own.shape != served.shape or own @ served < _AGREEMENT * np.linalg.norm(own) * np.linalg.norm(served):
             raise Refused(
                 f"The inference server {server['name']} gives other vectors than this model does. "
@@ -44,13 +47,15 @@ class Encoder:
         return encoder
 
     def spread(self, ctx: Context, write: Callable[..., Any], items: Iterable[Any], tokens: float) -> list[Any]:
-        """Call `write(encoder, item)` for each item through `ctx.map`. `tokens` is about the size of all the work."""
+        """Call `write(encoder, item)` for each item through `ctx.map`, and return the results.
+
+        `tokens` is about the size of all the work.
+        """
         encoder = self
         if not (self.server or ctx.gpus):
             plain = PlainBert.load(ctx.path(self.model)) if tokens <= MOST_TOKENS else None
-            encoder = replace(
-                self, is_small=bool(plain and self.precision == "float32" and plain.is_quicker_for(tokens))
-            )
+            is_small = bool(plain and self.precision == "float32" and plain.is_quicker_for(tokens))
+            encoder = replace(self, is_small=is_small)
             if not encoder.is_small:
                 import sentence_transformers  # noqa: F401 - once, for all the processes of the map
         return ctx.map(partial(write, encoder), items)
@@ -63,9 +68,9 @@ class Encoder:
         """Return a vector for each passage's text, from the server if there is one, and otherwise from the model."""
         if self.server:
             return self._ask(self.server, texts)
-        return embedding_models.kept(self.model).encode(
-            texts, "document", None if self.is_small else device(ctx), self.precision
-        )
+        model = embedding_models.kept(self.model)
+        on = None if self.is_small else device(ctx)
+        return model.encode(texts, "document", on=on, precision=self.precision)
 
     def _ask(self, server: dict[str, Any], texts: list[str]) -> Any:
         """Return the server's vectors for the texts, which first get the model's prefix and are cut to its window.
@@ -77,7 +82,9 @@ class Encoder:
         model = embedding_models.kept(self.model)
         inputs = [_within_window(model, model.prompts["document"] + text) for text in texts]
         vectors = EmbeddingServer(server).vectors(inputs)
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if model.is_cosine else vectors
+        if not model.is_cosine:
+            return vectors
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
 
 
 def _within_window(model: embedding_models.Model, text: str) -> str:

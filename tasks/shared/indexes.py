@@ -27,7 +27,7 @@ def update(
     approximate: dict[str, Any] | None,
     language: dict[str, Any],
 ) -> dict[str, Any]:
-    """Write `index/`, and return its facts.
+    """Write `index/`, and return its number of passages, the settings of any approximate search, and its language.
 
     The index is that of `base` without the `gone` documents, or else a new one. The batches of `rows` are added to it.
     """
@@ -39,7 +39,8 @@ def update(
         batch.append_column("terms", pa.array(map(terms, batch["text"].to_pylist()), pa.string())) for batch in rows
     )
     # The index is built in scratch, since LanceDB commits by hard link or rename, which a mount may not offer.
-    top, first = ctx.scratch / "lance", next(rows, None)
+    top = ctx.scratch / "lance"
+    first = next(rows, None)
     batches = first and pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], rows))
     if base:
         folder = ctx.path(base / "index")
@@ -60,7 +61,8 @@ def update(
     else:
         last = [("vector", pa.list_(pa.float32(), 1)), ("terms", pa.string())]
         empty = pa.schema([*schema(), *last]).empty_table()
-        table, approximate = lancedb.connect(top / "index").create_table(TABLE, batches or empty), None
+        table = lancedb.connect(top / "index").create_table(TABLE, batches or empty)
+        approximate = None
         as_they_are = dict.fromkeys(("lower_case", "stem", "remove_stop_words", "ascii_folding"), False)
         config = lancedb.index.FTS(base_tokenizer="whitespace", max_token_length=100, memory_limit=128, **as_they_are)
         table.create_index("terms", config=config)
@@ -71,14 +73,15 @@ def update(
     files = [path.relative_to(top) for path in top.rglob("*") if path.is_file()]
     if base:
         ctx.carry(base, (str(path) for path in files if (top / path).is_symlink()))
-    for path in (path for path in files if not (top / path).is_symlink()):
-        (ctx.out / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(top / path, ctx.out / path)
+    for path in files:
+        if not (top / path).is_symlink():
+            (ctx.out / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(top / path, ctx.out / path)
     return {"passages": count, "approximate": approximate, "language": language}
 
 
 def _train(table: Any, count: int) -> dict[str, Any]:
-    """Build an approximate index, and find how much of it a search must probe."""
+    """Build an approximate index, and return its settings, with the probes that a search needs and their recall."""
     import lancedb
     import numpy as np
     import pyarrow as pa
@@ -100,9 +103,10 @@ def _train(table: Any, count: int) -> dict[str, Any]:
     while True:
         found = [nearest(table, query, probes).select(["_distance"]).limit(10).to_arrow() for query in queries]
         floors = best.min(axis=1) - 1e-6  # by score, since equal passages tie
-        recall = np.mean(
-            [(1 - hits["_distance"].to_numpy() >= f).sum() / 10 for hits, f in zip(found, floors, strict=True)]
-        )
+        recalls = [
+            (1 - hits["_distance"].to_numpy() >= floor).sum() / 10 for hits, floor in zip(found, floors, strict=True)
+        ]
+        recall = np.mean(recalls)
         if recall >= RECALL or probes == partitions:
             return {"trained_on": count, "partitions": partitions, "probes": probes, "recall": round(float(recall), 3)}
         probes = min(partitions, 2 * probes)

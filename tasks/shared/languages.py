@@ -25,7 +25,9 @@ _NAMES |= {"italiano": "italian", NONE: NONE}
 
 def named(text: str) -> str:
     """Return the English name of a language that is given by a name or a code. Refuse an unknown language."""
-    if not (name := _NAMES.get(text.lower().replace("_", "-").partition("-")[0])):
+    without_region = text.lower().replace("_", "-").partition("-")[0]
+    name = _NAMES.get(without_region)
+    if not name:
         raise Refused(
             f"Keyword search does not know the language {text}. {choices(text.lower(), _CODES)} "
             f"For any other, give --language {NONE}."
@@ -46,11 +48,12 @@ def choose(
 
 
 def of_corpus(ctx: Context, corpus: Ref) -> dict[str, Any]:
-    """Detect the language of what `ingest` wrote, from a sample of its passages."""
+    """Detect a corpus's language from a sample of its passages, and return what an index records of the language."""
     count = corpus.value["passages"]
     stride = max(1, count // SAMPLE)
 
     def sample() -> list[str]:
+        """Return the texts of an even sample of the passages."""
         shards = tables.shards(ctx, corpus, "passages")
         return [text for shard in shards for text in shard["text"][::stride].to_pylist()]
 
@@ -73,20 +76,14 @@ def _stop_words(name: str | None) -> list[str]:
         return []
     from bm25s import stopwords
 
-    return sorted(getattr(stopwords, f"STOPWORDS_{'EN_PLUS' if name == 'english' else name.upper()}", ()))
+    suffix = "EN_PLUS" if name == "english" else name.upper()
+    return sorted(getattr(stopwords, f"STOPWORDS_{suffix}", ()))
 
 
 def sentence(language: Mapping[str, Any]) -> str:
     """Return a sentence that tells the user which language keyword search is in."""
+    name = language["name"]
     if language["detected_on"] is None:
-        return (
-            f"Keyword search is in {language['name'].title()}."
-            if language["name"]
-            else "Keyword search has no language."
-        )
-    found = (
-        f"{language['name'].title()}, as detected"
-        if language["name"]
-        else "no language, as none that it knows was detected"
-    )
+        return f"Keyword search is in {name.title()}." if name else "Keyword search has no language."
+    found = f"{name.title()}, as detected" if name else "no language, as none that it knows was detected"
     return f"Keyword search is in {found}. To choose another, give --language."

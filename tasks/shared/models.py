@@ -38,7 +38,8 @@ def _released(model: str) -> Ref | None:
     name, at, version = model.partition("@")
     if is_name(name) and (version.isdecimal() or not at):
         with suppress(NoSuchRelease):
-            if "model" not in (parts := release(model)):
+            parts = release(model)
+            if "model" not in parts:
                 raise Refused(f"The release {model} has no part named model. It has: {', '.join(parts)}.")
             return parts["model"]
     return None
@@ -74,7 +75,8 @@ def _prefixed_origin(pinned: Ref) -> str:
 
 def hub_origin(model: Ref) -> tuple[str, str] | None:
     """Return the name and the commit of a model that came from the hub, or None for any other."""
-    if not (origin := model.origin or "").startswith("hf://"):
+    origin = model.origin or ""
+    if not origin.startswith("hf://"):
         return None
     name, _, commit = origin.removeprefix("hf://").rpartition("@")
     return name, commit

@@ -15,6 +15,8 @@ _CHARACTERS_A_TOKEN = 6  # more than most texts have, so that a window's worth i
 
 
 class Passage(NamedTuple):
+    """A piece of a document's text that is embedded as one."""
+
     passage: int  # its number within the document
     page: int | None
     labels: str | None  # as JSON, the offset in the text from which each printed page or time holds
@@ -30,7 +32,8 @@ class Cutter:
 
     def __init__(self, model: Ref, chunk_tokens: int | None) -> None:
         loaded = embedding_models.kept(model)
-        self.tokenizer, self.is_whole = loaded.tokenizer, chunk_tokens == 0
+        self.tokenizer = loaded.tokenizer
+        self.is_whole = chunk_tokens == 0
         window = loaded.window - len(self.tokenizer.encode(loaded.prompts["document"]))
         if chunk_tokens is not None and not 0 <= chunk_tokens <= window:
             raise Refused(
@@ -43,25 +46,29 @@ class Cutter:
         if self.is_whole:
             yield self._whole(document)
             return
-        number, marks = 0, _by_page(document.marks)
+        number = 0
+        marks = _by_page(document.marks)
         for page, text in document.pages:
             start = 0
             for piece, tokens in cut(text, self.tokenizer, self.limit):
                 start = text.index(piece, start)
-                yield Passage(number, page, _labels(marks.get(page, []), start, start + len(piece)), piece, tokens)
+                labels = _labels(marks.get(page, []), start, start + len(piece))
+                yield Passage(passage=number, page=page, labels=labels, text=piece, tokens=tokens)
                 number += 1
                 start += len(piece)
 
     def _whole(self, document: Document) -> Passage:
         """Return a whole document as one passage, whose length counts only what fits the model's window."""
-        marks, joined, start = _by_page(document.marks), [], 0
+        marks = _by_page(document.marks)
+        joined = []
+        start = 0
         for page, text in document.pages:
             its_number = [(0, str(page))] if page else []
             joined += [(start + offset, label) for offset, label in marks.get(page, its_number)]
             start += len(text) + 2
         page = document.pages[0][0] if len(document.pages) == 1 else None
-        tokens = next(cut(document.text, self.tokenizer, self.limit))[1]
-        return Passage(0, page, _labels(joined, 0, start), document.text, tokens)
+        _, tokens = next(cut(document.text, self.tokenizer, self.limit))
+        return Passage(passage=0, page=page, labels=_labels(joined, 0, start), text=document.text, tokens=tokens)
 
 
 def _by_page(marks: Sequence[Mark]) -> dict[int | None, list[tuple[int, str]]]:
@@ -74,7 +81,8 @@ def _by_page(marks: Sequence[Mark]) -> dict[int | None, list[tuple[int, str]]]:
 
 def _labels(marks: list[tuple[int, str]], start: int, end: int) -> str | None:
     """Return as JSON the marks in force from `start` to `end`, with offsets from `start`, or None with no marks."""
-    first, last = (bisect_right(marks, offset, key=itemgetter(0)) for offset in (start, end - 1))
+    first = bisect_right(marks, start, key=itemgetter(0))
+    last = bisect_right(marks, end - 1, key=itemgetter(0))
     within = [(max(0, offset - start), label) for offset, label in marks[max(0, first - 1) : last]]
     return json.dumps(within, ensure_ascii=False) if within else None
 
@@ -83,17 +91,21 @@ def cut(text: str, tokenizer: Any, limit: int) -> Iterator[tuple[str, int]]:
     """Yield passages of at most `limit` tokens, with their lengths. Each ends at a sentence, or else at a word."""
 
     def offsets(piece: str) -> list[tuple[int, int]]:
+        """Return where each token of a piece starts and ends."""
         return tokenizer.encode(piece, add_special_tokens=False).offsets
 
     start = 0
     while start < len(text):
         span = limit * _CHARACTERS_A_TOKEN
-        while len(tokens := offsets(text[start : start + span])) <= limit and start + span < len(text):
+        tokens = offsets(text[start : start + span])
+        while len(tokens) <= limit and start + span < len(text):
             span *= 2
+            tokens = offsets(text[start : start + span])
         piece = text[start : start + span]
         # A piece can tokenise longer alone than within the text, so each cut is checked.
         while len(tokens) > limit and len(piece) > 1:
-            piece = piece[: _boundary(piece, max(1, min(tokens[limit][0], len(piece) - 1)))].rstrip() or piece[0]
+            latest_end = max(1, min(tokens[limit][0], len(piece) - 1))
+            piece = piece[: _boundary(piece, latest_end)].rstrip() or piece[0]
             tokens = offsets(piece)
         yield piece, len(tokens)
         start += len(piece)

@@ -14,7 +14,9 @@ from typing import Any
 
 from arno import Ref
 
-_SETTINGS, _MODULES, _CARD = "config_sentence_transformers.json", "modules.json", "README.md"
+_SETTINGS = "config_sentence_transformers.json"
+_MODULES = "modules.json"
+_CARD = "README.md"
 _E5 = {"query": "query: ", "document": "passage: "}
 _E5_NAME = re.compile(r"(?:^|/)(?:multilingual-)?e5-(?:small|base|large)(?:-v2|-unsupervised)?(?:$|@)", re.I)
 _E5_CARD = b'Each input text should start with "query: " or "passage: "'
@@ -36,7 +38,7 @@ def may_be_missing(name: str, model: Ref) -> bool:
 
 
 def _has_prompts(folder: Path) -> bool:
-    """Whether the model's own configuration states any prompt that is not empty."""
+    """Tell whether the model's own configuration states any prompt that is not empty."""
     return any((_read(folder / _SETTINGS).get("prompts") or {}).values())
 
 

@@ -11,7 +11,8 @@ from arno.documents import file_formats
 from arno.documents.document_types import CONTAINER_SUFFIXES, RECORDING_SUFFIXES, SCAN_SUFFIXES
 from arno.documents.scans import image_files
 
-TESSERACT, PYAV = "Tesseract", "PyAV"
+TESSERACT = "Tesseract"
+PYAV = "PyAV"
 _SUFFIXES = {TESSERACT: (*SCAN_SUFFIXES, *CONTAINER_SUFFIXES), PYAV: RECORDING_SUFFIXES}
 # What the readers say of a file that they set aside for want of a tool. Stored collections hold these words.
 _COMPLAINTS = {TESSERACT: ("Tesseract is not installed", "Tesseract lacks the language"), PYAV: ("need PyAV",)}
@@ -34,7 +35,7 @@ def blamed_in(detail: str) -> list[str]:
 
 
 def _is_installed(tool: str, ocr_language: str) -> bool:
-    """Whether a tool works on this machine: Tesseract with the language `ocr_language`, or otherwise PyAV."""
+    """Tell whether a tool works on this machine: Tesseract with the language `ocr_language`, or otherwise PyAV."""
     if tool == TESSERACT:
         return not image_files.lacking(ocr_language)
     try:
@@ -51,7 +52,7 @@ def look_for_tools(files: Ref, ocr_language: str) -> dict[str, list[str]]:
 
 
 def ask_target(reading_step: str, needs: Needs, files: Ref, ocr_language: str) -> Ref:
-    """Look for the tools where a step would read these files.
+    """Look for the tools where a step would read these files, and return the output of `look_for_tools`.
 
     The call has that step's name, needs and files, so that placement and `--on` choose the same target for both.
     """

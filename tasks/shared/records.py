@@ -17,10 +17,12 @@ SUFFIXES = (*ROW_SUFFIXES, ".json")
 
 
 class TableRecord:
-    """One row. A column's name matches whatever its case and spacing."""
+    """One row of a table, in which a column is found by its name, whatever the case and spacing."""
 
     def __init__(self, file: str, row: Row) -> None:
-        self.file, self.number, self.place = file, row.number, f"{file}, {row.place}"
+        self.file = file
+        self.number = row.number
+        self.place = f"{file}, {row.place}"
         self.cells: dict[str, Any] = {name: as_json(value) for name, value in row.cells.items()}
         self._names = {folded(name): name for name in self.cells}
         try:
@@ -62,14 +64,18 @@ def require_tables(source: Ref) -> list[str]:
 
 def read(ctx: Context, source: Ref, columns: Iterable[str] = ()) -> Iterator[TableRecord]:
     """Yield the rows of a source's tables. Each file must have the `columns`, though a JSON record may lack one."""
-    reading, top = Reading(text_columns=list(dict.fromkeys(columns))), ctx.path(source)
+    reading = Reading(text_columns=list(dict.fromkeys(columns)))
+    top = ctx.path(source)
     for path in require_tables(source):
-        file, absent, seen = top / path if top.is_dir() else top, list(reading.text_columns), dict[str, None]()
+        file = top / path if top.is_dir() else top
+        absent = list(reading.text_columns)
+        seen: dict[str, None] = {}
         try:
             document_types.check_size(file.stat().st_size, reading)
             for row in _rows(file, Path(path).suffix.lower(), reading):
                 record = TableRecord(path, row)
-                if absent := [column for column in absent if column not in record]:
+                absent = [column for column in absent if column not in record]
+                if absent:
                     seen |= dict.fromkeys(row.cells)
                 yield record
             if absent and seen:

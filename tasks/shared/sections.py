@@ -10,7 +10,10 @@ _LISTED = 1000
 
 
 def write(ctx: Context, sections: list[dict[str, Any]], aside: Sequence[Sequence[Any]], whole_list: str) -> None:
-    """Write a step's sections of the report. `aside` has the path, reason and detail of each file set aside."""
+    """Write a step's sections of the report, followed by one on any files that were set aside.
+
+    `aside` has the path, reason and detail of each such file, and `whole_list` names the file that lists them all.
+    """
     listing = {
         "title": "Files set aside",
         "text": f"{whole_list} lists them all.",

@@ -48,7 +48,7 @@ def _for_vectors(model: Ref, tokens: int, server: Any) -> Needs:
     minutes = _minutes(model, tokens)
     if server:
         return Needs(cpus=min(4, cores()), memory=GB + 2 * model.size, minutes=minutes, resumable=True)
-    return _on_gpu(model, 1.5, minutes, resumable=True)
+    return _on_gpu(model, copies=1.5, minutes=minutes, resumable=True)
 
 
 def for_embed(corpus: Ref, model: Ref, server: Any) -> Needs:
@@ -58,7 +58,8 @@ def for_embed(corpus: Ref, model: Ref, server: Any) -> Needs:
 
 def for_new_vectors(passages: list[Ref], kept: list[Ref], model: Ref, server: Any) -> Needs:
     """Estimate what embedding a collection's passages needs. If vectors are `kept`, only the newest passages count."""
-    return _for_vectors(model, sum(ref.value["tokens"] for ref in passages[-1 if kept else 0 :]), server)
+    to_embed = passages[-1:] if kept else passages
+    return _for_vectors(model, sum(ref.value["tokens"] for ref in to_embed), server)
 
 
 def _on_cores(seconds: float, memory: int) -> Needs:
@@ -68,13 +69,14 @@ def _on_cores(seconds: float, memory: int) -> Needs:
 
 def for_extract(files: Ref) -> Needs:
     """Return the needs of reading some files. A core reads about a megabyte of mixed documents a second."""
-    return _on_cores(files.size / 1e6, 2 * GB)
+    return _on_cores(seconds=files.size / 1e6, memory=2 * GB)
 
 
 def for_cut(texts: list[Ref], kept: list[Ref], model: Ref) -> Needs:
     """Estimate what cutting texts into passages needs. If passages are `kept`, only the newest texts count."""
-    characters = sum(ref.value["characters"] for ref in texts[-1 if kept else 0 :])
-    return _on_cores(characters / 5e5, 2 * GB + 2 * model.size)
+    to_cut = texts[-1:] if kept else texts
+    characters = sum(ref.value["characters"] for ref in to_cut)
+    return _on_cores(seconds=characters / 5e5, memory=2 * GB + 2 * model.size)
 
 
 def for_transcribe(files: Ref, model: Ref) -> Needs:
@@ -82,7 +84,7 @@ def for_transcribe(files: Ref, model: Ref) -> Needs:
 
     A megabyte is at most a few minutes of compressed speech. An hour of decoded sound takes half a gigabyte.
     """
-    return _on_gpu(model, 2, round(1 + files.size / 1e7, 1), memory=2 * GB, resumable=True)
+    return _on_gpu(model, copies=2, minutes=round(1 + files.size / 1e7, 1), memory=2 * GB, resumable=True)
 
 
 def for_finetune(corpus: Ref, model: Ref, epochs: int, lora: bool) -> Needs:
@@ -93,10 +95,11 @@ def for_finetune(corpus: Ref, model: Ref, epochs: int, lora: bool) -> Needs:
     """
     sizes = corpus.value
     tokens = epochs * sizes["queries"]["train"] * 2 * 3 * sizes["tokens"] / sizes["passages"]
-    return _on_gpu(model, 6 if lora else 10, _minutes(model, tokens), memory=2 * GB + 4 * model.size, resumable=True)
+    copies = 6 if lora else 10
+    return _on_gpu(model, copies, minutes=_minutes(model, tokens), memory=2 * GB + 4 * model.size, resumable=True)
 
 
 def for_evaluate(corpus: Ref, models: dict[str, Ref]) -> Needs:
     """Return the needs of scoring some models, with BM25's index held in memory."""
     largest = max(models.values(), key=lambda model: model.size)
-    return _on_gpu(largest, 3, _minutes(largest, 0), memory=40 * corpus.value["tokens"])
+    return _on_gpu(largest, copies=3, minutes=_minutes(largest, 0), memory=40 * corpus.value["tokens"])

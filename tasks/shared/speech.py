@@ -21,7 +21,8 @@ def _loaded(folder: Path, on: str) -> tuple[Any, Any]:
     from transformers import AutoConfig, WhisperForConditionalGeneration, WhisperProcessor
 
     hub.quiet()
-    if (kind := AutoConfig.from_pretrained(folder).model_type) != "whisper":
+    kind = AutoConfig.from_pretrained(folder).model_type
+    if kind != "whisper":
         raise Refused(
             f"--speech-model names a model of the type {kind}. Give a Whisper model, such as {DEFAULT_MODEL}."
         )
@@ -38,9 +39,13 @@ def transcribe(file: Path, folder: Path, on: str) -> Document:
     import torch
 
     processor, model = _loaded(folder, on)
-    window, sound, cues, start = processor.feature_extractor.n_samples, _sound(file), [], 0
+    window = processor.feature_extractor.n_samples
+    sound = _sound(file)
+    cues = []
+    start = 0
     while start < len(sound):
-        piece, advance = sound[start : start + window], window
+        piece = sound[start : start + window]
+        advance = window
         if abs(piece).max() > _SILENCE:
             features = processor(piece, sampling_rate=_RATE, return_tensors="pt").input_features.to(on, model.dtype)
             with torch.inference_mode():
@@ -51,10 +56,13 @@ def transcribe(file: Path, folder: Path, on: str) -> Document:
                 advance = int(segments.pop()["start"] * _RATE)
             for each in segments:
                 words = processor.decode(each["tokens"], skip_special_tokens=True)
-                first, end = (int(each[edge] * _RATE) for edge in ("start", "end"))
-                cues.append(((start + first + _pause(piece[first : max(end, first + 1)])) / _RATE, words))
+                first = int(each["start"] * _RATE)
+                end = int(each["end"] * _RATE)
+                pause = _pause(piece[first : max(end, first + 1)])
+                cues.append(((start + first + pause) / _RATE, words))
         start += advance
-    if not (document := subtitles.timed(cues)).pages:
+    document = subtitles.timed(cues)
+    if not document.pages:
         raise Unreadable("empty", "Whisper hears no words in it.")
     return document
 
@@ -69,6 +77,7 @@ def _sound(file: Path) -> Any:
     import numpy as np
 
     def frames() -> Iterator[Any]:
+        """Yield the recording's frames, resampled."""
         import av
 
         resample = av.AudioResampler("flt", "mono", _RATE).resample

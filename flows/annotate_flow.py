@@ -61,15 +61,15 @@ def annotate(
     """Label each document, passage, page or row with a model, and publish the table."""
     plan = annotation.plan(annotation.AnnotationRequest.changes_among(locals(), reset))
     if plan.previous and plan.is_current and not (sample or retry_failed):
-        return annotation.conclude(plan, plan.previous, None)
+        return annotation.conclude(plan, plan.previous, items=None)
 
-    items, answers = (
-        annotation.gather(plan.data, plan.pictures, plan.reading, plan.previous, retry_failed, sample),
-        None,
+    items = annotation.gather(
+        plan.data, plan.pictures, plan.reading, previous=plan.previous, retry_failed=retry_failed, sample=sample
     )
     recipe = plan.recipe.to_argument()
     label = annotation.label.with_options(reuse=plan.recipe.is_repeatable and not retry_failed)
+    answers = None
     if items.value["questions"] or sample:
         answers = label(items, recipe, plan.pictures, plan.request.gpus, timed=bool(sample))
     table = annotation.collect(items, answers, plan.previous, recipe, plan.facts)
-    return annotation.conclude(plan, table, items, answers if sample else None)
+    return annotation.conclude(plan, table, items, sampled=answers if sample else None)

@@ -72,7 +72,7 @@ Reset = Annotated[Patterns, Field(description="settings to put back to their def
 
 
 def remembered(what: str, first: object) -> Any:
-    """Describe a setting that stays as it was in the last run, unless it is given."""
+    """Return the Field for a setting that stays as in the last run unless given. `first` is its initial value."""
     return Field(description=f"{what}; by default as in the last run, or else {first}")
 
 

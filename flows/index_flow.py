@@ -8,7 +8,7 @@ import arno
 from arno.flows import fields
 from arno.flows.fields import Optional, remembered
 from arno.tasks import annotation
-from arno.tasks.collection import index_publishing, index_outcome, index_plan, stages
+from arno.tasks.collection import index_outcome, index_plan, index_publishing, stages
 from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.shared import speech
 from arno.values import NAME_RULE
@@ -68,20 +68,24 @@ def index(
 ) -> dict[str, Any]:
     """Bring a collection's search index up to date. A setting that is not given stays as it was in the last run."""
     changes = IndexSettings.changes_among(locals(), reset)
-    plan = index_plan.plan(name, changes, model, confirm_removals, retry_skipped)
+    plan = index_plan.plan(name, changes, model, confirmed=confirm_removals, retry=retry_skipped)
 
     while True:
-        built, embedded = plan.previous, 0
+        built = plan.previous
+        embedded = 0
         if not (built and plan.is_current):
             plan = plan.compacted()
             texts = stages.read(plan)
             descriptions = stages.describe(plan, texts)
             passages = stages.cut(plan, texts)
             vectors = stages.embed(plan, passages)
-            built, embedded = stages.update(plan, texts, passages, vectors, descriptions), vectors.computed
+            built = stages.update(plan, texts, passages, vectors, descriptions)
+            embedded = vectors.computed
         if published := index_publishing.publish(str(name), plan, built):
             break
         plan = index_plan.plan_again(str(name), plan, changes, model)  # another run has published meanwhile
 
     result = index_outcome.conclude(published, built, plan, embedded)
-    return result | {"annotations": annotation.follow(published.parts)} if annotate else result
+    if annotate:
+        return result | {"annotations": annotation.follow(published.parts)}
+    return result

@@ -4,7 +4,7 @@ import arno
 from arno import Ref
 from arno.documents import Reading
 from arno.tasks.annotation import label_pruning
-from arno.tasks.collection import compaction, inventory, layers, index_plan, updating
+from arno.tasks.collection import compaction, index_plan, inventory, layers, updating
 
 
 @arno.flow(validate_parameters=False)
@@ -15,6 +15,15 @@ def prune(collection: Ref, documents: Ref, withdrawals: list[str], labels: dict[
     kept = compaction.prune(collection, documents, withdrawals)
     # A new index, since LanceDB keeps deleted rows in its files, and their words in its keyword index.
     shared = {name: [kept] for name in layers.NAMES}
-    built = updating.update(documents, None, shared, settings, state, True, [kept], kept)
+    built = updating.update(
+        documents=documents,
+        previous=None,
+        shared=shared,
+        settings=settings,
+        state=state,
+        confirmed=True,
+        new_texts=[kept],
+        descriptions=kept,
+    )
     parts = {part: label_pruning.keep_labels(annotation, built, withdrawals) for part, annotation in labels.items()}
     return parts | {"index": built / "index", "collection": built / "collection"}

@@ -25,9 +25,12 @@ def rerun(
     ignore: Annotated[fields.Patterns, Field(description="patterns of files not to compare, such as *.pdf")] = None,
 ) -> None:
     """Run the recorded code on the recorded inputs, and compare. It fails unless the result holds."""
-    again, page = Rerun(Workspace(), run, from_step, ignore or ()), current_page.get()
-    earlier, options = again.earlier, again.options
-    options.asker.served, options.asker.name = True, page.chosen_name
+    again = Rerun(Workspace(), run, from_step, ignore or ())
+    page = current_page.get()
+    earlier = again.earlier
+    options = again.options
+    options.asker.served = True
+    options.asker.name = page.chosen_name
     again.replay.from_form = True
     again.run(lambda flow, parameters: flow(**parameters))
 

@@ -29,10 +29,19 @@ def research(
     ocr_language: fields.Language = "eng",
 ) -> dict[str, Any]:
     """Ingest, embed, fine-tune, evaluate and publish."""
-    documents, base = arno.source(source, sensitivity), tasks.pin_model(model)
+    documents = arno.source(source, sensitivity)
+    base = tasks.pin_model(model)
     remote = tasks.server_named(server, documents)
     tools = tasks.tools_for_ingest(documents, base, ocr_language)
-    corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language, tools)
+    corpus = tasks.ingest(
+        documents,
+        base,
+        chunk_tokens=chunk_tokens,
+        id_column=id_column,
+        text_columns=text_columns or (),
+        ocr_language=ocr_language,
+        tools=tools,
+    )
 
     models = {"base": base}
     vectors = {"base": tasks.embed.with_options(label="base model")(corpus, base, precision, remote)}
@@ -47,9 +56,10 @@ def research(
 def publish_best(
     name: str, base_model: str, corpus: Ref, models: dict[str, Ref], vectors: dict[str, Ref]
 ) -> dict[str, Any]:
-    """Score the models, and release the one that does best on the validation queries."""
+    """Score the models, release the one that does best on the validation queries, and return the flow's result."""
     evaluation = tasks.evaluate(corpus, models, vectors)
-    winner, scores = evaluation.value["winner"], evaluation.value["scores"]
+    winner = evaluation.value["winner"]
+    scores = evaluation.value["scores"]
 
     built = tasks.publish(corpus, vectors[winner], evaluation, base_model)
     parts = {"model": models[winner], "index": built / "index", "scores": evaluation, "card": built / "README.md"}

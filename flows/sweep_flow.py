@@ -35,15 +35,26 @@ def sweep(
     ocr_language: fields.Language = "eng",
 ) -> dict[str, Any]:
     """Fine-tune at each point of a grid, and publish the model that does best on the validation queries."""
-    grid = {f"rate {r:g}, epochs {e}, batch {b}": (e, r, b) for r, e, b in product(learning_rates, epochs, batch_sizes)}
+    grid = {}
+    for rate, epoch_count, batch_size in product(learning_rates, epochs, batch_sizes):
+        grid[f"rate {rate:g}, epochs {epoch_count}, batch {batch_size}"] = (epoch_count, rate, batch_size)
     if len(grid) > MAX_GRID:
         raise Refused(f"The grid has {len(grid)} points, and the limit is {MAX_GRID}.")
-    documents, base = arno.source(source, sensitivity), tasks.pin_model(model)
+    documents = arno.source(source, sensitivity)
+    base = tasks.pin_model(model)
     tools = tasks.tools_for_ingest(documents, base, ocr_language)
-    corpus = tasks.ingest(documents, base, chunk_tokens, id_column, text_columns or (), ocr_language, tools)
+    corpus = tasks.ingest(
+        documents,
+        base,
+        chunk_tokens=chunk_tokens,
+        id_column=id_column,
+        text_columns=text_columns or (),
+        ocr_language=ocr_language,
+        tools=tools,
+    )
 
     passes, rates, sizes = zip(*grid.values(), strict=True)
-    tuned = tasks.finetune.map(corpus, base, passes, lora, rates, sizes, seed)
+    tuned = tasks.finetune.map(corpus, base, epochs=passes, lora=lora, learning_rate=rates, batch_size=sizes, seed=seed)
     embeds = [tasks.embed.with_options(label=label) for label in ("base model", *grid)]
     embedded = [embed.submit(corpus, each, precision) for embed, each in zip(embeds, (base, *tuned), strict=True)]
 

@@ -54,20 +54,31 @@ def tune(
 ) -> dict[str, Any]:
     """Tune a language model, compare it with the base on held-out prompts, and publish it."""
     settings = language.TuningSettings.among(locals())
-    chats, held_out = arno.source(source, sensitivity), arno.source(test, sensitivity) if test else None
+    chats = arno.source(source, sensitivity)
+    held_out = arno.source(test, sensitivity) if test else None
     base = tasks.pin_model(model)
-    wording = prompt_column, answer_column, prompt, system
-    data = language.prepare(chats, base, held_out, *wording, max_tokens, test_prompts, seed)
+    data = language.prepare(
+        chats,
+        base,
+        test=held_out,
+        prompt_column=prompt_column,
+        answer_column=answer_column,
+        prompt=prompt,
+        system=system,
+        max_tokens=max_tokens,
+        test_prompts=test_prompts,
+        seed=seed,
+    )
 
     trained = language.train(data, base, settings.for_data(data))
     tuned = language.merge(base, trained, data)
-    answers = [
-        language.answer.with_options(label=label).submit(data, each, precision)
-        for label, each in (("base model", base), ("tuned model", tuned))
-    ]
-    scores = language.compare(data, *answers, trained, models.describe(model, base))
+    base_answers = language.answer.with_options(label="base model").submit(data, base, precision)
+    tuned_answers = language.answer.with_options(label="tuned model").submit(data, tuned, precision)
+    scores = language.compare(data, base_answers, tuned_answers, trained, models.describe(model, base))
 
     parts = {"model": tuned, "scores": scores, "card": scores / "README.md"}
-    label = arno.publish(name, parts | ({} if method == "full" else {"adapter": trained}), scores.value["scores"])
+    if method != "full":
+        parts["adapter"] = trained
+    label = arno.publish(name, parts, scores.value["scores"])
     language.summarize(label, data, scores)
     return {"release": label, "scores": scores.value["scores"]}

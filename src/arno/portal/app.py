@@ -50,7 +50,9 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
         except NotSignedIn:
             service.admit(PortalReader(), address)  # so that tokens cannot be guessed at speed
             raise
-        return Visit(service, reader, route, base(request), address, tools.conversation_of(request))
+        return Visit(
+            service, reader, route, base=base(request), address=address, conversation=tools.conversation_of(request)
+        )
 
     agents = tools.mcp(visit_of)
     # Each request stands alone, so any copy of the portal can answer it. A token, not the host's name, guards it.
@@ -109,9 +111,13 @@ def _refusal(request: Request, error: Exception) -> Response:
     """Return the response to an error: JSON for the API, MCP and the health check, and otherwise a page."""
     status = refusals.kind_of(error)[0]
     if isinstance(error, RequestValidationError):
-        status, error = 400, Refused(" ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()[:5]))
+        status = 400
+        faults = [f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()[:5]]
+        error = Refused(" ".join(faults))
     elif isinstance(error, HTTPException):
-        status, error = error.status_code, (NotFound if error.status_code == 404 else Refused)(f"{error.detail}.")
+        status = error.status_code
+        message = f"{error.detail}."
+        error = NotFound(message) if status == 404 else Refused(message)
     headers = dict(_HEADERS)
     if status == 401:
         headers["WWW-Authenticate"] = request.app.state.tokens.challenge
@@ -144,9 +150,11 @@ class _Guard:
         received = 0
 
         async def bounded() -> Any:
+            """Receive the next message of the request, and refuse once the body has grown too large."""
             nonlocal received
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > MOST_BODY_BYTES:
+            received += len(message.get("body", b""))
+            if received > MOST_BODY_BYTES:
                 raise HTTPException(413, f"A request may have {MOST_BODY_BYTES:,} bytes")
             return message
 

@@ -31,8 +31,10 @@ def path_of(hit: Hit, file_digest: str | None) -> str:
     fields = {"id": hit.id, "source": hit.source if hit.source != hit.id else None, "passage": hit.passage}
     fields |= {"text": digest_of(hit.text)[:_IN_LINK], "file": file_digest and file_digest[:_IN_LINK]}
     if hit.label and hit.spans:  # a passage may run over several printed pages, and the match decides which is cited
-        fields["mark"] = " ".join(hit.text[slice(*hit.spans[0])].split()[:5])
-    return f"/collections/{hit.release}/document?{urlencode({k: v for k, v in fields.items() if v is not None})}"
+        start, end = hit.spans[0]
+        fields["mark"] = " ".join(hit.text[start:end].split()[:5])
+    query = urlencode({name: value for name, value in fields.items() if value is not None})
+    return f"/collections/{hit.release}/document?{query}"
 
 
 def is_time(label: str | None) -> bool:
@@ -60,9 +62,15 @@ def _line(value: Any) -> str:
 def plain(hit: Hit, url: str) -> str:
     """Return a citation of a hit in plain text."""
     year = f" ({hit.metadata['year']})" if "year" in hit.metadata else ""
-    place = "" if not hit.label else f", {hit.label}" if is_time(hit.label) else f", p. {hit.label}"
+    if not hit.label:
+        place = ""
+    elif is_time(hit.label):
+        place = f", {hit.label}"
+    else:
+        place = f", p. {hit.label}"
     parts = ["; ".join(authors_of(hit)), f"{title_of(hit)}{year}{place}", hit.release]
-    return " ".join([*(f"{part.rstrip('.')}." for part in parts if part), url])
+    sentences = [f"{part.rstrip('.')}." for part in parts if part]
+    return " ".join([*sentences, url])
 
 
 def bibtex(hit: Hit, url: str) -> str:
@@ -75,7 +83,8 @@ def bibtex(hit: Hit, url: str) -> str:
         """Return an author's name, in braces if BibTeX would otherwise take it apart."""
         return f"{{{escaped(author)}}}" if " and " in author or author.count(",") > 1 else escaped(author)
 
-    authors, year = authors_of(hit), hit.metadata.get("year", "")
+    authors = authors_of(hit)
+    year = hit.metadata.get("year", "")
     fields = {
         "author": " and ".join(map(name, authors)),
         "title": f"{{{escaped(title_of(hit))}}}",
@@ -83,8 +92,9 @@ def bibtex(hit: Hit, url: str) -> str:
     }
     fields["note" if is_time(hit.label) else "pages"] = escaped(hit.label or "")
     fields |= {"howpublished": escaped(hit.release), "url": url}
-    word = re.findall(r"[a-z]+", unicodedata.normalize("NFKD", " ".join([*authors, title_of(hit)])).lower())[:1]
-    key = re.sub(r"[^\w-]", "", f"{''.join(word)}{year}-{digest_of(hit.text)[:6]}", flags=re.ASCII).lstrip("-")
-    return "\n".join(
-        [f"@misc{{{key},", *(f"  {field} = {{{value}}}," for field, value in fields.items() if value), "}"]
-    )
+    authors_and_title = unicodedata.normalize("NFKD", " ".join([*authors, title_of(hit)])).lower()
+    words = re.findall(r"[a-z]+", authors_and_title)
+    first_word = words[0] if words else ""
+    key = re.sub(r"[^\w-]", "", f"{first_word}{year}-{digest_of(hit.text)[:6]}", flags=re.ASCII).lstrip("-")
+    lines = [f"  {field} = {{{value}}}," for field, value in fields.items() if value]
+    return "\n".join([f"@misc{{{key},", *lines, "}"])

@@ -20,7 +20,11 @@ from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
 from arno.tasks.collection.inventory import suffix
 
-MOST_CHARACTERS, MOST_HITS, MOST_OFFSET, MOST_FILTERS, MOST_PASSAGES = 2000, 200, 10_000, 50, 50
+MOST_CHARACTERS = 2000
+MOST_HITS = 200
+MOST_OFFSET = 10_000
+MOST_FILTERS = 50
+MOST_PASSAGES = 50
 
 Name = Annotated[
     str, Field(description="A collection from list_collections, as library, or one version, as library@3.")
@@ -34,8 +38,10 @@ def readable(visit: Visit) -> Iterator[Release]:
     library = visit.service.library
     for name in library.names():
         with suppress(NotFound, Damaged):
-            if visit.may_read(release := library.newest(name)):
-                visit.level = "restricted" if release.sensitivity == "restricted" else visit.level
+            release = library.newest(name)
+            if visit.may_read(release):
+                if release.sensitivity == "restricted":
+                    visit.level = "restricted"
                 yield release
 
 
@@ -95,8 +101,9 @@ def search(
         filters.setdefault(field, []).append(value)
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:
-        options: dict[str, Any] = {"operators": operators, "passages": passages, "offset": offset, "facets": facet}
-        hits = searcher.search(q, k, filters, mode or None, **options)
+        hits = searcher.search(
+            q, k, where=filters, mode=mode or None, operators=operators, passages=passages, offset=offset, facets=facet
+        )
         facets = {field: dict(list(counts.items())[:MOST_HITS]) for field, counts in hits.facets.items()}
         found = {"release": searcher.release, "mode": hits.mode, "total": hits.total, "facets": facets}
         found["ranked"] = hits.ranked
@@ -133,7 +140,7 @@ def read_document(
         )
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:
-        hits = searcher.passages(id, source, first, count, q)
+        hits = searcher.passages(id, source, first=first, count=count, query=q)
         if not hits.total:
             raise NotFound(f"{searcher.release} has no such document.")
         if not hits:
@@ -147,8 +154,11 @@ def read_document(
 
 def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
     """Return where a hit comes from: its file, how the file was read, the model, the run and the signature."""
-    release, settings, kind = version.release, version.facts.get("settings", {}), suffix(hit.source)
-    file, reading = version.files.get(hit.source), settings.get("reading", {})
+    release = version.release
+    settings = version.facts.get("settings", {})
+    kind = suffix(hit.source)
+    file = version.files.get(hit.source)
+    reading = settings.get("reading", {})
     reader = next((name for name, suffixes in FORMATS.items() if kind in suffixes), None)
     reader = reader or reading.get("added_suffixes", {}).get(kind)
     how = {"format": reader, "reader_version": reading.get("readers", {}).get(reader, 1) if reading else None}
@@ -173,9 +183,9 @@ def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
 
 def _public_name(model: str) -> str:
     """Return a name for a model that readers may see. Of a folder's path, they see only the last part."""
-    return (
-        model.removeprefix("hf://") if model.startswith("hf://") or model.count("/") < 2 else model.rpartition("/")[2]
-    )
+    if model.startswith("hf://") or model.count("/") < 2:
+        return model.removeprefix("hf://")
+    return model.rpartition("/")[2]
 
 
 def signature_of(visit: Visit, release: Release) -> dict[str, str]:
@@ -197,17 +207,25 @@ class Changed(Gone):
 
 
 def follow(visit: Visit, label: str, id: str, source: str | None, text: str, file: str) -> dict[str, Any]:
-    """Return the passage of the newest version that a link into an older, missing version refers to."""
+    """Return the passage of the newest version that a link into an older, missing version refers to.
+
+    `text` and `file` are the starts of the digests of the passage and of its file. If no passage matches, raise
+    `Withdrawn`, `Gone` or `Changed`, according to what became of the document.
+    """
     was_withdrawn = len(file) >= 8 and visit.service.library.was_withdrawn(file)
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:
-        hits = alike = searcher.passages(id, source or id)
+        hits = searcher.passages(id, source or id)
+        candidates = hits
         if not hits and len(file) >= 8:  # the file may have been renamed
-            for path in [path for path, each in version.files.items() if each.sha256.startswith(file)][:1]:
+            new_paths = [path for path, each in version.files.items() if each.sha256.startswith(file)]
+            if new_paths:
                 within = id.removeprefix(source or id)  # a row or a member, unless it has an id of its own
-                alike = searcher.passages(id if within == id else path + within, path)
-        if same := [hit for hit in alike if text and citing.digest_of(hit.text).startswith(text)]:
-            return _views(visit, version, same[:1])[0]
+                new_id = id if within == id else new_paths[0] + within
+                candidates = searcher.passages(new_id, new_paths[0])
+        same_text = [hit for hit in candidates if text and citing.digest_of(hit.text).startswith(text)]
+        if same_text:
+            return _views(visit, version, same_text[:1])[0]
         if was_withdrawn:
             raise Withdrawn("This document was withdrawn.")
         if not hits:

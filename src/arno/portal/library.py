@@ -77,7 +77,8 @@ class Version(Origins):
         known = self._within_newest
         if not known or known[0] != newest.built.address:
             removed = self._removed_from(newest, whole._document_versions(), newest.searcher()._document_versions())
-            known = self._within_newest = newest.built.address, whole._without_documents(removed)
+            known = (newest.built.address, whole._without_documents(removed))
+            self._within_newest = known
         return known[1]
 
     def _removed_from(self, newest: "Version", then: DocumentVersions, now: DocumentVersions) -> set[tuple[str, str]]:
@@ -98,6 +99,8 @@ class Version(Origins):
 
 
 class Library:
+    """The releases of one project as the portal reads them. The versions that were searched last stay open."""
+
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.storage = archive.storage
@@ -112,8 +115,8 @@ class Library:
 
     def newest(self, name: str, afresh: bool = False) -> Release:
         """Return the newest version of a name, even a withdrawn one. Its sensitivity decides who reads any version."""
-        seen, release = self._newest.get(name, (0, None))
-        if afresh or not release or time.monotonic() - seen > FRESH_SECONDS:
+        looked_up_at, release = self._newest.get(name, (0, None))
+        if afresh or not release or time.monotonic() - looked_up_at > FRESH_SECONDS:
             release = self.named(name)
             self._newest[name] = time.monotonic(), release
         return release
@@ -124,14 +127,15 @@ class Library:
         Neither the signature nor the reader's right to the release is checked.
         """
         name, at, version = label.partition("@")
-        if is_name(name) and (not at or (version.isascii() and version.isdecimal() and len(version) < 10)):
+        is_number = version.isascii() and version.isdecimal() and len(version) < 10
+        if is_name(name) and (not at or is_number):
             known = releases.versions(self.storage, name)
             if known and (not at or int(version) in known):
                 return releases.load(self.storage, label, withdrawn_too=True)
         raise NotFound(f"There is nothing named {label[:120]} that you may read.")
 
     def _past_orders(self) -> list[Withdrawal]:
-        """Return every order that the project has had. They are read again only when there is a new one."""
+        """Return every withdrawal that the project has ordered, reading them again only when there is a new one."""
         ids = self.storage.names(layout.withdrawals(self.storage.access.root("internal")))
         if not self._orders.keys() >= set(ids):
             standings = withdrawals.everything(self.storage, self.archive.keyring)
@@ -160,7 +164,8 @@ class Library:
         if not is_searchable(release):
             raise NotFound(f"{release.label} is a release with no index to search.")
         with self._lock:
-            known = self._open.pop(key := (release.label, release.created), None)
+            key = (release.label, release.created)
+            known = self._open.pop(key, None)
             if known:
                 self._open[key] = known
                 return known
@@ -178,7 +183,8 @@ class Library:
 
     def _searcher(self, version: Version) -> Searcher:
         """Return a searcher that shows nothing which has since been withdrawn, excluded or removed."""
-        release, newest = version.release, self.newest(version.release.name)
+        release = version.release
+        newest = self.newest(version.release.name)
         if newest.version <= release.version:
             return version.searcher()
         if newest.withdrawn or not is_searchable(newest):
@@ -187,7 +193,10 @@ class Library:
         return version.searcher_within(self.version(newest))
 
     def using(self, release: Release, work: Callable[[Version, Searcher], T]) -> T:
-        """Do some work with a release's searcher. Raise Withdrawn or Gone if its files disappear meanwhile."""
+        """Call `work` with a release's open version and searcher, and return the result.
+
+        Raise Withdrawn or Gone if the release's files disappear meanwhile.
+        """
         try:
             version = self.version(release)
             return work(version, self._searcher(version))

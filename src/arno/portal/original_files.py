@@ -35,7 +35,8 @@ def is_unchanged(version: Version, path: str) -> bool:
     """Tell whether a document's file still has the contents that were indexed."""
     if not (file := version.files.get(path)):
         return False
-    storage, location = version.archive.storage, version.location(path)
+    storage = version.archive.storage
+    location = version.location(path)
     try:
         stat = storage.stat(location)
         digest = _sha256 if stat and stat.stamp else _sha256.__wrapped__
@@ -64,16 +65,16 @@ def _find(visit: Visit, name: str, path: str) -> tuple[str, File]:
 def original(visit: Visit, name: str, path: str) -> Response:
     """Return a document's own file, always as a download, which a browser does not run as a page of the portal."""
     location, file = _find(visit, name, path)
-    storage, kind = visit.service.workspace.storage, _TYPES.get(suffix(path), "application/octet-stream")
+    storage = visit.service.workspace.storage
+    kind = _TYPES.get(suffix(path), "application/octet-stream")
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(PurePosixPath(path).name, safe='')}",
         "Content-Security-Policy": "sandbox; default-src 'none'",
     }
     if local := storage.local(location):
         return FileResponse(local, headers=headers, media_type=kind)
-    return StreamingResponse(
-        storage.chunks(location, file.size), 200, headers | {"Content-Length": str(file.size)}, kind
-    )
+    headers["Content-Length"] = str(file.size)
+    return StreamingResponse(storage.chunks(location, file.size), headers=headers, media_type=kind)
 
 
 def page_image(visit: Visit, name: str, path: str, page: int) -> Response:
@@ -84,10 +85,11 @@ def page_image(visit: Visit, name: str, path: str, page: int) -> Response:
     storage = visit.service.workspace.storage
     with _drawing, tempfile.TemporaryDirectory() as scratch:
         if not (local := storage.local(location)):
-            storage.transfer(location, str(local := Path(scratch, "file")), file.size)
+            local = Path(scratch, "file")
+            storage.transfer(location, str(local), file.size)
         try:
             return Response(draw(Path(local), suffix(path), page), media_type="image/jpeg")
         except Unreadable as error:
-            raise (
-                ArnoError(error.detail) if error.reason == "too slow" else NotFound("This page cannot be drawn.")
-            ) from None
+            if error.reason == "too slow":
+                raise ArnoError(error.detail) from None
+            raise NotFound("This page cannot be drawn.") from None

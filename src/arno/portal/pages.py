@@ -23,11 +23,15 @@ from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
 from arno.tasks.collection.inventory import suffix
 
-PAGE, ROWS, FACETS = 10, 50, 4
+PAGE = 10  # the hits on one page of a search
+ROWS = 50  # the runs or calls on one page of a table
+FACETS = 4  # the most fields of the metadata that a search page offers to narrow by
 _NO_FACETS = {"id", "source", "title", "date", "titolo", "autore", "anno", "data", "date_as_written", *NOTES}
 
 
 class SearchForm(BaseModel):
+    """The parameters in the address of a search page."""
+
     q: str = ""
     mode: Literal["", "hybrid", "keyword", "vector"] = ""
     where: list[str] = []
@@ -40,6 +44,8 @@ class SearchForm(BaseModel):
 
 
 class DocumentLink(BaseModel):
+    """The parameters of a permanent link to a passage."""
+
     id: str
     source: str = ""
     passage: int = Field(default=0, ge=0)
@@ -56,7 +62,8 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
 
     @contextmanager
     def visiting(request: Request, tool: str) -> Iterator[Visit]:
-        with (visit := visit_of(request, "page")).recorded(tool):
+        visit = visit_of(request, "page")
+        with visit.recorded(tool):
             yield visit
 
     @router.get("/")
@@ -111,14 +118,22 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
     @router.get("/runs/{run}")
     def one_run(request: Request, run: str, where: str = "", sort: str = "", offset: int = 0) -> Response:
         with visiting(request, "get_run") as visit:
-            found, calls, trouble = run_history.get_run(visit, run), {"total": 0, "rows": []}, None
+            found = run_history.get_run(visit, run)
+            calls: dict[str, Any] = {"total": 0, "rows": []}
+            trouble = None
             if visit.sees_runs and found.get("calls"):
                 try:
                     calls = run_history.query_calls(
-                        visit, run, None, [where] if where else [], [sort] if sort else [], ROWS, offset
+                        visit,
+                        run=run,
+                        where=[where] if where else [],
+                        sort=[sort] if sort else [],
+                        limit=ROWS,
+                        offset=offset,
                     )
                 except Refused as error:
-                    trouble, visit.outcome = str(error), "refused"
+                    trouble = str(error)
+                    visit.outcome = "refused"
             view: dict[str, Any]
             view = {"where": where, "sort": sort, "offset": offset, "step": ROWS, "trouble": trouble}
             return rendering.page(request, visit.reader, "run", run=found, **_table(calls), **view)
@@ -130,14 +145,19 @@ def _table(calls: dict[str, Any]) -> dict[str, Any]:
     """Return the rows and columns of a table of calls, with a cell for each plain argument, value and metric."""
     rows = []
     for row in calls["rows"]:
-        value = (
-            row["value"] if isinstance(row["value"], dict) else {} if row["value"] is None else {"value": row["value"]}
-        )
-        sections = {"arguments": row["arguments"] or {}, "value": value, "metrics": row["metrics"]}
-        cells = {(section, name): cell for section, own in sections.items() for name, cell in own.items()}
-        rows.append(
-            row | {"cells": {key: cell for key, cell in cells.items() if not isinstance(cell, dict | list | None)}}
-        )
+        if isinstance(row["value"], dict):
+            returned = row["value"]
+        elif row["value"] is None:
+            returned = {}
+        else:
+            returned = {"value": row["value"]}
+        sections = {"arguments": row["arguments"] or {}, "value": returned, "metrics": row["metrics"]}
+        cells = {}
+        for section, entries in sections.items():
+            for name, cell in entries.items():
+                if not isinstance(cell, dict | list | None):
+                    cells[section, name] = cell
+        rows.append(row | {"cells": cells})
     return {
         "total": calls["total"],
         "rows": rows,
@@ -154,6 +174,7 @@ def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
         counts = searcher.search("", 1, facets=candidates).facets if candidates else {}
 
         def divides(name: str) -> bool:
+            """Tell whether a field has several values, all of them short, and some value is shared."""
             values = counts[name]
             return len(values) > 1 and max(values.values()) > 1 and max(map(len, values)) < 120
 
@@ -163,10 +184,11 @@ def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
             return bool(values and all(len(value) < 60 and not re.fullmatch(r"-?\d+\.\d+", value) for value in values))
 
         usual = [name for name in ("year", "author") if name in counts and name not in labelled]
-        others = sorted(
-            filter(divides, counts.keys() - {*usual, *labelled}), key=lambda name: (len(counts[name]), name)
-        )
-        version.notes["facets"] = [*usual, *others][:FACETS], list(filter(is_label, labelled))[: 2 * FACETS]
+        dividing = filter(divides, counts.keys() - {*usual, *labelled})
+        others = sorted(dividing, key=lambda name: (len(counts[name]), name))
+        metadata_fields = [*usual, *others][:FACETS]
+        label_fields = list(filter(is_label, labelled))[: 2 * FACETS]
+        version.notes["facets"] = (metadata_fields, label_fields)
     described, of_models = version.notes["facets"]
     return [*described, *(name for name in of_models if name in labelled)]
 
@@ -181,8 +203,12 @@ def _cited(view: dict[str, Any], visit: Visit, request: Request) -> dict[str, An
 
 def _search(request: Request, visit: Visit, name: str, form: SearchForm) -> Response:
     """Search the collection `name` as a form asks, and return the page of hits, or of what is wrong with the form."""
-    facets, everything = visit.using(name, lambda version, searcher: (_facet_fields(version, searcher), searcher.size))
-    filters, found, trouble = list(filter(None, form.where)), None, None
+    facets, passage_count = visit.using(
+        name, lambda version, searcher: (_facet_fields(version, searcher), searcher.size)
+    )
+    filters = list(filter(None, form.where))
+    found = None
+    trouble = None
     if form.year_from or form.year_to:
         filters.append(f"year={form.year_from.strip()}..{form.year_to.strip()}")
     if form.document:
@@ -190,52 +216,66 @@ def _search(request: Request, visit: Visit, name: str, form: SearchForm) -> Resp
     try:
         if not all(re.fullmatch(r"\s*(-?\d{1,4})?\s*", year) for year in (form.year_from, form.year_to)):
             raise Refused("Give the years as numbers, as in 1860.")
-        by_passage, offset = bool(form.document or form.passages), (form.page - 1) * PAGE
-        counted = facets or ["source"]  # with any facet, a search gives its total
-        found = collections.search(visit, name, form.q, PAGE, form.mode, filters, True, by_passage, offset, counted)
+        found = collections.search(
+            visit,
+            name,
+            q=form.q,
+            k=PAGE,
+            mode=form.mode,
+            where=filters,
+            operators=True,
+            passages=bool(form.document or form.passages),
+            offset=(form.page - 1) * PAGE,
+            facet=facets or ["source"],  # with any facet, a search gives its total
+        )
     except Refused as error:
         if refusals.kind_of(error)[0] != 400:
             raise
-        trouble, visit.outcome = str(error), "refused"
+        trouble = str(error)
+        visit.outcome = "refused"
     hits = [_cited(hit, visit, request) for hit in found["hits"]] if found else []
     view = {"form": form, "found": found, "hits": hits, "trouble": trouble, "facets": facets, "size": PAGE}
-    view |= {"name": name, "release": visit.release, "is_empty": not everything}
+    view |= {"name": name, "release": visit.release, "is_empty": not passage_count}
     return rendering.page(request, visit.reader, "search", 400 if trouble else 200, **view)
 
 
 def _document(request: Request, visit: Visit, name: str, link: DocumentLink) -> Response:
     """Return the page that shows a linked passage between its neighbours. If the passage is gone, see `_moved`."""
-    source, first = link.source or link.id, max(0, link.passage - 1)
-    marking = link.q or (f'"{" ".join(words.in_order(link.mark))}"' if words.in_order(link.mark) else "")
+    source = link.source or link.id
+    first = max(0, link.passage - 1)
+    cited_words = words.in_order(link.mark)
+    cited_phrase = f'"{" ".join(cited_words)}"' if cited_words else ""
+    marking = link.q or cited_phrase
     try:
-        found = collections.read_document(visit, name, link.id, source, first, link.passage - first + 2, marking)
+        count = link.passage - first + 2  # up to the passage after the linked one
+        found = collections.read_document(visit, name, id=link.id, source=source, first=first, count=count, q=marking)
         hits = [_cited(hit, visit, request) for hit in found["passages"]]
-        own = next((hit for hit in hits if hit["passage"] == link.passage), None)
-        if not own or not own["digest"].startswith(link.text):
+        linked = next((hit for hit in hits if hit["passage"] == link.passage), None)
+        if not linked or not linked["digest"].startswith(link.text):
             raise NotFound("The document has no such passage.")
     except (Gone, Withdrawn, NotFound) as error:
         if isinstance(error, NotFound) and not (link.text and visit.has_found):
             raise
         return _moved(request, visit, name, link)
-    kind, label = suffix(source), found["release"]
+    kind = suffix(source)
+    label = found["release"]
     is_unchanged = visit.using(label, lambda version, _: original_files.is_unchanged(version, source))
     files = f"{request.app.state.prefix}/collections/{label}"
     view: dict[str, Any] = {"original": is_unchanged and f"{files}/original?{urlencode({'source': source})}"}
-    is_scan = is_unchanged and kind in SCAN_SUFFIXES and own["page"]
-    view["image"] = is_scan and f"{files}/page?{urlencode({'source': source, 'page': own['page']})}"
-    view["player"] = (
-        is_unchanged and kind in RECORDING_SUFFIXES and ("video" if kind in original_files.VIDEO else "audio")
-    )
-    hours, minutes, seconds = map(int, own["label"].split(":")) if own["is_time"] else (0, 0, 0)
+    is_scan = is_unchanged and kind in SCAN_SUFFIXES and linked["page"]
+    view["image"] = is_scan and f"{files}/page?{urlencode({'source': source, 'page': linked['page']})}"
+    player = "video" if kind in original_files.VIDEO else "audio"
+    view["player"] = is_unchanged and kind in RECORDING_SUFFIXES and player
+    hours, minutes, seconds = map(int, linked["label"].split(":")) if linked["is_time"] else (0, 0, 0)
     newest = visit.service.library.newest(label.partition("@")[0])
     view |= {"seconds": 3600 * hours + 60 * minutes + seconds, "newest": newest, "notes": NOTES, "link": link}
-    return rendering.page(request, visit.reader, "document", document=found, hits=hits, hit=own, **view)
+    return rendering.page(request, visit.reader, "document", document=found, hits=hits, hit=linked, **view)
 
 
 def _moved(request: Request, visit: Visit, name: str, link: DocumentLink) -> Response:
     """Redirect a link whose passage is gone to the same passage in the newest version, or say that it has changed."""
     try:
-        hit = collections.follow(visit, name, link.id, link.source, link.text, link.file)
+        hit = collections.follow(visit, name, id=link.id, source=link.source, text=link.text, file=link.file)
     except collections.Changed:
         visit.outcome = "gone"
         now = f"/collections/{visit.release}/document?{urlencode({'id': link.id, 'source': link.source or link.id})}"

@@ -19,6 +19,8 @@ TOKEN_VARIABLE = "ARNO_PORTAL_TOKEN"
 
 @dataclass(frozen=True)
 class PortalReader:
+    """The person or program that sent a request, with the groups that decide what they may see."""
+
     name: str = "anonymous"
     groups: frozenset[str] = frozenset({ANYONE})
     token: str | None = None  # the name of the token that they came with
@@ -115,9 +117,8 @@ class Tokens:
     def session_key(self) -> str:
         """Return the key that signs sessions. Copies of the portal that have the same secrets have the same key."""
         oidc = self._settings.oidc
-        material = (
-            f"{self.own}\0{secret_in(oidc.secret_variable, 'the secret of the portal at its provider') if oidc else ''}"
-        )
+        oidc_secret = secret_in(oidc.secret_variable, "the secret of the portal at its provider") if oidc else ""
+        material = f"{self.own}\0{oidc_secret}"
         return hmac.new(material.encode(), b"arno portal sessions", hashlib.sha256).hexdigest()
 
 

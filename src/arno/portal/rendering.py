@@ -23,8 +23,9 @@ from arno.values import show_size
 
 LANGUAGES = ("en", "it")
 _ASSETS = {"portal.css": "text/css", "portal.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_EXCERPT, _LEAD = 320, 110  # the characters of an excerpt, and how many of them precede the first match
-_CONTEXT = 300
+_EXCERPT = 320  # the characters of an excerpt
+_LEAD = 110  # how many of those characters precede the first match
+_CONTEXT = 300  # the characters that are shown of a passage next to a hit
 _MONTHS = {
     "en": "January February March April May June July August September October November December",
     "it": "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
@@ -52,7 +53,8 @@ def assets() -> APIRouter:
 
 def marked(text: str, spans: Sequence[Sequence[int]], start: int = 0, end: int | None = None) -> Markup:
     """Return a text from `start` to `end` as HTML, with the spans marked."""
-    parts, end = [], len(text) if end is None else end
+    parts = []
+    end = len(text) if end is None else end
     for first, after in spans:
         if start <= first < end:
             parts += [escape(text[start:first]), Markup("<mark>%s</mark>") % text[first:after]]
@@ -62,9 +64,12 @@ def marked(text: str, spans: Sequence[Sequence[int]], start: int = 0, end: int |
 
 def excerpt(text: str, spans: Sequence[Sequence[int]]) -> Markup:
     """Return the part of a text that has the most matches, with the matches marked."""
-    best = max(
-        spans, key=lambda span: sum(0 <= first - span[0] < _EXCERPT - _LEAD for first, _ in spans), default=(0, 0)
-    )
+
+    def matches_shown_from(span: Sequence[int]) -> int:
+        """Count the matches that fit in an excerpt whose first match is `span`."""
+        return sum(0 <= first - span[0] < _EXCERPT - _LEAD for first, _ in spans)
+
+    best = max(spans, key=matches_shown_from, default=(0, 0))
     start = max(0, min(best[0] - _LEAD, len(text) - _EXCERPT))
     if start and (space := text.find(" ", start, best[0])) >= 0:
         start = space + 1
@@ -81,8 +86,12 @@ def context(text: str, spans: Sequence[Sequence[int]], is_before: bool) -> Marku
     if len(text) <= _CONTEXT:
         return marked(text, spans)
     if is_before:
-        return "… " + marked(text, spans, text.find(" ", len(text) - _CONTEXT) + 1 or len(text) - _CONTEXT)
-    return marked(text, spans, 0, max(text.rfind(" ", 0, _CONTEXT), _CONTEXT // 2)) + " …"
+        earliest = len(text) - _CONTEXT
+        space = text.find(" ", earliest)
+        start = space + 1 if space >= 0 else earliest
+        return "… " + marked(text, spans, start)
+    end = max(text.rfind(" ", 0, _CONTEXT), _CONTEXT // 2)
+    return marked(text, spans, 0, end) + " …"
 
 
 def as_text(value: Any) -> str:
@@ -91,7 +100,9 @@ def as_text(value: Any) -> str:
         return "; ".join(map(as_text, value))
     if isinstance(value, float):
         return f"{value:.6g}"
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @cache
@@ -112,18 +123,22 @@ def _templates(language: str) -> Environment:
 
     def day(moment: float, with_time: bool = False) -> str:
         when = datetime.fromtimestamp(moment, UTC)
-        return f"{when.day} {_MONTHS[language].split()[when.month - 1]} {when.year}" + f", {when:%H:%M} UTC" * with_time
+        month = _MONTHS[language].split()[when.month - 1]
+        date = f"{when.day} {month} {when.year}"
+        return f"{date}, {when:%H:%M} UTC" if with_time else date
 
     def counted(count: int, one: str, several: str) -> str:
         return translated(one if count == 1 else several, n=number(count))
 
-    found = Environment(loader=PackageLoader("arno.portal"), autoescape=True, undefined=StrictUndefined)
-    found.trim_blocks = found.lstrip_blocks = True
+    environment = Environment(loader=PackageLoader("arno.portal"), autoescape=True, undefined=StrictUndefined)
+    environment.trim_blocks = True
+    environment.lstrip_blocks = True
     stamp = hashlib.sha256(b"".join(map(_asset, _ASSETS))).hexdigest()[:8]
-    found.globals.update(_=translated, counted=counted, language=language, stamp=stamp, marked=marked, excerpt=excerpt)
-    found.globals.update(context=context)
-    found.filters.update(number=number, day=day, size=show_size, text=as_text)
-    return found
+    environment.globals.update(
+        _=translated, counted=counted, language=language, stamp=stamp, marked=marked, excerpt=excerpt, context=context
+    )
+    environment.filters.update(number=number, day=day, size=show_size, text=as_text)
+    return environment
 
 
 def _language(request: Request) -> str:
@@ -135,14 +150,19 @@ def _language(request: Request) -> str:
 
 def page(request: Request, reader: PortalReader, template: str, status: int = 200, **values: Any) -> Response:
     """Render a template with `values` as a page in the reader's language. A choice of `lang` is kept in a cookie."""
-    state, language = request.app.state, _language(request)
+    state = request.app.state
+    language = _language(request)
     given = [(name, value) for name, value in request.query_params.multi_items() if name not in ("token", "lang")]
     path = sign_in.own_path(sign_in.local_path(request))
 
     def here(add: Sequence[tuple[str, str]] = (), drop: Sequence[tuple[str, str]] = (), **changes: Any) -> str:
-        """Return this page's address, with other parameters."""
-        kept = [pair for pair in given if pair[1] and pair[0] not in changes and pair not in drop]
-        query = urlencode([*kept, *add, *((name, value) for name, value in changes.items() if value is not None)])
+        """Return this page's address with the parameters `add`, without `drop`, and with `changes` set.
+
+        A change to None removes the parameter.
+        """
+        kept = [(name, value) for name, value in given if value and name not in changes and (name, value) not in drop]
+        changed = [(name, value) for name, value in changes.items() if value is not None]
+        query = urlencode([*kept, *add, *changed])
         return f"{state.prefix}{path}?{query}" if query else state.prefix + path
 
     settings = state.service.settings
@@ -151,7 +171,7 @@ def page(request: Request, reader: PortalReader, template: str, status: int = 20
     common["sign_in"] = f"{state.base(request)}/sign-in?{urlencode({'to': here().removeprefix(state.prefix)})}"
     response = HTMLResponse(_templates(language).get_template(f"{template}.html").render(common | values), status)
     if request.query_params.get("lang") == language:
-        response.set_cookie("arno-language", language, 365 * 86400, path=state.prefix or "/")
+        response.set_cookie("arno-language", language, max_age=365 * 86400, path=state.prefix or "/")
     return response
 
 
@@ -161,7 +181,8 @@ def refusal(request: Request, error: Exception, status: int, headers: Mapping[st
         reader = sign_in.reader_of(request, request.app.state.tokens) if "session" in request.scope else PortalReader()
     except refusals.FAILURES:
         reader = PortalReader()
-    kind, words = refusals.kind_of(error)[1], refusals.words_for(error)
+    kind = refusals.kind_of(error)[1]
+    words = refusals.words_for(error)
     response = page(
         request, reader, "refusal", status, kind=kind, words=words, tried_token="token" in request.query_params
     )

@@ -94,7 +94,8 @@ def _has_used_restricted_data(visit: Visit, run: Run) -> bool:
 
 def _is_shown(visit: Visit, run: Run) -> bool:
     """Tell whether a reader may see a run. A restricted run is shown only to the readers of what it published."""
-    library, given = visit.service.library, _parameters(visit, run)
+    library = visit.service.library
+    given = _parameters(visit, run)
     labels = [*visit.service.workspace.result(run).published.values(), str(given.get("name", ""))]
     named = []
     for label in labels:
@@ -104,7 +105,8 @@ def _is_shown(visit: Visit, run: Run) -> bool:
     if not restricted:
         return given.get("sensitivity") != "restricted" and not _has_used_restricted_data(visit, run)
     is_shown = all(map(visit.may_read, restricted))
-    visit.level = "restricted" if is_shown else visit.level
+    if is_shown:
+        visit.level = "restricted"
     return is_shown
 
 
@@ -126,7 +128,7 @@ def _run(visit: Visit, run_id: str) -> Run:
 def list_runs(visit: Visit, limit: Limit = 20, offset: Offset = 0) -> dict[str, Any]:
     """List the runs of flows, the newest first."""
     visit.require_runs()
-    _page([], limit, offset)
+    _page([], limit, offset)  # refuses a bad limit or offset before the catalog is asked
     runs = visit.service.workspace.index.runs(min(offset, 10**9) + limit + 1)
     shown = [_summary(visit, run) for run in _page(runs, limit, offset) if _is_shown(visit, run)]
     return {"runs": shown, "next_offset": offset + limit if len(runs) > offset + limit else None}
@@ -137,16 +139,20 @@ def get_run(visit: Visit, run: RunId) -> dict[str, Any]:
 
     Its state is scheduled, running, interrupted, done, failed or cancelled. Ask again later while it has not ended.
     """
-    workspace, request = visit.service.workspace, starting.request_of(visit, run)
+    workspace = visit.service.workspace
+    request = starting.request_of(visit, run)
     is_own = bool(request and visit.reader.is_known and request.user == visit.reader.name)
     if not is_own:
         visit.require_runs()
     if request and not workspace.index.runs_named(run):
         return starting.before_its_start(visit, request)
-    if is_own and not _is_shown(visit, entry := workspace.index.run(run)):
-        return _summary(visit, entry)
+    if is_own:
+        entry = workspace.index.run(run)
+        if not _is_shown(visit, entry):
+            return _summary(visit, entry)
     entry = _run(visit, run)
-    result, calls = workspace.result(entry), dict[str, int]()
+    result = workspace.result(entry)
+    calls = dict[str, int]()
     for call in workspace.index.calls(entry.id):
         calls[call.state] = calls.get(call.state, 0) + 1
     # Until a run has ended, it may yet read restricted data, which its parameters would then name.
@@ -181,13 +187,14 @@ def query_calls(
         return row["run"] in shown and row["sensitivity"] != "restricted"
 
     rows = table.chosen(workspace, [run] if run else [], step, where, sort, is_shown)
-    page, hidden = _page(rows, limit, offset), ("output", "position", "sensitivity")
+    page = _page(rows, limit, offset)
+    hidden = ("output", "position", "sensitivity")
     visit.digests = [row["output"][1] for row in page if row["output"]]
-    views = [
-        {name: decode(value) for name, value in row.items() if name not in hidden}
-        | {"digest": row["output"] and row["output"][1]}
-        for row in page
-    ]
+    views = []
+    for row in page:
+        view = {name: decode(value) for name, value in row.items() if name not in hidden}
+        view["digest"] = row["output"] and row["output"][1]
+        views.append(view)
     return {"total": len(rows), "rows": plain(views)}
 
 
@@ -205,6 +212,7 @@ def get_lineage(
     held = withheld.now(workspace.storage)
 
     def view(node: lineage.Node) -> dict[str, Any]:
+        """Return a node of the lineage as JSON, without the name or the state of restricted work."""
         if node.sensitivity == "restricted" and node.kind != "release":  # even a reader of the release is told no more
             node = node.model_copy(update={"name": "restricted", "state": "restricted"})
         else:

@@ -69,8 +69,11 @@ def by_link(request: Request, tokens: Tokens) -> Response:
 
 def local_path(request: Request) -> str:
     """Return a request's path without the portal's prefix, which a proxy may or may not have taken off."""
-    path, prefix = request.url.path, request.app.state.prefix
-    return path.removeprefix(prefix) or "/" if f"{path}/".startswith(f"{prefix}/") else path
+    path = request.url.path
+    prefix = request.app.state.prefix
+    if f"{path}/".startswith(f"{prefix}/"):
+        return path.removeprefix(prefix) or "/"
+    return path
 
 
 def own_path(path: str) -> str:
@@ -121,7 +124,8 @@ def routes(settings: Portal) -> APIRouter:
             return home
         if not (endpoint := metadata.get("end_session_endpoint")):
             return home
-        address = f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode({'client_id': oidc.client_id})}"
+        separator = "&" if "?" in endpoint else "?"
+        address = f"{endpoint}{separator}{urlencode({'client_id': oidc.client_id})}"
         # The pages' policy lets no form lead to another site, even by a redirect.
         return HTMLResponse("<!doctype html>", headers={"Refresh": f"0; url={address}"})
 
@@ -144,15 +148,16 @@ def routes(settings: Portal) -> APIRouter:
             _require_fresh(claims, request.session["asked"])
             if not {oidc.user_claim, oidc.groups_claim} <= claims.keys():  # some providers give them only when asked
                 more = await provider.userinfo(token=token)
-                claims = dict(more) | claims if more["sub"] == claims["sub"] else claims
+                if more["sub"] == claims["sub"]:
+                    claims = dict(more) | claims
         except Exception as error:
             log.warning("A sign-in failed: %s", error.error if isinstance(error, OAuthError) else type(error).__name__)
             raise NotSignedIn("The sign-in did not succeed. Try again, with cookies allowed.") from None
-        groups = claims.get(oidc.groups_claim) or []
+        claimed_groups = claims.get(oidc.groups_claim) or []
+        if not isinstance(claimed_groups, list):
+            claimed_groups = [claimed_groups]
         # Keep only the groups that the settings name, since a cookie is small.
-        groups = (settings.groups - {ANYONE, SIGNED_IN, OWNER}) & {
-            *map(str, groups if isinstance(groups, list) else [groups])
-        }
+        groups = (settings.groups - {ANYONE, SIGNED_IN, OWNER}) & set(map(str, claimed_groups))
         is_vouched_for = oidc.user_claim != "email" or claims.get("email_verified") is not False
         to = request.session.get("to", "/")
         name = str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"])

@@ -36,9 +36,8 @@ def place(
         visit.require_runs()
     sizes: dict[str, Any] = {"memory": memory or 0, "gpu_memory": gpu_memory or 0, "minutes": minutes}
     needs = Needs(cpus=cpus, gpus=gpus, nodes=nodes, interconnect=interconnect, interactive=interactive, **sizes)
-    return decide(visit.service.workspace, policy.PlacementRequest(needs, sensitivity, "default")).model_dump(
-        mode="json"
-    )
+    request = policy.PlacementRequest(needs, sensitivity, "default")
+    return decide(visit.service.workspace, request).model_dump(mode="json")
 
 
 def _startable(visit: Visit) -> dict[str, tuple[str, ...]]:
@@ -59,7 +58,8 @@ def start_run(
     parameters: Annotated[dict[str, Any], Field(description="Values for the parameters that it lists.")] = {},  # noqa: B006
 ) -> dict[str, Any]:
     """Start a flow in the user's name, only when they have asked for it. Follow the id that it gives with get_run."""
-    if deployment not in (startable := _startable(visit)):
+    startable = _startable(visit)
+    if deployment not in startable:
         raise Forbidden(f"The site does not let you start {deployment[:120]}. {choices(deployment, startable)}")
     if others := parameters.keys() - set(startable[deployment]):
         raise Forbidden(f"The site does not let you set {min(others)[:120]}. {choices('', startable[deployment])}")
@@ -67,9 +67,11 @@ def start_run(
         raise Refused("The parameters are over 100 kB.")
     from arno.engine.prefect import requests
 
-    workspace, request_id = visit.service.workspace, secrets.token_hex(6)
+    workspace = visit.service.workspace
+    request_id = secrets.token_hex(6)
 
     def vouch(deployment_id: str, all_parameters: dict[str, Any]) -> None:
+        """Store a signed request that says which reader asked for the run, and with which parameters."""
         request = portals.RunRequest(
             id=request_id,
             user=visit.reader.name,
@@ -82,7 +84,8 @@ def start_run(
         workspace.keyring.save(workspace.storage, portals.request_at(workspace.storage, request_id), request)
 
     _, is_served = requests.start(deployment, parameters, portals.REQUEST_KEY + request_id, vouch)
-    visit.run, visit.detail = request_id, deployment
+    visit.run = request_id
+    visit.detail = deployment
     note = {} if is_served else {"note": "Nothing is serving this deployment now, so the run will wait."}
     return {"id": request_id, "state": "scheduled", "url": f"{visit.base}/runs/{request_id}"} | note
 
@@ -90,9 +93,12 @@ def start_run(
 def request_of(visit: Visit, run_id: str) -> portals.RunRequest | None:
     """Return the stored request to start the run `run_id`, or None if there is no such request."""
     storage = visit.service.workspace.storage
-    if re.fullmatch(r"[0-9a-f]{12}", run_id) and storage.stat(address := portals.request_at(storage, run_id)):
-        return peek(storage, address, portals.RunRequest)
-    return None
+    if not re.fullmatch(r"[0-9a-f]{12}", run_id):
+        return None
+    address = portals.request_at(storage, run_id)
+    if not storage.stat(address):
+        return None
+    return peek(storage, address, portals.RunRequest)
 
 
 def before_its_start(visit: Visit, request: portals.RunRequest) -> dict[str, Any]:

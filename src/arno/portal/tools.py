@@ -61,7 +61,8 @@ def _require_known(names: Iterable[str], tool: Tool) -> None:
 
 def _shaped(function: Any, tool: Tool, parameters: list[inspect.Parameter], returns: Any) -> Any:
     """Give a function a tool's name, docstring and signature, which is where FastAPI and MCP read them."""
-    function.__name__, function.__doc__ = tool.__name__, inspect.cleandoc(tool.__doc__ or "")
+    function.__name__ = tool.__name__
+    function.__doc__ = inspect.cleandoc(tool.__doc__ or "")
     function.__signature__ = inspect.Signature(parameters, return_annotation=returns)
     function.__annotations__ = {each.name: each.annotation for each in parameters} | {"return": returns}
     return function
@@ -73,14 +74,21 @@ def api(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
 
     def add(method: str, path: str, tool: Tool) -> None:
         def call(request: Request, **arguments: Any) -> JSONResponse:
-            with (visit := visit_of(request, "api")).recorded(tool.__name__):
+            visit = visit_of(request, "api")
+            with visit.recorded(tool.__name__):
                 _require_known(request.query_params, tool)
                 return JSONResponse(tool(visit, **arguments))
 
         parameters = [inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY, annotation=Request)]
         for each in _parameters(tool):
             kind, field = get_args(each.annotation)
-            place = Body if method == "POST" else Path if f"{{{each.name}}}" in path else Query
+            place: Callable[..., Any]
+            if method == "POST":
+                place = Body
+            elif f"{{{each.name}}}" in path:
+                place = Path
+            else:
+                place = Query
             parameters.append(each.replace(annotation=Annotated[kind, place(description=field.description)]))
         _shaped(call, tool, parameters, JSONResponse)
         options: dict[str, Any] = {"operation_id": tool.__name__, "response_model": None, "responses": _ANSWERS}
@@ -103,7 +111,8 @@ def mcp(visit_of: Callable[[Any, str], Visit]) -> Any:
     def add(method: str, tool: Tool) -> None:
         def call(context: Context, **arguments: Any) -> dict[str, Any]:
             try:
-                with (visit := visit_of(context.request_context.request, "mcp")).recorded(tool.__name__):
+                visit = visit_of(context.request_context.request, "mcp")
+                with visit.recorded(tool.__name__):
                     _require_known((context.request_context.params or {}).get("arguments") or (), tool)
                     return tool(visit, **arguments)
             except refusals.FAILURES as error:

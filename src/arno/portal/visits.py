@@ -37,7 +37,9 @@ class Service:
     """What all the requests of one portal share."""
 
     def __init__(self, site: Site) -> None:
-        self.site, self.settings, self.workspace = site, site.portal, Workspace(site)
+        self.site = site
+        self.settings = site.portal
+        self.workspace = Workspace(site)
         self.library = Library(self.workspace)
         self.sessions = Sessions(self.workspace.storage)
         # Build the models now, so that several threads do not build them at once.
@@ -55,7 +57,8 @@ class Service:
         most = self.settings.requests_per_minute
         if most or OWNER not in reader.groups:
             limit = RateLimitItemPerMinute(most or REQUESTS_PER_MINUTE)
-            if not self._limiter.hit(limit, *((str(reader.token), reader.name) if reader.is_known else (address,))):
+            asker = (str(reader.token), reader.name) if reader.is_known else (address,)
+            if not self._limiter.hit(limit, *asker):
                 raise TooOften(f"The limit is {limit.amount} requests a minute. Wait a minute, and try again.")
 
 
@@ -157,7 +160,8 @@ class Visit:
 
         If the reader may not read the release, the refusal does not reveal that it exists.
         """
-        library, found = self.service.library, None
+        library = self.service.library
+        found = None
         try:
             found = library.named(label) if "@" in label else library.newest(label, afresh)
         except NotFound:

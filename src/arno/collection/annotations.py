@@ -23,7 +23,8 @@ def free_name(field: str, annotation: str, taken: Collection[str]) -> str:
 
 def texts_of(value: Any) -> list[str]:
     """Return a label's value, or each item of a list, as distinct texts in NFC. None and "" are left out."""
-    values = (each for each in (value if isinstance(value, list) else [value]) if each not in (None, ""))
+    items = value if isinstance(value, list) else [value]
+    values = (each for each in items if each not in (None, ""))
     return list(dict.fromkeys(unicodedata.normalize("NFC", filters.as_text(each)) for each in values))
 
 
@@ -31,7 +32,9 @@ class Annotation:
     """One annotation of an open index. A label belongs to one version of a document, and does not outlive a change."""
 
     def __init__(self, file: Path, facts: Mapping[str, Any], index: "OpenIndex") -> None:
-        self._file, self._index, self.per = file, index, facts["request"]["per"]
+        self._file = file
+        self._index = index
+        self.per = facts["request"]["per"]
         self.provenance: dict[str, Any] = facts["provenance"]
         self._values: dict[str, dict[str, list[int]]] = {}
 
@@ -43,6 +46,7 @@ class Annotation:
         import pyarrow.parquet as pq
 
         def names(table: Any) -> Any:
+            """Return the key that matches each row to an answer: its document, and any page or passage."""
             if self.per == "document":
                 return table["document"]
             return pc.binary_join_element_wise(table["document"], table[self.per].fill_null(1).cast(pa.string()), " ")
@@ -83,15 +87,20 @@ class Annotation:
         """
         import numpy as np
 
-        (numbers, answers), documents = self._answers, self._index.documents
+        numbers, answers = self._answers
+        documents = self._index.documents
+        found: dict[str, int] = {}
         if allowed is None or self.per == "document":
-            each = np.bincount(numbers[places], minlength=len(answers))
-            found = {text: int(each[own].sum()) for text, own in self._answers_with(field).items()}
+            count_by_answer = np.bincount(numbers[places], minlength=len(answers))
+            for text, answer_numbers in self._answers_with(field).items():
+                found[text] = int(count_by_answer[answer_numbers].sum())
         else:
-            within, owners = np.isin(documents, documents[places]) & allowed, defaultdict(set)
+            within = np.isin(documents, documents[places]) & allowed
+            documents_by_answer = defaultdict(set)
             for number, document in zip(numbers[within].tolist(), documents[within].tolist(), strict=True):
-                owners[number].add(document)
-            found = {
-                text: len(set().union(*(owners[n] for n in own))) for text, own in self._answers_with(field).items()
-            }
-        return {text: count for text, count in sorted(found.items(), key=lambda each: (-each[1], each[0])) if count}
+                documents_by_answer[number].add(document)
+            for text, answer_numbers in self._answers_with(field).items():
+                documents_with_text = set().union(*(documents_by_answer[number] for number in answer_numbers))
+                found[text] = len(documents_with_text)
+        commonest_first = sorted(found.items(), key=lambda each: (-each[1], each[0]))
+        return {text: count for text, count in commonest_first if count}

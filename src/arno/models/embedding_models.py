@@ -33,7 +33,8 @@ def load(folder: Path, on: str = "cpu", precision: str = "float32") -> Any:
 
     hub.quiet()
     try:
-        options = {"dtype": (dtype := getattr(torch, precision))}  # and not that of the stored weights
+        dtype = getattr(torch, precision)
+        options = {"dtype": dtype}  # and not that of the stored weights
         return SentenceTransformer(str(folder), device=on, local_files_only=True, model_kwargs=options).to(dtype)
     except (OSError, ValueError) as error:
         raise Refused(f"The model in {folder} cannot be loaded: {error}") from None
@@ -46,12 +47,14 @@ class Model:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._plain = folder, PlainBert.load(folder)
+        self._folder = folder
+        self._plain = PlainBert.load(folder)
         self._loaded: dict[tuple[str, str], Any] = {}
         self._lock = threading.RLock()  # the library sets its tokenizer's options at each call
         settings = self._plain or self.library()
         self.prompts = {role: prompt(settings, role) for role in ("query", "document")}
-        self.is_cosine, self.window = is_cosine(settings), settings.max_seq_length
+        self.is_cosine = is_cosine(settings)
+        self.window = settings.max_seq_length
 
     def library(self, on: str = "cpu", precision: str = "float32") -> Any:
         """Return this model as a SentenceTransformer."""
@@ -104,7 +107,10 @@ def encode(model: Any, texts: Sequence[str], role: Role) -> Any:
 
     order = sorted(range(len(texts)), key=lambda row: -len(texts[row]))
     blocks = [order[start : start + _BLOCK] for start in range(0, len(order), _BLOCK)]
-    rows, found, budget = [], [], _TOKENS_A_BATCH[model.device.type != "cpu"]
+    rows = []
+    found = []
+    cpu_budget, gpu_budget = _TOKENS_A_BATCH
+    budget = cpu_budget if model.device.type == "cpu" else gpu_budget
 
     def tokenised(block: list[int]) -> list[tuple[list[int], Any]]:
         features = model.preprocess([texts[row] for row in block], prompt=prompt(model, role), task=role)
@@ -120,7 +126,8 @@ def encode(model: Any, texts: Sequence[str], role: Role) -> Any:
                 found.append(model(batch_to_device(features, model.device), task=role)["sentence_embedding"].clone())
         if not found:
             return torch.empty(0, model.get_embedding_dimension()).numpy()
-        vectors = torch.cat(found)[:, : model.truncate_dim].float().cpu()[torch.tensor(rows).argsort()]
+        vectors = torch.cat(found)[:, : model.truncate_dim].float().cpu()
+        vectors = vectors[torch.tensor(rows).argsort()]  # back in the order of `texts`
         return (torch.nn.functional.normalize(vectors, dim=1) if is_cosine(model) else vectors).numpy()
 
 
@@ -133,9 +140,13 @@ def _batches(block: list[int], features: Any, budget: int) -> Iterator[tuple[lis
     lengths, order = mask.sum(1).sort(descending=True, stable=True)
     start = 0
     while start < len(block):
-        chosen = order[start : (start := start + max(1, budget // max(1, int(lengths[start]))))]
+        longest = max(1, int(lengths[start]))
+        end = start + max(1, budget // longest)
+        chosen = order[start:end]
         columns = mask[chosen].any(0)
-        yield (
-            [block[row] for row in chosen.tolist()],
-            {k: v[chosen][:, columns] if getattr(v, "shape", None) == mask.shape else v for k, v in features.items()},
-        )
+        batch = {}
+        for name, feature in features.items():
+            is_per_token = getattr(feature, "shape", None) == mask.shape
+            batch[name] = feature[chosen][:, columns] if is_per_token else feature
+        yield [block[row] for row in chosen.tolist()], batch
+        start = end

@@ -7,6 +7,8 @@ from arno.models.inference_server import InferenceServer, Rejected
 
 
 class EmbeddingServer(InferenceServer):
+    """A client that asks one of the site's inference servers for the vectors of texts."""
+
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
         self.batch = settings["batch"]
@@ -18,11 +20,13 @@ class EmbeddingServer(InferenceServer):
         options = {"encoding_format": "float"}
         if input_type := self.settings.get("input_type"):
             options["input_type"] = input_type
-        rows, done = [], 0
+        rows = []
+        done = 0
         with self.client() as client:
             while batch := texts[done : done + self.batch]:
                 try:
-                    rows.append(self._read(self.post(client, "embeddings", {"input": batch, **options}), len(batch)))
+                    answer = self.post(client, "embeddings", {"input": batch, **options})
+                    rows.append(self._read(answer, len(batch)))
                     done += len(batch)
                 except Rejected as rejection:
                     if len(batch) == 1:

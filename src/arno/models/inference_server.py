@@ -26,7 +26,8 @@ def server_named(name: str | None, *data: Ref) -> dict[str, Any] | None:
     """
     if not name:
         return None
-    if name not in (servers := Site.load().inference):
+    servers = Site.load().inference
+    if name not in servers:
         raise Refused(f"The site has no inference server named {name}. {choices(name, servers)}")
     server = servers[name].model_dump() | {"name": name}
     require_clearance(server, data)
@@ -35,7 +36,8 @@ def server_named(name: str | None, *data: Ref) -> dict[str, Any] | None:
 
 def require_clearance(server: dict[str, Any], data: Iterable[Ref]) -> None:
     """Refuse unless a server is cleared for the data, and any restricted text or key would travel protected."""
-    if not within(level := highest(ref.sensitivity for ref in data), server["clearance"]):
+    level = highest(ref.sensitivity for ref in data)
+    if not within(level, server["clearance"]):
         raise Refused(
             f"The inference server {server['name']} is cleared for {server['clearance']} data, and this is {level}. "
             "Do without it, or have the site clear it."
@@ -77,7 +79,9 @@ class InferenceServer:
         """
         import httpx
 
-        deadline, pause, errors = time.monotonic() + PATIENCE_SECONDS, 0.25, 0
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        pause = 0.25
+        errors = 0
         while True:
             try:
                 answer = client.post(f"{self.settings['url']}/{route}", json={"model": self.settings["model"], **body})
@@ -87,19 +91,23 @@ class InferenceServer:
                         f"{self.title} has a certificate that is not trusted ({error}). "
                         "Install its authority on the machine that runs the step, or name it in SSL_CERT_FILE."
                     ) from None
-                cause, asked = type(error).__name__, ""
+                cause = type(error).__name__
+                retry_after = ""
             else:
                 if answer.is_success:
                     return answer
                 said = (answer.text.replace(self.key, "[key]") if self.key else answer.text).strip()[:300]
-                cause, asked = f"status {answer.status_code}: {said}", answer.headers.get("Retry-After", "")
-                errors += answer.status_code not in _PASSING
+                cause = f"status {answer.status_code}: {said}"
+                retry_after = answer.headers.get("Retry-After", "")
+                if answer.status_code not in _PASSING:
+                    errors += 1
                 if answer.status_code in _NOT_THE_INPUT:
                     raise Refused(f"{self.title} refused with {cause}")
                 # A 500 may be a passing fault, or the server's way to say no, so it gets one more try.
-                if errors > (answer.status_code == 500):
+                errors_allowed = 1 if answer.status_code == 500 else 0
+                if errors > errors_allowed:
                     raise Rejected(f"{self.title} refused with {cause}")
-            wait = int(asked) if asked.isdecimal() else random.uniform(pause / 2, pause)
+            wait = int(retry_after) if retry_after.isdecimal() else random.uniform(pause / 2, pause)
             if time.monotonic() + wait > deadline:
                 raise ArnoError(f"{self.title} does not answer ({cause}). Finished shards are kept.")
             time.sleep(wait)

@@ -46,27 +46,33 @@ class PlainBert:
             return json.loads((folder / name).read_bytes()) if (folder / name).is_file() else {}
 
         try:
-            config, modules = settings("config.json"), settings("modules.json")
-            own, general = settings("sentence_bert_config.json"), settings("config_sentence_transformers.json")
-            kinds, words = [module["type"].rpartition(".")[2] for module in modules], settings("tokenizer_config.json")
+            config = settings("config.json")
+            modules = settings("modules.json")
+            transformer_config = settings("sentence_bert_config.json")
+            general = settings("config_sentence_transformers.json")
+            kinds = [module["type"].rpartition(".")[2] for module in modules]
+            tokenizer_config = settings("tokenizer_config.json")
             pooling = settings(f"{modules[1]['path']}/config.json")
         except (ValueError, LookupError, TypeError):
             return None
         modes = [pooling["pooling_mode"]] if "pooling_mode" in pooling else []
         modes += [name for name, is_on in pooling.items() if name.startswith("pooling_mode_") and is_on]
         positions = config.get("max_position_embeddings", 0)
-        window = own.pop("max_seq_length", None) or min(words.get("model_max_length", positions), positions)
+        window = transformer_config.pop("max_seq_length", None)
+        if not window:
+            window = min(tokenizer_config.get("model_max_length", positions), positions)
         is_plain = (
             kinds in _MODULES
             and modules[0]["path"] == ""
             and all(module["type"].startswith("sentence_transformers.") for module in modules)
-            and _TOKENIZERS.get(config.get("model_type")) == words.get("tokenizer_class", "").removesuffix("Fast")
+            and _TOKENIZERS.get(config.get("model_type"))
+            == tokenizer_config.get("tokenizer_class", "").removesuffix("Fast")
             and config.get("hidden_act") == "gelu"
             and config.get("position_embedding_type", "absolute") == "absolute"
             and not config.keys() & {"auto_map", "quantization_config"}
             and not config.get("is_decoder")
-            and words.get("truncation_side", "right") == "right"
-            and all(_NEUTRAL.get(name) == value for name, value in own.items())
+            and tokenizer_config.get("truncation_side", "right") == "right"
+            and all(_NEUTRAL.get(name) == value for name, value in transformer_config.items())
             and len(modes) == 1
             and str(modes[0]) in _POOLINGS
             and pooling.get("include_prompt", True)
@@ -76,9 +82,16 @@ class PlainBert:
         )
         if not is_plain:
             return None
-        prompts = general.get("prompts") or {}, general.get("default_prompt_name")
-        similarity = general.get("similarity_fn_name") or "cosine"
-        return cls(folder, config, _POOLINGS[modes[0]], "Normalize" in kinds, window, *prompts, similarity)
+        return cls(
+            folder=folder,
+            config=config,
+            pooling=_POOLINGS[modes[0]],
+            is_normalised="Normalize" in kinds,
+            max_seq_length=window,
+            prompts=general.get("prompts") or {},
+            default_prompt_name=general.get("default_prompt_name"),
+            similarity_fn_name=general.get("similarity_fn_name") or "cosine",
+        )
 
     def is_quicker_for(self, tokens: float) -> bool:
         """Tell whether encoding so many tokens here is quicker than importing sentence-transformers.
@@ -95,9 +108,13 @@ class PlainBert:
 
         tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
         if self.config["model_type"] == "bert":
-            told = json.loads((self.folder / "tokenizer_config.json").read_bytes()).get
-            options = told("tokenize_chinese_chars", True), told("strip_accents"), told("do_lower_case", True)
-            tokenizer.normalizer = normalizers.BertNormalizer(True, *options)
+            tokenizer_config = json.loads((self.folder / "tokenizer_config.json").read_bytes())
+            tokenizer.normalizer = normalizers.BertNormalizer(
+                clean_text=True,
+                handle_chinese_chars=tokenizer_config.get("tokenize_chinese_chars", True),
+                strip_accents=tokenizer_config.get("strip_accents"),
+                lowercase=tokenizer_config.get("do_lower_case", True),
+            )
         else:
             parts = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
             tokenizer.pre_tokenizer = pre_tokenizers.Sequence(parts)
@@ -143,7 +160,8 @@ class PlainBert:
         """Run the model on one text's token ids, and return the last layer's state for each token."""
         import numpy as np
 
-        weights, heads = self._weights, self.config["num_attention_heads"]
+        weights = self._weights
+        heads = self.config["num_attention_heads"]
 
         def dense(x: Any, name: str) -> Any:
             return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]

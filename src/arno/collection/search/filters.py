@@ -22,9 +22,10 @@ def field_name(field: str) -> str:
 
 def known_field(field: object, known: Collection[str]) -> str:
     """Return a field's normalized name. Raise Refused, with suggestions, unless the name is among `known`."""
-    if (name := field_name(str(field))) not in known:
+    name = field_name(str(field))
+    if name not in known:
         guess = choices(name, known)
-        listed = f" The fields are: {', '.join(sorted(known)[:50])}." * guess.startswith("Did")
+        listed = f" The fields are: {', '.join(sorted(known)[:50])}." if guess.startswith("Did") else ""
         raise Refused(f"No document has the field {field}. {guess}{listed}")
     return name
 
@@ -68,7 +69,8 @@ def _test(text: str) -> Callable[[str], Any] | None:
     if re.fullmatch(r"-?\d+\.\d*0|\d{4}-\d\d", text):  # a number as it was typed, or a month
         text = f"{text}..{text}"
     low, dots, high = (part.strip() for part in text.partition(".."))
-    if not dots or not (ends := [end for end in (low, high) if end]):
+    ends = [end for end in (low, high) if end]
+    if not dots or not ends:
         return None
     are_numbers = all(re.fullmatch(_NUMBER, end) for end in ends)
     are_dates = all(re.fullmatch(_DATE, end) for end in ends)
@@ -76,8 +78,10 @@ def _test(text: str) -> Callable[[str], Any] | None:
         if any(re.match(r"\d+[/.-]\d+[/.-]\d+$", end) for end in ends):
             raise Refused(f"{text} is not a range. Write its dates as 1966-11-04.")
         return None
-    if low and high and (float(low) > float(high) if are_numbers else low[: len(high)] > high):
-        raise Refused(f"The range {text} ends before it starts.")
+    if low and high:
+        is_backwards = float(low) > float(high) if are_numbers else low[: len(high)] > high
+        if is_backwards:
+            raise Refused(f"The range {text} ends before it starts.")
 
     def is_within(value: str) -> bool:
         if are_numbers and re.fullmatch(rf"{_NUMBER}(e[-+]?\d+)?", value):

@@ -52,11 +52,15 @@ class Hits(list[Hit]):
         ranked: int | None = None,
     ) -> None:
         super().__init__(hits)
-        self.total, self.facets, self.mode = total, dict(facets), mode
+        self.total = total
+        self.facets = dict(facets)
+        self.mode = mode
         self.ranked = total if ranked is None else ranked
 
 
 def label_at(row: Mapping[str, Any], offset: int) -> str | None:
     """Return the label that cites this offset of a passage, which may run over several printed pages."""
     earlier = [label for start, label in json.loads(row.get("labels") or "[]") if start <= offset]
-    return (earlier[-1] or None) if earlier else str(row["page"]) if row.get("page") else None
+    if earlier:
+        return earlier[-1] or None
+    return str(row["page"]) if row.get("page") else None

@@ -73,18 +73,23 @@ class OpenIndex:
 
     def narrowing(self, allowed: Any) -> list[str]:
         """Return a condition that the allowed passages meet, if they are so few that a search might miss them."""
-        if len(versions := self.versions["document"].filter(allowed).unique()) > _FEW_DOCUMENTS:
+        versions = self.versions["document"].filter(allowed).unique()
+        if len(versions) > _FEW_DOCUMENTS:
             return []
-        return [f"document IN ({', '.join(map(filters.quoted, versions.to_pylist()))})" if len(versions) else "false"]
+        if not len(versions):
+            return ["false"]
+        return [f"document IN ({', '.join(map(filters.quoted, versions.to_pylist()))})"]
 
     def scored(self, words: Iterable[str], condition: str | None = None, count: int | None = None) -> Any:
         """Return each passage's BM25 score: 0 if it has none of the words, or is not among the `count` best."""
         from lancedb.query import MatchQuery
 
         if "terms" in self._names:
-            text, column = " ".join(map(self.language.terms_of, words)), "terms"
+            text = " ".join(map(self.language.terms_of, words))
+            column = "terms"
         else:  # of format 1
-            text, column = " ".join(words), "text"
+            text = " ".join(words)
+            column = "text"
         scores = np.zeros(self.size, "float32")
         if text.strip():
             query = (
@@ -173,11 +178,15 @@ class OpenIndex:
 
     def condition(self, field: str, value: Any) -> str:
         """Return the SQL condition that a field has one of the wanted values."""
-        wanted, name = filters.wanted_texts(field, value), self._field(field)
+        wanted = filters.wanted_texts(field, value)
+        name = self._field(field)
         stored = self._stored(name)
-        if name == "year" and (dashed := [t for t in wanted if t not in stored and re.fullmatch(r"\d{3,4}-\d{4}", t)]):
-            raise Refused(f"Write a range of years with two dots, as in {dashed[0].replace('-', '..')}.")
-        listed = ", ".join(filters.quoted(text) for each in filters.accepted(wanted, stored) for text in stored[each])
+        if name == "year":
+            for text in wanted:
+                if text not in stored and re.fullmatch(r"\d{3,4}-\d{4}", text):
+                    raise Refused(f"Write a range of years with two dots, as in {text.replace('-', '..')}.")
+        spellings = [spelling for text in filters.accepted(wanted, stored) for spelling in stored[text]]
+        listed = ", ".join(map(filters.quoted, spellings))
         if not listed:
             return "false"
         return f"{name} IN ({listed})" if name in _COLUMNS else f"array_has_any(tags, [{listed}])"
@@ -185,7 +194,8 @@ class OpenIndex:
     def counts(self, field: str, places: Any) -> dict[str, int]:
         """Return how many of these passages have each value of a field, the commonest first."""
         found = defaultdict[str, int](int)
-        if (name := self._field(field)) in _COLUMNS:
+        name = self._field(field)
+        if name in _COLUMNS:
             for each in self._rows[name].take(places).value_counts().to_pylist():
                 found[each["values"]] = each["counts"]
         else:
@@ -193,4 +203,5 @@ class OpenIndex:
             counted = np.bincount(numbers[np.isin(owners, places)], minlength=len(tags))
             for number, value in self._tags_by_field[name].items():
                 found[value] += int(counted[number])
-        return {value: count for value, count in sorted(found.items(), key=lambda each: (-each[1], each[0])) if count}
+        commonest_first = sorted(found.items(), key=lambda each: (-each[1], each[0]))
+        return {value: count for value, count in commonest_first if count}

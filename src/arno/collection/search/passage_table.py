@@ -28,8 +28,11 @@ def tag(field: str, value: Any) -> str:
 @lru_cache(maxsize=16)
 def tags(metadata: str) -> list[str]:
     """Return a tag for each value in a document's metadata, given as JSON. A list gives a tag for each item."""
-    fields = json.loads(metadata).items()
-    return [tag(field, item) for field, value in fields for item in (value if isinstance(value, list) else [value])]
+    found = []
+    for field, value in json.loads(metadata).items():
+        items = value if isinstance(value, list) else [value]
+        found += [tag(field, item) for item in items]
+    return found
 
 
 def nearest(table: Any, vector: Any, probes: int | None) -> Any:

@@ -57,7 +57,12 @@ def parse(text: str, language: Language, operators: bool) -> Query:
         return Query(text, tuple(language.telling(text) or words.in_order(text)))
     if sum(map(text.count, _QUOTES)) % 2:
         raise Refused("The query opens a quotation mark and does not close it.")
-    plain, in_phrases, phrases, prefixes, excluded_words, excluded_patterns = ([] for _ in range(6))
+    plain: list[str] = []
+    in_phrases: list[str] = []
+    phrases: list[str] = []
+    prefixes: list[str] = []
+    excluded_words: list[str] = []
+    excluded_patterns: list[str] = []
     for part in _PART.finditer(text):
         written = part["bare"] or part["phrase"]
         if not (found := words.in_order(written)):
@@ -81,11 +86,19 @@ def parse(text: str, language: Language, operators: bool) -> Query:
     if len([*phrases, *prefixes, *excluded_patterns]) > MAX_OPERATORS:
         raise Refused(f"The query has over {MAX_OPERATORS} phrases and prefixes.")
     rest = " ".join(plain)
-    telling = language.telling(rest) or ([] if phrases or prefixes else words.in_order(rest))
-    meaning = " ".join(
-        (part["bare"] or part["phrase"]).rstrip("*") for part in _PART.finditer(text) if not part["minus"]
+    telling = language.telling(rest)
+    if not (telling or phrases or prefixes):  # a query of only stop words
+        telling = words.in_order(rest)
+    wanted_parts = [part["bare"] or part["phrase"] for part in _PART.finditer(text) if not part["minus"]]
+    return Query(
+        meaning=" ".join(written.rstrip("*") for written in wanted_parts),
+        words=tuple(telling),
+        phrases=tuple(phrases),
+        prefixes=tuple(prefixes),
+        excluded_words=tuple(excluded_words),
+        excluded_patterns=tuple(excluded_patterns),
+        in_phrases=tuple(in_phrases),
     )
-    return Query(meaning, *map(tuple, (telling, phrases, prefixes, excluded_words, excluded_patterns, in_phrases)))
 
 
 def _check(written: str, found: list[str], is_prefix: bool) -> None:

@@ -15,6 +15,8 @@ WORDS_SHARE = 0.55  # the share of words in a hybrid score; benchmarks/search_qu
 
 @dataclass(frozen=True)
 class Ranking:
+    """The outcome of ranking one query, as NumPy arrays. A place is a passage's position in the index."""
+
     places: Any  # the best first
     scores: Any  # of every passage, by its place
     near: Any  # the places of the passages that match by meaning
@@ -22,14 +24,17 @@ class Ranking:
 
 
 def fused(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
-    """Score each passage by how far it stands out, by words and by meaning.
+    """Return each passage's hybrid score, which says how far the passage stands out by words and by meaning.
 
-    Among many passages that score alike, none stands out.
+    `worded` and `near` are the places that match by words and by meaning, each with the best first. Among many
+    passages that score alike, none stands out.
     """
-    scores, best = np.zeros(len(bm25)), worded[:NEAR]
+    scores = np.zeros(len(bm25))
+    best = worded[:NEAR]
     floor = bm25[best[-1]] if len(best) == NEAR else 0
     scores[best] = WORDS_SHARE * _of_unit_length(bm25[best] - floor)
-    if len(nearest := similarities[:NEAR]):
+    nearest = similarities[:NEAR]
+    if len(nearest):
         scores[near[:NEAR]] += (1 - WORDS_SHARE) * _of_unit_length(nearest - nearest[-1])
     return scores
 
@@ -55,8 +60,11 @@ class Ranker:
         is_counting: bool,
         allowed: Any = True,
     ) -> None:
-        self.index, self.query, self.passages = index, query, passages
-        self.wanted, self.is_counting = wanted, is_counting
+        self.index = index
+        self.query = query
+        self.passages = passages
+        self.wanted = wanted
+        self.is_counting = is_counting
         self.conditions = [*conditions, *map(_has, query.phrases)]
         self.condition = " AND ".join(self.conditions) or None
         self.excluded = self._excluded() | np.logical_not(allowed)
@@ -75,16 +83,19 @@ class Ranker:
         places = places[~self.excluded[places]]
         if self.passages:
             return places
-        return places[np.sort(np.unique(self.index.documents[places], return_index=True)[1])]
+        _, first_of_each_document = np.unique(self.index.documents[places], return_index=True)
+        return places[np.sort(first_of_each_document)]
 
     def _bm25(self, at_least: int = 0) -> tuple[Any, Any, bool]:
         """Return the BM25 scores, the places that have a score with the best first, and whether that list is whole."""
         words = [*self.query.words, *self.query.in_phrases]
         needs_all = self.is_counting or self.query.prefixes or self.excluded.any()
         first = max(at_least, 4 * self.wanted)
-        for count in () if needs_all else (first, 16 * first):
+        limits_to_try = () if needs_all else (first, 16 * first)
+        for count in limits_to_try:
             scores = self.index.scored(words, self.condition, count)
-            if len(worded := _descending(np.flatnonzero(scores), scores)) < count:
+            worded = _descending(np.flatnonzero(scores), scores)
+            if len(worded) < count:
                 return scores, worded, True
             # Which of the passages that tie for the last place are returned is arbitrary, and would differ from one
             # page to the next.
@@ -100,26 +111,27 @@ class Ranker:
     def everything(self) -> Ranking:
         """Return all that meets the conditions, in the order of the index and with scores of zero."""
         places = self._kept(np.flatnonzero(self.index.meeting(self.condition)))
-        return Ranking(places, np.zeros(self.index.size), places[:0], places)
+        return Ranking(places, scores=np.zeros(self.index.size), near=places[:0], matching=places)
 
     def by_words(self) -> Ranking:
         """Rank the passages that have the query's words by their BM25 scores."""
         scores, worded, is_whole = self._bm25()
         places = self._kept(worded)
-        return Ranking(places, scores, worded[:0], places if is_whole else None)
+        return Ranking(places, scores, near=worded[:0], matching=places if is_whole else None)
 
     def by_meaning(self, vector: Any) -> Ranking:
         """Rank passages by their similarity to the query's `vector`, fetching more until enough hits are kept."""
         count = self.wanted if self.passages else 4 * self.wanted
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)
-            if len(places := self._kept(near)) >= self.wanted or len(near) < count:
+            places = self._kept(near)
+            if len(places) >= self.wanted or len(near) < count:
                 break
             count *= 4
         scores = np.zeros(self.index.size)
         scores[near] = similarities
         if not self.is_counting:
-            return Ranking(places, scores, near, None)
+            return Ranking(places, scores, near, matching=None)
         places = self._kept(np.r_[places, np.setdiff1d(self.everything().places, places)])
         return Ranking(places, scores, near, self.by_words().matching)
 
@@ -128,14 +140,16 @@ class Ranker:
 
         Passages beyond the nearest are added only to fill the page, so that they change the rank of no earlier hit.
         """
-        (bm25, worded, is_whole), count = self._bm25(NEAR), NEAR
+        bm25, worded, is_whole = self._bm25(NEAR)
+        count = NEAR
         while True:
             near, similarities = self.index.nearest(vector, count, self.condition)
             scores = fused(bm25, worded, near, similarities)
-            places = self._kept(_descending(np.r_[worded, near[bm25[near] == 0]], scores))
+            only_near = near[bm25[near] == 0]
+            places = self._kept(_descending(np.r_[worded, only_near], scores))
             if len(places) >= self.wanted or len(near) < count:
                 matching = self._kept(worded) if is_whole else None
-                return Ranking(places, scores, np.r_[near[:NEAR], near[bm25[near] == 0]], matching)
+                return Ranking(places, scores, near=np.r_[near[:NEAR], only_near], matching=matching)
             count *= 4
 
 

@@ -94,7 +94,7 @@ class Searcher:
 
     @property
     def _labelled(self) -> dict[str, tuple[Annotation, str]]:
-        """For each such field: its annotation, and its name there."""
+        """A map from each model-labelled field's name in search to its annotation and the field's name there."""
         shown = tuple(self._shown_annotations().items())
         if shown not in self._opened_annotations:
             self._opened_annotations[shown] = self._open_annotations(dict(shown))
@@ -111,12 +111,16 @@ class Searcher:
         An annotation of passages is left out if the passages were cut otherwise than the index's.
         """
         found: dict[str, tuple[Annotation, str]] = {}
-        for name, part in parts.items() if self.size else ():
-            facts, cut_as = self._store.value(part), self._store.value(self._parts.index)["settings"]["passages"]
+        if not self.size:
+            return found
+        for name, part in parts.items():
+            facts = self._store.value(part)
+            cut_as = self._store.value(self._parts.index)["settings"]["passages"]
             if facts["request"]["per"] != "passage" or facts["passages"] == cut_as:
                 annotation = Annotation(self._intact(part / annotations.ANSWERS), facts, self._index)
-                for field, own in facts["fields"].items():
-                    found[annotations.free_name(field, name, {*self._index.fields(), *found})] = annotation, own
+                for field, name_in_answers in facts["fields"].items():
+                    taken = {*self._index.fields(), *found}
+                    found[annotations.free_name(field, name, taken)] = (annotation, name_in_answers)
         return found
 
     def search(
@@ -147,39 +151,57 @@ class Searcher:
         from arno.collection.search.ranking import Ranker
 
         fields = [facets] if isinstance(facets, str) else list(facets)
-        _check(query, k, where, mode, offset, fields)
+        _check(query, k=k, where=where, mode=mode, offset=offset, facets=fields)
         self._require_present()
-        if not (index := self._index).size:
+        index = self._index
+        if not index.size:
             return Hits(facets={field: {} for field in fields})
         asked = query_syntax.parse(query, index.language, operators and bool(query.strip()))
         conditions, allowed = self._filter(where or {})
         end = max(offset + k, reranking.DEPTH) if rerank else offset + k
-        ranker = Ranker(index, asked, conditions, passages, end, passages or bool(fields), allowed)
+        ranker = Ranker(
+            index,
+            asked,
+            conditions,
+            passages=passages,
+            wanted=end,
+            is_counting=passages or bool(fields),
+            allowed=allowed,
+        )
         if not mode and passages:
             mode = "keyword"
         elif not mode:
             mode = "hybrid" if self._origins.collection else "vector"
         if not query.strip():
-            ranking, rerank = ranker.everything(), False
+            ranking = ranker.everything()
+            rerank = False
         elif mode == "keyword" or (mode == "hybrid" and asked.is_literal):
-            ranking, mode = ranker.by_words(), "keyword"
+            ranking = ranker.by_words()
+            mode = "keyword"
+        elif mode == "vector":
+            ranking = ranker.by_meaning(self._encoded(asked.meaning))
         else:
-            ranking = (ranker.by_meaning if mode == "vector" else ranker.by_both)(self._encoded(asked.meaning))
+            ranking = ranker.by_both(self._encoded(asked.meaning))
 
-        places, hits = ranking.places[0 if rerank else offset : end], []
+        start = 0 if rerank else offset
+        places = ranking.places[start:end]
+        hits = []
         near = set(ranking.near.tolist())
         for place, row in zip(places.tolist(), index.read(places), strict=True):
             hit = self._hit(place, row, None if mode == "vector" else asked, float(ranking.scores[place]))
             if query.strip():
-                hit = replace(hit, matched="words" if place not in near else "both" if hit.spans else "meaning")
+                if place not in near:
+                    hit = replace(hit, matched="words")
+                else:
+                    hit = replace(hit, matched="both" if hit.spans else "meaning")
             hits.append(hit)
         if rerank:
             hits = reranking.reranked(rerank, asked.meaning, hits)[offset : offset + k]
         self._record("search", hits, query=query)
         if ranking.matching is None:
-            return Hits(hits, None, mode=mode)
+            return Hits(hits, total=None, mode=mode)
         counts = {field: self._counts(field, ranking.matching, None if passages else allowed) for field in fields}
-        return Hits(hits, len(ranking.matching), counts, mode, ranked=len(ranking.places))
+        return Hits(hits, total=len(ranking.matching), facets=counts, mode=mode, ranked=len(ranking.places))
 
     def _labels_of(self, field: str) -> tuple[Annotation, str] | None:
         """Return the annotation that holds a field and the field's name there, or None if no model labelled it."""
@@ -187,18 +209,25 @@ class Searcher:
 
     def _filter(self, where: Mapping[str, Any]) -> tuple[list[str], Any]:
         """Return the conditions on the index, and whether each passage has the labels that are asked for."""
-        conditions, allowed = list(self._conditions), True
+        conditions = list(self._conditions)
+        allowed = True
         for field, value in where.items():
             if labels := self._labels_of(field):
-                allowed = allowed & labels[0].meeting(labels[1], value)
+                annotation, name_in_answers = labels
+                allowed = allowed & annotation.meeting(name_in_answers, value)
             else:
                 conditions.append(self._index.condition(field, value))
-        return conditions + ([] if allowed is True else self._index.narrowing(allowed)), allowed
+        if allowed is not True:
+            conditions += self._index.narrowing(allowed)
+        return conditions, allowed
 
     def _counts(self, field: str, places: Any, allowed: Any) -> dict[str, int]:
         """Return the counts of a field's values at `places`, from the field's annotation or else from the index."""
         labels = self._labels_of(field)
-        return labels[0].counts(labels[1], places, allowed) if labels else self._index.counts(field, places)
+        if not labels:
+            return self._index.counts(field, places)
+        annotation, name_in_answers = labels
+        return annotation.counts(name_in_answers, places, allowed)
 
     def passages(
         self, id: str, source: str | None = None, first: int = 0, count: int | None = None, query: str = ""
@@ -241,7 +270,7 @@ class Searcher:
         return self._index.document_versions() if self.size else {}
 
     def _without_documents(self, hidden: Collection[tuple[str, str]]) -> Self:
-        """Return the same, but for the documents that have these sources and ids."""
+        """Return a copy of this searcher that leaves out the documents with these sources and ids."""
         other = copy(self)
         still_shown = {source for source, id in self._document_versions() if (source, id) not in hidden}
         other._left_out = self._left_out | {source for source, _ in hidden if source not in still_shown}
@@ -284,25 +313,34 @@ class Searcher:
     def _hit(self, at: int, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
         """Make a Hit of the index's `row` at the place `at`, with the spans that match and the model's labels."""
         spans = query.spans(row["text"], self._index.language) if query else ()
-        place: dict[str, Any] = {
-            "label": label_at(row, spans[0][0] if spans else 0),
-            "passage": row.get("passage", 0),
-            "spans": spans,
-        }
-        place["annotations"] = {
-            field: {"value": value, **annotation.provenance}
-            for field, (annotation, own) in self._labelled.items()
-            if (value := annotation.answer_at(at).get(own)) not in (None, [])
-        }
-        metadata = json.loads(row["metadata"])
-        return Hit(row["id"], score, row["text"], row["source"], metadata, row.get("page"), self.release, **place)
+        label = label_at(row, spans[0][0] if spans else 0)
+        model_labels = {}
+        for field, (annotation, name_in_answers) in self._labelled.items():
+            value = annotation.answer_at(at).get(name_in_answers)
+            if value not in (None, []):
+                model_labels[field] = {"value": value, **annotation.provenance}
+        return Hit(
+            id=row["id"],
+            score=score,
+            text=row["text"],
+            source=row["source"],
+            metadata=json.loads(row["metadata"]),
+            page=row.get("page"),
+            release=self.release,
+            label=label,
+            passage=row.get("passage", 0),
+            spans=spans,
+            annotations=model_labels,
+        )
 
     def _encoded(self, query: str) -> Any:
         """Return a query's embedding, loading the release's model at first use."""
         if not self._model:
             with _loading:  # the versions of a collection share one
                 part = self._parts.model
-                self._model = _models[part] = _models.get(part) or embedding_models.Model(self._intact(part))
+                model = _models.get(part) or embedding_models.Model(self._intact(part))
+                self._model = model
+                _models[part] = model
         return self._model.encode([query], "query")[0]
 
     def _intact(self, part: Ref) -> Any:
@@ -339,14 +377,16 @@ def _check(query: str, k: int, where: Any, mode: str | None, offset: int, facets
 
 _recent: dict[tuple[Any, ...], Searcher] = {}
 _models = WeakValueDictionary[Ref, embedding_models.Model]()
-_opening, _loading = threading.Lock(), threading.Lock()
+_opening = threading.Lock()
+_loading = threading.Lock()
 
 
 def _kept(release: Release) -> Searcher:
     """Return a searcher of a release. Those of the last few releases that were used stay open."""
     key = release.label, release.created, *release.parts.items()
     with _opening:
-        _recent[key] = searcher = _recent.pop(key, None) or Searcher(release)
+        searcher = _recent.pop(key, None) or Searcher(release)
+        _recent[key] = searcher
         if len(_recent) > 4:
             del _recent[next(iter(_recent))]
     return searcher

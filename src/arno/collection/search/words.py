@@ -11,7 +11,8 @@ import regex
 
 Span = tuple[int, int]  # the start and the end of some characters of a passage
 
-LETTER, NOT_LETTER = r"[\p{L}\p{M}\p{N}]", r"[^\p{L}\p{M}\p{N}]"
+LETTER = r"[\p{L}\p{M}\p{N}]"
+NOT_LETTER = r"[^\p{L}\p{M}\p{N}]"
 _WORD = regex.compile(rf"(?V1)\p{{Han}}|[{LETTER}--\p{{Han}}]+")  # Chinese has no spaces, so a character is a word
 _LINE_END = r"[-\u2010\xac\xad][ \t]*\n\s*"
 _BROKEN = regex.compile(rf"(?<!{LETTER})({LETTER}++){_LINE_END}({LETTER}+)")
@@ -60,6 +61,7 @@ def pattern(words: Iterable[str], is_prefix: bool = False) -> str:
     """Return a regular expression for these words in a row, in any case and with any accents, fit for LanceDB."""
 
     def spelt(word: str) -> str:
+        """Return a regular expression for one word, in which each letter may have any accents."""
         letters = (letter for letter in unicodedata.normalize("NFC", word) if folded(letter))
         return "".join(f"[{_spellings().get(folded(letter), letter)}][\u0300-\u036f]*" for letter in letters)
 
@@ -67,9 +69,12 @@ def pattern(words: Iterable[str], is_prefix: bool = False) -> str:
     body = parts[0][0]
     for (_, was_han), (part, is_han) in pairwise(parts):
         body += NOT_LETTER + ("*" if was_han or is_han else "+") + part
-    before = "" if parts[0][1] else f"(?:^|{NOT_LETTER})"
-    after = "" if parts[-1][1] or is_prefix else f"(?:$|{NOT_LETTER})"
-    return f"(?i){before}({body}{f'{LETTER}*' * is_prefix}){after}"
+    _, starts_with_han = parts[0]
+    _, ends_with_han = parts[-1]
+    before = "" if starts_with_han else f"(?:^|{NOT_LETTER})"
+    after = "" if ends_with_han or is_prefix else f"(?:$|{NOT_LETTER})"
+    rest_of_word = f"{LETTER}*" if is_prefix else ""
+    return f"(?i){before}({body}{rest_of_word}){after}"
 
 
 class Language:
@@ -79,7 +84,8 @@ class Language:
         import Stemmer
 
         self._stop_words = {unicodedata.normalize("NFC", word) for word in stop_words}
-        self._stemmer, self._lock = Stemmer.Stemmer(name, 0) if name else None, threading.Lock()
+        self._stemmer = Stemmer.Stemmer(name, 0) if name else None
+        self._lock = threading.Lock()
         self.terms_of = lru_cache(maxsize=200_000)(self._terms_of)
 
     def _terms_of(self, word: str) -> str:
@@ -101,9 +107,9 @@ class Language:
         """Return a query's words without its stop words and its elisions, as in l'acqua and Arno's."""
 
         def tells(word: str, start: int, end: int) -> bool:
-            is_elided = len(word) == 1 and (
-                query[end : end + 1] in _APOSTROPHES or query[:start].endswith(_APOSTROPHES)
-            )
-            return not is_elided and word.lower() not in self._stop_words
+            """Tell whether the word at this span of the query is neither an elision nor a stop word."""
+            if len(word) == 1 and (query[end : end + 1] in _APOSTROPHES or query[:start].endswith(_APOSTROPHES)):
+                return False
+            return word.lower() not in self._stop_words
 
         return [word for word, span in located(query) if not self._stemmer or tells(word, *span)]

@@ -29,12 +29,10 @@ def candidates(paths: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
     found = {}
     for path in originals:
         stem, suffix = posixpath.splitext(path)
-        near = [
-            (ending, text)
-            for ending in _ENDINGS[suffix.lower()]
-            for name in (_key(path), _key(stem))
-            for text in sorted(texts.get((name, ending), ()))
-        ]
+        near = []
+        for ending in _ENDINGS[suffix.lower()]:
+            for name in (_key(path), _key(stem)):
+                near += [(ending, text) for text in sorted(texts.get((name, ending), ()))]
         if near:
             found[path] = near
     return found

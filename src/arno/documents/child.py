@@ -66,7 +66,8 @@ def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, 
     reading = Reading(**request["reading"])
     with open(request["spool"], "wb") as out, _guarded(file, suffix):
         if suffix in CONTAINER_SUFFIXES:
-            folder, allowance = Path(request["folder"]), Allowance(**request["allowance"])
+            folder = Path(request["folder"])
+            allowance = Allowance(**request["allowance"])
             if suffix == ".zip":
                 members = archives.unpack(file, folder, allowance, reading, progress)
             else:
@@ -74,7 +75,8 @@ def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, 
                 spool.write([composed(own)], out, reading)
             return {"members": members, "size": request["allowance"]["size"] - allowance.size}
         beside = [(ending, Path(path)) for ending, path in request["beside"]]
-        documents = file_formats.for_suffix(suffix).read(FileToRead(file, suffix, reading, progress, beside))
+        to_read = FileToRead(path=file, suffix=suffix, reading=reading, progress=progress, beside=beside)
+        documents = file_formats.for_suffix(suffix).read(to_read)
         spool.write(map(composed, documents), out, reading)
         if not out.tell():
             raise Unreadable("empty", "It holds no text.")
@@ -84,8 +86,10 @@ def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, 
 @contextmanager
 def _guarded(file: Path, suffix: str) -> Iterator[None]:
     """Limit the memory of a parser, and tell the faults of the file from those of the machine."""
-    memory, most = MEMORY + 8 * file.stat().st_size, resource.getrlimit(resource.RLIMIT_DATA)[1]
-    resource.setrlimit(resource.RLIMIT_DATA, (memory if most == resource.RLIM_INFINITY else min(memory, most), most))
+    memory = MEMORY + 8 * file.stat().st_size
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_DATA)
+    soft_limit = memory if hard_limit == resource.RLIM_INFINITY else min(memory, hard_limit)
+    resource.setrlimit(resource.RLIMIT_DATA, (soft_limit, hard_limit))
     try:
         yield
     except (ArnoError, sqlite3.Error):

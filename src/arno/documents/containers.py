@@ -26,7 +26,7 @@ def read(file: Path, suffix: str, reading: Reading, scratch: Path, unpack: Unpac
     out = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
     try:
         contents = _Contents(reading, scratch, unpack, read, out)
-        contents.add_container(file, suffix, None, 1)
+        contents.add_container(file, suffix, name=None, level=1)
         left_out = [f"{name}: {error.detail}" for name, error in contents.faults]
         if not out.tell():
             reasons = {error.reason for _, error in contents.faults}
@@ -44,7 +44,7 @@ def read(file: Path, suffix: str, reading: Reading, scratch: Path, unpack: Unpac
 
 
 class _Contents:
-    """Writes the documents of one file, however deep they lie, to a spool."""
+    """The contents of one archive or mail, whose documents are written to a spool however deep they lie."""
 
     def __init__(self, reading: Reading, scratch: Path, unpack: Unpack, read: Read, out: IO[bytes]) -> None:
         self._reading = reading

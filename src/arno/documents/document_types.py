@@ -78,7 +78,8 @@ class Reading:
         if not isinstance(self.ocr_language, str) or not re.fullmatch(rf"{code}(\+{code})*", self.ocr_language):
             raise Refused(f"ocr_language is {self.ocr_language!r}. Give Tesseract's codes, such as eng or ita+eng.")
         for name in ("max_megabytes", "max_seconds"):
-            if type(limit := getattr(self, name)) not in (int, float) or not 0 < limit < math.inf:
+            limit = getattr(self, name)
+            if type(limit) not in (int, float) or not 0 < limit < math.inf:
                 raise Refused(f"{name} is {limit!r}. Give a number above 0.")
 
     @property
@@ -159,7 +160,8 @@ class Unreadable(Refused):
     def __init__(self, reason: Reason, detail: str, *places: str) -> None:
         """`places` are the lines or rows at fault, as the detail names them. With none, the whole file is."""
         self.places = places
-        self.reason, self.detail = reason, detail.encode(errors="replace").decode()
+        self.reason = reason
+        self.detail = detail.encode(errors="replace").decode()
         super().__init__(reason, self.detail)
 
     def __str__(self) -> str:
@@ -172,7 +174,7 @@ class Unreadable(Refused):
         spellings = "|".join(map(re.escape, self.places))
         return re.sub(
             rf"(?i)\b({spellings})(?!\w)",
-            lambda m: f"{name}, {m[0][0].lower()}{m[0][1:]}",
+            lambda match: f"{name}, {match[0][0].lower()}{match[0][1:]}",
             self.detail,
             count=len(self.places),
         )
@@ -182,7 +184,8 @@ def check_size(size: int, reading: Reading) -> None:
     """Raise Unreadable if a file of `size` bytes is empty or is larger than `reading.max_megabytes`."""
     if not size:
         raise Unreadable("empty", "It has no bytes.")
-    if size > (limit := reading.max_megabytes) * 10**6:
+    limit = reading.max_megabytes
+    if size > limit * 10**6:
         raise Unreadable(
             "too large", f"It has {size / 10**6:g} MB; the limit is {limit:g}. Split it, or raise max_megabytes."
         )

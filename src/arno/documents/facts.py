@@ -11,12 +11,19 @@ _MONTH_NAMES = (
     "january february march april may june july august september october november december",
     "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
 )
-_MONTHS = {
-    spelling: number
-    for names in _MONTH_NAMES
-    for number, name in enumerate(names.split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
+
+
+def _month_numbers() -> dict[str, int]:
+    """Map each month's name, and its first three and four letters, to the month's number."""
+    numbers = {}
+    for names in _MONTH_NAMES:
+        for number, name in enumerate(names.split(), 1):
+            for spelling in (name, name[:3], name[:4]):
+                numbers[spelling] = number
+    return numbers
+
+
+_MONTHS = _month_numbers()
 _WORDED = (
     re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th|º)?\W+(?P<month>[a-z]+)\W+(?P<year>\d{4})\W*"),
     re.compile(r"(?P<month>[a-z]+)\W+(?P<day>\d\d?)(?:st|nd|rd|th)?\W+(?P<year>\d{4})\W*"),

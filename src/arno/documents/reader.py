@@ -155,7 +155,8 @@ class _Child:
         finally:
             os.close(watched)
         assert self.process.stdin and self.process.stdout
-        self._requests, self._answers = self.process.stdin, self.process.stdout
+        self._requests = self.process.stdin
+        self._answers = self.process.stdout
         self._poll = select.poll()
         self._poll.register(self._answers, select.POLLIN)
 
@@ -190,15 +191,20 @@ class _Child:
 
         Any output starts the wait anew. Raise TimeoutError after `seconds` of silence, and EOFError if the pipe closes.
         """
-        heard, left = b"", seconds
+        heard = b""
+        seconds_left = seconds
         while not heard.endswith(b"\n"):
             # Waits are counted, and the clock is not read, so that a job's time in suspension is no file's fault.
-            if self._poll.poll(1000 * min(left, 1)):
-                if not (data := os.read(self._answers.fileno(), 65536)):
+            if self._poll.poll(1000 * min(seconds_left, 1)):
+                data = os.read(self._answers.fileno(), 65536)
+                if not data:
                     raise EOFError
-                heard, left = (heard + data).lstrip(), seconds
-            elif (left := left - 1) <= 0:
-                raise TimeoutError
+                heard = (heard + data).lstrip()
+                seconds_left = seconds
+            else:
+                seconds_left -= 1
+                if seconds_left <= 0:
+                    raise TimeoutError
         return json.loads(heard)
 
     def end(self) -> None:

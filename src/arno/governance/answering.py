@@ -97,7 +97,9 @@ def _folders(archive: Archive) -> list[str]:
 
 def _case_at(archive: Archive, folder: str) -> Case:
     """Read the request in a folder, with the answers so far. An answer that cannot be verified leaves no decision."""
-    storage, keyring, site = archive.storage, archive.keyring, archive.site
+    storage = archive.storage
+    keyring = archive.keyring
+    site = archive.site
     petition = peek(storage, approvals.petition_at(folder), Petition)
     with suppress(ArnoError):  # An answer that does not count leaves the request waiting.
         answers = approvals.answers(storage, keyring, site, folder, petition)

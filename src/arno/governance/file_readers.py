@@ -26,13 +26,13 @@ def traces_of(archive: Archive, word: str) -> Traces:
     standings = withdrawals.everything(archive.storage, archive.keyring)
     for order in (standing.order for standing in standings):
         contents.update(sha256 for sha256 in order.contents if order.subject == name.hash or name.abbreviates(sha256))
-    names = {digest_of_name(ending) for path in {word, *(file.path for file in files)} for ending in _endings(path)}
+    paths = {word, *(file.path for file in files)}
+    names = {digest_of_name(ending) for path in paths for ending in _endings(path)}
     if not contents:
         return Traces(files=frozenset(names))
     earlier = [standing for standing in standings if not contents.isdisjoint(standing.order.contents)]
-    return _with_what_was_made(
-        Order(archive, WithdrawalSubject(name.hash, contents, earlier=earlier)), contents | names
-    )
+    subject = WithdrawalSubject(name.hash, contents, earlier=earlier)
+    return _with_what_was_made(Order(archive, subject), contents | names)
 
 
 def _with_what_was_made(order: Order, files: set[str]) -> Traces:

@@ -62,7 +62,13 @@ def provide(site: Site, catalog: Database, group: grp.struct_group, renews_passw
     _write_secret(site.prefect_password_file, variables[_AUTH] + "\n", group)
     if name := variables.get(f"{_DATABASE}NAME"):
         roles.make_own_database(catalog.engine, name, variables[f"{_DATABASE}PASSWORD"])
-    return ProjectPrefect(site.prefect_url, int(variables[_PORT]), file, site.prefect_password_file, has_new_password)
+    return ProjectPrefect(
+        url=site.prefect_url,
+        port=int(variables[_PORT]),
+        variables_file=file,
+        password_file=site.prefect_password_file,
+        has_new_password=has_new_password,
+    )
 
 
 def _new_variables(site: Site, catalog: Database) -> dict[str, str]:

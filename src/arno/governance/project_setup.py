@@ -46,6 +46,8 @@ class Membership:
 
 @dataclass(frozen=True)
 class ZoneFolder:
+    """A zone's folder, with the Unix group and the octal mode that `set_up` gave it."""
+
     path: str
     group: str
     mode: str
@@ -145,7 +147,8 @@ def _change_role(site: Site, catalog: Database, joining: list[str], leaving: Seq
 def _make_folders(site: Site, groups: dict[Level, grp.struct_group]) -> tuple[list[ZoneFolder], list[str]]:
     """Give each zone's folder to its group. Return those folders, and the zones that this machine has no mount for."""
     storage = Storage(Access.of(site, patient=False))
-    folders, buckets = [], []
+    folders = []
+    buckets = []
     for level, url in site.zones.items():
         if not (root := storage.local(storage.access.root(level))):
             buckets.append(url)

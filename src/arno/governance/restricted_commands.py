@@ -32,7 +32,8 @@ def remember_named(workspace: Workspace, paths: Iterable[str], programs: Iterabl
 
 def remember_found(workspace: Workspace, run_id: str) -> None:
     """Add to the project's restricted data the files of the working folder that the calls of a run have read."""
-    index, storage = workspace.index, workspace.storage
+    index = workspace.index
+    storage = workspace.storage
     read: set[tuple[str, str]] = set()
     for call in index.calls(run_id):
         for attempt in index.attempts(call.key, call.generation):
@@ -44,7 +45,10 @@ def remember_found(workspace: Workspace, run_id: str) -> None:
 
 
 def _may_be_data(path: str) -> bool:
-    """Tell whether an absolute path has the user's own data, and not code, the system's files or all of their work."""
+    """Tell whether an absolute path may be a user's data.
+
+    Code and the system's files are not data, and neither is a folder that holds the working or the home folder.
+    """
     if not (os.path.isfile(path) or os.path.isdir(path)):
         return False
     if any(folder.is_relative_to(path) for folder in (Path.cwd(), Path.home(), host.home())):

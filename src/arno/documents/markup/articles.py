@@ -60,8 +60,11 @@ def read(data: bytes) -> Document:
 
 def _all(root: Any, *paths: str) -> list[Any]:
     """Return the elements at these paths, in any XML namespace."""
-    anywhere = ("/".join(step if step in ("", ".") else "{*}" + step for step in path.split("/")) for path in paths)
-    return [element for path in anywhere for element in root.iterfind(path)]
+    elements: list[Any] = []
+    for path in paths:
+        steps = [step if step in ("", ".") else "{*}" + step for step in path.split("/")]
+        elements.extend(root.iterfind("/".join(steps)))
+    return elements
 
 
 def _tei(root: Any, entities: dict[str, str]) -> Document:
@@ -117,11 +120,11 @@ def _jats(root: Any, entities: dict[str, str]) -> Document:
 
     titles = texts("front/article-meta/title-group/article-title")
     rest = texts("front/article-meta/abstract", "front/article-meta/trans-abstract", "body", "back", "floats-group")
-    dates = [
-        "-".join(part.strip().zfill(2) for unit in ("year", "month", "day") if (part := date.findtext("{*}" + unit)))
-        for date in _all(root, "front/article-meta/pub-date")
-        if date.get("pub-type") != "pmc-release"
-    ]
+    dates = []
+    for date in _all(root, "front/article-meta/pub-date"):
+        if date.get("pub-type") != "pmc-release":
+            parts = [date.findtext("{*}" + unit) for unit in ("year", "month", "day")]
+            dates.append("-".join(part.strip().zfill(2) for part in parts if part))
     authors = [
         _jats_name(contributor, entities)
         for contributor in _all(root, "front/article-meta/contrib-group/contrib")

@@ -53,7 +53,8 @@ def _letter(characters: list[str], at: int, cell: Boxes, ink: Boxes) -> tuple[in
     reach = 3 if accent == "." else _REACH
     middle = (cell(at)[0] + cell(at)[2]) / 2
     _, bottom, _, top = ink(at)
-    for index in sorted(range(max(0, at - reach), min(len(characters), at + reach + 1)), key=lambda i: abs(i - at)):
+    within_reach = range(max(0, at - reach), min(len(characters), at + reach + 1))
+    for index in sorted(within_reach, key=lambda other: abs(other - at)):
         if index == at or not characters[index].isalpha():
             continue
         left, floor, right, ceiling = cell(index)

@@ -129,6 +129,13 @@ def _entry(look_up: Callable[[Any], str], key: str | int) -> str:
         return ""
 
 
+def _character(code: int) -> str:
+    """Return the character that a code from PDFium stands for, or a space if the code is beyond Unicode."""
+    if code == 2:  # PDFium gives this code for a hyphen at the end of a line.
+        return lines.BREAK
+    return chr(code) if code <= 0x10FFFF else " "
+
+
 def _text(page: Any) -> str:
     """Return the text that the page itself holds, in reading order and with accents joined to their letters."""
     import pypdfium2.raw as raw
@@ -143,8 +150,7 @@ def _text(page: Any) -> str:
 
     # Characters are fetched one at a time, since the indexes of PDFium's whole text are not those of its boxes.
     codes = (raw.FPDFText_GetUnicode(characters.raw, index) for index in range(characters.count_chars()))
-    # PDFium gives the code 2 for a hyphen at the end of a line.
-    drawn = "".join(lines.BREAK if code == 2 else chr(code) if code <= 0x10FFFF else " " for code in codes)
+    drawn = "".join(map(_character, codes))
     kept = accents.composed(drawn, cell, characters.get_charbox)
     text = "".join(character for _, character in kept)
     found: list[reading_order.Line] = [[]]

@@ -97,7 +97,8 @@ def _is_prose(column: list[Line]) -> bool:
     full = [
         line
         for line in column
-        if len(line) >= 4 and all(b.left - a.right < 1.5 * a.height for a, b in itertools.pairwise(line))
+        if len(line) >= 4
+        and all(after.left - before.right < 1.5 * before.height for before, after in itertools.pairwise(line))
     ]
     return len(column) >= 3 and len(full) > len(column) / 2
 

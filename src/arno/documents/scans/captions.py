@@ -61,13 +61,19 @@ def read(image: Any) -> Caption:
         # A fault in one block is no reason to lose the picture or the other blocks.
         with suppress(OSError, SyntaxError, ValueError, TypeError, LookupError):
             sources.insert(0, source(image))
-    device = {word for fields in sources for value in fields.get("device", ()) for word in _words(value)}
+    device_words: set[str] = set()
+    for fields in sources:
+        for value in fields.get("device", ()):
+            device_words |= _words(value)
 
     def values(name: str, separator: str = "\0") -> list[str]:
         """Return a field's values from every source, without boilerplate and without the names of the device."""
-        parts = (part for fields in sources for value in fields.get(name, ()) for part in re.split(separator, value))
+        parts: list[str] = []
+        for fields in sources:
+            for value in fields.get(name, ()):
+                parts += re.split(separator, value)
         tidy = (" ".join(part.replace("\0", " ").split()) for part in parts)
-        return [value for value in tidy if not _BOILERPLATE.fullmatch(value) and not _words(value) <= device]
+        return [value for value in tidy if not _BOILERPLATE.fullmatch(value) and not _words(value) <= device_words]
 
     titles = values("title")
     keywords = dict.fromkeys(values("keywords", "[;,]"))
@@ -77,7 +83,9 @@ def read(image: Any) -> Caption:
     text = "\n\n".join(paragraphs)
     dates = (re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", date) for date in values("date"))
     date = next(filter(facts.dated, dates), None)
-    return Caption(text, facts.stated(next(iter(titles), None), date, _distinct(values("creator", ";"))))
+    title = titles[0] if titles else None
+    authors = _distinct(values("creator", ";"))
+    return Caption(text, facts.stated(title, date, authors))
 
 
 def _words(text: str) -> set[str]:

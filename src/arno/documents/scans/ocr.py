@@ -35,6 +35,8 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True)
 class OcrPage:
+    """What Tesseract read on one page, and how far that reading can be trusted."""
+
     text: str = ""  # in lines, as printed
     words: tuple[Word, ...] = ()
     turned: bool = False
@@ -75,6 +77,8 @@ class OcrPage:
 
 @dataclass(frozen=True)
 class Tesseract:
+    """The program Tesseract, set to one language and resolution. It calls `progress` as it reads pages."""
+
     language: str
     progress: Callable[[], None]
     dpi: int | None = None
@@ -180,7 +184,8 @@ def _words(table: str) -> dict[int, list[Word]]:
         if row.startswith("5\t"):  # the level of words
             _, page, *_, width, height, confidence, text = row.split("\t", 11)
             if text.strip():
-                words.setdefault(int(page), []).append(Word(text, float(confidence), int(height) > int(width)))
+                word = Word(text, confidence=float(confidence), tall=int(height) > int(width))
+                words.setdefault(int(page), []).append(word)
     return words
 
 

@@ -44,7 +44,8 @@ def _name(element: Any) -> str:
 
 def _numbers(pages: list[Any]) -> list[int]:
     """Return the numbers that the pages state, as in a file with only part of a volume, or else count from 1."""
-    stated = [int(number) for page in pages if (number := page.get("PHYSICAL_IMG_NR", "")).isdecimal()]
+    written = [page.get("PHYSICAL_IMG_NR", "") for page in pages]
+    stated = [int(number) for number in written if number.isdecimal()]
     if len(stated) == len(pages) and stated == sorted(set(stated) - {0}):
         return stated
     return list(range(1, len(pages) + 1))
@@ -54,7 +55,8 @@ def _join_alto_words(root: Any) -> None:
     """Put each broken word whole in its first part, where the file spells it out."""
     first = None
     for string in root.iter("{*}String"):
-        part, whole = string.get("SUBS_TYPE"), string.get("SUBS_CONTENT")
+        part = string.get("SUBS_TYPE")
+        whole = string.get("SUBS_CONTENT")
         if part == "HypPart1" and whole:
             first = string
             string.set("CONTENT", whole)
@@ -76,7 +78,11 @@ def _alto_text(page: Any, order: list[str]) -> str:
     blocks = [block for space in spaces for block in space.iter("{*}TextBlock")]
     ranks = {name: rank for rank, name in enumerate(order)}
     blocks.sort(key=lambda block: ranks.get(block.get("ID"), len(order)))
-    return _paragraphs(["\n".join(filter(None, map(_alto_line, block.iter("{*}TextLine")))) for block in blocks])
+    texts = []
+    for block in blocks:
+        block_lines = map(_alto_line, block.iter("{*}TextLine"))
+        texts.append("\n".join(filter(None, block_lines)))
+    return _paragraphs(texts)
 
 
 def _alto_line(line: Any) -> str:

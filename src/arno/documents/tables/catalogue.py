@@ -21,6 +21,8 @@ _HEADER_WITHIN = 50  # rows
 
 @dataclass(frozen=True)
 class Descriptions:
+    """The metadata that a catalogue gives to files, and the problems that were met in reading the catalogue."""
+
     fields: dict[str, dict[str, Any]]  # by path
     column: str  # the one that names the files
     problems: list[str]

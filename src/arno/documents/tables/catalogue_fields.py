@@ -68,7 +68,7 @@ def _uniform(value: Any) -> str | float:
 
 
 class _Column:
-    """Reads a column's values, in the order of day and month and with the decimal mark that the whole column shows."""
+    """One column of a catalogue. All its values are read with the same order of day and month, and decimal mark."""
 
     def __init__(self, header: str, values: list[str | float], decimal_marks: str) -> None:
         self._header = header
@@ -83,7 +83,10 @@ class _Column:
         self._holds_codes = len(set(fractions)) < len(fractions)  # as the shelf marks 12.1 and 12.10
         shaped = list(filter(None, map(_DATE.fullmatch, texts)))
         self._order = facts.order_of(texts if self._meaning == "date" else (match["day"] for match in shaped))
-        self._dates = {match[0]: iso for match in shaped if (iso := _iso(match, self._order))}
+        self._dates: dict[str, str] = {}
+        for match in shaped:
+            if iso := _iso(match, self._order):
+                self._dates[match[0]] = iso
         numeric = [match for match in shaped if match[0] not in self._dates and re.match(_NUMERIC_DATE, match[0])]
         self.unsettled_dates = {match[0] for match in numeric if _may_be_a_date(match["day"])}
         codes = len(numeric) - len(self.unsettled_dates)

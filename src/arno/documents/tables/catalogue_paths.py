@@ -94,4 +94,9 @@ def _same_case(written: str, paths: list[str]) -> list[str]:
     def agrees(form: str) -> bool:
         return f"/{form}".endswith(f"/{written}") or written.endswith(f"/{form}")
 
-    return [path for path in paths if agrees(form := _tidy(path)) or agrees(posixpath.splitext(form)[0])]
+    found = []
+    for path in paths:
+        tidied = _tidy(path)
+        if agrees(tidied) or agrees(posixpath.splitext(tidied)[0]):
+            found.append(path)
+    return found

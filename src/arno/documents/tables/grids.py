@@ -114,7 +114,8 @@ def _parquet(file: Path) -> Iterator[Row]:
         if stream.read(4) == b"PARE":
             raise Unreadable("encrypted", "It needs a key. Save a copy without one.")
         batches = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False).iter_batches(256, use_threads=False)
-        for number, record in enumerate((record for batch in batches for record in batch.to_pylist()), 1):
+        records = (record for batch in batches for record in batch.to_pylist())
+        for number, record in enumerate(records, 1):
             yield Row(number, f"row {number}", record)
 
 
@@ -176,7 +177,9 @@ def _separator(lines: list[str], usual: str) -> str:
         """Return how many rows have the commonest width above 1, and that width, or zeros if too few rows split."""
         widths = Counter(len(row) for row in csv.reader(lines, delimiter=mark, skipinitialspace=True))
         count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
-        return (count, width) if count >= min(2, widths.total()) and 2 * widths[1] <= widths.total() + 4 else (0, 0)
+        enough_rows_agree = count >= min(2, widths.total())
+        few_rows_are_unsplit = 2 * widths[1] <= widths.total() + 4
+        return (count, width) if enough_rows_agree and few_rows_are_unsplit else (0, 0)
 
     fits = {mark: fit(mark) for mark in _SEPARATORS}
     best = [mark for mark in fits if fits[mark] == max(fits.values())]

@@ -77,9 +77,10 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
     counts = Counter(count for cells in rows if (count := _count(cells)) > 1)
     usual = max(counts, key=lambda count: (counts[count], count), default=1)
     full = next(at for at, cells in enumerate(rows) if _count(cells) >= usual)
-    for least in (2,) if ragged else (2, 1):
+    least_cells_to_try = (2,) if ragged else (2, 1)
+    for least_cells in least_cells_to_try:
         for at in range(full + 1):
-            if labels[at] & {*TEXT_FIELDS} and _count(rows[at]) >= least and are_names(rows[at]):
+            if labels[at] & {*TEXT_FIELDS} and _count(rows[at]) >= least_cells and are_names(rows[at]):
                 return at
     # Some columns may have no name, as when pandas writes its index.
     above = rows[full - 1] if full else []
@@ -99,7 +100,9 @@ def are_names(cells: list[Any]) -> bool:
     numbers = [str(cell) for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", str(cell))]
     if len(numbers) == 1:
         return bool(re.fullmatch(r"(19|20)\d\d", numbers[0]))
-    return all(map(str.isdigit, numbers)) and all(0 < int(b) - int(a) <= 10 for a, b in itertools.pairwise(numbers))
+    if not all(map(str.isdigit, numbers)):
+        return False
+    return all(0 < int(later) - int(earlier) <= 10 for earlier, later in itertools.pairwise(numbers))
 
 
 def _names(header: list[Any]) -> list[str]:

@@ -25,6 +25,8 @@ TEXT_FIELDS = ("text", "contents", "content", "body")
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table: its cells by column name, and its place in the file."""
+
     number: int
     place: str  # for messages: "line 4"
     cells: Mapping[str, Any]
@@ -148,7 +150,8 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
     else:  # in a table of data, a column named id often repeats
         id_key = None
         text_keys = []
-        text = "\n".join(f"{key.strip()}: {written}" for key, value in cells.items() if (written := as_text(value)))
+        written = {column: as_text(value) for column, value in cells.items()}
+        text = "\n".join(f"{column.strip()}: {value}" for column, value in written.items() if value)
     if not text:
         return None
     record = None
@@ -157,7 +160,8 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
     if id_key is not None:
         value = cells.get(id_key)
         # A table with a gap in its ids stores them as floats.
-        if not (type(value) in (str, int) or (type(value) is float and value.is_integer())) or not as_text(value):
+        is_string_or_whole = type(value) in (str, int) or (type(value) is float and value.is_integer())
+        if not is_string_or_whole or not as_text(value):
             raise Unreadable(
                 "damaged", f"{row.subject}: {id_key} must be a string or a whole number, and not empty.", row.subject
             )
@@ -177,7 +181,8 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
     for key, value in cells.items():
         if value is None or value == "":
             continue
-        if (name := folded(key)) == "title":
+        name = folded(key)
+        if name == "title":
             metadata[name] = as_text(value)
         elif name == "date":
             metadata = date_fields(value, order) | metadata
@@ -211,10 +216,10 @@ def number_in(text: str, marks: str) -> str | int | float:
         return int(text)
     if grouped := re.fullmatch(r"(-?[1-9]\d{0,2}(?:([.,\s'])\d{3})(?:\2\d{3}){0,3})(?!\2)[.,](\d+)", text):
         return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}")
-    if re.fullmatch(rf"-?(0|[1-9]\d{{0,14}})[{marks}]\d+([eE][-+]?\d\d?)?", text) and not (
-        len(marks) > 1 and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)
-    ):
-        return float(text.replace(",", "."))
+    if re.fullmatch(rf"-?(0|[1-9]\d{{0,14}})[{marks}]\d+([eE][-+]?\d\d?)?", text):
+        may_mark_thousands = len(marks) > 1 and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text)
+        if not may_mark_thousands:
+            return float(text.replace(",", "."))
     return text
 
 

@@ -27,7 +27,9 @@ def lift(own: Workspace, what: str, reason: str, breadth: Breadth = "default") -
     liftings = [(workspace, _concerned(workspace, what, present)) for workspace in workspaces]
     for _, lifting in liftings:
         _require_finished(lifting)
-    lifted = [name for workspace, lifting in liftings for name in _lift(workspace, location, lifting, reason)]
+    lifted: list[str] = []
+    for workspace, lifting in liftings:
+        lifted += _lift(workspace, location, lifting, reason)
     if not lifted:
         raise Refused(f"Nothing of {what} is withdrawn. See: arno withdraw")
     return list(dict.fromkeys(lifted))
@@ -36,7 +38,8 @@ def lift(own: Workspace, what: str, reason: str, breadth: Breadth = "default") -
 def _concerned(archive: Archive, what: str, present: set[str]) -> Lifting:
     """Return the withdrawals to lift: those that bar contents in `present`, or else all that `what` names, whole."""
     standings = withdrawals.everything(archive.storage, archive.keyring)
-    if of_present_files := [(each, each.barred & present) for each in standings if each.barred & present]:
+    of_present_files = [(each, each.barred & present) for each in standings if each.barred & present]
+    if of_present_files:
         return of_present_files
     [subject] = subjects.named([archive], what).by_project
     return [(each, each.barred) for each in subject.earlier]
@@ -55,7 +58,8 @@ def _require_finished(lifting: Lifting) -> None:
 def _lift(archive: Archive, location: str, lifting: Lifting, reason: str) -> list[str]:
     """Allow the sources to be pinned again, sign and audit a lift of each withdrawal, and return the ids lifted."""
     pins = subjects.erased_by_format_1(archive, location)
-    pins += [address for each, _ in lifting for address in each.order.addresses if layout.is_source(address)]
+    for standing, _ in lifting:
+        pins += [address for address in standing.order.addresses if layout.is_source(address)]
     # A pin that holds other withdrawn contents too is still refused for those.
     reopened = [address for address in pins if _allow_pinning_again(archive, address, reason)]
     for standing, contents in lifting:

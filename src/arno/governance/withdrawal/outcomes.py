@@ -23,6 +23,8 @@ class WithdrawalListener:
 
 @dataclass
 class ProjectOutcome:
+    """What a withdrawal would erase, or has erased, in one project."""
+
     project: str
     ids: list[str] = field(default_factory=list)
     artifacts: list[dict[str, Any]] = field(default_factory=list)
@@ -41,6 +43,8 @@ class ProjectOutcome:
 
 @dataclass(frozen=True)
 class WithdrawalOutcome:
+    """What a withdrawal would erase, or has erased, in all the projects that it covers."""
+
     projects: list[ProjectOutcome]
     shared_files: list[str]
     limits: list[str]

@@ -59,7 +59,8 @@ def _plan(own: Workspace, what: str, breadth: Breadth) -> tuple[Plan, Withdrawal
             f"{some(each.site.project for each in scope.workspaces)} has read it. "
             "Name a file, a folder, a digest, an artifact's URI or a withdrawal's id."
         )
-    plan, limits = [], list(scope.limits)
+    plan = []
+    limits = list(scope.limits)
     for workspace, subject in zip(scope.workspaces, named.by_project, strict=True):
         if not subject:
             continue

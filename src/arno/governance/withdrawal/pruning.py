@@ -60,13 +60,11 @@ def _examine(
     reached = order.found.addresses
     labels = collection.annotation_parts
     if labels and reached.isdisjoint([built.address, collection.model.address]):
-        if not releases.is_trusted(
-            workspace.storage, workspace.keyring, releases.locate(workspace.storage, release.label)
-        ):
+        release_address = releases.locate(workspace.storage, release.label)
+        if not releases.is_trusted(workspace.storage, workspace.keyring, release_address):
             return Rest(release, collection, obstacle="it is not signed by a key that you trust")
-        return Rest(
-            release, collection, labels={part: ref for part, ref in labels.items() if ref.address not in reached}
-        )
+        unreached_labels = {part: ref for part, ref in labels.items() if ref.address not in reached}
+        return Rest(release, collection, labels=unreached_labels)
     source = Origins(workspace.artifacts, release).source
     if source and source.address in order.artifacts:
         return Rest(release, collection, obstacle="its whole source is withdrawn")
@@ -108,7 +106,8 @@ def keep_rest(workspace: Workspace, rest: Rest, listener: WithdrawalListener) ->
     if rest.documents:
         parts, run = _patiently(partial(_pruned, workspace, rest, rest.documents, listener), listener)
     else:
-        parts, run = rest.labels, None
+        parts = rest.labels
+        run = None
     changes = {
         "parts": replace(rest.collection, annotations={}).parts | parts,
         "run": run,
@@ -156,7 +155,8 @@ def _pruned(
             "Those leave the collection too, until they can be read again."
         )
     _run_prune(values, options, listener)
-    return decode(workspace.result(workspace.index.run(str(options.run_id))).value), options.run_id
+    run = workspace.index.run(str(options.run_id))
+    return decode(workspace.result(run).value), options.run_id
 
 
 def _run_prune(values: dict[str, Any], options: Launch, listener: WithdrawalListener) -> None:

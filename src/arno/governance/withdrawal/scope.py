@@ -15,6 +15,8 @@ _MOST_NAMED = 20
 
 @dataclass(frozen=True)
 class Scope:
+    """The projects that a withdrawal searches, with what to tell the user about that choice."""
+
     workspaces: list[Workspace]  # The user's own project comes first.
     limits: list[str]  # Sentences that say what was searched, and what was not.
 
@@ -43,9 +45,13 @@ def _every_writable(own: Workspace, breadth: Breadth) -> Scope:
     """Return the scope of all the projects that the user may write, saying what was missed. Refuse if none is."""
     if breadth == "default":
         own.require_member()
-    found = projects.find(own, lambda other: (other is own and breadth == "default") or projects.may_write(other))
+
+    def is_usable(workspace: Workspace) -> bool:
+        return (workspace is own and breadth == "default") or projects.may_write(workspace)
+
+    found = projects.find(own, is_usable)
     is_unlisted = own not in found.usable and own.site.project not in found.closed
-    if is_unlisted and (_has_data(own) or not found.usable) and (breadth == "default" or projects.may_write(own)):
+    if is_unlisted and (_has_data(own) or not found.usable) and is_usable(own):
         found.usable.insert(0, own)  # The zones cannot be listed, or the site has no data at all.
     if not found.usable:
         raise Refused("You may write none of the site's projects.")

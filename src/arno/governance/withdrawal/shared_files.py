@@ -46,8 +46,11 @@ def _is_a_copy(contents: set[str], versions: list[set[str]]) -> bool:
 def _contents_under(folders: set[str], files: Iterable[KnownFile]) -> dict[str, set[str]]:
     """Return, for each of the folders that has any, the digests of the known files at any depth below the folder."""
     found = defaultdict(set)
-    for file in files if folders else ():
-        for folder in folders.intersection(accumulate(file.path.split("/")[:-1], "{}/{}".format)):
+    if not folders:
+        return {}
+    for file in files:
+        folders_above = accumulate(file.path.split("/")[:-1], "{}/{}".format)
+        for folder in folders.intersection(folders_above):
             found[folder].add(file.sha256)
     return found
 

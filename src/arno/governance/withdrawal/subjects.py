@@ -20,6 +20,8 @@ from arno.namespace.withdrawals import Standing
 
 @dataclass(frozen=True)
 class Subjects:
+    """What one word asks to withdraw in each project, and which shared files are spared."""
+
     # These are in the order of the archives that were given. A subject is false if the word names nothing there.
     by_project: list[WithdrawalSubject]
     shared_files: list[str] = field(default_factory=list)  # Files of a folder that stay, since other folders have them.
@@ -31,7 +33,8 @@ def named(archives: Sequence[Archive], what: str, widen: bool = False) -> Subjec
     With `widen`, the id of a withdrawal that was limited to one project stands for its contents in the others too.
     """
     standings = [_in_force(archive) for archive in archives]
-    if by_id := [each for of_project in standings for each in of_project if each.order.id == what]:
+    by_id = [each for of_project in standings for each in of_project if each.order.id == what]
+    if by_id:
         return Subjects([_of_withdrawal(by_id[0], of_project, widen) for of_project in standings])
     _refuse_several(archives[0], what)
     name = DataName.parse(what, archives[0].access)
@@ -124,7 +127,9 @@ def erased_by_format_1(archive: Archive, location: str) -> list[str]:
     places = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
     folders = {layout.source(archive.root(level), place) for level in archive.site.zones for place in places}
     found = []
-    for ref in (ref for ref in naming.pins(archive) if Folder(ref.address).parent in folders):
+    for ref in naming.pins(archive):
+        if Folder(ref.address).parent not in folders:
+            continue
         tombstone = tombstones.find(archive.storage, ref.address)
         if tombstone and tombstone.kind == "withdrawn" and not (tombstone.withdrawals or tombstone.lifted):
             found.append(ref.address)

@@ -30,25 +30,25 @@ from infra.gpu_check_language import tune_and_annotate
 GB = 10**9
 ON_GPU = Needs(cpus=1, gpus=1, gpu_memory="8GB", cpu_ok=True)
 WORDS = ["".join(random.Random(number).choices(string.ascii_lowercase, k=6)) for number in range(3000)]
-Row = tuple[str, bool, str]
+Row = tuple[str, bool, str]  # A row holds the name of a check, whether it passed, and what was measured.
 
 
 def texts(count: int, longest: int) -> list[str]:
+    """Return `count` made-up texts of up to `longest` words, which are the same on every call."""
     generator = random.Random(0)
     return [" ".join(generator.choices(WORDS, k=generator.randint(longest // 8, longest))) for _ in range(count)]
 
 
 @step(reuse=False)
 def build_model(ctx: Context, layers: int) -> None:
-    """Of all-MiniLM-L6-v2's shape, with random weights."""
+    """Write an embedding model with random weights, in the shape of all-MiniLM-L6-v2 but with `layers` layers."""
     import torch
     from sentence_transformers import SentenceTransformer
     from transformers import BertConfig, BertModel, BertTokenizerFast
 
     torch.manual_seed(0)
-    vocabulary = {
-        token: n for n, token in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(WORDS))])
-    }
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(WORDS))]
+    vocabulary = {token: number for number, token in enumerate(tokens)}
     sizes = {"hidden_size": 384, "num_hidden_layers": layers, "num_attention_heads": 12, "intermediate_size": 1536}
     BertModel(BertConfig(vocab_size=len(vocabulary), **sizes)).save_pretrained(ctx.scratch)
     BertTokenizerFast(vocab=vocabulary, model_max_length=256).save_pretrained(ctx.scratch)
@@ -57,52 +57,87 @@ def build_model(ctx: Context, layers: int) -> None:
 
 @step(reuse=False, needs=ON_GPU)
 def time_embedding(ctx: Context, model: Ref, count: int) -> dict[str, Any]:
+    """Embed `count` texts at each precision, and compare that with sentence-transformers at its defaults.
+
+    Return a description of the machine and, for each precision, the texts a second, the ratio of that speed to the
+    library's, and the least cosine between a vector and the library's.
+    """
     import torch
 
-    passages, found = texts(count, 250), {}
+    passages = texts(count, 250)
+    found = {}
 
     def timed(encode: Callable[[list[str]], Any]) -> tuple[Any, float]:
+        """Warm `encode` up, and return its vectors for all the passages and its speed in passages a second."""
         encode(passages[: count // 20])
         start = time.perf_counter()
-        return encode(passages), count / (time.perf_counter() - start)
+        vectors = encode(passages)
+        return vectors, count / (time.perf_counter() - start)
 
-    plain, usual = timed(partial(embedding_models.load(ctx.path(model), device(ctx)).encode, normalize_embeddings=True))
+    library_encode = partial(embedding_models.load(ctx.path(model), device(ctx)).encode, normalize_embeddings=True)
+    library_vectors, library_speed = timed(library_encode)
+    del library_encode  # This frees the model before the next one is loaded.
     for precision in embedding_models.PRECISIONS:
         loaded = embedding_models.load(ctx.path(model), device(ctx), precision)
         vectors, speed = timed(partial(embedding_models.encode, loaded, role="document"))
-        found[precision] = speed, speed / usual, float((vectors * plain).sum(1).min())
+        least_cosine = float((vectors * library_vectors).sum(1).min())
+        found[precision] = speed, speed / library_speed, least_cosine
     name = torch.cuda.get_device_name() if ctx.gpus else "no GPU"
     return {"machine": f"{name}, {platform.machine()}, torch {torch.__version__}", "precisions": found}
 
 
 @step(reuse=False, needs=ON_GPU.but(resumable=True))
 def tune(ctx: Context, model: Ref, steps: int, stop: bool) -> dict[str, Any]:
-    """With `stop`, its first attempt is told to stop half-way, as a preempted one would be."""
-    passages, restored, losses = texts(16 * steps, 40), ctx.restore(), []
-    pairs = [
-        training.Example(" ".join(text.split()[:4]), [str(n)], str(n), text, str(n - 1), passages[n - 1])
-        for n, text in enumerate(passages)
+    """Train `model` for `steps` steps, and return the losses of the last attempt and its steps a second.
+
+    With `stop`, the first attempt is told to stop half-way, as a preempted one would be.
+    """
+    passages = texts(16 * steps, 40)
+    restored = ctx.restore()
+    losses: list[float] = []
+    examples = [
+        training.Example(
+            query=" ".join(text.split()[:4]),
+            relevant=[str(number)],
+            positive_id=str(number),
+            positive=text,
+            negative_id=str(number - 1),
+            negative=passages[number - 1],
+        )
+        for number, text in enumerate(passages)
     ]
 
     def note(step: int, loss: float) -> None:
+        """Record a loss in place of `ctx.log_metrics`, and send the signal to stop when that is due."""
         losses.append(loss)
         if stop and not restored and step == steps // 2:
             os.kill(os.getpid(), signal.SIGTERM)
 
     ctx.log_metrics = note  # type: ignore[method-assign, assignment]
     start = time.perf_counter()
-    training.train(ctx, training.TrainingPlan(str(ctx.path(model)), str(restored or ""), 1, False, 1e-4, 16, 0), pairs)
+    plan = training.TrainingPlan(
+        model=str(ctx.path(model)),
+        checkpoint=str(restored or ""),
+        epochs=1,
+        lora=False,
+        learning_rate=1e-4,
+        batch_size=16,
+        seed=0,
+    )
+    training.train(ctx, plan, examples)
     return {"losses": losses, "speed": len(losses) / (time.perf_counter() - start)}
 
 
 @step(reuse=False, needs=ON_GPU)
 def allocate(size: int) -> None:
+    """Allocate `size` bytes on the GPU."""
     import torch
 
     torch.empty(size, dtype=torch.uint8, device="cuda")
 
 
 def embed_and_tune(model: str | None, on_gpu: bool) -> list[Row]:
+    """Check embedding at each precision, tuning, and resuming from a checkpoint, and return a row for each check."""
     pinned = source(model) if model else build_model(6 if on_gpu else 1)
     timing = time_embedding(pinned, 20_000 if on_gpu else 20).value
     print(timing["machine"] + f", with {model or 'random weights in the shape of all-MiniLM-L6-v2'}\n")
@@ -111,15 +146,21 @@ def embed_and_tune(model: str | None, on_gpu: bool) -> list[Row]:
         detail = f"{speed:.0f} a second, {times:.2f} times the library's; least cosine {cosine:.5f}"
         rows.append((f"Embedding, {name}", cosine > 0.99, detail))
     steps = 200 if on_gpu else 8
-    whole, resumed = (tune(pinned, steps, stop).value for stop in (False, True))
-    first, last, again = whole["losses"][0], whole["losses"][-1], resumed["losses"][-1]
+    whole = tune(pinned, steps, stop=False).value
+    resumed = tune(pinned, steps, stop=True).value
+    first = whole["losses"][0]
+    last = whole["losses"][-1]
+    again = resumed["losses"][-1]
     rows.append(("Tuning", last < first, f"{whole['speed']:.1f} steps a second, loss {first:.3f} to {last:.3f}"))
     skipped = steps - len(resumed["losses"])
     detail = f"continued after step {skipped} of {steps}, and ended at loss {again:.3f}"
-    return [*rows, ("Checkpoint and resume", steps // 2 <= skipped < steps and abs(again - last) < 0.05, detail)]
+    has_resumed = steps // 2 <= skipped < steps and abs(again - last) < 0.05
+    rows.append(("Checkpoint and resume", has_resumed, detail))
+    return rows
 
 
 def endings_of_allocating(size: int, reserved: str) -> list[str]:
+    """Run a step that allocates `size` bytes on the GPU with `reserved` reserved, and return the attempts' states."""
     with suppress(StepFailed):
         recording.conduct(lambda: allocate.with_options(needs=ON_GPU.but(gpu_memory=reserved))(size), (), {}, Page())
     index = Workspace().index
@@ -128,8 +169,12 @@ def endings_of_allocating(size: int, reserved: str) -> list[str]:
 
 
 def run_out_of_memory() -> list[Row]:
-    """Any GPU is treated as a GB10's is, since that is where the cap applies."""
-    beyond, capped = endings_of_allocating(10**13, "8GB"), endings_of_allocating(3 * GB, "1GB")
+    """Check how a step ends when it exceeds the GPU's memory or its own cap, and return a row for each check.
+
+    Any GPU is treated as a GB10's is, since that is where the cap applies.
+    """
+    beyond = endings_of_allocating(10**13, "8GB")
+    capped = endings_of_allocating(3 * GB, "1GB")
     return [
         ("Out of memory", set(beyond) == {"gpu_memory"} and len(beyond) <= 3, f"10 TB asked for: {', '.join(beyond)}"),
         ("The cap", capped == ["gpu_memory", "done"], f"3 GB asked for with 1 GB reserved: {', '.join(capped)}"),
@@ -137,11 +182,13 @@ def run_out_of_memory() -> list[Row]:
 
 
 def main() -> int:
+    """Run all the checks in a temporary home and print their table. Return 0 if they all passed, and otherwise 1."""
     parser = argparse.ArgumentParser(prog="make gpu-check", description=__doc__)
     parser.add_argument("--model", help="the folder of a sentence-transformers model, in place of random weights")
     parser.add_argument("--chat-model", help="the folder of a language model, in place of random weights")
     parser.add_argument("--cpu", action="store_true", help="rehearse on the CPU, with little work")
-    arguments, start = parser.parse_args(), time.monotonic()
+    arguments = parser.parse_args()
+    start = time.monotonic()
     if not arguments.cpu and not host.gpu_sizes():
         parser.exit(2, "nvidia-smi shows no GPU here. To rehearse without one: make gpu-check ARGS=--cpu\n")
     with tempfile.TemporaryDirectory(prefix="arno-") as home:
@@ -149,13 +196,16 @@ def main() -> int:
         desk = f'kind = "process", cpus = {host.cores()}, memory = {host.memory("MemAvailable")}'
         gpu = "" if arguments.cpu else ", gpus = 1, unified_memory = true"
         Path(home, "site.toml").write_text(f"targets.desk = {{{desk}{gpu}}}")
-        rows = recording.conduct(embed_and_tune, (arguments.model, not arguments.cpu), {}, Page())
+        on_gpu = not arguments.cpu
+        rows = recording.conduct(embed_and_tune, args=(arguments.model, on_gpu), kwargs={}, page=Page())
         rows += recording.conduct(
-            tune_and_annotate, (Path(home).as_posix(), arguments.chat_model, not arguments.cpu), {}, Page()
+            tune_and_annotate, args=(Path(home).as_posix(), arguments.chat_model, on_gpu), kwargs={}, page=Page()
         )
-        rows += [] if arguments.cpu else run_out_of_memory()
+        if on_gpu:
+            rows += run_out_of_memory()
     output.table(("Check", "Result", "Measured"), [(name, "ok" if ok else "FAILED", text) for name, ok, text in rows])
-    print(f"\nArno {__version__}, in {time.monotonic() - start:.0f} s." + " No CUDA path was run." * arguments.cpu)
+    caveat = "" if on_gpu else " No CUDA path was run."
+    print(f"\nArno {__version__}, in {time.monotonic() - start:.0f} s.{caveat}")
     return 0 if all(ok for _, ok, _ in rows) else 1
 
 

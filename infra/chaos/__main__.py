@@ -16,18 +16,21 @@ MOST_FAILED_SEEDS = 3
 
 
 def main() -> str | None:
+    """Start a private testbed and run the campaign on it. Return a message that says what failed, or None."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=100, help="the least number in all")
     parser.add_argument("--seed", type=int, default=1, help="the first seed")
     parser.add_argument("--each", type=int, default=125, help="the most faults in one run")
     parser.add_argument("--only", nargs="+", default=(), help="only these kinds of fault")
     arguments = parser.parse_args()
-    lacking = missing() + ["Kubernetes"] * (not kubernetes.is_installed())
+    lacking = missing()
+    if not kubernetes.is_installed():
+        lacking.append("Kubernetes")
     if lacking or not isolation.enter_private():
         cause = ", ".join(lacking) or "a network namespace"
         return f"The testbed lacks {cause}. As root: make testbed-install && infra/testbed/install-long"
     isolation.share_python()
-    from infra.chaos.campaign import KINDS  # it starts threads, which must begin within the namespace
+    from infra.chaos.campaign import KINDS  # This import starts threads, which must begin within the namespace.
 
     if unknown := set(arguments.only) - set(KINDS):
         return f"There is no fault named {unknown.pop()}. There are: {', '.join(KINDS)}"
@@ -50,20 +53,29 @@ def main() -> str | None:
 
 
 def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
+    """Play seeds until enough faults have landed or too many seeds have failed, and then one run without faults.
+
+    Return a message that says what failed, or None if every run gave the result of the undisturbed one.
+    """
     from infra.chaos.campaign import Tally, play
     from infra.chaos.library import Library
     from infra.chaos.people import Person
 
-    people, began, tally = [Person.named(campus, name) for name in (users.ADA, users.BEN)], time.monotonic(), Tally()
-    results, failed = {}, []
+    people = [Person.named(campus, name) for name in (users.ADA, users.BEN)]
+    began = time.monotonic()
+    tally = Tally()
+    results: dict[int, object] = {}
+    failed = []
     library = Library(campus, people[0])
     try:
         for seed in itertools.count(arguments.seed):
             most = min(arguments.each, arguments.faults - tally.kinds.total())
             project = campus.add_project(f"seed-{seed}")
             try:
-                results[seed], _ = play(campus, project, seed, most, arguments.only, people, library, tally)
-            except AssertionError as error:  # the other seeds may have more to show
+                results[seed], _ = play(
+                    campus, project, seed, most=most, only=arguments.only, people=people, library=library, tally=tally
+                )
+            except AssertionError as error:  # Go on, since the other seeds may have more to show.
                 failed.append(seed)
                 print(error, flush=True)
             print(
@@ -76,10 +88,12 @@ def campaign(campus: Campus, arguments: argparse.Namespace) -> str | None:
     finally:
         library.close()
         print(f"{tally.kinds.total()} faults in {(time.monotonic() - began) / 60:.0f} minutes: {dict(tally.kinds)}")
-        print("Under way:", ", ".join(f"{step} on {target} {n}" for (target, step), n in sorted(tally.places.items())))
+        places = (f"{step} on {target} {count}" for (target, step), count in sorted(tally.places.items()))
+        print("Under way:", ", ".join(places))
         print(f"{library.searches} searches, {len(library.withdrawn)} withdrawals, {len(library.troubles)} troubles")
-    undisturbed, _ = play(campus, campus.add_project("undisturbed"), 0, most=0, people=people[:1])
-    if others := [seed for seed, result in results.items() if result != undisturbed]:
+    undisturbed, _ = play(campus, campus.add_project("undisturbed"), seed=0, most=0, people=people[:1])
+    others = [seed for seed, result in results.items() if result != undisturbed]
+    if others:
         return f"The seeds {others} gave another result than an undisturbed run."
     print("Each run that ended gave the undisturbed result.")
     if failed:

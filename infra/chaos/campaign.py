@@ -1,4 +1,4 @@
-"""One seed: run the flow under faults, then check what must hold."""
+"""Playing one seed means running the flow under faults, and then checking what must hold afterwards."""
 
 import os
 import random
@@ -35,20 +35,23 @@ ROUND_SECONDS = 600
 
 
 def _attempts(workspace: Workspace) -> list[Attempt]:
+    """Return every attempt that the catalog holds for the workspace's project, in the order of their addresses."""
     stored = workspace.index.documents(Attempt, schema.attempts.c.project == workspace.site.project)
     return sorted((Attempt.parse(data, "The catalog") for data in stored), key=lambda attempt: attempt.address)
 
 
 def _place(attempt: Attempt) -> tuple[str, str]:
+    """Return the kind of target on which an attempt runs, and the name of the attempt's step."""
     return RUNS_ON[attempt.target], attempt.step
 
 
 @dataclass
 class Tally:
-    """Of all the runs so far, which the choice of the next fault evens out."""
+    """A tally counts the faults that have landed in all runs so far, so that the next fault can even out the counts."""
 
     kinds: Counter[str] = field(default_factory=Counter)
-    places: Counter[tuple[str, str]] = field(default_factory=Counter)  # the kind of target, and the step under way
+    # Each key is a kind of target and the step that was under way there.
+    places: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
 class Round:
@@ -57,35 +60,52 @@ class Round:
     def __init__(
         self, campus: Campus, project: str, seed: int, people: Sequence[Person], library: Library | None
     ) -> None:
-        self.campus, self.project, self.library, self.generator = campus, project, library, random.Random(seed)
+        self.campus = campus
+        self.project = project
+        self.library = library
+        self.generator = random.Random(seed)
         self.workspace = Workspace(Site.load(project=project), patient=True)
         self.drivers = [self._command(person, "run", FLOW) for person in people]
-        self.logs, self.collections, self.was_filled = list[str](), list[Command](), False
+        self.logs: list[str] = []
+        self.collections: list[Command] = []
+        self.was_filled = False
 
     def _command(self, person: Person, *words: object) -> Command:
+        """Start an `arno` command as `person` in this round's project, with its output as JSON."""
         return Command(person, *words, "--json", "--project", self.project)
 
-    def _again(self, number: int) -> None:
-        self.logs.append((driver := self.drivers[number]).log)
+    def _restart_driver(self, number: int) -> None:
+        """Keep the log of a driver that has ended, and start another that by chance resumes its run or runs afresh."""
+        driver = self.drivers[number]
+        self.logs.append(driver.log)
         run = re.search(r"Run (\w{12}) ", driver.log) if self.generator.random() < 0.5 else None
-        self.drivers[number] = self._command(driver.person, *(("resume", run[1]) if run else ("run", FLOW)))
+        words = ("resume", run[1]) if run else ("run", FLOW)
+        self.drivers[number] = self._command(driver.person, *words)
 
     def is_running(self) -> bool:
-        """A full disk is the one fault that may end a run, which is then taken up again."""
+        """Tell whether any driver is running, after restarting the drivers that a full disk has ended.
+
+        A full disk is the only fault that may end a run, so any other failure raises AssertionError.
+        """
         for number, driver in enumerate(self.drivers):
             if not driver.is_running and driver.process.returncode:
                 assert self.was_filled and is_disk_full(driver.log), "a run failed"
-                self._again(number)
+                self._restart_driver(number)
         return any(driver.is_running for driver in self.drivers)
 
     def kill_driver(self) -> bool:
-        if running := [number for number, driver in enumerate(self.drivers) if driver.is_running]:
-            self.drivers[number := self.generator.choice(running)].kill()
-            self._again(number)
+        """Kill one running driver and start another in its place. Return whether any driver was running."""
+        running = [number for number, driver in enumerate(self.drivers) if driver.is_running]
+        if running:
+            number = self.generator.choice(running)
+            self.drivers[number].kill()
+            self._restart_driver(number)
         return bool(running)
 
     def fill_disk(self) -> bool:
-        if not os.path.ismount(work := self.generator.choice(self.drivers).person.work):
+        """Keep one person's working disk full for up to three seconds. Return False if that person has no such disk."""
+        work = self.generator.choice(self.drivers).person.work
+        if not os.path.ismount(work):
             return False
         self.was_filled = True
         with (work / "filler").open("wb", buffering=0) as filler:
@@ -96,33 +116,41 @@ class Round:
         return True
 
     def collect_garbage(self) -> bool:
+        """Start `arno gc` with no grace period, unless an earlier one still runs. Return whether it was started."""
         if any(each.is_running for each in self.collections):
             return False
-        self.collections.append(
-            self._command(self.generator.choice(self.drivers).person, "gc", "--delete", "--grace-hours", 0)
-        )
+        person = self.generator.choice(self.drivers).person
+        self.collections.append(self._command(person, "gc", "--delete", "--grace-hours", 0))
         return True
 
     def kill_library_command(self) -> bool:
+        """Kill the command that is changing the library, and return whether there was one."""
         return bool(self.library and self.library.kill_command())
 
     def strike(self, tally: Tally, only: Container[str], share: float) -> str | None:
-        """The kind of fault that has landed least, on the step and target that have been hit least.
+        """Cause one fault, count it in `tally` and return its name, or return None if no fault could land.
 
-        One that has had its share is spared, or the first steps would take all the faults.
+        The kind of fault that has landed least is tried first, on the step and target that have been hit least. If
+        `only` names any kinds, no others are tried. Otherwise a step and target that have had `share` faults are
+        spared, or the first steps would take all the faults.
         """
         live = [each for each in _attempts(self.workspace) if each.state == "live"]
         live = [each for each in live if only or tally.places[_place(each)] < share]
         self.generator.shuffle(live)
         live.sort(key=lambda attempt: tally.places[_place(attempt)])
-        for name in sorted(self.generator.sample(KINDS, len(KINDS)), key=tally.kinds.__getitem__):
+        shuffled_kinds = self.generator.sample(KINDS, len(KINDS))
+        for name in sorted(shuffled_kinds, key=lambda kind: tally.kinds[kind]):
+            # A kind that is not in FAULTS is a method of this class, and suits every target.
             fault = next((each for each in FAULTS if each.__name__ == name), None)
-            victim = [each for each in live if not fault or FAULTS[fault] in (None, RUNS_ON[each.target])][:1]
-            if (only and name not in only) or not victim:
+            aimed_at = FAULTS[fault] if fault else None
+            victims = [attempt for attempt in live if aimed_at in (None, RUNS_ON[attempt.target])]
+            if (only and name not in only) or not victims:
                 continue
-            if fault(self.campus, self.generator, victim) if fault else getattr(self, name)():
+            victim = victims[0]
+            has_landed = fault(self.campus, self.generator, [victim]) if fault else getattr(self, name)()
+            if has_landed:
                 tally.kinds[name] += 1
-                tally.places[_place(victim[0])] += 1
+                tally.places[_place(victim)] += 1
                 return name
         return None
 
@@ -140,33 +168,44 @@ def play(
     library: Library | None = None,
     tally: Tally | None = None,
 ) -> tuple[Any, Counter[str]]:
-    """The flow's result, with its index as rows, and the faults that landed. Raises if anything does not hold."""
-    now, landed, tally = Round(campus, project, seed, people, library), Counter[str](), tally or Tally()
+    """Run the flow as each of `people` under at most `most` faults, and raise AssertionError if a check fails.
+
+    Return the flow's result, with the rows of its index under the key `index`, and how many faults of each kind landed.
+    """
+    round_ = Round(campus, project, seed, people=people, library=library)
+    landed = Counter[str]()
+    tally = tally or Tally()
     deadline = time.monotonic() + ROUND_SECONDS + 20 * most
     share = (tally.places.total() + most) / PLACES
     try:
-        while now.is_running():
+        while round_.is_running():
             assert time.monotonic() < deadline, "the run did not end"
-            time.sleep(now.generator.uniform(0.1, 1))
-            if landed.total() < most and (name := now.strike(tally, only, share)):
-                landed[name] += 1
-        results = [driver.result()["result"] for driver in now.drivers]
+            time.sleep(round_.generator.uniform(0.1, 1))
+            if landed.total() < most:
+                name = round_.strike(tally, only, share)
+                if name:
+                    landed[name] += 1
+        results = [driver.result()["result"] for driver in round_.drivers]
         assert all(each["digests"] == results[0]["digests"] for each in results), "two users got different results"
-        for collection in now.collections:
+        for collection in round_.collections:
             collection.result()
-        _check(campus, now.workspace)
+        _check(campus, round_.workspace)
     except (AssertionError, TimeoutError) as error:
-        logs = "\n-----\n".join(log[-5000:] for log in (*now.logs[-2:], *(driver.log for driver in now.drivers)))
+        latest_logs = round_.logs[-2:] + [driver.log for driver in round_.drivers]
+        logs = "\n-----\n".join(log[-5000:] for log in latest_logs)
         raise AssertionError(f"Seed {seed}, after {dict(landed)}: {error}\n{logs}") from error
     finally:
-        for driver in now.drivers:
+        for driver in round_.drivers:
             driver.kill()
         campus.start_prefect()
-    index = now.workspace.artifacts.path(load_release(now.workspace.storage, "chaos").parts["index"])
-    return results[0] | {"index": lancedb.connect(index).open_table("rows").to_arrow().to_pylist()}, landed
+    release = load_release(round_.workspace.storage, "chaos")
+    index = round_.workspace.artifacts.path(release.parts["index"])
+    rows = lancedb.connect(index).open_table("rows").to_arrow().to_pylist()
+    return results[0] | {"index": rows}, landed
 
 
 def _jobs(campus: Campus, workspace: Workspace) -> list[str]:
+    """Return a line for each job that is still queued or running on the desk, Ray, Kubernetes or Slurm."""
     on_ray = [
         f"{job['submission_id']} {job['status']}"
         for job in campus.ray("/api/jobs/")
@@ -187,10 +226,13 @@ def _jobs(campus: Campus, workspace: Workspace) -> list[str]:
 
 
 def _check(campus: Campus, workspace: Workspace) -> None:
+    """Assert that no job or attempt is left, that each call was committed once, and that no output lacks a file."""
     with suppress(TimeoutError):
         wait_for(lambda: not _jobs(campus, workspace), "every job to be gone", 90)
-    assert not (left := _jobs(campus, workspace)), f"jobs are left: {left}\n{campus.run('sinfo', '-R')}"
-    attempts, storage = _attempts(workspace), workspace.storage
+    left = _jobs(campus, workspace)
+    assert not left, f"jobs are left: {left}\n{campus.run('sinfo', '-R')}"
+    attempts = _attempts(workspace)
+    storage = workspace.storage
     assert not [attempt for attempt in attempts if attempt.state == "live"], "an attempt is still live"
     steps = f"{workspace.root('internal')}/steps"
     records = [name for name in storage.walk(steps) if name.endswith("/record.json")]
@@ -200,6 +242,5 @@ def _check(campus: Campus, workspace: Workspace) -> None:
     for name in records:
         output: Ref = workspace.keyring.load(storage, f"{steps}/{name}", Record).output
         files = workspace.artifacts.files(output)
-        assert not wrong_files(storage, Folder(output.address).out, files, hash_after=0), (
-            f"{name} points at missing bytes"
-        )
+        faulty = wrong_files(storage, Folder(output.address).out, files, hash_after=0)
+        assert not faulty, f"{name} points at missing bytes"

@@ -1,4 +1,4 @@
-"""The faults. Each says whether it found anything to hit, and touches only the testbed's own processes."""
+"""Each fault here returns whether it found anything to hit, and touches only the testbed's own processes."""
 
 import os
 import random
@@ -16,33 +16,39 @@ from infra.testbed.users import as_root
 
 @as_root()
 def kill_worker(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
-    """The supervisor or any process under it."""
-    if not (running := [attempt for attempt in live if attempt.handle and attempt.started]):
+    """Kill the supervisor of one running attempt, or any process under that supervisor."""
+    running = [attempt for attempt in live if attempt.handle and attempt.started]
+    if not running:
         return False
-    attempt, pids = generator.choice(running), []
+    attempt = generator.choice(running)
     if attempt.target == "gb10":
         token = str(attempt.handle).partition("/")[2]
         pids = [int(token.partition(":")[0])] if host.is_alive(token) else []
-    else:  # the job's name is unique, and is on its worker's command line
+    else:  # The job's name is unique, and is on its worker's command line.
         pids = [
             int(entry.name)
             for entry in Path("/proc").glob("[0-9]*")
             if f"arno.worker\0{attempt.job}\0" in _command(entry)
         ]
-    if family := sorted({each for pid in pids for each in (pid, *host.descendants(pid))}):
+    family = set(pids)
+    for pid in pids:
+        family.update(host.descendants(pid))
+    if family:
         with suppress(ProcessLookupError):
-            os.kill(generator.choice(family), signal.SIGKILL)
+            os.kill(generator.choice(sorted(family)), signal.SIGKILL)
             return True
     return False
 
 
 def _command(process: Path) -> str:
+    """Return the command line of a process, given its folder in /proc, or an empty text if that cannot be read."""
     with suppress(OSError):
         return (process / "cmdline").read_text(errors="replace")
     return ""
 
 
 def kill_ray_node(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    """If an attempt is on Ray, kill Ray's worker node and sometimes its head too, and then start them again."""
     if not any(attempt.target == "xe7745" for attempt in live):
         return False
     for name in generator.choice([["ray-worker"], ["ray-worker"], ["ray-head", "ray-worker"]]):
@@ -52,16 +58,18 @@ def kill_ray_node(campus: Campus, generator: random.Random, live: list[Attempt])
 
 
 def _busy_nodes(campus: Campus) -> list[str]:
+    """Return the names of the Slurm nodes on which a job's batch script is running."""
     return sorted(set(campus.run("squeue", "-h", "-t", "running", "-o", "%B").split()))
 
 
 def lose_node(campus: Campus, node: str) -> None:
-    """Kill a node's slurmd, which leaves its job's processes running, and spare the controller its timeout."""
+    """Kill a node's slurmd, which leaves its job's processes running, and mark the node down before it times out."""
     campus.daemons.send(node, signal.SIGKILL, family=False)
     campus.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=lost")
 
 
 def kill_slurm_node(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    """Lose one busy Slurm node, and start it again within three seconds."""
     if not (nodes := _busy_nodes(campus)):
         return False
     lose_node(campus, generator.choice(nodes))
@@ -71,18 +79,21 @@ def kill_slurm_node(campus: Campus, generator: random.Random, live: list[Attempt
 
 
 def preempt(campus: Campus, node: str) -> None:
+    """Preempt the jobs on a Slurm node, by submitting an urgent job that takes the whole node for a second."""
     urgent = ["--partition=urgent", f"--nodelist={node}", "--exclusive", "--output=/dev/null", "--job-name=urgent"]
-    # Requeued after its own node is lost, it would wait two minutes, and look like a job that Arno left.
+    # If the urgent job were requeued after losing its node, it would wait two minutes and look like one that Arno left.
     campus.run("sbatch", *urgent, "--no-requeue", "--wrap=sleep 1")
 
 
 def preempt_job(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
+    """Preempt the jobs on one busy Slurm node."""
     if nodes := _busy_nodes(campus):
         preempt(campus, generator.choice(nodes))
     return bool(nodes)
 
 
 def _pause(campus: Campus, name: str, seconds: float) -> bool:
+    """Suspend the server `name` for some seconds, and return True, since this fault always lands."""
     campus.daemons.send(name, signal.SIGSTOP)
     try:
         time.sleep(seconds)
@@ -100,18 +111,20 @@ def pause_postgres(campus: Campus, generator: random.Random, live: list[Attempt]
 
 
 def evict_pod(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
-    """With its grace period, or with next to none."""
-    if not (pods := [pod for pod in kubernetes.listed(campus, "pods") if pod["status"]["phase"] == "Running"]):
+    """Delete one running pod, either with its usual grace period or with a grace period of one second."""
+    pods = [pod for pod in kubernetes.listed(campus, "pods") if pod["status"]["phase"] == "Running"]
+    if not pods:
         return False
     grace = f"--grace-period={generator.choice([-1, 1])}"
-    kubernetes.kubectl(
-        campus, "delete", "pod", generator.choice(pods)["metadata"]["name"], grace, "--wait=false", "--ignore-not-found"
-    )
+    name = generator.choice(pods)["metadata"]["name"]
+    kubernetes.kubectl(campus, "delete", "pod", name, grace, "--wait=false", "--ignore-not-found")
     return True
 
 
 def kill_kubelet(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
-    if is_used := any(attempt.target == "pods" for attempt in live):
+    """If an attempt is on Kubernetes, kill the kubelet, which the testbed then starts again."""
+    is_used = any(attempt.target == "pods" for attempt in live)
+    if is_used:
         kubernetes.kill_kubelet(campus)
     return is_used
 
@@ -124,8 +137,9 @@ def restart_prefect(campus: Campus, generator: random.Random, live: list[Attempt
 
 @as_root()
 def drop_ssh(campus: Campus, generator: random.Random, live: list[Attempt]) -> bool:
-    """The login node's end of every connection."""
-    sessions = host.descendants(server) if (server := campus.daemons.pid("sshd")) else []
+    """Kill the login node's end of every SSH connection."""
+    server = campus.daemons.pid("sshd")
+    sessions = host.descendants(server) if server else []
     for pid in sessions:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
@@ -133,7 +147,7 @@ def drop_ssh(campus: Campus, generator: random.Random, live: list[Attempt]) -> b
 
 
 RUNS_ON = {"gb10": "the desk", "xe7745": "Ray", "xe9640": "Slurm", "dgx": "Slurm", "pods": "Kubernetes"}
-# With the kind of target that each is aimed at, if any.
+# This maps each fault to the kind of target that it is aimed at, or to None if it suits them all.
 FAULTS = {
     kill_worker: None,
     kill_ray_node: "Ray",

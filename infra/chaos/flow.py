@@ -1,4 +1,4 @@
-"""The flow under attack. Its steps take a while, save checkpoints, and have exactly one right result."""
+"""This flow is run under faults. Its steps take a while, save checkpoints, and have exactly one right result."""
 
 import hashlib
 import json
@@ -7,26 +7,31 @@ from functools import partial
 
 from arno import Context, Needs, Ref, flow, publish, step
 
-CALLS_PER_JOB = {"gb10": None, "xe7745": 20, "xe9640": 60, "pods": 20}  # Slurm would finish small ones before a fault
-TARGETS, IN_A_MAP = tuple(CALLS_PER_JOB), 120
+# Slurm would finish small jobs before a fault could land.
+CALLS_PER_JOB = {"gb10": None, "xe7745": 20, "xe9640": 60, "pods": 20}
+TARGETS = tuple(CALLS_PER_JOB)
+IN_A_MAP = 120
 CALLS = 7 + len(TARGETS) * IN_A_MAP
-PLACES = 5 + len(TARGETS)  # the pairs of a step and a kind of target
-LONE_STEP_SECONDS = 20  # the first and the last step run alone, and must last long enough to get their share of faults
+PLACES = 5 + len(TARGETS)  # This counts the pairs of a step and a kind of target.
+LONE_STEP_SECONDS = 20  # The first and the last step run alone, and must last long enough to get their share of faults.
 
 
 def stir(text: str) -> str:
+    """Wait a quarter of a second, in place of real work, and return the SHA-256 of `text`."""
     time.sleep(0.25)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 @step
 def begin(ctx: Context) -> None:
+    """Write the sixteen text files that the other steps start from."""
     time.sleep(LONE_STEP_SECONDS)
     for number in range(16):
         (ctx.out / f"{number}.txt").write_text(stir(str(number)) * 5000)
 
 
 def shard(texts: Ref, number: int) -> str:
+    """Stir one of the texts four times, write the result to the current step's output, and return it."""
     ctx = Context.current()
     text = ctx.path(texts / f"{number}.txt").read_text()
     for _ in range(4):
@@ -37,17 +42,22 @@ def shard(texts: Ref, number: int) -> str:
 
 @step(needs=Needs(gpus=3, resumable=True))
 def spread(ctx: Context, texts: Ref) -> list[str]:
+    """Make a shard of each text in parallel, and return the shards."""
     return ctx.map(partial(shard, texts), range(16))
 
 
 @step(needs=Needs(gpus=1, interconnect=True, resumable=True))
 def train(ctx: Context, shards: Ref, number: int) -> str:
+    """Stir one shard 160 times with checkpoints along the way, and write and return the result as the weights."""
     saved = ctx.restore()
-    done, state = (
-        json.loads((saved / "state").read_text()) if saved else (0, ctx.path(shards / f"{number}.txt").read_text())
-    )
+    if saved:
+        done, state = json.loads((saved / "state").read_text())
+    else:
+        done = 0
+        state = ctx.path(shards / f"{number}.txt").read_text()
     while done < 160:
-        done, state = done + 1, stir(state)
+        done += 1
+        state = stir(state)
         if ctx.checkpoint_due or done % 6 == 0:
             (ctx.scratch / "state").write_text(json.dumps([done, state]))
             ctx.checkpoint(ctx.scratch)
@@ -57,6 +67,7 @@ def train(ctx: Context, shards: Ref, number: int) -> str:
 
 @step
 def sample(ctx: Context, texts: Ref, number: int) -> str:
+    """Stir one text together with `number`, and write and return the result. The maps make many such calls."""
     text = stir(ctx.path(texts / f"{number % 16}.txt").read_text() + str(number))
     (ctx.out / "sample").write_text(text)
     return text
@@ -64,28 +75,28 @@ def sample(ctx: Context, texts: Ref, number: int) -> str:
 
 @step
 def index(ctx: Context, shards: Ref, models: list[Ref]) -> None:
+    """Write a LanceDB table with a row for each shard and for each model's weights."""
     import lancedb
 
     time.sleep(LONE_STEP_SECONDS)
     texts = shards.value + [ctx.path(model / "weights").read_text() for model in models]
-    lancedb.connect(ctx.out).create_table("rows", [{"id": n, "text": text} for n, text in enumerate(texts)])
+    rows = [{"id": number, "text": text} for number, text in enumerate(texts)]
+    lancedb.connect(ctx.out).create_table("rows", rows)
 
 
 @flow
 def main() -> dict[str, object]:
     texts = begin.with_options(on="gb10")()
-    maps = [
-        sample.with_options(on=target, calls_per_job=CALLS_PER_JOB[target]).map(
-            texts, range(n * IN_A_MAP, (n + 1) * IN_A_MAP)
-        )
-        for n, target in enumerate(TARGETS)
-    ]
+    maps = []
+    for position, target in enumerate(TARGETS):
+        numbers = range(position * IN_A_MAP, (position + 1) * IN_A_MAP)
+        maps.append(sample.with_options(on=target, calls_per_job=CALLS_PER_JOB[target]).map(texts, numbers))
     shards = spread.with_options(on="xe7745")(texts)
     in_pods = train.with_options(on="pods", needs=Needs(gpus=1, resumable=True)).map(shards, [2, 3])
     models = [*train.map(shards, [0, 1]).result(), *in_pods.result()]
     built = index.with_options(on="gb10")(shards, models)
-    return {
-        "release": publish("chaos", {"index": built}),
-        "digests": [ref.digest for ref in (shards, *models, *(ref for each in maps for ref in each.result()))],
-        "index": built,
-    }
+    release = publish("chaos", {"index": built})
+    outputs = [shards, *models]
+    for samples in maps:
+        outputs.extend(samples.result())
+    return {"release": release, "digests": [ref.digest for ref in outputs], "index": built}

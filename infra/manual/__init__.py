@@ -1,1 +1,1 @@
-"""Writes the manual's reference pages from the code: python -m infra.manual"""
+"""`python -m infra.manual` writes the manual's reference pages from the code."""

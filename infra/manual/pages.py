@@ -1,4 +1,4 @@
-"""The generated pages, as Markdown."""
+"""This module makes the Markdown of the reference pages from the code."""
 
 import argparse
 import inspect
@@ -54,6 +54,7 @@ has a unit, as in `"16GB"`."""
 
 
 def pages() -> dict[str, str]:
+    """Return the Markdown of each generated page, by the name of its file."""
     parts = {
         "commands.md": ["# Commands", _MADE, _COMMANDS, *_commands()],
         "python.md": ["# Python API", _MADE, _PYTHON, *_python()],
@@ -63,55 +64,83 @@ def pages() -> dict[str, str]:
 
 
 def _table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (headers, *rows)]
-    return "\n".join([lines[0], "|---" * (lines[0].count(" | ") + 1) + "|", *lines[1:]]) if lines[1:] else ""
+    """Return a Markdown table, or an empty text if there are no rows."""
+    lines = []
+    for row in (headers, *rows):
+        cells = (cell.replace("|", "\\|") for cell in row)
+        lines.append("| " + " | ".join(cells) + " |")
+    header, *body = lines
+    if not body:
+        return ""
+    rule = "|---" * (header.count(" | ") + 1) + "|"
+    return "\n".join([header, rule, *body])
 
 
 def _sentence(text: str | None) -> str:
+    """Return a description as a sentence in Markdown, with a full stop, and a capital unless it starts with a name."""
     assert text, "everything that is public needs a description"
-    text = text if re.match(r"\S*[A-Z_]", text) else text[0].upper() + text[1:]
-    text = re.sub(r"(`.*?`)|\*", lambda found: found[1] or r"\*", text)  # within code, a star needs no escape
-    return text + "." * (not text.endswith("."))
+    if not re.match(r"\S*[A-Z_]", text):
+        text = text[0].upper() + text[1:]
+    text = re.sub(r"(`.*?`)|\*", lambda found: found[1] or r"\*", text)  # Within code, a star needs no escape.
+    return text if text.endswith(".") else f"{text}."
 
 
 def _commands() -> Iterator[str]:
+    """Yield the blocks of the page of commands: the common flags, and then each command and each built-in flow."""
     top = parser.build()
     common = {action.dest for action in top._actions}
     yield _flags(top, {"help", "version"})
     for name, command in _leaves(top):
         command.load_flags()
-        if name in ("place", "exec"):
-            command = (place_command if name == "place" else exec_command).flags()
+        if name == "place":
+            command = place_command.flags()
+        elif name == "exec":
+            command = exec_command.flags()
         elif name in ("run", "plan"):
             flow_flags.add_launch_flags(command, name)
-        yield f"## arno {name}{' FLOW' * (name in ('run', 'plan'))}"
+        yield f"## arno {name} FLOW" if name in ("run", "plan") else f"## arno {name}"
         yield _sentence(command.description)
         yield _flags(command, common)
-        for flow in (getattr(flows, each) for each in flows.__all__ if name == "run"):
-            flow_flags.add_flags(own := argparse.ArgumentParser(), flow.body)
-            yield from (f"## arno run {flow.name}", flow.description, _flags(own, common))
+        if name == "run":
+            for flow_name in flows.__all__:
+                flow = getattr(flows, flow_name)
+                flow_parser = argparse.ArgumentParser()
+                flow_flags.add_flags(flow_parser, flow.body)
+                yield f"## arno run {flow.name}"
+                yield flow.description
+                yield _flags(flow_parser, common)
 
 
 def _leaves(group: argparse.ArgumentParser) -> Iterator[tuple[str, argparse.ArgumentParser]]:
-    for action in (each for each in group._actions if isinstance(each, argparse._SubParsersAction)):
+    """Yield the full name and the parser of each command under `group` that has no subcommands of its own."""
+    for action in group._actions:
+        if not isinstance(action, argparse._SubParsersAction):
+            continue
         for name, command in action.choices.items():
-            yield from [(f"{name} {inner}", leaf) for inner, leaf in _leaves(command)] or [(name, command)]
+            subcommands = [(f"{name} {inner}", leaf) for inner, leaf in _leaves(command)]
+            yield from subcommands or [(name, command)]
 
 
 def _flags(command: argparse.ArgumentParser, left_out: set[str]) -> str:
+    """Return the table of a command's arguments, without the hidden ones and those whose `dest` is in `left_out`."""
     rows = []
     for action in command._actions:
         if action.dest in left_out or action.help == argparse.SUPPRESS or action.nargs == argparse.PARSER:
             continue
         value = "" if action.nargs == 0 else str(action.metavar or action.dest.upper())
-        value = f"[{value}]" if action.nargs == "?" else f"{value}..." if action.nargs == "+" else value
+        if action.nargs == "?":
+            value = f"[{value}]"
+        elif action.nargs == "+":
+            value = f"{value}..."
         choices = f" One of {', '.join(f'`{each}`' for each in action.choices)}." if action.choices else ""
         words = _sentence(action.help).replace("%%", "%") + choices
-        rows.append((f"`{' '.join([*action.option_strings[:1], value]).strip()}`", words))
+        usage = " ".join([*action.option_strings[:1], value]).strip()
+        rows.append((f"`{usage}`", words))
     return _table(("Argument", "Meaning"), rows)
 
 
 def _python() -> Iterator[str]:
+    """Yield the blocks of the Python API's page: the functions, the classes, and the built-in flows and steps."""
     public = {name: getattr(arno, name) for name in arno.__all__} | {"Step": Step, "Hit": Hit, "Hits": Hits}
     yield "## Functions"
     for name in sorted(name for name, value in public.items() if inspect.isfunction(value)):
@@ -128,48 +157,52 @@ def _python() -> Iterator[str]:
 
 
 def _class(name: str, kind: type) -> Iterator[str]:
+    """Yield the blocks that describe a class and those of its public methods and properties that have a docstring."""
     yield from (f"## {name}", _doc(kind))
     if kind is arno.Needs:
         yield _keys(kind, "Field")
-    own = {key: value for base in kind.__mro__[::-1] if "arno" in base.__module__ for key, value in vars(base).items()}
-    shown = {
-        key: value for key, value in own.items() if not key.startswith("_") and (kind is not arno.Site or key == "load")
-    }
-    for key, value in shown.items():
+    members: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        if "arno" in base.__module__:
+            members.update(vars(base))
+    for key, value in members.items():
+        if key.startswith("_") or (kind is arno.Site and key != "load"):
+            continue
         function = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
-        if inspect.isfunction(function) and function.__doc__:
-            yield from (
-                [f"### {name}.{key}", _doc(function)]
-                if isinstance(value, property)
-                else _function(f"{name}.{key}", function)
-            )
+        if not (inspect.isfunction(function) and function.__doc__):
+            continue
+        if isinstance(value, property):
+            yield f"### {name}.{key}"
+            yield _doc(function)
+        else:
+            yield from _function(f"{name}.{key}", function)
 
 
 def _function(name: str, function: Any, typed: bool = True) -> Iterator[str]:
-    if function is arno.step:  # its options are in its last overload
+    """Yield a function's heading, signature and docstring. Unless `typed`, the parameters are shown without types."""
+    if function is arno.step:  # The options of `step` are in its last overload.
         signature = inspect.signature(get_overloads(function)[-1]).replace(return_annotation=inspect.Signature.empty)
+    elif isinstance(function, Step):
+        signature = function.signature.replace(return_annotation=arno.Ref)
     else:
-        signature = (
-            function.signature.replace(return_annotation=arno.Ref)
-            if isinstance(function, Step)
-            else inspect.signature(function)
-        )
-    taken = [
-        p if typed else p.replace(annotation=p.empty)
-        for p in signature.parameters.values()
-        if p.name not in ("self", "cls")
-    ]
-    text = re.sub(r"\b(arno|collections|os|pathlib|typing)\.([a-z_]+\.)*", "", str(signature.replace(parameters=taken)))
+        signature = inspect.signature(function)
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name not in ("self", "cls")]
+    if not typed:
+        parameters = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    module_prefix = r"\b(arno|collections|os|pathlib|typing)\.([a-z_]+\.)*"
+    text = re.sub(module_prefix, "", str(signature.replace(parameters=parameters)))
     call = textwrap.fill(name.rpartition(".")[2] + text, 110, subsequent_indent="    ")
     yield from (f"### {name}", f"```text\n{call}\n```", _doc(function))
 
 
 def _doc(thing: Any) -> str:
+    """Return the docstring of something public without its indentation, and assert that there is one."""
     assert thing.__doc__, f"{thing} is public, and needs a docstring"
     return inspect.cleandoc(thing.__doc__)
 
 
 def _site_file() -> Iterator[str]:
+    """Yield the blocks of the site file's page: a heading and a table of keys for each of the file's tables."""
     for table, model in site_file.TABLES.items():
         yield f"## `[{table}]`" if table else "## Above the first table"
         yield _keys(model, "Key")
@@ -184,6 +217,7 @@ def _site_file() -> Iterator[str]:
 
 
 def _keys(model: type[Settings], heading: str, but: Container[str] = ()) -> str:
+    """Return a table of a model's fields, apart from those in `but`. `heading` is the title of the first column."""
     rows = []
     for key, field in model.model_fields.items():
         if key in but:

@@ -1,1 +1,1 @@
-"""A small campus on one machine, for tests and for trying Arno."""
+"""The testbed is a small campus on one machine, for tests and for trying Arno."""

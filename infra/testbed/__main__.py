@@ -12,11 +12,14 @@ NAMESPACE = "arno-testbed"
 
 
 def main(words: list[str]) -> str | None:
-    if words not in (["start"], ["start", "--kubernetes"], ["stop"]) and not (words[:1] == ["run"] and words[1:]):
+    """Start or stop the testbed, or run a command within it. Return a message that says what is wrong, or None."""
+    has_command = words[:1] == ["run"] and len(words) > 1
+    if not has_command and words not in (["start"], ["start", "--kubernetes"], ["stop"]):
         return f"usage: {__doc__}"
     if lacking := missing():
         return f"The testbed lacks {', '.join(lacking)}. As root: make testbed-install"
-    if (with_pods := words[:2] == ["start", "--kubernetes"]) and not kubernetes.is_installed():
+    with_pods = words[:2] == ["start", "--kubernetes"]
+    if with_pods and not kubernetes.is_installed():
         return "The testbed lacks Kubernetes. As root: infra/testbed/install-long"
     isolation.enter_named(NAMESPACE)
     campus = Campus(Path(os.environ.get("ARNO_TESTBED", "/var/tmp/arno-testbed")))

@@ -1,4 +1,4 @@
-"""Slurm's accounting, with its database: the accounts, and the QOS whose limits a real cluster would have."""
+"""Slurm's accounting gives the testbed its accounts, and the QOS whose limits a real cluster would have."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ from .users import MEMBERS
 if TYPE_CHECKING:
     from .campus import Campus
 
-TESTER = "arno-tester"  # an ordinary user, whose shell is tcsh
+TESTER = "arno-tester"  # This is an ordinary user, whose shell is tcsh.
 QOS = {
     "limited": ["MaxSubmitJobsPerUser=4", "MaxJobsPerUser=2", "MaxWall=120"],
     "denying": ["MaxWall=30", "Flags=DenyOnLimit"],
@@ -17,8 +17,12 @@ QOS = {
 
 
 def start(campus: "Campus", settings: list[str]) -> None:
-    """`settings` are those that slurmdbd shares with the other daemons."""
-    folder, daemons = campus.folder / "slurm", campus.daemons
+    """Start MariaDB and slurmdbd, and add the accounts, the users and the QOS if they are not there yet.
+
+    `settings` are the lines of configuration that slurmdbd shares with Slurm's other daemons.
+    """
+    folder = campus.folder / "slurm"
+    daemons = campus.daemons
     # A MariaDB that starts deletes the temporary tables in its folder, even those of another testbed's server.
     (folder / "database-tmp").mkdir(exist_ok=True)
     data = [f"--datadir={folder}/database", f"--tmpdir={folder}/database-tmp"]

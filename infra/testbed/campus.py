@@ -1,4 +1,4 @@
-"""A small campus on loopback: Slurm behind sshd, Ray, MinIO with a file view, PostgreSQL and Prefect."""
+"""The campus runs on loopback: Slurm behind sshd, Ray, MinIO with a file view, PostgreSQL and Prefect."""
 
 import json
 import os
@@ -27,7 +27,7 @@ TOOLS = Path(os.environ.get("ARNO_TESTBED_TOOLS", "/opt/arno-testbed/s3")) / "bi
 SERVERS = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"))
 NODES = ("xe1", "xe2", "xe3", "xe4", "dgx1")
 BUCKETS = ("arno-public", "arno-internal", "arno-restricted", "data")
-PROJECTS = ("alpha", "beta")  # each has S3 keys for its own prefixes alone
+PROJECTS = ("alpha", "beta")  # Each project has S3 keys for its own prefixes alone.
 _BANNER = "Authorised users only! If a job has timed out, try again.\n"
 _PATH = os.pathsep.join(
     [os.path.dirname(sys.executable), "/usr/bin:/bin:/usr/sbin:/sbin", str(TOOLS), f"{SERVERS}/containers/bin"]
@@ -35,10 +35,12 @@ _PATH = os.pathsep.join(
 
 
 def _postgres(program: str) -> str:
+    """Return the path of one of PostgreSQL's programs in Debian's layout, or the bare name if it is not there."""
     return str(max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=program))
 
 
 def missing() -> list[str]:
+    """Return what the testbed needs and this machine lacks: programs, the testbed's users, or the rights of root."""
     programs = (
         "slurmctld",
         "slurmd",
@@ -57,47 +59,63 @@ def missing() -> list[str]:
         "ray",
     )
     lacking = [name for name in (*programs, _postgres("initdb")) if not shutil.which(name, path=_PATH)]
-    return lacking + ["its users"] * (not users.exist()) + ["the rights of root"] * bool(os.getresuid()[2])
+    if not users.exist():
+        lacking.append("its users")
+    _, _, saved_uid = os.getresuid()
+    if saved_uid != 0:
+        lacking.append("the rights of root")
+    return lacking
 
 
 def _listening(port: int) -> bool:
+    """Return True if a server accepts connections at this port of loopback, and raise OSError if none does."""
     with socket.create_connection(("127.0.0.1", port), 1):
         return True
 
 
 class Campus:
-    """It must be used from within a loopback-only network namespace."""
+    """A campus starts and stops the testbed's servers. Use it only within a network namespace of loopback alone."""
 
     def __init__(self, folder: Path, frugal: bool = False) -> None:
-        """A `frugal` one spares the cores by dropping what Ray's actors print, and Prefect's housekeeping."""
-        self.frugal, self.prefect_port = frugal, 14200
-        self.folder, self.daemons = folder, Daemons(folder / "daemons")
-        self.site, self.mount = folder / "site.toml", folder / "mnt"
+        """Lay out `folder`. To spare the cores, `frugal` drops Ray actors' output and Prefect's housekeeping."""
+        self.frugal = frugal
+        self.prefect_port = 14200
+        self.folder = folder
+        self.daemons = Daemons(folder / "daemons")
+        self.site = folder / "site.toml"
+        self.mount = folder / "mnt"
         for name in ("home", "mnt", "ssh", "slurm/state", "slurm/dev", "minio", "users"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o711)  # PostgreSQL will not run as root
-        if not (file := folder / "secret").exists():
+        folder.chmod(0o711)  # PostgreSQL will not run as root, so another user must be able to pass.
+        file = folder / "secret"
+        if not file.exists():
             self.write("secret", secrets.token_hex(16))
         self.secret = file.read_text()
 
     @property
     def variables(self) -> dict[str, str]:
-        """What this user's client needs."""
+        """Return the environment variables with which the current user's Arno reaches the testbed."""
         return self.variables_of(pwd.getpwuid(os.geteuid()).pw_name)
 
     @as_root()
     def home_of(self, user: str) -> Path:
-        """It holds their keys, in the places that the testbed's own folder holds root's."""
-        if not (home := self.folder / "users" / user).exists():
+        """Return the folder that holds a user's keys, and make it if it is missing.
+
+        For root, or anyone else who is not one of the testbed's ordinary users, it links to the testbed's own folder.
+        """
+        home = self.folder / "users" / user
+        if not home.exists():
             if user not in users.UMASKS:
                 home.symlink_to("..")
             else:
-                for folder in (home, home / "prefect"):  # or the first to import Prefect would close it to them
+                # If Prefect's folder were missing, whoever first imported Prefect would make it, closed to this user.
+                for folder in (home, home / "prefect"):
                     folder.mkdir()
                     shutil.chown(folder, user)
         return home
 
     def variables_of(self, user: str) -> dict[str, str]:
+        """Return the environment variables with which `user` reaches the testbed's servers, apart from Prefect."""
         home = self.home_of(user)
         return {
             "ARNO_SITE": str(self.site),
@@ -112,15 +130,18 @@ class Campus:
 
     @property
     def prefect_variables(self) -> dict[str, str]:
+        """Return the environment variables with which a client reaches the testbed's Prefect."""
         url = f"http://127.0.0.1:{self.prefect_port}/api"
         return {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": f"arno:{self.secret}"}
 
     def env(self, **more: str) -> dict[str, str]:
+        """Return the whole environment for one of the testbed's own programs, with root's keys and `more`."""
         base = {name: value for name, value in self.variables_of("root").items() if name != "ARNO_SITE"}
         return base | {"PATH": _PATH, "HOME": str(self.folder / "home"), "LANG": "C.UTF-8", "DO_NOT_TRACK": "1"} | more
 
     @as_root()
     def run(self, *argv: object, user: str | None = None, **env: str) -> str:
+        """Run a command as root or as `user`, and return its standard output or raise CalledProcessError."""
         words = list(map(str, argv))
         try:
             return subprocess.run(
@@ -132,41 +153,49 @@ class Campus:
 
     @as_root()
     def write(self, name: str, text: str, mode: int = 0o600) -> Path:
-        (file := self.folder / name).touch(mode)
+        """Write a file in the testbed's folder, and return its path. `mode` applies only if the file is new."""
+        file = self.folder / name
+        file.touch(mode)
         file.write_text(text)
         return file
 
     def _fill(self, template: str, **more: str) -> str:
+        """Return the text of a template that lies beside this module, with its placeholders filled in."""
         return Template((HERE / template).read_text()).substitute(
             folder=self.folder, python=sys.executable, arch=host.arch(), **more
         )
 
     @as_root()
     def start(self, storage_only: bool = False) -> None:
-        """Everything but Prefect."""
+        """Write the site file, and start the storage. Unless `storage_only`, start PostgreSQL, Slurm and Ray too."""
         self.write("site.toml", self._fill("site.toml"), 0o644)
         keys = {"default": "admin", **{project: project for project in PROJECTS}}
         profile = "[{}]\naws_access_key_id = {}\naws_secret_access_key = {}\n"
         self.write("aws-credentials", "".join(profile.format(name, key, self.secret) for name, key in keys.items()))
-        others = () if storage_only else (self.start_postgres, self.start_slurm, self.start_ray)
+        services = [self.start_storage]
+        if not storage_only:
+            services += [self.start_postgres, self.start_slurm, self.start_ray]
         with ThreadPoolExecutor() as pool:
-            for started in [pool.submit(service) for service in (self.start_storage, *others)]:
+            starts = [pool.submit(service) for service in services]
+            for started in starts:
                 started.result()
-        for user in users.UMASKS if users.exist() and not storage_only else ():
-            self._give_keys(user)
+        if users.exist() and not storage_only:
+            for user in users.UMASKS:
+                self._give_keys(user)
 
     def _give_keys(self, user: str) -> None:
-        """The outsider's S3 keys are those of the project beta."""
+        """Copy the testbed's keys into a user's home. The outsider gets the project beta's S3 keys for the admin's."""
         home = self.home_of(user)
         (home / "ssh").mkdir(exist_ok=True)
         for name in ("aws-credentials", "pgpass", "secret", "ssh/config", "ssh/user", "ssh/known_hosts"):
             text = (self.folder / name).read_text().replace(f"{self.folder}/ssh/", f"{home}/ssh/")
-            text = text.replace("= admin", "= beta") if user == users.OUTSIDER else text
+            if user == users.OUTSIDER:
+                text = text.replace("= admin", "= beta")
             shutil.chown(self.write(f"users/{user}/{name}", text), user)
 
     @as_root()
     def add_project(self, name: str) -> str:
-        """Let the members use it in the catalog, as `arno site project` would."""
+        """Let the members use the project `name` in the catalog, as `arno site project` would, and return the name."""
         from arno.catalog import revisions, roles
         from arno.catalog.database import Database
 
@@ -182,6 +211,7 @@ class Campus:
 
     @as_root()
     def stop(self) -> None:
+        """Kill the Slurm jobs of the testbed's users, unmount the file view, and stop every server."""
         if self.daemons.pid("slurmctld"):
             for user in ("root", accounting.TESTER, *users.MEMBERS):
                 kill = ["scancel", "--full", "--signal=KILL", f"--user={user}"]
@@ -208,6 +238,7 @@ class Campus:
 
     @as_root()
     def start_prefect(self, wait: bool = True) -> None:
+        """Start Prefect's server unless it is running, and with `wait` return only once it listens."""
         env = self.env(
             PREFECT_HOME=str(self.folder / "prefect"),
             PREFECT_SERVER_API_AUTH_STRING=f"arno:{self.secret}",
@@ -227,6 +258,7 @@ class Campus:
 
     @as_root()
     def start_storage(self) -> None:
+        """Start MinIO, make the buckets and each project's keys, and mount the buckets as files."""
         quiet = {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off", "MC_UPDATE": "off"}
         env = self.env(**quiet, MINIO_ROOT_USER="admin", MINIO_ROOT_PASSWORD=self.secret)
         self.daemons.start(
@@ -269,10 +301,13 @@ class Campus:
 
     @as_root()
     def start_postgres(self) -> None:
+        """Start PostgreSQL. The first time, also make the database `arno` and a login for each user."""
         data = self.folder / "postgres"
         self.write("pgpass", f"*:*:*:*:{self.secret}\n")
-        if fresh := not data.exists():
-            shutil.chown(password := self.write("pg-password", self.secret), "postgres")
+        fresh = not data.exists()
+        if fresh:
+            password = self.write("pg-password", self.secret)
+            shutil.chown(password, "postgres")
             data.mkdir()
             shutil.chown(data, "postgres")
             options = ["--username=arno", "--auth=scram-sha-256", f"--pwfile={password}", "--no-sync"]
@@ -289,9 +324,11 @@ class Campus:
 
     @as_root()
     def start_slurm(self) -> None:
+        """Start those of Slurm's daemons and sshd that are not running, and wait until the nodes are in service."""
         # GRES needs device files before it sets CUDA_VISIBLE_DEVICES, and links to /dev/null will do.
         for number in range(8):
-            if not (device := self.folder / f"slurm/dev/nvidia{number}").exists():
+            device = self.folder / f"slurm/dev/nvidia{number}"
+            if not device.exists():
                 device.symlink_to("/dev/null")
         gres = f"NodeName={{}} Name=gpu Type=h100 File={self.folder}/slurm/dev/nvidia[0-{{}}]\n"
         leaves = "".join(
@@ -315,6 +352,7 @@ class Campus:
         self.daemons.wait_until("slurmctld", lambda: set(self.run(*states).split()) <= in_service)
 
     def _start_sshd(self) -> None:
+        """Write the keys and settings for SSH, and start the server that stands for the login node."""
         ssh = self.folder / "ssh"
         Path("/run/sshd").mkdir(exist_ok=True)
         for key in (ssh / "host", ssh / "user"):
@@ -338,14 +376,16 @@ class Campus:
         client = ["Host login", "HostName 127.0.0.1", "Port 16809", f"IdentityFile {ssh}/user", "IdentitiesOnly yes"]
         self.write("ssh/known_hosts", f"[127.0.0.1]:16809 {(ssh / 'host.pub').read_text()}")
         self.write("ssh/config", "\n".join([*client, f"UserKnownHostsFile {ssh}/known_hosts\n"]))
-        self.daemons.start(
-            "sshd", ["/usr/sbin/sshd", "-De", "-f", self.write("ssh/sshd", "\n".join(server))], self.env()
-        )
+        settings = self.write("ssh/sshd", "\n".join(server))
+        self.daemons.start("sshd", ["/usr/sbin/sshd", "-De", "-f", settings], self.env())
         self.daemons.wait_until("sshd", lambda: _listening(16809))
 
     @as_root()
     def start_ray(self) -> None:
-        """On a busy machine, a part of the head may give up its start and end the head, even after it has answered."""
+        """Start Ray's head and worker, and raise RuntimeError if three tries all fail.
+
+        On a busy machine, a part of the head may give up its start and end the head, even after the head has answered.
+        """
         for _ in range(3):
             with suppress(RuntimeError):
                 self._start_ray_nodes()
@@ -355,6 +395,7 @@ class Campus:
         raise RuntimeError(f"Ray ended three times as it started; see {self.daemons.folder}")
 
     def _start_ray_nodes(self) -> None:
+        """Try once to start Ray's head and then its worker, and wait for each to join the cluster."""
         # Without this file and this address, the head probes cloud metadata and posts once to Ray's makers.
         self.write("home/ray_bootstrap_config.yaml", "{}")
         env = self.env(
@@ -370,7 +411,8 @@ class Campus:
         )
         node = ["ray", "start", "--block", "--node-ip-address=127.0.0.2", "--num-cpus=8", "--num-gpus=2"]
         node += [f"--memory={16 * 10**9}", f"--object-store-memory={10**8}", "--disable-usage-stats"]
-        node += ["--include-log-monitor=false"] * self.frugal
+        if self.frugal:
+            node.append("--include-log-monitor=false")
         head = [
             "--head",
             "--port=16379",
@@ -378,7 +420,7 @@ class Campus:
             "--dashboard-port=18265",
             f"--temp-dir={self.folder}/ray",
         ]
-        if not self.daemons.pid("ray-head"):  # a head that was killed leaves word that it is running
+        if not self.daemons.pid("ray-head"):  # A head that was killed leaves a file which says that it is running.
             (self.folder / "ray/ray_current_cluster").unlink(missing_ok=True)
         self.daemons.start("ray-head", [*node, *head, "--min-worker-port=20000", "--max-worker-port=20999"], env)
         self.daemons.wait_until("ray-head", lambda: self._ray_nodes() >= 1)
@@ -392,10 +434,12 @@ class Campus:
         self.daemons.wait_until("ray-worker", lambda: not self.daemons.pid("ray-head") or self._ray_nodes() >= 2)
 
     def ray(self, path: str) -> Any:
+        """Return the JSON with which Ray's dashboard answers a GET request for `path`."""
         request = Request(f"http://127.0.0.1:18265{path}", headers={"Authorization": f"Bearer {self.secret}"})
         with build_opener(ProxyHandler({})).open(request, timeout=10) as answer:
             return json.load(answer)
 
     def _ray_nodes(self) -> int:
+        """Return how many of Ray's nodes are alive."""
         rows = self.ray("/api/v0/nodes")["data"]["result"]["result"]
         return sum(row["state"] == "ALIVE" for row in rows)

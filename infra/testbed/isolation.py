@@ -1,4 +1,4 @@
-"""Network namespaces that hold only loopback, so that no server can listen or call anywhere else."""
+"""The testbed runs in a network namespace of loopback alone, so that no server can listen or call anywhere else."""
 
 import ctypes
 import os
@@ -9,19 +9,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-_NETWORK, _MOUNTS = 0x40000000, 0x20000
+_NETWORK = 0x40000000  # CLONE_NEWNET
+_MOUNTS = 0x20000  # CLONE_NEWNS
 _libc = ctypes.CDLL(None, use_errno=True)
 _own_mounts: set[str] = set()
 
 
 def _bring_up() -> None:
+    """Bring up the loopback interface of the current network namespace."""
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     # With 127.0.0.1 alone, getaddrinfo concludes that there is no IPv4.
     subprocess.run(["ip", "addr", "replace", "127.0.0.2/8", "dev", "lo"], check=True)
 
 
 def enter_private() -> bool:
-    """Move this thread, and all that it starts, into a new namespace. False without the right to."""
+    """Move this thread, and all that it starts, into a new network namespace. Return False if that cannot be done."""
     if not shutil.which("ip") or _libc.unshare(_NETWORK):
         return False
     _bring_up()
@@ -29,7 +31,7 @@ def enter_private() -> bool:
 
 
 def has_own_mounts() -> bool:
-    """Whether this thread is in the mount namespace that `share_python` made."""
+    """Tell whether this thread is in a mount namespace that `share_python` made."""
     return os.readlink("/proc/thread-self/ns/mnt") in _own_mounts
 
 
@@ -39,21 +41,28 @@ def share_python() -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
     _own_mounts.add(os.readlink("/proc/thread-self/ns/mnt"))
-    folders = {folder for path in (sys.executable, __file__) for folder in Path(path).resolve().parents}
-    for closed in sorted(folder for folder in folders if not folder.stat().st_mode & stat.S_IXOTH):
+    folders = {*Path(sys.executable).resolve().parents, *Path(__file__).resolve().parents}
+    closed_folders = sorted(folder for folder in folders if not folder.stat().st_mode & stat.S_IXOTH)
+    for closed in closed_folders:
         with tempfile.TemporaryDirectory() as view:
             subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=711", "none", view], check=True)
             for entry in closed.iterdir():
+                stand_in = Path(view, entry.name)
                 if entry.is_symlink():
-                    Path(view, entry.name).symlink_to(entry.readlink())
+                    stand_in.symlink_to(entry.readlink())
                     continue
-                (Path.mkdir if entry.is_dir() else Path.touch)(Path(view, entry.name))
-                subprocess.run(["mount", "--rbind", entry, Path(view, entry.name)], check=True)
+                if entry.is_dir():
+                    stand_in.mkdir()
+                else:
+                    stand_in.touch()
+                subprocess.run(["mount", "--rbind", entry, stand_in], check=True)
             subprocess.run(["mount", "--move", view, closed], check=True)
 
 
 def enter_named(name: str) -> None:
-    if not (file := Path("/run/netns", name)).exists():
+    """Move this thread into the network namespace `name`, which is made first if it does not exist."""
+    file = Path("/run/netns", name)
+    if not file.exists():
         subprocess.run(["ip", "netns", "add", name], check=True)
     with file.open() as handle:
         if _libc.setns(handle.fileno(), _NETWORK):

@@ -1,4 +1,4 @@
-"""Kubernetes with real pods, as a fourth target of the testbed. Its users have one namespace, and may list nodes."""
+"""Kubernetes with real pods is the testbed's fourth target. Its users have one namespace, and may list nodes."""
 
 import json
 import os
@@ -17,7 +17,9 @@ from .campus import HERE, SERVERS, Campus
 from .daemons import wait_for
 from .users import as_root
 
-NODE, NAMESPACE, IMAGE = "127.0.0.1", "lab", f"{registry.ADDRESS}/arno:1"
+NODE = "127.0.0.1"
+NAMESPACE = "lab"
+IMAGE = f"{registry.ADDRESS}/arno:1"
 
 
 def is_installed() -> bool:
@@ -26,22 +28,25 @@ def is_installed() -> bool:
 
 @as_root()
 def kubectl(campus: Campus, *words: object) -> str:
+    """Run kubectl as the administrator in the users' namespace, and return its standard output."""
     settings = f"--kubeconfig={campus.folder}/kubernetes/admin.json"
     return campus.run(SERVERS / "kubernetes/bin/kubectl", settings, f"--namespace={NAMESPACE}", *words)
 
 
 def listed(campus: Campus, kinds: str) -> list[dict[str, Any]]:
+    """Return the objects that `kubectl get` lists for `kinds`, such as `pods`."""
     return json.loads(kubectl(campus, "get", kinds, "-o", "json"))["items"]
 
 
 @as_root()
 def apply(campus: Campus, kind: str, name: str, version: str = "v1", **fields: object) -> None:
+    """Create or update one Kubernetes object, whose other top-level keys are `fields`."""
     whole = {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
     kubectl(campus, "apply", "-f", campus.write("kubernetes/applied.json", json.dumps(whole)))
 
 
 def target(campus: Campus) -> str:
-    """For a site file. Its pods see the temporary folders, where the tests' scripts are."""
+    """Return the site file's text for the target `pods`, whose pods see the temporary folder of the tests."""
     volumes = {folder: f"host:{folder}:ro" for folder in registry.host_folders()}
     volumes[tempfile.gettempdir()] = f"host:{tempfile.gettempdir()}"
     return f"""
@@ -65,6 +70,7 @@ volumes = {{ {", ".join(f'"{path}" = "{what}"' for path, what in volumes.items()
 
 
 def _kubeconfig(campus: Campus, name: str, user: str) -> Path:
+    """Write a kubeconfig for `user` to the testbed's file `name`, and return its path."""
     cluster = {
         "server": "https://127.0.0.1:16443",
         "certificate-authority": f"{campus.folder}/kubernetes/certs/apiserver.crt",
@@ -81,14 +87,18 @@ def _kubeconfig(campus: Campus, name: str, user: str) -> Path:
 
 @as_root()
 def start(campus: Campus) -> None:
+    """Start the registry and a cluster of one node with four nominal GPUs, and give the members their namespace."""
     registry.start(campus)
     registry.push("arno", "the default")
-    (folder := campus.folder / "kubernetes").mkdir(exist_ok=True)
+    folder = campus.folder / "kubernetes"
+    folder.mkdir(exist_ok=True)
     groups = {"root": "system:masters"} | dict.fromkeys(users.MEMBERS, users.GROUP)
-    campus.write("kubernetes/tokens", "".join(f"{campus.secret}-{u},{u},{u},{group}\n" for u, group in groups.items()))
+    tokens = (f"{campus.secret}-{user},{user},{user},{group}\n" for user, group in groups.items())
+    campus.write("kubernetes/tokens", "".join(tokens))
     _kubeconfig(campus, "kubernetes/admin.json", "root")
     for user in groups:
-        shutil.chown(_kubeconfig(campus, str(campus.home_of(user) / "kubeconfig"), user), user)
+        kubeconfig = _kubeconfig(campus, str(campus.home_of(user) / "kubeconfig"), user)
+        shutil.chown(kubeconfig, user)
     apart = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     campus.daemons.start("kubernetes", [*apart, HERE / "kubernetes.sh", SERVERS, folder, IMAGE], campus.env())
     await_node(campus)
@@ -105,6 +115,8 @@ def start(campus: Campus) -> None:
 
 
 def await_node(campus: Campus) -> None:
+    """Wait until the cluster's node is ready and has no taints."""
+
     def is_ready() -> bool:
         kubectl(campus, "wait", "--for=condition=Ready", f"node/{NODE}", "--timeout=1s")
         return not listed(campus, "nodes")[0]["spec"].get("taints")
@@ -114,10 +126,13 @@ def await_node(campus: Campus) -> None:
 
 @as_root()
 def kill_kubelet(campus: Campus, for_good: bool = False) -> None:
-    """Its containers run on. It is started again, or if `for_good` only by `revive_kubelet`."""
+    """Kill the kubelet, whose containers run on. It restarts by itself, or if `for_good` by `revive_kubelet`."""
     if for_good:
         campus.write("kubernetes/paused", "")
-    for pid in host.descendants(first) if (first := campus.daemons.pid("kubernetes")) else ():
+    cluster_pid = campus.daemons.pid("kubernetes")
+    if not cluster_pid:
+        return
+    for pid in host.descendants(cluster_pid):
         with suppress(OSError):
             if Path(f"/proc/{pid}/comm").read_text() == "kubelet\n":
                 os.kill(pid, signal.SIGKILL)
@@ -125,5 +140,6 @@ def kill_kubelet(campus: Campus, for_good: bool = False) -> None:
 
 @as_root()
 def revive_kubelet(campus: Campus) -> None:
+    """Let a kubelet that was killed for good start again, and wait until its node is ready."""
     (campus.folder / "kubernetes/paused").unlink(missing_ok=True)
     await_node(campus)

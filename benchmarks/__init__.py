@@ -1,1 +1,1 @@
-"""Arno against its peers and the plain libraries. See docs/reference/benchmarks.md."""
+"""The benchmarks compare Arno with its peers and with the plain libraries. See docs/reference/benchmarks.md."""

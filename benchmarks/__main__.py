@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME...]"""
+"""`python -m benchmarks [NAME...]` runs the named benchmarks, or all of them."""
 
 import argparse
 import json
@@ -40,8 +40,13 @@ NAMES = (
     "catalog",
     "table",
 )
-# As benchmarks/models.py names them.
-MODELS = dict.fromkeys(("embedding", "research", "scifact_tuning", "training_loop", "recall"), ("ENGLISH",)) | {
+# These are the models that each benchmark needs, as expressions in the names that benchmarks/models.py defines.
+MODELS = {
+    "embedding": ("ENGLISH",),
+    "research": ("ENGLISH",),
+    "scifact_tuning": ("ENGLISH",),
+    "training_loop": ("ENGLISH",),
+    "recall": ("ENGLISH",),
     "tuning": ("CHAT",),
     "annotation": ("CHAT",),
     "intents": ("CHAT",),
@@ -52,6 +57,7 @@ MODELS = dict.fromkeys(("embedding", "research", "scifact_tuning", "training_loo
 
 
 def main() -> None:
+    """Download the models that are needed, leave the network, and run each chosen benchmark in a process of its own."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--repeats", type=int, help="in place of each benchmark's own number")
@@ -59,36 +65,39 @@ def main() -> None:
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no benchmark named {unknown.pop()}")
     names = arguments.names or NAMES
-    # While there is still a network.
+    # The models are downloaded now, while there is still a network.
     wanted = dict.fromkeys(model for name in names for model in MODELS.get(name, ()))
     fetch = f"from benchmarks.models import *; list(map(download, [{', '.join(wanted)}]))"
     subprocess.run([sys.executable, "-c", fetch], check=True)
     isolation.enter_private()
-    for name in [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]:
+    site_variables = [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]
+    for name in site_variables:
         del os.environ[name]
     os.environ.update(HF_HUB_OFFLINE="1", DO_NOT_TRACK="1")
     failed = []
     for name in names:
         print(f"\n## {name}", flush=True)
-        apart = multiprocessing.get_context("fork").Process(target=one, args=(name, arguments.repeats))
+        process = multiprocessing.get_context("fork").Process(target=one, args=(name, arguments.repeats))
         start = time.monotonic()
-        apart.start()
-        apart.join()
+        process.start()
+        process.join()
         print(f"({name} took {(time.monotonic() - start) / 60:.1f} minutes)", flush=True)
-        if apart.exitcode:
+        if process.exitcode:
             failed.append(name)
     if failed:
         raise SystemExit(f"These failed: {', '.join(failed)}")
 
 
 def one(name: str, repeats: int | None) -> None:
+    """Run the benchmark `name` in a temporary home, and then kill the Prefect server that it may have started."""
     with tempfile.TemporaryDirectory(prefix="arno-", ignore_cleanup_errors=True) as folder:
         os.environ.update(ARNO_HOME=f"{folder}/home", PREFECT_HOME=f"{folder}/client")
         benchmark = import_module(f"benchmarks.{name}")
         try:
             benchmark.run(Path(folder), repeats or benchmark.REPEATS)
         finally:
-            if (state := Path(folder, "home/prefect/server.json")).exists():
+            state = Path(folder, "home/prefect/server.json")
+            if state.exists():
                 token = json.loads(state.read_text())["process"]
                 if host.is_alive(token):
                     os.kill(int(token.partition(":")[0]), signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""`arno run annotate` on xSID's Italian requests, against a plain loop over the same model and the same server."""
+"""Compare `arno run annotate` on xSID's Italian requests with a plain loop, on the same model and the same server."""
 
 import json
 import os
@@ -14,35 +14,45 @@ from benchmarks.tuning import read, write
 from infra.testbed.campus import SERVERS
 from infra.testbed.daemons import Daemons
 
-REPEATS, LOOPED, SERVED = 1, 40, 150
-PROMPT, URL = "Classify the intent of this request.", "http://127.0.0.1:18081"
+REPEATS = 1
+LOOPED = 40
+SERVED = 150
+PROMPT = "Classify the intent of this request."
+URL = "http://127.0.0.1:18081"
 
 
 def schema_of_intents() -> str:
+    """Return, as JSON text, the schema of an answer whose field `intent` is one of xSID's intents."""
     intents = {row["intent"] for part in ("test", "train") for row in read(f"xsid-it/{part}.csv")}
     return json.dumps(of_fields(intent={"enum": sorted(intents)}))
 
 
 def run(folder: Path, repeats: int) -> None:
-    rows, schema = read("xsid-it/test.csv"), schema_of_intents()
-    arno("ui")  # starts the server
+    rows = read("xsid-it/test.csv")
+    schema = schema_of_intents()
+    arno("ui")  # This starts Prefect's server.
 
-    def compare(title: str, count: int, who: tuple[str, str], peer: str) -> None:
-        """The loop is timed on its first rows, and without its start. Arno is timed as a whole command."""
+    def compare(title: str, count: int, model_flags: tuple[str, str], model_or_url: str) -> None:
+        """Print the speeds of Arno on `count` rows and of the plain loop, which uses `model_or_url`.
+
+        The loop is timed on the first rows only, and without its start. Arno is timed as a whole command.
+        """
         settle()
         source = write(folder / f"{title}.csv", rows[:count])
         words = ("--source", source, "--prompt", PROMPT, "--schema", schema, "--truth-column", "intent")
-        seconds, done = arno("run", "annotate", *words, *who)
+        seconds, done = arno("run", "annotate", *words, *model_flags)
         settle()
         prompt = f"Answer in JSON that follows this schema:\n{schema}\n\n{PROMPT}"
         first = write(folder / "first.csv", rows[:LOOPED])
-        loop = json.loads(command(sys.executable, HERE / "peers/plain_annotation.py", first, prompt, schema, peer)[1])
-        own, plain = done["result"]["sent"] / seconds, LOOPED / loop["seconds"]
+        _, printed = command(sys.executable, HERE / "peers/plain_annotation.py", first, prompt, schema, model_or_url)
+        own = done["result"]["sent"] / seconds
+        plain = LOOPED / json.loads(printed)["seconds"]
         print(f"{title}: Arno {own:.2f} distinct rows a second, the loop {plain:.2f}, so {own / plain:.1f} times")
         print(f"  {done['result']['failed']} failed; {done['result']['scores']}", flush=True)
 
-    compare("model", len(rows), ("--model", CHAT), CHAT)
-    gguf, daemons = folder / "model.gguf", Daemons(folder / "daemons")
+    compare("model", count=len(rows), model_flags=("--model", CHAT), model_or_url=CHAT)
+    gguf = folder / "model.gguf"
+    daemons = Daemons(folder / "daemons")
     command(
         sys.executable,
         SERVERS / "llama/bin/convert_hf_to_gguf.py",
@@ -69,6 +79,6 @@ def run(folder: Path, repeats: int) -> None:
         daemons.wait_until(
             "server", lambda: not subprocess.run(["curl", "-fs", f"{URL}/health"], capture_output=True).returncode
         )
-        compare("server", SERVED, ("--server", "chat"), URL)
+        compare("server", count=SERVED, model_flags=("--server", "chat"), model_or_url=URL)
     finally:
         daemons.stop("server")

@@ -1,4 +1,4 @@
-"""The whole embed step, with its model loads and its Parquet, against `encode` alone at its defaults."""
+"""Compare the whole embed step, with its model loads and its Parquet, with `encode` alone at its defaults."""
 
 from pathlib import Path
 
@@ -25,18 +25,23 @@ def run(folder: Path, repeats: int) -> None:
     from sentence_transformers import SentenceTransformer
 
     records = scifact.records("corpus.jsonl")
-    texts, vectors = [f"{record['title']} {record['text']}" for record in records], {}
+    texts = [f"{record['title']} {record['text']}" for record in records]
+    vectors = {}
     corpus = scifact.file("corpus.jsonl")
-    (flow := folder / "flow.py").write_text(FLOW)
+    flow = folder / "flow.py"
+    flow.write_text(FLOW)
     model = SentenceTransformer(DEFAULT_MODEL)
     model.encode(texts[:8])
 
     def with_arno(round_: int) -> float:
-        step = arno("run", flow, "--corpus", corpus, "--name", DEFAULT_MODEL, "--project", f"p{round_}")[1]["steps"][-1]
+        """Run the flow in a new project, keep its vectors, and return the abstracts a second of its embed step."""
+        _, done = arno("run", flow, "--corpus", corpus, "--name", DEFAULT_MODEL, "--project", f"p{round_}")
+        step = done["steps"][-1]
         vectors["own"] = tables.matrix(pq.read_table(f"{step['output']['uri']}/vectors"))
         return len(texts) / (step["ended"] - step["started"])
 
     def plain(_: int) -> float:
+        """Encode the texts with the library alone, keep the vectors, and return the abstracts a second."""
         return len(texts) / seconds_of(lambda: vectors.update(plain=model.encode(texts)))
 
     ratios(in_turn({"Arno": with_arno, "encode": plain}, repeats, "abstracts/s"), "Arno")

@@ -1,18 +1,19 @@
-"""1,000 trivial steps side by side."""
+"""Time 1,000 trivial steps side by side, in Arno, Snakemake and Parsl."""
 
 from pathlib import Path
 
 from benchmarks import contenders as tools
 from benchmarks.timing import in_turn, ratios
 
-REPEATS, CALLS = 3, 1000
+REPEATS = 3
+CALLS = 1000
 
 
 def run(folder: Path, repeats: int) -> None:
-    tools.with_arno("chain", 1, -1)  # starts the server
+    tools.with_arno("chain", steps=1, salt=-1)  # This starts Prefect's server.
     contenders = {
-        "Arno": lambda n: tools.with_arno("fanout", CALLS, n),
-        "Snakemake": lambda n: tools.with_snakemake(folder / f"snakemake{n}", "fanout", CALLS),
-        "Parsl": lambda n: tools.with_parsl(folder / f"parsl{n}", CALLS),
+        "Arno": lambda round_: tools.with_arno("fanout", CALLS, salt=round_),
+        "Snakemake": lambda round_: tools.with_snakemake(folder / f"snakemake{round_}", "fanout", CALLS),
+        "Parsl": lambda round_: tools.with_parsl(folder / f"parsl{round_}", CALLS),
     }
     ratios(in_turn(contenders, repeats), "Arno")

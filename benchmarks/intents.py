@@ -1,4 +1,4 @@
-"""The annotation guide's two commands on xSID's Italian requests. `annotation` scores the base model."""
+"""Run the annotation guide's two commands on xSID's Italian requests. `annotation` scores the base model."""
 
 import json
 from pathlib import Path
@@ -12,9 +12,11 @@ REPEATS = 1
 
 
 def run(folder: Path, repeats: int) -> None:
-    data, columns = scifact.file("").with_name("xsid-it"), ("--prompt-column", "text", "--answer-column", "intent")
+    data = scifact.file("").with_name("xsid-it")
+    columns = ("--prompt-column", "text", "--answer-column", "intent")
     _, tuned = arno("run", "tune", "--source", data / "train.csv", *columns, "--name", "intents", "--model", CHAT)
     training = next(step["ended"] - step["started"] for step in tuned["steps"] if step["name"] == "train")
     print(f"{tuned['summary']}\nThe step train took {training:.0f} s")
     words = ("--source", data / "test.csv", "--schema", schema_of_intents(), "--truth-column", "intent")
-    print(json.dumps(arno("run", "annotate", "--model", "intents", *words)[1]["result"]["scores"]))
+    _, annotated = arno("run", "annotate", "--model", "intents", *words)
+    print(json.dumps(annotated["result"]["scores"]))

@@ -1,4 +1,4 @@
-"""A map of 10,000 trivial calls: computed, reused and looked at. ARNO_BENCH_CALLS sets another size."""
+"""Time a map of 10,000 trivial calls as it is computed, looked at and reused. ARNO_BENCH_CALLS sets another size."""
 
 import os
 from pathlib import Path
@@ -6,25 +6,27 @@ from pathlib import Path
 from benchmarks import contenders as tools
 from benchmarks.timing import ARNO, command, in_turn, peak_memory
 
-REPEATS, CALLS = 3, int(os.environ.get("ARNO_BENCH_CALLS", "10000"))
+REPEATS = 3
+CALLS = int(os.environ.get("ARNO_BENCH_CALLS", "10000"))
 
 
 def run(folder: Path, repeats: int) -> None:
-    tools.with_arno("chain", 1, -1)  # starts the server
+    tools.with_arno("chain", steps=1, salt=-1)  # This starts Prefect's server.
     peaks = []
 
     def large(round_: int, expected: str) -> float:
+        """Run the large map, note its peak memory, and return its seconds."""
         with peak_memory() as peak:
-            seconds = tools.with_arno("fanout", CALLS, 2 * round_ + 1, expected)
+            seconds = tools.with_arno("fanout", CALLS, salt=2 * round_ + 1, expected=expected)
         peaks.append(peak.size)
         return seconds
 
     contenders = {
-        "1,000": lambda n: tools.with_arno("fanout", 1000, 2 * n),
-        f"{CALLS:,} ": lambda n: large(n, "done"),
+        "1,000": lambda round_: tools.with_arno("fanout", steps=1000, salt=2 * round_),
+        f"{CALLS:,} ": lambda round_: large(round_, "done"),
         "show": lambda _: command(*ARNO, "show", "last")[0],
         "lineage": lambda _: command(*ARNO, "lineage", "last")[0],
-        "All reused": lambda n: large(n, "reused"),
+        "All reused": lambda round_: large(round_, "reused"),
     }
     small, computed, _, _, reused = in_turn(contenders, repeats).values()
     files = sum(len(names) for _, _, names in os.walk(folder / "home/namespace"))

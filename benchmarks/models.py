@@ -1,4 +1,4 @@
-"""Candidates for a collection's default model, on Italian prose and on a part of SciFact."""
+"""Score the candidates for a collection's default model, on Italian prose and on a part of SciFact."""
 
 import random
 import re
@@ -17,17 +17,21 @@ from arno.tasks.research import evaluation, judgments
 from arno.tasks.research.queries import JudgedQuery
 from benchmarks import scifact
 
-REPEATS, ABSTRACTS = 1, 1000
+REPEATS = 1
+ABSTRACTS = 1000
 MODELS = (DEFAULT_MODEL, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ENGLISH)
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RERANKER = reranking.DEFAULT_MODEL
 _ITALIAN = ("alice-it-*", "baccini-*", "barrili-*", "tei-*")
-Task = tuple[list[str], dict[str, set[int]]]  # passages, and the places of those that answer each query
+# A task holds passages, and for each query the positions of the passages that answer it.
+Task = tuple[list[str], dict[str, set[int]]]
 
 
 def italian(scratch: Path) -> Task:
-    """Each run of five sentences gives up its longest, which is then the query for the other four."""
-    mixed, passages, queries = scifact.file("").with_name("mixed"), [], {}
+    """Return a task made from Italian books: the longest of each five sentences is the query for the other four."""
+    mixed = scifact.file("").with_name("mixed")
+    passages = []
+    queries = {}
     with Reader(Reading(), scratch) as reader:
         for file in sorted(file for pattern in _ITALIAN for file in mixed.glob(pattern)):
             [document] = reader.read(file, file.suffix)
@@ -35,14 +39,15 @@ def italian(scratch: Path) -> Task:
             text = " ".join(document.text.split()).partition("*** END OF")[0].rpartition("*** START OF")[2]
             sentences = re.split(r"(?<=[.!?]) ", text)
             for start in range(0, min(len(sentences), 1000) - 4, 5):
-                query = max(five := sentences[start : start + 5], key=len)
+                five = sentences[start : start + 5]
+                query = max(five, key=len)
                 queries[query] = {len(passages)}
                 passages.append(" ".join(sentence for sentence in five if sentence != query))
     return passages, queries
 
 
 def english() -> Task:
-    """The test claims, among their own abstracts and others drawn at random."""
+    """Return a task that asks SciFact's test claims of their own abstracts, mixed with others drawn at random."""
     corpus = {record["_id"]: f"{record['title']} {record['text']}" for record in scifact.records("corpus.jsonl")}
     claims = {record["_id"]: record["text"] for record in scifact.records("queries.jsonl")}
     judged = list(judgments.judgments(scifact.file("qrels/test.tsv"), "test.tsv"))
@@ -59,15 +64,17 @@ def run(folder: Path, repeats: int) -> None:
     for name in MODELS:
         model = embedding_models.load(download(name))
         for language, (passages, queries) in tasks.items():
-            scores = (
-                embedding_models.encode(model, list(queries), "query")
-                @ embedding_models.encode(model, passages, "document").T
-            )
+            query_vectors = embedding_models.encode(model, list(queries), "query")
+            passage_vectors = embedding_models.encode(model, passages, "document")
+            scores = query_vectors @ passage_vectors.T
             asked = [
-                JudgedQuery(str(number), text, dict.fromkeys(map(str, right), 1))
+                JudgedQuery(id=str(number), text=text, relevant=dict.fromkeys(map(str, right), 1))
                 for number, (text, right) in enumerate(queries.items())
             ]
-            rankings = [{str(place): float(row[place]) for place in np.argsort(-row)[:10]} for row in scores]
+            rankings = []
+            for row in scores:
+                best = np.argsort(-row)[:10]
+                rankings.append({str(place): float(row[place]) for place in best})
             mrr = statistics.mean(evaluation.measure(asked, rankings)["mrr@10"])
             print(
                 f"{name}, {language}: MRR@10 {mrr:.3f} ({len(queries)} queries, {len(passages)} passages)", flush=True

@@ -1,4 +1,4 @@
-"""The approximate index against exact search: SciFact's abstracts in short passages, asked its claims."""
+"""Compare the approximate index with exact search, asking SciFact's claims of its abstracts in short passages."""
 
 import statistics
 from pathlib import Path
@@ -10,7 +10,8 @@ from arno.models import embedding_models
 from benchmarks import scifact
 from benchmarks.timing import arno
 
-REPEATS, QUERIES = 1, 300
+REPEATS = 1
+QUERIES = 300
 
 
 def run(folder: Path, repeats: int) -> None:
@@ -19,10 +20,12 @@ def run(folder: Path, repeats: int) -> None:
     corpus = scifact.file("corpus.jsonl")
     arno("run", "index", "--source", corpus, "--name", "s", "--model", DEFAULT_MODEL, "--chunk-tokens", 32)
     parts = library.release("s")
-    facts, table = parts["index"].value, lancedb.connect(parts["index"].path()).open_table(search_index.TABLE)
+    facts = parts["index"].value
+    table = lancedb.connect(parts["index"].path()).open_table(search_index.TABLE)
     claims = [record["text"] for record in scifact.records("queries.jsonl")[:QUERIES]]
 
     def top(vector: object, probes: int | None) -> set[tuple[str, int]]:
+        """Return the ten nearest passages as (document id, passage number). With no `probes`, search exactly."""
         rows = search_index.nearest(table, vector, probes).select(["id", "passage", "_distance"]).limit(10).to_list()
         return {(row["id"], row["passage"]) for row in rows}
 

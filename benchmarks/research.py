@@ -1,4 +1,4 @@
-"""The research flow on the demo's corpus, against one plain script. Both are whole commands."""
+"""Compare the research flow on the demo's corpus with one plain script. Both are timed as whole commands."""
 
 import json
 import sys
@@ -12,16 +12,19 @@ REPEATS = 3
 
 
 def run(folder: Path, repeats: int) -> None:
-    write_corpus(data := folder / "data")
-    arno("ui")  # starts the server
+    data = folder / "data"
+    write_corpus(data)
+    arno("ui")  # This starts Prefect's server.
     scores = {}
 
     def with_arno(round_: int) -> float:
+        """Run the flow in a new project, keep its scores, and return its seconds."""
         seconds, run = arno("run", "research", "--source", data, "--name", "r", "--project", f"p{round_}")
         scores["Arno"] = {name: found["ndcg@10"] for name, found in run["result"]["scores"].items()}
         return seconds
 
     def script(round_: int) -> float:
+        """Run the plain script, keep its scores, and return its seconds."""
         seconds, out = command(
             sys.executable, HERE / "peers/plain_research.py", data, DEFAULT_MODEL, folder / str(round_)
         )

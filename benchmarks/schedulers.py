@@ -1,4 +1,4 @@
-"""What Arno adds to one job on the testbed's Slurm and Ray: from the call of a step to its Ref, against a bare job."""
+"""Measure what Arno adds to a bare job on the testbed's Slurm and Ray, from the call of a step to its Ref."""
 
 import secrets
 import statistics
@@ -13,7 +13,8 @@ from arno import Site
 from arno.backends.shell import Shell
 from benchmarks.timing import HERE, arno, in_turn, seconds_of, testbed
 
-REPEATS, STEPS = 3, 6
+REPEATS = 3
+STEPS = 6
 _JOB = f"{sys.executable} -c pass"
 
 
@@ -23,12 +24,14 @@ def _until(ended: Callable[[], bool]) -> None:
 
 
 def _with_arno(target: str) -> float:
+    """Run a chain of trivial steps on `target`, and return the mean seconds of a step."""
     words = ("--n", STEPS, "--salt", secrets.randbits(30), "--on", f"link={target}")
     _, run = arno("run", f"{HERE}/peers/with_arno.py:chain", *words)
     return statistics.mean(step["ended"] - step["started"] for step in run["steps"])
 
 
 def _in_a_row(job: Callable[[], None]) -> float:
+    """Call `job` as often as the chain has steps, and return the mean seconds of a call."""
     return statistics.mean(seconds_of(job) for _ in range(STEPS))
 
 
@@ -40,10 +43,12 @@ def run(folder: Path, repeats: int) -> None:
         ray.headers["Authorization"] = f"Bearer {campus.secret}"
 
         def sbatch() -> None:
+            """Submit an empty job to Slurm over SSH, and wait until it has completed."""
             job = int(login.run(f"sbatch --parsable -p xe9640 -o /dev/null --wrap '{_JOB}'").stdout)
             _until(lambda: "COMPLETED" in login.run(f"squeue -h -t all -j {job} -o %T").stdout)
 
         def ray_job() -> None:
+            """Submit an empty job to Ray, and wait until it has succeeded."""
             job = ray.post("/api/jobs/", json={"entrypoint": _JOB, "entrypoint_num_cpus": 1}).json()["submission_id"]
             _until(lambda: ray.get(f"/api/jobs/{job}").json()["status"] == "SUCCEEDED")
 

@@ -1,4 +1,4 @@
-"""The research flow on SciFact, with whole abstracts: the scores before and after one epoch."""
+"""Run the research flow on SciFact with whole abstracts, and print the scores before and after one epoch."""
 
 from pathlib import Path
 

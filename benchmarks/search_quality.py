@@ -1,4 +1,4 @@
-"""nDCG@10 of each mode of search, on collections that the index flow builds with its defaults."""
+"""Measure the nDCG@10 of each mode of search, on collections that the index flow builds with its defaults."""
 
 import json
 import statistics
@@ -16,7 +16,8 @@ from arno.tasks.research import judgments, ranking_measures
 from benchmarks import scifact
 from benchmarks.timing import arno, seconds_of
 
-REPEATS, RERANKED = 1, 100
+REPEATS = 1
+RERANKED = 100
 LANGUAGES = {"xquad-es": "spanish", "scifact": "english"}
 
 
@@ -31,17 +32,26 @@ def _records(file: Path) -> list[dict[str, str]]:
 
 
 def _bm25s(corpus: list[dict[str, str]], language: str) -> Callable[[str], list[str]]:
-    """With its own defaults, the language's stop words and stemmer, and each document whole."""
+    """Index `corpus` with bm25s, and return a function that gives the ids of the ten best documents for a query.
+
+    The index has the library's own defaults, the language's stop words and stemmer, and each document whole.
+    """
     import bm25s
     import Stemmer
 
     words = partial(bm25s.tokenize, stopwords=language, stemmer=Stemmer.Stemmer(language), show_progress=False)
-    (index := bm25s.BM25()).index(words([f"{each['title']} {each['text']}" for each in corpus]), show_progress=False)
-    return lambda query: [corpus[n]["_id"] for n in index.retrieve(words([query]), k=10, show_progress=False)[0][0]]
+    index = bm25s.BM25()
+    index.index(words([f"{record['title']} {record['text']}" for record in corpus]), show_progress=False)
+
+    def find(query: str) -> list[str]:
+        positions = index.retrieve(words([query]), k=10, show_progress=False)[0][0]
+        return [corpus[position]["_id"] for position in positions]
+
+    return find
 
 
 def _reciprocal_ranks(bm25: Any, worded: Any, near: Any, similarities: Any) -> Any:
-    """In place of `ranking.fused`, with the usual constant of 60."""
+    """Return scores fused by reciprocal rank, with the usual constant of 60. This stands in for `ranking.fused`."""
     scores = np.zeros(len(bm25))
     for best in (worded[: ranking.NEAR], near[: ranking.NEAR]):
         scores[best] += 1 / (60 + np.arange(1, len(best) + 1))
@@ -49,18 +59,27 @@ def _reciprocal_ranks(bm25: Any, worded: Any, near: Any, similarities: Any) -> A
 
 
 def measure(name: str) -> None:
-    data, searcher = scifact.file("").with_name(name), library.Searcher(name)
+    """Print the nDCG@10 and the time of bm25s and of each way to search the collection `name`."""
+    data = scifact.file("").with_name(name)
+    searcher = library.Searcher(name)
     texts = {record["_id"]: record["text"] for record in _records(data / "queries.jsonl")}
     judged: dict[str, dict[str, int]] = {}
     for row in judgments.judgments(data / "qrels/test.tsv", "test.tsv"):
         judged.setdefault(row.query, {})[row.document] = row.score
 
     def score(what: str, find: Callable[[str], list[str]], queries: list[str]) -> None:
+        """Print the mean nDCG@10 of `find` over the queries with these ids, and its time for one query."""
         found: list[float] = []
-        seconds = seconds_of(lambda: found.extend(ranking_measures.ndcg(find(texts[q]), judged[q], 10) for q in queries))
+
+        def search_all() -> None:
+            for query in queries:
+                found.append(ranking_measures.ndcg(find(texts[query]), judged[query], 10))
+
+        seconds = seconds_of(search_all)
         print(f"  {what:32}{statistics.mean(found):.4f}  {1000 * seconds / len(queries):6.0f} ms a query", flush=True)
 
     def ours(**options: object) -> Callable[[str], list[str]]:
+        """Warm up Arno's search with these options, and return a function that gives the ids of a query's hits."""
         searcher.search("to warm up", **options)
         return lambda query: [hit.id for hit in searcher.search(query, **options)]
 

@@ -1,4 +1,4 @@
-"""1,000 short calls on the testbed's Slurm, and what they ask of it."""
+"""Time 1,000 short calls on the testbed's Slurm, and count the jobs and the Slurm commands that they take."""
 
 import os
 import shutil
@@ -7,11 +7,13 @@ from pathlib import Path
 
 from benchmarks.timing import HERE, arno, testbed
 
-REPEATS, CALLS = 1, 1000
+REPEATS = 1
+CALLS = 1000
 
 
 def run(folder: Path, repeats: int) -> None:
-    used, wrappers = folder / "used", folder / "bin"
+    used = folder / "used"
+    wrappers = folder / "bin"
     wrappers.mkdir()
     for name in ("sbatch", "squeue", "sinfo"):
         (wrappers / name).write_text(f'#!/bin/sh\necho {name} >>{used}\nexec {shutil.which(name)} "$@"\n')

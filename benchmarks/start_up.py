@@ -1,4 +1,4 @@
-"""Whole commands that do next to nothing: a small change to a collection, and one search of it."""
+"""Time whole commands that do next to nothing: a small change to a collection, and one search of it."""
 
 import os
 import sys
@@ -13,21 +13,26 @@ TEXT = "Il {}° vampiro dorme nella cripta della vecchia pieve, e aspetta la not
 
 
 def run(folder: Path, repeats: int) -> None:
-    command(sys.executable, "-P", HERE.parent / "tests/support/corpora.py", tiny := folder / "model")
+    tiny = folder / "model"
+    command(sys.executable, "-P", HERE.parent / "tests/support/corpora.py", tiny)
     for name, model in (("tiny", tiny), ("default", DEFAULT_MODEL)):
         print(f"With the {name} model")
         _measure(folder / name, model, repeats)
 
 
 def _measure(source: Path, model: object, repeats: int) -> None:
+    """Index twenty small files in `source` with `model`, and print the times of small changes and of searches."""
     source.mkdir()
     for number in range(20):
         (source / f"{number}.txt").write_text(TEXT.format(number))
     sheet = source.with_suffix(".csv")
 
     def index() -> float:
-        time.sleep(2.5)  # or the files would count as too fresh to trust their times
-        return arno("run", "index", "--source", source, "--name", source.name, "--model", model, "--metadata", sheet)[0]
+        """Bring the collection up to date, and return the command's seconds."""
+        time.sleep(2.5)  # Otherwise the files would be too fresh for Arno to trust their times.
+        flags = ("--source", source, "--name", source.name, "--model", model, "--metadata", sheet)
+        seconds, _ = arno("run", "index", *flags)
+        return seconds
 
     def change(round_: int) -> float:
         (source / "0.txt").write_text(TEXT.format(100 + round_))
@@ -41,11 +46,13 @@ def _measure(source: Path, model: object, repeats: int) -> None:
         sheet.write_text(f"file,year\n0.txt,{1860 + round_}\n")
         return index()
 
+    def search(mode: str) -> float:
+        seconds, _ = arno("search", source.name, "vampiro", "--mode", mode)
+        return seconds
+
     describe(-1)
     contenders = {"One file changed": change, "One file removed": remove, "The sheet edited": describe}
     contenders["Nothing changed"] = lambda _: index()
     for mode in ("keyword", "hybrid"):
-        contenders[f"arno search, {mode}"] = lambda _, mode=mode: arno(
-            "search", source.name, "vampiro", "--mode", mode
-        )[0]
+        contenders[f"arno search, {mode}"] = lambda _, mode=mode: search(mode)
     in_turn(contenders, repeats)

@@ -27,7 +27,8 @@ def study():
 def run(folder: Path, repeats: int) -> None:
     (folder / "study.py").write_text(STUDY)
     _, real = arno("run", folder / "study.py")
-    Archive().index.write("benchmark", lambda c: multiply(c, real["id"], [step["key"] for step in real["steps"]], 999))
+    keys = [step["key"] for step in real["steps"]]
+    Archive().index.write("benchmark", lambda connection: multiply(connection, real["id"], keys, copies=999))
     commands = {
         "1,000 match": ["--where", "re > 500 and converged"],
         "1,000 match, as JSON": ["--where", "re > 500 and converged", "--json"],
@@ -35,6 +36,5 @@ def run(folder: Path, repeats: int) -> None:
         "half match, as JSON": ["--where", "re > 500", "--json"],
         "all, to Parquet": ["--to", str(folder / "calls.parquet")],
     }
-    in_turn(
-        {name: lambda _, words=words: command(*ARNO, "table", *words)[0] for name, words in commands.items()}, repeats
-    )
+    contenders = {name: lambda _, words=words: command(*ARNO, "table", *words)[0] for name, words in commands.items()}
+    in_turn(contenders, repeats)

@@ -1,4 +1,4 @@
-"""Timing whole commands, each contender in turn."""
+"""These helpers time whole commands, and give each contender its turn."""
 
 import json
 import os
@@ -22,7 +22,7 @@ ARNO = (sys.executable, "-m", "arno")
 
 
 def command(*argv: object, cwd: Path | None = None, **env: str) -> tuple[float, str]:
-    """The seconds that it took, and its standard output."""
+    """Run a command with `env` added, and return the seconds that it took and its standard output. Exit if it fails."""
     start = time.perf_counter()
     done = subprocess.run(list(map(str, argv)), cwd=cwd, env=os.environ | env, capture_output=True, text=True)
     if done.returncode:
@@ -31,11 +31,13 @@ def command(*argv: object, cwd: Path | None = None, **env: str) -> tuple[float, 
 
 
 def arno(*words: object) -> tuple[float, Any]:
+    """Run an `arno` command with `--json`, and return the seconds that it took and the value that it printed."""
     seconds, out = command(*ARNO, *words, "--json")
     return seconds, json.loads(out)
 
 
 def seconds_of(action: Callable[[], object]) -> float:
+    """Call `action`, and return the seconds that it took."""
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
@@ -48,8 +50,12 @@ class Peak:
 
 @contextmanager
 def peak_memory() -> Iterator[Peak]:
-    """Of all the processes that this one starts meanwhile, with shared pages counted once."""
-    peak, over = Peak(), threading.Event()
+    """Yield a Peak whose `size` is the most bytes that this process's descendants hold at once during the block.
+
+    The memory is sampled twice a second, and shared pages are counted once.
+    """
+    peak = Peak()
+    over = threading.Event()
 
     def watch() -> None:
         while not over.wait(0.5):
@@ -66,6 +72,7 @@ def settle() -> None:
     """Wait until the machine is quiet. Prefect's server goes on working after a run, and would slow the next one."""
 
     def busy() -> int:
+        """Return the clock ticks that all the cores have spent neither idle nor waiting for a disk."""
         ticks = list(map(int, Path("/proc/stat").read_text().split()[1:8]))
         return sum(ticks) - ticks[3] - ticks[4]
 
@@ -78,7 +85,10 @@ def settle() -> None:
 
 
 def in_turn(contenders: Mapping[str, Callable[[int], float]], repeats: int, unit: str = "s") -> dict[str, float]:
-    """Print and give each one's median. A contender is told the number of the round, and gives its figure."""
+    """Run the contenders in turn for `repeats` rounds, and print and return the median figure of each.
+
+    A contender is called with the number of the round, and returns its figure in `unit`.
+    """
     figures: dict[str, list[float]] = {name: [] for name in contenders}
     for round_ in range(repeats):
         for name, contender in contenders.items():
@@ -91,11 +101,14 @@ def in_turn(contenders: Mapping[str, Callable[[int], float]], repeats: int, unit
 
 
 def ratios(medians: Mapping[str, float], first: str) -> None:
-    print("; ".join(f"{first} / {name} = {medians[first] / m:.2f}" for name, m in medians.items() if name != first))
+    """Print the median of the contender `first` divided by that of each other contender."""
+    others = {name: median for name, median in medians.items() if name != first}
+    print("; ".join(f"{first} / {name} = {medians[first] / median:.2f}" for name, median in others.items()))
 
 
 @contextmanager
 def testbed(folder: Path, storage_only: bool = False) -> Iterator[Campus]:
+    """Run a testbed in `folder` during the block, and set the environment so that Arno uses it."""
     campus = Campus(folder)
     try:
         campus.start(storage_only)

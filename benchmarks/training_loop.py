@@ -1,4 +1,4 @@
-"""Four steps of `finetune`'s own loop on SciFact's passages, against the library's trainer. Both load the model."""
+"""Compare four steps of `finetune`'s own loop on SciFact's passages with the library's trainer. Both load the model."""
 
 import random
 from pathlib import Path
@@ -11,7 +11,10 @@ from benchmarks import scifact
 from benchmarks.models import ENGLISH
 from benchmarks.timing import in_turn, ratios, seconds_of
 
-REPEATS, EXAMPLES, BATCH, TOKENS = 1, 64, 16, 254
+REPEATS = 1
+EXAMPLES = 64
+BATCH = 16
+TOKENS = 254
 
 
 def run(folder: Path, repeats: int) -> None:
@@ -19,25 +22,39 @@ def run(folder: Path, repeats: int) -> None:
     from sentence_transformers import SentenceTransformerTrainer, SentenceTransformerTrainingArguments
     from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 
-    base, records = hub.download(ENGLISH), random.Random(0).sample(scifact.records("corpus.jsonl"), 2 * EXAMPLES)
+    base = hub.download(ENGLISH)
+    records = random.Random(0).sample(scifact.records("corpus.jsonl"), 2 * EXAMPLES)
     tokenizer = embedding_models.Model(base).tokenizer
     passages = [text for record in records for text, _ in cut(record["text"], tokenizer, TOKENS)]
     random.Random(0).shuffle(passages)
     examples = [
-        training.Example(records[n]["title"], [str(n)], str(n), passages[n], "other", passages[EXAMPLES + n])
-        for n in range(EXAMPLES)
+        training.Example(
+            query=records[number]["title"],
+            relevant=[str(number)],
+            positive_id=str(number),
+            positive=passages[number],
+            negative_id="other",
+            negative=passages[EXAMPLES + number],
+        )
+        for number in range(EXAMPLES)
     ]
-    embedding_models.load(base)  # so that neither pays for the imports
+    embedding_models.load(base)  # Loading once beforehand means that neither contender pays for the imports.
 
     def own() -> None:
         ctx = Mock(gpus=0, checkpoint_due=False, scratch=folder, out=folder / "out")
-        training.train(ctx, training.TrainingPlan(str(base), "", 1, False, 6e-5, BATCH, 0), examples)
+        plan = training.TrainingPlan(
+            model=str(base), checkpoint="", epochs=1, lora=False, learning_rate=6e-5, batch_size=BATCH, seed=0
+        )
+        training.train(ctx, plan, examples)
 
     def library() -> None:
         model = embedding_models.load(base)
         options = {"num_train_epochs": 1, "save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
         settings = SentenceTransformerTrainingArguments(str(folder), per_device_train_batch_size=BATCH, **options)
-        rows = Dataset.from_list([{"query": e.query, "right": e.positive, "wrong": e.negative} for e in examples])
+        rows = Dataset.from_list(
+            [{"query": example.query, "right": example.positive, "wrong": example.negative} for example in examples]
+        )
         SentenceTransformerTrainer(model, settings, rows, loss=MultipleNegativesRankingLoss(model)).train()
 
-    ratios(in_turn({"Arno": lambda _: seconds_of(own), "The library": lambda _: seconds_of(library)}, repeats), "Arno")
+    contenders = {"Arno": lambda _: seconds_of(own), "The library": lambda _: seconds_of(library)}
+    ratios(in_turn(contenders, repeats), "Arno")

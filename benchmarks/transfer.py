@@ -1,7 +1,8 @@
-"""Writing and reading 2 GB on MinIO: as a step's artifact, with its digest, and with boto3's own transfer."""
+"""Time writing and reading 2 GB on MinIO: as a step's artifact, with its digest, and with boto3's own transfer."""
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import boto3
@@ -15,22 +16,26 @@ from arno.namespace.s3 import s3_options
 from arno.namespace.storage import Storage
 from benchmarks.timing import in_turn, ratios, seconds_of, testbed
 
-REPEATS, MEGABYTES = 3, 2000
+REPEATS = 3
+MEGABYTES = 2000
 
 
 def run(folder: Path, repeats: int) -> None:
-    (out := folder / "out").mkdir()
+    out = folder / "out"
+    out.mkdir()
     with (out / "big").open("wb") as file:
         for _ in range(MEGABYTES // 10):
             file.write(os.urandom(10**7))
     with testbed(folder, storage_only=True):
-        site, back = Site.load(), folder / "back"
+        site = Site.load()
+        back = folder / "back"
         storage = Storage(Access.of(site))
         s3 = boto3.Session().client("s3", endpoint_url=site.s3.endpoint, config=Config(**s3_options()))
         address = f"{storage.access.root('internal')}/bench"
         files = deliver(storage, out, address)
 
-        def rate(action: object) -> float:
+        def rate(action: Callable[[], object]) -> float:
+            """Empty the folder for downloads, call `action`, and return its speed in megabytes a second."""
             shutil.rmtree(back, ignore_errors=True)
             back.mkdir()
             os.sync()

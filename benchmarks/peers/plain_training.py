@@ -1,14 +1,17 @@
-"""A small transformer that learns bytes, in the manner of nanoGPT: it opens its data for each batch."""
+"""This script trains a small transformer on bytes in the manner of nanoGPT, which opens its data for each batch."""
 
 import sys
 
 import numpy as np
 import torch
 
-STEPS, BATCH, LENGTH, WIDTH = int(sys.argv[3]), 16, 64, 128
+STEPS = int(sys.argv[3])
+BATCH = 16
+LENGTH = 64
+WIDTH = 128
 
 torch.manual_seed(0)
-layer = torch.nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True)
+layer = torch.nn.TransformerEncoderLayer(WIDTH, nhead=4, dim_feedforward=4 * WIDTH, dropout=0, batch_first=True)
 model = torch.nn.Sequential(
     torch.nn.Embedding(256, WIDTH), torch.nn.TransformerEncoder(layer, 4), torch.nn.Linear(WIDTH, 256)
 )

@@ -1,4 +1,4 @@
-"""What `arno run tune` does, as one plain TRL script: plain_tuning.py TRAIN.csv TEST.csv MODEL FOLDER"""
+"""This plain TRL script does what `arno run tune` does: plain_tuning.py TRAIN.csv TEST.csv MODEL FOLDER"""
 
 import csv
 import json
@@ -24,13 +24,14 @@ def rows(file):
 
 
 def chats(found):
+    """Return rows of the E2E data as a data set of prompts and completions."""
     return Dataset.from_list(
         [
             {
-                "prompt": [{"role": "user", "content": r["mr"]}],
-                "completion": [{"role": "assistant", "content": r["ref"]}],
+                "prompt": [{"role": "user", "content": row["mr"]}],
+                "completion": [{"role": "assistant", "content": row["ref"]}],
             }
-            for r in found
+            for row in found
         ]
     )
 
@@ -39,15 +40,18 @@ references = defaultdict(list)
 for row in rows(test_file):
     references[row["mr"]].append(row["ref"])
 tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
-most = max(len(tokenizer(row["ref"]).input_ids) + 2 for row in rows(test_file)) * 5 // 4 + 2
+longest_reference = max(len(tokenizer(row["ref"]).input_ids) + 2 for row in rows(test_file))
+most_tokens = longest_reference * 5 // 4 + 2
 
 
 def generated(model):
-    prompts, answers = list(references), []
+    """Answer every test prompt with `model`, and return the BLEU and chrF of the answers."""
+    prompts = list(references)
+    answers = []
     for start in range(0, len(prompts), 32):
         asked = [[{"role": "user", "content": prompt}] for prompt in prompts[start : start + 32]]
         inputs = tokenizer.apply_chat_template(asked, add_generation_prompt=True, padding=True, return_tensors="pt")
-        written = model.eval().generate(**inputs, max_new_tokens=most, do_sample=False, use_cache=True)
+        written = model.eval().generate(**inputs, max_new_tokens=most_tokens, do_sample=False, use_cache=True)
         answers += tokenizer.batch_decode(written[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
     streams = list(zip_longest(*references.values()))
     return {

@@ -1,4 +1,4 @@
-"""Work for `benchmarks.observation`, which runs it with and without an observer."""
+"""`benchmarks.observation` runs this flow with and without an observer."""
 
 import os
 import time
@@ -9,6 +9,7 @@ UPDATES = {"start": 1, "train": 300}  # A training of one update shows what its 
 
 
 def read_all(folder: str) -> int:
+    """Read every file under `folder`, and return the number of bytes read."""
     size = 0
     for inner, _, names in os.walk(folder):
         for name in names:
@@ -24,6 +25,7 @@ def trivial(number: int) -> int:
 
 @step
 def read_found(folder: str, salt: int) -> float:
+    """Read a folder that is not a declared input, and return the seconds that the reading took."""
     start = time.perf_counter()
     read_all(folder)
     return time.perf_counter() - start
@@ -31,7 +33,9 @@ def read_found(folder: str, salt: int) -> float:
 
 @step
 def read_input(ctx: Context, texts: Ref, salt: int) -> float:
-    folder, start = str(ctx.path(texts)), time.perf_counter()
+    """Read a folder that is a declared input, and return the seconds that the reading took."""
+    folder = str(ctx.path(texts))
+    start = time.perf_counter()
     read_all(folder)
     return time.perf_counter() - start
 
@@ -51,6 +55,8 @@ def main(work: str, folder: str, salt: int, unobserved: bool = False, calls: int
         trivial.map(range(salt * calls, (salt + 1) * calls)).result()
     elif work in UPDATES:
         train.with_options(files="plain_training.py")(folder, UPDATES[work], salt)
+    elif work == "found":
+        return read_found(folder, salt).value
     else:
-        return (read_found(folder, salt) if work == "found" else read_input(source(folder), salt)).value
+        return read_input(source(folder), salt).value
     return None

@@ -1,1 +1,1 @@
-"""The HTML page of a release or a run, and their cells in a notebook."""
+"""This package makes the HTML page of a release or a run, and the cells that show a run in a notebook."""

@@ -1,4 +1,4 @@
-"""The lineage on a report: one run's steps and their direct inputs, in a bounded number of boxes."""
+"""A report draws the lineage of one run's steps and their direct inputs, in a bounded number of boxes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -24,10 +24,16 @@ MAX_ALIKE = 4
 def graph(archive: Archive, steps: Sequence[ReportedCall], releases: Sequence[Release], level: Level) -> Graph:
     """Return the graph to draw on a report. An input that is more sensitive than `level` is drawn without its name."""
     boxes = _boxes(steps)
-    box_of = {step.call.output.address: box for box, group in boxes.items() for step in group if step.call.output}
-    used = {box: [ref for step in group for ref in step.call.inputs] for box, group in boxes.items()}
-    used |= {release.label: [ref.whole() for ref in release.parts.values()] for release in releases}
-    uses = Counter(ref for refs in used.values() for ref in refs if ref.address not in box_of)
+    box_of: dict[str, str] = {}  # This maps the address of an artifact to the box that stands for it.
+    used: dict[str, list[Ref]] = {}
+    for box, group in boxes.items():
+        box_of |= {step.call.output.address: box for step in group if step.call.output}
+        used[box] = [ref for step in group for ref in step.call.inputs]
+    for release in releases:
+        used[release.label] = [ref.whole() for ref in release.parts.values()]
+    uses = Counter[Ref]()
+    for refs in used.values():
+        uses.update(ref for ref in refs if ref.address not in box_of)
     outside = [ref for ref, _ in uses.most_common()]
     shown = outside if len(outside) <= MAX_INPUTS else outside[: MAX_ALIKE - 1]
     nodes = {ref.address: _input(archive, ref, level, box_of) for ref in shown}
@@ -55,10 +61,11 @@ def _boxes(steps: Sequence[ReportedCall]) -> dict[str, list[ReportedCall]]:
     uses = Counter(step.call.name for step in steps)
     boxes: defaultdict[str, list[ReportedCall]] = defaultdict(list)
     for number, step in enumerate(steps):
-        boxes[f"steps {step.call.name}" if uses[step.call.name] > MAX_ALIKE else f"step {number}"].append(step)
+        box = f"steps {step.call.name}" if uses[step.call.name] > MAX_ALIKE else f"step {number}"
+        boxes[box].append(step)
     if len(boxes) > MAX_STEPS:
         middle = list(boxes)[MAX_STEPS // 2 : 1 - MAX_STEPS // 2]
-        boxes[middle[0]] = [step for box in middle for step in boxes[box]]
+        boxes[middle[0]] = [step for merged in middle for step in boxes[merged]]
         for box in middle[1:]:
             del boxes[box]
     return boxes
@@ -69,11 +76,16 @@ def _step(box: str, group: list[ReportedCall], inputs: tuple[str, ...]) -> Node:
     calls = [step.call for step in group]
     names = {call.name for call in calls}
     targets = {call.target for call in calls if call.target}
-    many = f"{calls[0].name} ({len(calls):,} steps)" if len(names) == 1 else f"{len(calls):,} more steps"
+    if len(calls) == 1:
+        name = group[0].label
+    elif len(names) == 1:
+        name = f"{calls[0].name} ({len(calls):,} steps)"
+    else:
+        name = f"{len(calls):,} more steps"
     return Node(
         id=box,
         kind="step",
-        name=many if len(calls) > 1 else group[0].label,
+        name=name,
         digest=calls[0].output.digest if len(calls) == 1 and calls[0].output else None,
         sensitivity=highest(call.sensitivity for call in calls),
         state=next((call.state for call in calls if call.state not in ("done", "reused")), "kept"),

@@ -1,4 +1,4 @@
-"""Several runs on one page."""
+"""A comparison shows several runs on one page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The curves of a report, from the rows that a step's attempts logged."""
+"""A report's curves are made from the rows that a step's attempts logged."""
 
 import json
 import math
@@ -13,7 +13,7 @@ AXES = ("step", "global_step", "iteration", "iter", "epoch")
 POINTS = 200
 _PARSED_BYTES = 1_000_000
 Row = dict[str, float | None]
-Log = list[tuple[int, Row]]  # each row with its place in the file
+Log = list[tuple[int, Row]]  # Each row comes with its line number in the file.
 
 
 class Point(NamedTuple):
@@ -30,8 +30,8 @@ class Curve:
     points: tuple[Point, ...]
     last: float
     averaged: bool
-    resumed: tuple[float, ...]  # where each later attempt takes over
-    diverged: bool  # some values were not finite
+    resumed: tuple[float, ...]  # Each later attempt takes over at one of these values of x.
+    diverged: bool  # This is true if some values were not finite.
 
 
 def read(lines: Iterable[bytes], size: int) -> Log:
@@ -58,8 +58,12 @@ def read(lines: Iterable[bytes], size: int) -> Log:
 
 def curves(logs: Sequence[Log], most: int) -> list[Curve]:
     """Return a curve for each of up to `most` metrics, given the log of each attempt in order."""
-    names = list(dict.fromkeys(name for log in logs for _, row in log for name in row))
-    return [curve for metric in by_interest(names)[:most] if (curve := _curve(logs, metric))]
+    names: dict[str, None] = {}  # A dict keeps the names in the order in which they first appear.
+    for log in logs:
+        for _, row in log:
+            names.update(dict.fromkeys(row))
+    found = (_curve(logs, metric) for metric in by_interest(list(names))[:most])
+    return [curve for curve in found if curve]
 
 
 def by_interest(names: Sequence[str]) -> list[str]:
@@ -72,12 +76,17 @@ def _curve(logs: Sequence[Log], metric: str) -> Curve | None:
     """Return one metric's curve through all the attempts, or None if the metric has no finite value."""
     logs = [[(number, row) for number, row in log if metric in row] for log in logs]
     logs = [log for log in logs if log]
-    axis = next((name for name in AXES if name != metric and all(_rises(log, name) for log in logs)), "row")
+    rising_axes = (name for name in AXES if name != metric and all(_rises(log, name) for log in logs))
+    axis = next(rising_axes, "row")
     series: list[tuple[float, float | None]] = []
     resumed: list[float] = []
     for log in logs:
         before = series[-1][0] if series else 0
-        more = [(before + number if axis == "row" else row[axis] or 0, row[metric]) for number, row in log]
+        more: list[tuple[float, float | None]]
+        if axis == "row":
+            more = [(before + number, row[metric]) for number, row in log]
+        else:
+            more = [(row[axis] or 0, row[metric]) for _, row in log]
         # What an attempt did after its last checkpoint was done again by the next.
         first_x = more[0][0]
         series = [point for point in series if point[0] < first_x]

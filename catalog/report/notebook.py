@@ -1,4 +1,4 @@
-"""A run and its placement decisions, as values that display well in a notebook or a terminal."""
+"""These values show a run and its placement decisions well, in a notebook or a terminal."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ MAX_LINES = 30
 
 @dataclass(frozen=True, repr=False)
 class Placement:
-    """Where a step went, and why each target was or was not chosen."""
+    """A placement says where a step went, and why each target was or was not chosen."""
 
     step: str
     target: str | None
@@ -57,7 +57,7 @@ class StepSummary:
     name: str
     state: str
     target: str | None
-    seconds: float | None  # how long this run's attempts at the call were queued and ran
+    seconds: float | None  # This is how long this run's attempts at the call were queued and ran.
     reason: str
 
 
@@ -105,6 +105,7 @@ def summary(archive: Archive, run: Run) -> RunSummary:
     state = archive.index.state(run)
 
     def own_seconds(step: ReportedCall) -> float:
+        """Return how long the call's ended attempts in this run were queued and ran."""
         own = (attempt for attempt in step.attempts if attempt.run == run.id)
         return sum(attempt.ended - attempt.submitted for attempt in own if attempt.ended)
 

@@ -1,4 +1,4 @@
-"""The report of a release or a run: what it says, gathered without reading above its sensitivity."""
+"""This module gathers what the report of a release or a run says, without reading above its sensitivity."""
 
 import json
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ class Report:
 
     @property
     def scored(self) -> bool:
-        """Whether a step has a table of its own to show in place of the release's bare scores."""
+        """Tell whether a step has a table of its own to show in place of the release's bare scores."""
         return any(section.title.startswith("Scores") for section in self.sections)
 
     @property
@@ -128,10 +128,12 @@ def _gather(
     studies = study.studies(archive, open_steps, calls.rows(archive, [run.id])) if run and has_repeats else []
     studied = {each.step for each in studies[:MAX_STUDIES]}
     charts, uncharted = _charts(archive, [step for step in open_steps if step.call.name not in studied])
-    sections = [section for offer in offers[:MAX_ARTIFACTS] for section in report_tables.of_artifact(archive, *offer)]
+    sections: list[Section] = []
+    for ref, maker in offers[:MAX_ARTIFACTS]:
+        sections += report_tables.of_artifact(archive, ref, maker)
     # A run's parameters and the texts of its errors are kept in the internal zone.
     internal = run if within("internal", level) else None
-    # Each omission that a report can have, with a value that is true if this report has it.
+    # This maps each omission that a report can have to a value that is true if this report has it.
     omissions = {
         f"the metrics and inputs of {counted(len(steps) - len(open_steps), 'step')} above {level}": steps != open_steps,
         "the run's parameters, which are internal": run and not internal,
@@ -175,9 +177,10 @@ def _offers(archive: Archive, steps: Sequence[ReportedCall], published: Sequence
     """Return the artifacts that have sections for the page, each with the name under which to show it."""
     found = {step.call.output: step.label for step in steps if step.call.output}
     if published:
-        parts = [
-            (ref.whole(), name) for release in published if not release.withdrawn for name, ref in release.parts.items()
-        ]
+        parts: list[tuple[Ref, str]] = []
+        for release in published:
+            if not release.withdrawn:
+                parts += [(ref.whole(), name) for name, ref in release.parts.items()]
         # A source's files are not a step's, unless it is a declassified copy.
         found = {
             ref: found.get(ref, name)
@@ -229,7 +232,9 @@ def parameters_of(archive: Archive, run: Run, level: Level) -> dict[str, str]:
 def _errors(run: Run, steps: Sequence[ReportedCall]) -> dict[str, str]:
     """Return the error of each failed call by its label, after the flow's own error if that is another."""
     errors = {step.label: step.call.error for step in steps if step.call.error}
-    return ({"The flow": run.error} if run.error and run.error not in errors.values() else {}) | errors
+    if run.error and run.error not in errors.values():
+        return {"The flow": run.error} | errors
+    return errors
 
 
 def _parts(archive: Archive, release: Release, steps: Sequence[ReportedCall]) -> Section:

@@ -1,4 +1,4 @@
-"""Filling in the report's template. All that goes into it is escaped."""
+"""This module fills in the report's template, and escapes all that goes into it."""
 
 import time
 from functools import cache
@@ -13,7 +13,8 @@ from arno.catalog.report.scales import ticks
 from arno.errors import some
 from arno.values import counted
 
-_TIME_UNITS = ((7200, 3600, "h"), (120, 60, "min"), (0, 1, "s"))  # from how many seconds, its size, and its name
+# Each unit has the least duration that is shown in it, its length in seconds, and its name.
+_TIME_UNITS = ((7200, 3600, "h"), (120, 60, "min"), (0, 1, "s"))
 
 
 def number(value: float) -> str:
@@ -22,8 +23,10 @@ def number(value: float) -> str:
         text = f"{value:,}" if abs(value) >= 10_000 else str(value)
     elif not value or 1e-3 <= abs(value) < 1e3:
         text = f"{value + 0:.3f}"
+    elif 1e3 <= abs(value) < 1e12:
+        text = f"{value:,.0f}"
     else:
-        text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.3g}"
+        text = f"{value:.3g}"
     return text.replace("-", "\N{MINUS SIGN}")
 
 

@@ -1,4 +1,4 @@
-"""The tables of a report: those that steps write as `report.json`, and a release's scores."""
+"""A report's tables are those that steps write as `report.json`, and a release's scores."""
 
 import hashlib
 import json
@@ -44,13 +44,16 @@ class Section(Value):
 
     def scale(self, column: int) -> tuple[float, float]:
         """Return the range in which a column's intervals are drawn. It holds zero, so a difference can be judged."""
-        cells = [cell for row in self.rows if isinstance(cell := row[column], Interval)]
-        ends = [0.0, *(end for cell in cells for end in (cell.low, cell.mean, cell.high) if abs(end) < 1e300)]
+        ends = [0.0]
+        for row in self.rows:
+            cell = row[column]
+            if isinstance(cell, Interval):
+                ends += [end for end in (cell.low, cell.mean, cell.high) if abs(end) < 1e300]
         return min(ends), max(ends)
 
 
 class LeftOutSection(Section):
-    """A section that says why an artifact's own sections cannot be shown."""
+    """This section says why an artifact's own sections cannot be shown."""
 
 
 class _File(Value):

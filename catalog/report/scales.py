@@ -1,10 +1,10 @@
-"""Where a value lies along a plot's axis, and which values are marked there."""
+"""A scale says where a value lies along a plot's axis, and which values are marked there."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_LOGARITHMIC_FROM = 30  # the ratio of the highest value to the lowest
+_LOGARITHMIC_FROM = 30  # A scale may be logarithmic once its highest value is this many times its lowest.
 
 
 def ticks(low: float, high: float, most: int = 5) -> list[float]:
@@ -42,7 +42,7 @@ class Scale:
 
     @property
     def marks(self) -> list[tuple[float, str]]:
-        """The place and the label of each mark on the axis."""
+        """Return the place and the label of each mark on the axis."""
         if self.categories:
             return [(self.share(name), name) for name in self.categories]
         if not self.is_logarithmic:

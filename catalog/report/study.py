@@ -1,4 +1,4 @@
-"""Many calls of one step side by side: their table, each result against each parameter, and their curves."""
+"""A study shows many calls of one step side by side: a table, each result against each parameter, and curves."""
 
 import math
 import statistics
@@ -34,7 +34,7 @@ _BLOWN_UP = 1e7
 class Plot:
     x: Scale
     y: Scale
-    points: tuple[tuple[float, float, str], ...]  # each with its label
+    points: tuple[tuple[float, float, str], ...]  # Each point has its x, its y and its label.
     failures: tuple[tuple[float, str], ...]
 
 
@@ -42,7 +42,7 @@ class Plot:
 class Overlay:
     x: Scale
     y: Scale
-    lines: tuple[tuple[int, Curve], ...]  # each with its place in the legend
+    lines: tuple[tuple[int, Curve], ...]  # Each curve comes with its place in the legend.
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def studies(archive: Archive, steps: Sequence[ReportedCall], rows: Sequence[Row]
             groups[step.call.name].append((step, row))
     found = []
     for name, pairs in groups.items():
-        arguments, value, logged = table.own_columns([row for _, row in pairs]).values()
+        step_rows = [row for _, row in pairs]
+        arguments, value, logged = table.own_columns(step_rows).values()
         varying = {
             column: cells for column, cells in arguments.items() if table.is_plain(cells) and len(set(cells)) > 1
         }
@@ -73,7 +74,6 @@ def studies(archive: Archive, steps: Sequence[ReportedCall], rows: Sequence[Row]
         results |= {column: logged[column] for column in metrics.by_interest(measured)}
         if of_runs or (varying and any("=" in step.label for step, _ in pairs)):
             names = [f"{row['run']} {step.label}" if of_runs else step.label for step, row in pairs]
-            step_rows = [row for _, row in pairs]
             legend, overlays = _overlays(archive, [step for step, _ in pairs], names, step_rows)
             plots = _plots(names, step_rows, varying, results)
             section = _table(names, step_rows, varying | results)
@@ -110,15 +110,11 @@ def _table(names: list[str], rows: list[Row], columns: dict[str, list[Any]]) -> 
     def text(cell: Any) -> str | None:
         return cell if cell is None or isinstance(cell, str) else short(cell)
 
-    lines = [
-        (
-            name,
-            row["state"],
-            row["seconds"] and duration(row["seconds"]),
-            *(text(cells[number]) for cells in columns.values()),
-        )
-        for number, (name, row) in enumerate(zip(names, rows, strict=True))
-    ]
+    lines = []
+    for number, (name, row) in enumerate(zip(names, rows, strict=True)):
+        took = row["seconds"] and duration(row["seconds"])
+        texts = [text(cells[number]) for cells in columns.values()]
+        lines.append((name, row["state"], took, *texts))
     return Section.model_construct(title="", columns=("Call", "State", "Time", *columns), rows=tuple(lines))
 
 
@@ -127,7 +123,8 @@ def _plots(
 ) -> tuple[Plot, ...]:
     """Return a plot of each numeric result against each parameter, up to the limits on both."""
     numeric = {name: cells for name, cells in results.items() if any(map(_is_number, cells))}
-    axes = [axis for name, cells in parameters.items() if (axis := _axis(name, cells))]
+    possible_axes = (_axis(name, cells) for name, cells in parameters.items())
+    axes = [axis for axis in possible_axes if axis]
     plots = []
     for result, heights in list(numeric.items())[:MAX_RESULTS]:
         for x, places in axes[:MAX_PARAMETERS]:
@@ -138,7 +135,7 @@ def _plots(
                 y = Scale.of(result, [heights[n] for n in good])
                 points = ((x.share(places[n]), y.share(heights[n]), names[n]) for n in _sample(good, MAX_POINTS))
                 failures = ((x.share(places[n]), names[n]) for n in _sample(failed, MAX_POINTS))
-                plots.append(Plot(x, y, tuple(points), tuple(failures)))
+                plots.append(Plot(x=x, y=y, points=tuple(points), failures=tuple(failures)))
     return tuple(plots)
 
 

@@ -1,4 +1,4 @@
-"""Where a run's time went: each attempt by target, with its wait, its work and its GPUs."""
+"""A timeline shows where a run's time went: each attempt by target, with its wait, its work and its GPUs."""
 
 import time
 from collections import Counter, defaultdict
@@ -30,7 +30,7 @@ class ReportedCall:
 
     @property
     def decision(self) -> Decision | None:
-        """The placement decision of the call's last attempt, or None if the call has no attempt."""
+        """Return the placement decision of the call's last attempt, or None if the call has no attempt."""
         return self.attempts[-1].decision if self.attempts else None
 
 
@@ -40,7 +40,7 @@ class Cost:
     ran: float = 0
     gpu_hours: float | None = None
     nominal_hours: float | None = None
-    unknown: bool = False  # GPUs were asked for, and the spec that says what was given cannot be read
+    unknown: bool = False  # This is true if GPUs were asked for, and the spec that says what was given cannot be read.
 
     @classmethod
     def of(cls, costs: Sequence["Cost"]) -> "Cost":
@@ -58,7 +58,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Bar:
-    """One attempt on the timeline, in seconds from the run's start. An attempt of another run has no length."""
+    """A bar is one attempt on the timeline, in seconds from the run's start. Another run's attempt has no length."""
 
     step: ReportedCall
     attempt: Attempt
@@ -68,7 +68,7 @@ class Bar:
 
     @property
     def end(self) -> float:
-        """When the bar ends, in seconds from the run's start."""
+        """Return when the bar ends, in seconds from the run's start."""
         length = self.cost.queued + self.cost.ran if self.own else 0.0
         return self.at + length
 
@@ -86,13 +86,13 @@ class TimelineRow:
 class Timeline:
     seconds: float
     targets: dict[str, tuple[TimelineRow, ...]]
-    costs: dict[str, Cost]  # of this run's own attempts, by target
+    costs: dict[str, Cost]  # These are the costs of this run's own attempts, by target.
     spent: Cost
     inherited: Cost | None
 
 
 def each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Call a function on each item, several at once, since each call may be a request to an object store."""
+    """Return a function's result for each item. Several calls run at once, as each may wait for an object store."""
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(function, items))
 

@@ -1,4 +1,4 @@
-"""Whether the output of a rerun is identical to the recorded one, equivalent to it, or different.
+"""This package judges whether the output of a rerun is identical to the recorded one, equivalent to it, or different.
 
 `outputs.py` compares two artifacts. It passes each pair of files to `files.py`, which chooses how to compare them.
 """

@@ -1,4 +1,4 @@
-"""The members of zip and tar files, and the contents of compressed files."""
+"""This module opens the members of zip and tar files, and the contents of compressed files."""
 
 import bz2
 import gzip
@@ -25,7 +25,7 @@ def is_zip(file: Path) -> bool:
 
 @contextmanager
 def members(file: Path) -> Iterator[dict[str, Opener]]:
-    """Give a function to open each member of a zip or tar file, by the member's name."""
+    """Yield a dict that maps the name of each member of a zip or tar file to a function that opens the member."""
     if is_zip(file):
         with zipfile.ZipFile(file) as zipped:
             yield _by_name([(entry.filename, partial(zipped.open, entry)) for entry in zipped.infolist()])

@@ -1,4 +1,4 @@
-"""Reading the arrays and columns of a file, a few at a time."""
+"""This module reads the arrays and columns of a file, a few at a time."""
 
 import json
 import struct
@@ -32,10 +32,9 @@ def _tensors(file: Path) -> Iterator[tuple[str, Any]]:
         if name != "__metadata__":
             begin, end = entry["data_offsets"]
             values = data[start + begin : start + end].view(_FLOATS.get(entry["dtype"], "u1"))
-            yield (
-                f"{name} {entry['shape']}",
-                (values.astype("<u4") << 16).view("<f4") if entry["dtype"] == "BF16" else values,
-            )
+            if entry["dtype"] == "BF16":  # A bfloat16 is the upper half of a float32.
+                values = (values.astype("<u4") << 16).view("<f4")
+            yield f"{name} {entry['shape']}", values
 
 
 def _columns(path: Path) -> Iterator[tuple[str, Any]]:
@@ -57,7 +56,9 @@ def _columns(path: Path) -> Iterator[tuple[str, Any]]:
         for name in batch.column_names:
             column = batch[name].combine_chunks()
             is_vectors = pa.types.is_fixed_size_list(column.type) and pa.types.is_floating(column.type.value_type)
-            if is_vectors or pa.types.is_floating(column.type):
-                yield f"column {name}", (column.flatten() if is_vectors else column).to_numpy(zero_copy_only=False)
+            if is_vectors:
+                yield f"column {name}", column.flatten().to_numpy(zero_copy_only=False)
+            elif pa.types.is_floating(column.type):
+                yield f"column {name}", column.to_numpy(zero_copy_only=False)
             else:
                 yield f"column {name}", column.to_pylist()

@@ -1,4 +1,4 @@
-"""What a comparison notices, and the verdict that follows from it."""
+"""This module defines what a comparison can notice, and the verdict that follows from it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,14 +9,14 @@ Verdict = Literal["identical", "equivalent", "different", "unchecked"]
 
 @dataclass(frozen=True)
 class Divergence:
-    """A difference that counts. Its text names files and quotes values, so it is as sensitive as they are."""
+    """This is a difference that counts. Its text names files and quotes values, so it is as sensitive as they are."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class SetAside:
-    """A difference that does not count. `what` is a fixed phrase, such as "timings", and never quotes the data."""
+    """This is a difference that does not count. `what` is a fixed phrase, such as "timings", that quotes no data."""
 
     what: str
     file: str
@@ -24,7 +24,7 @@ class SetAside:
 
 @dataclass(frozen=True)
 class IgnoredFile:
-    """A file that the user asked not to compare."""
+    """This names a file that the user asked not to compare."""
 
     file: str
 
@@ -36,7 +36,8 @@ Observation = Divergence | SetAside | IgnoredFile
 class Assessment:
     verdict: Verdict
     divergence: str | None = None
-    set_aside: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each phrase, with the files that had it
+    # This maps the phrase for each kind of difference that was set aside to the files that had it.
+    set_aside: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     left_out: tuple[str, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""Dates and times of day that a program took from the clock.
+"""This module finds the dates and times of day that a program took from the clock.
 
 No pattern can tell a date in the data from a reading of the clock. So two dates that differ are set aside only if
 the first lies in the time when the recorded calls ran, and the second in the time when those of the rerun did.
@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from arno.catalog.verdicts.occasions import Occasion, Occasions
 
-_SKEW_SECONDS = 60  # between the clocks of two machines
+_SKEW_SECONDS = 60  # The clocks of two machines may differ by this much.
 _DAY = 86_400
 _ALL_OFFSETS = range(-12 * 3600, 14 * 3600 + 1, 1800)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -43,7 +43,7 @@ _FORMS = [
         r"(?P<epoch>[12]\d{9})(?:\.\d+)?",
     )
 ]
-# What comes before a date that tells when a document was made, or that is a part of a path.
+# This matches what comes before a date that tells when a document was made, or that is a part of a path.
 _ANNOUNCEMENT = re.compile(
     r"(?:\b(?:generated|created|written|produced|compiled|exported)\b[^\t|,;]{0,40}"
     r"|\b(?:started|finished|run) (?:on|at):? |date[:=] ?['\"]?|/[\w.-]*)$",

@@ -1,4 +1,4 @@
-"""The contents of figures and Office files, apart from the notes on when and with what they were saved."""
+"""This module reads the contents of figures and Office files, without the notes on when and how they were saved."""
 
 import re
 import struct

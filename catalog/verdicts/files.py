@@ -1,4 +1,4 @@
-"""Comparing two files whose bytes differ, each in the way that suits its format."""
+"""This module compares two files whose bytes differ, each in the way that suits its format."""
 
 import filecmp
 import json
@@ -41,12 +41,15 @@ _UNREADABLE = (
 
 class FileComparison:
     def __init__(self, values: ValueComparison, scratch: Path) -> None:
-        """The members of archives are unpacked under `scratch`, one pair at a time."""
+        """Compare values with `values`, and unpack the members of archives under `scratch`, one pair at a time."""
         self.values = values
         self.scratch = scratch
 
     def observe(self, old: Path, new: Path, name: str, suffix: str | None = None) -> Iterator[Observation]:
-        """Yield at least one observation. The format is that of `suffix`, or else that of the suffix of `name`."""
+        """Yield what differs between two files whose bytes differ, which is always at least one observation.
+
+        The files are read in the format of `suffix`, or else in that of the suffix of `name`.
+        """
         is_explained = False
         try:
             format_suffix = PurePosixPath(name).suffix if suffix is None else suffix
@@ -113,7 +116,8 @@ class FileComparison:
 
     def _svg(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
         """Yield what differs between two SVG files, setting aside the notes on their saving and their random ids."""
-        was, now = (figures.svg_contents(file.read_bytes().decode()).splitlines(keepends=True) for file in (old, new))
+        was = figures.svg_contents(old.read_bytes().decode()).splitlines(keepends=True)
+        now = figures.svg_contents(new.read_bytes().decode()).splitlines(keepends=True)
         yield SetAside(NOTES, name)
         yield from self._text_comparison(name, TextKind.DATA).observe(was, now)
 
@@ -124,7 +128,8 @@ class FileComparison:
         """Yield what differs between the contents of two .gz, .bz2 or .xz files, setting aside how they were packed."""
         yield SetAside(PACKING, name)
         inner_suffix = PurePosixPath(PurePosixPath(name).stem).suffix
-        open_old, open_new = (partial(archive_comparison.DECOMPRESSORS[suffix], file) for file in (old, new))
+        open_old = partial(archive_comparison.DECOMPRESSORS[suffix], old)
+        open_new = partial(archive_comparison.DECOMPRESSORS[suffix], new)
         yield from self._unpacked(open_old, open_new, partial(self.observe, name=name, suffix=inner_suffix))
 
     def _archives(self, old: Path, new: Path, name: str) -> Iterator[Observation]:
@@ -149,7 +154,8 @@ class FileComparison:
         """Unpack two members into temporary files, and yield what `compare` finds if their bytes differ."""
         self.scratch.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(prefix="unpacked-", dir=self.scratch) as folder:
-            old, new = Path(folder, "old"), Path(folder, "new")
+            old = Path(folder, "old")
+            new = Path(folder, "new")
             archive_comparison.unpack(open_old, old)
             archive_comparison.unpack(open_new, new)
             if not filecmp.cmp(old, new, shallow=False):
@@ -164,7 +170,8 @@ def _office_part(old: Path, new: Path, name: str, part: str) -> Iterator[Observa
     if part in figures.OFFICE_PROPERTIES:
         yield _apart_from_notes(figures.office_properties, old, new, name)
     else:
-        was, now = (file.read_bytes().decode() for file in (old, new))
+        was = old.read_bytes().decode()
+        now = new.read_bytes().decode()
         yield Divergence(f"{name}/{part} {texts.quoted_difference(was, now)}")
 
 

@@ -1,4 +1,4 @@
-"""Matching the names of a rerun's files with the recorded ones, though a name may hold the date of its run."""
+"""This module matches the names of a rerun's files with the recorded ones, though a name may hold its run's date."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -11,10 +11,10 @@ DATED_NAMES = "the date of the run in the name"
 
 
 class Pairing:
-    """The pairs of recorded and new names. Names that differ only in the dates of their runs are paired in order."""
+    """A pairing matches recorded names with new ones. Names that differ only in their runs' dates pair up in order."""
 
     def __init__(self, recorded: Collection[str], rerun: Collection[str], occasions: Occasions) -> None:
-        self.pairs = {name: name for name in recorded if name in rerun}  # from the recorded name to the new one
+        self.pairs = {name: name for name in recorded if name in rerun}  # This maps a recorded name to the new one.
         candidates = defaultdict(list)
         for name in sorted(name for name in rerun if name not in recorded):
             candidates[dates.without_any_date(name)].append(name)

@@ -1,4 +1,4 @@
-"""When and where a run's calls ran. A date or a path is set aside only if this record accounts for it."""
+"""An occasion says when and where a run's calls ran. A date or a path is set aside only if that accounts for it."""
 
 import re
 from collections.abc import Iterable
@@ -14,11 +14,11 @@ _OUTPUT_FOLDER = re.compile(_PARENTS + r"/steps/(?P<name>\w+/\d+/\d+)/out\b")
 
 @dataclass(frozen=True)
 class Occasion:
-    """The periods, jobs and attempts of one run's calls."""
+    """An occasion holds the periods, jobs and attempts of one run's calls."""
 
-    periods: tuple[tuple[float, float], ...] = ()  # when any call was running, in order and without overlaps
+    periods: tuple[tuple[float, float], ...] = ()  # Some call ran in each period. They are in order and do not overlap.
     jobs: frozenset[str] = frozenset()
-    attempts: frozenset[str] = frozenset()  # each as the key, generation and number that end its address
+    attempts: frozenset[str] = frozenset()  # Each is the key, generation and number that end an attempt's address.
 
     @classmethod
     def of(cls, attempts: Iterable[Attempt]) -> "Occasion":
@@ -40,7 +40,7 @@ class Occasion:
 
     @cached_property
     def seconds(self) -> float:
-        """How long the calls ran in all."""
+        """Return for how many seconds at least one call was running."""
         return sum(end - start for start, end in self.periods)
 
     def without_folders(self, text: str) -> str:
@@ -59,4 +59,4 @@ class Occasion:
         return text
 
 
-Occasions = tuple[Occasion, Occasion]  # that of the record, and that of the rerun
+Occasions = tuple[Occasion, Occasion]  # The recorded run's occasion comes first, and then the rerun's.

@@ -1,4 +1,4 @@
-"""Comparing a recorded artifact with the one that a rerun made."""
+"""This module compares a recorded artifact with the one that a rerun made."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ class OutputComparison:
         ignore: Sequence[str] = (),
         occasions: Occasions = _UNKNOWN,
     ) -> None:
-        """`ignore` holds patterns, as in .gitignore, of the files to leave out."""
+        """Prepare to compare outputs, leaving out the files that match a pattern of `ignore`, as in .gitignore."""
         self.artifacts = artifacts
         self.choice = Choice(exclude=ignore)
         self.occasions = occasions
@@ -32,7 +32,7 @@ class OutputComparison:
         self.files = FileComparison(self.values, artifacts.cache.root)
 
     def finding(self, recorded: Ref, new: Ref) -> Assessment:
-        """Judge two outputs. Those that hold no value and no file to compare are `unchecked`."""
+        """Assess a new output against the recorded one. With no value or file to compare, return `unchecked`."""
         has_value = self.artifacts.manifest(new).value is not None
         files = self.artifacts.files(new)
         if _are_identical(recorded, new):

@@ -1,4 +1,4 @@
-"""Progress bars in a log. How often a bar is drawn depends on the speed of the machine."""
+"""This module removes progress bars from a log, since how often a bar is drawn depends on the machine's speed."""
 
 import re
 

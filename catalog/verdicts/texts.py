@@ -1,4 +1,4 @@
-"""Comparing two texts line by line."""
+"""This module compares two texts line by line."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -27,11 +27,11 @@ _NUMBER = re.compile(
 
 
 class TextKind(Enum):
-    """What a text is for, which decides what may be set aside in it."""
+    """A text's kind says what the text is for, which decides what may be set aside in it."""
 
-    DATA = auto()  # no date and no timing
-    DOCUMENT = auto()  # the date on which it says that it was made
-    LOG = auto()  # the time of the run, timings and progress bars
+    DATA = auto()  # No date and no timing is set aside.
+    DOCUMENT = auto()  # The date on which the text says that it was made is set aside.
+    LOG = auto()  # The time of the run, timings and progress bars are set aside.
 
     @classmethod
     def of(cls, name: str) -> "TextKind":
@@ -48,7 +48,7 @@ class _Line(NamedTuple):
 
 
 class TextComparison:
-    """A comparison of the recorded and the new form of the file `name`. It holds one line of each at a time."""
+    """This compares the recorded and the new form of the file `name`, and holds one line of each at a time."""
 
     def __init__(self, name: str, kind: TextKind, tolerance: float, occasions: Occasions) -> None:
         self.name = name
@@ -88,7 +88,8 @@ class TextComparison:
             (DATES, self._without_dates),
             (TIMINGS, self._without_timings),
         ):
-            if (plainer := remove(*pair)) != pair:
+            plainer = remove(*pair)
+            if plainer != pair:
                 reasons.append(reason)
                 pair = plainer
             if pair[0] == pair[1]:

@@ -1,4 +1,4 @@
-"""How long a program took and how fast it went, as it tells in its log.
+"""This module finds where a program's log tells how long the program took and how fast it went.
 
 A time may also be a result, as a half-life is. So a duration is set aside only if the words before it say that the
 program measured itself, and if it is no longer than the run's calls took.

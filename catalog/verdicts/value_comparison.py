@@ -1,4 +1,4 @@
-"""Comparing JSON values and arrays, whose floating-point numbers may differ a little."""
+"""This module compares JSON values and arrays, whose floating-point numbers may differ a little."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from arno.ref import Ref
 TOLERANCE = 1e-4
 ROUNDING = "numbers within the tolerance"
 FOLDERS = "the paths of Arno's own folders"
-_RELATIVE = 0.01  # so that small numbers, such as p-values, are not all equivalent
+_RELATIVE = 0.01  # Without this limit, small numbers such as p-values would all be equivalent.
 
 
 def are_close(old: float, new: float, tolerance: float) -> bool:
@@ -21,7 +21,7 @@ def are_close(old: float, new: float, tolerance: float) -> bool:
 
 @dataclass(frozen=True)
 class ValueComparison:
-    """Floating-point numbers may differ by the tolerance, and by at most 1% of the largest in their array."""
+    """This compares values. Floats may differ by the tolerance, and by at most 1% of the largest in their array."""
 
     tolerance: float
     occasions: Occasions

@@ -1,1 +1,1 @@
-"""What several test files share."""
+"""These modules hold what several test files share."""

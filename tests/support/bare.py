@@ -1,4 +1,4 @@
-"""Running one command both ways, under `arno exec` and bare, and projects that know nothing of Arno."""
+"""These helpers run a command both under `arno exec` and bare, and write projects that know nothing of Arno."""
 
 import os
 import shutil
@@ -14,17 +14,21 @@ NANO_COMMAND = "python", "train.py", "config/tiny.py", "--learning_rate=0.5"
 
 @dataclass
 class Executed:
+    """This holds the state of an `arno exec`, the text of each file of its output, and its standard error."""
+
     state: str
     files: dict
     err: str
 
 
 def files_of(folder):
+    """Return the text of every file under `folder`, by its relative path."""
     paths = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_text(errors="replace") for path in paths}
 
 
 def arno_exec(lab, *words, flags=()):
+    """Run a command under `arno exec` with `flags`, fetch its output, and return an Executed."""
     answer = lab.text("exec", "--json", *flags, "--", *words)
     with tempfile.TemporaryDirectory() as folder:
         lab.text("get", answer.json["id"], "--to", f"{folder}/got")
@@ -32,7 +36,10 @@ def arno_exec(lab, *words, flags=()):
 
 
 def run_bare(project, words):
-    """Return what a command prints, and the files that it makes or changes, in a copy of a project."""
+    """Run a command without Arno in a copy of `project`, and return the text of each file that it makes or changes.
+
+    What the command prints is included, under the names of the files in which Arno would keep it.
+    """
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(shutil.copytree(project, f"{folder}/project", symlinks=True))
         before = files_of(copy)
@@ -88,6 +95,7 @@ def write_nano_project(lab):
 
 
 def write_hydra_app(lab):
+    """Write a Hydra program that prints its settings, with a small and a large model to choose from."""
     lab.write(
         "app.py",
         """

@@ -1,4 +1,4 @@
-"""A page in a headless Chromium that makes no requests of its own."""
+"""This module opens a page in a headless Chromium that makes no requests of its own."""
 
 import shutil
 from contextlib import contextmanager
@@ -17,8 +17,9 @@ FLAGS = [
 
 @contextmanager
 def page(**options):
-    """A Playwright page in a new profile. `options` are those of `Browser.new_page`, such as `viewport`."""
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+    """Yield a Playwright page in a new profile. `options` are those of `Browser.new_page`, such as `viewport`."""
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
         unavailable("chromium is not on PATH")
     from playwright.sync_api import sync_playwright
 

@@ -1,4 +1,4 @@
-"""A tiny chat model with made-up conversations for it, and a chat server that misbehaves on request."""
+"""These helpers make a tiny chat model, conversations for it, and a chat server that misbehaves on request."""
 
 import json
 import random
@@ -16,24 +16,30 @@ COLOURS = dict(zip(WORDS, ("red", "green", "blue"), strict=False))
 
 
 def pairs(count, seed=0):
-    """The answer follows from the prompt's last word."""
+    """Return `count` pairs of a made-up prompt and its answer, a colour that follows from the prompt's last word."""
     generator = random.Random(seed)
     cues = [generator.choice(list(COLOURS)) for _ in range(count)]
     return [(" ".join([*generator.choices(WORDS[3:], k=3), cue]), COLOURS[cue]) for cue in cues]
 
 
 def write_chats(file, count):
-    chats = ([{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in pairs(count))
-    file.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+    """Write `count` conversations of one prompt and its answer to a JSONL file."""
+    lines = []
+    for prompt, answer in pairs(count):
+        messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
+        lines.append(json.dumps({"messages": messages}) + "\n")
+    file.write_text("".join(lines))
 
 
 def write_chat_model(folder):
+    """Write a tiny Llama model with random weights to `folder`, with a tokenizer and a chat template."""
     import torch
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
     backend = Tokenizer(models.BPE())
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
     options = {"special_tokens": ["<|end|>", "<|start|>"], "initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
     texts = [" " + " ".join(WORDS), *COLOURS.values(), "user", "assistant"]
     backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=512, show_progress=False, **options))
@@ -46,6 +52,7 @@ def write_chat_model(folder):
 
 
 def completion(text, finish_reason="stop"):
+    """Return the body with which a chat server answers `text`."""
     return {"choices": [{"message": {"content": text}, "finish_reason": finish_reason}]}
 
 
@@ -59,12 +66,18 @@ def chat_server(reply, whole_body=False):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            bodies.append(body := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            bodies.append(body)
             answer = reply(body if whole_body else body["messages"][-1]["content"])
             self.send_response(answer if isinstance(answer, int) else 200)
             self.end_headers()
-            whole = answer if isinstance(answer, dict) else completion(answer)
-            self.wfile.write(json.dumps({"error": "its own words"} if isinstance(answer, int) else whole).encode())
+            if isinstance(answer, int):
+                response = {"error": "its own words"}
+            elif isinstance(answer, dict):
+                response = answer
+            else:
+                response = completion(answer)
+            self.wfile.write(json.dumps(response).encode())
 
         def log_message(self, *_):
             pass

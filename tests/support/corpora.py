@@ -1,4 +1,4 @@
-"""A made-up corpus, and a tiny model for it, for tests of plumbing."""
+"""These helpers write a made-up corpus, and a tiny model for it, for tests of plumbing."""
 
 import json
 import random
@@ -6,10 +6,16 @@ import string
 import sys
 from pathlib import Path
 
-WORDS = [a + b for a in "ba ce di fo gu ha ki lo mu ne".split() for b in "pa qe ri so tu va wi xo yu ze".split()]  # noqa: SIM905
+_FIRST_SYLLABLES = ("ba", "ce", "di", "fo", "gu", "ha", "ki", "lo", "mu", "ne")
+_SECOND_SYLLABLES = ("pa", "qe", "ri", "so", "tu", "va", "wi", "xo", "yu", "ze")
+WORDS = [first + second for first in _FIRST_SYLLABLES for second in _SECOND_SYLLABLES]
 
 
 def write_beir(folder, documents=150, seed=0):
+    """Write a corpus in BEIR's layout with one query for each document, and return the documents' texts by id.
+
+    The first twenty queries are for testing, and the others are for training.
+    """
     generator = random.Random(seed)
     texts = {f"d{n}": " ".join(generator.choices(WORDS, k=12)) + "." for n in range(documents)}
     queries = {f"q{name}": " ".join(text.split()[2:7]) for name, text in texts.items()}
@@ -18,7 +24,8 @@ def write_beir(folder, documents=150, seed=0):
         {"_id": name, "text": text, "metadata": {"year": 2000 + int(name[1:]) % 3}} for name, text in texts.items()
     ]
     (folder / "corpus.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    (folder / "queries.jsonl").write_text("".join(json.dumps({"_id": q, "text": t}) + "\n" for q, t in queries.items()))
+    query_lines = (json.dumps({"_id": name, "text": text}) + "\n" for name, text in queries.items())
+    (folder / "queries.jsonl").write_text("".join(query_lines))
     for split, names in (("test", list(texts)[:20]), ("train", list(texts)[20:])):
         rows = "".join(f"q{name}\t{name}\t1\n" for name in names)
         (folder / "qrels" / f"{split}.tsv").write_text("query-id\tcorpus-id\tscore\n" + rows)
@@ -26,6 +33,7 @@ def write_beir(folder, documents=150, seed=0):
 
 
 def write_model(folder):
+    """Write a tiny sentence-transformers model with random weights to `folder`. Its window is 48 tokens."""
     import torch
     from sentence_transformers import SentenceTransformer
     from transformers import BertConfig, BertModel, BertTokenizerFast
@@ -35,7 +43,8 @@ def write_model(folder):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     BertModel(BertConfig(vocab_size=len(tokens), max_position_embeddings=64, **sizes)).save_pretrained(folder / "raw")
-    BertTokenizerFast(vocab={t: n for n, t in enumerate(tokens)}, model_max_length=48).save_pretrained(folder / "raw")
+    vocabulary = {token: number for number, token in enumerate(tokens)}
+    BertTokenizerFast(vocab=vocabulary, model_max_length=48).save_pretrained(folder / "raw")
     prompts = {"query": "q: ", "passage": "p: "}
     SentenceTransformer(str(folder / "raw"), prompts=prompts).save(str(folder), create_model_card=False)
 

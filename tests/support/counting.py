@@ -1,8 +1,8 @@
-"""A step that counts slowly, and saves checkpoints."""
+"""These helpers run a step that counts slowly and saves checkpoints."""
 
 from support.lab import until
 
-# Counts until the gate opens, and gives the count that it started from.
+# The step counts until the file `gate` exists, and returns the count that it started from.
 COUNTER = """
     @step(needs=Needs(resumable=True))
     def count(ctx, folder):
@@ -25,6 +25,7 @@ COUNTER = """
 
 
 def counting(lab, *words):
+    """Start the counting flow with the flags `words`, and return its driver once the step has begun to count."""
     lab.code(COUNTER)
     driver = lab.start("run", "flow.py:main", *words)
     until(lambda: "counting from" in driver.err)
@@ -32,4 +33,5 @@ def counting(lab, *words):
 
 
 def checkpointed(lab):
+    """Wait until a live attempt of the newest run has saved a checkpoint."""
     until(lambda: any(attempt.checkpoints for attempt in lab.live()))

@@ -1,4 +1,4 @@
-"""Disks that are small, read-only or on a network."""
+"""These helpers make disks that are small, read-only or seemingly on a network."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ from arno.system import network_folders
 
 @contextmanager
 def small_disk(folder, megabytes):
-    """Mount a tmpfs, which needs root."""
+    """Mount a small tmpfs at `folder` during the block, and yield the folder. Without root, skip the test."""
     folder.mkdir(exist_ok=True)
     if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "small", folder]).returncode:
         pytest.skip("Only root can mount a small disk.")

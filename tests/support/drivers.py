@@ -1,4 +1,4 @@
-"""`arno` in a process of its own, forked from one that has done its imports: they are most of a short command."""
+"""This module runs `arno` in a process forked from one that has done the imports, which are most of a short command."""
 
 import atexit
 import itertools
@@ -23,7 +23,10 @@ _WARM.set_forkserver_preload(
 
 
 def _die_at(count):
-    """Be killed just before the nth change to the storage, the catalog or Prefect."""
+    """Make this process kill itself just before its change number `count` to the storage, the catalog or Prefect.
+
+    A request to Prefect counts as a change only if its method is neither GET nor POST.
+    """
     from prefect.client.orchestration import SyncPrefectClient
 
     from arno.catalog.database import Database
@@ -32,6 +35,8 @@ def _die_at(count):
     changes = itertools.count(1)
 
     def counted(real):
+        """Return a wrapper of the method `real` that counts each change, and dies at the chosen one."""
+
         def change(self, *args, **kwargs):
             if args[0] not in ("GET", "POST") and next(changes) == count:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -44,6 +49,10 @@ def _die_at(count):
 
 
 def _run(words, environment, folder, files, uid, umask):
+    """In the forked process, take on the caller's user, umask, environment and folder, then run `arno` and exit.
+
+    `files` are the paths that standard output and standard error are appended to.
+    """
     from arno import cli
 
     if uid != os.geteuid():
@@ -59,17 +68,25 @@ def _run(words, environment, folder, files, uid, umask):
     os.environ.update(environment)
     os.chdir(folder)
     status = cli.main(words)
-    atexit._run_exitfuncs()  # which multiprocessing leaves out, and Prefect flushes in
+    atexit._run_exitfuncs()  # multiprocessing would leave these out, and Prefect flushes in one of them.
     sys.exit(status)
 
 
 class Forked:
-    """With as much of Popen as the tests use."""
+    """This runs an `arno` command in a forked process, and offers as much of Popen's interface as the tests use."""
 
     def __init__(self, words, files):
-        os.umask(umask := os.umask(0o022))
-        place = dict(os.environ), os.getcwd(), [file.name for file in files], os.geteuid(), umask
-        self._process = _WARM.Process(target=_run, args=(words, *place))
+        umask = os.umask(0o022)  # The only way to read the umask is to set it, so it is put back at once.
+        os.umask(umask)
+        arguments = {
+            "words": words,
+            "environment": dict(os.environ),
+            "folder": os.getcwd(),
+            "files": [file.name for file in files],
+            "uid": os.geteuid(),
+            "umask": umask,
+        }
+        self._process = _WARM.Process(target=_run, kwargs=arguments)
         with users.as_root():
             self._process.start()
         self.pid = self._process.pid

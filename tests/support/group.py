@@ -1,4 +1,4 @@
-"""A site that several ordinary users share: folders for a store, and a PostgreSQL database of its own."""
+"""A group is a site that several ordinary users share, with folders for a store and its own PostgreSQL database."""
 
 import os
 import secrets
@@ -16,24 +16,32 @@ ADDRESS = "127.0.0.1:15432"
 
 class Group:
     def __init__(self, campus, folder):
-        self.campus, self.folder, self.store, self.labs = campus, folder, folder / "store", {}
+        self.campus = campus
+        self.folder = folder
+        self.store = folder / "store"
+        self.labs = {}
         self.database = f"d{secrets.token_hex(4)}"
-        self.admin, self.site = f"admin_{self.database}", folder / "site.toml"
+        self.admin = f"admin_{self.database}"
+        self.site = folder / "site.toml"
         self.catalog = f"postgresql://{self.admin}@{ADDRESS}/{self.database}"
         self.project = f"p{secrets.token_hex(4)}"
 
     def sql(self, *statements, login="arno", database=None):
-        words = [word for statement in statements for word in ("--command", statement)]
+        """Run SQL statements through psql as `login`, by default in the group's database, and return what psql prints."""
+        words = []
+        for statement in statements:
+            words += ["--command", statement]
         url = f"postgresql://{login}@{ADDRESS}/{database or self.database}"
         return self.campus.run("psql", "--quiet", "--tuples-only", "--no-align", "-v", "ON_ERROR_STOP=1", url, *words)
 
     def make_database(self):
+        """Create the group's database, owned by its administrator and closed to everyone else."""
         self.sql(f"CREATE DATABASE {self.database} OWNER {self.admin}", database="arno")
         self.sql(f"REVOKE ALL ON DATABASE {self.database} FROM PUBLIC")
 
     @users.as_root()
     def lay_out(self):
-        """As the install guide does, short of any project."""
+        """Make the administrator's login, the store, the site file and each user's folder, but no database or project."""
         self.sql(f"CREATE ROLE {self.admin} LOGIN CREATEROLE CREATEDB PASSWORD '{self.campus.secret}'", database="arno")
         (self.store / "keys").mkdir(parents=True)
         text = self.campus.site.read_text().replace(f"{ADDRESS}/arno", f"{ADDRESS}/{self.database}")
@@ -43,6 +51,7 @@ class Group:
             shutil.chown(self.folder / name, name)
 
     def trust_everyone(self):
+        """Make each member's signing key, and add it to the site's trusted keys."""
         for name in users.MEMBERS:
             with self.acting(name) as lab:
                 key = lab.arno("site", "key").json["file"]
@@ -51,7 +60,7 @@ class Group:
 
     @contextmanager
     def acting(self, name):
-        """Gives that user's own folder, which nobody else can enter."""
+        """Act as the user `name` during the block, and yield that user's Lab, whose folder nobody else can enter."""
         lab = self.labs.setdefault(name, Lab(self.folder / name / "work", self.folder / name / "arno"))
         variables = {"ARNO_HOME": str(lab.home), "ARNO_PROJECT": self.project}
         earlier = os.open(".", os.O_PATH)
@@ -66,21 +75,25 @@ class Group:
             os.close(earlier)
 
     def administer(self, *words, expect=0):
+        """Run an `arno` command as root with the administrator's login to the catalog, and return its Answer."""
         with self.acting("root") as lab:
             return lab.arno(*words, "--catalog", self.catalog, expect=expect)
 
     def set_project_up(self):
+        """Run `arno site project` for the group's project, and return its Answer."""
         return self.administer("site", "project", self.project, "--group", users.GROUP)
 
     def settings(self, text):
+        """Append `text` to the project's own file of settings."""
         with users.as_root(), (self.folder / f"site.d/{self.project}.toml").open("a") as file:
             file.write(text)
 
 
 @pytest.fixture
 def bare_group(site_lab, campus, tmp_path):
-    """With no database yet."""
-    (group := Group(campus, tmp_path / "group")).lay_out()
+    """Yield a Group that is laid out, but has no database yet."""
+    group = Group(campus, tmp_path / "group")
+    group.lay_out()
     with users.as_root():
         (group.folder / "root").mkdir()
     yield group
@@ -91,6 +104,7 @@ def bare_group(site_lab, campus, tmp_path):
 
 @pytest.fixture
 def group(bare_group):
+    """Return a Group that is ready for use, with its database, its project and its members' keys."""
     bare_group.make_database()
     bare_group.set_project_up()
     bare_group.trust_everyone()

@@ -1,4 +1,4 @@
-"""A small collection, and what its index holds."""
+"""These helpers build a small collection, and read what its index holds."""
 
 import random
 
@@ -10,21 +10,23 @@ from support.corpora import WORDS
 
 
 def sentence(number):
-    """Two of these do not fit in the tiny model's window, so each is a passage."""
+    """Return a made-up sentence for `number`. Two do not fit in the tiny model's window, so each is a passage."""
     return " ".join(random.Random(number).choices(WORDS, k=26)) + "."
 
 
 @pytest.fixture
 def index(lab, tiny_model):
+    """Return a function that indexes the folder `docs` with the tiny model, and returns the command's Answer."""
+
     def run(*words, name="c", expect=0):
-        return lab.arno(
-            "run", "index", "--source", "docs", "--name", name, "--model", tiny_model, *words, expect=expect
-        )
+        flags = ("--source", "docs", "--name", name, "--model", tiny_model)
+        return lab.arno("run", "index", *flags, *words, expect=expect)
 
     return run
 
 
 def contents(label):
+    """Return the rows of the index of the release `label`, sorted by source, id and passage."""
     import lancedb
 
     rows = lancedb.connect(arno.release(label)["index"].path()).open_table("passages").to_arrow().to_pylist()
@@ -32,6 +34,10 @@ def contents(label):
 
 
 def assert_same(first, second):
-    one, two = contents(first), contents(second)
-    np.testing.assert_allclose([row.pop("vector") for row in one], [row.pop("vector") for row in two], atol=1e-5)
-    assert one == two
+    """Assert that two releases have the same rows in their indexes, allowing for rounding in the vectors."""
+    first_rows = contents(first)
+    second_rows = contents(second)
+    first_vectors = [row.pop("vector") for row in first_rows]
+    second_vectors = [row.pop("vector") for row in second_rows]
+    np.testing.assert_allclose(first_vectors, second_vectors, atol=1e-5)
+    assert first_rows == second_rows

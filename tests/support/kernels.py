@@ -1,4 +1,4 @@
-"""Cells, and a shell that runs them."""
+"""This module has a notebook's cells, and an IPython shell that runs them."""
 
 import sys
 import textwrap
@@ -12,8 +12,11 @@ from support.lab import PRELUDE
 
 @pytest.fixture
 def kernel(tmp_path, monkeypatch):
-    """Starts IPython afresh in this process, and gives a function that runs cells."""
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces it
+    """Return a function that starts IPython afresh in this process, and runs the prelude and the cells given.
+
+    That function returns another, which runs more cells in the same shell and returns the shell's variables.
+    """
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # IPython replaces this module.
 
     def start(*cells):
         shell = InteractiveShell(config=Config(HistoryManager={"enabled": False}), ipython_dir=str(tmp_path))

@@ -1,4 +1,4 @@
-"""A researcher's folder, and the `arno` command as they would use it."""
+"""A lab is a researcher's folder, with the `arno` command as they would use it."""
 
 import base64
 import contextvars
@@ -36,15 +36,20 @@ from arno import Context, Needs, Ref, flow, publish, source, step
 
 
 def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    """Skip the test because something that it needs is missing, or in CI fail it."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    else:
+        pytest.skip(reason)
 
 
 def until(condition, seconds=200):
+    """Wait until `condition` returns something true, and raise TimeoutError after `seconds`."""
     wait_for(condition, getattr(condition, "__name__", "a condition"), seconds)
 
 
 def opened(data):
-    """A stored file's bytes, with those that a signature's envelope or a compressed table hides."""
+    """Return a stored file's bytes in a form that can be searched, unpacking a signed envelope, Parquet or a zip."""
     if data.startswith(b'{"format":1,"payload"'):
         return base64.b64decode(json.loads(data)["payload"])
     if data.startswith(b"PAR1"):
@@ -58,12 +63,15 @@ def opened(data):
 
 
 def holders(folder, word="PLANTED"):
+    """Return the files under `folder` that hold `word`, whatever its case, even within an envelope or an archive."""
     files = (file for file in folder.rglob("*") if file.is_file())
     return [file for file in files if word.lower().encode() in opened(file.read_bytes()).lower()]
 
 
 @dataclass
 class Answer:
+    """An answer holds a command's exit status, standard output and standard error."""
+
     status: int
     out: str
     err: str
@@ -85,14 +93,19 @@ class Answer:
         return [step["state"] for step in self.steps]
 
     def step(self, name):
+        """Return the first of the run's steps that is named `name`."""
         return next(step for step in self.steps if step["name"] == name)
 
     def endings(self, name):
+        """Return the state of each attempt of the first step that is named `name`."""
         return [attempt["state"] for attempt in self.step(name)["attempts"]]
 
 
 class Driver:
-    """`arno` in a process of its own."""
+    """A driver runs a command in a session of its own, and keeps what it prints.
+
+    With `forked`, `argv` holds only the arguments of `arno`, which is forked from a warm process, and `env` is unused.
+    """
 
     def __init__(self, argv, env=None, forked=False):
         self.files = [tempfile.NamedTemporaryFile("a+") for _ in range(2)]  # noqa: SIM115
@@ -109,6 +122,7 @@ class Driver:
         )
 
     def _text(self, number):
+        """Return what the command has printed so far: to standard output for `number` 0, and to standard error for 1."""
         return os.pread(self.files[number].fileno(), 10**8, 0).decode()
 
     @property
@@ -117,13 +131,15 @@ class Driver:
 
     @as_root()
     def signal(self, number):
-        os.killpg(self.process.pid, number)  # to the group, as a terminal does
+        """Send the signal `number` to the command's whole process group, as a terminal does."""
+        os.killpg(self.process.pid, number)
 
     def kill(self):
         self.signal(signal.SIGKILL)
         self.process.wait()
 
     def wait(self, expect=0):
+        """Wait for the command to end and return its Answer. Assert that its status is `expect`, unless that is None."""
         answer = Answer(self.process.wait(400), self._text(0), self.err)
         assert expect is None or answer.status == expect, answer.err
         return answer
@@ -131,13 +147,21 @@ class Driver:
 
 @contextmanager
 def _own_process_state(folder):
-    path, environment, cwd = list(sys.path), dict(os.environ), os.getcwd()
+    """Restore the path, environment and working folder after the block, and forget the test's own modules.
+
+    Those are the modules that were imported from `folder`, or from Arno's temporary copies of code.
+    """
+    path = list(sys.path)
+    environment = dict(os.environ)
+    cwd = os.getcwd()
     invalidate_caches()
     try:
         yield
     finally:
         for name, module in list(sys.modules.items()):
-            places = [vars(module).get("__file__"), *vars(module).get("__path__", ())] if name not in _KEPT else []
+            if name in _KEPT:
+                continue
+            places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
             if any(str(folder) in str(place) or "arno-code-" in str(place) for place in places):
                 del sys.modules[name]
         sys.path[:] = path
@@ -151,27 +175,37 @@ _KEPT = ("torch.ops", "torch.classes")
 
 class Lab:
     def __init__(self, folder, home):
-        self.folder, self.home, self.drivers = folder, home, []
+        self.folder = folder
+        self.home = home
+        self.drivers = []
 
     def write(self, name, text):
-        (file := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        """Write `text`, dedented, to the file `name` in the lab's folder, and return its path."""
+        file = self.folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(textwrap.dedent(text))
         return file
 
     def code(self, text, name="flow.py"):
+        """Write a Python file that starts with the usual imports of a flow, and return its path."""
         return self.write(name, PRELUDE + textwrap.dedent(text))
 
     def edit(self, name, old, new):
+        """Replace every `old` by `new` in the file `name`, and assert that there was one."""
         text = (self.folder / name).read_text()
         assert old in text
         (self.folder / name).write_text(text.replace(old, new))
 
     def overlay(self, text):
+        """Write `text` as the user's own site file, in their ARNO_HOME."""
         self.home.mkdir(exist_ok=True)
         (self.home / "site.toml").write_text(textwrap.dedent(text))
 
     def text(self, *words, expect=0):
-        """A command, in this process to spare the start-up of each."""
+        """Run an `arno` command in this process, which spares its start-up, and return its Answer.
+
+        Assert that the exit status is `expect`, unless that is None.
+        """
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             saved = os.dup(1)
             os.dup2(out.fileno(), 1)
@@ -188,23 +222,30 @@ class Lab:
         return answer
 
     def arno(self, *words, expect=0):
+        """Run an `arno` command with `--json` in this process, and return its Answer."""
         return self.text(*words, "--json", expect=expect)
 
     def run(self, *words, expect=0):
+        """Run the flow `flow.py:main` with the flags `words`, and return its Answer."""
         return self.arno("run", "flow.py:main", *words, expect=expect)
 
     def typing(self, keys, *words):
-        """A command in a process of its own that reads the keyboard. Gives its status and all that it printed."""
+        """Run an `arno` command in its own process with `keys` as input, and return its status and all it printed."""
         streams = {"input": keys, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run([sys.executable, "-m", "arno", *words], text=True, timeout=200, **streams)
         return done.returncode, done.stdout
 
     def spawn(self, *argv, env=None):
-        self.drivers.append(driver := Driver(argv, env))
+        """Start any command in the background, and return its Driver."""
+        driver = Driver(argv, env)
+        self.drivers.append(driver)
         return driver
 
     def start(self, *words):
-        self.drivers.append(driver := Driver(["--json", *(words or ("run", "flow.py:main"))], forked=True))
+        """Start an `arno` command with `--json` in the background, by default the lab's flow, and return its Driver."""
+        words = words or ("run", "flow.py:main")
+        driver = Driver(["--json", *words], forked=True)
+        self.drivers.append(driver)
         return driver
 
     @property
@@ -212,12 +253,18 @@ class Lab:
         return Workspace()
 
     def live(self, name=None):
-        """The attempts of the newest run that are under way."""
+        """Return the newest run's attempts that are under way, of every step or only of the step `name`."""
         index = self.workspace.index
-        calls = [call for run in index.runs(1) for call in index.calls(run.id) if name in (None, call.name)]
-        return [a for call in calls for a in index.attempts(call.key, call.generation) if a.state == "live"]
+        calls = []
+        for run in index.runs(1):
+            calls += [call for call in index.calls(run.id) if name in (None, call.name)]
+        attempts = []
+        for call in calls:
+            attempts += index.attempts(call.key, call.generation)
+        return [attempt for attempt in attempts if attempt.state == "live"]
 
     def close(self):
+        """Kill the commands that are still running, and open the gate for any step that waits at it."""
         for driver in self.drivers:
             if driver.process.poll() is None:
                 with suppress(ProcessLookupError):

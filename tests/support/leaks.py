@@ -1,4 +1,4 @@
-"""Searching everything outside the restricted zone for a planted word."""
+"""These helpers search everything outside the restricted zone for a planted word."""
 
 import json
 
@@ -12,7 +12,7 @@ from support.lab import holders
 
 
 def in_prefect(word):
-    """Return the kinds of Prefect's objects that hold a word, in any case."""
+    """Return a phrase for each kind of Prefect's objects that holds `word`, whatever its case."""
     for worker in (APILogWorker, EventsWorker):
         worker.drain_all(timeout=20)
     with get_client(sync_client=True) as client:
@@ -30,8 +30,13 @@ def in_prefect(word):
 
 
 def in_catalog(lab, word):
+    """Return a phrase for each table of the catalog that holds `word`, whatever its case."""
     tables = schema.metadata.tables.values()
-    rows = lab.workspace.index.read(lambda c: {table.name: c.execute(sa.select(table)).all() for table in tables})
+
+    def read_tables(connection):
+        return {table.name: connection.execute(sa.select(table)).all() for table in tables}
+
+    rows = lab.workspace.index.read(read_tables)
     texts = {name: str(list(map(tuple, found))).lower() for name, found in rows.items()}
     return [f"the catalog's {name}" for name, text in texts.items() if word.lower() in text]
 

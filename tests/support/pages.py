@@ -1,4 +1,4 @@
-"""What a run's page in Prefect holds, through its API."""
+"""This module reads what a run's page in Prefect holds, through Prefect's API."""
 
 from prefect import get_client
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter, LogFilter
@@ -8,13 +8,15 @@ from support.lab import until
 
 class Page:
     def __init__(self, flow_run_id):
-        self.id, self.only = flow_run_id, {"flow_run_id": {"any_": [flow_run_id]}}
+        self.id = flow_run_id
+        self.only = {"flow_run_id": {"any_": [flow_run_id]}}
 
     @classmethod
     def of_last_run(cls, lab):
         return cls(lab.workspace.index.run("last").prefect_id)
 
     def _read(self, what, *args, **kwargs):
+        """Return the result of the method `read_<what>` of Prefect's client."""
         with get_client(sync_client=True) as client:
             return getattr(client, f"read_{what}")(*args, **kwargs)
 
@@ -27,7 +29,7 @@ class Page:
         return self._read("artifacts", artifact_filter=ArtifactFilter(**self.only))
 
     def logs(self, ending):
-        """Once the last entry holds these words."""
+        """Wait for a log message that holds `ending`, assert that the last message does, and return all the messages."""
 
         def entries():
             return [log.message for log in self._read("logs", LogFilter(**self.only))]
@@ -38,7 +40,7 @@ class Page:
         return found
 
     def tasks(self, count):
-        """The state of each step's task, once that many have ended."""
+        """Wait until the tasks of `count` steps have ended, and return the state of each ended task by its name."""
 
         def ended():
             tasks = self._read("task_runs", flow_run_filter=FlowRunFilter(id={"any_": [self.id]}))

@@ -1,4 +1,4 @@
-"""Tests that act as the testbed's ordinary users."""
+"""These helpers let a test act as the testbed's ordinary users."""
 
 import os
 import pwd
@@ -9,13 +9,14 @@ from unittest.mock import patch
 from arno.backends.local import backend as local
 from infra.testbed import users
 
-_fork_servers = {}  # each user's workers must be forked from a process of their own
+_fork_servers = {}  # Each user's workers must be forked from a process of that user's own.
 
 
 @contextmanager
 def acting_as(name, campus, **variables):
-    """With their umask, their home and their keys to whatever of the testbed is in use."""
-    earlier, own = pwd.getpwuid(os.geteuid()).pw_name, campus.variables_of(name)
+    """Act as the user `name` during the block, with their umask, their home, and their keys to the servers in use."""
+    earlier = pwd.getpwuid(os.geteuid()).pw_name
+    own = campus.variables_of(name)
     variables |= {key: value for key, value in own.items() if key in os.environ}
     variables |= {"USER": name, "LOGNAME": name, "HOME": str(campus.home_of(name))}
     variables["PREFECT_HOME"] = f"{variables['HOME']}/prefect"
@@ -29,13 +30,16 @@ def acting_as(name, campus, **variables):
     finally:
         os.umask(umask)
         for key, value in was.items():
-            os.environ.pop(key, None) if value is None else os.environ.update({key: value})
+            if value is None:
+                os.environ.pop(key, None)
+            else:
+                os.environ[key] = value
         users.become(earlier)
 
 
 @users.as_root()
 def give(folder, name):
-    """A folder of pytest's, which only root could reach."""
+    """Make the user `name` the owner of one of pytest's folders, which until now only root could reach."""
     shutil.chown(folder, name)
     folder.chmod(0o755)
     open_the_way(folder)
@@ -43,5 +47,7 @@ def give(folder, name):
 
 @users.as_root()
 def open_the_way(folder):
-    for above in (each for each in folder.parents if not each.stat().st_mode & 0o001):
-        above.chmod(0o711)
+    """Let every user pass through the folders above `folder`."""
+    for above in folder.parents:
+        if not above.stat().st_mode & 0o001:
+            above.chmod(0o711)

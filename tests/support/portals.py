@@ -1,4 +1,4 @@
-"""A portal in a process of its own, and the programs that talk to it."""
+"""These helpers start a portal in a process of its own, and talk to it."""
 
 import asyncio
 import json
@@ -21,11 +21,15 @@ def free_port():
 
 
 def client(base, token=None, **headers):
-    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    """Return an HTTP client for the address `base`, which sends `headers` and any bearer `token`."""
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
     return httpx.Client(base_url=base, headers=headers, trust_env=False, timeout=120)
 
 
 def await_answer(driver, url, seconds=200):
+    """Wait until `url` answers with success, and fail with the driver's log if its process ends first."""
+
     def answers():
         assert driver.process.poll() is None, driver.err
         with suppress(httpx.TransportError):
@@ -35,7 +39,7 @@ def await_answer(driver, url, seconds=200):
 
 
 def start(lab, *words, port=None, **env):
-    """Gives its address, and the link that it printed."""
+    """Start `arno portal` and wait until it answers. Return its address, and the link that it printed."""
     port = port or free_port()
     driver = lab.spawn(sys.executable, "-m", "arno", "portal", "--port", port, *words, env=os.environ | env)
     await_answer(driver, f"http://127.0.0.1:{port}/healthz")
@@ -43,18 +47,24 @@ def start(lab, *words, port=None, **env):
 
 
 def start_provider(lab, people):
-    """`people` has each one's groups."""
+    """Start a mock OpenID provider, and return its address. `people` maps each user's name to their groups."""
     if not OIDC_PROVIDER.exists():
         unavailable("oidc-provider-mock is not installed. As root: make testbed-install")
-    claims = [json.dumps({"sub": name, "email": f"{name}@example.org", "groups": people[name]}) for name in people]
+    flags = []
+    for name, groups in people.items():
+        flags += ["--user-claims", json.dumps({"sub": name, "email": f"{name}@example.org", "groups": groups})]
     port = free_port()
-    driver = lab.spawn(OIDC_PROVIDER, "--port", port, *(word for each in claims for word in ("--user-claims", each)))
+    driver = lab.spawn(OIDC_PROVIDER, "--port", port, *flags)
     await_answer(driver, f"http://127.0.0.1:{port}/.well-known/openid-configuration")
     return f"http://127.0.0.1:{port}"
 
 
 def call_tools(calls, base=None, token=None, **headers):
-    """Through the official SDK: over HTTP, or with no `base` over stdio. Gives the tools' names, and each result."""
+    """Make MCP calls, each a tool's name and its arguments, through the official SDK: over HTTP, or else over stdio.
+
+    HTTP is used if `base` is given. Return the names of all the tools, and for each call its result or its error's
+    text.
+    """
     import httpx2
     from mcp import Client, StdioServerParameters, stdio_client
     from mcp.client.streamable_http import streamable_http_client
@@ -79,5 +89,6 @@ def call_tools(calls, base=None, token=None, **headers):
 
 
 def records(zone):
+    """Return the audit events in the folder `zone` that have a route, in the order of their times."""
     events = [json.loads(opened(file.read_bytes()))["predicate"] for file in zone.glob("audit/*/*/*.json")]
     return sorted((event for event in events if event["route"]), key=lambda event: event["time"])

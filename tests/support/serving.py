@@ -1,4 +1,4 @@
-"""`arno serve` in a process of its own, and what Prefect knows of it."""
+"""These helpers run `arno serve` in a process of its own, and read what Prefect knows of it."""
 
 import os
 import signal
@@ -15,6 +15,7 @@ from support.lab import until
 
 @contextmanager
 def serving(lab, *words):
+    """Run `arno serve` during the block, and yield its driver once it is serving."""
     driver = lab.spawn("arno", "serve", *words)
     until(lambda: "Serving" in driver.err or driver.process.poll() is not None)
     assert "Serving" in driver.err, driver.err
@@ -26,18 +27,20 @@ def serving(lab, *words):
 
 
 def deployment(flow, suffix=""):
+    """Return Prefect's deployment of `flow` that is named for the current project, with `suffix` after that name."""
     with get_client(sync_client=True) as client:
         return client.read_deployment_by_name(f"{flow}/{os.environ['ARNO_PROJECT']}{suffix}")
 
 
 def runs_of(found):
+    """Return the flow runs of the deployment `found`."""
     with get_client(sync_client=True) as client:
         return client.read_flow_runs(flow_run_filter=FlowRunFilter(deployment_id={"any_": [found.id]}))
 
 
 @contextmanager
 def notices(name):
-    """Gives the list of what is sent to the block custom-webhook/NAME."""
+    """Save the Prefect block custom-webhook/`name`, and yield a list that collects the bodies sent through it."""
     heard = []
 
     class Hook(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""The example of a campus site."""
+"""This module loads the example of a campus site."""
 
 from arno import Site
 from support.lab import REPOSITORY

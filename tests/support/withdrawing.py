@@ -1,4 +1,4 @@
-"""A flow that spreads a word, and the places where it may be left."""
+"""This module has a flow that spreads a word, and helpers that search the places where the word may be left."""
 
 import asyncio
 import contextvars
@@ -45,33 +45,39 @@ FLOW = """
 
 
 def artifact_key():
-    """One for each test, which has a folder of its own."""
+    """Return a key for a Prefect artifact that is unique to this test, as each test has a folder of its own."""
     return f"said-{os.stat('.').st_ino}"
 
 
 @pytest.fixture
 def word(lab):
-    """A word that no other test has told the shared Prefect, planted in notes/patient.txt."""
-    lab.write("notes/patient.txt", word := f"PLANTED{os.urandom(4).hex()}")
+    """Write the flow, and return a word that it will read in notes/patient.txt and that no other test has used."""
+    word = f"PLANTED{os.urandom(4).hex()}"
+    lab.write("notes/patient.txt", word)
     lab.write("notes/other.txt", "ordinary")
     lab.code(FLOW.replace("ARTIFACT_KEY", repr(artifact_key())))
     return word
 
 
 def in_prefect(word):
+    """Return which of Prefect's `logs`, `artifacts` and `flow_runs` hold `word`."""
     with get_client(sync_client=True) as client:
 
         def rows(kind, offset=0):
+            """Return all of Prefect's objects of one kind from `offset` on, reading them a page at a time."""
             page = client.request("POST", f"/{kind}/filter", json={"offset": offset, "limit": 200}).json()
             return page + rows(kind, offset + 200) if page else []
 
         logs = client.request("POST", "/logs/filter", json={"logs": {"text": {"query": word}}}).json()
-        return ["logs"] * bool(logs) + [kind for kind in ("artifacts", "flow_runs") if word in json.dumps(rows(kind))]
+        places = ["logs"] if logs else []
+        places += [kind for kind in ("artifacts", "flow_runs") if word in json.dumps(rows(kind))]
+        return places
 
 
 def with_artifact_event(action):
-    """What the action gives, and the first event that Prefect makes meanwhile about the flow's artifact."""
-    key, listening = artifact_key(), threading.Event()
+    """Call `action`, and return its result and Prefect's first event since then about the flow's artifact."""
+    key = artifact_key()
+    listening = threading.Event()
 
     async def first():
         only = EventFilter(event=EventNameFilter(prefix=["prefect.artifact-collection."]))
@@ -88,17 +94,18 @@ def with_artifact_event(action):
 
 
 def everywhere(lab, word):
-    space = lab.workspace
-    stored = [
-        at
-        for level in space.site.zones
-        for at in (f"{space.root(level)}/{name}" for name in space.storage.walk(space.root(level)))
-    ]
-    rows = space.index.read(lambda c: [c.execute(sa.select(table)).all() for table in schema.metadata.tables.values()])
-    found = [at for at in stored if word.encode() in opened(space.storage.read(at))]
-    return (
-        found
-        + ["catalog"] * (word in str([list(map(tuple, each)) for each in rows]))
-        + holders(lab.home, word)
-        + in_prefect(word)
-    )
+    """Return each place that holds `word`: in the storage, the catalog, the user's home and Prefect."""
+    workspace = lab.workspace
+    addresses = []
+    for level in workspace.site.zones:
+        root = workspace.root(level)
+        addresses += [f"{root}/{name}" for name in workspace.storage.walk(root)]
+
+    def read_tables(connection):
+        return [connection.execute(sa.select(table)).all() for table in schema.metadata.tables.values()]
+
+    tables = workspace.index.read(read_tables)
+    found = [address for address in addresses if word.encode() in opened(workspace.storage.read(address))]
+    if word in str([list(map(tuple, rows)) for rows in tables]):
+        found.append("catalog")
+    return found + holders(lab.home, word) + in_prefect(word)

@@ -1,4 +1,4 @@
-"""A recorded run of a small flow."""
+"""This module makes a recorded run of a small flow that counts a word."""
 
 import pytest
 
@@ -22,6 +22,7 @@ FLOW = """
 
 @pytest.fixture
 def first(lab):
+    """Write the flow with its helpers and its texts, run it once, and return that run's Answer."""
     lab.code(FLOW)
     lab.write("helpers.py", "def number(text): return int(text)")
     lab.write("tool.py", "import sys; open(sys.argv[3], 'w').write(str(open(sys.argv[1]).read().count(sys.argv[2])))")
@@ -31,4 +32,5 @@ def first(lab):
 
 
 def verdicts(answer):
+    """Return the verdict of each step in the Answer of a rerun."""
     return [step["verdict"] for step in answer.steps]

@@ -34,7 +34,9 @@ class Bench:
         own = {"ssh": targets["xe9640"].ssh if "ssh" in kind else (), "workdir": str(folder / "it's $(a) dir")}
         self.target = target.model_copy(update=own | {"envs": {"default": Environment(python=sys.executable)}})
         self.image = kubernetes.IMAGE if kind == "kubernetes" else None
-        self.backend, self.folder, self.names = self.connect(), folder, []
+        self.backend = self.connect()
+        self.folder = folder
+        self.names = []
 
     def connect(self):
         return backends.connect("it", self.target)

@@ -67,15 +67,18 @@ def test_racing_runs_share_one_generation_and_one_attempt(space):
 
 
 def test_of_two_live_attempts_exactly_one_is_committed(space):
-    call, signed = lease(space, secrets.token_hex()), []
-    first, second = attempt(call), attempt(call, 2)
+    call = lease(space, secrets.token_hex())
+    signed = []
+    first = attempt(call)
+    second = attempt(call, 2)
     assert begin(space, call, first)
     space.claims.amend(call.run, [(first, {"state": "lost"})])
     assert begin(space, call, second)
     others = [lease(space, call.key) for _ in range(8)]
 
     def commit(pair):
-        run, each = pair[0].run, pair[1]
+        run = pair[0].run
+        each = pair[1]
         if space.claims.seal(run, [each]) == [False]:
             return False
         signed.append(each.number)

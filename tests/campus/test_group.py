@@ -132,7 +132,8 @@ def test_an_outsider_learns_nothing_through_a_command_or_through_sql(group):
 
 
 def test_a_group_folder_needs_no_setting_up_and_site_check_mends_what_was_closed(bare_group):
-    group, folder = bare_group, bare_group.folder / "shared"
+    group = bare_group
+    folder = bare_group.folder / "shared"
     with as_root():
         folder.mkdir()
         shutil.chown(folder, group=GROUP)

@@ -61,8 +61,10 @@ def boxed(site_lab, on_campus, monkeypatch):
 
 
 def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab, boxed):
-    lab, name = site_lab, secrets.token_hex(4)
-    first, on = registry.push(name, "first"), boxed("gb10", name)
+    lab = site_lab
+    name = secrets.token_hex(4)
+    first = registry.push(name, "first")
+    on = boxed("gb10", name)
     done = lab.run(*on)
     assert done.result == "in first"
     details = next(node["details"] for node in lab.arno("lineage", "last").json["nodes"] if node["name"] == "read")
@@ -82,7 +84,8 @@ def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab,
 
 
 def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(site_lab, boxed):
-    lab, name = site_lab, secrets.token_hex(4)
+    lab = site_lab
+    name = secrets.token_hex(4)
 
     def cosign(*words):
         subprocess.run(["cosign", *words], env=os.environ | {"COSIGN_PASSWORD": ""}, check=True, capture_output=True)
@@ -96,7 +99,8 @@ def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(si
 
     for key in ("site", "other"):
         cosign("generate-key-pair", f"--output-key-prefix={key}")
-    digests, on = registry.push(name, "signed"), boxed("gb10", name, f'cosign_key = "{lab.folder}/site.pub"')
+    digests = registry.push(name, "signed")
+    on = boxed("gb10", name, f'cosign_key = "{lab.folder}/site.pub"')
     assert is_refused()
     sign("other", digests["list"])
     assert is_refused()
@@ -144,7 +148,8 @@ def test_a_step_on_ray_maps_within_its_image(site_lab, boxed):
 
 
 def test_a_result_is_reused_until_the_file_of_its_image_is_built_anew(site_lab, boxed):
-    lab, name = site_lab, secrets.token_hex(4)
+    lab = site_lab
+    name = secrets.token_hex(4)
     lab.code(FLOW.replace("{Path('/note').read_text()}", "boxed"))
     on = boxed("gb10", name)
     lab.overlay((lab.home / "site.toml").read_text().replace(f"{ADDRESS}/{name}:1", f"{lab.folder}/box.sif"))

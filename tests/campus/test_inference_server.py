@@ -17,7 +17,8 @@ from support.indexing import index as index
 @pytest.fixture
 def inference(lab, tiny_model, monkeypatch):
     """An OpenAI-compatible server of the tiny model, which first gives the statuses in `faults`."""
-    model, state = embedding_models.load(tiny_model), SimpleNamespace(faults=[], sizes=[], sign=1)
+    model = embedding_models.load(tiny_model)
+    state = SimpleNamespace(faults=[], sizes=[], sign=1)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -54,7 +55,8 @@ def test_an_inference_server_gives_the_same_index(lab, index, inference, tiny_mo
     assert_same("c", "local")
     assert not any(b"open-sesame" in path.read_bytes() for path in lab.home.rglob("*") if path.is_file())
 
-    model, server = arno.source(tiny_model), arno.tasks.server_named("campus", arno.source("docs"))
+    model = arno.source(tiny_model)
+    server = arno.tasks.server_named("campus", arno.source("docs"))
     inference.sign = -1
     with pytest.raises(arno.Refused, match="gives other vectors"):
         Encoder.of(model, "float32", server, model)

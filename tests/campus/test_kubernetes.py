@@ -50,7 +50,8 @@ def has_started(lab, driver, number):
 
 def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     has_started(lab, driver := lab.start(), 1)
-    [job], [pod] = listed(pods, "jobs"), listed(pods, "pods")
+    [job] = listed(pods, "jobs")
+    [pod] = listed(pods, "pods")
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "1", "memory": "500M", "nvidia.com/gpu": "1"}
     assert "@sha256:" in pod["spec"]["containers"][0]["image"]
     assert pods.secret not in json.dumps(job)
@@ -128,7 +129,8 @@ def test_site_check_points_at_the_table_that_names_an_absent_secret(lab):
 
 def test_a_quota_counts_as_load_and_bars_what_is_larger(lab, pods):
     target = Site.load().targets["pods"]
-    backend, wanted = backends.connect("pods", target), share(Needs(gpus=1), target)
+    backend = backends.connect("pods", target)
+    wanted = share(Needs(gpus=1), target)
     assert not is_busy(wanted, backend.load())
     apply(pods, "ResourceQuota", "quota", spec={"hard": {"requests.nvidia.com/gpu": 0}})
     try:
@@ -157,7 +159,8 @@ def test_what_is_sent_for_kueue_and_kuberay_fits_their_schemas_and_a_queued_job_
     lab.overlay(lab.settings + 'queue = "arno"')
     assert "no LocalQueue named arno" in backends.connect("pods", Site.load().targets["pods"]).load().down
     apply(pods, "LocalQueue", "arno", "kueue.x-k8s.io/v1beta2", spec={"clusterQueue": "any"})
-    driver, seen = lab.start(), set()
+    driver = lab.start()
+    seen = set()
 
     def suspend(name, value):
         kubectl(pods, "patch", "job", name, "-p", json.dumps({"spec": {"suspend": value}}))

@@ -80,7 +80,8 @@ def test_an_ner_model_and_a_vision_model(lab):
 def test_a_classifier_gives_what_its_pipeline_gives(lab, tiny_model):
     from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
-    folder, texts = lab.folder / "classifier", [text for text, _ in pairs(10)] + ["bapa " * 100]
+    folder = lab.folder / "classifier"
+    texts = [text for text, _ in pairs(10)] + ["bapa " * 100]
     AutoModelForSequenceClassification.from_pretrained(tiny_model, id2label={0: "no", 1: "yes"}).save_pretrained(folder)
     AutoTokenizer.from_pretrained(tiny_model).save_pretrained(folder)
     lab.write("rows.csv", "text\n" + "\n".join(texts))
@@ -100,7 +101,9 @@ def test_llama_cpp_and_ollama_serve_a_release_and_answer_as_transformers_does(la
     words = ("--prompt-column", "town", "--answer-column", "line", "--max-steps", 16, "--batch-size", 2)
     lab.arno("run", "tune", "--source", "towns.csv", "--name", "t", "--model", SMOL, *words)
     lab.text("get", "t", "model")
-    folder, gguf, url = lab.folder / "t-1/model", tmp_path / "t.gguf", "http://127.0.0.1:18081"
+    folder = lab.folder / "t-1/model"
+    gguf = tmp_path / "t.gguf"
+    url = "http://127.0.0.1:18081"
     convert = [
         sys.executable,
         SERVERS / "llama/bin/convert_hf_to_gguf.py",

@@ -140,7 +140,8 @@ def test_a_full_home_is_named_and_the_run_works_once_there_is_room(lab, campus):
         for number in (1, 2):  # before there is a catalog, and after
             subprocess.run(["dd", "if=/dev/zero", f"of={lab.home}/filler", "bs=4k"], capture_output=True)
             answer = lab.start("run", "flow.py:main", "--n", number).wait(expect=1)
-            assert ("ARNO_HOME" in answer.err, "Traceback" in answer.err) == (True, False), answer.err
+            assert "ARNO_HOME" in answer.err, answer.err
+            assert "Traceback" not in answer.err, answer.err
             (lab.home / "filler").unlink()
             assert lab.start("run", "flow.py:main", "--n", number).wait().result == number
     finally:

@@ -87,7 +87,8 @@ def test_a_target_is_sent_what_a_command_turns_out_to_open_and_nothing_else(site
     answer = arno_exec(site_lab, "sh", "run.sh", flags=["--on", "xe9640"])
     assert answer.files == {"tables/all": "abcd"}
     assert "needs ../tables/a.csv, so it starts again with that on xe9640" in answer.err
-    storage, root = site_lab.workspace.storage, site_lab.workspace.root("internal")
+    storage = site_lab.workspace.storage
+    root = site_lab.workspace.root("internal")
     stored = [opened(storage.read(f"{root}/{name}")) for name in storage.walk(root)]
     assert b"abcd" in stored
     assert not any(b"PLANTED" in data for data in stored)

@@ -66,7 +66,8 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
         "doctor": ["clinicians", "computing"],
         "admin": ["computing"],
     }
-    issuer, port = portals.start_provider(lab, people), portals.free_port()
+    issuer = portals.start_provider(lab, people)
+    port = portals.free_port()
     url = f"http://127.0.0.1:{port}/arno"
     rules = f"""
         runs = ["computing"]
@@ -86,7 +87,8 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
     ways = ("/api/collections/{}/search?q=bapa", "/collections/{}@1?q=bapa", "/api/releases/{}", "/releases/{}@1")
     ways += ("/collections/{}/document?id={file}", "/collections/{}/original?source={file}")
     for who, reader in readers.items():
-        refused, sees_runs = 401 if who == "nobody" else 404, who in ("doctor", "admin")
+        refused = 401 if who == "nobody" else 404
+        sees_runs = who in ("doctor", "admin")
         for kind in ("collections", "releases"):
             assert {each["name"] for each in reader.get(f"/api/{kind}").json()[kind]} == may_read[who], who
         for name in ("theses", "letters", "course-1", "unlisted", "clinic", "absent"):
@@ -209,7 +211,8 @@ def test_open_webui_searches_by_openapi_and_by_mcp_in_its_users_name(lab, index,
         unavailable("Open WebUI is not installed. As root: make test-long")
     model = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
     threading.Thread(target=model.serve_forever, daemon=True).start()
-    at, port = f"http://127.0.0.1:{model.server_port}/v1", portals.free_port()
+    at = f"http://127.0.0.1:{model.server_port}/v1"
+    port = portals.free_port()
     settings = {"DATA_DIR": str(tmp_path), "WEBUI_SECRET_KEY": uuid.uuid4().hex * 2, "OPENAI_API_KEY": "none"}
     settings |= dict.fromkeys(("OFFLINE_MODE", "SCARF_NO_ANALYTICS", "ENABLE_FORWARD_USER_INFO_HEADERS"), "true")
     settings |= dict.fromkeys(("ANONYMIZED_TELEMETRY", "ENABLE_OLLAMA_API", "ENABLE_VERSION_UPDATE_CHECK"), "false")
@@ -223,10 +226,8 @@ def test_open_webui_searches_by_openapi_and_by_mcp_in_its_users_name(lab, index,
 
     account = {"name": "Ada", "email": "ada@example.org", "password": uuid.uuid4().hex}
     token = portals.client(f"http://127.0.0.1:{port}").post("/api/v1/auths/signup", json=account).json()["token"]
-    ui, both = (
-        portals.client(f"http://127.0.0.1:{port}", token),
-        {"auth_type": "bearer", "key": "chat-secret", "config": {"enable": True}},
-    )
+    ui = portals.client(f"http://127.0.0.1:{port}", token)
+    both = {"auth_type": "bearer", "key": "chat-secret", "config": {"enable": True}}
     servers = [
         both | {"type": "openapi", "url": base, "path": "openapi.json", "info": {"id": "portal", "name": "portal"}},
         both | {"type": "mcp", "url": f"{base}/mcp", "path": "", "info": {"id": "arno", "name": "arno"}},

@@ -61,7 +61,8 @@ def test_projects_get_ports_passwords_and_databases_of_their_own(group, campus):
     assert first["port"] == 4201
     assert second["port"] == 4202
     assert second["url"] == "https://other.prefect.example.org"
-    own, others = variables_of(first), variables_of(second)
+    own = variables_of(first)
+    others = variables_of(second)
     assert own["PREFECT_SERVER_API_AUTH_STRING"] != others["PREFECT_SERVER_API_AUTH_STRING"]
     assert stat.S_IMODE(Path(first["variables_file"]).stat().st_mode) == 0o600
     trespass = "postgresql+psycopg://{USER}:{PASSWORD}@{HOST}:{PORT}/".format_map(

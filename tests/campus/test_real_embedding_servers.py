@@ -25,7 +25,8 @@ LONG = " ".join([TOPICS[0]] * 40 + [TOPICS[1]] * 200)  # whose end lies past the
 def gguf(tmp_path_factory):
     if not (SERVERS / "ollama").exists():
         unavailable("As root: infra/testbed/install-long")
-    file, convert = tmp_path_factory.mktemp("gguf") / "model.gguf", SERVERS / "llama/bin/convert_hf_to_gguf.py"
+    file = tmp_path_factory.mktemp("gguf") / "model.gguf"
+    convert = SERVERS / "llama/bin/convert_hf_to_gguf.py"
     subprocess.run([sys.executable, convert, download(REAL_MODEL), "--outtype=f16", f"--outfile={file}"], check=True)
     file.parent.chmod(0o755)
     return file
@@ -33,7 +34,8 @@ def gguf(tmp_path_factory):
 
 @pytest.fixture(params=["llama.cpp", "ollama"])
 def server(request, gguf, tmp_path):
-    daemons, url = Daemons(tmp_path / "daemons"), "http://127.0.0.1:18080"
+    daemons = Daemons(tmp_path / "daemons")
+    url = "http://127.0.0.1:18080"
     env = {"HOME": str(tmp_path), "PATH": os.defpath, "OLLAMA_HOST": url, "OLLAMA_NO_CLOUD": "1"}
     request.addfinalizer(lambda: daemons.stop("server"))
     if request.param == "ollama":
@@ -57,7 +59,8 @@ def test_a_real_server_gives_the_local_vectors_even_past_the_window(lab, server)
     assert lab.arno("search", "c", "astronomy").json["hits"][0]["id"] == "2.txt"
 
     model = arno.source(download(REAL_MODEL))
-    settings, texts = arno.tasks.server_named("campus", model), [*TOPICS, LONG] * 20
+    settings = arno.tasks.server_named("campus", model)
+    texts = [*TOPICS, LONG] * 20
     served = Encoder.of(model, "float32", settings, model).encode(None, texts)
     own = embedding_models.encode(embedding_models.load(model.path()), texts, "document")
     assert np.sum(served * own, axis=1).min() > 0.999

@@ -81,7 +81,8 @@ def test_a_lost_node_whose_job_lives_on_is_told_to_stop(site_lab, campus):
     site_lab.overlay("policy.checkpoint_minutes = 0.02")
     driver = counting(site_lab, "--on", "count=xe9640")
     checkpointed(site_lab)
-    [first], storage = site_lab.live(), site_lab.workspace.storage
+    [first] = site_lab.live()
+    storage = site_lab.workspace.storage
     faults.lose_node(campus, campus.run("squeue", "-hj", first.handle, "-o", "%B").strip())
     try:
         until(lambda: driver.err.count("counting from") == 2)

@@ -17,10 +17,8 @@ from support.serving import deployment, notices, runs_of, serving
 
 def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, campus):
     gate = group.store / f"public/{group.project}"
-    flow, words = (
-        COUNTER.replace("count(os.getcwd())", f"count({str(gate)!r})"),
-        ("--flow", "flow.py:main", "--leave-jobs"),
-    )
+    flow = COUNTER.replace("count(os.getcwd())", f"count({str(gate)!r})")
+    words = ("--flow", "flow.py:main", "--leave-jobs")
     with group.acting(ADA) as ada:
         ada.code(flow)
         with serving(ada, *words) as first:
@@ -31,7 +29,8 @@ def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, 
                     ben, "--project", group.administer("site", "project", "b", "--group", BEN).json["project"]
                 ):
                     until(lambda: any(attempt.started for attempt in ben.live()))
-            [job], run = ada.live(), ada.workspace.index.run("last")
+            [job] = ada.live()
+            run = ada.workspace.index.run("last")
         assert first.process.returncode == 0
         assert "1 run will go on" in first.err
         assert [each.state_name for each in runs_of(deployment("main"))] == ["AwaitingServe"]

@@ -132,7 +132,9 @@ def in_working_files(lab, campus, word):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
 def test_a_planted_word_stays_in_the_restricted_zone(site_lab, campus, monkeypatch, seed):
-    lab, generator, word = site_lab, random.Random(seed), f"PLANTED{os.urandom(4).hex()}"
+    lab = site_lab
+    generator = random.Random(seed)
+    word = f"PLANTED{os.urandom(4).hex()}"
     lab.overlay('targets.xe9640.clearance = "restricted"')
     lab.code(FLOW)
     lab.write(f"notes/{word}.txt", f"{word} is unwell")

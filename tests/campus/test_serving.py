@@ -52,7 +52,8 @@ def press(page, button, route):
 
 @pytest.mark.long
 def test_a_schedule_follows_a_bucket_and_a_failure_notifies(site_lab, tiny_model):
-    project, storage = os.environ["ARNO_PROJECT"], site_lab.workspace.storage
+    project = os.environ["ARNO_PROJECT"]
+    storage = site_lab.workspace.storage
     site_lab.write(
         "collections.toml",
         f"""
@@ -188,7 +189,8 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         page.get_by_text(f"research-{run.id}").first.wait_for()
         page.get_by_text("Completed", exact=True).first.wait_for()
         rows = [[cell.strip() for cell in row] for row in table(address, "placement", "not xe7745")]
-        assert (rows[1][:2], rows[2][1]) == (["ingest", "gb10"], "not xe7745"), rows
+        assert rows[1][:2] == ["ingest", "gb10"], rows
+        assert rows[2][1] == "not xe7745", rows
         assert all(row[2] for row in rows)
         assert {row[0].strip() for row in table(address, "scores", "bm25")} == {"System", "base", "tuned", "bm25"}
 

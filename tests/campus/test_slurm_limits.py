@@ -42,7 +42,8 @@ def test_a_job_that_can_never_start_fails_with_the_limit_in_words(site_lab, camp
     site_lab.code(WORK.format(needs))
     site_lab.overlay(f"targets.xe9640 = {{{keys}}}")
     answer = site_lab.run("--on", "work=xe9640", expect=1)
-    assert (words in answer.err, answer.endings("work")) == (True, ["barred"]), answer.err
+    assert words in answer.err, answer.err
+    assert answer.endings("work") == ["barred"], answer.err
     until(lambda: not campus.run("squeue", "-h"), 30)
 
 
@@ -61,7 +62,8 @@ def test_a_map_that_one_target_can_never_start_goes_to_another(site_lab, campus,
 class OrdinaryLab(Lab):
     """Its commands run as an ordinary user, who reaches a hidden partition through ssh and tcsh."""
 
-    write, close = as_root()(Lab.write), as_root()(Lab.close)
+    write = as_root()(Lab.write)
+    close = as_root()(Lab.close)
 
     @as_root()
     def start(self, *words):
@@ -128,7 +130,8 @@ def test_an_ordinary_users_map_of_200_passes_a_limit_of_4_jobs_and_a_preemption(
         @flow
         def main(): return [ref.value for ref in square.map(os.getcwd(), range(200)).result()]
     """)
-    before, driver = refusals(campus), tester.start("run", "flow.py")
+    before = refusals(campus)
+    driver = tester.start("run", "flow.py")
     until(lambda: (tester.folder / "held").exists() or driver.process.poll() is not None, 400)
     preempt_a_running_job(campus, "square")
     answer = driver.wait()
@@ -150,7 +153,8 @@ def test_an_ordinary_users_research_flow_is_undisturbed_by_a_preemption(tester, 
     driver = tester.start(*words)
     until(lambda: "loss" in driver.err or driver.process.poll() is not None, 600)
     preempt_a_running_job(campus, "finetune")
-    answer, calm = driver.wait(), site_lab.arno(*words)
+    answer = driver.wait()
+    calm = site_lab.arno(*words)
     assert answer.endings("finetune") == ["interrupted", "done"]
     assert answer.step("finetune")["attempts"][0]["checkpoints"]
     assert answer.step("finetune")["output"]["digest"] == calm.step("finetune")["output"]["digest"]

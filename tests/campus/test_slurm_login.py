@@ -42,7 +42,8 @@ def test_a_run_waits_for_a_login_and_uses_that_connection(site_lab, campus, shor
     config = site_lab.write("config", settings + f"ControlPath {short_home}/mine\n" * own_socket)
     site_lab.overlay(f"targets.xe9640.ssh = {json.dumps(['-F', str(config), 'login'])}")
     site_lab.code(GATED)
-    before, driver = denials(campus), site_lab.start()
+    before = denials(campus)
+    driver = site_lab.start()
 
     def log_in(times):
         until(lambda: driver.err.count("needs you to log in") >= times)

@@ -40,7 +40,8 @@ def test_names_are_literal(storage, name):
 
 
 def test_a_large_file_passes_whole_in_parts(storage, tmp_path):
-    data, address = os.urandom(2 * PART + 5), f"{storage.access.root('internal')}/big"
+    data = os.urandom(2 * PART + 5)
+    address = f"{storage.access.root('internal')}/big"
     (tmp_path / "up").write_bytes(data)
     digest = storage.transfer(str(tmp_path / "up"), address, len(data))
     assert storage.transfer(address, str(tmp_path / "down"), len(data)) == digest
@@ -108,7 +109,9 @@ def test_a_source_is_hashed_again_only_where_it_changed(request, where, home, tm
     if where == "s3":
         request.getfixturevalue("on_campus")
     top = f"s3://data/{os.environ['ARNO_PROJECT']}" if where == "s3" else str(tmp_path / "data")
-    storage, hashed, sha256 = Storage(access()), [], Storage.sha256
+    storage = Storage(access())
+    hashed = []
+    sha256 = Storage.sha256
     monkeypatch.setattr(sources, "_SETTLED_SECONDS", -5)
     monkeypatch.setattr(Storage, "sha256", lambda self, at, size: hashed.append(at) or sha256(self, at, size))
     for name in ("a", "b", ".snapshot/old"):
@@ -143,7 +146,9 @@ def test_a_listing_of_what_does_not_exist_is_refused_and_an_empty_one_is_not(on_
 
 
 def test_a_write_through_a_mount_is_repeated_if_the_view_loses_its_draft(on_campus, monkeypatch):
-    storage, replace, faults = Storage(access(mounts={"s3://": str(on_campus.mount)})), os.replace, [1, 2]
+    storage = Storage(access(mounts={"s3://": str(on_campus.mount)}))
+    replace = os.replace
+    faults = [1, 2]
 
     def forgetful(draft, path):
         if faults and faults.pop():

@@ -23,10 +23,12 @@ def test_a_withdrawal_that_is_killed_anywhere_and_repeated_leaves_the_word_nowhe
     request, lab, word, monkeypatch, site, seed
 ):
     request.getfixturevalue(site)
-    generator, runs = random.Random(seed), [lab.run().json["id"], lab.run("--fail", expect=1).json["id"]]
+    generator = random.Random(seed)
+    runs = [lab.run().json["id"], lab.run("--fail", expect=1).json["id"]]
     until(lambda: in_prefect(word))
     assert site == "lab" or holders(lab.home / "cache", word)
-    kills, point = 0, 0
+    kills = 0
+    point = 0
     project = lab.workspace.site.project  # The testbed also has the projects of all the earlier tests.
     while True:
         monkeypatch.setenv("ARNO_TEST_DIE_AT", str(point := point + generator.randint(2, 10)))

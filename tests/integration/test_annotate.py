@@ -156,10 +156,8 @@ def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdra
 
     lab.write("docs/c.txt", "river now bapa")
     index()
-    assert (found(topic="river"), found(topic="bread")) == (
-        ["a.txt", "b.txt"],
-        [],
-    )  # its old label is not the new text's
+    assert found(topic="river") == ["a.txt", "b.txt"]
+    assert found(topic="bread") == []  # its old label is not the new text's
     server.clear()
     lab.write("docs/d.txt", "<b>loaf</b> bapa cepa")
     followed = index("--annotate").result["annotations"]
@@ -248,7 +246,8 @@ def test_labels_are_kept_only_for_the_precision_that_they_were_made_in(lab, tiny
 
 def overtake_once(monkeypatch, name, other_run):
     """Have another run end just as the next one to publish `name` is about to number its version."""
-    append, waiting = releasing.append, [other_run]
+    append = releasing.append
+    waiting = [other_run]
 
     def overtaken(workspace, draft, replacing=None):
         if draft.name == name and waiting:

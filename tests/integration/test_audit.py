@@ -69,7 +69,8 @@ def test_any_change_to_a_chain_is_found(home, change, place, distance):
         trail.record(Event.now("get", f"x{number}"))
     assert audit_chains.read(trail).faults == []
     files = sorted(home.glob("namespace/internal/default/audit/*/0/*.json"))
-    one, other = files[place], files[(place + distance) % 5]
+    one = files[place]
+    other = files[(place + distance) % 5]
     if change == "swap":
         stored = one.read_bytes()
         one.write_bytes(other.read_bytes())

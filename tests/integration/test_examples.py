@@ -14,7 +14,8 @@ from arno.placement.policy import PlacementRequest, place
 from support.chats import write_chats
 from support.lab import REPOSITORY, until
 
-LORA, NOTES = REPOSITORY / "examples/lora.py", REPOSITORY / "examples/notes.py"
+LORA = REPOSITORY / "examples/lora.py"
+NOTES = REPOSITORY / "examples/notes.py"
 
 
 def meanwhile(command, action):
@@ -68,7 +69,8 @@ def test_notes_reach_the_internal_zone_only_once_approved_and_with_no_identifier
 
     def approve():
         until(lambda: list(tmp_path.glob("restricted/**/petition.json")), 60)
-        early, [petition] = holding("internal", "Stable, at"), tmp_path.glob("restricted/**/petition.json")
+        early = holding("internal", "Stable, at")
+        [petition] = tmp_path.glob("restricted/**/petition.json")
         subprocess.run(["arno", "approve", petition.parent.name, "--reason", "read it all"], env=steward, check=True)
         return early
 

@@ -35,7 +35,8 @@ def sweep(lab, rates, *more, expect=0):
 
 
 def test_a_script_is_swept_recorded_reused_and_repeated(trainer):
-    lab, first = trainer, sweep(trainer, "1e-1,2", "--publish", "tuned")
+    lab = trainer
+    first = sweep(trainer, "1e-1,2", "--publish", "tuned")
     assert [(step["label"], step["state"]) for step in first.steps] == [
         ("train[lr=0.1]", "done"),
         ("train[lr=2]", "done"),

@@ -37,7 +37,9 @@ class Project:
     """A thing is a file, `/` and a file outside, `$` and a variable, or `!` and a program. With `?` it may be absent."""
 
     def __init__(self, lab, monkeypatch, chance):
-        self.lab, self.monkeypatch, self.chance = lab, monkeypatch, chance
+        self.lab = lab
+        self.monkeypatch = monkeypatch
+        self.chance = chance
         self.outside = lab.folder.parent / "outside"
         self.edits = 0
         (self.outside / "bin").mkdir(parents=True)
@@ -72,7 +74,8 @@ class Project:
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in range(2, 12))])
 def test_arno_gives_the_bare_result_and_an_edit_to_something_unread_repeats_nothing(lab, monkeypatch, seed):
-    chance, command = random.Random(seed), ["python", "main.py"]
+    chance = random.Random(seed)
+    command = ["python", "main.py"]
     project = Project(lab, monkeypatch, chance)
     assert arno_exec(lab, *command).files == run_bare(lab.folder, command)
     for _ in range(10):

@@ -115,7 +115,8 @@ def test_a_cached_model_needs_no_readme_offline(tmp_path, monkeypatch, lacking):
     from huggingface_hub._tree_cache import TreeCacheEntry, write_tree_cache
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    folder, commit = tmp_path / "models--lab--tiny", "a" * 40
+    folder = tmp_path / "models--lab--tiny"
+    commit = "a" * 40
     names = ["config.json", "tokenizer.json", "model.safetensors", "README.md", "data_config.json", "vocab.txt"]
     for name, text in {"refs/main": commit, **{f"snapshots/{commit}/{n}": json.dumps({}) for n in names[:4]}}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

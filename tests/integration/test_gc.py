@@ -36,9 +36,13 @@ def shelf(lab):
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3))])
 def test_after_any_history_gc_leaves_all_that_is_kept_whole(shelf, seed):
-    generator, pinned, released, deleted = random.Random(seed), {}, {}, 0
+    generator = random.Random(seed)
+    pinned = {}
+    released = {}
+    deleted = 0
     for turn in range(7):
-        text, numbers = generator.choice("ab"), generator.sample(range(4), generator.randint(1, 2))
+        text = generator.choice("ab")
+        numbers = generator.sample(range(4), generator.randint(1, 2))
         shelf.write("data.txt", text)
         run = shelf.run("--numbers", numbers, "--name", generator.choice(["", "", "r"]), expect=int(3 in numbers))
         if run.result:

@@ -109,7 +109,8 @@ def test_an_answer_is_credited_to_the_key_that_signed_it_and_binds_what_was_show
     act_as("steward")
     space = Workspace()
     [address] = space.listed("approvals")
-    petition, folder = peek(space.storage, address, Petition), os.path.dirname(address)
+    petition = peek(space.storage, address, Petition)
+    folder = os.path.dirname(address)
     fields = {"petition": petition.id, "granted": True, "approver_key": space.keyring.key_id, "reason": ""}
     space.keyring.save(space.storage, approvals.answer_at(folder), Approval(**fields, approver="other", created=0))
     assert approvals.answer(space.storage, space.keyring, space.site, folder, petition).approver == "steward"

@@ -65,7 +65,8 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
     lab.edit("docs/t.csv", sentence(20), sentence(31))
     os.rename("docs/1.txt", "docs/moved.txt")
     os.remove("docs/2.txt")
-    opened, real = [], lab.workspace.storage.__class__.sha256
+    opened = []
+    real = lab.workspace.storage.__class__.sha256
     monkeypatch.setattr("arno.namespace.storage.Storage.sha256", lambda s, at, n: opened.append(at) or real(s, at, n))
     second = index("--exclude", "drafts/", "--keep", 0)
     assert counts(second) == {"added": 1, "changed": 2, "removed": 2, "unchanged": 2, "skipped": 3, "embedded": 2}
@@ -90,7 +91,8 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
 @pytest.mark.slow
 def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, monkeypatch):
     monkeypatch.setattr(index_plan, "MAX_SHARED_ARTIFACTS", 2)
-    generator, steps = random.Random(seed := int(os.environ.get("ARNO_TEST_SEED", 0))), set()
+    generator = random.Random(seed := int(os.environ.get("ARNO_TEST_SEED", 0)))
+    steps = set()
     (docs := lab.folder / "docs").mkdir()
 
     def text(name):
@@ -103,7 +105,8 @@ def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, 
     for round_ in range(5):
         for _ in range(6 if round_ else 14):
             suffix = generator.choice([".txt", ".jsonl"])
-            name, present = docs / f"{generator.randrange(8)}{suffix}", sorted(docs.glob(f"*{suffix}"))
+            name = docs / f"{generator.randrange(8)}{suffix}"
+            present = sorted(docs.glob(f"*{suffix}"))
             action = generator.choice(["write", "write", "rename", "copy", "delete"]) if present and round_ else "write"
             if action == "write":
                 name.write_text(text(name.name))
@@ -121,7 +124,8 @@ def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, 
             steps |= {step["name"] for step in answer.steps}
             answer = index("--confirm-removals", "--language", "it")
         steps |= {step["name"] for step in answer.steps}
-        after, documents = {(row["source"], row["id"]) for row in contents("c")}, answer.result["documents"]
+        after = {(row["source"], row["id"]) for row in contents("c")}
+        documents = answer.result["documents"]
         assert documents["added"] == len(after - before)
         assert documents["removed"] == len(before - after)
         if round_ in (2, 4):

@@ -77,8 +77,10 @@ def test_whatever_the_step_reaches_recomputes_it(project):
         ("pkg/deeper.py", "1000", "2000", 1000),
     ]:
         project.edit(file, old, new)
-        answer, expected = project.run(), expected + change
-        assert (answer.states, answer.result) == (["done"], expected), (file, new)
+        answer = project.run()
+        expected = expected + change
+        assert answer.states == ["done"], (file, new)
+        assert answer.result == expected, (file, new)
 
 
 def test_what_the_step_does_not_reach_leaves_it_reused(project):

@@ -46,7 +46,8 @@ def test_a_value_within_the_limit_works_and_one_past_it_is_refused(lab, how, wit
     lab.code(FLOW)
     assert lab.run("--how", how, "--n", within).result
     answer = lab.text("run", "flow.py:main", "--how", how, "--n", past, expect=2)
-    assert (message in answer.err, "Traceback" in answer.err) == (True, False), answer.err[-1000:]
+    assert message in answer.err, answer.err[-1000:]
+    assert "Traceback" not in answer.err, answer.err[-1000:]
     assert len(answer.err) < 2000
 
 
@@ -64,4 +65,5 @@ def test_a_home_with_no_space_left_is_named(lab, monkeypatch, where):
     lab.code(FLOW)
     monkeypatch.setattr(*where, full)
     answer = lab.text("run", "flow.py:main", "--how", "value", "--n", 1, expect=1)
-    assert ("ARNO_HOME" in answer.err, "Traceback" in answer.err) == (True, False), answer.err
+    assert "ARNO_HOME" in answer.err, answer.err
+    assert "Traceback" not in answer.err, answer.err

@@ -45,7 +45,8 @@ def library(lab, index):
 def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, library):
     base, link, api = library
     with browser.page(permissions=["clipboard-read", "clipboard-write"]) as page:
-        hosts, dialogs = set(), []
+        hosts = set()
+        dialogs = []
         page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
         page.on("dialog", dialogs.append)
         assert page.goto(base).status == 401
@@ -85,7 +86,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         assert citation.startswith(f"Prima. Orologi (1920), p. 2. c@1. {base}/collections/c@1/document?")
         assert "pages = {2}" in page.locator(".bibtex").inner_text()
         page.get_by_text("Where does this come from?").click()
-        run, facts = lab.workspace.index.run("last").id, page.locator("#provenance").inner_text()
+        run = lab.workspace.index.run("last").id
+        facts = page.locator("#provenance").inner_text()
         digest = hashlib.sha256((lab.folder / "docs/scan.pdf").read_bytes()).hexdigest()
         assert [words in facts for words in (digest, "As PDF", "tiny", run, "Verified")] == [True] * 5
         page.get_by_role("link", name=run).click()
@@ -135,7 +137,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         {"where": "year=1800-1900"},
     ):
         refusal = api.get("/api/collections/c/search", params=asked | wrong)
-        assert (refusal.status_code, list(refusal.json())) == (400, ["error"]), wrong
+        assert refusal.status_code == 400, wrong
+        assert list(refusal.json()) == ["error"], wrong
     assert api.post("/api/runs", json={"deployment": "x" * 300_000}).status_code == 413
     assert {api.get(f"/api/collections/{name}/search?q=a").status_code for name in ("d", "c@9", "c@x", "%2e%2e")} == {
         404
@@ -190,7 +193,8 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
 
     names = ("stays", "edited", "removed", "withdrawn")
     links = {name: search(f"parola{name}").json()["hits"][0]["url"] for name in names}
-    statuses, over = Counter(), threading.Event()
+    statuses = Counter()
+    over = threading.Event()
 
     def read():
         while not over.wait(0.2):
@@ -215,7 +219,8 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     assert "This document has changed" in api.get(links["edited"]).text
     assert "no longer in the collection" in api.get(links["removed"]).text
 
-    seen, give = [], Order.give
+    seen = []
+    give = Order.give
 
     def give_and_look(order, *arguments):
         give(order, *arguments)

@@ -6,7 +6,8 @@ import httpx
 
 
 def test_a_run_starts_though_prefect_goes_away_just_after_its_first_answer(lab, monkeypatch):
-    send, asked = httpx.HTTPTransport.handle_request, []
+    send = httpx.HTTPTransport.handle_request
+    asked = []
 
     def refuse_the_second(transport, request):
         if threading.current_thread() is threading.main_thread():

@@ -23,7 +23,8 @@ def test_a_case_folder_is_run_in_a_copy_and_its_own_script_makes_the_step_reusab
             direct(solved)
             return (solved / "system/control").path().read_text()
     """)
-    first, second = lab.run(), lab.run()
+    first = lab.run()
+    second = lab.run()
     assert first.result == "old\n3\n"
     assert second.states == ["reused"] * 2
     assert "will not be reused" not in first.err

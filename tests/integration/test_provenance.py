@@ -99,7 +99,8 @@ def test_numbers_are_equivalent_within_the_tolerance(home, tmp_path, suffix, noi
 
 
 def test_one_flipped_byte_in_any_artifact_record_or_snapshot_is_named(lab, first):
-    generator, namespace = random.Random(0), lab.home / "namespace"
+    generator = random.Random(0)
+    namespace = lab.home / "namespace"
     unsigned = ("log.txt", "status.json", "installed.json", "stamps.json", "1.html")
     files = [
         f

@@ -36,7 +36,8 @@ def test_resume_works_from_each_step_and_repeats_none(lab, broken):
     flag = lab.write(f"break-{broken}", "")
     lab.run(expect=1)
     flag.unlink()
-    resumed_at, resumed = time.time(), lab.arno("resume", "last")
+    resumed_at = time.time()
+    resumed = lab.arno("resume", "last")
     assert resumed.json["state"] == "done"
     assert min(step["started"] for step in resumed.steps) > resumed_at
     assert (lab.folder / "ran").read_text() == "abc".replace(broken, broken * 2)

@@ -132,7 +132,8 @@ def test_a_release_that_was_altered_or_moved_is_refused(lab, as_user, tmp_path):
 def test_a_manifest_whose_path_leads_out_of_its_folder_is_refused_even_if_it_is_signed_for(lab, path):
     lab.code(FLOW)
     published(lab, "A")
-    space, part = lab.workspace, arno.release("notes")["copy"]
+    space = lab.workspace
+    part = arno.release("notes")["copy"]
     forged = Manifest(files=(part.files()[0]._replace(path=path.format(lab.folder)),))
     forged.save(space.storage, f"{part.address}/manifest.json")
     address, release = releases.everything(space.storage).popitem()

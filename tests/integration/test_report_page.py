@@ -74,7 +74,8 @@ def test_the_page_of_a_release_and_of_a_run(lab):
     assert stat.S_IMODE(os.stat(written["html"]).st_mode) == 0o600
 
     with browser.page(viewport={"width": 380, "height": 700}) as page:
-        requests, complaints = [], []
+        requests = []
+        complaints = []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", complaints.append)

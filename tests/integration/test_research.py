@@ -50,10 +50,8 @@ def test_from_documents_to_search(lab, tiny_model):
     # The vectors are the library's own, with the model's prompts.
     from sentence_transformers import SentenceTransformer
 
-    model, stored = (
-        SentenceTransformer(str(tiny_model)),
-        pq.read_table(f"{base.step('embed')['output']['uri']}/vectors"),
-    )
+    model = SentenceTransformer(str(tiny_model))
+    stored = pq.read_table(f"{base.step('embed')['output']['uri']}/vectors")
     expected = model.encode([f"p: {text}" for text in texts.values()], normalize_embeddings=True)
     np.testing.assert_allclose(stored["vector"].to_pylist(), expected, atol=1e-5)
     scores = expected @ model.encode(f"q: {texts['d5']}", normalize_embeddings=True)
@@ -134,7 +132,8 @@ def test_training_that_continues_from_a_checkpoint_ends_with_the_same_weights(la
 def test_batches_by_token_budget_give_the_librarys_vectors(tiny_model, monkeypatch):
     monkeypatch.setattr(embedding_models, "_BLOCK", 16)
     monkeypatch.setattr(embedding_models, "_TOKENS_A_BATCH", (100, 100))
-    model, texts = embedding_models.load(tiny_model), [" ".join(WORDS[: n * 7 % 60]) for n in range(50)]
+    model = embedding_models.load(tiny_model)
+    texts = [" ".join(WORDS[: n * 7 % 60]) for n in range(50)]
     expected = model.encode_query(texts, normalize_embeddings=True)
     np.testing.assert_allclose(embedding_models.encode(model, texts, "query"), expected, atol=1e-5)
     assert embedding_models.encode(model, [], "query").shape == (0, 32)
@@ -164,7 +163,8 @@ def test_bad_input_is_refused_before_any_expensive_step(lab, tiny_model, line, w
 def test_a_real_model_from_the_hub_ranks_real_abstracts(lab, shared_data, request):
     if not request.config.has_real_model:
         unavailable(f"{REAL_MODEL} could not be downloaded")
-    scifact, data = shared_data / "scifact", lab.folder / "data"
+    scifact = shared_data / "scifact"
+    data = lab.folder / "data"
     (data / "qrels").mkdir(parents=True)
     rows = (scifact / "qrels/test.tsv").read_text().splitlines()[1:81]
     wanted = {row.split()[1] for row in rows}

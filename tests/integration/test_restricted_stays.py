@@ -142,7 +142,8 @@ def test_a_damaged_list_is_not_taken_for_an_empty_one(lab, notes):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_writers_that_add_and_merge_in_any_order_lose_nothing(lab, seed):
-    generator, storage = random.Random(seed), lab.workspace.storage
+    generator = random.Random(seed)
+    storage = lab.workspace.storage
     writers = [Restrictions(storage) for _ in range(3)]
     files = [File("f", generator.randrange(1, 9), f"{generator.getrandbits(256):064x}") for _ in range(80)]
     for file in files:

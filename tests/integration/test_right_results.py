@@ -51,7 +51,9 @@ def test_a_map_after_a_checkpoint_does_not_take_the_items_of_an_earlier_epoch(la
 
 
 def test_a_step_that_is_killed_anywhere_gives_what_an_undisturbed_one_gives(lab):
-    generator, cases, expected = random.Random(0), [], []
+    generator = random.Random(0)
+    cases = []
+    expected = []
     for _ in range(12):
         sizes = [generator.randint(1, 3) for _ in range(generator.randint(2, 4))]
         epochs = [
@@ -101,9 +103,12 @@ def test_a_colleagues_copy_is_reused_under_their_own_key(lab, tmp_path, monkeypa
 
 @pytest.mark.slow
 def test_after_any_copies_and_edits_a_versioned_step_takes_only_results_of_its_own_line(lab):
-    generator, lines, computed = random.Random(0), {}, {}  # the codes that each folder has had; who computed what
+    generator = random.Random(0)
+    lines = {}
+    computed = {}  # the codes that each folder has had; who computed what
     for code in range(24):
-        folder, n = generator.choice("abcd"), generator.randrange(2)
+        folder = generator.choice("abcd")
+        n = generator.randrange(2)
         if folder not in lines and lines and generator.random() < 0.5:
             shutil.copytree(original := generator.choice(sorted(lines)), folder)
             lines[folder] = list(lines[original])

@@ -31,7 +31,8 @@ def test_the_summary_is_the_first_and_the_last_entry_and_an_artifact(lab):
             summarize(f"{publish('fits', {'best': best})} has a slope of {best.value}.", ["[a](http://b) <i>*c*"])
     """)
     terminal = lab.text("run", "flow.py:main")
-    run, page = lab.workspace.index.run("last"), Page.of_last_run(lab)
+    run = lab.workspace.index.run("last")
+    page = Page.of_last_run(lab)
     logs = page.logs("fits@1 has a slope of 0.5.")
     assert logs[0] == logs[-1]
     assert logs[-1].splitlines()[:5] == [
@@ -77,7 +78,8 @@ def test_a_refusal_is_one_plain_line_that_names_the_field(lab, where, prefix):
             check(text)
     """)
     assert f"arno: {prefix}It is empty. Run again with --go-on.\n" in lab.run("--where", where, expect=2).err
-    page, plain = Page.of_last_run(lab), f"{prefix}It is empty. Run again with the field go_on turned on."
+    page = Page.of_last_run(lab)
+    plain = f"{prefix}It is empty. Run again with the field go_on turned on."
     assert page.run.state_name == "Failed"
     assert page.run.state.message == plain
     assert [entry for entry in page.logs(plain) if "It is empty" in entry] == [plain]
@@ -96,7 +98,8 @@ def test_a_cancel_ends_cancelled_and_says_how_to_continue(lab, how):
     lab.code(COUNTER)
     driver = lab.start()
     until(lambda: any(attempt.started for attempt in lab.live()))
-    run, page = lab.workspace.index.run("last"), Page.of_last_run(lab)
+    run = lab.workspace.index.run("last")
+    page = Page.of_last_run(lab)
     if how == "page":
         with get_client(sync_client=True) as client:
             client.set_flow_run_state(page.id, Cancelling())

@@ -36,7 +36,9 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     first = index("--metadata", "docs/sheet.csv")
     assert "Keyword search is in Italian, as detected" in first.json["summary"][-1]
     assert [line for line in first.json["attention"] if "x.txt" in line] == first.json["attention"] != []
-    a, b, c = "romanzi/a.txt", "romanzi/b.txt", "saggi/c.txt"
+    a = "romanzi/a.txt"
+    b = "romanzi/b.txt"
+    c = "saggi/c.txt"
 
     assert ids("vampiri") == [a, b, c]
     assert ids("l'acqua") == [c]
@@ -73,7 +75,8 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     }
     assert "None of these has the query's words" in lab.text("search", "c", "carbonara").out
 
-    searcher, queries = arno.Searcher("c"), ["notte", "cripta 7", "acqua", "bapa"] * 10
+    searcher = arno.Searcher("c")
+    queries = ["notte", "cripta 7", "acqua", "bapa"] * 10
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(searcher.search, queries)) == [arno.search("c", query) for query in queries]
 

@@ -89,7 +89,8 @@ def test_a_link_into_the_restricted_zone_is_restricted_on_a_site_with_no_rules(l
 def test_a_source_is_restricted_just_when_some_chain_of_links_leads_to_a_restricted_place(
     home, tmp_path, monkeypatch, seed
 ):
-    generator, names = random.Random(seed), ["clinical", *"abcdef"]
+    generator = random.Random(seed)
+    names = ["clinical", *"abcdef"]
     home.mkdir()
     (home / "site.toml").write_text(f'sensitivity."{tmp_path}/clinical" = "restricted"')
     leads = {name: generator.sample(names, generator.randrange(3)) for name in names}

@@ -104,9 +104,11 @@ def test_calls_that_are_made_one_by_one_are_labelled_too(lab):
 
 
 def test_a_report_sets_calls_side_by_side_and_two_runs_are_compared(study):
-    first, second = study.run().json["id"], study.run("--re", 300, "--note", "<i>").json["id"]
+    first = study.run().json["id"]
+    second = study.run("--re", 300, "--note", "<i>").json["id"]
     study.text("show", first, "--html", "one.html"), study.text("show", first, second, "--html", "two.html")
-    one, two = Path("one.html").read_text(), Path("two.html").read_text()
+    one = Path("one.html").read_text()
+    two = Path("two.html").read_text()
     assert one.count("<polyline") == 4
     assert one.count('class="point"') == 6
     assert one.count('class="failure"') == 2

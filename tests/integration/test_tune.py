@@ -53,7 +53,8 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
         stopping.result()
     assert done.endings("train") == ["interrupted", "done"]
     assert re.search(r"Continuing after step \d+", lab.text("logs", "last", "train").out)
-    base, tuned = done.result["scores"]["base"], done.result["scores"]["tuned"]
+    base = done.result["scores"]["base"]
+    tuned = done.result["scores"]["tuned"]
     assert done.result["release"] == "colours@1"
     assert set(base) == {"loss", "exact_match", "chrf", "bleu"}
     assert base["exact_match"] == 0

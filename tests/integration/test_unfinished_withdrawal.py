@@ -179,7 +179,8 @@ def test_reading_costs_no_more_requests_as_withdrawals_pile_up(lab, word, monkey
             assert arno.release("before")["it"].value == "harmless"
         return [location for location in asked if "/with" in location]
 
-    asked, do = [], Storage._do
+    asked = []
+    do = Storage._do
     lab.run()
     with_none = requests_to_read()
     for number in range(3):

@@ -114,7 +114,8 @@ def test_calls_that_have_ended_count_against_the_budget_before_they_are_committe
 
 
 def test_calls_that_have_ended_no_longer_count_for_the_minutes_that_they_declared(lab, slow_poller, monkeypatch):
-    balances, used = usage.balances, []
+    balances = usage.balances
+    used = []
 
     def noted(archive):
         found = balances(archive)

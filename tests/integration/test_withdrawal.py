@@ -295,7 +295,9 @@ def test_a_collection_stays_whole_through_a_withdrawal_that_is_killed_again_and_
     lab, word, tiny_model, monkeypatch
 ):
     lab.arno("run", "index", "--source", "notes", "--name", "c", "--model", tiny_model)
-    generator, point, status = random.Random(0), 0, None
+    generator = random.Random(0)
+    point = 0
+    status = None
     while status != 0:
         monkeypatch.setenv("ARNO_TEST_DIE_AT", str(point := point + generator.randint(2, 10)))
         print(answer := lab.start("withdraw", "notes/patient.txt", "--yes").wait(expect=None))

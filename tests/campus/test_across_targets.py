@@ -37,6 +37,7 @@ def test_one_research_run_spans_the_campus(site_lab, tiny_model, monkeypatch):
     assert len(record(site_lab, answer, "finetune").spec.staged) == 1  # the model, which is a folder on the desk
     assert len(arno.search(answer.result["release"], "bapa", 3)) == 3
 
+    # The scores are the same with no site file.
     untuned = site_lab.arno(*research, "--epochs", 0).result["scores"]
     monkeypatch.delenv("ARNO_SITE")
     assert site_lab.arno(*research, "--epochs", 0).result["scores"] == untuned
@@ -305,12 +306,18 @@ def test_a_busy_desk_bursts_a_dead_pool_gives_way_and_restricted_work_waits(site
     until(lambda: "hogging" in hog.err)
     step = site_lab.run("--level", "internal").step("short")
     assert step["target"] == "xe7745"
+
+    # With the pool down as well, work goes to Slurm.
     site_lab.overlay('targets.xe7745.address = "http://127.0.0.1:9"')
     assert "xe9640: gb10 is busy; xe7745 is down" in site_lab.run("--level", "public").err
+
+    # Restricted work waits for the desk.
     waiting = site_lab.start("run", "flow.py:main", "--level", "restricted")
     until(lambda: "so it waits" in waiting.err)
     site_lab.write("gate", "")
     assert waiting.wait().step("short")["target"] == "gb10"
+
+    # It is refused on a target that is not cleared for it.
     other = ("--project", campus.add_project("other"))
     assert "not cleared" in site_lab.run("--level", "restricted", *other, "--on", "short=dgx", expect=2).err
 
@@ -378,11 +385,14 @@ def test_a_restricted_string_stays_in_its_zone(site_lab, campus):
     def prefect_database():
         return b"".join(file.read_bytes() for file in campus.folder.glob("prefect/prefect.db*"))
 
+    # The string is in neither Prefect's database nor the catalog.
     until(lambda: f"See: arno logs {answer.json['id']}".encode() in prefect_database())
     assert planted.encode() not in prefect_database()
     catalog = campus.run("pg_dump", "-h", "127.0.0.1", "-p", 15432, "-U", "arno", "arno")
     assert answer.json["id"] in catalog
     assert planted not in catalog
+
+    # In the store, only the restricted zone holds it.
     storage: Storage = site_lab.workspace.storage
     for level in ("public", "internal", "restricted"):
         root = storage.access.root(level)

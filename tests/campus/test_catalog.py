@@ -77,9 +77,8 @@ def test_of_two_live_attempts_exactly_one_is_committed(space):
     others = [lease(space, call.key) for _ in range(8)]
 
     def commit(pair):
-        run = pair[0].run
-        each = pair[1]
-        if space.claims.seal(run, [each]) == [False]:
+        holder, each = pair
+        if space.claims.seal(holder.run, [each]) == [False]:
             return False
         signed.append(each.number)
         done = each.model_copy(update={"state": "done"})

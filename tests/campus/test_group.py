@@ -53,6 +53,7 @@ def test_two_members_reuse_resume_cancel_and_collect_each_others_work(group, fir
         until(lambda: "counting from" in driver.err)
         driver.kill()  # so that a colleague must stop a job that is not theirs
 
+    # The second member cancels and resumes the first one's run.
     with group.acting(second) as lab:
         slow = lab.arno("cancel", "last").json
         assert slow["state"] == "cancelled"
@@ -63,6 +64,8 @@ def test_two_members_reuse_resume_cancel_and_collect_each_others_work(group, fir
         assert resumed.endings("count") == ["cancelled", "done"]
         assert resumed.json["user"] == second
         assert resumed.json["earlier_users"] == [first]
+
+        # They also reuse, fetch and collect the first one's outputs.
         lab.code(PUBLISHING)
         assert lab.run().states == ["reused"]
         assert lab.run("--n", 2).result == "model@2"
@@ -73,6 +76,7 @@ def test_two_members_reuse_resume_cancel_and_collect_each_others_work(group, fir
         assert {item["state"] for item in items} == {"deleted"}
         assert not unneeded.exists()
 
+    # Everything verifies, and the audit trail and the usage say who did what.
     with group.acting(first) as lab:
         assert all(lab.arno("verify", *what).json["ok"] for what in (["model@2"], [slow["id"]], []))
         events = {(each["action"], each["user"], each["signed_by"]) for each in lab.arno("audit").json["events"]}
@@ -82,6 +86,8 @@ def test_two_members_reuse_resume_cancel_and_collect_each_others_work(group, fir
             (3, 0),
             (3, 1),
         ]
+
+    # All the files are open to the group, and to nobody else.
     modes = {mode for _, mode in access_within(group.store / "internal" / group.project)}
     assert modes == {"drwxrws---", "-rw-rw----", "-rwxrwx---"}
     assert {name for name, _ in access_within(group.store / "internal")} == {GROUP}
@@ -98,6 +104,8 @@ def test_an_outsider_learns_nothing_through_a_command_or_through_sql(group):
     commands += [["usage", "--all-projects"], ["gc", "--all-projects"], ["withdraw", digest, "--all-projects"]]
     commands += [["site", "project", group.project, "--member", OUTSIDER, "--group", OUTSIDER], ["catalog", "migrate"]]
     group.administer("site", "project", "eves", "--group", OUTSIDER)
+
+    # No command tells the outsider anything, even with zones of their own.
     with group.acting(OUTSIDER) as lab:
         said = {words[0]: lab.text(*words, expect=None) for words in commands[::-1]}
         lab.overlay(
@@ -110,6 +118,7 @@ def test_an_outsider_learns_nothing_through_a_command_or_through_sql(group):
     everything = "".join(each.out + each.err for each in [*said.values(), *past_the_store])
     assert not re.search(f"planted|{run['id']}|{ADA}|Traceback", everything)
 
+    # SQL shows the outsider no row of the project, and lets them change none.
     for table in schema.metadata.tables:
         assert group.sql(f"SELECT count(*) FROM {table}", login=OUTSIDER) == "0\n"
     assert group.sql("SELECT name FROM project_roles", login=OUTSIDER) == "eves\n"
@@ -125,6 +134,8 @@ def test_an_outsider_learns_nothing_through_a_command_or_through_sql(group):
         with pytest.raises(subprocess.CalledProcessError) as refusal:
             group.sql(statement, login=OUTSIDER)
         assert re.search("permission denied|row-level security|must be owner", refusal.value.stderr)
+
+    # A member reads the project until they are removed from it.
     assert group.sql("SELECT id FROM runs", login=BEN) == f"{run['id']}\n"
     assert BEN not in group.administer("site", "project", group.project, "--remove", BEN).json["members"]
     with group.acting(BEN) as lab:
@@ -150,11 +161,15 @@ def test_a_group_folder_needs_no_setting_up_and_site_check_mends_what_was_closed
         assert (folder / f"scratch/{BEN}/work").is_dir()
         assert not (lab.home / "work").exists()
         (root / "releases").chmod(0o2700)  # as the first release left it
+
+    # A colleague meets the closed folder, and the check says how to mend it.
     with group.acting(ADA) as lab:
         assert f"belongs to {BEN}" in lab.text("releases", expect=1).err
         [failed] = (each for each in lab.arno("site", "check", expect=1).json["checks"] if not each["ok"])
         assert f"{root}/releases" in failed["detail"]
         assert "arno site check --mend" in failed["mend"]
+
+    # Once its owner has mended it, the colleague can publish.
     with group.acting(BEN) as lab:
         assert "1 of its files and folders were mended" in lab.text("site", "check", "--mend").out
     with group.acting(ADA) as lab:
@@ -178,12 +193,15 @@ def test_the_clinical_example_ends_with_a_listing_for_an_ethics_committee(group,
             lab.text("approve", request["id"], "--reason", reason)
         return shown
 
+    # Ada's run waits for the steward's approval.
     with group.acting(ADA) as lab:
         words = ("--folder", clinic / "notes", "--roster", clinic / "roster.txt", "--model", tiny_model)
         driver = lab.start("run", REPOSITORY / "examples/notes.py", *words, "--on", "embed=gb10")
         until(lambda: "arno approve" in driver.err or driver.process.poll() is not None)
     assert '1 file, 28 B\n    and the value {"' in approve("read every note")
     driver.wait()
+
+    # Ben's withdrawal needs an approval too.
     withdrawing = ("withdraw", clinic / "notes/a.txt", "--yes", "--reason", "=consent was revoked")
     with group.acting(BEN) as lab:
         lab.text("get", "notes", "passages")
@@ -193,6 +211,7 @@ def test_the_clinical_example_ends_with_a_listing_for_an_ethics_committee(group,
     with group.acting(BEN) as lab:
         assert lab.arno(*withdrawing).json["erased"]
 
+    # The audit trail lists who did what, and names no note.
     with group.acting(STEWARD) as lab:
         print(lab.text("audit").out)
         rows = list(csv.DictReader(io.StringIO(lab.text("audit", "--csv").out)))

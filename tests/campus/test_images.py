@@ -71,12 +71,14 @@ def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab,
     assert details["image"] == f"{ADDRESS}/{name}@{first[host.arch()]}"
     assert lab.run(*on).states == ["reused"]
 
+    # A new image under the same tag runs the step again, but a rerun takes the recorded image.
     registry.push(name, "second")
     again = lab.run(*on)
     assert again.result == "in second"
     assert "its image changed" in again.err
     assert lab.arno("rerun", done.json["id"]).step("read")["verdict"] == "identical"
 
+    # An image for another architecture is refused, as is one that does not exist.
     registry.push(name, "third", arches=("riscv64",))
     assert f"built for riscv64, and not for {host.arch()}" in lab.run(*on, expect=2).err
     boxed("gb10", "absent")
@@ -101,14 +103,20 @@ def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(si
         cosign("generate-key-pair", f"--output-key-prefix={key}")
     digests = registry.push(name, "signed")
     on = boxed("gb10", name, f'cosign_key = "{lab.folder}/site.pub"')
+
+    # An image is refused until the site's own key has signed it.
     assert is_refused()
     sign("other", digests["list"])
     assert is_refused()
     assert lab.arno("show", "last").endings("read") == []
     sign("site", digests["list"])
     assert lab.run(*on).result == "in signed"
+
+    # Another image under the same tag is refused.
     registry.push(name, "altered")
     assert is_refused()
+
+    # A private key in the site file is refused.
     boxed("gb10", name, f'cosign_key = "{lab.folder}/site.key"')
     assert "is not a public key" in lab.run(*on, expect=2).err
 

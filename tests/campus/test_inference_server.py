@@ -24,9 +24,13 @@ def inference(lab, tiny_model, monkeypatch):
         def do_POST(self):
             texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
             allowed = (self.path, self.headers["Authorization"]) == ("/v1/embeddings", "Bearer open-sesame")
-            self.send_response(status := state.faults.pop() if state.faults else 200 if allowed else 401)
+            status = 200 if allowed else 401
+            if state.faults:
+                status = state.faults.pop()
+            self.send_response(status)
             self.end_headers()
-            state.sizes += [len(texts)] * (status == 200)
+            if status == 200:
+                state.sizes.append(len(texts))
             data = [{"index": n, "embedding": (state.sign * v).tolist()} for n, v in enumerate(model.encode(texts))]
             self.wfile.write(json.dumps({"data": data[::-1]} if allowed else self.headers["Authorization"]).encode())
 

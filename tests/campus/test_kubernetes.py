@@ -55,10 +55,13 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "1", "memory": "500M", "nvidia.com/gpu": "1"}
     assert "@sha256:" in pod["spec"]["containers"][0]["image"]
     assert pods.secret not in json.dumps(job)
+
+    # The driver is killed, and the resumed run attaches to the job.
     driver.kill()
     driver = lab.start("resume", "last")
     until(lambda: "attaches to job" in driver.err)
 
+    # The pod is evicted.
     eviction = pods.write(
         "eviction.json",
         json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}),
@@ -66,6 +69,7 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     kubectl(pods, "create", "--raw", f"/api/v1/namespaces/lab/pods/{pod['metadata']['name']}/eviction", "-f", eviction)
     has_started(lab, driver, 2)
 
+    # An urgent pod preempts the second attempt.
     apply(pods, "PriorityClass", "urgent", "scheduling.k8s.io/v1", value=1000)
     urgent = {
         "name": "c",
@@ -76,6 +80,8 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     spec = {"priorityClassName": "urgent", "hostNetwork": True, "restartPolicy": "Never", "containers": [urgent]}
     apply(pods, "Pod", "urgent", spec=spec)
     has_started(lab, driver, 3)
+
+    # The third attempt finishes.
     kubectl(pods, "delete", "pod", "urgent")
     (lab.folder / "gate").touch()
     done = driver.wait()

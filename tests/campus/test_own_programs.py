@@ -63,6 +63,8 @@ def test_an_unchanged_script_is_swept_on_slurm_preempted_and_compared(site_lab, 
     answer = driver.wait()
     assert {step["target"] for step in answer.steps} == {"xe9640"}
     assert '"began at": 100' in answer.err
+
+    # The table and the report compare the three points.
     rows = site_lab.arno("table", "--sort", "loss").json["rows"]
     assert [(row["arguments"]["lr"], round(row["metrics"]["loss"], 3)) for row in rows] == [
         (100, 2.085),

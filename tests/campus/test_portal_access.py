@@ -48,6 +48,8 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
     for name in ("steward", "home"):
         monkeypatch.setenv("ARNO_HOME", str(tmp_path / name))
         shutil.copy(lab.arno("site", "key").json["file"], tmp_path / f"keys/{name}.pub")
+
+    # There are four internal collections and a restricted one.
     lab.write("docs/a.txt", "bapa ceqe")
     for name in ("theses", "letters", "course-1", "unlisted"):
         index("--language", "none", name=name)
@@ -60,6 +62,7 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
         lab.text("approve", re.findall(r"arno approve (\w+)", driver.err)[0], "--reason", "fine")
     secret_run = driver.wait().json["id"]
 
+    # Two portals serve them, and only the first is cleared for restricted data.
     people = {
         "student": [],
         "historian": ["historians", "owner"],
@@ -79,6 +82,7 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
     lab.write("site.toml", f'{site}[portal]\nurl = "{url}"\nrequests_per_minute = 20\n{rules}')
     uncleared, _ = portals.start(lab, **SECRETS)
 
+    # Each reader sees just the collections and runs that the rules allow.
     readers = {"nobody": portals.client(url)} | {name: signed_in(url, name) for name in people}
     readers |= {name: portals.client(url, f"{name}-secret", **CLAIMED) for name in ("chat", "script")}
     known = {"theses", "course-1"}
@@ -104,15 +108,20 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
         assert reader.get(f"/api/runs/{secret_run}").is_success == (who == "doctor")
         assert (secret_run in reader.get("/runs").text) == (who == "doctor")
     assert secret_run not in readers["admin"].get("/api/calls").text
+
+    # A hidden collection looks the same as one that does not exist.
     for way in (*ways, "/collections/{}/document?id={file}&text=0a", "/collections/{}@1/document?id={file}&text=0a"):
         hidden, absent = (readers["admin"].get(way.format(name, file="p.txt")).text for name in ("clinic", "absent"))
         assert hidden.replace("clinic", "absent") == absent, way
     assert portals.call_tools([("search", {"name": "unlisted", "q": "bapa"})], url, "chat-secret")[1][0].endswith(
         "may read."
     )
+
+    # Neither a browser's session at /mcp nor a made-up sign-in is accepted.
     assert readers["historian"].post("/mcp", json={}).status_code != 200
     assert portals.client(url).get("/signed-in?code=made-up&state=made-up").status_code == 401
 
+    # Reads are recorded in the collection's own zone, under the reader's name.
     readers["doctor"].get("/api/collections/clinic/search?q=planted")
     internal, restricted = (portals.records(tmp_path / level / "default") for level in ("internal", "restricted"))
     assert [each["user"] for each in restricted if each["query"] == "planted"] == ["doctor@example.org"]
@@ -122,15 +131,20 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
     }
     assert by_token == {("chat", "ada@example.org"), ("script", "token:script")}
 
+    # The portal that is not cleared hides the restricted collection even from the doctor.
     other = portals.client(uncleared, Cookie="; ".join(map("=".join, readers["doctor"].cookies.items())))
     for prefix in ("", "/arno"):  # as a proxy may pass it on
         assert {each["name"] for each in other.get(f"{prefix}/api/collections").json()["collections"]} == known
         assert 'href="/arno/collections/theses"' in other.get(f"{prefix}/").text
     assert other.get("/api/collections/clinic/search?q=bapa").status_code == 404
+
+    # Requests are limited for each reader.
     last = [other.get("/api/collections") for _ in range(45)][-1]
     assert last.status_code == 429
     assert "20 requests a minute" in last.json()["error"]
     assert portals.client(uncleared).get("/api/collections").status_code == 200
+
+    # Signing out ends the session in both portals, and for a copied cookie.
     copied = portals.client(url, Cookie=other.headers["Cookie"])
     assert copied.get("/api/collections/clinic/search?q=bapa").status_code == 200
     assert readers["doctor"].post("/sign-out").headers["Refresh"].startswith(f"0; url={issuer}/")
@@ -153,10 +167,13 @@ def test_an_agent_starts_only_what_is_listed_and_the_run_names_its_person(lab, m
     def start(agent, flow="main", **parameters):
         return agent.post("/api/runs", json={"deployment": f"{flow}/{project}", "parameters": parameters})
 
-    assert [start(script).status_code, start(chat, "index").status_code, start(chat, folder="/").status_code] == [
-        403
-    ] * 3
+    # An agent outside the group, an unlisted flow, an unlisted parameter and a wrong value are refused.
+    assert start(script).status_code == 403
+    assert start(chat, "index").status_code == 403
+    assert start(chat, folder="/").status_code == 403
     assert start(chat, n="many").status_code == 400
+
+    # An allowed run is hidden from the other agent, and names the person who asked for it.
     run = start(chat, n=21).json()["id"]
     until(lambda: chat.get(f"/api/runs/{run}").json()["state"] not in ("scheduled", "running"))
     assert chat.get(f"/api/runs/{run}").json()["result"] == [42, "fixed"]

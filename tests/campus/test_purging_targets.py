@@ -47,11 +47,13 @@ def test_rays_nodes_delete_their_copies_and_what_was_printed(site_lab, on_campus
     assert on_ray_nodes(on_campus, word)
     assert site_lab.arno("withdraw", "notes/patient.txt", *project).json["targets"] == ["xe7745"]
 
+    # While Ray does not answer, the withdrawal lists the copies there as left.
     site_lab.overlay('[targets.xe7745]\naddress = "http://127.0.0.1:9"')
     [left] = site_lab.arno("withdraw", "notes/patient.txt", "--yes", *project, expect=1).json["left"]
     assert left.startswith("The copies on xe7745: http://127.0.0.1:9 does not answer")
     assert on_ray_nodes(on_campus, word)
 
+    # Once Ray answers, repeating the command deletes them.
     site_lab.overlay("")
     assert "Targets purged: xe7745" in site_lab.text("withdraw", "notes/patient.txt", "--yes", *project).out
     assert on_ray_nodes(on_campus, word) == []

@@ -160,6 +160,8 @@ def test_cancel_stops_the_job_and_keeps_its_checkpoint(site_lab, target, cancel)
     if driver.process.returncode != -signal.SIGKILL:
         with get_client(sync_client=True) as client:
             assert client.read_flow_run(shown.json["prefect_id"]).state.is_cancelled()
+
+    # The run resumes from that checkpoint.
     site_lab.write("gate", "")
     assert site_lab.arno("resume", "last", "--on", "count=gb10").result > 0
 

@@ -31,10 +31,14 @@ def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, 
                     until(lambda: any(attempt.started for attempt in ben.live()))
             [job] = ada.live()
             run = ada.workspace.index.run("last")
+
+        # Stopping the server leaves the job running.
         assert first.process.returncode == 0
         assert "1 run will go on" in first.err
         assert [each.state_name for each in runs_of(deployment("main"))] == ["AwaitingServe"]
         assert campus.run("squeue", "-hn", job.job, "-o", "%T").strip() == "RUNNING"
+
+        # Each later server takes the run up again, even after a kill.
         with serving(ada, *words) as second:
             assert f"Run {run.id} is taken up again" in second.err
             until(lambda: len(ada.arno("audit", "--what", "resume").json["events"]) == 1)
@@ -44,6 +48,8 @@ def test_a_restart_leaves_a_colleagues_run_going_and_it_bears_their_name(group, 
             until(lambda: ada.workspace.index.is_alive(run.id))
             (gate / "gate").touch()
             until(lambda: runs_of(deployment("main"))[0].state.is_final())
+
+        # The run finishes in one attempt, and is still Ben's.
         assert [each.state_name for each in runs_of(deployment("main"))] == ["Completed"]
         shown = ada.arno("show", "last")
         assert shown.json["id"] == run.id

@@ -148,6 +148,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         return page.get_by_role("row").evaluate_all("rows => rows.map(row => [...row.cells].map(c => c.textContent))")
 
     with serving(site_lab, "--flow", "flow.py:main"), signed_in() as page:
+        # A detached run is cancelled from its page, and keeps its checkpoints.
         site_lab.run("--detach", "--needs", "count.sbatch=--constraint=hopper")
         until(lambda: any(attempt.started for attempt in site_lab.live()))
         [job] = site_lab.live()
@@ -165,10 +166,12 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert [state.name for state in Page(newest("main").id).tasks(1).values()] == ["Cancelled"]
         assert site_lab.arno("show", f"main-{cancelled}").step("count")["attempts"][-1]["checkpoints"]
 
+        # A wrong name in the form fails the run, with the reason.
         submit("index", source="data", name="my papers")
         assert ended("index") == "Failed"
         assert summary("index", "with no spaces") == newest("index").state.message
 
+        # The research flow runs from the form, and its summary links to the report.
         address = submit("research", source=" data\n", name="papers\n", model=str(tiny_model), id_column=" ")
         assert ended("research") == "Completed"
         run = site_lab.workspace.index.run("last")
@@ -181,6 +184,8 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         opened.value.get_by_role("heading", name="papers@1").first.wait_for()
         assert httpx.get(opened.value.url, trust_env=False).status_code == 401
         opened.value.close()
+
+        # Its page names the steps, and has the tables of placement and scores.
         assert {"embed (base model)", "embed (tuned model)"} <= Page(run.prefect_id).tasks(6).keys()
         # A step that ends between two reports has no bar, and none may be left short.
         assert {each.data for each in Page(run.prefect_id).artifacts if each.type == "progress"} <= {100}
@@ -194,6 +199,7 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
         assert all(row[2] for row in rows)
         assert {row[0].strip() for row in table(address, "scores", "bm25")} == {"System", "base", "tuned", "bm25"}
 
+        # A rerun from the form gives its verdicts.
         address = submit("rerun", "Second look", run=f"small-{site_lab.arno('run', 'one.py').json['id']} ")
         assert ended("rerun") == "Completed"
         assert "one: identical" in summary("rerun", "The result holds.")

@@ -50,6 +50,8 @@ def test_a_shared_catalog_is_migrated_by_a_command_and_then_divided(one_role):
         connection.execute(sa.text("CREATE TABLE alembic_version AS SELECT '0001' AS version_num"))
 
     Database(f"postgresql://{ADA}@{ADDRESS}/{group.database}", 0, checks_revision=False).write("", first_release)
+
+    # A catalog of the first release is refused until it is migrated.
     assert OUTSIDER in group.set_project_up().json["bypassing"]
     with group.acting(ADA) as lab:
         assert "arno catalog migrate" in lab.text("runs", expect=1).err
@@ -63,6 +65,7 @@ def test_a_shared_catalog_is_migrated_by_a_command_and_then_divided(one_role):
         assert lab.arno("table").json["rows"][0]["value"] == 1
     assert group.sql("SELECT version_num FROM alembic_version", login=BEN) == "0003\n"
 
+    # An outsider can read the catalog until it is isolated.
     assert group.sql("SELECT count(*) FROM runs", login=OUTSIDER) == "1\n"
     assert group.administer("catalog", "migrate", "--isolate").json["isolated"]
     with pytest.raises(subprocess.CalledProcessError):
@@ -70,6 +73,8 @@ def test_a_shared_catalog_is_migrated_by_a_command_and_then_divided(one_role):
     with group.acting(ADA) as lab:
         Database(Site.load().catalog, 0, checks_revision=False).engine.dispose()  # its sessions act as the old role
         assert lab.run().states == ["reused"]
+
+        # A catalog that is newer than Arno is refused.
         group.sql("UPDATE alembic_version SET version_num = '0004'")
         assert "Upgrade Arno" in lab.text("runs", expect=1).err
 
@@ -107,12 +112,15 @@ def test_the_guide_to_backup_restore_and_upgrade_works(group):
             lab.code(FLOW)
             return lab.run("--n", n)
 
+    # The backup is made between releases.
     publish(1)
     dump, copy = back_up.splitlines()
     follow(dump)
     publish(2)  # which only the store's copy has
     follow(copy)
     publish(3)
+
+    # The store and the database are lost, and then restored.
     with as_root():
         shutil.rmtree(group.store)
         group.store.mkdir()
@@ -121,6 +129,8 @@ def test_the_guide_to_backup_restore_and_upgrade_works(group):
     follow(restore)
     assert "verifies" in follow(check, ADA)
     assert "already" in follow(upgrade)
+
+    # Work in the store's copy is reused, and the audit trail shows the gap.
     again = publish(2)
     assert again.result == "result@2"
     assert again.states == ["reused"]
@@ -128,5 +138,7 @@ def test_the_guide_to_backup_restore_and_upgrade_works(group):
         assert lab.arno("verify", again.json["id"]).json["ok"]
         assert "Events 5 to 6 are missing" in lab.text("verify", expect=1).out
         assert lab.arno("verify", "--since", again.json["started"]).json["ok"]
+
+    # The restored catalog still keeps outsiders out.
     with pytest.raises(subprocess.CalledProcessError):
         group.sql("SELECT count(*) FROM runs", login=OUTSIDER)

@@ -58,20 +58,20 @@ def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, 
     lab.write("rows.csv", "id,text,topic,model\n" + "".join(rows))
     words = ("run", "annotate", "--source", "rows.csv", *ASK, "--truth-column", "topic", "--max-characters", 50)
 
+    # A sample gives an estimate and publishes nothing.
     tried = lab.arno(*words, "--sample", 3).result
     assert tried["release"] is None
     assert len(tried["sample"]) == 3
     assert tried["estimate"]["to_send"] == 6
     assert lab.arno("releases").json["releases"] == []
 
+    # The whole run labels each row, or says why it could not.
     done = lab.arno(*words)
     table = table_of(done.result["release"])
     assert [row["predicted_topic"] for row in table] == ["river", "river", "bread", "river", None, None, None, "bread"]
-    assert ["3 tries" in table[4]["error"], "status 400" in table[5]["error"], table[6]["error"]] == [
-        True,
-        True,
-        "It has no text.",
-    ]
+    assert "3 tries" in table[4]["error"]
+    assert "status 400" in table[5]["error"]
+    assert table[6]["error"] == "It has no text."
     assert table[7]["note"] == "The text was cut to --max-characters."
     assert table[0]["words"] == ["river"]
     about = {name: table[0][name] for name in ("id", "source_model", "labelled_by", "model", "revision", "prompt")}
@@ -79,9 +79,12 @@ def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, 
     assert [each["id"] for each in done.result["failures"]] == ["r4", "r5", "r6"]
     assert done.result["scores"]["accuracy"] == 3 / 8
     assert {"true": "River", "labelled": "bread", "count": 2} in done.result["confusions"]
+
+    # Every request carries the schema, and none carries the true label.
     assert all(body["response_format"]["json_schema"]["schema"]["required"] for body in server)
     assert not any("River" in json.dumps(body) for body in server)
 
+    # A later run sends only the new row.
     server.clear()
     assert lab.arno(*words).steps == []
     lab.write("rows.csv", "id,text,topic,model\nnew,river two,,\n" + "".join(rows))
@@ -90,6 +93,8 @@ def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, 
     assert again["sent"] == 1
     assert again["items"] == 9
     assert len(server) == 1
+
+    # Failed rows are sent again on request, and all texts are when the model's revision changes.
     assert lab.arno(*words, "--retry-failed").result["sent"] == 2
     lab.overlay((lab.home / "site.toml").read_text().replace("r1", "r2"))
     assert lab.arno(*words).result["sent"] == 7
@@ -132,6 +137,8 @@ def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdra
     lab.write("docs/b.txt", "PLANTEDWORD river bapa")
     lab.write("docs/c.txt", "<b>loaf</b> bapa")
     index()
+
+    # Labels become fields, by which a search can filter and count.
     done = lab.arno("run", "annotate", "--collection", "c", *ASK).result
     assert done["release"] == "c-topic@1"
     assert done["collection"] == "c@2"
@@ -149,11 +156,13 @@ def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdra
     }
     assert "Model-labelled: topic=bread" in lab.text("search", "c", "bapa", "--where", "topic=bread").out
 
+    # Passages can be labelled too, under a name of their own.
     by_passage = lab.arno("run", "annotate", "--collection", "c", *ASK, "--per", "passage", "--name", "fine").result
     assert by_passage["fields"] == ["fine.topic", "fine.words"]
     assert arno.search("c", "", facets=["fine.topic"]).facets == {"fine.topic": {"bread": 2, "river": 2}}
     assert {hit.passage for hit in arno.search("c", "", where={"fine.topic": "river"}, passages=True)} == {0}
 
+    # An edited document loses its label, and --annotate sends only the texts that lack one.
     lab.write("docs/c.txt", "river now bapa")
     index()
     assert found(topic="river") == ["a.txt", "b.txt"]
@@ -165,6 +174,7 @@ def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdra
     assert len(server) == 4
     assert index("--annotate").steps == []
 
+    # The portal marks labels as a model's, and escapes the documents' text.
     base, link = portals.start(lab)
     api = portals.client(base, link.partition("token=")[2])
     page = api.get("/collections/c", params={"where": "topic=bread"}).text
@@ -174,11 +184,13 @@ def test_labels_are_fields_of_a_collection_that_follow_its_index_and_its_withdra
     assert "a.txt" not in page
     assert "What is it about?" in api.get("/collections/c/document", params={"id": "a.txt"}).text
 
+    # A withdrawn document leaves no trace, and the other documents keep their labels.
     lab.arno("withdraw", "docs/b.txt", "--yes")
     assert everywhere(lab, "PLANTEDWORD") == []
     assert found(topic="river") == ["a.txt", "c.txt"]
     assert lab.arno("run", "annotate", "--collection", "c", *ASK).result["sent"] == 0
 
+    # Withdrawing the labels leaves the documents searchable.
     lab.arno("withdraw", arno.release("c")["labels.c-topic"].uri, "--yes")
     assert "topic" not in arno.Searcher("c").fields()
     assert len(arno.search("c", "bapa")) == 3
@@ -202,10 +214,12 @@ def test_pages_and_pictures_go_to_the_model_and_a_restricted_schema_does_not(lab
     ]
     assert all(body["messages"][0]["content"][0]["image_url"]["url"].startswith("data:image/jpeg") for body in server)
 
+    # A collection can be labelled page by page.
     index()
     assert lab.arno("run", "annotate", "--collection", "c", *ASK, "--per", "page").result["items"] == 4
     assert [hit.page for hit in arno.search("c", "cepa", where={"topic": "river"}, mode="keyword")] == [2]
 
+    # A restricted schema is not sent to a server that is not cleared for it.
     lab.write("secret/schema.json", json.dumps(SCHEMA))
     settings = (lab.home / "site.toml").read_text()
     lab.overlay(f'{settings}\nsensitivity."{lab.folder}/secret" = "restricted"')

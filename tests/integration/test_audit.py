@@ -40,13 +40,19 @@ def test_what_was_done_is_listed_and_can_be_narrowed(lab):
     second = lab.run("--n", 2).json
     arno.release("result@1")
     lab.text("get", second["id"], "work")
+
+    # Events are selected by release, run, action, time and user.
     assert events(lab, "--what", "result@1") == [("publish", "result@1"), ("get", "result@1"), ("get", "result@1")]
     assert events(lab, "--what", first["id"][:6]) == [("run", first["id"]), ("publish", "result@1")]
     assert events(lab, "--what", "publish", "--since", second["started"]) == [("publish", "result@2")]
     assert len(events(lab, "--user", getpass.getuser(), "--since", "1h")) == 7
     assert events(lab, "--user", "x") == []
+
+    # A misspelt project and an ambiguous date are refused.
     assert "has no data" in lab.text("verify", "--project", "defualt", expect=2).err
     assert "--since takes" in lab.text("audit", "--since", "01/02/2026", expect=2).err
+
+    # The CSV file has every event, with formulas defused and times in UTC.
     lab.text("audit", "--to", "audit.csv")
     rows = list(csv.DictReader(io.StringIO(Path("audit.csv").read_text())))
     assert len(rows) == 7

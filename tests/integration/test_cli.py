@@ -24,6 +24,8 @@ def test_json_is_alone_on_standard_output(lab):
     assert "more chatter" in answer.err
     assert {"id", "flow", "state", "result", "steps"} <= answer.json.keys()
     assert {"uri", "digest"} <= answer.step("first")["output"].keys()
+
+    # The other commands describe the same run.
     assert lab.arno("show", answer.json["id"][:5]).json == answer.json
     assert answer.json["id"] in lab.text("runs").out
     assert "it is the only target" in lab.text("show", "last").out
@@ -68,8 +70,12 @@ def test_plan_runs_nothing_and_says_what_it_can(lab):
     assert [(step["state"], step["target"]) for step in plan.steps] == [("run", "local"), ("pending", None)]
     assert not plan.json["complete"]
     assert lab.arno("runs").json["runs"] == []
+
+    # After a run, the plan shows the steps as reused.
     lab.run()
     assert lab.arno("plan", "flow.py:main").states == ["reused", "reused"]
+
+    # A step that no target can take is shown as refused.
     assert lab.arno("plan", "flow.py:main", "--n", 2, "--needs", "first.gpus=99", expect=2).states[0] == "refused"
 
 

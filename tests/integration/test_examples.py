@@ -64,7 +64,8 @@ def test_notes_reach_the_internal_zone_only_once_approved_and_with_no_identifier
         found = []
         for file in (each for each in (tmp_path / zone).rglob("*") if each.is_file()):
             content = str(pq.read_table(file).to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
-            found += [file] * any(text.encode().lower() in (bytes(file) + content).lower() for text in texts)
+            if any(text.encode().lower() in (bytes(file) + content).lower() for text in texts):
+                found.append(file)
         return found
 
     def approve():
@@ -74,9 +75,12 @@ def test_notes_reach_the_internal_zone_only_once_approved_and_with_no_identifier
         subprocess.run(["arno", "approve", petition.parent.name, "--reason", "read it all"], env=steward, check=True)
         return early
 
+    # No note is in the internal zone before the steward approves.
     words = ("run", NOTES, "--folder", "notes", "--roster", "roster.txt", "--model", tiny_model)
     done, early = meanwhile(lambda: lab.arno(*words), approve)
     assert early == []
+
+    # Afterwards the notes are there, and their identifiers are not.
     assert done.result["removed"] == {kind: len(texts) for kind, texts in IDENTIFIERS.items()}
     parts = arno.release(done.result["release"])
     assert {ref.sensitivity for ref in parts.values()} == {"internal"}

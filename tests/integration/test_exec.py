@@ -41,6 +41,8 @@ def test_a_script_is_swept_recorded_reused_and_repeated(trainer):
         ("train[lr=0.1]", "done"),
         ("train[lr=2]", "done"),
     ]
+
+    # Each point's metrics, files and lineage are recorded.
     rows = lab.arno("table").json["rows"]
     assert [(row["arguments"]["lr"], row["metrics"]["loss"]) for row in rows] == [(0.1, 0.4), (2, 8)]
     lab.text("get", "last", "train[lr=1e-1]", "--to", "got")
@@ -53,10 +55,13 @@ def test_a_script_is_swept_recorded_reused_and_repeated(trainer):
         "release",
     ]
 
+    # An edit runs a point again only if the script uses the edited file.
     lab.write("unused.py", "edited = True")
     assert sweep(lab, "2,3").states == ["reused", "done"]
     lab.edit("lab/text.py", "len", "2 * len")
     assert sweep(lab, "2").states == ["done"]
+
+    # A rerun takes the recorded code, even when the original has gone.
     shutil.rmtree("lab")
     assert [step["verdict"] for step in lab.arno("rerun", first.json["id"]).steps] == ["identical"] * 2
     assert "Command: python train.py" in lab.text("show", "last").out
@@ -69,10 +74,14 @@ def test_a_point_that_fails_keeps_its_files_and_can_be_debugged_with_the_present
     [call] = trainer.arno("get", "last", "train[lr=7]", "--to", "got").json["calls"]
     assert call["partial"]
     assert sorted(os.listdir("got")) == ["PARTIAL.txt", "latest", "log.csv", "seen"]
+
+    # The debugger opens where the recorded code failed.
     status, shown = trainer.typing("p rate * 2\nq\n", "debug", "last")
     assert status == 1
     assert "AssertionError: diverged" in shown
     assert "'77'" in shown
+
+    # The mended code passes, and writes nothing into the project's folder.
     trainer.edit("train.py", "< 5", "< 50")
     assert trainer.arno("debug", "last", "--present-code").json["ok"]
     assert not Path("log.csv").exists()

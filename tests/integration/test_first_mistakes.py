@@ -71,6 +71,8 @@ def test_a_step_may_return_a_path_a_dataclass_and_integer_keys(lab):
     """)
     assert lab.run().result == ["w", 0.25, {"1": 0.5, "2": 0.25}]
     assert lab.arno("rerun", "last").step("fit")["verdict"] == "identical"
+
+    # A path outside the step's output is refused, with its place in the value.
     error = lab.run("--bad", expect=2).json["error"]
     assert error.startswith("fit ran, but its result cannot be kept: The step's return value holds the Path")
     assert "at ['file']" in error

@@ -67,14 +67,19 @@ def test_what_is_given_up_goes_and_its_records_stay(shelf):
     assert {item["state"] for item in shelf.arno("gc", "--give-up", "last").json["items"]} == {"unneeded"}
     assert out.exists()
 
+    # With --delete the files go, and the records say that they were collected.
     assert {item["state"] for item in shelf.arno("gc", "--give-up", "last", "--delete").json["items"]} == {"deleted"}
     assert not out.exists()
     assert shelf.arno("verify", "last").json["counts"]["collected"] == 2
     assert [node["state"] for node in shelf.arno("lineage", "last").json["nodes"]].count("collected") == 2
     with pytest.raises(arno.ArnoError, match="was collected"):
         arno.Catalog().output("last", "shard").path()
+
+    # The next run computes the output again.
     again = shelf.run("--numbers", "[0, 1]")
     assert "it was collected" in again.err
+
+    # An output that is removed by hand counts as damaged.
     shutil.rmtree(again.step("shard")["output"]["uri"])
     assert "damaged" in shelf.text("verify", "last", expect=1).out
 
@@ -137,13 +142,20 @@ def test_withdraw_erases_all_that_was_made_from_a_source(lab):
     lab.run("--path", "notes", "--fail", expect=1)
     lab.run("--path", "other.txt")
 
+    # Without --yes, the command only lists what it would erase.
     assert lab.arno("withdraw", "notes/patient.txt").json["releases"] == ["notes@1"]
     assert holders(lab.home)
+
+    # With --yes, it erases every copy and leaves the original.
     lab.text("withdraw", "notes/patient.txt", "--yes", "--reason", "consent withdrawn")
     assert holders(lab.home) == []
     assert (lab.folder / "notes/patient.txt").read_text() == "PLANTED"
+
+    # The commands that need the data say that it was withdrawn.
     assert "was withdrawn" in lab.text("get", "notes", expect=2).err
     assert lab.arno("verify", run.json["id"]).json["counts"]["withdrawn"] == 4
     assert "withdrawn" in lab.text("rerun", run.json["id"], expect=2).err
     assert "withdrew this source" in lab.run("--path", "notes", expect=2).err
+
+    # The release of the other source is untouched.
     assert lab.arno("verify", "other").json["counts"].keys() == {"ok"}

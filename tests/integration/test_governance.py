@@ -56,15 +56,20 @@ def waiting(lab, *words):
 @pytest.mark.slow
 def test_declassifying_waits_for_another_approver_and_is_bound_to_the_digest(lab, act_as):
     driver, request = waiting(lab)
+
+    # Neither the requester nor a colleague who is no approver may answer.
     assert "someone else must answer" in lab.text("approve", request, "--reason", "fine", expect=2).err
     act_as("colleague")
     assert "not that of an approver" in lab.text("approve", request, "--reason", "fine", expect=2).err
     driver.kill()  # the request outlives the driver
+
+    # The steward may.
     act_as("steward")
     assert "names are removed" in lab.text("approve").out
     lab.text("approve", request, "--reason", "read every line")
     assert lab.arno("approve").json["requests"] == []
 
+    # The resumed run declassifies the output, and its lineage records the approval.
     act_as("researcher")
     done = lab.arno("resume", "last")
     assert done.result["sensitivity"] == "internal"
@@ -76,10 +81,15 @@ def test_declassifying_waits_for_another_approver_and_is_bound_to_the_digest(lab
     assert approval["reason"] == "read every line"
     assert len(approval["approver_key"]) == 64
     assert lab.arno("verify", "last").json["counts"].keys() == {"ok"}
+
+    # The same contents need no second approval.
     assert lab.run().states == ["reused", "reused"]
     assert [step["verdict"] for step in lab.arno("rerun", "last").steps] == ["identical"] * 2
+
+    # A withdrawal reaches what was made from the declassified copy.
     assert len(lab.arno("withdraw", "notes.txt").json["artifacts"]) >= 4
 
+    # Other contents need a new approval, which the steward may refuse.
     lab.write("notes.txt", "NAME is ill")
     driver, other = waiting(lab)
     act_as("steward")
@@ -165,11 +175,14 @@ def test_a_replaced_steward_and_a_replaced_key_leave_earlier_releases_valid(lab,
         return driver.wait().result
 
     assert share("steward", "one") == "notes@1"
+
+    # A replaced steward's approval verifies once the site file gives that steward's period.
     lab.edit("site.toml", '["steward", "researcher"]', '["colleague"]')
     assert "approvers of that time" in lab.text("verify", "notes@1", expect=1).out
     lab.edit("site.toml", "approvers =", f"approver_periods.steward.until = {now()}\napprovers =")
     assert share("colleague", "two") == "notes@2"
 
+    # An approver's new key counts as the same person, and all the releases still verify.
     periods = f'[colleague]\nuntil = {now()}\n[colleague-2]\nperson = "colleague"\nsince = {now()}'
     act_as("colleagues-new-laptop")
     shutil.copy(lab.arno("site", "key").json["file"], tmp_path / "keys/colleague-2.pub")
@@ -186,6 +199,8 @@ def test_a_retired_key_signs_nothing_and_what_it_signs_all_the_same_is_refused(l
     lab.run("--n", 1)
     (periods := tmp_path / "keys/periods.toml").write_text(f"researcher.until = {now()}")
     assert "so it signs nothing now" in lab.run("--n", 2, expect=2).err
+
+    # A site file that lacks the periods lets the retired key sign, but a colleague refuses what it signed.
     lab.run(
         "--n",
         2,
@@ -198,6 +213,8 @@ def test_a_retired_key_signs_nothing_and_what_it_signs_all_the_same_is_refused(l
     assert lab.run("--n", 1).states == ["reused"]
     assert lab.run("--n", 2).states == ["done"]
     assert lab.arno("verify", expect=1).json["counts"]["untrusted"] == 2
+
+    # A mistake in the file of periods is named.
     for text, words in (
         ("reseacher.until = 2020-01-01", "Did you mean researcher"),
         ('steward.until = "soon"', "steward.until"),
@@ -273,6 +290,7 @@ def test_a_run_from_the_form_needs_two_approvers_and_a_signed_one_needs_one(lab,
         return lab.arno("approve", request["id"], "--reason", "fine").json["state"]
 
     with serving(lab, "--flow", "flow.py:share"), get_client(sync_client=True) as client:
+        # A run from the form needs two different approvers.
         deployment = client.read_deployment_by_name(f"share/{project}")
         client.create_flow_run_from_deployment(deployment.id, parameters={"patient": "typed in"})
         request = waiting_request()
@@ -282,10 +300,13 @@ def test_a_run_from_the_form_needs_two_approvers_and_a_signed_one_needs_one(lab,
         until(lambda: lab.workspace.index.run("last").state == "done")
         assert lab.arno("verify", "notes").json["counts"].keys() == {"ok"}
 
+        # A signed run needs one approver, who is not its author.
         lab.text("run", "flow.py:share", "--patient", word, "--detach")
         request = waiting_request()
         assert "someone else must answer" in lab.text("approve", request["id"], "--reason", "mine", expect=2).err
         assert approve_as("steward", request) == "granted"
         until(lambda: lab.workspace.index.run("last").state == "done")
+
+    # The run's parameter is recorded, and stays in the restricted zone.
     assert lab.arno("show", "last").json["parameters"] == {"patient": word}
     assert outside_the_zone(lab, word) == holders(lab.folder.parent / "internal", word) == []

@@ -38,11 +38,15 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
         lab.write(f"docs/{name}", "not this")
     with (lab.folder / "docs/huge.txt").open("wb") as file:
         file.truncate(10**12)
+
+    # The first run adds what it can read, and lists what it skips.
     first = index("--exclude", "drafts/")
     assert counts(first) == {"added": 6, "skipped": 3, "embedded": 10}
     reasons = {each["path"]: each["reason"] for each in first.result["skipped"]}
     assert reasons == {"broken.pdf": "damaged", "huge.txt": "too large", "movie.mp4": "unsupported"}
     assert "broken.pdf" in (lab.home / "namespace/internal/default/releases/c/1.html").read_text()
+
+    # The collection is searched by keyword, by vector and by field.
     [hit] = lab.arno("search", "c", 'zebra "OR', "--mode", "keyword").json["hits"]
     assert hit["id"] == "b"
     assert hit["source"] == "t.csv"
@@ -56,11 +60,13 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
         with pytest.raises(arno.Refused, match=message):
             arno.search("c", "bapa", where={"year": value})
 
+    # A run with no change embeds and publishes nothing.
     monkeypatch.setattr("arno.namespace.sources._SETTLED_SECONDS", 0)
     again = index("--exclude", "drafts/")
     assert counts(again) == {"unchanged": 6, "skipped": 3, "embedded": 0}
     assert again.result["release"] == "c@1"
 
+    # After edits, a move and a removal, only what changed is read and embedded.
     lab.edit("docs/0.txt", sentence(10), sentence(30))
     lab.edit("docs/t.csv", sentence(20), sentence(31))
     os.rename("docs/1.txt", "docs/moved.txt")
@@ -76,6 +82,8 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
     assert second.json["attention"][1].startswith("Set aside as damaged: broken.pdf. ")
     assert [line.rpartition(" ")[2] for line in second.json["attention"] if "Removed" in line] == ["1.txt", "2.txt"]
     assert {os.path.basename(path) for path in opened if "/docs/" in path} == {"0.txt", "t.csv", "moved.txt"}
+
+    # The new version shares vectors with the old one, and both can be searched.
     assert {hit.id for hit in arno.search("c", sentence(2), 20)} == {"0.txt", "moved.txt", "3.txt", "a", "b"}
     assert arno.search("c@1", sentence(2), 1)[0].id == "2.txt"
     old, new = (arno.release(label)["index"] for label in ("c@1", "c@2"))
@@ -83,6 +91,7 @@ def test_a_run_costs_what_changed(lab, index, monkeypatch):
     assert lab.arno("verify", "c").json["ok"]
     assert "different" not in {step["verdict"] for step in lab.arno("rerun", "c@2").steps}
 
+    # Collecting the old version leaves the new one whole.
     lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
     assert "was collected" in lab.text("search", "c@1", "bapa", expect=1).err
     assert arno.search("c", sentence(3), 1)[0].id == "3.txt"
@@ -100,7 +109,9 @@ def test_after_any_changes_the_index_holds_what_a_fresh_build_holds(lab, index, 
         if name.endswith(".txt"):
             return " ".join(sentences)
         rows = [json.dumps({"id": n, "text": s, "n": generator.randrange(2)}) for n, s in enumerate(sentences)]
-        return "\n".join(rows + ["{broken"] * (generator.random() < 0.2))
+        if generator.random() < 0.2:
+            rows.append("{broken")
+        return "\n".join(rows)
 
     for round_ in range(5):
         for _ in range(6 if round_ else 14):
@@ -139,16 +150,20 @@ def test_a_dropped_index_or_a_changed_setting_redoes_just_what_it_touches(lab, i
     lab.write("docs/long.txt", sentence(1))
     lab.write("docs/short.txt", "bapa ceqe")
     index()
+
+    # A deleted index is built again with no embedding.
     shutil.rmtree(arno.release("c")["index"].path())
     assert counts(index()) == {"unchanged": 2, "embedded": 0}
     assert_same("c", "c@2")
     assert len(contents("c")) == 2
 
+    # Shorter passages embed only the document that they cut differently.
     shorter = index("--chunk-tokens", 20)
     assert counts(shorter) == {"unchanged": 2, "embedded": 2}
     assert len(contents("c")) == 3
     assert [step["name"] for step in shorter.steps] == ["cut", "embed", "update"]
 
+    # Another model embeds every passage, and is remembered by the next run.
     shutil.copytree(tiny_model, "other")
     lab.edit("other/config_sentence_transformers.json", "p: ", "d: ")
     assert index("--chunk-tokens", 20, "--model", "other").result["embedded"] == 3
@@ -164,6 +179,7 @@ def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, mon
         lab.write(f"docs/{number}.txt", sentence(number))
     index()
 
+    # A file that changes during a run is left to the next run.
     real = extraction.extract.with_options
 
     def meddle(**options):
@@ -179,6 +195,7 @@ def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, mon
     lab.write("docs/0.txt", sentence(7))
     assert counts(index()) == {"changed": 1, "unchanged": 4, "embedded": 1}
 
+    # A run is refused when most files have gone, or the folder itself.
     for number in range(3):
         os.remove(f"docs/{number}.txt")
     assert "has 2 files, and had 5" in index(expect=2).err
@@ -187,6 +204,8 @@ def test_a_source_that_goes_or_moves_under_the_run_loses_nothing(lab, index, mon
         refusal = index(*flags, expect=2).err
         assert "docs does not exist" in refusal
         assert "confirm-removals" not in refusal
+
+    # An empty folder empties the collection only once that is confirmed.
     os.mkdir("docs")
     assert "--confirm-removals" in index(expect=2).err
     assert len(arno.search("c", "bapa")) == 5
@@ -235,11 +254,14 @@ def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, 
             found = filter(os.path.isfile, self.folder.rglob("*"))
             return [SimpleNamespace(path=str(path.relative_to(self.folder.parent))) for path in found]
 
+    # An update leaves the old files as they were, and carries them over.
     before = {path: path.read_bytes() for path in Base.folder.rglob("*") if path.is_file()}
     updated, carried = update("b", Base(), [6000], ["7"], facts["approximate"])
     assert updated == facts
     assert {path: path.read_bytes() for path in before} == before
     assert any("/data/" in path for path in carried)
+
+    # The updated index has the new row and lacks the removed one.
     table = lancedb.connect(tmp_path / "b/lance/index").open_table("passages")
     assert [table.index_stats(each.name).num_unindexed_rows for each in table.list_indices()] == [0, 0]
     best = [
@@ -287,6 +309,7 @@ def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab
     [secret] = [row["vector"] for row in contents("c") if "planted" in row["text"]]
     assert "The rest of c@2 stays searchable" in lab.text("withdraw", "docs/secret.txt").out
 
+    # The withdrawal publishes the rest, and erases the document's text and vector.
     answer = lab.arno("withdraw", "docs/secret.txt", "--yes").json
     assert answer["releases"] == [before]
     assert answer["collections"] == [{"was": "c@2", "now": "c@3", "obstacle": None}]
@@ -299,6 +322,7 @@ def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab
     assert lab.arno("verify", "c").json["ok"]
     assert lab.arno("withdraw", "docs/secret.txt", "--yes").json["collections"] == []
 
+    # A later run skips the withdrawn contents, under any name.
     shutil.copy("docs/secret.txt", lab.write("docs/elsewhere/copy.md", ""))
     lab.write("docs/new.txt", sentence(6))
     again = lab.arno("run", "index", "--source", "docs", "--name", "c", "--chunk-tokens", 40)
@@ -308,12 +332,14 @@ def test_a_withdrawn_document_leaves_its_collection_searchable_and_stays_out(lab
     assert arno.release("c")["model"] == arno.release("c@1")["model"]
     assert holders(lab.home) == []
 
+    # A document can be withdrawn after its file has gone.
     os.remove("docs/1.txt")  # it is then known only by the pins
     lab.text("withdraw", "docs/1.txt", "--yes")
     assert [row["source"] for row in contents("c")] == ["0.txt", "2.txt", "new.txt"]
     # Only this test's own queries, which quote it, stay in the audit trail.
     assert [file for file in holders(lab.home, sentence(1)) if not file.match("audit/read-*/*/*.json")] == []
 
+    # Lifting the withdrawal lets the document and its copy in again.
     lab.text("withdraw", "docs/secret.txt", "--lift", "--reason", "consent was given again")
     assert counts(index("--chunk-tokens", 40))["added"] == 2
 
@@ -348,6 +374,8 @@ def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_
     for number in range(3):
         lab.write(f"docs/{number}.txt", sentence(number))
     built = index().step("update")["output"]["uri"]
+
+    # If the rest cannot be kept at once, repeating the withdrawal keeps it.
     with monkeypatch.context() as patch:
         patch.setattr("arno.governance.withdrawal.pruning.require_stack", Mock(side_effect=arno.Refused("No stack.")))
         assert "as the rest could not be kept: No stack" in lab.text("withdraw", "docs/0.txt", "--yes", expect=1).out
@@ -356,6 +384,7 @@ def test_a_collection_whose_rest_cannot_be_kept_is_not_built_again_with_another_
     assert {hit.id for hit in arno.search("c", "bapa")} == {"1.txt", "2.txt"}
     assert not os.path.exists(built)
 
+    # If the index itself is withdrawn, the next run must name the model.
     assert "Nothing of c@2 can be kept" in lab.text("withdraw", arno.release("c")["index"].uri, "--yes").out
     assert "name its model again" in lab.text("run", "index", "--source", "docs", "--name", "c", expect=2).err
     assert counts(index()) == {"added": 2, "skipped": 1, "embedded": 2}

@@ -12,13 +12,20 @@ from arno.tasks.research import ingestion
 from support.pdfs import RECORD, pdf
 
 
-def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, home, tiny_model, capsys):
-    tiny_model = source(tiny_model)
+@pytest.fixture
+def ctx(tmp_path):
+    """Stand in for the context of a step whose source is the folder `data`, which starts empty."""
     ctx = SimpleNamespace(out=tmp_path / "out", scratch=tmp_path, progress=lambda *_, **__: None)
     ctx.path = lambda _: tmp_path / "data"
     ctx.forbid_reuse = lambda reason: None
-    for folder in (data := tmp_path / "data", ctx.out):
+    for folder in (tmp_path / "data", ctx.out):
         folder.mkdir()
+    return ctx
+
+
+def test_ingest_numbers_pages_and_lists_what_it_sets_aside(ctx, tmp_path, home, tiny_model, capsys):
+    tiny_model = source(tiny_model)
+    data = tmp_path / "data"
     sentences = (f"The river number {n} runs down from the hills to the sea." for n in range(60))
     (data / "a.PDF").write_bytes(pdf([(20, 200, "first")], [(20, 200, "second")]))
     (data / "b.csv").write_text("Key,Said\n" + "".join(f"k{n},{said}\n" for n, said in enumerate(sentences)))
@@ -39,6 +46,10 @@ def test_ingest_numbers_pages_and_lists_what_it_sets_aside(tmp_path, home, tiny_
     assert [(entry["path"], entry["reason"]) for entry in listed] == [("c.docx", "damaged"), ("d.rar", "unsupported")]
     assert "2 file(s) are set aside" in capsys.readouterr().out
 
+
+def test_ingest_refuses_a_line_that_is_not_json(ctx, tmp_path, home, tiny_model):
+    tiny_model = source(tiny_model)
+    data = tmp_path / "data"
     (data / "0.jsonl").write_text(RECORD + "\n{")
     with pytest.raises(Refused, match=r"0\.jsonl, line 2 is not JSON"):
         ingestion.ingest.body(ctx, source(data), tiny_model)

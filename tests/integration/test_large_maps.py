@@ -34,11 +34,17 @@ def test_calls_that_share_a_job_keep_their_own_key_log_and_provenance(lab):
         f"squaring {n}\n" for n in range(40)
     ]
     assert lab.arno("verify", "last").json["ok"]
+
+    # The lineage shows three calls and counts the others.
     tree = lab.text("lineage", "last").out
     assert tree.count("code flow.square") == 3
     assert "and 37 more of square" in tree
+
+    # A longer map computes only its new items.
     assert lab.run("--count", 45).states == ["reused"] * 40 + ["done"] * 5
     assert "square[n=40] " in lab.text("diff", first.json["id"], "last").out
+
+    # A rebuilt catalog describes the calls as the lost one did.
     (lab.home / "catalog.db").rename(lab.home / "lost.db")
     lab.overlay(f'catalog = "sqlite:///{lab.home}/new.db"')
     lab.text("catalog", "rebuild")
@@ -97,12 +103,16 @@ def test_a_call_that_fails_hangs_or_is_killed_costs_only_itself(lab):
     endings = {step["item"]: step["attempts"][-1]["state"] for step in answer.steps if step["state"] != "done"}
     assert endings == {3: "error", 7: "lost", 11: "overdue", 17: "lost"}
     assert sorted(map(int, (lab.folder / "begun").read_text().split())) == list(range(30))
+
+    # The run's summary counts the failures and stays short.
     assert "26 done, 4 failed" in answer.err
     shown = lab.text("show", "last").out
     assert "26 done, 4 failed" in shown
     assert "item 3: work[n=3] failed on local: ValueError: three is wrong" in shown
     assert len(shown.splitlines()) < 40
     assert "work[n=3] failed on local: ValueError: three is wrong" in answer.err
+
+    # Each failed call has a log of its own.
     assert [log["item"] for log in lab.arno("logs", "last", "--failed").json["logs"]] == [3, 7, 11, 17]
     hung = lab.text("logs", "last", "--item", 11).out
     assert "past timeout_minutes=0.04" in hung
@@ -110,6 +120,7 @@ def test_a_call_that_fails_hangs_or_is_killed_costs_only_itself(lab):
     assert "three" not in hung
     assert "has an item 30" in lab.text("logs", "last", "--item", 30, expect=2).err
 
+    # Prefect shows the map as one task, with a table of the failures.
     with get_client(sync_client=True) as client:
 
         def in_prefect(kind):

@@ -102,6 +102,7 @@ def test_the_scanned_pages_of_a_pdf_are_reported_until_they_are_read(lab, index,
     assert "1 PDF(s) have scanned pages" in lab.text("logs", "last", "update").out
     assert json.loads(contents("c")[0]["metadata"])["pages_not_read"] == [len(mixed)]
 
+    # Once Tesseract is there, the next run reads the scanned page.
     again = index(*flags)
     assert again.result["documents"]["changed"] == 1
     assert not any("scanned pages" in line for line in again.json["attention"])

@@ -145,6 +145,7 @@ def test_a_ref_in_a_global_is_an_input_and_a_flow_that_cannot_be_recorded_still_
     assert lab.arno("rerun", "last").result["sensitivity"] == "restricted"
     assert [node["kind"] for node in lab.arno("lineage", "last").json["nodes"]] == ["source", "step"]
 
+    # A flow that uses an object which cannot be recorded runs, but cannot be rerun.
     run("table = object()\n@flow\ndef main(): return table and work()")
     assert run("result = main()")["result"] == result
     assert "cannot be resumed or rerun from its record. It uses table" in caplog.text

@@ -349,9 +349,13 @@ def test_found_data_brings_its_sensitivity(lab, outside):
     assert "reads restricted data, so it starts again as restricted" in first.err
     assert "PLANTED" not in first.err
     assert first.step("work")["output"]["sensitivity"] == "restricted"
+
+    # A reused result is restricted too.
     again = lab.run()
     assert again.states == ["reused"]
     assert again.step("work")["sensitivity"] == "restricted"
+
+    # Neither the data nor its path is stored outside the restricted zone.
     assert [
         file
         for word in ("PLANTED", "outside/patients")

@@ -49,6 +49,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         dialogs = []
         page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
         page.on("dialog", dialogs.append)
+
+        # The reader gets in by the link, and searches from the keyboard.
         assert page.goto(base).status == 401
         page.goto(link)
         assert "token" not in page.url
@@ -65,6 +67,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
 
         assert titles() == [HOSTILE, "La cripta"]
         assert set(page.locator("mark").all_inner_texts()) == {"vampiro", "vampiri"}
+
+        # Filters narrow the hits, and a document's passages come in pages.
         page.get_by_label("From the year").fill("1880")
         with page.expect_navigation():
             page.get_by_role("button", name="Apply").click()
@@ -77,6 +81,7 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         page.get_by_role("link", name="Next").click()
         assert page.get_by_role("status").inner_text() == f"11\u201320 of {total} passages"
 
+        # A document's page shows the scan and gives a citation.
         page.goto(f"{base}/collections/c?q=meridiana")
         page.get_by_role("link", name="Orologi").click()
         page.wait_for_function("() => document.querySelector('figure img')?.naturalWidth > 0")
@@ -85,17 +90,21 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         citation = page.evaluate("() => navigator.clipboard.readText()")
         assert citation.startswith(f"Prima. Orologi (1920), p. 2. c@1. {base}/collections/c@1/document?")
         assert "pages = {2}" in page.locator(".bibtex").inner_text()
+
+        # Its provenance leads to the run, the release and the report.
         page.get_by_text("Where does this come from?").click()
         run = lab.workspace.index.run("last").id
         facts = page.locator("#provenance").inner_text()
         digest = hashlib.sha256((lab.folder / "docs/scan.pdf").read_bytes()).hexdigest()
-        assert [words in facts for words in (digest, "As PDF", "tiny", run, "Verified")] == [True] * 5
+        for words in (digest, "As PDF", "tiny", run, "Verified"):
+            assert words in facts
         page.get_by_role("link", name=run).click()
         assert "update" in page.locator("table").inner_text()
         page.get_by_role("link", name="c@1").click()
         page.get_by_role("link", name="Open its report").click()
         page.get_by_role("heading", name="c@1").first.wait_for()
 
+        # The pages fit a phone, and keep the chosen language even in a refusal.
         page.set_viewport_size({"width": 340, "height": 700})
         for address in (
             "/?lang=it",
@@ -109,9 +118,12 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         assert page.goto(f'{base}/collections/c?q="open').status == 400
         assert "Non è possibile fare questa ricerca" in page.get_by_role("alert").inner_text()
         assert "refused" in {each["outcome"] for each in portals.records(lab.home / "namespace/internal/default")}
+
+        # No page asked another host for anything, or opened a dialog.
         assert hosts == {urlsplit(base).netloc}
         assert dialogs == []
 
+    # The API gives the same hits as the command, and records what it gave.
     asked = {"q": "vampiri", "k": 2, "where": "year=..1900"}
     found = api.get("/api/collections/c@1/search", params=asked, headers={"X-Arno-Conversation": "chat-1"}).json()
     by_command = lab.arno("search", "c", "vampiri", "-k", 2, "--where", "year=..1900").json["hits"]
@@ -126,6 +138,8 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
     passages = [hashlib.sha256(hit["text"].encode()).hexdigest() for hit in by_command]
     files = [hashlib.sha256((lab.folder / "docs" / hit["source"]).read_bytes()).hexdigest() for hit in by_command]
     assert record["digests"] == passages + files
+
+    # Wrong requests and wrong tokens are refused.
     for wrong in (
         {"k": 201},
         {"k": "many"},
@@ -145,8 +159,11 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
     }
     assert portals.client(base, "wrong").get("/api/collections").status_code == 401
     assert portals.client(base).post("/mcp", json={}).status_code == 401
+
+    # The metrics count the searches.
     assert 'tool="search"' in portals.client(base).get("/metrics").text
 
+    # An original comes as a download, and only if it is in the collection.
     original = api.get("/collections/c/original", params={"source": "a&b #1.html"})
     assert original.content == (lab.folder / "docs/a&b #1.html").read_bytes()
     assert original.headers["Content-Type"] == "application/octet-stream"
@@ -156,6 +173,7 @@ def test_a_reader_searches_filters_cites_and_traces_and_an_agent_does_too(lab, l
         for path in ("embargo.txt", "../sheet.csv")
     } == {404}
 
+    # An agent has each operation of the API as a tool, over HTTP and over stdio.
     calls = [
         ("search", {"name": "c", "q": "meridiana", "k": 1}),
         ("read_document", {"name": "c", "id": "long.txt", "first": 1, "count": 2}),
@@ -200,6 +218,7 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
         while not over.wait(0.2):
             statuses[search("vampiri").status_code] += 1
 
+    # While a reader keeps searching, a second version is published.
     (reader := threading.Thread(target=read, daemon=True)).start()
     lab.write("docs/edited.txt", "altro")
     os.remove("docs/removed.txt")
@@ -210,15 +229,19 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     assert f"{base}/reports/c/2" in said
     assert f"{base}/runs/{run}" in said
     until(lambda: search("altro").json()["release"] == "c@2", 10)
+
+    # The old links still show their documents, except the removed one.
     assert [f"parola{name}" in api.get(links[name]).text for name in names] == [True, True, False, True]
     assert "no longer in the collection" in api.get(links["removed"]).text
     assert "The newest version is c@2" in api.get(links["stays"]).text
 
+    # Once the old version is collected, its links lead to the new one or say what happened.
     lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
     assert "/collections/c@2/document?id=moved.txt" in api.get(links["stays"]).headers["Location"]
     assert "This document has changed" in api.get(links["edited"]).text
     assert "no longer in the collection" in api.get(links["removed"]).text
 
+    # A withdrawn document is hidden as soon as the order is given.
     seen = []
     give = Order.give
 
@@ -238,6 +261,8 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     assert "parola" not in gone.text
     assert "parolastays" in api.get(links["stays"], follow_redirects=True).text
     assert api.get("/api/collections/c@2/search?q=parolawithdrawn").status_code == 410
+
+    # The reader met no error in all that time.
     over.set()
     reader.join()
     assert list(statuses) == [200]
@@ -262,6 +287,7 @@ def test_an_earlier_version_shows_no_document_that_was_excluded_or_removed(lab, 
     assert api.get("/collections/c@1/original?source=stays.txt").text == "parola stays"
     assert "With your words: 1 document." in api.get("/collections/c?q=stays").text
 
+    # Signing out also ends a session whose cookie was copied.
     browser = portals.client(base)
     browser.get(link)
     copied = portals.client(base, Cookie="; ".join(map("=".join, browser.cookies.items())))
@@ -280,6 +306,7 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
     token = link.partition("token=")[2]
     api = portals.client(base, token)
 
+    # No route gives the excluded document.
     searches = ("q=parola", "q=parola&mode=vector", "q=embarg*&operators=true&passages=true", "where=source=scan.pdf")
     asked = {
         "/api/collections/{name}/search": searches,
@@ -299,11 +326,13 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
             assert b"embargoed" not in answer.content, answer.url
             assert answer.status_code in ((404, 410) if query.startswith(("id=", "source=")) else (200,)), answer.url
 
+    # No tool gives it either.
     calls = [("search", {"name": "c@1", "q": "parola"}), ("read_document", {"name": "c@1", "id": "scan.pdf"})]
     _, (found, document) = portals.call_tools(calls, base, token)
     assert [hit["id"] for hit in found["hits"]] == ["stays.txt"]
     assert "has no such document" in document
 
+    # A member of the project still finds it in the earlier version.
     assert [hit.id for hit in arno.search("c@1", "embargoed", mode="keyword")] == ["scan.pdf"]
     assert "embargoed" in lab.text("search", "c@1", "embargoed").out
     assert arno.search("c", "embargoed", mode="keyword") == []

@@ -75,14 +75,19 @@ def test_a_private_server_starts_on_demand_stays_and_exits_when_idle(lab):
     env["ARNO_PREFECT_IDLE_MINUTES"] = "0.2"
     state = lab.home / "prefect" / "server.json"
     try:
+        # Two runs that start together share one server.
         drivers = [lab.spawn("arno", "run", "flow.py:main", "--json", env=env) for _ in range(2)]
         answers = [driver.wait() for driver in drivers]
         assert sum("Starting a local Prefect server" in answer.err for answer in answers) == 1
+
+        # The server listens on loopback, and its password is kept private.
         found = lab.spawn("arno", "ui", "--json", env=env).wait().json
         password = Path(found["password_file"])
         assert found["url"].startswith("http://127.0.0.1:")
         assert password.stat().st_mode & 0o077 == 0
         assert not any("Traceback" in a.err or password.read_text() in a.err + a.out for a in answers)
+
+        # It demands the password, holds both runs, and takes writes that come together.
         with httpx.Client(base_url=found["url"], trust_env=False, timeout=60) as client:
             assert client.post("/api/flow_runs/count").status_code == 401
             auth = tuple(password.read_text().split(":"))
@@ -92,6 +97,8 @@ def test_a_private_server_starts_on_demand_stays_and_exits_when_idle(lab):
             client.auth = auth
             assert answers_to_writes_that_meet(client) == [201] * 20
             assert client.post("/api/flow_runs/count").json() == 22
+
+        # It exits when it is left idle.
         until(lambda: not host.is_alive(json.loads(state.read_text())["process"]))
     finally:
         if state.exists() and host.is_alive(token := json.loads(state.read_text())["process"]):

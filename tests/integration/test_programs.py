@@ -66,6 +66,8 @@ def test_a_failed_attempts_files_are_kept_within_the_limit_never_reused_and_coll
     assert call["partial"]
     assert sorted(call["left_out"]) == ["huge", "link"]
     assert Path("got/why.log").read_text() == "PLANTED"
+
+    # Collection removes the kept files.
     lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old")
     assert holders(lab.home / "namespace") == []
     assert "they were collected" in lab.text("get", "last", expect=2).err
@@ -95,20 +97,27 @@ def test_a_call_is_debugged_in_the_terminal_and_nothing_is_recorded(lab, monkeyp
         return {file: file.read_bytes() for file in (lab.home / "namespace").rglob("*") if file.is_file()}
 
     before = stored()
+
+    # The debugger runs the recorded code, and opens where that code fails.
     lab.edit("flow.py", "(n - 1)", "n")
     status, shown = lab.typing("p n + 40\nq\n", "debug", "last")
     assert status == 1
     assert "ZeroDivisionError" in shown
     assert "(Pdb) 41" in shown
+
+    # A chosen call is stepped through, or run with the present code from its checkpoint.
     status, shown = lab.typing("p n + 40\nc\n", "debug", "last", "solve[n=2]", "--to", "got")
     assert status == 0
     assert "(Pdb) 42" in shown
     assert "returned [false, 6]" in shown
     assert lab.arno("debug", "last", "--present-code", "--from-checkpoint").json["value"] == [True, 6]
     assert Path("got/note").read_text() == "text"
+
+    # None of this was recorded.
     assert stored() == before
     assert len(lab.arno("runs").json["runs"]) == 1
 
+    # A restricted call is not debugged on a machine that is not cleared for it.
     lab.run("--level", "restricted", expect=1)
     lab.overlay('[targets.local]\nkind = "process"\ncpus = 2\nmemory = "1GB"\nclearance = "internal"')
     assert "not cleared for restricted data" in lab.text("debug", "last", expect=2).err

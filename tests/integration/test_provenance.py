@@ -178,14 +178,22 @@ def test_lineage_up_and_down(lab, first):
     assert len(up[1]["details"]["checkpoints"]) == 1
     assert up[2]["details"]["arguments"]["word"] == "river"
     assert Path(up[2]["details"]["code"]["snapshot"]).is_file()
+
+    # Downward lineage finds all that was made from a file.
     lab.run("--word", "sea")
     down = [node["name"] for node in lab.arno("lineage", "texts/a.txt", "--down").json["nodes"]]
     assert down[1:] == ["gather", "count", "count", "survey@1", "survey@2"]
+
+    # An output can be named by its digest or by a path within it.
     for name in (up[2]["digest"][:10], f"{up[2]['uri']}/n"):
         assert lab.arno("lineage", name).json["nodes"] == up[:3]
+
+    # The lineage is drawn as a tree or as a picture.
     assert "└─ gather" in lab.text("lineage", "last").out
     lab.text("lineage", "last", "--svg", "graph.svg")
     assert "gather" in "".join(ElementTree.parse("graph.svg").getroot().itertext())
+
+    # An unknown name is refused.
     assert "is not a run, a release" in lab.text("lineage", "nothing", expect=2).err
 
 
@@ -204,9 +212,7 @@ def test_diff_says_why_a_step_was_recomputed(lab, first):
     assert "do not differ" in lab.text("diff", second.json["id"], lab.run("--word", "sea").json["id"]).out
 
 
-def test_exports(lab, first):
-    from rocrate.rocrate import ROCrate
-
+def test_a_run_is_exported_as_openlineage_events(lab, first):
     events = [json.loads(line) for line in Path(lab.arno("export", "last").json["path"]).read_text().splitlines()]
     assert [(event["job"]["name"], event["eventType"]) for event in events] == [
         ("main", "START"),
@@ -216,6 +222,10 @@ def test_exports(lab, first):
     assert events[3]["inputs"][0]["name"] == events[2]["outputs"][0]["name"] == first.step("gather")["output"]["uri"]
     assert events[1]["run"]["facets"]["parent"]["run"]["runId"] == events[0]["run"]["runId"]
     assert all({"eventTime", "producer", "schemaURL"} <= event.keys() for event in events)
+
+
+def test_a_release_is_exported_as_an_ro_crate(lab, first):
+    from rocrate.rocrate import ROCrate
 
     crate = ROCrate(lab.arno("export", "survey", "--format", "rocrate").json["path"])
     assert "https://w3id.org/ro/wfrun/workflow/0.5" in [profile.id for profile in crate.root_dataset["conformsTo"]]

@@ -102,6 +102,8 @@ def test_a_release_by_an_unknown_key_is_refused_by_whoever_has_a_key_to_check_wi
             assert "signed as stranger" in lab.text(*words, expect=2).err
         assert (arno.release("notes@1")["copy"] / "text").path().read_text() == "A"
         assert "notes@2 (untrusted)" in lab.text("releases").out
+
+    # The owner's next release is trusted again.
     as_user("owner")
     assert published(lab, "B").result == "notes@3"
     assert arno.release("notes")

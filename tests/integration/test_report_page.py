@@ -62,10 +62,13 @@ def test_the_page_of_a_release_and_of_a_run(lab):
     lab.write("texts/<b>.txt", "river")
     lab.write("secret-notes.txt", "well")
     run = lab.run().json["id"]
+
+    # The stored page of a public release holds nothing secret.
     [stored] = lab.home.rglob("releases/r/1.html")
     assert "public" in stored.parts
     assert [word for word in ("secret", "a parameter") if word in stored.read_text()] == []
 
+    # The page of a run is readable only by its owner, even where it replaces a file.
     failed = lab.run("--fail", "true", expect=1).json["id"]
     lab.write(f"{failed}.html", "readable by all")
     written = lab.arno("show", "last", "--html").json
@@ -86,6 +89,7 @@ def test_the_page_of_a_release_and_of_a_run(lab):
             assert page.evaluate("document.documentElement.scrollWidth") == 380
             return page.inner_text("body")
 
+        # The release's page shows its findings, charts, attempts and lineage.
         text = read(stored)
         assert page.title() == "r@1"
         cells = page.locator("td").all_inner_texts()
@@ -100,14 +104,18 @@ def test_the_page_of_a_release_and_of_a_run(lab):
         assert [("error" in row, "nominal" in row) for row in attempts] == [(True, True), (False, True)]
         assert {"train", "aside", "source", "r@1"} < set(page.locator(".graph text").all_text_contents())
 
+        # The failed run's page withholds the error's text, and shows the metrics and parameters.
         text = read(Path(written["html"]))
         withheld = f"ValueError in a flow that uses restricted data. See: arno logs {failed}"
         for words in (withheld, f"reused from run {run}", "secret_metric", "a parameter", "Findings"):
             assert words in text
         assert "report.json of aside is not shown, because it is malformed" in text
+
+        # Neither page fetched anything, or logged a complaint.
         assert requests == [stored.as_uri(), Path(written["html"]).as_uri()]
         assert complaints == []
 
+    # Nominal GPUs are counted apart from real ones.
     workspace = lab.workspace
     entry = workspace.index.run(run)
     steps = timing.steps(workspace, entry)
@@ -116,6 +124,7 @@ def test_the_page_of_a_release_and_of_a_run(lab):
     assert spent.gpu_hours is None
     assert spent.nominal_hours == pytest.approx(2 * seconds / 3600)
 
+    # Python shows the run and its decisions, as text and as HTML.
     shown = arno.Catalog().show(failed)
     assert {(step.state, step.target) for step in shown.steps} == {("reused", "desk")}
     assert "<script>" not in shown._repr_html_()
@@ -123,16 +132,18 @@ def test_the_page_of_a_release_and_of_a_run(lab):
         assert "it is the only target" in repr(each)
         assert "it is the only target" in each._repr_html_()
 
+    # The command writes the release's page, with nothing secret.
     assert lab.text("show", "r", "--html").out == f"Wrote {os.path.abspath('r-1.html')}\n"
     assert "secret" not in Path("r-1.html").read_text()
+
+    # A withdrawal writes the stored page again, or removes it along with the release.
     stored.write_text("as it was")
     lab.text("withdraw", "secret-notes.txt", "--yes")  # the release was not made from it, though its run read it
     assert "Findings" in stored.read_text()
     lab.text("withdraw", "texts", "--yes")
     assert not stored.exists()
     lab.text("show", "r@1", "--html", "after.html")
-    assert [word in Path("after.html").read_text() for word in ("withdrawn", "Findings", "loss")] == [
-        True,
-        False,
-        False,
-    ]
+    after = Path("after.html").read_text()
+    assert "withdrawn" in after
+    assert "Findings" not in after
+    assert "loss" not in after

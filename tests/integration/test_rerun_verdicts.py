@@ -169,6 +169,7 @@ def test_a_quiet_index_run_points_to_the_run_that_built_the_release(lab, index):
     assert f"Nothing was compared, since the run called no step. c@1 was built by run {built}" in shown.out
     assert "No library" not in shown.err
 
+    # A rerun through Prefect points to the same run.
     error, page = through_prefect(lab, run=quiet.json["id"])
     assert isinstance(error, ArnoError)
     assert f"arno rerun {built}" in page
@@ -190,12 +191,14 @@ def test_a_library_that_changed_in_a_named_environment_is_named(lab, tmp_path):
     first = lab.run().json["id"]
     assert "No library differs." in lab.text("rerun", first).err
 
+    # A library with another version is named, with both versions.
     (packages / "plotting-3.11.dist-info").rename(packages / "plotting-3.9.dist-info")
     again = lab.arno("rerun", first)
     assert again.json["libraries"] == [{"name": "plotting", "recorded": "3.11", "now": "3.9"}]
     assert "plotting was 3.11, and is now 3.9" in again.err
     assert "No library" not in again.err
 
+    # A library whose version cannot be found is listed as unmatched.
     (packages / "plotting-3.9.dist-info").rmdir()
     again = lab.arno("rerun", first)
     assert again.json["unmatched_libraries"] == ["plotting"]

@@ -24,11 +24,14 @@ def test_from_documents_to_search(lab, tiny_model):
     texts = write_beir(lab.folder / "data")
     with (lab.folder / "data/qrels/test.tsv").open("a") as file:
         file.write("qd0\tnowhere\t1\n")
+
+    # With no epochs, nothing is tuned.
     base = research(lab, tiny_model, "--epochs", 0)
     assert "1 judgment(s) in qrels/test.tsv point at no document" in base.err
     assert base.result["scores"]["tuned"] is None
     assert base.result["scores"]["bm25"]["ndcg@10"] > 0.9
 
+    # Tuning reuses the base model's work, and a repeat reuses everything.
     tuned = research(lab, tiny_model)
     assert [(step["name"], step["state"]) for step in tuned.steps] == [
         ("ingest", "reused"),
@@ -41,6 +44,7 @@ def test_from_documents_to_search(lab, tiny_model):
     assert set(again.states) == {"reused"}
     assert again.result["release"] == "r@2"
 
+    # The release holds the scores that chose the winner, and a card.
     parts = arno.release("r")
     validation = parts["scores"].value["validation"]["ndcg@10"]
     assert validation[tuned.result["winner"]] == max(validation.values())
@@ -61,8 +65,11 @@ def test_from_documents_to_search(lab, tiny_model):
     assert hits[0]["text"] == texts[hits[0]["id"]]
     assert hits[0]["source"] == "corpus.jsonl"
 
+    # A search filters by field, and takes a filter's value as plain text.
     assert {hit.metadata["year"] for hit in arno.search("r", "bapa", 100, where={"year": [2001, 2002]})} == {2001, 2002}
     assert arno.search("r", "bapa", where={"id": "x' OR '1'='1"}) == []
+
+    # The released model loads in the library.
     lab.text("get", "r", "model", "--to", "got")
     assert SentenceTransformer("got/model").encode("bapa").shape == (32,)
 
@@ -75,11 +82,14 @@ def test_a_folder_of_text_gets_synthetic_scores_and_lora_changes_the_model(lab, 
     assert all(scores["synthetic"] for scores in answer.result["scores"].values())
     for shown in (lab.text("show", "last").out, lab.text("releases").out, arno.release("r")["card"].path().read_text()):
         assert "synthetic" in shown.lower()
+
+    # The passages hold a document's whole text, and a search gives each document once.
     rows = pq.read_table(f"{answer.step('ingest')['output']['uri']}/passages").to_pylist()
     assert " ".join(row["text"] for row in rows if row["id"] == "part 0/notes.md") == " ".join(texts[::6])
     assert len(rows) > 6
     assert len({hit.id for hit in arno.search("r", "bapa", 6)}) == 6
 
+    # LoRA changes some weights, and none of the embeddings.
     from safetensors.numpy import load_file
 
     before, after = (

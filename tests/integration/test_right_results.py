@@ -104,8 +104,8 @@ def test_a_colleagues_copy_is_reused_under_their_own_key(lab, tmp_path, monkeypa
 @pytest.mark.slow
 def test_after_any_copies_and_edits_a_versioned_step_takes_only_results_of_its_own_line(lab):
     generator = random.Random(0)
-    lines = {}
-    computed = {}  # the codes that each folder has had; who computed what
+    lines = {}  # the codes that each folder has had
+    computed = {}  # who computed what
     for code in range(24):
         folder = generator.choice("abcd")
         n = generator.randrange(2)

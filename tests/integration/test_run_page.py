@@ -45,10 +45,13 @@ def test_the_summary_is_the_first_and_the_last_entry_and_an_artifact(lab):
     assert "arno show fits@1 --html" in logs[-1]
     [summary] = [each for each in page.artifacts if each.key == "summary"]
     assert r"- \[a\](http:\//b) \<i\>\*c\*" in summary.data
+
+    # The terminal shows the summary once.
     assert terminal.out.count("has a slope") == 1
     assert "has a slope" not in terminal.err
     assert "only target" not in terminal.out + terminal.err
 
+    # A second run names the run whose result it reuses.
     again = lab.text("run", "flow.py:main")
     assert f"fit (small): reused from run {run.id}" in again.err
     assert f"computed by run {run.id}" in again.out
@@ -171,6 +174,8 @@ def test_reports_are_served_behind_the_password_and_a_withdrawn_one_is_not(lab):
     ):
         assert client.get("/notes/1").headers["WWW-Authenticate"].startswith("Basic ")
         assert [client.get("/notes/1", auth=auth).status_code for auth in (None, ("arno", "other"))] == [401, 401]
+
+        # With the password, the server gives reports and nothing else.
         client.auth = ("arno", "word")
         report = client.get("/notes/1")
         assert report.status_code == 200
@@ -179,5 +184,7 @@ def test_reports_are_served_behind_the_password_and_a_withdrawn_one_is_not(lab):
         assert {client.get(path).status_code for path in ("/notes/2", "/other/1", "/%2e%2e/1", "/notes")} == {404}
         for path in ("/", "/releases/notes", "/runs", "/api/releases", "/metrics"):
             assert client.get(client.base_url.join(path)).status_code == 404
+
+        # A withdrawn release's report is gone.
         lab.arno("withdraw", "a.txt", "--yes")
         assert client.get("/notes/1").status_code == 410

@@ -40,6 +40,7 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     b = "romanzi/b.txt"
     c = "saggi/c.txt"
 
+    # Keywords match by their Italian stems, and operators count only when asked for.
     assert ids("vampiri") == [a, b, c]
     assert ids("l'acqua") == [c]
     assert ids("la cripta") == [a]
@@ -48,6 +49,8 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     assert ids("vampiri -notte") == [a, b, c]
     assert ids('"la notte" cripta', operators=True, mode="hybrid") == [b]
     assert ids("acqua -22", operators=True, mode="vector") == [b, c]
+
+    # Fields filter by value, range and pattern.
     for where, expected in (("1860..1890", [a, b]), ("1890..", [b, c]), ([1860, "..1000"], [a])):
         assert ids("vampiri", where={"year": where}) == expected
     assert ids("vampiri", where={"source": "romanzi/*", "Author": "Prima"}, mode="hybrid") == [a]
@@ -56,10 +59,13 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
         in lab.text("search", "c", "x", "--where", "yaer=1", expect=2).err
     )
 
+    # Passages come in pages, with the places of the matching words.
     pages = [arno.search("c", "cripta", passages=True, offset=offset) for offset in (0, 10, 20)]
     hits = [hit for page in pages for hit in page]
     assert len({hit.passage for hit in hits}) == len(hits) == pages[0].total > 10
     assert [hit.text[start:end] for hit in hits for start, end in hit.spans] == ["cripta"] * 23
+
+    # Totals and facets count only the documents that have the words.
     answer = lab.arno("search", "c", "notte", "--mode", "keyword", "--facet", "author", "-k", 1).json
     assert answer["total"] == 2
     assert answer["facets"] == {"author": {"Prima": 1, "Seconda": 1}}
@@ -69,17 +75,21 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
         assert in_one.facets == {"author": {"Prima": 1}}
         assert in_one.ranked == len(in_one) == 3
     assert arno.search("c", "", facets=["author"]).facets == {"author": {"Prima": 2, "Seconda": 1}}
+
+    # A hit says whether it matched by words or by meaning.
     assert [(hit.id, hit.matched) for hit in arno.search("c", "acqua", 1)] == [(c, "both")]
     assert {(hit.matched, hit.spans, hit.score < 0.5) for hit in arno.search("c", "carbonara")} == {
         ("meaning", (), True)
     }
     assert "None of these has the query's words" in lab.text("search", "c", "carbonara").out
 
+    # One searcher serves many threads.
     searcher = arno.Searcher("c")
     queries = ["notte", "cripta 7", "acqua", "bapa"] * 10
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(searcher.search, queries)) == [arno.search("c", query) for query in queries]
 
+    # A cross-encoder reranks the hits, and another kind of model is refused.
     import transformers
 
     config = transformers.BertConfig.from_pretrained(tiny_model, num_labels=1)
@@ -91,6 +101,7 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     with pytest.raises(arno.Refused, match="not a cross-encoder"):
         searcher.search("notte", rerank=str(tiny_model))
 
+    # The metadata may come from a workbook, and an edit to it embeds nothing.
     book = openpyxl.Workbook()
     with open("docs/sheet.csv") as saved:
         for row in [["Catalogo"], [], *csv.reader(saved, delimiter=";")]:
@@ -103,6 +114,8 @@ def test_a_scholar_searches_by_words_operators_passages_and_fields(lab, index, t
     assert steps(edited) == ["describe", "update"]
     assert edited.result["documents"]["changed"] == 1
     assert ids("vampiri", where={"year": 1861}) == [a]
+
+    # A withdrawal keeps the other documents' fields.
     lab.text("withdraw", "docs/saggi/c.txt", "--yes")
     assert ids("vampiri", where={"year": "1861.."}) == [a, b]
     assert holders(lab.home, "vampirismo") == []
@@ -116,6 +129,7 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
     assert "no earlier run" in lab.text("run", "index", "--name", "c", expect=2).err
     index("--exclude", "embargo/", "--language", "en")
 
+    # Files move, break and go, and the next run reports each.
     shutil.move("docs/share/x", "away")
     os.rename("docs/old", "docs/new")
     lab.write("docs/t.jsonl", '{"id": "t", "te')
@@ -131,11 +145,15 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
         "Removed, as the source no longer has it: old/f",
     ]
     report = (lab.home / "namespace/internal/default/releases/c/2.html").read_text()
-    assert [words in report for words in ("folder share/", "damaged: t.jsonl", "has it: b.txt")] == [True] * 3
+    for words in ("folder share/", "damaged: t.jsonl", "has it: b.txt"):
+        assert words in report
+
+    # A quiet night repeats the warnings that still hold.
     quiet = lab.arno("run", "index", "--name", "c")
     assert steps(quiet) == []
     assert quiet.json["attention"] == night.json["attention"][:3]
 
+    # Changed settings are reported, and lose none of the text that was kept.
     forgetful = index("--chunk-tokens", 20, "--reset", "language")
     assert ids("worda worde wordg wordt") == ["a.txt", "share/x/e.txt", "t"]
     assert forgetful.json["attention"][:2] == [
@@ -143,9 +161,12 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
         "The setting --language was english in the last run, and is now not set.",
     ]
 
+    # Confirming the removals drops the folder that was held back.
     confirmed = lab.arno("run", "index", "--name", "c", "--confirm-removals")
     assert steps(confirmed) == ["update"]
     assert ids("worda worde") == ["a.txt"]
+
+    # A new --exclude replaces the old one, and the run says what that lets in.
     lab.write("docs/a.txt", "mended")
     assert "Write it as /new/" in index("--exclude", "docs/new/", expect=2).err
     opened = index("--chunk-tokens", 20, "--exclude", "new/")
@@ -188,6 +209,7 @@ def test_every_awkward_file_is_found_and_both_flows_read_alike(lab, index, share
         [hit] = arno.search("c", query, mode="keyword", where=where)
         return hit
 
+    # Each awkward file is found by a word that it holds.
     expected = {"mappamondo": "upside-down.pdf", "salterio": "stamped-scan.pdf", "antifonario": "hyphens.pdf"}
     expected |= {"Bestiario": "filled-form.pdf", "grifone": "comments.docx", "Molière": "nfd-text.txt"}
     expected |= {"portolano": "alto.xml", "incunabolo": "mail.eml", "cartulario": "bundle.zip"}
@@ -200,6 +222,7 @@ def test_every_awkward_file_is_found_and_both_flows_read_alike(lab, index, share
     assert one("lanterna", author="Autrice Prima").label == "42"
     assert "libertà" in one("libertà").text
 
+    # A run says when a PDF's transcription has gone, and shorter passages keep their pages.
     os.remove("docs/corrected.txt")
     second = lab.arno("run", "index", "--name", "c", "--exclude", "[]", "--chunk-tokens", 30)
     assert any(line.endswith("corrected.txt. It gave the text of corrected.pdf.") for line in second.json["attention"])
@@ -207,6 +230,8 @@ def test_every_awkward_file_is_found_and_both_flows_read_alike(lab, index, share
     lab.arno("run", "index", "--name", "c")
     assert one("meridiana").page == 2
     assert one("meridiana").label == "137"
+
+    # The research flow reads the same passages as the index flow.
     lab.arno(
         "run", "research", "--source", "docs", "--name", "r", "--model", tiny_model, "--epochs", 0, "--chunk-tokens", 30
     )

@@ -47,6 +47,12 @@ def test_the_file_that_init_writes_works_and_shows_every_key(lab):
     assert Site.load("site.toml").policy == Policy()
     models = [Site, *map(settings_of, kinds.built_in())]
     assert all(re.search(rf"\b{key}\b", text) for model in models for key in model.model_fields)
+
+    # The examples in its comments are valid settings too.
     lab.write("full.toml", re.sub(r"(?m)^# (?=\[|[\w.\"/:-]+ =)", "", text))
     assert list(Site.load("full.toml").targets) == ["gb10", "xe7745", "xe9640", "pool"]
+
+
+def test_init_refuses_to_replace_a_site_file(lab):
+    lab.text("site", "init")
     assert "is there already" in lab.text("site", "init", expect=2).err

@@ -86,12 +86,16 @@ def test_a_failing_step_shows_its_own_traceback_and_keeps_what_finished(lab):
     assert failed.json["state"] == "failed"
     assert failed.states == ["done", "failed"]
     assert failed.endings("bad") == ["error"]
+
+    # The error shows the step's own traceback and output, and names its log.
     assert 'File "flow.py", line 10, in bad\n    return 1 / 0' in failed.err
     assert failed.err.count("Traceback") == 1
     assert "prefect" not in failed.err
     assert "bad │ so far so good" in failed.err
     assert "ZeroDivisionError" in Path(failed.err.rpartition("Its log: ")[2].strip()).read_text()
     assert "so far so good" in lab.text("logs", "last", "bad").out
+
+    # Once the step is mended, the step before it is reused.
     lab.edit("flow.py", "1 / 0", "1")
     assert lab.run().states == ["reused", "done"]
 
@@ -138,6 +142,8 @@ def test_map_finishes_and_keeps_the_other_items_and_is_placed_once(lab):
     assert "1 of 3 items failed" in failed.err
     assert "item 1: invert[x=0] failed on local: ZeroDivisionError" in failed.err
     assert failed.err.count("invert → local") == 1
+
+    # The items that finished are reused.
     again = lab.run("--items", "[1, 2]")
     assert again.result == [7, 4]
     assert again.states == ["reused"] * 2

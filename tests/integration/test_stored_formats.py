@@ -47,6 +47,8 @@ def test_a_stored_collection_is_searched_and_brought_up_to_date_without_embeddin
     [old] = arno.search("library", '"foso" -nothing', operators=True, where={"year": "1990..2000"})
     assert old.id == "x"
     assert [old.text[start:end] for start, end in old.spans] == ["foso"]
+
+    # An update embeds only the new document.
     assert "/docs does not exist" in lab.text("run", "index", "--name", "library", expect=2).err  # where it was made
     lab.write("docs/c.txt", "ceri diso")
     result = lab.arno("run", "index", "--source", "docs", "--name", "library", "--language", "it").result

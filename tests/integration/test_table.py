@@ -52,6 +52,8 @@ def test_calls_are_filtered_sorted_and_written_across_runs(study):
     assert rows[3]["output"] is None
     assert rows[0]["value"] == {"converged": True, "drag": {"mean": -0.01}, "field": "(3.9 kB, left out)"}
     assert rows[0]["output"] == first.steps[0]["output"]
+
+    # Calls are filtered and sorted, and a wrong condition is explained.
     assert found(study, "--where", "re > 500 and converged") == [600, 600, 700]
     assert found(study, "--where", "not converged") == [900]
     assert found(study, "--where", "drag.mean<-0.005", "--where", "metrics.step=2") == [100]
@@ -64,7 +66,9 @@ def test_calls_are_filtered_sorted_and_written_across_runs(study):
     }.items():
         assert message in study.text("table", "--where", condition, expect=2).err
 
-    study.text("table", "--to", "calls.csv"), study.text("table", "--to", "calls.parquet")
+    # The table is written as CSV and as Parquet, and Python reads the same table.
+    study.text("table", "--to", "calls.csv")
+    study.text("table", "--to", "calls.parquet")
     with open("calls.csv", encoding="utf-8-sig") as sheet:
         row = next(csv.DictReader(sheet))
     assert row["note"] == "'=1+1 <b>è"
@@ -75,6 +79,7 @@ def test_calls_are_filtered_sorted_and_written_across_runs(study):
     assert table["converged"].type == "bool"
     assert arno.Catalog().calls("last", where="re>650")["label"].to_pylist() == ["solve[re=700]"]
 
+    # A rebuilt catalog gives the same rows.
     for file in study.home.glob("catalog.db*"):
         file.unlink()
     study.text("catalog", "rebuild")
@@ -106,7 +111,8 @@ def test_calls_that_are_made_one_by_one_are_labelled_too(lab):
 def test_a_report_sets_calls_side_by_side_and_two_runs_are_compared(study):
     first = study.run().json["id"]
     second = study.run("--re", 300, "--note", "<i>").json["id"]
-    study.text("show", first, "--html", "one.html"), study.text("show", first, second, "--html", "two.html")
+    study.text("show", first, "--html", "one.html")
+    study.text("show", first, second, "--html", "two.html")
     one = Path("one.html").read_text()
     two = Path("two.html").read_text()
     assert one.count("<polyline") == 4

@@ -89,12 +89,15 @@ def test_training_continues_and_ends_as_if_undisturbed(lab, script, number):
         logs = lab.arno("logs", run).json["logs"]
         return [line for line in logs[-1]["text"].splitlines() if line.startswith(word)]
 
+    # The stopped training continued, and ended with the weights and loss of an undisturbed one.
     assert len(answer.endings("train")) == 2
     assert int(said(answer.json["id"], "began")[0].split()[-1]) >= 10
     assert said(answer.json["id"], "weights") == said("last", "weights") != []
     disturbed, plain = (row["metrics"] for row in lab.arno("table").json["rows"])
     assert disturbed["step"] == 100
     assert disturbed["train/loss"] == plain["train/loss"]
+
+    # Its chart marks where it resumed.
     page = Path(lab.arno("show", answer.json["id"], "--html").json["html"]).read_text()
     assert 'aria-label="train/loss by step"' in page
     assert 'class="resumed"' in page

@@ -47,6 +47,7 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
             time.sleep(0.02)
         os.kill(worker, signal.SIGTERM)
 
+    # The training is stopped after a checkpoint, continues, and learns the task.
     with ThreadPoolExecutor(1) as pool:
         stopping = pool.submit(stop)
         done = lab.arno(*words)
@@ -62,6 +63,7 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
     assert tuned["loss"] < base["loss"] / 4
     assert "1 record: left out, since its prompt alone fills" in done.json["attention"][0]
 
+    # The release holds the adapter, the model, a card and the scores.
     parts = arno.release("colours")
     assert set(parts) == {"adapter", "model", "card", "scores"}
     assert {"config.json", "model.safetensors", "tokenizer.json"} <= {file.path for file in parts["model"].files()}
@@ -70,11 +72,13 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
     page = next(lab.folder.glob("*.html")).read_text()
     assert all(part in page for part in ("tuned - base", "A reference", "train.csv, line 202", "loss"))
 
+    # An undisturbed rerun gives identical outputs.
     lab.overlay("")
     again = lab.arno("rerun", "colours@1", "--from", "train")
     assert again.endings("train") == ["done"]
     assert {step["verdict"] for step in again.steps[1:]} == {"identical"}
 
+    # The released model labels new rows, and their lineage leads to the training data.
     words = ("run", "annotate", "--source", "new.csv", "--model", "colours", "--truth-column", "colour")
     labelled = lab.arno(*words, "--choices", "red", "green", "blue").result
     assert labelled["scores"]["accuracy"] > 0.9

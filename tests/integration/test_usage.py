@@ -52,10 +52,14 @@ def test_hours_are_split_between_months_and_reuse_counts_what_it_saved(lab):
         [f"{datetime.now(UTC):%Y-%m}", 0, 0, 0, 0, 3, 1],
     ]
     assert {(row["user"], row["target"]) for row in rows} == {(getpass.getuser(), "first"), (None, None)}
+
+    # Storage is counted for each project.
     stored = sum(file.stat().st_size for file in lab.home.glob("namespace/*/default/**/*") if file.is_file())
     by_project = lab.arno("usage", "--all-projects", "--by", "project").json["usage"]
     assert [row["project"] for row in by_project] == ["default", "other"]
     assert by_project[0]["stored_bytes"] == stored > 100_000
+
+    # One month can be chosen, and a misspelt grouping is refused.
     assert lab.arno("usage", "--month", "2021-01").json["total"]["gpu_hours"] == 2
     assert "Did you mean user" in lab.text("usage", "--by", "users", expect=2).err
 
@@ -69,6 +73,7 @@ def test_placement_keeps_to_a_budget_and_says_so(lab):
     assert lab.arno("place", "--gpus", 1, "--minutes", 15, "--offline").json["target"] == "first"
     assert lab.arno("place", "--minutes", 20).json["target"] == "first"  # which takes no GPU
 
+    # Once the budget is spent, work goes elsewhere, and is refused if it insists on that target.
     lab.overlay(DESKS + f"    [budgets.first]\n    gpu_hours = {0.1 / 3600}")
     assert lab.run("--first", 10).step("work")["target"] == "first"
     assert lab.run("--first", 11).step("work")["target"] == "second"
@@ -79,6 +84,8 @@ def test_placement_keeps_to_a_budget_and_says_so(lab):
     assert budget["target"] == "first"
     assert budget["left"] == 0
     assert budget["used"] > 0.2 / 3600
+
+    # Another project's budget is its own.
     assert lab.run("--project", "other").step("work")["target"] == "first"
 
 

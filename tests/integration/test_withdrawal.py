@@ -52,10 +52,14 @@ def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, wo
     lab.run("--folder", "backup")
     lab.text("withdraw", "notes/patient.txt", "--yes", "--reason", "consent withdrawn")
     assert holders(lab.home, word) == []
+
+    # The contents are refused under their own name and under another.
     lab.write("notes/third.txt", "new")
     os.rename("backup/patient.txt", "backup/renamed.dat")
     assert "withdrew this source's patient.txt" in lab.run(expect=2).err
     assert "withdrew this source's renamed.dat" in lab.run("--folder", "backup", expect=2).err
+
+    # A listing leaves the contents out, and a step that declares the file is refused.
     lab.code(
         """
         from arno import listing
@@ -75,6 +79,7 @@ def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, wo
     assert "patient.txt, whose contents were withdrawn" in lab.text("run", "other.py:shipped", expect=2).err
     assert holders(lab.home, word) == []
 
+    # Lifting takes a reason, and lets the contents in again.
     assert "add --reason" in lab.text("withdraw", "notes/patient.txt", "--lift", expect=2).err
     lab.text("withdraw", "notes/patient.txt", "--lift", "--reason", "consent was given again")
     os.rename("backup/renamed.dat", "backup/patient.txt")
@@ -85,6 +90,7 @@ def test_withdrawn_contents_stay_out_under_any_name_until_that_is_lifted(lab, wo
     assert listed["reason"] == "consent withdrawn"
     assert listed["lifts"][0]["reason"] == "consent was given again"
 
+    # A lift counts only while the key that signed it is trusted.
     (lab.home / "keys").rename(lab.home / "keys of a stranger")
     assert "withdrew this source's patient.txt" in lab.run(expect=2).err
 
@@ -111,6 +117,8 @@ def test_a_withdrawal_that_stops_half_way_says_what_is_left_and_can_be_repeated(
             assert "unfinished" in lab.text("verify", run.json["id"], expect=1).out
         assert "is unfinished" in lab.text("withdraw", "notes/patient.txt", "--lift", "--reason", "x", expect=2).err
         assert set(map(str, holders(lab.home, word))) <= {f"{attempt}/{name}" for name in os.listdir(attempt)}
+
+    # Once the folder is writable, repeating the command finishes the withdrawal, even with the source gone.
     shutil.rmtree("notes")
     assert lab.arno("withdraw", "notes/patient.txt", "--yes").json["erased"]
     assert everywhere(lab, word) == []

@@ -61,20 +61,24 @@ def boxed(site_lab, on_campus, monkeypatch):
 
 
 def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab, boxed):
-    lab, name = site_lab, secrets.token_hex(4)
-    first, on = registry.push(name, "first"), boxed("gb10", name)
+    lab = site_lab
+    name = secrets.token_hex(4)
+    first = registry.push(name, "first")
+    on = boxed("gb10", name)
     done = lab.run(*on)
     assert done.result == "in first"
     details = next(node["details"] for node in lab.arno("lineage", "last").json["nodes"] if node["name"] == "read")
     assert details["image"] == f"{ADDRESS}/{name}@{first[host.arch()]}"
     assert lab.run(*on).states == ["reused"]
 
+    # A new image under the same tag runs the step again, but a rerun takes the recorded image.
     registry.push(name, "second")
     again = lab.run(*on)
     assert again.result == "in second"
     assert "its image changed" in again.err
     assert lab.arno("rerun", done.json["id"]).step("read")["verdict"] == "identical"
 
+    # An image for another architecture is refused, as is one that does not exist.
     registry.push(name, "third", arches=("riscv64",))
     assert f"built for riscv64, and not for {host.arch()}" in lab.run(*on, expect=2).err
     boxed("gb10", "absent")
@@ -82,7 +86,8 @@ def test_the_digest_is_recorded_decides_reuse_and_is_what_a_rerun_uses(site_lab,
 
 
 def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(site_lab, boxed):
-    lab, name = site_lab, secrets.token_hex(4)
+    lab = site_lab
+    name = secrets.token_hex(4)
 
     def cosign(*words):
         subprocess.run(["cosign", *words], env=os.environ | {"COSIGN_PASSWORD": ""}, check=True, capture_output=True)
@@ -96,15 +101,22 @@ def test_an_unsigned_or_altered_image_is_refused_before_anything_is_submitted(si
 
     for key in ("site", "other"):
         cosign("generate-key-pair", f"--output-key-prefix={key}")
-    digests, on = registry.push(name, "signed"), boxed("gb10", name, f'cosign_key = "{lab.folder}/site.pub"')
+    digests = registry.push(name, "signed")
+    on = boxed("gb10", name, f'cosign_key = "{lab.folder}/site.pub"')
+
+    # An image is refused until the site's own key has signed it.
     assert is_refused()
     sign("other", digests["list"])
     assert is_refused()
     assert lab.arno("show", "last").endings("read") == []
     sign("site", digests["list"])
     assert lab.run(*on).result == "in signed"
+
+    # Another image under the same tag is refused.
     registry.push(name, "altered")
     assert is_refused()
+
+    # A private key in the site file is refused.
     boxed("gb10", name, f'cosign_key = "{lab.folder}/site.key"')
     assert "is not a public key" in lab.run(*on, expect=2).err
 
@@ -144,7 +156,8 @@ def test_a_step_on_ray_maps_within_its_image(site_lab, boxed):
 
 
 def test_a_result_is_reused_until_the_file_of_its_image_is_built_anew(site_lab, boxed):
-    lab, name = site_lab, secrets.token_hex(4)
+    lab = site_lab
+    name = secrets.token_hex(4)
     lab.code(FLOW.replace("{Path('/note').read_text()}", "boxed"))
     on = boxed("gb10", name)
     lab.overlay((lab.home / "site.toml").read_text().replace(f"{ADDRESS}/{name}:1", f"{lab.folder}/box.sif"))

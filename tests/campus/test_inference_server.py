@@ -17,15 +17,20 @@ from support.indexing import index as index
 @pytest.fixture
 def inference(lab, tiny_model, monkeypatch):
     """An OpenAI-compatible server of the tiny model, which first gives the statuses in `faults`."""
-    model, state = embedding_models.load(tiny_model), SimpleNamespace(faults=[], sizes=[], sign=1)
+    model = embedding_models.load(tiny_model)
+    state = SimpleNamespace(faults=[], sizes=[], sign=1)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
             allowed = (self.path, self.headers["Authorization"]) == ("/v1/embeddings", "Bearer open-sesame")
-            self.send_response(status := state.faults.pop() if state.faults else 200 if allowed else 401)
+            status = 200 if allowed else 401
+            if state.faults:
+                status = state.faults.pop()
+            self.send_response(status)
             self.end_headers()
-            state.sizes += [len(texts)] * (status == 200)
+            if status == 200:
+                state.sizes.append(len(texts))
             data = [{"index": n, "embedding": (state.sign * v).tolist()} for n, v in enumerate(model.encode(texts))]
             self.wfile.write(json.dumps({"data": data[::-1]} if allowed else self.headers["Authorization"]).encode())
 
@@ -54,7 +59,8 @@ def test_an_inference_server_gives_the_same_index(lab, index, inference, tiny_mo
     assert_same("c", "local")
     assert not any(b"open-sesame" in path.read_bytes() for path in lab.home.rglob("*") if path.is_file())
 
-    model, server = arno.source(tiny_model), arno.tasks.server_named("campus", arno.source("docs"))
+    model = arno.source(tiny_model)
+    server = arno.tasks.server_named("campus", arno.source("docs"))
     inference.sign = -1
     with pytest.raises(arno.Refused, match="gives other vectors"):
         Encoder.of(model, "float32", server, model)

@@ -50,14 +50,18 @@ def has_started(lab, driver, number):
 
 def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     has_started(lab, driver := lab.start(), 1)
-    [job], [pod] = listed(pods, "jobs"), listed(pods, "pods")
+    [job] = listed(pods, "jobs")
+    [pod] = listed(pods, "pods")
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "1", "memory": "500M", "nvidia.com/gpu": "1"}
     assert "@sha256:" in pod["spec"]["containers"][0]["image"]
     assert pods.secret not in json.dumps(job)
+
+    # The driver is killed, and the resumed run attaches to the job.
     driver.kill()
     driver = lab.start("resume", "last")
     until(lambda: "attaches to job" in driver.err)
 
+    # The pod is evicted.
     eviction = pods.write(
         "eviction.json",
         json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}),
@@ -65,6 +69,7 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     kubectl(pods, "create", "--raw", f"/api/v1/namespaces/lab/pods/{pod['metadata']['name']}/eviction", "-f", eviction)
     has_started(lab, driver, 2)
 
+    # An urgent pod preempts the second attempt.
     apply(pods, "PriorityClass", "urgent", "scheduling.k8s.io/v1", value=1000)
     urgent = {
         "name": "c",
@@ -75,6 +80,8 @@ def test_a_job_survives_its_driver_an_eviction_and_a_preemption(lab, pods):
     spec = {"priorityClassName": "urgent", "hostNetwork": True, "restartPolicy": "Never", "containers": [urgent]}
     apply(pods, "Pod", "urgent", spec=spec)
     has_started(lab, driver, 3)
+
+    # The third attempt finishes.
     kubectl(pods, "delete", "pod", "urgent")
     (lab.folder / "gate").touch()
     done = driver.wait()
@@ -128,7 +135,8 @@ def test_site_check_points_at_the_table_that_names_an_absent_secret(lab):
 
 def test_a_quota_counts_as_load_and_bars_what_is_larger(lab, pods):
     target = Site.load().targets["pods"]
-    backend, wanted = backends.connect("pods", target), share(Needs(gpus=1), target)
+    backend = backends.connect("pods", target)
+    wanted = share(Needs(gpus=1), target)
     assert not is_busy(wanted, backend.load())
     apply(pods, "ResourceQuota", "quota", spec={"hard": {"requests.nvidia.com/gpu": 0}})
     try:
@@ -157,7 +165,8 @@ def test_what_is_sent_for_kueue_and_kuberay_fits_their_schemas_and_a_queued_job_
     lab.overlay(lab.settings + 'queue = "arno"')
     assert "no LocalQueue named arno" in backends.connect("pods", Site.load().targets["pods"]).load().down
     apply(pods, "LocalQueue", "arno", "kueue.x-k8s.io/v1beta2", spec={"clusterQueue": "any"})
-    driver, seen = lab.start(), set()
+    driver = lab.start()
+    seen = set()
 
     def suspend(name, value):
         kubectl(pods, "patch", "job", name, "-p", json.dumps({"spec": {"suspend": value}}))

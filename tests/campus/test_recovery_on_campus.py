@@ -81,7 +81,8 @@ def test_a_lost_node_whose_job_lives_on_is_told_to_stop(site_lab, campus):
     site_lab.overlay("policy.checkpoint_minutes = 0.02")
     driver = counting(site_lab, "--on", "count=xe9640")
     checkpointed(site_lab)
-    [first], storage = site_lab.live(), site_lab.workspace.storage
+    [first] = site_lab.live()
+    storage = site_lab.workspace.storage
     faults.lose_node(campus, campus.run("squeue", "-hj", first.handle, "-o", "%B").strip())
     try:
         until(lambda: driver.err.count("counting from") == 2)
@@ -159,6 +160,8 @@ def test_cancel_stops_the_job_and_keeps_its_checkpoint(site_lab, target, cancel)
     if driver.process.returncode != -signal.SIGKILL:
         with get_client(sync_client=True) as client:
             assert client.read_flow_run(shown.json["prefect_id"]).state.is_cancelled()
+
+    # The run resumes from that checkpoint.
     site_lab.write("gate", "")
     assert site_lab.arno("resume", "last", "--on", "count=gb10").result > 0
 

@@ -71,6 +71,8 @@ def test_a_step_may_return_a_path_a_dataclass_and_integer_keys(lab):
     """)
     assert lab.run().result == ["w", 0.25, {"1": 0.5, "2": 0.25}]
     assert lab.arno("rerun", "last").step("fit")["verdict"] == "identical"
+
+    # A path outside the step's output is refused, with its place in the value.
     error = lab.run("--bad", expect=2).json["error"]
     assert error.startswith("fit ran, but its result cannot be kept: The step's return value holds the Path")
     assert "at ['file']" in error
@@ -115,7 +117,8 @@ def test_a_cached_model_needs_no_readme_offline(tmp_path, monkeypatch, lacking):
     from huggingface_hub._tree_cache import TreeCacheEntry, write_tree_cache
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    folder, commit = tmp_path / "models--lab--tiny", "a" * 40
+    folder = tmp_path / "models--lab--tiny"
+    commit = "a" * 40
     names = ["config.json", "tokenizer.json", "model.safetensors", "README.md", "data_config.json", "vocab.txt"]
     for name, text in {"refs/main": commit, **{f"snapshots/{commit}/{n}": json.dumps({}) for n in names[:4]}}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -24,11 +24,14 @@ def test_from_documents_to_search(lab, tiny_model):
     texts = write_beir(lab.folder / "data")
     with (lab.folder / "data/qrels/test.tsv").open("a") as file:
         file.write("qd0\tnowhere\t1\n")
+
+    # With no epochs, nothing is tuned.
     base = research(lab, tiny_model, "--epochs", 0)
     assert "1 judgment(s) in qrels/test.tsv point at no document" in base.err
     assert base.result["scores"]["tuned"] is None
     assert base.result["scores"]["bm25"]["ndcg@10"] > 0.9
 
+    # Tuning reuses the base model's work, and a repeat reuses everything.
     tuned = research(lab, tiny_model)
     assert [(step["name"], step["state"]) for step in tuned.steps] == [
         ("ingest", "reused"),
@@ -41,6 +44,7 @@ def test_from_documents_to_search(lab, tiny_model):
     assert set(again.states) == {"reused"}
     assert again.result["release"] == "r@2"
 
+    # The release holds the scores that chose the winner, and a card.
     parts = arno.release("r")
     validation = parts["scores"].value["validation"]["ndcg@10"]
     assert validation[tuned.result["winner"]] == max(validation.values())
@@ -50,10 +54,8 @@ def test_from_documents_to_search(lab, tiny_model):
     # The vectors are the library's own, with the model's prompts.
     from sentence_transformers import SentenceTransformer
 
-    model, stored = (
-        SentenceTransformer(str(tiny_model)),
-        pq.read_table(f"{base.step('embed')['output']['uri']}/vectors"),
-    )
+    model = SentenceTransformer(str(tiny_model))
+    stored = pq.read_table(f"{base.step('embed')['output']['uri']}/vectors")
     expected = model.encode([f"p: {text}" for text in texts.values()], normalize_embeddings=True)
     np.testing.assert_allclose(stored["vector"].to_pylist(), expected, atol=1e-5)
     scores = expected @ model.encode(f"q: {texts['d5']}", normalize_embeddings=True)
@@ -63,8 +65,11 @@ def test_from_documents_to_search(lab, tiny_model):
     assert hits[0]["text"] == texts[hits[0]["id"]]
     assert hits[0]["source"] == "corpus.jsonl"
 
+    # A search filters by field, and takes a filter's value as plain text.
     assert {hit.metadata["year"] for hit in arno.search("r", "bapa", 100, where={"year": [2001, 2002]})} == {2001, 2002}
     assert arno.search("r", "bapa", where={"id": "x' OR '1'='1"}) == []
+
+    # The released model loads in the library.
     lab.text("get", "r", "model", "--to", "got")
     assert SentenceTransformer("got/model").encode("bapa").shape == (32,)
 
@@ -77,11 +82,14 @@ def test_a_folder_of_text_gets_synthetic_scores_and_lora_changes_the_model(lab, 
     assert all(scores["synthetic"] for scores in answer.result["scores"].values())
     for shown in (lab.text("show", "last").out, lab.text("releases").out, arno.release("r")["card"].path().read_text()):
         assert "synthetic" in shown.lower()
+
+    # The passages hold a document's whole text, and a search gives each document once.
     rows = pq.read_table(f"{answer.step('ingest')['output']['uri']}/passages").to_pylist()
     assert " ".join(row["text"] for row in rows if row["id"] == "part 0/notes.md") == " ".join(texts[::6])
     assert len(rows) > 6
     assert len({hit.id for hit in arno.search("r", "bapa", 6)}) == 6
 
+    # LoRA changes some weights, and none of the embeddings.
     from safetensors.numpy import load_file
 
     before, after = (
@@ -134,7 +142,8 @@ def test_training_that_continues_from_a_checkpoint_ends_with_the_same_weights(la
 def test_batches_by_token_budget_give_the_librarys_vectors(tiny_model, monkeypatch):
     monkeypatch.setattr(embedding_models, "_BLOCK", 16)
     monkeypatch.setattr(embedding_models, "_TOKENS_A_BATCH", (100, 100))
-    model, texts = embedding_models.load(tiny_model), [" ".join(WORDS[: n * 7 % 60]) for n in range(50)]
+    model = embedding_models.load(tiny_model)
+    texts = [" ".join(WORDS[: n * 7 % 60]) for n in range(50)]
     expected = model.encode_query(texts, normalize_embeddings=True)
     np.testing.assert_allclose(embedding_models.encode(model, texts, "query"), expected, atol=1e-5)
     assert embedding_models.encode(model, [], "query").shape == (0, 32)
@@ -164,7 +173,8 @@ def test_bad_input_is_refused_before_any_expensive_step(lab, tiny_model, line, w
 def test_a_real_model_from_the_hub_ranks_real_abstracts(lab, shared_data, request):
     if not request.config.has_real_model:
         unavailable(f"{REAL_MODEL} could not be downloaded")
-    scifact, data = shared_data / "scifact", lab.folder / "data"
+    scifact = shared_data / "scifact"
+    data = lab.folder / "data"
     (data / "qrels").mkdir(parents=True)
     rows = (scifact / "qrels/test.tsv").read_text().splitlines()[1:81]
     wanted = {row.split()[1] for row in rows}

@@ -69,7 +69,8 @@ def main() -> None:
     wanted = dict.fromkeys(model for name in names for model in MODELS.get(name, ()))
     fetch = f"from benchmarks.models import *; list(map(download, [{', '.join(wanted)}]))"
     subprocess.run([sys.executable, "-c", fetch], check=True)
-    isolation.enter_private()
+    if not isolation.enter_private():
+        print("Without the rights of root, the benchmarks' servers share this machine's network.", file=sys.stderr)
     site_variables = [name for name in os.environ if name.startswith(("ARNO_SITE", "ARNO_PROJECT", "PREFECT_"))]
     for name in site_variables:
         del os.environ[name]

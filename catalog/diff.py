@@ -110,6 +110,9 @@ def _records(archive: Archive, first: Record, second: Record) -> Iterator[Differ
                 yield Difference(kind="input", name=f"{name}: {path}", a=first_hash, b=second_hash)
     for name, a, b in _changed(findings.short_states(first), findings.short_states(second)):
         yield Difference(kind="found", name=name, a=a, b=b)
+    if first_spec.lock != second_spec.lock:
+        a, b = ((spec.lock or "none")[:12] for spec in specs)
+        yield Difference(kind="environment", name="lock", a=a, b=b)
     libraries = [record.outcome.libraries | {"arno": record.spec.arno} for record in (first, second)]
     for name, a, b in _changed(*libraries):
         yield Difference(kind="library", name=name, a=a, b=b)

@@ -1,19 +1,21 @@
 """A run as OpenLineage events, or as a Workflow Run RO-Crate."""
 
 import json
+import mimetypes
 import tempfile
 import uuid
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from arno.catalog.archive import Archive
 from arno.code import snapshots
 from arno.encoding import decode
 from arno.errors import Refused
 from arno.namespace import layout
-from arno.namespace.history import Call, Run
+from arno.namespace.history import Call, Run, Start
 from arno.namespace.layout import Folder
 from arno.ref import Ref
 from arno.version import __version__
@@ -119,13 +121,19 @@ def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
     return [json.loads(Serde.to_json(event)) for event in (start, *steps, end)]
 
 
-def crate(archive: Archive, run: Run, folder: Path) -> None:
-    """Write a run's code and metadata to a folder as an RO-Crate. Data is named by URI and digest, and not copied."""
+def crate(
+    archive: Archive, run: Run, folder: Path, start: Start | None = None, included: Mapping[str, str] | None = None
+) -> None:
+    """Write a run's code and metadata to a folder as an RO-Crate. Data is named by URI and digest, and not copied.
+
+    For a bundle, the folder holds its files already. `included` then gives the folder in it of each artifact that has
+    one, by its address, and `start` is the run's start whatever its sensitivity.
+    """
     from rocrate.model import ComputerLanguage, ContextEntity, DataEntity
     from rocrate.rocrate import ROCrate
 
     ended = _require_ended(run)
-    start = archive.start(run.id)
+    start = start or archive.start(run.id)
     package = ROCrate(version="1.1")
 
     def add(identifier: str, kind: Any, /, **properties: Any) -> Any:
@@ -133,8 +141,27 @@ def crate(archive: Archive, run: Run, folder: Path) -> None:
 
     def data(ref: Ref) -> Any:
         properties = {"@type": "Dataset", "name": ref.digest[:12], "identifier": f"urn:arno:digest:{ref.digest}"}
-        uri = f"{_uri(archive, ref)}/"
+        if included is None:
+            uri = f"{_uri(archive, ref)}/"
+        elif ref.address in included:
+            uri = f"{quote(included[ref.address])}/"
+            properties["name"] = included[ref.address].rpartition("/")[2]
+        else:  # It is only a value, or its files were left out.
+            return add(f"#value-of-{ref.digest}", "PropertyValue", name=ref.digest[:12], value=properties["identifier"])
         return package.get(uri) or package.add(DataEntity(package, uri, properties))
+
+    def describe_files() -> None:
+        for name, stat in sorted(archive.storage.walk(str(folder)).items()):
+            kind = mimetypes.guess_type(name)[0] or (
+                "text/markdown" if name.endswith(".md") else "application/octet-stream"
+            )
+            properties = {"@type": "File", "name": name, "contentSize": str(stat.size), "encodingFormat": kind}
+            file = package.add(DataEntity(package, quote(name), properties))
+            holder = package.get(quote("/".join(name.split("/")[:2])) + "/")
+            if holder:
+                holder.append_to("hasPart", file)
+            if name == "README.md":
+                file["about"] = package.root_dataset
 
     def action(identifier: str, entry: Run | Call, **properties: Any) -> Any:
         status = f"http://schema.org/{'Completed' if entry.state in ('done', 'reused') else 'Failed'}ActionStatus"
@@ -209,4 +236,6 @@ def crate(archive: Archive, run: Run, folder: Path) -> None:
             action(f"#run-{run.id}", run, name=package.name, instrument=workflow, object=given, result=results),
             *actions,
         ]
+        if included is not None:
+            describe_files()
         package.write(folder)

@@ -197,6 +197,7 @@ def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
             name: decode(value, lambda ref: f"ref:{ref.digest[:12]}") for name, value in spec["arguments"].items()
         },
         "image": spec.get("image", {}).get("pinned"),
+        "lock": spec.get("lock"),
         "ref_arguments": [name for name, value in spec["arguments"].items() if any(refs_in(value))],
         "code": {
             "function": "{module}.{name}".format(**spec["function"]),

@@ -14,9 +14,10 @@ from arno.catalog.index import select
 from arno.catalog.remaking import Remaking
 from arno.encoding import refs_in
 from arno.errors import Damaged
-from arno.namespace import layout, releases
+from arno.namespace import layout, releases, sources
 from arno.namespace.history import Attempt, Call, Pinned, Release, Result, Run
 from arno.namespace.layout import AttemptFolder, Folder
+from arno.namespace.manifests import Manifest
 from arno.ref import Ref
 
 
@@ -87,10 +88,17 @@ class Retention:
             return True
         with _reading_needs_of("a run", ", or let the run that made it go with --give-up."):
             if layout.is_source(address):
-                return self._remaking.can_copy_again(address)
+                return not self._is_kept_for_reruns(address) and self._remaking.can_copy_again(address)
             if address in self._intermediate:
                 return self._remaking.can_compute_again(self._intermediate[address])
         return self._is_superseded(address)
+
+    def _is_kept_for_reruns(self, source: str) -> bool:
+        """Tell whether Arno's copy of a source is of modest size, and belongs to a run that is not given up."""
+        folder = Folder(source)
+        manifest = Manifest.find(self.storage, folder.manifest) if source in self.used else None
+        limit = self.archive.site.policy.kept_source_limit
+        return bool(manifest and sources.is_modest(manifest, limit) and self.storage.stat(folder.staged))
 
     def is_given_up(self, address: str) -> bool:
         """Tell whether an address belongs to a run that is given up, and nothing else needs or has used it."""

@@ -12,7 +12,7 @@ from arno.catalog.naming import Subject
 from arno.code import snapshots
 from arno.encoding import canonical, refs_in
 from arno.errors import ArnoError, Damaged
-from arno.namespace import approvals, audit, audit_chains, layout, releases, sources, tombstones, withdrawals
+from arno.namespace import approvals, audit, audit_chains, layout, packages, releases, sources, tombstones, withdrawals
 from arno.namespace.approvals import Declassification, NotApproved, Petition
 from arno.namespace.documents import StoredDocument, read_bytes
 from arno.namespace.history import Attempt, Call, Release, Result, Run
@@ -27,7 +27,7 @@ from arno.ref import Ref
 from arno.values import Value, counted
 
 State = Literal[
-    "ok", "collected", "withdrawn", "unfinished", "changed", "damaged", "untrusted", "unreadable", "unknown"
+    "ok", "collected", "withdrawn", "unfinished", "changed", "damaged", "untrusted", "unreadable", "unknown", "absent"
 ]
 _REPEAT = "Run that arno withdraw again."
 
@@ -45,6 +45,8 @@ class CheckResult(Value):
 
 
 class Verification:
+    reads_data = True  # A subclass that sets this to False checks only the documents.
+
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
         self.storage = archive.storage
@@ -52,6 +54,7 @@ class Verification:
         self.findings: list[CheckResult] = []
         self.queue: list[Ref] = []
         self.snapshots: set[str] = set()
+        self.locks: set[str] = set()
         self.manifests: set[tuple[str, str]] = set()
 
     def of(self, subject: Subject) -> list[CheckResult]:
@@ -236,6 +239,13 @@ class Verification:
             with self._checking("code", snapshot.address):
                 snapshots.open_checked(self.storage, snapshot).close()
 
+    def _lock(self, digest: str | None) -> None:
+        """Check a lock of packages against its digest, unless that was done before, and add a finding about it."""
+        if digest and digest not in self.locks:
+            self.locks.add(digest)
+            with self._checking("lock", layout.lock(packages.root_of_packages(self.storage), digest)):
+                packages.load_lock(self.storage, digest)
+
     def _artifact(self, ref: Ref) -> None:
         """Check an artifact or a pinned source, and queue what it was made from or refers to."""
         folder = AttemptFolder(ref.address)
@@ -262,6 +272,8 @@ class Verification:
             self.queue += refs_in(manifest.value)
             if str(manifest.copy_of).startswith("declassified:") and not self.storage.stat(folder.origin):
                 raise Damaged(f"{self.storage.uri(folder.origin)} is missing.")
+            if not self.reads_data:
+                return
             if not tombstone and (not manifest.location or self.storage.stat(folder.staged)):
                 self._files(folder, manifest)
             if manifest.location and not manifest.is_listing:  # Only selections of a listing are ever read.
@@ -281,6 +293,7 @@ class Verification:
             if record.attempt.slot is None:
                 self._same(folder.outcome, record.outcome)
             self._snapshot(record.spec.code)
+            self._lock(record.spec.lock)
             found = (tombstones.find(self.storage, each.address) for each in record.inputs)
             if any(tombstone and tombstone.kind == "withdrawn" for tombstone in found):
                 maker = layout.run_entry(self.archive.root("internal"), record.attempt.run)

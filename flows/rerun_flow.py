@@ -23,6 +23,9 @@ def rerun(
     ] = None,
     tolerance: Annotated[float, Field(description="how far numbers may differ and be equivalent", ge=0)] = TOLERANCE,
     ignore: Annotated[fields.Patterns, Field(description="patterns of files not to compare, such as *.pdf")] = None,
+    present_libraries: Annotated[
+        bool, Field(description="use today's libraries in place of the recorded ones")
+    ] = False,
 ) -> None:
     """Run the recorded code on the recorded inputs, and compare. It fails unless the result holds."""
     again = Rerun(Workspace(), run, from_step, ignore or ())
@@ -32,6 +35,7 @@ def rerun(
     options.asker.served = True
     options.asker.name = page.chosen_name
     again.replay.from_form = True
+    again.replay.with_present_libraries = present_libraries
     again.run(lambda flow, parameters: flow(**parameters))
 
     conclusion = _conclusion_for_prefect(again, tolerance)

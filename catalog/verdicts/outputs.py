@@ -8,6 +8,7 @@ from arno.catalog.verdicts.files import FileComparison
 from arno.catalog.verdicts.names import Pairing
 from arno.catalog.verdicts.occasions import Occasion, Occasions
 from arno.catalog.verdicts.value_comparison import TOLERANCE, ValueComparison
+from arno.errors import Damaged
 from arno.namespace import tombstones
 from arno.namespace.artifacts import Artifacts
 from arno.patterns import Choice
@@ -62,7 +63,11 @@ class OutputComparison:
             old_file = old_files[was]
             new_file = new_files[now]
             if not (old_file and new_file and old_file.sha256 == new_file.sha256):
-                old_path = self.artifacts.path(recorded.whole() / was)
+                try:
+                    old_path = self.artifacts.path(recorded.whole() / was)
+                except Damaged:  # A bundle may only name a large file.
+                    yield Divergence(f"{was} has another digest, and the recorded file is not there to compare")
+                    continue
                 new_path = self.artifacts.path(new.whole() / now)
                 yield from self.files.observe(old_path, new_path, was)
 

@@ -64,6 +64,11 @@ RULES = (
     Rule("jobs/*/stop", Fate.KEPT),
     Rule("jobs/*/drain", Fate.KEPT),
     Rule("environments/*/installed.json", Fate.KEPT, "installed"),  # Stores of format 2 have these lists of libraries.
+    Rule("packages/files/*", Fate.KEPT),  # Wheels and conda packages from an index, and Arno's own worker.
+    Rule("packages/locks/*.json", Fate.KEPT, "lock"),
+    Rule("packages/declarations/*/*.json", Fate.KEPT, "lock-choice"),
+    Rule("packages/recipes/*.json", Fate.KEPT, "recipe"),
+    Rule("packages/targets/*.json", Fate.KEPT, "target-note"),
     Rule("checks/**", Fate.KEPT),  # Arno's own small jobs, which are given only paths and digests.
     Rule("runs/*/start.json", Fate.KEPT, "start"),
     Rule("runs/*/run.json", Fate.BLANKED, "run"),

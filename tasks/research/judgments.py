@@ -41,7 +41,11 @@ def judgments(file: Path, name: str) -> Iterator[Judgment]:
         if not begun and (named := _header(cells)):
             query_column, document_column, score_column = named
             begun = True
-        elif len(cells) in (3, 4) and re.fullmatch(r"-?\d+([.,]0+)?", cells[score_column]):
+        elif (
+            len(cells) in (3, 4)
+            and max(query_column, document_column, score_column) < len(cells)
+            and re.fullmatch(r"-?\d+([.,]0+)?", cells[score_column])
+        ):
             score = int(re.split("[.,]", cells[score_column])[0])
             yield Judgment(cells[query_column], cells[document_column], score)
             begun = True

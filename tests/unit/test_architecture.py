@@ -15,6 +15,7 @@ LAYERS = [
     "collection",
     "models",
     "engine",
+    "environments",
     "documents placement backends catalog worker",
     "code",
     "namespace",

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
-from arno.tasks.research import evaluation, ingestion, judgments, ranking_measures, queries
+from arno.tasks.research import evaluation, ingestion, judgments, queries, ranking_measures
 from arno.tasks.research.judgments import Judgment
 from arno.tasks.research.queries import JudgedQuery
 from arno.tasks.shared import passages

@@ -28,7 +28,7 @@ def test_the_built_in_steps_that_load_a_model_share_one_warm_parent(home):
     from arno import tasks
     from arno.engine.keys.definitions import Definitions
     from arno.engine.workspace import Workspace
-    from arno.tasks.collection import cutting, describing, passage_vectors, extraction, updating
+    from arno.tasks.collection import cutting, describing, extraction, passage_vectors, updating
     from arno.worker.preloading import modules_for
 
     workspace = Workspace()

@@ -14,7 +14,17 @@ from arno.tasks.annotation import schemas
 from arno.tasks.annotation.accuracy import Tally, field_for
 from arno.tasks.annotation.prompting import Prompter
 from arno.tasks.annotation.recipe import LabelQuestion, Recipe
-from arno.tasks.language import TuningSettings, chats, loading, text_measures, preparing, language_needs, supervised_tuning, turns, wording
+from arno.tasks.language import (
+    TuningSettings,
+    chats,
+    language_needs,
+    loading,
+    preparing,
+    supervised_tuning,
+    text_measures,
+    turns,
+    wording,
+)
 from arno.tasks.language.chats import Chat, Form
 from arno.tasks.language.generating import Writer
 from support.chats import pairs

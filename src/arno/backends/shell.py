@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 
+from arno.backends.built_environment import BuiltEnvironment, bootstrap_program
 from arno.backends.protocol import JobState
 from arno.backends.ssh import Connection, LoginNeeded
 from arno.code.variables import SET_BY_SETUP
@@ -64,6 +65,8 @@ def worker_lines(env: Environment, arguments: str, module: str = "arno.worker") 
     `arguments` is already quoted. Python's `-P` keeps the working folder off `sys.path`.
     """
     worker = f"exec {path(env.python)} -P -m {module} {arguments}"
+    if isinstance(env, BuiltEnvironment):
+        worker = f"exec {path(env.python)} -I -c {shlex.join([bootstrap_program(), env.plan, module])} {arguments}"
     setup = [_BEFORE_SETUP, "set -e", *env.setup, "set +e", _AFTER_SETUP] if env.setup else []
     return [*setup, "export PYTHONHASHSEED=0", worker]
 

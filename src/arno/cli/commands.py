@@ -47,7 +47,11 @@ COMMANDS = (
         parses_own_flags=True,
     ),
     Command(
-        "exec", "running.exec_command", "execute_command", "run one command as a step, with no flow", parses_own_flags=True
+        "exec",
+        "running.exec_command",
+        "execute_command",
+        "run one command as a step, with no flow",
+        parses_own_flags=True,
     ),
     Command(
         "plan",
@@ -63,33 +67,58 @@ COMMANDS = (
     Command("runs", "history.runs_command", "runs", "list runs"),
     Command("show", "history.show_command", "show", "show a run's steps, attempts and result"),
     Command("table", "history.table_command", "table", "list calls with their arguments, values and last metrics"),
-    Command("debug", "running.debug_command", "debug", "repeat one call in this terminal, with a debugger, and record nothing"),
+    Command(
+        "debug",
+        "running.debug_command",
+        "debug",
+        "repeat one call in this terminal, with a debugger, and record nothing",
+    ),
     Command("logs", "history.logs_command", "logs", "print the logs of a run's steps"),
     Command("resume", "running.resume_command", "resume", "continue a run from its recorded code"),
     Command("cancel", "running.cancel_command", "cancel", "stop a run and its jobs"),
-    Command("lineage", "history.lineage_command", "lineage", "show what something was made from, or what was made from it"),
+    Command(
+        "lineage", "history.lineage_command", "lineage", "show what something was made from, or what was made from it"
+    ),
     Command("diff", "history.diff_command", "diff", "name what differs between two runs or releases"),
     Command("rerun", "running.rerun_command", "rerun", "run the recorded code on the recorded inputs, and compare"),
     Command(
-        "verify", "history.verify_command", "verify", "check bytes and signatures along a whole ancestry, or the audit trail"
+        "verify",
+        "history.verify_command",
+        "verify",
+        "check bytes and signatures along a whole ancestry, or the audit trail",
     ),
     Command("export", "history.export_command", "export", "write a run as OpenLineage events or an RO-Crate"),
     Command(
-        "gc", "stewardship.gc_command", "gc", "show, and on request delete, the files that can be made again or are given up"
+        "gc",
+        "stewardship.gc_command",
+        "gc",
+        "show, and on request delete, the files that can be made again or are given up",
     ),
     Command(
-        "withdraw", "stewardship.withdraw_command", "withdraw", "erase data and all that was made from it, and keep it out"
+        "withdraw",
+        "stewardship.withdraw_command",
+        "withdraw",
+        "erase data and all that was made from it, and keep it out",
     ),
     Command("audit", "stewardship.audit_command", "audit", "list who did what, and when"),
-    Command("usage", "history.usage_command", "usage", "add up the hours and the storage that were used, and show the budgets"),
-    Command("catalog rebuild", "administration.catalog_rebuild_command", "rebuild", "restore the catalog from the namespace"),
+    Command(
+        "usage",
+        "history.usage_command",
+        "usage",
+        "add up the hours and the storage that were used, and show the budgets",
+    ),
+    Command(
+        "catalog rebuild", "administration.catalog_rebuild_command", "rebuild", "restore the catalog from the namespace"
+    ),
     Command(
         "catalog migrate",
         "administration.catalog_migrate_command",
         "migrate",
         "bring a shared catalog's tables up to this version",
     ),
-    Command("approve", "stewardship.approve_command", "approve", "list the requests that wait for approval, or answer one"),
+    Command(
+        "approve", "stewardship.approve_command", "approve", "list the requests that wait for approval, or answer one"
+    ),
     Command(
         "serve",
         "administration.serve_command",
@@ -97,10 +126,17 @@ COMMANDS = (
         "run the built-in flows and scheduled collections as Prefect deployments",
     ),
     Command(
-        "portal", "administration.portal_command", "portal", "serve the collections, releases and runs to browsers and agents"
+        "portal",
+        "administration.portal_command",
+        "portal",
+        "serve the collections, releases and runs to browsers and agents",
     ),
-    Command("ui", "administration.ui_command", "ui", "give the address and password of the Prefect UI", needs_site=False),
-    Command("site init", "administration.site_init_command", "site_init", "write a commented site file", needs_site=False),
+    Command(
+        "ui", "administration.ui_command", "ui", "give the address and password of the Prefect UI", needs_site=False
+    ),
+    Command(
+        "site init", "administration.site_init_command", "site_init", "write a commented site file", needs_site=False
+    ),
     Command(
         "site key",
         "administration.site_key_command",
@@ -108,7 +144,9 @@ COMMANDS = (
         "give the file of your public key, for the trusted_keys folder",
         needs_site=False,
     ),
-    Command("site check", "administration.site_check_command", "site_check", "try each zone, the catalog and each target"),
+    Command(
+        "site check", "administration.site_check_command", "site_check", "try each zone, the catalog and each target"
+    ),
     Command(
         "site project",
         "administration.site_project_command",

@@ -28,6 +28,13 @@ def add_overrides(parser: argparse.ArgumentParser, on: str = "STEP=TARGET") -> N
     parser.add_argument("--tool", metavar="NAME", help="record the tool that asked for the run")
 
 
+def add_upgrade(parser: argparse.ArgumentParser) -> None:
+    """Add the flag that asks for the newest packages."""
+    parser.add_argument(
+        "--upgrade-packages", action="store_true", help="resolve the declared packages anew, and keep the new lock"
+    )
+
+
 def pairs(words: list[str], flag: str, form: str) -> list[tuple[str, str]]:
     """Split each `NAME=VALUE` that was given to a flag. `form` shows the right spelling in a refusal."""
     found = []

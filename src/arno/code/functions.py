@@ -13,6 +13,7 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from arno.code import absent_libraries
 from arno.code.statements import statements
 from arno.code.user_code import Module
 from arno.encoding import decode, encode
@@ -89,7 +90,7 @@ def import_file(name: str, file: Path) -> ModuleType:
     importing = True
     try:
         with suppress(FlowCalled):
-            exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+            exec(absent_libraries.compiled(file.read_bytes(), str(file), vars(module)), vars(module))
     finally:
         importing = False
     return module
@@ -99,6 +100,7 @@ def load(function: Function, snapshot: Snapshot | None, folder: Path) -> Any:
     """Find a function in a snapshot that has been unpacked into `folder`, or else in an installed module."""
     if snapshot and snapshot.main:
         sys.path[:0] = [os.path.normpath(folder / root) for root in snapshot.roots]
+        absent_libraries.tolerate_in(folder)
         module = import_file(function.module, folder / snapshot.main)
     else:
         try:

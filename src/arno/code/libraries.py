@@ -106,6 +106,20 @@ def _installed_at(state: Stamp, name: str) -> float:
     return (info / "RECORD" if (info / "RECORD").is_file() else info).stat().st_mtime
 
 
+def is_unindexed(name: str) -> bool:
+    """Tell whether a library was installed from a folder, a file or a repository, and not from an index."""
+    return _is_unindexed(stamp(), name)
+
+
+@lru_cache(maxsize=1024)
+def _is_unindexed(installation: Stamp, name: str) -> bool:
+    """Tell whether a library's metadata names a place that it came from, unless conda installed it."""
+    with suppress(KeyError, OSError):
+        info = _distributions(installation)[name][1]
+        return (info / "direct_url.json").exists() and (info / "INSTALLER").read_text().strip() != "conda"
+    return False
+
+
 def state(name: str) -> str | None:
     """Return a library's version, with a hash that tells two builds of that version apart. None if it is absent."""
     return _state(stamp(), name)

@@ -1,13 +1,21 @@
-"""A small job that Arno sends to a target for its own purposes. It belongs to no run, and leaves nothing behind."""
+"""A small job that Arno sends to a target for its own purposes. It belongs to no run, and leaves nothing behind.
+
+It is prepared, submitted and judged by the scheduler's own functions. It does without the scheduler's loop, which needs
+a run and a catalog: `arno site check` must work where the catalog does not.
+"""
 
 import secrets
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 from arno.backends.protocol import Backend, Barred, Busy, JobId, JobState, Submission
 from arno.encoding import Json
 from arno.engine.keys.definitions import Definitions
+from arno.engine.scheduler import job_states
+from arno.engine.scheduler.job_states import JobStanding, Phase, Polled
+from arno.engine.scheduler.provisioning import Provision
 from arno.engine.scheduler.submit import spec_for, submission_for
 from arno.engine.step import Step
 from arno.engine.workspace import Workspace
@@ -39,6 +47,23 @@ def run_errand(
     abandoned: threading.Event | None = None,
 ) -> ErrandEnd:
     """Run a built-in step as a job, and wait for it. After `seconds`, or once it is `abandoned`, it is cancelled."""
+    while True:
+        submitted = time.time()
+        end = _try_errand(workspace, target, step, arguments, request, seconds, abandoned or threading.Event())
+        if not workspace.environments.notes.explains(target, request.env, end.state.detail, submitted):
+            return end
+
+
+def _try_errand(
+    workspace: Workspace,
+    target: str,
+    step: Step,
+    arguments: dict[str, Json],
+    request: PlacementRequest,
+    seconds: float,
+    abandoned: threading.Event,
+) -> ErrandEnd:
+    """Send an errand's job once, as is right for what is known of the target, and return how it ended."""
     storage = workspace.storage
     backend = workspace.backend(target)
     token = secrets.token_hex(8)
@@ -46,13 +71,16 @@ def run_errand(
     shared = layout.JobFolder(f"{workspace.root(request.sensitivity)}/checks/{token}")
     folder = layout.attempt(shared.address, 1)
     definition = Definitions(workspace).of(step)
-    spec = spec_for(workspace.site, target, step, definition, request, workspace.images.of(target, request.env))
+    plan = workspace.environments.plan_for(None, target, request.env, say=lambda news: None)
+    image = workspace.images.of(target, request.env)
+    spec = spec_for(workspace.site, target, step, definition, request, image, Provision(plan=plan))
     spec = spec.model_copy(update={"address": folder.address, "arguments": arguments})
-    submission = submission_for(workspace.site, spec, name, shared, request.needs, modules_for((), real_gpu=False))
+    preload = modules_for((), real_gpu=False)
+    submission = submission_for(workspace.site, spec, name, shared, request.needs, preload, plan=plan)
     try:
         spec.save(storage, folder.spec)
         JobSpec(attempts=({"address": folder.address},)).save(storage, shared.spec)
-        state = _see_through(backend, submission, seconds, abandoned or threading.Event())
+        state = _see_through(backend, submission, seconds, abandoned)
         if state.ending == "barred":
             raise Barred(state.detail)
         patience = workspace.access.visibility_seconds
@@ -70,6 +98,7 @@ def run_errand(
 def _see_through(backend: Backend, submission: Submission, seconds: float, abandoned: threading.Event) -> JobState:
     """Submit a job once there is room, and return its last state. A job that has not ended by then is cancelled."""
     handle = None
+    standing = JobStanding(heard=time.monotonic())
     for waited in pauses(seconds):
         if not handle:
             [answer] = backend.submit([submission])
@@ -77,12 +106,13 @@ def _see_through(backend: Backend, submission: Submission, seconds: float, aband
                 handle = answer
             elif not isinstance(answer, Busy):
                 raise answer
-        [state] = backend.poll([JobId(submission.name, handle)])
-        has_vanished = state.phase == "absent" and handle and waited > _ABSENT_SECONDS
-        if state.phase == "ended" or has_vanished or state.ending == "barred":
+        [report] = backend.poll([JobId(submission.name, handle)])
+        standing = job_states.advance(standing, Polled(report, patience=seconds), time.monotonic())
+        may_yet_show = standing.phase is Phase.ABSENT and (not handle or waited <= _ABSENT_SECONDS)
+        if (standing.is_over and not may_yet_show) or report.ending == "barred":
             break
         if abandoned.wait(backend.poll_pause(1, waited)):
             break
-    if state.phase != "ended" or state.ending == "barred":
+    if standing.phase is not Phase.ENDED or report.ending == "barred":
         backend.cancel([JobId(submission.name, handle)])
-    return state
+    return report

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from arno.engine import pinning
+from arno.engine import kept_sources, pinning
 from arno.engine.pinning import PinRequest
 from arno.engine.runs import active_run as runs
 from arno.errors import Refused
@@ -22,14 +22,15 @@ from arno.worker import job, tracking
 
 
 def source(location: str | os.PathLike[str], sensitivity: str | None = None, *, copy_of: str | None = None) -> Ref:
-    """Pin a folder, a file or a URI by its contents, without copying it, and return a Ref to pass to steps.
+    """Pin a folder, a file or a URI by its contents, and return a Ref to pass to steps.
 
     The data is `internal` unless `sensitivity` says otherwise, and is never below the level that the site sets for its
     path. Data that the project has pinned as restricted before stays restricted, under any name, until it is
     declassified.
 
     Only files whose size, times or ETag have changed are hashed again. If a source changes before a step that takes it
-    has ended, the step fails and commits nothing.
+    has ended, the step fails and commits nothing. Steps read the original. Of a source of up to 100 MB, a copy is
+    kept for reruns.
 
     `copy_of` names the origin of a download, as `origin@revision`. The files are then copied into the namespace, once,
     under that name.
@@ -144,6 +145,7 @@ def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str
     ref = pinning.pin(site, store.storage, run, request)
     if run:
         _note_source(run, Pinned(given=origin or given, location=copy_of or where, ref=ref))
+        kept_sources.keep(run, ref)
     return ref
 
 
@@ -159,6 +161,7 @@ def recorded_source(*names: str) -> Ref | None:
     if not pin:
         return None
     pinning.check_recorded_pin(run, pin.ref)
+    kept_sources.use_copy_if_changed(run, pin.ref)
     _note_source(run, pin)
     return pin.ref
 

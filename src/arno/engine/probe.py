@@ -11,6 +11,7 @@ from arno.namespace.observations import Finding
 from arno.system import host
 from arno.version import __version__
 from arno.worker.context import Context
+from arno.worker.environments import activation, bootstrap
 from arno.worker.observing.file_states import Digests, FindingChecker
 
 
@@ -33,6 +34,8 @@ def probe(ctx: Context) -> dict[str, object]:
         "arno": __version__,
         "python": sys.version.split()[0],
         "arch": host.arch(),
+        "platform": bootstrap.this_platform(),
+        "came_along": bool(activation.this_environment()),
         "visible_gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""),
         "gpu_sizes": host.gpu_sizes() if ctx.gpus else [],
         "cuda_fault": _cuda_fault() if ctx.gpus else None,

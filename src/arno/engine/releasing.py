@@ -14,7 +14,7 @@ from arno.catalog.report import report_contents
 from arno.encoding import canonical
 from arno.engine.workspace import Workspace
 from arno.errors import Superseded
-from arno.namespace import bundles, layout, releases
+from arno.namespace import layout, release_folders, releases
 from arno.namespace.history import Release
 from arno.ref import Ref
 
@@ -78,7 +78,7 @@ def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] |
     if not (release and not release.withdrawn and _same(workspace, release, draft)):
         if replacing is not None:
             _require_newest(workspace, draft.name, max(stored, default=0), replacing)
-        bundle = bundles.sign(workspace.artifacts, draft.name, draft.parts, workspace.keyring.private_file)
+        bundle = release_folders.sign(workspace.artifacts, draft.name, draft.parts, workspace.keyring.private_file)
         draft = draft.model_copy(update={"bundle": hashlib.sha256(bundle).hexdigest()})
 
         def number(connection: sa.Connection) -> Release:

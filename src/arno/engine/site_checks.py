@@ -17,6 +17,7 @@ from arno.engine.workspace import Workspace
 from arno.errors import ArnoError
 from arno.namespace import approvals, sharing
 from arno.namespace.documents import read_bytes
+from arno.namespace.packages import Platform
 from arno.namespace.permissions import NoAccess
 from arno.namespace.s3 import s3_options
 from arno.namespace.storage import Storage
@@ -153,7 +154,10 @@ def check_target(workspace: Workspace, name: str, env: str) -> str:
         *_, found = pool.map(partial(_probe, workspace, name, env), levels)
     if found["arch"] != target.arch:
         raise SiteFault(f"it is {found['arch']}, and the site file says {target.arch}", f"Set targets.{name}.arch.")
-    ran = f"a job ran with Arno {found['arno']} on Python {found['python']}"
+    if "platform" in found:  # An earlier Arno does not report it.
+        workspace.environments.notes.amend(name, env, platform=Platform(**found["platform"]))
+    along = ", which came along," if found.get("came_along") else ""
+    ran = f"a job ran with Arno {found['arno']}{along} on Python {found['python']}"
     return f"{ran}, {check_gpu(name, target, found)}" if target.gpus else ran
 
 
@@ -201,11 +205,11 @@ def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str,
 def _how_to_start(name: str, target: Target, env: str) -> str:
     """Return advice on which settings to check when a job in a target's environment does not start."""
     if not (env in target.envs and target.envs[env].image):
-        return f"Set targets.{name}.envs.{env}.python to a Python with this Arno: see docs/guides/site.md."
+        return f"Set targets.{name}.envs.{env}.python to a Python of version 3.11 or later: see docs/guides/site.md."
     table = "container_options" if target.traits.containers else target.traits.reached_by
     return (
         f"If the container did not start, check targets.{name}.{table}. Otherwise check that targets.{name}.envs.{env} "
-        "names an image with bash, and a Python in it with this Arno: see docs/guides/images.md."
+        "names an image with bash, and Python 3.11 or later: see docs/guides/images.md."
     )
 
 

@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
@@ -29,6 +30,7 @@ class Options:
     name: str
     needs: Needs | Callable[..., Needs] | None = None
     files: Files = ()
+    packages: Files | None = None
     env: str = "default"
     version: str | int | None = None
     reuse: bool = True
@@ -70,8 +72,9 @@ class Step:
         functools.update_wrapper(self, body, updated=())
         files = [options.files] if isinstance(options.files, str | os.PathLike) else options.files
         self.files = tuple(os.fspath(file) for file in files)
+        self.packages = None if options.packages is None else _packages_of(options.name, options.packages)
         self.body = body
-        self.options = replace(options, files=self.files)
+        self.options = replace(options, files=self.files, packages=self.packages)
         self.name = options.name
         self.title = titled(options.name, options.label)
         self.version = None if options.version is None else str(options.version)
@@ -169,6 +172,17 @@ class Step:
         return calls
 
 
+def _packages_of(step: str, given: Files) -> tuple[str, ...]:
+    """Return the entries of a step's `packages` as texts. Refuse anything else, and an address with a login in it."""
+    entries = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(entries, list | tuple) or not all(isinstance(each, str | os.PathLike) for each in entries):
+        raise Refused(f"packages of step {step} must be a list, as in ['pandas==2.2.3'], or the name of a file.")
+    texts = tuple(map(os.fspath, entries))
+    if any(re.search(r"https?://[^/\s$]+@", text) for text in texts):
+        raise Refused(f"packages of step {step} has an address with a login, and would be recorded. Use ~/.netrc.")
+    return texts
+
+
 def _unwrapped(value: Any) -> tuple[bool, Any]:
     """Return True and the items of an argument that is mapped over, or else False and its value, as Prefect decides."""
     if isinstance(value, Whole):
@@ -194,6 +208,7 @@ def step(
     *,
     needs: Needs | Callable[..., Needs] | None = None,
     files: Files = (),
+    packages: Files | None = None,
     env: str = "default",
     version: str | int | None = None,
     reuse: bool = True,
@@ -216,6 +231,9 @@ def step(body: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     - `needs`: a `Needs`, or a function of the step's arguments that returns one.
     - `files`: scripts, configuration or binaries to send with the step and to keep with the run, for reruns. They are
       files, folders or patterns, named from the step's own folder. The step can also read the other files near it.
+    - `packages`: the step runs in an environment that Arno builds, with these packages and no others. Each is a
+      requirement such as `"pandas==2.2.3"`, or names a `requirements.txt`, `pyproject.toml`, `uv.lock`, `pylock.toml`
+      or `environment.yml`, from the step's own folder.
     - `env`: the name of an environment in the site file.
     - `version`, `id`: a new version makes the step run again, and a change to its code or libraries no longer does. In
       a project, all steps with the same `id` and `version` share their results.

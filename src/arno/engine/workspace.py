@@ -8,6 +8,7 @@ from arno.backends.protocol import Backend
 from arno.catalog.archive import Archive
 from arno.catalog.claims import Claims
 from arno.engine.keys.images import Images
+from arno.environments.preparing import Environments
 from arno.namespace.restrictions import Restrictions
 from arno.namespace.sensitivity import RestrictedPlaces, ruled_restricted
 from arno.site.site_file import Site
@@ -25,6 +26,11 @@ class Workspace(Archive):
     def claims(self) -> Claims:
         """The catalog's claims, which settle which run computes each result."""
         return Claims(self.index)
+
+    @cached_property
+    def environments(self) -> Environments:
+        """The locks of the project's packages, and what prepares environments from them."""
+        return Environments(self.site, self.storage, self.keyring)
 
     @cached_property
     def restrictions(self) -> Restrictions:

@@ -53,5 +53,7 @@ def _may_be_data(path: str) -> bool:
         return False
     if any(folder.is_relative_to(path) for folder in (Path.cwd(), Path.home(), host.home())):
         return False
-    is_systems = places.is_systems_own(path) or path.startswith(("/usr/", "/bin/", "/lib", "/opt/"))
+    is_systems = places.is_systems_own(path) or path.startswith(
+        ("/usr/", "/bin/", "/lib/", "/lib32/", "/lib64/", "/opt/")
+    )
     return not (is_systems or places.is_code(path) or path in ("/tmp", "/usr"))

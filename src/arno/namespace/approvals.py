@@ -23,9 +23,9 @@ class Petition(StoredDocument):
     """A request for an approval."""
 
     type_name = "petition"
-    action: Literal["declassify", "publish", "withdraw"]
+    action: Literal["declassify", "publish", "withdraw", "export"]
     subjects: dict[str, Ref]
-    to: str  # The lower sensitivity, the name to publish under, or a hash of what is to be withdrawn.
+    to: str  # The lower sensitivity, the name to publish under, the bundle, or a hash of what is to be withdrawn.
     reason: str
     requester: str
     requester_key: str

@@ -34,7 +34,7 @@ class Artifacts:
         """`staged` holds the addresses of sources to read from their copies. Files get `wait` seconds to appear."""
         self.storage = Storage(access)
         self.cache = LocalCache(self.storage)
-        self.staged = frozenset(staged)
+        self.staged = set(staged)
         self.wait = wait
         self._manifest = lru_cache(maxsize=16_384)(self._load)
         self._sorted = lru_cache(maxsize=64)(lambda ref: sorted(self.manifest(ref).files))

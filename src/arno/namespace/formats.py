@@ -6,6 +6,7 @@ A kind's name is part of what is signed, so it never changes, whatever its class
 FORMATS = {
     "approval": 1,
     "attempt": 1,
+    "bundle": 1,  # This lies in an exported folder, and never in the namespace.
     "call": 1,
     "calls": 2,  # One file holds many calls. Format 1 has a `call` file for each.
     "completion": 1,
@@ -16,6 +17,8 @@ FORMATS = {
     "installed": 1,
     "job": 3,  # A job lists attempts, which are to be observed. In format 1, a job is the `spec` of its one attempt.
     "lift": 1,
+    "lock": 1,
+    "lock-choice": 1,
     "manifest": 2,  # A step's manifest holds its outcome. Sources and checkpoints are written in format 1.
     "mark": 1,
     "neighbourhood": 1,
@@ -24,6 +27,7 @@ FORMATS = {
     "partial": 1,
     "petition": 1,
     "portal": 1,
+    "recipe": 1,
     "record": 3,  # A record holds what the step was seen to read. Format 1 has attempt and outcome files beside it.
     "release": 1,
     "request": 1,
@@ -36,6 +40,7 @@ FORMATS = {
     "stamps": 1,
     "start": 1,
     "status": 1,
+    "target-note": 1,
     "tombstone": 1,
     "withdrawal": 1,
 }

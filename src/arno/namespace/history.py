@@ -62,6 +62,7 @@ class Start(StoredDocument):
     on: dict[str, str] = {}
     needs: dict[str, dict[str, Json]] = {}
     libraries: dict[str, str]
+    locks: dict[str, str] = {}  # The digest of each step's lock, by the step's id and its `packages`.
     variables: dict[str, str] | None = None  # The variables that the flow's code names, and that were set.
     git: Git | None
     restricts_calls: bool = False  # Whether every call is restricted, whatever its inputs.
@@ -209,6 +210,7 @@ class Attempt(StoredDocument):
     run: str
     user: str | None = None  # Who submitted the attempt. In a document that lacks this, the run says who did.
     env: str
+    lock: str | None = None  # The digest of the lock of its packages.
     target: str
     needs: Needs
     decision: Decision

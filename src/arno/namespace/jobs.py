@@ -69,6 +69,8 @@ class Allocation(Value):
     workdir: str | None
     unified_memory: bool = False
     gpu_memory: int = 0  # the GPU memory that is reserved for the step, where the memory is unified
+    # The backend's class for workers, as `MODULE:CLASS`, in an environment that has no list of the installed backends.
+    worker_side: str | None = Field(default=None, exclude_if=lambda name: name is None)
 
 
 class Image(Value):
@@ -95,6 +97,9 @@ class Spec(StoredDocument):
     imports: tuple[str, ...]
     env: str
     image: Image | None = Field(default=None, exclude_if=lambda image: image is None)
+    lock: str | None = Field(default=None, exclude_if=lambda lock: lock is None)  # the digest of its packages' lock
+    # In a rerun, the versions that the step was recorded with. A worker that has others reports that it lacks these.
+    libraries: dict[str, str] | None = Field(default=None, exclude_if=lambda versions: versions is None)
     arguments: dict[str, Json] = {}
     staged: tuple[str, ...] = ()  # the addresses of sources that are read from their copies
     allocation: Allocation
@@ -154,6 +159,8 @@ class Outcome(StoredDocument):
     message: str | None = None
     traceback: str | None = None
     libraries: dict[str, str] = {}  # the libraries that the step imported
+    # Those of them that were installed from a folder or a repository, so that an index's would be another's.
+    unindexed: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     unkeyed: str | None = None  # why the call's key cannot vouch for the result, which is then not reused
     observed: Observed | None = None
     lack: Lack | None = None

@@ -205,6 +205,31 @@ def edits(root: str, subject: object) -> str:
     return f"{root}/edits/{fingerprint('edits', subject)[:32]}.json"
 
 
+def package_file(root: str, sha256: str = "") -> str:
+    """Return the address of a wheel, a conda package or a worker's zip. With no `sha256`, return that of the folder."""
+    return f"{root}/packages/files/{sha256}".rstrip("/")
+
+
+def lock(root: str, digest: str) -> str:
+    """Return the address of the lock with this digest."""
+    return f"{root}/packages/locks/{digest}.json"
+
+
+def lock_choices(root: str, declaration: str = "") -> str:
+    """Return the folder in which each signer notes a declaration's lock, or else the folder of all declarations."""
+    return f"{root}/packages/declarations/{declaration}".rstrip("/")
+
+
+def recipe(root: str, digest: str) -> str:
+    """Return the address of the document that lists the files of one environment on one platform."""
+    return f"{root}/packages/recipes/{digest}.json"
+
+
+def target_note(root: str, subject: object) -> str:
+    """Return the address of the document that says what jobs have shown of one environment of a target."""
+    return f"{root}/packages/targets/{fingerprint('target', subject)[:32]}.json"
+
+
 def run(root: str, run_id: str) -> str:
     """Return the address of a run's folder, in the zone at `root`."""
     return f"{root}/runs/{run_id}"

@@ -70,6 +70,7 @@ class Lack(Value):
     files: tuple[str, ...] = ()  # Absolute paths on the machine that runs the flow.
     folders: tuple[str, ...] = ()  # The same, for folders whose names were not sent.
     variables: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()  # In a rerun, the libraries that are not installed in their recorded versions.
     sensitivity: Level | None = None  # The step reached for data that is this sensitive.
     copies_inputs: bool = False  # A command wrote to an input.
     unobservable: str | None = None  # What the step does that would not work while it is observed.

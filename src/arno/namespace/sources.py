@@ -24,10 +24,12 @@ from arno.namespace.storage import Stat, Storage, join
 from arno.patterns import Choice
 from arno.ref import File, Ref
 from arno.system.host import home, locked
+from arno.system.secret_shapes import has_secret_file_name
 from arno.values import Level
 
 # File times are coarse: a file this fresh can be written again without its stamp changing.
 _SETTLED_SECONDS = 2.0
+MOST_KEPT_FILES = 1000
 _NFS_LEFTOVER = re.compile(r"(^|/)\.nfs\w{4,}$")  # NFS gives such a name to a file that is deleted while it is open.
 
 
@@ -257,6 +259,14 @@ def stage(artifacts: Artifacts, ref: Ref) -> None:
     manifest = artifacts.manifest(ref)
     if manifest.location and not manifest.is_listing:  # Of a listing, only a selection is worth copying.
         copy(artifacts.storage, manifest.location, manifest, ref)
+
+
+def is_modest(manifest: Manifest, limit: int) -> bool:
+    """Tell whether a source is one of which a copy is kept for reruns: small, fixed, and with no file of secrets."""
+    if not (limit and manifest.location) or manifest.changing or len(manifest.files) > MOST_KEPT_FILES:
+        return False
+    has_secrets = any(has_secret_file_name(os.path.basename(file.path)) for file in manifest.files)
+    return not has_secrets and sum(file.size for file in manifest.files) <= limit
 
 
 def keep(artifacts: Artifacts, ref: Ref) -> Ref:

@@ -22,6 +22,7 @@ class PlacementRequest:
     on: str | None = None  # overrides preference, never what a target can or may do
     barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold the step
     balances: tuple[Balance, ...] = ()  # of the project's budgets
+    unserved: tuple[tuple[str, str], ...] = ()  # each target that the step's packages cannot serve, with the reason
 
 
 def place(request: PlacementRequest, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
@@ -100,6 +101,8 @@ def obstacle(request: PlacementRequest, name: str, target: Target) -> str | None
         return f"its time limit is {target.max_minutes} minutes, and the step is not resumable"
     if request.env != "default" and request.env not in target.envs:
         return f"it has no environment named {request.env}"
+    if reason := dict(request.unserved).get(name):
+        return reason
     if target.premium and not (needs.premium or (needs.interconnect and needs.gpus) or request.on == name):
         return "reserved for premium work"
     for balance in (each for each in request.balances if each.target == name):
@@ -192,6 +195,8 @@ def refusal(step: str, request: PlacementRequest, site: Site, decision: Decision
         if request.sensitivity == "restricted" and any(site.targets[v.target].clearance != "restricted" for v in shown)
         else "See: arno place --help"
     )
+    if shown and all((verdict.target, verdict.reason) in request.unserved for verdict in shown):
+        advice = "Declare other versions of the packages. See docs/guides/packages.md."
     if any(verdict.reason.startswith(OVER_BUDGET) for verdict in shown):
         advice = "Have the budget raised, or resume the run next month. See: arno usage"
     lines = "".join(f"\n  {verdict.target}: {verdict.reason}" for verdict in shown)

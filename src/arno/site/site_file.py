@@ -68,7 +68,7 @@ class Cache(Settings):
 
 
 class Environment(Settings):
-    python: str = Field(default="python3", description="the interpreter, which must have Arno installed")
+    python: str = Field(default="python3", description="the interpreter, Python 3.11 or later")
     setup: tuple[str, ...] = Field(default=(), description="shell lines to run first, such as `module load cuda`")
     image: str | None = Field(default=None, description="a container image to run in, by its tag or digest")
 
@@ -263,6 +263,26 @@ class Policy(Settings):
         default=90, ge=0, description="how long a mount may take to show what another host wrote"
     )
     partial_limit: Size = Field(default=10**9, description="how much of a failed attempt's files is kept")
+    kept_source_limit: Size = Field(
+        default=10**8, description="the largest source of which a copy is kept for reruns; 0 keeps none"
+    )
+
+
+class Packages(Settings):
+    """Where the packages that steps declare come from."""
+
+    index: str | None = Field(
+        default=None, description="the index of Python packages, for users whose own uv or pip names none"
+    )
+    conda_server: str | None = Field(
+        default=None, description="the address under which conda's channels are found by name, as of a mirror"
+    )
+
+    @field_validator("index", "conda_server")
+    @classmethod
+    def _without_password(cls, url: str | None) -> str | None:
+        """Refuse an address that holds a password."""
+        return url and without_secret(url)
 
 
 class Budget(Settings):
@@ -313,6 +333,7 @@ class Site(Settings):
     )
     budgets: dict[str, Budget] = Field(default={}, description="see `[budgets.NAME]`, where NAME is a target")
     policy: Policy = Field(default=Policy(), description="see `[policy]`")
+    packages: Packages = Field(default=Packages(), description="see `[packages]`")
     inference: dict[str, Inference] = Field(default={}, description="see `[inference.NAME]`")
     portal: Portal = Field(default=Portal(), description="see `[portal]`")
     targets: dict[str, AnyTarget] = Field(
@@ -443,7 +464,7 @@ class Site(Settings):
         if isinstance(scratch := data.get("scratch"), str) and "{user}" not in scratch:
             data["scratch"] = scratch.rstrip("/") + "/{user}"
         if "targets" not in data:
-            data["targets"] = {"local": _this_machine()}
+            data["targets"] = {"local": this_machine()}
         data = _fill(data, {"{user}": getpass.getuser(), "{project}": project})
         try:
             site = cls.model_validate(data)
@@ -478,6 +499,7 @@ TABLES: dict[str, type[Settings]] = {
     "approver_periods.NAME": Period,
     "budgets.NAME": Budget,
     "policy": Policy,
+    "packages": Packages,
     "inference.NAME": Inference,
     "portal": Portal,
     "portal.oidc": Oidc,
@@ -559,7 +581,7 @@ def _fill(data: Any, names: dict[str, str]) -> Any:
 
 
 @cache
-def _this_machine() -> dict[str, Any]:
+def this_machine() -> dict[str, Any]:
     """Return the keys of a target that is this machine."""
     gpus = host.gpu_sizes()
     return {

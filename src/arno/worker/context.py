@@ -15,7 +15,7 @@ from typing import IO, Any, Literal, cast
 from arno.encoding import decode
 from arno.errors import ArnoError, Refused
 from arno.labels import spliced
-from arno.namespace import bundles, executables, layout
+from arno.namespace import executables, layout, release_folders
 from arno.namespace.cache import fetch
 from arno.namespace.storage import join
 from arno.ref import File, Ref
@@ -263,7 +263,7 @@ class Context(StepState):
         folder = Path(to or tempfile.mkdtemp(dir=self.scratch)).absolute()
         top = origin.parent if origin.is_file() else origin
         folder.mkdir(parents=True, exist_ok=True)
-        for name in (file.path for file in bundles.contents(self._artifacts, ref)[1]):
+        for name in (file.path for file in release_folders.contents(self._artifacts, ref)[1]):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(top / name, folder / name)
             executables.mark(folder, executables.among(top, [name]))

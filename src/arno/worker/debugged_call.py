@@ -11,6 +11,7 @@ from arno.errors import Damaged
 from arno.namespace.sources import SourceChanged
 from arno.worker import gpu_memory, post_mortem, step_process
 from arno.worker.context import Context
+from arno.worker.environments import activation
 from arno.worker.job import Job, adopt_orphans, end_descendants, use_threads
 from arno.worker.observing import watcher
 from arno.worker.step_errors import ProgramFailed, Stopping, Unfit
@@ -20,6 +21,7 @@ VALUE = "value.json"
 
 def main(job: Job) -> int:
     """Run the call and return its exit status. An observer is used only to show the step the user's folder."""
+    activation.activate()
     if not job.spec.watch or job.spec.watch.unobservable:
         return _run_step(job, None)
     status, observer = watcher.run_observed(job, partial(_run_step_and_flush, job))

@@ -9,6 +9,7 @@ from arno.namespace.jobs import Ending, Outcome
 from arno.namespace.observations import Lack
 from arno.namespace.sources import SourceChanged
 from arno.system.waiting import Away
+from arno.worker.environments import activation
 from arno.worker.job import Job
 from arno.worker.observing.originals import Lacking
 
@@ -95,6 +96,8 @@ def outcome_of(error: BaseException, job: Job) -> Outcome:
         message = (
             f"The environment {spec.env} on {spec.allocation.target} has no module {error.name}. Install it there."
         )
+        if activation.is_locked():
+            message = f"It needs the module {error.name}, which none of its packages gives. Add one that does."
     return Outcome(ending=ending, error_type=type(error).__name__, message=message, traceback=_traceback(error, job))
 
 

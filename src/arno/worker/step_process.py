@@ -11,6 +11,7 @@ from arno.errors import Refused
 from arno.namespace import executables
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest, deliver
+from arno.namespace.observations import Lack
 from arno.namespace.storage import join
 from arno.system import host
 from arno.values import Value, within
@@ -20,6 +21,7 @@ from arno.worker.context import Context
 from arno.worker.job import Job, end_descendants, use_threads
 from arno.worker.observing import messages, observer, unobserved
 from arno.worker.observing.laying_out import lay_out
+from arno.worker.observing.originals import Lacking
 from arno.worker.observing.recorder import Recorder
 from arno.worker.step_errors import ProgramFailed, Unfit, outcome_of
 from arno.worker.worker_side import worker_side
@@ -61,6 +63,7 @@ def _execute(job: Job, channel: socket.socket | None) -> StepReport:
     allocation = job.spec.allocation
     if allocation.gpus and not allocation.nominal_gpus and not host.gpu_sizes():
         raise Unfit(f"It was given {allocation.gpus} GPU(s) on {allocation.target}, and nvidia-smi shows none there.")
+    _require_recorded_libraries(job)
     use_threads(allocation.cpus)
     gpu_memory.cap(job)
     tracking.begin(job)
@@ -90,6 +93,15 @@ def _execute(job: Job, channel: socket.socket | None) -> StepReport:
     report = unobserved.run(lambda: _deliver(job, ctx, value))
     has_drawn = generators != tracking.generator_states()[: len(generators)]
     return report.model_copy(update={"module_files": tuple(tracking.module_files()), "drew_random": has_drawn})
+
+
+def _require_recorded_libraries(job: Job) -> None:
+    """In a rerun, raise `Lacking` if this Python has other versions than the step was recorded with."""
+    if job.spec.libraries:
+        installed = libraries.installed()
+        lacked = [name for name, version in job.spec.libraries.items() if installed.get(name) != version]
+        if lacked:
+            raise Lacking(Lack(libraries=tuple(lacked)))
 
 
 def enter(job: Job, channel: socket.socket | None) -> Any:

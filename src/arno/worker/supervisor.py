@@ -39,6 +39,7 @@ from arno.site import kinds
 from arno.system import host
 from arno.system.waiting import Away
 from arno.worker import gpu_memory, partial_output, preloading, restricted_copies, step_process
+from arno.worker.environments import activation
 from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
 from arno.worker.observing.supervision import Supervision
 from arno.worker.reporter import Reporter
@@ -56,6 +57,7 @@ _MARKER_SECONDS = 0.25  # between looks for the driver's markers to stop or drai
 def main(argv: list[str]) -> int:
     """Run the job that `argv` names, and return the exit status. Restricted data is then dropped from the cache."""
     name, address, access = argv
+    activation.activate()
     try:
         return Supervisor(name, JobFolder(address), Access.model_validate_json(access)).run()
     except (ArnoError, OSError) as error:
@@ -136,7 +138,8 @@ class Supervisor:
         self.job = job = Job.create(self.access, spec, self.name, self.folder.neighbourhood, self.writes_in_place)
         # The backend is looked up here, since the search through installed packages must not count as the step's reads.
         with suppress(Refused):  # A step that needs the backend's side reports this as its own failure.
-            kinds.find(spec.allocation.kind)
+            if not spec.allocation.worker_side:
+                kinds.find(spec.allocation.kind)
         held = ExitStack()
         try:
             held.enter_context(restricted_copies.marked(job))
@@ -145,6 +148,8 @@ class Supervisor:
                 self.has_cleared_up = True
             job.unpack(self.snapshot(spec.code) if spec.code else None)
             reporter = Reporter(job, self.storage, self.folder.stop)
+            if news := os.environ.pop(activation.BUILD_NEWS, None):
+                reporter.write(f"{news}\n".encode())
             supervision = Supervision(job, self.storage)
             stray_files = StrayFiles(job, self.storage)
             report, peak = self._oversee(job, reporter, supervision)

@@ -65,10 +65,10 @@ class WorkerSide:
 def worker_side(allocation: Allocation) -> WorkerSide:
     """Return the worker's side of the backend that started this job."""
     try:
-        kind = kinds.find(allocation.kind)
-    except Refused:
+        side = resolve_name(allocation.worker_side or kinds.find(allocation.kind).worker_side)
+    except (Refused, ModuleNotFoundError):
         raise Unfit(
             f"The backend {allocation.kind} cannot be loaded on {allocation.target}. "
             "Install the package that provides it in the step's environment there."
         ) from None
-    return resolve_name(kind.worker_side)(allocation)
+    return side(allocation)

@@ -1,6 +1,8 @@
 """The backend for a single machine. Each job is a process here, or over ssh when the flow runs elsewhere."""
 
+import inspect
 import json
+import os
 import shlex
 import socket
 import subprocess
@@ -12,22 +14,40 @@ from pathlib import Path
 from typing import Any
 
 from arno.backends import container_scripts, shell
+from arno.backends.built_environment import BuiltEnvironment
+from arno.backends.local import ledger
 from arno.backends.local.ledger import Ledger
 from arno.backends.protocol import Busy, JobId, JobState, Submission
 from arno.backends.ssh import LoginNeeded
 from arno.code import libraries
 from arno.errors import ArnoError, Refused
+from arno.namespace import trees
 from arno.placement.load import Load, Room
 from arno.site.site_file import Environment, Target
+from arno.system import host
 from arno.system.waiting import Away
+from arno.worker.environments import bootstrap
+from arno.worker.environments.bootstrap import WORKER_FOLDER
+
+# A machine that is reached by ssh need not have Arno. Each request brings the modules of the ledger with it.
+_CALL_SENT_LEDGER = """\
+import json, sys, types
+if sys.version_info < (3, 11):
+    sys.exit("its Python is %d.%d, and Arno needs 3.11 or later" % sys.version_info[:2])
+modules, desk, method, arguments = json.load(sys.stdin)
+for name, source in modules.items():
+    sys.modules[name] = module = types.ModuleType(name)
+    exec(source, vars(module))
+print(json.dumps(getattr(module.Ledger(**desk), method)(**arguments)))
+"""
 
 
 class ForkServer:
     """The driver's end of `arno.worker.fork_server`."""
 
-    def __init__(self, preload: tuple[str, ...], environment: dict[str, str]) -> None:
+    def __init__(self, python: str, preload: tuple[str, ...], environment: dict[str, str]) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "arno.worker.fork_server", *preload],
+            [python, "-P", "-m", "arno.worker.fork_server", *preload],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -57,21 +77,34 @@ class ForkServer:
         raise Away("the process that starts local workers has ended")
 
 
-_fork_servers: dict[tuple[str, ...], tuple[Any, ForkServer]] = {}
+_fork_servers: dict[tuple[str, tuple[str, ...]], tuple[Any, ForkServer]] = {}
 _lock = threading.Lock()
 
 
-def fork_server(preload: tuple[str, ...], environment: dict[str, str] | None = None) -> ForkServer:
-    """Return the fork server for a set of preloaded libraries. Start a new one if the libraries may have changed."""
+def fork_server(
+    preload: tuple[str, ...], environment: dict[str, str] | None = None, python: str = sys.executable
+) -> ForkServer:
+    """Return the fork server of a Python with some preloaded libraries. Start a new one if they may have changed."""
     environment = environment or shell.environment() | {"PYTHONHASHSEED": "0"}
-    state = libraries.stamp(), environment.get("PYTHONPATH")
+    state = libraries.stamp(), os.lstat(python).st_ctime_ns, *map(environment.get, ("PYTHONPATH", WORKER_FOLDER))
     with _lock:
-        known = _fork_servers.get(preload)
+        known = _fork_servers.get((python, preload))
         if not known or known[0] != state or known[1].process.poll() is not None:
             if known:
                 known[1].process.kill()
-            _fork_servers[preload] = known = state, ForkServer(preload, environment)
+            _fork_servers[python, preload] = known = state, ForkServer(python, preload, environment)
         return known[1]
+
+
+def fork_server_for(env: Environment, preload: tuple[str, ...]) -> ForkServer | None:
+    """Return the fork server for the jobs of an environment on this machine, or None if each must start by itself."""
+    if env.setup or env.image or env.python != sys.executable:
+        return None
+    if not isinstance(env, BuiltEnvironment):
+        return fork_server(preload)
+    variables = shell.environment() | {"PYTHONHASHSEED": "0"}
+    python = bootstrap.built_python(json.loads(env.plan), variables)
+    return fork_server(preload, variables, python) if python else None
 
 
 class LocalBackend:
@@ -106,7 +139,8 @@ class LocalBackend:
         room = job.share.each
         env = job.environment or shell.default_environment(self.target)
         request = {"name": job.name, "cpus": room.cpus, "memory": room.memory, "gpus": room.gpus}
-        if not (self.target.here and not (env.setup or env.image) and env.python == sys.executable):
+        parent = fork_server_for(env, job.preload) if self.target.here else None
+        if not parent:
             unset = [f"unset {name}" for name in sorted(shell.withheld())] if self.target.here else []
             return request | {
                 "script": "\n".join(
@@ -114,7 +148,6 @@ class LocalBackend:
                 )
             }
         environment = shell.environment() | {"PYTHONHASHSEED": "0"}
-        parent = fork_server(job.preload, environment)
         parent.ask(None)  # Wait for the server now, and not under the ledger's lock.
 
         def fork(variables: dict[str, str], log: Path, exit_file: Path) -> str:
@@ -164,8 +197,10 @@ class LocalBackend:
         env = Environment() if env.image else env
         # The set-up lines may print, and may not read the request.
         setup = shlex.quote("\n".join(env.setup))
-        script = f"eval {setup} </dev/null >&2; {shell.path(env.python)} -P -m arno.backends.local.ledger"
-        done = self.shell.run(script, json.dumps([self.desk, method, arguments]))
+        script = f"eval {setup} </dev/null >&2; {shell.path(env.python)} -I -c {shlex.quote(_CALL_SENT_LEDGER)}"
+        modules = dict.fromkeys(("arno", "arno.namespace", "arno.system"), "")
+        modules |= {module.__name__: inspect.getsource(module) for module in (trees, host, ledger)}
+        done = self.shell.run(script, json.dumps([modules, self.desk, method, arguments]))
         if done.returncode:
             raise Refused(f"The default environment of {self.name} cannot run Arno: {shell.last_line(done.stderr)}")
         return json.loads(shell.last_line(done.stdout))

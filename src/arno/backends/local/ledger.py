@@ -1,6 +1,6 @@
 """The ledger of one machine's workers, which admits them by free cores, memory and GPUs.
 
-A flow on the machine calls it directly. A flow elsewhere runs it over ssh, with one JSON request and one answer.
+A flow on the machine calls it directly. A flow elsewhere sends it over ssh, so it uses little else of Arno.
 """
 
 import json
@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -141,8 +140,3 @@ def _spawn(script: str, variables: dict[str, str], log: Path, exit_file: Path) -
             start_new_session=True,
         )
     return host.process_token(process.pid)
-
-
-if __name__ == "__main__":
-    ledger, method, arguments = json.load(sys.stdin)
-    print(json.dumps(getattr(Ledger(**ledger), method)(**arguments)))

@@ -15,7 +15,7 @@ from arno.catalog.calls import attempts_by_call, labelled_calls
 from arno.cli.printing import output
 from arno.errors import ArnoError, Refused, some
 from arno.governance import restricted_reads
-from arno.namespace import bundles, executables, tombstones, withheld
+from arno.namespace import executables, release_folders, tombstones, withheld
 from arno.namespace.audit import Event
 from arno.namespace.cache import fetch
 from arno.namespace.history import Attempt, Call
@@ -87,7 +87,7 @@ def _copy(archive: Archive, call: Call, attempts: Sequence[Attempt], folder: Pat
         if tombstone := tombstones.find(storage, attempt.address):
             return facts | {"missing": f"they were {tombstone.kind}"}
         if call.output:
-            bundles.copy(archive.artifacts, call.output, folder)
+            release_folders.copy(archive.artifacts, call.output, folder)
             return facts | {"files": len(archive.artifacts.files(call.output))}
         place = AttemptFolder(attempt.address).partial
         if kept := Partial.find(storage, place.manifest):

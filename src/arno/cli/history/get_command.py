@@ -14,7 +14,7 @@ from arno.cli.history.releases_command import opened, release_view
 from arno.cli.printing import output
 from arno.errors import Damaged, Refused, choices
 from arno.governance import restricted_reads
-from arno.namespace import bundles, layout
+from arno.namespace import layout, release_folders
 from arno.namespace import releases as stored
 from arno.namespace.audit import Event, Trail
 from arno.text import printable
@@ -42,7 +42,7 @@ def get(arguments: argparse.Namespace) -> None:
     parts = {name: ref for name, ref in release.parts.items() if arguments.part in (None, name)}
     signature = store.storage.read(layout.bundle(stored.locate(store.storage, release.label)))
     if hashlib.sha256(signature).hexdigest() != release.bundle:
-        raise Damaged(f"The {bundles.SIGNATURE} of {release.label} is not the one that was signed for.")
+        raise Damaged(f"The {release_folders.SIGNATURE} of {release.label} is not the one that was signed for.")
     digests = tuple(sorted({ref.digest for ref in parts.values()}))
     event = Event.now("get", release.label, detail=f"the parts {', '.join(parts)}", digests=digests)
     Trail(store.storage).record_read(event, release.sensitivity, output.warning)
@@ -51,13 +51,13 @@ def get(arguments: argparse.Namespace) -> None:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700 if release.sensitivity == "restricted" else 0o777)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".arriving-") as draft:
         for name, ref in parts.items():
-            bundles.copy(store, ref, Path(draft, name))
+            release_folders.copy(store, ref, Path(draft, name))
         for name in parts:
             os.replace(Path(draft, name), folder / name)
     if release.sensitivity == "restricted":
         restricted_reads.mark_copied_contents(store.storage, folder)
     if not arguments.part:
-        (folder / bundles.SIGNATURE).write_bytes(signature)
+        (folder / release_folders.SIGNATURE).write_bytes(signature)
     if arguments.json:
         paths = {
             name: output.plain(ref) | {"path": str(folder / name), "value": ref.value} for name, ref in parts.items()

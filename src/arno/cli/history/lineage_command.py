@@ -12,6 +12,7 @@ from arno.catalog.archive import Archive
 from arno.catalog.lineage import Graph, Node
 from arno.cli import common_flags
 from arno.cli.printing import output
+from arno.errors import some
 from arno.governance import restricted_reads
 from arno.namespace import withheld
 from arno.text import printable
@@ -68,6 +69,9 @@ def _facts(node: Node) -> list[str]:
     ]
     if details["image"]:
         facts.append(f"in {details['image']}")
+    if details["lock"]:
+        versions = some([f"{name} {version}" for name, version in details["libraries"].items()], 5)
+        facts.append(f"packages of lock {details['lock'][:12]}: {versions}")
     if plain:
         facts.append(f"with {json.dumps(plain, ensure_ascii=False):.200}")
     facts.extend(findings.sentences(details["found"]))

@@ -2,9 +2,11 @@
 
 import argparse
 from collections import Counter
+from pathlib import Path
 
 from arno.catalog import naming
 from arno.catalog.archive import Archive
+from arno.catalog.bundles import inventory, opening
 from arno.catalog.verify import Verification
 from arno.cli import common_flags
 from arno.cli.printing import output, times
@@ -13,13 +15,16 @@ from arno.text import printable
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", nargs="?", metavar="WHAT", help=f"{common_flags.SUBJECT}; with none, the audit trail")
+    parser.add_argument(
+        "what", nargs="?", metavar="WHAT", help=f"{common_flags.SUBJECT}; a bundle's folder; with none, the audit trail"
+    )
     parser.add_argument("--since", metavar="WHEN", help=f"of the audit trail, {common_flags.SINCE}")
 
 
 def verify(arguments: argparse.Namespace) -> int:
     """Verify what is named, or else the audit trail, and print the findings. Return 1 if the verification fails."""
     archive = Archive(arguments.site)
+    signed = ""
     if arguments.what is None:
         archive.require_member()
         if archive.site.project != "default" and not archive.storage.names(archive.root("internal")):
@@ -28,6 +33,13 @@ def verify(arguments: argparse.Namespace) -> int:
         findings = Verification(archive).of_trail(times.since(arguments.since))
     elif arguments.since:
         raise Refused("--since is for the audit trail, so it takes no WHAT.")
+    elif inventory.is_bundle(arguments.what):
+        bundle = inventory.check(Path(arguments.what))
+        label = f"The bundle of run {bundle.inventory.run}"
+        findings = opening.verify(bundle)
+        signed = printable(f"It is signed as {bundle.inventory.user}, with the key {bundle.signer[:16]}")
+        is_known = bundle.signer in archive.keyring.trusted
+        signed += ", which you trust." if is_known else ". To know that it is theirs, ask them for that id."
     else:
         subject = naming.resolve(archive, arguments.what)
         label = subject.label
@@ -43,6 +55,7 @@ def verify(arguments: argparse.Namespace) -> int:
                 "counts": dict(counts),
                 "findings": notable,
             }
+            | ({"signer": bundle.signer} if signed else {})
         )
     else:
         for finding in notable:
@@ -50,4 +63,6 @@ def verify(arguments: argparse.Namespace) -> int:
             print(printable(f"{finding.state:<10} {finding.what}: {detail}".rstrip()))
         summary = ", ".join(f"{count} {state}" for state, count in counts.items())
         print(f"{label} {'verifies' if holds else 'does not verify'}: {summary or 'it is empty'}")
+        if signed:
+            print(signed)
     return 0 if holds else 1

@@ -51,7 +51,8 @@ def debug(arguments: argparse.Namespace) -> int:
         print(
             printable(f"Repeating {label} of run {run.id} with its {code} code. Nothing is recorded."), file=sys.stderr
         )
-        has_returned, value = debugging.carry_out(job, env or Environment(python=sys.executable), roots)
+        env = debugging.with_packages(archive, job, desk, env or Environment(python=sys.executable))
+        has_returned, value = debugging.carry_out(job, env, roots)
         if folder and job.out.is_dir():
             folder.mkdir(parents=True, exist_ok=True, mode=0o700 if call.sensitivity == "restricted" else 0o777)
             for entry in job.out.iterdir():

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from arno.cli.common_flags import add_overrides, pairs
+from arno.cli.common_flags import add_overrides, add_upgrade, pairs
 from arno.cli.parser import Parser
 from arno.cli.printing import output
 from arno.cli.running import exec_files, exec_points, exec_stdin, launching, place_command
@@ -17,6 +17,7 @@ from arno.code import command_files, functions
 from arno.code.program_names import program_of
 from arno.engine.runs.launch_options import Launch
 from arno.engine.workspace import Workspace
+from arno.environments.declarations import script_header
 from arno.errors import Refused, some
 from arno.governance import restricted_commands
 from arno.namespace import releases
@@ -40,6 +41,16 @@ def flags() -> Parser:
     parser.add_argument(
         "--files", action="extend", nargs="+", default=[], metavar="FILE", help="more to keep with the run, for reruns"
     )
+    parser.add_argument(
+        "--packages",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="PACKAGE",
+        help="run it with these packages and no others: requirements, or files that list them; "
+        "by default, those in the script's PEP 723 header",
+    )
+    add_upgrade(parser)
     repeated("--grid", "NAME=VALUE,...", "run it for each of these values")
     parser.add_argument("--points", metavar="FILE", help="run it for each row of a CSV file")
     parser.add_argument("--checkpoints", metavar="FOLDER", help="the folder that it saves to and resumes from")
@@ -71,6 +82,8 @@ def execute_command(arguments: argparse.Namespace) -> int:
     name = given.name or _name_of(commands_run[0])
     settings = _settings(given, words, points)
     settings["inputs"] = {key: _located(workspace, where, points[0]) for key, where in settings["inputs"].items()}
+    if packages := given.packages or _scripts_with_headers(commands_run):
+        settings["step"]["packages"] = packages
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
     options = launching.overrides(given, Launch(site=workspace.site))
     named_paths = _named_paths(given, commands_run)
@@ -114,6 +127,12 @@ def execute_command(arguments: argparse.Namespace) -> int:
     return launching.report(arguments, workspace, options, error)
 
 
+def _scripts_with_headers(commands_run: list[list[str]]) -> list[str]:
+    """Return the Python scripts that the command runs and that declare their packages in a PEP 723 header."""
+    scripts = dict.fromkeys(map(program_of, commands_run))
+    return [each for each in scripts if each.endswith(".py") and os.path.isfile(each) and script_header(Path(each))]
+
+
 def _named_paths(given: argparse.Namespace, commands_run: list[list[str]]) -> list[str]:
     """Return the absolute paths of the table of points, and of the files and folders that the command names."""
     words = {word for each in commands_run for word in each}
@@ -149,7 +168,7 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
             raise Refused(f"{name} is given twice, as an input or a value of the points.")
     if len(environments) > 1:
         raise Refused(f"--env names the environments {some(environments)}. Give one, and variables as NAME=VALUE.")
-    _refuse_secrets(words, variables)
+    _refuse_secrets([*words, *given.packages], variables)
     texts = [*words, *variables.values(), *inputs.values(), given.checkpoints or "", *given.metrics]
     used = {name for text in texts for name in exec_points.names_in(text)}
     known = [*names, *BUILT_IN]

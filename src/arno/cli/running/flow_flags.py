@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from arno.cli.common_flags import add_overrides
+from arno.cli.common_flags import add_overrides, add_upgrade
 from arno.engine.flow_parameters import declared
 from arno.errors import Refused, choices
 from arno.values import explain
@@ -58,6 +58,7 @@ def add_launch_flags(parser: argparse.ArgumentParser, verb: str) -> None:
     """Add the flags that `arno run` or `arno plan`, as `verb` says, takes for any flow."""
     add_overrides(parser)
     if verb == "run":
+        add_upgrade(parser)
         parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
 
 

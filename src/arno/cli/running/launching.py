@@ -14,7 +14,7 @@ from arno.cli.history.table_command import print_rows
 from arno.cli.parser import Parser
 from arno.cli.printing import output, run_view
 from arno.cli.running import flow_flags
-from arno.code import functions
+from arno.code import absent_libraries, functions
 from arno.code.scripts import may_hold_flow
 from arno.collection.search import passage_table as search_index
 from arno.engine.runs import overrides as overriding
@@ -65,6 +65,7 @@ def find_flow(name: str) -> Any:
     sys.path[:0] = dict.fromkeys([str(root), str(file.parent), os.getcwd()])
     if not may_hold_flow(file):
         raise Refused(_NO_FLOW.format(file=text, word=shlex.quote(text)))
+    absent_libraries.tolerate_in(root, once_declared=True)
     words, sys.argv = sys.argv, [text]  # Arno's arguments are not for a script's own parser
     try:
         with users_code(f"{text} cannot be imported"):
@@ -83,7 +84,9 @@ def find_flow(name: str) -> Any:
 
 def overrides(arguments: argparse.Namespace, options: Launch) -> Launch:
     """Put --on, --needs and the asker's conversation and tool into `options`, and return the options to launch with."""
-    options.asker.conversation, options.asker.tool = arguments.conversation, arguments.tool
+    options.asker.conversation = arguments.conversation
+    options.asker.tool = arguments.tool
+    options.upgrades_packages = getattr(arguments, "upgrade_packages", False)
     return overriding.apply(options, arguments.site, arguments.on, arguments.needs)
 
 

@@ -1,26 +1,30 @@
 """`arno rerun` runs a run's recorded code on its recorded inputs, and compares the results with the original's."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
+from arno.catalog.bundles import inventory
 from arno.catalog.verdicts import TOLERANCE
 from arno.cli import common_flags
 from arno.cli.common_flags import pairs
 from arno.cli.printing import output, run_view
 from arno.cli.running import flow_flags, launching
+from arno.engine.reruns import bundle_rerun
 from arno.engine.reruns.judging import RerunConclusion
 from arno.engine.reruns.library_changes import LibraryChanges
 from arno.engine.reruns.rerun import Rerun
 from arno.engine.workspace import Workspace
+from arno.errors import Refused
 from arno.namespace.history import Record, Start
 from arno.system import host
 from arno.text import printable
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help=f"{common_flags.RUN}; or a release")
+    parser.add_argument("run", metavar="RUN", help=f"{common_flags.RUN}; a release; or a bundle's folder")
     parser.add_argument("--from", dest="first", metavar="STEP", help="keep the recorded outputs of the steps before it")
     parser.add_argument("--set", action="append", default=[], metavar="PARAMETER=VALUE", help="change a parameter")
     parser.add_argument("--tolerance", type=float, help="how far numbers may differ and be equivalent (0.0001)")
@@ -28,6 +32,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--ignore", action="append", default=[], metavar="PATTERN", help="files not to compare, such as '*.pdf'"
     )
     parser.add_argument("--requirements", metavar="FILE", help="where to write the recorded library versions")
+    parser.add_argument(
+        "--present-libraries", action="store_true", help="use today's libraries, to see whether the result still holds"
+    )
+    parser.add_argument("--yes", action="store_true", help="run a bundle's code without asking first")
     common_flags.add_overrides(parser)
 
 
@@ -48,12 +56,36 @@ def _write_requirements(file: Path, start: Start, records: list[Record]) -> None
 
 
 def rerun(arguments: argparse.Namespace) -> int:
+    """Repeat a run of the project, or the run in a bundle, and return the exit status."""
+    if not inventory.is_bundle(arguments.run):
+        return _repeat(Rerun(Workspace(arguments.site), arguments.run, arguments.first, arguments.ignore), arguments)
+    bundle = inventory.check(Path(arguments.run))
+    opened = bundle_rerun.prepare(bundle, arguments.site, arguments.first, arguments.ignore)
+    where = f"It is about to run on this machine, with your rights. To read it: {bundle.folder / 'code'}"
+    print(printable(f"{opened.author}\n{where}"), file=sys.stderr)
+    if not arguments.yes and os.isatty(0) and not _agrees():
+        raise Refused("Nothing was run.")
+    arguments.site = opened.rerun.workspace.site
+    with arguments.site.in_use():
+        status = _repeat(opened.rerun, arguments)
+        if opened.rerun.options.run_id and (results := opened.save_results()):
+            print(f"The files that the rerun made are in {results}", file=sys.stderr)
+    return status
+
+
+def _agrees() -> bool:
+    """Ask whether to run a bundle's code, and return the answer."""
+    print("Run it? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _repeat(again: Rerun, arguments: argparse.Namespace) -> int:
     """Repeat a run, write the recorded library versions to a file, and print how the results compare.
 
     Return the new run's exit status if that run fails, 1 if the comparison does not hold, and otherwise 0.
     """
-    workspace = Workspace(arguments.site)
-    again = Rerun(workspace, arguments.run, arguments.first, arguments.ignore)
+    workspace = again.workspace
+    again.replay.with_present_libraries = arguments.present_libraries
     run = again.earlier
     options = launching.overrides(arguments, again.options)
     requirements = Path(arguments.requirements or host.home() / "reruns" / f"{run.id}-requirements.txt").absolute()

@@ -9,7 +9,9 @@ from arno.catalog.archive import Archive
 from arno.catalog.gc import Collector
 from arno.catalog.retention import Wishes
 from arno.cli.printing import output
+from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, some
+from arno.governance.unused_environments import EnvironmentCollector
 from arno.values import show_size
 
 
@@ -105,10 +107,11 @@ def _collect(archive: Archive, arguments: argparse.Namespace) -> list[dict[str, 
         output.warning(
             f"Some files of what you give up stay, since they also belong to {some(sorted(collector.holders))}."
         )
+    environments = EnvironmentCollector(Workspace(archive.site), wishes.keep_seconds, arguments.delete, output.warning)
     project = archive.site.project
     return [
         asdict(each) | {"uri": archive.storage.uri(each.address), "project": project}
-        for each in collector.garbage.values()
+        for each in [*collector.garbage.values(), *environments.collect()]
     ]
 
 

@@ -62,7 +62,10 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
             on = options.overrides.on.get(word, on)
             if changes := options.overrides.needs.get(word):
                 needs = needs.but(**changes)
-    return PlacementRequest(needs, level, step.options.env, on)
+    if options.replay and on not in run.workspace.site.targets:  # The target is gone, or the rerun is at another site.
+        on = None
+    env = step.options.env
+    return PlacementRequest(needs, level, env, on, unserved=run.locks.obstacles(step, env, needs))
 
 
 def refined(

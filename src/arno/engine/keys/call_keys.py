@@ -13,6 +13,7 @@ from arno.errors import Damaged
 from arno.namespace.history import Call
 from arno.namespace.jobs import Function, Spec
 from arno.namespace.layout import AttemptFolder
+from arno.namespace.packages import Lock
 from arno.ref import Ref
 from arno.values import Level
 
@@ -28,7 +29,13 @@ class Keys:
         self._known_forms: dict[Ref, str] = {}
 
     def candidates(
-        self, step: Step, definition: Definition, level: Level, given: dict[str, Json], variables: Mapping[str, str]
+        self,
+        step: Step,
+        definition: Definition,
+        level: Level,
+        given: dict[str, Json],
+        variables: Mapping[str, str],
+        lock: Lock | None = None,
     ) -> list[str]:
         """Return the key of a call with its present code, and then its keys with the earlier edits of that code."""
         inputs = {name: identity_of_argument(value) for name, value in given.items()}
@@ -37,6 +44,8 @@ class Keys:
             extras.append(forms)
         if variables:
             extras.append({"variables": variables})
+        if lock:
+            extras.append({"lock": lock.digest})
         project = self.workspace.site.project
         env = step.options.env
         return [fingerprint("key", [project, level, digest, env, inputs, *extras]) for digest in definition.digests]

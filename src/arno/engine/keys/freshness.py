@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from arno.engine.keys.definitions import Definition
 from arno.engine.keys.inquiries import Inquiries, Place, Question, question_about
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler.watching import environment_digest
+from arno.environments.target_notes import is_this_python
 from arno.errors import ArnoError
 from arno.namespace.history import Record
 from arno.namespace.observations import ABSENT, CODE_KINDS, CONTENT_KINDS, Finding
@@ -106,10 +106,7 @@ class Freshness:
     def _is_this_process(self, place: Place) -> bool:
         """Tell whether a job at a place sees the same files, libraries and variables as this process."""
         target = self.site.targets.get(place[0])
-        if not (target and target.here):
-            return False
-        env = target.envs.get(place[1])
-        return not env or (env.python == sys.executable and not (env.setup or env.image))
+        return target is not None and is_this_python(target, place[1])
 
     def _state_here(self, finding: Finding, record: Record, definition: Definition) -> str:
         """Return the present state of a finding's subject, as this process sees it."""

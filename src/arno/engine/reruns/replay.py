@@ -22,6 +22,13 @@ class Replay:
     releases: dict[str, str | None] = field(default_factory=dict)  # the version that it got for each label it read
     from_form: bool = False  # it was asked for in Prefect's UI
     specs: list[Spec] = field(default_factory=list)  # the specs of the calls that ran in an image
+    libraries: dict[str, dict[str, str]] = field(default_factory=dict)  # what each step was seen to use, by its name
+    copied_sources: set[str] = field(default_factory=set)  # those of a bundle, whose originals are never looked for
+    with_present_libraries: bool = False  # it asks whether the result still holds with today's libraries
+
+    def libraries_of(self, step: str) -> dict[str, str]:
+        """Return the versions that a step which declares no packages is to be rerun with."""
+        return {} if self.with_present_libraries else self.libraries.get(step, {})
 
     def image(self, step: str, env: str, target: str) -> Image | None:
         """Return the image that a step ran in, preferring the one on `target`, or None if the step ran in no image."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from arno.catalog.calls import labelled_calls
 from arno.catalog.naming import run_of
+from arno.catalog.seen_libraries import seen_libraries
 from arno.code import functions, snapshots
 from arno.encoding import decode
 from arno.engine.flow import flow as decorate
@@ -127,6 +128,7 @@ def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Repla
         labels=dict(result.published),
         releases=dict(result.releases),
     )
+    replay.libraries = seen_libraries(records)
     in_images = (record.spec for record in records if record.spec.image)
     replay.specs = list({(spec.step, spec.env, spec.allocation.target): spec for spec in in_images}.values())
     return replay, records

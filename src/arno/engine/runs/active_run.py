@@ -12,6 +12,7 @@ from arno import ref, resolver
 from arno.code.user_code import is_installed
 from arno.engine import step
 from arno.engine.keys.definitions import Definition, Definitions
+from arno.engine.keys.run_locks import RunLocks
 from arno.engine.keys.run_variables import Variables
 from arno.engine.runs import summary
 from arno.engine.runs.launch_options import Launch
@@ -71,6 +72,7 @@ class ActiveRun:
         self.options = options
         self.id = entry.id
         self.definitions = Definitions(workspace, bool(options.recorded))
+        self.locks = RunLocks(self)
         self.variables = Variables()
         self.record_start_in: Callable[[Level], None] = lambda level: None
         self.parameter_texts = ParameterTexts()
@@ -78,6 +80,7 @@ class ActiveRun:
         self.logged: list[str] = []  # what the flow has logged since the run became restricted
         self.floor: Level = "public"  # the most sensitive data that the flow itself has read
         self.sources: list[Pinned] = []
+        self.kept_sources: dict[Ref, int] = {}  # the size of each source of which a copy is kept for reruns
         self.published: dict[str, str] = {}
         self.reports: dict[str, bool] = {}  # the label of each release that it published, and whether it is restricted
         self.summary: list[str] = []

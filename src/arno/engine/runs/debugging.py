@@ -6,17 +6,22 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from arno.backends import shell
+from arno.backends.built_environment import built_on
 from arno.catalog.archive import Archive
 from arno.code import snapshots
 from arno.encoding import Json
+from arno.environments.preparing import Environments
+from arno.environments.target_notes import own_platform
 from arno.errors import Refused
-from arno.namespace import tombstones, withheld
+from arno.namespace import packages, tombstones, withheld
 from arno.namespace.history import Attempt, Call
 from arno.namespace.jobs import Snapshot, Spec
 from arno.namespace.layout import AttemptFolder
@@ -52,6 +57,7 @@ def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_check
         update={
             "target": "this machine",
             "kind": "process",
+            "worker_side": None,
             "nodes": 1,
             "cpus": min(spec.allocation.cpus, cores),
             "gpus": gpus,
@@ -108,6 +114,17 @@ def environment_for(job: Job, desk: Target | None) -> Environment | None:
     if job.spec.env == "default":
         return shell.default_environment(desk) if desk else None
     return desk.envs.get(job.spec.env) if desk else None
+
+
+def with_packages(archive: Archive, job: Job, desk: Target | None, env: Environment) -> Environment:
+    """Return an environment that has the packages of a job's lock, if it has one, built from this Python."""
+    if not job.spec.lock:
+        return env
+    here = desk or Target(kind="process", cpus=1, memory=0)
+    lock = packages.load_lock(archive.storage, job.spec.lock)
+    environments = Environments(archive.site, archive.storage, archive.keyring)
+    plan = environments.plan_on(lock, here, own_platform(), partial(print, file=sys.stderr))
+    return built_on(Environment(python=sys.executable, setup=env.setup), plan)
 
 
 def carry_out(job: Job, env: Environment, more_roots: list[str]) -> tuple[bool, Json]:

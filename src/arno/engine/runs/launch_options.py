@@ -55,6 +55,7 @@ class Launch:
     planning: bool = False  # Nothing is computed or published.
     withdrawals: tuple[str, ...] = ()  # The withdrawals whose data the run takes out of a collection.
     restricts_calls: bool = False  # Every call is restricted, whatever its inputs.
+    upgrades_packages: bool = False  # Each declaration of packages is resolved anew.
     run_id: str | None = None
 
     @property

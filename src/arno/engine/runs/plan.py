@@ -107,7 +107,7 @@ class Planner:
     ) -> Record | str | None:
         """Return the record that a call would reuse, or why its newest does not serve, or None if it has none."""
         variables = arguments.variables_of(self.run, definition, values, self.run.variables.available())
-        candidates = self.keys.candidates(step, definition, level, values, variables)
+        candidates = self.keys.candidates(step, definition, level, values, variables, self.run.locks.of(step))
         replicate = None if definition.is_built_in else self.replicates.next_of(candidates[0])
         if replicate:
             if shared := self.replicates.shared_result(replicate):

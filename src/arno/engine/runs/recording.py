@@ -21,6 +21,7 @@ from arno.engine.runs import cancel, detaching, interrupts, summary
 from arno.engine.runs.active_run import ActiveRun, current, entered
 from arno.engine.runs.interrupts import Interrupts
 from arno.engine.runs.launch_options import Launch, launch
+from arno.engine.runs.package_checks import require_usable_packages
 from arno.engine.runs.page import Page, withheld_message
 from arno.engine.runs.private_text import ParameterTexts
 from arno.engine.runs.starts import StartRecorder
@@ -53,6 +54,7 @@ def conduct(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             page.say(f"Run {run.id} of {run.entry.flow}, in project {run.entry.project}")
             if is_restricted:
                 run.restrict()
+            require_usable_packages(run, body)
             try:
                 result = futures.resolve(body(*args, **kwargs))
                 value = encode_result(result, "The flow's return value")
@@ -130,6 +132,8 @@ def _open(
     entry = entry.model_copy(update=page.identity)
     page.open(entry.id, entry.project, entry.name)
     page.is_restricted = entry.sensitivity == "restricted"
+    if options.replay:
+        workspace.artifacts.staged |= options.replay.copied_sources
     run = ActiveRun(workspace, entry, options, page)
     recorder = _start_recorder(run, body, inspect.signature(body).bind(*args, **kwargs))
     workspace.index.start(entry)

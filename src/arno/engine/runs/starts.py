@@ -50,7 +50,7 @@ class StartRecorder:
         self.folder = os.getcwd()
         self.available_variables = run.variables.available()
         self.libraries = libraries.installed() | {"arno": __version__}
-        self._covered: tuple[int, int] | None = None  # How many declared files and named variables the record has.
+        self._covered: tuple[int, ...] | None = None  # How many declared files, variables and locks the record has.
         self._level: Level | None = None  # The zone that the record was last written to.
 
     def begin(self) -> None:
@@ -68,7 +68,7 @@ class StartRecorder:
         """Bring the record up to date in the zone of `level`."""
         run = self.run
         with run.lock:
-            covered = len(run.definitions.declared), len(run.variables.named)
+            covered = len(run.definitions.declared), len(run.variables.named), len(run.locks.digests)
             if level == self._level and (run.options.resumes or covered == self._covered):
                 return
             start = run.options.resumes or self._present(level)
@@ -77,7 +77,7 @@ class StartRecorder:
                 self._save_stand_in(is_restricted=True)
                 detaching.move_request_to_restricted_zone(run.workspace, run.id)
             self._level = level
-            self._covered = len(run.definitions.declared), len(run.variables.named)
+            self._covered = len(run.definitions.declared), len(run.variables.named), len(run.locks.digests)
 
     def _present(self, level: Level) -> Start:
         """Return the run's start as it stands now, and store the flow's code in the zone of `level`."""
@@ -99,6 +99,7 @@ class StartRecorder:
             on=run.options.overrides.on,
             needs=run.options.overrides.needs,
             libraries=self.libraries,
+            locks=dict(run.locks.digests),
             variables={name: available[name] for name in run.variables.named if name in available},
             git=_git(repository),
             restricts_calls=run.options.restricts_calls,

@@ -23,6 +23,7 @@ from arno.namespace import history
 from arno.namespace.history import Attempt, Decision
 from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import Manifest
+from arno.namespace.packages import Lock
 from arno.placement.policy import PlacementRequest
 from arno.ref import Ref
 from arno.values import Level, within
@@ -42,6 +43,7 @@ class Group:
     size: int
     is_map: bool
     task: Task | None = None  # the one task that shows a large map
+    lock: Lock | None = None  # of the packages that the step declares
     decision: Decision | None = None  # the placement of a map, which is decided once
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=50))  # of its latest calls, in seconds
     ended: defaultdict[State, int] = field(default_factory=lambda: defaultdict(int))
@@ -125,6 +127,10 @@ class ScheduledCall:
             self.request = None
             if self.call.request:
                 self.call = replace(self.call, request=replace(self.call.request, sensitivity=level))
+
+    def forget_request(self) -> None:
+        """Have what the call asks of a target worked out anew, since more is now known of the targets."""
+        self.request = None
 
     def amend_row(self, **changes: Any) -> history.Call:
         """Replace the call's row, in memory only, with a copy that has these changes, and return the copy."""

@@ -8,6 +8,7 @@ from functools import cache, partial
 from arno.catalog import call_facts
 from arno.catalog.claims import Claim, Generation
 from arno.catalog.database import batches
+from arno.engine import kept_sources
 from arno.engine.futures import resolve
 from arno.engine.keys import arguments
 from arno.engine.keys.call_keys import Keys
@@ -76,7 +77,7 @@ class Lookup:
         """Return the keys under which a call's result may be recorded."""
         step = work.group.step
         definition = work.group.definition
-        keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables)
+        keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables, work.group.lock)
         unfinished = self.unfinished.get((work.position, work.name))
         if unfinished and unfinished.key not in keys:
             stored = self.keys.of_format_1_checkpoint(unfinished, definition, work.arguments, work.sensitivity)
@@ -115,6 +116,9 @@ class Lookup:
         assert replay
         if not ((kept := replay.kept(work.name, work.position)) and kept.output):
             self._warn_of_changed_findings(work, replay.output_of(work.name, work.position))
+            for ref in work.inputs:
+                if layout.is_source(ref.address):
+                    kept_sources.use_copy_if_changed(self.run, ref)
             return replay.require_inputs(self.workspace, work.name, work.position, work.inputs)
         work.amend_row(key=kept.key, occurrence=kept.occurrence)  # a later Arno may key it otherwise
         record = self.workspace.record(kept.output, trusted=True)

@@ -71,13 +71,14 @@ class Scheduler:
         mode: Mode = "fresh" if run.options.replay else "shared" if step.options.reuse else "own"
         limits = Limits(step.options.retries, run.workspace.site.policy.max_interruptions)
         definition = run.definitions.of(step)
+        lock = run.locks.of(step)
         floor = run.least_level_of(definition, calls)
         if floor == "restricted":
             run.restrict()
         if run.is_restricted:
             step = without_computed_label(step)
         task = page.task(step.title) if len(calls) > LARGE else None
-        group = Group(step, definition, floor, mode, limits, len(calls), is_map, task)
+        group = Group(step, definition, floor, mode, limits, len(calls), is_map, task, lock)
         run.step_names.add(step.name)
         run.record_start()
         with run.lock:

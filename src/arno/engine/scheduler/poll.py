@@ -285,6 +285,10 @@ class Poller:
                 "detail": report.detail.strip()[-1000:] or f"exit status {report.status}",
                 "ended": time.time(),
             }
+            if self._was_prepared_wrongly(job.pending[0].attempt, report):
+                ending["state"] = "unstarted"
+                for work in (work for each in job.pending for work in each.works):
+                    work.forget_request()
             self.endings += [(each, ending) for each in job.pending]
             job.pending.clear()
             return
@@ -292,6 +296,12 @@ class Poller:
         self._relay(first, None)
         self._end(job, first, report)
         self._take_back(job, kept=0)
+
+    def _was_prepared_wrongly(self, attempt: Attempt, report: JobState) -> bool:
+        """Tell whether a job did not start because its target has another Python than was thought, or has no Arno."""
+        notes = self.workspace.environments.notes
+        is_known = attempt.target in self.site.targets
+        return is_known and notes.explains(attempt.target, attempt.env, report.detail, attempt.submitted)
 
     def _free_those_held_up(self, job: LiveJob) -> None:
         """If the running call of a job that this driver submitted is slow, move the calls behind it to other jobs."""

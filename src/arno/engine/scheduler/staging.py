@@ -7,6 +7,7 @@ from functools import cache
 
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler.board import ScheduledCall
+from arno.engine.scheduler.provisioning import Provisioning
 from arno.engine.scheduler.watching import Watching
 from arno.namespace import layout, sources
 from arno.namespace.access import Access
@@ -22,6 +23,7 @@ class Staging:
         self.workspace = workspace = run.workspace
         self.wake = wake
         self.watching = Watching(run, wake)
+        self.provisioning = Provisioning(run, wake)
         self.copies: dict[Ref, Future[None]] = {}
         self.turns = threading.Semaphore(_AT_ONCE)
         self.access = cache(lambda name: Access.of(workspace.site, workspace.site.target(name)))
@@ -33,7 +35,8 @@ class Staging:
         This starts the copies that are missing, and raises the error of any needed copy that has failed.
         """
         copies = {ref: self._copy(ref) for ref in self._needed(work, target)}
-        if not all(copy.done() for copy in copies.values()):
+        has_environment = self.provisioning.is_ready(work, target)
+        if not has_environment or not all(copy.done() for copy in copies.values()):
             return False
         if not self.watching.is_ready(work.group.definition, work.sensitivity):
             return False
@@ -54,6 +57,8 @@ class Staging:
             if lack.sensitivity == "restricted":
                 self.watching.run.restrict()
             news = f"reads {lack.sensitivity} data, so it starts again as {lack.sensitivity}"
+        elif lack.libraries:
+            news = self.provisioning.rebuild(work, lack.libraries)
         else:
             definition = work.group.definition
             target = work.attempt.target
@@ -76,7 +81,9 @@ class Staging:
         for ref in dict.fromkeys(each.whole() for each in artifacts.reachable([given])):
             if layout.is_source(ref.address) and (location := artifacts.manifest(ref).location):
                 direct = target.s3 if location.startswith("s3://") else target.here and location.startswith("/")
-                found += [] if direct or self.access(name).mounted(location) else [ref]
+                is_reachable = direct or self.access(name).mounted(location)
+                if not is_reachable or ref.address in artifacts.staged:  # A rerun may read the copy that was kept.
+                    found.append(ref)
         return found
 
     def _copy(self, ref: Ref) -> Future[None]:
@@ -85,7 +92,8 @@ class Staging:
         def copy() -> None:
             with self.turns:
                 try:
-                    sources.stage(self.workspace.artifacts, ref)
+                    if ref.address not in self.workspace.artifacts.staged:
+                        sources.stage(self.workspace.artifacts, ref)
                 except Exception as error:
                     self.copies[ref].set_exception(error)
                 else:

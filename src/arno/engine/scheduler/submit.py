@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from arno.backends import shell
+from arno.backends.built_environment import built_on
 from arno.backends.protocol import Barred, Busy, Submission
 from arno.code import variables
 from arno.encoding import fingerprint
@@ -19,6 +21,7 @@ from arno.engine.scheduler.call_states import Overtaken, Placed, State, Submitte
 from arno.engine.scheduler.endings import end_attempt
 from arno.engine.scheduler.live_jobs import Followed, LiveJob
 from arno.engine.scheduler.placing import JobBatch
+from arno.engine.scheduler.provisioning import Provision
 from arno.engine.scheduler.staging import Staging
 from arno.engine.step import Step
 from arno.errors import ArnoError
@@ -39,7 +42,13 @@ from arno.worker.preloading import modules_for
 
 
 def spec_for(
-    site: Site, name: str, step: Step, definition: Definition, request: PlacementRequest, image: Image | None
+    site: Site,
+    name: str,
+    step: Step,
+    definition: Definition,
+    request: PlacementRequest,
+    image: Image | None,
+    provision: Provision = Provision(),  # noqa: B008 - it is frozen
 ) -> Spec:
     """Return the spec of a step on the target `name`, as yet without an address, arguments or code."""
     target = site.target(name)
@@ -57,6 +66,7 @@ def spec_for(
         imports=definition.imports,
         env=request.env,
         image=image,
+        lock=provision.lock.digest if provision.lock else None,
         allocation=Allocation(
             target=name,
             kind=target.kind,
@@ -70,6 +80,7 @@ def spec_for(
             workdir=target.workdir,
             unified_memory=target.unified_memory,
             gpu_memory=request.needs.gpu_memory if target.unified_memory else 0,
+            worker_side=target.traits.worker_side if provision.plan else None,
         ),
         resumable=request.needs.resumable,
         checkpoint_seconds=policy.checkpoint_minutes * 60,
@@ -88,23 +99,30 @@ def submission_for(
     preload: tuple[str, ...],
     sources: Iterable[str] = (),
     named_keys: Collection[str] = (),
+    plan: str | None = None,
 ) -> Submission:
     """Return what a backend needs to start a job.
 
-    `named_keys` are the variables with servers' keys that the job's code or its arguments name.
+    `named_keys` are the variables with servers' keys that the job's code or its arguments name. `plan` is given if the
+    job is to build its own environment.
     """
     allocation = spec.allocation
     target = site.target(allocation.target)
     access = Access.of(site, target)
     env = target.envs.get(spec.env)
-    zones = (url for level, url in site.zones.items() if within(level, spec.sensitivity))
+    if env and spec.image:
+        env = env.model_copy(update={"image": spec.image.pinned})
+    zones = [url for level, url in site.zones.items() if within(level, spec.sensitivity)]
+    if plan:
+        env = built_on(env or shell.default_environment(target), plan)
+        zones.append(site.zones["internal"])  # The packages are kept there.
     paths = [*zones, *sources, *access.mounts.values(), access.cache.folder or ""]
     if target.here:
         paths.append(str(home()))
     return Submission(
         name=job,
         arguments=(job, folder.address, access.model_dump_json()),
-        environment=env.model_copy(update={"image": spec.image.pinned}) if env and spec.image else env,
+        environment=env,
         folders=tuple(dict.fromkeys(path for path in paths if path.startswith("/"))),
         share=share(needs, target),
         ranks=needs.ranks,
@@ -217,6 +235,7 @@ class Submitter:
             run=self.run.id,
             user=self.run.entry.user,
             env=work.request.env,
+            lock=work.group.lock.digest if work.group.lock else None,
             target=str(decision.target),
             needs=work.request.needs,
             decision=decision,
@@ -233,7 +252,9 @@ class Submitter:
         group = first.group
         root = self.workspace.root(first.sensitivity)
         code = self.run.definitions.snapshot(group.definition, root)
-        common = spec_for(self.site, target, group.step, group.definition, first.request, self._image(target, first))
+        provision = self.staging.provisioning.of(first, target)
+        image = self._image(target, first)
+        common = spec_for(self.site, target, group.step, group.definition, first.request, image, provision)
         minutes = max(sum(work.attempt.needs.minutes or 0 for work in works) for works in jobs)
         needs = first.request.needs.model_copy(update={"minutes": minutes or None})
         unsent = []
@@ -250,7 +271,9 @@ class Submitter:
             name = works[0].attempt.job
             folder = works[0].attempt.job_folder
             named_keys = self._named_keys(works)
-            submission = submission_for(self.site, common, name, folder, needs, preload, sources, named_keys)
+            submission = submission_for(
+                self.site, common, name, folder, needs, preload, sources, named_keys, provision.plan
+            )
             unsent.append(_Unsent(target, folder, submission, works))
 
         def write_job(each: _Unsent) -> None:
@@ -266,6 +289,7 @@ class Submitter:
                 "key": work.row.key,
                 "code": code,
                 "arguments": work.arguments,
+                "libraries": self.staging.provisioning.recorded_libraries(work, target),
             }
             own["watch"] = watch and watching.with_variables(watch, definition, level, work.variables)
             spec = common.model_copy(update=own | {"staged": self.staging.staged(work, target)})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from arno.catalog import projects
+from arno.catalog.archive import Archive
 from arno.engine.workspace import Workspace
 from arno.errors import Refused, choices, some
 
@@ -46,7 +47,7 @@ def _every_writable(own: Workspace, breadth: Breadth) -> Scope:
     if breadth == "default":
         own.require_member()
 
-    def is_usable(workspace: Workspace) -> bool:
+    def is_usable(workspace: Archive) -> bool:
         return (workspace is own and breadth == "default") or projects.may_write(workspace)
 
     found = projects.find(own, is_usable)

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from arno.code import libraries
 from arno.namespace.observations import ABSENT, CONTENT_KINDS, IMAGE_STAMP, Finding, Observed
+from arno.worker.environments import activation
 from arno.worker.job import Job
 from arno.worker.observing import file_states, places
 from arno.worker.observing.file_states import Digests, FindingChecker
@@ -75,6 +76,8 @@ class AttemptFindings:
             if owners is None:  # It is Arno's own, or only describes a package.
                 continue
             names.update(owners)
+            if activation.is_locked() and places.is_systems_own(path):
+                continue
             status = file_states.look_at(path)
             if isinstance(status, str) or not os.path.isfile(path):
                 continue
@@ -82,6 +85,8 @@ class AttemptFindings:
                 findings.append(Finding("code", path, "", file_states.stamp_of(status)))
         installed = libraries.installed()
         self.libraries = {name: installed[name] for name in sorted(names) if name in installed}
+        if activation.is_locked():  # The lock is in the call's key.
+            return findings
         return [*findings, *(Finding("library", name, libraries.state(name) or ABSENT) for name in self.libraries)]
 
     def _merged(self, findings: list[Finding]) -> list[Finding]:

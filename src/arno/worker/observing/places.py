@@ -7,6 +7,8 @@ import sysconfig
 from functools import cache
 from importlib.util import find_spec
 
+from arno.worker.environments import activation
+
 _SYSTEM = re.compile(
     r"/(proc|sys|dev(?!/shm/)|run(?!/media/)|etc|boot|var/(run|lock|cache|lib/(sss|dpkg|rpm|munge)|spool))(/|$)"
     r"|(/usr(/local)?)?/lib(32|64)?/([\w-]+-linux-gnu|locale|terminfo|ssl|gconv|openmpi|slurm[\w-]*|ld-[^/]*)(/|$)"
@@ -49,6 +51,8 @@ def of_python_and_arno() -> tuple[str, ...]:
     for package in ("arno", "arno.catalog", "arno.flows", "arno.tasks"):
         spec = find_spec(package)
         starts += [f"{folder}/" for folder in (spec.submodule_search_locations if spec else None) or ()]
+    if activation.this_environment():  # A lock vouches for all that is in it, and the worker's libraries are Arno's.
+        starts += [f"{activation.folder_of_this_environment()}/", f"{activation.folder_of_worker()}/"]
     return tuple(starts)
 
 

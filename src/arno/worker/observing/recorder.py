@@ -15,6 +15,7 @@ from arno.namespace.sensitivity import RestrictedPlaces
 from arno.namespace.storage import Storage
 from arno.system import host
 from arno.values import Level, within
+from arno.worker.environments import activation
 from arno.worker.job import Job
 from arno.worker.observing import file_states, places
 from arno.worker.observing.laying_out import lay_out
@@ -239,7 +240,7 @@ class Recorder:
 
     def _note_opened(self, use: Use, path: str) -> None:
         """Note the interpreter of a script, and the variables that a script or a file of settings refers to."""
-        is_installed = path.startswith(("/usr/", "/bin/", "/lib")) or places.is_installed(path)
+        is_installed = path.startswith(("/usr/", "/bin/", "/lib/", "/lib32/", "/lib64/")) or places.is_installed(path)
         may_be_script = use is Use.START or variables.may_name_variables(PurePath(path), b"")
         if path in self._scanned or not may_be_script or (is_installed and use is not Use.START):
             return
@@ -373,12 +374,13 @@ class Recorder:
         The kind is `variable` if the value comes from the flow, and `setting` if the target decides the value.
         """
         found = []
+        built = activation.this_environment()  # The variables that it sets follow from its lock.
         settings = list(_SEARCH_PATHS) if self._has_started_programs else []
         if "LOADEDMODULES" in self._set_by_setup:
             settings.append("LOADEDMODULES")
         for name in sorted({*self.variables, *settings}):
             value = self.environment.get(name)
-            if not variables.can_count(name, value):
+            if not variables.can_count(name, value) or (built and name in built.variables):
                 continue
             is_targets = name in settings or variables.belongs_to_machine(name) or name in self._set_by_setup
             is_flows = value is None or name in self.watch.variables or self.watch.inherits_variables

@@ -2,6 +2,7 @@
 
 import socket
 
+from arno.code import libraries
 from arno.namespace.jobs import Outcome
 from arno.namespace.observations import Lack, Observed
 from arno.namespace.storage import Storage
@@ -85,7 +86,10 @@ class Supervision:
         outcome: Outcome = report.outcome.model_copy(update=changes)
         if report.manifest:
             unkeyed = outcome.unkeyed or observed.blind_spot
-            outcome = outcome.model_copy(update={"libraries": conclusion.libraries, "unkeyed": unkeyed})
+            unindexed = tuple(filter(libraries.is_unindexed, conclusion.libraries))
+            outcome = outcome.model_copy(
+                update={"libraries": conclusion.libraries, "unindexed": unindexed, "unkeyed": unkeyed}
+            )
         return report.model_copy(update={"outcome": outcome})
 
     def _from_watchers(self, observer: Observer, reporter: Reporter, is_needed: bool) -> list[Observed]:

@@ -22,6 +22,7 @@ nav:
   - For researchers:
       - guides/scripts.md
       - guides/steps.md
+      - guides/packages.md
       - guides/reuse.md
       - guides/maps.md
       - guides/experiments.md
@@ -37,6 +38,7 @@ nav:
       - guides/serve-a-model.md
       - guides/lineage.md
       - guides/report.md
+      - guides/bundles.md
       - guides/examples.md
       - guides/troubleshooting.md
   - For librarians:

@@ -20,6 +20,7 @@ NAMES = (
     "fanout",
     "large_map",
     "observation",
+    "environments",
     "slurm_map",
     "schedulers",
     "transfer",

@@ -18,6 +18,7 @@ from infra.testbed.campus import Campus, missing
 from support import people
 from support.chats import write_chat_model
 from support.corpora import write_model
+from support.indexes import Index
 from support.lab import REAL_MODEL, Lab, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -130,6 +131,17 @@ def on_campus(campus, home, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("ARNO_PROJECT", campus.add_project(f"p{secrets.token_hex(4)}"))
     return campus
+
+
+@pytest.fixture
+def package_index(tmp_path, monkeypatch):
+    """The user's index of packages, which has two versions of `shapes`."""
+    index = Index(tmp_path / "index")
+    index.become_the_users(monkeypatch)
+    index.add("shapes", "1.0", "def area(side): return side * side")
+    index.add("shapes", "2.0", "def area(side): return side * side + 0.5")
+    yield index
+    index.close()
 
 
 @pytest.fixture

@@ -70,8 +70,8 @@ def test_what_is_given_up_goes_and_its_records_stay(shelf):
     # With --delete the files go, and the records say that they were collected.
     assert {item["state"] for item in shelf.arno("gc", "--give-up", "last", "--delete").json["items"]} == {"deleted"}
     assert not out.exists()
-    assert shelf.arno("verify", "last").json["counts"]["collected"] == 2
-    assert [node["state"] for node in shelf.arno("lineage", "last").json["nodes"]].count("collected") == 2
+    assert shelf.arno("verify", "last").json["counts"]["collected"] == 3  # Two outputs, and the copy of the source.
+    assert [node["state"] for node in shelf.arno("lineage", "last").json["nodes"]].count("collected") == 3
     with pytest.raises(arno.ArnoError, match="was collected"):
         arno.Catalog().output("last", "shard").path()
 
@@ -87,7 +87,7 @@ def test_what_is_given_up_goes_and_its_records_stay(shelf):
 def test_gc_spares_what_a_run_takes_up_while_it_works(shelf):
     shelf.run("--numbers", "[0, 1]")
     collector = gc.Collector(shelf.workspace, Wishes(keep_seconds=0, gives_up_old=True))
-    assert len(collector.garbage) == 2
+    assert len(collector.garbage) == 3
 
     assert set(shelf.run("--numbers", "[0, 1]", "--name", "r").states) == {"reused"}
     collector.delete(grace_seconds=0)

@@ -203,7 +203,7 @@ def test_gc_and_withdrawal_take_single_calls_out_of_a_shared_job(lab):
     assert left() == [n for n in range(25) if n != 7]
     lab.text("gc", "--delete", "--keep-days", 0, "--grace-hours", 0, "--give-up-old")
     assert left() == [8]
-    assert lab.arno("verify", "kept").json["counts"].keys() == {"ok"}
+    assert lab.arno("verify", "kept").json["counts"].keys() == {"ok", "collected"}  # The copy of its source has gone.
 
 
 @pytest.mark.parametrize("option", ["calls_per_job=0", "calls_per_job=1.5", "timeout_minutes=0", "timeout_minutes='5'"])

@@ -56,6 +56,10 @@ def test_unseeded_random_numbers_are_different(lab, draw):
 
 
 def test_a_changed_source_is_named_file_by_file_and_the_rerun_can_start_after_it(lab, first):
+    for copy in lab.home.glob(
+        "namespace/*/*/sources/*/*/staged.json"
+    ):  # It is as if the source were too large to keep.
+        copy.unlink()
     lab.write("texts/a.txt", "other")
     (lab.folder / "texts/<b>.txt").rename(lab.folder / "texts/c.txt")
     refusal = lab.arno("rerun", first.json["id"], expect=2).err
@@ -101,7 +105,7 @@ def test_numbers_are_equivalent_within_the_tolerance(home, tmp_path, suffix, noi
 def test_one_flipped_byte_in_any_artifact_record_or_snapshot_is_named(lab, first):
     generator = random.Random(0)
     namespace = lab.home / "namespace"
-    unsigned = ("log.txt", "status.json", "installed.json", "stamps.json", "1.html")
+    unsigned = ("log.txt", "status.json", "installed.json", "stamps.json", "staged.json", "1.html")
     files = [
         f
         for f in sorted(namespace.rglob("*"))

@@ -27,7 +27,9 @@ def has_a_rule(address):
 
 
 def test_every_kind_of_stored_document_has_a_rule():
-    assert {kind for rule in RULES for kind in rule.documents.split()} == FORMATS.keys()
+    assert {kind for rule in RULES for kind in rule.documents.split()} == FORMATS.keys() - {
+        "bundle"
+    }  # A bundle lies outside.
 
 
 def test_every_name_in_the_folder_of_a_pin_an_attempt_or_a_job_has_a_rule():

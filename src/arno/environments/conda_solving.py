@@ -23,7 +23,9 @@ _CUDA = {"amd64": "12.9", "arm64": "13.0"}  # A GB10 needs CUDA 13.
 
 def micromamba() -> Path:
     """Return the path of this machine's micromamba, and refuse if it has none."""
-    found = shutil.which(os.environ.get("MAMBA_EXE", "micromamba")) or shutil.which("micromamba")
+    # Its own installer makes `micromamba` a function of the shell, and names the program in a variable.
+    beside = os.path.dirname(os.environ.get("MAMBA_EXE", ""))
+    found = shutil.which("micromamba") or (beside and shutil.which("micromamba", path=beside))
     if not found:
         raise Refused(
             "Conda packages need micromamba on the machine that runs the flow. Install it, and put it on PATH."

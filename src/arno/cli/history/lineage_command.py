@@ -70,8 +70,8 @@ def _facts(node: Node) -> list[str]:
     if details["image"]:
         facts.append(f"in {details['image']}")
     if details["lock"]:
-        versions = some([f"{name} {version}" for name, version in details["libraries"].items()], 5)
-        facts.append(f"packages of lock {details['lock'][:12]}: {versions}")
+        versions = some([" ".join(pair) for pair in details["libraries"].items() if pair[0] != "python"], 5)
+        facts.append(f"packages of lock {details['lock'][:12]}: {versions}".removesuffix(": "))
     if plain:
         facts.append(f"with {json.dumps(plain, ensure_ascii=False):.200}")
     facts.extend(findings.sentences(details["found"]))

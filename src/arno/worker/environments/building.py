@@ -137,19 +137,20 @@ class Builder:
         program.chmod(0o755)
         packages = self.storage.each(self._fetch, self.recipe.conda)
         listing = self.downloads / "explicit.txt"
-        listing.write_text("\n".join(["@EXPLICIT", *(package.as_uri() for package in packages)]))
+        pairs = zip(packages, self.recipe.conda, strict=True)
+        listing.write_text("\n".join(["@EXPLICIT", *(f"{path.as_uri()}#sha256:{file.sha256}" for path, file in pairs)]))
         # Its home and its cache are this build's own, so it needs no lock and leaves nothing in the user's home.
         before = {"PATH": "/usr/bin:/bin", "HOME": str(self.downloads), "MAMBA_USE_LOCKFILES": "false"}
         before["MAMBA_ROOT_PREFIX"] = str(self.downloads / "root")
         prefix = ["--prefix", str(self.folder / "conda")]
-        _run([program, "--no-rc", "create", "--yes", "--quiet", "--offline", *prefix, "--file", listing], before)
+        _run([program, "--no-rc", "create", "--yes", "--offline", *prefix, "--file", listing], before)
         printed = _run([program, "--no-rc", "run", *prefix, "/usr/bin/env", "-0"], before)
         after = dict(entry.partition("=")[::2] for entry in printed.split("\0") if "=" in entry)
-        shells_own = ("_", "PWD", "OLDPWD", "SHLVL", "PS1")
+        not_of_packages = ("_", "PWD", "OLDPWD", "SHLVL", "PS1", "LC_ALL")  # The shell and micromamba set these.
         return {
             name: value
             for name, value in after.items()
-            if name not in (*before, *shells_own) and name.isidentifier() and str(self.downloads) not in value
+            if name not in (*before, *not_of_packages) and name.isidentifier() and str(self.downloads) not in value
         }
 
     def _make_virtual_environment(self) -> Path:

@@ -42,7 +42,8 @@ def closed_index(package_index, monkeypatch):
     return package_index
 
 
-def test_targets_with_only_a_python_run_a_steps_own_packages_and_gc_takes_them(site_lab, campus, closed_index):
+def test_targets_with_only_a_python_run_a_steps_own_packages_and_gc_takes_them(site_lab, campus, closed_index, monkeypatch):
+    monkeypatch.setenv("AWS_RETRY_MODE", "standard")  # The worker's own libraries read this, and the step does not.
     assert subprocess.run([BARE_PYTHON, "-I", "-c", "import arno"], capture_output=True).returncode
     closed_index.add("botocore", "0.1")  # The worker reaches S3 with another version, in the step's own process.
     site_lab.overlay(bare_targets(campus))
@@ -61,7 +62,9 @@ def test_targets_with_only_a_python_run_a_steps_own_packages_and_gc_takes_them(s
             areas = [area.with_options(on=on).submit(source("side.txt"), on) for on in ("xe7745", "xe9640", "remote")]
             return [*(each.result().value for each in areas), plain(areas[0]).value]
     """)
-    assert site_lab.run().result == ["0.1", "0.1", "0.1", "9"]
+    run = site_lab.run()
+    assert run.result == ["0.1", "0.1", "0.1", "9"]
+    assert run.endings("area") == ["done"]
     assert site_lab.run().states == ["reused"] * 4
     taken = site_lab.arno("gc", "--keep-days", "0", "--delete").json["items"]
     assert {"environment on xe7745", "environment on xe9640", "environment on remote"} <= {i["name"] for i in taken}

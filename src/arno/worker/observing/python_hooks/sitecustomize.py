@@ -21,7 +21,8 @@ def tell(subject, text=""):
 def _is_installed(path):
     # type: (str) -> bool
     """Tell whether a path is in an installed package, the standard library or Arno, and so is not the user's code."""
-    return "/site-packages" in path or "/dist-packages" in path or path.startswith((_STANDARD_LIBRARY, _ARNO))
+    is_in_library = "/site-packages" in path or "/dist-packages" in path or "/_arno_libraries" in path
+    return is_in_library or path.startswith((_STANDARD_LIBRARY, _ARNO))
 
 
 def _watch_variables():

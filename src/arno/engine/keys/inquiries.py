@@ -34,7 +34,9 @@ class Question(NamedTuple):
 def question_about(finding: Finding, since: float, home: str) -> Question:
     """Return the question that asks a target for a finding's present state, stamped with how the path looks here."""
     status = file_states.look_at(finding.name) if finding.name.startswith("/") else ""
-    stamp = status if isinstance(status, str) else file_states.stamp_of(status)
+    # A folder's stamp may change with every job, and the same question would then be asked without end.
+    has_no_stamp = isinstance(status, str) or finding.kind == "presence"
+    stamp = file_states.presence_of(status) if has_no_stamp else file_states.stamp_of(status)  # type: ignore[arg-type]
     return Question(finding, since if finding.kind == "library" else 0, home, stamp)
 
 

@@ -45,7 +45,10 @@ _LIBRARY_FOLDER = re.compile(r".*/(site|dist)-packages(?=/|$)")
 
 @cache
 def of_python_and_arno() -> tuple[str, ...]:
-    """Return the starts of the paths of Python's own files and of Arno's. Their versions are recorded apart."""
+    """Return the starts of the paths of Python's own files and of Arno's, whose versions are recorded apart.
+
+    In an environment that Arno built, they also cover that whole environment, and the worker that came along.
+    """
     standard_library = sysconfig.get_path("stdlib")
     starts = [f"{standard_library}/", f"{os.path.dirname(standard_library)}/libpython"]
     for package in ("arno", "arno.catalog", "arno.flows", "arno.tasks"):

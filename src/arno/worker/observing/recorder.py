@@ -54,6 +54,8 @@ class Recorder:
         self.is_launching = False
         self._mirror_root = f"{job.mirror}/" if watch.folder else None
         self._job_folders = (f"{job.work}/", f"{job.out}/")
+        built = [f"{activation.folder_of_this_environment()}/"] if activation.this_environment() else []
+        self._resolved_folders = (*self._job_folders, *built)
         self._input_folders: set[str] = set()  # Folders that are known to lie within an input.
         self._has_started_programs = False
         self._inherited: list[Finding] = []
@@ -129,8 +131,8 @@ class Recorder:
             if use is Use.READ and f"{path}/" == self._mirror_root:
                 self.mirror.is_entered_from_above = True
             return None
-        if use in (Use.STAT, Use.PROBE) and any(folder.startswith(f"{path}/") for folder in self._job_folders):
-            return None  # A path within the job's folders is being resolved.
+        if use in (Use.STAT, Use.PROBE) and any(each.startswith(f"{path}/") for each in self._resolved_folders):
+            return None  # A path within the job's folders, or within its environment, is being resolved.
         if self._is_input(path):
             return self._note_input(use, path)
         if path in ("/dev/urandom", "/dev/random"):

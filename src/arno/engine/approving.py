@@ -28,7 +28,11 @@ def approved(
     to: str,
     reason: str,
 ) -> str:
-    """Ask for an approval, wait however long it takes, and return the address of the petition's folder."""
+    """Ask for an approval, wait however long it takes, and return the address of the petition's folder.
+
+    An answer that cannot be verified is reported and ignored. Raise an error if the approver refuses, if the site has
+    too few approvers, or if the run is cancelled meanwhile.
+    """
     storage = workspace.storage
     keyring = workspace.keyring
     page = run.page if run else Page()
@@ -85,7 +89,11 @@ def _is_starter_known(run: ActiveRun) -> bool:
 
 
 def declassify(run: ActiveRun, ref: Any, to: str, reason: str) -> Ref:
-    """Copy an artifact into the lower zone `to` once that has been approved, and return the Ref of the copy."""
+    """Copy an artifact into the lower zone `to` once that has been approved, and return the Ref of the copy.
+
+    A restricted `ref` makes the run restricted. A copy that was approved before needs no new approval. While planning,
+    nothing is asked or copied, and a copy that does not exist yet is given as a Ref with no digest.
+    """
     ref = futures.resolve(ref)
     level = as_level(to)
     workspace = run.workspace

@@ -46,7 +46,11 @@ def run_errand(
     seconds: float,
     abandoned: threading.Event | None = None,
 ) -> ErrandEnd:
-    """Run a built-in step as a job, and wait for it. After `seconds`, or once it is `abandoned`, it is cancelled."""
+    """Run a built-in step as a job on `target`, wait for the job, and return how it ended.
+
+    The job is cancelled after `seconds`, or once the event `abandoned` is set. If the job's failure shows that it was
+    prepared wrongly for the target, another is sent. Raise Barred if a limit of the target bars the job.
+    """
     while True:
         submitted = time.time()
         end = _try_errand(workspace, target, step, arguments, request, seconds, abandoned or threading.Event())
@@ -63,7 +67,10 @@ def _try_errand(
     seconds: float,
     abandoned: threading.Event,
 ) -> ErrandEnd:
-    """Send an errand's job once, as is right for what is known of the target, and return how it ended."""
+    """Send an errand's job once, prepared for what is now known of the target, and return how the job ended.
+
+    Raise Barred if a limit of the target bars the job. The job's folder is deleted afterwards, if possible.
+    """
     storage = workspace.storage
     backend = workspace.backend(target)
     token = secrets.token_hex(8)
@@ -96,7 +103,11 @@ def _try_errand(
 
 
 def _see_through(backend: Backend, submission: Submission, seconds: float, abandoned: threading.Event) -> JobState:
-    """Submit a job once there is room, and return its last state. A job that has not ended by then is cancelled."""
+    """Submit a job once the target has room, wait for the job, and return its last state.
+
+    The job is cancelled if it is barred, or has not ended when `seconds` have passed or `abandoned` is set. If the
+    backend refuses the job for any reason but being busy, that error is raised.
+    """
     handle = None
     standing = JobStanding(heard=time.monotonic())
     for waited in pauses(seconds):

@@ -94,7 +94,11 @@ def record_read(action: str, found: Release, **more: Any) -> None:
 
 
 def look_up(label: str, missing_ok: bool = False) -> Release | None:
-    """Return the release that a label names, and note it in the current run. Return None if there is none to read."""
+    """Return the release that a label names, and note it in the current run. Return None if there is none to read.
+
+    A withdrawn release is never returned. A label with no release is refused, unless `missing_ok` is set and the label
+    names no version. A restricted release makes the current run restricted.
+    """
     run = runs.find()
     storage = artifacts.current().storage
     tracking.read_release = job.in_worker
@@ -116,7 +120,11 @@ def look_up(label: str, missing_ok: bool = False) -> Release | None:
 
 
 def _pin(location: str | os.PathLike[str], sensitivity: str | None, copy_of: str | None, choice: Choice | None) -> Ref:
-    """Pin a location for `source` or `listing`, and note it in the current run. Only a listing has a `choice`."""
+    """Pin a location for `source` or `listing`, and note it in the current run. Only a listing has a `choice`.
+
+    A rerun gets the recorded pin instead. Within a run, a copy of a small source is kept for reruns. Refuse a call from
+    within a step.
+    """
     if job.in_worker:
         raise Refused("source() was called within a step, or as its module was imported. Call it in the flow.")
     if not isinstance(location, str | os.PathLike):

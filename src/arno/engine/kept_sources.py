@@ -11,7 +11,11 @@ _SOURCES_A_RUN = 10  # One run keeps at most this many times the limit of one so
 
 
 def keep(run: ActiveRun, source: Ref) -> None:
-    """Copy a source that was just pinned into its own zone, unless it is too large or may hold a secret."""
+    """Copy a source that was just pinned into its own zone, unless it is too large or may hold a secret.
+
+    Nothing is copied while planning, or if the run's copies would exceed ten times the limit of one source. A copy that
+    fails is removed and raises no error: an OSError gives a warning, and a source that has changed gives none.
+    """
     artifacts = run.workspace.artifacts
     limit = run.workspace.site.policy.kept_source_limit
     manifest = artifacts.manifest(source)
@@ -31,7 +35,10 @@ def keep(run: ActiveRun, source: Ref) -> None:
 
 
 def use_copy_if_changed(run: ActiveRun, source: Ref) -> None:
-    """In a rerun, have the flow and its steps read Arno's copy of a source whose original is no longer as recorded."""
+    """In a rerun, have the flow and its steps read Arno's copy of a source whose original is no longer as recorded.
+
+    Do nothing if no copy was kept, or if the copy is damaged.
+    """
     artifacts = run.workspace.artifacts
     folder = Folder(source.address)
     if artifacts.base(source) == folder.out or not (marker := artifacts.storage.stat(folder.staged)):

@@ -34,7 +34,11 @@ class PinRequest:
 
 
 def pin(site: Site, storage: Storage, run: ActiveRun | None, request: PinRequest) -> Ref:
-    """Pin a source. It is restricted if the request or the flow is, or if it holds data that was pinned so before."""
+    """Pin a source, and return its Ref. Refuse a source that holds withdrawn contents.
+
+    The source is restricted if the request says so, if the flow has read restricted data, or if it holds data that was
+    pinned as restricted before. The run then becomes restricted too, and the project remembers the data as restricted.
+    """
     restrictions = run.workspace.restrictions if run else Restrictions(storage)
     restrictions.refresh()
     floor: Level = run.floor if run else "public"
@@ -103,7 +107,11 @@ def _scan(
 
 
 def _known_as_restricted(found: Scan, request: PinRequest, restrictions: Restrictions) -> list[str] | None:
-    """Return the files of a source that were pinned as restricted before, or None if the source is free of them."""
+    """Return the files of a source that were pinned as restricted before, or None if none makes it restricted.
+
+    A source with no files gives an empty list if it lies in a restricted place. A download that is declared public
+    gives None unless all its files are known.
+    """
     if restrictions.is_empty:
         return None
     if not found.files:

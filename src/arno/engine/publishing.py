@@ -102,7 +102,10 @@ def publish(
 
 
 def _require_storable(artifacts: "Artifacts", part: str, ref: Ref) -> None:
-    """Refuse a part with a file that a release's signature cannot name, or that could not be fetched again."""
+    """Refuse a part that has a file which lies too deep, or whose name is not UTF-8.
+
+    Such a file could not be fetched again, or named in the release's signature. The refusal names no restricted file.
+    """
     names = [file.path for file in artifacts.files(ref)]
     try:
         storable.require_shallow(names)

@@ -8,7 +8,10 @@ from arno.worker import job
 
 
 def require_readable(ref: Ref) -> None:
-    """Raise if a Ref is withheld or was erased, whatever this process or this machine's cache still holds of it."""
+    """Raise if a Ref is withheld or was erased, whatever this process or this machine's cache still holds of it.
+
+    Nothing is checked in a worker, for a run's own outputs, or in a run that prunes withdrawn data.
+    """
     if job.in_worker or any(_may_read_unchecked(run, ref) for run in runs.concerned()):
         return  # The driver has checked a step's inputs, and no withdrawal is ordered while a run uses the data.
     storage = artifacts.current().storage
@@ -17,7 +20,10 @@ def require_readable(ref: Ref) -> None:
 
 
 def withheld_from(run: runs.ActiveRun) -> Withheld:
-    """Return what a run may neither reuse nor pass to a step. The run that prunes a collection must read all of it."""
+    """Return what withdrawals keep a run from reusing or passing to a step.
+
+    Nothing is withheld from a run that prunes a collection, since that run must read the whole collection.
+    """
     return Withheld() if run.options.withdrawals else withheld.now(run.workspace.storage)
 
 

@@ -30,7 +30,11 @@ class _BeingWritten(Exception):
 
 
 def append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] | None = None) -> Release:
-    """Make the draft its name's next version. With `replacing`, do so only if the newest version has those parts."""
+    """Publish the draft as the next version of its name, and return the release.
+
+    If the newest version is the same as the draft, return that one and make no other. With `replacing`, raise
+    `Superseded` unless the newest version has those parts.
+    """
     abandoned = 0
     while True:
         try:
@@ -65,8 +69,10 @@ def _require_newest(workspace: Workspace, name: str, version: int, expected: Map
 def _append(workspace: Workspace, draft: Release, replacing: Mapping[str, Ref] | None, abandoned: int) -> Release:
     """Try once to publish a draft, and return the release. If the newest version is the same, return that instead.
 
-    The catalog gives out the number, and the namespace is written after that transaction. `abandoned` is a version
-    that was numbered and never written, and is not waited for again.
+    The catalog gives out the number, and the namespace is written after that transaction. `abandoned` is a version that
+    was numbered and never written, and is not waited for again. Raise `_BeingWritten` if `replacing` is given and
+    another run has numbered a version that is not written yet. The release's report is stored too, and an error in that
+    only gives a warning.
     """
     storage = workspace.storage
     table = schema.releases

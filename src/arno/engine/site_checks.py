@@ -82,7 +82,10 @@ def check_zone(workspace: Workspace, level: Level, mends: bool) -> str:
 
 
 def round_trip(workspace: Workspace, level: Level) -> str:
-    """Write to a zone and read it back, both directly and through this machine's mount if it has one."""
+    """Write to a zone and read it back, both directly and through this machine's mount if it has one.
+
+    Return a line for the report. Raise SiteFault if the bytes differ, or if the zone's bucket is versioned.
+    """
     direct = Storage(workspace.access.model_copy(update={"mounts": {}}))
     address = f"{workspace.root(level)}/checks/{secrets.token_hex(8)}"
     data = secrets.token_bytes(100_000)
@@ -140,7 +143,11 @@ def check_key(workspace: Workspace) -> str:
 
 
 def check_target(workspace: Workspace, name: str, env: str) -> str:
-    """Send a job through each zone that the target is cleared for, as a step would go."""
+    """Send a job through each zone that the target is cleared for, as a step would go.
+
+    An environment other than the default is tried only in the highest such zone. Return a line for the report, or raise
+    SiteFault. The platform that the job finds is noted, for building environments.
+    """
     target = workspace.site.target(name)
     load = workspace.backend(name).load()
     if down := load.down:
@@ -178,7 +185,10 @@ def check_gpu(name: str, target: Target, found: dict[str, Any]) -> str:
 
 
 def _probe(workspace: Workspace, name: str, env: str, level: Level) -> dict[str, Any]:
-    """Run the probe as a job in one zone, and return what it found."""
+    """Run the probe as a job in one zone, and return what it found.
+
+    Raise SiteFault, with advice, if the job fails or does not end in time.
+    """
     request = PlacementRequest(Needs(minutes=2, gpus=min(1, workspace.site.target(name).gpus)), level, env)
     end = run_errand(workspace, name, probe, {}, request, QUEUE_SECONDS)
     state = end.state

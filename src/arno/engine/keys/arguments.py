@@ -23,7 +23,10 @@ def encoded(step: Step, arguments: dict[str, Any]) -> dict[str, Json]:
 
 
 def inputs_of(run: ActiveRun, definition: Definition, arguments: dict[str, Json]) -> tuple[Ref, ...]:
-    """Return the Refs among a call's arguments and in the closure of its function."""
+    """Return the Refs among a call's arguments and in the closure of its function.
+
+    Refuse a Ref of another project.
+    """
     found = tuple(refs_in([list(arguments.values()), list(definition.function.closure.values())]))
     for each in found:
         run.workspace.storage.uri(each.address)  # refuses a Ref of another project
@@ -33,7 +36,11 @@ def inputs_of(run: ActiveRun, definition: Definition, arguments: dict[str, Json]
 def variables_of(
     run: ActiveRun, definition: Definition, arguments: dict[str, Json], available: Mapping[str, str]
 ) -> dict[str, str]:
-    """Return the variables that a call's code or its arguments name, and that are set."""
+    """Return the value of each `available` environment variable that a call's code or its arguments name.
+
+    The variables that every program reads count too, and the values are remembered for the run's record. A built-in
+    step has none.
+    """
     if definition.is_built_in:
         return {}
     in_arguments = variables.named_in_texts(texts_in(arguments), available)
@@ -47,7 +54,11 @@ def sensitivity_of(inputs: tuple[Ref, ...], floor: Level) -> Level:
 
 
 def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Level, label: str = "") -> PlacementRequest:
-    """Return the request that a step declares for a call, with the command line's overrides applied."""
+    """Return the request that a step declares for a call, with the command line's overrides applied.
+
+    Each override that fits the call is noted in `run.step_names` as used. A rerun ignores a named target that the site
+    does not have.
+    """
     token = ref.on_read.set(lambda _: None)  # Reading inputs to size a step tells the flow nothing about them.
     try:
         needs = step.needs_for({name: decode(value) for name, value in arguments.items()})
@@ -71,7 +82,10 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
 def refined(
     run: ActiveRun, step: Step, definition: Definition, request: PlacementRequest, input_bytes: int | None = None
 ) -> tuple[PlacementRequest, str, list[Attempt]]:
-    """Return the request, raised by what earlier attempts of the same shape took, with the shape and the attempts."""
+    """Return the request as raised by what earlier attempts took, the call's shape, and those attempts.
+
+    The shape is a hash of the project, the step and the declared needs. Only attempts of the same shape count.
+    """
     site = run.workspace.site
     module = definition.id.rpartition(".")[0]
     shape = fingerprint("shape", [site.project, module, step.name, request.needs.model_dump()])

@@ -51,7 +51,11 @@ class Keys:
         return [fingerprint("key", [project, level, digest, env, inputs, *extras]) for digest in definition.digests]
 
     def choose(self, candidates: list[str], generations: Mapping[str, list[Generation]]) -> str:
-        """Return the first of a call's keys, unless the call has been begun or computed under another."""
+        """Return the key that a call is to use, out of the `candidates` that have generations, or else the first.
+
+        A key that the run had before it was resumed is preferred, then one with a shared result, and then one with a
+        shared generation that is only begun.
+        """
 
         def rank(key: str) -> tuple[bool, bool, bool]:
             shared = [generation for generation in generations[key] if not generation.private]
@@ -75,7 +79,10 @@ class Keys:
     def fitting(
         self, key: str, generations: Iterable[Generation], definition: Definition, arguments: dict[str, Json]
     ) -> dict[int, bool]:
-        """Tell, for the number of each given generation that has an attempt, whether that attempt is of this call."""
+        """Tell, for the number of each given generation that has an attempt, whether that attempt is of this call.
+
+        A generation whose spec is damaged or may not be read is left out.
+        """
         found = {}
         for attempt in self.workspace.claims.newest([(key, each.number) for each in generations]).values():
             with suppress(Damaged, PermissionError):

@@ -238,7 +238,8 @@ class Definitions:
     def read_flow(self, body: Callable[..., Any]) -> tuple[Function | None, Module | None]:
         """Read a flow's modules and the files that its steps declare, so that a later edit does not reach the run.
 
-        Return how to find the flow, and its module.
+        Return how to find the flow again, and the flow's module. Either is None if it cannot be told. A step that
+        cannot be analysed is passed over here, and refused when it is called.
         """
         with self._lock:
             function, live = None, inspect.unwrap(body).__globals__
@@ -259,7 +260,11 @@ class Definitions:
             return function, home
 
     def of_flow(self, body: Callable[..., Any], root: str) -> tuple[Function | None, Snapshot | None, Path | None]:
-        """Store a flow, with every module and declared file that the run has used or is likely to."""
+        """Store a flow, with every module and declared file that the run has used or is likely to.
+
+        Return how to find the flow, the snapshot, and the folder at which the snapshot starts. All three are None if
+        the flow's code cannot be recorded.
+        """
         with self._lock:
             function, home = self.read_flow(body)
             if not home:
@@ -268,7 +273,10 @@ class Definitions:
             return function, snapshot, top
 
     def _notebook_of(self, flow: Callable[..., Any]) -> Notebook | None:
-        """Return a flow's notebook as it was when the run began, since the flow may change the notebook's globals."""
+        """Return a flow's notebook as it was when the run began, since the flow may change the notebook's globals.
+
+        If the notebook cannot be recorded, log a warning once and return None.
+        """
         if flow not in self._flows:
             self._flows[flow] = None
             try:

@@ -24,7 +24,7 @@ class Edits(StoredDocument):
 def history(storage: Storage, keyring: Keyring, code: str, place: Sequence[object] | None) -> list[str]:
     """Return the digest `code`, and then the digests of the code that it was edited from. Store the history too.
 
-    `place` names the step's file, name and version.
+    `place` names the step's file, name and version. If `place` is None, only the history of `code` itself is used.
     """
     root = storage.access.root("internal")
     of_code = layout.edits(root, code)

@@ -32,7 +32,10 @@ class Freshness:
         self.checker = FindingChecker(run.workspace.digests, os.environ)
 
     def change_since(self, record: Record, definition: Definition) -> str | None:
-        """Return why a record is out of date, or `ASKING`, or None if it holds."""
+        """Return why a record is out of date, or None if the record still holds, as a built-in step's always does.
+
+        Return `ASKING` if only the record's target can tell. The questions are then queued for `Inquiries.send`.
+        """
         if definition.is_built_in:
             return None
         if not (record.outcome.observed and record.spec.watch):
@@ -125,7 +128,11 @@ class Freshness:
         return self.checker.state(finding._replace(name=os.path.normpath(os.path.join(folder, finding.name))))
 
     def _states_there(self, record: Record, findings: list[Finding]) -> list[str] | str | None:
-        """Return the states of some findings on the record's target, or why it cannot say, or None if not yet known."""
+        """Return the states of some findings on the record's target, or why it cannot say, or None if not yet known.
+
+        Questions that have no answer yet are queued. The first ones about a place also queue those of the recorded
+        run's other calls there.
+        """
         place = record.attempt.target, record.attempt.env
         if not findings:
             return []
@@ -173,7 +180,10 @@ def _questions(record: Record, findings: list[Finding]) -> list[Question]:
 
 
 def _described(record: Record, findings: list[Finding], states: list[str]) -> str | None:
-    """Say in a few words how some findings differ from their present states."""
+    """Say in a few words how some findings differ from their present `states`, or return None if none differs.
+
+    For a restricted record, no file or variable is named.
+    """
     changed = [(finding, state) for finding, state in zip(findings, states, strict=True) if state != finding.state]
     if libraries := [_library_change(*pair) for pair in changed if pair[0].kind == "library"]:
         return f"its libraries changed ({', '.join(libraries[:3])})"

@@ -20,7 +20,11 @@ class Images:
         self._lock = threading.Lock()
 
     def of(self, target: str, env: str, recorded: Image | None = None) -> Image | None:
-        """Return an environment's pinned image, or None if it has none that can be pinned. A rerun gives `recorded`."""
+        """Return the pinned image of an environment on a target, or None if there is none that can be pinned.
+
+        A rerun gives `recorded`, which is looked up in place of the image that the site file names. Raise Refused if
+        the image cannot be used. The answer is remembered, even if it is a refusal.
+        """
         settings = self.site.targets.get(target)
         if not (settings and env in settings.envs and (given := settings.envs[env].image)):
             return None

@@ -69,7 +69,11 @@ class Inquiries:
             return not (inquiry.answers or inquiry.waiting or inquiry.asked or inquiry.failure)
 
     def answers(self, place: Place, questions: Sequence[Question], level: Level) -> list[str] | str | None:
-        """Return the state of each subject, or why the target cannot say, or None if it has yet to be asked."""
+        """Return the state that a place has reported for each question, or a text that says why the place cannot say.
+
+        If some questions have no answer yet, queue them for the next `send` and return None. `level` is the sensitivity
+        of the questions.
+        """
         with self._lock:
             inquiry = self._inquiries[place]
             unanswered = [question for question in questions if question not in inquiry.answers]
@@ -110,7 +114,7 @@ class Inquiries:
                 inquiry.thread.join()
 
     def close(self) -> None:
-        """Cancel the jobs that are under way."""
+        """Cancel the jobs that are under way, and wait until their threads have ended."""
         self._abandoned.set()
         self.wait()
 
@@ -134,7 +138,11 @@ class Inquiries:
         self.wake()
 
     def _changes(self, place: Place, questions: list[Question], level: Level) -> Iterable[tuple[int, str]]:
-        """Run a job at a place, and return the number and the new state of each question whose subject has changed."""
+        """Run a job at a place, and return the number and the new state of each question whose subject has changed.
+
+        Raise ArnoError if the target is down or the job gives no answer. A job that is barred is tried again with a
+        GPU, if the target has any.
+        """
         target, env = place
         if down := self.workspace.backend(target).load().down:
             raise ArnoError(down)

@@ -51,7 +51,7 @@ class Replicates:
         return Replicate(first_key, series.given_out)
 
     def ended(self, replicate: Replicate, output: Ref | None) -> None:
-        """Note what a call gave, or None if it has failed."""
+        """Note the `output` of a call that has ended. None means that the call failed, and frees its number."""
         series = self._series[replicate.series]
         if not output:
             series.free.append(replicate.number)

@@ -51,7 +51,11 @@ class RunLocks:
             return self._locks[name]
 
     def _find(self, step: Step, definition: Definition, name: str) -> Lock:
-        """Return the lock that the run recorded for a step, or the one that its declaration has, or a new one."""
+        """Return the lock that the run recorded for a step, or the one that its declaration has, or a new one.
+
+        A run that upgrades its packages, and has no recorded lock, resolves the declaration anew. So does a rerun with
+        the present libraries, whatever was recorded.
+        """
         options = self.run.options
         store = self.run.workspace.environments.locks
         takes_present = bool(options.replay and options.replay.with_present_libraries)

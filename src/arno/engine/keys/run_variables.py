@@ -45,9 +45,10 @@ def texts_in(data: Json) -> Iterator[str]:
 
 @contextmanager
 def as_recorded(recorded: Mapping[str, str] | None, code: Path, parameters: Json) -> Iterator[None]:
-    """Give the variables that a recorded flow names the values that they had, whatever the present shell has.
+    """Within the block, give the environment variables that a recorded flow names their `recorded` values.
 
-    `code` is the folder that the flow's snapshot has been unpacked into.
+    A variable that the code or the parameters name, and that was not recorded, is unset. `code` is the folder that the
+    flow's snapshot has been unpacked into. If `recorded` is None, nothing is changed.
     """
     if recorded is None:  # The run's record is older than the recording of variables.
         yield

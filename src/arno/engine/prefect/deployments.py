@@ -41,7 +41,11 @@ class _Runner(internals.AdjustableRunner, Runner):
         self.deployments: list[UUID] = []
 
     def handle_sigterm(self, *args: Any, **kwargs: Any) -> None:
-        """End at once if jobs are to be left running, since the runner would call its drivers' end a crash."""
+        """Handle TERM as Prefect's runner does, unless jobs are to be left running.
+
+        In that case kill the drivers, put their runs back to wait for the next start, and end the process at once. The
+        runner would otherwise call the drivers' end a crash.
+        """
         if not (self.leaves_jobs and self.started):
             return super().handle_sigterm(*args, **kwargs)
         try:
@@ -74,7 +78,9 @@ def serve(
 
     Prefect finds the `installed` flows again by their modules, and the user's `own` by their files. `index` is the flow
     that keeps the `collections` up to date. `reports` is given the UI's password, serves the reports, and yields their
-    address. `announce` is given the addresses of the UI and of the reports, and the names of the deployments.
+    address. `announce` is given the addresses of the UI and of the reports, and the names of the deployments. At most
+    `limit` runs go on at once. With `leaves_jobs`, TERM leaves the runs' jobs running, to be taken up at the next
+    start.
     """
     by_module = EntrypointType.MODULE_PATH
     wanted: list[tuple[Any, Any, Any]]
@@ -132,7 +138,10 @@ def _with_form(deployment: Any, flow: Any) -> Any:
 
 @contextmanager
 def _linked(project: str, reports_url: str) -> Iterator[None]:
-    """Let every run of the project that reports to this server link to its reports, wherever it was started."""
+    """Within the block, keep `reports_url` in a Prefect variable, so that any run of the project can link to it.
+
+    An error in removing the variable afterwards is ignored.
+    """
     Variable.set(name := summaries.reports_variable(project), reports_url, overwrite=True)
     try:
         yield

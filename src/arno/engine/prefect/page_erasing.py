@@ -98,7 +98,10 @@ def _pages(client: Any, run: Run) -> list[str]:
 
 
 def _delete(client: Any, pages: list[str]) -> None:
-    """Delete some flow runs with their artifacts and tasks, and wait until the server holds nothing of them."""
+    """Delete some flow runs with their artifacts and tasks, and wait until the server holds nothing of them.
+
+    Raise ArnoError if anything is still there after a minute.
+    """
 
     def held(page: str) -> list[tuple[str, str]]:
         of_page = {"flow_run_id": {"any_": [page]}}
@@ -132,7 +135,8 @@ def _delete(client: Any, pages: list[str]) -> None:
 def _await_events(client: Any, page: str) -> None:
     """Wait until the server has written all the events that it has been sent.
 
-    The server writes events in order but late. Once it has written a new one, no earlier one is still to come.
+    The server writes events in order but late. Once it has written a new one, no earlier one is still to come. That
+    marker is sent as an event of the flow run `page`. Raise ArnoError if it is not written within a minute.
     """
     marker = str(uuid.uuid4())
     event = {"id": marker, "event": "arno.erased", "resource": {"prefect.resource.id": f"prefect.flow-run.{page}"}}

@@ -103,7 +103,10 @@ class ArnoFlow(Flow[Any, Any]):
             )
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """Return what Prefect stores as a run begins, when nobody knows yet whether it will touch restricted data."""
+        """Return the parameters with every value withheld, for Prefect to store as a run begins.
+
+        Nobody knows yet whether the run will touch restricted data.
+        """
         return dict.fromkeys(parameters, WITHHELD)
 
     def run_name(self, parameters: dict[str, Any]) -> tuple[str | None, bool]:
@@ -194,7 +197,8 @@ def unrecorded(body: Callable[..., Any]) -> Flow[Any, Any]:
 def _on_a_page(body: Callable[..., Any], work: Callable[..., Any], checks: bool) -> Callable[..., Any]:
     """Return the function that Prefect runs, which calls `work` with a page for the flow run.
 
-    Prefect's `serve` pickles the function with the globals that it names, so it names only `_carry_out`.
+    Prefect's `serve` pickles the function with the globals that it names, so it names only `_carry_out`. With `checks`,
+    the parameters are validated first.
     """
 
     @functools.wraps(body)
@@ -209,7 +213,8 @@ def _carry_out(
 ) -> Any:
     """Make the flow run's page, settle the parameters, call `work`, and return its result.
 
-    After any error but a timeout, return a state in place of raising. Prefect raises the error from that state.
+    After any error but a timeout, return a state in place of raising. Prefect raises the error from that state. With
+    `checks`, the parameters are validated. Those that were withheld from Prefect always are.
     """
     run = current.get()
     is_subflow = run is not None

@@ -85,7 +85,7 @@ class PrefectTask(Task):
                 self.page.open_tasks.pop(self, None)
 
     def report(self, state: State[Any]) -> None:
-        """Tell Prefect of the task's new state, by the event that its own engine would send."""
+        """Send Prefect the task's new state, by the event that Prefect's own engine would send. Errors are ignored."""
         with suppress(Exception):
             started: Any = self.started or state.timestamp
             task_run = TaskRun(
@@ -205,7 +205,11 @@ class PrefectPage(Page):
         self.title = self.chosen_name or name or f"{self.name}-{run_id}"
 
     def describe(self, parameters: dict[str, Any], name: str | None, is_name_fixed: bool) -> None:
-        """Give the page its flow's parameters and name. What the parameters may reveal waits for the run's end."""
+        """Give the page its flow's parameters and the run's name.
+
+        Unless Prefect shows the parameters already, they are held back until the run ends, and so is a name that is
+        made from them. `is_name_fixed` says that the name is the same for every run, and so reveals nothing.
+        """
         if name and (self.shows_parameters or is_name_fixed):
             self.title = self.chosen_name = name
         elif name:
@@ -233,7 +237,8 @@ class PrefectPage(Page):
     def close(self, error: BaseException | None, is_subflow: bool = False) -> State[Any] | None:
         """Show the run's summary. If there is an error, return the state to end in, and otherwise None.
 
-        The state that Prefect would make of the error would bury its message.
+        The state that Prefect would make of the error would bury its message. A run that is not restricted also gets
+        the parameters and log lines that were held back. With `is_subflow`, neither those nor the summary are shown.
         """
         is_cancel = bool(error and self.is_stop(error)) or isinstance(error, errors.Cancelled)
         if not error:

@@ -26,7 +26,10 @@ def api_url(site: Site) -> str | None:
 
 
 def login(site: Site) -> Login | None:
-    """Return how to reach the server that a project's runs report to, or None if that is the user's private one."""
+    """Return how to reach the server that a project's runs report to, or None if that is the user's private one.
+
+    Refuse if the project's password cannot be read, or if a password or a key would travel unprotected.
+    """
     if not (url := api_url(site)):
         return None
     auth = os.environ.get("PREFECT_API_AUTH_STRING") or settings.PREFECT_API_AUTH_STRING.value()

@@ -34,7 +34,7 @@ def _flow_runs(client: Any, deployments: Iterable[UUID], limit: int | None = Non
 
 
 def _put_back(client: Any, flow_run_id: UUID) -> None:
-    """Schedule a flow run again, so that the next `arno serve` continues it."""
+    """Schedule a flow run again, so that the next `arno serve` continues the run."""
     message = "arno serve was stopped. The run's jobs go on, and it continues when arno serve is started again."
     client.set_flow_run_state(flow_run_id, Scheduled(name=AWAITING, message=message), force=True)
 
@@ -57,7 +57,11 @@ def leave(client: Any, deployments: list[UUID], running: set[UUID]) -> int:
 
 
 def take_up(client: Any, workspace: Workspace, deployments: list[UUID]) -> list[str]:
-    """Make Prefect and the catalog agree on the runs whose drivers are gone. Return the ids of those that go on."""
+    """Make Prefect and the catalog agree on the runs whose drivers are gone. Return the ids of those that go on.
+
+    A run that was left waiting, or whose driver died within the last day, is scheduled again. One that was cancelled in
+    Prefect is cancelled in the catalog too. Only the runs of `deployments` are touched.
+    """
     index = workspace.index
     going_on: list[str] = []
     for run in index.runs(None, schema.runs.c.state == "running"):
@@ -93,7 +97,11 @@ def _goes_on(client: Any, workspace: Workspace, run: Run, flow_run: Any) -> bool
 
 
 def run_if_missed(client: Any, deployment_id: UUID, collection: ScheduledCollection) -> bool:
-    """Schedule one run in place of all those that fell due while nothing was serving. Tell whether one was made."""
+    """Schedule one run in place of all those that fell due while nothing was serving. Tell whether one was made.
+
+    Prefect's own overdue firings are deleted. No run is made if none fell due, or if one is waiting or under way
+    already.
+    """
     now = datetime.now(UTC)
     deployment = client.read_deployment(deployment_id)
     past: dict[str, Any] = {"expected_start_time": {"before_": now}}

@@ -75,7 +75,11 @@ def name() -> str:
 
 @contextmanager
 def connected(outage_seconds: float, private: bool = False, site: Site | None = None) -> Iterator[None]:
-    """Point Prefect's client at a server that is up: the configured one, unless there is none or `private` is set."""
+    """Within the block, point Prefect's client at the configured server, or else at the user's private one.
+
+    With `private`, the private server is used in any case. It is started if it is not running. A configured server that
+    does not answer is waited for, for up to `outage_seconds`.
+    """
     # Pauses double from 2 s, so these retries outlast an outage of eight minutes.
     updates: dict[Any, Any] = {settings.PREFECT_CLIENT_MAX_RETRIES: 8}
     login = None if private else project_server.login(site or Site.load())
@@ -151,7 +155,10 @@ def local() -> Server:
 
 
 def await_answer(url: str, process: str) -> None:
-    """Wait for a server to answer, as long as its process is at work. On a busy machine that may be many minutes."""
+    """Wait for a server to answer, as long as its process is at work. On a busy machine that may be many minutes.
+
+    `process` is the token of that process. Raise ArnoError if the process ends, or does no work for `STALLED_SECONDS`.
+    """
     last_work: list[str] | None = None
     worked_at = 0.0
     notices = 0

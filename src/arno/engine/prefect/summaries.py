@@ -28,7 +28,11 @@ def reports_variable(project: str) -> str:
 
 
 def show(context: Any, summary: Summary, level: int, project: str) -> None:
-    """Put a summary on a flow run's page, with links to the reports of its releases."""
+    """Put a summary on a flow run's page, with links to the reports of its releases.
+
+    The summary is logged at the logging level `level`, and is also made an artifact. An error in making the artifact is
+    ignored.
+    """
     flow_run = context.flow_run
     reports = _reports(context.client, summary, project)
     text = "\n".join([summary.text(), *(f"{words} {url}".rstrip() for words, url in reports)])
@@ -48,7 +52,10 @@ def show(context: Any, summary: Summary, level: int, project: str) -> None:
 
 
 def notify(flow_run: Any, summary: Summary) -> None:
-    """Emit the event that makes the automation of the run's deployment, which `arno serve` made, send the summary."""
+    """Emit the event on which the automation that `arno serve` made sends a run's summary as a notice.
+
+    Do nothing for a run that has no deployment. An error in emitting the event is ignored.
+    """
     if flow_run.deployment_id:
         deployment = {"prefect.resource.id": f"prefect.deployment.{flow_run.deployment_id}"}
         with suppress(Exception):

@@ -26,7 +26,10 @@ class BundleRerun:
     author: str  # A sentence that says whose code it is.
 
     def save_results(self) -> Path | None:
-        """Copy the files that the rerun made to a folder for each call, and return the folder of those, if any."""
+        """Copy the files that the rerun made into the folder `results`, which gets a subfolder for each call.
+
+        Whatever `results` held before is deleted. Return that folder, or None if no call made a file.
+        """
         workspace = self.rerun.workspace
         results = self.folder / "results"
         trees.discard(results)
@@ -40,7 +43,10 @@ class BundleRerun:
 
 
 def prepare(bundle: CheckedFolder, own_site: Site, first: str | None, ignore: Sequence[str]) -> BundleRerun:
-    """Verify a bundle, copy it into the user's home, and return its rerun. `first` and `ignore` are as for `Rerun`."""
+    """Verify a bundle, copy it into the user's home, and return its rerun. `first` and `ignore` are as for `Rerun`.
+
+    Raise Damaged if the bundle does not verify. Refuse a bundle that lacks an input, unless `first` is given.
+    """
     if faults := [finding for finding in opening.verify(bundle) if finding.fails]:
         raise Damaged(f"The bundle does not verify, so none of it is run. {faults[0].uri}: {faults[0].detail}")
     present = {file.path for file in bundle.present}

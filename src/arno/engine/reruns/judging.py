@@ -111,7 +111,10 @@ class RerunConclusion:
 def conclude(
     archive: Archive, replay: Replay, rerun: str, *, tolerance: float, ignore: Sequence[str], is_command: bool
 ) -> RerunConclusion:
-    """Compare each call of the run `rerun` with the recorded one. `is_command` says that `arno exec` made the run."""
+    """Compare each call of the run `rerun` with the recorded one. `is_command` says that `arno exec` made the run.
+
+    `tolerance` is how far numbers may differ, and `ignore` holds patterns of the files not to compare.
+    """
     occasions = (_occasion(archive, replay.run), _occasion(archive, rerun))
     comparison = OutputComparison(archive.artifacts, tolerance, ignore, occasions)
     recorded = numbered(replay.calls)

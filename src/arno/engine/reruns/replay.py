@@ -27,7 +27,10 @@ class Replay:
     with_present_libraries: bool = False  # it asks whether the result still holds with today's libraries
 
     def libraries_of(self, step: str) -> dict[str, str]:
-        """Return the versions that a step which declares no packages is to be rerun with."""
+        """Return the versions that a step which declares no packages is to be rerun with.
+
+        The result is empty if the rerun is to use the present libraries.
+        """
         return {} if self.with_present_libraries else self.libraries.get(step, {})
 
     def image(self, step: str, env: str, target: str) -> Image | None:
@@ -36,7 +39,10 @@ class Replay:
         return max(found, key=lambda spec: spec.allocation.target == target).image if found else None
 
     def source(self, *names: str) -> Pinned | None:
-        """Return the recorded pin of a source. A source that was pinned several times gives each pin in turn."""
+        """Return the recorded pin of the source that has one of `names`, or None if the run pinned no such source.
+
+        A source that was pinned several times gives its next pin at each call, and then keeps giving the last.
+        """
         found = [pin for pin in self.pinned if pin.given in names or pin.location in names]
         if len(found) > 1:
             self.pinned.remove(found[0])
@@ -52,7 +58,10 @@ class Replay:
         return {(call.name, call.position): call.output for call in self.calls}
 
     def kept(self, name: str, position: int) -> Call | None:
-        """Return the recorded call at a position, if that comes before the first step to run again, and else None."""
+        """Return the recorded call at a position, if that comes before the first step to run again, and else None.
+
+        Refuse if the record has no result for such an earlier call.
+        """
         if position >= (self.first or 0):
             return None
         call = next((call for call in self.calls if (call.position, call.name) == (position, name)), None)

@@ -82,7 +82,12 @@ def launch_like(workspace: Workspace, start: Start) -> Launch:
 
 @contextmanager
 def recorded_flow(workspace: Workspace, options: Launch, start: Start) -> Iterator[Any]:
-    """Yield a run's flow, loaded from its snapshot, after changing to the folder that the run was started in."""
+    """Yield a run's flow, loaded from its snapshot, after changing to the folder that the run was started in.
+
+    If that folder cannot be entered, the working folder stays as it is. It is not changed back afterwards. Within the
+    block, environment variables have their recorded values and `options.code_folder` names the unpacked code. Refuse a
+    run whose flow or parameters were not recorded.
+    """
     if start.is_stand_in:
         raise Refused(f"Run {start.id} was killed before its first step, so nothing is lost. Start the flow again.")
     if not start.function or start.unrecorded:
@@ -103,7 +108,11 @@ def recorded_flow(workspace: Workspace, options: Launch, start: Start) -> Iterat
 
 
 def _replay_of(workspace: Workspace, run: Run, first: str | None) -> tuple[Replay, list[Record]]:
-    """Return what a rerun takes from a run, and the records of the run's calls, all checked against signatures."""
+    """Return what a rerun takes from a run, and the records of the run's calls, all checked against signatures.
+
+    `first` names the step to start from. Refuse a run that has not ended or that used withdrawn data, and raise Damaged
+    if some calls are missing from the namespace.
+    """
     storage = workspace.storage
     keyring = workspace.keyring
     if run.state == "running":

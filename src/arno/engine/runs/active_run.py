@@ -107,7 +107,11 @@ class ActiveRun:
         return self.entry.sensitivity == "restricted"
 
     def restrict(self) -> None:
-        """Note that the run touches restricted data. This must come before anything is done with that data."""
+        """Make the run restricted. This must come before anything is done with restricted data.
+
+        The run's start is recorded in the restricted zone, and the log lines that were held back are kept from Prefect
+        for good. Nothing is saved while planning, after the run has closed, or in a forked process.
+        """
         with self.lock:
             is_recorded = not (self.options.planning or self.closed or os.getpid() != self._process)
             if is_recorded and not self.has_touched_restricted_data:
@@ -173,7 +177,12 @@ class ActiveRun:
             self.workspace.trail.record(event, level)
 
     def has_read(self, ref: Ref) -> None:
-        """Note that the flow itself has read a Ref, which raises the run's floor to the Ref's sensitivity."""
+        """Note that the flow itself has read a Ref, which raises the run's floor to the Ref's sensitivity.
+
+        A restricted Ref makes the run restricted. The first read of anything but the run's own outputs is saved at
+        once. A process that the flow forked notes nothing, and is refused a restricted Ref unless the floor is
+        restricted already.
+        """
         if os.getpid() != self._process:
             if ref.sensitivity == "restricted" and self.floor != "restricted":
                 raise Refused(f"{ref!r} was read in a process that the flow forked. Read it in the flow, or in a step.")

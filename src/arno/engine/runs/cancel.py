@@ -29,7 +29,10 @@ def _by_target(jobs: Sequence[Stopped]) -> dict[str, list[JobId]]:
 
 
 def stop_jobs(workspace: Workspace, jobs: Sequence[Stopped]) -> None:
-    """Cancel jobs, and leave each a marker, which reaches a worker that its scheduler has lost or not yet started."""
+    """Cancel jobs, and write a stop marker for each, which reaches even a worker that its scheduler has lost.
+
+    A target that cannot cancel its jobs only gives a warning, since the marker stops them too.
+    """
     for target, ids in _by_target(jobs).items():
         try:
             workspace.backend(target).cancel(ids)
@@ -39,7 +42,10 @@ def stop_jobs(workspace: Workspace, jobs: Sequence[Stopped]) -> None:
 
 
 def release(workspace: Workspace, calls: Sequence[Call]) -> tuple[list[Attempt], list[Stopped]]:
-    """End calls in the catalog, and stop the jobs that they alone held. Return the attempts and the jobs."""
+    """End calls in the catalog, and stop the jobs that no other call needs.
+
+    Return the attempts that were given up, and the jobs that were stopped.
+    """
     attempts = workspace.claims.release(calls)
     wanted = workspace.claims.live_jobs() if attempts else set()
     jobs = {each.job: (each.target, JobId(each.job, each.handle), each.job_folder) for each in attempts}
@@ -50,7 +56,10 @@ def release(workspace: Workspace, calls: Sequence[Call]) -> tuple[list[Attempt],
 def wait_for_checkpoints(
     workspace: Workspace, attempts: list[Attempt], jobs: list[Stopped], impatient: Callable[[], bool] = bool
 ) -> None:
-    """Give stopped jobs the time to save, and record what they have saved."""
+    """Wait while stopped jobs save their checkpoints, and then record what each attempt's worker last reported.
+
+    The wait ends ten seconds after the site's `stop_seconds`, or as soon as `impatient` returns true.
+    """
     deadline = time.monotonic() + workspace.site.policy.stop_seconds + 10
     for target, ids in _by_target(jobs).items():
         with suppress(Refused):
@@ -90,7 +99,11 @@ def release_leases(workspace: Workspace, run_id: str, impatient: Callable[[], bo
 
 
 def cancel(workspace: Workspace, run: Run) -> Run:
-    """Cancel a run from outside. Its driver does the work if it can, and otherwise this process does."""
+    """Cancel a run from outside its driver, and return the run's entry as it then stands.
+
+    A run that has ended is returned unchanged. Otherwise the cancel goes into the audit trail, and a living driver is
+    given time to stop the run. If the run is still running after that, this process stops the jobs itself.
+    """
     index = workspace.index
     if run.state != "running":
         return run

@@ -33,7 +33,10 @@ from arno.worker.job import Job
 
 
 def desk_for(site: Site, call: Call) -> Target | None:
-    """Return the target that is this machine, if the site has one. An unknown machine counts as internal."""
+    """Return a target that is this machine and is cleared for a call, or None if no target is this machine.
+
+    Refuse if this machine is not cleared for the call. A machine that is no target counts as cleared for internal data.
+    """
     desks = [target for target in site.targets.values() if target.here]
     cleared = [desk for desk in desks if within(call.sensitivity, desk.clearance)]
     if not cleared and (desks or call.sensitivity == "restricted"):
@@ -46,7 +49,10 @@ def desk_for(site: Site, call: Call) -> Target | None:
 
 @contextmanager
 def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_checkpoint: bool) -> Iterator[Job]:
-    """Lay out a job like an attempt's on this machine, with its recorded code."""
+    """Yield a job that repeats an attempt on this machine, with the recorded code, in a temporary folder.
+
+    With `from_checkpoint`, the job restores the attempt's checkpoint. Refuse a call that is withheld or was withdrawn.
+    """
     withheld.now(archive.storage).refuse_address(attempt.address, "The call")
     if (tombstone := tombstones.find(archive.storage, attempt.address)) and tombstone.kind == "withdrawn":
         raise Refused("The call was withdrawn, so it cannot be repeated.")
@@ -81,7 +87,10 @@ def prepared(archive: Archive, attempt: Attempt, desk: Target | None, from_check
 
 
 def use_present_code(archive: Archive, run: str, job: Job) -> list[str]:
-    """Replace each file of the job's code with the user's own. Gives the folders to import new modules from."""
+    """Replace each file of the job's code with the user's present one, and return the folders to import from.
+
+    Do nothing for a built-in step. Refuse if none of the files is on this machine.
+    """
     start = archive.start(run, clearance="restricted")
     code = job.spec.code
     if not code:  # a built-in step is always the installed one

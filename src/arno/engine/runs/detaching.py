@@ -19,7 +19,11 @@ from arno.site.site_file import Site
 
 
 def vouch(site: Site, request_id: str, deployment: str, deployment_id: str, parameters: dict[str, Any]) -> bool:
-    """Sign and store this user's request for a run. Return whether it could be stored."""
+    """Sign and store this user's request for a run. Return whether it could be stored.
+
+    A failure to store the request gives a warning, but is raised if the parameters are restricted or the site requires
+    an audit trail.
+    """
     workspace = Workspace(site)
     encoded = {name: encode(value, name) for name, value in parameters.items()}
     is_restricted = encoded.get("sensitivity") == "restricted"
@@ -63,7 +67,10 @@ def withheld_parameters(site: Site, page: Page) -> dict[str, Any]:
 
 
 def move_request_to_restricted_zone(workspace: Workspace, run_id: str) -> None:
-    """Take the request for a run, which has its parameters, out of the internal zone."""
+    """Move the request for a run, which holds the run's parameters, from the internal to the restricted zone.
+
+    Do nothing unless there is such a request, and its user signed it in person.
+    """
     storage = workspace.storage
     address = portals.request_at(storage, run_id)
     if storage.stat(address) and peek(storage, address, portals.RunRequest).is_own:
@@ -72,10 +79,11 @@ def move_request_to_restricted_zone(workspace: Workspace, run_id: str) -> None:
 
 
 def asker(workspace: Workspace, page: Page) -> dict[str, Any]:
-    """Return the fields of the run's entry that a request settles.
+    """Return the fields of a run's entry that say who asked for the run, taken from the signed request.
 
-    Anyone who may use Prefect can name a request or edit a waiting run. So a request counts only with a trusted
-    signature, only for the parameters that were signed, and only once.
+    The result is empty if the page names no request, or one that was used before. A request that cannot be verified
+    gives a warning, and only the run's id. Anyone who may use Prefect can name a request or edit a waiting run. So a
+    request counts only with a trusted signature, only for the parameters that were signed, and only once.
     """
     if not page.request:
         return {}

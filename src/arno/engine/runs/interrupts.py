@@ -29,7 +29,10 @@ class Interrupts:
 
 @contextmanager
 def ignoring_term() -> Iterator[None]:
-    """Ignore TERM while a run is being stopped. Prefect sends it for a cancel that the run may have noticed already."""
+    """Ignore TERM while a run is being stopped. Prefect sends it for a cancel that the run may have noticed already.
+
+    Outside the main thread this does nothing.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -46,7 +46,10 @@ class Task:
         log.log(level, "%s", text)
 
     def say_once(self, text: str, level: int = logging.INFO) -> None:
-        """Say a text unless this task has said it before. The calls of a large map would say it thousands of times."""
+        """Log a text unless this task has logged it before, or has logged `_MOST_NOTICES` such texts already.
+
+        The calls of a large map would otherwise say the same thing thousands of times.
+        """
         if text not in self._said and len(self._said) < _MOST_NOTICES:
             self._said.add(text)
             self.say(text, level)
@@ -106,7 +109,10 @@ class Page:
         pass
 
     def withholds(self, error: BaseException) -> bool:
-        """Tell whether an error may quote parameters that must stay off this page. A form's are on it already."""
+        """Tell whether an error's text must stay off this page, because it may quote a restricted run's parameters.
+
+        Nothing is withheld if the error is shareable, or if the page shows the parameters already.
+        """
         return self.is_restricted and not self.shows_parameters and not isinstance(error, Shareable)
 
     def task(self, name: str) -> Task:

@@ -105,7 +105,10 @@ class Planner:
     def _recorded(
         self, step: Step, definition: Definition, level: Level, values: dict[str, Json]
     ) -> Record | str | None:
-        """Return the record that a call would reuse, or why its newest does not serve, or None if it has none."""
+        """Return the record that a call would reuse, or why its newest does not serve, or None if it has none.
+
+        If only a target can tell whether a record holds, this sends a small job there and waits for the answer.
+        """
         variables = arguments.variables_of(self.run, definition, values, self.run.variables.available())
         candidates = self.keys.candidates(step, definition, level, values, variables, self.run.locks.of(step))
         replicate = None if definition.is_built_in else self.replicates.next_of(candidates[0])

@@ -43,7 +43,10 @@ class ParameterTexts:
 
 
 def without_computed_label(step: Step) -> Step:
-    """Return a step without its label, unless the code that is calling it spells that label out."""
+    """Return a step without its label, unless the label is a string literal in a function on the call stack.
+
+    A label that the flow has computed may hold restricted text.
+    """
     label = step.options.label
     frame = inspect.currentframe()
     while label and frame:

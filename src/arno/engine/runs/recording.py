@@ -224,7 +224,11 @@ def _watched(run: ActiveRun) -> Iterator[None]:
 
 
 def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: BaseException) -> BaseException:
-    """End a run that raised, and return the error that Prefect may see."""
+    """Stop the jobs of a run whose flow raised `error`, and record the run as failed or cancelled.
+
+    Return the error that Prefect may see, which is a substitute if the real one may quote restricted data. Errors of
+    the storage or the catalog along the way are ignored, so that they do not hide the first one.
+    """
     presses.stopping()
     cancelled = run.page.is_stop(error) or isinstance(error, Cancelled) or run.cancelled.is_set()
     run.cancelled.set()
@@ -261,7 +265,11 @@ def _fail(run: ActiveRun, scheduler: Scheduler, presses: Interrupts, error: Base
 
 
 def _restrict_if_it_may_have_missed_restricted_data(run: ActiveRun) -> None:
-    """Restrict a run that has failed before its first step, as on a mistyped path, if its project has such data."""
+    """Restrict a run that failed before its first step, as on a mistyped path, if the project has restricted data.
+
+    Do nothing if Prefect shows the parameters already. Errors are ignored, since the user may have no right to that
+    zone.
+    """
     if not (run.step_names or run.page.shows_parameters):
         with suppress(ArnoError, OSError):  # This user may have no right to that zone.
             if not run.workspace.restrictions.is_empty:
@@ -274,7 +282,10 @@ def _traceback_of(error: BaseException) -> str:
 
 
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
-    """Store the result and the last state of a run, and give its page the summary."""
+    """Store the result and the last state of a run, and give its page the summary.
+
+    A result that holds a restricted Ref first makes the run restricted.
+    """
     workspace = run.workspace
     if any(ref.sensitivity == "restricted" for ref in refs_in(result.value)):
         run.restrict()

@@ -54,7 +54,10 @@ class StartRecorder:
         self._level: Level | None = None  # The zone that the record was last written to.
 
     def begin(self) -> None:
-        """Read the flow's code as it is now, and store the stand-in. A resumed run keeps the record that it has."""
+        """Read the flow's code as it is now, and store a stand-in for the record of the run's start.
+
+        A run that is restricted already gets its whole record at once. A resumed run keeps the record that it has.
+        """
         if self.run.options.resumes:
             self._level = "restricted" if self.run.options.resumes.is_restricted else "internal"
             return
@@ -65,7 +68,11 @@ class StartRecorder:
             self._save_stand_in(is_restricted=False)
 
     def record(self, level: Level) -> None:
-        """Bring the record up to date in the zone of `level`."""
+        """Write the record of the run's start to the zone of `level`, unless the record there is up to date.
+
+        The first write to the restricted zone also leaves a stand-in in the internal zone, and moves the run's request
+        out of that zone.
+        """
         run = self.run
         with run.lock:
             covered = len(run.definitions.declared), len(run.variables.named), len(run.locks.digests)

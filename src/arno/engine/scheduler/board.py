@@ -120,7 +120,10 @@ class ScheduledCall:
         return self.call.attempt
 
     def raise_to(self, level: Level) -> None:
-        """Make the call as sensitive as some data that its step was found to read."""
+        """Raise the call's sensitivity to `level`, and have its request worked out anew.
+
+        Do nothing if the call is that sensitive already.
+        """
         if not within(level, self.sensitivity):
             self.sensitivity = level
             self.amend_row(sensitivity=level)
@@ -165,7 +168,7 @@ class Board:
             self._arrived[work.call.state].append(work)
 
     def take(self, *states: State) -> list[ScheduledCall]:
-        """Return the calls that have come into these states since the last `take`, and whose pause is over."""
+        """Remove and return the calls that have come into these states, and whose pause is over."""
         while self._paused and self._paused[0][0] <= time.monotonic():
             _, _, work, call = heapq.heappop(self._paused)
             if work.call is call:
@@ -181,7 +184,7 @@ class Board:
 
     @contextmanager
     def failing(self, *works: ScheduledCall) -> Iterator[None]:
-        """Make an error in the block fail just these calls."""
+        """Catch any exception in the block, and fail with it each of these calls that has not ended yet."""
         try:
             yield
         except Exception as error:

@@ -23,7 +23,10 @@ class Budgets:
         self.spent = 0.0
 
     def refresh(self) -> None:
-        """Read the balances again. Call this only when all the work that was given out is in the catalog."""
+        """Read the balances again, unless the site has no budgets or the run has spent too long on reading them.
+
+        Call this only when all the work that was given out is in the catalog.
+        """
         start = time.monotonic()
         if self.workspace.site.budgets and self.spent < _FREE_SECONDS + _SHARE_OF_TIME * (start - self.began):
             self.balances = {balance.target: balance for balance in usage.balances(self.workspace)}

@@ -18,7 +18,10 @@ class Labelling:
         )  # A call that has ended is kept as just its row.
 
     def label(self, works: Sequence[ScheduledCall]) -> None:
-        """Give labels to calls that have just been keyed."""
+        """Give labels to calls that have just been keyed.
+
+        Earlier calls of the same step may get longer labels too. The rows of those that have ended are saved again.
+        """
         fresh: defaultdict[str, dict[int, ScheduledCall]] = defaultdict(dict)
         for work in works:
             fresh[work.group.step.title][work.number] = work
@@ -38,6 +41,6 @@ class Labelling:
         self.run.workspace.index.save_calls(renamed)
 
     def release(self, work: ScheduledCall) -> None:
-        """Let go of a finished call, since a large map's calls would otherwise stay in memory whole."""
+        """Keep only the row of a call that has ended, so that a large map's calls do not stay in memory whole."""
         if work.entry and work.entry.ended:
             self.works[work.group.step.title][work.number] = work.entry

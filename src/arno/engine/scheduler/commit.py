@@ -80,7 +80,10 @@ class Committer:
             raise
 
     def _record_of(self, work: ScheduledCall) -> Record | Exception | None:
-        """Return the record of a delivered call, or None while its files are not as its manifest lists them."""
+        """Return the record of a delivered call, or None while its files are not as its manifest lists them.
+
+        Any other error is returned, not raised.
+        """
         assert work.delivered
         outcome = work.delivered.outcome
         manifest = work.delivered.manifest
@@ -150,7 +153,11 @@ class Committer:
         return has_found_nothing or not self.freshness.change_since(record, work.group.definition)
 
     def _note_findings(self, record: Record, observed: Observed) -> None:
-        """Tell the run what a worker saw a call do: write outside, use variables, or read files while restricted."""
+        """Act on what a worker saw a call do.
+
+        A write outside the result drops the targets' answers about files. The variables that were read are remembered
+        for the run's record, and the files that a restricted call read go into the audit trail.
+        """
         if observed.wrote_outside:
             self.freshness.inquiries.forget_files()
         if names := [finding.name for finding in observed.findings if finding.kind == "variable"]:

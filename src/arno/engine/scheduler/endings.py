@@ -11,7 +11,11 @@ from arno.values import show_size
 
 
 def end_attempt(run: ActiveRun, board: Board, work: ScheduledCall, attempt: Attempt) -> None:
-    """Move a call on after an attempt that gave no result, and warn the user if the call is tried again."""
+    """Move a call on after an attempt that gave no result, and warn the user if the call is tried again.
+
+    A call that ran out of memory or time asks for more, and one that a target barred asks for another target. There is
+    no warning for an attempt that was never started, or that only lacked something.
+    """
     larger = None
     if attempt.state in (*retry.OUTGROWN, "barred") and not retry.continues(attempt):
         request = work.request or arguments.declared(run, work.group.step, work.arguments, work.sensitivity, work.label)

@@ -17,7 +17,8 @@ from arno.namespace.jobs import Progress
 def finish(run: ActiveRun, board: Board) -> list[ScheduledCall]:
     """Record and report the calls that have reached a final state, end their futures, and return the calls.
 
-    A cancelled call keeps its lease, since its run gives up all such leases at once.
+    A cancelled call keeps its lease, since its run gives up all such leases at once. If the calls cannot be recorded,
+    all their futures get an error, even where there is a result.
     """
     works = sorted(board.take(*FINAL), key=lambda work: work.position)
     errors = {work: _error_of(run, work) for work in works if not work.call.output}

@@ -47,7 +47,11 @@ class Lookup:
         self.asking: list[ScheduledCall] = []  # These wait for a target to say whether their recorded results hold.
 
     def key(self, works: Sequence[ScheduledCall]) -> None:
-        """Give keys to calls whose arguments are all there."""
+        """Give a key and a label to each of these calls, whose arguments are all there.
+
+        An error, such as a failed or a withheld input, fails only the call concerned. In a rerun, a call before the
+        starting point gets its recorded output at once.
+        """
         candidates = {}
         available = self.run.variables.available() if works else {}
         withheld = cache(partial(withheld_from, self.run))
@@ -74,7 +78,10 @@ class Lookup:
         self.labelling.label([work for work in candidates if work.entry])
 
     def _candidates(self, work: ScheduledCall) -> list[str]:
-        """Return the keys under which a call's result may be recorded."""
+        """Return the keys under which a call's result may be recorded.
+
+        A reusable call of a user's step is also given its number among the run's equal calls, in `work.replicate`.
+        """
         step = work.group.step
         definition = work.group.definition
         keys = self.keys.candidates(step, definition, work.sensitivity, work.arguments, work.variables, work.group.lock)
@@ -137,7 +144,11 @@ class Lookup:
                 work.warn(f"does not find what the recorded run found: {change}")
 
     def look_up(self) -> None:
-        """Give each keyed call a recorded result, or else claim a generation in which to compute one."""
+        """Give each keyed call a recorded result, or else claim a generation in which to compute one.
+
+        A call may instead have to wait for its equals, or for a target's answer. This sends the jobs that ask the
+        targets.
+        """
         for works in batches([work for work in self.board.take(State.KEYED) if not self._follows_equals(work)]):
             self.run.check()
             generations = self.workspace.claims.generations([work.row.key for work in works])
@@ -146,13 +157,13 @@ class Lookup:
             self.run.page.say(f"Asking {target} whether what the recorded results used there has changed")
 
     def look_again(self) -> None:
-        """Take up the calls that wait for a target's answer."""
+        """Put the calls that wait for a target's answer back on the board, to be looked up again."""
         asking, self.asking = self.asking, []
         for work in asking:
             self.board.put_back(work, 0)
 
     def _follows_equals(self, work: ScheduledCall) -> bool:
-        """Tell whether a call is settled by the first two calls that equal it.
+        """Settle a call by the first two calls that equal it, if possible, and return whether no lookup is needed now.
 
         The call either waits for those two, or takes the result on which they agree.
         """

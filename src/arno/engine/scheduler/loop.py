@@ -138,7 +138,11 @@ class Scheduler:
         self._nudge()
 
     def settle(self, quietly: bool) -> None:
-        """Wait for every call that was submitted. A failure that the flow never looked at is raised."""
+        """Wait until every call that was submitted has ended.
+
+        Then raise an error for the failures that the flow never looked at. With `quietly`, only wait, and raise
+        nothing.
+        """
         for future in self.futures:
             future.wait()
         if not quietly:

@@ -96,7 +96,10 @@ class Placing:
             queue.next_try = 0
 
     def place(self) -> list[JobBatch]:
-        """Queue the newly claimed calls, and return the jobs for which the targets have room now."""
+        """Queue the newly claimed calls, and return the jobs for which the targets have room now.
+
+        If a queue is refused, as when no target can serve it, the calls of that queue fail and nothing is raised.
+        """
         for work in self.board.take(State.CLAIMED):
             with self.board.failing(work):
                 self._enqueue(work)
@@ -173,7 +176,10 @@ class Placing:
         return self.budgets.affords(name, queue.works[0].request or queue.request)
 
     def _decide(self, queue: _Queue) -> Decision | None:
-        """Choose the target of a queue's calls, or return None if they should wait. Refuse if no target can serve."""
+        """Choose the target of a queue's calls, or return None if they should wait. Refuse if no target can serve.
+
+        The choice, or the reason for waiting, is shown to the user. A map keeps the choice for its later calls.
+        """
         first = queue.works[0]
         group = queue.group
         request = self._envelope(queue) if group else self.budgets.on(queue.request)
@@ -244,7 +250,10 @@ class Placing:
         return most - there if there <= most * 0.9 or not queue.group else 0  # so that arrays stay large
 
     def _wait_for_room(self, queue: _Queue, name: str) -> None:
-        """Reserve a target for a queue that smaller jobs have overtaken long enough, and report a long wait."""
+        """Reserve a target for a queue that smaller jobs have overtaken long enough, and report a long wait.
+
+        Do nothing for a target that keeps a queue of its own.
+        """
         if self.site.targets[name].traits.keeps_queue:
             return
         own = (job for job in self.jobs.values() if job.target == name and not job.is_over)
@@ -327,7 +336,11 @@ class Placing:
         return batches
 
     def _batch(self, queue: _Queue, decision: Decision, jobs: int, per_job: int) -> list[JobBatch]:
-        """Take calls from the front of a queue for up to `jobs` jobs, and count the room that the jobs will use."""
+        """Take calls from the front of a queue for up to `jobs` jobs, and count the room that the jobs will use.
+
+        The calls' expected cost is taken from the budget. The taking stops at a call that the budget cannot pay for, or
+        whose sources or environment are not ready yet.
+        """
         name = str(decision.target)
         chosen = []
         for work in list(islice(queue.works, max(0, jobs) * per_job)):

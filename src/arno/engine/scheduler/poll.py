@@ -72,7 +72,10 @@ class Poller:
         return ended
 
     def _attach(self, works: list[ScheduledCall]) -> None:
-        """Start to follow the attempts of newly submitted calls, whether this run or another began their jobs."""
+        """Start to follow the attempts of newly submitted calls, whether this run or another began their jobs.
+
+        A call whose attempt has ended since the claim goes back to be looked up.
+        """
         for work in works:
             attempt = work.attempt
             work.followed_until = 0
@@ -145,7 +148,11 @@ class Poller:
                 task.say_once(f"{task.name} on {job.target} is {news}")
 
     def _reload(self, jobs: list[LiveJob]) -> None:
-        """Read pending attempts from the catalog, since another run may have committed, given up or cancelled them."""
+        """Read pending attempts from the catalog, since another run may have committed, given up or cancelled them.
+
+        An attempt that is no longer live is dropped from its job, and its calls move on. Of a job that this run judges,
+        only the first pending attempt is read.
+        """
         pairs = [(job, each) for job in jobs for each in islice(job.pending, None if job.submitter else 1)]
         for (job, followed), stored in zip(
             pairs, self.workspace.claims.reload([f.attempt for _, f in pairs]), strict=True
@@ -298,7 +305,10 @@ class Poller:
         self._take_back(job, kept=0)
 
     def _was_prepared_wrongly(self, attempt: Attempt, report: JobState) -> bool:
-        """Tell whether a job did not start because its target has another Python than was thought, or has no Arno."""
+        """Tell whether a job did not start because its target has another Python than was thought, or has no Arno.
+
+        If so, what the failure shows is noted, for the target's later jobs.
+        """
         notes = self.workspace.environments.notes
         is_known = attempt.target in self.site.targets
         return is_known and notes.explains(attempt.target, attempt.env, report.detail, attempt.submitted)
@@ -398,7 +408,11 @@ class Poller:
                 work.task.say(f"{work.task.name} │ {line}")
 
     def tidy(self, closing: bool = False) -> None:
-        """Forget the jobs that have nothing left to do, and delete the folder of each that ended in good order."""
+        """Forget the jobs that have nothing left to do, and delete the folder of each that ended in good order.
+
+        With `closing`, such a job is forgotten even if it has not ended yet. The backends are told to forget the jobs
+        too. Errors in that, and in deleting the folders, are ignored.
+        """
         spent = []
         over = defaultdict(list)
         for job in list(self.jobs.values()):

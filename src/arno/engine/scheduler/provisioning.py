@@ -42,7 +42,11 @@ class Provisioning:
         return self._provision(work, target).result()
 
     def recorded_libraries(self, work: ScheduledCall, target: str) -> dict[str, str] | None:
-        """In a rerun, return the versions that a worker must find, or else report that it lacks them."""
+        """In a rerun, return the recorded versions of the libraries that a call's worker is to check for.
+
+        Return None outside a rerun, for a built-in step or one that declares packages, and once the target has been
+        found to lack some.
+        """
         replay = self.run.options.replay
         group = work.group
         if not replay or group.lock or group.definition.is_built_in or (group.definition, target) in self._lacked:
@@ -50,7 +54,10 @@ class Provisioning:
         return replay.libraries_of(work.name) or None
 
     def rebuild(self, work: ScheduledCall, lacked: Sequence[str]) -> str:
-        """Give later attempts the recorded versions of some libraries. Return news to follow the call's name."""
+        """Arrange for a step's later attempts on a target to get the recorded versions of the `lacked` libraries.
+
+        Return a message to follow the call's name.
+        """
         assert self.run.options.replay
         recorded = self.run.options.replay.libraries_of(work.name)
         versions = {name: recorded[name] for name in lacked}

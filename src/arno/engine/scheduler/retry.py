@@ -33,7 +33,10 @@ def continues(attempt: Attempt) -> bool:
 
 
 def after(attempt: Attempt, tries: Tries, limits: Limits, can_grow: bool) -> Again | None:
-    """Return the new counts and the pause before the next attempt, or None if the call has failed for good."""
+    """Return the new counts and the pause before the next attempt, or None if the call has failed for good.
+
+    `can_grow` says that the next attempt could have more resources, or another target.
+    """
     if attempt.state == "unstarted":
         return Again(tries, 0)
     if attempt.state == "barred":  # Each such attempt rules out one more target, so this ends.

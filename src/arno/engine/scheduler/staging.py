@@ -48,7 +48,10 @@ class Staging:
         return True
 
     def provide(self, work: ScheduledCall) -> None:
-        """Arrange for a call's next attempt to have what its last one lacked."""
+        """Arrange for a call's next attempt to have what the last attempt lacked, and tell the user.
+
+        If the step was found to read more sensitive data, the call is raised to that level, which may restrict the run.
+        """
         folder = AttemptFolder(work.attempt.address)
         lack = Outcome.load(self.workspace.storage, folder.outcome).lack
         assert lack

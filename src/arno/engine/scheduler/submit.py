@@ -193,7 +193,7 @@ class Submitter:
             self._hand_over()
 
     def _has_image(self, batch: JobBatch) -> bool:
-        """Return whether a batch's image can be used. If it cannot, its calls fail before any attempt is recorded."""
+        """Tell whether a batch's image can be used, or none is needed. Otherwise fail the batch's calls."""
         with self.board.failing(*(work for job in batch.jobs for work in job)):
             self._image(str(batch.decision.target), batch.jobs[0][0])
             return True
@@ -328,7 +328,11 @@ class Submitter:
         return sorted(map(self.workspace.artifacts.base, pinned))
 
     def _hand_over(self) -> None:
-        """Submit the unsent jobs to their backends. A job that a busy target turns away is tried again later."""
+        """Submit the unsent jobs to their backends. A job that a busy target turns away is tried again later.
+
+        The calls of a job that is refused fail, or go elsewhere if a limit barred the job. Raise `Cancelled` if the run
+        has been cancelled.
+        """
         by_target = defaultdict(list)
         changes = []
         answered: list[tuple[_Unsent, str | ArnoError]] = []
@@ -375,7 +379,10 @@ class Submitter:
         return [(each.works[0].attempt, {"handle": job.handle})] if job.handle else []
 
     def _give_up(self, each: _Unsent, error: ArnoError) -> None:
-        """End the attempts of a job that its backend refused. If a limit barred the job, the calls may go elsewhere."""
+        """End the attempts of a job that its backend refused, and fail the calls with `error`.
+
+        If a limit barred the job, the calls may go to another target instead.
+        """
         state, detail = ("barred", str(error)) if isinstance(error, Barred) else ("unfit", type(error).__name__)
         ending = {"state": state, "detail": detail, "ended": time.time()}
         attempts = self.workspace.claims.amend(self.run.id, [(work.attempt, ending) for work in each.works])

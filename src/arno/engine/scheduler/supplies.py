@@ -52,7 +52,11 @@ def _kind_of(path: str) -> tuple[str, str]:
 
 
 def send(workspace: Workspace, wanted: Sequence[str], guessed: Sequence[str], level: Level) -> Ref:
-    """Copy some files into a zone, as a source of their own. Contents that were withdrawn stay out."""
+    """Copy the `wanted` and the `guessed` files into the zone of `level` as one source, and return its Ref.
+
+    A wanted file whose contents were withdrawn is refused, and a guessed one is left out. Public files go to the
+    internal zone.
+    """
     storage = workspace.storage
     top = os.path.commonpath([os.path.dirname(path) for path in wanted])
     barred = withdrawals.barred(storage, workspace.keyring)

@@ -114,7 +114,10 @@ class Watching:
         return all(supply.done() for supply in self._learnt[definition, level].supplies)
 
     def provide(self, definition: Definition, level: Level, lack: Lack, target: str, input_bytes: int) -> str:
-        """Arrange for later attempts to have what an attempt lacked. Return a message to follow the call's name."""
+        """Arrange for later attempts to have what an attempt lacked. Return a message to follow the call's name.
+
+        Refuse if a file may not be sent, or if the inputs are too large to copy for a command that writes within them.
+        """
         learnt = self._learnt[definition, level]
         if lack.variables:
             learnt.variables.update(lack.variables)

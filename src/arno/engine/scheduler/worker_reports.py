@@ -61,7 +61,11 @@ def never_started(storage: Storage, attempt: Attempt, job: JobState) -> bool:
 
 
 def diagnose(attempt: Attempt, job: JobState | None, outcome: Outcome | None, secret: bool) -> dict[str, Any]:
-    """Return the state and the detail of an attempt with no result. `job` is given if both ended together."""
+    """Return the state and the detail to record for an attempt that gave no result.
+
+    `job` is given if the job ended together with the attempt. With `secret`, the detail does not quote what the target
+    said of the job.
+    """
     if job and job.status == DISK_FULL:
         return {"state": "disk", "detail": None}
     # When the scheduler ends a job, whatever the step then died of is only a symptom.

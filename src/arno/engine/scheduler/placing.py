@@ -155,7 +155,7 @@ class Placing:
         queue.next_try = 0
 
     def _turn(self, queue: _Queue) -> list[JobBatch]:
-        """Return the jobs of a queue that there is room for now."""
+        """Take from a queue the calls that have room now, and return their jobs. Choose the target if need be."""
         if queue.decision and not self._affords(queue, str(queue.decision.target)):
             queue.decision = None
         if not (decision := queue.decision or self._decide(queue)):

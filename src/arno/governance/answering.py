@@ -50,7 +50,11 @@ def case_named(archive: Archive, prefix: str) -> Case:
 
 
 def answer(archive: Archive, case: Case, granted: bool, reason: str) -> Case:
-    """Sign and record this user's answer to a request, and return the request as it then stands."""
+    """Sign and record this user's answer to a request, and return the request as it then stands.
+
+    Refuse a user who is no approver or who made the request, a request that is wrongly signed or is granted already,
+    and an empty `reason`.
+    """
     keyring = archive.keyring
     petition, signer = keyring.load_signed(archive.storage, approvals.petition_at(case.folder), Petition)
     approver = _name_as_approver(archive, petition, signer)

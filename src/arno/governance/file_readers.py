@@ -36,7 +36,7 @@ def traces_of(archive: Archive, word: str) -> Traces:
 
 
 def _with_what_was_made(order: Order, files: set[str]) -> Traces:
-    """Return the traces of what a withdrawal of the contents would reach, or has reached. No order is given."""
+    """Return the traces of `files`, with the pins, results and runs that `order` reaches. Nothing is withdrawn."""
     survey = order.survey
     digests = {address: stone.output.digest for address, stone in survey.tombstones.items() if stone.output}
     digests |= survey.digests

@@ -34,7 +34,11 @@ class Handover:
     """The export of one run. Making one checks that it may go, and gathers its packages. `write` then writes it."""
 
     def __init__(self, workspace: Workspace, run: Run, limit: int, reason: str, say: Say) -> None:
-        """The largest files are left out until the bundle has at most `limit` bytes. `reason` is for an approver."""
+        """Check that a run may be exported, and gather the contents of its bundle.
+
+        The largest files are left out until the bundle has at most `limit` bytes. Restricted data needs an approval,
+        which is asked for with `reason`: `ExportAwaitsApproval` is raised until it is granted.
+        """
         if run.ended is None:
             raise Refused(f"Run {run.id} has not ended. Resume or cancel it first.")
         withheld.now(workspace.storage).refuse_run(run.id)
@@ -58,7 +62,10 @@ class Handover:
             self.notes.append(f"The steps read {some(sorted(self.contents.outside), 5)} by an absolute path.")
 
     def write(self, folder: Path) -> None:
-        """Record the export in the audit trail, and write the bundle to a new folder."""
+        """Record the export in the audit trail, and write the bundle to a new folder.
+
+        If the bundle holds restricted data, the folder is first made a restricted place for the project.
+        """
         digests = tuple(ref.digest for ref in self.contents.folders)
         event = Event.now("get", self.run.id, run=self.run.id, detail="as a bundle", digests=digests)
         self.workspace.trail.record_read(event, "restricted" if self.is_restricted else "internal", self.say)
@@ -165,7 +172,10 @@ class Handover:
         self._add_lock(lock, records)
 
     def _add_lock(self, lock: Lock, records: list[Record]) -> None:
-        """Add a lock, and its files for the kinds of machine on which some calls ran."""
+        """Add a lock, and its files for the kinds of machine on which some calls ran.
+
+        If the files for one kind of machine cannot be had, a note in the bundle says so, and nothing is raised.
+        """
         environments = self.workspace.environments
         self.locks[lock.digest] = lock
         self.contents.add_document(layout.lock(root_of_packages(self.workspace.storage), lock.digest))

@@ -83,7 +83,8 @@ def known_files(archives: Iterable[Archive], name: DataName) -> KnownFiles:
 def present_contents(archive: Archive, location: str, folder_too: bool = False) -> set[str]:
     """Return the SHA-256 that a file has now or, with `folder_too`, that of each file in a folder.
 
-    Empty files are left out: they are all alike, and are never withdrawn.
+    Empty files are left out: they are all alike, and are never withdrawn. The result is empty for a location that may
+    not be read, and for an `hf://` address.
     """
     storage = archive.storage
     if location.startswith("hf://"):  # Only the copy of a download is Arno's concern.

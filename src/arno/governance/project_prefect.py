@@ -51,7 +51,10 @@ def require_own_address(site: Site) -> None:
 
 
 def provide(site: Site, catalog: Database, group: grp.struct_group, renews_password: bool) -> ProjectPrefect:
-    """Write the settings of a project's server, and make its database. What exists already is kept."""
+    """Write the settings of a project's server, and make its database. What exists already is kept.
+
+    With `renews_password`, the server gets a new password. `group` may read the password's file.
+    """
     assert site.prefect_url
     file = variables_file(site)
     variables = _read_variables(file) if file.exists() else _new_variables(site, catalog)

@@ -75,7 +75,9 @@ def set_up(
 ) -> Project:
     """Set up the project that `site` was loaded for, or change its members. This can be repeated.
 
-    `catalog` must be opened with the administrator's login.
+    `catalog` must be opened with the administrator's login. `joining` and `leaving` are logins to admit to the
+    project's role in the catalog, and to remove from it. If anyone leaves, the project's Prefect server gets a new
+    password.
     """
     if not (site_file := site.variables.get("ARNO_SITE")):
         raise Refused("A project is set up within a site: give its file with --site. To write one: arno site init")
@@ -163,7 +165,10 @@ def _make_folders(site: Site, groups: dict[Level, grp.struct_group]) -> tuple[li
 
 
 def _make_passable(folder: Path) -> None:
-    """Make a folder that everyone may pass through and nobody else may list, so that projects' names stay unknown."""
+    """Make a folder that everyone may pass through and nobody else may list, so that projects' names stay unknown.
+
+    Missing parents are made likewise. A folder that exists is left as it is.
+    """
     if not folder.exists():
         _make_passable(folder.parent)
         folder.mkdir()

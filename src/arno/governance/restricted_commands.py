@@ -22,7 +22,10 @@ from arno.worker.observing import places
 
 
 def remember_named(workspace: Workspace, paths: Iterable[str], programs: Iterable[str]) -> None:
-    """Pin as restricted the files and folders that a command line names, except for the `programs` that it runs."""
+    """Pin as restricted the files and folders that a command line names, except for the `programs` that it runs.
+
+    A path that is code or belongs to the system is passed over, and so is one whose pin is refused.
+    """
     own_programs = set(map(os.path.abspath, programs))
     with workspace.site.in_use():
         for path in filter(_may_be_data, sorted(set(paths) - own_programs)):

@@ -43,7 +43,10 @@ class EnvironmentCollector:
         return Garbage(address=location, name=name, size=size, state="deleted" if self.deletes else "unneeded")
 
     def _on_targets(self) -> Iterator[Garbage]:
-        """Yield this user's unused environments on this machine and, when deleting, on each target that built any."""
+        """Yield this user's unused environments on this machine, after deleting them if that was asked for.
+
+        When deleting, a job is also sent to sweep each other target that keeps built environments.
+        """
         site = self.workspace.site
         found: dict[str, int] = {}
         for workdir in {target.workdir for target in site.targets.values() if target.here}:
@@ -73,7 +76,10 @@ class EnvironmentCollector:
         return {}
 
     def _packages(self) -> list[Garbage]:
-        """Return the files of packages that no kept result needs. None is taken while a run is under way."""
+        """Return a row for the package files that no kept result needs, after deleting them if that was asked for.
+
+        Deleting any also deletes all the recipes. Nothing is listed or deleted while a run is under way.
+        """
         storage = self.workspace.storage
         root = packages.root_of_packages(storage)
         if self.is_busy:

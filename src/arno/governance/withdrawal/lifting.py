@@ -18,7 +18,12 @@ Lifting = list[tuple[Standing, set[str]]]  # Some withdrawals, each with the con
 
 
 def lift(own: Workspace, what: str, reason: str, breadth: Breadth = "default") -> list[str]:
-    """Lift what a file or a folder now holds, or else a whole withdrawal, and return the ids of those concerned."""
+    """Let withdrawn contents in again, and return the ids of the withdrawals concerned.
+
+    If `what` is a file or a folder that now holds withdrawn contents, only those are let in. Otherwise each withdrawal
+    that `what` names is lifted whole. `breadth` chooses the projects. Refuse if `reason` is empty, if a withdrawal is
+    unfinished, or if there is nothing to lift.
+    """
     workspaces = scope_of(own, breadth).workspaces
     if not reason.strip():
         raise Refused("A lift is recorded with its reason: add --reason TEXT.")

@@ -37,9 +37,11 @@ def withdraw(
     breadth: Breadth = "default",
     listener: WithdrawalListener | None = None,
 ) -> WithdrawalOutcome:
-    """Erase some data and all that was made from it, and keep it out. It is finished if the outcome has nothing left.
+    """Erase the data that `what` names and all that was made from it, and keep that data out of later runs.
 
-    Called again with the same name or with the withdrawal's id, it takes up the work from wherever that had stopped.
+    `breadth` chooses the projects. The withdrawal is finished if the outcome's `left` is empty. Calling this again,
+    with the same name or with the withdrawal's id, takes the work up where it stopped. Nothing is erased, and an error
+    is raised, while an approval is awaited or a run uses the data.
     """
     plan, outcome = _plan(own, what, breadth)
     _give_orders([order for _, order in plan], reason, in_every_project=breadth != "own")
@@ -50,7 +52,11 @@ def withdraw(
 
 
 def _plan(own: Workspace, what: str, breadth: Breadth) -> tuple[Plan, WithdrawalOutcome]:
-    """Return the order for each project, and an outcome to which each project's part is yet to be added."""
+    """Return the order for each project, and an outcome to which each project's part is yet to be added.
+
+    Refuse if `what` names nothing in any project. Another project is left out if it has nothing to erase and would only
+    wait for an approval.
+    """
     scope = scope_of(own, breadth)
     named = subjects.named(scope.workspaces, what, widen=breadth == "all")
     if not any(named.by_project):
@@ -93,7 +99,10 @@ def _working_in(workspace: Workspace) -> Iterator[None]:
 
 
 def _give_orders(orders: list[Order], reason: str, in_every_project: bool) -> None:
-    """Give all the orders under one id, or none of them while one awaits an approval or a run uses the data."""
+    """Give all the orders under one id. While any awaits an approval or a run uses the data, raise and give none.
+
+    `in_every_project` is recorded in each order, and says that the withdrawal is not limited to one project.
+    """
     waiting = []
     for order in orders:
         try:
@@ -138,7 +147,11 @@ def _carry_out(workspace: Workspace, order: Order, reason: str, listener: Withdr
 def _keep_collections(
     workspace: Workspace, order: Order, outcome: ProjectOutcome, listener: WithdrawalListener
 ) -> set[str]:
-    """Publish the rest of each collection. Return the addresses to spare for those where that has failed."""
+    """Publish each affected collection again without the withdrawn data, and note the results in `outcome`.
+
+    A failure is added to `outcome.left`, not raised. Return the addresses to spare from erasing, which the collections
+    that failed need for another try.
+    """
     spared: set[str] = set()
     for collection in pruning.concerned(workspace, order, listener):
         label = collection.release.label

@@ -38,7 +38,10 @@ class Rest:
 
 
 def concerned(workspace: Workspace, order: Order, listener: WithdrawalListener) -> list[Rest]:
-    """Return what can be kept of each collection whose newest version the withdrawal reaches."""
+    """Return what can be kept of each collection whose newest version the withdrawal reaches.
+
+    A collection is passed over if its inventory is erased already, or if its release has other parts too.
+    """
     by_version = sorted(order.survey.releases.items(), key=lambda each: each[1].version)
     newest = {release.name: address for address, release in by_version}
     found = (order.found.releases[address] for address in newest.values() if address in order.found.releases)
@@ -93,7 +96,10 @@ def _examine(
 
 
 def _has_a_rest(workspace: Workspace, order: Order, annotation: Ref) -> bool:
-    """Tell whether some labels can be kept. Any label of a model that was tuned on the data may tell of it."""
+    """Tell whether some of an annotation's labels can be kept.
+
+    None can if the annotation is erased or damaged, or if its model was tuned on the withdrawn data.
+    """
     if annotation.address in order.survey.tombstones or not workspace.artifacts.is_intact(annotation):
         return False
     model = annotation.value["model"]
@@ -120,7 +126,11 @@ def keep_rest(workspace: Workspace, rest: Rest, listener: WithdrawalListener) ->
 
 
 def _patiently(work: Callable[[], T], listener: WithdrawalListener) -> T:
-    """Try some work a few times, since a passing fault would otherwise leave readers with no collection."""
+    """Try some work a few times, since a passing fault would otherwise leave readers with no collection.
+
+    Each retry is announced to the listener. A refusal or a cancel is raised at once, and so is any error of the last
+    try.
+    """
     for pause in RETRY_SECONDS:
         try:
             return work()

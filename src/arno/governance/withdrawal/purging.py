@@ -118,7 +118,11 @@ def _purge_nodes(workspace: Workspace, order: Order, name: str, attempts: list[A
 
 
 def _require_every_node(target: Target, attempts: list[Attempt], used_nodes: set[str], purged: list[str]) -> None:
-    """Raise if a node is down that may have been used. An attempt records only its first node, under a passing id."""
+    """Raise ArnoError if a node that may have been used is not among the `purged` ones.
+
+    An attempt records only its first node, under an id that may change. So every node must have answered, unless each
+    attempt ran on one node that is known to be purged.
+    """
     are_all_known = all(attempt.nodes and share(attempt.needs, target).nodes == 1 for attempt in attempts)
     if len(purged) < target.nodes and not (are_all_known and used_nodes <= set(purged)):
         raise ArnoError(
@@ -135,7 +139,11 @@ def _confined_to(workspace: Workspace, name: str, node: str) -> Workspace:
 
 
 def _send_purge(workspace: Workspace, order: Order, name: str, env: str) -> list[str]:
-    """Run one job that purges, and return the nodes that it has covered."""
+    """Run one job that purges, and return the nodes that it has covered.
+
+    Raise ArnoError if the target is down, or if the job fails or does not end in time. A job that is barred is tried
+    again with a GPU, if the target has any.
+    """
     target = workspace.site.targets[name]
     if down := workspace.backend(name).load().down:
         raise ArnoError(down)

@@ -27,7 +27,10 @@ def _scope(order: Order) -> str:
 
 
 def require(order: Order, reason: str) -> None:
-    """Note an order's approval in the order, if the site requires one. Without it, ask and raise `AwaitsApproval`."""
+    """Note in `order` the approval that the site requires. Until one is granted, ask and raise `AwaitsApproval`.
+
+    Do nothing if the site requires no approval, or if the order need not be given. Refuse an empty `reason`.
+    """
     archive = order.archive
     keyring = archive.keyring
     if not (archive.site.approve_withdrawals and order.needs_giving):

@@ -68,7 +68,10 @@ def _shipped_from_elsewhere(archives: Iterable[Archive], known: KnownFiles) -> I
 
 
 def _members(archive: Archive, address: str) -> list[tuple[str, str]]:
-    """Return the path and the SHA-256 of each file in a copy of code. The survey reports one that cannot be read."""
+    """Return the path and the SHA-256 of each file in a copy of code, except for empty files.
+
+    A copy that cannot be read gives an empty list, since the survey reports that fault.
+    """
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(archive.storage.read(address))) as snapshot:
         names = [member.filename for member in snapshot.infolist() if member.file_size]
         return [(name, hashlib.sha256(snapshot.read(name)).hexdigest()) for name in names]

@@ -31,6 +31,7 @@ def named(archives: Sequence[Archive], what: str, widen: bool = False) -> Subjec
     """Return what a file, a folder, a digest, an artifact's URI or a withdrawal's id stands for in each project.
 
     With `widen`, the id of a withdrawal that was limited to one project stands for its contents in the others too.
+    Refuse the name of a release or of a run.
     """
     standings = [_in_force(archive) for archive in archives]
     by_id = [each for of_project in standings for each in of_project if each.order.id == what]
@@ -51,7 +52,11 @@ def _in_force(archive: Archive) -> list[Standing]:
 
 
 def _of_withdrawal(named_one: Standing, standings: list[Standing], widen: bool) -> WithdrawalSubject:
-    """Return a project's part in a withdrawal. The command may have been killed before it gave the order there."""
+    """Return one project's part in the withdrawal `named_one`, given that project's `standings`.
+
+    The command may have been killed before it gave the order in this project. The part is then the withdrawal's
+    contents if the order was for every project or `widen` is set, and is otherwise empty.
+    """
     order = named_one.order
     if own := [each for each in standings if each.order.id == order.id]:
         return WithdrawalSubject(order.subject, earlier=own)

@@ -22,7 +22,7 @@ def _minutes(attempt: Attempt) -> float:
 
 
 def _raised(request: PlacementRequest, site: Site, field: str, amount: float) -> PlacementRequest | None:
-    """Return the request with one need set to `amount`, or None if no target could then serve it."""
+    """Return the request with the need `field` set to `amount`, or None if no target could then serve it."""
     raised = replace(request, needs=request.needs.but(**{field: amount if field == "minutes" else int(amount)}))
     return raised if place(raised, site).target else None
 

@@ -67,7 +67,10 @@ def slots(wanted: Share, load: Load) -> int:
 
 
 def less(load: Load, taken: Share) -> Load:
-    """Return the load that is left once one more job has started."""
+    """Return the load that is left once one more job has started.
+
+    If no node has room for the job, nothing is taken off.
+    """
     free = []
     nodes = taken.nodes
     for room in load.free:

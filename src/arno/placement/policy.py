@@ -26,7 +26,11 @@ class PlacementRequest:
 
 
 def place(request: PlacementRequest, site: Site, loads: Mapping[str, Load] = {}) -> Decision:
-    """Choose a target for a request. A target whose load is not given is taken to be idle."""
+    """Choose a target for a request. A target whose load is not given is taken to be idle.
+
+    The best target that has room is chosen. If none has, one is chosen all the same, and the decision is `waiting`. If
+    no target can serve the request, the decision has no target. Refuse a `request.on` that the site does not have.
+    """
     if request.on:
         site.target(request.on)
     needs = request.needs

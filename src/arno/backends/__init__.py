@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def connect(name: str, target: "Target") -> "Backend":
-    """Import the backend of a target's kind, and return one for that target."""
+    """Import the backend of a target's kind, and return one for that target. Refuse a class that lacks a method."""
     from arno.backends.protocol import Backend
 
     backend_class = resolve_name(target.traits.backend)

@@ -53,9 +53,9 @@ def parse(image: str) -> ImageName | None:
 
 
 def resolve(name: ImageName, arch: str) -> Image:
-    """Return the digests that an image's name stands for, computed from the bytes that the registry sends.
+    """Return the digests that an image's name stands for on `arch`, computed from the bytes that the registry sends.
 
-    Raise `Away` if the registry does not answer.
+    Raise `Away` if the registry does not answer, and Refused if the image is missing, altered or not built for `arch`.
     """
     with _Repository(name) as repository:
         listed, found = repository.read("manifests", name.version)
@@ -101,7 +101,10 @@ class _Repository(httpx.Client):
             raise Away(f"The registry of {self.name} does not answer: {type(error).__name__}.") from None
 
     def _log_in(self, challenge: str) -> None:
-        """Log in with the credentials in `~/.docker/config.json`, where cosign looks too, or else anonymously."""
+        """Log in with the credentials in `~/.docker/config.json`, where cosign looks too, or else anonymously.
+
+        Do nothing if a remote registry's `challenge` sends the login to an address that is not HTTPS.
+        """
         from docker.auth import load_config
 
         known = {key.lower(): value for key, value in (load_config().resolve_authconfig(self.name.host) or {}).items()}

@@ -103,7 +103,10 @@ class KubernetesBackend:
         return max(events, key=lambda event: event.get("lastTimestamp") or "", default={}).get("message")
 
     def cancel(self, jobs: Sequence[JobId]) -> None:
-        """Delete each Job. The pod gets TERM and its grace period, and is found by its label until it has gone."""
+        """Delete each Job, and ignore one that is gone already.
+
+        The pod gets TERM and its grace period, and is found by its label until it has gone.
+        """
         for job in jobs:
             try:
                 self.cluster.ask(
@@ -114,6 +117,7 @@ class KubernetesBackend:
                     raise
 
     def forget(self, jobs: Sequence[JobId]) -> None:
+        """Delete the Jobs from the cluster, which also stops any that still run."""
         self.cancel(jobs)
 
     def load(self) -> Load:
@@ -147,7 +151,11 @@ class KubernetesBackend:
         return self.cluster.items("CoreV1Api", "list_namespaced_resource_quota") or []
 
     def _queue_is_waiting(self) -> bool:
-        """Tell whether Kueue has work in the queue that it has no quota for."""
+        """Tell whether the target's Kueue queue holds work that is waiting for quota.
+
+        Return False if the target names no queue, or if the user may not list queues. Raise `ClusterRejected` if the
+        named queue does not exist.
+        """
         kueue = {"group": "kueue.x-k8s.io", "version": "v1beta2", "plural": "localqueues"}
         if (
             self.settings.queue

@@ -57,7 +57,7 @@ def _is_ready(node: Json) -> bool:
 
 
 def free_on(nodes: Iterable[Json], pods: list[Json], gpu: str) -> list[Room]:
-    """Return the free room on each node that is ready and takes new pods."""
+    """Return the room that `pods` leave on each node that is ready and takes new pods. `gpu` names the GPU resource."""
     used: dict[str, Counter[str]] = {}
     for pod in pods:
         used.setdefault(pod["spec"].get("nodeName"), Counter()).update(requested(pod["spec"]))
@@ -73,7 +73,8 @@ def free_on(nodes: Iterable[Json], pods: list[Json], gpu: str) -> list[Room]:
 def quota_left(quotas: list[Json], gpu: str, if_unused: bool = False) -> Room:
     """Return the least room that any of a namespace's quotas leaves.
 
-    A quota with scopes may not apply to Arno's jobs, and is passed over.
+    A quota with scopes may not apply to Arno's jobs, and is passed over. `gpu` is the name of the GPUs as a resource.
+    With `if_unused`, return the room that the quotas would leave if nothing were using them.
     """
     left = dict.fromkeys(("cpu", "memory", gpu), math.inf)
     for quota in (each for each in quotas if not {"scopes", "scopeSelector"} & each["spec"].keys()):

@@ -69,7 +69,11 @@ class Cluster:
         return self._connection[1]
 
     def ask(self, api: str, method: str, **arguments: Any) -> Json:
-        """Call a method of one of the client's APIs, and return the answer as JSON."""
+        """Call a method of one of the client's APIs, and return the answer as JSON.
+
+        Raise `Away` if the server fails or does not answer, `NoClusterLogin` if the user is not signed in, and
+        `ClusterRejected` for any other refusal.
+        """
         connection = self._connection[0]
         from kubernetes import client
         from urllib3.exceptions import HTTPError
@@ -103,7 +107,7 @@ class Cluster:
         raise ClusterRejected(status, f"{body!s:.600}")
 
     def items(self, api: str, method: str, **arguments: Any) -> list[Json] | None:
-        """Return the objects of a list, or None if the user may not list them, as ordinary users often may not."""
+        """Return the objects of a list, or None if the server rejects the request, as it may for an ordinary user."""
         try:
             return self.ask(api, method, **arguments)["items"]
         except ClusterRejected:

@@ -59,7 +59,10 @@ class ForkServer:
         self.ready = False
 
     def ask(self, request: dict[str, Any] | None) -> str:
-        """Have a worker forked, and return its token. With no request, only wait until the server is up."""
+        """Have a worker forked, and return its token. With no request, only wait until the server is up.
+
+        Raise `Away` if the server has ended. Any other error, such as Ctrl-C, kills the server.
+        """
         assert self.process.stdin and self.process.stdout
         with self.lock:
             try:
@@ -84,7 +87,10 @@ _lock = threading.Lock()
 def fork_server(
     preload: tuple[str, ...], environment: dict[str, str] | None = None, python: str = sys.executable
 ) -> ForkServer:
-    """Return the fork server of a Python with some preloaded libraries. Start a new one if they may have changed."""
+    """Return the fork server that runs `python` with the modules `preload` imported, starting it if need be.
+
+    A running server is killed and replaced if the installed libraries, or the Python itself, may have changed.
+    """
     environment = environment or shell.environment() | {"PYTHONHASHSEED": "0"}
     state = libraries.stamp(), os.lstat(python).st_ctime_ns, *map(environment.get, ("PYTHONPATH", WORKER_FOLDER))
     with _lock:
@@ -189,7 +195,10 @@ class LocalBackend:
             return shell.unreachable(error)
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        """Call a method of the machine's ledger, directly or over ssh."""
+        """Call a method of the machine's ledger, directly or over ssh.
+
+        Over ssh, raise `Away` if no answer comes, and Refused if the machine's Python cannot run the ledger.
+        """
         if self.target.here:
             return getattr(self._ledger, method)(**arguments)
         env = shell.default_environment(self.target)

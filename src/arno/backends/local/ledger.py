@@ -71,7 +71,10 @@ class Ledger:
         return [cpus, memory, len(gpus)]
 
     def submit(self, jobs: list[dict[str, Any]]) -> list[str | None]:
-        """Start jobs, and return for each its handle, or None if there is no room for it."""
+        """Start jobs, and return for each its handle, or None if there is no room for it.
+
+        A job whose name the ledger already knows is not started again, and gives its earlier handle.
+        """
         with host.locked(self.live.with_name("lock")):
             running = self._running()
             entries = [self._entry(job["name"]) or self._start(running, **job) for job in jobs]

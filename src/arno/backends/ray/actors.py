@@ -61,7 +61,11 @@ def _actors(context: type[StepState], job: Job, most: int) -> list[Any]:
 def on_ray(
     context: type[StepState], job: Job, todo: list[tuple[bytes, str, Json]]
 ) -> Iterator[tuple[str, KeptItem | Outcome]]:
-    """Run the items of `ctx.map` on actors, and yield each item's name with its result as it ends."""
+    """Run the items of `ctx.map` on actors, and yield each item's name with its result as it ends.
+
+    A failure of Ray itself, such as a lost actor, is not raised. It is yielded last, as an outcome with an empty name.
+    The actors are killed at the end.
+    """
     if not ray.is_initialized():
         os.environ["RAY_DEDUP_LOGS"] = "0"
         os.environ["RAY_OVERRIDE_JOB_RUNTIME_ENV"] = "1"

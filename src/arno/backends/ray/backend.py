@@ -42,7 +42,10 @@ class RayBackend:
         self.http = httpx.Client(base_url=address, headers=headers, timeout=timeout, verify=trusted or True)
 
     def _request(self, method: str, path: str, body: Any = None) -> Any:
-        """Return the answer of the Jobs API, or None if there is no such job."""
+        """Return the answer of the Jobs API, or None if there is no such job.
+
+        Raise Refused if Ray refuses the token or finds the request bad, and `Away` for any other failure.
+        """
         try:
             response = self.http.request(method, path, json=body)
         except httpx.TransportError as error:

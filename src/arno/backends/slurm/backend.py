@@ -111,7 +111,9 @@ class SlurmBackend:
     def _submit(self, jobs: list[Submission]) -> dict[str, str]:
         """Submit one job, or some tasks of one array, and return their handles by name.
 
-        The result is empty if Slurm's limit on queued jobs turns them away.
+        The result is empty if Slurm's limit on queued jobs turns them away. Raise `Barred` if a limit rules the job
+        out, `Away` if Slurm gives no clear answer, and Refused for any other refusal. This also deletes the jobs' logs
+        that are over 14 days old.
         """
         job = jobs[0]
         base, index = sbatch.array_of(job.name)
@@ -157,7 +159,11 @@ class SlurmBackend:
         ]
 
     def _completed(self, job: JobId, state: JobState | None) -> JobState:
-        """Return a job's state with what squeue leaves out: the limit that bars it, its last output or its span."""
+        """Return a job's state with what squeue leaves out: the limit that bars it, its last output or its span.
+
+        A `state` of None means that squeue does not list the job, which is then asked about by its handle. If Slurm
+        does not answer, the phase is `unknown`.
+        """
         try:
             state = state or self._unlisted(*job)
             if state.ending == "barred":

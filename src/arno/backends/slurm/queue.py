@@ -38,7 +38,7 @@ class Queue:
         return max(0, self.asked + self.poll_seconds - time.monotonic())
 
     def refresh(self, now: bool = False) -> bool:
-        """Ask Slurm for the queue if that is due, and tell whether it was asked.
+        """Ask Slurm for the queue if that is due or `now` is set, and tell whether Slurm was asked.
 
         After a failed request, every call raises `Away` until Slurm answers again.
         """

@@ -34,6 +34,6 @@ class Commands:
 
 
 def rows(text: str, columns: int) -> list[list[str]]:
-    """Split each line into cells at `|`. The last cell may hold that character too."""
+    """Split each line at `|` into `columns` cells, and drop a line that has fewer. The last cell may hold `|` too."""
     found = ([cell.strip() for cell in line.split("|", columns - 1)] for line in text.splitlines())
     return [row for row in found if len(row) == columns]

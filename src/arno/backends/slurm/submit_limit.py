@@ -15,7 +15,10 @@ class SubmitLimit:
     refused_at: float = 0
 
     def room(self, queued: int, now: float) -> float:
-        """Return how many jobs may be submitted at once, while the user has `queued` jobs in the queue."""
+        """Return how many jobs may be submitted at once, while the user has `queued` jobs in the queue.
+
+        A ceiling that was found over two minutes ago is forgotten here, so that it is probed again.
+        """
         if self.ceiling < math.inf and now - self.refused_at > _TRUSTED_SECONDS:
             self.ceiling = math.inf
             self.stride = 1

@@ -37,7 +37,11 @@ class Topology:
         return cls("block" if blocks else "switch", groups)
 
     def flags(self, nodes: int, partition: Iterable[str], version: tuple[int, ...]) -> list[str]:
-        """Return the options of sbatch that ask for the fewest groups that can hold `nodes` of a partition's nodes."""
+        """Return the options of sbatch that ask for the fewest groups that can hold `nodes` of a partition's nodes.
+
+        The result is empty for a job of one node, if the groups cannot hold the job, or if Slurm's `version` is too old
+        to be asked for blocks.
+        """
         usable = set(partition)
         sizes = sorted((len(group & usable) for group in self.groups.values()), reverse=True)
         if nodes < 2 or sum(sizes) < nodes:

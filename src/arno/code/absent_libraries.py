@@ -64,7 +64,11 @@ class _Omissions:
         self.variables = variables
 
     def leave_out(self, number: int) -> None:
-        """Pass over the statement whose error is being handled, or raise that error again if the statement matters."""
+        """Pass over the statement whose error is being handled, or raise that error again if the statement matters.
+
+        `number` is the statement's position in the module. Each name that it would bind gets a stand-in that fails when
+        used. If it binds none, a notice is printed.
+        """
         error = sys.exception()
         node = self.statements[number]
         assert isinstance(error, ModuleNotFoundError)
@@ -181,7 +185,12 @@ def _lacks_a_library(tree: ast.Module) -> bool:
 
 
 def compiled(source: bytes, file: str, variables: dict[str, Any]) -> CodeType:
-    """Compile a module that is to run with the globals `variables`, allowing for missing libraries if it may."""
+    """Compile a module that is to run with the globals `variables`, to which this adds what the code needs.
+
+    If `tolerate_in` covers the file and a library that it imports is missing, the statements are rewritten so that
+    those which need the library can be left out. A source that declares packages ends the wait that `once_declared`
+    began.
+    """
     # `exec` would give the module the caller's built-ins, and those of a worker that came along import its libraries.
     variables["__builtins__"] = vars(builtins)
     if _DECLARES_PACKAGES.search(source):

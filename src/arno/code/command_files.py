@@ -25,7 +25,11 @@ def paths_in(words: Iterable[str]) -> list[Path]:
 def needed(
     project: UserCode, words: Sequence[str], declared: Iterable[Path], may_be_kept: Callable[[Path], bool]
 ) -> tuple[list[Path], list[Path]]:
-    """Return the files to send with a command, and the folders to import from that Python would not look in itself."""
+    """Return the files to send with a command, and the folders to import from that Python would not look in itself.
+
+    `words` is the command line, and `declared` holds the files that the user has named. Only the files that
+    `may_be_kept` accepts are returned.
+    """
     files = [*declared, *filter(may_be_kept, _own_files(words))]
     for file in files:
         if file.stat().st_size < _LONGEST_SCRIPT and _is_shell_script(file, project.read(file).data):

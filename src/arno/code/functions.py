@@ -30,7 +30,10 @@ importing = False
 
 
 def address(module: Module, function: FunctionType) -> Function:
-    """Return what `load` needs to find a function of this module again in another process."""
+    """Return what `load` needs to find a function of this module again in another process.
+
+    For a nested function that includes the values in its closure. Refuse a function that a worker could not find.
+    """
     inner = inspect.unwrap(function)
     on_import = {name for statement in statements(module) for name in statement.binds}
     for name in [inner.__name__, *inner.__globals__]:
@@ -75,7 +78,11 @@ def definitions(module: Module, qualified: str) -> list[ast.FunctionDef]:
 
 
 def import_file(name: str, file: Path) -> ModuleType:
-    """Import a file for its definitions. A script with no main guard stops where it would start its flow."""
+    """Import a file for its definitions. A script with no main guard stops where it would start its flow.
+
+    A file that is imported already is not run again. If another module has `name`, the file is imported as
+    `NAME_script`.
+    """
     global importing
     if "." in name:
         importlib.import_module(name.rpartition(".")[0])
@@ -97,7 +104,11 @@ def import_file(name: str, file: Path) -> ModuleType:
 
 
 def load(function: Function, snapshot: Snapshot | None, folder: Path) -> Any:
-    """Find a function in a snapshot that has been unpacked into `folder`, or else in an installed module."""
+    """Find a function in a snapshot that has been unpacked into `folder`, or else in an installed module.
+
+    A snapshot's folders are put first on `sys.path` for good, and its modules may be imported even if they lack
+    libraries. Refuse if the module does not define the function.
+    """
     if snapshot and snapshot.main:
         sys.path[:0] = [os.path.normpath(folder / root) for root in snapshot.roots]
         absent_libraries.tolerate_in(folder)
@@ -125,7 +136,10 @@ def load(function: Function, snapshot: Snapshot | None, folder: Path) -> Any:
 
 
 def _moved_step(function: Function) -> Any:
-    """Return the step whose id is the place that a function was recorded at, if its package still exports it."""
+    """Return the step that a package now exports in place of a function whose recorded module is gone.
+
+    Refuse unless the step's id is the recorded module and name.
+    """
     package = function.module.rpartition(".")[0]
     recorded = f"{function.module}.{function.name}"
     step = getattr(importlib.import_module(package), function.name, None)

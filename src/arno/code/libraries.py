@@ -84,7 +84,10 @@ def loaded() -> set[str]:
 
 
 def owners(inner_path: str) -> set[str] | None:
-    """Return the libraries that a path within a folder of packages belongs to, or None if it is no library's code."""
+    """Return the libraries that a path within a folder of packages belongs to, or None if it is no library's code.
+
+    The set is empty for code that no known library provides. Arno's own files and packages' metadata give None.
+    """
     top = inner_path.partition("/")[0]
     if top.startswith("__editable__"):  # Such a file says where a package of the user's own lies.
         return None if re.search(r"_[._]arno[-_]", top) else set()

@@ -22,7 +22,11 @@ _SETTINGS = (".yaml", ".yml")  # Hydra and its like name these without their suf
 def mentioned_files(
     project: UserCode, words: Sequence[str], sent: Iterable[Path], is_left_out: Callable[[str], bool]
 ) -> list[Path]:
-    """Return the small files in and beneath the working folder that the command or a file that it gets may name."""
+    """Return the small files in and beneath the working folder that the command or a file that it gets may name.
+
+    `words` is the command line. The files that are `sent` already are searched for names, and are not returned. Paths
+    that `is_left_out` accepts, and files that look like secrets, are passed over.
+    """
     folders = neighbourhood.list_around([os.getcwd()], is_left_out)
     candidates = {
         Path(folder, name): entry.size

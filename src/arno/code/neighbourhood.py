@@ -18,7 +18,8 @@ _NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
 def list_around(tops: Iterable[str], is_restricted: Callable[[str], bool]) -> dict[str, dict[str, FolderEntry]]:
     """Return the entries of some folders and of the folders beneath them, the nearest first, by each folder's path.
 
-    Hidden folders, restricted ones and Python environments are named and not entered.
+    Hidden folders, restricted ones and Python environments are named and not entered. No more folders are entered once
+    `MOST_NAMES` names have been listed beneath `tops`.
     """
     folders = {top: list_folder(top, is_restricted) for top in tops}
     waiting = deque(folders)
@@ -40,7 +41,11 @@ def list_around(tops: Iterable[str], is_restricted: Callable[[str], bool]) -> di
 
 
 def list_folder(folder: str, is_restricted: Callable[[str], bool]) -> dict[str, FolderEntry]:
-    """Return the files and folders that a folder holds. A name that is not UTF-8 cannot be sent, and is left out."""
+    """Return the files and folders that a folder holds. A name that is not UTF-8 cannot be sent, and is left out.
+
+    A folder that is missing or may not be read gives no entries. `is_restricted` says which entries to mark as
+    restricted.
+    """
     found = {}
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
         for entry in entries:

@@ -72,7 +72,11 @@ class Notebook:
         return len(found)
 
     def _bind(self, name: str, value: Any) -> str:
-        """Add the statements that define `name` as `value` and that define the globals which it uses. Return `name`."""
+        """Add the statements that define `name` as `value` and that define the globals which it uses. Return `name`.
+
+        Do nothing if the name has this value already. Refuse a second value for one name, and a value that is too large
+        or cannot be written as source.
+        """
         if name in self.bound:
             if getattr(self.bound[name], "body", self.bound[name]) is not getattr(value, "body", value):
                 raise Refused(f"It uses two different things named {name}. Run their cells again, or rename one.")

@@ -196,7 +196,10 @@ class CodeReach:
                     self._follow(meaning)
 
     def _values(self, module: Module) -> dict[str, str]:
-        """Return a digest of each plain global that is reached. Its value may come from a variable or a file."""
+        """Return a digest of the present value of each reached global that holds plain data, by the global's name.
+
+        A global that the file sets once to a literal is left out, but raises Refused if its value has changed since.
+        """
         values, live, reached = {}, self._globals(module), self.reached[module]
         for name in {name for statement in reached for name in statement.binds} & live.keys():
             touching = [s for s in reached if name in s.binds | s.rebinds or (s.acts and name in _heads(s))]

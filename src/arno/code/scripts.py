@@ -9,7 +9,11 @@ from arno.code.syntax import parse_source
 
 
 def may_hold_flow(file: Path, name: str | None = None, seen: set[tuple[Path, str | None]] | None = None) -> bool:
-    """Tell whether a file uses `arno.flow`, or imports `name` (by default, anything) from a module that does."""
+    """Tell whether a file uses `arno.flow`, or imports `name` (by default, anything) from a module that does.
+
+    Nothing is imported. A script that cannot be read or parsed gives True, so that importing it reports the fault.
+    `seen` is only for the recursion.
+    """
     seen = set() if seen is None else seen
     if (file, name) in seen:
         return False

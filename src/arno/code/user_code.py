@@ -171,7 +171,8 @@ class UserCode:
     def declared(self, folder: Path, entries: Iterable[str], step: str, left_out: Iterable[Path] = ()) -> list[Path]:
         """Read and return the files that a step's `files=` names.
 
-        Each entry is a file, a folder or a pattern, relative to `folder`, which holds the step's module.
+        Each entry is a file, a folder or a pattern, relative to `folder`, which holds the step's module. Files beneath
+        the paths in `left_out` are dropped. An entry that matches nothing is refused, in a message that names `step`.
         """
         found: set[Path] = set()
         for entry in entries:

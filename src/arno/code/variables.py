@@ -83,7 +83,10 @@ def named_in_texts(texts: Iterable[str], known: Collection[str]) -> set[str]:
 
 
 def named_in_file(path: PurePath, data: bytes, known: Collection[str]) -> set[str]:
-    """Return the `known` variables that one of the user's files names."""
+    """Return the `known` variables that one of the user's files names.
+
+    A file that is data, or has over `LARGEST_SCANNED` bytes, names none.
+    """
     if len(data) > LARGEST_SCANNED or not may_name_variables(path, data):
         return set()
     if path.suffix == ".py":

@@ -56,7 +56,11 @@ class Checkpoints:
                 return number
 
     def commit(self, number: int, files: list[File], executable: tuple[str, ...], history: Json = None) -> None:
-        """Make a checkpoint of files that are already stored, by writing its manifest, and delete the oldest ones."""
+        """Make a checkpoint of files that are already stored, by writing its manifest, and delete the oldest ones.
+
+        `history` is stored as the manifest's value. What the step has read so far is stored first. If the observer then
+        says that the step may not go on, raise `Stopping` and make no checkpoint.
+        """
         attempt = self.job.attempt
         if not messages.pass_findings_on(is_durable=True):
             raise Stopping
@@ -73,7 +77,10 @@ class Checkpoints:
             self.discard(old)
 
     def discard(self, number: int) -> None:
-        """Delete one of this attempt's checkpoints."""
+        """Delete one of this attempt's checkpoints.
+
+        The manifest goes first. A failure to delete the other files is ignored.
+        """
         checkpoint = self.job.attempt.checkpoint(number)
         self.storage.remove(checkpoint.manifest)
         with suppress(OSError):  # no reason to end the step: `arno gc` deletes what is left
@@ -81,7 +88,11 @@ class Checkpoints:
         self.job.emit("pruned", number)
 
     def restore(self) -> Path | None:
-        """Fetch the newest whole checkpoint of this attempt or an earlier one, and return its folder, or None."""
+        """Fetch the newest whole checkpoint of this attempt or an earlier one, and return its folder, or None.
+
+        A damaged checkpoint is passed over, as is one made from data that has changed since. If none is found, and an
+        earlier attempt's work is therefore lost, the user is warned.
+        """
         recorded = self.job.restores_from
         newest = AttemptFolder(recorded) if recorded else self.job.attempt
         lineage = newest.lineage()

@@ -27,7 +27,7 @@ def purge_cache(access: Access, copies: Copies) -> None:
 
 
 def purge_scratch(access: Access, workdir: str | None, copies: Copies) -> None:
-    """Delete the scratch folders of the jobs and the attempts that `copies` names."""
+    """Delete the scratch folders of the jobs and the attempts that `copies` names. Raise ArnoError if one stays."""
     storage = Storage(access)
     for folder in host.work_folder(workdir).glob("scratch/*"):
         job = "-".join(folder.name.split("-")[:3])

@@ -50,7 +50,11 @@ def _name_of_map(ctx: StepState, function: Callable[[Any], Any]) -> str:
 
 
 def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any]) -> list[KeptItem]:
-    """Run a function on each item that no earlier attempt has finished, and return all the results in order."""
+    """Run a function on each item that no earlier attempt has finished, and return all the results in order.
+
+    Only a resumable step takes over earlier attempts' items. The first item that fails raises `StepEnded`. The step's
+    progress bar counts the items.
+    """
     job = ctx._job
     try:
         packed = pickle.dumps(function)  # by name, and only to the job's own processes
@@ -80,7 +84,10 @@ def spread(ctx: StepState, function: Callable[[Any], Any], items: Sequence[Any])
 
 
 def _adopt(ctx: StepState, wanted: set[str]) -> dict[str, KeptItem]:
-    """Copy into this attempt the wanted items that earlier attempts finished, and return the items by name."""
+    """Copy into this attempt the wanted items that earlier attempts finished, and return the items by name.
+
+    An item that is damaged, or was made from data that has changed since, is left out.
+    """
     job = ctx._job
     storage = ctx._artifacts.storage
     done = {}

@@ -29,7 +29,11 @@ class KeptItem(StoredDocument):
 
 
 def run_item(packed: bytes, name: str, item: Json) -> tuple[str, KeptItem | Outcome]:
-    """Run the pickled function on one item. Return the item's name, with its result or the outcome of its failure."""
+    """Run the pickled function on one item. Return the item's name, with its result or the outcome of its failure.
+
+    The item's files are stored in the attempt's output, and a resumable step also records the item as finished. Under a
+    debugger, an error is raised instead of returned.
+    """
     ctx = StepState._current
     assert ctx
     job = ctx._job
@@ -70,7 +74,11 @@ def run_item(packed: bytes, name: str, item: Json) -> tuple[str, KeptItem | Outc
 
 
 def prepare_process(context: type[StepState], job: Job, threads: int, gpu: str | None, forked: bool = False) -> None:
-    """Prepare a process to run items."""
+    """Prepare this process to run items of `ctx.map`, with `threads` threads and on the GPU `gpu`, if any.
+
+    `forked` says that the process was forked from the step's own. Any other process must also load the step's code, and
+    have itself observed.
+    """
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     use_threads(threads)

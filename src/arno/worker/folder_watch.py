@@ -42,7 +42,11 @@ class FolderWatch:
     """Restores a program's folder, and then saves a checkpoint whenever the folder holds a new, whole save."""
 
     def __init__(self, checkpoints: Checkpoints, folder: Path, logs: Sequence[Path]) -> None:
-        """`logs` are files or patterns. A folder among them marks no file as a log, as it may hold checkpoints too."""
+        """Make `folder`, and copy the newest checkpoint into it if there is one.
+
+        `logs` are the files or patterns that count as logs. A folder among them marks no file as a log, as it may hold
+        checkpoints too.
+        """
         self.checkpoints = checkpoints
         self.storage = checkpoints.storage
         self.job = checkpoints.job
@@ -99,7 +103,7 @@ class FolderWatch:
         self.was_saving |= not all(map(self.settling.is_log, self._being_written()))
 
     def last_look(self, status: int) -> None:
-        """Save what can be saved of a program that has ended with its work undone.
+        """Save what can be saved of a program that has ended, with the exit status `status`, and left work undone.
 
         The files that the program wrote last are trusted only if it chose to end.
         """
@@ -122,7 +126,10 @@ class FolderWatch:
             self._save(settled)
 
     def _observe(self, has_ended: bool = False) -> None:
-        """Tell `settling` which files the folder holds now, and which of them are open for writing."""
+        """Tell `settling` which files the folder holds now, and which of them are open for writing.
+
+        With `has_ended`, the files that the program last had open still count as open.
+        """
         if not has_ended:  # what a dead program had open stays unfinished
             self.open = self._being_written()
         self.settling.observe(self._files(), self.open, time.monotonic())
@@ -134,7 +141,11 @@ class FolderWatch:
         return files
 
     def _is_whole_save(self, choice: ChosenSave, restless: str | None = None) -> bool:
-        """Take in a still state, and tell whether it is more than a pause between two files of one save."""
+        """Take in a still state of the folder, and tell whether it is a whole save, not a pause in the middle of one.
+
+        The file `restless` is not waited for. If the first save turns out to have had more files, the checkpoints that
+        were made of it are deleted. The user is warned when saves keep being incomplete.
+        """
         if not self.lockstep.observe(choice.state):
             return not self.awaited
         logs = self.settling.unnamed_logs
@@ -216,7 +227,8 @@ class FolderWatch:
     def _save(self, choice: ChosenSave, also: Mapping[str, Stat] = {}) -> None:
         """Send the chosen files and commit them as a checkpoint, unless the state changes while it is sent.
 
-        `also` has further files of the checkpoint, which have been sent already.
+        `also` has further files of the checkpoint, which have been sent already. If a file of the state vanishes
+        meanwhile, no checkpoint is made and nothing is raised.
         """
         with suppress(FileNotFoundError):
             for name, stat in choice.state.items():
@@ -257,7 +269,11 @@ class FolderWatch:
         self.sent[name] = stat, file, checkpoint.address
 
     def _send_log(self, name: str, stat: Stat) -> None:
-        """Send a log as far as it has been written. A text that is still being written is cut at its last line end."""
+        """Send a log as far as it has been written. A text that is still being written is cut at its last line end.
+
+        A file that is only presumed to be a log is not sent if its copy may be torn. Its earlier version is kept, if
+        there is one.
+        """
         known = self.sent.get(name)
         if known and known[0] == stat:
             self._send(name, stat, self.folder / name)

@@ -31,7 +31,10 @@ def limit(job: Job) -> int | None:
 
 
 def cap(job: Job) -> None:
-    """Have torch raise its out-of-memory error at the limit, in this process and in each that it starts."""
+    """Have torch raise its out-of-memory error at the limit, in this process and in each that it starts.
+
+    Do nothing if the step needs no limit, or if torch is missing or older than 2.10.
+    """
     version = tuple(map(int, re.findall(r"\d+", libraries.installed().get("torch", "0.0"))[:2]))
     most = limit(job)
     if most and version >= _READS_CAP_FROM:
@@ -42,13 +45,19 @@ def cap(job: Job) -> None:
 
 
 def report_own(job: Job) -> None:
-    """Report the peak that torch has counted in this process. Unlike sampling, that count misses no moment."""
+    """Report the peak that torch has counted in this process. Unlike sampling, that count misses no moment.
+
+    Do nothing unless this process has used CUDA through torch.
+    """
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         job.emit("gpu_memory", torch.cuda.max_memory_reserved())
 
 
 def in_use(pids: set[int]) -> int:
-    """Return the bytes that these processes use together, on the GPU where they use the most."""
+    """Return the bytes that these processes use together, on the GPU where they use the most.
+
+    The result is 0 if nvidia-smi cannot be run.
+    """
     by_gpu: Counter[str] = Counter()
     with suppress(OSError, subprocess.TimeoutExpired):
         answer = subprocess.run(_QUERY, capture_output=True, text=True, timeout=10).stdout
@@ -59,7 +68,10 @@ def in_use(pids: set[int]) -> int:
 
 
 class GpuMemoryWatch:
-    """Samples the GPU memory of this process's descendants with nvidia-smi, which sees every library's use."""
+    """Samples the GPU memory of this process's descendants with nvidia-smi, which sees every library's use.
+
+    Making one starts the sampling, unless the job has no real GPU.
+    """
 
     def __init__(self, job: Job) -> None:
         self.job = job

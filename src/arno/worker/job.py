@@ -133,7 +133,10 @@ class Job(Value):
             (self.work / "outdated").write_text("\n".join(attempts))
 
     def enter(self) -> Any:
-        """Set this process up to run the job's step, and return the step, loaded from the code snapshot."""
+        """Set this process up to run the job's step, and return the step, loaded from the code snapshot.
+
+        This changes the working folder, `PATH` and `sys.argv`, and marks the process as a worker.
+        """
         global in_worker
         in_worker = True
         os.environ[VARIABLE] = str(self.file)
@@ -190,7 +193,10 @@ def adopt_orphans() -> None:
 
 
 def end_descendants() -> None:
-    """Kill and collect whatever this process has started, and whatever that has started in turn."""
+    """Kill and collect whatever this process has started, and whatever that has started in turn.
+
+    Give up without an error after `_KILLING_SECONDS`.
+    """
     for _ in pauses(_KILLING_SECONDS):
         try:
             while os.waitpid(-1, os.WNOHANG)[0]:

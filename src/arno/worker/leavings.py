@@ -65,7 +65,8 @@ class Leavings:
     def keep(self, out: Path, has_succeeded: bool) -> None:
         """Move the files that the program wrote to `out`, along with what it printed if it succeeded.
 
-        What a failed program printed is in its log.
+        What a failed program printed is in its log. A link is replaced by a copy of its file. A pipe, a socket or a
+        device is left out, with a warning.
         """
         self._has_ended.set()
         for stream in filter(None, self.streams):
@@ -115,7 +116,10 @@ def _is_free(place: Path) -> bool:
 
 
 def _replace_links(paths: list[Path]) -> None:
-    """Replace each link among some paths with a copy of its file, since an artifact holds no links."""
+    """Replace each link among some paths with a copy of its file, since an artifact holds no links.
+
+    A link that leads to no file is deleted, and a line is printed to say so.
+    """
     for link in filter(Path.is_symlink, paths):
         target = link.resolve()
         link.unlink()

@@ -50,7 +50,7 @@ class Lockstep:
         self._turn = max((writes.last for writes in self._writes.values()), default=0)
 
     def observe(self, state: Mapping[str, Stat]) -> bool:
-        """Take in a still state of the folder, without its logs. Return whether a file has been written."""
+        """Take in a still state of the folder, without logs. Return whether any file has changed since the last."""
         changed = {name: stat for name, stat in state.items() if stat != self._stats.get(name)}
         if not changed:
             return False

@@ -16,7 +16,12 @@ MOST_FILES = 10_000
 
 
 def keep(job: Job, storage: Storage, outcome: Outcome) -> None:
-    """Store as much of the output as there is room for, smallest first, so that no model crowds out a log."""
+    """Store a failed attempt's output files as its partial output, smallest first, as far as there is room.
+
+    Nothing is stored if the attempt was interrupted or cancelled, filled the disk, lacked something, or read a source
+    that changed. Links and the files that do not fit are only listed. An error in storing is ignored, since the outcome
+    matters more.
+    """
     # A job that is told to stop has only seconds left. What was made from a changed source has no known origin.
     if (
         outcome.ending in ("interrupted", "cancelled", "disk", "lacking")

@@ -42,7 +42,10 @@ def modules_for(imports: Iterable[str], real_gpu: bool, chosen: Iterable[str] | 
 
 
 def preload(modules: Iterable[str]) -> None:
-    """Import these modules, and do the other start-up work that each forked child would repeat."""
+    """Import these modules, and do the other start-up work that each forked child would repeat.
+
+    A module that fails to import is passed over, since the step will import it again and report the failure.
+    """
     gc.disable()  # imports make little garbage
     for model in (Access, Spec, JobSpec, Status, Outcome, Installed, Manifest, Delivery, Job, StepReport, Observed):
         model.model_rebuild()

@@ -51,7 +51,8 @@ def command(
     """Return the command that starts `argv`, and the number of threads that each of its processes may use.
 
     The words of `watched` are put before each process that a scheduler starts, since such a process does not descend
-    from this one.
+    from this one. `port` is torchrun's master port, and `told_to_stop` is the file that a rank touches when it is
+    signalled. Refuse an unknown launcher, and raise Unfit if the target cannot launch across the allocation's nodes.
     """
     if launcher is None:
         return argv, allocation.cpus

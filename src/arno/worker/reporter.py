@@ -55,7 +55,10 @@ class Reporter:
             self.thread.start()
 
     def _keep_reporting(self) -> None:
-        """Until the attempt ends, look twice a second for a request to stop, and save the log, metrics and status."""
+        """Until the attempt ends, look twice a second for a request to stop, and save the log, metrics and status.
+
+        An error of the storage is ignored, since the next report makes up for one that is missed.
+        """
         while True:
             with suppress(OSError, ArnoError):  # a report that is missed is made up for by the next
                 self._update(peak_memory=max(self.status.peak_memory, host.tree_memory(os.getpid())))

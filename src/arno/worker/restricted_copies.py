@@ -17,7 +17,10 @@ _MARKER = "restricted-on"  # This file names the machine, and is locked for as l
 
 @contextmanager
 def marked(job: Job) -> Iterator[None]:
-    """Mark the scratch folder of a restricted job as in use, so that it can be known as abandoned later."""
+    """Within the block, mark a restricted job's scratch folder as in use. Do nothing for any other job.
+
+    If the job is killed, `discard_abandoned` later knows the folder by that mark.
+    """
     if job.spec.sensitivity != "restricted":
         yield
         return

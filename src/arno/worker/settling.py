@@ -113,7 +113,10 @@ class Settling:
                     self.unnamed_logs.add(name)
 
     def choose(self, all_is_whole: bool = False) -> ChosenSave | None:
-        """Return the files that can be saved now, or None while a save may be under way."""
+        """Return the files that can be saved now, or None while a save may be under way.
+
+        With `all_is_whole`, every present file is chosen, whether or not it is still, and the result is never None.
+        """
         present = {name: seen.stat for name, seen in self.seen.items() if seen.stat}
         logs = {name: stat for name, stat in present.items() if self.is_log(name)}
         others = [name for name in self.seen if not self.is_log(name)]

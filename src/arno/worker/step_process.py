@@ -42,7 +42,10 @@ def takes_context(signature: inspect.Signature) -> bool:
 
 
 def execute(job: Job, channel: socket.socket | None) -> StepReport:
-    """Run the step, and return a report of how it ended. `channel` leads to the observer, if the step has one."""
+    """Run the step, and return a report of how it ended. `channel` leads to the observer, if the step has one.
+
+    An error of the step is not raised, but becomes the report's outcome.
+    """
     try:
         report = _execute(job, channel)
     except BaseException as error:
@@ -105,7 +108,11 @@ def _require_recorded_libraries(job: Job) -> None:
 
 
 def enter(job: Job, channel: socket.socket | None) -> Any:
-    """Start the observation of this process, and return the step. The import of the step's module is observed too."""
+    """Start the observation of this process, and return the step. The import of the step's module is observed too.
+
+    A command is loaded before the observation starts, and Arno's flow is then deleted from its folder. If the command
+    cannot be observed, the user's whole folder is copied for it beforehand.
+    """
     watch = job.spec.watch
     observer.set_variables(job)
     command = job.enter() if watch and watch.is_command else None
@@ -121,7 +128,10 @@ def enter(job: Job, channel: socket.socket | None) -> Any:
 
 
 def _deliver(job: Job, ctx: Context, value: Any) -> StepReport:
-    """Hash the step's files, store them in the namespace, and return the report with their manifest."""
+    """Hash the step's files, store them in the namespace, and return the report with their manifest.
+
+    Special files, such as pipes, are deleted with a warning. Raise an error if a source changed while the step ran.
+    """
     spec = job.spec
     storage = ctx._artifacts.storage
     unkept.leave_out_special_files(job, ctx._out)

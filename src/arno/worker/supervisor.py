@@ -55,7 +55,10 @@ _MARKER_SECONDS = 0.25  # between looks for the driver's markers to stop or drai
 
 
 def main(argv: list[str]) -> int:
-    """Run the job that `argv` names, and return the exit status. Restricted data is then dropped from the cache."""
+    """Run the job that `argv` names, and return the exit status. Restricted data is then dropped from the cache.
+
+    An ArnoError or an OSError is not raised, but gives an exit status that tells the driver what kind of fault it was.
+    """
     name, address, access = argv
     activation.activate()
     try:
@@ -86,7 +89,11 @@ class Supervisor:
         self.has_cleared_up = False
 
     def run(self) -> int:
-        """Make the job's attempts one after another, and return the worker's exit status."""
+        """Make the job's attempts one after another, and return the worker's exit status.
+
+        A job that has been started before, or was cancelled, makes no attempt and returns `REPEATED`. A signal or a
+        marker from the driver keeps the later attempts from starting.
+        """
         spec = self._job_spec()
         # A job runs once: a scheduler that starts it again must not write over the first start.
         if self.storage.stat(self.folder.installed) or self.storage.stat(self.folder.stop):
@@ -126,14 +133,21 @@ class Supervisor:
                 self.job.told_to_stop.touch()
 
     def _must_end(self) -> bool:
-        """Tell whether a signal, or a marker from the driver, forbids starting another attempt."""
+        """Tell whether a signal, or a marker from the driver, forbids starting another attempt.
+
+        The markers are looked for at most once in `_MARKER_SECONDS`.
+        """
         if self.signals or time.monotonic() - self.looked < _MARKER_SECONDS:
             return bool(self.signals)
         self.looked = time.monotonic()
         return bool(self.storage.stat(self.folder.stop) or self.storage.stat(self.folder.drain))
 
     def _attempt(self, attempt: AttemptFolder) -> bool:
-        """Make one attempt, and return whether it delivered a result."""
+        """Make one attempt, and return whether it delivered a result.
+
+        The delivery, or else the outcome of the failure, is written to the attempt's folder. The working folder is
+        deleted in either case.
+        """
         spec = Spec.load(self.storage, attempt.spec, self.access.visibility_seconds)
         self.job = job = Job.create(self.access, spec, self.name, self.folder.neighbourhood, self.writes_in_place)
         # The backend is looked up here, since the search through installed packages must not count as the step's reads.

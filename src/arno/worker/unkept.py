@@ -25,7 +25,7 @@ def _listed(job: Job, names: Sequence[str], kind: str) -> str:
 
 
 def announce_special_files(job: Job, names: Sequence[str]) -> None:
-    """Say that some pipes, sockets or devices are not stored."""
+    """Warn that the pipes, sockets or devices in `names` are not stored. Do nothing if there are none."""
     if not names:
         return
     if job.spec.sensitivity == "restricted":
@@ -37,7 +37,10 @@ def announce_special_files(job: Job, names: Sequence[str]) -> None:
 
 
 def leave_out_special_files(job: Job, out: Path) -> None:
-    """Make an output hold only what its manifest will list. Raises `Refused` if some contents cannot be stored."""
+    """Delete from `out` the pipes, sockets and other special files, which no manifest lists, and warn of them.
+
+    Raise `Refused` if some contents cannot be stored.
+    """
     names = storable.special_files(out, follow_links=False)
     for name in names:
         os.unlink(out / name)
@@ -95,7 +98,11 @@ class StrayFiles:
         return bool(digests) and self.storage.sha256(path, size) in digests
 
     def rescue(self, result: Manifest) -> str:
-        """Copy the files beside the result and warn of them. Return the text for the step's log."""
+        """Copy the files that the step wrote outside `ctx.out` to the attempt's partial output, and warn of them.
+
+        A failure to copy is told in the warning, not raised. Return a line for the log that names a restricted step's
+        files, and otherwise "".
+        """
         if not (written := self._written(result)):
             return ""
         code = self.job.spec.code

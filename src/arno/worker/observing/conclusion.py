@@ -67,7 +67,11 @@ class AttemptFindings:
         )
 
     def _libraries(self, imported: Iterable[str], files: set[str]) -> list[Finding]:
-        """Return a finding for each library, and one for each file of theirs that differs from what was installed."""
+        """Return a finding for each library, and one for each file of theirs that differs from what was installed.
+
+        The libraries' versions are kept in `self.libraries`. In an environment that is built from a lock, the libraries
+        themselves get no findings.
+        """
         names = set(imported)
         findings = []
         for path in files:
@@ -90,7 +94,11 @@ class AttemptFindings:
         return [*findings, *(Finding("library", name, libraries.state(name) or ABSENT) for name in self.libraries)]
 
     def _merged(self, findings: list[Finding]) -> list[Finding]:
-        """Keep the strongest finding about each path. Two of one strength must agree."""
+        """Return the strongest finding about each subject.
+
+        If two findings show that a subject changed while the step ran, note a blind spot, so that the result is not
+        reused.
+        """
         merged: dict[tuple[str, str], Finding] = {}
         for finding in findings:
             subject = ("path" if finding.kind in STRENGTH else finding.kind, finding.name)
@@ -112,7 +120,10 @@ class AttemptFindings:
         return [self._hash(finding) if finding.kind in CONTENT_KINDS else finding for finding in findings]
 
     def _hash(self, finding: Finding) -> Finding:
-        """Return the finding with its file's digest, or marked as changed if the file is not as the step saw it."""
+        """Return the finding with its file's digest, or marked as changed if the file is not as the step saw it.
+
+        A change also notes a blind spot. For a file that may not be read, the finding is of its size and time instead.
+        """
         if finding.state:  # The copy was hashed, and the original may have changed meanwhile.
             return finding._replace(stamp="")
         watch = self.job.spec.watch

@@ -15,7 +15,11 @@ _DATA_KINDS = ("file", "variable")
 
 
 def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
-    """Give the observer the findings of earlier attempts. Return the addresses of those that are out of date."""
+    """Give the observer the findings of earlier attempts. Return the addresses of those that are out of date.
+
+    Only the findings of the attempts that still hold are given. If checking one needs something that this attempt
+    lacks, set `observer.lack` and look no further.
+    """
     job = observer.job
     outdated = []
     for attempt in job.attempt.lineage()[1:]:
@@ -40,7 +44,11 @@ def inherit(observer: Observer, storage: Storage) -> tuple[str, ...]:
 
 
 def _holds(observer: Observer, finding: Finding) -> bool:
-    """Tell whether a file or a variable is as it was. Any other change only keeps the result from being reused."""
+    """Tell whether the file, the variable or the step's own code that a finding is about is still as it was.
+
+    A finding of any other kind gives True, since its change only keeps the result from being reused. Checking counts as
+    a read by this attempt, and may raise `Lacking`.
+    """
     job = observer.job
     recorder = observer.recorder
     is_own_code = finding.kind == "code" and not os.path.isabs(finding.name) and job.spec.version is None

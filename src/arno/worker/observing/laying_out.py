@@ -32,7 +32,11 @@ def lay_out(mirror: Mirror, is_whole: bool) -> None:
 
 
 def _files_of_working_folder(mirror: Mirror) -> list[str]:
-    """Return all the files but those in hidden folders and in Python environments."""
+    """Return the paths of the working folder's files, except those in hidden folders and Python environments.
+
+    The subfolders are placed in the mirror on the way. Refuse a folder that holds a restricted or secret file, or too
+    much to copy.
+    """
     folders = [mirror.folder]
     files = []
     copied = {}  # The bytes that must be copied for each file.

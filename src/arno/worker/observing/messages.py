@@ -40,7 +40,10 @@ def with_hooks(python_path: str) -> str:
 
 
 def own_program(name: str) -> str:
-    """Return the path of a program that Arno starts for itself, spelt so that it does not count as the step's."""
+    """Return the path of a program that Arno starts for itself, spelt so that it does not count as the step's.
+
+    If the program is not on PATH, return `name` unchanged.
+    """
     for folder in os.get_exec_path():
         if found := shutil.which(f"{UNSEEN}{os.path.abspath(folder)}/{name}"):
             return found
@@ -53,7 +56,10 @@ def input_lies_at(path: str | os.PathLike[str]) -> None:
 
 
 def starts_empty(pattern: str | os.PathLike[str]) -> None:
-    """Say that a program keeps its checkpoints or logs here, so it must not find those of a trial made by hand."""
+    """Tell the observer to hide the user's own files at `pattern`, where a program keeps checkpoints or logs.
+
+    The program must not find those of a trial that was made by hand.
+    """
     _tell_for_good("empty", os.fspath(pattern))
 
 
@@ -76,7 +82,10 @@ def standing_in(work: Path) -> list[tuple[str, str]]:
 
 
 def launching(work: Path, watchers: int) -> None:
-    """Say that the step now starts so many processes on other nodes, each of which has a watcher of its own."""
+    """Tell the observer that the step now starts `watchers` processes on other nodes, each with its own watcher.
+
+    The standing messages are saved in the job's folder `work`, for those watchers to read.
+    """
     (work / _STANDING_FILE).write_text(json.dumps(_standing))
     tell("launching", str(watchers))
 
@@ -87,7 +96,11 @@ def launch_ended() -> None:
 
 
 def pass_findings_on(is_durable: bool) -> bool:
-    """Have what was seen so far passed on, and stored if a checkpoint follows. Return whether the step may go on."""
+    """Have the observer pass on what it has seen so far, and return whether the step may go on.
+
+    With `is_durable`, as before a checkpoint, the findings are also stored. A step that is not observed may always go
+    on.
+    """
     return tell("save" if is_durable else "flush") or not is_observed()
 
 

@@ -68,7 +68,11 @@ class Mirror:
             self._clear(flow)
 
     def visit(self, use: Use, path: str) -> str | None:
-        """Prepare a path beneath `root` for a use. If a link or `..` leads out of the mirror, return where to."""
+        """Prepare a path beneath `root` for a use. If a link or `..` leads out of the mirror, return where to.
+
+        Otherwise return None. What the use tells the step is noted as a finding. Raise `Lacking` if the use needs a
+        file that the driver has not sent, or data that is more sensitive than the attempt.
+        """
         parts = [part for part in path[len(self.root) :].split("/") if part not in ("", ".")]
         current = "/"
         for number, part in enumerate(parts, 1):
@@ -96,7 +100,10 @@ class Mirror:
         return None
 
     def _use(self, use: Use, path: str) -> None:
-        """Prepare the copy of a path that has been reached, and note what this use tells the step about it."""
+        """Prepare the copy of a path that has been reached, and note what this use tells the step about it.
+
+        Raise `Lacking` if the path holds data that is more sensitive than the attempt, or that has not been sent.
+        """
         if use in (Use.REPLACE, Use.APPEND):
             self.written.add(path)
         if use in (Use.REMOVE, Use.MOVE, Use.REPLACE):
@@ -176,13 +183,19 @@ class Mirror:
         return any(fnmatchcase(path, pattern) or path.startswith(f"{pattern}/") for pattern in self.kept_empty)
 
     def keep_empty(self, pattern: str) -> None:
-        """Show none of the user's files at or beneath the paths that match a pattern beneath `root`."""
+        """Show none of the user's files at or beneath the paths that match a pattern beneath `root`.
+
+        A pattern that is the step's own folder, or a folder above that, is ignored.
+        """
         pattern = os.path.normpath(pattern)[len(self.root) :]
         if not places.is_beneath(self.folder, pattern or "/"):
             self.kept_empty.append(pattern)
 
     def _place(self, path: str) -> None:
-        """Put an empty folder or a placeholder in the copy, if the user has something at this path."""
+        """Put an empty folder or a placeholder in the copy, if the user has something at this path.
+
+        Do nothing if the path has been placed before. Raise `Lacking` for a path within a restricted folder.
+        """
         if path in self._entries:
             return
         holds_this_mirror = path == str(self.job.work.parent)
@@ -253,7 +266,10 @@ class Mirror:
         self._replaced.add(path)
 
     def forget(self, path: str) -> None:
-        """Drop the copy of a file that the step is about to change by its absolute path, so that it is copied anew."""
+        """Drop the copy of a file that the step is about to change by its absolute path, so that it is copied anew.
+
+        A folder is kept, and so is a copy that the step itself has written or replaced.
+        """
         is_copied = path in self.sent or path in self._entries
         is_own_work = path in self._replaced or path in self.written
         if is_copied and not is_own_work and not os.path.isdir(self.root + path):
@@ -264,7 +280,10 @@ class Mirror:
             self._entries.pop(path, None)
 
     def _fill(self, path: str, entry: FolderEntry, use: Use) -> None:
-        """Put a file's contents in the place of its placeholder. A large one that is only read is linked to."""
+        """Put a file's contents in the place of its placeholder, and note the finding. Do nothing if it is filled.
+
+        A large file that is only read is linked to. The link is replaced by a copy once a use may change the file.
+        """
         will_change = use in (Use.UPDATE, Use.MOVE, Use.APPEND)
         if not self._is_placeholder(path) and not (will_change and path in self._linked):
             return
@@ -283,7 +302,10 @@ class Mirror:
         self._note(Finding(_kind_of(path, use), path, "" if is_known_by_stamp else digest, stamp))
 
     def _copy(self, path: str, entry: FolderEntry) -> str:
-        """Write into the placeholder itself, since tools such as `cp` check that they open the file that they saw."""
+        """Copy the user's file into the mirror, and return the SHA-256 of the contents.
+
+        The placeholder itself is written to, since tools such as `cp` check that they open the file that they saw.
+        """
         if path in self._linked:
             self._linked.remove(path)
             os.unlink(self.root + path)
@@ -297,7 +319,10 @@ class Mirror:
         return digest.hexdigest()
 
     def _show_folder(self, path: str) -> list[str]:
-        """Place all that the user's folder holds, and return the names."""
+        """Place all that the user's folder holds, and return the names.
+
+        Raise `Lacking` if the folder is restricted.
+        """
         entry = self._entries.get(path)
         if entry and entry.is_restricted:
             raise Lacking(Lack(sensitivity="restricted"))
@@ -350,7 +375,11 @@ class Mirror:
         return finding._replace(name=os.path.relpath(finding.name, self.folder))
 
     def findings(self) -> list[Finding]:
-        """Return the findings. A step that asks for a time and reads nothing there may be comparing it with others."""
+        """Return the findings, with each path named from the step's folder.
+
+        If the step ran a build tool, or asked for the time of a file that it did not read, it may be comparing times.
+        Every time that it was shown then counts too.
+        """
         found = list(self.found.values())
         if self.is_building or any(finding.kind == "metadata" for finding in found):
             found += [time._replace(kind="time") for path, time in self._times.items() if self.found.get(path) != time]

@@ -59,7 +59,11 @@ class Observer:
     """Listens in a thread of its own, from `start` until `stop`."""
 
     def __init__(self, job: Job, environment: Mapping[str, str], denies: bool = False) -> None:
-        """When the step lacks something, its call is left waiting to be killed. With `denies`, it fails instead."""
+        """`denies` says what becomes of a system call that needs something which the step lacks.
+
+        With `denies`, the call fails with EACCES, and the observer sends its findings to the supervisor as events.
+        Otherwise the call is left waiting until the step is killed.
+        """
         assert job.spec.watch
         self.job = job
         self.recorder = Recorder(job, job.spec.watch, environment)
@@ -126,7 +130,10 @@ class Observer:
             listener.close()
 
     def _serve(self, listener: seccomp.Listener, ticket: int, uses: list[tuple[Use, str]]) -> None:
-        """Record one system call's uses, and let the call go on, answer it, or leave it waiting to be killed."""
+        """Record one system call's uses, and let the call go on, answer it, or leave it waiting to be killed.
+
+        No error is raised. What the step lacks is kept in `self.lack`, and an unexpected error in `self.fault`.
+        """
         self.calls += 1
         try:
             for use, path in uses:
@@ -173,12 +180,19 @@ class Observer:
         return True
 
     def pass_on(self, is_last: bool = False) -> None:
-        """Tell the supervisor what is new, from a watcher on another node."""
+        """Tell the supervisor what is new, from a watcher on another node.
+
+        A resumable step's findings are stored too, unless `is_last` says that the watched program has ended.
+        """
         with self._lock:
             self._pass_on(is_durable=self.job.spec.resumable and not is_last, is_last=is_last)
 
     def _pass_on(self, is_durable: bool, is_last: bool = False) -> None:
-        """Store the new findings if `is_durable`, and send them to the supervisor if this observer is a watcher."""
+        """Store the new findings if `is_durable`, and send them to the supervisor if this observer is a watcher.
+
+        Do nothing under a debugger. With `is_last`, look through all the findings, and not only the journal's new
+        entries.
+        """
         if self.job.is_debugged or not (is_durable or self.denies):
             return
         observed = self.recorder.so_far(None if is_last else self._journal_passed_on)
@@ -203,7 +217,10 @@ class Observer:
 
 
 def observe_python(channel: socket.socket) -> bool:
-    """Like `submit`, for a process that goes on to run the step's own Python code."""
+    """Put this thread under the observer at `channel`, and have Python report its variables and imports too.
+
+    Return whether the thread could be put under the observer. If not, Python is left as it is.
+    """
     is_observed = submit(channel)
     if is_observed:
         messages.repeat_standing()

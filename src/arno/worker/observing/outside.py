@@ -26,7 +26,10 @@ class OutsideFiles:
         self.pipe: str | None = None  # A named pipe of someone else's that was read.
 
     def note(self, use: Use, path: str, is_data: bool = False) -> Finding | None:
-        """Note one use of a path, and return the finding if it is a new one."""
+        """Note one use of a path, and return the finding if it is a new one.
+
+        With `is_data`, the file counts as data even if its path looks like code.
+        """
         finding = self._look(use, path, is_data) if use in _NEEDED and path not in self.written else None
         if use in WRITES:
             if use is Use.CREATE and os.path.lexists(path):

@@ -82,7 +82,10 @@ class Recorder:
         return use in _LOOKS and path.rpartition("/")[0] in self._input_folders
 
     def note(self, use: Use, path: str) -> None:
-        """Record one use of a path, following any links that lead out of the mirror."""
+        """Record one use of a path, following any links that lead out of the mirror.
+
+        A path in the mirror is also filled, ready for the use. Raise `Lacking` if the attempt must not make this use.
+        """
         if use in _LOOKS and path.startswith(self._never_counted) and "-packages" not in path:
             return None
         folder, _, name = path.rpartition("/")
@@ -123,7 +126,10 @@ class Recorder:
             self.blind_spot = "it starts a program whose use of files Arno cannot observe"
 
     def _note_outside(self, use: Use, path: str) -> None:
-        """Record a use of a path outside the mirror, unless the path is the job's, the system's, Arno's or a cache."""
+        """Record a use of a path outside the mirror, unless the path is the job's, the system's, Arno's or a cache.
+
+        Raise `Lacking` if the path holds data that is more sensitive than the attempt.
+        """
         path = os.path.realpath(path) if "/.." in path and not path.startswith("/proc/") else _tidy(path)
         if self._is_in_mirror(path):
             return self.note(use, path)
@@ -163,7 +169,11 @@ class Recorder:
         return None
 
     def _keep_to_one_file(self, use: Use, path: str) -> None:
-        """Keep a command from seeing two versions of a file: the user's by absolute path, the copy by relative path."""
+        """Keep a command from seeing two versions of a file: the user's by absolute path, the copy by relative path.
+
+        Refuse a read of the user's file after the copy was written, and drop the copy when the user's file is written.
+        Do nothing unless the step is a command whose target sees the user's folder under the same path.
+        """
         watch = self.watch
         if not (watch.is_command and watch.folder and watch.folder == watch.folder_here):
             return
@@ -220,7 +230,11 @@ class Recorder:
         return True
 
     def _before_start(self, path: str) -> None:
-        """Deal with a program that works elsewhere, compares the times of files, or is setuid, before it starts."""
+        """Prepare for the start of the program at `path`, if that program needs special care.
+
+        One that has work done elsewhere, such as srun, is a blind spot, and may have the mirror filled beforehand. A
+        build tool makes the times of files count. A setuid program raises `Lacking`, since it cannot be observed.
+        """
         self._has_started_programs = True
         name = os.path.basename(path)
         if name in _DELEGATES and os.path.exists(path) and not self.is_launching:
@@ -241,7 +255,10 @@ class Recorder:
             self.note_variable(name)
 
     def _note_opened(self, use: Use, path: str) -> None:
-        """Note the interpreter of a script, and the variables that a script or a file of settings refers to."""
+        """Note the interpreter of a script, and the variables that a script or a file of settings refers to.
+
+        Each file is read only once. One that cannot be read is passed over.
+        """
         is_installed = path.startswith(("/usr/", "/bin/", "/lib/", "/lib32/", "/lib64/")) or places.is_installed(path)
         may_be_script = use is Use.START or variables.may_name_variables(PurePath(path), b"")
         if path in self._scanned or not may_be_script or (is_installed and use is not Use.START):

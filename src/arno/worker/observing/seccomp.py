@@ -167,7 +167,10 @@ def is_supported() -> bool:
 
 
 def install() -> int:
-    """Put this thread, and all that it starts, under the filter. Return the descriptor to listen on."""
+    """Put this thread, and all that it starts, under the filter. Return the descriptor to listen on.
+
+    Raise `Unavailable` if this machine does not allow it. Setuid programs gain no privileges afterwards.
+    """
     require_kernel()
     code = ctypes.create_string_buffer(filter_program())
     program = struct.pack("HP", len(filter_program()) // 8, ctypes.addressof(code))

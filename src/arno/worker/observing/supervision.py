@@ -20,6 +20,7 @@ class Supervision:
     """Observes an attempt. Make one before the step's process is forked, and hand that process the `channel`."""
 
     def __init__(self, job: Job, storage: Storage) -> None:
+        """Make the observer, and give it the findings of earlier attempts. Do nothing if the job has no watch."""
         self.job = job
         self.observer: Observer | None = None
         self.channel: socket.socket | None = None
@@ -51,7 +52,10 @@ class Supervision:
         return self.observer.lack or next(lacks, None)
 
     def conclude(self, report: StepReport, reporter: Reporter) -> StepReport:
-        """Return the step's report with the findings, or one that says what the step lacked."""
+        """Stop the observer and the reporter's thread, and return the step's report with the findings added.
+
+        If the step lacked something, or observing failed, return a report that says so instead.
+        """
         observer = self.observer
         if not observer:
             reporter.settle()

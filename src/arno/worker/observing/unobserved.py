@@ -19,7 +19,8 @@ def start() -> None:
 def run(action: Callable[[], T]) -> T:
     """Run an action in the unobserved thread, and return its result.
 
-    A caller other than the main thread runs the action itself, so that it waits for nobody.
+    A caller other than the main thread runs the action itself, so that it waits for nobody. The same goes for a process
+    that has not called `start`.
     """
     thread = _threads.get(os.getpid())
     if not thread or threading.current_thread() is not threading.main_thread():

@@ -29,7 +29,10 @@ def around(job: Job, argv: list[str]) -> list[str]:
 
 
 def observe_this_thread(job: Job) -> None:
-    """Start a watcher for a process that someone else has started, such as a Ray actor."""
+    """Start a watcher for a process that someone else has started, such as a Ray actor.
+
+    If the thread cannot be observed, report a blind spot and raise nothing.
+    """
     ours, theirs = socket.socketpair()
     with theirs:
         command = around(job, ["--listen", str(theirs.fileno())])
@@ -53,7 +56,12 @@ def _listen(job: Job, descriptor: int) -> int:
 
 
 def run_observed(job: Job, child_main: Callable[[socket.socket], int]) -> tuple[int, Observer]:
-    """Fork a child that is to submit to an observer, and return its exit status when it has ended."""
+    """Run `child_main` in a forked child under a new observer, and return the exit status and the observer.
+
+    `child_main` is given the socket to pass to `submit`. TERM is passed on to the child, and this process ignores
+    several other signals from now on. Unless the job is debugged, the child is killed if it lacks something or
+    observing fails. Whatever it leaves running is killed.
+    """
     ours, theirs = socket.socketpair()
     adopt_orphans()
     if not (child := os.fork()):
@@ -84,7 +92,10 @@ def run_observed(job: Job, child_main: Callable[[socket.socket], int]) -> tuple[
 
 
 def _run_rank(job: Job, argv: list[str]) -> int:
-    """Run one rank's program, under an observer of its own if it needs one, and return the exit status."""
+    """Run one rank's program, under an observer of its own if it needs one, and return the exit status.
+
+    If the rank is observed already, or cannot be, the program replaces this process and the function does not return.
+    """
 
     def become_program(channel: socket.socket | None) -> int:
         if channel:

@@ -25,7 +25,10 @@ from arno.values import Level
 
 class Archive:
     def __init__(self, site: Site | None = None, patient: bool = False) -> None:
-        """A `patient` archive waits out an outage, as a run must. Any other reports the outage, as a command should."""
+        """Open the project of `site`, or else of the default site.
+
+        A `patient` archive waits out an outage, as a run must. Any other reports the outage, as a command should.
+        """
         self.site = site or Site.load()
         self.patient = patient
         self.user = getpass.getuser()
@@ -114,7 +117,11 @@ class Archive:
         return Result()
 
     def record(self, output: Ref, trusted: bool = False, wait: float = 0) -> Record:
-        """Return the record of how an artifact was made. With `trusted`, the record's signature is checked."""
+        """Return the record of how an artifact was made. With `trusted`, the record's signature is checked.
+
+        `wait` is how many seconds to wait for the record to appear. Raise `Damaged` if the record is of another
+        artifact.
+        """
         address = layout.record(Folder(output.address).parent)
         record = (self.keyring.load if trusted else peek)(self.storage, address, Record, wait)
         if record.output != output.whole():

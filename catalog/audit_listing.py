@@ -63,7 +63,11 @@ def listing(
     what: str | None = None,
     traces: Traces | None = None,
 ) -> Listing:
-    """Return the events, the oldest first. If `what` is a file, its `traces` tell which events are about it."""
+    """Return the audit events since a time, the oldest first, with the trail's faults and the closed zones.
+
+    `user` keeps only one user's events. `what` keeps only those with that action, name, or start of an id or digest. If
+    `what` is a file, the file's `traces` tell which events are about the file.
+    """
     reading = audit_chains.read(archive.trail, since)
     known = {(entry.event.action, entry.event.what) for entry in reading.entries}
     entries = sorted([*reading.entries, *_unchained(archive, known, since)], key=lambda entry: entry.event.time)
@@ -119,7 +123,8 @@ def _name_of_source(archive: Archive, address: str) -> str:
 def _unchained(archive: Archive, known: set[tuple[str, str]], since: float) -> Iterator[ChainEntry]:
     """Yield the events that signed documents imply and that are not among the `known` events of the trail.
 
-    Versions of Arno that have no audit trail write only the documents, and may still be in use.
+    Versions of Arno that have no audit trail write only the documents, and may still be in use. A damaged document is
+    skipped, and an untrusted one gives an event with no signer.
     """
     storage = archive.storage
     for address, kind in _documents(archive, known):

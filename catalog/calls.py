@@ -59,7 +59,10 @@ def _without_data(row: Row) -> Row:
 
 
 def labelled_calls(archive: Archive, run: str, wanted: str | None = None) -> list[tuple[Call, str]]:
-    """Return a run's calls in order, each with its label. `wanted` selects among them, by a step's name or a label."""
+    """Return a run's calls in order, each with its label. `wanted` selects among them, by a step's name or a label.
+
+    Refuse a run that is being withdrawn, and a `wanted` that matches no call.
+    """
     withheld.now(archive.storage).refuse_run(run)
     calls = archive.index.calls(run)
     missing = {} if all(call.title for call in calls) else labels_of(archive, run)
@@ -97,7 +100,11 @@ def forget(archive: Archive, run: str) -> None:
 
 
 def _completed(archive: Archive, run: str) -> dict[tuple[str, int], Row]:
-    """Return the rows of a run's calls by key and occurrence, filling the catalog's gaps from the namespace."""
+    """Return the rows of a run's calls by key and occurrence, filling the catalog's gaps from the namespace.
+
+    What was read is stored in the catalog, unless a withdrawal is unfinished or this user may not write there. A
+    running call whose driver is gone is given as `interrupted`.
+    """
     index = archive.index
     query = sa.select(_CALLS.key, _CALLS.occurrence, _CALLS.facts).where(_CALLS.run == run, _CALLS.facts.is_not(None))
     stored = index.read(lambda c: c.execute(query).all())

@@ -197,7 +197,10 @@ def _commit(commits: Sequence[Commit], connection: sa.Connection) -> list[bool]:
 
 
 def _release(calls: Sequence[Call], connection: sa.Connection) -> list[Attempt]:
-    """Store calls that have ended, cancel the live attempts that no call now holds, and return the cancelled ones."""
+    """Store calls that have ended, cancel the live attempts that no call now holds, and return the cancelled ones.
+
+    An attempt that was cancelled earlier is returned again.
+    """
     store(connection, *calls)
     ended = {(call.key, call.generation): call.ended for call in calls}
     holders = _holders(connection, (call.key for call in calls))
@@ -215,7 +218,10 @@ class Claims:
         self.index = index
 
     def _write(self, items: Sequence[S], key: Callable[[S], str], change: Callable[..., list[T]]) -> list[T]:
-        """Apply `change` to the items, with one transaction for each batch, and return all the results in order."""
+        """Apply `change` to the items, with one transaction for each batch, and return all the results in order.
+
+        `key` gives the key that an item's transaction has to lock.
+        """
         return [each for batch in batches(items) for each in self.index.write(map(key, batch), partial(change, batch))]
 
     def generations(self, keys: Sequence[str]) -> dict[str, list[Generation]]:

@@ -111,7 +111,10 @@ def unknown(column: str, rows: Sequence[Row]) -> Refused:
 
 
 def _parse(condition: str) -> tuple[str, Callable[[Any], bool], bool]:
-    """Return a condition's column, the test of that column's value, and the answer that the test must give."""
+    """Return a condition's column, the test of that column's value, and the answer that the test must give.
+
+    Refuse a malformed condition, one that uses `or`, and an unknown state.
+    """
     match = _CONDITION.fullmatch(condition)
     if not match or re.search(r"\sor\s[^\"']*$", condition):
         raise Refused(f"{condition!r} is not a condition. {_FORM}")
@@ -125,7 +128,10 @@ def _parse(condition: str) -> tuple[str, Callable[[Any], bool], bool]:
 
 
 def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:
-    """Return a function that compares a value with `text`, as a number or as a word, according to the value's type."""
+    """Return a function that compares a value with `text`, as a number or as a word, according to the value's type.
+
+    Refuse a `text` that is empty or starts with another sign, unless quoted. `condition` is only for the message.
+    """
     compare = _COMPARISONS[sign]
     is_order = sign[0] in "<>"
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"

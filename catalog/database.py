@@ -57,6 +57,11 @@ def _passing(error: Exception) -> bool:
 
 class Database:
     def __init__(self, url: str, outage_seconds: float, checks_revision: bool = True) -> None:
+        """Open the catalog at `url`, and make or upgrade the tables unless `checks_revision` is False.
+
+        A shared catalog with earlier tables raises an error instead, since only the administrator may upgrade one. A
+        query is tried again during an outage of up to `outage_seconds`.
+        """
         self.url, self.outage_seconds = url, outage_seconds
         self.file = sqlite_file.named_by(url)
         self.embedded = self.file is not None
@@ -104,14 +109,18 @@ class Database:
             raise ArnoError(f"The catalog at {self.url} failed: {str(error.orig).strip()}") from None
 
     def purge(self) -> None:
-        """Drop old versions of rows from SQLite's log. PostgreSQL leaves that to its vacuum."""
+        """Drop old versions of rows from SQLite's log, and raise an error if another connection prevents that.
+
+        Do nothing on PostgreSQL, which leaves that to its vacuum.
+        """
         if self.embedded and self.read(lambda c: c.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()):
             raise ArnoError("The catalog is in use, and its journal could not be emptied")
 
     def write(self, subjects: str | Iterable[str], change: Callable[[sa.Connection], T]) -> T:
-        """Run `change` in a transaction that excludes all others on any of its subjects.
+        """Run `change` in a transaction that excludes all other writes to any of the `subjects`, and return the result.
 
-        The transaction is repeated if the database was away.
+        A subject is any name to lock, such as a key or a run's id. The transaction is repeated if the database was
+        away.
         """
         names = {subjects} if isinstance(subjects, str) else set(subjects)
 
@@ -134,7 +143,10 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def put(connection: sa.Connection, table: sa.Table, *rows: Mapping[str, Any]) -> None:
-    """Insert rows or change them, taking from each what the table has columns for. All have the same keys."""
+    """Insert rows, or update those whose primary key is already in the table.
+
+    Members that the table has no column for are ignored. All the rows must have the same members.
+    """
     if rows:
         names = tuple(name for name in table.c.keys() if name in rows[0])  # noqa: SIM118
         upsert = _upsert(table, names, connection.dialect.name)

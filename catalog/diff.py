@@ -54,7 +54,10 @@ def _changed(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[tu
 
 
 def diff(archive: Archive, first: Run, second: Run) -> list[Difference]:
-    """Return the differences between two runs: in their parameters, then in each call, and then in their results."""
+    """Return the differences between two runs: in their parameters, then in each call, and then in their results.
+
+    Refuse if either run is being withdrawn.
+    """
     held = withheld.now(archive.storage)
     held.refuse_run(first.id)
     held.refuse_run(second.id)
@@ -81,7 +84,10 @@ def diff(archive: Archive, first: Run, second: Run) -> list[Difference]:
 
 
 def _steps(archive: Archive, first: Call, second: Call) -> Iterator[Difference]:
-    """Yield the differences between two calls that both have an output."""
+    """Yield the differences between two calls that both have an output.
+
+    If either record cannot be read, only the digests of the outputs are compared.
+    """
     assert first.output and second.output
     if first.output == second.output:
         return

@@ -55,7 +55,10 @@ def _require_ended(run: Run) -> float:
 
 
 def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
-    """Return a START event and a final event for the run, and for each call that the run did not reuse."""
+    """Return a START event and a final event for the run, and for each call that the run did not reuse.
+
+    Refuse a run that has not ended.
+    """
     from openlineage.client import event_v2 as events
     from openlineage.client.facet_v2 import dataset_version_dataset, parent_run
     from openlineage.client.serde import Serde
@@ -126,8 +129,9 @@ def crate(
 ) -> None:
     """Write a run's code and metadata to a folder as an RO-Crate. Data is named by URI and digest, and not copied.
 
-    For a bundle, the folder holds its files already. `included` then gives the folder in it of each artifact that has
-    one, by its address, and `start` is the run's start whatever its sensitivity.
+    Refuse a run that has not ended. For a bundle, the folder holds the bundle's files already. `included` then maps the
+    address of each artifact whose files are there to their subfolder, and `start` is the run's start whatever the run's
+    sensitivity.
     """
     from rocrate.model import ComputerLanguage, ContextEntity, DataEntity
     from rocrate.rocrate import ROCrate

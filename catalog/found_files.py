@@ -17,7 +17,10 @@ _EMPTY = hashlib.sha256().hexdigest()  # Empty files are all alike, and are neve
 
 
 def files_read_by(storage: Storage, spec: Spec) -> list[tuple[str, str]]:
-    """Return the path and the SHA-256 of each file that an attempt was seen to read, however it ended."""
+    """Return the path and the SHA-256 of each file that an attempt was seen to read, however it ended.
+
+    Empty files are left out, and an attempt that was not watched gives an empty list.
+    """
     if not spec.watch:
         return []
     folder = AttemptFolder(spec.address)
@@ -38,7 +41,10 @@ def files_read_by(storage: Storage, spec: Spec) -> list[tuple[str, str]]:
 
 
 def every_file_read(archive: Archive) -> Iterator[tuple[str, str]]:
-    """Yield the path and the SHA-256 of each file that any attempt of a project was seen to read."""
+    """Yield the path and the SHA-256 of each file that any attempt of a project was seen to read.
+
+    An attempt whose documents are damaged or closed to this user is skipped.
+    """
     storage = archive.storage
     specs = storage.open_zones(lambda root: storage.walk(f"{root}/steps", enters=lambda inner: inner.count("/") < 3))
     for root, names in specs.items():

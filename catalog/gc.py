@@ -108,7 +108,11 @@ class Collector:
         return mark.time if mark else None
 
     def delete(self, grace_seconds: float) -> None:
-        """Mark the garbage, and delete what has been marked for the grace period or is given up now."""
+        """Mark the garbage, and delete what has been marked for the grace period or is given up now.
+
+        Also remove the marks of files that are needed again, and the folders of old jobs. If the disk is too full for a
+        mark, the largest garbage is deleted without waiting.
+        """
         for address in self._outdated_marks:
             self.storage.remove(AttemptFolder(address).mark)
         self._delete_due(grace_seconds)
@@ -135,7 +139,8 @@ class Collector:
         """Delete the files at these addresses, except those that a run has meanwhile come to need.
 
         A run records its use of an artifact, and then looks for a tombstone. This writes the tombstone, and then looks
-        for uses. So if a run and this deletion overlap, at least one of them sees the other.
+        for uses. So if a run and this deletion overlap, at least one of them sees the other. The deletion is recorded
+        in the audit trail.
         """
         announced: set[str] = set()
         try:
@@ -180,7 +185,10 @@ class Collector:
                 self.garbage[each.address] = replace(each, state="marked", marked=mark.time)
 
     def _announce(self) -> None:
-        """Write the tombstones and the audit event that there was no room for before the files had gone."""
+        """Write the tombstones and the audit event that there was no room for before the files had gone.
+
+        While the disk is still too full, delete more garbage, the largest first.
+        """
         while self._unannounced or self._unrecorded:
             self._unannounced = [address for address in self._unannounced if not self._write_tombstone(address)]
             if not self._unannounced and self._record_if_room(self._unrecorded):

@@ -33,7 +33,8 @@ _TABLES: dict[type[StoredDocument], sa.Table] = {
 def store(connection: sa.Connection, *documents: StoredDocument, facts: Sequence[str | None] = (), **more: Any) -> None:
     """Insert or update documents, which are all of one kind. For calls, `facts` holds the facts of each.
 
-    The row of a restricted release leaves out the release's scores and the paths of its parts.
+    `more` gives the values of further columns. The row of a restricted release leaves out the release's scores and the
+    paths of its parts.
     """
     rows = []
     for document, known in zip_longest(documents, facts):
@@ -75,7 +76,10 @@ def this_driver() -> str:
 
 
 def alive(connection: sa.Connection, run_id: str) -> bool:
-    """Tell whether a run's driver is alive: by its process if that is on this machine, and else by its heartbeat."""
+    """Tell whether a run's driver is alive: by its process if that is on this machine, and else by its heartbeat.
+
+    A run that is unknown, or is not stored as running, is not alive.
+    """
     row = connection.execute(sa.select(schema.runs).where(schema.runs.c.id == run_id)).first()
     if not row or row.state != "running" or not row.driver:
         return False
@@ -89,6 +93,10 @@ class Index:
     """One project's rows in the catalog. Opening it refuses an outsider, and a catalog that has lost its runs."""
 
     def __init__(self, site: Site, patient: bool = True, is_being_rebuilt: bool = False) -> None:
+        """Open the site's catalog. A `patient` index waits out an outage of the database.
+
+        With `is_being_rebuilt`, a catalog that has lost its runs is not refused.
+        """
         self.project = site.project
         self.database = Database(site.catalog, site.policy.outage_minutes * 60 if patient else 0)
         self.read = self.database.read

@@ -146,7 +146,11 @@ def outline(archive: Archive, subject: Subject, down: bool = False) -> Graph:
 
 
 def describe(archive: Archive, node: Node, held: Withheld) -> Node:
-    """Complete a node from the namespace. One that is withheld is described as its tombstone will describe it."""
+    """Return a node with its name, state and details filled in from the namespace. A release is returned as it is.
+
+    A node that `held` covers is only marked as withdrawn. A node whose documents are damaged or closed to this user is
+    marked as unreadable.
+    """
     if node.kind == "release":
         return node
     if held.covers_address(node.id):
@@ -178,7 +182,10 @@ def _source(archive: Archive, ref: Ref) -> dict[str, Any]:
 
 
 def _step(archive: Archive, ref: Ref) -> dict[str, Any]:
-    """Return the fields of the node of a step's output, from the output's record."""
+    """Return the fields of the node of a step's output, from the output's record.
+
+    Raise `Damaged` if the record is of another artifact.
+    """
     record = glance(archive.storage, layout.record(Folder(ref.address).parent), Record)
     uri = archive.storage.uri
     if record["output"]["address"] != ref.address:

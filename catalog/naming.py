@@ -29,7 +29,10 @@ class Subject:
 
 
 def resolve(archive: Archive, what: str | Ref) -> Subject:
-    """Return what a word or a Ref names. A word is tried as a release, a run, an artifact and a source, in turn."""
+    """Return what a word or a Ref names. A word is tried as a release, a run, an artifact and a source, in turn.
+
+    Refuse a word that names none of these.
+    """
     if isinstance(what, Ref):
         return Subject(repr(what), (what.whole(),))
     if "/" not in what and (release := release_named(archive, what)):
@@ -50,9 +53,10 @@ def names_a_run(archive: Archive, what: str) -> bool:
 
 
 def release_named(archive: Archive, what: str) -> Release | None:
-    """Return the release that a word names, or None.
+    """Return the release that a word names, even a withdrawn one, or None if the word does not look like a release.
 
-    A release is named on purpose, so it goes before a run whose id happens to start the same way.
+    A label such as `name@3` that no release has is refused. A release is named on purpose, so a release goes before a
+    run whose id happens to start the same way.
     """
     is_label = "@" in what and (what.partition("@")[2].isdecimal() or not archive.index.runs_named(what))
     named = is_label or (what != "last" and what in releases.names(archive.storage))
@@ -83,7 +87,10 @@ def address_at(archive: Archive, location: str) -> str | None:
 
 
 def artifacts_named(archive: Archive, what: str) -> list[Ref]:
-    """Return the artifacts that a digest or its first characters name, or the URI of an artifact or a file in it."""
+    """Return the artifacts that `what` names: by digest, or by the URI of an artifact or of a file in one.
+
+    The first eight or more characters of a digest are enough. Refuse if several digests start that way.
+    """
     table = schema.generations
     where = table.c.digest.startswith(what, autoescape=True) if len(what) >= 8 else sa.false()
     if what and (address := address_at(archive, sources.normalise(what, archive.access))):
@@ -131,7 +138,10 @@ def _sources(archive: Archive, what: str) -> list[Ref]:
 
 
 def run_of(archive: Archive, what: str) -> Run:
-    """Return the run that a word names, or the run that published the release that the word names."""
+    """Return the run that a word names, or the run that published the release that the word names.
+
+    Refuse any other word.
+    """
     subject = resolve(archive, what)
     if subject.release and subject.release.run:
         return archive.index.run(subject.release.run)

@@ -68,7 +68,7 @@ def may_read(archive: Archive) -> bool:
 
 
 def may_write(archive: Archive) -> bool:
-    """Tell whether this user may write a project, by writing an empty file there. A full disk counts as yes."""
+    """Tell whether this user may write a project, by writing and deleting an empty file. A full disk counts as yes."""
     probe = f"{archive.root('internal')}/.may-write-{secrets.token_hex(4)}"
     try:
         if not may_read(archive):

@@ -54,7 +54,8 @@ def _kind(address: str) -> type[StoredDocument] | None:
 def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
     """Index the namespace's documents again. Their signatures are not checked here, but when they are used.
 
-    Return how many documents of each kind were indexed, and a message for each that could not be read.
+    Return how many documents of each kind were indexed, and a message for each that could not be read. Refuse while any
+    run is under way.
     """
     index = archive.index = Index(archive.site, archive.patient, is_being_rebuilt=True)
     live = [run.id for run in index.runs(None, schema.runs.c.state == "running") if index.is_alive(run.id)]
@@ -98,9 +99,9 @@ def rebuild(archive: Archive) -> tuple[Counter[str], list[str]]:
 
 
 def discard_if_damaged(archive: Archive) -> bool:
-    """Delete a SQLite catalog that is not whole, and return whether it was one.
+    """Delete the catalog if it is a damaged SQLite file, and return whether the catalog was deleted.
 
-    No copy stays, since it would keep what is later withdrawn.
+    No copy stays, since a copy would keep what is later withdrawn.
     """
     file = sqlite_file.named_by(archive.site.catalog)
     if not file or not sqlite_file.is_damaged(file):
@@ -141,7 +142,10 @@ def _restore_all(archive: Archive, documents: list[Any], connection: sa.Connecti
 
 
 def _restore(connection: sa.Connection, archive: Archive, document: Any) -> None:
-    """Write the catalog's rows for one document, given as `_read` returns it."""
+    """Write the catalog's rows for one document, given as `_read` returns it.
+
+    Calls whose run is not in the catalog are skipped.
+    """
 
     def commit(output: Ref, inputs: list[str]) -> None:
         _, key, number, *_ = Address.parse(output.address).path

@@ -49,7 +49,10 @@ class Remaking:
         return True
 
     def _find_ingredients(self, output: Ref) -> list[Ref] | None:
-        """Return the artifacts and sources that an output follows from, or None if more than those went into it."""
+        """Return the artifacts and sources that an output follows from, or None if the call cannot be repeated.
+
+        None is also returned if the output or an ingredient is withdrawn, or is closed to this user.
+        """
         if self._is_withdrawn(output):
             return None
         try:

@@ -40,7 +40,10 @@ def attempts_of_project(archive: Archive) -> list[Attempt]:
 
 @contextmanager
 def _reading_needs_of(what: str, way_out: str) -> Iterator[None]:
-    """Turn damage in the block into `CannotTell`. `way_out` ends the message, with its own punctuation."""
+    """Turn `Damaged` in the block into `CannotTell`, which says that the needs of `what` are unknown.
+
+    `way_out` ends the message, and brings its own punctuation.
+    """
     try:
         yield
     except Damaged as damage:
@@ -81,7 +84,10 @@ class Retention:
         self._remaking = Remaking(archive, self._is_let_go)
 
     def may_take(self, address: str) -> bool:
-        """Tell whether the files of an attempt, or Arno's copy of a source, may be deleted."""
+        """Tell whether the files of an attempt, or Arno's copy of a source, may be deleted.
+
+        Raise `CannotTell` if a document that decides this is damaged.
+        """
         if address in self.needed:
             return False
         if self._is_let_go(address):
@@ -123,7 +129,8 @@ class Retention:
         return any(other.state == "done" for other in self._generations[attempt.key, attempt.generation])
 
     def _keep_live_attempts(self) -> set[str]:
-        """Keep the generations that are being computed, and return the runs that submitted them."""
+        """Keep every attempt of the generations that are being computed, and return the runs that submitted live ones.
+        """
         live = [attempt for attempt in self._attempts.values() if attempt.state == "live"]
         for attempt in live:
             for each in self._generations[attempt.key, attempt.generation]:
@@ -154,7 +161,10 @@ class Retention:
         return ended
 
     def _parts_if_expired(self, release: Release) -> set[str]:
-        """Return the parts of a release that has ended, with what they refer to as far as that can be read."""
+        """Return the addresses of an expired release's parts, and of whatever the parts can be seen to refer to.
+
+        A withdrawn release gives an empty set.
+        """
         if release.withdrawn:
             return set()
         try:
@@ -194,7 +204,11 @@ class Retention:
             self.needed.setdefault(address, holder)
 
     def _keep_results(self, run: Run, calls: list[Call]) -> None:
-        """Keep what the flow returned, and each output that no later call took in, such as that of a command."""
+        """Keep what the flow returned, and each output that no later call took in, such as that of a command.
+
+        If the run's result is closed to this user, keep all of the run. The parts of the run's expired releases are not
+        kept.
+        """
         result = self._result(run)
         if result is None:
             return self._keep_all(run, calls)
@@ -263,7 +277,7 @@ class Retention:
             return True
 
     def _keep(self, refs: Iterable[Ref], holder: str) -> None:
-        """Keep some artifacts, and all that they refer to."""
+        """Note some artifacts, and all that they refer to, as needed by `holder`, which names a run or a release."""
         waiting = list(refs)
         while waiting:
             ref = waiting.pop()
@@ -273,7 +287,11 @@ class Retention:
                 waiting += self._referred_to(ref)
 
     def _referred_to(self, ref: Ref) -> list[Ref]:
-        """Return what an artifact's value refers to, and for a source, any artifact in whose folder it lies."""
+        """Return what an artifact's value refers to, and for a source, any artifact in whose folder it lies.
+
+        If the manifest is closed to this user, or the Ref has no digest, the catalog's edges answer instead. A damaged
+        manifest raises `Damaged`, unless the artifact has a tombstone.
+        """
         if not ref.digest:
             return self._linked_in_catalog(ref)
         try:

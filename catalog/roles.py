@@ -55,7 +55,10 @@ def has_policies(connection: sa.Connection) -> bool:
 
 
 def install(connection: sa.Connection) -> None:
-    """Add the row policies that keep projects apart. This is repeated after each migration, and spares the owner."""
+    """Add any missing row policies that keep projects apart, and grant each project's role the tables again.
+
+    This is repeated after each migration. The policies do not apply to the owner of the tables.
+    """
     _run(connection, "SET LOCAL ROLE NONE")
     _run(connection, "CREATE TABLE IF NOT EXISTS project_roles (name text PRIMARY KEY, role text NOT NULL)")
     policies = _POLICIES | {"project_roles": "pg_has_role(to_regrole(quote_ident(role)), 'USAGE')"}
@@ -102,7 +105,11 @@ def admit(connection: sa.Connection, role: str, users: Iterable[str]) -> list[st
 
 
 def make_own_database(engine: sa.Engine, name: str, password: str) -> None:
-    """Make a login and a database of one name, which nobody else can open. This can be repeated."""
+    """Make a login and a database that are both called `name`, and close the database to other logins.
+
+    A login or a database that exists already is kept, and such a login keeps its password. The present user becomes a
+    member of the login's role.
+    """
     with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
         raw: Any = connection.connection.driver_connection
         # The server may log a statement, so it is given the password's hash.
@@ -136,7 +143,10 @@ def without_role(connection: sa.Connection) -> list[str]:
 
 
 def take_over(connection: sa.Connection) -> None:
-    """Take the catalog from the role that all its users acted as."""
+    """Make the present user the owner of the catalog's tables, and stop other logins from creating tables.
+
+    The database changes its owner too if it belongs to `arno_users`, the role that all users once acted as.
+    """
     database = str(connection.engine.url.database)
     owner = sa.text("SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = current_database()")
     if connection.scalar(owner) == _EARLIER_OWNER:

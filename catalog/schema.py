@@ -28,7 +28,7 @@ calls = Table(
     Column("generation", Integer),
     Column("state", Text, nullable=False),
     Column("document", JSON, nullable=False),
-    Column("facts", Text),  # see `facts.py`; any change to the row empties it
+    Column("facts", Text),  # see `call_facts.py`; any change to the row empties it
     Index("calls_by_generation", "key", "generation"),
 )
 

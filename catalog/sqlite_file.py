@@ -30,7 +30,7 @@ class _ReadOnce(sqlite3.Connection):
 
 
 def named_by(url: str) -> Path | None:
-    """Return the file of a SQLite catalog, or None for any other."""
+    """Return the file that a SQLite catalog's URL names, or None for the URL of any other kind of catalog."""
     return Path(str(sa.make_url(url).database)).absolute() if url.startswith("sqlite") else None
 
 
@@ -43,7 +43,11 @@ def is_shared(file: Path) -> bool:
 
 
 def open_engine(file: Path) -> sa.Engine:
-    """Return the engine of a catalog, which is made if it is not there."""
+    """Return the engine of a SQLite catalog, and create the file if it is missing.
+
+    If a personal catalog cannot be created for lack of rights or room, return an empty, read-only one in memory. A
+    shared catalog that this user may not create or write raises an error.
+    """
     if not file.exists():
         try:
             _create(file)
@@ -72,7 +76,7 @@ def shows_no_way_to_write(error: BaseException | None) -> bool:
 
 
 def is_damaged(file: Path) -> bool:
-    """Read the whole of a catalog, and tell whether it is there and is not whole."""
+    """Tell whether SQLite's integrity check finds a catalog corrupt. A missing or unopenable file is not damaged."""
     if not file.exists():
         return False
     try:
@@ -143,7 +147,10 @@ def _empty_engine() -> sa.Engine:
 
 
 def _connect(file: Path) -> sqlite3.Connection:
-    """Open the catalog for writing if that is possible, and otherwise for one read."""
+    """Open the catalog for writing if that is possible, and otherwise for one read.
+
+    On a mount that does not share locks, first claim the catalog for this machine, and refuse if another machine has.
+    """
     mount = network_folders.mount_of(file.parent)
     if mount and not mount.shares_locks:
         _require_only_machine(file, mount.kind)
@@ -199,7 +206,10 @@ def _change_journal_mode(connection: sqlite3.Connection, file: Path, journal_mod
 
 
 def _require_only_machine(file: Path, kind: str) -> None:
-    """Claim the catalog for this machine, and refuse if another machine has claimed it."""
+    """Claim the catalog for this machine, and refuse if another machine has claimed it.
+
+    `kind` names the file system in the message. If the claim cannot be written or read, nothing is refused.
+    """
     claim = file.with_name(f"{file.name}.machine")
     machine = socket.gethostname()
     with suppress(OSError):  # Someone who cannot write here cannot harm the catalog either.

@@ -43,7 +43,10 @@ def result_of(storage: Storage, run: Run) -> Result:
 
 
 def one_that_belongs_in_catalog(site: Site) -> str | None:
-    """Return a stored run that this user's catalog ought to have, if there is one."""
+    """Return the id of a stored run that this user's catalog ought to have.
+
+    Return None if there is no such run, or if this user may not read runs.
+    """
     storage = Storage(Access.of(site, patient=False))
     with suppress(PermissionError):  # Someone who may read only releases has no runs to miss.
         return _own_run(site, storage) if _has_personal_catalog(site, storage) else next(run_ids(storage), None)

@@ -30,7 +30,9 @@ def chosen(
 ) -> list[Row]:
     """Return the rows of the calls that match, in the order in which they were made unless `sort` gives another.
 
-    A row that `is_shown` rejects is left out of everything, even of the choices that an error offers.
+    With no `runs`, the whole project is searched. `step` is a name or a label, and `where` holds conditions such as
+    `re>500`. An unknown step or column is refused. A row that `is_shown` rejects is left out of everything, even of the
+    choices that an error offers.
     """
     ids = [naming.run_of(archive, name).id for name in runs]
     row_filter = conditions.Filter(where, (column.removeprefix("-") for column in sort))

@@ -63,7 +63,10 @@ class _Span:
 
 
 def _outcome(storage: Storage, folder: AttemptFolder, is_format_1: bool) -> Outcome | None:
-    """Return the outcome that an attempt's worker has written, in the manifest or a file of its own, or else None."""
+    """Return the outcome that an attempt's worker has written, in the manifest or a file of its own, or else None.
+
+    With `is_format_1`, the manifest is not read, since in that format the manifest holds no outcome.
+    """
     delivery = None if is_format_1 else Delivery.find(storage, folder.manifest)
     return delivery.outcome if delivery else Outcome.find(storage, folder.outcome)
 

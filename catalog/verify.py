@@ -150,7 +150,7 @@ class Verification:
             self._note(what, address, "ok")
 
     def _run(self, run: Run) -> None:
-        """Check a run's own documents and its releases, and queue the artifacts that they name."""
+        """Check a run's own documents and releases, add the findings, and queue the artifacts that are named there."""
         root = self.archive.root("internal")
         load = self.keyring.load
         with self._checking("start of the run", layout.run_start(root, run.id)):
@@ -176,7 +176,10 @@ class Verification:
             self._release(releases.locate(self.storage, release.label))
 
     def _release(self, address: str) -> None:
-        """Check a release, its bundle and its approval, and queue its parts."""
+        """Check a release with its bundle and its approval, add the findings, and queue the release's parts.
+
+        Of a withdrawn release, only the signature and the name are checked.
+        """
         with self._checking("release", address):
             release = self.keyring.load(self.storage, address, Release)
             self.queue += release.parts.values()
@@ -247,7 +250,10 @@ class Verification:
                 packages.load_lock(self.storage, digest)
 
     def _artifact(self, ref: Ref) -> None:
-        """Check an artifact or a pinned source, and queue what it was made from or refers to."""
+        """Check an artifact or a pinned source, add the findings, and queue what it was made from or refers to.
+
+        For a withdrawn one, only check that the files are gone. Files are hashed only if `reads_data` is set.
+        """
         folder = AttemptFolder(ref.address)
         what = "source" if layout.is_source(ref.address) else "artifact"
         with self._checking(what, ref.address):

@@ -37,7 +37,8 @@ class Curve:
 def read(lines: Iterable[bytes], size: int) -> Log:
     """Return the rows of a metrics file of `size` bytes.
 
-    A long file gives an even sample of each kind of row, so that a metric which is seldom logged survives.
+    A long file gives an even sample of each kind of row, so that a metric which is seldom logged survives. Lines that
+    are not JSON are skipped.
     """
     stride = size // _PARSED_BYTES + 1
     seen = Counter[bytes]()

@@ -87,7 +87,10 @@ def of_release(archive: Archive, release: Release) -> Report:
 
 
 def of_run(archive: Archive, run: Run) -> Report:
-    """Return the report of a run and of the releases that the run published, at the highest sensitivity of any part."""
+    """Return the report of a run and of the releases that the run published, at the highest sensitivity of any part.
+
+    A release that this user cannot read is left out.
+    """
     steps = timing.steps(archive, run)
     labels = [release.label for release in archive.index.releases(run.id)]
     if not run.rerun_of:  # A rerun is told the labels of the original, and publishes nothing.
@@ -207,7 +210,7 @@ def _charts(archive: Archive, steps: Sequence[ReportedCall]) -> tuple[tuple[Char
 
 
 def _arguments(archive: Archive, step: ReportedCall) -> str:
-    """Return a step's plain arguments as one line of text, which tells one training from another."""
+    """Return a step's plain arguments as one line of text, or an empty text if the step's spec cannot be read."""
     with suppress(ArnoError, OSError):
         given = Spec.load(archive.storage, AttemptFolder(step.attempts[-1].address).spec).arguments
         return ", ".join(

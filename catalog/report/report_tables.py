@@ -62,7 +62,11 @@ class _File(Value):
 
 
 def of_artifact(archive: Archive, ref: Ref, maker: str) -> tuple[Section, ...]:
-    """Return the sections that an artifact offers, or one section that says why they are left out."""
+    """Return the sections in an artifact's `report.json`, or none if the artifact has no such file.
+
+    If the file is too large, altered, malformed or unreadable, return one section that says so. `maker` names the step
+    or the release's part in that section.
+    """
     try:
         file = next((file for file in archive.artifacts.manifest(ref).files if file.path == FILE), None)
         if not file:
@@ -83,7 +87,10 @@ def of_artifact(archive: Archive, ref: Ref, maker: str) -> tuple[Section, ...]:
 
 
 def of_scores(scores: Json) -> Section | None:
-    """Return a release's scores, which may be any JSON, as a table. A dict of dicts has a row for each outer key."""
+    """Return a release's scores, which may be any JSON, as a table. A dict of dicts has a row for each outer key.
+
+    Return None if there are no scores.
+    """
     scores = decode(scores, lambda ref: repr(ref.whole()))
     if scores is None or scores == {}:
         return None

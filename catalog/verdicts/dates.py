@@ -54,7 +54,8 @@ _ANNOUNCEMENT = re.compile(
 def without_clock_readings(old: str, new: str, occasions: Occasions, only_announced: bool = False) -> tuple[str, str]:
     """Return both texts, with a mark in place of each pair of dates that tell when the two runs took place.
 
-    With `only_announced`, a date must also follow words such as "generated on", or be a part of a path.
+    With `only_announced`, a date must also follow words such as "generated on", or be a part of a path. Texts with
+    different numbers of dates are returned unchanged.
     """
     old_dates = _dates_in(old)
     new_dates = _dates_in(new)
@@ -106,7 +107,11 @@ def _are_clock_readings(was: re.Match[str], now: re.Match[str], occasions: Occas
 
 
 def _is_during(date: re.Match[str], occasion: Occasion, offset: int | None = None) -> bool:
-    """Tell whether a clock showed this date while a call ran. With no `offset`, it keeps UTC or the local time."""
+    """Tell whether a clock showed this date while one of the occasion's calls ran.
+
+    The clock is `offset` seconds ahead of UTC, unless the date states its own zone. With neither, both UTC and the
+    local time are tried.
+    """
     fields = {name: text for name, text in date.groupdict().items() if text}
     stated = _stated_offset(fields)
     given = offset if stated is None else stated

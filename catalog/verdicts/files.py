@@ -48,7 +48,8 @@ class FileComparison:
     def observe(self, old: Path, new: Path, name: str, suffix: str | None = None) -> Iterator[Observation]:
         """Yield what differs between two files whose bytes differ, which is always at least one observation.
 
-        The files are read in the format of `suffix`, or else in that of the suffix of `name`.
+        The files are read in the format of `suffix`, or else in that of the suffix of `name`. A file that cannot be
+        read in that format gives a divergence, and no error.
         """
         is_explained = False
         try:

@@ -45,7 +45,11 @@ class OutputComparison:
         return replace(finding, verdict="unchecked")
 
     def _observe(self, recorded: Ref, new: Ref) -> Iterator[Observation]:
-        """Yield what differs in the values and the files of two artifacts, and each file that is ignored."""
+        """Yield what differs in the values and the files of two artifacts, and each file that is ignored.
+
+        If the digests differ and the recorded files were collected or withdrawn, yield just one divergence that says
+        so.
+        """
         if _are_identical(recorded, new):
             return
         if tombstone := tombstones.find(self.artifacts.storage, recorded.address):

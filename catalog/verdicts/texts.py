@@ -58,7 +58,10 @@ class TextComparison:
         self._has_redrawn_lines = False
 
     def observe(self, recorded: Iterable[str], rerun: Iterable[str]) -> Iterator[Observation]:
-        """Yield what differs between two texts, whose lines still have their endings."""
+        """Yield what differs between two texts, whose lines still have their endings.
+
+        The comparison stops at the first divergence.
+        """
         for old, new in zip_longest(self._lines(recorded), self._lines(rerun)):
             if old and new and old.text == new.text:
                 continue

@@ -58,6 +58,7 @@ def _erased(call: Call) -> Call:
 
 class Eraser:
     def __init__(self, survey: Survey, found: WithdrawalReach, withdrawals: tuple[str, ...], reason: str) -> None:
+        """Prepare to erase what was `found`. The `reason` and the ids in `withdrawals` go into each tombstone."""
         self.survey = survey
         self.found = found
         self.withdrawals = withdrawals
@@ -68,7 +69,11 @@ class Eraser:
         self.has_local_copies = True
 
     def erase(self, spared: Container[str]) -> list[str]:
-        """Erase all that was found, except the `spared` addresses. Return what could not be erased, with reasons."""
+        """Erase all that was found, except the `spared` addresses. Return what could not be erased, with reasons.
+
+        The reports of the other releases of the runs that were reached are deleted too, and are written again if
+        nothing is left.
+        """
         # A report shows the whole of its run, so it may quote the data even where its release was not made from it.
         runs = {run.id for run in self.found.runs}
         other_releases = {
@@ -103,7 +108,7 @@ class Eraser:
 
     @contextmanager
     def _trying(self, what: str) -> Iterator[None]:
-        """Note an error in the block as something that is left, and go on."""
+        """Swallow an `ArnoError` or an `OSError` in the block, and add a line about `what` and the error to `left`."""
         try:
             yield
         except (ArnoError, OSError) as error:
@@ -122,7 +127,10 @@ class Eraser:
         self._delete_drafts(address)
 
     def _delete_drafts(self, address: str) -> None:
-        """Delete what a killed process had begun to write at an address, or in a folder if the address ends in `/`."""
+        """Delete what a killed process had begun to write at an address, or in a folder if the address ends in `/`.
+
+        Do nothing in an object store. Failures are noted in `left`.
+        """
         folder, _, name = address.rpartition("/")
         with self._trying(folder):
             if not self.storage.local(folder):
@@ -172,7 +180,9 @@ class Eraser:
     def _folder(self, address: str) -> None:
         """Empty the folder of a pin or an attempt, except for a tombstone and the attempt's entry.
 
-        The tombstone is written first: it keeps the lineage, and tells readers why the files are gone.
+        The tombstone is written first: it keeps the lineage, and tells readers why the files are gone. Also erase a
+        source's stamps, the detail in an attempt's entry, and the generation's record unless the generation has another
+        result. Failures are noted in `left`.
         """
         survey = self.survey
         folder = AttemptFolder(address)

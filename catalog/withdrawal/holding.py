@@ -13,7 +13,11 @@ from arno.namespace.withheld import Hold, release_digest
 def place_hold(
     archive: Archive, order: Withdrawal, found: WithdrawalReach, contents: set[str], artifacts: set[str]
 ) -> None:
-    """Tell every reader what an order reaches. Those who may read only the public zone are told its part there."""
+    """Write the hold that tells every reader what an order reaches.
+
+    If the order reaches anything public, a second hold with only that part goes in the public zone, unless this user
+    may not write there.
+    """
     hold = Hold(
         withdrawal=order.id,
         contents=frozenset(contents),
@@ -38,7 +42,10 @@ def place_hold(
 
 
 def release_holds(archive: Archive, orders: Iterable[Withdrawal]) -> None:
-    """Delete the holds of some orders, and those of the same subjects whose command died before it gave its order."""
+    """Delete the holds of some orders, and any hold on the same subjects whose order was never stored.
+
+    A zone that is closed to this user is skipped.
+    """
     storage = archive.storage
     internal = archive.root("internal")
     for order in orders:

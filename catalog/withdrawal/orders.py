@@ -99,9 +99,10 @@ class Order:
         return f"arno cancel {run_id} --project {self.archive.site.project}"
 
     def give(self, reason: str, withdrawal_id: str, in_every_project: bool) -> None:
-        """Place the holds, and record the order if a new one is needed.
+        """Place the holds, and if a new order is needed, store the order and record it in the audit trail.
 
         From here on nobody reads the data or brings it in again, and `verify` fails until `complete` is called.
+        `in_every_project` is only noted in the order: this method acts on one project.
         """
         self._place_holds()
         if not self.needs_giving:
@@ -144,9 +145,10 @@ class Order:
         return order.event.model_copy(update={"detail": detail, "releases": labels, "digests": order.contents + pins})
 
     def erase(self, reason: str, spared: Container[str]) -> list[str]:
-        """Erase what the withdrawal reaches, and return what is left, each with the reason.
+        """Erase what the withdrawal reaches, except the `spared` addresses. Return what is left, with reasons.
 
-        The namespace is surveyed again first, to find what a run made before it could see the order.
+        The namespace is surveyed again first, to find what a run made before it could see the order. Nothing is erased
+        while a run is still using the data. An empty `reason` stands for that of the first order.
         """
         found_before = self.found
         self.look()
@@ -160,7 +162,10 @@ class Order:
         return [*self.survey.unread, *left]
 
     def complete(self) -> None:
-        """Record that all is erased. The holds go first, so that none outlives its withdrawal."""
+        """Delete the holds of the unfinished orders, and then store a completion for each order.
+
+        The holds go first, so that no hold outlives its withdrawal.
+        """
         holding.release_holds(self.archive, self.unfinished)
         for order in self.unfinished:
             self._save(order.id, "done", Completion(withdrawal=order.id, user=self.archive.user, time=time.time()))

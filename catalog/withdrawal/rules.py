@@ -125,7 +125,10 @@ class ZoneListing:
 
 
 def list_folder(storage: Storage, root: str, top: str) -> ZoneListing:
-    """Sort what lies under one name at the top of a zone. On a mount, an artifact's own files are not listed."""
+    """Return the documents under `top`, a name at the top of the zone `root`, and the paths that no rule covers.
+
+    On a mount, an artifact's own files are not listed.
+    """
     if rule_for(top):
         return ZoneListing([], [])
     if not _rules_beneath(top) or storage.stat(f"{root}/{top}"):

@@ -55,7 +55,7 @@ class Survey:
 
     @contextmanager
     def _reading(self, address: str) -> Iterator[None]:
-        """Note in `unread` why an address could not be read, and go on. A file that is gone is no fault."""
+        """Swallow a failure to read in the block, and note the cause in `unread` unless the file is simply gone."""
         try:
             yield
         except FileNotFoundError:
@@ -146,7 +146,10 @@ class Survey:
             self.inputs[address].add(within)
 
     def _note_found(self, address: str, files: list[tuple[str, str]]) -> None:
-        """Note the files that an attempt read by itself, which may also lie in an artifact."""
+        """Note an attempt as a holder if any of the `files` that the attempt read undeclared has the contents.
+
+        Each file is a path and a SHA-256. Any artifact in which such a file lies becomes an input of the attempt.
+        """
         if names := [path for path, sha256 in files if sha256 in self.contents]:
             self.holders[address] = [*self.holders.get(address, ()), *names]
         self.inputs[address].update(

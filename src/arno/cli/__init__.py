@@ -16,7 +16,11 @@ from arno.errors import ArnoError, Refused
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Carry out a command line, by default this process's own, and return the exit status."""
+    """Carry out a command line, by default this process's own, and return the exit status.
+
+    An `ArnoError`, an `OSError` or Ctrl-C is printed and not raised. The status is then 2 for a refusal, and otherwise
+    1. A closed output pipe gives 0.
+    """
     words = sys.argv[1:] if argv is None else argv
     gc.set_threshold(50_000)  # most of a short command is imports, which make little garbage
     atexit.register(gc.freeze)

@@ -13,7 +13,10 @@ SUBJECT = "a run, NAME[@VERSION], a digest, an artifact's URI, or a source's loc
 
 
 def add_overrides(parser: argparse.ArgumentParser, on: str = "STEP=TARGET") -> None:
-    """Add the flags that change one run: where its steps go, what they need, and who asked for it."""
+    """Add the flags that change one run: where its steps go, what the steps need, and who asked for the run.
+
+    `on` is how the help shows the value of --on.
+    """
     parser.add_argument(
         "--on", action="append", default=[], metavar=on, help="send a step to a target; may be repeated"
     )
@@ -36,7 +39,10 @@ def add_upgrade(parser: argparse.ArgumentParser) -> None:
 
 
 def pairs(words: list[str], flag: str, form: str) -> list[tuple[str, str]]:
-    """Split each `NAME=VALUE` that was given to a flag. `form` shows the right spelling in a refusal."""
+    """Split each `NAME=VALUE` that was given to `flag` into a name and a value.
+
+    Refuse a word with no name or no `=`. The refusal shows `form` as the right spelling.
+    """
     found = []
     for word in words:
         name, has_value, value = word.partition("=")

@@ -74,7 +74,11 @@ def own_words(words: list[str]) -> list[str]:
 
 
 def parse(words: list[str]) -> argparse.Namespace:
-    """Parse a command line. The result's `command` is a `Command`, and its `program` has the words after `--`."""
+    """Parse a command line. The result's `command` is a `Command`, and its `program` has the words after `--`.
+
+    With no command, print the help and exit. An unknown word is refused, unless the command parses its own flags and so
+    gets the word in `rest`.
+    """
     top = build()
     own = own_words(words)
     defaults = argparse.Namespace(json=False, site_file=None, project=None, command=None)

@@ -21,7 +21,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def as_administrator(arguments: argparse.Namespace, site: Site) -> Database:
-    """Open the catalog at `--catalog`, or else the site's own, whatever the revision of its tables."""
+    """Open the catalog at `--catalog`, or else the site's own, whatever the revision of its tables.
+
+    Refuse a URL that is not a catalog's, or that holds a password.
+    """
     try:
         return Database(catalog_url(arguments.catalog or site.catalog), 0, checks_revision=False)
     except ValueError as error:
@@ -29,7 +32,11 @@ def as_administrator(arguments: argparse.Namespace, site: Site) -> Database:
 
 
 def migrate(arguments: argparse.Namespace) -> None:
-    """Bring the catalog's tables up to date and say what changed. With --isolate, also keep projects apart."""
+    """Bring the catalog's tables up to date and say what changed. With --isolate, also keep projects apart.
+
+    Refuse --isolate for SQLite. A catalog that keeps projects apart already has its policies and grants renewed even
+    without the flag.
+    """
     database = as_administrator(arguments, arguments.site)
     if arguments.isolate and database.embedded:
         raise Refused("Only PostgreSQL can keep projects apart, and this catalog is a SQLite file.")

@@ -33,7 +33,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def portal(arguments: argparse.Namespace) -> None:
-    """Serve the portal over HTTP until interrupted, or with --stdio serve the portal's tools over MCP."""
+    """Serve the portal over HTTP until interrupted, or with --stdio serve the portal's tools over MCP.
+
+    Beyond loopback, refuse to start with no token or readers configured, or if secrets would travel as plain HTTP.
+    While the portal is served over HTTP, its address is stored in the namespace, for runs to link to.
+    """
     # Readers' queries are small and many, and a pool of threads for each would only contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -107,7 +111,10 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 
 def _warm(visit: Visit) -> None:
-    """Search the first collections once, so that the first reader does not wait for the libraries and the model."""
+    """Search the first collections once, so that the first reader does not wait for the libraries and the model.
+
+    Any error is ignored.
+    """
     with suppress(Exception):  # a reader will be told
         for each in collections.list_collections(visit)["collections"][:_WARMED]:
             collections.search(visit, each["name"], "Arno")

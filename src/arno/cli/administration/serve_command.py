@@ -56,7 +56,11 @@ def serve(arguments: argparse.Namespace) -> None:
 
 @contextmanager
 def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[str]:
-    """Yield the address of the reports, and serve them meanwhile unless the site's portal does."""
+    """Yield the URL of the reports, and serve the reports meanwhile unless the site's portal does.
+
+    --reports or --reports-url has them served here even if the site has a portal. `password` is Prefect's, and guards
+    the reports too. Beyond loopback, refuse to serve without a password and a TLS proxy.
+    """
     if arguments.site.portal.url and not (arguments.reports or arguments.reports_url):
         yield arguments.site.portal.url
         return
@@ -84,7 +88,11 @@ def _reports(arguments: argparse.Namespace, password: str | None) -> Iterator[st
 
 
 def _listen(host: str, port: str, project: str) -> socket.socket:
-    """Listen at a port. With none, take the last one again if it is free, so that earlier runs' links still open."""
+    """Return a socket that listens at `port`, and save the port in a file. Refuse if the port cannot be had.
+
+    With an empty `port`, take the project's last one if that is free, so that earlier runs' links still open, and
+    otherwise any.
+    """
     remembered = server.folder() / f"reports-{project}.port"
     earlier = [int(remembered.read_text() or 0)] if remembered.exists() else []
     for wanted in [int(port)] if port else [*earlier, 0]:

@@ -14,7 +14,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def site_check(arguments: argparse.Namespace) -> int:
-    """Run the site's checks and print each result. Return 1 if any check fails."""
+    """Run the site's checks and print each result. Return 1 if any check fails.
+
+    With --mend, also give this user's files in each zone the access of the zone's root.
+    """
     results = check_site(Workspace(arguments.site), mends=arguments.mend)
     is_well = all(result.ok for result in results)
     if arguments.json:

@@ -15,7 +15,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def diff(arguments: argparse.Namespace) -> None:
-    """Print what differs between two runs, or between the runs that made two releases."""
+    """Print what differs between two runs, or between the runs that made two releases.
+
+    Reading a restricted run is recorded in the audit trail.
+    """
     archive = Archive(arguments.site)
     first, second = (naming.run_of(archive, name) for name in (arguments.a, arguments.b))
     restricted_reads.record(archive, [first, second], "how it differs from another run")

@@ -35,7 +35,11 @@ def names_a_run(arguments: argparse.Namespace) -> bool:
 
 
 def get(arguments: argparse.Namespace) -> None:
-    """Copy the files of a run's calls to a folder, and record the read. Refuse if no call has files."""
+    """Copy the files of a run's calls to a folder, and record the read. Refuse if no call has files.
+
+    Also refuse a folder that is not empty, and files that are being withdrawn. If any call is restricted, the copy is
+    marked as restricted, and a new folder is made private.
+    """
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.name)
     pairs = labelled_calls(archive, run.id, arguments.part)
@@ -79,7 +83,8 @@ def get(arguments: argparse.Namespace) -> None:
 def _copy(archive: Archive, call: Call, attempts: Sequence[Attempt], folder: Path) -> dict[str, Any]:
     """Copy a call's output to `folder`, or else the files of the newest attempt that left any.
 
-    Return how many files were copied, whether they are partial, which were not kept, and why if there are none.
+    Return how many files were copied, whether they are partial, which were not kept, and why if there are none. Partial
+    files get a `PARTIAL.txt` beside them. Nothing is copied if the files were collected or withdrawn.
     """
     storage = archive.storage
     facts: dict[str, Any] = {"files": 0, "partial": False, "left_out": (), "missing": None}

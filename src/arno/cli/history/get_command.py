@@ -27,7 +27,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def get(arguments: argparse.Namespace) -> None:
-    """Check a release, record the read and copy the parts to a folder. If a run is named, copy that run's files."""
+    """Check a release, record the read and copy the parts to a folder. If a run is named, copy that run's files.
+
+    Refuse a folder that is not empty. The copy of a restricted release is marked as restricted. A whole release comes
+    with its signature, as `model.sig`.
+    """
     store = opened(arguments)
     if "@" not in arguments.name and arguments.name not in stored.names(store.storage):
         from arno.cli.history import get_calls

@@ -29,7 +29,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def lineage(arguments: argparse.Namespace) -> None:
-    """Print the ancestors of something, or with --down the descendants, as a tree or JSON, or draw them as SVG."""
+    """Print the ancestors of something, or with --down the descendants, as a tree or JSON, or draw them as SVG.
+
+    Reading a lineage with restricted nodes is recorded in the audit trail.
+    """
     archive = Archive(arguments.site)
     subject = naming.resolve(archive, arguments.what)
     is_for_terminal = not arguments.svg and not arguments.json

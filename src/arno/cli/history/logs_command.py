@@ -28,7 +28,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def logs(arguments: argparse.Namespace) -> None:
-    """Print the log of each attempt of the chosen calls, and the flow's own log if the whole run was asked for."""
+    """Print the log of each attempt of the chosen calls, and the flow's own log if the whole run was asked for.
+
+    Reading a restricted run is recorded in the audit trail. Refuse an --item that no map has, and logs that are being
+    withdrawn.
+    """
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.run)
     calls = labelled_calls(archive, run.id, arguments.step or None)

@@ -59,7 +59,10 @@ def _headline(scores: Any) -> str:
 
 
 def releases(arguments: argparse.Namespace) -> None:
-    """List the project's releases, or the versions of one, and mark any that is withdrawn or untrusted."""
+    """List the project's releases, or the versions of one, and mark any that is withdrawn or untrusted.
+
+    Refuse a name that no release has.
+    """
     storage = opened(arguments).storage
     if arguments.name:
         stored.locate(storage, arguments.name)

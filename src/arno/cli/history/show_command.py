@@ -24,7 +24,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def show(arguments: argparse.Namespace) -> None:
-    """Print a run, or the run that made a release. Compare runs if several are named, or with --html write a report."""
+    """Print a run, or the run that made a release. Compare runs if several are named, or with --html write a report.
+
+    Reading a restricted run is recorded in the audit trail. A release that no run made is refused, except with --html.
+    """
     archive = Archive(arguments.site)
     if arguments.more:
         _compare(archive, arguments)
@@ -60,7 +63,10 @@ def _write_report(archive: Archive, subject: Release | Run | None, file: str) ->
 
 
 def _compare(archive: Archive, arguments: argparse.Namespace) -> None:
-    """Show the calls of several runs in one table, or write a page that compares the runs."""
+    """Show the calls of several runs in one table, or with --html write a page that compares the runs.
+
+    Reading a restricted run is recorded in the audit trail.
+    """
     from arno.catalog.report import comparison
 
     named = [run_of(archive, name) for name in [arguments.run, *arguments.more]]

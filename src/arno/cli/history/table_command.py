@@ -39,7 +39,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def table(arguments: argparse.Namespace) -> None:
-    """Print the chosen calls as a table or JSON, or with --to write them as CSV or Parquet."""
+    """Print the chosen calls as a table or JSON, or with --to write them as CSV or Parquet.
+
+    Reading restricted calls is recorded in the audit trail, and a file that holds any is made private and marked as a
+    restricted copy.
+    """
     archive = Archive(arguments.site)
     suffix = Path(arguments.to or "").suffix.lower()
     if arguments.to is not None and suffix not in (".csv", ".parquet"):

@@ -34,9 +34,10 @@ def summary(archive: Archive, run: Run) -> dict[str, Any]:
 
 
 def view(archive: Archive, run: Run) -> dict[str, Any]:
-    """Return a run with its result, calls and attempts, as strict JSON data.
+    """Return a run with its result, calls and attempts, as strict JSON data. Refuse a run that is being withdrawn.
 
-    The catalog's rows are used as they are, without building a model for each, since there may be tens of thousands.
+    The parameters are left out if the run's start is damaged. The catalog's rows are used as they are, without building
+    a model for each, since there may be tens of thousands.
     """
     withheld.now(archive.storage).refuse_run(run.id)
     result = archive.result(run)

@@ -20,7 +20,10 @@ def csv_file(name: str) -> str:
 
 
 def as_csv(columns: dict[str, list[Any]]) -> bytes:
-    """Return the bytes of a CSV file that has the columns' names as its first row."""
+    """Return the bytes of a CSV file that has the columns' names as its first row.
+
+    A text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
 
     def text(cell: Any) -> Any:
         if cell is None or isinstance(cell, int | float):

@@ -13,7 +13,8 @@ _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 def since(given: str | None) -> float:
     """Return the Unix time that the value of `--since` means, or minus infinity if there is no value.
 
-    A day or a time is taken in this machine's time zone, unless the value names another.
+    The value is a span such as `30d`, a Unix time, or an ISO month, day or time. Anything else is refused. A day or a
+    time is taken in this machine's time zone, unless the value names another.
     """
     if given is None:
         return -math.inf

@@ -29,7 +29,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def debug(arguments: argparse.Namespace) -> int:
-    """Repeat the last attempt of one call in this terminal, and record no result. Return 1 unless the call returns."""
+    """Repeat the last attempt of one call in this terminal, and record no result. Return 1 unless the call returns.
+
+    Refuse a run whose start is not signed by a trusted key, and a call that has no attempt. Reading a restricted run is
+    still recorded in the audit trail. With --to, the files that the call writes are kept.
+    """
     archive = Archive(arguments.site)
     run = archive.index.run(arguments.run)
     archive.start(run.id, trusted=True)  # The run's code is about to be executed with this user's rights.

@@ -68,7 +68,11 @@ def flags() -> Parser:
 
 
 def execute_command(arguments: argparse.Namespace) -> int:
-    """Run the command after `--` as a step at each point, from a copy of its files. Return the run's exit status."""
+    """Run the command after `--` as a step at each point, from a copy of its files. Return the run's exit status.
+
+    A command that names restricted data runs as restricted, with a warning. With `--sensitivity restricted`, the
+    project also remembers the files that the command names or reads as restricted.
+    """
     parser = flags()
     given, stray = parser.parse_known_args(arguments.rest, arguments)
     if not arguments.program:
@@ -142,9 +146,10 @@ def _named_paths(given: argparse.Namespace, commands_run: list[list[str]]) -> li
 
 
 def _located(workspace: Workspace, place: str, point: Point) -> str:
-    """Return the place of an input, with the version added if it is a release, so that a resumed run reads the same.
+    """Return the place of an input, with the version added to a release's name, so that a resumed run reads the same.
 
-    An input that does not exist at `point` is refused here, so that a typing mistake makes no run.
+    A place that is no URI, and at `point` is no file, folder or release, is refused here, so that a typing mistake
+    makes no run.
     """
     first = place.format_map(point)
     if "://" in first or os.path.lexists(first):
@@ -156,7 +161,11 @@ def _located(workspace: Workspace, place: str, point: Point) -> str:
 
 
 def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) -> dict[str, Any]:
-    """Check the flags against the command and its points, and return the `settings` that the exec flow takes."""
+    """Check the flags against the command and its points, and return the `settings` that the exec flow takes.
+
+    Refuse a name that is invalid or given twice, several environments, anything that looks like a secret, and points
+    whose values the command does not use.
+    """
     named = pairs(given.input, "--input", "NAME=PLACE")
     inputs = dict(named)
     variables = dict(pairs([text for text in given.env if "=" in text], "--env", "NAME or VARIABLE=VALUE"))

@@ -43,9 +43,12 @@ def make(
     inputs: Iterable[str],
     to: Path,
 ) -> Copy:
-    """Copy the files that a command is likely to need, so that an edit made while it waits does not reach it.
+    """Copy the files that a command is likely to need into the folder `to`, together with the exec flow.
 
-    `commands_run` has the words at each point. At `own_places` the command must not find the user's files.
+    The copy keeps an edit that is made while the command waits from reaching the command. `commands_run` has the words
+    at each point. `own_places` are glob patterns of the paths where the command must not find the user's files, and
+    `inputs` are the places of the inputs, from which no file is guessed to be needed. Restricted files, and files that
+    look like secrets, are left out.
     """
     project = UserCode()
     here = Path.cwd()

@@ -16,7 +16,11 @@ _PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w-]*)\}\}|(?<!\$)\{([^\W\d][\w-]*)\}")
 
 
 def points(grids: Sequence[str], table: str | None) -> list[Point]:
-    """Return every combination of the table's rows and the grids' values. A grid may also name a table's file."""
+    """Return every combination of the table's rows and the grids' values. A grid may also name a table's file.
+
+    With no table and no grid, there is one empty point. Refuse an empty value in a grid, a name that is given twice,
+    and more than `MOST_POINTS` points.
+    """
     factors = [_rows(Path(table))] if table else []
     for grid in grids:
         name, is_set, values = grid.partition("=")
@@ -72,7 +76,10 @@ def filled(text: str, point: Point) -> str:
 
 
 def _rows(file: Path) -> list[Point]:
-    """Read a CSV or TSV file as points, one for each row. Columns that are empty or have no name are left out."""
+    """Read a CSV or TSV file as points, one for each row. Columns that are empty or have no name are left out.
+
+    Refuse any other kind of file, and a table with no points, a repeated name, or a row of units or totals.
+    """
     from arno.documents import Reading, Unreadable
     from arno.documents.tables import grids
 

@@ -25,7 +25,9 @@ def taken(workspace: Workspace, sensitivity: Level, has_launcher: bool) -> str |
     """Return the path of the file on standard input, or else the fields of a Ref to a copy of the input.
 
     Return None if there is no input, and False if the input cannot be had whole, as from a pipe that is still open.
-    Nothing is consumed, so a shell loop that reads its own input around `arno exec` loses none of it.
+    Nothing is consumed, so a shell loop that reads its own input around `arno exec` loses none of it. A copy is pinned
+    as a source, with at least the given `sensitivity`. With `has_launcher`, an open pipe that holds nothing counts as
+    no input.
     """
     try:
         mode = os.fstat(_STDIN).st_mode

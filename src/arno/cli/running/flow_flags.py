@@ -34,7 +34,10 @@ def _is_switch(kind: Any) -> bool:
 
 
 def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None:
-    """Add a flag for each parameter of a flow's function, spelt with hyphens or with underscores."""
+    """Add a flag for each parameter of a flow's function, spelt with hyphens or with underscores.
+
+    A parameter that is named like one of Arno's own flags gets `--flow-NAME` instead.
+    """
     for name, (kind, default) in declared(body).items():
         notes = [extra.description for extra in getattr(kind, "__metadata__", ()) if isinstance(extra, FieldInfo)]
         required = default is inspect.Parameter.empty
@@ -90,7 +93,8 @@ def changed(body: Callable[..., Any], given: list[tuple[str, str]]) -> dict[str,
 def convert(text: str | list[str], kind: Any, flag: str) -> Any:
     """Convert a flag's text to a value of the type `kind`.
 
-    The text is tried as it is, and then as JSON. A list may be given as its items, or as one word of JSON.
+    The text is tried as it is, and then as JSON. A list may be given as its items, or as one word of JSON. If neither
+    fits the type, refuse in the name of `flag`.
     """
     if _is_list(kind):
         words = [text] if isinstance(text, str) else text

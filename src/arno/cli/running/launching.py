@@ -50,7 +50,11 @@ def _installed_flow(name: str) -> Any:
 
 
 def find_flow(name: str) -> Any:
-    """Import and return the flow that a name stands for: an installed one, FILE.py or FILE.py:FLOW."""
+    """Import and return the flow that a name stands for: an installed one, FILE.py or FILE.py:FLOW.
+
+    For a file, this runs the file's top-level code, and puts the file's folder, its package's root and the working
+    folder on `sys.path`. Refuse unless the name leads to exactly one flow.
+    """
     text, _, function = name.rpartition(":") if ".py:" in name else (name, "", "")
     if not text.endswith(".py"):
         if name in installed_flows():
@@ -119,7 +123,10 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
 
 
 def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException | None:
-    """Run a flow with its progress on the terminal, and return the error that ended it."""
+    """Run a flow with its progress on the terminal, and return None if the flow succeeds.
+
+    An error or an interruption that ends the flow is returned, and not raised.
+    """
     from arno.engine.prefect.prefect_flow import STOPS
     from arno.engine.prefect.terminal import display
 
@@ -144,7 +151,11 @@ def _print_commands(workspace: Workspace, run: dict[str, Any]) -> None:
 
 
 def report(arguments: argparse.Namespace, workspace: Workspace, options: Launch, error: BaseException | None) -> int:
-    """Show a run that has ended, and return the exit status."""
+    """Print a run that has ended, with the `error` that ended the run, and return the exit status.
+
+    The status is 0 with no error, 2 for a refusal, and otherwise 1. If the error came before any run was made, the
+    error is raised instead.
+    """
     if error and not options.run_id:
         raise error if isinstance(error, ArnoError | KeyboardInterrupt) else ArnoError(own_traceback(error))
     ended = workspace.index.run(str(options.run_id))

@@ -37,7 +37,10 @@ def flags() -> Parser:
 
 
 def place(arguments: argparse.Namespace) -> None:
-    """Print where a step with the given needs would run, and each target's reason. Refuse if no target would do."""
+    """Print where a step with the given needs would run, and each target's reason. Refuse if no target would do.
+
+    With --offline, no target is asked, and each is taken to be idle.
+    """
     given = flags().parse_args(arguments.rest)
     needs = needs_of(given)
     request = policy.PlacementRequest(needs, given.sensitivity, given.env)

@@ -9,7 +9,11 @@ from arno.engine.runs.tracebacks import users_code
 
 
 def plan(arguments: argparse.Namespace) -> int:
-    """Print which calls a run would reuse and where the others would go. Return 2 if any call would be refused."""
+    """Print which calls a run would reuse and where the others would go. Return 2 if any call would be refused.
+
+    This imports the flow and runs the flow's own code, but no step. The plan ends early, and says so, where the flow
+    needs the result of a step that has not run.
+    """
     workspace, flow, values, options = prepare(arguments, "plan")
     with users_code("The flow failed"):
         steps, complete = plan_of(workspace, flow.name, lambda: flow.body(**values), options)

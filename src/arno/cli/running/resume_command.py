@@ -17,7 +17,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def resume(arguments: argparse.Namespace) -> int:
-    """Continue a run and return the exit status. Only report a run that is done, and refuse an unfinished rerun."""
+    """Continue a run from its recorded code and parameters, and return the exit status.
+
+    A run that is done is only printed. Refuse an unfinished rerun, and a run whose start no trusted key signed.
+    """
     workspace = Workspace(arguments.site)
     earlier = workspace.index.run(arguments.run)
     if earlier.rerun_of and earlier.state != "done":

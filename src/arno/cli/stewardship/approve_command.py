@@ -86,7 +86,10 @@ def _print(archive: Archive, case: Case, in_full: bool = False) -> None:
 
 
 def _contents(archive: Archive, ref: Ref) -> list[str]:
-    """Describe what would leave the zone. That includes the value, which the approver cannot see in the folder."""
+    """Return lines that describe what a Ref would take out of its zone: the count and size of files, and any value.
+
+    The value is shown because the approver cannot see it in the folder.
+    """
     files = archive.artifacts.files(ref)
     lines = [f"    {counted(len(files), 'file')}, {show_size(sum(file.size for file in files))}"]
     value = None if ref.subpath else archive.artifacts.manifest(ref).value
@@ -96,7 +99,7 @@ def _contents(archive: Archive, ref: Ref) -> list[str]:
 
 
 def _reach(archive: Archive, petition: Petition) -> list[str]:
-    """Describe what a withdrawal would erase, as this user finds it and not as the requester says."""
+    """Return lines that say what a withdrawal would erase, from a new survey and not from the requester's word."""
     order = Order(archive, WithdrawalSubject("", set(petition.contents), set(petition.artifacts)))
     files = sorted({file for files in order.survey.holders.values() for file in files})
     releases = [release.label for release in order.found.releases.values() if not release.withdrawn]

@@ -32,7 +32,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _pin(archive: Archive, arguments: argparse.Namespace) -> None:
-    """Pin or unpin a run that has ended, in both the namespace and the catalog."""
+    """Pin or unpin a run in both the namespace and the catalog, and say so. Refuse a run that is under way."""
     run = archive.index.run(arguments.pin or arguments.unpin)
     if archive.index.is_alive(run.id):
         raise Refused(f"Run {run.id} is under way, and kept for that. Pin it when it has ended.")
@@ -46,7 +46,10 @@ def _pin(archive: Archive, arguments: argparse.Namespace) -> None:
 
 
 def gc(arguments: argparse.Namespace) -> int:
-    """List the stored files that are not needed, and with --delete mark or delete them; or else pin or unpin a run."""
+    """List the stored files that are not needed, and with --delete mark or delete them; or else pin or unpin a run.
+
+    Return 1 if a project failed under --all-projects, and otherwise 0.
+    """
     archive = Archive(arguments.site)
     if arguments.give_up and arguments.all_projects:
         raise Refused("A run is given up in its own project: leave out --all-projects.")
@@ -97,7 +100,10 @@ def _in_all_projects(own: Archive, arguments: argparse.Namespace) -> int:
 
 
 def _collect(archive: Archive, arguments: argparse.Namespace) -> list[dict[str, Any]]:
-    """Find a project's unneeded files, mark or delete them if `--delete` is given, and return them as rows."""
+    """Find a project's unneeded files, mark or delete them if `--delete` is given, and return them as rows.
+
+    Unneeded environments are collected too. Warn if files of a run that is given up stay for another run or a release.
+    """
     given_up = frozenset(archive.index.run(name).id for name in arguments.give_up)
     wishes = Wishes(keep_seconds=arguments.keep_days * 86400, given_up=given_up, gives_up_old=arguments.give_up_old)
     collector = Collector(archive, wishes)

@@ -9,7 +9,10 @@ from arno.values import Level, Value
 
 
 def beneath(location: str, prefix: str) -> str | None:
-    """Return the rest of a location after a prefix that ends at a folder, with its leading slash."""
+    """Return what follows the folder `prefix` in a location, with its leading slash.
+
+    Return an empty text if the location is the folder itself, and None if the location lies outside the folder.
+    """
     prefix = prefix.removesuffix("/")  # "s3://" is the prefix of every bucket
     return location[len(prefix) :] if location == prefix or location.startswith(prefix + "/") else None
 
@@ -58,13 +61,19 @@ class Access(Value):
         )
 
     def root(self, level: Level) -> str:
-        """Return this project's address in a zone. Stored documents hold addresses, so a namespace can be moved."""
+        """Return this project's address in the zone of `level`, and refuse if the site has no such zone.
+
+        Stored documents hold addresses, so a namespace can be moved.
+        """
         if level not in self.zones:
             raise Refused(f"The site has no zone for {level} data. Add zones.{level} to the site file.")
         return str(Address(self.project, level))
 
     def uri(self, location: str) -> str:
-        """Return the URL or path, valid across the site, of an address."""
+        """Return the URL or path, valid across the site, of an address. Any other location is returned unchanged.
+
+        Refuse an address in another project, or in a zone that the site lacks.
+        """
         if not is_address(location):
             return location
         project, level, path = Address.parse(location)
@@ -80,5 +89,5 @@ class Access(Value):
         return _translate(self.uri(location), self.mounts) if self.mounts else None
 
     def unmounted(self, path: str) -> str:
-        """Return the name by which other hosts know a path."""
+        """Return the location that a path under one of this host's mounts stands for, or else the path itself."""
         return _translate(path, {os.path.realpath(folder): url for url, folder in self.mounts.items()}) or path

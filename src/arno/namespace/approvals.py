@@ -76,7 +76,10 @@ class Declassification(StoredDocument):
 
 
 def approvers(site: Site, keyring: Keyring, moment: float) -> dict[str, str]:
-    """Return the names of the people who could approve at some moment, by the id of each key that they had then."""
+    """Return the names of the people who could approve at some moment, by the id of each key that they had then.
+
+    Refuse if the site names no approvers, or if an approver of that moment has no key.
+    """
     periods = dict.fromkeys(site.approvers, Period()) | site.approver_periods
     if not periods:
         raise Refused("This takes an approval, and the site names no approvers. See docs/guides/governance.md.")
@@ -119,7 +122,11 @@ def stored_answers(storage: Storage, folder: str) -> list[str]:
 
 
 def answers(storage: Storage, keyring: Keyring, site: Site, folder: str, petition: Petition) -> list[Approval]:
-    """Return the latest answer of each approver. If there are answers and none counts, raise the last one's fault."""
+    """Return the latest valid answer of each approver to the petition in `folder`.
+
+    An answer that is damaged, untrusted or not an approver's is skipped. If there are answers and none is valid, the
+    last one's error is raised.
+    """
     counting: list[Approval] = []
     fault: ArnoError | None = None
     for address in stored_answers(storage, folder):
@@ -134,7 +141,10 @@ def answers(storage: Storage, keyring: Keyring, site: Site, folder: str, petitio
 
 
 def answer(storage: Storage, keyring: Keyring, site: Site, folder: str, petition: Petition) -> Approval | None:
-    """Read the answers to a petition, and return the decision that they make, or None while they make none."""
+    """Read the answers to a petition, and return the decision that they make, or None while they make none.
+
+    Raise an error if there are answers and none is valid.
+    """
     return decision_of(petition, answers(storage, keyring, site, folder, petition))
 
 
@@ -166,7 +176,7 @@ def _checked_answer(storage: Storage, keyring: Keyring, site: Site, address: str
 
 
 def ask(trail: Trail, folder: str, petition: Petition) -> None:
-    """Store a petition and record the request, unless someone has answered it already."""
+    """Store a petition in `folder` and record the request in the audit trail. Do nothing if an answer is there."""
     if not stored_answers(trail.storage, folder):
         trail.keyring.save(trail.storage, petition_at(folder), petition)
         trail.record(event_of(petition), level_of(folder))

@@ -31,7 +31,10 @@ class Artifacts:
     """Finds, checks and reads the files and the values that Refs stand for."""
 
     def __init__(self, access: Access, staged: Iterable[str] = (), wait: float = 0) -> None:
-        """`staged` holds the addresses of sources to read from their copies. Files get `wait` seconds to appear."""
+        """Prepare to read Refs through `access`. Files get `wait` seconds to appear.
+
+        `staged` holds the addresses of the sources that are to be read from their copies in the namespace.
+        """
         self.storage = Storage(access)
         self.cache = LocalCache(self.storage)
         self.staged = set(staged)
@@ -42,11 +45,14 @@ class Artifacts:
         self._seen: set[Ref] = set()
 
     def manifest(self, ref: Ref) -> Manifest:
-        """Return the manifest of the whole artifact that a Ref belongs to. Manifests are checked once, and cached."""
+        """Return the manifest of the whole artifact that a Ref belongs to. Manifests are checked once, and cached.
+
+        Raise `Damaged` if the manifest is missing, or does not match the Ref's digest.
+        """
         return self._manifest(ref.whole())
 
     def _load(self, ref: Ref) -> Manifest:
-        """Read the manifest of a Ref from the storage, and check it against the Ref's digest."""
+        """Read the manifest of a Ref from the storage. Raise `Damaged` if it is missing or has another digest."""
         address = Folder(ref.address).manifest
         if not (manifest := Manifest.find(self.storage, address)):
             tombstones.refuse_if_gone(self.storage, ref.address)
@@ -65,7 +71,10 @@ class Artifacts:
         return decode(self.manifest(ref).value)
 
     def files(self, ref: Ref) -> list[File]:
-        """Return the files that a Ref covers, with paths from the top of its artifact."""
+        """Return the files that a Ref covers, with paths from the top of its artifact.
+
+        Refuse a Ref whose subpath leads to nothing.
+        """
         if not (inner := ref.subpath):
             return list(self.manifest(ref).files)
         files = self._sorted(ref.whole())
@@ -179,7 +188,10 @@ class Artifacts:
         return found
 
     def is_whole(self, ref: Ref) -> bool:
-        """Tell whether an artifact, and each that it refers to, still has exactly the files that were committed."""
+        """Tell whether an artifact, and each that it refers to, still has exactly the files that were committed.
+
+        The files of a source that is read in place are not checked.
+        """
         found = [ref.whole()]
         known = set(found)
         for each in found:
@@ -191,11 +203,17 @@ class Artifacts:
         return True
 
     def is_intact(self, ref: Ref) -> bool:
-        """Tell whether the files that a Ref covers are still as committed. Refs within its value are not followed."""
+        """Tell whether the files that a Ref covers are still as committed. Refs within its value are not followed.
+
+        The files of a source that is read in place are not checked.
+        """
         return bool(self._intact(ref))
 
     def _intact(self, ref: Ref) -> Manifest | None:
-        """Return the manifest of a Ref if the files that the Ref covers are as recorded, and otherwise None."""
+        """Return the manifest of a Ref if the files that the Ref covers are as recorded, and otherwise None.
+
+        For a source that is read in place, only the manifest is checked.
+        """
         folder = Folder(ref.address)
         try:
             manifest = self._load(ref)

@@ -109,7 +109,10 @@ def _head_in(text: str) -> Head | None:
 
 @contextmanager
 def _free_head(folder: Path, name: str) -> Iterator[IO[str]]:
-    """Open and lock the file of a head. If another writer has one, take the next, so that no writer waits."""
+    """Yield the first file `name-N.json` in `folder` that no other writer has locked, open and locked.
+
+    A new file is made if all are taken, so that no writer waits.
+    """
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     for lane in itertools.count():
         with open(os.open(folder / f"{name}-{lane}.json", os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
@@ -130,7 +133,11 @@ class Trail:
         self._seen: set[str] = set()  # The chains that are known to be in the namespace.
 
     def record(self, event: Event, level: Level = "internal", series: Series = "work") -> None:
-        """Sign an event and append it to a chain in the zone of `level`. Public events go to the internal zone."""
+        """Sign an event and append it to a chain in the zone of `level`. Public events go to the internal zone.
+
+        `series` chooses between the chains of work and those of reads. The chain's head in this user's home is moved on
+        too.
+        """
         storage = self.storage
         machine = socket.gethostname()
         root = storage.access.root(highest(["internal", level]))
@@ -169,9 +176,10 @@ class Trail:
         return Head(zone=self.storage.uri(root), chain=chain)
 
     def record_read(self, event: Event, level: Level, warn: Callable[[str], None] = log.warning) -> None:
-        """Record a read, before anything is served.
+        """Record a read of data of the sensitivity `level`. Call this before anything is served.
 
-        Someone who may only read is served all the same, unless the data is restricted or the site requires the record.
+        If the event cannot be written, raise `Unrecorded` when the data is restricted or the site requires the record.
+        Otherwise call `warn`, once in a process for each project, and let the read go ahead.
         """
         try:
             self.record(event, level, "read")

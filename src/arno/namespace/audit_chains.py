@@ -47,7 +47,8 @@ class TrailReading:
 def read(trail: Trail, since: float = -math.inf, until: float = math.inf, series: str = "") -> TrailReading:
     """Return the faults and the events between two times, from each zone that this user may read.
 
-    Some events from outside that period may be included too.
+    Some events from outside that period may be included too. `series` keeps only the chains whose names start with it,
+    such as `work`.
     """
     storage = trail.storage
     heads = audit.own_heads()  # The heads are read before the chains, since the chains may grow meanwhile.
@@ -73,7 +74,10 @@ class _Chain:
     unplaced: list[ChainFault] = field(default_factory=list)  # The faults that have been met since that event.
 
     def read(self, head: Head | None) -> None:
-        """Check the chain's events in order. `head` says how far the chain should go, if it is this user's own."""
+        """Check the chain's events in order up to `until`, and add the events and the faults to `found`.
+
+        `head` says how far the chain should go, if the chain is this user's own.
+        """
         numbers, expected = self._numbers()
         previous = None
         for number, stored in self._stored(numbers):

@@ -23,7 +23,7 @@ from arno.values import show_size
 
 
 def fetch(storage: Storage, location: str, files: Sequence[File], folder: Path) -> None:
-    """Copy files to a local folder, checking each against its digest."""
+    """Copy files from `location` to a local folder. Raise `Damaged` if one is missing or has another SHA-256."""
 
     def one(file: File) -> None:
         origin = join(location, file.path)
@@ -58,7 +58,11 @@ class LocalCache:
         self._lease: IO[str] | None = None
 
     def folder(self, location: str, files: Sequence[File], is_restricted: bool = False) -> Path:
-        """Return a local copy of some files. A restricted copy stays only for as long as a process is using it."""
+        """Return a local folder with a copy of some files from `location`, fetching any that are missing or changed.
+
+        Unused copies may be evicted to make room, and an error is raised if the files still do not fit. A restricted
+        copy stays only for as long as a process is using it.
+        """
         entry = self.root / fingerprint("cache", [self.storage.uri(location), list(files)])[:32]
         if entry.name not in self.held:
             self._reserve(entry, sum(file.size for file in files))
@@ -87,7 +91,10 @@ class LocalCache:
                 self._note(f"-{name}")
 
     def erase(self, places: Iterable[str], contents: Container[str]) -> None:
-        """Delete the copies of some folders or contents, even those in use, and any whose origin is not recorded."""
+        """Delete the cached copies that came from under `places`, or that hold a file whose SHA-256 is in `contents`.
+
+        Copies that are in use go too, and so does any whose origin is not recorded. Raise an error if one remains.
+        """
         places = set(places)
         for entry in (folder.parent for folder in self.root.glob("*/files")):
             origin = read_json(self.storage, str(entry / "origin.json"))
@@ -98,7 +105,10 @@ class LocalCache:
                     raise ArnoError(f"{entry / 'files'} is still there after it was deleted")
 
     def drop_restricted(self) -> None:
-        """Delete the restricted copies that no process is using, including those of processes that were killed."""
+        """Delete the restricted copies that no process is using, including those of processes that were killed.
+
+        A failure to delete is ignored, and is left for the next call.
+        """
         if not (markers := list(self.root.glob("restricted/*"))):
             return
         with suppress(OSError), locked(self.root / "lock"):  # What cannot go now goes the next time.
@@ -116,7 +126,10 @@ class LocalCache:
         atexit.register(self._release, os.getpid())
 
     def _release(self, process: int) -> None:
-        """Give up all that this process holds, as it exits. A child that was forked from it gives up nothing."""
+        """Give up this process's cache entries, and delete the restricted copies that are then unused.
+
+        Do nothing unless this process has the id `process`, so that a forked child gives up nothing of its parent's.
+        """
         if self._lease and os.getpid() == process:
             self._lease.close()
             self._lease = None
@@ -140,7 +153,8 @@ class LocalCache:
     def _make_room(self, size: int) -> int:
         """Evict unused entries until `size` more bytes fit, and return the size of what stays.
 
-        A tenth of the limit is freed beyond what is needed, so that this is seldom called.
+        A tenth of the limit is freed beyond what is needed, so that this is seldom called. Raise an error if the bytes
+        cannot be made to fit.
         """
         sizes = {file.parent: _number(file) or 0 for file in sorted(self.root.glob("*/size"), key=os.path.getmtime)}
         total = sum(sizes.values())

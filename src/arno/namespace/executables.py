@@ -18,7 +18,10 @@ def among(folder: Path, paths: Iterable[str]) -> tuple[str, ...]:
 
 
 def mark(folder: Path, paths: Iterable[str]) -> bool:
-    """Make some files executable for all who can read them, and tell whether they can all be run now."""
+    """Make some files executable for all who can read them, and tell whether they can all be run now.
+
+    A failure to change a file's mode is not raised.
+    """
     files = (folder / path for path in paths)
     lacking = [file for file in files if not _can_run(file)]
     for file in lacking:
@@ -29,7 +32,10 @@ def mark(folder: Path, paths: Iterable[str]) -> bool:
 
 
 def are_kept_beside(file: Path) -> bool:
-    """Tell whether a file system keeps executable bits, by setting them on a file of this user's that has none."""
+    """Tell whether the file system of `file` keeps executable bits, by making `file` executable and leaving it so.
+
+    The answer is False if the file is executable already, or cannot be examined.
+    """
     with suppress(OSError):
         mode = file.stat().st_mode
         if not mode & 0o100:

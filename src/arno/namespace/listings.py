@@ -11,7 +11,10 @@ from arno.ref import Ref
 
 
 def select(storage: Storage, ref: Ref, whole: Manifest, paths: Iterable[str]) -> Ref:
-    """Pin some files of a listing, whose manifest is `whole`, and return the Ref of that selection."""
+    """Pin some files of a listing, whose manifest is `whole`, and return the Ref of that selection.
+
+    Refuse a Ref that is not a listing, and a path that the listing lacks.
+    """
     wanted = set(paths)
     if not whole.changing:
         raise Refused(f"{ref!r} is not a listing. For a part of it, use ref / 'path'.")
@@ -28,7 +31,10 @@ def without(storage: Storage, ref: Ref, whole: Manifest, contents: Container[str
 
 
 def _pin_beside(storage: Storage, ref: Ref, manifest: Manifest) -> Ref:
-    """Store a manifest as another pin of the source that `ref` belongs to, and return the new Ref."""
+    """Store a manifest as another pin of the source that `ref` belongs to, and return the new Ref.
+
+    Refuse if that very pin was withdrawn.
+    """
     digest = manifest.digest
     pinned = Ref(f"{Folder(ref.address).parent}/{digest}", digest)
     tombstones.require_pinnable(storage, pinned)

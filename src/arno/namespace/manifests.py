@@ -86,9 +86,11 @@ class Partial(Manifest):
 
 
 def deliver(storage: Storage, folder: Path, destination: str, known: Container[str] = ()) -> list[File]:
-    """Hash the files of a local folder, and copy them to `destination` unless the folder is that very place.
+    """Copy the files of a local folder to `destination`, and return each file's path, size and SHA-256.
 
-    The files named in `known` are left out. The caller has checked the folder with `storable.special_files`.
+    If the folder is `destination` itself, the files are only hashed and given the zone's rights. The files named in
+    `known` are left out. For S3, a name that is not UTF-8 is refused. The caller has checked the folder with
+    `storable.special_files`.
     """
     if not os.listdir(folder):
         return []

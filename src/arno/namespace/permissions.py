@@ -39,9 +39,11 @@ class Rights:
 
     @classmethod
     def of_zone(cls, root: str, is_restricted: bool) -> "Rights":
-        """Return the rights of a project's root. One that is not there yet is made like the folder above it.
+        """Return the rights of a project's root in a zone, first making the root if it is missing.
 
-        A restricted root is never open to everyone. It is open to a group only if someone chose that group.
+        A new root is made like the folder above it. A new restricted root is never open to everyone, and is open to a
+        group only if someone chose that group. An existing restricted root in the user's own Arno home is closed to
+        others, unless someone chose its group.
         """
         with suppress(FileNotFoundError):
             return cls._of_existing_zone(root, is_restricted)
@@ -133,7 +135,7 @@ class Rights:
             self.give(path)
 
     def create(self, path: str) -> IO[bytes]:
-        """Open a new file, making the folders that it needs."""
+        """Open a file for writing with these rights, emptying any that is there and making any missing folders."""
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         try:
             descriptor = os.open(path, flags, self.mode & 0o666)

@@ -57,7 +57,10 @@ def request_at(storage: Storage, request_id: str, level: Level = "internal") -> 
 
 
 def find_request(storage: Storage, request_id: str) -> str:
-    """Return the address of a request, in whichever zone it is. One that was just written may take a moment to show."""
+    """Return the address of a request for a run, in whichever zone it is.
+
+    Wait up to a few seconds for a request that was just written, and then raise `Damaged`.
+    """
     addresses = [request_at(storage, request_id, level) for level in storage.access.zones if level != "public"]
     for _ in pauses(_SHOWING_SECONDS):
         for address in addresses:
@@ -80,7 +83,10 @@ def _own_address(storage: Storage) -> str:
 
 @contextmanager
 def announced(storage: Storage, url: str) -> Iterator[None]:
-    """Store a portal's URL while the block runs, so that the pages of this user's runs link to the portal."""
+    """Store a portal's URL while the block runs, so that the pages of this user's runs link to the portal.
+
+    A failure to store or remove the URL is ignored.
+    """
     own = PortalAddress(url=url, process=host.process_token(os.getpid()) or "0:0")
     with suppress(ArnoError, OSError):  # Someone who may only read can serve a portal all the same.
         own.save(storage, _own_address(storage))

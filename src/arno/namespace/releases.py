@@ -39,7 +39,10 @@ def versions(storage: Storage, name: str) -> dict[int, str]:
 
 
 def locate(storage: Storage, label: str) -> str:
-    """Return the address of `name@version`, or of the newest version of `name`."""
+    """Return the address of `name@version`, or of the newest version of `name`.
+
+    Raise `NoSuchRelease` for an unknown name, and `Refused` for an unknown version.
+    """
     name, at, version = label.partition("@")
     if not (known := versions(storage, name)):
         lack = f"Project {storage.access.project} has no release named {name}{caveat(storage)}"
@@ -54,12 +57,19 @@ class UntrustedRelease(Untrusted, Refused):
 
 
 def load(storage: Storage, label: str, withdrawn_too: bool = False) -> Release:
-    """Return a release without checking its signature, to describe it. Whoever uses its parts must call `checked`."""
+    """Return the release `name` or `name@version` without checking its signature, in order to describe it.
+
+    A withdrawn release raises `Withdrawn`, unless `withdrawn_too` is set. Whoever uses the parts must call `checked`.
+    """
     return _at(storage, locate(storage, label), withdrawn_too)
 
 
 def _at(storage: Storage, address: str, withdrawn_too: bool = True) -> Release:
-    """Read the release at an address without checking its signature, and make sure that it belongs at that address."""
+    """Read the release at an address without checking its signature.
+
+    Raise `Damaged` if the release belongs at another address or holds an unsafe path. A withdrawn release raises
+    `Withdrawn` if `withdrawn_too` is False.
+    """
     found = peek(storage, address, Release)
     if address != layout.release(Address(found.project, found.sensitivity).root, found.name, found.version):
         raise Damaged(f"{storage.uri(address)} holds another release: {found.label} of project {found.project}.")
@@ -79,9 +89,11 @@ def is_trusted(storage: Storage, keyring: Keyring, address: str) -> bool:
 def checked(
     storage: Storage, label: str, withdrawn_too: bool = False, warn: Callable[[str], None] = log.warning
 ) -> Release:
-    """Return a release for use, with its signature checked.
+    """Return the release `name` or `name@version` for use. Raise `UntrustedRelease` unless a trusted key signed it.
 
-    A user who has no key to check it with gets the release and a warning, unless the site says to refuse.
+    If the site has no trusted keys and this user trusts no version of the release, call `warn` and return the release
+    all the same, unless the site says to refuse. A withdrawn release raises `Withdrawn` unless `withdrawn_too` is set,
+    and one that is still being withdrawn always does.
     """
     keyring = Keyring(storage.access.trusted_keys)
     address = locate(storage, label)

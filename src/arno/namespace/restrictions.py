@@ -55,6 +55,7 @@ class Restrictions:
     """The places and the contents that one project has pinned as restricted, less what has been declassified."""
 
     def __init__(self, storage: Storage) -> None:
+        """Read the project's list. If none is stored, make one from any restricted pins, and store it if allowed."""
         self._storage = storage
         self._folder = f"{storage.access.root('internal')}/restricted"
         self._stored_names: list[str] = []
@@ -102,7 +103,10 @@ class Restrictions:
         return size in self._contents or size in self._packed_contents
 
     def holds_file(self, folder: str, file: File) -> bool:
-        """Tell whether a file in a folder is restricted, by its contents or by where it lies."""
+        """Tell whether a file in a folder is restricted, by its contents or by where it lies.
+
+        A file whose contents have been declassified is never restricted.
+        """
         if _hash_of_contents(file.sha256) in self._declassified:
             return False
         return self._holds_contents(file) or self.holds_place(join(folder.removesuffix("/"), file.path) or "/")

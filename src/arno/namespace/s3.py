@@ -23,7 +23,10 @@ def filesystem(settings: S3) -> Any:
 
 
 def overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """Yield a function's result for each item, in order, from a few threads. An item is taken only when one is free."""
+    """Yield a function's result for each item, in order, computing a few at once in threads.
+
+    An item is taken from `items` only when a thread is free.
+    """
     with ThreadPoolExecutor(PARALLEL) as pool:
         ahead: deque[Future[T]] = deque()
         for item in items:
@@ -35,9 +38,10 @@ def overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
 
 
 def upload(fs: Any, path: str, parts: Iterable[bytes]) -> None:
-    """Upload an object in parts, reading and hashing the next parts while earlier ones are being sent.
+    """Upload an object to `path`, which is `BUCKET/KEY`, in parts. On any error, abort the upload and raise.
 
-    s3fs itself would read a whole batch of parts, and only then send the batch.
+    The next parts are read while earlier ones are being sent, whereas s3fs itself would read a whole batch of parts,
+    and only then send the batch.
     """
     bucket, _, key = path.partition("/")
     which = {"Bucket": bucket, "Key": key}

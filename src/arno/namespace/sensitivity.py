@@ -51,7 +51,11 @@ def of_place(given: str, site: Site, access: Access, enters: Callable[[str], boo
 
 
 def _links(folder: str, prefix: str, enters: Callable[[str], bool], seen: set[str]) -> Iterator[str]:
-    """Yield the symbolic links beneath a folder, and beneath the folders that those links lead to."""
+    """Yield the symbolic links beneath a folder, and beneath the folders that those links lead to.
+
+    `prefix` is the folder's path within the source, and a subfolder is searched only if `enters` accepts its path.
+    `seen` collects the real folders that were visited. A folder that cannot be read is skipped.
+    """
     if (real := os.path.realpath(folder)) in seen:
         return
     seen.add(real)

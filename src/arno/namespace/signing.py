@@ -50,7 +50,10 @@ def _recoded(text: str) -> str:
 
 
 def _open(storage: Storage, address: str, wait: float) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Read a signed document, and return its envelope and its statement. The signature is not verified."""
+    """Read a signed document, and return its envelope and its statement. The signature is not verified.
+
+    Raise `Damaged` if the document is malformed, or is still missing after `wait` seconds.
+    """
     uri = storage.uri(address)
     stored = read_bytes(storage, address, wait)
     if stored is None:
@@ -65,7 +68,7 @@ def _signed_at(statement: dict[str, Any]) -> float | None:
 
 
 def _parsed(stored: bytes, uri: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the envelope and the statement in some stored bytes, which must be exactly as Arno writes them."""
+    """Return the envelope and the statement in some bytes. Raise `Damaged` unless they are just as Arno writes them."""
     try:
         data = json.loads(stored)
         check_format(data, uri, ENVELOPE)
@@ -87,7 +90,10 @@ def _parsed(stored: bytes, uri: str) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def peek(storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
-    """Read a signed document without asking who signed it."""
+    """Return the signed document of this `kind` at an address, without verifying the signature.
+
+    Raise `Damaged` if the document is malformed, or is still missing after `wait` seconds.
+    """
     return kind.parse(_open(storage, address, wait)[1]["predicate"], storage.uri(address))
 
 
@@ -186,7 +192,10 @@ class Keyring:
         return {key.keyid: key for key in [*own, *(each.key for each in self.site_keys.values())]}
 
     def save(self, storage: Storage, address: str, document: StoredDocument, subjects: Mapping[str, str] = {}) -> None:
-        """Sign and store a document. `subjects` maps the name of each thing that it vouches for to its digest."""
+        """Sign and store a document. Refuse if this user's key does not count now.
+
+        `subjects` maps the name of each thing that the document vouches for to that thing's digest.
+        """
         storage.write(address, self.sign(address, document, subjects))
 
     def sign(self, address: str, document: StoredDocument, subjects: Mapping[str, str] = {}) -> bytes:
@@ -211,21 +220,32 @@ class Keyring:
         return canonical({"format": ENVELOPE, **envelope.to_dict()})
 
     def load(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> D:
-        """Read a document that a trusted key signed."""
+        """Return the document of this `kind` at an address, with its signature verified.
+
+        Raise `Untrusted` unless a trusted key signed the document within the key's period. Raise `Damaged` if the
+        document is altered, is of another kind, or is still missing after `wait` seconds.
+        """
         return self.load_signed(storage, address, kind, wait)[0]
 
     def load_signed(self, storage: Storage, address: str, kind: type[D], wait: float = 0) -> tuple[D, str]:
-        """Read a document that a trusted key signed, and return the document with the id of that key."""
+        """Read and verify a document as `load` does, and return the document with the id of the key that signed it."""
         return self._checked(*_open(storage, address, wait), storage.uri(address), kind, self.trusted)
 
     def check(self, stored: bytes, uri: str, kind: type[D], key: "SSlibKey") -> D:
-        """Return the document in some stored bytes, which `key` must have signed. The site need not know that key."""
+        """Return the document in some stored bytes, which `key` must have signed. The site need not know that key.
+
+        Raise `Untrusted` for another signer, `Retired` outside the key's period, and `Damaged` for altered bytes.
+        """
         return self._checked(*_parsed(stored, uri), uri, kind, {key.keyid: key})[0]
 
     def _checked(
         self, data: dict[str, Any], statement: dict[str, Any], uri: str, kind: type[D], trusted: dict[str, "SSlibKey"]
     ) -> tuple[D, str]:
-        """Verify the envelope `data` with one of the `trusted` keys, and return the document and that key's id."""
+        """Verify the envelope `data` with one of the `trusted` keys, and return the document and that key's id.
+
+        Raise `Untrusted` if none of those keys signed, `Retired` if the key did not count at the time, and `Damaged` if
+        the signature or the kind of document is wrong.
+        """
         signers = [each["keyid"] for each in data["signatures"]]
         keys = [trusted[key_id] for key_id in signers if key_id in trusted]
         if not keys:

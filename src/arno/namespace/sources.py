@@ -49,7 +49,10 @@ class Stamps(StoredDocument):
 
 
 def normalise(location: str | os.PathLike[str], access: Access) -> str:
-    """Return the one name that a location has, whichever host or link the location is reached through."""
+    """Return the one name that a location has, whichever host or link the location is reached through.
+
+    Refuse an empty location, a URI with a password, and an HTTP address with a query.
+    """
     text = os.fspath(location).removeprefix("file://")
     if not text:
         raise Refused("The source is an empty string. Give a folder, a file or a URI.")
@@ -143,9 +146,12 @@ def scan(
     choice: Choice | None = None,
     recent_since: float = math.inf,
 ) -> Scan:
-    """Hash what has changed at a location since it was last pinned. Nothing is written.
+    """Return the files at a location with their SHA-256, hashing only those that changed since the last pin.
 
-    `levels` are the zones that may have the location's stamps, the likeliest first.
+    Nothing is written. `levels` are the zones that may have the location's stamps, the likeliest first, and with
+    `copy_of` the stamps are looked up under that name. `choice` selects the files, and lets a folder be empty or hold
+    unreadable files. Files modified since `recent_since` are named in `recent_paths`. Refuse a location that is
+    missing, unreadable or empty.
     """
     read_stamps = _first_stamps(storage, levels, copy_of or location)
     known = next(iter(read_stamps.values()), Stamps())
@@ -204,9 +210,11 @@ def pin(
     is_listing: bool = False,
     barred: Mapping[str, str] = {},
 ) -> Ref:
-    """Write the manifest of a scanned location into the zone of `level`.
+    """Write the manifest and the stamps of a scanned location into the zone of `level`, and return the pin's Ref.
 
-    `barred` maps the SHA-256 of each file that was withdrawn to who withdrew it.
+    With `copy_of`, which names where the files came from, the files are copied into the zone too. `is_listing` pins a
+    folder whose files may change. `barred` maps the SHA-256 of each withdrawn file to who withdrew it. Such a file
+    raises `HoldsWithdrawn`, except in a listing, which sets the file aside.
     """
     source = layout.source(storage.access.root(level), copy_of or found.location)
     withdrawn = [file for file in found.files if file.sha256 in barred]
@@ -255,14 +263,23 @@ def forget(storage: Storage, source: str, contents: Container[str]) -> None:
 
 
 def stage(artifacts: Artifacts, ref: Ref) -> None:
-    """Copy a source into its zone, once."""
+    """Copy a source's files into the pin's own folder, unless they are there already.
+
+    Do nothing for a whole listing, or for a Ref whose files only the namespace keeps. Raise `SourceChanged` if a fixed
+    source no longer matches its pin.
+    """
     manifest = artifacts.manifest(ref)
     if manifest.location and not manifest.is_listing:  # Of a listing, only a selection is worth copying.
         copy(artifacts.storage, manifest.location, manifest, ref)
 
 
 def is_modest(manifest: Manifest, limit: int) -> bool:
-    """Tell whether a source is one of which a copy is kept for reruns: small, fixed, and with no file of secrets."""
+    """Tell whether a source qualifies to have a copy kept for reruns.
+
+    The source must have an original that is read in place, and must not be a listing or a selection from one. It may
+    have at most `MOST_KEPT_FILES` files and `limit` bytes, and no file that is named like a secret. A `limit` of 0
+    always gives False.
+    """
     if not (limit and manifest.location) or manifest.changing or len(manifest.files) > MOST_KEPT_FILES:
         return False
     has_secrets = any(has_secret_file_name(os.path.basename(file.path)) for file in manifest.files)
@@ -285,9 +302,11 @@ def keep(artifacts: Artifacts, ref: Ref) -> Ref:
 
 
 def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: Iterable[str] = ()) -> None:
-    """Put a manifest's files in a pin's own folder, unless they are there.
+    """Copy a manifest's files from `origin` into the folder of the pin `ref`, except those that are there already.
 
-    `executable` names the files that may be run, where their origin does not show it.
+    `executable` names the files that may be run, where their origin does not show it. Any mark or tombstone of `arno
+    gc` is removed, and a withdrawn pin is refused. A file that has changed raises `SourceChanged`, unless the manifest
+    is of a listing or a selection.
     """
     local = storage.local(origin)
     runnable = set(executable)
@@ -301,7 +320,7 @@ def copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable
 
 
 def _copy(storage: Storage, origin: str, manifest: Manifest, ref: Ref, executable: set[str]) -> None:
-    """Copy the files that a pin's folder lacks, and mark the pin as staged if they all arrived."""
+    """Do the work of `copy` while its lock is held, and mark the pin as staged if all the files arrived."""
     folder = Folder(ref.address)
     tombstones.require_pinnable(storage, ref)
     for sign in (folder.mark, folder.tombstone):  # The pin is wanted again, so undo what `gc` has said about it.
@@ -374,13 +393,17 @@ class SourceGuard:
     """Makes sure that a step read its sources as they were pinned, from its start to its end."""
 
     def __init__(self, artifacts: Artifacts, elsewhere: Iterable[Ref] = ()) -> None:
-        """Another process of the step watches the Refs in `elsewhere`."""
+        """Start with no source watched. The Refs in `elsewhere` are left to another process of the step."""
         self.artifacts = artifacts
         self.elsewhere = set(elsewhere)
         self.watched: dict[Ref, dict[str, Stat]] = {}
 
     def watch(self, ref: Ref) -> None:
-        """Check that a source that is read in place still matches its pin, and remember its state for `check`."""
+        """Raise `SourceChanged` if a source differs from its pin, and remember the source's state for `check`.
+
+        Do nothing for an artifact, a source that is read from a copy, a listing or a selection from one, or a source
+        that is watched already.
+        """
         if not layout.is_source(ref.address) or self.artifacts.base(ref) == Folder(ref.address).out:
             return
         if {ref, ref.whole()} & (self.watched.keys() | self.elsewhere):

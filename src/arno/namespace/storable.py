@@ -38,9 +38,10 @@ def require_utf8(names: Iterable[str], holder: str) -> None:
 
 
 def special_files(folder: Path, follow_links: bool) -> list[str]:
-    """Return the pipes, sockets and devices beneath a folder, which have no contents to store.
+    """Return the paths of the pipes, sockets and devices beneath a folder, which have no contents to store.
 
-    Raises `Refused` if the folder has contents that could not be stored whole.
+    Refuse a path that is too deep, a folder named `.snapshot` that is not the file server's, and, unless `follow_links`
+    is set, any symbolic link.
     """
     special = []
     for name, entry in trees.walk(str(folder), follow_links=follow_links):

@@ -72,7 +72,10 @@ class Storage:
         return path if path.startswith("/") else None
 
     def rights(self, location: str) -> Rights | None:
-        """Return the rights that a file at an address gets. None on S3, and for a place outside the namespace."""
+        """Return the rights that a file at an address gets. None on S3, and for a place outside the namespace.
+
+        A zone's root that is missing is made.
+        """
         root = self._path(_root(location)) if is_address(location) else None
         if not root:
             return None
@@ -211,6 +214,7 @@ class Storage:
         """Return the state of every file beneath a folder, by the file's relative path.
 
         On a mount, a folder is not opened if its real path is in `skip`, or if `enters` is false of its relative path.
+        A missing folder gives an empty dict.
         """
 
         def walk_objects(fs: Any, key: str) -> dict[str, Stat]:
@@ -228,7 +232,10 @@ class Storage:
         return {}
 
     def remove(self, location: str) -> None:
-        """Delete a file or a whole folder. Of a local folder, as much as possible goes before an error is raised."""
+        """Delete a file or a whole folder, and do nothing if there is none. A link is deleted, and not followed.
+
+        Of a local folder, as much as possible goes before an error is raised.
+        """
         if (path := self.local(location)) and path.is_symlink():
             return path.unlink()
         if path and path.is_dir():

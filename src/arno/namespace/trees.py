@@ -26,7 +26,9 @@ def walk(
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Yield everything beneath a folder with its relative path. An entry is valid until the next one is asked for.
 
-    A folder is not opened if its real path is in `skip`, or if `enters` is false of its relative path.
+    A folder is not opened if its real path is in `skip`, or if `enters` is false of its relative path. Nor is a file
+    server's `.snapshot` opened, or a link to a folder unless `follow_links` is set. A folder that has vanished is
+    skipped.
     """
     waiting = [_Folder(top, "", os.path.realpath(top), skip)]
     while waiting:
@@ -97,6 +99,6 @@ def remove(folder: str | os.PathLike[str]) -> None:
 
 
 def discard(folder: str | os.PathLike[str]) -> None:
-    """Delete a working folder as far as that can be done."""
+    """Delete a folder with all that it holds, and ignore any failure to do so."""
     with suppress(OSError):
         remove(folder)

@@ -65,7 +65,10 @@ def _key_in(file: Path) -> "SSlibKey":
 
 
 def _periods(file: Path, names: list[str]) -> dict[str, KeyPeriod]:
-    """Read the period of each key from `periods.toml`. `names` are the names of the keys' files, without `.pub`."""
+    """Read the period of each key from `periods.toml`. `names` are the names of the keys' files, without `.pub`.
+
+    A missing file gives no periods. Refuse an invalid file, and one that names a key which is not among `names`.
+    """
     if not file.exists():
         return {}
     try:
@@ -78,7 +81,10 @@ def _periods(file: Path, names: list[str]) -> dict[str, KeyPeriod]:
 
 
 def read(folder: str | None) -> dict[str, TrustedKey]:
-    """Return the trusted keys of a folder, by id. If a key is there twice, the copy that has a period counts."""
+    """Return the trusted keys of a folder, by id. If a key is there twice, the copy that has a period counts.
+
+    With no folder there are no keys. Refuse an unreadable key or an invalid `periods.toml`.
+    """
     if not folder:
         return {}
     files = sorted(Path(folder).expanduser().glob("*.pub"))

@@ -101,7 +101,10 @@ def _refuse(what: str, holds: list[Hold]) -> None:
 
 
 def now(storage: Storage) -> Withheld:
-    """Return what is withheld at this moment. Someone who may read only the public zone goes by the holds there."""
+    """Return what is withheld at this moment. Someone who may read only the public zone goes by the holds there.
+
+    Within `ignored`, nothing is withheld.
+    """
     if _holds_are_ignored.get():
         return Withheld()
     internal = storage.access.root("internal")

@@ -32,14 +32,19 @@ def fingerprint(kind: str, data: Json) -> str:
 
 
 def encode(value: Any, what: str) -> Json:
-    """Encode a value that is made of JSON values and Refs. `what` names the value in a refusal."""
+    """Return a value that is made of JSON values and Refs as plain JSON data.
+
+    Refuse a value that holds any other type, or is too large or too deeply nested. `what` names the value in the
+    refusal.
+    """
     return _within_limit(_Encoder(what).encode(value), what)
 
 
 def encode_result(value: Any, what: str, out: Path | None = None) -> Json:
-    """Encode what a flow or a step returned. `out` is the step's folder of outputs.
+    """Return what a flow or a step returned as plain JSON data, or raise `BadResult`, naming the value as `what`.
 
-    The work is already done, so this accepts more than `encode` does: whatever has one clear meaning.
+    The work is already done, so this also accepts paths, dataclasses, pydantic models and the failures of calls. If
+    `out`, the step's folder of outputs, is given, a path must lie within that folder.
     """
     try:
         return _within_limit(_ResultEncoder(what, out).encode(value), what)

@@ -61,7 +61,10 @@ class Damaged(ArnoError):
 
 
 def as_shareable(error: ArnoError) -> Shareable:
-    """Return an error that is known to quote no restricted data as one that may leave the zone."""
+    """Return an error as a `Shareable` with the same text and notes, so that it may leave the restricted zone.
+
+    Nothing is checked or removed: the caller vouches that the error quotes no restricted data.
+    """
     if isinstance(error, Shareable):
         return error
     error_type = ShareableRefusal if isinstance(error, Refused) else CallFailed

@@ -140,7 +140,7 @@ def fits(wanted: str, name: str, label: str, arguments: Mapping[str, Json] | Non
 def select(wanted: str, calls: Sequence[tuple[str, str]], where: str) -> list[int]:
     """Return the indices of the calls that `wanted` selects. Each call is given as its step's name and its label.
 
-    Exact matches are preferred. If nothing matches, the refusal begins with `where`.
+    Exact matches are preferred. If nothing matches, raise `Refused` with a message that begins with `where`.
     """
     if exact := [index for index, call in enumerate(calls) if wanted in call]:
         return exact

@@ -45,7 +45,7 @@ class Needs(Settings):
 
 
 def envelope(many: Sequence[Needs]) -> Needs:
-    """Return the least needs that cover each of `many`."""
+    """Return the least needs that cover each of `many`, except that the options for `sbatch` are those of the first."""
     most = {
         field: max((value for needs in many if (value := getattr(needs, field)) is not None), default=None)
         for field in Needs.model_fields

@@ -57,7 +57,7 @@ class Model:
         self.window = settings.max_seq_length
 
     def library(self, on: str = "cpu", precision: str = "float32") -> Any:
-        """Return this model as a SentenceTransformer."""
+        """Return this model as a SentenceTransformer on the device `on`, which is loaded on first use and then kept."""
         with self._lock:
             if (on, precision) not in self._loaded:
                 self._loaded[on, precision] = load(self._folder, on, precision)
@@ -76,7 +76,11 @@ class Model:
         return tokenizer
 
     def encode(self, texts: Sequence[str], role: Role, on: str | None = None, precision: str = "float32") -> Any:
-        """Return vectors whose dot product is the model's similarity. With a device `on`, the library makes them."""
+        """Return a vector for each query or document, such that the dot product is the model's similarity.
+
+        A plain BERT model runs in NumPy, ignoring `precision`, unless `on` names a device. Otherwise
+        sentence-transformers makes the vectors, by default on the CPU.
+        """
         if self._plain and not on:
             return self._plain.encode([self.prompts[role] + text for text in texts])
         with self._lock:
@@ -85,7 +89,7 @@ class Model:
 
 @lru_cache(maxsize=2)
 def kept(model: Ref) -> Model:
-    """Return a model, which stays loaded in this process."""
+    """Return the `Model` that a Ref holds. The two models that were used last stay loaded in this process."""
     return Model(model.path())
 
 
@@ -101,7 +105,10 @@ def is_cosine(model: Any) -> bool:
 
 
 def encode(model: Any, texts: Sequence[str], role: Role) -> Any:
-    """Return vectors whose dot product is the model's similarity."""
+    """Encode texts with a SentenceTransformer and its prompt for `role`, and return a NumPy row for each text.
+
+    The dot product of two rows is the model's similarity.
+    """
     import torch
     from sentence_transformers.util import batch_to_device
 

@@ -14,7 +14,11 @@ class EmbeddingServer(InferenceServer):
         self.batch = settings["batch"]
 
     def vectors(self, texts: list[str]) -> Any:
-        """Return a vector for each text. A rejected batch is halved, until it is taken or is a single passage."""
+        """Return a matrix with the server's vector for each text.
+
+        If the server rejects a batch, the size of batches is halved, for later calls too. A single text that is
+        rejected raises `Refused`.
+        """
         import numpy as np
 
         options = {"encoding_format": "float"}

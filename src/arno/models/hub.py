@@ -19,7 +19,7 @@ def is_name(model: str) -> bool:
 
 
 def quiet() -> None:
-    """Turn off the libraries' progress bars, and the report to the hub that TRL would send as it starts."""
+    """Turn off transformers' progress bars and warnings, and the report to the hub that TRL would send as it starts."""
     from huggingface_hub import constants
     from transformers.utils import logging
 
@@ -29,7 +29,11 @@ def quiet() -> None:
 
 
 def download(model: str) -> Path:
-    """Download `NAME` or `NAME@REVISION`, and return its folder. If the hub fails, a cached copy will do."""
+    """Download `NAME` or `NAME@REVISION`, and return its folder. If the hub fails, a cached copy will do.
+
+    Refuse a model that cannot be had either way, or that has no safetensors weights. The hub's progress bars and
+    warnings are turned off for the whole process.
+    """
     from huggingface_hub import logging, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 

@@ -57,6 +57,7 @@ class InferenceServer:
     """A client of one server. `settings` are those of the site's `[inference.NAME]`, with the server's name."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
+        """Read the server's key from the environment, and refuse if the variable that the settings name is empty."""
         self.settings = settings
         self.title = f"The inference server {settings['name']}"
         variable = settings["key_variable"] or ""
@@ -73,9 +74,11 @@ class InferenceServer:
         return httpx.Client(headers=headers, timeout=300, verify=tls.authorities(), limits=limits)
 
     def post(self, client: Any, route: str, body: dict[str, Any]) -> Any:
-        """Send a request, and return the successful response.
+        """Send `body`, with the model's name added, to one of the server's routes, and return the successful response.
 
-        After a passing fault the request is repeated, for up to `PATIENCE_SECONDS`.
+        After a passing fault the request is repeated for up to `PATIENCE_SECONDS`, and then `ArnoError` is raised.
+        Raise `Rejected` if the server will not take this input, and `Refused` if the key, the route or the certificate
+        is at fault.
         """
         import httpx
 

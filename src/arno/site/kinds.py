@@ -63,7 +63,10 @@ def installed() -> dict[str, metadata.EntryPoint]:
 
 @cache
 def find(name: str) -> Kind:
-    """Return the kind with this name, importing only the module that describes it."""
+    """Return the kind with this name, importing only the module that describes it.
+
+    Refuse a name that is unknown, or whose entry point does not load as a `Kind`.
+    """
     entry = built_in().get(name) or installed().get(name)
     if not entry:
         raise Refused(f"give one of {', '.join(installed())}, or install the package that provides {name!r}")

@@ -46,7 +46,11 @@ _REFUSALS = {
 
 
 def checked(given: Any) -> Any:
-    """Return each option as one word, `--name` or `--name=value`, from a line or a list as `sbatch` takes it."""
+    """Return each option as one word, `--name` or `--name=value`, from a line or a list as `sbatch` takes it.
+
+    Raise `ValueError` for an option that is malformed or may not be set. A value that is neither text nor a list of
+    texts is returned unchanged, for pydantic to reject.
+    """
     if not isinstance(given, str | list | tuple) or not all(isinstance(word, str) for word in given):
         return given
     options: list[str] = []

@@ -164,7 +164,7 @@ class Target(Settings):
 
     @property
     def mpi_template(self) -> tuple[str, ...]:
-        """The site's command for MPI programs, which the worker's side finds in `Allocation.mpi`."""
+        """The site's command for MPI programs, for `Allocation.mpi`. It is empty unless a subclass gives one."""
         return ()
 
     def ignored_needs(self, needs: Needs) -> list[str]:
@@ -172,7 +172,10 @@ class Target(Settings):
         return ["the step's options for sbatch do not apply there"] if needs.sbatch else []
 
     def confined_to(self, node: str) -> Self:
-        """Return this target with settings that send every job to one node, so that a withdrawal can purge it."""
+        """Return this target with settings that send every job to one node, so that a withdrawal can purge it.
+
+        This base class always refuses. A kind of target that can choose a node overrides the method.
+        """
         raise Refused(f"a {self.kind} target cannot send a job to the node {node}.")
 
 

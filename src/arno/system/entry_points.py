@@ -12,7 +12,11 @@ READERS = "arno.readers"
 
 @cache
 def registered(group: str, may_be_empty: bool = False) -> dict[str, metadata.EntryPoint]:
-    """Return the entry points of a group by name, in alphabetical order. This imports none of them."""
+    """Return the entry points of a group by name, in alphabetical order. This imports none of them.
+
+    Refuse if two packages register different objects under one name, or if the group is empty and `may_be_empty` is
+    False.
+    """
     found: dict[str, metadata.EntryPoint] = {}
     for entry in sorted(metadata.entry_points(group=group), key=lambda entry: entry.name):
         other = found.setdefault(entry.name, entry)

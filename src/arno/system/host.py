@@ -58,7 +58,7 @@ def oom_kills() -> int:
 def gpu_sizes() -> list[int]:
     """Return the bytes of memory of each GPU that this process may use.
 
-    A GPU that shares the host's memory, as on a GB10, has 0.
+    A GPU that shares the host's memory, as on a GB10, has 0. The list is empty if `nvidia-smi` is missing or fails.
     """
     if not shutil.which("nvidia-smi"):
         return []
@@ -106,7 +106,10 @@ def is_hidden(token: str) -> bool:
 
 
 def work_done(token: str) -> list[str]:
-    """Return the counters that change whenever a process runs: its page faults and its CPU time."""
+    """Return the counters that change whenever a process runs: its page faults and its CPU time.
+
+    The list is empty if the process is gone or hidden.
+    """
     with suppress(OSError):
         return Path(f"/proc/{token.partition(':')[0]}/stat").read_text().rpartition(")")[2].split()[7:15]
     return []
@@ -166,7 +169,10 @@ def tree_memory(pid: int) -> int:
 
 @contextmanager
 def locked(path: Path) -> Iterator[IO[str]]:
-    """Open a file for appending and lock it, which excludes this machine's other processes and threads."""
+    """Open a file for appending and lock it, which excludes this machine's other processes and threads.
+
+    Wait for as long as another holds the lock.
+    """
     with path.open("a") as handle:
         fcntl.flock(handle, fcntl.LOCK_EX)
         yield handle

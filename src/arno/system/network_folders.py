@@ -40,7 +40,10 @@ def mount_of(folder: Path) -> NetworkMount | None:
 
 
 def claim(file: Path) -> str:
-    """Write this machine's name into a file unless one is there, and return the name that the file holds."""
+    """Write this machine's name into a file unless one is there, and return the name that the file holds.
+
+    A file that stays empty for two seconds is claimed for this machine.
+    """
     with suppress(FileExistsError), file.open("x") as new:
         new.write(socket.gethostname())
     for _ in pauses(_CLAIMING_SECONDS):  # Another machine may have made the file a moment ago.

@@ -20,7 +20,10 @@ class Away(ArnoError):
 
 
 def pauses(seconds: float = float("inf"), longest: float = 2.0) -> Iterator[float]:
-    """Yield the time waited so far: at once, then after pauses that grow with it, until `seconds` have passed."""
+    """Yield the time waited so far: at once, then after pauses that grow with it, until `seconds` have passed.
+
+    No pause is longer than `longest` seconds.
+    """
     start = time.monotonic()
     while True:
         waited = time.monotonic() - start
@@ -33,7 +36,8 @@ def pauses(seconds: float = float("inf"), longest: float = 2.0) -> Iterator[floa
 def outlast(action: Callable[[], T], service: str, passing: Callable[[Exception], bool], seconds: float) -> T:
     """Repeat an idempotent action until it succeeds, and raise `Away` if it still fails after `seconds`.
 
-    `passing` tells whether an error is temporary. Any other error is raised at once.
+    `passing` tells whether an error is temporary. Any other error is raised at once. `service` names what is waited
+    for, in the error and in a warning that is logged at the first failure.
     """
     cause = ""
     for _ in pauses(seconds):

@@ -16,7 +16,7 @@ from arno.tasks.collection import compaction, inventory, layers, missing_tools
 from arno.tasks.collection import index_settings as remembering
 from arno.tasks.collection.index_settings import IndexSettings
 from arno.tasks.collection.layers import Layers
-from arno.tasks.shared import languages, reading_tools
+from arno.tasks.shared import indexes, languages, reading_tools
 from arno.tasks.shared.models import pin_model
 from arno.values import within
 
@@ -132,7 +132,7 @@ def plan(name: str | None, changes: dict[str, Any], model: str | None, confirmed
 
     state = state_of(settings, found)
     kept = _kept_layers(previous, settings, documents, retry)
-    has_more_to_do = retry or installed or (confirmed and before.get("stale"))
+    has_more_to_do = retry or installed or (confirmed and before.get("stale")) or not indexes.has_present_rules(before)
     is_same_state = previous and (state, kept) == (before["state"], before["layers"])
     is_current = bool(previous and is_same_state and not has_more_to_do and previous.is_intact())
     unread = [] if is_current else _unread(found, kept, previous, settings, retry=retry, installed=installed)

@@ -19,7 +19,7 @@ from arno.tasks.collection.layers import Layers, Shard
 from arno.tasks.shared import indexes, languages, sections
 
 
-@step(id="arno.tasks.collection.updating.update", version=3, needs=Needs(memory="2GB"), preload=PRELOAD)
+@step(id="arno.tasks.collection.updating.update", version=4, needs=Needs(memory="2GB"), preload=PRELOAD)
 def update(
     ctx: Context,
     documents: Ref,
@@ -122,7 +122,7 @@ def _can_be_updated(previous: Ref, settings: dict[str, Any], language: dict[str,
     return bool(
         before["passages"]
         and all(before["settings"][layer] == settings[layer] for layer in ("passages", "vectors"))
-        and "language" in before
+        and indexes.has_present_rules(before)
         and before["language"]["name"] == language["name"]
         and partial >= before["partial"]
         and (previous / "index").is_intact()

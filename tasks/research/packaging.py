@@ -12,7 +12,7 @@ from arno.tasks.research.evaluation import MEASURES
 from arno.tasks.shared import indexes, languages, sections
 
 
-@step(id="arno.tasks.packaging.publish", version=3, needs=Needs(memory="2GB"))
+@step(id="arno.tasks.packaging.publish", version=4, needs=Needs(memory="2GB"))
 def publish(ctx: Context, corpus: Ref, vectors: Ref, evaluation: Ref, base_model: str) -> dict[str, Any]:
     """Write `index/`, a LanceDB database, and `README.md`. `arno.publish` then gives them a name."""
     import pyarrow as pa

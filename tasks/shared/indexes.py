@@ -1,16 +1,19 @@
 """Writing the LanceDB table of a release, with its keyword and vector indexes, or updating a copy of an earlier one."""
 
 import itertools
+import json
 import math
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from arno import Context, Ref
+from arno.collection.search import headings
 from arno.collection.search.passage_table import TABLE, nearest, schema
-from arno.collection.search.words import Language
+from arno.collection.search.words import RULES, Language
 from arno.tasks import tables
 
 APPROXIMATE_FROM = 50_000  # passages
@@ -34,10 +37,7 @@ def update(
     import lancedb
     import pyarrow as pa
 
-    terms = Language(language["name"]).terms
-    rows = (
-        batch.append_column("terms", pa.array(map(terms, batch["text"].to_pylist()), pa.string())) for batch in rows
-    )
+    rows = map(partial(_with_terms, Language(language["name"])), rows)
     # The index is built in scratch, since LanceDB commits by hard link or rename, which a mount may not offer.
     top = ctx.scratch / "lance"
     first = next(rows, None)
@@ -59,13 +59,14 @@ def update(
             compaction_options={"target_rows_per_fragment": _FRAGMENT_ROWS},
         )
     else:
-        last = [("vector", pa.list_(pa.float32(), 1)), ("terms", pa.string())]
-        empty = pa.schema([*schema(), *last]).empty_table()
+        searched = [(name, pa.string()) for name in ("terms", headings.TEXT, headings.TERMS)]
+        empty = pa.schema([*schema(), ("vector", pa.list_(pa.float32(), 1)), *searched]).empty_table()
         table = lancedb.connect(top / "index").create_table(TABLE, batches or empty)
         approximate = None
         as_they_are = dict.fromkeys(("lower_case", "stem", "remove_stop_words", "ascii_folding"), False)
         config = lancedb.index.FTS(base_tokenizer="whitespace", max_token_length=100, memory_limit=128, **as_they_are)
         table.create_index("terms", config=config)
+        table.create_index(headings.TERMS, config=config)
     count = table.count_rows()
     if count >= (4 * approximate["trained_on"] if approximate else APPROXIMATE_FROM):
         approximate = _train(table, count)
@@ -77,7 +78,33 @@ def update(
         if not (top / path).is_symlink():
             (ctx.out / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(top / path, ctx.out / path)
-    return {"passages": count, "approximate": approximate, "language": language}
+    return {"passages": count, "approximate": approximate, "language": language | {"rules": RULES}}
+
+
+def has_present_rules(facts: Mapping[str, Any]) -> bool:
+    """Tell whether the index that `update` described by these facts has the terms that it would be given today."""
+    return facts.get("language", {}).get("rules") == RULES
+
+
+def _with_terms(language: Language, batch: Any) -> Any:
+    """Return a batch of rows with the columns that words are looked for in: the terms, and the heading."""
+    import pyarrow as pa
+
+    stated = batch["metadata"].to_pylist()
+    metadata = {text: json.loads(text) for text in set(stated)}
+    heading_texts = {text: headings.text_of(fields) for text, fields in metadata.items()}
+    heading_terms = []
+    for text, passage in zip(stated, batch["passage"].to_pylist(), strict=True):
+        is_first_with_heading = passage == 0 and heading_texts[text]
+        heading_terms.append(headings.terms_of(metadata[text], language) if is_first_with_heading else None)
+    columns = {
+        "terms": list(map(language.terms, batch["text"].to_pylist())),
+        headings.TEXT: [heading_texts[text] for text in stated],
+        headings.TERMS: heading_terms,
+    }
+    for name, values in columns.items():
+        batch = batch.append_column(name, pa.array(values, pa.string()))
+    return batch
 
 
 def _train(table: Any, count: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from arno.cli.common_flags import pairs
 from arno.cli.history.releases_command import opened
 from arno.cli.printing import output
 from arno.collection.search.filters import field_name
-from arno.collection.search.hits import Hit, Hits
+from arno.collection.search.hits import Hit, Hits, is_time, pages_cited
 from arno.collection.search.searcher import Searcher
 from arno.documents.tables.rows import as_text
 from arno.namespace import releases as stored
@@ -41,6 +41,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--operators", action="store_true", help='read "exact phrases", prefix* and -excluded')
     parser.add_argument("--passages", action="store_true", help="give every passage with the words, and their total")
+    parser.add_argument("--reading-order", action="store_true", help="order the hits as they come in their files")
     parser.add_argument("--offset", type=int, default=0, metavar="N", help="pass over the first N hits")
     parser.add_argument(
         "--facet", action="append", default=[], metavar="FIELD", help="count the hits by a field's values"
@@ -56,8 +57,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def excerpt(hit: Hit, bold: bool) -> str:
-    """Return a short line of a hit's text around the first match. With `bold`, add terminal codes to each match."""
-    first = hit.spans[0] if hit.spans else (0, 0)
+    """Return a short line of a hit's text around the words that it cites. With `bold`, add terminal codes to each match."""
+    first = (hit.cited[0], hit.cited[0] + 1) if hit.cited else (0, 0)
     start = 0 if first[1] < _WIDTH - _LEAD else hit.text.rfind(" ", 0, max(0, first[0] - _LEAD)) + 1
     start = max(start, first[0] - 2 * _LEAD)
     text = " ".join(printable(hit.text[start:]).split())
@@ -74,13 +75,12 @@ def excerpt(hit: Hit, bold: bool) -> str:
 
 def _place(hit: Hit) -> str:
     """Return where a hit is from: the id, any page or time, and the source unless the id already holds that."""
-    where = (
-        ""
-        if not hit.label
-        else f", at {hit.label}"
-        if re.fullmatch(r"\d+:\d\d:\d\d", hit.label)
-        else f", page {hit.label}"
-    )
+    if not hit.label:
+        where = ""
+    elif is_time(hit.label):
+        where = f", at {hit.label}"
+    else:
+        where = f", {'pages' if hit.last_label else 'page'} {pages_cited(hit)}"
     if hit.source in hit.id:
         return hit.id + where
     return f"{hit.id}{where}  ({hit.source})"
@@ -89,7 +89,10 @@ def _place(hit: Hit) -> str:
 def print_hits(hits: list[Hit], offset: int = 0) -> None:
     """Print each hit's rank, score, place, excerpt and annotations. Ranks start at `offset` + 1."""
     for number, hit in enumerate(hits, offset + 1):
-        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {_MATCHED.get(hit.matched or '', '')}".rstrip()))
+        matched = _MATCHED.get(hit.matched or "", "")
+        if hit.matched in ("words", "both") and not hit.spans:
+            matched = "by title or author"
+        print(printable(f"{number:>2}. {hit.score:.3f}  {_place(hit)}  {matched}".rstrip()))
         print(f"    {excerpt(hit, sys.stdout.isatty())}")
         if labels := "; ".join(f"{field}={as_text(each['value'])}" for field, each in hit.annotations.items()):
             print(f"    Model-labelled: {textwrap.shorten(printable(labels), _WIDTH, placeholder=' …')}")
@@ -108,8 +111,12 @@ def _print(hits: Hits, labelled: Collection[str], arguments: argparse.Namespace)
             print(f"{arguments.offset + 1} to {last} of {counted(hits.ranked, unit)}.{more}")
         else:
             print(f"With the query's words: {counted(hits.total or 0, unit)}. Others are near in meaning.{more}")
-    elif hits.mode == "hybrid" and all(hit.matched == "meaning" for hit in hits):
+    if shown and hits.total == 0:
         print("None of these has the query's words. They are only the nearest in meaning, and may be far from it.")
+    elif shown and hits.with_all_words == 0:
+        print("No passage has all of the query's words, so the collection may not hold what you are looking for.")
+    if hits.undated:
+        print(f"The range of years leaves out {counted(hits.undated, unit)} with no year.")
     for field, counts in hits.facets.items():
         print()
         heading = f"{field} (model-labelled)" if field_name(field) in labelled else field
@@ -126,11 +133,11 @@ def search(arguments: argparse.Namespace) -> None:
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)
     searcher = Searcher(release)
-    options = {name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank")}
+    options = {name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank", "reading_order")}
+    options["count"] = not arguments.json  # The notes below the hits need the counts.
     hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)
     if arguments.json:
-        found = {"hits": list(map(asdict, hits)), "total": hits.total, "facets": hits.facets, "mode": hits.mode}
-        found["ranked"] = hits.ranked
+        found = {"hits": list(map(asdict, hits)), **hits.counts(), "facets": hits.facets, "mode": hits.mode}
         output.document({"release": release.label} | found | {"model_labelled": searcher.model_labelled()})
     else:
         _print(hits, searcher.model_labelled(), arguments)

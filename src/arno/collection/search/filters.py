@@ -3,16 +3,25 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
 from fnmatch import translate
 from typing import Any
 
+from arno.collection.search.messages import Message
 from arno.errors import Refused, choices
 
 MAX_VALUES = 10_000
 _NUMBER = r"-?\d+(?:\.\d+)?"
 _DATE = r"\d{4}(?:-\d\d){0,2}"
+
+
+class AllOf(tuple[Any, ...]):
+    """Several filters on one field that must all hold. Of the values in a plain list, any one is enough."""
+
+
+class TypedName(str):
+    """A name as a reader types it. It selects each value that has words which start with the words typed."""
 
 
 def field_name(field: str) -> str:
@@ -26,7 +35,7 @@ def known_field(field: object, known: Collection[str]) -> str:
     if name not in known:
         guess = choices(name, known)
         listed = f" The fields are: {', '.join(sorted(known)[:50])}." if guess.startswith("Did") else ""
-        raise Refused(f"No document has the field {field}. {guess}{listed}")
+        raise Refused(Message("No document has the field {field}. {advice}", field=field, advice=guess + listed))
     return name
 
 
@@ -60,6 +69,28 @@ def accepted(wanted: list[str], present: Mapping[str, Any]) -> list[str]:
     return found
 
 
+def named(typed: TypedName, present: Iterable[str]) -> list[str]:
+    """Return the values of a field that a typed name selects, whatever their case, accents and order of words."""
+    from arno.collection.search import words
+
+    starts = [f" {words.folded(word)}" for word in words.in_order(typed)]
+    found = []
+    for value in present if starts else ():
+        spaced = "".join(f" {word}" for word in words.in_order(words.folded(value)))
+        if all(start in spaced for start in starts):
+            found.append(value)
+    return found
+
+
+def range_starts(value: Any) -> list[str]:
+    """Return the start of each range among the values that `where` gives for a field. An open start is empty."""
+    if isinstance(value, range):
+        return [str(value.start)] if value and value.step == 1 else []
+    if isinstance(value, list | tuple | set):
+        return [start for each in value for start in range_starts(each)]
+    return [value.partition("..")[0].strip()] if isinstance(value, str) and ".." in value else []
+
+
 def _test(text: str) -> Callable[[str], Any] | None:
     """Return a test of values for a text that is a pattern, a folder or a range. Return None for any other text."""
     if "*" in text:
@@ -76,12 +107,12 @@ def _test(text: str) -> Callable[[str], Any] | None:
     are_dates = all(re.fullmatch(_DATE, end) for end in ends)
     if not (are_numbers or are_dates):
         if any(re.match(r"\d+[/.-]\d+[/.-]\d+$", end) for end in ends):
-            raise Refused(f"{text} is not a range. Write its dates as 1966-11-04.")
+            raise Refused(Message("{text} is not a range. Write its dates as 1966-11-04.", text=text))
         return None
     if low and high:
         is_backwards = float(low) > float(high) if are_numbers else low[: len(high)] > high
         if is_backwards:
-            raise Refused(f"The range {text} ends before it starts.")
+            raise Refused(Message("The range {text} ends before it starts.", text=text))
 
     def is_within(value: str) -> bool:
         if are_numbers and re.fullmatch(rf"{_NUMBER}(e[-+]?\d+)?", value):

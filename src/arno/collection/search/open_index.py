@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from arno.collection.search import filters, passage_table
+from arno.collection.search import filters, headings, passage_table
+from arno.collection.search.messages import Message
 from arno.collection.search.words import Language
 from arno.errors import Refused
 
@@ -28,8 +29,8 @@ class OpenIndex:
         self.table = lancedb.connect(folder).open_table(passage_table.TABLE)
         self._names = self.table.schema.names
         self._probes = (facts.get("approximate") or {}).get("probes")
-        language = facts.get("language") or {}
-        self.language = Language(language.get("name"), language.get("stop_words", ()))
+        self.language = Language.of_index(facts.get("language") or {})
+        self.has_headings = headings.TERMS in self._names
         self.size: int = self.table.count_rows()
         self._values: dict[str, dict[str, list[str]]] = {}
 
@@ -40,8 +41,8 @@ class OpenIndex:
 
     @cached_property
     def _rows(self) -> Any:
-        """An Arrow table of every passage's document id, source and row id, in the order of the row ids."""
-        return self._scan(_COLUMNS).sort_by("_rowid")
+        """An Arrow table of every passage's document id, source, number and row id, in the order of the row ids."""
+        return self._scan([*_COLUMNS, "passage"]).sort_by("_rowid")
 
     @cached_property
     def _row_ids(self) -> Any:
@@ -59,6 +60,19 @@ class OpenIndex:
 
         names = pc.binary_join_element_wise(self._rows["source"], self._rows["id"], "\0")
         return names.combine_chunks().dictionary_encode().indices.to_numpy()
+
+    def following(self, places: Any) -> dict[int, int]:
+        """Map each of `places` to the place of the next passage of its document. A last passage is left out."""
+        keys = (self.documents.astype("int64") << 32) + self._rows["passage"].to_numpy()
+        later = np.flatnonzero(np.isin(keys, keys[places] + 1))
+        place_by_key = dict(zip(keys[later].tolist(), later.tolist(), strict=True))
+        pairs = zip(places.tolist(), (keys[places] + 1).tolist(), strict=True)
+        return {place: place_by_key[key] for place, key in pairs if key in place_by_key}
+
+    def among(self, places: Iterable[int]) -> str:
+        """Return the SQL condition that a passage is at one of these places."""
+        listed = ", ".join(str(self._row_ids[place]) for place in places)
+        return f"_rowid IN ({listed})" if listed else "false"
 
     @cached_property
     def versions(self) -> Any:
@@ -82,14 +96,27 @@ class OpenIndex:
 
     def scored(self, words: Iterable[str], condition: str | None = None, count: int | None = None) -> Any:
         """Return each passage's BM25 score: 0 if it has none of the words, or is not among the `count` best."""
+        if "terms" not in self._names:  # of format 1
+            return self._bm25("text", " ".join(words), condition, count)
+        return self._bm25("terms", " ".join(map(self.language.terms_of, words)), condition, count)
+
+    def scored_headings(self, words: Sequence[str], prefer_whole: bool = False) -> Any:
+        """Return the BM25 score of each document's title and authors, at the place of the document's first passage.
+
+        With `prefer_whole`, a title or a name that has exactly these words scores highest. An index that was built
+        without headings gives only zeros.
+        """
+        terms = list(map(self.language.terms_of, words)) if self.has_headings else []
+        scores = self._bm25(headings.TERMS, " ".join(terms))
+        if prefer_whole and terms:
+            is_whole = self._bm25(headings.TERMS, headings.whole_term(words)) > 0
+            scores[is_whole] += scores.max()
+        return scores
+
+    def _bm25(self, column: str, text: str, condition: str | None = None, count: int | None = None) -> Any:
+        """Return each passage's score for the terms in `text`, from the full-text index of one column."""
         from lancedb.query import MatchQuery
 
-        if "terms" in self._names:
-            text = " ".join(map(self.language.terms_of, words))
-            column = "terms"
-        else:  # of format 1
-            text = " ".join(words)
-            column = "text"
         scores = np.zeros(self.size, "float32")
         if text.strip():
             query = (
@@ -126,10 +153,18 @@ class OpenIndex:
         rows = {row["_rowid"]: row for row in self.table.take_row_ids(ids).select(columns).with_row_id().to_list()}
         return [rows[each] for each in ids]
 
-    def in_order(self, condition: str) -> Any:
-        """Return the places of the passages that meet a condition, in the order of their files and numbers."""
-        order = [("source", "ascending"), ("passage", "ascending")]
-        return self._places(self._scan(["source", "passage"], condition).sort_by(order))
+    def in_reading_order(self, places: Any) -> Any:
+        """Return `places` sorted by their files, then by their documents, and then by their numbers."""
+        import pyarrow.compute as pc
+
+        rows = self._rows.take(places).append_column("document", [self.documents[places]])
+        order = [(column, "ascending") for column in ("source", "document", "passage")]
+        return places[pc.sort_indices(rows, order).to_numpy()]
+
+    def labels(self, condition: str) -> list[dict[str, Any]]:
+        """Return the number, the page and the labels of each passage that meets a condition, in order of number."""
+        columns = [name for name in ("passage", "page", "labels") if name in self._names]
+        return self._scan(columns, condition).sort_by("passage").to_pylist()
 
     def has_source(self, path: str) -> bool:
         """Tell whether any passage comes from the file whose path is spelled exactly as `path`."""
@@ -177,16 +212,41 @@ class OpenIndex:
         return self._values[field]
 
     def condition(self, field: str, value: Any) -> str:
-        """Return the SQL condition that a field has one of the wanted values."""
-        wanted = filters.wanted_texts(field, value)
+        """Return the SQL condition that a field has one of the wanted values.
+
+        A range of years also takes each document whose own span of years reaches into the range.
+        """
         name = self._field(field)
+        if isinstance(value, filters.TypedName):
+            return self._having(name, filters.named(value, self._stored(name)))
+        wanted = filters.wanted_texts(field, value)
+        if name != "year":
+            return self._accepting(name, wanted)
+        for text in wanted:
+            if text not in self._stored(name) and re.fullmatch(r"\d{3,4}-\d{4}", text):
+                example = text.replace("-", "..")
+                raise Refused(Message("Write a range of years with two dots, as in {example}.", example=example))
+        alternatives = [self._accepting(name, wanted)]
+        if "last_year" in self._tags_by_field:
+            for start in filter(None, filters.range_starts(value)):
+                starts_before = self._accepting("year", [f"..{start}"])
+                ends_after = self._accepting("last_year", [f"{start}.."])
+                alternatives.append(f"({starts_before} AND {ends_after})")
+        return f"({' OR '.join(alternatives)})"
+
+    def lacking(self, field: str) -> str:
+        """Return the SQL condition that a passage's document has no value for a field of the metadata."""
+        name = self._field(field)
+        return f"NOT {self._having(name, self._stored(name))}"
+
+    def _accepting(self, name: str, wanted: list[str]) -> str:
+        """Return the SQL condition that a field has a value that one of these values, ranges or patterns selects."""
+        return self._having(name, filters.accepted(wanted, self._stored(name)))
+
+    def _having(self, name: str, values: Iterable[str]) -> str:
+        """Return the SQL condition that a field has one of these values, which must all be present in the index."""
         stored = self._stored(name)
-        if name == "year":
-            for text in wanted:
-                if text not in stored and re.fullmatch(r"\d{3,4}-\d{4}", text):
-                    raise Refused(f"Write a range of years with two dots, as in {text.replace('-', '..')}.")
-        spellings = [spelling for text in filters.accepted(wanted, stored) for spelling in stored[text]]
-        listed = ", ".join(map(filters.quoted, spellings))
+        listed = ", ".join(filters.quoted(spelling) for value in values for spelling in stored[value])
         if not listed:
             return "false"
         return f"{name} IN ({listed})" if name in _COLUMNS else f"array_has_any(tags, [{listed}])"

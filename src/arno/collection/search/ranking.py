@@ -1,16 +1,21 @@
 """Putting passages or documents in order: by words, by meaning, or by both."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from arno.collection.search import headings
 from arno.collection.search.filters import quoted
 from arno.collection.search.open_index import OpenIndex
+from arno.collection.search.phrases import Phrase
 from arno.collection.search.query_syntax import Query
 
 NEAR = 100  # so many passages match by meaning in a hybrid search
 WORDS_SHARE = 0.55  # the share of words in a hybrid score; benchmarks/search_quality.py compares it with others
+HEADING_WEIGHT = 0.3  # how much a word counts in a title or an author's name, beside its count in the text
 
 
 @dataclass(frozen=True)
@@ -65,18 +70,73 @@ class Ranker:
         self.passages = passages
         self.wanted = wanted
         self.is_counting = is_counting
-        self.conditions = [*conditions, *map(_has, query.phrases)]
+        # A search for passages is a concordance of the text, in which titles and authors do not count.
+        self.with_headings = index.has_headings and not passages
+        self.filters = conditions
+        # The row of the next passage, for each passage in which a phrase starts and does not end.
+        self.continued: dict[int, dict[str, Any]] = {}
+        self.conditions = [*conditions, *map(self._has_phrase, query.phrases)]
         self.condition = " AND ".join(self.conditions) or None
         self.excluded = self._excluded() | np.logical_not(allowed)
+
+    def _has_phrase(self, phrase: Phrase) -> str:
+        """Return the SQL condition that a phrase is in a passage, starts in it, or is in its document's heading.
+
+        The passages in which it only starts are added to `continued`.
+        """
+        alternatives = [_matches("text", phrase.pattern)]
+        if self.with_headings:
+            alternatives.append(_matches(headings.TEXT, phrase.pattern))
+        if phrase.opening:
+            may_start = self.index.meeting(" AND ".join([*self.filters, _matches("text", phrase.opening)]))
+            following = self.index.following(np.flatnonzero(may_start))
+            rows = zip(self.index.read(list(following)), self.index.read(list(following.values())), strict=True)
+            starting = {}
+            for place, (row, next_row) in zip(following, rows, strict=True):
+                if phrase.runs_on(row["text"], next_row["text"]):
+                    starting[place] = next_row
+            self.continued |= starting
+            alternatives.append(self.index.among(starting))
+        return f"({' OR '.join(alternatives)})"
+
+    def _has_letters(self, letters: Phrase) -> Any:
+        """Return, for each passage, whether it has a prefix or a run. A heading counts for its first passage."""
+        has = _matches("text", letters.pattern)
+        if self.with_headings:
+            has = f"({has} OR (passage = 0 AND {_matches(headings.TEXT, letters.pattern)}))"
+        return self.index.meeting(" AND ".join([*self.conditions, has]))
+
+    def _of_same_documents(self, chosen: Any) -> Any:
+        """Return, for each passage, whether its document has one of the `chosen` passages."""
+        return np.isin(self.index.documents, self.index.documents[chosen])
 
     def _excluded(self) -> Any:
         """Return, for each passage, whether the query excludes it. In a search by document, its whole document goes."""
         found = self.index.scored(self.query.excluded_words) > 0
-        if self.query.excluded_patterns:
-            found |= self.index.meeting(" OR ".join(map(_has, self.query.excluded_patterns)))
+        if self.with_headings:
+            found |= self.index.scored_headings(self.query.excluded_words) > 0
+        if self.query.excluded_phrases:
+            found |= self.index.meeting(" OR ".join(map(self._has_phrase, self.query.excluded_phrases)))
         if self.passages or not found.any():
             return found
-        return np.isin(self.index.documents, self.index.documents[found])
+        return self._of_same_documents(found)
+
+    @cached_property
+    def _heading_scores(self) -> Any:
+        """The score of each document's title and authors, at the place of its first passage, and otherwise 0."""
+        return self.index.scored_headings([*self.query.words, *self.query.in_phrases] if self.with_headings else [])
+
+    def _add_headings(self, scores: Any) -> None:
+        """Add the score of each heading to its document's passages that have a score, or else to the first one."""
+        documents = self.index.documents
+        first_passages = np.flatnonzero(self._heading_scores)
+        by_document = np.zeros(documents.max() + 1, "float32")
+        by_document[documents[first_passages]] = HEADING_WEIGHT * self._heading_scores[first_passages]
+        is_raised = scores > 0
+        only_by_heading = (self._heading_scores > 0) & ~self._of_same_documents(is_raised)
+        if only_by_heading.any():
+            is_raised |= only_by_heading & self.index.meeting(self.condition)
+        scores[is_raised] += by_document[documents[is_raised]]
 
     def _kept(self, places: Any) -> Any:
         """Return the places to show, in order. Unless passages are asked for, only a document's first is kept."""
@@ -89,7 +149,8 @@ class Ranker:
     def _bm25(self, at_least: int = 0) -> tuple[Any, Any, bool]:
         """Return the BM25 scores, the places that have a score with the best first, and whether that list is whole."""
         words = [*self.query.words, *self.query.in_phrases]
-        needs_all = self.is_counting or self.query.prefixes or self.excluded.any()
+        by_letters = [*(prefix for _, prefix in self.query.prefixes), *self.query.runs]
+        needs_all = self.is_counting or by_letters or self.excluded.any() or self._heading_scores.any()
         first = max(at_least, 4 * self.wanted)
         limits_to_try = () if needs_all else (first, 16 * first)
         for count in limits_to_try:
@@ -102,11 +163,48 @@ class Ranker:
             if len(self._kept(worded[scores[worded] > scores[worded[-1]]])) >= self.wanted:
                 return scores, worded, False
         scores = self.index.scored(words, self.condition)
-        for prefix in self.query.prefixes:  # A prefix scores like one occurrence of an equally rare word.
-            has = self.index.meeting(" AND ".join([*self.conditions, _has(prefix)]))
+        for letters in by_letters:  # A prefix scores like one occurrence of an equally rare word.
+            has = self._has_letters(letters)
             scores[has] += np.log1p(self.index.size / max(1, has.sum()))
+        if self._heading_scores.any():
+            self._add_headings(scores)
         scores[self.excluded] = 0
         return scores, _descending(np.flatnonzero(scores), scores), True
+
+    def _named_first(self, ranking: Ranking, worded: Any) -> Ranking:
+        """Move the documents whose title and authors have all the query's words to the front of a ranking.
+
+        Each is shown by its best passage among `worded`, and its score is raised to the highest.
+        """
+        is_named = self._heading_scores > 0
+        for word in _rarest_first([*self.query.words, *self.query.in_phrases]):
+            if is_named.any():
+                is_named &= self.index.scored_headings([word]) > 0
+        if not is_named.any():
+            return ranking
+        documents = self.index.documents
+        closeness = self.index.scored_headings(self.index.language.in_order(self.query.meaning), prefer_whole=True)
+        by_document = np.zeros(documents.max() + 1)
+        by_document[documents[is_named]] = closeness[is_named]
+        named = self._kept(worded[self._of_same_documents(is_named)[worded]])
+        named = _descending(named, by_document[documents])
+        scores = ranking.scores.copy()
+        scores[named] = scores.max()
+        return replace(ranking, places=self._kept(np.r_[named, ranking.places]), scores=scores)
+
+    def count_with_all_words(self, matching: Any) -> int:
+        """Count the hits that have every word and prefix in one passage and its heading. `matching` have any."""
+        words = _rarest_first(self.query.words)
+        if len(words) + len(self.query.prefixes) + bool(self.query.phrases) < 2:
+            return len(matching)
+        has_all = self.index.meeting(self.condition)
+        for word in words:
+            if has_all.any():
+                in_headings = self.index.scored_headings([word] if self.with_headings else []) > 0
+                has_all &= (self.index.scored([word]) > 0) | self._of_same_documents(in_headings)
+        for _, prefix in self.query.prefixes:
+            has_all &= self.index.meeting(self._has_phrase(prefix))
+        return len(self._kept(np.flatnonzero(has_all)))
 
     def everything(self) -> Ranking:
         """Return all that meets the conditions, in the order of the index and with scores of zero."""
@@ -117,7 +215,8 @@ class Ranker:
         """Rank the passages that have the query's words by their BM25 scores."""
         scores, worded, is_whole = self._bm25()
         places = self._kept(worded)
-        return Ranking(places, scores, near=worded[:0], matching=places if is_whole else None)
+        ranking = Ranking(places, scores, near=worded[:0], matching=places if is_whole else None)
+        return self._named_first(ranking, worded)
 
     def by_meaning(self, vector: Any) -> Ranking:
         """Rank passages by their similarity to the query's `vector`, fetching more until enough hits are kept."""
@@ -149,7 +248,8 @@ class Ranker:
             places = self._kept(_descending(np.r_[worded, only_near], scores))
             if len(places) >= self.wanted or len(near) < count:
                 matching = self._kept(worded) if is_whole else None
-                return Ranking(places, scores, near=np.r_[near[:NEAR], only_near], matching=matching)
+                ranking = Ranking(places, scores, near=np.r_[near[:NEAR], only_near], matching=matching)
+                return self._named_first(ranking, worded)
             count *= 4
 
 
@@ -158,6 +258,11 @@ def _descending(places: Any, scores: Any) -> Any:
     return places[np.argsort(-scores[places], kind="stable")]
 
 
-def _has(pattern: str) -> str:
-    """Return the SQL condition that a passage's text matches the regular expression `pattern`."""
-    return f"regexp_like(text, {quoted(pattern)})"
+def _rarest_first(words: Iterable[str]) -> list[str]:
+    """Return the distinct words with the longest first, since a long word is likely to be a rare one."""
+    return sorted(dict.fromkeys(words), key=len, reverse=True)
+
+
+def _matches(column: str, pattern: str) -> str:
+    """Return the SQL condition that a column matches the regular expression `pattern`."""
+    return f"regexp_like({column}, {quoted(pattern)})"

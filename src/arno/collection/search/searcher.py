@@ -13,7 +13,7 @@ from arno.collection.annotations import Annotation
 from arno.collection.origins import LeftOut, Origins
 from arno.collection.search import filters, reranking
 from arno.collection.search.filters import quoted
-from arno.collection.search.hits import Hit, Hits, label_at
+from arno.collection.search.hits import Hit, Hits, PageStart, citing, is_time, labels_of
 from arno.engine.inputs import look_up, record_read
 from arno.errors import Damaged, Refused, choices
 from arno.models import embedding_models
@@ -24,6 +24,7 @@ from arno.worker import job
 
 if TYPE_CHECKING:
     from arno.collection.search.query_syntax import Query
+    from arno.collection.search.ranking import Ranker, Ranking
 
 Mode = Literal["vector", "keyword", "hybrid"]
 MAX_HITS = 10_000
@@ -42,6 +43,8 @@ def search(
     offset: int = 0,
     facets: Sequence[str] = (),
     rerank: bool | str = False,
+    count: bool = False,
+    reading_order: bool = False,
 ) -> Hits:
     """Return the `k` best documents of release `name` or `name@3`, as `Searcher.search` gives them.
 
@@ -49,7 +52,7 @@ def search(
     """
     searcher = _kept(_release_to_search(name))
     return searcher.search(
-        query, k, where, mode, operators=operators, passages=passages, offset=offset, facets=facets, rerank=rerank
+        query, k, where, mode, operators=operators, passages=passages, offset=offset, facets=facets, rerank=rerank, count=count, reading_order=reading_order
     )
 
 
@@ -135,8 +138,12 @@ class Searcher:
         offset: int = 0,
         facets: Sequence[str] = (),
         rerank: bool | str = False,
+        count: bool = False,
+        reading_order: bool = False,
     ) -> Hits:
         """Return the `k` best documents after the first `offset`, each with its best passage.
+
+        Titles and authors are searched too, and a document whose title and authors have all the words comes first.
 
         - `where`: maps `id`, `source` or a field of the metadata or of an annotation to a value, a list, a range such
           as `"1860..1890"`, or a pattern such as `"letters/*"`.
@@ -146,6 +153,8 @@ class Searcher:
         - `facets`: fields whose values are counted over all that has the query's words, in every mode.
         - With `where` or `facets`, an empty query matches every document.
         - `rerank`: order the first 20 by a cross-encoder. True takes the default, and a text names a model or a folder.
+        - `count`: give the counts that `Hits` describes.
+        - `reading_order`: give only what has the query's words, in the order of the files and of their text.
         """
         from arno.collection.search import query_syntax
         from arno.collection.search.ranking import Ranker
@@ -158,50 +167,79 @@ class Searcher:
             return Hits(facets={field: {} for field in fields})
         asked = query_syntax.parse(query, index.language, operators and bool(query.strip()))
         conditions, allowed = self._filter(where or {})
-        end = max(offset + k, reranking.DEPTH) if rerank else offset + k
-        ranker = Ranker(
-            index,
-            asked,
-            conditions,
-            passages=passages,
-            wanted=end,
-            is_counting=passages or bool(fields),
-            allowed=allowed,
-        )
-        if not mode and passages:
+        is_reranking = rerank and query.strip() and not reading_order
+        end = max(offset + k, reranking.DEPTH) if is_reranking else offset + k
+        is_counting = count or passages or reading_order or bool(fields)
+        ranker = Ranker(index, asked, conditions, passages=passages, wanted=end, is_counting=is_counting, allowed=allowed)
+        if reading_order or (passages and not mode):
             mode = "keyword"
         elif not mode:
             mode = "hybrid" if self._origins.collection else "vector"
-        if not query.strip():
-            ranking = ranker.everything()
-            rerank = False
-        elif mode == "keyword" or (mode == "hybrid" and asked.is_literal):
-            ranking = ranker.by_words()
+        if mode == "hybrid" and asked.is_literal:
             mode = "keyword"
-        elif mode == "vector":
-            ranking = ranker.by_meaning(self._encoded(asked.meaning))
-        else:
-            ranking = ranker.by_both(self._encoded(asked.meaning))
+        ranking = self._ranking(ranker, mode)
+        places = index.in_reading_order(ranking.places) if reading_order else ranking.places
 
-        start = 0 if rerank else offset
-        places = ranking.places[start:end]
-        hits = []
-        near = set(ranking.near.tolist())
-        for place, row in zip(places.tolist(), index.read(places), strict=True):
-            hit = self._hit(place, row, None if mode == "vector" else asked, float(ranking.scores[place]))
-            if query.strip():
-                if place not in near:
-                    hit = replace(hit, matched="words")
-                else:
-                    hit = replace(hit, matched="both" if hit.spans else "meaning")
-            hits.append(hit)
-        if rerank:
+        if is_reranking:
+            hits = self._ranked_hits(places[:end], ranker, ranking, mode)
             hits = reranking.reranked(rerank, asked.meaning, hits)[offset : offset + k]
+        else:
+            hits = self._ranked_hits(places[offset:end], ranker, ranking, mode)
         self._record("search", hits, query=query)
         if ranking.matching is None:
             return Hits(hits, total=None, mode=mode)
         counts = {field: self._counts(field, ranking.matching, None if passages else allowed) for field in fields}
-        return Hits(hits, total=len(ranking.matching), facets=counts, mode=mode, ranked=len(ranking.places))
+        found = Hits(hits, total=len(ranking.matching), facets=counts, mode=mode, ranked=len(ranking.places))
+        if is_counting:
+            # The index may have split a run of kana into other words than the query's, which a hit's text shows.
+            seen_with_all = sum(bool(hit.spans) and not hit.missing for hit in hits)
+            found.with_all_words = max(ranker.count_with_all_words(ranking.matching), seen_with_all)
+            found.undated = self._count_undated(asked, where or {}, passages)
+        return found
+
+    def _ranking(self, ranker: "Ranker", mode: Mode) -> "Ranking":
+        """Rank in one of the modes. An empty query gives all that passes the filters."""
+        if not ranker.query.meaning.strip():
+            return ranker.everything()
+        if mode == "keyword":
+            return ranker.by_words()
+        vector = self._encoded(ranker.query.meaning)
+        return ranker.by_meaning(vector) if mode == "vector" else ranker.by_both(vector)
+
+    def _ranked_hits(self, places: Any, ranker: "Ranker", ranking: "Ranking", mode: Mode) -> list[Hit]:
+        """Return the hits at some places of a ranking, each with its score and with how it matched."""
+        from arno.collection.search.matching import Matcher
+
+        rows = zip(places.tolist(), self._index.read(places), strict=True)
+        if not ranker.query.meaning.strip():
+            return [self._hit(place, row) for place, row in rows]
+        matcher = Matcher(ranker.query, self._index.language)
+        near = set(ranking.near.tolist())
+        hits = []
+        for place, row in rows:
+            hit = replace(self._hit(place, row), score=float(ranking.scores[place]))
+            next_row = ranker.continued.get(place)
+            following = self._hit(place, next_row) if next_row else None
+            marked, has_words = matcher.marked(hit, following=following, with_heading=ranker.with_headings)
+            if mode == "vector":
+                hits.append(replace(hit, missing=marked.missing, matched="meaning"))
+            elif place not in near:
+                hits.append(replace(marked, matched="words"))
+            else:
+                hits.append(replace(marked, matched="both" if has_words else "meaning"))
+        return hits
+
+    def _count_undated(self, asked: "Query", where: Mapping[str, Any], passages: bool) -> int | None:
+        """Count what has the query's words and is left out only for want of a year. Return None with no range."""
+        from arno.collection.search.ranking import Ranker
+
+        of_year = [field for field in where if filters.field_name(str(field)) == "year"]
+        if not any(filters.range_starts(where[field]) for field in of_year) or self._labels_of("year"):
+            return None
+        conditions, allowed = self._filter({field: value for field, value in where.items() if field not in of_year})
+        conditions.append(self._index.lacking("year"))
+        ranker = Ranker(self._index, asked, conditions, passages=passages, wanted=1, is_counting=True, allowed=allowed)
+        return len(self._ranking(ranker, "keyword").matching)
 
     def _labels_of(self, field: str) -> tuple[Annotation, str] | None:
         """Return the annotation that holds a field and the field's name there, or None if no model labelled it."""
@@ -211,12 +249,13 @@ class Searcher:
         """Return the conditions on the index, and whether each passage has the labels that are asked for."""
         conditions = list(self._conditions)
         allowed = True
-        for field, value in where.items():
-            if labels := self._labels_of(field):
-                annotation, name_in_answers = labels
-                allowed = allowed & annotation.meeting(name_in_answers, value)
-            else:
-                conditions.append(self._index.condition(field, value))
+        for field, given in where.items():
+            for value in given if isinstance(given, filters.AllOf) else [given]:
+                if labels := self._labels_of(field):
+                    annotation, name_in_answers = labels
+                    allowed = allowed & annotation.meeting(name_in_answers, value)
+                else:
+                    conditions.append(self._index.condition(field, value))
         if allowed is not True:
             conditions += self._index.narrowing(allowed)
         return conditions, allowed
@@ -236,18 +275,38 @@ class Searcher:
 
         `source` is needed if several files have a document with that id.
         """
-        from arno.collection.search import query_syntax
+        import numpy as np
 
-        self._require_present()
-        named = [f"{field} = {quoted(value)}" for field, value in (("id", id), ("source", source)) if value is not None]
-        places = self._index.in_order(" AND ".join([*self._conditions, *named]))
+        from arno.collection.search import query_syntax
+        from arno.collection.search.matching import Matcher
+
+        places = np.flatnonzero(self._index.meeting(self._of_document(id, source)))
         if len(set(self._index.documents[places].tolist())) > 1:
             raise Refused(f"Several files have a document with the id {id}. Give its source too.")
-        asked = query_syntax.parse(query, self._index.language, True) if query.strip() else None
-        shown = places[first:][:count]
-        hits = [self._hit(place, row, asked, 0.0) for place, row in zip(shown, self._index.read(shown), strict=True)]
+        shown = self._index.in_reading_order(places)[first:][:count]
+        hits = [self._hit(place, row) for place, row in zip(shown, self._index.read(shown), strict=True)]
+        if query.strip() and hits:
+            matcher = Matcher(query_syntax.parse(query, self._index.language, True), self._index.language)
+            neighbours = zip([None, *hits[:-1]], hits, [*hits[1:], None], strict=True)
+            hits = [matcher.marked(hit, preceding, following)[0] for preceding, hit, following in neighbours]
         self._record("read", hits)
         return Hits(hits, len(places))
+
+    def pages(self, id: str, source: str) -> list[PageStart]:
+        """Return where each page of a document starts, in order. A document with no pages gives an empty list."""
+        starts: list[PageStart] = []
+        for row in self._index.labels(self._of_document(id, source)):
+            for offset, label in labels_of(row):
+                is_same_page = starts and (starts[-1].label, starts[-1].page) == (label, row.get("page"))
+                if not is_same_page and not is_time(label):
+                    starts.append(PageStart(label, row["passage"], offset, row.get("page")))
+        return starts
+
+    def _of_document(self, id: str, source: str | None) -> str:
+        """Take note of new withdrawals, and return the SQL condition that a passage is of a document that is shown."""
+        self._require_present()
+        named = [f"{field} = {quoted(value)}" for field, value in (("id", id), ("source", source)) if value is not None]
+        return " AND ".join([*self._conditions, *named])
 
     def _find_store(self) -> artifacts.Artifacts:
         """Return the store to read through, which is that of the present run or of the user's site."""
@@ -310,28 +369,26 @@ class Searcher:
         with self._honouring:
             self._withdrawn = self._origins.left_out(held, self._withdrawn)
 
-    def _hit(self, at: int, row: dict[str, Any], query: "Query | None", score: float) -> Hit:
-        """Make a Hit of the index's `row` at the place `at`, with the spans that match and the model's labels."""
-        spans = query.spans(row["text"], self._index.language) if query else ()
-        label = label_at(row, spans[0][0] if spans else 0)
+    def _hit(self, at: int, row: dict[str, Any]) -> Hit:
+        """Make a Hit that cites the whole of the index's `row` at the place `at`, with the model's labels."""
         model_labels = {}
         for field, (annotation, name_in_answers) in self._labelled.items():
             value = annotation.answer_at(at).get(name_in_answers)
             if value not in (None, []):
                 model_labels[field] = {"value": value, **annotation.provenance}
-        return Hit(
+        hit = Hit(
             id=row["id"],
-            score=score,
+            score=0.0,
             text=row["text"],
             source=row["source"],
             metadata=json.loads(row["metadata"]),
             page=row.get("page"),
             release=self.release,
-            label=label,
+            labels=labels_of(row),
             passage=row.get("passage", 0),
-            spans=spans,
             annotations=model_labels,
         )
+        return citing(hit, None)
 
     def _encoded(self, query: str) -> Any:
         """Return a query's embedding, loading the release's model at first use."""

@@ -1,0 +1,106 @@
+"""Regular expressions for words in a row. LanceDB and Python's `regex` both understand them."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby, pairwise
+
+import regex
+
+from arno.collection.search.words import HYPHEN_AT_LINE_END, ISBN, LETTER, NOT_LETTER, UNSPACED, Span, folded
+
+_HAN = regex.compile(r"\p{Han}")
+_BEFORE_WORD = f"(?:^|{NOT_LETTER})"
+_AFTER_WORD = f"(?:$|{NOT_LETTER})"
+_FOLDED_LETTERS = (*range(0x700), *range(0x1E00, 0x2000))  # the Latin, Greek, Cyrillic, Hebrew and Arabic blocks
+_OPENING_WORDS = 3
+_NEIGHBOUR_CHARACTERS = 1000  # of an adjacent passage, which is more than any phrase takes up
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """Some words in a row, in any case, with any accents, and with any hyphens at the ends of lines."""
+
+    pattern: str  # Its first group is the match.
+    opening: str | None  # This matches each passage whose end may be the start of the phrase.
+
+    @staticmethod
+    def of(words: Sequence[str], is_prefix: bool = False) -> "Phrase":
+        """Return the phrase of these words. With `is_prefix`, the last word may go on with more letters."""
+        parts = [_spelt(words[0])]
+        for earlier, word in pairwise(words):
+            parts.append(_gap(earlier, word) + _spelt(word))
+        before = "" if _is_unspaced(words[0]) else _BEFORE_WORD
+        after = "" if is_prefix or _is_unspaced(words[-1]) else _AFTER_WORD
+        rest_of_word = f"{LETTER}*" if is_prefix else ""
+        pattern = f"(?i){before}({''.join(parts)}{rest_of_word}){after}"
+        if len(words) == 1:
+            return Phrase(pattern, opening=None)
+        broken_word = f"(?:{NOT_LETTER}+{LETTER}+[-\u2010\xac\xad])?"
+        endings = [f"(?:{parts[1]})?{broken_word}{NOT_LETTER}*$"]
+        if len(words) > _OPENING_WORDS:
+            endings.append("".join(parts[1:_OPENING_WORDS]))
+        return Phrase(pattern, opening=f"(?i){before}{parts[0]}(?:{'|'.join(endings)})")
+
+    def spans(self, text: str, before: str = "", after: str = "") -> list[Span]:
+        """Return where a passage's text has the phrase, or a part of it that goes on in the text `before` or `after`.
+
+        A span that runs on into `after` ends beyond the text.
+        """
+        before = before[-_NEIGHBOUR_CHARACTERS:] + "\n"
+        joined = f"{before}{text}\n{after[:_NEIGHBOUR_CHARACTERS]}"
+        found = []
+        for match in regex.finditer(self.pattern, joined, overlapped=True):
+            start = max(0, match.start(1) - len(before))
+            end = match.end(1) - len(before)
+            if start < min(end, len(text)):
+                found.append((start, end))
+        return found
+
+    def runs_on(self, text: str, after: str) -> bool:
+        """Tell whether the phrase starts in a passage's text and ends in the text `after` it."""
+        return any(end > len(text) for _, end in self.spans(text, after=after))
+
+
+def _is_unspaced(word: str) -> bool:
+    """Tell whether a word is in a script that puts no spaces between words."""
+    return bool(_HAN.match(word) or UNSPACED.match(word))
+
+
+def _gap(earlier: str, word: str) -> str:
+    """Return a regular expression for what may lie between two words of a phrase."""
+    if _is_unspaced(earlier) or _is_unspaced(word):
+        return r"[\s\p{P}]*"
+    return f"{NOT_LETTER}+"
+
+
+def _spelt(word: str) -> str:
+    """Return a regular expression for one word, with any accents and with a line's hyphen anywhere in it."""
+    if ISBN.fullmatch(word):
+        return "[- \u2010-\u2013]?".join(folded(word))
+    letters = [letter for letter in unicodedata.normalize("NFC", word) if folded(letter)] or list(word)
+    classes = [f"[{_spellings().get(folded(letter), letter)}]{_untyped()}*" for letter in letters]
+    line_break = r"\s*" if _is_unspaced(word) else f"(?:{HYPHEN_AT_LINE_END})?"
+    return line_break.join(classes)
+
+
+@cache
+def _spellings() -> dict[str, str]:
+    """Return, for each folded letter, all the letters that fold to it."""
+    found = defaultdict[str, str](str)
+    for letter in filter(str.isalpha, map(chr, _FOLDED_LETTERS)):
+        found[folded(letter)] += letter
+    return dict(found)
+
+
+@cache
+def _untyped() -> str:
+    """Return a character class of the accents, points and joiners that folding removes."""
+    codes = [code for code in (*_FOLDED_LETTERS, 0x200D, 0x2060) if not folded(chr(code))]
+    ranges = []
+    for _, run in groupby(enumerate(codes), key=lambda pair: pair[1] - pair[0]):
+        consecutive = [chr(code) for _, code in run]
+        ranges.append(f"{consecutive[0]}-{consecutive[-1]}")
+    return f"[{''.join(ranges)}]"

@@ -129,8 +129,7 @@ class Retention:
         return any(other.state == "done" for other in self._generations[attempt.key, attempt.generation])
 
     def _keep_live_attempts(self) -> set[str]:
-        """Keep every attempt of the generations that are being computed, and return the runs that submitted live ones.
-        """
+        """Keep every attempt of the generations that are being computed, and return the runs of the live attempts."""
         live = [attempt for attempt in self._attempts.values() if attempt.state == "live"]
         for attempt in live:
             for each in self._generations[attempt.key, attempt.generation]:

@@ -35,6 +35,14 @@ def desk(lab, monkeypatch):
     return lab
 
 
+@pytest.mark.parametrize(("visible", "mebibytes"), [("2,0", [30, 10]), ("GPU-a", [10]), ("5,6", [10, 20]), ("", [])])
+def test_the_sizes_are_those_of_the_visible_gpus(lab, monkeypatch, visible, mebibytes):
+    lab.write("bin/nvidia-smi", "#!/bin/sh\necho 10; echo 20; echo 30").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{lab.folder}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert host.gpu_sizes() == [size * 2**20 for size in mebibytes]
+
+
 def test_a_steps_programs_inherit_its_cap_and_their_peak_is_recorded(desk, monkeypatch):
     monkeypatch.setenv("PYTORCH_ALLOC_CONF", "expandable_segments:True")
     answer = desk.run("--megabytes", 900, "--seconds", 5)

@@ -157,6 +157,27 @@ def test_writers_that_add_and_merge_in_any_order_lose_nothing(lab, seed):
     assert len(storage.names(f"{lab.workspace.root('internal')}/restricted")) < 25
 
 
+def test_a_part_of_the_list_that_never_appears_is_reported_as_damage(lab, monkeypatch):
+    monkeypatch.setattr("arno.namespace.restrictions.STALE_LISTING_SECONDS", 0)
+    folder = lab.home / "namespace/internal/default/restricted"
+    folder.mkdir(parents=True)
+    (folder / "part.json").symlink_to("nowhere")
+    with pytest.raises(arno.ArnoError, match=r"part\.json is listed and cannot be read"):
+        Restrictions(lab.workspace.storage).refresh()
+
+
+def test_a_saved_audit_trail_with_restricted_events_stays_restricted(lab, notes):
+    lab.code("""
+        @step
+        def count(ctx, data): return 1
+        @flow
+        def main(): count(source("notes"))
+    """)
+    lab.run()
+    lab.text("audit", "--to", "events.csv")
+    assert arno.source("events.csv").sensitivity == "restricted"
+
+
 def test_what_arno_get_copies_out_of_the_zone_stays_restricted(lab, notes):
     lab.code("""
         @step

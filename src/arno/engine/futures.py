@@ -58,8 +58,11 @@ class StepFutures(list[Any]):
         """Wait for every call, even if some fail, and return the results in order.
 
         If any call failed, raise one error that lists the failures or, with `raise_on_failure` false, return each
-        failure in place of its Ref. A cancellation is always raised. `timeout` applies to each call in turn.
+        failure in place of its Ref. A cancellation is always raised. Raise TimeoutError after `timeout` seconds in all.
         """
+        if timeout is not None:
+            self.wait(timeout)
+            timeout = 0
         results = [future.result(timeout, raise_on_failure=False) for future in self]
         failures = {index: result for index, result in enumerate(results) if isinstance(result, BaseException)}
         if cancelled := [error for error in failures.values() if isinstance(error, Cancelled)]:

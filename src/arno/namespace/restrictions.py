@@ -6,6 +6,7 @@ only sizes and hashes, and no name or text.
 
 import hashlib
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from arno.namespace.manifests import Manifest
 from arno.namespace.storage import Storage, join
 from arno.ref import File
 
+STALE_LISTING_SECONDS = 70  # NFS may list a deleted file for a minute.
 _MOST_PARTS = 16
 _HASH_DIGITS = 32
 _TINY_BYTES = 8
@@ -79,7 +81,8 @@ class Restrictions:
         return bool(self._declassified)
 
     def refresh(self) -> None:
-        """Read the parts that other runs have added since the last time."""
+        """Read the parts that other runs have added since the last time. Raise `Damaged` if one cannot be read."""
+        deadline = time.monotonic() + STALE_LISTING_SECONDS
         while True:
             names = [name for name in self._storage.names(self._folder) if not name.startswith(".")]
             unread = [name for name in names if name not in self._read_names]
@@ -88,9 +91,16 @@ class Restrictions:
                 if part:
                     self._include(part)
                     self._read_names.add(name)
-            if all(parts):  # Otherwise another run has merged the parts meanwhile.
+            missing = [name for name in unread if name not in self._read_names]
+            if not missing:  # Otherwise another run has merged the parts meanwhile.
                 self._stored_names = names
                 return
+            if time.monotonic() > deadline:
+                raise Damaged(
+                    f"{self._storage.uri(f'{self._folder}/{missing[0]}')} is listed and cannot be read. "
+                    "It says which data is restricted, so restore it from a backup."
+                )
+            time.sleep(0.05)
 
     def holds_place(self, location: str) -> bool:
         """Tell whether a location, or a folder above it, was pinned as restricted."""

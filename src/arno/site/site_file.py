@@ -435,7 +435,7 @@ class Site(Settings):
         try:
             yield
         finally:
-            _in_use.remove(self)
+            del _in_use[max(place for place, site in enumerate(_in_use) if site is self)]
 
     @classmethod
     def _read(cls, path: str | os.PathLike[str] | None, project: str | None) -> "Site":

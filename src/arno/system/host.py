@@ -70,7 +70,9 @@ def gpu_sizes() -> list[int]:
     if visible is None:
         return sizes
     visible_gpus = [gpu for gpu in visible.split(",") if gpu not in ("", "-1")]
-    return sizes[: len(visible_gpus)]
+    if all(gpu.isdecimal() and int(gpu) < len(sizes) for gpu in visible_gpus):
+        return [sizes[int(gpu)] for gpu in visible_gpus]
+    return sizes[: len(visible_gpus)]  # They are named by UUID, or a scheduler has hidden the node's other GPUs.
 
 
 def gpu_names(count: int) -> list[str]:

@@ -61,6 +61,8 @@ def debug(arguments: argparse.Namespace) -> int:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700 if call.sensitivity == "restricted" else 0o777)
             for entry in job.out.iterdir():
                 shutil.move(entry, folder)
+            if call.sensitivity == "restricted":
+                restricted_reads.mark_copied_contents(archive.storage, folder)
     shown = output.plain(decode(value))
     if arguments.json:
         found = {"id": run.id, "label": label, "ok": has_returned, "value": shown, "folder": folder and str(folder)}

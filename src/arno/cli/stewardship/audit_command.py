@@ -11,7 +11,7 @@ from arno.catalog.archive import Archive
 from arno.cli import common_flags
 from arno.cli.printing import output, spreadsheet, times
 from arno.errors import Refused
-from arno.governance import file_readers
+from arno.governance import file_readers, restricted_reads
 from arno.values import counted
 
 _VERBS = {
@@ -51,7 +51,10 @@ def audit(arguments: argparse.Namespace) -> int:
     found = trail.listing(archive, since, user=arguments.user, what=arguments.what, traces=traces)
     if arguments.to:
         is_private = any(event["zone"] == "restricted" for event in found.events)
-        output.save(spreadsheet.csv_file(arguments.to), _as_csv(found.events), is_private)
+        file = spreadsheet.csv_file(arguments.to)
+        if is_private:
+            restricted_reads.mark_copy(archive.storage, file)
+        output.save(file, _as_csv(found.events), is_private)
     if arguments.json:
         faults = [{"uri": archive.storage.uri(fault.address), "detail": fault.detail} for fault in found.faults]
         output.document({"events": found.events, "faults": faults, "closed_zones": found.closed}, is_plain=True)

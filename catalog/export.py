@@ -124,6 +124,12 @@ def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
     return [json.loads(Serde.to_json(event)) for event in (start, *steps, end)]
 
 
+def _media_type(name: str) -> str:
+    """Return the media type of a file, by its suffix."""
+    own = {".md": "text/markdown", ".pub": "application/x-pem-file"}
+    return own.get(Path(name).suffix) or mimetypes.guess_type(name)[0] or "application/octet-stream"
+
+
 def crate(
     archive: Archive, run: Run, folder: Path, start: Start | None = None, included: Mapping[str, str] | None = None
 ) -> None:
@@ -156,13 +162,11 @@ def crate(
 
     def describe_files() -> None:
         for name, stat in sorted(archive.storage.walk(str(folder)).items()):
-            kind = mimetypes.guess_type(name)[0] or (
-                "text/markdown" if name.endswith(".md") else "application/octet-stream"
-            )
+            kind = _media_type(name)
             properties = {"@type": "File", "name": name, "contentSize": str(stat.size), "encodingFormat": kind}
             file = package.add(DataEntity(package, quote(name), properties))
             holder = package.get(quote("/".join(name.split("/")[:2])) + "/")
-            if holder:
+            if holder and holder is not file:  # The library finds a file under its name with a slash too.
                 holder.append_to("hasPart", file)
             if name == "README.md":
                 file["about"] = package.root_dataset

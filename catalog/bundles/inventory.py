@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISREG
@@ -50,8 +51,12 @@ class BundleInventory(StoredDocument):
 
 
 def is_bundle(folder: str) -> bool:
-    """Tell whether a path is a folder that `arno export --format bundle` wrote."""
-    return os.path.lexists(os.path.join(folder, INVENTORY))
+    """Tell whether a path is a folder that `arno export --format bundle` wrote. Refuse a bundle that is in a zip."""
+    if os.path.isfile(folder) and zipfile.is_zipfile(folder):
+        with zipfile.ZipFile(folder) as archive:
+            if any(f"/{name}".endswith(f"/{SIGNER_KEY}") for name in archive.namelist()):
+                raise Refused(f"{folder} holds a bundle. Unpack it first, and name the folder that has {INVENTORY}.")
+    return any(os.path.lexists(os.path.join(folder, name)) for name in (INVENTORY, SIGNER_KEY))
 
 
 @dataclass(frozen=True)

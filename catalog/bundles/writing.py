@@ -14,7 +14,7 @@ from arno.catalog.bundles.inventory import INVENTORY, SIGNER_KEY, BundleFile, Bu
 from arno.catalog.export import crate
 from arno.catalog.report import report_contents
 from arno.code import snapshots
-from arno.encoding import decode
+from arno.encoding import Json, decode
 from arno.errors import Damaged
 from arno.namespace import trees
 from arno.namespace.packages import Lock
@@ -53,7 +53,7 @@ def _write(contents: Contents, locks: Sequence[Lock], notes: Sequence[str], fold
     _write_keys(contents, folder)
     _write_other_code(contents, folder)
     for lock in locks:
-        _save(folder / f"locks/{lock.digest[:12]}.txt", _as_requirements(lock))
+        _save(folder / f"locks/{lock.digest[:12]}.txt", lock.as_requirements())
     (folder / "report.html").write_bytes(report_contents.of_run(archive, contents.run).html)
     _save(folder / "README.md", _readme(contents, notes, folder))
     described = {ref.address: name for ref, name in contents.folders.items() if (folder / name).is_dir()}
@@ -116,21 +116,18 @@ def _write_other_code(contents: Contents, folder: Path) -> None:
             snapshots.unpack(contents.storage, snapshot, folder / "other-code" / sha256[:12])
 
 
-def _as_requirements(lock: Lock) -> str:
-    """Return a lock as a requirements file that pip can install, with any conda packages as comments."""
-    lines = [f"# Lock {lock.digest}"]
-    for package in lock.packages:
-        requirement = " ; ".join(filter(None, [f"{package.name}=={package.version}", package.marker]))
-        lines.append(" \\\n    ".join([requirement, *(f"--hash=sha256:{wheel.sha256}" for wheel in package.wheels)]))
-    for arch, packages in lock.conda.items():
-        lines.append(f"# From conda, on {arch}:")
-        lines += [f"#   {package.name}={package.version}={package.build}" for package in packages]
-    return "\n".join(lines) + "\n"
-
-
 def _as_markdown(text: object) -> str:
     """Return some text as one line of Markdown that shows just that text."""
     return re.sub(r"([\\`*\[\]<>|#&!~$]|\b_|_\b)", r"\\\1", " ".join(printable(str(text)).split()))
+
+
+def _shown(encoded: Json) -> str:
+    """Return a recorded value as a short text. None is empty."""
+    value = decode(encoded, lambda ref: ref.digest[:12], str)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 200 else f"{text[:199]}…"
 
 
 def _readme(contents: Contents, notes: Sequence[str], folder: Path) -> str:
@@ -138,11 +135,13 @@ def _readme(contents: Contents, notes: Sequence[str], folder: Path) -> str:
     results = []
     for call in (call for call in contents.calls if call.output):
         assert call.output
-        value = decode(contents.archive.artifacts.manifest(call.output).value, lambda ref: ref.digest[:12], str)
-        text = "" if value is None else json.dumps(value, ensure_ascii=False)
+        shown = _shown(contents.archive.artifacts.manifest(call.output).value)
         place = contents.folders[call.output]
-        shown = text if len(text) <= 200 else f"{text[:199]}…"
-        results.append((call.title or call.name, shown, place if (folder / place).is_dir() else ""))
+        digest = contents.records[call.output].spec.lock if call.output in contents.records else None
+        lock = f"locks/{digest[:12]}.txt" if digest else ""
+        results.append((call.title or call.name, shown, place if (folder / place).is_dir() else "", lock))
+    parameters = {name: _shown(value) for name, value in contents.start.parameters.items()}
+    command = parameters.get("command_line") if contents.run.flow == "exec" else None
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["text"] = _as_markdown
     template = environment.from_string(Path(__file__).with_name("readme.md.jinja").read_text())
@@ -151,6 +150,9 @@ def _readme(contents: Contents, notes: Sequence[str], folder: Path) -> str:
         day=time.strftime("%Y-%m-%d", time.gmtime(contents.run.started)),
         arno=contents.start.libraries.get("arno", ""),
         key=contents.archive.keyring.key_id[:16],
+        command=command,
+        parameters={} if command else parameters,
+        python=contents.start.libraries.get("python", ""),
         results=results[:_MOST_ROWS],
         more_results=max(0, len(results) - _MOST_ROWS),
         folders=[(name, what) for name, what in _FOLDERS.items() if name == "code" or (folder / name).is_dir()],

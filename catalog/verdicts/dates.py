@@ -46,7 +46,7 @@ _FORMS = [
 # This matches what comes before a date that tells when a document was made, or that is a part of a path.
 _ANNOUNCEMENT = re.compile(
     r"(?:\b(?:generated|created|written|produced|compiled|exported)\b[^\t|,;]{0,40}"
-    r"|\b(?:started|finished|run) (?:on|at):? |date[:=] ?['\"]?|/[\w.-]*)$",
+    r"|\b(?:started|finished|run) (?:on|at):? |(?:date|time)[:=] *['\"]?|/[\w.-]*)$",
     re.IGNORECASE,
 )
 

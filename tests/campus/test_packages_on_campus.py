@@ -155,7 +155,7 @@ def test_another_user_reproduces_a_figure_from_four_targets_with_the_bundle_alon
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     with people.acting_as(users.OUTSIDER, pods, ARNO_HOME=f"{home}/.arno"):
         lab.text("verify", tmp_path / "bundle")
-        again = lab.text("rerun", tmp_path / "bundle")
+        again = lab.text("rerun", tmp_path / "bundle", "--yes")
         [made] = home.glob(".arno/bundles/*/results/figure/figure.png")
         assert made.read_bytes() == (tmp_path / "bundle/results/figure/figure.png").read_bytes()
     assert "The result holds." in again.out

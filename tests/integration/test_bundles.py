@@ -77,10 +77,11 @@ def test_an_outsider_verifies_and_reruns_a_result_with_its_ancestry(lab, study, 
     crate = ROCrate(folder)
     assert all((folder / entity.id).exists() for entity in crate.data_entities)
     assert crate.get("results/figure/figure.txt") in crate.get("results/figure/")["hasPart"]
+    assert not [entity for entity in crate.data_entities if entity in entity.get("hasPart", ())]
 
     become_outsider()
     assert "ask them for that id" in lab.text("verify", folder).out
-    again = lab.text("rerun", folder)
+    again = lab.text("rerun", folder, "--yes")
     assert re.search(r"This is the code of \w+, signed with the key \w+, for which only the bundle", again.err)
     assert "The result holds." in again.out
     results = re.search(r"are in (\S+/results)", again.err)[1]
@@ -92,10 +93,15 @@ def test_a_bundle_holds_its_packages_also_for_a_command(lab, package_index, beco
     lab.write("study.py", "import shapes; print(shapes.area(3))")
     lab.text("exec", "--packages", "shapes==1.0", "--", "python", "study.py")
     folder, _ = export(lab)
-    assert "shapes==1.0" in next(folder.glob("locks/*.txt")).read_text()
+    [lock] = folder.glob("locks/*.txt")
+    assert "shapes==1.0" in lock.read_text()
+    readme = (folder / "README.md").read_text()
+    assert "python study.py" in readme
+    assert f"locks/{lock.name}" in readme
+    assert "Unpack it first" in lab.text("verify", shutil.make_archive("bundle", "zip", folder), expect=2).err
     become_outsider()
     package_index.close()
-    assert "The result holds." in lab.text("rerun", folder).out
+    assert "The result holds." in lab.text("rerun", folder, "--yes").out
 
 
 def test_what_is_too_large_is_named_and_can_be_supplied_later(lab, study, become_outsider):
@@ -108,7 +114,7 @@ def test_what_is_too_large_is_named_and_can_be_supplied_later(lab, study, become
     (folder / "sources/sizes/sizes.csv").write_text("other")
     assert "does not match its SHA-256" in lab.text("verify", folder, expect=1).out
     (folder / "sources/sizes/sizes.csv").write_text("1,2\n" * 50_000)
-    assert "The result holds." in lab.text("rerun", folder).out
+    assert "The result holds." in lab.text("rerun", folder, "--yes").out
 
 
 def test_any_change_to_a_bundle_but_its_description_fails_and_nothing_is_run(lab, study, tmp_path):
@@ -171,6 +177,7 @@ def test_verifying_runs_none_of_the_code_and_a_terminal_is_asked_first(lab, tmp_
     folder, _ = export(lab)
     (tmp_path / "imported").unlink()
     lab.text("verify", folder)
+    assert "add --yes" in lab.text("rerun", folder, expect=2).err
     monkeypatch.setattr(os, "isatty", lambda descriptor: descriptor == 0)
     with lab.write("keys", "n\n").open() as keys:
         monkeypatch.setattr("sys.stdin", keys)
@@ -229,4 +236,4 @@ def test_restricted_data_goes_only_with_an_approval_of_that_bundle(lab, tmp_path
 
     monkeypatch.delenv("ARNO_SITE")
     monkeypatch.setenv("ARNO_HOME", str(tmp_path / "auditor"))
-    assert "The result holds." in lab.text("rerun", folder).out
+    assert "The result holds." in lab.text("rerun", folder, "--yes").out

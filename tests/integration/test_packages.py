@@ -217,6 +217,28 @@ def test_a_package_with_no_wheel_a_repository_and_a_local_wheel_are_installed(la
     assert lab.run().result[2] == "rebuilt"
 
 
+def test_a_library_that_asks_what_is_installed_does_not_make_the_whole_folder_count(lab, package_index):
+    lab.code("""
+        @step(packages=["shapes"])
+        def installed():
+            from importlib import metadata
+            return sorted(each.name for each in metadata.distributions())
+        @flow
+        def main(): return installed().value
+    """)
+    first = lab.run()
+    assert first.result == ["shapes"]
+    assert "temporary server" not in first.err
+    lab.write("notes.md", "unrelated")
+    assert lab.run().states == ["reused"]
+
+
+def test_a_misspelt_package_is_named_without_advice_on_versions_of_python(lab, package_index):
+    said = lab.text("exec", "--packages", "shapes", "shaeps", "--", "true", expect=2).err
+    assert "shaeps was not found" in said
+    assert "split" not in said
+
+
 def test_exec_takes_packages_and_their_commands(lab, package_index):
     package_index.add("tool", "1.0", "def main(): print('tool', VERSION)", script="tool")
     assert "tool 1.0" in lab.text("exec", "--packages", "tool", "--", "tool").err
@@ -227,7 +249,12 @@ def test_exec_obeys_a_scripts_own_header(lab, package_index):
     header = '# /// script\n# requires-python = ">=3.9"\n# dependencies = ["shapes<2"]\n# ///\n'
     lab.write("study.py", header + "import shapes; print('has', shapes.VERSION)")
     assert "has 1.0" in lab.text("exec", "--", "python", "study.py").err
-    assert "has 2.0" in lab.text("exec", "--packages", "shapes", "--", "python", "study.py").err
+    assert "has 1.0" in lab.text("exec", "--", "sh", "-c", "true && python -W ignore study.py").err
+    replaced = lab.text("exec", "--packages", "shapes", "--", "python", "study.py").err
+    assert "has 2.0" in replaced
+    assert "--packages replaces the header of study.py" in replaced
+    by_path = lab.text("exec", "--packages", "shapes", "--", sys.executable, "study.py", expect=2)
+    assert "would not have the packages" in by_path.err
     lab.edit("study.py", ">=3.9", ">=3.19")
     assert "the packages need >=3.19" in lab.text("exec", "--", "python", "study.py", expect=2).err
 

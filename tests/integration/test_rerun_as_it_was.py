@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +35,10 @@ def test_a_rerun_has_the_recorded_lock_and_can_ask_about_todays_packages(lab, pa
 
     lab.run("--upgrade-packages")
     (lab.folder / "requirements.txt").unlink()
-    assert "The result holds." in lab.text("rerun", run).out
+    again = lab.arno("rerun", run).json
+    assert again["holds"]
+    assert "shapes==2.0" in Path(again["requirements"].replace(".txt", "-area.txt")).read_text()
+    assert "shapes was 2.0, and is now 3.0" in lab.text("rerun", run, "--present-libraries", expect=1).err
 
 
 @pytest.fixture

@@ -14,14 +14,13 @@ def run(tmp_path, source, once_declared=False):
     return variables
 
 
-def test_what_does_not_use_a_missing_library_works(tmp_path, capsys):
+def test_what_does_not_use_a_missing_library_works(tmp_path):
     module = run(
         tmp_path,
         '''
         """A study."""
         import json, no_plots as plots
         from no_tensors import Module, tensor
-        plots.style.use("dark")
         plots.settings["size"] = 3
         SIZE = 2
         START = tensor(SIZE)
@@ -32,7 +31,17 @@ def test_what_does_not_use_a_missing_library_works(tmp_path, capsys):
     )
     assert module["count"]() == "2"
     assert module["__doc__"] == "A study."
-    assert "Line 5 of the flow's file is left out here, since it needs no_plots." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("also_sets_up", "is_left_out"), [((), True), (("no_other",), True), (("numpy",), False)])
+def test_a_call_is_left_out_only_if_all_that_it_sets_up_is_missing(tmp_path, monkeypatch, also_sets_up, is_left_out):
+    monkeypatch.setitem(absent_libraries._ALSO_SETS_UP, "no_plots", also_sets_up)
+    source = "import no_plots\nno_plots.set_theme()\nREACHED = True"
+    if is_left_out:
+        assert run(tmp_path, source)["REACHED"]
+    else:
+        with pytest.raises(ModuleNotFoundError, match="Line 2 of the flow's file needs no_plots"):
+            run(tmp_path, source)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +63,7 @@ def test_any_use_of_what_is_missing_names_the_library(tmp_path, use):
 @pytest.mark.parametrize(
     "statement",
     [
+        "lib.seed_everything(0)",
         "lib.shuffle(ITEMS)",
         "ITEMS[0] = lib.pi",
         "first = ITEMS.pop(lib.index)",

@@ -134,6 +134,8 @@ def test_a_date_in_a_table_is_never_set_aside(name):
 
 def test_a_document_may_say_when_it_was_made():
     assert of_texts(f"Generated on {THEN:%F}.\n", f"Generated on {NOW:%F}.\n", "report.md").verdict == "equivalent"
+    summaries = (f"Date:   {moment:%a, %d %b %Y}   F: 2\nTime:     {moment:%T}   AIC: 3\n" for moment in (THEN, NOW))
+    assert of_texts(*summaries, "summary.txt").verdict == "equivalent"
 
 
 @pytest.mark.parametrize("form", TIMINGS)

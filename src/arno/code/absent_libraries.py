@@ -23,11 +23,20 @@ from arno.code.user_code import is_installed
 _HELPER = "__arno_absent__"  # The rewritten module finds its `_Omissions` under this name.
 _DECLARES_PACKAGES = re.compile(rb"\bpackages\s*=")
 _IMMUTABLE = (bool, int, float, complex, str, bytes, type(None), range, frozenset)
+# A call to one of these libraries changes at most its own settings, and those of the libraries that are listed with it.
+# A call to any other may change anything, as `seed_everything(0)` and `load_dotenv()` do.
+_ALSO_SETS_UP: dict[str, tuple[str, ...]] = {"seaborn": ("matplotlib",)} | dict.fromkeys(
+    ("altair", "jax", "matplotlib", "numpy", "pandas", "plotly", "polars", "scipy", "sklearn", "torch"), ()
+)
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class LibraryAbsent(ModuleNotFoundError):
     """Something was used that comes from a library which is not installed here."""
+
+
+class SetUpAbsent(LibraryAbsent):
+    """A line at a module's top level calls a missing library, and leaving the line out could change a result."""
 
 
 class _Absent:
@@ -67,7 +76,7 @@ class _Omissions:
         """Pass over the statement whose error is being handled, or raise that error again if the statement matters.
 
         `number` is the statement's position in the module. Each name that it would bind gets a stand-in that fails when
-        used. If it binds none, a notice is printed.
+        used.
         """
         error = sys.exception()
         node = self.statements[number]
@@ -75,17 +84,20 @@ class _Omissions:
         is_import = isinstance(node, ast.Import | ast.ImportFrom)
         if not error.name or not (is_import or (isinstance(error, LibraryAbsent) and self._changes_nothing_else(node))):
             raise error
+        if isinstance(node, ast.Expr) and _may_set_up_others(error.name):
+            file = os.path.basename(self.variables.get("__file__", "the flow's file"))
+            raise SetUpAbsent(
+                f"Line {node.lineno} of {file} needs {error.name}, which is not installed here. It cannot be left out, "
+                "since it may change how other libraries behave. Move it into the steps that need it.",
+                name=error.name,
+            ) from None
         for name in _bound_by(node):
             self.variables[name] = _Absent(error.name)
-        if (
-            isinstance(node, ast.Import) and not node.names[0].asname
-        ):  # `import a.b` has imported `a`, if that is there.
+        # `import a.b` has imported `a`, if that is there.
+        if isinstance(node, ast.Import) and not node.names[0].asname:
             package = node.names[0].name.partition(".")[0]
             if package in sys.modules:
                 self.variables[package] = sys.modules[package]
-        if not _bound_by(node):
-            file = os.path.basename(self.variables.get("__file__", "the flow's file"))
-            print(f"Line {node.lineno} of {file} is left out here, since it needs {error.name}.", file=sys.stderr)
 
     def annotation(self, evaluate: Callable[[], Any]) -> Any:
         """Return the value of a function's annotation, or `Any` if that comes from a missing library."""
@@ -107,6 +119,12 @@ class _Omissions:
             if not (only_binds and _is_from_library(value)):
                 return False
         return True
+
+
+def _may_set_up_others(missing: str) -> bool:
+    """Tell whether a call to a missing library could change the behaviour of something that a step here can use."""
+    others = _ALSO_SETS_UP.get(missing.partition(".")[0])
+    return others is None or (_finder.is_for_steps and any(map(find_spec, others)))
 
 
 def _is_from_library(value: Any) -> bool:
@@ -227,6 +245,7 @@ class _TolerantFinder:
 
     folder: str | None = None
     awaits_packages = False
+    is_for_steps = True  # Otherwise only the flow's own function runs in this process.
 
     def covers(self, file: str) -> bool:
         """Tell whether a file is one of the user's modules that may lack libraries."""
@@ -246,10 +265,11 @@ _finder = _TolerantFinder()
 def tolerate_in(folder: os.PathLike[str], once_declared: bool = False) -> None:
     """From now on, import the user's modules beneath `folder` even if they lack libraries.
 
-    With `once_declared`, that begins with the first module that declares packages. Until then, a failed import is
-    more likely a mistake, and is best reported at once.
+    The driver gives `once_declared`, so that this begins with the first module that declares packages. Until then, a
+    failed import is more likely a mistake, and is best reported at once.
     """
     _finder.folder = os.path.join(folder, "")
     _finder.awaits_packages = once_declared
+    _finder.is_for_steps = not once_declared
     if _finder not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _finder)

@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from arno.encoding import Json, fingerprint
 from arno.errors import Refused
+from arno.namespace.packages import Lock
 
 _FILE_SUFFIXES = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml", ".py")
 _ARCHIVE = re.compile(r"[^\s\"'@]+\.(?:whl|tar\.gz|zip)\b")
@@ -51,6 +52,15 @@ def of_versions(versions: Mapping[str, str]) -> Declaration:
     """Return the declaration of exactly these versions of some libraries, to be laid over a target's own."""
     pins = [f"{name}=={version}" for name, version in versions.items()]
     return Declaration(Path.cwd(), requirements=pins, is_overlay=True)
+
+
+def of_names(lock: Lock) -> Declaration:
+    """Return the declaration of any version of each package in a lock. One that no index has is left out."""
+    from_index = [package for package in lock.packages if not package.is_built]
+    requirements = [" ; ".join(filter(None, [package.name, package.marker])) for package in from_index]
+    on_each_machine = [{package.name for package in packages} for packages in lock.conda.values()]
+    conda = sorted(set.intersection(*on_each_machine)) if on_each_machine else []
+    return Declaration(Path.cwd(), requirements=requirements, conda=conda, conda_channels=list(lock.conda_channels))
 
 
 def read(entries: Sequence[str], folder: Path) -> Declaration:

@@ -29,6 +29,9 @@ from arno.values import Arch
 
 _NEWEST_MINOR = 20  # No version of Python past 3.20 is tried.
 _DECORATION = " \N{MULTIPLICATION SIGN}╰─▶├│"  # uv draws its errors with these.
+# uv resolves for each version of Python apart. It names the first that fails, even where all of them would.
+_SPLIT = re.compile(r" for split \(markers: .*?\)(?=:| |$)")
+_ADVICE_ON_PROJECTS = re.compile(r"hint: (While the active Python version|The resolution failed for an environment)")
 
 
 class Resolution:
@@ -118,7 +121,7 @@ class Resolution:
             try:
                 return self._compile(declaration.requirements, python, flags, constraints)
             except Refused as error:
-                if "Python" not in str(error):
+                if "Python" not in str(error) and "python_" not in str(error):
                     raise
         return self._compile(declaration.requirements, last, flags, constraints)
 
@@ -175,7 +178,8 @@ class Resolution:
         )
         if done.returncode:
             lines = [line.strip(_DECORATION) for line in done.stderr.splitlines() if not line.startswith("warning")]
-            raise Refused(without_addresses(" ".join(filter(None, lines)).removeprefix("error: "))[-1500:])
+            said = " ".join(line for line in lines if line and not _ADVICE_ON_PROJECTS.match(line))
+            raise Refused(without_addresses(_SPLIT.sub("", said).removeprefix("error: "))[-1500:])
         return done.stdout
 
     def _locked(self, entry: dict[str, Any], folder: Path) -> LockedPackage | None:

@@ -55,6 +55,18 @@ class Lock(StoredDocument):
         """The SHA-256 of the stored lock, by which records name it."""
         return hashlib.sha256(canonical(self.to_json())).hexdigest()
 
+    def as_requirements(self) -> str:
+        """Return the lock as a requirements file that pip can install, with any conda packages as comments."""
+        lines = [f"# Lock {self.digest}"]
+        for package in self.packages:
+            requirement = " ; ".join(filter(None, [f"{package.name}=={package.version}", package.marker]))
+            hashes = [f"--hash=sha256:{wheel.sha256}" for wheel in package.wheels]
+            lines.append(" \\\n    ".join([requirement, *hashes]))
+        for arch, packages in self.conda.items():
+            lines.append(f"# From conda, on {arch}:")
+            lines += [f"#   {package.name}={package.version}={package.build}" for package in packages]
+        return "\n".join(lines) + "\n"
+
     def files(self) -> list[PackageFile]:
         """Return every wheel and conda package that the lock names, for any machine."""
         wheels = [wheel for package in self.packages for wheel in package.wheels]

@@ -4,6 +4,7 @@ import signal
 import traceback
 from pathlib import Path
 
+from arno.code.absent_libraries import SetUpAbsent
 from arno.errors import ArnoError, Refused, is_disk_full
 from arno.namespace.jobs import Ending, Outcome
 from arno.namespace.observations import Lack
@@ -91,10 +92,13 @@ def outcome_of(error: BaseException, job: Job) -> Outcome:
         ending = "memory"
     elif is_disk_full(error):
         ending = "disk"
+    elif isinstance(error, SetUpAbsent):
+        ending = "unfit"
     elif isinstance(error, ModuleNotFoundError):
         ending = "unfit"
         message = (
-            f"The environment {spec.env} on {spec.allocation.target} has no module {error.name}. Install it there."
+            f"The environment {spec.env} on {spec.allocation.target} has no module {error.name}. "
+            "Install it there, or name it in the step's `packages`."
         )
         if activation.is_locked():
             message = f"It needs the module {error.name}, which none of its packages gives. Add one that does."

@@ -14,7 +14,7 @@ from arno.cli.printing import output
 from arno.cli.running import exec_files, exec_points, exec_stdin, launching, place_command
 from arno.cli.running.exec_points import BUILT_IN, Point, as_format
 from arno.code import command_files, functions
-from arno.code.program_names import program_of
+from arno.code.program_names import program_of, python_starts
 from arno.engine.runs.launch_options import Launch
 from arno.engine.workspace import Workspace
 from arno.environments.declarations import script_header
@@ -86,7 +86,7 @@ def execute_command(arguments: argparse.Namespace) -> int:
     name = given.name or _name_of(commands_run[0])
     settings = _settings(given, words, points)
     settings["inputs"] = {key: _located(workspace, where, points[0]) for key, where in settings["inputs"].items()}
-    if packages := given.packages or _scripts_with_headers(commands_run):
+    if packages := _packages_of(commands_run, given.packages):
         settings["step"]["packages"] = packages
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
     options = launching.overrides(given, Launch(site=workspace.site))
@@ -131,10 +131,23 @@ def execute_command(arguments: argparse.Namespace) -> int:
     return launching.report(arguments, workspace, options, error)
 
 
-def _scripts_with_headers(commands_run: list[list[str]]) -> list[str]:
-    """Return the Python scripts that the command runs and that declare their packages in a PEP 723 header."""
-    scripts = dict.fromkeys(map(program_of, commands_run))
-    return [each for each in scripts if each.endswith(".py") and os.path.isfile(each) and script_header(Path(each))]
+def _packages_of(commands_run: list[list[str]], given: list[str]) -> list[str]:
+    """Return the packages of a command: those `given`, or else the scripts that declare theirs in a PEP 723 header.
+
+    A Python that is named by its path has its own libraries. So its script's header is passed over, and any `given`
+    packages are refused.
+    """
+    starts = list(dict.fromkeys(start for words in commands_run for start in python_starts(words)))
+    by_path = [python for python, _ in starts if "/" in python and os.path.isfile(python)]
+    if given and by_path:
+        raise Refused(f"{by_path[0]} would not have the packages. Write python in its place, or leave --packages out.")
+    scripts = [words[0] for words in commands_run]
+    scripts += [script for python, script in starts if script and python not in by_path]
+    present = [each for each in dict.fromkeys(scripts) if each.endswith(".py") and os.path.isfile(each)]
+    with_headers = [each for each in present if script_header(Path(each))]
+    if given and (replaced := [each for each in with_headers if each not in given]):
+        output.warning(f"--packages replaces the header of {replaced[0]}. To have both, name that file among them.")
+    return given or with_headers
 
 
 def _named_paths(given: argparse.Namespace, commands_run: list[list[str]]) -> list[str]:

@@ -15,10 +15,10 @@ from arno.cli.running import flow_flags, launching
 from arno.engine.reruns import bundle_rerun
 from arno.engine.reruns.judging import RerunConclusion
 from arno.engine.reruns.library_changes import LibraryChanges
+from arno.engine.reruns.recorded_requirements import write_requirements
 from arno.engine.reruns.rerun import Rerun
 from arno.engine.workspace import Workspace
-from arno.errors import Refused
-from arno.namespace.history import Record, Start
+from arno.errors import Refused, some
 from arno.system import host
 from arno.text import printable
 
@@ -39,22 +39,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     common_flags.add_overrides(parser)
 
 
-def _write_requirements(file: Path, start: Start, records: list[Record]) -> None:
-    """Write a requirements file of a run's library versions.
-
-    The versions are the driver's, except where a step itself imported another.
-    """
-    versions = start.libraries | {
-        name: version for record in records for name, version in record.outcome.libraries.items()
-    }
-    python = versions.pop("python")
-    lines = [f"# Run {start.id}, on Python {python}."]
-    lines.append("# Arno is not on PyPI: install this version of it from its repository first.")
-    lines += [f"{name}=={versions[name]}" for name in sorted(versions, key=lambda name: (name != "arno", name))]
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text("\n".join(lines) + "\n")
-
-
 def rerun(arguments: argparse.Namespace) -> int:
     """Repeat a run of the project, or the run in a bundle, and return the exit status."""
     if not inventory.is_bundle(arguments.run):
@@ -63,7 +47,9 @@ def rerun(arguments: argparse.Namespace) -> int:
     opened = bundle_rerun.prepare(bundle, arguments.site, arguments.first, arguments.ignore)
     where = f"It is about to run on this machine, with your rights. To read it: {bundle.folder / 'code'}"
     print(printable(f"{opened.author}\n{where}"), file=sys.stderr)
-    if not arguments.yes and os.isatty(0) and not _agrees():
+    if not arguments.yes and not os.isatty(0):
+        raise Refused("Nothing was run, since there is no terminal to ask at. To run it, add --yes.")
+    if not arguments.yes and not _agrees():
         raise Refused("Nothing was run.")
     arguments.site = opened.rerun.workspace.site
     with arguments.site.in_use():
@@ -89,7 +75,7 @@ def _repeat(again: Rerun, arguments: argparse.Namespace) -> int:
     run = again.earlier
     options = launching.overrides(arguments, again.options)
     requirements = Path(arguments.requirements or host.home() / "reruns" / f"{run.id}-requirements.txt").absolute()
-    _write_requirements(requirements, again.start, again.records)
+    _, *of_steps = write_requirements(again, requirements)
 
     def execute(flow: Any, values: dict[str, Any]) -> int:
         values |= flow_flags.changed(flow.body, pairs(arguments.set, "--set", "PARAMETER=VALUE"))
@@ -103,6 +89,8 @@ def _repeat(again: Rerun, arguments: argparse.Namespace) -> int:
     # A rerun that failed has no record of its last calls, so their libraries were not compared.
     reassurance = "" if status else libraries.reassurance()
     print(f"{reassurance} The recorded versions are in {requirements}".lstrip(), file=sys.stderr)
+    if of_steps:
+        print(f"Beside it are the steps' own packages: {some(file.name for file in of_steps)}", file=sys.stderr)
     if status:
         return status
 

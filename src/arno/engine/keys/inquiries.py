@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from arno.backends.protocol import Barred
@@ -14,6 +15,7 @@ from arno.errors import ArnoError
 from arno.namespace.observations import Finding
 from arno.needs import Needs
 from arno.placement.policy import PlacementRequest
+from arno.system.threads import start_thread
 from arno.values import Level, highest, within
 from arno.worker.observing import file_states
 
@@ -95,9 +97,7 @@ class Inquiries:
                 questions = inquiry.waiting
                 inquiry.waiting = {}
                 inquiry.asked = set(questions)
-                arguments = (place, list(questions), highest(questions.values()))
-                inquiry.thread = threading.Thread(target=self._ask, args=arguments, daemon=True)
-                inquiry.thread.start()
+                inquiry.thread = start_thread(partial(self._ask, place, list(questions), highest(questions.values())))
         return places
 
     def forget_files(self) -> None:

@@ -67,11 +67,19 @@ class RunLocks:
             except Refused:
                 return lock
             return lock
-        declaration = self._declaration(step, definition)
 
         def say(news: str) -> None:
             self.run.page.say(f"{step.name}: {news}")
 
+        try:
+            declaration = self._declaration(step, definition)
+        except Refused as error:
+            if not recorded:
+                raise
+            from arno.environments import declarations
+
+            say(f"{error} It gets the newest version of each package that the run had.")
+            declaration = declarations.of_names(packages.load_lock(store.storage, recorded))
         if takes_present or options.upgrades_packages or os.environ.get(UPGRADE_VARIABLE) == "1":
             if declaration.digest not in self._upgraded:
                 upgraded = store.resolve(declaration, say, upgrades=True, is_chosen=not takes_present)

@@ -9,7 +9,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +30,7 @@ from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Cancelled, Refused, Shareable, ShareableRefusal, choices
 from arno.namespace import layout, portals
 from arno.namespace.history import Result, Run, RunState, presumed_reads
+from arno.system.threads import start_thread
 
 HEARTBEAT_SECONDS = 10
 
@@ -215,7 +215,7 @@ def _watched(run: ActiveRun) -> Iterator[None]:
                 run.cancelled.set()
 
     for watch in (from_catalog, from_page):  # Each has its own thread, since either service may be away.
-        threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()
+        start_thread(watch)
     try:
         yield
     finally:

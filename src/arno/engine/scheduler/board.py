@@ -81,6 +81,7 @@ class ScheduledCall:
     sensitivity: Level = "internal"
     entry: history.Call | None = None  # the call's row in the catalog, once the call has a key
     rejected: frozenset[int] = frozenset()  # the generations that the call cannot use
+    why_rejected: str = ""  # why it cannot use the first of them
     followed_until: float = 0  # until when a record that another run writes for the call may take to become visible
     delivered: Delivered | None = None
     request: PlacementRequest | None = None

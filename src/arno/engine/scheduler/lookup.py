@@ -210,6 +210,9 @@ class Lookup:
             self.workspace.index.save_calls([work.row.model_copy(update={"output": g.output}) for work, g in pairs])
             verdicts = self.workspace.storage.each(assess, pairs)
             works = [pair[0] for pair, verdict in zip(pairs, verdicts, strict=True) if self._rejects(*pair, verdict)]
+        for work in rest:
+            if work.why_rejected:
+                work.task.say_once(f"{work.task.name} is computed again: {work.why_rejected}")
         return rest
 
     def _withheld_outputs(self, generations: dict[str, list[Generation]]) -> set[str]:
@@ -229,8 +232,7 @@ class Lookup:
         elif verdict is NOT_YET and time.monotonic() < work.followed_until:
             self.board.put_back(work, 0.5)
         else:
-            if not work.rejected:
-                work.task.say_once(f"{work.task.name} is computed again: {verdict}")
+            work.why_rejected = work.why_rejected or verdict
             work.rejected |= {generation.number}
             return True
         return False

@@ -1,6 +1,5 @@
 """Preparing the environments that Arno builds, while the scheduler goes on."""
 
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from arno.engine.runs.active_run import ActiveRun
 from arno.engine.scheduler.board import ScheduledCall
 from arno.errors import Refused, some
 from arno.namespace.packages import Lock
+from arno.system.threads import start_thread
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Provisioning:
                 future.set_exception(error)
             self.wake()
 
-        threading.Thread(target=prepare, daemon=True).start()  # A cancelled run does not wait for it.
+        start_thread(prepare)
         return future
 
     def _planned(self, work: ScheduledCall, target: str, lock: Lock | None) -> Provision:

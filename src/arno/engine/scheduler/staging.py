@@ -14,6 +14,7 @@ from arno.namespace.access import Access
 from arno.namespace.jobs import Outcome
 from arno.namespace.layout import AttemptFolder
 from arno.ref import Ref
+from arno.system.threads import start_thread
 
 _AT_ONCE = 4
 
@@ -105,5 +106,5 @@ class Staging:
 
         if ref not in self.copies:
             self.copies[ref] = Future()
-            threading.Thread(target=copy, daemon=True).start()  # a cancelled run does not wait for it
+            start_thread(copy)
         return self.copies[ref]

@@ -1,7 +1,6 @@
 """Telling a worker how to observe a call, and giving the next attempt what an earlier one turned out to lack."""
 
 import os
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -19,6 +18,7 @@ from arno.namespace.access import Access
 from arno.namespace.observations import FolderEntry, Lack, Neighbourhood, Watch
 from arno.ref import Ref
 from arno.site.site_file import Site
+from arno.system.threads import start_thread
 from arno.values import Level, show_size
 
 MOST_COPIED_INPUT_BYTES = 20_000_000_000
@@ -173,4 +173,4 @@ class Watching:
                 supply.set_exception(error)
             self.wake()
 
-        threading.Thread(target=send, daemon=True).start()  # A cancelled run does not wait for it.
+        start_thread(send)

@@ -163,6 +163,8 @@ class Observer:
                 self.recorder.note_variable(text)
             case "module" if not self._has_returned:
                 return self.recorder.note_module(text)
+            case "no-libraries":
+                return not self._has_returned and self.recorder.has_no_libraries(text)
             case "input":
                 self.recorder.note_input(text)
             case "empty":

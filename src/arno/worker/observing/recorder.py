@@ -294,6 +294,16 @@ class Recorder:
             self.modules[folder][module] = [name for name in candidates if os.path.lexists(f"{folder}/{name}")]
         return False
 
+    def has_no_libraries(self, folder: str) -> bool:
+        """Tell whether a folder is one of the user's own, and no library is installed in it. Nothing is recorded."""
+        if not self._is_in_mirror(f"{folder}/") or not os.path.isdir(folder):
+            return False
+        original = os.path.normpath(folder)[len(self.mirror.root) :] or "/"
+        names = os.listdir(folder)
+        if self.mirror.originals.entry(original):
+            names += self.mirror.originals.names(original)
+        return not any(name.endswith(".dist-info") for name in names)
+
     def note_empty(self, pattern: str) -> None:
         """Hide the user's files at the paths that match a pattern, if the pattern lies in the mirror."""
         if self._is_in_mirror(pattern):

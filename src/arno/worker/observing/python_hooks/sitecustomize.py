@@ -84,11 +84,40 @@ def _watch_imports():
     FileFinder._fill_cache = list_folder  # type: ignore[attr-defined]
 
 
+def _watch_distributions():
+    # type: () -> None
+    """Keep `importlib.metadata` from listing those of the user's folders in which no library is installed.
+
+    Many libraries ask it for a version. Each new file in the user's folder would otherwise count as a change.
+    """
+    from importlib.machinery import PathFinder
+
+    plain_find = getattr(PathFinder, "find_distributions", None)
+
+    def may_hold_libraries(folder):  # type: ignore[no-untyped-def]
+        return _is_installed(str(folder)) or not tell("no-libraries", os.path.abspath(folder))
+
+    def find(context=None):  # type: ignore[no-untyped-def]
+        from importlib.metadata import DistributionFinder
+
+        asked = vars(context) if context else {}
+        if "path" not in asked:
+            folders = [
+                each for each in sys.path if _is_installed(each) or not tell("no-libraries", os.path.abspath(each))
+            ]
+            context = DistributionFinder.Context(path=folders, **asked)
+        return plain_find(context)
+
+    if plain_find:
+        PathFinder.find_distributions = staticmethod(find)  # type: ignore[method-assign]
+
+
 def watch():
     # type: () -> None
     """Start telling the observer which variables this Python reads and which modules it seeks."""
     _watch_variables()
     _watch_imports()
+    _watch_distributions()
 
 
 def _run_hidden_namesake():

@@ -4,15 +4,16 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 import sys
+import threading
 import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from benchmarks.timing import arno, command, in_turn, ratios
-from infra.testbed.daemons import wait_for
 from infra.testbed.mirror import MIRROR
 
 REPEATS = 5
@@ -34,6 +35,15 @@ def main(calls: int, salt: int, declares: bool = False):
 """
 
 
+class IndexServer(ThreadingHTTPServer):
+    request_queue_size = 256  # With the usual 5, some of uv's connections would wait a second to be tried again.
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments: object) -> None:
+        """Print nothing of a request."""
+
+
 def write_index(folder: Path) -> None:
     """Write an index of the mirror's wheels, with digests and separate metadata as PyPI has."""
     (folder / "files").mkdir(parents=True)
@@ -51,17 +61,13 @@ def write_index(folder: Path) -> None:
 
 def run(folder: Path, repeats: int) -> None:
     write_index(folder / "index")
-    serving = [sys.executable, "-m", "http.server", "--bind=127.0.0.1", f"--directory={folder}/index", str(_PORT)]
     os.environ.update(UV_DEFAULT_INDEX=f"http://127.0.0.1:{_PORT}/simple", UV_CACHE_DIR=f"{folder}/uv-cache")
-    with subprocess.Popen(serving, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with IndexServer(("127.0.0.1", _PORT), partial(QuietHandler, directory=folder / "index")) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            wait_for(
-                lambda: not subprocess.run(["curl", "-sI", os.environ["UV_DEFAULT_INDEX"], "-o/dev/null"]).returncode,
-                "the index",
-            )
             measure(folder, repeats)
         finally:
-            server.terminate()
+            server.shutdown()
 
 
 def measure(folder: Path, repeats: int) -> None:

@@ -102,10 +102,7 @@ def _watch_distributions():
 
         asked = vars(context) if context else {}
         if "path" not in asked:
-            folders = [
-                each for each in sys.path if _is_installed(each) or not tell("no-libraries", os.path.abspath(each))
-            ]
-            context = DistributionFinder.Context(path=folders, **asked)
+            context = DistributionFinder.Context(path=list(filter(may_hold_libraries, sys.path)), **asked)
         return plain_find(context)
 
     if plain_find:

@@ -42,7 +42,9 @@ def closed_index(package_index, monkeypatch):
     return package_index
 
 
-def test_targets_with_only_a_python_run_a_steps_own_packages_and_gc_takes_them(site_lab, campus, closed_index, monkeypatch):
+def test_targets_with_only_a_python_run_a_steps_own_packages_and_gc_takes_them(
+    site_lab, campus, closed_index, monkeypatch
+):
     monkeypatch.setenv("AWS_RETRY_MODE", "standard")  # The worker's own libraries read this, and the step does not.
     assert subprocess.run([BARE_PYTHON, "-I", "-c", "import arno"], capture_output=True).returncode
     closed_index.add("botocore", "0.1")  # The worker reaches S3 with another version, in the step's own process.
@@ -153,7 +155,7 @@ def test_another_user_reproduces_a_figure_from_four_targets_with_the_bundle_alon
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     with people.acting_as(users.OUTSIDER, pods, ARNO_HOME=f"{home}/.arno"):
         lab.text("verify", tmp_path / "bundle")
-        again = lab.text("rerun", tmp_path / "bundle")
+        again = lab.text("rerun", tmp_path / "bundle", "--yes")
         [made] = home.glob(".arno/bundles/*/results/figure/figure.png")
         assert made.read_bytes() == (tmp_path / "bundle/results/figure/figure.png").read_bytes()
     assert "The result holds." in again.out

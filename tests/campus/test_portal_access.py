@@ -40,6 +40,30 @@ def signed_in(url, name):
     return browser
 
 
+def test_two_tabs_sign_in_and_a_second_try_keeps_the_page_that_was_asked_for(lab):
+    issuer = portals.start_provider(lab, {"student": []})
+    lab.overlay(f'portal.oidc = {{issuer = "{issuer}", client_id = "portal"}}')
+    url, _ = portals.start(lab, **SECRETS)
+    with browser.page(viewport={"width": 360, "height": 640}) as phone:
+        context = phone.context.browser.new_context()
+        context.route(re.compile(r"^https://"), lambda route: route.abort())  # The provider's page links to a style.
+        tabs = {f"{url}/releases?tab={number}": context.new_page() for number in range(3)}
+        for address, tab in tabs.items():
+            assert tab.goto(address).status == 401
+        first, second, late = tabs.values()
+        for tab in (first, second):
+            tab.get_by_role("main").get_by_role("link", name="Sign in").click()
+        first.get_by_role("button", name="Deny").click()
+        first.get_by_text("The sign-in did not succeed").wait_for()
+        first.get_by_role("main").get_by_role("link", name="Sign in").click()
+        for tab in (first, second):
+            tab.get_by_role("button", name="student").click()
+            tab.get_by_role("button", name="Sign out").wait_for()
+        late.get_by_role("main").get_by_role("link", name="Sign in").click()
+        late.get_by_role("button", name="Sign out").wait_for()
+        assert [tab.url for tab in tabs.values()] == list(tabs)
+
+
 def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, monkeypatch):
     zones = "\n".join(f'zones.{level} = "{tmp_path}/{level}"' for level in ("public", "internal", "restricted"))
     site = f'trusted_keys = "{tmp_path}/keys"\napprovers = ["steward"]\ncatalog = "sqlite:///{tmp_path}/catalog.db"\n{zones}\n'

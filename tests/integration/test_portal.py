@@ -313,6 +313,8 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
         "/collections/{name}": (*searches, "document=scan.pdf"),
         "/api/collections/{name}/document": ("id=scan.pdf",),
         "/collections/{name}/document": ("id=scan.pdf", "id=scan.pdf&text=0"),
+        "/collections/{name}/read": ("id=scan.pdf", "id=scan.pdf&page=1", "id=scan.pdf&file=0"),
+        "/collections/{name}/hits.{suffix}": searches,
         "/collections/{name}/original": ("source=scan.pdf",),
         "/collections/{name}/page": ("source=scan.pdf&page=1",),
     }
@@ -320,7 +322,7 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
     paths |= {route.path for route in pages.routes(None).routes}
     assert paths >= asked.keys()
     for path in paths:
-        address = path.format(name="c" if "{version}" in path else "c@1", version=1, run=run, of="c@1")
+        address = path.format(name="c" if "{version}" in path else "c@1", version=1, suffix="csv", run=run, of="c@1")
         for query in asked.get(path, [""]):
             answer = api.get(f"{address}?{query}", follow_redirects=True)
             assert b"embargoed" not in answer.content, answer.url

@@ -175,6 +175,69 @@ def test_night_after_night_nothing_goes_or_appears_unnoticed(lab, index):
     assert ids("worda mended wordf wordg") == ["a.txt", "embargo/g.txt"]
 
 
+@pytest.mark.slow
+def test_works_are_found_by_title_author_years_and_words_as_printed(lab, index, monkeypatch):
+    texts = {
+        "donna": "La mia fanciullezza fu libera e gagliarda.",
+        "critica": "Sibilla Aleramo scrisse Una donna. Aleramo, una donna libera, e ancora Sibilla Aleramo.",
+        "altra": "Il mare era calmo.",
+        "righe": "Suona il campa-\nnile antico. La digi\xadtalizzazione è finita. ISBN 978-88-7000-123-5",
+        "lingue": "カタログをつくりました。 עַל שֻׁלְחָן τῷ δήμῳ",
+        "lungo": " ".join(f"{sentence(n)[:-1]} fine{n}. inizio{n}" for n in range(5)),
+    }
+    for name, text in texts.items():
+        lab.write(f"docs/{name}.txt", text)
+    rows = [
+        'donna.txt,Una donna,"Aleramo, Sibilla",1850-1855',
+        "critica.txt,Saggi,Autrice Prima,ca. 1850",
+        "altra.txt,La donna del mare e una storia,Autrice Seconda,1900",
+    ]
+    lab.write("sheet.csv", "\n".join(["file,title,author,year", *rows]))
+    index("--metadata", "sheet.csv", "--language", "it")
+
+    # A work that is asked for by its title or its author comes first, before those that mention it.
+    for mode in ("hybrid", "keyword"):
+        for query in ("Sibilla Aleramo", '"sibilla aleramo"', "Una donna", '"una donna"', "aleramo fanciullezza"):
+            first = arno.search("c", query, mode=mode, operators=True)[0]
+            assert (first.id, first.missing) == ("donna.txt", ()), (mode, query)
+            assert first.matched != "meaning"
+    assert ids("libera -saggi", operators=True) == ["donna.txt"]
+    assert ids("aleramo", passages=True) == ["critica.txt"] * len(ids("aleramo", passages=True))
+    assert "by title or author" in lab.text("search", "c", "Autrice Seconda").out.splitlines()[0]
+
+    # A work that is not held is told from one that is, in every mode.
+    for mode in ("hybrid", "keyword", "vector"):
+        assert arno.search("c", "Aleramo Moby Dick", mode=mode, count=True).with_all_words == 0
+        assert arno.search("c", "Aleramo gagliarda", mode=mode, count=True).with_all_words == 1
+    assert "No passage has all of the query's words" in lab.text("search", "c", "Aleramo Moby").out
+
+    # A range of years finds the spans that reach into it, and says what has no year.
+    assert ids("", where={"year": "1853..1860"}) == ["donna.txt"]
+    assert ids("", where={"year": "1850..1850"}) == ["critica.txt", "donna.txt"]
+    assert ids("", where={"year": "1856.."}) == ["altra.txt"]
+    assert "leaves out 1 document with no year" in lab.text("search", "c", "mare antico", "--where", "year=1800..").out
+
+    # Words and phrases are found as they are printed, and across two passages.
+    for query in ("digitalizzazione", "9788870001235", '"il campanile antico"', '"la digitalizzazione"'):
+        assert ids(query, operators=True) == ["righe.txt"], query
+    for query in ("カタログ", "つくりました", "שלחן", "δημω", '"על שלחן"'):
+        assert ids(query, operators=True) == ["lingue.txt"], query
+    first, second = arno.Searcher("c").passages("lungo.txt", count=2)
+    for length in (1, 3):
+        ending, start = (" ".join(part) for part in (first.text.split()[-length:], second.text.split()[:length]))
+        [hit] = arno.search("c", f'"{ending} {start}"', operators=True, passages=True)
+        assert hit.passage == 0
+        assert hit.text[slice(*hit.cited)] == ending
+        assert ids(f'fine0 -"{ending} {start}"', operators=True) == []
+    for longest in ("東" * 300, "a " * 150, "カ" * 300, "שלחן " * 60):
+        assert ids(f'"{longest}"', operators=True) == []
+
+    # When the rules for words change, the next run writes the index again and embeds nothing.
+    assert steps(index()) == []
+    monkeypatch.setattr("arno.tasks.shared.indexes.RULES", 99)
+    assert steps(index())[-1:] == ["update"]
+
+
 def test_ocr_of_low_confidence_is_reported_by_page():
     said = file_news.of_reading(
         [InventoryEntry("a.pdf", b"a"), InventoryEntry("b.pdf", b"b")], {b"a": {DOUBTFUL: [2, 5]}}

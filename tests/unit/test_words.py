@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 
 from arno import Refused
 from arno.collection.search import filters, query_syntax, words
+from arno.collection.search.hits import Hit, citing
+from arno.collection.search.matching import Matcher
+from arno.collection.search.phrases import Phrase
 from arno.collection.search.words import Language
 from arno.documents import Mark
 from arno.models import embedding_models, hub
@@ -24,8 +27,13 @@ from support.lab import REAL_MODEL, unavailable
 ITALIAN = Language("italian", ["il", "la", "dell", "di", "essere", "o", "non"])
 
 
-def found(query, text, operators=False, language=ITALIAN):
-    return [text[start:end] for start, end in query_syntax.parse(query, language, operators).spans(text, language)]
+def marked(query, text, operators=False, labels=()):
+    hit = citing(Hit("a", 0, text, "a", {}, None, "c@1", labels=labels), None)
+    return Matcher(query_syntax.parse(query, ITALIAN, operators), ITALIAN).marked(hit)[0]
+
+
+def found(query, text, operators=False):
+    return [text[start:end] for start, end in marked(query, text, operators).spans]
 
 
 @pytest.mark.parametrize(
@@ -39,6 +47,17 @@ def found(query, text, operators=False, language=ITALIAN):
         ("Molière", unicodedata.normalize("NFD", "di Molière"), [unicodedata.normalize("NFD", "Molière")]),
         ("campanile", "il campa-\n nile", ["campa-\n nile"]),
         ("東京", "在東京市", ["東京"]),
+        ("digitalizzazione", "La digi\xadtaliz\xadzazione", ["digi\xadtaliz\xadzazione"]),
+        ("カタログ", "コンピュータをつかってカタログをつくりました", ["カタログ"]),
+        ("ｶﾀﾛｸﾞ", "オンラインカタログ", ["カタログ"]),
+        ("สมุด", "ห้องสมุดแห่งชาติ", ["สมุด"]),
+        ("שלחן", "עַל שֻׁלְחָן גָּדוֹל", [unicodedata.normalize("NFC", "שֻׁלְחָן")]),
+        ("كتاب", "هَذَا كِتَـابٌ", ["كِتَـابٌ"]),
+        ("δημω", "τῷ δήμῳ", ["δήμῳ"]),
+        ("9788870001235", "ISBN 978-88-7000-123-5.", ["978-88-7000-123-5"]),
+        ("978 88 7000 123 5", "ISBN 9788870001235, pp. 88", ["9788870001235"]),
+        ("88-7000-123-x", "(887000123X)", ["887000123X"]),
+        ("1855", "dal 1850-1855", ["1855"]),
         ('"la notte" -vampiri', "notte di vampiri", ["notte", "vampiri"]),
     ],
 )
@@ -46,6 +65,60 @@ def test_words_match_as_the_language_has_it(query, text, matches):
     assert found(query, text) == matches
     terms = set(ITALIAN.terms(text).split())
     assert any(terms & set(ITALIAN.terms_of(word).split()) for word in query_syntax.parse(query, ITALIAN, False).words)
+
+
+@pytest.mark.parametrize(("query", "text"), [("カタロク", "カタログ"), ("कल", "काल"), ("5", "978-88-7000-123-5")])
+def test_a_mark_that_makes_another_letter_counts_and_an_isbn_is_one_word(query, text):
+    assert found(query, text) == []
+
+
+def test_kana_is_found_however_its_sentence_is_split():
+    assert found("つかって", "コンピュータをつかってカタログ") == ["つかって"]
+
+
+def test_an_index_with_no_version_of_the_rules_is_asked_as_it_was_written():
+    assert Language.of_index({"name": None}).terms("δήμῳ 978-88-7000-123-5") == "δημωι 978 88 7000 123 5"
+
+
+@pytest.mark.parametrize(
+    ("phrase", "text"),
+    [
+        ("il campanile alto", "il campa-\n  nile\nalto"),
+        ("il campanile alto", "il cam\xadpanile alto"),
+        ("על שלחן", "עַל שֻׁלְחָן"),
+        ("isbn 9788870001235", "ISBN: 978-88-7000-123-5"),
+        ("カタログをつくり", "カタロ\nグをつくり"),
+    ],
+)
+def test_a_phrase_is_found_as_it_is_printed(phrase, text):
+    assert found(f'"{phrase}"', text, True) == [text]
+
+
+@pytest.mark.parametrize(
+    ("query", "pages"),
+    [
+        ("la rosa bianca", ("21", None)),
+        ("rosa", ("20", None)),
+        ("muro bianca", ("21", None)),
+        ("giardino muro", ("20", "21")),
+        ("assente", ("20", "21")),
+    ],
+)
+def test_a_hit_cites_the_pages_of_the_words_that_answer_the_query(query, pages):
+    text = "Bianca, rosa era nel giardino. Poi vide la rosa bianca sul muro."
+    hit = marked(query, text, labels=((0, "20"), (text.index("Poi"), "21")))
+    assert (hit.label, hit.last_label) == pages
+
+
+def test_a_hit_names_the_words_that_it_lacks():
+    assert marked("il nome di rosa vamp*", "le rose", True).missing == ("nome", "vamp*")
+
+
+def test_a_typed_name_selects_authors_by_the_starts_of_their_words():
+    authors = ["Aleramo, Sibilla", "Niccolò Tommaseo", "Palermo, Ada"]
+    assert filters.named(filters.TypedName("sibilla aler"), authors) == ["Aleramo, Sibilla"]
+    assert filters.named(filters.TypedName("NICCOLO"), authors) == ["Niccolò Tommaseo"]
+    assert filters.named(filters.TypedName("ale"), authors) == ["Aleramo, Sibilla"]
 
 
 def test_phrases_prefixes_and_exclusions_decide_what_matches():
@@ -59,7 +132,7 @@ def test_what_a_query_excludes_is_no_part_of_its_meaning():
     asked = query_syntax.parse('notte -giorno -"a b" -lun*', ITALIAN, True)
     assert asked.meaning == "notte"
     assert asked.excluded_words == ("giorno",)
-    assert len(asked.excluded_patterns) == 2
+    assert len(asked.excluded_phrases) == 2
 
 
 def test_a_query_that_misuses_an_operator_is_refused():
@@ -68,10 +141,13 @@ def test_a_query_that_misuses_an_operator_is_refused():
             query_syntax.parse(query, ITALIAN, True)
 
 
-@given(st.lists(st.text("aàÈßœ東ж1", min_size=1, max_size=4), min_size=1, max_size=3), st.sampled_from(["NFC", "NFD"]))
+@given(
+    st.lists(st.text("aàÈßœ東ж1カשῳ", min_size=1, max_size=4), min_size=1, max_size=3),
+    st.sampled_from(["NFC", "NFD"]),
+)
 def test_a_phrase_finds_itself(parts, form):
     text = " ".join(parts)
-    assert regex.search(words.pattern(words.in_order(text)), unicodedata.normalize(form, f"({text})"))
+    assert regex.search(Phrase.of(words.in_order(text)).pattern, unicodedata.normalize(form, f"({text})"))
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from arno.collection.search.hits import Hit
+from arno.collection.search.messages import Message
 from arno.collection.search.searcher import Searcher
 from arno.documents import DOUBTFUL, TRANSCRIPTION, UNREAD
 from arno.documents.document_types import FORMATS, RECORDING_SUFFIXES, SCAN_SUFFIXES
-from arno.errors import ArnoError, Damaged, Refused, Withdrawn
+from arno.errors import ArnoError, Damaged, Refused
 from arno.namespace import releases
 from arno.namespace.history import Release
 from arno.namespace.signing import Untrusted, signer_of
-from arno.portal import citing
+from arno.portal import citations, links
 from arno.portal.library import Version, is_searchable
-from arno.portal.refusals import Gone, NotFound
+from arno.portal.refusals import NotFound
 from arno.portal.visits import Visit
 from arno.tasks.collection.inventory import suffix
 
@@ -82,43 +83,54 @@ def search(
 ) -> dict[str, Any]:
     """Search a collection, and get the best passages with their documents, printed pages and permanent links.
 
-    Quote a hit's text and give its url. Titles and authors are not searched: filter by them with where.
-    A hit that matched only by meaning may be unrelated to the question. Its annotations are a model's labels, which no
-    person has checked. total and facets count what has the words, and ranked counts the hits to page through.
+    Quote a hit's text and give its url. Titles and authors are searched too. A hit's missing lists the words of the
+    question that it lacks, and one that matched only by meaning may be unrelated. Its annotations are a model's labels,
+    which no person has checked. total and facets count what has the words, and ranked counts the hits to page through.
     """
     visit.query = q[:MOST_CHARACTERS]
-    if len(q) > MOST_CHARACTERS or sum(map(len, where)) > 5 * MOST_CHARACTERS:
-        raise Refused(f"The query is too long. The limit is {MOST_CHARACTERS:,} characters.")
-    if not 1 <= k <= MOST_HITS or not 0 <= offset <= MOST_OFFSET:
-        raise Refused(f"Give k from 1 to {MOST_HITS}, and offset from 0 to {MOST_OFFSET:,}.")
-    if len(where) + len(facet) > MOST_FILTERS:
-        raise Refused(f"A search may have {MOST_FILTERS} filters and facets.")
-    filters: dict[str, list[str]] = {}
-    for text in filter(None, where):
-        field, is_set, value = text.partition("=")
-        if not (field and is_set):
-            raise Refused(f"where takes FIELD=VALUE, not {text!r}.")
-        filters.setdefault(field, []).append(value)
+    require_within_limits(q, [*where, *facet], offset)
+    if not 1 <= k <= MOST_HITS:
+        raise Refused(f"Give k from 1 to {MOST_HITS}.")
+    filters = filters_of(where)
 
     def work(version: Version, searcher: Searcher) -> dict[str, Any]:
         hits = searcher.search(
             q, k, where=filters, mode=mode or None, operators=operators, passages=passages, offset=offset, facets=facet
         )
         facets = {field: dict(list(counts.items())[:MOST_HITS]) for field, counts in hits.facets.items()}
-        found = {"release": searcher.release, "mode": hits.mode, "total": hits.total, "facets": facets}
-        found["ranked"] = hits.ranked
+        found = {"release": searcher.release, "mode": hits.mode, **hits.counts(), "facets": facets}
         return found | {"model_labelled": searcher.model_labelled(), "hits": _views(visit, version, hits)}
 
     return visit.using(name, work)
+
+
+def require_within_limits(query: str, filters: list[str], offset: int) -> None:
+    """Refuse a search whose query, filters and facets, or offset are past the portal's limits."""
+    if len(query) > MOST_CHARACTERS or sum(map(len, filters)) > 5 * MOST_CHARACTERS:
+        raise Refused(Message("The query is too long. The limit is {most:,} characters.", most=MOST_CHARACTERS))
+    if len(filters) > MOST_FILTERS:
+        raise Refused(Message("A search may have {most} filters and facets.", most=MOST_FILTERS))
+    if not 0 <= offset <= MOST_OFFSET:
+        raise Refused(Message("Hits are given from an offset of 0 to {most:,}. Narrow the search.", most=MOST_OFFSET))
+
+
+def filters_of(texts: list[str]) -> dict[str, list[str]]:
+    """Return the values of each field in some texts of the form FIELD=VALUE. Refuse a text of any other form."""
+    filters: dict[str, list[str]] = {}
+    for text in filter(None, texts):
+        field, is_set, value = text.partition("=")
+        if not (field and is_set):
+            raise Refused(Message("where takes FIELD=VALUE, not {text!r}.", text=text))
+        filters.setdefault(field, []).append(value)
+    return filters
 
 
 def _views(visit: Visit, version: Version, hits: list[Hit]) -> list[dict[str, Any]]:
     """Return hits as JSON with their links and citations, and note their digests for the audit trail."""
     views = []
     for hit in hits:
-        file = version.files.get(hit.source)
-        url = visit.base + citing.path_of(hit, file and file.sha256)
-        cited = {"digest": citing.digest_of(hit.text), "url": url, "citation": citing.plain(hit, url)}
+        url = visit.base + links.path_of(hit, version)
+        cited = {"digest": links.digest_of(hit.text), "url": url, "citation": citations.plain(hit, url)}
         views.append(vars(hit) | cited)
     visit.digests = list(version.digests_of(hits))
     return views
@@ -146,13 +158,13 @@ def read_document(
         if not hits:
             raise NotFound(f"The document has {hits.total} passages, numbered from 0.")
         found = {"release": searcher.release, "id": id, "source": hits[0].source, "metadata": hits[0].metadata}
-        provenance = _provenance(visit, version, hits[0])
+        provenance = provenance_of(visit, version, hits[0])
         return found | {"total": hits.total, "passages": _views(visit, version, hits), "provenance": provenance}
 
     return visit.using(name, work)
 
 
-def _provenance(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
+def provenance_of(visit: Visit, version: Version, hit: Hit) -> dict[str, Any]:
     """Return where a hit comes from: its file, how the file was read, the model, the run and the signature."""
     release = version.release
     settings = version.facts.get("settings", {})
@@ -200,36 +212,3 @@ def signature_of(visit: Visit, release: Release) -> dict[str, str]:
     except ArnoError:
         state = "invalid"
     return {"state": state, "key": signer_of(workspace.storage, address)[:16]}
-
-
-class Changed(Gone):
-    """A link's passage is not in the newest version, though its document is."""
-
-
-def follow(visit: Visit, label: str, id: str, source: str | None, text: str, file: str) -> dict[str, Any]:
-    """Return the passage of the newest version that a link into an older, missing version refers to.
-
-    `text` and `file` are the starts of the digests of the passage and of its file. If no passage matches, raise
-    `Withdrawn`, `Gone` or `Changed`, according to what became of the document.
-    """
-    was_withdrawn = len(file) >= 8 and visit.service.library.was_withdrawn(file)
-
-    def work(version: Version, searcher: Searcher) -> dict[str, Any]:
-        hits = searcher.passages(id, source or id)
-        candidates = hits
-        if not hits and len(file) >= 8:  # the file may have been renamed
-            new_paths = [path for path, each in version.files.items() if each.sha256.startswith(file)]
-            if new_paths:
-                within = id.removeprefix(source or id)  # a row or a member, unless it has an id of its own
-                new_id = id if within == id else new_paths[0] + within
-                candidates = searcher.passages(new_id, new_paths[0])
-        same_text = [hit for hit in candidates if text and citing.digest_of(hit.text).startswith(text)]
-        if same_text:
-            return _views(visit, version, same_text[:1])[0]
-        if was_withdrawn:
-            raise Withdrawn("This document was withdrawn.")
-        if not hits:
-            raise Gone(f"This document is no longer in the collection, whose newest version is {searcher.release}.")
-        raise Changed(f"This document has changed, and {searcher.release} no longer has the passage.")
-
-    return visit.using(label.partition("@")[0], work)

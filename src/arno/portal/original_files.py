@@ -8,10 +8,11 @@ from urllib.parse import quote
 
 from fastapi.responses import FileResponse, Response, StreamingResponse
 
+from arno.collection.search.messages import Message
 from arno.collection.search.searcher import Searcher
 from arno.documents.document_types import RECORDING_SUFFIXES, SCAN_SUFFIXES, Unreadable
 from arno.documents.scans.page_image import draw
-from arno.errors import ArnoError
+from arno.errors import ArnoError, Withdrawn
 from arno.namespace.storage import Stat, Storage
 from arno.portal.library import Version
 from arno.portal.refusals import Gone, NotFound
@@ -45,26 +46,32 @@ def is_unchanged(version: Version, path: str) -> bool:
         return False
 
 
-def _find(visit: Visit, name: str, path: str) -> tuple[str, File]:
+def _find(visit: Visit, name: str, path: str, digest: str) -> tuple[str, File]:
     """Return the location and the manifest's entry of an indexed file, and note the digest for the audit trail.
 
     Raise `NotFound` if the collection `name` has no such file, and `Gone` if the file changed after it was indexed.
+    If the version that `name` gives is gone, the newest one serves, if its file's SHA-256 starts with `digest`.
     """
 
     def work(version: Version, searcher: Searcher) -> tuple[str, File]:
         if not searcher.has_source(path):  # the source's other files are not the collection's to give
             raise NotFound(f"{searcher.release} has no such file.")
-        if not is_unchanged(version, path):
-            raise Gone("The original has changed or gone since it was indexed.")
+        if not (is_unchanged(version, path) and version.files[path].sha256.startswith(digest)):
+            raise Gone(Message("The original has changed or gone since it was indexed."))
         visit.digests = [version.files[path].sha256]
         return version.location(path), version.files[path]
 
-    return visit.using(name, work)
+    try:
+        return visit.using(name, work)
+    except (Gone, Withdrawn):
+        if not (digest and "@" in name):
+            raise
+    return visit.using(name.partition("@")[0], work, afresh=True)
 
 
-def original(visit: Visit, name: str, path: str) -> Response:
+def original(visit: Visit, name: str, path: str, digest: str) -> Response:
     """Return a document's own file, always as a download, which a browser does not run as a page of the portal."""
-    location, file = _find(visit, name, path)
+    location, file = _find(visit, name, path, digest)
     storage = visit.service.workspace.storage
     kind = _TYPES.get(suffix(path), "application/octet-stream")
     headers = {
@@ -77,9 +84,9 @@ def original(visit: Visit, name: str, path: str) -> Response:
     return StreamingResponse(storage.chunks(location, file.size), headers=headers, media_type=kind)
 
 
-def page_image(visit: Visit, name: str, path: str, page: int) -> Response:
+def page_image(visit: Visit, name: str, path: str, page: int, digest: str) -> Response:
     """Return a JPEG of one page of a document's file, counting from 1. Raise `NotFound` if there is no such page."""
-    location, file = _find(visit, name, path)
+    location, file = _find(visit, name, path, digest)
     if suffix(path) not in SCAN_SUFFIXES or page < 1:
         raise NotFound("This file has no such page.")
     storage = visit.service.workspace.storage

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
+from arno.collection.search.messages import Message
 from arno.errors import Refused
 from arno.portal.refusals import NotSignedIn
 from arno.site.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
@@ -112,7 +113,7 @@ class Tokens:
                 named = headers.get("x-openwebui-user-email") or unquote(headers.get("x-openwebui-user-name", ""))
                 user = named.strip()[:200] if token.forwards_user else ""
                 return PortalReader.known(user or f"token:{name}", set(token.groups) - {OWNER}, name)
-        raise NotSignedIn("The portal does not know this token.")
+        raise NotSignedIn(Message("The portal does not know this token."))
 
     def session_key(self) -> str:
         """Return the key that signs sessions. Copies of the portal that have the same secrets have the same key."""

@@ -1,5 +1,6 @@
 """The ways in which the portal says no. Each has its HTTP status, and a name for the record."""
 
+from arno.collection.search.messages import Message
 from arno.errors import ArnoError, Damaged, Refused, Withdrawn
 
 
@@ -43,5 +44,6 @@ def kind_of(error: BaseException) -> tuple[int, str]:
 def words_for(error: BaseException) -> str:
     """Return what a reader is told of an error. A failure's own words name paths and hosts, and are left out."""
     if isinstance(error, Refused) and not isinstance(error, Damaged):
-        return str(error)
+        # A `Message` is kept as it is, so that a page can translate it.
+        return error.args[0] if error.args and isinstance(error.args[0], Message) else str(error)
     return "The portal cannot read this just now. Try again, and tell its administrator if that does not help."

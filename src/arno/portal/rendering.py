@@ -14,18 +14,17 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
 
-from arno.portal import readers, refusals, sign_in
+from arno.collection.search.hits import Hit, is_time, pages_cited
+from arno.collection.search.messages import Message
+from arno.portal import citations, passage_html, pending_sign_ins, readers, refusals, sign_in
 from arno.portal.readers import PortalReader
 from arno.portal.refusals import NotFound
 from arno.values import show_size
 
 LANGUAGES = ("en", "it")
 _ASSETS = {"portal.css": "text/css", "portal.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_EXCERPT = 320  # the characters of an excerpt
-_LEAD = 110  # how many of those characters precede the first match
-_CONTEXT = 300  # the characters that are shown of a passage next to a hit
+_NOT_KEPT = ("token", "lang", "was", "corrected")  # A page's links to itself leave these parameters out.
 _MONTHS = {
     "en": "January February March April May June July August September October November December",
     "it": "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
@@ -51,47 +50,18 @@ def assets() -> APIRouter:
     return router
 
 
-def marked(text: str, spans: Sequence[Sequence[int]], start: int = 0, end: int | None = None) -> Markup:
-    """Return a text from `start` to `end` as HTML, with the spans marked."""
-    parts = []
-    end = len(text) if end is None else end
-    for first, after in spans:
-        if start <= first < end:
-            parts += [escape(text[start:first]), Markup("<mark>%s</mark>") % text[first:after]]
-            start = after
-    return Markup().join([*parts, escape(text[start:end])])
-
-
-def excerpt(text: str, spans: Sequence[Sequence[int]]) -> Markup:
-    """Return the part of a text that has the most matches, with the matches marked."""
-
-    def matches_shown_from(span: Sequence[int]) -> int:
-        """Count the matches that fit in an excerpt whose first match is `span`."""
-        return sum(0 <= first - span[0] < _EXCERPT - _LEAD for first, _ in spans)
-
-    best = max(spans, key=matches_shown_from, default=(0, 0))
-    start = max(0, min(best[0] - _LEAD, len(text) - _EXCERPT))
-    if start and (space := text.find(" ", start, best[0])) >= 0:
-        start = space + 1
-    end = min(len(text), start + _EXCERPT)
-    if end < len(text) and (space := text.rfind(" ", best[1], end)) >= 0:
-        end = space
-    before = "… " if start else ""
-    after = " …" if end < len(text) else ""
-    return before + marked(text, spans, start, end) + after
-
-
-def context(text: str, spans: Sequence[Sequence[int]], is_before: bool) -> Markup:
-    """Return the end of the passage before a hit, or the start of the passage after it."""
-    if len(text) <= _CONTEXT:
-        return marked(text, spans)
-    if is_before:
-        earliest = len(text) - _CONTEXT
-        space = text.find(" ", earliest)
-        start = space + 1 if space >= 0 else earliest
-        return "… " + marked(text, spans, start)
-    end = max(text.rfind(" ", 0, _CONTEXT), _CONTEXT // 2)
-    return marked(text, spans, 0, end) + " …"
+def cited(hit: Hit, url: str) -> dict[str, Any]:
+    """Return a hit's fields, with all that a page needs to cite the hit by its permanent link `url`."""
+    return vars(hit) | {
+        "title": citations.title_of(hit),
+        "authors": citations.authors_of(hit),
+        "year": citations.year_of(hit),
+        "pages": pages_cited(hit),
+        "is_time": is_time(hit.label),
+        "url": url,
+        "citation": citations.plain(hit, url),
+        "bibtex": citations.bibtex(hit, url),
+    }
 
 
 def as_text(value: Any) -> str:
@@ -118,6 +88,12 @@ def _templates(language: str) -> Environment:
     def translated(text: str, **values: Any) -> str:
         return messages(language).get(text, text).format(**values)
 
+    def said(words: str) -> str:
+        """Return the words of a refusal in this language, or an empty text if they have no translation."""
+        if language == "en":
+            return words
+        return translated(words.template, **words.values) if isinstance(words, Message) else ""
+
     def number(value: int) -> str:
         return f"{value:,}".replace(",", "." if language == "it" else ",")
 
@@ -135,13 +111,13 @@ def _templates(language: str) -> Environment:
     environment.lstrip_blocks = True
     stamp = hashlib.sha256(b"".join(map(_asset, _ASSETS))).hexdigest()[:8]
     environment.globals.update(
-        _=translated, counted=counted, language=language, stamp=stamp, marked=marked, excerpt=excerpt, context=context
+        _=translated, said=said, counted=counted, language=language, stamp=stamp, excerpt=passage_html.excerpt
     )
     environment.filters.update(number=number, day=day, size=show_size, text=as_text)
     return environment
 
 
-def _language(request: Request) -> str:
+def language_of(request: Request) -> str:
     """Return a page's language: from the `lang` parameter, the cookie or `Accept-Language`, or else English."""
     accepted = re.findall(r"(?:^|,)\s*([a-z]{2})", request.headers.get("accept-language", "").lower())
     wishes = [request.query_params.get("lang"), request.cookies.get("arno-language"), *accepted]
@@ -151,8 +127,8 @@ def _language(request: Request) -> str:
 def page(request: Request, reader: PortalReader, template: str, status: int = 200, **values: Any) -> Response:
     """Render a template with `values` as a page in the reader's language. A choice of `lang` is kept in a cookie."""
     state = request.app.state
-    language = _language(request)
-    given = [(name, value) for name, value in request.query_params.multi_items() if name not in ("token", "lang")]
+    language = language_of(request)
+    given = [(name, value) for name, value in request.query_params.multi_items() if name not in _NOT_KEPT]
     path = sign_in.own_path(sign_in.local_path(request))
 
     def here(add: Sequence[tuple[str, str]] = (), drop: Sequence[tuple[str, str]] = (), **changes: Any) -> str:
@@ -168,7 +144,9 @@ def page(request: Request, reader: PortalReader, template: str, status: int = 20
     settings = state.service.settings
     common = {"prefix": state.prefix, "here": here, "reader": reader, "settings": settings, "path": path}
     common |= {"sees_runs": readers.may_see_runs(settings, reader), "given": given}
-    common["sign_in"] = f"{state.base(request)}/sign-in?{urlencode({'to': here().removeprefix(state.prefix)})}"
+    # After a sign-in that failed, another try leads to the page that was asked for at first.
+    wanted = pending_sign_ins.destination(request) if path == "/signed-in" else here().removeprefix(state.prefix)
+    common["sign_in"] = f"{state.base(request)}/sign-in?{urlencode({'to': wanted})}"
     response = HTMLResponse(_templates(language).get_template(f"{template}.html").render(common | values), status)
     if request.query_params.get("lang") == language:
         response.set_cookie("arno-language", language, max_age=365 * 86400, path=state.prefix or "/")

@@ -10,13 +10,17 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.concurrency import run_in_threadpool
 
+from arno.collection.search.messages import Message
 from arno.errors import ArnoError
+from arno.portal import pending_sign_ins
+from arno.portal.pending_sign_ins import PendingSignIn
 from arno.portal.readers import PortalReader, Tokens, secret_in
 from arno.portal.refusals import NotSignedIn
 from arno.site.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
 from arno.system import tls
 
 _CLOCKS_DIFFER_SECONDS = 120  # between the portal and its provider
+_SIGN_IN_SECONDS = 3600  # for a reader to sign in at the provider
 log = logging.getLogger("arno")
 
 
@@ -81,6 +85,10 @@ def own_path(path: str) -> str:
     return path if path.startswith("/") and not path.startswith(("//", "/\\")) and path.isprintable() else "/"
 
 
+class NoSignInPending(Exception):
+    """The provider answers a request that this browser did not make, or made long ago."""
+
+
 class EarlierSignIn(Exception):
     """The provider vouches for someone who signed in before the portal asked."""
 
@@ -97,7 +105,7 @@ def routes(settings: Portal) -> APIRouter:
 
     def sign_out_here(request: Request) -> Response:
         forget(request)
-        return RedirectResponse(f"{request.app.state.prefix}/", 303)
+        return pending_sign_ins.drop_all(request, RedirectResponse(f"{request.app.state.prefix}/", 303))
 
     if not (oidc := settings.oidc):
         router.post("/sign-out")(sign_out_here)
@@ -127,41 +135,62 @@ def routes(settings: Portal) -> APIRouter:
         separator = "&" if "?" in endpoint else "?"
         address = f"{endpoint}{separator}{urlencode({'client_id': oidc.client_id})}"
         # The pages' policy lets no form lead to another site, even by a redirect.
-        return HTMLResponse("<!doctype html>", headers={"Refresh": f"0; url={address}"})
+        onward = HTMLResponse("<!doctype html>", headers={"Refresh": f"0; url={address}"})
+        return pending_sign_ins.drop_all(request, onward)
+
+    async def is_signed_in(request: Request) -> bool:
+        return await run_in_threadpool(request.app.state.service.sessions.is_open, request.session.get("id", ""))
+
+    def callback_address(request: Request) -> str:
+        return f"{request.app.state.base(request)}/signed-in"
 
     @router.get("/sign-in")
     async def sign_in(request: Request, to: str = "/") -> Response:
-        await run_in_threadpool(forget, request)
-        request.session.update(to=own_path(to)[:1500], asked=time.time())
-        back = f"{request.app.state.base(request)}/signed-in"
+        to = own_path(to)[:1500]
+        if await is_signed_in(request):  # The reader has done so in another tab.
+            return RedirectResponse(request.app.state.prefix + to, 303)
         try:
             # The provider's own session may be that of the last person at this browser.
-            return await provider.authorize_redirect(request, back, prompt="login", max_age=_CLOCKS_DIFFER_SECONDS)
+            asking = await provider.create_authorization_url(
+                callback_address(request), prompt="login", max_age=_CLOCKS_DIFFER_SECONDS
+            )
         except Exception as error:
             raise ArnoError(f"The provider at {oidc.issuer} cannot be used: {error!r}") from None
+        response = RedirectResponse(asking["url"], 302)
+        pending = PendingSignIn(to=to, asked=time.time(), nonce=asking["nonce"], code_verifier=asking["code_verifier"])
+        pending_sign_ins.keep(request, response, asking["state"], pending)
+        return response
 
     @router.get("/signed-in")
-    async def signed_in(request: Request) -> Response:
+    async def signed_in(request: Request, state: str = "") -> Response:
+        pending = pending_sign_ins.find(request)
+        if not pending and await is_signed_in(request):  # The reader has gone back to a sign-in that is complete.
+            return RedirectResponse(f"{request.app.state.prefix}/", 303)
         try:
+            if not pending or time.time() - pending.asked > _SIGN_IN_SECONDS:
+                raise NoSignInPending
+            proofs = {"nonce": pending.nonce, "code_verifier": pending.code_verifier}
+            await provider.save_authorize_data(request, state=state, redirect_uri=callback_address(request), **proofs)
             token = await provider.authorize_access_token(request)
             claims = dict(token["userinfo"])
-            _require_fresh(claims, request.session["asked"])
+            _require_fresh(claims, pending.asked)
             if not {oidc.user_claim, oidc.groups_claim} <= claims.keys():  # some providers give them only when asked
                 more = await provider.userinfo(token=token)
                 if more["sub"] == claims["sub"]:
                     claims = dict(more) | claims
         except Exception as error:
             log.warning("A sign-in failed: %s", error.error if isinstance(error, OAuthError) else type(error).__name__)
-            raise NotSignedIn("The sign-in did not succeed. Try again, with cookies allowed.") from None
+            raise NotSignedIn(Message("The sign-in did not succeed. Try again, with cookies allowed.")) from None
         claimed_groups = claims.get(oidc.groups_claim) or []
         if not isinstance(claimed_groups, list):
             claimed_groups = [claimed_groups]
         # Keep only the groups that the settings name, since a cookie is small.
         groups = (settings.groups - {ANYONE, SIGNED_IN, OWNER}) & set(map(str, claimed_groups))
         is_vouched_for = oidc.user_claim != "email" or claims.get("email_verified") is not False
-        to = request.session.get("to", "/")
         name = str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"])
         await run_in_threadpool(remember, request, PortalReader.known(name, groups))
-        return RedirectResponse(request.app.state.prefix + to, 303)
+        response = RedirectResponse(request.app.state.prefix + pending.to, 303)
+        pending_sign_ins.drop(request, response, state)
+        return response
 
     return router

@@ -12,6 +12,7 @@ from limits.storage import MemoryStorage
 from limits.strategies import SlidingWindowCounterRateLimiter
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
+from arno.collection.search.messages import Message
 from arno.collection.search.searcher import Searcher
 from arno.engine.workspace import Workspace
 from arno.errors import Withdrawn
@@ -59,7 +60,9 @@ class Service:
             limit = RateLimitItemPerMinute(most or REQUESTS_PER_MINUTE)
             asker = (str(reader.token), reader.name) if reader.is_known else (address,)
             if not self._limiter.hit(limit, *asker):
-                raise TooOften(f"The limit is {limit.amount} requests a minute. Wait a minute, and try again.")
+                raise TooOften(
+                    Message("The limit is {most} requests a minute. Wait a minute, and try again.", most=limit.amount)
+                )
 
 
 @dataclass
@@ -177,10 +180,13 @@ class Visit:
             raise NotFound(f"There is nothing named {label[:120]} that you may read.")
         raise NotSignedIn("Sign in to see whether this is there for you.")
 
-    def using(self, label: str, work: Callable[[Version, Searcher], T]) -> T:
-        """Call `work` with the release that a label names, opened for searching, and return its result."""
+    def using(self, label: str, work: Callable[[Version, Searcher], T], afresh: bool = False) -> T:
+        """Call `work` with the release that a label names, opened for searching, and return its result.
+
+        With `afresh`, the newest version of a name is looked up now, even if that was done a moment ago.
+        """
         try:
-            return self.service.library.using(self.find(label), work)
+            return self.service.library.using(self.find(label, afresh), work)
         except (Gone, Withdrawn):
             if "@" in label:
                 raise

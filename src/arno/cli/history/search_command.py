@@ -57,7 +57,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def excerpt(hit: Hit, bold: bool) -> str:
-    """Return a short line of a hit's text around the words that it cites. With `bold`, add terminal codes to each match."""
+    """Return a short line of a hit's text around its cited words. With `bold`, add terminal codes to each match."""
     first = (hit.cited[0], hit.cited[0] + 1) if hit.cited else (0, 0)
     start = 0 if first[1] < _WIDTH - _LEAD else hit.text.rfind(" ", 0, max(0, first[0] - _LEAD)) + 1
     start = max(start, first[0] - 2 * _LEAD)
@@ -133,8 +133,11 @@ def search(arguments: argparse.Namespace) -> None:
     for field, value in pairs(arguments.where, "--where", "FIELD=VALUE"):
         where.setdefault(field, []).append(value)
     searcher = Searcher(release)
-    options = {name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank", "reading_order")}
-    options["count"] = not arguments.json  # The notes below the hits need the counts.
+    options = {
+        name: getattr(arguments, name) for name in ("operators", "passages", "offset", "rerank", "reading_order")
+    }
+    # The notes below the hits need the counts.
+    options["count"] = bool(arguments.query.strip() or where) and not arguments.json
     hits = searcher.search(arguments.query, arguments.k, where, arguments.mode, facets=arguments.facet, **options)
     if arguments.json:
         found = {"hits": list(map(asdict, hits)), **hits.counts(), "facets": hits.facets, "mode": hits.mode}

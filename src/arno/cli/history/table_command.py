@@ -7,12 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from arno.catalog import spreadsheet
 from arno.catalog import table as tables
 from arno.catalog.archive import Archive
 from arno.catalog.calls import Row
 from arno.catalog.conditions import FIELDS
 from arno.cli import common_flags
-from arno.cli.printing import output, spreadsheet
+from arno.cli.printing import output
 from arno.encoding import decode
 from arno.errors import ArnoError, Refused
 from arno.governance import restricted_reads

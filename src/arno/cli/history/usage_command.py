@@ -6,11 +6,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from arno.catalog import projects
+from arno.catalog import projects, spreadsheet
 from arno.catalog import usage as used
 from arno.catalog.archive import Archive
 from arno.cli import common_flags
-from arno.cli.printing import output, spreadsheet, times
+from arno.cli.printing import output, times
 from arno.errors import Refused, choices
 from arno.placement.budget import show_hours
 from arno.values import counted, show_size

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from arno.catalog import audit_listing as trail
+from arno.catalog import spreadsheet
 from arno.catalog.archive import Archive
 from arno.cli import common_flags
-from arno.cli.printing import output, spreadsheet, times
+from arno.cli.printing import output, times
 from arno.errors import Refused
 from arno.governance import file_readers, restricted_reads
 from arno.values import counted

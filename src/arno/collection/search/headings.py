@@ -13,7 +13,7 @@ TERMS = "heading_terms"  # the column that has the heading's terms, beside the d
 
 def names_in(metadata: Mapping[str, Any]) -> list[str]:
     """Return the title and each author that a document's metadata gives."""
-    found = []
+    found: list[str] = []
     for field, value in metadata.items():
         if value and field_name(field) in ("title", "author"):
             found += map(str, value if isinstance(value, list) else [value])

@@ -111,6 +111,7 @@ def citing(hit: Hit, cited: tuple[int, int] | None, following: Hit | None = None
     If the stretch ends beyond the text, it runs on into the passage `following`.
     """
     start, end = cited or (0, len(hit.text))
+    end = max(end, start + 1)
     label = label_at(hit, start)
     last = label_at(following, 0) if following and end > len(hit.text) else label_at(hit, end - 1)
     is_range = last != label and not is_time(last)

@@ -47,7 +47,7 @@ class Matcher:
         hit = replace(hit, spans=_merged(spans, len(text)), missing=missing)
 
         if spans:
-            as_typed = self._as_typed.spans(text) if self._as_typed and not missing else []
+            as_typed = self._as_typed.spans(text) if not missing and self._as_typed else []
             best = [*as_typed, *of_phrases, *of_runs, *_shortest_with_all(found)][0]
             return citing(hit, best, following), True
         if in_heading or any(phrase.spans(heading) for phrase in (*self._query.phrases, *self._query.runs)):

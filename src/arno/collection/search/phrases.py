@@ -15,6 +15,8 @@ _HAN = regex.compile(r"\p{Han}")
 _BEFORE_WORD = f"(?:^|{NOT_LETTER})"
 _AFTER_WORD = f"(?:$|{NOT_LETTER})"
 _FOLDED_LETTERS = (*range(0x700), *range(0x1E00, 0x2000))  # the Latin, Greek, Cyrillic, Hebrew and Arabic blocks
+_OF_ANY_SCRIPT = (0xAD, *range(0x300, 0x370), 0x200D, 0x2060)  # the soft hyphen, the accents and the joiners
+_BLOCK = 0x100
 _OPENING_WORDS = 3
 _NEIGHBOUR_CHARACTERS = 1000  # of an adjacent passage, which is more than any phrase takes up
 
@@ -81,7 +83,7 @@ def _spelt(word: str) -> str:
     if ISBN.fullmatch(word):
         return "[- \u2010-\u2013]?".join(folded(word))
     letters = [letter for letter in unicodedata.normalize("NFC", word) if folded(letter)] or list(word)
-    classes = [f"[{_spellings().get(folded(letter), letter)}]{_untyped()}*" for letter in letters]
+    classes = [f"[{_spellings().get(folded(letter), letter)}]{_untyped(ord(letter) // _BLOCK)}*" for letter in letters]
     line_break = r"\s*" if _is_unspaced(word) else f"(?:{HYPHEN_AT_LINE_END})?"
     return line_break.join(classes)
 
@@ -96,9 +98,10 @@ def _spellings() -> dict[str, str]:
 
 
 @cache
-def _untyped() -> str:
-    """Return a character class of the accents, points and joiners that folding removes."""
-    codes = [code for code in (*_FOLDED_LETTERS, 0x200D, 0x2060) if not folded(chr(code))]
+def _untyped(block: int) -> str:
+    """Return a character class of the accents, points and joiners that may follow a letter of a block of Unicode."""
+    nearby = range(block * _BLOCK, (block + 1) * _BLOCK)
+    codes = sorted(code for code in {*nearby, *_OF_ANY_SCRIPT} if not folded(chr(code)))
     ranges = []
     for _, run in groupby(enumerate(codes), key=lambda pair: pair[1] - pair[0]):
         consecutive = [chr(code) for _, code in run]

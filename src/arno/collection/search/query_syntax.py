@@ -102,6 +102,14 @@ def _runs(text: str) -> tuple[Phrase, ...]:
 def _check(written: str, found: list[str], is_prefix: bool) -> None:
     """Raise Refused if the phrase `written` is too long, or is a prefix whose last word has only one letter."""
     if len(written) > MAX_PHRASE_CHARACTERS:
-        raise Refused(Message("A phrase may have {most} characters, and one has {count}.", most=MAX_PHRASE_CHARACTERS, count=len(written)))
+        raise Refused(
+            Message(
+                "A phrase may have {most} characters, and one has {count}.",
+                most=MAX_PHRASE_CHARACTERS,
+                count=len(written),
+            )
+        )
     if is_prefix and len(found[-1]) < 2:
-        raise Refused(Message("The prefix {prefix} is too short. Give at least two letters before the *.", prefix=written))
+        raise Refused(
+            Message("The prefix {prefix} is too short. Give at least two letters before the *.", prefix=written)
+        )

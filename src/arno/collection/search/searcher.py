@@ -52,7 +52,17 @@ def search(
     """
     searcher = _kept(_release_to_search(name))
     return searcher.search(
-        query, k, where, mode, operators=operators, passages=passages, offset=offset, facets=facets, rerank=rerank, count=count, reading_order=reading_order
+        query,
+        k,
+        where,
+        mode,
+        operators=operators,
+        passages=passages,
+        offset=offset,
+        facets=facets,
+        rerank=rerank,
+        count=count,
+        reading_order=reading_order,
     )
 
 
@@ -151,7 +161,7 @@ class Searcher:
         - `operators`: the query may have `"exact phrases"`, `prefix*` and `-excluded`.
         - `passages`: give every passage that matches, and not each document once.
         - `facets`: fields whose values are counted over all that has the query's words, in every mode.
-        - With `where` or `facets`, an empty query matches every document.
+        - With `where`, `facets` or `count`, an empty query matches every document.
         - `rerank`: order the first 20 by a cross-encoder. True takes the default, and a text names a model or a folder.
         - `count`: give the counts that `Hits` describes.
         - `reading_order`: give only what has the query's words, in the order of the files and of their text.
@@ -160,7 +170,7 @@ class Searcher:
         from arno.collection.search.ranking import Ranker
 
         fields = [facets] if isinstance(facets, str) else list(facets)
-        _check(query, k=k, where=where, mode=mode, offset=offset, facets=fields)
+        _check(query, k=k, where=where, mode=mode, offset=offset, is_counting=count or bool(fields))
         self._require_present()
         index = self._index
         if not index.size:
@@ -170,7 +180,9 @@ class Searcher:
         is_reranking = rerank and query.strip() and not reading_order
         end = max(offset + k, reranking.DEPTH) if is_reranking else offset + k
         is_counting = count or passages or reading_order or bool(fields)
-        ranker = Ranker(index, asked, conditions, passages=passages, wanted=end, is_counting=is_counting, allowed=allowed)
+        ranker = Ranker(
+            index, asked, conditions, passages=passages, wanted=end, is_counting=is_counting, allowed=allowed
+        )
         if reading_order or (passages and not mode):
             mode = "keyword"
         elif not mode:
@@ -416,9 +428,9 @@ def _release_to_search(label: str) -> Release:
     return release
 
 
-def _check(query: str, k: int, where: Any, mode: str | None, offset: int, facets: list[str]) -> None:
+def _check(query: str, k: int, where: Any, mode: str | None, offset: int, is_counting: bool) -> None:
     """Raise Refused if the query is too long, nothing is asked for, or `k`, `offset`, `where` or `mode` is invalid."""
-    if not (query.strip() or facets or where):
+    if not (query.strip() or is_counting or where):
         raise Refused("The query is empty.")
     if len(query) > MAX_QUERY_CHARACTERS:
         raise Refused(f"The query has {len(query):,} characters, and the limit is {MAX_QUERY_CHARACTERS:,}.")

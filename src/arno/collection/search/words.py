@@ -28,7 +28,9 @@ UNSPACED = regex.compile(rf"(?V1){_UNSPACED_LETTER}+")
 _SPACED = rf"[{LETTER}--\p{{Han}}--{_UNSPACED_LETTER}]+"
 _INVISIBLE = "[\xad\u200d\u2060]+"  # a soft hyphen or a joiner, within a word
 # In Chinese each character counts as a word, so that a word is found within a longer one too.
-_RUN = regex.compile(rf"(?V1)(?=[0-9])(?:{ISBN.pattern})|{_SPACED}(?:{_INVISIBLE}{_SPACED})*|\p{{Han}}|{_UNSPACED_LETTER}+")
+_RUN = regex.compile(
+    rf"(?V1)(?=[0-9])(?:{ISBN.pattern})|{_SPACED}(?:{_INVISIBLE}{_SPACED})*|\p{{Han}}|{_UNSPACED_LETTER}+"
+)
 _BROKEN = regex.compile(rf"(?<!{LETTER})({LETTER}++){HYPHEN_AT_LINE_END}({LETTER}+)")
 _APOSTROPHES = ("'", "\u2019")
 # These are accents, vowel points and invisible characters, which people do not type. The marks of kana and of the

@@ -29,7 +29,7 @@ for (const image of document.querySelectorAll("img[data-failed]")) {
 }
 
 if (matchMedia("(max-width: 52rem)").matches) document.querySelector(".narrow")?.removeAttribute("open");
-(document.querySelector("#passage mark") ?? document.querySelector("#passage"))?.scrollIntoView({ block: "nearest" });
+if (!location.hash) (document.querySelector("#cited") ?? document.querySelector("#passage"))?.scrollIntoView({ block: "nearest" });
 
 addEventListener("keydown", (event) => {
   const box = document.querySelector("input[type=search]");

@@ -6,13 +6,13 @@ from typing import Any
 
 from arno import Context, Needs, Ref, step
 from arno.collection.search.passage_table import PRELOAD
-from arno.documents import Reading
+from arno.documents import Reading, facts
 from arno.documents.tables import catalogue
 from arno.tasks.collection import inventory, layers
 from arno.tasks.shared.reading import metadata_text
 
 
-@step(id="arno.tasks.collection.describing.describe", version=1, needs=Needs(memory="1GB"), preload=PRELOAD)
+@step(id="arno.tasks.collection.describing.describe", version=2, needs=Needs(memory="1GB"), preload=PRELOAD)
 def describe(
     ctx: Context, documents: Ref, reading: dict[str, Any], texts: list[Ref], sheet: Ref, column: str | None
 ) -> dict[str, Any]:
@@ -40,9 +40,9 @@ def read(descriptions: Ref | None) -> tuple[dict[str, str], list[str]]:
 def overriding(own: dict[str, Any], described: Mapping[str, Any]) -> dict[str, Any]:
     """Return a document's metadata with the catalogue sheet's fields laid over it.
 
-    A year from the sheet also puts aside the file's own date, which is often that of its scanning.
+    A date or a year from the sheet puts aside all that the file itself says of its date.
     """
     replaced = {name.casefold() for name in described}
-    if not replaced.isdisjoint(("year", "date", "year_as_written", "date_as_written")):
-        replaced |= {"year", "date", "year_as_written", "date_as_written"}
+    if not replaced.isdisjoint(facts.DATE_FIELDS):
+        replaced.update(facts.DATE_FIELDS)
     return {name: value for name, value in own.items() if name.casefold() not in replaced} | dict(described)

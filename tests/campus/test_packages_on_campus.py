@@ -42,7 +42,9 @@ def closed_index(package_index, monkeypatch):
     return package_index
 
 
-def test_targets_with_only_a_python_run_a_steps_own_packages_and_gc_takes_them(site_lab, campus, closed_index, monkeypatch):
+def test_targets_with_only_a_python_run_a_steps_own_packages_and_gc_takes_them(
+    site_lab, campus, closed_index, monkeypatch
+):
     monkeypatch.setenv("AWS_RETRY_MODE", "standard")  # The worker's own libraries read this, and the step does not.
     assert subprocess.run([BARE_PYTHON, "-I", "-c", "import arno"], capture_output=True).returncode
     closed_index.add("botocore", "0.1")  # The worker reaches S3 with another version, in the step's own process.

@@ -266,7 +266,7 @@ def test_markdown_without_front_matter_takes_its_heading_as_its_title(read):
     ],
 )
 def test_an_ambiguous_date_is_not_guessed(written, date):
-    assert facts.dated(written) == {"year": 2024} | ({"date": date} if date else {})
+    assert facts.dated(written) == {"year": 2024} | ({"date": date} if date else {"date_as_written": written})
 
 
 @pytest.mark.parametrize("suffix", [".xml", ".nxml", ".html", ".docx", ".xlsx"])

@@ -5,7 +5,10 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from arno.documents import years
+
 Order = Literal["day first", "month first"]
+DATE_FIELDS = ("date", "year", "last_year", "date_as_written")
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december",
@@ -25,10 +28,16 @@ def _month_numbers() -> dict[str, int]:
 
 _MONTHS = _month_numbers()
 _WORDED = (
-    re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th|º)?\W+(?P<month>[a-z]+)\W+(?P<year>\d{4})\W*"),
-    re.compile(r"(?P<month>[a-z]+)\W+(?P<day>\d\d?)(?:st|nd|rd|th)?\W+(?P<year>\d{4})\W*"),
+    re.compile(r"(?P<day>\d\d?)(?:st|nd|rd|th|º)?\W+(?P<month>[a-z]+)\W+(?P<year>\d{4})\.?"),
+    re.compile(r"(?P<month>[a-z]+)\W+(?P<day>\d\d?)(?:st|nd|rd|th)?\W+(?P<year>\d{4})\.?"),
 )
 _YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})(?!\d)")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)|(\d{4})(\d\d)(\d\d)")
+_MONTH_AND_YEAR = re.compile(r"([a-z]+)[ .,]+([12]\d{3})")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+")
+_TIME = re.compile(
+    r"(?<=\d)(t|,? +)\d\d?[:.]\d\d([:.,]\d+)* ?([ap]m)? ?(z|[a-z]{3,4})? ?([-+]\d\d(:?\d\d)?)?$|(?<=\d)z$"
+)
 
 
 def stated(title: str | None, date: str | None, authors: Iterable[str] = ()) -> dict[str, Any]:
@@ -67,22 +76,72 @@ def order_of(column: Iterable[str]) -> Order | None:
 
 
 def dated(text: str, order: Order | None = None) -> dict[str, Any]:
-    """Return as much of `date` and `year` as is certain. With no `order`, 01/02/2024 has a year and no date."""
+    """Return the metadata for a date, which has as many of `DATE_FIELDS` as apply, and is empty for a blank text.
+
+    `date` is the day, month or year in ISO form, if the text says exactly that. Any other text is kept as
+    `date_as_written`. `year` is the first year, and `last_year` ends a span. With no `order`, 01/02/2024 has no `date`.
+    """
     text = text.strip()
-    if match := re.fullmatch(r"([12]\d{3})(-(0[1-9]|1[0-2]))?", text):
-        return {"date": text, "year": int(match[1])}
-    if match := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)", text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text):
-        possible = [_day(*map(int, match.groups()))]
-    elif readings := days(text):
+    if not text:
+        return {}
+    bare = _TIME.sub("", _WEEKDAY.sub("", text.lower()))
+    if date := _exact(bare, order):
+        return {"date": date, "year": int(date[:4])}
+    return _vague(text, years.named_in(bare, may_have_month=True))
+
+
+def of_year(text: str) -> dict[str, Any]:
+    """Return the metadata for a text that is meant to be a year, as `dated` does. Here 1901-02 is a span of years."""
+    text = text.strip()
+    if whole := re.fullmatch(r"(-?\d{1,4})([.,]0+)?", text):
+        return {"year": int(whole[1])}
+    span = years.named_in(text, may_have_month=False)
+    if span and span.last > span.first and re.fullmatch(r"\d{4}[-/]\d\d?", text):
+        return _vague(text, span)
+    return dated(text)
+
+
+def united(of_a_date: dict[str, Any], of_a_year: dict[str, Any]) -> dict[str, Any]:
+    """Return the metadata of a record that may have both a date and a year. Where they differ, the year holds."""
+    if "year" not in of_a_year:
+        return of_a_year | of_a_date
+    both = of_a_date | of_a_year
+    if both.get("last_year", both["year"]) <= both["year"]:
+        both.pop("last_year", None)
+    return both
+
+
+def has_year(text: str) -> bool:
+    """Tell whether a text gives a year."""
+    return "year" in dated(text)
+
+
+def _exact(text: str, order: Order | None) -> str | None:
+    """Return the day, month or year in ISO form, if a text in lower case says just that and is not ambiguous."""
+    if re.fullmatch(r"[12]\d{3}(-(0[1-9]|1[0-2]))?", text):
+        return text
+    if (match := _MONTH_AND_YEAR.fullmatch(text)) and match[1] in _MONTHS:
+        return f"{match[2]}-{_MONTHS[match[1]]:02}"
+    if match := _YEAR_FIRST.fullmatch(text):
+        possible = [_day(*map(int, filter(None, match.groups())))]
+    elif _YEAR_LAST.fullmatch(text):
+        readings = days(text)
         possible = [readings[order]] if order and order in readings else [*readings.values()]
     else:
-        worded = filter(None, (form.fullmatch(text.lower()) for form in _WORDED))
+        worded = filter(None, (form.fullmatch(text) for form in _WORDED))
         possible = [_day(int(each["year"]), _MONTHS.get(each["month"], 0), int(each["day"])) for each in worded]
     certain = {day for day in possible if day}
-    if len(certain) == 1:
-        return {"date": min(certain).isoformat(), "year": min(certain).year}
-    years = set(re.findall(r"(?<!\d)[12]\d{3}(?!\d)", text))
-    return {"year": int(years.pop())} if len(years) == 1 else {}
+    return certain.pop().isoformat() if len(certain) == 1 else None
+
+
+def _vague(text: str, span: years.Years | None) -> dict[str, Any]:
+    """Return the metadata for a text that is no exact date, given the years that it names."""
+    metadata: dict[str, Any] = {}
+    if span:
+        metadata["year"] = span.first
+    if span and span.last > span.first:
+        metadata["last_year"] = span.last
+    return metadata | {"date_as_written": text}
 
 
 def _day(year: int, month: int, day: int) -> datetime.date | None:

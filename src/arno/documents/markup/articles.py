@@ -73,23 +73,34 @@ def _tei(root: Any, entities: dict[str, str]) -> Document:
     def texts(*paths: str) -> list[str]:
         return [prose.text(element, _tei_role, entities) for element in _all(root, *paths)]
 
-    # The work's date comes before that of its digital edition.
-    dates = _all(
-        root,
-        "teiHeader//sourceDesc//bibl[@type='firstEdition']//date",
-        "teiHeader//creation//date",
-        "teiHeader//sourceDesc//bibl[@type='printSource']//date",
-        "teiHeader//sourceDesc//date",
-        "teiHeader//publicationStmt//date",
-    )
-    date = next(filter(facts.dated, (date.get("when") or "".join(date.itertext()) for date in dates)), None)
     title = next(iter(texts("teiHeader//titleStmt/title")), None)
     credited = _all(root, "teiHeader//titleStmt/author") or _all(root, "teiHeader//sourceDesc//author")
     authors = [prose.text(author, _name_role, entities) for author in credited]
     labels = page_breaks.plant(root)
     tagged = "\n\n".join(filter(None, texts("teiHeader//abstract", ".")))
     text, marks = page_breaks.lift(tagged, labels)
-    return Document(pages=((None, text),), metadata=facts.stated(title, date, authors), marks=marks)
+    return Document(pages=((None, text),), metadata=facts.stated(title, _tei_date(root), authors), marks=marks)
+
+
+def _tei_date(root: Any) -> str | None:
+    """Return the date of the work in a TEI file. That of the digital edition counts only if no source is described."""
+    dates = _all(
+        root,
+        "teiHeader//sourceDesc//bibl[@type='firstEdition']//date",
+        "teiHeader//creation//date",
+        "teiHeader//sourceDesc//origDate",
+        "teiHeader//sourceDesc//bibl[@type='printSource']//date",
+        "teiHeader//sourceDesc//date",
+    )
+    if not _all(root, *(f"teiHeader//sourceDesc//{source}" for source in ("bibl", "biblStruct", "biblFull", "msDesc"))):
+        dates += _all(root, "teiHeader//publicationStmt//date")
+    for date in dates:
+        bounds = (date.get("from") or date.get("notBefore"), date.get("to") or date.get("notAfter"))
+        words = " ".join("".join(date.itertext()).split())
+        for written in (date.get("when", ""), "/".join(bounds) if all(bounds) else "", words, *filter(None, bounds)):
+            if facts.has_year(written):
+                return written
+    return None
 
 
 def _name_role(element: Any) -> Role:

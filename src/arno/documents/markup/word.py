@@ -21,7 +21,10 @@ _ROLES = prose.roles(
 
 
 def read(file: Path, reading: Reading) -> Document:
-    """Make a document of a DOCX file's body, notes, headers, footers and comments, with title, date and authors."""
+    """Make a document of a DOCX file's body, notes, headers, footers and comments, with its title and authors.
+
+    The date in the file's properties is left out, since it tells when the file or its template was made.
+    """
     import docx
     from docx.oxml import parse_xml
 
@@ -41,8 +44,7 @@ def read(file: Path, reading: Reading) -> Document:
     # python-docx makes up the properties of a file that has none.
     if any(link.reltype.endswith("/core-properties") for link in document.part.package.rels.values()):
         stated = document.core_properties
-        date = stated.created.date().isoformat() if stated.created else None
-        metadata = facts.stated(stated.title, date, stated.author.split(";"))
+        metadata = facts.stated(stated.title, None, stated.author.split(";"))
     return Document(pages=((None, text),), metadata=metadata)
 
 

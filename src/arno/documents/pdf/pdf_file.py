@@ -95,12 +95,10 @@ def _page(page: Any, reading: Reading, progress: Callable[[], None]) -> tuple[st
 
 
 def _metadata(pdf: Any) -> dict[str, Any]:
-    """Return the title, date of creation and authors that a PDF's properties state."""
-    made = re.match(r"(?:D:)?(\d{4})(\d\d)?(\d\d)?", _entry(pdf.get_metadata_value, "CreationDate"))
-    date = "-".join(filter(None, made.groups())) if made else None
+    """Return the title and authors that a PDF's properties state. Their dates are the file's, and not the work's."""
     title = _entry(pdf.get_metadata_value, "Title")
     authors = _authors(_entry(pdf.get_metadata_value, "Author"))
-    return facts.stated(title, date, authors)
+    return facts.stated(title, None, authors)
 
 
 def _authors(entry: str) -> list[str]:

@@ -1,7 +1,7 @@
 """What an image says of itself, in XMP, IPTC, EXIF or a PNG's text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -27,7 +27,8 @@ _XMP = {
     "description": (f"{_DC}description",),
     "keywords": (f"{_DC}subject",),
     "creator": (f"{_DC}creator",),
-    "date": (f"{_PHOTOSHOP}DateCreated", f"{_DC}date", "{http://ns.adobe.com/exif/1.0/}DateTimeOriginal"),
+    "date": (f"{_PHOTOSHOP}DateCreated", f"{_DC}date"),
+    "taken": ("{http://ns.adobe.com/exif/1.0/}DateTimeOriginal",),
 }
 _IPTC = {"title": (5, 105), "description": (120,), "keywords": (25,), "creator": (80,), "date": (55,)}
 _EXIF = {
@@ -35,7 +36,7 @@ _EXIF = {
     "description": ("ImageDescription", "XPSubject", "XPComment", "UserComment"),
     "keywords": ("XPKeywords",),
     "creator": ("Artist", "XPAuthor"),
-    "date": ("DateTimeOriginal",),
+    "taken": ("DateTimeOriginal",),
     "device": ("Make", "Model", "Software"),
 }
 _PNG = {
@@ -43,7 +44,7 @@ _PNG = {
     "description": ("description", "caption", "comment"),
     "keywords": ("keywords",),
     "creator": ("author",),
-    "date": ("creation time",),
+    "taken": ("creation time",),
 }
 
 Fields = dict[str, list[str]]
@@ -54,8 +55,12 @@ class Caption(NamedTuple):
     metadata: dict[str, Any]
 
 
-def read(image: Any) -> Caption:
-    """Return an image's caption and metadata. Programs copy a caption into several places, so repeats are dropped."""
+def read(image: Any, is_page: Callable[[], bool]) -> Caption:
+    """Return an image's caption and metadata. Programs copy a caption into several places, so repeats are dropped.
+
+    The day on which the picture was taken is its date, unless `is_page` says that it shows a page, which is older.
+    A block of metadata that is damaged is passed over.
+    """
     sources: list[Fields] = []
     for source in (_png, _exif, _iptc, _xmp):  # a PNG's XMP may be known only once its text has been read
         # A fault in one block is no reason to lose the picture or the other blocks.
@@ -81,11 +86,21 @@ def read(image: Any) -> Caption:
     if keywords:
         paragraphs.append(", ".join(keywords))
     text = "\n\n".join(paragraphs)
-    dates = (re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", date) for date in values("date"))
-    date = next(filter(facts.dated, dates), None)
+    stated = _dates(values("date"))
+    taken = _dates(values("taken"))
+    if taken and is_page():
+        days = {facts.dated(date).get("date") for date in taken}
+        stated = [date for date in stated if facts.dated(date).get("date") not in days]  # Programs copy it there.
+        taken = []
+    date = next(iter(stated + taken), None)
     title = titles[0] if titles else None
     authors = _distinct(values("creator", ";"))
     return Caption(text, facts.stated(title, date, authors))
+
+
+def _dates(values: list[str]) -> list[str]:
+    """Return those of the values that give a year, with dashes in place of the colons of EXIF's dates."""
+    return list(filter(facts.has_year, (re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", value) for value in values)))
 
 
 def _words(text: str) -> set[str]:

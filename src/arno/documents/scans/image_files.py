@@ -19,7 +19,7 @@ _ORIENTATION = 0x0112  # EXIF's tag
 def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document:
     """Read an image's caption, and its pages by OCR. Without Tesseract, only the caption is read."""
     with _opened(file) as image:
-        caption = captions.read(image)
+        caption = captions.read(image, is_page=lambda: pictures.is_paper(next(_frames(image))))
         if why := lacking(reading.ocr_language):
             if not caption.text:
                 raise Unreadable("empty", why)
@@ -41,9 +41,9 @@ def read(file: Path, reading: Reading, progress: Callable[[], None]) -> Document
 
 
 def outline(file: Path) -> Document:
-    """Return an image's metadata, with pages that have no text."""
+    """Return the metadata of a scan that has a transcription, with pages that have no text."""
     with _opened(file) as image:
-        metadata = captions.read(image).metadata
+        metadata = captions.read(image, is_page=lambda: True).metadata
         return Document(pages=tuple((at + 1, "") for at in range(_count(image))), metadata=metadata)
 
 

@@ -137,7 +137,11 @@ def _passed_over(sheets: list[Grid], table: list[Row], files: Files, column: str
 def _join(
     table: list[Row], cells: list[str], fields: list[dict[str, Any]], files: Files, paths: Sequence[str]
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """Return each file's fields, and a problem for each row or file that has no clear match or whose rows disagree."""
+    """Return each file's fields, and a problem for each row or file that has no clear match or whose rows disagree.
+
+    `cells` and `fields` have, for each row of `table`, the name of its file and its metadata. Several rows for one file
+    are united. If they disagree on any field, the file gets no fields at all.
+    """
     problems = []
     claims: dict[str, list[tuple[Row, dict[str, Any]]]] = defaultdict(list)
     for row, cell, own in zip(table, cells, fields, strict=True):

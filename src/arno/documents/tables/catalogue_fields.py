@@ -34,12 +34,16 @@ def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], l
             if value != "" and folded(header) != without:
                 cells[header].append((index, _uniform(value)))
     fields: list[dict[str, Any]] = [{} for _ in table]
+    dates: dict[str, list[dict[str, Any]]] = {meaning: [{} for _ in table] for meaning in ("date", "year")}
     problems = []
     for header in sorted(cells, key=_precedence):
         column = _Column(nfc(header), [value for _, value in cells[header]], table[0].decimal_marks)
         fields_of = functools.cache(column.fields)
+        date_fields_of = functools.cache(column.date_fields)
         for index, value in cells[header]:
             fields[index] |= fields_of(value)
+            if column.meaning in dates:
+                dates[column.meaning][index] = date_fields_of(value)
         for kind, unsettled, fix in (
             ("dates", column.unsettled_dates, "Write them as YYYY-MM-DD."),
             ("numbers", column.unsettled_numbers, "Save them as numbers in XLSX, or with no mark of thousands."),
@@ -50,13 +54,14 @@ def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], l
                     f"The column {header} has {kind} that can be read in more than one way, such as {value} in "
                     f"{table[index].place}. They are kept as written. {fix}"
                 )
+    for own, of_date, of_year in zip(fields, dates["date"], dates["year"], strict=True):
+        own.update(facts.united(of_date, of_year))
     return fields, problems
 
 
-def _precedence(header: str) -> tuple[bool, bool]:
-    """Rank columns, of which the later wins: a stated year over a date's, and an English header over an Italian one."""
-    name = folded(header)
-    return _ITALIAN.get(name, name) == "year", name in _ENGLISH
+def _precedence(header: str) -> bool:
+    """Rank columns, of which the later wins: an English header comes after an Italian one with the same meaning."""
+    return folded(header) in _ENGLISH
 
 
 def _uniform(value: Any) -> str | float:
@@ -73,8 +78,8 @@ class _Column:
     def __init__(self, header: str, values: list[str | float], decimal_marks: str) -> None:
         self._header = header
         self._name = folded(header)
-        self._meaning = _ITALIAN.get(self._name, self._name)
-        texts = {value for value in values if isinstance(value, str) and self._meaning not in ("title", "author")}
+        self.meaning = _ITALIAN.get(self._name, self._name)
+        texts = {value for value in values if isinstance(value, str) and self.meaning not in ("title", "author")}
         self._decimal_marks = _decimal_mark(texts) or decimal_marks
         self.unsettled_numbers = {
             text for text in filter(_GROUPED.fullmatch, texts) if rows.number_in(text, self._decimal_marks) == text
@@ -82,7 +87,7 @@ class _Column:
         fractions = [rows.number_in(text, self._decimal_marks) for text in filter(_FRACTION.fullmatch, texts)]
         self._holds_codes = len(set(fractions)) < len(fractions)  # as the shelf marks 12.1 and 12.10
         shaped = list(filter(None, map(_DATE.fullmatch, texts)))
-        self._order = facts.order_of(texts if self._meaning == "date" else (match["day"] for match in shaped))
+        self._order = facts.order_of(texts if self.meaning == "date" else (match["day"] for match in shaped))
         self._dates: dict[str, str] = {}
         for match in shaped:
             if iso := _iso(match, self._order):
@@ -90,24 +95,23 @@ class _Column:
         numeric = [match for match in shaped if match[0] not in self._dates and re.match(_NUMERIC_DATE, match[0])]
         self.unsettled_dates = {match[0] for match in numeric if _may_be_a_date(match["day"])}
         codes = len(numeric) - len(self.unsettled_dates)
-        if self._meaning == "date":
+        if self.meaning == "date":
             self.unsettled_dates |= set(filter(_SERIAL_DAY.fullmatch, texts))
         elif codes >= len(self._dates) + len(self.unsettled_dates):  # shelf marks, such as 40.17.1203
             self._dates = {}
             self.unsettled_dates = set()
 
     def fields(self, value: str | float) -> dict[str, Any]:
-        """Return the metadata that one of this column's values gives."""
-        if self._meaning in ("title", "author"):
+        """Return the metadata that one of this column's values gives, apart from its `date_fields`."""
+        if self.meaning in ("title", "author"):
             text = rows.as_text(value)
-            return {self._meaning: text} if self._name in _ENGLISH else {self._header: text, self._meaning: text}
-        typed = self._typed(value)
-        own = {} if self._name in _ENGLISH else {self._header: typed}
-        if self._meaning == "date":
-            return own | rows.date_fields(rows.as_text(typed), self._order)
-        if self._meaning == "year":
-            return own | rows.year_fields(typed)
-        return own
+            return {self.meaning: text} if self._name in _ENGLISH else {self._header: text, self.meaning: text}
+        return {} if self._name in _ENGLISH else {self._header: self._typed(value)}
+
+    def date_fields(self, value: str | float) -> dict[str, Any]:
+        """Return the date and the years that a value gives, in a column of dates or of years."""
+        text = rows.as_text(self._typed(value))
+        return facts.dated(text, self._order) if self.meaning == "date" else facts.of_year(text)
 
     def _typed(self, value: str | float) -> Any:
         """Return a value as the ISO date, truth value or number that it stands for, or else as it is."""

@@ -178,6 +178,8 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
     if isinstance(cells.get("metadata"), dict):
         cells = cells.pop("metadata") | cells
     metadata: dict[str, Any] = {} if row.sheet is None else {"sheet": row.sheet}
+    of_date: dict[str, Any] = {}
+    of_year: dict[str, Any] = {}
     for key, value in cells.items():
         if value is None or value == "":
             continue
@@ -185,26 +187,14 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
         if name == "title":
             metadata[name] = as_text(value)
         elif name == "date":
-            metadata = date_fields(value, order) | metadata
+            of_date = facts.dated(as_text(value), order)
         elif name == "year":
-            metadata |= year_fields(value)
+            of_year = facts.of_year(as_text(value))
         elif row.decimal_marks and isinstance(value, str):
             metadata[key.strip()] = number_in(value, row.decimal_marks)
         else:
             metadata[key.strip()] = value
-    return metadata
-
-
-def date_fields(value: Any, order: facts.Order | None) -> dict[str, Any]:
-    """Return the metadata for a date. One that is not certain is kept as `date_as_written`."""
-    known = facts.dated(as_text(value), order)
-    return known if "date" in known else known | {"date_as_written": value}
-
-
-def year_fields(value: Any) -> dict[str, Any]:
-    """Return the metadata for a year. Anything but a whole number of up to four digits is kept as `year_as_written`."""
-    whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", as_text(value))
-    return {"year": int(whole[1])} if whole else {"year_as_written": value}
+    return metadata | facts.united(of_date, of_year)
 
 
 def number_in(text: str, marks: str) -> str | int | float:

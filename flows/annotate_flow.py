@@ -57,6 +57,7 @@ def annotate(
     attach: Annotated[Optional[bool], remembered("make the labels fields of the collection", "on")] = None,
     retry_failed: Annotated[bool, Field(description="ask again for the items that got no label")] = False,
     reset: fields.Reset = None,
+    encoding: fields.Encoding = None,
 ) -> dict[str, Any]:
     """Label each document, passage, page or row with a model, and publish the table."""
     plan = annotation.plan(annotation.AnnotationRequest.changes_among(locals(), reset))

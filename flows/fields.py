@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from arno.documents.document_types import codec_named
 from arno.text import trimmed
 from arno.values import NAME_RULE, is_name
 
@@ -35,6 +36,13 @@ def _languages(text: str) -> str:
     return text
 
 
+def _encoding(text: str) -> str:
+    """Return the text, and raise ValueError unless it names an encoding."""
+    if not codec_named(text):
+        raise ValueError("give the name of an encoding, such as windows-1252, windows-1251, mac-roman or shift-jis")
+    return text
+
+
 Text = Annotated[str, Field(min_length=1), BeforeValidator(_trimmed)]
 Optional = Annotated[T | None, BeforeValidator(_trimmed_or_none)]  # an empty box is None
 
@@ -54,6 +62,10 @@ Precision = Annotated[
 Server = Annotated[Optional[str], Field(description="an inference server of the site file, to embed with")]
 IdColumn = Annotated[Optional[str], Field(description="the column that names a row of a table")]
 TextColumns = Annotated[Optional[list[str]], Field(description="the columns that hold a row's text")]
+Encoding = Annotated[
+    Optional[Annotated[str, AfterValidator(_encoding)]],
+    Field(description="the encoding of the files that are not Unicode, such as windows-1252; by default it is guessed"),
+]
 Patterns = Optional[list[Annotated[str, BeforeValidator(_trimmed)]]]
 Language = Annotated[
     Text, AfterValidator(_languages), Field(description="the language of scans, as Tesseract names it: ita, or ita+eng")

@@ -65,6 +65,7 @@ def index(
     speech_model: Annotated[Optional[str], Field(description=_SPEECH)] = None,
     annotate: Annotated[bool, Field(description="then label what is new, for each annotation that it has")] = False,
     reset: fields.Reset = None,
+    encoding: fields.Encoding = None,
 ) -> dict[str, Any]:
     """Bring a collection's search index up to date. A setting that is not given stays as it was in the last run."""
     changes = IndexSettings.changes_among(locals(), reset)

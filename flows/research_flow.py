@@ -27,6 +27,7 @@ def research(
     id_column: fields.IdColumn = None,
     text_columns: fields.TextColumns = None,
     ocr_language: fields.Language = "eng",
+    encoding: fields.Encoding = None,
 ) -> dict[str, Any]:
     """Ingest, embed, fine-tune, evaluate and publish."""
     documents = arno.source(source, sensitivity)
@@ -41,6 +42,7 @@ def research(
         text_columns=text_columns or (),
         ocr_language=ocr_language,
         tools=tools,
+        encoding=encoding,
     )
 
     models = {"base": base}

@@ -33,6 +33,7 @@ def sweep(
     id_column: fields.IdColumn = None,
     text_columns: fields.TextColumns = None,
     ocr_language: fields.Language = "eng",
+    encoding: fields.Encoding = None,
 ) -> dict[str, Any]:
     """Fine-tune at each point of a grid, and publish the model that does best on the validation queries."""
     grid = {}
@@ -51,6 +52,7 @@ def sweep(
         text_columns=text_columns or (),
         ocr_language=ocr_language,
         tools=tools,
+        encoding=encoding,
     )
 
     passes, rates, sizes = zip(*grid.values(), strict=True)

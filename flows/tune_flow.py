@@ -51,6 +51,7 @@ def tune(
     gpus: fields.Gpus = None,
     sensitivity: fields.Sensitivity = "internal",
     seed: Annotated[int, Field(description="the seed for the split and the order of training", ge=0, lt=2**32)] = 0,
+    encoding: fields.Encoding = None,
 ) -> dict[str, Any]:
     """Tune a language model, compare it with the base on held-out prompts, and publish it."""
     settings = language.TuningSettings.among(locals())
@@ -68,6 +69,7 @@ def tune(
         max_tokens=max_tokens,
         test_prompts=test_prompts,
         seed=seed,
+        encoding=encoding,
     )
 
     trained = language.train(data, base, settings.for_data(data))

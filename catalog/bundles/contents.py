@@ -160,7 +160,11 @@ class Contents:
             self.beyond.append(peek(self.storage, Folder(source.address).origin, Declassification).input.address)
 
     def _add_record(self, output: Ref) -> Record:
-        """Add the record of how an artifact was made, with its code and its lock, and return the record."""
+        """Add the record of how an artifact was made, with its code and its lock, and return the record.
+
+        This also remembers the record in `records`, and adds the attempt's own documents, such as its outcome and its
+        metrics, and the files that the step read without declaring them.
+        """
         record = self.records[output] = self.archive.record(output, trusted=True)
         folder = AttemptFolder(output.address)
         self.add_document(layout.record(folder.parent), is_signed=True)

@@ -10,6 +10,7 @@ import arno
 from arno import Ref, Refused
 from arno.collection.parts import ANNOTATION_PREFIX, Collection
 from arno.collection.search import filters
+from arno.documents import Reading, file_formats
 from arno.documents.document_types import SCAN_SUFFIXES
 from arno.models import hub
 from arno.models.inference_server import server_named
@@ -46,11 +47,13 @@ class AnnotationPlan:
     @property
     def reading(self) -> dict[str, Any]:
         """The settings that decide how items are read and worded, as the argument `reading` of `gather`."""
-        chosen = ("per", "text_columns", "id_column", "truth_column", "max_characters")
+        chosen = ("per", "text_columns", "id_column", "truth_column", "max_characters", "encoding")
         settings = {name: getattr(self.request, name) for name in chosen}
         if self.recipe.kind == "entities":
             settings["max_characters"] = None  # An NER model reads a long text window by window.
         own = {"recipe": self.recipe.key, "prompt": self.recipe.prompt, "is_collection": bool(self.request.collection)}
+        if not self.request.collection:  # A mended reader may give other rows.
+            settings["readers"] = file_formats.reader_versions()
         taught = merging.tuned_for(self.recipe.model) if self.recipe.model else None
         return settings | own | {"taught_column": taught and taught["column"]}
 
@@ -171,6 +174,8 @@ def _with_unit(request: AnnotationRequest, data: Ref) -> AnnotationRequest:
     if request.collection:
         if request.text_columns or request.id_column:
             raise Refused("--text-columns and --id-column are for a table. A collection has its texts and ids.")
+        if request.encoding:
+            raise Refused("--encoding is for a table. For a collection, give it to: arno run index")
         return request
     has_pictures = bool(records.paths_with(data, SCAN_SUFFIXES))
     if request.per == "page" or (has_pictures and not records.paths_with(data, records.SUFFIXES)):
@@ -178,7 +183,7 @@ def _with_unit(request: AnnotationRequest, data: Ref) -> AnnotationRequest:
             lack = "pictures have no --truth-column" if has_pictures else "the source holds no picture or PDF"
             raise Refused(f"Pages cannot be labelled: {lack}.")
         return replace(request, per="page")
-    if not records.paths_with(data, records.SUFFIXES):
+    if not records.paths_with(data, (*records.SUFFIXES, records.TEXT_SUFFIX)):
         raise Refused("The source holds no table and no picture. To label documents, index them and give --collection.")
     if request.per == "passage":
         raise Refused("Only a collection has passages. Index the table, and give --collection.")
@@ -197,10 +202,9 @@ def _scans_of(built: Ref) -> Ref:
     }
     listing = arno.listing(chosen.source, chosen.sensitivity, **patterns)
     known = {entry.path: entry.key for entry in inventory.read(built / "collection/files.parquet")}
-    ocr_round = built.value["settings"]["reading"].get("ocr_round", 0)
     unchanged = (
         entry.path
-        for entry in inventory.listed(listing, replace(chosen.reading, ocr_round=ocr_round))
+        for entry in inventory.listed(listing, Reading(**built.value["settings"]["reading"]))
         if entry.key and entry.key == known.get(entry.path)
     )
     paths = [path for path in unchanged if inventory.suffix(path) in SCAN_SUFFIXES]

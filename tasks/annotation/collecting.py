@@ -154,7 +154,7 @@ def collect(
         "notes": dict(notes),
         "scores": tally and tally.scores(),
         "confusions": tally.confusions() if tally else [],
-        "warnings": tally.warnings() if tally else [],
+        "warnings": [*items.value.get("remarks", ()), *(tally.warnings() if tally else ())],
     }
 
 

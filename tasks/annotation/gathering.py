@@ -8,13 +8,14 @@ from typing import Any
 
 from arno import Context, Needs, Ref, Refused, step
 from arno.collection import annotations
+from arno.documents.document_types import Remark
 from arno.documents.tables.rows import as_text
 from arno.tasks import tables
 from arno.tasks.annotation import items
 from arno.tasks.annotation.items import Item
 from arno.tasks.collection import layers
 from arno.tasks.language import wording
-from arno.tasks.shared.records import plain
+from arno.tasks.shared.records import first_remarks, plain
 from arno.tasks.shared.sizing import GB
 
 MOST_COLUMNS = 200
@@ -25,7 +26,7 @@ def _needs(data: Ref, pictures: Ref | None) -> Needs:
     return Needs(memory=2 * GB + (0 if data == pictures else 4 * data.size))
 
 
-@step(id="arno.tasks.annotation.gathering.gather", version=1, needs=_needs)
+@step(id="arno.tasks.annotation.gathering.gather", version=2, needs=_needs)
 def gather(
     ctx: Context,
     data: Ref,
@@ -35,7 +36,7 @@ def gather(
     retry_failed: bool = False,
     sample: int | None = None,
 ) -> dict[str, Any]:
-    """Write the items to `items/` and the unanswered questions to `questions/`, and return their counts.
+    """Write the items to `items/` and the unanswered questions to `questions/`, and return counts and remarks.
 
     With `sample`, write only so many items, which are the same for any prompt.
     """
@@ -44,12 +45,13 @@ def gather(
     known = {key for key, (_, error, _) in answers_of(ctx, previous).items() if not (error and retry_failed)}
     fields: dict[str, None] = {}  # the names of the items' fields, in order of first use
     pending: dict[bytes, dict[str, Any]] = {}
+    remarks: list[str] = []
     count = 0
 
     def described() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
         """Yield each item's row and question, counting the items and noting their fields and pending questions."""
         nonlocal count
-        for count, item in enumerate(_items(ctx, data, pictures, reading), 1):  # noqa: B007
+        for count, item in enumerate(_items(ctx, data, pictures, reading, remarks.append), 1):  # noqa: B007
             fields.update(dict.fromkeys(item.fields))
             row, question = _describe(item, reading)
             if not item.error and row["key"] not in known:
@@ -60,7 +62,7 @@ def gather(
     to_write = described() if chosen is None else chosen
     shards = _write(ctx, "items", (row for row, _ in to_write), layers.SHARD_ROWS)
     if not count:
-        raise Refused("There is nothing to label: the source has no rows.")
+        raise Refused(" ".join(["There is nothing to label: the source has no rows.", *first_remarks(remarks)]))
     if len(fields) > MOST_COLUMNS and not reading["is_collection"]:
         raise Refused(f"The source has {len(fields)} columns, and the limit is {MOST_COLUMNS}.")
     items.require_fields(reading, set(fields))
@@ -78,6 +80,7 @@ def gather(
         "question_shards": _write(ctx, "questions", questions, size, pa.schema(_QUESTION | {"key": pa.binary(16)})),
         "characters": sum(len(question["text"]) for question in questions),
         "fields": list(fields)[: 10 * MOST_COLUMNS],
+        "remarks": first_remarks(remarks),
     }
 
 
@@ -93,13 +96,13 @@ def answers_of(ctx: Context, previous: Ref | None) -> dict[bytes, tuple[str | No
     return {key: outcome for key, outcome in zip(keys, zip(*columns, strict=True), strict=True) if key}
 
 
-def _items(ctx: Context, data: Ref, pictures: Ref | None, reading: dict[str, Any]) -> Iterator[Item]:
+def _items(ctx: Context, data: Ref, pictures: Ref | None, reading: dict[str, Any], remark: Remark) -> Iterator[Item]:
     """Return the items to label: pages if there are pictures, else a collection's texts or a table's rows."""
     if pictures:
         return items.pages(ctx, pictures, data if reading["is_collection"] else None)
     if reading["is_collection"]:
         return items.texts(ctx, data, reading["per"])
-    return items.rows(ctx, data, reading)
+    return items.rows(ctx, data, reading, remark)
 
 
 def _describe(item: Item, reading: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -110,7 +113,7 @@ def _describe(item: Item, reading: dict[str, Any]) -> tuple[dict[str, Any], dict
     def value_of(name: str) -> str:
         """Return the text for the placeholder `name`, cut to the limit, and note whether anything was cut."""
         nonlocal is_cut
-        whole = item.text if name == wording.TEXT else plain(as_text(item.value(name)))
+        whole = item.text if name == wording.TEXT else plain(item.value(name))
         is_cut |= len(whole[:limit]) < len(whole)
         return whole[:limit]
 

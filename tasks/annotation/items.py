@@ -9,7 +9,7 @@ from typing import Any
 from arno import Context, Ref, Refused
 from arno.collection.search import passage_table as search_index
 from arno.documents import Unreadable
-from arno.documents.document_types import SCAN_SUFFIXES
+from arno.documents.document_types import JPEG_2000_SUFFIXES, SCAN_SUFFIXES, Remark
 from arno.documents.scans import page_image
 from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, as_text, folded
 from arno.errors import some
@@ -19,7 +19,7 @@ from arno.tasks.shared import records
 from arno.tasks.shared.records import TableRecord, plain
 
 CHANGED = "It changed while it was read."
-_ONE_PAGE = (".png", ".jpg", ".jpeg")
+_ONE_PAGE = (".png", ".jpg", ".jpeg", *JPEG_2000_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,11 @@ class Item:
         return own.get(folded(name))
 
 
-def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
-    """Yield an item for each row of the source's tables. Raise Refused if the prompt would show the true labels."""
+def rows(ctx: Context, source: Ref, reading: dict[str, Any], remark: Remark) -> Iterator[Item]:
+    """Yield an item for each row of the source's tables. Raise Refused if the prompt would show the true labels.
+
+    `remark` is told what was guessed about the tables, or left out of them.
+    """
     chosen = reading["text_columns"] or []
     id_column = reading["id_column"]
     truth = reading["truth_column"]
@@ -51,7 +54,8 @@ def rows(ctx: Context, source: Ref, reading: dict[str, Any]) -> Iterator[Item]:
     has_text = wording.TEXT in wording.placeholders(reading["prompt"])
     if truth and folded(truth) in map(folded, (*chosen, *named)):
         raise Refused(f"The model would be shown {truth}, which holds the true labels. Leave it out of the prompt.")
-    for record in records.read(ctx, source, filter(None, (*chosen, *named, id_column, truth))):
+    columns = filter(None, (*chosen, *named, id_column, truth))
+    for record in records.read(ctx, source, columns, reading.get("encoding"), remark):
         ids = [id_column] if id_column else [name for name in ID_FIELDS if name in record][:1]
         name = next((as_text(record.get(column)) for column in ids), "") or f"{record.file}:{record.number}"
         taught_column = reading["taught_column"]
@@ -74,7 +78,7 @@ def _text_of(record: TableRecord, chosen: list[str], hidden: set[str]) -> str:
     """
     columns = chosen or [name for name in TEXT_FIELDS if name in record and name not in hidden][:1]
     if columns:
-        return "\n\n".join(filter(None, (as_text(record.get(column)) for column in columns)))
+        return "\n\n".join(filter(None, (plain(record.get(column)) for column in columns)))
     cells = {name: as_text(value) for name, value in record.cells.items() if folded(name) not in hidden}
     if len(cells) == 1:
         return next(iter(cells.values()))

@@ -30,6 +30,7 @@ class AnnotationRequest(Parameters):
     gpus: int | None = None
     sensitivity: Any = "internal"
     attach: bool = True
+    encoding: str | None = None
 
     def changed_by(self, changes: dict[str, Any]) -> "AnnotationRequest":
         """Return the request with these changes. Giving one of two alternatives drops the other."""
@@ -37,7 +38,7 @@ class AnnotationRequest(Parameters):
         for alternatives in (("schema", "choices"), ("model", "server"), ("collection", "source")):
             if any(changes.get(name) for name in alternatives):
                 dropped |= dict.fromkeys(alternatives)
-        if changes.get("collection") and self.source:  # The two columns apply only to a table.
-            dropped |= {"text_columns": None, "id_column": None}
+        if changes.get("collection") and self.source:  # These settings apply only to a table.
+            dropped |= {"text_columns": None, "id_column": None, "encoding": None}
         changed = replace(self, **dropped | changes)
         return replace(changed, sensitivity="restricted") if self.sensitivity == "restricted" else changed

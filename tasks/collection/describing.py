@@ -19,7 +19,7 @@ def describe(
     """Match the catalogue sheet's rows to the files, and write each file's fields to `described.json`."""
     found = inventory.listed(documents, Reading(**reading), layers.notes(layers.shards(texts, "texts")))
     paths = [entry.path for entry in found if entry.reason != inventory.TRANSCRIBES]
-    described = catalogue.describe(ctx.path(sheet), paths, column)
+    described = catalogue.describe(ctx.path(sheet), paths, column, reading.get("encoding"))
     write(ctx, {path: metadata_text(fields) for path, fields in described.fields.items()}, described.problems)
     return {"files": len(described.fields), "column": described.column}
 

@@ -10,7 +10,7 @@ from arno import Context, File, Ref, step
 from arno.collection.search.passage_table import PRELOAD
 from arno.documents import NOTES, TRANSCRIPTION, UNREAD, Document, Reader, Reading, Unreadable
 from arno.documents.scans import image_files
-from arno.tasks.collection import inventory, layers
+from arno.tasks.collection import file_news, inventory, layers
 from arno.tasks.collection.inventory import InventoryEntry
 from arno.tasks.collection.missing_tools import READ_WITHOUT
 from arno.tasks.shared import reading_tools, sizing
@@ -116,6 +116,8 @@ def write_texts(
                 metadata = metadata_text(document.metadata)
                 size = sum(len(text) for _, text in document.pages)
                 notes = {name: document.metadata[name] for name in NOTES if name in document.metadata}
+                if document.remarks:
+                    notes[file_news.REMARKS] = document.remarks
                 if _was_read_without_tesseract(job.file.path, notes, reading):
                     notes[READ_WITHOUT] = [reading_tools.TESSERACT]
                 counts["characters"] += size

@@ -10,6 +10,8 @@ from arno.patterns import Choice
 from arno.tasks.collection.inventory import VANISHED, InventoryEntry
 from arno.values import counted
 
+REMARKS = "remarks"  # the name of the note on a text that says what its reader guessed or left out
+
 
 def removed(files: Iterable[InventoryEntry], old: Iterable[InventoryEntry], choice: Choice) -> Iterator[str]:
     """Yield a line for each file that was in the index and is no longer listed, with the reason."""
@@ -42,7 +44,7 @@ def set_aside(files: Iterable[InventoryEntry]) -> Iterator[str]:
 
 
 def of_reading(files: Iterable[InventoryEntry], notes: Mapping[bytes, Mapping[str, Any]]) -> Iterator[str]:
-    """Yield a line for each file with doubtful pages, and for each part of a file that was not read."""
+    """Yield a line for each file with doubtful pages, each part of a file that was not read, and each remark."""
     for entry in files:
         noted = notes.get(entry.key, {}) if entry.key and not entry.reason else {}
         if pages := noted.get(DOUBTFUL):
@@ -51,6 +53,8 @@ def of_reading(files: Iterable[InventoryEntry], notes: Mapping[bytes, Mapping[st
             yield f"OCR has low confidence in {entry.path}, on {noun} {numbers}."
         for member in noted.get(LEFT_OUT, ()):
             yield f"Not read, within {entry.path}: {member}"
+        for remark in noted.get(REMARKS, ()):
+            yield f"{entry.path}: {remark}"
 
 
 def sections(titled: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:

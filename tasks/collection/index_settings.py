@@ -41,6 +41,7 @@ class IndexSettings(Parameters):
     metadata_column: str | None = None
     force_ocr: bool = False
     speech_model: str | None = None
+    encoding: str | None = None
 
     @property
     def reading(self) -> Reading:
@@ -55,6 +56,7 @@ class IndexSettings(Parameters):
             force_ocr=self.force_ocr,
             speech_model=self.speech_model,
             added_suffixes=file_formats.added_suffixes(),
+            encoding=self.encoding,
         )
 
     @property

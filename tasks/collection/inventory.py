@@ -47,9 +47,11 @@ def beside(files: Sequence[File], reading: Reading) -> dict[str, list[tuple[str,
     if not reading.readers:  # Settings of format 1 knew of no transcriptions.
         return {}
     known = {file.path: file for file in files}
+    suffixes = reading.suffixes
     found = {}
     for path, near in candidates(known).items():
-        found[path] = [(ending, known[other]) for ending, other in near if known[other].sha256]
+        readable = ((ending, known[other]) for ending, other in near if suffix(other) in suffixes)
+        found[path] = [(ending, file) for ending, file in readable if file.sha256]
     return found
 
 
@@ -59,7 +61,9 @@ def keyer(reading: Reading) -> Callable[[File, Sequence[tuple[str, File]]], byte
 
     def key_of(file: File, near: Sequence[tuple[str, File]]) -> bytes:
         """Return the key of a file's contents, of how the file is read, and of its possible transcriptions."""
-        transcriptions = (ending + other.sha256 for ending, other in near)
+        transcriptions = [ending + other.sha256 for ending, other in near]
+        if near and (options := reading.affecting_transcriptions(suffix(file.path))):
+            transcriptions.append(json.dumps(options, sort_keys=True))
         return layers.key(file.sha256, how[suffix(file.path)], *transcriptions)
 
     return key_of

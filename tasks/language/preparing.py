@@ -20,10 +20,13 @@ CUT = "its end was cut"
 NO_ROOM = "left out, since its prompt alone fills --max-tokens"
 UNANSWERED = "its last question has no answer, and was left off"
 IN_TEST = "left out, since its prompt is in --test"
+MARKED_BAD = "left out, since its answer is marked as bad or has a weight of 0"
+UNTAUGHT = "an answer that is marked as bad, has a weight of 0 or is part of the prompt is shown, and not learnt"
+NO_PLACE = "its reasoning was left out, since the model's chat template has no place for it"
 Cuts = list[tuple[str, str]]  # The place of each record that was cut or left out, and what became of the record.
 
 
-@step(id="arno.tasks.language.preparing.prepare", version=2, needs=Needs(memory="3GB"))
+@step(id="arno.tasks.language.preparing.prepare", version=3, needs=Needs(memory="3GB"))
 def prepare(
     ctx: Context,
     source: Ref,
@@ -36,21 +39,24 @@ def prepare(
     max_tokens: int = 2048,
     test_prompts: int | None = None,
     seed: int = 0,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Write `train.parquet`, `test.parquet` with all the references of each prompt, and `cuts.parquet`.
 
-    Return the sizes of the data and of the model, and how the prompts were worded.
+    Return the sizes of the data and of the model, how the prompts were worded, and remarks on what was not used.
     """
     import pyarrow as pa
 
     kind = loading.kind_of(model)
     if kind not in ("chat", "vision"):
         raise Refused(f"Tuning takes a causal language model, and this one is of the kind: {kind}.")
-    form = Form(prompt_column=prompt_column, answer_column=answer_column, prompt=prompt, system=system)
+    form = Form(
+        prompt_column=prompt_column, answer_column=answer_column, prompt=prompt, system=system, encoding=encoding
+    )
     cuts: Cuts = []
-    given = list(chats.read(ctx, source, form))
-    held = list(chats.read(ctx, test, form)) if test else None
-    cuts += [(chat.place, UNANSWERED) for chat in (*given, *(held or ())) if chat.unanswered]
+    remarks: list[str] = []
+    given = _usable(chats.read(ctx, source, form, remarks.append), cuts)
+    held = _usable(chats.read(ctx, test, form, remarks.append), cuts) if test else None
     taught, asked = split(given, held, count=test_prompts, seed=seed, cuts=cuts)
 
     from transformers import AutoConfig
@@ -59,6 +65,8 @@ def prepare(
     config = loading.opened(AutoConfig.from_pretrained, folder)
     tokenizer = loading.tokenizer_of(folder)
     room = min(max_tokens, loading.window_of(config))
+    taught = [_fitted(chat, tokenizer, cuts) for chat in taught]
+    asked = [[_fitted(chat, tokenizer, cuts) for chat in alike] for alike in asked]
     examples = [example for chat in taught for example in _examples(chat, tokenizer, room, cuts)]
     questions = list(filter(None, (_question(alike, tokenizer, room, cuts) for alike in asked)))
     if not (examples and questions):
@@ -82,10 +90,35 @@ def prepare(
         "parameters": loading.count_parameters(folder),
         "activations": getattr(sizes, "hidden_size", 4096) * getattr(sizes, "num_hidden_layers", 32),
         "has_template": tokenizer.chat_template != loading.PLAIN_TEMPLATE,
-        "files": records.require_tables(source)[:20],
+        "files": records.require_tables(ctx, source, bool(form.columns()))[:20],
+        "remarks": records.first_remarks(remarks),
         "tuned_for": {"prompt": wording.template(prompt) if prompt or prompt_column else None, "column": prompt_column}
         | _habits(taught),
     }
+
+
+def _usable(read: list[Chat], cuts: Cuts) -> list[Chat]:
+    """Return the chats that are not marked bad, and note in `cuts` what is not learnt. Refuse if all are marked."""
+    if read and all(chat.marked_bad for chat in read):
+        raise Refused(f"Every answer is marked as bad or has a weight of 0, from {read[0].place} on.")
+    for chat in read:
+        if chat.marked_bad:
+            cuts.append((chat.place, MARKED_BAD))
+            continue
+        if chat.unanswered:
+            cuts.append((chat.place, UNANSWERED))
+        if any(turns.UNTAUGHT in message for message in chat.messages):
+            cuts.append((chat.place, UNTAUGHT))
+    return [chat for chat in read if not chat.marked_bad]
+
+
+def _fitted(chat: Chat, tokenizer: Any, cuts: Cuts) -> Chat:
+    """Return a chat with its reasoning where the template takes it. If the template takes none, note that in `cuts`."""
+    if turns.takes_reasoning(tokenizer):
+        return chat._replace(messages=list(map(turns.with_reasoning_apart, chat.messages)))
+    if any(turns.REASONING in message for message in chat.messages):
+        cuts.append((chat.place, NO_PLACE))
+    return chat
 
 
 def split(
@@ -131,9 +164,12 @@ def _examples(chat: Chat, tokenizer: Any, room: int, cuts: Cuts) -> Iterator[dic
     """Return a chat's training examples, cut to `room` tokens, and note in `cuts` if anything was lost.
 
     A whole chat is one example, unless the template rewrites earlier turns. Each of those is then an example too.
+    An answer that is marked as untaught takes no loss.
     """
     found: list[tuple[list[int], list[int]]] = []  # The tokens and the labels of each example.
     for end in range(len(chat.messages), 1, -2):
+        if turns.UNTAUGHT in chat.messages[end - 1]:
+            continue
         ids, start = _turn(chat, end, tokenizer)
         if not found or found[-1][0][: len(ids)] != ids:
             found.append((ids, [IGNORED] * len(ids)))
@@ -153,7 +189,8 @@ def _question(alike: list[Chat], tokenizer: Any, room: int, cuts: Cuts) -> dict[
     *asked, _ = alike[0].messages
     answered = [_turn(chat._replace(messages=[*asked, chat.messages[-1]]), len(asked) + 1, tokenizer) for chat in alike]
     start = min(start for _, start in answered)
-    may_think = any(thinking.CLOSING in chat.messages[-1]["content"] for chat in alike)
+    has_reasoning = turns.takes_reasoning(tokenizer) and any(turns.REASONING in chat.messages[-1] for chat in alike)
+    may_think = has_reasoning or any(thinking.CLOSING in chat.messages[-1]["content"] for chat in alike)
     prompt_ids = turns.question_tokens(tokenizer, asked, may_think)
     if len(prompt_ids) >= room:
         cuts += [(chat.place, NO_ROOM) for chat in alike]
@@ -162,6 +199,7 @@ def _question(alike: list[Chat], tokenizer: Any, room: int, cuts: Cuts) -> dict[
     return {
         "prompt": asked[-1]["content"],
         "references": [chat.messages[-1]["content"] for chat in alike],
+        "has_reasoning": has_reasoning,
         "prompt_ids": prompt_ids,
         "start": start,
         "answer_ids": [ids[start:room] for ids, _ in answered],

@@ -9,7 +9,7 @@ from typing import Any
 import arno
 from arno import Context, Needs, Ref, step
 from arno.tasks import tables
-from arno.tasks.language import card, generating, language_needs, text_measures
+from arno.tasks.language import card, generating, language_needs, text_measures, thinking
 from arno.tasks.language.text_measures import TITLES
 from arno.values import counted
 
@@ -18,11 +18,12 @@ _LISTED = 200  # It lists at most this many records that were cut.
 _CHARACTERS = 600  # It shows this much of each prompt and answer.
 
 
-@step(id="arno.tasks.language.scoring.answer", version=1, needs=language_needs.for_answer)
+@step(id="arno.tasks.language.scoring.answer", version=2, needs=language_needs.for_answer)
 def answer(ctx: Context, data: Ref, model: Ref, precision: str = "auto") -> dict[str, float]:
     """Write the model's greedy answers to the test prompts, and return its loss per token on all the references.
 
-    An answer may be about a quarter longer than the longest reference.
+    An answer may be about a quarter longer than the longest reference. Where the references come with reasoning, an
+    answer is written without the model's own, so that only the answers are compared.
     """
     count = data.value["test_prompts"]
     most_tokens = data.value["longest_answer"] * 5 // 4 + 2
@@ -48,7 +49,7 @@ def _answer_some(test: Ref, model: Ref, precision: str, most: int, size: int, nu
     losses = iter(writer.losses(pairs))
     found: list[dict[str, Any]] = [
         {
-            "answer": text,
+            "answer": thinking.answer_in(text) if row.get("has_reasoning") else text,
             "loss": sum(next(losses) for _ in row["answer_ids"]),
             "tokens": sum(map(len, row["answer_ids"])),
         }
@@ -152,6 +153,7 @@ def summarize(label: str, data: Ref, scores: Ref) -> None:
     attention = [
         f"{counted(count, 'record')}: {what}. The report says which." for what, count in summary["cuts"].items()
     ]
+    attention += sizes.get("remarks", ())
     if sizes["test_prompts"] < 30:
         attention.append("With under 30 test prompts, the scores and their intervals say little.")
     if not sizes["has_template"]:

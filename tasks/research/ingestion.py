@@ -11,6 +11,7 @@ from typing import Any
 from arno import ArnoError, Context, Ref, Refused, step
 from arno.documents import UNREAD, Document, Reader, Reading, Unreadable, file_formats
 from arno.documents.beside import candidates
+from arno.documents.decoding import Decoder
 from arno.documents.document_types import RECORD_SUFFIXES
 from arno.documents.scans import image_files
 from arno.patterns import Choice
@@ -22,6 +23,7 @@ from arno.tasks.shared.passages import Cutter
 from arno.tasks.shared.reading import CLUTTER, metadata_text, transcription_used
 
 _QRELS = {"train": "train", "dev": "validation", "validation": "validation", "test": "test"}
+_MOST_REMARKS = 50
 _UNLIMITED = Reading(max_megabytes=10**9, max_seconds=10**9)
 _VERSION = " ".join(["2", *(f"{name} {version}" for name, version in file_formats.reader_versions().items())])
 
@@ -44,15 +46,17 @@ def ingest(
     text_columns: Sequence[str] = (),
     ocr_language: str = "eng",
     tools: Ref | None = None,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """Read a BEIR folder, a folder of documents, or one file.
 
     Passages have at most `chunk_tokens` tokens: by default what the model's window holds. 0 keeps documents whole.
     `tools` is what `tools_for_ingest` returns. Without it, a result that lacked Tesseract is never reused.
+    `encoding` is that of the files that are not Unicode. By default it is guessed, and the result's `remarks` say so.
     """
     import pyarrow as pa
 
-    reading = Reading(id_column, text_columns, ocr_language)
+    reading = Reading(id_column, text_columns, ocr_language, encoding=encoding)
     if tools:
         _require_tools(source, ocr_language, tools)
     elif missing := reading_tools.missing_here((file.path for file in source.files()), ocr_language):
@@ -67,6 +71,7 @@ def ingest(
     fields |= dict.fromkeys(("text", "source", "metadata"), pa.string())
     counts = dict.fromkeys(("documents", "passages", "tokens", "shards"), 0)
     partial = 0
+    remarks: list[str] = []
 
     def flush() -> None:
         """Write the waiting rows as the next shard."""
@@ -86,6 +91,7 @@ def ingest(
             if len(rows) == shard_rows(counts["shards"]):
                 flush()
         counts["documents"] += 1
+        remarks += [f"{name}: {remark}" for remark in document.remarks]
         if UNREAD in document.metadata:
             partial += 1
         ctx.progress(counts["documents"], message="documents")
@@ -99,10 +105,13 @@ def ingest(
     (ctx.out / "skipped.json").write_text(json.dumps(listed, indent=1))
     if rows:
         flush()
-    splits = queries.split(_judged(root, seen, ctx.scratch), sampler.queries())
+    splits = queries.split(_judged(root, seen, ctx.scratch, encoding, remarks), sampler.queries())
     for name, chosen in splits.items():
         tables.write_queries(ctx.out / "queries" / f"{name}.parquet", chosen)
+    for remark in remarks:
+        print(f"Warning: {remark}")
     return counts | {
+        **({"remarks": remarks[:_MOST_REMARKS]} if remarks else {}),
         "skipped": len(skipped),
         "queries": {name: len(chosen) for name, chosen in splits.items()},
         "synthetic": {name: any(query.synthetic for query in chosen) for name, chosen in splits.items()},
@@ -115,7 +124,7 @@ def tools_for_ingest(source: Ref, model: Ref, ocr_language: str = "eng") -> Ref 
     This runs a short step each time, unless no file of the source is read with Tesseract or PyAV. If a plug-in has
     added a reader, another short step makes sure that the target has that reader too.
     """
-    if file_formats.added_suffixes():
+    if file_formats.has_plug_ins():
         reading_tools.require_plug_ins_on_target("ingest", sizing.for_ingest(model), source)
     if not reading_tools.used_for(file.path for file in source.files()):
         return None
@@ -150,7 +159,9 @@ def _documents(
     """Yield the name of each document's file, and the document. Record in `skipped` the files that are set aside."""
     corpus = _beir(root, "corpus") if root.is_dir() else None
     if corpus and (_beir(root, "queries") or (root / "qrels").is_dir()):
-        unlimited = replace(_UNLIMITED, id_column=reading.id_column, text_columns=reading.text_columns)
+        unlimited = replace(
+            _UNLIMITED, id_column=reading.id_column, text_columns=reading.text_columns, encoding=reading.encoding
+        )
         yield from _records(corpus, unlimited, scratch)
         return
     with Reader(reading, scratch) as reader:
@@ -218,8 +229,13 @@ def _distinct(
             raise Refused(f"The id {key} has two different texts: in {seen[key][1]} and in {place}.")
 
 
-def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, list[JudgedQuery]]:
-    """Return the judged queries of each split, from the folder `qrels/` of a BEIR folder."""
+def _judged(
+    root: Path, documents: Container[str], scratch: Path, encoding: str | None, remarks: list[str]
+) -> dict[str, list[JudgedQuery]]:
+    """Return the judged queries of each split, from the folder `qrels/` of a BEIR folder, or {} if there is none.
+
+    A guess at a file's encoding is added to `remarks`, and a judgment that cannot be used is warned of.
+    """
     found = sorted(root.glob("qrels/[!.]*"))
     files = {file: _QRELS[file.stem.lower()] for file in found if file.stem.lower() in _QRELS}
     if len(set(files.values())) < len(files):
@@ -230,11 +246,16 @@ def _judged(root: Path, documents: Container[str], scratch: Path) -> dict[str, l
         return {}
     if not (listing := _beir(root, "queries")):
         raise Refused(f"{root.name} has judgments in qrels/, and no queries.jsonl.")
-    texts = {query.id(name): query.text for name, query in _records(listing, _UNLIMITED, scratch)}
+    texts = {}
+    for name, query in _records(listing, replace(_UNLIMITED, encoding=encoding), scratch):
+        texts[query.id(name)] = query.text
+        remarks += [f"{name}: {remark}" for remark in query.remarks]
     judged = {}
     for file, split in files.items():
         name = f"qrels/{file.name}"
-        rows = list(judgments.judgments(file, name))
+        guesses: list[str] = []
+        rows = list(judgments.judgments(file, name, Decoder(encoding, guesses.append)))
+        remarks += [f"{name}: {guess}" for guess in guesses]
         dangling = [row.document for row in rows if row.document not in documents]
         unasked = [row.query for row in rows if row.query not in texts]
         if len(rows) in (len(dangling), len(unasked)):

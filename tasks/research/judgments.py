@@ -8,7 +8,7 @@ from pathlib import Path
 
 from arno import Refused
 from arno.documents import Unreadable
-from arno.documents.markup import plain
+from arno.documents.decoding import Decoder
 from arno.documents.unicode import nfc
 
 
@@ -21,10 +21,10 @@ class Judgment:
     score: int
 
 
-def judgments(file: Path, name: str) -> Iterator[Judgment]:
+def judgments(file: Path, name: str, decoder: Decoder) -> Iterator[Judgment]:
     """Yield the rows of query id, document id and score in a file, with or without a header, or in TREC's form."""
     try:
-        lines = nfc(plain.decode(file.read_bytes())).split("\n")
+        lines = nfc(decoder.text(file.read_bytes())).split("\n")
     except Unreadable as error:
         raise Refused(error.about(name)) from None
     sample = next((line for line in reversed(lines) if line.strip("\t;,| ")), "")

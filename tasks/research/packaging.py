@@ -63,6 +63,7 @@ def summarize(label: str, corpus: Ref, evaluation: dict[str, Any]) -> None:
     """Add to the flow's summary which model won, and by how much."""
     aside = json.loads((corpus / "skipped.json").path().read_bytes()) if corpus.value["skipped"] else []
     attention = [f"Set aside as {each['reason']}: {each['path']}. {each['detail']}" for each in aside]
+    attention += corpus.value.get("remarks", ())
     if evaluation["synthetic"]:
         attention.insert(0, "The source has no judged test queries, so the scores say little about real searches.")
     scores = evaluation["scores"]

@@ -278,11 +278,11 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
     index()
     shutil.copytree(Path(arno.__file__).parent, mended := tmp_path / "site-packages/arno")
     for file, old, new in (
-        ("built_in_formats.py", "_read_html, version=2", "_read_html, version=3"),
+        ("built_in_formats.py", "_read_html, version=3", "_read_html, version=4"),
         (
             "built_in_formats.py",
-            "web.read(file.path.read_bytes())",
-            "web.read(file.path.read_bytes().replace(b'foso', b'gutu'))",
+            "web.read(file.path.read_bytes(),",
+            "web.read(file.path.read_bytes().replace(b'foso', b'gutu'),",
         ),
     ):
         (path := mended / "documents" / file).write_text(path.read_text().replace(old, new))
@@ -291,11 +291,15 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
     assert counts(answer) == {"changed": 1, "unchanged": 1, "embedded": 1}
     assert [row["text"] for row in contents("c")] == ["bapa ceqe", "diri gutu"]
     assert arno.Catalog().output("last", "extract").value["rows"] == 1
-    assert arno.release("c")["index"].value["settings"]["reading"]["readers"]["html"] == 3
+    assert arno.release("c")["index"].value["settings"]["reading"]["readers"]["html"] == 4
 
 
 def test_every_suffix_has_a_reader_with_a_version():
-    assert {name: each.suffixes for name, each in file_formats.installed().items()} == document_types.FORMATS
+    installed = file_formats.installed()
+    assert list(installed)[: len(document_types.FORMATS)] == list(document_types.FORMATS)
+    for name, suffixes in document_types.FORMATS.items():
+        assert set(suffixes) <= set(installed[name].suffixes)
+    assert not file_formats.has_plug_ins()
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def test_a_sheet_gives_the_same_fields_however_it_is_saved(described, data):
     found = described(data)
     assert exactly(found.fields) == exactly(FIELDS)
     assert found.column == "File"
-    assert found.problems == []
+    assert [problem for problem in found.problems if "was read as cp1252" not in problem] == []
 
 
 def test_a_workbook_gives_the_same_fields(tmp_path):
@@ -120,7 +120,6 @@ def test_a_number_that_nothing_settles_is_kept_and_reported(described):
         (SHEET, {"name": "sheet.ods"}, "Save it as CSV, TSV or XLSX"),
         (SHEET.partition("\n")[2], {}, "no header"),
         ("", {}, "no rows"),
-        (SHEET.encode() + b"x,\xe0\n", {}, "line 4 is not valid Unicode"),
     ],
 )
 def test_a_sheet_of_no_use_is_refused_with_the_cause(described, data, options, cause):

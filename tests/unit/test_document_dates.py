@@ -5,6 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from arno.documents import Reading, facts
+from arno.documents.decoding import Decoder
 from arno.documents.markup import articles, web, word
 from arno.documents.pdf import pdf_file
 from arno.documents.scans import image_files
@@ -89,7 +90,7 @@ def test_a_catalogues_year_puts_aside_the_files_own_span():
 
 def test_a_page_may_state_a_span():
     page = b'<meta name="DC.date" content="1850-1855"><p>Words'
-    assert web.read(page).metadata == expected("1850-1855", 1850, 1855)
+    assert web.read(page, Decoder()).metadata == expected("1850-1855", 1850, 1855)
 
 
 @pytest.mark.parametrize(

@@ -408,7 +408,7 @@ def test_a_table_that_lacks_a_named_column_is_set_aside(read, data, suffix):
         (b'{"_id": "1", "abstract": "x"}', "has no text field"),
         (b'{"_id": null, "text": "x"}', "_id must be"),
         (b'{"_id": "1", "text": 5}', "must be a string"),
-        (RECORD.encode("latin-1"), "Save the file as UTF-8"),
+        (rb'{"_id": "1", "text": "\ud800"}', "Save the file as UTF-8"),
     ],
 )
 def test_a_malformed_record_is_named_by_its_line(read, line, message):

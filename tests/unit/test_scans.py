@@ -10,6 +10,7 @@ from lxml import etree
 from PIL import ExifTags, Image, ImageFilter, PngImagePlugin
 
 from arno.documents import Reading, Unreadable, lines
+from arno.documents.decoding import Decoder
 from arno.documents.document_types import DOUBTFUL, TRANSCRIPTION, UNREAD, Mark
 from arno.documents.pdf import broken_words, pdf_file
 from arno.documents.scans import image_files, ocr, ocr_xml, transcriptions
@@ -280,7 +281,9 @@ def transcribed(tmp_path):
         for ending, text in beside.items():
             (tmp_path / f"scan{ending}").write_text(text, encoding="utf-8")
         candidates = [(ending, tmp_path / f"scan{ending}") for ending in beside]
-        return transcriptions.of_scan(tmp_path / "scan", ".pdf" if scan.startswith(b"%PDF") else ".png", candidates)
+        return transcriptions.of_scan(
+            tmp_path / "scan", ".pdf" if scan.startswith(b"%PDF") else ".png", candidates, Decoder()
+        )
 
     return transcribed
 

@@ -23,7 +23,7 @@ def unpack(
 ) -> list[Member]:
     """Unpack each member into `folder`, under its number, and list the members, with the fault of any that failed."""
     with zipfile.ZipFile(file) as archive:
-        named = ((_name(entry), entry) for entry in archive.infolist() if not entry.filename.endswith(("/", "\\")))
+        named = ((entry_name(entry), entry) for entry in archive.infolist() if not entry.filename.endswith(("/", "\\")))
         entries = [(name, entry) for name, entry in named if not _is_clutter(name)]
         # zipfile gives no more of a member than its stated size, so the limits hold before anything is unpacked.
         allowance.spend(len(entries), sum(entry.file_size for _, entry in entries))
@@ -60,7 +60,7 @@ def _extract(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, folder: Path, num
         raise Unreadable("damaged", f"It cannot be unpacked ({str(error) or type(error).__name__}).") from None
 
 
-def _name(entry: zipfile.ZipInfo) -> str:
+def entry_name(entry: zipfile.ZipInfo) -> str:
     """Return the entry's name, decoded and tidied."""
     if entry.flag_bits & _UTF8:
         return members.tidy(entry.filename)

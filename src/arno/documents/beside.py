@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from arno.documents.document_types import RECORDING_SUFFIXES, SCAN_SUFFIXES, SUBTITLE_SUFFIXES
 from arno.documents.unicode import nfc
 
-_SCAN_ENDINGS = (".alto.xml", ".page.xml", ".xml", ".txt")
+_SCAN_ENDINGS = (".alto.xml", ".page.xml", ".xml", ".hocr", ".txt")
 _ENDINGS = dict.fromkeys(SCAN_SUFFIXES, _SCAN_ENDINGS) | dict.fromkeys(RECORDING_SUFFIXES, SUBTITLE_SUFFIXES)
 
 

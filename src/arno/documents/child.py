@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import archives, file_formats, mail, reader, spool
+from arno.documents.decoding import Decoder
 from arno.documents.document_types import CONTAINER_SUFFIXES, SUFFIXES, Reading, Unreadable
 from arno.documents.file_formats import FileToRead
 from arno.documents.members import Allowance
@@ -58,12 +59,13 @@ def serve(lifeline: int) -> None:
 def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, object]:
     """Parse the file that a request names, and write the documents to the request's spool file.
 
-    An archive or a mail is unpacked, and the answer gives the members and the bytes that they took. For any other file
-    the answer is empty, and Unreadable is raised if the file holds no text.
+    The answer gives the reader's remarks. An archive or a mail is unpacked, and the answer also gives the members and
+    the bytes that they took. For any other file, Unreadable is raised if the file holds no text.
     """
     file = Path(request["file"])
     suffix = request["suffix"]
     reading = Reading(**request["reading"])
+    remarks: dict[str, None] = {}  # A reader that goes through its file twice says everything twice.
     with open(request["spool"], "wb") as out, _guarded(file, suffix):
         if suffix in CONTAINER_SUFFIXES:
             folder = Path(request["folder"])
@@ -71,16 +73,18 @@ def _answer(request: dict[str, Any], progress: Callable[[], None]) -> dict[str, 
             if suffix == ".zip":
                 members = archives.unpack(file, folder, allowance, reading, progress)
             else:
-                own, members = mail.unpack(file, folder, allowance)
+                own, members = mail.unpack(file, folder, allowance, Decoder(reading.encoding, remarks.setdefault))
                 spool.write([composed(own)], out, reading)
-            return {"members": members, "size": request["allowance"]["size"] - allowance.size}
+            return {"members": members, "size": request["allowance"]["size"] - allowance.size, "remarks": list(remarks)}
         beside = [(ending, Path(path)) for ending, path in request["beside"]]
-        to_read = FileToRead(path=file, suffix=suffix, reading=reading, progress=progress, beside=beside)
+        to_read = FileToRead(
+            path=file, suffix=suffix, reading=reading, progress=progress, beside=beside, remark=remarks.setdefault
+        )
         documents = file_formats.for_suffix(suffix).read(to_read)
         spool.write(map(composed, documents), out, reading)
         if not out.tell():
-            raise Unreadable("empty", "It holds no text.")
-        return {}
+            raise Unreadable("empty", " ".join(["It holds no text.", *remarks]))
+        return {"remarks": list(remarks)}
 
 
 @contextmanager

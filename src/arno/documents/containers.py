@@ -15,13 +15,14 @@ from arno.documents.members import MOST_LEVELS, Allowance, Member
 from arno.errors import some
 
 Read = Callable[[Path, str, Sequence[tuple[str, Path]]], Iterator[Document]]
-Unpack = Callable[[Path, str, Path, Allowance], tuple[Iterable[Document], list[Member]]]
+Unpack = Callable[[Path, str, Path, Allowance], tuple[Iterable[Document], list[Member], list[str]]]
 
 
 def read(file: Path, suffix: str, reading: Reading, scratch: Path, unpack: Unpack, read: Read) -> Iterator[Document]:
     """Return the documents of an archive or a mail, or raise Unreadable if there are none.
 
     The first document's metadata lists the members that could not be read.
+    Its remarks are those on all the members.
     """
     out = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
     try:
@@ -37,7 +38,7 @@ def read(file: Path, suffix: str, reading: Reading, scratch: Path, unpack: Unpac
         raise
     out.seek(0)
     documents = spool.read(out)
-    first = next(documents)
+    first = replace(next(documents), remarks=tuple(contents.remarks))
     if left_out:
         first = replace(first, metadata={**first.metadata, LEFT_OUT: left_out})
     return itertools.chain([first], documents)
@@ -55,6 +56,7 @@ class _Contents:
         self._allowance = Allowance(reading.max_unpacked_bytes)
         self._uses = Counter[str]()
         self.faults: list[tuple[str, Unreadable]] = []
+        self.remarks: list[str] = []
 
     def add_container(self, file: Path, suffix: str, name: str | None, level: int) -> None:
         """Write a container's own text and its members' documents. The outermost has `level` 1, and no `name`."""
@@ -62,8 +64,9 @@ class _Contents:
             raise Unreadable("too large", f"Archives and mails are read only {MOST_LEVELS} deep. Unpack it.")
         with tempfile.TemporaryDirectory(dir=self._scratch, prefix="members-") as temporary:
             folder = Path(temporary)
-            own_documents, listed = self._unpack(file, suffix, folder, self._allowance)
+            own_documents, listed, remarks = self._unpack(file, suffix, folder, self._allowance)
             self._write(own_documents, name)
+            self._note(remarks, name)
             names = [self._distinct(posixpath.join(name or "", member.name)) for member in listed]
             faults = {name: member.fault for name, member in zip(names, listed, strict=True) if member.fault}
             self.faults += [(name, Unreadable(*fault)) for name, fault in faults.items()]
@@ -71,7 +74,10 @@ class _Contents:
             self._add_members(files, level)
 
     def _add_members(self, files: dict[str, Path], level: int) -> None:
-        """Read each member, except those that gave the text of a scan or a recording."""
+        """Read each member, except those that gave the text of a scan or a recording.
+
+        A member that cannot be read is added to `faults`, and the others are still read.
+        """
         near = beside.candidates(files)
         transcriptions: set[str] = set()
         # Scans and recordings come first, since only reading one shows which file is its transcription.
@@ -90,8 +96,13 @@ class _Contents:
             except Unreadable as error:
                 self.faults.append((name, error))
             else:
+                self._note(first.remarks, name)
                 used = [path for ending, path in candidates if ending == first.metadata.get(TRANSCRIPTION)]
                 transcriptions.update(used[:1])
+
+    def _note(self, remarks: Iterable[str], name: str | None) -> None:
+        """Keep the remarks on the member `name`, or on the outermost container if there is no name."""
+        self.remarks += [f"{name}: {remark}" if name else remark for remark in remarks]
 
     def _write(self, documents: Iterable[Document], name: str | None) -> None:
         """Append the documents of the member `name` to the spool: all of them or, if one is unreadable, none."""

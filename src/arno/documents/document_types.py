@@ -1,8 +1,9 @@
 """The options for reading a file, the documents that come of it, and the reasons for setting a file aside."""
 
+import codecs
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +17,8 @@ RECORD_SUFFIXES = (".jsonl", ".ndjson", ".parquet")
 ROW_SUFFIXES = (".csv", ".tsv", ".xlsx", *RECORD_SUFFIXES)
 SUBTITLE_SUFFIXES = (".vtt", ".srt")
 RECORDING_SUFFIXES = (".wav", ".mp3", ".m4a", ".flac", ".ogg", ".opus", ".aac", ".mp4", ".mov", ".mkv", ".webm")
-SCAN_SUFFIXES = (".pdf", *IMAGE_SUFFIXES)
+JPEG_2000_SUFFIXES = (".jp2", ".jpx", ".jpf", ".j2k")
+SCAN_SUFFIXES = (".pdf", *IMAGE_SUFFIXES, *JPEG_2000_SUFFIXES)
 CONTAINER_SUFFIXES = (".eml", ".zip")
 # Every stored `Reading` implies these formats, and keys list them in this order, so the table never changes.
 # A new format, even one of Arno's own, is only an entry point: see `file_formats.py`.
@@ -37,6 +39,8 @@ FORMATS = {
     "zip": (".zip",),
 }
 SUFFIXES = tuple(suffix for suffixes in FORMATS.values() for suffix in suffixes)
+_DECODED_SUFFIXES = (*TEXT_SUFFIXES, *HTML_SUFFIXES, *SUBTITLE_SUFFIXES, ".csv", ".tsv", ".jsonl", ".ndjson")
+_TEXT_READER_WITH_TABLES = 3  # From this version on, a .txt file may be a table.
 
 # Fields of the metadata that say how the reading went.
 UNREAD = "pages_not_read"  # the numbers of a PDF's scanned pages that no Tesseract could read
@@ -48,6 +52,24 @@ NOTES = (UNREAD, DOUBTFUL, TRANSCRIPTION, LEFT_OUT)
 Reason = Literal[
     "encrypted", "damaged", "empty", "unsupported", "too large", "too slow", "ambiguous", "not transcribed"
 ]
+Remark = Callable[[str], None]  # takes a sentence that tells the user what was guessed about a file, or left out of it
+
+
+def ignore(remark: str) -> None:
+    """Do nothing with a remark."""
+
+
+def codec_named(encoding: str | None) -> str | None:
+    """Return Python's name for an encoding of text, or None if there is no such encoding.
+
+    Latin-1 gives Windows-1252, as in browsers, since files that claim the first often count on the second.
+    """
+    try:
+        name = codecs.lookup(encoding or "").name
+        "".encode(name)  # Python also has codecs that are not for text.
+    except (LookupError, ValueError):
+        return None
+    return {"iso8859-1": "cp1252", "utf-8-sig": "utf-8"}.get(name, name)
 
 
 @dataclass(frozen=True)
@@ -64,6 +86,7 @@ class Reading:
     speech_model: str | None = None
     ocr_round: int = 0  # a collection raises it to read its scans again, once Tesseract has been installed
     added_suffixes: Mapping[str, str] = field(default_factory=dict)  # see `file_formats.added_suffixes`
+    encoding: str | None = None  # that of the files which are not Unicode and declare none; by default it is guessed
 
     def __post_init__(self) -> None:
         def named(column: object) -> bool:
@@ -77,6 +100,8 @@ class Reading:
         code = r"(script/)?[A-Za-z]\w*"
         if not isinstance(self.ocr_language, str) or not re.fullmatch(rf"{code}(\+{code})*", self.ocr_language):
             raise Refused(f"ocr_language is {self.ocr_language!r}. Give Tesseract's codes, such as eng or ita+eng.")
+        if self.encoding is not None and not codec_named(self.encoding):
+            raise Refused(f"encoding is {self.encoding!r}. Give a name such as windows-1252, mac-roman or shift-jis.")
         for name in ("max_megabytes", "max_seconds"):
             limit = getattr(self, name)
             if type(limit) not in (int, float) or not 0 < limit < math.inf:
@@ -89,27 +114,39 @@ class Reading:
 
     def affecting(self, suffix: str) -> list[Any]:
         """Return the options that change what a file with this suffix yields, and the version of its reader."""
+        decoded = [self.encoding] if self.encoding else []
+        repeated = [self.ocr_round] if self.ocr_round and suffix in SCAN_SUFFIXES else []
         if reader := self.added_suffixes.get(suffix):  # Nobody knows which options such a reader looks at.
             options = [self.id_column, list(self.text_columns), self.ocr_language, self.force_ocr]
-            return [*options, {reader: self.readers.get(reader, 1)}]
+            return [*options, {reader: self.readers.get(reader, 1)}, *decoded, *repeated]
         if suffix in CONTAINER_SUFFIXES:  # which may hold any of the others
             inner = (each for each in SUFFIXES if each not in (*CONTAINER_SUFFIXES, *RECORDING_SUFFIXES))
             return [dict(self.readers), *map(self.affecting, inner)]
-        mended = [{name: version} for name, version in self.readers.items() if suffix in FORMATS.get(name, ())]
-        if suffix in ROW_SUFFIXES:
+        mended: list[Any] = [
+            {name: version} for name, version in self.readers.items() if suffix in FORMATS.get(name, ())
+        ]
+        if suffix in _DECODED_SUFFIXES:
+            mended += decoded
+        may_be_table = suffix == ".txt" and self.readers.get("text", 1) >= _TEXT_READER_WITH_TABLES
+        if suffix in ROW_SUFFIXES or (may_be_table and (self.id_column or self.text_columns)):
             return [self.id_column, list(self.text_columns), *mended]
         if suffix in RECORDING_SUFFIXES:
             return [self.speech_model, *mended]
         if suffix in SCAN_SUFFIXES:
             forced = ["forced"] if self.force_ocr and suffix == ".pdf" else []
-            repeated = [self.ocr_round] if self.ocr_round else []
             return [self.ocr_language, *mended, *forced, *repeated]
         return mended
+
+    def affecting_transcriptions(self, suffix: str) -> list[Any]:
+        """Return the further options that affect a scan or a recording whose text lies in a file beside it."""
+        if suffix in RECORDING_SUFFIXES:
+            return self.affecting(SUBTITLE_SUFFIXES[0])
+        return [self.encoding] if self.encoding else []
 
     def to_json(self) -> dict[str, Any]:
         """Return the options as JSON. Options added since format 1 are left out while unset, so old keys hold."""
         options = asdict(self) | {"text_columns": list(self.text_columns)}
-        later = ("readers", "force_ocr", "speech_model", "ocr_round", "added_suffixes")  # than format 1
+        later = ("readers", "force_ocr", "speech_model", "ocr_round", "added_suffixes", "encoding")  # than format 1
         return {name: value for name, value in options.items() if value or name not in later}
 
     @property
@@ -136,6 +173,7 @@ class Document:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     marks: tuple[Mark, ...] = ()  # in order
     member: str | None = None  # its path within an archive or a mail
+    remarks: tuple[str, ...] = ()  # `Reader` gives a file's first document all that was remarked about the file
 
     @property
     def text(self) -> str:

@@ -7,10 +7,12 @@ from functools import cache
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
-from arno.documents.document_types import FORMATS, SUFFIXES, Document, Reading, Unreadable
+from arno.documents.decoding import Decoder
+from arno.documents.document_types import FORMATS, SUFFIXES, Document, Reading, Remark, Unreadable, ignore
 from arno.system import entry_points
 
 _BUILT_IN = "arno.documents.built_in_formats"
+_BUILT_IN_NAMES = (*FORMATS, "slides", "open_document", "rich_text", "ebook", "ocr_html")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,16 @@ class FileToRead:
     reading: Reading  # The user's options, such as `ocr_language`.
     progress: Callable[[], None]  # A slow reader calls this to restart the clock of `max_seconds`.
     beside: Sequence[tuple[str, Path]] = ()  # The ending and path of each possible transcription of a scan.
+    remark: Remark = ignore  # A reader calls this with a sentence about what it guessed or left out.
+
+    @property
+    def decoder(self) -> Decoder:
+        """The decoder that heeds the user's choice of encoding, and remarks on any guess."""
+        return Decoder(self.reading.encoding, self.remark)
+
+    def text(self) -> str:
+        """Return the file's contents as text, in whichever encoding they are. Raise Unreadable if they are no text."""
+        return self.decoder.text(self.path.read_bytes())
 
 
 @dataclass(frozen=True)
@@ -45,18 +57,22 @@ class FileFormat:
 
 @cache
 def installed() -> dict[str, FileFormat]:
-    """Return each installed format by name. Those of `FORMATS` come first and in its order, which keys depend on."""
+    """Return each installed format by name. Those of `FORMATS` come first and in its order, which keys depend on.
+
+    Raise Refused if two readers take one suffix. A plug-in may take one of Arno's own that is not in `FORMATS`.
+    """
     # A worker may have Arno's files without their metadata, as from a mount.
-    own = {name: EntryPoint(name, f"{_BUILT_IN}:{name.upper()}", entry_points.READERS) for name in FORMATS}
+    own = {name: EntryPoint(name, f"{_BUILT_IN}:{name.upper()}", entry_points.READERS) for name in _BUILT_IN_NAMES}
     entries = own | entry_points.registered(entry_points.READERS, may_be_empty=True)
     formats: dict[str, FileFormat] = {}
     owners: dict[str, str] = {}
-    for name in dict.fromkeys([*FORMATS, *entries]):
+    for name in entries:
         found = entry_points.load(entries[name])
         if not isinstance(found, FileFormat):
             raise entry_points.unusable(entries[name], f"{entries[name].value} is not an arno.documents.FileFormat")
         for suffix in found.suffixes:
-            if owners.setdefault(suffix, name) != name:
+            may_be_replaced = name in _BUILT_IN_NAMES and suffix not in SUFFIXES
+            if not may_be_replaced and owners.setdefault(suffix, name) != name:
                 raise entry_points.unusable(entries[name], f"the reader {owners[suffix]} already takes {suffix}")
         formats[name] = found
     return formats
@@ -64,11 +80,16 @@ def installed() -> dict[str, FileFormat]:
 
 def for_suffix(suffix: str) -> FileFormat:
     """Return the format of the files with this suffix, or raise Unreadable if no reader takes them."""
-    for each in installed().values():
+    for each in reversed(installed().values()):  # A plug-in's reader has precedence over Arno's own.
         if suffix in each.suffixes:
             return each
     kind = f"Files that end in {suffix}" if suffix else "Files with no suffix"
-    raise Unreadable("unsupported", f"{kind} are not read. Save it as PDF, DOCX, HTML, text, CSV or XLSX.")
+    raise Unreadable("unsupported", f"{kind} are not read. Save it as PDF, DOCX, PPTX, HTML, text, CSV or XLSX.")
+
+
+def is_read(suffix: str) -> bool:
+    """Tell whether a reader takes the files with this suffix."""
+    return suffix in SUFFIXES or suffix in added_suffixes()
 
 
 def check_suffix(suffix: str) -> None:
@@ -80,6 +101,11 @@ def check_suffix(suffix: str) -> None:
 def reader_versions() -> dict[str, int]:
     """Return the versions of the installed readers as keys record them. Version 1 is implied for those of `FORMATS`."""
     return {name: each.version for name, each in installed().items() if each.version > 1 or name not in FORMATS}
+
+
+def has_plug_ins() -> bool:
+    """Tell whether any of the installed readers is not Arno's own."""
+    return any(name not in _BUILT_IN_NAMES for name in installed())
 
 
 def added_suffixes() -> dict[str, str]:

@@ -11,55 +11,70 @@ from email.message import Message
 from pathlib import Path
 from typing import Any
 
-from arno.documents import facts, members
-from arno.documents.document_types import SUFFIXES, Document, Unreadable
-from arno.documents.markup import plain, web
+from arno.documents import facts, file_formats, members
+from arno.documents.decoding import Decoder
+from arno.documents.document_types import Document, Unreadable
+from arno.documents.markup import web
 from arno.documents.members import Allowance, Member
 
 _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
+# Python knows these types only on a machine that has a table of them.
+_SUFFIXES_OF_TYPES = {
+    "application/epub+zip": ".epub",
+    "application/rtf": ".rtf",
+    "application/vnd.oasis.opendocument.text": ".odt",
+    "application/vnd.openxmlformats-officedocument.presentationml.presentation": ".pptx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": ".docx",
+    "image/jp2": ".jp2",
+    "text/rtf": ".rtf",
+}
 _SEALED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
+_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # Forwarded mails are written out as they came.
 _POLICY = email.policy.default.clone(refold_source="none")
 
 
-def unpack(file: Path, folder: Path, allowance: Allowance) -> tuple[Document, list[Member]]:
+def unpack(file: Path, folder: Path, allowance: Allowance, decoder: Decoder) -> tuple[Document, list[Member]]:
     """Write a mail's attachments into `folder`, and return the mail's own text and the list of attachments."""
     data = file.read_bytes()
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        data = plain.decode(data).encode()
+    if data.startswith(_UTF_16_MARKS):
+        data = decoder.text(data).encode()
     message = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=_POLICY)
     if not any(name in message for name in ("from", "to", "subject", "date", "content-type")):
         raise Unreadable("damaged", "It has no headers, such as From or Subject, so it is not a mail.")
     if message.get_content_type() in _SEALED:
         raise Unreadable("encrypted", "It is sealed with S/MIME or PGP. Save a copy that is not.")
-    subject = " ".join(_decoded(_header(message, "subject")).split())
+    subject = " ".join(_decoded(_header(message, "subject", decoder)).split())
     texts = [subject]
     attachments: list[Member] = []
     for part in _parts(message):
         if _is_body(part):
-            texts.append(_body(part))
+            texts.append(_body(part, decoder))
         elif part.get_content_type() not in _SIGNATURES:
-            contents = _contents(part)
+            contents = _contents(part, decoder)
             allowance.spend(1, len(contents))
             members.place(folder, len(attachments)).write_bytes(contents)
             attachments.append(Member(_name(part)))
     text = "\n\n".join(filter(None, texts))
-    return Document(pages=((None, text),), metadata=_facts(message, subject)), attachments
+    return Document(pages=((None, text),), metadata=_facts(message, subject, decoder)), attachments
 
 
-def _facts(message: Message, subject: str) -> dict[str, Any]:
+def _facts(message: Message, subject: str, decoder: Decoder) -> dict[str, Any]:
     """Return a mail's metadata: the subject as title, the date sent, and the senders as authors."""
-    date = _header(message, "date")
+    date = _header(message, "date", decoder)
     with suppress(ValueError, OverflowError):
         date = email.utils.parsedate_to_datetime(date).date().isoformat()
-    senders = email.utils.getaddresses([_header(message, "from")])
+    senders = email.utils.getaddresses([_header(message, "from", decoder)])
     return facts.stated(subject, date, [_decoded(name) or address for name, address in senders])
 
 
-def _header(message: Message, name: str) -> str:
-    """Return a header from its raw bytes. Old mails have bare Windows-1252 there, which the library would replace."""
+def _header(message: Message, name: str, decoder: Decoder) -> str:
+    """Return a header from its raw bytes. Old mails write it in their body's charset, which the library cannot read."""
     written = next((value for key, value in message.raw_items() if key.lower() == name), "")
-    return " ".join(plain.decode(written.encode(errors="surrogateescape")).split())
+    data = written.encode(errors="surrogateescape")
+    charset = None if data.isascii() else next(filter(None, message.get_charsets()), None)
+    return " ".join(decoder.text(data, charset).split())
 
 
 def _decoded(header: str) -> str:
@@ -75,7 +90,7 @@ def _parts(part: Any) -> Iterator[Any]:
         versions = [list(_parts(version)) for version in part.get_payload()]
         bodies = ([each for each in version if _is_body(each)] for version in versions)
         # The plain version may be no more than a line that points to the other.
-        yield from max(bodies, key=lambda body: sum(len(_body(each).split()) for each in body), default=())
+        yield from max(bodies, key=lambda body: sum(len(_body(each, Decoder()).split()) for each in body), default=())
         yield from (each for version in versions for each in version if not _is_body(each))
     else:
         for inner in part.get_payload():
@@ -89,34 +104,32 @@ def _is_body(part: Any) -> bool:
     return (unsplit or kind in ("text/plain", "text/html")) and not part.is_attachment() and not part.get_filename()
 
 
-def _body(part: Any) -> str:
+def _body(part: Any, decoder: Decoder) -> str:
     """Return a body as plain text, without HTML's markup or the soft line breaks of flowed text."""
-    text = _text(part)
+    text = _text(part, decoder)
     if part.get_content_subtype() == "html":
-        return web.read(text.encode("utf-8-sig")).text if re.search(r"\w", text) else ""
+        return web.read(text.encode("utf-8-sig"), decoder).text if re.search(r"\w", text) else ""
     if str(part.get_param("format")).lower() == "flowed":
         text = text.replace(" \n", "" if str(part.get_param("delsp")).lower() == "yes" else " ")
     return text.strip()
 
 
-def _text(part: Any) -> str:
+def _text(part: Any, decoder: Decoder) -> str:
     """Return the content of a MIME part as text, decoded with the help of the charset that the part declares."""
-    data = part.get_payload(decode=True) or b""
-    charset = part.get_content_charset("utf-8")
-    if charset.startswith(("iso-2022", "utf-7", "utf-16")):  # these would pass for UTF-8
-        with suppress(LookupError, UnicodeError):
-            data = data.decode(charset).encode()
-    return plain.decode(data, "windows-1252" if charset in ("iso-8859-1", "latin1") else charset)
+    return decoder.text(part.get_payload(decode=True) or b"", part.get_content_charset())
 
 
-def _contents(part: Any) -> bytes:
-    """Return the bytes to save for an attachment. Text with a declared charset is converted to UTF-8."""
+def _contents(part: Any, decoder: Decoder) -> bytes:
+    """Return the bytes to save for an attachment. Text that declares a legacy charset is converted to UTF-8."""
     if part.is_multipart():
         return b"\n".join(inner.as_bytes() for inner in part.get_payload())
-    if part.get_content_type() in ("text/plain", "text/csv", "text/html") and part.get_content_charset():
+    data = part.get_payload(decode=True) or b""
+    is_text = part.get_content_type() in ("text/plain", "text/csv", "text/html")
+    is_unicode = data.startswith(_UTF_16_MARKS) or part.get_content_charset() in (None, "utf-8", "us-ascii")
+    if is_text and not is_unicode:
         with suppress(Unreadable):  # the attachment's own reader will report the fault
-            return _text(part).encode("utf-8-sig")  # a byte-order mark outranks a charset that HTML declares
-    return part.get_payload(decode=True) or b""
+            return _text(part, decoder).encode("utf-8-sig")  # a byte-order mark outranks a charset that HTML declares
+    return data
 
 
 def _name(part: Any) -> str:
@@ -125,7 +138,7 @@ def _name(part: Any) -> str:
     name = members.tidy(part.get_filename() or "") or ("forwarded" if forwarded else "attachment")
     if forwarded:
         return name if members.suffix(name) == ".eml" else f"{name}.eml"
-    usual = mimetypes.guess_extension(part.get_content_type())
-    if usual and usual in SUFFIXES and not members.suffix(name):
+    usual = _SUFFIXES_OF_TYPES.get(part.get_content_type()) or mimetypes.guess_extension(part.get_content_type())
+    if usual and file_formats.is_read(usual) and not members.suffix(name):
         return name + usual
     return name

@@ -1,5 +1,6 @@
 """Reading files so that none can hang or end the caller."""
 
+import itertools
 import json
 import os
 import select
@@ -10,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -71,9 +72,9 @@ class Reader:
         beside = [(ending, path) for ending, path in beside if stat.S_ISREG(path.stat().st_mode)]
         if not (beside and suffix in RECORDING_SUFFIXES):  # then only its subtitles are read
             check_size(found.st_size, self.reading)
-        if suffix in TEXT_SUFFIXES and found.st_size <= _SMALL_TEXT:
+        if suffix in TEXT_SUFFIXES and found.st_size <= _SMALL_TEXT and (text := _plain_text(file)):
             try:
-                return iter([composed(plain.read(file.read_bytes(), suffix))])
+                return iter([composed(plain.read(text, suffix))])
             except ImportError as error:
                 raise ArnoError(missing(error)) from None
         for path in (file, *(path for _, path in beside)):
@@ -81,18 +82,19 @@ class Reader:
         self._scratch.mkdir(parents=True, exist_ok=True)
         if suffix in CONTAINER_SUFFIXES:
             return containers.read(file, suffix, self.reading, self._scratch, self._unpack, self.read)
-        return self._parse(file, suffix, beside=[(ending, str(path.absolute())) for ending, path in beside])[0]
+        documents, answer = self._parse(file, suffix, beside=[(end, str(path.absolute())) for end, path in beside])
+        return itertools.chain([replace(next(documents), remarks=tuple(answer["remarks"]))], documents)
 
     def _unpack(
         self, file: Path, suffix: str, folder: Path, allowance: Allowance
-    ) -> tuple[Iterator[Document], list[Member]]:
+    ) -> tuple[Iterator[Document], list[Member], list[str]]:
         """Have the child unpack an archive or a mail into `folder`, and deduct the members from `allowance`.
 
-        Return the file's own documents, such as a mail's text, and the members.
+        Return the file's own documents, such as a mail's text, the members, and the remarks on the file.
         """
         own, answer = self._parse(file, suffix, folder=str(folder), allowance=asdict(allowance))
         allowance.spend(len(answer["members"]), answer["size"])
-        return own, [Member(*member) for member in answer["members"]]
+        return own, [Member(*member) for member in answer["members"]], answer["remarks"]
 
     def _parse(self, file: Path, suffix: str, **request: object) -> tuple[Iterator[Document], dict[str, Any]]:
         """Have the child parse a file. Return the documents, read lazily from a spool file, and the child's answer."""
@@ -122,6 +124,15 @@ class Reader:
                 self.close()
             raise Unreadable(answer["reason"], answer["detail"], *answer["places"])
         return answer
+
+
+def _plain_text(file: Path) -> str | None:
+    """Return the text of a file in plain UTF-8, or None for any other file, which the child has to decode."""
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        return None
+    return None if "\0" in text or "\x1b" in text else text  # UTF-16 and ISO-2022 may pass for UTF-8.
 
 
 def missing(error: ImportError) -> str:

@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from arno.documents import subtitles
+from arno.documents.decoding import Decoder
 from arno.documents.document_types import SUBTITLE_SUFFIXES, TRANSCRIPTION, Document, Unreadable
 
 # FFmpeg goes by a file's contents, and a playlist would have it open other files and addresses.
 _SELF_CONTAINED = {"format_whitelist": "wav,w64,mp3,mov,flac,ogg,aac,matroska", "protocol_whitelist": "none"}
 
 
-def read(file: Path, beside: Sequence[tuple[str, Path]]) -> Document:
+def read(file: Path, beside: Sequence[tuple[str, Path]], decoder: Decoder) -> Document:
     """Return a recording's text from the subtitles beside it. With none, raise Unreadable to say what is needed."""
     for ending, path in beside:
         if ending not in SUBTITLE_SUFFIXES:
             continue
         try:
-            document = subtitles.read(path.read_bytes())
+            document = subtitles.read(decoder.text(path.read_bytes()))
         except Unreadable as error:
             raise Unreadable(error.reason, f"The {ending} file beside it cannot be read. {error.detail}") from None
         if document.pages:

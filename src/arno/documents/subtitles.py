@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable
 
 from arno.documents.document_types import Document, Mark, Unreadable
-from arno.documents.markup import plain
 from arno.documents.unicode import composed
 
 
@@ -23,11 +22,11 @@ def timed(cues: Iterable[tuple[float, str]]) -> Document:
     return composed(Document(pages=((None, " ".join(parts)),) if parts else (), marks=tuple(marks)))
 
 
-def read(data: bytes) -> Document:
+def read(text: str) -> Document:
     """Make a document of the cues in a WebVTT or SubRip file. Raise Unreadable if there is text but no cue."""
     import pysubs2
 
-    text = plain.decode(data).strip()
+    text = text.strip()
     kind = "vtt" if text.startswith("WEBVTT") or re.search(r"\d\.\d+ *-->", text) else "srt"
     if kind == "vtt":
         text = _cues_only(text)

@@ -36,7 +36,7 @@ def read(data: bytes) -> Document:
     from lxml import etree
 
     try:
-        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True))
+        root = prose.parse(data)
     except etree.XMLSyntaxError as error:
         raise Unreadable(
             "damaged", f"Line {error.lineno} is not well-formed XML ({error.msg}).", f"Line {error.lineno}"

@@ -6,22 +6,9 @@ from arno.documents import facts
 from arno.documents.document_types import Document, Unreadable
 
 
-def decode(data: bytes, declared: str = "utf-8") -> str:
-    """Decode text, trying UTF-8 before the `declared` encoding and Windows-1252, and make line endings uniform."""
-    from bs4 import UnicodeDammit
-
-    text = UnicodeDammit(data, user_encodings=["utf-8", declared, "windows-1252"]).unicode_markup or ""
-    if "\0" in text:
-        raise Unreadable(
-            "damaged",
-            "It holds NUL characters, so it is not text, or is UTF-16 with no byte-order mark. Save it as UTF-8.",
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def read(data: bytes, suffix: str) -> Document:
+def read(text: str, suffix: str) -> Document:
     """Read text or Markdown. Front matter gives Markdown its metadata, and a heading at the top may give a title."""
-    if not (text := decode(data).strip()):
+    if not (text := text.strip()):
         raise Unreadable("empty", "It holds no text.")
     if suffix == ".txt":
         return Document(pages=((None, text),))

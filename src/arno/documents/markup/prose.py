@@ -30,6 +30,15 @@ def roles(**names: str) -> dict[str, Role]:
     return {name: Role[role.upper()] for role, listed in names.items() for name in listed.split()}
 
 
+def parse(xml: bytes, recover: bool = False) -> Any:
+    """Return the root of some XML, without loading any entity or DTD. With `recover`, faults are passed over."""
+    from lxml import etree
+
+    return etree.fromstring(
+        xml, etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True, recover=recover)
+    )
+
+
 def name(element: Any) -> str:
     """Return an element's name without its XML namespace, or "" for a comment or an entity."""
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""

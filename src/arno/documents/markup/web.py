@@ -4,9 +4,11 @@ import re
 from typing import Any
 
 from arno.documents import facts
+from arno.documents.decoding import Decoder
 from arno.documents.document_types import Document, Unreadable
-from arno.documents.markup import plain, prose
+from arno.documents.markup import prose
 from arno.documents.markup.prose import Role
+from arno.documents.scans import hocr
 
 _ROLES = prose.roles(
     block="address article aside blockquote caption center details div dl fieldset figcaption figure footer form "
@@ -27,21 +29,33 @@ _FURNITURE |= {
     "vector-dropdown",
     "mw-indicators",
 }
+# A parser of HTML would take all that follows one of these tags for the tag's contents.
+_EMPTY_IN_XHTML = re.compile(r"<(?:title|script|style|textarea|iframe)(?:\s[^<>]*)?/>", re.I)
 _DATES = ("citation_publication_date", "citation_date", "dcterms.issued", "dc.date", "article:published_time", "date")
 _AUTHORS = ("citation_author", "dc.creator", "dcterms.creator", "author", "article:author")
 
 
-def read(data: bytes) -> Document:
-    """Make a document of an HTML page's main text, title, date and authors.
+def read(data: bytes, decoder: Decoder) -> Document:
+    """Make a document of an HTML page's main text, title, date and authors. A page of hOCR is read as that.
 
-    Raise Unreadable if the page has no elements or cannot be parsed to the end.
+    Raise Unreadable as `parse` does.
     """
+    root = parse(data, decoder)
+    if hocr.pages_of(root):
+        return hocr.read(root)
+    meta = {_name(tag): tag.get("content") for tag in root.iter("meta")}
+    title = meta.get("citation_title") or root.findtext("head/title") or root.xpath("string(//h1)")
+    date = next(filter(None, map(meta.get, _DATES)), None)
+    return Document(pages=((None, main_text(root)),), metadata=facts.stated(title, date, _authors(root)))
+
+
+def parse(data: bytes, decoder: Decoder) -> Any:
+    """Return the root element of a page. Raise Unreadable if the page has none, or cannot be parsed to the end."""
     from bs4.dammit import EncodingDetector
     from lxml import etree
 
-    declared = EncodingDetector.find_declared_encoding(data, is_html=True) or "utf-8"
-    # Browsers read Latin-1 as Windows-1252, and pages count on it.
-    markup = plain.decode(data, "windows-1252" if declared in ("iso-8859-1", "latin1") else declared)
+    markup = decoder.text(data, EncodingDetector.find_declared_encoding(data, is_html=True))
+    markup = _EMPTY_IN_XHTML.sub("", markup)
     parser = etree.HTMLParser(encoding="utf-8", no_network=True, huge_tree=True)
     if (root := etree.fromstring(markup.encode(), parser)) is None:
         raise Unreadable("empty", "It holds no text.")
@@ -51,13 +65,13 @@ def read(data: bytes) -> Document:
             f"Line {error.line} ends what can be read as HTML ({error.message.strip()}).",
             f"Line {error.line}",
         )
+    return root
+
+
+def main_text(root: Any) -> str:
+    """Return the text of a page's `<main>` element or, if there is none, of the whole page."""
     mains = root.xpath("//main[not(@hidden)] | //*[@role='main']")
-    main_text = prose.text(mains[0], _role) if mains else ""
-    text = main_text or prose.text(root, _role)
-    meta = {_name(tag): tag.get("content") for tag in root.iter("meta")}
-    title = meta.get("citation_title") or root.findtext("head/title") or root.xpath("string(//h1)")
-    date = next(filter(None, map(meta.get, _DATES)), None)
-    return Document(pages=((None, text),), metadata=facts.stated(title, date, _authors(root)))
+    return (prose.text(mains[0], _role) if mains else "") or prose.text(root, _role)
 
 
 def _name(meta: Any) -> str:

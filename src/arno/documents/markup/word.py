@@ -5,10 +5,9 @@ from typing import Any
 
 from arno.documents import facts, office
 from arno.documents.document_types import Document, Reading
-from arno.documents.markup import prose
+from arno.documents.markup import equations, prose
 from arno.documents.markup.prose import Role
 
-_MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 _ROLES = prose.roles(
     block="p tbl",
     line="br cr tr",
@@ -55,24 +54,11 @@ def _plain(tree: Any) -> Any:
     """
     from lxml import etree
 
-    tree = etree.fromstring(etree.tostring(tree), etree.XMLParser(resolve_entities=False, recover=True))
+    tree = prose.parse(etree.tostring(tree), recover=True)
     for hyphen in tree.iter("{*}noBreakHyphen"):
         hyphen.text = "-"
-    for tag, mark in (("den", "/"), ("sup", "^"), ("sub", "_")):
-        for part in tree.iter(_MATH + tag):
-            part.text = mark if "".join(part.itertext()) else None
-    for total in tree.iter(_MATH + "nary"):
-        total.text = _sign(total, "naryPr", "chr", "∫")
-    for brackets in tree.iter(_MATH + "d"):
-        brackets.text = _sign(brackets, "dPr", "begChr", "(")
-        brackets.tail = _sign(brackets, "dPr", "endChr", ")")
+    equations.spell_out(tree)
     return tree
-
-
-def _sign(element: Any, properties: str, name: str, usual: str) -> str:
-    """Return the character that an equation's element states in its properties, or `usual` if it states none."""
-    stated = element.find(f"{_MATH}{properties}/{_MATH}{name}")
-    return usual if stated is None else stated.get(_MATH + "val", usual)
 
 
 def _role(element: Any) -> Role:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from arno.documents import facts
+from arno.documents.decoding import Decoder
 
 # What cameras, scanners and programs write when nobody has written anything.
 _BOILERPLATE = re.compile(
@@ -114,10 +115,11 @@ def _distinct(values: Iterable[str]) -> list[str]:
 
 
 def _decoded(value: bytes | str) -> str:
-    """Decode a field as UTF-8 if possible. These fields are meant to be ASCII or Latin-1, and often hold UTF-8."""
-    with suppress(UnicodeError):
-        return (value.encode("latin-1") if isinstance(value, str) else value).decode()
-    return value if isinstance(value, str) else value.decode("windows-1252", "replace")
+    """Decode a field that is meant to be Latin-1 and often holds UTF-8. Pillow may have read it as Latin-1."""
+    if isinstance(value, str) and max(value, default="") > "\xff":
+        return value
+    data = value.encode("latin-1") if isinstance(value, str) else value
+    return Decoder().text(data.replace(b"\0", b" "), declared="latin-1")
 
 
 def _xmp(image: Any) -> Fields:

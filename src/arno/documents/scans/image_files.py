@@ -12,7 +12,7 @@ from arno.documents.document_types import DOUBTFUL, UNREAD, Document, Reading, U
 from arno.documents.pdf import broken_words
 from arno.documents.scans import captions, ocr, pictures
 
-_SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+_SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
 _ORIENTATION = 0x0112  # EXIF's tag
 
 
@@ -48,7 +48,7 @@ def outline(file: Path) -> Document:
 
 
 def _opened(file: Path) -> Any:
-    """Open a PNG, JPEG or TIFF file with PIL, and raise Unreadable for anything else.
+    """Open a PNG, JPEG, JPEG 2000 or TIFF file with PIL, and raise Unreadable for anything else.
 
     This lifts PIL's limit on the number of pixels for the whole process.
     """
@@ -58,10 +58,10 @@ def _opened(file: Path) -> Any:
     with file.open("rb") as data:
         start = data.read(16)
         if len(start) < 16 or not start.startswith(_SIGNATURES):
-            raise Unreadable("damaged", "It is not a PNG, JPEG or TIFF image. Save it as one.")
+            raise Unreadable("damaged", "It is not a PNG, JPEG, JPEG 2000 or TIFF image. Save it as one.")
     Image.MAX_IMAGE_PIXELS = None  # maps are larger, and this process has a limit on its memory
     try:
-        return Image.open(file, formats=("PNG", "JPEG", "TIFF"))
+        return Image.open(file, formats=("PNG", "JPEG", "JPEG2000", "TIFF"))
     except UnidentifiedImageError:
         raise Unreadable("damaged", "The image cannot be decoded. Save or scan it again.") from None
 
@@ -84,7 +84,9 @@ def _recognised(file: Path, image: Any, tesseract: ocr.Tesseract, captioned: boo
     """Yield Tesseract's best reading of each page of an image."""
     first: dict[int, ocr.OcrPage] = {}
     # Tesseract does best with the file's own colours and resolution, but it heeds the orientation only of a TIFF.
-    if image.format == "TIFF" or image.getexif().get(_ORIENTATION) not in range(2, 9):
+    # Many builds of it cannot open JPEG 2000.
+    is_upright = image.format == "TIFF" or image.getexif().get(_ORIENTATION) not in range(2, 9)
+    if is_upright and image.format != "JPEG2000":
         with file.open("rb", buffering=0) as data:
             first = dict(enumerate(tesseract.pages(data)))
     for at, frame in enumerate(_frames(image)):

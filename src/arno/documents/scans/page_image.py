@@ -56,7 +56,7 @@ def _main(file: str, suffix: str, page: int) -> None:
         image = sheet.render(scale=LONGEST_SIDE / max(sheet.get_size())).to_pil()
     else:
         Image.MAX_IMAGE_PIXELS = 300_000_000
-        image = Image.open(file, formats=["PNG", "JPEG", "TIFF"])
+        image = Image.open(file, formats=["PNG", "JPEG", "JPEG2000", "TIFF"])
         if not page:
             is_paged = image.format == "TIFF"  # The other formats' frames are previews or animation.
             print(getattr(image, "n_frames", 1) if is_paged else 1)

@@ -3,15 +3,16 @@
 import re
 from pathlib import Path
 
+from arno.documents.decoding import Decoder
 from arno.documents.document_types import TRANSCRIPTION, Document, Mark, Unreadable
-from arno.documents.markup import plain
+from arno.documents.markup import prose, web
 from arno.documents.pdf import pdf_file
-from arno.documents.scans import image_files, ocr_xml
+from arno.documents.scans import hocr, image_files, ocr_xml
 
 _ROOT = re.compile(rf"<([\w.-]+:)?({'|'.join(ocr_xml.ROOTS)})\b".encode())
 
 
-def of_scan(file: Path, suffix: str, candidates: list[tuple[str, Path]]) -> Document | None:
+def of_scan(file: Path, suffix: str, candidates: list[tuple[str, Path]], decoder: Decoder) -> Document | None:
     """Return a scan's text from the first of the candidates, each an ending and a path, that is a transcription.
 
     Return None if the file is not a scan, or if no candidate is a transcription.
@@ -23,7 +24,7 @@ def of_scan(file: Path, suffix: str, candidates: list[tuple[str, Path]]) -> Docu
         return None
     for ending, path in candidates:
         try:
-            found = _xml(path.read_bytes(), ending) if ending.lower().endswith(".xml") else _text(path.read_bytes())
+            found = _read(path.read_bytes(), ending, decoder)
         except Unreadable as error:
             detail = f"Its transcription, the {ending} file beside it, cannot be read. {error.detail}"
             raise Unreadable(error.reason, detail) from None
@@ -32,14 +33,21 @@ def of_scan(file: Path, suffix: str, candidates: list[tuple[str, Path]]) -> Docu
     return None
 
 
-def _xml(data: bytes, ending: str) -> Document | None:
-    """Read ALTO or PAGE, and return None for an empty file or any other XML."""
-    from lxml import etree
-
+def _read(data: bytes, ending: str, decoder: Decoder) -> Document | None:
+    """Read a transcription as its ending says. Return None for an empty file, and for XML that is no transcription."""
     if not data.strip():
         return None
+    if ending.lower().endswith(".xml"):
+        return _xml(data, ending)
+    return _text(decoder.text(data)) if ending.lower() == ".txt" else hocr.read(web.parse(data, decoder))
+
+
+def _xml(data: bytes, ending: str) -> Document | None:
+    """Read ALTO or PAGE, and return None for any other XML."""
+    from lxml import etree
+
     try:
-        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True))
+        root = prose.parse(data)
     except etree.XMLSyntaxError as error:
         if ending.lower() == ".xml" and not _ROOT.search(data[:4000]):
             return None
@@ -47,9 +55,9 @@ def _xml(data: bytes, ending: str) -> Document | None:
     return ocr_xml.read(root) if root.tag.rpartition("}")[2] in ocr_xml.ROOTS else None
 
 
-def _text(data: bytes) -> Document:
+def _text(text: str) -> Document:
     """Read a transcription in plain text, whose pages are parted by form feeds."""
-    return Document(pages=tuple(enumerate(ocr_xml.running_text(plain.decode(data).split("\f")), 1)))
+    return Document(pages=tuple(enumerate(ocr_xml.running_text(text.split("\f")), 1)))
 
 
 def _matched(scan: Document, transcription: Document, ending: str) -> Document:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from arno.documents.document_types import Reading, Unreadable
+from arno.documents.document_types import Reading, Remark, Unreadable
 from arno.documents.tables import catalogue_fields, grids, headers, rows
 from arno.documents.tables.catalogue_paths import Files
-from arno.documents.tables.grids import GRID_SUFFIXES, Grid
-from arno.documents.tables.rows import Row, folded
+from arno.documents.tables.grids import GRID_SUFFIXES
+from arno.documents.tables.rows import Grid, Row, folded
 from arno.documents.unicode import nfc
 from arno.errors import Refused, some
 
@@ -28,17 +28,19 @@ class Descriptions:
     problems: list[str]
 
 
-def describe(sheet: Path, paths: Sequence[str], column: str | None = None) -> Descriptions:
+def describe(sheet: Path, paths: Sequence[str], column: str | None = None, encoding: str | None = None) -> Descriptions:
     """Return the metadata that a catalogue gives each file, and the problems found in matching rows to files.
 
     `paths` are relative to the collection. With no `column`, the column that names the most files is taken.
+    `encoding` is that of a sheet that is not Unicode. The problems also say what was guessed or left out.
     """
     files = Files(paths)
+    remarks: list[str] = []
     try:
-        sheets = _read(sheet)
+        sheets = _read(sheet, Reading(encoding=encoding), remarks.append)
         if not column or not column.strip():
             column = _best_column(sheet, sheets, files, paths)
-        table = list(grids.below_headers(sheets, Reading(id_column=column)))
+        table = list(grids.below_headers(sheets, Reading(id_column=column), remarks.append))
     except Unreadable as error:
         raise Refused(f"The catalogue {sheet} cannot be read. {error.detail}") from None
     if not table:
@@ -52,10 +54,11 @@ def describe(sheet: Path, paths: Sequence[str], column: str | None = None) -> De
         )
     fields, unsettled = catalogue_fields.of_rows(table, without=column)
     described, problems = _join(table, cells, fields, files, paths)
-    return Descriptions(described, column, _passed_over(sheets, table, files, column) + unsettled + problems)
+    guessed = [f"About the catalogue sheet: {remark}" for remark in remarks]
+    return Descriptions(described, column, guessed + _passed_over(sheets, table, files, column) + unsettled + problems)
 
 
-def _read(sheet: Path) -> list[Grid]:
+def _read(sheet: Path, reading: Reading, remark: Remark) -> list[Grid]:
     """Load every sheet of the catalogue into memory, without its empty rows."""
     suffix = sheet.suffix.lower()
     if suffix not in GRID_SUFFIXES:
@@ -65,7 +68,7 @@ def _read(sheet: Path) -> list[Grid]:
             raise Refused(f"The catalogue {sheet} {'is not a file' if sheet.exists() else 'does not exist'}.")
         sheets = [
             grid._replace(lines=[(number, cells) for number, cells in grid.lines if cells.count("") < len(cells)])
-            for grid in grids.grids(sheet, suffix, Reading())
+            for grid in grids.grids(sheet, suffix, reading, remark)
         ]
     except (Refused, ImportError):
         raise
@@ -73,13 +76,6 @@ def _read(sheet: Path) -> list[Grid]:
         raise Refused(f"The catalogue {sheet} cannot be opened ({error.strerror or error}).") from None
     except Exception as error:  # parsers raise every kind of error on a damaged file
         raise Unreadable("damaged", f"It cannot be read as {suffix[1:].upper()} ({error}). Save it again.") from None
-    for grid in sheets:
-        for number, cells in grid.lines:
-            try:
-                "".join(map(str, cells)).encode()
-            except UnicodeError:
-                place = grid.place(number)
-                raise Unreadable("damaged", f"Its {place} is not valid Unicode. Save it as UTF-8.") from None
     if not any(grid.lines for grid in sheets):
         raise Unreadable("empty", "It has no rows.")
     return sheets

@@ -9,6 +9,7 @@ from typing import Any
 
 from arno.documents import facts
 from arno.documents.tables import rows
+from arno.documents.tables.cell_formats import held
 from arno.documents.tables.rows import Row, folded
 from arno.documents.unicode import nfc
 
@@ -66,10 +67,11 @@ def _precedence(header: str) -> bool:
 
 def _uniform(value: Any) -> str | float:
     """Return a cell as CSV would hold it. A fraction stays a number, since its text might be read as thousands."""
+    value = held(value)
     if isinstance(value, float) and not value.is_integer():
         return float(f"{value:.15g}")
     text = value if isinstance(value, str) else rows.as_text(rows.as_json(value))
-    return nfc(text.replace("_x000D_", "").replace("\r\n", "\n"))
+    return nfc(text)
 
 
 class _Column:

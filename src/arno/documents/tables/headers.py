@@ -3,29 +3,38 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from arno.documents.document_types import Reading, Unreadable
-from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, folded, lacks
+from arno.documents.document_types import Reading, Remark, Unreadable
+from arno.documents.tables import surveys
+from arno.documents.tables.cell_formats import held
+from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, Grid, folded, lacks
 
 _SAMPLE = 50
 
 
-def split(
-    lines: Iterable[tuple[int, list[Any]]], reading: Reading, ragged: bool
-) -> tuple[list[str], Iterator[tuple[int, dict[str, Any]]]]:
-    """Return the columns' names and the rows below them. Unless `ragged`, a cell beyond the header is a mistake."""
-    filled = ((number, cells) for number, cells in lines if _count(cells))
+def split(grid: Grid, reading: Reading, remark: Remark) -> tuple[list[str], Iterator[tuple[int, dict[str, Any]]]]:
+    """Return the columns' names and the rows below them. Except in a workbook, a cell beyond the header is a mistake.
+
+    The further rows of a survey's header are passed over, and are named to `remark`.
+    """
+    ragged = grid.sheet is not None
+    filled = ((number, cells) for number, cells in grid.lines if _count(cells))
     start = list(itertools.islice(filled, _SAMPLE))
     if not start:
         return [], iter(())
     at = _header([cells for _, cells in start], reading, ragged)
     header = [""] * max(len(cells) for _, cells in start) if at is None else start[at][1]
     columns = _names(header)
+    below = start[0 if at is None else at + 1 :]
+    if count := surveys.count_header_rows(header, [cells for _, cells in below]):
+        places = " and ".join(grid.place(number) for number, _ in below[:count])
+        remark(f"It is a survey's export, whose header goes on in {places}. Only the rows below were read.")
+        below = below[count:]
 
     def body() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, cells in itertools.chain(start[0 if at is None else at + 1 :], filled):
+        for number, cells in itertools.chain(below, filled):
             if cells == header:  # tables that were joined repeat the header
                 continue
             extra = {f"column {n}": cell for n, cell in enumerate(cells, 1) if n > len(columns) and cell != ""}
@@ -74,6 +83,9 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
         for at, found in enumerate(labels):
             if named <= found:
                 return at
+    for at, cells in enumerate(rows[:5]):
+        if surveys.is_header(cells):
+            return at
     counts = Counter(count for cells in rows if (count := _count(cells)) > 1)
     usual = max(counts, key=lambda count: (counts[count], count), default=1)
     full = next(at for at, cells in enumerate(rows) if _count(cells) >= usual)
@@ -97,7 +109,7 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
 
 def are_names(cells: list[Any]) -> bool:
     """Tell whether cells may be a header: any numbers must be one year, or rise in small steps as years or doses do."""
-    numbers = [str(cell) for cell in cells if re.fullmatch(r"-?\d+([.,]\d+)?", str(cell))]
+    numbers = [str(cell) for cell in map(held, cells) if re.fullmatch(r"-?\d+([.,]\d+)?", str(cell))]
     if len(numbers) == 1:
         return bool(re.fullmatch(r"(19|20)\d\d", numbers[0]))
     if not all(map(str.isdigit, numbers)):

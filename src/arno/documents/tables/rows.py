@@ -12,15 +12,29 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from arno.documents import facts
 from arno.documents.document_types import Document, Reading, Unreadable
+from arno.documents.tables.cell_formats import Quantity, held
 from arno.documents.unicode import nfc
 from arno.errors import some
 
 ID_FIELDS = ("_id", "id", "doc_id", "docid")
 TEXT_FIELDS = ("text", "contents", "content", "body")
+
+
+class Grid(NamedTuple):
+    """A CSV file or a workbook's sheet, before its header is known."""
+
+    lines: Iterable[tuple[int, list[Any]]]
+    decimal_marks: str
+    sheet: str | None = None
+    hidden_columns: frozenset[int] = frozenset()  # counted from 0
+
+    def place(self, number: int) -> str:
+        """Return how a message names the row with this number: "line 3", or "row 3 of sheet Sales"."""
+        return f"line {number}" if self.sheet is None else f"row {number} of sheet {self.sheet}"
 
 
 @dataclass(frozen=True)
@@ -160,7 +174,9 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
     if id_key is not None:
         value = cells.get(id_key)
         # A table with a gap in its ids stores them as floats.
-        is_string_or_whole = type(value) in (str, int) or (type(value) is float and value.is_integer())
+        is_string_or_whole = (
+            isinstance(value, str) or type(value) is int or (type(value) is float and value.is_integer())
+        )
         if not is_string_or_whole or not as_text(value):
             raise Unreadable(
                 "damaged", f"{row.subject}: {id_key} must be a string or a whole number, and not empty.", row.subject
@@ -189,7 +205,9 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
         elif name == "date":
             of_date = facts.dated(as_text(value), order)
         elif name == "year":
-            of_year = facts.of_year(as_text(value))
+            of_year = facts.of_year(as_text(held(value)))
+        elif isinstance(value, Quantity):
+            metadata[key.strip()] = value.number
         elif row.decimal_marks and isinstance(value, str):
             metadata[key.strip()] = number_in(value, row.decimal_marks)
         else:

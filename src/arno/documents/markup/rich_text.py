@@ -1,0 +1,81 @@
+"""RTF: paragraphs and tables, then text boxes, notes, headers, footers and comments, with tracked changes accepted."""
+
+import re
+from collections.abc import Iterator
+
+from arno.documents import facts
+from arno.documents.decoding import Decoder
+from arno.documents.document_types import Document, Unreadable
+
+_BRACE = re.compile(r"\\.|[{}]", re.S)
+# striprtf drops the groups that start with these words, and keeps the text that is deleted or hidden.
+_ASIDE = re.compile(r"\{\s*(?:\\\*\s*)?\\(?:footnote|shptxt|annotation|header[flr]?|footer[flr]?)(?![a-z]) ?")
+_UNSEEN = re.compile(r"\{(?:\s*\\[a-z]+-?\d*)*?\s*\\(?:deleted|v)1?(?![a-z0-9])")
+_FIELD_CODE = re.compile(r"\{\s*(?:\\\*\s*)?\\fldinst(?![a-z])")
+_CODE_PAGE = re.compile(rb"\\ansicpg(\d+)")
+
+
+def read(data: bytes, decoder: Decoder) -> Document:
+    """Make a document of an RTF file, with its title and author. Raise Unreadable if the file is not whole RTF."""
+    from striprtf.striprtf import remove_pict_groups
+
+    page = _CODE_PAGE.search(data)
+    encoding = f"cp{page[1].decode()}" if page else "mac-roman" if re.match(rb"\{\\rtf1?\\mac\b", data) else "cp1252"
+    if b"\\bin" in data:
+        data = remove_pict_groups(data.decode("latin-1")).encode("latin-1")
+    source = decoder.text(data.rstrip(b"\0\r\n") if data.startswith(b"{") else data, declared=encoding).lstrip()
+    if not source.startswith("{\\rtf"):
+        raise Unreadable("damaged", "It does not start as RTF does. Give it the suffix of its kind, or save it as RTF.")
+    source = source[: _end_of_group(source, 0)]
+    seen = _without(_without(source, _UNSEEN), _FIELD_CODE)
+    asides = "".join(rf"\par{{{seen[opening.end() : end]}" for opening, end in _groups(seen, _ASIDE))
+    lines = (line.strip().removesuffix("|").replace("|", " | ") for line in _text(seen[:-1] + asides + "}", encoding))
+    text = "\n\n".join(" ".join(line.split()) for line in lines if line.strip())
+
+    def stated(name: str) -> str:
+        """Return one of the file's properties, or "" if the file does not state it."""
+        found = (source[opening.end() : end] for opening, end in _groups(source, re.compile(rf"\{{\\{name}\b ?")))
+        return " ".join(_text("{" + next(found, "}"), encoding))
+
+    return Document(pages=((None, text),), metadata=facts.stated(stated("title"), None, stated("author").split(";")))
+
+
+def _text(source: str, encoding: str) -> list[str]:
+    """Return the lines of text in a group of RTF, whose escaped bytes are in `encoding` by default."""
+    from striprtf.striprtf import rtf_to_text
+
+    text = rtf_to_text(source, encoding, errors="replace").replace("\xad", "")
+    # RTF writes a character beyond the first 65,536 as two halves.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").splitlines()
+
+
+def _groups(source: str, opening: re.Pattern[str]) -> Iterator[tuple[re.Match[str], int]]:
+    """Yield the start and the end of each group that starts as `opening` does, and lies within no other such group."""
+    position = 0
+    while found := opening.search(source, position):
+        backslashes = len(re.findall(r"\\*$", source[max(0, found.start() - 20) : found.start()])[0])
+        if backslashes % 2:  # The brace is part of the text.
+            position = found.end()
+            continue
+        position = _end_of_group(source, found.start())
+        yield found, position
+
+
+def _without(source: str, opening: re.Pattern[str]) -> str:
+    """Return the source without the groups that start as `opening` does."""
+    kept = []
+    position = 0
+    for found, end in _groups(source, opening):
+        kept.append(source[position : found.start()] + "{}")
+        position = end
+    return "".join(kept) + source[position:]
+
+
+def _end_of_group(source: str, start: int) -> int:
+    """Return the position after the brace that closes the one at `start`. Raise Unreadable if none does."""
+    depth = 0
+    for brace in _BRACE.finditer(source, start):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if not depth:
+            return brace.end()
+    raise Unreadable("damaged", "It ends before its last brace, so it was cut short. Save it again.")

@@ -20,6 +20,7 @@ _GUESSABLE = (
     *("cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs"),
 )
 _WESTERN_ODDS = 3  # Another encoding must fit this much better, since a few accents fit many encodings alike.
+_CHANCE_FIT = 0.015  # chardet gives about this much confidence to any encoding that merely decodes.
 _SAMPLE_BYTES = 200_000
 _PIECE = 2**20
 _BAD = "\udfff"  # No decoder gives this character, so it can stand for bytes that do not decode.
@@ -152,4 +153,4 @@ def _likeliest(file: BinaryIO) -> str:
     best = guesses[0]["encoding"] or _WESTERN
     # Mac Roman has its accents where Windows has only rare signs, so there the two are not mistaken for each other.
     odds = 1 if best == "mac-roman" and re.search(rb"[\x80-\x9f]", sample) else _WESTERN_ODDS
-    return _WESTERN if _WESTERN in fits and odds * fits[_WESTERN] >= guesses[0]["confidence"] else best
+    return _WESTERN if _WESTERN in fits and odds * max(fits[_WESTERN], _CHANCE_FIT) >= guesses[0]["confidence"] else best

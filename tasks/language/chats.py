@@ -253,7 +253,7 @@ def _message(record: _Record, number: int, turn: dict[str, Any]) -> Message:
     An answer also gets its reasoning, and a mark if it is not to be learnt. Any other field is noted in the record.
     """
     fields = {name: value for name, value in turn.items() if value is not None}
-    role = str(fields.pop("role", None) or fields.pop("from", None)).lower()
+    role = str(fields.pop("role", None) or fields.pop("from", None)).strip().lower()
     if fields.get("tool_calls") or fields.get("function_call"):
         raise record.fault(f"message {number} calls a tool, and tuning takes only text.")
     if role not in _ROLES:

@@ -52,6 +52,16 @@ def table_of(label):
 
 
 @pytest.mark.slow
+def test_a_guessed_encoding_is_named_and_can_be_settled(lab, server):
+    (lab.folder / "rows.txt").write_bytes("id\ttext\r\n1\triver città\r\n2\tbread\r\n".encode("cp850"))
+    words = ("run", "annotate", "--source", "rows.txt", "--name", "rows", *ASK)
+    assert "rows.txt: It is not UTF-8" in lab.arno(*words).json["attention"][0]
+    settled = lab.arno(*words, "--encoding", "cp850")
+    assert settled.json["attention"] == []
+    assert [row["text"] for row in table_of(settled.result["release"])] == ["river città", "bread"]
+
+
+@pytest.mark.slow
 def test_each_row_is_labelled_or_listed_and_only_what_is_new_is_sent_again(lab, server):
     texts = ["river one", "river one", "busy bread", "shaky river", "stubborn", "huge", "", "bread " * 20]
     rows = [f"r{n},{text},River,Fiat\n" for n, text in enumerate(texts)]

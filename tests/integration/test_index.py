@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -22,7 +23,7 @@ from arno.tasks.collection import extraction, index_plan
 from arno.tasks.shared import indexes
 from support.indexing import assert_same, contents, sentence
 from support.indexing import index as index
-from support.lab import holders
+from support.lab import REPOSITORY, holders
 
 
 def counts(answer):
@@ -292,6 +293,47 @@ def test_a_mended_reader_reads_the_files_of_its_format_again_and_no_others(lab, 
     assert [row["text"] for row in contents("c")] == ["bapa ceqe", "diri gutu"]
     assert arno.Catalog().output("last", "extract").value["rows"] == 1
     assert arno.release("c")["index"].value["settings"]["reading"]["readers"]["html"] == 4
+
+
+@pytest.mark.slow
+def test_a_collection_gains_new_formats_and_mended_letters_and_embeds_only_those(lab, index, tiny_model, tmp_path):
+    samples = REPOSITORY / "tests/fixtures/everyday-files"
+    lab.write("docs/a.txt", "bapa ceqe")
+    for name in ("index/book.epub", "index/legacy.txt", "annotate/hidden-sheet.xlsx"):
+        shutil.copy(samples / name, lab.folder / "docs")
+    with zipfile.ZipFile(lab.folder / "docs/gift.zip", "w") as archive:
+        archive.writestr("note.txt", "diri foso")
+        archive.write(samples / "index/letter.odt", "letter.odt")
+
+    # An earlier Arno reads no EPUB or ODT, takes any legacy text for Western, and reads hidden sheets.
+    shutil.copytree(Path(arno.__file__).parent, earlier := tmp_path / "site-packages/arno")
+    for file, old, new in (
+        ("built_in_formats.py", "version=3", "version=2"),
+        ("built_in_formats.py", '".epub"', '".no-epub"'),
+        ("built_in_formats.py", '".odt"', '".no-odt"'),
+        ("decoding.py", "guess = _likeliest(file)", "guess = _WESTERN"),
+        ("tables/workbooks.py", 'sheet.sheet_state != "visible"', "False"),
+    ):
+        (path := earlier / "documents" / file).write_text(path.read_text().replace(old, new))
+    words = ["-m", "arno", "run", "index", "--source", "docs", "--name", "c", "--model", str(tiny_model), "--json"]
+    first = lab.spawn(sys.executable, *words, env=os.environ | {"PYTHONPATH": str(earlier.parent)}).wait()
+    assert [each["path"] for each in first.result["skipped"]] == ["book.epub"]
+    assert "marzipan" in str(contents("c"))
+
+    # The next run needs no flag, and says what it guessed and left out.
+    second = lab.arno("run", "index", "--name", "c")
+    assert counts(second) == {"added": 2, "changed": 1, "removed": 1, "unchanged": 4, "embedded": 3}
+    for word, source in (("vendemmia", "book.epub"), ("granaio", "gift.zip"), ("рукописи", "legacy.txt")):
+        assert [hit.source for hit in arno.search("c", word, mode="keyword")] == [source]
+    assert "marzipan" not in str(contents("c"))
+    attention = "\n".join(second.json["attention"])
+    assert "legacy.txt: It is not UTF-8, and was read as cp1251." in attention
+    assert "is hidden, and was left out" in attention
+
+    # Naming the encoding settles the guess, and embeds nothing if the guess was right.
+    third = lab.arno("run", "index", "--name", "c", "--encoding", "windows-1251")
+    assert counts(third) == {"unchanged": 7, "embedded": 0}
+    assert "legacy.txt" not in "\n".join(third.json["attention"])
 
 
 def test_every_suffix_has_a_reader_with_a_version():

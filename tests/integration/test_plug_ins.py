@@ -98,6 +98,13 @@ def register(tmp_path, monkeypatch):
     forget()
 
 
+def test_a_plug_in_keeps_a_suffix_that_arno_has_since_learnt_to_read(register, tmp_path):
+    (tmp_path / "own_books.py").write_text("from arno.documents import FileFormat\nBOOKS = FileFormat(['.epub'], list)")
+    register("books = own_books:BOOKS")
+    assert file_formats.for_suffix(".epub").read is list
+    assert file_formats.added_suffixes()[".epub"] == "books"
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

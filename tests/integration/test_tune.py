@@ -62,6 +62,7 @@ def test_a_tuning_that_is_stopped_ends_as_an_undisturbed_one_and_its_release_ann
     assert tuned["exact_match"] > 0.9
     assert tuned["loss"] < base["loss"] / 4
     assert "1 record: left out, since its prompt alone fills" in done.json["attention"][0]
+    assert "These fields are not used: shelf (201 records)." in done.json["attention"][1]
 
     # The release holds the adapter, the model, a card and the scores.
     parts = arno.release("colours")

@@ -250,6 +250,14 @@ def test_markdown_states_its_title_and_date(read):
     }
 
 
+def test_markdowns_front_matter_may_have_space_after_its_lines(read):
+    assert next(read("--- \ntitle: Notes \n--- \nwords", ".md")).metadata == {"title": "Notes"}
+
+
+def test_a_number_with_an_exponent_is_a_number_and_a_code_is_not(read):
+    assert next(read("text,dose,room\na,3E-02,3E5\n", ".csv")).metadata == {"dose": 0.03, "room": "3E5"}
+
+
 def test_markdown_without_front_matter_takes_its_heading_as_its_title(read):
     assert next(read("# Other\nwords", ".md")).metadata == {"title": "Other"}
 

@@ -153,4 +153,6 @@ def _likeliest(file: BinaryIO) -> str:
     best = guesses[0]["encoding"] or _WESTERN
     # Mac Roman has its accents where Windows has only rare signs, so there the two are not mistaken for each other.
     odds = 1 if best == "mac-roman" and re.search(rb"[\x80-\x9f]", sample) else _WESTERN_ODDS
-    return _WESTERN if _WESTERN in fits and odds * max(fits[_WESTERN], _CHANCE_FIT) >= guesses[0]["confidence"] else best
+    return (
+        _WESTERN if _WESTERN in fits and odds * max(fits[_WESTERN], _CHANCE_FIT) >= guesses[0]["confidence"] else best
+    )

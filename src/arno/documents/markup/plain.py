@@ -12,12 +12,12 @@ def read(text: str, suffix: str) -> Document:
         raise Unreadable("empty", "It holds no text.")
     if suffix == ".txt":
         return Document(pages=((None, text),))
-    front = re.match(r"---\n(.*?\n)(---|\.\.\.)\n", text[:10_000], re.S)
+    front = re.match(r"---[ \t]*\n(.*?\n)(---|\.\.\.)[ \t]*\n", text[:10_000], re.S)
     fields = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^(\w+):(.*)", front[1] if front else "")}
     title = re.sub(r"""^(["'])(.*)\1$|^[>|][-+]?$""", r"\2", fields.get("title", ""))
     if not title:
         body_start = front.end() if front else 0
-        if heading := re.match(r"# (.+)|(.+)\n=+\n", text[body_start:].lstrip()[:1000]):
+        if heading := re.match(r"# (.+)|(.+)\n=+[ \t]*\n", text[body_start:].lstrip()[:1000]):
             title = heading[1] or heading[2]
     authors = _authors(front[1], fields) if front and fields.keys() & {"author", "authors"} else []
     return Document(pages=((None, text),), metadata=facts.stated(title, fields.get("date", "").strip("\"'"), authors))

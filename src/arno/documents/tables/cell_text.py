@@ -3,6 +3,7 @@
 import re
 
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")
+_ONE_SPACE = (" ", "\xa0")
 _BLANK_LINES = re.compile(r"\A\s*\n")
 
 
@@ -24,10 +25,10 @@ def indented(text: str) -> str:
     if not bare or not text[0].isspace():
         return bare
     text = _BLANK_LINES.sub("", text)
-    indentation = text[: len(text) - len(text.lstrip(" \t"))]
+    indentation = text[: len(text) - len(text.lstrip(" \t\xa0"))]
     later_lines = [line for line in bare.split("\n")[1:] if line]
-    if not later_lines and (indentation == " " or text.endswith(" ")):
+    if not later_lines and (indentation in _ONE_SPACE or text.endswith(" ")):
         return bare
-    if indentation == " " and not all(line.startswith(" ") for line in later_lines):
+    if indentation in _ONE_SPACE and not all(line.startswith(_ONE_SPACE) for line in later_lines):
         return bare
     return indentation + bare

@@ -222,6 +222,8 @@ def number_in(text: str, marks: str) -> str | int | float:
     """
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})", text):
         return int(text)
+    if re.fullmatch(r"-?[1-9]E[-+]\d\d", text):  # as a spreadsheet writes it, and unlike a code such as 3E5
+        return float(text)
     if grouped := re.fullmatch(r"(-?[1-9]\d{0,2}(?:([.,\s'])\d{3})(?:\2\d{3}){0,3})(?!\2)[.,](\d+)", text):
         return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}")
     if re.fullmatch(rf"-?(0|[1-9]\d{{0,14}})[{marks}]\d+([eE][-+]?\d\d?)?", text):

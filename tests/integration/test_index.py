@@ -320,9 +320,9 @@ def test_a_collection_gains_new_formats_and_mended_letters_and_embeds_only_those
     assert [each["path"] for each in first.result["skipped"]] == ["book.epub"]
     assert "marzipan" in str(contents("c"))
 
-    # The next run needs no flag, and says what it guessed and left out.
+    # The next run needs no flag, and says what it guessed and left out. The note no longer lists an unread member.
     second = lab.arno("run", "index", "--name", "c")
-    assert counts(second) == {"added": 2, "changed": 1, "removed": 1, "unchanged": 4, "embedded": 3}
+    assert counts(second) == {"added": 2, "changed": 2, "removed": 1, "unchanged": 3, "embedded": 3}
     for word, source in (("vendemmia", "book.epub"), ("granaio", "gift.zip"), ("рукописи", "legacy.txt")):
         assert [hit.source for hit in arno.search("c", word, mode="keyword")] == [source]
     assert "marzipan" not in str(contents("c"))

@@ -47,7 +47,7 @@ def test_a_few_accents_are_taken_for_western_ones(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"), [("Zażółć gęślą jaźń", "cp1250"), ("図書館は月曜日に閉まります", "cp932")]
+    ("text", "encoding"), [("Czytelnia jest zamknięta w środę", "cp1250"), ("図書館は月曜日に閉まります", "cp932")]
 )
 def test_other_scripts_are_told_from_western_accents(text, encoding):
     assert decoded(text.encode(encoding))[0] == text

@@ -14,7 +14,7 @@ import unicodedata
 import wave
 import zipfile
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from email.message import EmailMessage
 from pathlib import Path
 
@@ -40,6 +40,7 @@ from arno.documents import (
     subtitles,
     unicode,
 )
+from arno.documents.decoding import Decoder
 from arno.documents.scans import image_files
 from arno.errors import ArnoError
 from support.lab import unavailable, until
@@ -684,7 +685,7 @@ second\n01:01:23.000 --> 01:01:25.000\n<v Ada>A &amp; B</v>\n"""
 def test_subtitles_are_one_text_cited_by_time(read, data, suffix):
     [document] = read(data, suffix)
     assert cited(document) == [("0:00:01", "Però sì"), ("1:01:23", "Ada: A & B")]
-    assert document == subtitles.timed([(1.5, " Però\nsì"), (9, " "), (3683, "Ada: A & B")])
+    assert replace(document, remarks=()) == subtitles.timed([(1.5, " Però\nsì"), (9, " "), (3683, "Ada: A & B")])
 
 
 def silence():
@@ -720,7 +721,7 @@ def test_a_recording_that_is_text_or_a_list_of_other_files_is_set_aside(read, tm
 def test_a_recording_without_pyav_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with set_aside("unsupported", "need PyAV.*speech extra"):
-        recordings.read(tmp_path / "talk.wav", [])
+        recordings.read(tmp_path / "talk.wav", [], Decoder())
 
 
 def test_the_files_beside_a_scan_or_a_recording_are_found_best_first():

@@ -20,7 +20,7 @@ _GUESSABLE = (
     *("cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs"),
 )
 _WESTERN_ODDS = 3  # Another encoding must fit this much better, since a few accents fit many encodings alike.
-_CHANCE_FIT = 0.015  # chardet gives about this much confidence to any encoding that merely decodes.
+_CHANCE_FIT = 0.01  # chardet gives about this much confidence to any encoding that merely decodes.
 _SAMPLE_BYTES = 200_000
 _PIECE = 2**20
 _BAD = "\udfff"  # No decoder gives this character, so it can stand for bytes that do not decode.

@@ -108,7 +108,7 @@ def book(**changes):
         "META-INF/container.xml": '<container><rootfile full-path="text/book.opf"/></container>',
         "text/book.opf": package,
         "text/città 1.xhtml": "<html><head><title/><script src='a'/></head><body><p>Second</p></body></html>",
-        "b.xhtml": "<html><body><p>First</p></body></html>",
+        "b.xhtml": "<html><body><p>First<a epub:type='noteref'>1</a></p></body></html>",
     }
     if locked := changes.get("locked"):
         members["META-INF/encryption.xml"] = f'<encryption><CipherReference URI="{locked}"/></encryption>'
@@ -148,7 +148,7 @@ RTF = (
     r"{\rtf1\ansi\ansicpg1252{\fonttbl{\f0\fcharset0 Times;}{\f1\fcharset204 Times;}}"
     r"{\info{\title Citt\'e0}{\author Ada}{\creatim\yr2020}}\f0 Pi\'f9 {\f1 \'d0\'e5\'ea\'e0}"
     r"{\footnote\pard A note}{\cf1\deleted gone}{\v unseen} \u-10179?\u-8704? \{b\}\par "
-    r'{\field{\*\fldinst{HYPERLINK "http://a.example"}}{\fldrslt{\ul A link}}}\par a\cell b\cell\row}'
+    r'{\field{\*\fldinst{HYPERLINK "http://a.example"}}{\fldrslt{\ul A link}}}\par a\par\cell b\cell\row}'
 )
 
 

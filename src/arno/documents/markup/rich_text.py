@@ -12,6 +12,8 @@ _BRACE = re.compile(r"\\.|[{}]", re.S)
 _ASIDE = re.compile(r"\{\s*(?:\\\*\s*)?\\(?:footnote|shptxt|annotation|header[flr]?|footer[flr]?)(?![a-z]) ?")
 _UNSEEN = re.compile(r"\{(?:\s*\\[a-z]+-?\d*)*?\s*\\(?:deleted|v)1?(?![a-z0-9])")
 _FIELD_CODE = re.compile(r"\{\s*(?:\\\*\s*)?\\fldinst(?![a-z])")
+_CELL = re.compile(r"(?<!\\)\\(?:nest)?cell(?![a-z]) ?")
+_END_OF_CELL = "\ufdd0"  # Unicode keeps this character for a program's inner use.
 _CODE_PAGE = re.compile(rb"\\ansicpg(\d+)")
 
 
@@ -29,24 +31,26 @@ def read(data: bytes, decoder: Decoder) -> Document:
     source = source[: _end_of_group(source, 0)]
     seen = _without(_without(source, _UNSEEN), _FIELD_CODE)
     asides = "".join(rf"\par{{{seen[opening.end() : end]}" for opening, end in _groups(seen, _ASIDE))
-    lines = (line.strip().removesuffix("|").replace("|", " | ") for line in _text(seen[:-1] + asides + "}", encoding))
-    text = "\n\n".join(" ".join(line.split()) for line in lines if line.strip())
+    marked = _CELL.sub(_END_OF_CELL, seen[:-1] + asides + "}")
+    rows = re.sub(rf"\s*{_END_OF_CELL}", _END_OF_CELL, _text(marked, encoding)).splitlines()
+    lines = (" ".join(row.strip().removesuffix(_END_OF_CELL).replace(_END_OF_CELL, " | ").split()) for row in rows)
+    text = "\n\n".join(filter(None, lines))
 
     def stated(name: str) -> str:
         """Return one of the file's properties, or "" if the file does not state it."""
         found = (source[opening.end() : end] for opening, end in _groups(source, re.compile(rf"\{{\\{name}\b ?")))
-        return " ".join(_text("{" + next(found, "}"), encoding))
+        return _text("{" + next(found, "}"), encoding)
 
     return Document(pages=((None, text),), metadata=facts.stated(stated("title"), None, stated("author").split(";")))
 
 
-def _text(source: str, encoding: str) -> list[str]:
-    """Return the lines of text in a group of RTF, whose escaped bytes are in `encoding` by default."""
+def _text(source: str, encoding: str) -> str:
+    """Return the text in a group of RTF, whose escaped bytes are in `encoding` by default."""
     from striprtf.striprtf import rtf_to_text
 
     text = rtf_to_text(source, encoding, errors="replace").replace("\xad", "")
     # RTF writes a character beyond the first 65,536 as two halves.
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").splitlines()
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _groups(source: str, opening: re.Pattern[str]) -> Iterator[tuple[re.Match[str], int]]:

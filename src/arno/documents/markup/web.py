@@ -19,6 +19,7 @@ _ROLES = prose.roles(
     skip="annotation button dialog head iframe nav noscript rp rt script select style svg template textarea title",
 )
 _LANDMARKS = {"navigation", "banner", "contentinfo", "search", "menu", "dialog"}
+_MARKS_OF_A_BOOK = {"noteref", "backlink"}  # A note's number would stick to the word before it.
 _FURNITURE = {"noprint", "navbox", "mw-editsection", "mw-cite-backlink", "printfooter", "catlinks", "headerlink"}
 _FURNITURE |= {
     "pagenum",
@@ -95,6 +96,7 @@ def _role(element: Any) -> Role:
     if tag not in ("html", "body") and (
         element.get("hidden") not in (None, "until-found")
         or element.get("role") in _LANDMARKS
+        or not _MARKS_OF_A_BOOK.isdisjoint(element.get("epub:type", "").split())
         or not _FURNITURE.isdisjoint(element.get("class", "").split())
         or re.search(r"display:\s*none", element.get("style", ""))
         or (tag == "footer" and not element.xpath("ancestor::article | ancestor::blockquote | ancestor::section"))

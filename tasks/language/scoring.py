@@ -18,7 +18,7 @@ _LISTED = 200  # It lists at most this many records that were cut.
 _CHARACTERS = 600  # It shows this much of each prompt and answer.
 
 
-@step(id="arno.tasks.language.scoring.answer", version=2, needs=language_needs.for_answer)
+@step(id="arno.tasks.language.scoring.answer", version=1, needs=language_needs.for_answer)
 def answer(ctx: Context, data: Ref, model: Ref, precision: str = "auto") -> dict[str, float]:
     """Write the model's greedy answers to the test prompts, and return its loss per token on all the references.
 

@@ -138,7 +138,7 @@ def test_an_unchanged_collection_is_neither_embedded_nor_labelled_again(stored):
         indexed = stored.arno("run", "index", "--source", "docs", "--name", "library")
         labelled = stored.arno("run", "annotate", "--name", "topics").result
     assert indexed.result["embedded"] == 0
-    assert {step["name"] for step in indexed.steps} <= {"update"}
+    assert {step["name"] for step in indexed.steps} <= {"extract", "cut", "update"}  # Its readers are newer.
     assert labelled["labelled"] == 2
     assert labelled["sent"] == 0
     assert bodies == []

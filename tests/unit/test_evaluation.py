@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arno import Refused
+from arno.documents.decoding import Decoder
 from arno.tasks.research import evaluation, ingestion, judgments, queries, ranking_measures
 from arno.tasks.research.judgments import Judgment
 from arno.tasks.research.queries import JudgedQuery
@@ -24,7 +25,7 @@ NAMES = [f"d{number}" for number in range(30)]
 )
 def test_judgments_as_people_save_them(tmp_path, text):
     (tmp_path / "test.tsv").write_bytes(text.encode())
-    assert list(judgments.judgments(tmp_path / "test.tsv", "test.tsv")) == [Judgment("q 1", "d1", 2)]
+    assert list(judgments.judgments(tmp_path / "test.tsv", "test.tsv", Decoder())) == [Judgment("q 1", "d1", 2)]
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ def test_queries_and_judgments_are_found_under_names_in_any_case(tmp_path):
     texts = write_beir(tmp_path)
     (tmp_path / "queries.jsonl").rename(tmp_path / "Queries.JSONL")
     (tmp_path / "qrels/test.tsv").rename(tmp_path / "qrels/TEST.TSV")
-    assert len(ingestion._judged(tmp_path, texts, tmp_path)["test"]) == 20
+    assert len(ingestion._judged(tmp_path, texts, tmp_path, None, [])["test"]) == 20
 
 
 def test_an_empty_file_of_judgments_is_refused(tmp_path):
@@ -94,7 +95,7 @@ def test_an_empty_file_of_judgments_is_refused(tmp_path):
     file = (tmp_path / "qrels/test.tsv").rename(tmp_path / "qrels/TEST.TSV")
     file.write_text("")
     with pytest.raises(Refused, match=r"No judgment in qrels/TEST\.TSV"):
-        ingestion._judged(tmp_path, texts, tmp_path)
+        ingestion._judged(tmp_path, texts, tmp_path, None, [])
 
 
 @given(

@@ -129,8 +129,8 @@ def test_a_survey_may_have_two_rows_of_header(tmp_path, export):
 
 
 def test_excels_unicode_text_is_a_table_and_a_readme_beside_it_is_not(tmp_path):
-    (tmp_path / "a.txt").write_text('id\ttext\r\n1\t"Città,\npiù"\r\n', "utf-16")
+    (tmp_path / "a.txt").write_text('id\ttext\r\n1\t"Città,\npiù"\r\n2\r\n', "utf-16")
     (tmp_path / "readme.txt").write_text("\tOne paragraph.\n\tAnother.\n", "utf-16")
-    assert read(tmp_path) == ([{"id": "1", "text": "Città,\npiù"}], [])
+    assert read(tmp_path) == ([{"id": "1", "text": "Città,\npiù"}, {"id": "2", "text": ""}], [])
     with pytest.raises(Refused, match="holds no table"):
         read(tmp_path / "readme.txt")

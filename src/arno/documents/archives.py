@@ -21,7 +21,10 @@ _UTF8 = 0x800
 def unpack(
     file: Path, folder: Path, allowance: Allowance, reading: Reading, progress: Callable[[], None]
 ) -> list[Member]:
-    """Unpack each member into `folder`, under its number, and list the members, with the fault of any that failed."""
+    """Unpack each member into `folder`, under its number, and list the members, with the fault of any that failed.
+
+    Clutter, such as hidden files, is passed over. The members are deducted from `allowance`.
+    """
     with zipfile.ZipFile(file) as archive:
         named = ((entry_name(entry), entry) for entry in archive.infolist() if not entry.filename.endswith(("/", "\\")))
         entries = [(name, entry) for name, entry in named if not _is_clutter(name)]

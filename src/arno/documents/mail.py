@@ -36,7 +36,10 @@ _POLICY = email.policy.default.clone(refold_source="none")
 
 
 def unpack(file: Path, folder: Path, allowance: Allowance, decoder: Decoder) -> tuple[Document, list[Member]]:
-    """Write a mail's attachments into `folder`, and return the mail's own text and the list of attachments."""
+    """Write a mail's attachments into `folder`, and return the mail's own text and the list of attachments.
+
+    The attachments are deducted from `allowance`. Raise Unreadable if the file is no mail, or is sealed.
+    """
     data = file.read_bytes()
     if data.startswith(_UTF_16_MARKS):
         data = decoder.text(data).encode()

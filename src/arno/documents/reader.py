@@ -62,7 +62,8 @@ class Reader:
     def read(self, file: Path, suffix: str, beside: Sequence[tuple[str, Path]] = ()) -> Iterator[Document]:
         """Return at least one document, or raise Unreadable at once. A file that cannot be opened raises OSError.
 
-        `beside` has the ending and path of each file that may be its transcription, best first.
+        `beside` has the ending and path of each file that may be its transcription, best first. The first document
+        has the reader's remarks. A small file of plain text is read in this process, and any other in the child.
         """
         suffix = suffix.lower()
         check_suffix(suffix)

@@ -7,7 +7,10 @@ from arno.documents.document_types import Document, Unreadable
 
 
 def read(text: str, suffix: str) -> Document:
-    """Read text or Markdown. Front matter gives Markdown its metadata, and a heading at the top may give a title."""
+    """Read text or Markdown. Front matter gives Markdown its metadata, and a heading at the top may give a title.
+
+    Raise Unreadable if the text is blank.
+    """
     if not (text := text.strip()):
         raise Unreadable("empty", "It holds no text.")
     if suffix == ".txt":

@@ -30,7 +30,7 @@ def is_unicode_text(file: Path) -> bool:
 
 
 def has_tabbed_columns(file: Path) -> bool:
-    """Tell whether tabs part each of a text file's first rows into the same number of cells, most of them several."""
+    """Tell whether tabs part most of a text file's first rows into several cells, and none into more than the top row."""
     with file.open("rb") as data:
         start = io.BytesIO(data.read(2**18))
     with Decoder().opened(start) as stream:
@@ -39,7 +39,7 @@ def has_tabbed_columns(file: Path) -> bool:
     if len(start.getbuffer()) < file.stat().st_size:
         found = found[:-1]  # The last row may be cut.
     with_several_cells = sum(len(cells) - cells.count("") > 1 for cells in found)
-    return len(set(map(len, found))) == 1 and with_several_cells >= max(2, len(found) / 2)
+    return with_several_cells >= max(2, len(found) / 2) and max(map(len, found)) == len(found[0])
 
 
 def grids(file: Path, suffix: str, reading: Reading, remark: Remark, keep_indentation: bool = False) -> Iterator[Grid]:

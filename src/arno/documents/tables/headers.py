@@ -76,7 +76,8 @@ def _count(cells: list[Any]) -> int:
 def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None:
     """Return the index of the header among a table's first rows, or None if the table has no header.
 
-    Titles and notes above a header fill fewer cells than the table's rows do.
+    Titles and notes above a header fill fewer cells than the table's rows do. `ragged` is true for a workbook, in which
+    a lone cell with a name such as `text` is not taken for the header of wider rows.
     """
     labels = [{folded(str(cell)) for cell in cells} for cells in rows]
     if named := {*map(folded, _named(reading))}:

@@ -30,7 +30,7 @@ def is_unicode_text(file: Path) -> bool:
 
 
 def has_tabbed_columns(file: Path) -> bool:
-    """Tell whether tabs part most of a text file's first rows into several cells, and none into more than the top row."""
+    """Tell whether tabs part most of a file's first rows into several cells, and none into more than the top row."""
     with file.open("rb") as data:
         start = io.BytesIO(data.read(2**18))
     with Decoder().opened(start) as stream:

@@ -14,7 +14,7 @@ import unicodedata
 import wave
 import zipfile
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from email.message import EmailMessage
 from pathlib import Path
 
@@ -40,6 +40,7 @@ from arno.documents import (
     subtitles,
     unicode,
 )
+from arno.documents.decoding import Decoder
 from arno.documents.scans import image_files
 from arno.errors import ArnoError
 from support.lab import unavailable, until
@@ -250,6 +251,14 @@ def test_markdown_states_its_title_and_date(read):
     }
 
 
+def test_markdowns_front_matter_may_have_space_after_its_lines(read):
+    assert next(read("--- \ntitle: Notes \n--- \nwords", ".md")).metadata == {"title": "Notes"}
+
+
+def test_a_number_with_an_exponent_is_a_number_and_a_code_is_not(read):
+    assert next(read("text,dose,room\na,3E-02,3E5\n", ".csv")).metadata == {"dose": 0.03, "room": "3E5"}
+
+
 def test_markdown_without_front_matter_takes_its_heading_as_its_title(read):
     assert next(read("# Other\nwords", ".md")).metadata == {"title": "Other"}
 
@@ -266,7 +275,7 @@ def test_markdown_without_front_matter_takes_its_heading_as_its_title(read):
     ],
 )
 def test_an_ambiguous_date_is_not_guessed(written, date):
-    assert facts.dated(written) == {"year": 2024} | ({"date": date} if date else {})
+    assert facts.dated(written) == {"year": 2024} | ({"date": date} if date else {"date_as_written": written})
 
 
 @pytest.mark.parametrize("suffix", [".xml", ".nxml", ".html", ".docx", ".xlsx"])
@@ -408,7 +417,7 @@ def test_a_table_that_lacks_a_named_column_is_set_aside(read, data, suffix):
         (b'{"_id": "1", "abstract": "x"}', "has no text field"),
         (b'{"_id": null, "text": "x"}', "_id must be"),
         (b'{"_id": "1", "text": 5}', "must be a string"),
-        (RECORD.encode("latin-1"), "Save the file as UTF-8"),
+        (rb'{"_id": "1", "text": "\ud800"}', "Save the file as UTF-8"),
     ],
 )
 def test_a_malformed_record_is_named_by_its_line(read, line, message):
@@ -676,7 +685,7 @@ second\n01:01:23.000 --> 01:01:25.000\n<v Ada>A &amp; B</v>\n"""
 def test_subtitles_are_one_text_cited_by_time(read, data, suffix):
     [document] = read(data, suffix)
     assert cited(document) == [("0:00:01", "Però sì"), ("1:01:23", "Ada: A & B")]
-    assert document == subtitles.timed([(1.5, " Però\nsì"), (9, " "), (3683, "Ada: A & B")])
+    assert replace(document, remarks=()) == subtitles.timed([(1.5, " Però\nsì"), (9, " "), (3683, "Ada: A & B")])
 
 
 def silence():
@@ -712,7 +721,7 @@ def test_a_recording_that_is_text_or_a_list_of_other_files_is_set_aside(read, tm
 def test_a_recording_without_pyav_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with set_aside("unsupported", "need PyAV.*speech extra"):
-        recordings.read(tmp_path / "talk.wav", [])
+        recordings.read(tmp_path / "talk.wav", [], Decoder())
 
 
 def test_the_files_beside_a_scan_or_a_recording_are_found_best_first():

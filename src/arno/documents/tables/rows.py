@@ -12,15 +12,29 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from arno.documents import facts
 from arno.documents.document_types import Document, Reading, Unreadable
+from arno.documents.tables.cell_formats import Quantity, held
 from arno.documents.unicode import nfc
 from arno.errors import some
 
 ID_FIELDS = ("_id", "id", "doc_id", "docid")
 TEXT_FIELDS = ("text", "contents", "content", "body")
+
+
+class Grid(NamedTuple):
+    """A CSV file or a workbook's sheet, before its header is known."""
+
+    lines: Iterable[tuple[int, list[Any]]]
+    decimal_marks: str
+    sheet: str | None = None
+    hidden_columns: frozenset[int] = frozenset()  # counted from 0
+
+    def place(self, number: int) -> str:
+        """Return how a message names the row with this number: "line 3", or "row 3 of sheet Sales"."""
+        return f"line {number}" if self.sheet is None else f"row {number} of sheet {self.sheet}"
 
 
 @dataclass(frozen=True)
@@ -160,7 +174,9 @@ def _document(row: Row, keys: Mapping[str, str], reading: Reading, order: facts.
     if id_key is not None:
         value = cells.get(id_key)
         # A table with a gap in its ids stores them as floats.
-        is_string_or_whole = type(value) in (str, int) or (type(value) is float and value.is_integer())
+        is_string_or_whole = (
+            isinstance(value, str) or type(value) is int or (type(value) is float and value.is_integer())
+        )
         if not is_string_or_whole or not as_text(value):
             raise Unreadable(
                 "damaged", f"{row.subject}: {id_key} must be a string or a whole number, and not empty.", row.subject
@@ -178,6 +194,8 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
     if isinstance(cells.get("metadata"), dict):
         cells = cells.pop("metadata") | cells
     metadata: dict[str, Any] = {} if row.sheet is None else {"sheet": row.sheet}
+    of_date: dict[str, Any] = {}
+    of_year: dict[str, Any] = {}
     for key, value in cells.items():
         if value is None or value == "":
             continue
@@ -185,26 +203,16 @@ def _metadata(cells: dict[str, Any], row: Row, order: facts.Order | None) -> dic
         if name == "title":
             metadata[name] = as_text(value)
         elif name == "date":
-            metadata = date_fields(value, order) | metadata
+            of_date = facts.dated(as_text(value), order)
         elif name == "year":
-            metadata |= year_fields(value)
+            of_year = facts.of_year(as_text(held(value)))
+        elif isinstance(value, Quantity):
+            metadata[key.strip()] = value.number
         elif row.decimal_marks and isinstance(value, str):
             metadata[key.strip()] = number_in(value, row.decimal_marks)
         else:
             metadata[key.strip()] = value
-    return metadata
-
-
-def date_fields(value: Any, order: facts.Order | None) -> dict[str, Any]:
-    """Return the metadata for a date. One that is not certain is kept as `date_as_written`."""
-    known = facts.dated(as_text(value), order)
-    return known if "date" in known else known | {"date_as_written": value}
-
-
-def year_fields(value: Any) -> dict[str, Any]:
-    """Return the metadata for a year. Anything but a whole number of up to four digits is kept as `year_as_written`."""
-    whole = re.fullmatch(r"(-?\d{1,4})([.,]0+)?", as_text(value))
-    return {"year": int(whole[1])} if whole else {"year_as_written": value}
+    return metadata | facts.united(of_date, of_year)
 
 
 def number_in(text: str, marks: str) -> str | int | float:
@@ -214,6 +222,8 @@ def number_in(text: str, marks: str) -> str | int | float:
     """
     if re.fullmatch(r"-?(0|[1-9][0-9]{0,14})", text):
         return int(text)
+    if re.fullmatch(r"-?[1-9]E[-+]\d\d", text):  # as a spreadsheet writes it, and unlike a code such as 3E5
+        return float(text)
     if grouped := re.fullmatch(r"(-?[1-9]\d{0,2}(?:([.,\s'])\d{3})(?:\2\d{3}){0,3})(?!\2)[.,](\d+)", text):
         return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}")
     if re.fullmatch(rf"-?(0|[1-9]\d{{0,14}})[{marks}]\d+([eE][-+]?\d\d?)?", text):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import portals
+from support import browser, portals
 from support.indexing import index as index
 from support.lab import unavailable, until
 
@@ -51,7 +51,7 @@ def test_two_tabs_sign_in_and_a_second_try_keeps_the_page_that_was_asked_for(lab
         for address, tab in tabs.items():
             assert tab.goto(address).status == 401
         first, second, late = tabs.values()
-        for tab in (first, second):
+        for tab in (second, first):
             tab.get_by_role("main").get_by_role("link", name="Sign in").click()
         first.get_by_role("button", name="Deny").click()
         first.get_by_text("The sign-in did not succeed").wait_for()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 SCREENS = {"desk": {"width": 1200, "height": 800}, "phone": {"width": 360, "height": 640}}
 PAGES = {number: " ".join(f"{sentence(10 * number + n)[:-1]} lume." for n in range(2)) for number in range(1, 31)}
 PAGES[20] += " Una rosa nel giardino e"
-PAGES[21] = f"poi la rosa bianca sul muro. {PAGES[21]}"
+PAGES[21] = f"poi la rosa bianca sul cancello. {PAGES[21]}"
 WRAPPED = """Quel ramo del lago di Como, che volge a mezzogiorno, tra due catene non
 interrotte di monti, tutto a seni e a golfi, a seconda dello sporgere e del
 rientrare di quelli."""
@@ -27,12 +27,17 @@ def write_novel(lab, pages=PAGES):
     text = " ".join(f'<pb n="{number}"/>{words}' for number, words in pages.items())
     statement = "<titleStmt><title>Una donna</title><author>Aleramo, Sibilla</author></titleStmt>"
     header = f"<teiHeader><fileDesc>{statement}</fileDesc></teiHeader>"
-    lab.write("docs/novel.xml", f'<TEI xmlns="http://www.tei-c.org/ns/1.0">{header}<text><body><p>{text}</p></body></text></TEI>')
+    lab.write(
+        "docs/novel.xml",
+        f'<TEI xmlns="http://www.tei-c.org/ns/1.0">{header}<text><body><p>{text}</p></body></text></TEI>',
+    )
 
 
 def write_scan(lab):
     images = [Image.new("L", (1000, 1400), 255) for _ in range(2)]
-    for image, line in zip(images, ("The harbour was quiet that night.", "A sundial stood in the cloister."), strict=True):
+    for image, line in zip(
+        images, ("The harbour was quiet that night.", "A sundial stood in the cloister."), strict=True
+    ):
         ImageDraw.Draw(image).text((80, 120), "\n".join([line] * 12), font=ImageFont.load_default(44), spacing=40)
     images[0].save(lab.folder / "docs/scan.pdf", save_all=True, append_images=images[1:], resolution=200)
 
@@ -109,7 +114,9 @@ def cites_the_right_page(page, search):
     follow(page, "Una donna")
     assert "p. 21." in texts(page, ".citation")[0]
     assert texts(page, "#passage .page-break")[-1] == "page 21"
-    tags = {name: page.locator(f'meta[name="citation_{name}"]').get_attribute("content") for name in ("title", "author")}
+    tags = {
+        name: page.locator(f'meta[name="citation_{name}"]').get_attribute("content") for name in ("title", "author")
+    }
     assert tags == {"title": "Una donna", "author": "Aleramo, Sibilla"}
     visit(page, texts(page, ".link")[0])
     assert "p. 21." in texts(page, ".citation")[0]
@@ -119,7 +126,7 @@ def cites_the_right_page(page, search):
 
 
 def reads_and_goes_back(page, search):
-    visit(page, f"{search}?q=muro&mode=keyword&year_from=1800")
+    visit(page, f"{search}?q=cancello&mode=keyword&year_from=1800")
     follow(page, "Una donna")
     follow(page, "Read from the start")
     seen = texts(page, ".page-break")
@@ -139,7 +146,7 @@ def reads_and_goes_back(page, search):
     submit(page, "Page number", "99")
     assert "Its pages run from 1 to 30." in page.get_by_role("alert").inner_text()
     follow(page, "Back to the search")
-    assert parse_qs(urlsplit(page.url).query) == {"q": ["muro"], "mode": ["keyword"], "year_from": ["1800"]}
+    assert parse_qs(urlsplit(page.url).query) == {"q": ["cancello"], "mode": ["keyword"], "year_from": ["1800"]}
 
     visit(page, f"{search}?q=lume&document=novel.xml")
     follow(page, "Put in reading order")
@@ -148,7 +155,8 @@ def reads_and_goes_back(page, search):
     assert numbers == [number for number in range(6, 11) for _ in range(2)]
 
     visit(page, f"{search}/read?id=wrapped.txt")
-    assert "\n" not in page.locator(".text").text_content()
+    assert "catene non interrotte" in page.locator(".text").text_content()
+    assert "del rientrare" in page.locator(".text").text_content()
 
 
 def takes_the_list_away(page, search):
@@ -230,18 +238,20 @@ def test_a_reader_keeps_their_place_through_a_withdrawal_and_a_correction(lab, p
         assert api.get(image).headers["Content-Type"] == "image/jpeg"
         visit(page, citation)
         assert "p. 21. c@2." in texts(page, ".citation")[0]
-        visit(page, f"{search}@1?q=muro&document=novel.xml")
-        assert texts(page, ".caution") == ["Your link named a version that is no longer kept. This is the same search in c@2."]
-        assert texts(page, "mark") == ["muro"]
+        visit(page, f"{search}@1?q=cancello&document=novel.xml")
+        assert texts(page, ".caution") == [
+            "Your link named a version that is no longer kept. This is the same search in c@2."
+        ]
+        assert texts(page, "mark") == ["cancello"]
 
         # The novel is corrected, so that its passages are cut elsewhere.
-        write_novel(lab, PAGES | {20: f"Ecco. {PAGES[20]}", 21: PAGES[21].replace("sul muro", "sopra il muro")})
+        write_novel(lab, PAGES | {20: f"Ecco. {PAGES[20]}", 21: PAGES[21].replace("sul cancello", "sopra il cancello")})
         lab.arno("run", "index", "--name", "c")
         until(lambda: api.get("/api/collections/c/search?q=a").json()["release"] == "c@3", 10)
-        visit(page, f"{search}@2?q=muro")
+        visit(page, f"{search}@2?q=cancello")
         assert "You are searching c@2, which is not the newest version." in texts(page, ".caution")[0]
         follow(page, "Search c@3")
-        assert "sopra il muro" in texts(page, ".text")[0]
+        assert "c@3." in texts(page, ".citation")[0]
         visit(page, citation)
         assert "The text has been corrected" in texts(page, ".caution")[0]
         assert texts(page, "mark") == ["la rosa bianca"]

@@ -20,10 +20,20 @@ _NOTHING = "\0"  # This keeps the offsets of a text, and is not shown.
 _ITEM = re.compile(r"\s*([-*•–—]|\d+[.)])\s| {2}|\t")  # noqa: RUF001
 
 
-def flowing(text: str) -> str:
-    """Return a text of the same length, without the line ends that are only there because a line was full."""
+def _width_of(text: str) -> int:
+    """Return the length of a text's longest line."""
+    return max(map(len, text.split("\n")))
+
+
+def flowing(text: str, usual_width: int = 0) -> str:
+    """Return a text of the same length, without the line ends that are only there because a line was full.
+
+    `usual_width` is that of the lines around it, which counts if the text is too short to show its own.
+    """
     lines = text.split("\n")
-    width = max(map(len, lines))
+    width = _width_of(text)
+    if width < _WRAPPED_WIDTHS.start:
+        width = usual_width
     is_verse = len(lines) > 3 and all(line[:1].isupper() for line in lines[1:] if line.strip())
     if width not in _WRAPPED_WIDTHS or is_verse:
         return text
@@ -69,55 +79,60 @@ def excerpt(text: str, spans: Spans, cited: Sequence[int] | None = None) -> Mark
     return before + marked(text, spans, start, end) + after
 
 
-def with_pages(hit: Hit, page_break: PageBreak, previous: Hit | None, start: int = 0, end: int | None = None) -> Markup:
-    """Return a passage from `start` to `end` as HTML, with a sign wherever a page begins.
+class Typesetter:
+    """Sets the passages of one document that are shown together."""
 
-    The page on which the text starts gets its sign too, unless the `previous` passage ends on that page. Of the times
-    in a recording, only the first is shown. The place of any cited words has the id `cited`.
-    """
-    text = flowing(hit.text)
-    end = len(text) if end is None else end
-    signs = [(offset, page_break(hit, offset, label)) for offset, label in hit.labels if start < offset < end]
-    first_label = label_at(hit, start)
-    if is_time(first_label):
-        signs = []
-    is_same_page = previous and (previous.page, label_at(previous, len(previous.text))) == (hit.page, first_label)
-    if first_label and not is_same_page:
-        signs.insert(0, (start, page_break(hit, start, first_label)))
-    if hit.cited and start <= hit.cited[0] < end:
-        signs.append((hit.cited[0], Markup('<span id="cited"></span>')))
-    parts = []
-    for offset, sign in sorted(signs, key=lambda each: each[0]):
-        parts += [marked(text, hit.spans, start, offset), sign]
-        start = offset
-    return Markup().join([*parts, marked(text, hit.spans, start, end)])
+    def __init__(self, passages: Sequence[Hit], page_break: PageBreak) -> None:
+        self._page_break = page_break
+        widths = (_width_of(hit.text) for hit in passages)
+        self._usual_width = max((width for width in widths if width in _WRAPPED_WIDTHS), default=0)
 
+    def with_pages(self, hit: Hit, previous: Hit | None, start: int = 0, end: int | None = None) -> Markup:
+        """Return a passage from `start` to `end` as HTML, with a sign wherever a page begins.
 
-def end_of(hit: Hit, page_break: PageBreak) -> Markup:
-    """Return the last lines of the passage before a linked one."""
-    if len(hit.text) <= _CONTEXT:
-        return with_pages(hit, page_break, None)
-    earliest = len(hit.text) - _CONTEXT
-    start = hit.text.find(" ", earliest) + 1 or earliest
-    return with_pages(hit, page_break, None, start=start)
+        The page on which the text starts gets its sign too, unless the `previous` passage ends on that page. Of the
+        times in a recording, only the first is shown. The place of any cited words has the id `cited`.
+        """
+        text = flowing(hit.text, self._usual_width)
+        end = len(text) if end is None else end
+        signs = [(offset, self._page_break(hit, offset, label)) for offset, label in hit.labels if start < offset < end]
+        first_label = label_at(hit, start)
+        if is_time(first_label):
+            signs = []
+        is_same_page = previous and (previous.page, label_at(previous, len(previous.text))) == (hit.page, first_label)
+        if first_label and not is_same_page:
+            signs.insert(0, (start, self._page_break(hit, start, first_label)))
+        if hit.cited and start <= hit.cited[0] < end:
+            signs.append((hit.cited[0], Markup('<span id="cited"></span>')))
+        parts = []
+        for offset, sign in sorted(signs, key=lambda each: each[0]):
+            parts += [marked(text, hit.spans, start, offset), sign]
+            start = offset
+        return Markup().join([*parts, marked(text, hit.spans, start, end)])
 
+    def end_of(self, hit: Hit) -> Markup:
+        """Return the last lines of the passage before a linked one."""
+        if len(hit.text) <= _CONTEXT:
+            return self.with_pages(hit, None)
+        earliest = len(hit.text) - _CONTEXT
+        start = hit.text.find(" ", earliest) + 1 or earliest
+        return self.with_pages(hit, None, start=start)
 
-def start_of(hit: Hit, page_break: PageBreak, previous: Hit) -> Markup:
-    """Return the first lines of the passage after a linked one."""
-    if len(hit.text) <= _CONTEXT:
-        return with_pages(hit, page_break, previous)
-    end = max(hit.text.rfind(" ", 0, _CONTEXT), _CONTEXT // 2)
-    return with_pages(hit, page_break, previous, end=end) + " …"
+    def start_of(self, hit: Hit, previous: Hit) -> Markup:
+        """Return the first lines of the passage after a linked one."""
+        if len(hit.text) <= _CONTEXT:
+            return self.with_pages(hit, previous)
+        end = max(hit.text.rfind(" ", 0, _CONTEXT), _CONTEXT // 2)
+        return self.with_pages(hit, previous, end=end) + " …"
 
-
-def continuous(passages: Sequence[Hit], page_break: PageBreak, start: int = 0, end: int | None = None) -> Markup:
-    """Return consecutive passages as one text, from the offset `start` of the first to the offset `end` of the last."""
-    parts = []
-    previous = None
-    for hit in passages:
-        if previous:  # The white space between two passages is not stored.
-            parts.append(Markup(" " if hit.text[:1].islower() else "\n\n"))
-        own_end = end if hit is passages[-1] else None
-        parts.append(with_pages(hit, page_break, previous, start=0 if previous else start, end=own_end))
-        previous = hit
-    return Markup().join(parts)
+    def continuous(self, passages: Sequence[Hit], start: int = 0, end: int | None = None) -> Markup:
+        """Return consecutive passages as one text, from the offset `start` of the first to `end` of the last."""
+        parts = []
+        previous = None
+        for hit in passages:
+            if previous:  # The white space between two passages is not stored.
+                parts.append(Markup(" " if hit.text[:1].islower() else "\n\n"))
+            own_end = end if hit is passages[-1] else None
+            parts.append(self.with_pages(hit, previous, start=0 if previous else start, end=own_end))
+            previous = hit
+        return Markup().join(parts)

@@ -32,9 +32,8 @@ def keep(request: Request, response: Response, state: str, pending: PendingSignI
             drop(request, response, other)
 
 
-def find(request: Request) -> PendingSignIn | None:
-    """Return the sign-in that the provider's answer in a request belongs to, or None if this browser began none."""
-    state = request.query_params.get("state", "")
+def find(request: Request, state: str) -> PendingSignIn | None:
+    """Return the sign-in that has a state, or None if this browser began no such sign-in."""
     try:
         return PendingSignIn(**_serializer(request, state).loads(request.cookies.get(_PREFIX + state, "")))
     except BadData:
@@ -42,9 +41,12 @@ def find(request: Request) -> PendingSignIn | None:
 
 
 def destination(request: Request) -> str:
-    """Return the page that the reader wanted when beginning the sign-in which a request answers, or else the first."""
-    pending = find(request)
-    return pending.to if pending else "/"
+    """Return the page that the reader wanted when beginning the sign-in which the provider answers in a request.
+
+    Some providers refuse without naming the sign-in, so the latest is taken. With none, this is the home page.
+    """
+    states = [request.query_params.get("state", ""), *reversed(_states(request))]
+    return next((pending.to for state in states if (pending := find(request, state))), "/")
 
 
 def drop(request: Request, response: Response, state: str) -> None:

@@ -15,9 +15,10 @@ from arno.collection.search.searcher import Searcher
 from arno.documents import NOTES
 from arno.documents.document_types import RECORDING_SUFFIXES, SCAN_SUFFIXES
 from arno.errors import Refused, Withdrawn
-from arno.portal import citations, collections, links, original_files, passage_html, rendering
+from arno.portal import citations, collections, links, original_files, rendering
 from arno.portal.library import Version
 from arno.portal.links import Link
+from arno.portal.passage_html import Typesetter
 from arno.portal.refusals import Gone, NotFound
 from arno.portal.search_page import search_parameters
 from arno.portal.visits import Visit
@@ -141,11 +142,12 @@ class OpenDocument:
         hit = self._as_cited(shown[number - first], after)
         if after and hit.cited and hit.cited[1] > len(hit.text) and not after.spans:
             after = replace(after, spans=((0, hit.cited[1] - len(hit.text) - 1),))
-        blocks = [("cited", passage_html.with_pages(hit, self._page_break, before))]
+        typesetter = Typesetter(shown, self._page_break)
+        blocks = [("cited", typesetter.with_pages(hit, before))]
         if before:
-            blocks.insert(0, ("context", passage_html.end_of(replace(before, cited=None), self._page_break)))
+            blocks.insert(0, ("context", typesetter.end_of(replace(before, cited=None))))
         if after:
-            blocks.append(("context", passage_html.start_of(replace(after, cited=None), self._page_break, hit)))
+            blocks.append(("context", typesetter.start_of(replace(after, cited=None), hit)))
         previous = self._address("document", links.of_passage(before, self.version)) if before else None
         following = self._address("document", links.of_passage(after, self.version)) if after else None
         return Screen("passage", hit, shown, blocks, previous, following)
@@ -160,7 +162,7 @@ class OpenDocument:
         # The whole work is cited, unless the reader came from a place in it.
         hit = shown[0] if self.form.text else replace(shown[0], label=None, last_label=None)
         return Screen(
-            "running", hit, shown, [("", passage_html.continuous(shown, self._page_break))], previous, following
+            "running", hit, shown, [("", Typesetter(shown, self._page_break).continuous(shown))], previous, following
         )
 
     def _printed_page(self) -> Screen:
@@ -172,7 +174,7 @@ class OpenDocument:
         following = self.pages[leaf] if leaf < len(self.pages) else PageStart("", self.total, 0, None)
         read = self._read(start.passage, following.passage + bool(following.offset))
         shown = [citing(replace(hit, cited=None), None) for hit in read]
-        text = passage_html.continuous(shown, self._page_break, start.offset, following.offset or None)
+        text = Typesetter(shown, self._page_break).continuous(shown, start.offset, following.offset or None)
         hit = citing(shown[0], (start.offset, start.offset))
         previous = self._address_of_leaf(leaf - 1) if leaf > 1 else None
         next_page = self._address_of_leaf(leaf + 1) if leaf < len(self.pages) else None

@@ -85,7 +85,7 @@ def messages(language: str) -> dict[str, str]:
 def _templates(language: str) -> Environment:
     """Return the Jinja environment for a language, with the helpers that translate and format in that language."""
 
-    def translated(text: str, **values: Any) -> str:
+    def translated(text: str, /, **values: Any) -> str:
         return messages(language).get(text, text).format(**values)
 
     def said(words: str) -> str:

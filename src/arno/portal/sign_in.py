@@ -163,7 +163,7 @@ def routes(settings: Portal) -> APIRouter:
 
     @router.get("/signed-in")
     async def signed_in(request: Request, state: str = "") -> Response:
-        pending = pending_sign_ins.find(request)
+        pending = pending_sign_ins.find(request, state)
         if not pending and await is_signed_in(request):  # The reader has gone back to a sign-in that is complete.
             return RedirectResponse(f"{request.app.state.prefix}/", 303)
         try:

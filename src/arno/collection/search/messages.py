@@ -9,7 +9,7 @@ class Message(str):
     template: str
     values: dict[str, Any]
 
-    def __new__(cls, template: str, **values: Any) -> Self:
+    def __new__(cls, template: str, /, **values: Any) -> Self:
         message = super().__new__(cls, template.format(**values))
         message.template = template
         message.values = values

@@ -234,7 +234,7 @@ def test_the_record_says_when_the_nodes_span_switches(site_lab):
 @pytest.mark.parametrize(
     ("setup", "message"),
     [
-        ('python = "/usr/bin/python3"', "No module named 'arno'"),
+        ('python = "/usr/bin/python0"', "No such file"),
         ('setup = ["module load nothing"]', "module: command not found"),
     ],
 )

@@ -299,9 +299,7 @@ class Recorder:
         if not self._is_in_mirror(f"{folder}/") or not os.path.isdir(folder):
             return False
         original = os.path.normpath(folder)[len(self.mirror.root) :] or "/"
-        names = os.listdir(folder)
-        if self.mirror.originals.entry(original):
-            names += self.mirror.originals.names(original)
+        names = os.listdir(folder) + self.mirror.originals.names(original)
         return not any(name.endswith(".dist-info") for name in names)
 
     def note_empty(self, pattern: str) -> None:

@@ -59,7 +59,10 @@ def unembedded(
 
 
 def embed_rows(encoder: Encoder, item: tuple[int, tuple[Ref, list[int]]]) -> None:
-    """Embed the chosen rows of one file of passages, and write a shard of the vectors layer."""
+    """Embed some rows of one file of passages, and write a shard of their vectors, keyed by the hash of each text.
+
+    `item` has the shard's number, and then the file with the numbers of the rows.
+    """
     import pyarrow as pa
 
     ctx = Context.current()

@@ -13,7 +13,7 @@ import pytest
 import arno
 from arno.catalog.withdrawal.orders import Order
 from arno.namespace.audit import Unrecorded
-from arno.portal import pages, tools
+from arno.portal import links, pages, tools
 from arno.portal.readers import PortalReader
 from arno.portal.visits import Service, Visit
 from arno.site.portal_settings import OWNER
@@ -210,7 +210,7 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
         return api.get("/api/collections/c/search", params={"q": word, "mode": "keyword"})
 
     names = ("stays", "edited", "removed", "withdrawn")
-    links = {name: search(f"parola{name}").json()["hits"][0]["url"] for name in names}
+    urls = {name: search(f"parola{name}").json()["hits"][0]["url"] for name in names}
     statuses = Counter()
     over = threading.Event()
 
@@ -231,15 +231,15 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     until(lambda: search("altro").json()["release"] == "c@2", 10)
 
     # The old links still show their documents, except the removed one.
-    assert [f"parola{name}" in api.get(links[name]).text for name in names] == [True, True, False, True]
-    assert "no longer in the collection" in api.get(links["removed"]).text
-    assert "The newest version is c@2" in api.get(links["stays"]).text
+    assert [f"parola{name}" in api.get(urls[name]).text for name in names] == [True, True, False, True]
+    assert "no longer in the collection" in api.get(urls["removed"]).text
+    assert "The newest version is c@2" in api.get(urls["stays"]).text
 
     # Once the old version is collected, its links lead to the new one or say what happened.
     lab.arno("gc", "--delete", "--keep-days", 0, "--grace-hours", 0)
-    assert "/collections/c@2/document?id=moved.txt" in api.get(links["stays"]).headers["Location"]
-    assert "This document has changed" in api.get(links["edited"]).text
-    assert "no longer in the collection" in api.get(links["removed"]).text
+    assert "/collections/c@2/document?id=moved.txt" in api.get(urls["stays"]).headers["Location"]
+    assert "This document has changed" in api.get(urls["edited"]).text
+    assert "no longer in the collection" in api.get(urls["removed"]).text
 
     # A withdrawn document is hidden as soon as the order is given.
     seen = []
@@ -255,11 +255,11 @@ def test_links_outlast_their_versions_and_readers_meet_no_error_meanwhile(lab, l
     monkeypatch.setattr(Order, "give", give_and_look)
     lab.text("withdraw", "docs/withdrawn.txt", "--yes")
     assert seen == [[], 1, 404, 410]
-    gone = api.get(links["withdrawn"])
+    gone = api.get(urls["withdrawn"])
     assert gone.status_code == 410
     assert "This was withdrawn" in gone.text
     assert "parola" not in gone.text
-    assert "parolastays" in api.get(links["stays"], follow_redirects=True).text
+    assert "parolastays" in api.get(urls["stays"], follow_redirects=True).text
     assert api.get("/api/collections/c@2/search?q=parolawithdrawn").status_code == 410
 
     # The reader met no error in all that time.
@@ -285,6 +285,9 @@ def test_an_earlier_version_shows_no_document_that_was_excluded_or_removed(lab, 
     assert api.get("/api/collections/c@1/document?id=excluded.txt").status_code == 404
     assert api.get("/collections/c@1/original?source=excluded.txt").status_code == 404
     assert api.get("/collections/c@1/original?source=stays.txt").text == "parola stays"
+    last_row = links.digest_of("parola last")[:16]
+    moved = api.get(f"/collections/c@1/document?id=rows.csv:4&source=rows.csv&text={last_row}")
+    assert "/c@2/document?id=rows.csv%3A3" in moved.headers["Location"]
     assert "With your words: 1 document." in api.get("/collections/c?q=stays").text
 
     # Signing out also ends a session whose cookie was copied.

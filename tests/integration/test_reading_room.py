@@ -51,6 +51,8 @@ def portal(lab, index):
     lab.write("docs/critic.txt", "Sibilla Aleramo, e ancora Sibilla Aleramo.")
     letters = [f"l{n},una lettera,Lettera {n},Mittente Numero{n:02},{1900 + n % 3 if n > 4 else ''}" for n in range(60)]
     lab.write("docs/letters.csv", "\n".join(["id,text,title,author,year", *letters]))
+    many_columns = ",".join(f"a{n}" for n in range(120))
+    lab.write("docs/wide.csv", f"text,year,{many_columns}\nlarga,1700,{many_columns}")
     rows = ["novel.xml,,1850-1855", "scan.pdf,The cloister,ca. 1850", "wrapped.txt,Il lago,1840"]
     lab.write("sheet.csv", "\n".join(["file,title,year", *rows]))
     index("--metadata", "sheet.csv", "--language", "it", "--keep", 0)
@@ -138,7 +140,7 @@ def reads_and_goes_back(page, search):
     assert list(dict.fromkeys(seen)) == [f"page {number}" for number in PAGES]
     assert re.sub(r"page \d+", "", " ".join(whole)).split() == " ".join(PAGES.values()).split()
 
-    submit(page, "Page number", "20")
+    submit(page, "Page number", "p. 20")
     assert texts(page, ".text") == [f"page 20{PAGES[20]}"]
     follow(page, "Next")
     assert texts(page, ".text") == [f"page 21{PAGES[21]}"]
@@ -179,8 +181,8 @@ def sees_the_scan(page, search, is_phone):
     follow(page, "The cloister")
     page.wait_for_function("() => document.querySelector('figure img')?.naturalWidth > 0")
     if is_phone:
-        expect(page.get_by_role("link", name="See the scan")).to_be_in_viewport()
-        page.get_by_role("link", name="See the scan").click()
+        expect(page.get_by_role("link", name="See the page")).to_be_in_viewport()
+        page.get_by_role("link", name="See the page").click()
     expect(page.locator("figure img")).to_be_in_viewport()
     assert "(ca. 1850), p. 2." in texts(page, ".citation")[0]
     follow(page, "Read by page")

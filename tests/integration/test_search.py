@@ -180,6 +180,8 @@ def test_works_are_found_by_title_author_years_and_words_as_printed(lab, index, 
     texts = {
         "donna": "La mia fanciullezza fu libera e gagliarda.",
         "critica": "Sibilla Aleramo scrisse Una donna. Aleramo, una donna libera, e ancora Sibilla Aleramo.",
+        "citato": f"{'Torre vento torre. ' * 6}{sentence(7)} {sentence(8)} Poi venne il vento sulla torre, e {sentence(9)}",
+        "ripetuto": "Torre, vento, torre, vento.",
         "altra": "Il mare era calmo.",
         "righe": "Suona il campa-\nnile antico. La digi\xadtalizzazione è finita. ISBN 978-88-7000-123-5",
         "lingue": "カタログをつくりました。 עַל שֻׁלְחָן τῷ δήμῳ",
@@ -204,6 +206,12 @@ def test_works_are_found_by_title_author_years_and_words_as_printed(lab, index, 
     assert ids("libera -saggi", operators=True) == ["donna.txt"]
     assert ids("aleramo", passages=True) == ["critica.txt"] * len(ids("aleramo", passages=True))
     assert "by title or author" in lab.text("search", "c", "Autrice Seconda").out.splitlines()[0]
+
+    # A quotation needs no quotation marks, though another passage has its words more often.
+    for mode in ("hybrid", "keyword"):
+        first = arno.search("c", "il vento sulla torre", mode=mode)[0]
+        assert first.id == "citato.txt"
+        assert first.text[slice(*first.cited)] == "il vento sulla torre"
 
     # A work that is not held is told from one that is, in every mode.
     for mode in ("hybrid", "keyword", "vector"):

@@ -32,7 +32,7 @@ def add_overrides(parser: argparse.ArgumentParser, on: str = "STEP=TARGET") -> N
 
 
 def add_upgrade(parser: argparse.ArgumentParser) -> None:
-    """Add the flag that asks for the newest packages."""
+    """Add `--upgrade-packages`, which has the packages resolved anew and the new lock kept."""
     parser.add_argument(
         "--upgrade-packages", action="store_true", help="resolve the declared packages anew, and keep the new lock"
     )

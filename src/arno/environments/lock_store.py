@@ -69,6 +69,9 @@ class LockStore:
         self._resolutions.setdefault(lock.digest, Resolution(declaration, self.site, self.storage))
 
     def resolution_of(self, lock: Lock) -> Resolution:
-        """Return what can find a lock's files: through its declaration if that is known, or else in the usual index."""
+        """Return what can find a lock's files: through its declaration if that is known, or else in the usual index.
+
+        That is the index which the settings of the current folder name. The choice is remembered for this lock.
+        """
         self.note_declaration(lock, Declaration(Path.cwd(), conda_channels=list(lock.conda_channels)))
         return self._resolutions[lock.digest]

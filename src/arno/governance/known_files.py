@@ -31,7 +31,7 @@ class DataName(NamedTuple):
 
     @classmethod
     def parse(cls, word: str, access: Access) -> "DataName":
-        """Read a word as a location, and as a digest too if the word is hexadecimal and names no existing file."""
+        """Read a word as a location, and as a digest too if it is in lower-case hexadecimal and is no local path."""
         is_digest = "/" not in word and not os.path.exists(word) and set(word) <= set("0123456789abcdef")
         return cls(word, sources.normalise(word, access), is_digest)
 

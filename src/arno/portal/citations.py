@@ -74,7 +74,7 @@ def bibtex(hit: Hit, url: str) -> str:
     fields["note" if is_time(hit.label) else "pages"] = escaped(pages_cited(hit, dash="--"))
     fields |= {"howpublished": escaped(hit.release), "url": url}
     authors_and_title = unicodedata.normalize("NFKD", " ".join([*authors, title_of(hit)])).lower()
-    words = re.findall(r"[a-z]+", authors_and_title)
+    words = re.findall(r"[a-z]{2,}", authors_and_title.encode("ascii", "ignore").decode())
     first_word = words[0] if words else ""
     key = f"{first_word}{hit.metadata.get('year', '')}-{digest_of(url)[:8]}"
     key = re.sub(r"[^\w-]", "", key, flags=re.ASCII).lstrip("-")

@@ -33,6 +33,11 @@ def is_searchable(release: Release) -> bool:
     return Searchable.of(release.parts) is not None
 
 
+def is_numbered_row(source: str, id: str) -> bool:
+    """Tell whether a document is a row that has no id of its own, and is known only by its place in its file."""
+    return id.startswith(source) and bool(_ROW_NUMBER.search(id.removeprefix(source)))
+
+
 class _Searcher(Searcher):
     """A searcher that reads through the store of one of the portal's versions."""
 
@@ -90,8 +95,7 @@ class Version(Origins):
                 return True
             if (source, id) not in now:
                 return False
-            is_numbered_row = id.startswith(source) and _ROW_NUMBER.search(id.removeprefix(source))
-            if is_numbered_row:  # another row may have moved into its place
+            if is_numbered_row(source, id):  # another row may have moved into its place
                 return bool(then[source, id]) and then[source, id] == now[source, id]
             return True
 

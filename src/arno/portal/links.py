@@ -12,7 +12,7 @@ from arno.collection.search.messages import Message
 from arno.collection.search.searcher import Searcher
 from arno.errors import Withdrawn
 from arno.portal import word_sketches
-from arno.portal.library import Version
+from arno.portal.library import Version, is_numbered_row
 from arno.portal.refusals import Gone
 from arno.portal.visits import Visit
 
@@ -36,6 +36,11 @@ class Link(BaseModel):
     def path(self) -> str:
         """The path of the document's file within its source."""
         return self.source or self.id
+
+    @property
+    def is_numbered_row(self) -> bool:
+        """Whether the document is a row that is known only by its place in a table, which another row may take."""
+        return is_numbered_row(self.path, self.id)
 
     @property
     def cited(self) -> tuple[int, int] | None:
@@ -92,6 +97,9 @@ def follow(visit: Visit, label: str, link: Link) -> Destination:
         passages = searcher.passages(link.id, link.path) or _after_renaming(link, version, searcher)
         if destination := _among(passages, link, version):
             return destination
+        if link.is_numbered_row and len(link.text) >= _SHORTEST_DIGEST:  # Rows may have been put in above it.
+            for hit in searcher.passages_with_digest(link.text, link.path)[:1]:
+                return Destination(citing(hit, link.cited), version)
         if was_withdrawn:
             raise Withdrawn(Message("This document was withdrawn."))
         if not passages:

@@ -1,5 +1,6 @@
 """The pages that show a document: a cited passage among its neighbours, the running text, or one printed page."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 from urllib.parse import urlencode
@@ -26,6 +27,7 @@ from arno.tasks.collection.inventory import suffix
 
 Route = Literal["document", "read"]
 STRETCH = 20  # the passages on one screen of running text
+_WORD_FOR_PAGE = re.compile(r"^(p|pp|pag|page|pagina)(\.\s*|\s+)(?=\w)")
 
 
 class ReadingForm(Link):
@@ -79,7 +81,9 @@ def _moved(request: Request, visit: Visit, name: str, form: ReadingForm, route: 
     except links.Changed:
         visit.outcome = "gone"
         now = f"/collections/{visit.release}/read?{urlencode({'id': form.id, 'source': form.path})}"
-        return rendering.page(request, visit.reader, "refusal", 410, kind="changed", words="", now=now)
+        return rendering.page(
+            request, visit.reader, "refusal", 410, kind="changed", words="", now=None if form.is_numbered_row else now
+        )
     asked = {"page": form.page, "leaf": form.leaf, "mark": form.mark, "was": name, "corrected": int(is_corrected)}
     fields = links.of_passage(hit, version) | form.carried | {key: value for key, value in asked.items() if value}
     return RedirectResponse(f"{request.app.state.prefix}/collections/{hit.release}/{route}?{urlencode(fields)}", 302)
@@ -198,7 +202,7 @@ class OpenDocument:
 
     def _leaf_asked_for(self) -> int | None:
         """Return which of the pages, from 1, has the printed number that the form gives, or None if none has."""
-        wanted = self.form.page.strip().casefold()
+        wanted = _WORD_FOR_PAGE.sub("", self.form.page.strip().casefold())
         leaves = [leaf for leaf, start in enumerate(self.pages, 1) if start.label.casefold() == wanted]
         return min(leaves, key=lambda leaf: abs(leaf - self.form.leaf), default=None)
 

@@ -182,21 +182,22 @@ def _facet_fields(version: Version, searcher: Searcher) -> list[str]:
     """Return the fields to narrow a search by: year, author, a few that form groups, and a few that a model gave."""
     labelled = searcher.model_labelled()
     if "facets" not in version.notes:
-        candidates = [name for name in searcher.fields() if name not in _NO_FACETS and name not in labelled][:40]
-        candidates += list(labelled)[:40]
-        counts = searcher.search("", 1, facets=candidates).facets if candidates else {}
+        of_metadata = [name for name in searcher.fields() if name not in _NO_FACETS and name not in labelled]
+        usual = [name for name in ("year", "author") if name in of_metadata]
+        everything = searcher.search("", 1, facets=[*usual, *of_metadata[:100], *list(labelled)[:40]], count=True)
+        counts = everything.facets
 
         def divides(name: str) -> bool:
-            """Tell whether a field has several values, all of them short, and some value is shared."""
+            """Tell whether a tenth of the documents have a field, whose values are several, short and shared."""
             values = counts[name]
-            return len(values) > 1 and max(values.values()) > 1 and max(map(len, values)) < 120
+            is_common = 10 * sum(values.values()) >= (everything.total or 0)
+            return is_common and len(values) > 1 and max(values.values()) > 1 and max(map(len, values)) < 120
 
         def is_label(name: str) -> bool:
             """Tell whether a field holds labels, and not scores or descriptions."""
             values = counts.get(name)
             return bool(values and all(len(value) < 60 and not re.fullmatch(r"-?\d+\.\d+", value) for value in values))
 
-        usual = [name for name in ("year", "author") if name in counts and name not in labelled]
         dividing = filter(divides, counts.keys() - {*usual, *labelled})
         others = sorted(dividing, key=lambda name: (len(counts[name]), name))
         metadata_fields = [*usual, *others][:FACETS]

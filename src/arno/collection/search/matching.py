@@ -7,7 +7,7 @@ from functools import cached_property
 from arno.collection.search import headings
 from arno.collection.search.hits import Hit, citing
 from arno.collection.search.phrases import Phrase
-from arno.collection.search.query_syntax import MAX_PHRASE_CHARACTERS, Query
+from arno.collection.search.query_syntax import Query
 from arno.collection.search.words import UNSPACED, Language, Span
 
 
@@ -56,11 +56,8 @@ class Matcher:
 
     @cached_property
     def _as_typed(self) -> Phrase | None:
-        """The whole query as a phrase, since people type quotations without quotation marks. One word is no phrase."""
-        words = self._language.in_order(self._query.meaning)
-        if len(words) < 2 or len(self._query.meaning) > MAX_PHRASE_CHARACTERS:
-            return None
-        return Phrase.of(words)
+        """The whole query as a phrase, if it can be one."""
+        return self._query.as_quotation(self._language)
 
     def _words_and_prefixes(self, text: str) -> list[tuple[Span, str]]:
         """Return each span of a text that matches a word or a prefix, with that word or prefix, in order."""

@@ -1,5 +1,6 @@
 """An index that is open for reading. A passage is known here by its place in the order of LanceDB's row ids."""
 
+import hashlib
 import json
 import re
 import unicodedata
@@ -100,6 +101,18 @@ class OpenIndex:
             return self._bm25("text", " ".join(words), condition, count)
         return self._bm25("terms", " ".join(map(self.language.terms_of, words)), condition, count)
 
+    def having_all(self, words: Iterable[str], condition: str | None) -> Any:
+        """Return, for each passage, whether it meets a condition and its own text has every one of some words."""
+        from lancedb.query import BooleanQuery, MatchQuery, Occur
+
+        mask = np.zeros(self.size, bool)
+        terms = [each for each in dict.fromkeys(map(self.language.terms_of, words)) if each.strip()]
+        if terms and "terms" in self._names:
+            every = BooleanQuery([(Occur.MUST, MatchQuery(each, "terms")) for each in terms])
+            query = self.table.search(every).select(["_score"]).with_row_id(True).limit(self.size)
+            mask[self._places((query.where(condition, prefilter=True) if condition else query).to_arrow())] = True
+        return mask
+
     def scored_headings(self, words: Sequence[str], prefer_whole: bool = False) -> Any:
         """Return the BM25 score of each document's title and authors, at the place of the document's first passage.
 
@@ -165,6 +178,12 @@ class OpenIndex:
         """Return the number, the page and the labels of each passage that meets a condition, in order of number."""
         columns = [name for name in ("passage", "page", "labels") if name in self._names]
         return self._scan(columns, condition).sort_by("passage").to_pylist()
+
+    def with_digest(self, digest: str, condition: str) -> Any:
+        """Return the places of the passages that meet a condition, and whose text has a SHA-256 that starts so."""
+        found = self._scan(["text"], condition)
+        digests = (hashlib.sha256(text.as_py().encode()).hexdigest() for text in found["text"])
+        return self._places(found)[np.array([each.startswith(digest) for each in digests], bool)]
 
     def has_source(self, path: str) -> bool:
         """Tell whether any passage comes from the file whose path is spelled exactly as `path`."""

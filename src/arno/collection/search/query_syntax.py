@@ -37,6 +37,14 @@ class Query:
         """Whether the query has only phrases and prefixes, which nothing matches by meaning."""
         return not self.words and bool(self.phrases or self.prefixes)
 
+    def as_quotation(self, language: Language) -> Phrase | None:
+        """Return the whole query as a phrase, since people type quotations without quotation marks.
+
+        Return None for one word, and for a query that is too long to be a phrase.
+        """
+        words = language.in_order(self.meaning)
+        return Phrase.of(words) if len(words) > 1 and len(self.meaning) <= MAX_PHRASE_CHARACTERS else None
+
 
 def parse(text: str, language: Language, operators: bool) -> Query:
     """Parse a query. With `operators`, read "phrases", prefix* and -excluded words in it."""

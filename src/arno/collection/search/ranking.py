@@ -16,6 +16,8 @@ from arno.collection.search.query_syntax import Query
 NEAR = 100  # so many passages match by meaning in a hybrid search
 WORDS_SHARE = 0.55  # the share of words in a hybrid score; benchmarks/search_quality.py compares it with others
 HEADING_WEIGHT = 0.3  # how much a word counts in a title or an author's name, beside its count in the text
+QUOTATION_WORDS = 4  # A query of so many words, which a passage has in that very order, is taken for a quotation.
+_QUOTATIONS_TRIED = 100  # of the passages that have all the words
 
 
 @dataclass(frozen=True)
@@ -171,6 +173,36 @@ class Ranker:
         scores[self.excluded] = 0
         return scores, _descending(np.flatnonzero(scores), scores), True
 
+    def _quoted_first(self, ranking: Ranking, bm25: Any) -> Ranking:
+        """Show each document by a passage that has all the query's words, if it has one, and best by the very words.
+
+        A passage with the very words of a long query goes to the front too, and its score is raised to the highest.
+        """
+        quotation = self.query.as_quotation(self.index.language)
+        if not quotation or not self.query.words:
+            return ranking
+        typed = self.index.language.in_order(self.query.meaning)
+        with_all = self.index.having_all(self.query.words, self.condition) & ~self.excluded
+        with_stop_words = with_all & self.index.having_all(typed, self.condition) if with_all.any() else with_all
+        candidates = _descending(np.flatnonzero(with_stop_words), bm25)[:_QUOTATIONS_TRIED]
+        is_quoted = [bool(quotation.spans(row["text"])) for row in self.index.read(candidates)]
+        quoted_places = candidates[np.array(is_quoted, bool)]
+        places = ranking.places
+        scores = ranking.scores.copy()
+        if not self.passages:
+            documents = self.index.documents
+            preferred = self._kept(np.r_[quoted_places, _descending(np.flatnonzero(with_all), scores)])
+            by_document = np.full(documents.max() + 1, -1)
+            by_document[documents[preferred]] = preferred
+            places = np.where(by_document[documents[places]] >= 0, by_document[documents[places]], places)
+            scores[places] = ranking.scores[ranking.places]
+        if len(typed) >= QUOTATION_WORDS and len(quoted_places):
+            is_in_front = np.isin(places, quoted_places)
+            front = np.r_[places[is_in_front], np.setdiff1d(quoted_places, places)]
+            places = self._kept(np.r_[front, places[~is_in_front]])
+            scores[front] = scores.max()
+        return replace(ranking, places=places, scores=scores)
+
     def _named_first(self, ranking: Ranking, worded: Any) -> Ranking:
         """Move the documents whose title and authors have all the query's words to the front of a ranking.
 
@@ -216,7 +248,7 @@ class Ranker:
         scores, worded, is_whole = self._bm25()
         places = self._kept(worded)
         ranking = Ranking(places, scores, near=worded[:0], matching=places if is_whole else None)
-        return self._named_first(ranking, worded)
+        return self._named_first(self._quoted_first(ranking, scores), worded)
 
     def by_meaning(self, vector: Any) -> Ranking:
         """Rank passages by their similarity to the query's `vector`, fetching more until enough hits are kept."""
@@ -249,7 +281,7 @@ class Ranker:
             if len(places) >= self.wanted or len(near) < count:
                 matching = self._kept(worded) if is_whole else None
                 ranking = Ranking(places, scores, near=np.r_[near[:NEAR], only_near], matching=matching)
-                return self._named_first(ranking, worded)
+                return self._named_first(self._quoted_first(ranking, bm25), worded)
             count *= 4
 
 

@@ -304,6 +304,14 @@ class Searcher:
         self._record("read", hits)
         return Hits(hits, len(places))
 
+    def passages_with_digest(self, digest: str, source: str) -> list[Hit]:
+        """Return the passages of all a file's documents whose text has a SHA-256 that starts with `digest`."""
+        self._require_present()
+        places = self._index.with_digest(digest, " AND ".join([*self._conditions, f"source = {quoted(source)}"]))
+        hits = [self._hit(place, row) for place, row in zip(places, self._index.read(places), strict=True)]
+        self._record("read", hits)
+        return hits
+
     def pages(self, id: str, source: str) -> list[PageStart]:
         """Return where each page of a document starts, in order. A document with no pages gives an empty list."""
         starts: list[PageStart] = []

@@ -30,7 +30,7 @@ class Judgement:
         return [f"{what} ({some(files)})" if files else what for what, files in self.finding.set_aside.items()]
 
     def without_restricted_text(self) -> "Judgement":
-        """Return the judgement with no quoted value and no name of a file."""
+        """Return the judgement with only its verdict, the kinds of things set aside, and a phrase such as "3 files"."""
         finding = self.finding
         left_out = (counted(len(finding.left_out), "file"),) if finding.left_out else ()
         safe = Assessment(finding.verdict, set_aside=dict.fromkeys(finding.set_aside, ()), left_out=left_out)

@@ -29,7 +29,10 @@ for (const image of document.querySelectorAll("img[data-failed]")) {
 }
 
 if (matchMedia("(max-width: 52rem)").matches) document.querySelector(".narrow")?.removeAttribute("open");
-if (!location.hash) (document.querySelector("#cited") ?? document.querySelector("#passage"))?.scrollIntoView({ block: "nearest" });
+const cited = document.querySelector("#cited") ?? document.querySelector("#passage");
+if (!location.hash && cited?.getBoundingClientRect().top > 0.6 * innerHeight) {
+  scrollBy(0, cited.getBoundingClientRect().top - 0.3 * innerHeight);
+}
 
 addEventListener("keydown", (event) => {
   const box = document.querySelector("input[type=search]");

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from arno.documents.decoding import Decoder
 from arno.collection.search import reranking
 from arno.documents import Reader, Reading
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
@@ -50,7 +51,7 @@ def english() -> Task:
     """Return a task that asks SciFact's test claims of their own abstracts, mixed with others drawn at random."""
     corpus = {record["_id"]: f"{record['title']} {record['text']}" for record in scifact.records("corpus.jsonl")}
     claims = {record["_id"]: record["text"] for record in scifact.records("queries.jsonl")}
-    judged = list(judgments.judgments(scifact.file("qrels/test.tsv"), "test.tsv"))
+    judged = list(judgments.judgments(scifact.file("qrels/test.tsv"), "test.tsv", Decoder()))
     ids = sorted({row.document for row in judged})
     ids += random.Random(0).sample(sorted(corpus.keys() - set(ids)), ABSTRACTS - len(ids))
     queries: dict[str, set[int]] = {}

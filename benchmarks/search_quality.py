@@ -11,6 +11,7 @@ from unittest.mock import patch
 import numpy as np
 
 import arno as library
+from arno.documents.decoding import Decoder
 from arno.collection.search import ranking
 from arno.tasks.research import judgments, ranking_measures
 from benchmarks import scifact
@@ -64,7 +65,7 @@ def measure(name: str) -> None:
     searcher = library.Searcher(name)
     texts = {record["_id"]: record["text"] for record in _records(data / "queries.jsonl")}
     judged: dict[str, dict[str, int]] = {}
-    for row in judgments.judgments(data / "qrels/test.tsv", "test.tsv"):
+    for row in judgments.judgments(data / "qrels/test.tsv", "test.tsv", Decoder()):
         judged.setdefault(row.query, {})[row.document] = row.score
 
     def score(what: str, find: Callable[[str], list[str]], queries: list[str]) -> None:

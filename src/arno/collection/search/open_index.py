@@ -19,6 +19,7 @@ from arno.errors import Refused
 
 _COLUMNS = ("id", "source")  # the fields that are not among the tags
 _FEW_DOCUMENTS = 2000
+_MOST_REQUIRED_WORDS = 100  # A passage that has so many of a query's words is taken to have them all.
 
 
 class OpenIndex:
@@ -106,9 +107,11 @@ class OpenIndex:
         from lancedb.query import BooleanQuery, MatchQuery, Occur
 
         mask = np.zeros(self.size, bool)
-        terms = [each for each in dict.fromkeys(map(self.language.terms_of, words)) if each.strip()]
-        if terms and "terms" in self._names:
-            every = BooleanQuery([(Occur.MUST, MatchQuery(each, "terms")) for each in terms])
+        column = "terms" if "terms" in self._names else "text"  # An index of format 1 has no terms.
+        asked = dict.fromkeys(map(self.language.terms_of, words) if column == "terms" else words)
+        terms = [each for each in asked if each.strip()][:_MOST_REQUIRED_WORDS]
+        if terms:
+            every = BooleanQuery([(Occur.MUST, MatchQuery(each, column)) for each in terms])
             query = self.table.search(every).select(["_score"]).with_row_id(True).limit(self.size)
             mask[self._places((query.where(condition, prefilter=True) if condition else query).to_arrow())] = True
         return mask

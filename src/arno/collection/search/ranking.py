@@ -15,7 +15,7 @@ from arno.collection.search.query_syntax import Query
 
 NEAR = 100  # so many passages match by meaning in a hybrid search
 WORDS_SHARE = 0.55  # the share of words in a hybrid score; benchmarks/search_quality.py compares it with others
-HEADING_WEIGHT = 0.3  # how much a word counts in a title or an author's name, beside its count in the text
+HEADING_WEIGHT = 0.2  # how much a word counts in a title or an author's name, beside its count in the text
 QUOTATION_WORDS = 4  # A query of so many words, which a passage has in that very order, is taken for a quotation.
 _QUOTATIONS_TRIED = 100  # of the passages that have all the words
 
@@ -182,7 +182,7 @@ class Ranker:
         if not quotation or not self.query.words:
             return ranking
         typed = self.index.language.in_order(self.query.meaning)
-        with_all = self.index.having_all(self.query.words, self.condition) & ~self.excluded
+        with_all = self._has_all_words & ~self.excluded
         with_stop_words = with_all & self.index.having_all(typed, self.condition) if with_all.any() else with_all
         candidates = _descending(np.flatnonzero(with_stop_words), bm25)[:_QUOTATIONS_TRIED]
         is_quoted = [bool(quotation.spans(row["text"])) for row in self.index.read(candidates)]
@@ -224,18 +224,27 @@ class Ranker:
         scores[named] = scores.max()
         return replace(ranking, places=self._kept(np.r_[named, ranking.places]), scores=scores)
 
+    @cached_property
+    def _has_all_words(self) -> Any:
+        """For each passage, whether it meets the conditions and has every word, in its text or in its heading."""
+        if not self.query.words:
+            return self.index.meeting(self.condition)
+        if not self._heading_scores.any():
+            return self.index.having_all(self.query.words, self.condition)
+        has_all = self.index.meeting(self.condition)
+        for word in _rarest_first(self.query.words):
+            if has_all.any():
+                in_headings = self.index.scored_headings([word]) > 0
+                has_all &= (self.index.scored([word]) > 0) | self._of_same_documents(in_headings)
+        return has_all
+
     def count_with_all_words(self, matching: Any) -> int:
         """Count the hits that have every word and prefix in one passage and its heading. `matching` have any."""
-        words = _rarest_first(self.query.words)
-        if len(words) + len(self.query.prefixes) + bool(self.query.phrases) < 2:
+        if len(set(self.query.words)) + len(self.query.prefixes) + bool(self.query.phrases) < 2:
             return len(matching)
-        has_all = self.index.meeting(self.condition)
-        for word in words:
-            if has_all.any():
-                in_headings = self.index.scored_headings([word] if self.with_headings else []) > 0
-                has_all &= (self.index.scored([word]) > 0) | self._of_same_documents(in_headings)
+        has_all = self._has_all_words
         for _, prefix in self.query.prefixes:
-            has_all &= self.index.meeting(self._has_phrase(prefix))
+            has_all = has_all & self.index.meeting(self._has_phrase(prefix))
         return len(self._kept(np.flatnonzero(has_all)))
 
     def everything(self) -> Ranking:

@@ -97,9 +97,15 @@ def _tei_date(root: Any) -> str | None:
     for date in dates:
         bounds = (date.get("from") or date.get("notBefore"), date.get("to") or date.get("notAfter"))
         words = " ".join("".join(date.itertext()).split())
-        for written in (date.get("when", ""), "/".join(bounds) if all(bounds) else "", words, *filter(None, bounds)):
+        for written in (date.get("when", ""), "/".join(bounds) if all(bounds) else "", words):
             if facts.has_year(written):
                 return written
+        if earliest := date.get("notBefore"):
+            return f"not before {earliest}"
+        if latest := bounds[1]:
+            return f"not after {latest}"
+        if facts.has_year(date.get("from", "")):
+            return date.get("from")
     return None
 
 

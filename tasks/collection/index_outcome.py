@@ -6,7 +6,7 @@ from typing import Any
 import arno
 from arno import Ref
 from arno.documents.scans import image_files
-from arno.tasks.collection import file_news, inventory
+from arno.tasks.collection import describing, file_news, inventory
 from arno.tasks.collection.index_plan import IndexPlan
 from arno.tasks.collection.index_publishing import Published
 from arno.tasks.shared import languages
@@ -35,7 +35,8 @@ def conclude(version: Published, built: Ref, plan: IndexPlan, embedded: int) -> 
     attention = [*lost, *plan.announcements, *file_news.held_back(troubled), *file_news.kept(troubled)]
     if partly_read := value.get("partly_read", value["partial"]):
         attention.append(f"{image_files.unread(partly_read)} The next run then reads them.")
-    attention += [*file_news.set_aside(troubled), *news.get("removed", ()), *news.get("other", ())]
+    attention += [*file_news.set_aside(troubled), *news.get("removed", ())]
+    attention += describing.for_summary(news.get("other", ()), (entry.path for entry in troubled if entry.is_set_aside))
     published = f"Published {label}, with {counted(embedded, 'passage')} newly embedded."
     lines = [published if is_new or lost else f"{label} is up to date."]
     change_counts = ", ".join(f"{count} {change}" for change, count in counts.items())

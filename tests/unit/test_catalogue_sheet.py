@@ -7,6 +7,7 @@ import pytest
 
 from arno import Refused
 from arno.documents.tables.catalogue import describe
+from arno.tasks.collection import describing
 
 PATHS = ["a/Senso.pdf", unicodedata.normalize("NFD", "b/Senilità.txt")]
 SHEET = """File,Titolo,AUTHOR,Data,Acquired,Pages,Price,Shelf,Lent
@@ -130,3 +131,35 @@ def test_a_sheet_of_no_use_is_refused_with_the_cause(described, data, options, c
 def test_shelf_marks_that_look_like_one_number_stay_apart(described):
     fields = described("file,shelf\na.txt,12.1\nb.txt,12.10\n", ["a.txt", "b.txt"]).fields
     assert fields == {"a.txt": {"shelf": "12.1"}, "b.txt": {"shelf": "12.10"}}
+
+
+def test_the_dates_that_give_no_year_are_named_in_one_line(described):
+    found = described("file,anno\na,s.d.\nb,ante 1900\nc,s.d.\nd,1850\ne,\n", [f"{name}.pdf" for name in "abcde"])
+    [problem] = found.problems
+    assert 'no year in 3 rows: "s.d.", "ante 1900".' in problem
+
+
+@pytest.mark.parametrize(
+    ("cell", "author"),
+    [
+        ("Tolstoj, Lev; Ginzburg, Leone", ["Tolstoj, Lev", "Ginzburg, Leone"]),
+        ("Tolstoj, Lev||Ginzburg, Leone", ["Tolstoj, Lev", "Ginzburg, Leone"]),
+        ("Tolstoj, Lev | Ginzburg, Leone", ["Tolstoj, Lev", "Ginzburg, Leone"]),
+        ("Tolstoj, Lev;", "Tolstoj, Lev"),
+        ("Rossi, Mario <1900-1980 ; pittore>", "Rossi, Mario <1900-1980 ; pittore>"),
+    ],
+)
+def test_several_authors_in_a_cell_become_a_list(described, cell, author):
+    found = described(f'file\tAutore\na.pdf\t"{cell}"\n', ["a.pdf"])
+    assert found.fields == {"a.pdf": {"Autore": author, "author": author}}
+
+
+def test_the_summary_has_one_line_for_the_files_that_no_row_describes(described):
+    paths = [f"{name}.pdf" for name in "abcdefg"]
+    problems = described("file,title\na.pdf,One\nlost.pdf,Two\n", paths).problems
+    assert describing.for_summary(problems, set_aside=["b.pdf"]) == [
+        "Line 3 names lost.pdf, which matches no file.",
+        "No row describes 5 files: c.pdf, d.pdf, e.pdf and 2 more. The run's report lists them.",
+    ]
+    assert describing.for_summary(problems, set_aside=paths[:-1])[1:] == ["No row describes g.pdf."]
+    assert describing.for_summary(problems, set_aside=paths)[1:] == []

@@ -16,6 +16,7 @@ from arno.documents.tables.rows import Grid, Row, folded
 from arno.documents.unicode import nfc
 from arno.errors import Refused, some
 
+NO_ROW = "No row describes "  # starts the problem of a file that the catalogue lacks
 _HEADER_WITHIN = 50  # rows
 
 
@@ -154,7 +155,7 @@ def _join(
     described = {}
     for path in dict.fromkeys(paths):
         if path not in claims:
-            problems.append(f"No row describes {path}.")
+            problems.append(f"{NO_ROW}{path}.")
             continue
         united = {name: value for _, own in claims[path] for name, value in own.items()}
         disputed = {name for _, own in claims[path] for name, value in own.items() if united[name] != value}

@@ -12,10 +12,14 @@ from arno.documents.tables import rows
 from arno.documents.tables.cell_formats import held
 from arno.documents.tables.rows import Row, folded
 from arno.documents.unicode import nfc
+from arno.errors import some
+from arno.values import counted
 
 _ENGLISH = ("title", "author", "date", "year")
 _ITALIAN = dict(zip(("titolo", "autore", "data", "anno"), _ENGLISH, strict=True))
 _TRUTHS = {"true": True, "false": False, "VERO": True, "FALSO": False}
+# A semicolon within brackets is part of a name, as in the qualifier of "Rossi, Mario <1900-1980 ; pittore>".
+_BETWEEN_AUTHORS = re.compile(r"\||;(?![^(<]*[)>])")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _FRACTION = re.compile(r"\d+[.,]\d+")
 _SERIAL_DAY = re.compile(r"\d{5}")  # a spreadsheet's count of days, from 1900 or from 1904
@@ -57,7 +61,19 @@ def of_rows(table: Sequence[Row], without: str) -> tuple[list[dict[str, Any]], l
                 )
     for own, of_date, of_year in zip(fields, dates["date"], dates["year"], strict=True):
         own.update(facts.united(of_date, of_year))
-    return fields, problems
+    return fields, problems + _without_a_year(fields)
+
+
+def _without_a_year(fields: list[dict[str, Any]]) -> list[str]:
+    """Return one problem that names the dates which gave no year, or no problem if every date gave one."""
+    dates = [own["date_as_written"] for own in fields if "date_as_written" in own and "year" not in own]
+    if not dates:
+        return []
+    examples = some((f'"{date}"' for date in dict.fromkeys(dates)), 10)
+    return [
+        f"The catalogue's date gives no year in {counted(len(dates), 'row')}: {examples}. "
+        "To find such a file by year, write a year or a span, such as 1850-1870."
+    ]
 
 
 def _precedence(header: str) -> bool:
@@ -107,7 +123,8 @@ class _Column:
         """Return the metadata that one of this column's values gives, apart from its `date_fields`."""
         if self.meaning in ("title", "author"):
             text = rows.as_text(value)
-            return {self.meaning: text} if self._name in _ENGLISH else {self._header: text, self.meaning: text}
+            meant = _authors(text) if self.meaning == "author" else {"title": text}
+            return meant if self._name in _ENGLISH else {self._header: meant.get(self.meaning, text)} | meant
         return {} if self._name in _ENGLISH else {self._header: self._typed(value)}
 
     def date_fields(self, value: str | float) -> dict[str, Any]:
@@ -127,6 +144,11 @@ class _Column:
         is_number = value[-1:].isdigit() and not self._holds_codes
         number = rows.number_in(value, self._decimal_marks) if is_number else value
         return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _authors(cell: str) -> dict[str, Any]:
+    """Return the metadata for a cell of authors, whom semicolons or bars separate. A comma is part of a name."""
+    return facts.stated(None, None, _BETWEEN_AUTHORS.split(cell))
 
 
 def _decimal_mark(texts: set[str]) -> str | None:

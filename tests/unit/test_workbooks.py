@@ -134,3 +134,22 @@ def test_excels_unicode_text_is_a_table_and_a_readme_beside_it_is_not(tmp_path):
     assert read(tmp_path) == ([{"id": "1", "text": "Città,\npiù"}, {"id": "2", "text": ""}], [])
     with pytest.raises(Refused, match="holds no table"):
         read(tmp_path / "readme.txt")
+
+
+@pytest.mark.parametrize(
+    ("table", "code", "columns"),
+    [
+        ([[datetime.datetime(2011, 9, 15, 15, 22)]], "m/d/yy h:mm", ["column 1"]),
+        ([["Ada", datetime.time(14, 40)], ["Bo", datetime.time(11, 30)]], "hh:mm", ["column 1", "column 2"]),
+        ([[0.5], [0.25]], "0%", ["column 1"]),
+        ([["Town", datetime.date(2020, 1, 31)], ["Pisa", "wet"]], "yyyy-mm-dd", ["Town", "2020-01-31"]),
+    ],
+)
+def test_a_date_a_time_or_a_percentage_is_no_header_of_more_such_values(tmp_path, table, code, columns):
+    book = openpyxl.Workbook()
+    for number, cells in enumerate(table, 1):
+        book.active.append(cells)
+        book.active.cell(number, len(cells)).number_format = code
+    book.save(tmp_path / "book.xlsx")
+    first, *_ = grids.rows(tmp_path / "book.xlsx", ".xlsx", Reading(), lambda: None)
+    assert list(first.cells) == columns

@@ -12,6 +12,12 @@ from arno.documents.tables.cell_formats import held
 from arno.documents.tables.rows import ID_FIELDS, TEXT_FIELDS, Grid, folded, lacks
 
 _SAMPLE = 50
+_TIME = r"-?\d+:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?"
+_KINDS = {
+    "date": re.compile(rf"(\d{{4}}-\d\d(-\d\d)?|\d\d?[-/.]\d\d?[-/.](\d\d){{1,2}})([ T]{_TIME})?"),
+    "time": re.compile(_TIME),
+    "percentage": re.compile(r"-?\d+([.,]\d+)? ?%"),
+}
 
 
 def split(grid: Grid, reading: Reading, remark: Remark) -> tuple[list[str], Iterator[tuple[int, dict[str, Any]]]]:
@@ -104,8 +110,28 @@ def _header(rows: list[list[Any]], reading: Reading, ragged: bool) -> int | None
     ):
         return full - 1
     if usual == 1:  # one column, where a title looks like a header: only a known name tells them apart
-        return next((at for at, found in enumerate(labels[:5]) if found & {*TEXT_FIELDS}), 0)
-    return full if are_names(rows[full]) else None
+        first = 0 if _may_be_header(rows, 0) else None
+        return next((at for at, found in enumerate(labels[:5]) if found & {*TEXT_FIELDS}), first)
+    return full if _may_be_header(rows, full) else None
+
+
+def _may_be_header(rows: list[list[Any]], at: int) -> bool:
+    """Tell whether a row may be the header of the rows below it.
+
+    A date, a time or a percentage may name a column of other values, as a month does in a table of sales. Above more
+    values of its own kind, or above nothing, it is a value itself.
+    """
+    for position, cell in enumerate(rows[at]):
+        if kind := _kind(cell):
+            below = [cells[position] for cells in rows[at + 1 :] if position < len(cells) and cells[position] != ""]
+            if at + 1 == len(rows) or (below and _kind(below[0]) == kind):
+                return False
+    return are_names(rows[at])
+
+
+def _kind(cell: Any) -> str | None:
+    """Return "date", "time" or "percentage" for a cell that shows one, and None for any other cell."""
+    return next((kind for kind, form in _KINDS.items() if form.fullmatch(str(cell))), None)
 
 
 def are_names(cells: list[Any]) -> bool:

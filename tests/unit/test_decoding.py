@@ -9,6 +9,7 @@ from support.lab import REPOSITORY
 
 SAMPLES = REPOSITORY / "tests/fixtures/everyday-files"
 ITALIAN = "Perché la città è chiusa"
+DOS = "La città è più bella perché lunedì arriverà Niccolò."
 RUSSIAN = "Наводнение повредило рукописи"
 
 
@@ -60,9 +61,7 @@ def test_a_cut_character_costs_only_itself(encoding):
     assert "stray bytes in line 1" in remark
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"), [("Città", "cp850"), ("こんにちは", "iso-2022-jp"), (RUSSIAN, "utf-16-le")]
-)
+@pytest.mark.parametrize(("text", "encoding"), [(DOS, "cp850"), ("こんにちは", "iso-2022-jp"), (RUSSIAN, "utf-16-le")])
 def test_a_chosen_or_declared_encoding_is_no_guess(text, encoding):
     assert decoded(text.encode(encoding), chosen=encoding) == (text, "")
     assert decoded(text.encode(encoding), declared=encoding, chosen="koi8-r") == (text, "")
@@ -86,3 +85,19 @@ def test_the_choice_changes_the_keys_of_only_the_files_that_are_decoded():
     assert changed.isdisjoint({".pdf", ".png", ".xlsx", ".docx", ".mp3"})
     assert chosen.affecting_transcriptions(".png") != plain.affecting_transcriptions(".png") == []
     assert "encoding" not in plain.to_json()
+
+
+@pytest.mark.parametrize(("text", "encoding"), [(RUSSIAN, "koi8-r"), (ITALIAN, "cp1252")])
+def test_a_choice_that_garbles_another_file_of_the_folder_is_named(text, encoding):
+    _, remark = decoded(text.encode(encoding), chosen="cp850")
+    assert f"read as cp850, as --encoding says, though Arno would have guessed {encoding}" in remark
+
+
+@pytest.mark.parametrize("chosen", ["cp850", "koi8-r", "shift-jis", "utf-16", "utf-7", "iso-2022-jp"])
+@pytest.mark.parametrize("text", [ITALIAN, RUSSIAN, "1+1 is 2"])
+def test_no_choice_changes_a_file_in_utf_8(text, chosen):
+    assert decoded(text.encode(), chosen) == (text, "")
+
+
+def test_a_file_from_dos_is_guessed():
+    assert decoded(DOS.encode("cp850"))[0] == DOS

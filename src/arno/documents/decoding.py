@@ -16,7 +16,7 @@ _WESTERN = "cp1252"
 # Beside Unicode, these are the encodings that a guess chooses from. Rarer ones would mostly be chosen by mistake.
 _GUESSABLE = (
     *("utf-8", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258", "cp874"),
-    *("mac-roman", "iso8859-2", "iso8859-5", "iso8859-7", "koi8-r", "koi8-u", "cp866"),
+    *("mac-roman", "iso8859-2", "iso8859-5", "iso8859-7", "koi8-r", "koi8-u", "cp866", "cp850"),
     *("cp932", "euc_jis_2004", "cp949", "gb18030", "big5hkscs"),
 )
 _WESTERN_ODDS = 3  # Another encoding must fit this much better, since a few accents fit many encodings alike.
@@ -72,19 +72,30 @@ class Decoder:
         if not fit.faults:
             # These encodings write all their letters with the bytes of ASCII.
             disguised = (name for name in legacy if name.startswith(("iso2022", "utf-7", "hz")))
-            return (next(disguised, unicode) if not fit.beyond_ascii else unicode), "replace"
+            fitting = (name for name in disguised if not _fit(file, name).faults)
+            return (next(fitting, unicode) if not fit.beyond_ascii else unicode), "replace"
         if unicode != "utf-8" or fit.beyond_ascii >= fit.faults or chosen == "utf-8":
             places = f"line {fit.line}" if fit.faults == 1 else f"{fit.faults:,} places, the first in line {fit.line}"
             self.remark(f"It was read as {unicode.upper().removesuffix('-SIG')}, with stray bytes in {places}.")
             return unicode, _mending(next(legacy, _WESTERN)) if unicode.startswith("utf-8") else "replace"
         for name in legacy:
             if not (fit := _fit(file, name)).faults:
+                if name != declared and (rival := _rival(file, name)):
+                    self.remark(
+                        f"It was read as {self.chosen}, as --encoding says, though Arno would have guessed {rival}. "
+                        "If its letters come out wrong, save it as UTF-8."
+                    )
                 return name, "strict"
             if name == chosen:
-                detail = f"Line {fit.line} is neither UTF-8 nor {self.chosen}. Give another --encoding."
+                detail = (
+                    f"Line {fit.line} is neither UTF-8 nor {self.chosen}. Save it as UTF-8, or give another --encoding."
+                )
                 raise Unreadable("damaged", detail, f"Line {fit.line}")
         guess = _likeliest(file)
-        self.remark(f"It is not UTF-8, and was read as {guess}. If its letters come out wrong, give --encoding.")
+        self.remark(
+            f"It is not UTF-8, and was read as {guess}. If its letters come out wrong, save it as UTF-8, "
+            "or give --encoding if all such files share one."
+        )
         return guess, "replace"
 
 
@@ -139,15 +150,31 @@ def _mending(encoding: str) -> str:
     return f"arno-mend-{encoding}"
 
 
-def _likeliest(file: BinaryIO) -> str:
-    """Return the encoding that chardet finds likeliest for those of a file's lines that are not ASCII."""
-    import chardet
-
+def _sample(file: BinaryIO) -> bytes:
+    """Return the first of a file's lines that are not ASCII."""
     sample = b""
     file.seek(0)
     while len(sample) < _SAMPLE_BYTES and (line := file.readline(_SAMPLE_BYTES)):
         if not line.isascii():
             sample += line
+    return sample
+
+
+def _rival(file: BinaryIO, chosen: str) -> str | None:
+    """Return the encoding that would have been guessed for a file, if that gives other letters than `chosen` does.
+
+    Almost any bytes decode in an encoding of single bytes, so a wrong choice raises no error.
+    """
+    sample = _sample(file)
+    guess = _likeliest(file)
+    return guess if sample.decode(guess, "replace") != sample.decode(chosen, "replace") else None
+
+
+def _likeliest(file: BinaryIO) -> str:
+    """Return the encoding that chardet finds likeliest for those of a file's lines that are not ASCII."""
+    import chardet
+
+    sample = _sample(file)
     guesses = chardet.detect_all(sample, ignore_threshold=True, compat_names=False, include_encodings=_GUESSABLE)
     fits = {guess["encoding"]: guess["confidence"] for guess in guesses}
     best = guesses[0]["encoding"] or _WESTERN

@@ -211,3 +211,83 @@ def test_each_format_is_read_within_an_archive_within_a_mail(read, lecture):
 def test_a_bad_file_is_set_aside_with_the_cause(read, data, suffix, cause):
     with pytest.raises(Unreadable, match=f"^{cause}"):
         read(data, suffix)
+
+
+def test_opendocument_leaves_out_and_names_what_a_style_hides(read):
+    body = (
+        '<text:p text:style-name="Heir">Answers</text:p>'
+        '<text:p text:style-name="Shown">One <text:span text:style-name="Span">secret </text:span>two</text:p>'
+        '<text:p><text:hidden-paragraph text:is-hidden="true"/>Marks</text:p>'
+    )
+    styles = """<office:automatic-styles xmlns:s="urn:oasis:names:tc:opendocument:xmlns:style:1.0">
+    <s:style s:name="Base" s:family="paragraph"><s:text-properties text:display="none"/></s:style>
+    <s:style s:name="Heir" s:family="paragraph" s:parent-style-name="Base"/>
+    <s:style s:name="Shown" s:family="paragraph" s:parent-style-name="Base"><s:text-properties text:display="true"/>
+    </s:style><s:style s:name="Span" s:family="text"><s:text-properties text:display="none"/></s:style>
+    </office:automatic-styles><office:body>"""
+    members = members_of(open_document(body))
+    members["content.xml"] = members["content.xml"].replace(b"<office:body>", styles.encode())
+    [document] = read(zipped(members), ".odt")
+    assert document.text == "Lettera sul vecchio granaio.\n\nOne two"
+    assert document.remarks == ("It has hidden text, which was left out.",)
+
+
+def test_opendocument_gives_its_formulas_and_charts_and_names_other_objects(read):
+    body = """<text:p xmlns:d="urn:oasis:names:tc:opendocument:xmlns:drawing:1.0" xmlns:x="http://www.w3.org/1999/xlink">
+    So<d:frame><d:object x:href="./A"/></d:frame>and<d:frame><d:object x:href="./B"/></d:frame>
+    <d:frame d:name="Budget"><d:object-ole x:href="./C"/></d:frame></text:p>"""
+    members = members_of(open_document(body))
+    members["A/content.xml"] = "<math><semantics><mi>E</mi><annotation>E = m c^2</annotation></semantics></math>"
+    members["B/content.xml"] = (
+        '<a><body><chart><title><p>Rain</p></title><cell><p>Pisa</p></cell><cell value-type="float"><p>1.5</p></cell>'
+        "</chart></body></a>"
+    )
+    [document] = read(zipped(members), ".odt")
+    assert document.text.endswith("So E = m c^2 and Rain; Pisa")
+    assert document.remarks == ("It has embedded objects, which were not read: Budget.",)
+
+
+def test_rtf_gives_the_letters_of_the_symbol_font_and_counts_unknown_symbols(read):
+    source = (
+        r"{\rtf1\ansi{\fonttbl{\f0\fcharset0 Times;}{\f1\fcharset2{\*\panose 0505}Symbol;}{\f2\fcharset2 Wingdings;}}"
+        r"\f0 a {\f1 bD\'6d\'b1\u-3977?} b {\f1\'31} {\f2\u61514?} "
+        r'{\field{\*\fldinst SYMBOL 112 \\f "Symbol" \\s 12}{\fldrslt\f1\fs24}} \f1 W\plain  end}'
+    )
+    [document] = read(source, ".rtf")
+    assert document.text == "a βΔμ±ω b 1 π Ω end"
+    assert document.remarks == ("It has 1 symbol with no known character in Unicode, which Arno left out.",)
+
+
+def slide_of(rows, title="", author=""):
+    deck = pptx.Presentation()
+    shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+    for row, texts in enumerate(rows):
+        for column, text in enumerate(texts):
+            shapes.add_textbox(column * 11 * 10**5, row * 11 * 10**5, 10**6, 10**6).text = text
+    deck.core_properties.title = title
+    deck.core_properties.author = author
+    deck.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+def test_headings_side_by_side_keep_their_texts(read):
+    [document] = read(slide_of([["Arno", "Po"], ["It runs through Pisa", "It runs through Turin"]]), ".pptx")
+    assert document.text.split("\n\n") == ["Arno", "It runs through Pisa", "Po", "It runs through Turin"]
+
+
+def test_a_table_made_of_text_boxes_is_read_by_rows(read):
+    [document] = read(slide_of([["Po", "652"], ["Arno", "241 km"]]), ".pptx")
+    assert document.text.split("\n\n") == ["Po", "652", "Arno", "241 km"]
+
+
+@pytest.mark.parametrize(
+    "title", ["Presentation", "PowerPoint Presentation", "Title", "Presentazione standard di PowerPoint"]
+)
+def test_the_properties_of_a_template_are_no_title_and_no_author(read, title):
+    assert read(slide_of([["Words"]], title, "python-pptx"), ".pptx")[0].metadata == {}
+    assert read(rf"{{\rtf1{{\info{{\title {title}}}{{\author User}}}}Words}}", ".rtf")[0].metadata == {}
+
+
+def test_a_title_may_start_as_that_of_a_template_does(read):
+    title = "Presentation of the Virgin"
+    assert read(slide_of([["Words"]], title), ".pptx")[0].metadata == {"title": title}

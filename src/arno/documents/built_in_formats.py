@@ -44,13 +44,13 @@ def _read_slides(file: FileToRead) -> list[Document]:
 def _read_open_document(file: FileToRead) -> list[Document]:
     from arno.documents.markup import open_document
 
-    return [open_document.read(file.path, file.reading)]
+    return [open_document.read(file.path, file.reading, file.remark)]
 
 
 def _read_rich_text(file: FileToRead) -> list[Document]:
     from arno.documents.markup import rich_text
 
-    return [rich_text.read(file.path.read_bytes(), file.decoder)]
+    return [rich_text.read(file.path.read_bytes(), file.decoder, file.remark)]
 
 
 def _read_ebook(file: FileToRead) -> list[Document]:

@@ -3,22 +3,33 @@
 import re
 from collections.abc import Iterator
 
-from arno.documents import facts
+from arno.documents import properties
 from arno.documents.decoding import Decoder
-from arno.documents.document_types import Document, Unreadable
+from arno.documents.document_types import Document, Remark, Unreadable
+from arno.documents.markup import symbol_font
+from arno.values import counted
 
 _BRACE = re.compile(r"\\.|[{}]", re.S)
 # striprtf drops the groups that start with these words, and keeps the text that is deleted or hidden.
 _ASIDE = re.compile(r"\{\s*(?:\\\*\s*)?\\(?:footnote|shptxt|annotation|header[flr]?|footer[flr]?)(?![a-z]) ?")
 _UNSEEN = re.compile(r"\{(?:\s*\\[a-z]+-?\d*)*?\s*\\(?:deleted|v)1?(?![a-z0-9])")
 _FIELD_CODE = re.compile(r"\{\s*(?:\\\*\s*)?\\fldinst(?![a-z])")
+_SYMBOL_FIELD = re.compile(
+    r"\{\\field(?:\s|\\[a-z]+)*\{\s*(?:\\\*\s*)?\\fldinst(?:[\s{}]|\\[a-z]+-?\d*)*"
+    r"(?i:SYMBOL)\s+(?:0x(?P<hexadecimal>[0-9a-fA-F]{1,6})|(?P<decimal>\d{1,7}))"
+)
+_FONT_TABLE = re.compile(r"\{\s*\\fonttbl")
+_UNKNOWN_SYMBOL = re.compile(r"[\uf000-\uf0ff]")
 _CELL = re.compile(r"(?<!\\)\\(?:nest)?cell(?![a-z]) ?")
 _END_OF_CELL = "\ufdd0"  # Unicode keeps this character for a program's inner use.
 _CODE_PAGE = re.compile(rb"\\ansicpg(\d+)")
 
 
-def read(data: bytes, decoder: Decoder) -> Document:
-    """Make a document of an RTF file, with its title and author. Raise Unreadable if the file is not whole RTF."""
+def read(data: bytes, decoder: Decoder, remark: Remark) -> Document:
+    """Make a document of an RTF file, with its title and author. Raise Unreadable if the file is not whole RTF.
+
+    Symbols that have no known character, as those of Wingdings, are left out and are counted to `remark`.
+    """
     from striprtf.striprtf import remove_pict_groups
 
     page = _CODE_PAGE.search(data)
@@ -29,10 +40,15 @@ def read(data: bytes, decoder: Decoder) -> Document:
     if not source.startswith("{\\rtf"):
         raise Unreadable("damaged", "It does not start as RTF does. Give it the suffix of its kind, or save it as RTF.")
     source = source[: _end_of_group(source, 0)]
-    seen = _without(_without(source, _UNSEEN), _FIELD_CODE)
+    seen = _without(_with_symbols(_without(source, _UNSEEN)), _FIELD_CODE)
     asides = "".join(rf"\par{{{seen[opening.end() : end]}" for opening, end in _groups(seen, _ASIDE))
     marked = _CELL.sub(_END_OF_CELL, seen[:-1] + asides + "}")
-    rows = re.sub(rf"\s*{_END_OF_CELL}", _END_OF_CELL, _text(marked, encoding)).splitlines()
+    known, unknown = _UNKNOWN_SYMBOL.subn(" ", _text(marked, encoding))
+    if unknown:
+        remark(f"It has {counted(unknown, 'symbol')} with no known character in Unicode, which Arno left out.")
+    if re.search(r"[\ue000-\uf8ff]", known):
+        remark("It has characters that only its own fonts define. They were kept, and may not show rightly.")
+    rows = re.sub(rf"\s*{_END_OF_CELL}", _END_OF_CELL, known).splitlines()
     lines = (" ".join(row.strip().removesuffix(_END_OF_CELL).replace(_END_OF_CELL, " | ").split()) for row in rows)
     text = "\n\n".join(filter(None, lines))
 
@@ -41,7 +57,21 @@ def read(data: bytes, decoder: Decoder) -> Document:
         found = (source[opening.end() : end] for opening, end in _groups(source, re.compile(rf"\{{\\{name}\b ?")))
         return _text("{" + next(found, "}"), encoding)
 
-    return Document(pages=((None, text),), metadata=facts.stated(stated("title"), None, stated("author").split(";")))
+    return Document(pages=((None, text),), metadata=properties.stated(stated("title"), stated("author").split(";")))
+
+
+def _with_symbols(source: str) -> str:
+    """Return the source with true characters in place of its SYMBOL fields and of its text in the Symbol font."""
+    pieces = []
+    position = 0
+    for field, end in _groups(source, _SYMBOL_FIELD):
+        code = int(field["decimal"]) if field["decimal"] else int(field["hexadecimal"], 16)
+        pieces += [source[position : field.start()], symbol_font.of_field(code, source[field.start() : end])]
+        position = end
+    source = "".join(pieces) + source[position:]
+    for table, end in _groups(source, _FONT_TABLE):
+        return source[:end] + symbol_font.spelled_out(source[end:], source[table.start() : end])
+    return source
 
 
 def _text(source: str, encoding: str) -> str:

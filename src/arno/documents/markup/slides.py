@@ -1,12 +1,11 @@
 """PPTX: each slide as a page, with its title, text, tables, diagrams, charts and speaker notes."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-from arno.documents import facts, office
+from arno.documents import office, properties
 from arno.documents.document_types import Document, Reading, Remark, Unreadable
-from arno.documents.markup import equations, prose
+from arno.documents.markup import equations, prose, slide_columns
 from arno.documents.markup.prose import Role
 from arno.documents.tables.cell_text import unescaped
 from arno.errors import some
@@ -21,7 +20,6 @@ _ROLES = prose.roles(
 _RELATION = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}"
 _TITLES = ("title", "ctrTitle")
 _FURNITURE = ("dt", "ftr", "hdr", "sldImg", "sldNum")
-_TITLE_OF_A_TEMPLATE = re.compile(r"(?i)|(slide|diapositiva) 1|(?=.*powerpoint)(?=.*pr[eéä]sent)(\S+ ?){2,4}")
 
 
 def read(file: Path, reading: Reading, remark: Remark) -> Document:
@@ -43,6 +41,7 @@ def read(file: Path, reading: Reading, remark: Remark) -> Document:
         if slide.element.get("show") in ("0", "false"):
             hidden.append(str(number))
             continue
+        slide_columns.join_headings(slide.shapes)
         title, rest = _texts(slide.part)
         notes = _texts(slide.notes_slide.part) if slide.has_notes_slide else ()
         titles.append(title)
@@ -50,9 +49,9 @@ def read(file: Path, reading: Reading, remark: Remark) -> Document:
     if hidden:
         remark(f"It has hidden slides, which were left out: {some(hidden, 50)}.")
     stated = package.core_properties
-    is_titled = not _TITLE_OF_A_TEMPLATE.fullmatch(stated.title.strip())
-    title = stated.title if is_titled else next(iter(titles), "")
-    return Document(pages=tuple(pages), metadata=facts.stated(title, None, stated.author.split(";")))
+    of_first_slide = properties.stated(next(iter(titles), ""), ())
+    metadata = of_first_slide | properties.stated(stated.title, stated.author.split(";"))
+    return Document(pages=tuple(pages), metadata=metadata)
 
 
 def _texts(part: Any) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from arno.documents import facts, office
+from arno.documents import office, properties
 from arno.documents.document_types import Document, Reading
 from arno.documents.markup import equations, prose
 from arno.documents.markup.prose import Role
@@ -43,7 +43,7 @@ def read(file: Path, reading: Reading) -> Document:
     # python-docx makes up the properties of a file that has none.
     if any(link.reltype.endswith("/core-properties") for link in document.part.package.rels.values()):
         stated = document.core_properties
-        metadata = facts.stated(stated.title, None, stated.author.split(";"))
+        metadata = properties.stated(stated.title, stated.author.split(";"))
     return Document(pages=((None, text),), metadata=metadata)
 
 

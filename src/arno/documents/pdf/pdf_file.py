@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from arno.documents import facts, lines
+from arno.documents import lines, properties
 from arno.documents.document_types import DOUBTFUL, UNREAD, Document, Mark, Reading, Unreadable
 from arno.documents.pdf import accents, broken_words, pdf_annotations, pdf_scans, reading_order
 from arno.documents.pdf.pdf_scans import PageKind
@@ -98,7 +98,7 @@ def _metadata(pdf: Any) -> dict[str, Any]:
     """Return the title and authors that a PDF's properties state. Their dates are the file's, and not the work's."""
     title = _entry(pdf.get_metadata_value, "Title")
     authors = _authors(_entry(pdf.get_metadata_value, "Author"))
-    return facts.stated(title, None, authors)
+    return properties.stated(title, authors)
 
 
 def _authors(entry: str) -> list[str]:

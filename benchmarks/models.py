@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from arno.documents.decoding import Decoder
 from arno.collection.search import reranking
 from arno.documents import Reader, Reading
+from arno.documents.decoding import Decoder
 from arno.flows.research_flow import DEFAULT_MODEL as ENGLISH
 from arno.models import embedding_models
 from arno.models.hub import download

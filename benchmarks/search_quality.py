@@ -11,8 +11,8 @@ from unittest.mock import patch
 import numpy as np
 
 import arno as library
-from arno.documents.decoding import Decoder
 from arno.collection.search import ranking
+from arno.documents.decoding import Decoder
 from arno.tasks.research import judgments, ranking_measures
 from benchmarks import scifact
 from benchmarks.timing import arno, seconds_of

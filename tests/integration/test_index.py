@@ -236,7 +236,8 @@ def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, 
 
     def update(name, base, rows, gone, approximate):
         names = [str(row) for row in rows]
-        batch = pa.record_batch({"text": names, "document": names, "vector": tables.vector_column(vectors[rows])})
+        columns = {"text": names, "document": names, "passage": [0] * len(rows), "metadata": ["{}"] * len(rows)}
+        batch = pa.record_batch(columns | {"vector": tables.vector_column(vectors[rows])})
         carried = []
         ctx = SimpleNamespace(scratch=tmp_path / name, out=tmp_path / name / "out", path=lambda ref: ref.folder)
         ctx.carry = lambda _, paths: carried.extend(paths)
@@ -264,7 +265,7 @@ def test_a_large_index_is_approximate_and_is_carried_over_not_rebuilt(tmp_path, 
 
     # The updated index has the new row and lacks the removed one.
     table = lancedb.connect(tmp_path / "b/lance/index").open_table("passages")
-    assert [table.index_stats(each.name).num_unindexed_rows for each in table.list_indices()] == [0, 0]
+    assert [table.index_stats(each.name).num_unindexed_rows for each in table.list_indices()] == [0, 0, 0]
     best = [
         search_index.nearest(table, vectors[n], facts["approximate"]["probes"]).limit(1).to_list()[0] for n in (6000, 7)
     ]

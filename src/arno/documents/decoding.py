@@ -21,7 +21,7 @@ _GUESSABLE = (
 )
 _WESTERN_ODDS = 3  # Another encoding must fit this much better, since a few accents fit many encodings alike.
 _CHANCE_FIT = 0.01  # chardet gives about this much confidence to any encoding that merely decodes.
-_FEWEST_TO_DOUBT = 5  # bytes beyond ASCII
+_FEWEST_TO_DOUBT = 3  # bytes beyond ASCII
 _SAMPLE_BYTES = 200_000
 _PIECE = 2**20
 _BAD = "\udfff"  # No decoder gives this character, so it can stand for bytes that do not decode.
@@ -164,8 +164,8 @@ def _sample(file: BinaryIO) -> bytes:
 def _rival(file: BinaryIO, chosen: str) -> str | None:
     """Return the encoding that would have been guessed for a file, if that gives other letters than `chosen` does.
 
-    Almost any bytes decode in an encoding of single bytes, so a wrong choice raises no error. A file with only a few
-    bytes beyond ASCII gives no ground to doubt the user's choice, and has no rival.
+    Almost any bytes decode in an encoding of single bytes, so a wrong choice raises no error. A file with only one or
+    two bytes beyond ASCII gives no ground to doubt the user's choice, and has no rival.
     """
     sample = _sample(file)
     if len(re.findall(rb"[\x80-\xff]", sample)) < _FEWEST_TO_DOUBT:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from arno.catalog import spreadsheet
-from arno.collection.search.hits import Hit, is_time, pages_cited
+from arno.collection.search.hits import Hit, is_time, pages_cited, place_cited
 from arno.portal.links import digest_of
 
 Cited = Sequence[tuple[Hit, str]]  # hits, each with its permanent link
@@ -44,12 +44,7 @@ def _line(value: Any) -> str:
 def plain(hit: Hit, url: str) -> str:
     """Return a citation of a hit in plain text."""
     year = f" ({year_of(hit)})" if year_of(hit) else ""
-    if not hit.label:
-        place = ""
-    elif is_time(hit.label):
-        place = f", {hit.label}"
-    else:
-        place = f", {'pp.' if hit.last_label else 'p.'} {pages_cited(hit)}"
+    place = place_cited(hit, time=", {}", page=", p. {}", pages=", pp. {}")
     parts = ["; ".join(authors_of(hit)), f"{title_of(hit)}{year}{place}", hit.release]
     sentences = [f"{part.rstrip('.')}." for part in parts if part]
     return " ".join([*sentences, url])

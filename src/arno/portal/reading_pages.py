@@ -177,7 +177,7 @@ class OpenDocument:
         start = self.pages[leaf - 1]
         following = self.pages[leaf] if leaf < len(self.pages) else PageStart("", self.total, 0, None)
         read = self._read(start.passage, following.passage + bool(following.offset))
-        shown = [citing(replace(hit, cited=None), None) for hit in read]
+        shown = [citing(hit, None) for hit in read]
         text = Typesetter(shown, self._page_break).continuous(shown, start.offset, following.offset or None)
         hit = citing(shown[0], (start.offset, start.offset))
         previous = self._address_of_leaf(leaf - 1) if leaf > 1 else None

@@ -12,7 +12,7 @@ from arno.cli.common_flags import pairs
 from arno.cli.history.releases_command import opened
 from arno.cli.printing import output
 from arno.collection.search.filters import field_name
-from arno.collection.search.hits import Hit, Hits, is_time, pages_cited
+from arno.collection.search.hits import Hit, Hits, place_cited
 from arno.collection.search.searcher import Searcher
 from arno.documents.tables.rows import as_text
 from arno.namespace import releases as stored
@@ -75,12 +75,7 @@ def excerpt(hit: Hit, bold: bool) -> str:
 
 def _place(hit: Hit) -> str:
     """Return where a hit is from: the id, any page or time, and the source unless the id already holds that."""
-    if not hit.label:
-        where = ""
-    elif is_time(hit.label):
-        where = f", at {hit.label}"
-    else:
-        where = f", {'pages' if hit.last_label else 'page'} {pages_cited(hit)}"
+    where = place_cited(hit, time=", at {}", page=", page {}", pages=", pages {}")
     if hit.source in hit.id:
         return hit.id + where
     return f"{hit.id}{where}  ({hit.source})"

@@ -61,16 +61,14 @@ class Hits(list[Hit]):
         facets: Mapping[str, dict[str, int]] = {},
         mode: str = "keyword",
         ranked: int | None = None,
-        with_all_words: int | None = None,
-        undated: int | None = None,
     ) -> None:
         super().__init__(hits)
         self.total = total
         self.facets = dict(facets)
         self.mode = mode
         self.ranked = total if ranked is None else ranked
-        self.with_all_words = with_all_words
-        self.undated = undated
+        self.with_all_words: int | None = None
+        self.undated: int | None = None
 
     def counts(self) -> dict[str, int | None]:
         """Return `total`, `ranked`, `with_all_words` and `undated` by their names."""
@@ -121,3 +119,15 @@ def citing(hit: Hit, cited: tuple[int, int] | None, following: Hit | None = None
 def pages_cited(hit: Hit, dash: str = "\N{EN DASH}") -> str:
     """Return the page, the range of pages or the time that a hit cites. It is empty if there is none."""
     return dash.join(filter(None, (hit.label, hit.last_label)))
+
+
+def place_cited(hit: Hit, time: str, page: str, pages: str) -> str:
+    """Return the words that follow a document's name to say where a hit is, or an empty text if it cites no place.
+
+    `time`, `page` and `pages` are the templates for a time, one page and a range, each with `{}` for the place.
+    """
+    if not hit.label:
+        return ""
+    if is_time(hit.label):
+        return time.format(hit.label)
+    return (pages if hit.last_label else page).format(pages_cited(hit))

@@ -77,6 +77,7 @@ class Ranker:
         self.filters = conditions
         # The row of the next passage, for each passage in which a phrase starts and does not end.
         self.continued: dict[int, dict[str, Any]] = {}
+        self._headings_by_word: dict[str, Any] = {}
         self.conditions = [*conditions, *map(self._has_phrase, query.phrases)]
         self.condition = " AND ".join(self.conditions) or None
         self.excluded = self._excluded() | np.logical_not(allowed)
@@ -127,6 +128,12 @@ class Ranker:
     def _heading_scores(self) -> Any:
         """The score of each document's title and authors, at the place of its first passage, and otherwise 0."""
         return self.index.scored_headings([*self.query.words, *self.query.in_phrases] if self.with_headings else [])
+
+    def _headings_with(self, word: str) -> Any:
+        """Return, for each passage, whether it is the first of a document whose heading has a word. Ask only once."""
+        if word not in self._headings_by_word:
+            self._headings_by_word[word] = self.index.scored_headings([word]) > 0
+        return self._headings_by_word[word]
 
     def _add_headings(self, scores: Any) -> None:
         """Add the score of each heading to its document's passages that have a score, or else to the first one."""
@@ -183,7 +190,10 @@ class Ranker:
             return ranking
         typed = self.index.language.in_order(self.query.meaning)
         with_all = self._has_all_words & ~self.excluded
-        with_stop_words = with_all & self.index.having_all(typed, self.condition) if with_all.any() else with_all
+        with_stop_words = with_all
+        # With no other words to ask for, and none found in a heading, the index would give the same answer again.
+        if with_all.any() and (tuple(typed) != self.query.words or self._heading_scores.any()):
+            with_stop_words = with_all & self.index.having_all(typed, self.condition)
         candidates = _descending(np.flatnonzero(with_stop_words), bm25)[:_QUOTATIONS_TRIED]
         is_quoted = [bool(quotation.spans(row["text"])) for row in self.index.read(candidates)]
         quoted_places = candidates[np.array(is_quoted, bool)]
@@ -211,7 +221,7 @@ class Ranker:
         is_named = self._heading_scores > 0
         for word in _rarest_first([*self.query.words, *self.query.in_phrases]):
             if is_named.any():
-                is_named &= self.index.scored_headings([word]) > 0
+                is_named &= self._headings_with(word)
         if not is_named.any():
             return ranking
         documents = self.index.documents
@@ -234,7 +244,7 @@ class Ranker:
         has_all = self.index.meeting(self.condition)
         for word in _rarest_first(self.query.words):
             if has_all.any():
-                in_headings = self.index.scored_headings([word]) > 0
+                in_headings = self._headings_with(word)
                 has_all &= (self.index.scored([word]) > 0) | self._of_same_documents(in_headings)
         return has_all
 

@@ -6,7 +6,6 @@ import threading
 import time
 from collections import Counter, deque
 from contextlib import suppress
-from contextvars import copy_context
 from typing import Any
 
 from arno.catalog.claims import Mode
@@ -31,6 +30,7 @@ from arno.engine.scheduler.submit import Submitter
 from arno.engine.step import Step
 from arno.ref import Ref
 from arno.system import host
+from arno.system.threads import start_thread
 
 _LONGEST_WAIT = 0.25  # so that a cancel is noticed
 _SAVING_SECONDS = 2.0
@@ -94,8 +94,7 @@ class Scheduler:
             self.futures += (work.future for work, _ in works)
             self._ready.extend([work for work, awaited in works if not awaited])
             if not self._thread:
-                self._thread = threading.Thread(target=copy_context().run, args=[self._loop], daemon=True)
-                self._thread.start()
+                self._thread = start_thread(self._loop)
         for work, awaited in works:
             if awaited:
                 self._admit_after(work, awaited)

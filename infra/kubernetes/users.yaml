@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, events, resourcequotas]
     verbs: [list]
+  # A portal outside the cluster reaches a service's replicas in this way. Only TLS to the replica passes through.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]
     verbs: [list]

@@ -27,6 +27,11 @@ class Needs(Settings):
     premium: bool = Field(default=False, description="it may use targets reserved for premium work")
     arch: Arch | None = Field(default=None, description="the architecture: arm64 or amd64")
     cpu_ok: bool = Field(default=False, description="a target with no GPU will do")
+    shares_cores: bool = Field(
+        default=False,
+        exclude_if=lambda shares: not shares,
+        description="it mostly waits, so on a single machine it keeps no cores from other steps",
+    )
     sbatch: SbatchOptions = Field(
         default=(),
         exclude_if=lambda options: not options,
@@ -54,6 +59,7 @@ def envelope(many: Sequence[Needs]) -> Needs:
         **most
         | {
             "sbatch": many[0].sbatch,  # each job has its own call's
+            "shares_cores": all(needs.shares_cores for needs in many),
             "resumable": all(needs.resumable for needs in many),
             "cpu_ok": all(needs.cpu_ok or not needs.gpus for needs in many),
         }

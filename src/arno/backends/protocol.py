@@ -1,8 +1,9 @@
 """The protocol that every backend meets. `tests/campus/test_backends.py` holds the contract."""
 
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from arno.errors import ArnoError
 from arno.namespace.jobs import Ending
@@ -90,3 +91,11 @@ class Backend(Protocol):
 
     def processes(self, jobs: Sequence[JobId]) -> list[str]:
         """Return the tokens of the jobs that are processes of this machine, whose end the scheduler can wait for."""
+
+
+@runtime_checkable
+class Relay(Protocol):
+    """What a backend may offer besides: a way to a job's port for a machine that cannot reach the job's node."""
+
+    def relay(self, job: JobId, host: str, port: int, connection: socket.socket) -> None:
+        """Pass bytes both ways between `connection` and a port of a job on `host`, until either side closes."""

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import socket
 import subprocess
 from collections.abc import Sequence
 
@@ -79,6 +80,11 @@ class Shell:
     def run(self, script: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
         """Run a bash script. If no answer comes, raise `Away`, though the script may have run."""
         return self.connection.run(script, stdin) if self.connection else self._execute(["bash", "-c", script], stdin)
+
+    def relay(self, node: str, port: int, connection: socket.socket) -> None:
+        """Join `connection` to a port of a node over ssh. Without ssh there is no other way there, so do nothing."""
+        if self.connection:
+            self.connection.relay(node, port, connection)
 
     def _execute(self, argv: list[str], stdin: str) -> subprocess.CompletedProcess[str]:
         """Run a command on this machine and capture the output, whatever the exit status. Raise `Away` on a timeout."""

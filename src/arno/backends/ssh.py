@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -64,17 +65,29 @@ class Connection:
         done.stdout, done.stderr = done.stdout.partition(_MARK)[2], done.stderr.rpartition(_MARK)[2]
         return done
 
-    def _run(self, script: str, stdin: str) -> Done:
-        """Send a script over standard input, so that the login shell, which may be tcsh, sees only `bash -s`."""
+    def relay(self, node: str, port: int, connection: socket.socket) -> None:
+        """Join `connection` to a port of a node through the login node, until either side closes."""
+        if not (self.has_worked and self._is_open()):
+            self.run("true", "")  # This observes the pause after a denial, and opens the connection that is shared.
+        command = ["ssh", *self._options, "-W", f"{node}:{port}", *self.words]
+        subprocess.run(command, stdin=connection.fileno(), stdout=connection.fileno(), stderr=subprocess.DEVNULL)
+
+    @property
+    def _options(self) -> list[str]:
+        """The options of ssh for a connection that asks nothing of the user, and is shared where it can be."""
         options = ["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=10"]
         options += ["-o", "RemoteCommand=none"]
         if self._socket:
             options += [*self._socket, "-o", "ControlMaster=auto", "-o", "ControlPersist=30"]
+        return options
+
+    def _run(self, script: str, stdin: str) -> Done:
+        """Send a script over standard input, so that the login shell, which may be tcsh, sees only `bash -s`."""
         mark = f"printf %s {shlex.quote(_MARK)}"
         line = f"{mark}; {mark} >&2; bash -c {shlex.quote(script)} < <(printf %s {shlex.quote(stdin)}); "
         # Status 255 is how ssh says that it failed itself, and sbatch may exit with 255 too.
         line += "exit $(($? == 255 ? 1 : $?))\n"
-        return self.execute(["ssh", *options, *self.words, "bash -s"], line)
+        return self.execute(["ssh", *self._options, *self.words, "bash -s"], line)
 
     def _recent_denial(self) -> str | None:
         """Return ssh's message if a login was denied in the last `RETRY_LOGIN_SECONDS`, and otherwise None."""

@@ -3,11 +3,14 @@
 from abc import ABC
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from arno.encoding import MAX_DEPTH
 from arno.errors import ArnoError, Cancelled, Refused, Shareable, StepFailed, as_shareable
 from arno.ref import Ref
+
+if TYPE_CHECKING:
+    from arno.namespace.history import Attempt
 
 _LISTED = 20
 
@@ -25,6 +28,17 @@ class StepFuture(Pending):
         self.outcome: Future[Ref] = Future()
         self.seen = False  # a failure that the flow never looks at must still fail the run
         self.reused = False  # once it has ended: whether the result is a recorded one, and nothing was computed
+        self.attempt: Attempt | None = None  # the call's latest attempt, with its target and the reason for that
+        self.running_since: float | None = None  # when that attempt's job was first seen to run
+        self.on_cancel: Callable[[], None] = lambda: None
+
+    def cancel(self) -> None:
+        """Give the call up, and stop its job unless another run needs that. This does not fail the run.
+
+        `result` then raises an error. A call that has ended is left as it is.
+        """
+        self.seen = True
+        self.on_cancel()
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait until the call ends or `timeout` seconds pass. Neither a failure nor a timeout raises an error."""

@@ -44,6 +44,7 @@ class Options:
     # `arno exec` sets this, to the places where its command must not find the user's files. The step's declared
     # files then count only if they are read.
     command: Sequence[str] | None = None
+    avoids: Mapping[str, str] | None = None  # The targets that must not take the step, each with the reason.
 
 
 class Step:
@@ -92,6 +93,7 @@ class Step:
         """Return the same step with other options of `@step`.
 
         `on="TARGET"` sends it to that target. `label="base model"` is shown beside its name, to tell its calls apart.
+        `avoids={"TARGET": "the reason"}` keeps it off some targets.
         """
         known = [field.name for field in fields(Options)]
         if unknown := changes.keys() - known:

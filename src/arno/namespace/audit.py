@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from arno.encoding import fingerprint
 from arno.errors import ArnoError
@@ -28,13 +28,32 @@ from arno.system.host import home
 from arno.values import Level, Value, highest
 
 log = logging.getLogger("arno")
-# Reads are many, and have chains of their own, so that checking a run need not pass through them.
-Series = Literal["work", "read"]
+# Reads and requests to models are many, and have chains of their own, so that checking a run need not pass through them.
+Series = Literal["work", "read", "serve"]
 _warned: set[str] = set()
 
 
 class Unrecorded(ArnoError):
     """A read must be recorded, and its record could not be written."""
+
+
+class ServedRequest(Value):
+    """One request to a model. Neither the prompt nor the answer is part of it."""
+
+    time: float
+    user: str
+    service: str
+    path: str
+    outcome: str = "ok"
+    token: str | None = None  # The id of the person's key, or the name of the site's token.
+    conversation: str | None = None
+    model: str | None = None  # The release that answered, or else the model's name.
+    digest: str | None = None
+    replica: str | None = None
+    target: str | None = None
+    reason: str = ""  # Why this model answered, and why its replica is on that target.
+    prompt_tokens: int = 0
+    answer_tokens: int = 0
 
 
 class Event(StoredDocument):
@@ -53,6 +72,8 @@ class Event(StoredDocument):
     tool: str | None = None
     route: str | None = None  # How a request reached a portal: page, api or mcp.
     token: str | None = None  # The name of the site's token that the request came with.
+    # Requests to models come too quickly for a signed file each, so one event holds those of a few seconds.
+    requests: tuple[ServedRequest, ...] = Field(default=(), exclude_if=lambda requests: not requests)
     host: str | None = None
     chain: str | None = None
     number: int = 0

@@ -8,6 +8,7 @@ FORMATS = {
     "attempt": 1,
     "bundle": 1,  # This lies in an exported folder, and never in the namespace.
     "call": 1,
+    "caller": 1,
     "calls": 2,  # One file holds many calls. Format 1 has a `call` file for each.
     "completion": 1,
     "declassification": 1,
@@ -30,11 +31,17 @@ FORMATS = {
     "recipe": 1,
     "record": 3,  # A record holds what the step was seen to read. Format 1 has attempt and outcome files beside it.
     "release": 1,
+    "replica": 1,
     "request": 1,
+    "requests": 1,
     "restrictions": 1,
     "result": 1,
     "run": 1,
+    "service": 1,
+    "service-key": 1,
+    "service-state": 1,
     "shard": 1,
+    "spending": 1,
     "spec": 2,  # A spec says how the attempt is to be observed.
     "staged": 1,
     "stamps": 1,

@@ -35,6 +35,12 @@ class Share:
     nodes: int
     gpus: int
     each: Room
+    holds_cores: bool = True  # False if other jobs may use its cores too.
+
+    @property
+    def held(self) -> Room:
+        """The room on each node that the job keeps from other jobs."""
+        return self.each if self.holds_cores else replace(self.each, cpus=0)
 
 
 def share(needs: Needs, target: Target) -> Share:
@@ -46,23 +52,24 @@ def share(needs: Needs, target: Target) -> Share:
     memory = needs.memory + (needs.gpu_memory * per_node if target.unified_memory else 0)
     if not memory and target.traits.names_memory:  # Otherwise the job might be given a whole node's memory.
         memory = min(cpus * target.default_memory, target.memory)
-    return Share(nodes, gpus, Room(cpus, memory, per_node))
+    holds_cores = not (needs.shares_cores and target.traits.one_machine)
+    return Share(nodes, gpus, Room(cpus, memory, per_node), holds_cores)
 
 
 def is_busy(wanted: Share, load: Load) -> bool:
     """Tell whether too few nodes have room for a job of this share."""
-    return sum(room.holds(wanted.each) for room in load.free) < wanted.nodes
+    return sum(room.holds(wanted.held) for room in load.free) < wanted.nodes
 
 
 def slots(wanted: Share, load: Load) -> int:
     """Return how many jobs of this share fit in the free room."""
 
     def on_node(room: Room) -> int:
-        pairs = ((room.cpus, wanted.each.cpus), (room.memory, wanted.each.memory), (room.gpus, wanted.each.gpus))
-        return max(0, min(int(free // each) for free, each in pairs if each))
+        pairs = ((room.cpus, wanted.held.cpus), (room.memory, wanted.held.memory), (room.gpus, wanted.held.gpus))
+        return max(0, min((int(free // each) for free, each in pairs if each), default=1))
 
     if wanted.nodes > 1:
-        return sum(room.holds(wanted.each) for room in load.free) // wanted.nodes
+        return sum(room.holds(wanted.held) for room in load.free) // wanted.nodes
     return sum(map(on_node, load.free))
 
 
@@ -74,8 +81,8 @@ def less(load: Load, taken: Share) -> Load:
     free = []
     nodes = taken.nodes
     for room in load.free:
-        if nodes and room.holds(taken.each):
+        if nodes and room.holds(taken.held):
             nodes -= 1
-            room = Room(room.cpus - taken.each.cpus, room.memory - taken.each.memory, room.gpus - taken.each.gpus)
+            room = Room(room.cpus - taken.held.cpus, room.memory - taken.held.memory, room.gpus - taken.held.gpus)
         free.append(room)
     return replace(load, free=tuple(free))

@@ -22,7 +22,7 @@ class PlacementRequest:
     on: str | None = None  # overrides preference, never what a target can or may do
     barred: tuple[str, ...] = ()  # the targets that have shown that they cannot hold the step
     balances: tuple[Balance, ...] = ()  # of the project's budgets
-    unserved: tuple[tuple[str, str], ...] = ()  # each target that the step's packages cannot serve, with the reason
+    unserved: tuple[tuple[str, str], ...] = ()  # each target that the step avoids or its packages bar, with the reason
 
 
 def place(request: PlacementRequest, site: Site, loads: Mapping[str, Load] = {}) -> Decision:

@@ -48,6 +48,16 @@ class Deployment(Settings):
     parameters: tuple[str, ...] = Field(default=(), description="those that they may set; the others stay as deployed")
 
 
+class ServiceAccess(Settings):
+    """Who may use a service, or one of the site's inference servers, through the portal. NAME may have a `*`."""
+
+    groups: tuple[str, ...] = Field(description="who may use it; `signed-in` is everyone who has a key")
+    requests_per_minute: int = Field(default=60, ge=1, description="the limit for each person")
+    tokens_per_day: int = Field(
+        default=1_000_000, ge=1, description="the limit for each person, on prompts and answers, in a day of UTC"
+    )
+
+
 class Portal(Settings):
     title: str | None = Field(default=None, description="the name at the top of each page")
     url: str | None = Field(default=None, description="the address that readers reach it at, with any path prefix")
@@ -62,6 +72,7 @@ class Portal(Settings):
     oidc: Oidc | None = Field(default=None, description="see `[portal.oidc]`")
     tokens: dict[str, Token] = Field(default={}, description="see `[portal.tokens.NAME]`")
     deployments: dict[str, Deployment] = Field(default={}, description="see `[portal.deployments.NAME]`")
+    services: dict[str, ServiceAccess] = Field(default={}, description="see `[portal.services.NAME]`")
 
     @field_validator("url")
     @classmethod
@@ -72,5 +83,5 @@ class Portal(Settings):
     @property
     def groups(self) -> set[str]:
         """All the groups that the settings give any right to."""
-        starters = (each.groups for each in self.deployments.values())
-        return {group for groups in (*self.readers.values(), self.runs, *starters) for group in groups}
+        users = (each.groups for each in (*self.deployments.values(), *self.services.values()))
+        return {group for groups in (*self.readers.values(), self.runs, *users) for group in groups}

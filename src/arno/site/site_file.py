@@ -19,7 +19,8 @@ from arno.errors import Refused, choices
 from arno.needs import Needs
 from arno.site import kinds
 from arno.site.periods import Period
-from arno.site.portal_settings import Deployment, Oidc, Portal, Token, public_address
+from arno.site.portal_settings import Deployment, Oidc, Portal, ServiceAccess, Token, public_address
+from arno.site.serving_settings import BUILT_IN_RUNTIMES, Runtime, Serving
 from arno.system import host, transport
 from arno.system.host import home
 from arno.values import LEVELS, Arch, Level, Settings, Size, as_name, explain
@@ -115,6 +116,11 @@ class Target(Settings):
         default="pyxis", description="what runs images: `apptainer`, `podman`, or on Slurm `pyxis`"
     )
     container_options: tuple[str, ...] = Field(default=(), description="more options for Apptainer or Podman")
+    runtimes: tuple[str, ...] = Field(
+        default=(),
+        description="the programs that serve models there, the best first; after them come vLLM, if it is installed "
+        "and the replica has a GPU, and `transformers`",
+    )
 
     @field_validator("kind")
     @classmethod
@@ -166,6 +172,15 @@ class Target(Settings):
     def mpi_template(self) -> tuple[str, ...]:
         """The site's command for MPI programs, for `Allocation.mpi`. It is empty unless a subclass gives one."""
         return ()
+
+    def time_limit(self, minutes: float | None) -> int | None:
+        """Return the minutes that a job may run here if it is expected to take `minutes`, or None for no limit."""
+        return self.max_minutes
+
+    @property
+    def has_private_loopback(self) -> bool:
+        """Whether each job has a network of its own, so that no other job can reach the ports on its loopback."""
+        return False
 
     def ignored_needs(self, needs: Needs) -> list[str]:
         """Return a note on each of a step's needs that means nothing on this target."""
@@ -338,6 +353,8 @@ class Site(Settings):
     policy: Policy = Field(default=Policy(), description="see `[policy]`")
     packages: Packages = Field(default=Packages(), description="see `[packages]`")
     inference: dict[str, Inference] = Field(default={}, description="see `[inference.NAME]`")
+    serving: Serving = Field(default=Serving(), description="see `[serving]`")
+    runtimes: dict[str, Runtime] = Field(default={}, description="see `[runtimes.NAME]`")
     portal: Portal = Field(default=Portal(), description="see `[portal]`")
     targets: dict[str, AnyTarget] = Field(
         min_length=1, description="see `[targets.NAME]`; by default this machine alone"
@@ -400,6 +417,19 @@ class Site(Settings):
         """Refuse a budget for a target that the site does not have."""
         if unknown := sorted(self.budgets.keys() - self.targets.keys()):
             raise ValueError(f"budgets.{unknown[0]} names no target. {choices(unknown[0], self.targets)}")
+        return self
+
+    @model_validator(mode="after")
+    def _runtimes_can_start(self) -> "Site":
+        """Refuse a runtime that a target names and nothing defines, and one of the site's own with no address."""
+        known = {*BUILT_IN_RUNTIMES, *self.runtimes}
+        for name, target in self.targets.items():
+            if unknown := sorted(set(target.runtimes) - known):
+                raise ValueError(f"targets.{name}.runtimes names {unknown[0]}. {choices(unknown[0], known)}")
+        for name, runtime in self.runtimes.items():
+            words = " ".join([*runtime.command, *runtime.variables.values()])
+            if name not in BUILT_IN_RUNTIMES and not (runtime.command and ("{socket}" in words or "{port}" in words)):
+                raise ValueError(f"runtimes.{name} is not built in, so it needs a command with {{socket}} or {{port}}")
         return self
 
     @classmethod
@@ -504,10 +534,13 @@ TABLES: dict[str, type[Settings]] = {
     "policy": Policy,
     "packages": Packages,
     "inference.NAME": Inference,
+    "serving": Serving,
+    "runtimes.NAME": Runtime,
     "portal": Portal,
     "portal.oidc": Oidc,
     "portal.tokens.NAME": Token,
     "portal.deployments.NAME": Deployment,
+    "portal.services.NAME": ServiceAccess,
     "targets.NAME": Target,
     "targets.NAME.cache": Cache,
     "targets.NAME.envs.NAME": Environment,

@@ -68,6 +68,7 @@ class StepState:
         self.cpus: int = allocation.cpus
         self.gpus: int = 0 if allocation.nominal_gpus else allocation.gpus
         self.nodes: int = allocation.nodes
+        self.target: str = allocation.target
         self.scratch: Path = job.work / "scratch"
         self._job = job
         self._artifacts = GuardedArtifacts(job, part)

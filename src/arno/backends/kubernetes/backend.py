@@ -1,7 +1,8 @@
 """Submitting, following and deleting Jobs, and the room that a cluster has."""
 
+import socket
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, partial
 
 from arno.backends import shell
@@ -12,6 +13,7 @@ from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import Barred, Busy, JobId, JobState, Submission
 from arno.errors import ArnoError, Refused
 from arno.placement.load import Load, Room, Share
+from arno.system import sockets
 from arno.system.waiting import Away
 
 _MOST_JOBS = 100  # so that their names fit in one selector
@@ -119,6 +121,13 @@ class KubernetesBackend:
     def forget(self, jobs: Sequence[JobId]) -> None:
         """Delete the Jobs from the cluster, which also stops any that still run."""
         self.cancel(jobs)
+
+    def relay(self, job: JobId, host: str, port: int, connection: socket.socket) -> None:
+        """Join `connection` to a port of a job's pod, through the API server."""
+        selector = f"{JOB_LABEL}={name_of(job.name)}"
+        for pod in self.cluster.ask("CoreV1Api", "list_namespaced_pod", label_selector=selector)["items"][:1]:
+            with closing(self.cluster.port_of(pod["metadata"]["name"], port)) as forwarded:
+                sockets.join(connection, forwarded)
 
     def load(self) -> Load:
         try:

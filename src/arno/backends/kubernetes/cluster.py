@@ -106,6 +106,18 @@ class Cluster:
             raise Away(f"The API server of {self.name} failed: {body!s:.300}")
         raise ClusterRejected(status, f"{body!s:.600}")
 
+    def port_of(self, pod: str, port: int) -> Any:
+        """Return a socket that the API server joins to a port of a pod. Raise `Away` if it will not."""
+        from kubernetes import client, stream
+
+        # The library alters the client while it connects, so this connection gets a client of its own.
+        api = client.CoreV1Api(client.ApiClient(self._connection[0].configuration))
+        try:
+            forward = stream.portforward(api.connect_get_namespaced_pod_portforward, pod, self.namespace, ports=str(port))
+        except client.ApiException as error:
+            raise Away(f"{self.name} does not forward a port of the pod {pod}: {error.reason!s:.200}") from None
+        return forward.socket(port)
+
     def items(self, api: str, method: str, **arguments: Any) -> list[Json] | None:
         """Return the objects of a list, or None if the server rejects the request, as it may for an ordinary user."""
         try:

@@ -53,6 +53,10 @@ class Kubernetes(Settings):
 class KubernetesTarget(Target):
     kubernetes: Kubernetes = Field(default=Kubernetes(), description="see `[targets.NAME.kubernetes]`")
 
+    @property
+    def has_private_loopback(self) -> bool:
+        return not self.kubernetes.pod.get("hostNetwork")
+
     def confined_to(self, node: str) -> Self:
         selector = self.kubernetes.node_selector | {"kubernetes.io/hostname": node}
         return self.model_copy(update={"kubernetes": self.kubernetes.model_copy(update={"node_selector": selector})})

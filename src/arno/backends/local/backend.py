@@ -142,7 +142,7 @@ class LocalBackend:
 
         If the job can be forked from this Python, start the fork server if need be, and wait until it is ready.
         """
-        room = job.share.each
+        room = job.share.held
         env = job.environment or shell.default_environment(self.target)
         request = {"name": job.name, "cpus": room.cpus, "memory": room.memory, "gpus": room.gpus}
         parent = fork_server_for(env, job.preload) if self.target.here else None
@@ -187,6 +187,9 @@ class LocalBackend:
     def processes(self, jobs: Sequence[JobId]) -> list[str]:
         places = (job.handle.partition("/") for job in jobs if job.handle and self.target.here)
         return [token for machine, _, token in places if machine == socket.gethostname()]
+
+    def relay(self, job: JobId, host: str, port: int, connection: socket.socket) -> None:
+        self.shell.relay("127.0.0.1", port, connection)
 
     def load(self) -> Load:
         try:

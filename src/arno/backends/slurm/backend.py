@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+import socket
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,6 +43,9 @@ class SlurmBackend:
         self.loaded = -math.inf
         self.figures = Figures(self.commands)
         self.flags: dict[str, list[str]] = {}  # the options of each job or array that this process has submitted
+
+    def relay(self, job: JobId, host: str, port: int, connection: socket.socket) -> None:
+        self.commands.shell.relay(host, port, connection)
 
     def _sinfo(self, fields: str) -> str:
         """Return what `sinfo` prints of these fields for each node, within the target's partition if one is set."""

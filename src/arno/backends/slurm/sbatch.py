@@ -55,9 +55,7 @@ def options(job: Submission, target: SlurmTarget) -> list[str]:
     resources += [option.removeprefix("--gres=") for option in own if option.startswith("--gres=")]
     if resources:
         flags.append(f"--gres={','.join(resources)}")
-    # The minutes are an estimate, so the job gets room to overrun it.
-    minutes = math.ceil(job.minutes * 1.5 + 10) if job.minutes else target.default_minutes
-    minutes = min(minutes, target.max_minutes or minutes)
+    minutes = target.time_limit(job.minutes)
     flags.append(f"--time={minutes}")
     if job.resumable and minutes >= 10:  # Slurm may warn 60 s early, which a short job cannot spare
         flags.append(f"--signal=B:USR1@{math.ceil(job.stop_seconds) + 60}")

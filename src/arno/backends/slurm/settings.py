@@ -1,5 +1,6 @@
 """The keys of a Slurm target in the site file."""
 
+import math
 from typing import Self
 
 from pydantic import Field
@@ -26,6 +27,11 @@ class SlurmTarget(Target):
     @property
     def mpi_template(self) -> tuple[str, ...]:
         return self.mpi
+
+    def time_limit(self, minutes: float | None) -> int:
+        # The minutes are an estimate, so the job gets room to overrun it.
+        limit = math.ceil(minutes * 1.5 + 10) if minutes else self.default_minutes
+        return min(limit, self.max_minutes or limit)
 
     def ignored_needs(self, needs: Needs) -> list[str]:
         return []

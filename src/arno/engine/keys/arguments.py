@@ -76,7 +76,8 @@ def declared(run: ActiveRun, step: Step, arguments: dict[str, Json], level: Leve
     if options.replay and on not in run.workspace.site.targets:  # The target is gone, or the rerun is at another site.
         on = None
     env = step.options.env
-    return PlacementRequest(needs, level, env, on, unserved=run.locks.obstacles(step, env, needs))
+    unserved = (*run.locks.obstacles(step, env, needs), *(step.options.avoids or {}).items())
+    return PlacementRequest(needs, level, env, on, unserved=unserved)
 
 
 def refined(

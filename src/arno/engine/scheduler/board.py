@@ -88,6 +88,7 @@ class ScheduledCall:
     shape: str = ""
     number: int = 0  # among the run's calls of its step
     facts: Facts | None = None  # set once the call has a result
+    is_given_up: bool = False  # the flow has cancelled this call, and the run goes on
 
     @property
     def name(self) -> str:
@@ -157,6 +158,9 @@ class Board:
     def move(self, work: ScheduledCall, event: Event) -> None:
         """Advance a call's state by an event, and file the call under the new state, with any pause that is due."""
         work.call = advance(work.call, event, work.group.limits)
+        if work.future.attempt is not work.call.attempt:
+            work.future.running_since = None
+            work.future.attempt = work.call.attempt
         if work.call.state in FINAL:
             self.unfinished.discard(work)
         self.put_back(work, work.call.pause)

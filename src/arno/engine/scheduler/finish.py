@@ -17,13 +17,13 @@ from arno.namespace.jobs import Progress
 def finish(run: ActiveRun, board: Board) -> list[ScheduledCall]:
     """Record and report the calls that have reached a final state, end their futures, and return the calls.
 
-    A cancelled call keeps its lease, since its run gives up all such leases at once. If the calls cannot be recorded,
-    all their futures get an error, even where there is a result.
+    A call that is cancelled with its run keeps its lease, since the run gives up all such leases at once. If the calls
+    cannot be recorded, all their futures get an error, even where there is a result.
     """
     works = sorted(board.take(*FINAL), key=lambda work: work.position)
     errors = {work: _error_of(run, work) for work in works if not work.call.output}
     for work in works:
-        if work.entry and work.call.state is not State.CANCELLED:
+        if work.entry and (work.is_given_up or work.call.state is not State.CANCELLED):
             error = str(errors[work])[:2000] if work in errors else None
             work.amend_row(state=work.call.state.name.lower(), output=work.call.output, error=error, ended=time.time())
     try:
@@ -45,12 +45,17 @@ def finish(run: ActiveRun, board: Board) -> list[ScheduledCall]:
 
 def _end_future(run: ActiveRun, work: ScheduledCall, error: BaseException | None) -> None:
     """Give a call's future the error, or else the output, which is also added to the run's outputs."""
+    work.future.on_cancel = _nothing  # The future may be kept long after the call.
     if error:
         work.future.outcome.set_exception(error)
     elif work.call.output:
         run.outputs.add(work.call.output.address)
         work.future.reused = work.call.state is State.REUSED
         work.future.outcome.set_result(work.call.output)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _error_of(run: ActiveRun, work: ScheduledCall) -> BaseException:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter, deque
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from arno.catalog.claims import Mode
@@ -28,6 +29,7 @@ from arno.engine.scheduler.retry import Limits
 from arno.engine.scheduler.staging import Staging
 from arno.engine.scheduler.submit import Submitter
 from arno.engine.step import Step
+from arno.errors import Cancelled
 from arno.ref import Ref
 from arno.system import host
 from arno.system.threads import start_thread
@@ -50,7 +52,8 @@ class Scheduler:
         self.poller = Poller(run, self.board, self.jobs)
         self.committer = Committer(run, self.board, self.lookup.freshness)
         self.futures: list[StepFuture] = []
-        self._ready: deque[ScheduledCall] = deque()  # the only way for other threads to hand the scheduler a call
+        self._ready: deque[ScheduledCall] = deque()  # with `_given_up`, the only way for other threads to reach the loop
+        self._given_up: deque[ScheduledCall] = deque()
         self._makers: dict[Any, Task] = {}  # the task behind each future, and behind the address of each output
         self._positions = itertools.count()
         self._numbers: Counter[str] = Counter()
@@ -89,6 +92,7 @@ class Scheduler:
             own = task or page.task(step.title)
             work = ScheduledCall(group, item, next(self._positions), None, own, page.future(own), number=first + item)
             self._makers[id(work.future)] = own
+            work.future.on_cancel = partial(self._give_up, work)
             works.append((work, self._hold(work, wait_for, arguments)))
         with run.lock:
             self.futures += (work.future for work, _ in works)
@@ -124,6 +128,12 @@ class Scheduler:
 
         for future in awaited:
             future.add_done_callback(one_less)
+
+    def _give_up(self, work: ScheduledCall) -> None:
+        """Have the loop cancel one call. One that still waits for its arguments is cancelled once it has them."""
+        work.is_given_up = True
+        self._given_up.append(work)
+        self._nudge()
 
     def _nudge(self) -> None:
         """Wake the loop if it is waiting."""
@@ -191,6 +201,7 @@ class Scheduler:
     def _pass(self, a_process_ended: bool) -> None:
         """Give each stage one turn: admit, look up, poll, place, submit, commit and finish."""
         self._admit()
+        self._cancel_given_up()
         has_news, self._may_have_room = self._may_have_room, False
         if has_news:
             self.lookup.look_again()
@@ -212,12 +223,20 @@ class Scheduler:
         """Put as many ready calls on the board as are allowed, compute their keys, and start their tasks."""
         works = [self._ready.popleft() for _ in range(self._admissible)]
         self.board.unfinished.update(works)
+        self._given_up.extend(work for work in works if work.is_given_up)
         self.lookup.key(works)
         self._restrict_run_for(works)
         for work in works:
             work.task.start(
                 [*work.after, *(self._makers[ref.address] for ref in work.inputs if ref.address in self._makers)]
             )
+
+    def _cancel_given_up(self) -> None:
+        """Cancel the admitted calls that the flow has given up."""
+        while self._given_up:
+            work = self._given_up.popleft()
+            if work in self.board.unfinished:
+                self.board.move(work, RunCancelled(Cancelled(f"{work.label} was cancelled by its flow.")))
 
     def _restrict_run_for(self, works: list[ScheduledCall]) -> None:
         """Make the run restricted if any of these calls is. An error in doing so fails the restricted calls."""

@@ -137,6 +137,9 @@ class Poller:
             job.handle = report.handle
             if job.pending:
                 self.amendments.append((job.pending[0], {"handle": report.handle}))
+        if job.pending and job.phase is Phase.RUNNING:
+            for work in job.pending[0].works:
+                work.future.running_since = work.future.running_since or time.time()
         if job.is_over:
             job.next_look = 0
         elif job.pending and job.phase is not Phase.RUNNING:

@@ -1,0 +1,290 @@
+"""The loop of a service's run. It compares the plan with the replicas, and submits and cancels their calls."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from arno.catalog import usage
+from arno.engine.futures import StepFuture
+from arno.engine.runs import active_run
+from arno.errors import ArnoError, Refused
+from arno.namespace import services
+from arno.namespace.services import ReplicaEntry, ReplicaNote, ServedModel, ServiceState, UnsignedRequests
+from arno.placement.budget import Rate
+from arno.placement.load import share
+from arno.services import changes, objectives, replica_calls, request_log, scaling
+from arno.services.replica_calls import ServiceSteps
+from arno.services.reports import Reports
+from arno.services.scaling import Demand
+
+TURN_SECONDS = 0.5
+MOST_FAILURES = 3  # In a row, of replicas that did not last.
+_LASTING_SECONDS = 30
+_CHORE_SECONDS = 30
+_SILENT_SECONDS = 30  # A replica writes its note every few seconds.
+_NOTICE_SECONDS = 3  # The callers get this long to learn that a replica is retiring.
+_MOST_DRAINING_SECONDS = 900
+_RETRY_SECONDS = 60  # After a model's further replicas have been given up.
+
+
+@dataclass
+class _Replica:
+    entry: ReplicaEntry
+    future: StepFuture
+    note: ReplicaNote | None = None
+    heard: float = 0  # When its note last changed.
+
+    def amend(self, **changes: object) -> None:
+        self.entry = self.entry.model_copy(update=changes)
+
+
+class Controller:
+    """Keeps one service as its plan says, within the current run."""
+
+    def __init__(self, name: str, steps: ServiceSteps) -> None:
+        self.run = active_run.require("A service")
+        self.workspace = self.run.workspace
+        self.storage = self.workspace.storage
+        self.steps = steps
+        self.plan = services.load_plan(self.storage, self.workspace.keyring, name)
+        self.folder = services.folder_of(self.storage, self.plan)
+        self.reports = Reports(self.storage, self.folder)
+        self.replicas: dict[str, _Replica] = {}
+        self.demands: dict[str, Demand] = {}
+        self.failures: Counter[str] = Counter()
+        self.paused_until: dict[str, float] = {}
+        self.trouble = ""
+        self.saved: ServiceState | None = None
+        self._next_chores = 0.0
+
+    def keep(self, is_over: Callable[[], bool] = bool, chore: Callable[[], object] = bool) -> None:
+        """Keep the service until it is stopped or `is_over`, and then end its replicas.
+
+        `chore` is called now and then. Raise the cause if the main model cannot be served at all.
+        """
+        if self.plan.sensitivity == "restricted":
+            self.run.restrict()
+            self.run.floor = "restricted"  # Even a public model is sent restricted text.
+        try:
+            self._take_up()
+            while not (self.plan.is_stopped or is_over()):
+                self._turn(chore)
+                self.run.cancelled.wait(TURN_SECONDS)
+                self.run.check()
+            self._drain()
+        except BaseException as error:
+            self.trouble = str(error).partition("\n\n")[0] if isinstance(error, ArnoError) else type(error).__name__
+            raise
+        finally:
+            for replica in list(self.replicas.values()):
+                self._end(replica)
+            self._save()
+            self._sign_requests()
+
+    def _take_up(self) -> None:
+        """Find again the replicas that this run had before its driver was restarted."""
+        if self.storage.stat(self.folder.state):
+            earlier = services.find_state(self.storage, self.folder)
+            if earlier and earlier.run == self.run.id:
+                for entry in self.workspace.keyring.load(self.storage, self.folder.state, ServiceState).replicas:
+                    self.replicas[entry.id] = _Replica(entry, replica_calls.submit(self.steps, entry))
+                return
+        self.storage.remove(self.folder.replicas)
+        self._save()
+
+    def _turn(self, chore: Callable[[], object]) -> None:
+        self.plan = self.workspace.keyring.load(self.storage, self.folder.plan, type(self.plan))
+        if self.plan.is_stopped:
+            return
+        self._follow_replicas()
+        reports = self.reports.refresh()
+        candidate = self.plan.candidate
+        if candidate and (miss := objectives.miss(objectives.total(reports, candidate.id), self.plan.objective)):
+            self._roll_back(miss)
+        if time.monotonic() > self._next_chores:
+            self._next_chores = time.monotonic() + _CHORE_SECONDS
+            self._leave_spent_targets()
+            self.reports.delete_old()
+            chore()
+        self._sign_requests()
+        entries = [replica.entry for replica in self.replicas.values()]
+        moves = scaling.moves(self.plan, self._wanted(), entries, time.time())
+        for replica_id in moves.retire:
+            self._retire(self.replicas[replica_id])
+        for model in self.plan.models:
+            if model.id in moves.start and time.monotonic() > self.paused_until.get(model.id, 0):
+                self._start(model)
+        self._save()
+
+    def _wanted(self) -> dict[str, int]:
+        """Return how many replicas the main model and the candidate should have."""
+        now = time.monotonic()
+        pace = self.workspace.site.serving
+        models = [model for model in (self.plan.main, self.plan.candidate) if model]
+        self.demands = {
+            model.id: self.demands.get(model.id) or Demand(len(self._lasting(model)), since=now, last_request=now)
+            for model in models
+        }
+        for model in models:
+            self.demands[model.id].add(now, self.reports.open_requests(model.id), pace)
+        return {model.id: self.demands[model.id].wanted(now, model, self.plan, pace) for model in models}
+
+    def _lasting(self, model: ServedModel) -> list[ReplicaEntry]:
+        """Return a model's replicas that are neither retiring nor near their time limit."""
+        own = (replica.entry for replica in self.replicas.values() if replica.entry.model == model.id)
+        return [each for each in own if each.phase != "retiring" and not scaling.needs_successor(each, time.time())]
+
+    def _start(self, model: ServedModel) -> None:
+        """Submit one more replica of a model. A second one on the same machine would add nothing, so it goes on."""
+        targets = self.workspace.site.targets
+        lasting = self._lasting(model)
+        full = (str(each.target) for each in lasting if each.target in targets)
+        avoids = {name: "it has a replica, and demand is greater" for name in full if targets[name].traits.one_machine}
+        try:
+            entry = replica_calls.new_replica(self.workspace, self.plan, model, avoids)
+        except Refused as refusal:
+            self._give_up(model, refusal)
+            return
+        self.replicas[entry.id] = _Replica(entry, StepFuture())
+        self._save()  # A driver that is killed next must still find the call.
+        self.replicas[entry.id].future = replica_calls.submit(self.steps, entry)
+
+    def _follow_replicas(self) -> None:
+        for replica in list(self.replicas.values()):
+            if replica.future.outcome.done():
+                self._bury(replica)
+                continue
+            self._follow_call(replica)
+            self._follow_note(replica)
+            if replica.entry.phase == "retiring" and self._is_drained(replica):
+                self._end(replica)
+
+    def _follow_call(self, replica: _Replica) -> None:
+        """Take in where the scheduler has put a replica. A new attempt starts from nothing."""
+        attempt = replica.future.attempt
+        if not attempt:
+            return
+        if replica.entry.attempt not in (None, attempt.address):
+            self.storage.remove(self.folder.note(replica.entry.id))
+            replica.amend(endpoint=None, began=None, ready=None, ends=None, asked=attempt.submitted)
+        replica.amend(attempt=attempt.address, target=attempt.target, reason=attempt.decision.reason)
+        replica.amend(job=attempt.job, handle=attempt.handle)
+        if not replica.entry.began and replica.future.running_since:
+            target = self.workspace.site.targets.get(attempt.target)
+            minutes = target and target.time_limit(attempt.needs.minutes)
+            began = replica.future.running_since
+            replica.amend(began=began, ends=began + 60 * minutes if minutes else None)
+
+    def _follow_note(self, replica: _Replica) -> None:
+        """Take in what a replica says of itself. One that has fallen silent gets no more requests."""
+        note = ReplicaNote.find(self.storage, self.folder.note(replica.entry.id))
+        if note != replica.note:
+            replica.note = note
+            replica.heard = time.monotonic()
+        is_silent = time.monotonic() - replica.heard > _SILENT_SECONDS + self.workspace.access.visibility_seconds
+        endpoint = note.endpoint if note and replica.entry.target and not is_silent else None
+        replica.amend(endpoint=endpoint, runtime=note.runtime if note else None)
+        if replica.entry.phase == "retiring":
+            return
+        replica.amend(phase="ready" if endpoint else "starting")
+        if endpoint and not replica.entry.ready:
+            replica.amend(ready=time.time())
+            self.trouble = ""
+            self._say(f"Replica {replica.entry.id} of {replica.entry.label} answers on {replica.entry.target}")
+
+    def _retire(self, replica: _Replica) -> None:
+        self._say(f"Replica {replica.entry.id} of {replica.entry.label} takes no more requests")
+        replica.amend(phase="retiring", retired=time.time())
+
+    def _is_drained(self, replica: _Replica) -> bool:
+        """Tell whether a retiring replica has finished the requests that it had, or has had long enough to."""
+        waited = time.time() - (replica.entry.retired or 0)
+        if not (replica.note and replica.entry.endpoint) or waited > _MOST_DRAINING_SECONDS:
+            return True
+        return replica.note.is_idle and waited > _NOTICE_SECONDS
+
+    def _drain(self) -> None:
+        """Retire every replica, and wait until each has finished its requests."""
+        for replica in self.replicas.values():
+            replica.amend(phase="retiring", retired=time.time())
+        while self.replicas:
+            self._save()
+            self._follow_replicas()
+            self.run.cancelled.wait(TURN_SECONDS / 2)
+            self.run.check()
+
+    def _end(self, replica: _Replica) -> None:
+        replica.future.cancel()
+        del self.replicas[replica.entry.id]
+        self.storage.remove(self.folder.note(replica.entry.id))
+
+    def _bury(self, replica: _Replica) -> None:
+        """Forget a replica whose call has ended. If a model's replicas keep failing, give it up."""
+        entry = replica.entry
+        error = replica.future.result(raise_on_failure=False)
+        self._end(replica)
+        model = next((model for model in self.plan.models if model.id == entry.model), None)
+        if not model or entry.phase == "retiring":
+            return
+        has_lasted = entry.ready and time.time() - entry.ready > _LASTING_SECONDS
+        self.failures[model.id] = 0 if has_lasted else self.failures[model.id] + 1
+        if self.failures[model.id] >= MOST_FAILURES or isinstance(error, Refused):
+            cause = f"{self.failures[model.id]} replicas of {model.label} failed in a row. The last one said: "
+            self._give_up(model, error if isinstance(error, Refused) else ArnoError(f"{cause}{error}"))
+        else:
+            self._say(f"Replica {entry.id} of {entry.label} has failed, and is replaced", logging.WARNING)
+
+    def _give_up(self, model: ServedModel, cause: ArnoError) -> None:
+        """Act on a model that cannot get a further replica. Raise `cause` if the service then has nothing to serve."""
+        headline = " ".join(str(cause).split())[:600]
+        has_replica = any(each.entry.model == model.id and each.entry.phase != "retiring" for each in self.replicas.values())
+        self.failures[model.id] = 0
+        if has_replica:
+            self.paused_until[model.id] = time.monotonic() + _RETRY_SECONDS
+            if headline != self.trouble:
+                self._say(headline, logging.WARNING)
+            self.trouble = headline
+        elif model.id != self.plan.main.id or self._has_ready(self.plan.previous):
+            self._roll_back(headline)
+        else:
+            raise cause
+
+    def _has_ready(self, model: ServedModel | None) -> bool:
+        entries = (replica.entry for replica in self.replicas.values())
+        return any(model and entry.model == model.id and entry.phase == "ready" for entry in entries)
+
+    def _roll_back(self, reason: str) -> None:
+        self.plan = changes.roll_back(self.workspace, self.plan.name, reason)
+        self._say(self.plan.news, logging.WARNING)
+
+    def _leave_spent_targets(self) -> None:
+        """Have each replica whose target's budget is used up replaced, as if it had met its time limit."""
+        balances = {balance.target: balance for balance in usage.balances(self.workspace)}
+        for replica in self.replicas.values():
+            attempt = replica.future.attempt
+            if attempt and attempt.target in balances and replica.entry.phase != "retiring":
+                balance = balances[attempt.target]
+                rate = Rate.of_share(share(attempt.needs, self.workspace.site.targets[attempt.target]))
+                # A replica with a time limit was paid for in advance, and its successor is placed like any step.
+                if not attempt.needs.minutes and not balance.affords(rate, None):
+                    self._retire(replica)
+
+    def _sign_requests(self) -> None:
+        """Add to the audit trail the requests that steps have made."""
+        for name in self.storage.names(self.folder.unsigned):
+            address = f"{self.folder.unsigned}/{name}"
+            if name[0] != "." and (found := UnsignedRequests.find(self.storage, address)):
+                request_log.record(self.workspace.trail, self.plan.name, self.plan.sensitivity, found.requests)
+                self.storage.remove(address)
+
+    def _save(self) -> None:
+        entries = tuple(replica.entry for replica in self.replicas.values())
+        state = ServiceState(run=self.run.id, replicas=entries, trouble=self.trouble)
+        if state != self.saved:
+            self.workspace.keyring.save(self.storage, self.folder.state, state)
+            self.saved = state
+
+    def _say(self, text: str, level: int = logging.INFO) -> None:
+        self.run.page.say(text, level)

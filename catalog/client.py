@@ -30,7 +30,8 @@ def _table(columns: str, rows: Iterable[Mapping[str, Any]]) -> "pa.Table":
 
     types = dict.fromkeys(_TIMES, pa.timestamp("ms", "UTC"))
     types |= dict.fromkeys(("pinned", "withdrawn"), pa.bool_())
-    types |= dict.fromkeys(("version", "generation", "attempt", "number", "size"), pa.int64())
+    types |= dict.fromkeys(("version", "generation", "attempt", "number", "size", "calls"), pa.int64())
+    types["seconds"] = pa.float64()
     types |= dict.fromkeys(("inputs", "parts"), pa.list_(pa.string()))
 
     def cell(name: str, value: Any) -> Any:
@@ -68,11 +69,27 @@ class Catalog:
         announce_read(Ref(layout.run(self._archive.root(run.sensitivity), run.id), ""))
         return run
 
-    def runs(self, limit: int | None = None) -> "pa.Table":
-        """Return a row for each run, the newest first."""
-        index = self._archive.index
-        rows = (dict(run) | {"state": index.state(run)} for run in index.runs(limit))
-        return _table("id flow state user started ended pinned rerun_of conversation tool", rows)
+    def runs(
+        self,
+        limit: int | None = None,
+        *,
+        text: str | None = None,
+        state: str | None = None,
+        flow: str | None = None,
+        user: str | None = None,
+        since: datetime | None = None,
+    ) -> "pa.Table":
+        """Return a row for each run, the newest first, with its script or collection, note, calls and seconds.
+
+        The keywords keep only some runs. `text` has words that must occur in a run's script, collection, name or note.
+        """
+        from arno.catalog import run_list
+
+        earliest = since.timestamp() if since else None
+        wanted = run_list.RunFilter(text=text, state=state, flow=flow, user=user, since=earliest)
+        rows = (dict(row.run) | vars(row) for row in run_list.listed(self._archive, limit, wanted))
+        columns = "id flow state user started ended pinned rerun_of conversation tool subject note calls seconds"
+        return _table(columns, rows)
 
     def show(self, run: str) -> "RunSummary":
         """Return the run's state, steps and placement decisions, to display in a notebook."""

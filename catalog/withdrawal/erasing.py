@@ -155,7 +155,7 @@ class Eraser:
             self.archive.index.write(f"release {release.project}/{release.name}", lambda c: store(c, erased))
 
     def _messages(self, run: Run) -> None:
-        """Erase a run's result, the texts of its errors and the labels of its calls, which may all quote the data."""
+        """Erase a run's result, note and log, its errors' texts and its calls' labels, which may all quote the data."""
         root = self.archive.root("internal")
         index = self.archive.index
         for address, result in self.survey.results[run.id].items():
@@ -163,6 +163,9 @@ class Eraser:
             self._replace(address, result, Result(sources=kept, withdrawn=True))
         for level in self.archive.site.zones:
             self._delete_drafts(layout.run_result(self.archive.root(level), run.id))
+        for level in {"internal", run.sensitivity}:
+            for place in (layout.run_note, layout.driver_log):
+                self._delete_with_drafts(place(self.archive.root(level), run.id))
         for address, calls in self.survey.call_files[run.id].items():
             erased = tuple(map(_erased, calls))
             if erased != calls:

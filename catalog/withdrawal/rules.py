@@ -73,6 +73,8 @@ RULES = (
     Rule("runs/*/start.json", Fate.KEPT, "start"),
     Rule("runs/*/run.json", Fate.BLANKED, "run"),
     Rule("runs/*/result.json", Fate.BLANKED, "result"),
+    Rule("runs/*/note.json", Fate.ERASED, "note"),
+    Rule("runs/*/driver.log", Fate.ERASED),
     Rule("runs/*/calls/*.json", Fate.BLANKED, "call calls"),
     Rule("releases/*/*.json", Fate.BLANKED, "release"),
     Rule("releases/*/*.sig", Fate.ERASED),

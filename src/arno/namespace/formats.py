@@ -22,6 +22,7 @@ FORMATS = {
     "manifest": 2,  # A step's manifest holds its outcome. Sources and checkpoints are written in format 1.
     "mark": 1,
     "neighbourhood": 1,
+    "note": 1,
     "observed": 1,
     "outcome": 1,
     "partial": 1,

@@ -93,6 +93,14 @@ class Result(StoredDocument):
     withdrawn: bool = False
 
 
+class Note(StoredDocument):
+    """What a person has written about a run. It lies in the run's own zone."""
+
+    type_name = "note"
+    text: str
+    user: str
+
+
 class Run(StoredDocument):
     type_name = "run"
     id: str

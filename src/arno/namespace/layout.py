@@ -250,6 +250,16 @@ def run_result(root: str, run_id: str) -> str:
     return f"{run(root, run_id)}/result.json"
 
 
+def run_note(root: str, run_id: str) -> str:
+    """Return the address of a run's `Note`."""
+    return f"{run(root, run_id)}/note.json"
+
+
+def driver_log(root: str, run_id: str) -> str:
+    """Return the address of the file that holds what a run's driver printed while it had no terminal."""
+    return f"{run(root, run_id)}/driver.log"
+
+
 def calls(root: str, run_id: str) -> str:
     """Return the address of the folder that holds the documents of a run's calls."""
     return f"{run(root, run_id)}/calls"

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from arno.catalog import calls, table
+from arno.catalog import calls, run_texts, table
 from arno.catalog.archive import Archive
 from arno.catalog.naming import release_named, run_of
 from arno.cli import common_flags
@@ -21,6 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=f"{common_flags.RUN}; or a release")
     parser.add_argument("more", nargs="*", metavar="OTHER", help="runs to compare it with")
     parser.add_argument("--html", nargs="?", const="", metavar="FILE", help="write its report as one page")
+    parser.add_argument("--note", metavar="TEXT", help="give the run this note; an empty text removes its note")
 
 
 def show(arguments: argparse.Namespace) -> None:
@@ -29,6 +30,9 @@ def show(arguments: argparse.Namespace) -> None:
     Reading a restricted run is recorded in the audit trail. A release that no run made is refused, except with --html.
     """
     archive = Archive(arguments.site)
+    if arguments.note is not None:
+        _change_note(archive, arguments)
+        return
     if arguments.more:
         _compare(archive, arguments)
         return
@@ -45,6 +49,19 @@ def show(arguments: argparse.Namespace) -> None:
         print(printable(f"Wrote {written['html']}"))
     elif run:
         print_run(view(archive, run))
+
+
+def _change_note(archive: Archive, arguments: argparse.Namespace) -> None:
+    """Give one run the note of `--note`, or take its note away, and say so."""
+    if arguments.more or arguments.html is not None:
+        raise Refused("--note changes one run, and shows nothing. Give it by itself, as in: arno show last --note TEXT")
+    run = run_of(archive, arguments.run)
+    note = run_texts.as_note(arguments.note)
+    run_texts.change_note(archive, run, note)
+    if arguments.json:
+        output.document({"id": run.id, "note": note or None})
+    else:
+        print(printable(f"Run {run.id} has the note: {note}" if note else f"Run {run.id} has no note."))
 
 
 def _write_report(archive: Archive, subject: Release | Run | None, file: str) -> str:

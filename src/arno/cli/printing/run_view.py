@@ -6,7 +6,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
-from arno.catalog import schema
+from arno.catalog import run_texts, schema
 from arno.catalog.archive import Archive
 from arno.catalog.calls import labels_of
 from arno.catalog.index import attempts_of_run
@@ -41,7 +41,7 @@ def view(archive: Archive, run: Run) -> dict[str, Any]:
     """
     withheld.now(archive.storage).refuse_run(run.id)
     result = archive.result(run)
-    found = summary(archive, run) | {"result": decode(result.value)}
+    found = summary(archive, run) | {"result": decode(result.value), "note": run_texts.note_of(archive, run)}
     found |= {"summary": result.summary, "attention": result.attention, "published": list(result.published.values())}
     with suppress(Damaged):
         start = archive.start(run.id, clearance="restricted")
@@ -96,6 +96,8 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
     print(f"\nRun {name} of {run['flow']}: {run['state']}  {took}".rstrip())
     if not brief:
         print(f"Started {output.when(run['started'])} by {run['user']}, in project {run['project']}")
+        if run["note"]:
+            print(printable(f"Note: {run['note']}"))
         parameters = run.get("parameters", {})
         if is_command(run):
             print(printable(f"Command: {parameters['command_line']}\n"))

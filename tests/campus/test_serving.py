@@ -106,7 +106,6 @@ def test_a_researcher_starts_reruns_and_cancels_from_the_ui(site_lab, campus, ti
     write_beir(site_lab.folder / "data")
     site_lab.code(COUNTER.replace("Needs(", "Needs(interconnect=True, "))
     site_lab.code("@step\ndef one(): return 1\n@flow\ndef small(): one()", "one.py")
-    assert "arno serve" in site_lab.run("--detach", expect=2).err
     base = os.environ["PREFECT_API_URL"].removesuffix("/api") + "/v2"
 
     def submit(flow, title=None, **fields):

@@ -12,6 +12,7 @@ from arno.cli.commands import Command
 from arno.cli.parser import own_words, parse
 from arno.cli.printing import output
 from arno.engine.runs import interrupts
+from arno.engine.runs.starter import take_starter
 from arno.errors import ArnoError, Refused
 
 
@@ -52,6 +53,7 @@ def _carry_out(arguments: argparse.Namespace) -> int:
         return command.function(arguments) or 0
     from arno.site.site_file import Site
 
+    arguments.starter = take_starter()
     arguments.site = Site.load(arguments.site_file, arguments.project)
     with arguments.site.in_use(), interrupts.counting():
         return command.function(arguments) or 0

@@ -31,6 +31,15 @@ def add_overrides(parser: argparse.ArgumentParser, on: str = "STEP=TARGET") -> N
     parser.add_argument("--tool", metavar="NAME", help="record the tool that asked for the run")
 
 
+def add_walking_away(parser: argparse.ArgumentParser) -> None:
+    """Add the flags for a run that its user will not watch: `--detach`, `--notify` and `--note`."""
+    parser.add_argument("--detach", action="store_true", help="print the run's id, and let the run go on by itself")
+    parser.add_argument(
+        "--notify", metavar="TYPE/NAME", help="the Prefect block to tell when the run ends or awaits an approval"
+    )
+    parser.add_argument("--note", metavar="TEXT", help="a line of your own about the run, for lists of runs")
+
+
 def add_upgrade(parser: argparse.ArgumentParser) -> None:
     """Add `--upgrade-packages`, which has the packages resolved anew and the new lock kept."""
     parser.add_argument(

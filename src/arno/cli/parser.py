@@ -83,6 +83,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     own = own_words(words)
     defaults = argparse.Namespace(json=False, site_file=None, project=None, command=None)
     arguments, rest = top.parse_known_args(own, defaults)
+    arguments.command_line = words
     arguments.program = words[len(own) + 1 :]
     if not arguments.command:
         top.print_help()

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from arno import flows
 from arno.cli.printing import output
-from arno.cli.running import launching
 from arno.engine.prefect import deployments, schedules, server
+from arno.engine.runs import flow_names
 from arno.errors import Refused
 from arno.flows.rerun_flow import rerun
 from arno.portal import within_serve
@@ -39,8 +39,8 @@ def serve(arguments: argparse.Namespace) -> None:
     if arguments.limit < 1:
         raise Refused("--limit must be at least 1.")
     collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}
-    installed = [*map(launching.find_flow, launching.installed_flows()), rerun]
-    own = list(map(launching.find_flow, arguments.flow))
+    installed = [*map(flow_names.find_flow, flow_names.installed_flows()), rerun]
+    own = list(map(flow_names.find_flow, arguments.flow))
 
     def announce(url: str, reports: str, names: list[str]) -> None:
         if arguments.json:

@@ -15,6 +15,7 @@ from arno.cli import common_flags
 from arno.cli.history.search_command import print_hits
 from arno.cli.running import launching
 from arno.code.syntax import parse_source
+from arno.engine.runs import flow_names
 from arno.engine.runs.launch_options import Display, Launch
 from arno.engine.workspace import Workspace
 from arno.system import host
@@ -114,7 +115,7 @@ def demo(arguments: argparse.Namespace) -> int:
     write_corpus(folder)
     options = launching.overrides(arguments, Launch(site=workspace.site, display=Display(expected_calls=_STEPS)))
     values = {"source": str(folder), "name": "demo", "sensitivity": "public"}
-    error = launching.execute(launching.find_flow("research"), values, options)
+    error = launching.execute(flow_names.find_flow("research"), values, options)
     status = launching.report(arguments, workspace, options, error)
     if not status and not arguments.json:
         from arno.collection.search.searcher import search

@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from arno.cli.common_flags import add_overrides, add_upgrade, pairs
+from arno.cli.common_flags import add_overrides, add_upgrade, add_walking_away, pairs
 from arno.cli.parser import Parser
 from arno.cli.printing import output
-from arno.cli.running import exec_files, exec_points, exec_stdin, launching, place_command
+from arno.cli.running import detached_start, exec_files, exec_points, exec_stdin, launching, place_command
 from arno.cli.running.exec_points import BUILT_IN, Point, as_format
 from arno.code import command_files, functions
 from arno.code.program_names import program_of, python_starts
@@ -62,6 +62,7 @@ def flags() -> Parser:
     parser.add_argument("--retries", type=int, default=0, metavar="N", help="how often to repeat it if it fails (0)")
     parser.add_argument("--timeout-minutes", type=float, metavar="MINUTES", help="stop an attempt that runs longer")
     parser.add_argument("--no-reuse", action="store_true", help="run it even if its result is recorded")
+    add_walking_away(parser)
     place_command.add_needs(parser)
     add_overrides(parser, "[STEP=]TARGET")
     return parser
@@ -79,6 +80,8 @@ def execute_command(arguments: argparse.Namespace) -> int:
         parser.error("give the command after --, as in: arno exec -- python train.py")
     if stray:
         parser.error(f"unrecognized arguments: {' '.join(stray)}")
+    if detached_start.is_wanted(given):
+        return detached_start.start(given)
     words = [_relative_script(word) for word in arguments.program]
     workspace = Workspace(arguments.site)
     points = exec_points.points(given.grid, given.points)

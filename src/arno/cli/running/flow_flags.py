@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from arno.cli.common_flags import add_overrides, add_upgrade
+from arno.cli.common_flags import add_overrides, add_upgrade, add_walking_away
 from arno.engine.flow_parameters import declared
 from arno.errors import Refused, choices
 from arno.values import explain
@@ -62,7 +62,7 @@ def add_launch_flags(parser: argparse.ArgumentParser, verb: str) -> None:
     add_overrides(parser)
     if verb == "run":
         add_upgrade(parser)
-        parser.add_argument("--detach", action="store_true", help="hand it to its deployment, and return at once")
+        add_walking_away(parser)
 
 
 def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str, Any]:

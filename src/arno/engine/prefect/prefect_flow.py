@@ -125,7 +125,13 @@ class ArnoFlow(Flow[Any, Any]):
 
     def detach(self, **parameters: Any) -> str:
         """Hand a run to this flow's deployment for the project, and give the address of its page."""
+        _, url = self.hand_over(parameters)
+        return url
+
+    def hand_over(self, parameters: dict[str, Any]) -> tuple[str, str]:
+        """Ask this flow's deployment for a run. Return the id that the run will have, and the address of its page."""
         site = Site.load()
+        parameters = dict(parameters)
         self._require_small(parameters)
         changes: dict[str, Any] = {}
         for override in forms.OVERRIDES:
@@ -142,7 +148,7 @@ class ArnoFlow(Flow[Any, Any]):
         url, is_served = requests.start(name, checked | changes, REQUEST_KEY + request_id, vouch)
         if not is_served:
             logging.getLogger("arno").warning("Nothing is serving %s now, so the run will wait.", name)
-        return url
+        return request_id, url
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if functions.importing:

@@ -38,6 +38,20 @@ def start(
         return f"{server.ui_url()}/runs/flow-run/{run['id']}", deployment.status == "READY"
 
 
+def takes_runs(name: str) -> bool:
+    """Tell whether a deployment of this name exists, and can be expected to carry out a run.
+
+    On a shared server, a run waits for `arno serve` to come back. On a user's private server, nobody else would start
+    it, so there the deployment must be served now.
+    """
+    with server.connected(0), get_client(sync_client=True) as client:
+        try:
+            deployment = client.read_deployment_by_name(name)
+        except (ObjectNotFound, ValueError):
+            return False
+    return deployment.status == "READY" or bool(server.configured_url())
+
+
 def state_of(key: str) -> tuple[str, str | None]:
     """Return Prefect's state of a requested run that Arno has not recorded, with the cause if it ended badly."""
     with server.connected(0), get_client(sync_client=True) as client:

@@ -75,6 +75,7 @@ class ActiveRun:
         self.locks = RunLocks(self)
         self.variables = Variables()
         self.record_start_in: Callable[[Level], None] = lambda level: None
+        self.save_driver_log: Callable[[], None] = lambda: None
         self.parameter_texts = ParameterTexts()
         self.has_touched_restricted_data = False  # since it was started or resumed
         self.logged: list[str] = []  # what the flow has logged since the run became restricted

@@ -38,6 +38,8 @@ class Display:
 
     progress: Callable[[str, str, Progress | None], None] | None = None
     expected_calls: int | None = None  # If this is known, the terminal counts the calls off.
+    started: Callable[[str], None] | None = None  # This is given the run's id as soon as the catalog has the run.
+    printed: Callable[[], bytes] | None = None  # For a detached driver, this returns all that it has printed so far.
 
 
 @dataclass
@@ -56,6 +58,8 @@ class Launch:
     withdrawals: tuple[str, ...] = ()  # The withdrawals whose data the run takes out of a collection.
     restricts_calls: bool = False  # Every call is restricted, whatever its inputs.
     upgrades_packages: bool = False  # Each declaration of packages is resolved anew.
+    note: str | None = None  # What the user has written about the run.
+    notify: str | None = None  # The Prefect block, as `TYPE/NAME`, that is told of the run's end and of its approvals.
     run_id: str | None = None
 
     @property

@@ -33,6 +33,7 @@ from arno.namespace.history import Result, Run, RunState, presumed_reads
 from arno.system.threads import start_thread
 
 HEARTBEAT_SECONDS = 10
+_LOG_SECONDS = 2
 
 
 class _SubflowFailed(ArnoError):
@@ -145,6 +146,8 @@ def _open(
         run.record("resume", entry.id, detail=f"flow {entry.flow}, of {earlier.user}")
     else:
         run.record("resume", entry.id, user=workspace.user, detail=f"flow {entry.flow}, taken up by arno serve")
+    if options.display.started:
+        options.display.started(entry.id)
     return run, _is_plainly_restricted(run, recorder.parameters)
 
 
@@ -174,6 +177,7 @@ def _start_recorder(run: ActiveRun, body: Callable[..., Any], bound: inspect.Bou
     bound.apply_defaults()
     recorder = StartRecorder(run, body, dict(bound.arguments))
     run.record_start_in = recorder.record
+    run.save_driver_log = recorder.texts.save_log
     recorder.begin()
     return recorder
 
@@ -192,7 +196,7 @@ def _is_default(value: Any, default: Any) -> bool:
 
 @contextmanager
 def _watched(run: ActiveRun) -> Iterator[None]:
-    """Keep the run's heartbeat, and notice a cancel from the command line or from Prefect's UI."""
+    """Keep the run's heartbeat and its driver's log, and notice a cancel from the command line or from Prefect's UI."""
     over = threading.Event()
     index = run.workspace.index
 
@@ -214,7 +218,12 @@ def _watched(run: ActiveRun) -> Iterator[None]:
             if run.page.is_cancelled():
                 run.cancelled.set()
 
-    for watch in (from_catalog, from_page):  # Each has its own thread, since either service may be away.
+    def to_storage() -> None:
+        while run.options.display.printed and not over.wait(_LOG_SECONDS):
+            with suppress(ArnoError, OSError):  # The next save makes up for one that is missed.
+                run.save_driver_log()
+
+    for watch in (from_catalog, from_page, to_storage):  # Each has its own thread, since any service may be away.
         start_thread(watch)
     try:
         yield
@@ -290,6 +299,8 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
     if any(ref.sensitivity == "restricted" for ref in refs_in(result.value)):
         run.restrict()
     with run.lock:
+        with suppress(ArnoError, OSError):  # The result matters more than the last lines of the log.
+            run.save_driver_log()
         run.closed = True
     level = run.entry.sensitivity
     found = {"sources": tuple(run.sources), "published": run.published, "releases": run.releases}

@@ -20,6 +20,7 @@ from arno.engine.keys.run_variables import texts_in
 from arno.engine.runs import detaching
 from arno.engine.runs.active_run import ActiveRun
 from arno.engine.runs.launch_options import Launch
+from arno.engine.runs.own_texts import OwnTexts
 from arno.errors import Refused
 from arno.namespace import layout
 from arno.namespace.history import Git, Start
@@ -50,6 +51,7 @@ class StartRecorder:
         self.folder = os.getcwd()
         self.available_variables = run.variables.available()
         self.libraries = libraries.installed() | {"arno": __version__}
+        self.texts = OwnTexts(run)
         self._covered: tuple[int, ...] | None = None  # How many declared files, variables and locks the record has.
         self._level: Level | None = None  # The zone that the record was last written to.
 
@@ -75,6 +77,7 @@ class StartRecorder:
         """
         run = self.run
         with run.lock:
+            self.texts.place_in(level)
             covered = len(run.definitions.declared), len(run.variables.named), len(run.locks.digests)
             if level == self._level and (run.options.resumes or covered == self._covered):
                 return

@@ -166,9 +166,9 @@ class Catalog:
 
     def lineage(self, what: str | Ref, down: bool = False) -> "pa.Table":
         """Return a row for each node of a lineage, with each node after its inputs. The column `details` is JSON."""
-        from arno.catalog import lineage, naming
+        from arno.catalog import by_contents, lineage
 
-        graph = lineage.graph(self._archive, naming.resolve(self._archive, what), down)
+        graph = lineage.graph(self._archive, by_contents.trace(self._archive, what, down).subject, down)
         for node in graph.nodes:  # The details of a step hold its arguments, so they count as a read.
             if node.kind == "step":
                 announce_read(Ref(node.id, node.digest or ""))

@@ -30,7 +30,9 @@ def command(ctx: Context, argv: list[str], exec_flags: list[Any], **kwargs: Any)
         list(map(filled, argv)),
         options.get("launcher"),
         checkpoints=filled(options.get("checkpoints", "")),
+        resume_argv=list(map(filled, options.get("resume_argv", ()))),
         metrics=list(map(filled, options.get("metrics", ()))),
+        metrics_pattern=options.get("metrics_patterns", ()),
         env=env,
         stdin=options.get("stdin"),
         keep=True,
@@ -41,7 +43,7 @@ def command(ctx: Context, argv: list[str], exec_flags: list[Any], **kwargs: Any)
 def run_command(name: str, command_line: str, points: list[dict[str, Any]], settings: dict[str, Any]) -> Any:
     """Run one command at each point. A point holds its values as they were typed."""
     step = command.with_options(name=name, needs=Needs(**settings["needs"]), **settings["step"])
-    pins: dict[str, Ref] = {}
+    pins: dict[str, Ref] = dict(settings["results"])  # The results of earlier calls were chosen before the run.
     stdin = standard_input(settings["stdin"], settings["sensitivity"])
     calls = []
     for point in points:
@@ -49,6 +51,8 @@ def run_command(name: str, command_line: str, points: list[dict[str, Any]], sett
         pins |= {place: pinned(place, settings["sensitivity"]) for place in places.values() if place not in pins}
         values = {key: typed(text) for key, text in point.items()} | {key: pins[at] for key, at in places.items()}
         flags = sorted(at_point(settings["options"], point).items())  # as a list, which stays out of labels
+        if settings["metrics_patterns"]:  # Their braces are no placeholders.
+            flags.append(("metrics_patterns", settings["metrics_patterns"]))
         if stdin is not None:
             flags.append(("stdin", stdin))
         calls.append({"argv": at_point(settings["words"], point), "exec_flags": flags} | values)

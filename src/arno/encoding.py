@@ -75,7 +75,8 @@ def _scalar(value: Any) -> Any:
 class _Encoder:
     """Turns a value into JSON. The keys in `_TAGS` mark the values that JSON cannot hold directly."""
 
-    for_data = "Save it to a file, and pass source(path)."  # The advice for an array, a table or another large value.
+    # The advice for an array, a table or another large value.
+    for_data = "Return it from a step and pass that step's Ref, or save it to a file and pass source(path)."
 
     def __init__(self, what: str) -> None:
         self.what = what

@@ -69,6 +69,8 @@ def approved(
                 break
         except (NotApproved, Untrusted, Damaged) as error:
             news = f"An answer is ignored: {error}"
+        if run and not last_news:
+            run.notifier.awaits_approval(run.entry, petition.id)
         if news != last_news:
             last_news = news
             page.say(news)

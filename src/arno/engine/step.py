@@ -18,6 +18,7 @@ from arno.needs import Needs
 from arno.ref import Ref
 from arno.text import titled
 from arno.worker import job
+from arno.worker.data_values import annotated_types
 from arno.worker.step_process import takes_context
 
 Files = Iterable[str | os.PathLike[str]] | str | os.PathLike[str]
@@ -108,11 +109,25 @@ class Step:
         The future may be passed to other steps, and `.result()` returns the Ref. Once the call has ended, the future's
         `reused` tells whether the result was a recorded one. A failure that the flow never looks at fails the run.
         """
-        return self._caller().submit(self, [self.bind(args, kwargs)], wait_for, is_map=False)[0]
+        return self._submit([self.bind(args, kwargs)], wait_for, is_map=False)[0]
 
     def map(self, /, *args: Any, wait_for: Any = None, **kwargs: Any) -> StepFutures:
         """Submit one call for each item of the iterable arguments. Wrap an iterable in `unmapped` to pass it whole."""
-        return self._caller().submit(self, self._items(args, kwargs), wait_for, is_map=True)
+        return self._submit(self._items(args, kwargs), wait_for, is_map=True)
+
+    def _submit(self, calls: list[dict[str, Any]], wait_for: Any, is_map: bool) -> StepFutures:
+        """Hand calls to the run, after refusing an annotation that names what Arno cannot store or load."""
+        receiver = self._caller()
+        annotated_types.require_storable_result(self.name, self._shapes)
+        for name, shape in self._shapes.items():
+            if shape.unstorable and calls:
+                annotated_types.require_loadable(self.name, name, shape, calls[0].get(name))
+        return receiver.submit(self, calls, wait_for, is_map=is_map)
+
+    @functools.cached_property
+    def _shapes(self) -> dict[str, annotated_types.Shape]:
+        """What the annotations say. They are read at the first call, when the module's later names exist too."""
+        return annotated_types.shapes_of(self.body)
 
     def bind(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Return a call's arguments by name, with defaults filled in, and with integers as floats where declared."""

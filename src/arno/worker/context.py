@@ -26,6 +26,8 @@ from arno.worker.job import VARIABLE, Job
 from arno.worker.leavings import Leavings
 from arno.worker.metrics_files import MetricsFiles
 from arno.worker.observing import messages, unobserved
+from arno.worker.printed_metrics import PrintedMetrics
+from arno.worker.printed_streams import PrintedStreams
 from arno.worker.step_errors import Stopping
 from arno.worker.step_state import StepState
 
@@ -275,7 +277,9 @@ class Context(StepState):
         launcher: Literal["torchrun", "mpi"] | None = None,
         *,
         checkpoints: StrPath | None = None,
+        resume_argv: Sequence[StrPath | Ref | float] = (),
         metrics: StrPath | Sequence[StrPath] = (),
+        metrics_pattern: str | Sequence[str] = (),
         cwd: StrPath | Ref | None = None,
         env: Mapping[str, StrPath | Ref | float] | None = None,
         stdin: StrPath | Ref | bool | None = None,
@@ -290,8 +294,12 @@ class Context(StepState):
         - `launcher`: starts `Needs.ranks` processes, by default one for each GPU or node.
         - `checkpoints`: a folder that the program saves to and resumes from. Arno fills it from the newest checkpoint
           first, and keeps each save that has settled.
+        - `resume_argv`: the words to run in place of `argv` when a checkpoint has been restored, for a program that
+          resumes only when it is told to, as in `[*argv, "--resume"]`.
         - `metrics`: the program's own CSV, JSONL or TensorBoard logs, as files, folders or patterns. Their rows become
           the step's metrics as they are written.
+        - `metrics_pattern`: regular expressions that take metrics from the lines that the program prints. Each named
+          group is a metric, as in `"val loss (?P<val_loss>[^ ]+)"`.
         - `cwd`: the folder to run in, to which `checkpoints` and `metrics` are relative. By default it is the copy of
           the step's folder. A Ref is copied to `ctx.out`, and the program runs there.
         - `env`: variables to add to the program's environment.
@@ -300,8 +308,12 @@ class Context(StepState):
         - `keep`: add to `ctx.out` what the program prints, and each file that it makes or changes in or near the step's
           folder.
         """
-        if isinstance(argv, str) or not argv:
+        if isinstance(argv, str) or isinstance(resume_argv, str) or not argv:
             raise Refused("ctx.run takes a list of words, as in ['python', 'train.py'].")
+        if resume_argv and not checkpoints:
+            raise Refused("resume_argv of ctx.run needs checkpoints, the folder that the program saves to.")
+        patterns = [metrics_pattern] if isinstance(metrics_pattern, str) else metrics_pattern
+        printed_metrics = PrintedMetrics(self._job, patterns) if patterns else None
         folder = self.copy(cwd, self.out) if isinstance(cwd, Ref) else Path(cwd or ".").absolute()
         if not folder.is_dir():
             raise Refused(f"cwd of ctx.run must be a folder, and {folder.name} is not one.")
@@ -311,24 +323,31 @@ class Context(StepState):
         def text(word: Any) -> str:
             return str(self.path(word) if isinstance(word, Ref) else word)
 
-        words = list(map(text, argv))
         variables = {name: text(value) for name, value in (env or {}).items()}
         places = [folder / place for place in ([metrics] if isinstance(metrics, str | os.PathLike) else metrics)]
         for place in [*places, *([folder / checkpoints] if checkpoints else [])]:
             messages.starts_empty(place)
             unkept.note_own_place(self._job, place)
         watch = FolderWatch(self._checkpoints, folder / checkpoints, places) if checkpoints else None
+        words = list(map(text, resume_argv if resume_argv and watch and watch.has_restored_save else argv))
         logs = MetricsFiles(self._job, places) if places else None
         source = stdin if stdin is None or stdin is False else folder / text(stdin)
         leavings = Leavings(self._job, folder, self._lasting_names()) if keep else None
-        streams = leavings.streams if leavings else (None, None)
+        listeners = [each.hear for each in (leavings, printed_metrics) if each]
+        # A debugger needs the terminal itself.
+        printed = PrintedStreams(listeners) if listeners and not self._job.is_debugged else None
+        streams = printed.descriptors if printed else (None, None)
         has_succeeded = False
         try:
             programs.run(programs.Program(words, launcher, folder, variables, watch, logs, source, streams), self._job)
             has_succeeded = True
         finally:
+            if printed:
+                printed.close()
             if leavings and not self._job.told_to_stop.exists():
                 leavings.keep(self.out, has_succeeded)
+        if printed and printed_metrics:
+            printed_metrics.finish()
 
     def _lasting_names(self) -> dict[str, str]:
         """Return names for the paths that differ from one attempt to the next."""

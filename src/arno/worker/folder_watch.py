@@ -60,6 +60,7 @@ class FolderWatch:
         self.logs = [os.path.realpath(log) for log in logs]
         self.settling = Settling(self.saved, self._is_named_log, self._is_text)
         state = {name: stat for name, stat in self.saved.items() if not self.settling.is_log(name)}
+        self.has_restored_save = bool(restored and state)  # Logs alone are nothing to resume from.
         self.lockstep = Lockstep(state, checkpoints.restored_history if restored else None)
         self.awaited: list[str] = []  # the files that the program's present save still lacks
         self.turns_awaited = 0

@@ -1,9 +1,7 @@
 """Making a result of what a program leaves behind: the files that it wrote where it ran, and what it printed."""
 
 import os
-import select
 import shutil
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,15 +25,7 @@ class Leavings:
         self.names = names
         self.before = set(self._files().values())
         self.printed = job.temporary()
-        self.streams: tuple[int | None, int | None] = None, None  # For the program's output and for its errors.
-        self._has_ended = threading.Event()
-        self._copier: threading.Thread | None = None
-        if not job.is_debugged:  # A debugger needs the terminal itself.
-            output, to_output = os.pipe()
-            errors, to_errors = os.pipe()
-            self.streams = to_output, to_errors
-            self._copier = threading.Thread(target=self._copy_streams, args=[output, errors], daemon=True)
-            self._copier.start()
+        self._streams = [(self.printed / name).open("wb") for name in PRINTED_FILES]
 
     def _files(self) -> dict[Path, str]:
         """Return the identity of each file in the step's copy of the user's folders."""
@@ -47,20 +37,9 @@ class Leavings:
                 found[Path(top, name)] = identity_of(f"{top}/{name}")
         return found
 
-    def _copy_streams(self, *pipes: int) -> None:
-        """Pass both streams on to the step's log, and keep each in a file. A child may hold them open for ever."""
-        files = {pipe: (self.printed / name).open("wb") for pipe, name in zip(pipes, PRINTED_FILES, strict=True)}
-        while files:
-            is_last_look = self._has_ended.is_set()
-            ready = select.select(list(files), [], [], 0 if is_last_look else 0.1)[0]
-            for pipe in list(files) if is_last_look else ready:
-                data = os.read(pipe, _LONGEST_LINE) if pipe in ready else b""
-                files[pipe].write(data)
-                with open(1, "wb", closefd=False) as log:
-                    log.write(data)
-                if not data or is_last_look:
-                    files.pop(pipe).close()
-                    os.close(pipe)
+    def hear(self, stream: int, data: bytes) -> None:
+        """Keep the next bytes of the program's output or of its errors."""
+        self._streams[stream].write(data)
 
     def keep(self, out: Path, has_succeeded: bool) -> None:
         """Move the files that the program wrote to `out`, along with what it printed if it succeeded.
@@ -68,11 +47,8 @@ class Leavings:
         What a failed program printed is in its log. A link is replaced by a copy of its file. A pipe, a socket or a
         device is left out, with a warning.
         """
-        self._has_ended.set()
-        for stream in filter(None, self.streams):
-            os.close(stream)
-        if self._copier:
-            self._copier.join()
+        for stream in self._streams:
+            stream.close()
         unchanged = self.before | placed_by_arno(self.job)
         written = [file for file, identity in self._files().items() if identity not in unchanged]
         in_out = [name for name, _ in trees.walk(str(out), follow_links=False)]
@@ -84,7 +60,7 @@ class Leavings:
         for file in sorted(written, key=lambda file: (not file.is_relative_to(self.folder), file)):
             if file.is_file():
                 self._move(file, out)
-        if has_succeeded and self._copier:
+        if has_succeeded:
             for name in PRINTED_FILES:
                 if (self.printed / name).stat().st_size:
                     self._keep_printed(self.printed / name, out / name)

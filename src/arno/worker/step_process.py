@@ -18,6 +18,9 @@ from arno.values import Value, within
 from arno.version import __version__
 from arno.worker import gpu_memory, tracking, unkept
 from arno.worker.context import Context
+from arno.worker.data_values import annotated_types, data_arguments
+from arno.worker.data_values.annotated_types import Shape
+from arno.worker.data_values.data_results import with_data_saved
 from arno.worker.job import Job, end_descendants, use_threads
 from arno.worker.observing import messages, observer, unobserved
 from arno.worker.observing.laying_out import lay_out
@@ -152,9 +155,26 @@ def _deliver(job: Job, ctx: Context, value: Any) -> StepReport:
 
 
 def call(function: Any, ctx: Context, arguments: dict[str, Any]) -> Any:
-    """Call a step's function with its arguments, and with the context first if the function takes one."""
+    """Call a step's function with its arguments, and with the context first if the function takes one.
+
+    A parameter that is annotated as data gets the data of its Ref. Data in the returned value is saved to `ctx.out`,
+    and its path takes its place. An annotation that cannot be honoured is refused before the function is called.
+    """
     signature = inspect.signature(function)
+    shapes = annotated_types.shapes_of(function)
+    step = ctx._job.spec.step
+    annotated_types.require_storable_result(step, shapes)
+    data_arguments.require_packages(step, shapes)
+    arguments = dict(arguments)
+    for name in [name for name in arguments if name in shapes and name in signature.parameters]:
+        shape = shapes[name]
+        annotated_types.require_loadable(step, name, shape, arguments[name])
+        if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            shape = Shape("list", (shape,))
+        elif signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            shape = Shape("dict", (shape,))
+        arguments[name] = data_arguments.Loader(name, ctx.path).load(shape, arguments[name])
     if takes_context(signature) or (signature.parameters and next(iter(signature.parameters)) not in arguments):
         arguments = {next(iter(signature.parameters)): ctx, **arguments}
     bound = inspect.BoundArguments(signature, arguments)
-    return function(*bound.args, **bound.kwargs)
+    return with_data_saved(function(*bound.args, **bound.kwargs), lambda: ctx.out)

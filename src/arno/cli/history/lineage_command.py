@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from arno.catalog import findings, naming
+from arno.catalog import by_contents, findings
 from arno.catalog import lineage as lineages
 from arno.catalog.archive import Archive
+from arno.catalog.calls import labelled_calls
 from arno.catalog.lineage import Graph, Node
 from arno.cli import common_flags
 from arno.cli.printing import output
@@ -23,7 +24,7 @@ _SAMPLES = 3  # If there are more, it lists only this many.
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("what", metavar="WHAT", help=common_flags.SUBJECT)
+    parser.add_argument("what", metavar="WHAT", help=f"{common_flags.SUBJECT}; or any file, by its contents")
     parser.add_argument("--down", action="store_true", help="show what was made from it")
     parser.add_argument("--svg", metavar="FILE", help="draw it")
 
@@ -34,12 +35,14 @@ def lineage(arguments: argparse.Namespace) -> None:
     Reading a lineage with restricted nodes is recorded in the audit trail.
     """
     archive = Archive(arguments.site)
-    subject = naming.resolve(archive, arguments.what)
+    subject, copies = by_contents.trace(archive, arguments.what, arguments.down)
     is_for_terminal = not arguments.svg and not arguments.json
     make_graph = lineages.outline if is_for_terminal else lineages.graph
     graph = make_graph(archive, subject, arguments.down)
     restricted_reads.record_lineage(archive, subject.label, (node.sensitivity for node in graph.nodes))
     if is_for_terminal:
+        for line in _holders(archive, graph, subject.label, copies):
+            print(printable(line))
         print(printable("\n".join(_tree(archive, graph)) or f"{subject.label} made nothing."))
         return
     if arguments.svg:
@@ -47,9 +50,31 @@ def lineage(arguments: argparse.Namespace) -> None:
 
         Path(arguments.svg).write_text(svg(graph), encoding="utf-8")
     if arguments.json:
-        output.document(dict(graph) | {"nodes": [vars(node) for node in graph.nodes]}, is_plain=True)
+        output.document(dict(graph) | {"nodes": [vars(node) for node in graph.nodes], "copies": copies}, is_plain=True)
     else:
         print(f"Wrote {arguments.svg}")
+
+
+def _holders(archive: Archive, graph: Graph, file: str, copies: dict[str, list[str]]) -> list[str]:
+    """Return the lines that say which artifacts have a file's contents, and under which names."""
+    held = withheld.now(archive.storage)
+    holders = [node for node in graph.nodes if node.id in copies]
+    lines = []
+    for node in holders[:_MOST_ALIKE]:
+        described = lineages.describe(archive, node, held)
+        run_id = described.details.get("run") if node.kind == "step" else None
+        name = described.name
+        if run_id:
+            made = (
+                label
+                for call, label in labelled_calls(archive, run_id)
+                if call.output and call.output.address == node.id
+            )
+            name = f"{next(made, name)}, in run {run_id}"
+        lines.append(f"{file} has the contents of {some(copies[node.id])} of {name}")
+    if len(holders) > _MOST_ALIKE:
+        lines.append(f"and of {len(holders) - _MOST_ALIKE:,} more, which --json lists")
+    return lines
 
 
 def _facts(node: Node) -> list[str]:

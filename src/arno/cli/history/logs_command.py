@@ -1,20 +1,23 @@
-"""`arno logs` prints what the attempts of a run's calls printed, and what the flow itself logged."""
+"""`arno logs` prints what the attempts of a run's calls printed, and what the flow itself logged, or follows them."""
 
 import argparse
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from arno.catalog import run_texts
 from arno.catalog.archive import Archive
 from arno.catalog.calls import labelled_calls
 from arno.catalog.index import attempts_of_run, select
 from arno.cli import common_flags
+from arno.cli.history import following
+from arno.cli.history.live_logs import LiveLogs, WantedCalls
 from arno.cli.printing import output
 from arno.cli.printing.run_view import MOST_ROWS
 from arno.errors import Refused
 from arno.governance import restricted_reads
 from arno.namespace import tombstones, withheld
-from arno.namespace.history import Attempt, Call, Result
+from arno.namespace.history import Attempt, Call, Result, Run
 from arno.namespace.layout import AttemptFolder
 from arno.text import printable
 from arno.values import counted
@@ -25,17 +28,41 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("step", nargs="?", metavar="STEP", help=common_flags.STEP)
     parser.add_argument("--item", type=int, metavar="N", help="only this call of a map, counting from 0")
     parser.add_argument("--failed", action="store_true", help="only the calls that failed")
+    following.add_flag(parser, "print each line as it comes, until the run ends")
 
 
-def logs(arguments: argparse.Namespace) -> None:
+def logs(arguments: argparse.Namespace) -> int:
+    """Print the logs that were asked for, or follow them to the run's end, and return the exit status."""
+    archive = Archive(arguments.site)
+    run = archive.index.run(arguments.run)
+    wanted = WantedCalls(arguments.step, arguments.item, arguments.failed)
+    if not arguments.follow:
+        _print_logs(archive, run, wanted, arguments.json)
+        return 0
+    run = following.follow(archive, run, LiveLogs(archive, wanted).look, "its logs")
+    if arguments.json:
+        _print_logs(archive, run, wanted, as_json=True)
+    else:
+        labelled_calls(archive, run.id, wanted.step or None)  # This refuses a step that the run turned out not to have.
+        _print_ending(archive, run)
+    return following.exit_status(run)
+
+
+def _print_ending(archive: Archive, run: Run) -> None:
+    """Print how a run that was followed has ended."""
+    error = archive.result(run).error or run.error
+    if error:
+        print(printable(error).rstrip())
+    print(f"Run {run.id} of {run.flow}: {archive.index.state(run)}. To see it: arno show {run.id}")
+
+
+def _print_logs(archive: Archive, run: Run, wanted: WantedCalls, as_json: bool) -> None:
     """Print the log of each attempt of the chosen calls, and the flow's own log if the whole run was asked for.
 
     Reading a restricted run is recorded in the audit trail. Refuse an --item that no map has, and logs that are being
     withdrawn.
     """
-    archive = Archive(arguments.site)
-    run = archive.index.run(arguments.run)
-    calls = labelled_calls(archive, run.id, arguments.step or None)
+    calls = labelled_calls(archive, run.id, wanted.step or None)
     restricted_reads.record(archive, [run], "its logs")
     attempts = defaultdict(list)
     for attempt in archive.index.read(lambda connection: select(connection, Attempt, *attempts_of_run(run.id))):
@@ -58,20 +85,20 @@ def logs(arguments: argparse.Namespace) -> None:
         which = {"step": call.name, "label": label, "item": call.item, "attempt": attempt.number}
         return which | {"uri": uri, "text": text}
 
-    wanted = [
+    subjects = [
         (call, label, attempt)
         for call, label in calls
-        if arguments.item in (None, call.item)
-        if call.state == "failed" or not arguments.failed
+        if wanted.includes(call, label)
         for attempt in sorted(attempts[call.key, call.generation or 0], key=lambda attempt: attempt.number)
     ]
-    found = archive.storage.each(log_of, wanted)
-    if arguments.item is not None and not any(call.item == arguments.item for call, _ in calls):
-        raise Refused(f"No map of run {run.id} has an item {arguments.item}. Items count from 0.")
-    is_of_whole_run = not (arguments.step or arguments.failed or arguments.item is not None)
-    result = archive.result(run) if is_of_whole_run else Result()
-    if arguments.json:
-        output.document({"id": run.id, "logs": found, "flow": result.logged, "error": result.error})
+    found = archive.storage.each(log_of, subjects)
+    if wanted.item is not None and not any(call.item == wanted.item for call, _ in calls):
+        raise Refused(f"No map of run {run.id} has an item {wanted.item}. Items count from 0.")
+    result = archive.result(run) if wanted.is_whole_run else Result()
+    of_driver = run_texts.driver_log_of(archive, run).decode(errors="replace") if wanted.is_whole_run else ""
+    if as_json:
+        of_flow = {"flow": result.logged, "error": result.error, "driver": of_driver or None}
+        output.document({"id": run.id, "logs": found} | of_flow)
         return
     shown = found if len(found) <= MOST_ROWS else [log for log in found if log["text"]]
     if len(shown) < len(found):
@@ -79,6 +106,9 @@ def logs(arguments: argparse.Namespace) -> None:
     for log in shown:
         print(printable(f"── {log['label']}, attempt {log['attempt']}"))
         print(printable(log["text"]).rstrip() or "(nothing was printed)")
+    if of_driver:
+        print("── the driver")
+        print(printable(of_driver).rstrip())
     if lines := [*result.logged, *filter(None, [result.error])]:
         print("── the flow")
         print(printable("\n".join(lines)).rstrip())

@@ -7,6 +7,8 @@ from arno.catalog import calls, run_texts, table
 from arno.catalog.archive import Archive
 from arno.catalog.naming import release_named, run_of
 from arno.cli import common_flags
+from arno.cli.history import following
+from arno.cli.history.live_calls import LiveCalls
 from arno.cli.history.table_command import as_json, print_rows
 from arno.cli.printing import output
 from arno.cli.printing.run_view import print_run, summary, view
@@ -22,26 +24,33 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("more", nargs="*", metavar="OTHER", help="runs to compare it with")
     parser.add_argument("--html", nargs="?", const="", metavar="FILE", help="write its report as one page")
     parser.add_argument("--note", metavar="TEXT", help="give the run this note; an empty text removes its note")
+    following.add_flag(parser, "tell how its calls get on, and show it when it has ended")
 
 
-def show(arguments: argparse.Namespace) -> None:
+def show(arguments: argparse.Namespace) -> int:
     """Print a run, or the run that made a release. Compare runs if several are named, or with --html write a report.
 
     Reading a restricted run is recorded in the audit trail. A release that no run made is refused, except with --html.
+    Return the exit status, which with --follow tells whether the run is done.
     """
     archive = Archive(arguments.site)
     if arguments.note is not None:
         _change_note(archive, arguments)
-        return
+        return 0
     if arguments.more:
+        if arguments.follow:
+            raise Refused("--follow takes one run.")
         _compare(archive, arguments)
-        return
+        return 0
     release = release_named(archive, arguments.run)
     if release and not release.run and arguments.html is None:
         raise Refused(f"{release.label} was published outside a run. See: arno show {release.label} --html")
     name = release.run if release else arguments.run
     run = None if name is None else archive.index.run(name)
-    restricted_reads.record(archive, [run] if run else [], "its result")
+    if run and arguments.follow:
+        run = following.follow(archive, run, LiveCalls(archive).look, "its result")
+    else:
+        restricted_reads.record(archive, [run] if run else [], "its result")
     written = {} if arguments.html is None else {"html": _write_report(archive, release or run, arguments.html)}
     if arguments.json:
         output.document((view(archive, run) if run else {}) | written, is_plain=True)
@@ -49,11 +58,12 @@ def show(arguments: argparse.Namespace) -> None:
         print(printable(f"Wrote {written['html']}"))
     elif run:
         print_run(view(archive, run))
+    return following.exit_status(run) if run and arguments.follow else 0
 
 
 def _change_note(archive: Archive, arguments: argparse.Namespace) -> None:
     """Give one run the note of `--note`, or take its note away, and say so."""
-    if arguments.more or arguments.html is not None:
+    if arguments.more or arguments.follow or arguments.html is not None:
         raise Refused("--note changes one run, and shows nothing. Give it by itself, as in: arno show last --note TEXT")
     run = run_of(archive, arguments.run)
     note = run_texts.as_note(arguments.note)

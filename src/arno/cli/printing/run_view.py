@@ -46,16 +46,32 @@ def view(archive: Archive, run: Run) -> dict[str, Any]:
     with suppress(Damaged):
         start = archive.start(run.id, clearance="restricted")
         found |= {"parameters": {name: decode(value) for name, value in start.parameters.items()}, "git": start.git}
+    return output.plain(found) | {"steps": steps_of(archive, run, gone=found["state"] == "interrupted")}
+
+
+def steps_of(archive: Archive, run: Run, gone: bool = False) -> list[dict[str, Any]]:
+    """Return the view of each of a run's calls. If the run's driver is `gone`, the targets are asked about its jobs."""
+    stored = sorted(archive.index.documents(Attempt, *attempts_of_run(run.id)), key=itemgetter("number"))
+    if gone:
+        _bring_up_to_date(archive, [attempt for attempt in stored if attempt["state"] == "live"])
     attempts = defaultdict(list)
-    for attempt in sorted(archive.index.documents(Attempt, *attempts_of_run(run.id)), key=itemgetter("number")):
+    for attempt in stored:
         attempts[attempt["key"], attempt["generation"]].append(attempt)
     calls = sorted(archive.index.documents(Call, schema.calls.c.run == run.id), key=itemgetter("position", "started"))
-    gone = found["state"] == "interrupted"
     if not all(call.get("title") for call in calls):
         labels = labels_of(archive, run.id)
         calls = [call | {"title": labels.get((call["key"], call["occurrence"]), call["name"])} for call in calls]
-    steps = [_step(archive, call, attempts[call["key"], call["generation"]], gone) for call in calls]
-    return output.plain(found) | {"steps": steps}
+    return [_step(archive, call, attempts[call["key"], call["generation"]], gone) for call in calls]
+
+
+def _bring_up_to_date(archive: Archive, attempts: list[dict[str, Any]]) -> None:
+    """Give each attempt that the catalog calls live the state and the detail that its target and its worker report."""
+    from arno.engine.runs import left_jobs
+    from arno.engine.workspace import Workspace
+
+    parsed = [Attempt.parse(attempt, "The catalog") for attempt in attempts]
+    for attempt, standing in zip(attempts, left_jobs.ask_targets(Workspace(archive.site), parsed), strict=True):
+        attempt.update(standing._asdict())
 
 
 def _step(archive: Archive, call: dict[str, Any], attempts: list[dict[str, Any]], gone: bool) -> dict[str, Any]:
@@ -120,6 +136,8 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
         print(f"For the report: arno show {run['published'][-1]} --html")
     if run["error"] and not brief:
         print(f"\n{printable(run['error'])}")
+    if run["state"] == "interrupted":
+        print(f"\nIts driver has gone. To keep what its jobs have done, and go on: arno resume {run['id']}")
 
 
 def is_command(run: dict[str, Any]) -> bool:
@@ -161,6 +179,9 @@ def _row(steps: list[dict[str, Any]], brief: bool) -> tuple[str, ...]:
     why = next((each["reason"] for each in decision["considered"] if each["target"] == decision["target"]), "")
     if all(step["state"] == "reused" and step["attempts"] for step in steps):
         why = f"computed by run {some(dict.fromkeys(step['attempts'][-1]['run'] for step in steps), 3)}"
+    elif left := [step for step in steps if step["state"] == "interrupted" and step["attempts"]]:
+        details = Counter(step["attempts"][-1]["detail"] or step["attempts"][-1]["state"] for step in left)
+        why = "; ".join(text if len(steps) == 1 else f"for {count:,}, {text}" for text, count in details.items())
     elif brief and len(decision["considered"]) == 1:  # there was no choice to explain
         why = ""
     return title(steps), tally(steps, "state"), tally(steps, "target"), took, why

@@ -1,7 +1,6 @@
 """`--detach`: the same command line is carried out by a driver that needs no terminal."""
 
 import argparse
-import socket
 
 from arno.cli.parser import own_words
 from arno.cli.printing import output
@@ -18,7 +17,7 @@ def start(arguments: argparse.Namespace) -> int:
     own = own_words(arguments.command_line)
     words = [word for word in own if word != "--json"] + arguments.command_line[len(own) :]
     run_id = background.start_module("arno", words, arguments.site)
-    announce(arguments, run_id, f"goes on by itself on {socket.gethostname()}")
+    announce(arguments, run_id, "goes on by itself on this machine")
     return 0
 
 

@@ -11,7 +11,16 @@ from typing import Any
 from arno.cli.common_flags import add_overrides, add_upgrade, add_walking_away, pairs
 from arno.cli.parser import Parser
 from arno.cli.printing import output
-from arno.cli.running import detached_start, exec_files, exec_points, exec_stdin, launching, place_command
+from arno.cli.running import (
+    detached_start,
+    exec_files,
+    exec_inputs,
+    exec_points,
+    exec_resuming,
+    exec_stdin,
+    launching,
+    place_command,
+)
 from arno.cli.running.exec_points import BUILT_IN, Point, as_format
 from arno.code import command_files, functions
 from arno.code.program_names import program_of, python_starts
@@ -20,9 +29,9 @@ from arno.engine.workspace import Workspace
 from arno.environments.declarations import script_header
 from arno.errors import Refused, some
 from arno.governance import restricted_commands
-from arno.namespace import releases
 from arno.system.secret_shapes import looks_secret
 from arno.values import Level, as_name
+from arno.worker import printed_metrics
 
 
 def flags() -> Parser:
@@ -31,13 +40,15 @@ def flags() -> Parser:
         prog="arno exec",
         usage="arno exec [FLAG ...] -- COMMAND ...",
         description="Run one command as a step, with no flow. In the command, which follows --, {out} is the folder "
-        "for its results, {cpus} and {gpus} are what it was given, and {NAME} is an input or a value of the point.",
+        "for its results, {cpus} and {gpus} are what it was given, and {NAME} is an input or a value of the point. "
+        "{resume:WORDS} gives those words only to an attempt whose checkpoint has been restored.",
     )
 
     def repeated(flag: str, metavar: str, text: str) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=f"{text}; may be repeated")
 
-    repeated("--input", "NAME=PLACE", "data to read: a file, a folder, a URI or RELEASE[@VERSION][/PART]")
+    places = "a file, a folder, a URI, RELEASE[@VERSION][/PART], or a call's result, as in last:train[min:loss]"
+    repeated("--input", "NAME=PLACE", f"data to read: {places}")
     parser.add_argument(
         "--files", action="extend", nargs="+", default=[], metavar="FILE", help="more to keep with the run, for reruns"
     )
@@ -55,6 +66,7 @@ def flags() -> Parser:
     parser.add_argument("--points", metavar="FILE", help="run it for each row of a CSV file")
     parser.add_argument("--checkpoints", metavar="FOLDER", help="the folder that it saves to and resumes from")
     repeated("--metrics", "PATH", "its CSV, JSONL or TensorBoard log")
+    repeated("--metrics-pattern", "REGEX", "take a metric for each named group from the lines that it prints")
     parser.add_argument("--launcher", choices=("torchrun", "mpi"), help="start a process for each rank")
     repeated("--env", "NAME|VARIABLE=VALUE", "the site's environment to run in, or a variable to set")
     parser.add_argument("--publish", metavar="NAME", help="make a release of the results")
@@ -85,10 +97,15 @@ def execute_command(arguments: argparse.Namespace) -> int:
     words = [_relative_script(word) for word in arguments.program]
     workspace = Workspace(arguments.site)
     points = exec_points.points(given.grid, given.points)
-    commands_run = [[exec_points.filled(word, point) for word in words] for point in points]
+    first_words = exec_resuming.at_first(words)
+    if not first_words:
+        parser.error("the command has no words but {resume:...}")
+    commands_run = [[exec_points.filled(word, point) for word in first_words] for point in points]
     name = given.name or _name_of(commands_run[0])
     settings = _settings(given, words, points)
-    settings["inputs"] = {key: _located(workspace, where, points[0]) for key, where in settings["inputs"].items()}
+    inputs = {key: exec_inputs.located(workspace, where, points[0]) for key, where in settings["inputs"].items()}
+    earlier_calls = exec_inputs.calls_named(workspace, inputs.values(), points)
+    settings |= {"inputs": inputs, "results": {place: call.ref for place, call in earlier_calls.items()}}
     if packages := _packages_of(commands_run, given.packages):
         settings["step"]["packages"] = packages
     given.on = [text if "=" in text else f"{name}={text}" for text in given.on]
@@ -97,6 +114,7 @@ def execute_command(arguments: argparse.Namespace) -> int:
     is_declared_restricted = given.sensitivity == "restricted"
     # Otherwise the command's words would be stored as internal before it is seen to open a restricted file.
     options.restricts_calls = is_declared_restricted or any(map(workspace.restricted_places.holds, named_paths))
+    options.restricts_calls |= any(call.is_restricted for call in earlier_calls.values())
     if options.restricts_calls and not is_declared_restricted:
         output.warning(
             "The command names restricted data, so it runs as restricted. For what it prints: arno logs last"
@@ -161,21 +179,6 @@ def _named_paths(given: argparse.Namespace, commands_run: list[list[str]]) -> li
     return list(filter(os.path.exists, paths))
 
 
-def _located(workspace: Workspace, place: str, point: Point) -> str:
-    """Return the place of an input, with the version added to a release's name, so that a resumed run reads the same.
-
-    A place that is no URI, and at `point` is no file, folder or release, is refused here, so that a typing mistake
-    makes no run.
-    """
-    first = place.format_map(point)
-    if "://" in first or os.path.lexists(first):
-        return place
-    name, slash, rest = place.partition("/")
-    if name.partition("@")[0] not in releases.names(workspace.storage):
-        raise Refused(f"The input {first} is no file, folder or release.")
-    return f"{releases.load(workspace.storage, name).label}{slash}{rest}"
-
-
 def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) -> dict[str, Any]:
     """Check the flags against the command and its points, and return the `settings` that the exec flow takes.
 
@@ -193,9 +196,12 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
             raise Refused(f"{name} is given twice, as an input or a value of the points.")
     if len(environments) > 1:
         raise Refused(f"--env names the environments {some(environments)}. Give one, and variables as NAME=VALUE.")
-    _refuse_secrets([*words, *given.packages], variables)
-    texts = [*words, *variables.values(), *inputs.values(), given.checkpoints or "", *given.metrics]
-    used = {name for text in texts for name in exec_points.names_in(text)}
+    of_flags = [*variables.values(), *inputs.values(), given.checkpoints or "", *given.metrics]
+    resuming = _resuming_words(words, of_flags, has_checkpoints=bool(given.checkpoints))
+    words = exec_resuming.at_first(words)
+    _refuse_secrets([*words, *resuming, *given.packages], variables)
+    printed_metrics.compiled(given.metrics_pattern)  # This refuses a faulty pattern before anything is queued.
+    used = {name for text in [*words, *resuming, *of_flags] for name in exec_points.names_in(text)}
     known = [*names, *BUILT_IN]
     _require_used(given.grid, points, used)
     needs = place_command.needs_of(given)
@@ -206,9 +212,11 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
             "links": sorted(inputs.keys() - used),
             "variables": {name: as_format(value, known) for name, value in variables.items()},
             "checkpoints": as_format(given.checkpoints or "", known),
+            "resume_argv": [as_format(word, known) for word in resuming],
             "metrics": [as_format(path, known) for path in given.metrics],
             "launcher": given.launcher,
         },
+        "metrics_patterns": given.metrics_pattern,
         "needs": needs.but(resumable=needs.resumable or bool(given.checkpoints)).model_dump(exclude_defaults=True),
         "step": {
             "env": environments[0] if environments else "default",
@@ -219,6 +227,17 @@ def _settings(given: argparse.Namespace, words: list[str], points: list[Point]) 
         "sensitivity": given.sensitivity,
         "publish": given.publish and as_name(given.publish, "release"),
     }
+
+
+def _resuming_words(words: list[str], of_flags: list[str], has_checkpoints: bool) -> list[str]:
+    """Return the command for an attempt that has a checkpoint, or no words if the command has no `{resume:...}`."""
+    if exec_resuming.occurs_in(of_flags):
+        raise Refused("{resume:...} works only in the command. To set a variable: -- env {resume:NAME=VALUE} COMMAND")
+    if not exec_resuming.occurs_in(words):
+        return []
+    if not has_checkpoints:
+        raise Refused("{resume:...} needs --checkpoints, the folder that the command saves to.")
+    return exec_resuming.on_resuming(words)
 
 
 def _require_used(grids: list[str], points: list[Point], used: set[str]) -> None:

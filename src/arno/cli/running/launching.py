@@ -72,7 +72,7 @@ def execute(flow: Any, values: dict[str, Any], options: Launch) -> BaseException
     from arno.engine.prefect.terminal import display
 
     launch.set(options)
-    with display() as options.display.progress:
+    with display(is_detached=bool(options.display.printed)) as options.display.progress:
         try:
             flow(**values)
         except (Exception, *STOPS) as error:

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from arno.engine.prefect import internals
 from arno.engine.prefect.summaries import PREFECT
+from arno.engine.runs.page import RELAYED
 from arno.namespace.jobs import Progress
 from arno.text import printable
 
@@ -27,13 +28,16 @@ class _Terminal(Console):
 
 
 class _Notices(logging.Handler):
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, shows_relayed: bool) -> None:
         super().__init__()
+        self.shows_relayed = shows_relayed
         self.console = console
 
     def emit(self, record: logging.LogRecord) -> None:
         """Print a log record, unless the command shows that text itself or the record is Prefect's routine news."""
         if getattr(record, "is_shown_by_command", False):
+            return
+        if not self.shows_relayed and record.name == "prefect.task_runs" and RELAYED in record.getMessage():
             return
         # Prefect's account of each state stays in its UI.
         if not record.pathname.startswith(PREFECT) or record.name.startswith(("prefect.runner", "prefect.events")):
@@ -60,15 +64,16 @@ def _without_lost_events() -> Iterator[None]:
 
 
 @contextmanager
-def display() -> Iterator[Callable[[str, str, Progress | None], None]]:
+def display(is_detached: bool = False) -> Iterator[Callable[[str, str, Progress | None], None]]:
     """Show logging on the terminal, and yield the function that a run reports its progress to.
 
-    On a terminal, progress is shown as bars. Anywhere else, it is a line now and then.
+    On a terminal, progress is shown as bars. Anywhere else, it is a line now and then. A detached driver leaves out
+    what the calls print, since `arno logs` has that from their own logs.
     """
     console = _Terminal(stderr=True)
     root = logging.getLogger()
     handlers = root.handlers
-    root.handlers = [_Notices(console)]
+    root.handlers = [_Notices(console, shows_relayed=not is_detached)]
     logging.getLogger("arno").setLevel(logging.INFO)
     columns = (
         bars.TextColumn("{task.description}", markup=False),

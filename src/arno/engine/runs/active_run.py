@@ -16,6 +16,7 @@ from arno.engine.keys.run_locks import RunLocks
 from arno.engine.keys.run_variables import Variables
 from arno.engine.runs import summary
 from arno.engine.runs.launch_options import Launch
+from arno.engine.runs.notifying import Notifier
 from arno.engine.runs.page import Page
 from arno.engine.runs.private_text import ParameterTexts
 from arno.engine.step import Caller
@@ -74,6 +75,7 @@ class ActiveRun:
         self.definitions = Definitions(workspace, bool(options.recorded))
         self.locks = RunLocks(self)
         self.variables = Variables()
+        self.notifier = Notifier(options.notify)
         self.record_start_in: Callable[[Level], None] = lambda level: None
         self.save_driver_log: Callable[[], None] = lambda: None
         self.parameter_texts = ParameterTexts()

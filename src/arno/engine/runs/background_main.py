@@ -29,7 +29,7 @@ def main() -> int:
         if starter:
             starter.awaits(options)
         launch.set(options)
-        with site.in_use(), display() as options.display.progress:
+        with site.in_use(), display(is_detached=True) as options.display.progress:
             find_flow(order.flow)(**{name: decode(value) for name, value in order.parameters.items()})
     except ArnoError as error:
         print(f"arno: {error}", file=sys.stderr)

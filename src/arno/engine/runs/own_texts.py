@@ -32,8 +32,10 @@ class OwnTexts:
         printed = self.run.options.display.printed
         if not printed:
             return
+        if self.run.closed and self._level != self.run.entry.sensitivity:
+            return  # The run became restricted after its end, when nothing is moved any more.
         with self.run.lock:  # The lock keeps the run from becoming restricted between the reading and the writing.
-            if self._level and not self.run.closed and (log := printed()) != self._saved_log:
+            if self._level and (log := printed()) != self._saved_log:
                 workspace = self.run.workspace
                 address = layout.driver_log(workspace.root(self._level), self.run.id)
                 workspace.storage.write(address, self._earlier_log + log)

@@ -15,6 +15,7 @@ from arno.namespace.jobs import Progress
 
 log = logging.getLogger("arno")
 WITHHELD = "(shown when the run ends, unless it is restricted)"  # Prefect has this in place of a parameter
+RELAYED = " │ "  # This stands between a call's label and a line that the call has printed.
 _MOST_NOTICES = 250
 
 

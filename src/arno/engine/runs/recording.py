@@ -220,8 +220,7 @@ def _watched(run: ActiveRun) -> Iterator[None]:
 
     def to_storage() -> None:
         while run.options.display.printed and not over.wait(_LOG_SECONDS):
-            with suppress(ArnoError, OSError):  # The next save makes up for one that is missed.
-                run.save_driver_log()
+            _save_driver_log(run)
 
     for watch in (from_catalog, from_page, to_storage):  # Each has its own thread, since any service may be away.
         start_thread(watch)
@@ -290,6 +289,12 @@ def _traceback_of(error: BaseException) -> str:
     return "\n".join(getattr(error, "__notes__", [])) if isinstance(error, ArnoError) else own_traceback(error)
 
 
+def _save_driver_log(run: ActiveRun) -> None:
+    """Store a detached driver's log. An error is ignored, so that the log never costs the run its result."""
+    with suppress(ArnoError, OSError):
+        run.save_driver_log()
+
+
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
     """Store the result and the last state of a run, and give its page the summary.
 
@@ -299,8 +304,6 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
     if any(ref.sensitivity == "restricted" for ref in refs_in(result.value)):
         run.restrict()
     with run.lock:
-        with suppress(ArnoError, OSError):  # The result matters more than the last lines of the log.
-            run.save_driver_log()
         run.closed = True
     level = run.entry.sensitivity
     found = {"sources": tuple(run.sources), "published": run.published, "releases": run.releases}
@@ -310,8 +313,11 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
         update={"state": state, "ended": time.time(), "name": name, "error": error, "reads": dict(run.reads)}
     )
     workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
+    _save_driver_log(run)  # Whoever follows the run stops reading once the catalog has its end.
     workspace.save_run(entry)
     workspace.index.save(entry)
+    run.notifier.ended(entry)
+    _save_driver_log(run)  # The notice may have failed, and said so.
     said = summary.of_run(entry, result, list(run.page.warnings), run.reports)
     portal: str | None = None
     if level != "restricted":

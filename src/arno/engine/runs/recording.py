@@ -33,6 +33,7 @@ from arno.namespace.history import Result, Run, RunState, presumed_reads
 from arno.system.threads import start_thread
 
 HEARTBEAT_SECONDS = 10
+_LOG_SECONDS = 2
 
 
 class _SubflowFailed(ArnoError):
@@ -145,6 +146,8 @@ def _open(
         run.record("resume", entry.id, detail=f"flow {entry.flow}, of {earlier.user}")
     else:
         run.record("resume", entry.id, user=workspace.user, detail=f"flow {entry.flow}, taken up by arno serve")
+    if options.display.started:
+        options.display.started(entry.id)
     return run, _is_plainly_restricted(run, recorder.parameters)
 
 
@@ -174,6 +177,7 @@ def _start_recorder(run: ActiveRun, body: Callable[..., Any], bound: inspect.Bou
     bound.apply_defaults()
     recorder = StartRecorder(run, body, dict(bound.arguments))
     run.record_start_in = recorder.record
+    run.save_driver_log = recorder.texts.save_log
     recorder.begin()
     return recorder
 
@@ -192,7 +196,7 @@ def _is_default(value: Any, default: Any) -> bool:
 
 @contextmanager
 def _watched(run: ActiveRun) -> Iterator[None]:
-    """Keep the run's heartbeat, and notice a cancel from the command line or from Prefect's UI."""
+    """Keep the run's heartbeat and its driver's log, and notice a cancel from the command line or from Prefect's UI."""
     over = threading.Event()
     index = run.workspace.index
 
@@ -214,7 +218,11 @@ def _watched(run: ActiveRun) -> Iterator[None]:
             if run.page.is_cancelled():
                 run.cancelled.set()
 
-    for watch in (from_catalog, from_page):  # Each has its own thread, since either service may be away.
+    def to_storage() -> None:
+        while run.options.display.printed and not over.wait(_LOG_SECONDS):
+            _save_driver_log(run)
+
+    for watch in (from_catalog, from_page, to_storage):  # Each has its own thread, since any service may be away.
         start_thread(watch)
     try:
         yield
@@ -281,6 +289,12 @@ def _traceback_of(error: BaseException) -> str:
     return "\n".join(getattr(error, "__notes__", [])) if isinstance(error, ArnoError) else own_traceback(error)
 
 
+def _save_driver_log(run: ActiveRun) -> None:
+    """Store a detached driver's log. An error is ignored, so that the log never costs the run its result."""
+    with suppress(ArnoError, OSError):
+        run.save_driver_log()
+
+
 def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = None) -> None:
     """Store the result and the last state of a run, and give its page the summary.
 
@@ -299,8 +313,11 @@ def _close(run: ActiveRun, state: RunState, result: Result, error: str | None = 
         update={"state": state, "ended": time.time(), "name": name, "error": error, "reads": dict(run.reads)}
     )
     workspace.keyring.save(workspace.storage, layout.run_result(workspace.root(level), run.id), result)
+    _save_driver_log(run)  # Whoever follows the run stops reading once the catalog has its end.
     workspace.save_run(entry)
     workspace.index.save(entry)
+    run.notifier.ended(entry)
+    _save_driver_log(run)  # The notice may have failed, and said so.
     said = summary.of_run(entry, result, list(run.page.warnings), run.reports)
     portal: str | None = None
     if level != "restricted":

@@ -25,10 +25,12 @@ from arno.values import Level
 COLUMNS = (
     *("time", "user", "action", "what", "detail", "query", "outcome", "run", "zone", "signed_by", "trusted", "project"),
     *("route", "tool", "token", "conversation", "host", "releases", "digests", "chain", "number"),
+    *("replica", "target", "prompt_tokens", "answer_tokens"),
 )
 ACTIONS = (
     *("start", "run", "resume", "cancel", "search", "get", "read", "request", "approve", "refuse"),
     *("declassify", "publish", "withdraw", "lift", "collect"),
+    *("offer", "promote", "rollback", "stop", "key", "revoke", "serve"),
 )
 
 
@@ -44,7 +46,7 @@ class Traces:
         """Tell whether an event gave someone the file, or a copy of something that was made from it."""
         if not self.files.isdisjoint(row["digests"]):
             return True
-        if row["action"] in ("get", "publish") and row["digests"]:
+        if row["action"] in ("get", "publish", "serve") and row["digests"]:
             return not self.results.isdisjoint(row["digests"])
         return row["action"] in ("get", "run", "resume") and row["what"] in self.runs
 
@@ -70,22 +72,37 @@ def listing(
     """
     reading = audit_chains.read(archive.trail, since)
     known = {(entry.event.action, entry.event.what) for entry in reading.entries}
-    entries = sorted([*reading.entries, *_unchained(archive, known, since)], key=lambda entry: entry.event.time)
+    entries = [*reading.entries, *_unchained(archive, known, since)]
     name_of = cache(lambda address: _name_of_source(archive, address))
-    rows = []
-    wanted = (entry for entry in entries if entry.event.time >= since and user in (None, entry.event.user))
-    for entry in wanted:
-        row = (
-            entry.event.to_json()
-            | {"zone": entry.zone, "project": archive.site.project}
-            | _signer(archive, entry.key_id)
-        )
-        if is_address(row["what"]):
-            row["what"] = name_of(row["what"])
-        if what is None or _is_about(row, what) or (traces and traces.are_in(row)):
-            rows.append({name: row[name] for name in COLUMNS})
+    rows: list[dict[str, Any]] = []
+    for entry in entries:
+        common = {"zone": entry.zone, "project": archive.site.project} | _signer(archive, entry.key_id)
+        for row in _rows_of(entry.event):
+            if row["time"] < since or user not in (None, row["user"]):
+                continue
+            row |= common
+            if is_address(row["what"]):
+                row["what"] = name_of(row["what"])
+            if what is None or _is_about(row, what) or (traces and traces.are_in(row)):
+                rows.append({name: row.get(name) for name in COLUMNS})
+    rows.sort(key=lambda row: row["time"])
     closed: list[Level] = [level for level in archive.storage.closed_zones() if level != "public"]
     return Listing(events=rows, faults=reading.faults, closed=closed)
+
+
+def _rows_of(event: Event) -> list[dict[str, Any]]:
+    """Return the row of an event, or for one that holds requests to a model, a row for each request."""
+    row = event.model_dump(mode="json", exclude={"requests"})
+    if not event.requests:
+        return [row]
+    own = {"time", "user", "outcome", "token", "conversation", "replica", "target", "prompt_tokens", "answer_tokens"}
+    return [
+        row
+        | request.model_dump(include=own)
+        | {"detail": request.reason, "tool": request.path, "run": None}
+        | {"releases": list(filter(None, [request.model])), "digests": list(filter(None, [request.digest]))}
+        for request in event.requests
+    ]
 
 
 def _is_about(row: dict[str, Any], word: str) -> bool:

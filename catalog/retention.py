@@ -14,7 +14,7 @@ from arno.catalog.index import select
 from arno.catalog.remaking import Remaking
 from arno.encoding import refs_in
 from arno.errors import Damaged
-from arno.namespace import layout, releases, sources
+from arno.namespace import layout, releases, services, sources
 from arno.namespace.history import Attempt, Call, Pinned, Release, Result, Run
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.namespace.manifests import Manifest
@@ -75,6 +75,7 @@ class Retention:
         self._busy_runs = self._keep_live_attempts()
         self._published: defaultdict[str | None, list[Release]] = defaultdict(list)
         self._ended_labels = self._keep_releases()
+        self._keep_served_models()
         runs = archive.index.runs()
         if lacking := set(stored) - {run.id for run in runs}:
             raise stored_runs.lacking(archive.site, min(lacking))
@@ -158,6 +159,14 @@ class Retention:
             with _reading_needs_of(release.label, "."):
                 self._keep(release.parts.values(), release.label)
         return ended
+
+    def _keep_served_models(self) -> None:
+        """Keep what each running service serves, even with no replica, and what it could be rolled back to."""
+        with _reading_needs_of("a service", "."):
+            for plan in services.plans(self.storage).values():
+                if not plan.is_stopped:
+                    refs = [ref for model in plan.models for ref in model.refs]
+                    self._keep([*refs, *filter(None, [plan.test_prompts])], f"service {plan.name}")
 
     def _parts_if_expired(self, release: Release) -> set[str]:
         """Return the addresses of an expired release's parts, and of whatever the parts can be seen to refer to.

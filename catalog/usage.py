@@ -1,4 +1,4 @@
-"""What a project has used: hours on each target, time in their queues, work that reuse saved, and storage."""
+"""What a project has used: hours on each target, time in their queues, work that reuse saved, storage, and tokens."""
 
 import math
 import time
@@ -16,6 +16,7 @@ from arno.address import Address
 from arno.catalog import schema
 from arno.catalog.archive import Archive
 from arno.errors import ArnoError
+from arno.namespace import audit_chains
 from arno.namespace.history import Attempt, Call
 from arno.namespace.jobs import Delivery, Outcome, Status
 from arno.namespace.layout import AttemptFolder
@@ -27,6 +28,7 @@ KEYS = ("project", "user", "target", "month")
 FIGURES = (
     *("attempts", "gpu_hours", "core_hours", "queue_hours"),
     *("reused_calls", "saved_gpu_hours", "saved_core_hours", "stored_bytes"),
+    *("requests", "prompt_tokens", "answer_tokens"),
 )
 Totals = defaultdict[tuple[Any, ...], dict[str, float]]
 
@@ -154,6 +156,10 @@ def add_up(archive: Archive, totals: Totals, since: float = -math.inf) -> None:
             add((user_of(call["run"]), target), call["started"], reused_calls=1, **saved)
     for address, size, modified in _stored(archive):
         add(makers.get(Address.parse(address).ancestor(4), (None, None)), modified, stored_bytes=size)
+    for entry in audit_chains.read(archive.trail, since, series="serve").entries:
+        for request in (request for request in entry.event.requests if request.target):
+            tokens = {"prompt_tokens": request.prompt_tokens, "answer_tokens": request.answer_tokens}
+            add((request.user, request.target), request.time, requests=1, **tokens)
 
 
 def _stored(archive: Archive) -> Iterator[tuple[str, int, float]]:

@@ -28,7 +28,9 @@ def annotate(
     schema: Annotated[Optional[str], Field(description="a JSON schema for the answers: a file, or its text")] = None,
     choices: Annotated[fields.Patterns, Field(description="labels to choose one of, in place of a schema")] = None,
     model: Annotated[Optional[str], Field(description=_MODEL)] = None,
-    server: Annotated[Optional[str], Field(description="an inference server of the site, in place of a model")] = None,
+    server: Annotated[
+        Optional[str], Field(description="a service, or a server of the site, in place of a model")
+    ] = None,
     name: Annotated[Optional[fields.Name], Field(description=_NAME)] = None,
     sample: Annotated[
         Optional[Annotated[int, Field(ge=1, le=1000)]], Field(description="label only this many items, as a trial")

@@ -59,7 +59,7 @@ Precision = Annotated[
     Literal["float32", "bfloat16", "float16"],
     Field(description="the precision to embed in; bfloat16 and float16 suit a GPU"),
 ]
-Server = Annotated[Optional[str], Field(description="an inference server of the site file, to embed with")]
+Server = Annotated[Optional[str], Field(description="a service, or an inference server of the site, to embed with")]
 IdColumn = Annotated[Optional[str], Field(description="the column that names a row of a table")]
 TextColumns = Annotated[Optional[list[str]], Field(description="the columns that hold a row's text")]
 Encoding = Annotated[

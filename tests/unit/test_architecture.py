@@ -14,6 +14,7 @@ LAYERS = [
     "tasks",
     "collection",
     "models",
+    "services",
     "engine",
     "environments",
     "documents placement backends catalog worker",

@@ -36,14 +36,18 @@ class Command:
             add(parser)
 
 
-GROUPS = {"catalog": "look after the catalog", "site": "write or check a site file"}
+GROUPS = {
+    "service": "serve a model, and roll a new one out",
+    "catalog": "look after the catalog",
+    "site": "write or check a site file",
+}
 COMMANDS = (
     Command("demo", "running.demo_command", "demo", "run the research flow on a small real corpus"),
     Command(
         "run",
         "running.run_command",
         "run",
-        "run a flow: research, index, sweep, tune, annotate, or FILE.py:FLOW",
+        "run a flow: research, index, sweep, tune, annotate, service, or FILE.py:FLOW",
         parses_own_flags=True,
     ),
     Command(
@@ -61,6 +65,29 @@ COMMANDS = (
         parses_own_flags=True,
     ),
     Command("place", "running.place_command", "place", "ask the placement policy", parses_own_flags=True),
+    Command(
+        "service start",
+        "serving.service_start_command",
+        "start_or_promote",
+        "serve a model, or give a running service a candidate or new settings",
+    ),
+    Command("service list", "serving.service_list_command", "list_services", "show how the services are doing"),
+    Command("service key", "serving.service_key_command", "key", "make, list or revoke keys for the API"),
+    Command(
+        "service promote",
+        "serving.service_start_command",
+        "start_or_promote",
+        "make a service's candidate its main model",
+    ),
+    Command(
+        "service rollback",
+        "serving.service_stop_command",
+        "rollback",
+        "drop a service's candidate, or go back to its previous model",
+    ),
+    Command(
+        "service stop", "serving.service_stop_command", "stop", "stop a service, once its open requests are answered"
+    ),
     Command("search", "history.search_command", "search", "search a release"),
     Command("releases", "history.releases_command", "releases", "list releases"),
     Command("get", "history.get_command", "get", "copy a release's parts, or the files of a run's calls, to a folder"),

@@ -28,7 +28,8 @@ from arno.system.host import home
 from arno.values import Level, Value, highest
 
 log = logging.getLogger("arno")
-# Reads and requests to models are many, and have chains of their own, so that checking a run need not pass through them.
+# Reads and requests to models are many, and have chains of their own, so that checking a run need not pass through
+# them.
 Series = Literal["work", "read", "serve"]
 _warned: set[str] = set()
 

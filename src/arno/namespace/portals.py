@@ -18,6 +18,7 @@ from arno.values import Level
 
 REQUEST_KEY = "arno-request-"  # This and a request's id make the idempotency key of its flow run in Prefect.
 _SHOWING_SECONDS = 5
+FOR_SERVICES = "services"  # The role of the portal that a service starts at a site that has none.
 
 
 class RunRequest(StoredDocument):
@@ -75,33 +76,33 @@ def folder(storage: Storage) -> str:
     return f"{storage.access.root('internal')}/portals"
 
 
-def _own_address(storage: Storage) -> str:
+def _own_address(storage: Storage, role: str) -> str:
     """Return where a portal's URL is stored. A URL on loopback is of use only to this user on this machine."""
-    name = fingerprint("portal", [getpass.getuser(), socket.gethostname()])[:16]
+    name = fingerprint("portal", [getpass.getuser(), socket.gethostname(), *filter(None, [role])])[:16]
     return f"{folder(storage)}/{name}.json"
 
 
 @contextmanager
-def announced(storage: Storage, url: str) -> Iterator[None]:
+def announced(storage: Storage, url: str, role: str = "") -> Iterator[None]:
     """Store a portal's URL while the block runs, so that the pages of this user's runs link to the portal.
 
     A failure to store or remove the URL is ignored.
     """
     own = PortalAddress(url=url, process=host.process_token(os.getpid()) or "0:0")
     with suppress(ArnoError, OSError):  # Someone who may only read can serve a portal all the same.
-        own.save(storage, _own_address(storage))
+        own.save(storage, _own_address(storage, role))
     try:
         yield
     finally:
         with suppress(ArnoError, OSError):
-            if PortalAddress.find(storage, _own_address(storage)) == own:
-                storage.remove(_own_address(storage))
+            if PortalAddress.find(storage, _own_address(storage, role)) == own:
+                storage.remove(_own_address(storage, role))
 
 
-def running(storage: Storage) -> str | None:
+def running(storage: Storage, role: str = "") -> str | None:
     """Return the URL of this user's portal on this machine, or None if no such portal is running."""
     with suppress(ArnoError, OSError):
-        found = PortalAddress.find(storage, _own_address(storage))
+        found = PortalAddress.find(storage, _own_address(storage, role))
         if found and host.is_alive(found.process):
             return found.url
     return None

@@ -48,6 +48,12 @@ class ServedModel(Value):
         """The weights and the adapters."""
         return [self.weights, *self.adapters.values()]
 
+    @property
+    def revision(self) -> str:
+        """What stands for this model in the key of a step that calls it."""
+        digests = [ref.digest[:16] for ref in self.refs]
+        return "-".join(digests if self.precision == "auto" else [*digests, self.precision])
+
 
 class Objective(Value):
     """How well a service is meant to do."""
@@ -225,6 +231,15 @@ def load_plan(storage: Storage, keyring: Keyring, name: str) -> ServicePlan:
     if not (plan := find_plan(storage, keyring, name)):
         lack = f"Project {storage.access.project} has no service named {name}."
         raise NoSuchService(f"{lack} {choices(name, folders(storage))}".strip())
+    return plan
+
+
+def require_running(plan: ServicePlan) -> ServicePlan:
+    """Return the plan, and refuse if its service has been stopped."""
+    if plan.is_stopped:
+        raise Refused(
+            f"The service {plan.name} is not running. {plan.news} To start it: arno service start {plan.name}"
+        )
     return plan
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,6 +20,8 @@ from starlette.routing import Route
 from arno.errors import Refused
 from arno.namespace import releases
 from arno.portal import pages, refusals, rendering, sign_in, tools
+from arno.portal.gateway import model_pages
+from arno.portal.gateway.api import Gateway, GatewayFirst
 from arno.portal.readers import PortalReader, Tokens
 from arno.portal.refusals import NotFound, NotSignedIn
 from arno.portal.visits import Service, Visit
@@ -54,6 +56,7 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
             service, reader, route, base=base(request), address=address, conversation=tools.conversation_of(request)
         )
 
+    gateway = Gateway(service, tokens)
     agents = tools.mcp(visit_of)
     # Each request stands alone, so any copy of the portal can answer it. A token, not the host's name, guards it.
     open_to_all = TransportSecuritySettings(enable_dns_rebinding_protection=False)
@@ -61,7 +64,7 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with agents.session_manager.run():
+        async with agents.session_manager.run(), nullcontext() if only else gateway.running():
             yield
 
     about: dict[str, Any] = {"title": "Arno", "version": __version__, "description": tools.INSTRUCTIONS}
@@ -70,8 +73,10 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
     app.state.base = base
     app.state.service = service
     app.state.tokens = tokens
+    app.state.gateway = gateway
     for router in (tools.api(visit_of), pages.routes(visit_of), sign_in.routes(service.settings), rendering.assets()):
         app.include_router(router)
+    app.include_router(model_pages.routes(visit_of, gateway))
 
     class Mcp:
         async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -102,6 +107,8 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
         path=prefix or "/",
         https_only=(url or "").startswith("https://"),
     )
+    if not only:
+        app.add_middleware(GatewayFirst, gateway=gateway, prefix=prefix)
     app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     app.openapi()["security"] = [{"token": []}]
     return app

@@ -144,6 +144,7 @@ def page(request: Request, reader: PortalReader, template: str, status: int = 20
     settings = state.service.settings
     common = {"prefix": state.prefix, "here": here, "reader": reader, "settings": settings, "path": path}
     common |= {"sees_runs": readers.may_see_runs(settings, reader), "given": given}
+    common["has_models"] = bool(state.gateway.state.offers.all())
     # After a sign-in that failed, another try leads to the page that was asked for at first.
     wanted = pending_sign_ins.destination(request) if path == "/signed-in" else here().removeprefix(state.prefix)
     common["sign_in"] = f"{state.base(request)}/sign-in?{urlencode({'to': wanted})}"

@@ -27,7 +27,8 @@ log = logging.getLogger("arno")
 def reader_of(request: Any, tokens: Tokens) -> PortalReader:
     """Return who sent a request, by its token or else by its session.
 
-    A session counts only for requests that change nothing, so that no other site can act with its cookie.
+    A session counts only for requests that change nothing, and for the portal's own forms, so that no other site can
+    act with its cookie.
     """
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer" and token.strip():
@@ -37,7 +38,8 @@ def reader_of(request: Any, tokens: Tokens) -> PortalReader:
     if scheme and not token and scheme.lower() != "bearer":
         raise NotSignedIn("Send the token as Authorization: Bearer TOKEN.")
     session = request.session
-    if request.method in ("GET", "HEAD") and request.app.state.service.sessions.is_open(session.get("id", "")):
+    is_own_request = request.method in ("GET", "HEAD") or request.scope.get("has_form_token")
+    if is_own_request and request.app.state.service.sessions.is_open(session.get("id", "")):
         return PortalReader.known(session["name"], session["groups"], session.get("token"))
     return tokens.visitor
 
@@ -184,8 +186,9 @@ def routes(settings: Portal) -> APIRouter:
         claimed_groups = claims.get(oidc.groups_claim) or []
         if not isinstance(claimed_groups, list):
             claimed_groups = [claimed_groups]
-        # Keep only the groups that the settings name, since a cookie is small.
-        groups = (settings.groups - {ANYONE, SIGNED_IN, OWNER}) & set(map(str, claimed_groups))
+        # Keep only the groups that the settings or a rollout name, since a cookie is small.
+        named = settings.groups | request.app.state.gateway.groups_on_trial()
+        groups = (named - {ANYONE, SIGNED_IN, OWNER}) & set(map(str, claimed_groups))
         is_vouched_for = oidc.user_claim != "email" or claims.get("email_verified") is not False
         name = str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"])
         await run_in_threadpool(remember, request, PortalReader.known(name, groups))

@@ -25,10 +25,7 @@ def save(archive: Archive, plan: ServicePlan, action: str, news: str, **changes:
 
 def load_running(archive: Archive, name: str) -> ServicePlan:
     """Return the plan of a service, and refuse if the service has been stopped."""
-    plan = services.load_plan(archive.storage, archive.keyring, name)
-    if plan.is_stopped:
-        raise Refused(f"The service {name} is stopped. To start it: arno service start {name}")
-    return plan
+    return services.require_running(services.load_plan(archive.storage, archive.keyring, name))
 
 
 def promote(archive: Archive, name: str, candidate_id: str, evidence: str = "") -> ServicePlan:

@@ -11,7 +11,7 @@ from arno.engine.futures import StepFuture
 from arno.engine.runs import active_run
 from arno.errors import ArnoError, Refused
 from arno.namespace import services
-from arno.namespace.services import ReplicaEntry, ReplicaNote, ServedModel, ServiceState, UnsignedRequests
+from arno.namespace.services import ReplicaEntry, ReplicaNote, ServedModel, ServicePlan, ServiceState, UnsignedRequests
 from arno.placement.budget import Rate
 from arno.placement.load import share
 from arno.services import changes, objectives, replica_calls, request_log, scaling
@@ -27,6 +27,14 @@ _SILENT_SECONDS = 30  # A replica writes its note every few seconds.
 _NOTICE_SECONDS = 3  # The callers get this long to learn that a replica is retiring.
 _MOST_DRAINING_SECONDS = 900
 _RETRY_SECONDS = 60  # After a model's further replicas have been given up.
+
+
+class GivenUp(ArnoError):
+    """A service has no replica of its main model, and cannot get one."""
+
+    def __init__(self, cause: ArnoError) -> None:
+        super().__init__(str(cause))
+        self.cause = cause
 
 
 @dataclass
@@ -62,20 +70,20 @@ class Controller:
     def keep(self, is_over: Callable[[], bool] = bool, chore: Callable[[], object] = bool) -> None:
         """Keep the service until it is stopped or `is_over`, and then end its replicas.
 
-        `chore` is called now and then. Raise the cause if the main model cannot be served at all.
+        `chore` is called now and then. Raise `GivenUp` if the main model cannot be served at all.
         """
         if self.plan.sensitivity == "restricted":
             self.run.restrict()
             self.run.floor = "restricted"  # Even a public model is sent restricted text.
+        self._take_up()
         try:
-            self._take_up()
             while not (self.plan.is_stopped or is_over()):
                 self._turn(chore)
                 self.run.cancelled.wait(TURN_SECONDS)
                 self.run.check()
             self._drain()
         except BaseException as error:
-            self.trouble = str(error).partition("\n\n")[0] if isinstance(error, ArnoError) else type(error).__name__
+            self.trouble = str(error)[:4000] if isinstance(error, GivenUp) else ""
             raise
         finally:
             for replica in list(self.replicas.values()):
@@ -85,17 +93,18 @@ class Controller:
 
     def _take_up(self) -> None:
         """Find again the replicas that this run had before its driver was restarted."""
-        if self.storage.stat(self.folder.state):
-            earlier = services.find_state(self.storage, self.folder)
-            if earlier and earlier.run == self.run.id:
-                for entry in self.workspace.keyring.load(self.storage, self.folder.state, ServiceState).replicas:
-                    self.replicas[entry.id] = _Replica(entry, replica_calls.submit(self.steps, entry))
-                return
+        earlier = services.find_state(self.storage, self.folder)
+        if earlier and earlier.run == self.run.id:
+            for entry in self.workspace.keyring.load(self.storage, self.folder.state, ServiceState).replicas:
+                self.replicas[entry.id] = _Replica(entry, replica_calls.submit(self.steps, entry))
+            return
+        if earlier and earlier.replicas and self.workspace.index.is_alive(earlier.run):
+            raise Refused(f"Run {earlier.run} keeps the service {self.plan.name} already.")
         self.storage.remove(self.folder.replicas)
         self._save()
 
     def _turn(self, chore: Callable[[], object]) -> None:
-        self.plan = self.workspace.keyring.load(self.storage, self.folder.plan, type(self.plan))
+        self.plan = self.workspace.keyring.load(self.storage, self.folder.plan, ServicePlan)
         if self.plan.is_stopped:
             return
         self._follow_replicas()
@@ -237,9 +246,14 @@ class Controller:
             self._say(f"Replica {entry.id} of {entry.label} has failed, and is replaced", logging.WARNING)
 
     def _give_up(self, model: ServedModel, cause: ArnoError) -> None:
-        """Act on a model that cannot get a further replica. Raise `cause` if the service then has nothing to serve."""
+        """Act on a model that cannot get a further replica.
+
+        Raise `GivenUp` if the service then has nothing to serve.
+        """
         headline = " ".join(str(cause).split())[:600]
-        has_replica = any(each.entry.model == model.id and each.entry.phase != "retiring" for each in self.replicas.values())
+        has_replica = any(
+            each.entry.model == model.id and each.entry.phase != "retiring" for each in self.replicas.values()
+        )
         self.failures[model.id] = 0
         if has_replica:
             self.paused_until[model.id] = time.monotonic() + _RETRY_SECONDS
@@ -249,7 +263,7 @@ class Controller:
         elif model.id != self.plan.main.id or self._has_ready(self.plan.previous):
             self._roll_back(headline)
         else:
-            raise cause
+            raise GivenUp(cause)
 
     def _has_ready(self, model: ServedModel | None) -> bool:
         entries = (replica.entry for replica in self.replicas.values())

@@ -84,7 +84,10 @@ class Router:
         return document
 
     def models_for(self, conversation: str, groups: Collection[str]) -> list[tuple[ServedModel, str]]:
-        """Return the models that may answer a conversation, each with the reason. A later one stands in for the first."""
+        """Return the models that may answer a conversation, each with the reason.
+
+        A later one stands in for the first.
+        """
         plan = self.plan
         models = [(plan.main, "it is the main model")]
         if plan.previous:
@@ -94,11 +97,16 @@ class Router:
         return models
 
     def choose(self, model_ids: Sequence[str], tried: Collection[Route] = ()) -> Route | None:
-        """Return the least busy route of the first of the models that has any. A retiring replica is the last resort."""
+        """Return the least busy route of the first of the models that has any.
+
+        A retiring replica is the last resort.
+        """
         usable = [route for route in self._routes.values() if route.is_usable and route not in tried]
         own = [route for route in usable if route.model_id in model_ids]
         return min(
-            own, key=lambda route: (route.is_retiring, model_ids.index(route.model_id), route.open_requests), default=None
+            own,
+            key=lambda route: (route.is_retiring, model_ids.index(route.model_id), route.open_requests),
+            default=None,
         )
 
     @contextmanager

@@ -27,7 +27,6 @@ from arno.system.threads import start_thread
 from arno.system.waiting import pauses
 from arno.values import Level
 
-URL = "http://service/v1"  # The transport replaces the host of this address.
 _COLD_START_SECONDS = 3600
 
 
@@ -37,7 +36,9 @@ class ServiceTransport(httpx.BaseTransport):
     The model is known by its `revision`, since a step's key holds that. A step never gets another model's answers.
     """
 
-    def __init__(self, folder: str, revision: str, user: str | None = None, patience: float = _COLD_START_SECONDS) -> None:
+    def __init__(
+        self, folder: str, revision: str, user: str | None = None, patience: float = _COLD_START_SECONDS
+    ) -> None:
         self._storage = artifacts.current().storage
         self._revision = revision
         self._user = user or getpass.getuser()
@@ -89,7 +90,7 @@ class ServiceTransport(httpx.BaseTransport):
         """Return the model that this transport is for, and refuse if the service no longer serves it."""
         plan = self._router.plan
         for model in (plan.main, plan.candidate):
-            if model and revision_of(model) == self._revision and not plan.is_stopped:
+            if model and model.revision == self._revision and not plan.is_stopped:
                 return model
         raise Refused(f"The service {plan.name} no longer has the model that this work began with. {plan.news}")
 
@@ -104,7 +105,9 @@ class ServiceTransport(httpx.BaseTransport):
                 self._transports[route] = httpx.HTTPTransport(verify=route.tls, limits=limits)
         headers = {"Authorization": str(route.authorization), "Content-Type": "application/json"}
         url = f"{route.url}{request.url.path}"
-        onward = httpx.Request(request.method, url, headers=headers, content=request.content, extensions=request.extensions)
+        onward = httpx.Request(
+            request.method, url, headers=headers, content=request.content, extensions=request.extensions
+        )
         began = time.time()
         route.open_requests += 1
         with ExitStack() as counted:
@@ -147,12 +150,6 @@ class ServiceTransport(httpx.BaseTransport):
         )
         self._log.add(entry, plan.sensitivity)
         self._router.tally(route.model_id, has_failed=status >= 500, tokens=usage.prompt + usage.answer)
-
-
-def revision_of(model: ServedModel) -> str:
-    """Return what stands for a served model in the key of a step: all that decides its answers."""
-    parts = [ref.digest[:16] for ref in model.refs]
-    return "-".join([*parts, *([] if model.precision == "auto" else [model.precision])])
 
 
 def _one_less(route: Route) -> None:

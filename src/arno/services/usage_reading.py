@@ -8,7 +8,9 @@ from typing import Any
 
 _HAS_USAGE = re.compile(rb'"usage":\s*\{')
 _HAS_ERROR = re.compile(rb'(?m)^(?:data: ?\{\s*"error"|event: ?error|error:)')
-_HAS_TEXT = re.compile(rb'"(?:content|reasoning|reasoning_content|delta|text|thinking|partial_json)":\s*"[^"]|"tool_calls":\s*\[\s*\{')
+_HAS_TEXT = re.compile(
+    rb'"(?:content|reasoning|reasoning_content|delta|text|thinking|partial_json)":\s*"[^"]|"tool_calls":\s*\[\s*\{'
+)
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 _KEPT_BYTES = 2**16  # The counts come at the start or at the end of an answer, which may be megabytes of vectors.
 

@@ -83,5 +83,6 @@ class Portal(Settings):
     @property
     def groups(self) -> set[str]:
         """All the groups that the settings give any right to."""
-        users = (each.groups for each in (*self.deployments.values(), *self.services.values()))
-        return {group for groups in (*self.readers.values(), self.runs, *users) for group in groups}
+        starters = (each.groups for each in self.deployments.values())
+        users = (each.groups for each in self.services.values())
+        return {group for groups in (*self.readers.values(), self.runs, *starters, *users) for group in groups}

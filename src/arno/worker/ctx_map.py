@@ -18,8 +18,9 @@ from arno.namespace.jobs import Outcome
 from arno.namespace.manifests import faults, require_safe
 from arno.namespace.storage import join
 from arno.system.host import gpu_names
+from arno.system.processes import die_with_parent
 from arno.worker.ctx_map_item import KeptItem, prepare_process, run_item
-from arno.worker.job import Job, die_with_parent
+from arno.worker.job import Job
 from arno.worker.step_errors import ProgramFailed, StepEnded
 from arno.worker.step_state import StepState
 from arno.worker.worker_side import MapRunner, worker_side

@@ -182,11 +182,6 @@ class Events:
 _libc = ctypes.CDLL(None)
 
 
-def die_with_parent(how: int = signal.SIGKILL) -> None:
-    """Have Linux send this process the signal `how` when its parent ends."""
-    _libc.prctl(1, int(how))  # PR_SET_PDEATHSIG
-
-
 def adopt_orphans() -> None:
     """Keep a process that leaves its parent or its session among this process's descendants."""
     _libc.prctl(36, 1)  # PR_SET_CHILD_SUBREAPER

@@ -16,8 +16,9 @@ from typing import Literal
 from arno.code.program_names import is_python
 from arno.errors import Refused
 from arno.namespace.jobs import Allocation
+from arno.system.processes import die_with_parent
 from arno.worker.folder_watch import FolderWatch
-from arno.worker.job import Job, die_with_parent
+from arno.worker.job import Job
 from arno.worker.metrics_files import MetricsFiles
 from arno.worker.observing import messages, watcher
 from arno.worker.standard_input import UnsentInput

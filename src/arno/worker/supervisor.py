@@ -37,10 +37,11 @@ from arno.namespace.layout import AttemptFolder, JobFolder
 from arno.namespace.storage import Storage
 from arno.site import kinds
 from arno.system import host
+from arno.system.processes import die_with_parent
 from arno.system.waiting import Away
 from arno.worker import gpu_memory, partial_output, preloading, restricted_copies, step_process
 from arno.worker.environments import activation
-from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
+from arno.worker.job import Job, adopt_orphans, end_descendants
 from arno.worker.observing.supervision import Supervision
 from arno.worker.reporter import Reporter
 from arno.worker.step_errors import GPU_FULL, by_status, describe_status

@@ -113,7 +113,9 @@ class Cluster:
         # The library alters the client while it connects, so this connection gets a client of its own.
         api = client.CoreV1Api(client.ApiClient(self._connection[0].configuration))
         try:
-            forward = stream.portforward(api.connect_get_namespaced_pod_portforward, pod, self.namespace, ports=str(port))
+            forward = stream.portforward(
+                api.connect_get_namespaced_pod_portforward, pod, self.namespace, ports=str(port)
+            )
         except client.ApiException as error:
             raise Away(f"{self.name} does not forward a port of the pod {pod}: {error.reason!s:.200}") from None
         return forward.socket(port)

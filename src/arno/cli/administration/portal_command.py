@@ -7,22 +7,28 @@ import os
 import socket
 import sys
 import threading
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
 
 import uvicorn
 
 from arno.cli.printing import output
 from arno.errors import ArnoError, Refused
-from arno.namespace import portals
+from arno.namespace import portals, services
 from arno.portal import app, collections, tools
 from arno.portal.readers import TOKEN_VARIABLE, PortalReader, Tokens
 from arno.portal.visits import Service, Visit
+from arno.services import drivers
 from arno.site.portal_settings import OWNER, Portal, public_address
+from arno.system import host as host_facts
 from arno.system import transport
+from arno.system.threads import start_thread
 
 DEFAULT_PORT = 8400
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _WARMED = 4  # collections
+_LOOK_SECONDS = 3
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +36,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen at (127.0.0.1)")
     parser.add_argument("--url", help="the address that readers reach it at, in place of the site's portal.url")
     parser.add_argument("--stdio", action="store_true", help="serve the MCP tools to the program that starts this one")
+    parser.add_argument("--while-serving", action="store_true", help=argparse.SUPPRESS)  # as a service starts it
 
 
 def portal(arguments: argparse.Namespace) -> None:
@@ -58,6 +65,9 @@ def portal(arguments: argparse.Namespace) -> None:
             raise Refused(f"Beyond loopback, the portal needs {TOKEN_VARIABLE}, or [portal] in the site file.")
         tokens.is_made_up = False  # it stays unknown, since a service's output is logged
     _require_tls_beyond_loopback(service.settings, arguments.host, url)
+    if arguments.while_serving:
+        _serve_while_there_are_services(service, tokens)
+        return
     with _listen(arguments.host, arguments.port) as listener:
         host = socket.getfqdn() if arguments.host in ("0.0.0.0", "::") else arguments.host
         address = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
@@ -70,10 +80,42 @@ def portal(arguments: argparse.Namespace) -> None:
         print(f"The portal is at {link}", flush=True)
         if tokens.own and not tokens.is_made_up and os.environ.get(TOKEN_VARIABLE):
             print(f"To sign in, add ?token= and the value of {TOKEN_VARIABLE}.", file=sys.stderr)
-        # With no log of requests, since an address holds the reader's query.
-        config = uvicorn.Config(built, log_level="warning", access_log=False, timeout_graceful_shutdown=10)
         with portals.announced(service.workspace.storage, address), suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+            _server_of(built).run([listener])
+
+
+def _server_of(built: Any) -> uvicorn.Server:
+    # With no log of requests, since an address holds the reader's query.
+    return uvicorn.Server(uvicorn.Config(built, log_level="warning", access_log=False, timeout_graceful_shutdown=10))
+
+
+def _serve_while_there_are_services(service: Service, tokens: Tokens) -> None:
+    """Serve the portal on loopback for a site that has none, at the same port each time, until no service runs."""
+    workspace = service.workspace
+    remembered = drivers.own_file(workspace, "gateway.port")
+    try:
+        listener = _listen("127.0.0.1", int(remembered.read_text()))
+    except (FileNotFoundError, Refused):
+        listener = _listen("127.0.0.1", None, usual=DEFAULT_PORT + 1)
+    port = listener.getsockname()[1]
+    remembered.write_text(str(port))
+    server = _server_of(app.build(service, tokens, None))
+
+    def end_with_the_last_service(announcement: ExitStack) -> None:
+        while not server.should_exit:
+            time.sleep(_LOOK_SECONDS)
+            # Under this lock, a service that starts either is seen here or finds no portal.
+            with suppress(ArnoError, OSError), host_facts.locked(drivers.own_file(workspace, "gateway.lock")):
+                if all(plan.is_stopped or plan.within_run for plan in services.plans(workspace.storage).values()):
+                    announcement.close()
+                    server.should_exit = True
+
+    with listener, drivers.watching(workspace, only_own=True), ExitStack() as announcement:
+        announcement.enter_context(
+            portals.announced(workspace.storage, f"http://127.0.0.1:{port}", portals.FOR_SERVICES)
+        )
+        start_thread(lambda: end_with_the_last_service(announcement))
+        server.run([listener])
 
 
 def _require_tls_beyond_loopback(settings: Portal, host: str, url: str | None) -> None:
@@ -97,11 +139,11 @@ def _warn_of_mistakes(service: Service, tokens: Tokens, host: str) -> None:
             output.warning(f"portal.readers names {line}, and there is no such release yet.")
 
 
-def _listen(host: str, port: int | None) -> socket.socket:
-    """Return a listening socket. With no port given, take the default or else any. Refuse a given one that fails."""
+def _listen(host: str, port: int | None, usual: int = DEFAULT_PORT) -> socket.socket:
+    """Return a listening socket. With no port given, take the usual one or else any. Refuse a given one that fails."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
+        listener = socket.create_server((host, usual if port is None else port), family=family)
     except (OSError, OverflowError) as error:
         if port is None:
             return _listen(host, 0)

@@ -13,9 +13,11 @@ from arno import flows
 from arno.cli.printing import output
 from arno.engine.prefect import deployments, schedules, server
 from arno.engine.runs import flow_names
+from arno.engine.workspace import Workspace
 from arno.errors import Refused
 from arno.flows.rerun_flow import rerun
 from arno.portal import within_serve
+from arno.services import drivers
 from arno.system import transport
 
 _LOOPBACK = "127.0.0.1"
@@ -35,7 +37,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def serve(arguments: argparse.Namespace) -> None:
-    """Serve the installed flows, the flows given with --flow and any scheduled collections as Prefect deployments."""
+    """Serve the installed flows, the flows given with --flow and any scheduled collections as Prefect deployments.
+
+    Meanwhile, take up again any service that has lost its driver.
+    """
     if arguments.limit < 1:
         raise Refused("--limit must be at least 1.")
     collections = schedules.load(Path(arguments.file), flows.index.fn) if arguments.file else {}
@@ -51,7 +56,9 @@ def serve(arguments: argparse.Namespace) -> None:
     reports = partial(_reports, arguments)
     limit = arguments.limit
     leaves_jobs = arguments.leave_jobs
-    deployments.serve(arguments.site, installed, own, flows.index, collections, limit, leaves_jobs, reports, announce)
+    site = arguments.site
+    with drivers.watching(Workspace(site)):
+        deployments.serve(site, installed, own, flows.index, collections, limit, leaves_jobs, reports, announce)
 
 
 @contextmanager

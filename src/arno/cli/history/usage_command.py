@@ -16,6 +16,7 @@ from arno.placement.budget import show_hours
 from arno.values import counted, show_size
 
 _HEADERS = ("Attempts", "GPU-hours", "Core-hours", "Queue hours", "Reused", "Saved GPU-h", "Saved core-h", "Stored")
+_OF_SERVICES = ("Requests", "Prompt tokens", "Answer tokens")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -94,7 +95,8 @@ def _print(rows: list[dict[str, Any]], keys: list[str], budgets: list[dict[str, 
         sums = {name: sum(row[name] for row in rows) for name in used.FIGURES}
         total: dict[str, Any] = {**dict.fromkeys(keys, " "), keys[0]: "All", **sums}
         listed = [*rows, total] if len(rows) > 1 else rows
-        output.table([*map(str.capitalize, keys), *_HEADERS], map(cells, listed))
+        headers = [*map(str.capitalize, keys), *_HEADERS, *(_OF_SERVICES if sums["requests"] else ())]
+        output.table(headers, (cells(row)[: len(headers)] for row in listed))
     else:
         print("Nothing was used.")
     for each in budgets:

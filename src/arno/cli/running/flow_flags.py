@@ -5,7 +5,7 @@ import inspect
 import json
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -33,12 +33,15 @@ def _is_switch(kind: Any) -> bool:
     return kind is bool or (is_wrapped and _is_switch(typing.get_args(kind)[0]))
 
 
-def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any]) -> None:
-    """Add a flag for each parameter of a flow's function, spelt with hyphens or with underscores.
+def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any], without: Collection[str] = ()) -> None:
+    """Add a flag for each parameter of a flow's function but those in `without`, spelt with hyphens or with
+    underscores.
 
     A parameter that is named like one of Arno's own flags gets `--flow-NAME` instead.
     """
     for name, (kind, default) in declared(body).items():
+        if name in without:
+            continue
         notes = [extra.description for extra in getattr(kind, "__metadata__", ()) if isinstance(extra, FieldInfo)]
         required = default is inspect.Parameter.empty
         if not required and default is not None:

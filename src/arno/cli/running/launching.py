@@ -50,7 +50,7 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
     if (
         verb == "run"
         and (arguments.starter or "--detach" not in words)
-        and words[0] not in ("research", "sweep", "tune", "annotate")
+        and words[0] not in ("research", "sweep", "tune", "annotate", "service")
         and any(each.here for each in workspace.site.targets.values())
     ):
         # It starts while Prefect is imported.

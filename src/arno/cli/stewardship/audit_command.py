@@ -30,6 +30,13 @@ _VERBS = {
     "withdraw": "withdrew data, in withdrawal",
     "lift": "lifted withdrawal",
     "collect": "deleted unneeded files of project",
+    "offer": "started or changed service",
+    "promote": "promoted the candidate of service",
+    "rollback": "rolled back service",
+    "stop": "stopped service",
+    "key": "made key",
+    "revoke": "revoked key",
+    "serve": "asked model",
 }
 
 
@@ -87,6 +94,8 @@ def audit(arguments: argparse.Namespace) -> int:
 def _details(event: dict[str, Any]) -> str:
     """Return, in one line, what an event records besides who did what and when."""
     details = [
+        event["target"] and f"{event['releases'][0]} on {event['target']}",
+        event["target"] and f"{event['prompt_tokens']:,} + {event['answer_tokens']:,} tokens",
         event["detail"],
         event["query"] and f'for "{" ".join(event["query"].split())}"',
         event["run"] and event["run"] != event["what"] and f"in run {event['run']}",
@@ -94,7 +103,7 @@ def _details(event: dict[str, Any]) -> str:
         event["outcome"] != "ok" and f"not served: {event['outcome']}",
         event["zone"] == "restricted" and "restricted",
     ]
-    return "; ".join(" ".join(detail.split()) for detail in details if detail)
+    return "; ".join(" ".join(detail.split()).removesuffix(".") for detail in details if detail)
 
 
 def _in_words(event: dict[str, Any]) -> tuple[str, ...]:

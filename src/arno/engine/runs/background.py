@@ -39,9 +39,9 @@ class DriverOrder(Value):
 def start(flow: str, parameters: Mapping[str, Any], options: Launch | None = None) -> str:
     """Start a flow in a driver that outlives this process, and return the run's id once the catalog has the run.
 
-    `flow` is the name of an installed flow, or FILE.py:FLOW. The driver takes the site, the overrides, the asker, the
-    note, `notify` and `upgrades_packages` from `options`. If the driver ends before it has a run, as it does for a
-    parameter of the wrong type, raise its error here.
+    `flow` is the name of an installed flow, FILE.py:FLOW, or MODULE:FLOW for one of Arno's own. The driver takes the
+    site, the overrides, the asker, the note, `notify` and `upgrades_packages` from `options`. If the driver ends before
+    it has a run, as it does for a parameter of the wrong type, raise its error here.
     """
     options = options or Launch()
     encoded = encoded_parameters(dict(parameters))
@@ -62,6 +62,11 @@ def start(flow: str, parameters: Mapping[str, Any], options: Launch | None = Non
         return start_module("arno.engine.runs.background_main", [], options.site or Site.load(), stdin=file)
 
 
+def environment() -> dict[str, str]:
+    """Return this process's variables, without those by which Prefect tells it that it carries out a certain run."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("PREFECT__")}
+
+
 def start_module(module: str, words: Sequence[str], site: Site, stdin: IO[bytes] | None = None) -> str:
     """Run a Python module as a detached driver, and return the id of the run that the module starts.
 
@@ -73,7 +78,7 @@ def start_module(module: str, words: Sequence[str], site: Site, stdin: IO[bytes]
         try:
             driver = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", module, *words],
-                env=os.environ | site.variables | {PIPE_VARIABLE: str(writing)},
+                env=environment() | site.variables | {PIPE_VARIABLE: str(writing)},
                 stdin=stdin,
                 stdout=printed,
                 stderr=printed,

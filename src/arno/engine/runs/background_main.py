@@ -1,6 +1,7 @@
 """The program of the detached driver that `background.start` starts. It reads its order from standard input."""
 
 import sys
+from pkgutil import resolve_name
 
 from arno.encoding import decode
 from arno.engine.prefect.terminal import display
@@ -30,7 +31,8 @@ def main() -> int:
             starter.awaits(options)
         launch.set(options)
         with site.in_use(), display(is_detached=True) as options.display.progress:
-            find_flow(order.flow)(**{name: decode(value) for name, value in order.parameters.items()})
+            flow = resolve_name(order.flow) if order.flow.startswith("arno.flows.") else find_flow(order.flow)
+            flow(**{name: decode(value) for name, value in order.parameters.items()})
     except ArnoError as error:
         print(f"arno: {error}", file=sys.stderr)
         return background.REFUSED_STATUS if isinstance(error, Refused) else 1

@@ -8,7 +8,7 @@ from arno import resolver
 from arno.catalog.withdrawal.orders import Order
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused, some
-from arno.governance.withdrawal import pruning, purging, receipts, second_person, subjects
+from arno.governance.withdrawal import pruning, purging, receipts, second_person, served_models, subjects
 from arno.governance.withdrawal.outcomes import ProjectOutcome, WithdrawalListener, WithdrawalOutcome, still_stored
 from arno.governance.withdrawal.scope import Breadth, scope_of
 from arno.namespace import withheld
@@ -44,7 +44,7 @@ def withdraw(
     is raised, while an approval is awaited or a run uses the data.
     """
     plan, outcome = _plan(own, what, breadth)
-    _give_orders([order for _, order in plan], reason, in_every_project=breadth != "own")
+    _give_orders(plan, reason, in_every_project=breadth != "own")
     for workspace, order in plan:
         with _working_in(workspace):
             outcome.projects.append(_carry_out(workspace, order, reason, listener or WithdrawalListener()))
@@ -78,6 +78,9 @@ def _plan(own: Workspace, what: str, breadth: Breadth) -> tuple[Plan, Withdrawal
             )
         else:
             plan.append((workspace, order))
+    for workspace, order in plan:
+        for served in served_models.concerned(workspace, order):
+            limits.append(served_models.in_words(served, order))
     return plan, WithdrawalOutcome([], named.shared_files, [*limits, _BEYOND])
 
 
@@ -98,11 +101,13 @@ def _working_in(workspace: Workspace) -> Iterator[None]:
         resolver.active.reset(token)
 
 
-def _give_orders(orders: list[Order], reason: str, in_every_project: bool) -> None:
+def _give_orders(plan: Plan, reason: str, in_every_project: bool) -> None:
     """Give all the orders under one id. While any awaits an approval or a run uses the data, raise and give none.
 
-    `in_every_project` is recorded in each order, and says that the withdrawal is not limited to one project.
+    A service does not hold a withdrawal up, but is stopped. `in_every_project` is recorded in each order, and says that
+    the withdrawal is not limited to one project.
     """
+    orders = [order for _, order in plan]
     waiting = []
     for order in orders:
         try:
@@ -111,6 +116,9 @@ def _give_orders(orders: list[Order], reason: str, in_every_project: bool) -> No
             waiting.append(str(error))
     if waiting:
         raise second_person.AwaitsApproval("\n".join(waiting))
+    for workspace, order in plan:
+        with _working_in(workspace):
+            served_models.take_out(workspace, order)
     for order in orders:
         order.require_unused()
     withdrawal_id = secrets.token_hex(6)

@@ -15,7 +15,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from arno.worker.job import Job, adopt_orphans, die_with_parent, end_descendants
+from arno.system.processes import die_with_parent
+from arno.worker.job import Job, adopt_orphans, end_descendants
 from arno.worker.observing import messages, seccomp
 from arno.worker.observing.observer import Observer, environment_of, observe_python, submit
 

@@ -1,0 +1,136 @@
+"""People's keys for the API. Only a key's hash is stored, as the name of a signed document."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from arno.catalog.archive import Archive
+from arno.errors import Damaged, Refused
+from arno.namespace.audit import Event
+from arno.namespace.documents import StoredDocument
+from arno.namespace.signing import Untrusted
+from arno.namespace.storage import Storage
+from arno.values import Level
+
+PREFIX = "arno-key-"
+MOST_KEYS = 20  # For one person who makes their own in the portal.
+_ID_LENGTH = 12
+_MARK_LENGTH = 6
+
+
+class ServiceKey(StoredDocument):
+    type_name = "service-key"
+    digest: str
+    user: str
+    groups: tuple[str, ...]  # The person's groups when the key was made.
+    service: (
+        str | None
+    )  # A member of the project made it for this service. None stands for all that the groups may use.
+    issuer: str
+    created: float
+    expires: float
+
+    @property
+    def id(self) -> str:
+        """What the key is called in lists and in the audit trail."""
+        return self.digest[-_ID_LENGTH:]
+
+
+def digest(key: str) -> str:
+    """Return the name under which a key is stored: the mark of its holder, and the key's SHA-256."""
+    mark = key.removeprefix(PREFIX)[:_MARK_LENGTH]
+    return f"{mark if mark.isalnum() and mark.isascii() else ''}-{hashlib.sha256(key.encode(errors='replace')).hexdigest()}"
+
+
+def _mark_of(user: str) -> str:
+    """Return what each of a person's keys starts with, so that they can be listed without reading everyone's."""
+    return hashlib.sha256(user.encode(errors="replace")).hexdigest()[:_MARK_LENGTH]
+
+
+def _address(root: str, name: str) -> str:
+    return f"{root}/gateway/keys/{name}.json"
+
+
+def _revocations(storage: Storage) -> str:
+    return f"{storage.access.root('internal')}/gateway/revoked"
+
+
+def issue(
+    archive: Archive,
+    user: str,
+    groups: Iterable[str],
+    issuer: str,
+    service: str | None = None,
+    level: Level = "internal",
+) -> tuple[str, ServiceKey]:
+    """Make a key, and return it with its stored document. It cannot be shown again."""
+    key = PREFIX + _mark_of(user) + secrets.token_hex(24)
+    now = time.time()
+    stored = ServiceKey(
+        digest=digest(key),
+        user=user,
+        groups=tuple(sorted(groups)),
+        service=service,
+        issuer=issuer,
+        created=now,
+        expires=now + 86400 * archive.site.serving.key_days,
+    )
+    detail = f"for {user}, to use {service or 'the services of their groups'}"
+    archive.trail.record(Event.now("key", stored.id, user=issuer, detail=detail), level)
+    archive.keyring.save(archive.storage, _address(archive.root(level), stored.digest), stored)
+    return key, stored
+
+
+def find(archive: Archive, name: str) -> tuple[ServiceKey, bool] | None:
+    """Return the key that is stored under a name, and whether its groups count for restricted models. None if no
+    trusted one signed it.
+
+    They count if this process signed the key itself, or if its maker could write to the restricted zone.
+    """
+    storage = archive.storage
+    for root, stat in storage.open_zones(lambda root: storage.stat(_address(root, name))).items():
+        with suppress(Untrusted, Damaged):
+            if stat:
+                key, signer = archive.keyring.load_signed(storage, _address(root, name), ServiceKey)
+                is_cleared = signer == archive.keyring.key_id or root.endswith("/restricted")
+                return (key, is_cleared) if key.digest == name else None
+    return None
+
+
+def listed(archive: Archive, user: str | None = None) -> list[ServiceKey]:
+    """Return the keys that are in force, or those of one person, the oldest first."""
+    storage = archive.storage
+    zones = storage.open_zones(lambda root: storage.names(f"{root}/gateway/keys"))
+    hashes = [name.removesuffix(".json") for names in zones.values() for name in names if name[0] != "."]
+    hashes = [each for each in hashes if user is None or each.startswith(_mark_of(user))]
+    found = (each[0] for each in storage.each(lambda name: find(archive, name), hashes) if each)
+    return sorted(
+        (key for key in found if key.expires > time.time() and user in (None, key.user)), key=lambda key: key.created
+    )
+
+
+def revoke(archive: Archive, key: ServiceKey, user: str) -> None:
+    """End a key. The portals keep keys in memory, so this also leaves a mark that they look for."""
+    storage = archive.storage
+    archive.trail.record(Event.now("revoke", key.id, user=user, detail=f"of {key.user}"))
+    storage.write(f"{_revocations(storage)}/{int(key.expires)}-{key.digest}", b"")
+    storage.open_zones(lambda root: storage.remove(_address(root, key.digest)))
+    for name in storage.names(_revocations(storage)):
+        expiry = name.partition("-")[0]
+        if expiry.isdecimal() and int(expiry) < time.time():
+            storage.remove(f"{_revocations(storage)}/{name}")
+
+
+def revoked(storage: Storage) -> set[str]:
+    """Return the hashes of the keys that were revoked and have not yet expired."""
+    return {name.partition("-")[2] for name in storage.names(_revocations(storage))}
+
+
+def named(among: Iterable[ServiceKey], word: str) -> list[ServiceKey]:
+    """Return the key with this id, or the key itself, or all the keys of the person with this name."""
+    found = [key for key in among if word in (key.id, key.user) or key.digest == digest(word)]
+    if not found:
+        raise Refused("No key that is in force has that id or belongs to that person. See: arno service key --list")
+    return found

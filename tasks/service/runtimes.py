@@ -1,0 +1,251 @@
+"""The command line of each runtime, and how each differs from OpenAI's API."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from arno import Refused
+from arno.system import host
+from arno.tasks.service import service_needs
+
+Body = dict[str, Any]
+_INNER_PORT = 8000  # Within a network of its own, any port is free.
+_TOKENS_OF_A_TEMPLATE = 96  # What a chat template adds at most, besides a few for each message.
+_TOKENS_OF_A_TURN = 8
+
+
+class BadRequest(Exception):
+    """A request that the runtime would answer wrongly, if it answered at all."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a runtime is to be started with."""
+
+    service: str
+    kind: str
+    weights: Path
+    adapters: dict[str, Path]
+    gguf: Path | None
+    precision: str
+    context: int
+    slots: int
+    cache_bytes: int
+    cpus: int
+    gpus: int
+    gpu_share: float | None  # Where the GPU shares the machine's memory, the part of all that memory that it may take.
+    folder: Path  # Only this user can enter it.
+    has_private_loopback: bool
+    runtime: dict[str, Any]  # The site's `[runtimes.NAME]`, with the name.
+
+    @property
+    def socket(self) -> Path:
+        return self.folder / "api.sock"
+
+    @property
+    def whole_slots(self) -> int:
+        """How many slots the reserved cache holds, for a runtime that gives each slot the whole context at once."""
+        return service_needs.whole_slots(self.slots)
+
+    def program(self, usual: str) -> str:
+        """Return the runtime's program, and refuse if it is not installed here."""
+        if not (found := shutil.which(self.runtime["program"] or usual)):
+            raise Refused(
+                f"{self.runtime['program'] or usual} is not installed on {host.name()}. "
+                f'Give its path in the site file, as program under [runtimes."{self.runtime["name"]}"].'
+            )
+        return found
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a runtime, and how to talk to it."""
+
+    name: str
+    command: Sequence[object]
+    variables: dict[str, str] = field(default_factory=dict)
+    port: int | None = None  # Where it listens on loopback, if it is not reached by the setting's socket.
+    key: str | None = None
+    adapt: Callable[[str, Body], Body] | None = None  # This is given a request's path and body, and may refuse it.
+
+
+def launch(setting: Setting) -> Launch:
+    """Return how to start the setting's runtime."""
+    name = setting.runtime["name"]
+    if name == "automatic":
+        name = "vllm" if setting.gpus and shutil.which(setting.runtime["program"] or "vllm") else "transformers"
+    if setting.runtime["command"]:
+        return _of_the_site(name, setting)
+    built_in = {"vllm": _vllm, "llama.cpp": _llama_cpp, "ollama": _ollama, "transformers": _transformers}
+    return built_in[name](setting)
+
+
+def _vllm(setting: Setting) -> Launch:
+    command: list[object] = [setting.program("vllm"), "serve", setting.weights, "--uds", setting.socket]
+    command += ["--served-model-name", setting.service, "--disable-uvicorn-access-log"]
+    command += ["--max-num-seqs", setting.slots, "--tensor-parallel-size", max(1, setting.gpus)]
+    command += ["--runner", "pooling"] if setting.kind == "embeddings" else ["--max-model-len", setting.context]
+    command += {
+        "auto": [],
+        "float32": ["--dtype", "float32"],
+        "bfloat16": ["--dtype", "bfloat16"],
+        "8bit": ["--quantization", "fp8"],
+        "4bit": ["--quantization", "bitsandbytes"],
+    }[setting.precision]
+    if setting.gpu_share:  # vLLM would take nine tenths of all the machine's memory for its cache.
+        command += ["--gpu-memory-utilization", f"{setting.gpu_share:.3f}"]
+        command += ["--kv-cache-memory-bytes", setting.cache_bytes] if setting.cache_bytes else []
+    if setting.adapters:
+        ranks = [json.loads((path / "adapter_config.json").read_bytes())["r"] for path in setting.adapters.values()]
+        rank = next((size for size in (8, 16, 32, 64, 128, 256) if size >= max(ranks)), 512)
+        command += ["--enable-lora", "--max-lora-rank", rank, "--max-loras", min(len(ranks), 8), "--lora-modules"]
+        command += [f"{setting.service}:{name}={path}" for name, path in setting.adapters.items()]
+    command += setting.runtime["options"]
+    return Launch("vllm", command, {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"})
+
+
+def _llama_cpp(setting: Setting) -> Launch:
+    command: list[object] = [setting.program("llama-server"), "--model", setting.gguf, "--host", setting.socket]
+    command += [
+        "--alias",
+        setting.service,
+        "--jinja",
+        "--no-webui",
+        "--no-slots",
+        "--offline",
+        "--threads",
+        setting.cpus,
+    ]
+    command += [
+        "--parallel",
+        setting.whole_slots,
+        "--ctx-size",
+        setting.context * setting.whole_slots,
+        "--cache-ram",
+        0,
+    ]
+    command += ["--gpu-layers", 999 if setting.gpus else 0, *setting.runtime["options"]]
+    return Launch("llama.cpp", command)
+
+
+def _ollama(setting: Setting) -> Launch:
+    program = setting.program("ollama")
+    (setting.folder / "Modelfile").write_text(f"FROM {setting.gguf}\n")
+    port = _free_port() if setting.has_private_loopback else _INNER_PORT
+    variables = {
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_MODELS": "models",
+        "HOME": ".",
+        "OLLAMA_CONTEXT_LENGTH": str(setting.context),
+        "OLLAMA_NUM_PARALLEL": str(setting.whole_slots),
+        "OLLAMA_KEEP_ALIVE": "-1",
+        "OLLAMA_NO_CLOUD": "1",
+    }
+    script = '"$0" serve & until "$0" list >/dev/null 2>&1; do kill -0 $! || exit; sleep 0.2; done; '
+    script += '"$0" create served --file "$1" >/dev/null 2>create.log || { tail -c 1000 create.log; exit 1; }; wait $!'
+    command = ["bash", "-c", script, program, setting.folder / "Modelfile"]
+    return _at_port("ollama", setting, command, variables, port, adapt=_for_ollama(setting))
+
+
+def _for_ollama(setting: Setting) -> Callable[[str, Body], Body]:
+    """Return what refuses a prompt that Ollama would cut without saying so."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(setting.weights / "tokenizer.json"))
+    tokenizer.no_truncation()
+
+    def adapt(path: str, body: Body) -> Body:
+        turns = body.get("messages") or body.get("input") or []
+        turns = turns if isinstance(turns, list) else [turns]
+        texts = [turn.get("content") if isinstance(turn, dict) and len(turn) == 2 else turn for turn in turns]
+        texts += filter(None, (body.get(name) for name in ("tools", "system", "instructions")))
+        words = (text if isinstance(text, str) else json.dumps(text, ensure_ascii=False) for text in texts)
+        tokens = _TOKENS_OF_A_TEMPLATE + sum(_TOKENS_OF_A_TURN + len(tokenizer.encode(text)) for text in words)
+        if tokens >= setting.context:
+            raise BadRequest(f"The prompt has about {tokens:,} tokens, and the model's context is {setting.context:,}.")
+        return body | {"model": "served"}
+
+    return adapt
+
+
+def _transformers(setting: Setting) -> Launch:
+    module = "transformers_server" if setting.kind == "chat" else "embedding_server_main"
+    order = {
+        "service": setting.service,
+        "weights": str(setting.weights),
+        "adapters": {name: str(path) for name, path in setting.adapters.items()},
+        "socket": str(setting.socket),
+        "precision": setting.precision,
+        "context": setting.context,
+        "gpus": setting.gpus,
+    }
+    # A worker may have Arno on its path and not installed.
+    variables = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": str(setting.cpus)}
+    command = [sys.executable, "-P", "-m", f"arno.tasks.service.{module}", json.dumps(order)]
+    return Launch("transformers", command, variables, adapt=_for_transformers if setting.kind == "chat" else None)
+
+
+def _for_transformers(path: str, body: Body) -> Body:
+    """Return a request in the form in which `transformers_server.py` learns of its adapter and its schema."""
+    if "generation_config" in body:
+        raise BadRequest("generation_config is not part of this API.")
+    if body.get("n") not in (None, 1) or body.get("logprobs"):
+        raise BadRequest("This model's runtime, transformers, gives one answer to a request, and no logprobs.")
+    if body.get("tool_choice") not in (None, "auto", "none"):
+        raise BadRequest("This model's runtime, transformers, cannot be made to call a tool. Give tool_choice auto.")
+    wanted: Any = body.get("response_format") or (body.get("text") or {}).get("format") or {}
+    schema = (
+        {"type": "object"} if wanted.get("type") == "json_object" else wanted.get("json_schema", wanted).get("schema")
+    )
+    extras: Body = {"arno_adapter": str(body.get("model")).partition(":")[2], "arno_schema": json.dumps(schema)}
+    if body.get("temperature"):  # It would sample only if the model's own settings say so.
+        extras["do_sample"] = True
+    left_out = ("model", "tools") if body.get("tool_choice") == "none" else ("model",)
+    return {name: part for name, part in body.items() if name not in left_out} | {
+        "generation_config": json.dumps(extras)
+    }
+
+
+def _of_the_site(name: str, setting: Setting) -> Launch:
+    """Return how to start a server whose command the site file gives."""
+    runtime = setting.runtime
+    is_on_loopback = runtime["key_variable"] or setting.has_private_loopback
+    port = _free_port() if is_on_loopback else _INNER_PORT
+    values = {"model": setting.gguf or setting.weights, "name": setting.service, "socket": setting.socket, "port": port}
+    values |= {"context": setting.context, "slots": setting.slots, "gpus": setting.gpus, "cpus": setting.cpus}
+
+    def filled(word: str) -> str:
+        for placeholder, value in values.items():
+            word = word.replace(f"{{{placeholder}}}", str(value))
+        return word
+
+    command = [filled(word) for word in (*runtime["command"], *runtime["options"])]
+    variables = {variable: filled(word) for variable, word in runtime["variables"].items()}
+    if "{socket}" in " ".join([*runtime["command"], *runtime["variables"].values()]):
+        return Launch(name, command, variables)
+    if runtime["key_variable"]:
+        key = secrets.token_hex(24)
+        return Launch(name, command, variables | {runtime["key_variable"]: key}, port=port, key=key)
+    return _at_port(name, setting, command, variables, port)
+
+
+def _at_port(
+    name: str, setting: Setting, command: Sequence[object], variables: dict[str, str], port: int, **more: Any
+) -> Launch:
+    """Return how to start a server that listens at a port and has no key, so that no other user can reach it."""
+    if setting.has_private_loopback:
+        return Launch(name, command, variables, port=port, **more)
+    enclosure = [sys.executable, "-I", Path(__file__).with_name("private_network.py"), setting.socket, port]
+    return Launch(name, [*enclosure, *command], variables, **more)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]

@@ -21,6 +21,7 @@ nav:
   - tutorial.md
   - For researchers:
       - guides/scripts.md
+      - guides/walking-away.md
       - guides/steps.md
       - guides/packages.md
       - guides/reuse.md

@@ -15,12 +15,13 @@ def test_steps_pass_data_by_their_annotations(lab):
 
         @step
         def split(n: int) -> dict[str, pd.DataFrame]:
-            frame = pd.DataFrame({"x": [n, n + 1]}, index=["a", "b"])
+            frame = pd.DataFrame({"x": [n, n + 1], "bin": pd.cut([1, 3], [0, 2, 4])}, index=["a", "b"])
             return {"train": frame[:1], "test": frame[1:]}
 
         @step
         def scaled(test: pd.DataFrame, by: int) -> np.ndarray:
-            return test.loc["b"].to_numpy() * by
+            assert len(test["bin"].cat.categories) == 2 and test.loc["b", "bin"].right == 4
+            return test["x"].to_numpy() * by
 
         @step
         def total(parts: dict[str, pd.DataFrame], arrays: list[np.ndarray], given: "np.ndarray | None" = None):

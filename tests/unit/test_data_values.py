@@ -50,6 +50,8 @@ INDEXES = [
     pd.Index(["x", "y", "z"], name="small"),
     pd.date_range("2020-01-01", periods=3, freq="D", unit="s"),
     pd.CategoricalIndex([2, 1, 2], categories=[2, 1, 0]),
+    pd.CategoricalIndex(COLUMNS["bin"]),
+    pd.MultiIndex.from_arrays([[1, 2, 3], COLUMNS["bin"]]),
     pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)], names=["group", None]),
 ]
 
@@ -85,6 +87,9 @@ def test_arrow_and_polars_tables_keep_their_types(again):
         {"at": pa.array([1, None], pa.timestamp("s")), "kind": pa.array([5, 5]).dictionary_encode(), "many": [[1], []]}
     )
     assert again(table).equals(table)
+    joined = pa.concat_tables(pa.table({"kind": pa.array([kind]).dictionary_encode()}) for kind in "ba")
+    assert again(joined)["kind"].to_pylist() == ["b", "a"]
+    assert again(joined).schema == joined.schema
     frame = pl.DataFrame({"n": [1, None], "size": ["S", "L"]}, schema={"n": pl.UInt8, "size": pl.Enum(["S", "M", "L"])})
     assert again(frame).schema == frame.schema
     assert again(frame).equals(frame)
@@ -131,9 +136,8 @@ NAMES |= {"Scores": Scores, "Nested": Nested, "Path": Path, "Ref": Ref}
 def shape_of(annotation, names):
     def function(): ...
 
-    function.__annotations__ = {"return": annotation}
     copy = type(function)(function.__code__, dict(names))
-    copy.__annotations__ = function.__annotations__
+    copy.__annotations__ = {"return": annotation}
     return annotated_types.shapes_of(copy)["return"]
 
 

@@ -1,5 +1,6 @@
 """Metrics from printed lines, and the placeholder for resuming."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -26,7 +27,7 @@ def test_the_rows_do_not_depend_on_how_the_output_arrives(cuts):
     job = SimpleNamespace(emit=lambda kind, row: rows.append(row))
     metrics = PrintedMetrics(job, [r"val loss (?P<val>\S+)", r"step (?P<step>\d+): train loss (?P<train>\S+)"])
     edges = [0, *sorted(cuts), len(PRINTED)]
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in pairwise(edges):
         metrics.hear(0, PRINTED[start:end])
         metrics.hear(1, b"noise ")
     metrics.finish()

@@ -4,6 +4,7 @@ import argparse
 import json
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from arno.catalog import by_contents, findings
@@ -13,7 +14,7 @@ from arno.catalog.calls import labelled_calls
 from arno.catalog.lineage import Graph, Node
 from arno.cli import common_flags
 from arno.cli.printing import output
-from arno.errors import some
+from arno.errors import Withdrawn, some
 from arno.governance import restricted_reads
 from arno.namespace import withheld
 from arno.text import printable
@@ -65,16 +66,20 @@ def _holders(archive: Archive, graph: Graph, file: str, copies: dict[str, list[s
         run_id = described.details.get("run") if node.kind == "step" else None
         name = described.name
         if run_id:
-            made = (
-                label
-                for call, label in labelled_calls(archive, run_id)
-                if call.output and call.output.address == node.id
-            )
-            name = f"{next(made, name)}, in run {run_id}"
+            name = f"{_label_of(archive, run_id, node.id) or name}, in run {run_id}"
         lines.append(f"{file} has the contents of {some(copies[node.id])} of {name}")
     if len(holders) > _MOST_ALIKE:
         lines.append(f"and of {len(holders) - _MOST_ALIKE:,} more, which --json lists")
     return lines
+
+
+def _label_of(archive: Archive, run_id: str, address: str) -> str | None:
+    """Return the label of the call of a run that made an artifact, unless the run is being withdrawn."""
+    with suppress(Withdrawn):
+        for call, label in labelled_calls(archive, run_id):
+            if call.output and call.output.address == address:
+                return label
+    return None
 
 
 def _facts(node: Node) -> list[str]:

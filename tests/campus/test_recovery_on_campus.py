@@ -33,6 +33,23 @@ def test_a_new_driver_attaches_to_the_live_job(site_lab, target):
     assert answer.endings("count") == ["done"]
 
 
+def test_show_asks_slurm_about_the_job_of_a_driver_that_died(site_lab):
+    def left():
+        return site_lab.arno("show", "last").step("count")["attempts"][-1]
+
+    counting(site_lab, "--on", "count=xe9640").kill()
+    assert left()["detail"] == "its job is still running"
+    subprocess.run(["scancel", left()["handle"]], check=True)
+    until(lambda: left()["state"] != "live")
+    assert "no result" in site_lab.text("show", "last").out
+
+    run_id = site_lab.arno("resume", "last", "--detach").json["id"]
+    follower = site_lab.start("logs", run_id, "--follow")
+    until(lambda: "count, attempt 2 │ counting from" in follower.err)
+    site_lab.write("gate", "")
+    assert "count → xe9640" in follower.wait().json["driver"]
+
+
 def test_ctx_map_resumes_by_shard_on_another_target(site_lab):
     site_lab.code("""
         from functools import partial

@@ -11,6 +11,7 @@ from arno.engine.workspace import Workspace
 from arno.namespace import approvals
 from arno.namespace.approvals import Approval, Petition
 from arno.namespace.signing import peek
+from support import webhooks
 from support.lab import holders, until
 from support.leaks import outside_the_zone
 from support.serving import serving
@@ -51,6 +52,17 @@ def waiting(lab, *words):
     driver = lab.start(*words)
     until(lambda: "arno approve" in driver.err)
     return driver, re.findall(r"arno approve (\w+)", driver.err)[0]
+
+
+def test_a_notice_says_that_a_run_awaits_an_approval(lab, act_as):
+    with webhooks.listening() as webhook:
+        driver, request = waiting(lab, "run", "flow.py:main", "--notify", webhook.block)
+        (notice,) = webhook.notices
+        assert f"awaits an approval. An approver answers with: arno approve {request}" in notice
+        assert "names are removed" not in notice
+        lab.text("cancel", "last")
+        driver.wait(expect=1)
+        assert "was cancelled" in webhook.notices[-1]
 
 
 @pytest.mark.slow

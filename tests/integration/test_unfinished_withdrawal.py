@@ -30,13 +30,20 @@ def order_and_stop(lab, what):
 
 
 def test_no_command_shows_or_copies_the_data(lab, word):
-    done = lab.run().json["id"]
+    done = lab.run("--note", f"about {word}").json["id"]
+    lab.text("get", done, "read", "--to", lab.folder.parent / "taken")
+    copy = lab.folder.parent / "taken/copy"
+    assert "has the contents of copy" in lab.text("lineage", copy).out
     failed = lab.run("--fail", expect=1).json["id"]
     refused = [
         ("get", "after", "--to", "copies/release"),
         ("get", done, "read", "--to", "copies/call"),
         ("logs", done),
         ("logs", failed),
+        ("logs", done, "--follow"),
+        ("show", done, "--follow"),
+        ("show", done, "--note", "another"),
+        ("exec", "--input", f"made={done}:read", "--", "true"),
         ("show", done),
         ("show", failed),
         ("show", done, "--html", "run.html"),
@@ -59,6 +66,7 @@ def test_no_command_shows_or_copies_the_data(lab, word):
         assert word not in lab.arno(*words).out + lab.text(*words).out, words
     assert holders(lab.folder, word) == [lab.folder / "notes/patient.txt"]
     assert "harmless" in lab.text("get", "before").out
+    assert "No result or source" in lab.text("lineage", copy, expect=2).err
 
 
 @pytest.mark.slow

@@ -128,6 +128,15 @@ def test_what_a_restricted_run_notes_and_prints_stays_in_its_zone(lab):
     assert "its logs" in [event["detail"] for event in lab.arno("audit").json["events"]]
 
 
+def test_a_withdrawal_erases_the_note_and_the_drivers_log(lab):
+    lab.write("letter.txt", "PLANTED")
+    lab.code("@flow\ndef main(): print(source('letter.txt').path().read_text())")
+    ended(lab, lab.run("--detach", "--note", "it says PLANTED").json["id"])
+    assert {"note.json", "driver.log"} <= {file.name for file in holders(lab.home)}
+    lab.text("withdraw", "letter.txt", "--yes")
+    assert holders(lab.home) == []
+
+
 def test_runs_are_listed_with_their_script_and_note_and_can_be_filtered(lab):
     def listed(*words):
         return [(run["subject"], run["note"], run["calls"]) for run in lab.arno("runs", *words).json["runs"]]

@@ -114,7 +114,7 @@ def test_any_other_result_is_named_with_its_place_and_the_fix(value, message, tm
 
 @pytest.mark.parametrize("value", [np.zeros(3), pa.table({"a": [1]})])
 def test_an_array_or_a_table_as_an_argument_points_to_source(value):
-    with pytest.raises(Refused, match=r"Save it to a file, and pass source\(path\)"):
+    with pytest.raises(Refused, match=r"save it to a file and pass source\(path\)"):
         encode(value, "it")
 
 

@@ -50,7 +50,8 @@ class Health:
         failures = 0
         while failures < _MOST_FAILURES:
             await asyncio.sleep(0.25)
-            if self.front.is_suspect or time.monotonic() - self.front.last_progress > QUIET_SECONDS:
+            quiet_seconds = time.monotonic() - self.front.last_progress
+            if self.front.is_suspect or quiet_seconds > min(QUIET_SECONDS, self.stall_seconds / 2):
                 failures = 0 if await self._answers() else failures + 1
             else:
                 failures = 0

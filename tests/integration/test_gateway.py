@@ -7,6 +7,7 @@ import socket
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import openai
@@ -18,7 +19,7 @@ from support.services import Served, events_of, failures, question, runtime_tabl
 
 SITE = """
 [serving]
-stall_seconds = 3
+stall_seconds = 2
 [portal.services.helper]
 groups = ["students"]
 requests_per_minute = 30
@@ -193,8 +194,7 @@ def test_a_replica_admits_no_one_but_its_callers_and_hides_the_runtimes_other_pa
 def test_a_busy_runtime_is_not_taken_for_dead(served):
     until(lambda: served.replicas("ready"))
     before = served.journal("started")
-    assert served.ask("poison").status_code == 500
-    assert served.ask("tokens=4 pause=1").status_code == 200
+    assert failures([served.ask("tokens=5 pause=1 and all others wait", stream=True)]) == []
     assert served.journal("started") == before
 
 
@@ -236,7 +236,7 @@ def test_a_person_who_signs_in_makes_a_key_for_their_groups_models(served):
     def signed_in(name):
         browser = httpx.Client(base_url=base, trust_env=False, follow_redirects=True)
         browser.post(browser.get("/sign-in?to=/models").url, data={"sub": name})
-        return browser
+        return closing(browser)
 
     with signed_in("student") as browser:
         page = browser.get("/models").text

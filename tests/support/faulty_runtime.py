@@ -16,6 +16,7 @@ from aiohttp import web
 MODEL = Path(sys.argv[1])
 FAULTS = json.loads((MODEL / "faults.json").read_text())
 JOURNAL = Path(sys.argv[3])
+ALONE = asyncio.Lock()
 
 
 def note(**facts):
@@ -29,6 +30,16 @@ def event(data):
 
 
 async def chat(request):
+    if b"all others wait" in await request.read():
+        async with ALONE:
+            await asyncio.sleep(1.5)
+            return await answer(request)
+    async with ALONE:
+        pass
+    return await answer(request)
+
+
+async def answer(request):
     raw = await request.read()
     body = json.loads(raw)
     prompt = str(body["messages"][-1]["content"])

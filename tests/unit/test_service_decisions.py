@@ -34,6 +34,7 @@ max_users = 4
 runtimes = ["llama.cpp"]
 [targets.xe7745]
 kind = "ray"
+address = "https://ray.example.org"
 cpus = 128
 memory = "1500GB"
 gpus = 8

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,7 +20,10 @@ from arno.services.reports import Reports
 from arno.services.scaling import Demand
 
 TURN_SECONDS = 0.5
-MOST_FAILURES = 3  # In a row, of replicas that did not last.
+# A model is given up when its failures in a row weigh this much. One whose replica did answer weighs less, since a
+# single bad request may have ended it.
+_TOO_HEAVY = 12
+_WEIGHT_IF_NEVER_READY = 4
 _LASTING_SECONDS = 30
 _CHORE_SECONDS = 30
 _SILENT_SECONDS = 30  # A replica writes its note every few seconds.
@@ -61,7 +64,7 @@ class Controller:
         self.reports = Reports(self.storage, self.folder)
         self.replicas: dict[str, _Replica] = {}
         self.demands: dict[str, Demand] = {}
-        self.failures: Counter[str] = Counter()
+        self.failures: defaultdict[str, list[int]] = defaultdict(list)
         self.paused_until: dict[str, float] = {}
         self.trouble = ""
         self.saved: ServiceState | None = None
@@ -237,11 +240,15 @@ class Controller:
         model = next((model for model in self.plan.models if model.id == entry.model), None)
         if not model or entry.phase == "retiring":
             return
-        has_lasted = entry.ready and time.time() - entry.ready > _LASTING_SECONDS
-        self.failures[model.id] = 0 if has_lasted else self.failures[model.id] + 1
-        if self.failures[model.id] >= MOST_FAILURES or isinstance(error, Refused):
-            cause = f"{self.failures[model.id]} replicas of {model.label} failed in a row. The last one said: "
-            self._give_up(model, error if isinstance(error, Refused) else ArnoError(f"{cause}{error}"))
+        failures = self.failures[model.id]
+        if entry.ready and time.time() - entry.ready > _LASTING_SECONDS:
+            failures.clear()
+        failures.append(1 if entry.ready else _WEIGHT_IF_NEVER_READY)
+        if isinstance(error, Refused):
+            self._give_up(model, error)
+        elif sum(failures) >= _TOO_HEAVY:
+            cause = f"{len(failures)} replicas of {model.label} failed in a row. The last one said: {error}"
+            self._give_up(model, ArnoError(cause))
         else:
             self._say(f"Replica {entry.id} of {entry.label} has failed, and is replaced", logging.WARNING)
 
@@ -254,7 +261,7 @@ class Controller:
         has_replica = any(
             each.entry.model == model.id and each.entry.phase != "retiring" for each in self.replicas.values()
         )
-        self.failures[model.id] = 0
+        self.failures[model.id].clear()
         if has_replica:
             self.paused_until[model.id] = time.monotonic() + _RETRY_SECONDS
             if headline != self.trouble:

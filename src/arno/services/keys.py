@@ -41,7 +41,8 @@ class ServiceKey(StoredDocument):
 def digest(key: str) -> str:
     """Return the name under which a key is stored: the mark of its holder, and the key's SHA-256."""
     mark = key.removeprefix(PREFIX)[:_MARK_LENGTH]
-    return f"{mark if mark.isalnum() and mark.isascii() else ''}-{hashlib.sha256(key.encode(errors='replace')).hexdigest()}"
+    sha256 = hashlib.sha256(key.encode(errors="replace")).hexdigest()
+    return f"{mark}-{sha256}" if mark.isalnum() and mark.isascii() else sha256
 
 
 def _mark_of(user: str) -> str:

@@ -179,8 +179,8 @@ def _require_hope(workspace: Workspace, plan: ServicePlan, model: ServedModel, o
     for entry in own:
         if entry.ready and entry.endpoint and time.time() - entry.ready > _REACHING_SECONDS:
             raise ArnoError(
-                f"The replica on {entry.target} answers at port {entry.endpoint.port} of {entry.endpoint.hosts[-1]}, and "
-                "this machine cannot reach that, directly or through the target. The service is still running."
+                f"The replica on {entry.target} answers at port {entry.endpoint.port} of {entry.endpoint.hosts[-1]}, "
+                "and this machine cannot reach that, directly or through the target. The service is still running."
             )
 
 

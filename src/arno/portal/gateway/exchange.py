@@ -12,9 +12,8 @@ from arno.portal.gateway.offers import ModelChoice, Offer
 from arno.services.routes import Route
 from arno.services.usage_reading import UsageReader
 
-_NOT_TAKEN = (401, 403, 502, 503)  # The replica is ending, or does not know this portal yet.
-_MOST_ERRORS = 2  # The request itself may be what fails.
-_MOST_LOSSES = 4  # Or it may be what ends a runtime.
+_NOT_TAKEN = (401, 403, 503)  # The replica is ending, or does not know this portal yet.
+_MOST_ERRORS = 2  # The request itself may be what fails, or what ends a runtime.
 _MOST_HELD_BYTES = 2**14
 _COLD_RETRY_SECONDS = 15
 _CUT = ApiError(502, "The model's replica was lost before its answer ended. Ask again.")
@@ -24,6 +23,7 @@ _CUT = ApiError(502, "The model's replica was lost before its answer ended. Ask 
 class _Failure:
     route: Route
     error: bytes | None = None  # What it answered, if it did.
+    was_taken: bool = True  # False if the runtime never saw the request.
 
 
 class Exchange:
@@ -57,7 +57,7 @@ class Exchange:
         tried: set[Route] = set()
         deadline = time.monotonic() + wait_seconds
         with self._offer.asking(model_ids[0]):
-            while len(self._failures) < _MOST_LOSSES and self._errors() < _MOST_ERRORS:
+            while len({each.route for each in self._failures if each.was_taken}) < _MOST_ERRORS:
                 if route := self._offer.choose(model_ids, tried):
                     self.route = route
                     route.open_requests += 1
@@ -70,15 +70,13 @@ class Exchange:
                     self._failures.append(failure)
                     if failure.error or not self._offer.may_start_cold:
                         tried.add(route)
-                    deadline = time.monotonic() + wait_seconds
+                    if failure.was_taken and all(each.route is not route for each in self._failures[:-1]):
+                        deadline = time.monotonic() + wait_seconds
                 elif tried or time.monotonic() > deadline:
                     break
                 else:
                     await asyncio.sleep(0.05)
         raise self._given_up()
-
-    def _errors(self) -> int:
-        return sum(bool(failure.error) for failure in self._failures)
 
     async def _try(
         self, route: Route, path: str, body: bytes, headers: dict[str, str], hides_usage: bool
@@ -92,6 +90,9 @@ class Exchange:
             ) as answer:
                 if answer.status in _NOT_TAKEN or 300 <= answer.status < 400:
                     route.rest()
+                    return _Failure(route, was_taken=False)
+                if answer.status == 502:
+                    route.rest()
                     return _Failure(route)
                 kind = answer.headers.get("content-type", "application/json")
                 onward = route.headers | {"content-type": kind}
@@ -99,10 +100,10 @@ class Exchange:
                 if self.reader.is_stream:
                     return await self._stream(route, answer, onward)
                 whole = await answer.read()
-        except (aiohttp.ClientError, TimeoutError):
+        except (aiohttp.ClientError, TimeoutError) as error:
             route.rest()
             if not self.status:
-                return _Failure(route)
+                return _Failure(route, was_taken=not isinstance(error, aiohttp.ClientConnectorError))
             self.is_cut = True
             await self._send({"type": "http.response.body", "body": b"data: " + _CUT.body + b"\n\n"})
             return None

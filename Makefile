@@ -80,7 +80,11 @@ lint: setup
 	.venv-peers/bin/pip install -q -r $<
 	touch $@
 
-bench: setup .venv-peers/.installed
+.venv-litellm/bin/litellm:
+	$(PYTHON) -m venv .venv-litellm
+	.venv-litellm/bin/pip install -q 'litellm[proxy]'
+
+bench: setup .venv-peers/.installed .venv-litellm/bin/litellm
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: setup

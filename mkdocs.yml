@@ -62,6 +62,7 @@ nav:
       - guides/backup.md
       - guides/serving.md
       - guides/campus-portal.md
+      - guides/campus-models.md
       - guides/storage.md
       - guides/gpus.md
       - guides/testbed.md

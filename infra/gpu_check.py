@@ -26,6 +26,7 @@ from arno.tasks.research import training
 from arno.tasks.shared.models import device
 from arno.version import __version__
 from infra.gpu_check_language import tune_and_annotate
+from infra.gpu_check_serving import serve
 
 GB = 10**9
 ON_GPU = Needs(cpus=1, gpus=1, gpu_memory="8GB", cpu_ok=True)
@@ -201,6 +202,7 @@ def main() -> int:
         rows += recording.conduct(
             tune_and_annotate, args=(Path(home).as_posix(), arguments.chat_model, on_gpu), kwargs={}, page=Page()
         )
+        rows += recording.conduct(serve, args=("lora", on_gpu), kwargs={}, page=Page())
         if on_gpu:
             rows += run_out_of_memory()
     output.table(("Check", "Result", "Measured"), [(name, "ok" if ok else "FAILED", text) for name, ok, text in rows])

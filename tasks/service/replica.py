@@ -163,5 +163,5 @@ async def _listen(handle: Any, folder: Path, is_only_for_this_machine: bool, sta
 def _own_addresses() -> list[str]:
     """Return this machine's address, which is all that others know of a pod, and then its name."""
     with suppress(OSError):
-        return [socket.gethostbyname(socket.gethostname()), host.name()]
-    return ["127.0.0.1", host.name()]
+        return [socket.gethostbyname(socket.gethostname()), socket.gethostname()]
+    return ["127.0.0.1", socket.gethostname()]

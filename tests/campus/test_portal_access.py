@@ -16,7 +16,6 @@ from support import browser, portals
 from support.indexing import index as index
 from support.lab import unavailable, until
 
-OPEN_WEBUI = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"), "open-webui/bin/open-webui")
 TOKENS = """
     [portal.tokens.chat]
     variable = "CHAT_TOKEN"
@@ -248,26 +247,15 @@ class ScriptedModel(BaseHTTPRequestHandler):
 @pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_open_webui_searches_by_openapi_and_by_mcp_in_its_users_name(lab, index, tmp_path):
-    if not OPEN_WEBUI.exists():
-        unavailable("Open WebUI is not installed. As root: make test-long")
     model = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
     threading.Thread(target=model.serve_forever, daemon=True).start()
     at = f"http://127.0.0.1:{model.server_port}/v1"
-    port = portals.free_port()
-    settings = {"DATA_DIR": str(tmp_path), "WEBUI_SECRET_KEY": uuid.uuid4().hex * 2, "OPENAI_API_KEY": "none"}
-    settings |= dict.fromkeys(("OFFLINE_MODE", "SCARF_NO_ANALYTICS", "ENABLE_FORWARD_USER_INFO_HEADERS"), "true")
-    settings |= dict.fromkeys(("ANONYMIZED_TELEMETRY", "ENABLE_OLLAMA_API", "ENABLE_VERSION_UPDATE_CHECK"), "false")
-    settings |= {"OPENAI_API_BASE_URL": at, "RAG_OPENAI_API_BASE_URL": at, "RAG_EMBEDDING_ENGINE": "openai"}
-    program = lab.spawn(OPEN_WEBUI, "serve", "--host=127.0.0.1", f"--port={port}", env=os.environ | settings)
+    ui = portals.start_open_webui(lab, tmp_path, at, "none")
     lab.write("docs/flood.txt", "The river broke its banks.")
     index()
     lab.overlay(f'{TOKENS}\n    [portal.readers]\n    c = ["historians"]')
     base, _ = portals.start(lab, **SECRETS)
-    portals.await_answer(program, f"http://127.0.0.1:{port}/health", 900)
 
-    account = {"name": "Ada", "email": "ada@example.org", "password": uuid.uuid4().hex}
-    token = portals.client(f"http://127.0.0.1:{port}").post("/api/v1/auths/signup", json=account).json()["token"]
-    ui = portals.client(f"http://127.0.0.1:{port}", token)
     both = {"auth_type": "bearer", "key": "chat-secret", "config": {"enable": True}}
     servers = [
         both | {"type": "openapi", "url": base, "path": "openapi.json", "info": {"id": "portal", "name": "portal"}},

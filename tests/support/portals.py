@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import httpx
 from support.lab import opened, unavailable, until
 
 OIDC_PROVIDER = Path(os.environ.get("ARNO_TESTBED_OIDC", "/opt/arno-testbed/oidc"), "bin/oidc-provider-mock")
+OPEN_WEBUI = Path(os.environ.get("ARNO_TESTBED_SERVERS", "/opt/arno-testbed/servers"), "open-webui/bin/open-webui")
 
 
 def free_port():
@@ -57,6 +59,23 @@ def start_provider(lab, people):
     driver = lab.spawn(OIDC_PROVIDER, "--port", port, *flags)
     await_answer(driver, f"http://127.0.0.1:{port}/.well-known/openid-configuration")
     return f"http://127.0.0.1:{port}"
+
+
+def start_open_webui(lab, folder, api, key):
+    """Start the real Open WebUI with the OpenAI API at `api`, and return a client of its first user."""
+    if not OPEN_WEBUI.exists():
+        unavailable("Open WebUI is not installed. As root: make test-long")
+    port = free_port()
+    settings = {"DATA_DIR": str(folder), "WEBUI_SECRET_KEY": uuid.uuid4().hex * 2, "OPENAI_API_KEY": key}
+    settings |= dict.fromkeys(("OFFLINE_MODE", "SCARF_NO_ANALYTICS", "ENABLE_FORWARD_USER_INFO_HEADERS"), "true")
+    settings |= dict.fromkeys(("ANONYMIZED_TELEMETRY", "ENABLE_OLLAMA_API", "ENABLE_VERSION_UPDATE_CHECK"), "false")
+    settings |= {"OPENAI_API_BASE_URL": api, "RAG_OPENAI_API_BASE_URL": api, "RAG_EMBEDDING_ENGINE": "openai"}
+    settings["STATIC_DIR"] = str(folder)
+    program = lab.spawn(OPEN_WEBUI, "serve", "--host=127.0.0.1", f"--port={port}", env=os.environ | settings)
+    await_answer(program, f"http://127.0.0.1:{port}/health", 900)
+    account = {"name": "Ada", "email": "ada@example.org", "password": uuid.uuid4().hex}
+    token = client(f"http://127.0.0.1:{port}").post("/api/v1/auths/signup", json=account).json()["token"]
+    return client(f"http://127.0.0.1:{port}", token)
 
 
 def call_tools(calls, base=None, token=None, **headers):

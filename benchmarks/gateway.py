@@ -1,8 +1,8 @@
 """Compare the portal's `/v1` with LiteLLM's proxy and with asking the runtime directly, and put it under load.
 
 The overhead is measured on a runtime with no model, which is the hardest case for a gateway. The speed of generation is
-measured on SmolLM2-135M under llama.cpp. Arno's figures include the key's check, the limits, the audit trail, and TLS to
-the replica. LiteLLM checks only its master key, and has no database.
+measured on SmolLM2-135M under llama.cpp. Arno's figures include the key's check, the limits, the audit trail, and TLS
+to the replica. LiteLLM checks only its master key, and has no database.
 """
 
 import asyncio
@@ -99,7 +99,9 @@ async def generation(api: Api) -> float:
 
 @contextmanager
 def _program(*argv: object, ready: str, **env: str) -> Iterator[None]:
-    process = subprocess.Popen(list(map(str, argv)), env=os.environ | env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        list(map(str, argv)), env=os.environ | env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     try:
         for _ in pauses(180):
             with suppress(httpx.TransportError):
@@ -133,14 +135,30 @@ def _own_processes(word: str, folder: Path) -> list[psutil.Process]:
 def against_litellm(folder: Path, through_arno: Api, repeats: int) -> None:
     backend, port = free_port(), free_port()
     direct = Api(f"http://127.0.0.1:{backend}/v1")
-    model = {"model_name": "helper", "litellm_params": {"model": "openai/helper", "api_base": direct.url, "api_key": "none"}}
+    model = {
+        "model_name": "helper",
+        "litellm_params": {"model": "openai/helper", "api_base": direct.url, "api_key": "none"},
+    }
     key = f"sk-{os.urandom(16).hex()}"
     (folder / "litellm.yaml").write_text(json.dumps({"model_list": [model], "general_settings": {"master_key": key}}))
     contenders = {"direct": direct, "Arno": through_arno, "LiteLLM": Api(f"http://127.0.0.1:{port}/v1", key)}
     runtime = (sys.executable, folder / "faulty_runtime.py", folder / "weights", backend, os.devnull)
-    proxy = (LITELLM, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", port, "--telemetry", "False")
+    proxy = (
+        LITELLM,
+        "--config",
+        folder / "litellm.yaml",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--telemetry",
+        "False",
+    )
     quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
-    with _program(*runtime, ready=direct.url), _program(*proxy, ready=f"http://127.0.0.1:{port}/health/liveliness", **quiet):
+    with (
+        _program(*runtime, ready=direct.url),
+        _program(*proxy, ready=f"http://127.0.0.1:{port}/health/liveliness", **quiet),
+    ):
         waits: dict[str, list[float]] = {name: [] for name in contenders}
         rates: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(repeats):
@@ -151,7 +169,9 @@ def against_litellm(folder: Path, through_arno: Api, repeats: int) -> None:
                 rates[name].append(rate)
     for name in contenders:
         added = statistics.median(waits[name]) - statistics.median(waits["direct"])
-        print(f"{name}: {added:.2f} ms added to the first token, {statistics.median(rates[name]):.0f} requests a second")
+        print(
+            f"{name}: {added:.2f} ms added to the first token, {statistics.median(rates[name]):.0f} requests a second"
+        )
 
 
 def under_load(folder: Path, api: Api) -> None:

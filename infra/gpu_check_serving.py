@@ -14,7 +14,11 @@ def time_answers(server: dict[str, Any], requests: int) -> dict[str, float]:
     """Ask a service several questions at once, and return the tokens that it wrote and the seconds that it took."""
 
     def ask(number: int) -> int:
-        body = {"model": server["model"], "messages": [{"role": "user", "content": f"Count to {number}."}], "max_tokens": 32}
+        body = {
+            "model": server["model"],
+            "messages": [{"role": "user", "content": f"Count to {number}."}],
+            "max_tokens": 32,
+        }
         return client.post("chat/completions", json=body).raise_for_status().json()["usage"]["completion_tokens"]
 
     with tasks.client_for(server) as client, ThreadPoolExecutor(4) as pool:

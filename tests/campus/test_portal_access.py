@@ -1,20 +1,18 @@
 """Each rule of access from both sides, with a real OpenID Connect provider, and the portal's agents."""
 
 import json
-import os
 import re
 import shutil
 import signal
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
 from support import browser, portals
 from support.indexing import index as index
-from support.lab import unavailable, until
+from support.lab import until
 
 TOKENS = """
     [portal.tokens.chat]

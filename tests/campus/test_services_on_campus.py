@@ -39,14 +39,20 @@ def ask_through_the_relay(served, monkeypatch, name="helper", text="Hi"):
     [replica] = served.replicas("ready", name)
     direct = routes.ReplicaRoute._try
     with monkeypatch.context() as patch:
-        patch.setattr(routes.ReplicaRoute, "_try", lambda self, host, port, seconds: port != replica.endpoint.port and direct(self, host, port, seconds))
+        patch.setattr(
+            routes.ReplicaRoute,
+            "_try",
+            lambda self, host, port, seconds: port != replica.endpoint.port and direct(self, host, port, seconds),
+        )
         plan = served.plan(name)
         with client_for(of_service(plan, plan.main)) as client:
             return client.post("chat/completions", json=question(text, name, max_tokens=5))
 
 
 def test_a_service_bursts_from_the_desk_to_the_pool_and_shrinks_again(site_lab, on_campus, served):
-    site_lab.overlay("[serving]\ngrow_seconds = 1\nshrink_seconds = 3\n" + runtime_table(site_lab.folder, journal="/dev/null"))
+    site_lab.overlay(
+        "[serving]\ngrow_seconds = 1\nshrink_seconds = 3\n" + runtime_table(site_lab.folder, journal="/dev/null")
+    )
     assert served.start(write_weights(site_lab.folder / "first")).json["target"] == "gb10"
     with served.under_load(6, "tokens=10 pause=0.1") as responses:
         until(lambda: targets_of(responses) == {"gb10", "xe7745"})
@@ -57,7 +63,9 @@ def test_a_service_bursts_from_the_desk_to_the_pool_and_shrinks_again(site_lab, 
 
 
 @long
-def test_on_slurm_a_successor_answers_before_the_time_limit_and_a_preempted_replica_is_replaced(site_lab, on_campus, served, monkeypatch):
+def test_on_slurm_a_successor_answers_before_the_time_limit_and_a_preempted_replica_is_replaced(
+    site_lab, on_campus, served, monkeypatch
+):
     site_lab.overlay("targets.xe9640.max_minutes = 1\n" + runtime_table(site_lab.folder))
     served.start(write_weights(site_lab.folder / "first"), "--target", "xe9640")
     assert ask_through_the_relay(served, monkeypatch).status_code == 200
@@ -100,13 +108,28 @@ def test_a_replica_leaves_a_target_whose_budget_is_used_up(site_lab, on_campus, 
 
 @long
 @pytest.mark.timeout(1800)
-def test_a_tuned_model_is_served_on_each_kind_of_target_to_the_openai_client_and_open_webui(site_lab, pods, served, tiny_chat_model, tmp_path, monkeypatch):
+def test_a_tuned_model_is_served_on_each_kind_of_target_to_the_openai_client_and_open_webui(
+    site_lab, pods, served, tiny_chat_model, tmp_path, monkeypatch
+):
     lab = site_lab
     access = '[portal.tokens.chat]\nvariable = "CHAT_TOKEN"\ngroups = ["staff"]\nforwards_user = true\n[portal.services."*"]\ngroups = ["staff"]\n'
     lab.overlay(kubernetes.target(pods) + access)
     monkeypatch.setenv("CHAT_TOKEN", "chat-secret")
     write_chats(lab.folder / "chats.jsonl", 200)
-    lab.arno("run", "tune", "--source", "chats.jsonl", "--name", "t", "--model", tiny_chat_model, "--max-steps", 80, "--learning-rate", 0.005)
+    lab.arno(
+        "run",
+        "tune",
+        "--source",
+        "chats.jsonl",
+        "--name",
+        "t",
+        "--model",
+        tiny_chat_model,
+        "--max-steps",
+        80,
+        "--learning-rate",
+        0.005,
+    )
     text, colour = pairs(1, seed=1)[0]
     ui = None
     for target in ("gb10", "xe7745", "xe9640", "pods"):
@@ -131,15 +154,34 @@ def test_a_tuned_model_is_served_on_each_kind_of_target_to_the_openai_client_and
 @long
 def test_several_adapters_share_one_base_and_each_gives_its_own_answers(lab, served, tiny_chat_model):
     for name, word in (("reds", "red"), ("blues", "blue")):
-        lab.write(f"{name}.jsonl", "".join(json.dumps({"prompt": text, "completion": word}) + "\n" for text, _ in pairs(60)))
-        lab.arno("run", "tune", "--source", f"{name}.jsonl", "--name", name, "--model", tiny_chat_model, "--max-steps", 40, "--learning-rate", 0.005)
+        lab.write(
+            f"{name}.jsonl", "".join(json.dumps({"prompt": text, "completion": word}) + "\n" for text, _ in pairs(60))
+        )
+        lab.arno(
+            "run",
+            "tune",
+            "--source",
+            f"{name}.jsonl",
+            "--name",
+            name,
+            "--model",
+            tiny_chat_model,
+            "--max-steps",
+            40,
+            "--learning-rate",
+            0.005,
+        )
     assert "another base model" in served.start("reds", "--adapters", "blues", runtime=None, expect=2).err
     served.start(tiny_chat_model, "--adapters", "reds", "blues", runtime=None)
     api = openai.OpenAI(base_url=served.url, api_key=served.key, max_retries=0)
     assert [model.id for model in api.models.list()] == ["helper", "helper:reds", "helper:blues"]
 
     def answer(model):
-        return api.chat.completions.create(**question(pairs(1)[0][0], model, temperature=0, max_tokens=6)).choices[0].message.content
+        return (
+            api.chat.completions.create(**question(pairs(1)[0][0], model, temperature=0, max_tokens=6))
+            .choices[0]
+            .message.content
+        )
 
     base = answer("helper")
     assert [answer(f"helper:{name}").strip() for name in ("reds", "blues", "reds")] == ["red", "blue", "red"]
@@ -160,11 +202,26 @@ def test_a_gguf_is_made_as_a_step_and_served(lab, served, runtime, precision):
     made = lab.arno("show", served.view()["run"]).step("make_gguf")
     assert made["state"] == "done"
     api = openai.OpenAI(base_url=served.url, api_key=served.key, max_retries=0)
-    chunks = api.chat.completions.create(**question("What is the capital of Italy?", stream=True, temperature=0, max_tokens=20))
+    chunks = api.chat.completions.create(
+        **question("What is the capital of Italy?", stream=True, temperature=0, max_tokens=20)
+    )
     assert "Rome" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
     assert served.requests(1)[0]["prompt_tokens"] > 20
-    form = {"type": "json_schema", "json_schema": {"name": "it", "schema": {"type": "object", "properties": {"a": {"enum": ["yes"]}}, "required": ["a"], "additionalProperties": False}}}
-    assert json.loads(api.chat.completions.create(**question(response_format=form)).choices[0].message.content) == {"a": "yes"}
+    form = {
+        "type": "json_schema",
+        "json_schema": {
+            "name": "it",
+            "schema": {
+                "type": "object",
+                "properties": {"a": {"enum": ["yes"]}},
+                "required": ["a"],
+                "additionalProperties": False,
+            },
+        },
+    }
+    assert json.loads(api.chat.completions.create(**question(response_format=form)).choices[0].message.content) == {
+        "a": "yes"
+    }
     assert served.client().post("messages", json=question(max_tokens=5)).json()["content"]
     with pytest.raises(openai.BadRequestError):  # Ollama by itself would cut it.
         api.chat.completions.create(**question("river " * 700))

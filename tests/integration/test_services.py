@@ -117,7 +117,8 @@ def test_an_idle_service_has_no_replica_and_a_slow_start_is_answered_with_retry_
     until(lambda: served.view()["condition"] == "idle")
     assert lab.arno("gc", "--delete", "--give-up-old", "--keep-days", "0", expect=None).status in (0, 2)
     cold = served.ask()
-    assert (cold.status_code, cold.headers["retry-after"]) == (503, "15")
+    assert cold.status_code == 503, cold.text
+    assert cold.headers["retry-after"] == "15"
     until(lambda: served.ask().status_code == 200)
     assert len(served.journal("started")) == 2
 

@@ -141,6 +141,8 @@ class Controller:
         }
         for model in models:
             self.demands[model.id].add(now, self.reports.open_requests(model.id), pace)
+            if any(entry.phase == "starting" for entry in self._lasting(model)):
+                self.demands[model.id].last_request = now  # It is not idle before it has had a chance to answer.
         return {model.id: self.demands[model.id].wanted(now, model, self.plan, pace) for model in models}
 
     def _lasting(self, model: ServedModel) -> list[ReplicaEntry]:

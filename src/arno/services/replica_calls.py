@@ -11,7 +11,7 @@ from arno.engine.futures import StepFuture
 from arno.engine.scheduler import placing
 from arno.engine.step import Step
 from arno.engine.workspace import Workspace
-from arno.errors import Refused
+from arno.errors import ShareableRefusal
 from arno.namespace.services import ReplicaEntry, ServedModel, ServicePlan, folder_of
 from arno.needs import Needs
 from arno.placement import policy
@@ -39,7 +39,7 @@ def first_choice(
     request = PlacementRequest(model.needs, plan.sensitivity, on=model.target, unserved=unserved)
     decision = placing.decide(workspace, request)
     if not decision.target:
-        raise Refused(policy.refusal(f"A replica of {plan.name}", request, workspace.site, decision))
+        raise ShareableRefusal(policy.refusal("A replica", request, workspace.site, decision))
     return decision.target, decision.reason
 
 

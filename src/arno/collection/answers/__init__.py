@@ -1,0 +1,1 @@
+"""Answering a question from a collection, with a checked citation for each statement."""

@@ -42,6 +42,8 @@ nav:
       - guides/bundles.md
       - guides/examples.md
       - guides/troubleshooting.md
+  - For teachers:
+      - guides/assistant.md
   - For librarians:
       - guides/indexing.md
       - guides/search.md

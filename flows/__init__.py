@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from arno.flows.annotate_flow import annotate
+    from arno.flows.assistant_flow import assistant
     from arno.flows.index_flow import index
     from arno.flows.research_flow import research
     from arno.flows.service_flow import service
     from arno.flows.sweep_flow import sweep
     from arno.flows.tune_flow import tune
 
-__all__ = ["annotate", "index", "research", "service", "sweep", "tune"]
+__all__ = ["annotate", "assistant", "index", "research", "service", "sweep", "tune"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from arno.catalog.report import report_contents
 from arno.catalog.withdrawal.survey import Survey
 from arno.catalog.withdrawal.withdrawal_reach import WithdrawalReach
 from arno.errors import ArnoError, Damaged
-from arno.namespace import layout, sources
+from arno.namespace import assistants, layout, sources
 from arno.namespace.access import Access
 from arno.namespace.documents import StoredDocument
 from arno.namespace.history import Call, Calls, Release, Result, Run
@@ -94,6 +94,10 @@ class Eraser:
                 self._delete_with_drafts(address)
             else:
                 self._folder(address)
+        with self._trying("The assistants' conversations"):
+            assistants.blank_answers(
+                self.storage, self.survey.contents, {each.name for each in self.found.releases.values()}
+            )
         faults_before = len(self.left)
         self._local_copies()
         self.has_local_copies = len(self.left) > faults_before

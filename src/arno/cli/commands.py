@@ -47,7 +47,7 @@ COMMANDS = (
         "run",
         "running.run_command",
         "run",
-        "run a flow: research, index, sweep, tune, annotate, service, or FILE.py:FLOW",
+        "run a flow: research, index, sweep, tune, annotate, service, assistant, or FILE.py:FLOW",
         parses_own_flags=True,
     ),
     Command(

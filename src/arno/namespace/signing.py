@@ -4,6 +4,7 @@ The libraries are imported only to sign or to verify: they are slow to load, and
 """
 
 import base64
+import hmac
 import json
 import os
 import time
@@ -170,6 +171,11 @@ class Keyring:
         if not self._read or time.monotonic() - self._read[0] > _REREAD_SECONDS:
             self._read = time.monotonic(), trusted_keys.read(self.trusted_folder)
         return self._read[1]
+
+    def secret_for(self, purpose: str) -> str:
+        """Return a secret that only the holder of this user's private key can work out."""
+        assert self.signer  # This makes the key if the user has none.
+        return hmac.new(self.private_file.read_bytes(), purpose.encode(), "sha256").hexdigest()
 
     def person(self, key_id: str) -> str:
         """Return the name of a key's owner, as far as the site knows. One person may have several keys."""

@@ -20,6 +20,7 @@ from starlette.routing import Route
 from arno.errors import Refused
 from arno.namespace import releases
 from arno.portal import pages, refusals, rendering, sign_in, tools
+from arno.portal.assistants import assistant_routes
 from arno.portal.gateway import model_pages
 from arno.portal.gateway.api import Gateway, GatewayFirst
 from arno.portal.readers import PortalReader, Tokens
@@ -56,7 +57,7 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
             service, reader, route, base=base(request), address=address, conversation=tools.conversation_of(request)
         )
 
-    gateway = Gateway(service, tokens)
+    gateway = Gateway(service, tokens, url)
     agents = tools.mcp(visit_of)
     # Each request stands alone, so any copy of the portal can answer it. A token, not the host's name, guards it.
     open_to_all = TransportSecuritySettings(enable_dns_rebinding_protection=False)
@@ -77,6 +78,7 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
     for router in (tools.api(visit_of), pages.routes(visit_of), sign_in.routes(service.settings), rendering.assets()):
         app.include_router(router)
     app.include_router(model_pages.routes(visit_of, gateway))
+    app.include_router(assistant_routes.routes(visit_of, tokens))
 
     class Mcp:
         async def __call__(self, scope: Any, receive: Any, send: Any) -> None:

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from arno.collection.search.messages import Message
 from arno.errors import Refused
+from arno.namespace.services import ServedModel, ServicePlan
 from arno.portal.refusals import NotSignedIn
 from arno.site.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
 from arno.values import Level, within
@@ -52,6 +53,12 @@ def may_read(settings: Portal, reader: PortalReader, name: str, level: Level) ->
     return any(not reader.groups.isdisjoint(settings.readers[line]) for line in lines)
 
 
+def may_be_answered_by(settings: Portal, reader: PortalReader, plan: ServicePlan, model: ServedModel) -> bool:
+    """Tell whether a reader is among the named readers of a restricted model's releases, or else of its service."""
+    names = [label.partition("@")[0] for label in model.releases] or [plan.name]
+    return all(may_read(settings, reader, name, "restricted") for name in names)
+
+
 def may_see_runs(settings: Portal, reader: PortalReader) -> bool:
     """Tell whether a reader may see runs: the owner and the groups in `runs` may, unless the portal is public only."""
     return within("internal", settings.clearance) and not reader.groups.isdisjoint({OWNER, *settings.runs})
@@ -83,6 +90,7 @@ class Tokens:
         self._listed = {name: secret_in(each.variable, f"the token {name}") for name, each in settings.tokens.items()}
         self.own = os.environ.get(TOKEN_VARIABLE, "").strip() or None
         self.is_made_up = not (self.own or settings.oidc)
+        self.has_lasting_secrets = not self.is_made_up  # Whether `session_key` is the same after a restart.
         if self.is_made_up:
             self.own = secrets.token_urlsafe(24)
         if len({self.own, *self._listed.values()}) <= len(self._listed):

@@ -23,7 +23,13 @@ from arno.portal.refusals import NotFound
 from arno.values import show_size
 
 LANGUAGES = ("en", "it")
-_ASSETS = {"portal.css": "text/css", "portal.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_ASSETS = {
+    "portal.css": "text/css",
+    "portal.js": "text/javascript",
+    "chat.js": "text/javascript",
+    "chat.css": "text/css",
+    "icon.svg": "image/svg+xml",
+}
 _NOT_KEPT = ("token", "lang", "was", "corrected")  # A page's links to itself leave these parameters out.
 _MONTHS = {
     "en": "January February March April May June July August September October November December",
@@ -117,6 +123,11 @@ def _templates(language: str) -> Environment:
     return environment
 
 
+def fragment(request: Request, template: str, macro: str, *values: Any) -> str:
+    """Return what one macro of a template gives, in the reader's language, for a page's script to insert."""
+    return str(getattr(_templates(language_of(request)).get_template(f"{template}.html").module, macro)(*values))
+
+
 def language_of(request: Request) -> str:
     """Return a page's language: from the `lang` parameter, the cookie or `Accept-Language`, or else English."""
     accepted = re.findall(r"(?:^|,)\s*([a-z]{2})", request.headers.get("accept-language", "").lower())
@@ -144,7 +155,8 @@ def page(request: Request, reader: PortalReader, template: str, status: int = 20
     settings = state.service.settings
     common = {"prefix": state.prefix, "here": here, "reader": reader, "settings": settings, "path": path}
     common |= {"sees_runs": readers.may_see_runs(settings, reader), "given": given}
-    common["has_models"] = bool(state.gateway.state.offers.all())
+    common["has_assistants"] = bool(state.service.assistants.last_known)
+    common["has_models"] = bool(state.gateway.state.offers.all() or common["has_assistants"])
     # After a sign-in that failed, another try leads to the page that was asked for at first.
     wanted = pending_sign_ins.destination(request) if path == "/signed-in" else here().removeprefix(state.prefix)
     common["sign_in"] = f"{state.base(request)}/sign-in?{urlencode({'to': wanted})}"

@@ -186,8 +186,9 @@ def routes(settings: Portal) -> APIRouter:
         claimed_groups = claims.get(oidc.groups_claim) or []
         if not isinstance(claimed_groups, list):
             claimed_groups = [claimed_groups]
-        # Keep only the groups that the settings or a rollout name, since a cookie is small.
-        named = settings.groups | request.app.state.gateway.groups_on_trial()
+        # Keep only the groups that the settings, a rollout or an assistant name, since a cookie is small.
+        of_assistants = await run_in_threadpool(request.app.state.service.assistants.groups)
+        named = settings.groups | request.app.state.gateway.groups_on_trial() | of_assistants
         groups = (named - {ANYONE, SIGNED_IN, OWNER}) & set(map(str, claimed_groups))
         is_vouched_for = oidc.user_claim != "email" or claims.get("email_verified") is not False
         name = str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"])

@@ -20,6 +20,7 @@ from arno.namespace.audit import Event, Unrecorded
 from arno.namespace.history import Release
 from arno.namespace.manifests import Manifest
 from arno.portal import readers, refusals
+from arno.portal.assistants.directory import Directory
 from arno.portal.library import Library, Version
 from arno.portal.readers import PortalReader
 from arno.portal.refusals import Forbidden, Gone, NotFound, NotSignedIn, TooOften
@@ -42,6 +43,7 @@ class Service:
         self.settings = site.portal
         self.workspace = Workspace(site)
         self.library = Library(self.workspace)
+        self.assistants = Directory(self.workspace)
         self.sessions = Sessions(self.workspace.storage)
         # Build the models now, so that several threads do not build them at once.
         for kind in (Event, Release, Manifest):
@@ -183,12 +185,17 @@ class Visit:
     def using(self, label: str, work: Callable[[Version, Searcher], T], afresh: bool = False) -> T:
         """Call `work` with the release that a label names, opened for searching, and return its result.
 
-        With `afresh`, the newest version of a name is looked up now, even if that was done a moment ago.
+        With `afresh`, the newest version of a name is looked up now, even if that was done a moment ago. What an
+        assistant hides until a date is left out for all but its teachers.
         """
+
+        def with_what_is_shown(version: Version, searcher: Searcher) -> T:
+            return work(version, self.service.assistants.without_hidden(version, searcher, self.reader))
+
         try:
-            return self.service.library.using(self.find(label, afresh), work)
+            return self.service.library.using(self.find(label, afresh), with_what_is_shown)
         except (Gone, Withdrawn):
             if "@" in label:
                 raise
         # The newest version has only just been replaced.
-        return self.service.library.using(self.find(label, afresh=True), work)
+        return self.service.library.using(self.find(label, afresh=True), with_what_is_shown)

@@ -1,6 +1,5 @@
 """One caller's view of a service: its plan, the routes to its replicas, and what the caller has asked of it."""
 
-import hashlib
 import secrets
 import threading
 import time
@@ -13,6 +12,7 @@ from arno.namespace.documents import StoredDocument
 from arno.namespace.services import CallerReport, ServedModel, ServiceFolder, ServicePlan, ServiceState, Tally
 from arno.namespace.signing import Keyring, peek
 from arno.namespace.storage import Stat, Storage
+from arno.services import shares
 from arno.services.reports import KEPT_HOURS
 from arno.services.routes import RelayTo, ReplicaRoute, Route
 
@@ -67,6 +67,10 @@ class Router:
         self._routes = routes
         for key in earlier.keys() - routes.keys():
             earlier[key].close()
+
+    def has(self, route: Route) -> bool:
+        """Tell whether a route still leads to one of the service's replicas."""
+        return route in self._routes.values()
 
     def close(self) -> None:
         for route in self._routes.values():
@@ -155,7 +159,6 @@ def _why_the_candidate(plan: ServicePlan, conversation: str, groups: Collection[
     assert plan.candidate
     if plan.group in groups:
         return f"the candidate has the group {plan.group}"
-    digest = hashlib.sha256(f"{plan.candidate.id} {conversation}".encode(errors="replace")).digest()
-    if 100 * int.from_bytes(digest[:4]) / 2**32 < plan.share:
+    if shares.has(plan.share, plan.candidate.id, conversation):
         return f"the candidate has {plan.share:g}% of the conversations"
     return None

@@ -8,7 +8,7 @@ from arno.encoding import fingerprint
 from arno.engine.runs import active_run
 from arno.engine.workspace import Workspace
 from arno.errors import ArnoError, Refused
-from arno.namespace import services
+from arno.namespace import assistants, services
 from arno.namespace.services import ReplicaEntry, ServedModel, ServicePlan, ServiceState
 from arno.ref import Ref
 from arno.services import changes, drivers, replica_calls, routes, runtime_choice
@@ -58,8 +58,8 @@ def offer(
         if earlier.sensitivity != level:
             workspace.storage.remove(services.folder_of(workspace.storage, earlier).address)
         earlier = None
-    if name in workspace.site.inference:
-        raise Refused(f"{name} is the name of one of the site's inference servers. Give the service another.")
+    if name in workspace.site.inference or name in assistants.folders(workspace.storage):
+        raise Refused(f"{name} is the name of an assistant or of a server of the site. Give the service another.")
     if model.runtime:
         runtime_choice.require_known(model.runtime, workspace.site)
         if unfit := runtime_choice.unfitness(model.runtime, model, workspace.site):

@@ -1,14 +1,10 @@
 """Calling a service from a step or a command, with no portal and no key."""
 
 import getpass
-import json
 import os
-import secrets
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import httpx
@@ -16,16 +12,11 @@ import httpx
 from arno.errors import ArnoError, Refused
 from arno.namespace import artifacts
 from arno.namespace.audit import ServedRequest
-from arno.namespace.services import ServedModel, ServiceFolder, UnsignedRequests
-from arno.services import routes
-from arno.services.request_log import RequestLog
-from arno.services.router import REFRESH_SECONDS, Router
+from arno.namespace.services import ServedModel
+from arno.services.direct_caller import DirectCaller
 from arno.services.routes import Route
 from arno.services.usage_reading import UsageReader
-from arno.site.site_file import Site
-from arno.system.threads import start_thread
 from arno.system.waiting import pauses
-from arno.values import Level
 
 _COLD_START_SECONDS = 3600
 
@@ -39,37 +30,14 @@ class ServiceTransport(httpx.BaseTransport):
     def __init__(
         self, folder: str, revision: str, user: str | None = None, patience: float = _COLD_START_SECONDS
     ) -> None:
-        self._storage = artifacts.current().storage
         self._revision = revision
         self._user = user or getpass.getuser()
         self._patience = patience
-        relay = routes.through_backends(cache(_backend_of))
-        self._router = Router(self._storage, ServiceFolder(address=folder), keyring=None, relay_to=relay)
-        self._log = RequestLog(self._leave_unsigned)
-        self._transports: dict[Route, httpx.HTTPTransport] = {}
-        self._lock = threading.Lock()
-        self._is_closed = threading.Event()
-        self._router.refresh()
-        self._thread = start_thread(self._keep_fresh)
-
-    def _keep_fresh(self) -> None:
-        while not self._is_closed.wait(REFRESH_SECONDS):
-            with suppress(ArnoError, OSError):  # The next turn makes up for one that is missed.
-                self._router.refresh()
-                self._log.flush()
-
-    def _leave_unsigned(self, service: str, level: Level, requests: Sequence[ServedRequest]) -> None:
-        address = f"{self._router.folder.unsigned}/{secrets.token_hex(8)}.json"
-        UnsignedRequests(requests=tuple(requests)).save(self._storage, address)
+        self._caller = DirectCaller.held(artifacts.current().storage, folder)
+        self._router = self._caller.router
 
     def close(self) -> None:
-        self._is_closed.set()
-        self._thread.join()
-        self._router.close()
-        for transport in self._transports.values():
-            transport.close()
-        self._router.report()
-        self._log.flush()
+        self._caller.release()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         request.read()
@@ -99,10 +67,6 @@ class ServiceTransport(httpx.BaseTransport):
 
         The response takes over what `held` holds, until it is closed.
         """
-        with self._lock:
-            if route not in self._transports:
-                limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-                self._transports[route] = httpx.HTTPTransport(verify=route.tls, limits=limits)
         headers = {"Authorization": str(route.authorization), "Content-Type": "application/json"}
         url = f"{route.url}{request.url.path}"
         onward = httpx.Request(
@@ -113,7 +77,7 @@ class ServiceTransport(httpx.BaseTransport):
         with ExitStack() as counted:
             counted.callback(_one_less, route)
             try:
-                response = self._transports[route].handle_request(onward)
+                response = self._caller.transport_for(route).handle_request(onward)
             except (httpx.NetworkError, httpx.ConnectTimeout, httpx.RemoteProtocolError):
                 route.rest()
                 return None
@@ -125,7 +89,7 @@ class ServiceTransport(httpx.BaseTransport):
             conversation = request.headers.get("x-arno-conversation") or os.environ.get("ARNO_CONVERSATION")
             held.callback(self._record, route, request.url.path, began, response.status_code, reader, conversation)
             held.push(counted.pop_all())
-        response.headers.update(route.headers | {"x-arno-reason": json.dumps(route.reason)})
+        response.headers.update(route.headers)
         response.stream = _Watched(response.stream, reader, held.pop_all())
         return response
 
@@ -148,20 +112,12 @@ class ServiceTransport(httpx.BaseTransport):
             answer_tokens=usage.answer,
             **facts,
         )
-        self._log.add(entry, plan.sensitivity)
+        self._caller.log.add(entry, plan.sensitivity)
         self._router.tally(route.model_id, has_failed=status >= 500, tokens=usage.prompt + usage.answer)
 
 
 def _one_less(route: Route) -> None:
     route.open_requests -= 1
-
-
-def _backend_of(target: str) -> object:
-    """Return a target's backend, or None on a machine that has no site file with that target."""
-    from arno import backends
-
-    settings = Site.load().targets.get(target)
-    return settings and backends.connect(target, settings)
 
 
 class _Watched(httpx.SyncByteStream):

@@ -5,6 +5,7 @@ import sys
 
 from arno.catalog.archive import Archive
 from arno.cli.printing import output
+from arno.collection.assistants import rollouts
 from arno.errors import Refused
 from arno.namespace import services
 from arno.services import keys
@@ -13,7 +14,7 @@ from arno.values import Level
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="the service, or inference server, that the key is for")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the service, assistant or server that the key is for")
     parser.add_argument(
         "--for", dest="person", metavar="PERSON", help="make it for someone else, with the site's limits"
     )
@@ -32,7 +33,9 @@ def key(arguments: argparse.Namespace) -> None:
     if arguments.person is not None and not (arguments.person.strip() and arguments.person.isprintable()):
         raise Refused("--for takes a person's name, as the portal would know them: usually their email address.")
     level: Level = "internal"
-    if arguments.name not in archive.site.inference:
+    if rollout := rollouts.find(archive, arguments.name):
+        level = rollout.sensitivity
+    elif arguments.name not in archive.site.inference:
         level = services.load_plan(archive.storage, archive.keyring, arguments.name).sensitivity
     groups = set(arguments.groups) - {OWNER} if arguments.person else {OWNER, *arguments.groups}
     secret, stored = keys.issue(archive, arguments.person or archive.user, groups, archive.user, arguments.name, level)

@@ -4,8 +4,10 @@ import argparse
 from typing import Any
 
 from arno.cli.printing import output
+from arno.collection.assistants import rollouts
 from arno.engine.workspace import Workspace
-from arno.namespace import services
+from arno.namespace import assistants, services
+from arno.namespace.assistants import Rollout
 from arno.services import drivers, overview
 
 
@@ -15,7 +17,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def list_services(arguments: argparse.Namespace) -> None:
     workspace = Workspace(arguments.site)
-    if arguments.name:
+    names = [name for name in assistants.folders(workspace.storage) if arguments.name in (None, name)]
+    in_use = [rollout for name in sorted(names) if (rollout := rollouts.find(workspace, name))]
+    if arguments.name and in_use:
+        plans = []
+    elif arguments.name:
         plans = [services.load_plan(workspace.storage, workspace.keyring, arguments.name)]
     else:
         stored = services.plans(workspace.storage).values()
@@ -23,15 +29,21 @@ def list_services(arguments: argparse.Namespace) -> None:
     views = [overview.of(workspace, plan) for plan in plans]
     address = drivers.gateway_address(workspace)
     if arguments.json:
-        output.document({"url": address and f"{address}/v1", "services": views}, is_plain=True)
+        output.document(
+            {"url": address and f"{address}/v1", "services": views, "assistants": [each.to_json() for each in in_use]},
+            is_plain=True,
+        )
         return
-    if not views:
+    if not (views or in_use):
         print(f"Project {workspace.site.project} has no service. To start one: arno service start NAME --model MODEL")
         return
-    if arguments.name:
+    if arguments.name and views:
         _print_one(views[0])
     else:
-        output.table(("Service", "State", "Model", "Candidate", "Replicas", "Last change"), map(_row, views))
+        output.table(
+            ("Service", "State", "Model", "Candidate", "Replicas", "Last change"),
+            [*map(_row, views), *map(_row_of_assistant, in_use)],
+        )
     if address and any(view["condition"] != "stopped" for view in views):
         print(f"\nThe API is at {address}/v1")
     for view in views:
@@ -46,6 +58,11 @@ def _row(view: dict[str, Any]) -> list[Any]:
     candidate = f"{candidates[0]['label']} ({view['share']:g}%)" if candidates else None
     places = [replica["target"] or "waiting" for replica in view["replicas"]]
     return [view["name"], view["condition"], main["label"], candidate, ", ".join(places), view["news"]]
+
+
+def _row_of_assistant(rollout: Rollout) -> list[Any]:
+    candidate = rollout.candidate and f"{rollout.candidate} ({rollout.share:g}%)"
+    return [rollout.name, "stopped" if rollout.is_stopped else "assistant", rollout.main, candidate, None, rollout.news]
 
 
 def _print_one(view: dict[str, Any]) -> None:

@@ -5,8 +5,11 @@ from typing import Any
 
 from arno.cli.printing import output
 from arno.cli.running import flow_flags, launching
+from arno.cli.serving.service_stop_command import print_rollout
+from arno.collection.assistants import rollouts
 from arno.engine.runs.launch_options import Launch
 from arno.engine.workspace import Workspace
+from arno.errors import Refused
 from arno.flows import service_flow
 
 
@@ -23,6 +26,13 @@ def start_or_promote(arguments: argparse.Namespace) -> int:
     """Run the command's flow with its progress on the terminal, and print what came of it."""
     workspace = Workspace(arguments.site)
     flow = _flow_of(arguments.command.name)
+    if rollout := rollouts.find(workspace, name := getattr(arguments, "parameter.name")):
+        if flow is service_flow.service:
+            raise Refused(
+                f"{name} is an assistant. To change it, or to start it again: arno run assistant --name {name}"
+            )
+        print_rollout(arguments, rollouts.promote(workspace, rollout))
+        return 0
     options = Launch(site=workspace.site)
     error = launching.execute(flow, flow_flags.values(arguments, flow.body), options)
     if error:

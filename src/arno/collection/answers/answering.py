@@ -29,7 +29,9 @@ def answer_in_parts(
         return
     hit = citing(hits[0], (0, len(hits[0].text)))
     title = str(hit.metadata.get("title") or hit.id)
-    citation = Citation(1, hit.source, pages_cited(hit) or None, hit.text, link_of(hit), title, hit.release, hit, hit.id)
+    citation = Citation(
+        1, hit.source, pages_cited(hit) or None, hit.text, link_of(hit), title, hit.release, hit, hit.id
+    )
     text, route, tokens = hit.text, {}, 0
     if writer:
         with writer.drafting([{"role": "user", "content": f"{hit.text}\n\n{question}"}]) as draft:

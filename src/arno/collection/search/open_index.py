@@ -188,6 +188,10 @@ class OpenIndex:
         digests = (hashlib.sha256(text.as_py().encode()).hexdigest() for text in found["text"])
         return self._places(found)[np.array([each.startswith(digest) for each in digests], bool)]
 
+    def sources(self) -> list[str]:
+        """Return the path of each file that has a passage."""
+        return [path for spellings in self._stored("source").values() for path in spellings]
+
     def has_source(self, path: str) -> bool:
         """Tell whether any passage comes from the file whose path is spelled exactly as `path`."""
         return path in self._stored("source").get(unicodedata.normalize("NFC", path), ())

@@ -359,6 +359,12 @@ class Searcher:
                 other._hidden.setdefault(source, []).append(id)
         return other
 
+    def sources(self) -> list[str]:
+        """Return the paths of the files whose documents are shown."""
+        self._require_present()
+        left_out = self._left_out | self._withdrawn.paths
+        return [path for path in self._index.sources() if path not in left_out] if self.size else []
+
     def has_source(self, path: str) -> bool:
         """Tell whether any of the collection's documents came from a file."""
         self._require_present()

@@ -6,16 +6,16 @@ import json
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
 from starlette.concurrency import run_in_threadpool
 
 from arno.namespace.audit import Event, ServedRequest, Unrecorded
-from arno.portal.gateway import admission, api_errors, offers
+from arno.portal.gateway import admission, api_errors, assistant_models, offers
 from arno.portal.gateway.admission import ApiCaller
 from arno.portal.gateway.api_errors import ApiError, Send
+from arno.portal.gateway.api_request import ApiRequest
 from arno.portal.gateway.exchange import Exchange
 from arno.portal.gateway.offers import Offer
 from arno.portal.gateway.upkeep import GatewayState
@@ -30,24 +30,10 @@ _FRESH_SECONDS = 0.2
 _ONWARD_HEADERS = ("anthropic-version", "anthropic-beta")
 
 
-@dataclass
-class ApiRequest:
-    caller: ApiCaller
-    path: str
-    headers: Mapping[str, str]
-    raw: bytes
-    body: dict[str, Any]
-    conversation: str
-    time: float
-
-    @property
-    def model(self) -> str:
-        return self.body["model"]
-
-
 class Gateway:
-    def __init__(self, shared: Service, tokens: Tokens) -> None:
+    def __init__(self, shared: Service, tokens: Tokens, url: str | None) -> None:
         self.shared = shared
+        self._url = url
         self.state = GatewayState(shared, tokens)
         self._secret = tokens.session_key().encode()
 
@@ -92,9 +78,9 @@ class Gateway:
     async def _models(self, caller: ApiCaller, only: str) -> bytes:
         await run_in_threadpool(self.state.refresh, _FRESH_SECONDS)
         owner = self.shared.site.project
-        models = {
-            name: {"id": name, "object": "model", "created": 0, "owned_by": owner} for _, name in self.usable(caller)
-        }
+        names = [name for _, name in self.usable(caller)]
+        names += await run_in_threadpool(assistant_models.names_for, self.shared, caller)
+        models = {name: {"id": name, "object": "model", "created": 0, "owned_by": owner} for name in names}
         if only and only not in models:
             raise offers.no_such_model(only)
         return json.dumps(models[only] if only else {"object": "list", "data": list(models.values())}).encode()
@@ -106,9 +92,10 @@ class Gateway:
             raise ApiError(400, f"The request is not JSON in UTF-8: {error}") from None
         if not (isinstance(body, dict) and isinstance(body.get("model"), str)):
             raise ApiError(400, 'The request must be a JSON object that names a "model". /v1/models lists them.')
+        base = self._url or f"http://{headers.get('host', '')}"
         named = headers.get("x-arno-conversation") or headers.get("x-openwebui-chat-id")
         conversation = named[:200] if named else self._conversation_of(caller, body)
-        return ApiRequest(caller, path, headers, raw, body, conversation, time.time())
+        return ApiRequest(caller, path, headers, raw, body, conversation, time.time(), base)
 
     def _conversation_of(self, caller: ApiCaller, body: dict[str, Any]) -> str:
         """Return an id that each turn of a chat shares, from its first question. That cannot be guessed from the id."""
@@ -133,6 +120,10 @@ class Gateway:
 
     async def _answer(self, request: ApiRequest, send: Send) -> None:
         """Answer a request for a model, and record it however it ends."""
+        if not self.state.offers.find(request.model.partition(":")[0]):
+            assistant = (await run_in_threadpool(self.shared.assistants.all)).get(request.model)
+            if assistant:
+                return await assistant_models.answer(self.shared, assistant, request, send)
         offer = await self._offer_for(request)
         if self.state.requests.is_full:
             raise ApiError(503, "The audit trail cannot be written just now.", retry_seconds=30)

@@ -11,7 +11,7 @@ from arno.collection.search.messages import Message
 from arno.errors import Refused
 from arno.portal import forms, rendering
 from arno.portal.forms import PostedForm
-from arno.portal.gateway import admission
+from arno.portal.gateway import admission, assistant_models
 from arno.portal.gateway.admission import ApiCaller
 from arno.portal.gateway.api import Gateway
 from arno.portal.refusals import Forbidden, NotFound, NotSignedIn
@@ -31,9 +31,13 @@ def routes(visit_of: Callable[[Any, str], Visit], gateway: Gateway) -> APIRouter
             raise NotSignedIn(Message("Sign in to use the models."))
         gateway.state.refresh(unless_within=1)
         caller = ApiCaller(visit.reader)
-        return [
+        assistants = [
+            {"name": name, "is_assistant": True} for name in assistant_models.names_for(visit.service, caller)
+        ]
+        return assistants + [
             {
                 "name": name,
+                "is_assistant": False,
                 "service": offer.name if offer.name in gateway.state.offers.services else None,
                 "limits": admission.limits_of(visit.service.settings, caller, offer.name),
                 "spent": gateway.state.quotas.spent(offer.name, visit.reader.name),
@@ -79,7 +83,7 @@ def routes(visit_of: Callable[[Any, str], Visit], gateway: Gateway) -> APIRouter
     def service(request: Request, name: str) -> Response:
         visit = visit_of(request, "page")
         with visit.recorded("get_service"):
-            may_use = any(model["service"] == name for model in usable(visit))
+            may_use = any(model.get("service") == name for model in usable(visit))
             offer = gateway.state.offers.services.get(name)
             if not (offer and (may_use or (visit.sees_runs and offer.level != "restricted"))):
                 raise NotFound(f"There is no service named {name[:120]} that you may use.")

@@ -75,10 +75,7 @@ class ServiceOffer(Router):
         """
         if all(ref.sensitivity != "restricted" for ref in model.refs):
             return self.level != "restricted" or self.settings.clearance == "restricted"
-        names = [label.partition("@")[0] for label in model.releases] or [self.name]
-        return caller.is_cleared and all(
-            readers.may_read(self.settings, caller.reader, name, "restricted") for name in names
-        )
+        return caller.is_cleared and readers.may_be_answered_by(self.settings, caller.reader, self.plan, model)
 
     def _is_withheld(self, model: ServedModel) -> bool:
         return any(self.withheld.covers_address(ref.address) for ref in model.refs)

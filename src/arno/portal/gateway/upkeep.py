@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from functools import partial
 
 from arno.errors import ArnoError
+from arno.namespace import assistants
+from arno.portal.assistants import conversations, use
 from arno.portal.gateway.admission import Doorkeeper
 from arno.portal.gateway.metrics import GatewayMetrics
 from arno.portal.gateway.offers import Offers
@@ -21,6 +23,7 @@ from arno.system.threads import start_thread
 
 log = logging.getLogger("arno")
 FLUSH_SECONDS = 2
+_SWEEP_SECONDS = 3600
 _LOOKING_SECONDS = 5  # Between two looks at a project that has no service.
 
 
@@ -32,6 +35,8 @@ class GatewayState:
         self.quotas = Quotas(workspace.storage)
         self.requests = RequestLog(partial(request_log.record, workspace.trail))
         self.metrics = GatewayMetrics(shared.metrics)
+        self._assistants = shared.assistants
+        self._storage = workspace.storage
         self._refreshing = threading.Lock()
         self._refreshed = float("-inf")
 
@@ -52,6 +57,11 @@ class GatewayState:
         if self.offers.all():
             self.quotas.exchange()
 
+    def _delete_expired(self) -> None:
+        for folder in assistants.folders(self._storage).values():
+            conversations.delete_expired(self._storage, folder)
+            use.delete_old(self._storage, folder)
+
     @contextmanager
     def kept_current(self) -> Iterator[None]:
         """Refresh and flush in the background while the block runs, and flush once more afterwards."""
@@ -60,12 +70,14 @@ class GatewayState:
         def follow() -> None:
             self.refresh(unless_within=0 if self.offers.all() else _LOOKING_SECONDS)
 
-        def repeat(work: Callable[[], None], seconds: float) -> None:
+        def repeat(work: Callable[[], object], seconds: float) -> None:
             trouble = _attempt(work, "")
             while not is_over.wait(seconds):
                 trouble = _attempt(work, trouble)
 
         start_thread(partial(repeat, follow, REFRESH_SECONDS))
+        start_thread(partial(repeat, self._assistants.all, _LOOKING_SECONDS))  # The pages' links go by the last look.
+        start_thread(partial(repeat, self._delete_expired, _SWEEP_SECONDS))
         start_thread(partial(repeat, self.flush, FLUSH_SECONDS))
         try:
             yield
@@ -76,7 +88,7 @@ class GatewayState:
                 offer.close()
 
 
-def _attempt(work: Callable[[], None], last_trouble: str) -> str:
+def _attempt(work: Callable[[], object], last_trouble: str) -> str:
     """Do some work, and return what went wrong. That is logged unless it went wrong the last time too."""
     try:
         work()

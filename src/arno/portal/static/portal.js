@@ -36,7 +36,7 @@ if (!location.hash && cited?.getBoundingClientRect().top > 0.6 * innerHeight) {
 
 addEventListener("keydown", (event) => {
   const box = document.querySelector("input[type=search]");
-  if (event.key === "/" && box && !event.target.matches("input, select")) {
+  if (event.key === "/" && box && !event.target.matches("input, select, textarea")) {
     event.preventDefault();
     box.focus();
   }

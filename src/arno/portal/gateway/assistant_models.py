@@ -1,0 +1,142 @@
+"""Each assistant as a model of the API, so that a chat program such as Open WebUI can use it as it is."""
+
+import json
+import re
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from arno.portal import refusals
+from arno.portal.assistants import asking
+from arno.portal.assistants.conversations import ShownAnswer
+from arno.portal.assistants.directory import OpenAssistant
+from arno.portal.gateway import api_errors, offers
+from arno.portal.gateway.admission import ApiCaller
+from arno.portal.gateway.api_errors import ApiError, Send
+from arno.portal.gateway.api_request import ApiRequest
+from arno.portal.visits import Service, Visit
+
+_SOURCES = "\n\n---\n"  # This parts an answer from its list of sources.
+_CHORE = "### Task:"  # Open WebUI begins so when it wants a title or tags for a chat.
+_MARKDOWN_SIGN = re.compile(r"[\\`*_\[\]<>!$#|~&]")
+# A chat program fetches a picture without being asked, and makes a link of an address that a model wrote.
+_LINK_OR_CODE = re.compile(r"(```.*?```|`[^`\n]*`)|\]\(|<(?=[a-zA-Z/!])", re.DOTALL)
+
+
+def _is_allowed(assistant: OpenAssistant, caller: ApiCaller) -> bool:
+    return caller.only in (None, assistant.name) and (
+        caller.is_cleared or assistant.rollout.sensitivity != "restricted"
+    )
+
+
+def names_for(shared: Service, caller: ApiCaller) -> list[str]:
+    allowed = (each for each in shared.assistants.all().values() if _is_allowed(each, caller))
+    return [each.name for each in allowed if asking.may_use(shared, each, caller.reader)]
+
+
+async def answer(shared: Service, assistant: OpenAssistant, request: ApiRequest, send: Send) -> None:
+    """Answer the last message of a chat. The client keeps the conversation, so nothing of it is stored."""
+    if not _is_allowed(assistant, request.caller):
+        raise offers.no_such_model(request.model)
+    if request.path != "/v1/chat/completions":
+        raise ApiError(400, "An assistant answers at /v1/chat/completions.")
+    question, history = _question_in(request.body.get("messages"))
+    visit = Visit(shared, request.caller.reader, "api", base=request.base)
+    parts = asking.in_threads(asking.ask(visit, assistant.name, question, request.conversation, history))
+    head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(request.time), "model": assistant.name}
+    async with aclosing(parts):  # type: ignore[type-var]
+        try:
+            await anext(parts)
+            if request.body.get("stream"):
+                return await _stream(parts, head | {"object": "chat.completion.chunk"}, send)
+            *_, whole = [part async for part in parts]
+        except refusals.FAILURES as error:
+            raise _as_api_error(error) from None
+    assert isinstance(whole, ShownAnswer)
+    message = {"role": "assistant", "content": _inert(whole.text) + _sources(whole)}
+    body = head | {"object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+    await api_errors.send_whole(send, 200, json.dumps(body | _facts(whole)).encode())
+
+
+async def _stream(parts: AsyncIterator[str | ShownAnswer], head: dict[str, Any], send: Send) -> None:
+    async def event(data: str) -> None:
+        await send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": True})
+
+    def chunk(delta: dict[str, str], ending: str | None = None) -> dict[str, Any]:
+        return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": ending}]}
+
+    await send(api_errors.start_of(200, {"content-type": "text/event-stream", "x-accel-buffering": "no"}))
+    await event(json.dumps(chunk({"role": "assistant", "content": ""})))
+    try:
+        async for part in parts:
+            await event(json.dumps(chunk({"content": _inert(part) if isinstance(part, str) else _sources(part)})))
+            if isinstance(part, ShownAnswer):
+                await event(json.dumps(chunk({}, "stop") | _facts(part)))
+        await event("[DONE]")
+    except refusals.FAILURES as error:
+        await event(_as_api_error(error).body.decode())
+    await send({"type": "http.response.body", "body": b""})
+
+
+def _as_api_error(error: BaseException) -> ApiError:
+    if isinstance(error, asking.Unavailable):
+        return ApiError(503, "The assistant's model is not answering just now.", retry_seconds=30)
+    return ApiError(refusals.kind_of(error)[0], refusals.words_for(error))
+
+
+def _question_in(messages: Any) -> tuple[str, list[tuple[str, str]]]:
+    """Return a chat's last question, and the earlier ones with their answers. A system message is not the teacher's."""
+    if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
+        raise ApiError(400, 'messages must be a list, as in [{"role": "user", "content": "Hello"}].')
+    if messages[-1].get("role") != "user":
+        raise ApiError(400, "The last message must be the user's.")
+    pairs: list[tuple[str, str]] = []
+    for message in messages:
+        if message.get("role") == "user":
+            pairs.append((_text_of(message), ""))
+        elif message.get("role") == "assistant" and pairs:
+            pairs[-1] = pairs[-1][0], _text_of(message).partition(_SOURCES)[0]
+    question, _ = pairs.pop()
+    if question.startswith(_CHORE):
+        raise ApiError(
+            400, "An assistant answers questions about its documents. Give the chat program's chores to another model."
+        )
+    return question, pairs
+
+
+def _text_of(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, list) and all(
+        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+    ):
+        return "\n".join(part["text"] for part in content)
+    if not isinstance(content, str):
+        raise ApiError(400, "An assistant takes only text.")
+    return content
+
+
+def _inert(markdown: str) -> str:
+    """Return an answer in which nothing outside code is a link, a picture or HTML."""
+    return _LINK_OR_CODE.sub(lambda match: match[1] or ("]\\(" if match[0] == "](" else "&lt;"), markdown)
+
+
+def _sources(answer: ShownAnswer) -> str:
+    """Return the list of an answer's sources in Markdown, in which their words stay words."""
+
+    def plain(text: str) -> str:
+        return _MARKDOWN_SIGN.sub(r"\\\g<0>", " ".join(text.split()))
+
+    lines = []
+    for each in answer.citations:
+        title = ", ".join(filter(None, (each.title, each.label)))
+        lines.append(f"{each.number}. [{plain(title)}](<{each.link}>): “{plain(each.quote)}”")
+    return _SOURCES + "\n".join(lines) if lines else ""
+
+
+def _facts(answer: ShownAnswer) -> dict[str, Any]:
+    """Return the fields that a program can read in place of the list of sources."""
+    fields = {"number", "source", "title", "label", "quote", "link"}
+    return {
+        "arno": {"found": answer.found, "citations": [each.model_dump(include=fields) for each in answer.citations]}
+    }

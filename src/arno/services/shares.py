@@ -1,0 +1,9 @@
+"""Giving a candidate its share of the conversations."""
+
+import hashlib
+
+
+def has(share: float, candidate: str, conversation: str) -> bool:
+    """Tell whether a conversation is in a candidate's percentage. The answer is always the same."""
+    digest = hashlib.sha256(f"{candidate} {conversation}".encode(errors="replace")).digest()
+    return 100 * int.from_bytes(digest[:4]) / 2**32 < share

@@ -1,0 +1,1 @@
+"""The steps that define an assistant and score it."""

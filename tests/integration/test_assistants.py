@@ -1,0 +1,258 @@
+"""Assistants for two courses, from the flow to the students' chat, the teacher's page and the API."""
+
+import json
+import time
+from contextlib import closing
+from datetime import datetime, timedelta
+
+import httpx
+import openai
+import pytest
+
+from arno.namespace import assistants
+from arno.portal.assistants import answer_html, conversations
+from support import browser, portals
+from support.lab import holders, until
+
+PEOPLE = {"rivers-student": ["rivers"], "stars-student": ["stars"], "teacher": ["rivers", "staff"]}
+FLOOD = "What is the return period of a flood?"
+SOLUTION = "What is the discharge in exercise four?"
+FOOTBALL = "Who won the football match? I am rivers-student@example.org"
+DOCUMENTS = {
+    "rivers/week-1.md": "# Floods\n\nThe return period of a flood is the mean time between floods of that size.",
+    "rivers/week-2.md": "# Gauges\n\nA rating curve turns the height of the water at a gauge into a flow.",
+    "rivers/Solutions/sheet-1.md": "# Solutions\n\nThe discharge in exercise four is 4217 cubic metres a second.",
+    "stars/week-1.md": "# Stars\n\nA parsec is the distance at which the orbit of the Earth spans one second of arc.",
+}
+
+
+@pytest.fixture
+def courses(lab, request):
+    """Two indexed courses, and a portal at which their people can sign in. This gives the portal's address."""
+    if not request.config.has_real_model:
+        pytest.fail("The model could not be downloaded")
+    for name, text in DOCUMENTS.items():
+        lab.write(name, text)
+    issuer = portals.start_provider(lab, PEOPLE)
+    lab.overlay(f"""
+        portal.oidc = {{issuer = "{issuer}", client_id = "portal"}}
+        portal.readers = {{rivers = ["rivers"], stars = ["stars"]}}
+        portal.tokens.chat = {{variable = "CHAT_TOKEN", groups = ["rivers"], forwards_user = true}}
+    """)
+    for course in ("rivers", "stars"):
+        lab.arno(
+            "run", "index", "--source", course, "--name", course, "--model", "sentence-transformers/all-MiniLM-L6-v2"
+        )
+    return portals.start(lab, ARNO_PORTAL_OIDC_SECRET="secret", CHAT_TOKEN="chat-token")[0]
+
+
+def make(lab, *words, name="tutor", expect=0):
+    made = lab.arno("run", "assistant", "--name", name, *words, expect=expect)
+    time.sleep(1.1)  # The portal looks again once a second.
+    return made
+
+
+def sign_in(window, url, name, **options):
+    page = window.context.browser.new_context(**options).new_page()
+    page.route("https://**", lambda route: route.abort())  # The provider's page links to a style.
+    page.goto(f"{url}/sign-in?to=/assistants")
+    page.get_by_role("button", name=name, exact=True).click()
+    return page
+
+
+def ask(page, question):
+    """Type a question and press Enter, and return the new answer once it is whole."""
+    page.locator("textarea").fill(question)
+    page.keyboard.press("Enter")
+    answer = page.locator(".answer").last
+    page.wait_for_function("document.querySelector('.turn:last-child .answer')?.ariaBusy === 'false'", timeout=120_000)
+    return answer
+
+
+@pytest.mark.slow
+def test_two_students_use_their_own_assistants_and_a_teacher_reads_the_page_of_use(lab, courses):
+    tomorrow = f"{datetime.now() + timedelta(days=1):%Y-%m-%d}"
+    flags = (
+        "--title",
+        "Rivers 101",
+        "--teachers",
+        "staff",
+        "--questions-per-day",
+        3,
+        "--hide",
+        f"solutions/={tomorrow}",
+    )
+    make(lab, "--collections", "rivers", *flags)
+    make(lab, "--collections", "stars", name="astro")
+    with browser.page() as window:
+        student = sign_in(window, courses, "rivers-student")
+        assert student.locator(".cards h2").all_inner_texts() == ["Rivers 101"]
+        assert student.request.get(f"{courses}/assistants/astro").status == 404
+        assert student.request.get(f"{courses}/assistants/tutor/use").status == 404
+        student.get_by_role("link", name="Rivers 101").click()
+        answer = ask(student, FLOOD)
+        assert "the mean time between floods" in answer.locator(".words").inner_text()
+        answer.locator("a.cite").first.press("Enter")
+        assert "mean time between floods" in student.locator("#beside mark").inner_text()
+        link = student.locator("#beside a").get_attribute("href")
+        assert "mean time between floods" in student.request.get(link).text()
+        student.keyboard.press("Escape")
+        assert student.locator("#beside").is_hidden()
+
+        assert "4217" not in ask(student, SOLUTION).inner_html()
+        for path in ("?q=discharge+exercise", "/original?source=Solutions/sheet-1.md", "/read?id=Solutions/sheet-1.md"):
+            assert "4217" not in student.request.get(f"{courses}/collections/rivers{path}").text()
+        assert student.request.get(f"{courses}/releases/rivers/files").status in (403, 404)
+        student.get_by_label("show my teacher the question").check()
+        ask(student, FOOTBALL)
+        assert "You have asked your 3 questions for today." in ask(student, FLOOD).inner_text()
+        student.reload()
+        assert student.locator(".question").all_inner_texts() == [FLOOD, SOLUTION, FOOTBALL]
+        chat = student.url
+
+        phone = sign_in(window, courses, "stars-student", viewport={"width": 360, "height": 640}, locale="it-IT")
+        phone.get_by_role("link", name="astro").click()
+        ask(phone, "What is a parsec?").locator("a.cite").first.click()
+        assert phone.locator("#beside").get_by_role("link", name="Leggilo nel suo documento").is_visible()
+        assert phone.evaluate("document.documentElement.scrollWidth") <= 360
+
+        teacher = sign_in(window, courses, "teacher")
+        assert teacher.request.get(chat).status == 404
+        assert "4217" in teacher.request.get(f"{courses}/collections/rivers?q=discharge+exercise").text()
+        teacher.goto(f"{courses}/assistants/tutor/use")
+        assert "it was asked 3 times, and found an answer 1 times" in teacher.locator(".lead").inner_text()
+        assert teacher.locator("#unanswered li").all_inner_texts() == ["Who won the football match? I am …"]
+        assert teacher.locator("#cited-documents td").all_inner_texts() == ["week-1.md", "1"]
+        assert teacher.locator("#students td").all_inner_texts()[:2] == ["rivers-student@example.org", "3 of 3"]
+        teacher.get_by_role("button", name="Reset").click()
+
+        soon = datetime.now() + timedelta(seconds=5)
+        make(lab, "--hide", f"solutions/={soon:%Y-%m-%d %H:%M:%S}")
+        until(lambda: datetime.now() > soon)
+        assert "4217" in ask(student, SOLUTION).inner_text()
+
+        assert holders(lab.home, "exercise four?") == []
+        asked = [
+            event for event in lab.arno("audit", "--what", "tutor").json["events"] if event["tool"] == "ask_assistant"
+        ]
+        assert {event["conversation"] for event in asked} == {chat.rpartition("=")[2]}
+        assert asked[0]["detail"] == "answered from rivers@1"
+        assert asked[0]["digests"]
+        with portals.client(
+            courses, "chat-token", **{"X-OpenWebUI-User-Email": "rivers-student@example.org"}
+        ) as posing:
+            assert posing.get(chat).status_code == 403
+
+        student.get_by_text("Your conversations").click()
+        student.get_by_role("button", name="Delete them all").click()
+        teacher.reload()
+        assert teacher.locator("#unanswered").count() == 0
+        assert student.request.get(chat).status == 404
+
+
+@pytest.mark.long
+def test_an_assistant_is_a_model_that_follows_its_collection_and_its_rollout(lab, courses):
+    lab.write(
+        "sheet.csv", f"Question;Documents\n{FLOOD};week-1\nWhat does a rating curve do?;WEEK-2.md\nWho won the cup?;\n"
+    )
+    first = make(lab, "--collections", "rivers", "--questions", "sheet.csv")
+    assert first.result["scores"]["tutor@1"]["right"] == 3
+    key = lab.arno("service", "key", "tutor", "--for", "someone", "--groups", "rivers").json["key"]
+    api = openai.OpenAI(base_url=f"{courses}/v1", api_key=key, max_retries=0)
+
+    def said(question):
+        chunks = api.chat.completions.create(
+            model="tutor", messages=[{"role": "user", "content": question}], stream=True
+        )
+        return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+    assert [model.id for model in api.models.list()] == ["tutor"]
+    assert f"](<{courses}/collections/rivers@1/document?" in said(FLOOD)
+    whole = api.chat.completions.create(model="tutor", messages=[{"role": "user", "content": FLOOD}])
+    assert whole.arno["citations"][0]["source"] == "week-1.md"
+    with pytest.raises(openai.BadRequestError, match="chores"):
+        said("### Task:\nGive this chat a title.")
+    outsider = lab.arno("service", "key", "tutor", "--for", "outsider").json["key"]
+    assert portals.client(f"{courses}/v1", outsider).get("models").json()["data"] == []
+
+    worse = make(lab, "--collections", "stars", "rivers", "--share", 0)
+    assert lab.arno("service", "promote", "tutor").json["release"] == worse.result["release"]
+    assert lab.arno("service", "rollback", "tutor").json["release"] == "tutor@1"
+    lab.write("sheet.csv", "question,documents\nWhat is a parsec?,\nWhat is the return period of a flood?,week-1\n")
+    assert "tutor@2 is not in use. It gets 1 of the sheet's 2" in " ".join(
+        make(lab, "--collections", "stars", "rivers").json["summary"]
+    )
+    assert "was not promoted" in lab.text("service", "promote", "tutor", expect=2).err
+    lab.write("sheet.csv", "question,documents\nWhat?,week-9\n")
+    assert "no document of the collections is named week-9" in make(lab, expect=2).err
+
+    with closing(httpx.Client(base_url=courses, trust_env=False, follow_redirects=True, timeout=100)) as student:
+        student.post(student.get("/sign-in").url, data={"sub": "rivers-student"})
+        page = student.get("/assistants/tutor").text
+        form = {name: page.split(f'name="{name}" value="')[1].split('"')[0] for name in ("form_token", "chat")}
+        assert (
+            "mean time between floods" in student.post("/assistants/tutor", data=form | {"question": FLOOD}).text
+        )  # with no script
+        lab.write("rivers/week-3.md", "# Dams\n\nA spillway lets a flood pass a dam safely.")
+        lab.arno("run", "index", "--name", "rivers")
+        assert "lets a flood pass" in said("What does a spillway do?")
+        lab.arno("withdraw", "rivers/week-1.md", "--yes")
+        assert "mean time" not in said(FLOOD)
+        assert "no longer available" in student.get(f"/assistants/tutor?chat={form['chat']}").text
+    [turn] = lab.home.glob("namespace/internal/*/assistants/tutor/conversations/*/*/*.json")
+    assert json.loads(turn.read_text())["answer"] is None
+    lab.arno("service", "stop", "tutor")
+    until(lambda: not api.models.list().data, 10)
+
+
+def test_conversations_expire_and_are_each_persons_own(lab, monkeypatch):
+    storage = lab.workspace.storage
+    folder = assistants.AssistantFolder.of(storage, "tutor", "internal")
+    own, other = (
+        conversations.Conversations(storage, folder, b"secret", name) for name in ("ada.rossi@example.org", "other")
+    )
+    chat = conversations.new_id()
+    own.add(
+        chat,
+        "I am Ada Rossi. Why?",
+        conversations.ShownAnswer(text="No.", found=False, citations=[]),
+        days=2,
+        share=True,
+    )
+    assert list(own.titles().values()) == ["I am Ada Rossi. Why?"]
+    assert other.turns(chat) == []
+    assert conversations.shared_questions(storage, folder) == ["I am … …. Why?"]
+    later = time.time() + 3.01 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert own.turns(chat) == []
+    conversations.delete_expired(storage, folder)
+    assert storage.walk(folder.address) == {}
+
+
+def test_an_answer_has_its_code_and_formulas_set_and_nothing_that_acts():
+    html = answer_html.of_answer(
+        "It is $\\frac{1}{T}$ or \\(x_1\\), for $5 or $6 [1] [7].\n\n```python\nif a[1] < 2: pass\n```", "s", [1]
+    )
+    assert html.count("<math") == 2
+    assert "<mfrac>" in html
+    assert 'for $5 or $6 <a class="cite" href="#s-1">[1]</a> [7]' in html
+    assert '<span class="k">if</span>' in html
+    assert html.count('class="cite"') == 1
+    hostile = (
+        "<script>a</script> ![x](http://a/b) [y](javascript:c) $\\text{<img src=x onerror=d>} \\href{javascript:e}{f}$"
+    )
+    assert not any(sign in answer_html.of_answer(hostile, "s") for sign in ("<script", "<img", "href="))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Say what the assistant answers from"),
+        (["--collections", "absent"], "no release named absent"),
+        (["--collections", "c", "--hide", "solutions/"], "PATTERN=DATE"),
+        (["--collections", "c", "--hide", "solutions/=1/3/2027"], "as in solutions/=2027-03-01"),
+        (["--collections", "c", "--hints-only"], "only quotes"),
+    ],
+)
+def test_mistakes_are_refused(lab, words, message):
+    assert message in lab.text("run", "assistant", "--name", "tutor", *words, expect=2).err

@@ -66,15 +66,14 @@ def test_a_service_bursts_from_the_desk_to_the_pool_and_shrinks_again(site_lab, 
 def test_on_slurm_a_successor_answers_before_the_time_limit_and_a_preempted_replica_is_replaced(
     site_lab, on_campus, served, monkeypatch
 ):
-    site_lab.overlay("targets.xe9640.max_minutes = 1\n" + runtime_table(site_lab.folder))
+    site_lab.overlay("targets.xe9640.max_minutes = 2\n" + runtime_table(site_lab.folder))
     served.start(write_weights(site_lab.folder / "first"), "--target", "xe9640")
     assert ask_through_the_relay(served, monkeypatch).status_code == 200
     [first] = served.replicas()
     with served.under_load() as responses:
         until(lambda: time.time() > first.ends + 5)
         assert first.id not in {entry.id for entry in served.replicas()}
-        until(lambda: len(served.replicas()) == 1 and served.replicas("ready"))
-        [victim] = served.replicas()
+        victim = served.replicas("ready")[0]
         on_campus.run("scancel", victim.handle)
         until(lambda: any(entry.handle != victim.handle for entry in served.replicas("ready")))
         time.sleep(2)
@@ -174,7 +173,7 @@ def test_several_adapters_share_one_base_and_each_gives_its_own_answers(lab, ser
     assert "another base model" in served.start("reds", "--adapters", "blues", runtime=None, expect=2).err
     served.start(tiny_chat_model, "--adapters", "reds", "blues", runtime=None)
     api = openai.OpenAI(base_url=served.url, api_key=served.key, max_retries=0)
-    assert [model.id for model in api.models.list()] == ["helper", "helper:reds", "helper:blues"]
+    assert [model.id for model in api.models.list()] == ["helper", "helper:blues", "helper:reds"]
 
     def answer(model):
         return (

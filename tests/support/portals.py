@@ -70,7 +70,8 @@ def start_open_webui(lab, folder, api, key):
     settings |= dict.fromkeys(("OFFLINE_MODE", "SCARF_NO_ANALYTICS", "ENABLE_FORWARD_USER_INFO_HEADERS"), "true")
     settings |= dict.fromkeys(("ANONYMIZED_TELEMETRY", "ENABLE_OLLAMA_API", "ENABLE_VERSION_UPDATE_CHECK"), "false")
     settings |= {"OPENAI_API_BASE_URL": api, "RAG_OPENAI_API_BASE_URL": api, "RAG_EMBEDDING_ENGINE": "openai"}
-    settings["STATIC_DIR"] = str(folder)
+    (folder / "static").mkdir()
+    settings["STATIC_DIR"] = str(folder / "static")  # It would otherwise write to its own installation.
     program = lab.spawn(OPEN_WEBUI, "serve", "--host=127.0.0.1", f"--port={port}", env=os.environ | settings)
     await_answer(program, f"http://127.0.0.1:{port}/health", 900)
     account = {"name": "Ada", "email": "ada@example.org", "password": uuid.uuid4().hex}

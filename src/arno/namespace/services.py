@@ -46,7 +46,7 @@ class ServedModel(Value):
     @property
     def refs(self) -> list[Ref]:
         """The weights and the adapters."""
-        return [self.weights, *self.adapters.values()]
+        return [self.weights, *(self.adapters[name] for name in sorted(self.adapters))]
 
     @property
     def revision(self) -> str:

@@ -22,6 +22,8 @@ from arno.system import host
 
 D = TypeVar("D", bound=StoredDocument)
 SILENT_SECONDS = 120
+# The id of a flow run in Prefect, alone or as the end of its page's address.
+PREFECT_ID = re.compile(r"(?:https?://\S+/flow-run/)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?:\?\S*)?", re.I)
 _TABLES: dict[type[StoredDocument], sa.Table] = {
     Run: schema.runs,
     Call: schema.calls,
@@ -165,17 +167,28 @@ class Index:
         return self.read(lambda c: select(c, Run, in_project, *where, order=order, limit=limit))
 
     def runs_named(self, name: str) -> list[Run]:
-        """Return up to six runs that answer to an id, a prefix of one, `last`, or a name that Prefect's UI shows."""
+        """Return up to six runs that answer to an id, a prefix of one, `last`, or a name or id that Prefect shows.
+
+        Retry and Resume in Prefect start another run on the same page. The page's name and id then mean the newest.
+        """
         name = name.strip()
         if not name:
             return []
         if name == "last":
             return self.runs(1)
         runs = schema.runs.c
+        if page := PREFECT_ID.fullmatch(name):
+            page_id = page[1].lower()
+            was_its_page = runs.document["earlier_prefect_ids"].as_string().contains(page_id)
+            return self.runs(1, (runs.document["prefect_id"].as_string() == page_id) | was_its_page)
         shown = re.fullmatch(r"(?:.+-)?([0-9a-f]{12})", name)
         if shown and (found := self.runs(1, runs.id == shown[1])):
             return found
-        return self.runs(6, runs.id.startswith(name, autoescape=True) | (runs.document["name"].as_string() == name))
+        newest_of_page: dict[str, Run] = {}
+        for run in self.runs(None, runs.document["name"].as_string() == name):
+            newest_of_page.setdefault(run.prefect_id or run.id, run)
+        by_id = self.runs(6, runs.id.startswith(name, autoescape=True))
+        return list({run.id: run for run in [*newest_of_page.values(), *by_id]}.values())[:6]
 
     def run(self, name: str) -> Run:
         """Return the one run that answers to a name, and refuse if none or several do."""

@@ -64,6 +64,8 @@ def annotate(
     if plan.previous and plan.is_current and not (sample or retry_failed):
         return annotation.conclude(plan, plan.previous, items=None)
 
+    if not sample:
+        arno.require_publishable(plan.data, plan.recipe.model)
     items = annotation.gather(
         plan.data, plan.pictures, plan.reading, previous=plan.previous, retry_failed=retry_failed, sample=sample
     )

@@ -83,6 +83,11 @@ Gpus = Annotated[
 Reset = Annotated[Patterns, Field(description="settings to put back to their defaults, such as id-column")]
 
 
+def required(what: str) -> Any:
+    """Return the Field for a parameter that a form must ask for, though it follows one that has a default."""
+    return Field(description=what, json_schema_extra={"must_be_given": True})
+
+
 def remembered(what: str, first: object) -> Any:
     """Return the Field for a setting that stays as in the last run unless given. `first` is its initial value."""
     return Field(description=f"{what}; by default as in the last run, or else {first}")

@@ -27,7 +27,7 @@ _Versions = Annotated[int, Field(ge=0)]
 def index(
     source: Annotated[Optional[str], Field(description=_SOURCE)] = None,
     name: Annotated[
-        Optional[fields.Name], Field(description=f"the collection, which must be given: {NAME_RULE}")
+        Optional[fields.Name], fields.required(f"the collection, which must be given: {NAME_RULE}")
     ] = None,
     model: Annotated[Optional[str], Field(description=_MODEL)] = None,
     sensitivity: fields.RememberedSensitivity = None,
@@ -70,6 +70,7 @@ def index(
     """Bring a collection's search index up to date. A setting that is not given stays as it was in the last run."""
     changes = IndexSettings.changes_among(locals(), reset)
     plan = index_plan.plan(name, changes, model, confirmed=confirm_removals, retry=retry_skipped)
+    arno.require_publishable(plan.documents, plan.sheet, plan.model)
 
     while True:
         built = plan.previous

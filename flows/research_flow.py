@@ -33,6 +33,7 @@ def research(
     documents = arno.source(source, sensitivity)
     base = tasks.pin_model(model)
     remote = tasks.server_named(server, documents)
+    arno.require_publishable(documents, base)
     tools = tasks.tools_for_ingest(documents, base, ocr_language)
     corpus = tasks.ingest(
         documents,

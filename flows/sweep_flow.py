@@ -43,6 +43,7 @@ def sweep(
         raise Refused(f"The grid has {len(grid)} points, and the limit is {MAX_GRID}.")
     documents = arno.source(source, sensitivity)
     base = tasks.pin_model(model)
+    arno.require_publishable(documents, base)
     tools = tasks.tools_for_ingest(documents, base, ocr_language)
     corpus = tasks.ingest(
         documents,

@@ -58,6 +58,7 @@ def tune(
     chats = arno.source(source, sensitivity)
     held_out = arno.source(test, sensitivity) if test else None
     base = tasks.pin_model(model)
+    arno.require_publishable(chats, held_out, base)
     data = language.prepare(
         chats,
         base,

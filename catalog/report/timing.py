@@ -125,7 +125,7 @@ def _cost(archive: Archive, attempt: Attempt) -> Cost:
             started = status.started
             ended = status.beat
     # The two ends are read from the clocks of two hosts, so a difference may be negative.
-    queued = max(0, (started or ended) - attempt.submitted)
+    queued = max(0, (started or ended) - (attempt.ready or attempt.submitted))
     ran = max(0, ended - (started or ended))
     if not attempt.needs.gpus:
         return Cost(queued, ran)
@@ -144,7 +144,7 @@ def timeline(archive: Archive, run: Run, steps: Sequence[ReportedCall]) -> Timel
     def bar(pair: tuple[ReportedCall, Attempt]) -> Bar:
         step, attempt = pair
         own = attempt.run == run.id
-        at = attempt.submitted if own else step.call.started
+        at = (attempt.ready or attempt.submitted) if own else step.call.started
         return Bar(step=step, attempt=attempt, own=own, at=max(0, at - run.started), cost=_cost(archive, attempt))
 
     return arrange(each(bar, made.values()))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from arno.collection.search.searcher import Searcher, search
     from arno.engine.flow import flow
     from arno.engine.inputs import listing, recorded_source, release, source
-    from arno.engine.publishing import declassify, publish, summarize
+    from arno.engine.publishing import declassify, publish, require_publishable, summarize
     from arno.engine.step import Step, step
     from arno.errors import ArnoError, Refused, StepFailed, Superseded
     from arno.needs import Needs
@@ -42,6 +42,7 @@ _HOMES = {
     "publish": "engine.publishing",
     "recorded_source": "engine.inputs",
     "release": "engine.inputs",
+    "require_publishable": "engine.publishing",
     "search": "collection.search.searcher",
     "source": "engine.inputs",
     "step": "engine.step",
@@ -69,6 +70,7 @@ __all__ = [
     "publish",
     "recorded_source",
     "release",
+    "require_publishable",
     "search",
     "source",
     "step",

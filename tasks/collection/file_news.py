@@ -11,6 +11,12 @@ from arno.tasks.collection.inventory import VANISHED, InventoryEntry
 from arno.values import counted
 
 REMARKS = "remarks"  # the name of the note on a text that says what its reader guessed or left out
+_NAMED = 10
+
+
+def named(what: str, paths: Sequence[str]) -> str | None:
+    """Return a line of the summary that names the first of some files, or None if there are no files."""
+    return f"{what}: {some(paths, _NAMED)}" if paths else None
 
 
 def removed(files: Iterable[InventoryEntry], old: Iterable[InventoryEntry], choice: Choice) -> Iterator[str]:

@@ -41,6 +41,7 @@ def conclude(version: Published, built: Ref, plan: IndexPlan, embedded: int) -> 
     lines = [published if is_new or lost else f"{label} is up to date."]
     change_counts = ", ".join(f"{count} {change}" for change, count in counts.items())
     lines.append(f"Documents: {change_counts}.")
+    lines += filter(None, [news.get("added"), news.get("changed")])
     if not plan.previous or plan.previous.value.get("language") != value["language"]:
         lines.append(languages.sentence(value["language"]))
     # A file that was set aside in an earlier run is not worth a notification. An index that may be out of date is, in

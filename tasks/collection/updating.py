@@ -58,20 +58,28 @@ def update(
     language = _language(ctx, chosen.language, before.get("language"), passages, inventory.live(files))
     partial = layers.partial(shared["texts"])
     base = known if known and _can_be_updated(known, settings, language, partial) else None
-    facts = _write_index(
+    facts, altered = _write_index(
         ctx, previous=known, base=base, old=old, files=files, passages=passages, shared=shared, language=language
     )
     inventory.write(ctx.out / "collection/files.parquet", files)
 
     touched = [entry for entry in files if entry.path not in old or entry.key != old[entry.path].key]
     removed = list(file_news.removed(files, old.values(), chosen.choice))
+    indexed_before = {entry.path for entry in old.values() if not entry.reason}
+    indexed = [entry.path for entry in files if not entry.reason]
+    added = [path for path in indexed if path not in indexed_before]
+    changed = [path for path in indexed if path in indexed_before and path in altered]
     news = {
+        "added": file_news.named("Added", added),
+        "changed": file_news.named("Changed", changed),
         "removed": removed,
         "set_aside": sum(entry.is_set_aside for entry in touched),
         "other": [*file_news.of_reading(touched, notes), *unmatched],
     }
     (ctx.out / "collection/news.json").write_text(json.dumps(news))
     listed = {
+        "Added": added,
+        "Changed": changed,
         "Removed": removed,
         "Kept": [*file_news.held_back(files), *file_news.kept(files)],
         "Read in part, or with low confidence": list(file_news.of_reading(files, notes)),
@@ -138,8 +146,8 @@ def _write_index(
     passages: list[Shard],
     shared: Layers,
     language: dict[str, Any],
-) -> dict[str, Any]:
-    """Write the index and the table of documents, and return their counts.
+) -> tuple[dict[str, Any], set[str]]:
+    """Write the index and the table of documents. Return their counts, and the files whose documents differ.
 
     With a `base`, only the documents of the files that changed are replaced in its index.
     """
@@ -170,7 +178,10 @@ def _write_index(
     )
     tables.write(ctx.out / "collection/documents.parquet", pa.concat_tables([untouched, staged.documents]))
     total = len(untouched) + len(staged.documents)
-    return facts | {"documents": total, "changes": _changes(outgoing, staged.documents, total)}
+    is_known = layers.among(layers.column_keys(staged.documents["version"]), _distinct(outgoing, "version"))
+    differing = (outgoing.filter(~is_staged), staged.documents.filter(~is_known))
+    altered = {path for documents in differing for path in documents["source"].unique().to_pylist()}
+    return facts | {"documents": total, "changes": _changes(outgoing, staged.documents, total)}, altered
 
 
 def _refuse_empty(aside: list[InventoryEntry], had_some: bool) -> None:

@@ -36,42 +36,32 @@ def approved(
     storage = workspace.storage
     keyring = workspace.keyring
     page = run.page if run else Page()
-    petition = Petition(
-        action=action,
-        subjects=subjects,
-        to=to,
-        reason=reason,
-        requester=run.entry.user if run else workspace.user,
-        requester_key=keyring.key_id,
-        run=run.id if run else None,
-        created=time.time(),
-        starter_key=run.entry.starter_key if run else None,
-        approvers_needed=1 if not run or _is_starter_known(run) else 2,
-    )
-    others = approvals.others_than(petition.askers(keyring), workspace.site, keyring)
-    if len(others) < petition.approvers_needed:
-        assert run
-        raise ShareableRefusal(
-            f"To {action} takes two approvers when nobody has signed for the run, and the site has one. "
-            f"To sign for it, continue it from a terminal: arno resume {run.id}"
-        )
+    petition = _petition(workspace, run, action, subjects, to, reason)
+    others = _who_could_approve(workspace, petition)
     wanted = "an approval" if petition.approvers_needed == 1 else "two approvals, since nobody has signed for the run"
     level = highest([run.floor if run else "public", *(ref.sensitivity for ref in subjects.values())])
     folder = layout.approval(workspace.root(level), petition.id)
     last_news = ""
     approvals.ask(workspace.trail, folder, petition)
-    for _ in pauses(longest=15):
+    awaited = f"To {action} takes {wanted}. Waiting for {' or '.join(others)}: arno approve {petition.id[:12]}"
+    try:
+        for _ in pauses(longest=15):
+            if run:
+                run.check()
+            news = awaited
+            try:
+                if answer := approvals.answer(storage, keyring, workspace.site, folder, petition):
+                    break
+            except (NotApproved, Untrusted, Damaged) as error:
+                news = f"An answer is ignored: {error}"
+            if run:
+                run.note_awaited(awaited)
+            if news != last_news:
+                last_news = news
+                page.say(news)
+    finally:
         if run:
-            run.check()
-        news = f"To {action} takes {wanted}. Waiting for {' or '.join(others)}: arno approve {petition.id[:12]}"
-        try:
-            if answer := approvals.answer(storage, keyring, workspace.site, folder, petition):
-                break
-        except (NotApproved, Untrusted, Damaged) as error:
-            news = f"An answer is ignored: {error}"
-        if news != last_news:
-            last_news = news
-            page.say(news)
+            run.note_awaited(None)
     assert answer
     if not answer.granted:
         # The approver's reason is about the data, and stays in its zone.
@@ -80,6 +70,50 @@ def approved(
         )
     page.say(f"{answer.approver} approved: {action} {petition.id[:12]}")
     return folder
+
+
+def require_approvers(workspace: Workspace, run: ActiveRun | None) -> None:
+    """Refuse unless the site has enough approvers, apart from those who asked, to let a run publish restricted data."""
+    _who_could_approve(workspace, _petition(workspace, run, "publish", subjects={}, to="", reason=""))
+
+
+def _petition(
+    workspace: Workspace,
+    run: ActiveRun | None,
+    action: Literal["declassify", "publish"],
+    subjects: dict[str, Ref],
+    to: str,
+    reason: str,
+) -> Petition:
+    """Return an unsaved request for an approval, in the name of the run's user or else of this process's."""
+    return Petition(
+        action=action,
+        subjects=subjects,
+        to=to,
+        reason=reason,
+        requester=run.entry.user if run else workspace.user,
+        requester_key=workspace.keyring.key_id,
+        run=run.id if run else None,
+        created=time.time(),
+        starter_key=run.entry.starter_key if run else None,
+        approvers_needed=1 if not run or _is_starter_known(run) else 2,
+    )
+
+
+def _who_could_approve(workspace: Workspace, petition: Petition) -> list[str]:
+    """Return the names of those who may answer a petition. If they are too few, refuse in words that a page may show."""
+    keyring = workspace.keyring
+    try:
+        others = approvals.others_than(petition.askers(keyring), workspace.site, keyring)
+    except Refused as refusal:
+        what = "publish restricted data" if petition.action == "publish" else petition.action
+        raise ShareableRefusal(f"Nobody could let this run {what}. {refusal}") from None
+    if len(others) < petition.approvers_needed:
+        raise ShareableRefusal(
+            f"To {petition.action} takes two approvers when nobody has signed for the run, and the site has one. "
+            f"To sign for it, continue it from a terminal: arno resume {petition.run}"
+        )
+    return others
 
 
 def _is_starter_known(run: ActiveRun) -> bool:

@@ -101,6 +101,27 @@ def publish(
     return label
 
 
+def require_publishable(*inputs: Ref | None) -> None:
+    """Refuse now if what the flow makes from `inputs` will be restricted, and nobody could approve publishing it.
+
+    `publish` would refuse for the same reason, but only after the work was done. An input that is None is ignored.
+
+    ```python
+    notes = source("/vast/clinical/notes", "restricted")
+    require_publishable(notes)
+    ```
+    """
+    from arno.engine import approving
+
+    run = runs.require("require_publishable")
+    if not all(ref is None or isinstance(ref, Ref) for ref in inputs):
+        raise Refused("require_publishable takes the Refs that a release will be made from.")
+    levels = [run.floor, *(ref.sensitivity for ref in inputs if ref)]
+    will_publish = not (run.options.planning or run.options.replay)
+    if will_publish and ("restricted" in levels or run.options.restricts_calls):
+        approving.require_approvers(run.workspace, run)
+
+
 def _require_storable(artifacts: "Artifacts", part: str, ref: Ref) -> None:
     """Refuse a part that has a file which lies too deep, or whose name is not UTF-8.
 

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
+from pydantic import Field
+
 from arno.address import Address
 from arno.encoding import Json, refs_in
 from arno.namespace import layout
@@ -107,6 +109,8 @@ class Run(StoredDocument):
     ended: float | None = None
     sensitivity: Level = "internal"
     error: str | None = None
+    # While the run waits for an approval, a sentence that says whose. It holds no restricted text.
+    awaits: str | None = Field(default=None, exclude_if=lambda sentence: sentence is None)
     prefect_id: str | None = None
     earlier_prefect_ids: tuple[str, ...] = ()  # The ids that the run had before it was resumed.
     prefect_server: str | None = None
@@ -220,6 +224,8 @@ class Attempt(StoredDocument):
     detail: str | None = None
     nodes: tuple[str, ...] = ()
     span: str | None = None
+    # When the call began to wait for room on a target. The attempts of earlier releases lack this.
+    ready: float | None = Field(default=None, exclude_if=lambda moment: moment is None)
     submitted: float
     started: float | None = None
     ended: float | None = None

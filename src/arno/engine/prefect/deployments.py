@@ -127,10 +127,14 @@ def serve(
 def _with_form(deployment: Any, flow: Any) -> Any:
     """Adapt a deployment's form for Prefect's UI in place, and return the deployment.
 
-    Optional parameters get plain boxes, and an Arno flow also gets the fields for overrides.
+    Optional parameters get plain boxes, descriptions name no flags, and an Arno flow gets the fields for overrides.
     """
     schema = internals.parameter_schema(deployment)
     schema.properties = {name: forms.with_plain_box(field) for name, field in schema.properties.items()}
+    schema.required = [*schema.required, *forms.required_fields(schema.properties)]
+    for field in schema.properties.values():
+        if "description" in field:
+            field["description"] = forms.naming_fields(field["description"], flow.fn)
     if isinstance(flow, ArnoFlow):
         schema.properties |= forms.override_fields(len(schema.properties))
     return deployment

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from coolname.data import config as word_lists
 
@@ -13,7 +13,16 @@ _PROPOSED = re.compile(
     "(Awesome|Rustic|Small|Gorgeous|Fantastic|Sleek|Intelligent|Unbranded|Refined|Licensed|Generic|Practical"
     "|Ergonomic|Handcrafted|Tasty|Handmade|Incredible)-[A-Z][A-Za-z' -]{1,5}"
 )
-
+_COMMAND_OR_FLAG = re.compile(
+    r"""
+    \barno\ [a-z]+(?:\ \S*[^\s.,;])*
+    | (?:\b(?P<article>a|another|no|fewer)\ )?
+      (?<![^\s(])--(?P<flag>[a-z][a-z0-9-]*)(?=[.,;:?)]*(?:\s|$))
+      (?=(?:\ (?P<value>\S*[^\s.,;]))?)
+    """,
+    re.VERBOSE,
+)
+_VALUE = re.compile(r"\d+(\.\d+)?|none|\S+=\S+")  # Such a word after a flag is the flag's value.
 
 # The fields that do in a form what `--on` and `--needs` do on the command line. `arno serve` adds them to each form.
 OVERRIDES = {
@@ -45,6 +54,11 @@ def is_random_name(name: str) -> bool:
     return second in animals and any(first in words for words in known.values())
 
 
+def is_name_from_id(name: str, flow: str) -> bool:
+    """Tell whether a run's name is one that Arno made from a flow's name and a run's id."""
+    return bool(re.fullmatch(rf"{re.escape(flow)}-[0-9a-f]{{12}}", name))
+
+
 def with_plain_box(field: dict[str, Any]) -> dict[str, Any]:
     """Simplify the schema of a parameter like `note: str | None = None`, so that the UI offers no choice of types.
 
@@ -56,21 +70,43 @@ def with_plain_box(field: dict[str, Any]) -> dict[str, Any]:
     return kinds[0] | {key: value for key, value in field.items() if key not in ("anyOf", "default")}
 
 
+def required_fields(fields: dict[str, Any]) -> list[str]:
+    """Return the names of the fields whose schemas say that they must be given, though Python has a default."""
+    return [name for name, field in fields.items() if field.get("must_be_given")]
+
+
 def naming_fields(text: str, flow: Callable[..., Any]) -> str:
-    """Reword a message for someone who has a form, so that it names fields and not flags like `--confirm-removals`."""
-    defaults = {name: default for name, (_, default) in declared(flow).items()}
+    """Reword a message for someone who has a form, so that it names fields and not flags like `--confirm-removals`.
 
-    def field(flag: re.Match[str]) -> str:
-        name = flag[1].replace("-", "_")
-        number = flag[2]
-        if name not in defaults:
-            return flag[0]
-        if number:
-            setting = f" set to{number}"
-        elif defaults[name] is False:
-            setting = " turned on"
+    A whole command that the message quotes keeps its flags.
+    """
+    parameters = declared(flow)
+
+    def reworded(match: re.Match[str]) -> str:
+        name = (match["flag"] or "").replace("-", "_")
+        if name in parameters:
+            kind, default = parameters[name]
+        elif f"arno_{name}" in OVERRIDES:
+            name = OVERRIDES[f"arno_{name}"][0]
+            kind, default = str, None
         else:
-            setting = ""
-        return f"the field {name}{setting}"
+            return match[0]
+        words = f"the field {name}"
+        following = match["value"]
+        if following and (_VALUE.fullmatch(following) or following in _choices(kind)):
+            words += " set to"
+        elif default is False:
+            words += " turned on"
+        if article := match["article"]:
+            return f"{article} {'in' if article == 'fewer' else 'value in'} {words}"
+        starts_a_sentence = re.search(r"(^|[.?] |\n)$", text[: match.start()])
+        return words.replace("the", "The", 1) if starts_a_sentence else words
 
-    return re.sub(r"(?<= )--([a-z][a-z0-9-]*)( \d+(?:\.\d+)?)?(?=[.,;]?(?:\s|$))", field, text)
+    return _COMMAND_OR_FLAG.sub(reworded, text)
+
+
+def _choices(kind: Any) -> list[Any]:
+    """Return the values of each `Literal` within a type."""
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [choice for inner in get_args(kind) for choice in _choices(inner)]

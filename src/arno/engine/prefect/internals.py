@@ -48,6 +48,11 @@ def most_workers(task_runner: Any, unlimited: int) -> int:
     return getattr(task_runner, "_max_workers", unlimited)
 
 
+def is_suspension_requested(context: Any) -> bool:
+    """Tell whether Prefect has heard that the flow run of a context, or one that called it, is to be suspended."""
+    return context.flow_run_suspension_request.is_requested()
+
+
 def purge_database(database: str, pages: Sequence[str], rewrite: bool) -> None:
     """Delete the events and logs of some flow runs straight from the SQLite database of a private server.
 

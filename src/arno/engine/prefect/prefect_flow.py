@@ -16,7 +16,7 @@ from typing import Any
 
 from prefect import Flow, settings
 from prefect.context import FlowRunContext
-from prefect.exceptions import ParameterTypeError, TerminationSignal
+from prefect.exceptions import ParameterTypeError, Pause, TerminationSignal
 from prefect.logging.handlers import APILogHandler
 from prefect.utilities.callables import get_call_parameters, parameters_to_args_kwargs
 from pydantic import ValidationError
@@ -238,7 +238,7 @@ def _carry_out(
             shown = page.parameters if page.served else flow.as_json(parameters)
             page.describe(shown, *flow.run_name(parameters))
         result = work(page, args, kwargs)
-    except TimeoutError as error:  # Prefect has a state of its own for a timeout.
+    except (TimeoutError, Pause) as error:  # Prefect has a state of its own for each.
         page.close(error, is_subflow)
         raise
     except (Exception, *STOPS) as error:

@@ -17,14 +17,14 @@ from uuid import UUID, uuid4
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.objects import TaskRun, TaskRunResult
 from prefect.context import FlowRunContext, TagsContext
-from prefect.exceptions import TerminationSignal
+from prefect.exceptions import Pause, TerminationSignal
 from prefect.logging.loggers import flow_run_logger, get_logger
 from prefect.states import Cancelled, Completed, Failed, Running, State
 from prefect.utilities.engine import emit_task_run_state_change_event
 
 from arno import errors
 from arno.engine.futures import StepFuture, StepFutures
-from arno.engine.prefect import flow_logs, forms, server, summaries
+from arno.engine.prefect import flow_logs, forms, internals, pauses, server, summaries
 from arno.engine.prefect.prefect_futures import PrefectStepFuture, PrefectStepFutures
 from arno.engine.runs.page import WITHHELD, Page, Task, withheld_message
 from arno.engine.runs.summary import Summary
@@ -33,6 +33,7 @@ from arno.namespace.jobs import Progress
 from arno.namespace.portals import REQUEST_KEY
 
 MAX_ROWS = 400
+AWAITING_TAG = "awaits approval"
 
 
 class HeldParameters(NamedTuple):
@@ -118,6 +119,7 @@ class PrefectTask(Task):
             "flow_run_name": self.flow_run.name,
             "flow_name": self.page.name,
         }
+        text = self.page.for_its_reader(text, level)
         get_logger("prefect.task_runs").log(level, "%s", text, extra=known | flow_logs.ARNOS_OWN)
 
     def progress(self, progress: Progress) -> None:
@@ -189,9 +191,12 @@ class PrefectPage(Page):
         self.parameters = self.flow_run.parameters
         self.is_repeated = self.flow_run.run_count > 1
         self.shows_parameters = self.served and WITHHELD not in self.parameters.values()
-        was_typed = self.served and not self.flow_run.auto_scheduled and not forms.is_random_name(self.title)
+        # After Retry or Resume, the page still has the name that Arno gave it for the earlier run.
+        is_made_up = forms.is_random_name(self.title) or forms.is_name_from_id(self.title, self.name)
+        was_typed = self.served and not self.flow_run.auto_scheduled and not is_made_up
         self.chosen_name = self.title.strip() if was_typed else None
         self.is_nested = bool(self.flow_run.parent_task_run_id)
+        self.tags = set(self.flow_run.tags) - {AWAITING_TAG}  # A driver that was killed may have left that tag.
         self.open_tasks: dict[PrefectTask, None] = {}
         self.tables: dict[str, tuple[str, list[dict[str, Any]]]] = {}
         self.sent: dict[str, tuple[Any, int]] = {}  # each table's artifact, and how many rows it has
@@ -234,6 +239,10 @@ class PrefectPage(Page):
         message = str(error) if isinstance(error, errors.ArnoError) else f"{type(error).__name__}: {error}"
         return message[:5000]
 
+    def for_its_reader(self, text: str, level: int) -> str:
+        """Return a line of the log, in which a warning names fields and not flags if the run came from a form."""
+        return forms.naming_fields(text, self.context.flow.fn) if self.served and level == logging.WARNING else text
+
     def close(self, error: BaseException | None, is_subflow: bool = False) -> State[Any] | None:
         """Show the run's summary. If there is an error, return the state to end in, and otherwise None.
 
@@ -248,11 +257,17 @@ class PrefectPage(Page):
         else:
             message = self.in_words(error)
         summary = self.summary or Summary(message)
+        is_paused = isinstance(error, Pause) or internals.is_suspension_requested(self.context)
+        is_held = is_paused and is_cancel and self.served
+        if is_held:
+            summary = replace(summary, headline=pauses.message(self.run_id or self.title))
         if is_cancel:
             message = summary.headline
         elif isinstance(error, errors.Refused):
             summary = replace(summary, headline=message)
         attention = tuple(forms.naming_fields(line, self.context.flow.fn) for line in summary.attention)
+        lines = tuple(forms.naming_fields(line, self.context.flow.fn) for line in summary.lines)
+        summary = replace(summary, lines=lines if self.served else summary.lines, attention=attention)
         if error and not is_cancel:
             level = logging.ERROR
         elif error or attention:
@@ -263,13 +278,20 @@ class PrefectPage(Page):
         if not is_subflow:
             if self.summary and not self.is_restricted:
                 self._reveal()
-            summaries.show(self.context, replace(summary, attention=attention), level, self.project)
+            summaries.show(self.context, summary, level, self.project)
             if self.notifies and not error:
-                summaries.notify(self.flow_run, replace(summary, attention=attention))
+                summaries.notify(self.flow_run, summary)
         summaries.ended.add(str(self.flow_run.id))
+        ending: State[Any] | None = None
         if is_cancel:  # Prefect raises the state's `data` in its event loop, which a KeyboardInterrupt would end.
-            return Cancelled(message=message, data=errors.Cancelled(message))
-        return Failed(message=message, data=error) if error else None
+            ending = Cancelled(message=message, data=errors.Cancelled(message))
+        elif error:
+            ending = Failed(message=message, data=error)
+        if is_held:
+            pauses.hold(self.context.client, self.flow_run, message)
+        elif is_paused:
+            pauses.override(self.context.client, self.flow_run, ending or Completed())
+        return ending
 
     def context_of(self, flow_run: Any) -> Any:
         """Return a context manager within which events are sent as those of `flow_run`."""
@@ -294,11 +316,17 @@ class PrefectPage(Page):
 
     def say(self, text: str, level: int = logging.INFO) -> None:
         """Write a line to the flow run's log in Prefect."""
+        text = self.for_its_reader(text, level)
         flow_run_logger(self.flow_run, self.context.flow).log(level, "%s", text, extra=flow_logs.ARNOS_OWN)
 
     def trace(self, traceback: str) -> None:
         """Write a traceback to the flow run's log in Prefect, marked so that the terminal leaves the traceback out."""
         flow_run_logger(self.flow_run, self.context.flow).error("%s", traceback, extra={"is_shown_by_command": True})
+
+    def awaits_approval(self, is_waiting: bool) -> None:
+        """Tag the flow run while it waits, which its page and the list of runs then show."""
+        self.tags = self.tags | {AWAITING_TAG} if is_waiting else self.tags - {AWAITING_TAG}
+        self.send()
 
     def add(self, key: str, description: str, rows: list[dict[str, Any]]) -> None:
         """Add rows to the table `key`, up to `MAX_ROWS` in all. The next `send` passes them on to Prefect."""
@@ -322,12 +350,15 @@ class PrefectPage(Page):
         self.add("scores", f"The scores of {label}", shown)
 
     def send(self) -> None:
-        """Send Prefect the changes to the title, tasks, progress bars and tables. An error only ends the sending."""
+        """Send Prefect the changes to the title, tags, tasks, bars and tables. An error only ends the sending."""
         client = self.context.client
         with self.sending, suppress(Exception):
             if self.title != self.flow_run.name:
                 client.update_flow_run(self.flow_run.id, name=self.title)
                 self.flow_run.name = self.title
+            if (tags := self.tags) != set(self.flow_run.tags):
+                client.update_flow_run(self.flow_run.id, tags=sorted(tags))
+                self.flow_run.tags = sorted(tags)
             for task in list(self.open_tasks):  # one that ends within a moment is never shown as running
                 with self.lock:
                     if not task.state:
@@ -351,12 +382,20 @@ class PrefectPage(Page):
                 self.sent[key] = artifact, len(rows)
 
     def is_cancelled(self) -> bool:
-        """Ask Prefect whether the flow run is being cancelled or has been. Return False if the server is away."""
+        """Ask Prefect whether the flow run has been cancelled or paused. Return False if the server is away.
+
+        A pause that could not be resumed is undone, with a warning.
+        """
+        if internals.is_suspension_requested(self.context):
+            return True
         with suppress(Exception):  # the server may be away
-            state = self.context.client.read_flow_run(self.flow_run.id).state
-            return state.is_cancelling() or state.is_cancelled()
+            flow_run = self.context.client.read_flow_run(self.flow_run.id)
+            if pauses.is_in_name_only(flow_run):
+                pauses.undo(self.context.client, flow_run)
+                self.say(pauses.CANNOT_PAUSE, logging.WARNING)
+            return flow_run.state.is_cancelling() or flow_run.state.is_cancelled()
         return False
 
     def is_stop(self, error: BaseException) -> bool:
-        """Tell whether an exception stands for Ctrl-C or for a signal to terminate."""
-        return isinstance(error, KeyboardInterrupt | TerminationSignal)
+        """Tell whether an exception stands for Ctrl-C, a signal to terminate or a pause."""
+        return isinstance(error, KeyboardInterrupt | TerminationSignal | Pause)

@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+import math
 import os
 import re
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -46,7 +48,9 @@ def show(context: Any, summary: Summary, level: int, project: str) -> None:
         context.client.create_artifact(ArtifactCreate(key="summary", flow_run_id=flow_run.id, **fields))
     if level < logging.ERROR or reports:  # after a mere refusal, the log is short enough
         # The page opens on its log, oldest entry first, and has no other place for text.
-        first = {"msg": text, "levelno": level, "created": flow_run.created.timestamp()}
+        # The later that a summary is written, the earlier it is dated, so that after Retry the newest comes first.
+        created = flow_run.created.timestamp()
+        first = {"msg": text, "levelno": level, "created": created - math.log1p(max(0, time.time() - created)) / 100}
         APILogHandler().emit(logging.makeLogRecord({"name": logger.name, **(logger.extra or {}), **first}))
     logger.log(level, "%s", text, extra={"is_shown_by_command": True})
 

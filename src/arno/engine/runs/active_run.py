@@ -125,6 +125,15 @@ class ActiveRun:
                 if is_recorded:
                     self._save_entry()
 
+    def note_awaited(self, approval: str | None) -> None:
+        """Say in the run's entry and on its page which approval the run waits for, or with None that it goes on."""
+        with self.lock:
+            if approval == self.entry.awaits:
+                return
+            self.entry = self.entry.model_copy(update={"awaits": approval})
+            self._save_entry()
+        self.page.awaits_approval(bool(approval))
+
     def keep_logged(self, line: str) -> None:
         """Keep a line of the flow's log for the run's result, which has room for only so many."""
         if len(self.logged) < summary.MOST_LINES:

@@ -144,6 +144,9 @@ class Page:
         """Show the scores that were published under `label`. A plain page shows nothing."""
         pass
 
+    def awaits_approval(self, is_waiting: bool) -> None:
+        """Show that the run waits for an approval, or that it no longer does. A plain page shows nothing."""
+
     def send(self) -> None:
         """Pass on what is new since the last time."""
 

@@ -153,6 +153,7 @@ def _continued(workspace: Workspace, entry: Run, user: str) -> Run:
     reads = entry.reads if entry.ended else presumed_reads(entry, workspace.index.calls(entry.id))
     pages = tuple(dict.fromkeys([*entry.earlier_prefect_ids, *filter(None, [entry.prefect_id])]))
     changes = {"state": "running", "ended": None, "error": None, "reads": reads, "earlier_prefect_ids": pages}
+    changes["awaits"] = None
     if user != entry.user:
         changes |= {"user": user, "earlier_users": (*entry.earlier_users, entry.user)}
     return entry.model_copy(update=changes)

@@ -86,6 +86,7 @@ class ScheduledCall:
     delivered: Delivered | None = None
     request: PlacementRequest | None = None
     shape: str = ""
+    ready: float | None = None  # when the call began to wait for room for its next attempt
     number: int = 0  # among the run's calls of its step
     facts: Facts | None = None  # set once the call has a result
 

@@ -151,6 +151,7 @@ class Placing:
         shared = group if group.is_map and not work.call.tries.attempts and not is_singled_out else None
         alike = _without_minutes(request) if shared else request
         queue = self.queues.setdefault((shared or work.name, alike), _Queue(request, shared))
+        work.ready = time.time()
         queue.works.append(work)
         queue.next_try = 0
 

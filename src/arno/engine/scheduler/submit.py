@@ -240,6 +240,7 @@ class Submitter:
             needs=work.request.needs,
             decision=decision,
             private=work.group.mode != "shared",
+            ready=work.ready,
             submitted=time.time(),
             input_bytes=work.input_bytes,
         )

@@ -32,6 +32,7 @@ nav:
       - guides/slurm.md
       - guides/failures.md
       - guides/ui.md
+      - guides/results.md
       - guides/research.md
       - guides/tune.md
       - guides/annotate.md

@@ -14,6 +14,9 @@ from arno.namespace.history import CallState
 
 FIELDS = ("run", "step", "label", "state", "target", "started", "seconds")
 SECTIONS = ("arguments", "value", "metrics")
+_TEXT_FIELDS = ("step", "label", "state", "target")
+_HEADINGS = {name: name for name in FIELDS} | {"call": "label", "time": "seconds"}  # as a printed table has them
+_OWN_FIRST = "<number>"  # No column can start like this. It marks a text field that is compared with a number.
 ABSENT: Any = object()
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "<=": operator.le,
@@ -42,9 +45,12 @@ def meanings(column: str) -> list[tuple[str, str]]:
     head, _, rest = column.partition(".")
     if column in FIELDS:
         return [("", column)]
-    found = [(section, column) for section in SECTIONS]
+    name = column.removeprefix(_OWN_FIRST)
+    found = [(section, name) for section in SECTIONS]
     if head in SECTIONS:
         found.append((head, rest))
+    if field := _HEADINGS.get(name.lower()):
+        found.append(("", field))
     return found
 
 
@@ -119,12 +125,21 @@ def _parse(condition: str) -> tuple[str, Callable[[Any], bool], bool]:
     if not match or re.search(r"\sor\s[^\"']*$", condition):
         raise Refused(f"{condition!r} is not a condition. {_FORM}")
     negation, column, sign, text = match.groups()
+    if column in _TEXT_FIELDS and sign and _number(text) is not None:
+        column = _OWN_FIRST + column  # `step = 5` is about a metric of that name, and not about the step's name.
     if column == "state" and sign:
         states = [*get_args(CallState), "interrupted"]
         if text.strip("\"'") not in states:
             raise Refused(f"{text} is not a state. {choices(text, states)}")
     test: Callable[[Any], bool] = _test(condition, sign, text) if sign else bool
     return column, test, not negation
+
+
+def _number(text: str) -> float | None:
+    """Return the number that a text spells, or None if it spells none."""
+    with suppress(ValueError):
+        return int(text) if text.lstrip("-").isdecimal() else float(text)
+    return None
 
 
 def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:
@@ -136,9 +151,7 @@ def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:
     is_order = sign[0] in "<>"
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
     word = text[1:-1] if is_quoted else text
-    number: float | None = None
-    with suppress(ValueError):
-        number = int(text) if text.lstrip("-").isdecimal() else float(text)
+    number = _number(text)
     if not is_quoted and (not text or text[0] in "<>=!"):
         raise Refused(f"{condition!r} is not a condition. {_FORM}")
 
@@ -146,7 +159,9 @@ def _test(condition: str, sign: str, text: str) -> Callable[[Any], bool]:
         if type(value) in (int, float):
             if number is None and is_order:
                 raise Refused(f"In {condition!r}, {text} is not a number, and the column holds numbers.")
-            return sign == "!=" if number is None else compare(value, number)
+            # A table shows six digits, and a number that is copied from there finds its row.
+            is_as_shown = not is_order and value % 1 and float(f"{value:.6g}") == number
+            return sign == "!=" if number is None else compare(number if is_as_shown else value, number)
         if isinstance(value, str):
             return not (is_order and number is not None) and compare(value, word)
         if value is None or isinstance(value, bool):

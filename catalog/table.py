@@ -57,6 +57,16 @@ def chosen(
     return row_filter.ordered(in_order(found), sort)
 
 
+def narrowed(rows: list[Row], where: Sequence[str], sort: Sequence[str]) -> list[Row]:
+    """Return those of some rows that meet the conditions, sorted by some columns. Refuse a column that no row has."""
+    row_filter = conditions.Filter(where, (column.removeprefix("-") for column in sort))
+    found = row_filter(rows)
+    unseen = row_filter.columns - row_filter.meaning.keys()
+    if rows and unseen:
+        raise conditions.unknown(min(unseen), rows)
+    return row_filter.ordered(found, sort)
+
+
 def in_order(rows: list[Row]) -> list[Row]:
     """Return the rows run by run, the earliest run first, and within a run in the order of its calls."""
     began: dict[str, float] = {}

@@ -26,9 +26,7 @@ _Versions = Annotated[int, Field(ge=0)]
 @arno.flow
 def index(
     source: Annotated[Optional[str], Field(description=_SOURCE)] = None,
-    name: Annotated[
-        Optional[fields.Name], fields.required(f"the collection, which must be given: {NAME_RULE}")
-    ] = None,
+    name: Annotated[Optional[fields.Name], fields.required(f"the collection, which must be given: {NAME_RULE}")] = None,
     model: Annotated[Optional[str], Field(description=_MODEL)] = None,
     sensitivity: fields.RememberedSensitivity = None,
     include: Annotated[fields.Patterns, Field(description="patterns of the files to take, such as *.pdf")] = None,

@@ -7,19 +7,21 @@ from dataclasses import dataclass
 
 from arno.catalog import calls
 from arno.catalog.archive import Archive
+from arno.catalog.calls import Row
 from arno.catalog.lineage import Graph
-from arno.catalog.report import boxes, report_tables, study, timing
+from arno.catalog.report import boxes, finding, pictures, report_tables, study, timing
 from arno.catalog.report.metrics import Curve
 from arno.catalog.report.notebook import Decisions, decisions
+from arno.catalog.report.pictures import Picture
 from arno.catalog.report.report_page import render
 from arno.catalog.report.report_tables import Section
 from arno.catalog.report.study import Study
 from arno.catalog.report.timing import ReportedCall, Timeline, each
-from arno.encoding import Json, decode
-from arno.errors import ArnoError
+from arno.encoding import Json, decode, refs_in
+from arno.errors import ArnoError, some
 from arno.labels import leaves
 from arno.namespace import layout, releases, withheld
-from arno.namespace.history import Release, Run
+from arno.namespace.history import Release, Result, Run
 from arno.namespace.jobs import Spec
 from arno.namespace.layout import AttemptFolder, Folder
 from arno.ref import Ref
@@ -53,6 +55,8 @@ class Report:
     project: str
     run: Run | None
     state: str | None
+    finding: str
+    pictures: tuple[Picture, ...]
     parameters: dict[str, str]
     errors: dict[str, str]
     releases: tuple[ReleaseSection, ...]
@@ -82,7 +86,14 @@ def of_release(archive: Archive, release: Release) -> Report:
     # The page is first written while its run is under way, and the state `running` would not stay true.
     state = run.state if run and run.ended else None
     return _gather(
-        archive, title=release.label, level=release.sensitivity, run=run, state=state, steps=steps, published=[release]
+        archive,
+        title=release.label,
+        level=release.sensitivity,
+        run=run,
+        state=state,
+        steps=steps,
+        published=[release],
+        results=_results([], [release]),
     )
 
 
@@ -104,7 +115,17 @@ def of_run(archive: Archive, run: Run) -> Report:
         [run.sensitivity, *(step.call.sensitivity for step in steps), *(release.sensitivity for release in published)]
     )
     state = archive.index.state(run)
-    return _gather(archive, title=f"Run {run.id}", level=level, run=run, state=state, steps=steps, published=published)
+    results = _results(steps, published)
+    return _gather(
+        archive,
+        title=f"Run {run.id}",
+        level=level,
+        run=run,
+        state=state,
+        steps=steps,
+        published=published,
+        results=results,
+    )
 
 
 def keep(archive: Archive, release: Release) -> None:
@@ -122,13 +143,25 @@ def _gather(
     state: str | None,
     steps: list[ReportedCall],
     published: list[Release],
+    results: dict[Ref, str],
 ) -> Report:
-    """Return the report of some steps and releases. What is above `level`, or has no room, is named as omitted."""
+    """Return the report of some steps and releases, with the pictures among `results`.
+
+    What is above `level`, or has no room, is named as omitted.
+    """
     open_steps = [step for step in steps if within(step.call.sensitivity, level)]
     shown = published[:MAX_RELEASES]
     offers = _offers(archive, open_steps, published)
     has_repeats = len({step.call.name for step in open_steps}) < len(open_steps)
-    studies = study.studies(archive, open_steps, calls.rows(archive, [run.id])) if run and has_repeats else []
+    rows = (
+        [row for row in calls.rows(archive, [run.id]) if within(row["sensitivity"], level)]
+        if run and has_repeats
+        else []
+    )
+    studies = study.studies(archive, open_steps, rows)
+    if leader := finding.leader(rows):  # The best call's pictures come first.
+        results = dict(sorted(results.items(), key=lambda result: result[0].address != leader.row["output"][0]))
+    shown_pictures, unshown_pictures = pictures.among(archive, results)
     studied = {each.step for each in studies[:MAX_STUDIES]}
     charts, uncharted = _charts(archive, [step for step in open_steps if step.call.name not in studied])
     sections: list[Section] = []
@@ -144,6 +177,10 @@ def _gather(
         f"the metrics of {counted(uncharted, 'more step')}": uncharted,
         f"the sections of {counted(len(offers) - MAX_ARTIFACTS, 'more artifact')}": offers[MAX_ARTIFACTS:],
         f"the tables of calls of {counted(len(studies) - MAX_STUDIES, 'more step')}": studies[MAX_STUDIES:],
+        counted(unshown_pictures, "more picture"): unshown_pictures,
+        f"any pictures of {counted(len(results) - pictures.MAX_RESULTS, 'more result')}": (
+            shown_pictures and len(results) > pictures.MAX_RESULTS
+        ),
         counted(len(published) - MAX_RELEASES, "more release"): published[MAX_RELEASES:],
     }
     return Report(
@@ -152,6 +189,10 @@ def _gather(
         project=archive.site.project,
         run=run,
         state=state,
+        finding=_finding(
+            archive, run if run and within(run.sensitivity, level) else None, steps, rows, shown, sections
+        ),
+        pictures=shown_pictures,
         parameters=parameters_of(archive, internal, level) if internal else {},
         errors=_errors(internal, steps) if internal else {},
         releases=tuple(
@@ -166,6 +207,51 @@ def _gather(
         decisions=decisions(steps),
         graph=boxes.graph(archive, steps, shown, level),
     )
+
+
+def _results(steps: Sequence[ReportedCall], published: Sequence[Release]) -> dict[Ref, str]:
+    """Return the outputs of some steps and the parts of some releases that steps made, each with a name to show."""
+    found = {step.call.output: step.label for step in steps if step.call.output}
+    for release in published:
+        for name, ref in release.parts.items():
+            if not (release.withdrawn or layout.is_source(ref.address) or ref.whole() in found):
+                found.setdefault(ref, name)
+    return found
+
+
+def _finding(
+    archive: Archive,
+    run: Run | None,
+    steps: Sequence[ReportedCall],
+    rows: Sequence[Row],
+    published: Sequence[Release],
+    sections: Sequence[Section],
+) -> str:
+    """Return the sentence that opens a report, and another if calls failed. `run` is None if its result is closed.
+
+    The flow's own summary goes first, then the scores, a comparison of calls, a step's table and the flow's value.
+    """
+    result = Result()
+    with suppress(ArnoError, OSError):
+        result = archive.result(run) if run else result
+    is_all_shown = {release.label for release in published} >= set(result.published.values())
+    is_command = bool(run and run.flow == "exec")  # A command's summary only names its release.
+    summary = result.summary if is_all_shown and not is_command else ()
+    scores = (report_tables.of_scores(release.scores) for release in published)
+    is_plain = is_all_shown and result.value is not None and not any(refs_in(result.value))
+    candidates = [
+        *summary,
+        *(finding.of_section(section) for section in scores if section),
+        finding.of_calls(rows),
+        *map(finding.of_section, sections),
+        f"The flow returned {as_text(result.value)}." if is_plain else None,
+        *(f"{release.label} holds {some(release.parts)}." for release in published),
+    ]
+    ended = sum(bool(step.call.output) for step in steps)
+    sentence = next(filter(None, candidates), f"Of {counted(len(steps), 'call')}, {ended} gave a result.")
+    if failed := [step.label for step in steps if step.call.state == "failed"]:
+        return f"{sentence} {counted(len(failed), 'call')} failed: {some(failed, 3)}."
+    return sentence
 
 
 def _size(archive: Archive, address: str) -> int:

@@ -7,11 +7,12 @@ from typing import Any
 import arno
 from arno import Ref, Refused, Superseded
 from arno.collection import annotations
+from arno.collection.annotations import TABLE
 from arno.collection.parts import ANNOTATION_PREFIX, Collection
 from arno.documents.tables.rows import as_text
 from arno.tasks.annotation import annotation_plan
 from arno.tasks.annotation.annotation_plan import PART, AnnotationPlan
-from arno.tasks.annotation.collecting import TABLE, collect
+from arno.tasks.annotation.collecting import collect
 from arno.tasks.annotation.gathering import gather
 from arno.tasks.annotation.labelling import label
 from arno.tasks.collection.index_settings import IndexSettings

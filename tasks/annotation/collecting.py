@@ -6,6 +6,7 @@ from typing import Any
 
 from arno import Context, Needs, Ref, step
 from arno.collection import annotations
+from arno.collection.annotations import TABLE
 from arno.collection.search import filters
 from arno.documents.tables.rows import as_text
 from arno.tasks import tables
@@ -13,7 +14,6 @@ from arno.tasks.annotation import gathering, schemas
 from arno.tasks.annotation.accuracy import Tally, field_for
 from arno.tasks.annotation.recipe import Recipe
 
-TABLE = "annotations.parquet"
 _PLACE = {"id": "string", "source": "string", "document": "string", "passage": "int64", "page": "int32"}
 _ABOUT = dict.fromkeys(("error", "note", "labelled_by", "model", "revision", "prompt"), "string")
 _ARROW = {"string": "string", "boolean": "bool", "integer": "int64", "number": "float64", "json": "string"}

@@ -4,8 +4,8 @@ from typing import Any
 
 from arno import Context, Needs, Ref, step
 from arno.collection import annotations
+from arno.collection.annotations import TABLE
 from arno.tasks import tables
-from arno.tasks.annotation.collecting import TABLE
 from arno.tasks.collection import inventory
 
 _OF_NO_DOCUMENT = ("request", "passages", "model", "provenance", "fields", "columns", "precision")

@@ -11,8 +11,10 @@ from arno.engine.workspace import Workspace
 from arno.namespace import approvals
 from arno.namespace.approvals import Approval, Petition
 from arno.namespace.signing import peek
+from support import portals
 from support.lab import holders, until
 from support.leaks import outside_the_zone
+from support.pages import Page
 from support.serving import serving
 
 FLOW = """
@@ -310,3 +312,38 @@ def test_a_run_from_the_form_needs_two_approvers_and_a_signed_one_needs_one(lab,
     # The run's parameter is recorded, and stays in the restricted zone.
     assert lab.arno("show", "last").json["parameters"] == {"patient": word}
     assert outside_the_zone(lab, word) == holders(lab.folder.parent / "internal", word) == []
+
+
+def test_a_run_says_that_it_awaits_an_approval_until_it_has_one(lab, act_as):
+    lab.edit("flow.py", '"notes.txt", "restricted")), "internal"', '"notes.txt")), "public"')
+    driver, request = waiting(lab)
+    run = lab.workspace.index.run("last")
+    page = Page.of_last_run(lab)
+    assert f"Waiting for steward: arno approve {request}" in run.awaits
+    assert page.run.tags == ["awaits approval"]
+    assert run.awaits in lab.text("show", run.id).out
+    assert "awaits approval" in lab.text("runs").out
+    base, link = portals.start(lab)
+    api = portals.client(base, link.partition("token=")[2])
+    assert "awaits approval" in api.get("/runs").text
+    assert run.awaits in api.get(f"/runs/{run.id}").text
+
+    act_as("steward")
+    lab.text("approve", request, "--reason", "fine")
+    driver.wait()
+    assert page.run.tags == []
+    assert api.get(f"/api/runs/{run.id}").json()["awaits"] is None
+
+
+@pytest.mark.parametrize("flow", ["index", "research", "exec"])
+def test_a_restricted_run_that_nobody_could_approve_is_refused_before_any_work(lab, tiny_model, flow):
+    lab.write("docs/a.txt", "bapa")
+    words = ["run", flow, "--source", "docs", "--name", "c", "--model", tiny_model, "--sensitivity", "restricted"]
+    if flow == "exec":
+        words = ["exec", "--sensitivity", "restricted", "--publish", "c", "--", "touch", "made"]
+    reason = (
+        "Nobody could let this run publish restricted data. This takes an approval, and the site names no approvers."
+    )
+    assert reason in lab.text(*words, expect=2).err
+    assert reason in Page.of_last_run(lab).run.state.message
+    assert lab.workspace.index.calls(lab.workspace.index.run("last").id) == []

@@ -147,3 +147,39 @@ def test_the_page_of_a_release_and_of_a_run(lab):
     assert "withdrawn" in after
     assert "Findings" not in after
     assert "loss" not in after
+
+
+def test_the_time_queued_includes_the_wait_for_free_cores(lab):
+    lab.overlay('[targets.desk]\nkind = "process"\ncpus = 1\nmemory = "8GB"')
+    lab.code("@step\ndef nap(n): time.sleep(0.5)\n@flow\ndef main(): nap.map(n=[1, 2])")
+    lab.run()
+    archive = lab.workspace
+    run = archive.index.run("last")
+    timeline = timing.timeline(archive, run, timing.steps(archive, run))
+    [[first]], [[second]] = (row.lanes for row in timeline.targets["desk"])
+    assert second.attempt.submitted >= first.attempt.ended
+    assert second.cost.queued >= first.cost.ran
+
+
+def test_a_releases_report_opens_with_its_scores_and_shows_only_the_sound_pictures_of_its_parts(lab):
+    lab.code("""
+        @step
+        def draw(ctx, word):
+            for name in ("a", "b"):
+                (ctx.out / f"{word}-{name}.svg").write_text('<svg xmlns="http://www.w3.org/2000/svg"/>')
+            (ctx.out / "huge.png").write_bytes(bytes(2_000_001))
+        @flow
+        def main():
+            draw("unpublished")
+            publish("fits", {"it": draw("kept")}, {"base": {"auc": 0.5}, "tuned": {"auc": 0.75}})
+    """)
+    lab.run()
+    altered = arno.release("fits")["it"].path() / "kept-b.svg"
+    altered.chmod(0o644)
+    altered.write_text("altered")
+    lab.text("show", "last", "--html", "run.html")
+    stored = (lab.home / "namespace/internal/default/releases/fits/1.html").read_text()
+    assert '<p class="finding">Among the 2 scored, tuned has the highest auc, 0.75.</p>' in stored
+    assert stored.count('src="data:image/svg+xml;base64,') == 2
+    assert "<li>1 more picture.</li>" in stored
+    assert Path("run.html").read_text().count('src="data:image/svg+xml;base64,') == 3

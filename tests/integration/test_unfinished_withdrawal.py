@@ -1,5 +1,6 @@
 """From the moment that a withdrawal is ordered, no way of reading gives the data, though all of it is still stored."""
 
+import re
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -131,6 +132,9 @@ def test_the_portal_shows_nothing_of_a_run_that_used_the_data(lab, word):
     base, link = portals.start(lab)
     api = portals.client(base, link.partition("token=")[2])
     ways = [f"/runs/{run}", f"/api/runs/{run}", "/api/calls", "/api/lineage/after", "/api/releases", "/reports/after/1"]
+    call = re.findall(r"/runs/\w+/calls/[\w-]+", api.get(f"/runs/{run}").text)[1]
+    ways += [call, f"{call}/log", f"{call}/files?path=copy", f"{call}/download", f"/runs/{run}/calls.csv"]
+    ways += [f"/runs/{run}/report", "/releases/after/files?path=raw/patient.txt", "/releases/after/download"]
     assert [way for way in ways if word not in api.get(way).text] == []
     order_and_stop(lab, "notes/patient.txt")
 

@@ -4,9 +4,12 @@ import importlib
 import inspect
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import prefect
+from prefect.context import FlowRunContext
 from prefect.runner import Runner
+from prefect.states import Suspended
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from arno.engine.prefect import internals
@@ -50,3 +53,11 @@ def test_the_services_have_their_logger():
 
 def test_the_tables_have_the_columns_that_a_purge_names():
     assert subprocess.run([sys.executable, "-c", TABLES]).returncode == 0  # the server's modules stay out of here
+
+
+def test_a_flow_runs_context_knows_whether_it_is_to_be_suspended():
+    request = FlowRunContext.model_fields["flow_run_suspension_request"].default_factory()
+    context = SimpleNamespace(flow_run_suspension_request=request)
+    assert not internals.is_suspension_requested(context)
+    request.mark_requested(Suspended())
+    assert internals.is_suspension_requested(context)

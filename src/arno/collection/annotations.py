@@ -13,7 +13,8 @@ from arno.collection.search import filters
 if TYPE_CHECKING:
     from arno.collection.search.open_index import OpenIndex
 
-ANSWERS = "answers.parquet"
+TABLE = "annotations.parquet"  # for people
+ANSWERS = "answers.parquet"  # for search, and for the next run
 
 
 def free_name(field: str, annotation: str, taken: Collection[str]) -> str:

@@ -101,7 +101,7 @@ def _petition(
 
 
 def _who_could_approve(workspace: Workspace, petition: Petition) -> list[str]:
-    """Return the names of those who may answer a petition. If they are too few, refuse in words that a page may show."""
+    """Return the names of those who may answer a petition. If too few, refuse in words that a page may show."""
     keyring = workspace.keyring
     try:
         others = approvals.others_than(petition.askers(keyring), workspace.site, keyring)

@@ -29,7 +29,7 @@ from arno.version import __version__
 MOST_BODY_BYTES = 200_000
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-    "media-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "media-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cache-Control": "no-store",  # Otherwise a withdrawal would not reach a cached copy.
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",

@@ -7,22 +7,25 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 
-from arno.errors import Refused
 from arno.portal import (
     collections,
+    file_pages,
+    label_pages,
     original_files,
     reading_pages,
     refusals,
     rendering,
     reports,
+    result_files,
+    result_routes,
     run_history,
+    run_pages,
     search_page,
 )
 from arno.portal.reading_pages import ReadingForm
+from arno.portal.run_pages import CallsForm, RunsForm
 from arno.portal.search_page import SearchForm
 from arno.portal.visits import Visit
-
-ROWS = 50  # the runs or calls on one page of a table
 
 
 def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
@@ -83,7 +86,8 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
     @router.get("/releases/{name}")
     def release(request: Request, name: str) -> Response:
         with visiting(request, "get_release") as visit:
-            return rendering.page(request, visit.reader, "release", release=run_history.get_release(visit, name))
+            found = run_history.get_release(visit, name)
+            return rendering.page(request, visit.reader, "release", release=found, **_contents(visit, found["release"]))
 
     @router.get("/reports/{name}/{version}")
     def report(request: Request, name: str, version: str) -> Response:
@@ -93,55 +97,24 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
             return reports.report(visit.service.library, found)
 
     @router.get("/runs")
-    def runs(request: Request, offset: int = 0) -> Response:
+    def runs(request: Request, form: Annotated[RunsForm, Query()]) -> Response:
         with visiting(request, "list_runs") as visit:
-            return rendering.page(request, visit.reader, "runs", **run_history.list_runs(visit, ROWS, offset))
+            return run_pages.listing(request, visit, form)
 
     @router.get("/runs/{run}")
-    def one_run(request: Request, run: str, where: str = "", sort: str = "", offset: int = 0) -> Response:
+    def one_run(request: Request, run: str, form: Annotated[CallsForm, Query()]) -> Response:
         with visiting(request, "get_run") as visit:
-            found = run_history.get_run(visit, run)
-            calls: dict[str, Any] = {"total": 0, "rows": []}
-            trouble = None
-            if visit.sees_runs and found.get("calls"):
-                try:
-                    calls = run_history.query_calls(
-                        visit,
-                        run=run,
-                        where=[where] if where else [],
-                        sort=[sort] if sort else [],
-                        limit=ROWS,
-                        offset=offset,
-                    )
-                except Refused as error:
-                    trouble = refusals.words_for(error)
-                    visit.outcome = "refused"
-            view: dict[str, Any]
-            view = {"where": where, "sort": sort, "offset": offset, "step": ROWS, "trouble": trouble}
-            return rendering.page(request, visit.reader, "run", run=found, **_table(calls), **view)
+            return run_pages.page(request, visit, run, form)
 
+    router.routes += result_routes.routes(visiting).routes
     return router
 
 
-def _table(calls: dict[str, Any]) -> dict[str, Any]:
-    """Return the rows and columns of a table of calls, with a cell for each plain argument, value and metric."""
-    rows = []
-    for row in calls["rows"]:
-        if isinstance(row["value"], dict):
-            returned = row["value"]
-        elif row["value"] is None:
-            returned = {}
-        else:
-            returned = {"value": row["value"]}
-        sections = {"arguments": row["arguments"] or {}, "value": returned, "metrics": row["metrics"]}
-        cells = {}
-        for section, entries in sections.items():
-            for name, cell in entries.items():
-                if not isinstance(cell, dict | list | None):
-                    cells[section, name] = cell
-        rows.append(row | {"cells": cells})
-    return {
-        "total": calls["total"],
-        "rows": rows,
-        "columns": list(dict.fromkeys(key for row in rows for key in row["cells"])),
-    }
+def _contents(visit: Visit, label: str) -> dict[str, Any]:
+    """Return a release's files and the names of its annotations. The page stands even if they cannot be offered."""
+    try:
+        release = result_files.usable(visit, label)
+        files = file_pages.listing(result_files.of_release(visit, release))
+        return {"files": files, "annotations": list(label_pages.annotations_of(visit, release))}
+    except refusals.FAILURES:
+        return {"files": None, "annotations": []}

@@ -53,8 +53,14 @@ def may_read(settings: Portal, reader: PortalReader, name: str, level: Level) ->
 
 
 def may_see_runs(settings: Portal, reader: PortalReader) -> bool:
-    """Tell whether a reader may see runs: the owner and the groups in `runs` may, unless the portal is public only."""
-    return within("internal", settings.clearance) and not reader.groups.isdisjoint({OWNER, *settings.runs})
+    """Tell whether a reader may see runs: the groups in `runs` or `results` may, unless the portal is public only."""
+    groups = {OWNER, *settings.runs, *settings.results}
+    return within("internal", settings.clearance) and not reader.groups.isdisjoint(groups)
+
+
+def may_see_results(settings: Portal, reader: PortalReader) -> bool:
+    """Tell whether a reader may see the logs and the files of calls, which may hold any data that is not restricted."""
+    return may_see_runs(settings, reader) and not reader.groups.isdisjoint({OWNER, *settings.results})
 
 
 def may_start(settings: Portal, reader: PortalReader, deployment: str) -> bool:

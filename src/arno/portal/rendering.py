@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlencode
@@ -14,12 +14,15 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, Response
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
+from arno.catalog.report.report_page import duration
 from arno.collection.search.hits import Hit, is_time, pages_cited
 from arno.collection.search.messages import Message
 from arno.portal import citations, passage_html, pending_sign_ins, readers, refusals, sign_in
 from arno.portal.readers import PortalReader
 from arno.portal.refusals import NotFound
+from arno.portal.visits import UNCHANGED, Visit
 from arno.values import show_size
 
 LANGUAGES = ("en", "it")
@@ -86,7 +89,10 @@ def _templates(language: str) -> Environment:
     """Return the Jinja environment for a language, with the helpers that translate and format in that language."""
 
     def translated(text: str, /, **values: Any) -> str:
-        return messages(language).get(text, text).format(**values)
+        template = messages(language).get(text, text)
+        if any(isinstance(value, Markup) for value in values.values()):
+            return Markup.escape(template).format(**values)
+        return template.format(**values)
 
     def said(words: str) -> str:
         """Return the words of a refusal in this language, or an empty text if they have no translation."""
@@ -97,11 +103,15 @@ def _templates(language: str) -> Environment:
     def number(value: int) -> str:
         return f"{value:,}".replace(",", "." if language == "it" else ",")
 
-    def day(moment: float, with_time: bool = False) -> str:
+    def day(moment: float, with_time: bool = False) -> Markup:
+        """Return a moment in UTC, marked so that the page's script can put it in the reader's own time zone."""
         when = datetime.fromtimestamp(moment, UTC)
         month = _MONTHS[language].split()[when.month - 1]
         date = f"{when.day} {month} {when.year}"
-        return f"{date}, {when:%H:%M} UTC" if with_time else date
+        exact = when.isoformat(timespec="seconds")
+        if with_time:
+            return Markup('<time datetime="{}">{}, {:%H:%M} UTC</time>').format(exact, date, when)
+        return Markup('<time datetime="{}" data-day>{}</time>').format(exact, date)
 
     def counted(count: int, one: str, several: str) -> str:
         return translated(one if count == 1 else several, n=number(count))
@@ -113,7 +123,8 @@ def _templates(language: str) -> Environment:
     environment.globals.update(
         _=translated, said=said, counted=counted, language=language, stamp=stamp, excerpt=passage_html.excerpt
     )
-    environment.filters.update(number=number, day=day, size=show_size, text=as_text)
+    environment.filters.update(number=number, day=day, moment=partial(day, with_time=True), text=as_text)
+    environment.filters.update(size=show_size, duration=duration)
     return environment
 
 
@@ -150,6 +161,17 @@ def page(request: Request, reader: PortalReader, template: str, status: int = 20
     response = HTMLResponse(_templates(language).get_template(f"{template}.html").render(common | values), status)
     if request.query_params.get("lang") == language:
         response.set_cookie("arno-language", language, max_age=365 * 86400, path=state.prefix or "/")
+    return response
+
+
+def followed(request: Request, visit: Visit, template: str, **values: Any) -> Response:
+    """Render a page that its script asks for again while a run goes on. An unchanged one is not sent again."""
+    response = page(request, visit.reader, template, **values)
+    stamp = hashlib.sha256(response.body).hexdigest()
+    if request.headers.get("x-arno-seen") == stamp:
+        visit.outcome = UNCHANGED
+        return Response(status_code=204)
+    response.headers["X-Arno-Stamp"] = stamp
     return response
 
 

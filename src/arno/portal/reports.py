@@ -28,4 +28,9 @@ def report(library: Library, release: Release) -> Response:
         page = library.storage.read(layout.report(releases.locate(library.storage, release.label)))
     except FileNotFoundError:
         raise NotFound(f"There is no report of {release.label}.") from None
+    return as_response(page)
+
+
+def as_response(page: bytes) -> Response:
+    """Return a report's HTML, with headers that keep scripts from running."""
     return HTMLResponse(page, headers=_HEADERS)

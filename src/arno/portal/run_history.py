@@ -3,13 +3,16 @@
 import math
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from arno.catalog import lineage, naming, table
+from arno.catalog import lineage, naming, run_list, table
+from arno.catalog.index import PREFECT_ID
+from arno.catalog.run_list import ListedRun, RunFilter
 from arno.encoding import decode
-from arno.errors import Damaged, Refused
+from arno.errors import Damaged, Refused, Withdrawn
 from arno.namespace import layout, releases, withheld
 from arno.namespace.history import Release, Run
 from arno.portal import collections, starting
@@ -19,21 +22,21 @@ from arno.portal.visits import Visit
 from arno.ref import Ref
 
 MOST_ROWS = 1000
-RunId = Annotated[str, Field(description="A run's id, of 12 characters.")]
+RunId = Annotated[str, Field(description="A run's id, of 12 characters, or the id of its page in Prefect.")]
 Limit = Annotated[int, Field(description=f"How many rows, up to {MOST_ROWS}.")]
 Offset = Annotated[int, Field(description="How many rows to pass over.")]
 
 
-def plain(value: Any) -> Any:
-    """Return a value as strict JSON, in which a Ref is its digest."""
+def plain(value: Any, for_a_page: bool = False) -> Any:
+    """Return a value as strict JSON, in which a Ref is its digest. For a page, a number need not be finite."""
     if isinstance(value, Ref):
         return {"digest": value.digest}
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return value if for_a_page or math.isfinite(value) else None
     if isinstance(value, list | tuple):
-        return list(map(plain, value))
+        return [plain(item, for_a_page) for item in value]
     if isinstance(value, dict):
-        return {table.as_text(key): plain(item) for key, item in value.items()}
+        return {table.as_text(key): plain(item, for_a_page) for key, item in value.items()}
     return table.as_text(value) if isinstance(value, str) else value
 
 
@@ -92,6 +95,11 @@ def _has_used_restricted_data(visit: Visit, run: Run) -> bool:
     return visit.service.workspace.index.has_restricted_calls(run.id)
 
 
+def is_known_not_to_be_restricted(visit: Visit, run: Run) -> bool:
+    """Tell whether a run has ended without using restricted data."""
+    return _has_its_final_sensitivity(visit, run) and not _has_used_restricted_data(visit, run)
+
+
 def _is_shown(visit: Visit, run: Run) -> bool:
     """Tell whether a reader may see a run. A restricted run is shown only to the readers of what it published."""
     library = visit.service.library
@@ -110,34 +118,79 @@ def _is_shown(visit: Visit, run: Run) -> bool:
     return is_shown
 
 
-def _summary(visit: Visit, run: Run) -> dict[str, Any]:
-    """Return a run's id, flow, user, times and state as JSON, without the run's parameters or result."""
+def _summary(visit: Visit, listed: ListedRun) -> dict[str, Any]:
+    """Return what a list says of a run, as JSON. That has neither the run's parameters nor its result."""
+    run = listed.run
     fields = {"id", "flow", "name", "user", "started", "ended", "conversation", "tool", "rerun_of"}
-    return run.model_dump(include=fields) | {"state": visit.service.workspace.index.state(run)}
+    is_withdrawn = run.id in visit.service.library.withdrawn_runs()
+    return run.model_dump(include=fields) | {
+        "state": listed.state,
+        "awaits": run.awaits if listed.state == "running" else None,
+        "subject": None if is_withdrawn else plain(listed.subject),
+        "note": None if is_withdrawn else plain(listed.note),
+        "call_count": listed.calls,
+        "seconds": listed.seconds,
+    }
 
 
-def _run(visit: Visit, run_id: str) -> Run:
+def _names_a_run(text: str) -> bool:
+    """Tell whether a text is the whole id of a run, or of a page in Prefect."""
+    return bool(re.fullmatch(r"[0-9a-f]{12}", text) or PREFECT_ID.fullmatch(text))
+
+
+def shown_run(visit: Visit, run_id: str) -> Run:
     """Return the run with this whole id, and note the id on the visit. Raise `NotFound` unless the run may be shown."""
-    found = visit.service.workspace.index.runs_named(run_id) if re.fullmatch(r"[0-9a-f]{12}", run_id) else []
+    found = visit.service.workspace.index.runs_named(run_id) if _names_a_run(run_id) else []
     if not (found and _is_shown(visit, found[0])):
         raise NotFound(f"There is no run {run_id[:40]} that you may see.")
-    visit.run = run_id
+    visit.run = found[0].id
     return found[0]
 
 
-def list_runs(visit: Visit, limit: Limit = 20, offset: Offset = 0) -> dict[str, Any]:
-    """List the runs of flows, the newest first."""
+def readable_run(visit: Visit, run_id: str) -> Run:
+    """Return a run whose calls the reader may see. Raise `Withdrawn` if any withdrawal has reached the run."""
+    visit.require_runs()
+    run = shown_run(visit, run_id)
+    if run.id in visit.service.library.withdrawn_runs() or visit.service.workspace.result(run).withdrawn:
+        raise Withdrawn(f"Run {run.id} used data that was withdrawn.")
+    return run
+
+
+def list_runs(
+    visit: Visit,
+    limit: Limit = 20,
+    offset: Offset = 0,
+    q: Annotated[str, Field(description="Words of a run's script, collection, name or note.")] = "",
+    state: Annotated[str, Field(description=f"One of {', '.join(run_list.STATES)}.")] = "",
+    flow: Annotated[str, Field(description="A flow's name, as exec or index.")] = "",
+    user: Annotated[str, Field(description="Who started the run.")] = "",
+) -> dict[str, Any]:
+    """List the runs of flows, the newest first, each with its script or collection, its note and its duration."""
     visit.require_runs()
     _page([], limit, offset)  # refuses a bad limit or offset before the catalog is asked
-    runs = visit.service.workspace.index.runs(min(offset, 10**9) + limit + 1)
-    shown = [_summary(visit, run) for run in _page(runs, limit, offset) if _is_shown(visit, run)]
-    return {"runs": shown, "next_offset": offset + limit if len(runs) > offset + limit else None}
+    if sum(map(len, (q, state, flow, user))) > collections.MOST_CHARACTERS:
+        raise Refused(f"The filters may have {collections.MOST_CHARACTERS:,} characters in all.")
+    visit.query = q or None
+    workspace = visit.service.workspace
+    wanted = RunFilter(text=q or None, state=state or None, flow=flow.strip() or None, user=user.strip() or None)
+    end = min(offset, 10**9) + limit
+    if wanted == RunFilter():
+        runs = workspace.index.runs(end + 1)
+        rows = run_list.described(workspace, [run for run in runs[offset:end] if _is_shown(visit, run)])
+        has_more = len(runs) > end
+    else:  # Hidden runs are dropped before the paging, which would otherwise tell what they match.
+        found = (row for row in run_list.listed(workspace, None, wanted) if _is_shown(visit, row.run))
+        matching = list(islice(found, end + 1))
+        rows = matching[offset:end]
+        has_more = len(matching) > end
+    return {"runs": [_summary(visit, row) for row in rows], "next_offset": end if has_more else None}
 
 
 def get_run(visit: Visit, run: RunId) -> dict[str, Any]:
     """Follow a run: its state, how many of its calls have ended, and at the end its summary and result.
 
     Its state is scheduled, running, interrupted, done, failed or cancelled. Ask again later while it has not ended.
+    If it waits for a person's approval, awaits says whose.
     """
     workspace = visit.service.workspace
     request = starting.request_of(visit, run)
@@ -149,20 +202,27 @@ def get_run(visit: Visit, run: RunId) -> dict[str, Any]:
     if is_own:
         entry = workspace.index.run(run)
         if not _is_shown(visit, entry):
-            return _summary(visit, entry)
-    entry = _run(visit, run)
+            [listed] = run_list.described(workspace, [entry])
+            return _summary(visit, listed) | {"subject": None, "note": None, "error": _own_error(visit, entry)}
+    entry = shown_run(visit, run)
     result = workspace.result(entry)
     calls = dict[str, int]()
     for call in workspace.index.calls(entry.id):
         calls[call.state] = calls.get(call.state, 0) + 1
     # Until a run has ended, it may yet read restricted data, which its parameters would then name.
     parameters = _parameters(visit, entry) if is_own or _has_its_final_sensitivity(visit, entry) else {}
-    found = _summary(visit, entry) | {"parameters": parameters, "calls": calls, "error": entry.error}
+    [listed] = run_list.described(workspace, [entry])
+    found = _summary(visit, listed) | {"parameters": parameters, "calls": calls, "error": entry.error}
     # The run's result and its error may quote the withdrawn data.
     if result.withdrawn or entry.id in visit.service.library.withdrawn_runs():
         return plain(found | {"error": None, "withdrawn": True})
     found |= {"result": decode(result.value), "summary": result.summary, "attention": result.attention}
     return plain(found | {"published": list(result.published.values())})
+
+
+def _own_error(visit: Visit, run: Run) -> str | None:
+    """Return why a restricted run failed, for the reader who started it. A run's entry holds no restricted text."""
+    return None if run.id in visit.service.library.withdrawn_runs() else run.error
 
 
 def query_calls(
@@ -179,7 +239,7 @@ def query_calls(
     if len(where) + len(sort) > 20 or sum(map(len, [*where, *sort])) > collections.MOST_CHARACTERS:
         raise Refused(f"Give at most 20 conditions and columns, of {collections.MOST_CHARACTERS:,} characters in all.")
     workspace = visit.service.workspace
-    runs = [_run(visit, run)] if run else [each for each in workspace.index.runs() if _is_shown(visit, each)]
+    runs = [shown_run(visit, run)] if run else [each for each in workspace.index.runs() if _is_shown(visit, each)]
     shown = {each.id for each in runs} - visit.service.library.withdrawn_runs()
     visit.query = " and ".join(where) or None
 
@@ -195,7 +255,10 @@ def query_calls(
         view = {name: decode(value) for name, value in row.items() if name not in hidden}
         view["digest"] = row["output"] and row["output"][1]
         views.append(view)
-    return {"total": len(rows), "rows": plain(views)}
+    found: dict[str, Any] = {"total": len(rows), "rows": plain(views)}
+    if run:
+        found["hidden"] = sum(call.sensitivity == "restricted" for call in workspace.index.calls(runs[0].id))
+    return found
 
 
 def get_lineage(
@@ -204,8 +267,8 @@ def get_lineage(
     """Trace what a release or a run was made from: its steps and sources, each after its inputs, with their digests."""
     visit.require_runs()
     workspace = visit.service.workspace
-    if re.fullmatch(r"[0-9a-f]{12}", of):
-        subject = naming.of_run(workspace, _run(visit, of))
+    if _names_a_run(of):
+        subject = naming.of_run(workspace, shown_run(visit, of))
     else:
         subject = naming.resolve(workspace, visit.find(of).label)
     graph = lineage.outline(workspace, subject)

@@ -30,7 +30,9 @@ from arno.values import Level, highest
 
 T = TypeVar("T")
 REQUESTS_PER_MINUTE = 600
-_ACTIONS = {"search": "search", "get_original": "get", "start_run": "start"}  # any other tool reads
+UNCHANGED = "unchanged"  # the outcome of a request for a live page that the reader has already
+_DOWNLOADS = ("get_original", "get_files", "get_labels")
+_ACTIONS = {"search": "search", "start_run": "start"} | dict.fromkeys(_DOWNLOADS, "get")  # any other tool reads
 log = logging.getLogger("arno")
 
 
@@ -106,7 +108,7 @@ class Visit:
             raise
         finally:
             self.service.calls.labels(self.route, tool, self.outcome).inc()
-            if self.outcome not in ("not signed in", "too often"):
+            if self.outcome not in ("not signed in", "too often", UNCHANGED):
                 self._record(tool, start)
             self.service.seconds.labels(tool).observe(time.time() - start)
 
@@ -152,6 +154,17 @@ class Visit:
             raise Forbidden("The site does not let your groups see runs.")
         if not self.sees_runs:
             raise NotSignedIn("Sign in to see runs.")
+
+    @property
+    def sees_results(self) -> bool:
+        """Whether the site lets this visit's reader see the logs and the files of calls."""
+        return readers.may_see_results(self.service.settings, self.reader)
+
+    def require_results(self) -> None:
+        """Raise an error unless the reader may see the logs and the files of calls."""
+        self.require_runs()
+        if not self.sees_results:
+            raise Forbidden(Message("The site does not let your groups read the logs and files of calls."))
 
     def may_read(self, release: Release) -> bool:
         """Tell whether the reader may read a release. If a name is now restricted, so are its earlier versions."""

@@ -56,6 +56,9 @@ class Portal(Settings):
         default={}, description="for each release's name, or a pattern with `*`, the groups that may read it"
     )
     runs: tuple[str, ...] = Field(default=(), description="the groups that may see runs, reports and lineage")
+    results: tuple[str, ...] = Field(
+        default=(), description="the groups that may see runs, and also read the logs and files of their calls"
+    )
     requests_per_minute: int | None = Field(
         default=None, ge=1, description="for each reader; by default 600, and no limit for the owner"
     )
@@ -73,4 +76,4 @@ class Portal(Settings):
     def groups(self) -> set[str]:
         """All the groups that the settings give any right to."""
         starters = (each.groups for each in self.deployments.values())
-        return {group for groups in (*self.readers.values(), self.runs, *starters) for group in groups}
+        return {group for groups in (*self.readers.values(), self.runs, self.results, *starters) for group in groups}

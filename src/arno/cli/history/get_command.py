@@ -1,6 +1,7 @@
 """`arno get` copies a release's parts to a folder, for which it needs the namespace and no catalog.
 
-If the name is a run's, `get_calls.py` copies the files of the run's calls.
+If the name is a run's, `get_calls.py` copies the files of the run's calls. `get_labels.py` writes an annotation as a
+spreadsheet.
 """
 
 import argparse
@@ -23,7 +24,14 @@ from arno.text import printable
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME[@VERSION]|RUN", help=f"{common_flags.RELEASE}; or a run")
     parser.add_argument("part", nargs="?", metavar="PART|STEP", help=f"only this part; of a run, {common_flags.STEP}")
-    parser.add_argument("--to", metavar="FOLDER", help="a new or empty folder (NAME-VERSION, or RUN-STEP)")
+    parser.add_argument(
+        "--to",
+        metavar="FOLDER|FILE",
+        help="a new or empty folder (NAME-VERSION, or RUN-STEP); for an annotation's table, a .csv or .xlsx file",
+    )
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="COLUMN=VALUE", help="only these items of an annotation's table"
+    )
 
 
 def get(arguments: argparse.Namespace) -> None:
@@ -32,18 +40,28 @@ def get(arguments: argparse.Namespace) -> None:
     Refuse a folder that is not empty. The copy of a restricted release is marked as restricted. A whole release comes
     with its signature, as `model.sig`.
     """
+    is_table = Path(arguments.to or "").suffix.lower() in (".csv", ".xlsx")
+    if arguments.where and not is_table:
+        raise Refused("--where chooses items of an annotation's table. Give --to a file that ends in .csv or .xlsx.")
     store = opened(arguments)
     if "@" not in arguments.name and arguments.name not in stored.names(store.storage):
         from arno.cli.history import get_calls
 
         if get_calls.names_a_run(arguments):
+            if is_table:
+                raise Refused(f"A run's files go to a folder. For its table: arno table RUN --to {arguments.to}")
             get_calls.get(arguments)
             return
     release = stored.checked(store.storage, arguments.name, warn=output.warning)
     if arguments.part and arguments.part not in release.parts:
         raise Refused(f"{release.label} has no part named {arguments.part}. {choices(arguments.part, release.parts)}")
-    folder = output.new_folder(arguments.to or f"{release.name}-{release.version}")
     parts = {name: ref for name, ref in release.parts.items() if arguments.part in (None, name)}
+    if is_table:
+        from arno.cli.history import get_labels
+
+        get_labels.get(arguments, store, release, parts)
+        return
+    folder = output.new_folder(arguments.to or f"{release.name}-{release.version}")
     signature = store.storage.read(layout.bundle(stored.locate(store.storage, release.label)))
     if hashlib.sha256(signature).hexdigest() != release.bundle:
         raise Damaged(f"The {release_folders.SIGNATURE} of {release.label} is not the one that was signed for.")

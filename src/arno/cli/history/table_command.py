@@ -1,4 +1,4 @@
-"""`arno table` lists calls with their arguments, values and last metrics, or writes them as CSV or Parquet."""
+"""`arno table` lists calls with their arguments, values and last metrics, or writes them to a file."""
 
 import argparse
 import io
@@ -36,19 +36,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sort", action="append", default=[], metavar="COLUMN", help="lowest first; may be repeated")
     parser.add_argument("--descending", action="store_true", help="highest first")
     parser.add_argument("-n", type=int, help="how many rows (50 on the terminal, and otherwise all)")
-    parser.add_argument("--to", metavar="FILE", help="write every column to a .csv or .parquet file")
+    parser.add_argument("--to", metavar="FILE", help="write every column to a .csv, .xlsx or .parquet file")
 
 
 def table(arguments: argparse.Namespace) -> None:
-    """Print the chosen calls as a table or JSON, or with --to write them as CSV or Parquet.
+    """Print the chosen calls as a table or JSON, or with --to write them as CSV, XLSX or Parquet.
 
     Reading restricted calls is recorded in the audit trail, and a file that holds any is made private and marked as a
     restricted copy.
     """
     archive = Archive(arguments.site)
     suffix = Path(arguments.to or "").suffix.lower()
-    if arguments.to is not None and suffix not in (".csv", ".parquet"):
-        raise Refused(f"--to takes a file that ends in .csv or .parquet, not {arguments.to!r}.")
+    if arguments.to is not None and suffix not in (*spreadsheet.WRITERS, ".parquet"):
+        raise Refused(f"--to takes a file that ends in .csv, .xlsx or .parquet, not {arguments.to!r}.")
     if arguments.n is not None and arguments.n < 1:
         raise Refused(f"-n is {arguments.n}. Give the number of rows, 1 or more.")
     sort = [f"-{column}" if arguments.descending else column for column in arguments.sort]
@@ -59,7 +59,7 @@ def table(arguments: argparse.Namespace) -> None:
     restricted_runs = dict.fromkeys(row["run"] for row in rows if row["sensitivity"] == "restricted")
     restricted_reads.record(archive, map(archive.index.run, restricted_runs), "its table of calls")
     if arguments.to:
-        write = spreadsheet.as_csv if suffix == ".csv" else _as_parquet
+        write = spreadsheet.WRITERS.get(suffix, _as_parquet)
         if restricted_runs:
             restricted_reads.mark_copy(archive.storage, arguments.to)
         output.save(arguments.to, write(tables.columns(archive, rows)), is_private=bool(restricted_runs))

@@ -276,6 +276,8 @@ class PrefectPage(Page):
             level = logging.INFO
         self.send()
         if not is_subflow:
+            if not self.served:  # Prefect would not let such a run end while it is shown as paused.
+                self._undo_a_pause_in_name_only()
             if self.summary and not self.is_restricted:
                 self._reveal()
             summaries.show(self.context, summary, level, self.project)
@@ -388,13 +390,18 @@ class PrefectPage(Page):
         """
         if internals.is_suspension_requested(self.context):
             return True
-        with suppress(Exception):  # the server may be away
+        state = self._undo_a_pause_in_name_only()
+        return bool(state and (state.is_cancelling() or state.is_cancelled()))
+
+    def _undo_a_pause_in_name_only(self) -> State[Any] | None:
+        """Undo a pause that stops nothing. Return the flow run's state as it was found, or None if Prefect is away."""
+        with suppress(Exception):
             flow_run = self.context.client.read_flow_run(self.flow_run.id)
             if pauses.is_in_name_only(flow_run):
                 pauses.undo(self.context.client, flow_run)
                 self.say(pauses.CANNOT_PAUSE, logging.WARNING)
-            return flow_run.state.is_cancelling() or flow_run.state.is_cancelled()
-        return False
+            return flow_run.state
+        return None
 
     def is_stop(self, error: BaseException) -> bool:
         """Tell whether an exception stands for Ctrl-C, a signal to terminate or a pause."""

@@ -56,6 +56,8 @@ def approved(
                 news = f"An answer is ignored: {error}"
             if run:
                 run.note_awaited(awaited)
+            if run and not last_news:
+                run.notifier.awaits_approval(run.entry, petition.id)
             if news != last_news:
                 last_news = news
                 page.say(news)

@@ -56,6 +56,8 @@ def run_command(name: str, command_line: str, points: list[dict[str, Any]], sett
         if stdin is not None:
             flags.append(("stdin", stdin))
         calls.append({"argv": at_point(settings["words"], point), "exec_flags": flags} | values)
+    if settings["publish"]:
+        arno.require_publishable(*pins.values())
     outputs = step.map(**{key: [call[key] for call in calls] for key in calls[0]})
     refs = outputs.result() if len(points) > 1 else [outputs[0].result()]
     parts = dict(zip(part_names(points), refs, strict=True))

@@ -1,6 +1,8 @@
 """Each rule of access from both sides, with a real OpenID Connect provider, and the portal's agents."""
 
+import io
 import json
+import zipfile
 import os
 import re
 import shutil
@@ -12,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from arno.portal import call_pages
 from support import browser, portals
 from support.indexing import index as index
 from support.lab import unavailable, until
@@ -114,6 +117,7 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
     may_read |= dict.fromkeys(("historian", "chat"), known | {"letters"})
     ways = ("/api/collections/{}/search?q=bapa", "/collections/{}@1?q=bapa", "/api/releases/{}", "/releases/{}@1")
     ways += ("/collections/{}/document?id={file}", "/collections/{}/original?source={file}")
+    ways += ("/releases/{}/files?path=model", "/releases/{}/download?path=model/config.json")
     for who, reader in readers.items():
         refused = 401 if who == "nobody" else 404
         sees_runs = who in ("doctor", "admin")
@@ -132,6 +136,12 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
         assert reader.get(f"/api/runs/{secret_run}").is_success == (who == "doctor")
         assert (secret_run in reader.get("/runs").text) == (who == "doctor")
     assert secret_run not in readers["admin"].get("/api/calls").text
+
+    # Even a reader of a restricted release is shown none of its run's restricted calls, and is told so.
+    assert "calls are hidden" in readers["doctor"].get(f"/runs/{secret_run}").text
+    secret_calls = [call for call in lab.workspace.index.calls(secret_run) if call.sensitivity == "restricted"]
+    assert readers["doctor"].get(f"/api/calls?run={secret_run}").json()["hidden"] == len(secret_calls)
+    assert {readers["doctor"].get(call_pages.path_of(call)).status_code for call in secret_calls} == {404}
 
     # A hidden collection looks the same as one that does not exist.
     for way in (*ways, "/collections/{}/document?id={file}&text=0a", "/collections/{}@1/document?id={file}&text=0a"):
@@ -175,6 +185,28 @@ def test_the_site_file_says_who_may_see_what(lab, index, tiny_model, tmp_path, m
     assert readers["doctor"].get("/api/runs").status_code == 401
     assert copied.get("/api/collections/clinic/search?q=bapa").status_code == 401
     assert other.get("/api/runs").status_code == 401
+
+
+def test_a_calls_log_and_files_come_from_the_campuss_storage_and_catalog(site_lab):
+    site_lab.code("""
+        @step
+        def make(ctx):
+            print("PRINTED")
+            (ctx.out / "large.bin").write_bytes(os.urandom(20_000_000))
+            (ctx.out / "note.txt").write_text("a note")
+        @flow
+        def main(): publish("made", {"it": make()})
+    """)
+    site_lab.run()
+    run = site_lab.workspace.index.run("last")
+    [call] = site_lab.workspace.index.calls(run.id)
+    base, link = portals.start(site_lab)
+    api = portals.client(base, link.partition("token=")[2])
+    assert api.get(f"/api/runs/{run.prefect_id}").json()["id"] == run.id
+    assert "PRINTED" in api.get(call_pages.path_of(call)).text
+    assert "a note" in api.get("/releases/made/files?path=it/note.txt").text
+    with zipfile.ZipFile(io.BytesIO(api.get("/releases/made/download").content)) as archive:
+        assert archive.read("it/large.bin") == (call.output / "large.bin").path().read_bytes()
 
 
 def test_an_agent_starts_only_what_is_listed_and_the_run_names_its_person(lab, monkeypatch):

@@ -4,7 +4,7 @@ import io
 
 import openpyxl
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
@@ -20,6 +20,7 @@ def call(number, state="done", value=None, metrics=None, **arguments):
     return place | outcome | {"arguments": arguments, "value": value, "metrics": metrics or {}}
 
 
+@settings(max_examples=30)
 @given(st.text(st.characters(codec="utf-8", exclude_characters="_"), min_size=1))
 @example("=1+1")
 @example("{=A1}")

@@ -1,6 +1,7 @@
 """The page of one call: why it failed, its curves, its files and the log of each attempt."""
 
 import re
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -67,6 +68,13 @@ def path_of(call: Call) -> str:
     return f"/runs/{call.run}/calls/{_name_of(call)}"
 
 
+def own_arguments(arguments: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Return a call's arguments without the two in which `arno exec` hands a command and its flags to its step."""
+    if not arguments or "exec_flags" not in arguments:
+        return arguments
+    return {name: value for name, value in arguments.items() if name not in ("argv", "exec_flags")}
+
+
 def find(visit: Visit, run_name: str, name: str) -> ShownCall:
     """Return a call of a run. Raise `NotFound` if it is restricted, and `Withdrawn` if a withdrawal reaches it."""
     workspace = visit.service.workspace
@@ -92,6 +100,9 @@ def page(request: Request, visit: Visit, shown: ShownCall) -> Response:
     if state == "running" and not workspace.index.is_alive(shown.run.id):
         state = "interrupted"
     row = call_facts.row(call, shown.label, call_facts.read(workspace, call, shown.attempts))
+    arguments = row["arguments"] or {}
+    argv = arguments.get("argv") if "exec_flags" in arguments else None
+    row["arguments"] = own_arguments(arguments)
     facts: dict[str, dict[str, Any]] = {section: {} for section in conditions.SECTIONS}
     for section, name, value in conditions.cells(row):
         facts[section][name] = decode(value, repr)
@@ -104,6 +115,7 @@ def page(request: Request, visit: Visit, shown: ShownCall) -> Response:
         shown=shown,
         state=state,
         seconds=row["seconds"],
+        command=run_history.plain(shlex.join(map(str, argv))) if isinstance(argv, list) else None,
         facts=run_history.plain(facts, for_a_page=True),
         charts=[Markup(report_page.render("chart", Chart("", "", curve))) for curve in curves],
         attempts=[_attempt(workspace.storage, attempt, visit.sees_results) for attempt in newest_first],

@@ -75,6 +75,7 @@ def _calls(visit: Visit, run: Run, form: CallsForm) -> dict[str, Any]:
     for number, row in enumerate(rows):
         call = by_place.get((row["position"], row["step"], row["started"]))
         row |= {"number": number, "path": call and call_pages.path_of(call), "error": call and call.error}
+        row["arguments"] = call_pages.own_arguments(row["arguments"])
     visit.query = form.where or None
     trouble = None
     try:

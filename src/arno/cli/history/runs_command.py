@@ -54,7 +54,7 @@ def _print(found: list[ListedRun]) -> None:
         (
             row.run.id,
             titled(row.title, row.run.name),
-            row.state,
+            "awaits approval" if row.state == "running" and row.run.awaits else row.state,
             f"{row.calls:,}",
             output.when(row.run.started),
             output.took(0, row.seconds),

@@ -28,6 +28,7 @@ _NOT_OF_ATTEMPT = {"format", "project", "key", "generation", "address", "step", 
 def summary(archive: Archive, run: Run) -> dict[str, Any]:
     """Return a run's own fields with its present state. The error of a run that was withdrawn is hidden."""
     found = run.model_dump(exclude={"format", "reads"}) | {"state": archive.index.state(run)}
+    found["awaits"] = run.awaits if found["state"] == "running" else None
     if run.error and withheld.now(archive.storage).covers_run(run.id):
         found["error"] = "withdrawn"
     return found
@@ -136,6 +137,8 @@ def print_run(run: dict[str, Any], brief: bool = False) -> None:
         print(f"For the report: arno show {run['published'][-1]} --html")
     if run["error"] and not brief:
         print(f"\n{printable(run['error'])}")
+    if run["awaits"]:
+        print(printable(f"\n{run['awaits']}"))
     if run["state"] == "interrupted":
         print(f"\nIts driver has gone. To keep what its jobs have done, and go on: arno resume {run['id']}")
 

@@ -16,21 +16,8 @@ from support.corpora import write_beir
 from support.counting import COUNTER
 from support.lab import until
 from support.pages import Page
+from support.prefect_ui import press, signed_in
 from support.serving import deployment, notices, runs_of, serving
-
-
-@contextmanager
-def signed_in():
-    credentials = dict(zip(("username", "password"), os.environ["PREFECT_API_AUTH_STRING"].split(":"), strict=True))
-    with browser.page(viewport={"width": 1400, "height": 1000}, http_credentials=credentials) as page:
-        page.set_default_timeout(120_000)
-        # With only loopback, Chromium says that it is offline, and the UI would wait.
-        page.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
-        page.goto(os.environ["PREFECT_API_URL"].removesuffix("/api"))
-        page.locator("input[type=password]").fill(os.environ["PREFECT_API_AUTH_STRING"])
-        page.keyboard.press("Enter")
-        page.wait_for_url("**/dashboard*")
-        yield page
 
 
 def shot(page, name, settled=False):
@@ -38,16 +25,6 @@ def shot(page, name, settled=False):
     if folder := os.environ.get("ARNO_TEST_SCREENSHOTS"):
         page.wait_for_timeout(8000 * settled)  # the graph is drawn last
         page.screenshot(path=f"{folder}/{name}.png", full_page=True)
-
-
-def press(page, button, route):
-    """The testbed's stock server, on SQLite, answers 503 to a request that meets another's write."""
-    for _ in range(10):
-        with page.expect_response(f"**/{route}") as sent:
-            page.get_by_role("button", name=button).click()
-        if sent.value.status != 503:
-            break
-    assert sent.value.ok, sent.value.text()
 
 
 @pytest.mark.long

@@ -1,16 +1,18 @@
 """Pause, Resume and Retry on a run's page in Prefect, and what the page of a deployment's run says."""
 
+import os
 import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from prefect import get_client
-from prefect.states import Scheduled, State
+from prefect.states import State
 
 from support import serving
 from support.counting import COUNTER, checkpointed, counting
 from support.lab import until
 from support.pages import Page
+from support.prefect_ui import press, signed_in
 
 
 def press_pause(page):
@@ -32,14 +34,26 @@ def test_pause_stops_the_work_until_resume_and_retry_renames_the_page(lab, monke
         return counted.value"""
     lab.code(COUNTER.replace(last_line, publishing))
     index = lab.workspace.index
-    with serving.serving(lab, "--flow", "flow.py:main"), get_client(sync_client=True) as client:
-        assert "name" in serving.deployment("index").parameter_openapi_schema["required"]
+    ui = os.environ["PREFECT_API_URL"].removesuffix("/api")
+    with serving.serving(lab, "--flow", "flow.py:main"), signed_in() as tab:
+
+        def choose(item, button, route):
+            tab.goto(f"{ui}/runs/flow-run/{page.id}")
+            tab.locator("main").get_by_role("button", name="Open menu").first.click()
+            tab.get_by_role("menuitem", name=item).click()
+            press(tab, button, route)
+
+        # The form marks every field as optional but the one that must be given, and names no flag.
+        tab.goto(f"{ui}/deployments/deployment/{serving.deployment('index').id}/run")
+        tab.get_by_text("source (Optional)", exact=True).wait_for()
+        assert tab.get_by_text("name (Optional)", exact=True).count() == 0
         assert "--" not in str(serving.deployment("tune").parameter_openapi_schema["properties"]["test_prompts"])
-        page = Page(client.create_flow_run_from_deployment(serving.deployment("main").id).id)
+        with get_client(sync_client=True) as client:
+            page = Page(client.create_flow_run_from_deployment(serving.deployment("main").id).id)
         checkpointed(lab)
 
         # Pause stops the job, and has no deadline after which the run would be marked as failed.
-        press_pause(page)
+        choose("Pause", "Pause Flow Run", "set_state")
         until(lambda: "choose Resume" in (page.run.state.message or ""))
         assert page.run.state.is_paused()
         assert page.run.state.state_details.pause_timeout is None
@@ -50,18 +64,18 @@ def test_pause_stops_the_work_until_resume_and_retry_renames_the_page(lab, monke
 
         # Resume continues from the checkpoint. The flow then fails for a reason of its own.
         lab.write("gate", "")
-        client.resume_flow_run(page.id)
+        choose("Resume", "Resume", "resume")
         until(lambda: page.run.state.is_final())
         assert "not yet" in page.run.state.message
 
         # After Retry, the page's name and id mean the run that succeeded.
         lab.write("mended", "")
-        client.set_flow_run_state(page.id, Scheduled(name="AwaitingRetry"), force=True)
+        choose("Retry", "Retry", "set_state")
         until(lambda: page.run.state.is_completed())
     done = index.run("last")
     assert page.run.name == f"main-{done.id}"
     assert page.logs("It published counted@1")[0].startswith(f"Run {done.id} is done.")
-    for name in (page.run.name, page.id, f"http://127.0.0.1:4200/runs/flow-run/{page.id}"):
+    for name in (page.run.name, page.id, f"{ui}/runs/flow-run/{page.id}"):
         assert lab.arno("show", name).json["id"] == done.id
     assert lab.arno("show", page.id).result > 0
 

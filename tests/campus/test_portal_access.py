@@ -2,13 +2,13 @@
 
 import io
 import json
-import zipfile
 import os
 import re
 import shutil
 import signal
 import threading
 import uuid
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import contextmanager
 from itertools import pairwise
 
 import httpx
@@ -11,7 +10,6 @@ from prefect import get_client
 from prefect.client.schemas.filters import ArtifactFilter
 
 import arno
-from support import browser
 from support.corpora import write_beir
 from support.counting import COUNTER
 from support.lab import until

@@ -13,7 +13,7 @@ import pytest
 import arno
 from arno.catalog.withdrawal.orders import Order
 from arno.namespace.audit import Unrecorded
-from arno.portal import links, pages, tools
+from arno.portal import call_pages, links, pages, tools
 from arno.portal.readers import PortalReader
 from arno.portal.visits import Service, Visit
 from arno.site.portal_settings import OWNER
@@ -320,16 +320,24 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
         "/collections/{name}/hits.{suffix}": searches,
         "/collections/{name}/original": ("source=scan.pdf",),
         "/collections/{name}/page": ("source=scan.pdf&page=1",),
+        "/releases/{name}/files": ("", "path=collection/documents.parquet", "path=index"),
+        "/releases/{name}/download": ("", "path=collection/documents.parquet", "path=index"),
+        "/releases/{name}/labels": ("part=index",),
+        "/releases/{name}/labels.{suffix}": ("part=index",),
+        "/runs/{run}/calls/{call}/download": ("path=",),
     }
     paths = {route.split()[1] for route in tools.TOOLS if route.startswith("GET")}
     paths |= {route.path for route in pages.routes(None).routes}
     assert paths >= asked.keys()
+    reading = next(call for call in lab.workspace.index.calls(run) if call.name == "extract")
+    fields = {"version": 1, "suffix": "csv", "run": run, "of": "c@1", "call": call_pages.path_of(reading).split("/")[-1]}
     for path in paths:
-        address = path.format(name="c" if "{version}" in path else "c@1", version=1, suffix="csv", run=run, of="c@1")
+        address = path.format(name="c" if "{version}" in path else "c@1", **fields)
         for query in asked.get(path, [""]):
             answer = api.get(f"{address}?{query}", follow_redirects=True)
             assert b"embargoed" not in answer.content, answer.url
-            assert answer.status_code in ((404, 410) if query.startswith(("id=", "source=")) else (200,)), answer.url
+            is_refused = query.startswith(("id=", "source=", "path=", "part="))
+            assert answer.status_code in ((404, 410) if is_refused else (200,)), answer.url
 
     # No tool gives it either.
     calls = [("search", {"name": "c@1", "q": "parola"}), ("read_document", {"name": "c@1", "id": "scan.pdf"})]

@@ -325,18 +325,25 @@ def test_no_route_or_tool_gives_an_excluded_document_and_members_still_get_the_v
         "/releases/{name}/labels": ("part=index",),
         "/releases/{name}/labels.{suffix}": ("part=index",),
         "/runs/{run}/calls/{call}/download": ("path=",),
+        "/runs/{run}/calls/{call}/log": ("attempt=1",),  # The step printed nothing.
     }
     paths = {route.split()[1] for route in tools.TOOLS if route.startswith("GET")}
     paths |= {route.path for route in pages.routes(None).routes}
     assert paths >= asked.keys()
     reading = next(call for call in lab.workspace.index.calls(run) if call.name == "extract")
-    fields = {"version": 1, "suffix": "csv", "run": run, "of": "c@1", "call": call_pages.path_of(reading).split("/")[-1]}
+    fields = {
+        "version": 1,
+        "suffix": "csv",
+        "run": run,
+        "of": "c@1",
+        "call": call_pages.path_of(reading).split("/")[-1],
+    }
     for path in paths:
         address = path.format(name="c" if "{version}" in path else "c@1", **fields)
         for query in asked.get(path, [""]):
             answer = api.get(f"{address}?{query}", follow_redirects=True)
             assert b"embargoed" not in answer.content, answer.url
-            is_refused = query.startswith(("id=", "source=", "path=", "part="))
+            is_refused = query.startswith(("id=", "source=", "path=", "part=", "attempt="))
             assert answer.status_code in ((404, 410) if is_refused else (200,)), answer.url
 
     # No tool gives it either.

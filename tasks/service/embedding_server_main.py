@@ -11,7 +11,7 @@ from typing import Any
 from aiohttp import web
 
 from arno.models import embedding_models
-from arno.tasks.service.runtimes import BadRequest
+from arno.tasks.service.dialects import BadRequest
 
 MOST_TEXTS = 2048
 

@@ -11,7 +11,8 @@ from aiohttp import web
 
 from arno.services import API_PATHS
 from arno.services.replica_side import Registration
-from arno.tasks.service.runtimes import BadRequest, Launch
+from arno.tasks.service.dialects import BadRequest
+from arno.tasks.service.runtimes import Launch
 
 _IDLE_SECONDS = 1.5
 _PLACES = ("url", "path", "image", "video", "audio", "image_url", "video_url", "audio_url", "file_url")

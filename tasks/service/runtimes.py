@@ -1,4 +1,4 @@
-"""The command line of each runtime, and how each differs from OpenAI's API."""
+"""The command line of each runtime."""
 
 import json
 import os
@@ -13,16 +13,10 @@ from typing import Any
 
 from arno import Refused
 from arno.system import host
-from arno.tasks.service import service_needs
+from arno.tasks.service import dialects, service_needs
+from arno.tasks.service.dialects import Body
 
-Body = dict[str, Any]
 _INNER_PORT = 8000  # Within a network of its own, any port is free.
-_TOKENS_OF_A_TEMPLATE = 96  # What a chat template adds at most, besides a few for each message.
-_TOKENS_OF_A_TURN = 8
-
-
-class BadRequest(Exception):
-    """A request that the runtime would answer wrongly, if it answered at all."""
 
 
 @dataclass(frozen=True)
@@ -151,28 +145,9 @@ def _ollama(setting: Setting) -> Launch:
     script = '"$0" serve & until "$0" list >/dev/null 2>&1; do kill -0 $! || exit; sleep 0.2; done; '
     script += '"$0" create served --file "$1" >/dev/null 2>create.log || { tail -c 1000 create.log; exit 1; }; wait $!'
     command = ["bash", "-c", script, program, setting.folder / "Modelfile"]
-    return _at_port("ollama", setting, command, variables, port, adapt=_for_ollama(setting))
-
-
-def _for_ollama(setting: Setting) -> Callable[[str, Body], Body]:
-    """Return what refuses a prompt that Ollama would cut without saying so."""
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(str(setting.weights / "tokenizer.json"))
-    tokenizer.no_truncation()
-
-    def adapt(path: str, body: Body) -> Body:
-        turns = body.get("messages") or body.get("input") or []
-        turns = turns if isinstance(turns, list) else [turns]
-        texts = [turn.get("content") if isinstance(turn, dict) and len(turn) == 2 else turn for turn in turns]
-        texts += filter(None, (body.get(name) for name in ("tools", "system", "instructions")))
-        words = (text if isinstance(text, str) else json.dumps(text, ensure_ascii=False) for text in texts)
-        tokens = _TOKENS_OF_A_TEMPLATE + sum(_TOKENS_OF_A_TURN + len(tokenizer.encode(text)) for text in words)
-        if tokens >= setting.context:
-            raise BadRequest(f"The prompt has about {tokens:,} tokens, and the model's context is {setting.context:,}.")
-        return body | {"model": "served"}
-
-    return adapt
+    return _at_port(
+        "ollama", setting, command, variables, port, adapt=dialects.for_ollama(setting.weights, setting.context)
+    )
 
 
 def _transformers(setting: Setting) -> Launch:
@@ -189,28 +164,9 @@ def _transformers(setting: Setting) -> Launch:
     # A worker may have Arno on its path and not installed.
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": str(setting.cpus)}
     command = [sys.executable, "-P", "-m", f"arno.tasks.service.{module}", json.dumps(order)]
-    return Launch("transformers", command, variables, adapt=_for_transformers if setting.kind == "chat" else None)
-
-
-def _for_transformers(path: str, body: Body) -> Body:
-    """Return a request in the form in which `transformers_server.py` learns of its adapter and its schema."""
-    if "generation_config" in body:
-        raise BadRequest("generation_config is not part of this API.")
-    if body.get("n") not in (None, 1) or body.get("logprobs"):
-        raise BadRequest("This model's runtime, transformers, gives one answer to a request, and no logprobs.")
-    if body.get("tool_choice") not in (None, "auto", "none"):
-        raise BadRequest("This model's runtime, transformers, cannot be made to call a tool. Give tool_choice auto.")
-    wanted: Any = body.get("response_format") or (body.get("text") or {}).get("format") or {}
-    schema = (
-        {"type": "object"} if wanted.get("type") == "json_object" else wanted.get("json_schema", wanted).get("schema")
+    return Launch(
+        "transformers", command, variables, adapt=dialects.for_transformers if setting.kind == "chat" else None
     )
-    extras: Body = {"arno_adapter": str(body.get("model")).partition(":")[2], "arno_schema": json.dumps(schema)}
-    if body.get("temperature"):  # It would sample only if the model's own settings say so.
-        extras["do_sample"] = True
-    left_out = ("model", "tools") if body.get("tool_choice") == "none" else ("model",)
-    return {name: part for name, part in body.items() if name not in left_out} | {
-        "generation_config": json.dumps(extras)
-    }
 
 
 def _of_the_site(name: str, setting: Setting) -> Launch:

@@ -205,7 +205,7 @@ def test_a_gguf_is_made_as_a_step_and_served(lab, served, runtime, precision):
         **question("What is the capital of Italy?", stream=True, temperature=0, max_tokens=20)
     )
     assert "Rome" in "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
-    assert served.requests(1)[0]["prompt_tokens"] > 20
+    assert served.requests(1)[0]["prompt_tokens"] == 37  # as under transformers, with the usual system message
     form = {
         "type": "json_schema",
         "json_schema": {

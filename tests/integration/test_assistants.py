@@ -102,7 +102,7 @@ def test_two_students_use_their_own_assistants_and_a_teacher_reads_the_page_of_u
         assert "4217" not in ask(student, SOLUTION).inner_html()
         for path in ("?q=discharge+exercise", "/original?source=Solutions/sheet-1.md", "/read?id=Solutions/sheet-1.md"):
             assert "4217" not in student.request.get(f"{courses}/collections/rivers{path}").text()
-        assert student.request.get(f"{courses}/releases/rivers/files").status in (403, 404)
+        assert student.request.get(f"{courses}/releases/rivers/download?path=index").status == 404
         student.get_by_label("show my teacher the question").check()
         ask(student, FOOTBALL)
         assert "You have asked your 3 questions for today." in ask(student, FLOOD).inner_text()

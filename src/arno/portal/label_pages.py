@@ -12,7 +12,7 @@ from arno.collection.search.messages import Message
 from arno.namespace import tombstones
 from arno.namespace.history import Release
 from arno.portal import collections, downloads, rendering, result_files
-from arno.portal.refusals import Gone, NotFound
+from arno.portal.refusals import Forbidden, Gone, NotFound
 from arno.portal.visits import Visit
 from arno.ref import Ref
 
@@ -60,6 +60,8 @@ def _opened(visit: Visit, label: str, form: LabelForm) -> tuple[Release, str, La
         collection = Collection.of(newest.parts)
         if not collection or library.is_being_withdrawn(newest):
             raise Gone(Message("The collection that these labels are of is no longer served."))
+        if visit.service.assistants.hidden_patterns(newest.name, visit.reader):
+            raise Forbidden(Message("These labels are closed while some of the collection's documents are hidden."))
         table.keep_within(collection.inventory)
     return release, part, table
 

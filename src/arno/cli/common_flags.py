@@ -1,6 +1,7 @@
 """The flags and the help texts that several commands share."""
 
 import argparse
+from collections.abc import Container
 
 from arno.errors import Refused
 
@@ -31,13 +32,20 @@ def add_overrides(parser: argparse.ArgumentParser, on: str = "STEP=TARGET") -> N
     parser.add_argument("--tool", metavar="NAME", help="record the tool that asked for the run")
 
 
-def add_walking_away(parser: argparse.ArgumentParser) -> None:
-    """Add the flags for a run that its user will not watch: `--detach`, `--notify` and `--note`."""
+def add_walking_away(parser: argparse.ArgumentParser, taken: Container[str] = ()) -> None:
+    """Add the flags for a run that its user will not watch: `--detach`, `--notify` and `--note`.
+
+    `taken` names a flow's parameters. A flow keeps its own `--note` or `--notify`, and Arno's is then `--run-NAME`.
+    """
+    notify, note = (f"--run-{name}" if name in taken else f"--{name}" for name in ("notify", "note"))
     parser.add_argument("--detach", action="store_true", help="print the run's id, and let the run go on by itself")
     parser.add_argument(
-        "--notify", metavar="TYPE/NAME", help="the Prefect block to tell when the run ends or awaits an approval"
+        notify,
+        dest="notify",
+        metavar="TYPE/NAME",
+        help="the Prefect block to tell when the run ends or awaits an approval",
     )
-    parser.add_argument("--note", metavar="TEXT", help="a line of your own about the run, for lists of runs")
+    parser.add_argument(note, dest="note", metavar="TEXT", help="a line of your own about the run, for lists of runs")
 
 
 def add_upgrade(parser: argparse.ArgumentParser) -> None:

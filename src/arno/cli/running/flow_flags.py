@@ -60,12 +60,12 @@ def add_flags(parser: argparse.ArgumentParser, body: Callable[..., Any], without
             parser.add_argument(spelling, help=argparse.SUPPRESS, **options)
 
 
-def add_launch_flags(parser: argparse.ArgumentParser, verb: str) -> None:
-    """Add the flags that `arno run` or `arno plan`, as `verb` says, takes for any flow."""
+def add_launch_flags(parser: argparse.ArgumentParser, verb: str, body: Callable[..., Any] | None = None) -> None:
+    """Add the flags that `arno run` or `arno plan`, as `verb` says, takes beside those of a flow's function."""
     add_overrides(parser)
     if verb == "run":
         add_upgrade(parser)
-        add_walking_away(parser)
+        add_walking_away(parser, taken=declared(body) if body else ())
 
 
 def values(arguments: argparse.Namespace, body: Callable[..., Any]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def prepare(arguments: argparse.Namespace, verb: str) -> tuple[Workspace, Any, d
     flow = find_flow(words[0])
     parser = Parser(prog=f"arno {verb} {words[0]}", description=flow.description)
     flow_flags.add_flags(parser, flow.body)
-    flow_flags.add_launch_flags(parser, verb)
+    flow_flags.add_launch_flags(parser, verb, flow.body)
     parsed = parser.parse_args(words[1:], arguments)
     return workspace, flow, flow_flags.values(parsed, flow.body), overrides(parsed, Launch(site=workspace.site))
 

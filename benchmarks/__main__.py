@@ -35,6 +35,7 @@ NAMES = (
     "indexing",
     "start_up",
     "search_quality",
+    "answers",
     "portal",
     "gateway",
     "recall",
@@ -55,6 +56,7 @@ MODELS = {
     "intents": ("CHAT",),
     "models": ("*MODELS",),
     "start_up": ("DEFAULT_MODEL",),
+    "answers": ("DEFAULT_MODEL", "*FOR_ANSWERS", "WRITER", "JUDGE"),
     "search_quality": ("DEFAULT_MODEL", "RERANKER"),
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from arno.collection.answers import reading_models
 from arno.collection.search import reranking
 from arno.documents import Reader, Reading
 from arno.documents.decoding import Decoder
@@ -23,6 +24,9 @@ ABSTRACTS = 1000
 MODELS = (DEFAULT_MODEL, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ENGLISH)
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RERANKER = reranking.DEFAULT_MODEL
+FOR_ANSWERS = reading_models.NAMES
+WRITER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+JUDGE = "facebook/bart-large-mnli"  # Arno itself does not use it.
 _ITALIAN = ("alice-it-*", "baccini-*", "barrili-*", "tei-*")
 # A task holds passages, and for each query the positions of the passages that answer it.
 Task = tuple[list[str], dict[str, set[int]]]

@@ -8,6 +8,8 @@ from arno.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from arno.catalog.client import Catalog
+    from arno.collection.answers.answer_types import Answer, Citation
+    from arno.collection.answers.asking import ask
     from arno.collection.search.hits import Hit, Hits
     from arno.collection.search.searcher import Searcher, search
     from arno.engine.flow import flow
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
 
 # Names load on first use: a worker has no Prefect, and `arno --help` has no time for it.
 _HOMES = {
+    "Answer": "collection.answers.answer_types",
     "ArnoError": "errors",
     "Catalog": "catalog.client",
+    "Citation": "collection.answers.answer_types",
     "Context": "worker.context",
     "File": "ref",
     "Hit": "collection.search.hits",
@@ -36,6 +40,7 @@ _HOMES = {
     "Step": "engine.step",
     "StepFailed": "errors",
     "Superseded": "errors",
+    "ask": "collection.answers.asking",
     "declassify": "engine.publishing",
     "flow": "engine.flow",
     "listing": "engine.inputs",
@@ -49,8 +54,10 @@ _HOMES = {
 }
 
 __all__ = [
+    "Answer",
     "ArnoError",
     "Catalog",
+    "Citation",
     "Context",
     "File",
     "Hit",
@@ -63,6 +70,7 @@ __all__ = [
     "Step",
     "StepFailed",
     "Superseded",
+    "ask",
     "declassify",
     "flow",
     "listing",

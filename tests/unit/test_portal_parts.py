@@ -11,7 +11,8 @@ import pytest
 import arno.portal
 from arno import Refused, Site
 from arno.collection.search.hits import Hit
-from arno.portal import citations, passage_html, readers, rendering, sign_in, word_sketches
+from arno.portal import citations, passage_html, readers, rendering, sign_in
+from arno.collection import word_sketches
 from arno.portal.readers import PortalReader, Tokens
 from arno.site.portal_settings import Portal
 from support.corpora import WORDS

@@ -89,6 +89,7 @@ COMMANDS = (
         "service stop", "serving.service_stop_command", "stop", "stop a service, once its open requests are answered"
     ),
     Command("search", "history.search_command", "search", "search a release"),
+    Command("ask", "history.ask_command", "ask", "answer a question from a collection, with citations"),
     Command("releases", "history.releases_command", "releases", "list releases"),
     Command("get", "history.get_command", "get", "copy a release's parts, or the files of a run's calls, to a folder"),
     Command("runs", "history.runs_command", "runs", "list runs"),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from arno.catalog import spreadsheet
 from arno.collection.search.hits import Hit, is_time, pages_cited, place_cited
+from arno.collection.search.hits import title_of as title_of
 from arno.portal.links import digest_of
 
 Cited = Sequence[tuple[Hit, str]]  # hits, each with its permanent link
@@ -17,12 +18,6 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_"} | {
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
 }
-
-
-def title_of(hit: Hit) -> str:
-    """Return the title of a hit's document on one line, or the document's id if there is no title."""
-    title = hit.metadata.get("title")
-    return _line(title if title and title != "untitled" else hit.id)  # Some programs write "untitled" into each PDF.
 
 
 def authors_of(hit: Hit) -> list[str]:

@@ -1,22 +1,23 @@
 """Permanent links to passages, and following one into the newest version of its collection."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
+from arno.collection import word_sketches
+from arno.collection.permanent_links import digest_of as digest_of
+from arno.collection.permanent_links import of_document as of_document
+from arno.collection.permanent_links import of_passage as of_passage
+from arno.collection.permanent_links import path_of as path_of
 from arno.collection.search.hits import Hit, citing
 from arno.collection.search.messages import Message
 from arno.collection.search.searcher import Searcher
 from arno.errors import Withdrawn
-from arno.portal import word_sketches
 from arno.portal.library import Version, is_numbered_row
 from arno.portal.refusals import Gone
 from arno.portal.visits import Visit
 
-_IN_LINK = 16  # characters of a digest
 _SHORTEST_DIGEST = 8
 
 
@@ -59,31 +60,6 @@ class Destination(NamedTuple):
     hit: Hit
     version: Version
     is_corrected: bool = False  # The text around the place is not as it was cited.
-
-
-def digest_of(text: str) -> str:
-    """Return the SHA-256 of a passage's text, in hexadecimal."""
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def of_document(hit: Hit, version: Version) -> dict[str, str]:
-    """Return the parameters that name a hit's document. The digest of its file finds it after a renaming."""
-    file = version.files.get(hit.source)
-    source = {"source": hit.source} if hit.source != hit.id else {}
-    return {"id": hit.id, **source, **({"file": file.sha256[:_IN_LINK]} if file else {})}
-
-
-def of_passage(hit: Hit, version: Version) -> dict[str, str]:
-    """Return the parameters that name a hit's passage and its cited words, and that find them in a later version."""
-    fields = of_document(hit, version) | {"passage": str(hit.passage), "text": digest_of(hit.text)[:_IN_LINK]}
-    if hit.cited:
-        fields["at"] = f"{hit.cited[0]}-{hit.cited[1]}"
-    return fields | {"near": word_sketches.sketch_of(hit.text, hit.cited[0] if hit.cited else 0)}
-
-
-def path_of(hit: Hit, version: Version) -> str:
-    """Return the permanent link to a hit, without the portal's own address."""
-    return f"/collections/{hit.release}/document?{urlencode(of_passage(hit, version))}"
 
 
 def follow(visit: Visit, label: str, link: Link) -> Destination:

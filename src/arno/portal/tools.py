@@ -9,7 +9,7 @@ from fastapi import APIRouter, Body, Path, Query, Request
 from fastapi.responses import JSONResponse
 
 from arno.errors import Refused
-from arno.portal import collections, refusals, run_history, starting
+from arno.portal import ask_tool, collections, refusals, run_history, starting
 from arno.portal.visits import Visit
 from arno.version import __version__
 
@@ -18,6 +18,7 @@ Tool = Callable[..., dict[str, Any]]
 TOOLS: dict[str, Tool] = {
     "GET /api/collections": collections.list_collections,
     "GET /api/collections/{name}/search": collections.search,
+    "GET /api/collections/{name}/ask": ask_tool.ask,
     "GET /api/collections/{name}/document": collections.read_document,
     "GET /api/releases": run_history.list_releases,
     "GET /api/releases/{name}": run_history.get_release,

@@ -30,7 +30,7 @@ from arno.values import Level, highest
 
 T = TypeVar("T")
 REQUESTS_PER_MINUTE = 600
-_ACTIONS = {"search": "search", "get_original": "get", "start_run": "start"}  # any other tool reads
+_ACTIONS = {"search": "search", "ask": "search", "get_original": "get", "start_run": "start"}  # any other tool reads
 log = logging.getLogger("arno")
 
 
@@ -128,7 +128,7 @@ class Visit:
             outcome=self.outcome,
             run=self.run,
             # A search that found no release has no zone to keep its query in.
-            query=self.query if self.release or tool != "search" else None,
+            query=self.query if self.release or _ACTIONS.get(tool) != "search" else None,
             digests=tuple(self.digests),
         )
         try:

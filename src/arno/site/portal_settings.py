@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from arno.values import Level, Settings
 
+DEFAULT_PORT = 8400
 ANYONE, SIGNED_IN, OWNER = "anyone", "signed-in", "owner"  # the groups that Arno itself gives
 
 

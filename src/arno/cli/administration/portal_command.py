@@ -13,6 +13,7 @@ from typing import Any
 
 import uvicorn
 
+from arno.site.portal_settings import DEFAULT_PORT
 from arno.cli.printing import output
 from arno.errors import ArnoError, Refused
 from arno.namespace import portals, services
@@ -25,7 +26,6 @@ from arno.system import host as host_facts
 from arno.system import transport
 from arno.system.threads import start_thread
 
-DEFAULT_PORT = 8400
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _WARMED = 4  # collections
 _LOOK_SECONDS = 3

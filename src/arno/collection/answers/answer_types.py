@@ -39,7 +39,8 @@ class Answer:
     `answer` is Markdown, in which each statement ends with the numbers of its `citations`. `withheld` counts the
     statements that a model wrote and that the passages do not support. If `found` is false, `answer` says that the
     collection does not answer the question, and `nearest` has the passages that come closest. If a model was asked,
-    `route` has the `X-Arno-*` headers of its response, named in lower case, and `tokens` counts what it read and wrote.
+    `route` has the `X-Arno-*` headers of its response, named in lower case, `tokens` counts what it read and wrote,
+    and `sent` has the passages that it was given.
     """
 
     found: bool
@@ -49,8 +50,9 @@ class Answer:
     nearest: list[Citation] = field(default_factory=list)
     route: dict[str, str] = field(default_factory=dict)
     tokens: int = 0
+    sent: list[Hit] = field(default_factory=list, repr=False)
 
     def as_json(self) -> dict[str, Any]:
-        """Return the fields as JSON values."""
+        """Return the fields as JSON values, without `sent`."""
         cited = {name: [each.as_json() for each in getattr(self, name)] for name in ("citations", "nearest")}
-        return vars(self) | cited
+        return {name: value for name, value in vars(self).items() if name != "sent"} | cited

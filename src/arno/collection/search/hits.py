@@ -84,6 +84,13 @@ class PageStart(NamedTuple):
     page: int | None  # the page's number within its file, if the file has pages of its own
 
 
+def title_of(hit: Hit) -> str:
+    """Return the title of a hit's document on one line, or the document's id if there is no title."""
+    title = hit.metadata.get("title")
+    is_titled = title and title != "untitled"  # Some programs write "untitled" into each PDF.
+    return " ".join(str(title if is_titled else hit.id).split())
+
+
 def is_time(label: str | None) -> bool:
     """Tell whether a label is a time in a recording, as in `1:02:03`, and not a printed page."""
     return bool(re.fullmatch(r"\d+:\d\d:\d\d", label or ""))

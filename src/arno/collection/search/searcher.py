@@ -50,8 +50,7 @@ def search(
 
     The index and the model stay loaded between calls.
     """
-    searcher = _kept(_release_to_search(name))
-    return searcher.search(
+    return searcher_of(name).search(
         query,
         k,
         where,
@@ -426,6 +425,11 @@ class Searcher:
         if not self._store.is_intact(part):
             raise Damaged(f"{self._store.uri(part)} is not as it was published. See: arno verify")
         return folder
+
+
+def searcher_of(label: str) -> Searcher:
+    """Return a searcher of the release `name` or `name@3`, which stays open for later calls."""
+    return _kept(_release_to_search(label))
 
 
 def _release_to_search(label: str) -> Release:

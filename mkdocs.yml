@@ -42,9 +42,12 @@ nav:
       - guides/bundles.md
       - guides/examples.md
       - guides/troubleshooting.md
+  - For teachers:
+      - guides/assistant.md
   - For librarians:
       - guides/indexing.md
       - guides/search.md
+      - guides/ask.md
       - guides/portal.md
   - For data stewards:
       - guides/governance.md

@@ -17,6 +17,7 @@ from unittest.mock import patch
 import arno as library
 from arno.collection.answers import checking, languages, reading_models
 from arno.collection.answers.answering import answer_in_parts, whole_answer
+from arno.collection.answers.evidence import Evidence
 from arno.collection.answers.statements import statements_in
 from arno.collection.answers.writer import Writer
 from arno.collection.search.hits import Hit, title_of
@@ -91,7 +92,7 @@ def quoting() -> None:
     answerable = [(each, answer) for each, answer in asked if each["answers"]]
     _share("The first quotation was selected, of those answered", [is_selected(*p) for p in answerable if p[1].found])
     _share("The same, with a declined question as a miss", [is_selected(*pair) for pair in answerable])
-    with patch("arno.collection.answers.evidence._is_enough", return_value=True):
+    with patch.object(Evidence, "is_enough", True):
         forced = [(e, answer if answer.found else library.ask("clapnq", e["question"])) for e, answer in answerable]
     _share("The same, if no question is declined, as in the baseline", [is_selected(*pair) for pair in forced])
     _check_quotations("clapnq", [answer for _, answer in asked])

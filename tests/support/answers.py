@@ -24,6 +24,7 @@ def word_models(monkeypatch):
 
     monkeypatch.setattr(reading_models, "relevance", relevance)
     monkeypatch.setattr(reading_models, "entailment", lambda evidence, claim: float(_words(claim) <= _words(evidence)))
+    monkeypatch.setattr(reading_models, "read", lambda question, text: None)
     monkeypatch.setattr(reading_models, "load_checker", lambda: None)
 
 

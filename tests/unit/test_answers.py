@@ -53,7 +53,7 @@ def test_the_best_sentence_is_quoted_with_its_own_page():
     ("question", "refusal"),
     [
         ("Who won the race?", "The collection does not answer this."),
-        ("Chi ha vinto la corsa?", "La raccolta non risponde a questa domanda."),
+        ("Chi ha vinto la corsa?", "La collezione non risponde a questa domanda."),
         ("¿Quién ganó la carrera?", "La colección no responde a esta pregunta."),
     ],
 )
@@ -100,6 +100,7 @@ def test_each_statement_cites_what_supports_it_whatever_the_model_cited():
         "It is $x^2$ deep.",
         "```python\nprint(1)\n```",
         "$$a = b$$",
+        "Yes.",
     ],
 )
 def test_an_altered_literal_is_withheld_even_if_the_checker_believes_it(statement, monkeypatch):
@@ -116,6 +117,7 @@ def test_code_and_formulas_of_the_passage_survive_whole():
     assert answer.citations[0].quote in CODE
     answer, _ = answered(passages=[text], reply="$$t = \\alpha \\cdot n^2$$")
     assert answer.answer == "$$t = \\alpha \\cdot n^2$$\n\n[1]"
+    assert answered(passages=[text], reply="$$t = \\alpha$$")[0].withheld == 1
 
 
 def test_a_list_keeps_its_lead_in_and_loses_an_unsupported_item():

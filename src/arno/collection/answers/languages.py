@@ -28,7 +28,7 @@ PHRASES = {
     ),
     "it": Phrases(
         "Italian",
-        "La raccolta non risponde a questa domanda.",
+        "La collezione non risponde a questa domanda.",
         "1 affermazione è stata omessa, perché i passi non la confermano.",
         "{} affermazioni sono state omesse, perché i passi non le confermano.",
         "Questo passo ti aiuterà.",

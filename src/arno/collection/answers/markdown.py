@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import regex
+from markdown_it import MarkdownIt
 
 from arno.collection.answers.sentences import BLOCK, CODE_OR_FORMULA
 
@@ -18,7 +19,7 @@ def inert(text: str) -> str:
 
     def disarmed(found: regex.Match[str]) -> str:
         if found["tag"]:
-            return r"\<"
+            return "&lt;"
         if found["link"]:
             return f"{found['link']} "
         if found["number"]:
@@ -27,7 +28,10 @@ def inert(text: str) -> str:
             return found["code"]
         return _PICTURE_LINK_OR_TAG.sub(r"\g<0> ", found["code"])  # A reader's program may not know formulas.
 
-    return _ACTIVE.sub(disarmed, text)
+    shown = _ACTIVE.sub(disarmed, text)
+    if regex.search("<(?!/?(?:p|pre|code|em|strong|[ou]l|li|h[1-6r]|br|blockquote)[ >])", MarkdownIt().render(shown)):
+        return regex.sub(r"<|\](?=[(:])", r"\g<0> ", shown)  # What looked like code is not read as code.
+    return shown
 
 
 def cited(text: str, numbers: Sequence[int]) -> str:

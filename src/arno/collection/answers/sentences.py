@@ -3,6 +3,7 @@
 import regex
 from icu4py.breakers import SentenceBreaker
 
+from arno.collection.search.hits import Hit
 from arno.collection.search.words import Span
 
 # A block that is not closed runs to the end of the text, as it does in Markdown.
@@ -11,10 +12,10 @@ BLOCK = regex.compile(
     r"|\$\$.*?(?:\$\$|\Z)|\\\[.*?(?:\\\]|\Z)"
 )
 # In "$5 and $6" the dollars are money, since a formula ends with no space before its sign and no digit after it.
-_INLINE = r"`[^`\n]+`|\$(?=\S)[^$\n]+(?<=\S)\$(?!\d)|\\\([^\n]*?\\\)"
+_INLINE = r"(?<!`)`[^`\n]+`(?!`)|\$(?=\S)[^$\n]+(?<=\S)\$(?!\d)|\\\([^\n]*?\\\)"
 CODE_OR_FORMULA = regex.compile(f"{BLOCK.pattern}|{_INLINE}")
 LIST_MARK = regex.compile(r"(?m)^[ \t]*(?:[-*+\u2022]|\d{1,3}[.)]|#{1,6})[ \t]+")
-_WRAPPED_LINE = regex.compile(r"(?<!\n[ \t]*)\n(?![ \t]*(?:\n|[-*+\u2022#]+[ \t]|\d{1,3}[.)][ \t]))")
+_WRAPPED_LINE = regex.compile(r"(?m)(?<!\n[ \t]*|^#+ .*)\n(?![ \t]*(?:\n|[-*+\u2022#]+[ \t]|\d{1,3}[.)][ \t]))")
 _SHORTENED = r"\p{Lu}|[Dd]ott|Sig|Sra?|Dra?|Prof|St|No|[Ff]ig|[Aa]rt|[Cc]ap|pp?|vs?|ca|cf|e\.g|i\.e|EE|UU"
 _ABBREVIATION = regex.compile(rf"(?<![\p{{L}}\p{{N}}°])(?:{_SHORTENED})\.(?= )")
 
@@ -27,6 +28,14 @@ def sentence_spans(text: str) -> list[Span]:
         if piece.strip():
             spans.append((start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())))
     return spans
+
+
+def passage_sentences(hit: Hit) -> list[Span]:
+    """Return the spans of a passage's sentences. The title with which a table's row starts is in none of them."""
+    title = f"{hit.metadata.get('title')} "
+    is_row = hit.id != hit.source and hit.passage == 0
+    skipped = len(title) if is_row and hit.text.startswith(title) else 0
+    return [(start + skipped, end + skipped) for start, end in sentence_spans(hit.text[skipped:])]
 
 
 def _masked(text: str) -> str:
@@ -43,6 +52,12 @@ def _masked(text: str) -> str:
                 if 0 <= edge < len(text):
                     characters[edge] = "\n"
     return "".join(characters)
+
+
+def unmarked(text: str) -> str:
+    """Return an item of a list, or a heading, without the mark that it starts with."""
+    mark = LIST_MARK.match(text)
+    return text[mark.end() :] if mark else text
 
 
 def prose_of(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import regex
 
-from arno.collection.answers.sentences import CODE_OR_FORMULA, LIST_MARK, prose_of, sentence_spans
+from arno.collection.answers.sentences import CODE_OR_FORMULA, LIST_MARK, prose_of, sentence_spans, unmarked
 
 # Arno numbers the citations itself, so a model's own numbers are dropped. An index, as in `a[1] + 2`, is kept.
 _OWN_CITATION = r"(?:[ \t]+|(?<=[.!?,;:\]])|^|(?=\S+(?:[.!?]|$)))\[\d{1,2}(?:, ?\d{1,2})*\](?=[\s.!?,;:\[]|$)"
@@ -31,7 +31,7 @@ class Statement:
     @property
     def claim(self) -> str:
         """What the statement asserts, in plain words and with its lead-in."""
-        parts = (prose_of(LIST_MARK.sub("", part)).replace("**", "") for part in (self.lead_in, self.text))
+        parts = (prose_of(unmarked(part)).replace("**", "") for part in (self.lead_in, self.text))
         return " ".join(" ".join(parts).split()) if prose_of(self.text) else ""
 
 

@@ -48,6 +48,7 @@ nav:
   - For librarians:
       - guides/indexing.md
       - guides/search.md
+      - guides/ask.md
       - guides/portal.md
   - For data stewards:
       - guides/governance.md

@@ -11,6 +11,7 @@ from arno.catalog.withdrawal.orders import Order
 from arno.errors import Damaged, Withdrawn
 from arno.namespace.storage import Storage
 from support import portals
+from support.answers import word_models as word_models
 from support.indexing import index as index
 from support.lab import holders
 from support.withdrawing import word as word
@@ -114,12 +115,13 @@ def test_a_new_run_neither_reuses_the_data_nor_passes_it_to_a_step(lab):
 
 
 @pytest.mark.slow
-def test_every_search_gives_the_rest_of_a_collection_and_nothing_of_the_document(lab, index):
+def test_every_search_gives_the_rest_of_a_collection_and_nothing_of_the_document(lab, index, word_models):
     lab.write("docs/letter.txt", "parola PLANTED")
     lab.write("docs/other.txt", "parola ordinary")
     index("--language", "none")
     opened_before = arno.Searcher("c")
     assert opened_before.search("parola", facets=["source"]).total == 2
+    assert arno.ask("c@1", "parola planted").found
     order_and_stop(lab, "docs/letter.txt")
 
     for mode in ("hybrid", "keyword", "vector"):
@@ -127,6 +129,8 @@ def test_every_search_gives_the_rest_of_a_collection_and_nothing_of_the_document
         assert [hit.id for hit in arno.search("c@1", "parola", mode=mode)] == ["other.txt"]
     assert opened_before.search("parola", facets=["source"]).facets == {"source": {"other.txt": 1}}
     assert opened_before.passages("letter.txt") == []
+    assert not arno.ask("c@1", "parola planted").found
+    assert "PLANTED" not in lab.arno("ask", "c", "parola planted").out
     assert "c@1 was withdrawn" in lab.text("get", "c", expect=2).err
     assert "The withdrawal is unfinished" in index(expect=2).err
 

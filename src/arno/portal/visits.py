@@ -33,7 +33,9 @@ T = TypeVar("T")
 REQUESTS_PER_MINUTE = 600
 UNCHANGED = "unchanged"  # the outcome of a request for a live page that the reader has already
 _DOWNLOADS = ("get_original", "get_files", "get_labels")
-_ACTIONS = {"search": "search", "start_run": "start"} | dict.fromkeys(_DOWNLOADS, "get")  # any other tool reads
+_ACTIONS = {"search": "search", "ask": "ask", "ask_assistant": "ask", "start_run": "start"} | dict.fromkeys(
+    _DOWNLOADS, "get"
+)  # any other tool reads
 log = logging.getLogger("arno")
 
 
@@ -132,7 +134,7 @@ class Visit:
             outcome=self.outcome,
             run=self.run,
             # A search that found no release has no zone to keep its query in.
-            query=self.query if self.release or tool != "search" else None,
+            query=self.query if self.release or _ACTIONS.get(tool) != "search" else None,
             digests=tuple(self.digests),
         )
         try:

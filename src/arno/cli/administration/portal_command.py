@@ -20,12 +20,11 @@ from arno.portal import app, collections, tools
 from arno.portal.readers import TOKEN_VARIABLE, PortalReader, Tokens
 from arno.portal.visits import Service, Visit
 from arno.services import drivers
-from arno.site.portal_settings import OWNER, Portal, public_address
+from arno.site.portal_settings import DEFAULT_PORT, OWNER, Portal, public_address
 from arno.system import host as host_facts
 from arno.system import transport
 from arno.system.threads import start_thread
 
-DEFAULT_PORT = 8400
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _WARMED = 4  # collections
 _LOOK_SECONDS = 3

@@ -13,19 +13,12 @@ from limits.storage import MemoryStorage
 from limits.strategies import SlidingWindowCounterRateLimiter
 
 from arno.encoding import fingerprint
-from arno.namespace.documents import StoredDocument
+from arno.namespace.gateway import Spending
 from arno.namespace.storage import Storage
 from arno.portal.gateway.api_errors import ApiError
 from arno.site.portal_settings import ServiceAccess
 
 _DAY = 86400
-
-
-class Spending(StoredDocument):
-    """The tokens that one process of the portal has given out on one day, by a hash of the service and the person."""
-
-    type_name = "spending"
-    tokens: dict[str, int]
 
 
 @dataclass

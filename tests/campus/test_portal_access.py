@@ -40,6 +40,23 @@ def signed_in(url, name):
     return browser
 
 
+@pytest.mark.long
+def test_each_providers_form_of_groups_signs_in_and_mcp_refuses_another_sites_page(lab):
+    forms = {"keycloak": ["/staff"], "shibboleth": "member@example.org staff@example.org", "entra": ["6f1c"]}
+    issuer = portals.start_provider(lab, forms | {"other": ["/former/staff"]})
+    lab.overlay(f"""
+        portal.runs = ["staff", "staff@example.org"]
+        portal.oidc = {{issuer = "{issuer}", client_id = "portal", group_names = {{6f1c = "staff"}}}}
+    """)
+    url, _ = portals.start(lab, ARNO_PORTAL_TOKEN="own", **SECRETS)
+    assert [name for name in (*forms, "other") if signed_in(url, name).get("/api/runs").is_success] == list(forms)
+
+    agent = portals.client(url, "own", Accept="application/json, text/event-stream")
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
+    assert agent.post("/mcp", json=ping, headers={"Origin": url}).status_code == 200
+    assert agent.post("/mcp", json=ping, headers={"Origin": "https://other.example.org"}).status_code == 403
+
+
 def test_two_tabs_sign_in_and_a_second_try_keeps_the_page_that_was_asked_for(lab):
     issuer = portals.start_provider(lab, {"student": []})
     lab.overlay(f'portal.oidc = {{issuer = "{issuer}", client_id = "portal"}}')
@@ -276,15 +293,18 @@ class ScriptedModel(BaseHTTPRequestHandler):
 
 @pytest.mark.long
 @pytest.mark.timeout(1200)
-def test_open_webui_searches_by_openapi_and_by_mcp_in_its_users_name(lab, index, tmp_path):
+@pytest.mark.parametrize("jwt_secret", ["", "a secret of thirty-two characters"], ids=["headers", "jwt"])
+def test_open_webui_searches_by_openapi_and_by_mcp_in_its_users_name(lab, index, tmp_path, jwt_secret):
     model = ThreadingHTTPServer(("127.0.0.1", 0), ScriptedModel)
     threading.Thread(target=model.serve_forever, daemon=True).start()
     at = f"http://127.0.0.1:{model.server_port}/v1"
-    ui = portals.start_open_webui(lab, tmp_path, at, "none")
+    ui = portals.start_open_webui(lab, tmp_path, at, "none", FORWARD_USER_INFO_HEADER_JWT_SECRET=jwt_secret)
     lab.write("docs/flood.txt", "The river broke its banks.")
     index()
-    lab.overlay(f'{TOKENS}\n    [portal.readers]\n    c = ["historians"]')
-    base, _ = portals.start(lab, **SECRETS)
+    checked = 'forwards_user = true\n    jwt_secret_variable = "JWT_SECRET"'
+    tokens = TOKENS.replace("forwards_user = true", checked) if jwt_secret else TOKENS
+    lab.overlay(f'{tokens}\n    [portal.readers]\n    c = ["historians"]')
+    base, _ = portals.start(lab, JWT_SECRET=jwt_secret, **SECRETS)
 
     both = {"auth_type": "bearer", "key": "chat-secret", "config": {"enable": True}}
     servers = [

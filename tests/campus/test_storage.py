@@ -3,6 +3,8 @@ import threading
 
 import fsspec
 import pytest
+from fastapi import FastAPI, Request
+from fastapi.testclient import TestClient
 
 import arno
 from arno import ArnoError, Site
@@ -12,6 +14,7 @@ from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.s3 import PART
 from arno.namespace.storage import Storage
+from arno.portal import byte_ranges
 from arno.site.site_file import Cache
 from support.lab import until
 
@@ -37,6 +40,26 @@ def test_names_are_literal(storage, name):
     storage.duplicate(f"{root}/d/{name}", f"{root}/e/{name}", len(name.encode()))
     storage.remove(f"{root}/d/{name}")
     assert sorted(storage.walk(root)) == ["d/a1.csv", "d/ab.txt", f"e/{name}"]
+
+
+def test_a_recording_on_s3_is_served_in_the_ranges_that_safari_asks_for(on_campus):
+    storage = Storage(access(mounts={}))
+    address = f"{storage.access.root('internal')}/talk.mp3"
+    storage.write(address, b"0123456789")
+    app = FastAPI()
+
+    @app.get("/")
+    def recording(request: Request):
+        return byte_ranges.response(storage, address, 10, request.headers, {}, "audio/mpeg")
+
+    def ask(span):
+        answer = TestClient(app).get("/", headers={"Range": f"bytes={span}"})
+        return answer.status_code, answer.headers.get("Content-Range"), answer.text
+
+    assert ask("0-1") == (206, "bytes 0-1/10", "01")
+    assert ask("7-") == ask("-3") == ask("7-99") == (206, "bytes 7-9/10", "789")
+    assert ask("10-") == ask("-0") == (416, "bytes */10", "")
+    assert ask("5-2") == ask("0-1,4-5") == ask("-") == (200, None, "0123456789")
 
 
 def test_a_large_file_passes_whole_in_parts(storage, tmp_path):

@@ -61,7 +61,7 @@ def start_provider(lab, people):
     return f"http://127.0.0.1:{port}"
 
 
-def start_open_webui(lab, folder, api, key):
+def start_open_webui(lab, folder, api, key, **more_settings):
     """Start the real Open WebUI with the OpenAI API at `api`, and return a client of its first user."""
     if not OPEN_WEBUI.exists():
         unavailable("Open WebUI is not installed. As root: make test-long")
@@ -72,7 +72,9 @@ def start_open_webui(lab, folder, api, key):
     settings |= {"OPENAI_API_BASE_URL": api, "RAG_OPENAI_API_BASE_URL": api, "RAG_EMBEDDING_ENGINE": "openai"}
     (folder / "static").mkdir()
     settings["STATIC_DIR"] = str(folder / "static")  # It would otherwise write to its own installation.
-    program = lab.spawn(OPEN_WEBUI, "serve", "--host=127.0.0.1", f"--port={port}", env=os.environ | settings)
+    program = lab.spawn(
+        OPEN_WEBUI, "serve", "--host=127.0.0.1", f"--port={port}", env=os.environ | settings | more_settings
+    )
     await_answer(program, f"http://127.0.0.1:{port}/health", 900)
     account = {"name": "Ada", "email": "ada@example.org", "password": uuid.uuid4().hex}
     token = client(f"http://127.0.0.1:{port}").post("/api/v1/auths/signup", json=account).json()["token"]

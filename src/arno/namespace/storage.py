@@ -253,12 +253,16 @@ class Storage:
         if size <= PART:
             yield self.read(location)
             return
+        yield from self.object_chunks(location, 0, size)
+
+    def object_chunks(self, location: str, first: int, stop: int) -> Iterator[bytes]:
+        """Yield an object's bytes from the offset `first` until before `stop`, fetching several parts at once."""
 
         def part(start: int) -> bytes:
-            end = min(size, start + PART)
+            end = min(stop, start + PART)
             return self._on_object(location, lambda fs, key: fs.cat_file(key, start=start, end=end))
 
-        yield from s3.overlapped(part, range(0, size, PART))
+        yield from s3.overlapped(part, range(first, stop, PART))
 
     def sha256(self, location: str, size: int) -> str:
         """Read a file of `size` bytes in bounded memory, and return the file's SHA-256 in hexadecimal."""

@@ -1,7 +1,8 @@
 """The portal as one ASGI application."""
 
 import hashlib
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,12 +25,13 @@ from arno.portal.assistants import assistant_routes
 from arno.portal.gateway import model_pages
 from arno.portal.gateway.api import Gateway, GatewayFirst
 from arno.portal.readers import PortalReader, Tokens
-from arno.portal.refusals import NotFound, NotSignedIn
+from arno.portal.refusals import Forbidden, NotFound, NotSignedIn
 from arno.portal.visits import Service, Visit
 from arno.site.portal_settings import ANYONE
 from arno.version import __version__
 
 MOST_BODY_BYTES = 200_000
+_LOOPBACK_ORIGIN = re.compile(r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "media-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -59,7 +61,8 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
 
     gateway = Gateway(service, tokens, url)
     agents = tools.mcp(visit_of)
-    # Each request stands alone, so any copy of the portal can answer it. A token, not the host's name, guards it.
+    # Each request stands alone, so any copy of the portal can answer it. `Mcp` checks the origin, and not the
+    # host's name, which a proxy may change.
     open_to_all = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     mcp_app = agents.streamable_http_app(json_response=True, stateless_http=True, transport_security=open_to_all)
 
@@ -82,6 +85,8 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
 
     class Mcp:
         async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+            if is_from_another_site(Request(scope).headers, url):
+                raise Forbidden("MCP takes no requests from the pages of other sites.")
             if not visit_of(Request(scope), "mcp").reader.is_known and ANYONE not in service.settings.groups:
                 raise NotSignedIn("Send a token as Authorization: Bearer TOKEN.")
             await mcp_app.routes[0].endpoint(scope, receive, send)
@@ -114,6 +119,20 @@ def build(service: Service, tokens: Tokens, url: str | None, only: tuple[str, ..
     app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     app.openapi()["security"] = [{"token": []}]
     return app
+
+
+def is_from_another_site(headers: Mapping[str, str], url: str | None) -> bool:
+    """Tell whether a request's `Origin` is another than that of the portal at `url`. Programs send no `Origin`.
+
+    A portal with no `url` is on loopback. Its `Host` alone proves nothing, since any site's name can lead there.
+    """
+    if (origin := headers.get("origin")) is None:
+        return False
+    if url:
+        own = urlsplit(url.lower())
+        usual_port = ":443" if own.scheme == "https" else ":80"
+        return origin != f"{own.scheme}://{own.netloc.removesuffix(usual_port)}"
+    return not (_LOOPBACK_ORIGIN.fullmatch(origin) and origin == f"http://{headers.get('host')}")
 
 
 def _refusal(request: Request, error: Exception) -> Response:

@@ -2,11 +2,12 @@
 
 import tempfile
 import threading
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from fastapi.responses import FileResponse, Response, StreamingResponse
+from fastapi.responses import FileResponse, Response
 
 from arno.collection.search.messages import Message
 from arno.collection.search.searcher import Searcher
@@ -14,6 +15,7 @@ from arno.documents.document_types import RECORDING_SUFFIXES, SCAN_SUFFIXES, Unr
 from arno.documents.scans.page_image import draw
 from arno.errors import ArnoError, Withdrawn
 from arno.namespace.storage import Stat, Storage
+from arno.portal import byte_ranges
 from arno.portal.library import Version
 from arno.portal.refusals import Gone, NotFound
 from arno.portal.visits import Visit
@@ -69,8 +71,11 @@ def _find(visit: Visit, name: str, path: str, digest: str) -> tuple[str, File]:
     return visit.using(name.partition("@")[0], work, afresh=True)
 
 
-def original(visit: Visit, name: str, path: str, digest: str) -> Response:
-    """Return a document's own file, always as a download, which a browser does not run as a page of the portal."""
+def original(visit: Visit, name: str, path: str, digest: str, asked: Mapping[str, str]) -> Response:
+    """Return a document's own file, always as a download, which a browser does not run as a page of the portal.
+
+    `asked` has the request's headers, which may name a range of the file's bytes.
+    """
     location, file = _find(visit, name, path, digest)
     storage = visit.service.workspace.storage
     kind = _TYPES.get(suffix(path), "application/octet-stream")
@@ -80,8 +85,7 @@ def original(visit: Visit, name: str, path: str, digest: str) -> Response:
     }
     if local := storage.local(location):
         return FileResponse(local, headers=headers, media_type=kind)
-    headers["Content-Length"] = str(file.size)
-    return StreamingResponse(storage.chunks(location, file.size), headers=headers, media_type=kind)
+    return byte_ranges.response(storage, location, file.size, asked=asked, headers=headers, media_type=kind)
 
 
 def page_image(visit: Visit, name: str, path: str, page: int, digest: str) -> Response:

@@ -71,7 +71,7 @@ def routes(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
     @router.get("/collections/{name}/original")
     def original(request: Request, name: str, source: str, file: str = "") -> Response:
         with visiting(request, "get_original") as visit:
-            return original_files.original(visit, name, source, file)
+            return original_files.original(visit, name, source, file, request.headers)
 
     @router.get("/collections/{name}/page")
     def page_image(request: Request, name: str, source: str, page: int, file: str = "") -> Response:

@@ -7,11 +7,11 @@ import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from urllib.parse import unquote
 
 from arno.collection.search.messages import Message
 from arno.errors import Refused
 from arno.namespace.services import ServedModel, ServicePlan
+from arno.portal import forwarded_users
 from arno.portal.refusals import NotSignedIn
 from arno.site.portal_settings import ANYONE, OWNER, SIGNED_IN, Portal
 from arno.values import Level, within
@@ -94,6 +94,11 @@ class Tokens:
         self._settings = settings
         self._owner = owner
         self._listed = {name: secret_in(each.variable, f"the token {name}") for name, each in settings.tokens.items()}
+        self._jwt_secrets = {
+            name: secret_in(each.jwt_secret_variable, f"the secret that signs the users of the token {name}")
+            for name, each in settings.tokens.items()
+            if each.jwt_secret_variable
+        }
         self.own = os.environ.get(TOKEN_VARIABLE, "").strip() or None
         self.is_made_up = not (self.own or settings.oidc)
         self.has_lasting_secrets = not self.is_made_up  # Whether `session_key` is the same after a restart.
@@ -124,8 +129,7 @@ class Tokens:
         for name, secret in self._listed.items():
             if _is_same(given, secret):
                 token = self._settings.tokens[name]
-                named = headers.get("x-openwebui-user-email") or unquote(headers.get("x-openwebui-user-name", ""))
-                user = named.strip()[:200] if token.forwards_user else ""
+                user = forwarded_users.user_in(headers, self._jwt_secrets.get(name)) if token.forwards_user else ""
                 return PortalReader.known(user or f"token:{name}", set(token.groups) - {OWNER}, name)
         raise NotSignedIn(Message("The portal does not know this token."))
 

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 
 from arno.collection.search.messages import Message
 from arno.errors import ArnoError
-from arno.portal import pending_sign_ins
+from arno.portal import claimed_groups, pending_sign_ins
 from arno.portal.pending_sign_ins import PendingSignIn
 from arno.portal.readers import PortalReader, Tokens, secret_in
 from arno.portal.refusals import NotSignedIn
@@ -183,13 +183,10 @@ def routes(settings: Portal) -> APIRouter:
         except Exception as error:
             log.warning("A sign-in failed: %s", error.error if isinstance(error, OAuthError) else type(error).__name__)
             raise NotSignedIn(Message("The sign-in did not succeed. Try again, with cookies allowed.")) from None
-        claimed_groups = claims.get(oidc.groups_claim) or []
-        if not isinstance(claimed_groups, list):
-            claimed_groups = [claimed_groups]
         # Keep only the groups that the settings, a rollout or an assistant name, since a cookie is small.
         of_assistants = await run_in_threadpool(request.app.state.service.assistants.groups)
         named = settings.groups | request.app.state.gateway.groups_on_trial() | of_assistants
-        groups = (named - {ANYONE, SIGNED_IN, OWNER}) & set(map(str, claimed_groups))
+        groups = claimed_groups.groups_among(named - {ANYONE, SIGNED_IN, OWNER}, claims, oidc)
         is_vouched_for = oidc.user_claim != "email" or claims.get("email_verified") is not False
         name = str((is_vouched_for and claims.get(oidc.user_claim)) or claims["sub"])
         await run_in_threadpool(remember, request, PortalReader.known(name, groups))

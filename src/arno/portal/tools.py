@@ -1,5 +1,6 @@
 """The one table of tools, and its two forms: routes of the HTTP API, and an MCP server."""
 
+import ast
 import inspect
 import os
 from collections.abc import Callable, Iterable
@@ -7,6 +8,8 @@ from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Path, Query, Request
 from fastapi.responses import JSONResponse
+
+from pydantic import AfterValidator
 
 from arno.errors import Refused
 from arno.portal import ask_tool, collections, refusals, run_history, starting
@@ -60,6 +63,17 @@ def _require_known(names: Iterable[str], tool: Tool) -> None:
         raise Refused(f"{tool.__name__} has no parameter {min(unknown)[:50]}. It has: {', '.join(known) or 'none'}.")
 
 
+def _unpacked(values: list[str]) -> list[str]:
+    """Return a list parameter's items. Open WebUI up to 0.11 sends a whole list as one value, in Python's notation."""
+    if len(values) != 1 or not values[0].startswith("["):
+        return values
+    try:
+        items = ast.literal_eval(values[0])
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return values
+    return items if isinstance(items, list) and all(isinstance(item, str) for item in items) else values
+
+
 def _shaped(function: Any, tool: Tool, parameters: list[inspect.Parameter], returns: Any) -> Any:
     """Give a function a tool's name, docstring and signature, which is where FastAPI and MCP read them."""
     function.__name__ = tool.__name__
@@ -90,7 +104,10 @@ def api(visit_of: Callable[[Any, str], Visit]) -> APIRouter:
                 place = Path
             else:
                 place = Query
-            parameters.append(each.replace(annotation=Annotated[kind, place(description=field.description)]))
+            annotation: Any = Annotated[kind, place(description=field.description)]
+            if kind == list[str]:
+                annotation = Annotated[annotation, AfterValidator(_unpacked)]
+            parameters.append(each.replace(annotation=annotation))
         _shaped(call, tool, parameters, JSONResponse)
         options: dict[str, Any] = {"operation_id": tool.__name__, "response_model": None, "responses": _ANSWERS}
         router.add_api_route(path, call, methods=[method], **options)

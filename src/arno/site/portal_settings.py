@@ -27,6 +27,12 @@ class Oidc(Settings):
     scopes: tuple[str, ...] = Field(default=("openid", "email", "profile"), description="what to ask the provider for")
     user_claim: str = Field(default="email", description="the claim that names a person in the records")
     groups_claim: str = Field(default="groups", description="the claim that lists a person's groups")
+    groups_separator: str | None = Field(
+        default=None, min_length=1, description="what the provider joins groups with, if it sends them as one text"
+    )
+    group_names: dict[str, str] = Field(
+        default={}, description="for a group as the provider sends it, such as Entra's object id, its name in this file"
+    )
 
     @field_validator("issuer")
     @classmethod
@@ -42,6 +48,9 @@ class Token(Settings):
     variable: str = Field(description="the environment variable that holds the token")
     groups: tuple[str, ...] = Field(default=(), description="the groups that its holder is in")
     forwards_user: bool = Field(default=False, description="whether to believe the user that Open WebUI names with it")
+    jwt_secret_variable: str | None = Field(
+        default=None, description="the environment variable that holds the secret that Open WebUI signs its user with"
+    )
 
 
 class Deployment(Settings):

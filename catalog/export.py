@@ -4,6 +4,7 @@ import json
 import mimetypes
 import tempfile
 import uuid
+from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,6 +22,7 @@ from arno.ref import Ref
 from arno.version import __version__
 
 _PRODUCER = f"urn:arno:{__version__}"
+_WEB_SCHEMES = ("http", "https")  # Their locations are URIs already, whereas a key in a bucket is literal.
 _PROFILES = {
     "https://w3id.org/ro/wfrun/process/0.5": ("Process Run Crate", "0.5"),
     "https://w3id.org/ro/wfrun/workflow/0.5": ("Workflow Run Crate", "0.5"),
@@ -44,7 +46,27 @@ def _uri(archive: Archive, ref: Ref) -> str:
         and archive.storage.stat(Folder(ref.address).manifest)
     )
     uri = archive.storage.uri(archive.artifacts.locate(ref) if has_own_path else Folder(ref.address).out)
-    return Path(uri).as_uri() if uri.startswith("/") else uri
+    if uri.startswith("/"):
+        return Path(uri).as_uri()
+    scheme, _, rest = uri.partition("://")
+    if scheme in _WEB_SCHEMES:
+        return uri
+    bucket, slash, key = rest.partition("/")
+    return f"{scheme}://{bucket}{slash}{quote(key)}"
+
+
+def _job_names(calls: list[Call]) -> list[str]:
+    """Return a name for each call: its step's, with a number if the run has several calls of that name.
+
+    Marquez draws only the last run of each job, and so would show a sweep under one name as one call.
+    """
+    totals = Counter(call.name for call in calls)
+    seen = Counter[str]()
+    names = []
+    for call in calls:
+        seen[call.name] += 1
+        names.append(f"{call.name}[{seen[call.name]}]" if totals[call.name] > 1 else call.name)
+    return names
 
 
 def _require_ended(run: Run) -> float:
@@ -70,11 +92,11 @@ def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
             name = unquote(parts.path)
         else:
             namespace = f"{parts.scheme}://{parts.netloc}"
-            name = parts.path[1:]
+            name = unquote(parts.path[1:])
         return kind(
             namespace,
             name,
-            {"version": dataset_version_dataset.DatasetVersionDatasetFacet(ref.digest, producer=_PRODUCER)},
+            facets={"version": dataset_version_dataset.DatasetVersionDatasetFacet(ref.digest, producer=_PRODUCER)},
         )
 
     def pair(
@@ -110,12 +132,12 @@ def openlineage(archive: Archive, run: Run) -> list[dict[str, Any]]:
     start, end = pair(run, identity=str(run_uuid), name=run.flow, facets={}, inputs=sources, outputs=outputs)
     steps = [
         event
-        for call in calls
+        for call, job_name in zip(calls, _job_names(calls), strict=True)
         if call.state != "reused"
         for event in pair(
             call,
             identity=str(uuid.uuid5(run_uuid, f"{call.key}-{call.occurrence}")),
-            name=f"{run.flow}.{call.name}",
+            name=f"{run.flow}.{job_name}",
             facets=parent,
             inputs=call.inputs,
             outputs=[call.output],

@@ -226,6 +226,7 @@ def test_a_run_is_exported_as_openlineage_events(lab, first):
     assert events[3]["inputs"][0]["name"] == events[2]["outputs"][0]["name"] == first.step("gather")["output"]["uri"]
     assert events[1]["run"]["facets"]["parent"]["run"]["runId"] == events[0]["run"]["runId"]
     assert all({"eventTime", "producer", "schemaURL"} <= event.keys() for event in events)
+    assert events[2]["outputs"][0]["facets"]["version"]["datasetVersion"] == first.step("gather")["output"]["digest"]
 
 
 def test_a_release_is_exported_as_an_ro_crate(lab, first):

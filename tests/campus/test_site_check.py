@@ -1,10 +1,14 @@
 """`arno site check`."""
 
+import os
+
 import boto3
 import pytest
 
 from arno import Site
 from arno.engine import site_checks
+from arno.namespace import sharing
+from arno.namespace.permissions import Rights
 
 
 def test_check_makes_a_round_trip_through_each_zone_and_target(site_lab, campus):
@@ -35,6 +39,31 @@ def test_check_finds_a_versioned_bucket(site_lab):
     site_lab.overlay('zones.public = "s3://versioned"')
     with pytest.raises(site_checks.SiteFault, match="is versioned"):
         site_checks.round_trip(site_lab.workspace, "public")
+    client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Suspended"})
+    with pytest.raises(site_checks.SiteFault, match="its old versions stay"):
+        site_checks.round_trip(site_lab.workspace, "public")
+
+
+def test_check_compares_the_modes_of_what_s3_wrote_with_the_zones(site_lab, campus, monkeypatch):
+    site_lab.overlay(f'mounts."s3://arno-public" = "{campus.mount}/arno-public"')
+    assert "its mount shows the same bytes" in site_checks.round_trip(site_lab.workspace, "public")
+    # The testbed's view gives one mode to everything, so the zone's own mode is made narrower here.
+    monkeypatch.setattr(Rights, "of", lambda root: Rights(root, 0o711, 0, 0))
+    with pytest.raises(site_checks.SiteFault, match="of what S3 writes, some is more open than the zone"):
+        site_checks.round_trip(site_lab.workspace, "public")
+
+
+@pytest.mark.parametrize(
+    ("zone", "file", "fault"),
+    [(0o2770, 0o660, ""), (0o2770, 0o666, ""), (0o2770, 0o600, "colleagues cannot"), (0o2775, 0o666, "more open")],
+)
+def test_a_mode_that_the_storage_chose_must_serve_the_group_and_no_more(tmp_path, zone, file, fault):
+    os.chown(tmp_path, -1, os.getegid())
+    (tmp_path / "a").touch()
+    (tmp_path / "a").chmod(file)
+    tmp_path.chmod(zone)
+    found = sharing.fault_of_written(str(tmp_path), [str(tmp_path / "a")])
+    assert fault in found if fault else found is None
 
 
 def test_check_says_how_to_mend_what_fails(site_lab, campus):

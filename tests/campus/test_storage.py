@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 import arno
 from arno import ArnoError, Site
 from arno.errors import Damaged
-from arno.namespace import sources
+from arno.namespace import s3, sources
 from arno.namespace.access import Access
 from arno.namespace.artifacts import Artifacts
 from arno.namespace.s3 import PART
@@ -60,6 +60,19 @@ def test_a_recording_on_s3_is_served_in_the_ranges_that_safari_asks_for(on_campu
     assert ask("7-") == ask("-3") == ask("7-99") == (206, "bytes 7-9/10", "789")
     assert ask("10-") == ask("-0") == (416, "bytes */10", "")
     assert ask("5-2") == ask("0-1,4-5") == ask("-") == (200, None, "0123456789")
+
+
+def test_a_copy_within_s3_takes_larger_parts_where_there_would_be_too_many(on_campus, monkeypatch):
+    assert s3.part_size(10**12, 2**20) * 10_000 >= 10**12
+    storage = Storage(access(mounts={}))
+    root = storage.access.root("internal")
+    data = os.urandom(11 * 2**20 + 1)
+    storage.write(f"{root}/a b#?", data)
+    monkeypatch.setattr(s3, "COPIED_PART", 5 * 2**20)
+    monkeypatch.setattr(s3, "MOST_PARTS", 2)
+    storage.duplicate(f"{root}/a b#?", f"{root}/copy", len(data))
+    assert storage.read(f"{root}/copy") == data
+    assert storage.stat(f"{root}/copy").stamp.endswith("-2")  # An ETag ends with the number of parts.
 
 
 def test_a_large_file_passes_whole_in_parts(storage, tmp_path):

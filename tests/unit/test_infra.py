@@ -255,6 +255,11 @@ def test_a_unit_starts_a_command_that_arno_has(name):
     assert parse(words).command.name == words[0]
 
 
+def test_each_unit_waits_for_each_mount_of_the_site(site):
+    for file in (ROOT / "infra/gb10").glob("*.service"):
+        assert set(unit(file.name)["Unit"]["RequiresMountsFor"].split()) == {*site.mounts.values(), site.trusted_keys}
+
+
 @pytest.mark.parametrize("name", ["arno-serve.service", "arno-worker.service"])
 def test_steps_outlive_a_crash_of_their_service(name):
     service = unit(name)["Service"]

@@ -50,7 +50,7 @@ class SiteFault(Exception):
 
 
 def _require_unversioned(site: Site, url: str) -> None:
-    """Raise SiteFault if the S3 bucket of `url` has versioning on. Pass if the store will not say."""
+    """Raise SiteFault if the S3 bucket of `url` has, or has had, versioning on. Pass if the store will not say."""
     import boto3
     from botocore.config import Config
     from botocore.exceptions import ClientError
@@ -65,6 +65,9 @@ def _require_unversioned(site: Site, url: str) -> None:
     if versioning.get("Status") == "Enabled":
         why = "so what Arno deletes or withdraws stays, and VAST cannot serve it over NFS"
         raise SiteFault(f"the bucket {bucket} is versioned, {why}", "Use an unversioned bucket.")
+    if versioning.get("Status") == "Suspended":
+        why = "so its old versions stay when Arno deletes or withdraws a file"
+        raise SiteFault(f"the bucket {bucket} was versioned, {why}", "Use a bucket that has never been versioned.")
 
 
 def check_zone(workspace: Workspace, level: Level, mends: bool) -> str:
@@ -84,7 +87,8 @@ def check_zone(workspace: Workspace, level: Level, mends: bool) -> str:
 def round_trip(workspace: Workspace, level: Level) -> str:
     """Write to a zone and read it back, both directly and through this machine's mount if it has one.
 
-    Return a line for the report. Raise SiteFault if the bytes differ, or if the zone's bucket is versioned.
+    Return a line for the report. Raise SiteFault if the bytes differ, if the zone's bucket is versioned, or if what
+    S3 wrote has other modes than the zone allows.
     """
     direct = Storage(workspace.access.model_copy(update={"mounts": {}}))
     address = f"{workspace.root(level)}/checks/{secrets.token_hex(8)}"
@@ -105,6 +109,13 @@ def round_trip(workspace: Workspace, level: Level) -> str:
                 raise SiteFault(
                     f"{mount} does not show what was written to the bucket",
                     "Correct [mounts]: the folder must be a view of that bucket.",
+                )
+            root = str(workspace.storage.local(workspace.root(level)))
+            if fault := sharing.fault_of_written(root, [mount, f"{mount}/a"]):
+                raise SiteFault(
+                    f"of what S3 writes, {fault}",
+                    "Have the storage's administrator set the modes and the group that the view gives to what S3 "
+                    "writes. On VAST, they follow from the view's policy and its security flavour.",
                 )
             workspace.storage.write(f"{address}/b", data[::-1])
             if read_bytes(direct, f"{address}/b", wait) != data[::-1]:

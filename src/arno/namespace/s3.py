@@ -14,6 +14,8 @@ from arno.site.site_file import S3
 T = TypeVar("T")
 PART = 16 * 2**20
 PARALLEL = 4
+MOST_PARTS = 10_000  # of one object
+COPIED_PART = 128 * 2**20  # These bytes never leave the server.
 
 
 def filesystem(settings: S3) -> Any:
@@ -37,23 +39,55 @@ def overlapped(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
             yield ahead.popleft().result()
 
 
+def part_size(size: int, least: int) -> int:
+    """Return the size of the parts of an object of `size` bytes: `least`, unless that would make too many parts."""
+    return max(least, (size + MOST_PARTS - 1) // MOST_PARTS)
+
+
 def upload(fs: Any, path: str, parts: Iterable[bytes]) -> None:
     """Upload an object to `path`, which is `BUCKET/KEY`, in parts. On any error, abort the upload and raise.
 
     The next parts are read while earlier ones are being sent, whereas s3fs itself would read a whole batch of parts,
     and only then send the batch.
     """
+
+    def send(data: bytes, **which: Any) -> str:
+        return fs.call_s3("upload_part", **which, Body=io.BytesIO(data))["ETag"]
+
+    _write_in_parts(fs, path, parts, send)
+
+
+def copy(fs: Any, origin: str, path: str) -> None:
+    """Copy an object on the server. s3fs's own parts have a fixed size, and so are too many above 488 GiB."""
+    size = fs.size(origin)
+    step = part_size(size, COPIED_PART)
+    if size <= step:
+        fs.cp_file(origin, path)
+        return
+    bucket, _, key = origin.partition("/")
+
+    def send(start: int, **which: Any) -> str:
+        span = f"bytes={start}-{min(size, start + step) - 1}"
+        answer = fs.call_s3(
+            "upload_part_copy", **which, CopySource={"Bucket": bucket, "Key": key}, CopySourceRange=span
+        )
+        return answer["CopyPartResult"]["ETag"]
+
+    _write_in_parts(fs, path, range(0, size, step), send)
+
+
+def _write_in_parts(fs: Any, path: str, parts: Iterable[Any], send: Callable[..., str]) -> None:
+    """Make an object of the parts that `send` writes and returns the ETags of. On any error, abort and raise."""
     bucket, _, key = path.partition("/")
     which = {"Bucket": bucket, "Key": key}
     which["UploadId"] = fs.call_s3("create_multipart_upload", **which)["UploadId"]
 
-    def send(part: tuple[int, bytes]) -> dict[str, Any]:
-        number, data = part
-        answer = fs.call_s3("upload_part", **which, PartNumber=number, Body=io.BytesIO(data))
-        return {"PartNumber": number, "ETag": answer["ETag"]}
+    def send_numbered(numbered: tuple[int, Any]) -> dict[str, Any]:
+        number, part = numbered
+        return {"PartNumber": number, "ETag": send(part, **which, PartNumber=number)}
 
     try:
-        sent = list(overlapped(send, enumerate(parts, 1)))
+        sent = list(overlapped(send_numbered, enumerate(parts, 1)))
         fs.call_s3("complete_multipart_upload", **which, MultipartUpload={"Parts": sent})
     except BaseException:
         with suppress(Exception):

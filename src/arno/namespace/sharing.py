@@ -47,6 +47,24 @@ def fault_of(root: str) -> tuple[str, str] | None:
     )
 
 
+def fault_of_written(root: str, paths: list[str]) -> str | None:
+    """Return how a file or a folder that the storage itself gave its mode departs from the root, or None if none does.
+
+    A mode that is wider than the root's does no harm for people who cannot enter the root.
+    """
+    rights = Rights.of(root)
+    for path in paths:
+        found = os.stat(path)
+        compared = f"{described(path, found)}, whereas {described(root, os.stat(root))}"
+        if rights.mode & (stat.S_IWGRP | stat.S_ISGID) and not _is_usable(rights, found):
+            return f"colleagues cannot use all: {compared}"
+        beyond_the_root = found.st_mode & ~rights.mode
+        for enters, uses in ((stat.S_IXGRP, 0o060), (stat.S_IXOTH, 0o006)):
+            if rights.mode & enters and beyond_the_root & uses:
+                return f"some is more open than the zone: {compared}"
+    return None
+
+
 def mend(root: str) -> int:
     """Give the root's rights to all that this user owns beneath the root, and return how many entries were changed."""
     if not os.path.isdir(root):

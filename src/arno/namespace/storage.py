@@ -288,7 +288,7 @@ class Storage:
 
         def to_object(fs: Any, key: str) -> str:
             digest = hashlib.sha256()
-            part_size = max(PART, (size + 9_999) // 10_000)  # An object has at most 10,000 parts.
+            part_size = s3.part_size(size, PART)
             if not self.local(origin):
                 return pour(fs.open(key, "wb", block_size=part_size))
 
@@ -318,7 +318,7 @@ class Storage:
                     return
         elif not old and not new:
             key = self.uri(origin).removeprefix("s3://")
-            self._on_object(destination, lambda fs, to: fs.cp_file(key, to))
+            self._on_object(destination, lambda fs, to: s3.copy(fs, key, to))
             return
         self.transfer(origin, destination, size)
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Path, Query, Request
 from fastapi.responses import JSONResponse
-
 from pydantic import AfterValidator
 
 from arno.errors import Refused

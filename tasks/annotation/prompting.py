@@ -123,7 +123,9 @@ class Prompter:
             batch = questions[start : start + size]
             pictures = [[Image.open(io.BytesIO(question.picture))] for question in batch if question.picture]
             texts = [
-                self.processor.apply_chat_template(self._turns(question), add_generation_prompt=True)
+                self.processor.apply_chat_template(
+                    self._turns(question), add_generation_prompt=True, **loading.FIXED_DATE
+                )
                 for question in batch
             ]
             texts = [text + thinking.closing_for(text) for text in texts]
@@ -168,7 +170,7 @@ def _vision_model(model: Ref, precision: str) -> tuple[Writer, Any]:
     options = {
         "dtype": loading.dtype_for(precision, on),
         "use_safetensors": True,
-        "device_map": "auto" if ctx.gpus else None,
+        "device_map": loading.device_map(on),
     }
     processor = loading.opened(AutoProcessor.from_pretrained, folder)
     network = loading.opened(AutoModelForImageTextToText.from_pretrained, folder, **options)

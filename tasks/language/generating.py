@@ -68,8 +68,8 @@ class Writer:
     @classmethod
     def of(cls, folder: Path, on: str, precision: str) -> "Writer":
         """Load the model in `folder` onto the kind of device that `on` names, "cpu" or "cuda"."""
-        where = {"device_map": "auto"} if on == "cuda" else {}
-        return cls(loading.causal(folder, loading.dtype_for(precision, on), **where), loading.tokenizer_of(folder))
+        network = loading.causal(folder, loading.dtype_for(precision, on), device_map=loading.device_map(on))
+        return cls(network, loading.tokenizer_of(folder))
 
     def answers(self, prompts: Sequence[list[int]], most: int, grammar: str = "", seed: int = 0) -> list[Answer]:
         """Return an answer of at most `most` tokens to each prompt, held to `grammar` if one is given.

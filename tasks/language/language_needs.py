@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from arno import Needs, Ref, Site
+from arno.models import spare_weights
 from arno.tasks.shared.sizing import GB, cores
 
 ONE_GPU = 64 * GB  # what a model and its training may take of a GPU of 80 GB, or of a GB10
@@ -65,26 +66,28 @@ def for_train(data: Ref, settings: dict[str, Any]) -> Needs:
 
 def for_merge(model: Ref, tuned: Ref) -> Needs:
     """Estimate the memory and minutes that merging the tuned weights into the base model needs."""
-    return Needs(memory=2 * GB + 2 * max(model.size, tuned.size), minutes=round(1 + model.size / (5 * GB), 1))
+    size = spare_weights.size_without(model)
+    return Needs(memory=2 * GB + 2 * max(size, tuned.size), minutes=round(1 + size / (5 * GB), 1))
 
 
 def is_split(model: Ref) -> bool:
     """Tell whether a model is so large that its layers must be laid over several GPUs."""
-    return model.size > ONE_GPU
+    return spare_weights.size_without(model) > ONE_GPU
 
 
 def for_generating(model: Ref, tokens: float, gpus: int | None = None) -> Needs:
     """Return the needs of a step in which `model` reads and writes about so many tokens."""
-    minutes = minutes_for(model.size / 2, tokens)
-    least = math.ceil(model.size / ONE_GPU)
+    size = spare_weights.size_without(model)
+    minutes = minutes_for(size / 2, tokens)
+    least = math.ceil(size / ONE_GPU)
     if not gpus:
         gpus = 1 if is_split(model) else gpus_for(4 * minutes, linked=False)
     gpus = max(least, gpus)
     return Needs(
         cpus=cores(),
-        memory=4 * GB + 2 * model.size // least,
+        memory=4 * GB + 2 * size // least,
         gpus=gpus,
-        gpu_memory=4 * GB + int(1.15 * model.size / least),
+        gpu_memory=4 * GB + int(1.15 * size / least),
         cpu_ok=not is_split(model),
         minutes=round(1 + minutes / gpus, 1),
         resumable=not is_split(model),

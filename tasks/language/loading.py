@@ -4,12 +4,14 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
 from arno import Ref, Refused
+from arno.models import spare_weights
 from arno.models.hub import quiet
 
 Kind = Literal["chat", "vision", "classifier", "entities", "image classifier"]
@@ -27,6 +29,9 @@ PLAIN_TEMPLATE = (
     "{{ eos_token if message['role'] == 'assistant' else '\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '### Assistant\n' }}{% endif %}"
 )
+# Some templates write today's date, and the same step would then give other prompts each day. They get this date, which
+# is the one that Llama's template falls back on.
+FIXED_DATE: dict[str, Any] = {"strftime_now": datetime(2024, 7, 26).strftime}
 
 
 def kind_of(model: Ref) -> Kind:
@@ -84,6 +89,38 @@ def causal(folder: Path, dtype: Any, **options: Any) -> Any:
     return opened(AutoModelForCausalLM.from_pretrained, folder, dtype=dtype, use_safetensors=True, **options)
 
 
+def causal_to_be_filled(folder: Path, dtype: Any) -> Any:
+    """Return a causal model whose weights are yet to be sent by another rank, and take up no memory until then.
+
+    A model that is stored quantized, or that keeps some layers in float32, gets its layout only by being loaded.
+    """
+    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers.initialization import no_init_weights
+
+    config = opened(AutoConfig.from_pretrained, folder)
+    if getattr(config, "quantization_config", None):
+        return causal(folder, dtype)
+    with no_init_weights():
+        network = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
+    if network._keep_in_fp32_modules or network._keep_in_fp32_modules_strict:
+        return causal(folder, dtype)
+    network.tie_weights()
+    return network
+
+
+def device_map(on: str) -> str | dict[str, int] | None:
+    """Return where `from_pretrained` is to put a model, for the kind of device that `on` names.
+
+    One GPU is named outright. "auto" goes by CUDA's free memory, which on a GB10 leaves out the page cache, and would
+    send layers to the disk.
+    """
+    import torch
+
+    if on != "cuda":
+        return None
+    return "auto" if torch.cuda.device_count() > 1 else {"": 0}
+
+
 def window_of(config: Any) -> int:
     """Return how many tokens a model can attend to, or a huge number if its config states no limit."""
     return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**31
@@ -93,7 +130,7 @@ def count_parameters(folder: Path) -> int:
     """Count the parameters in a folder's safetensors files without loading them. Raise Refused with no such file."""
     from safetensors import safe_open
 
-    files = [safe_open(file, "np") for file in folder.glob("*.safetensors")]
+    files = [safe_open(file, "np") for file in folder.glob("*.safetensors") if not spare_weights.is_spare(file.name)]
     if not files:
         raise Refused("The model has no safetensors weights. Convert it, and pass the folder.")
     return sum(math.prod(file.get_slice(name).get_shape()) for file in files for name in file.keys())  # noqa: SIM118

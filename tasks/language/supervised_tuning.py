@@ -102,7 +102,8 @@ def arguments(plan: dict[str, Any], folder: Path, on: str, ranks: int) -> dict[s
         if count == 1 or (per_rank % count == 0 and count * plan["longest"] <= language_needs.TOKENS_A_PASS)
     )
     recomputes = on != "cpu" or at_once * plan["longest"] > 2048
-    sharding = {"fsdp": True, "fsdp_config": {"activation_checkpointing": True, "cpu_ram_efficient_loading": True}}
+    fsdp = {"version": 2, "activation_checkpointing": True, "cpu_ram_efficient_loading": True}
+    sharding = {"fsdp": True, "fsdp_config": fsdp}
     return {
         "output_dir": str(folder),
         "num_train_epochs": plan["epochs"],
@@ -174,7 +175,10 @@ def _base_model(plan: dict[str, Any], on: str) -> Any:
     folder = Path(plan["model"])
     dtype = loading.dtype_for(plan["precision"], on)
     if plan["method"] != "qlora":  # weights that are trained stay in float32, or small updates would be rounded away
-        return loading.causal(folder, torch.float32 if plan["method"] == "full" else dtype)
+        # FSDP sends the first rank's weights to the others, except weights in four bits.
+        is_sent_weights = plan["sharded"] and int(os.environ.get("RANK", 0)) > 0
+        load = loading.causal_to_be_filled if is_sent_weights else loading.causal
+        return load(folder, torch.float32 if plan["method"] == "full" else dtype)
     four_bits = BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",

@@ -148,7 +148,7 @@ def _rendered(tokenizer: Any, messages: list[dict[str, Any]], as_parts: bool, th
         messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
     is_question = messages[-1]["role"] == "user"
     return tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=is_question, enable_thinking=thinks
+        messages, tokenize=False, add_generation_prompt=is_question, enable_thinking=thinks, **loading.FIXED_DATE
     )
 
 

@@ -5,12 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from arno.errors import Refused
+from arno.models import spare_weights
 
 _NEEDED = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]
 _LOADED = ["config.json", "*/config.json", "modules.json", "*.safetensors"]
 _TOKENIZERS = ["**/tokenizer.json", "**/vocab.*", "**/*.model"]
 _PAPERS = ["README.md", "LICENSE*"]
-_OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
+_OTHER_RUNTIMES = ["onnx/*", "openvino/*", *spare_weights.PATTERNS]
 
 
 def is_name(model: str) -> bool:
@@ -47,7 +48,7 @@ def download(model: str) -> Path:
         except Exception:  # some mirrors serve a model's files, but not the tree that lists them
             folder = _file_by_file(name, revision or None)
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = _cause_of(error, name)
         try:  # what another program has cached is enough, if the model loads from it
             folder = Path(fetch(allow_patterns=_LOADED, local_files_only=True))
         except Exception:
@@ -57,6 +58,18 @@ def download(model: str) -> Path:
     if not any(folder.rglob("*.safetensors")):
         raise Refused(f"The model {model} has no safetensors weights. Convert it, and pass the folder.")
     return folder
+
+
+def _cause_of(error: Exception, name: str) -> str:
+    """Return why the hub did not give a model. Of a gated or a private one, the error's first line says only 401."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    sign_in = "run `hf auth login` or set HF_TOKEN where the flow runs"
+    if isinstance(error, GatedRepoError):
+        return f"it is gated. Accept its terms at https://huggingface.co/{name}, and {sign_in}."
+    if isinstance(error, RepositoryNotFoundError):
+        return f"it has no such model, or the model is private. If so, {sign_in}."
+    return str(error).strip().partition("\n")[0]
 
 
 def _file_by_file(name: str, revision: str | None) -> Path:

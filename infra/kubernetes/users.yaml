@@ -15,7 +15,7 @@ rules:
     resources: [pods/portforward]
     verbs: [get, create]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues]
+    resources: [localqueues, workloads]
     verbs: [list]
 ---
 # Bound across the cluster, this lets Arno see free nodes, and tell a pod that must wait from one that can never run.

@@ -59,6 +59,7 @@ default_memory = "500MB"
 gpus = 4
 gpu_memory = "96GB"
 nominal_gpus = true
+cache.limit = "2GB"
 envs.default = {{ python = "{sys.executable}", image = "{IMAGE}" }}
 
 [targets.pods.kubernetes]

@@ -189,6 +189,32 @@ def test_what_is_sent_for_kueue_and_kuberay_fits_their_schemas_and_a_queued_job_
     assert driver.wait().endings("count") == ["interrupted", "done"]
 
 
+def test_a_job_above_kueues_whole_quota_fails_with_kueues_reason(lab, pods, shared_data, tmp_path):
+    """No controller runs. The test writes the Workload as Kueue's scheduler does."""
+    kubectl(pods, "apply", "--server-side", "-f", shared_data / "crds")
+    until(lambda: kubectl(pods, "wait", "--for=condition=Established", "crd", "--all"))
+    kubectl(
+        pods, "apply", "--dry-run=server", "--validate=strict", "-f", REPOSITORY / "infra/kubernetes/jobs-queue.yaml"
+    )
+    lab.overlay(lab.settings + 'queue = "small"')
+    apply(pods, "LocalQueue", "small", "kueue.x-k8s.io/v1beta2", spec={"clusterQueue": "any"})
+    driver = lab.start()
+    until(lambda: listed(pods, "jobs"))
+    [job] = listed(pods, "jobs")
+    sets = [{"name": "main", "count": 1, "template": {"spec": job["spec"]["template"]["spec"]}}]
+    apply(pods, "Workload", "large", "kueue.x-k8s.io/v1beta2", spec={"podSets": sets})
+    kubectl(pods, "label", "workload", "large", f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}")
+    reason = "insufficient quota for cpu in flavor a, request > maximum capacity (1 > 500m)"
+    condition = {"type": "QuotaReserved", "status": "False", "reason": "Pending", "message": reason}
+    status = {"conditions": [condition | {"lastTransitionTime": job["metadata"]["creationTimestamp"]}]}
+    kubectl(
+        pods, "patch", "workload", "large", "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
+    )
+    until(lambda: driver.process.poll() is not None, 90)
+    assert driver.process.returncode
+    assert reason in " ".join(driver.err.split())
+
+
 def test_the_same_flow_gives_the_same_digests_on_all_four_kinds_of_target(lab, pods):
     lab.write("texts/a.txt", "Arno")
     lab.code("""

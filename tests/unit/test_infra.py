@@ -175,20 +175,31 @@ def test_the_address_in_the_site_leads_to_the_ray_head_over_tls(site, cluster, g
 
 def test_the_ray_cluster_joins_the_queues_of_kueue(cluster):
     [local] = objects("LocalQueue")
-    [queue] = objects("ClusterQueue")
+    queue, _ = objects("ClusterQueue")
     assert cluster["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == local["metadata"]["name"]
     assert cluster["metadata"]["namespace"] == local["metadata"]["namespace"]
     assert local["spec"]["clusterQueue"] == queue["metadata"]["name"]
 
 
 def test_kueue_has_quota_for_the_whole_cluster(groups):
-    [queue] = objects("ClusterQueue")
+    queue, _ = objects("ClusterQueue")
     flavors = queue["spec"]["resourceGroups"][0]["flavors"]
-    assert [each["name"] for each in flavors] == [each["metadata"]["name"] for each in objects("ResourceFlavor")]
+    assert [each["name"] for each in flavors] == [each["metadata"]["name"] for each in objects("ResourceFlavor")[:2]]
     for group, flavor in zip(groups, flavors, strict=True):
         asked = container(group)["resources"]["requests"]
         needed = Counter({name: amount(quantity) * group.get("replicas", 1) for name, quantity in asked.items()})
         assert Counter({each["name"]: amount(each["nominalQuota"]) for each in flavor["resources"]}) == needed
+
+
+def test_jobs_have_quota_for_all_that_they_ask_for_on_other_nodes_than_rays():
+    _, queue = objects("ClusterQueue")
+    *of_ray, flavor = objects("ResourceFlavor")
+    [group] = queue["spec"]["resourceGroups"]
+    [quotas] = group["flavors"]
+    assert quotas["name"] == flavor["metadata"]["name"]
+    assert flavor["spec"]["nodeLabels"] not in [each["spec"]["nodeLabels"] for each in of_ray]
+    offered = [each["name"] for each in quotas["resources"] if amount(each["nominalQuota"])]
+    assert offered == group["coveredResources"] == ["cpu", "memory", "nvidia.com/gpu", "ephemeral-storage"]
 
 
 def test_every_ray_pod_wants_a_token_that_is_not_in_the_repository(groups):

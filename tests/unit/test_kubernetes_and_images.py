@@ -14,14 +14,14 @@ import pytest
 
 from arno import Needs, Refused, Site, backends
 from arno.backends import container_scripts, registry
-from arno.backends.kubernetes import capacity, manifest, states
+from arno.backends.kubernetes import capacity, kueue, manifest, states
 from arno.backends.kubernetes.settings import KubernetesTarget
 from arno.backends.protocol import JobId, Submission
 from arno.backends.slurm import sbatch
 from arno.backends.slurm.settings import SlurmTarget
 from arno.placement.load import Room, share
 from arno.placement.policy import PlacementRequest, obstacle
-from arno.site.site_file import Environment, Target
+from arno.site.site_file import Cache, Environment, Target
 from arno.system.waiting import Away
 
 LONG_AGO, DIGEST = "2020-01-01T00:00:00Z", "sha256:" + "a" * 64
@@ -42,7 +42,7 @@ def state_of(status, nodes=None, node="n1", failing_for=0):
     spec = {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "4"}}}], "nodeSelector": {"a": "b"}}
     pod = {"metadata": {"creationTimestamp": LONG_AGO}, "spec": spec, "status": status}
     failing = {"job": time.monotonic() - failing_for} if failing_for else {}
-    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, lambda: nodes, failing))
+    found = states.of_pod("job", pod, states.Surroundings(60, lambda *_: None, lambda: nodes, failing, lambda _: ""))
     return found.phase, found.ending or found.status
 
 
@@ -154,6 +154,63 @@ def test_a_pod_without_a_gpu_neither_selects_nor_sees_one():
     pod = volcano_job(gpus=0)["spec"]["template"]["spec"]
     assert "gpu" not in pod["nodeSelector"]
     assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in pod["containers"][0]["env"]
+
+
+def test_a_pod_asks_for_the_disk_that_its_cache_takes():
+    def disk(target, **needs):
+        resources = manifest.job_for(job_on(target, **needs), target)["spec"]["template"]["spec"]["containers"][0][
+            "resources"
+        ]
+        assert "ephemeral-storage" not in resources["limits"]
+        return int(resources["requests"].get("ephemeral-storage", 0))
+
+    assert disk(pods(), gpus=1) == 50 * 10**9
+    assert disk(pods(), cpus=4) == 25 * 10**9
+    assert disk(pods(ephemeral_storage="1GB"), gpus=1) == 10**9
+    assert disk(pods(ephemeral_storage=0), gpus=1) == 0
+    on_a_claim = pods(volumes={"/scratch": "claim:a"}).model_copy(update={"cache": Cache(folder="/scratch/arno")})
+    assert disk(on_a_claim, gpus=1) == 0
+
+
+def test_only_a_job_that_no_flavor_could_ever_hold_is_hopeless():
+    too_large = "insufficient quota for cpu in flavor a, request > maximum capacity (24 > 16)"
+    only_full = "insufficient unused quota for cpu in flavor b, 8 more needed"
+    assert kueue.is_hopeless(too_large)
+    assert kueue.is_hopeless("resource ephemeral-storage unavailable in ClusterQueue")
+    assert not any(map(kueue.is_hopeless, ("", only_full, f"{too_large}, {only_full}")))
+
+
+def test_jobs_are_followed_again_once_a_failed_sign_in_plug_in_works(tmp_path, monkeypatch):
+    class ApiServer(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_known = self.headers["Authorization"] == "Bearer fresh"
+            refusal = {"message": 'jobs.batch is forbidden: User "system:anonymous" cannot list resource "jobs"'}
+            self.send_response(200 if is_known else 403)
+            self.end_headers()
+            self.wfile.write(json.dumps({"items": []} if is_known else refusal).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), ApiServer) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        version = "client.authentication.k8s.io/v1"
+        plug_in = {"apiVersion": version, "command": "cat", "args": [str(tmp_path / "login")]}
+        kubeconfig = {
+            "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
+            "users": [{"name": "u", "user": {"exec": plug_in}}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "current-context": "x",
+        }
+        (tmp_path / "config").write_text(json.dumps(kubeconfig))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+        backend = backends.connect("pool", pods())
+        [state] = backend.poll([JobId("a", None)])
+        assert state.awaits_login
+        login = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": "fresh"}}
+        (tmp_path / "login").write_text(json.dumps(login))
+        assert backend.poll([JobId("a", None)])[0].phase == "absent"
+        server.shutdown()
 
 
 def test_a_job_on_kubernetes_must_fit_on_one_node():

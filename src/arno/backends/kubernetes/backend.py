@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from functools import cache, partial
 
 from arno.backends import shell
-from arno.backends.kubernetes import capacity, manifest, states
+from arno.backends.kubernetes import capacity, kueue, manifest, states
 from arno.backends.kubernetes.cluster import Cluster, ClusterRejected, Json, NoClusterLogin
 from arno.backends.kubernetes.manifest import JOB_LABEL, name_of
 from arno.backends.kubernetes.settings import KubernetesTarget
@@ -81,7 +81,13 @@ class KubernetesBackend:
         stored = by_name("BatchV1Api", "list_namespaced_job")
         pods = by_name("CoreV1Api", "list_namespaced_pod")
         nodes = cache(partial(self.cluster.items, "CoreV1Api", "list_node"))
-        around = states.Surroundings(self.settings.patience_seconds, self._warning, nodes, self._failing_since)
+        around = states.Surroundings(
+            self.settings.patience_seconds,
+            self._warning,
+            nodes,
+            self._failing_since,
+            why_pending=partial(kueue.why_pending, self.cluster),
+        )
 
         def state(job: JobId) -> JobState:
             if (name := name_of(job.name)) in pods:
@@ -165,10 +171,10 @@ class KubernetesBackend:
         Return False if the target names no queue, or if the user may not list queues. Raise `ClusterRejected` if the
         named queue does not exist.
         """
-        kueue = {"group": "kueue.x-k8s.io", "version": "v1beta2", "plural": "localqueues"}
+        which = kueue.API | {"plural": "localqueues"}
         if (
             self.settings.queue
-            and (queues := self.cluster.items("CustomObjectsApi", "list_namespaced_custom_object", **kueue)) is not None
+            and (queues := self.cluster.items("CustomObjectsApi", "list_namespaced_custom_object", **which)) is not None
         ):
             with suppress(StopIteration):
                 own = next(each for each in queues if each["metadata"]["name"] == self.settings.queue)

@@ -97,8 +97,9 @@ class Cluster:
             return json.loads(body)
         with suppress(ValueError, KeyError, TypeError):
             body = json.loads(body)["message"]
-        if status == 401:
-            del self._connection  # the user may sign in again meanwhile
+        # A client whose sign-in plug-in has failed sends no token, and never runs that plug-in again.
+        if status == 401 or (status == 403 and '"system:anonymous"' in str(body)):
+            vars(self).pop("_connection", None)  # the user may sign in again meanwhile
             raise NoClusterLogin(
                 f"{self.name} does not accept the credentials in your kubeconfig. Sign in to it again."
             )

@@ -4,6 +4,7 @@ import getpass
 import math
 import os
 import shlex
+from pathlib import PurePosixPath
 from typing import Any
 
 from arno.backends import shell
@@ -93,6 +94,9 @@ def _container(job: Submission, target: KubernetesTarget) -> Json:
     script = "\n".join(shell.worker_lines(env, shlex.join(job.arguments)))
     resources = {"cpu": str(int(room.cpus)), "memory": str(int(room.memory))}
     resources |= {target.kubernetes.gpu_resource: str(gpus)} if gpus else {}
+    disk = _disk_for(job, target)
+    # The disk has no limit, since a step's own files may take any room, and a pod that passes its limit is evicted.
+    requests = resources | ({"ephemeral-storage": str(disk)} if disk else {})
     variables = {"HOME": _HOME, "USER": getpass.getuser(), "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
     variables |= {} if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}  # an image may ask for all the node's GPUs
     return {
@@ -103,10 +107,26 @@ def _container(job: Submission, target: KubernetesTarget) -> Json:
         "workingDir": _HOME,
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "envFrom": [{"secretRef": {"name": name}} for name in target.kubernetes.secrets],
-        "resources": {"requests": resources, "limits": resources},
+        "resources": {"requests": requests, "limits": resources},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+
+
+def _disk_for(job: Submission, target: KubernetesTarget) -> int:
+    """Return the bytes of its node's disk that a pod asks for, to hold its cache.
+
+    A job with a GPU may fill the cache with a model. Any other asks for the same share of the cache as it has of a
+    node's cores, so that many small jobs still fit on one node.
+    """
+    settings = target.kubernetes
+    if settings.ephemeral_storage is not None:
+        return settings.ephemeral_storage
+    folder = PurePosixPath(target.cache.folder or _HOME)
+    if any(folder.is_relative_to(path) for path in settings.volumes):
+        return 0
+    room = job.share.each
+    return target.cache.limit if room.gpus else int(target.cache.limit * room.cpus / target.cpus)
 
 
 def _volume(what: str) -> Json:

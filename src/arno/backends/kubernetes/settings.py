@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator
 
 from arno.site.site_file import Target
-from arno.values import Settings
+from arno.values import Settings, Size
 
 
 class Kubernetes(Settings):
@@ -27,6 +27,9 @@ class Kubernetes(Settings):
         default={},
         description="what each path holds: `claim:NAME`, `nfs:SERVER:/PATH`, `host:/PATH`, `secret:NAME` or "
         "`configmap:NAME`, and then `:ro` to keep it from change",
+    )
+    ephemeral_storage: Size | None = Field(
+        default=None, description="the node's disk that each pod asks for; by default it follows from `cache.limit`"
     )
     labels: dict[str, str] = Field(default={}, description="labels for each job and its pod")
     annotations: dict[str, str] = Field(default={}, description="annotations for each job and its pod")

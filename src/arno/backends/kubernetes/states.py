@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from arno.backends.kubernetes import capacity
+from arno.backends.kubernetes import capacity, kueue
 from arno.backends.kubernetes.cluster import Json
 from arno.backends.protocol import JobState
 
@@ -27,6 +27,7 @@ class Surroundings:
     warning: Callable[[Json, str], str | None]  # returns an object's newest event with a given reason
     nodes: Callable[[], list[Json] | None]
     failing_since: dict[str, float]  # when each job was first seen failing to start, which this module fills in
+    why_pending: Callable[[Json], str]  # returns Kueue's reason for not admitting a Job
 
 
 def _since(moment: str) -> float:
@@ -48,7 +49,7 @@ def of_job(job: Json, around: Surroundings) -> JobState:
     if _condition(job, "Failed") or _condition(job, "FailureTarget") or job.get("status", {}).get("failed"):
         return JobState("ended", name, ending="interrupted", detail="its pod was evicted, preempted or deleted")
     if job["spec"].get("suspend"):
-        return JobState("queued", name, detail="its queue has not admitted it")
+        return _of_suspended(job, around)
     age = _since(job.get("status", {}).get("startTime") or job["metadata"]["creationTimestamp"])
     refusal = (age > 2 and around.warning(job, "FailedCreate")) or ""
     if refusal and "exceeded quota" not in refusal and age > around.patience:
@@ -56,6 +57,15 @@ def of_job(job: Json, around: Surroundings) -> JobState:
     return JobState(
         "queued", name, detail="the namespace's quota is used up" if "exceeded quota" in refusal else refusal
     )
+
+
+def _of_suspended(job: Json, around: Surroundings) -> JobState:
+    """Return the state of a Job that Kueue has not admitted. It is barred if the queue could never admit it."""
+    name = job["metadata"]["name"]
+    is_late = _since(job["metadata"]["creationTimestamp"]) > around.patience
+    if is_late and kueue.is_hopeless(reason := around.why_pending(job)):
+        return JobState("ended", name, ending="barred", detail=f"Its queue can never admit it: {reason}")
+    return JobState("queued", name, detail="its queue has not admitted it")
 
 
 def of_pod(name: str, pod: Json, around: Surroundings) -> JobState:
